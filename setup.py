@@ -18,6 +18,7 @@ setup(
     entry_points={"console_scripts": ["nested-mil = nested_mil_launch.main:main"]},
     install_requires=[
         "absl-py",
+        "charset-normalizer",
         "diskcache",
         "filelock",
         "huggingface_hub",  # keras-hub needs it and does not say so
@@ -32,6 +33,7 @@ setup(
         "pandas",
         "pillow",
         "pillow-heif",
+        "pyarrow",
         "safetensors",
         "scikit-learn",
         "scipy",

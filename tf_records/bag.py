@@ -68,6 +68,20 @@ class Bag:
     metadata: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """Something in a source that is in no bag."""
+
+    kind: str
+    """A singular noun whose plural adds an s: row, sheet, list, folder, file, photo, box label."""
+    name: str
+    """As the user would recognise it."""
+    origin: str
+    """Where the source has it: "claims.csv, row 14"."""
+    reason: str
+    """The same words for all that are left out for one cause, so that they can be counted."""
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -81,3 +95,6 @@ class Source:
     notes: tuple[str, ...] = ()
     """How the source was read, a line each, to show the user."""
     warnings: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    feature_names: tuple[str, ...] = ()
+    """Of the vectors' features, in order, where the source names them."""
