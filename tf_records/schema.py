@@ -1,14 +1,15 @@
 """A bag as a tf.train.Example, and back."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tf_records.bag import Bag, Box, Photo, Vectors
 
 # A file name that is not UTF-8 reaches Python with lone surrogates in it.
 _ANY_TEXT = "surrogatepass"
+_Feature = dict[str, dict[str, list[Any]]]
 
 
 def serialise(bag: Bag) -> bytes:
@@ -35,13 +36,12 @@ def serialise(bag: Bag) -> bytes:
         "vectors/count": _integers(len(vectors.values) for vectors in bag.vectors),
         "vectors/float32": _blobs(v.values.astype("<f4").tobytes() for v in bag.vectors),
     }
-    example = tf.train.Example(features=tf.train.Features(feature=features))
-    return example.SerializeToString(deterministic=True)
+    return _example(features={"feature": features}).SerializeToString(deterministic=True)
 
 
 def parse(record: bytes) -> Bag:
     """The bag's content; its split, group and metadata are in the index."""
-    stored = tf.train.Example.FromString(record).features.feature
+    stored = _example().FromString(record).features.feature
 
     def texts(name: str) -> tuple[str, ...]:
         return tuple(value.decode(errors=_ANY_TEXT) for value in stored[name].bytes_list.value)
@@ -85,17 +85,23 @@ def parse(record: bytes) -> Bag:
     )
 
 
-def _blobs(values: Iterable[bytes]) -> tf.train.Feature:
-    return tf.train.Feature(bytes_list=tf.train.BytesList(value=list(values)))
+def _example(**fields: Any) -> Any:
+    import tensorflow as tf  # Here, so that reading an index does not wait for it.
+
+    return tf.train.Example(**fields)
 
 
-def _texts(values: Iterable[str]) -> tf.train.Feature:
+def _blobs(values: Iterable[bytes]) -> _Feature:
+    return {"bytes_list": {"value": list(values)}}
+
+
+def _texts(values: Iterable[str]) -> _Feature:
     return _blobs(value.encode(errors=_ANY_TEXT) for value in values)
 
 
-def _integers(values: Iterable[int]) -> tf.train.Feature:
-    return tf.train.Feature(int64_list=tf.train.Int64List(value=[int(v) for v in values]))
+def _integers(values: Iterable[int]) -> _Feature:
+    return {"int64_list": {"value": [int(value) for value in values]}}
 
 
-def _floats(values: Iterable[float]) -> tf.train.Feature:
-    return tf.train.Feature(float_list=tf.train.FloatList(value=list(values)))
+def _floats(values: Iterable[float]) -> _Feature:
+    return {"float_list": {"value": list(values)}}

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 
-import tensorflow as tf
-
 from tf_records import storage
 from tf_records.preparation import Rejection
 
@@ -17,9 +15,9 @@ _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[=+\-@]")
 
 
 @contextmanager
-def csv_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
+def csv_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], object]]:
     """Gives a function that writes one row. The file appears only if the block ends well."""
-    with storage.whole_or_nothing(path) as partial, tf.io.gfile.GFile(partial, "wb") as file:
+    with storage.new_file(path) as file:
         file.write(_line(header))
         yield lambda row: file.write(_line(row))
 

@@ -1,107 +1,192 @@
-"""Files that appear whole or not at all, on any file system that tf.io.gfile knows."""
+"""Files that appear whole or not at all, on this machine or at an address such as gs://."""
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from types import ModuleType
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-import tensorflow as tf
 
+from tf_records import local_files
 from tf_records.errors import InputError
 
-PARTIAL_SUFFIX = ".partial"
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_LOCK_FILE, _PARTIAL_SUFFIX = ".lock", ".partial"
+_UNFINISHED = re.compile(r"\.lock|\..+\.partial(\.lock)?")
+_LITTER = re.compile(
+    r"\.ds_store|\._.*|__macosx|icon\r|\.localized|(eh)?thumbs\.db|desktop\.ini|\.directory|@eadir"
+    r"|lost\+found|\.nfs[0-9a-f]+|~\$.*|\.~lock\..*#",
+    re.IGNORECASE,
+)
+
+
+def _files(path: str) -> ModuleType:
+    """The module that serves this path. Only an address imports TensorFlow."""
+    if not (scheme := _SCHEME.match(path)):
+        return local_files
+    from tf_records import remote_files
+
+    if scheme[1] not in remote_files.schemes():
+        raise InputError(
+            f"{path} is at {scheme[0]}, which this TensorFlow can't read or write. Give a path on "
+            "this machine (a mounted bucket will do), or a gs:// address."
+        )
+    return remote_files
 
 
 def join(folder: str, *names: str) -> str:
-    return tf.io.gfile.join(folder, *names)
+    return _files(folder).join(folder, *names)
 
 
 def exists(path: str) -> bool:
-    return tf.io.gfile.exists(path)
+    return _files(path).exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return _files(path).is_folder(path)
+
+
+def resolve(path: str) -> str:
+    """The same place from any current folder, with no link in it and no separator at its end."""
+    return _files(path).resolve(path)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file manager, a file server or an office program leaves this name in folders."""
+    return bool(_LITTER.fullmatch(name))
 
 
 def names_in(folder: str) -> list[str]:
-    """What a folder holds; nothing if it is not there."""
+    """What a folder holds, without litter, locks and unfinished files; nothing if it is absent."""
     if not exists(folder):
         return []
-    if not tf.io.gfile.isdir(folder):
+    if not is_folder(folder):
         raise InputError(f"{folder} is a file, and a folder is needed. Give another path.")
-    names = sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
-    if folder.startswith("ram://"):  # It lists `a.b` as `.b` in the folder `a`.
-        return [name for name in names if exists(join(folder, name))]
-    return names
+    names = _files(folder).names_in(folder)
+    return sorted(name for name in names if not (is_litter(name) or _UNFINISHED.fullmatch(name)))
+
+
+def files_under(folder: str) -> Iterator[str]:
+    """The path of each file at any depth, from `names_in`. Each begins with `folder`."""
+    for name in names_in(folder):
+        path = join(folder, name)
+        yield from files_under(path) if is_folder(path) else [path]
+
+
+def make_folder(folder: str) -> None:
+    _files(folder).make_folder(folder)
 
 
 def remove(path: str) -> None:
-    with suppress(tf.errors.NotFoundError):
-        (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+    _files(path).remove(path)
 
 
 def move(source: str, target: str) -> None:
-    """Remote folders go file by file, since not every such file system renames what they hold."""
-    if "://" not in source or not tf.io.gfile.isdir(source):
-        tf.io.gfile.rename(source, target, overwrite=True)
-        return
-    tf.io.gfile.makedirs(target)
-    # Readers take a folder's JSON description as the sign that it is whole.
-    for name in sorted(names_in(source), key=lambda name: name.endswith(".json")):
-        move(join(source, name), join(target, name))
-    remove(source)
+    _files(source).move(source, target)
+
+
+def check_writable(path: str) -> None:
+    """Finds, before the work and without writing, what would stop a file or folder being made."""
+    with explained_failures(path):
+        _files(path).check_writable(path)
+
+
+@contextmanager
+def locked(folder: str, message_if_taken: str) -> Iterator[None]:
+    """Keeps other processes out, except on a bucket. Makes the folder, and leaves it if used."""
+    files, is_new = _files(folder), not exists(folder)
+    with ExitStack() as held:
+        if is_new:
+            held.callback(files.remove_if_empty, folder)
+        with explained_failures(folder):
+            files.make_folder(folder)
+            if not held.enter_context(files.lock(join(folder, _LOCK_FILE))):
+                raise InputError(message_if_taken)
+        yield
+
+
+@contextmanager
+def scratch(path: str) -> Iterator[str]:
+    """Gives a hidden name beside `path` that no other writer has, and clears it afterwards."""
+    files, name = _files(path), os.path.basename(path)
+    folder = path.removesuffix(name)  # os.path.split would turn `ram://name` into `ram:`.
+    files.make_folder(folder)
+    with files.own_name(f"{folder}.{name}", _PARTIAL_SUFFIX) as partial:
+        try:
+            remove(partial)
+            yield partial
+        finally:
+            with suppress(OSError):
+                remove(partial)
 
 
 @contextmanager
 def whole_or_nothing(path: str) -> Iterator[str]:
-    """Gives a name to write a file or folder under; it becomes `path` if the block ends well."""
-    name = os.path.basename(path)
-    folder = path.removesuffix(name)  # os.path.split would turn `ram://name` into `ram:`.
-    partial = join(folder or ".", f".{name}{PARTIAL_SUFFIX}")
-    try:
-        tf.io.gfile.makedirs(folder or ".")
-        remove(partial)
+    """Gives a name to write a file or folder under; it becomes `path` if the block ends well.
+
+    A link stays, and what it points to is replaced.
+    """
+    check_writable(path)
+    target = resolve(path)
+    with explained_failures(path), scratch(target) as partial:
         yield partial
-        move(partial, path)
-    except tf.errors.OpError as error:
-        raise cannot_write(path, error) from error
-    finally:
-        with suppress(tf.errors.OpError):
-            remove(partial)
+        move(partial, target)
 
 
-def cannot_write(path: str, error: tf.errors.OpError) -> OSError:
-    return OSError(
-        f"{path} could not be written ({error.message}). Check the free space and the "
-        "permissions there, then run the same command again."
-    )
+@contextmanager
+def explained_failures(path: str) -> Iterator[None]:
+    """Gives the system's and TensorFlow's errors in writing `path` a remedy."""
+    try:
+        yield
+    except Exception as error:
+        tensorflow = sys.modules.get("tensorflow")
+        if isinstance(error, OSError) and error.strerror:
+            reason = error.strerror
+        elif tensorflow and isinstance(error, tensorflow.errors.OpError):
+            reason = error.message
+        else:
+            raise
+        raise OSError(
+            f"{path} could not be written ({reason}). Check the free space and the permissions "
+            "there, then run the same command again."
+        ) from error
+
+
+@contextmanager
+def new_file(path: str) -> Iterator[BinaryIO]:
+    """Open for writing; it appears only if the block ends well."""
+    with whole_or_nothing(path) as partial, _files(path).writer(partial) as file:
+        yield file
 
 
 def write_bytes(path: str, content: bytes) -> None:
-    with whole_or_nothing(path) as partial:
-        with tf.io.gfile.GFile(partial, "wb") as file:
-            file.write(content)
-        if "://" not in partial:
-            # Without this, a machine that loses power can keep the name and lose the content.
-            with open(partial, "rb+") as written:
-                os.fsync(written.fileno())
+    with new_file(path) as file:
+        file.write(content)
 
 
 def read_bytes(path: str) -> bytes:
+    return read_range(path, 0, -1)
+
+
+def read_range(path: str, offset: int, length: int) -> bytes:
+    """Fewer bytes where the file ends sooner. A length of -1 reads to the end."""
     try:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            return file.read()
-    except tf.errors.OpError as error:
-        raise damaged(path, error.message) from error
+        with _files(path).reader(path) as file:
+            file.seek(offset)
+            return file.read(length)
+    except OSError as error:
+        raise damaged(path, error.strerror or str(error)) from error
 
 
 def starts_with(path: str, prefix: bytes) -> bool:
     """Whether this is a file that is empty or begins so."""
-    if tf.io.gfile.isdir(path):
-        return False
-    with tf.io.gfile.GFile(path, "rb") as file:
-        return file.read(len(prefix)) in (prefix, b"")
+    return not is_folder(path) and read_range(path, 0, len(prefix)) in (prefix, b"")
 
 
 def write_json(path: str, value: Any) -> None:

@@ -1,0 +1,98 @@
+"""The operations behind `storage`, for addresses such as gs://. `local_files` has the same."""
+
+import errno
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
+
+import tensorflow as tf
+
+join = posixpath.join
+schemes = tf.io.gfile.get_registered_schemes
+
+
+@contextmanager
+def _os_errors() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        missing = isinstance(error, tf.errors.NotFoundError)
+        raise OSError(errno.ENOENT if missing else errno.EIO, error.message) from error
+
+
+@_os_errors()
+def exists(path: str) -> bool:
+    return tf.io.gfile.exists(path)
+
+
+@_os_errors()
+def is_folder(path: str) -> bool:
+    return tf.io.gfile.isdir(path)
+
+
+@_os_errors()
+def names_in(folder: str) -> list[str]:
+    names = [name.rstrip("/") for name in tf.io.gfile.listdir(resolve(folder))]
+    if folder.startswith("ram://"):  # It lists `a.b` as `.b` in the folder `a`.
+        return [name for name in names if name and exists(join(folder, name))]
+    return names
+
+
+@_os_errors()
+def move(source: str, target: str) -> None:
+    """Folders go file by file, since not every such file system renames what they hold."""
+    if not is_folder(source):
+        tf.io.gfile.rename(source, target, overwrite=True)
+        return
+    make_folder(target)
+    # Readers take a folder's JSON description as the sign that it is whole.
+    for name in sorted(names_in(source), key=lambda name: name.endswith(".json")):
+        move(join(source, name), join(target, name))
+    remove(source)
+
+
+def resolve(path: str) -> str:
+    return path if path.endswith("://") else path.rstrip("/")
+
+
+@_os_errors()
+def make_folder(folder: str) -> None:
+    tf.io.gfile.makedirs(resolve(folder))
+
+
+@_os_errors()
+def remove(path: str) -> None:
+    with suppress(tf.errors.NotFoundError):
+        (tf.io.gfile.rmtree if is_folder(path) else tf.io.gfile.remove)(path)
+
+
+def remove_if_empty(folder: str) -> None:
+    """Leaves it: there is no way to ask for that in one step."""
+
+
+def check_writable(path: str) -> None:
+    """Only a write can tell."""
+
+
+@contextmanager
+def reader(path: str) -> Iterator[Any]:
+    with _os_errors(), tf.io.gfile.GFile(path, "rb") as file:
+        yield file
+
+
+@contextmanager
+def writer(path: str) -> Iterator[Any]:
+    with _os_errors(), tf.io.gfile.GFile(path, "wb") as file:
+        file.write(b"")  # The file is made by the first write.
+        yield file
+
+
+def lock(path: str) -> AbstractContextManager[bool]:
+    """Buckets have no locks."""
+    return nullcontext(True)
+
+
+def own_name(stem: str, suffix: str) -> AbstractContextManager[str]:
+    return nullcontext(f"{stem}.{uuid.uuid4().hex[:12]}{suffix}")
