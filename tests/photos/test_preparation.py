@@ -9,9 +9,10 @@ from PIL import Image, ImageOps
 from tests.photos.samples import encode, noise, oversized, pixels_of, prepare
 from tf_records.bag import Box
 from tf_records.photos import preparation
+from tf_records.photos.opening import drawable_sizes
 from tf_records.photos.preparation import RejectedPhoto
 
-FORMATS = ["JPEG", "PNG", "WEBP", "HEIF", "TIFF", "BMP"]
+FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP"]
 
 
 def marked():
@@ -123,17 +124,58 @@ def test_paths_that_hold_no_photo_are_rejected(tmp_path):
             prepare(path)
 
 
-@pytest.mark.parametrize("content", [b"<html>404</html>", encode(noise(4, 4), "GIF")])
-def test_other_content_is_not_a_photo(content):
+def test_unknown_content_is_not_a_photo():
     with pytest.raises(RejectedPhoto, match=r"^not a photo$"):
+        prepare(b"Dear Sir, the photos follow.")
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (encode(noise(4, 4), "GIF"), "GIF"),
+        (encode(noise(4, 4), "PDF"), "PDF"),
+        (encode(noise(4, 4), "JPEG2000"), "JPEG 2000"),
+        (encode(noise(4, 4), "PPM"), "Netpbm"),
+        (encode(noise(4, 4), "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "camera RAW"),
+        (encode(noise(4, 4), "TIFF", tiffinfo={254: 1, 330: 8}), "camera RAW"),
+        (b"II*\0\x10\0\0\0CR\2\0", "camera RAW"),
+        (b"\0\0\0\x18ftypcrx \0\0\0\1", "camera RAW"),
+        (b"\0\0\0\x14ftypqt  \0\0\0\0", "video"),
+        (b"\0\0\0\x20ftypisom\0\0\2\0", "video"),
+        (b"8BPS\0\1", "Photoshop PSD"),
+        (b"\xff\x0a\xfa\x7f", "JPEG XL"),
+        (b'<?xml version="1.0"?>\n<svg width="4"/>', "SVG"),
+        (b"<!DOCTYPE html><html><svg/>404</html>", "HTML"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refused_format_is_named(content, name):
+    with pytest.raises(RejectedPhoto) as raised:
         prepare(content)
+    assert str(raised.value) == f"not a photo in a supported format ({name})"
+
+
+@pytest.mark.parametrize(("file_format", "brand"), [("AVIF", b"avif"), ("HEIF", b"heic")])
+def test_the_brand_that_avif_and_heic_share_is_read_as_either(file_format, brand):
+    image, corners = marked()
+    original = encode(image, file_format).replace(b"ftyp" + brand, b"ftypmif1")
+    assert original[8:12] == b"mif1"
+    assert white_corners(prepare(original).encoded) == corners
+
+
+@pytest.mark.parametrize("file_format", FORMATS[:-1])
+@pytest.mark.parametrize(("orientation", "sizes"), [(3, [(6, 4)]), (6, [(4, 6), (6, 4)])])
+def test_the_upright_size_is_known_from_the_header(file_format, orientation, sizes, tmp_path):
+    (tmp_path / "photo").write_bytes(encode(noise(6, 4), file_format, orientation))
+    assert drawable_sizes(str(tmp_path / "photo")) == sizes
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
 @pytest.mark.parametrize("stored_size", [8, 448])
 def test_half_a_file_is_truncated(file_format, stored_size):
     original = encode(noise(64, 64), file_format)
-    with pytest.raises(RejectedPhoto, match=r"^truncated$"):
+    reason = r"unreadable \(AVIF\)" if file_format == "AVIF" else "truncated"
+    with pytest.raises(RejectedPhoto, match=f"^{reason}$"):
         prepare(original[: len(original) // 2], stored_size)
 
 

@@ -11,7 +11,6 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-import pillow_heif
 from PIL import Image, UnidentifiedImageError
 from PIL.Image import Transpose
 
@@ -19,17 +18,12 @@ from tf_records.bag import Box, Photo
 from tf_records.limits import MAX_PHOTO_BYTES, MAX_PHOTO_PIXELS, MEGABYTE
 from tf_records.photos.annotations import with_upright_annotations
 from tf_records.photos.colours import to_rgb
-from tf_records.photos.orientation import ORIENTATION_TAG, TURNS, UPRIGHT, Turn, read_orientation
+from tf_records.photos.opening import TURNED_BY_THEIR_DECODER, open_photo, orientation_of
+from tf_records.photos.orientation import TURNS, UPRIGHT, Turn
+from tf_records.photos.other_formats import other_format
 from tf_records.photos.stored_form import JPEG_QUALITY, MAX_JPEG_HALVINGS
 
-pillow_heif.register_heif_opener()
-# Pillow's own limit would refuse a 200-megapixel phone photo.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PHOTO_PIXELS)
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "TIFF", "BMP")
 _JPEG_FORMATS = ("JPEG", "MPO")
-_TURNED_BY_THEIR_DECODER = ("HEIF", "TIFF")
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _MARKER_THAT_ENDS_A_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
@@ -96,7 +90,8 @@ def _reason(error: Exception, original: bytes) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_MANY_PIXELS
     if isinstance(error, UnidentifiedImageError):
-        return "not a photo"
+        # The AVIF reader disowns a file that ends early, as it does any other damaged one.
+        return "unreadable (AVIF)" if original[4:11] == b"ftypavi" else "not a photo"
     if isinstance(error, MemoryError):
         return "too large for this machine's memory"
     # The WebP decoder does not say why it failed, but the file states its own length.
@@ -108,22 +103,25 @@ def _reason(error: Exception, original: bytes) -> str:
 
 
 def _prepare(photo: Photo, original: bytes, stored_size: int) -> PreparedPhoto:
-    image = Image.open(io.BytesIO(original), formats=_FORMATS)
+    if name := other_format(original):
+        raise RejectedPhoto(f"not a photo in a supported format ({name})")
+    image = open_photo(io.BytesIO(original))
     if image.width * image.height > MAX_PHOTO_PIXELS:
         raise RejectedPhoto(_TOO_MANY_PIXELS)
     if image.format == "PNG":
         # Pillow decodes a PNG with a wrong checksum or no end, and TensorFlow does not.
         Image.open(io.BytesIO(original), formats=["PNG"]).verify()
+        image.load()  # A PNG may keep its EXIF after the pixels.
     reduced = max(image.size) >= 2 * stored_size
     if image.format in _JPEG_FORMATS:
         _halve_while_decoding(image, stored_size)
-    orientation = _orientation(image)
+    orientation = orientation_of(image)
 
     pixels = to_rgb(image)
     pixels.load()
     while max(pixels.size) >= 2 * stored_size:
         pixels = pixels.reduce(2)
-    if image.format not in _TURNED_BY_THEIR_DECODER:
+    if image.format not in TURNED_BY_THEIR_DECODER:
         pixels = _turn_upright(pixels, TURNS[orientation])
 
     if reduced:
@@ -144,18 +142,6 @@ def _halve_while_decoding(image: Image.Image, stored_size: int) -> None:
         if -(-max(image.size) // scale) >= 2 * stored_size and min(image.size) >= 2 * scale:
             scale *= 2
     image.draft(None, (image.width // scale, image.height // scale))
-
-
-def _orientation(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8. Where the graph decodes too, XMP's is ignored."""
-    if image.format == "TIFF":
-        value = image.getexif().get(ORIENTATION_TAG)  # Loading removes it.
-    elif image.format == "HEIF":
-        value = image.info.get("original_orientation")
-    else:
-        image.load()  # A PNG may keep its EXIF after the pixels.
-        value = read_orientation(image.info.get("exif", b""))
-    return value if value in TURNS else UPRIGHT
 
 
 def _turn_upright(pixels: Image.Image, turn: Turn) -> Image.Image:
