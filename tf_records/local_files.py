@@ -14,6 +14,7 @@ import filelock
 join = os.path.join
 exists = os.path.exists
 is_folder = os.path.isdir
+is_file = os.path.isfile
 names_in = os.listdir
 move = os.replace
 resolve = os.path.realpath
@@ -37,7 +38,7 @@ def remove_if_empty(folder: str) -> None:
 def check_writable(path: str) -> None:
     nearest = resolve(path)
     if exists(path) and not is_folder(path):
-        if not os.path.isfile(path):
+        if not is_file(path):
             raise OSError(errno.EINVAL, "it is a device or a pipe")
         nearest = os.path.dirname(nearest)
     while not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):

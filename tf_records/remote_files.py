@@ -32,6 +32,10 @@ def is_folder(path: str) -> bool:
     return tf.io.gfile.isdir(path)
 
 
+def is_file(path: str) -> bool:
+    return exists(path) and not is_folder(path)
+
+
 @_os_errors()
 def names_in(folder: str) -> list[str]:
     names = [name.rstrip("/") for name in tf.io.gfile.listdir(resolve(folder))]

@@ -1,31 +1,69 @@
-"""Writing CSV files that are safe to open in a spreadsheet."""
+"""Writing tables that are safe to open in a spreadsheet: CSV, or a workbook."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple
 
 from tf_records import storage
 from tf_records.preparation import Rejection
+from tf_records.workbook import workbook_has_header, workbook_rows
+
+RowWriter = Callable[[Sequence[object]], object]
+REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
 
 _FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[=+\-@]")
 
 
+class Rounded(float):
+    """A cell that is a number in a workbook, and has exactly `places` decimals in CSV."""
+
+    _text: str
+
+    def __new__(cls, value: float, places: int) -> "Rounded":
+        text = f"{value:.{places}f}"
+        rounded = super().__new__(cls, text)
+        rounded._text = text
+        return rounded
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def table_rows(path: str, header: Sequence[str]) -> AbstractContextManager[RowWriter]:
+    """As `csv_rows`, but a path that ends in .xlsx gets a workbook, where a string stays text."""
+    return (workbook_rows if _is_workbook(path) else csv_rows)(path, header)
+
+
 @contextmanager
-def csv_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], object]]:
+def csv_rows(path: str, header: Sequence[str]) -> Iterator[RowWriter]:
     """Gives a function that writes one row. The file appears only if the block ends well."""
     with storage.new_file(path) as file:
         file.write(_line(header))
         yield lambda row: file.write(_line(row))
 
 
+def has_header(path: str, header: Sequence[str]) -> bool:
+    """Whether an existing file is empty, or is a table whose first cells `table_rows` wrote so."""
+    if not storage.is_file(path):
+        return False
+    if _is_workbook(path) and storage.read_range(path, 0, 1):
+        return workbook_has_header(path, header)
+    start = _line(header).removesuffix(b"\r\n")
+    return storage.read_range(path, 0, len(start) + 1) in (b"", start + b",", start + b"\r")
+
+
 def write_rejections(path: str, rejections: Iterable[Rejection]) -> None:
-    with csv_rows(path, ["bag_id", "row", "path", "reason"]) as write:
+    with table_rows(path, REJECTIONS_HEADER) as write:
         for rejection in rejections:
             write(astuple(rejection))
+
+
+def _is_workbook(path: str) -> bool:
+    return path.lower().endswith(".xlsx")
 
 
 def _line(cells: Sequence[object]) -> bytes:

@@ -52,6 +52,11 @@ def is_folder(path: str) -> bool:
     return _files(path).is_folder(path)
 
 
+def is_file(path: str) -> bool:
+    """False for a device or a pipe too, which reading could wait on for ever."""
+    return _files(path).is_file(path)
+
+
 def resolve(path: str) -> str:
     """The same place from any current folder, with no link in it and no separator at its end."""
     return _files(path).resolve(path)
@@ -186,7 +191,7 @@ def read_range(path: str, offset: int, length: int) -> bytes:
 
 def starts_with(path: str, prefix: bytes) -> bool:
     """Whether this is a file that is empty or begins so."""
-    return not is_folder(path) and read_range(path, 0, len(prefix)) in (prefix, b"")
+    return is_file(path) and read_range(path, 0, len(prefix)) in (prefix, b"")
 
 
 def write_json(path: str, value: Any) -> None:
