@@ -15,6 +15,7 @@ from nested_mil_tf.options import choices
 
 Options = TypeVar("Options")
 _USAGE_ERROR, _INTERRUPTED = 2, 130
+_FLAGFILE = ("--flagfile", "-flagfile")
 
 
 class Binary:
@@ -26,6 +27,7 @@ class Binary:
         self.flags.set_gnu_getopt()
         self._required: list[str] = []
         self._help: list[str] = []
+        self._given: dict[str, object] = {}
         self.define("verbose", bool, False, "Show TensorFlow's own messages, and tracebacks.")
 
     def require(self, name: str, help_text: str, annotation: Any = str) -> None:
@@ -44,9 +46,27 @@ class Binary:
         if any(get_origin(kind) in (tuple, Sequence) for kind in kinds):
             define, default = flags.DEFINE_list, default and list(default)
         define(name, default if default != () else [], help_text, flag_values=self.flags)
+        self._refuse_repeats(self.flags[name])
         value = "" if bool in kinds else "=" + ("|".join(choices(annotation)) or "VALUE")
         shown = f" (default: {default})" if default else ""
         self._help.append(f"  --{name}{value}{shown}\n{flags.text_wrap(help_text, 96, ' ' * 6)}")
+
+    def _refuse_repeats(self, flag: Any) -> None:
+        """absl keeps the last value without a word, or else refuses even the same one twice."""
+        parse = flag.parse
+
+        def parse_once(argument: str) -> None:
+            parse(argument)
+            first = self._given.setdefault(flag.name, flag.value)
+            if str(first) != str(flag.value):
+                raise flags.Error(
+                    f"--{flag.name} is given twice, as {first!r} and as {flag.value!r}, and takes "
+                    "one value. Give it once"
+                    + ", with commas between its items"
+                    * isinstance(first, list)
+                )
+
+        flag.parse = parse_once
 
     def define_all(self, options: Any) -> None:
         """A flag for each field of a dataclass."""
@@ -67,7 +87,7 @@ class Binary:
         arguments = sys.argv[1:] if arguments is None else arguments
         if {"--help", "-h"} & set(arguments):
             title = f"nested-mil {self._name}: {self._description}\n"
-            flagfile = "  --flagfile=FILE\n      More flags, one a line.\n"
+            flagfile = "  --flagfile=FILE\n      More flags, one a line; the command line wins.\n"
             # One write, so that `| head` cannot close the pipe halfway.
             sys.stdout.write("\n".join([title, *self._help[1:], self._help[0], flagfile]))
             return
@@ -87,18 +107,28 @@ class Binary:
     def _parse(self, arguments: Sequence[str]) -> None:
         see_help = f"See `nested-mil {self._name} --help`."
         self.flags.unparse_flags()
-        try:
-            _, *left_over = self.flags([self._name, *arguments])
-        except flags.Error as error:
-            raise InputError(f"{str(error).rstrip('.')}. {see_help}") from error
-        if left_over:
-            raise InputError(f"{left_over[0]!r} is not a flag; write --name=value. {see_help}")
+        for group in _flagfiles_and_others(arguments):
+            self._given.clear()
+            try:
+                _, *left_over = self.flags([self._name, *group])
+            except (flags.Error, ValueError) as error:
+                raise InputError(f"{str(error).rstrip('.')}. {see_help}") from error
+            if left_over:
+                raise InputError(f"{left_over[0]!r} is not a flag; write --name=value. {see_help}")
         if missing := [name for name in self._required if not self.flags[name].value]:
             raise InputError(f"--{missing[0]} is needed. {see_help}")
         for name in self.flags:
             # The shell does not expand a tilde that follows an equals sign.
             if isinstance(text := self.flags[name].value, str):
                 self.flags[name].value = os.path.expanduser(text)
+
+
+def _flagfiles_and_others(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    flagfiles, others = list[str](), list[str]()
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        names_file = before in _FLAGFILE or argument.partition("=")[0] in _FLAGFILE
+        (flagfiles if names_file else others).append(argument)
+    return flagfiles, others
 
 
 def _whole_numbers(flag: str, words: Sequence[str]) -> tuple[int, ...]:
@@ -120,9 +150,9 @@ def _start_logging(verbose: bool) -> None:
     progress.addFilter(lambda record: record.levelno < logging.WARNING)
     warnings.setLevel(logging.WARNING)
     warnings.setFormatter(_Plain())
-    own = logging.getLogger("nested_mil_tf")
-    own.handlers, own.propagate = [progress, warnings], False
-    own.setLevel(logging.INFO)
+    for own in map(logging.getLogger, ("nested_mil_tf", "tf_records")):
+        own.handlers, own.propagate = [progress, warnings], False
+        own.setLevel(logging.INFO)
     if verbose:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

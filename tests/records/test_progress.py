@@ -1,0 +1,26 @@
+import itertools
+import logging
+
+import pytest
+
+from tf_records import progress
+
+
+@pytest.fixture
+def lines(monkeypatch):
+    logged, logger = [], logging.Logger("progress")
+    logger.addFilter(lambda record: logged.append(record.getMessage()))
+    monkeypatch.setattr(progress, "_log", logger)
+    return logged
+
+
+def test_long_work_gives_plain_lines_ever_more_rarely(lines, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", itertools.count().__next__)
+    assert list(progress.progress(range(200), "Writing", 200, "cases")) == list(range(200))
+    assert lines[0] == "Writing: 5 of 200 cases, about 0:03:15 left"
+    assert [int(line.split()[1]) for line in lines] == [5, 15, 35, 75, 135, 195]
+
+
+def test_quick_work_shows_nothing(lines):
+    assert list(progress.progress("abc", "Writing", 3, "cases")) == list("abc")
+    assert lines == []
