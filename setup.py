@@ -19,8 +19,7 @@ setup(
     install_requires=[
         "absl-py",
         "charset-normalizer",
-        "diskcache",
-        "filelock",
+        "filelock>=4.7",  # it checks that a lock file was not removed meanwhile
         "huggingface_hub",  # keras-hub needs it and does not say so
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jinja2",

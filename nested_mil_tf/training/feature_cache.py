@@ -2,70 +2,58 @@
 
 import hashlib
 import os
-import sqlite3
-import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import diskcache
 import numpy as np
-from tqdm import tqdm
 
 from nested_mil_tf.encoder import Encoder
+from nested_mil_tf.training.packs import Packs
 from tf_records.errors import InputError
 from tf_records.pipelines import pixel_batches
+from tf_records.progress import progress
 from tf_records.records import Records
 
 _DEFAULT_GIGABYTES = 20
-_CHECKSUM_BYTES = 4
 
 
 def cache_folder() -> str:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return os.environ.get("NESTED_MIL_CACHE") or str(Path(home, "nested-mil"))
+    return os.path.expanduser(os.environ.get("NESTED_MIL_CACHE") or Path(home, "nested-mil"))
 
 
-def _open_cache() -> diskcache.Cache:
+def _cap_in_bytes() -> int:
     gigabytes = os.environ.get("NESTED_MIL_CACHE_GB") or _DEFAULT_GIGABYTES
     try:
-        limit = int(float(gigabytes) * 2**30)
-    except ValueError:
+        return int(float(gigabytes) * 2**30)
+    except (OverflowError, ValueError):
         raise InputError(f"NESTED_MIL_CACHE_GB={gigabytes} is not a number. Try 20.") from None
-    return diskcache.Cache(os.path.join(cache_folder(), "features"), size_limit=limit)
 
 
 def cached_features(
     records: Records, encoder: Encoder, proposals: np.ndarray | None, rows: np.ndarray, crop: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields (some of `rows`, their features), and computes only what the cache lacks."""
-    keys = {row: f"{encoder.key}/{crop}/{records.photo_hashes[row]}" for row in rows.tolist()}
+    keys = {row: records.photo_hashes[row] for row in rows.tolist()}
     if proposals is not None:
         keys = {r: f"{key}/{hashlib.sha256(proposals[r]).hexdigest()}" for r, key in keys.items()}
+    rows_by_key = defaultdict(list)
+    for row, key in keys.items():
+        rows_by_key[key].append(row)
+    packs = Packs(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _cap_in_bytes())
+    for key, content in packs.read(rows_by_key):
+        features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
+        for row in rows_by_key[key]:
+            del keys[row]
+            yield np.array([row]), features
     try:
-        with _open_cache() as cache:
-            missing = []
-            for row, key in keys.items():
-                stored = cache.get(key, b"")
-                content = stored[_CHECKSUM_BYTES:]
-                if content and stored[:_CHECKSUM_BYTES] == _checksum(content):
-                    features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
-                    yield np.array([row]), features
-                else:
-                    missing.append(row)
-            for part, features in _computed(records, encoder, proposals, missing, crop):
-                with cache.transact():
-                    for row, own in zip(part.tolist(), features, strict=True):
-                        cache.set(keys[row], _checksum(own.tobytes()) + own.tobytes())
-                yield part, features
-    except sqlite3.Error as error:
-        raise OSError(
-            f"The feature cache in {cache_folder()} failed ({error}). Free some space there, "
-            "delete it, or move it with NESTED_MIL_CACHE."
-        ) from error
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+        for part, features in _computed(records, encoder, proposals, list(keys), crop):
+            for row, own in zip(part.tolist(), features, strict=True):
+                packs.add(keys[row], own.tobytes())
+            yield part, features
+    finally:
+        packs.flush()
 
 
 def _computed(
@@ -80,8 +68,7 @@ def _computed(
     batches = pixel_batches(records, encoder.framing, ((p, np.full(size, crop)) for p in padded))
     encode = encoder.compiled()
     title = f"Features ({encoder.backbone.name}, {encoder.framing.size} px)"
-    with tqdm(desc=title, total=len(rows), unit="photo", leave=False, disable=None) as bar:
-        for part, whole, batch in zip(parts, padded, batches, strict=True):
-            features = encode(batch, None if proposals is None else proposals[whole])
-            yield part, features.numpy()[: len(part)].astype(encoder.dtype)
-            bar.update(len(part))
+    shown = progress(parts, title, len(parts), "batches")
+    for part, whole, batch in zip(shown, padded, batches, strict=True):
+        features = encode(batch, None if proposals is None else proposals[whole])
+        yield part, features.numpy()[: len(part)].astype(encoder.dtype)
