@@ -46,14 +46,17 @@ def records(
         raise InputError(f"--max_rejected={max_rejected} is not a share. Give one from 0 to 1.")
     if beam_options and not beam_runner:
         raise InputError("--beam_options has no effect alone. Give --beam_runner too.")
-    read = _source(source, options, need_labels=True)
     from tf_records.beam_shards import BeamJob
     from tf_records.checks import data_warnings
-    from tf_records.summary import headline
+    from tf_records.destination import check_destination
+    from tf_records.summary import headline, source_account
     from tf_records.writer import write_records
 
+    check_destination(os.fspath(out))
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
+    read = _source(source, options, need_labels=True)
     written = write_records(read, os.fspath(out), stored_size, max_rejected, beam)
+    _log.info("%s", source_account(written))
     _log.info("Wrote %s: %s", written.folder, headline(written))
     for warning in data_warnings(written):
         _log.warning("%s", warning)
@@ -63,11 +66,16 @@ def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
     from tf_records import storage
     from tf_records.checks import data_warnings
-    from tf_records.contact_sheet import contact_sheet
+    from tf_records.contact_sheet import contact_sheet, is_contact_sheet
     from tf_records.records import CONTACT_SHEET_FILE, Records
     from tf_records.summary import summary
 
     opened = Records(os.fspath(records))
+    if sheet and not opened.holds_photos:
+        raise InputError(
+            f"--sheet={sheet} has no effect: {opened.folder} holds vectors, and no photo to draw. "
+            "Leave it out."
+        )
     parts = [summary(opened), *(f"Warning: {warning}" for warning in data_warnings(opened))]
     if opened.holds_photos:
         path = os.fspath(sheet or storage.join(opened.folder, CONTACT_SHEET_FILE))
@@ -75,6 +83,12 @@ def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
             raise InputError(
                 f"--sheet={path} would be a PNG picture. Give a name that ends in .png."
             )
+        if storage.exists(path) and not is_contact_sheet(path):
+            raise InputError(
+                f"{path} exists and is not a contact sheet, so it is left alone. Give --sheet "
+                "another name."
+            )
+        storage.check_writable(path)
         storage.write_bytes(path, contact_sheet(opened))
         parts.append(f"Contact sheet: {path}")
     return "\n\n".join(parts)

@@ -6,7 +6,6 @@ one reported attempt a batch, so a runner may retry or duplicate work freely.
 """
 
 import io
-import os
 import pickle
 import shlex
 import uuid
@@ -16,13 +15,11 @@ from contextlib import redirect_stderr
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
-from tqdm import tqdm
-
 from tf_records import storage
 from tf_records.bag import Bag, Split
 from tf_records.errors import InputError
 from tf_records.preparation import Rejection, prepare_bag
+from tf_records.progress import progress
 from tf_records.records import Entry
 from tf_records.shards import SHARD_BYTES, Written, shard_name, write_shards
 
@@ -55,9 +52,9 @@ class BeamJob:
     ) -> Written:
         """As `shards.write_shards`, from bags that are not yet prepared."""
         # Workers have their own current folder.
-        work = storage.join(folder if "://" in folder else os.path.abspath(folder), "beam")
+        work = storage.join(storage.resolve(folder), "beam")
         batches = []
-        shown = tqdm(bags, "Staging", len(splits), unit="bag", disable=None)
+        shown = progress(bags, "Staging", len(splits), "cases")
         for number, batch in enumerate(_batches(shown, splits)):
             batches.append(storage.join(work, str(number)))
             staged = pickle.dumps((batch, {bag.id: splits[bag.id] for bag in batch}))
@@ -94,38 +91,37 @@ def write_batch(batch: str, stored_size: int) -> None:
     """A worker's attempt at the staged folder `batch`."""
     bags, splits = pickle.loads(storage.read_bytes(storage.join(batch, _BAGS_FILE)))
     attempt = storage.join(batch, uuid.uuid4().hex)
-    tf.io.gfile.makedirs(attempt)
+    storage.make_folder(attempt)
     written = write_shards((prepare_bag(bag, stored_size) for bag in bags), splits, attempt)
     storage.write_bytes(storage.join(attempt, _REPORT_FILE), pickle.dumps(written))
 
 
 def _batches(bags: Iterable[Bag], splits: Mapping[str, Split]) -> Iterator[list[Bag]]:
-    """Each of one split and configuration and about a shard's size, so that shards stay few."""
-    waiting: dict[tuple[Split, frozenset[str]], list[Bag]] = defaultdict(list)
-    sizes: Counter[tuple[Split, frozenset[str]]] = Counter()
+    """Each of one split and about a shard's size, so that shards stay few."""
+    waiting: dict[Split, list[Bag]] = defaultdict(list)
+    sizes: Counter[Split] = Counter()
     for bag in bags:
-        sub_bags = [photo.sub_bag for photo in bag.photos] + [v.sub_bag for v in bag.vectors]
-        key = (splits[bag.id], frozenset(sub_bags))
-        waiting[key].append(bag)
-        sizes[key] += len(bag.photos) * _TYPICAL_STORED_PHOTO_BYTES
-        sizes[key] += sum(part.values.nbytes for part in bag.vectors)
-        if sizes[key] >= SHARD_BYTES:
-            del sizes[key]
-            yield waiting.pop(key)
+        split = splits[bag.id]
+        waiting[split].append(bag)
+        sizes[split] += len(bag.photos) * _TYPICAL_STORED_PHOTO_BYTES
+        sizes[split] += sum(part.values.nbytes for part in bag.vectors)
+        if sizes[split] >= SHARD_BYTES:
+            del sizes[split]
+            yield waiting.pop(split)
     yield from waiting.values()
 
 
 def _gather(batches: Sequence[str], folder: str) -> Written:
     """Moves the shards of one finished attempt at each batch into `folder`."""
     entries, rejections, moved = list[Entry](), list[Rejection](), Counter[Split]()
-    for batch in tqdm(batches, "Gathering", unit="batch", disable=None):
+    for batch in progress(batches, "Gathering", len(batches), "batches"):
         attempt = _finished_attempt(batch)
         written, rejected = pickle.loads(storage.read_bytes(storage.join(attempt, _REPORT_FILE)))
         names = {}
         for shard, split in {entry.shard: entry.split for entry in written}.items():
             names[shard] = shard_name(split, moved[split])
             moved[split] += 1
-            tf.io.gfile.rename(storage.join(attempt, shard), storage.join(folder, names[shard]))
+            storage.move(storage.join(attempt, shard), storage.join(folder, names[shard]))
         entries += [replace(entry, shard=names[entry.shard]) for entry in written]
         rejections += rejected
     return entries, rejections

@@ -2,12 +2,16 @@
 
 import csv
 import io
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tf_records import storage
-from tf_records.bag import SPLITS
+from tf_records.bag import SPLITS, Split
 from tf_records.records import REJECTIONS_FILE, Entry, Records
+from tf_records.spreadsheet import csv_rows
 
+WARNINGS_FILE = "warnings.csv"
+WARNINGS_HEADER = ("warning", "name", "split", "other_name", "other_split")
 _FEW_BAGS = 50
 _TINY_CLASS = 5
 _EXAMPLES = 5
@@ -16,21 +20,31 @@ _EXAMPLES = 5
 def data_warnings(records: Records) -> list[str]:
     description = records.description
     train = records.labelled("train")
-    per_class = dict(zip(description.classes, records.targets(train).sum(axis=0), strict=True))
-    absent = [repr(name) for name, count in per_class.items() if count == 0]
-    tiny = [f"{name!r} ({n:.0f})" for name, n in per_class.items() if 0 < n < _TINY_CLASS]
+    thin = _thin_classes(records)
+    absent = [repr(name) for name, count in thin.items() if not count]
+    tiny = [f"{name!r} ({count})" for name, count in thin.items() if count]
     unlabelled = sum(entry.labels is None for entry in records.entries)
     empty = [split for split in SPLITS if not len(records.labelled(split))]
-    leaks = _photos_in_two_splits(records)
+    leaks = [
+        f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
+        for first, second in _photos_in_two_splits(records)
+    ]
+    is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
+
+    def some(items: Sequence[str]) -> str:
+        listed = f" ({WARNINGS_FILE} in the records folder lists them all)" * is_listed
+        more = f", and {len(items) - _EXAMPLES:,} more{listed}" * (len(items) > _EXAMPLES)
+        return ", ".join(items[:_EXAMPLES]) + more
+
     found = [
         leaks
-        and f"The same photo is in two splits, which flatters the results: {_some(leaks)}. "
+        and f"The same photo is in two splits, which flatters the results: {some(leaks)}. "
         "Give such bags one `group`, or remove the copies.",
         len(train) < _FEW_BAGS
         and f"Only {len(train)} labelled training bags: expect a weak model and rough figures.",
         empty and f"No labelled bags in: {', '.join(empty)}.",
-        absent and f"No training bag has these classes, so they can't be learnt: {_some(absent)}.",
-        tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {_some(tiny)}.",
+        absent and f"No training bag has these classes, so they can't be learnt: {some(absent)}.",
+        tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {some(tiny)}.",
         unlabelled and f"Bags without a label, left out of training and metrics: {unlabelled:,}.",
         description.rejected_photos
         and f"Photos that could not be used: {description.rejected_photos:,}. The first is "
@@ -40,23 +54,53 @@ def data_warnings(records: Records) -> list[str]:
     return [warning for warning in found if isinstance(warning, str)]
 
 
+def write_warning_lists(records: Records) -> None:
+    """Every case and class that a warning is about, if there is any."""
+    rows = [
+        ["the same photo in two splits", first.id, first.split, second.id, second.split]
+        for first, second in _photos_in_two_splits(records)
+    ]
+    for name, count in _thin_classes(records).items():
+        amount = f"fewer than {_TINY_CLASS}" if count else "no"
+        rows.append([f"a class with {amount} training cases", name, "", "", ""])
+    rows += [
+        ["a case without a label", entry.id, entry.split, "", ""]
+        for entry in records.entries
+        if entry.labels is None
+    ]
+    if rows:
+        with csv_rows(storage.join(records.folder, WARNINGS_FILE), WARNINGS_HEADER) as write:
+            for row in rows:
+                write(row)
+
+
+def _thin_classes(records: Records) -> dict[str, int]:
+    """The classes with too few training bags, and how many they have."""
+    train = (entry for entry in records.entries if entry.split == "train")
+    counts = Counter(label for entry in train for label in entry.labels or ())
+    classes = records.description.classes
+    return {name: counts[name] for name in classes if counts[name] < _TINY_CLASS}
+
+
 def _first_rejection(records: Records) -> str:
     text = storage.read_bytes(storage.join(records.folder, REJECTIONS_FILE)).decode()
     first = next(csv.DictReader(io.StringIO(text)))
     return f"{first['row']}: {first['path']!r}: {first['reason']}"
 
 
-def _photos_in_two_splits(records: Records) -> list[str]:
-    first_seen: dict[str, Entry] = {}
-    pairs: dict[str, None] = {}
-    for entry in records.entries:
+def _photos_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
+    """Every bag concerned is in a pair, though not with each bag that it shares a photo with."""
+    holders: dict[str, list[int]] = defaultdict(list)
+    for position, entry in enumerate(records.entries):
         for digest in entry.photo_hashes:
-            other = first_seen.setdefault(digest, entry)
-            if other.split != entry.split:
-                pairs[f"bags {other.id!r} ({other.split}) and {entry.id!r} ({entry.split})"] = None
-    return list(pairs)
-
-
-def _some(items: Sequence[str]) -> str:
-    more = f", and {len(items) - _EXAMPLES:,} more" if len(items) > _EXAMPLES else ""
-    return ", ".join(items[:_EXAMPLES]) + more
+            holders[digest].append(position)
+    pairs = set[tuple[int, int]]()
+    for bags in (bags for bags in holders.values() if len(bags) > 1):
+        firsts: dict[Split, int] = {records.entries[bag].split: bag for bag in reversed(bags)}
+        pairs.update(
+            (min(bag, first), max(bag, first))
+            for bag in bags
+            for split, first in firsts.items()
+            if split != records.entries[bag].split
+        )
+    return [(records.entries[first], records.entries[second]) for first, second in sorted(pairs)]

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
+from tf_records import storage
 from tf_records.bag import LABEL_SEPARATOR, Box, Photo
 from tf_records.layouts import default_slots
 from tf_records.records import Records
@@ -16,6 +17,7 @@ _CELL, _GAP, _CAPTION, _HEADER = 112, 4, 170, 22
 _MOST_SLOTS = 4
 _LINE = 15
 _BOX_COLOUR = "#e8590c"
+_BACKGROUND = (233, 236, 239)
 
 
 def _font() -> ImageFont.FreeTypeFont:
@@ -54,6 +56,21 @@ def _write_labels(
         draw.text((x, y), text, "white", _font(), stroke_width=2, stroke_fill=_BOX_COLOUR)
 
 
+def is_contact_sheet(path: str) -> bool:
+    """Whether an existing file is empty, or has a sheet's rows and its blank left edge."""
+    if not storage.is_file(path):
+        return False
+    content = storage.read_bytes(path)
+    try:
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
+            rows, rest = divmod(image.height - _HEADER, _CELL + _GAP)
+            fits = 0 < rows <= _BAGS and not rest
+            edge = (0, 0, 1, image.height)
+            return fits and image.crop(edge).getcolors() == [(image.height, _BACKGROUND)]
+    except Exception:  # Decoders report damage with almost any type of exception.
+        return not content
+
+
 def contact_sheet(records: Records) -> bytes:
     """A PNG with a row a bag, taken across the classes, and columns by sub-bag."""
     names = records.description.sub_bags
@@ -64,7 +81,7 @@ def contact_sheet(records: Records) -> bytes:
     slots = np.minimum(default_slots(records), _MOST_SLOTS)
     step = _CELL + _GAP
     lefts = _CAPTION + np.cumsum([0, *(slots * step + 3 * _GAP)])
-    sheet = Image.new("RGB", (int(lefts[-1]), _HEADER + len(chosen) * step), "#e9ecef")
+    sheet = Image.new("RGB", (int(lefts[-1]), _HEADER + len(chosen) * step), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for name, left in zip(names, lefts, strict=False):
         draw.text((int(left), _GAP), name, "black", _font())

@@ -1,13 +1,13 @@
-"""Writing bags to TFRecord shards, each of one split and one configuration."""
+"""Writing bags to TFRecord shards, each of one split."""
 
 import hashlib
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-
-import tensorflow as tf
+from typing import Any
 
 from tf_records import schema, storage
 from tf_records.bag import Split
@@ -17,7 +17,7 @@ from tf_records.records import Entry
 Written = tuple[list[Entry], list[Rejection]]
 
 SHARD_BYTES = 128 * 2**20
-_OPEN_SHARDS = 128
+SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}\.tfrecord")
 # A TFRecord has its length and that length's checksum before the data, and a checksum after.
 _RECORD_HEAD, _RECORD_TAIL = 12, 4
 
@@ -40,14 +40,14 @@ def shard_name(split: Split, number: int) -> str:
 @dataclass
 class _Shard:
     name: str
-    writer: tf.io.TFRecordWriter
+    writer: Any
     size: int = 0
 
 
 class ShardWriter:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._open: dict[tuple[str, ...], _Shard] = {}
+        self._open: dict[Split, _Shard] = {}
         self._started: Counter[str] = Counter()
 
     def __enter__(self) -> "ShardWriter":
@@ -63,7 +63,7 @@ class ShardWriter:
         for part in bag.vectors:
             counts[part.sub_bag] += len(part.values)
         record = schema.serialise(bag)
-        shard = self._shard_for(split, tuple(counts))
+        shard = self._shard_for(split)
         shard.writer.write(record)
         offset = shard.size + _RECORD_HEAD
         shard.size = offset + len(record) + _RECORD_TAIL
@@ -90,17 +90,13 @@ class ShardWriter:
             checksum=zlib.crc32(record),
         )
 
-    def _shard_for(self, split: Split, sub_bags: tuple[str, ...]) -> _Shard:
-        key = (split, *sub_bags)
-        shard = self._open.pop(key, None)
-        if shard and shard.size >= SHARD_BYTES:
-            shard.writer.close()
-            shard = None
-        if len(self._open) >= _OPEN_SHARDS:
-            self._open.pop(next(iter(self._open))).writer.close()
-        if shard is None:
+    def _shard_for(self, split: Split) -> _Shard:
+        import tensorflow as tf  # Here, so that checking a destination does not wait for it.
+
+        if split in self._open and self._open[split].size >= SHARD_BYTES:
+            self._open.pop(split).writer.close()
+        if split not in self._open:
             name = shard_name(split, self._started[split])
             self._started[split] += 1
-            shard = _Shard(name, tf.io.TFRecordWriter(storage.join(self._folder, name)))
-        self._open[key] = shard  # Now the most recently used.
-        return shard
+            self._open[split] = _Shard(name, tf.io.TFRecordWriter(storage.join(self._folder, name)))
+        return self._open[split]

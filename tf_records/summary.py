@@ -1,12 +1,14 @@
-"""The tables that `inspect` prints."""
+"""What `records` and `inspect` print."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from tf_records import storage
 from tf_records.bag import NO_LABELS, SPLITS
 from tf_records.layouts import default_slots
+from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.records import Records, configuration_name
 
 _MOST_ROWS = 100
@@ -26,6 +28,14 @@ def headline(records: Records) -> str:
         if count := sum(getattr(entry, f"has_{name}") for entry in records.entries):
             line += f"; {count:,} bags with {name}"
     return line
+
+
+def source_account(records: Records) -> str:
+    """What the source of newly written records had, against what they hold."""
+    path = storage.join(records.folder, LEFT_OUT_FILE)
+    instance = "photo" if records.holds_photos else "vector"
+    stored = {"case": len(records.entries), instance: records.row_count}
+    return account(stored, "stored", read_left_out(path), path)
 
 
 def summary(records: Records) -> str:

@@ -1,24 +1,24 @@
 """From a source to a records folder."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-import tensorflow as tf
-from tqdm import tqdm
-
 from tf_records import limits, records, storage
 from tf_records.bag import Source
 from tf_records.beam_shards import BeamJob
+from tf_records.checks import write_warning_lists
+from tf_records.destination import check_destination, replacing
 from tf_records.errors import InputError
+from tf_records.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
 from tf_records.preparation import Rejection, check_size, prepare_bags
+from tf_records.progress import progress
 from tf_records.records import Description, Entry, Records
 from tf_records.shards import Written, write_shards
 from tf_records.splits import BagOutline, assign_splits
-from tf_records.spreadsheet import write_rejections
-
-_OWN_FILES = (records.DESCRIPTION_FILE, records.INDEX_FILE, records.REJECTIONS_FILE)
+from tf_records.spreadsheet import REJECTIONS_HEADER, has_header, write_rejections
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,19 @@ class _Survey:
 def write_records(
     source: Source, folder: str, stored_size: int, max_rejected: float, beam: BeamJob | None = None
 ) -> Records:
-    """Builds the records beside `folder` and moves them in once they are whole."""
-    folder = folder.rstrip("/")
-    _check_replaceable(folder)
+    """Earlier records in `folder` stay until the new ones are whole."""
+    check_destination(folder)
     survey = _survey(source)
-    replaced = f"{folder}.replaced"
-    with storage.whole_or_nothing(folder) as building:
-        tf.io.gfile.makedirs(building)
+    with replacing(folder) as building:
         entries, rejections = _write_shards(source, survey, building, stored_size, beam)
-        if not entries or len(rejections) > max_rejected * survey.photo_count:
+        if rejections and (not entries or len(rejections) > max_rejected * survey.photo_count):
             raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
         _check_classes(source, entries)
         write_rejections(storage.join(building, records.REJECTIONS_FILE), rejections)
+        stored = {entry.id for entry in entries}
+        empty = [outline.id for outline in survey.outlines if outline.id not in stored]
+        if left_out := all_left_out(source, rejections, empty):
+            write_left_out(storage.join(building, LEFT_OUT_FILE), left_out)
         index = "".join(json.dumps(asdict(entry)) + "\n" for entry in entries)
         storage.write_bytes(storage.join(building, records.INDEX_FILE), index.encode())
         description = Description(
@@ -63,27 +64,8 @@ def write_records(
             storage.join(building, records.DESCRIPTION_FILE),
             {"format_version": records.FORMAT_VERSION, **asdict(description)},
         )
-        _check_replaceable(replaced)
-        if storage.exists(folder):
-            storage.remove(replaced)
-            storage.move(folder, replaced)
-    storage.remove(replaced)
+        write_warning_lists(Records(building))
     return Records(folder)
-
-
-def _check_replaceable(folder: str) -> None:
-    names = storage.names_in(folder)
-    foreign = [
-        name
-        for name in names
-        if records.DESCRIPTION_FILE not in names
-        or not (name in (*_OWN_FILES, records.CONTACT_SHEET_FILE) or name.endswith(".tfrecord"))
-    ]
-    if foreign:
-        raise InputError(
-            f"{folder} holds {foreign[0]!r}, which `records` did not make, so it is left alone. "
-            "Give --out a new or empty folder."
-        )
 
 
 def _survey(source: Source) -> _Survey:
@@ -130,7 +112,7 @@ def _write_shards(
         entries, rejections = beam.write_shards(source.bags, splits, folder, stored_size)
     else:
         prepared = prepare_bags(source.bags, stored_size)
-        shown = tqdm(prepared, "Writing", len(splits), unit="bag", disable=None)
+        shown = progress(prepared, "Writing", len(splits), "cases")
         entries, rejections = write_shards(shown, splits, folder)
     positions = {outline.id: position for position, outline in enumerate(survey.outlines)}
     rejections.sort(key=lambda rejection: positions[rejection.bag_id])
@@ -141,7 +123,7 @@ def _write_shards(
 def _too_many_rejected(
     rejections: Sequence[Rejection], photo_count: int, max_rejected: float, folder: str
 ) -> InputError:
-    path = f"{folder}.{records.REJECTIONS_FILE}"
+    path = _rejections_beside(folder)
     write_rejections(path, rejections)
     first = rejections[0]
     allow = "" if len(rejections) == photo_count else ", or allow it with --max_rejected=1"
@@ -151,6 +133,14 @@ def _too_many_rejected(
         f"{first.reason}. {path} lists them all. Mend the paths (they are absolute, or relative "
         f"to the manifest){allow}."
     )
+
+
+def _rejections_beside(folder: str) -> str:
+    """OUT.rejections.csv, or OUT.2.rejections.csv and so on where a user's file has that name."""
+    stem = storage.resolve(folder)
+    numbers = itertools.chain([""], (f".{number}" for number in itertools.count(2)))
+    paths = (f"{stem}{number}.{records.REJECTIONS_FILE}" for number in numbers)
+    return next(p for p in paths if not storage.exists(p) or has_header(p, REJECTIONS_HEADER))
 
 
 def _fingerprint(entries: Sequence[Entry]) -> str:

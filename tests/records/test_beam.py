@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
+from tests.records.builders import alternating_bags, vector_bag
 from tf_records import beam_shards, schema
+from tf_records.bag import Source
 from tf_records.beam_shards import BeamJob
 from tf_records.records import Records
 from tf_records.sources import read_source
@@ -53,11 +55,11 @@ def assert_same_as_local(source, folder):
     for position, (ours, theirs) in enumerate(zip(other.entries, local.entries, strict=True)):
         assert replace(ours, shard=theirs.shard, offset=theirs.offset) == theirs
         assert schema.serialise(other.read(position)) == schema.serialise(local.read(position))
-    kinds = {(entry.shard, entry.split, *entry.counts) for entry in other.entries}
+    kinds = {(entry.shard, entry.split) for entry in other.entries}
     names = {path.name for path in folder.iterdir()}
-    assert sorted(names - {"records.json", "index.jsonl", "rejections.csv"}) == sorted(
-        shard for shard, *_ in kinds
-    )
+    others = {path.name for path in Path(local.folder).iterdir() if path.suffix != ".tfrecord"}
+    assert sorted(names - others) == sorted(shard for shard, _ in kinds)
+    assert others < names
     rejections = [Path(each.folder, "rejections.csv").read_text() for each in (local, other)]
     assert rejections[0] == rejections[1]
 
@@ -90,6 +92,18 @@ def test_failed_and_repeated_attempts_leave_no_trace(manifest, tmp_path, monkeyp
     written = write_records(read_source(str(manifest)), str(tmp_path / "beam"), 448, 0.1, job)
     assert (len(written.entries), written.description.rejected_photos) == (23, 3)
     assert_same_as_local(manifest, tmp_path / "beam")
+
+
+def test_many_configurations_share_a_shard_a_split(tmp_path):
+    random = np.random.default_rng(0)
+    counts = [{"v0": 1} | {f"v{v}": random.integers(2) for v in range(1, 8)} for _ in range(1000)]
+    source = Source("a.csv", alternating_bags(vector_bag, counts, split=None), "nested", False)
+    fingerprints = set()
+    for name, job in (("local", None), ("beam", StandInJob(beam_shards.write_batch))):
+        written = write_records(source, str(tmp_path / name), 448, 0.1, job)
+        fingerprints.add(written.description.fingerprint)
+        assert len(list((tmp_path / name).glob("*.tfrecord"))) == 3
+    assert len(fingerprints) == 1
 
 
 def test_a_job_that_drops_work_makes_no_records(manifest, tmp_path):

@@ -1,3 +1,4 @@
+import csv
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,17 @@ def test_the_same_photo_in_two_splits_is_reported(tmp_path, split, reported):
     warnings = " ".join(data_warnings(records_of(tmp_path / "records", bags)))
     assert ("same photo" in warnings) == reported
     assert ("'0001' (train) and 'copy' (test)" in warnings) == reported
+
+
+def test_a_long_list_goes_whole_into_a_file(tmp_path):
+    bags = alternating_bags(photo_bag, [{"all": 1}] * 12)
+    bags += [replace(bag, id=f"copy {bag.id}", split="test") for bag in bags[:7]]
+    bags += [replace(bags[0], id="third")]
+    (leaks, *_) = data_warnings(records_of(tmp_path / "records", bags))
+    assert "and 3 more (warnings.csv in the records folder lists them all)" in leaks
+    with (tmp_path / "records" / "warnings.csv").open() as file:
+        pairs = [(row["name"], row["other_name"]) for row in csv.DictReader(file)]
+    assert pairs == [*((f"000{n}", f"copy 000{n}") for n in range(7)), ("copy 0000", "third")]
 
 
 def test_few_bags_and_thin_classes_are_reported(tmp_path):

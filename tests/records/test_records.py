@@ -22,8 +22,8 @@ def records(folder):
     return records_of(folder, alternating_bags(vector_bag, COUNTS * 10, split=None))
 
 
-@pytest.mark.parametrize("limit", [{}, {"SHARD_BYTES": 1000}, {"_OPEN_SHARDS": 2}])
-def test_shards_are_tfrecords_of_one_split_and_configuration(folder, monkeypatch, limit):
+@pytest.mark.parametrize("limit", [{}, {"SHARD_BYTES": 1000}])
+def test_shards_are_tfrecords_of_one_split(folder, monkeypatch, limit):
     for name, value in limit.items():
         monkeypatch.setattr(shards, name, value)
     bags = alternating_bags(vector_bag, COUNTS * 10, split=None)
@@ -31,7 +31,7 @@ def test_shards_are_tfrecords_of_one_split_and_configuration(folder, monkeypatch
     entries, seen = {entry.id: entry for entry in records.entries}, []
     for shard in folder.glob("*.tfrecord"):
         ids = [schema.parse(record.numpy()).id for record in tf.data.TFRecordDataset(str(shard))]
-        assert len({(entries[name].split, *entries[name].counts) for name in ids}) == 1
+        assert len({entries[name].split for name in ids}) == 1
         seen += ids
     assert sorted(seen) == [bag.id for bag in bags]
     assert [bag.id for bag in records.read_all(np.arange(30))] == sorted(seen)
