@@ -91,5 +91,22 @@ def chain_into_blocks(groups: list[list[keras.Layer]], image_size: int) -> list[
     return blocks
 
 
+def with_one_leading_token(block: keras.Model, patches: int) -> keras.Model:
+    """A transformer's last block, changed to give a class token and then only the patches.
+
+    Register and distillation tokens are dropped. The patches' mean stands in for no class token.
+    """
+    tokens = block.outputs[0]
+    leading = tokens.shape[1] - patches
+    if leading == 1:
+        return block
+    if leading == 0:
+        parts = [keras.layers.GlobalAveragePooling1D(keepdims=True)(tokens), tokens]
+    else:
+        crops = (0, tokens.shape[1] - 1), (leading, 0)
+        parts = [keras.layers.Cropping1D(crop)(tokens) for crop in crops]
+    return keras.Model(block.inputs[0], keras.layers.Concatenate(axis=1)(parts))
+
+
 def _inputs(op: keras.Operation) -> list[keras.KerasTensor]:
     return keras.tree.flatten(op.input)

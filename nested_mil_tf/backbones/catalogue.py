@@ -1,156 +1,102 @@
-"""Backbones by name."""
+"""Backbones by name. The built-in ones' specs are read without importing TensorFlow."""
 
-import json
 import os
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
-import keras
-import numpy as np
-
-from nested_mil_tf.backbones.backbone import Backbone, Embedding
-from nested_mil_tf.backbones.blocks import chain_into_blocks, cut_into_blocks, fold_batch_norm
+from nested_mil_tf.backbones import pixels
+from nested_mil_tf.backbones.keras_vgg16 import KerasVgg16
+from nested_mil_tf.backbones.preset import Preset
+from nested_mil_tf.backbones.preset_spec import preset_spec
+from nested_mil_tf.backbones.small_cnn import SmallCnn
+from nested_mil_tf.backbones.spec import BackboneSpec
 from tf_records.errors import InputError
 
+if TYPE_CHECKING:
+    from nested_mil_tf.backbones.backbone import Backbone
+
 SMALL_CNN = "small_cnn"
-_PRESETS = {
-    "resnet18": "hf://timm/resnet18.a1_in1k",
-    "resnet50": "hf://timm/resnet50.a1_in1k",
-    "dinov2_small": "hf://facebook/dinov2-small",
-}
-_NAMES = ", ".join([*_PRESETS, "vgg16", SMALL_CNN])
-_SMALL_CNN_FILTERS = (24, 48, 96, 128)
-_IMAGENET_MEAN = np.array([123.675, 116.28, 103.53])
-_IMAGENET_DEVIATION = np.array([58.395, 57.12, 57.375])
-_IMAGENET_PIXELS = (1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION)
-_UNIT_PIXELS = (np.full(3, 1 / 127.5), np.full(3, -1.0))
-_VGG_MEAN = np.array([123.68, 116.779, 103.939])
-_KERAS_WEIGHTS_SUFFIX = ".h5"
+
+# `auto` tries them in this order.
+BACKBONES = (
+    BackboneSpec(
+        name="resnet18",
+        weights=Preset("hf://timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+        pixels=pixels.TIMM_IMAGENET,
+        gigaflops=3.6,
+        efficiency=0.9,
+        searched_photo_sizes=(160,),
+        searched_region_sizes=(384,),
+    ),
+    BackboneSpec(
+        name="dinov2_small",
+        weights=Preset("hf://facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+        pixels=pixels.IMAGENET,
+        gigaflops=12.2,
+        efficiency=0.55,
+        has_coarse_map=False,
+        patch=14,
+        photo_size=168,
+        paper_size=168,
+        region_size=336,
+        searched_photo_sizes=(168, 224),
+        searched_region_sizes=(336,),
+    ),
+    BackboneSpec(
+        name="resnet50",
+        weights=Preset("hf://timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+        pixels=pixels.TIMM_IMAGENET,
+        gigaflops=8.2,
+        efficiency=0.8,
+        searched_photo_sizes=(224,),
+    ),
+    BackboneSpec(
+        name="vgg16",
+        weights=KerasVgg16("imagenet"),
+        pixels=pixels.VGG_CENTRED,
+        gigaflops=30.7,
+        efficiency=0.9,
+        flattened=True,
+        smallest_size=32,
+    ),
+    BackboneSpec(
+        name=SMALL_CNN,
+        weights=SmallCnn(),
+        pixels=pixels.MINUS_ONE_TO_ONE,
+        pretrained=False,
+        gigaflops=0.7,
+        efficiency=0.25,
+        photo_size=64,
+        paper_size=64,
+        region_size=128,
+    ),
+)
 
 
-def load_backbone(name: str, image_size: int, seed: int = 0) -> Backbone:
-    """`name` is a listed backbone, a keras-hub preset or folder, or a VGG16 weights file."""
-    if name == SMALL_CNN:
-        return _small_cnn(image_size, seed)
-    if name == "vgg16" or name.endswith(_KERAS_WEIGHTS_SUFFIX):
-        return _vgg16(name, image_size)
-    return _preset(name, image_size)
-
-
-def _small_cnn(image_size: int, seed: int) -> Backbone:
-    groups = [
-        [
-            keras.layers.Conv2D(
-                filters,
-                3,
-                strides=2 if depth == 0 else 1,
-                padding="same",
-                activation="relu",
-                kernel_initializer=keras.initializers.HeNormal(seed + depth),
-            )
-        ]
-        for depth, filters in enumerate(_SMALL_CNN_FILTERS)
-    ]
-    for group in groups[1:-1]:
-        group.append(keras.layers.MaxPooling2D(2, padding="same"))
-    blocks = chain_into_blocks(groups, image_size)
-    return replace(_described(SMALL_CNN, blocks, _UNIT_PIXELS, "mean"), pretrained=False)
-
-
-def _vgg16(name: str, image_size: int) -> Backbone:
-    if image_size < 32:
-        raise InputError(f"--image_size={image_size} is too small for VGG16. Use 32 or more.")
-    try:
-        model = keras.applications.VGG16(
-            include_top=False,
-            weights="imagenet" if name == "vgg16" else name,
-            input_shape=(image_size, image_size, 3),
-        )
-    except Exception as error:  # Keras reports a failed download as a bare Exception.
-        raise _unavailable(name, error) from error
-    # These weights expect blue first; turning the first kernel spares turning every photo.
-    first = model.layers[1]
-    first.kernel.assign(np.asarray(first.kernel)[:, :, ::-1])
-    return _described(name, cut_into_blocks(model), (np.ones(3), -_VGG_MEAN), "flatten")
-
-
-def _preset(name: str, image_size: int) -> Backbone:
-    import keras_hub
-
-    preset = _PRESETS.get(name, name)
-    if not (
-        "://" in preset or os.path.isdir(preset) or preset in keras_hub.models.Backbone.presets
-    ):
-        raise InputError(
-            f"--backbone={name} is not known. Use one of {_NAMES}, a keras-hub preset such as "
-            "hf://timm/resnet18.a1_in1k, a preset's folder, or a VGG16 weights file (.h5)."
-        )
-    try:
-        model = keras_hub.models.Backbone.from_preset(
-            preset, image_shape=(image_size, image_size, 3)
-        )
-    except Exception as error:  # Each hub client has its own errors.
-        raise _unavailable(name, error) from error
-    if isinstance(model, keras_hub.models.DINOV2Backbone):
-        if image_size % model.patch_size:
-            raise InputError(
-                f"--image_size={image_size} does not suit {name}, whose patches are "
-                f"{model.patch_size} pixels. Use a multiple of {model.patch_size}."
-            )
-        groups = [[model.embeddings], *([layer] for layer in model.encoder.layers)]
-        groups[-1].append(model.layernorm)
-        return _described(name, chain_into_blocks(groups, image_size), _IMAGENET_PIXELS, "tokens")
-    if len(model.inputs) != 1 or len(model.outputs) != 1 or len(model.outputs[0].shape) < 3:
-        raise InputError(
-            f"--backbone={name} is a {type(model).__name__}, which does not turn one photo into "
-            f"one feature map. Use an image backbone, such as {_NAMES}."
-        )
-    is_map = len(model.outputs[0].shape) == 4
-    pixels = _preset_pixels(preset) or (_IMAGENET_PIXELS if is_map else _UNIT_PIXELS)
-    blocks = cut_into_blocks(fold_batch_norm(model))
-    return _described(name, blocks, pixels, "mean" if is_map else "tokens")
-
-
-def _preset_pixels(preset: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """The scale and offset that a preset declares; many declare none."""
-    import keras_hub
-
-    try:
-        converter = keras_hub.layers.ImageConverter.from_preset(preset)
-    except (ValueError, FileNotFoundError):
-        return None
-    if converter is None:
-        return None
-    scale = 1.0 if converter.scale is None else converter.scale
-    offset = 0.0 if converter.offset is None else converter.offset
-    return np.broadcast_to(scale, 3), np.broadcast_to(offset, 3)
-
-
-def _described(
-    name: str,
-    blocks: Sequence[keras.Model],
-    pixels: tuple[np.ndarray, np.ndarray],
-    embedding: Embedding,
-) -> Backbone:
-    return Backbone(
-        name=name,
-        image_size=blocks[0].inputs[0].shape[1],
-        pixel_scale=pixels[0].tolist(),
-        pixel_offset=pixels[1].tolist(),
-        embedding=embedding,
-        pretrained=True,
-        block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
-        block_configs=[
-            json.loads(json.dumps(keras.saving.serialize_keras_object(block))) for block in blocks
-        ],
-        block_weights=[block.get_weights() for block in blocks],
+@cache
+def spec_for(name: str) -> BackboneSpec:
+    """`name` is a built-in backbone, a keras-hub preset or folder, or a VGG16 weights file."""
+    built_in = {spec.name: spec for spec in BACKBONES}
+    if name in built_in:
+        return built_in[name]
+    if name.endswith(".h5"):
+        return replace(built_in["vgg16"], name=name, weights=KerasVgg16(name))
+    if "://" in name or os.path.isdir(name) or _is_named_by_keras_hub(name):
+        return preset_spec(name)
+    raise InputError(
+        f"--backbone={name} is not known. Use one of {', '.join(built_in)}, a keras-hub preset "
+        "such as hf://timm/resnet18.a1_in1k, a preset's folder, or a VGG16 weights file (.h5)."
     )
 
 
-def _unavailable(name: str, error: Exception) -> InputError:
-    cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-    return InputError(
-        f"--backbone={name}: its weights could not be downloaded or read ({cause}). Check the "
-        "connection, or give --backbone a local preset folder (for VGG16, its .h5 weights file), "
-        f"or use {SMALL_CNN}, which needs no download."
-    )
+def load_backbone(name: str, image_size: int, seed: int = 0) -> "Backbone":
+    from nested_mil_tf.backbones.building import build_backbone
+
+    return build_backbone(spec_for(name), image_size, seed)
+
+
+def _is_named_by_keras_hub(name: str) -> bool:
+    import keras_hub
+
+    return name in keras_hub.models.Backbone.presets

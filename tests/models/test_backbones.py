@@ -92,7 +92,7 @@ def test_vgg16_from_a_file_equals_keras_and_has_a_block_a_layer(tmp_path):
     ("name", "loader"),
     [
         ("vgg16", "keras.applications.VGG16"),
-        ("resnet18", "keras_hub.models.Backbone.from_preset"),
+        ("resnet18", "huggingface_hub.snapshot_download"),
     ],
 )
 def test_a_failed_download_says_so(monkeypatch, name, loader):

@@ -1,0 +1,101 @@
+"""A keras-hub preset's files, from the local cache when they are there.
+
+Given an hf:// name, keras-hub asks the hub about every file on every load, and without a network
+each question waits out its retries. Given a folder, it asks nothing.
+"""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+_HUB = "hf://"
+_READ_BY_KERAS_HUB = ["*.json", "*.txt", "*.model", "*.safetensors", "*.weights.h5", "assets/*"]
+_PATIENCE_SECONDS = 3
+
+_log = logging.getLogger(__name__)
+
+
+def local_preset(preset: str, revision: str | None = None) -> str:
+    """What to give `from_preset`: an hf:// preset's folder in the cache, or any other as it is.
+
+    Downloads only what the cache lacks, and raises the hub client's own errors.
+    """
+    if not preset.startswith(_HUB):
+        return preset
+    folder = _snapshot(preset.removeprefix(_HUB), revision, _READ_BY_KERAS_HUB)
+    if revision not in (None, found := Path(folder).name):
+        _log.warning(
+            f"Revision {revision} of {preset} could not be had, so {found} is used. "
+            "Results may differ from the published ones."
+        )
+    return folder
+
+
+def preset_json(preset: str, file: str) -> dict[str, Any] | None:
+    """One of a preset's descriptions, or None if it has no such file. Fetches no weights."""
+    if preset.startswith(_HUB):
+        preset = _snapshot(preset.removeprefix(_HUB), None, ["*.json"])
+    try:
+        path = os.path.join(preset, file) if os.path.isdir(preset) else _fetched(preset, file)
+        return json.loads(Path(path).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def _fetched(preset: str, file: str) -> str:
+    from keras_hub.src.utils.preset_utils import get_file
+
+    return get_file(preset, file)
+
+
+def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str:
+    import huggingface_hub as hub
+
+    cached = _cached(repository, revision, patterns)
+    if cached and _has_file_list(repository, revision):
+        return cached
+    # What is left may lack files, or be another revision: the hub knows, if it can be reached.
+    cached = cached or _cached(repository, None, patterns)
+    if cached and not _hub_answers(repository):
+        return cached
+    try:
+        return hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+    except (hub.errors.RevisionNotFoundError, hub.errors.LocalEntryNotFoundError):
+        if revision is None:
+            raise
+        # A mirror may hold only the main branch.
+        return hub.snapshot_download(repository, allow_patterns=patterns)
+
+
+def _cached(repository: str, revision: str | None, patterns: list[str]) -> str | None:
+    """None if the cache has nothing, or its list of the repository's files shows a gap."""
+    import huggingface_hub as hub
+
+    try:
+        return hub.snapshot_download(
+            repository, revision=revision, allow_patterns=patterns, local_files_only=True
+        )
+    except hub.errors.LocalEntryNotFoundError:
+        return None
+
+
+def _has_file_list(repository: str, revision: str | None) -> bool:
+    """A cache that was filled one file at a time has none."""
+    import huggingface_hub as hub
+
+    try:
+        return bool(hub.get_cached_repo_tree(repository, revision=revision))
+    except hub.errors.CachedRepoTreeNotFoundError:
+        return False
+
+
+def _hub_answers(repository: str) -> bool:
+    import huggingface_hub as hub
+
+    try:
+        hub.model_info(repository, timeout=_PATIENCE_SECONDS)
+    except Exception:  # The HTTP library's errors share no base with the hub's.
+        return False
+    return True
