@@ -42,6 +42,11 @@ def test_what_is_not_a_source_is_explained(write, refusal, tmp_path):
     assert "can't be read as a workbook" in refusal(write("m.xlsx", "bag_id,path"))
 
 
+@pytest.mark.parametrize("scheme", ["s3://", "gs://", "https://"])
+def test_an_address_is_not_a_source(scheme, refusal):
+    assert f"starts with {scheme}, and sources are read only from" in refusal(f"{scheme}b/m.csv")
+
+
 def test_only_what_is_needed_is_imported(write):
     script = (
         "import sys; from tf_records.sources import read_source\n"

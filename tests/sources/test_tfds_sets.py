@@ -45,6 +45,7 @@ def test_classified_images_are_bags_of_one_photo(prepare, read):
     name = prepare("tiny_classes", features, splits)
     source = read(name)
     assert (source.method, source.multi_label, source.classes) == ("nested", False, ("a", "b"))
+    assert [(item.name, item.reason) for item in source.left_out] == [("test", "it has no labels")]
     for _ in range(2):
         assert [(b.id, b.labels, b.split, b.photos[0].content) for b in source.bags] == [
             ("train/0", ("b",), "train", png(2)),

@@ -12,7 +12,7 @@ def read_source(
     """Recognises what `source` is, a path or `tfds:NAME`, and reads it.
 
     Without `need_labels`, as for prediction, every bag is read whether or not it has a label.
-    Photos are neither opened nor checked. A mistake in the data raises `InputError`.
+    No photo is decoded or checked. A mistake in the data raises `InputError`.
     """
     # Imported here so that importing the options loads no reader.
     from tf_records.sources.formats import read_any_format

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tf_records.bag import Corners, Split
+from tf_records.bag import Corners, LeftOut, Split
 from tf_records.errors import InputError
 
 
@@ -49,10 +49,16 @@ class BoxScaler:
     """Turns boxes in pixels into fractions, and counts those that had to be cut or left out."""
 
     def __init__(self) -> None:
+        self.left_out: list[LeftOut] = []
         self._places: dict[str, tuple[int, str]] = {}
 
     def corners(
-        self, box: Sequence[float], size: tuple[int, int], where: str, first_pixel: int = 0
+        self,
+        box: Sequence[float],
+        size: tuple[int, int],
+        where: str,
+        first_pixel: int = 0,
+        name: str = "box",
     ) -> Corners | None:
         """`box` is xmin, ymin, xmax, ymax. VOC counts from 1, and includes both ends."""
         xmin, ymin, xmax, ymax = box
@@ -66,6 +72,8 @@ class BoxScaler:
         corners = clip_to_photo(top / height, left / width, ymax / height, xmax / width)
         if corners is None:
             self._count("Boxes left out for having no area on their photo", where)
+            reason = "its box has no area on the photo"
+            self.left_out.append(LeftOut("annotation", name, where, reason))
         elif max(-left, -top, xmax - width, ymax - height) > 1:  # one pixel is only rounding
             self._count("Boxes cut at their photo's edge", where)
         return corners

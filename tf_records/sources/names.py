@@ -7,12 +7,11 @@ from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
 
 SPLIT_SPELLINGS: dict[str, Split] = {
-    "train": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout", "evaluation"), "test"),
 }
+_SPLITS_OF_A_COLUMN = ("train", "val", "valid", "validation", "test")
 
 
 def sub_bag_name(text: str) -> str:
@@ -20,8 +19,12 @@ def sub_bag_name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().casefold()) or UNTAGGED_SUB_BAG
 
 
+def label_spelling(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def split_name(text: str, where: str) -> Split:
-    if text.casefold() not in SPLIT_SPELLINGS:
+    if text.casefold() not in _SPLITS_OF_A_COLUMN:
         raise InputError(
             f"{where}: {text!r} is not a split. Write train, validation or test, or leave it blank."
         )
@@ -51,7 +54,7 @@ class LabelNames:
         return tuple(label for label, _ in self._first_seen.values())
 
     def add(self, text: str, where: str) -> str:
-        label = unicodedata.normalize("NFC", text.strip())
+        label = label_spelling(text)
         if not label or LABEL_SEPARATOR in label or label.casefold() == NO_LABELS:
             raise InputError(
                 f"{where}: {text!r} can't name a class. Give it a name that is not blank or "

@@ -11,7 +11,7 @@ os.environ.setdefault("NO_GCE_CHECK", "true")  # or TensorFlow looks for a cloud
 
 import tensorflow_datasets as tfds
 
-from tf_records.bag import ONLY_SUB_BAG, Bag, Box, Photo, Source, Split
+from tf_records.bag import ONLY_SUB_BAG, Bag, Box, LeftOut, Photo, Source, Split
 from tf_records.errors import InputError
 from tf_records.sources.boxes import clip_to_photo, detection_split
 from tf_records.sources.files import parsing
@@ -21,6 +21,7 @@ from tf_records.sources.names import SPLIT_SPELLINGS, listing
 Example = dict[str, Any]
 _SPLITS: dict[str, Split] = {**SPLIT_SPELLINGS, "restval": "train"}
 _EXAMPLES_SEARCHED_FOR_LABELS = 100
+_UNUSUAL = "it is none of the usual splits, and may repeat their photos"
 
 
 def read_tfds(name: str, need_labels: bool) -> Source:
@@ -92,6 +93,11 @@ def read_tfds(name: str, need_labels: bool) -> Source:
             if part in splits
             else f"{part}: left out."
             for part in parts
+        ),
+        left_out=tuple(
+            LeftOut("split", part, title, _UNUSUAL if part in labelled else "it has no labels")
+            for part in parts
+            if part not in splits
         ),
     )
 

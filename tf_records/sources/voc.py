@@ -1,133 +1,205 @@
-"""A PASCAL VOC folder: Annotations, JPEGImages and ImageSets/Main."""
+"""PASCAL VOC: an XML file for each photo, with splits from lists or from folders."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tf_records import limits
-from tf_records.bag import ONLY_SUB_BAG, Bag, Box, Photo, Source, Split
+from tf_records.bag import ONLY_SUB_BAG, Bag, LeftOut, Photo, Source, Split
 from tf_records.errors import InputError
-from tf_records.sources.boxes import BoxScaler, detection_split, photo_size, pixel_numbers
-from tf_records.sources.files import open_text, read_xml, visible_entries
-from tf_records.sources.names import LabelNames, listing
+from tf_records.sources.boxes import detection_split, pixel_numbers
+from tf_records.sources.files import read_xml
+from tf_records.sources.folder_names import split_of_folders, splits_among
+from tf_records.sources.names import LabelNames, unique_ids
+from tf_records.sources.photo_sizes import BoxMeasurer, PixelBox
+from tf_records.sources.tree import FolderTree, Parts, stem
+from tf_records.sources.voc_files import VocFiles, image_key
+from tf_records.sources.voc_lists import ImageLists
 
 _CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
-_LISTS: dict[str, Split] = {"train": "train", "val": "validation", "test": "test"}
 
 
-def find_voc_folder(root: Path) -> Path | None:
-    for pattern in ("JPEGImages", "*/JPEGImages", "VOCdevkit/*/JPEGImages"):
-        if found := sorted(images.parent for images in root.glob(pattern)):
-            if len(found) > 1:
-                raise InputError(
-                    f"{root} holds several VOC sets: {listing(path.name for path in found)}. "
-                    f"Give one of them, such as {found[0]}."
-                )
-            return found[0]
-    return None
+@dataclass(frozen=True, slots=True)
+class _Image:
+    key: str
+    photo: Parts
+    xml: Parts | None
+    split: Split | None
+    origin: str
 
 
-def read_voc(folder: Path, need_labels: bool) -> Source:
-    images = {path.stem: path for path in visible_entries(folder / "JPEGImages")}
-    annotations = {
-        path.stem: path
-        for path in visible_entries(folder / "Annotations")
-        if path.suffix.lower() == ".xml"
-    }
-    listed = _listed_images(folder / "ImageSets" / "Main") or dict.fromkeys(
-        sorted({*images, *annotations}), (None, "JPEGImages")
-    )
-    sizes = Counter(split for split, _ in listed.values())
-    annotated = Counter(split for image_id, (split, _) in listed.items() if image_id in annotations)
+def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
+    lists = ImageLists(tree, {image_key(parts) for parts in (*files.photos, *files.orphans)})
+    images, reasons = _choose_images(files, lists, need_labels)
+    notes = [f"{files.name}: VOC annotations.", *lists.notes]
+
+    sizes = Counter(image.split for image in images)
+    annotated = Counter(image.split for image in images if image.xml or image.key in lists.marks)
     # A few stray annotation files do not make a test list labelled.
     labelled_splits = {split for split in sizes if annotated[split] > sizes[split] / 2}
-    if need_labels and "test" not in labelled_splits:
-        listed = {image_id: entry for image_id, entry in listed.items() if entry[0] != "test"}
-    labels, scaler = LabelNames(), BoxScaler()
-    bags, unannotated = [], []
-    for image_id, (split, where) in listed.items():
-        path = images.get(image_id) or folder / "JPEGImages" / f"{image_id}.jpg"
-        photo = Photo(ONLY_SUB_BAG, str(path.absolute()), path.name, where)
-        bag = Bag(image_id, None, (photo,), split=split and detection_split(split, labelled_splits))
-        if need_labels and image_id in annotations:
-            bag = _annotate(bag, annotations[image_id], labels, scaler)
-        elif need_labels:
-            unannotated.append(image_id)
+    if need_labels and sizes["test"] and "test" not in labelled_splits:
+        notes.append("The test split is left out, as most of its photos have no XML file.")
+        unlabelled = [image.photo for image in images if image.split == "test"]
+        reasons |= dict.fromkeys(unlabelled, "most of its split has no XML file")
+        images = [image for image in images if image.split != "test"]
+    # Only the benchmark's own name, val.txt, brings the benchmark's protocol.
+    val = {key for key, listed in lists.images.items() if listed.part.casefold() == "val"}
+    if val:
+        split = detection_split("validation", labelled_splits)
+        notes.append(f"The val list: split {split}. Name it validation to make it that split.")
+        images = [replace(image, split=split) if image.key in val else image for image in images]
+
+    labels, measurer = LabelNames(), BoxMeasurer(first_pixel=1)
+    bags = []
+    for image, bag_id in zip(images, _ids(images, files), strict=True):
+        photo = Photo(ONLY_SUB_BAG, tree.path(image.photo), image.photo[-1], image.origin)
+        bag = Bag(bag_id, None, (photo,), split=image.split)
+        if need_labels and image.xml:
+            bag = _annotate(bag, tree, image.xml, labels, measurer)
         bags.append(bag)
+    unused_marks: list[LeftOut] = []
+    if need_labels and labels.classes:
+        unused_marks = _marks_without_objects(bags, images, lists)
+    elif need_labels and lists.marks:
+        notes.append("No XML file has an object, so the labels are those of the classes' lists.")
+        bags = _with_marks_as_labels(bags, images, lists, labels)
     if not bags or (need_labels and not labels.classes):
         raise InputError(
-            f"{folder}: no listed image has an annotated object. Put an XML file for each image "
-            "in Annotations, named like the image."
+            f"{tree.root}: no listed image has an annotated object. Give each photo an XML file "
+            "that is named like it, beside it or in Annotations; export the photos too."
         )
-    warnings = scaler.warnings
-    if unannotated:
-        warnings += (f"Images with no annotation file, and so no label: {listing(unannotated)}.",)
-    notes = [f"{folder.absolute().name}: a VOC folder."]
-    if need_labels and sizes["test"] and "test" not in labelled_splits:
-        notes.append("test.txt: left out, as most of its images have no annotation file.")
-    if sizes["validation"]:
-        notes.append(f"val.txt: split {detection_split('validation', labelled_splits)}.")
+    warnings = measurer.warnings
+    if need_labels and (unknown := [bag.id for bag in bags if bag.labels is None]):
+        warnings += (
+            f"Photos with no XML file, kept without a label: {len(unknown):,}. The first is "
+            f"{unknown[0]!r}.",
+        )
+    left_out = _unused_files(tree, files, images, lists, reasons)
     return Source(
-        name=folder.absolute().name,
+        name=files.name,
         bags=bags,
         method="miml",
         multi_label=True,
         classes=tuple(sorted(labels.classes)),
         notes=tuple(notes),
         warnings=warnings,
+        left_out=(*left_out, *lists.left_out, *unused_marks, *measurer.left_out),
     )
 
 
-def _listed_images(folder: Path) -> dict[str, tuple[Split | None, str]]:
-    """Each image's list and line. Those that only trainval.txt names are for training."""
-    listed: dict[str, tuple[Split | None, str]] = {}
-    for name in (*_LISTS, "trainval"):
-        path = folder / f"{name}.txt"
-        if not path.exists():
-            continue
-        split = _LISTS.get(name, "train")
-        with open_text(path, limits.MAX_TABLE_BYTES) as file:
-            lines = [line.strip() for line in file]
-        for number, image_id in enumerate(lines, start=1):
-            if not image_id:
-                continue
-            where = f"{path.name}, line {number}"
-            first, first_where = listed.setdefault(image_id, (split, where))
-            if first != split and (name, first) != ("trainval", "validation"):
-                raise InputError(
-                    f"{where}: image {image_id!r} is also in {first_where}. Keep it in one split."
-                )
-    return listed
+def _choose_images(
+    files: VocFiles, lists: ImageLists, need_labels: bool
+) -> tuple[list[_Image], dict[Parts, str]]:
+    """The images to read, and why each other photo is not."""
+    reasons: dict[Parts, str] = {}
+    photos: dict[str, Parts] = {}
+    annotated_folders = {photo[:-1] for photo in files.annotations}
+    for photo in sorted(files.photos, key=lambda photo: photo not in files.annotations):
+        if need_labels and not files.is_devkit and photo[:-1] not in annotated_folders:
+            reasons[photo] = "no photo in its folder has an XML file"
+        elif photos.setdefault(image_key(photo), photo) != photo:
+            reasons[photo] = "another photo has the same image id"
+    orphans = {image_key(xml): xml for xml in files.orphans}
+    images = []
+    for key, listed in lists.images.items():
+        # A listed photo that is missing goes on, to be rejected with its line.
+        photo = photos.pop(key, ("JPEGImages", f"{key.rpartition('/')[2]}.jpg"))
+        xml = files.annotations.get(photo) or orphans.get(key)
+        images.append(_Image(key, photo, xml, listed.split, listed.where))
+    top_splits = splits_among(photo[0] for photo in files.photos if len(photo) > 1)
+    for key, photo in sorted(photos.items()):
+        split = top_splits.get(photo[0]) or split_of_folders(photo[:-1])
+        if lists.images and not split:
+            reasons[photo] = "in no split's list"
+        else:
+            origin = "/".join(photo[:-1]) or files.name
+            images.append(_Image(key, photo, files.annotations.get(photo), split, origin))
+    return images, reasons
 
 
-def _annotate(bag: Bag, path: Path, labels: LabelNames, scaler: BoxScaler) -> Bag:
+def _ids(images: list[_Image], files: VocFiles) -> list[str]:
+    """VOC's image ids. Photos with their XML beside them keep the ids of any folder of photos."""
+    is_beside = all(photo[:-1] == xml[:-1] for photo, xml in files.annotations.items())
+    if is_beside and not files.is_devkit:
+        names = [image.photo[-1] for image in images]
+        return list(unique_ids(names, ["/".join(image.photo) for image in images]))
+    return list(unique_ids([stem(image.photo) for image in images], [i.key for i in images]))
+
+
+def _unused_files(
+    tree: FolderTree,
+    files: VocFiles,
+    images: list[_Image],
+    lists: ImageLists,
+    reasons: dict[Parts, str],
+) -> list[LeftOut]:
+    spare_xml = dict.fromkeys(files.annotations.values(), "its photo is left out")
+    spare_xml |= dict.fromkeys(files.orphans, "it has no photo")
+    used = {*spare_xml, *lists.files, *(image.photo for image in images)}
+    read_xml_files = {image.xml for image in images}
+    return [
+        *tree.unused(used, lambda photo: reasons.get(photo, "outside JPEGImages")),
+        *(
+            tree.left_out("XML file", xml, reason)
+            for xml, reason in spare_xml.items()
+            if xml not in read_xml_files
+        ),
+    ]
+
+
+def _with_marks_as_labels(
+    bags: list[Bag], images: list[_Image], lists: ImageLists, labels: LabelNames
+) -> list[Bag]:
+    """CVAT writes the tags of whole images only to the classes' lists."""
+    tagged = []
+    for bag, image in zip(bags, images, strict=True):
+        names = sorted(labels.add(*mark) for mark in lists.marks.get(image.key, {}).items())
+        if names:
+            bag = replace(bag, labels=tuple(names), photos=(replace(bag.photos[0], boxes=None),))
+        tagged.append(bag)
+    return tagged
+
+
+def _marks_without_objects(
+    bags: list[Bag], images: list[_Image], lists: ImageLists
+) -> list[LeftOut]:
+    return [
+        LeftOut("label", label, where, "the image has no object of that class")
+        for bag, image in zip(bags, images, strict=True)
+        for label, where in lists.marks.get(image.key, {}).items()
+        if label not in (*(bag.labels or ()), *bag.unsure_labels)
+    ]
+
+
+def _annotate(
+    bag: Bag, tree: FolderTree, xml: Parts, labels: LabelNames, measurer: BoxMeasurer
+) -> Bag:
+    path = Path(tree.path(xml))
     annotation = read_xml(path)
     if annotation.tag != "annotation":
         raise InputError(
             f"{path}: the outer element is <{annotation.tag}>, where VOC has <annotation>. "
             "Export the annotations as PASCAL VOC."
         )
+    name = "/".join(xml) if split_of_folders(xml[:-1]) else path.name
     sure: set[str] = set()
     difficult: set[str] = set()
-    boxes, size = [], None
+    drawn: list[PixelBox] = []
     # Only direct children: a <part> has a name and a box too, and is not an object.
     for number, element in enumerate(annotation.findall("object"), start=1):
-        where = f"{path.name}, object {number}"
+        where = f"{name}, object {number}"
         label = labels.add(element.findtext("name", ""), where)
         (difficult if _is_difficult(element, where) else sure).add(label)
-        size = size or photo_size(
-            annotation.findtext("size/width"), annotation.findtext("size/height"), path.name
-        )
         texts = [element.findtext(f"bndbox/{tag}") for tag in _CORNER_TAGS]
-        box = pixel_numbers(texts, _CORNER_TAGS, where)
-        if corners := scaler.corners(box, size, where, first_pixel=1):
-            boxes.append(Box(label, corners))
+        drawn.append((label, pixel_numbers(texts, _CORNER_TAGS, where), where))
+    [photo] = bag.photos
+    width, height = annotation.findtext("size/width"), annotation.findtext("size/height")
+    boxes, size = measurer.measure(drawn, width, height, str(photo.content), name)
     return replace(
         bag,
         labels=tuple(sorted(sure)),
         unsure_labels=tuple(sorted(difficult - sure)),
-        photos=(replace(bag.photos[0], boxes=tuple(boxes), annotated_size=size),),
+        photos=(replace(photo, boxes=boxes, annotated_size=size),),
     )
 
 
