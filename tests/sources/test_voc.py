@@ -107,6 +107,12 @@ def test_the_lists_of_classes_hold_images_out(whole, voc, read):
     assert (splits(source), source.left_out) == ({"a": "train", "b": "train", "c": "test"}, ())
 
 
+def test_the_val_list_of_a_class_is_not_trained_on_beside_a_test_list(voc, read):
+    lists = {"x_train": ["a 1"], "x_val": ["b 1"], "x_test": ["c 1"]}
+    source = read(voc(dict.fromkeys("abc", element("x")), lists))
+    assert splits(source) == {"a": "train", "b": "validation", "c": "test"}
+
+
 def test_whole_lists_overrule_those_of_a_class_named_train(voc, read):
     lists = {"train": "a", "val": "b", "train_train": ["a 1", "b 1"], "train_val": ["b -1"]}
     source = read(voc({"a": element("train"), "b": element("bus")}, lists))

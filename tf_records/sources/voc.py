@@ -42,10 +42,14 @@ def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
         unlabelled = [image.photo for image in images if image.split == "test"]
         reasons |= dict.fromkeys(unlabelled, "most of its split has no XML file")
         images = [image for image in images if image.split != "test"]
-    # Only the benchmark's own name, val.txt, brings the benchmark's protocol.
-    val = {key for key, listed in lists.images.items() if listed.part.casefold() == "val"}
+    # Only the benchmark's own name brings its protocol, and only val.txt itself is trained on.
+    split = detection_split("validation", labelled_splits)
+    val = {
+        key
+        for key, listed in lists.images.items()
+        if listed.part.casefold() == "val" and not (listed.is_of_one_class and split == "train")
+    }
     if val:
-        split = detection_split("validation", labelled_splits)
         notes.append(f"The val list: split {split}. Name it validation to make it that split.")
         images = [replace(image, split=split) if image.key in val else image for image in images]
 

@@ -22,6 +22,7 @@ class Listed:
     split: Split
     part: str
     """The list's name without any class: `val` for val.txt and dent_val.txt."""
+    is_of_one_class: bool
     where: str
 
 
@@ -102,7 +103,8 @@ class ImageLists:
     def _place(self, found: _List, settled: Collection[str]) -> None:
         assert found.split
         for number, key, _ in found.lines:
-            listed = Listed(found.split, found.part, f"{found.file[-1]}, line {number}")
+            where = f"{found.file[-1]}, line {number}"
+            listed = Listed(found.split, found.part, bool(found.label), where)
             first = self.images.setdefault(key, listed)
             if first.split == listed.split or (_is_union(found.part) and first.split != "test"):
                 continue
