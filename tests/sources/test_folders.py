@@ -26,13 +26,10 @@ def test_label_bag_sub_bag_photo(tree, read):
     assert contents(source) == [
         ("007", ("dent",), None, ["front", "untagged"]),
         ("7", ("rust",), None, ["top"]),
+        ("8", ("rust",), None, []),
     ]
     assert source.bags[1].photos[0].content == str(root / "rust/7/top/c.HEIC")
-    assert left_out(source) == {
-        ("case folder", "rust/8", "holds no photos"),
-        ("file", "notes.txt", "not a photo (.txt)"),
-    }
-    assert contents(read(root, need_labels=False))[-1] == ("8", None, None, [])
+    assert left_out(source) == {("file", "notes.txt", "not a photo (.txt)")}
 
 
 @pytest.mark.parametrize(
@@ -187,8 +184,8 @@ def test_everything_is_in_a_bag_or_left_out(tree, read):
 def test_a_labelled_case_with_an_empty_folder_is_counted_once(tree, write, read):
     root = tree("1/p.jpg", "2/p.jpg", "3/.DS_Store")
     source = read(root, labels=str(write("cases.csv", "bag_id,label\n1,a\n2,b\n3,a\n")))
-    assert [bag.id for bag in source.bags] == ["1", "2"]
-    assert left_out(source) == {("case folder", "3", "holds no photos")}
+    assert contents(source)[2] == ("3", ("a",), None, [])  # which the writer counts
+    assert source.left_out == ()
 
 
 def test_a_link_back_to_the_top_is_refused(tree, refusal):

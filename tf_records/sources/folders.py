@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tf_records.bag import ONLY_SUB_BAG, LeftOut, Photo, Source
+from tf_records.bag import ONLY_SUB_BAG, Photo, Source
 from tf_records.errors import InputError
 from tf_records.sources.collector import BagCollector
 from tf_records.sources.folder_levels import (
@@ -134,15 +134,10 @@ def _collect(
             label="" if label.casefold() in UNLABELLED_NAMES else label,
         )
     collector.join_labels()
-    bags, empty = [], list[LeftOut]()
-    for bag_id, (parts, photos) in zip(ids, listed.items(), strict=True):
-        # Prediction answers every case, if only to say that it has no photos.
-        if photos or not need_labels:
-            bags.append(collector.bag(bag_id, photos))
-        else:
-            empty.append(tree.left_out("case folder", parts, "holds no photos"))
-    source = collector.source(tree.root, bags, "nested")
-    return replace(source, left_out=(*source.left_out, *empty))
+    bags = [
+        collector.bag(bag_id, photos) for bag_id, photos in zip(ids, listed.values(), strict=True)
+    ]
+    return collector.source(tree.root, bags, "nested")
 
 
 def _doubts(bags: list[Parts], levels: FolderLevels, need_labels: bool) -> list[str]:
