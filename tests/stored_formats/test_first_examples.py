@@ -1,20 +1,18 @@
-"""What earlier releases stored must open, whole, and give the answers that it gave then."""
+"""The two examples that hold their own data and records. Their answers barely vary."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import probabilities, read_rows
+from tests.stored_formats.examples import STORED
 
-EXAMPLES = sorted((Path(__file__).parent / "stored").glob("*/*"))
 
-
-@pytest.fixture(params=EXAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.fixture(params=["miml", "nested"])
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    return shutil.copytree(STORED / request.param, tmp_path / "stored")
 
 
 @pytest.mark.parametrize("kind", ["run", "saved_model"])

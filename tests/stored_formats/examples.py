@@ -1,0 +1,78 @@
+"""The examples in tests/stored/v1, used through the public API alone."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nested_mil_tf as mil
+from tests.commands.samples import probabilities, read_rows
+
+STORED = Path(__file__).parents[1] / "stored" / "v1"
+_NAMES = sorted(path.parent.name for path in STORED.glob("*/metrics.json"))
+FINISHED = [name for name in _NAMES if (STORED / name / "run" / "training.json").exists()]
+UNFINISHED = [name for name in _NAMES if name not in FINISHED]
+EXPORTED = [name for name in _NAMES if (STORED / name / "saved_model").exists()]
+TOLERANCE = 1e-4
+# Training steps magnify the differences between processors.
+RESUMED_TOLERANCE = 1e-3
+
+
+def slow_except(names, *everyday):
+    return [pytest.param(n, marks=() if n in everyday else pytest.mark.slow) for n in names]
+
+
+class Example:
+    """A copy in the working folder, since a run names its records and preset by relative paths."""
+
+    def __init__(self, name):
+        self.folder = shutil.copytree(STORED / name, Path(name))
+        self.run = self.folder / "run"
+        started = json.loads((self.run / "run.json").read_text())
+        self.options = mil.TrainOptions(**started["options"])
+        self.source = Path("sources", Path(started["records"]["paths"][0]).parent.name)
+        for shared in (self.source, "presets", "plans"):
+            shutil.copytree(STORED / shared, shared)
+
+    def resume(self):
+        mil.train(self.source / "records", self.run, self.options)
+
+    def predict(self, kind="run", explain=False):
+        # A trained model holds its backbone.
+        shutil.rmtree("presets", ignore_errors=True)
+        proposals = self.source / "proposals.csv"
+        options = mil.SourceOptions(proposals=str(proposals) if proposals.exists() else None)
+        out = Path("predictions.csv")
+        mil.predict(
+            self.source / "cases.csv", out, options, explain=explain, **{kind: self.folder / kind}
+        )
+        return out
+
+    def assert_stored_answers(self, kind="run", tolerance=TOLERANCE):
+        out = self.predict(kind, explain=True)
+        for name in (out.name, "predictions.evidence.csv"):
+            _assert_same_table(read_rows(name), read_rows(self.folder / name), tolerance)
+
+    def largest_change(self):
+        """Of any probability, from the stored one."""
+        stored = probabilities(self.folder / "predictions.csv")
+        return np.abs(probabilities(self.predict()) - stored).max()
+
+
+def _assert_same_table(now, then, tolerance):
+    """Later releases may add columns."""
+    assert len(now) == len(then)
+    for row, stored in zip(now, then, strict=True):
+        expected = pytest.approx(_values(stored, stored), abs=tolerance)
+        assert _values(row, stored) == expected
+
+
+def _values(row, columns):
+    def is_figure(name):
+        return name.startswith("p_") or name in ("confidence", "effect")
+
+    return {
+        name: float(row[name]) if row[name] and is_figure(name) else row[name] for name in columns
+    }

@@ -1,0 +1,60 @@
+"""What earlier releases stored must open, whole, and give the answers that it gave then."""
+
+import json
+
+import pytest
+
+import nested_mil_tf as mil
+from tests.stored_formats.examples import (
+    EXPORTED,
+    FINISHED,
+    RESUMED_TOLERANCE,
+    UNFINISHED,
+    slow_except,
+)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_run_gives_its_stored_answers_and_evidence(example):
+    example.assert_stored_answers()
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_an_export_gives_its_stored_answers_and_evidence(example):
+    example.assert_stored_answers("saved_model")
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "nested_vectors"))
+def test_a_new_export_of_a_run_gives_its_stored_answers_and_evidence(example):
+    mil.export(example.run, example.folder / "saved_model")
+    example.assert_stored_answers("saved_model")
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "resnet", "vectors"))
+def test_a_run_and_its_records_give_the_stored_metrics(example):
+    stored = json.loads((example.folder / "metrics.json").read_text())
+    assert_holds(mil.evaluate(example.run, split="test"), stored)
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
+def test_training_a_finished_run_again_changes_no_answer(example):
+    example.resume()
+    example.assert_stored_answers()
+
+
+@pytest.mark.parametrize("name", slow_except(UNFINISHED, "stopped_quick"))
+def test_an_unfinished_run_ends_with_the_answers_that_its_release_reached(example):
+    example.resume()
+    example.assert_stored_answers(tolerance=RESUMED_TOLERANCE)
+
+
+def assert_holds(now, then):
+    """Later releases may add metrics."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for part, value in zip(now, then, strict=True):
+            assert_holds(part, value)
+    else:
+        assert now == pytest.approx(then, abs=1e-3)

@@ -1,0 +1,109 @@
+"""The stored answers can fail: weights that are read in the wrong order give other answers."""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests.commands.samples import probabilities
+from tests.stored_formats.examples import (
+    FINISHED,
+    RESUMED_TOLERANCE,
+    STORED,
+    TOLERANCE,
+    UNFINISHED,
+    slow_except,
+)
+
+CLEAR_CHANGE = 200 * TOLERANCE
+
+
+def members(run):
+    return json.loads((run / "model" / "model.json").read_text())["members"]
+
+
+def frozen_backbones(run):
+    """A fine-tuned backbone's weights are among its member's."""
+    return {m["backbone"] for m in members(run) if m["backbone"] and not m["design"]["fine_tune"]}
+
+
+def swap_two_arrays(path, prefix=""):
+    """The first and last of the largest shape that several arrays have."""
+    arrays = load_file(path)
+    by_shape = defaultdict(list)
+    for key in sorted(key for key in arrays if key.startswith(prefix)):
+        by_shape[arrays[key].shape].append(key)
+    alike = [keys for keys in by_shape.values() if len(keys) > 1]
+    first, *_, last = max(alike, key=lambda keys: arrays[keys[0]].size)
+    save_file(arrays | {first: arrays[last], last: arrays[first]}, path)
+
+
+def assert_each_swap_shows(example, stems):
+    for stem in stems:
+        path = example.run / "model" / f"{stem}.safetensors"
+        whole = path.read_bytes()
+        swap_two_arrays(path)
+        assert example.largest_change() > CLEAR_CHANGE, stem
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", [*FINISHED, *UNFINISHED])
+def test_every_class_has_high_and_low_probabilities(name):
+    assert np.ptp(probabilities(STORED / name / "predictions.csv"), axis=0).min() > 0.5
+
+
+def test_the_ensemble_has_members_on_two_backbones():
+    assert len(frozen_backbones(STORED / "ensemble" / "run")) == 2
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
+def test_swapping_two_of_a_members_arrays_changes_the_answers(example):
+    assert_each_swap_shows(example, [member["variables"] for member in members(example.run)])
+
+
+@pytest.mark.parametrize(
+    "name", slow_except([n for n in FINISHED if frozen_backbones(STORED / n / "run")], "resnet")
+)
+def test_swapping_two_of_a_backbones_arrays_changes_the_answers(example):
+    assert_each_swap_shows(example, frozen_backbones(example.run))
+
+
+@pytest.mark.parametrize("name", slow_except(["resnet", "dinov2"], "resnet"))
+def test_swapping_the_two_parts_of_the_features_changes_the_answers(example):
+    """ResNet joins its last and a middle block; DINOv2, its class token and its patches' mean.
+
+    Either way the first part has 12 features. Moving their weights equals moving the features.
+    """
+    (member,) = members(example.run)
+    path = example.run / "model" / f"{member['variables']}.safetensors"
+    arrays = load_file(path)
+    width = len(arrays["0"])
+    for key in ("0", "1", "2"):  # The features' means and gains, and the head's kernel.
+        by_feature = arrays[key].reshape(-1, width, *arrays[key].shape[1:])
+        arrays[key] = np.roll(by_feature, 12, axis=1).reshape(arrays[key].shape)
+    save_file(arrays, path)
+    assert example.largest_change() > CLEAR_CHANGE
+
+
+@pytest.mark.parametrize(
+    "name", slow_except([n for n in UNFINISHED if n != "stopped_auto"], "stopped_quick")
+)
+def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
+    """Training is repeatable, so starting over would reach the stored answers too."""
+    trials = sorted((example.run / "trials").iterdir())
+    (stopped,) = [trial for trial in trials if not (trial / "held_out.safetensors").exists()]
+    swap_two_arrays(stopped / "checkpoint.safetensors", "network/")
+    example.resume()
+    assert example.largest_change() > 20 * RESUMED_TOLERANCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["stopped_auto"])
+def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
+    """Their held-out scores choose the model and calibrate it, unless they are trained again."""
+    for path in example.run.glob("trials/*/held_out.safetensors"):
+        save_file({"scores": load_file(path)["scores"] * 3}, path)
+    example.resume()
+    assert example.largest_change() > 20 * RESUMED_TOLERANCE
