@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from tf_records.errors import InputError
@@ -35,3 +36,21 @@ def refusal(read):
         return str(raised.value)
 
     return message
+
+
+@pytest.fixture
+def save_sheets(tmp_path):
+    """Saves rows by sheet name as a workbook, after `change` has had the first sheet."""
+
+    def save(change=lambda sheet: None, name="m.xlsx", **sheets):
+        workbook = openpyxl.Workbook()
+        workbook.remove(workbook.active)
+        for title, rows in sheets.items():
+            sheet = workbook.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        change(workbook.worksheets[0])
+        workbook.save(tmp_path / name)
+        return tmp_path / name
+
+    return save

@@ -181,3 +181,36 @@ def test_mistakes_are_explained(name, text, expected, write, refusal):
 def test_the_width_is_limited(write, refusal, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FEATURE_WIDTH", 2)
     assert "has 3 features. Give it from 1 to 2" in refusal(write("f.csv", "1,a,1,2,3\n"))
+
+
+def test_features_keep_their_names(write, read):
+    assert read(write("f.csv", "f10,bag_id,F2,label\n1,a,2,x\n")).feature_names == ("F2", "f10")
+    assert read(write("f.arff", ARFF_HEADER + "a,'1,2',0,1")).feature_names == ("f1", "f2")
+    assert read(write("f.csv", "1,a,1,2\n")).feature_names == ()
+
+
+@pytest.mark.parametrize("header", ["label,bag_id,f,g\n", ""])
+def test_a_total_is_no_instance_and_a_repeat_is_one(header, write, read):
+    source = read(write("f.csv", header + "1,a,1,2\n1,a,1,2\n,Total,2,4\n"))
+    assert [bag.vectors[0].values.tolist() for bag in source.bags] == [[[1, 2], [1, 2]]]
+    assert [item.name for item in source.left_out] == ["Total, 2, 4"]
+
+
+def test_row_numbers_among_the_features_are_pointed_out(write, read):
+    [warning] = read(write("f.csv", "Unnamed: 0,bag_id,label,f\n0,a,x,5\n")).warnings
+    assert "'Unnamed: 0'" in warning
+
+
+def test_arff_comments_and_weights(write, read, refusal):
+    header = ARFF_HEADER.replace("@data", "@data % it's next").replace("{0,1}", "{0,1} % yes")
+    path = write("f.arff", header + "'5% a','1,2,{3}\\n3,4',0,1, {0.5} % Ann's\nb,'5,6',1,0%\n")
+    source = read(path)
+    assert [(bag.id, bag.labels, bag.vectors[0].values.tolist()) for bag in source.bags] == [
+        ("5% a", ("forêt",), [[1, 2], [3, 4]]),
+        ("b", ("sea, calm",), [[5, 6]]),
+    ]
+    assert [(item.kind, item.name) for item in source.left_out] == [
+        ("weight", "0.5"),
+        ("weight", "3"),
+    ]
+    assert "absent.xml" in refusal(path, need_labels=False, labels="absent.xml")

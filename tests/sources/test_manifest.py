@@ -182,8 +182,10 @@ def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
         (HEADER + "a,t,1,x\n", {"sub_bag_column": "view"}, ["no column 'view'"]),
         (HEADER + "a,t,1,x\n", {"view_columns": ("left",)}, ["no column 'left'"]),
         (HEADER + "a,t,1,x\n", {"labels": "absent.csv"}, ["absent.csv can't be read"]),
-        ((HEADER + "a,t,é,x\n").encode("cp1252"), {}, ["not UTF-8", "CSV UTF-8"]),
-        ((HEADER + "a,t,1,x\n").encode("utf-16"), {}, ["not UTF-8"]),
+        (HEADER + "a,t,1,#N/A\n", {}, ["cell D2", "#N/A"]),
+        (HEADER + "a,t,#BEZUG!,x\n", {}, ["cell C2", "#BEZUG!"]),
+        (HEADER + "1.23457E+11,t,1,x\n", {}, ["cell A2", "rounded"]),
+        (HEADER + "a,t,1,x\nbag_id,path,label,split\n", {}, ["row 3", "second header", "'split'"]),
     ],
 )
 def test_mistakes_are_explained(text, options, expected, write, refusal):

@@ -36,3 +36,10 @@ def test_proposals_find_their_photo_by_name_or_by_file(manifest, write, read):
 def test_mistakes_are_explained(text, expected, manifest, write, refusal, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PROPOSALS_PER_PHOTO", 2)
     assert expected in refusal(manifest, proposals=str(write("p.csv", text)))
+
+
+def test_proposals_that_are_not_used_are_listed(manifest, write, read):
+    rows = "img/1.jpg,0,0,5,5,10,10\nimg/1.jpg,20,0,25,5,10,10\nimg/9.jpg,0,0,5,5,10,10\n"
+    source = read(manifest, proposals=str(write("p.csv", HEADER + rows)))
+    origins = ["p.csv, row 3", "p.csv, row 4", "m.csv, row 3", "m.csv, row 4"]
+    assert [item.origin for item in source.left_out] == origins

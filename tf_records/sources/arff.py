@@ -5,22 +5,25 @@ refuses string ids and accented names, and gives no line numbers.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tf_records import limits
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, ONLY_SUB_BAG, Source
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, ONLY_SUB_BAG, LeftOut, Source
 from tf_records.errors import InputError
 from tf_records.sources.collector import BagCollector
 from tf_records.sources.features import FeatureChecker, Instances, feature_source
-from tf_records.sources.files import open_text, read_xml
+from tf_records.sources.files import read_xml, reading
 from tf_records.sources.names import LabelNames, listing
 from tf_records.sources.options import SourceOptions
+from tf_records.sources.text_encoding import find_encoding
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"(?:^|,)\s*({_QUOTED}|[^,]*)")
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_WEIGHT = re.compile(r"\s*,?\s*\{\s*([\d.eE+-]+)\s*\}\s*$")
 _UNKNOWN = "?"
 
 
@@ -34,24 +37,37 @@ class _Header:
 def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     label_file = Path(options.labels).expanduser() if options.labels else path.with_suffix(".xml")
     collector, checker = BagCollector(SourceOptions(), need_labels), FeatureChecker()
-    with open_text(path, limits.MAX_TABLE_BYTES) as file:
-        lines = (
-            (f"{path.name}, line {number}", line.strip())
-            for number, line in enumerate(file, start=1)
-            if line.strip() and not line.lstrip().startswith("%")
-        )
+    encoding = find_encoding(path, options.encoding)
+    collector.warnings += encoding.warnings
+
+    def without_weight(text: str, where: str) -> str:
+        if not (weight := text.endswith("}") and _WEIGHT.search(text)):
+            return text
+        if weight[1] not in ("1", "1.0"):
+            collector.left_out.append(LeftOut("weight", weight[1], where, "weights are not used"))
+        return text[: weight.start()]
+
+    with reading(path, limits.MAX_TABLE_BYTES), path.open(encoding=encoding.codec) as file:
+        lines = _lines(path, file)
         header = _read_header(path, lines)
         names = header.attributes[2:]
-        if need_labels and (options.labels or label_file.exists()):
+        if options.labels or (need_labels and label_file.exists()):
             names = _declared_labels(label_file, names, path)
         labels = LabelNames()
         columns = {labels.add(name, path.name): header.attributes.index(name, 2) for name in names}
-        collector.notes.append(f"{path.name}: relational ARFF, labelled by {listing(names)}.")
+        collector.notes.append(
+            f"{path.name}, read as {encoding.name}: relational ARFF, labelled by {listing(names)}."
+        )
+        collector.left_out += [
+            LeftOut("attribute", name, path.name, f"{label_file.name} does not list it as a label")
+            for name in header.attributes[2:]
+            if name not in names
+        ]
 
         def instances() -> Iterator[tuple[str, Instances]]:
             seen: dict[str, str] = {}
             for where, line in lines:
-                values = [_unquote(value.strip()) for value in _VALUE.findall(line)]
+                values = _values(without_weight(line, where), where)
                 _check_count(where, len(values), len(header.attributes), "values")
                 bag_id = values[0]
                 if seen.setdefault(bag_id, where) != where:
@@ -59,14 +75,33 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
                         f"{where}: bag {bag_id!r} is also in {seen[bag_id]}. Give each its own id."
                     )
                 cells = {name: values[index] for name, index in columns.items()}
-                collector.add(bag_id, where, label=_label_cell(cells, where))
+                collector.add(bag_id, where, label=_label_cell(cells, where) if need_labels else "")
                 for number, text in enumerate(values[1].removesuffix("\\n").split("\\n"), start=1):
-                    texts, place = text.split(","), f"{where}, instance {number}"
+                    place = f"{where}, instance {number}"
+                    texts = without_weight(text.removesuffix("\\r"), place).split(",")
                     _check_count(place, len(texts), len(header.features), "features")
                     yield bag_id, (ONLY_SUB_BAG, checker.parse(texts, place, header.features))
 
         source = feature_source(path, collector, instances())
+    source = replace(source, feature_names=tuple(header.features))
     return replace(source, multi_label=True, classes=labels.classes) if len(names) > 1 else source
+
+
+def _lines(path: Path, file: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each line's place, and what it says before any comment."""
+    for number, line in enumerate(file, start=1):
+        if "%" in line and (code := _BEFORE_COMMENT.match(line)):
+            line = code[0]
+        if line := line.removeprefix("\ufeff").strip():
+            yield f"{path.name}, line {number}", line
+
+
+def _values(line: str, where: str) -> list[str]:
+    if line.startswith("{"):
+        raise InputError(
+            f"{where}: the row is in ARFF's sparse form. Write every value, separated by commas."
+        )
+    return [_unquote(value.strip()) for value in _VALUE.findall(line)]
 
 
 def _read_header(path: Path, lines: Iterator[tuple[str, str]]) -> _Header:

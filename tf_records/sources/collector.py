@@ -1,27 +1,28 @@
 """Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, Method, Photo, Source, Vectors
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Method, Photo, Source, Vectors
 from tf_records.errors import InputError
-from tf_records.sources.columns import (
-    BAG_ROLES,
-    find_roles,
-    flagged_name,
-    missing_role,
-    open_bag_table,
-    other_columns,
-)
+from tf_records.sources.case_rows import composed
+from tf_records.sources.case_table import CaseTable
+from tf_records.sources.cells import Row, as_shown
+from tf_records.sources.columns import BAG_ROLES, flagged_name, missing_role, open_labels_table
+from tf_records.sources.id_matching import match_ids
+from tf_records.sources.label_cells import joined_label_warnings, lookalike_warnings
+from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.names import LabelNames, listing, split_name
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.table import Table
+from tf_records.sources.table import Table, left_out_of
 
 
 @dataclass(slots=True)
 class _Facts:
+    id_cell: str
+    origin: str
     stated: dict[str, tuple[Any, str, str]] = field(default_factory=dict)
     """For the label, split and group: the value, the text as typed, and where."""
     captions: tuple[str, ...] = ()
@@ -34,12 +35,14 @@ class BagCollector:
     def __init__(self, options: SourceOptions, need_labels: bool) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.left_out: list[LeftOut] = []
+        self.tables: list[Table] = []
+        """Their warnings, and what they left out, become the source's."""
         self._options = options
         self._need_labels = need_labels
         self._labels = LabelNames()
         self._facts: dict[str, _Facts] = {}
-        self._last_table: Table | None = None
-        self._roles_read: set[str] = set()
+        self._case_tables: list[CaseTable] = []
 
     def add(self, bag_id: str, where: str, **cells: str) -> None:
         """Notes a bag, with its `label`, `split`, `group` or `caption`. A blank says nothing."""
@@ -47,7 +50,7 @@ class BagCollector:
             raise InputError(
                 f"{where}: the bag id is blank. Give every row its bag's id, or delete the row."
             )
-        facts = self._facts.get(bag_id) or self._facts.setdefault(bag_id, _Facts())
+        facts = self._facts.get(bag_id) or self._facts.setdefault(bag_id, _Facts(bag_id, where))
         if not self._need_labels:
             return
         for role, text in cells.items():
@@ -59,7 +62,7 @@ class BagCollector:
                 self._state(bag_id, facts, role, text, where)
 
     def _state(self, bag_id: str, facts: _Facts, role: str, text: str, where: str) -> None:
-        value: Any = text
+        value: Any = composed(text)
         if role == "label":
             value = self._labels.parse_cell(text, where)
         elif role == "split":
@@ -75,70 +78,87 @@ class BagCollector:
                 f"{first_where}. {remedy}."
             )
 
-    def read_rows(
-        self, table: Table, roles: dict[str, int], metadata_columns: Sequence[int]
-    ) -> Iterator[tuple[str, str, list[str]]]:
-        """Adds each row's bag, and yields the bag's id, the row's place and its cells."""
-        self._describe(table, roles, metadata_columns)
-        id_column = roles["bag_id"]
-        fact_columns = [(role, roles[role]) for role in BAG_ROLES if role in roles]
-        bag_id = None
-        for number, cells in table.rows():
-            bag_id, where = cells[id_column], table.where(number)
-            self.add(bag_id, where, **{role: cells[index] for role, index in fact_columns})
-            for index in metadata_columns:
-                if cells[index]:
-                    self._facts[bag_id].metadata.setdefault(table.header[index], cells[index])
-            yield bag_id, where, cells
-        if bag_id is None:
-            raise InputError(f"{table.path} has a header and no rows. Add the bags under it.")
+    def read_rows(self, cases: CaseTable) -> Iterator[tuple[str, Row]]:
+        """Adds each row's bag, and yields the bag's id with the row."""
+        self._begin(cases)
+        spellings: dict[str, str] = {}
+        for row in cases.rows():
+            cell = cases.id_cell(row)
+            bag_id = spellings.setdefault(composed(as_shown(cell)), str(as_shown(cell)))
+            self._add_row(bag_id, cases, row)
+            self._facts[bag_id].id_cell = cell
+            yield bag_id, row
 
-    def _describe(self, table: Table, roles: dict[str, int], metadata: Sequence[int]) -> None:
-        self._last_table = table
-        self._roles_read.update(roles)
-        sheet = f", sheet {table.sheet!r}" if table.sheet else ""
-        self.notes.append(f"{table.path.name}{sheet}: the header is row {table.header_number}.")
-        for role, index in roles.items():
-            use = role if self._need_labels or role not in BAG_ROLES else "not needed"
-            self.notes.append(f"Column {table.header[index]!r}: {use}.")
-        self.notes += [f"Column {table.header[index]!r}: kept as metadata." for index in metadata]
+    def _begin(self, cases: CaseTable) -> None:
+        self.tables.append(cases.table)
+        self._case_tables.append(cases)
+        self.notes += cases.notes()
+
+    def _add_row(self, bag_id: str, cases: CaseTable, row: Row) -> None:
+        self.add(bag_id, cases.table.where(row[0]), **cases.facts(row))
+        for name, text in cases.metadata(row):
+            self._facts[bag_id].metadata.setdefault(name, text)
 
     def join_labels(self) -> None:
         """Takes in the `--labels` table, if any, and checks that the wanted columns were found."""
-        if not self._need_labels:
-            return
         if self._options.labels:
-            self._join(open_bag_table(Path(self._options.labels).expanduser(), self._options))
-        for role in BAG_ROLES:
+            cases = CaseTable.of_labels(open_labels_table(self._options), self._options)
+            if self._need_labels:
+                self._join(cases)
+            else:
+                self._check_unused(cases)
+        if self._need_labels:
+            self._check_columns()
+
+    def _check_unused(self, cases: CaseTable) -> None:
+        # Its cases need not be these: one set of options may serve both training and prediction.
+        list(BagCollector(self._options, need_labels=True).read_rows(cases))
+        name = cases.table.name
+        self.warnings.append(f"--labels: {name} was checked, but prediction uses none of it.")
+        self.left_out.append(LeftOut("table", name, "--labels", "prediction uses no labels"))
+
+    def _check_columns(self) -> None:
+        table = self._case_tables[-1].table if self._case_tables else None
+        found = {role for cases in self._case_tables for role in cases.found_roles}
+        for role in ("bag_id", *BAG_ROLES):
             wanted = role == "label" or flagged_name(role, self._options)
-            if self._last_table and wanted and role not in self._roles_read:
-                raise missing_role(self._last_table, role, self._options)
+            if table and wanted and role not in found:
+                hint = LayoutHints(table, self._options).for_labels() if role == "label" else ""
+                raise missing_role(table, role, self._options, hint)
         if not any("label" in facts.stated for facts in self._facts.values()):
             raise InputError(
-                f"{self._last_table.path if self._last_table else 'The source'}: every label is "
-                f"blank. Fill in the known ones; {NO_LABELS} says that none of the labels applies."
+                f"{table.path if table else 'The source'}: every label is blank. Fill in the "
+                f"known ones; {NO_LABELS} says that none of the labels applies."
             )
 
-    def _join(self, table: Table) -> None:
-        roles = find_roles(table, self._options)
-        roles = {role: roles[role] for role in ("bag_id", *BAG_ROLES) if role in roles}
-        ours = dict.fromkeys(self._facts)
-        rows = self.read_rows(table, roles, other_columns(table, set(roles.values())))
-        theirs = dict.fromkeys(bag_id for bag_id, _, _ in rows)
-        absent = [bag_id for bag_id in ours if bag_id not in theirs]
-        spare = [bag_id for bag_id in theirs if bag_id not in ours]
-        name = table.path.name
-        if len(absent) == len(ours):
+    def _join(self, cases: CaseTable) -> None:
+        self._begin(cases)
+        table, rows = cases.table, list(cases.rows())
+        ours = {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}
+        theirs = [cases.id_cell(row) for row in rows]
+        matches = match_ids(theirs, ours, table.name)
+        if not matches:
             raise InputError(
-                f"{name}: none of its bag ids ({listing(theirs, 3)}) is in the source "
-                f"({listing(ours, 3)}). Ids are compared as text, so spell them alike."
+                f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
+                f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
+        spare = []
+        for row, typed in zip(rows, map(as_shown, theirs), strict=True):
+            if typed in matches or not typed:  # `add` refuses a blank
+                self._add_row(matches.get(typed, ""), cases, row)
+            else:
+                spare.append(typed)
+                table.leave_out(row, "it matches no case of the source", name=typed)
+        self._report_unmatched(table.name, set(matches.values()), spare)
+
+    def _report_unmatched(self, name: str, matched: Collection[str], spare: list[str]) -> None:
+        absent = [bag_id for bag_id in self._facts if bag_id not in matched]
+        reason = f"its case has no row in {name}"
+        self.left_out += [LeftOut("label", it, self._facts[it].origin, reason) for it in absent]
         if absent:
             self.warnings.append(f"Bags with no row in {name}: {listing(absent)}.")
         if spare:
             self.warnings.append(f"Rows of {name} that match no bag: {listing(spare)}.")
-        for bag_id in spare:
-            del self._facts[bag_id]
 
     def bag(
         self, bag_id: str, photos: Sequence[Photo] = (), vectors: Sequence[Vectors] = ()
@@ -160,11 +180,18 @@ class BagCollector:
         labels = (
             facts.stated["label"][0] for facts in self._facts.values() if "label" in facts.stated
         )
+        warnings = (
+            *(warning for table in self.tables for warning in table.warnings),
+            *self.warnings,
+            *joined_label_warnings(self._labels.classes),
+            *lookalike_warnings("label", self._labels.classes),
+        )
         return Source(
             name=path.name,
             bags=bags,
             method=method,
             multi_label=any(len(bag_labels) != 1 for bag_labels in labels),
             notes=tuple(self.notes),
-            warnings=tuple(self.warnings),
+            warnings=tuple(dict.fromkeys(warnings)),
+            left_out=(*left_out_of(self.tables), *self.left_out),
         )

@@ -5,7 +5,8 @@ from pathlib import Path
 from tf_records.errors import InputError
 from tf_records.sources.names import listing
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.table import Table, column_key, open_table
+from tf_records.sources.table import Table, column_key
+from tf_records.sources.table_files import open_table
 
 BAG_ROLES = ("label", "split", "group", "caption")
 """Roles that describe a whole bag, and that prediction has no use for."""
@@ -16,9 +17,47 @@ def flagged_name(role: str, options: SourceOptions) -> str | None:
     return getattr(options, f"{role}_column")
 
 
-def open_bag_table(path: Path, options: SourceOptions) -> Table:
+def open_source_table(path: Path, options: SourceOptions) -> Table:
+    paths = [options.path_column or "path", *options.view_columns]
+    # A sheet of features has no paths, and has labels unless another table does.
+    telling = [paths] if options.labels else [paths, _label_names(options)]
+    return _open(path, options, options.sheet, "--sheet", telling)
+
+
+def open_labels_table(options: SourceOptions) -> Table:
+    path = Path(options.labels or "").expanduser()
+    table = _open(path, options, options.labels_sheet, "--labels_sheet", [_label_names(options)])
+    if table.other_sheets:  # the source may be one of them
+        table.name += f", sheet {table.sheet!r}"
+    return table
+
+
+def _label_names(options: SourceOptions) -> list[str]:
+    return list(options.label_columns) or [options.label_column or "label"]
+
+
+def _id_names(options: SourceOptions) -> list[str]:
+    flagged = [options.bag_id_column] if options.bag_id_column else []
+    # Of two joined tables, only one may need the flag.
+    return flagged if flagged and not options.labels else [*flagged, "bag_id", "bag"]
+
+
+def _open(
+    path: Path, options: SourceOptions, sheet: str | None, flag: str, telling: list[list[str]]
+) -> Table:
+    """Of a workbook, the sheet with ids and with a name from the earliest list in `telling`."""
+
+    def fitness(keys: frozenset[str]) -> int:
+        if keys.isdisjoint(map(column_key, _id_names(options))):
+            return 0
+        has = [not keys.isdisjoint(map(column_key, names)) for names in telling]
+        return len(has) + 1 - [*has, True].index(True)
+
     flagged = filter(None, (flagged_name(role, options) for role in ROLES))
-    return open_table(path, [*ROLES, "bag", *flagged, *options.view_columns])
+    names = [*ROLES, "bag", *flagged, *options.view_columns, *options.label_columns]
+    return open_table(
+        path, names, encoding=options.encoding, sheet=sheet, sheet_flag=flag, fitness=fitness
+    )
 
 
 def find_column(table: Table, name: str) -> int | None:
@@ -46,41 +85,32 @@ def require_column(table: Table, name: str, remedy: str) -> int:
     return index
 
 
-def missing_role(table: Table, role: str, options: SourceOptions) -> InputError:
+def missing_role(table: Table, role: str, options: SourceOptions, hint: str = "") -> InputError:
+    if role == "label" and options.label_columns:
+        return missing_column(
+            table, options.label_columns[0], "Give --label_columns some of those."
+        )
     if name := flagged_name(role, options):
-        return missing_column(table, name, f"Give --{role}_column one of those.")
+        return missing_column(table, name, f"Give --{role}_column one of those.{hint}")
     alternative = {
         "path": " If each view has its own column, list them in --view_columns.",
-        "label": " If the labels are in another table, give it as --labels.",
+        "label": " If each label has a column of 0s and 1s, list them in --label_columns."
+        + " If the labels are in another table, give it as --labels." * (not options.labels),
     }.get(role, "")
-    return missing_column(table, role, f"Add it, or name yours with --{role}_column.{alternative}")
+    remedy = f"Add it, or name yours with --{role}_column.{hint or alternative}"
+    return missing_column(table, role, remedy)
 
 
-def find_roles(table: Table, options: SourceOptions) -> dict[str, int]:
-    """The column of each role that the table has. The bag id is required."""
+def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
+    """The column of each role that the table has."""
     names = {role: [flagged_name(role, options) or role] for role in ROLES}
-    # Of two joined tables, only one may need the flag.
-    if options.labels or not options.bag_id_column:
-        names["bag_id"] += ["bag_id", "bag"]
+    names["bag_id"] = _id_names(options)
+    if options.label_columns:
+        del names["label"]
     roles = {}
     for role, choices in names.items():
         for name in choices:
             if (index := find_column(table, name)) is not None:
                 roles[role] = index
                 break
-    if "bag_id" not in roles:
-        raise missing_role(table, "bag_id", options)
     return roles
-
-
-def find_instance_roles(table: Table, options: SourceOptions) -> dict[str, int]:
-    """`find_roles` for a table with one row an instance, where a flagged sub-bag must be."""
-    roles = find_roles(table, options)
-    if options.sub_bag_column and "sub_bag" not in roles:
-        raise missing_role(table, "sub_bag", options)
-    return roles
-
-
-def other_columns(table: Table, used: set[int]) -> list[int]:
-    """The named columns that are not in `used`."""
-    return [index for index, name in enumerate(table.header) if name and index not in used]

@@ -10,14 +10,7 @@ from tf_records import limits
 from tf_records.bag import Source, Vectors
 from tf_records.errors import InputError
 from tf_records.sources.collector import BagCollector
-
-
-def is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+from tf_records.sources.typed_numbers import is_float
 
 
 class FeatureChecker:
@@ -31,7 +24,7 @@ class FeatureChecker:
         try:
             values = np.array([texts], dtype=np.float64)
         except ValueError:
-            index = next(index for index, text in enumerate(texts) if not is_number(text))
+            index = next(index for index, text in enumerate(texts) if not is_float(text))
             found = repr(texts[index]) if texts[index] else "blank"
             raise InputError(
                 f"{where}: feature {repr(names[index]) if names else index + 1} is {found}. "

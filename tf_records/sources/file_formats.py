@@ -6,39 +6,62 @@ from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources import feature_table
 from tf_records.sources.arff import read_arff
-from tf_records.sources.columns import open_bag_table
+from tf_records.sources.columns import find_role_columns, missing_role, open_source_table
+from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.manifest import read_manifest
 from tf_records.sources.musk import read_musk
 from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.prtools import read_prtools
-from tf_records.sources.table import WORKBOOK_SUFFIXES
-from tf_records.sources.usable_flags import JOIN_OPTIONS, TABLE_OPTIONS, allow_only, joining
+from tf_records.sources.table import Table
+from tf_records.sources.table_files import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
+from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options, joining
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", "", *WORKBOOK_SUFFIXES)
+_TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    "",
+    *WORKBOOK_SUFFIXES,
+    *PARQUET_SUFFIXES,
+    *JSON_LINES_SUFFIXES,
+)
 
 
 def read_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     suffix = path.suffix.lower()
     if suffix == ".arff":
-        allow_only(options, f"the ARFF file {path}", "labels")
+        allow_only(options, f"the ARFF file {path}", "labels", "encoding")
         return read_arff(path, options, need_labels)
     if reader := {".mat": read_prtools, ".data": read_musk}.get(suffix):
-        allow_only(options, f"the feature file {path}", *joining(options))
+        allow_only(options, f"the feature file {path}", *file_options(path), *joining(options))
         return reader(path, options, need_labels)
     if suffix not in _TABLE_SUFFIXES:
         raise InputError(
-            f"{path}: a {suffix} file is not a source. Give a table saved as .csv, .tsv or .xlsx; "
-            "features as .arff, .mat or .data; or the root folder of photos, VOC or COCO."
+            f"{path}: a {suffix} file is not a source. Give a table saved as .csv, .tsv, .xlsx, "
+            ".parquet or .jsonl; features as .arff, .mat or .data; or the root folder of photos, "
+            "VOC or COCO."
         )
-    table = open_bag_table(path, options)
+    return _read_table(open_source_table(path, options), options, need_labels)
+
+
+def _read_table(table: Table, options: SourceOptions, need_labels: bool) -> Source:
+    usable = (*file_options(table.path), *joining(options))
     if feature_table.is_headerless_features(table):
-        allow_only(options, f"{path}, which has no header", *joining(options))
+        allow_only(options, f"{table.path}, which has no header", *usable)
         return feature_table.read_headerless_features(table, options, need_labels)
+    usable += COLUMN_OPTIONS
     if options.view_columns:
-        allow_only(options, "a table read by --view_columns", "view_columns", *JOIN_OPTIONS)
+        allow_only(options, f"{table.path}, read by --view_columns", *usable, "view_columns")
     else:
-        allow_only(options, f"the table {path}", *TABLE_OPTIONS)
-    if feature_table.has_feature_columns(table, options):
-        return feature_table.read_feature_table(table, options, need_labels)
-    return with_arrays_loaded(read_manifest(table, options, need_labels))
+        allow_only(options, f"the table {table.path}", *usable, "sub_bag_column", "path_column")
+    roles = find_role_columns(table, options)
+    if "bag_id" in roles:
+        if "path" in roles or options.view_columns:
+            return with_arrays_loaded(read_manifest(table, options, need_labels))
+        cases = feature_table.feature_cases(table, options, need_labels)
+        if cases and not options.path_column:
+            return feature_table.read_feature_table(cases, options, need_labels)
+    hint = LayoutHints(table, options).for_source()
+    raise missing_role(table, "path" if "bag_id" in roles else "bag_id", options, hint)

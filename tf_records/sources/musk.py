@@ -8,13 +8,16 @@ from tf_records.errors import InputError
 from tf_records.sources.collector import BagCollector
 from tf_records.sources.features import FeatureChecker, Instances, feature_source
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.table import open_table
+from tf_records.sources.table_files import open_table
 
 
 def read_musk(path: Path, options: SourceOptions, need_labels: bool) -> Source:
-    table = open_table(path, column_names=())
+    table = open_table(path, column_names=(), encoding=options.encoding)
     collector, checker = BagCollector(options, need_labels), FeatureChecker()
-    collector.notes.append(f"{path.name}: the columns are bag id, instance, features and label.")
+    collector.tables.append(table)
+    collector.notes.append(
+        f"{table.description}: the columns are bag id, instance, features and label."
+    )
 
     def instances() -> Iterator[tuple[str, Instances]]:
         for number, cells in table.rows_from_header():

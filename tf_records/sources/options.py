@@ -33,3 +33,11 @@ class SourceOptions:
         "What each level of a folder of photos means, such as label/bag/photo. "
         "By default it follows from the depth."
     )
+    label_columns: tuple[str, ...] = _option(
+        "For a table with one column a label: those columns, each with 1 or 0.", ()
+    )
+    sheet: str | None = _option("The sheet to read, if the source is a workbook with several.")
+    labels_sheet: str | None = _option("The sheet to read of the --labels workbook.")
+    encoding: str | None = _option(
+        "The encoding of text tables, such as cp1250 or gbk. By default it is detected."
+    )

@@ -1,0 +1,123 @@
+"""A table whose columns have been given their roles."""
+
+from collections.abc import Collection, Iterator
+
+from tf_records.errors import InputError
+from tf_records.sources.case_rows import case_rows
+from tf_records.sources.cells import UNSAVED_FORMULA, Row, as_shown, fault
+from tf_records.sources.columns import (
+    BAG_ROLES,
+    find_column,
+    find_role_columns,
+    flagged_name,
+    missing_role,
+)
+from tf_records.sources.label_cells import LabelColumns, joined_labels
+from tf_records.sources.layout_hints import LayoutHints
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.table import Table, column_key
+
+
+class CaseTable:
+    """Reads what each row says of its case. The reader of a format takes the other columns."""
+
+    def __init__(
+        self,
+        table: Table,
+        options: SourceOptions,
+        need_labels: bool,
+        *,
+        instance_roles: Collection[str] = (),
+        view_columns: Collection[int] = (),
+        others_are_features: bool = False,
+    ) -> None:
+        self.table = table
+        self._options, self._need_labels = options, need_labels
+        self._view_columns, self._others_are_features = view_columns, others_are_features
+        self.roles = {
+            role: index
+            for role, index in find_role_columns(table, options).items()
+            if role in ("bag_id", *instance_roles, *BAG_ROLES)
+        }
+        if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
+            raise missing_role(table, "sub_bag", options)
+        ticks = [find_column(table, name) for name in options.label_columns]
+        self._label_columns = None
+        if need_labels and any(index is not None for index in ticks):
+            self._label_columns = LabelColumns(table, options.label_columns)
+        taken = {*self.roles.values(), *view_columns, *ticks}
+        self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
+        self._facts = {
+            role: index for role, index in self.roles.items() if role in BAG_ROLES and need_labels
+        }
+        self._faulty_metadata: set[int] = set()
+
+    @classmethod
+    def of_labels(cls, table: Table, options: SourceOptions) -> "CaseTable":
+        cases = cls(table, options, need_labels=True)
+        if "bag_id" not in cases.roles:
+            raise missing_role(table, "bag_id", options, LayoutHints(table, options).for_labels())
+        return cases
+
+    @property
+    def found_roles(self) -> set[str]:
+        """Those that this table answers for: under the flag's name, where one was given."""
+        roles = {
+            role
+            for role, index in self.roles.items()
+            if column_key(flagged_name(role, self._options) or self.table.header[index])
+            == column_key(self.table.header[index])
+        }
+        return roles | {"label"} if self._label_columns else roles
+
+    def notes(self) -> list[str]:
+        header, number = self.table.header, self.table.header_number
+        uses = [
+            (index, role if self._need_labels or role not in BAG_ROLES else "not needed")
+            for role, index in self.roles.items()
+        ]
+        uses += [(index, "one label") for index in self._tick_columns]
+        if not self._others_are_features:
+            uses += [(index, "kept as metadata") for index in self.other_columns]
+        return [
+            self.table.description + (f": the header is row {number}." if number else "."),
+            *(f"Column {header[index]!r}: {use}." for index, use in uses),
+        ]
+
+    @property
+    def _tick_columns(self) -> list[int]:
+        return self._label_columns.columns if self._label_columns else []
+
+    def rows(self) -> Iterator[Row]:
+        used = [i for role, i in self.roles.items() if self._need_labels or role not in BAG_ROLES]
+        used += [*self._view_columns, *self._tick_columns]
+        row = None
+        # Two instances may well have the same features.
+        for row in case_rows(self.table, self.roles["bag_id"], used, self._others_are_features):
+            yield row
+        if row is None:
+            raise InputError(f"{self.table.path} has a header and no rows. Add the bags under it.")
+
+    def id_cell(self, row: Row) -> str:
+        return row[1][self.roles["bag_id"]]
+
+    def facts(self, row: Row) -> dict[str, str]:
+        """The row's label, split, group and caption, as far as the table has them."""
+        facts = {role: str(row[1][index]) for role, index in self._facts.items()}
+        if "group" in facts:
+            facts["group"] = str(as_shown(row[1][self._facts["group"]]))
+        if self._label_columns:
+            facts["label"] = self._label_columns.label(row)
+        elif "label" in facts:
+            facts["label"] = joined_labels(facts["label"])
+        return facts
+
+    def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
+        number, cells = row
+        for index in () if self._others_are_features else self.other_columns:
+            cell = cells[index]
+            if index not in self._faulty_metadata and (problem := fault(cell)):
+                self._faulty_metadata.add(index)
+                self.table.warnings.append(f"{self.table.cell_name(number, index)} {problem}")
+            if cell and cell != UNSAVED_FORMULA:
+                yield self.table.header[index], str(cell)

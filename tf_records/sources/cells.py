@@ -1,0 +1,72 @@
+"""A table's cell is text. These are the few things that can be known of it besides."""
+
+import datetime
+import re
+from typing import Any
+
+Row = tuple[int, list[str]]
+"""The row's number as a spreadsheet shows it, and its cells without surrounding spaces."""
+
+UNSAVED_FORMULA = "=…"
+"""Stands for a formula that was saved without its value."""
+
+# As Excel writes them in its languages (#N/A, #NV, #DIV/0!, #¡VALOR!), and as LibreOffice does.
+_ERROR = re.compile(r"#(N/[ABD]|NV|\u041d/\u0414|[¡¿]?[^\W\d]+(/0)?[!?])|Err:\d{3}")
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
+_LIST = re.compile(rf"\[\s*(?:{_QUOTED}[\s,]*)*\]")
+
+
+class Number(str):
+    """Stored as a number, so that its point is surely a decimal one."""
+
+
+class Formatted(Number):
+    """A number that its cell's format shows otherwise, such as 8 shown as CLM-0008."""
+
+    shown: str
+
+
+class Link(str):
+    """The text of a hyperlink."""
+
+    target: str | None
+    """None where only a spreadsheet could work it out."""
+
+
+def as_shown(cell: str) -> str:
+    return cell.shown if isinstance(cell, Formatted) else cell
+
+
+def cell_text(value: Any) -> str:
+    """A value from a workbook, Parquet or JSON, as a user would have typed it."""
+    if value is None or value != value:  # pandas stores a blank as NaN
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return Number(int(value) if isinstance(value, int) or value.is_integer() else value)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, list):
+        items = filter(None, map(cell_text, value))
+        return "[" + ", ".join(f'"{item}"' if "'" in item else f"'{item}'" for item in items) + "]"
+    return str(value).strip()
+
+
+def list_items(cell: str) -> list[str] | None:
+    """The items of `['a', 'b']`, as pandas and JSON write a list; None for any other cell."""
+    if not (cell.startswith("[") and _LIST.fullmatch(cell)):
+        return None
+    return [quoted[1:-1].strip() for quoted in re.findall(_QUOTED, cell)]
+
+
+def fault(cell: str) -> str | None:
+    """Why a cell has no value to use, with the remedy; None for a sound one."""
+    if cell == UNSAVED_FORMULA:
+        return (
+            "is a formula with no saved value. Open the workbook in a spreadsheet program, "
+            "recalculate it and save it, or write values in place of formulas."
+        )
+    if _ERROR.fullmatch(cell):
+        return f"is the spreadsheet error {cell}. Mend its formula, type the value, or empty it."
+    return None
