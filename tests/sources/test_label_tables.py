@@ -1,3 +1,4 @@
+import re
 import shlex
 import unicodedata
 
@@ -9,8 +10,8 @@ MANIFEST = "bag_id,path\na,1.jpg\nb,2.jpg\n"
 
 
 def advised(message):
-    """The flags that a message ends by advising."""
-    words = shlex.split(message.rpartition(" try ")[2].removesuffix("."))
+    """The flags that a message first advises."""
+    words = shlex.split(re.search(r"(?:try|Give:) (--.*?)(?:\. |\.?$)", message)[1])
     flags = dict(word.removeprefix("--").split("=") for word in words)
     return {k: tuple(v.split(",")) if k.endswith("columns") else v for k, v in flags.items()}
 
@@ -96,7 +97,6 @@ def test_the_first_error_says_how_to_read_label_columns(write, read, refusal):
         "bag_id,label,city\nc1,x,Oslo\nc2,y,Rome\n",
         "city,Claim No,label\nOslo,c1,x\nRome,c2,y\n",
         "bag_id,label,age,price,city\nc1,x,1,2,Oslo\nc2,y,3,4,Rome\n",
-        "bag_id,x,y\nc1,1,0\nc2,0,1\n",
     ],
 )
 def test_a_table_of_cases_is_pointed_to_its_folder(text, write, read, refusal):
@@ -117,8 +117,9 @@ def test_other_layouts_are_suggested(write, read, refusal):
         "bag_id_column": "claim_no",
         "view_columns": ("front", "back"),
     }
-    write("photos/c1/1.jpg")
-    [warning] = read(write("c.csv", "bag_id,label,age\nc1,x,30\n")).warnings
+    write("photos/c1/1.jpg"), write("photos/c2/1.jpg")
+    assert "--label_columns=x,y" in refusal(write("c.csv", "bag_id,x,y\nc1,1,0\nc2,0,1\n"))
+    [warning] = read(write("c.csv", "bag_id,label,age\nc1,x,30\nc2,y,40\n")).warnings
     assert "no photo is used" in warning and "--source=" in warning
 
 

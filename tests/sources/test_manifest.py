@@ -171,7 +171,7 @@ def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
         (HEADER + "a,t,1,\n", {}, ["every label is blank"]),
         (HEADER, {}, ["no rows"]),
         ("\n", {}, ["is empty"]),
-        ("bag_id,path,label,split\na,1,x,dev\n", {}, ["row 2", "'dev' is not a split"]),
+        ("bag_id,path,label,split\na,1,x,old\n", {}, ["row 2", "'old' is not a split"]),
         ("bag_id,path,label,split\na,1,x,test\na,2,x,val\n", {}, ["row 3", "one split"]),
         ("bag_id,path,label,group\na,1,x,g\na,2,x,h\n", {}, ["row 3", "one group"]),
         ("bag_id,file,label\na,1.jpg,x\n", {}, ["no column 'path'", "'file'", "--path_column"]),

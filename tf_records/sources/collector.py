@@ -7,8 +7,8 @@ from typing import Any
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Method, Photo, Source, Vectors
 from tf_records.errors import InputError
+from tf_records.sources.bag_table import BagTable
 from tf_records.sources.case_rows import composed
-from tf_records.sources.case_table import CaseTable
 from tf_records.sources.cells import Row, as_shown
 from tf_records.sources.columns import BAG_ROLES, flagged_name, missing_role, open_labels_table
 from tf_records.sources.id_matching import match_ids
@@ -42,7 +42,7 @@ class BagCollector:
         self._need_labels = need_labels
         self._labels = LabelNames()
         self._facts: dict[str, _Facts] = {}
-        self._case_tables: list[CaseTable] = []
+        self._bag_tables: list[BagTable] = []
 
     def add(self, bag_id: str, where: str, **cells: str) -> None:
         """Notes a bag, with its `label`, `split`, `group` or `caption`. A blank says nothing."""
@@ -78,7 +78,7 @@ class BagCollector:
                 f"{first_where}. {remedy}."
             )
 
-    def read_rows(self, cases: CaseTable) -> Iterator[tuple[str, Row]]:
+    def read_rows(self, cases: BagTable) -> Iterator[tuple[str, Row]]:
         """Adds each row's bag, and yields the bag's id with the row."""
         self._begin(cases)
         spellings: dict[str, str] = {}
@@ -89,12 +89,12 @@ class BagCollector:
             self._facts[bag_id].id_cell = cell
             yield bag_id, row
 
-    def _begin(self, cases: CaseTable) -> None:
+    def _begin(self, cases: BagTable) -> None:
         self.tables.append(cases.table)
-        self._case_tables.append(cases)
+        self._bag_tables.append(cases)
         self.notes += cases.notes()
 
-    def _add_row(self, bag_id: str, cases: CaseTable, row: Row) -> None:
+    def _add_row(self, bag_id: str, cases: BagTable, row: Row) -> None:
         self.add(bag_id, cases.table.where(row[0]), **cases.facts(row))
         for name, text in cases.metadata(row):
             self._facts[bag_id].metadata.setdefault(name, text)
@@ -102,7 +102,7 @@ class BagCollector:
     def join_labels(self) -> None:
         """Takes in the `--labels` table, if any, and checks that the wanted columns were found."""
         if self._options.labels:
-            cases = CaseTable.of_labels(open_labels_table(self._options), self._options)
+            cases = BagTable.of_labels(open_labels_table(self._options), self._options)
             if self._need_labels:
                 self._join(cases)
             else:
@@ -110,7 +110,7 @@ class BagCollector:
         if self._need_labels:
             self._check_columns()
 
-    def _check_unused(self, cases: CaseTable) -> None:
+    def _check_unused(self, cases: BagTable) -> None:
         # Its cases need not be these: one set of options may serve both training and prediction.
         list(BagCollector(self._options, need_labels=True).read_rows(cases))
         name = cases.table.name
@@ -118,8 +118,8 @@ class BagCollector:
         self.left_out.append(LeftOut("table", name, "--labels", "prediction uses no labels"))
 
     def _check_columns(self) -> None:
-        table = self._case_tables[-1].table if self._case_tables else None
-        found = {role for cases in self._case_tables for role in cases.found_roles}
+        table = self._bag_tables[-1].table if self._bag_tables else None
+        found = {role for cases in self._bag_tables for role in cases.found_roles}
         for role in ("bag_id", *BAG_ROLES):
             wanted = role == "label" or flagged_name(role, self._options)
             if table and wanted and role not in found:
@@ -131,7 +131,7 @@ class BagCollector:
                 f"known ones; {NO_LABELS} says that none of the labels applies."
             )
 
-    def _join(self, cases: CaseTable) -> None:
+    def _join(self, cases: BagTable) -> None:
         self._begin(cases)
         table, rows = cases.table, list(cases.rows())
         ours = {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}

@@ -17,7 +17,7 @@ def flagged_name(role: str, options: SourceOptions) -> str | None:
     return getattr(options, f"{role}_column")
 
 
-def open_source_table(path: Path, options: SourceOptions) -> Table:
+def open_bag_table(path: Path, options: SourceOptions) -> Table:
     paths = [options.path_column or "path", *options.view_columns]
     # A sheet of features has no paths, and has labels unless another table does.
     telling = [paths] if options.labels else [paths, _label_names(options)]

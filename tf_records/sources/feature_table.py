@@ -10,8 +10,8 @@ import numpy as np
 
 from tf_records.bag import ONLY_SUB_BAG, Source
 from tf_records.errors import InputError
+from tf_records.sources.bag_table import BagTable
 from tf_records.sources.case_rows import TOTAL_REASON, is_total
-from tf_records.sources.case_table import CaseTable
 from tf_records.sources.cells import Row, as_shown
 from tf_records.sources.collector import BagCollector
 from tf_records.sources.features import FeatureChecker, Instances, feature_source
@@ -29,16 +29,16 @@ def is_headerless_features(table: Table) -> bool:
     return bool(table.header_number) and not table.known_names and _mostly_numbers(table.header[2:])
 
 
-def feature_cases(table: Table, options: SourceOptions, need_labels: bool) -> CaseTable | None:
+def feature_cases(table: Table, options: SourceOptions, need_labels: bool) -> BagTable | None:
     """None unless the columns that have no role hold numbers."""
-    cases = CaseTable(
+    cases = BagTable(
         table, options, need_labels, instance_roles=("sub_bag",), others_are_features=True
     )
     cells = [row[index] for _, row in islice(table.rows(), 5) for index in cases.other_columns]
     return cases if _mostly_numbers(cells) else None
 
 
-def read_feature_table(cases: CaseTable, options: SourceOptions, need_labels: bool) -> Source:
+def read_feature_table(cases: BagTable, options: SourceOptions, need_labels: bool) -> Source:
     table, roles = cases.table, cases.roles
     collector, checker = BagCollector(options, need_labels), FeatureChecker()
     # By name, so that a table to predict on may have its columns in another order.
@@ -69,16 +69,16 @@ def read_feature_table(cases: CaseTable, options: SourceOptions, need_labels: bo
 
 def _doubts(table: Table, columns: list[int], hints: LayoutHints) -> Iterator[str]:
     """Signs that the numbers were not meant as features."""
-    if folder := hints.photo_folder()[0]:
+    if cases := hints.beside_its_photos():
         problem = (
             f"{table.name} has no column of paths, so it is read as features and no photo is "
-            f"used, though its ids are named like the contents of {folder.absolute()}."
+            f"used, though its ids are named like the contents of {cases.holder.absolute()}."
         )
         if hints.has_only_ticks(columns):
             raise InputError(
                 f"{problem} If its 0s and 1s are features, move it elsewhere.{hints.for_source()}"
             )
-        yield problem + hints.for_source()
+        yield f"{problem} {cases.suggestion(need_labels=True)}"
     for index in columns:
         if _ROW_COUNTER.fullmatch(column_key(table.header[index])):
             yield (

@@ -6,7 +6,7 @@ from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources import feature_table
 from tf_records.sources.arff import read_arff
-from tf_records.sources.columns import find_role_columns, missing_role, open_source_table
+from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.manifest import read_manifest
 from tf_records.sources.musk import read_musk
@@ -43,7 +43,7 @@ def read_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
             ".parquet or .jsonl; features as .arff, .mat or .data; or the root folder of photos, "
             "VOC or COCO."
         )
-    return _read_table(open_source_table(path, options), options, need_labels)
+    return _read_table(open_bag_table(path, options), options, need_labels)
 
 
 def _read_table(table: Table, options: SourceOptions, need_labels: bool) -> Source:

@@ -1,20 +1,18 @@
 """What a table that can't be read as given probably is, told as the flags that would read it."""
 
-import os
 import shlex
 from itertools import islice
-from pathlib import Path
 
-from tf_records.sources.case_rows import composed
-from tf_records.sources.cells import Link, as_shown, list_items
+from tf_records.sources.cells import Link, list_items
 from tf_records.sources.columns import find_role_columns
 from tf_records.sources.label_cells import ticked
+from tf_records.sources.nearby_tables import CaseTable, case_tables
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.path_cells import PHOTO_EXTENSION
 from tf_records.sources.table import Table
+from tf_records.sources.tree import FolderTree
 
 _SAMPLED_ROWS = 200
-_SEARCHED_FOLDERS = 200
 
 
 class LayoutHints:
@@ -34,21 +32,19 @@ class LayoutHints:
         """A sentence that starts with a space, or nothing."""
         paths = [index for index, cells in self._cells.items() if _mostly_photos(cells)]
         paths = [self._roles["path"]] if "path" in self._roles else paths
-        folder, id_column = self.photo_folder()
-        beside = folder == self._table.path.parent
-        if "path" not in self._roles and folder and not (beside and id_column in paths):
-            return self._as_labels(shlex.quote(str(folder)), id_column)
         if paths:
             flags = [*self._path_flags(paths), *self._label_flags()]
             return f" It looks like a table of photos: try {' '.join(flags)}." if flags else ""
         ids = self._roles.get("bag_id", next(filter(self._is_unique, self._cells), None))
-        if ids is not None and self._is_unique(ids):
-            return self._as_labels("FOLDER", ids)
-        return ""
+        if ids is None or not self._is_unique(ids):
+            return ""
+        if self.beside_its_photos():  # `suggesting_a_folder` names the folder
+            return self.for_labels()
+        return self._as_labels(ids)
 
     def for_labels(self) -> str:
         if flags := self._label_flags():
-            return f" It looks like one column a label: try {flags[0]}."
+            return f" It has one column a label, so in place of --label_column try {flags[0]}."
         if self._table.other_sheets and not self._options.labels:
             workbook = shlex.quote(str(self._table.path))
             return f" If the labels are on another sheet, try --labels={workbook}."
@@ -57,27 +53,15 @@ class LayoutHints:
     def has_only_ticks(self, columns: list[int]) -> bool:
         return all(self._is_ticks(index) for index in columns)
 
-    def photo_folder(self) -> tuple[Path | None, int]:
-        """A folder near the table whose entries are named like a column's cells, and the column."""
-        columns = [self._roles["bag_id"]] if "bag_id" in self._roles else list(self._cells)
-        ids = {
-            index: {_stem(as_shown(cell)) for cell in self._cells[index]}
-            for index in columns
-            if self._is_unique(index)
-        }
-        folders = [self._table.path.parent] if ids else []
-        for folder in islice(folders, _SEARCHED_FOLDERS):  # grows, so the nearest comes first
-            inner, photos = _entries(folder)
-            names = {_stem(name) for name in (*inner, *photos)}
-            for index, wanted in ids.items():
-                if len(wanted & names) > len(wanted) / 2:
-                    return folder, index
-            if len(folder.parts) - len(folders[0].parts) < 2:
-                folders += [folder / name for name in inner]
-        return None, 0
+    def beside_its_photos(self) -> CaseTable | None:
+        """For a table with a row a case, the folder nearby whose contents are named like them."""
+        if "bag_id" in self._roles and not self._is_unique(self._roles["bag_id"]):
+            return None
+        path = self._table.path
+        return next(case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]), None)
 
-    def _as_labels(self, folder: str, id_column: int) -> str:
-        flags = [f"--source={folder}", f"--labels={shlex.quote(str(self._table.path))}"]
+    def _as_labels(self, id_column: int) -> str:
+        flags = ["--source=FOLDER", f"--labels={shlex.quote(str(self._table.path))}"]
         if "bag_id" not in self._roles or self._options.bag_id_column:
             flags.append(self._flag("bag_id_column", id_column))
         if self._table.other_sheets:
@@ -121,14 +105,3 @@ def _mostly_photos(cells: list[str]) -> bool:
         for cell in cells
     )
     return sum(bool(PHOTO_EXTENSION.search(name)) for name in names) > len(cells) / 2
-
-
-def _stem(name: str) -> str:
-    return PHOTO_EXTENSION.sub("", composed(name))
-
-
-def _entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of its folders and of its photos; none if it can't be listed."""
-    _, folders, files = next(os.walk(folder), ("", [], []))
-    visible = sorted(name for name in folders if not name.startswith("."))
-    return visible, list(filter(PHOTO_EXTENSION.search, files))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 from tf_records.bag import ONLY_SUB_BAG, Photo, Source
-from tf_records.sources.case_table import CaseTable
+from tf_records.sources.bag_table import BagTable
 from tf_records.sources.collector import BagCollector
 from tf_records.sources.columns import require_column
 from tf_records.sources.label_cells import lookalike_warnings
@@ -23,17 +23,17 @@ def read_manifest(table: Table, options: SourceOptions, need_labels: bool) -> So
             require_column(table, name, "Give --view_columns some of those."): sub_bag_name(name)
             for name in options.view_columns
         }
-        cases = CaseTable(table, options, need_labels, view_columns=views)
+        cases = BagTable(table, options, need_labels, view_columns=views)
         listed = _one_column_a_view(cases, views, collector)
     else:
-        cases = CaseTable(table, options, need_labels, instance_roles=("sub_bag", "path"))
+        cases = BagTable(table, options, need_labels, instance_roles=("sub_bag", "path"))
         listed = _one_row_a_photo(cases, collector)
     collector.join_labels()
     bags = [collector.bag(bag_id, photos) for bag_id, photos in listed.items()]
     return collector.source(table.path, bags, "nested")
 
 
-def _one_row_a_photo(cases: CaseTable, collector: BagCollector) -> Listed:
+def _one_row_a_photo(cases: BagTable, collector: BagCollector) -> Listed:
     paths, roles = PathCells(cases.table), cases.roles
     shared_name = cache(sub_bag_name)  # one string a view, not one a row
     listed: Listed = defaultdict(list)
@@ -47,7 +47,7 @@ def _one_row_a_photo(cases: CaseTable, collector: BagCollector) -> Listed:
     return listed
 
 
-def _one_column_a_view(cases: CaseTable, views: dict[int, str], collector: BagCollector) -> Listed:
+def _one_column_a_view(cases: BagTable, views: dict[int, str], collector: BagCollector) -> Listed:
     paths = PathCells(cases.table)
     listed: Listed = defaultdict(list)
     for bag_id, (number, cells) in collector.read_rows(cases):

@@ -18,7 +18,7 @@ from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import Table, column_key
 
 
-class CaseTable:
+class BagTable:
     """Reads what each row says of its case. The reader of a format takes the other columns."""
 
     def __init__(
@@ -53,7 +53,7 @@ class CaseTable:
         self._faulty_metadata: set[int] = set()
 
     @classmethod
-    def of_labels(cls, table: Table, options: SourceOptions) -> "CaseTable":
+    def of_labels(cls, table: Table, options: SourceOptions) -> "BagTable":
         cases = cls(table, options, need_labels=True)
         if "bag_id" not in cases.roles:
             raise missing_role(table, "bag_id", options, LayoutHints(table, options).for_labels())
