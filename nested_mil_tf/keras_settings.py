@@ -1,0 +1,69 @@
+"""Keras as nested-mil needs it, whatever the user's keras.json and environment say."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+
+from tf_records.errors import InputError
+
+# Read once, when Keras is imported. They outrank keras.json, and are never written to it.
+_ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "KERAS_NNX_ENABLED": "false"}
+# Each has a getter and a setter in keras.config. An unset policy follows floatx, so it is first.
+_SETTINGS = {
+    "dtype_policy": "float32",
+    "floatx": "float32",
+    "image_data_format": "channels_last",
+    "epsilon": 1e-7,
+    "max_steps_per_epoch": None,
+}
+
+
+@contextmanager
+def own_keras_settings() -> Iterator[None]:
+    """Imports Keras, and runs the block with its defaults. Then the caller's settings return.
+
+    Importing TensorFlow imports Keras, so the first import of either belongs inside. Only the
+    backend can't be put back: Keras keeps one for the life of a process.
+    """
+    with ExitStack() as afterwards:
+        for name, text in _ENVIRONMENT.items():
+            afterwards.callback(_restore_variable, name, os.environ.get(name))
+            os.environ[name] = text
+        config = _keras_on_tensorflow().config
+        for name, value in _SETTINGS.items():
+            read, write = getattr(config, name), getattr(config, f"set_{name}")
+            afterwards.callback(write, read())
+            write(value)
+        yield
+
+
+def _restore_variable(name: str, text: str | None) -> None:
+    if text is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = text
+
+
+def _keras_on_tensorflow() -> ModuleType:
+    if "keras" not in sys.modules:
+        # `import tensorflow` hides Keras's failure to find a backend, and leaves these behind
+        # with that backend still chosen.
+        for name in [name for name in sys.modules if name.startswith("keras.")]:
+            del sys.modules[name]
+    try:
+        keras = importlib.import_module("keras")
+    except ValueError as error:
+        raise InputError(
+            f"Keras could not start ({error}). Correct or delete keras.json, which is in "
+            f"{os.environ.get('KERAS_HOME', '~/.keras')}."
+        ) from error
+    if (backend := keras.config.backend()) != "tensorflow":
+        raise InputError(
+            f"This program has already imported Keras with its {backend} backend, and nested-mil "
+            "needs the tensorflow one. Set KERAS_BACKEND=tensorflow before Keras or TensorFlow is "
+            "imported, or run nested-mil in a process of its own."
+        )
+    return keras
