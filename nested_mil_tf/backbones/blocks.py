@@ -94,7 +94,7 @@ def chain_into_blocks(groups: list[list[keras.Layer]], image_size: int) -> list[
 def with_one_leading_token(block: keras.Model, patches: int) -> keras.Model:
     """A transformer's last block, changed to give a class token and then only the patches.
 
-    Register and distillation tokens are dropped. The patches' mean stands in for no class token.
+    Register tokens are dropped. The patches' mean stands in for no class token.
     """
     tokens = block.outputs[0]
     leading = tokens.shape[1] - patches

@@ -1,11 +1,16 @@
 """From a spec to a backbone."""
 
 import json
+from typing import Any
 
 import keras
 
 from nested_mil_tf.backbones.backbone import Backbone, Embedding
 from nested_mil_tf.backbones.spec import BackboneSpec
+from tf_records.errors import InputError
+
+# keras-hub writes these into its layers' descriptions, and then refuses to read them.
+_UNREADABLE_SETTINGS = {"ViTPatchingAndEmbedding": ("num_patches", "num_positions")}
 
 
 def build_backbone(spec: BackboneSpec, image_size: int, seed: int) -> Backbone:
@@ -19,11 +24,23 @@ def build_backbone(spec: BackboneSpec, image_size: int, seed: int) -> Backbone:
         embedding=_embedding(spec, blocks[-1]),
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
-        block_configs=[
-            json.loads(json.dumps(keras.saving.serialize_keras_object(block))) for block in blocks
-        ],
+        block_configs=[_description(spec.name, block) for block in blocks],
         block_weights=[block.get_weights() for block in blocks],
     )
+
+
+def _description(name: str, block: keras.Model) -> dict[str, Any]:
+    try:
+        described = json.loads(json.dumps(keras.saving.serialize_keras_object(block)))
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"--backbone={name} can't be stored in a run, because keras-hub fails to describe its "
+            f"layers ({error}). Use another, such as resnet18 or dinov2_small."
+        ) from error
+    for layer in described["config"]["layers"]:
+        for setting in _UNREADABLE_SETTINGS.get(layer["class_name"], ()):
+            layer["config"].pop(setting, None)
+    return described
 
 
 def _embedding(spec: BackboneSpec, last_block: keras.Model) -> Embedding:

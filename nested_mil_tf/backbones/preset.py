@@ -40,13 +40,17 @@ class Preset:
         else:
             cut = blocks.cut_into_blocks(blocks.fold_batch_norm(model))
         if len(model.outputs[0].shape) == 3:
-            cut[-1] = blocks.with_one_leading_token(cut[-1], _patch_count(model, image_size))
+            cut[-1] = blocks.with_one_leading_token(cut[-1], _patch_count(name, model, image_size))
         return cut
 
 
-def _patch_count(model: "keras.Model", image_size: int) -> int:
+def _patch_count(name: str, model: "keras.Model", image_size: int) -> int:
     import keras
 
-    patch = keras.tree.flatten(model.patch_size)[0]
-    # Swin merges its patches, so it ends with fewer tokens, and all of them are patches.
-    return min((image_size // patch) ** 2, model.outputs[0].shape[1])
+    patch = keras.tree.flatten(getattr(model, "patch_size", None))[0]
+    if not patch or (image_size // patch) ** 2 > model.outputs[0].shape[1]:
+        raise InputError(
+            f"--backbone={name} is a {type(model).__name__}, which does not give one token for "
+            "each patch. Use a convolutional backbone, or a ViT, DINOv2 or DINOv3."
+        )
+    return (image_size // patch) ** 2

@@ -95,7 +95,7 @@ def _hub_answers(repository: str) -> bool:
     import huggingface_hub as hub
 
     try:
-        hub.model_info(repository, timeout=_PATIENCE_SECONDS)
+        hub.HfApi().model_info(repository, timeout=_PATIENCE_SECONDS)
     except Exception:  # The HTTP library's errors share no base with the hub's.
         return False
     return True

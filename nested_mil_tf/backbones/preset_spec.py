@@ -12,7 +12,7 @@ from tf_records.errors import InputError
 Config = dict[str, Any]
 
 _DINOV2 = {"DINOV2Backbone", "dinov2", "dinov2_with_registers"}
-_FIXED_POSITIONS = {"ViTBackbone", "vit", "DeiTBackbone", "deit"}
+_FIXED_POSITIONS = {"ViTBackbone", "vit"}
 # Too high for most, so that a plan with a backbone of unknown cost is not late.
 _UNKNOWN_GIGAFLOPS, _EFFICIENCY = 35.0, 0.55
 
