@@ -54,3 +54,8 @@ def test_only_what_is_needed_is_imported(write):
         "read_source(sys.argv[1]); assert 'tensorflow' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, write("m.csv", SAMPLES["m.csv"])], check=True)
+
+
+def test_a_split_column_takes_the_names_that_folders_do(write, read):
+    table = write("m.csv", "bag_id,path,label,split\na,1,x,Training\nb,2,x,dev\nc,3,y,HOLDOUT\n")
+    assert [bag.split for bag in read(table).bags] == ["train", "validation", "test"]

@@ -11,7 +11,6 @@ SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "validation"),
     **dict.fromkeys(("test", "testing", "holdout", "heldout", "evaluation"), "test"),
 }
-_SPLITS_OF_A_COLUMN = ("train", "val", "valid", "validation", "test")
 
 
 def sub_bag_name(text: str) -> str:
@@ -24,7 +23,7 @@ def label_spelling(text: str) -> str:
 
 
 def split_name(text: str, where: str) -> Split:
-    if text.casefold() not in _SPLITS_OF_A_COLUMN:
+    if text.casefold() not in SPLIT_SPELLINGS:
         raise InputError(
             f"{where}: {text!r} is not a split. Write train, validation or test, or leave it blank."
         )
