@@ -19,7 +19,7 @@ def test_a_run_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers()
 
 
-@pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.parametrize("name", slow_except(EXPORTED, "resnet", "vectors"))
 def test_an_export_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers("saved_model")
 
@@ -30,7 +30,7 @@ def test_a_new_export_of_a_run_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers("saved_model")
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "resnet", "vectors"))
+@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
 def test_a_run_and_its_records_give_the_stored_metrics(example):
     stored = json.loads((example.folder / "metrics.json").read_text())
     assert_holds(mil.evaluate(example.run, split="test"), stored)

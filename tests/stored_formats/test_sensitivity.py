@@ -30,12 +30,12 @@ def frozen_backbones(run):
 
 
 def swap_two_arrays(path, prefix=""):
-    """The first and last of the largest shape that several arrays have."""
+    """The first and last of the largest shape that several different arrays have."""
     arrays = load_file(path)
-    by_shape = defaultdict(list)
+    by_shape = defaultdict(dict)
     for key in sorted(key for key in arrays if key.startswith(prefix)):
-        by_shape[arrays[key].shape].append(key)
-    alike = [keys for keys in by_shape.values() if len(keys) > 1]
+        by_shape[arrays[key].shape][arrays[key].tobytes()] = key
+    alike = [list(keys.values()) for keys in by_shape.values() if len(keys) > 1]
     first, *_, last = max(alike, key=lambda keys: arrays[keys[0]].size)
     save_file(arrays | {first: arrays[last], last: arrays[first]}, path)
 
@@ -102,8 +102,8 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["stopped_auto"])
 def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
-    """Their held-out scores choose the model and calibrate it, unless they are trained again."""
+    """Their held-out scores steer the rest of the search, unless they are trained again."""
     for path in example.run.glob("trials/*/held_out.safetensors"):
-        save_file({"scores": load_file(path)["scores"] * 3}, path)
+        save_file({"scores": -load_file(path)["scores"]}, path)
     example.resume()
     assert example.largest_change() > 20 * RESUMED_TOLERANCE

@@ -40,6 +40,10 @@ def _presets():
         image_shape=(56, 56, 3),
         position_embedding_shape=(56, 56, 3),
     )
+    # As initialised, the transformer's layers would barely change the patches' embeddings.
+    for weight in dinov2.encoder.weights:
+        if weight.name == "kernel":
+            weight.assign(weight.numpy() * 0.3 / weight.numpy().std())
     # For fine-tuning: with AVX-512, oneDNN corrupts memory in the gradient of a strided 1x1
     # convolution that has only a few channels.
     tunable = _resnet(16, filters=[16, 16], blocks=[1, 1], strides=[2, 2])
