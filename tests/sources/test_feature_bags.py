@@ -161,6 +161,8 @@ def test_bad_arrays_are_explained(name, values, expected, write, refusal, tmp_pa
         ("f.csv", "1,a,1,2\n0,b,1\n", "row 2: an instance has 1 features here and 2"),
         ("f.csv", "1,a,1,2\n0,a,1,2\n", "row 2: bag 'a' has label '0'"),
         ("f.csv", "bag_id,label,x,y\na,1,1,2\nb,0,,2\n", "row 3: feature 'x' is blank"),
+        ("f.csv", "bag_id,label,y,x\na,1,NaN,2\n", "row 2: feature 'y' is nan"),
+        ("f.csv", "bag_id,label,x,y\n", "a header and no rows"),
         ("f.csv", "y,id,f1,f2\n1,1,1,2\n", "no column 'bag_id'"),
         ("f.csv", "1,a,n/a,2\n", "row 1: feature 1 is 'n/a'"),
         ("f.data", "m,c,1,2,7\n", "row 1: the last value is '7'"),

@@ -71,6 +71,7 @@ def test_saved_formulas_give_their_values(save_sheets, read, refusal):
     assert read(saved("str", "")).bags[0].labels is None
     assert read(saved("n", 0, (' fullCalcOnLoad="1"', ""))).bags[0].labels == ("0",)
     assert "no saved value" in refusal(saved("n", 0))  # XlsxWriter's stand-in
+    assert "no saved value" in refusal(saved("str", "", ("<v></v>", "")))
 
 
 def test_links_lead_to_their_targets(save_sheets, read, write):

@@ -19,6 +19,7 @@ _TALLY = re.compile(r"[\W\d]*|\d+ \w+")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+[12]\d")
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')
 _INVISIBLE = " \0\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
+_UNTIDY = re.compile(f"[#=:{_INVISIBLE.lstrip()}]")
 
 
 def is_total(cell: str) -> bool:
@@ -38,13 +39,14 @@ def case_rows(
             table.leave_out(row, TOTAL_REASON)
             continue
         if not keep_repeats:
-            digest = hash(tuple(_identity(cells[index]) for index in named))
+            compared = [cells[index] for index in named]
+            digest = hash(tuple(map(_identity, compared) if table.sheet else compared))
             if digest in seen:
                 table.leave_out(row, "it repeats an earlier row")
                 continue
             seen.add(digest)
         cells = list(cells)
-        for index in used:
+        for index in used if _UNTIDY.search("".join(cells)) else ():
             cell = cells[index]
             if cell.strip(_INVISIBLE) != cell:
                 cells[index] = cell.strip(_INVISIBLE)

@@ -84,7 +84,8 @@ class BagCollector:
         spellings: dict[str, str] = {}
         for row in cases.rows():
             cell = cases.id_cell(row)
-            bag_id = spellings.setdefault(composed(as_shown(cell)), str(as_shown(cell)))
+            shown = str(as_shown(cell))
+            bag_id = spellings.setdefault(composed(shown), shown)
             self._add_row(bag_id, cases, row)
             self._facts[bag_id].id_cell = cell
             yield bag_id, row

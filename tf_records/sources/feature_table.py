@@ -34,7 +34,7 @@ def feature_cases(table: Table, options: SourceOptions, need_labels: bool) -> Ba
     cases = BagTable(
         table, options, need_labels, instance_roles=("sub_bag",), others_are_features=True
     )
-    cells = [row[index] for _, row in islice(table.rows(), 5) for index in cases.other_columns]
+    cells = [row[index] for _, row in islice(cases.rows(), 5) for index in cases.other_columns]
     return cases if _mostly_numbers(cells) else None
 
 
@@ -60,7 +60,7 @@ def read_feature_table(cases: BagTable, options: SourceOptions, need_labels: boo
                 values = _values(table, row, columns, numbers, names)
             except InputError as error:
                 raise InputError(f"{error}{hints.for_source()}") from None
-            yield bag_id, (sub_bag, checker.check(values, table.where(row[0])))
+            yield bag_id, (sub_bag, checker.check(values, table.where(row[0]), names))
         collector.notes.append(f"Columns {listing(names)}: features.")
         collector.warnings += lookalike_warnings("view", sub_bags)
 

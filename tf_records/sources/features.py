@@ -30,9 +30,9 @@ class FeatureChecker:
                 f"{where}: feature {repr(names[index]) if names else index + 1} is {found}. "
                 "Give a number such as 1.5, or remove the column if it is not a feature."
             ) from None
-        return self.check(values, where)
+        return self.check(values, where, names)
 
-    def check(self, values: np.ndarray, where: str) -> np.ndarray:
+    def check(self, values: np.ndarray, where: str, names: Sequence[str] = ()) -> np.ndarray:
         """`values`, which is [instances, width], as float32."""
         count, width = values.shape
         if not 0 < width <= limits.MAX_FEATURE_WIDTH:
@@ -55,9 +55,10 @@ class FeatureChecker:
             single = np.array(values, dtype=np.float32)
         if not np.isfinite(single).all():
             instance, feature = np.argwhere(~np.isfinite(single))[0]
+            name = repr(names[feature]) if names else feature + 1
             of_instance = f" of instance {instance + 1}" if count > 1 else ""
             raise InputError(
-                f"{where}: feature {feature + 1}{of_instance} is {values[instance, feature]}. "
+                f"{where}: feature {name}{of_instance} is {values[instance, feature]}. "
                 "Features must be finite in float32: replace the value, or remove the instance."
             )
         return single

@@ -13,11 +13,13 @@ from tf_records.bag import LeftOut
 from tf_records.errors import InputError
 from tf_records.sources.cells import Row, fault
 
+_BETWEEN_WORDS = re.compile(r"[\s_\ufeff\u200b-]")
+
 
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Makes `Bag ID`, `bag-id` and `bag_id` one name."""
-    return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFC", name.casefold()))
+    return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFC", name.casefold()))
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Table:
         for number, cells in self.rows_from_header():
             if number == self.header_number:
                 continue
+            # Two cells are enough to pass over nearly every row, and the first may be a new column.
             if not names.isdisjoint(map(column_key, cells[:2])) and self._is_header(cells, names):
                 self.leave_out((number, cells), "it repeats the header")
                 order = self._order_under((number, cells), keys)

@@ -18,7 +18,7 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.utils import range_boundaries
-from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
 from tf_records import limits
 from tf_records.sources.cells import UNSAVED_FORMULA, Formatted, Link, Number, Row, cell_text
@@ -116,8 +116,11 @@ class _Parser(WorkSheetParser):
             if is_link_formula(formula.text or "") or formula.get("si") in self.shared_formulae:
                 whole = self.parse_formula(element)
                 self.link_formulas[cell["row"], column] = getattr(whole, "text", whole)
-            # A formula that gave empty text is saved with the type `str`.
-            if cell["data_type"] == "n" and (value is None or not (value or self._calculated)):
+            if cell["data_type"] == "n":
+                unsaved = value is None or (value == 0 and not self._calculated)
+            else:  # empty text is a value too
+                unsaved = value is None and element.find(VALUE_TAG) is None
+            if unsaved:
                 return column, UNSAVED_FORMULA
         text = cell_text(value)
         if cell["style_id"] and isinstance(text, Number) and text.isdecimal():
