@@ -14,13 +14,13 @@ setup(
     # `launch` is ROS 2's import name, so that folder is installed under another.
     packages=[*find_packages(include=LIBRARIES), "nested_mil_launch"],
     package_dir={"nested_mil_launch": "launch"},
-    package_data={"": ["py.typed", "*.html", "*.css"]},
+    package_data={"": ["py.typed", "*.html", "tasks/*.html", "*.css"]},
     entry_points={"console_scripts": ["nested-mil = nested_mil_launch.main:main"]},
     install_requires=[
         "absl-py",
         "charset-normalizer",
         "filelock>=4.7",  # it checks that a lock file was not removed meanwhile
-        "huggingface_hub",  # keras-hub needs it and does not say so
+        "huggingface_hub>=2.8",  # keras-hub needs it and does not say so
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jinja2",
         "joblib>=1.4",
@@ -28,9 +28,9 @@ setup(
         "keras-hub>=0.32,<0.33",
         "matplotlib",
         "numpy",
-        "openpyxl",
+        "openpyxl>=3.1,<3.2",  # workbooks are read with its private sheet parser
         "pandas",
-        "pillow",
+        "pillow>=12",  # for AVIF
         "pillow-heif",
         "pyarrow",
         "safetensors",

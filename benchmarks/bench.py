@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from nested_mil_tf.options import Precision
+from nested_mil_tf.design import Precision
 
 Size = TypeVar("Size")
 

@@ -9,9 +9,9 @@ from benchmarks.bench import Bench
 from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import timed
-from nested_mil_tf.recipes.cross_validation import validated_bags
-from nested_mil_tf.recipes.training import train_run
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search.cross_validation import validated_bags
+from nested_mil_tf.search.train import train_run
 from tf_records import storage
 from tf_records.folds import make_folds
 from tf_records.records import Records

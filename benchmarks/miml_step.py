@@ -13,10 +13,11 @@ from benchmarks.timing import median_seconds
 from benchmarks.training_parts import open_trial, take_steps
 from nested_mil_tf import TrainOptions
 from nested_mil_tf.commands import MAX_REJECTED, STORED_SIZE
-from nested_mil_tf.miml.network import MimlNetwork
-from nested_mil_tf.miml.phases import miml_phases
-from nested_mil_tf.options import Precision
-from nested_mil_tf.recipes.defaults import starting_design
+from nested_mil_tf.design import Precision
+from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.network import MimlNetwork
+from nested_mil_tf.methods.miml.phases import miml_phases
+from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.training.steps import Steps
 from tf_records.bag import ONLY_SUB_BAG, Bag, Source, Vectors
 from tf_records.writer import write_records
@@ -30,7 +31,10 @@ def run(bench: Bench) -> list[Row]:
     bags, width = bench.size((16, 4096), smoke=(4, 64))
     folder = str(bench.scratch / "records")
     records = write_records(_random_source(bags, width), folder, STORED_SIZE, MAX_REJECTED)
-    design = starting_design(records, TrainOptions(recipe="paper", batch_size=bags), "float32")
+    design = starting_design(
+        assignment_for(records, TrainOptions(recipe="paper", batch_size=bags)), "float32"
+    )
+    assert isinstance(design, MimlDesign)
     rows = []
     for precision in get_args(Precision):
         network, trial = open_trial(records, design, bench.scratch)
@@ -71,4 +75,4 @@ def _random_source(count: int, width: int) -> Source:
         )
         for number in range(count)
     ]
-    return Source("random features", bags, "miml", multi_label=True, classes=_CLASSES)
+    return Source("random features", bags, "miml", task="several_labels", classes=_CLASSES)

@@ -9,9 +9,9 @@ from benchmarks.rows import Row
 from benchmarks.timing import timed
 from benchmarks.training_parts import records_of
 from nested_mil_tf.backbones.catalogue import load_backbone
-from nested_mil_tf.nested import solver
-from nested_mil_tf.nested.neutral import FIRST_STEPS
-from nested_mil_tf.nested.towers import Tower
+from nested_mil_tf.methods.nested import solver
+from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
+from nested_mil_tf.methods.nested.towers import Tower
 from tf_records.filling import CENTRE
 from tf_records.pipelines import Framing, pixel_batches
 
@@ -66,5 +66,5 @@ def _photo_pairs(bench: Bench, count: int) -> list[tf.Tensor]:
     records = records_of(some_bags(read_manifest(bench.shapes), 2 * count), bench.scratch)
     firsts = records.first_rows[records.counts == 2][:count]
     wanted = [(rows, np.full(len(rows), CENTRE)) for rows in (firsts, firsts + 1)]
-    batches = pixel_batches(records, Framing(_SIDE, cropped=True), wanted)
+    batches = pixel_batches(records, Framing(_SIDE, _SIDE + 2 * round(_SIDE / 14)), wanted)
     return [tf.cast(batch, tf.float32) for batch in batches]

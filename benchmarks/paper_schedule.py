@@ -14,12 +14,13 @@ from benchmarks.rows import Row
 from benchmarks.timing import timed
 from benchmarks.training_parts import records_of
 from nested_mil_tf import TrainOptions
-from nested_mil_tf.backbones import catalogue
+from nested_mil_tf.backbones import blocks, catalogue
 from nested_mil_tf.design import Design
-from nested_mil_tf.nested import phases
-from nested_mil_tf.nested.inputs import TowerInputs
-from nested_mil_tf.recipes.defaults import starting_design
-from nested_mil_tf.training.runner import TrialRunner
+from nested_mil_tf.methods.nested import phases
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
+from nested_mil_tf.search.defaults import assignment_for, starting_design
+from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.training.workspace import Workspace
 from tf_records.layouts import Layout, epoch_layouts
 
@@ -36,7 +37,8 @@ def run(bench: Bench) -> list[Row]:
         image_size=bench.size(64, smoke=16),
         epochs=bench.size(None, smoke=1),
     )
-    design = starting_design(records, options, bench.precision)
+    design = starting_design(assignment_for(records, options), bench.precision)
+    assert isinstance(design, NestedDesign)
     fold = records.labelled("train"), records.labelled("validation")
 
     def seconds(name: str, design: Design) -> float:
@@ -72,7 +74,7 @@ def _nothing_spared() -> Iterator[None]:
     with (
         mock.patch.object(phases, "epoch_layouts", unmerged_layouts),
         mock.patch.object(TowerInputs, "_can_store", return_value=False),
-        mock.patch.object(catalogue, "fold_batch_norm", lambda model: model),
+        mock.patch.object(blocks, "fold_batch_norm", lambda model: model),
     ):
         yield
 

@@ -12,8 +12,9 @@ from benchmarks.manifests import read_manifest, some_bags
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.answers import answers
+from nested_mil_tf.serving.model import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from tf_records.bag import Bag, Photo
 
@@ -26,7 +27,7 @@ def run(bench: Bench) -> list[Row]:
         recipe="quick", epochs=1, image_size=bench.size(None, smoke=32)
     )
     nested_mil_tf.train(records.folder, folder, options)
-    predictor = Predictor(RunFolder(str(folder)).model())
+    predictor = Predictor(load_model(RunFolder(str(folder))))
     bags = list(records.read_all(np.arange(len(records.entries))))
     slots = dict(zip(records.description.sub_bags, records.counts.max(axis=0), strict=True))
     filled = [_filled(bag, slots) for bag in bags]

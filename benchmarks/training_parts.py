@@ -9,9 +9,11 @@ import pandas as pd
 import nested_mil_tf
 from benchmarks.manifests import write_manifest
 from nested_mil_tf.design import Design
-from nested_mil_tf.member import Network, build_member
+from nested_mil_tf.methods.member import build_member
+from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
 from nested_mil_tf.training.board import Board
-from nested_mil_tf.training.checkpoint import CHECKPOINT_FILE, Checkpoint
+from nested_mil_tf.training.checkpoint import Checkpoint
+from nested_mil_tf.training.network import Network
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.steps import Steps
 from nested_mil_tf.training.trial import Trial
@@ -29,8 +31,10 @@ def open_trial(records: Records, design: Design, scratch: Path) -> tuple[Network
     """An untrained network, and a trial that trains on every bag."""
     bags = records.labelled("train", "validation", "test")
     checkpoint, board = Checkpoint(str(scratch / CHECKPOINT_FILE)), Board(str(scratch / "board"))
-    trial = Trial(design, Workspace(records, bags), bags, bags[:0], checkpoint, board)
-    return build_member(design, records.description, trial.encoder).network, trial
+    workspace = Workspace(records, bags)
+    trial = Trial(design, workspace.encoder(design), workspace, bags, bags[:0], checkpoint, board)
+    member = build_member(design, trial.encoder, workspace.task, records.description.sub_bags)
+    return member.network, trial
 
 
 def take_steps(steps: Steps, phase: Phase, batches: Iterable[tuple[Layout, Any]]) -> None:

@@ -5,9 +5,9 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.manifests import read_manifest, some_bags
 from benchmarks.training_parts import open_trial, records_of, take_steps
-from nested_mil_tf.design import Design
-from nested_mil_tf.nested.network import NestedNetwork
-from nested_mil_tf.nested.phases import nested_phases
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.training.steps import Steps
 
 SIDE = 96
@@ -19,8 +19,7 @@ class TuningSteps:
     def __init__(self, bench: Bench) -> None:
         self.manifest = some_bags(read_manifest(bench.shapes), bench.size(128, smoke=8))
         records = records_of(self.manifest, bench.scratch)
-        design = Design(
-            model="nested",
+        design = NestedDesign(
             seed=0,
             slots=records.counts.max(axis=0).tolist(),
             epochs=1,

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, get_args, get_origin
 from absl import flags
 
 from nested_mil_tf import InputError
-from nested_mil_tf.options import choices
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.settings import choices
 
 Options = TypeVar("Options")
 _USAGE_ERROR, _INTERRUPTED = 2, 130
@@ -162,7 +163,8 @@ def _start_logging(verbose: bool) -> None:
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-            importlib.import_module("tensorflow")
+            with own_keras_settings():
+                importlib.import_module("tensorflow")
     finally:
         os.dup2(saved, 2)
         os.close(saved)

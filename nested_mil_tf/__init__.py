@@ -1,7 +1,6 @@
 """The nested multi-instance network and MIML-FCN+. Only the names here are public."""
 
 from nested_mil_tf.commands import (
-    demo,
     evaluate,
     experiment,
     export,
@@ -11,6 +10,7 @@ from nested_mil_tf.commands import (
     render,
     train,
 )
+from nested_mil_tf.demonstration import demo
 from nested_mil_tf.options import TrainOptions
 from tf_records.errors import InputError
 from tf_records.sources import SourceOptions

@@ -4,9 +4,14 @@ import logging
 import os
 from typing import Any, Literal
 
-from nested_mil_tf.options import TrainOptions, check_choice
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.settings import check_choice
 from tf_records.bag import Source
 from tf_records.errors import InputError
+from tf_records.records import CONTACT_SHEET_FILE, Records
 from tf_records.sources import SourceOptions, read_source
 
 _log = logging.getLogger(__name__)
@@ -19,13 +24,13 @@ Experiment = Literal[
 ]
 AveragePrecision = Literal["area", "voc2007"]
 
-DEMO_FOLDER = "nested-mil-demo"
 STORED_SIZE = 448
 MAX_REJECTED = 0.1
 RENDERED_SIZE = 224
 SEEDS = 3
 
 
+@own_keras_settings()
 def records(
     source: PathLike,
     out: PathLike,
@@ -62,12 +67,12 @@ def records(
         _log.warning("%s", warning)
 
 
+@own_keras_settings()
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
     from tf_records import storage
     from tf_records.checks import data_warnings
     from tf_records.contact_sheet import contact_sheet, is_contact_sheet
-    from tf_records.records import CONTACT_SHEET_FILE, Records
     from tf_records.summary import summary
 
     opened = Records(os.fspath(records))
@@ -94,15 +99,15 @@ def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     return "\n\n".join(parts)
 
 
+@own_keras_settings()
 def train(records: PathLike, run: PathLike, options: TrainOptions | None = None) -> None:
     """Trains a model into the folder `run`, or goes on from where that run stopped."""
-    from nested_mil_tf.recipes.training import train_run
-    from nested_mil_tf.run_folder import RunFolder
-    from tf_records.records import Records
+    from nested_mil_tf.search.train import train_run
 
     train_run(Records(os.fspath(records)), RunFolder(os.fspath(run)), options or TrainOptions())
 
 
+@own_keras_settings()
 def evaluate(
     run: PathLike,
     *,
@@ -116,14 +121,13 @@ def evaluate(
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
     from nested_mil_tf.evaluation.evaluate import evaluate_run
-    from nested_mil_tf.run_folder import RunFolder
-    from tf_records.records import Records
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
     return evaluate_run(folder, opened, split, protocol == "paper", ap == "voc2007")
 
 
+@own_keras_settings()
 def predict(
     source: PathLike,
     out: PathLike,
@@ -137,24 +141,26 @@ def predict(
     model_folder = run or saved_model
     if not model_folder or (run and saved_model):
         raise InputError("Give one of --run and --saved_model: the model to predict with.")
-    read = _source(source, options, need_labels=False)
-    from nested_mil_tf.run_folder import RunFolder
     from nested_mil_tf.serving.export import SavedPredictor
+    from nested_mil_tf.serving.model import load_model
+    from nested_mil_tf.serving.prediction_files import PredictionFiles
     from nested_mil_tf.serving.predictions import write_predictions
     from nested_mil_tf.serving.predictor import Predictor
 
-    folder = os.fspath(model_folder)
-    served = Predictor(RunFolder(folder).model()) if run else SavedPredictor(folder)
-    write_predictions(served, read, os.fspath(out), explain)
+    files, folder = PredictionFiles(os.fspath(out), explain), os.fspath(model_folder)
+    files.check()
+    served = Predictor(load_model(RunFolder(folder))) if run else SavedPredictor(folder)
+    write_predictions(served, _source(source, options, need_labels=False), files)
 
 
+@own_keras_settings()
 def export(run: PathLike, out: PathLike) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
-    from nested_mil_tf.run_folder import RunFolder
     from nested_mil_tf.serving.export import export_model
+    from nested_mil_tf.serving.model import load_model
     from nested_mil_tf.serving.predictor import Predictor
 
-    path = export_model(Predictor(RunFolder(os.fspath(run)).model()), os.fspath(out))
+    path = export_model(Predictor(load_model(RunFolder(os.fspath(run)))), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
 
@@ -177,6 +183,7 @@ def render(
     return rendered.manifest
 
 
+@own_keras_settings()
 def experiment(
     name: Experiment,
     records: PathLike,
@@ -188,18 +195,9 @@ def experiment(
     """Runs one of the papers' tables into the folder `out`, and returns it as Markdown."""
     check_choice("name", name, Experiment)
     from nested_mil_tf.experiments.experiment import run_experiment
-    from nested_mil_tf.run_folder import RunFolder
-    from tf_records.records import Records
 
-    opened, folder = Records(os.fspath(records)), RunFolder(os.fspath(out))
+    opened, folder = Records(os.fspath(records)), WorkFolder(os.fspath(out))
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
-
-
-def demo(out: PathLike = DEMO_FOLDER) -> dict[str, Any]:
-    """Renders toy houses, runs every command on them with no download, and returns the metrics."""
-    from nested_mil_tf.demo_steps import run_demo
-
-    return run_demo(os.fspath(out))
 
 
 def _source(source: PathLike, options: SourceOptions | None, need_labels: bool) -> Source:

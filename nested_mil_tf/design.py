@@ -1,89 +1,126 @@
-"""Everything that decides one trained network, with nothing left open."""
+"""The settings that every method has. A method's own design adds the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from nested_mil_tf import options
-from tf_records.bag import Method
-from tf_records.filling import Fill
+from nested_mil_tf.settings import flag
 from tf_records.layouts import Sampling
+
+Precision = Literal["float32", "bfloat16"]
+AnyDesign = TypeVar("AnyDesign", bound="Design")
+
+
+class RegionChoice(NamedTuple):
+    from_proposals: bool
+    bins: int
+    with_coarsest_map: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """Run folders store designs, so a new field needs a default that keeps old behaviour.
+    """Every setting of one network, with nothing left open.
 
-    Fields named as in `TrainOptions` mean the same.
+    Run folders store designs, so a new field needs a default that keeps old behaviour. A field
+    made with `flag` is also an option of `train`.
     """
 
-    model: Method
-    seed: int
-    slots: Sequence[int]
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float = 0.0
-    dropout: float = 0.0
-    balance_classes: bool = False
+    method: ClassVar[str]
+
+    seed: int = flag("The same seed gives the same model.", least=0, below=2**30, unset=0)
+
+    backbone: str | None = flag(
+        "resnet18, resnet50, dinov2_small, vgg16, small_cnn (no download), a keras-hub preset or "
+        "its folder, or a VGG16 weights file (.h5).",
+        None,
+        needs="backbone",
+    )
+    image_size: int = flag(
+        "The backbone's input side, in pixels.", 0, least=16, below=2049, needs="backbone"
+    )
+    fine_tune: bool = flag(
+        "Train the backbone too; --nofine_tune keeps it frozen.", False, needs="backbone"
+    )
+    precision: Precision = flag(
+        "Of the backbone in training; bfloat16 by default where the processor has it.", "float32"
+    )
+
+    epochs: int = flag("Of the main phase; other phases follow from it.", least=1)
+    batch_size: int = flag("Bags a step.", least=1)
+    learning_rate: float = flag("Of the head; a backbone's follows from it.", least=1e-9)
+    weight_decay: float = flag("AdamW's decay of the head.", 0.0, least=0)
+    dropout: float = flag("The share of the head's units to drop.", 0.0, least=0, below=1)
+    slots: Sequence[int] = flag(
+        "Instances a sub-bag in training: one number, or one for each sub-bag in `inspect`'s order."
+    )
+    unit_length: bool = False
+    """Scale each instance's standardised features to one length. Neither paper does."""
+    paper_schedule: bool = False
     keep_best: bool = True
     """End each phase at its best epoch by validation, and not at its last."""
 
-    backbone: str | None = None
-    image_size: int = 0
-    fine_tune: bool = False
-    paper_schedule: bool = False
-    precision: options.Precision = "float32"
-
-    fill: Fill = "masked"
-    whole_rounds: bool = True
-    towers: options.Towers = "shared"
-    pooling: options.Pooling = "mean"
-    pool_over: options.PoolOver = "sub_bag"
-    head_width: int = 0
-    mirror: bool = False
-    hide_rate: float = 0.0
-
-    layer_pairs: int = 1
-    filters: int = 256
-    pool_filters: bool = False
-    """Take the max of the last layer pair's filters, and not of the classifier's scores."""
-    loss: options.MimlLoss = "square"
-    neighbours: int = 0
-    regions: options.Regions = "windows"
-    warm_up_epochs: int = 0
-    """With the mean for the max: a key instance that starts low would never get a gradient."""
-    feature_noise: float = 0.0
-    """Gaussian noise on the features in training, in standard deviations."""
-    feature_limit: float | None = None
-    """Standardised features are cut off here, so that a rare spike can't win every max."""
-    unit_length: bool = False
-    """Scale each instance's standardised features to one length."""
-    roi_bins: int = 1
-    marked_class: int = 1
-    """Of two exclusive classes, the one that an instance can show; the other is its absence."""
-    deep_regions: bool = True
-    """Describe regions by a convolutional backbone's coarsest map too."""
-
-    privileged: options.Privileged = "none"
-    privileged_method: options.PrivilegedMethod = "slack"
-    slack_lambda: float = 0.0
-    slack_output: options.SlackOutput = "bag"
-    caption_encoder: str = "hf://sentence-transformers/all-MiniLM-L6-v2"
-
-    @classmethod
-    def fields_among(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        names = {field.name for field in fields(cls)}
-        return {name: value for name, value in settings.items() if name in names}
-
-    def sampling(self, random_crops: bool = False) -> Sampling:
-        # A copy never changes a max, so max pooling leaves nothing to solve.
-        nothing_to_solve = self.fill == "optimization" and self.pooling == "max"
-        fill = "masked" if nothing_to_solve else self.fill
-        return Sampling(
-            self.slots, fill, self.whole_rounds, random_crops, self.mirror, self.hide_rate
-        )
+    privileged: Literal["none", "boxes", "captions"] = flag(
+        "Data to learn from in training only; by default what the records have.", "none"
+    )
+    privileged_method: Literal["slack", "direct"] = flag(
+        "The paper's slack loss, or boxes as direct targets; by default validation decides.",
+        "slack",
+        needs="privileged",
+    )
+    slack_lambda: float = flag(
+        "The weight of the privileged loss; by default validation decides.",
+        0.0,
+        least=0,
+        needs="privileged",
+    )
+    slack_output: Literal["bag", "label"] = flag(
+        "Whether the slack stream models the bag's whole loss, as printed, or each label's.",
+        "bag",
+        needs="privileged",
+    )
+    caption_encoder: str = flag(
+        "A word2vec file, or a keras-hub text embedder preset (default all-MiniLM-L6-v2).",
+        "hf://sentence-transformers/all-MiniLM-L6-v2",
+        needs="privileged",
+    )
 
     @property
     def uses_slack(self) -> bool:
         return self.privileged != "none" and self.privileged_method == "slack"
+
+    @property
+    def shares_graphs(self) -> bool:
+        """Among its folds. Towers' optimisers are too large to keep."""
+        return not self.fine_tune
+
+    @property
+    def region_choice(self) -> RegionChoice | None:
+        """None where a photo is one instance, seen whole."""
+        return None
+
+    @property
+    def crops_photos(self) -> bool:
+        """Whether photos are scaled past the backbone's size, so that their crops differ."""
+        return False
+
+    def sampling(self, random_crops: bool = False) -> Sampling:
+        return Sampling(self.slots, random_crops=random_crops)
+
+    def for_method(self, kind: type[AnyDesign], **changes: Any) -> AnyDesign:
+        """Another method's design, with the settings that all methods share taken from this."""
+        shared = {setting.name: getattr(self, setting.name) for setting in fields(Design)}
+        return kind(**shared | changes)
+
+    def label(self) -> str:
+        parts = [f"{self.backbone} at {self.image_size} px" if self.backbone else self.method]
+        if self.region_choice and not self.region_choice.with_coarsest_map:
+            parts.append("fine maps only")
+        if self.fine_tune:
+            parts.append("fine-tuned")
+        if self.uses_slack:
+            parts.append(
+                f"{self.privileged} through the slack stream, lambda {self.slack_lambda:g}"
+            )
+        elif self.privileged != "none":
+            parts.append("boxes as direct targets")
+        return ", ".join(parts)

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 Split = Literal["train", "validation", "test"]
-Method = Literal["nested", "miml"]
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
@@ -67,6 +66,12 @@ class Bag:
     group: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def instance_sub_bags(self) -> list[str]:
+        """The sub-bag of each photo or vector, in order."""
+        of_vectors = [part.sub_bag for part in self.vectors for _ in part.values]
+        return [photo.sub_bag for photo in self.photos] + of_vectors
+
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
@@ -87,9 +92,10 @@ class Source:
     name: str
     bags: Iterable[Bag]
     """In the source's order, with unique ids. Can be iterated more than once."""
-    method: Method
+    method: str
     """The model that suits this kind of source."""
-    multi_label: bool
+    task: str
+    """The name of what its targets ask for, such as one_label or several_labels."""
     classes: tuple[str, ...] = ()
     """The classes, where the format declares them; otherwise they follow from the bags."""
     notes: tuple[str, ...] = ()

@@ -19,12 +19,8 @@ class Framing:
     """How a photo becomes a network's square input."""
 
     size: int
-    cropped: bool
-    """Scale to 8/7 of the size and crop, so that crops differ; otherwise show the whole photo."""
-
-    @property
-    def scaled_size(self) -> int:
-        return self.size + 2 * round(self.size / 14) if self.cropped else self.size
+    scaled_size: int
+    """Photos are scaled to this, and cropped if it is more than `size`."""
 
     def crop(self, scaled: tf.Tensor, crop: tf.Tensor | int = CENTRE) -> tf.Tensor:
         """Cuts [..., size, size, 3] out of [..., scaled_size, scaled_size, 3], unmirrored."""

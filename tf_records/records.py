@@ -2,18 +2,17 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
-from tf_records import schema, storage
-from tf_records.bag import Bag, Method, Split
+from tf_records import schema, storage, version_1
+from tf_records.bag import Bag, Split
 from tf_records.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "records.json"
 INDEX_FILE = "index.jsonl"
 REJECTIONS_FILE = "rejections.csv"
@@ -26,12 +25,16 @@ Configuration = tuple[bool, ...]
 @dataclass(frozen=True)
 class Description:
     source: str
-    method: Method
+    method: str
+    """The one that suits the source. It, the task and the input are known by name alone here."""
+    task: str
     classes: Sequence[str]
-    multi_label: bool
+    input: str
     sub_bags: Sequence[str]
     feature_width: int | None
     """None for photos."""
+    feature_names: Sequence[str]
+    """Empty where the source gave none."""
     stored_size: int
     source_names_test: bool
     rejected_photos: int
@@ -76,7 +79,9 @@ class Records:
                 f"with: nested-mil records --source=PATH --out={folder}"
             )
         described = storage.read_json(path)
-        storage.check_format_version(path, described.pop("format_version"), FORMAT_VERSION)
+        version = described.pop("format_version")
+        storage.check_format_version(path, version, FORMAT_VERSION)
+        described = version_1.description(described) if version == 1 else described
         self.description = Description(**described)
         self.entries = _read_index(storage.join(folder, INDEX_FILE), self.description.bag_count)
         names = self.description.sub_bags
@@ -103,20 +108,16 @@ class Records:
         cells = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(cells, self.counts.shape[1])
 
-    def targets(self, bags: np.ndarray) -> np.ndarray:
-        """[bags, classes], 1 where the bag has the label and 0 elsewhere."""
-        return self._marks([self.entries[bag].labels or () for bag in bags])
+    def targets(self, bags: np.ndarray, positions: Mapping[str, int] | None = None) -> np.ndarray:
+        """[bags, classes], 1 where the bag has the label. `positions` gives other classes."""
+        return _marks(
+            [self.entries[b].labels or () for b in bags], positions or self.class_positions
+        )
 
-    def known(self, bags: np.ndarray) -> np.ndarray:
+    def known(self, bags: np.ndarray, positions: Mapping[str, int]) -> np.ndarray:
         """[bags, classes], 0 where a label counts neither for nor against the bag."""
-        return 1 - self._marks([self.entries[bag].unsure_labels for bag in bags])
-
-    def _marks(self, labels: Sequence[Sequence[str]]) -> np.ndarray:
-        marks = np.zeros((len(labels), len(self.class_positions)), np.float32)
-        for row, names in enumerate(labels):
-            for name in names:
-                marks[row, self.class_positions[name]] = 1
-        return marks
+        unsure = [positions.keys() & self.entries[bag].unsure_labels for bag in bags]
+        return 1 - _marks(unsure, positions)
 
     @cached_property
     def class_positions(self) -> dict[str, int]:
@@ -130,18 +131,21 @@ class Records:
     def read(self, bag: int) -> Bag:
         entry = self.entries[bag]
         path = storage.join(self.folder, entry.shard)
-        try:
-            with tf.io.gfile.GFile(path, "rb") as file:
-                file.seek(entry.offset)
-                record = file.read(entry.length)
-        except tf.errors.OpError as error:
-            raise storage.damaged(path, error.message) from error
+        record = storage.read_range(path, entry.offset, entry.length)
         if zlib.crc32(record) != entry.checksum:
             raise storage.damaged(path, f"bag {entry.id!r} does not match its checksum")
         return schema.parse(record)
 
     def read_all(self, bags: np.ndarray) -> Iterator[Bag]:
         return (self.read(bag) for bag in bags)
+
+
+def _marks(labels: Sequence[Iterable[str]], positions: Mapping[str, int]) -> np.ndarray:
+    marks = np.zeros((len(labels), len(positions)), np.float32)
+    for row, names in enumerate(labels):
+        for name in names:
+            marks[row, positions[name]] = 1
+    return marks
 
 
 def _read_index(path: str, bag_count: int) -> list[Entry]:

@@ -19,10 +19,11 @@ def headline(records: Records) -> str:
     splits = [entry.split for entry in records.entries]
     by_split = ", ".join(f"{splits.count(split):,} {split}" for split in SPLITS)
     kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
-    labels = "labels, several a bag" if description.multi_label else "classes"
+    labels = description.task.replace("_", " ")
     line = (
         f"{len(splits):,} bags ({by_split}); {records.row_count:,} {kind}; "
-        f"{len(description.classes)} {labels}; sub-bags: {', '.join(description.sub_bags)}"
+        f"{len(description.classes)} classes, {labels} a bag; "
+        f"sub-bags: {', '.join(description.sub_bags)}"
     )
     for name in ("boxes", "proposals", "captions"):
         if count := sum(getattr(entry, f"has_{name}") for entry in records.entries):

@@ -12,6 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
+from nested_mil_tf.stored import version_1
+from nested_mil_tf.stored.weights import Arrays, Weights, by_name
 from tf_records import storage
 from tf_records.errors import InputError
 
@@ -29,7 +31,7 @@ class Backbone:
     block_shapes: Sequence[Sequence[int]]
     """Each block's output for one photo."""
     block_configs: Sequence[dict[str, Any]]
-    block_weights: Sequence[Sequence[np.ndarray]]
+    block_weights: Sequence[Arrays]
 
     @property
     def depth(self) -> int:
@@ -41,7 +43,7 @@ class Backbone:
         preprocessing = [self.image_size, self.pixel_scale, self.pixel_offset, self.embedding]
         digest = hashlib.sha256(json.dumps(preprocessing).encode())
         for weights in self.block_weights:
-            for weight in weights:
+            for weight in weights.values():
                 digest.update(np.ascontiguousarray(weight).data)
         return digest.hexdigest()[:16]
 
@@ -55,13 +57,13 @@ class Backbone:
                 block = keras.saving.deserialize_keras_object(
                     _with_policy(config, policy), safe_mode=True
                 )
-                block.set_weights(weights)
             except (TypeError, ValueError, AttributeError) as error:
                 cause = str(error).strip().partition("\n")[0][:200]
                 raise InputError(
                     f"The backbone {self.name} could not be built from its description ({cause}). "
                     "Restore the run folder from a copy, or train again."
                 ) from error
+            block_weights(block).restore(weights)
             if not tf.config.list_physical_devices("GPU"):
                 speed_up_small_maps(block)
             blocks.append(block)
@@ -103,27 +105,32 @@ class Backbone:
 
     def save(self, stem: str) -> None:
         """Writes `stem`.safetensors and `stem`.json."""
-        storage.write_arrays(
-            f"{stem}.safetensors",
-            {
-                f"{block}/{position}": weight
-                for block, weights in enumerate(self.block_weights)
-                for position, weight in enumerate(weights)
-            },
-        )
+        arrays = {
+            f"{block}/{name}": weight
+            for block, weights in enumerate(self.block_weights)
+            for name, weight in weights.items()
+        }
+        storage.write_arrays(f"{stem}.safetensors", arrays)
         described = {key: getattr(self, key) for key in self.__dataclass_fields__}
-        described["block_weights"] = [len(weights) for weights in self.block_weights]
+        described["block_weights"] = [list(weights) for weights in self.block_weights]
         storage.write_json(f"{stem}.json", described)
 
     @classmethod
     def load(cls, stem: str) -> "Backbone":
         described = storage.read_json(f"{stem}.json")
         arrays = storage.read_arrays(f"{stem}.safetensors")
-        described["block_weights"] = [
-            [arrays[f"{block}/{position}"] for position in range(count)]
-            for block, count in enumerate(described["block_weights"])
-        ]
+        try:
+            described["block_weights"] = [
+                {name: arrays[f"{block}/{name}"] for name in version_1.weight_names(listed)}
+                for block, listed in enumerate(described["block_weights"])
+            ]
+        except KeyError as name:
+            raise storage.damaged(f"{stem}.safetensors", f"it lacks {name}") from None
         return cls(**described)
+
+
+def block_weights(block: keras.Model) -> Weights:
+    return Weights(by_name({"block": block.weights}))
 
 
 def _with_policy(config: Any, policy: str) -> Any:

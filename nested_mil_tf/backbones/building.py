@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from nested_mil_tf.backbones.backbone import Backbone, Embedding
+from nested_mil_tf.backbones.backbone import Backbone, Embedding, block_weights
 from nested_mil_tf.backbones.spec import BackboneSpec
 from tf_records.errors import InputError
 
@@ -25,7 +25,7 @@ def build_backbone(spec: BackboneSpec, image_size: int, seed: int) -> Backbone:
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
         block_configs=[_description(spec.name, block) for block in blocks],
-        block_weights=[block.get_weights() for block in blocks],
+        block_weights=[block_weights(block).state() for block in blocks],
     )
 
 

@@ -4,10 +4,8 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from nested_mil_tf.evaluation.metrics import (
-    Metrics,
     all_metrics,
     cross_validated_metrics,
     hiding_losses,
@@ -15,32 +13,27 @@ from nested_mil_tf.evaluation.metrics import (
 )
 from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
 from nested_mil_tf.evaluation.report import Mistake, write_report
-from nested_mil_tf.evaluation.results import Results, judge, load_folds, pooled, truth
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.evaluation.results import judge, load_folds, pooled, right_bags
+from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.answers import answers, check_fits
 from nested_mil_tf.serving.evidence import evidence
+from nested_mil_tf.serving.model import Model, load_model
 from nested_mil_tf.serving.predictor import Predictor
+from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag
 from tf_records.errors import InputError
+from tf_records.progress import progress
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 _SHOWN_MISTAKES = 12
-_HEADLINE = (
-    "accuracy",
-    "balanced_accuracy",
-    "mean_ap",
-    "micro_f1",
-    "unflagged_share",
-    "unflagged_accuracy",
-)
 
 
 def evaluate_run(
     run: RunFolder, records: Records, split: str | None, paper_protocol: bool, eleven_point: bool
 ) -> Metrics:
-    model, training = run.model(), run.training()
+    model, training = load_model(run), run.training()
     is_own = records.description.fingerprint == model.data.fingerprint
     has_folds = is_own and "cross_validation" in training
     if split is None:
@@ -54,11 +47,16 @@ def evaluate_run(
             )
         folds = load_folds(run)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
-        mistakes = [Mistake(row, records.read(results.bags[row]), []) for row in _worst(results)]
+        mistakes = [
+            Mistake(row, records.read(results.bags[row]), []) for row in _worst(model, results)
+        ]
     else:
         predictor = Predictor(model)
         bags = _bags(records, split)
-        truth(model, records, bags)
+        model.task.truth(records, bags)  # Refuses strange targets before the work.
+        predictor.interface.instances.check_features(
+            records.description.feature_names, records.folder
+        )
         results, hiding = (_sampled if paper_protocol else _whole)(predictor, records, bags)
         metrics = {**all_metrics(results, model, eleven_point), "hiding_each_sub_bag": hiding}
         mistakes = _explained(predictor, records, results)
@@ -68,7 +66,11 @@ def evaluate_run(
     metrics = {**setting(split, paper_protocol, seen), **metrics}
     storage.write_json(run.file("metrics.json"), metrics)
     write_report(run.file("report.html"), model, records, results, metrics, training, mistakes)
-    said = [f"{name} {metrics[name]:.3f}" for name in _HEADLINE if metrics.get(name) is not None]
+    said = [
+        f"{name} {metrics[name]:.3f}"
+        for name in model.task.summary
+        if metrics.get(name) is not None
+    ]
     _log.info("%s, %d bags: %s", split, metrics["bags"], ", ".join(said))
     if seen:
         _log.warning("The model was trained or chosen on these bags, so the figures flatter it.")
@@ -95,18 +97,18 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
 
     answered = answers(predictor, map(checked, bags), explain=True)
     kept = [
-        (answer["probabilities"], answer["sub_bag_effects"])
-        for _, answer in tqdm(answered, "Evaluating", len(bags), unit="bag", disable=None)
+        (predictor.model.task.estimates_in(answer), answer["sub_bag_effects"])
+        for _, answer in progress(answered, "Evaluating", len(bags), "cases")
     ]
-    probabilities, effects = map(np.stack, zip(*kept, strict=True))
-    results = judge(predictor.model, records, bags, probabilities)
+    estimates, effects = map(np.stack, zip(*kept, strict=True))
+    results = judge(predictor.model, records, bags, estimates)
     return results, hiding_losses(results, predictor.model, effects)
 
 
 def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
     data = predictor.model.data
     if (
-        predictor.members[0].design.model != "nested"
+        predictor.members[0].design.method != "nested"
         or records.description.sub_bags != data.sub_bags
     ):
         raise InputError(
@@ -115,21 +117,19 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
         )
     check_fits(records.read(bags[0]), predictor.interface)
     scores = [sampled_scores(member, records, bags)[0] for member in predictor.members]
-    return judge(
-        predictor.model, records, bags, surest(predictor.probabilities(scores).numpy())
-    ), {}
+    estimates = surest(np.stack([predictor.estimates(own) for own in zip(*scores, strict=True)]))
+    return judge(predictor.model, records, bags, estimates), {}
 
 
-def _worst(results: Results) -> Sequence[int]:
-    """The rows of the most confident mistakes."""
-    surest_error = (np.abs(results.probabilities - results.targets) * results.known).max(axis=1)
-    sureness = results.confidence if (results.targets.sum(axis=1) == 1).all() else surest_error
-    wrong = np.flatnonzero(~results.right)
-    return wrong[np.argsort(-sureness[wrong], kind="stable")][:_SHOWN_MISTAKES].tolist()
+def _worst(model: Model, results: Results) -> Sequence[int]:
+    """The rows of the worst mistakes."""
+    wrong = np.flatnonzero(~right_bags(model, results))
+    badness = model.task.badness(results)[wrong]
+    return wrong[np.argsort(-badness, kind="stable")][:_SHOWN_MISTAKES].tolist()
 
 
 def _explained(predictor: Predictor, records: Records, results: Results) -> list[Mistake]:
-    rows = _worst(results)
+    rows = _worst(predictor.model, results)
     answered = answers(predictor, records.read_all(results.bags[rows]), explain=True)
     return [
         Mistake(row, bag, list(evidence(bag, answer, predictor.interface)))

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
-from nested_mil_tf.member import Member
-from nested_mil_tf.nested.network import NestedNetwork
-from nested_mil_tf.nested.neutral import neutral_fill_for
-from nested_mil_tf.training.feeds import Batch, any_size, make_feed, pixels
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.methods.member import Member
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.neutral import neutral_fill_for
+from nested_mil_tf.training.feeds import Batch, any_size, make_feed
 from tf_records.layouts import epoch_layouts
+from tf_records.progress import progress
 from tf_records.records import Records
 
 _SAMPLES = 5
@@ -29,26 +28,20 @@ def sampled_scores(
     design, encoder, network = member.design, member.encoder, member.network
     assert isinstance(network, NestedNetwork)
     sampling = replace(design.sampling(), mirror=False, hide_rate=0.0)
-    instances = (
-        pixels(records, encoder.framing) if encoder else Workspace(records, bags).instances(design)
-    )
-    feed = make_feed(records, instances)
-    if encoder and sampling.fill == "optimization":
+    feed = make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
+    if sampling.fill == "optimization":
         feed = neutral_fill_for(network, encoder).feed(feed)
 
     def scores(batch: Batch) -> tf.Tensor:
-        encoded = encoder(batch.instances) if encoder else batch.instances
-        embedded = network.embed(encoded, batch.slots)
+        embedded = network.embed(encoder(batch.instances, {}), batch.slots, {})
         shown = [np.arange(network.sub_bag_count)[:, None] != sub_bag for sub_bag in hidden]
-        return tf.stack([network.scores(embedded, tf.where(s, batch.slots, -1)) for s in shown])
+        return tf.stack([network.scores(embedded, tf.where(s, batch.slots, -1), {}) for s in shown])
 
     traced = any_size(scores)
     overfull = (records.counts[bags] > sampling.slots).any()
     count = _SAMPLES if overfull or sampling.fill in ("reproduction", "random") else 1
-    samples = np.zeros(
-        (len(hidden), count, len(bags), network.head.outputs[0].shape[-1]), np.float32
-    )
-    for sample in tqdm(range(count), "Sampling", leave=False, disable=None):
+    samples = np.zeros((len(hidden), count, len(bags), network.task.outputs), np.float32)
+    for sample in progress(range(count), "Sampling", count, "samples"):
         random = np.random.default_rng([design.seed, sample])
         layouts = epoch_layouts(records, bags, sampling, _BATCH_SIZE, random)
         for layout, batch in zip(layouts, feed(layouts), strict=True):

@@ -10,8 +10,8 @@ from typing import Any
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.training.placement import Placement
-from nested_mil_tf.training.runner import TrialRunner
 from nested_mil_tf.training.workspace import Workspace
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag, Source
@@ -26,7 +26,8 @@ _log = logging.getLogger(__name__)
 class Bench:
     records: Records
     folder: str
-    start: Design
+    start: Any
+    """The design of the table's method, before a cell's changes."""
     options: TrainOptions
     seeds: int
     placement: Placement
@@ -40,7 +41,7 @@ class Bench:
     def split(self) -> Fold:
         return self.records.labelled("train"), self.records.labelled("validation")
 
-    def designs(self, **changes: Any) -> list[Design]:
+    def designs(self, **changes: Any) -> list[Any]:
         """One for each seed."""
         return [
             replace(self.start, seed=self.start.seed + at, **changes) for at in range(self.seeds)
@@ -50,8 +51,9 @@ class Bench:
         """The same for the same design, so that tables share their cells."""
         # Defaults are left out, so that a field added later renames no trial.
         own = {f.name: v for f in fields(design) if (v := getattr(design, f.name)) != f.default}
+        own["model"] = design.method
         digest = hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:8]
-        return f"{design.model}-seed{design.seed}-{digest}"
+        return f"{design.method}-seed{design.seed}-{digest}"
 
     def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
         """Computes a result once, however often the experiment is stopped and started."""
@@ -72,7 +74,7 @@ class Bench:
             data = self.records.description
             bags = _Thinned(self.records, set(kept_rows()))
             write_records(
-                Source(name, bags, data.method, data.multi_label, tuple(data.classes)),
+                Source(name, bags, data.method, data.task, tuple(data.classes)),
                 path,
                 data.stored_size,
                 0,

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nested_mil_tf.experiments import miml_tables, nested_tables
 from nested_mil_tf.experiments.bench import Bench
-from nested_mil_tf.options import Recipe, TrainOptions
-from nested_mil_tf.recipes.conflicts import check_combination
-from nested_mil_tf.recipes.defaults import starting_design
-from nested_mil_tf.run_folder import RunFolder
-from nested_mil_tf.training.machine import best_precision
+from nested_mil_tf.options import RecipeName, TrainOptions
+from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.search.start import as_started, resolve
 from nested_mil_tf.training.placement import make_placement
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -34,19 +33,18 @@ _SET_BY_CELLS = (
 
 
 def run_experiment(
-    name: str, records: Records, out: RunFolder, options: TrainOptions, seeds: int
+    name: str, records: Records, out: WorkFolder, options: TrainOptions, seeds: int
 ) -> str:
     is_miml = name in _MIML_TABLES
     # The nested tables are by the paper's phases; no table searches.
-    recipe: Recipe = "quick" if is_miml and options.recipe == "quick" else "paper"
+    recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
     _check(name, records, options, seeds)
     options = replace(options, recipe=recipe, model="miml" if is_miml else "nested")
     placement = make_placement(options.placement, options.devices)
     if placement.workers > 1:
         raise InputError("`experiment` runs on one machine. Unset TF_CONFIG.")
-    check_combination(options, starting_design(records, options, "float32"), records)
-    with out.claimed(options, records, best_precision()):
-        start = starting_design(records, options, out.started()["precision"])
+    with out.claimed(options, records, partial(resolve, records, options)):
+        _, start, options = as_started(out, records, options)
         bench = Bench(
             records, out.path, replace(start, privileged="none"), options, seeds, placement
         )
@@ -72,7 +70,7 @@ def _check(name: str, records: Records, options: TrainOptions, seeds: int) -> No
         raise InputError(
             f"--name={name} needs photos, and {records.folder} holds vectors. Try --name=depth."
         )
-    if name not in _MIML_TABLES and (data.multi_label or len(data.sub_bags) < 2):
+    if name not in _MIML_TABLES and (data.task != "one_label" or len(data.sub_bags) < 2):
         raise InputError(
             f"--name={name} needs several sub-bags and one label a bag, which {records.folder} "
             "does not have. Give records of a manifest with a sub_bag column."

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.evaluation.validation import average_precisions
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.recipes.privileged import slack_lambdas, with_slack
-from nested_mil_tf.recipes.search import Search
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.search.privileged import slack_lambdas, with_slack
+from nested_mil_tf.search.search import Search
+from nested_mil_tf.tasks.label_metrics import average_precisions
 
 _PLAIN = {"privileged": "none", "privileged_method": "slack", "pool_filters": False}
 _GRAPH = {"neighbours": 5}
 # Each row's changes, and its mAP in the paper on MS COCO, the one set that has them all.
 _ROWS: dict[str, tuple[dict[str, Any], float | None]] = {
-    "Whole image": ({**_PLAIN, "model": "nested", "regions": "windows"}, None),
     "MIML-FCN": (_PLAIN, 63.5),
     "G-MIML-FCN": (_PLAIN | _GRAPH, None),
     "MIML-FCN+BB": ({"privileged": "boxes"}, 65.6),
@@ -46,6 +47,9 @@ def privileged(bench: Bench) -> Iterator[Table]:
     available = {"none"} | {
         kind for kind in ("boxes", "captions") if any(getattr(e, f"has_{kind}") for e in entries)
     }
+    for design in bench.designs(privileged_method="slack"):
+        whole = design.for_method(NestedDesign, unit_length=not design.paper_schedule)
+        table.add("Whole image", _COLUMN, _result(bench, whole)["mean_ap"])
     for row, (changes, _) in _ROWS.items():
         if changes["privileged"] in available:
             results = [_result(bench, design) for design in bench.designs(**changes)]
@@ -86,8 +90,9 @@ def _trained_and_tested(bench: Bench, design: Design) -> dict[str, float]:
     best = search.attempt("first", first)
     if design.uses_slack:
         search.prefix += f"{design.privileged}-"
-        options = replace(bench.options, privileged=design.privileged, privileged_method="slack")
+        asked: dict[str, Any] = {"privileged": design.privileged, "privileged_method": "slack"}
+        options = TrainOptions(**bench.options.given() | asked)
         best = with_slack(search, best, design, options, slack_lambdas(design, options))
-    scores = bench.runner.scorer(best.parts[0][0][0])(test)
-    precisions = average_precisions(records.targets(test), records.known(test), scores)
+    scores = bench.runner.scorer(best.leading.served)(test)
+    precisions = average_precisions(*bench.runner.task.truth(records, test), scores)
     return {"mean_ap": 100 * float(np.nanmean(precisions)), "lambda": best.design.slack_lambda}

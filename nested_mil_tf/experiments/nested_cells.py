@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
-from nested_mil_tf.design import Design
 from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
 from nested_mil_tf.experiments.bench import Bench
-from nested_mil_tf.member import Member
-from nested_mil_tf.nested.network import NestedNetwork
-from nested_mil_tf.options import Towers
+from nested_mil_tf.methods.member import Member
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.training.feeds import any_size, make_feed
 from tf_records import storage
 from tf_records.bag import SPLITS
@@ -21,7 +20,7 @@ STAGES = ("Phase 1", "Phase 2, FC1", "Phase 2, CL", "Phase 2, FC2")
 _BATCH = 64
 
 
-def accuracies(bench: Bench, design: Design) -> dict[str, dict[str, float]]:
+def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, float]]:
     """By stage: the percentage right on "all" test bags and on "complete" ones. The last stage
     also has the complete bags' percentage with each sub-bag hidden, under its position."""
     name = bench.trial_name(design)
@@ -45,7 +44,7 @@ def accuracies(bench: Bench, design: Design) -> dict[str, dict[str, float]]:
     return {stage: storage.read_json(path) for stage, path in paths.items() if storage.exists(path)}
 
 
-def pretrained(bench: Bench, design: Design) -> Member:
+def pretrained(bench: Bench, design: NestedDesign) -> Member:
     """The individual nets."""
     return _pretraining(bench, replace(design, towers="individual"))[1]
 
@@ -58,18 +57,20 @@ def relevance(bench: Bench) -> np.ndarray:
         records, bags, Sampling(bench.start.slots), _BATCH, np.random.default_rng(0)
     )
     score = any_size(
-        lambda batch: network.scores(network.embed(batch.instances, batch.slots), batch.slots)
+        lambda batch: network.scores(
+            network.embed(batch.instances, batch.slots, {}), batch.slots, {}
+        )
     )
     values = np.zeros(records.row_count)
-    feed = make_feed(records, bench.runner.workspace.instances(member.design))
+    feed = make_feed(records, bench.runner.task, bench.runner.workspace.instances(member.encoder))
     for layout, batch in zip(layouts, feed(layouts), strict=True):
         values[layout.rows] = (softmax(score(batch), axis=1) * batch.targets).sum(axis=1)
     return values
 
 
-def _pretraining(bench: Bench, design: Design) -> tuple[str, Member]:
+def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
     """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
-    towers: Towers = "shared" if design.towers == "shared" else "individual"
+    towers = "shared" if design.towers == "shared" else "individual"
     common = replace(bench.start, seed=design.seed, towers=towers)
     name = f"pretraining-{towers}-seed{design.seed}"
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.design import Design
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.experiments.nested_cells import STAGES, accuracies, pretrained, relevance
 from nested_mil_tf.experiments.table import Cell, Table
-from nested_mil_tf.nested.network import NestedNetwork
-from nested_mil_tf.nested.neutral import neutral_fill_for
-from nested_mil_tf.training.feeds import make_feed, pixels
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.neutral import neutral_fill_for
+from nested_mil_tf.training.feeds import make_feed
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
 from tf_records.filling import EMPTY, OPEN
@@ -182,10 +182,10 @@ def solver(bench: Bench) -> Iterator[Table]:
     yield table
 
 
-def _curves(bench: Bench, design: Design) -> list[list[float]]:
+def _curves(bench: Bench, design: NestedDesign) -> list[list[float]]:
     """Against the pretrained towers, with one more slot than there are photos."""
     records, member = bench.records, pretrained(bench, design)
-    assert member.encoder and isinstance(member.network, NestedNetwork)
+    assert isinstance(member.network, NestedNetwork)
     fill = neutral_fill_for(member.network, member.encoder, stops_early=False)
     sampling = replace(design.sampling(), slots=[3] * len(design.slots), fill="masked")
     layouts = epoch_layouts(
@@ -197,7 +197,8 @@ def _curves(bench: Bench, design: Design) -> list[list[float]]:
     )
     for layout in layouts:
         layout.slots[..., 2] = np.where(layout.slots[..., 1] >= 0, OPEN, EMPTY)
-    list(fill.feed(make_feed(records, pixels(records, member.encoder.framing)))(layouts))
+    photos = member.encoder.raw(records, records.rows(bench.split[0]))
+    list(fill.feed(make_feed(records, bench.runner.task, photos))(layouts))
     if curves := fill.take_log()[0]:
         return [curve.tolist() for curve in curves]
     raise InputError(

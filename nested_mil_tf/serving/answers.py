@@ -1,22 +1,17 @@
 """Asking a model, in a run folder or exported, about a stream of prepared bags."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.miml.annotations import padded_proposals
+from nested_mil_tf.inputs.base import holding
+from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.predictor import ANSWER, EXPLAIN
-from nested_mil_tf.serving.requests import Interface
+from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import ONLY_SUB_BAG, Bag
 from tf_records.errors import InputError
-
-_PHOTOS_PER_BATCH = 32
-_VECTORS_PER_BATCH = 4096
-
-Answer = Mapping[str, Any]
-"""One bag's part of each of a signature's outputs."""
 
 
 class Served(Protocol):
@@ -27,14 +22,10 @@ class Served(Protocol):
 
 def check_fits(bag: Bag, interface: Interface) -> None:
     """Refuses a bag of a kind that the model was not trained on."""
-    widths = {part.values.shape[1] for part in bag.vectors} | {None for _ in bag.photos}
-    if other := widths - {interface.feature_width}:
-        has, takes = (
-            f"vectors of width {w}" if w else "photos"
-            for w in (other.pop(), interface.feature_width)
-        )
+    takes = interface.instances.described()
+    if other := holding(bag) - {takes}:
         raise InputError(
-            f"Bag {bag.id!r} has {has}, and this model takes {takes}. "
+            f"Bag {bag.id!r} has {other.pop()}, and this model takes {takes}. "
             "Give data like its training data."
         )
     places = [(p.sub_bag, p.origin) for p in bag.photos] + [
@@ -66,7 +57,7 @@ def _size(bag: Bag) -> int:
 
 
 def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
-    full = _VECTORS_PER_BATCH if interface.feature_width else _PHOTOS_PER_BATCH
+    full = interface.instances.instances_per_request
     batch, size = list[Bag](), 0
     for bag in bags:
         if batch and size + _size(bag) > full:
@@ -81,21 +72,13 @@ def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
 def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
     shape = (len(bags), max(1, *map(_size, bags)))
     mask = np.arange(shape[1]) < np.array([[_size(bag)] for bag in bags])
-    photos = [photo for bag in bags for photo in bag.photos]
-    vectors = [part for bag in bags for part in bag.vectors]
 
-    def spread(values: np.ndarray, padding: Any) -> np.ndarray:
+    def spread(values: np.ndarray) -> np.ndarray:
+        padding = b"" if values.dtype == object else 0
         grid = np.full((*shape, *values.shape[1:]), padding, values.dtype)
         grid[mask] = values
         return grid
 
-    names = [p.sub_bag for p in photos] + [v.sub_bag for v in vectors for _ in v.values]
-    inputs = {"mask": mask, "sub_bags": spread(np.array(names, object), "")}
-    if interface.feature_width:
-        none = np.zeros((0, interface.feature_width), np.float32)
-        inputs["features"] = spread(np.concatenate([none, *(v.values for v in vectors)]), 0)
-    else:
-        inputs["photos"] = spread(np.array([photo.content for photo in photos], object), b"")
-    if interface.takes_proposals:
-        inputs["proposals"] = spread(padded_proposals(photos), 0)
-    return {name: inputs[name] for name in interface.input_specs()}
+    sub_bags = np.array([name for bag in bags for name in bag.instance_sub_bags], object)
+    arrays = interface.instances.arrays(bags) | {"sub_bags": sub_bags}
+    return {name: spread(arrays[name]) for name in interface.input_specs()}

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import tensorflow as tf
 
+from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.predictor import Predictor
-from nested_mil_tf.serving.requests import Interface
+from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from tf_records import storage
 from tf_records.errors import InputError
 
-FORMAT_VERSION = 1
 _GRAPH_FILE = "saved_model.pb"
 _INTERFACE_FILE = ("assets.extra", "nested_mil.json")
 
@@ -44,8 +44,9 @@ class SavedPredictor:
                 "that `nested-mil export --out` wrote."
             )
         described = storage.read_json(path)
-        storage.check_format_version(path, described.pop("format_version"), FORMAT_VERSION)
-        self.interface = Interface(**described)
+        version = described.pop("format_version")
+        storage.check_format_version(path, version, FORMAT_VERSION)
+        self.interface = Interface(**version_1.interface(described) if version == 1 else described)
         try:
             self._loaded = tf.saved_model.load(folder)
         except (OSError, IndexError, tf.errors.OpError) as error:

@@ -1,28 +1,34 @@
-"""A trained model as plain data, and its folder."""
+"""A trained model as plain data, and its files in a run folder."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.design import Design
-from nested_mil_tf.serving.calibration import Calibration
+from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
+from nested_mil_tf.stored import FORMAT_VERSION, version_1
+from nested_mil_tf.stored.weights import Arrays
+from nested_mil_tf.tasks import TASKS, Task
+from nested_mil_tf.tasks.base import Decision
 from tf_records import storage
 from tf_records.records import Description
 
-MODEL_FILE = "model.json"
+_AXES = "axes"
 
 
 @dataclass(frozen=True)
 class StoredMember:
-    design: Design
+    blueprint: Blueprint
     weight: float
     """The model's scores are the members' scores, added with these weights."""
     backbone: Backbone | None
-    variables: Mapping[str, np.ndarray]
+    variables: Arrays
 
 
 @dataclass(frozen=True)
@@ -30,65 +36,83 @@ class Model:
     """One network is an ensemble of one."""
 
     data: Description
+    task: Task
     members: Sequence[StoredMember]
-    calibration: Calibration
-    target_accuracy: float
-    class_shares: Sequence[float]
-    """In training: the answer that no photos would give."""
+    calibration: Any
+    """The task's own kind of `Calibration`."""
     familiar_configurations: Sequence[Sequence[bool]]
     """Those with enough training bags for an answer to go without review."""
 
-    def needs_review(self, confidence: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        """From [bags], and the sub-bags that each has, [bags, sub_bags]."""
+    def needs_review(self, decision: Decision, present: tf.Tensor) -> tf.Tensor:
+        """`present` marks the sub-bags that each bag has, [bags, sub_bags]."""
         familiar = np.array(self.familiar_configurations, bool).reshape(-1, len(self.data.sub_bags))
         is_familiar = tf.reduce_any(tf.reduce_all(tf.equal(present[:, None], familiar), -1), -1)
-        return (confidence < self.calibration.review_below) | ~is_familiar
+        return decision.unsure | ~is_familiar
 
-    def save(self, folder: str) -> None:
-        """Files are named by content and model.json comes last, so one model replaces another
-        in a single step."""
-        members, stems = [], {"model"}
-        for member in self.members:
-            digest = hashlib.sha256(b"".join(a.tobytes() for a in member.variables.values()))
-            variables = f"member-{digest.hexdigest()[:16]}"
-            storage.write_arrays(storage.join(folder, f"{variables}.safetensors"), member.variables)
-            backbone = member.backbone and f"backbone-{member.backbone.fingerprint}"
-            if member.backbone and not storage.exists(storage.join(folder, f"{backbone}.json")):
-                member.backbone.save(storage.join(folder, str(backbone)))
-            stems |= {variables, str(backbone)}
-            members.append(
-                {
-                    "design": asdict(member.design),
-                    "weight": member.weight,
-                    "backbone": backbone,
-                    "variables": variables,
-                }
-            )
-        described = {
-            **vars(self),
-            "data": asdict(self.data),
-            "members": members,
-            "calibration": asdict(self.calibration),
-        }
-        storage.write_json(storage.join(folder, MODEL_FILE), described)
-        for name in storage.names_in(folder):
-            if name.startswith(("member-", "backbone-")) and name.partition(".")[0] not in stems:
-                storage.remove(storage.join(folder, name))
 
-    @classmethod
-    def load(cls, folder: str) -> "Model":
-        described = storage.read_json(storage.join(folder, MODEL_FILE))
-        names = {member["backbone"] for member in described["members"]} - {None}
-        backbones = {name: Backbone.load(storage.join(folder, name)) for name in names}
-        described["members"] = [
-            StoredMember(
-                Design(**member["design"]),
-                member["weight"],
-                backbones.get(member["backbone"]),
-                storage.read_arrays(storage.join(folder, f"{member['variables']}.safetensors")),
-            )
-            for member in described["members"]
-        ]
-        described["data"] = Description(**described["data"])
-        described["calibration"] = Calibration(**described["calibration"])
-        return cls(**described)
+def save_model(model: Model, run: RunFolder) -> None:
+    """Files are named by content and model.json comes last, so one model replaces another in a
+    single step."""
+    members = [_save_member(member, _axes(model.data, model.task), run) for member in model.members]
+    described = {
+        "format_version": FORMAT_VERSION,
+        "data": asdict(model.data),
+        "task": asdict(model.task),
+        "members": members,
+        "calibration": asdict(model.calibration),
+        "familiar_configurations": model.familiar_configurations,
+    }
+    storage.write_json(run.file(MODEL_FOLDER, MODEL_FILE), described)
+    in_use = {member[part] for member in members for part in ("variables", "backbone")}
+    for name in storage.names_in(run.file(MODEL_FOLDER)):
+        if name.startswith(("member-", "backbone-")) and name.partition(".")[0] not in in_use:
+            storage.remove(run.file(MODEL_FOLDER, name))
+
+
+def _save_member(member: StoredMember, axes: np.ndarray, run: RunFolder) -> dict[str, Any]:
+    digest = hashlib.sha256(b"".join(a.tobytes() for _, a in sorted(member.variables.items())))
+    stem, backbone = f"member-{digest.hexdigest()[:16]}", None
+    arrays = {**member.variables, _AXES: axes}
+    storage.write_arrays(run.file(MODEL_FOLDER, f"{stem}.safetensors"), arrays)
+    if member.backbone:
+        backbone = f"backbone-{member.backbone.fingerprint}"
+        if not storage.exists(run.file(MODEL_FOLDER, f"{backbone}.json")):
+            member.backbone.save(run.file(MODEL_FOLDER, backbone))
+    files = {"variables": stem, "backbone": backbone}
+    return {**member.blueprint.to_json(), "weight": member.weight, **files}
+
+
+def load_model(run: RunFolder) -> Model:
+    run.check_has_model()
+    stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
+    names = {member["backbone"] for member in stored["members"]} - {None}
+    backbones = {name: Backbone.load(run.file(MODEL_FOLDER, name)) for name in names}
+    if "format_version" not in stored:
+        stored = version_1.model(stored, backbones)
+    data = Description(**stored["data"])
+    task = TASKS[data.task](**stored["task"])
+    members = [
+        StoredMember(
+            Blueprint.from_json(member),
+            member["weight"],
+            backbones.get(member["backbone"]),
+            _load_variables(member["variables"], _axes(data, task), run),
+        )
+        for member in stored["members"]
+    ]
+    calibration = task.calibration_type(**stored["calibration"])
+    return Model(data, task, members, calibration, stored["familiar_configurations"])
+
+
+def _load_variables(stem: str, axes: np.ndarray, run: RunFolder) -> Arrays:
+    path = run.file(MODEL_FOLDER, f"{stem}.safetensors")
+    arrays = storage.read_arrays(path)
+    if not np.array_equal(arrays.pop(_AXES, axes), axes):
+        raise storage.damaged(path, f"its classes, views or features are not those of {MODEL_FILE}")
+    return arrays
+
+
+def _axes(data: Description, task: Task) -> np.ndarray:
+    """The names along a head's rows and columns, which are kept with its weights."""
+    names = {"classes": task.classes, "views": data.sub_bags, "features": data.feature_names}
+    return np.frombuffer(json.dumps(names).encode(), np.uint8)

@@ -6,13 +6,12 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from nested_mil_tf.encoder import Encoder
-from nested_mil_tf.member import build_member
-from nested_mil_tf.miml.network import MimlNetwork
+from nested_mil_tf.inputs import INPUTS, Encoder
+from nested_mil_tf.methods.member import build_member
+from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.requests import OK, Interface, Request, read_request
-from nested_mil_tf.training.checkpoint import Weights
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
+from nested_mil_tf.serving.requests import OK, Request, read_request
+from nested_mil_tf.stored.weights import Weights
 
 ANSWER, EXPLAIN, BARE_PHOTO = "serving_default", "explain", "photo"
 
@@ -24,27 +23,23 @@ class Predictor:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        data = model.data
         self.members = []
         encoders: dict[str, Encoder] = {}
         for stored in model.members:
-            design = replace(stored.design, precision="float32")
-            encoder = Encoder(stored.backbone, design) if stored.backbone else None
-            encoder = encoders.setdefault(encoder.key, encoder) if encoder else None
-            self.members.append(build_member(design, model.data, encoder))
-            Weights(self.members[-1].network.variables).restore(stored.variables)
+            design = replace(stored.blueprint.design, precision="float32")
+            plan = stored.blueprint.encoder_plan
+            encoder = INPUTS[data.input](data).stored_encoder(plan, design, stored.backbone)
+            member = build_member(
+                design, encoders.setdefault(encoder.key, encoder), model.task, data.sub_bags
+            )
+            Weights(member.network.variables).restore(stored.variables)
+            self.members.append(member)
         self._encoders = list(encoders.values())
-        blocks = [block for encoder in self._encoders for block in encoder.blocks]
-        owners = [*blocks, *(member.network for member in self.members)]
-        self.variables = [variable.value for owner in owners for variable in owner.variables]
-        data = model.data
-        self.interface = Interface(
-            data.classes,
-            data.multi_label,
-            data.sub_bags,
-            data.feature_width,
-            data.stored_size,
-            takes_proposals=self.members[0].design.regions == "proposals",
-        )
+        frozen = [v for own in self._encoders for block in own.blocks for v in block.variables]
+        learnt = [v for member in self.members for v in member.network.variables.values()]
+        self.variables = [variable.value for variable in (*frozen, *learnt)]
+        self.interface = Interface.of(data, any(own.takes_proposals for own in self._encoders))
 
     def signature(self, name: str) -> tf.types.experimental.ConcreteFunction:
         """Takes and gives tensors by name, as a SavedModel's signature does."""
@@ -79,107 +74,83 @@ class Predictor:
         return signatures
 
     def _answer(self, inputs: Mapping[str, tf.Tensor], explain: bool) -> Outputs:
-        sides = tuple(sorted({encoder.framing.scaled_size for encoder in self._encoders}))
-        request = read_request(inputs, self.interface, sides)
+        request = read_request(inputs, self.interface, self._encoders)
         encoded = {
-            encoder.key: encoder(
-                encoder.framing.crop(request.instances[encoder.framing.scaled_size]),
-                request.regions,
-            )
-            for encoder in self._encoders
+            encoder.key: encoder(instances, request.extras)
+            for encoder, instances in zip(self._encoders, request.instances, strict=True)
         }
         embedded = [
-            member.network.embed(
-                encoded[member.encoder.key] if member.encoder else request.instances[None],
-                request.slots,
-                request.regions,
-            )
+            member.network.embed(encoded[member.encoder.key], request.slots, request.extras)
             for member in self.members
         ]
 
-        def probabilities_of(slots: tf.Tensor) -> tf.Tensor:
+        def estimates_of(slots: tf.Tensor) -> tf.Tensor:
             scores = [
-                member.network.scores(own, slots, request.regions)
+                member.network.scores(own, slots, request.extras)
                 for member, own in zip(self.members, embedded, strict=True)
             ]
             has_any = tf.reduce_any(slots >= 0, axis=[1, 2])[:, None]
-            return tf.where(has_any, self.probabilities(scores), self.model.class_shares)
+            return tf.where(has_any, self.estimates(scores), self.model.calibration.prior)
 
-        probabilities = probabilities_of(request.slots)
-        outputs = self._decided(probabilities, request)
+        estimates = estimates_of(request.slots)
+        outputs = self._decided(estimates, request)
         if explain:
-            outputs |= self._effects(probabilities, probabilities_of, request)
+            outputs |= self._effects(estimates, estimates_of, request)
             outputs |= self._winners(embedded[0], request)
             outputs["photo_status"] = request.photo_status
         return outputs
 
-    def probabilities(self, scores: Sequence[tf.Tensor]) -> tf.Tensor:
-        """From each member's [bags, classes]."""
+    def estimates(self, scores: Sequence[tf.Tensor]) -> tf.Tensor:
+        """From each member's [bags, outputs]."""
         weighted = [m.weight * own for m, own in zip(self.model.members, scores, strict=True)]
-        return self.model.calibration.probabilities(tf.add_n(weighted))
+        return self.model.calibration.estimates(tf.add_n(weighted))
 
-    def _decided(self, probabilities: tf.Tensor, request: Request) -> Outputs:
-        given, confidence = self.model.calibration.decide(probabilities)
+    def _decided(self, estimates: tf.Tensor, request: Request) -> Outputs:
+        task, decision = self.model.task, self.model.calibration.decide(estimates)
         answered = request.status == OK
-        names = tf.broadcast_to(list(self.interface.classes), tf.shape(probabilities))
-        joined = tf.strings.reduce_join(tf.where(given, LABEL_SEPARATOR + names, ""), axis=1)
-        label = tf.strings.substr(
-            tf.where(joined == b"", LABEL_SEPARATOR + NO_LABELS, joined), 1, -1
-        )
+
+        def if_answered(output: tf.Tensor) -> tf.Tensor:
+            marks = tf.reshape(answered, [-1] + [1] * (output.shape.rank - 1))
+            return tf.where(marks, output, tf.zeros_like(output))
+
         present = tf.reduce_any(request.slots >= 0, axis=-1)
         return {
-            "probabilities": tf.where(answered[:, None], probabilities, 0.0),
-            "class_names": names,
-            "label": tf.where(answered, label, ""),
-            "confidence": tf.where(answered, confidence, 0.0),
-            "review": self.model.needs_review(confidence, present) | ~answered,
+            **{name: if_answered(own) for name, own in task.served(estimates, decision).items()},
+            **task.served_names(estimates),
+            "review": self.model.needs_review(decision, present) | ~answered,
             "status": request.status,
             "photos_used": tf.reduce_sum(tf.cast(request.numbers >= 0, tf.int32), axis=1),
         }
 
     def _effects(
-        self,
-        probabilities: tf.Tensor,
-        probabilities_of: Callable[[tf.Tensor], tf.Tensor],
-        request: Request,
+        self, estimates: tf.Tensor, estimates_of: Callable[[tf.Tensor], tf.Tensor], request: Request
     ) -> Outputs:
-        """How much lower each probability is without each sub-bag, and without each photo."""
-        count = len(self.interface.sub_bags)
-        numbers = request.numbers[:, :0] if self.interface.feature_width else request.numbers
-        left_out = tf.pad(numbers, [[0, 0], [count, 0]], constant_values=-1)
+        """How much lower each estimate is without each sub-bag, and without each photo."""
 
-        def effect(part: tf.Tensor) -> tf.Tensor:
-            hidden = (tf.range(count)[:, None] == part) | (
-                request.slots == left_out[:, part, None, None]
+        def effects(hidden: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Tensor:
+            each = tf.map_fn(
+                lambda at: estimates - estimates_of(tf.where(hidden(at), -1, request.slots)),
+                tf.range(count),
+                fn_output_signature=tf.TensorSpec(estimates.shape),
             )
-            return probabilities - probabilities_of(tf.where(hidden, -1, request.slots))
+            # With nothing to hide, the loop can't know its results' shape.
+            shape = tf.concat([[count], tf.shape(estimates)], axis=0)
+            return tf.transpose(tf.reshape(each, shape), [1, 0, 2])
 
-        parts = tf.range(tf.shape(left_out)[1])
-        effects = tf.transpose(tf.map_fn(effect, parts, fn_output_signature=tf.float32), [1, 0, 2])
-        outputs = {"sub_bag_effects": effects[:, :count]}
-        return (
-            outputs
-            if self.interface.feature_width
-            else {**outputs, "photo_effects": effects[:, count:]}
-        )
+        count = len(self.interface.sub_bags)
+        outputs = {"sub_bag_effects": effects(lambda at: tf.range(count)[:, None] == at, count)}
+        if self.interface.instances.explains_instances:
+            outputs["photo_effects"] = effects(
+                lambda at: request.slots == request.numbers[:, at, None, None],
+                tf.shape(request.numbers)[1],
+            )
+        return outputs
 
     def _winners(self, embedded: tf.Tensor, request: Request) -> Outputs:
-        """The photo or vector, and the region, that wins each label's max in the first member."""
-        network = self.members[0].network
-        if not isinstance(network, MimlNetwork):
-            return {}
-        members = network.members(embedded, request.slots, request.regions)
-        positions = tf.gather(
-            network.instance_scores(embedded, members).winners(), network.deciding_outputs, axis=1
-        )
-        rows = tf.maximum(tf.gather(members, positions, batch_dims=1), 0)
-        outputs = {}
-        if embedded.shape.rank == 3:
-            corners = tf.reshape(network.corners(embedded, request.regions), [-1, 4])
-            outputs["winning_region"] = tf.gather(corners, rows)
-            rows //= tf.shape(embedded)[1]
-        is_winner = tf.pad(request.numbers, [[0, 0], [0, 1]])[:, None] == rows[..., None]
-        outputs["winning_instance"] = tf.argmax(
-            tf.cast(is_winner, tf.int32), -1, output_type=tf.int32
-        )
-        return outputs
+        """The photo or vector, and the region, that decides each output in the first member."""
+        winners = dict(self.members[0].network.winners(embedded, request.slots, request.extras))
+        if "instance" in winners:
+            places = tf.pad(request.numbers, [[0, 0], [0, 1]])
+            is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)
+            winners["instance"] = tf.argmax(is_winner, axis=-1, output_type=tf.int32)
+        return {f"winning_{name}": tensor for name, tensor in winners.items()}

@@ -7,31 +7,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from nested_mil_tf.stored.weights import Weights
+from nested_mil_tf.tasks.base import Figures
 from tf_records import storage
-
-CHECKPOINT_FILE = "checkpoint.safetensors"
-
-Figures = dict[str, float]
 
 
 class Stateful(Protocol):
     def state(self) -> dict[str, np.ndarray]: ...
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None: ...
-
-
-class Weights:
-    """Variables, known by their position."""
-
-    def __init__(self, variables: Sequence[Any]) -> None:
-        self._variables = variables
-
-    def state(self) -> dict[str, np.ndarray]:
-        return {str(position): v.numpy() for position, v in enumerate(self._variables)}
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        for position, variable in enumerate(self._variables):
-            variable.assign(state[str(position)])
 
 
 @dataclass
@@ -68,6 +52,16 @@ class Checkpoint:
         self._parts[name] = part
         if name in self._stored:
             part.restore(self._stored.pop(name))
+
+    def names_of(self, variables: Sequence[Any]) -> list[str]:
+        """What these Keras variables of the tracked parts are stored as."""
+        names = {
+            id(variable): f"{part_name}:{name}"
+            for part_name, part in self._parts.items()
+            if isinstance(part, Weights)
+            for name, variable in part.variables.items()
+        }
+        return [names[id(variable)] for variable in variables]
 
     def stored(self, name: str) -> dict[str, np.ndarray]:
         """The file's arrays of a part that is not tracked."""

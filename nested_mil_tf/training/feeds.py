@@ -1,13 +1,14 @@
 """From planned layouts to the tensors that a step takes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.inputs.base import Extras, Instances
+from nested_mil_tf.tasks import Task
 from tf_records.layouts import Layout
-from tf_records.pipelines import Framing, pixel_batches
 from tf_records.records import Records
 
 
@@ -17,36 +18,25 @@ class Batch(NamedTuple):
     slots: Any
     """[bags, sub_bags, slots] int32: a position in `instances`, or negative."""
     targets: Any
-    """[bags, classes], 1 or 0."""
+    """[bags, outputs]; for labels, 1 or 0."""
     known: Any
-    """[bags, classes], 0 where a label is left out of the loss."""
+    """[bags, outputs], 0 where an output is left out of the loss."""
     extras: Mapping[str, Any]
     """Proposals and privileged data."""
 
 
 Feed = Callable[[Sequence[Layout]], Iterator[Batch]]
-Instances = Callable[[Sequence[Layout]], Iterable[Any]]
-Extras = Callable[[Layout], Mapping[str, np.ndarray]]
 
 
-def make_feed(records: Records, instances: Instances, extras: Sequence[Extras] = ()) -> Feed:
+def make_feed(
+    records: Records, task: Task, instances: Instances, extras: Sequence[Extras] = ()
+) -> Feed:
     def feed(layouts: Sequence[Layout]) -> Iterator[Batch]:
         for layout, loaded in zip(layouts, instances(layouts), strict=True):
             more = {name: array for extra in extras for name, array in extra(layout).items()}
-            targets, known = records.targets(layout.bags), records.known(layout.bags)
-            yield Batch(loaded, layout.slots, targets, known, more)
+            yield Batch(loaded, layout.slots, *task.truth(records, layout.bags), more)
 
     return feed
-
-
-def pixels(records: Records, framing: Framing) -> Instances:
-    """Float pixels in [0, 255], decoded from the shards."""
-
-    def load(layouts: Sequence[Layout]) -> Iterator[tf.Tensor]:
-        wanted = ((layout.rows, layout.crops) for layout in layouts)
-        return (tf.cast(batch, tf.float32) for batch in pixel_batches(records, framing, wanted))
-
-    return load
 
 
 def any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.ndarray]:

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
-from tqdm import tqdm
 
-from nested_mil_tf.training.checkpoint import Checkpoint, Progress, Weights
+from nested_mil_tf.stored.weights import Weights
+from nested_mil_tf.training.checkpoint import Checkpoint, Progress
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.steps import Steps
 from nested_mil_tf.training.trial import Trial
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.progress import progress as with_progress
 
 
 class _Best:
@@ -48,9 +49,9 @@ def fit(phase: Phase, trial: Trial) -> None:
     if progress.finished:
         return
     steps = trial.reused(("steps", phase.name), lambda: trial.workspace.placement.steps(phase))
-    steps.restart(phase)
-    best = _Best(Weights(steps.variables))
-    checkpoint.track("optimiser", steps.state)
+    names = checkpoint.names_of([v for group in phase.groups for v in group.variables])
+    checkpoint.track("optimiser", steps.restart(phase, names))
+    best = _Best(Weights(dict(zip(names, steps.variables, strict=True))))
     checkpoint.track("best", best)
     if fresh:
         phase.prepare()
@@ -88,7 +89,7 @@ def _train_epoch(
     layouts = phase.layouts(np.random.default_rng([seed, zlib.crc32(phase.name.encode()), epoch]))
     left = layouts[progress.step :]
     title = f"{phase.name}, epoch {epoch + 1}/{phase.epochs}"
-    shown = tqdm(left, title, unit="step", leave=False, delay=1, disable=None)
+    shown = with_progress(left, title, len(left), "steps")
     clock = time.perf_counter()
     for layout, batch in zip(shown, steps.inputs(left), strict=True):
         factor = phase.schedule((epoch + progress.step / len(layouts)) / phase.epochs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from nested_mil_tf.options import Precision
+from nested_mil_tf.design import Precision
 
 _SIDE = 1024
 _REPEATS = 20

@@ -31,7 +31,15 @@ class Optimiser:
         self._groups = [group for group in groups for _ in group.variables]
         self._steps = tf.Variable(tf.zeros(len(self.variables)), trainable=False)
         self._moments = [(_zeros_beside(v), _zeros_beside(v)) for v in self.variables]
-        self.state = [self._steps, *(moment for pair in self._moments for moment in pair)]
+
+    def state(self, names: Sequence[str]) -> dict[str, tf.Variable]:
+        """Its own variables, after the `names` of those that it trains."""
+        moments = {
+            f"{name}:moment{order}": moment
+            for name, pair in zip(names, self._moments, strict=True)
+            for order, moment in enumerate(pair, 1)
+        }
+        return {"steps": self._steps, **moments}
 
     def apply(
         self, gradients: Sequence[tf.Tensor | None], rate_factor: tf.Tensor, zero_is_absent: bool

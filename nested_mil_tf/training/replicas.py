@@ -1,31 +1,16 @@
 """Data parallelism: every replica takes a share of the same batch through the same graph."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.training.checkpoint import Stateful, Weights
 from nested_mil_tf.training.feeds import Batch
 from nested_mil_tf.training.optimiser import Optimiser
 from nested_mil_tf.training.phase import MASKING_GRAPH, Phase
 from nested_mil_tf.training.steps import Steps
 from tf_records.layouts import Layout
-
-
-class _Copies:
-    """Equal states: one is saved, and all are restored."""
-
-    def __init__(self, copies: Sequence[Weights]) -> None:
-        self._copies = copies
-
-    def state(self) -> dict[str, np.ndarray]:
-        return self._copies[0].state()
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        for copy in self._copies:
-            copy.restore(state)
 
 
 class ReplicaSteps(Steps):
@@ -38,10 +23,9 @@ class ReplicaSteps(Steps):
         self._strategy, self._replicas = strategy, replicas
         super().__init__(phase)
 
-    def _make_optimisers(self) -> Stateful:
+    def _make_optimisers(self) -> list[Optimiser]:
         copies = zip(*map(self._strategy.experimental_local_results, self.variables), strict=True)
-        self._optimisers = [Optimiser(self._phase.groups, own) for own in copies]
-        return _Copies([Weights(optimiser.state) for optimiser in self._optimisers])
+        return [Optimiser(self._phase.groups, own) for own in copies]
 
     def inputs(self, layouts: Sequence[Layout]) -> Iterator[list[tuple[Batch, np.float32]]]:
         """A replica left without bags repeats one at weight zero, for it must still take part."""

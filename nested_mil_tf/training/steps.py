@@ -1,16 +1,31 @@
 """The training step, traced once for each graph of a phase."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.training.checkpoint import Stateful, Weights
+from nested_mil_tf.stored.weights import Weights
+from nested_mil_tf.training.checkpoint import Stateful
 from nested_mil_tf.training.feeds import Batch
 from nested_mil_tf.training.optimiser import Optimiser
 from nested_mil_tf.training.phase import MASKING_GRAPH, Phase
 from tf_records.layouts import Layout
+
+
+class _Copies:
+    """The replicas' equal states: one is saved, and all are restored."""
+
+    def __init__(self, copies: Sequence[Weights]) -> None:
+        self._copies = copies
+
+    def state(self) -> dict[str, np.ndarray]:
+        return self._copies[0].state()
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        for copy in self._copies:
+            copy.restore(state)
 
 
 class Steps:
@@ -19,17 +34,18 @@ class Steps:
         self.variables = [variable.value for group in phase.groups for variable in group.variables]
         self.traces: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
         self._names: list[str] = []
-        self.state = self._make_optimisers()
+        self._optimisers = self._make_optimisers()
 
-    def _make_optimisers(self) -> Stateful:
-        self.optimiser = Optimiser(self._phase.groups)
-        return Weights(self.optimiser.state)
+    def _make_optimisers(self) -> list[Optimiser]:
+        return [Optimiser(self._phase.groups)]
 
-    def restart(self, phase: Phase) -> None:
-        """Keeps the traces for the same phase on other bags."""
+    def restart(self, phase: Phase, names: Sequence[str]) -> Stateful:
+        """Keeps the traces for the same phase on other bags. Returns the optimiser's state."""
         self._phase = phase
+        state = _Copies([Weights(optimiser.state(names)) for optimiser in self._optimisers])
         if self.traces:
-            self.state.restore({name: np.zeros_like(v) for name, v in self.state.state().items()})
+            state.restore({name: np.zeros_like(array) for name, array in state.state().items()})
+        return state
 
     def inputs(self, layouts: Sequence[Layout]) -> Iterator[Any]:
         """What `run` takes, for each layout."""
@@ -50,7 +66,7 @@ class Steps:
 
     def _step(self, inputs: Any, graph: Hashable, rate_factor: tf.Tensor) -> tf.Tensor:
         sums, gradients = self._differentiate(inputs, graph, 1.0, self.variables)
-        self.optimiser.apply(gradients, rate_factor, zero_is_absent=graph is MASKING_GRAPH)
+        self._optimisers[0].apply(gradients, rate_factor, zero_is_absent=graph is MASKING_GRAPH)
         return sums
 
     def _differentiate(

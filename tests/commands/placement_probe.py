@@ -14,7 +14,7 @@ tf.config.set_logical_device_configuration(
 
 
 def main(records, run, options):
-    from nested_mil_tf.nested.solver import NeutralSolver
+    from nested_mil_tf.methods.nested.solver import NeutralSolver
     from nested_mil_tf.training.steps import Steps
 
     places = defaultdict(set)

@@ -33,6 +33,10 @@ def probabilities(path):
     return np.array([[float(row[name]) for name in row if name.startswith("p_")] for row in rows])
 
 
+def pixels(path):
+    return np.asarray(Image.open(path))
+
+
 def claims(folder, bags=60, several_labels=False):
     """The front shows the class as a colour, and the side is noise. Some bags lack the side."""
     random = np.random.default_rng(0)

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.recipes.defaults import starting_design
-from nested_mil_tf.recipes.menu import encoder_menu, fine_tuning_step, variation_menu
-from nested_mil_tf.recipes.plan import read_plan, settle_plan
-from nested_mil_tf.recipes.search import Candidate
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search.candidates import Candidate
+from nested_mil_tf.search.defaults import assignment_for, starting_design
+from nested_mil_tf.search.menu import encoder_menu, fine_tuning_step, variation_menu
+from nested_mil_tf.search.plan import read_plan, settle_plan
+from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.tasks.one_label import OneLabel
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_nested_flow import weights
@@ -18,10 +20,14 @@ from tf_records.records import Records
 
 
 def plan(records, folder, monkeypatch, gigaflops=500, **options):
-    monkeypatch.setattr("nested_mil_tf.recipes.costs.matmul_gigaflops", lambda precision: gigaflops)
-    opened, asked = Records(str(records)), mil.TrainOptions(**options)
-    settle_plan(opened, starting_design(opened, asked, "float32"), asked, RunFolder(str(folder)))
-    return read_plan(str(folder / "plan.json"))
+    monkeypatch.setattr(
+        "nested_mil_tf.training.costs.matmul_gigaflops", lambda precision: gigaflops
+    )
+    asked = mil.TrainOptions(**options)
+    assignment = assignment_for(Records(str(records)), asked)
+    start = starting_design(assignment, "float32")
+    settle_plan(assignment, start, asked, RunFolder(str(folder)))
+    return read_plan(str(folder / "plan.json"), start)
 
 
 def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_path, monkeypatch):
@@ -44,10 +50,10 @@ def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_pa
     ],
 )
 def test_no_step_changes_a_flag_that_was_given(nested, given):
-    records, options = Records(str(nested.records)), mil.TrainOptions(**given)
-    start = starting_design(records, options, "float32")
-    steps = [*encoder_menu(records, start, options), *variation_menu(records, start, options)]
-    for step in filter(None, [*steps, fine_tuning_step(records, start, options)]):
+    assignment = assignment_for(Records(str(nested.records)), mil.TrainOptions(**given))
+    start = starting_design(assignment, "float32")
+    steps = [*encoder_menu(assignment, start), *variation_menu(assignment, start)]
+    for step in filter(None, [*steps, fine_tuning_step(assignment, start)]):
         design = replace(start, **step.changes)
         assert {name: getattr(design, name) for name in given} == given
         assert "dinov2" not in design.backbone or design.image_size % 14 == 0
@@ -60,7 +66,7 @@ def test_noise_does_not_beat_the_incumbent_but_a_real_gain_does(nested):
 
     def candidate(signal):
         scores = signal * records.targets(bags) + random.normal(size=(len(bags), 3))
-        return Candidate("", records, bags, scores, [])
+        return Candidate("", OneLabel.of(records), records, bags, scores, [])
 
     assert np.mean([candidate(1).clearly_beats(candidate(1)) for _ in range(60)]) < 0.3
     assert np.mean([candidate(3).clearly_beats(candidate(1)) for _ in range(20)]) > 0.9
@@ -95,7 +101,7 @@ def test_an_ensemble_of_pretrained_backbones_and_a_fine_tuned_one_exports(
     nested, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(Candidate, "clearly_beats", lambda self, other, **_: len(self.parts) > 1)
-    monkeypatch.setattr("nested_mil_tf.recipes.auto.best_of", lambda candidates: candidates[-1])
+    monkeypatch.setattr("nested_mil_tf.search.auto.best_of", lambda candidates: candidates[-1])
     encoders = [
         {"label": "", "changes": {"backbone": name, "image_size": size}}
         for name, size in (("resnet18", 32), ("dinov2_small", 28))
@@ -110,8 +116,8 @@ def test_an_ensemble_of_pretrained_backbones_and_a_fine_tuned_one_exports(
         tmp_path / "run",
         mil.TrainOptions(plan=str(tmp_path / "plan.json"), epochs=10),
     )
-    members = RunFolder(str(tmp_path / "run")).model().members
-    assert [member.design.fine_tune for member in members] == [False, False, True]
+    members = load_model(RunFolder(str(tmp_path / "run"))).members
+    assert [member.blueprint.design.fine_tune for member in members] == [False, False, True]
     assert mil.evaluate(tmp_path / "run")["accuracy"] > 0.9
     mil.export(tmp_path / "run", tmp_path / "export")
     mil.predict(nested.source, tmp_path / "run.csv", run=tmp_path / "run")

@@ -5,7 +5,8 @@ import pytest
 import nested_mil_tf as mil
 from launch.main import main
 from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.model import load_model
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_survival import interrupt_at
@@ -126,5 +127,5 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
         ]
     )
     run = RunFolder(str(tmp_path / "run"))
-    assert run.model().members[0].design.fine_tune
+    assert load_model(run).members[0].blueprint.design.fine_tune
     assert run.training()["phases"][-1]["name"] in ("FC2", "loss stream 2")

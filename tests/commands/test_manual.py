@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from launch.main import main
-from nested_mil_tf.recipes import menu
+from nested_mil_tf.methods.nested.method import Nested
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tf_records.sources import read_source
@@ -24,8 +24,8 @@ def test_the_readmes_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
     # With no flags but a shorter menu, so that this takes a minute.
-    monkeypatch.setitem(menu._ENCODERS, "nested", [("resnet18", 32)])
-    monkeypatch.setattr("nested_mil_tf.recipes.plan._DEFAULT_MINUTES", 1)
+    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
+    monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 1)
     samples.claims(tmp_path).rename("claims.csv")
     for line in example("README.md", "sh", "nested-mil records").splitlines():
         main(shlex.split(line, comments=True)[1:])

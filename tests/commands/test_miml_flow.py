@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.run_folder import RunFolder
-from nested_mil_tf.training.runner import TrialRunner
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.serving.model import load_model
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows
 from tf_records.records import Records
@@ -41,8 +42,8 @@ def test_a_test_bags_boxes_and_captions_change_no_prediction(miml, tmp_path, pri
     losses = []
     for name, records in (("a", miml.records), ("b", tmp_path / "changed")):
         mil.train(records, tmp_path / name, mil.TrainOptions(**options))
-        (member,) = RunFolder(str(tmp_path / name)).model().members
-        assert member.design.privileged == privileged
+        (member,) = load_model(RunFolder(str(tmp_path / name))).members
+        assert member.blueprint.design.privileged == privileged
         # The standardiser's two, and two layers' four: no slack stream.
         assert len(member.variables) == 6
         losses.append(mil.evaluate(tmp_path / name)["calibration_error"])

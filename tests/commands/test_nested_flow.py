@@ -6,13 +6,14 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nested_mil_tf as mil
-from nested_mil_tf.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.model import load_model
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows
 
 
 def weights(run):
-    members = RunFolder(str(run)).model().members
+    members = load_model(RunFolder(str(run))).members
     return np.concatenate([a.ravel() for m in members for _, a in sorted(m.variables.items())])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.devices import Devices
+from nested_mil_tf.layers.devices import Devices
 from tests.commands import samples
 from tests.commands.test_nested_flow import weights
 

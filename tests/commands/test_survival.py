@@ -5,10 +5,9 @@ import time
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.encoder import Encoder
+from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
 from nested_mil_tf.training.steps import Steps
 from tests.commands import samples
 from tests.commands.samples import probabilities
@@ -93,12 +92,11 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
-    def write_some(self, content):
-        write(self, content[:5])
-        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
 
-    before, write = contents(), tf.io.gfile.GFile.write
-    monkeypatch.setattr(tf.io.gfile.GFile, "write", write_some)
+    before = contents()
+    monkeypatch.setattr(os, "fsync", full)
     for command in (
         lambda: mil.records(nested.source, tmp_path / "records"),
         lambda: mil.export(nested.run, tmp_path / "export"),
@@ -111,8 +109,8 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
 
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
-    compiled, calls = Encoder.compiled, []
-    monkeypatch.setattr(Encoder, "compiled", lambda self: calls.append(None) or compiled(self))
+    compiled, calls = PhotoEncoder.compiled, []
+    monkeypatch.setattr(PhotoEncoder, "compiled", lambda self: calls.append(None) or compiled(self))
     rows = samples.read_rows(nested.source)
     renamed = [
         row | {"bag_id": f"x{row['bag_id']}", "path": nested.source.parent / row["path"]}

@@ -3,13 +3,10 @@ import pytest
 from scipy import special
 from sklearn.metrics import f1_score
 
-from nested_mil_tf.serving.calibration import (
-    REVIEW_EVERYTHING,
-    Calibration,
-    calibrate,
-    calibrated_bag_losses,
-    review_bar,
-)
+from nested_mil_tf.tasks.base import Truth
+from nested_mil_tf.tasks.one_label import OneLabel
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
+from nested_mil_tf.tasks.several_labels import SeveralLabels, SigmoidCalibration
 
 
 def one_label_bags(random, count, temperature=1.0):
@@ -26,8 +23,11 @@ def several_label_bags(scales, offsets, count=6000):
     return scores, (random.random(scores.shape) < chances).astype(np.float32)
 
 
-def fitted(scores, targets, multi_label=False, target=0.95):
-    return calibrate(scores, targets, np.ones_like(targets), multi_label, target)
+def fitted(scores, targets, multi_label=False, target=0.95, known=None):
+    task = (SeveralLabels if multi_label else OneLabel)(range(targets.shape[1]))
+    truth = Truth(targets, np.ones_like(targets) if known is None else known)
+    every_class = np.eye(task.outputs)
+    return task.calibrate(scores, truth, Truth(every_class, every_class), target)
 
 
 @pytest.mark.parametrize("temperature", [0.2, 1, 6])
@@ -47,7 +47,7 @@ def test_unsure_labels_do_not_sway_the_fit():
     scores, targets = several_label_bags([2.0, 2.0], [0.0, 0.0], count=300)
     known = ((np.arange(300) % 3 > 0)[:, None] | (targets > 0)).astype(np.float32)
     swayed = np.where(known > 0, scores, 9).astype(np.float32)
-    first, second = (calibrate(own, targets, known, True, 0.9) for own in (scores, swayed))
+    first, second = (fitted(own, targets, True, 0.9, known) for own in (scores, swayed))
     np.testing.assert_allclose(first.scales + first.offsets, second.scales + second.offsets)
     assert first.thresholds == second.thresholds
 
@@ -55,15 +55,15 @@ def test_unsure_labels_do_not_sway_the_fit():
 def test_thresholds_give_the_best_f1():
     scores, targets = several_label_bags([1.0, 1.5], [1.0, -3.0], count=1500)
     calibration = fitted(scores, targets, multi_label=True)
-    probabilities = calibration.probabilities(scores).numpy()
+    probabilities = calibration.estimates(scores).numpy()
     for true, said, chosen in zip(targets.T, probabilities.T, calibration.thresholds, strict=True):
         best = max(f1_score(true, said >= other) for other in np.arange(0.1, 1, 0.1))
         assert f1_score(true, said >= chosen) >= best - 1e-3
 
 
 def test_confidence_is_that_of_the_least_sure_label():
-    calibration = Calibration(True, [1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5])
-    given, confidence = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
+    calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [], 0.9)
+    given, confidence, _ = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
     assert given.numpy().tolist() == [[True, False, False], [True, True, False]]
     np.testing.assert_allclose(confidence, [0.8, 0.4], rtol=1e-6)
 
@@ -75,7 +75,7 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
     accuracies, shares = [], []
     for _ in range(50):
         calibration = fitted(*one_label_bags(random, 500, temperature=2), target=0.9)
-        unflagged = calibration.probabilities(scores).numpy().max(1) >= calibration.review_below
+        unflagged = calibration.estimates(scores).numpy().max(1) >= calibration.review_below
         accuracies.append(right[unflagged].mean())
         shares.append(unflagged.mean())
     assert right.mean() < 0.85
@@ -89,7 +89,7 @@ def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_
     targets = np.eye(2, dtype=np.float32)[np.arange(count) % 2]
     calibration = fitted(8 * targets - 4, targets, multi_label)
     assert calibration.review_below == REVIEW_EVERYTHING
-    assert calibration.probabilities(np.array([[4.0, -4.0]])).numpy().max() < 0.9999
+    assert calibration.estimates(np.array([[4.0, -4.0]])).numpy().max() < 0.9999
 
 
 def test_the_bar_never_parts_equally_confident_answers():
@@ -99,6 +99,6 @@ def test_the_bar_never_parts_equally_confident_answers():
 
 def test_bag_losses_are_log_losses_at_the_true_temperature():
     scores, targets = one_label_bags(np.random.default_rng(0), 5000, temperature=3)
-    losses = calibrated_bag_losses(scores, targets, np.ones_like(targets), False)
+    losses = OneLabel(range(4)).bag_losses(scores, Truth(targets, np.ones_like(targets)))
     expected = -special.log_softmax(scores / 3, axis=1)[targets > 0]
     np.testing.assert_allclose(losses, expected, rtol=0.05, atol=0.02)

@@ -6,11 +6,13 @@ from scipy import special, stats
 from sklearn import metrics as sk
 
 from nested_mil_tf.evaluation import metrics
-from nested_mil_tf.evaluation.results import Results
-from nested_mil_tf.evaluation.validation import average_precisions, validation_figures
-from nested_mil_tf.serving.calibration import Calibration
-from nested_mil_tf.serving.model import Model
-from tests.models.builders import describe
+from nested_mil_tf.evaluation.results import right_bags
+from nested_mil_tf.tasks import label_metrics
+from nested_mil_tf.tasks.base import Results
+from nested_mil_tf.tasks.label_metrics import average_precisions
+from nested_mil_tf.tasks.one_label import OneLabel
+from nested_mil_tf.training.validation import validation_figures
+from tests.models.builders import describe, model_without_members
 from tests.records.builders import alternating_bags, records_of, vector_bag
 
 BAGS, CLASSES = 80, 4
@@ -19,9 +21,10 @@ BAGS, CLASSES = 80, 4
 def judged(targets, probabilities, multi_label, known=None):
     """Results and their model; every fourth bag lacks the second sub-bag."""
     count, classes = targets.shape
-    calibration = Calibration(multi_label, [1.0] * classes, [0.0] * classes, [0.5] * classes)
-    model = Model(describe(2, classes, multi_label), [], calibration, 0.95, [], [])
-    given, confidence = (part.numpy() for part in calibration.decide(probabilities))
+    model = model_without_members(
+        describe(2, classes, "several_labels" if multi_label else "one_label")
+    )
+    given, confidence, _ = (part.numpy() for part in model.calibration.decide(probabilities))
     present = np.stack([np.ones(count, bool), np.arange(count) % 4 > 0], axis=1)
     known = np.ones_like(targets) if known is None else known
     review = confidence < 0.6
@@ -129,23 +132,23 @@ def test_eleven_point_ap_is_the_mean_of_the_best_precisions(seed):
     hits = np.cumsum(targets[np.argsort(-scores)])
     precision = hits / np.arange(1, BAGS + 1)
     expected = np.mean([precision[10 * hits >= tenth * hits[-1]].max() for tenth in range(11)])
-    assert metrics.average_precision(targets, scores, True) == pytest.approx(expected)
+    assert label_metrics.average_precision(targets, scores, True) == pytest.approx(expected)
 
 
 def test_eleven_point_ap_gives_nothing_free_at_recall_zero():
-    found = metrics.average_precision(np.array([0, 0, 0, 1]), np.array([4, 3, 2, 1]), True)
+    found = label_metrics.average_precision(np.array([0, 0, 0, 1]), np.array([4, 3, 2, 1]), True)
     assert found == pytest.approx(0.25)
 
 
 def test_calibration_error_weighs_bins_by_their_size():
     stated, true = np.array([0.92, 0.98, 1.0, 0.3]), np.array([True, False, True, True])
-    assert metrics.calibration_error(stated, true) == pytest.approx((2.9 - 2 + 0.7) / 4)
+    assert label_metrics.calibration_error(stated, true) == pytest.approx((2.9 - 2 + 0.7) / 4)
 
 
 def test_cross_validation_gives_means_and_spreads():
     folds, models = zip(*(judged(*single_label(seed), False) for seed in range(3)), strict=True)
     found = metrics.cross_validated_metrics(folds, models[0])
-    accuracies = [fold.right.mean() for fold in folds]
+    accuracies = [right_bags(models[0], fold).mean() for fold in folds]
     assert_figures(found, accuracy=np.mean(accuracies), accuracy_std=np.std(accuracies), bags=240)
 
 
@@ -155,7 +158,7 @@ def test_hiding_losses_are_of_complete_bags():
     always_wrong = np.roll(targets, 1, axis=1)
     effects = np.stack([0 * probabilities, probabilities - always_wrong], axis=1)
     found = metrics.hiding_losses(results, model, effects)
-    accuracy = results.right[np.arange(BAGS) % 4 > 0].mean()
+    accuracy = right_bags(model, results)[np.arange(BAGS) % 4 > 0].mean()
     assert_figures(found["view0"], bags=60, accuracy=accuracy, drop=0)
     assert_figures(found["view1"], accuracy=0, drop=accuracy)
 
@@ -176,8 +179,12 @@ def test_validation_figures_by_configuration(tmp_path):
     counts = [{"front": 1, "side": 1}] * 4 + [{"side": 1}] * 2
     records = records_of(tmp_path, alternating_bags(vector_bag, counts))
     scores = np.eye(2)[[0, 1, 0, 0, 0, 0]]
-    found = validation_figures(records, np.arange(6), scores)
+    found = validation_figures(OneLabel.of(records), records, np.arange(6), scores)
     assert_figures(found, accuracy=4 / 6, accuracy_complete=0.75, **{"accuracy/side": 0.5})
-    assert_figures(validation_figures(records, np.arange(6), 5 * scores), **found)
-    better = validation_figures(records, np.arange(6), np.eye(2)[[0, 1, 0, 1, 0, 0]])
+    assert_figures(
+        validation_figures(OneLabel.of(records), records, np.arange(6), 5 * scores), **found
+    )
+    better = validation_figures(
+        OneLabel.of(records), records, np.arange(6), np.eye(2)[[0, 1, 0, 1, 0, 0]]
+    )
     assert better["score"] > found["score"]

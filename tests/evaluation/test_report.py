@@ -13,10 +13,11 @@ from PIL import Image
 
 from nested_mil_tf.evaluation.metrics import all_metrics, cross_validated_metrics
 from nested_mil_tf.evaluation.report import Mistake, write_report
-from nested_mil_tf.evaluation.results import Results
-from nested_mil_tf.serving.calibration import REVIEW_EVERYTHING, Calibration
+from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.evidence import Evidence
-from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Results
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
+from tests.models.builders import model_without_members
 from tf_records.bag import Bag, Photo, Source, Vectors
 from tf_records.writer import write_records
 
@@ -42,23 +43,23 @@ def records(tmp_path_factory):
         )
     ]
     folder = tmp_path_factory.mktemp("report") / "records"
-    return write_records(Source("claims.csv", bags, "nested", False), str(folder), 64, 0)
+    return write_records(Source("claims.csv", bags, "nested", "one_label"), str(folder), 64, 0)
 
 
 def scored(records, classes, targets, probabilities, present=None, bar=0.8, multi_label=False):
     """A model of sub-bags view0, view1, ... and its results."""
     present = np.ones((len(targets), 1), bool) if present is None else np.array(present, bool)
     sub_bags = [f"view{at}" for at in range(present.shape[1])]
-    data = replace(records.description, classes=classes, sub_bags=sub_bags, multi_label=multi_label)
-    ones = np.ones(len(classes))
-    calibration = Calibration(multi_label, ones.tolist(), ones.tolist(), (ones / 2).tolist(), bar)
+    task = "several_labels" if multi_label else "one_label"
+    data = replace(records.description, classes=classes, sub_bags=sub_bags, task=task)
+    model = model_without_members(data, 0.9, bar)
     probabilities, targets = np.array(probabilities), np.array(targets, float)
-    given, confidence = (part.numpy() for part in calibration.decide(probabilities))
+    given, confidence, _ = (part.numpy() for part in model.calibration.decide(probabilities))
     known, bags = np.ones_like(targets), np.arange(len(targets))
     results = Results(
         bags, targets, known, present, probabilities, given, confidence, confidence < bar
     )
-    return Model(data, [], calibration, 0.9, [], []), results
+    return model, results
 
 
 def two_classes(records, sure=(12, 1), unsure=(3, 4), **options):
@@ -201,7 +202,7 @@ def test_classes_and_confusion(report, records):
         ["dent", "15", "100%", "75.0%"],
     ]
     assert table(page, "matrix") == [["dent", "15", ""], ["crack", "5", ""]]
-    assert "crack taken for dent: 5 cases" in text(page, "classes")
+    assert "crack taken for dent: 5 cases" in text(page, "confusion")
 
 
 def test_confidence_charts(report, records):
@@ -294,7 +295,9 @@ def test_names_stay_text_and_nothing_is_fetched(report, records, multi_label):
     model, results = random_results(records, AWKWARD, 40, 3, multi_label)
     model = replace(model, data=replace(model.data, sub_bags=AWKWARD[:3]))
     bag = Bag("<b>&", (), (photo("<b>&", 0),))
-    page = report(model, results, mistakes=[Mistake(np.argmin(results.right), bag, [])])
+    page = report(
+        model, results, mistakes=[Mistake(np.argmin(right_bags(model, results)), bag, [])]
+    )
     assert {row[0] for row in table(page, "per-class")} == set(AWKWARD)
     assert not re.search(r'<b>|<script|<link|url\(|@import|(src|href)="(?!data:|#)', page)
 
@@ -304,7 +307,7 @@ def test_names_stay_text_and_nothing_is_fetched(report, records, multi_label):
 )
 def test_large_results_are_cut_and_say_so(report, records, multi_label, said):
     page = report(*random_results(records, [f"c{at}" for at in range(510)], 520, 16, multi_label))
-    assert said in text(page, "classes")
+    assert said in text(page, "curves" if multi_label else "confusion")
     assert "weakest 500 of 510" in text(page, "classes")
     rows = table(page, "configurations")
     assert len(rows) == 31 and "rarer combinations" in rows[-1][0]
@@ -319,7 +322,9 @@ def test_page_does_not_scroll_sideways(report, records, tmp_path, count, multi_l
     classes = [*AWKWARD, *(f"{'long_' * 20}{at}" for at in range(count - len(AWKWARD)))]
     model, results = random_results(records, classes, 300, 4, multi_label)
     bag = Bag("x" * 200, (), (photo("view0", 0),))
-    page = report(model, results, mistakes=[Mistake(np.argmin(results.right), bag, [])])
+    page = report(
+        model, results, mistakes=[Mistake(np.argmin(right_bags(model, results)), bag, [])]
+    )
     # Frames, because Chromium's window can't be as narrow as a phone.
     unfolded = html.escape(page.replace("<details>", "<details open>"))
     frames = "".join(f'<iframe width={w} srcdoc="{unfolded}"></iframe>' for w in (320, 700, 1280))

@@ -5,8 +5,13 @@ from functools import cache
 import numpy as np
 
 from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone
-from nested_mil_tf.design import Design
-from nested_mil_tf.member import build_member
+from nested_mil_tf.inputs.vectors import VectorEncoder
+from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
+from nested_mil_tf.methods import DESIGNS
+from nested_mil_tf.methods.member import build_member
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks import TASKS
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from nested_mil_tf.training.board import Board
 from nested_mil_tf.training.checkpoint import Checkpoint
 from nested_mil_tf.training.trial import Trial
@@ -20,23 +25,42 @@ TUNED_CNN = {"backbone": SMALL_CNN, "image_size": IMAGE_SIZE, "fine_tune": True}
 
 def tiny_design(model="nested", **settings):
     defaults = {"seed": 0, "slots": [3], "epochs": 1, "batch_size": 4, "learning_rate": 1e-2}
-    return Design(model=model, **{**defaults, "filters": 16, **settings})
+    narrow = {"filters": 16} if model == "miml" else {}
+    return DESIGNS[model](**defaults | narrow | settings)
 
 
-def describe(sub_bags, classes, multi_label=False, feature_width=VECTOR_WIDTH):
+def describe(sub_bags, classes, task="one_label"):
     return Description(
         source="bags.csv",
         method="nested",
+        task=task,
         classes=[f"class{at}" for at in range(classes)],
-        multi_label=multi_label,
+        input="vectors",
         sub_bags=[f"view{at}" for at in range(sub_bags)],
-        feature_width=feature_width,
+        feature_width=VECTOR_WIDTH,
+        feature_names=(),
         stored_size=IMAGE_SIZE,
         source_names_test=False,
         rejected_photos=0,
         bag_count=0,
         fingerprint="",
     )
+
+
+def new_network(design, sub_bags, classes, task="one_label"):
+    """On the small CNN if the design has a backbone, and otherwise on vectors."""
+    data = describe(sub_bags, classes, task)
+    if design.backbone:
+        encoder = WholePhotoEncoder.planned(design, small_cnn())
+    else:
+        encoder = VectorEncoder(design=design, width=VECTOR_WIDTH)
+    return build_member(design, encoder, TASKS[task](data.classes), data.sub_bags).network
+
+
+def model_without_members(data, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
+    task, ones = TASKS[data.task](data.classes), np.ones(len(data.classes))
+    parts = (part.tolist() for part in (ones, 0 * ones, ones / 2, ones / len(ones)))
+    return Model(data, task, [], task.calibration_type(*parts, target_accuracy, review_below), [])
 
 
 @cache
@@ -75,8 +99,11 @@ def open_trial(records, design, folder):
     """A new network, and a trial that trains it on every bag."""
     bags = np.arange(len(records.entries))
     checkpoint, board = Checkpoint(str(folder / "checkpoint")), Board(str(folder / "board"))
-    trial = Trial(design, Workspace(records, bags), bags, bags[:0], checkpoint, board)
-    return build_member(design, records.description, trial.encoder).network, trial
+    workspace = Workspace(records, bags)
+    trial = Trial(design, workspace.encoder(design), workspace, bags, bags[:0], checkpoint, board)
+    member = build_member(design, trial.encoder, workspace.task, records.description.sub_bags)
+    trial.track("network", member.network.variables)
+    return member.network, trial
 
 
 def take_steps(steps, phase, layouts):

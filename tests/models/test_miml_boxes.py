@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.miml.boxes import direct_loss, match_regions, pi_pooling
-from nested_mil_tf.miml.stream import InstanceScores
+from nested_mil_tf.methods.miml.boxes import direct_loss, match_regions, pi_pooling
+from nested_mil_tf.methods.miml.stream import InstanceScores
 from tests.models.builders import normal
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from nested_mil_tf.miml.annotations import Captions
-from nested_mil_tf.miml.captions import sentence_vectors
+from nested_mil_tf.methods.miml.annotations import Captions
+from nested_mil_tf.methods.miml.captions import sentence_vectors
 from tests.models.builders import WORD_VECTORS, write_word_vectors
 from tests.records.builders import records_of, vector_bag
 from tf_records.errors import InputError

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.miml.losses import logistic_loss, ranking_loss, square_loss
-from nested_mil_tf.miml.slack import BothStreams, privileged_loss
+from nested_mil_tf.methods.miml.losses import logistic_loss, ranking_loss, square_loss
+from nested_mil_tf.methods.miml.slack import BothStreams, privileged_loss
 from tests.models.builders import normal, tiny_design
 
 BAGS, CLASSES, LAMBDA = 60, 7, 0.3

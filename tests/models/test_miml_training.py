@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.miml.phases import MimlObjective, miml_phases
-from nested_mil_tf.miml.slack import privileged_loss
-from nested_mil_tf.miml.stream import Stream
-from nested_mil_tf.nested.phases import nested_phases
+from nested_mil_tf.methods.miml.annotations import privileged_extras
+from nested_mil_tf.methods.miml.phases import MimlObjective, miml_phases
+from nested_mil_tf.methods.miml.slack import privileged_loss
+from nested_mil_tf.methods.miml.stream import Stream
+from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.training.fit import fit
 from nested_mil_tf.training.steps import Steps
+from nested_mil_tf.training.trial_data import TrialData
 from tests.models.builders import (
     TUNED_CNN,
     Watcher,
@@ -45,11 +47,13 @@ def boxed_records(tmp_path_factory):
         labels = ("crack",) if boxes is None else tuple(box.label for box in boxes)
         captions = () if boxes is None else ("the", *labels)
         bags.append(Bag(f"{at}", labels, (photo,), captions=captions, split="train"))
-    return records_of(tmp_path_factory.mktemp("records"), bags, multi_label=True)
+    return records_of(tmp_path_factory.mktemp("records"), bags, task="several_labels")
 
 
 def whole_batch(trial):
-    (batch,) = trial.feed(privileged=True)(trial.whole_layouts(trial.train))
+    (batch,) = TrialData(trial).feed(extras=privileged_extras(trial))(
+        TrialData(trial).whole_layouts(trial.train)
+    )
     return tf.nest.map_structure(tf.convert_to_tensor, batch)
 
 
@@ -63,25 +67,28 @@ def flat_gradient(loss, batch, variables):
 @pytest.mark.parametrize(
     ("settings", "learner"),
     [
-        ({}, "alone"),
-        ({"dropout": 0.4, "layer_pairs": 2, "neighbours": 2, "loss": "ranking"}, "alone"),
-        ({"privileged": "boxes", "privileged_method": "direct", "dropout": 0.4}, "alone"),
-        ({"privileged": "boxes", "neighbours": 2}, "taught"),
+        ({}, "plain"),
+        ({"dropout": 0.4, "layer_pairs": 2, "neighbours": 2, "loss": "ranking"}, "plain"),
+        ({"privileged": "boxes", "privileged_method": "direct", "dropout": 0.4}, "plain"),
+        ({"privileged": "boxes", "neighbours": 2}, "with slack"),
     ],
     ids=["plain", "dropout, graph and ranking", "direct boxes", "slack boxes"],
 )
 def test_the_winners_alone_give_the_full_gradient(boxed_records, tmp_path, settings, learner):
     design = tiny_design("miml", **ON_PROPOSALS, **settings)
     gradients = []
-    for scouting in (True, False):
+    for winners_only in (True, False):
         network, trial = open_trial(boxed_records, design, tmp_path)
         randomise(network.stream.trainable_variables, scale=0.1)
-        objective, slack = MimlObjective(network, scouting), Stream(design, network.width, 2, 0, 1)
+        objective, slack = (
+            MimlObjective(network, winners_only),
+            Stream(replace(design, neighbours=0, seed=1), network.width, 2),
+        )
 
         def streams(batch, graph, slack_learns, objective=objective, slack=slack):
             return objective.both_streams(slack, batch, slack_learns)
 
-        loss = objective.loss if learner == "alone" else privileged_loss(streams, design, False)
+        loss = objective.loss if learner == "plain" else privileged_loss(streams, design, False)
         variables = [
             v for part in (*network.blocks, network.stream) for v in part.trainable_weights
         ]
@@ -92,7 +99,10 @@ def test_the_winners_alone_give_the_full_gradient(boxed_records, tmp_path, setti
 def test_the_slack_streams_shortcut_changes_no_output(boxed_records, tmp_path):
     design = tiny_design("miml", **ON_PROPOSALS, privileged="boxes")
     network, trial = open_trial(boxed_records, design, tmp_path)
-    slack, objective = Stream(design, network.width, 2, 2, seed=1), MimlObjective(network, True)
+    slack, objective = (
+        Stream(replace(design, neighbours=2, seed=1), network.width, 2),
+        MimlObjective(network, True),
+    )
     short, full = (objective.both_streams(slack, whole_batch(trial), own) for own in (True, False))
     np.testing.assert_allclose(short.slack, full.slack, atol=1e-5)
     assert full.has_privileged.numpy().tolist() == [1, 1, 1, 0]
@@ -117,7 +127,9 @@ def test_each_stream_is_fixed_in_the_others_turn(boxed_records, tmp_path, privil
     _, slack_turn, loss_turn, *_ = phases
     slack = GroupWeights(slack_turn.groups[0])
     watcher = Watcher({"backbone": network.blocks[0], "loss": network.stream, "slack": slack})
-    without, with_data = (trial.whole_layouts(np.array([bag])) for bag in (UNANNOTATED, 1))
+    without, with_data = (
+        TrialData(trial).whole_layouts(np.array([bag])) for bag in (UNANNOTATED, 1)
+    )
 
     steps = Steps(slack_turn)
     take_steps(steps, slack_turn, without)
@@ -128,10 +140,10 @@ def test_each_stream_is_fixed_in_the_others_turn(boxed_records, tmp_path, privil
     steps = Steps(loss_turn)
     (plain,) = take_steps(steps, loss_turn, without)
     assert watcher.moved() == {"backbone", "loss"}
-    (taught,) = take_steps(steps, loss_turn, with_data)
+    (penalised,) = take_steps(steps, loss_turn, with_data)
     assert watcher.moved() == {"backbone", "loss"}
     assert plain["loss"] == plain["task_loss"] > 0
-    assert taught["loss"] > taught["task_loss"]
+    assert penalised["loss"] > penalised["task_loss"]
 
 
 def test_a_nested_network_learns_from_captions_too(tmp_path):
@@ -163,7 +175,7 @@ def bag_with_keys(number, fewest):
 @pytest.mark.parametrize("loss", ["square", "ranking"])
 def test_the_key_instance_wins_the_max(tmp_path, loss, fewest, seed):
     bags, keys = zip(*(bag_with_keys(number, fewest) for number in range(160)), strict=True)
-    records = records_of(tmp_path / "records", bags, multi_label=True)
+    records = records_of(tmp_path / "records", bags, task="several_labels")
     design = tiny_design("miml", slots=[12], batch_size=16, epochs=30, loss=loss)
     design = replace(design, filters=256, learning_rate=1e-3, seed=seed, warm_up_epochs=3)
     network, trial = open_trial(records, design, tmp_path)

@@ -3,16 +3,13 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from nested_mil_tf.nested.network import NestedNetwork
-from nested_mil_tf.nested.phases import cross_entropy
-from nested_mil_tf.training.feeds import Batch
+from nested_mil_tf.tasks import TASKS
 from tests.models.builders import (
     TUNED_CNN,
-    describe,
+    new_network,
     noise_pixels,
     normal,
     randomise,
-    small_cnn,
     tiny_design,
 )
 
@@ -27,9 +24,9 @@ SLOTS = np.array(
 VECTORS, PHOTOS = normal(11, 6), noise_pixels(11)
 
 
-def vector_network(multi_label=False, **settings):
-    network = NestedNetwork(tiny_design(**settings), describe(3, 4, multi_label), None, 6)
-    randomise(network.variables, scale=1)
+def vector_network(task="one_label", **settings):
+    network = new_network(tiny_design(**settings), 3, 4, task)
+    randomise(network.variables.values(), scale=1)
     return network
 
 
@@ -37,7 +34,7 @@ def vector_network(multi_label=False, **settings):
 def network():
     """Three convolutional towers that differ."""
     design = tiny_design(**TUNED_CNN, towers="separate", pool_over="both", head_width=8)
-    made = NestedNetwork(design, describe(3, 4, feature_width=None), small_cnn(), small_cnn().width)
+    made = new_network(design, 3, 4)
     randomise([v for tower in made.towers for v in tower.trainable_variables], scale=0.05)
     return made
 
@@ -67,10 +64,10 @@ def test_pooling_concatenation_and_head_equal_numpy(pooling, merge, pool_over):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_individual_nets_average_their_probabilities(multi_label):
-    network = vector_network(multi_label, towers="individual")
-    chances = special.expit if multi_label else special.softmax
+@pytest.mark.parametrize("task", ["one_label", "several_labels"])
+def test_individual_nets_average_their_probabilities(task):
+    network = vector_network(task, towers="individual")
+    chances = special.expit if task == "several_labels" else special.softmax
 
     def alone(sub_bag, vector):
         mean, gain = network.towers[sub_bag].standardiser.get_weights()
@@ -85,11 +82,11 @@ def test_individual_nets_average_their_probabilities(multi_label):
 def test_the_loss_is_the_kl_divergence_and_skips_unsure_labels():
     scores, targets = normal(3, 4), np.eye(4, dtype=np.float32)[:3]
     known = np.float32(normal(3, 4, seed=1) < 0.5)
-    batch = Batch(None, None, targets, known, {})
+    one, several = (TASKS[name](list("abcd")) for name in ("one_label", "several_labels"))
     divergence = special.rel_entr(targets, special.softmax(scores, axis=1))
-    np.testing.assert_allclose(cross_entropy(scores, batch, False), divergence, atol=1e-6)
+    np.testing.assert_allclose(one.losses(scores, targets, known), divergence, atol=1e-6)
     by_label = -known * special.log_expit((2 * targets - 1) * scores)
-    np.testing.assert_allclose(cross_entropy(scores, batch, True), by_label, atol=1e-6)
+    np.testing.assert_allclose(several.losses(scores, targets, known), by_label, atol=1e-6)
 
 
 def test_photo_order_and_padding_change_no_answer(network):
@@ -125,6 +122,6 @@ def test_graphs_share_variables_and_hold_only_present_towers(network):
 
 @pytest.mark.parametrize("start", [2, 4])
 def test_stored_outputs_of_the_lower_blocks_give_the_same_answer(network, start):
-    stored = network.embed(tf.constant(PHOTOS), tf.constant(SLOTS), stop=start)
+    stored = network.advance(tf.constant(PHOTOS), tf.constant(SLOTS), stop=start)
     found = network.graph(None, start)([stored, tf.constant(SLOTS)])
     np.testing.assert_allclose(found, logits(network, PHOTOS, SLOTS), atol=1e-5)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nested_mil_tf.nested import phases
-from nested_mil_tf.nested.phases import nested_phases, phase_1_bags
+from nested_mil_tf.methods.nested import phases
+from nested_mil_tf.methods.nested.phases import nested_phases, phase_1_bags
 from nested_mil_tf.training.fit import fit
 from nested_mil_tf.training.phase import MASKING_GRAPH
 from nested_mil_tf.training.steps import Steps

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from nested_mil_tf.nested.neutral import FIRST_STEPS, NeutralFill
-from nested_mil_tf.nested.phases import nested_phases
-from nested_mil_tf.nested.solver import CAPACITY, NeutralSolver
-from nested_mil_tf.nested.towers import Tower
+from nested_mil_tf.methods.nested.neutral import FIRST_STEPS, NeutralFill
+from nested_mil_tf.methods.nested.phases import nested_phases
+from nested_mil_tf.methods.nested.solver import CAPACITY, NeutralSolver
+from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.training.feeds import Batch
 from tests.models.builders import (
     IMAGE_SIZE,

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from nested_mil_tf.training.packs import Packs
+from nested_mil_tf.inputs.packs import Packs
 
 VALUES = {key: key.encode() * 8 for key in "abc"}
 

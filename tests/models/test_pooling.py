@@ -4,8 +4,9 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from nested_mil_tf.options import Pooling, choices
-from nested_mil_tf.pooling import make_pooling
+from nested_mil_tf.layers.pooling import make_pooling
+from nested_mil_tf.methods.nested.design import Pooling
+from nested_mil_tf.settings import choices
 from tests.models.builders import normal, randomise
 
 EMBEDDINGS = normal(4, 5, 6) - 1
@@ -17,7 +18,7 @@ def pool(layer, embeddings=EMBEDDINGS, present=PRESENT):
 
 
 def trained(name):
-    layer = make_pooling(name, seed=3)
+    layer = make_pooling(name, 8, seed=3)
     pool(layer)
     randomise(layer.weights, scale=2)
     return layer
@@ -87,7 +88,7 @@ def test_a_saved_model_is_equal(layer, tmp_path):
 )
 def test_a_new_layer_equals_numpy(name, merge):
     expected = [merge(EMBEDDINGS[at][PRESENT[at]], axis=0) for at in range(3)]
-    np.testing.assert_allclose(pool(make_pooling(name, 0))[:3], expected, atol=1e-6)
+    np.testing.assert_allclose(pool(make_pooling(name, 8, 0))[:3], expected, atol=1e-6)
 
 
 def test_attention_is_gated():

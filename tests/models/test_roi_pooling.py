@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.miml.regions import overlaps, windows
-from nested_mil_tf.miml.roi_pooling import roi_pool
+from nested_mil_tf.inputs.regions import overlaps, windows
+from nested_mil_tf.inputs.roi_pooling import roi_pool
 from tests.models.builders import normal
 
 
@@ -38,7 +38,7 @@ def pool_and_gradient(maps, regions, bins):
 
 @pytest.mark.parametrize(("side", "bins"), [(1, 1), (8, 1), (7, 2), (12, 3), (6, 7)])
 def test_windows_and_their_gradient_equal_numpy(side, bins):
-    maps, regions = normal(2, side, side, 3), windows(side)
+    maps, regions = normal(2, side, side, 3), np.float32(windows(side)) / side
     found = pool_and_gradient(tf.constant(maps), tf.constant(regions), bins)
     np.testing.assert_equal(
         [part.numpy() for part in found], list(numpy_pool(maps, np.stack([regions] * 2), bins))
@@ -59,7 +59,7 @@ def test_each_photos_proposals_and_their_gradient_equal_numpy(side, bins):
 
 
 def test_windows_cover_the_photo_at_every_scale():
-    corners = (windows(7) * 7).round().astype(int)
+    corners = np.array(windows(7))
     sides = corners[:, 2] - corners[:, 0]
     assert set(sides) == {2, 4, 7}
     for side in set(sides):

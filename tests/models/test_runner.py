@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.training import steps
-from nested_mil_tf.training.runner import TrialRunner
 from nested_mil_tf.training.workspace import Workspace
 from tests.models.builders import tiny_design, write_word_vectors
 from tests.records.builders import alternating_bags, records_of, vector_bag

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.standardiser import Standardiser
+from nested_mil_tf.layers.standardiser import Standardiser
 from tests.models.builders import normal
 
 

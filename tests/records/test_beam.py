@@ -97,7 +97,9 @@ def test_failed_and_repeated_attempts_leave_no_trace(manifest, tmp_path, monkeyp
 def test_many_configurations_share_a_shard_a_split(tmp_path):
     random = np.random.default_rng(0)
     counts = [{"v0": 1} | {f"v{v}": random.integers(2) for v in range(1, 8)} for _ in range(1000)]
-    source = Source("a.csv", alternating_bags(vector_bag, counts, split=None), "nested", False)
+    source = Source(
+        "a.csv", alternating_bags(vector_bag, counts, split=None), "nested", "one_label"
+    )
     fingerprints = set()
     for name, job in (("local", None), ("beam", StandInJob(beam_shards.write_batch))):
         written = write_records(source, str(tmp_path / name), 448, 0.1, job)

@@ -5,12 +5,12 @@ from tests.records.builders import records_of, vector_bag
 from tf_records.folds import group_count, make_folds
 
 
-def labelled_records(folder, labels, groups=None, multi_label=False):
+def labelled_records(folder, labels, groups=None, task="one_label"):
     bags = [
         vector_bag(f"{at:03d}", {"all": 1}, own, group=groups and groups[at])
         for at, own in enumerate(labels)
     ]
-    return records_of(folder / "records", bags, multi_label)
+    return records_of(folder / "records", bags, task)
 
 
 def test_each_bag_is_held_out_once_and_with_its_group(tmp_path):
@@ -27,7 +27,7 @@ def test_each_bag_is_held_out_once_and_with_its_group(tmp_path):
 
 @pytest.mark.parametrize("rare", [("b",), ("a", "b"), ()])
 def test_a_rare_answer_is_spread_evenly(tmp_path, rare):
-    records = labelled_records(tmp_path, [rare] * 10 + [("a",)] * 40, multi_label=True)
+    records = labelled_records(tmp_path, [rare] * 10 + [("a",)] * 40, task="several_labels")
     for seed in range(3):
         folds = make_folds(records, np.arange(50), 5, seed)
         assert [(held_out < 10).sum() for _, held_out in folds] == [2] * 5

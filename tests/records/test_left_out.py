@@ -18,7 +18,7 @@ def test_what_was_found_is_what_was_stored_and_what_was_left_out(tmp_path):
         LeftOut("photo", "stray.jpg", "photos", "it is in no row"),
         LeftOut("row", "Total", "a.csv, row 9", "it is a total"),
     )
-    source = Source("a.csv", bags, "nested", False, left_out=unread)
+    source = Source("a.csv", bags, "nested", "one_label", left_out=unread)
     records = write_records(source, str(tmp_path), 32, 0.5)
     path = str(tmp_path / "left_out.csv")
     assert source_account(records).splitlines() == [

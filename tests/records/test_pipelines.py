@@ -9,7 +9,7 @@ from tf_records.errors import InputError
 from tf_records.filling import CENTRE, CORNERS, MIRRORED
 from tf_records.pipelines import Framing, pixel_batches
 
-CROPPED = Framing(28, cropped=True)
+CROPPED = Framing(28, 32)
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_crops_are_cut_from_eight_sevenths_of_the_input(records):
 
 def test_batches_hold_the_rows_asked_for_in_order(records):
     wanted = [np.array([5, 0, 3]), np.array([1])]
-    framing = Framing(PHOTO_SIDE, cropped=False)
+    framing = Framing(PHOTO_SIDE, PHOTO_SIDE)
     batches = pixel_batches(records, framing, [(rows, np.full(len(rows), 0)) for rows in wanted])
     for rows, batch in zip(wanted, batches, strict=True):
         expected = [stored_pixels(records, *divmod(row, 3)) for row in rows]

@@ -52,11 +52,11 @@ def test_unknown_and_unsure_labels_are_left_out(folder):
         vector_bag("1", {"all": 1}, None),
         vector_bag("2", {"all": 1}, (), unsure_labels=("b",)),
     ]
-    records = records_of(folder, bags, multi_label=True)
+    records = records_of(folder, bags, task="several_labels")
     labelled = records.labelled("train", "validation")
     assert labelled.tolist() == [0, 2]
     assert records.targets(labelled).tolist() == [[1, 1], [0, 0]]
-    assert records.known(labelled).tolist() == [[1, 1], [1, 0]]
+    assert records.known(labelled, records.class_positions).tolist() == [[1, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,11 @@ def test_boxes_crowds_and_captions(write, read, tmp_path):
     assert a.photos[0].boxes == (Box("dog", corners), Box("cat", corners))
     assert (a.photos[0].content, a.photos[0].annotated_size) == (str(path), (200, 100))
     assert (b.labels, b.captions, b.photos[0].boxes) == ((), (), ())
-    assert (source.method, source.multi_label, source.classes) == ("miml", True, ("dog", "cat"))
+    assert (source.method, source.task, source.classes) == (
+        "miml",
+        "several_labels",
+        ("dog", "cat"),
+    )
 
 
 @pytest.mark.parametrize("layout", ["annotations/instances_{}.json", "{}/_annotations.coco.json"])

@@ -76,7 +76,7 @@ def test_random_bags_come_back(save, seed, write, read):
         for bag_id in ("007", "7", "NA", "1e5")
     ]
     source = read(write(*save(bags)))
-    assert (source.method, source.multi_label) == ("miml", False)
+    assert (source.method, source.task) == ("miml", "one_label")
     for bag, (bag_id, label, values) in zip(source.bags, bags, strict=True):
         [vectors] = bag.vectors
         assert (bag.id, bag.labels, vectors.sub_bag) == (bag_id, (label,), "all")
@@ -100,7 +100,7 @@ def test_arff_labels(write, read, refusal):
         ("c", (), [[5, 6]]),
         ("d", None, [[7, 8]]),
     ]
-    assert (source.multi_label, source.classes) == (True, ("sea, calm", "forêt"))
+    assert (source.task, source.classes) == ("several_labels", ("sea, calm", "forêt"))
     assert "names 'sky'" in refusal(path, labels=str(write("other.xml", xml.format("sky"))))
 
 

@@ -73,7 +73,7 @@ def test_one_column_a_label(write, read, refusal):
     columns = {"label_columns": ("dent", "rust")}
     source = read(write("m.csv", text), **columns)
     assert [bag.labels for bag in source.bags] == [("Dent", "rust"), (), ("rust",), None]
-    assert source.multi_label and not source.bags[0].metadata
+    assert source.task == "several_labels" and not source.bags[0].metadata
     assert "cell C6 ('Dent') is '2'" in refusal(write("m.csv", text + "e,5,2,0\n"), **columns)
     assert "no column 'dent'" in refusal(write("m.csv", MANIFEST), **columns)
     assert "Give one of them" in refusal(write("m.csv", text), label_column="rust", **columns)

@@ -45,7 +45,7 @@ def test_every_column_reaches_the_bag(write, read, tmp_path):
             (Photo("untagged", "/photos/b.jpg", "/photos/b.jpg", "claims.csv, row 3"),),
         ),
     ]
-    assert (source.method, source.multi_label) == ("nested", False)
+    assert (source.method, source.task) == ("nested", "one_label")
     assert "Column 'city': kept as metadata." in source.notes
 
 
@@ -57,7 +57,7 @@ def test_several_none_and_unknown_labels(write, read):
         ("b", (), [("all", "3")]),
         ("c", None, [("all", "4")]),
     ]
-    assert source.multi_label
+    assert source.task == "several_labels"
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -142,7 +142,7 @@ def test_joined_labels_name_what_did_not_match(write, read, refusal):
         ("007", None, None),
         ("b", ("crack",), "test"),
     ]
-    assert not source.multi_label
+    assert source.task == "one_label"
     assert source.warnings == (
         "Bags with no row in labels.csv: '007'.",
         "Rows of labels.csv that match no bag: '7'.",

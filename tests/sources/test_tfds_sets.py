@@ -44,7 +44,7 @@ def test_classified_images_are_bags_of_one_photo(prepare, read):
     }
     name = prepare("tiny_classes", features, splits)
     source = read(name)
-    assert (source.method, source.multi_label, source.classes) == ("nested", False, ("a", "b"))
+    assert (source.method, source.task, source.classes) == ("nested", "one_label", ("a", "b"))
     assert [(item.name, item.reason) for item in source.left_out] == [("test", "it has no labels")]
     for _ in range(2):
         assert [(b.id, b.labels, b.split, b.photos[0].content) for b in source.bags] == [
@@ -81,7 +81,7 @@ def test_boxes_difficult_objects_and_captions(prepare, read):
     splits = {"train": [example(1, 0)], "validation": [example(1)], "test": [example()]}
     source = read(prepare("tiny_boxes", features, splits))
     train, validation = source.bags
-    assert (source.method, source.multi_label) == ("miml", True)
+    assert (source.method, source.task) == ("miml", "several_labels")
     assert (train.labels, train.unsure_labels, train.captions) == (("dog",), ("cat",), ("A dog.",))
     assert train.photos[0].boxes == (Box("dog", corners), Box("cat", corners))
     assert (train.photos[0].name, train.split, validation.split) == ("a.jpg", "train", "test")

@@ -30,7 +30,11 @@ def test_objects_parts_and_difficult_ones(voc, read):
     assert a.photos[0].content == str(root / "VOCdevkit/V/JPEGImages/a.png")
     assert (b.labels, b.photos[0].boxes) == ((), ())
     assert (c.labels, c.photos[0].boxes) == (None, None)
-    assert (source.method, source.multi_label, source.classes) == ("miml", True, ("dog", "person"))
+    assert (source.method, source.task, source.classes) == (
+        "miml",
+        "several_labels",
+        ("dog", "person"),
+    )
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,9 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
 
         source = feature_source(path, collector, instances())
     source = replace(source, feature_names=tuple(header.features))
-    return replace(source, multi_label=True, classes=labels.classes) if len(names) > 1 else source
+    return (
+        replace(source, task="several_labels", classes=labels.classes) if len(names) > 1 else source
+    )
 
 
 def _lines(path: Path, file: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -74,7 +74,7 @@ def read_coco(tree: FolderTree, files: list[CocoFile], need_labels: bool) -> Sou
             for bag, bag_id in zip(bags, ids, strict=True)
         ],
         method="miml",
-        multi_label=True,
+        task="several_labels",
         classes=tuple(name for name in categories if name in labels.classes),
         notes=tuple(notes),
         warnings=measurer.warnings,

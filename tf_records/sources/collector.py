@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Method, Photo, Source, Vectors
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Photo, Source, Vectors
 from tf_records.errors import InputError
 from tf_records.sources.bag_table import BagTable
 from tf_records.sources.case_rows import composed
@@ -177,7 +177,7 @@ class BagCollector:
             metadata=facts.metadata,
         )
 
-    def source(self, path: Path, bags: Iterable[Bag], method: Method) -> Source:
+    def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
         labels = (
             facts.stated["label"][0] for facts in self._facts.values() if "label" in facts.stated
         )
@@ -191,7 +191,7 @@ class BagCollector:
             name=path.name,
             bags=bags,
             method=method,
-            multi_label=any(len(bag_labels) != 1 for bag_labels in labels),
+            task="one_label" if all(len(own) == 1 for own in labels) else "several_labels",
             notes=tuple(self.notes),
             warnings=tuple(dict.fromkeys(warnings)),
             left_out=(*left_out_of(self.tables), *self.left_out),

@@ -35,7 +35,7 @@ def read_any_format(source: str, options: SourceOptions, need_labels: bool) -> S
         with suggesting_a_folder(path, options, need_labels):
             result = read_file(path, options, need_labels)
     if options.proposals:
-        return with_proposals(result, Path(options.proposals).expanduser())
+        return with_proposals(result, Path(options.proposals).expanduser(), options.encoding)
     return result
 
 

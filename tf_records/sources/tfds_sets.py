@@ -86,7 +86,7 @@ def read_tfds(name: str, need_labels: bool) -> Source:
         name=title,
         bags=LazyBags(bags, sum(builder.info.splits[part].num_examples for part in splits)),
         method="nested" if label_key else "miml",
-        multi_label=not label_key,
+        task="one_label" if label_key else "several_labels",
         classes=tuple(dict.fromkeys(classes)),
         notes=tuple(
             f"{part}: split {splits[part] or 'not stated'}."

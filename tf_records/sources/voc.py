@@ -83,7 +83,7 @@ def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
         name=files.name,
         bags=bags,
         method="miml",
-        multi_label=True,
+        task="several_labels",
         classes=tuple(sorted(labels.classes)),
         notes=tuple(notes),
         warnings=warnings,

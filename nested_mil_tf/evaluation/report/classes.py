@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
-from nested_mil_tf.evaluation.metrics import Metrics
 from nested_mil_tf.evaluation.report.charts import Axis, Chart, Series, line
-from nested_mil_tf.evaluation.results import Results
+from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Metrics, Results
 
 _MOST_ROWS = 500
 _MOST_IN_MATRIX = 40
@@ -26,16 +26,15 @@ class Confusion:
     """The commonest: the truth, the answer and how many bags."""
 
 
-def weakest_first(metrics: Metrics, multi_label: bool) -> list[tuple[str, Metrics]]:
-    """Classes that no bag has come last."""
-    key = "ap" if multi_label else "recall"
+def weakest_first(metrics: Metrics, key: str) -> list[tuple[str, Metrics]]:
+    """By the figure `key`. Classes that no bag has come last."""
     rows = metrics["per_class"].items()
     return sorted(rows, key=lambda row: (not row[1]["bags"], row[1][key] or 0))[:_MOST_ROWS]
 
 
 def confusion(model: Model, results: Results, metrics: Metrics) -> Confusion:
     """Of too many classes to draw, the matrix keeps those in the commonest mix-ups."""
-    names, wrong = model.data.classes, ~results.right
+    names, wrong = model.data.classes, ~right_bags(model, results)
     true, given = (marks[wrong].argmax(axis=1) for marks in (results.targets, results.given))
     pairs = Counter(zip(true.tolist(), given.tolist(), strict=True)).most_common()
     by_interest = dict.fromkeys([*(at for pair, _ in pairs for at in pair), *range(len(names))])
@@ -54,7 +53,7 @@ def precision_recall_curves(model: Model, results: Results, metrics: Metrics) ->
     for at in np.argsort(-bags, kind="stable")[: min(np.count_nonzero(bags), _MOST_CURVES)]:
         name, known = model.data.classes[at], results.known[:, at] > 0
         precision, recall, _ = precision_recall_curve(
-            results.targets[known, at], results.probabilities[known, at], drop_intermediate=True
+            results.targets[known, at], results.estimates[known, at], drop_intermediate=True
         )
         # The last point, precision 1 at recall 0, belongs to no threshold.
         precision[-1] = precision[-2]

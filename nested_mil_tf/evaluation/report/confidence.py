@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from nested_mil_tf.evaluation.metrics import Metrics, calibration_bins, calibration_pairs, interval
 from nested_mil_tf.evaluation.report.charts import Chart, Series, line, share_axis
-from nested_mil_tf.evaluation.results import Results
+from nested_mil_tf.evaluation.results import right_bags
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.label_metrics import calibration_bins
+from nested_mil_tf.tasks.shares import interval
 
 
-def calibration_chart(results: Results, multi_label: bool) -> Chart:
+def calibration_chart(pairs: tuple[np.ndarray, np.ndarray], stated: str, came_true: str) -> Chart:
     dots = [
         (said, seen, *interval(np.arange(count) < round(seen * count)))
-        for said, seen, count in calibration_bins(*calibration_pairs(results, multi_label))
+        for said, seen, count in calibration_bins(*pairs)
     ]
     return Chart(
         "Calibration",
-        share_axis("Stated probability of a label" if multi_label else "Stated confidence"),
-        share_axis("Label was there" if multi_label else "Answer was right"),
+        share_axis(stated),
+        share_axis(came_true),
         [
             Series("guide", [(0, 0), (1, 1)], "Perfect"),
             Series("dots", dots, "Seen, with 95% interval"),
@@ -23,12 +26,12 @@ def calibration_chart(results: Results, multi_label: bool) -> Chart:
     )
 
 
-def coverage_chart(results: Results, metrics: Metrics) -> Chart:
+def coverage_chart(model: Model, results: Results, metrics: Metrics) -> Chart:
     order = np.argsort(-results.confidence, kind="stable")
     ranked = results.confidence[order]
     # No bar for review can part bags of equal confidence.
     taken = np.flatnonzero(ranked > np.append(ranked[1:], -1)) + 1
-    accuracy = np.cumsum(results.right[order])[taken - 1] / taken
+    accuracy = np.cumsum(right_bags(model, results)[order])[taken - 1] / taken
     target = metrics["target_accuracy"]
     series = [
         Series("guide", [(0, target), (1, target)], "Target"),

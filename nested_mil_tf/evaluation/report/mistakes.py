@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nested_mil_tf.evaluation.results import Results
 from nested_mil_tf.serving.evidence import Evidence, drawn_regions
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Results
 from tf_records.bag import Bag
 
 _MOST_PHOTOS = 6
@@ -54,7 +54,7 @@ class MistakeCard:
 def mistake_card(mistake: Mistake, model: Model, results: Results) -> MistakeCard:
     row = mistake.row
     given, true, known = results.given[row], results.targets[row] > 0, results.known[row] > 0
-    probabilities = results.probabilities[row]
+    probabilities = results.estimates[row]
 
     def labels(chosen: np.ndarray) -> dict[str, float]:
         columns = np.flatnonzero(chosen).tolist()

@@ -5,12 +5,11 @@ from typing import Any
 
 import jinja2
 
-from nested_mil_tf.evaluation.metrics import Metrics
 from nested_mil_tf.evaluation.report import classes, confidence, history, numbers, views
 from nested_mil_tf.evaluation.report.mistakes import Mistake, mistake_card
 from nested_mil_tf.evaluation.report.verdict import verdict
-from nested_mil_tf.evaluation.results import Results
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
 from tf_records.checks import data_warnings
 from tf_records.records import Records
@@ -29,6 +28,16 @@ _TEMPLATES.filters.update(
     counted=numbers.counted,
     grouped=numbers.grouped,
 )
+# A task's template chooses its sections, and each section asks for its own figures.
+_TEMPLATES.globals.update(
+    weakest_first=classes.weakest_first,
+    confusion_of=classes.confusion,
+    precision_recall_curves=classes.precision_recall_curves,
+    calibration_chart=confidence.calibration_chart,
+    coverage_chart=confidence.coverage_chart,
+    mistake_card=mistake_card,
+    verdict_on=verdict,
+)
 
 
 def write_report(
@@ -41,24 +50,15 @@ def write_report(
     mistakes: Sequence[Mistake],
 ) -> None:
     """`training` is empty for a run that has not finished."""
-    multi_label = model.data.multi_label
-    judged = verdict(model, results, metrics)
     page = _TEMPLATES.get_template("page.html").render(
         model=model,
+        results=results,
         metrics=metrics,
         training=training,
         source=records.description.source,
-        multi_label=multi_label,
-        measure="All labels right" if multi_label else "Accuracy",
-        verdict=judged,
         configurations=views.configurations(model, results),
-        classes=classes.weakest_first(metrics, multi_label),
-        confusion=None if multi_label else classes.confusion(model, results, metrics),
-        curves=classes.precision_recall_curves(model, results, metrics) if multi_label else [],
-        calibration=confidence.calibration_chart(results, multi_label),
-        coverage=confidence.coverage_chart(results, metrics),
         phases=[history.phase_charts(phase) for phase in training.get("phases", ())],
-        mistakes=[mistake_card(mistake, model, results) for mistake in mistakes],
+        mistakes=mistakes,
         warnings=data_warnings(records),
     )
     storage.write_bytes(path, page.encode())

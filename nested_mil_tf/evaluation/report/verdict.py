@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nested_mil_tf.evaluation.metrics import Metrics, interval
-from nested_mil_tf.evaluation.results import Results
-from nested_mil_tf.serving.calibration import REVIEW_EVERYTHING
+from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
+from nested_mil_tf.tasks.shares import interval
 
 Target = Literal["out_of_reach", "all_flagged", "met", "missed_within_chance", "missed"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    key: str
-    """The name in the metrics of the share of bags that are wholly right."""
     wrong: int
     unflagged: int
     unflagged_interval: list[float] | None
@@ -22,7 +21,7 @@ class Verdict:
 
 
 def verdict(model: Model, results: Results, metrics: Metrics) -> Verdict:
-    right = results.right
+    right = right_bags(model, results)
     unflagged = right[~results.review]
     ends = interval(unflagged) if len(unflagged) else None
     target: Target
@@ -30,9 +29,10 @@ def verdict(model: Model, results: Results, metrics: Metrics) -> Verdict:
         target = "out_of_reach"
     elif ends is None:
         target = "all_flagged"
-    elif metrics["unflagged_accuracy"] >= model.target_accuracy:
+    elif metrics["unflagged_accuracy"] >= model.calibration.target_accuracy:
         target = "met"
     else:
-        target = "missed_within_chance" if ends[1] >= model.target_accuracy else "missed"
-    key = "exact_match" if model.data.multi_label else "accuracy"
-    return Verdict(key, int((~right).sum()), len(unflagged), ends, target)
+        target = (
+            "missed_within_chance" if ends[1] >= model.calibration.target_accuracy else "missed"
+        )
+    return Verdict(int((~right).sum()), len(unflagged), ends, target)

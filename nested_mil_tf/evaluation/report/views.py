@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nested_mil_tf.evaluation.metrics import interval
-from nested_mil_tf.evaluation.results import Results
+from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Results
+from nested_mil_tf.tasks.shares import interval
 
 _MOST_ROWS = 30
 
@@ -28,7 +29,7 @@ def configurations(model: Model, results: Results) -> list[ConfigurationRow]:
     names = np.array(model.data.sub_bags, object)
     if len(names) < 2:
         return []
-    right = results.right
+    right = right_bags(model, results)
 
     def row(bags: np.ndarray, present: np.ndarray, pooled: int = 0) -> ConfigurationRow:
         return ConfigurationRow(

@@ -1,0 +1,54 @@
+"""The demo: every command in turn, on houses whose class shows only from two sides together."""
+
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from nested_mil_tf import commands
+from nested_mil_tf.options import TrainOptions
+from tf_records import storage
+from tf_records.errors import InputError
+
+_log = logging.getLogger(__name__)
+DEMO_FOLDER = "nested-mil-demo"
+_MARK = ".nested-mil-demo"
+_BAGS = 600
+_TRAINING: dict[str, Any] = {"recipe": "quick", "backbone": "small_cnn", "target_accuracy": 0.9}
+
+
+def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
+    """Renders toy houses, runs every command on them with no download, and returns the metrics."""
+    from tf_records.rendering.demo_objects import write_demo_manifest
+
+    folder = os.fspath(out)
+    if storage.names_in(folder) and _MARK not in storage.names_in(folder):
+        raise InputError(f"{folder} is not empty, and not the demo's. Give --out a new folder.")
+    os.makedirs(folder, exist_ok=True)
+    Path(folder, _MARK).touch()
+    data, records, run, model, predictions = (
+        os.path.join(folder, name)
+        for name in ("data", "records", "run", "model", "predictions.csv")
+    )
+    _log.info("Rendering %d houses from three sides, with photos and views missing.", _BAGS)
+    manifest = write_demo_manifest(data, _BAGS)
+    _show("records", source=manifest, out=records)
+    commands.records(manifest, records)
+    _show("inspect", records=records)
+    _log.info("%s", commands.inspect(records))
+    _show("train", records=records, run=run, **_TRAINING)
+    commands.train(records, run, TrainOptions(**_TRAINING))
+    _show("evaluate", run=run)
+    metrics = commands.evaluate(run)
+    _show("export", run=run, out=model)
+    commands.export(run, model)
+    _show("predict", saved_model=model, source=manifest, out=predictions)
+    commands.predict(manifest, predictions, saved_model=model)
+    _log.info("\nNow open %s", os.path.join(run, "report.html"))
+    return metrics
+
+
+def _show(command: str, **flags: object) -> None:
+    words = ["nested-mil", command, *(f"--{name}={value}" for name, value in flags.items())]
+    _log.info("\n$ %s", shlex.join(words))

@@ -1,0 +1,85 @@
+"""A frozen encoder's features, kept on disk from one command to the next."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nested_mil_tf.inputs.packs import Packs
+from tf_records.errors import InputError
+from tf_records.pipelines import pixel_batches
+from tf_records.progress import progress
+from tf_records.records import Records
+
+if TYPE_CHECKING:
+    from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
+
+_DEFAULT_GIGABYTES = 20
+
+
+def cache_folder() -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return os.path.expanduser(os.environ.get("NESTED_MIL_CACHE") or Path(home, "nested-mil"))
+
+
+def _cap_in_bytes() -> int:
+    gigabytes = os.environ.get("NESTED_MIL_CACHE_GB") or _DEFAULT_GIGABYTES
+    try:
+        return int(float(gigabytes) * 2**30)
+    except (OverflowError, ValueError):
+        raise InputError(f"NESTED_MIL_CACHE_GB={gigabytes} is not a number. Try 20.") from None
+
+
+def cached_features(
+    records: Records,
+    encoder: "PhotoEncoder",
+    proposals: np.ndarray | None,
+    rows: np.ndarray,
+    crop: int,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields (some of `rows`, their features), and computes only what the cache lacks."""
+    keys = {row: records.photo_hashes[row] for row in rows.tolist()}
+    if proposals is not None:
+        keys = {r: f"{key}/{hashlib.sha256(proposals[r]).hexdigest()}" for r, key in keys.items()}
+    rows_by_key = defaultdict(list)
+    for row, key in keys.items():
+        rows_by_key[key].append(row)
+    packs = Packs(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _cap_in_bytes())
+    for key, content in packs.read(rows_by_key):
+        features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
+        for row in rows_by_key[key]:
+            del keys[row]
+            yield np.array([row]), features
+    try:
+        for part, features in _computed(records, encoder, proposals, list(keys), crop):
+            for row, own in zip(part.tolist(), features, strict=True):
+                packs.add(keys[row], own.tobytes())
+            yield part, features
+    finally:
+        packs.flush()
+
+
+def _computed(
+    records: Records,
+    encoder: "PhotoEncoder",
+    proposals: np.ndarray | None,
+    rows: Sequence[int],
+    crop: int,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    if not rows:
+        return
+    size = encoder.batch_size
+    parts = np.split(np.array(rows), range(size, len(rows), size))
+    # Every batch is full, so that a photo's features do not depend on its company.
+    padded = [np.resize(part, size) for part in parts]
+    batches = pixel_batches(records, encoder.framing, ((p, np.full(size, crop)) for p in padded))
+    encode = encoder.compiled()
+    title = f"Features ({encoder.backbone.name}, {encoder.framing.size} px)"
+    shown = progress(parts, title, len(parts), "batches")
+    for part, whole, batch in zip(shown, padded, batches, strict=True):
+        features = encode(batch, None if proposals is None else proposals[whole])
+        yield part, features.numpy()[: len(part)].astype(encoder.dtype)

@@ -1,0 +1,1 @@
+"""Keras layers that any method may use."""

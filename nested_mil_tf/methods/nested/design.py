@@ -1,0 +1,53 @@
+"""The nested network's own settings."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.settings import flag
+from tf_records.filling import Fill
+from tf_records.layouts import Sampling
+
+Pooling = Literal["mean", "max", "attention"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NestedDesign(Design):
+    method: ClassVar[str] = "nested"
+
+    fill: Fill = flag("What goes into slots that have no photo in training.", "masked")
+    whole_rounds: bool = flag(
+        "--nowhole_rounds makes --fill=optimization solve even slots that copies would fill.", True
+    )
+    towers: Literal["separate", "shared", "individual"] = flag(
+        "A fine-tuned tower a sub-bag, one for all, or single-photo nets with averaged scores.",
+        "shared",
+    )
+    pooling: Pooling = flag("How photos' embeddings are merged.", "mean")
+    attention_units: int = 64
+    pool_over: Literal["sub_bag", "bag", "both"] = flag(
+        "Merge within each sub-bag, over the whole bag, or give the head both.", "sub_bag"
+    )
+    sub_bag_weight: float = 0.4
+    """Beside the whole bag's embedding, a sub-bag's has few bags to learn from, and counts less."""
+    head_width: int = flag("Hidden units of the head; 0 for a linear head.", 0, least=0)
+    mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
+    hide_rate: float = 0.0
+    balance_classes: bool = False
+
+    @property
+    def shares_graphs(self) -> bool:
+        """Class weights are a fold's own."""
+        return super().shares_graphs and not self.balance_classes
+
+    @property
+    def crops_photos(self) -> bool:
+        return self.fine_tune or self.fill != "masked"
+
+    def sampling(self, random_crops: bool = False) -> Sampling:
+        # A copy never changes a max, so max pooling leaves nothing to solve.
+        nothing_to_solve = self.fill == "optimization" and self.pooling == "max"
+        fill = "masked" if nothing_to_solve else self.fill
+        return Sampling(
+            self.slots, fill, self.whole_rounds, random_crops, self.mirror, self.hide_rate
+        )

@@ -1,0 +1,138 @@
+"""The nested network as a method: its defaults, its limits, and what `auto` may try."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
+from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
+from nested_mil_tf.methods.nested.phases import nested_phases
+from nested_mil_tf.tasks import Task
+from nested_mil_tf.training.costs import Costs
+from nested_mil_tf.training.phase import Phase
+from nested_mil_tf.training.trial import Trial
+from tf_records.layouts import default_slots
+
+_UNEVEN_CLASSES = 5
+_LARGER_SIZE = 224
+
+
+class Nested(Method[NestedDesign]):
+    def network(
+        self,
+        design: NestedDesign,
+        encoder: Encoder,
+        task: Task,
+        sub_bags: Sequence[str],
+        devices: Devices,
+    ) -> NestedNetwork:
+        return NestedNetwork(design, encoder, task, sub_bags, devices)
+
+    def phases(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterable[Phase]:
+        return nested_phases(network, trial)
+
+    def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
+        return backbone.paper_size if paper else backbone.photo_size
+
+    def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
+        records, backbone = assignment.records, settled.get("backbone")
+        own: Settings = {"slots": default_slots(records), "learning_rate": 1e-3, "batch_size": 32}
+        # Towers that do not learn would all be the same one.
+        own["fine_tune"] = settled.get("towers") == "separate" and bool(backbone)
+        fine_tune = settled.get("fine_tune", own["fine_tune"])
+        from_scratch = fine_tune and backbone and not spec_for(backbone).pretrained
+        if settled["paper_schedule"]:
+            own |= {"towers": "separate", "head_width": 1024, "dropout": 0.5, "weight_decay": 0.05}
+            return own | ({"epochs": 20} if from_scratch else {"epochs": 6, "learning_rate": 2e-3})
+        fill = settled.get("fill", "masked")
+        # Only an affine map keeps a neutral instance neutral.
+        own["unit_length"] = bool(backbone) and fill != "optimization"
+        own["pool_over"] = "both" if len(records.description.sub_bags) > 1 else "sub_bag"
+        if from_scratch:
+            epochs = assignment.epochs_for(600, 16, 10, 60)
+            return own | {"batch_size": 16, "epochs": epochs, "weight_decay": 0.05}
+        if not backbone:
+            own["head_width"] = 256
+        elif fill == "masked":
+            own["hide_rate"] = 0.2
+        return own | {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
+
+    def conflicts(self, assignment: Assignment, design: NestedDesign) -> Iterator[str]:
+        solves = design.fill == "optimization"
+        if solves and not design.backbone:
+            yield (
+                "--fill=optimization solves for pixels, and these records hold feature vectors. "
+                "Use --fill=masked, which gives what a perfect solve would."
+            )
+        if solves and design.pooling == "attention":
+            yield (
+                "--fill=optimization makes instances that are neutral for the mean, not for "
+                "--pooling=attention. Use --pooling=mean, or --fill=masked."
+            )
+        if solves and assignment.given["placement"] == "replicas":
+            yield "--fill=optimization keeps its solutions in one process. Use --placement=towers."
+        if not solves and not design.whole_rounds:
+            yield "--nowhole_rounds is for --fill=optimization. Add that, or remove it."
+        if assignment.given.get("towers") == "separate" and not design.fine_tune:
+            yield (
+                "--towers=separate needs a backbone that learns: frozen towers would all be the "
+                "same one. Remove it, or give photos and --fine_tune."
+            )
+        if design.privileged == "boxes":
+            yield "--privileged=boxes needs regions, which this model lacks. Use --model=miml."
+        if design.privileged != "none" and design.towers == "individual":
+            yield "--towers=individual has no bag loss for a slack stream. Use --privileged=none."
+
+    def encoders_to_try(self, assignment: Assignment, start: NestedDesign) -> list[Settings]:
+        listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
+        if name := assignment.given.get("backbone"):
+            listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
+        return backbones_to_try(assignment, listed)
+
+    def variations(self, assignment: Assignment, start: NestedDesign) -> list[Variation]:
+        records = assignment.records
+        several, masked = len(records.description.sub_bags) > 1, start.fill == "masked"
+        sizes = records.targets(records.labelled("train")).sum(axis=0)
+        uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
+        return [
+            Variation(True, "nothing hidden in training", {"hide_rate": 0.0}),
+            Variation(several, "pooled over the whole bag", {"pool_over": "bag"}),
+            Variation(several, "pooled by sub-bag", {"pool_over": "sub_bag"}),
+            Variation(True, "max pooling", {"pooling": "max"}),
+            Variation(True, "stronger weight decay", {"weight_decay": 5 * start.weight_decay}),
+            Variation(True, "weaker weight decay", {"weight_decay": start.weight_decay / 5}),
+            Variation(True, "a hidden layer", {"head_width": 256, "dropout": 0.3}),
+            Variation(masked, "attention pooling", {"pooling": "attention"}),
+            Variation(uneven, "rare classes weighted", {"balance_classes": True}),
+            Variation(masked and bool(start.backbone), "mirrored photos too", {"mirror": True}),
+            Variation(several and start.fine_tune, "separate towers", {"towers": "separate"}),
+        ]
+
+    def features_cost(self, design: NestedDesign, costs: Costs) -> float:
+        crops = 5 if design.fill in ("reproduction", "random") else 1 + design.mirror
+        solves = 0 if design.fine_tune else _solves_cost(design, costs)
+        return costs.frozen_features(design, crops) + solves
+
+    def trial_cost(self, design: NestedDesign, costs: Costs) -> float:
+        graphs = len(np.unique(costs.counts > 0, axis=0))
+        seconds = costs.steps(design, graphs, weight=1 + design.head_width / 128)
+        if not (design.fine_tune and design.backbone):
+            return seconds
+        only_the_top = spec_for(design.backbone).pretrained
+        epochs = design.epochs / 5 if only_the_top else design.epochs
+        return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
+
+
+def _solves_cost(design: NestedDesign, costs: Costs) -> float:
+    if design.sampling().fill != "optimization":
+        return 0.0
+    open_sub_bags = int(((costs.counts > 0) & (costs.counts < design.slots)).sum())
+    return open_sub_bags * 2 * FIRST_STEPS * costs.forward(design)
+
+
+METHOD = Nested()

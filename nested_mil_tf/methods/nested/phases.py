@@ -1,0 +1,198 @@
+"""How the nested network is trained: the paper's schedule, or the head and then the top blocks."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.losses import LabelLosses
+from nested_mil_tf.methods.miml.slack import BothStreams, alternation, caption_slack, caption_stream
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
+from nested_mil_tf.training.feeds import Batch
+from nested_mil_tf.training.optimiser import VariableGroup
+from nested_mil_tf.training.phase import MASKING_GRAPH, Phase, exponential_decay, warm_cosine
+from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.training.trial_data import TrialData
+from tf_records.layouts import epoch_layouts, single_photo_layouts
+
+MOST_GRAPHS = 16
+_TOWER_RATE = 0.03
+_PHASE_2_RATE = 0.3
+_PRETRAINING_BATCH = 32
+_PHASE_1_BAGS_PER_CLASS = 5
+
+
+def nested_phases(network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterator[Phase]:
+    """Lazily, because a phase's cached inputs follow from the weights that the last one left."""
+    planner = _Planner(network, trial)
+    design = trial.design
+    if design.paper_schedule or design.towers == "individual":
+        yield planner.pretraining()
+    if design.towers == "individual":
+        return
+    last = None
+    for last in planner.paper() if design.paper_schedule else planner.head_then_top():
+        yield last
+    if design.uses_slack and last:
+        stream, adapt = caption_stream(trial, design.for_method(MimlDesign, unit_length=False))
+
+        def streams(batch: Batch, graph: Hashable, slack_learns: bool) -> BothStreams:
+            losses = planner.label_losses(batch, graph, planner.start, training=not slack_learns)
+            return BothStreams(losses, *caption_slack(stream, batch, slack_learns))
+
+        yield from alternation(last, stream, streams, design, adapt)
+
+
+def phase_1_bags(counts: np.ndarray, enough: int) -> np.ndarray:
+    """Marks the complete bags, widened to the next richest until there are `enough`."""
+    richness = (counts > 0).sum(axis=1)
+    return richness >= np.sort(richness)[::-1][min(enough, len(richness)) - 1]
+
+
+class _Planner:
+    def __init__(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> None:
+        self._network, self._trial, self._design = network, trial, trial.design
+        self._inputs = TowerInputs(network, trial)
+        counts = trial.records.counts[trial.train]
+        commonest = Counter(map(tuple, (counts > 0).tolist())).most_common(MOST_GRAPHS)
+        self._own_graphs = {configuration for configuration, _ in commonest}
+        self._class_weights = self._balance() if self._design.balance_classes else None
+        self.start = 0
+        """The block at which the latest phase's instances enter."""
+
+    def _balance(self) -> np.ndarray:
+        """Square roots of inverse frequencies, scaled so that an average label weighs 1."""
+        counts = self._trial.records.targets(self._trial.train).sum(axis=0)
+        weights = np.maximum(counts, 1) ** -0.5
+        return (weights * counts.sum() / max(weights @ counts, 1)).astype(np.float32)
+
+    def label_losses(
+        self, batch: Batch, graph: Hashable, start: int, training: bool, individual: bool = False
+    ) -> LabelLosses:
+        configuration = graph if isinstance(graph, tuple) else None
+        model = self._network.graph(configuration, start, individual)
+        logits = model([batch.instances, batch.slots], training=training)
+        losses = self._network.task.losses(logits, batch.targets, batch.known)
+        if self._class_weights is not None:
+            losses *= 1 + batch.targets * (self._class_weights - 1)
+        return LabelLosses(losses, batch.known)
+
+    def pretraining(self) -> Phase:
+        """Each tower and its classifier on single photos. The towers' batches are interleaved."""
+        network, trial = self._network, self._trial
+        variables = [v for layer in network.classifiers for v in layer.trainable_variables]
+        groups = [self._head_group(variables), *self._towers(0)]
+        sampling = self._design.sampling(random_crops=network.depth > 0)
+        phase = self._phase("pretraining", groups, 0, self._design.epochs, individual=True)
+        return replace(
+            phase,
+            layouts=lambda random: single_photo_layouts(
+                trial.records, trial.train, sampling, _PRETRAINING_BATCH, random
+            ),
+            batch_size=_PRETRAINING_BATCH,
+            graph_of=lambda layout: layout.configuration,
+            prepare=self._standardise,
+        )
+
+    def paper(self) -> Iterator[Phase]:
+        network, trial, epochs = self._network, self._trial, self._design.epochs
+        enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
+        complete = trial.train[phase_1_bags(trial.records.counts[trial.train], enough)]
+        head = self._head_group(self._head_variables())
+        unlocked_towers = self._towers(0, _PHASE_2_RATE)
+        phase_1 = self._phase(
+            "phase 1", [head, *unlocked_towers], 0, math.ceil(epochs / 2), complete
+        )
+        yield replace(phase_1, prepare=self._standardise)
+        yield self._phase_2("FC1", [head], network.depth, 2 * epochs)
+        for unlocked in range(1, network.depth + 1):
+            start = network.depth - unlocked
+            groups = self._towers(start, _PHASE_2_RATE**2)
+            yield self._phase_2(f"CL {unlocked}", groups, start, math.ceil(epochs / 8))
+        yield self._phase_2("FC2", [head], network.depth, 2 * epochs)
+
+    def head_then_top(self) -> Iterator[Phase]:
+        network, design = self._network, self._design
+        head = self._head_group(self._head_variables())
+        from_scratch = network.backbone and not network.backbone.pretrained
+        if from_scratch:
+            phase = self._phase("all layers", [head, *self._towers(0)], 0, design.epochs)
+        else:
+            phase = self._phase("head", [head], network.depth, design.epochs)
+        yield replace(phase, schedule=warm_cosine, prepare=self._standardise)
+        if network.depth and not from_scratch:
+            start = network.depth // 2
+            groups = [
+                replace(head, learning_rate=head.learning_rate * _PHASE_2_RATE),
+                *self._towers(start),
+            ]
+            phase = self._phase("fine-tuning", groups, start, math.ceil(design.epochs / 5))
+            yield replace(phase, schedule=warm_cosine)
+
+    def _phase_2(
+        self, name: str, groups: Sequence[VariableGroup], start: int, epochs: int
+    ) -> Phase:
+        phase = self._phase(name, groups, start, epochs, richest_first=True)
+        return replace(phase, keep="best_or_start" if self._design.keep_best else "last")
+
+    def _phase(
+        self,
+        name: str,
+        groups: Sequence[VariableGroup],
+        lowest_unlocked: int,
+        epochs: int,
+        bags: np.ndarray | None = None,
+        richest_first: bool = False,
+        individual: bool = False,
+    ) -> Phase:
+        trial, design = self._trial, self._design
+        chosen = trial.train if bags is None else bags
+        start, feed, scorer = self._inputs.entering_at(lowest_unlocked, individual)
+        self.start = start
+        sampling = design.sampling(random_crops=start == 0 and self._network.depth > 0)
+
+        def loss(batch: Batch, graph: Hashable) -> dict[str, tf.Tensor]:
+            losses = self.label_losses(batch, graph, start, True, individual)
+            return {"loss": tf.reduce_sum(losses.values, axis=1)}
+
+        return Phase(
+            name=name,
+            groups=groups,
+            layouts=lambda random: epoch_layouts(
+                trial.records, chosen, sampling, design.batch_size, random, richest_first
+            ),
+            feed=feed,
+            loss=loss,
+            epochs=epochs,
+            batch_size=design.batch_size,
+            schedule=exponential_decay,
+            validate=TrialData(trial).validator(scorer),
+            keep="best" if design.keep_best else "last",
+            graph_of=lambda layout: (
+                layout.configuration if layout.configuration in self._own_graphs else MASKING_GRAPH
+            ),
+        )
+
+    def _head_variables(self) -> list[keras.Variable]:
+        return [*self._network.head.trainable_variables, *self._network.pooling.trainable_variables]
+
+    def _head_group(self, variables: Sequence[keras.Variable]) -> VariableGroup:
+        return VariableGroup(variables, self._design.learning_rate, self._design.weight_decay)
+
+    def _towers(self, start: int, factor: float = 1) -> list[VariableGroup]:
+        blocks = [block for tower in self._network.towers for block in tower.blocks[start:]]
+        variables = [variable for block in blocks for variable in block.trainable_variables]
+        rate = factor * self._trial.backbone_rate(_TOWER_RATE)
+        return [VariableGroup(variables, rate)] if variables else []
+
+    def _standardise(self) -> None:
+        sample = list(TrialData(self._trial).sample_features(self._network))
+        for tower in self._network.towers:
+            tower.standardiser.adapt(sample, self._trial.encoder.same_units)

@@ -1,0 +1,127 @@
+"""What a phase feeds the towers: pixels, or the stored output of the blocks that are locked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.inputs.base import Instances
+from nested_mil_tf.inputs.feature_store import FeatureStore
+from nested_mil_tf.methods.miml.annotations import privileged_extras
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.neutral import Cell, NeutralFill, neutral_fill_for, with_neutrals
+from nested_mil_tf.training.feeds import Batch, Feed, any_size
+from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.training.trial_data import Scorer, TrialData
+from tf_records.filling import OPEN
+from tf_records.layouts import Layout, epoch_layouts
+
+_MOST_STORED_BYTES = 8 * 2**30
+_SOLVE_BATCH = 128
+
+
+class TowerInputs:
+    def __init__(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> None:
+        self._network, self._trial, self._data = network, trial, TrialData(trial)
+        self._bags = np.concatenate([trial.train, trial.validation])
+        self._stores: dict[int, Instances] = {}
+        self._solves = trial.design.sampling().fill == "optimization"
+        self._neutral = self._make_neutral_fill() if self._solves else None
+
+    def entering_at(self, lowest_unlocked: int, individual: bool) -> tuple[int, Feed, Scorer]:
+        """The block at which instances will enter, the training feed, and a scorer."""
+        network, trial = self._network, self._trial
+        start = lowest_unlocked if self._can_store(lowest_unlocked) else 0
+        instances = self._stored(start) if start else None
+        # What lies above the lowest unlocked block is about to go stale.
+        self._stores = {at: store for at, store in self._stores.items() if at <= lowest_unlocked}
+        feed = self._data.feed(instances, privileged_extras(trial))
+        if self._neutral and not individual:
+            feed = self._with_solved(feed) if start == network.depth else self._neutral.feed(feed)
+
+        def scores(batch: Batch) -> tf.Tensor:
+            graph = network.graph(None, start, individual)
+            return graph([batch.instances, batch.slots], training=False)
+
+        return (
+            start,
+            feed,
+            self._data.scorer((start, individual), scores, self._data.feed(instances)),
+        )
+
+    def _can_store(self, start: int) -> bool:
+        """A fill's crops and solves are worth storing only for the head's many epochs."""
+        network = self._network
+        if not network.backbone or not start:
+            return False
+        return start == network.depth or self._stores_every_block
+
+    @cached_property
+    def _stores_every_block(self) -> bool:
+        """Blocks unlock from the top, so one pass gives the inputs of all the later phases."""
+        backbone, trial = self._network.backbone, self._trial
+        assert backbone
+        values = sum(int(np.prod(shape)) for shape in backbone.block_shapes)
+        size = (
+            values
+            * tf.as_dtype(trial.design.precision).size
+            * trial.records.counts[self._bags].sum()
+        )
+        return (
+            trial.design.paper_schedule
+            and trial.design.fill == "masked"
+            and size < _MOST_STORED_BYTES
+        )
+
+    def _stored(self, stop: int) -> Instances:
+        if stop in self._stores:
+            return self._stores[stop]
+        network, trial = self._network, self._trial
+        start = stop - 1 if self._stores_every_block else 0
+        feed = self._data.feed(self._stored(start) if start else None)
+        advance = any_size(lambda batch: network.advance(batch.instances, batch.slots, start, stop))
+
+        def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            layouts = [
+                replace(layout, crops=np.full_like(layout.crops, crop))
+                for layout in self._data.whole_layouts(self._bags)
+            ]
+            for layout, batch in zip(layouts, feed(layouts), strict=True):
+                yield layout.rows, advance(batch)
+
+        self._stores[stop] = FeatureStore(trial.records.rows(self._bags), compute)
+        return self._stores[stop]
+
+    def _make_neutral_fill(self) -> NeutralFill:
+        trial = self._trial
+        fill = neutral_fill_for(self._network, trial.encoder)
+        trial.board.solver_log = fill.take_log
+        if not trial.encoder.frozen:
+            trial.checkpoint.track("neutral", fill)
+        return fill
+
+    def _with_solved(self, embeddings: Feed) -> Feed:
+        """Locked towers are solved once a phase, and a frozen backbone once for all trials."""
+        trial, workspace = self._trial, self._trial.workspace
+        encoder, neutral = trial.encoder, self._neutral
+        assert neutral
+        sampling = replace(trial.design.sampling(), mirror=False)
+        bags = workspace.bags if encoder.frozen else trial.train
+
+        @cache
+        def solve() -> dict[Cell, np.ndarray]:
+            random = np.random.default_rng(0)
+            layouts = epoch_layouts(trial.records, bags, sampling, _SOLVE_BATCH, random)
+            photos = self._data.feed(encoder.raw(trial.records, trial.records.rows(bags)))
+            return neutral.embeddings(photos, [lay for lay in layouts if (lay.slots == OPEN).any()])
+
+        def filled(layouts: Sequence[Layout]) -> Iterator[Batch]:
+            key = ("neutral", encoder.key, repr(sampling))
+            solved = workspace.memo.get(key, solve) if encoder.frozen else solve()
+            for layout, batch in zip(layouts, embeddings(layouts), strict=True):
+                yield with_neutrals(layout, batch, solved)
+
+        return filled

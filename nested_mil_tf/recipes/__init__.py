@@ -1,1 +1,0 @@
-"""What to train, in which order: plain Python above the trial runner."""

@@ -1,0 +1,1 @@
+"""The folders that `train` and `experiment` work in. Nothing here imports TensorFlow."""

@@ -1,0 +1,60 @@
+"""A run folder: the model, how it was chosen, and the records that it came from."""
+
+import logging
+import os
+from typing import Any
+
+from nested_mil_tf.runs.work_folder import WorkFolder
+from tf_records import storage
+from tf_records.errors import InputError
+from tf_records.records import DESCRIPTION_FILE, Records
+
+_log = logging.getLogger(__name__)
+MODEL_FOLDER, MODEL_FILE = "model", "model.json"
+_TRAINING_FILE = "training.json"
+
+
+class RunFolder(WorkFolder):
+    flag = "--run"
+
+    @property
+    def is_finished(self) -> bool:
+        return storage.exists(self.file(_TRAINING_FILE))
+
+    @property
+    def has_model(self) -> bool:
+        return storage.exists(self.file(MODEL_FOLDER, MODEL_FILE))
+
+    @property
+    def has_progress(self) -> bool:
+        return self.has_model or super().has_progress
+
+    def finish(self, training: dict[str, Any]) -> None:
+        storage.write_json(self.file(_TRAINING_FILE), training)
+
+    def training(self) -> dict[str, Any]:
+        """The leaderboard, the curves and any cross-validation; empty until the run ends."""
+        return storage.read_json(self.file(_TRAINING_FILE)) if self.is_finished else {}
+
+    def check_has_model(self) -> None:
+        self.started()
+        if not self.has_model:
+            raise InputError(
+                f"{self.path} has no model yet. Run the same `train` command to finish it."
+            )
+        if not self.is_finished:
+            _log.warning("Training has not finished: this is an early model from %s.", self.path)
+
+    def records(self) -> Records:
+        """The records that the run was trained on."""
+        where = self.started()["records"]
+        for way in where["paths"]:
+            folder = way if "://" in way or os.path.isabs(way) else os.path.normpath(self.file(way))
+            if storage.exists(storage.join(folder, DESCRIPTION_FILE)):
+                records = Records(folder)
+                if records.description.fingerprint == where["fingerprint"]:
+                    return records
+        raise InputError(
+            f"The records of {self.path} are no longer at {where['paths'][-1]}, or have changed. "
+            "Say which to use with --records."
+        )

@@ -1,0 +1,1 @@
+"""What to train, in which order, and the model made of it."""

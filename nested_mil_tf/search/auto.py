@@ -1,0 +1,116 @@
+"""The recipe `auto`: follows a plan of trials, keeps what clearly helps, and blends the best."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.search.candidates import Candidate, best_of
+from nested_mil_tf.search.menu import Step
+from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe
+from nested_mil_tf.search.plan import Plan
+from nested_mil_tf.search.privileged import first_design, with_slack
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.search import Search
+from tf_records.folds import Fold, group_count, make_folds
+
+_log = logging.getLogger(__name__)
+_MOST_MEMBERS = 3
+_SOLVED_LOSS = 0.03
+_SOLVED_BAGS = 100
+
+
+def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan: Plan) -> Recipe:
+    # Trials run to their last epoch: stopping by the held-out bags would flatter their scores.
+    start = replace(first_design(asked, options), keep_best=False)
+    _log.info("The plan: %s", plan.summary())
+
+    def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
+        search = Search(
+            runner, prefix, _folds(runner, split, plan, asked.seed), on_usable is not None
+        )
+        best = _best_encoder(search, plan, start, on_usable)
+        if not _is_solved(best):
+            best = _varied(search, best, plan.variations)
+        best = with_slack(search, best, asked, options, tuple(plan.lambdas))
+        if not _is_solved(best):
+            best = _with_fine_tuning(search, _blended(search, best), start, plan.fine_tuning)
+        if plan.refit:
+            best = search.refitted(best)
+        return Chosen(best, search.leaderboard(best))
+
+    return recipe
+
+
+def _folds(runner: TrialRunner, split: Fold, plan: Plan, seed: int) -> list[Fold]:
+    bags = np.sort(np.concatenate(split))
+    count = min(plan.folds, group_count(runner.records, bags))
+    return make_folds(runner.records, bags, count, seed) if count > 1 else [split]
+
+
+def _is_solved(candidate: Candidate) -> bool:
+    """Nothing further could show itself better: no bags to judge by, or no errors to mend."""
+    count = len(candidate.held_out)
+    return not count or (count >= _SOLVED_BAGS and candidate.bag_losses.mean() < _SOLVED_LOSS)
+
+
+def _best_encoder(
+    search: Search, plan: Plan, start: Design, on_usable: OnCandidate | None
+) -> Candidate:
+    for step in plan.encoders:
+        design = step.applied_to(start)
+        candidate = search.attempt(design.label(), design)
+        if on_usable:
+            on_usable(candidate)
+        # The first encoder is only the cheapest, so a second always gets its turn.
+        if len(search.tried) > 1 and _is_solved(candidate):
+            break
+    return best_of(search.tried)
+
+
+def _varied(search: Search, best: Candidate, variations: list[Step]) -> Candidate:
+    for step in variations:
+        candidate = search.attempt(f"{best.label}, {step.label}", step.applied_to(best.design))
+        if candidate.clearly_beats(best):
+            best = candidate
+    return best
+
+
+def _blended(search: Search, best: Candidate) -> Candidate:
+    """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
+    others = [c for c in search.tried if c is not best and _same_privileged(c, best)]
+    while others and len(best.parts) < _MOST_MEMBERS:
+        blends = [best.blended_with(other) for other in others]
+        blend = best_of(blends)
+        partner = others.pop(blends.index(blend))
+        is_free = any(_share_features(partner.design, part.design) for part in best.parts)
+        if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
+            break
+        best = blend
+    return best
+
+
+def _share_features(a: Design, b: Design) -> bool:
+    seen_by_a, seen_by_b = ((d.backbone, d.image_size, d.region_choice) for d in (a, b))
+    return seen_by_a == seen_by_b and not (a.fine_tune or b.fine_tune)
+
+
+def _same_privileged(one: Candidate, other: Candidate) -> bool:
+    """A blend of methods could be credited to neither."""
+    a, b = one.design, other.design
+    return (a.privileged, a.privileged_method) == (b.privileged, b.privileged_method)
+
+
+def _with_fine_tuning(
+    search: Search, best: Candidate, start: Design, step: Step | None
+) -> Candidate:
+    """Fine-tuning is tried on one fold, so it must win by more, and is then judged on that fold."""
+    if step is None:
+        return best
+    design = step.applied_to(start)
+    tuned = search.attempt(design.label(), design, first_fold_only=True)
+    frozen = best.on(tuned.held_out)
+    challenger = best_of([tuned, frozen.blended_with(tuned)])
+    return challenger if challenger.clearly_beats(frozen, standard_errors=2) else best

@@ -1,0 +1,65 @@
+"""Options that can't be combined, with each other or with the records."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.methods.base import Assignment
+from nested_mil_tf.options import DESIGN_FLAGS
+from tf_records.errors import InputError
+from tf_records.folds import group_count
+
+
+def check_combination(assignment: Assignment, design: Design) -> None:
+    of_method = method_named(design.method).conflicts(assignment, design)
+    for message in chain(
+        _of_run(assignment, design), of_method, _of_privileged(assignment, design)
+    ):
+        raise InputError(message)
+
+
+def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
+    given, records = assignment.given, assignment.records
+    if (
+        len(np.unique(assignment.task.truth(records, records.labelled("train")).targets, axis=0))
+        < 2
+    ):
+        yield (
+            f"{records.folder} has fewer than two classes or amounts among its training bags. "
+            "Correct the split column, or remove it, and run `records` again."
+        )
+    for name in ("time_budget", "plan"):
+        if name in given and given["recipe"] != "auto":
+            yield f"--{name} is for --recipe=auto, not {given['recipe']}. Remove one of them."
+    sub_bags = records.description.sub_bags
+    if len(design.slots) != len(sub_bags) or min(design.slots) < 1:
+        yield (
+            f"--slots={','.join(map(str, given['slots']))} does not suit the sub-bags "
+            f"{', '.join(sub_bags)}. Give one number, or one for each, of at least 1."
+        )
+    if given.get("devices") and given["placement"] == "single":
+        yield "--devices needs --placement=towers or --placement=replicas. Add one, or remove it."
+    groups = group_count(records, records.labelled("train", "validation"))
+    if given.get("folds", 0) > groups:
+        yield f"--folds={given['folds']} is more than the {groups} labelled groups. Use fewer."
+
+
+def _of_privileged(assignment: Assignment, design: Design) -> Iterator[str]:
+    given, kind = assignment.given, design.privileged
+    if kind == "none":
+        for name, declared in DESIGN_FLAGS.items():
+            if name in given and declared.metadata.get("needs") == "privileged":
+                yield (
+                    f"--{name} needs privileged data, and none is used. Remove it, or give "
+                    "--privileged."
+                )
+    elif not any(getattr(entry, f"has_{kind}") for entry in assignment.training_entries):
+        yield f"--privileged={kind}: no training bag has {kind}. Use --privileged=none."
+    if given.get("privileged_method") == "direct":
+        if kind == "captions":
+            yield "--privileged_method=direct is for boxes. For captions, use slack."
+        if "slack_lambda" in given or "slack_output" in given:
+            yield "--slack_lambda and --slack_output need --privileged_method=slack. Remove them."

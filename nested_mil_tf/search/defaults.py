@@ -1,0 +1,59 @@
+"""Each recipe's design before any search, from the records and the user's options."""
+
+from dataclasses import fields
+
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.design import Design, Precision
+from nested_mil_tf.inputs import INPUTS
+from nested_mil_tf.methods import DESIGNS, method_named
+from nested_mil_tf.methods.base import Assignment, Settings
+from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions
+from nested_mil_tf.tasks import TASKS
+from tf_records.errors import InputError
+from tf_records.records import Records
+
+
+def assignment_for(records: Records, options: TrainOptions) -> Assignment:
+    data = records.description
+    return Assignment(
+        records, TASKS[data.task].of(records), INPUTS[data.input](data), options.given()
+    )
+
+
+def starting_design(assignment: Assignment, precision: Precision) -> Design:
+    given, data = assignment.given, assignment.records.description
+    name, paper = given.get("model", data.method), given["recipe"] == "paper"
+    method = method_named(name)
+    settled: Settings = {"paper_schedule": paper}
+    if assignment.input.needs_backbone:
+        backbone = spec_for(given.get("backbone", "vgg16" if paper else "resnet18"))
+        settled |= {"backbone": backbone.name, "precision": precision}
+        settled["image_size"] = method.image_size(backbone, paper)
+        if paper or not backbone.pretrained:
+            settled["fine_tune"] = True
+    settled |= _design_flags(assignment, name)
+    settings = method.defaults(assignment, settled) | settled
+    slots = list(settings["slots"])
+    settings["slots"] = slots * len(data.sub_bags) if len(slots) == 1 else slots
+    has_captions = any(entry.has_captions for entry in assignment.training_entries)
+    if has_captions and given.get("towers") != "individual":
+        settings.setdefault("privileged", "captions")
+    return DESIGNS[name](**settings)
+
+
+def _design_flags(assignment: Assignment, method: str) -> Settings:
+    flags = {name: value for name, value in assignment.given.items() if name in DESIGN_FLAGS}
+    settings = {setting.name for setting in fields(DESIGNS[method])}
+    for name, value in flags.items():
+        if name not in settings:
+            raise InputError(
+                f"--{name} does not apply to the {method} model. Remove it, or choose another "
+                "with --model."
+            )
+        for_photos = DESIGN_FLAGS[name].metadata.get("needs") == "backbone"
+        if value and for_photos and not assignment.input.needs_backbone:
+            raise InputError(
+                f"--{name} is for photos, and these records hold {assignment.input.described()}. "
+                "Remove it."
+            )
+    return flags

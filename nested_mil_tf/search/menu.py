@@ -1,0 +1,38 @@
+"""What `auto` may try, in order of usual worth. Nothing here changes a flag that the user gave."""
+
+from dataclasses import dataclass, replace
+
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.design import Design
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.methods.base import Assignment, Settings
+
+
+@dataclass
+class Step:
+    label: str
+    changes: Settings
+
+    def applied_to(self, design: Design) -> Design:
+        return replace(design, **self.changes)
+
+
+def encoder_menu(assignment: Assignment, start: Design) -> list[Step]:
+    """The cheapest comes first, so that there is a model early."""
+    if start.backbone is None or start.fine_tune:
+        return [Step("", {})]
+    return [Step("", own) for own in method_named(start.method).encoders_to_try(assignment, start)]
+
+
+def variation_menu(assignment: Assignment, start: Design) -> list[Step]:
+    offered = method_named(start.method).variations(assignment, start)
+    steps = [Step(label, changes) for suits, label, changes in offered if suits]
+    free = [step for step in steps if not step.changes.keys() & assignment.given.keys()]
+    return [step for step in free if step.applied_to(start) != start]
+
+
+def fine_tuning_step(assignment: Assignment, start: Design) -> Step | None:
+    is_open = "fine_tune" not in assignment.given and not start.fine_tune
+    if is_open and start.backbone and spec_for(start.backbone).pretrained:
+        return Step("fine-tuning", {"fine_tune": True})
+    return None

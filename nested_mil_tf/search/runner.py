@@ -1,0 +1,143 @@
+"""The trial runner, which model search, folds and experiments share."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.methods.member import Blueprint, Member, build_member
+from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
+from nested_mil_tf.serving.model import StoredMember
+from nested_mil_tf.stored import FORMAT_VERSION, version_1
+from nested_mil_tf.training.board import Board
+from nested_mil_tf.training.checkpoint import Checkpoint, Progress
+from nested_mil_tf.training.fit import fit
+from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.training.trial_data import Scorer, TrialData
+from nested_mil_tf.training.workspace import Memo, Workspace
+from tf_records import storage
+from tf_records.folds import Fold
+
+_log = logging.getLogger(__name__)
+_SCORES_FILE = "held_out.safetensors"
+_BLUEPRINT_FILE = "design.json"
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    name: str
+    blueprint: Blueprint
+    fold: Fold
+    scores: np.ndarray
+    """Of the fold's held-out bags."""
+
+    @property
+    def design(self) -> Design:
+        return self.blueprint.design
+
+
+class TrialRunner:
+    """A trial is known by its name: a finished one is read back, and a broken one goes on.
+
+    Either keeps the blueprint that it began with, whatever design is asked for now.
+    """
+
+    def __init__(self, workspace: Workspace, folder: str) -> None:
+        self.workspace = workspace
+        self.records, self.task = workspace.records, workspace.task
+        self._folder = folder
+        self._latest: Blueprint | None = None
+        self._across_folds = Memo()
+
+    def run(
+        self,
+        name: str,
+        design: Design,
+        fold: Fold,
+        continues: str | None = None,
+        announce: bool = False,
+    ) -> TrialResult:
+        """`continues` names a finished trial whose phases are this one's first, to start from."""
+        blueprint, path = self._blueprint(name, design, continues), self._path(name, _SCORES_FILE)
+        if not storage.exists(path):
+            member, trial = self._open(name, blueprint, fold, continues)
+            for phase in self._fitted(name, member, trial):
+                if announce:
+                    kept = trial.checkpoint.phases[phase].kept
+                    words = f"validation {self.task.described(kept)}" if kept else "done"
+                    _log.info("%-14s %s", phase, words)
+            scores = TrialData(trial).network_scorer(member.network)(trial.validation)
+            storage.write_arrays(path, {"scores": scores})
+        return TrialResult(name, blueprint, fold, storage.read_arrays(path)["scores"])
+
+    def stepwise(
+        self, name: str, design: Design, fold: Fold, continues: str | None = None
+    ) -> Iterator[tuple[str, Member]]:
+        """Pauses after each phase. On resuming, finished phases pass with the later weights."""
+        member, trial = self._open(name, self._blueprint(name, design, continues), fold, continues)
+        return ((phase, member) for phase in self._fitted(name, member, trial))
+
+    def stored_member(self, result: TrialResult, weight: float) -> StoredMember:
+        design = result.design
+        backbone = self.workspace.backbone(design.backbone, design.image_size, design.seed)
+        variables = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")
+        return StoredMember(result.blueprint, weight, backbone, variables)
+
+    def scorer(self, result: TrialResult) -> Scorer:
+        member, trial = self._open(result.name, result.blueprint, result.fold)
+        return TrialData(trial).network_scorer(member.network)
+
+    def history(self, result: TrialResult) -> dict[str, Progress]:
+        return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).phases
+
+    def _blueprint(self, name: str, design: Design, continues: str | None) -> Blueprint:
+        if storage.exists(self._path(name, CHECKPOINT_FILE)):
+            return self._stored_blueprint(name)
+        if continues:
+            return Blueprint(design, self._stored_blueprint(continues).encoder_plan)
+        return Blueprint(design, self.workspace.encoder(design).plan())
+
+    def _stored_blueprint(self, name: str) -> Blueprint:
+        stored = storage.read_json(self._path(name, _BLUEPRINT_FILE))
+        if "format_version" not in stored:
+            backbone = self.workspace.backbone(
+                stored["backbone"], stored["image_size"], stored["seed"]
+            )
+            stored = version_1.blueprint(stored, self.records.description.feature_width, backbone)
+        return Blueprint.from_json(stored)
+
+    def _open(
+        self, name: str, blueprint: Blueprint, fold: Fold, continues: str | None = None
+    ) -> tuple[Member, Trial]:
+        workspace, design = self.workspace, blueprint.design
+        start = continues and self._path(continues, CHECKPOINT_FILE)
+        checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start)
+        board = Board(storage.join(self._folder, "tensorboard", name))
+        if blueprint != self._latest:
+            self._latest, self._across_folds = blueprint, Memo()
+        encoder = workspace.encoder(design, blueprint.encoder_plan)
+        trial = Trial(design, encoder, workspace, *fold, checkpoint, board, self._across_folds)
+        sub_bags, devices = self.records.description.sub_bags, workspace.placement.devices
+        with workspace.placement.scope():
+            member = trial.reused(
+                "member", lambda: build_member(design, encoder, self.task, sub_bags, devices)
+            )
+        trial.track("network", member.network.variables)
+        return member, trial
+
+    def _fitted(self, name: str, member: Member, trial: Trial) -> Iterator[str]:
+        blueprint = Blueprint(member.design, member.encoder.plan()).to_json()
+        storage.write_json(
+            self._path(name, _BLUEPRINT_FILE), {"format_version": FORMAT_VERSION, **blueprint}
+        )
+        with closing(trial.board):
+            for phase in method_named(member.design.method).phases(member.network, trial):
+                fit(phase, trial)
+                yield phase.name
+
+    def _path(self, name: str, file: str) -> str:
+        return storage.join(self._folder, "trials", name, file)

@@ -1,0 +1,54 @@
+"""All that a caller must know of a model. Exports store it beside the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import tensorflow as tf
+
+from nested_mil_tf.inputs import INPUTS, Input
+from nested_mil_tf.tasks import TASKS, Task
+from tf_records.bag import ONLY_SUB_BAG
+from tf_records.records import Description
+
+
+@dataclass(frozen=True)
+class Interface:
+    """Fields named as in the records' `Description` mean the same."""
+
+    task: str
+    classes: Sequence[str]
+    input: str
+    sub_bags: Sequence[str]
+    feature_width: int | None
+    feature_names: Sequence[str]
+    stored_size: int
+    takes_proposals: bool
+
+    @classmethod
+    def of(cls, data: Description, takes_proposals: bool) -> Self:
+        shared = {f.name: getattr(data, f.name) for f in fields(cls) if hasattr(data, f.name)}
+        return cls(**shared, takes_proposals=takes_proposals)
+
+    @cached_property
+    def answers(self) -> Task:
+        return TASKS[self.task](self.classes)
+
+    @cached_property
+    def instances(self) -> Input:
+        return INPUTS[self.input](self)
+
+    @property
+    def reads_sub_bags(self) -> bool:
+        """A model trained without views takes photos under any name."""
+        return list(self.sub_bags) != [ONLY_SUB_BAG]
+
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        specs = self.instances.specs(self.reads_sub_bags)
+        if self.takes_proposals:
+            specs["proposals"] = tf.TensorSpec([None, 4])
+        return {
+            name: tf.TensorSpec([None, None, *one.shape], one.dtype, name)
+            for name, one in specs.items()
+        }

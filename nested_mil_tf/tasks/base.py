@@ -1,0 +1,176 @@
+"""What shared code may ask of a task.
+
+A network gives scores. The calibration turns them into estimates, such as probabilities, and
+decides on those.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tf_records.records import Records
+
+Answer = Mapping[str, Any]
+"""One bag's part of each of a signature's outputs."""
+Figures = dict[str, float]
+Metrics = dict[str, Any]
+"""For metrics.json. A figure that can't be computed is None."""
+
+
+class Truth(NamedTuple):
+    targets: np.ndarray
+    """[bags, outputs]."""
+    known: np.ndarray
+    """[bags, outputs], 0 where an output counts neither for nor against the bag."""
+
+
+class Decision(NamedTuple):
+    given: tf.Tensor
+    """[bags, ...]: the answer."""
+    confidence: tf.Tensor
+    """[bags]; higher is surer."""
+    unsure: tf.Tensor
+    """[bags]: too unsure to go without review."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """A model's answers on labelled bags, beside the truth, in the model's order of names."""
+
+    bags: np.ndarray
+    """Positions in the records."""
+    targets: np.ndarray
+    known: np.ndarray
+    present: np.ndarray
+    """[bags, sub_bags]."""
+    estimates: np.ndarray
+    given: np.ndarray
+    confidence: np.ndarray
+    review: np.ndarray
+
+    @property
+    def truth(self) -> Truth:
+        return Truth(self.targets, self.known)
+
+
+class Calibration(Protocol):
+    """A dataclass of plain values, which a model stores."""
+
+    @property
+    def prior(self) -> Sequence[float]:
+        """The estimates for a bag with nothing in it."""
+
+    def estimates(self, scores: tf.Tensor) -> tf.Tensor: ...
+
+    def decide(self, estimates: tf.Tensor) -> Decision: ...
+
+    def caveat(self, held_out_bags: int) -> str | None:
+        """What the user should know when training ends."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A model stores these fields."""
+
+    classes: Sequence[str]
+
+    calibration_type: ClassVar[Any]
+    headline: ClassVar[str]
+    """The figure that sums a model up."""
+    summary: ClassVar[Sequence[str]]
+    """The figures that `evaluate` prints."""
+    right_name: ClassVar[str]
+    """The figure for the share of bags that `is_right`."""
+    page: ClassVar[str]
+    """The template, in evaluation/report/tasks, with its part of the report."""
+
+    @classmethod
+    def of(cls, records: Records) -> Self:
+        return cls(records.description.classes)
+
+    @property
+    def outputs(self) -> int:
+        """Scores a bag."""
+        return len(self.classes)
+
+    @property
+    def is_either_or(self) -> bool:
+        """Two classes, of which each is the other's absence."""
+        return False
+
+    @abstractmethod
+    def truth(self, records: Records, bags: np.ndarray) -> Truth:
+        """Refuses records, other than the model's own, whose targets it could not give."""
+
+    @abstractmethod
+    def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+        """[bags, outputs], which add up to each bag's loss."""
+
+    @abstractmethod
+    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """The scores [bags, outputs] of the mean estimate over the present [bags, slots]."""
+
+    @abstractmethod
+    def figures(
+        self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
+    ) -> Figures:
+        """To compare epochs and trials by: a higher "score" is better.
+
+        `subsets` marks bags that may get a figure of their own, by a suffix for its name.
+        """
+
+    @abstractmethod
+    def described(self, figures: Figures) -> str:
+        """Those figures in a few words."""
+
+    @abstractmethod
+    def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        """Each bag's loss once the scores are calibrated."""
+
+    def blend_scale(self, scores: np.ndarray, truth: Truth) -> float:
+        """The factor that makes one network's scores comparable with another's."""
+        return 1.0
+
+    @abstractmethod
+    def calibrate(
+        self, scores: np.ndarray, truth: Truth, trained_on: Truth, target_accuracy: float
+    ) -> Calibration:
+        """From the scores of held-out bags, of which there may be none."""
+
+    @abstractmethod
+    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
+        """Its outputs of the SavedModel, which are blanked for a bag without an answer."""
+
+    def served_names(self, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Outputs that only say what the others mean."""
+        return {}
+
+    @abstractmethod
+    def estimates_in(self, answer: Answer) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
+        """Of predictions.csv: those after the id, and those after the counts of photos."""
+
+    @abstractmethod
+    def cells(self, answer: Answer) -> Sequence[object]:
+        """For all of `columns`, of a bag that has an answer."""
+
+    @abstractmethod
+    def explained(self, answer: Answer) -> Mapping[str, int]:
+        """What to give evidence for: a name, and its position among the estimates."""
+
+    @abstractmethod
+    def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray: ...
+
+    @abstractmethod
+    def badness(self, results: Results) -> np.ndarray:
+        """[bags]: orders the mistakes, with the worst highest."""
+
+    @abstractmethod
+    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics: ...

@@ -1,0 +1,92 @@
+"""The arithmetic behind the figures for labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn import metrics as sk
+
+from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.shares import mean_or_none
+
+CALIBRATION_BINS = 10
+
+
+def calibration_bins(stated: np.ndarray, true: np.ndarray) -> list[tuple[float, float, int]]:
+    """The mean stated probability, the share that came true and the count, in equal-width bins."""
+    bins = np.minimum((stated * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    members = [bins == at for at in np.unique(bins)]
+    return [(float(stated[m].mean()), float(true[m].mean()), int(m.sum())) for m in members]
+
+
+def calibration_error(stated: np.ndarray, true: np.ndarray) -> float:
+    return sum(abs(said - seen) * n for said, seen, n in calibration_bins(stated, true)) / len(
+        stated
+    )
+
+
+def average_precision(targets: np.ndarray, scores: np.ndarray, eleven_point: bool) -> float | None:
+    if not targets.any():
+        return None
+    if not eleven_point:
+        return float(sk.average_precision_score(targets, scores))
+    precision, recall, _ = sk.precision_recall_curve(targets, scores)
+    # The curve's last point, precision 1 at recall 0, belongs to no threshold.
+    return float(np.mean([precision[:-1][recall[:-1] >= level / 10].max() for level in range(11)]))
+
+
+def average_precisions(targets: np.ndarray, known: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each label; NaN for one with no positive bag.
+
+    It equals scikit-learn's, whose checks take longer than a head's whole epoch.
+    """
+    order = np.argsort(-scores, axis=0, kind="stable")
+    hits, counted, ranked = (np.take_along_axis(a, order, 0) for a in (targets, known, scores))
+    precision = np.cumsum(hits * counted, 0) / np.maximum(np.cumsum(counted, 0), 1)
+    # Tied bags all take the precision at the last of them.
+    ends_tie = np.vstack([ranked[1:] != ranked[:-1], np.ones_like(ranked[:1], bool)])
+    places = np.where(ends_tie, np.arange(len(scores))[:, None], len(scores))
+    precision = np.take_along_axis(precision, np.minimum.accumulate(places[::-1])[::-1], 0)
+    positives = (hits * counted).sum(axis=0)
+    return (precision * hits * counted).sum(axis=0) / np.where(positives > 0, positives, np.nan)
+
+
+def per_class(results: Results, classes: Sequence[str]) -> Metrics:
+    precision, recall, f1, support = sk.precision_recall_fscore_support(
+        *_padded(results), zero_division=np.nan
+    )
+    return {
+        name: {
+            "bags": int(support[at]),
+            **{
+                key: None if np.isnan(values[at]) else float(values[at])
+                for key, values in (("precision", precision), ("recall", recall), ("f1", f1))
+            },
+        }
+        for at, name in enumerate(classes)
+    }
+
+
+def _padded(results: Results) -> tuple[np.ndarray, np.ndarray]:
+    """Truth and answers, with an empty last column: scikit-learn misreads a lone column."""
+    last = ((0, 0), (0, 1))
+    return np.pad(results.targets > 0, last), np.pad(results.given & (results.known > 0), last)
+
+
+def micro_f1(results: Results) -> float:
+    return float(sk.f1_score(*_padded(results), average="micro", zero_division=0))
+
+
+def label_ranking(targets: np.ndarray, scores: np.ndarray) -> Metrics:
+    """Over the bags that have some of the labels but not all, as is usual in MIML."""
+    counts = targets.sum(axis=1)
+    mixed = (counts > 0) & (counts < targets.shape[1])
+    if not mixed.any():
+        return dict.fromkeys(("one_error", "coverage", "ranking_loss", "average_precision"))
+    targets, scores = targets[mixed].astype(int), scores[mixed]
+    return {
+        "one_error": mean_or_none(targets[np.arange(len(scores)), scores.argmax(axis=1)] == 0),
+        # scikit-learn counts from 1, and the MIML literature from 0.
+        "coverage": float(sk.coverage_error(targets, scores)) - 1,
+        "ranking_loss": float(sk.label_ranking_loss(targets, scores)),
+        "average_precision": float(sk.label_ranking_average_precision_score(targets, scores)),
+    }

@@ -1,0 +1,144 @@
+"""What the tasks whose answers are labels share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.tasks import label_metrics
+from nested_mil_tf.tasks.base import Answer, Decision, Metrics, Results, Task, Truth
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
+from tf_records.errors import InputError
+from tf_records.records import Records
+from tf_records.spreadsheet import Rounded
+
+_NEVER = -1e4
+
+
+@dataclass(frozen=True)
+class LabelCalibration(ABC):
+    scales: Sequence[float]
+    """A class's logit is its score times its scale, plus its offset."""
+    offsets: Sequence[float]
+    thresholds: Sequence[float]
+    """With several labels a bag, the probability from which each is given."""
+    prior: Sequence[float]
+    """Each class's share in training."""
+    target_accuracy: float
+    review_below: float = REVIEW_EVERYTHING
+
+    def logits(self, scores: tf.Tensor) -> tf.Tensor:
+        logits = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
+        return logits + tf.constant(self.offsets)
+
+    @abstractmethod
+    def estimates(self, scores: tf.Tensor) -> tf.Tensor:
+        """Probabilities."""
+
+    @abstractmethod
+    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The labels given, bool [bags, classes], and the confidence in them."""
+
+    def decide(self, estimates: tf.Tensor) -> Decision:
+        given, confidence = self._choose(tf.convert_to_tensor(estimates, tf.float32))
+        return Decision(given, confidence, confidence < self.review_below)
+
+    def caveat(self, held_out_bags: int) -> str | None:
+        if self.review_below != REVIEW_EVERYTHING:
+            return None
+        return (
+            f"The {held_out_bags} held-out bags can't show that any answers are "
+            f"{self.target_accuracy:.0%} accurate, so all will be flagged for review. Add bags, or "
+            "lower --target_accuracy."
+        )
+
+
+class LabelTask(Task):
+    def truth(self, records: Records, bags: np.ndarray) -> Truth:
+        try:
+            targets = records.targets(bags, self._positions)
+        except KeyError as strange:
+            raise InputError(
+                f"{records.folder} has the class {strange}, which this model was not trained "
+                "on. Correct or remove those bags, or train on these records."
+            ) from None
+        return Truth(targets, records.known(bags, self._positions))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.classes)}
+
+    @abstractmethod
+    def _fit(self, scores: np.ndarray, truth: Truth) -> Mapping[str, np.ndarray]:
+        """Any of the calibration's scales, offsets and thresholds."""
+
+    def calibrate(
+        self, scores: np.ndarray, truth: Truth, trained_on: Truth, target_accuracy: float
+    ) -> LabelCalibration:
+        """Without held-out bags, scores are taken as they are and every answer is for review."""
+        ones = np.ones(self.outputs)
+        parts = {"scales": ones, "offsets": 0 * ones, "thresholds": ones / 2}
+        parts |= self._fit(scores, truth) if len(scores) else {}
+        fitted = self.calibration_type(
+            **{name: part.tolist() for name, part in parts.items()},
+            prior=trained_on.targets.mean(axis=0).tolist(),
+            target_accuracy=target_accuracy,
+        )
+        given, confidence, _ = fitted.decide(fitted.estimates(scores))
+        right = self.is_right(given.numpy(), truth)
+        return replace(fitted, review_below=review_bar(confidence.numpy(), right, target_accuracy))
+
+    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
+        marked = tf.where(decision.given, [LABEL_SEPARATOR + name for name in self.classes], "")
+        joined = tf.strings.reduce_join(marked, axis=1)
+        or_none = tf.where(joined == b"", LABEL_SEPARATOR + NO_LABELS, joined)
+        label = tf.strings.substr(or_none, len(LABEL_SEPARATOR), -1)
+        return {"probabilities": estimates, "label": label, "confidence": decision.confidence}
+
+    def served_names(self, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"class_names": tf.broadcast_to(list(self.classes), tf.shape(estimates))}
+
+    def estimates_in(self, answer: Answer) -> np.ndarray:
+        return answer["probabilities"]
+
+    @property
+    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
+        return ("label", "confidence"), [f"p_{name}" for name in self.classes]
+
+    def cells(self, answer: Answer) -> Sequence[object]:
+        figures = (answer["confidence"], *answer["probabilities"])
+        return [answer["label"].decode(), *(Rounded(figure, 6) for figure in figures)]
+
+    def explained(self, answer: Answer) -> Mapping[str, int]:
+        """Each label that was given, or the likeliest if none was."""
+        labels = answer["label"].decode().split(LABEL_SEPARATOR)
+        if labels == [NO_LABELS]:
+            labels = [self.classes[answer["probabilities"].argmax()]]
+        return {label: self._positions[label] for label in labels}
+
+    def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        """A bag is right when all its labels are."""
+        return ((given == (truth.targets > 0)) | (truth.known == 0)).all(axis=1)
+
+    @abstractmethod
+    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
+        """Stated probabilities, and whether each came true."""
+
+    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
+        answer_counts = np.unique(results.targets, axis=0, return_counts=True)[1]
+        return {
+            "largest_class_baseline": float(answer_counts.max() / len(results.bags)),
+            "calibration_error": label_metrics.calibration_error(*self.calibration_pairs(results)),
+            "target_accuracy": calibration.target_accuracy,
+            "per_class": label_metrics.per_class(results, self.classes),
+        }
+
+
+def log_total(log_probabilities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    """Adds up [bags, slots, classes] over the present slots."""
+    return tf.reduce_logsumexp(tf.where(present[..., None], log_probabilities, _NEVER), axis=1)

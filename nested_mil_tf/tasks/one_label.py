@@ -1,0 +1,98 @@
+"""A bag is of exactly one class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy import special
+from sklearn.metrics import confusion_matrix
+
+from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
+from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
+from nested_mil_tf.tasks.shares import mean_or_none
+from tf_records.errors import InputError
+from tf_records.records import Records
+
+
+class SoftmaxCalibration(LabelCalibration):
+    def estimates(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(self.logits(scores))
+
+    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        given = tf.one_hot(tf.argmax(probabilities, axis=-1), len(self.scales), True, False)
+        return given, tf.reduce_max(probabilities, axis=-1)
+
+
+class OneLabel(LabelTask):
+    calibration_type = SoftmaxCalibration
+    headline = "accuracy"
+    summary = ("accuracy", "balanced_accuracy", "unflagged_share", "unflagged_accuracy")
+    right_name = "accuracy"
+    page = "one_label.html"
+
+    @property
+    def is_either_or(self) -> bool:
+        return len(self.classes) == 2
+
+    def truth(self, records: Records, bags: np.ndarray) -> Truth:
+        truth = super().truth(records, bags)
+        if (truth.targets.sum(axis=1) != 1).any():
+            raise InputError(
+                f"{records.folder} has bags with several labels or none, and this model gives one. "
+                "Give records like its training data."
+            )
+        return truth
+
+    def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+        """Their sum is the nested paper's KL divergence."""
+        return -targets * tf.nn.log_softmax(scores)
+
+    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        return tf.nn.log_softmax(log_total(tf.nn.log_softmax(scores), present))
+
+    def figures(
+        self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
+    ) -> Figures:
+        """By the log loss at the best temperature, which is far steadier than accuracy."""
+        right = scores.argmax(axis=1) == truth.targets.argmax(axis=1)
+        return {
+            "score": -calibrated_loss(scores, truth.targets),
+            "accuracy": float(right.mean()),
+            **{f"accuracy{suffix}": float(right[own].mean()) for suffix, own in subsets.items()},
+        }
+
+    def described(self, figures: Figures) -> str:
+        words = f"accuracy {figures['accuracy']:.3f}"
+        if "accuracy_complete" in figures:
+            words += f" ({figures['accuracy_complete']:.3f} with every view)"
+        return f"{words}, log loss {-figures['score']:.3f}"
+
+    def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        log_probabilities = special.log_softmax(scores * self.blend_scale(scores, truth), axis=1)
+        return -(truth.targets * log_probabilities).sum(axis=1)
+
+    def blend_scale(self, scores: np.ndarray, truth: Truth) -> float:
+        return best_scale(scores, truth.targets)
+
+    def _fit(self, scores: np.ndarray, truth: Truth) -> Mapping[str, np.ndarray]:
+        return {"scales": np.full(self.outputs, best_scale(scores, truth.targets))}
+
+    def badness(self, results: Results) -> np.ndarray:
+        return results.confidence
+
+    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
+        return results.confidence, self.is_right(results.given, results.truth)
+
+    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
+        shared = super().metrics(results, calibration, eleven_point)
+        recalls = [row["recall"] for row in shared["per_class"].values() if row["bags"]]
+        of_the_truth = results.estimates[results.targets > 0]
+        true, given = results.targets.argmax(axis=1), results.given.argmax(axis=1)
+        return {
+            "balanced_accuracy": mean_or_none(recalls),
+            "log_loss": float(-np.log(np.maximum(of_the_truth, 1e-12)).mean()),
+            **shared,
+            "confusion_matrix": confusion_matrix(true, given, labels=range(self.outputs)).tolist(),
+        }

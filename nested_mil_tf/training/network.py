@@ -1,0 +1,25 @@
+"""What training and serving may ask of any method's network."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import keras
+import tensorflow as tf
+
+from nested_mil_tf.inputs.base import Tensors
+
+
+class Network(Protocol):
+    @property
+    def variables(self) -> Mapping[str, keras.Variable]:
+        """By the names that they are stored under."""
+
+    def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """The costly part, which no hiding of an instance changes: [instances, ..., width]."""
+
+    def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """[bags, outputs], for bags of any mix of configurations."""
+
+    def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
+        """If one instance decides each output: its position as "instance" [bags, outputs], and
+        any "region" in it, [bags, outputs, 4]."""

@@ -1,0 +1,79 @@
+"""A trial's bags as batches, scores and statistics."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.inputs.base import Extras, Instances
+from nested_mil_tf.inputs.regions import has_area
+from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed
+from nested_mil_tf.training.network import Network
+from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.training.validation import validation_figures
+from tf_records.layouts import Layout, whole_layouts
+
+_STATISTICS_BAGS = 2000
+_COSTLY_STATISTICS_BAGS = 100
+
+Scorer = Callable[[np.ndarray], np.ndarray]
+"""Takes bags to scores [bags, outputs], using every instance."""
+
+
+@dataclass(frozen=True)
+class TrialData:
+    trial: Trial
+
+    def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
+        """By default of the encoder's own instances."""
+        workspace, encoder = self.trial.workspace, self.trial.encoder
+        instances = instances or workspace.instances(encoder)
+        extras = [*encoder.extras(workspace.records), *extras]
+        return make_feed(workspace.records, workspace.task, instances, extras)
+
+    def whole_layouts(self, bags: np.ndarray) -> list[Layout]:
+        encoder = self.trial.encoder
+        instances_per_batch = 16 if encoder.has_regions else 2048 if encoder.frozen else 48
+        return whole_layouts(self.trial.records, bags, instances_per_batch)
+
+    def scorer(self, key: Hashable, scores: Callable[[Batch], tf.Tensor], feed: Feed) -> Scorer:
+        workspace = self.trial.workspace
+        traced = self.trial.reused(("scorer", key), lambda: any_size(scores))
+
+        def score(bags: np.ndarray) -> np.ndarray:
+            none = np.zeros((0, workspace.task.outputs), np.float32)
+            scored = np.concatenate([none, *map(traced, feed(self.whole_layouts(bags)))])
+            return workspace.placement.agreed(scored)
+
+        return score
+
+    def network_scorer(self, network: Network) -> Scorer:
+        def scores(batch: Batch) -> tf.Tensor:
+            embedded = network.embed(batch.instances, batch.slots, batch.extras)
+            return network.scores(embedded, batch.slots, batch.extras)
+
+        return self.scorer("network", scores, self.feed())
+
+    def validator(self, scorer: Scorer) -> Callable[[], Mapping[str, float]]:
+        workspace, bags = self.trial.workspace, self.trial.validation
+
+        def validate() -> Mapping[str, float]:
+            if not len(bags):
+                return {}
+            return validation_figures(workspace.task, workspace.records, bags, scorer(bags))
+
+        return validate
+
+    def sample_features(self, network: Network) -> Iterator[np.ndarray]:
+        """Batches [instances, width] of training features, evenly spread, for statistics."""
+        encoder, train = self.trial.encoder, self.trial.train
+        is_costly = encoder.has_regions or not encoder.frozen
+        every = math.ceil(len(train) / (_COSTLY_STATISTICS_BAGS if is_costly else _STATISTICS_BAGS))
+        for batch in self.feed()(self.whole_layouts(train[::every])):
+            batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+            features = np.asarray(network.embed(batch.instances, batch.slots, batch.extras))
+            if "regions" in batch.extras:
+                features = features[has_area(batch.extras["regions"])]
+            yield features.reshape(-1, encoder.feature_width)

@@ -1,0 +1,66 @@
+"""Every task, with every input and every method, from a source to the export's answers."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.inputs import INPUTS
+from nested_mil_tf.methods import DESIGNS
+from nested_mil_tf.tasks import TASKS
+from tests.commands import samples
+from tests.commands.samples import read_rows, write_rows
+from tf_records.records import Records
+
+# A new task or input fails here until it has a sample.
+TARGETS = {
+    "one_label": ({"several_labels": False}, {}),
+    "several_labels": ({"several_labels": True}, {}),
+}
+
+
+def as_photos(manifest):
+    return manifest, samples.FROZEN
+
+
+def as_vectors(manifest):
+    """Each photo's mean colour."""
+    rows = read_rows(manifest)
+    for row in rows:
+        pixels = samples.pixels(manifest.parent / row.pop("path"))
+        row |= dict(zip(samples.COLOURS, pixels.mean(axis=(0, 1)), strict=True))
+    return write_rows(manifest.with_name("features.csv"), rows), {}
+
+
+SOURCES = {"photos": as_photos, "vectors": as_vectors}
+
+
+def figures(path):
+    rows = [[cell for cell in row.values() if "." in cell] for row in read_rows(path)]
+    return np.array(rows, float)
+
+
+@pytest.mark.parametrize(("task", "kind", "method"), [*itertools.product(TASKS, INPUTS, DESIGNS)])
+def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, task, kind, method):
+    sample, reading = TARGETS[task]
+    source, flags = SOURCES[kind](samples.claims(tmp_path / "data", **sample))
+    records, run, reading = tmp_path / "records", tmp_path / "run", mil.SourceOptions(**reading)
+    mil.records(source, records, reading)
+    data = Records(str(records)).description
+    assert (data.task, data.input) == (task, kind)
+
+    mil.train(records, run, mil.TrainOptions(recipe="quick", model=method, epochs=10, **flags))
+    assert mil.evaluate(run)[TASKS[task].headline] > 0.85
+    assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
+
+    export = mil.export(run, tmp_path / "export")
+    mil.predict(source, tmp_path / "run.csv", reading, run=run, explain=True)
+    mil.predict(source, tmp_path / "export.csv", reading, saved_model=export, explain=True)
+    assert {row["status"] for row in read_rows(tmp_path / "export.csv")} == {"ok"}
+    assert figures(tmp_path / "run.csv").std(axis=0).max() > 0.1
+    np.testing.assert_allclose(
+        figures(tmp_path / "export.csv"), figures(tmp_path / "run.csv"), atol=1e-4, rtol=1e-4
+    )
+    from_run, from_export = (read_rows(tmp_path / f"{n}.evidence.csv") for n in ("run", "export"))
+    assert [row["kind"] for row in from_run] == [row["kind"] for row in from_export] != []
