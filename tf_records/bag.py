@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 Split = Literal["train", "validation", "test"]
+ColumnKind = Literal["number", "category", "date", "text"]
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
@@ -51,6 +52,18 @@ class Vectors:
 
 
 @dataclass(frozen=True, slots=True)
+class Column:
+    """A column that a model may use."""
+
+    name: str
+    kind: ColumnKind
+    decimal_comma: bool = False
+    """How its file wrote numbers, which settles 1.200 and 1,200 in a request."""
+    day_first: bool = True
+    """How its file wrote dates, which settles 03/04/2025."""
+
+
+@dataclass(frozen=True, slots=True)
 class Bag:
     """One case. It holds photos or vectors, never both."""
 
@@ -65,6 +78,10 @@ class Bag:
     split: Split | None = None
     group: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    value: float | None = None
+    """The target, where that is an amount and is known."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The cells of the input columns, by name, without the blank ones."""
 
     @property
     def instance_sub_bags(self) -> list[str]:
@@ -104,3 +121,6 @@ class Source:
     left_out: tuple[LeftOut, ...] = ()
     feature_names: tuple[str, ...] = ()
     """Of the vectors' features, in order, where the source names them."""
+    columns: tuple[Column, ...] = ()
+    value_name: str = ""
+    """What its amounts are called."""

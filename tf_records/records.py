@@ -3,13 +3,14 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from tf_records import schema, storage, version_1
-from tf_records.bag import Bag, Split
+from tf_records.bag import Bag, Column, Split
 from tf_records.errors import InputError
 
 FORMAT_VERSION = 2
@@ -41,6 +42,13 @@ class Description:
     bag_count: int
     fingerprint: str
     """Follows the bags' content, labels and splits, and not where they are stored."""
+    columns: Sequence[Column] = ()
+    value_name: str = ""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        columns = [Column(**column) for column in stored.get("columns", ())]
+        return cls(**{**stored, "columns": columns})
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +73,12 @@ class Entry:
     offset: int
     length: int
     checksum: int
+    value: float | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def has_target(self) -> bool:
+        return self.labels is not None or self.value is not None
 
 
 class Records:
@@ -82,7 +96,7 @@ class Records:
         version = described.pop("format_version")
         storage.check_format_version(path, version, FORMAT_VERSION)
         described = version_1.description(described) if version == 1 else described
-        self.description = Description(**described)
+        self.description = Description.from_json(described)
         self.entries = _read_index(storage.join(folder, INDEX_FILE), self.description.bag_count)
         names = self.description.sub_bags
         self.counts = np.array([[e.counts.get(name, 0) for name in names] for e in self.entries])
@@ -94,8 +108,8 @@ class Records:
         return self.description.feature_width is None
 
     def labelled(self, *splits: Split) -> np.ndarray:
-        """The positions of the bags in these splits whose labels are known."""
-        return np.flatnonzero([e.split in splits and e.labels is not None for e in self.entries])
+        """The positions of the bags in these splits whose targets are known."""
+        return np.flatnonzero([e.split in splits and e.has_target for e in self.entries])
 
     def rows(self, bags: np.ndarray) -> np.ndarray:
         """The rows of all instances of these bags, bag by bag."""
@@ -107,6 +121,10 @@ class Records:
         """The bag and the sub-bag of each row."""
         cells = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(cells, self.counts.shape[1])
+
+    def values(self, bags: np.ndarray) -> np.ndarray:
+        """[bags] float64: the amounts, and NaN where unknown."""
+        return np.array([self.entries[bag].value for bag in bags], np.float64)
 
     def targets(self, bags: np.ndarray, positions: Mapping[str, int] | None = None) -> np.ndarray:
         """[bags, classes], 1 where the bag has the label. `positions` gives other classes."""

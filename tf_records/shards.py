@@ -74,6 +74,8 @@ class ShardWriter:
             split=split,
             group=bag.group,
             metadata=dict(bag.metadata),
+            value=bag.value,
+            columns=dict(bag.columns),
             counts=dict(counts),
             photo_hashes=[
                 hashlib.sha256(photo.content).hexdigest()[:24]

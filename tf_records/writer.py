@@ -61,6 +61,8 @@ def write_records(
             rejected_photos=len(rejections),
             bag_count=len(entries),
             fingerprint=_fingerprint(entries),
+            columns=source.columns,
+            value_name=source.value_name,
         )
         storage.write_json(
             storage.join(building, records.DESCRIPTION_FILE),
@@ -148,5 +150,9 @@ def _rejections_beside(folder: str) -> str:
 def _fingerprint(entries: Sequence[Entry]) -> str:
     digest = hashlib.sha256()
     for entry in entries:
-        digest.update(json.dumps(asdict(replace(entry, shard="", offset=0, metadata={}))).encode())
+        content = asdict(replace(entry, shard="", offset=0, metadata={}))
+        # Left out when unused, so that a version 1 run knows its records when they are made again.
+        if entry.value is None and not entry.columns:
+            del content["value"], content["columns"]
+        digest.update(json.dumps(content).encode())
     return digest.hexdigest()[:16]

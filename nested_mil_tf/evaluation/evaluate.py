@@ -117,7 +117,11 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
         )
     check_fits(records.read(bags[0]), predictor.interface)
     scores = [sampled_scores(member, records, bags)[0] for member in predictor.members]
-    estimates = surest(np.stack([predictor.estimates(own) for own in zip(*scores, strict=True)]))
+    estimates = surest(
+        np.stack(
+            [predictor.estimates(own, records.counts[bags]) for own in zip(*scores, strict=True)]
+        )
+    )
     return judge(predictor.model, records, bags, estimates), {}
 
 

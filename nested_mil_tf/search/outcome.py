@@ -6,8 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.model import Model
 from tf_records.folds import Fold
 
@@ -32,15 +34,18 @@ class Recipe(Protocol):
         """
 
 
-def to_model(runner: TrialRunner, candidate: Candidate, target_accuracy: float) -> Model:
+def to_model(runner: TrialRunner, candidate: Candidate, options: TrainOptions) -> Model:
     records, task = runner.records, runner.task
     seen = np.concatenate(candidate.leading.served.fold)
     configurations, bag_counts = np.unique(records.counts[seen] > 0, axis=0, return_counts=True)
     trained_on = task.truth(records, seen)
+    doubts = doubts_from(records.counts[candidate.held_out])
     return Model(
         data=records.description,
         task=task,
         members=[runner.stored_member(part.served, part.weight) for part in candidate.parts],
-        calibration=task.calibrate(candidate.scores, candidate.truth, trained_on, target_accuracy),
+        calibration=task.calibrate(
+            candidate.scores, doubts, candidate.truth, trained_on, options.given()
+        ),
         familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
     )

@@ -59,10 +59,10 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
 
     def publish_early(candidate: Candidate) -> None:
         if not run.has_model:
-            save_model(to_model(runner, candidate, options.target_accuracy), run)
+            save_model(to_model(runner, candidate, options), run)
 
     chosen = recipe(split, "", publish_early)
-    model = to_model(runner, chosen.candidate, options.target_accuracy)
+    model = to_model(runner, chosen.candidate, options)
     save_model(model, run)
     training: dict[str, Any] = {
         "leaderboard": chosen.leaderboard,

@@ -89,7 +89,7 @@ def load_model(run: RunFolder) -> Model:
     backbones = {name: Backbone.load(run.file(MODEL_FOLDER, name)) for name in names}
     if "format_version" not in stored:
         stored = version_1.model(stored, backbones)
-    data = Description(**stored["data"])
+    data = Description.from_json(stored["data"])
     task = TASKS[data.task](**stored["task"])
     members = [
         StoredMember(

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from nested_mil_tf.inputs import INPUTS, Encoder
 from nested_mil_tf.methods.member import build_member
+from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.requests import OK, Request, read_request
@@ -89,8 +90,9 @@ class Predictor:
                 member.network.scores(own, slots, request.extras)
                 for member, own in zip(self.members, embedded, strict=True)
             ]
+            counts = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
             has_any = tf.reduce_any(slots >= 0, axis=[1, 2])[:, None]
-            return tf.where(has_any, self.estimates(scores), self.model.calibration.prior)
+            return tf.where(has_any, self.estimates(scores, counts), self.model.calibration.prior)
 
         estimates = estimates_of(request.slots)
         outputs = self._decided(estimates, request)
@@ -100,10 +102,10 @@ class Predictor:
             outputs["photo_status"] = request.photo_status
         return outputs
 
-    def estimates(self, scores: Sequence[tf.Tensor]) -> tf.Tensor:
+    def estimates(self, scores: Sequence[tf.Tensor], counts: tf.Tensor) -> tf.Tensor:
         """From each member's [bags, outputs]."""
         weighted = [m.weight * own for m, own in zip(self.model.members, scores, strict=True)]
-        return self.model.calibration.estimates(tf.add_n(weighted))
+        return self.model.calibration.estimates(tf.add_n(weighted), doubts_from(counts))
 
     def _decided(self, estimates: tf.Tensor, request: Request) -> Outputs:
         task, decision = self.model.task, self.model.calibration.decide(estimates)

@@ -28,6 +28,15 @@ class Truth(NamedTuple):
     """[bags, outputs], 0 where an output counts neither for nor against the bag."""
 
 
+class Doubts(NamedTuple):
+    """What is known, beside its scores, of how far off each bag may be."""
+
+    factor: Any
+    """[bags]: its expected error over that of a whole case, measured by hiding what it lacks."""
+    cues: Any
+    """[bags, cues]: things that may go with larger errors, for a calibration to weigh."""
+
+
 class Decision(NamedTuple):
     given: tf.Tensor
     """[bags, ...]: the answer."""
@@ -64,7 +73,7 @@ class Calibration(Protocol):
     def prior(self) -> Sequence[float]:
         """The estimates for a bag with nothing in it."""
 
-    def estimates(self, scores: tf.Tensor) -> tf.Tensor: ...
+    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor: ...
 
     def decide(self, estimates: tf.Tensor) -> Decision: ...
 
@@ -137,9 +146,14 @@ class Task(ABC):
 
     @abstractmethod
     def calibrate(
-        self, scores: np.ndarray, truth: Truth, trained_on: Truth, target_accuracy: float
+        self,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
     ) -> Calibration:
-        """From the scores of held-out bags, of which there may be none."""
+        """From the scores of held-out bags, of which there may be none, and `train`'s flags."""
 
     @abstractmethod
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import Answer, Decision, Metrics, Results, Task, Truth
+from nested_mil_tf.tasks.base import Answer, Decision, Doubts, Metrics, Results, Task, Truth
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
@@ -37,7 +37,7 @@ class LabelCalibration(ABC):
         return logits + tf.constant(self.offsets)
 
     @abstractmethod
-    def estimates(self, scores: tf.Tensor) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
         """Probabilities."""
 
     @abstractmethod
@@ -78,10 +78,15 @@ class LabelTask(Task):
         """Any of the calibration's scales, offsets and thresholds."""
 
     def calibrate(
-        self, scores: np.ndarray, truth: Truth, trained_on: Truth, target_accuracy: float
+        self,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
     ) -> LabelCalibration:
         """Without held-out bags, scores are taken as they are and every answer is for review."""
-        ones = np.ones(self.outputs)
+        ones, target_accuracy = np.ones(self.outputs), flags["target_accuracy"]
         parts = {"scales": ones, "offsets": 0 * ones, "thresholds": ones / 2}
         parts |= self._fit(scores, truth) if len(scores) else {}
         fitted = self.calibration_type(
@@ -89,7 +94,7 @@ class LabelTask(Task):
             prior=trained_on.targets.mean(axis=0).tolist(),
             target_accuracy=target_accuracy,
         )
-        given, confidence, _ = fitted.decide(fitted.estimates(scores))
+        given, confidence, _ = fitted.decide(fitted.estimates(scores, doubts))
         right = self.is_right(given.numpy(), truth)
         return replace(fitted, review_below=review_bar(confidence.numpy(), right, target_accuracy))
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from scipy import special
 from sklearn.metrics import confusion_matrix
 
-from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
 from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
 from nested_mil_tf.tasks.shares import mean_or_none
@@ -17,7 +17,7 @@ from tf_records.records import Records
 
 
 class SoftmaxCalibration(LabelCalibration):
-    def estimates(self, scores: tf.Tensor) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
         return tf.nn.softmax(self.logits(scores))
 
     def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -8,14 +8,14 @@ import tensorflow as tf
 from scipy import special
 
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_thresholds, platt
 from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
 from nested_mil_tf.tasks.shares import mean_or_none
 
 
 class SigmoidCalibration(LabelCalibration):
-    def estimates(self, scores: tf.Tensor) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
         return tf.sigmoid(self.logits(scores))
 
     def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

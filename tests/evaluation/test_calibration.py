@@ -27,7 +27,9 @@ def fitted(scores, targets, multi_label=False, target=0.95, known=None):
     task = (SeveralLabels if multi_label else OneLabel)(range(targets.shape[1]))
     truth = Truth(targets, np.ones_like(targets) if known is None else known)
     every_class = np.eye(task.outputs)
-    return task.calibrate(scores, truth, Truth(every_class, every_class), target)
+    return task.calibrate(
+        scores, None, truth, Truth(every_class, every_class), {"target_accuracy": target}
+    )
 
 
 @pytest.mark.parametrize("temperature", [0.2, 1, 6])
@@ -55,7 +57,7 @@ def test_unsure_labels_do_not_sway_the_fit():
 def test_thresholds_give_the_best_f1():
     scores, targets = several_label_bags([1.0, 1.5], [1.0, -3.0], count=1500)
     calibration = fitted(scores, targets, multi_label=True)
-    probabilities = calibration.estimates(scores).numpy()
+    probabilities = calibration.estimates(scores, None).numpy()
     for true, said, chosen in zip(targets.T, probabilities.T, calibration.thresholds, strict=True):
         best = max(f1_score(true, said >= other) for other in np.arange(0.1, 1, 0.1))
         assert f1_score(true, said >= chosen) >= best - 1e-3
@@ -75,7 +77,7 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
     accuracies, shares = [], []
     for _ in range(50):
         calibration = fitted(*one_label_bags(random, 500, temperature=2), target=0.9)
-        unflagged = calibration.estimates(scores).numpy().max(1) >= calibration.review_below
+        unflagged = calibration.estimates(scores, None).numpy().max(1) >= calibration.review_below
         accuracies.append(right[unflagged].mean())
         shares.append(unflagged.mean())
     assert right.mean() < 0.85
@@ -89,7 +91,7 @@ def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_
     targets = np.eye(2, dtype=np.float32)[np.arange(count) % 2]
     calibration = fitted(8 * targets - 4, targets, multi_label)
     assert calibration.review_below == REVIEW_EVERYTHING
-    assert calibration.estimates(np.array([[4.0, -4.0]])).numpy().max() < 0.9999
+    assert calibration.estimates(np.array([[4.0, -4.0]]), None).numpy().max() < 0.9999
 
 
 def test_the_bar_never_parts_equally_confident_answers():

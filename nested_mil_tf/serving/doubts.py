@@ -1,0 +1,13 @@
+"""Signs that a bag's answer may be further off than most."""
+
+import tensorflow as tf
+
+from nested_mil_tf.tasks.base import Doubts
+
+
+def doubts_from(counts: tf.Tensor) -> Doubts:
+    """From the instances in each sub-bag, [bags, sub_bags]."""
+    counts = tf.cast(counts, tf.float32)
+    few_instances = tf.math.rsqrt(tf.maximum(tf.reduce_sum(counts, axis=1), 1.0))
+    absent_share = tf.reduce_mean(tf.cast(counts == 0, tf.float32), axis=1)
+    return Doubts(tf.ones_like(few_instances), tf.stack([few_instances, absent_share], axis=1))
