@@ -34,6 +34,18 @@ class _RunFlags:
         least=0.01,
         below=1,
     )
+    interval_share: float | None = flag(
+        "With amounts, the share of cases that should lie inside their interval (default 0.9).",
+        None,
+        least=0.01,
+        below=1,
+    )
+    tolerance: str | None = flag(
+        "With amounts, cases whose interval is wider than this are flagged for review: an amount, "
+        "such as 500, or a share of the value, such as 25%. By default, those whose interval is "
+        "wider than one that needs no model.",
+        None,
+    )
     folds: int | None = flag(
         "Also cross-validate the whole recipe in this many folds.", None, least=2
     )

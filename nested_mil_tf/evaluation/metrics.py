@@ -1,12 +1,13 @@
 """The figures of metrics.json that every task has. A task adds its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.evaluation.results import pooled, right_bags
+from nested_mil_tf.evaluation.results import measured_bags, pooled, right_bags
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.tasks.base import Metrics, Results, Truth
+from nested_mil_tf.tasks.base import Metrics, Results, Task
 from nested_mil_tf.tasks.shares import interval, mean_or_none
 from tf_records.records import configuration_name
 
@@ -17,19 +18,20 @@ def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = F
 
 
 def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> Metrics:
-    right, passed, name = right_bags(model, results), ~results.review, model.task.right_name
+    task, right = model.task, right_bags(model, results)
+    measured = measured_bags(model, results)
     configurations, kinds = np.unique(results.present, axis=0, return_inverse=True)
     return {
         "bags": len(right),
-        name: mean_or_none(right),
-        f"{name}_interval": interval(right),
-        "unflagged_share": mean_or_none(passed),
-        "unflagged_accuracy": mean_or_none(right[passed]),
-        **model.task.metrics(results, model.calibration, eleven_point),
+        task.right_name: mean_or_none(right),
+        f"{task.right_name}_interval": interval(right),
+        "unflagged_share": mean_or_none(~results.review),
+        **task.metrics(results, model.calibration, eleven_point),
         "per_configuration": {
             configuration_name(model.data.sub_bags, configurations[kind]): {
                 "bags": int((kinds == kind).sum()),
-                name: mean_or_none(right[kinds == kind]),
+                task.right_name: mean_or_none(right[kinds == kind]),
+                task.measure: mean_or_none(measured[kinds == kind]),
             }
             for kind in np.argsort(-np.bincount(kinds), kind="stable")
         },
@@ -42,13 +44,38 @@ def cross_validated_metrics(
     """Each figure's mean over the folds and its standard deviation; tables are of all bags."""
     metrics = {"folds": len(folds), **all_metrics(pooled(folds), model, eleven_point)}
     by_fold = [all_metrics(fold, model, eleven_point) for fold in folds]
-    # A small fold's largest class, and its calibration error, are mostly chance.
-    of_all_bags = {"target_accuracy", "largest_class_baseline", "calibration_error"}
     for name in [name for name, value in metrics.items() if isinstance(value, float)]:
         values = [fold[name] for fold in by_fold if fold[name] is not None]
-        if name not in of_all_bags and values:
+        if name not in model.task.pooled_figures and values:
             metrics[name], metrics[f"{name}_std"] = float(np.mean(values)), float(np.std(values))
     return metrics
+
+
+def main_figures(results: Results, model: Model, estimates: np.ndarray) -> Metrics:
+    """The task's main figures, had the model given these estimates for the same bags."""
+    metrics = all_metrics(_with_estimates(results, model, estimates), model)
+    return {name: metrics[name] for name in model.task.main_figures}
+
+
+def input_worth(
+    results: Results,
+    model: Model,
+    photos_alone: np.ndarray,
+    columns_alone: np.ndarray,
+    without_each: Mapping[str, np.ndarray],
+) -> Metrics:
+    """From the estimates with all columns hidden, all photos hidden, and each column hidden."""
+    both, measure = main_figures(results, model, results.estimates), model.task.measure
+    without = {name: main_figures(results, model, own) for name, own in without_each.items()}
+    return {
+        "photos_alone": main_figures(results, model, photos_alone),
+        "columns_alone": main_figures(results, model, columns_alone),
+        "both": both,
+        "hiding_each_column": {
+            name: {**figures, "drop": _drop(model.task, both[measure], figures[measure])}
+            for name, figures in without.items()
+        },
+    }
 
 
 def hiding_losses(results: Results, model: Model, sub_bag_effects: np.ndarray) -> Metrics:
@@ -56,15 +83,24 @@ def hiding_losses(results: Results, model: Model, sub_bag_effects: np.ndarray) -
     complete = results.present.all(axis=1)
     if len(model.data.sub_bags) < 2 or not complete.any():
         return {}
-    task, truth = model.task, Truth(results.targets[complete], results.known[complete])
-    with_all = float(right_bags(model, results)[complete].mean())
+    with_all = float(measured_bags(model, results)[complete].mean())
     losses = {}
     for at, sub_bag in enumerate(model.data.sub_bags):
-        decision = model.calibration.decide((results.estimates - sub_bag_effects[:, at])[complete])
-        without = float(task.is_right(decision.given.numpy(), truth).mean())
+        hidden = _with_estimates(results, model, results.estimates - sub_bag_effects[:, at])
+        without = float(measured_bags(model, hidden)[complete].mean())
         losses[sub_bag] = {
             "bags": int(complete.sum()),
-            task.right_name: without,
-            "drop": with_all - without,
+            model.task.measure: without,
+            "drop": _drop(model.task, with_all, without),
         }
     return losses
+
+
+def _with_estimates(results: Results, model: Model, estimates: np.ndarray) -> Results:
+    given, confidence, _ = (part.numpy() for part in model.calibration.decide(estimates))
+    return replace(results, estimates=estimates, given=given, confidence=confidence)
+
+
+def _drop(task: Task, with_all: float, without: float) -> float:
+    """How much worse the task's measure is without something."""
+    return without - with_all if task.lower_is_better else with_all - without

@@ -22,7 +22,7 @@ def judge(model: Model, records: Records, bags: np.ndarray, estimates: np.ndarra
     decision = model.calibration.decide(estimates)
     return Results(
         bags,
-        *model.task.truth(records, bags),
+        *model.task.recorded(records, bags),
         present,
         estimates,
         decision.given.numpy(),
@@ -33,6 +33,10 @@ def judge(model: Model, records: Records, bags: np.ndarray, estimates: np.ndarra
 
 def right_bags(model: Model, results: Results) -> np.ndarray:
     return model.task.is_right(results.given, results.truth)
+
+
+def measured_bags(model: Model, results: Results) -> np.ndarray:
+    return model.task.measured(results.given, results.truth)
 
 
 def pooled(folds: Sequence[Results]) -> Results:

@@ -8,17 +8,34 @@ import numpy as np
 from nested_mil_tf.design import Design
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
-from nested_mil_tf.options import DESIGN_FLAGS
+from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions
+from nested_mil_tf.tasks import TASKS
 from tf_records.errors import InputError
 from tf_records.folds import group_count
 
 
 def check_combination(assignment: Assignment, design: Design) -> None:
+    assignment.task.check_flags(assignment.given)
     of_method = method_named(design.method).conflicts(assignment, design)
     for message in chain(
-        _of_run(assignment, design), of_method, _of_privileged(assignment, design)
+        _of_task(assignment),
+        _of_run(assignment, design),
+        of_method,
+        _of_privileged(assignment, design),
     ):
         raise InputError(message)
+
+
+def _of_task(assignment: Assignment) -> Iterator[str]:
+    own, defaults = assignment.task, TrainOptions().given()
+    for other in TASKS.values():
+        for name in other.flags:
+            if name not in own.flags and assignment.given.get(name) != defaults.get(name):
+                instead = " or ".join(f"--{flag}" for flag in own.flags)
+                yield (
+                    f"--{name} is for {other.noun}, and {assignment.records.folder} has "
+                    f"{own.noun}. Remove it, or use {instead}."
+                )
 
 
 def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What a model answers, a file a kind."""
 
+from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.base import Task
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.several_labels import SeveralLabels
@@ -7,6 +8,7 @@ from nested_mil_tf.tasks.several_labels import SeveralLabels
 TASKS: dict[str, type[Task]] = {
     "one_label": OneLabel,
     "several_labels": SeveralLabels,
+    "amount": Amount,
 }
 
 __all__ = ["TASKS", "Task"]

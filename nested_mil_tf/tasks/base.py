@@ -88,12 +88,26 @@ class Task(ABC):
     classes: Sequence[str]
 
     calibration_type: ClassVar[Any]
+    noun: ClassVar[str]
+    """What its answers are, for messages."""
+    flags: ClassVar[Sequence[str]]
+    """Its own flags of `train`. Those of other tasks are refused."""
+    marks_classes: ClassVar[bool]
+    """Its targets are 1 or 0 for each class, and a higher score speaks for that class."""
     headline: ClassVar[str]
     """The figure that sums a model up."""
     summary: ClassVar[Sequence[str]]
     """The figures that `evaluate` prints."""
     right_name: ClassVar[str]
     """The figure for the share of bags that `is_right`."""
+    measure: ClassVar[str]
+    """The figure for the mean of `measured`, which says what a view or a column is worth."""
+    lower_is_better: ClassVar[bool] = False
+    """Of the `measure`."""
+    main_figures: ClassVar[Sequence[str]]
+    """To compare other estimates of the same bags by. They include the `measure`."""
+    pooled_figures: ClassVar[Sequence[str]]
+    """Cross-validation gives these for all bags together, and not as a mean of the folds."""
     page: ClassVar[str]
     """The template, in evaluation/report/tasks, with its part of the report."""
 
@@ -111,9 +125,17 @@ class Task(ABC):
         """Two classes, of which each is the other's absence."""
         return False
 
+    def check_flags(self, given: Mapping[str, Any]) -> None:
+        """Refuses a value of one of its own flags that it could not obey, before any work."""
+        return
+
     @abstractmethod
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
-        """Refuses records, other than the model's own, whose targets it could not give."""
+        """To learn from. Refuses other records whose targets the model could not give."""
+
+    def recorded(self, records: Records, bags: np.ndarray) -> Truth:
+        """The truth as the user gave it, for `Results`, `is_right` and `measured`."""
+        return self.truth(records, bags)
 
     @abstractmethod
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
@@ -181,6 +203,10 @@ class Task(ABC):
 
     @abstractmethod
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray: ...
+
+    def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        """[bags]: each one's part in the `measure`."""
+        return self.is_right(given, truth).astype(float)
 
     @abstractmethod
     def badness(self, results: Results) -> np.ndarray:

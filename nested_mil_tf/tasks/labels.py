@@ -12,6 +12,7 @@ import tensorflow as tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Answer, Decision, Doubts, Metrics, Results, Task, Truth
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
+from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -59,7 +60,18 @@ class LabelCalibration(ABC):
 
 
 class LabelTask(Task):
+    noun = "labels"
+    flags = ("target_accuracy",)
+    marks_classes = True
+    # A small fold's largest class, and its calibration error, are mostly chance.
+    pooled_figures = ("target_accuracy", "largest_class_baseline", "calibration_error")
+
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
+        if any(records.entries[bag].value is not None for bag in bags):
+            raise InputError(
+                f"{records.folder} has amounts, and this model gives labels. Give records that "
+                "were made without --value_column."
+            )
         try:
             targets = records.targets(bags, self._positions)
         except KeyError as strange:
@@ -136,7 +148,9 @@ class LabelTask(Task):
 
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         answer_counts = np.unique(results.targets, axis=0, return_counts=True)[1]
+        right = self.is_right(results.given, results.truth)
         return {
+            "unflagged_accuracy": mean_or_none(right[~results.review]),
             "largest_class_baseline": float(answer_counts.max() / len(results.bags)),
             "calibration_error": label_metrics.calibration_error(*self.calibration_pairs(results)),
             "target_accuracy": calibration.target_accuracy,

@@ -1,7 +1,7 @@
 """A bag is of exactly one class."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -28,8 +28,14 @@ class SoftmaxCalibration(LabelCalibration):
 class OneLabel(LabelTask):
     calibration_type = SoftmaxCalibration
     headline = "accuracy"
-    summary = ("accuracy", "balanced_accuracy", "unflagged_share", "unflagged_accuracy")
-    right_name = "accuracy"
+    summary: ClassVar[Sequence[str]] = (
+        "accuracy",
+        "balanced_accuracy",
+        "unflagged_share",
+        "unflagged_accuracy",
+    )
+    right_name = measure = "accuracy"
+    main_figures: ClassVar[Sequence[str]] = ("accuracy", "balanced_accuracy", "log_loss")
     page = "one_label.html"
 
     @property

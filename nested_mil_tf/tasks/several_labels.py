@@ -28,7 +28,8 @@ class SeveralLabels(LabelTask):
     calibration_type = SigmoidCalibration
     headline = "mean_ap"
     summary = ("mean_ap", "micro_f1", "unflagged_share", "unflagged_accuracy")
-    right_name = "exact_match"
+    right_name = measure = "exact_match"
+    main_figures = ("exact_match", "mean_ap", "micro_f1")
     page = "several_labels.html"
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:

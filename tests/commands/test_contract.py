@@ -41,7 +41,7 @@ def figures(path):
     return np.array(rows, float)
 
 
-@pytest.mark.parametrize(("task", "kind", "method"), [*itertools.product(TASKS, INPUTS, DESIGNS)])
+@pytest.mark.parametrize(("task", "kind", "method"), [*itertools.product(TARGETS, INPUTS, DESIGNS)])
 def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, task, kind, method):
     sample, reading = TARGETS[task]
     source, flags = SOURCES[kind](samples.claims(tmp_path / "data", **sample))

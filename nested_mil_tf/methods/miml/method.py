@@ -15,6 +15,7 @@ from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.trial import Trial
 from tf_records.layouts import default_slots
+from tf_records.records import Records
 
 _MOST_VECTORS = 500
 _RARE_LABEL_SHARE = 0.15
@@ -57,13 +58,18 @@ class Miml(Method[MimlDesign]):
             own |= {"dropout": 0.2, "feature_noise": 0.5, "feature_limit": 3.0}
             if settled.get("layer_pairs") != 0:
                 return own | {"pool_filters": True}
-        elif records.targets(records.labelled("train")).mean() < _RARE_LABEL_SHARE:
+        elif _has_rare_labels(records):
             # With few positives a label, a hidden layer overfits and negatives swamp the square
             # loss.
             own |= {"layer_pairs": 0, "loss": "logistic", "unit_length": True}
         return own | {"warm_up_epochs": _warm_up_epochs((own | settled)["epochs"])}
 
     def conflicts(self, assignment: Assignment, design: MimlDesign) -> Iterator[str]:
+        if not assignment.task.marks_classes:
+            yield (
+                "--model=miml finds the instances that show each label, and can't give "
+                f"{assignment.task.noun}. Use --model=nested."
+            )
         has_proposals = any(entry.has_proposals for entry in assignment.training_entries)
         if design.regions == "proposals" and not has_proposals:
             yield "--regions=proposals: the records have none. Give `records` --proposals."
@@ -108,6 +114,11 @@ class Miml(Method[MimlDesign]):
             instance *= 1 + design.dropout
         stream = design.epochs * costs.instances * instance
         return costs.steps(design) + stream + costs.fine_tuning(design, design.epochs)
+
+
+def _has_rare_labels(records: Records) -> bool:
+    targets = records.targets(records.labelled("train"))
+    return targets.sum() < _RARE_LABEL_SHARE * targets.size
 
 
 def _warm_up_epochs(epochs: int) -> int:

@@ -1,0 +1,185 @@
+"""A bag has an amount, such as a price."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.layers.pooling import weighted_mean
+from nested_mil_tf.tasks.amount_calibration import AmountCalibration
+from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.base import (
+    Answer,
+    Decision,
+    Doubts,
+    Figures,
+    Metrics,
+    Results,
+    Task,
+    Truth,
+)
+from nested_mil_tf.tasks.shares import mean_or_none
+from nested_mil_tf.tasks.tolerance import Tolerance
+from tf_records.errors import InputError
+from tf_records.records import Records
+from tf_records.spreadsheet import Rounded
+
+_OUTPUTS = ("value", "value_low", "value_high")
+# In standard deviations of the amounts: a larger error pulls hardly any harder.
+_LARGE_ERROR = 1.5
+_DIGITS = 7
+
+
+@dataclass(frozen=True)
+class Amount(Task):
+    scale: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of a `Scale`."""
+
+    calibration_type = AmountCalibration
+    noun = "amounts"
+    flags = ("interval_share", "tolerance")
+    marks_classes = False
+    headline = measure = "mean_absolute_error"
+    lower_is_better = True
+    summary = (headline, "r2", "r2_log", "coverage", "unflagged_share")
+    main_figures = (headline, "median_absolute_error", "median_relative_error", "r2", "r2_log")
+    # A small fold's R2 is mostly chance.
+    pooled_figures = ("interval_share", "r2", "r2_log")
+    right_name = "coverage"
+    page = "amount.html"
+
+    @classmethod
+    def of(cls, records: Records) -> Self:
+        return cls((), asdict(Scale.of(records.values(records.labelled("train")))))
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def scaling(self) -> Scale:
+        return Scale(**self.scale)
+
+    def check_flags(self, given: Mapping[str, Any]) -> None:
+        if "tolerance" in given:
+            Tolerance.read(given["tolerance"])
+
+    def truth(self, records: Records, bags: np.ndarray) -> Truth:
+        """On the scale, with wild amounts drawn in to its ends."""
+        scale, (amounts, known) = self.scaling, self.recorded(records, bags)
+        targets = scale.scores(amounts).clip(scale.lowest, scale.highest)
+        return Truth(targets.astype(np.float32), known)
+
+    def recorded(self, records: Records, bags: np.ndarray) -> Truth:
+        amounts = records.values(bags)[:, None]
+        if np.isnan(amounts).any():
+            raise InputError(
+                f"{records.folder} has cases without an amount, and this model gives amounts. "
+                "Give records that were made with --value_column."
+            )
+        return Truth(amounts, np.ones(amounts.shape, np.float32))
+
+    def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+        return known * _pseudo_huber(scores - targets)
+
+    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        return weighted_mean(scores, tf.cast(present, scores.dtype))
+
+    def figures(
+        self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
+    ) -> Figures:
+        scale, scores = self.scaling, self._limited(scores)
+        errors = np.abs(scale.amounts(scores) - scale.amounts(truth.targets.astype(np.float64)))
+        return {
+            "score": -float(self.bag_losses(scores, truth).mean()),
+            "r2_scaled": r2(truth.targets, scores) or 0.0,
+            self.headline: float(errors.mean()),
+            **{self.headline + end: float(errors[own].mean()) for end, own in subsets.items()},
+        }
+
+    def described(self, figures: Figures) -> str:
+        size, where = figures[self.headline], " on the log scale" * bool(self.scaling.knee)
+        return f"mean error {size:,.{places(size, 4)}f}, R2 {figures['r2_scaled']:.3f}{where}"
+
+    def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        """Nearly the squared error on the scale, where guessing has about 1."""
+        return 2 * _pseudo_huber(self._limited(scores) - truth.targets)[:, 0]
+
+    def _limited(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(scores, np.float64).clip(self.scaling.lowest, self.scaling.highest)
+
+    def calibrate(
+        self,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
+    ) -> AmountCalibration:
+        return AmountCalibration.fitted(
+            self.scale, scores[:, 0], doubts, truth.targets[:, 0], trained_on.targets[:, 0], flags
+        )
+
+    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
+        return {name: estimates[:, at] for at, name in enumerate(_OUTPUTS)}
+
+    def estimates_in(self, answer: Answer) -> np.ndarray:
+        return np.array([answer[name] for name in _OUTPUTS], np.float32)
+
+    @property
+    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
+        return _OUTPUTS, ()
+
+    def cells(self, answer: Answer) -> Sequence[object]:
+        return [Rounded(answer[name], places(answer[name], _DIGITS)) for name in _OUTPUTS]
+
+    def explained(self, answer: Answer) -> Mapping[str, int]:
+        return {_OUTPUTS[0]: 0}
+
+    def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        """The amount lies inside its interval."""
+        true = truth.targets[:, 0].astype(given.dtype)
+        return (given[:, 1] <= true) & (true <= given[:, 2])
+
+    def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        return np.abs(given[:, 0] - truth.targets[:, 0])
+
+    def badness(self, results: Results) -> np.ndarray:
+        """On the scale, so that with skewed amounts the largest don't crowd out the rest."""
+        scale = self.scaling
+        return np.abs(scale.scores(results.given[:, 0]) - scale.scores(results.targets[:, 0]))
+
+    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
+        def figures_of(given: np.ndarray) -> Metrics:
+            values, skewed = given[:, 0].astype(np.float64), bool(self.scaling.knee)
+            return error_figures(results.targets[:, 0], values, skewed) | width_figures(given)
+
+        guesses, passed = np.tile(calibration.prior, (len(results.bags), 1)), ~results.review
+        errors = self.measured(results.given, results.truth)
+        return {
+            **figures_of(results.given),
+            "interval_share": calibration.share,
+            "tolerance": calibration.tolerance and str(calibration.tolerance),
+            "unflagged_coverage": mean_or_none(self.is_right(results.given, results.truth)[passed]),
+            "unflagged_mean_absolute_error": mean_or_none(errors[passed]),
+            "median_baseline": {
+                **dict(zip(_OUTPUTS, calibration.prior, strict=True)),
+                **figures_of(guesses),
+                "coverage": mean_or_none(self.is_right(guesses, results.truth)),
+            },
+        }
+
+
+def places(amount: float, digits: int) -> int:
+    """The decimals that show so many significant digits."""
+    return max(digits - 1 - math.floor(math.log10(abs(amount))), 0) if amount else 0
+
+
+def _pseudo_huber(errors: Any) -> Any:
+    """Half the square of a small error, and linear in a large one: smooth and convex."""
+    squares = errors * errors
+    return squares / (1 + (1 + squares / _LARGE_ERROR**2) ** 0.5)

@@ -1,0 +1,120 @@
+"""From a score to a value and its interval, and whether that interval is too wide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.base import Decision, Doubts
+from nested_mil_tf.tasks.conformal import MOST_STRETCH, conformal_bound, fit_stretch, least_bags
+from nested_mil_tf.tasks.tolerance import Tolerance
+
+DEFAULT_SHARE = 0.9
+# Of the scale's spread: rounding must not put an exact answer outside its interval.
+_LEAST_HALF_WIDTH = 1e-4
+
+
+@dataclass(frozen=True)
+class AmountCalibration:
+    """Its estimates are [bags, 3]: the value, and the low and high ends, in the amount's units."""
+
+    scale: Mapping[str, Any]
+    share: float
+    """Of cases that should lie inside their interval."""
+    is_proven: bool
+    """There were enough held-out bags to promise that share."""
+    half_width: float
+    """Of a usual case's interval, on the scale."""
+    stretch: Mapping[str, Any]
+    """The fields of a `Stretch`, whose first cue is the score."""
+    usual_scores: Sequence[float]
+    """The ends of the range that holds `share` of the training amounts."""
+    tolerance: str | None = None
+
+    @classmethod
+    def fitted(
+        cls,
+        scale: Mapping[str, Any],
+        scores: np.ndarray,
+        doubts: Doubts,
+        targets: np.ndarray,
+        trained_on: np.ndarray,
+        flags: Mapping[str, Any],
+    ) -> Self:
+        """`scores`, `targets` and `trained_on` are [bags], on the scale."""
+        share, limits = flags.get("interval_share", DEFAULT_SHARE), Scale(**scale)
+        scores = np.nan_to_num(scores.astype(np.float64)).clip(limits.lowest, limits.highest)
+        cues = np.column_stack([scores, np.asarray(doubts.cues)])
+        stretch, errors = fit_stretch(cues, np.abs(scores - targets) / np.asarray(doubts.factor))
+        is_proven = len(errors) >= least_bags(share)
+        half_width = conformal_bound(errors, share) if len(errors) else 0.0
+        if not is_proven:
+            of_guessing = conformal_bound(np.abs(trained_on - np.median(trained_on)), share)
+            half_width = max(half_width, of_guessing)
+        return cls(
+            scale=scale,
+            share=share,
+            is_proven=is_proven,
+            half_width=max(half_width, _LEAST_HALF_WIDTH),
+            stretch={name: np.asarray(part).tolist() for name, part in stretch._asdict().items()},
+            usual_scores=np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist(),
+            tolerance=flags.get("tolerance"),
+        )
+
+    @property
+    def prior(self) -> Sequence[float]:
+        scale = Scale(**self.scale)
+        return [scale.median, *scale.amounts(np.array(self.usual_scores)).tolist()]
+
+    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+        scale, scores = Scale(**self.scale), _wide(scores)
+        score = scores[:, 0]
+        half_width = self.half_width * _wide(doubts.factor) * self._stretch(scores, doubts)
+        # A network that overflowed knows nothing: the centre, and the widest interval.
+        widest = np.float64(scale.highest - scale.lowest)
+        is_known = tf.math.is_finite(score) & tf.math.is_finite(half_width)
+        half_width = tf.where(is_known, tf.minimum(half_width, widest), widest)
+        score = tf.where(is_known, score, tf.zeros_like(score))
+        score = tf.clip_by_value(score, scale.lowest, scale.highest)
+        ends = tf.stack([score, score - half_width, score + half_width], axis=1)
+        return tf.saturate_cast(scale.amounts(ends, tf.math), tf.float32)
+
+    def _stretch(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+        lows, highs, weights = (np.array(self.stretch[n]) for n in ("lows", "highs", "weights"))
+        cues = tf.clip_by_value(tf.concat([scores, _wide(doubts.cues)], axis=1), lows, highs)
+        linear = tf.reduce_sum(cues * weights, axis=1) + self.stretch["offset"]
+        return tf.exp(tf.clip_by_value(linear, -MOST_STRETCH, MOST_STRETCH))
+
+    def decide(self, estimates: tf.Tensor) -> Decision:
+        """The confidence is a half where an interval is just as wide as is allowed."""
+        width, allowed = self._width_and_allowed(*tf.unstack(_wide(estimates), 3, axis=1))
+        confidence = 1 - tf.math.divide_no_nan(width, width + allowed)
+        unsure = (width > allowed) | (not self.is_proven)
+        return Decision(tf.cast(estimates, tf.float32), tf.cast(confidence, tf.float32), unsure)
+
+    def _width_and_allowed(
+        self, value: tf.Tensor, low: tf.Tensor, high: tf.Tensor
+    ) -> tuple[tf.Tensor, Any]:
+        """Without a tolerance, an interval must be narrower than one that needs no model."""
+        if self.tolerance is None:
+            scale, (usual_low, usual_high) = Scale(**self.scale), self.usual_scores
+            return scale.scores(high, tf.math) - scale.scores(low, tf.math), usual_high - usual_low
+        size, is_share = Tolerance.read(self.tolerance)
+        return high - low, size * tf.abs(value) if is_share else size
+
+    def caveat(self, held_out_bags: int) -> str | None:
+        if self.is_proven:
+            return None
+        return (
+            f"An interval that holds {100 * self.share:g}% of cases needs at least "
+            f"{least_bags(self.share)} held-out cases, and there were {held_out_bags}. Intervals "
+            "are at least as wide as the training amounts' own spread, and every case will be "
+            "flagged for review. Add cases, or lower --interval_share."
+        )
+
+
+def _wide(values: Any) -> tf.Tensor:
+    return tf.cast(values, tf.float64)
