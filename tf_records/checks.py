@@ -23,7 +23,7 @@ def data_warnings(records: Records) -> list[str]:
     thin = _thin_classes(records)
     absent = [repr(name) for name, count in thin.items() if not count]
     tiny = [f"{name!r} ({count})" for name, count in thin.items() if count]
-    unlabelled = sum(entry.labels is None for entry in records.entries)
+    unlabelled = sum(not entry.has_target for entry in records.entries)
     empty = [split for split in SPLITS if not len(records.labelled(split))]
     leaks = [
         f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
@@ -66,7 +66,7 @@ def write_warning_lists(records: Records) -> None:
     rows += [
         ["a case without a label", entry.id, entry.split, "", ""]
         for entry in records.entries
-        if entry.labels is None
+        if not entry.has_target
     ]
     if rows:
         with csv_rows(storage.join(records.folder, WARNINGS_FILE), WARNINGS_HEADER) as write:

@@ -8,9 +8,10 @@ from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from tf_records import storage
+from tf_records.amounts import amount_text
 from tf_records.bag import LABEL_SEPARATOR, Box, Photo
 from tf_records.layouts import default_slots
-from tf_records.records import Records
+from tf_records.records import Entry, Records
 
 _BAGS = 16
 _CELL, _GAP, _CAPTION, _HEADER = 112, 4, 170, 22
@@ -72,12 +73,17 @@ def is_contact_sheet(path: str) -> bool:
 
 
 def contact_sheet(records: Records) -> bytes:
-    """A PNG with a row a bag, taken across the classes, and columns by sub-bag."""
+    """A PNG with a row a bag, taken across the classes or amounts, and columns by sub-bag."""
     names = records.description.sub_bags
-    by_label = sorted(
-        range(len(records.entries)), key=lambda b: list(records.entries[b].labels or ())
+    entries = records.entries
+    by_target = sorted(
+        (bag for bag, entry in enumerate(entries) if entry.counts),
+        key=lambda bag: (
+            [records.class_positions[label] for label in entries[bag].labels or ()],
+            entries[bag].value or 0,
+        ),
     )
-    chosen = np.unique(np.linspace(0, len(by_label) - 1, _BAGS).round().astype(int))
+    chosen = np.unique(np.linspace(0, len(by_target) - 1, _BAGS).round().astype(int))
     slots = np.minimum(default_slots(records), _MOST_SLOTS)
     step = _CELL + _GAP
     lefts = _CAPTION + np.cumsum([0, *(slots * step + 3 * _GAP)])
@@ -85,10 +91,10 @@ def contact_sheet(records: Records) -> bytes:
     draw = ImageDraw.Draw(sheet)
     for name, left in zip(names, lefts, strict=False):
         draw.text((int(left), _GAP), name, "black", _font())
-    for row, bag in enumerate(records.read_all(np.take(by_label, chosen))):
-        top = _HEADER + row * step
-        labels = "(unknown)" if bag.labels is None else LABEL_SEPARATOR.join(bag.labels)
-        draw.text((_GAP, top + _GAP), f"{bag.id[:22]}\n{labels[:22]}", "black", _font())
+    for row, position in enumerate(np.take(by_target, chosen)):
+        bag, top = records.read(position), _HEADER + row * step
+        target = _target_text(entries[position])
+        draw.text((_GAP, top + _GAP), f"{bag.id[:22]}\n{target[:22]}", "black", _font())
         for name, left, count in zip(names, lefts, slots, strict=False):
             for column, photo in enumerate([p for p in bag.photos if p.sub_bag == name][:count]):
                 outlines = [Box("", box.corners) for box in photo.boxes or ()]
@@ -96,3 +102,9 @@ def contact_sheet(records: Records) -> bytes:
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")
     return encoded.getvalue()
+
+
+def _target_text(entry: Entry) -> str:
+    if entry.value is not None:
+        return amount_text(entry.value)
+    return "(unknown)" if entry.labels is None else LABEL_SEPARATOR.join(entry.labels)

@@ -28,7 +28,7 @@ def write_shards(bags: Iterable[PreparedBag], splits: Mapping[str, Split], folde
     with ShardWriter(folder) as shards:
         for prepared in bags:
             rejections += prepared.rejections
-            if prepared.bag.photos or prepared.bag.vectors:
+            if prepared.bag.photos or prepared.bag.vectors or prepared.bag.columns:
                 entries.append(shards.write(prepared, splits[prepared.bag.id]))
     return entries, rejections
 

@@ -27,6 +27,12 @@ class BagOutline:
     labels: tuple[str, ...] | None
     split: Split | None
     group: str | None
+    value: float | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those that training must not lack. All known amounts count as one."""
+        return (self.labels or ()) if self.value is None else ("",)
 
 
 def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
@@ -53,7 +59,7 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
         if band < len(to_make):
             splits[group] = to_make[band]
 
-    labels = {group: {x for bag in groups[group] for x in bag.labels or ()} for group in movable}
+    labels = {group: {x for bag in groups[group] for x in bag.classes} for group in movable}
     trained = Counter(x for group in movable if splits[group] == "train" for x in labels[group])
     for group in reversed(movable):
         if splits[group] != "train" and not all(trained[x] for x in labels[group]):

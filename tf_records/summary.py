@@ -1,17 +1,20 @@
 """What `records` and `inspect` print."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from tf_records import storage
+from tf_records.amounts import amount_text
 from tf_records.bag import NO_LABELS, SPLITS
 from tf_records.layouts import default_slots
 from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.records import Records, configuration_name
 
 _MOST_ROWS = 100
+_PERCENTILES = {"least": 0, "5%": 5, "25%": 25, "median": 50, "75%": 75, "95%": 95, "most": 100}
 
 
 def headline(records: Records) -> str:
@@ -19,15 +22,23 @@ def headline(records: Records) -> str:
     splits = [entry.split for entry in records.entries]
     by_split = ", ".join(f"{splits.count(split):,} {split}" for split in SPLITS)
     kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
-    labels = description.task.replace("_", " ")
+    target = f"{len(description.classes)} classes, {description.task.replace('_', ' ')} a bag"
+    if description.value_name:
+        target = f"an amount, {description.value_name!r}"
+    elif description.task == "ordered":
+        target = f"classes in the order {' < '.join(description.classes)}"
     line = (
         f"{len(splits):,} bags ({by_split}); {records.row_count:,} {kind}; "
-        f"{len(description.classes)} classes, {labels} a bag; "
+        f"{target}; "
         f"sub-bags: {', '.join(description.sub_bags)}"
     )
     for name in ("boxes", "proposals", "captions"):
         if count := sum(getattr(entry, f"has_{name}") for entry in records.entries):
             line += f"; {count:,} bags with {name}"
+    if description.columns:
+        line += f"; input columns: {', '.join(column.name for column in description.columns)}"
+    if count := sum(not entry.counts for entry in records.entries):
+        line += f"; {count:,} with columns alone"
     return line
 
 
@@ -41,13 +52,8 @@ def source_account(records: Records) -> str:
 
 def summary(records: Records) -> str:
     names = records.description.sub_bags
-    by_class = [
-        (label, entry.split)
-        for entry in records.entries
-        for label in (["(unknown)"] if entry.labels is None else entry.labels or [NO_LABELS])
-    ]
     by_configuration = [
-        (configuration_name(names, counts > 0), entry.split)
+        (configuration_name(names, counts > 0) or "(columns alone)", entry.split)
         for entry, counts in zip(records.entries, records.counts, strict=True)
     ]
     present = np.ma.masked_equal(records.counts, 0)
@@ -62,12 +68,51 @@ def summary(records: Records) -> str:
         index=list(names),
     )
     sections = {
-        "Bags by class": _by_split(by_class),
+        **(_amounts(records) if records.description.value_name else _classes(records)),
         "Bags by configuration": _by_split(by_configuration),
         f"{'Photos' if records.holds_photos else 'Vectors'} per sub-bag": sizes,
     }
+    if records.description.columns:
+        sections["Input columns"] = _columns(records)
     tables = [f"{title}\n{t.to_string(max_rows=_MOST_ROWS)}" for title, t in sections.items()]
     return "\n\n".join([headline(records), *tables])
+
+
+def _classes(records: Records) -> dict[str, pd.DataFrame]:
+    table = _by_split(
+        [
+            (label, entry.split)
+            for entry in records.entries
+            for label in (["(unknown)"] if entry.labels is None else entry.labels or [NO_LABELS])
+        ]
+    )
+    if records.description.task == "ordered":
+        order = dict.fromkeys([*records.description.classes, *table.index])
+        table = table.reindex(list(order), fill_value=0)
+    return {"Bags by class": table}
+
+
+def _amounts(records: Records) -> dict[str, pd.DataFrame]:
+    table = {}
+    for split in SPLITS:
+        values = records.values(records.labelled(split))
+        unknown = sum(entry.split == split for entry in records.entries) - len(values)
+        table[split] = [f"{len(values):,}", f"{unknown:,}"] + [
+            amount_text(np.percentile(values, at)) if len(values) else ""
+            for at in _PERCENTILES.values()
+        ]
+    rows = ["known", "unknown", *_PERCENTILES]
+    return {f"Amounts of {records.description.value_name!r}": pd.DataFrame(table, index=rows)}
+
+
+def _columns(records: Records) -> pd.DataFrame:
+    rows = {}
+    for column in records.description.columns:
+        cells = [e.columns[column.name] for e in records.entries if column.name in e.columns]
+        counts = Counter(" ".join(cell.casefold().split()) for cell in cells)
+        commonest = max(counts, key=counts.__getitem__, default="")[:30]
+        rows[column.name] = [column.kind, len(records.entries) - len(cells), len(counts), commonest]
+    return pd.DataFrame.from_dict(rows, "index", columns=["kind", "blank", "values", "commonest"])
 
 
 def _by_split(pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:

@@ -37,9 +37,12 @@ def write_records(
     survey = _survey(source)
     with replacing(folder) as building:
         entries, rejections = _write_shards(source, survey, building, stored_size, beam)
-        if rejections and (not entries or len(rejections) > max_rejected * survey.photo_count):
+        has_instances = any(entry.counts for entry in entries)
+        if rejections and (
+            not has_instances or len(rejections) > max_rejected * survey.photo_count
+        ):
             raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
-        _check_classes(source, entries)
+        _check_targets(source, entries)
         write_rejections(storage.join(building, records.REJECTIONS_FILE), rejections)
         stored = {entry.id for entry in entries}
         empty = [outline.id for outline in survey.outlines if outline.id not in stored]
@@ -78,11 +81,16 @@ def _survey(source: Source) -> _Survey:
     classes, sub_bags = set[str](), set[str]()
     for bag in source.bags:
         check_size(bag)
-        outlines.append(BagOutline(bag.id, bag.labels, bag.split, bag.group))
+        outlines.append(BagOutline(bag.id, bag.labels, bag.split, bag.group, bag.value))
         classes.update(bag.labels or (), bag.unsure_labels)
         sub_bags.update([p.sub_bag for p in bag.photos], [v.sub_bag for v in bag.vectors])
         photo_count += len(bag.photos)
         width = bag.vectors[0].values.shape[1] if bag.vectors else width
+    if not sub_bags and source.columns:
+        raise InputError(
+            f"{source.name} has no photo, and columns alone train no model. Fill in the paths, or "
+            "give the folder of photos as --source and the table as --cases."
+        )
     ordered = [*source.classes, *sorted(classes - set(source.classes))]
     for kind, column, count, limit in (
         ("classes", "label", len(ordered), limits.MAX_CLASSES),
@@ -93,11 +101,18 @@ def _survey(source: Source) -> _Survey:
                 f"{source.name} has {count:,} {kind}, and the limit is {limit:,}. Check that the "
                 f"{column} column holds what its name says, or merge rare values."
             )
-    _check_classes(source, outlines)
+    _check_targets(source, outlines)
     return _Survey(outlines, ordered, photo_count, width)
 
 
-def _check_classes(source: Source, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
+def _check_targets(source: Source, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
+    if source.value_name:
+        if len({bag.value for bag in bags} - {None}) < 2:
+            raise InputError(
+                f"{source.name}: the usable cases have fewer than two different amounts in "
+                f"{source.value_name!r}. Add cases with other amounts."
+            )
+        return
     answers = {tuple(sorted(bag.labels)) for bag in bags if bag.labels is not None}
     if not answers:
         raise InputError(f"{source.name} has no labelled bag. Fill in the label column.")

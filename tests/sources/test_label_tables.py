@@ -111,7 +111,7 @@ def test_a_table_of_cases_is_pointed_to_its_folder(text, write, read, refusal):
 
 
 def test_other_layouts_are_suggested(write, read, refusal):
-    assert "--source=FOLDER --labels=" in refusal(write("c.csv", "bag_id,label\na,x\nb,y\n"))
+    assert "--source=FOLDER --cases=" in refusal(write("c.csv", "bag_id,label\na,x\nb,y\n"))
     path = write("c.csv", "claim_no,front,back,label\n1,a.jpg,b.jpg,x\n")
     assert advised(refusal(path)) == {
         "bag_id_column": "claim_no",

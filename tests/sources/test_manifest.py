@@ -176,7 +176,7 @@ def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
         ("bag_id,path,label,group\na,1,x,g\na,2,x,h\n", {}, ["row 3", "one group"]),
         ("bag_id,file,label\na,1.jpg,x\n", {}, ["no column 'path'", "'file'", "--path_column"]),
         ("id,path,label\na,1,x\n", {}, ["no column 'bag_id'", "--bag_id_column"]),
-        ("bag_id,path\na,1\n", {}, ["no column 'label'", "--labels"]),
+        ("bag_id,path\na,1\n", {}, ["no column 'label'", "--cases"]),
         ("bag_id,path,label,Label\na,1,x,y\n", {}, ["columns 3 and 4"]),
         (HEADER + "a,t,1,x\n", {"group_column": "owner"}, ["no column 'owner'"]),
         (HEADER + "a,t,1,x\n", {"sub_bag_column": "view"}, ["no column 'view'"]),

@@ -33,7 +33,7 @@ def test_the_flags_suggested_for_a_table_of_cases_work(
         write(f"work/my photos/{photos.format(case)}")
     labels = write(place, table(header))
     flags = suggested_flags(refusal(tmp_path / given))
-    assert (flags["source"], flags["labels"]) == (str(tmp_path / "work/my photos"), str(labels))
+    assert (flags["source"], flags["cases"]) == (str(tmp_path / "work/my photos"), str(labels))
     assert {bag.id: bag.labels[0] for bag in read(**flags).bags} == CASES
 
 
@@ -42,7 +42,7 @@ def test_the_parent_given_with_labels_is_corrected(write, refusal, tmp_path):
         write(f"work/photos/{case}/a.jpg")
     labels = str(write("work/cases.csv", table("bag_id,label")))
     flags = suggested_flags(refusal(tmp_path / "work", labels=labels))
-    assert flags == {"source": str(tmp_path / "work/photos"), "labels": labels}
+    assert flags == {"source": str(tmp_path / "work/photos"), "cases": labels}
 
 
 @pytest.mark.parametrize(

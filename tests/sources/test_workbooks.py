@@ -137,7 +137,7 @@ def test_source_and_labels_on_two_sheets(save_sheets, read, refusal):
     path = save_sheets(**sheets)
     source = read(path, labels=str(path))
     assert (source.bags[0].labels, paths(source), source.left_out) == (("dent",), ["1.jpg"], ())
-    assert f"--labels={path}" in refusal(path)
+    assert f"--cases={path}" in refusal(path)
     path = save_sheets(**sheets, Checked=[["bag_id", "label"], ["a", "rust"]])
     assert "--labels_sheet" in refusal(path, labels=str(path))
     assert read(path, labels=str(path), labels_sheet="Checked").bags[0].labels == ("rust",)

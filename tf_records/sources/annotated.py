@@ -6,12 +6,14 @@ from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
+from tf_records.sources.cases_table import NoCaseMatchesError
 from tf_records.sources.coco import read_coco
 from tf_records.sources.coco_files import as_parts, named_coco_files, other_coco_files
 from tf_records.sources.folder_names import is_container, split_mentioned
+from tf_records.sources.joined_source import with_cases
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.tree import FolderTree, is_named_as_photo
-from tf_records.sources.usable_flags import allow_only
+from tf_records.sources.usable_flags import allow_only, joining_annotated
 from tf_records.sources.voc import read_voc
 from tf_records.sources.voc_files import find_voc_files
 
@@ -20,10 +22,11 @@ Reader = Callable[[bool], Source]
 
 
 def read_coco_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
-    allow_only(options, f"the COCO file {path}")
+    allow_only(options, f"the COCO file {path}", *joining_annotated(options))
     path = path.absolute()
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    return read_coco(FolderTree(root), as_parts([path.relative_to(root).parts]), need_labels)
+    source = read_coco(FolderTree(root), as_parts([path.relative_to(root).parts]), need_labels)
+    return with_cases(source, options, need_labels)
 
 
 def read_annotated(
@@ -42,16 +45,24 @@ def read_annotated(
     if found is None:
         return None, []
     name, read, is_certain = found
+    unused = [
+        f"The folders' names are read, and the {name} annotations are not. To read those instead, "
+        f"pass --folder_layout={name.lower()}."
+    ]
     if not (is_certain or stated):
         if options.labels:
             return None, []
         if _is_sorted_by_hand(tree, read):
-            return None, [
-                f"The folders' names are read, and the {name} annotations are not. To read those "
-                f"instead, pass --folder_layout={name.lower()}."
-            ]
-    allow_only(options, f"the {name} folder {tree.root}", "folder_layout")
-    return read(need_labels), []
+            return None, unused
+    allow_only(
+        options, f"the {name} folder {tree.root}", "folder_layout", *joining_annotated(options)
+    )
+    try:
+        return with_cases(read(need_labels), options, need_labels), []
+    except NoCaseMatchesError:
+        if is_certain or stated:
+            raise
+        return None, unused
 
 
 def _find_reader(tree: FolderTree, stated: str) -> tuple[str, Reader, bool] | None:

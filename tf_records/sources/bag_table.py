@@ -13,9 +13,17 @@ from tf_records.sources.columns import (
     missing_role,
 )
 from tf_records.sources.label_cells import LabelColumns, joined_labels
-from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import Table, column_key
+
+_NO_INPUTS = {
+    "label": "the target",
+    "value": "the target",
+    "split": "the split",
+    "group": "the group",
+    "path": "a column of photos",
+    "sub_bag": "a photo's view",
+}
 
 
 class BagTable:
@@ -30,6 +38,7 @@ class BagTable:
         instance_roles: Collection[str] = (),
         view_columns: Collection[int] = (),
         others_are_features: bool = False,
+        id_column: int | None = None,
     ) -> None:
         self.table = table
         self._options, self._need_labels = options, need_labels
@@ -39,25 +48,41 @@ class BagTable:
             for role, index in find_role_columns(table, options).items()
             if role in ("bag_id", *instance_roles, *BAG_ROLES)
         }
+        if id_column is not None:
+            self.roles = {"bag_id": id_column, **self.roles}
         if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
             raise missing_role(table, "sub_bag", options)
         ticks = [find_column(table, name) for name in options.label_columns]
         self._label_columns = None
         if need_labels and any(index is not None for index in ticks):
             self._label_columns = LabelColumns(table, options.label_columns)
-        taken = {*self.roles.values(), *view_columns, *ticks}
+        found = {name: find_column(table, name) for name in options.input_columns}
+        self.inputs = {name: index for name, index in found.items() if index is not None}
+        if need_labels:
+            self._check_inputs()
+        taken = {*self.roles.values(), *view_columns, *ticks, *self.inputs.values()}
         self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
         self._facts = {
             role: index for role, index in self.roles.items() if role in BAG_ROLES and need_labels
         }
+        self.typed_columns = dict(self.inputs)
+        """The inputs and the amount, by the names that the options give them."""
+        if "value" in self._facts:
+            self.typed_columns[options.value_column or ""] = self._facts.pop("value")
         self._faulty_metadata: set[int] = set()
 
-    @classmethod
-    def of_labels(cls, table: Table, options: SourceOptions) -> "BagTable":
-        cases = cls(table, options, need_labels=True)
-        if "bag_id" not in cases.roles:
-            raise missing_role(table, "bag_id", options, LayoutHints(table, options).for_labels())
-        return cases
+    def _check_inputs(self) -> None:
+        uses = dict.fromkeys(self._tick_columns, "the target")
+        uses |= dict.fromkeys(self._view_columns, "a column of photos")
+        uses |= {
+            index: _NO_INPUTS[role] for role, index in self.roles.items() if role in _NO_INPUTS
+        }
+        for name, index in self.inputs.items():
+            if index in uses:
+                raise InputError(
+                    f"--input_columns names {name!r}, which in {self.table.name} is {uses[index]}, "
+                    "so a model must not learn from it. Take it out of --input_columns."
+                )
 
     @property
     def found_roles(self) -> set[str]:
@@ -75,6 +100,7 @@ class BagTable:
         uses = [
             (index, role if self._need_labels or role not in BAG_ROLES else "not needed")
             for role, index in self.roles.items()
+            if role == "bag_id" or index not in self.inputs.values()
         ]
         uses += [(index, "one label") for index in self._tick_columns]
         if not self._others_are_features:

@@ -1,6 +1,7 @@
 """Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,19 @@ from typing import Any
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Photo, Source, Vectors
 from tf_records.errors import InputError
 from tf_records.sources.bag_table import BagTable
+from tf_records.sources.case_columns import CaseColumns
 from tf_records.sources.case_rows import composed
+from tf_records.sources.cases_table import NoCaseMatchesError, open_cases
 from tf_records.sources.cells import Row, as_shown
-from tf_records.sources.columns import BAG_ROLES, flagged_name, missing_role, open_labels_table
+from tf_records.sources.column_advice import usable_columns_note
+from tf_records.sources.columns import cases_file, cases_flag
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.label_cells import joined_label_warnings, lookalike_warnings
-from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.names import LabelNames, listing, split_name
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import Table, left_out_of
+from tf_records.sources.targets import amount_warnings, ordered_classes
+from tf_records.sources.wanted_columns import check_inputs_found, check_roles_found
 
 
 @dataclass(slots=True)
@@ -43,6 +48,11 @@ class BagCollector:
         self._labels = LabelNames()
         self._facts: dict[str, _Facts] = {}
         self._bag_tables: list[BagTable] = []
+        self._columns = CaseColumns(options, need_labels)
+        self._without_photos: list[str] = []
+        """The cases that only the joined table has."""
+        self._varying: set[str] = set()
+        """The metadata that differs between the rows of a case."""
 
     def add(self, bag_id: str, where: str, **cells: str) -> None:
         """Notes a bag, with its `label`, `split`, `group` or `caption`. A blank says nothing."""
@@ -54,7 +64,7 @@ class BagCollector:
         if not self._need_labels:
             return
         for role, text in cells.items():
-            if not text:
+            if not text or (role == "label" and self._options.value_column):
                 continue
             if role == "caption":
                 facts.captions += () if text in facts.captions else (text,)
@@ -98,67 +108,85 @@ class BagCollector:
     def _add_row(self, bag_id: str, cases: BagTable, row: Row) -> None:
         self.add(bag_id, cases.table.where(row[0]), **cases.facts(row))
         for name, text in cases.metadata(row):
-            self._facts[bag_id].metadata.setdefault(name, text)
+            if self._facts[bag_id].metadata.setdefault(name, text) != text:
+                self._varying.add(name)
+        for name, index in cases.typed_columns.items():
+            self._columns.add(bag_id, name, cases.table, row, index)
 
-    def join_labels(self) -> None:
-        """Takes in the `--labels` table, if any, and checks that the wanted columns were found."""
-        if self._options.labels:
-            cases = BagTable.of_labels(open_labels_table(self._options), self._options)
-            if self._need_labels:
-                self._join(cases)
-            else:
-                self._check_unused(cases)
+    def join_cases(self, needs_target: bool = True) -> None:
+        """Takes in the table of cases, if any, and checks that the wanted columns were found."""
+        options = self._options
+        if cases_file(options) and (self._need_labels or options.input_columns):
+            self._join()
+        elif cases_file(options):
+            self._check_unused()
+        check_inputs_found(self._bag_tables, options, self._need_labels)
         if self._need_labels:
-            self._check_columns()
+            needs_label = (needs_target or bool(options.class_order)) and not options.value_column
+            # Class folders give labels with no column of them.
+            check_roles_found(self._bag_tables, options, needs_label and not self._labels.classes)
+            if needs_label and not self._stated_labels():
+                raise InputError(
+                    f"{self.tables[-1].path if self.tables else 'The source'}: every label is "
+                    f"blank. Fill in the known ones; {NO_LABELS} says that none of the labels "
+                    "applies."
+                )
+        self._columns.finish()
 
-    def _check_unused(self, cases: BagTable) -> None:
+    def _stated_labels(self) -> list[tuple[Any, str, str]]:
+        return [facts.stated["label"] for facts in self._facts.values() if "label" in facts.stated]
+
+    def _id_cells(self) -> dict[str, str]:
+        return {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}
+
+    def _check_unused(self) -> None:
         # Its cases need not be these: one set of options may serve both training and prediction.
-        list(BagCollector(self._options, need_labels=True).read_rows(cases))
-        name = cases.table.name
-        self.warnings.append(f"--labels: {name} was checked, but prediction uses none of it.")
-        self.left_out.append(LeftOut("table", name, "--labels", "prediction uses no labels"))
+        with suppress(NoCaseMatchesError):
+            cases = open_cases(self._options, self._id_cells(), need_labels=True)
+            list(BagCollector(self._options, need_labels=True).read_rows(cases))
+        name, flag = Path(cases_file(self._options) or "").name, f"--{cases_flag(self._options)}"
+        self.warnings.append(f"{flag}: {name} was checked, but prediction uses none of it.")
+        self.left_out.append(LeftOut("table", name, flag, "the model uses no column"))
 
-    def _check_columns(self) -> None:
-        table = self._bag_tables[-1].table if self._bag_tables else None
-        found = {role for cases in self._bag_tables for role in cases.found_roles}
-        for role in ("bag_id", *BAG_ROLES):
-            wanted = role == "label" or flagged_name(role, self._options)
-            if table and wanted and role not in found:
-                hint = LayoutHints(table, self._options).for_labels() if role == "label" else ""
-                raise missing_role(table, role, self._options, hint)
-        if not any("label" in facts.stated for facts in self._facts.values()):
-            raise InputError(
-                f"{table.path if table else 'The source'}: every label is blank. Fill in the "
-                f"known ones; {NO_LABELS} says that none of the labels applies."
-            )
-
-    def _join(self, cases: BagTable) -> None:
+    def _join(self) -> None:
+        ours = self._id_cells()
+        cases = open_cases(self._options, ours, self._need_labels)
         self._begin(cases)
         table, rows = cases.table, list(cases.rows())
-        ours = {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}
         theirs = [cases.id_cell(row) for row in rows]
         matches = match_ids(theirs, ours, table.name)
         if not matches:
-            raise InputError(
+            raise NoCaseMatchesError(
                 f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
                 f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
-        spare = []
+        spare: dict[str, None] = {}
         for row, typed in zip(rows, map(as_shown, theirs), strict=True):
             if typed in matches or not typed:  # `add` refuses a blank
                 self._add_row(matches.get(typed, ""), cases, row)
+                continue
+            spare[str(typed)] = None
+            if cases.inputs:
+                self._add_row(str(typed), cases, row)
             else:
-                spare.append(typed)
                 table.leave_out(row, "it matches no case of the source", name=typed)
-        self._report_unmatched(table.name, set(matches.values()), spare)
+        matched = set(matches.values())
+        self._report_unmatched(cases, [it for it in ours if it not in matched], list(spare))
 
-    def _report_unmatched(self, name: str, matched: Collection[str], spare: list[str]) -> None:
-        absent = [bag_id for bag_id in self._facts if bag_id not in matched]
+    def _report_unmatched(self, cases: BagTable, absent: list[str], spare: list[str]) -> None:
+        name = cases.table.name
+        kind = "label" if self._need_labels and "label" in cases.found_roles else "row"
         reason = f"its case has no row in {name}"
-        self.left_out += [LeftOut("label", it, self._facts[it].origin, reason) for it in absent]
+        self.left_out += [LeftOut(kind, it, self._facts[it].origin, reason) for it in absent]
         if absent:
             self.warnings.append(f"Bags with no row in {name}: {listing(absent)}.")
-        if spare:
+        if spare and cases.inputs:
+            self._without_photos = spare
+            self.warnings.append(
+                f"Rows of {name} that match no case of the source, and are kept with their columns "
+                f"alone: {listing(spare)}."
+            )
+        elif spare:
             self.warnings.append(f"Rows of {name} that match no bag: {listing(spare)}.")
 
     def bag(
@@ -175,24 +203,49 @@ class BagCollector:
             split=values.get("split"),
             group=values.get("group"),
             metadata=facts.metadata,
+            value=self._columns.values.get(bag_id),
+            columns=self._columns.cells.get(bag_id, {}),
         )
 
     def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
-        labels = (
-            facts.stated["label"][0] for facts in self._facts.values() if "label" in facts.stated
-        )
+        options, columns, labels = self._options, self._columns, self._stated_labels()
+        task = "one_label" if all(len(own) == 1 for own, _, _ in labels) else "several_labels"
+        classes: tuple[str, ...] = ()
+        if columns.value_name:
+            task, method = "amount", "nested"
+        elif options.class_order and self._need_labels:
+            task, classes = "ordered", ordered_classes(options.class_order, labels)
+        notes = [*self.notes, *columns.notes]
+        if self._need_labels and not options.input_columns:
+            notes += usable_columns_note(
+                (it.metadata for it in self._facts.values()), self._varying
+            )
         warnings = (
             *(warning for table in self.tables for warning in table.warnings),
             *self.warnings,
-            *joined_label_warnings(self._labels.classes),
-            *lookalike_warnings("label", self._labels.classes),
+            *columns.warnings,
+            *self._label_warnings(),
         )
         return Source(
             name=path.name,
-            bags=bags,
+            bags=[*bags, *map(self.bag, self._without_photos)],
             method=method,
-            task="one_label" if all(len(own) == 1 for own in labels) else "several_labels",
-            notes=tuple(self.notes),
+            task=task,
+            classes=classes,
+            notes=tuple(notes),
             warnings=tuple(dict.fromkeys(warnings)),
-            left_out=(*left_out_of(self.tables), *self.left_out),
+            left_out=(*left_out_of(self.tables), *self.left_out, *columns.left_out),
+            columns=tuple(columns.columns),
+            value_name=columns.value_name,
         )
+
+    def _label_warnings(self) -> list[str]:
+        classes, options = self._labels.classes, self._options
+        has_column = any("label" in cases.roles for cases in self._bag_tables)
+        if (
+            has_column
+            and not options.class_order
+            and (found := list(amount_warnings(classes, options.label_column or "label")))
+        ):
+            return found
+        return [*joined_label_warnings(classes), *lookalike_warnings("label", classes)]

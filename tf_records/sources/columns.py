@@ -8,38 +8,50 @@ from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.table_files import open_table
 
-BAG_ROLES = ("label", "split", "group", "caption")
+BAG_ROLES = ("label", "value", "split", "group", "caption")
 """Roles that describe a whole bag, and that prediction has no use for."""
 ROLES = ("bag_id", "sub_bag", "path", *BAG_ROLES)
+# An amount's column is only ever known by its flag.
+_USUAL_NAMES = ("bag", *(role for role in ROLES if role != "value"))
 
 
 def flagged_name(role: str, options: SourceOptions) -> str | None:
     return getattr(options, f"{role}_column")
 
 
+def cases_file(options: SourceOptions) -> str | None:
+    return options.cases or options.labels
+
+
+def cases_flag(options: SourceOptions) -> str:
+    """The name that the user gave the table of cases by."""
+    return "labels" if options.labels and not options.cases else "cases"
+
+
 def open_bag_table(path: Path, options: SourceOptions) -> Table:
     paths = [options.path_column or "path", *options.view_columns]
     # A sheet of features has no paths, and has labels unless another table does.
-    telling = [paths] if options.labels else [paths, _label_names(options)]
+    telling = [paths] if cases_file(options) else [paths, _label_names(options)]
     return _open(path, options, options.sheet, "--sheet", telling)
 
 
-def open_labels_table(options: SourceOptions) -> Table:
-    path = Path(options.labels or "").expanduser()
-    table = _open(path, options, options.labels_sheet, "--labels_sheet", [_label_names(options)])
+def open_cases_table(options: SourceOptions) -> Table:
+    path, flag = Path(cases_file(options) or "").expanduser(), f"{cases_flag(options)}_sheet"
+    telling = [_label_names(options), list(options.input_columns)]
+    table = _open(path, options, getattr(options, flag), f"--{flag}", telling)
     if table.other_sheets:  # the source may be one of them
         table.name += f", sheet {table.sheet!r}"
     return table
 
 
 def _label_names(options: SourceOptions) -> list[str]:
-    return list(options.label_columns) or [options.label_column or "label"]
+    return list(options.label_columns) or [options.value_column or options.label_column or "label"]
 
 
 def _id_names(options: SourceOptions) -> list[str]:
     flagged = [options.bag_id_column] if options.bag_id_column else []
     # Of two joined tables, only one may need the flag.
-    return flagged if flagged and not options.labels else [*flagged, "bag_id", "bag"]
+    return flagged if flagged and not cases_file(options) else [*flagged, "bag_id", "bag"]
 
 
 def _open(
@@ -54,7 +66,8 @@ def _open(
         return len(has) + 1 - [*has, True].index(True)
 
     flagged = filter(None, (flagged_name(role, options) for role in ROLES))
-    names = [*ROLES, "bag", *flagged, *options.view_columns, *options.label_columns]
+    names = [*_USUAL_NAMES, *flagged, *options.view_columns, *options.label_columns]
+    names += options.input_columns
     return open_table(
         path, names, encoding=options.encoding, sheet=sheet, sheet_flag=flag, fitness=fitness
     )
@@ -95,7 +108,8 @@ def missing_role(table: Table, role: str, options: SourceOptions, hint: str = ""
     alternative = {
         "path": " If each view has its own column, list them in --view_columns.",
         "label": " If each label has a column of 0s and 1s, list them in --label_columns."
-        + " If the labels are in another table, give it as --labels." * (not options.labels),
+        + " To predict an amount, name its column with --value_column."
+        + " If the labels are in another table, give it as --cases." * (not cases_file(options)),
     }.get(role, "")
     remedy = f"Add it, or name yours with --{role}_column.{hint or alternative}"
     return missing_column(table, role, remedy)
@@ -105,8 +119,10 @@ def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
     """The column of each role that the table has."""
     names = {role: [flagged_name(role, options) or role] for role in ROLES}
     names["bag_id"] = _id_names(options)
-    if options.label_columns:
+    if options.label_columns or options.value_column:
         del names["label"]
+    if not options.value_column:
+        del names["value"]
     roles = {}
     for role, choices in names.items():
         for name in choices:

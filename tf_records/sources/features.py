@@ -85,7 +85,7 @@ def feature_source(
         pieces[bag_id].append(piece)
     if not pieces:
         raise InputError(f"{path} holds no bags. Check that it is the right file, and whole.")
-    collector.join_labels()
+    collector.join_cases()
     bags = [
         collector.bag(bag_id, vectors=stack_sub_bags(parts)) for bag_id, parts in pieces.items()
     ]

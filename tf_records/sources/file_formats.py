@@ -1,21 +1,29 @@
 """Hands a source that is one file to its format's reader."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources import feature_table
 from tf_records.sources.arff import read_arff
-from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.columns import cases_file, find_role_columns, missing_role, open_bag_table
+from tf_records.sources.joined_source import with_cases
 from tf_records.sources.layout_hints import LayoutHints
-from tf_records.sources.manifest import read_manifest
+from tf_records.sources.manifest import read_cases_alone, read_manifest
 from tf_records.sources.musk import read_musk
 from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.prtools import read_prtools
 from tf_records.sources.table import Table
 from tf_records.sources.table_files import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
-from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options, joining
+from tf_records.sources.usable_flags import (
+    COLUMN_OPTIONS,
+    allow_only,
+    file_options,
+    joining,
+    joining_annotated,
+)
 
 _TABLE_SUFFIXES = (
     ".csv",
@@ -32,8 +40,9 @@ _TABLE_SUFFIXES = (
 def read_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     suffix = path.suffix.lower()
     if suffix == ".arff":
-        allow_only(options, f"the ARFF file {path}", "labels", "encoding")
-        return read_arff(path, options, need_labels)
+        joined = replace(options, labels=None)  # Here --labels is the label XML.
+        allow_only(joined, f"the ARFF file {path}", "encoding", *joining_annotated(joined))
+        return with_cases(read_arff(path, options, need_labels), joined, need_labels)
     if reader := {".mat": read_prtools, ".data": read_musk}.get(suffix):
         allow_only(options, f"the feature file {path}", *file_options(path), *joining(options))
         return reader(path, options, need_labels)
@@ -55,12 +64,17 @@ def _read_table(table: Table, options: SourceOptions, need_labels: bool) -> Sour
     if options.view_columns:
         allow_only(options, f"{table.path}, read by --view_columns", *usable, "view_columns")
     else:
-        allow_only(options, f"the table {table.path}", *usable, "sub_bag_column", "path_column")
+        usable += ("sub_bag_column", "path_column", "ignore_file_names")
+        allow_only(options, f"the table {table.path}", *usable)
     roles = find_role_columns(table, options)
     if "bag_id" in roles:
         if "path" in roles or options.view_columns:
             return with_arrays_loaded(read_manifest(table, options, need_labels))
         cases = feature_table.feature_cases(table, options, need_labels)
+        hints = LayoutHints(table, options)
+        may_lack_photos = options.input_columns and not (need_labels or options.path_column)
+        if may_lack_photos and hints.is_cases_alone() and not (cases and cases_file(options)):
+            return read_cases_alone(table, options)
         if cases and not options.path_column:
             return feature_table.read_feature_table(cases, options, need_labels)
     hint = LayoutHints(table, options).for_source()

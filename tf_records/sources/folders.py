@@ -1,10 +1,13 @@
 """Photos sorted into folders, whose names give each one's split, label, bag and sub-bag."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from tf_records.bag import ONLY_SUB_BAG, Photo, Source
 from tf_records.errors import InputError
+from tf_records.sources.cases_table import NoCaseMatchesError
 from tf_records.sources.collector import BagCollector
+from tf_records.sources.columns import cases_file
 from tf_records.sources.folder_levels import (
     LEVELS,
     UNLABELLED_NAMES,
@@ -22,12 +25,28 @@ def read_folders(tree: FolderTree, options: SourceOptions, need_labels: bool) ->
     photos = _photos(tree)
     if options.folder_layout:
         levels = stated_levels(options.folder_layout, photos)
-    else:
-        levels = usual_levels(photos, need_labels, has_table=bool(options.labels))
-    if need_labels and not options.labels and "label" not in levels.roles:
+        return _read_as(levels, tree, photos, options, need_labels)
+    levels = usual_levels(photos, need_labels, has_table=bool(cases_file(options)))
+    try:
+        return _read_as(levels, tree, photos, options, need_labels)
+    except NoCaseMatchesError:
+        # The table may give only columns, for cases that lie in class folders.
+        with suppress(InputError):
+            return _read_as(usual_levels(photos, True, False), tree, photos, options, need_labels)
+        raise
+
+
+def _read_as(
+    levels: FolderLevels,
+    tree: FolderTree,
+    photos: list[Parts],
+    options: SourceOptions,
+    need_labels: bool,
+) -> Source:
+    if need_labels and not cases_file(options) and "label" not in levels.roles:
         raise InputError(
             f"{tree.root} is laid out as {levels}, which gives no labels. Put each class in a "
-            "folder of its own, or give a table of them as --labels."
+            "folder of its own, or give a table of them as --cases."
         )
     reasons = {parts: _why_left_out(parts[:-1], levels, need_labels) for parts in photos}
     photos = [parts for parts in photos if not reasons[parts] and _fits(parts, levels, tree)]
@@ -133,7 +152,7 @@ def _collect(
             split=levels.splits.get(levels.name_at("split", parts), ""),
             label="" if label.casefold() in UNLABELLED_NAMES else label,
         )
-    collector.join_labels()
+    collector.join_cases()
     bags = [
         collector.bag(bag_id, photos) for bag_id, photos in zip(ids, listed.values(), strict=True)
     ]

@@ -2,31 +2,46 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Source
+from tf_records.bag import Column, Source
 from tf_records.errors import InputError
 from tf_records.sources.annotated import read_annotated, read_coco_file
 from tf_records.sources.coco_files import is_coco
+from tf_records.sources.column_kinds import stated_kinds
+from tf_records.sources.columns import cases_file
 from tf_records.sources.file_formats import read_file
 from tf_records.sources.folders import read_folders
+from tf_records.sources.joined_source import with_cases
+from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.proposals import with_proposals
 from tf_records.sources.suggestions import check_classes, suggesting_a_folder, suggesting_a_layout
 from tf_records.sources.tree import FolderTree
-from tf_records.sources.usable_flags import allow_only, joining
+from tf_records.sources.usable_flags import allow_only, joining, joining_annotated
 
 _TFDS_PREFIX = "tfds:"
 
 
-def read_any_format(source: str, options: SourceOptions, need_labels: bool) -> Source:
+def read_any_format(
+    source: str,
+    options: SourceOptions,
+    need_labels: bool,
+    columns: Sequence[Column] | None,
+    views: Sequence[str] | None,
+) -> Source:
+    if columns is not None:
+        options = with_model_columns(options, columns)
+    stated_kinds(options)  # refuses a mistake before anything is read
     if source.startswith(_TFDS_PREFIX):
-        allow_only(options, source)
+        allow_only(options, source, *joining_annotated(options))
         from tf_records.sources.tfds_sets import read_tfds  # the one reader that needs TensorFlow
 
         result = read_tfds(source.removeprefix(_TFDS_PREFIX), need_labels)
+        result = with_cases(result, options, need_labels)
     elif (path := _local_path(source)).is_dir():
         result = _read_folder(path, options, need_labels)
     elif path.suffix.lower() == ".json" and is_coco(path):
@@ -62,9 +77,10 @@ def _read_folder(root: Path, options: SourceOptions, need_labels: bool) -> Sourc
     annotated, doubts = read_annotated(tree, options, need_labels)
     if annotated:
         return annotated
-    allow_only(options, f"the folder of photos {root}", "folder_layout", *joining(options))
+    usable = ("folder_layout", "ignore_file_names", *joining(options))
+    allow_only(options, f"the folder of photos {root}", *usable)
     with suggesting_a_layout(tree, options, need_labels):
         source = read_folders(tree, options, need_labels)
-    if need_labels and not options.labels and not options.folder_layout:
+    if need_labels and not cases_file(options) and not options.folder_layout:
         doubts += check_classes(tree, source, options)
     return with_arrays_loaded(replace(source, warnings=(*source.warnings, *doubts)))

@@ -4,7 +4,7 @@ import shlex
 from itertools import islice
 
 from tf_records.sources.cells import Link, list_items
-from tf_records.sources.columns import find_role_columns
+from tf_records.sources.columns import cases_file, find_role_columns
 from tf_records.sources.label_cells import ticked
 from tf_records.sources.nearby_tables import CaseTable, case_tables
 from tf_records.sources.options import SourceOptions
@@ -45,10 +45,17 @@ class LayoutHints:
     def for_labels(self) -> str:
         if flags := self._label_flags():
             return f" It has one column a label, so in place of --label_column try {flags[0]}."
-        if self._table.other_sheets and not self._options.labels:
+        if self._table.other_sheets and not cases_file(self._options):
             workbook = shlex.quote(str(self._table.path))
-            return f" If the labels are on another sheet, try --labels={workbook}."
+            return f" If the labels are on another sheet, try --cases={workbook}."
         return ""
+
+    def is_cases_alone(self) -> bool:
+        """Whether it has a row a case, and no column of photos by another name."""
+        has_photos = any(
+            map(_mostly_photos, (c for i, c in self._cells.items() if i != self._roles["bag_id"]))
+        )
+        return self._is_unique(self._roles["bag_id"]) and not has_photos
 
     def has_only_ticks(self, columns: list[int]) -> bool:
         return all(self._is_ticks(index) for index in columns)
@@ -61,11 +68,11 @@ class LayoutHints:
         return next(case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]), None)
 
     def _as_labels(self, id_column: int) -> str:
-        flags = ["--source=FOLDER", f"--labels={shlex.quote(str(self._table.path))}"]
+        flags = ["--source=FOLDER", f"--cases={shlex.quote(str(self._table.path))}"]
         if "bag_id" not in self._roles or self._options.bag_id_column:
             flags.append(self._flag("bag_id_column", id_column))
         if self._table.other_sheets:
-            flags.append(f"--labels_sheet={shlex.quote(self._table.sheet or '')}")
+            flags.append(f"--cases_sheet={shlex.quote(self._table.sheet or '')}")
         return (
             " It looks like a table with a row a case. If each case's photos are in a folder or "
             f"file named by its id, try {' '.join([*flags, *self._label_flags()])}."

@@ -1,6 +1,7 @@
 """A table of paths: one row a photo, or one row a bag and one column a view."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 
 from tf_records.bag import ONLY_SUB_BAG, Photo, Source
@@ -28,9 +29,28 @@ def read_manifest(table: Table, options: SourceOptions, need_labels: bool) -> So
     else:
         cases = BagTable(table, options, need_labels, instance_roles=("sub_bag", "path"))
         listed = _one_row_a_photo(cases, collector)
-    collector.join_labels()
+    collector.join_cases()
     bags = [collector.bag(bag_id, photos) for bag_id, photos in listed.items()]
+    # With columns to go on, a blank path is a case without photos and no mistake.
+    bags = [
+        replace(bag, photos=tuple(p for p in bag.photos if p.name)) if bag.columns else bag
+        for bag in bags
+    ]
     return collector.source(table.path, bags, "nested")
+
+
+def read_cases_alone(table: Table, options: SourceOptions) -> Source:
+    """A table with no paths, for a model that can answer from its columns."""
+    collector = BagCollector(options, need_labels=False)
+    ids = dict.fromkeys(
+        bag_id for bag_id, _ in collector.read_rows(BagTable(table, options, False))
+    )
+    collector.join_cases()
+    collector.warnings.append(
+        f"{table.name} has no column of paths, so its cases are answered from their columns alone. "
+        "To use photos too, give their folder as --source and this table as --cases."
+    )
+    return collector.source(table.path, map(collector.bag, ids), "nested")
 
 
 def _one_row_a_photo(cases: BagTable, collector: BagCollector) -> Listed:

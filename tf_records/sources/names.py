@@ -22,6 +22,11 @@ def label_spelling(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def label_key(text: str) -> str:
+    """The same for labels that differ only in letter case or spaces."""
+    return "".join(label_spelling(text).casefold().split())
+
+
 def split_name(text: str, where: str) -> Split:
     if text.casefold() not in SPLIT_SPELLINGS:
         raise InputError(
@@ -59,8 +64,7 @@ class LabelNames:
                 f"{where}: {text!r} can't name a class. Give it a name that is not blank or "
                 f"{NO_LABELS!r}, and has no {LABEL_SEPARATOR!r}."
             )
-        key = "".join(label.casefold().split())
-        first, first_where = self._first_seen.setdefault(key, (label, where))
+        first, first_where = self._first_seen.setdefault(label_key(label), (label, where))
         if first != label:
             raise InputError(
                 f"{where}: label {label!r} differs from {first!r} ({first_where}) only in letter "

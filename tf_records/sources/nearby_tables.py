@@ -48,7 +48,7 @@ class CaseTable:
             )
         flags = {"source": self.holder}
         if need_labels:
-            flags["labels"] = self.path
+            flags["cases"] = self.path
         text = " ".join(f"--{flag}={shlex.quote(str(path))}" for flag, path in flags.items())
         if need_labels and column_key(self.id_column) not in ("bagid", "bag"):
             text += f" --bag_id_column={shlex.quote(self.id_column)}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-def _option(description: str, default: tuple[str, ...] | None = None) -> Any:
+def _option(description: str, default: tuple[str, ...] | bool | None = None) -> Any:
     return field(default=default, metadata={"help": description})
 
 
@@ -23,7 +23,7 @@ class SourceOptions:
         "For a table with one row a bag: the columns of photo paths, one a view.", ()
     )
     labels: str | None = _option(
-        "A table with one row a bag to take labels from, or an ARFF file's label XML."
+        "An ARFF file's label XML. For other sources, the same as --cases."
     )
     proposals: str | None = _option(
         "A table of region proposals in pixels: path, xmin, ymin, xmax, ymax, photo_width, "
@@ -31,7 +31,7 @@ class SourceOptions:
     )
     folder_layout: str | None = _option(
         "What each level of a folder of photos means, such as label/bag/photo. "
-        "By default it follows from the depth."
+        "By default it follows from the depth. Or voc or coco, to read such annotations."
     )
     label_columns: tuple[str, ...] = _option(
         "For a table with one column a label: those columns, each with 1 or 0.", ()
@@ -40,4 +40,23 @@ class SourceOptions:
     labels_sheet: str | None = _option("The sheet to read of the --labels workbook.")
     encoding: str | None = _option(
         "The encoding of text tables, such as cp1250 or gbk. By default it is detected."
+    )
+    cases: str | None = _option(
+        "A table with one row a case, joined to the source by id: its target, columns and split."
+    )
+    cases_sheet: str | None = _option("The sheet to read of the --cases workbook.")
+    input_columns: tuple[str, ...] = _option(
+        "The columns that the model may use beside the photos. `predict` takes the model's.", ()
+    )
+    column_kinds: tuple[str, ...] = _option(
+        "Overrides inferred kinds, as in zip:category. The kinds are number, category, date and "
+        "text; number_point, number_comma, date_dmy and date_mdy also say how it is written.",
+        (),
+    )
+    value_column: str | None = _option("The column of amounts to predict, in place of labels.")
+    class_order: tuple[str, ...] = _option(
+        "The classes from lowest to highest, if they are ordered.", ()
+    )
+    ignore_file_names: bool = _option(
+        "Take no view from a photo's name, such as front_2.jpg.", False
     )

@@ -4,11 +4,21 @@ from dataclasses import fields
 from pathlib import Path
 
 from tf_records.errors import InputError
-from tf_records.sources.columns import BAG_ROLES
+from tf_records.sources.columns import BAG_ROLES, cases_file, cases_flag
 from tf_records.sources.options import SourceOptions
+from tf_records.sources.table import column_key
 from tf_records.sources.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
+# Where a source has no table, the error for these says which table to give.
+_ALWAYS = ("proposals", "input_columns", "column_kinds")
+_EXCLUSIVE = (
+    ("label_column", "label_columns", "both say where the labels are"),
+    ("value_column", "label_column", "both name the target"),
+    ("value_column", "label_columns", "both name the target"),
+    ("value_column", "class_order", "ask for an amount and for classes"),
+    ("labels", "cases", "both name the table of cases"),
+)
 
 
 def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
@@ -20,20 +30,33 @@ def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
 
 
 def joining(options: SourceOptions) -> tuple[str, ...]:
-    """A source with no columns of its own takes column flags only for its `--labels` table."""
-    if not options.labels:
-        return ()
-    return ("labels", *COLUMN_OPTIONS, *file_options(Path(options.labels), "labels_sheet"))
+    """A source with no columns of its own takes column flags only for its table of cases."""
+    if not (path := cases_file(options)):
+        return ("class_order",)
+    flag = cases_flag(options)
+    return (flag, "class_order", *COLUMN_OPTIONS, *file_options(Path(path), f"{flag}_sheet"))
+
+
+def joining_annotated(options: SourceOptions) -> tuple[str, ...]:
+    """For a source that brings its own classes, and takes a table only as --cases."""
+    return joining(options) if options.cases else ()
 
 
 def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
-    if options.label_column and options.label_columns:
+    for first, second, clash in _EXCLUSIVE:
+        if getattr(options, first) and getattr(options, second):
+            raise InputError(f"--{first} and --{second} {clash}. Give one of them.")
+    keys = list(map(column_key, options.input_columns))
+    if len(set(filter(None, keys))) < len(keys):
         raise InputError(
-            "--label_column and --label_columns both say where the labels are. Give one of them."
+            f"--input_columns is {','.join(options.input_columns)!r}. Name each column once."
         )
+    if options.proposals:
+        allowed += file_options(Path(options.proposals), sheet_option="")
     for option in fields(options):
         value = getattr(options, option.name)
-        if value and option.name not in (*allowed, "proposals"):
-            raise InputError(
-                f"--{option.name} ({value!r}) does not apply to {source}. Leave it out."
-            )
+        if value and option.name not in (*allowed, *_ALWAYS):
+            remedy = "Leave it out"
+            if option.name in COLUMN_OPTIONS and not cases_file(options):
+                remedy += ", or give the table that has the column as --cases"
+            raise InputError(f"--{option.name} ({value!r}) does not apply to {source}. {remedy}.")
