@@ -52,6 +52,11 @@ class PredictionFiles:
 
     def check(self) -> None:
         """Before any work: that each file that may be written is new, or one of `predict`'s."""
+        if not os.path.basename(self.out) or storage.is_folder(self.out):
+            raise InputError(
+                f"--out={self.out} does not name a file. Give a name such as "
+                f"{storage.join(self.out, 'predictions.csv')}."
+            )
         if self.out.lower().endswith(_OTHER_FORMATS):
             raise InputError(
                 f"--out={self.out} names a format that `predict` does not write. Give a name that "

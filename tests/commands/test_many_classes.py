@@ -1,0 +1,44 @@
+"""Predicting must not need memory that grows with the square of the number of classes."""
+
+import math
+
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.serving.predictor import EXPLAIN, Predictor
+from tests.commands.samples import write_rows
+
+CLASSES = 800
+TOO_MANY = CLASSES**2 // 2
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classes")
+    rows = [
+        {"bag_id": at, "label": f"c{at % CLASSES}", "a": at % 7, "b": at % 11}
+        | {"split": "train" if at < CLASSES else "validation"}
+        for at in range(CLASSES + 4)
+    ]
+    mil.records(write_rows(folder / "cases.csv", rows), folder / "records")
+    return folder
+
+
+@pytest.fixture(scope="module", params=["nested", "miml"])
+def predictor(request, folder):
+    small = {"nested": {"head_width": 8}, "miml": {"filters": 8}}[request.param]
+    options = mil.TrainOptions(
+        recipe="quick", model=request.param, epochs=1, batch_size=256, **small
+    )
+    mil.train(folder / "records", folder / request.param, options)
+    return Predictor(load_model(RunFolder(str(folder / request.param))))
+
+
+def test_no_constant_or_tensor_of_the_graph_is_square(predictor):
+    graph = predictor.signature(EXPLAIN).graph.as_graph_def(add_shapes=True)
+    nodes = [*graph.node, *(node for own in graph.library.function for node in own.node_def)]
+    shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
+    largest = max(math.prod(max(axis.size, 1) for axis in shape.dim) for shape in shapes)
+    assert CLASSES <= largest < TOO_MANY
