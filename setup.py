@@ -30,7 +30,7 @@ setup(
         "numpy",
         "openpyxl>=3.1,<3.2",  # workbooks are read with its private sheet parser
         "pandas",
-        "pillow>=12",  # for AVIF
+        "pillow>=12",  # wheels before 11.3 read no AVIF
         "pillow-heif",
         "pyarrow",
         "safetensors",
