@@ -1,14 +1,15 @@
 """Comparing typed names inside a graph, as the source readers compare them."""
 
 import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
-from tf_records.sources.names import sub_bag_name
-
-# No later character has a case or a decomposition.
+# No later character has a case, a decomposition or a digit's value.
 _LAST_CHANGING = 0x2FA1D
 _OUTER_SPACE = r"^[\s\pZ\x0b\x1c-\x1f\x85]+|[\s\pZ\x0b\x1c-\x1f\x85]+$"
 
@@ -17,24 +18,51 @@ def folded(texts: tf.Tensor) -> tf.Tensor:
     """Strings of any shape, made equal wherever `sub_bag_name` would make them equal.
 
     TensorFlow can neither fold case nor compose accents, so each character is replaced from a
-    table of that function's own results, decomposed.
+    table of its folded, decomposed form.
     """
-    characters, replacements = _table()
-    codes = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
-    at = tf.minimum(tf.searchsorted(characters, codes.values), len(characters) - 1)
-    unchanged = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
-    is_listed = tf.gather(characters, at) == codes.values
-    pieces = tf.where(is_listed, tf.gather(replacements, at), unchanged)
-    joined = tf.strings.unsorted_segment_join(pieces, codes.value_rowids(), codes.nrows())
-    return tf.reshape(tf.strings.regex_replace(joined, _OUTER_SPACE, ""), tf.shape(texts))
+    return tf.strings.regex_replace(_folding()(texts), _OUTER_SPACE, "")
+
+
+def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:
+    return tf.strings.substr(texts, 0, most_characters, unit="UTF8_CHAR")
+
+
+def places_in(names: Sequence[str], texts: tf.Tensor) -> tf.Tensor:
+    """Where each of the strings [n] is among the names, or -1. It needs no table initialised."""
+    if not names:
+        return tf.fill(tf.shape(texts), -1)
+    listed = tf.constant(list(names))
+    # Only numbers can be searched.
+    hashes, wanted = (tf.strings.to_hash_bucket_fast(each, 2**62) for each in (listed, texts))
+    order = tf.argsort(hashes)
+    places = tf.gather(order, tf.searchsorted(tf.gather(hashes, order[:-1]), wanted))
+    return tf.where(tf.gather(listed, places) == texts, places, -1)
+
+
+@dataclass(frozen=True)
+class Replacements:
+    """Replaces characters in strings of any shape. Bytes that are not UTF-8 become U+FFFD."""
+
+    characters: np.ndarray
+    replacements: np.ndarray
+
+    @classmethod
+    def of(cls, change: Callable[[str], str]) -> Self:
+        forms = ((code, change(chr(code))) for code in range(_LAST_CHANGING + 1))
+        changed = {code: form.encode() for code, form in forms if form != chr(code)}
+        return cls(np.array(list(changed), np.int32), np.array(list(changed.values()), object))
+
+    def __call__(self, texts: tf.Tensor) -> tf.Tensor:
+        codes = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
+        characters = tf.constant(self.characters)
+        at = tf.searchsorted(characters[:-1], codes.values)
+        unchanged = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
+        is_listed = tf.gather(characters, at) == codes.values
+        pieces = tf.where(is_listed, tf.gather(self.replacements, at), unchanged)
+        joined = tf.strings.unsorted_segment_join(pieces, codes.value_rowids(), codes.nrows())
+        return tf.reshape(joined, tf.shape(texts))
 
 
 @cache
-def _table() -> tuple[np.ndarray, np.ndarray]:
-    """The characters that change, in order, and what each becomes."""
-    changed = {}
-    for character in map(chr, range(_LAST_CHANGING + 1)):
-        if character.casefold() != character or not unicodedata.is_normalized("NFD", character):
-            plain = unicodedata.normalize("NFD", sub_bag_name(f"({character})")[1:-1])
-            changed[ord(character)] = plain.encode()
-    return np.array(list(changed), np.int32), np.array(list(changed.values()), object)
+def _folding() -> Replacements:
+    return Replacements.of(lambda character: unicodedata.normalize("NFD", character.casefold()))

@@ -1,0 +1,41 @@
+"""What every kind of column can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from tf_records.bag import Column
+
+
+class Coding(ABC):
+    """How one column becomes features. Each kind is a dataclass of plain JSON values."""
+
+    @staticmethod
+    @abstractmethod
+    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """What the strings [bags, columns] say, for all the columns of this kind at once."""
+
+    @staticmethod
+    def blank(values: tf.Tensor) -> tf.Tensor:
+        """Where `read` found nothing: it gives "" for strings, and NaN for numbers."""
+        return tf.equal(values, "") if values.dtype == tf.string else tf.math.is_nan(values)
+
+    @classmethod
+    @abstractmethod
+    def fitted(cls, values: np.ndarray) -> Self:
+        """From one column's training values without the blank ones, of which none may remain."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def features(self, values: tf.Tensor) -> tf.Tensor:
+        """Float32 [bags, width], centred on the training values. A blank gives zeros."""
+
+    @abstractmethod
+    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
+        """Float32 [bags, few]."""

@@ -1,0 +1,107 @@
+"""All of a model's columns, side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.inputs.columns.base import Coding
+from nested_mil_tf.inputs.columns.category import Category
+from nested_mil_tf.inputs.columns.date import Date
+from nested_mil_tf.inputs.columns.number import Number
+from nested_mil_tf.inputs.columns.text import Text
+from tf_records.bag import Column, ColumnKind
+
+Cells: TypeAlias = tf.Tensor | np.ndarray
+"""Strings [bags, columns], with "" for a blank."""
+
+_CODINGS: dict[ColumnKind, type[Coding]] = {
+    "number": Number,
+    "category": Category,
+    "date": Date,
+    "text": Text,
+}
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    """Raw cells to features. It takes any bytes, and no bag's result depends on another's."""
+
+    columns: tuple[Column, ...]
+    codings: tuple[Coding, ...]
+    blank_shares: tuple[float, ...]
+    """Of each column's training cells."""
+
+    @classmethod
+    def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
+        codings, shares = [], []
+        for column, values in zip(columns, _read(columns, cells), strict=True):
+            blank = Coding.blank(values).numpy()
+            codings.append(_CODINGS[column.kind].fitted(values.numpy()[~blank]))
+            shares.append(float(blank.mean()) if len(blank) else 1.0)
+        return cls(tuple(columns), tuple(codings), tuple(shares))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": [asdict(column) for column in self.columns],
+            "codings": [dict(vars(coding)) for coding in self.codings],
+            "blank_shares": list(self.blank_shares),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        columns = tuple(Column(**fields) for fields in stored["columns"])
+        pairs = zip(columns, stored["codings"], strict=True)
+        codings = tuple(_CODINGS[column.kind](**fields) for column, fields in pairs)
+        return cls(columns, codings, tuple(stored["blank_shares"]))
+
+    @property
+    def spans(self) -> tuple[slice, ...]:
+        """Each column's features, in the columns' order. One that taught nothing has none."""
+        pairs = zip(self.codings, self.blank_shares, strict=True)
+        widths = [coding.width + _varies(share) for coding, share in pairs]
+        return tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0)))
+
+    @property
+    def width(self) -> int:
+        return self.spans[-1].stop if self.columns else 0
+
+    def __call__(self, cells: Cells) -> tf.Tensor:
+        """Float32 [bags, width], centred, for linear models with one penalty on all weights."""
+        return self._side_by_side(cells, for_trees=False)
+
+    def for_trees(self, cells: Cells) -> tf.Tensor:
+        """Float32 [bags, few]: ranks, the commonest categories and flags for blanks."""
+        return self._side_by_side(cells, for_trees=True)
+
+    def blank(self, cells: Cells) -> tf.Tensor:
+        """Bool [bags, columns], true where a cell is blank or unreadable."""
+        flags = [Coding.blank(values)[:, None] for values in _read(self.columns, cells)]
+        return tf.concat([tf.zeros([tf.shape(cells)[0], 0], tf.bool), *flags], axis=1)
+
+    def _side_by_side(self, cells: Cells, for_trees: bool) -> tf.Tensor:
+        blocks = [tf.zeros([tf.shape(cells)[0], 0])]
+        read = _read(self.columns, cells)
+        for coding, share, values in zip(self.codings, self.blank_shares, read, strict=True):
+            blocks.append(coding.for_trees(values) if for_trees else coding.features(values))
+            if _varies(share):
+                blocks.append(tf.cast(Coding.blank(values), tf.float32)[:, None] - share)
+        return tf.concat(blocks, axis=1)
+
+
+def _varies(blank_share: float) -> bool:
+    return 0 < blank_share < 1
+
+
+def _read(columns: Sequence[Column], cells: Cells) -> list[tf.Tensor]:
+    """Each column's values [bags]. A kind is read once, so a graph holds its tables once."""
+    cells = tf.ensure_shape(tf.convert_to_tensor(cells, tf.string), [None, len(columns)])
+    values: dict[int, tf.Tensor] = {}
+    for kind, coding in _CODINGS.items():
+        if places := [at for at, column in enumerate(columns) if column.kind == kind]:
+            read = coding.read(tf.gather(cells, places, axis=1), [columns[at] for at in places])
+            values.update(zip(places, tf.unstack(read, len(places), axis=1), strict=True))
+    return [values[at] for at in range(len(columns))]
