@@ -5,8 +5,12 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from tf_records import storage
+from tf_records.amounts import amount_text, wild_outliers
 from tf_records.bag import SPLITS, Split
+from tf_records.column_checks import column_warnings
 from tf_records.records import REJECTIONS_FILE, Entry, Records
 from tf_records.spreadsheet import csv_rows
 
@@ -29,6 +33,8 @@ def data_warnings(records: Records) -> list[str]:
         f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
         for first, second in _photos_in_two_splits(records)
     ]
+    wild = [f"{entry.id!r} ({amount_text(entry.value or 0)})" for entry in _wild_cases(records)]
+    target = "an amount" if description.value_name else "a label"
     is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
 
     def some(items: Sequence[str]) -> str:
@@ -45,13 +51,14 @@ def data_warnings(records: Records) -> list[str]:
         empty and f"No labelled bags in: {', '.join(empty)}.",
         absent and f"No training bag has these classes, so they can't be learnt: {some(absent)}.",
         tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {some(tiny)}.",
-        unlabelled and f"Bags without a label, left out of training and metrics: {unlabelled:,}.",
+        unlabelled and f"Bags without {target}, left out of training and metrics: {unlabelled:,}.",
+        wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
         description.rejected_photos
         and f"Photos that could not be used: {description.rejected_photos:,}. The first is "
         f"{_first_rejection(records)}. {REJECTIONS_FILE} in the records folder lists them all; "
         "mend them and run `records` again.",
     ]
-    return [warning for warning in found if isinstance(warning, str)]
+    return [*(warning for warning in found if isinstance(warning, str)), *column_warnings(records)]
 
 
 def write_warning_lists(records: Records) -> None:
@@ -63,8 +70,10 @@ def write_warning_lists(records: Records) -> None:
     for name, count in _thin_classes(records).items():
         amount = f"fewer than {_TINY_CLASS}" if count else "no"
         rows.append([f"a class with {amount} training cases", name, "", "", ""])
+    rows += [["a wild amount", entry.id, entry.split, "", ""] for entry in _wild_cases(records)]
+    target = "an amount" if records.description.value_name else "a label"
     rows += [
-        ["a case without a label", entry.id, entry.split, "", ""]
+        [f"a case without {target}", entry.id, entry.split, "", ""]
         for entry in records.entries
         if not entry.has_target
     ]
@@ -80,6 +89,11 @@ def _thin_classes(records: Records) -> dict[str, int]:
     counts = Counter(label for entry in train for label in entry.labels or ())
     classes = records.description.classes
     return {name: counts[name] for name in classes if counts[name] < _TINY_CLASS}
+
+
+def _wild_cases(records: Records) -> list[Entry]:
+    known = [entry for entry in records.entries if entry.value is not None]
+    return [known[at] for at in wild_outliers(np.array([entry.value for entry in known]))]
 
 
 def _first_rejection(records: Records) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
-from tqdm import tqdm
 
 from tf_records.errors import InputError
+from tf_records.progress import progress
 from tf_records.rendering.loading import load_upright
 from tf_records.rendering.mesh_files import MeshFile, find_meshes
 from tf_records.rendering.render_folder import RenderFolder
@@ -37,7 +37,7 @@ def render_collection(meshes: str, out: str, image_size: int, min_class_share: f
     folder = RenderFolder(Path(out))
     folder.claim({"meshes": str(root.resolve()), "image_size": image_size})
 
-    checked = tqdm(wanted, "Checking", unit="mesh", disable=None, leave=False)
+    checked = progress(wanted, "Checking", len(wanted), "meshes")
     missing = [mesh for mesh in checked if not folder.has_pictures(mesh)]
     unreadable = _draw_all(missing, folder, image_size)
     folder.write_unreadable(unreadable)
@@ -91,7 +91,7 @@ def _draw_all(
     """Returns the meshes that could not be drawn, each with its reason."""
     parallel = joblib.Parallel(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
     reasons = parallel(joblib.delayed(_draw)(mesh, folder, side) for mesh in meshes)
-    shown = tqdm(reasons, "Rendering", len(meshes), unit="mesh", disable=None)
+    shown = progress(reasons, "Rendering", len(meshes), "meshes")
     return {mesh: reason for mesh, reason in zip(meshes, shown, strict=True) if reason}
 
 

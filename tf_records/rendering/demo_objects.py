@@ -5,8 +5,8 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
+from tf_records.progress import progress
 from tf_records.rendering.toy_houses import ENTRANCES, WINDOWS, toy_house
 from tf_records.rendering.views import VIEWS, View, render_views
 
@@ -27,7 +27,7 @@ def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0) -> str:
     random = np.random.default_rng(seed)
     kinds = itertools.cycle(itertools.product(ENTRANCES, WINDOWS))
     rows = [("bag_id", "sub_bag", "path", "label")]
-    for number in tqdm(range(bags), desc="Rendering", unit=" houses", disable=None, leave=False):
+    for number in progress(range(bags), "Rendering", bags, "houses"):
         bag_id, (entrance, window) = f"house_{number:04d}", next(kinds)
         views = _surviving_views(random)
         pictures = render_views([toy_house(entrance, window, random)], _SIDE, views)

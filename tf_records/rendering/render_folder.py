@@ -3,17 +3,15 @@
 import csv
 import io
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
 
+from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.rendering.mesh_files import MeshFile
 from tf_records.rendering.views import VIEWS, View
-
-_PARTIAL_FILE = ".render.partial"
 
 
 class RenderFolder:
@@ -28,9 +26,9 @@ class RenderFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
         self.path.mkdir(parents=True, exist_ok=True)
-        names = sorted(set(os.listdir(self.path)) - {_PARTIAL_FILE})
+        names = storage.names_in(str(self.path))
         if not names:
-            self._write_whole(self._settings, json.dumps(settings, indent=1) + "\n")
+            _write_text(self._settings, json.dumps(settings, indent=1) + "\n")
             return
         saved = self._saved_settings()
         if not saved.keys() >= settings.keys():
@@ -70,11 +68,11 @@ class RenderFolder:
             for mesh in meshes
             for view in VIEWS
         )
-        self._write_whole(self.manifest, table.getvalue())
+        _write_text(self.manifest, table.getvalue())
 
     def write_unreadable(self, reasons: Mapping[MeshFile, str]) -> None:
         lines = [f"{mesh.path}: {reason}\n" for mesh, reason in reasons.items()]
-        self._write_whole(self.unreadable, "".join(lines))
+        _write_text(self.unreadable, "".join(lines))
 
     def _saved_settings(self) -> dict[str, object]:
         try:
@@ -82,14 +80,9 @@ class RenderFolder:
         except (FileNotFoundError, TypeError, ValueError):
             return {}
 
-    def _write_whole(self, path: Path, text: str) -> None:
-        """As `storage.write_bytes` does, but that would import TensorFlow into every worker."""
-        partial = self.path / _PARTIAL_FILE
-        with partial.open("wb") as file:
-            file.write(text.encode(errors="backslashreplace"))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+
+def _write_text(path: Path, text: str) -> None:
+    storage.write_bytes(str(path), text.encode(errors="backslashreplace"))
 
 
 def _picture_name(mesh: MeshFile, view: View) -> str:

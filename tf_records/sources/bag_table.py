@@ -61,6 +61,10 @@ class BagTable:
         if need_labels:
             self._check_inputs()
         taken = {*self.roles.values(), *view_columns, *ticks, *self.inputs.values()}
+        label = find_column(table, "label") if others_are_features else None
+        if options.value_column and label is not None and label not in taken:
+            table.leave_out_column(label, "the target is an amount, and a label is no feature")
+            taken.add(label)
         self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
         self._facts = {
             role: index for role, index in self.roles.items() if role in BAG_ROLES and need_labels

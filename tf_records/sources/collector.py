@@ -1,7 +1,6 @@
 """Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -141,11 +140,14 @@ class BagCollector:
 
     def _check_unused(self) -> None:
         # Its cases need not be these: one set of options may serve both training and prediction.
-        with suppress(NoCaseMatchesError):
+        try:
             cases = open_cases(self._options, self._id_cells(), need_labels=True)
             list(BagCollector(self._options, need_labels=True).read_rows(cases))
+            use = "was checked, but prediction uses none of it"
+        except NoCaseMatchesError:
+            use = "has no column of these cases' ids, and prediction uses none of it"
         name, flag = Path(cases_file(self._options) or "").name, f"--{cases_flag(self._options)}"
-        self.warnings.append(f"{flag}: {name} was checked, but prediction uses none of it.")
+        self.warnings.append(f"{flag}: {name} {use}.")
         self.left_out.append(LeftOut("table", name, flag, "the model uses no column"))
 
     def _join(self) -> None:

@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 
 from tf_records import limits
 from tf_records.errors import InputError
-
-_SYSTEM_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r")
+from tf_records.storage import is_litter
 
 
 def check_size(name: object, size: int, limit: int) -> None:
@@ -74,17 +73,10 @@ def absolute_path(folder: str, typed: str) -> str:
     return next(filter(os.path.exists, spellings), path)
 
 
-def is_system_litter(name: str) -> bool:
-    """Whether an operating system left it, or Office while a file is open."""
-    return name.casefold() in _SYSTEM_LITTER or name.startswith(("._", "~$"))
-
-
 def visible_entries(folder: Path) -> list[Path]:
     """What a folder holds, in order, without what operating systems leave there."""
     if not folder.is_dir():
         return []
     with reading(folder, limits.MAX_TABLE_BYTES):
         names = sorted(os.listdir(folder))
-    return [
-        folder / name for name in names if not name.startswith(".") and not is_system_litter(name)
-    ]
+    return [folder / name for name in names if not name.startswith(".") and not is_litter(name)]

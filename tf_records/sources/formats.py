@@ -15,7 +15,9 @@ from tf_records.sources.columns import cases_file
 from tf_records.sources.file_formats import read_file
 from tf_records.sources.folders import read_folders
 from tf_records.sources.joined_source import with_cases
+from tf_records.sources.lazy import LazyBags
 from tf_records.sources.model_columns import with_model_columns
+from tf_records.sources.name_tags import with_name_tags
 from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.proposals import with_proposals
@@ -49,6 +51,10 @@ def read_any_format(
     else:
         with suggesting_a_folder(path, options, need_labels):
             result = read_file(path, options, need_labels)
+    # Annotated photos and arrays are read anew on each pass, and have no views to name.
+    may_have_views = result.method == "nested" and not isinstance(result.bags, LazyBags)
+    if may_have_views and not options.ignore_file_names and (need_labels or views):
+        result = with_name_tags(result, views)
     if options.proposals:
         return with_proposals(result, Path(options.proposals).expanduser(), options.encoding)
     return result

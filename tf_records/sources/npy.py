@@ -36,7 +36,8 @@ def with_arrays_loaded(source: Source) -> Source:
             vectors = stack_sub_bags((file.sub_bag, _load(file, checker)) for file in bag.photos)
             yield replace(bag, photos=(), vectors=tuple(vectors))
 
-    return replace(source, bags=LazyBags(bags, len(listed)), method="miml")
+    method = source.method if source.value_name else "miml"
+    return replace(source, bags=LazyBags(bags, len(listed)), method=method)
 
 
 def _load(file: Photo, checker: FeatureChecker) -> np.ndarray:

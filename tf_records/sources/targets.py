@@ -63,5 +63,5 @@ def _look_like_amounts(classes: Collection[str]) -> bool:
     if not all(name.isdecimal() for name in plain):
         return len(numbers) > _MOST_NUMBERED_CLASSES / 2
     # Classes are often numbered from 0 or 1, with few gaps.
-    is_numbering = max(map(float, plain), default=0) <= 1.2 * len(plain)
+    is_numbering = max(map(float, plain), default=0) <= min(1.2 * len(plain), limits.MAX_CLASSES)
     return len(numbers) > _MOST_NUMBERED_CLASSES and not is_numbering

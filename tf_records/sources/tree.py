@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError
-from tf_records.sources.files import is_system_litter
+from tf_records.storage import is_litter
 
 Parts = tuple[str, ...]
 """A path from the source's folder."""
@@ -97,7 +97,7 @@ class FolderTree:
         found_before = len(self.files) + len(self.folders)
         for name, is_folder in entries:
             parts = (*folder, name)
-            if is_system_litter(name):
+            if is_litter(name):
                 continue
             if name.startswith("."):
                 if is_folder or is_named_as_photo(parts):
