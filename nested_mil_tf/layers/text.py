@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-# No later character has a case, a decomposition or a digit's value.
+# No later character has a case, a decomposition, a combining class or a digit's value.
 _LAST_CHANGING = 0x2FA1D
 _OUTER_SPACE = r"^[\s\pZ\x0b\x1c-\x1f\x85]+|[\s\pZ\x0b\x1c-\x1f\x85]+$"
 
@@ -20,7 +20,7 @@ def folded(texts: tf.Tensor) -> tf.Tensor:
     TensorFlow can neither fold case nor compose accents, so each character is replaced from a
     table of its folded, decomposed form.
     """
-    return tf.strings.regex_replace(_folding()(texts), _OUTER_SPACE, "")
+    return tf.strings.regex_replace(_marks_in_order(_folding()(texts)), _OUTER_SPACE, "")
 
 
 def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:
@@ -61,6 +61,26 @@ class Replacements:
         pieces = tf.where(is_listed, tf.gather(self.replacements, at), unchanged)
         joined = tf.strings.unsorted_segment_join(pieces, codes.value_rowids(), codes.nrows())
         return tf.reshape(joined, tf.shape(texts))
+
+
+def _marks_in_order(texts: tf.Tensor) -> tf.Tensor:
+    """Sorts the accents on each letter as NFD does. Vietnamese is typed in either order."""
+    codes = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
+    starts, classes = _combining_classes()
+    kinds = tf.gather(classes, tf.searchsorted(starts, codes.values, side="right") - 1)
+    letters = tf.cumsum(tf.cast(kinds == 0, tf.int64)) + codes.value_rowids()
+    order = tf.argsort(letters * 256 + kinds, stable=True)
+    ordered = tf.strings.unicode_encode(codes.with_values(tf.gather(codes.values, order)), "UTF-8")
+    return tf.reshape(ordered, tf.shape(texts))
+
+
+@cache
+def _combining_classes() -> tuple[np.ndarray, np.ndarray]:
+    """The first character of each stretch that shares a class, and that class."""
+    characters = map(chr, range(_LAST_CHANGING + 1))
+    classes = np.fromiter(map(unicodedata.combining, characters), np.int64)
+    starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    return starts.astype(np.int32), classes[starts]
 
 
 @cache

@@ -64,3 +64,118 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
         for got, wanted in zip(loaded.run(tf.constant(some, tf.string)), expected, strict=True):
             np.testing.assert_allclose(got, wanted, atol=1e-6)
     assert module.run.get_concrete_function().structured_outputs[0].shape[1] == encoder.width
+
+
+def fitted_on(kind, texts):
+    """The encoder of one column, as a function of texts."""
+    encoder = ColumnEncoder.fitted([Column("only", kind)], np.array(texts, object)[:, None])
+    return lambda some: encoder(np.array(some, object)[:, None]).numpy()
+
+
+def unexplained(features, target):
+    """The share of the target's variance that ridge regression leaves."""
+    target = target - target.mean()
+    penalty = 0.1 * np.eye(features.shape[1])
+    weights = np.linalg.solve(features.T @ features + penalty, features.T @ target)
+    return np.var(target - features @ weights) / np.var(target)
+
+
+def test_any_bytes_give_finite_features_that_ignore_their_neighbours(encoder, cells):
+    rng = np.random.default_rng(0)
+    odd = [
+        b"\xff\xfe",
+        b"\x80",
+        b"\xe6\xbc",
+        b"\0",
+        b"9" * 400,
+        b"-1e308",
+        "漢é ".encode() * 50_000,
+    ]
+    odd += [b"\x80" * 5000, "\u0301".encode(), rng.bytes(40)]
+    mixed = np.concatenate([table(*([cell] * 4 for cell in odd)), cells[:2]])
+    together = encoder(mixed).numpy()
+    assert np.abs(together).max() < 3
+    for at in (0, 6, 10):
+        np.testing.assert_allclose(encoder(mixed[at : at + 1])[0], together[at], atol=1e-6)
+    assert np.isfinite(ColumnEncoder.fitted(COLUMNS, np.tile(mixed, (2, 1)))(mixed)).all()
+
+
+def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
+    holed = cells.copy()
+    holed[:20, 0] = "n/a"
+    flagged = ColumnEncoder.fitted(COLUMNS, holed)
+    assert flagged.width == encoder.width + 1
+    features = flagged(holed).numpy()[:, flagged.spans[0]]
+    assert not features[:20, :-1].any()
+    np.testing.assert_allclose(features[:, -1], ((np.arange(80) < 20) - 0.25) / 2)
+    asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "1/2/2024", "unseen"])
+    assert encoder.blank(asked).numpy().tolist() == [[True] * 4, [False] * 4]
+
+
+@pytest.mark.parametrize("rows", [[], [[""] * 4] * 3, [["1", "a", "2024-01-01", "?"]]])
+def test_columns_that_teach_nothing_have_no_features(rows, cells):
+    encoder = ColumnEncoder.fitted(COLUMNS, table(*rows).reshape(-1, 4))
+    assert encoder(cells).shape == encoder.for_trees(cells).shape == (80, 0)
+
+
+def test_no_columns_give_no_features(cells):
+    encoder = ColumnEncoder.fitted([], cells[:, :0])
+    assert encoder(cells[:, :0]).shape == encoder.blank(cells[:, :0]).shape == (80, 0)
+
+
+def test_a_number_fits_lines_logarithms_and_bends_despite_a_wild_outlier():
+    normal = np.random.default_rng(0).normal(size=400)
+    for values, target, most in [
+        (normal, normal, 0.001),
+        (np.exp(2 * normal), normal, 0.03),
+        (normal, abs(normal), 0.1),
+    ]:
+        texts = [f"{value:.6f}" for value in values]
+        assert unexplained(fitted_on("number", [*texts, "1e200"])(texts), target) < most
+
+
+def test_dates_give_the_trend_the_season_and_the_weekday():
+    days = np.datetime64("2021-01-01") + np.arange(0, 1200, 3)
+    features = fitted_on("date", days.astype(str))(days.astype(str))
+    in_year = (days - days.astype("datetime64[Y]")).astype(float)
+    for target in (days.astype(float), np.cos(in_year / 58.1 + 1), np.is_busday(days) * 1.0):
+        assert unexplained(features, target) < 0.01
+    of_spring = fitted_on("date", days[:30].astype(str))
+    np.testing.assert_array_equal(*of_spring(["2021-06-07", "2021-12-06"]))
+
+
+def test_categories_compare_as_names_do_and_unseen_ones_say_nothing():
+    features = fitted_on("category", ["yes", "Yes", "Außen", "aussen", "7", "7.0", "é", "É", "x"])
+    seen = features([" YES", "AUSSEN", "7.00", "e\u0301"])
+    np.testing.assert_allclose(seen @ seen.T, np.eye(4) - 0.25)
+    assert not features(["no", "70", "x"]).any()
+
+
+def test_text_is_the_centred_presence_of_words_and_their_pieces():
+    texts = ["Dents, dents!", "rear dent", "réar 玻璃破", "玻璃", "unique"]
+    # "rear" is the word and its three pieces; then " den" and "dent"; then two signs and a pair.
+    rear, dent, glass = np.repeat(np.eye(3), [4, 2, 3], axis=1)
+    present = np.array([dent, rear + dent, rear + glass, glass])
+    scaled = present / np.linalg.norm(present, axis=1, keepdims=True)
+    expected = np.vstack([scaled - scaled.mean(axis=0), np.zeros(9)])
+    features = fitted_on("text", texts)(texts)
+    np.testing.assert_allclose(features @ features.T, expected @ expected.T, atol=1e-6)
+
+
+def test_trees_get_ranks_common_categories_and_flags():
+    rows = table(
+        ["1", "a", "2024-01-04", "some text"],
+        ["10", "a", "2024-01-03", "some text"],
+        ["1000", "a", "2024-01-02", "more text"],
+        ["", "b", "2024-01-01", "more text"],
+    )
+    expected = [[-1 / 3, 0, 1, 3 / 8], [0, 0, 1, 1 / 8], [1 / 3, 0, 1, -1 / 8], [0, 1, 0, -3 / 8]]
+    features = ColumnEncoder.fitted(COLUMNS, rows).for_trees(rows)
+    np.testing.assert_allclose(features, expected, atol=1e-6)
+
+
+def test_what_is_stored_does_not_grow_with_the_training_set():
+    rows = [[str(at), f"c{at // 2}", "", f"w{at // 2} x{at // 2}"] for at in range(6000)]
+    number, category, _, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).to_json()["codings"]
+    assert len(number["knots"]) <= 67
+    assert (len(category["names"]), len(text["terms"])) == (512, 2048)

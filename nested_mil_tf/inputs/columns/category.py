@@ -22,13 +22,13 @@ class Category(Coding):
     """One feature a name. Any other name gives zeros, as a blank does."""
 
     names: list[str]
-    """Folded, the commonest first."""
+    """Folded, the commonest first. A name that came only once is not kept."""
     shares: list[float]
     """Of the training cells that hold one of the names."""
 
     @staticmethod
     def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        names = shortened(folded(cells), _MOST_CHARACTERS)
+        names = folded(shortened(cells, _MOST_CHARACTERS))
         # A spreadsheet or a data frame turns the code 7 into 7.0. But 7.000 may be thousands.
         return tf.strings.regex_replace(names, r"^(-?\d+)[.,]00?$", r"\1")
 

@@ -13,6 +13,10 @@ from nested_mil_tf.inputs.columns.typed_dates import typed_dates
 from tf_records.bag import Column
 
 _DAYS_A_YEAR = 365.2425
+# Over less than about a year, a season can't be told from the trend.
+_FEWEST_DAYS_FOR_SEASONS = 330
+_WAVE_SIZES = (0.25, 0.125)
+_WEEKDAY_SIZE = 0.3
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Date(Coding):
 
     trend: dict[str, Any]
     """The fields of the `Number` that codes the days since 1970."""
+    has_seasons: bool
     cycle_means: list[float]
     """Empty if the column never varied."""
 
@@ -31,8 +36,11 @@ class Date(Coding):
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
         trend = Number.fitted(values)
-        means = np.mean(_cycles(tf.constant(values)), axis=0).tolist() if trend.width else []
-        return cls(asdict(trend), means)
+        if not trend.width:
+            return cls(asdict(trend), False, [])
+        has_seasons = bool(np.ptp(values) >= _FEWEST_DAYS_FOR_SEASONS)
+        means = np.mean(_cycles(tf.constant(values), has_seasons), axis=0)
+        return cls(asdict(trend), has_seasons, means.tolist())
 
     @property
     def width(self) -> int:
@@ -42,16 +50,17 @@ class Date(Coding):
         trend = Number(**self.trend).features(values)
         if not self.cycle_means:
             return trend
-        cycles = tf.where(self.blank(values)[:, None], 0.0, _cycles(values) - self.cycle_means)
-        return tf.concat([trend, cycles], axis=1)
+        cycles = _cycles(values, self.has_seasons) - self.cycle_means
+        return tf.concat([trend, tf.where(self.blank(values)[:, None], 0.0, cycles)], axis=1)
 
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return Number(**self.trend).for_trees(values)
 
 
-def _cycles(days: tf.Tensor) -> tf.Tensor:
-    """[bags, 11]: waves of a year and of half a year, then the weekday from Monday."""
-    angle = tf.cast(days / _DAYS_A_YEAR % 1, tf.float32)[:, None] * (2 * np.pi) * [1.0, 2.0]
-    sizes = [0.5, 0.25]
-    weekday = tf.one_hot(tf.cast((days + 3) % 7, tf.int32), 7) / 2
-    return tf.concat([tf.sin(angle) * sizes, tf.cos(angle) * sizes, weekday], axis=1)
+def _cycles(days: tf.Tensor, has_seasons: bool) -> tf.Tensor:
+    """The weekday from Monday, one-hot, and then waves of a year and of half a year."""
+    weekday = tf.one_hot(tf.cast((days + 3) % 7, tf.int32), 7, on_value=_WEEKDAY_SIZE)
+    if not has_seasons:
+        return weekday
+    angle = tf.cast(days / _DAYS_A_YEAR % 1, tf.float32)[:, None] * [2 * np.pi, 4 * np.pi]
+    return tf.concat([weekday, tf.sin(angle) * _WAVE_SIZES, tf.cos(angle) * _WAVE_SIZES], axis=1)

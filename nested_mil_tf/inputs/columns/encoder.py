@@ -18,6 +18,7 @@ from tf_records.bag import Column, ColumnKind
 Cells: TypeAlias = tf.Tensor | np.ndarray
 """Strings [bags, columns], with "" for a blank."""
 
+_BLANK_FLAG_SIZE = 0.5
 _CODINGS: dict[ColumnKind, type[Coding]] = {
     "number": Number,
     "category": Category,
@@ -88,7 +89,8 @@ class ColumnEncoder:
         for coding, share, values in zip(self.codings, self.blank_shares, read, strict=True):
             blocks.append(coding.for_trees(values) if for_trees else coding.features(values))
             if _varies(share):
-                blocks.append(tf.cast(Coding.blank(values), tf.float32)[:, None] - share)
+                flag = tf.cast(Coding.blank(values), tf.float32)[:, None]
+                blocks.append(flag if for_trees else (flag - share) * _BLANK_FLAG_SIZE)
         return tf.concat(blocks, axis=1)
 
 

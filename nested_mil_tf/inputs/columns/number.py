@@ -11,12 +11,20 @@ from nested_mil_tf.inputs.columns.base import Coding
 from nested_mil_tf.inputs.columns.typed_numbers import typed_numbers
 from tf_records.bag import Column
 
-_MOST_KNOTS = 65
+_QUANTILES = np.linspace(0, 1, 65)
+_BUMP_CENTRES = np.linspace(0, 1, 5)
+# Each part's deviation, beside the length of 1 that a category or a text has. The five bumps are
+# one part, so the penalty prefers a straight line to a curve.
+_PART_SIZE = 0.18
+_LARGEST = 1e300  # Leaves room to subtract.
 
 
 @dataclass(frozen=True)
 class Number(Coding):
-    """Features that run straight between training quantiles, and stay level beyond them."""
+    """The value with its outliers pulled in, its rank, and five bumps along the ranks.
+
+    All run straight between training quantiles, and stay level beyond them.
+    """
 
     knots: list[float]
     """Rising. Empty if the column never varied."""
@@ -30,14 +38,18 @@ class Number(Coding):
 
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
-        values = np.sort(values)
+        values = np.sort(np.clip(values, -_LARGEST, _LARGEST))
         if not len(values) or values[0] == values[-1]:
             return cls([], [], [])
-        knots = np.unique(np.quantile(values, np.linspace(0, 1, _MOST_KNOTS), method="nearest"))
-        below, up_to = (np.searchsorted(values, knots, side) for side in ("left", "right"))
+        low, high = np.quantile(values, [0.1, 0.9])
+        fences = np.clip([low - (high - low), high + (high - low)], values[0], values[-1])
+        knots = np.union1d(np.quantile(values, _QUANTILES, method="nearest"), fences)
+        below, up_to = np.searchsorted(values, knots), np.searchsorted(values, knots, "right")
         ranks = (below + up_to) / (2 * len(values))
-        seen = np.interp(values, knots, ranks)
-        heights = (ranks[:, None] - seen.mean()) / seen.std() / 2
+        fenced = (np.clip(knots, *fences) - fences[0]) / (np.ptp(fences) or 1)
+        bumps = np.maximum(0, 1 - abs(ranks[:, None] - _BUMP_CENTRES) / _BUMP_CENTRES[1])
+        parts = (fenced[:, None], ranks[:, None], bumps)
+        heights = _PART_SIZE * np.hstack([_standardised(part, knots, values) for part in parts])
         return cls(knots.tolist(), ranks.tolist(), heights.tolist())
 
     @property
@@ -57,6 +69,12 @@ class Number(Coding):
         values = tf.clip_by_value(tf.where(blank, knots[0], values), knots[0], knots[-1])
         at = tf.searchsorted(knots[1:], values)
         low, high = tf.gather(knots, at), tf.gather(knots, at + 1)
-        along = ((values - low) / (high - low))[:, None]
+        along = tf.math.divide_no_nan(values - low, high - low)[:, None]
         result = (1 - along) * tf.gather(heights, at) + along * tf.gather(heights, at + 1)
         return tf.where(blank[:, None], 0.0, tf.cast(result, tf.float32))
+
+
+def _standardised(heights: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Heights [knots, n] that give the values a mean of 0 and, if any, a total variance of 1."""
+    seen = np.stack([np.interp(values, knots, each) for each in heights.T], axis=1)
+    return (heights - seen.mean(axis=0)) / (np.sqrt(seen.var(axis=0).sum()) or 1)

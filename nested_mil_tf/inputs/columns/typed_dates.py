@@ -12,7 +12,7 @@ _MONTHS = (
     "june?",
     "july?",
     "aug(?:ust)?",
-    "sep(?:t|tember)?",
+    "sep(?:tember|t)?",
     "oct(?:ober)?",
     "nov(?:ember)?",
     "dec(?:ember)?",
@@ -27,17 +27,18 @@ _TIDYING = (
     (r"[-/., ]+", " "),
     (r"^ | $", ""),
 )
-_YEAR = r"(\d{4}|\d\d)"
+_LONG_YEAR = r"([1-9]\d{3})"
+_YEAR = r"([1-9]\d{3}|\d\d)"
 _EITHER_ORDER = rf"(\d\d?) (\d\d?) {_YEAR}"
 # Each form, and its year, month and day. A month alone stands for its first day.
 _FORMS = (
     (_EITHER_ORDER, r"\3 \2 \1"),
-    (r"(\d{4}) m?(\d\d?) (\d\d?)", r"\1 \2 \3"),
-    (r"(\d{4})(\d\d)(\d\d)", r"\1 \2 \3"),
+    (rf"{_LONG_YEAR} m?(\d\d?) (\d\d?)", r"\1 \2 \3"),
+    (rf"{_LONG_YEAR}(\d\d)(\d\d)", r"\1 \2 \3"),
     (rf"(\d\d?) m(\d\d?) {_YEAR}", r"\3 \2 \1"),
     (rf"m(\d\d?) (\d\d?) {_YEAR}", r"\3 \1 \2"),
-    (r"(\d{4}) m?(\d\d?)", r"\1 \2 1"),
-    (r"m?(\d\d?) (\d{4})", r"\2 \1 1"),
+    (rf"{_LONG_YEAR} m?(\d\d?)", r"\1 \2 1"),
+    (rf"m?(\d\d?) {_LONG_YEAR}", r"\2 \1 1"),
 )
 _FIRST_SHORT_YEAR = 1969  # As POSIX reads two digits.
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.layers.text import Replacements
 
+_MOST_BYTES = 1000
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _CURRENCY = "(?:[A-Z]{0,2}\\$|[¢-¥\u20a0-\u20bf])"
 _AMOUNT = (
@@ -21,6 +22,7 @@ _FLOAT = rf"[-+]?(?:{_DIGITS}\.?|(?:{_DIGITS})?\.{_DIGITS})(?:[eE][-+]?{_DIGITS}
 
 def typed_numbers(cells: tf.Tensor, decimal_comma: tf.Tensor | bool) -> tf.Tensor:
     """Float64 in the cells' shape, with NaN for all but finite numbers."""
+    cells = tf.where(tf.strings.length(cells) <= _MOST_BYTES, cells, "")
     texts = tf.strings.strip(_plain_characters()(cells))
     signed = tf.strings.regex_replace(texts, r"(?s)^\((.*)\)$", r"-\1")
     is_amount = tf.strings.regex_full_match(signed, _AMOUNT)
