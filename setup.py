@@ -39,6 +39,7 @@ setup(
         "tensorboard",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets",
+        "threadpoolctl",
         "tqdm",
         "trimesh",
     ],

@@ -14,7 +14,7 @@ from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.answers import answers
-from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from tf_records.bag import Bag, Photo
 

@@ -142,7 +142,7 @@ def predict(
     if not model_folder or (run and saved_model):
         raise InputError("Give one of --run and --saved_model: the model to predict with.")
     from nested_mil_tf.serving.export import SavedPredictor
-    from nested_mil_tf.serving.model import load_model
+    from nested_mil_tf.serving.model_files import load_model
     from nested_mil_tf.serving.prediction_files import PredictionFiles
     from nested_mil_tf.serving.predictions import write_predictions
     from nested_mil_tf.serving.predictor import Predictor
@@ -150,16 +150,19 @@ def predict(
     files, folder = PredictionFiles(os.fspath(out), explain), os.fspath(model_folder)
     files.check()
     served = Predictor(load_model(RunFolder(folder))) if run else SavedPredictor(folder)
-    write_predictions(served, _source(source, options, need_labels=False), files)
+    interface = served.interface
+    for_model = {"columns": interface.columns, "views": interface.sub_bags}
+    write_predictions(served, _source(source, options, need_labels=False, **for_model), files)
 
 
 @own_keras_settings()
 def export(run: PathLike, out: PathLike) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
-    from nested_mil_tf.serving.export import export_model
-    from nested_mil_tf.serving.model import load_model
+    from nested_mil_tf.serving.export import check_destination, export_model
+    from nested_mil_tf.serving.model_files import load_model
     from nested_mil_tf.serving.predictor import Predictor
 
+    check_destination(os.fspath(out))
     path = export_model(Predictor(load_model(RunFolder(os.fspath(run)))), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
@@ -200,8 +203,8 @@ def experiment(
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
 
 
-def _source(source: PathLike, options: SourceOptions | None, need_labels: bool) -> Source:
-    read = read_source(os.fspath(source), options, need_labels=need_labels)
+def _source(source: PathLike, options: SourceOptions | None, **how: Any) -> Source:
+    read = read_source(os.fspath(source), options, **how)
     for note in read.notes:
         _log.info("%s", note)
     for warning in read.warnings:

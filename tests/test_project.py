@@ -18,7 +18,17 @@ ROOT = Path(__file__).parents[1]
 # A part imports only from those before it.
 ORDER = (
     *("settings", "design", "stored", "keras_settings", "layers", "backbones", "tasks", "inputs"),
-    *("training", "methods", "options", "runs", "serving", "evaluation", "search", "experiments"),
+    *(
+        "training",
+        "methods",
+        "stacking",
+        "options",
+        "runs",
+        "serving",
+        "evaluation",
+        "search",
+        "experiments",
+    ),
     *("commands", "demonstration", "__init__"),
 )
 

@@ -1,7 +1,9 @@
 """`evaluate`: a run's model on labelled bags, as metrics.json and report.html."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from nested_mil_tf.evaluation.metrics import (
     all_metrics,
     cross_validated_metrics,
     hiding_losses,
+    input_worth,
     setting,
 )
 from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
@@ -16,8 +19,11 @@ from nested_mil_tf.evaluation.report import Mistake, write_report
 from nested_mil_tf.evaluation.results import judge, load_folds, pooled, right_bags
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.answers import answers, check_fits
+from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.evidence import evidence
-from nested_mil_tf.serving.model import Model, load_model
+from nested_mil_tf.serving.interface import Interface
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
@@ -25,6 +31,8 @@ from tf_records.bag import SPLITS, Bag
 from tf_records.errors import InputError
 from tf_records.progress import progress
 from tf_records.records import Records
+from tf_records.sources.names import listing
+from tf_records.sources.table import column_key
 
 _log = logging.getLogger(__name__)
 _SHOWN_MISTAKES = 12
@@ -57,8 +65,9 @@ def evaluate_run(
         predictor.interface.instances.check_features(
             records.description.feature_names, records.folder
         )
-        results, hiding = (_sampled if paper_protocol else _whole)(predictor, records, bags)
-        metrics = {**all_metrics(results, model, eleven_point), "hiding_each_sub_bag": hiding}
+        _check_columns(predictor.interface, records)
+        results, worth = (_sampled if paper_protocol else _whole)(predictor, records, bags)
+        metrics = {**all_metrics(results, model, eleven_point), **worth}
         mistakes = _explained(predictor, records, results)
         if has_folds:
             metrics["cross_validation"] = training["cross_validation"]
@@ -89,20 +98,49 @@ def _bags(records: Records, split: str) -> np.ndarray:
     return bags
 
 
-def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
-    def checked(bag: int) -> Bag:
-        read = records.read(bag)
-        check_fits(read, predictor.interface)
-        return read
+def _check_columns(interface: Interface, records: Records) -> None:
+    stored = {column_key(column.name) for column in records.description.columns}
+    if lacking := [own.name for own in interface.columns if column_key(own.name) not in stored]:
+        raise InputError(
+            f"{records.folder} lacks the model's input columns {listing(lacking)}. Name them in "
+            "--input_columns, and run `records` again."
+        )
 
+
+def _case(records: Records, bag: int, interface: Interface) -> Bag:
+    """With its columns, under the model's spelling of their names."""
+    cells = {column_key(name): cell for name, cell in records.entries[bag].columns.items()}
+    keys = {column.name: column_key(column.name) for column in interface.columns}
+    columns = {name: cells[key] for name, key in keys.items() if key in cells}
+    return replace(records.read(bag), columns=columns)
+
+
+def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
+    model, interface = predictor.model, predictor.interface
+
+    def checked(bag: int) -> Bag:
+        case = _case(records, bag, interface)
+        check_fits(case, interface)
+        return case
+
+    kept: dict[str, list] = defaultdict(list)
     answered = answers(predictor, map(checked, bags), explain=True)
-    kept = [
-        (predictor.model.task.estimates_in(answer), answer["sub_bag_effects"])
-        for _, answer in progress(answered, "Evaluating", len(bags), "cases")
-    ]
-    estimates, effects = map(np.stack, zip(*kept, strict=True))
-    results = judge(predictor.model, records, bags, estimates)
-    return results, hiding_losses(results, predictor.model, effects)
+    for _, answer in progress(answered, "Evaluating", len(bags), "cases"):
+        kept["estimates"].append(model.task.estimates_in(answer))
+        kept["present"].append(
+            [own.encode() in answer["photo_sub_bags"] for own in interface.sub_bags]
+        )
+        for name in answer.keys() & {"sub_bag_effects", "column_effects", "input_effects"}:
+            kept[name].append(answer[name])
+    found = {name: np.stack(parts) for name, parts in kept.items()}
+    results = judge(model, records, bags, found["estimates"])
+    worth = {"hiding_each_sub_bag": hiding_losses(results, model, found["sub_bag_effects"])}
+    if interface.columns:
+        columns_alone, photos_alone = results.estimates - found["input_effects"].swapaxes(0, 1)
+        without_each = results.estimates - found["column_effects"].swapaxes(0, 1)
+        by_name = {own.name: e for own, e in zip(interface.columns, without_each, strict=True)}
+        worth["inputs"] = input_worth(results, model, photos_alone, columns_alone, by_name)
+    return results, worth
 
 
 def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
@@ -110,19 +148,24 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
     if (
         predictor.members[0].design.method != "nested"
         or records.description.sub_bags != data.sub_bags
+        or not data.classes
+        or data.columns
     ):
         raise InputError(
-            "--protocol=paper is the nested paper's test, and needs a nested model and records "
-            f"with its sub-bags ({', '.join(data.sub_bags)}). Remove the flag."
+            "--protocol=paper is the nested paper's test. It needs a nested model of classes "
+            f"without columns, and records with its sub-bags ({', '.join(data.sub_bags)}). Remove "
+            "the flag."
         )
     check_fits(records.read(bags[0]), predictor.interface)
-    scores = [sampled_scores(member, records, bags)[0] for member in predictor.members]
-    estimates = surest(
-        np.stack(
-            [predictor.estimates(own, records.counts[bags]) for own in zip(*scores, strict=True)]
-        )
-    )
-    return judge(predictor.model, records, bags, estimates), {}
+    model, counts = predictor.model, records.counts[bags]
+    weighted = [
+        stored.weight * sampled_scores(member, records, bags)[0]
+        for stored, member in zip(model.members, predictor.members, strict=True)
+    ]
+    scores = np.sum(weighted, axis=0)
+    samples = [model.calibration.estimates(sample, doubts_from(counts)) for sample in scores]
+    results = judge(model, records, bags, surest(np.stack(samples)))
+    return results, {"hiding_each_sub_bag": {}}
 
 
 def _worst(model: Model, results: Results) -> Sequence[int]:
@@ -134,7 +177,8 @@ def _worst(model: Model, results: Results) -> Sequence[int]:
 
 def _explained(predictor: Predictor, records: Records, results: Results) -> list[Mistake]:
     rows = _worst(predictor.model, results)
-    answered = answers(predictor, records.read_all(results.bags[rows]), explain=True)
+    cases = (_case(records, bag, predictor.interface) for bag in results.bags[rows])
+    answered = answers(predictor, cases, explain=True)
     return [
         Mistake(row, bag, list(evidence(bag, answer, predictor.interface)))
         for row, (bag, answer) in zip(rows, answered, strict=True)

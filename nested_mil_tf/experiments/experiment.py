@@ -62,6 +62,8 @@ def _check(name: str, records: Records, options: TrainOptions, seeds: int) -> No
     fixed: Sequence[str] = [flag for flag in _SET_BY_CELLS if flag in options.given()]
     if fixed:
         raise InputError(f"--{fixed[0]} is set by the experiment's own cells. Remove it.")
+    if data.columns:
+        raise InputError(f"The papers' tables use no columns. Make {records.folder} without them.")
     if seeds < 1:
         raise InputError(f"--seeds={seeds} would run nothing. Give 1 or more.")
     if not len(records.labelled("test")):

@@ -3,8 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
-
 from nested_mil_tf.design import Design
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate, best_of
@@ -13,8 +11,8 @@ from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.privileged import first_design, with_slack
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.search import Search
-from tf_records.folds import Fold, group_count, make_folds
+from nested_mil_tf.search.search import Search, search_folds
+from tf_records.folds import Fold
 
 _log = logging.getLogger(__name__)
 _MOST_MEMBERS = 3
@@ -29,7 +27,10 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         search = Search(
-            runner, prefix, _folds(runner, split, plan, asked.seed), on_usable is not None
+            runner,
+            prefix,
+            search_folds(runner.records, split, plan.folds, asked.seed),
+            on_usable is not None,
         )
         best = _best_encoder(search, plan, start, on_usable)
         if not _is_solved(best):
@@ -42,12 +43,6 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
         return Chosen(best, search.leaderboard(best))
 
     return recipe
-
-
-def _folds(runner: TrialRunner, split: Fold, plan: Plan, seed: int) -> list[Fold]:
-    bags = np.sort(np.concatenate(split))
-    count = min(plan.folds, group_count(runner.records, bags))
-    return make_folds(runner.records, bags, count, seed) if count > 1 else [split]
 
 
 def _is_solved(candidate: Candidate) -> bool:

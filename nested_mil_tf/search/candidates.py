@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,13 @@ class Part:
     def served(self) -> TrialResult:
         """The trial whose network becomes a member of the model."""
         return self.refit or self.trials[0]
+
+    def scores(self, bags: np.ndarray) -> np.ndarray:
+        """Of held-out bags, each by the trial that held it out."""
+        held_out = np.concatenate([trial.fold[1] for trial in self.trials])
+        order = np.argsort(held_out)
+        scores = np.concatenate([trial.scores for trial in self.trials])
+        return scores[order[np.searchsorted(held_out, bags, sorter=order)]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +73,11 @@ class Candidate:
     @cached_property
     def bag_losses(self) -> np.ndarray:
         return self.task.bag_losses(self.scores, self.truth)
+
+    def row(self) -> dict[str, Any]:
+        """For the leaderboard."""
+        figures = {name: value for name, value in self.figures.items() if "/" not in name}
+        return {"candidate": self.label, "held_out_bags": len(self.held_out), **figures}
 
     def on(self, bags: np.ndarray) -> "Candidate":
         """As judged on some of its held-out bags."""

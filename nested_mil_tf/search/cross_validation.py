@@ -11,7 +11,7 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.outcome import Recipe, to_model
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.search.scoring import scores_of
 from tf_records import storage
 from tf_records.folds import Fold, group_count, make_folds
 from tf_records.records import Records
@@ -35,17 +35,10 @@ def cross_validate(
     folds = make_folds(records, validated_bags(records), options.folds, options.seed)
     results = []
     for number, (rest, scored) in enumerate(folds, 1):
-        chosen = recipe(_inner_split(records, rest, options.seed), f"cv{number}/", None).candidate
+        chosen = recipe(_inner_split(records, rest, options.seed), f"cv{number}/", None)
         model = to_model(runner, chosen, options)
-        scores = sum(part.weight * runner.scorer(part.served)(scored) for part in chosen.parts)
-        results.append(
-            judge(
-                model,
-                records,
-                scored,
-                model.calibration.estimates(scores, doubts_from(records.counts[scored])).numpy(),
-            )
-        )
+        estimates = model.calibration.estimates(*scores_of(runner, chosen, scored))
+        results.append(judge(model, records, scored, estimates.numpy()))
         _log.info("Fold %d of %d is done.", number, len(folds))
     save_folds(run, results)
     metrics = {**setting("folds"), **cross_validated_metrics(results, model)}

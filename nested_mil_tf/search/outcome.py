@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,15 +11,34 @@ from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.stacking.stack import Stack
+from nested_mil_tf.tasks.base import Doubts
 from tf_records.folds import Fold
 
 FAMILIAR_BAGS = 5
 
 
+class HeldOut(NamedTuple):
+    """What a model is calibrated on."""
+
+    bags: np.ndarray
+    scores: np.ndarray
+    doubts: Doubts
+
+
 @dataclass(frozen=True)
 class Chosen:
     candidate: Candidate
+    """Its parts are the model's members."""
     leaderboard: list[dict[str, Any]]
+    stack: Stack | None = None
+    stacked: HeldOut | None = None
+
+    @property
+    def held_out(self) -> HeldOut:
+        own = self.candidate
+        doubts = doubts_from(own.records.counts[own.held_out])
+        return self.stacked or HeldOut(own.held_out, own.scores, doubts)
 
 
 OnCandidate = Callable[[Candidate], None]
@@ -34,18 +53,17 @@ class Recipe(Protocol):
         """
 
 
-def to_model(runner: TrialRunner, candidate: Candidate, options: TrainOptions) -> Model:
-    records, task = runner.records, runner.task
-    seen = np.concatenate(candidate.leading.served.fold)
+def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
+    records, task, parts = runner.records, runner.task, chosen.candidate.parts
+    bags, scores, doubts = chosen.held_out
+    seen = np.union1d(np.concatenate(parts[0].served.fold), bags)
     configurations, bag_counts = np.unique(records.counts[seen] > 0, axis=0, return_counts=True)
-    trained_on = task.truth(records, seen)
-    doubts = doubts_from(records.counts[candidate.held_out])
+    truth, trained_on = task.truth(records, bags), task.truth(records, seen)
     return Model(
         data=records.description,
         task=task,
-        members=[runner.stored_member(part.served, part.weight) for part in candidate.parts],
-        calibration=task.calibrate(
-            candidate.scores, doubts, candidate.truth, trained_on, options.given()
-        ),
+        members=[runner.stored_member(part.served, part.weight) for part in parts],
+        calibration=task.calibrate(scores, doubts, truth, trained_on, options.given()),
         familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
+        stack=chosen.stack,
     )

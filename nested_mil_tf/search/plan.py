@@ -88,6 +88,8 @@ def _make(assignment: Assignment, asked: Design, options: TrainOptions) -> Plan:
     plan = Plan(folds, encoders[:1], [], [], None, refit=False, minutes=0)
     spent = START_SECONDS + features_cost(first) + repeats * folds * trial_cost(first)
 
+    spent += repeats * costs.stacking
+
     def fits(features: float, trials: float) -> bool:
         nonlocal spent
         cost = features + repeats * trials

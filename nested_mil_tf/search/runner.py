@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nested_mil_tf.design import Design
+from nested_mil_tf.inputs import Encoder
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.member import Blueprint, Member, build_member
 from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
@@ -86,6 +87,9 @@ class TrialRunner:
         backbone = self.workspace.backbone(design.backbone, design.image_size, design.seed)
         variables = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")
         return StoredMember(result.blueprint, weight, backbone, variables)
+
+    def encoder(self, result: TrialResult) -> Encoder:
+        return self.workspace.encoder(result.design, result.blueprint.encoder_plan)
 
     def scorer(self, result: TrialResult) -> Scorer:
         member, trial = self._open(result.name, result.blueprint, result.fold)

@@ -10,7 +10,8 @@ import numpy as np
 from nested_mil_tf.design import Design
 from nested_mil_tf.search.candidates import Candidate, Part, described
 from nested_mil_tf.search.runner import TrialRunner
-from tf_records.folds import Fold
+from tf_records.folds import Fold, group_count, make_folds
+from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 
@@ -43,11 +44,9 @@ class Search:
             continues = after.leading.trials[at].name if after else None
             by_phase = self.announce and design.paper_schedule
             trials.append(self.runner.run(name, design, fold, continues, by_phase))
-        held_out = np.concatenate([trial.fold[1] for trial in trials])
-        order = np.argsort(held_out)
-        scores = np.concatenate([trial.scores for trial in trials])[order]
+        held_out, part = np.sort(np.concatenate([own.fold[1] for own in trials])), Part(trials)
         task, records = self.runner.task, self.runner.records
-        candidate = Candidate(label, task, records, held_out[order], scores, [Part(trials)])
+        candidate = Candidate(label, task, records, held_out, part.scores(held_out), [part])
         self.tried.append(candidate)
         if self.announce:
             _log.info("%s: %s", label, described(task, candidate.figures))
@@ -66,11 +65,11 @@ class Search:
     def leaderboard(self, chosen: Candidate) -> list[dict[str, Any]]:
         """The model first, then every candidate, best first."""
         others = [candidate for candidate in self.tried if candidate.label != chosen.label]
-        return [
-            {
-                "candidate": candidate.label,
-                "held_out_bags": len(candidate.held_out),
-                **{name: value for name, value in candidate.figures.items() if "/" not in name},
-            }
-            for candidate in (chosen, *sorted(others, key=lambda c: -c.figures["score"]))
-        ]
+        return [own.row() for own in (chosen, *sorted(others, key=lambda c: -c.figures["score"]))]
+
+
+def search_folds(records: Records, split: Fold, count: int, seed: int) -> list[Fold]:
+    """Of the split's training and validation bags together; for 1, the split itself."""
+    bags = np.sort(np.concatenate(split))
+    count = min(count, group_count(records, bags))
+    return make_folds(records, bags, count, seed) if count > 1 else [split]

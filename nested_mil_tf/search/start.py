@@ -10,7 +10,9 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import WorkFolder
 from nested_mil_tf.search.conflicts import check_combination
 from nested_mil_tf.search.defaults import assignment_for, starting_design
+from nested_mil_tf.search.tagging import can_tag
 from nested_mil_tf.training.machine import best_precision
+from tf_records.errors import InputError
 from tf_records.records import Records
 
 
@@ -20,7 +22,13 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
     design = starting_design(assignment, precision or best_precision())
     if not precision:
         check_combination(assignment, design)
-    return {**design_to_json(design), "task": asdict(assignment.task)}
+        if records.description.columns and options.recipe == "paper":
+            raise InputError(
+                f"{records.folder} has input columns, which the papers' recipes do not use. Use "
+                "--recipe=auto or quick, or run `records` without --input_columns."
+            )
+    tags_photos = not precision and can_tag(records)
+    return {**design_to_json(design), "task": asdict(assignment.task), "tags_photos": tags_photos}
 
 
 def as_started(

@@ -2,10 +2,9 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -18,10 +17,15 @@ from nested_mil_tf.search.outcome import Chosen, Recipe, to_model
 from nested_mil_tf.search.plan import read_plan, settle_plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.start import as_started, resolve
+from nested_mil_tf.search.tagging import fit_tagger, retagged, tagging_encoder, without_untagged
+from nested_mil_tf.search.with_columns import with_columns
 from nested_mil_tf.search.workers import own_copy
-from nested_mil_tf.serving.model import Model, save_model
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.serving.model_files import save_model
+from nested_mil_tf.tasks import Task
 from nested_mil_tf.training.placement import Placement, make_placement
 from nested_mil_tf.training.workspace import Workspace
+from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.checks import data_warnings
 from tf_records.records import Records
 from tf_records.summary import headline
@@ -48,21 +52,32 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     for warning in data_warnings(records):
         _log.warning("%s", warning)
     assignment, design, options = as_started(run, records, options)
-    split = records.labelled("train"), records.labelled("validation")
-    bags = validated_bags(records) if options.folds else np.concatenate(split)
-    runner = TrialRunner(Workspace(records, bags, placement, assignment.task), run.path)
+    workspace = partial(_workspace, options=options, placement=placement, task=assignment.task)
+    plan = read_plan(run.file(PLAN_FILE), design) if options.recipe == "auto" else None
+    tags_photos = run.started()["tags_photos"]
+    if tags_photos and UNTAGGED_SUB_BAG in records.description.sub_bags:
+        first = plan.encoders[0].applied_to(design) if plan else design
+        design = without_untagged(design, records)
+        records = retagged(workspace(records), first, run)
+    runner = TrialRunner(workspace(records), run.path)
     recipe: Recipe = (
-        auto_recipe(runner, design, options, read_plan(run.file(PLAN_FILE), design))
-        if options.recipe == "auto"
+        auto_recipe(runner, design, options, plan)
+        if plan
         else fixed_recipe(runner, design, options)
     )
+    if records.description.columns:
+        recipe = with_columns(runner, recipe, options.seed)
 
     def publish_early(candidate: Candidate) -> None:
         if not run.has_model:
-            save_model(to_model(runner, candidate, options), run)
+            save_model(to_model(runner, Chosen(candidate, []), options), run)
 
-    chosen = recipe(split, "", publish_early)
-    model = to_model(runner, chosen.candidate, options)
+    chosen = recipe((records.labelled("train"), records.labelled("validation")), "", publish_early)
+    model = to_model(runner, chosen, options)
+    if tags_photos:
+        encoders = [runner.encoder(part.served) for part in chosen.candidate.parts]
+        encoder = tagging_encoder(runner.workspace, encoders)
+        model = replace(model, tagger=fit_tagger(assignment.records, encoder, options.seed))
     save_model(model, run)
     training: dict[str, Any] = {
         "leaderboard": chosen.leaderboard,
@@ -72,6 +87,13 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     if options.folds:
         training["cross_validation"] = cross_validate(runner, recipe, options, run)
     run.finish(training)
+
+
+def _workspace(
+    records: Records, options: TrainOptions, placement: Placement, task: Task
+) -> Workspace:
+    bags = validated_bags(records) if options.folds else records.labelled("train", "validation")
+    return Workspace(records, bags[records.counts[bags].any(axis=1)], placement, task)
 
 
 def _phases(runner: TrialRunner, chosen: Chosen) -> list[dict[str, Any]]:
@@ -91,5 +113,10 @@ def _summarise(chosen: Chosen, model: Model) -> None:
             for at, row in enumerate(chosen.leaderboard)
         ]
         _log.info("Leaderboard (* is the model)\n%s", "\n".join(rows))
-    if caveat := model.calibration.caveat(len(chosen.candidate.held_out)):
+    if model.tagger and model.tagger.accuracy is not None:
+        _log.info(
+            "It gives a view to photos that have none, and was right on %.0f%% of held-out photos.",
+            100 * model.tagger.accuracy,
+        )
+    if caveat := model.calibration.caveat(len(chosen.held_out.bags)):
         _log.warning("%s", caveat)

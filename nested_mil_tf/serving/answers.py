@@ -10,8 +10,11 @@ from nested_mil_tf.inputs.base import holding
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.predictor import ANSWER, EXPLAIN
 from nested_mil_tf.tasks.base import Answer
-from tf_records.bag import ONLY_SUB_BAG, Bag
+from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
+
+# A request holds several numbers and strings for each instance and output.
+_MOST_SCORES = 2**18
 
 
 class Served(Protocol):
@@ -32,15 +35,26 @@ def check_fits(bag: Bag, interface: Interface) -> None:
         (v.sub_bag, f"Bag {bag.id!r}") for v in bag.vectors
     ]
     for name, place in places if interface.reads_sub_bags else ():
-        if name not in interface.sub_bags:
+        name = _as_served(name, interface)
+        if name not in interface.sub_bags and not (
+            name == UNTAGGED_SUB_BAG and interface.tags_photos
+        ):
             problem = (
-                "no sub-bag is named" if name == ONLY_SUB_BAG else f"sub-bag {name!r} is unknown"
+                "no sub-bag is named"
+                if name == UNTAGGED_SUB_BAG
+                else f"sub-bag {name!r} is unknown"
             )
             raise InputError(
                 f"{place}: {problem}, and this model was trained on "
                 f"{', '.join(interface.sub_bags)}. "
                 "Put one of those in the sub_bag column, remove the row, or train with this view."
             )
+
+
+def _as_served(sub_bag: str, interface: Interface) -> str:
+    """A source that names no views calls them all by one name."""
+    is_unnamed = sub_bag == ONLY_SUB_BAG and sub_bag not in interface.sub_bags
+    return UNTAGGED_SUB_BAG if is_unnamed else sub_bag
 
 
 def answers(served: Served, bags: Iterable[Bag], explain: bool) -> Iterator[tuple[Bag, Answer]]:
@@ -57,7 +71,7 @@ def _size(bag: Bag) -> int:
 
 
 def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
-    full = interface.instances.instances_per_request
+    full = min(interface.instances.instances_per_request, _MOST_SCORES // interface.answers.outputs)
     batch, size = list[Bag](), 0
     for bag in bags:
         if batch and size + _size(bag) > full:
@@ -79,6 +93,9 @@ def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
         grid[mask] = values
         return grid
 
-    sub_bags = np.array([name for bag in bags for name in bag.instance_sub_bags], object)
-    arrays = interface.instances.arrays(bags) | {"sub_bags": sub_bags}
-    return {name: spread(arrays[name]) for name in interface.input_specs()}
+    names = [_as_served(name, interface) for bag in bags for name in bag.instance_sub_bags]
+    arrays = interface.instances.arrays(bags) | {"sub_bags": np.array(names, object)}
+    inputs = {name: spread(array) for name, array in arrays.items()}
+    cells = [[bag.columns.get(column.name, "") for column in interface.columns] for bag in bags]
+    inputs["columns"] = np.array(cells, object)
+    return {name: inputs[name] for name in interface.input_specs()}

@@ -16,8 +16,9 @@ from tf_records.contact_sheet import thumbnail
 class Evidence:
     label: str
     kind: str
-    """sub_bag, photo, region or vector."""
+    """sub_bag, photo, region, vector or column."""
     sub_bag: str
+    """Or the column's name."""
     instance: int | None = None
     """The position of the photo or vector in the bag."""
     effect: float | None = None
@@ -25,10 +26,21 @@ class Evidence:
     corners: Corners | None = None
 
 
+def served_sub_bags(bag: Bag, answer: Answer, interface: Interface) -> list[str]:
+    """Of each instance, with the views that the model gave to untagged photos."""
+    names = bag.instance_sub_bags
+    if not interface.tags_photos:
+        return names
+    return [
+        served.decode() or name
+        for name, served in zip(names, answer["photo_sub_bags"], strict=False)
+    ]
+
+
 def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidence]:
     if answer["status"].decode() != OK:
         return
-    owners = bag.instance_sub_bags
+    owners = served_sub_bags(bag, answer, interface)
     for label, column in interface.answers.explained(answer).items():
         for name, effects in zip(interface.sub_bags, answer["sub_bag_effects"], strict=True):
             if interface.reads_sub_bags and name in owners:
@@ -36,7 +48,10 @@ def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidenc
         noun = interface.instances.noun
         for position, effects in enumerate(answer.get("photo_effects", ())[: len(owners)]):
             yield Evidence(label, noun, owners[position], position, float(effects[column]))
-        if "winning_instance" in answer:
+        for own, effects in zip(interface.columns, answer.get("column_effects", ()), strict=True):
+            if own.name in bag.columns:
+                yield Evidence(label, "column", own.name, effect=float(effects[column]))
+        if "winning_instance" in answer and owners:
             winner = int(answer["winning_instance"][column])
             found = Evidence(label, noun, owners[winner], winner)
             if "winning_region" in answer:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import tensorflow as tf
 
 from nested_mil_tf.inputs import INPUTS, Input
 from nested_mil_tf.tasks import TASKS, Task
-from tf_records.bag import ONLY_SUB_BAG
+from tf_records.bag import ONLY_SUB_BAG, Column
 from tf_records.records import Description
 
 
@@ -25,11 +25,19 @@ class Interface:
     feature_names: Sequence[str]
     stored_size: int
     takes_proposals: bool
+    columns: Sequence[Column] = ()
+    tags_photos: bool = False
+    tagging_accuracy: float | None = None
 
     @classmethod
-    def of(cls, data: Description, takes_proposals: bool) -> Self:
+    def of(cls, data: Description, **of_model: Any) -> Self:
         shared = {f.name: getattr(data, f.name) for f in fields(cls) if hasattr(data, f.name)}
-        return cls(**shared, takes_proposals=takes_proposals)
+        return cls(**shared | of_model)
+
+    def __post_init__(self) -> None:
+        """An export's JSON gives each column as a dict."""
+        columns = [Column(**own) if isinstance(own, dict) else own for own in self.columns]
+        object.__setattr__(self, "columns", columns)
 
     @cached_property
     def answers(self) -> Task:
@@ -48,7 +56,10 @@ class Interface:
         specs = self.instances.specs(self.reads_sub_bags)
         if self.takes_proposals:
             specs["proposals"] = tf.TensorSpec([None, 4])
-        return {
+        specs = {
             name: tf.TensorSpec([None, None, *one.shape], one.dtype, name)
             for name, one in specs.items()
         }
+        if self.columns:
+            specs["columns"] = tf.TensorSpec([None, len(self.columns)], tf.string, "columns")
+        return specs

@@ -48,7 +48,8 @@ def write_predictions(served: Served, source: Source, files: PredictionFiles) ->
             write(_row(task, bag, answer, len(rejected)))
             has_answer = answer["status"].decode() == OK
             tally.update(review=int(answer["review"]), unanswered=int(not has_answer))
-            tally.update(photo=len(bag.photos))
+            untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
+            tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)
             if files.explain:
                 found = list(evidence(bag, answer, interface))
                 for row in evidence_rows(bag, found, files.pictures, number):
@@ -59,6 +60,10 @@ def write_predictions(served: Served, source: Source, files: PredictionFiles) ->
     else:
         files.remove_earlier_evidence()
     _report_left_out(source, rejections, {"case": total, "photo": tally["photo"]}, files)
+    if tally["tagged"]:
+        accuracy = interface.tagging_accuracy
+        record = f" It was right on {accuracy:.0%} of held-out photos." if accuracy else ""
+        _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
     if tally["unanswered"]:
         _log.warning("Bags without an answer: %d. The status column says why.", tally["unanswered"])
 

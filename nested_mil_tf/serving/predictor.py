@@ -6,12 +6,15 @@ from functools import cached_property
 
 import tensorflow as tf
 
+from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs import INPUTS, Encoder
-from nested_mil_tf.methods.member import build_member
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.inputs.base import Tensors
+from nested_mil_tf.methods.member import Blueprint, build_member
+from nested_mil_tf.serving.cases import Cases
+from nested_mil_tf.serving.effects import effects
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.requests import OK, Request, read_request
+from nested_mil_tf.serving.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
 from nested_mil_tf.stored.weights import Weights
 
 ANSWER, EXPLAIN, BARE_PHOTO = "serving_default", "explain", "photo"
@@ -24,23 +27,32 @@ class Predictor:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        data = model.data
+        self._encoders: dict[str, Encoder] = {}
         self.members = []
-        encoders: dict[str, Encoder] = {}
         for stored in model.members:
+            encoder = self._encoder(stored.blueprint, stored.backbone)
             design = replace(stored.blueprint.design, precision="float32")
-            plan = stored.blueprint.encoder_plan
-            encoder = INPUTS[data.input](data).stored_encoder(plan, design, stored.backbone)
-            member = build_member(
-                design, encoders.setdefault(encoder.key, encoder), model.task, data.sub_bags
-            )
-            Weights(member.network.variables).restore(stored.variables)
-            self.members.append(member)
-        self._encoders = list(encoders.values())
-        frozen = [v for own in self._encoders for block in own.blocks for v in block.variables]
+            self.members.append(build_member(design, encoder, model.task, model.data.sub_bags))
+            Weights(self.members[-1].network.variables).restore(stored.variables)
+        tagger = model.tagger
+        self._tagging_encoder = tagger and self._encoder(tagger.blueprint, tagger.backbone)
+        encoders = self._encoders.values()
+        frozen = [v for own in encoders for block in own.blocks for v in block.variables]
         learnt = [v for member in self.members for v in member.network.variables.values()]
         self.variables = [variable.value for variable in (*frozen, *learnt)]
-        self.interface = Interface.of(data, any(own.takes_proposals for own in self._encoders))
+        self.interface = Interface.of(
+            model.data,
+            takes_proposals=any(encoder.takes_proposals for encoder in encoders),
+            columns=model.data.columns if model.stack else (),
+            tags_photos=tagger is not None,
+            tagging_accuracy=tagger.accuracy if tagger else None,
+        )
+
+    def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
+        """Those that would give the same features are one."""
+        data, design = self.model.data, replace(blueprint.design, precision="float32")
+        made = INPUTS[data.input](data).stored_encoder(blueprint.encoder_plan, design, backbone)
+        return self._encoders.setdefault(made.key, made)
 
     def signature(self, name: str) -> tf.types.experimental.ConcreteFunction:
         """Takes and gives tensors by name, as a SavedModel's signature does."""
@@ -75,82 +87,67 @@ class Predictor:
         return signatures
 
     def _answer(self, inputs: Mapping[str, tf.Tensor], explain: bool) -> Outputs:
-        request = read_request(inputs, self.interface, self._encoders)
-        encoded = {
-            encoder.key: encoder(instances, request.extras)
-            for encoder, instances in zip(self._encoders, request.instances, strict=True)
-        }
-        embedded = [
-            member.network.embed(encoded[member.encoder.key], request.slots, request.extras)
-            for member in self.members
-        ]
-
-        def estimates_of(slots: tf.Tensor) -> tf.Tensor:
-            scores = [
-                member.network.scores(own, slots, request.extras)
-                for member, own in zip(self.members, embedded, strict=True)
-            ]
-            counts = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
-            has_any = tf.reduce_any(slots >= 0, axis=[1, 2])[:, None]
-            return tf.where(has_any, self.estimates(scores, counts), self.model.calibration.prior)
-
-        estimates = estimates_of(request.slots)
-        outputs = self._decided(estimates, request)
+        request = read_request(inputs, self.interface, list(self._encoders.values()))
+        instances = dict(zip(self._encoders, request.instances, strict=True))
+        keys = dict.fromkeys(member.encoder.key for member in self.members)
+        encoded = {key: self._encoders[key](instances[key], request.extras) for key in keys}
+        request = self._tagged(request, instances, encoded)
+        cases = Cases(self.model, self.members, request, encoded)
+        estimates = cases.estimates(cases.instances, cases.columns)
+        outputs = self._decided(estimates, cases)
         if explain:
-            outputs |= self._effects(estimates, estimates_of, request)
-            outputs |= self._winners(embedded[0], request)
+            names = tf.gather(list(self.interface.sub_bags), tf.maximum(request.sub_bags, 0))
+            outputs |= effects(cases, estimates, self.interface) | self._winners(cases)
+            outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, names, "")
             outputs["photo_status"] = request.photo_status
         return outputs
 
-    def estimates(self, scores: Sequence[tf.Tensor], counts: tf.Tensor) -> tf.Tensor:
-        """From each member's [bags, outputs]."""
-        weighted = [m.weight * own for m, own in zip(self.model.members, scores, strict=True)]
-        return self.model.calibration.estimates(tf.add_n(weighted), doubts_from(counts))
+    def _tagged(self, request: Request, instances: Tensors, encoded: Tensors) -> Request:
+        tagger, encoder = self.model.tagger, self._tagging_encoder
+        if not (tagger and encoder):
+            return request
+        places = tf.where((request.sub_bags == TO_TAG) & (request.numbers >= 0))
+        numbers = tf.gather_nd(request.numbers, places)
+        if encoder.key in encoded:
+            tags = tagger(tf.gather(encoded[encoder.key], numbers))
+        else:
+            tags = tf.cond(
+                tf.size(numbers) > 0,
+                lambda: tagger(encoder(tf.gather(instances[encoder.key], numbers), {})),
+                lambda: numbers,
+            )
+        return request._replace(
+            sub_bags=tf.tensor_scatter_nd_update(request.sub_bags, places, tags)
+        )
 
-    def _decided(self, estimates: tf.Tensor, request: Request) -> Outputs:
-        task, decision = self.model.task, self.model.calibration.decide(estimates)
-        answered = request.status == OK
+    def _decided(self, estimates: tf.Tensor, cases: Cases) -> Outputs:
+        task, decision, request = (
+            self.model.task,
+            self.model.calibration.decide(estimates),
+            cases.request,
+        )
+        # Columns alone can answer a case, but not one whose photos were passed over for their view.
+        answered = cases.has_any(cases.instances, cases.columns) & (
+            request.status != UNKNOWN_SUB_BAG
+        )
 
         def if_answered(output: tf.Tensor) -> tf.Tensor:
             marks = tf.reshape(answered, [-1] + [1] * (output.shape.rank - 1))
             return tf.where(marks, output, tf.zeros_like(output))
 
-        present = tf.reduce_any(request.slots >= 0, axis=-1)
+        present = cases.instances.counts > 0
         return {
             **{name: if_answered(own) for name, own in task.served(estimates, decision).items()},
             **task.served_names(estimates),
             "review": self.model.needs_review(decision, present) | ~answered,
-            "status": request.status,
+            "status": tf.where(answered, OK, request.status),
             "photos_used": tf.reduce_sum(tf.cast(request.numbers >= 0, tf.int32), axis=1),
         }
 
-    def _effects(
-        self, estimates: tf.Tensor, estimates_of: Callable[[tf.Tensor], tf.Tensor], request: Request
-    ) -> Outputs:
-        """How much lower each estimate is without each sub-bag, and without each photo."""
-
-        def effects(hidden: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Tensor:
-            each = tf.map_fn(
-                lambda at: estimates - estimates_of(tf.where(hidden(at), -1, request.slots)),
-                tf.range(count),
-                fn_output_signature=tf.TensorSpec(estimates.shape),
-            )
-            # With nothing to hide, the loop can't know its results' shape.
-            shape = tf.concat([[count], tf.shape(estimates)], axis=0)
-            return tf.transpose(tf.reshape(each, shape), [1, 0, 2])
-
-        count = len(self.interface.sub_bags)
-        outputs = {"sub_bag_effects": effects(lambda at: tf.range(count)[:, None] == at, count)}
-        if self.interface.instances.explains_instances:
-            outputs["photo_effects"] = effects(
-                lambda at: request.slots == request.numbers[:, at, None, None],
-                tf.shape(request.numbers)[1],
-            )
-        return outputs
-
-    def _winners(self, embedded: tf.Tensor, request: Request) -> Outputs:
+    def _winners(self, cases: Cases) -> Outputs:
         """The photo or vector, and the region, that decides each output in the first member."""
-        winners = dict(self.members[0].network.winners(embedded, request.slots, request.extras))
+        request, network = cases.request, self.members[0].network
+        winners = dict(network.winners(cases.embedded[0], cases.slots, request.extras))
         if "instance" in winners:
             places = tf.pad(request.numbers, [[0, 0], [0, 1]])
             is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)

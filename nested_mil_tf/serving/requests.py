@@ -15,14 +15,17 @@ from tf_records.photos.decoding import PHOTO_STATUSES
 OK = PHOTO_STATUSES[0]
 NO_PHOTOS = "no_photos"
 UNKNOWN_SUB_BAG = "unknown_sub_bag"
+TO_TAG, _UNKNOWN = -1, -2
 
 
 class Request(NamedTuple):
     instances: Sequence[tf.Tensor]
     """For each encoder, the usable photos or vectors."""
     extras: Tensors
-    slots: tf.Tensor
-    """[bags, sub_bags, slots]."""
+    cells: tf.Tensor | None
+    """[bags, columns]."""
+    sub_bags: tf.Tensor
+    """[bags, photos]: each photo's sub-bag by position, or TO_TAG."""
     numbers: tf.Tensor
     """[bags, photos]: each photo's position among the instances, or -1."""
     photo_status: tf.Tensor
@@ -33,8 +36,8 @@ class Request(NamedTuple):
 
 def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Request:
     given = interface.instances.given(inputs)
-    belongs = _sub_bag_marks(inputs, interface, given)
-    unknown = given & ~tf.reduce_any(belongs, axis=-1)
+    sub_bags = _sub_bags(inputs, interface, given)
+    unknown = given & (sub_bags == _UNKNOWN)
     places = tf.where(given & ~tf.reduce_any(unknown, axis=1, keepdims=True))
     instances, statuses = interface.instances.read(inputs, places, encoders)
     usable = places[statuses == OK]
@@ -54,27 +57,33 @@ def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encod
     return Request(
         [never_empty(own) for own in instances],
         extras,
-        _slots(numbers, belongs),
+        inputs.get("columns"),
+        sub_bags,
         numbers,
         photo_status,
         _bag_status(photo_status),
     )
 
 
-def _sub_bag_marks(inputs: Tensors, interface: Interface, given: tf.Tensor) -> tf.Tensor:
-    """[bags, photos, sub_bags]."""
+def _sub_bags(inputs: Tensors, interface: Interface, given: tf.Tensor) -> tf.Tensor:
     if not interface.reads_sub_bags:
-        return given[..., None]
+        return tf.zeros_like(given, tf.int32)
     names = folded(inputs["sub_bags"])
     names = tf.where(names == b"", UNTAGGED_SUB_BAG, names)
-    return given[..., None] & (names[..., None] == folded(tf.constant(list(interface.sub_bags))))
+    matches = names[..., None] == folded(tf.constant(list(interface.sub_bags)))
+    others = tf.where((names == UNTAGGED_SUB_BAG) & interface.tags_photos, TO_TAG, _UNKNOWN)
+    found = tf.argmax(tf.cast(matches, tf.int32), axis=-1, output_type=tf.int32)
+    return tf.where(tf.reduce_any(matches, axis=-1), found, others)
 
 
-def _slots(numbers: tf.Tensor, belongs: tf.Tensor) -> tf.Tensor:
-    spread = tf.transpose(tf.where(belongs, numbers[..., None], -1), [0, 2, 1])
+def slots_of(request: Request, sub_bag_count: int) -> tf.Tensor:
+    """[bags, sub_bags, slots], once every photo has its sub-bag."""
+    belongs = request.sub_bags[:, None] == tf.range(sub_bag_count)[:, None]
+    spread = tf.where(belongs, request.numbers[:, None], -1)
     most = tf.reduce_max(tf.reduce_sum(tf.cast(spread >= 0, tf.int32), axis=-1))
     padded = tf.pad(spread, [[0, 0], [0, 0], [0, 1]], constant_values=-1)
-    return tf.math.top_k(padded, tf.maximum(most, 1)).values
+    slots = tf.math.top_k(padded, tf.maximum(most, 1)).values
+    return tf.ensure_shape(slots, [None, sub_bag_count, None])
 
 
 def _bag_status(photo_status: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ never follow a change elsewhere. Files are converted as they are read, so a read
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,11 +107,11 @@ def _regions(design: Json, backbone: Any) -> Json:
     }
 
 
-def model(stored: Json, backbones: Mapping[str, Any]) -> Json:
+def model(stored: Json, backbone_named: Callable[[str | None], Any]) -> Json:
     data = records.description(stored["data"])
     members = [
         member
-        | blueprint(member["design"], data["feature_width"], backbones.get(member["backbone"]))
+        | blueprint(member["design"], data["feature_width"], backbone_named(member["backbone"]))
         for member in stored["members"]
     ]
     calibration = {k: v for k, v in stored["calibration"].items() if k != "multi_label"}

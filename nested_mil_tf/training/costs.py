@@ -14,6 +14,7 @@ _DECODE_SECONDS_PER_MEGAPIXEL = 0.02
 _LOAD_SECONDS = 8.0
 _TRACE_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.03, 0.003
 _FINE_TUNING_PASSES = 4
+_STACK_SECONDS = 0.8
 
 
 class Costs:
@@ -24,6 +25,7 @@ class Costs:
         self.counts = records.counts[bags]
         self.instances = int(self.counts.sum())
         self.feature_width = records.description.feature_width
+        self.stacking = _STACK_SECONDS * math.sqrt(len(bags)) if records.description.columns else 0
         side = np.mean([records.entries[bag].photo_side for bag in bags])
         self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * float(side) ** 2 / 1e6
         # Rounded down in coarse steps, so that a machine's plan seldom changes and is not late.

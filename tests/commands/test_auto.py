@@ -10,7 +10,7 @@ from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.menu import encoder_menu, fine_tuning_step, variation_menu
 from nested_mil_tf.search.plan import read_plan, settle_plan
-from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.one_label import OneLabel
 from tests.commands import samples
 from tests.commands.samples import read_rows

@@ -1,14 +1,17 @@
 """Predicting must not need memory that grows with the square of the number of classes."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.answers import answers
 from nested_mil_tf.serving.model import load_model
 from nested_mil_tf.serving.predictor import EXPLAIN, Predictor
 from tests.commands.samples import write_rows
+from tf_records.sources import read_source
 
 CLASSES = 800
 TOO_MANY = CLASSES**2 // 2
@@ -42,3 +45,17 @@ def test_no_constant_or_tensor_of_the_graph_is_square(predictor):
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     largest = max(math.prod(max(axis.size, 1) for axis in shape.dim) for shape in shapes)
     assert CLASSES <= largest < TOO_MANY
+
+
+def test_a_case_of_every_class_is_not_asked_about_at_once(predictor, folder):
+    function, sizes = predictor.signature(EXPLAIN), []
+
+    def measured(**inputs):
+        outputs = function(**inputs)
+        sizes.extend(output.shape.num_elements() for output in outputs.values())
+        return outputs
+
+    served = SimpleNamespace(interface=predictor.interface, signature=lambda name: measured)
+    bags = read_source(str(folder / "cases.csv")).bags
+    assert sum(1 for _ in answers(served, bags, explain=True)) == CLASSES + 4
+    assert max(sizes) < TOO_MANY

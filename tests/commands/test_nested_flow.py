@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import nested_mil_tf as mil
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.serving.model_files import load_model
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows
 

@@ -1,0 +1,76 @@
+"""Fitting the models of a case's columns: a linear one, trees, and one that sees photos too."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.inputs.columns import ColumnEncoder
+from nested_mil_tf.search.candidates import Candidate
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.scoring import cells_of, summaries
+from nested_mil_tf.stacking.kernel import fit_kernel
+from nested_mil_tf.stacking.linear import fit_linear
+from nested_mil_tf.stacking.objective import Objective
+from nested_mil_tf.stacking.stack import Experts
+from nested_mil_tf.stacking.summary import Summary
+from nested_mil_tf.stacking.trees import fit_trees
+from tf_records.folds import Fold, group_count, make_folds
+from tf_records.layouts import whole_layouts
+from tf_records.records import Records
+
+_FOLDS = 5
+_BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
+_INSTANCES_PER_BATCH = 2048
+_MOST_LANDMARKS = 1500
+
+
+@dataclass(frozen=True)
+class FittedExperts:
+    experts: Experts
+    held_out_scores: list[np.ndarray]
+    """Each expert's [bags, outputs], by models that did not train on the bag."""
+    summary: np.ndarray | None
+    """Of each bag's instances, for the joint model."""
+
+
+def fit_experts(
+    runner: TrialRunner, photos: Candidate, bags: np.ndarray, objective: Objective, seed: int
+) -> FittedExperts:
+    """Each bag is two rows: as it is, and, counting for less, with some of its cells blank."""
+    records, count = runner.records, len(bags)
+    cells = cells_of(records, bags)
+    encoder = ColumnEncoder.fitted(records.description.columns, cells)
+    random = np.random.default_rng(seed)
+    blanked = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
+    rows = tf.constant(np.concatenate([cells, blanked]), tf.string)
+    objective = objective.of_rows(np.tile(np.arange(count), 2))
+    objective = replace(objective, weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count))
+    folds = _folds_of_rows(records, bags, seed)
+
+    features = encoder(rows).numpy()
+    linear, linear_scores = fit_linear(features, objective, folds)
+    trees, tree_scores = fit_trees(encoder.for_trees(rows).numpy(), objective, folds, seed)
+    experts, scores = Experts(encoder, linear, trees), [linear_scores[:count], tree_scores[:count]]
+    # A backbone that learnt from these bags would flatter the joint model.
+    encoders = [runner.encoder(part.served) for part in photos.parts]
+    usable = [at for at, own in enumerate(encoders) if own.frozen and not own.has_regions]
+    if not usable:
+        return FittedExperts(experts, scores, None)
+    of_photos = encoders[usable[0]]
+    layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], _INSTANCES_PER_BATCH)
+    batches = runner.workspace.instances(of_photos)(layouts)
+    summary = Summary.adapted(batches, of_photos.feature_width, of_photos.same_units)
+    summarised = summaries(runner.workspace, of_photos, summary, bags)
+    joined = np.hstack([features, np.tile(summarised, (2, 1))])
+    landmarks = joined[random.permutation(count)[:_MOST_LANDMARKS]]
+    joint, joint_scores = fit_kernel(joined, landmarks, objective, folds)
+    experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
+    return FittedExperts(experts, [*scores, joint_scores[:count]], summarised)
+
+
+def _folds_of_rows(records: Records, bags: np.ndarray, seed: int) -> list[Fold]:
+    count = min(_FOLDS, group_count(records, bags))
+    folds = make_folds(records, bags, count, seed) if count > 1 else []
+    rows = [[np.searchsorted(bags, own) for own in fold] for fold in folds]
+    return [(np.concatenate([train, train + len(bags)]), scored) for train, scored in rows]

@@ -1,0 +1,62 @@
+"""What a chosen model makes of bags in the records, from the features that training holds."""
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.search.outcome import Chosen
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.stacking.summary import Summary
+from nested_mil_tf.tasks.base import Doubts
+from nested_mil_tf.training.workspace import Workspace
+from tf_records.layouts import whole_layouts
+from tf_records.records import Records
+
+_INSTANCES_PER_BATCH = 2048
+
+
+def cells_of(records: Records, bags: np.ndarray) -> np.ndarray:
+    """Strings [bags, columns]."""
+    names = [column.name for column in records.description.columns]
+    rows = [[records.entries[bag].columns.get(name, "") for name in names] for bag in bags]
+    return np.array(rows, object).reshape(len(bags), len(names))
+
+
+def summaries(
+    workspace: Workspace, encoder: Encoder, summary: Summary, bags: np.ndarray
+) -> np.ndarray:
+    """[bags, width]; zeros for a bag without instances."""
+    records = workspace.records
+    has_any = records.counts[bags].any(axis=1)
+    layouts = whole_layouts(records, bags[has_any], _INSTANCES_PER_BATCH)
+    parts = [
+        summary.of_bags(tf.constant(features), tf.constant(layout.slots)).numpy()
+        for layout, features in zip(layouts, workspace.instances(encoder)(layouts), strict=True)
+    ]
+    width = summary.width(records.counts.shape[1])
+    return spread(np.concatenate([np.zeros((0, width), np.float32), *parts]), has_any)
+
+
+def spread(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """`values` in the marked rows, and zeros in the others."""
+    rows = np.zeros((len(marked), values.shape[1]), np.float32)
+    rows[marked] = values
+    return rows
+
+
+def scores_of(runner: TrialRunner, chosen: Chosen, bags: np.ndarray) -> tuple[np.ndarray, Doubts]:
+    parts, stack, counts = chosen.candidate.parts, chosen.stack, runner.records.counts[bags]
+    has_any = counts.any(axis=1)
+    members = [
+        part.weight * spread(runner.scorer(part.served)(bags[has_any]), has_any) for part in parts
+    ]
+    if stack is None:
+        return np.sum(members, axis=0), doubts_from(counts)
+    experts, summarised = stack.experts, None
+    if experts.summary and experts.joint_member is not None:
+        encoder = runner.encoder(parts[experts.joint_member].served)
+        summarised = summaries(runner.workspace, encoder, experts.summary, bags)
+    seen = experts.see(tf.constant(cells_of(runner.records, bags), tf.string))
+    scores, factor = stack(members, summarised, has_any, seen)
+    return scores.numpy(), doubts_from(counts, factor)

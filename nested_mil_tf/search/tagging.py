@@ -1,0 +1,101 @@
+"""Learning the views from the tagged photos, and tagging the others."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.design import Design
+from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.stacking.linear import fit_linear
+from nested_mil_tf.stacking.objective import Objective
+from nested_mil_tf.stacking.summary import Summary
+from nested_mil_tf.stacking.tagger import Tagger
+from nested_mil_tf.tasks.base import Truth
+from nested_mil_tf.tasks.one_label import OneLabel
+from nested_mil_tf.training.workspace import Workspace
+from tf_records import storage
+from tf_records.bag import UNTAGGED_SUB_BAG
+from tf_records.filling import CENTRE
+from tf_records.layouts import Layout
+from tf_records.records import Records
+from tf_records.retagged import Retagged
+
+_log = logging.getLogger(__name__)
+_TAGS_FILE = "tags.safetensors"
+_MOST_PHOTOS = 2000
+_LEAST_PHOTOS_A_VIEW = 5
+_HELD_OUT_EVERY = 5
+
+
+def views_of(records: Records) -> list[str]:
+    return [name for name in records.description.sub_bags if name != UNTAGGED_SUB_BAG]
+
+
+def can_tag(records: Records) -> bool:
+    """With fewer than two views to learn, `untagged` stays a sub-bag of its own."""
+    photos = records.counts[records.labelled("train")].sum(axis=0)
+    counts = dict(zip(records.description.sub_bags, photos, strict=True))
+    learnable = [name for name in views_of(records) if counts[name] >= _LEAST_PHOTOS_A_VIEW]
+    return records.holds_photos and len(learnable) > 1
+
+
+def tagging_encoder(workspace: Workspace, members: Sequence[Encoder]) -> Encoder:
+    """A member's own where one will do, so that tagging costs no second pass of a backbone."""
+    for encoder in members:
+        if encoder.frozen and not encoder.has_regions:
+            return encoder
+    design = members[0].design
+    assert design.backbone
+    size = min(design.image_size, spec_for(design.backbone).photo_size)
+    return workspace.encoder(design.for_method(NestedDesign, fine_tune=False, image_size=size))
+
+
+def fit_tagger(records: Records, encoder: Encoder, seed: int) -> Tagger:
+    """From tagged photos of the training and validation bags, as many of each view as fit."""
+    views, random = views_of(records), np.random.default_rng(seed)
+    rows = random.permutation(records.rows(records.labelled("train", "validation")))
+    names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
+    rows = np.sort(np.concatenate([rows[names == v][: _MOST_PHOTOS // len(views)] for v in views]))
+    bags, sub_bags = records.locate(rows)
+    targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
+    features = _features(records, encoder, rows)
+    summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
+    is_held_out = np.unique(bags, return_inverse=True)[1] % _HELD_OUT_EVERY == 1
+    folds = [(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))] * bool(is_held_out.any())
+    objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
+    linear, scores = fit_linear(summary.of_instances(features).numpy(), objective, folds)
+    right = (scores.argmax(axis=1) == targets.argmax(axis=1))[is_held_out]
+    accuracy = float(right.mean()) if len(right) else None
+    blueprint = Blueprint(encoder.design, encoder.plan())
+    return Tagger(blueprint, encoder.backbone, summary, linear, accuracy)
+
+
+def retagged(workspace: Workspace, design: Design, run: RunFolder) -> Retagged:
+    """The workspace's records with every photo tagged. The run keeps the tags, to go on with."""
+    records, path = workspace.records, run.file(_TAGS_FILE)
+    if not (run.has_progress and storage.exists(path)):
+        encoder = tagging_encoder(workspace, [workspace.encoder(design)])
+        rows = Retagged.untagged_rows(records)
+        _log.info("Giving a view to %s photos that have none.", f"{len(rows):,}")
+        tags = fit_tagger(records, encoder, design.seed)(_features(records, encoder, rows))
+        storage.write_arrays(path, {"views": tags.numpy()})
+    return Retagged(records, storage.read_arrays(path)["views"])
+
+
+def without_untagged(design: Design, records: Records) -> Design:
+    """For the same records once all their photos are tagged."""
+    slots = zip(records.description.sub_bags, design.slots, strict=True)
+    return replace(design, slots=[count for name, count in slots if name != UNTAGGED_SUB_BAG])
+
+
+def _features(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
+    none = np.zeros(0, int)
+    layout = Layout(none, none, rows, np.full(len(rows), CENTRE))
+    (features,) = encoder.encoded(records, rows)([layout])
+    return features

@@ -1,0 +1,116 @@
+"""Stacking a recipe's choice for the photos with models of the cases' columns."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.search.column_experts import fit_experts
+from nested_mil_tf.search.outcome import Chosen, HeldOut, OnCandidate, Recipe
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.scoring import cells_of, spread
+from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.stacking.objective import Objective
+from nested_mil_tf.stacking.stack import BOTH, COLUMNS_ALONE, Mix, Stack
+from nested_mil_tf.stacking.weighing import Weighed, weigh
+from tf_records.folds import Fold
+
+_log = logging.getLogger(__name__)
+_MOST_BAGS = 20_000
+
+
+def with_columns(runner: TrialRunner, for_photos: Recipe, seed: int) -> Recipe:
+    def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
+        train, validation = (bags[runner.records.counts[bags].any(axis=1)] for bags in split)
+        chosen = for_photos((train, validation), prefix, on_usable)
+        if on_usable:
+            _log.info("Fitting models of the columns, to stack with that of the photos.")
+        return _stacked(runner, chosen, split, seed)
+
+    return recipe
+
+
+def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Chosen:
+    records, photos = runner.records, chosen.candidate
+    bags = _limited(np.concatenate(split), photos.held_out, seed)
+    objective = Objective.of(runner.task, runner.task.truth(records, bags))
+    fitted = fit_experts(runner, photos, bags, objective, seed)
+    judged = np.isin(bags, photos.held_out)
+    members = [spread(part.weight * part.scores(bags[judged]), judged) for part in photos.parts]
+    all_scores = np.stack([*members, *fitted.held_out_scores])
+    prior = objective.prior().astype(np.float32)
+
+    def weighed(used: range, rows: np.ndarray) -> Weighed:
+        return weigh(all_scores[:, rows], list(used), prior, objective.of_rows(rows))
+
+    of_columns = range(len(members), len(members) + 2)
+    photos_alone, columns_alone = weighed(range(len(members)), judged), weighed(of_columns, judged)
+    # Never worse than the better alone: weights that don't carry over to other cases lose here.
+    options = (weighed(range(len(all_scores)), judged), photos_alone, columns_alone)
+    both = min(options, key=lambda option: option.loss)
+    without_photos = weighed(of_columns, np.ones(len(bags), bool))
+
+    cells = cells_of(records, bags)
+    losses = np.maximum([both.loss, photos_alone.loss, columns_alone.loss], max(both.loss, 1e-6))
+    weights = np.stack([both.weights, photos_alone.weights, without_photos.weights])
+    mix = Mix(weights, prior, losses.astype(np.float32), np.zeros((3, cells.shape[1]), np.float32))
+    stack = Stack(fitted.experts, mix)
+    scores = without_photos.scores.copy()
+    scores[judged] = both.scores
+    _measure_blanks(stack, cells, fitted.summary, scores, objective)
+
+    has_photos = records.counts[bags].any(axis=1)
+    blank = fitted.experts.encoder.blank(tf.constant(cells, tf.string)).numpy()
+    scores[judged & blank.all(axis=1)] = photos_alone.scores[blank[judged].all(axis=1)]
+    # Bags without photos are evidence in the same proportion as the others.
+    kept = judged | (~has_photos & (judged[has_photos].all() | np.isin(bags, split[1])))
+    factor = mix(list(all_scores), has_photos, blank)[1].numpy()
+    held_out = HeldOut(
+        bags[kept], scores[kept], doubts_from(records.counts[bags[kept]], factor[kept])
+    )
+    rows = [
+        replace(photos, label=label, held_out=bags[judged], scores=own.scores).row()
+        for label, own in (("photos and columns, stacked", both), ("columns alone", columns_alone))
+    ]
+    return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out)
+
+
+def _limited(bags: np.ndarray, first: np.ndarray, seed: int) -> np.ndarray:
+    """In order. Past the limit, some at random, with room for those that come `first`."""
+    shuffled = np.random.default_rng(seed).permutation(bags)
+    preferred = shuffled[np.isin(shuffled, first)][: _MOST_BAGS // 2]
+    others = shuffled[~np.isin(shuffled, preferred)][: _MOST_BAGS - len(preferred)]
+    return np.sort(np.concatenate([preferred, others]))
+
+
+def _measure_blanks(
+    stack: Stack,
+    cells: np.ndarray,
+    summary: np.ndarray | None,
+    scores: np.ndarray,
+    objective: Objective,
+) -> None:
+    """Fills in the mix's `blank_losses`, from how far blanking a column moves the scores.
+
+    The experts have trained on these bags, so a move is tried in both directions: that keeps its
+    size, and drops what it knows of the answer.
+    """
+    members = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
+    see = tf.function(stack.experts.see, autograph=False)
+
+    def stacked(own: np.ndarray) -> dict[int, np.ndarray]:
+        seen = see(tf.constant(own, tf.string))
+        seen = seen._replace(blank=tf.zeros_like(seen.blank))
+        return {
+            kind: stack(members, summary, np.full(len(own), kind == BOTH), seen)[0].numpy()
+            for kind in (BOTH, COLUMNS_ALONE)
+        }
+
+    as_given, loss = stacked(cells), objective.judged(scores)
+    for column in range(cells.shape[1]):
+        blanked = stacked(np.where(np.arange(cells.shape[1]) == column, "", cells))
+        for kind, without in blanked.items():
+            move = without - as_given[kind]
+            moved = (objective.judged(scores + move) + objective.judged(scores - move)) / 2
+            stack.mix.blank_losses[kind, column] = max(moved - loss, 0)

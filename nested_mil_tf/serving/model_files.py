@@ -1,0 +1,151 @@
+"""A model's files in a run folder."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.inputs.columns import ColumnEncoder
+from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
+from nested_mil_tf.serving.model import Model, StoredMember
+from nested_mil_tf.stacking.kernel import KernelModel
+from nested_mil_tf.stacking.linear import Linear
+from nested_mil_tf.stacking.stack import Experts, Mix, Stack
+from nested_mil_tf.stacking.summary import Summary
+from nested_mil_tf.stacking.tagger import Tagger
+from nested_mil_tf.stacking.trees import Trees
+from nested_mil_tf.stored import FORMAT_VERSION, version_1
+from nested_mil_tf.stored.weights import Arrays
+from nested_mil_tf.tasks import TASKS, Task
+from tf_records import storage
+from tf_records.records import Description
+
+Json = dict[str, Any]
+_AXES = "axes"
+_KINDS_OF_FILE = ("member", "backbone", "stack", "tagger")
+_PARTS = {"linear": Linear, "trees": Trees, "summary": Summary, "joint": KernelModel, "mix": Mix}
+"""Dataclasses of arrays, which are stored as PART/FIELD."""
+
+
+def save_model(model: Model, run: RunFolder) -> None:
+    """Files are named by content and model.json comes last, so one model replaces another in a
+    single step."""
+    axes, in_use = _axes(model.data, model.task), set()
+
+    def weights(kind: str, arrays: Arrays) -> str:
+        digest = hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(arrays.items())))
+        in_use.add(stem := f"{kind}-{digest.hexdigest()[:16]}")
+        storage.write_arrays(run.file(MODEL_FOLDER, f"{stem}.safetensors"), {**arrays, _AXES: axes})
+        return stem
+
+    def backbone(own: Backbone | None) -> str | None:
+        if own is None:
+            return None
+        in_use.add(stem := f"backbone-{own.fingerprint}")
+        if not storage.exists(run.file(MODEL_FOLDER, f"{stem}.json")):
+            own.save(run.file(MODEL_FOLDER, stem))
+        return stem
+
+    described: Json = {
+        "format_version": FORMAT_VERSION,
+        "data": asdict(model.data),
+        "task": asdict(model.task),
+        "members": [
+            member.blueprint.to_json()
+            | {"weight": member.weight, "backbone": backbone(member.backbone)}
+            | {"variables": weights("member", member.variables)}
+            for member in model.members
+        ],
+        "calibration": asdict(model.calibration),
+        "familiar_configurations": model.familiar_configurations,
+    }
+    if tagger := model.tagger:
+        described["tagger"] = tagger.blueprint.to_json() | {
+            "accuracy": tagger.accuracy,
+            "backbone": backbone(tagger.backbone),
+            "variables": weights("tagger", _flattened(vars(tagger))),
+        }
+    if stack := model.stack:
+        described["stack"] = {
+            "joint_member": stack.experts.joint_member,
+            "variables": weights("stack", _flattened(vars(stack.experts) | vars(stack))),
+            "encoder": stack.experts.encoder.to_json(),
+        }
+    storage.write_json(run.file(MODEL_FOLDER, MODEL_FILE), described)
+    for name in storage.names_in(run.file(MODEL_FOLDER)):
+        if name.partition("-")[0] in _KINDS_OF_FILE and name.partition(".")[0] not in in_use:
+            storage.remove(run.file(MODEL_FOLDER, name))
+
+
+def load_model(run: RunFolder) -> Model:
+    run.check_has_model()
+    stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
+
+    @cache
+    def backbone(stem: str | None) -> Backbone | None:
+        return Backbone.load(run.file(MODEL_FOLDER, stem)) if stem else None
+
+    if "format_version" not in stored:
+        stored = version_1.model(stored, backbone)
+    data = Description.from_json(stored["data"])
+    task = TASKS[data.task](**stored["task"])
+
+    def weights(described: Json) -> Arrays:
+        path, axes = (
+            run.file(MODEL_FOLDER, f"{described['variables']}.safetensors"),
+            _axes(data, task),
+        )
+        arrays = storage.read_arrays(path)
+        if not np.array_equal(arrays.pop(_AXES, axes), axes):
+            raise storage.damaged(
+                path, f"its classes, views or features are not those of {MODEL_FILE}"
+            )
+        return arrays
+
+    members = [
+        StoredMember(
+            Blueprint.from_json(own), own["weight"], backbone(own["backbone"]), weights(own)
+        )
+        for own in stored["members"]
+    ]
+    stack = tagger = None
+    if own := stored.get("stack"):
+        parts, encoder = _parts(weights(own)), ColumnEncoder.from_json(own["encoder"])
+        mix = parts.pop("mix")
+        stack = Stack(Experts(encoder, joint_member=own["joint_member"], **parts), mix)
+    if own := stored.get("tagger"):
+        blueprint, parts = Blueprint.from_json(own), _parts(weights(own))
+        tagger = Tagger(blueprint, backbone(own["backbone"]), accuracy=own["accuracy"], **parts)
+    calibration = task.calibration_type(**stored["calibration"])
+    familiar = stored["familiar_configurations"]
+    return Model(data, task, members, calibration, familiar, stack, tagger)
+
+
+def _flattened(parts: Mapping[str, Any]) -> Arrays:
+    return {
+        f"{name}/{field.name}": getattr(parts[name], field.name)
+        for name in _PARTS
+        if parts.get(name)
+        for field in fields(parts[name])
+    }
+
+
+def _parts(arrays: Arrays) -> dict[str, Any]:
+    names = {name.partition("/")[0] for name in arrays}
+    return {
+        name: _PARTS[name](*(arrays[f"{name}/{field.name}"] for field in fields(_PARTS[name])))
+        for name in names
+    }
+
+
+def _axes(data: Description, task: Task) -> np.ndarray:
+    """The names along a head's rows and columns, which are kept with its weights."""
+    names = {"classes": task.classes, "views": data.sub_bags, "features": data.feature_names}
+    names["columns"] = [column.name for column in data.columns]
+    return np.frombuffer(json.dumps(names).encode(), np.uint8)

@@ -1,0 +1,44 @@
+"""Records as they would be if their untagged photos had come with these views."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from tf_records.bag import UNTAGGED_SUB_BAG, Bag
+from tf_records.records import Records
+
+
+class Retagged(Records):
+    def __init__(self, stored: Records, tags: np.ndarray) -> None:
+        """`tags` gives each of `untagged_rows` a view, by its position among the named ones."""
+        self.folder, self._stored = stored.folder, stored
+        names = stored.description.sub_bags
+        views = [name for name in names if name != UNTAGGED_SUB_BAG]
+        self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]
+        self._names[self.untagged_rows(stored)] = np.array(views, object)[tags]
+        self.description = replace(stored.description, sub_bags=views)
+        self.entries = []
+        for bag, entry in enumerate(stored.entries):
+            tagged = self._tagged(bag)
+            counts = dict(Counter(view for view, _ in tagged))
+            hashes = [entry.photo_hashes[place] for _, place in tagged]
+            self.entries.append(replace(entry, counts=counts, photo_hashes=hashes))
+        self.counts = np.array([[e.counts.get(name, 0) for name in views] for e in self.entries])
+        self.first_rows = (np.cumsum(self.counts) - self.counts.ravel()).reshape(self.counts.shape)
+        self.row_count = stored.row_count
+
+    @staticmethod
+    def untagged_rows(records: Records) -> np.ndarray:
+        sub_bags = records.locate(np.arange(records.row_count))[1]
+        return np.flatnonzero(np.array(records.description.sub_bags)[sub_bags] == UNTAGGED_SUB_BAG)
+
+    def _tagged(self, bag: int) -> list[tuple[str, int]]:
+        """Each photo's view and its place in the stored bag, in the order of the views."""
+        rows = self._stored.rows(np.array([bag]))
+        return sorted(zip(self._names[rows], range(len(rows)), strict=True))
+
+    def read(self, bag: int) -> Bag:
+        stored = self._stored.read(bag)
+        photos = [replace(stored.photos[place], sub_bag=view) for view, place in self._tagged(bag)]
+        return replace(stored, photos=tuple(photos))
