@@ -1,4 +1,4 @@
-"""The demo: every command in turn, on houses whose class shows only from two sides together."""
+"""The demo: every command in turn, on houses whose class needs two sides and a column."""
 
 import logging
 import os
@@ -10,6 +10,7 @@ from nested_mil_tf import commands
 from nested_mil_tf.options import TrainOptions
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.sources import SourceOptions
 
 _log = logging.getLogger(__name__)
 DEMO_FOLDER = "nested-mil-demo"
@@ -20,7 +21,7 @@ _TRAINING: dict[str, Any] = {"recipe": "quick", "backbone": "small_cnn", "target
 
 def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     """Renders toy houses, runs every command on them with no download, and returns the metrics."""
-    from tf_records.rendering.demo_objects import write_demo_manifest
+    from tf_records.rendering.demo_objects import CASES_FILE, INPUT_COLUMNS, write_demo_manifest
 
     folder = os.fspath(out)
     if storage.names_in(folder) and _MARK not in storage.names_in(folder):
@@ -33,8 +34,11 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     )
     _log.info("Rendering %d houses from three sides, with photos and views missing.", _BAGS)
     manifest = write_demo_manifest(data, _BAGS)
-    _show("records", source=manifest, out=records)
-    commands.records(manifest, records)
+    cases = os.path.join(data, CASES_FILE)
+    _show(
+        "records", source=manifest, cases=cases, input_columns=",".join(INPUT_COLUMNS), out=records
+    )
+    commands.records(manifest, records, SourceOptions(cases=cases, input_columns=INPUT_COLUMNS))
     _show("inspect", records=records)
     _log.info("%s", commands.inspect(records))
     _show("train", records=records, run=run, **_TRAINING)
@@ -43,8 +47,8 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     metrics = commands.evaluate(run)
     _show("export", run=run, out=model)
     commands.export(run, model)
-    _show("predict", saved_model=model, source=manifest, out=predictions)
-    commands.predict(manifest, predictions, saved_model=model)
+    _show("predict", saved_model=model, source=manifest, cases=cases, out=predictions)
+    commands.predict(manifest, predictions, SourceOptions(cases=cases), saved_model=model)
     _log.info("\nNow open %s", os.path.join(run, "report.html"))
     return metrics
 

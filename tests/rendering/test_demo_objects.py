@@ -34,23 +34,29 @@ def rows(manifest):
     return list(csv.DictReader(manifest.read_text().splitlines()))
 
 
-def test_classes_are_balanced_and_some_photos_and_views_are_missing(rows):
+def test_every_class_occurs_and_some_photos_and_views_are_missing(rows):
     assert list(rows[0]) == ["bag_id", "sub_bag", "path", "label"]
     labels = {row["bag_id"]: row["label"] for row in rows}
-    assert list(Counter(labels.values()).values()) == [6, 6, 6, 6]
+    assert len(set(labels.values())) == 5
     photos = Counter((row["bag_id"], row["sub_bag"]) for row in rows)
     assert {photos[bag, view.sub_bag] for bag in labels for view in VIEWS} == {0, 1, 2}
     assert sum(bool(photos[bag, "front"] and photos[bag, "back"]) for bag in labels) >= 18
 
 
 def test_the_front_and_the_back_each_show_half_of_the_label_clearly(manifest, rows):
-    for row in (row for row in rows if row["sub_bag"] != "top"):
+    for row in (row for row in rows if row["sub_bag"] != "top" and row["label"] != "heritage"):
         with Image.open(manifest.parent / row["path"]) as picture:
             assert picture.size == (64, 64)
             cues = cues_in(picture)
         shown = row["label"].split("_")[row["sub_bag"] == "back"]
         assert cues[shown] > 60
         assert cues.total() == cues[shown]
+
+
+def test_the_year_tells_which_houses_are_heritage(manifest, rows):
+    cases = csv.DictReader((manifest.parent / "cases.csv").read_text().splitlines())
+    old = {case["bag_id"] for case in cases if int(case["built"]) < 1900}
+    assert old == {row["bag_id"] for row in rows if row["label"] == "heritage"}
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -14,31 +14,42 @@ _SIDE = 64
 _LOST_PHOTO_CHANCE = 0.15
 # The top says nothing of the class, so it can go often and leave the bag answerable.
 _LOST_VIEW_CHANCE = {"top": 0.25, "front": 0.04, "back": 0.04}
+_HERITAGE_CHANCE = 0.2
+_HERITAGE_YEARS, _OTHER_YEARS = (1780, 1880), (1920, 2025)
+_TOWNS = ("Ashby", "Birkdale", "Colne")
+CASES_FILE = "cases.csv"
+INPUT_COLUMNS = ("built", "town")
 
 
 def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0) -> str:
-    """Writes photos and `manifest.csv` into `folder`, and returns the manifest's path.
+    """Writes photos, `manifest.csv` and `cases.csv` into `folder`, and returns the manifest's path.
 
-    A class is an entrance and a window, such as `garage_porthole`. The front alone or the back
-    alone therefore allows 50% accuracy, and the top alone 25%.
+    A class is an entrance and a window, such as `garage_porthole`. The front and the back each
+    show half of it. An old house is `heritage` whatever it looks like, which only the column
+    `built` tells; `town` tells nothing. Photos alone therefore allow 80% accuracy, and columns 40%.
     """
     root = Path(folder)
     (root / "photos").mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
     kinds = itertools.cycle(itertools.product(ENTRANCES, WINDOWS))
     rows = [("bag_id", "sub_bag", "path", "label")]
+    cases = [("bag_id", *INPUT_COLUMNS)]
     for number in progress(range(bags), "Rendering", bags, "houses"):
         bag_id, (entrance, window) = f"house_{number:04d}", next(kinds)
+        is_heritage = random.random() < _HERITAGE_CHANCE
+        built = random.integers(*(_HERITAGE_YEARS if is_heritage else _OTHER_YEARS))
+        cases.append((bag_id, str(built), random.choice(_TOWNS)))
+        label = "heritage" if is_heritage else f"{entrance}_{window}"
         views = _surviving_views(random)
         pictures = render_views([toy_house(entrance, window, random)], _SIDE, views)
         for view, picture in zip(views, pictures, strict=True):
             path = f"photos/{bag_id}_{view.sub_bag}_{view.name}.png"
             picture.save(root / path)
-            rows.append((bag_id, view.sub_bag, path, f"{entrance}_{window}"))
-    manifest = root / "manifest.csv"
-    with manifest.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    return str(manifest)
+            rows.append((bag_id, view.sub_bag, path, label))
+    for name, table in (("manifest.csv", rows), (CASES_FILE, cases)):
+        with (root / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(table)
+    return str(root / "manifest.csv")
 
 
 def _surviving_views(random: np.random.Generator) -> list[View]:
