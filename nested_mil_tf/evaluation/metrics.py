@@ -28,7 +28,7 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),
         "per_configuration": {
-            configuration_name(model.data.sub_bags, configurations[kind]): {
+            configuration_name(model.data.sub_bags, configurations[kind]) or "(none)": {
                 "bags": int((kinds == kind).sum()),
                 task.right_name: mean_or_none(right[kinds == kind]),
                 task.measure: mean_or_none(measured[kinds == kind]),

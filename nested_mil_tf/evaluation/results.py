@@ -17,8 +17,11 @@ _FOLDS_FILE = "cross_validation.safetensors"
 
 def judge(model: Model, records: Records, bags: np.ndarray, estimates: np.ndarray) -> Results:
     names = model.data.sub_bags
-    present = np.array([[name in records.entries[bag].counts for name in names] for bag in bags])
-    present |= len(names) == 1
+    counts = [records.entries[bag].counts for bag in bags]
+    # A model with one view takes photos under any name.
+    present = np.array(
+        [[bool(own) if len(names) == 1 else name in own for name in names] for own in counts], bool
+    )
     decision = model.calibration.decide(estimates)
     return Results(
         bags,

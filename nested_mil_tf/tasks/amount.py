@@ -1,6 +1,5 @@
 """A bag has an amount, such as a price."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.layers.pooling import weighted_mean
 from nested_mil_tf.tasks.amount_calibration import AmountCalibration
-from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
+from nested_mil_tf.tasks.amount_metrics import error_figures, places, r2, width_figures
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import (
     Answer,
@@ -22,7 +21,7 @@ from nested_mil_tf.tasks.base import (
     Task,
     Truth,
 )
-from nested_mil_tf.tasks.shares import mean_or_none
+from nested_mil_tf.tasks.shares import mean_interval, mean_or_none
 from nested_mil_tf.tasks.tolerance import Tolerance
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -148,6 +147,9 @@ class Amount(Task):
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         return np.abs(given[:, 0] - truth.targets[:, 0])
 
+    def measure_interval(self, measured: np.ndarray) -> list[float] | None:
+        return mean_interval(measured)
+
     def badness(self, results: Results) -> np.ndarray:
         """On the scale, so that with skewed amounts the largest don't crowd out the rest."""
         scale = self.scaling
@@ -172,11 +174,6 @@ class Amount(Task):
                 "coverage": mean_or_none(self.is_right(guesses, results.truth)),
             },
         }
-
-
-def places(amount: float, digits: int) -> int:
-    """The decimals that show so many significant digits."""
-    return max(digits - 1 - math.floor(math.log10(abs(amount))), 0) if amount else 0
 
 
 def _pseudo_huber(errors: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.tasks.shares import interval
 from tf_records.records import Records
 
 Answer = Mapping[str, Any]
@@ -25,7 +26,7 @@ class Truth(NamedTuple):
     targets: np.ndarray
     """[bags, outputs]."""
     known: np.ndarray
-    """[bags, outputs], 0 where an output counts neither for nor against the bag."""
+    """[bags, outputs], each one's weight: 0 where it counts neither for nor against the bag."""
 
 
 class Doubts(NamedTuple):
@@ -207,6 +208,10 @@ class Task(ABC):
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """[bags]: each one's part in the `measure`."""
         return self.is_right(given, truth).astype(float)
+
+    def measure_interval(self, measured: np.ndarray) -> list[float] | None:
+        """The 95% interval for their mean."""
+        return interval(measured)
 
     @abstractmethod
     def badness(self, results: Results) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The arithmetic behind the figures for labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from nested_mil_tf.tasks.base import Metrics, Results
 from nested_mil_tf.tasks.shares import mean_or_none
 
 CALIBRATION_BINS = 10
+_MOST_IN_MATRIX = 300
 
 
 def calibration_bins(stated: np.ndarray, true: np.ndarray) -> list[tuple[float, float, int]]:
@@ -64,6 +66,21 @@ def per_class(results: Results, classes: Sequence[str]) -> Metrics:
         }
         for at, name in enumerate(classes)
     }
+
+
+def answer_counts(results: Results) -> Counter[tuple[int, int]]:
+    """With one label a bag, the bags for each pair of a true and a given class that occurs."""
+    true, given = (marks.argmax(axis=1).tolist() for marks in (results.targets, results.given))
+    return Counter(zip(true, given, strict=True))
+
+
+def confusion(results: Results, classes: Sequence[str]) -> Metrics:
+    """A matrix, or with many classes only its cells that are not zero."""
+    counts, every = answer_counts(results), range(len(classes))
+    if len(classes) <= _MOST_IN_MATRIX:
+        return {"confusion_matrix": [[counts[true, given] for given in every] for true in every]}
+    cells = [[classes[true], classes[given], n] for (true, given), n in sorted(counts.items())]
+    return {"confusion_cells": cells}
 
 
 def _padded(results: Results) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -64,7 +64,11 @@ class LabelTask(Task):
     flags = ("target_accuracy",)
     marks_classes = True
     # A small fold's largest class, and its calibration error, are mostly chance.
-    pooled_figures = ("target_accuracy", "largest_class_baseline", "calibration_error")
+    pooled_figures: ClassVar[Sequence[str]] = (
+        "target_accuracy",
+        "largest_class_baseline",
+        "calibration_error",
+    )
 
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
         if any(records.entries[bag].value is not None for bag in bags):

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 from scipy import special
-from sklearn.metrics import confusion_matrix
 
 from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
+from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
 from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.errors import InputError
@@ -95,10 +95,9 @@ class OneLabel(LabelTask):
         shared = super().metrics(results, calibration, eleven_point)
         recalls = [row["recall"] for row in shared["per_class"].values() if row["bags"]]
         of_the_truth = results.estimates[results.targets > 0]
-        true, given = results.targets.argmax(axis=1), results.given.argmax(axis=1)
         return {
             "balanced_accuracy": mean_or_none(recalls),
             "log_loss": float(-np.log(np.maximum(of_the_truth, 1e-12)).mean()),
             **shared,
-            "confusion_matrix": confusion_matrix(true, given, labels=range(self.outputs)).tolist(),
+            **confusion(results, self.classes),
         }

@@ -1,8 +1,9 @@
-"""Shares of bags, and how far they can be trusted."""
+"""Shares of bags and means over them, and how far they can be trusted."""
 
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 _Z_95 = 1.96
 
@@ -22,3 +23,11 @@ def wilson_interval(
 def interval(right: np.ndarray) -> list[float]:
     """Wilson's 95% interval for the share that is right."""
     return [float(end) for end in wilson_interval(right.sum(), np.array(len(right)), _Z_95)]
+
+
+def mean_interval(values: np.ndarray) -> list[float] | None:
+    """Student's 95% interval for the mean, cut off at zero. None for a single value."""
+    if len(values) < 2:
+        return None
+    margin = stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values))
+    return [max(float(values.mean() + side * margin), 0.0) for side in (-1, 1)]

@@ -1,12 +1,14 @@
 """Charts as plain numbers, which parts.html draws as SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+
+from nested_mil_tf.evaluation.report.numbers import brief
 
 _MOST_POINTS = 150
 
@@ -16,16 +18,19 @@ class Axis:
     title: str
     ticks: Sequence[float]
     """The first and the last are its ends."""
-    tick_format: str = "{:.0%}"
+    label: Callable[[float], str] = "{:.0%}".format
+    warp: Callable[[float], float] = float
+    """Distances along the axis are those between warped values."""
 
     def place(self, value: float) -> float:
         """From 0 at the first tick to 1 at the last."""
-        return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        first, last = self.warp(self.ticks[0]), self.warp(self.ticks[-1])
+        return float((self.warp(value) - first) / (last - first))
 
 
 @dataclass(frozen=True)
 class Series:
-    style: Literal["line", "guide", "dots", "mark"]
+    style: Literal["line", "guide", "dots", "mark", "cloud", "strays"]
     points: Sequence[Sequence[float]]
     """Each is x and y; a dot's is followed by the low and high ends of its interval."""
     legend: str = ""
@@ -48,7 +53,7 @@ def share_axis(title: str, lowest: float = 0) -> Axis:
 def number_axis(title: str, values: Sequence[float], whole: bool = False) -> Axis:
     """From zero, or from the lowest value if that is negative."""
     ticks = MaxNLocator(5, integer=whole).tick_values(min(0, *values), max(0, *values) or 1)
-    return Axis(title, [float(tick) for tick in ticks], "{:,g}")
+    return Axis(title, [float(tick) for tick in ticks], brief)
 
 
 def line(x: ArrayLike, y: ArrayLike, legend: str = "") -> Series:

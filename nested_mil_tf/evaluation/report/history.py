@@ -4,11 +4,9 @@ from typing import Any
 
 from nested_mil_tf.evaluation.report.charts import Chart, Series, line, number_axis, share_axis
 
-_VALIDATION_FIGURES = {"accuracy": "Accuracy", "mean_ap": "mAP"}
 
-
-def phase_charts(phase: dict[str, Any]) -> list[Chart]:
-    """The training loss, and the validation figure if the phase had one."""
+def phase_charts(phase: dict[str, Any], key: str, title: str, is_share: bool) -> list[Chart]:
+    """The training loss, and the validation figure `key` if the phase had one."""
     epochs, name = phase["epochs"], phase["name"]
     if not epochs:
         return []
@@ -18,13 +16,13 @@ def phase_charts(phase: dict[str, Any]) -> list[Chart]:
     charts = [
         Chart(f"{name}: training", x, number_axis("Loss", losses), [line(numbers, losses)]),
     ]
-    for key, title in _VALIDATION_FIGURES.items():
-        if key in phase["validation"]:
-            values = [epoch[f"validation/{key}"] for epoch in epochs]
-            kept = (_kept_epoch(phase), phase["validation"][key])
-            series = [line(numbers, values), Series("mark", [kept], "Weights kept")]
-            y = share_axis(title, min(kept[1], *values))
-            charts.append(Chart(f"{name}: validation", x, y, series))
+    if key in phase["validation"]:
+        values = [epoch[f"validation/{key}"] for epoch in epochs]
+        kept = (_kept_epoch(phase), phase["validation"][key])
+        series = [line(numbers, values), Series("mark", [kept], "Weights kept")]
+        drawn = [kept[1], *values]
+        y = share_axis(title, min(drawn)) if is_share else number_axis(title, drawn)
+        charts.append(Chart(f"{name}: validation", x, y, series))
     return charts
 
 

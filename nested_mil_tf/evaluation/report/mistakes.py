@@ -5,15 +5,12 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from nested_mil_tf.serving.evidence import Evidence, drawn_regions
-from nested_mil_tf.serving.model import Model
-from nested_mil_tf.tasks.base import Results
 from tf_records.bag import Bag
 
 _MOST_PHOTOS = 6
 _MOST_SUB_BAGS = 6
+_MOST_COLUMNS = 12
 _MOST_EXPLAINED_LABELS = 4
 _SIDE, _SIDE_WITH_REGIONS = 224, 320
 
@@ -37,34 +34,27 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Cell:
+    column: str
+    text: str
+    effect: float | None
+
+
+@dataclass(frozen=True)
 class MistakeCard:
     bag: Bag
-    flagged: bool
-    added: dict[str, float]
-    """The labels given wrongly and their probabilities, surest error first; so too `missed`."""
-    missed: dict[str, float]
-    found: list[str]
     explained: str | None
-    """The label that the effects of photos and sub-bags are on."""
+    """The answer that the effects of photos, sub-bags and columns are on."""
     pictures: list[Picture]
     sub_bags: list[Evidence]
     vectors: list[Evidence]
+    cells: list[Cell]
 
 
-def mistake_card(mistake: Mistake, model: Model, results: Results) -> MistakeCard:
-    row = mistake.row
-    given, true, known = results.given[row], results.targets[row] > 0, results.known[row] > 0
-    probabilities = results.estimates[row]
-
-    def labels(chosen: np.ndarray) -> dict[str, float]:
-        columns = np.flatnonzero(chosen).tolist()
-        columns.sort(key=lambda at: -abs(probabilities[at] - true[at]))
-        return {model.data.classes[at]: float(probabilities[at]) for at in columns}
-
-    added, missed = labels(given & ~true & known), labels(~given & true & known)
-    # Evidence for the labels that were right says nothing about the mistake.
+def mistake_card(mistake: Mistake, names: Sequence[str]) -> MistakeCard:
+    """With the evidence for the answers that have these `names`, the worst first."""
     with_evidence = {piece.label for piece in mistake.evidence}
-    wrong = [name for name in (*added, *missed) if name in with_evidence][:_MOST_EXPLAINED_LABELS]
+    wrong = [name for name in names if name in with_evidence][:_MOST_EXPLAINED_LABELS]
     pieces = [piece for piece in mistake.evidence if piece.label in wrong]
     effects = sorted(
         (piece for piece in pieces if piece.effect is not None and piece.label == wrong[0]),
@@ -72,10 +62,6 @@ def mistake_card(mistake: Mistake, model: Model, results: Results) -> MistakeCar
     )
     return MistakeCard(
         bag=mistake.bag,
-        flagged=bool(results.review[row]),
-        added=added,
-        missed=missed,
-        found=list(labels(given & true)),
         explained=wrong[0] if wrong else None,
         pictures=_pictures(
             mistake.bag,
@@ -84,7 +70,15 @@ def mistake_card(mistake: Mistake, model: Model, results: Results) -> MistakeCar
         ),
         sub_bags=[piece for piece in effects if piece.kind == "sub_bag"][:_MOST_SUB_BAGS],
         vectors=[piece for piece in pieces if piece.kind == "vector"],
+        cells=_cells(mistake.bag, [piece for piece in effects if piece.kind == "column"]),
     )
+
+
+def _cells(bag: Bag, effects: list[Evidence]) -> list[Cell]:
+    """The bag's columns that are not blank, those that moved the answer most first."""
+    effect_of = {piece.sub_bag: piece.effect for piece in effects}
+    names = sorted(bag.columns, key=lambda name: -abs(effect_of.get(name) or 0))[:_MOST_COLUMNS]
+    return [Cell(name, bag.columns[name], effect_of.get(name)) for name in names]
 
 
 def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> list[Picture]:
@@ -93,6 +87,8 @@ def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> lis
     positions = list(dict.fromkeys([*telling, *range(len(bag.photos))]))[:_MOST_PHOTOS]
     # A lone photo is all the evidence, whatever its effect.
     effect_of = {piece.instance: piece.effect for piece in effects if len(bag.photos) > 1}
+    # The model may have tagged a photo that came without a view.
+    view_of = {piece.instance: piece.sub_bag for piece in (*regions, *effects)}
     side = _SIDE_WITH_REGIONS if regions or len(bag.photos) == 1 else _SIDE
     pictures = []
     for position in sorted(positions):
@@ -102,7 +98,7 @@ def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> lis
             Picture(
                 base64.b64encode(encoded.getvalue()).decode(),
                 photo.name,
-                photo.sub_bag,
+                view_of.get(position, photo.sub_bag),
                 effect_of.get(position),
                 [piece.label for piece in regions if piece.instance == position],
             )

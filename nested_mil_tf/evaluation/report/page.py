@@ -5,9 +5,10 @@ from typing import Any
 
 import jinja2
 
-from nested_mil_tf.evaluation.report import classes, confidence, history, numbers, views
+from nested_mil_tf.evaluation.report import amounts, classes, confidence, history, numbers, views
 from nested_mil_tf.evaluation.report.mistakes import Mistake, mistake_card
 from nested_mil_tf.evaluation.report.verdict import verdict
+from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
@@ -21,20 +22,29 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(
-    percent=numbers.percent,
-    points=numbers.points,
-    decimal=numbers.decimal,
-    counted=numbers.counted,
-    grouped=numbers.grouped,
-)
-# A task's template chooses its sections, and each section asks for its own figures.
+_FORMATS = {
+    written.__name__: written
+    for written in (
+        *(numbers.percent, numbers.points, numbers.ratio, numbers.decimal, numbers.signed_decimal),
+        *(numbers.amount, numbers.signed_amount, numbers.counted, numbers.grouped),
+    )
+}
+_TEMPLATES.filters.update(_FORMATS)
+# A task's template chooses its sections and formats, and each section asks for its own figures.
 _TEMPLATES.globals.update(
-    weakest_first=classes.weakest_first,
+    _FORMATS,
+    amount_verdict=amounts.amount_verdict,
+    bands=amounts.bands,
+    miss=amounts.miss,
+    most_dots=amounts.MOST_DOTS,
+    predicted_against_true=amounts.predicted_against_true,
+    class_rows=classes.class_rows,
     confusion_of=classes.confusion,
+    label_errors=classes.label_errors,
     precision_recall_curves=classes.precision_recall_curves,
     calibration_chart=confidence.calibration_chart,
     coverage_chart=confidence.coverage_chart,
+    phase_charts=history.phase_charts,
     mistake_card=mistake_card,
     verdict_on=verdict,
 )
@@ -57,7 +67,7 @@ def write_report(
         training=training,
         source=records.description.source,
         configurations=views.configurations(model, results),
-        phases=[history.phase_charts(phase) for phase in training.get("phases", ())],
+        mistake_count=int((~right_bags(model, results)).sum()),
         mistakes=mistakes,
         warnings=data_warnings(records),
     )

@@ -14,7 +14,6 @@ Target = Literal["out_of_reach", "all_flagged", "met", "missed_within_chance", "
 
 @dataclass(frozen=True)
 class Verdict:
-    wrong: int
     unflagged: int
     unflagged_interval: list[float] | None
     target: Target
@@ -35,4 +34,4 @@ def verdict(model: Model, results: Results, metrics: Metrics) -> Verdict:
         target = (
             "missed_within_chance" if ends[1] >= model.calibration.target_accuracy else "missed"
         )
-    return Verdict(int((~right).sum()), len(unflagged), ends, target)
+    return Verdict(len(unflagged), ends, target)

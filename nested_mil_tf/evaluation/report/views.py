@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nested_mil_tf.evaluation.results import right_bags
+from nested_mil_tf.evaluation.results import measured_bags
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.tasks.base import Results
-from nested_mil_tf.tasks.shares import interval
 
 _MOST_ROWS = 30
 
@@ -19,8 +18,9 @@ class ConfigurationRow:
     pooled: int
     """How many rare configurations share this row; 0 in the row of a single one."""
     bags: int
-    accuracy: float
-    interval: list[float]
+    measure: float
+    """The task's own."""
+    interval: list[float] | None
     unflagged_share: float
 
 
@@ -29,7 +29,7 @@ def configurations(model: Model, results: Results) -> list[ConfigurationRow]:
     names = np.array(model.data.sub_bags, object)
     if len(names) < 2:
         return []
-    right = right_bags(model, results)
+    measured = measured_bags(model, results)
 
     def row(bags: np.ndarray, present: np.ndarray, pooled: int = 0) -> ConfigurationRow:
         return ConfigurationRow(
@@ -37,8 +37,8 @@ def configurations(model: Model, results: Results) -> list[ConfigurationRow]:
             missing=names[~present].tolist(),
             pooled=pooled,
             bags=int(bags.sum()),
-            accuracy=float(right[bags].mean()),
-            interval=interval(right[bags]),
+            measure=float(measured[bags].mean()),
+            interval=model.task.measure_interval(measured[bags]),
             unflagged_share=float((~results.review[bags]).mean()),
         )
 

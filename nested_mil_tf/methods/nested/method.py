@@ -60,7 +60,11 @@ class Nested(Method[NestedDesign]):
             own["head_width"] = 256
         elif fill == "masked":
             own["hide_rate"] = 0.2
-        return own | {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
+        own |= {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
+        if backbone and not assignment.task.marks_classes:
+            # A class's loss fades once it is right, but a squared error goes on fitting noise.
+            own |= {"learning_rate": 5e-4, "weight_decay": 5.0}
+        return own
 
     def conflicts(self, assignment: Assignment, design: NestedDesign) -> Iterator[str]:
         solves = design.fill == "optimization"
@@ -99,7 +103,12 @@ class Nested(Method[NestedDesign]):
         several, masked = len(records.description.sub_bags) > 1, start.fill == "masked"
         sizes = records.targets(records.labelled("train")).sum(axis=0)
         uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
+        regresses = not assignment.task.marks_classes
+        closer = {"learning_rate": 3 * start.learning_rate, "weight_decay": start.weight_decay / 10}
+        linear = {"head_width": 0, "dropout": 0.0, "weight_decay": 10.0}
         return [
+            Variation(regresses, "a closer fit", closer),
+            Variation(regresses and start.head_width > 0, "a linear head", linear),
             Variation(True, "nothing hidden in training", {"hide_rate": 0.0}),
             Variation(several, "pooled over the whole bag", {"pool_over": "bag"}),
             Variation(several, "pooled by sub-bag", {"pool_over": "sub_bag"}),
