@@ -9,7 +9,13 @@ import tensorflow as tf
 
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import Decision, Doubts
-from nested_mil_tf.tasks.conformal import MOST_STRETCH, conformal_bound, fit_stretch, least_bags
+from nested_mil_tf.tasks.conformal import (
+    MOST_STRETCH,
+    conformal_bound,
+    fit_line,
+    fit_stretch,
+    least_bags,
+)
 from nested_mil_tf.tasks.tolerance import Tolerance
 
 DEFAULT_SHARE = 0.9
@@ -22,6 +28,9 @@ class AmountCalibration:
     """Its estimates are [bags, 3]: the value, and the low and high ends, in the amount's units."""
 
     scale: Mapping[str, Any]
+    slope: float
+    """The value's score is the network's times this, plus `offset`."""
+    offset: float
     share: float
     """Of cases that should lie inside their interval."""
     is_proven: bool
@@ -48,7 +57,8 @@ class AmountCalibration:
         share, limits = flags.get("interval_share", DEFAULT_SHARE), Scale(**scale)
         scores = np.nan_to_num(scores.astype(np.float64)).clip(limits.lowest, limits.highest)
         cues = np.column_stack([scores, np.asarray(doubts.cues)])
-        stretch, errors = fit_stretch(cues, np.abs(scores - targets) / np.asarray(doubts.factor))
+        slope, offset, errors = fit_line(scores, targets)
+        stretch, errors = fit_stretch(cues, errors / np.asarray(doubts.factor))
         is_proven = len(errors) >= least_bags(share)
         half_width = conformal_bound(errors, share) if len(errors) else 0.0
         if not is_proven:
@@ -56,6 +66,8 @@ class AmountCalibration:
             half_width = max(half_width, of_guessing)
         return cls(
             scale=scale,
+            slope=slope,
+            offset=offset,
             share=share,
             is_proven=is_proven,
             half_width=max(half_width, _LEAST_HALF_WIDTH),
@@ -78,6 +90,7 @@ class AmountCalibration:
         is_known = tf.math.is_finite(score) & tf.math.is_finite(half_width)
         half_width = tf.where(is_known, tf.minimum(half_width, widest), widest)
         score = tf.where(is_known, score, tf.zeros_like(score))
+        score = tf.clip_by_value(score, scale.lowest, scale.highest) * self.slope + self.offset
         score = tf.clip_by_value(score, scale.lowest, scale.highest)
         ends = tf.stack([score, score - half_width, score + half_width], axis=1)
         return tf.saturate_cast(scale.amounts(ends, tf.math), tf.float32)

@@ -1,7 +1,5 @@
 """The arithmetic behind the figures for amounts."""
 
-import math
-
 import numpy as np
 
 from nested_mil_tf.tasks.base import Metrics
@@ -10,7 +8,8 @@ from nested_mil_tf.tasks.shares import mean_or_none
 
 def places(amount: float, digits: int) -> int:
     """The decimals that show so many significant digits."""
-    return max(digits - 1 - math.floor(math.log10(abs(amount))), 0) if amount else 0
+    exponent = int(f"{amount:.{digits - 1}e}".partition("e")[2])
+    return max(digits - 1 - exponent, 0) if amount else 0
 
 
 def r2(true: np.ndarray, given: np.ndarray) -> float | None:

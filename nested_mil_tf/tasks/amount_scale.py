@@ -13,7 +13,7 @@ _LEAST_TO_TRIM = 5
 _KNEES = (0.01, 0.03, 0.1, 0.3, 1.0)
 _CLEARLY_NOT_NORMAL = 0.04
 # In standard deviations: past the extremes, and past the trimmed extremes.
-_MARGIN, _FENCE = 1.0, 3.0
+_MARGIN, _FENCE = 0.5, 3.0
 
 
 @dataclass(frozen=True)

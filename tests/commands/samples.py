@@ -12,6 +12,7 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+PRICES = {"red": 100, "green": 300, "blue": 900}
 FROZEN = {"backbone": "small_cnn", "image_size": 16, "fine_tune": False, "precision": "float32"}
 
 
@@ -55,6 +56,14 @@ def claims(folder, bags=60, several_labels=False):
             split = "test" if bag % 5 == 0 else "validation" if bag % 5 == 1 else "train"
             row = {"bag_id": f"{bag:03d}", "sub_bag": view, "path": path, "label": "|".join(names)}
             rows.append({**row, "split": split})
+    return write_rows(folder / "manifest.csv", rows)
+
+
+def priced_claims(folder):
+    """A price that is within a tenth of its colour's stands in place of the label."""
+    rows = read_rows(claims(folder))
+    for row in rows:
+        row["price"] = round(PRICES[row.pop("label")] * (1 + np.sin(int(row["bag_id"])) / 10), 2)
     return write_rows(folder / "manifest.csv", rows)
 
 

@@ -1,6 +1,7 @@
 """Every task, with every input and every method, from a source to the export's answers."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,22 @@ from nested_mil_tf.methods import DESIGNS
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
+from tf_records.errors import InputError
 from tf_records.records import Records
 
 # A new task or input fails here until it has a sample.
 TARGETS = {
-    "one_label": ({"several_labels": False}, {}),
-    "several_labels": ({"several_labels": True}, {}),
+    "one_label": (samples.claims, {}, "accuracy"),
+    "several_labels": (partial(samples.claims, several_labels=True), {}, "mean_ap"),
+    "ordered": (samples.claims, {"class_order": tuple(samples.COLOURS)}, "quadratic_kappa"),
+    "amount": (samples.priced_claims, {"value_column": "price"}, "r2_log"),
+}
+REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
+EVERYDAY_ON_PHOTOS = {
+    "one_label": "nested",
+    "several_labels": "miml",
+    "ordered": "nested",
+    "amount": "nested",
 }
 
 
@@ -41,17 +52,28 @@ def figures(path):
     return np.array(rows, float)
 
 
-@pytest.mark.parametrize(("task", "kind", "method"), [*itertools.product(TARGETS, INPUTS, DESIGNS)])
+def combinations():
+    for task, kind, method in itertools.product(TASKS, INPUTS, DESIGNS):
+        is_slow = kind == "photos" and EVERYDAY_ON_PHOTOS.get(task) != method
+        yield pytest.param(task, kind, method, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("task", "kind", "method"), [*combinations()])
 def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, task, kind, method):
-    sample, reading = TARGETS[task]
-    source, flags = SOURCES[kind](samples.claims(tmp_path / "data", **sample))
+    sample, reading, figure = TARGETS[task]
+    source, flags = SOURCES[kind](sample(tmp_path / "data"))
     records, run, reading = tmp_path / "records", tmp_path / "run", mil.SourceOptions(**reading)
     mil.records(source, records, reading)
     data = Records(str(records)).description
     assert (data.task, data.input) == (task, kind)
 
-    mil.train(records, run, mil.TrainOptions(recipe="quick", model=method, epochs=10, **flags))
-    assert mil.evaluate(run)[TASKS[task].headline] > 0.85
+    options = mil.TrainOptions(recipe="quick", model=method, epochs=10, **flags)
+    if refusal := REFUSED.get((task, method)):
+        with pytest.raises(InputError, match=refusal):
+            mil.train(records, run, options)
+        return
+    mil.train(records, run, options)
+    assert mil.evaluate(run)[figure] > 0.85
     assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
 
     export = mil.export(run, tmp_path / "export")

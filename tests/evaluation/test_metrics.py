@@ -73,6 +73,14 @@ def test_single_label_figures_equal_scikit_learn():
     assert found["accuracy_interval"] == pytest.approx(list(wilson), abs=1e-4)
 
 
+def test_many_classes_get_a_list_in_place_of_the_matrix():
+    classes = np.eye(400)
+    found = metrics.all_metrics(*judged(classes[[7, 7, 9, 7]], classes[[7, 3, 9, 3]], False))
+    assert "confusion_matrix" not in found
+    cells = [["class7", "class3", 2], ["class7", "class7", 1], ["class9", "class9", 1]]
+    assert found["confusion_cells"] == cells
+
+
 def test_multi_label_figures_equal_scikit_learn():
     targets, probabilities = multi_label()
     found = metrics.all_metrics(*judged(targets, probabilities, True))

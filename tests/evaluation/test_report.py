@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nested_mil_tf.evaluation.metrics import all_metrics, cross_validated_metrics
+from nested_mil_tf.evaluation.metrics import all_metrics, cross_validated_metrics, input_worth
 from nested_mil_tf.evaluation.report import Mistake, write_report
 from nested_mil_tf.evaluation.results import right_bags
 from nested_mil_tf.serving.evidence import Evidence
@@ -193,6 +193,46 @@ def test_views(report, records):
     ]
     fall = "\N{MINUS SIGN}25.0"
     assert table(page, "worth") == [["view1", "75.0%", fall], ["view0", "100%", "0.0"]]
+
+
+def test_photos_and_columns(report, records):
+    model, results = two_classes(records)
+    both, flipped = results.estimates, results.estimates[:, ::-1]
+    inputs = input_worth(results, model, flipped, results.targets, {"a": both, "<b>": flipped})
+    assert 'id="inputs"' not in report(model, results)
+    page = report(model, results, inputs=inputs)
+    assert [row[:2] for row in table(page, "inputs")] == [
+        ["Photos alone", "25.0%"],
+        ["Columns alone", "100%"],
+        ["Both", "75.0%"],
+    ]
+    assert table(page, "worth") == [["<b>", "25.0%", "\N{MINUS SIGN}50.0"], ["a", "75.0%", "0.0"]]
+
+
+def test_mistake_shows_its_columns_as_text_and_the_views_given(report, records):
+    columns = {"age": "3", "<b>": "<script>{{ x }}"}
+    evidence = [
+        Evidence("dent", "column", "age", effect=0.01),
+        Evidence("dent", "column", "<b>", effect=-0.2),
+    ]
+    tagged = [Evidence("dent", "photo", "view1", 0, 0.1)]
+    mistakes = [
+        Mistake(12, Bag("no photos", ("crack",), columns=columns), evidence),
+        Mistake(12, Bag("no tags", ("crack",), (photo("untagged", 0),)), tagged),
+    ]
+    page = report(*two_classes(records, present=np.ones((20, 2))), mistakes=mistakes)
+    said = text(page, "mistakes")
+    assert "<b> <script>{{ x }} \N{MINUS SIGN}20.0 age 3 +1.0" in said and "<script" not in page
+    assert "view1" in said and "untagged" not in said
+
+
+def test_ordered_classes_keep_their_order(report, records):
+    truth, given = np.eye(3)[[0, 0, 1, 1, 2, 2]], np.eye(3)[[0, 0, 1, 2, 0, 0]]
+    model, results = scored(records, ["low", "mid", "high"], truth, given)
+    page = report(model_without_members(replace(model.data, task="ordered")), results)
+    assert [row[0] for row in table(page, "per-class")] == ["low", "mid", "high"]
+    assert [row[0] for row in table(page, "matrix")] == ["low", "mid", "high"]
+    assert re.search("0.83 .* class: 0.67. 66.7% were within one step", text(page, "steps"))
 
 
 def test_classes_and_confusion(report, records):

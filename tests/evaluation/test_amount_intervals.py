@@ -1,0 +1,142 @@
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from nested_mil_tf.tasks.amount import Amount
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.base import Doubts, Truth
+from nested_mil_tf.tasks.tolerance import Tolerance
+from tf_records.errors import InputError
+
+NORMAL = np.random.default_rng(0).normal(size=400)
+AMOUNTS = {
+    "prices": (np.exp(5 + NORMAL), True),
+    "tiny": (np.exp(NORMAL) * 1e-9, True),
+    "mostly zero": (np.exp(5 + 1.5 * NORMAL) * (np.arange(400) % 3 == 0), True),
+    "debts": (-np.exp(5 + NORMAL), True),
+    "profits": (100 * np.sinh(2 * NORMAL), True),
+    "temperatures": (5 + 10 * NORMAL, False),
+    "years": (np.round(1990 + 10 * NORMAL), False),
+    "even": (np.linspace(0, 1, 400), False),
+}
+PLAIN = Amount((), asdict(Scale(lowest=-50, highest=50)))
+
+
+def truth_of(targets):
+    return Truth(targets[:, None], np.ones((len(targets), 1)))
+
+
+def simulated(random, count, unevenness=0.0, cues=1):
+    """Scores, doubts and the truth. The noise grows with the first cue, and with the factor."""
+    scores = random.normal(size=count)
+    doubts = Doubts(random.choice([1.0, 2.0], count), random.uniform(-1, 1, (count, cues)))
+    noise = random.normal(size=count) * doubts.factor * np.exp(unevenness * doubts.cues[:, 0])
+    return scores[:, None], doubts, truth_of(scores + 0.3 * noise)
+
+
+def calibrated(held_out, task=PLAIN, **flags):
+    return task.calibrate(*held_out, truth_of(NORMAL), flags)
+
+
+@pytest.mark.parametrize("name", AMOUNTS)
+def test_the_scale_suits_the_amounts_and_ignores_a_wild_one(name):
+    amounts, skewed = AMOUNTS[name]
+    wild = np.append(amounts, 1e9 * amounts[np.abs(amounts).argmax()])
+    for scale in (Scale.of(amounts), Scale.of(wild)):
+        scores = scale.scores(amounts)
+        assert bool(scale.knee) == skewed
+        assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.1)
+        np.testing.assert_allclose(scale.amounts(scores), amounts, atol=1e-9 * amounts.std())
+        assert -7 < scale.lowest < scores.min() and scores.max() < scale.highest < 7
+
+
+@pytest.mark.parametrize("amounts", [[], [5], [0, 0], [0, 1], [0] * 200 + [7]])
+def test_degenerate_amounts_get_a_usable_scale(amounts):
+    scale = Scale.of(np.array(amounts, float))
+    assert scale.spread > 0 and np.isfinite(scale.scores(np.array([*amounts, 1.0]))).all()
+
+
+@pytest.mark.parametrize("name", ["prices", "mostly zero", "debts", "temperatures"])
+def test_no_score_gives_an_absurd_value(name):
+    amounts = AMOUNTS[name][0]
+    task = Amount((), asdict(Scale.of(amounts)))
+    calibration = calibrated(simulated(np.random.default_rng(0), 60), task)
+    scores = np.array([[np.nan], [np.inf], [-np.inf], [1e30], [-1e30], [0]], np.float32)
+    estimates = calibration.estimates(scores, Doubts(np.ones(6), np.zeros((6, 1)))).numpy()
+    value, low, high = estimates.T
+    assert np.isfinite(estimates).all() and (low <= value).all() and (value <= high).all()
+    assert np.abs(value).max() < 10 * np.abs(amounts).max()
+    assert (estimates * task.scaling.sign >= 0).all()
+    assert calibration.decide(estimates).unsure[0]
+
+
+def test_the_loss_is_half_a_square_nearby_and_convex_and_linear_far_off():
+    errors = np.linspace(-100, 100, 2001)[:, None]
+    losses = PLAIN.losses(errors, 0 * errors, 1)[:, 0]
+    np.testing.assert_allclose(losses, 1.5**2 * (np.hypot(1, errors[:, 0] / 1.5) - 1), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("count", "unevenness", "cues", "share"),
+    [(9, 0, 1, 0.9), (19, 1, 1, 0.9), (59, 0, 30, 0.9), (199, 1, 2, 0.9), (99, 1, 2, 0.5)],
+)
+def test_intervals_hold_their_share(count, unevenness, cues, share):
+    random, held = np.random.default_rng(0), []
+    for _ in range(40):
+        calibration = calibrated(simulated(random, count, unevenness, cues), interval_share=share)
+        scores, doubts, truth = simulated(random, 500, unevenness, cues)
+        held.append(PLAIN.is_right(calibration.estimates(scores, doubts).numpy(), truth).mean())
+    assert np.mean(held) == pytest.approx(share, abs=3 * np.std(held) / np.sqrt(len(held)))
+
+
+@pytest.mark.parametrize(("boldness", "slope"), [(0.25, 4), (1, 1), (2, 0.5)])
+def test_timid_or_bold_scores_are_corrected(boldness, slope):
+    scores, doubts, truth = simulated(np.random.default_rng(0), 200)
+    assert calibrated((boldness * scores, doubts, truth)).slope == pytest.approx(slope, rel=0.1)
+
+
+def test_the_bound_has_the_finite_sample_correction():
+    doubts = Doubts(np.ones(29), np.zeros((29, 0)))
+    assert calibrated((np.zeros((29, 1)), doubts, truth_of(np.arange(1.0, 30)))).half_width == 27
+
+
+@pytest.mark.parametrize(("unevenness", "least", "most"), [(0, 0.8, 1.25), (1, 3, 7)])
+def test_intervals_are_wider_only_where_errors_are_larger(unevenness, least, most):
+    calibration = calibrated(simulated(np.random.default_rng(0), 600, unevenness))
+    doubts = Doubts(np.array([1, 1, 3]), np.array([[-0.9], [0.9], [0.9]]))
+    _, low, high = calibration.estimates(np.zeros((3, 1)), doubts).numpy().T
+    sure, unsure, lacking = high - low
+    assert least < unsure / sure < most and lacking == pytest.approx(3 * unsure)
+
+
+@pytest.mark.parametrize("count", [0, 1, 8])
+def test_too_few_held_out_cases_give_wide_flagged_intervals(count):
+    calibration = calibrated(simulated(np.random.default_rng(0), count), tolerance="1000")
+    estimates = calibration.estimates(np.zeros((1, 1)), Doubts(np.ones(1), np.zeros((1, 1))))
+    assert estimates[0, 2] > 1.5 and calibration.decide(estimates).unsure[0]
+    assert f"at least 9 held-out cases, and there were {count}" in calibration.caveat(count)
+
+
+@pytest.mark.parametrize(
+    ("flags", "flagged"),
+    [
+        ({}, [False, False, True]),
+        ({"tolerance": "1.5"}, [False, True, True]),
+        ({"tolerance": "25%"}, [True, False, False]),
+    ],
+)
+def test_the_tolerance_decides_what_is_flagged(flags, flagged):
+    calibration = calibrated(simulated(np.random.default_rng(0), 30), **flags)
+    decision = calibration.decide(np.array([[1, 0.5, 1.5], [-10, -11, -9], [30, 28, 32]]))
+    assert decision.unsure.numpy().tolist() == flagged
+    assert (decision.confidence.numpy() < 0.5).tolist() == flagged
+
+
+def test_tolerances_as_typed():
+    assert [Tolerance.read(typed) for typed in (500, "£1,500", "2,5", " 25 %")] == [
+        *((500, False), (1500, False), (2.5, False), (0.25, True))
+    ]
+    for typed in ("wide", "0", "-5%", "", "nan"):
+        with pytest.raises(InputError, match="not a width above zero"):
+            Tolerance.read(typed)

@@ -1,0 +1,104 @@
+import json
+import re
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from nested_mil_tf.evaluation import metrics
+from nested_mil_tf.evaluation.report import Mistake
+from nested_mil_tf.serving.evidence import Evidence
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.amount import Amount
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.base import Doubts, Results
+from tests.evaluation import test_report
+from tests.evaluation.test_amount_intervals import AMOUNTS, NORMAL, truth_of
+from tests.evaluation.test_metrics import assert_figures
+from tests.evaluation.test_report import drawn, photo, table, text
+from tests.models.builders import describe
+from tf_records.bag import Bag
+
+records, report = test_report.records, test_report.report
+PRICES = AMOUNTS["prices"][0]
+
+
+def valued(amounts, noise=0.4, later_noise=None, **flags):
+    """A model and its results. Every fourth case lacks the second view."""
+    task, count = Amount((), asdict(Scale.of(amounts))), len(amounts)
+    targets, errors = truth_of(task.scaling.scores(amounts)), NORMAL[::-1][:count, None]
+    doubts = Doubts(np.ones(count), np.zeros((count, 0)))
+    calibration = task.calibrate(targets.targets + noise * errors, doubts, targets, targets, flags)
+    scores = targets.targets + (later_noise or noise) * errors
+    estimates = calibration.estimates(scores, doubts).numpy()
+    decision = (part.numpy() for part in calibration.decide(estimates))
+    present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
+    data = replace(describe(2, 0, "amount"), value_name="<b>price")
+    results = Results(np.arange(count), *truth_of(amounts), present, estimates, *decision)
+    return Model(data, task, [], calibration, []), results
+
+
+def test_figures_equal_scikit_learn():
+    model, results = valued(PRICES, tolerance="200")
+    found, (value, low, high) = metrics.all_metrics(results, model), results.given.T.astype(float)
+    assert_figures(
+        found,
+        mean_absolute_error=sk.mean_absolute_error(PRICES, value),
+        median_absolute_error=sk.median_absolute_error(PRICES, value),
+        mean_relative_error=sk.mean_absolute_percentage_error(PRICES, value),
+        r2=sk.r2_score(PRICES, value),
+        r2_log=sk.r2_score(np.log1p(PRICES), np.log1p(value)),
+        coverage=np.mean((low <= PRICES) & (high >= PRICES)),
+        median_width=np.median(high - low),
+        unflagged_share=np.mean(high - low <= 200),
+    )
+    of_median = np.abs(PRICES - np.median(PRICES)).mean()
+    assert_figures(found["median_baseline"], mean_absolute_error=of_median, coverage=0.9)
+
+
+def test_a_view_and_a_column_are_worth_the_error_that_they_save(report):
+    model, results = valued(AMOUNTS["temperatures"][0], noise=0)
+    effects = np.stack([0 * results.estimates, 0 * results.estimates + 5], axis=1)
+    hiding = metrics.hiding_losses(results, model, effects)
+    off = [results.estimates + by for by in (2, 3, 1)]
+    inputs = metrics.input_worth(results, model, off[0], off[1], {"beds": off[2]})
+    page = report(model, results, {}, hiding_each_sub_bag=hiding, inputs=inputs)
+    assert table(page, "worth")[:2] == [["beds", "1.00", "+1.00"], ["view1", "5.00", "+5.00"]]
+    assert [row[1] for row in table(page, "inputs")[:2]] == ["2.00", "3.00"]
+
+
+@pytest.mark.parametrize("name", AMOUNTS)
+@pytest.mark.parametrize("count", [1, 400])
+def test_any_amounts_give_a_page_whose_dots_lie_on_the_chart(report, name, count):
+    model, results = valued(np.append(AMOUNTS[name][0][1:], 1e12))
+    results = Results(*(part[-count:] for part in vars(results).values()))
+    json.dumps(metrics.all_metrics(results, model), allow_nan=False)
+    page = report(model, results, {})
+    _, dots = drawn(page, "Predicted against true", height=260)
+    assert len(dots) == count and dots.min() >= 0 and dots.max() <= 1
+    assert count == 1 or np.corrcoef(dots.T)[0, 1] > 0.8
+    assert "<b>" not in page and not re.search(r"\b(nan|inf|None)\b(?! missing|\.)", page)
+
+
+@pytest.mark.parametrize(
+    ("count", "later_noise", "said", "better"),
+    [
+        (400, 0.4, "held 90% of these cases", True),
+        (400, 0.1, "held more than 90%", True),
+        (400, 2, "too narrow", False),
+        (4, 2, "Too few cases", False),
+    ],
+)
+def test_says_what_became_of_the_promise(report, count, later_noise, said, better):
+    page = report(*valued(PRICES[:count], later_noise=later_noise), {})
+    assert said in text(page, "target")
+    assert ('id="no-better"' not in page) == better
+
+
+def test_a_miss_shows_effects_in_the_amounts_units(report):
+    model, results = valued(np.append(PRICES[1:], 12345))
+    bag = Bag("007", None, (photo("view0", 0), photo("view1", 9)), value=12345)
+    evidence = [Evidence("value", "photo", f"view{at}", at, e) for at, e in enumerate((1500, -2))]
+    said = text(report(model, results, {}, [Mistake(399, bag, evidence)]), "mistakes")
+    assert re.search("Truth ?12,345 .*view0 \\+1,500 view1 \N{MINUS SIGN}2.00", said)
