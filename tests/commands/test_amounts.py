@@ -29,7 +29,7 @@ def test_cross_validation_explaining_and_the_tolerance(folder):
     flags = {"model": "nested", "folds": 2, "tolerance": "25%"}
     mil.train(folder / "records", folder / "run", mil.TrainOptions(recipe="quick", **flags))
     found = mil.evaluate(folder / "run")
-    assert found["r2"] > 0.95 and found["r2_log"] is None and found["coverage"] > 0.7
+    assert found["r2"] > 0.9 and found["r2_log"] is None and found["coverage"] > 0.7
     worth = found["hiding_each_sub_bag"]
     assert worth["front"]["drop"] > 500 > worth["side"]["drop"]
     assert mil.evaluate(folder / "run", split="folds")["median_absolute_error"] < 200

@@ -20,7 +20,7 @@ TARGETS = {
     "one_label": (samples.claims, {}, "accuracy"),
     "several_labels": (partial(samples.claims, several_labels=True), {}, "mean_ap"),
     "ordered": (samples.claims, {"class_order": tuple(samples.COLOURS)}, "quadratic_kappa"),
-    "amount": (samples.priced_claims, {"value_column": "price"}, "r2_log"),
+    "amount": (samples.priced_claims, {"value_column": "price"}, "r2"),
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
 EVERYDAY_ON_PHOTOS = {
@@ -48,8 +48,8 @@ SOURCES = {"photos": as_photos, "vectors": as_vectors}
 
 
 def figures(path):
-    rows = [[cell for cell in row.values() if "." in cell] for row in read_rows(path)]
-    return np.array(rows, float)
+    columns = zip(*(row.values() for row in read_rows(path)), strict=True)
+    return np.array([cells for cells in columns if "." in "".join(cells)], float).T
 
 
 def combinations():

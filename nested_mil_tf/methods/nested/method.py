@@ -20,6 +20,7 @@ from tf_records.layouts import default_slots
 
 _UNEVEN_CLASSES = 5
 _LARGER_SIZE = 224
+_WIDE_INPUT = 768
 
 
 class Nested(Method[NestedDesign]):
@@ -61,10 +62,9 @@ class Nested(Method[NestedDesign]):
         elif fill == "masked":
             own["hide_rate"] = 0.2
         own |= {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
-        if backbone and not assignment.task.marks_classes:
-            # A class's loss fades once it is right, but a squared error goes on fitting noise.
-            own |= {"learning_rate": 5e-4, "weight_decay": 5.0}
-        return own
+        if assignment.task.marks_classes:
+            return own
+        return own | _for_regression(records.description.feature_width)
 
     def conflicts(self, assignment: Assignment, design: NestedDesign) -> Iterator[str]:
         solves = design.fill == "optimization"
@@ -135,6 +135,15 @@ class Nested(Method[NestedDesign]):
         only_the_top = spec_for(design.backbone).pretrained
         epochs = design.epochs / 5 if only_the_top else design.epochs
         return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
+
+
+def _for_regression(feature_width: int | None) -> Settings:
+    """A class's loss fades once it is right, but a squared error goes on fitting noise.
+
+    So a wide input, such as a backbone's, learns gently. A few features need larger weights.
+    """
+    haste = float(np.clip((_WIDE_INPUT / (feature_width or _WIDE_INPUT)) ** 0.5, 1, 10))
+    return {"learning_rate": 5e-4 * haste, "weight_decay": 5.0 / haste}
 
 
 def _solves_cost(design: NestedDesign, costs: Costs) -> float:
