@@ -98,6 +98,9 @@ class Records:
         described = version_1.description(described) if version == 1 else described
         self.description = Description.from_json(described)
         self.entries = _read_index(storage.join(folder, INDEX_FILE), self.description.bag_count)
+        self._count_rows()
+
+    def _count_rows(self) -> None:
         names = self.description.sub_bags
         self.counts = np.array([[e.counts.get(name, 0) for name in names] for e in self.entries])
         self.first_rows = (np.cumsum(self.counts) - self.counts.ravel()).reshape(self.counts.shape)

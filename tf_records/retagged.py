@@ -24,9 +24,7 @@ class Retagged(Records):
             counts = dict(Counter(view for view, _ in tagged))
             hashes = [entry.photo_hashes[place] for _, place in tagged]
             self.entries.append(replace(entry, counts=counts, photo_hashes=hashes))
-        self.counts = np.array([[e.counts.get(name, 0) for name in views] for e in self.entries])
-        self.first_rows = (np.cumsum(self.counts) - self.counts.ravel()).reshape(self.counts.shape)
-        self.row_count = stored.row_count
+        self._count_rows()
 
     @staticmethod
     def untagged_rows(records: Records) -> np.ndarray:

@@ -4,19 +4,33 @@ import re
 import shlex
 import shutil
 
+import openpyxl
 import pytest
 
 from launch.main import main
 from nested_mil_tf.methods.nested.method import Nested
 from tests.commands import samples
 from tests.commands.samples import read_rows
-from tf_records.sources import read_source
+from tf_records.sources import SourceOptions, read_source
 
 
 def example(page, language, containing):
     blocks = re.findall(rf"```{language}\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
     (block,) = (block for block in blocks if containing in block)
     return block
+
+
+def readme_cases(folder):
+    """In the README's layout. Returns each case's label."""
+    truth = {}
+    for row in read_rows(samples.claims(folder / "flat")):
+        (folder / "photos" / row["bag_id"]).mkdir(parents=True, exist_ok=True)
+        (folder / "flat" / row["path"]).rename(folder / "photos" / row["bag_id"] / row["path"])
+        truth[row["bag_id"]] = row["label"]
+    cells = {"make": "Ford", "notes": "hit a post"}
+    rows = [{"claim": n, "age": int(n) % 7, "damage": truth[n], **cells} for n in truth]
+    samples.write_rows(folder / "claims.csv", rows)
+    return truth
 
 
 @pytest.mark.slow
@@ -26,20 +40,25 @@ def test_the_readmes_commands(tmp_path, monkeypatch):
     # With no flags but a shorter menu, so that this takes a minute.
     monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
     monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 1)
-    samples.claims(tmp_path).rename("claims.csv")
+    truth = readme_cases(tmp_path)
     for line in example("README.md", "sh", "nested-mil records").splitlines():
         main(shlex.split(line, comments=True)[1:])
-    truth = {row["bag_id"]: row["label"] for row in read_rows("claims.csv")}
-    assert {row["bag_id"]: row["label"] for row in read_rows("predictions.csv")} == truth
+    rows = list(openpyxl.load_workbook("predictions.xlsx").active.values)[1:]
+    assert {row[0]: row[1] for row in rows} == truth
     assert (tmp_path / "model" / "1" / "saved_model.pb").exists()
 
 
-def test_the_readmes_manifest(tmp_path):
-    (tmp_path / "claims.csv").write_text(example("README.md", "csv", "bag_id"))
-    bags = read_source(str(tmp_path / "claims.csv")).bags
-    assert [(bag.id, bag.labels, len(bag.photos)) for bag in bags] == [
-        ("007", ("dent",), 2),
-        ("008", ("crack",), 1),
+def test_the_readmes_table(tmp_path):
+    (tmp_path / "claims.csv").write_text(example("README.md", "csv", "claim"))
+    for case in ("007", "008"):
+        (tmp_path / "photos" / case).mkdir(parents=True)
+        (tmp_path / "photos" / case / "a.jpg").touch()
+    flags = {"label_column": "damage", "input_columns": ("make", "age", "notes")}
+    options = SourceOptions(cases=str(tmp_path / "claims.csv"), **flags)
+    bags = read_source(str(tmp_path / "photos"), options).bags
+    assert [(bag.id, bag.labels, len(bag.photos), len(bag.columns)) for bag in bags] == [
+        ("007", ("dent",), 1, 3),
+        ("008", ("crack",), 1, 2),
     ]
 
 

@@ -109,7 +109,7 @@ def test_the_export_takes_cells_as_they_were_typed(whole, export):
     answers = tf.saved_model.load(export).signatures["serving_default"](
         photos=tf.constant([[photo]] * 3 + [[b""]] * 2),
         sub_bags=tf.constant([[""]] * 5),
-        columns=tf.constant([cells, retyped, strange, cells, [""] * 4]),
+        columns=tf.constant([cells, retyped, strange, cells, ["", " N/A", "-", "null"]]),
     )
     expected = probabilities(whole.predictions)[list(whole.rows).index("002")]
     np.testing.assert_allclose(answers["probabilities"][:2], [expected] * 2, atol=1e-4)

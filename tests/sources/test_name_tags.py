@@ -24,7 +24,7 @@ def views_of(write):
 
 def test_recurring_words_are_views(views_of):
     names = ("{id}_Front", "front_2", "living room", "IMG_{id}")
-    assert views_of(*names) == ["front", "front", "living_room", "all"]
+    assert views_of(*names) == ["front", "front", "living_room", "untagged"]
     assert views_of(*names, ignore_file_names=True) == ["all"] * 4
     assert views_of("{make}_{label}_front", "{make}_{label}_back") == ["front", "back"]
 
@@ -48,7 +48,13 @@ def test_other_names_are_not(names, views_of):
 def test_prediction_knows_only_the_models_views(views_of):
     names = ("front_2", "Front-Left", "roof", "front_back", "IMG_1")
     model = ["front", "front left", "back", "1"]
-    assert views_of(*names, model=model) == ["front", "front left", "all", "all", "all"]
+    assert views_of(*names, model=model) == [
+        "front",
+        "front left",
+        "untagged",
+        "untagged",
+        "untagged",
+    ]
     assert set(views_of(*names, model=["all"])) == {"all"}
 
 

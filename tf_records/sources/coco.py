@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,9 @@ from tf_records.sources.photo_sizes import BoxMeasurer, PixelBox
 from tf_records.sources.tree import FolderTree
 
 Entry = dict[str, Any]
+
+# Only the benchmark's own name brings its protocol of training on validation photos.
+_BENCHMARKS_VAL = re.compile(r"(?<![a-z])val(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ def read_coco(tree: FolderTree, files: list[CocoFile], need_labels: bool) -> Sou
             left_out += [LeftOut("photo", b.id, b.photos[0].origin, reason) for b in part.bags]
             continue
         split = part.file.split and detection_split(part.file.split, labelled_splits)
+        if split == "train" and not _BENCHMARKS_VAL.search(name):
+            split = part.file.split
         new, repeats = (part.bags, []) if split else _without_repeats(part, bags)
         left_out += repeats
         captioned = sum(bool(bag.captions) for bag in new)

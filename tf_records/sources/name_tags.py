@@ -46,8 +46,9 @@ def with_name_tags(source: Source, views: Sequence[str] | None) -> Source:
         return source
 
     def with_tag(bag: Bag, photo: Photo) -> Photo:
-        tag = tags.get((bag.id, photo.name)) if photo.sub_bag in _NO_TAG else None
-        return replace(photo, sub_bag=tag) if tag else photo
+        if photo.sub_bag not in _NO_TAG:
+            return photo
+        return replace(photo, sub_bag=tags.get((bag.id, photo.name), UNTAGGED_SUB_BAG))
 
     note = (
         f"Of {len(names):,} photos with no view, {len(tags):,} take theirs from their names: "

@@ -1,5 +1,6 @@
 """All of a model's columns, side by side."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
@@ -14,11 +15,13 @@ from nested_mil_tf.inputs.columns.date import Date
 from nested_mil_tf.inputs.columns.number import Number
 from nested_mil_tf.inputs.columns.text import Text
 from tf_records.bag import Column, ColumnKind
+from tf_records.sources.column_kinds import BLANKS
 
 Cells: TypeAlias = tf.Tensor | np.ndarray
 """Strings [bags, columns], with "" for a blank."""
 
 _BLANK_FLAG_SIZE = 0.5
+_TYPED_BLANK = rf"(?i)^\s*({'|'.join(map(re.escape, sorted(BLANKS)))})\s*$"
 _CODINGS: dict[ColumnKind, type[Coding]] = {
     "number": Number,
     "category": Category,
@@ -101,6 +104,7 @@ def _varies(blank_share: float) -> bool:
 def _read(columns: Sequence[Column], cells: Cells) -> list[tf.Tensor]:
     """Each column's values [bags]. A kind is read once, so a graph holds its tables once."""
     cells = tf.ensure_shape(tf.convert_to_tensor(cells, tf.string), [None, len(columns)])
+    cells = tf.strings.regex_replace(cells, _TYPED_BLANK, "")
     values: dict[int, tf.Tensor] = {}
     for kind, coding in _CODINGS.items():
         if places := [at for at, column in enumerate(columns) if column.kind == kind]:
