@@ -9,12 +9,16 @@ from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 from tf_records.records import Records
 
 
+def named_views(records: Records) -> list[str]:
+    return [name for name in records.description.sub_bags if name != UNTAGGED_SUB_BAG]
+
+
 class Retagged(Records):
     def __init__(self, stored: Records, tags: np.ndarray) -> None:
         """`tags` gives each of `untagged_rows` a view, by its position among the named ones."""
         self.folder, self._stored = stored.folder, stored
         names = stored.description.sub_bags
-        views = [name for name in names if name != UNTAGGED_SUB_BAG]
+        views = named_views(stored)
         self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]
         self._names[self.untagged_rows(stored)] = np.array(views, object)[tags]
         self.description = replace(stored.description, sub_bags=views)

@@ -27,10 +27,11 @@ from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
-from tf_records.bag import SPLITS, Bag
+from tf_records.bag import SPLITS, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
 from tf_records.progress import progress
 from tf_records.records import Records
+from tf_records.retagged import Retagged, named_views
 from tf_records.sources.names import listing
 from tf_records.sources.table import column_key
 
@@ -144,7 +145,10 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
 
 
 def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
-    data = predictor.model.data
+    data, tagger, encoder = predictor.model.data, predictor.model.tagger, predictor.tagging_encoder
+    has_untagged = UNTAGGED_SUB_BAG in records.description.sub_bags
+    if tagger and encoder and has_untagged and named_views(records) == data.sub_bags:
+        records = Retagged(records, tagger.tags(records, encoder))
     if (
         predictor.members[0].design.method != "nested"
         or records.description.sub_bags != data.sub_bags

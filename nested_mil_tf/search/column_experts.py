@@ -15,13 +15,13 @@ from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.stack import Experts
 from nested_mil_tf.stacking.summary import Summary
 from nested_mil_tf.stacking.trees import fit_trees
+from nested_mil_tf.training.trial_data import FEATURES_PER_BATCH
 from tf_records.folds import Fold, group_count, make_folds
 from tf_records.layouts import whole_layouts
 from tf_records.records import Records
 
 _FOLDS = 5
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
-_INSTANCES_PER_BATCH = 2048
 _MOST_LANDMARKS = 1500
 
 
@@ -58,7 +58,7 @@ def fit_experts(
     if not usable:
         return FittedExperts(experts, scores, None)
     of_photos = encoders[usable[0]]
-    layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], _INSTANCES_PER_BATCH)
+    layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], FEATURES_PER_BATCH)
     batches = runner.workspace.instances(of_photos)(layouts)
     summary = Summary.adapted(batches, of_photos.feature_width, of_photos.same_units)
     summarised = summaries(runner.workspace, of_photos, summary, bags)

@@ -1,6 +1,6 @@
 """What a recipe gives, and the calibrated model made of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -33,6 +33,8 @@ class Chosen:
     leaderboard: list[dict[str, Any]]
     stack: Stack | None = None
     stacked: HeldOut | None = None
+    stack_bags: Sequence[int] | np.ndarray = ()
+    """Those that the stack learnt from, which may have no photos."""
 
     @property
     def held_out(self) -> HeldOut:
@@ -56,7 +58,7 @@ class Recipe(Protocol):
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
     records, task, parts = runner.records, runner.task, chosen.candidate.parts
     bags, scores, doubts = chosen.held_out
-    seen = np.union1d(np.concatenate(parts[0].served.fold), bags)
+    seen = np.union1d(np.concatenate(parts[0].served.fold), chosen.stack_bags).astype(int)
     configurations, bag_counts = np.unique(records.counts[seen] > 0, axis=0, return_counts=True)
     truth, trained_on = task.truth(records, bags), task.truth(records, seen)
     return Model(

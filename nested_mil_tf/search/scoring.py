@@ -9,11 +9,10 @@ from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.stacking.summary import Summary
 from nested_mil_tf.tasks.base import Doubts
+from nested_mil_tf.training.trial_data import FEATURES_PER_BATCH
 from nested_mil_tf.training.workspace import Workspace
 from tf_records.layouts import whole_layouts
 from tf_records.records import Records
-
-_INSTANCES_PER_BATCH = 2048
 
 
 def cells_of(records: Records, bags: np.ndarray) -> np.ndarray:
@@ -29,7 +28,7 @@ def summaries(
     """[bags, width]; zeros for a bag without instances."""
     records = workspace.records
     has_any = records.counts[bags].any(axis=1)
-    layouts = whole_layouts(records, bags[has_any], _INSTANCES_PER_BATCH)
+    layouts = whole_layouts(records, bags[has_any], FEATURES_PER_BATCH)
     parts = [
         summary.of_bags(tf.constant(features), tf.constant(layout.slots)).numpy()
         for layout, features in zip(layouts, workspace.instances(encoder)(layouts), strict=True)

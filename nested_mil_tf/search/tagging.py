@@ -15,16 +15,14 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.stacking.linear import fit_linear
 from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.summary import Summary
-from nested_mil_tf.stacking.tagger import Tagger
+from nested_mil_tf.stacking.tagger import Tagger, features_of
 from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.workspace import Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
-from tf_records.filling import CENTRE
-from tf_records.layouts import Layout
 from tf_records.records import Records
-from tf_records.retagged import Retagged
+from tf_records.retagged import Retagged, named_views
 
 _log = logging.getLogger(__name__)
 _TAGS_FILE = "tags.safetensors"
@@ -33,15 +31,11 @@ _LEAST_PHOTOS_A_VIEW = 5
 _HELD_OUT_EVERY = 5
 
 
-def views_of(records: Records) -> list[str]:
-    return [name for name in records.description.sub_bags if name != UNTAGGED_SUB_BAG]
-
-
 def can_tag(records: Records) -> bool:
     """With fewer than two views to learn, `untagged` stays a sub-bag of its own."""
     photos = records.counts[records.labelled("train")].sum(axis=0)
     counts = dict(zip(records.description.sub_bags, photos, strict=True))
-    learnable = [name for name in views_of(records) if counts[name] >= _LEAST_PHOTOS_A_VIEW]
+    learnable = [name for name in named_views(records) if counts[name] >= _LEAST_PHOTOS_A_VIEW]
     return records.holds_photos and len(learnable) > 1
 
 
@@ -58,13 +52,13 @@ def tagging_encoder(workspace: Workspace, members: Sequence[Encoder]) -> Encoder
 
 def fit_tagger(records: Records, encoder: Encoder, seed: int) -> Tagger:
     """From tagged photos of the training and validation bags, as many of each view as fit."""
-    views, random = views_of(records), np.random.default_rng(seed)
+    views, random = named_views(records), np.random.default_rng(seed)
     rows = random.permutation(records.rows(records.labelled("train", "validation")))
     names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
     rows = np.sort(np.concatenate([rows[names == v][: _MOST_PHOTOS // len(views)] for v in views]))
     bags, sub_bags = records.locate(rows)
     targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
-    features = _features(records, encoder, rows)
+    features = features_of(records, encoder, rows)
     summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
     is_held_out = np.unique(bags, return_inverse=True)[1] % _HELD_OUT_EVERY == 1
     folds = [(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))] * bool(is_held_out.any())
@@ -81,10 +75,9 @@ def retagged(workspace: Workspace, design: Design, run: RunFolder) -> Retagged:
     records, path = workspace.records, run.file(_TAGS_FILE)
     if not (run.has_progress and storage.exists(path)):
         encoder = tagging_encoder(workspace, [workspace.encoder(design)])
-        rows = Retagged.untagged_rows(records)
-        _log.info("Giving a view to %s photos that have none.", f"{len(rows):,}")
-        tags = fit_tagger(records, encoder, design.seed)(_features(records, encoder, rows))
-        storage.write_arrays(path, {"views": tags.numpy()})
+        _log.info("Giving a view to the photos that have none.")
+        tags = fit_tagger(records, encoder, design.seed).tags(records, encoder)
+        storage.write_arrays(path, {"views": tags})
     return Retagged(records, storage.read_arrays(path)["views"])
 
 
@@ -92,10 +85,3 @@ def without_untagged(design: Design, records: Records) -> Design:
     """For the same records once all their photos are tagged."""
     slots = zip(records.description.sub_bags, design.slots, strict=True)
     return replace(design, slots=[count for name, count in slots if name != UNTAGGED_SUB_BAG])
-
-
-def _features(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    none = np.zeros(0, int)
-    layout = Layout(none, none, rows, np.full(len(rows), CENTRE))
-    (features,) = encoder.encoded(records, rows)([layout])
-    return features

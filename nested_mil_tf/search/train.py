@@ -68,16 +68,20 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     if records.description.columns:
         recipe = with_columns(runner, recipe, options.seed)
 
-    def publish_early(candidate: Candidate) -> None:
-        if not run.has_model:
-            save_model(to_model(runner, Chosen(candidate, []), options), run)
-
-    chosen = recipe((records.labelled("train"), records.labelled("validation")), "", publish_early)
-    model = to_model(runner, chosen, options)
-    if tags_photos:
+    def model_of(chosen: Chosen) -> Model:
+        model = to_model(runner, chosen, options)
+        if not tags_photos:
+            return model
         encoders = [runner.encoder(part.served) for part in chosen.candidate.parts]
         encoder = tagging_encoder(runner.workspace, encoders)
-        model = replace(model, tagger=fit_tagger(assignment.records, encoder, options.seed))
+        return replace(model, tagger=fit_tagger(assignment.records, encoder, options.seed))
+
+    def publish_early(candidate: Candidate) -> None:
+        if not run.has_model:
+            save_model(model_of(Chosen(candidate, [])), run)
+
+    chosen = recipe((records.labelled("train"), records.labelled("validation")), "", publish_early)
+    model = model_of(chosen)
     save_model(model, run)
     training: dict[str, Any] = {
         "leaderboard": chosen.leaderboard,

@@ -32,12 +32,14 @@ def with_columns(runner: TrialRunner, for_photos: Recipe, seed: int) -> Recipe:
 
 
 def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Chosen:
-    records, photos = runner.records, chosen.candidate
+    # The stack weighs the members anew, and takes each one's scores to hold the prior once.
+    parts = [replace(part, weight=1.0) for part in chosen.candidate.parts]
+    records, photos = runner.records, replace(chosen.candidate, parts=parts)
     bags = _limited(np.concatenate(split), photos.held_out, seed)
     objective = Objective.of(runner.task, runner.task.truth(records, bags))
     fitted = fit_experts(runner, photos, bags, objective, seed)
     judged = np.isin(bags, photos.held_out)
-    members = [spread(part.weight * part.scores(bags[judged]), judged) for part in photos.parts]
+    members = [spread(part.scores(bags[judged]), judged) for part in photos.parts]
     all_scores = np.stack([*members, *fitted.held_out_scores])
     prior = objective.prior().astype(np.float32)
 
@@ -73,7 +75,7 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
         replace(photos, label=label, held_out=bags[judged], scores=own.scores).row()
         for label, own in (("photos and columns, stacked", both), ("columns alone", columns_alone))
     ]
-    return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out)
+    return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out, bags)
 
 
 def _limited(bags: np.ndarray, first: np.ndarray, seed: int) -> np.ndarray:

@@ -35,7 +35,7 @@ class Predictor:
             self.members.append(build_member(design, encoder, model.task, model.data.sub_bags))
             Weights(self.members[-1].network.variables).restore(stored.variables)
         tagger = model.tagger
-        self._tagging_encoder = tagger and self._encoder(tagger.blueprint, tagger.backbone)
+        self.tagging_encoder = tagger and self._encoder(tagger.blueprint, tagger.backbone)
         encoders = self._encoders.values()
         frozen = [v for own in encoders for block in own.blocks for v in block.variables]
         learnt = [v for member in self.members for v in member.network.variables.values()]
@@ -103,7 +103,7 @@ class Predictor:
         return outputs
 
     def _tagged(self, request: Request, instances: Tensors, encoded: Tensors) -> Request:
-        tagger, encoder = self.model.tagger, self._tagging_encoder
+        tagger, encoder = self.model.tagger, self.tagging_encoder
         if not (tagger and encoder):
             return request
         places = tf.where((request.sub_bags == TO_TAG) & (request.numbers >= 0))

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.inputs import Encoder
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.stacking.linear import Linear
 from nested_mil_tf.stacking.summary import Summary
+from tf_records.filling import CENTRE
+from tf_records.layouts import Layout
+from tf_records.records import Records
+from tf_records.retagged import Retagged
 
 
 @dataclass(frozen=True)
@@ -25,3 +31,14 @@ class Tagger:
         """Each photo's sub-bag, int32 [photos]."""
         scores = self.linear(self.summary.of_instances(features))
         return tf.argmax(scores, axis=1, output_type=tf.int32)
+
+    def tags(self, records: Records, encoder: Encoder) -> np.ndarray:
+        """For `Retagged`."""
+        return self(features_of(records, encoder, Retagged.untagged_rows(records))).numpy()
+
+
+def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
+    none = np.zeros(0, int)
+    layout = Layout(none, none, rows, np.full(len(rows), CENTRE))
+    (features,) = encoder.encoded(records, rows)([layout])
+    return features

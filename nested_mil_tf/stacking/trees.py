@@ -31,6 +31,7 @@ class Trees:
     bias: np.ndarray
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        features = _at_least_one(features)
         count, nodes, depth = *self.features.shape, self.features.shape[1].bit_length() - 1
         roots = np.arange(count, dtype=np.int32) * nodes
         children = (self.children + roots[:, None, None]).ravel()
@@ -47,7 +48,7 @@ def fit_trees(
     features: np.ndarray, objective: Objective, folds: Sequence[Fold], seed: int
 ) -> tuple[Trees, np.ndarray]:
     """As `fit_linear`. Trees are added while the held-out rows gain."""
-    prior = objective.prior()
+    features, prior = _at_least_one(features).numpy(), objective.prior()
     scores = np.tile(prior, (len(features), 1))
     held_out = np.concatenate([np.zeros(0, int), *(fold[1] for fold in folds)])
     growing = [_boosted(features[own], objective.of_rows(own), prior, seed) for own, _ in folds]
@@ -65,6 +66,11 @@ def fit_trees(
     tested, thresholds, children, values = map(np.stack, zip(*map(_as_arrays, final), strict=True))
     model = Trees(tested, thresholds, children, values, prior.astype(np.float32))
     return model, best_scores.astype(np.float32)
+
+
+def _at_least_one(features: tf.Tensor) -> tf.Tensor:
+    """Text gives trees no feature, and a tree needs one."""
+    return tf.pad(features, [[0, 0], [0, int(features.shape[1] == 0)]])
 
 
 def _boosted(

@@ -15,6 +15,8 @@ from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.validation import validation_figures
 from tf_records.layouts import Layout, whole_layouts
 
+FEATURES_PER_BATCH = 2048
+_PHOTOS_PER_BATCH, _PHOTOS_OF_REGIONS_PER_BATCH = 48, 16
 _STATISTICS_BAGS = 2000
 _COSTLY_STATISTICS_BAGS = 100
 
@@ -35,8 +37,10 @@ class TrialData:
 
     def whole_layouts(self, bags: np.ndarray) -> list[Layout]:
         encoder = self.trial.encoder
-        instances_per_batch = 16 if encoder.has_regions else 2048 if encoder.frozen else 48
-        return whole_layouts(self.trial.records, bags, instances_per_batch)
+        size = FEATURES_PER_BATCH if encoder.frozen else _PHOTOS_PER_BATCH
+        if encoder.has_regions:
+            size = _PHOTOS_OF_REGIONS_PER_BATCH
+        return whole_layouts(self.trial.records, bags, size)
 
     def scorer(self, key: Hashable, scores: Callable[[Batch], tf.Tensor], feed: Feed) -> Scorer:
         workspace = self.trial.workspace

@@ -37,7 +37,7 @@ def test_untagged_photos_train_as_if_they_had_been_tagged(nested, tmp_path):
     assert (model.data.sub_bags, model.tagger.accuracy) == (["front", "side"], 1)
     assert np.corrcoef(weights(tmp_path / "run"), weights(nested.run))[0, 1] > 0.99
     metrics = mil.evaluate(tmp_path / "run")
-    assert metrics["accuracy"] == 1
+    assert metrics["accuracy"] == mil.evaluate(tmp_path / "run", protocol="paper")["accuracy"] == 1
     assert metrics["per_configuration"] == mil.evaluate(nested.run)["per_configuration"]
 
 

@@ -117,6 +117,23 @@ def test_the_export_takes_cells_as_they_were_typed(whole, export):
     assert answers["label"][2].numpy().endswith(b"red")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("columns", [("shop",), ("note",), ("sold",)])
+def test_columns_that_say_nothing_cost_nothing(tmp_path, columns):
+    cases = write_cases(tmp_path)
+    rows = [row | {"label": row["label"].partition("_")[2]} for row in read_rows(cases)]
+    rows = [
+        row | {"note": "seen it", "sold": "2024-05-01"}
+        for row in rows
+        if row["bag_id"] != WITHOUT_PHOTO
+    ]
+    reading = mil.SourceOptions(cases=str(write_rows(cases, rows)), input_columns=columns)
+    mil.records(tmp_path / "photos", tmp_path / "records", reading)
+    options = mil.TrainOptions(recipe="quick", epochs=8, **samples.FROZEN)
+    mil.train(tmp_path / "records", tmp_path / "run", options)
+    assert mil.evaluate(tmp_path / "run")["accuracy"] == 1
+
+
 def test_the_papers_recipe_refuses_columns(whole, tmp_path):
     with pytest.raises(mil.InputError, match="has input columns"):
         mil.train(

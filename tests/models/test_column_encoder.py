@@ -37,9 +37,10 @@ def encoder(cells):
 
 def test_features_are_centred_and_each_column_keeps_to_its_span(encoder, cells):
     features = encoder(cells).numpy()
-    assert features.shape == (80, encoder.width)
+    ends = np.cumsum([0, *(coding.width for coding in encoder.codings)])
+    assert features.shape == (80, ends[-1])
     np.testing.assert_allclose(features.mean(axis=0), 0, atol=1e-4)
-    for at, span in enumerate(encoder.spans):
+    for at, span in enumerate(map(slice, ends, ends[1:])):
         without = cells.copy()
         without[:, at] = ""
         expected = features.copy()
@@ -63,7 +64,8 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
         expected = encoder(some), encoder.for_trees(some), encoder.blank(some)
         for got, wanted in zip(loaded.run(tf.constant(some, tf.string)), expected, strict=True):
             np.testing.assert_allclose(got, wanted, atol=1e-6)
-    assert module.run.get_concrete_function().structured_outputs[0].shape[1] == encoder.width
+    traced = module.run.get_concrete_function().structured_outputs[0]
+    assert traced.shape[1] == encoder(cells).shape[1]
 
 
 def fitted_on(kind, texts):
@@ -104,8 +106,8 @@ def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
     holed = cells.copy()
     holed[:20, 0] = "n/a"
     flagged = ColumnEncoder.fitted(COLUMNS, holed)
-    assert flagged.width == encoder.width + 1
-    features = flagged(holed).numpy()[:, flagged.spans[0]]
+    assert flagged(cells).shape[1] == encoder(cells).shape[1] + 1
+    features = flagged(holed).numpy()[:, : flagged.codings[0].width + 1]
     assert not features[:20, :-1].any()
     np.testing.assert_allclose(features[:, -1], ((np.arange(80) < 20) - 0.25) / 2)
     asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "1/2/2024", "unseen"])

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import accumulate, pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -61,17 +60,6 @@ class ColumnEncoder:
         pairs = zip(columns, stored["codings"], strict=True)
         codings = tuple(_CODINGS[column.kind](**fields) for column, fields in pairs)
         return cls(columns, codings, tuple(stored["blank_shares"]))
-
-    @property
-    def spans(self) -> tuple[slice, ...]:
-        """Each column's features, in the columns' order. One that taught nothing has none."""
-        pairs = zip(self.codings, self.blank_shares, strict=True)
-        widths = [coding.width + _varies(share) for coding, share in pairs]
-        return tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0)))
-
-    @property
-    def width(self) -> int:
-        return self.spans[-1].stop if self.columns else 0
 
     def __call__(self, cells: Cells) -> tf.Tensor:
         """Float32 [bags, width], centred, for linear models with one penalty on all weights."""
