@@ -30,7 +30,7 @@ def judge(model: Model, records: Records, bags: np.ndarray, estimates: np.ndarra
         estimates,
         decision.given.numpy(),
         decision.confidence.numpy(),
-        model.needs_review(decision, present).numpy(),
+        np.any(list(model.review_reasons(decision, present).values()), axis=0),
     )
 
 

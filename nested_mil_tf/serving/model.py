@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.serving.reasons import LOW_CONFIDENCE, UNFAMILIAR_VIEWS
 from nested_mil_tf.stacking.stack import Stack
 from nested_mil_tf.stacking.tagger import Tagger
 from nested_mil_tf.stored.weights import Arrays
@@ -41,8 +42,8 @@ class Model:
     """For cases with columns."""
     tagger: Tagger | None = None
 
-    def needs_review(self, decision: Decision, present: tf.Tensor) -> tf.Tensor:
+    def review_reasons(self, decision: Decision, present: tf.Tensor) -> dict[str, tf.Tensor]:
         """`present` marks the sub-bags that each bag has, [bags, sub_bags]."""
         familiar = np.array(self.familiar_configurations, bool).reshape(-1, len(self.data.sub_bags))
         is_familiar = tf.reduce_any(tf.reduce_all(tf.equal(present[:, None], familiar), -1), -1)
-        return decision.unsure | ~is_familiar
+        return {LOW_CONFIDENCE: decision.unsure, UNFAMILIAR_VIEWS: ~is_familiar}

@@ -14,6 +14,12 @@ from nested_mil_tf.serving.cases import Cases
 from nested_mil_tf.serving.effects import effects
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.serving.reasons import (
+    NO_ANSWER,
+    PHOTOS_REJECTED,
+    much_was_rejected,
+    review_outputs,
+)
 from nested_mil_tf.serving.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
 from nested_mil_tf.stored.weights import Weights
 
@@ -135,13 +141,19 @@ class Predictor:
             marks = tf.reshape(answered, [-1] + [1] * (output.shape.rank - 1))
             return tf.where(marks, output, tf.zeros_like(output))
 
-        present = cases.instances.counts > 0
+        used = tf.reduce_sum(cases.instances.counts, axis=1)
+        of_answer = self.model.review_reasons(decision, cases.instances.counts > 0)
+        reasons = {name: applies & answered for name, applies in of_answer.items()}
+        reasons |= {
+            PHOTOS_REJECTED: much_was_rejected(used, request.rejected),
+            NO_ANSWER: ~answered,
+        }
         return {
             **{name: if_answered(own) for name, own in task.served(estimates, decision).items()},
             **task.served_names(estimates),
-            "review": self.model.needs_review(decision, present) | ~answered,
+            **review_outputs(reasons),
             "status": tf.where(answered, OK, request.status),
-            "photos_used": tf.reduce_sum(tf.cast(request.numbers >= 0, tf.int32), axis=1),
+            "photos_used": used,
         }
 
     def _winners(self, cases: Cases) -> Outputs:

@@ -33,6 +33,13 @@ class Request(NamedTuple):
     status: tf.Tensor
     """[bags]."""
 
+    @property
+    def rejected(self) -> tf.Tensor:
+        """[bags]: how many of its photos or vectors could not be read."""
+        others = tf.constant(["", OK, UNKNOWN_SUB_BAG])
+        unread = tf.reduce_all(self.photo_status[..., None] != others, axis=-1)
+        return tf.reduce_sum(tf.cast(unread, tf.int32), axis=1)
+
 
 def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Request:
     given = interface.instances.given(inputs)

@@ -65,6 +65,8 @@ def test_records_training_and_prediction_match_the_clean_files(nested, messy, tm
 
     first, unanswered, *others = read_rows(tmp_path / "p.csv")
     assert (first["bag_id"], first["photos_used"], first["photos_rejected"]) == ("000", "1", "3")
+    assert "photos_rejected" in first["review_reason"]
+    assert unanswered["review_reason"] == "photos_rejected|no_answer"
     assert (unanswered["bag_id"], unanswered["status"]) == ("'=1+1", "all_photos_rejected")
     assert (unanswered["label"], unanswered["p_red"], unanswered["review"]) == ("", "", "true")
     answered = samples.write_rows(tmp_path / "answered.csv", [first, *others])

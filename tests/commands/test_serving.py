@@ -12,6 +12,7 @@ import nested_mil_tf as mil
 from tests.commands.samples import probabilities, read_rows
 
 OUTPUTS = {"probabilities", "class_names", "label", "confidence", "review", "status", "photos_used"}
+OUTPUTS |= {"review_reason"}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,11 @@ def test_the_export_gives_the_runs_answers_for_mixed_configurations(nested, ask,
 
 def test_a_bag_that_shows_two_classes_is_flagged(ask, bags):
     red, green = bags[0], bags[4]
-    assert ask(red, green, [*red, *green])["review"].tolist() == [False, False, True]
+    assert ask(red, green, [*red, *green])["review_reason"].tolist() == [
+        b"",
+        b"",
+        b"low_confidence",
+    ]
 
 
 def test_order_padding_spelling_and_neighbours_change_no_answer(ask, bags):
@@ -83,7 +88,14 @@ def test_bad_bags_get_a_status_and_do_not_fail_the_batch(ask, bags):
     ]
     assert answers["label"].tolist() == [b"red", b"", b"", b"", b""]
     assert answers["photos_used"].tolist() == [1, 0, 0, 0, 0]
-    assert answers["review"][1:].all()
+    assert answers["review"].all()
+    assert answers["review_reason"].tolist() == [
+        b"photos_rejected",
+        b"no_answer",
+        b"photos_rejected|no_answer",
+        b"photos_rejected|no_answer",
+        b"no_answer",
+    ]
     assert not answers["probabilities"][1:].any()
     assert ask([truncated])["status"].tolist() == [b"unreadable_photo"]
     assert ask([])["status"].tolist() == [b"no_photos"]
@@ -92,7 +104,9 @@ def test_bad_bags_get_a_status_and_do_not_fail_the_batch(ask, bags):
 def test_a_configuration_that_training_never_had_is_flagged(ask, bags):
     surest = max(bags[1::2], key=lambda bag: ask(bag)["confidence"][0])
     as_side = [("side", photo) for name, photo in surest if name == "front"]
-    assert ask(surest, as_side)["review"].tolist() == [False, True]
+    usual, strange = ask(surest, as_side)["review_reason"]
+    assert not usual
+    assert b"unfamiliar_views" in strange
 
 
 def test_a_miml_export_takes_a_bare_photo(miml):
