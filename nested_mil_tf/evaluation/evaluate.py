@@ -57,7 +57,8 @@ def evaluate_run(
         folds = load_folds(run)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
         mistakes = [
-            Mistake(row, records.read(results.bags[row]), []) for row in _worst(model, results)
+            Mistake(row, _with_columns(records, results.bags[row]), [])
+            for row in _worst(model, results)
         ]
     else:
         predictor = Predictor(model)
@@ -108,6 +109,10 @@ def _check_columns(interface: Interface, records: Records) -> None:
         )
 
 
+def _with_columns(records: Records, bag: int) -> Bag:
+    return replace(records.read(bag), columns=records.entries[bag].columns)
+
+
 def _case(records: Records, bag: int, interface: Interface) -> Bag:
     """With its columns, under the model's spelling of their names."""
     cells = {column_key(name): cell for name, cell in records.entries[bag].columns.items()}
@@ -134,7 +139,7 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
         for name in answer.keys() & {"sub_bag_effects", "column_effects", "input_effects"}:
             kept[name].append(answer[name])
     found = {name: np.stack(parts) for name, parts in kept.items()}
-    results = judge(model, records, bags, found["estimates"])
+    results = judge(model, records, bags, found["estimates"], found["present"])
     worth = {"hiding_each_sub_bag": hiding_losses(results, model, found["sub_bag_effects"])}
     if interface.columns:
         columns_alone, photos_alone = results.estimates - found["input_effects"].swapaxes(0, 1)
@@ -168,7 +173,7 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
     ]
     scores = np.sum(weighted, axis=0)
     samples = [model.calibration.estimates(sample, doubts_from(counts)) for sample in scores]
-    results = judge(model, records, bags, surest(np.stack(samples)))
+    results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
     return results, {"hiding_each_sub_bag": {}}
 
 

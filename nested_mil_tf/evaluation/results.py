@@ -15,13 +15,10 @@ from tf_records.records import Records
 _FOLDS_FILE = "cross_validation.safetensors"
 
 
-def judge(model: Model, records: Records, bags: np.ndarray, estimates: np.ndarray) -> Results:
-    names = model.data.sub_bags
-    counts = [records.entries[bag].counts for bag in bags]
-    # A model with one view takes photos under any name.
-    present = np.array(
-        [[bool(own) if len(names) == 1 else name in own for name in names] for own in counts], bool
-    )
+def judge(
+    model: Model, records: Records, bags: np.ndarray, estimates: np.ndarray, present: np.ndarray
+) -> Results:
+    """`present` says which of the model's views each bag has, once its photos are tagged."""
     decision = model.calibration.decide(estimates)
     return Results(
         bags,

@@ -38,7 +38,7 @@ def cross_validate(
         chosen = recipe(_inner_split(records, rest, options.seed), f"cv{number}/", None)
         model = to_model(runner, chosen, options)
         estimates = model.calibration.estimates(*scores_of(runner, chosen, scored))
-        results.append(judge(model, records, scored, estimates.numpy()))
+        results.append(judge(model, records, scored, estimates.numpy(), records.counts[scored] > 0))
         _log.info("Fold %d of %d is done.", number, len(folds))
     save_folds(run, results)
     metrics = {**setting("folds"), **cross_validated_metrics(results, model)}
