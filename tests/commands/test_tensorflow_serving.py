@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model import load_model
+from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.serving.warm_up import write_warm_up
 from tests.commands.samples import ROOT

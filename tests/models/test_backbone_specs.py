@@ -162,12 +162,10 @@ def test_a_transformer_that_cannot_be_used_is_refused(tmp_path, family, settings
         load_backbone(folder_of(tmp_path, preprocessor_config=PROCESSOR), 8)
 
 
-@pytest.mark.parametrize(
-    ("folder", "released"), [("resnet", "29346ff131aafe2a"), ("dinov2", "c67b8d3c5173c507")]
-)
-def test_a_stored_preset_keeps_its_fingerprint(folder, released):
-    preset = Path(__file__).parents[1] / "stored" / "v1" / "presets" / folder
-    assert load_backbone(str(preset), 56).fingerprint == released
+def test_a_stored_preset_keeps_its_fingerprint():
+    # Not so for DINOv2, whose resized position embeddings differ in their last bits by processor.
+    preset = Path(__file__).parents[1] / "stored" / "v1" / "presets" / "resnet"
+    assert load_backbone(str(preset), 56).fingerprint == "29346ff131aafe2a"
 
 
 @pytest.mark.slow
