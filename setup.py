@@ -28,6 +28,7 @@ setup(
         "keras-hub>=0.32,<0.33",
         "matplotlib",
         "numpy",
+        "opencv-python-headless",
         "openpyxl>=3.1,<3.2",  # workbooks are read with its private sheet parser
         "pandas",
         "pillow>=12",  # wheels before 11.3 read no AVIF
@@ -42,6 +43,7 @@ setup(
         "threadpoolctl",
         "tqdm",
         "trimesh",
+        "usearch",
     ],
     extras_require={
         "beam": ["apache-beam"],

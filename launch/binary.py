@@ -12,6 +12,7 @@ from absl import flags
 
 from nested_mil_tf import InputError
 from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import TARGET_FLAGS
 from nested_mil_tf.settings import choices
 
 Options = TypeVar("Options")
@@ -73,6 +74,13 @@ class Binary:
         """A flag for each field of a dataclass."""
         for option in fields(options):
             self.define(option.name, option.type, option.default, option.metadata["help"])
+
+    def define_targets(self) -> None:
+        for name, (kind, help_text) in TARGET_FLAGS.items():
+            self.define(name, kind, None, help_text)
+
+    def targets(self) -> dict[str, Any]:
+        return {name: self.flags[name].value for name in TARGET_FLAGS}
 
     def collect(self, options: Callable[..., Options]) -> Options:
         values = {}

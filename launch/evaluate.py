@@ -21,12 +21,18 @@ binary.define(
     "paper fills and samples the slots as the nested paper does.",
 )
 binary.define("ap", AveragePrecision, "area", "voc2007 is the 11-point average precision.")
+binary.define_targets()
 FLAGS = binary.flags
 
 
 def main() -> None:
     nested_mil_tf.evaluate(
-        FLAGS.run, records=FLAGS.records, split=FLAGS.split, protocol=FLAGS.protocol, ap=FLAGS.ap
+        FLAGS.run,
+        records=FLAGS.records,
+        split=FLAGS.split,
+        protocol=FLAGS.protocol,
+        ap=FLAGS.ap,
+        **binary.targets(),
     )
 
 

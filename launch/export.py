@@ -7,11 +7,12 @@ from .binary import Binary
 binary = Binary("export", __doc__)
 binary.require("run", "The run folder.")
 binary.require("out", "Each export adds a numbered folder here: 1, 2, ...")
+binary.define_targets()
 FLAGS = binary.flags
 
 
 def main() -> None:
-    nested_mil_tf.export(FLAGS.run, FLAGS.out)
+    nested_mil_tf.export(FLAGS.run, FLAGS.out, **binary.targets())
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ COMMANDS = (
     "inspect",
     "train",
     "evaluate",
+    "audit",
     "predict",
     "export",
     "render",

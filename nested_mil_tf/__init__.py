@@ -1,6 +1,7 @@
 """The nested multi-instance network and MIML-FCN+. Only the names here are public."""
 
 from nested_mil_tf.commands import (
+    audit,
     evaluate,
     experiment,
     export,
@@ -19,6 +20,7 @@ __all__ = [
     "InputError",
     "SourceOptions",
     "TrainOptions",
+    "audit",
     "demo",
     "evaluate",
     "experiment",

@@ -5,7 +5,7 @@ import os
 from typing import Any, Literal
 
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.options import TrainOptions, given_targets
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.work_folder import WorkFolder
 from nested_mil_tf.settings import check_choice
@@ -115,16 +115,34 @@ def evaluate(
     split: EvaluatedSplit | None = None,
     protocol: Protocol = "every_photo",
     ap: AveragePrecision = "area",
+    target_accuracy: float | None = None,
+    interval_share: float | None = None,
+    tolerance: str | None = None,
 ) -> dict[str, Any]:
     """Writes metrics.json and report.html into the run folder, and returns the metrics."""
     check_choice("split", split, EvaluatedSplit)
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
+    targets = given_targets(
+        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
+    )
     from nested_mil_tf.evaluation.evaluate import evaluate_run
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
-    return evaluate_run(folder, opened, split, protocol == "paper", ap == "voc2007")
+    return evaluate_run(folder, opened, split, protocol == "paper", ap == "voc2007", targets)
+
+
+@own_keras_settings()
+def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
+    """Looks through every split for wrong labels, reused photos and odd photos.
+
+    Writes audit.csv and audit.html into the run folder, and returns the counts.
+    """
+    from nested_mil_tf.evaluation.audit import audit_run
+
+    folder = RunFolder(os.fspath(run))
+    return audit_run(folder, Records(os.fspath(records)) if records else folder.records())
 
 
 @own_keras_settings()
@@ -136,34 +154,57 @@ def predict(
     run: PathLike | None = None,
     saved_model: PathLike | None = None,
     explain: bool = False,
+    target_accuracy: float | None = None,
+    interval_share: float | None = None,
+    tolerance: str | None = None,
 ) -> None:
     """Writes a row of answers for every bag of `source`, from a run folder or from an export."""
     model_folder = run or saved_model
     if not model_folder or (run and saved_model):
         raise InputError("Give one of --run and --saved_model: the model to predict with.")
+    targets = given_targets(
+        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
+    )
+    if targets and saved_model:
+        raise InputError(
+            f"--{min(targets)} is fixed inside an export. Give it to `export`, or predict with "
+            "--run."
+        )
     from nested_mil_tf.serving.export import SavedPredictor
-    from nested_mil_tf.serving.model_files import load_model
     from nested_mil_tf.serving.prediction_files import PredictionFiles
     from nested_mil_tf.serving.predictions import write_predictions
     from nested_mil_tf.serving.predictor import Predictor
+    from nested_mil_tf.serving.targets import aimed_model
 
     files, folder = PredictionFiles(os.fspath(out), explain), os.fspath(model_folder)
     files.check()
-    served = Predictor(load_model(RunFolder(folder))) if run else SavedPredictor(folder)
+    own_run = RunFolder(folder) if run else None
+    served = Predictor(aimed_model(own_run, targets)) if own_run else SavedPredictor(folder)
     interface = served.interface
     for_model = {"columns": interface.columns, "views": interface.sub_bags}
-    write_predictions(served, _source(source, options, need_labels=False, **for_model), files)
+    read = _source(source, options, need_labels=False, **for_model)
+    write_predictions(served, read, files, own_run)
 
 
 @own_keras_settings()
-def export(run: PathLike, out: PathLike) -> str:
+def export(
+    run: PathLike,
+    out: PathLike,
+    *,
+    target_accuracy: float | None = None,
+    interval_share: float | None = None,
+    tolerance: str | None = None,
+) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
+    targets = given_targets(
+        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
+    )
     from nested_mil_tf.serving.export import check_destination, export_model
-    from nested_mil_tf.serving.model_files import load_model
     from nested_mil_tf.serving.predictor import Predictor
+    from nested_mil_tf.serving.targets import aimed_model
 
     check_destination(os.fspath(out))
-    path = export_model(Predictor(load_model(RunFolder(os.fspath(run)))), os.fspath(out))
+    path = export_model(Predictor(aimed_model(RunFolder(os.fspath(run)), targets)), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
 

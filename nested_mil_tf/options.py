@@ -86,3 +86,18 @@ class TrainOptions(_DesignFlags, _RunFlags):
     def given(self) -> dict[str, Any]:
         values = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
+
+
+TARGET_FLAGS = {
+    "target_accuracy": (float, "In place of the one that the run was trained with."),
+    "interval_share": (float, "With amounts, in place of the run's own."),
+    "tolerance": (str, "With amounts, in place of the run's own."),
+}
+"""The flags of `train` that `evaluate`, `predict` and `export` may change."""
+
+
+def given_targets(**targets: Any) -> dict[str, Any]:
+    """Those that are set, once checked as `train` would."""
+    given = {name: value for name, value in targets.items() if value is not None}
+    TrainOptions(**given)
+    return given

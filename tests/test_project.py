@@ -22,6 +22,7 @@ ORDER = (
         "training",
         "methods",
         "stacking",
+        "screening",
         "options",
         "runs",
         "serving",

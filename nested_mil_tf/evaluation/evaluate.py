@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +16,16 @@ from nested_mil_tf.evaluation.metrics import (
     setting,
 )
 from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
-from nested_mil_tf.evaluation.report import Mistake, write_report
+from nested_mil_tf.evaluation.report import Mistake, link_audit, write_report
 from nested_mil_tf.evaluation.results import judge, load_folds, pooled, right_bags
+from nested_mil_tf.evaluation.stored_cases import case_of, check_records
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.answers import answers, check_fits
 from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.evidence import evidence
-from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
+from nested_mil_tf.serving.targets import aimed_model
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
 from tf_records.bag import SPLITS, UNTAGGED_SUB_BAG, Bag
@@ -32,17 +33,20 @@ from tf_records.errors import InputError
 from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
-from tf_records.sources.names import listing
-from tf_records.sources.table import column_key
 
 _log = logging.getLogger(__name__)
 _SHOWN_MISTAKES = 12
 
 
 def evaluate_run(
-    run: RunFolder, records: Records, split: str | None, paper_protocol: bool, eleven_point: bool
+    run: RunFolder,
+    records: Records,
+    split: str | None,
+    paper_protocol: bool,
+    eleven_point: bool,
+    targets: Mapping[str, Any],
 ) -> Metrics:
-    model, training = load_model(run), run.training()
+    model, training = aimed_model(run, targets), run.training()
     is_own = records.description.fingerprint == model.data.fingerprint
     has_folds = is_own and "cross_validation" in training
     if split is None:
@@ -54,6 +58,11 @@ def evaluate_run(
                 "--split=folds needs a finished `train --folds` run, its own records and the "
                 "default --protocol. Use --split=test."
             )
+        if targets:
+            raise InputError(
+                f"--{min(targets)} can't change the folds' own models. Remove it, or use "
+                "--split=test."
+            )
         folds = load_folds(run)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
         mistakes = [
@@ -64,10 +73,7 @@ def evaluate_run(
         predictor = Predictor(model)
         bags = _bags(records, split)
         model.task.truth(records, bags)  # Refuses strange targets before the work.
-        predictor.interface.instances.check_features(
-            records.description.feature_names, records.folder
-        )
-        _check_columns(predictor.interface, records)
+        check_records(predictor.interface, records)
         results, worth = (_sampled if paper_protocol else _whole)(predictor, records, bags)
         metrics = {**all_metrics(results, model, eleven_point), **worth}
         mistakes = _explained(predictor, records, results)
@@ -77,6 +83,7 @@ def evaluate_run(
     metrics = {**setting(split, paper_protocol, seen), **metrics}
     storage.write_json(run.file("metrics.json"), metrics)
     write_report(run.file("report.html"), model, records, results, metrics, training, mistakes)
+    link_audit(run)
     said = [
         f"{name} {metrics[name]:.3f}"
         for name in model.task.summary
@@ -100,39 +107,17 @@ def _bags(records: Records, split: str) -> np.ndarray:
     return bags
 
 
-def _check_columns(interface: Interface, records: Records) -> None:
-    stored = {column_key(column.name) for column in records.description.columns}
-    if lacking := [own.name for own in interface.columns if column_key(own.name) not in stored]:
-        raise InputError(
-            f"{records.folder} lacks the model's input columns {listing(lacking)}. Name them in "
-            "--input_columns, and run `records` again."
-        )
-
-
 def _with_columns(records: Records, bag: int) -> Bag:
     return replace(records.read(bag), columns=records.entries[bag].columns)
 
 
-def _case(records: Records, bag: int, interface: Interface) -> Bag:
-    """With its columns, under the model's spelling of their names."""
-    cells = {column_key(name): cell for name, cell in records.entries[bag].columns.items()}
-    keys = {column.name: column_key(column.name) for column in interface.columns}
-    columns = {name: cells[key] for name, key in keys.items() if key in cells}
-    return replace(records.read(bag), columns=columns)
-
-
 def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
     model, interface = predictor.model, predictor.interface
-
-    def checked(bag: int) -> Bag:
-        case = _case(records, bag, interface)
-        check_fits(case, interface)
-        return case
-
     kept: dict[str, list] = defaultdict(list)
-    answered = answers(predictor, map(checked, bags), explain=True)
+    answered = answers(predictor, (case_of(records, bag, interface) for bag in bags), explain=True)
     for _, answer in progress(answered, "Evaluating", len(bags), "cases"):
         kept["estimates"].append(model.task.estimates_in(answer))
+        kept["review"].append(answer["review"])
         kept["present"].append(
             [own.encode() in answer["photo_sub_bags"] for own in interface.sub_bags]
         )
@@ -140,6 +125,7 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
             kept[name].append(answer[name])
     found = {name: np.stack(parts) for name, parts in kept.items()}
     results = judge(model, records, bags, found["estimates"], found["present"])
+    results = replace(results, review=found["review"])  # With the reasons that only the graph has.
     worth = {"hiding_each_sub_bag": hiding_losses(results, model, found["sub_bag_effects"])}
     if interface.columns:
         columns_alone, photos_alone = results.estimates - found["input_effects"].swapaxes(0, 1)
@@ -186,7 +172,7 @@ def _worst(model: Model, results: Results) -> Sequence[int]:
 
 def _explained(predictor: Predictor, records: Records, results: Results) -> list[Mistake]:
     rows = _worst(predictor.model, results)
-    cases = (_case(records, bag, predictor.interface) for bag in results.bags[rows])
+    cases = (case_of(records, bag, predictor.interface) for bag in results.bags[rows])
     answered = answers(predictor, cases, explain=True)
     return [
         Mistake(row, bag, list(evidence(bag, answer, predictor.interface)))

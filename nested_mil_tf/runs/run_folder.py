@@ -26,6 +26,10 @@ class RunFolder(WorkFolder):
         return storage.exists(self.file(MODEL_FOLDER, MODEL_FILE))
 
     @property
+    def photo_index(self) -> str:
+        return self.file("photo_index")
+
+    @property
     def has_progress(self) -> bool:
         return self.has_model or super().has_progress
 

@@ -38,6 +38,8 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
         best = with_slack(search, best, asked, options, tuple(plan.lambdas))
         if not _is_solved(best):
             best = _with_fine_tuning(search, _blended(search, best), start, plan.fine_tuning)
+        evidence = search_folds(runner.records, split, plan.evidence_folds, asked.seed)
+        best = search.cross_fitted(best, evidence)
         if plan.refit:
             best = search.refitted(best)
         return Chosen(best, search.leaderboard(best))

@@ -10,13 +10,9 @@ from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.search import Search, search_folds
 from tf_records.folds import Fold
 
-_FOLDS_FOR_A_STACK = 5
 
-
-def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions) -> Recipe:
-    # A stack's weights need more held-out bags than a validation split has, and a head is cheap.
-    is_a_head = not design.fine_tune and not (design.backbone and design.region_choice)
-    folds = _FOLDS_FOR_A_STACK if is_a_head and runner.records.description.columns else 1
+def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions, folds: int) -> Recipe:
+    """With several `folds`, every bag is held out once, and the model then trains on them all."""
     first = replace(first_design(design, options), keep_best=folds == 1)
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:

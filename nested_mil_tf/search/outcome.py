@@ -10,6 +10,7 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.held_out import HeldOutCases
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.stacking.stack import Stack
 from nested_mil_tf.tasks.base import Doubts
@@ -42,6 +43,12 @@ class Chosen:
         doubts = doubts_from(own.records.counts[own.held_out])
         return self.stacked or HeldOut(own.held_out, own.scores, doubts)
 
+    @property
+    def seen(self) -> np.ndarray:
+        """The bags that it was trained or chosen on."""
+        of_members = np.concatenate(self.candidate.leading.served.fold)
+        return np.union1d(of_members, self.stack_bags).astype(int)
+
 
 OnCandidate = Callable[[Candidate], None]
 
@@ -55,17 +62,20 @@ class Recipe(Protocol):
         """
 
 
+def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOutCases:
+    records, task, own = runner.records, runner.task, chosen.held_out
+    return HeldOutCases(*own, task.truth(records, own.bags), task.truth(records, chosen.seen))
+
+
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
     records, task, parts = runner.records, runner.task, chosen.candidate.parts
-    bags, scores, doubts = chosen.held_out
-    seen = np.union1d(np.concatenate(parts[0].served.fold), chosen.stack_bags).astype(int)
-    configurations, bag_counts = np.unique(records.counts[seen] > 0, axis=0, return_counts=True)
-    truth, trained_on = task.truth(records, bags), task.truth(records, seen)
+    present = records.counts[chosen.seen] > 0
+    configurations, bag_counts = np.unique(present, axis=0, return_counts=True)
     return Model(
         data=records.description,
         task=task,
         members=[runner.stored_member(part.served, part.weight) for part in parts],
-        calibration=task.calibrate(scores, doubts, truth, trained_on, options.given()),
+        calibration=held_out_cases(runner, chosen).calibration(task, options.given()),
         familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
         stack=chosen.stack,
     )

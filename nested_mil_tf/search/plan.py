@@ -11,6 +11,7 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import PLAN_FILE, WorkFolder
 from nested_mil_tf.search.menu import Step, encoder_menu, fine_tuning_step, variation_menu
 from nested_mil_tf.search.privileged import first_design, slack_lambdas
+from nested_mil_tf.search.search import evidence_folds
 from nested_mil_tf.training.costs import START_SECONDS, Costs
 from tf_records import storage
 from tf_records.errors import InputError
@@ -34,6 +35,8 @@ class Plan:
     refit: bool
     minutes: float
     """The estimate, on the machine that made the plan."""
+    evidence_folds: int = 1
+    """After a search on the validation split, the winner runs on this many, for the review bar."""
 
     def summary(self) -> str:
         count = len([*self.encoders, *self.variations, *self.lambdas]) + bool(self.fine_tuning)
@@ -104,6 +107,10 @@ def _make(assignment: Assignment, asked: Design, options: TrainOptions) -> Plan:
         plan.lambdas, lambdas = [lambdas[0]], lambdas[1:]
         spent += repeats * slack_cost
     plan.refit = not first.fine_tune and fits(0, 2 * trial_cost(first))
+    evidence = evidence_folds(records, first)
+    if folds == 1 and evidence > 1:
+        counts = (count for count in _FOLD_COUNTS if count <= evidence)
+        plan.evidence_folds = next((n for n in counts if fits(0, n * trial_cost(first))), 1)
     dearest = first
     for step in encoders[1:]:
         design = step.applied_to(start)

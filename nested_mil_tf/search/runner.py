@@ -17,6 +17,7 @@ from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from nested_mil_tf.training.board import Board
 from nested_mil_tf.training.checkpoint import Checkpoint, Progress
 from nested_mil_tf.training.fit import fit
+from nested_mil_tf.training.network import Network
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.trial_data import Scorer, TrialData
 from nested_mil_tf.training.workspace import Memo, Workspace
@@ -91,9 +92,14 @@ class TrialRunner:
     def encoder(self, result: TrialResult) -> Encoder:
         return self.workspace.encoder(result.design, result.blueprint.encoder_plan)
 
-    def scorer(self, result: TrialResult) -> Scorer:
+    def opened(self, result: TrialResult) -> tuple[Network, TrialData]:
+        """Good until the next trial is run or opened, since folds share one network."""
         member, trial = self._open(result.name, result.blueprint, result.fold)
-        return TrialData(trial).network_scorer(member.network)
+        return member.network, TrialData(trial)
+
+    def scorer(self, result: TrialResult) -> Scorer:
+        network, data = self.opened(result)
+        return data.network_scorer(network)
 
     def history(self, result: TrialResult) -> dict[str, Progress]:
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).phases

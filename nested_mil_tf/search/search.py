@@ -14,6 +14,7 @@ from tf_records.folds import Fold, group_count, make_folds
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
+_ENOUGH_EVIDENCE_BAGS = 2000
 
 
 @dataclass
@@ -52,6 +53,20 @@ class Search:
             _log.info("%s: %s", label, described(task, candidate.figures))
         return candidate
 
+    def cross_fitted(self, candidate: Candidate, folds: Sequence[Fold]) -> Candidate:
+        """The same designs and weights, judged on other folds, unless one is fine-tuned."""
+        if len(folds) < 2 or any(part.design.fine_tune for part in candidate.parts):
+            return candidate
+        wider = Search(self.runner, f"{self.prefix}evidence", folds, announce=False)
+        again = [wider.attempt(candidate.label, part.design) for part in candidate.parts]
+        parts = [
+            replace(own.leading, weight=part.weight)
+            for own, part in zip(again, candidate.parts, strict=True)
+        ]
+        held_out = again[0].held_out
+        scores = np.sum([part.weight * part.scores(held_out) for part in parts], axis=0)
+        return replace(candidate, held_out=held_out, scores=scores, parts=parts)
+
     def refitted(self, candidate: Candidate) -> Candidate:
         """With each frozen design trained anew on all the bags, held-out ones included."""
         everything = (np.sort(np.concatenate(self.folds[0])), np.zeros(0, int))
@@ -73,3 +88,11 @@ def search_folds(records: Records, split: Fold, count: int, seed: int) -> list[F
     bags = np.sort(np.concatenate(split))
     count = min(count, group_count(records, bags))
     return make_folds(records, bags, count, seed) if count > 1 else [split]
+
+
+def evidence_folds(records: Records, design: Design) -> int:
+    """For every training bag to be held out once; 1 where that is too dear, or needless."""
+    has_enough = len(records.labelled("validation")) >= _ENOUGH_EVIDENCE_BAGS
+    if design.fine_tune or design.paper_schedule or has_enough:
+        return 1
+    return 3 if design.backbone and design.region_choice else 5

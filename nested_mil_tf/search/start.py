@@ -10,6 +10,7 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import WorkFolder
 from nested_mil_tf.search.conflicts import check_combination
 from nested_mil_tf.search.defaults import assignment_for, starting_design
+from nested_mil_tf.search.search import evidence_folds
 from nested_mil_tf.search.tagging import can_tag
 from nested_mil_tf.training.machine import best_precision
 from tf_records.errors import InputError
@@ -27,8 +28,12 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
                 f"{records.folder} has input columns, which the papers' recipes do not use. Use "
                 "--recipe=auto or quick, or run `records` without --input_columns."
             )
-    tags_photos = not precision and can_tag(records)
-    return {**design_to_json(design), "task": asdict(assignment.task), "tags_photos": tags_photos}
+    return {
+        **design_to_json(design),
+        "task": asdict(assignment.task),
+        "tags_photos": not precision and can_tag(records),
+        "fixed_folds": 1 if precision else evidence_folds(records, design),
+    }
 
 
 def as_started(

@@ -13,9 +13,10 @@ from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.candidates import Candidate, described
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.fixed import fixed_recipe
-from nested_mil_tf.search.outcome import Chosen, Recipe, to_model
+from nested_mil_tf.search.outcome import Chosen, Recipe, held_out_cases, to_model
 from nested_mil_tf.search.plan import read_plan, settle_plan
 from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.screening import with_screening
 from nested_mil_tf.search.start import as_started, resolve
 from nested_mil_tf.search.tagging import fit_tagger, retagged, tagging_encoder, without_untagged
 from nested_mil_tf.search.with_columns import with_columns
@@ -63,7 +64,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     recipe: Recipe = (
         auto_recipe(runner, design, options, plan)
         if plan
-        else fixed_recipe(runner, design, options)
+        else fixed_recipe(runner, design, options, run.started()["fixed_folds"])
     )
     if records.description.columns:
         recipe = with_columns(runner, recipe, options.seed)
@@ -81,7 +82,8 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
             save_model(model_of(Chosen(candidate, [])), run)
 
     chosen = recipe((records.labelled("train"), records.labelled("validation")), "", publish_early)
-    model = model_of(chosen)
+    model = with_screening(model_of(chosen), runner, chosen, run, options.seed)
+    held_out_cases(runner, chosen).save(run)
     save_model(model, run)
     training: dict[str, Any] = {
         "leaderboard": chosen.leaderboard,

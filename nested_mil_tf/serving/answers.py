@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.inputs.base import holding
+from nested_mil_tf.screening.photo_index import Described
 from nested_mil_tf.serving.interface import Interface
-from nested_mil_tf.serving.predictor import ANSWER, EXPLAIN
+from nested_mil_tf.serving.predictor import ANSWER, DESCRIBE, EXPLAIN
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
@@ -58,7 +59,8 @@ def _as_served(sub_bag: str, interface: Interface) -> str:
 
 
 def answers(served: Served, bags: Iterable[Bag], explain: bool) -> Iterator[tuple[Bag, Answer]]:
-    function = served.signature(EXPLAIN if explain else ANSWER)
+    plain = DESCRIBE if served.interface.describes_photos else ANSWER
+    function = served.signature(EXPLAIN if explain else plain)
     for batch in _batches(bags, served.interface):
         inputs = {name: tf.constant(x) for name, x in _inputs(batch, served.interface).items()}
         outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}
@@ -99,3 +101,7 @@ def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
     cells = [[bag.columns.get(column.name, "") for column in interface.columns] for bag in bags]
     inputs["columns"] = np.array(cells, object)
     return {name: inputs[name] for name in interface.input_specs()}
+
+
+def described_in(answer: Answer) -> Described:
+    return Described(answer["photo_prints"], answer["photo_oddness"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
+from nested_mil_tf.screening.photo_index import Reuse
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.requests import OK
 from nested_mil_tf.tasks.base import Answer
@@ -16,7 +17,7 @@ from tf_records.contact_sheet import thumbnail
 class Evidence:
     label: str
     kind: str
-    """sub_bag, photo, region, vector or column."""
+    """sub_bag, photo, region, vector or column; or one of `oddities`."""
     sub_bag: str
     """Or the column's name."""
     instance: int | None = None
@@ -58,6 +59,21 @@ def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidenc
                 corners = tuple(answer["winning_region"][column].tolist())
                 found = replace(found, kind="region", corners=corners)
             yield found
+
+
+def oddities(
+    bag: Bag, answer: Answer, interface: Interface, reuses: Sequence[Reuse]
+) -> Iterator[Evidence]:
+    """What is unfamiliar or reused. A reused photo's label is the id of the earlier case."""
+    owners = served_sub_bags(bag, answer, interface)
+    for position, is_odd in enumerate(answer.get("odd_instances", ())):
+        if is_odd:
+            yield Evidence("", f"odd_{interface.instances.noun}", owners[position], position)
+    for column, is_odd in zip(interface.columns, answer.get("odd_columns", ()), strict=True):
+        if is_odd:
+            yield Evidence("", "odd_column", column.name)
+    for reuse in reuses:
+        yield Evidence(reuse.case, "reused_photo", owners[reuse.position], reuse.position)
 
 
 def drawn_regions(bag: Bag, found: Sequence[Evidence], position: int, side: int) -> Image.Image:

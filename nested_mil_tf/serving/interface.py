@@ -28,6 +28,8 @@ class Interface:
     columns: Sequence[Column] = ()
     tags_photos: bool = False
     tagging_accuracy: float | None = None
+    copy_bar: float | None = None
+    """The likeness from which a photo is another's copy."""
 
     @classmethod
     def of(cls, data: Description, **of_model: Any) -> Self:
@@ -51,6 +53,11 @@ class Interface:
     def reads_sub_bags(self) -> bool:
         """A model trained without views takes photos under any name."""
         return list(self.sub_bags) != [ONLY_SUB_BAG]
+
+    @property
+    def describes_photos(self) -> bool:
+        """Whether it has the signature that gives each photo's print."""
+        return self.copy_bar is not None
 
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         specs = self.instances.specs(self.reads_sub_bags)

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.screening.familiarity import Familiarity
+from nested_mil_tf.screening.view_worth import ViewWorth
 from nested_mil_tf.serving.reasons import LOW_CONFIDENCE, UNFAMILIAR_VIEWS
 from nested_mil_tf.stacking.stack import Stack
 from nested_mil_tf.stacking.tagger import Tagger
@@ -41,6 +43,10 @@ class Model:
     stack: Stack | None = None
     """For cases with columns."""
     tagger: Tagger | None = None
+    familiarity: Familiarity | None = None
+    """Of the first member's instances. An early model and a version 1 model have none."""
+    view_worth: ViewWorth | None = None
+    copy_bar: float | None = None
 
     def review_reasons(self, decision: Decision, present: tf.Tensor) -> dict[str, tf.Tensor]:
         """`present` marks the sub-bags that each bag has, [bags, sub_bags]."""

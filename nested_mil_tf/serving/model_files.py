@@ -13,6 +13,8 @@ from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs.columns import ColumnEncoder
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
+from nested_mil_tf.screening.familiarity import Familiarity
+from nested_mil_tf.screening.view_worth import ViewWorth
 from nested_mil_tf.serving.model import Model, StoredMember
 from nested_mil_tf.stacking.kernel import KernelModel
 from nested_mil_tf.stacking.linear import Linear
@@ -28,8 +30,16 @@ from tf_records.records import Description
 
 Json = dict[str, Any]
 _AXES = "axes"
-_KINDS_OF_FILE = ("member", "backbone", "stack", "tagger")
-_PARTS = {"linear": Linear, "trees": Trees, "summary": Summary, "joint": KernelModel, "mix": Mix}
+_KINDS_OF_FILE = ("member", "backbone", "stack", "tagger", "screening")
+_PARTS = {
+    "linear": Linear,
+    "trees": Trees,
+    "summary": Summary,
+    "joint": KernelModel,
+    "mix": Mix,
+    "familiarity": Familiarity,
+    "view_worth": ViewWorth,
+}
 """Dataclasses of arrays, which are stored as PART/FIELD."""
 
 
@@ -77,6 +87,9 @@ def save_model(model: Model, run: RunFolder) -> None:
             "variables": weights("stack", _flattened(vars(stack.experts) | vars(stack))),
             "encoder": stack.experts.encoder.to_json(),
         }
+    if screening := _flattened(vars(model)):
+        described["screening"] = {"variables": weights("screening", screening)}
+        described["copy_bar"] = model.copy_bar
     storage.write_json(run.file(MODEL_FOLDER, MODEL_FILE), described)
     for name in storage.names_in(run.file(MODEL_FOLDER)):
         if name.partition("-")[0] in _KINDS_OF_FILE and name.partition(".")[0] not in in_use:
@@ -124,7 +137,18 @@ def load_model(run: RunFolder) -> Model:
         tagger = Tagger(blueprint, backbone(own["backbone"]), accuracy=own["accuracy"], **parts)
     calibration = task.calibration_type(**stored["calibration"])
     familiar = stored["familiar_configurations"]
-    return Model(data, task, members, calibration, familiar, stack, tagger)
+    screening = _parts(weights(stored["screening"])) if "screening" in stored else {}
+    return Model(
+        data,
+        task,
+        members,
+        calibration,
+        familiar,
+        stack,
+        tagger,
+        copy_bar=stored.get("copy_bar"),
+        **screening,
+    )
 
 
 def _flattened(parts: Mapping[str, Any]) -> Arrays:

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.screening.photo_index import PhotoIndex
 from nested_mil_tf.serving.answers import Served, check_fits
-from nested_mil_tf.serving.evidence import evidence
+from nested_mil_tf.serving.evidence import evidence, oddities
 from nested_mil_tf.serving.evidence_table import evidence_rows
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.prediction_files import EVIDENCE_HEADER, PredictionFiles
+from nested_mil_tf.serving.reasons import REASONS
 from nested_mil_tf.serving.requests import OK
-from nested_mil_tf.serving.rows import header, predictions
+from nested_mil_tf.serving.rows import header, predictions, reasons_in
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
@@ -23,29 +26,39 @@ from tf_records.spreadsheet import table_rows, write_rejections
 _log = logging.getLogger(__name__)
 
 
-def write_predictions(served: Served, source: Source, files: PredictionFiles) -> None:
+def write_predictions(
+    served: Served, source: Source, files: PredictionFiles, run: RunFolder | None
+) -> None:
+    """Reused photos are looked for in the source itself, and among the `run`'s training photos."""
     interface, task = served.interface, served.interface.answers
     total = _check_source(source, interface)
     rejections, tally = list[Rejection](), Counter[str]()
     with ExitStack() as open_files:
+        earlier = open_files.enter_context(earlier_photos(run, interface))
         write = open_files.enter_context(table_rows(files.out, header(task)))
         if files.explain:
             files.remove_earlier_evidence()
             write_evidence = open_files.enter_context(table_rows(files.evidence, EVIDENCE_HEADER))
         made = progress(
-            predictions(served, source.bags, files.explain), "Predicting", total, "cases"
+            predictions(served, source.bags, files.explain, earlier), "Predicting", total, "cases"
         )
-        for number, (bag, rejected, answer, row) in enumerate(made, 1):
+        for number, (bag, rejected, answer, reuses, row) in enumerate(made, 1):
             rejections += rejected
             write(list((row | {"review": str(row["review"]).lower()}).values()))
             tally.update(review=int(row["review"]), unanswered=int(row["status"] != OK))
+            tally.update(reasons_in(row))
             untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
             tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)
             if files.explain:
-                found = list(evidence(bag, answer, interface))
+                found = [
+                    *evidence(bag, answer, interface),
+                    *oddities(bag, answer, interface, reuses),
+                ]
                 for cells in evidence_rows(bag, found, files.pictures, number):
                     write_evidence(cells)
     _log.info("Wrote %s: %d bags, %d of them for review.", files.out, total, tally["review"])
+    if reasons := [f"{reason} {tally[reason]:,}" for reason in REASONS if tally[reason]]:
+        _log.info("The reasons: %s.", ", ".join(reasons))
     if files.explain:
         _log.info("The evidence is in %s.", files.evidence)
     else:
@@ -57,6 +70,14 @@ def write_predictions(served: Served, source: Source, files: PredictionFiles) ->
         _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
     if tally["unanswered"]:
         _log.warning("Bags without an answer: %d. The status column says why.", tally["unanswered"])
+
+
+def earlier_photos(run: RunFolder | None, interface: Interface) -> PhotoIndex:
+    if run and interface.describes_photos:
+        if PhotoIndex.exists(run.photo_index):
+            return PhotoIndex(run.photo_index)
+        _log.warning("%s is missing, so reuse of a training photo is not found.", run.photo_index)
+    return PhotoIndex()
 
 
 def _check_source(source: Source, interface: Interface) -> int:

@@ -17,13 +17,16 @@ from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.reasons import (
     NO_ANSWER,
     PHOTOS_REJECTED,
+    UNFAMILIAR_CASE,
     much_was_rejected,
     review_outputs,
 )
 from nested_mil_tf.serving.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
+from nested_mil_tf.serving.screens import screened, view_to_ask_for
 from nested_mil_tf.stored.weights import Weights
 
-ANSWER, EXPLAIN, BARE_PHOTO = "serving_default", "explain", "photo"
+ANSWER, DESCRIBE, EXPLAIN, BARE_PHOTO = "serving_default", "describe", "explain", "photo"
+_DESCRIPTIONS = ("photo_prints", "photo_oddness")
 
 Outputs = dict[str, tf.Tensor]
 
@@ -52,6 +55,7 @@ class Predictor:
             columns=model.data.columns if model.stack else (),
             tags_photos=tagger is not None,
             tagging_accuracy=tagger.accuracy if tagger else None,
+            copy_bar=model.copy_bar,
         )
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
@@ -74,14 +78,21 @@ class Predictor:
         def traced(function: Callable[..., Outputs], specs: Mapping[str, tf.TensorSpec]) -> tuple:
             return tf.function(function, autograph=False), specs
 
-        def answer(**inputs: tf.Tensor) -> Outputs:
+        def describe(**inputs: tf.Tensor) -> Outputs:
             return self._answer(inputs, explain=False)
+
+        def answer(**inputs: tf.Tensor) -> Outputs:
+            # A server's replies would be mostly prints.
+            outputs = self.signature(DESCRIBE)(**inputs)
+            return {name: own for name, own in outputs.items() if name not in _DESCRIPTIONS}
 
         def explain(**inputs: tf.Tensor) -> Outputs:
             return self._answer(inputs, explain=True)
 
         specs = self.interface.input_specs()
-        signatures = {ANSWER: traced(answer, specs), EXPLAIN: traced(explain, specs)}
+        signatures = {ANSWER: traced(describe, specs), EXPLAIN: traced(explain, specs)}
+        if self.interface.describes_photos:
+            signatures |= {DESCRIBE: signatures[ANSWER], ANSWER: traced(answer, specs)}
         if set(specs) == {"photos", "sub_bags"} and not self.interface.reads_sub_bags:
 
             def bare_photo(photo: tf.Tensor) -> Outputs:
@@ -100,8 +111,10 @@ class Predictor:
         request = self._tagged(request, instances, encoded)
         cases = Cases(self.model, self.members, request, encoded)
         estimates = cases.estimates(cases.instances, cases.columns)
-        outputs = self._decided(estimates, cases)
+        screen = screened(self.model, cases, self.interface.describes_photos)
+        outputs = self._decided(estimates, cases, screen.unfamiliar) | screen.photo_prints
         if explain:
+            outputs |= screen.evidence
             names = tf.gather(list(self.interface.sub_bags), tf.maximum(request.sub_bags, 0))
             outputs |= effects(cases, estimates, self.interface) | self._winners(cases)
             outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, names, "")
@@ -126,7 +139,7 @@ class Predictor:
             sub_bags=tf.tensor_scatter_nd_update(request.sub_bags, places, tags)
         )
 
-    def _decided(self, estimates: tf.Tensor, cases: Cases) -> Outputs:
+    def _decided(self, estimates: tf.Tensor, cases: Cases, unfamiliar: tf.Tensor) -> Outputs:
         task, decision, request = (
             self.model.task,
             self.model.calibration.decide(estimates),
@@ -142,7 +155,8 @@ class Predictor:
             return tf.where(marks, output, tf.zeros_like(output))
 
         used = tf.reduce_sum(cases.instances.counts, axis=1)
-        of_answer = self.model.review_reasons(decision, cases.instances.counts > 0)
+        present = cases.instances.counts > 0
+        of_answer = self.model.review_reasons(decision, present) | {UNFAMILIAR_CASE: unfamiliar}
         reasons = {name: applies & answered for name, applies in of_answer.items()}
         reasons |= {
             PHOTOS_REJECTED: much_was_rejected(used, request.rejected),
@@ -152,6 +166,7 @@ class Predictor:
             **{name: if_answered(own) for name, own in task.served(estimates, decision).items()},
             **task.served_names(estimates),
             **review_outputs(reasons),
+            "ask_for": view_to_ask_for(self.model, estimates, present, reasons),
             "status": tf.where(answered, OK, request.status),
             "photos_used": used,
         }

@@ -4,13 +4,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nested_mil_tf.serving.answers import Served, answers
+from nested_mil_tf.screening.photo_index import PhotoIndex, Reuse
+from nested_mil_tf.serving.answers import Served, answers, described_in
 from nested_mil_tf.serving.prediction_files import first_columns
 from nested_mil_tf.serving.reasons import (
     LOW_CONFIDENCE,
     NO_ANSWER,
     PHOTOS_REJECTED,
     REASONS,
+    REUSED_PHOTO,
     SEPARATOR,
     much_was_rejected,
 )
@@ -30,6 +32,7 @@ class Prediction(NamedTuple):
     """With the photos that were usable, as the model saw them."""
     rejections: Sequence[Rejection]
     answer: Answer
+    reuses: Sequence[Reuse]
     row: Row
 
 
@@ -37,8 +40,10 @@ def header(task: Task) -> list[str]:
     return [*first_columns(task), *task.columns[1], "review_reason", "reused_from", "ask_for"]
 
 
-def predictions(served: Served, bags: Iterable[Bag], explain: bool) -> Iterator[Prediction]:
-    """One for each of a source's bags, in their order."""
+def predictions(
+    served: Served, bags: Iterable[Bag], explain: bool, earlier: PhotoIndex
+) -> Iterator[Prediction]:
+    """One for each of a source's bags, in their order. Their photos join the `earlier` ones."""
     task, waiting = served.interface.answers, deque[Sequence[Rejection]]()
 
     def usable() -> Iterator[Bag]:
@@ -48,7 +53,14 @@ def predictions(served: Served, bags: Iterable[Bag], explain: bool) -> Iterator[
 
     for bag, answer in answers(served, usable(), explain):
         rejections = waiting.popleft()
-        yield Prediction(bag, rejections, answer, answer_row(task, bag, answer, len(rejections)))
+        row, reuses = answer_row(task, bag, answer, len(rejections)), []
+        if bar := served.interface.copy_bar:
+            reuses = earlier.reuses(bag, described_in(answer), bar)
+            earlier.add(bag, described_in(answer))
+        if reuses:
+            add_reason(row, REUSED_PHOTO)
+            row |= {"reused_from": reuses[0].case, "ask_for": ""}
+        yield Prediction(bag, rejections, answer, reuses, row)
 
 
 def answer_row(task: Task, bag: Bag, answer: Answer, rejected_before: int) -> Row:

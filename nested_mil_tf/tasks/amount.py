@@ -155,6 +155,13 @@ class Amount(Task):
         scale = self.scaling
         return np.abs(scale.scores(results.given[:, 0]) - scale.scores(results.targets[:, 0]))
 
+    def suspicion(self, results: Results) -> np.ndarray:
+        """A half at the interval's end, and 0.9 about twice as far from the value."""
+        value, low, high = self.scaling.scores(results.given.astype(np.float64)).T
+        error = self.scaling.scores(results.targets[:, 0]) - value
+        half_width = np.maximum(np.maximum(high - value, value - low), 1e-9)
+        return 1 - 1 / (1 + (np.abs(error) / half_width) ** 3)
+
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         def figures_of(given: np.ndarray) -> Metrics:
             values, skewed = given[:, 0].astype(np.float64), bool(self.scaling.knee)

@@ -218,4 +218,8 @@ class Task(ABC):
         """[bags]: orders the mistakes, with the worst highest."""
 
     @abstractmethod
+    def suspicion(self, results: Results) -> np.ndarray:
+        """[bags], from 0 to 1: how strongly the estimates speak against the recorded truth."""
+
+    @abstractmethod
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics: ...

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Answer, Decision, Doubts, Metrics, Results, Task, Truth
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar, shortfall
 from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
@@ -32,6 +32,10 @@ class LabelCalibration(ABC):
     """Each class's share in training."""
     target_accuracy: float
     review_below: float = REVIEW_EVERYTHING
+    reachable_target: float | None = None
+    """This and the next two are the `Shortfall`, where the target can't be had."""
+    reachable_share: float = 0.0
+    more_cases: int | None = None
 
     def logits(self, scores: tf.Tensor) -> tf.Tensor:
         logits = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
@@ -53,10 +57,26 @@ class LabelCalibration(ABC):
         if self.review_below != REVIEW_EVERYTHING:
             return None
         return (
-            f"The {held_out_bags} held-out bags can't show that any answers are "
-            f"{self.target_accuracy:.0%} accurate, so all will be flagged for review. Add bags, or "
-            "lower --target_accuracy."
+            f"The {held_out_bags} held-out cases can't show that any answers are "
+            f"{100 * self.target_accuracy:g}% accurate, so all will be flagged for review. "
+            f"{self.way_out}"
         )
+
+    @property
+    def way_out(self) -> str:
+        """From a target that can't be had."""
+        lower = "Add labelled cases, or lower --target_accuracy."
+        if self.reachable_target:
+            lower = (
+                f"--target_accuracy={self.reachable_target:g} can be had, with about "
+                f"{self.reachable_share:.0%} unflagged; predict, evaluate and export take it "
+                "without training again."
+            )
+        if self.more_cases:
+            return f"{lower} This target would take about {self.more_cases:,} more cases."
+        if self.reachable_target:
+            return f"{lower} This target would take a better model, not only more evidence."
+        return lower
 
 
 class LabelTask(Task):
@@ -112,7 +132,10 @@ class LabelTask(Task):
         )
         given, confidence, _ = fitted.decide(fitted.estimates(scores, doubts))
         right = self.is_right(given.numpy(), truth)
-        return replace(fitted, review_below=review_bar(confidence.numpy(), right, target_accuracy))
+        bar = review_bar(confidence.numpy(), right, target_accuracy)
+        if bar != REVIEW_EVERYTHING:
+            return replace(fitted, review_below=bar)
+        return replace(fitted, **shortfall(confidence.numpy(), right, target_accuracy)._asdict())
 
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
         marked = tf.where(decision.given, [LABEL_SEPARATOR + name for name in self.classes], "")
@@ -145,6 +168,10 @@ class LabelTask(Task):
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """A bag is right when all its labels are."""
         return ((given == (truth.targets > 0)) | (truth.known == 0)).all(axis=1)
+
+    def suspicion(self, results: Results) -> np.ndarray:
+        """The chance that the model gives to the least likely of a bag's labels being wrong."""
+        return (np.abs(results.estimates - results.targets) * results.known).max(axis=1)
 
     @abstractmethod
     def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:

@@ -93,10 +93,13 @@ class OneLabel(LabelTask):
 
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         shared = super().metrics(results, calibration, eleven_point)
-        recalls = [row["recall"] for row in shared["per_class"].values() if row["bags"]]
+        rows = shared["per_class"]
+        absent = [name for name, row in rows.items() if not row["bags"]]
+        recalls = [] if absent else [row["recall"] for row in rows.values()]
         of_the_truth = results.estimates[results.targets > 0]
         return {
             "balanced_accuracy": mean_or_none(recalls),
+            "classes_without_bags": absent,
             "log_loss": float(-np.log(np.maximum(of_the_truth, 1e-12)).mean()),
             **shared,
             **confusion(results, self.classes),

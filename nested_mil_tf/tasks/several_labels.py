@@ -60,7 +60,7 @@ class SeveralLabels(LabelTask):
         return {"scales": scales, "offsets": offsets, "thresholds": thresholds}
 
     def badness(self, results: Results) -> np.ndarray:
-        return (np.abs(results.estimates - results.targets) * results.known).max(axis=1)
+        return self.suspicion(results)
 
     def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
         return results.estimates[results.known > 0], results.targets[results.known > 0] > 0

@@ -60,6 +60,21 @@ class TrialData:
 
         return self.scorer("network", scores, self.feed())
 
+    def embedded(self, network: Network, bags: np.ndarray) -> Iterator[tuple[Layout, Batch]]:
+        """The bags in order, in batches whose instances the network has embedded."""
+        embed = self.trial.reused(
+            "embed", lambda: any_size(lambda b: network.embed(b.instances, b.slots, b.extras))
+        )
+        layouts = self.whole_layouts(bags)
+        for layout, batch in zip(layouts, self.feed()(layouts), strict=True):
+            yield layout, batch._replace(instances=embed(batch))
+
+    def head(self, network: Network) -> Callable[[Batch], np.ndarray]:
+        """Scores the batches of `embedded`."""
+        return self.trial.reused(
+            "head", lambda: any_size(lambda b: network.scores(b.instances, b.slots, b.extras))
+        )
+
     def validator(self, scorer: Scorer) -> Callable[[], Mapping[str, float]]:
         workspace, bags = self.trial.workspace, self.trial.validation
 

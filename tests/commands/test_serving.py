@@ -12,7 +12,7 @@ import nested_mil_tf as mil
 from tests.commands.samples import probabilities, read_rows
 
 OUTPUTS = {"probabilities", "class_names", "label", "confidence", "review", "status", "photos_used"}
-OUTPUTS |= {"review_reason"}
+OUTPUTS |= {"review_reason", "ask_for"}
 
 
 @pytest.fixture(scope="module")

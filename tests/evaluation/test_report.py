@@ -143,7 +143,7 @@ def test_headline(report, records):
 @pytest.mark.parametrize(
     ("sure", "bar", "said"),
     [
-        ((12, 1), 0.8, "target was met .* more cases are needed"),
+        ((12, 1), 0.8, "can't confirm the 90.0% target.* more cases are needed"),
         ((200, 1), 0.8, r"target was met .* for review\.$"),
         ((11, 2), 0.8, "target was missed .* may be chance"),
         ((2699, 300), 0.8, "target was just missed"),
@@ -379,3 +379,11 @@ def test_page_does_not_scroll_sideways(report, records, tmp_path, count, multi_l
         command.append("--no-sandbox")
     shown = subprocess.check_output([*command, "--dump-dom", framed.as_uri()], timeout=120)
     assert b"<title>0,0,0</title>" in shown
+
+
+def test_a_class_without_cases_is_named_and_flatters_no_balanced_accuracy(report, records):
+    model, results = two_classes(records, (20, 0), (0, 0))
+    first = results.targets[:, 0] > 0
+    page = report(model, type(results)(*(own[first] for own in vars(results).values())))
+    assert "No case here is of" in text(page, "untested")
+    assert "counted equally" not in text(page, "classes")

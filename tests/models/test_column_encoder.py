@@ -181,3 +181,18 @@ def test_what_is_stored_does_not_grow_with_the_training_set():
     number, category, _, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).to_json()["codings"]
     assert len(number["knots"]) <= 67
     assert (len(category["names"]), len(text["terms"])) == (512, 2048)
+
+
+def test_cells_unlike_any_in_training_are_strange_unless_such_cells_were_common():
+    columns = [Column("age", "number"), Column("make", "category"), Column("code", "category")]
+    cells = np.array([[str(at % 10), "ab"[at % 2], f"c{at}"] for at in range(100)], object)
+    encoder = ColumnEncoder.fitted(columns, cells)
+    new = np.array(
+        [["12", "A", "new"], ["400", "z", ""], ["old", "", "c1"], ["n/a", " ", ""]], object
+    )
+    assert encoder.strange(new).numpy().tolist() == [
+        [False, False, False],
+        [True, True, False],
+        [True, False, False],
+        [False, False, False],
+    ]

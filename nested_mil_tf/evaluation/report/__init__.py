@@ -1,6 +1,19 @@
-"""report.html. A section is a module for its figures and a template for its words."""
+"""The pages. A section is a module for its figures and a template for its words."""
 
+from nested_mil_tf.evaluation.report.audit import (
+    AUDIT_COUNTS,
+    AUDIT_PAGE,
+    link_audit,
+    write_audit_page,
+)
 from nested_mil_tf.evaluation.report.mistakes import Mistake
 from nested_mil_tf.evaluation.report.page import write_report
 
-__all__ = ["Mistake", "write_report"]
+__all__ = [
+    "AUDIT_COUNTS",
+    "AUDIT_PAGE",
+    "Mistake",
+    "link_audit",
+    "write_audit_page",
+    "write_report",
+]

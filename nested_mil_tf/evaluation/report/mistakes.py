@@ -5,6 +5,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from PIL import Image
+
 from nested_mil_tf.serving.evidence import Evidence, drawn_regions
 from tf_records.bag import Bag
 
@@ -92,11 +94,10 @@ def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> lis
     side = _SIDE_WITH_REGIONS if regions or len(bag.photos) == 1 else _SIDE
     pictures = []
     for position in sorted(positions):
-        photo, encoded = bag.photos[position], io.BytesIO()
-        drawn_regions(bag, regions, position, side).save(encoded, "JPEG", quality=80)
+        photo = bag.photos[position]
         pictures.append(
             Picture(
-                base64.b64encode(encoded.getvalue()).decode(),
+                jpeg_base64(drawn_regions(bag, regions, position, side)),
                 photo.name,
                 view_of.get(position, photo.sub_bag),
                 effect_of.get(position),
@@ -104,3 +105,9 @@ def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> lis
             )
         )
     return pictures
+
+
+def jpeg_base64(image: Image.Image) -> str:
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=80)
+    return base64.b64encode(encoded.getvalue()).decode()

@@ -9,7 +9,9 @@ from nested_mil_tf.tasks.base import Metrics, Results
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from nested_mil_tf.tasks.shares import interval
 
-Target = Literal["out_of_reach", "all_flagged", "met", "missed_within_chance", "missed"]
+Target = Literal[
+    "out_of_reach", "all_flagged", "met", "unconfirmed", "missed_within_chance", "missed"
+]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def verdict(model: Model, results: Results, metrics: Metrics) -> Verdict:
     elif ends is None:
         target = "all_flagged"
     elif metrics["unflagged_accuracy"] >= model.calibration.target_accuracy:
-        target = "met"
+        target = "met" if ends[0] >= model.calibration.target_accuracy else "unconfirmed"
     else:
         target = (
             "missed_within_chance" if ends[1] >= model.calibration.target_accuracy else "missed"

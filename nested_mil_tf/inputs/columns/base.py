@@ -36,6 +36,10 @@ class Coding(ABC):
     def features(self, values: tf.Tensor) -> tf.Tensor:
         """Float32 [bags, width], centred on the training values. A blank gives zeros."""
 
+    def strange(self, values: tf.Tensor) -> tf.Tensor:
+        """Bool [bags]: unlike all the training values. A blank may give either."""
+        return tf.zeros_like(values, tf.bool)
+
     @abstractmethod
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         """Float32 [bags, few]."""

@@ -48,6 +48,9 @@ class Category(Coding):
         centred = tf.one_hot(places, self.width) - tf.constant(self.shares, tf.float32)
         return tf.where(places[:, None] >= 0, centred, 0.0)
 
+    def strange(self, values: tf.Tensor) -> tf.Tensor:
+        return places_in(self.names, values) < 0
+
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         names = self.names[:_MOST_FOR_TREES]
         return tf.one_hot(places_in(names, values), len(names))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ Cells: TypeAlias = tf.Tensor | np.ndarray
 """Strings [bags, columns], with "" for a blank."""
 
 _BLANK_FLAG_SIZE = 0.5
+_MOST_STRANGE_SHARE = 0.005
 _TYPED_BLANK = rf"(?i)^\s*({'|'.join(map(re.escape, sorted(BLANKS)))})\s*$"
 _CODINGS: dict[ColumnKind, type[Coding]] = {
     "number": Number,
@@ -37,6 +38,8 @@ class ColumnEncoder:
     codings: tuple[Coding, ...]
     blank_shares: tuple[float, ...]
     """Of each column's training cells."""
+    watched: tuple[bool, ...]
+    """Whether strange cells were so rare in training that one makes a case unfamiliar."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
@@ -45,13 +48,19 @@ class ColumnEncoder:
             blank = Coding.blank(values).numpy()
             codings.append(_CODINGS[column.kind].fitted(values.numpy()[~blank]))
             shares.append(float(blank.mean()) if len(blank) else 1.0)
-        return cls(tuple(columns), tuple(codings), tuple(shares))
+        made = cls(tuple(columns), tuple(codings), tuple(shares), (True,) * len(columns))
+        counts = made.strange(cells).numpy().sum(axis=0)
+        order = np.argsort(counts, kind="stable")
+        watched = np.zeros(len(columns), bool)
+        watched[order] = np.cumsum(counts[order]) <= _MOST_STRANGE_SHARE * len(cells)
+        return replace(made, watched=tuple(watched.tolist()))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "columns": [asdict(column) for column in self.columns],
             "codings": [dict(vars(coding)) for coding in self.codings],
             "blank_shares": list(self.blank_shares),
+            "watched": list(self.watched),
         }
 
     @classmethod
@@ -59,7 +68,7 @@ class ColumnEncoder:
         columns = tuple(Column(**fields) for fields in stored["columns"])
         pairs = zip(columns, stored["codings"], strict=True)
         codings = tuple(_CODINGS[column.kind](**fields) for column, fields in pairs)
-        return cls(columns, codings, tuple(stored["blank_shares"]))
+        return cls(columns, codings, tuple(stored["blank_shares"]), tuple(stored["watched"]))
 
     def __call__(self, cells: Cells) -> tf.Tensor:
         """Float32 [bags, width], centred, for linear models with one penalty on all weights."""
@@ -73,6 +82,14 @@ class ColumnEncoder:
         """Bool [bags, columns], true where a cell is blank or unreadable."""
         flags = [Coding.blank(values)[:, None] for values in _read(self.columns, cells)]
         return tf.concat([tf.zeros([tf.shape(cells)[0], 0], tf.bool), *flags], axis=1)
+
+    def strange(self, cells: Cells) -> tf.Tensor:
+        """Bool [bags, columns]: in a watched column, and unreadable or unlike any in training."""
+        flags = [tf.zeros([tf.shape(cells)[0], 0], tf.bool)]
+        for coding, values in zip(self.codings, _read(self.columns, cells), strict=True):
+            flags.append((Coding.blank(values) | coding.strange(values))[:, None])
+        is_filled = ~tf.strings.regex_full_match(cells, rf"{_TYPED_BLANK}|[\s\pZ]*")
+        return tf.concat(flags, axis=1) & is_filled & tf.constant(self.watched, tf.bool)
 
     def _side_by_side(self, cells: Cells, for_trees: bool) -> tf.Tensor:
         blocks = [tf.zeros([tf.shape(cells)[0], 0])]

@@ -59,6 +59,13 @@ class Number(Coding):
     def features(self, values: tf.Tensor) -> tf.Tensor:
         return self._between_knots(values, np.array(self.heights))
 
+    def strange(self, values: tf.Tensor) -> tf.Tensor:
+        """Beyond the training values by more than their whole range."""
+        if not self.knots:
+            return super().strange(values)
+        low, high = self.knots[0], self.knots[-1]
+        return (values < low - (high - low)) | (values > high + (high - low))
+
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return self._between_knots(values, np.array(self.ranks)[:, None] - 0.5)
 

@@ -65,6 +65,10 @@ class Text(Coding):
         centred = scaled - tf.constant(self.means, tf.float32)
         return tf.where(tf.reduce_any(present, axis=1, keepdims=True), centred, 0.0)
 
+    def strange(self, values: tf.Tensor) -> tf.Tensor:
+        """With none of the terms."""
+        return ~tf.reduce_any(self.features(values) != 0, axis=1)
+
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return tf.zeros([tf.shape(values)[0], 0])
 

@@ -1,0 +1,91 @@
+"""Edited copies of training photos, and photos of other things, among a run's test cases."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.faults.edits import EDITS
+from benchmarks.faults.figures import Figures, share
+from benchmarks.timing import median_seconds
+from nested_mil_tf.evaluation.stored_cases import case_of
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.model_files import load_model
+from nested_mil_tf.serving.predictions import earlier_photos
+from nested_mil_tf.serving.predictor import Predictor
+from nested_mil_tf.serving.reasons import REUSED_PHOTO, UNFAMILIAR_CASE
+from nested_mil_tf.serving.rows import Prediction, predictions, reasons_in
+from tf_records.bag import Bag, Photo
+
+_COPIES_AN_EDIT, _CASES_A_FOLDER, _TIMED_PHOTOS = 25, 12, 100
+
+
+def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
+    folder, random = RunFolder(run), np.random.default_rng(1)
+    model, records = load_model(folder), folder.records()
+    checked = Predictor(model)
+
+    def predicted(bags: Sequence[Bag], predictor: Predictor = checked) -> list[Prediction]:
+        with earlier_photos(folder, predictor.interface) as earlier:
+            return list(predictions(predictor, bags, False, earlier))
+
+    def given(reason: str, made: Sequence[Prediction]) -> list[bool]:
+        return [reason in reasons_in(own.row) for own in made]
+
+    ordinary = [case_of(records, bag, checked.interface) for bag in records.labelled("test")]
+    made = predicted(ordinary)
+    yield "Ordinary cases accused of reuse", share(given(REUSED_PHOTO, made))
+    yield "  which", ", ".join(f"{p.bag.id}={p.row['reused_from']}" for p in made if p.reuses)
+    yield "Ordinary cases called unfamiliar", share(given(UNFAMILIAR_CASE, made))
+
+    found = []
+    for edit in EDITS:
+        originals = list(
+            records.read_all(random.choice(records.labelled("train"), _COPIES_AN_EDIT, False))
+        )
+        chosen = [bag.photos[random.integers(len(bag.photos))] for bag in originals]
+        copies = [
+            Bag(f"copy {at}", None, (_with_pixels(photo, edit(_opened(photo), random)),))
+            for at, photo in enumerate(chosen)
+        ]
+        pairs = zip(predicted(copies), originals, strict=True)
+        found += (own := [copy.row["reused_from"] == bag.id for copy, bag in pairs])
+        yield f"  {edit.__name__}", share(own)
+    yield "Edited copies traced to their case", share(found)
+
+    whole, lone = [], []
+    for place in foreign:
+        paths = np.array(sorted(p for p in place.rglob("*") if p.suffix in (".jpg", ".png")))
+
+        def with_foreign(bag: Bag, count: int, paths: np.ndarray = paths) -> Bag:
+            drawn = map(Image.open, random.choice(paths, count, replace=False))
+            return replace(bag, photos=(*map(_with_pixels, bag.photos, drawn), *bag.photos[count:]))
+
+        hosts = [ordinary[at] for at in random.choice(len(ordinary), _CASES_A_FOLDER, False)]
+        own = given(UNFAMILIAR_CASE, predicted([with_foreign(b, len(b.photos)) for b in hosts]))
+        whole += own
+        lone += given(UNFAMILIAR_CASE, predicted([with_foreign(bag, 1) for bag in hosts]))
+        yield f"  {place.name}", share(own)
+    yield "Cases of other photos called unfamiliar", share(whole)
+    yield "Cases with one such photo called unfamiliar", share(lone)
+
+    unchecked = Predictor(replace(model, familiarity=None, view_worth=None, copy_bar=None))
+    timed = ordinary[: _TIMED_PHOTOS // len(ordinary[0].photos)]
+    with_checks, without = median_seconds(
+        lambda: predicted(timed), lambda: predicted(timed, unchecked), repeats=3
+    )
+    yield "Time that the checks add, once loaded", f"{with_checks / without - 1:.1%}"
+
+
+def _opened(photo: Photo) -> Image.Image:
+    assert isinstance(photo.content, bytes)
+    return Image.open(io.BytesIO(photo.content)).convert("RGB")
+
+
+def _with_pixels(photo: Photo, pixels: Image.Image) -> Photo:
+    encoded = io.BytesIO()
+    pixels.convert("RGB").save(encoded, "JPEG", quality=90)
+    return replace(photo, content=encoded.getvalue())

@@ -1,0 +1,22 @@
+"""What `audit` finds."""
+
+from dataclasses import dataclass
+
+REUSED_PHOTO, SUSPECT_LABEL, ODD_PHOTO = "reused_photo", "suspect_label", "odd_photo"
+KINDS = (REUSED_PHOTO, SUSPECT_LABEL, ODD_PHOTO)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    bag: int
+    """A position in the records."""
+    score: float
+    """Higher is worse, within its kind."""
+    photo: str = ""
+    other_case: str = ""
+    """Of a reused photo: the id of another case that has it."""
+    other_photo: str = ""
+    crosses_splits: bool = False
+    row: int | None = None
+    """Of a suspect label, in the results."""

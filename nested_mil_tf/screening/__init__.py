@@ -1,0 +1,1 @@
+"""What flags a case beside its confidence, and what might settle it."""

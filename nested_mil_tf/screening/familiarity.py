@@ -1,0 +1,119 @@
+"""How unlike the training photos or vectors one is, at a size that does not grow with them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+from sklearn.utils.extmath import randomized_svd
+
+from nested_mil_tf.inputs.base import Tensors
+from nested_mil_tf.inputs.regions import has_area
+
+PRINT_WIDTH = 128
+# With more, the training photos' axes begin to explain junk too.
+_USUAL_AXES = 32
+_INSTANCES_FOR_AN_AXIS = 10
+_USUAL_DEVIATIONS = 4.0
+# For each bar: the share of held-out cases or photos above it, and its least height in robust
+# standard deviations, which counts where they are too few to show that share.
+_CASE_BAR, _WORST_PHOTO_BAR, _NAMED_PHOTO_BAR = (0.01, 2.5), (0.01, 2.5), (0.005, 3.0)
+
+
+def overviews(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    """[instances, width] from a network's `embed`: a photo of regions is their mean."""
+    embedded = tf.cast(embedded, tf.float32)
+    if embedded.shape.rank == 2:
+        return embedded
+    if "regions" not in extras:
+        return tf.reduce_mean(embedded, axis=1)
+    is_real = has_area(extras["regions"])[..., None]
+    total = tf.reduce_sum(tf.where(is_real, embedded, 0.0), axis=1)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(tf.cast(is_real, tf.float32), axis=1))
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The principal axes of the training features. What they leave unexplained is odd."""
+
+    scale: np.ndarray
+    """[width], to divide features by; empty where they are scaled to a length of 1 instead."""
+    centre: np.ndarray
+    axes: np.ndarray
+    """[width, PRINT_WIDTH], with zeros for those that the data did not have."""
+    deviations: np.ndarray
+    """Along each axis."""
+    usual_axes: np.ndarray
+    """How many of the first explain a familiar instance."""
+    bars: np.ndarray
+    """Of oddness: a case's mean, a case's worst instance, and an instance worth naming."""
+
+    @classmethod
+    def fitted(cls, features: np.ndarray, same_units: bool) -> Self:
+        """It finds nothing odd until it is given `with_bars`."""
+        count, width = features.shape
+        spread = features.std(axis=0)
+        scale = np.zeros(0, np.float32) if same_units else np.where(spread > 0, spread, 1)
+        scaled = _scaled(features, scale).numpy()
+        centre = scaled.mean(axis=0)
+        _, sizes, axes = randomized_svd(
+            scaled - centre, min(PRINT_WIDTH, count, width), n_iter=2, random_state=0
+        )
+        deviations, lacking = sizes / np.sqrt(count), PRINT_WIDTH - len(sizes)
+        return cls(
+            scale,
+            centre,
+            np.pad(axes.T, [[0, 0], [0, lacking]]).astype(np.float32),
+            np.pad(deviations, [0, lacking]).astype(np.float32),
+            np.array([min(_USUAL_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS)]),
+            np.full(3, np.inf, np.float32),
+        )
+
+    def with_bars(self, oddness: np.ndarray, owners: np.ndarray) -> Self:
+        """From instances that were scored by a fit without their own case, the `owners`."""
+        cases, places = np.unique(owners, return_inverse=True)
+        means = np.bincount(places, oddness) / np.bincount(places)
+        worst = np.full(len(cases), -np.inf)
+        np.maximum.at(worst, places, oddness)
+        worst_bar = _bar(worst, *_WORST_PHOTO_BAR)
+        named_bar = min(_bar(oddness, *_NAMED_PHOTO_BAR), worst_bar)
+        bars = [_bar(means, *_CASE_BAR), worst_bar, named_bar]
+        return replace(self, bars=np.array(bars, np.float32))
+
+    def oddness(self, features: tf.Tensor) -> tf.Tensor:
+        """[instances]: the log of the squared distance from the usual part of the first axes."""
+        centred, count = _scaled(features, self.scale) - self.centre, int(self.usual_axes[0])
+        axes, limits = self.axes[:, :count], _USUAL_DEVIATIONS * self.deviations[:count]
+        usual = tf.matmul(tf.clip_by_value(centred @ axes, -limits, limits), axes, transpose_b=True)
+        return tf.math.log(tf.reduce_sum((centred - usual) ** 2, axis=1) + 1e-6)
+
+    def excess(self, oddness: float) -> float:
+        """The distance as a multiple of that from which an instance is named."""
+        return float(np.exp((oddness - self.bars[2]) / 2))
+
+    def prints(self, features: tf.Tensor) -> tf.Tensor:
+        """[instances, PRINT_WIDTH] of length 1, to look a photo up by. Evening the axes out in
+        part favours what is particular to a photo over what its kind shares."""
+        evened = self.axes / (self.deviations + 1e-2 * self.deviations[0] + 1e-12) ** 0.75
+        return tf.math.l2_normalize((_scaled(features, self.scale) - self.centre) @ evened, axis=1)
+
+    def judge(self, oddness: tf.Tensor, used: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes [bags, instances]. Marks the unfamiliar bags, and the instances to name."""
+        case_bar, worst_bar, named_bar = self.bars.tolist()
+        weights = tf.cast(used, tf.float32)
+        # NaN for a bag without instances, which is above no bar.
+        mean = tf.reduce_sum(tf.where(used, oddness, 0.0), axis=1) / tf.reduce_sum(weights, axis=1)
+        as_a_whole = mean > case_bar
+        named = (oddness > named_bar) | (as_a_whole[:, None] & (oddness > case_bar))
+        return as_a_whole | tf.reduce_any(used & (oddness > worst_bar), axis=1), used & named
+
+
+def _scaled(features: tf.Tensor, scale: np.ndarray) -> tf.Tensor:
+    features = tf.convert_to_tensor(features, tf.float32)
+    return features / scale if len(scale) else tf.math.l2_normalize(features, axis=1)
+
+
+def _bar(values: np.ndarray, share_above: float, least_deviations: float) -> float:
+    deviation = max(1.4826 * np.median(np.abs(values - np.median(values))), 0.01)
+    highest_usual = np.quantile(values, 1 - share_above, method="higher")
+    return float(max(highest_usual, np.median(values) + least_deviations * deviation))

@@ -1,0 +1,107 @@
+"""Fitting a chosen model's checks: what is familiar, what a view is worth, and the photo index."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.screening.copies import copy_bar
+from nested_mil_tf.screening.familiarity import Familiarity, overviews
+from nested_mil_tf.screening.photo_index import Described, PhotoIndex
+from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.search import search_folds
+from nested_mil_tf.search.view_gains import fit_view_worth
+from nested_mil_tf.serving.model import Model
+from tf_records.bag import Bag
+from tf_records.records import Records
+
+_log = logging.getLogger(__name__)
+_MOST_INSTANCES = 10_000
+_LEAST_BAGS = 20
+_FOLDS = 5
+_PHOTOS_FOR_THE_COPY_BAR = 500
+_MOST_RARE_SHARE = 0.05
+
+Features = tuple[np.ndarray, np.ndarray]
+"""Each instance's bag, and its features [instances, width]."""
+
+
+def with_screening(
+    model: Model, runner: TrialRunner, chosen: Chosen, run: RunFolder, seed: int
+) -> Model:
+    """Also writes the run's index of its photos."""
+    _log.info("Fitting the checks for review.")
+    records, part = runner.records, chosen.candidate.leading
+    view_worth = fit_view_worth(runner, part, seed)
+    network, data = runner.opened(part.served)
+
+    def features_of(bags: np.ndarray) -> Iterator[Features]:
+        for layout, batch in data.embedded(network, bags):
+            own = overviews(tf.constant(batch.instances), batch.extras).numpy()
+            yield records.locate(layout.rows)[0], own
+
+    bags = chosen.seen[records.counts[chosen.seen].any(axis=1)]
+    sample = _sample(runner, bags, seed)
+    owners, features = map(np.concatenate, zip(*features_of(sample), strict=True))
+    familiarity, oddness = _fitted(runner, owners, features, data.trial.encoder.same_units, seed)
+
+    def described() -> Iterator[tuple[Bag, Described]]:
+        others = (
+            (its_owners, own, familiarity.oddness(own).numpy())
+            for its_owners, own in features_of(np.setdiff1d(bags, sample))
+        )
+        for its_owners, own, its_oddness in chain([(owners, features, oddness)], others):
+            prints = familiarity.prints(own).numpy()
+            for bag in np.unique(its_owners):
+                marked = its_owners == bag
+                yield records.read(bag), Described(prints[marked], its_oddness[marked])
+
+    model = replace(model, familiarity=familiarity, view_worth=view_worth)
+    if not records.holds_photos:
+        return model
+    PhotoIndex.write(run.photo_index, described())
+    return replace(model, copy_bar=_copy_bar(records, bags, run, seed))
+
+
+def _copy_bar(records: Records, bags: np.ndarray, run: RunFolder, seed: int) -> float:
+    likenesses: list[float] = []
+    with PhotoIndex(run.photo_index) as index:
+        for bag in records.read_all(np.random.default_rng(seed).permutation(bags)):
+            if described := index.stored(bag):
+                likenesses += index.likenesses(bag, described)
+            if len(likenesses) >= _PHOTOS_FOR_THE_COPY_BAR:
+                break
+    return copy_bar(np.array(likenesses))
+
+
+def _sample(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
+    """Without the odd few of a class too rare to have been learnt: its like should be flagged."""
+    if runner.task.marks_classes:
+        targets = runner.task.truth(runner.records, bags).targets > 0
+        is_rare = targets.sum(axis=0) < 2 * FAMILIAR_BAGS
+        only_rare = targets.any(axis=1) & ~targets[:, ~is_rare].any(axis=1)
+        bags = bags[~only_rare] if only_rare.mean() <= _MOST_RARE_SHARE else bags
+    shuffled = np.random.default_rng(seed).permutation(bags)
+    fits = np.cumsum(runner.records.counts[shuffled].sum(axis=1)) <= _MOST_INSTANCES
+    return np.sort(shuffled[: max(fits.sum(), _LEAST_BAGS)])
+
+
+def _fitted(
+    runner: TrialRunner, owners: np.ndarray, features: np.ndarray, same_units: bool, seed: int
+) -> tuple[Familiarity, np.ndarray]:
+    """With each instance's oddness, by a fit that never saw its case or that case's group."""
+    whole, bags = Familiarity.fitted(features, same_units), np.unique(owners)
+    oddness = whole.oddness(features).numpy()
+    folds = search_folds(runner.records, (bags, bags[:0]), _FOLDS, seed)
+    if len(bags) < _LEAST_BAGS or len(folds) < 2:
+        return whole, oddness
+    for _, held_out in folds:
+        marked = np.isin(owners, held_out)
+        without = Familiarity.fitted(features[~marked], same_units)
+        oddness[marked] = without.oddness(features[marked])
+    return whole.with_bars(oddness, owners), oddness
