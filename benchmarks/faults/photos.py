@@ -1,6 +1,5 @@
 """Edited copies of training photos, and photos of other things, among a run's test cases."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
 from benchmarks.timing import median_seconds
@@ -18,9 +18,9 @@ from nested_mil_tf.serving.predictions import earlier_photos
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.serving.reasons import REUSED_PHOTO, UNFAMILIAR_CASE
 from nested_mil_tf.serving.rows import Prediction, predictions, reasons_in
-from tf_records.bag import Bag, Photo
+from tf_records.bag import Bag
 
-_COPIES_AN_EDIT, _CASES_A_FOLDER, _TIMED_PHOTOS = 25, 12, 100
+_CASES_A_FOLDER, _TIMED_PHOTOS = 12, 100
 
 
 def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
@@ -43,14 +43,7 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
 
     found = []
     for edit in EDITS:
-        originals = list(
-            records.read_all(random.choice(records.labelled("train"), _COPIES_AN_EDIT, False))
-        )
-        chosen = [bag.photos[random.integers(len(bag.photos))] for bag in originals]
-        copies = [
-            Bag(f"copy {at}", None, (_with_pixels(photo, edit(_opened(photo), random)),))
-            for at, photo in enumerate(chosen)
-        ]
+        originals, copies = edited_copies(records, edit, random)
         pairs = zip(predicted(copies), originals, strict=True)
         found += (own := [copy.row["reused_from"] == bag.id for copy, bag in pairs])
         yield f"  {edit.__name__}", share(own)
@@ -62,7 +55,7 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
 
         def with_foreign(bag: Bag, count: int, paths: np.ndarray = paths) -> Bag:
             drawn = map(Image.open, random.choice(paths, count, replace=False))
-            return replace(bag, photos=(*map(_with_pixels, bag.photos, drawn), *bag.photos[count:]))
+            return replace(bag, photos=(*map(with_pixels, bag.photos, drawn), *bag.photos[count:]))
 
         hosts = [ordinary[at] for at in random.choice(len(ordinary), _CASES_A_FOLDER, False)]
         own = given(UNFAMILIAR_CASE, predicted([with_foreign(b, len(b.photos)) for b in hosts]))
@@ -78,14 +71,3 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
         lambda: predicted(timed), lambda: predicted(timed, unchecked), repeats=3
     )
     yield "Time that the checks add, once loaded", f"{with_checks / without - 1:.1%}"
-
-
-def _opened(photo: Photo) -> Image.Image:
-    assert isinstance(photo.content, bytes)
-    return Image.open(io.BytesIO(photo.content)).convert("RGB")
-
-
-def _with_pixels(photo: Photo, pixels: Image.Image) -> Photo:
-    encoded = io.BytesIO()
-    pixels.convert("RGB").save(encoded, "JPEG", quality=90)
-    return replace(photo, content=encoded.getvalue())
