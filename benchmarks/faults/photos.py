@@ -60,10 +60,13 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
         hosts = [ordinary[at] for at in random.choice(len(ordinary), _CASES_A_FOLDER, False)]
         own = given(UNFAMILIAR_CASE, predicted([with_foreign(b, len(b.photos)) for b in hosts]))
         whole += own
-        lone += given(UNFAMILIAR_CASE, predicted([with_foreign(bag, 1) for bag in hosts]))
+        lone += predicted([with_foreign(bag, 1) for bag in hosts])
         yield f"  {place.name}", share(own)
     yield "Cases of other photos called unfamiliar", share(whole)
-    yield "Cases with one such photo called unfamiliar", share(lone)
+    yield "Cases with one such photo called unfamiliar", share(given(UNFAMILIAR_CASE, lone))
+    assert model.familiarity
+    excesses = [model.familiarity.excess(own.answer["photo_oddness"][0]) for own in lone]
+    yield "  with that photo named", share([excess > 1 for excess in excesses])
 
     unchecked = Predictor(replace(model, familiarity=None, view_worth=None, copy_bar=None))
     timed = ordinary[: _TIMED_PHOTOS // len(ordinary[0].photos)]

@@ -12,12 +12,12 @@ from nested_mil_tf.inputs.regions import has_area
 
 PRINT_WIDTH = 128
 # With more, the training photos' axes begin to explain junk too.
-_USUAL_AXES = 32
+_USUAL_AXES = 20
 _INSTANCES_FOR_AN_AXIS = 10
 _USUAL_DEVIATIONS = 4.0
 # For each bar: the share of held-out cases or photos above it, and its least height in robust
 # standard deviations, which counts where they are too few to show that share.
-_CASE_BAR, _WORST_PHOTO_BAR, _NAMED_PHOTO_BAR = (0.01, 2.5), (0.01, 2.5), (0.005, 3.0)
+_CASE_BAR, _WORST_PHOTO_BAR, _NAMED_PHOTO_BAR = (0.0125, 2.5), (0.015, 2.5), (0.01, 2.8)
 
 
 def overviews(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
