@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -12,3 +13,9 @@ def own_feature_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NESTED_MIL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def audible_warnings():
+    """Importing anything from `benchmarks` silences them."""
+    logging.getLogger("nested_mil_tf").setLevel(logging.NOTSET)

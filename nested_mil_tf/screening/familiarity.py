@@ -1,5 +1,6 @@
 """How unlike the training photos or vectors one is, at a size that does not grow with them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,9 +16,11 @@ PRINT_WIDTH = 128
 _USUAL_AXES = 20
 _INSTANCES_FOR_AN_AXIS = 10
 _USUAL_DEVIATIONS = 4.0
-# For each bar: the share of held-out cases or photos above it, and its least height in robust
-# standard deviations, which counts where they are too few to show that share.
-_CASE_BAR, _WORST_PHOTO_BAR, _NAMED_PHOTO_BAR = (0.0125, 2.5), (0.015, 2.5), (0.01, 2.8)
+# The shares of held-out cases, and of their instances, that lie above each bar.
+_ODD_CASES, _CASES_WITH_AN_ODD_INSTANCE, _NAMED_INSTANCES = 0.01, 0.0125, 0.01
+_LEAST_DEVIATIONS = 2.5
+# Equal instances must not be parted by the last bits of their oddness.
+_ROUNDING = 1e-3
 
 
 def overviews(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
@@ -75,9 +78,9 @@ class Familiarity:
         means = np.bincount(places, oddness) / np.bincount(places)
         worst = np.full(len(cases), -np.inf)
         np.maximum.at(worst, places, oddness)
-        worst_bar = _bar(worst, *_WORST_PHOTO_BAR)
-        named_bar = min(_bar(oddness, *_NAMED_PHOTO_BAR), worst_bar)
-        bars = [_bar(means, *_CASE_BAR), worst_bar, named_bar]
+        worst_bar = _bar(worst, _CASES_WITH_AN_ODD_INSTANCE)
+        named_bar = min(_bar(oddness, _NAMED_INSTANCES), worst_bar)
+        bars = [_bar(means, _ODD_CASES), worst_bar, named_bar]
         return replace(self, bars=np.array(bars, np.float32))
 
     def oddness(self, features: tf.Tensor) -> tf.Tensor:
@@ -113,7 +116,10 @@ def _scaled(features: tf.Tensor, scale: np.ndarray) -> tf.Tensor:
     return features / scale if len(scale) else tf.math.l2_normalize(features, axis=1)
 
 
-def _bar(values: np.ndarray, share_above: float, least_deviations: float) -> float:
+def _bar(values: np.ndarray, share_above: float) -> float:
+    """A new value exceeds it with at most this chance. With too few, their spread sets it."""
+    rank = math.ceil((len(values) + 1) * (1 - share_above))
+    if rank <= len(values):
+        return float(np.sort(values)[rank - 1]) + _ROUNDING
     deviation = max(1.4826 * np.median(np.abs(values - np.median(values))), 0.01)
-    highest_usual = np.quantile(values, 1 - share_above, method="higher")
-    return float(max(highest_usual, np.median(values) + least_deviations * deviation))
+    return float(max(values.max() + _ROUNDING, np.median(values) + _LEAST_DEVIATIONS * deviation))

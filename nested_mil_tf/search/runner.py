@@ -62,9 +62,12 @@ class TrialRunner:
         fold: Fold,
         continues: str | None = None,
         announce: bool = False,
+        like: str | None = None,
     ) -> TrialResult:
-        """`continues` names a finished trial whose phases are this one's first, to start from."""
-        blueprint, path = self._blueprint(name, design, continues), self._path(name, _SCORES_FILE)
+        """`continues` names a finished trial whose phases are this one's first, to start from.
+        `like` names one of the same design on another fold, whose encoder it takes."""
+        blueprint = self._blueprint(name, design, continues or like)
+        path = self._path(name, _SCORES_FILE)
         if not storage.exists(path):
             member, trial = self._open(name, blueprint, fold, continues)
             for phase in self._fitted(name, member, trial):
@@ -104,11 +107,11 @@ class TrialRunner:
     def history(self, result: TrialResult) -> dict[str, Progress]:
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).phases
 
-    def _blueprint(self, name: str, design: Design, continues: str | None) -> Blueprint:
+    def _blueprint(self, name: str, design: Design, earlier: str | None) -> Blueprint:
         if storage.exists(self._path(name, CHECKPOINT_FILE)):
             return self._stored_blueprint(name)
-        if continues:
-            return Blueprint(design, self._stored_blueprint(continues).encoder_plan)
+        if earlier:
+            return Blueprint(design, self._stored_blueprint(earlier).encoder_plan)
         return Blueprint(design, self.workspace.encoder(design).plan())
 
     def _stored_blueprint(self, name: str) -> Blueprint:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.search.candidates import Candidate, Part, described
-from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.runner import TrialResult, TrialRunner
 from tf_records.folds import Fold, group_count, make_folds
 from tf_records.records import Records
 
@@ -39,12 +39,13 @@ class Search:
         for candidate in self.tried:
             if candidate.design == design:
                 return candidate
-        trials = []
+        trials: list[TrialResult] = []
         for at, fold in enumerate(self.folds[:1] if first_fold_only else self.folds):
             name = f"{self.prefix}{len(self.tried) + 1}" + f"-fold{at + 1}" * (len(self.folds) > 1)
             continues = after.leading.trials[at].name if after else None
             by_phase = self.announce and design.paper_schedule
-            trials.append(self.runner.run(name, design, fold, continues, by_phase))
+            like = trials[0].name if trials else None
+            trials.append(self.runner.run(name, design, fold, continues, by_phase, like))
         held_out, part = np.sort(np.concatenate([own.fold[1] for own in trials])), Part(trials)
         task, records = self.runner.task, self.runner.records
         candidate = Candidate(label, task, records, held_out, part.scores(held_out), [part])
@@ -73,7 +74,8 @@ class Search:
         parts = list(candidate.parts)
         for at, part in enumerate(parts):
             if not part.design.fine_tune:
-                refit = self.runner.run(f"{self.prefix}refit{at + 1}", part.design, everything)
+                name, like = f"{self.prefix}refit{at + 1}", part.trials[0].name
+                refit = self.runner.run(name, part.design, everything, like=like)
                 parts[at] = replace(part, refit=refit)
         return replace(candidate, parts=parts)
 

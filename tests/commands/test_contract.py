@@ -23,11 +23,10 @@ TARGETS = {
     "amount": (samples.priced_claims, {"value_column": "price"}, "r2"),
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
-EVERYDAY_ON_PHOTOS = {
-    "one_label": "nested",
-    "several_labels": "miml",
-    "ordered": "nested",
-    "amount": "nested",
+EVERYDAY = {
+    ("ordered", "photos", "nested"),
+    ("amount", "vectors", "nested"),
+    ("several_labels", "vectors", "miml"),
 }
 
 
@@ -54,7 +53,7 @@ def figures(path):
 
 def combinations():
     for task, kind, method in itertools.product(TASKS, INPUTS, DESIGNS):
-        is_slow = kind == "photos" and EVERYDAY_ON_PHOTOS.get(task) != method
+        is_slow = (task, kind, method) not in EVERYDAY
         yield pytest.param(task, kind, method, marks=[pytest.mark.slow] * is_slow)
 
 

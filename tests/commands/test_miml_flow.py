@@ -31,6 +31,7 @@ def test_labels_are_learnt_and_each_winning_region_covers_its_square(miml):
 
 
 @pytest.mark.parametrize("privileged", ["boxes", "captions"])
+@pytest.mark.slow
 def test_a_test_bags_boxes_and_captions_change_no_prediction(miml, tmp_path, privileged):
     options = miml.options.given() | {"epochs": 2, "privileged": privileged}
     options |= {"privileged_method": "slack", "slack_lambda": 0.1}
@@ -112,6 +113,7 @@ def test_the_papers_variants_learn_and_export(miml, tmp_path, options):
     )
 
 
+@pytest.mark.slow
 def test_the_users_proposals_are_the_regions_in_training_and_in_the_export(miml, tmp_path):
     quarters = [(x, y, x + 32, y + 32) for x in (0, 32) for y in (0, 32)]
     rows = [

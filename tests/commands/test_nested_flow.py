@@ -82,7 +82,7 @@ def test_a_run_moved_with_its_records_gives_the_same_metrics(nested, tmp_path):
 
 
 def test_tensorboard_has_the_curves_and_the_graph(nested):
-    logged = events(nested.run / "tensorboard" / "1")
+    logged = events(nested.run / "tensorboard" / "1-fold1")
     wanted = {"train/loss", "train/learning_rate", "train/instances_per_second"}
     assert wanted | {"validation/accuracy/front+side"} <= set(logged.Tags()["scalars"])
     losses = [event.value for event in logged.Scalars("train/loss")]
@@ -91,6 +91,7 @@ def test_tensorboard_has_the_curves_and_the_graph(nested):
     assert "ResourceApplyAdam" in {node.op for node in logged.Graph().node}
 
 
+@pytest.mark.slow
 def test_a_nested_model_learns_several_labels_and_from_captions(tmp_path):
     rows = read_rows(samples.claims(tmp_path, several_labels=True))
     for row in rows:
@@ -115,13 +116,14 @@ def test_a_handful_of_bags_is_enough_with_a_warning(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("fill", ["reproduction", "optimization"])
+@pytest.mark.slow
 def test_a_frozen_backbone_trains_and_is_tested_with_the_papers_fills(nested, tmp_path, fill):
     options = nested.options.given() | {"fill": fill, "slots": (3,), "epochs": 8}
     mil.train(nested.records, tmp_path / "run", mil.TrainOptions(**options))
     first = mil.evaluate(tmp_path / "run", protocol="paper")
     assert (first["protocol"], first["accuracy"]) == ("paper", 1)
     if fill == "optimization":
-        logged = events(tmp_path / "run" / "tensorboard" / "1")
+        logged = events(tmp_path / "run" / "tensorboard" / "1-fold1")
         start, end = (
             logged.Scalars(f"neutral/{n}")[0].value for n in ("starting_residual", "residual")
         )

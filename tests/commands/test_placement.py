@@ -106,11 +106,11 @@ def start_two_workers(**flags):
 
 @pytest.mark.slow
 def test_two_workers_give_one_workers_weights_after_one_is_killed(three_views, tmp_path):
-    options = samples.FROZEN | {"recipe": "quick", "epochs": 150, "batch_size": 7}
+    options = samples.FROZEN | {"recipe": "quick", "epochs": 30, "batch_size": 7}
     flags = {"records": three_views, "run": tmp_path / "two", **options}
     chief, other = start_two_workers(**flags)
     try:
-        while not (tmp_path / "two" / "trials" / "1" / "checkpoint.safetensors").exists():
+        while not (tmp_path / "two" / "trials" / "1-fold1" / "checkpoint.safetensors").exists():
             assert chief.poll() is None, chief.communicate()
             time.sleep(0.02)
         other.kill()

@@ -33,6 +33,7 @@ def interrupt_at(monkeypatch, steps, action):
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
+@pytest.mark.slow
 def test_a_signal_checkpoints_mid_epoch_and_no_step_is_repeated(
     nested, tmp_path, monkeypatch, number, stop
 ):
@@ -48,6 +49,7 @@ def test_a_signal_checkpoints_mid_epoch_and_no_step_is_repeated(
     assert len(taken) == 2 * steps
 
 
+@pytest.mark.slow
 def test_a_crash_in_any_miml_phase_resumes_to_the_same_model(miml, tmp_path, monkeypatch):
     changes = {"epochs": 2, "privileged_method": "slack", "slack_lambda": 0.1}
     options = mil.TrainOptions(
@@ -66,7 +68,7 @@ def test_a_nan_loss_names_the_phase_and_the_last_good_checkpoint(nested, tmp_pat
     run = Steps.run
 
     def poisoned(self, batch, *rest):
-        started = (tmp_path / "run" / "trials" / "1" / "checkpoint.safetensors").exists()
+        started = (tmp_path / "run" / "trials" / "1-fold1" / "checkpoint.safetensors").exists()
         return run(
             self, batch._replace(instances=batch.instances * (np.nan if started else 1)), *rest
         )

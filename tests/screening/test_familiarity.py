@@ -57,3 +57,9 @@ def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():
     present = tf.constant([[False, False, True], [False, False, True], [True, True, False]])
     asked = worth.best_missing(tf.constant([[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]]), present)
     assert asked.numpy().tolist() == [0, 1, -1]
+
+
+def test_the_bars_stay_within_reach_when_oddness_has_a_long_low_tail():
+    oddness = -np.random.default_rng(0).exponential(size=3000)
+    fitted = Familiarity.fitted(features(np.random.default_rng(0), 30), same_units=True)
+    assert fitted.with_bars(oddness, np.arange(3000) // 5).bars.max() < 0.01

@@ -50,15 +50,27 @@ class Example:
         )
         return out
 
-    def assert_stored_answers(self, kind="run", tolerance=TOLERANCE):
+    def assert_stored_answers(self, kind="run"):
         out = self.predict(kind, explain=True)
         for name in (out.name, "predictions.evidence.csv"):
-            _assert_same_table(read_rows(name), read_rows(self.folder / name), tolerance)
+            _assert_same_table(read_rows(name), read_rows(self.folder / name), TOLERANCE)
+
+    def assert_stored_answers_after_resuming(self, tolerance):
+        """A run that ends now gets today's reasons for review."""
+        out = self.predict(explain=True)
+        for name in (out.name, "predictions.evidence.csv"):
+            now = [row for row in read_rows(name) if not _is_oddity(row)]
+            then = [row | {"review": ""} for row in read_rows(self.folder / name)]
+            _assert_same_table([row | {"review": ""} for row in now], then, tolerance)
 
     def largest_change(self):
         """Of any probability, from the stored one."""
         stored = probabilities(self.folder / "predictions.csv")
         return np.abs(probabilities(self.predict()) - stored).max()
+
+
+def _is_oddity(row):
+    return row.get("kind", "").startswith(("odd_", "reused_"))
 
 
 def _assert_same_table(now, then, tolerance):

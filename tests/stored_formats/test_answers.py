@@ -45,7 +45,7 @@ def test_training_a_finished_run_again_changes_no_answer(example):
 @pytest.mark.parametrize("name", slow_except(UNFINISHED, "stopped_quick"))
 def test_an_unfinished_run_ends_with_the_answers_that_its_release_reached(example):
     example.resume()
-    example.assert_stored_answers(tolerance=RESUMED_TOLERANCE)
+    example.assert_stored_answers_after_resuming(RESUMED_TOLERANCE)
 
 
 def assert_holds(now, then):
