@@ -58,7 +58,7 @@ def combinations():
 
 
 @pytest.mark.parametrize(("task", "kind", "method"), [*combinations()])
-def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, task, kind, method):
+def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, monkeypatch, task, kind, method):
     sample, reading, figure = TARGETS[task]
     source, flags = SOURCES[kind](sample(tmp_path / "data"))
     records, run, reading = tmp_path / "records", tmp_path / "run", mil.SourceOptions(**reading)
@@ -85,3 +85,11 @@ def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, task, kind, m
     )
     from_run, from_export = (read_rows(tmp_path / f"{n}.evidence.csv") for n in ("run", "export"))
     assert [row["kind"] for row in from_run] == [row["kind"] for row in from_export] != []
+
+    # Every case a suspect, so that the task's own part of the page is drawn.
+    monkeypatch.setattr("nested_mil_tf.evaluation.audit._LEAST_SUSPICION", 0)
+    monkeypatch.setattr(
+        "nested_mil_tf.evaluation.audit.right_bags", lambda _, results: results.bags < 0
+    )
+    assert mil.audit(run)["suspect_label"] == 60
+    assert (run / "audit.html").read_text().count("<dl>") == 40

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nested_mil_tf.evaluation.findings import KINDS, Finding
+from nested_mil_tf.evaluation.metrics import all_metrics
 from nested_mil_tf.evaluation.report.mistakes import jpeg_base64
 from nested_mil_tf.evaluation.report.templates import TEMPLATES
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -59,6 +60,7 @@ def write_audit_page(
         model=model,
         records=records,
         results=results,
+        metrics=all_metrics(results, model),
         counts=counts,
         cards={kind: cards(kind) for kind in KINDS},
     )
