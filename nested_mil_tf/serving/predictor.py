@@ -44,7 +44,7 @@ class Predictor:
             self.members.append(build_member(design, encoder, model.task, model.data.sub_bags))
             Weights(self.members[-1].network.variables).restore(stored.variables)
         tagger = model.tagger
-        self.tagging_encoder = tagger and self._encoder(tagger.blueprint, tagger.backbone)
+        self.tagging_encoder = self._encoder(tagger.blueprint, tagger.backbone) if tagger else None
         encoders = self._encoders.values()
         frozen = [v for own in encoders for block in own.blocks for v in block.variables]
         learnt = [v for member in self.members for v in member.network.variables.values()]
