@@ -38,8 +38,8 @@ def test_cross_validation_explaining_and_the_tolerance(folder):
     rows = read_rows(folder / "p.csv")
     assert list(rows[0])[:5] == ["bag_id", "value", "value_low", "value_high", "review"]
     value, low, high = (np.array([float(row[n]) for row in rows]) for n in list(rows[0])[1:4])
-    flagged = np.array([row["review"] == "true" for row in rows])
-    assert (flagged == (high - low > np.abs(value) / 4)).all() and 0 < flagged.mean() < 1
+    unsure = np.array(["low_confidence" in row["review_reason"] for row in rows])
+    assert (unsure == (high - low > np.abs(value) / 4)).all() and 0 < unsure.mean() < 1
     assert max(float(row["effect"] or 0) for row in read_rows(folder / "p.evidence.csv")) > 1000
 
     with pytest.raises(InputError, match="cases without an amount"):
