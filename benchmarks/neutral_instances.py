@@ -12,7 +12,7 @@ from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.methods.nested import solver
 from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
 from nested_mil_tf.methods.nested.towers import Tower
-from tf_records.filling import CENTRE
+from tf_records.layouts import row_layout
 from tf_records.pipelines import Framing, pixel_batches
 
 _SIDE = 64
@@ -65,6 +65,6 @@ def _photo_pairs(bench: Bench, count: int) -> list[tf.Tensor]:
     """The first and the second photos of sub-bags that have two."""
     records = records_of(some_bags(read_manifest(bench.shapes), 2 * count), bench.scratch)
     firsts = records.first_rows[records.counts == 2][:count]
-    wanted = [(rows, np.full(len(rows), CENTRE)) for rows in (firsts, firsts + 1)]
-    batches = pixel_batches(records, Framing(_SIDE, _SIDE + 2 * round(_SIDE / 14)), wanted)
-    return [tf.cast(batch, tf.float32) for batch in batches]
+    layouts = [row_layout(rows) for rows in (firsts, firsts + 1)]
+    batches = pixel_batches(records, Framing(_SIDE, _SIDE + 2 * round(_SIDE / 14)), layouts)
+    return [batch.instances for batch in batches]

@@ -38,5 +38,5 @@ def open_trial(records: Records, design: Design, scratch: Path) -> tuple[Network
 
 
 def take_steps(steps: Steps, phase: Phase, batches: Iterable[tuple[Layout, Any]]) -> None:
-    for layout, batch in batches:
-        steps.run(batch, phase.graph_of(layout), rate_factor=1.0)
+    sums = [steps.run(batch, phase.graph_of(layout), rate_factor=1.0) for layout, batch in batches]
+    steps.read(sums[-1])

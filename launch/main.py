@@ -16,6 +16,7 @@ COMMANDS = (
     "export",
     "render",
     "experiment",
+    "check_devices",
 )
 
 
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("--help", "-h"):
         usage = "Usage: nested-mil COMMAND [--flag=value ...]; add --help for a command's flags."
-        listed = "".join(f"  {name:<12}{_binary(name).__doc__}\n" for name in COMMANDS)
+        listed = "".join(f"  {name:<15}{_binary(name).__doc__}\n" for name in COMMANDS)
         sys.stdout.write(f"{usage}\n\n{listed}")
     elif command in COMMANDS:
         _binary(command).binary.run(_binary(command).main, rest)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from nested_mil_tf.keras_settings import own_keras_settings
@@ -242,6 +243,21 @@ def experiment(
 
     opened, folder = Records(os.fspath(records)), WorkFolder(os.fspath(out))
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
+
+
+@own_keras_settings()
+def check_devices(devices: Sequence[str] | None = None) -> bool:
+    """Whether a short training and the solver give on these devices what they give on the CPU."""
+    from nested_mil_tf.experiments.device_check import TOLERANCE, device_differences
+
+    used, differences = device_differences(devices)
+    _log.info("Against the CPU, on %s:", ", ".join(used))
+    for name, difference in differences.items():
+        verdict = "agrees" if difference <= TOLERANCE else "DIFFERS"
+        _log.info("%s %s: off by %.2g, of an allowed %g.", name, verdict, difference, TOLERANCE)
+    if not any("GPU" in name for name in used):
+        _log.warning("No GPU was checked. BUILD.md says how to let TensorFlow see one.")
+    return all(difference <= TOLERANCE for difference in differences.values())
 
 
 def _source(source: PathLike, options: SourceOptions | None, **how: Any) -> Source:

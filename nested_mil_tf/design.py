@@ -27,7 +27,7 @@ class Design:
 
     method: ClassVar[str]
 
-    seed: int = flag("The same seed gives the same model.", least=0, below=2**30, unset=0)
+    seed: int = flag("On a CPU, the same seed gives the same model.", least=0, below=2**30, unset=0)
 
     backbone: str | None = flag(
         "resnet18, resnet50, dinov2_small, vgg16, small_cnn (no download), a keras-hub preset or "
@@ -45,6 +45,9 @@ class Design:
         "Of the backbone in training; bfloat16 by default where the processor has it.", "float32"
     )
 
+    dense_layers: bool = False
+    """Use the backbone's pretrained fully connected layers where the method's paper does."""
+
     epochs: int = flag("Of the main phase; other phases follow from it.", least=1)
     batch_size: int = flag("Bags a step.", least=1)
     learning_rate: float = flag("Of the head; a backbone's follows from it.", least=1e-9)
@@ -58,6 +61,8 @@ class Design:
     paper_schedule: bool = False
     keep_best: bool = True
     """End each phase at its best epoch by validation, and not at its last."""
+    ends_on_all_bags: bool = False
+    """Once everything is chosen, train anew with the validation bags too, whatever that costs."""
 
     privileged: Literal["none", "boxes", "captions"] = flag(
         "Data to learn from in training only; by default what the records have.", "none"
@@ -109,6 +114,7 @@ class Design:
     def for_method(self, kind: type[AnyDesign], **changes: Any) -> AnyDesign:
         """Another method's design, with the settings that all methods share taken from this."""
         shared = {setting.name: getattr(self, setting.name) for setting in fields(Design)}
+        shared["dense_layers"] = False  # Each method has them in another place.
         return kind(**shared | changes)
 
     def label(self) -> str:

@@ -1,6 +1,6 @@
-"""Which photo, and which crop of it, goes into each slot of one sub-bag."""
+"""The ways to fill a sub-bag, and the numbers that stand for crops and for unfilled slots."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,22 +17,16 @@ EMPTY = -1
 OPEN = -2
 """A slot that waits for a neutral instance."""
 
+DRAWS_A_SLOT = 3
 
-def fill_slots(
-    fill: Fill, photos: int, slots: int, random: np.random.Generator, whole_rounds: bool = True
-) -> list[tuple[int, int]]:
-    """The (photo, crop) of each slot, for 0 < photos < slots; the photo may be EMPTY or OPEN.
 
-    Without `whole_rounds`, optimization leaves open even the slots that a round would fill.
-    """
-    if fill == "random":
-        order = np.concatenate([random.permutation(photos) for _ in range(-(-slots // photos))])
-        crops = random.choice([CENTRE, *CORNERS], slots)
-        return list(zip(order[:slots].tolist(), crops.tolist(), strict=True))
-    rounds = slots // photos if fill != "masked" and whole_rounds else 1
-    filled = [(photo, CENTRE) for _ in range(rounds) for photo in range(photos)]
-    left = slots - len(filled)
-    if fill == "reproduction":
-        chosen, crops = random.permutation(photos)[:left], random.choice(CORNERS, left)
-        return filled + list(zip(chosen.tolist(), crops.tolist(), strict=True))
-    return filled + [(OPEN if fill == "optimization" else EMPTY, CENTRE)] * left
+class Filling(NamedTuple):
+    """What a plan leaves to the pipeline: how to fill the slots of short sub-bags."""
+
+    fill: Fill
+    whole_rounds: bool
+    """Without them, optimization leaves open even the slots that a round would fill."""
+    slots: tuple[int, ...]
+    """For each sub-bag."""
+    draws: np.ndarray
+    """[bags, sub_bags, DRAWS_A_SLOT * slots] float32, uniform: every random choice of the fill."""

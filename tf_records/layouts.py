@@ -1,11 +1,11 @@
-"""Planning an epoch from the index alone: which bags share a batch, and what fills their slots."""
+"""Planning an epoch from the index alone: which bags share a batch, and which photos are drawn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tf_records.filling import CENTRE, EMPTY, MIRRORED, Fill, fill_slots
+from tf_records.filling import CENTRE, DRAWS_A_SLOT, EMPTY, MIRRORED, Fill, Filling
 from tf_records.records import Configuration, Records
 
 _MOST_DEFAULT_SLOTS = 8
@@ -20,12 +20,15 @@ class Layout:
     """[bags, sub_bags, slots] int32: a position in `rows`, or EMPTY, or OPEN."""
     rows: np.ndarray
     crops: np.ndarray
+    filling: Filling | None = None
+    """None where empty slots stay empty."""
 
     def of_bags(self, part: slice) -> "Layout":
         """Some of the bags, with only their own instances."""
         slots = self.slots[part].copy()
         kept, slots[slots >= 0] = np.unique(slots[slots >= 0], return_inverse=True)
-        return Layout(self.bags[part], slots, self.rows[kept], self.crops[kept])
+        filling = self.filling and self.filling._replace(draws=self.filling.draws[part])
+        return Layout(self.bags[part], slots, self.rows[kept], self.crops[kept], filling)
 
     @property
     def configuration(self) -> Configuration:
@@ -44,6 +47,12 @@ class Sampling:
     mirror: bool = False
     hide_rate: float = 0.0
     """The chance of leaving out each sub-bag, and each photo; a bag always keeps one photo."""
+
+    def left_over(self, counts: np.ndarray) -> np.ndarray:
+        """Marks the [bags, sub_bags] that still have slots to fill after any whole rounds."""
+        is_short = (counts > 0) & (counts < self.slots)
+        is_uneven = np.array(self.slots) % np.maximum(counts, 1) > 0
+        return is_short & is_uneven if self.whole_rounds else is_short
 
 
 def default_slots(records: Records) -> list[int]:
@@ -94,6 +103,11 @@ def whole_layouts(records: Records, bags: np.ndarray, instances_per_batch: int) 
     return layouts
 
 
+def row_layout(rows: np.ndarray, crop: int = CENTRE) -> Layout:
+    """Instances alone, in no bag."""
+    return Layout(rows[:0], np.zeros((0, 0, 0), np.int32), rows, np.full(len(rows), crop))
+
+
 def single_photo_layouts(
     records: Records,
     bags: np.ndarray,
@@ -101,18 +115,19 @@ def single_photo_layouts(
     batch_size: int,
     random: np.random.Generator,
 ) -> list[Layout]:
-    """Every photo once, as a bag of its own, in batches of one sub-bag each."""
-    rows = random.permutation(records.rows(bags))
-    owners, sub_bags = records.locate(rows)
+    """Every photo once, as a bag of its own.
+
+    A bag's photos follow one another, so that a record is read for all of them, and a batch has
+    work for every tower.
+    """
+    rows = records.rows(random.permutation(bags))
     layouts = []
-    for sub_bag in np.unique(sub_bags):
-        members = np.flatnonzero(sub_bags == sub_bag)
-        for part in np.array_split(members, -(-len(members) // batch_size)):
-            used = np.zeros((len(part), records.counts.shape[1], 1), bool)
-            used[:, sub_bag] = True
-            crops = _free_crops(len(part), sampling, random)
-            layouts.append(Layout(owners[part], _numbered(used), rows[part], crops))
-    return [layouts[i] for i in random.permutation(len(layouts))]
+    for part in np.split(rows, range(batch_size, len(rows), batch_size)):
+        owners, sub_bags = records.locate(part)
+        used = sub_bags[:, None, None] == np.arange(records.counts.shape[1])[:, None]
+        crops = _free_crops(len(part), sampling, random)
+        layouts.append(Layout(owners, _numbered(used), part, crops))
+    return layouts
 
 
 def _numbered(used: np.ndarray) -> np.ndarray:
@@ -153,15 +168,11 @@ def _layout(
     rows = records.first_rows[bags][..., None] + photos[..., :width]
     rows = np.where(positions[:width] < taken[..., None], rows, EMPTY)
     crops = _free_crops(rows.size, sampling, random).reshape(rows.shape)
+    filling = None
     if sampling.fill != "masked":
-        for bag, sub_bag in np.argwhere((taken > 0) & (taken < sampling.slots)):
-            own = rows[bag, sub_bag].copy()
-            count, slots = taken[bag, sub_bag], sampling.slots[sub_bag]
-            filled = fill_slots(sampling.fill, count, slots, random, sampling.whole_rounds)
-            rows[bag, sub_bag, :slots] = [
-                own[photo] if photo >= 0 else photo for photo, _ in filled
-            ]
-            crops[bag, sub_bag, :slots] = [crop for _, crop in filled]
+        draws = random.random((*counts.shape, DRAWS_A_SLOT * width), np.float32)
+        filling = Filling(sampling.fill, sampling.whole_rounds, tuple(sampling.slots), draws)
     real = rows >= 0
     distinct, rows[real] = np.unique(rows[real] * 2 * MIRRORED + crops[real], return_inverse=True)
-    return Layout(bags, rows.astype(np.int32), *np.divmod(distinct, 2 * MIRRORED))
+    own_rows, own_crops = np.divmod(distinct, 2 * MIRRORED)
+    return Layout(bags, rows.astype(np.int32), own_rows, own_crops, filling)

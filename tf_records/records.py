@@ -125,6 +125,10 @@ class Records:
         cells = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(cells, self.counts.shape[1])
 
+    def stored_places(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's position among the instances of its bag's record."""
+        return rows - self.first_rows[self.locate(rows)[0], 0]
+
     def values(self, bags: np.ndarray) -> np.ndarray:
         """[bags] float64: the amounts, and NaN where unknown."""
         return np.array([self.entries[bag].value for bag in bags], np.float64)

@@ -22,12 +22,14 @@ class Retagged(Records):
         self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]
         self._names[self.untagged_rows(stored)] = np.array(views, object)[tags]
         self.description = replace(stored.description, sub_bags=views)
-        self.entries = []
+        self.entries, places = [], []
         for bag, entry in enumerate(stored.entries):
             tagged = self._tagged(bag)
             counts = dict(Counter(view for view, _ in tagged))
             hashes = [entry.photo_hashes[place] for _, place in tagged]
             self.entries.append(replace(entry, counts=counts, photo_hashes=hashes))
+            places += [place for _, place in tagged]
+        self._places = np.array(places, int)
         self._count_rows()
 
     @staticmethod
@@ -39,6 +41,9 @@ class Retagged(Records):
         """Each photo's view and its place in the stored bag, in the order of the views."""
         rows = self._stored.rows(np.array([bag]))
         return sorted(zip(self._names[rows], range(len(rows)), strict=True))
+
+    def stored_places(self, rows: np.ndarray) -> np.ndarray:
+        return self._places[rows]
 
     def read(self, bag: int) -> Bag:
         stored = self._stored.read(bag)

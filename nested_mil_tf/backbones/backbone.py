@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -32,6 +32,8 @@ class Backbone:
     """Each block's output for one photo."""
     block_configs: Sequence[dict[str, Any]]
     block_weights: Sequence[Arrays]
+    dense_weights: Arrays = field(default_factory=dict)
+    """Of its fully connected layers, if the design uses them."""
 
     @property
     def depth(self) -> int:
@@ -42,7 +44,7 @@ class Backbone:
         """Changes with the weights and the preprocessing, and with nothing else."""
         preprocessing = [self.image_size, self.pixel_scale, self.pixel_offset, self.embedding]
         digest = hashlib.sha256(json.dumps(preprocessing).encode())
-        for weights in self.block_weights:
+        for weights in (*self.block_weights, self.dense_weights):
             for weight in weights.values():
                 digest.update(np.ascontiguousarray(weight).data)
         return digest.hexdigest()[:16]
@@ -110,9 +112,11 @@ class Backbone:
             for block, weights in enumerate(self.block_weights)
             for name, weight in weights.items()
         }
+        arrays |= {f"dense/{name}": weight for name, weight in self.dense_weights.items()}
         storage.write_arrays(f"{stem}.safetensors", arrays)
         described = {key: getattr(self, key) for key in self.__dataclass_fields__}
         described["block_weights"] = [list(weights) for weights in self.block_weights]
+        described["dense_weights"] = list(self.dense_weights)
         storage.write_json(f"{stem}.json", described)
 
     @classmethod
@@ -124,6 +128,9 @@ class Backbone:
                 {name: arrays[f"{block}/{name}"] for name in version_1.weight_names(listed)}
                 for block, listed in enumerate(described["block_weights"])
             ]
+            described["dense_weights"] = {
+                name: arrays[f"dense/{name}"] for name in described.get("dense_weights", ())
+            }
         except KeyError as name:
             raise storage.damaged(f"{stem}.safetensors", f"it lacks {name}") from None
         return cls(**described)

@@ -13,7 +13,9 @@ from tf_records.errors import InputError
 _UNREADABLE_SETTINGS = {"ViTPatchingAndEmbedding": ("num_patches", "num_positions")}
 
 
-def build_backbone(spec: BackboneSpec, image_size: int, seed: int) -> Backbone:
+def build_backbone(
+    spec: BackboneSpec, image_size: int, seed: int, with_dense: bool = False
+) -> Backbone:
     spec.check_size(image_size)
     blocks = spec.weights.blocks(spec.name, image_size, seed)
     return Backbone(
@@ -26,6 +28,7 @@ def build_backbone(spec: BackboneSpec, image_size: int, seed: int) -> Backbone:
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
         block_configs=[_description(spec.name, block) for block in blocks],
         block_weights=[block_weights(block).state() for block in blocks],
+        dense_weights=spec.dense_weights(spec.name) if with_dense and spec.dense_weights else {},
     )
 
 

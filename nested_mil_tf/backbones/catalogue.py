@@ -11,12 +11,25 @@ from nested_mil_tf.backbones.preset import Preset
 from nested_mil_tf.backbones.preset_spec import preset_spec
 from nested_mil_tf.backbones.small_cnn import SmallCnn
 from nested_mil_tf.backbones.spec import BackboneSpec
+from nested_mil_tf.backbones.timm_vgg16 import TimmVgg16
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:
     from nested_mil_tf.backbones.backbone import Backbone
 
 SMALL_CNN = "small_cnn"
+
+_VGG16_WEIGHTS = TimmVgg16("hf://timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
+_VGG16 = BackboneSpec(
+    name="vgg16",
+    weights=_VGG16_WEIGHTS,
+    dense_weights=_VGG16_WEIGHTS.dense_weights,
+    pixels=pixels.TIMM_IMAGENET,
+    gigaflops=30.7,
+    efficiency=0.9,
+    flattened=True,
+    smallest_size=32,
+)
 
 # `auto` tries them in this order.
 BACKBONES = (
@@ -51,14 +64,13 @@ BACKBONES = (
         efficiency=0.8,
         searched_photo_sizes=(224,),
     ),
-    BackboneSpec(
-        name="vgg16",
+    _VGG16,
+    replace(
+        _VGG16,
+        name="vgg16_keras",
         weights=KerasVgg16("imagenet"),
+        dense_weights=None,
         pixels=pixels.VGG_CENTRED,
-        gigaflops=30.7,
-        efficiency=0.9,
-        flattened=True,
-        smallest_size=32,
     ),
     BackboneSpec(
         name=SMALL_CNN,
@@ -81,7 +93,7 @@ def spec_for(name: str) -> BackboneSpec:
     if name in built_in:
         return built_in[name]
     if name.endswith(".h5"):
-        return replace(built_in["vgg16"], name=name, weights=KerasVgg16(name))
+        return replace(built_in["vgg16_keras"], name=name, weights=KerasVgg16(name))
     if "://" in name or os.path.isdir(name) or _is_named_by_keras_hub(name):
         return preset_spec(name)
     raise InputError(
@@ -90,10 +102,12 @@ def spec_for(name: str) -> BackboneSpec:
     )
 
 
-def load_backbone(name: str, image_size: int, seed: int = 0) -> "Backbone":
+def load_backbone(
+    name: str, image_size: int, seed: int = 0, with_dense: bool = False
+) -> "Backbone":
     from nested_mil_tf.backbones.building import build_backbone
 
-    return build_backbone(spec_for(name), image_size, seed)
+    return build_backbone(spec_for(name), image_size, seed, with_dense)
 
 
 def _is_named_by_keras_hub(name: str) -> bool:

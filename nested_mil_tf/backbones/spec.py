@@ -1,7 +1,10 @@
 """Everything that is known of a backbone before its weights are read."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
 
 from nested_mil_tf.backbones.pixels import Pixels
 from tf_records.errors import InputError
@@ -27,6 +30,8 @@ class BackboneSpec:
     weights: Weights
     pixels: Pixels
     pretrained: bool = True
+    dense_weights: Callable[[str], Mapping[str, np.ndarray]] | None = None
+    """Reads its fully connected layers, if it has any, as `dense_layers` takes them."""
 
     gigaflops: float
     """Billions of operations for one photo of 224 px."""

@@ -84,6 +84,7 @@ def _result(bench: Bench, design: Design) -> dict[str, float]:
 def _trained_and_tested(bench: Bench, design: Design) -> dict[str, float]:
     """The slack stream's trials are numbered after the plain one that they start from."""
     records, test = bench.records, bench.records.labelled("test")
+    design = replace(design, keep_best=not design.ends_on_all_bags)
     first = replace(design, privileged="none") if design.uses_slack else design
     prefix = f"{bench.trial_name(first)}/"
     search = Search(bench.runner, prefix, [bench.split], announce=False)
@@ -93,6 +94,7 @@ def _trained_and_tested(bench: Bench, design: Design) -> dict[str, float]:
         asked: dict[str, Any] = {"privileged": design.privileged, "privileged_method": "slack"}
         options = TrainOptions(**bench.options.given() | asked)
         best = with_slack(search, best, design, options, slack_lambdas(design, options))
+    best = search.refitted(best) if design.ends_on_all_bags else best
     scores = bench.runner.scorer(best.leading.served)(test)
     precisions = average_precisions(*bench.runner.task.truth(records, test), scores)
     return {"mean_ap": 100 * float(np.nanmean(precisions)), "lambda": best.design.slack_lambda}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -17,19 +18,25 @@ from tf_records.bag import SPLITS
 from tf_records.layouts import Sampling, single_photo_layouts
 
 STAGES = ("Phase 1", "Phase 2, FC1", "Phase 2, CL", "Phase 2, FC2")
+PRETRAINING = "Pretraining"
 _BATCH = 64
 
 
-def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, float]]:
-    """By stage: the percentage right on "all" test bags and on "complete" ones. The last stage
-    also has the complete bags' percentage with each sub-bag hidden, under its position."""
-    name = bench.trial_name(design)
+def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, Any]]:
+    """By stage: the percentage right on "all" test bags and on "complete" ones, and which are
+    "right". The last stage also has the complete bags' percentage with each sub-bag hidden, under
+    its position.
+
+    Individual nets are the paper's baseline after pretraining. They then get the same phases as
+    the nested network, so that neither has had more training.
+    """
+    found = {}
     if design.towers == "individual":
-        return {
-            STAGES[-1]: bench.remembered(
-                name, lambda: _tested(bench, _pretraining(bench, design)[1])
-            )
-        }
+        design = replace(design, fill="masked")
+        tested = partial(_tested_after_pretraining, bench, design)
+        found[PRETRAINING] = bench.remembered(bench.trial_name(design), tested)
+        design = replace(design, phases_alone=True)
+    name = bench.trial_name(design)
     if not storage.exists(bench.result_path(f"{name}/{STAGES[-1]}")):
         pretraining, _ = _pretraining(bench, design)
         for phase, member in bench.runner.stepwise(name, design, bench.split, pretraining):
@@ -41,12 +48,16 @@ def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, float]
                     f"{name}/{stage}", partial(_tested, bench, member, phase == ends[-1])
                 )
     paths = {stage: bench.result_path(f"{name}/{stage}") for stage in STAGES}
-    return {stage: storage.read_json(path) for stage, path in paths.items() if storage.exists(path)}
+    return found | {s: storage.read_json(path) for s, path in paths.items() if storage.exists(path)}
 
 
 def pretrained(bench: Bench, design: NestedDesign) -> Member:
     """The individual nets."""
     return _pretraining(bench, replace(design, towers="individual"))[1]
+
+
+def _tested_after_pretraining(bench: Bench, design: NestedDesign) -> dict[str, Any]:
+    return _tested(bench, pretrained(bench, design))
 
 
 def relevance(bench: Bench) -> np.ndarray:
@@ -71,19 +82,19 @@ def relevance(bench: Bench) -> np.ndarray:
 def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
     """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
     towers = "shared" if design.towers == "shared" else "individual"
-    common = replace(bench.start, seed=design.seed, towers=towers)
+    common = replace(bench.start, seed=design.seed, towers=towers, fill="masked")
     name = f"pretraining-{towers}-seed{design.seed}"
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]
 
 
-def _tested(bench: Bench, member: Member, with_hiding: bool = False) -> dict[str, float]:
+def _tested(bench: Bench, member: Member, with_hiding: bool = False) -> dict[str, Any]:
     records, test = bench.records, bench.records.labelled("test")
     truth = records.targets(test).argmax(axis=1)
     complete = (records.counts[test] > 0).all(axis=1)
     hidden = [None, *range(records.counts.shape[1] if with_hiding else 0)]
     samples = sampled_scores(member, records, test, hidden)
     right = [surest(softmax(own, axis=-1)).argmax(axis=1) == truth for own in samples]
-    figures = {"all": 100 * float(right[0].mean())}
+    figures = {"all": 100 * float(right[0].mean()), "right": right[0].tolist()}
     if complete.any():
         for key, own in zip(["complete", *map(str, hidden[1:])], right, strict=True):
             figures[key] = 100 * float(own[complete].mean())

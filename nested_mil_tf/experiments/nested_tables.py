@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.experiments.bench import Bench
-from nested_mil_tf.experiments.nested_cells import STAGES, accuracies, pretrained, relevance
+from nested_mil_tf.experiments.gaps import paired_gap
+from nested_mil_tf.experiments.nested_cells import (
+    PRETRAINING,
+    STAGES,
+    accuracies,
+    pretrained,
+    relevance,
+)
 from nested_mil_tf.experiments.table import Cell, Table
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
@@ -17,7 +24,7 @@ from nested_mil_tf.training.feeds import make_feed
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
 from tf_records.filling import EMPTY, OPEN
-from tf_records.layouts import epoch_layouts
+from tf_records.layouts import Sampling, epoch_layouts
 
 Columns = Mapping[str, Mapping[str, Any]]
 
@@ -35,8 +42,8 @@ _CASE_1 = (
     (68.5, 72.3, 75.1, 75.7),
     (68.8, 72.5, 75.3, 75.9),
     (67.9, 71.5, 73.3, 74.1),
-    (67.5,),
 )
+_CASE_1_INDIVIDUAL = 67.5
 # After FC2; a None is a figure that is illegible in our copy of the paper.
 _SHAPENET = {
     "random": (91.8, None, 90.9, 90.2),
@@ -67,24 +74,49 @@ def _by_stage(table: Table, bench: Bench, columns: Columns, prefix: str = "") ->
 
 
 def _open_share(bench: Bench) -> str:
-    counts = bench.records.counts[bench.split[0]]
-    slots = np.broadcast_to(bench.start.slots, counts.shape)[counts > 0]
-    counts = counts[counts > 0]
-    short, uneven = counts < slots, (counts < slots) & (slots % counts > 0)
+    counts, slots = bench.records.counts[bench.split[0]], bench.start.slots
+    short, uneven = (
+        Sampling(slots, whole_rounds=rounds).left_over(counts)[counts > 0]
+        for rounds in (False, True)
+    )
     return (
-        f"With {','.join(map(str, bench.start.slots))} slots, {short.mean():.0%} of the training "
+        f"With {','.join(map(str, slots))} slots, {short.mean():.0%} of the training "
         f"sub-bags are short of photos, and {uneven.mean():.0%} still have open slots after "
         "whole rounds."
     )
 
 
 def fills(bench: Bench) -> Iterator[Table]:
+    columns = dict(_FILLS)
+    if not Sampling(bench.start.slots, whole_rounds=False).left_over(bench.records.counts).any():
+        # With nothing to fill, the fills are all one.
+        del columns["Reproduction"], columns["Random fill"], columns["Masked (ours)"]
+    paper = _quoted(STAGES, list(_FILLS), _CASE_1)
+    paper[PRETRAINING, "Individual nets"] = _CASE_1_INDIVIDUAL
     title = "Tables 1 and 2: test accuracy by fill (the paper's is Case 1)"
-    table = Table(
-        "fills", title, _quoted(STAGES, list(_FILLS), _CASE_1), [_open_share(bench)], True
-    )
-    _by_stage(table, bench, _FILLS)
+    table = Table("fills", title, paper, [_open_share(bench)], True)
+    individual = {"Individual nets": columns.pop("Individual nets")}
+    _by_stage(table, bench, individual | columns)
+    table.notes += _gaps(bench, individual | columns)
     yield table
+
+
+def _gaps(bench: Bench, columns: Columns) -> list[str]:
+    """The paper's own column against every other, and against its own first phase."""
+
+    def right(column: str, stage: str) -> list[Any]:
+        cells = [accuracies(bench, design) for design in bench.designs(**columns[column])]
+        return [cell.get(stage, {}).get("right") for cell in cells]
+
+    last = STAGES[-1]
+    rivals = {column: right(column, last) for column in columns if column != "Optimization"}
+    rivals["Individual nets after pretraining"] = right("Individual nets", PRETRAINING)
+    rivals["its own Phase 1"] = right("Optimization", STAGES[0])
+    ours = right("Optimization", last)
+    # Version 1 kept no answers by bag.
+    gaps = {name: paired_gap(ours, own) for name, own in rivals.items() if all([*ours, *own])}
+    listed = "; ".join(f"{name} {gap:+.1f} ± {half:.1f}" for name, (gap, half) in gaps.items())
+    return [f"The lead of Optimization after FC2, with 95% intervals, over: {listed}."] * bool(gaps)
 
 
 def fills_uneven(bench: Bench) -> Iterator[Table]:
@@ -107,7 +139,7 @@ def dropping(bench: Bench) -> Iterator[Table]:
     solving = {name: {"whole_rounds": False} for name in names[1:3]}
     columns = {name: {**_FILLS[name], **solving.get(name, {})} for name in names}
     paper = {
-        (f"{way}: {STAGES[-1]}", name): value
+        (f"{way}: {PRETRAINING if name == names[-1] else STAGES[-1]}", name): value
         for way, values in _SHAPENET.items()
         for name, value in zip(names, values, strict=True)
         if value

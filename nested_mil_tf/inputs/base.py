@@ -11,16 +11,18 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.design import Design
+from nested_mil_tf.inputs.crew import Crew
 from tf_records.bag import Bag
 from tf_records.errors import InputError
 from tf_records.layouts import Layout
+from tf_records.pipelines import Loaded
 from tf_records.records import Records
 from tf_records.sources.names import listing
 from tf_records.sources.table import column_key
 
 Tensors = Mapping[str, tf.Tensor]
-Instances = Callable[[Sequence[Layout]], Iterable[Any]]
-"""Gives each layout's instances, [instances, ...]."""
+Instances = Callable[[Sequence[Layout]], Iterable[Loaded]]
+"""Gives each layout's instances, [instances, ...], and its slots once they are filled."""
 Extras = Callable[[Layout], Mapping[str, np.ndarray]]
 """Gives what a batch has beside its instances, by name."""
 
@@ -73,7 +75,7 @@ class Encoder(ABC):
         """Of any of these rows, as they are before encoding."""
 
     @abstractmethod
-    def encoded(self, records: Records, rows: np.ndarray) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
         """Of any of these rows, each encoded once."""
 
     def extras(self, records: Records) -> Sequence[Extras]:

@@ -4,13 +4,17 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nested_mil_tf.inputs.packs import Packs
+from nested_mil_tf.layers.devices import together
 from tf_records.errors import InputError
+from tf_records.layouts import row_layout
 from tf_records.pipelines import pixel_batches
 from tf_records.progress import progress
 from tf_records.records import Records
@@ -38,6 +42,7 @@ def cached_features(
     records: Records,
     encoder: "PhotoEncoder",
     proposals: np.ndarray | None,
+    devices: Sequence[str | None],
     rows: np.ndarray,
     crop: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -55,7 +60,7 @@ def cached_features(
             del keys[row]
             yield np.array([row]), features
     try:
-        for part, features in _computed(records, encoder, proposals, list(keys), crop):
+        for part, features in _computed(records, encoder, proposals, devices, list(keys), crop):
             for row, own in zip(part.tolist(), features, strict=True):
                 packs.add(keys[row], own.tobytes())
             yield part, features
@@ -67,6 +72,7 @@ def _computed(
     records: Records,
     encoder: "PhotoEncoder",
     proposals: np.ndarray | None,
+    devices: Sequence[str | None],
     rows: Sequence[int],
     crop: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -75,11 +81,15 @@ def _computed(
     size = encoder.batch_size
     parts = np.split(np.array(rows), range(size, len(rows), size))
     # Every batch is full, so that a photo's features do not depend on its company.
-    padded = [np.resize(part, size) for part in parts]
-    batches = pixel_batches(records, encoder.framing, ((p, np.full(size, crop)) for p in padded))
-    encode = encoder.compiled()
+    padded = [row_layout(np.resize(part, size), crop) for part in parts]
     title = f"Features ({encoder.backbone.name}, {encoder.framing.size} px)"
     shown = progress(parts, title, len(parts), "batches")
-    for part, whole, batch in zip(shown, padded, batches, strict=True):
-        features = encode(batch, None if proposals is None else proposals[whole])
-        yield part, features.numpy()[: len(part)].astype(encoder.dtype)
+    batches = zip(shown, padded, pixel_batches(records, encoder.framing, padded), strict=True)
+    encoders = [encoder.compiled(device) for device in devices]
+    while turn := list(islice(batches, len(encoders))):
+        jobs = [
+            partial(encode, batch.instances, None if proposals is None else proposals[layout.rows])
+            for encode, (_, layout, batch) in zip(encoders, turn, strict=False)
+        ]
+        for (part, _, _), features in zip(turn, together(jobs), strict=True):
+            yield part, features[: len(part)]

@@ -8,6 +8,8 @@ import numpy as np
 
 from nested_mil_tf.inputs.feature_cache import cache_folder
 from tf_records.layouts import Layout
+from tf_records.pipelines import Loaded
+from tf_records.plan_stage import filled_layouts
 
 Computer = Callable[[np.ndarray, int], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Takes rows and a crop, and yields (some of the rows, their features) until all are done."""
@@ -22,10 +24,10 @@ class FeatureStore:
         self._compute = compute
         self._crops: dict[int, np.ndarray] = {}
 
-    def __call__(self, layouts: Sequence[Layout]) -> Iterator[np.ndarray]:
-        return (self._fetch(layout) for layout in layouts)
+    def __call__(self, layouts: Sequence[Layout]) -> Iterator[Loaded]:
+        return (Loaded(self.fetch(layout), layout.slots) for layout in filled_layouts(layouts))
 
-    def _fetch(self, layout: Layout) -> np.ndarray:
+    def fetch(self, layout: Layout) -> np.ndarray:
         places = np.searchsorted(self._rows, layout.rows)
         features = self._of_crop(int(layout.crops[0]))[places]
         for crop in set(layout.crops.tolist()) - {layout.crops[0]}:

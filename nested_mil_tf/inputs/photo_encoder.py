@@ -3,7 +3,7 @@
 import json
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,10 +13,9 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs.base import Encoder, Instances, Tensors
+from nested_mil_tf.inputs.crew import Crew
 from nested_mil_tf.inputs.feature_cache import cached_features
-from nested_mil_tf.inputs.feature_store import FeatureStore
-from tf_records.layouts import Layout
-from tf_records.pipelines import Framing, pixel_batches
+from tf_records.pipelines import Framing, RepeatedPhotos, pixel_batches
 from tf_records.records import Records
 
 # Raise it when the same photo, weights and plan would give other features.
@@ -74,32 +73,31 @@ class PhotoEncoder(Encoder):
         pixels = 2**18 if self.backbone.embedding == "tokens" else 2**20
         return int(np.clip(pixels // self.framing.size**2, 1, 64))
 
-    def compiled(self) -> Callable[[tf.Tensor, np.ndarray | None], tf.Tensor]:
+    def compiled(self, device: str | None) -> Callable[[tf.Tensor, np.ndarray | None], np.ndarray]:
         """For batches of one size. XLA pays for transformers, and slows convolutions on a CPU."""
-        blocks = self.blocks
+        with tf.device(device):
+            blocks = self.copy_blocks() if device else self.blocks
 
+        @tf.function(autograph=False, jit_compile=self.backbone.embedding == "tokens")
         def encode(pixels: tf.Tensor, proposals: tf.Tensor | None) -> tf.Tensor:
-            return self.features(
-                blocks, pixels, {} if proposals is None else {"regions": proposals}
-            )
+            extras = {} if proposals is None else {"regions": proposals}
+            return self.features(blocks, pixels, extras)
 
-        return tf.function(encode, autograph=False, jit_compile=self.backbone.embedding == "tokens")
+        def on_device(pixels: tf.Tensor, proposals: np.ndarray | None) -> np.ndarray:
+            with tf.device(device):
+                return encode(pixels, proposals).numpy().astype(self.dtype)
+
+        return on_device
 
     def proposals(self, records: Records) -> np.ndarray | None:
         """By row, if it takes any."""
         return None
 
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
-        def load(layouts: Sequence[Layout]) -> Iterator[tf.Tensor]:
-            wanted = ((layout.rows, layout.crops) for layout in layouts)
-            return (
-                tf.cast(own, tf.float32) for own in pixel_batches(records, self.framing, wanted)
-            )
+        return partial(pixel_batches, records, self.framing)
 
-        return load
-
-    def encoded(self, records: Records, rows: np.ndarray) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
         if not self.frozen:
-            return self.raw(records, rows)
+            return RepeatedPhotos(records, self.framing, rows)
         proposals = self.proposals(records)
-        return FeatureStore(rows, partial(cached_features, records, self, proposals))
+        return crew.store(rows, partial(cached_features, records, self, proposals, crew.devices))

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.dense_layers import dense_layers, dense_width
 from nested_mil_tf.design import Design
 from nested_mil_tf.inputs.base import Extras, Tensors
 from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
@@ -47,7 +48,11 @@ def overlaps(regions: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RegionEncoder(PhotoEncoder):
-    """Stacks some of a backbone's maps on one grid, and ROI-pools them."""
+    """Stacks some of a backbone's maps on one grid, and ROI-pools them.
+
+    With dense layers it is Fast R-CNN: ROI pooling takes the place of the last pooling, and they
+    follow it as one more block.
+    """
 
     kind = "regions"
     has_regions = True
@@ -64,7 +69,9 @@ class RegionEncoder(PhotoEncoder):
         """With the maps from stride 8 on: the finer see small marks that the coarsest has lost."""
         choice, shapes = design.region_choice, backbone.block_shapes
         assert choice
-        if backbone.embedding == "tokens":
+        if design.dense_layers:
+            grid, taps = shapes[-2][0], [backbone.depth - 1]
+        elif backbone.embedding == "tokens":
             grid, taps = math.isqrt(shapes[-1][0] - 1), [backbone.depth - 1]
         else:
             last_of_side = {shape[0]: position for position, shape in enumerate(shapes)}
@@ -83,6 +90,8 @@ class RegionEncoder(PhotoEncoder):
 
     @property
     def feature_width(self) -> int:
+        if self.design.dense_layers:
+            return dense_width(self.backbone.dense_weights)
         return sum(self.backbone.block_shapes[tap][-1] for tap in self.taps) * self.bins**2
 
     @property
@@ -111,18 +120,29 @@ class RegionEncoder(PhotoEncoder):
         return tf.constant(np.array(self.windows, np.float32) / self.grid)
 
     def copy_blocks(self) -> list[keras.Model]:
-        return super().copy_blocks()[: max(self.taps) + 1]
+        blocks = super().copy_blocks()[: max(self.taps) + 1]
+        if not self.design.dense_layers:
+            return blocks
+        unpooled = keras.Model(blocks[-1].inputs[0], blocks[-1].layers[-1].input)
+        dense = dense_layers(self.backbone.dense_weights, self.bins, self.design.precision)
+        pooled = keras.Input((None, dense[0].kernel.shape[0]), dtype=self.design.precision)
+        return [*blocks[:-1], unpooled, keras.Sequential([pooled, *dense])]
+
+    @property
+    def batch_size(self) -> int:
+        return max(super().batch_size // self.bins, 1)
 
     def features(
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
         """[photos, regions, width]."""
         flowing, maps = pixels, []
-        for position in range(len(blocks)):
+        for position in range(max(self.taps) + 1):
             flowing = self.backbone.run_block(blocks, position, flowing)
             if position in self.taps:
                 maps.append(self._on_grid(flowing))
-        return roi_pool(tf.concat(maps, axis=-1), self.regions(extras), self.bins)
+        pooled = roi_pool(tf.concat(maps, axis=-1), self.regions(extras), self.bins)
+        return blocks[-1](pooled) if self.design.dense_layers else pooled
 
     def _on_grid(self, output: tf.Tensor) -> tf.Tensor:
         grid = self.grid

@@ -10,9 +10,11 @@ import tensorflow as tf
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.design import Design
 from nested_mil_tf.inputs.base import Encoder, Input, Instances, Tensors
+from nested_mil_tf.inputs.crew import Crew
 from nested_mil_tf.inputs.feature_store import FeatureStore
 from tf_records.bag import Bag
 from tf_records.photos.decoding import PHOTO_STATUSES
+from tf_records.read_stage import stored_vectors
 from tf_records.records import Records
 
 
@@ -36,13 +38,13 @@ class VectorEncoder(Encoder):
 
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
         def read(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for bag in np.unique(records.locate(rows)[0]):
-                values = np.concatenate([part.values for part in records.read(bag).vectors])
+            bags = np.unique(records.locate(rows)[0])
+            for bag, values in zip(bags, stored_vectors(records, bags), strict=True):
                 yield records.first_rows[bag, 0] + np.arange(len(values)), values
 
         return FeatureStore(rows, read)
 
-    def encoded(self, records: Records, rows: np.ndarray) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
         return self.raw(records, rows)
 
 

@@ -1,13 +1,17 @@
 """The paper's layout: which device each tower, and the head, lives on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from tf_records.errors import InputError
+
+Result = TypeVar("Result")
+_SIZE_STEP = 16
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,13 @@ class Devices:
     """With no names, nothing is placed."""
 
     names: Sequence[str] = ()
+    few_shapes: bool = False
+    """Pad towers' batches to a few sizes: a GPU tunes its convolutions anew for every shape."""
+
+    def padded_count(self, count: tf.Tensor) -> tf.Tensor:
+        """Never 0: some kernels fail on the empty batch that a mask gives an absent tower."""
+        step = _SIZE_STEP if self.few_shapes else 1
+        return tf.maximum(-(-count // step), 1) * step
 
     @property
     def head(self) -> str | None:
@@ -23,6 +34,14 @@ class Devices:
     def tower(self, position: int, towers: int) -> str | None:
         """The head has a device to itself only if that leaves one for each tower."""
         return self.names[position % min(towers, len(self.names))] if self.names else None
+
+
+def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Runs jobs for different devices at once. A call of a graph lets other threads run."""
+    if len(jobs) < 2:
+        return [job() for job in jobs]
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return list(threads.map(lambda job: job(), jobs))
 
 
 def existing_devices(asked: Sequence[str] | None) -> list[str]:

@@ -10,6 +10,7 @@ from nested_mil_tf.backbones.catalogue import BackboneSpec
 from nested_mil_tf.design import AnyDesign
 from nested_mil_tf.inputs import Encoder, Input
 from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
 from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.network import Network
@@ -63,6 +64,10 @@ class Method(ABC, Generic[AnyDesign]):
     @abstractmethod
     def phases(self, network: Any, trial: Trial[AnyDesign]) -> Iterable[Phase]:
         """Each is asked for when the one before has been fitted."""
+
+    def served(self, design: AnyDesign, variables: Arrays) -> tuple[AnyDesign, Arrays]:
+        """A trained network without the parts that only training needs."""
+        return design, variables
 
     @abstractmethod
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int: ...

@@ -59,7 +59,7 @@ def fit_experts(
         return FittedExperts(experts, scores, None)
     of_photos = encoders[usable[0]]
     layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], FEATURES_PER_BATCH)
-    batches = runner.workspace.instances(of_photos)(layouts)
+    batches = (batch.instances for batch in runner.workspace.instances(of_photos)(layouts))
     summary = Summary.adapted(batches, of_photos.feature_width, of_photos.same_units)
     summarised = summaries(runner.workspace, of_photos, summary, bags)
     joined = np.hstack([features, np.tile(summarised, (2, 1))])

@@ -13,13 +13,14 @@ from tf_records.folds import Fold
 
 def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions, folds: int) -> Recipe:
     """With several `folds`, every bag is held out once, and the model then trains on them all."""
-    first = replace(first_design(design, options), keep_best=folds == 1)
+    refits = folds > 1 or design.ends_on_all_bags
+    first = replace(first_design(design, options), keep_best=not refits)
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         own_folds = search_folds(runner.records, split, folds, design.seed)
         search = Search(runner, prefix, own_folds, announce=on_usable is not None)
         best = search.attempt(first.label(), first)
         best = with_slack(search, best, design, options, slack_lambdas(design, options))
-        return Chosen(search.refitted(best) if folds > 1 else best, search.leaderboard(best))
+        return Chosen(search.refitted(best) if refits else best, search.leaderboard(best))
 
     return recipe

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -87,10 +87,10 @@ class TrialRunner:
         return ((phase, member) for phase in self._fitted(name, member, trial))
 
     def stored_member(self, result: TrialResult, weight: float) -> StoredMember:
-        design = result.design
-        backbone = self.workspace.backbone(design.backbone, design.image_size, design.seed)
-        variables = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")
-        return StoredMember(result.blueprint, weight, backbone, variables)
+        trained = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")
+        design, variables = method_named(result.design.method).served(result.design, trained)
+        blueprint = replace(result.blueprint, design=design)
+        return StoredMember(blueprint, weight, self.workspace.backbone_of(design), variables)
 
     def encoder(self, result: TrialResult) -> Encoder:
         return self.workspace.encoder(result.design, result.blueprint.encoder_plan)
@@ -118,7 +118,7 @@ class TrialRunner:
         stored = storage.read_json(self._path(name, _BLUEPRINT_FILE))
         if "format_version" not in stored:
             backbone = self.workspace.backbone(
-                stored["backbone"], stored["image_size"], stored["seed"]
+                version_1.backbone_name(stored["backbone"]), stored["image_size"], stored["seed"]
             )
             stored = version_1.blueprint(stored, self.records.description.feature_width, backbone)
         return Blueprint.from_json(stored)

@@ -30,8 +30,8 @@ def summaries(
     has_any = records.counts[bags].any(axis=1)
     layouts = whole_layouts(records, bags[has_any], FEATURES_PER_BATCH)
     parts = [
-        summary.of_bags(tf.constant(features), tf.constant(layout.slots)).numpy()
-        for layout, features in zip(layouts, workspace.instances(encoder)(layouts), strict=True)
+        summary.of_bags(tf.constant(features), tf.constant(slots)).numpy()
+        for features, slots in workspace.instances(encoder)(layouts)
     ]
     width = summary.width(records.counts.shape[1])
     return spread(np.concatenate([np.zeros((0, width), np.float32), *parts]), has_any)

@@ -69,11 +69,11 @@ class Search:
         return replace(candidate, held_out=held_out, scores=scores, parts=parts)
 
     def refitted(self, candidate: Candidate) -> Candidate:
-        """With each frozen design trained anew on all the bags, held-out ones included."""
+        """Trained anew with the held-out bags too; a design that fine-tunes, only if it asks."""
         everything = (np.sort(np.concatenate(self.folds[0])), np.zeros(0, int))
         parts = list(candidate.parts)
         for at, part in enumerate(parts):
-            if not part.design.fine_tune:
+            if part.design.ends_on_all_bags or not part.design.fine_tune:
                 name, like = f"{self.prefix}refit{at + 1}", part.trials[0].name
                 refit = self.runner.run(name, part.design, everything, like=like)
                 parts[at] = replace(part, refit=refit)

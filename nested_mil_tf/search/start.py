@@ -12,6 +12,7 @@ from nested_mil_tf.search.conflicts import check_combination
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.search import evidence_folds
 from nested_mil_tf.search.tagging import can_tag
+from nested_mil_tf.stored import version_1
 from nested_mil_tf.training.machine import best_precision
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -21,7 +22,9 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
     """A `precision` is that of work already begun, whose flags were checked then."""
     assignment = assignment_for(records, options)
     design = starting_design(assignment, precision or best_precision())
-    if not precision:
+    if precision:
+        design = replace(design, **version_1.starting_design(asdict(design), options.given()))
+    else:
         check_combination(assignment, design)
         if records.description.columns and options.recipe == "paper":
             raise InputError(

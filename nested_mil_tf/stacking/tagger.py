@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.inputs.crew import Crew
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.stacking.linear import Linear
 from nested_mil_tf.stacking.summary import Summary
-from tf_records.filling import CENTRE
-from tf_records.layouts import Layout
+from tf_records.layouts import row_layout
 from tf_records.records import Records
 from tf_records.retagged import Retagged
 
@@ -38,7 +38,5 @@ class Tagger:
 
 
 def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    none = np.zeros(0, int)
-    layout = Layout(none, none, rows, np.full(len(rows), CENTRE))
-    (features,) = encoder.encoded(records, rows)([layout])
-    return features
+    (loaded,) = encoder.encoded(records, rows, Crew())([row_layout(rows)])
+    return loaded.instances

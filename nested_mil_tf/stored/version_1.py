@@ -55,11 +55,26 @@ def run(stored: Json) -> Json:
     return stored | {"asked": asked}
 
 
+def backbone_name(name: str | None) -> str | None:
+    return "vgg16_keras" if name == "vgg16" else name
+
+
+def starting_design(design: Json, given: Mapping[str, Any]) -> Json:
+    """The changes to today's design for a run that goes on, where its defaults were others."""
+    changes: Json = {"backbone": backbone_name(design["backbone"])}
+    changes |= {"dense_layers": False, "ends_on_all_bags": False}
+    before = {"fill": "masked", "roi_bins": 1} | (
+        {"batch_size": 16} if "roi_bins" in design else {}
+    )
+    return changes | {name: given.get(name, own) for name, own in before.items() if name in design}
+
+
 def blueprint(design: Json, feature_width: int | None, backbone: Any) -> Json:
     """From the one flat design that served both methods, and its `Backbone` or None."""
     method = design["model"]
     foreign = _OWN_SETTINGS["miml" if method == "nested" else "nested"] | {"model"}
     settings = {name: value for name, value in design.items() if name not in foreign}
+    settings["backbone"] = backbone_name(design["backbone"])
     if method == "nested":
         affine = design["paper_schedule"] or design["fill"] == "optimization"
         settings |= {"unit_length": not (affine or feature_width)}

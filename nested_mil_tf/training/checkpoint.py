@@ -30,6 +30,9 @@ class Progress:
     """The validation figures of the weights that the phase would end with."""
     finished: bool = False
 
+    def add(self, sums: Figures) -> None:
+        self.sums |= {name: self.sums.get(name, 0) + value for name, value in sums.items()}
+
 
 class Checkpoint:
     def __init__(self, path: str, start_path: str | None = None) -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.inputs.base import Extras, Instances
 from nested_mil_tf.tasks import Task
 from tf_records.layouts import Layout
+from tf_records.plan_stage import HOST
 from tf_records.records import Records
 
 
@@ -34,9 +35,16 @@ def make_feed(
     def feed(layouts: Sequence[Layout]) -> Iterator[Batch]:
         for layout, loaded in zip(layouts, instances(layouts), strict=True):
             more = {name: array for extra in extras for name, array in extra(layout).items()}
-            yield Batch(loaded, layout.slots, *task.truth(records, layout.bags), more)
+            slots = np.asarray(loaded.slots)
+            yield Batch(loaded.instances, slots, *task.truth(records, layout.bags), more)
 
     return feed
+
+
+def on_host(values: Any) -> Any:
+    """As tensors that stay in the host's memory until the device that needs them asks."""
+    with tf.device(HOST):
+        return tf.nest.map_structure(tf.convert_to_tensor, values)
 
 
 def any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.ndarray]:
@@ -44,7 +52,7 @@ def any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.nda
     traced: list[Callable[[Batch], tf.Tensor]] = []
 
     def call(batch: Batch) -> np.ndarray:
-        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        batch = on_host(batch)
         if not traced:
             specs = tf.nest.map_structure(
                 lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batch

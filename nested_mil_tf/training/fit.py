@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
+import tensorflow as tf
 
 from nested_mil_tf.stored.weights import Weights
 from nested_mil_tf.training.checkpoint import Checkpoint, Progress
@@ -17,7 +18,11 @@ from nested_mil_tf.training.steps import Steps
 from nested_mil_tf.training.trial import Trial
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.layouts import Layout
 from tf_records.progress import progress as with_progress
+
+# Reading a loss waits for every device, so it is done seldom.
+_MOST_UNREAD_STEPS = 32
 
 
 class _Best:
@@ -91,16 +96,22 @@ def _train_epoch(
     title = f"{phase.name}, epoch {epoch + 1}/{phase.epochs}"
     shown = with_progress(left, title, len(left), "steps")
     clock = time.perf_counter()
+    unread: list[tuple[Layout, tf.Tensor]] = []
     for layout, batch in zip(shown, steps.inputs(left), strict=True):
         factor = phase.schedule((epoch + progress.step / len(layouts)) / phase.epochs)
-        sums = steps.run(batch, phase.graph_of(layout), factor)
-        if not math.isfinite(sums["loss"]):
-            raise _diverged(phase, checkpoint)
-        before, clock = clock, time.perf_counter()
-        sums.update(bags=len(layout.bags), instances=len(layout.rows), seconds=clock - before)
-        progress.sums = {name: progress.sums.get(name, 0) + value for name, value in sums.items()}
+        unread.append((layout, steps.run(batch, phase.graph_of(layout), factor)))
         progress.step += 1
-        if received:
+        stopping = bool(received)
+        if stopping or len(unread) == _MOST_UNREAD_STEPS or progress.step == len(layouts):
+            for done, sums in unread:
+                progress.add(
+                    {**steps.read(sums), "bags": len(done.bags), "instances": len(done.rows)}
+                )
+            before, clock, unread = clock, time.perf_counter(), []
+            progress.add({"seconds": clock - before})
+            if not math.isfinite(progress.sums["loss"]):
+                raise _diverged(phase, checkpoint)
+        if stopping:
             checkpoint.save()
             raise _stop(received[0])
 

@@ -1,5 +1,6 @@
 """AdamW on TensorFlow's fused kernel, with a step count for each variable."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -54,7 +55,10 @@ class Optimiser:
         ]
         steps = tf.maximum(self._steps.assign_add(active), 1.0)
         powers_1, powers_2 = tf.unstack(_DECAY_1**steps), tf.unstack(_DECAY_2**steps)
-        all_computed = tf.group([g for g in dense if g is not None])
+        by_device = defaultdict[str, list[tf.Tensor]](list)
+        for variable, gradient in zip(self.variables, dense, strict=True):
+            by_device[variable.device] += [] if gradient is None else [gradient]
+        all_computed = {device: tf.group(own) for device, own in by_device.items()}
         for at, gradient in enumerate(dense):
             if gradient is None:
                 continue
@@ -64,8 +68,11 @@ class Optimiser:
                 self._moments[at],
             )
             rate = rate_factor * (group.learning_rate * active[at])
-            # The gradients of other variables may still have to read this one.
-            with tf.control_dependencies([all_computed]), tf.device(variable.device):
+            # The gradients of its device's other variables may still have to read this one.
+            with (
+                tf.control_dependencies([all_computed[variable.device]]),
+                tf.device(variable.device),
+            ):
                 if group.weight_decay and variable.shape.rank > 1:
                     variable.assign(variable * (1 - rate * group.weight_decay))
                 tf.raw_ops.ResourceApplyAdam(

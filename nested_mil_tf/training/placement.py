@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.inputs.crew import Crew
 from nested_mil_tf.layers.devices import Devices, existing_devices
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.replicas import ReplicaSteps
@@ -21,7 +22,8 @@ class Placement:
     workers = 1
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
-        self.devices = Devices(devices)
+        self.devices = Devices(devices, bool(devices or tf.config.list_physical_devices("GPU")))
+        self.crew = Crew(devices or (None,))
 
     def scope(self) -> AbstractContextManager:
         """To make a trained network's variables in."""
@@ -54,6 +56,8 @@ class Replicas(Placement):
         self._replicas = range(worker * local, (worker + 1) * local)
         self.is_chief = worker == 0
         self.workers = self._strategy.num_replicas_in_sync // local
+        own_devices = self._strategy.extended.worker_devices
+        self.crew = Crew(own_devices, worker, self.workers, self._summed)
 
     def scope(self) -> AbstractContextManager:
         return self._strategy.scope()
@@ -64,8 +68,16 @@ class Replicas(Placement):
     def agreed(self, values: np.ndarray) -> np.ndarray:
         if self.workers == 1 or not values.size:
             return values
+        return self._summed(values if self.is_chief else np.zeros_like(values))
+
+    def _summed(self, values: np.ndarray) -> np.ndarray:
+        """Over the workers, each of whose first replica speaks for it."""
         parts = self._strategy.experimental_distribute_values_from_function(
-            lambda at: tf.constant(np.zeros_like(values) if at.replica_id_in_sync_group else values)
+            lambda at: tf.constant(
+                values
+                if at.replica_id_in_sync_group == self._replicas[0]
+                else np.zeros_like(values)
+            )
         )
         return self._strategy.reduce(tf.distribute.ReduceOp.SUM, parts, axis=None).numpy()
 

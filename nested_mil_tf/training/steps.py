@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from nested_mil_tf.stored.weights import Weights
 from nested_mil_tf.training.checkpoint import Stateful
-from nested_mil_tf.training.feeds import Batch
+from nested_mil_tf.training.feeds import Batch, on_host
 from nested_mil_tf.training.optimiser import Optimiser
 from nested_mil_tf.training.phase import MASKING_GRAPH, Phase
 from tf_records.layouts import Layout
@@ -51,10 +51,9 @@ class Steps:
         """What `run` takes, for each layout."""
         return self._phase.feed(layouts)
 
-    def run(self, inputs: Any, graph: Hashable, rate_factor: float) -> dict[str, float]:
-        """Takes one step, and returns the loss's named values summed over the bags."""
-        parts = [np.float32(rate_factor), *tf.nest.flatten(inputs)]
-        tensors = [tf.convert_to_tensor(part) for part in parts]
+    def run(self, inputs: Any, graph: Hashable, rate_factor: float) -> tf.Tensor:
+        """Starts one step, and returns its sums for `read`, which waits for the devices."""
+        tensors = on_host([np.float32(rate_factor), *tf.nest.flatten(inputs)])
         if graph not in self.traces:
 
             def step(factor: tf.Tensor, *flat: tf.Tensor) -> tf.Tensor:
@@ -62,7 +61,11 @@ class Steps:
 
             specs = [tf.TensorSpec([None, *t.shape[1:]][: t.shape.rank], t.dtype) for t in tensors]
             self.traces[graph] = tf.function(step, autograph=False).get_concrete_function(*specs)
-        return dict(zip(self._names, self.traces[graph](*tensors).numpy().tolist(), strict=True))
+        return self.traces[graph](*tensors)
+
+    def read(self, sums: tf.Tensor) -> dict[str, float]:
+        """The loss's named values, summed over a step's bags."""
+        return dict(zip(self._names, sums.numpy().tolist(), strict=True))
 
     def _step(self, inputs: Any, graph: Hashable, rate_factor: tf.Tensor) -> tf.Tensor:
         sums, gradients = self._differentiate(inputs, graph, 1.0, self.variables)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.inputs.base import Extras, Instances
 from nested_mil_tf.inputs.regions import has_area
-from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed
+from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed, on_host
 from nested_mil_tf.training.network import Network
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.validation import validation_figures
@@ -91,7 +91,7 @@ class TrialData:
         is_costly = encoder.has_regions or not encoder.frozen
         every = math.ceil(len(train) / (_COSTLY_STATISTICS_BAGS if is_costly else _STATISTICS_BAGS))
         for batch in self.feed()(self.whole_layouts(train[::every])):
-            batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+            batch = on_host(batch)
             features = np.asarray(network.embed(batch.instances, batch.slots, batch.extras))
             if "regions" in batch.extras:
                 features = features[has_area(batch.extras["regions"])]

@@ -45,15 +45,20 @@ class Workspace:
         self.input = INPUTS[records.description.input](records.description)
         self.memo = Memo()
 
-    def backbone(self, name: str | None, size: int, seed: int) -> Backbone | None:
+    def backbone(
+        self, name: str | None, size: int, seed: int, with_dense: bool = False
+    ) -> Backbone | None:
         if name is None:
             return None
-        key = ("backbone", name, size, None if spec_for(name).pretrained else seed)
-        return self.memo.get(key, lambda: load_backbone(name, size, seed))
+        key = ("backbone", name, size, None if spec_for(name).pretrained else seed, with_dense)
+        return self.memo.get(key, lambda: load_backbone(name, size, seed, with_dense))
+
+    def backbone_of(self, design: Design) -> Backbone | None:
+        return self.backbone(design.backbone, design.image_size, design.seed, design.dense_layers)
 
     def encoder(self, design: Design, plan: dict[str, Any] | None = None) -> Encoder:
         """By a stored plan, or else by a new one."""
-        backbone = self.backbone(design.backbone, design.image_size, design.seed)
+        backbone = self.backbone_of(design)
         made = (
             self.input.stored_encoder(plan, design, backbone)
             if plan
@@ -65,5 +70,7 @@ class Workspace:
         """What the encoder's network takes: features, or pixels for a backbone that learns."""
         return self.memo.get(
             ("instances", encoder.key),
-            lambda: encoder.encoded(self.records, self.records.rows(self.bags)),
+            lambda: encoder.encoded(
+                self.records, self.records.rows(self.bags), self.placement.crew
+            ),
         )

@@ -1,7 +1,8 @@
-"""Trains on four logical CPUs, made before TensorFlow starts, and says what ran where."""
+"""Runs on a host and four logical CPUs, made before TensorFlow starts, and says what ran where."""
 
 import json
 import sys
+import threading
 from collections import defaultdict
 
 import tensorflow as tf
@@ -9,42 +10,94 @@ import tensorflow as tf
 import nested_mil_tf as mil
 
 tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 5
 )
+DEVICES = [f"CPU:{number}" for number in range(1, 5)]
+places = defaultdict(set)
 
 
-def main(records, run, options):
+def waits_for_another_tower(graph, kind):
+    """Whether an op of this kind depends on one of them on another device."""
+    before = {}
+    for op in graph.get_operations():
+        parents = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+        before[op] = set().union(*(before[parent] for parent in parents))
+        if op.type.startswith(kind) and (kind != "Conv2D" or op.type == kind):
+            before[op].add(op.device)
+            if len(before[op]) > 1:
+                return True
+    return False
+
+
+def note_graph(phase, variables, graph):
+    places[f"{phase}: variables"] = {
+        (v.shape.rank, v.device[-1]) for v in variables if v.shape.rank > 1
+    }
+    for kind in ("Conv2D", "Conv2DBackprop", "ResourceApplyAdam"):
+        places["waits_for_another_tower"].add(waits_for_another_tower(graph, kind))
+    captured = {id(inner): outer for outer, inner in graph.captures}
+    for op in graph.get_operations():
+        kind = "head" if "dense" in op.name and op.type == "MatMul" else op.type
+        places[f"{phase}: {kind}"].add(op.device[-1:])
+        if op.type == "ResourceApplyAdam":
+            places["update_beside_variable"].add(
+                captured[id(op.inputs[0])].device[-1] == op.device[-1]
+            )
+        if op.type != "Shape" and any(own is graph.inputs[1] for own in op.inputs):
+            places["all_pixels_read_on"].add(op.device[-1:])
+
+
+def watch():
+    from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
     from nested_mil_tf.methods.nested.solver import NeutralSolver
     from nested_mil_tf.training.steps import Steps
 
-    places = defaultdict(set)
-    step, solve = Steps.run, NeutralSolver.solve
+    step, solve, compiled = Steps.run, NeutralSolver.solve, PhotoEncoder.compiled
+    # Each is passed only if all the devices' first jobs are under way at once.
+    solvers, encoders = threading.Barrier(3), threading.Barrier(len(DEVICES))
+
+    def meet(barrier, name, device):
+        if device[-1] not in places[name]:
+            places[name].add(device[-1])
+            barrier.wait(timeout=120)
 
     def watched_step(self, inputs, graph, rate):
-        sums = step(self, inputs, graph, rate)
-        if self._phase.name == "phase 1" and "variables" not in places:
-            places["variables"] = {
-                (v.shape.rank, v.device[-1]) for v in self.variables if v.shape.rank > 1
-            }
-            for op in self.traces[graph].graph.get_operations():
-                places["head" if "dense" in op.name and op.type == "MatMul" else op.type].add(
-                    op.device[-1:]
-                )
-                if op.type == "ResourceApplyAdam":
-                    captured = {id(inner): outer for outer, inner in op.graph.captures}
-                    places["update_beside_variable"].add(
-                        captured[id(op.inputs[0])].device[-1] == op.device[-1]
-                    )
+        sums, name = step(self, inputs, graph, rate), self._phase.name
+        if name in ("pretraining", "phase 1") and f"{name}: variables" not in places:
+            note_graph(name, self.variables, self.traces[graph].graph)
         return sums
 
     def watched_solve(self, *arguments):
-        places["solver"].add(self._input.pixels.value.device[-1])
+        meet(solvers, "solver", self._input.pixels.value.device)
         return solve(self, *arguments)
 
-    Steps.run, NeutralSolver.solve = watched_step, watched_solve
-    mil.train(records, run, mil.TrainOptions(**json.loads(options)))
+    def watched_compiled(self, device):
+        encode = compiled(self, device)
+
+        def watched(*arguments):
+            if device:
+                meet(encoders, "features", device)
+            return encode(*arguments)
+
+        return watched
+
+    Steps.run, NeutralSolver.solve, PhotoEncoder.compiled = (
+        watched_step,
+        watched_solve,
+        watched_compiled,
+    )
+    PhotoEncoder.batch_size = 4
+
+
+def main(records, run, options):
+    watch()
+    mil.train(records, run, mil.TrainOptions(**json.loads(options), devices=DEVICES))
     print(json.dumps({name: sorted(found) for name, found in places.items()}))
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "check":
+        from nested_mil_tf.commands import check_devices
+
+        sys.exit(not check_devices(DEVICES))
     main(*sys.argv[1:])

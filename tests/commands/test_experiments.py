@@ -4,6 +4,7 @@ import pytest
 
 import nested_mil_tf as mil
 from launch.main import main
+from nested_mil_tf.experiments.gaps import paired_gap
 from nested_mil_tf.experiments.table import Table
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.model_files import load_model
@@ -30,6 +31,20 @@ def test_a_table_gives_mean_spread_and_the_papers_figure(tmp_path):
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_gaps_interval_covers_the_truth_whether_bags_or_seeds_vary():
+    random = np.random.default_rng(0)
+    for by_seed in (0, 0.05):
+        covered = []
+        for _ in range(200):
+            chances = 0.6 + by_seed * random.normal(size=(2, 3, 1)) + [[[0.1]], [[0]]]
+            gap, half = paired_gap(*(random.random((2, 3, 300)) < chances))
+            covered.append(abs(gap - 10) <= half)
+        assert np.mean(covered) > 0.88
+    assert paired_gap([[1, 1, 0, 1]], [[1, 0, 0, 0]]) == pytest.approx(
+        (50, 3.182 * 100 / 12**0.5), 1e-3
+    )
+
+
 def test_an_experiment_that_does_not_suit_the_records_is_refused(vectors, nested, tmp_path):
     with pytest.raises(mil.InputError, match="needs photos"):
         mil.experiment("fills", vectors.records, tmp_path)
@@ -44,8 +59,9 @@ def test_the_nested_tables_share_their_cells_and_resume(nested, tmp_path, monkey
         mil.experiment("fills", nested.records, tmp_path, TINY, seeds=1)
     text = mil.experiment("fills", nested.records, tmp_path, TINY, seeds=1)
     assert "100% of the training sub-bags are short of photos" in text
+    assert "with 95% intervals, over: Individual nets" in text
     fills = means(tmp_path / "fills.csv")
-    assert len(fills) == 5 * 4 + 1
+    assert len(fills) == 6 * 4 + 1
     assert min(value for (row, _), value in fills.items() if row == "Phase 2, FC2") > 80
     assert len(list((tmp_path / "trials").glob("pretraining-*"))) == 2
 

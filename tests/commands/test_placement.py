@@ -1,16 +1,25 @@
 import json
+import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.commands import check_devices
+from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.layers.devices import Devices, together
+from nested_mil_tf.methods.nested.towers import Tower
+from nested_mil_tf.training.placement import Placement
 from tests.commands import samples
 from tests.commands.test_nested_flow import weights
+from tf_records.layouts import row_layout
+from tf_records.plan_stage import HOST
 
 PAPER = {"recipe": "paper", "backbone": "small_cnn", "image_size": 16, "epochs": 2}
 # Every replica would draw the same dropout mask for other bags, and bfloat16 rounds by batch.
@@ -51,7 +60,65 @@ def on_four_devices(records, run, options):
         run,
         json.dumps(options),
     ]
-    return json.loads(subprocess.check_output(command, cwd=samples.ROOT))
+    own_cache = os.environ | {"NESTED_MIL_CACHE": str(run.parent / "cache")}
+    return json.loads(subprocess.check_output(command, cwd=samples.ROOT, env=own_cache))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("placement", ["towers", "replicas"])
+def test_all_devices_compute_a_frozen_backbones_features_at_once(three_views, tmp_path, placement):
+    options = samples.FROZEN | EXACT | {"recipe": "quick", "epochs": 2}
+    places = on_four_devices(three_views, tmp_path / "four", options | {"placement": placement})
+    assert places["features"] == ["1", "2", "3", "4"]
+    mil.train(three_views, tmp_path / "one", mil.TrainOptions(**options))
+    np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=2e-4)
+
+
+@pytest.mark.slow
+def test_the_check_passes_on_sound_devices():
+    command = [sys.executable, "-m", "tests.commands.placement_probe", "check"]
+    assert subprocess.run(command, cwd=samples.ROOT, check=False).returncode == 0
+
+
+@pytest.mark.slow
+def test_the_check_fails_on_a_device_that_computes_wrongly(monkeypatch, caplog):
+    advance = Tower.advance
+
+    def wrongly(self, *arguments):
+        return advance(self, *arguments) + (0 if self.device == HOST else 0.05)
+
+    monkeypatch.setattr(Tower, "advance", wrongly)
+    with caplog.at_level("INFO"):
+        assert not check_devices(["CPU:0"])
+    assert "solver DIFFERS" in caplog.text
+
+
+def test_placed_towers_see_few_batch_sizes():
+    counts = np.arange(100, dtype=np.int32)
+    padded = Placement(["CPU:0"]).devices.padded_count(counts).numpy()
+    assert (padded >= counts).all() and len(set(padded)) == 7
+    assert Placement().devices.padded_count(counts).numpy().tolist() == [1, *counts[1:]]
+
+
+def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
+    rows, asked, given = np.arange(3, 14), [], [None, None]
+    meeting = threading.Barrier(2)
+
+    def work(worker):
+        def compute(own, crop):
+            asked.extend(own)
+            yield own, np.float32(own[:, None] * [1, -1])
+
+        def summed(values):
+            given[worker] = values
+            meeting.wait(timeout=60)
+            return sum(given)
+
+        return Crew((None,), worker, 2, summed).store(rows, compute).fetch(row_layout(rows))
+
+    for features in together([partial(work, 0), partial(work, 1)]):
+        np.testing.assert_array_equal(features, rows[:, None] * [1, -1])
+    assert sorted(asked) == list(rows)
 
 
 @pytest.mark.slow
@@ -60,10 +127,15 @@ def test_towers_live_run_and_learn_on_their_own_devices_with_one_devices_weights
 ):
     options = PAPER | {"fill": "optimization", "whole_rounds": False, "slots": [2]}
     places = on_four_devices(three_views, tmp_path / "four", options | {"placement": "towers"})
-    assert places["variables"] == [[2, "3"], [4, "0"], [4, "1"], [4, "2"]]
-    for op in ("Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput", "DivNoNan", "solver"):
-        assert places[op] == ["0", "1", "2"], op
-    assert places["head"] == ["3"]
+    towers = ["1", "2", "3"]
+    assert places["phase 1: variables"] == [[2, "4"], *([4, tower] for tower in towers)]
+    for phase in ("pretraining", "phase 1"):
+        for op in ("Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput"):
+            assert places[f"{phase}: {op}"] == towers, (phase, op)
+    assert places["phase 1: DivNoNan"] == places["solver"] == towers
+    assert places["phase 1: head"] == ["4"]
+    assert places["waits_for_another_tower"] == [False]
+    assert places["all_pixels_read_on"] == ["0"]
     assert places["update_beside_variable"] == [True]
     mil.train(three_views, tmp_path / "one", mil.TrainOptions(**options))
     np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=1e-5)

@@ -109,7 +109,7 @@ def open_trial(records, design, folder):
 def take_steps(steps, phase, layouts):
     """The named values of each step."""
     return [
-        steps.run(batch, phase.graph_of(layout), 1.0)
+        steps.read(steps.run(batch, phase.graph_of(layout), 1.0))
         for layout, batch in zip(layouts, phase.feed(layouts), strict=True)
     ]
 

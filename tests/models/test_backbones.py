@@ -91,7 +91,8 @@ def test_vgg16_from_a_file_equals_keras_and_has_a_block_a_layer(tmp_path):
 @pytest.mark.parametrize(
     ("name", "loader"),
     [
-        ("vgg16", "keras.applications.VGG16"),
+        ("vgg16_keras", "keras.applications.VGG16"),
+        ("vgg16", "huggingface_hub.snapshot_download"),
         ("resnet18", "huggingface_hub.snapshot_download"),
     ],
 )

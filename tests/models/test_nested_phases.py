@@ -62,6 +62,17 @@ def test_the_paper_schedule_unlocks_what_the_paper_says(paper):
     ]
 
 
+def test_individual_nets_can_have_the_same_phases_on_single_photos(paper, records, tmp_path):
+    alone = PAPER | {"towers": "individual", "phases_alone": True}
+    design = tiny_design(slots=[2, 2], **TUNED_CNN, **alone)
+    own = list(nested_phases(*open_trial(records, design, tmp_path)))
+    for ours, nested in zip(own, paper[0].values(), strict=True):
+        assert (ours.name, ours.epochs, ours.keep) == (nested.name, nested.epochs, nested.keep)
+        seen = [sorted(np.concatenate([x.rows for x in an_epoch(p)])) for p in (ours, nested)]
+        assert seen[0] == seen[1]
+        assert all(len(layout.bags) == len(layout.rows) for layout in an_epoch(ours))
+
+
 def test_even_untrained_towers_learn_more_slowly_in_each_later_phase(paper):
     rates = [paper[0][name].groups[-1].learning_rate for name in ("pretraining", "phase 1", "CL 1")]
     assert rates[0] > rates[1] > rates[2]
@@ -84,7 +95,9 @@ def test_locked_layers_do_not_move(paper, name, moved):
 
 def test_pretraining_moves_only_the_photos_own_tower_and_classifier(paper):
     phase, watcher = paper[0]["pretraining"], Watcher(paper[1])
-    take_steps(Steps(phase), phase, 2 * an_epoch(phase, FRONT_ONLY))
+    (layout,) = an_epoch(phase)
+    assert layout.configuration == COMPLETE
+    take_steps(Steps(phase), phase, 2 * [layout.of_bags(layout.slots[:, 0, 0] >= 0)])
     assert watcher.moved() == blocks(0, ["front"]) | {"front classifier"}
 
 

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -84,6 +86,23 @@ def test_open_slots_get_an_instance_that_keeps_the_sub_bags_mean(solver):
     assert np.abs(batch.instances[5] - PHOTOS[2]).mean() > 10
 
 
+def test_the_towers_solvers_run_at_the_same_time(tower, solver):
+    other, both_begun = NeutralSolver(tower.advance, IMAGE_SIZE, tower.width), threading.Barrier(2)
+
+    class Waiting:
+        def __init__(self, own):
+            self.own, self.embed = own, own.embed
+
+        def solve(self, *arguments):
+            both_begun.wait(timeout=60)
+            return self.own.solve(*arguments)
+
+    together = filled(NeutralFill([Waiting(solver), Waiting(other)]))
+    np.testing.assert_allclose(
+        together.instances, filled(NeutralFill([solver] * 2)).instances, atol=3
+    )
+
+
 def test_photos_that_look_alike_are_still_solved_for(solver):
     fill = NeutralFill([solver, solver])
     filled(fill, 0.6 * PHOTOS[3] + 0.4 * noise_pixels(4))
@@ -118,7 +137,7 @@ def test_a_phase_is_fed_no_open_slot(tmp_path, fine_tune):
     layouts = phase.layouts(np.random.default_rng(0))
     added = 0
     for layout, batch in zip(layouts, phase.feed(layouts), strict=True):
-        np.testing.assert_array_equal(batch.slots >= 0, layout.slots != EMPTY)
+        assert ((batch.slots >= 0) == (records.counts[layout.bags] > 0)[..., None]).all()
         added += len(batch.instances) - len(layout.rows)
     assert added == 3
 

@@ -1,19 +1,22 @@
 import numpy as np
 import pytest
 
-from tf_records.filling import CENTRE, CORNERS, EMPTY, OPEN, fill_slots
+from tf_records.filling import CENTRE, CORNERS, DRAWS_A_SLOT, EMPTY, OPEN, Filling
+from tf_records.layouts import Layout
+from tf_records.plan_stage import filled_layouts
+
+FILLS = 100
 
 
-def draws(fill, photos, slots, **options):
+def draws(fill, photos, slots, whole_rounds=True):
     """The photos and the crops of many fills, each [fills, slots]."""
-    random = np.random.default_rng(0)
-    fills = np.array([fill_slots(fill, photos, slots, random, **options) for _ in range(100)])
-    return fills[..., 0], fills[..., 1]
-
-
-def test_masked_leaves_the_rest_empty():
-    photos, _ = draws("masked", 2, 5)
-    assert (photos == [0, 1, EMPTY, EMPTY, EMPTY]).all()
+    table = np.tile(np.where(np.arange(slots) < photos, np.arange(slots), EMPTY), (FILLS, 1, 1))
+    uniform = np.random.default_rng(0).random((FILLS, 1, DRAWS_A_SLOT * slots), np.float32)
+    filling = Filling(fill, whole_rounds, (slots,), uniform)
+    plan = Layout(np.arange(FILLS), table, np.arange(photos), np.full(photos, CENTRE), filling)
+    (layout,) = filled_layouts([plan])
+    named, real = layout.slots[:, 0], np.maximum(layout.slots[:, 0], 0)
+    return np.where(named >= 0, layout.rows[real], named), layout.crops[real]
 
 
 def test_reproduction_repeats_centre_crops_then_takes_other_crops_of_distinct_photos():
@@ -35,9 +38,9 @@ def test_random_fill_uses_up_the_photos_before_it_repeats_one():
 
 @pytest.mark.parametrize(
     ("count", "whole_rounds", "expected"),
-    [(2, True, [0, 1, 0, 1, OPEN]), (1, True, [0] * 5), (1, False, [0, OPEN, OPEN, OPEN, OPEN])],
+    [(2, True, [OPEN, 0, 0, 1, 1]), (1, True, [0] * 5), (1, False, [OPEN] * 4 + [0])],
 )
 def test_optimization_opens_what_whole_rounds_leave(count, whole_rounds, expected):
     photos, crops = draws("optimization", count, 5, whole_rounds=whole_rounds)
-    assert (photos == expected).all()
+    assert (np.sort(photos) == expected).all()
     assert (crops == CENTRE).all()

@@ -10,6 +10,7 @@ from tf_records.layouts import (
     single_photo_layouts,
     whole_layouts,
 )
+from tf_records.plan_stage import filled_layouts
 
 COUNTS = [(6, 2, 1)] * 9 + [(1, 2, 0)] * 5 + [(0, 1, 4)] * 5 + [(2, 0, 0)] * 3 + [(0, 0, 1)]
 BAGS = np.arange(len(COUNTS))
@@ -25,7 +26,8 @@ def records(tmp_path_factory):
 
 def epoch(records, seed=0, bags=BAGS, richest_first=False, **sampling):
     random = np.random.default_rng(seed)
-    return epoch_layouts(records, bags, Sampling(SLOTS, **sampling), 4, random, richest_first)
+    planned = epoch_layouts(records, bags, Sampling(SLOTS, **sampling), 4, random, richest_first)
+    return list(filled_layouts(planned))
 
 
 def assert_slots_hold_their_own_instances(records, layout):
@@ -61,8 +63,24 @@ def test_fills_use_as_many_distinct_photos_as_fit(records, fill):
 
 def test_copies_are_listed_once(records):
     (layout,) = epoch(records, bags=np.array([9]), fill="optimization")
-    assert layout.slots[0, :2].tolist() == [[0, 0, 0, EMPTY, EMPTY], [1, 2, 1, 2, OPEN]]
-    assert layout.rows.tolist() == records.rows(np.array([9])).tolist()
+    assert np.sort(layout.slots[0, :2]).tolist() == [[EMPTY, EMPTY, 0, 0, 0], [OPEN, 1, 1, 2, 2]]
+    assert sorted(layout.rows) == records.rows(np.array([9])).tolist()
+
+
+@pytest.mark.parametrize("fill", FILLS[1:])
+def test_a_replicas_share_is_filled_as_the_whole_batch_would_be(records, fill):
+    def contents(layout):
+        (own,) = filled_layouts([layout])
+        return np.where(
+            own.slots >= 0, (1000 * own.rows + own.crops)[np.maximum(own.slots, 0)], own.slots
+        )
+
+    (layout,) = epoch_layouts(
+        records, BAGS[9:14], Sampling(SLOTS, fill), 8, np.random.default_rng(0)
+    )
+    np.testing.assert_array_equal(
+        contents(layout.of_bags(slice(1, None, 2))), contents(layout)[1::2]
+    )
 
 
 def test_richest_configurations_come_first_and_ties_at_random(records):
@@ -125,9 +143,11 @@ def test_single_photo_batches_show_each_photo_once_to_its_own_tower(records):
         range(np.sum(COUNTS))
     )
     for layout in layouts:
-        assert sum(layout.configuration) == 1
+        assert ((layout.slots >= 0).sum(axis=(1, 2)) == 1).all()
         assert len(layout.bags) == len(layout.rows) <= 8
         assert_slots_hold_their_own_instances(records, layout)
+    records_read = sum(len(set(layout.bags)) for layout in layouts)
+    assert records_read < len(BAGS) + len(layouts)
 
 
 def test_default_slots_ignore_outliers_and_have_a_cap(tmp_path):

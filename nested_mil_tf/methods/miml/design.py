@@ -27,7 +27,11 @@ class MimlDesign(Design):
         needs="backbone",
     )
     roi_bins: int = flag(
-        "ROI pooling's bins a side (the paper's is 7).", 1, least=1, below=8, needs="backbone"
+        "ROI pooling's bins a side: 1, or the paper's 7 with vgg16.",
+        1,
+        least=1,
+        below=8,
+        needs="backbone",
     )
     deep_regions: bool = True
     """Describe regions by a convolutional backbone's coarsest map too."""

@@ -52,8 +52,12 @@ class Miml(Method[MimlDesign]):
         else:
             slots = records.counts.max(axis=0).clip(max=_MOST_VECTORS).tolist()
             own |= {"slots": slots, "learning_rate": 3e-3, "epochs": 20}
+        if on_photos and spec_for(settled["backbone"]).dense_weights:
+            own |= {"dense_layers": True, "roi_bins": 7}
+            # A photo's pooled regions take 70 MB, and the backward pass keeps several copies.
+            own |= {"batch_size": 2} if settled.get("fine_tune") else {}
         if settled["paper_schedule"]:
-            return own | {"filters": 2048, "learning_rate": 3e-4}
+            return own | {"filters": 2048, "learning_rate": 3e-4, "ends_on_all_bags": True}
         if not on_photos:
             own |= {"dropout": 0.2, "feature_noise": 0.5, "feature_limit": 3.0}
             if settled.get("layer_pairs") != 0:
@@ -81,7 +85,7 @@ class Miml(Method[MimlDesign]):
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
         changes = backbones_to_try(assignment, listed)
-        if spec_for(changes[0]["backbone"]).has_coarse_map:
+        if spec_for(changes[0]["backbone"]).has_coarse_map and not start.dense_layers:
             changes.insert(1, changes[0] | {"deep_regions": False})
         return changes
 

@@ -15,7 +15,11 @@ Pooling = Literal["mean", "max", "attention"]
 class NestedDesign(Design):
     method: ClassVar[str] = "nested"
 
-    fill: Fill = flag("What goes into slots that have no photo in training.", "masked")
+    fill: Fill = flag(
+        "What goes into slots that have no photo in training; by default masked, or "
+        "optimization with --recipe=paper.",
+        "masked",
+    )
     whole_rounds: bool = flag(
         "--nowhole_rounds makes --fill=optimization solve even slots that copies would fill.", True
     )
@@ -34,6 +38,14 @@ class NestedDesign(Design):
     mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
     hide_rate: float = 0.0
     balance_classes: bool = False
+    keeps_classifiers: bool = True
+    """Pretraining's; the paper cuts them off."""
+    phases_alone: bool = False
+    """Individual nets go on through the nested network's phases, each on single photos."""
+
+    @property
+    def has_classifiers(self) -> bool:
+        return self.towers == "individual" or (self.paper_schedule and self.keeps_classifiers)
 
     @property
     def shares_graphs(self) -> bool:

@@ -5,6 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.dense_layers import dense_layers
+from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.tasks import Task
 
 
@@ -25,6 +28,45 @@ def make_head(
     start = keras.initializers.GlorotUniform(seed + 1) if width else "zeros"
     layers.append(keras.layers.Dense(classes, kernel_initializer=start, name=f"output_{number}"))
     return keras.Sequential([keras.Input((inputs,)), *layers])
+
+
+def make_classifier(
+    design: NestedDesign, backbone: Backbone | None, inputs: int, classes: int, number: int
+) -> keras.Sequential:
+    """Of single photos: linear, after the backbone's own dense layers if the design has them."""
+    linear = make_head(inputs, 0, classes, 0.0, design.seed, number)
+    if not (backbone and design.dense_layers):
+        return linear
+    dense = dense_layers(backbone.dense_weights, backbone.block_shapes[-1][0], design.precision)
+    layers: list[keras.Layer] = [keras.Input((inputs,))]
+    for at, layer in enumerate(dense):
+        layers += [layer, keras.layers.Dropout(design.dropout, seed=design.seed + at)]
+    output = keras.layers.Dense(classes, kernel_initializer="zeros", name=f"output_{number}")
+    return keras.Sequential([*layers, output])
+
+
+class EachPresent(keras.layers.Layer):
+    """Classifies the present embeddings [..., width], and gives the others zeros."""
+
+    def __init__(self, classifier: keras.Sequential) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.built = True
+
+    def call(
+        self, embeddings: tf.Tensor, present: tf.Tensor, training: bool | None = None
+    ) -> tf.Tensor:
+        places = tf.where(present)
+        logits = self.classifier(tf.gather_nd(embeddings, places), training=training)
+        shape = tf.concat([tf.shape(present, tf.int64), [logits.shape[-1]]], axis=0)
+        return tf.ensure_shape(
+            tf.scatter_nd(places, logits, shape), [*present.shape, logits.shape[-1]]
+        )
+
+    def compute_output_spec(
+        self, embeddings: Any, present: Any, training: Any = None
+    ) -> keras.KerasTensor:
+        return keras.KerasTensor((*present.shape, self.classifier.output_shape[-1]))
 
 
 class AveragedScores(keras.layers.Layer):

@@ -1,6 +1,7 @@
 """The nested network as a method: its defaults, its limits, and what `auto` may try."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
 from nested_mil_tf.methods.nested.phases import nested_phases
+from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
 from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.phase import Phase
@@ -37,6 +39,12 @@ class Nested(Method[NestedDesign]):
     def phases(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterable[Phase]:
         return nested_phases(network, trial)
 
+    def served(self, design: NestedDesign, variables: Arrays) -> tuple[NestedDesign, Arrays]:
+        if design.towers == "individual" or not design.paper_schedule:
+            return design, variables
+        kept = {name: own for name, own in variables.items() if not name.startswith("classifier")}
+        return replace(design, keeps_classifiers=False, dense_layers=False), kept
+
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         return backbone.paper_size if paper else backbone.photo_size
 
@@ -49,6 +57,9 @@ class Nested(Method[NestedDesign]):
         from_scratch = fine_tune and backbone and not spec_for(backbone).pretrained
         if settled["paper_schedule"]:
             own |= {"towers": "separate", "head_width": 1024, "dropout": 0.5, "weight_decay": 0.05}
+            if backbone:
+                own["dense_layers"] = bool(fine_tune and spec_for(backbone).dense_weights)
+                own["fill"] = "optimization" if _can_solve(assignment) else "masked"
             return own | ({"epochs": 20} if from_scratch else {"epochs": 6, "learning_rate": 2e-3})
         fill = settled.get("fill", "masked")
         # Only an affine map keeps a neutral instance neutral.
@@ -137,6 +148,11 @@ class Nested(Method[NestedDesign]):
         return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
 
 
+def _can_solve(assignment: Assignment) -> bool:
+    given = assignment.given
+    return given.get("pooling") != "attention" and given["placement"] != "replicas"
+
+
 def _for_regression(feature_width: int | None) -> Settings:
     """A class's loss fades once it is right, but a squared error goes on fitting noise.
 
@@ -149,7 +165,7 @@ def _for_regression(feature_width: int | None) -> Settings:
 def _solves_cost(design: NestedDesign, costs: Costs) -> float:
     if design.sampling().fill != "optimization":
         return 0.0
-    open_sub_bags = int(((costs.counts > 0) & (costs.counts < design.slots)).sum())
+    open_sub_bags = int(design.sampling().left_over(costs.counts).sum())
     return open_sub_bags * 2 * FIRST_STEPS * costs.forward(design)
 
 

@@ -11,7 +11,12 @@ from nested_mil_tf.inputs.base import Encoder, Tensors
 from nested_mil_tf.layers.devices import Devices, call_on
 from nested_mil_tf.layers.pooling import make_pooling
 from nested_mil_tf.methods.nested.design import NestedDesign
-from nested_mil_tf.methods.nested.head import AveragedScores, make_head
+from nested_mil_tf.methods.nested.head import (
+    AveragedScores,
+    EachPresent,
+    make_classifier,
+    make_head,
+)
 from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.stored.weights import by_name
 from nested_mil_tf.tasks import Task
@@ -55,10 +60,10 @@ class NestedNetwork:
         for at, device in enumerate(self.tower_devices):
             with tf.device(device):
                 self.towers.append(
-                    Tower(backbone, design.precision, width, design.unit_length, device)
+                    Tower(backbone, design.precision, width, design.unit_length, device, devices)
                 )
-                if design.towers == "individual" or design.paper_schedule:
-                    self.classifiers.append(make_head(width, 0, outputs, 0.0, design.seed, at))
+                if design.has_classifiers:
+                    self.classifiers.append(make_classifier(design, backbone, width, outputs, at))
         with tf.device(devices.head):
             self.pooling = make_pooling(design.pooling, design.attention_units, design.seed)
             self.pooling(tf.zeros([1, 1, width]), tf.ones([1, 1], tf.bool))
@@ -128,8 +133,8 @@ class NestedNetwork:
 
     def _averaged(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
         logits = [
-            call_on(self.tower_devices[at], self.classifiers[at].layers[-1], embeddings)
-            for at, _, embeddings, _ in embedded
+            call_on(self.tower_devices[at], EachPresent(self.classifiers[at]), embeddings, present)
+            for at, _, embeddings, present in embedded
         ]
         return AveragedScores(self.task)(
             _by_bag(logits, logits[0].shape[-1]), _by_bag([part.present for part in embedded])
@@ -146,7 +151,7 @@ class NestedNetwork:
             return self.towers[0].advance(instances, start, stop)
         named = [tf.unique(own[own >= 0]).y for own in tf.unstack(slots, self.sub_bag_count, 1)]
         outputs = [
-            tower.advance(tf.gather(instances, own), start, stop)
+            tower.advance(tower.own(instances, own), start, stop)
             for tower, own in zip(self.towers, named, strict=True)
         ]
         return tf.dynamic_stitch(named, outputs)

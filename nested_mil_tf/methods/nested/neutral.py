@@ -1,10 +1,14 @@
 """Filling a batch's open slots with neutral instances, before the training step sees it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.layers.devices import together
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import Embedder, NeutralSolver
 from nested_mil_tf.training.feeds import Batch, Feed
@@ -45,41 +49,61 @@ class NeutralFill:
     def embeddings(self, pixels: Feed, layouts: Sequence[Layout]) -> dict[Cell, np.ndarray]:
         """Of the solutions for `layouts`. None is kept, so a resumed phase finds the same ones."""
         shown = progress(layouts, "Neutral instances", len(layouts), "batches")
-        return {
-            cell: self._solvers[cell[1]].embed(photo[None])[0].numpy()
-            for layout, batch in zip(shown, pixels(layouts), strict=True)
-            for cell, photo in self._solve(layout, batch, keep=False).items()
-        }
+        embedded: dict[Cell, np.ndarray] = {}
+        for layout, batch in zip(shown, pixels(layouts), strict=True):
+            solved = self._solve(layout, batch, keep=False)
+            for solver, cells in self._by_solver(solved).items():
+                photos = np.stack([solved[cell] for cell in cells])
+                embedded.update(zip(cells, solver.embed(photos).numpy(), strict=True))
+        return embedded
+
+    def _by_solver(self, cells: Iterable[Cell]) -> dict[NeutralSolver, list[Cell]]:
+        groups = defaultdict(list)
+        for cell in cells:
+            groups[self._solvers[cell[1]]].append(cell)
+        return groups
 
     def _solve(self, layout: Layout, batch: Batch, keep: bool) -> dict[Cell, np.ndarray]:
-        photos = np.asarray(batch.instances, np.float32)
-        groups: dict[tuple[NeutralSolver, bool], list[tuple[Cell, np.ndarray]]] = {}
-        for row, sub_bag in _open_cells(layout):
-            cell, named = (int(layout.bags[row]), sub_bag), layout.slots[row, sub_bag]
-            key = (self._solvers[sub_bag], cell in self._kept)
-            groups.setdefault(key, []).append((cell, np.unique(named[named >= 0])))
+        """The towers' solvers run together."""
+        pixels, photos = np.asarray(batch.instances, np.float32), {}
+        for row, sub_bag in _open_cells(batch):
+            named = batch.slots[row, sub_bag]
+            photos[int(layout.bags[row]), sub_bag] = pixels[np.unique(named[named >= 0])]
+        jobs = [
+            partial(self._solve_tower, solver, {cell: photos[cell] for cell in cells})
+            for solver, cells in self._by_solver(photos).items()
+        ]
         solved = {}
-        for (solver, is_kept), group in groups.items():
-            cells, members = zip(*group, strict=True)
-            embedded = solver.embed(photos[np.concatenate(members)]).numpy()
-            embeddings = np.split(embedded, np.cumsum([len(own) for own in members])[:-1])
-            starts = [
-                self._kept[cell] if is_kept else _start(photos[own], own_embeddings)
-                for cell, own, own_embeddings in zip(cells, members, embeddings, strict=True)
-            ]
-            solution = solver.solve(
-                np.stack(starts).astype(np.float32),
-                np.stack([own.mean(axis=0) for own in embeddings]),
-                np.array([self._stops_early * _goal(own) for own in embeddings], np.float32),
-                _LATER_STEPS if is_kept else FIRST_STEPS,
-            )
-            for cell, own, photo in zip(cells, members, solution.pixels, strict=True):
-                solved[cell] = photo
-                if keep and (is_kept or len(self._kept) * photo.size < _KEPT_BYTES):
-                    self._kept[cell] = photo.round().astype(np.uint8)
-                if len(self._pictures) < _SHOWN:
-                    self._pictures.append(np.hstack([*photos[own], photo]).astype(np.uint8))
-            self._curves += list(solution.residuals.T)
+        for cell, photo, curve in chain(*together(jobs)):
+            solved[cell] = photo
+            if keep and (cell in self._kept or len(self._kept) * photo.size < _KEPT_BYTES):
+                self._kept[cell] = photo.round().astype(np.uint8)
+            if len(self._pictures) < _SHOWN:
+                self._pictures.append(np.hstack([*photos[cell], photo]).astype(np.uint8))
+            self._curves.append(curve)
+        return solved
+
+    def _solve_tower(
+        self, solver: NeutralSolver, photos: Mapping[Cell, np.ndarray]
+    ) -> list[tuple[Cell, np.ndarray, np.ndarray]]:
+        """Each cell with its solution and its residuals. It changes nothing that is shared."""
+        embedded = solver.embed(np.concatenate(list(photos.values()))).numpy()
+        ends = np.cumsum([len(own) for own in photos.values()])
+        embeddings = dict(zip(photos, np.split(embedded, ends[:-1]), strict=True))
+        solved: list[tuple[Cell, np.ndarray, np.ndarray]] = []
+        for is_kept, steps in ((False, FIRST_STEPS), (True, _LATER_STEPS)):
+            if cells := [cell for cell in photos if (cell in self._kept) == is_kept]:
+                starts = [
+                    self._kept[cell] if is_kept else _start(photos[cell], embeddings[cell])
+                    for cell in cells
+                ]
+                solution = solver.solve(
+                    np.stack(starts).astype(np.float32),
+                    np.stack([embeddings[cell].mean(axis=0) for cell in cells]),
+                    np.array([self._stops_early * _goal(embeddings[c]) for c in cells], np.float32),
+                    steps,
+                )
+                solved += zip(cells, solution.pixels, solution.residuals.T, strict=True)
         return solved
 
     def take_log(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -109,8 +133,8 @@ def neutral_fill_for(
     return NeutralFill(solvers * (network.sub_bag_count // len(solvers)), stops_early)
 
 
-def _open_cells(layout: Layout) -> list[list[int]]:
-    return np.argwhere((layout.slots == OPEN).any(axis=-1)).tolist()
+def _open_cells(batch: Batch) -> list[list[int]]:
+    return np.argwhere((batch.slots == OPEN).any(axis=-1)).tolist()
 
 
 def _start(photos: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
@@ -132,10 +156,10 @@ def _goal(embeddings: np.ndarray) -> float:
 
 def with_neutrals(layout: Layout, batch: Batch, solved: Mapping[Cell, np.ndarray]) -> Batch:
     """Adds one instance for each sub-bag with open slots, and points them all at it."""
-    slots, added = layout.slots.copy(), list[np.ndarray]()
-    for row, sub_bag in _open_cells(layout):
+    slots, added = batch.slots.copy(), list[np.ndarray]()
+    for row, sub_bag in _open_cells(batch):
         own = slots[row, sub_bag]
-        own[own == OPEN] = len(layout.rows) + len(added)
+        own[own == OPEN] = len(batch.instances) + len(added)
         added.append(solved[int(layout.bags[row]), sub_bag][None])
     instances = np.concatenate([np.asarray(batch.instances, np.float32), *added])
     return batch._replace(instances=instances, slots=slots)

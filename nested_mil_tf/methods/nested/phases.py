@@ -25,7 +25,7 @@ from tf_records.layouts import epoch_layouts, single_photo_layouts
 MOST_GRAPHS = 16
 _TOWER_RATE = 0.03
 _PHASE_2_RATE = 0.3
-_PRETRAINING_BATCH = 32
+_PHOTOS_A_TOWER = 32
 _PHASE_1_BAGS_PER_CLASS = 5
 
 
@@ -36,6 +36,7 @@ def nested_phases(network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterato
     if design.paper_schedule or design.towers == "individual":
         yield planner.pretraining()
     if design.towers == "individual":
+        yield from planner.paper() if design.phases_alone else ()
         return
     last = None
     for last in planner.paper() if design.paper_schedule else planner.head_then_top():
@@ -85,38 +86,29 @@ class _Planner:
         return LabelLosses(losses, batch.known)
 
     def pretraining(self) -> Phase:
-        """Each tower and its classifier on single photos. The towers' batches are interleaved."""
-        network, trial = self._network, self._trial
-        variables = [v for layer in network.classifiers for v in layer.trainable_variables]
-        groups = [self._head_group(variables), *self._towers(0)]
-        sampling = self._design.sampling(random_crops=network.depth > 0)
+        """Each tower and its classifier on single photos."""
+        groups = [*self._classifiers(), *self._towers(0)]
         phase = self._phase("pretraining", groups, 0, self._design.epochs, individual=True)
-        return replace(
-            phase,
-            layouts=lambda random: single_photo_layouts(
-                trial.records, trial.train, sampling, _PRETRAINING_BATCH, random
-            ),
-            batch_size=_PRETRAINING_BATCH,
-            graph_of=lambda layout: layout.configuration,
-            prepare=self._standardise,
-        )
+        # Pretrained dense layers take the embeddings as they are.
+        return phase if self._design.dense_layers else replace(phase, prepare=self._standardise)
 
     def paper(self) -> Iterator[Phase]:
         network, trial, epochs = self._network, self._trial, self._design.epochs
         enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
         complete = trial.train[phase_1_bags(trial.records.counts[trial.train], enough)]
-        head = self._head_group(self._head_variables())
-        unlocked_towers = self._towers(0, _PHASE_2_RATE)
+        alone = self._design.phases_alone
+        head = self._classifiers() if alone else [self._head_group(self._head_variables())]
+        groups = [*head, *self._towers(0, _PHASE_2_RATE)]
         phase_1 = self._phase(
-            "phase 1", [head, *unlocked_towers], 0, math.ceil(epochs / 2), complete
+            "phase 1", groups, 0, math.ceil(epochs / 2), complete, individual=alone
         )
-        yield replace(phase_1, prepare=self._standardise)
-        yield self._phase_2("FC1", [head], network.depth, 2 * epochs)
+        yield phase_1 if alone else replace(phase_1, prepare=self._standardise)
+        yield self._phase_2("FC1", head, network.depth, 2 * epochs)
         for unlocked in range(1, network.depth + 1):
             start = network.depth - unlocked
             groups = self._towers(start, _PHASE_2_RATE**2)
             yield self._phase_2(f"CL {unlocked}", groups, start, math.ceil(epochs / 8))
-        yield self._phase_2("FC2", [head], network.depth, 2 * epochs)
+        yield self._phase_2("FC2", head, network.depth, 2 * epochs)
 
     def head_then_top(self) -> Iterator[Phase]:
         network, design = self._network, self._design
@@ -139,7 +131,8 @@ class _Planner:
     def _phase_2(
         self, name: str, groups: Sequence[VariableGroup], start: int, epochs: int
     ) -> Phase:
-        phase = self._phase(name, groups, start, epochs, richest_first=True)
+        alone = self._design.phases_alone
+        phase = self._phase(name, groups, start, epochs, richest_first=True, individual=alone)
         return replace(phase, keep="best_or_start" if self._design.keep_best else "last")
 
     def _phase(
@@ -162,7 +155,7 @@ class _Planner:
             losses = self.label_losses(batch, graph, start, True, individual)
             return {"loss": tf.reduce_sum(losses.values, axis=1)}
 
-        return Phase(
+        phase = Phase(
             name=name,
             groups=groups,
             layouts=lambda random: epoch_layouts(
@@ -179,6 +172,27 @@ class _Planner:
                 layout.configuration if layout.configuration in self._own_graphs else MASKING_GRAPH
             ),
         )
+        if not individual:
+            return phase
+        photos = _PHOTOS_A_TOWER * len(self._network.towers)
+        return replace(
+            phase,
+            layouts=lambda random: single_photo_layouts(
+                trial.records, chosen, sampling, photos, random
+            ),
+            batch_size=photos,
+            graph_of=lambda layout: (
+                layout.configuration if all(layout.configuration) else MASKING_GRAPH
+            ),
+        )
+
+    def _classifiers(self) -> list[VariableGroup]:
+        """Dense layers that come pretrained learn at the towers' rate."""
+        layers = [classifier.layers for classifier in self._network.classifiers]
+        new = [variable for own in layers for variable in own[-1].trainable_variables]
+        dense = [v for own in layers for layer in own[:-1] for v in layer.trainable_variables]
+        rate = self._trial.backbone_rate(_TOWER_RATE)
+        return [self._head_group(new), *[VariableGroup(dense, rate)] * bool(dense)]
 
     def _head_variables(self) -> list[keras.Variable]:
         return [*self._network.head.trainable_variables, *self._network.pooling.trainable_variables]

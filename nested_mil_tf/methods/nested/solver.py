@@ -46,7 +46,11 @@ class NeutralSolver:
         targets, goals = tf.TensorSpec([None, width]), tf.TensorSpec([None])
         signature = [photos, targets, goals, tf.TensorSpec([], tf.int32)]
         self._solve_batch = tf.function(self._descend, input_signature=signature, autograph=False)
-        self.embed = tf.function(embed, input_signature=[photos], autograph=False)
+        self._embed_batch = tf.function(embed, input_signature=[photos], autograph=False)
+
+    def embed(self, photos: np.ndarray) -> tf.Tensor:
+        with tf.device(self._device):
+            return self._embed_batch(photos)
 
     def solve(
         self, starts: np.ndarray, targets: np.ndarray, goals: np.ndarray, steps: int

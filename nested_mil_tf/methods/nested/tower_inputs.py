@@ -16,7 +16,6 @@ from nested_mil_tf.methods.nested.neutral import Cell, NeutralFill, neutral_fill
 from nested_mil_tf.training.feeds import Batch, Feed, any_size
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.trial_data import Scorer, TrialData
-from tf_records.filling import OPEN
 from tf_records.layouts import Layout, epoch_layouts
 
 _MOST_STORED_BYTES = 8 * 2**30
@@ -28,8 +27,11 @@ class TowerInputs:
         self._network, self._trial, self._data = network, trial, TrialData(trial)
         self._bags = np.concatenate([trial.train, trial.validation])
         self._stores: dict[int, Instances] = {}
-        self._solves = trial.design.sampling().fill == "optimization"
-        self._neutral = self._make_neutral_fill() if self._solves else None
+        self._sampling = sampling = trial.design.sampling()
+        solves = sampling.fill == "optimization"
+        has_open = sampling.left_over(trial.records.counts).any()
+        self._neutral = self._make_neutral_fill() if solves and has_open else None
+        self._only_centre_crops = sampling.fill == "masked" or (solves and not has_open)
 
     def entering_at(self, lowest_unlocked: int, individual: bool) -> tuple[int, Feed, Scorer]:
         """The block at which instances will enter, the training feed, and a scorer."""
@@ -70,11 +72,7 @@ class TowerInputs:
             * tf.as_dtype(trial.design.precision).size
             * trial.records.counts[self._bags].sum()
         )
-        return (
-            trial.design.paper_schedule
-            and trial.design.fill == "masked"
-            and size < _MOST_STORED_BYTES
-        )
+        return trial.design.paper_schedule and self._only_centre_crops and size < _MOST_STORED_BYTES
 
     def _stored(self, stop: int) -> Instances:
         if stop in self._stores:
@@ -108,15 +106,16 @@ class TowerInputs:
         trial, workspace = self._trial, self._trial.workspace
         encoder, neutral = trial.encoder, self._neutral
         assert neutral
-        sampling = replace(trial.design.sampling(), mirror=False)
+        sampling = replace(self._sampling, mirror=False)
         bags = workspace.bags if encoder.frozen else trial.train
+        bags = bags[sampling.left_over(trial.records.counts[bags]).any(axis=1)]
 
         @cache
         def solve() -> dict[Cell, np.ndarray]:
             random = np.random.default_rng(0)
             layouts = epoch_layouts(trial.records, bags, sampling, _SOLVE_BATCH, random)
             photos = self._data.feed(encoder.raw(trial.records, trial.records.rows(bags)))
-            return neutral.embeddings(photos, [lay for lay in layouts if (lay.slots == OPEN).any()])
+            return neutral.embeddings(photos, layouts)
 
         def filled(layouts: Sequence[Layout]) -> Iterator[Batch]:
             key = ("neutral", encoder.key, repr(sampling))

@@ -6,7 +6,9 @@ import keras
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.standardiser import Standardiser
+from tf_records.plan_stage import HOST
 
 
 class Tower(keras.layers.Layer):
@@ -19,6 +21,7 @@ class Tower(keras.layers.Layer):
         width: int,
         unit_length: bool,
         device: str | None = None,
+        devices: Devices | None = None,
     ) -> None:
         super().__init__(autocast=False)
         self.backbone = backbone
@@ -26,6 +29,7 @@ class Tower(keras.layers.Layer):
         self.standardiser = Standardiser(width)
         self.width = width
         self.device = device
+        self._padded_count = (devices or Devices()).padded_count
         self.unit_length = unit_length
         self.built = True
 
@@ -33,11 +37,15 @@ class Tower(keras.layers.Layer):
         """Runs blocks `start` to `stop`. Pixels enter block 0, and embeddings leave the last."""
         if not self.backbone:
             return instances
-        # Some kernels fail on an empty batch, which a graph that masks gives an absent tower.
         count = tf.shape(instances)[0]
-        padding = [[0, tf.maximum(1 - count, 0)], *[[0, 0]] * (instances.shape.rank - 1)]
+        padding = [[0, self._padded_count(count) - count], *[[0, 0]] * (instances.shape.rank - 1)]
         with tf.device(self.device):
             return self.backbone.run(self.blocks, tf.pad(instances, padding), start, stop)[:count]
+
+    def own(self, instances: tf.Tensor, named: tf.Tensor) -> tf.Tensor:
+        """Picked on the host, so that a device is sent no other tower's instances."""
+        with tf.device(self.device and HOST):
+            return tf.gather(instances, named)
 
     def call(self, instances: tf.Tensor, slots: tf.Tensor, start: int) -> tf.Tensor:
         """The embedding in each of `slots`, zeros in empty ones: [*slots.shape, width].
@@ -47,7 +55,7 @@ class Tower(keras.layers.Layer):
         if start < len(self.blocks):
             filled = slots >= 0
             named, positions = tf.unique(slots[filled])
-            instances = self.advance(tf.gather(instances, named), start)
+            instances = self.advance(self.own(instances, named), start)
             slots = tf.tensor_scatter_nd_update(slots, tf.where(filled), positions)
         with tf.device(self.device):
             embeddings = self.standardiser(instances)
