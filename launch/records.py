@@ -1,7 +1,7 @@
 """Turns a manifest, a folder or a feature file into TFRecords."""
 
 import nested_mil_tf
-from nested_mil_tf.commands import MAX_REJECTED, STORED_SIZE
+from nested_mil_tf.commands import MAX_REJECTED, STORED_SIZE, STORED_SIZE_FOR_MARKS
 
 from .binary import Binary
 
@@ -12,8 +12,9 @@ binary.define_all(nested_mil_tf.SourceOptions)
 binary.define(
     "stored_size",
     int,
-    STORED_SIZE,
-    "Photos are halved while their longest side stays at least this.",
+    None,
+    f"Photos are halved while their longest side stays at least this: {STORED_SIZE}, or "
+    f"{STORED_SIZE_FOR_MARKS} with --boxes.",
 )
 binary.define("max_rejected", float, MAX_REJECTED, "The share of photos that may be unusable.")
 binary.define(

@@ -25,7 +25,7 @@ Experiment = Literal[
 ]
 AveragePrecision = Literal["area", "voc2007"]
 
-STORED_SIZE = 448
+STORED_SIZE, STORED_SIZE_FOR_MARKS = 448, 1024
 MAX_REJECTED = 0.1
 RENDERED_SIZE = 224
 SEEDS = 3
@@ -37,7 +37,7 @@ def records(
     out: PathLike,
     options: SourceOptions | None = None,
     *,
-    stored_size: int = STORED_SIZE,
+    stored_size: int | None = None,
     max_rejected: float = MAX_REJECTED,
     beam_runner: str | None = None,
     beam_options: str = "",
@@ -46,7 +46,7 @@ def records(
 
     With `beam_runner` the work runs on Apache Beam, which gets the flags in `beam_options`.
     """
-    if stored_size < 16:
+    if stored_size is not None and stored_size < 16:
         raise InputError(f"--stored_size={stored_size} is too small. Give 16 pixels or more.")
     if not 0 <= max_rejected <= 1:
         raise InputError(f"--max_rejected={max_rejected} is not a share. Give one from 0 to 1.")
@@ -61,9 +61,17 @@ def records(
     check_destination(os.fspath(out))
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
     read = _source(source, options, need_labels=True)
-    written = write_records(read, os.fspath(out), stored_size, max_rejected, beam)
+    size = stored_size or (STORED_SIZE_FOR_MARKS if options and options.boxes else STORED_SIZE)
+    written = write_records(read, os.fspath(out), size, max_rejected, beam)
     _log.info("%s", source_account(written))
     _log.info("Wrote %s: %s", written.folder, headline(written))
+    if size <= max(entry.photo_side for entry in written.entries) and size < STORED_SIZE_FOR_MARKS:
+        _log.info(
+            "No photo is kept at %d px or more. To find small marks in larger ones, give "
+            "--stored_size=%d.",
+            2 * size,
+            STORED_SIZE_FOR_MARKS,
+        )
     for warning in data_warnings(written):
         _log.warning("%s", warning)
 

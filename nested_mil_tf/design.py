@@ -104,6 +104,15 @@ class Design:
         return None
 
     @property
+    def cell_side(self) -> int:
+        """The long side at which photos are also seen as a grid of cells; 0 if they are not."""
+        return 0
+
+    @property
+    def can_use_boxes(self) -> bool:
+        return bool(self.region_choice or self.cell_side)
+
+    @property
     def crops_photos(self) -> bool:
         """Whether photos are scaled past the backbone's size, so that their crops differ."""
         return False
@@ -121,6 +130,8 @@ class Design:
         parts = [f"{self.backbone} at {self.image_size} px" if self.backbone else self.method]
         if self.region_choice and not self.region_choice.with_coarsest_map:
             parts.append("fine maps only")
+        if self.cell_side:
+            parts.append(f"regions at {self.cell_side} px")
         if self.fine_tune:
             parts.append("fine-tuned")
         if self.uses_slack:

@@ -1,6 +1,7 @@
 """Pictures of stored photos: thumbnails with boxes, and a sheet of sample bags."""
 
 import io
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,12 +18,23 @@ _BAGS = 16
 _CELL, _GAP, _CAPTION, _HEADER = 112, 4, 170, 22
 _MOST_SLOTS = 4
 _LINE = 15
+_SMALLEST_BOX = 14
 _BOX_COLOUR = "#e8590c"
 _BACKGROUND = (233, 236, 239)
 
 
 def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 12)
+
+
+def _drawable(text: str) -> bool:
+    """The font lacks many scripts, and those written from the right would come out backwards."""
+    glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    return all(ord(c) in glyphs and unicodedata.bidirectional(c) not in ("R", "AL") for c in text)
+
+
+def _caption(text: str) -> str:
+    return text[:22] if _drawable(text[:22]) else "(another script)"
 
 
 def thumbnail(photo: Photo, side: int, boxes: Iterable[Box] = ()) -> Image.Image:
@@ -35,8 +47,11 @@ def thumbnail(photo: Photo, side: int, boxes: Iterable[Box] = ()) -> Image.Image
     labels = []
     for box in boxes:
         top, left, bottom, right = np.multiply(box.corners, [image.height, image.width] * 2)
+        # Around a small mark, so as not to cover it.
+        down, across = (max(_SMALLEST_BOX - own, 0) / 2 for own in (bottom - top, right - left))
+        top, left, bottom, right = top - down, left - across, bottom + down, right + across
         draw.rectangle((left, top, right, bottom), outline=_BOX_COLOUR, width=2)
-        if box.label:
+        if box.label and _drawable(box.label):
             labels.append((box.label, left, top))
     _write_labels(draw, labels, image.width)
     return image
@@ -90,11 +105,11 @@ def contact_sheet(records: Records) -> bytes:
     sheet = Image.new("RGB", (int(lefts[-1]), _HEADER + len(chosen) * step), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for name, left in zip(names, lefts, strict=False):
-        draw.text((int(left), _GAP), name, "black", _font())
+        draw.text((int(left), _GAP), _caption(name), "black", _font())
     for row, position in enumerate(np.take(by_target, chosen)):
         bag, top = records.read(position), _HEADER + row * step
         target = _target_text(entries[position])
-        draw.text((_GAP, top + _GAP), f"{bag.id[:22]}\n{target[:22]}", "black", _font())
+        draw.text((_GAP, top + _GAP), f"{_caption(bag.id)}\n{_caption(target)}", "black", _font())
         for name, left, count in zip(names, lefts, slots, strict=False):
             for column, photo in enumerate([p for p in bag.photos if p.sub_bag == name][:count]):
                 outlines = [Box("", box.corners) for box in photo.boxes or ()]

@@ -63,9 +63,12 @@ class Framing:
 
 
 def pixel_batches(
-    records: Records, framing: Framing, layouts: Sequence[Layout]
+    records: Records, framing: Framing | None, layouts: Sequence[Layout]
 ) -> Iterator[Loaded]:
-    """For each layout, float32 [instances, size, size, 3] in the host's memory, read ahead."""
+    """For each layout, float32 [instances, size, size, 3] in the host's memory, read ahead.
+
+    Without a `framing` the photos stay encoded.
+    """
     if not layouts:
         return
     rows = all_rows(layouts)
@@ -108,16 +111,9 @@ class RepeatedPhotos:
 
 
 @cache
-def _from_records(framing: Framing, rule: FillRule) -> tf.types.experimental.PolymorphicFunction:
-    side = framing.scaled_size
-
-    def decode(batch: Planned, encoded: tf.Tensor) -> tuple[Planned, tf.Tensor]:
-        def one(photo: tf.Tensor) -> tf.Tensor:
-            return resize_photo(decode_stored(photo), side)
-
-        shape = tf.TensorSpec([side, side, 3], tf.uint8)
-        return batch, tf.map_fn(one, encoded, fn_output_signature=shape)
-
+def _from_records(
+    framing: Framing | None, rule: FillRule
+) -> tf.types.experimental.PolymorphicFunction:
     def pipeline(plan: Plan, places: Places) -> tf.data.Dataset:
         @tf.autograph.experimental.do_not_convert
         def read(batch: Planned) -> tf.data.Dataset:
@@ -130,7 +126,9 @@ def _from_records(framing: Framing, rule: FillRule) -> tf.types.experimental.Pol
         encoded = filled_batches(plan, rule).interleave(
             read, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
         )
-        return _cropped(in_parallel(encoded, decode), framing)
+        if not framing:
+            return in_parallel(encoded, lambda batch, photos: Loaded(photos, batch.slots))
+        return _cropped(_decoded(encoded, framing.scaled_size), framing)
 
     return tf.function(pipeline, input_signature=[PLAN_SPEC, PLACES_SPEC], autograph=False)
 
@@ -145,6 +143,17 @@ def _from_memory(framing: Framing, rule: FillRule) -> tf.types.experimental.Poly
 
     photos = tf.TensorSpec([None, framing.scaled_size, framing.scaled_size, 3], tf.uint8)
     return tf.function(pipeline, input_signature=[PLAN_SPEC, photos], autograph=False)
+
+
+def _decoded(encoded: tf.data.Dataset, side: int) -> tf.data.Dataset:
+    def one(photo: tf.Tensor) -> tf.Tensor:
+        return resize_photo(decode_stored(photo), side)
+
+    def decode(batch: Planned, photos: tf.Tensor) -> tuple[Planned, tf.Tensor]:
+        shape = tf.TensorSpec([side, side, 3], tf.uint8)
+        return batch, tf.map_fn(one, photos, fn_output_signature=shape)
+
+    return in_parallel(encoded, decode)
 
 
 def _cropped(scaled: tf.data.Dataset, framing: Framing) -> tf.data.Dataset:

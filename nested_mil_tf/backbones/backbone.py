@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,15 +50,18 @@ class Backbone:
                 digest.update(np.ascontiguousarray(weight).data)
         return digest.hexdigest()[:16]
 
-    def copy_blocks(self, precision: str) -> list[keras.Model]:
-        """New blocks with their own variables, which are float32 at any precision."""
+    def copy_blocks(self, precision: str, any_size: bool = False) -> list[keras.Model]:
+        """New blocks with their own variables, which are float32 at any precision.
+
+        Only a convolutional backbone can take photos of `any_size`.
+        """
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
         blocks = []
         for config, weights in zip(self.block_configs, self.block_weights, strict=True):
             try:
                 # Safe mode builds Keras's own classes only, and refuses stored code.
                 block = keras.saving.deserialize_keras_object(
-                    _with_policy(config, policy), safe_mode=True
+                    _with_policy(config, policy, any_size), safe_mode=True
                 )
             except (TypeError, ValueError, AttributeError) as error:
                 cause = str(error).strip().partition("\n")[0][:200]
@@ -66,18 +70,23 @@ class Backbone:
                     "Restore the run folder from a copy, or train again."
                 ) from error
             block_weights(block).restore(weights)
-            if not tf.config.list_physical_devices("GPU"):
+            if not (any_size or tf.config.list_physical_devices("GPU")):
                 speed_up_small_maps(block)
             blocks.append(block)
         return blocks
 
     def run(
-        self, blocks: Sequence[keras.Model], flowing: tf.Tensor, start: int, stop: int | None
+        self,
+        blocks: Sequence[keras.Model],
+        flowing: tf.Tensor,
+        start: int,
+        stop: int | None,
+        pooled: bool = True,
     ) -> tf.Tensor:
-        """Runs `blocks[start:stop]`. Pixels enter block 0, and embeddings leave the last."""
+        """Runs `blocks[start:stop]`. Pixels enter block 0; the last gives embeddings or maps."""
         for position in range(self.depth)[start:stop]:
             flowing = self.run_block(blocks, position, flowing)
-            if position == self.depth - 1:
+            if pooled and position == self.depth - 1:
                 flowing = self._embed(flowing)
         return flowing
 
@@ -104,6 +113,17 @@ class Backbone:
         if self.embedding == "tokens":
             return tf.concat([output[:, 0], tf.reduce_mean(output[:, 1:], axis=1)], axis=-1)
         return tf.reduce_mean(output, axis=[1, 2])
+
+    def shares(self, output: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
+        """[photos, side, side]: what each cell of the last map adds to its photo's embedding along
+        `directions` [photos, width], but for a common factor. A class token is in no cell."""
+        shape = self.block_shapes[-1]
+        if self.embedding == "tokens":
+            side = math.isqrt(shape[0] - 1)
+            output = tf.reshape(output[:, 1:], [-1, side, side, shape[-1]])
+            directions = directions[:, shape[-1] :]
+        each = shape if self.embedding == "flatten" else [1, 1, shape[-1]]
+        return tf.reduce_sum(output * tf.reshape(directions, [-1, *each]), axis=-1)
 
     def save(self, stem: str) -> None:
         """Writes `stem`.safetensors and `stem`.json."""
@@ -140,15 +160,17 @@ def block_weights(block: keras.Model) -> Weights:
     return Weights(by_name({"block": block.weights}))
 
 
-def _with_policy(config: Any, policy: str) -> Any:
+def _with_policy(config: Any, policy: str, any_size: bool) -> Any:
     """A serialised Keras object whose layers, and whose input, all compute under `policy`."""
     if isinstance(config, list | tuple):
-        return [_with_policy(part, policy) for part in config]
+        return [_with_policy(part, policy, any_size) for part in config]
     if not isinstance(config, dict):
         return config
-    changed = {key: _with_policy(value, policy) for key, value in config.items()}
+    changed = {key: _with_policy(value, policy, any_size) for key, value in config.items()}
     if config.get("class_name") == "DTypePolicy":
         changed["config"] = {"name": policy}
     elif config.get("class_name") == "InputLayer":
         changed["config"]["dtype"] = policy.removeprefix("mixed_")
+        if any_size:
+            changed["config"]["batch_shape"][1:3] = [None, None]
     return changed

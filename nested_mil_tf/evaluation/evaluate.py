@@ -24,7 +24,7 @@ from nested_mil_tf.serving.answers import answers, check_fits
 from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.evidence import evidence
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.predictor import Predictor
+from nested_mil_tf.serving.predictor import EFFECTS, Predictor
 from nested_mil_tf.serving.targets import aimed_model
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
@@ -114,7 +114,8 @@ def _with_columns(records: Records, bag: int) -> Bag:
 def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
     model, interface = predictor.model, predictor.interface
     kept: dict[str, list] = defaultdict(list)
-    answered = answers(predictor, (case_of(records, bag, interface) for bag in bags), explain=True)
+    cases = (case_of(records, bag, interface) for bag in bags)
+    answered = answers(predictor, cases, explain=True, explaining=EFFECTS)
     for _, answer in progress(answered, "Evaluating", len(bags), "cases"):
         kept["estimates"].append(model.task.estimates_in(answer))
         kept["review"].append(answer["review"])

@@ -15,7 +15,6 @@ from nested_mil_tf.inputs.packs import Packs
 from nested_mil_tf.layers.devices import together
 from tf_records.errors import InputError
 from tf_records.layouts import row_layout
-from tf_records.pipelines import pixel_batches
 from tf_records.progress import progress
 from tf_records.records import Records
 
@@ -82,9 +81,9 @@ def _computed(
     parts = np.split(np.array(rows), range(size, len(rows), size))
     # Every batch is full, so that a photo's features do not depend on its company.
     padded = [row_layout(np.resize(part, size), crop) for part in parts]
-    title = f"Features ({encoder.backbone.name}, {encoder.framing.size} px)"
+    title = f"Features ({encoder.backbone.name}, {encoder.largest_side} px)"
     shown = progress(parts, title, len(parts), "batches")
-    batches = zip(shown, padded, pixel_batches(records, encoder.framing, padded), strict=True)
+    batches = zip(shown, padded, encoder.raw(records, np.array(rows))(padded), strict=True)
     encoders = [encoder.compiled(device) for device in devices]
     while turn := list(islice(batches, len(encoders))):
         jobs = [

@@ -33,6 +33,14 @@ class PhotoEncoder(Encoder):
     def framing(self) -> Framing:
         return Framing(self.backbone.image_size, self.scaled_size)
 
+    @property
+    def largest_side(self) -> int:
+        return self.backbone.image_size
+
+    def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
+        """What `raw` would give, from the usable photos at `scaled_size` and as they came."""
+        return self.framing.crop(scaled)
+
     @cached_property
     def key(self) -> str:
         plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"

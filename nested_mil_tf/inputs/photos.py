@@ -1,4 +1,4 @@
-"""Photos, which a backbone sees whole or as regions."""
+"""Photos, which a backbone sees whole, as regions, or both."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.design import Design
 from nested_mil_tf.inputs.base import Encoder, Input, Tensors
+from nested_mil_tf.inputs.cells import CellEncoder
 from nested_mil_tf.inputs.proposals import padded_proposals
 from nested_mil_tf.inputs.regions import RegionEncoder
 from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
@@ -19,12 +20,14 @@ from tf_records.photos.decoding import PHOTO_STATUSES, decode_photos
 class Photos(Input):
     noun = "photo"
     needs_backbone = True
-    encoders = (WholePhotoEncoder, RegionEncoder)
+    encoders = (WholePhotoEncoder, RegionEncoder, CellEncoder)
     instances_per_request = 32
     explains_instances = True
 
     def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
         assert backbone
+        if design.cell_side:
+            return CellEncoder.planned_for(design, backbone, self.schema.stored_size)
         kind = RegionEncoder if design.region_choice else WholePhotoEncoder
         return kind.planned(design, backbone)
 
@@ -48,5 +51,8 @@ class Photos(Input):
         sides = tuple(sorted({encoder.scaled_size for encoder in encoders}))
         encoded = tf.gather_nd(request["photos"], places)
         scaled, codes = decode_photos(encoded, self.schema.stored_size, sides)
-        pixels = [own.framing.crop(scaled[sides.index(own.scaled_size)]) for own in encoders]
-        return pixels, tf.gather(PHOTO_STATUSES, codes)
+        usable = encoded[codes == 0]
+        photos = [
+            own.from_request(scaled[sides.index(own.scaled_size)], usable) for own in encoders
+        ]
+        return photos, tf.gather(PHOTO_STATUSES, codes)

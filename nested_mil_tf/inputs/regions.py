@@ -37,6 +37,18 @@ def has_area(regions: tf.Tensor) -> tf.Tensor:
     return (regions[..., 2] > regions[..., 0]) & (regions[..., 3] > regions[..., 1])
 
 
+def mean_of_regions(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    """[instances, width] from a network's `embed`: a photo of regions is their mean."""
+    embedded = tf.cast(embedded, tf.float32)
+    if embedded.shape.rank == 2:
+        return embedded
+    if "regions" not in extras:
+        return tf.reduce_mean(embedded, axis=1)
+    is_real = has_area(extras["regions"])[..., None]
+    total = tf.reduce_sum(tf.where(is_real, embedded, 0.0), axis=1)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(tf.cast(is_real, tf.float32), axis=1))
+
+
 def overlaps(regions: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
     """Intersection over union of [..., regions, 4] and [..., boxes, 4]: [..., regions, boxes]."""
     a, b = regions[..., :, None, :], boxes[..., None, :, :]

@@ -8,9 +8,6 @@ import numpy as np
 import tensorflow as tf
 from sklearn.utils.extmath import randomized_svd
 
-from nested_mil_tf.inputs.base import Tensors
-from nested_mil_tf.inputs.regions import has_area
-
 PRINT_WIDTH = 128
 # With more, the training photos' axes begin to explain junk too.
 _USUAL_AXES = 20
@@ -21,18 +18,6 @@ _ODD_CASES, _CASES_WITH_AN_ODD_INSTANCE, _NAMED_INSTANCES = 0.01, 0.0125, 0.01
 _LEAST_DEVIATIONS = 2.5
 # Equal instances must not be parted by the last bits of their oddness.
 _ROUNDING = 1e-3
-
-
-def overviews(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
-    """[instances, width] from a network's `embed`: a photo of regions is their mean."""
-    embedded = tf.cast(embedded, tf.float32)
-    if embedded.shape.rank == 2:
-        return embedded
-    if "regions" not in extras:
-        return tf.reduce_mean(embedded, axis=1)
-    is_real = has_area(extras["regions"])[..., None]
-    total = tf.reduce_sum(tf.where(is_real, embedded, 0.0), axis=1)
-    return tf.math.divide_no_nan(total, tf.reduce_sum(tf.cast(is_real, tf.float32), axis=1))
 
 
 @dataclass(frozen=True)

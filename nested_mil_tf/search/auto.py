@@ -33,7 +33,8 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
             on_usable is not None,
         )
         best = _best_encoder(search, plan, start, on_usable)
-        if not _is_solved(best):
+        # The variations were chosen for the first design, with regions or without.
+        if not _is_solved(best) and bool(best.design.cell_side) == bool(start.cell_side):
             best = _varied(search, best, plan.variations)
         best = with_slack(search, best, asked, options, tuple(plan.lambdas))
         if not _is_solved(best):
@@ -90,13 +91,17 @@ def _blended(search: Search, best: Candidate) -> Candidate:
 
 
 def _share_features(a: Design, b: Design) -> bool:
-    seen_by_a, seen_by_b = ((d.backbone, d.image_size, d.region_choice) for d in (a, b))
+    seen_by_a, seen_by_b = (
+        (d.backbone, d.image_size, d.region_choice, d.cell_side) for d in (a, b)
+    )
     return seen_by_a == seen_by_b and not (a.fine_tune or b.fine_tune)
 
 
 def _same_privileged(one: Candidate, other: Candidate) -> bool:
     """A blend of methods could be credited to neither."""
     a, b = one.design, other.design
+    if "boxes" in (a.privileged, b.privileged) and not (a.can_use_boxes and b.can_use_boxes):
+        return True
     return (a.privileged, a.privileged_method) == (b.privileged, b.privileged_method)
 
 

@@ -116,7 +116,8 @@ def _make(assignment: Assignment, asked: Design, options: TrainOptions) -> Plan:
         design = step.applied_to(start)
         if fits(features_cost(design), folds * trial_cost(design)):
             plan.encoders.append(step)
-            dearest = max(dearest, design, key=features_cost)
+            if bool(design.cell_side) == bool(start.cell_side):
+                dearest = max(dearest, design, key=features_cost)
     # The first value also needs the trial without privileged data that it starts from.
     if lambdas and fits(0, slack_cost * (1 if plan.lambdas else 2)):
         plan.lambdas.append(lambdas[0])

@@ -35,7 +35,7 @@ def with_slack(
     lambdas: tuple[float, ...],
 ) -> Candidate:
     """Tries each lambda from one shared first phase. `best` stays if it wins and is allowed to."""
-    if not lambdas:
+    if not lambdas or (asked.privileged == "boxes" and not best.design.can_use_boxes):
         return best
     plain = search.attempt(
         f"{_plain(best.design).label()}, no privileged data", _plain(best.design)

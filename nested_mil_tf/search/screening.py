@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.screening.copies import copy_bar
-from nested_mil_tf.screening.familiarity import Familiarity, overviews
+from nested_mil_tf.screening.familiarity import Familiarity
 from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
 from nested_mil_tf.search.runner import TrialRunner
@@ -42,7 +42,7 @@ def with_screening(
 
     def features_of(bags: np.ndarray) -> Iterator[Features]:
         for layout, batch in data.embedded(network, bags):
-            own = overviews(tf.constant(batch.instances), batch.extras).numpy()
+            own = network.overviews(tf.constant(batch.instances), batch.extras).numpy()
             yield records.locate(layout.rows)[0], own
 
     bags = chosen.seen[records.counts[chosen.seen].any(axis=1)]

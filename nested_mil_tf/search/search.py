@@ -97,4 +97,4 @@ def evidence_folds(records: Records, design: Design) -> int:
     has_enough = len(records.labelled("validation")) >= _ENOUGH_EVIDENCE_BAGS
     if design.fine_tune or design.paper_schedule or has_enough:
         return 1
-    return 3 if design.backbone and design.region_choice else 5
+    return 3 if design.backbone and design.can_use_boxes else 5

@@ -58,9 +58,11 @@ def _as_served(sub_bag: str, interface: Interface) -> str:
     return UNTAGGED_SUB_BAG if is_unnamed else sub_bag
 
 
-def answers(served: Served, bags: Iterable[Bag], explain: bool) -> Iterator[tuple[Bag, Answer]]:
+def answers(
+    served: Served, bags: Iterable[Bag], explain: bool, explaining: str = EXPLAIN
+) -> Iterator[tuple[Bag, Answer]]:
     plain = DESCRIBE if served.interface.describes_photos else ANSWER
-    function = served.signature(EXPLAIN if explain else plain)
+    function = served.signature(explaining if explain else plain)
     for batch in _batches(bags, served.interface):
         inputs = {name: tf.constant(x) for name, x in _inputs(batch, served.interface).items()}
         outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}

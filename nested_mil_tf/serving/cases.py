@@ -42,6 +42,9 @@ class Cases:
         ]
         self.instances, self.columns = self.see_instances(self.slots), self.see_columns(self.cells)
 
+    def overviews(self) -> tf.Tensor:
+        return self._members[0].network.overviews(self.embedded[0], self.request.extras)
+
     def see_instances(self, slots: tf.Tensor) -> SeenInstances:
         model, extras = self._model, self.request.extras
         scores = [

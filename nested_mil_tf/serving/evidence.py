@@ -58,7 +58,8 @@ def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidenc
             if "winning_region" in answer:
                 corners = tuple(answer["winning_region"][column].tolist())
                 found = replace(found, kind="region", corners=corners)
-            yield found
+            if found.corners is None or any(found.corners):
+                yield found
 
 
 def oddities(

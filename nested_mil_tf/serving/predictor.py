@@ -14,6 +14,7 @@ from nested_mil_tf.serving.cases import Cases
 from nested_mil_tf.serving.effects import effects
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
+from nested_mil_tf.serving.places import telling_places
 from nested_mil_tf.serving.reasons import (
     NO_ANSWER,
     PHOTOS_REJECTED,
@@ -26,6 +27,8 @@ from nested_mil_tf.serving.screens import screened, view_to_ask_for
 from nested_mil_tf.stored.weights import Weights
 
 ANSWER, DESCRIBE, EXPLAIN, BARE_PHOTO = "serving_default", "describe", "explain", "photo"
+EFFECTS = "effects"
+"""As EXPLAIN, without the second pass of a backbone that finds places. It is not exported."""
 _DESCRIPTIONS = ("photo_prints", "photo_oddness")
 
 Outputs = dict[str, tf.Tensor]
@@ -71,7 +74,7 @@ class Predictor:
 
     @property
     def signature_names(self) -> Sequence[str]:
-        return list(self._signatures)
+        return [name for name in self._signatures if name != EFFECTS]
 
     @cached_property
     def _signatures(self) -> dict[str, tuple]:
@@ -87,10 +90,14 @@ class Predictor:
             return {name: own for name, own in outputs.items() if name not in _DESCRIPTIONS}
 
         def explain(**inputs: tf.Tensor) -> Outputs:
+            return self._answer(inputs, explain=True, locate=True)
+
+        def effects_alone(**inputs: tf.Tensor) -> Outputs:
             return self._answer(inputs, explain=True)
 
         specs = self.interface.input_specs()
         signatures = {ANSWER: traced(describe, specs), EXPLAIN: traced(explain, specs)}
+        signatures[EFFECTS] = traced(effects_alone, specs)
         if self.interface.describes_photos:
             signatures |= {DESCRIBE: signatures[ANSWER], ANSWER: traced(answer, specs)}
         if set(specs) == {"photos", "sub_bags"} and not self.interface.reads_sub_bags:
@@ -103,7 +110,9 @@ class Predictor:
             )
         return signatures
 
-    def _answer(self, inputs: Mapping[str, tf.Tensor], explain: bool) -> Outputs:
+    def _answer(
+        self, inputs: Mapping[str, tf.Tensor], explain: bool, locate: bool = False
+    ) -> Outputs:
         request = read_request(inputs, self.interface, list(self._encoders.values()))
         instances = dict(zip(self._encoders, request.instances, strict=True))
         keys = dict.fromkeys(member.encoder.key for member in self.members)
@@ -116,9 +125,12 @@ class Predictor:
         if explain:
             outputs |= screen.evidence
             names = tf.gather(list(self.interface.sub_bags), tf.maximum(request.sub_bags, 0))
-            outputs |= effects(cases, estimates, self.interface) | self._winners(cases)
+            outputs |= effects(cases, estimates, self.interface)
             outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, names, "")
             outputs["photo_status"] = request.photo_status
+        if locate:
+            pixels = instances[self.members[0].encoder.key]
+            outputs |= self._winners(cases, pixels, estimates, outputs.get("photo_effects"))
         return outputs
 
     def _tagged(self, request: Request, instances: Tensors, encoded: Tensors) -> Request:
@@ -171,10 +183,20 @@ class Predictor:
             "photos_used": used,
         }
 
-    def _winners(self, cases: Cases) -> Outputs:
-        """The photo or vector, and the region, that decides each output in the first member."""
-        request, network = cases.request, self.members[0].network
-        winners = dict(network.winners(cases.embedded[0], cases.slots, request.extras))
+    def _winners(
+        self, cases: Cases, pixels: tf.Tensor, estimates: tf.Tensor, photo_effects: tf.Tensor
+    ) -> Outputs:
+        """The photo or vector, and the region, that decides each output: in the first member that
+        has winners of its own, or else the most telling ones of the first member."""
+        request = cases.request
+        own = (
+            member.network.winners(embedded, cases.slots, request.extras)
+            for member, embedded in zip(self.members, cases.embedded, strict=True)
+        )
+        found = next((winners for winners in own if winners), {})
+        winners = dict(
+            found or telling_places(self.members[0], pixels, cases, estimates, photo_effects)
+        )
         if "instance" in winners:
             places = tf.pad(request.numbers, [[0, 0], [0, 1]])
             is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)

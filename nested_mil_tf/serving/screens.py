@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from nested_mil_tf.screening.familiarity import overviews
 from nested_mil_tf.serving.cases import Cases
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.reasons import UNFAMILIAR_CASE
@@ -29,7 +28,7 @@ def screened(model: Model, cases: Cases, describes_photos: bool) -> Screened:
         return tf.gather(tf.pad(values, padding), request.numbers + 1)
 
     if familiarity := model.familiarity:
-        features = overviews(cases.embedded[0], request.extras)
+        features = cases.overviews()
         oddness = by_place(familiarity.oddness(features))
         unfamiliar, evidence["odd_instances"] = familiarity.judge(oddness, used)
         if describes_photos:

@@ -26,17 +26,17 @@ class Costs:
         self.instances = int(self.counts.sum())
         self.feature_width = records.description.feature_width
         self.stacking = _STACK_SECONDS * math.sqrt(len(bags)) if records.description.columns else 0
-        side = np.mean([records.entries[bag].photo_side for bag in bags])
-        self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * float(side) ** 2 / 1e6
+        self.photo_side = float(np.mean([records.entries[bag].photo_side for bag in bags]))
+        self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * self.photo_side**2 / 1e6
         # Rounded down in coarse steps, so that a machine's plan seldom changes and is not late.
         self.gigaflops = 2.0 ** (math.floor(2 * math.log2(matmul_gigaflops(precision))) / 2)
 
-    def forward(self, design: Design) -> float:
-        """One photo through the backbone."""
+    def forward(self, design: Design, pixels: float = 0) -> float:
+        """One photo through the backbone, by default at the design's size."""
         if design.backbone is None:
             return 0.0
         spec = spec_for(design.backbone)
-        operations = spec.gigaflops * (design.image_size / 224) ** 2
+        operations = spec.gigaflops * (pixels or design.image_size**2) / 224**2
         return operations / (spec.efficiency * self.gigaflops) + self._decode
 
     def frozen_features(self, design: Design, crops: int = 1) -> float:

@@ -20,6 +20,9 @@ class Network(Protocol):
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """[bags, outputs], for bags of any mix of configurations."""
 
+    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """[instances, width] float32: what each looks like as a whole."""
+
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
         """If one instance decides each output: its position as "instance" [bags, outputs], and
         any "region" in it, [bags, outputs, 4]."""

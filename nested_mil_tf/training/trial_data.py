@@ -95,4 +95,4 @@ class TrialData:
             features = np.asarray(network.embed(batch.instances, batch.slots, batch.extras))
             if "regions" in batch.extras:
                 features = features[has_area(batch.extras["regions"])]
-            yield features.reshape(-1, encoder.feature_width)
+            yield features.reshape(-1, features.shape[-1])

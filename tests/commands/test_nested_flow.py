@@ -59,7 +59,7 @@ def test_an_effect_is_what_leaving_the_photo_out_really_changes(nested, tmp_path
         read_rows(tmp_path / "p.csv")[0]["p_green"]
     )
     found = read_rows(nested.predictions.with_suffix(".evidence.csv"))
-    (photo,) = (row for row in found if row["instance"] == "1_0.png")
+    (photo,) = (row for row in found if (row["kind"], row["instance"]) == ("photo", "1_0.png"))
     assert float(photo["effect"]) == pytest.approx(change, abs=1e-5)
     assert abs(change) > 1e-4
 

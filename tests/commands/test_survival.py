@@ -112,7 +112,9 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
     compiled, calls = PhotoEncoder.compiled, []
-    monkeypatch.setattr(PhotoEncoder, "compiled", lambda self: calls.append(None) or compiled(self))
+    monkeypatch.setattr(
+        PhotoEncoder, "compiled", lambda *given: calls.append(None) or compiled(*given)
+    )
     rows = samples.read_rows(nested.source)
     renamed = [
         row | {"bag_id": f"x{row['bag_id']}", "path": nested.source.parent / row["path"]}

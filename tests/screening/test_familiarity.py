@@ -1,7 +1,8 @@
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.screening.familiarity import Familiarity, overviews
+from nested_mil_tf.inputs.regions import mean_of_regions
+from nested_mil_tf.screening.familiarity import Familiarity
 from nested_mil_tf.screening.view_worth import ViewWorth
 
 MIXING = np.random.default_rng(0).normal(size=(4, 40))
@@ -46,7 +47,7 @@ def test_its_size_does_not_grow_with_the_training_set():
 def test_padding_regions_change_no_overview():
     embedded = tf.constant([[[1.0], [3.0], [99.0]]])
     regions = tf.constant([[[0, 0, 1, 1], [0, 0, 0.5, 0.5], [0, 0, 0, 0]]], tf.float32)
-    assert overviews(embedded, {"regions": regions}).numpy().tolist() == [[2.0]]
+    assert mean_of_regions(embedded, {"regions": regions}).numpy().tolist() == [[2.0]]
 
 
 def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():

@@ -74,7 +74,9 @@ def _is_oddity(row):
 
 
 def _assert_same_table(now, then, tolerance):
-    """Later releases may add columns."""
+    """Later releases may add columns, and draw regions for a model that had none."""
+    if not any(row.get("kind") == "region" for row in then):
+        now = [row for row in now if row.get("kind") != "region"]
     assert len(now) == len(then)
     for row, stored in zip(now, then, strict=True):
         expected = pytest.approx(_values(stored, stored), abs=tolerance)

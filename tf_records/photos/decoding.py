@@ -45,7 +45,7 @@ def decode_photos(
     """
 
     def decode(position: tf.Tensor, photo: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        pixels, status = _decode_as_stored(photo, stored_size)
+        pixels, status = decode_as_stored(photo, stored_size)
         return position, status, *(resize_photo(pixels, side) for side in sides)
 
     # Only tf.data can survive a failed op. It can't return an empty batch, so a last entry
@@ -75,7 +75,7 @@ def _without_rewrites() -> tf.data.Options:
     return options
 
 
-def _decode_as_stored(encoded: tf.Tensor, stored_size: int) -> tuple[tf.Tensor, tf.Tensor]:
+def decode_as_stored(encoded: tf.Tensor, stored_size: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The graph's `prepare_photo`: uint8 [height, width, 3], and a status."""
     header = read_header(encoded, stored_size)
     area = tf.cast(header.width, tf.float64) * tf.cast(header.height, tf.float64)

@@ -9,6 +9,7 @@ from pathlib import Path
 from tf_records.bag import Column, Source
 from tf_records.errors import InputError
 from tf_records.sources.annotated import read_annotated, read_coco_file
+from tf_records.sources.box_table import with_boxes
 from tf_records.sources.coco_files import is_coco
 from tf_records.sources.column_kinds import stated_kinds
 from tf_records.sources.columns import cases_file
@@ -37,6 +38,8 @@ def read_any_format(
 ) -> Source:
     if columns is not None:
         options = with_model_columns(options, columns)
+    if options.boxes and not need_labels:
+        raise InputError("--boxes are for training alone: a model needs none. Leave them out.")
     stated_kinds(options)  # refuses a mistake before anything is read
     if source.startswith(_TFDS_PREFIX):
         allow_only(options, source, *joining_annotated(options))
@@ -55,6 +58,8 @@ def read_any_format(
     may_have_views = result.method == "nested" and not isinstance(result.bags, LazyBags)
     if may_have_views and not options.ignore_file_names and (need_labels or views):
         result = with_name_tags(result, views)
+    if options.boxes:
+        result = with_boxes(result, Path(options.boxes).expanduser(), options.encoding)
     if options.proposals:
         return with_proposals(result, Path(options.proposals).expanduser(), options.encoding)
     return result

@@ -29,6 +29,10 @@ class SourceOptions:
         "A table of region proposals in pixels: path, xmin, ymin, xmax, ymax, photo_width, "
         "photo_height."
     )
+    boxes: str | None = _option(
+        "A table of boxes to learn from, on some photos or all: the columns of --proposals, and "
+        "label."
+    )
     folder_layout: str | None = _option(
         "What each level of a folder of photos means, such as label/bag/photo. "
         "By default it follows from the depth. Or voc or coco, to read such annotations."

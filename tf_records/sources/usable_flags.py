@@ -11,7 +11,7 @@ from tf_records.sources.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
 # Where a source has no table, the error for these says which table to give.
-_ALWAYS = ("proposals", "input_columns", "column_kinds")
+_ALWAYS = ("proposals", "boxes", "input_columns", "column_kinds")
 _EXCLUSIVE = (
     ("label_column", "label_columns", "both say where the labels are"),
     ("value_column", "label_column", "both name the target"),
@@ -51,8 +51,8 @@ def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
         raise InputError(
             f"--input_columns is {','.join(options.input_columns)!r}. Name each column once."
         )
-    if options.proposals:
-        allowed += file_options(Path(options.proposals), sheet_option="")
+    for regions in filter(None, (options.proposals, options.boxes)):
+        allowed += file_options(Path(regions), sheet_option="")
     for option in fields(options):
         value = getattr(options, option.name)
         if value and option.name not in (*allowed, *_ALWAYS):

@@ -27,6 +27,7 @@ def match_regions(
     annotated: tf.Tensor,
     rows_by_bag: tf.Tensor,
     each_box: bool,
+    share_of_best: float = 1.0,
 ) -> Matches:
     """From corners [photos, regions, 4], boxes [photos, boxes, 4] and their one-hot classes.
 
@@ -43,7 +44,9 @@ def match_regions(
         )
 
     def good_enough(values: tf.Tensor) -> tf.Tensor:
-        bar = tf.minimum(tf.reduce_max(values, axis=1, keepdims=True), _MATCHING_IOU)
+        bar = tf.minimum(
+            share_of_best * tf.reduce_max(values, axis=1, keepdims=True), _MATCHING_IOU
+        )
         return (values >= bar) & (values > 0)
 
     if each_box:

@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.inputs.base import Encoder, Tensors
-from nested_mil_tf.inputs.regions import RegionEncoder, has_area
+from nested_mil_tf.inputs.regions import RegionEncoder, has_area, mean_of_regions
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.stream import InstanceScores, Needed, Stream
 from nested_mil_tf.stored.weights import by_name
@@ -17,9 +17,12 @@ _RARE_LABEL_LOGIT = -3.0
 class MimlNetwork:
     """Its instances are a photo's regions, or vectors."""
 
-    def __init__(self, design: MimlDesign, encoder: Encoder, task: Task) -> None:
+    share_of_best_iou = 1.0
+    """Where no region fits a box, those with this much of the best IoU stand in."""
+
+    def __init__(self, design: MimlDesign, encoder: Encoder, task: Task, width: int = 0) -> None:
         self.design = design
-        self.width = encoder.feature_width
+        self.width = width or encoder.feature_width
         self._regions = encoder if isinstance(encoder, RegionEncoder) else None
         self.blocks = self._regions.copy_blocks() if self._regions and design.fine_tune else []
         classes = np.arange(task.outputs)
@@ -70,9 +73,13 @@ class MimlNetwork:
         maxima = self.instance_scores(embedded, self.rows_by_bag(embedded, slots, extras)).maxima()
         return tf.gather(maxima, self.deciding_outputs, axis=1) * (2 * self.trained_outputs - 1)
 
+    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        return mean_of_regions(embedded, extras)
+
     def corners(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """[photos, regions, 4]."""
-        assert self._regions
+        if not self._regions:
+            return extras["regions"]
         return tf.broadcast_to(
             self._regions.regions(extras), [*tf.unstack(tf.shape(embedded))[:2], 4]
         )

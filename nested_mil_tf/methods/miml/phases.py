@@ -32,8 +32,10 @@ _BACKBONE_RATE = 0.03
 _INSTANCES_PER_WINNER = 8
 
 
-def miml_phases(network: MimlNetwork, trial: Trial[MimlDesign]) -> list[Phase]:
-    design, records, data = trial.design, trial.records, TrialData(trial)
+def miml_phases(
+    network: MimlNetwork, trial: Trial[MimlDesign], view: type[TrialData] = TrialData
+) -> list[Phase]:
+    design, records, data = trial.design, trial.records, view(trial)
     with trial.workspace.placement.scope():
         objective = trial.reused(
             "objective", lambda: MimlObjective(network, _few_instances_win(trial))
@@ -188,4 +190,5 @@ class MimlObjective:
             extras["annotated"],
             rows_by_bag,
             each_box,
+            self._network.share_of_best_iou,
         )

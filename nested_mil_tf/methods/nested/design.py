@@ -38,10 +38,26 @@ class NestedDesign(Design):
     mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
     hide_rate: float = 0.0
     balance_classes: bool = False
+    region_side: int = flag(
+        "Also look for small marks, in photos scaled to this long side; 0 for not. By default "
+        "with --boxes, and auto tries it on large photos.",
+        0,
+        least=0,
+        below=2049,
+        needs="backbone",
+    )
+    marked_class: int = 1
+    """Of two exclusive classes, the one that a region can show; the other is its absence."""
+    whole_weight: float = 0.25
+    """Beside regions, a photo's whole embedding can learn its training bags by heart."""
     keeps_classifiers: bool = True
     """Pretraining's; the paper cuts them off."""
     phases_alone: bool = False
     """Individual nets go on through the nested network's phases, each on single photos."""
+
+    @property
+    def cell_side(self) -> int:
+        return self.region_side
 
     @property
     def has_classifiers(self) -> bool:

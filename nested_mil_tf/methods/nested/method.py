@@ -7,12 +7,20 @@ import numpy as np
 
 from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.inputs.cells import CellEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
 from nested_mil_tf.methods.nested.phases import nested_phases
+from nested_mil_tf.methods.nested.region_choices import (
+    region_conflicts,
+    region_defaults,
+    with_region_candidates,
+)
+from nested_mil_tf.methods.nested.region_network import RegionNetwork
+from nested_mil_tf.methods.nested.region_phases import STREAM_EPOCHS, region_phases
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
 from nested_mil_tf.training.costs import Costs
@@ -23,6 +31,7 @@ from tf_records.layouts import default_slots
 _UNEVEN_CLASSES = 5
 _LARGER_SIZE = 224
 _WIDE_INPUT = 768
+_SECONDS_A_PIXEL_OF_CELLS = 1e-8
 
 
 class Nested(Method[NestedDesign]):
@@ -34,9 +43,13 @@ class Nested(Method[NestedDesign]):
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> NestedNetwork:
+        if isinstance(encoder, CellEncoder):
+            return RegionNetwork(design, encoder, task, sub_bags, devices)
         return NestedNetwork(design, encoder, task, sub_bags, devices)
 
     def phases(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterable[Phase]:
+        if isinstance(network, RegionNetwork):
+            return region_phases(network, trial)
         return nested_phases(network, trial)
 
     def served(self, design: NestedDesign, variables: Arrays) -> tuple[NestedDesign, Arrays]:
@@ -55,6 +68,7 @@ class Nested(Method[NestedDesign]):
         own["fine_tune"] = settled.get("towers") == "separate" and bool(backbone)
         fine_tune = settled.get("fine_tune", own["fine_tune"])
         from_scratch = fine_tune and backbone and not spec_for(backbone).pretrained
+        own |= region_defaults(assignment, settled)
         if settled["paper_schedule"]:
             own |= {"towers": "separate", "head_width": 1024, "dropout": 0.5, "weight_decay": 0.05}
             if backbone:
@@ -98,8 +112,7 @@ class Nested(Method[NestedDesign]):
                 "--towers=separate needs a backbone that learns: frozen towers would all be the "
                 "same one. Remove it, or give photos and --fine_tune."
             )
-        if design.privileged == "boxes":
-            yield "--privileged=boxes needs regions, which this model lacks. Use --model=miml."
+        yield from region_conflicts(assignment, design)
         if design.privileged != "none" and design.towers == "individual":
             yield "--towers=individual has no bag loss for a slack stream. Use --privileged=none."
 
@@ -107,10 +120,14 @@ class Nested(Method[NestedDesign]):
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
-        return backbones_to_try(assignment, listed)
+        return with_region_candidates(assignment, start, backbones_to_try(assignment, listed))
 
     def variations(self, assignment: Assignment, start: NestedDesign) -> list[Variation]:
         records = assignment.records
+        if start.region_side:
+            is_unsure = assignment.task.is_either_or and start.privileged != "boxes"
+            other = {"marked_class": 1 - start.marked_class}
+            return [Variation(is_unsure, "regions that show the other class", other)]
         several, masked = len(records.description.sub_bags) > 1, start.fill == "masked"
         sizes = records.targets(records.labelled("train")).sum(axis=0)
         uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
@@ -136,16 +153,26 @@ class Nested(Method[NestedDesign]):
     def features_cost(self, design: NestedDesign, costs: Costs) -> float:
         crops = 5 if design.fill in ("reproduction", "random") else 1 + design.mirror
         solves = 0 if design.fine_tune else _solves_cost(design, costs)
-        return costs.frozen_features(design, crops) + solves
+        cells = costs.instances * costs.forward(design, _cell_pixels(design, costs))
+        return costs.frozen_features(design, crops) + solves + cells * bool(design.region_side)
 
     def trial_cost(self, design: NestedDesign, costs: Costs) -> float:
         graphs = len(np.unique(costs.counts > 0, axis=0))
         seconds = costs.steps(design, graphs, weight=1 + design.head_width / 128)
+        passes = (STREAM_EPOCHS + 3) * costs.instances
+        seconds += passes * design.region_side**2 * _SECONDS_A_PIXEL_OF_CELLS + 3 * bool(
+            design.region_side
+        )
         if not (design.fine_tune and design.backbone):
             return seconds
         only_the_top = spec_for(design.backbone).pretrained
         epochs = design.epochs / 5 if only_the_top else design.epochs
         return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
+
+
+def _cell_pixels(design: NestedDesign, costs: Costs) -> float:
+    """Of a photo that is 4 by 3, counted for the three stages of four that run."""
+    return min(design.region_side, costs.photo_side) ** 2 * 0.75 * 0.75
 
 
 def _can_solve(assignment: Assignment) -> bool:

@@ -43,7 +43,7 @@ class NestedNetwork:
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> None:
-        self.design, self.task = design, task
+        self.design, self.task, self._encoder = design, task, encoder
         self.backbone = backbone = None if encoder.frozen else encoder.backbone
         self.depth = backbone.depth if backbone else 0
         self.width = width = encoder.feature_width
@@ -82,6 +82,10 @@ class NestedNetwork:
             },
         }
         return by_name({name: layer.variables for name, layer in layers.items()})
+
+    @property
+    def head_variables(self) -> list[keras.Variable]:
+        return [*self.head.trainable_variables, *self.pooling.trainable_variables]
 
     def graph(
         self, configuration: Configuration | None, start: int = 0, individual: bool = False
@@ -144,20 +148,35 @@ class NestedNetwork:
         return self.advance(instances, slots)
 
     def advance(
-        self, instances: tf.Tensor, slots: tf.Tensor, start: int = 0, stop: int | None = None
+        self,
+        instances: tf.Tensor,
+        slots: tf.Tensor,
+        start: int = 0,
+        stop: int | None = None,
+        pooled: bool = True,
     ) -> tf.Tensor:
         """Runs each instance through blocks `start` to `stop` of its own sub-bag's tower."""
         if len(self.towers) == 1:
-            return self.towers[0].advance(instances, start, stop)
+            return self.towers[0].advance(instances, start, stop, pooled)
         named = [tf.unique(own[own >= 0]).y for own in tf.unstack(slots, self.sub_bag_count, 1)]
         outputs = [
-            tower.advance(tower.own(instances, own), start, stop)
+            tower.advance(tower.own(instances, own), start, stop, pooled)
             for tower, own in zip(self.towers, named, strict=True)
         ]
         return tf.dynamic_stitch(named, outputs)
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return self.graph(None, self.depth)([embedded, slots], training=False)
+
+    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        return embedded
+
+    def last_maps(self, pixels: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        """The backbone's output before it is pooled, from towers that learnt or else frozen."""
+        if self.backbone:
+            return self.advance(pixels, slots, pooled=False)
+        assert self._encoder.backbone
+        return self._encoder.backbone.run(self._encoder.blocks, pixels, 0, None, pooled=False)
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
         return {}

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.inputs.base import Instances
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.losses import LabelLosses
 from nested_mil_tf.methods.miml.slack import BothStreams, alternation, caption_slack, caption_stream
@@ -51,6 +52,11 @@ def nested_phases(network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterato
         yield from alternation(last, stream, streams, design, adapt)
 
 
+def head_phase(network: NestedNetwork, trial: Trial[NestedDesign], embedded: Instances) -> Phase:
+    """The head alone, on instances that are embedded already."""
+    return next(_Planner(network, trial, embedded).head_then_top())
+
+
 def phase_1_bags(counts: np.ndarray, enough: int) -> np.ndarray:
     """Marks the complete bags, widened to the next richest until there are `enough`."""
     richness = (counts > 0).sum(axis=1)
@@ -58,9 +64,11 @@ def phase_1_bags(counts: np.ndarray, enough: int) -> np.ndarray:
 
 
 class _Planner:
-    def __init__(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> None:
+    def __init__(
+        self, network: NestedNetwork, trial: Trial[NestedDesign], instances: Instances | None = None
+    ) -> None:
         self._network, self._trial, self._design = network, trial, trial.design
-        self._inputs = TowerInputs(network, trial)
+        self._inputs = TowerInputs(network, trial, instances)
         counts = trial.records.counts[trial.train]
         commonest = Counter(map(tuple, (counts > 0).tolist())).most_common(MOST_GRAPHS)
         self._own_graphs = {configuration for configuration, _ in commonest}
@@ -97,7 +105,7 @@ class _Planner:
         enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
         complete = trial.train[phase_1_bags(trial.records.counts[trial.train], enough)]
         alone = self._design.phases_alone
-        head = self._classifiers() if alone else [self._head_group(self._head_variables())]
+        head = self._classifiers() if alone else [self._head_group(network.head_variables)]
         groups = [*head, *self._towers(0, _PHASE_2_RATE)]
         phase_1 = self._phase(
             "phase 1", groups, 0, math.ceil(epochs / 2), complete, individual=alone
@@ -112,7 +120,7 @@ class _Planner:
 
     def head_then_top(self) -> Iterator[Phase]:
         network, design = self._network, self._design
-        head = self._head_group(self._head_variables())
+        head = self._head_group(network.head_variables)
         from_scratch = network.backbone and not network.backbone.pretrained
         if from_scratch:
             phase = self._phase("all layers", [head, *self._towers(0)], 0, design.epochs)
@@ -193,9 +201,6 @@ class _Planner:
         dense = [v for own in layers for layer in own[:-1] for v in layer.trainable_variables]
         rate = self._trial.backbone_rate(_TOWER_RATE)
         return [self._head_group(new), *[VariableGroup(dense, rate)] * bool(dense)]
-
-    def _head_variables(self) -> list[keras.Variable]:
-        return [*self._network.head.trainable_variables, *self._network.pooling.trainable_variables]
 
     def _head_group(self, variables: Sequence[keras.Variable]) -> VariableGroup:
         return VariableGroup(variables, self._design.learning_rate, self._design.weight_decay)

@@ -23,7 +23,11 @@ _SOLVE_BATCH = 128
 
 
 class TowerInputs:
-    def __init__(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> None:
+    def __init__(
+        self, network: NestedNetwork, trial: Trial[NestedDesign], instances: Instances | None
+    ) -> None:
+        """`instances` enter block 0, if they are not the encoder's own."""
+        self._instances = instances
         self._network, self._trial, self._data = network, trial, TrialData(trial)
         self._bags = np.concatenate([trial.train, trial.validation])
         self._stores: dict[int, Instances] = {}
@@ -37,7 +41,7 @@ class TowerInputs:
         """The block at which instances will enter, the training feed, and a scorer."""
         network, trial = self._network, self._trial
         start = lowest_unlocked if self._can_store(lowest_unlocked) else 0
-        instances = self._stored(start) if start else None
+        instances = self._stored(start) if start else self._instances
         # What lies above the lowest unlocked block is about to go stale.
         self._stores = {at: store for at, store in self._stores.items() if at <= lowest_unlocked}
         feed = self._data.feed(instances, privileged_extras(trial))

@@ -33,14 +33,18 @@ class Tower(keras.layers.Layer):
         self.unit_length = unit_length
         self.built = True
 
-    def advance(self, instances: tf.Tensor, start: int = 0, stop: int | None = None) -> tf.Tensor:
+    def advance(
+        self, instances: tf.Tensor, start: int = 0, stop: int | None = None, pooled: bool = True
+    ) -> tf.Tensor:
         """Runs blocks `start` to `stop`. Pixels enter block 0, and embeddings leave the last."""
         if not self.backbone:
             return instances
         count = tf.shape(instances)[0]
         padding = [[0, self._padded_count(count) - count], *[[0, 0]] * (instances.shape.rank - 1)]
         with tf.device(self.device):
-            return self.backbone.run(self.blocks, tf.pad(instances, padding), start, stop)[:count]
+            return self.backbone.run(self.blocks, tf.pad(instances, padding), start, stop, pooled)[
+                :count
+            ]
 
     def own(self, instances: tf.Tensor, named: tf.Tensor) -> tf.Tensor:
         """Picked on the host, so that a device is sent no other tower's instances."""

@@ -1,0 +1,1 @@
+"""Whether small marks are found, and where."""
