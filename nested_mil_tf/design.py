@@ -30,8 +30,8 @@ class Design:
     seed: int = flag("On a CPU, the same seed gives the same model.", least=0, below=2**30, unset=0)
 
     backbone: str | None = flag(
-        "resnet18, resnet50, dinov2_small, vgg16, small_cnn (no download), a keras-hub preset or "
-        "its folder, or a VGG16 weights file (.h5).",
+        "resnet18, resnet50, dinov2_small, dinov2_base, siglip2_base, vgg16, small_cnn (no "
+        "download), a keras-hub preset or its folder, or a VGG16 weights file (.h5).",
         None,
         needs="backbone",
     )

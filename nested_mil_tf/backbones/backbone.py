@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.backbones import transformer_layers  # noqa: F401 (stored blocks name them)
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
 from nested_mil_tf.stored import version_1
 from nested_mil_tf.stored.weights import Arrays, Weights, by_name

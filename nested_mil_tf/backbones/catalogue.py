@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from nested_mil_tf.backbones import pixels
@@ -12,6 +12,7 @@ from nested_mil_tf.backbones.preset_spec import preset_spec
 from nested_mil_tf.backbones.small_cnn import SmallCnn
 from nested_mil_tf.backbones.spec import BackboneSpec
 from nested_mil_tf.backbones.timm_vgg16 import TimmVgg16
+from nested_mil_tf.backbones.transformers import Dinov2, Siglip
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +32,21 @@ _VGG16 = BackboneSpec(
     smallest_size=32,
 )
 
+_DINOV2_SMALL = BackboneSpec(
+    name="dinov2_small",
+    weights=Dinov2("hf://facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    pixels=pixels.IMAGENET,
+    gigaflops=12.2,
+    efficiency=0.75,
+    has_coarse_map=False,
+    patch=14,
+    photo_size=168,
+    paper_size=168,
+    region_size=336,
+    searched_photo_sizes=(168, 224),
+    searched_region_sizes=(336,),
+)
+
 # `auto` tries them in this order.
 BACKBONES = (
     BackboneSpec(
@@ -42,19 +58,29 @@ BACKBONES = (
         searched_photo_sizes=(160,),
         searched_region_sizes=(384,),
     ),
+    _DINOV2_SMALL,
     BackboneSpec(
-        name="dinov2_small",
-        weights=Preset("hf://facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-        pixels=pixels.IMAGENET,
-        gigaflops=12.2,
-        efficiency=0.55,
+        name="siglip2_base",
+        weights=Siglip(
+            "hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+        ),
+        pixels=pixels.MINUS_ONE_TO_ONE,
+        gigaflops=35.4,
+        efficiency=0.85,
         has_coarse_map=False,
-        patch=14,
-        photo_size=168,
-        paper_size=168,
+        patch=16,
+        photo_size=224,
         region_size=336,
-        searched_photo_sizes=(168, 224),
-        searched_region_sizes=(336,),
+        searched_photo_sizes=(224,),
+    ),
+    replace(
+        _DINOV2_SMALL,
+        name="dinov2_base",
+        weights=Dinov2("hf://facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
+        gigaflops=46.3,
+        efficiency=0.85,
+        searched_photo_sizes=(168,),
+        searched_region_sizes=(),
     ),
     BackboneSpec(
         name="resnet50",
@@ -106,8 +132,13 @@ def load_backbone(
     name: str, image_size: int, seed: int = 0, with_dense: bool = False
 ) -> "Backbone":
     from nested_mil_tf.backbones.building import build_backbone
+    from nested_mil_tf.backbones.converted import converted_once
 
-    return build_backbone(spec_for(name), image_size, seed, with_dense)
+    spec = spec_for(name)
+    convert = partial(build_backbone, spec, image_size, seed, with_dense)
+    # The user's own files may change, and dense layers are no quicker to read from a copy.
+    is_kept = spec in BACKBONES and spec.pretrained and not with_dense
+    return converted_once(spec, image_size, convert) if is_kept else convert()
 
 
 def _is_named_by_keras_hub(name: str) -> bool:

@@ -7,12 +7,15 @@ each question waits out its retries. Given a folder, it asks nothing.
 import json
 import logging
 import os
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 _HUB = "hf://"
 _READ_BY_KERAS_HUB = ["*.json", "*.txt", "*.model", "*.safetensors", "*.weights.h5", "assets/*"]
 _PATIENCE_SECONDS = 3
+_ANNOUNCED_BYTES = 10**8
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +64,7 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str
     if cached and not _hub_answers(repository):
         return cached
     try:
+        _announce(repository, revision, patterns)
         return hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
     except (hub.errors.RevisionNotFoundError, hub.errors.LocalEntryNotFoundError):
         if revision is None:
@@ -99,3 +103,17 @@ def _hub_answers(repository: str) -> bool:
     except Exception:  # The HTTP library's errors share no base with the hub's.
         return False
     return True
+
+
+def _announce(repository: str, revision: str | None, patterns: list[str]) -> None:
+    import huggingface_hub as hub
+
+    with suppress(Exception):  # The download itself will say what is wrong.
+        info = hub.HfApi().model_info(
+            repository, revision=revision, files_metadata=True, timeout=_PATIENCE_SECONDS
+        )
+        files = [f for f in info.siblings or () if any(fnmatch(f.rfilename, p) for p in patterns)]
+        if (size := sum(file.size or 0 for file in files)) >= _ANNOUNCED_BYTES:
+            _log.info(
+                "Downloading %s from the Hugging Face hub, once: %.1f GB.", repository, size / 2**30
+            )

@@ -13,6 +13,7 @@ import numpy as np
 
 from nested_mil_tf.inputs.packs import Packs
 from nested_mil_tf.layers.devices import together
+from nested_mil_tf.stored.cache_folder import cache_folder
 from tf_records.errors import InputError
 from tf_records.layouts import row_layout
 from tf_records.progress import progress
@@ -22,11 +23,6 @@ if TYPE_CHECKING:
     from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
 
 _DEFAULT_GIGABYTES = 20
-
-
-def cache_folder() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return os.path.expanduser(os.environ.get("NESTED_MIL_CACHE") or Path(home, "nested-mil"))
 
 
 def _cap_in_bytes() -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nested_mil_tf.inputs.feature_cache import cache_folder
+from nested_mil_tf.stored.cache_folder import cache_folder
 from tf_records.layouts import Layout
 from tf_records.pipelines import Loaded
 from tf_records.plan_stage import filled_layouts

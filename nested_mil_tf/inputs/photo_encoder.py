@@ -78,15 +78,16 @@ class PhotoEncoder(Encoder):
     @property
     def batch_size(self) -> int:
         """A transformer's activations leave the processor's cache at far fewer photos."""
-        pixels = 2**18 if self.backbone.embedding == "tokens" else 2**20
+        pixels = 2**19 if self.backbone.embedding == "tokens" else 2**20
         return int(np.clip(pixels // self.framing.size**2, 1, 64))
 
     def compiled(self, device: str | None) -> Callable[[tf.Tensor, np.ndarray | None], np.ndarray]:
-        """For batches of one size. XLA pays for transformers, and slows convolutions on a CPU."""
+        """For batches of one size. On a CPU, XLA pays only for transformers in float32."""
+        uses_xla = self.backbone.embedding == "tokens" and self.design.precision == "float32"
         with tf.device(device):
             blocks = self.copy_blocks() if device else self.blocks
 
-        @tf.function(autograph=False, jit_compile=self.backbone.embedding == "tokens")
+        @tf.function(autograph=False, jit_compile=uses_xla)
         def encode(pixels: tf.Tensor, proposals: tf.Tensor | None) -> tf.Tensor:
             extras = {} if proposals is None else {"regions": proposals}
             return self.features(blocks, pixels, extras)

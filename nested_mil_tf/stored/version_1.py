@@ -56,7 +56,9 @@ def run(stored: Json) -> Json:
 
 
 def backbone_name(name: str | None) -> str | None:
-    return "vgg16_keras" if name == "vgg16" else name
+    return {"vgg16": "vgg16_keras", "dinov2_small": "hf://facebook/dinov2-small"}.get(
+        name or "", name
+    )
 
 
 def starting_design(design: Json, given: Mapping[str, Any]) -> Json:

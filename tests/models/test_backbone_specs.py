@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
+from nested_mil_tf.stored import version_1
 from tests.models.builders import noise_pixels, randomise
 from tests.models.test_backbones import IMAGENET_DEVIATION, IMAGENET_MEAN, embeddings
 from tf_records.errors import InputError
@@ -174,7 +175,6 @@ def test_a_stored_preset_keeps_its_fingerprint():
     [
         ("resnet18", 64, "7bb61dca11a1b46a"),
         ("resnet50", 64, "1bab595b5e485c46"),
-        ("dinov2_small", 56, "e52c2d1b97d0b7ae"),
     ],
 )
 def test_a_built_in_backbone_keeps_its_fingerprint_and_its_publishers_facts(name, size, released):
@@ -182,3 +182,9 @@ def test_a_built_in_backbone_keeps_its_fingerprint_and_its_publishers_facts(name
     listed = spec_for(name)
     published = spec_for(listed.weights.source)
     assert (listed.pixels, sizes_of(listed)) == (published.pixels, sizes_of(published))
+
+
+@pytest.mark.slow
+def test_a_stopped_version_1_run_goes_on_with_its_own_dinov2():
+    name = version_1.backbone_name("dinov2_small")
+    assert load_backbone(name, 56).fingerprint == "e52c2d1b97d0b7ae"

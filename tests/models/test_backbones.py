@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -6,7 +9,8 @@ from keras import layers
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.blocks import cut_into_blocks, fold_batch_norm
-from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone
+from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone, spec_for
+from nested_mil_tf.backbones.converted import converted_once
 from tests.models.builders import noise_pixels, normal, randomise, small_cnn
 from tf_records.errors import InputError
 
@@ -127,9 +131,33 @@ def test_resnet18_equals_keras_hub():
 
 
 @pytest.mark.slow
-def test_dinov2_equals_keras_hub():
-    pixels = noise_pixels(2, 56)
-    tokens = hub_output("hf://facebook/dinov2-small", pixels)
+def test_a_dinov2_preset_equals_keras_hub():
+    pixels, preset = noise_pixels(2, 56), "hf://facebook/dinov2-small"
+    tokens = hub_output(preset, pixels)
     expected = np.concatenate([tokens[:, 0], tokens[:, 1:].mean(axis=1)], axis=1)
-    found = embeddings(load_backbone("dinov2_small", 56), pixels)
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    np.testing.assert_allclose(embeddings(load_backbone(preset, 56), pixels), expected, atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "side", "expected"),
+    json.loads((Path(__file__).parent / "references" / "transformers.json").read_text()),
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_transformer_equals_its_publishers(name, side, expected):
+    pixels = np.random.default_rng(0).integers(256, size=(1, side, side, 3)).astype(np.float32)
+    found = embeddings(load_backbone(name, side), pixels)
+    np.testing.assert_allclose(found[0, ::32], expected, atol=1e-3)
+
+
+def test_a_converted_backbone_is_kept_and_a_damaged_copy_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path))
+    spec, made = spec_for("small_cnn"), []
+
+    def loaded():
+        return converted_once(spec, 16, lambda: made.append(None) or small_cnn(16)).fingerprint
+
+    assert (loaded(), len(made)) == (loaded(), 1) and len(made) == 1
+    (weights,) = tmp_path.glob("backbones/*.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
+    assert (loaded(), len(made)) == (small_cnn(16).fingerprint, 2)
