@@ -27,6 +27,12 @@ class _RunFlags:
         None,
         least=0.1,
     )
+    max_photo_ms: float | None = flag(
+        "--recipe=auto keeps to models that should answer in this many milliseconds a photo, in "
+        "float32 on this machine.",
+        None,
+        least=0.001,
+    )
     plan: str | None = flag("Another run's plan.json, for --recipe=auto to follow.", None)
     target_accuracy: float = flag(
         "Answers are flagged for review so that the others should be this accurate.",

@@ -88,7 +88,6 @@ BACKBONES = (
         pixels=pixels.TIMM_IMAGENET,
         gigaflops=8.2,
         efficiency=0.8,
-        searched_photo_sizes=(224,),
     ),
     _VGG16,
     replace(

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import chain
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.options import TrainOptions
@@ -10,8 +11,10 @@ from nested_mil_tf.search.menu import Step
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.privileged import first_design, with_slack
+from nested_mil_tf.search.race import finalists
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.search import Search, search_folds
+from nested_mil_tf.training.costs import photo_work
 from tf_records.folds import Fold
 
 _log = logging.getLogger(__name__)
@@ -24,6 +27,8 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
     # Trials run to their last epoch: stopping by the held-out bags would flatter their scores.
     start = replace(first_design(asked, options), keep_best=False)
     _log.info("The plan: %s", plan.summary())
+    if plan.beyond_budget:
+        _log.info("A larger --time_budget would also try: %s.", "; ".join(plan.beyond_budget))
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         search = Search(
@@ -38,7 +43,7 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan:
             best = _varied(search, best, plan.variations)
         best = with_slack(search, best, asked, options, tuple(plan.lambdas))
         if not _is_solved(best):
-            best = _with_fine_tuning(search, _blended(search, best), start, plan.fine_tuning)
+            best = _with_fine_tuning(search, _blended(search, best, plan), start, plan)
         evidence = search_folds(runner.records, split, plan.evidence_folds, asked.seed)
         best = search.cross_fitted(best, evidence)
         if plan.refit:
@@ -57,13 +62,17 @@ def _is_solved(candidate: Candidate) -> bool:
 def _best_encoder(
     search: Search, plan: Plan, start: Design, on_usable: OnCandidate | None
 ) -> Candidate:
-    for step in plan.encoders:
+    def attempt(step: Step) -> Candidate:
         design = step.applied_to(start)
         candidate = search.attempt(design.label(), design)
         if on_usable:
             on_usable(candidate)
+        return candidate
+
+    racing = finalists(search, plan, start) if plan.entrants else ()
+    for step in chain(plan.encoders, racing):
         # The first encoder is only the cheapest, so a second always gets its turn.
-        if len(search.tried) > 1 and _is_solved(candidate):
+        if _is_solved(attempt(step)) and len(search.tried) > 1:
             break
     return best_of(search.tried)
 
@@ -76,25 +85,32 @@ def _varied(search: Search, best: Candidate, variations: list[Step]) -> Candidat
     return best
 
 
-def _blended(search: Search, best: Candidate) -> Candidate:
+def _blended(search: Search, best: Candidate, plan: Plan) -> Candidate:
     """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
     others = [c for c in search.tried if c is not best and _same_privileged(c, best)]
     while others and len(best.parts) < _MOST_MEMBERS:
         blends = [best.blended_with(other) for other in others]
         blend = best_of(blends)
         partner = others.pop(blends.index(blend))
-        is_free = any(_share_features(partner.design, part.design) for part in best.parts)
+        if not _is_servable(blend, plan):
+            continue
+        is_free = _features_of(partner.design) in [_features_of(p.design) for p in best.parts]
         if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
             break
         best = blend
     return best
 
 
-def _share_features(a: Design, b: Design) -> bool:
-    seen_by_a, seen_by_b = (
-        (d.backbone, d.image_size, d.region_choice, d.cell_side) for d in (a, b)
-    )
-    return seen_by_a == seen_by_b and not (a.fine_tune or b.fine_tune)
+def _features_of(design: Design) -> tuple:
+    """Equal for designs that share one pass of a backbone."""
+    if design.fine_tune:
+        return (repr(design),)
+    return design.backbone, design.image_size, design.region_choice, design.cell_side
+
+
+def _is_servable(candidate: Candidate, plan: Plan) -> bool:
+    work = {_features_of(part.design): photo_work(part.design) for part in candidate.parts}
+    return plan.most_photo_work is None or sum(work.values()) <= plan.most_photo_work
 
 
 def _same_privileged(one: Candidate, other: Candidate) -> bool:
@@ -105,14 +121,12 @@ def _same_privileged(one: Candidate, other: Candidate) -> bool:
     return (a.privileged, a.privileged_method) == (b.privileged, b.privileged_method)
 
 
-def _with_fine_tuning(
-    search: Search, best: Candidate, start: Design, step: Step | None
-) -> Candidate:
+def _with_fine_tuning(search: Search, best: Candidate, start: Design, plan: Plan) -> Candidate:
     """Fine-tuning is tried on one fold, so it must win by more, and is then judged on that fold."""
-    if step is None:
+    if plan.fine_tuning is None:
         return best
-    design = step.applied_to(start)
+    design = plan.fine_tuning.applied_to(start)
     tuned = search.attempt(design.label(), design, first_fold_only=True)
     frozen = best.on(tuned.held_out)
-    challenger = best_of([tuned, frozen.blended_with(tuned)])
+    challenger = best_of([c for c in (tuned, frozen.blended_with(tuned)) if _is_servable(c, plan)])
     return challenger if challenger.clearly_beats(frozen, standard_errors=2) else best

@@ -8,16 +8,13 @@ import tensorflow as tf
 from nested_mil_tf.inputs.columns import ColumnEncoder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.scoring import cells_of, summaries
+from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
 from nested_mil_tf.stacking.kernel import fit_kernel
 from nested_mil_tf.stacking.linear import fit_linear
 from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.stack import Experts
-from nested_mil_tf.stacking.summary import Summary
 from nested_mil_tf.stacking.trees import fit_trees
-from nested_mil_tf.training.trial_data import FEATURES_PER_BATCH
 from tf_records.folds import Fold, group_count, make_folds
-from tf_records.layouts import whole_layouts
 from tf_records.records import Records
 
 _FOLDS = 5
@@ -58,9 +55,7 @@ def fit_experts(
     if not usable:
         return FittedExperts(experts, scores, None)
     of_photos = encoders[usable[0]]
-    layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], FEATURES_PER_BATCH)
-    batches = (batch.instances for batch in runner.workspace.instances(of_photos)(layouts))
-    summary = Summary.adapted(batches, of_photos.feature_width, of_photos.same_units)
+    summary = adapted_summary(runner.workspace, of_photos, bags)
     summarised = summaries(runner.workspace, of_photos, summary, bags)
     joined = np.hstack([features, np.tile(summarised, (2, 1))])
     landmarks = joined[random.permutation(count)[:_MOST_LANDMARKS]]

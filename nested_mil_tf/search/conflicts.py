@@ -48,7 +48,9 @@ def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
             f"{records.folder} has fewer than two classes or amounts among its training bags. "
             "Correct the split column, or remove it, and run `records` again."
         )
-    for name in ("time_budget", "plan"):
+    if "max_photo_ms" in given and ("plan" in given or not assignment.input.needs_backbone):
+        yield "--max_photo_ms is for planning among backbones: photos, and no --plan. Remove it."
+    for name in ("time_budget", "plan", "max_photo_ms"):
         if name in given and given["recipe"] != "auto":
             yield f"--{name} is for --recipe=auto, not {given['recipe']}. Remove one of them."
     sub_bags = records.description.sub_bags

@@ -12,6 +12,8 @@ from nested_mil_tf.methods.base import Assignment, Settings
 class Step:
     label: str
     changes: Settings
+    seconds: float = 0.0
+    """For an entrant of the race: what it would then take to try it on all bags."""
 
     def applied_to(self, design: Design) -> Design:
         return replace(design, **self.changes)

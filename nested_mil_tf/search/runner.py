@@ -1,7 +1,7 @@
 """The trial runner, which model search, folds and experiments share."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -70,6 +70,7 @@ class TrialRunner:
         path = self._path(name, _SCORES_FILE)
         if not storage.exists(path):
             member, trial = self._open(name, blueprint, fold, continues)
+            trial = replace(trial, is_watched=not (like and len(trial.validation)))
             for phase in self._fitted(name, member, trial):
                 if announce:
                     kept = trial.checkpoint.phases[phase].kept
@@ -85,6 +86,13 @@ class TrialRunner:
         """Pauses after each phase. On resuming, finished phases pass with the later weights."""
         member, trial = self._open(name, self._blueprint(name, design, continues), fold, continues)
         return ((phase, member) for phase in self._fitted(name, member, trial))
+
+    def remembered(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Held-out scores that take no trial."""
+        path = self._path(name, _SCORES_FILE)
+        if not storage.exists(path):
+            storage.write_arrays(path, {"scores": self.workspace.placement.agreed(compute())})
+        return storage.read_arrays(path)["scores"]
 
     def stored_member(self, result: TrialResult, weight: float) -> StoredMember:
         trained = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")

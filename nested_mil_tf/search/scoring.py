@@ -22,6 +22,13 @@ def cells_of(records: Records, bags: np.ndarray) -> np.ndarray:
     return np.array(rows, object).reshape(len(bags), len(names))
 
 
+def adapted_summary(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> Summary:
+    records = workspace.records
+    layouts = whole_layouts(records, bags[records.counts[bags].any(axis=1)], FEATURES_PER_BATCH)
+    batches = (batch.instances for batch in workspace.instances(encoder)(layouts))
+    return Summary.adapted(batches, encoder.feature_width, encoder.same_units)
+
+
 def summaries(
     workspace: Workspace, encoder: Encoder, summary: Summary, bags: np.ndarray
 ) -> np.ndarray:

@@ -1,6 +1,8 @@
 """One file that holds all of a trial's state, replaced whole."""
 
 import json
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
@@ -41,6 +43,7 @@ class Checkpoint:
         self.phases: dict[str, Progress] = {}
         self._parts: dict[str, Stateful] = {}
         self._stored: dict[str, dict[str, np.ndarray]] = {}
+        self._saved_at = -math.inf
         origin = path if storage.exists(path) else start_path
         if origin:
             arrays = storage.read_arrays(origin)
@@ -73,9 +76,15 @@ class Checkpoint:
     def forget(self, name: str) -> None:
         del self._parts[name]
 
+    @property
+    def age(self) -> float:
+        """Seconds since it was last saved."""
+        return time.monotonic() - self._saved_at
+
     def save(self) -> None:
         phases = json.dumps({name: asdict(progress) for name, progress in self.phases.items()})
         arrays = {"phases": np.frombuffer(phases.encode(), np.uint8)}
         for part_name, part in self._parts.items():
             arrays.update({f"{part_name}/{name}": array for name, array in part.state().items()})
         storage.write_arrays(self.path, arrays)
+        self._saved_at = time.monotonic()

@@ -9,12 +9,29 @@ from nested_mil_tf.design import Design, Precision
 from nested_mil_tf.training.machine import matmul_gigaflops
 from tf_records.records import Records
 
-START_SECONDS = 25.0
-_DECODE_SECONDS_PER_MEGAPIXEL = 0.02
-_LOAD_SECONDS = 8.0
-_TRACE_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.2, 0.03, 0.003
+LOAD_SECONDS = 3.0
+_START_SECONDS, _SCREENING_SECONDS_AN_INSTANCE = 14.0, 0.002
+_DECODE_SECONDS_PER_MEGAPIXEL = 0.01
+_TRACE_SECONDS, _EPOCH_SECONDS, _STEP_SECONDS = 0.05, 0.005, 0.002
+_TOWERS_TRACE_SECONDS = 8.0
 _FINE_TUNING_PASSES = 4
 _STACK_SECONDS = 0.8
+# A photo that is 4 by 3 fills this much of its square, and as much of a backbone runs on cells.
+_CELLS_SHARE = 0.75
+
+
+def steady_gigaflops(precision: Precision) -> float:
+    """Rounded down in steps, so that a machine's plan seldom changes and is not late."""
+    return 2.0 ** (math.floor(4 * math.log2(matmul_gigaflops(precision))) / 4)
+
+
+def photo_work(design: Design) -> float:
+    """One photo's pass through the backbone, as gigaflops at the matrix-multiply rate."""
+    if design.backbone is None:
+        return 0.0
+    spec = spec_for(design.backbone)
+    pixels = design.image_size**2 + (_CELLS_SHARE * design.cell_side) ** 2
+    return spec.gigaflops * pixels / 224**2 / spec.efficiency
 
 
 class Costs:
@@ -26,23 +43,19 @@ class Costs:
         self.instances = int(self.counts.sum())
         self.feature_width = records.description.feature_width
         self.stacking = _STACK_SECONDS * math.sqrt(len(bags)) if records.description.columns else 0
-        self.photo_side = float(np.mean([records.entries[bag].photo_side for bag in bags]))
-        self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * self.photo_side**2 / 1e6
-        # Rounded down in coarse steps, so that a machine's plan seldom changes and is not late.
-        self.gigaflops = 2.0 ** (math.floor(2 * math.log2(matmul_gigaflops(precision))) / 2)
+        photo_side = float(np.mean([records.entries[bag].photo_side for bag in bags]))
+        self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * photo_side**2 / 1e6
+        self.fixed = _START_SECONDS + _SCREENING_SECONDS_AN_INSTANCE * self.instances
+        self.gigaflops = steady_gigaflops(precision)
 
-    def forward(self, design: Design, pixels: float = 0) -> float:
-        """One photo through the backbone, by default at the design's size."""
-        if design.backbone is None:
-            return 0.0
-        spec = spec_for(design.backbone)
-        operations = spec.gigaflops * (pixels or design.image_size**2) / 224**2
-        return operations / (spec.efficiency * self.gigaflops) + self._decode
+    def forward(self, design: Design) -> float:
+        """One photo through the backbone."""
+        return photo_work(design) / self.gigaflops + self._decode if design.backbone else 0.0
 
     def frozen_features(self, design: Design, crops: int = 1) -> float:
         if design.backbone is None or design.fine_tune:
             return 0.0
-        return _LOAD_SECONDS + crops * self.instances * self.forward(design)
+        return LOAD_SECONDS + crops * self.instances * self.forward(design)
 
     def steps(self, design: Design, graphs: int = 1, weight: float = 1) -> float:
         """A trial's tracing and steps, each of `weight` times a linear head's."""
@@ -54,4 +67,4 @@ class Costs:
         if not design.fine_tune:
             return 0.0
         passes = _FINE_TUNING_PASSES * epochs * self.instances
-        return (graphs + 1) * _LOAD_SECONDS + passes * self.forward(design)
+        return (graphs + 1) * _TOWERS_TRACE_SECONDS + passes * self.forward(design)

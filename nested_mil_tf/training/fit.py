@@ -23,6 +23,8 @@ from tf_records.progress import progress as with_progress
 
 # Reading a loss waits for every device, so it is done seldom.
 _MOST_UNREAD_STEPS = 32
+# A head's epoch can take less time than its checkpoint.
+_MOST_UNSAVED_SECONDS = 2
 
 
 class _Best:
@@ -66,7 +68,9 @@ def fit(phase: Phase, trial: Trial) -> None:
     with _deferred_signals() as received:
         while len(progress.epochs) < phase.epochs:
             _train_epoch(phase, steps, checkpoint, trial.design.seed, received)
-            figures = dict(phase.validate())
+            is_last = len(progress.epochs) + 1 == phase.epochs
+            is_judged = is_last or trial.is_watched or phase.keep != "last"
+            figures = dict(phase.validate()) if is_judged else {}
             if any(math.isnan(value) for value in figures.values()):
                 raise _diverged(phase, checkpoint)
             if phase.keep == "last" or not figures:
@@ -76,8 +80,9 @@ def fit(phase: Phase, trial: Trial) -> None:
                 best.remember()
             progress.epochs.append(_epoch_figures(phase, progress, figures))
             progress.step, progress.sums = 0, {}
-            trial.board.epoch(phase.name, checkpoint.phases, steps.traces)
-            if len(progress.epochs) < phase.epochs:
+            if trial.is_watched:
+                trial.board.epoch(phase.name, checkpoint.phases, steps.traces)
+            if not is_last and (received or checkpoint.age > _MOST_UNSAVED_SECONDS):
                 checkpoint.save()
         best.go_back()
         progress.finished = True

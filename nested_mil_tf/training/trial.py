@@ -26,6 +26,8 @@ class Trial(Generic[AnyDesign]):
     checkpoint: Checkpoint
     board: Board
     across_folds: Memo = field(default_factory=Memo)
+    is_watched: bool = True
+    """Whether its curves are kept. Those of a design's later folds would only cost time."""
 
     @property
     def records(self) -> Records:

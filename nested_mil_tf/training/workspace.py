@@ -44,6 +44,13 @@ class Workspace:
         self.task = task or TASKS[records.description.task].of(records)
         self.input = INPUTS[records.description.input](records.description)
         self.memo = Memo()
+        self._models = Memo()
+
+    def of_some(self, bags: np.ndarray) -> "Workspace":
+        """With the same backbones and encoders, and features for these bags alone."""
+        part = Workspace(self.records, bags, self.placement, self.task)
+        part._models = self._models
+        return part
 
     def backbone(
         self, name: str | None, size: int, seed: int, with_dense: bool = False
@@ -51,7 +58,7 @@ class Workspace:
         if name is None:
             return None
         key = ("backbone", name, size, None if spec_for(name).pretrained else seed, with_dense)
-        return self.memo.get(key, lambda: load_backbone(name, size, seed, with_dense))
+        return self._models.get(key, lambda: load_backbone(name, size, seed, with_dense))
 
     def backbone_of(self, design: Design) -> Backbone | None:
         return self.backbone(design.backbone, design.image_size, design.seed, design.dense_layers)
@@ -64,7 +71,7 @@ class Workspace:
             if plan
             else self.input.plan_encoder(design, backbone)
         )
-        return self.memo.get(("encoder", made.key), lambda: made) if made.frozen else made
+        return self._models.get(("encoder", made.key), lambda: made) if made.frozen else made
 
     def instances(self, encoder: Encoder) -> Instances:
         """What the encoder's network takes: features, or pixels for a backbone that learns."""

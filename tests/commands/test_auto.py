@@ -9,7 +9,8 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.menu import encoder_menu, fine_tuning_step, variation_menu
-from nested_mil_tf.search.plan import read_plan, settle_plan
+from nested_mil_tf.search.plan import read_plan
+from nested_mil_tf.search.planner import settle_plan
 from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.one_label import OneLabel
 from tests.commands import samples

@@ -31,7 +31,7 @@ from tf_records.layouts import default_slots
 _UNEVEN_CLASSES = 5
 _LARGER_SIZE = 224
 _WIDE_INPUT = 768
-_SECONDS_A_PIXEL_OF_CELLS = 1e-8
+_START_OF_CELLS_SECONDS, _SECONDS_A_PIXEL_OF_CELLS = 2.0, 6e-9
 
 
 class Nested(Method[NestedDesign]):
@@ -118,6 +118,8 @@ class Nested(Method[NestedDesign]):
 
     def encoders_to_try(self, assignment: Assignment, start: NestedDesign) -> list[Settings]:
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
+        # Another backbone is likelier to help than another size.
+        listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
         return with_region_candidates(assignment, start, backbones_to_try(assignment, listed))
@@ -131,48 +133,36 @@ class Nested(Method[NestedDesign]):
         several, masked = len(records.description.sub_bags) > 1, start.fill == "masked"
         sizes = records.targets(records.labelled("train")).sum(axis=0)
         uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
+        several_a_bag = bool(records.counts.max() > 1)
         regresses = not assignment.task.marks_classes
         closer = {"learning_rate": 3 * start.learning_rate, "weight_decay": start.weight_decay / 10}
         linear = {"head_width": 0, "dropout": 0.0, "weight_decay": 10.0}
         return [
             Variation(regresses, "a closer fit", closer),
             Variation(regresses and start.head_width > 0, "a linear head", linear),
-            Variation(True, "nothing hidden in training", {"hide_rate": 0.0}),
             Variation(several, "pooled over the whole bag", {"pool_over": "bag"}),
-            Variation(several, "pooled by sub-bag", {"pool_over": "sub_bag"}),
-            Variation(True, "max pooling", {"pooling": "max"}),
-            Variation(True, "stronger weight decay", {"weight_decay": 5 * start.weight_decay}),
-            Variation(True, "weaker weight decay", {"weight_decay": start.weight_decay / 5}),
-            Variation(True, "a hidden layer", {"head_width": 256, "dropout": 0.3}),
-            Variation(masked, "attention pooling", {"pooling": "attention"}),
+            Variation(several_a_bag, "max pooling", {"pooling": "max"}),
+            Variation(several_a_bag and masked, "attention pooling", {"pooling": "attention"}),
             Variation(uneven, "rare classes weighted", {"balance_classes": True}),
-            Variation(masked and bool(start.backbone), "mirrored photos too", {"mirror": True}),
             Variation(several and start.fine_tune, "separate towers", {"towers": "separate"}),
         ]
 
     def features_cost(self, design: NestedDesign, costs: Costs) -> float:
         crops = 5 if design.fill in ("reproduction", "random") else 1 + design.mirror
         solves = 0 if design.fine_tune else _solves_cost(design, costs)
-        cells = costs.instances * costs.forward(design, _cell_pixels(design, costs))
-        return costs.frozen_features(design, crops) + solves + cells * bool(design.region_side)
+        return costs.frozen_features(design, crops) + solves
 
     def trial_cost(self, design: NestedDesign, costs: Costs) -> float:
         graphs = len(np.unique(costs.counts > 0, axis=0))
         seconds = costs.steps(design, graphs, weight=1 + design.head_width / 128)
-        passes = (STREAM_EPOCHS + 3) * costs.instances
-        seconds += passes * design.region_side**2 * _SECONDS_A_PIXEL_OF_CELLS + 3 * bool(
-            design.region_side
-        )
+        if design.region_side:
+            pixels = (STREAM_EPOCHS + 3) * costs.instances * design.region_side**2
+            seconds += _START_OF_CELLS_SECONDS + pixels * _SECONDS_A_PIXEL_OF_CELLS
         if not (design.fine_tune and design.backbone):
             return seconds
         only_the_top = spec_for(design.backbone).pretrained
         epochs = design.epochs / 5 if only_the_top else design.epochs
         return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
-
-
-def _cell_pixels(design: NestedDesign, costs: Costs) -> float:
-    """Of a photo that is 4 by 3, counted for the three stages of four that run."""
-    return min(design.region_side, costs.photo_side) ** 2 * 0.75 * 0.75
 
 
 def _can_solve(assignment: Assignment) -> bool:
