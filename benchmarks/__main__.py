@@ -15,11 +15,9 @@ from benchmarks.rows import HEADER, Row
 _NEEDS = {
     "end_to_end": ("--shapes", "torch"),
     "fine_tuning": ("--shapes", "torch"),
-    "paper_schedule": ("--shapes",),
     "miml_step": ("torch",),
     "elephant": ("--elephant", "torchmil"),
-    "neutral_instances": ("--shapes",),
-    "serving": ("--shapes",),
+    "predicting": ("--shapes", "torch"),
     "large_photos": (),
     "scale": (),
     "matmul_share": ("--shapes",),

@@ -42,7 +42,7 @@ def run(bench: Bench) -> list[Row]:
             peer=peer_seconds,
             unit="s",
             lower_wins=True,
-            at_least=2,
+            at_least=3,
             accuracies=(our_accuracy, peer_accuracy),
             sizes=f"{len(bags)} bags; ours also trains and saves the final model",
         )

@@ -1,49 +1,47 @@
 """From a manifest to the test bags' predictions, with a cold cache and every start-up counted."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 
+import nested_mil_tf as mil
 from benchmarks.bench import Bench
 from benchmarks.manifests import read_manifest, some_bags, write_manifest
 from benchmarks.processes import own_process
 from benchmarks.rows import Row
-from benchmarks.timing import timed
-
-_PEER_SIDE = 96
+from benchmarks.timing import Work, timed
+from nested_mil_tf.backbones.catalogue import load_backbone
+from nested_mil_tf.design import Precision
 
 
 def run(bench: Bench) -> list[Row]:
-    scratch, epochs = bench.scratch, bench.size(6, smoke=1)
-    photos = some_bags(read_manifest(bench.shapes), bench.size(None, smoke=16))
+    scratch, side = bench.scratch, bench.size(160, smoke=32)
+    photos = some_bags(read_manifest(bench.shapes), bench.size(None, smoke=24))
     test_photos = photos[photos["split"] == "test"]
     manifest = write_manifest(photos, scratch / "manifest.csv")
     unseen = write_manifest(test_photos.drop(columns="label"), scratch / "unseen.csv")
     our_answers, peer_answers = scratch / "ours.csv", scratch / "peer.csv"
+    load_backbone("resnet18", side)  # Each side finds its weights on disk, in its own format.
 
-    def ours() -> None:
-        _command("records", source=manifest, out=scratch / "records")
-        _command("train", records=scratch / "records", run=scratch / "run", recipe="quick")
-        _command("predict", run=scratch / "run", source=unseen, out=our_answers)
+    def seconds(factory: str, answers: Path) -> float:
+        def whole_process() -> None:
+            with own_process(factory, manifest, unseen, answers, side, bench.precision) as work:
+                work()
 
-    def peer() -> None:
-        arguments = manifest, unseen, peer_answers, _PEER_SIDE, epochs, bench.precision
-        with own_process("benchmarks.peers.mvcnn_training:train_and_predict", *arguments) as work:
-            work()
+        return timed(whole_process)[0]
 
-    (our_seconds, _), (peer_seconds, _) = timed(ours), timed(peer)
+    our_seconds = seconds("benchmarks.end_to_end:train_and_predict", our_answers)
+    peer_seconds = seconds("benchmarks.peers.linear_probe:train_and_predict", peer_answers)
     labels = test_photos.groupby("bag_id")["label"].first()
     return [
         Row(
             work="Manifest to predictions, `--recipe=quick`",
-            against=f"PyTorch MVCNN (ResNet-18, {_PEER_SIDE} px, {epochs} epochs)",
+            against=f"the same frozen ResNet-18 at {side} px in PyTorch, and scikit-learn",
             ours=our_seconds,
             peer=peer_seconds,
             unit="s",
             lower_wins=True,
-            at_least=3,
+            at_least=1,
             accuracies=(_accuracy(our_answers, labels), _accuracy(peer_answers, labels)),
             must_be_more_accurate=True,
             sizes=f"{photos['bag_id'].nunique():,} bags, {len(labels):,} of them predicted",
@@ -51,12 +49,16 @@ def run(bench: Bench) -> list[Row]:
     ]
 
 
-def _command(name: str, **flags: object) -> None:
-    line = [sys.executable, "-m", "nested_mil_launch.main", name]
-    line += [f"--{flag}={value}" for flag, value in flags.items()]
-    finished = subprocess.run(line, capture_output=True, text=True)
-    if finished.returncode:
-        raise RuntimeError(f"nested-mil {name} failed:\n{finished.stderr}")
+def train_and_predict(
+    manifest: Path, unseen: Path, out: Path, side: int, precision: Precision
+) -> Work:
+    def work() -> None:
+        records, folder = out.with_name("records"), out.with_name("run")
+        mil.records(manifest, records)
+        mil.train(records, folder, mil.TrainOptions(recipe="quick", image_size=side))
+        mil.predict(unseen, out, run=folder, precision=precision)
+
+    return work
 
 
 def _accuracy(predictions: Path, labels: pd.Series) -> float:

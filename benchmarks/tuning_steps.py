@@ -14,7 +14,7 @@ SIDE = 96
 
 
 class TuningSteps:
-    """A call takes a step on each of the same few batches, reading and decoding included."""
+    """A call takes a step on each of the same few batches, cropping included."""
 
     def __init__(self, bench: Bench) -> None:
         self.manifest = some_bags(read_manifest(bench.shapes), bench.size(128, smoke=8))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from absl import flags
 
 from nested_mil_tf import InputError
+from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TARGET_FLAGS
 from nested_mil_tf.settings import choices
@@ -75,12 +76,15 @@ class Binary:
         for option in fields(options):
             self.define(option.name, option.type, option.default, option.metadata["help"])
 
-    def define_targets(self) -> None:
+    def define_model_flags(self) -> None:
+        """Those that change how a run's model answers."""
         for name, (kind, help_text) in TARGET_FLAGS.items():
             self.define(name, kind, None, help_text)
+        faster = "bfloat16 is faster where the processor has it, and moves answers a little."
+        self.define("precision", Precision, "float32", f"Of the backbone. {faster}")
 
-    def targets(self) -> dict[str, Any]:
-        return {name: self.flags[name].value for name in TARGET_FLAGS}
+    def model_flags(self) -> dict[str, Any]:
+        return {name: self.flags[name].value for name in (*TARGET_FLAGS, "precision")}
 
     def collect(self, options: Callable[..., Options]) -> Options:
         values = {}

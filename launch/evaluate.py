@@ -21,7 +21,7 @@ binary.define(
     "paper fills and samples the slots as the nested paper does.",
 )
 binary.define("ap", AveragePrecision, "area", "voc2007 is the 11-point average precision.")
-binary.define_targets()
+binary.define_model_flags()
 FLAGS = binary.flags
 
 
@@ -32,7 +32,7 @@ def main() -> None:
         split=FLAGS.split,
         protocol=FLAGS.protocol,
         ap=FLAGS.ap,
-        **binary.targets(),
+        **binary.model_flags(),
     )
 
 

@@ -11,7 +11,7 @@ binary.define("run", str, None, "The run folder to predict with.")
 binary.define("saved_model", str, None, "Or an export: DIR for its newest version, or DIR/N.")
 binary.define("explain", bool, False, "Also write the evidence for each answer.")
 binary.define_all(nested_mil_tf.SourceOptions)
-binary.define_targets()
+binary.define_model_flags()
 FLAGS = binary.flags
 
 
@@ -23,7 +23,7 @@ def main() -> None:
         run=FLAGS.run,
         saved_model=FLAGS.saved_model,
         explain=FLAGS.explain,
-        **binary.targets(),
+        **binary.model_flags(),
     )
 
 

@@ -2,14 +2,19 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions, given_targets
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.runs.work_folder import RECORDS_FOLDER, WorkFolder
+from nested_mil_tf.serving.model_choice import ModelChoice
 from nested_mil_tf.settings import check_choice
+from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.records import CONTACT_SHEET_FILE, Records
@@ -79,7 +84,6 @@ def records(
 @own_keras_settings()
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
-    from tf_records import storage
     from tf_records.checks import data_warnings
     from tf_records.contact_sheet import contact_sheet, is_contact_sheet
     from tf_records.summary import summary
@@ -117,6 +121,33 @@ def train(records: PathLike, run: PathLike, options: TrainOptions | None = None)
 
 
 @own_keras_settings()
+def train_from_source(
+    write_records: Callable[[str], None], folder: str | None, run: str, options: TrainOptions
+) -> None:
+    """`records`, `train` and `evaluate` in one process. By default the records go into the run."""
+    from nested_mil_tf.search.train import train_run
+
+    started, own_run = time.monotonic(), RunFolder(run)
+    if os.environ.get("TF_CONFIG"):
+        raise InputError("--source would have every worker write the records. Run `records` first.")
+    own_run.check_is_ours()
+    folder = folder or own_run.file(RECORDS_FOLDER)
+    if own_run.has_progress:
+        # The run's own records must outlive a source that has changed.
+        with tempfile.TemporaryDirectory() as scratch:
+            write_records(scratch)
+            own_run.check_same_bags(Records(scratch))
+    if not (own_run.has_progress and storage.names_in(folder)):
+        write_records(folder)
+    opened = Records(folder)
+    train_run(opened, own_run, options, spent=time.monotonic() - started)
+    if len(opened.labelled("test")) or options.folds:
+        evaluate(run, records=folder)
+    else:
+        _log.info("There are no labelled test cases, so there is no report.")
+
+
+@own_keras_settings()
 def evaluate(
     run: PathLike,
     *,
@@ -127,11 +158,13 @@ def evaluate(
     target_accuracy: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
+    precision: Precision = "float32",
 ) -> dict[str, Any]:
     """Writes metrics.json and report.html into the run folder, and returns the metrics."""
     check_choice("split", split, EvaluatedSplit)
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
+    check_choice("precision", precision, Precision)
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
@@ -139,7 +172,9 @@ def evaluate(
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
-    return evaluate_run(folder, opened, split, protocol == "paper", ap == "voc2007", targets)
+    return evaluate_run(
+        folder, opened, split, protocol == "paper", ap == "voc2007", targets, precision
+    )
 
 
 @own_keras_settings()
@@ -166,33 +201,23 @@ def predict(
     target_accuracy: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
+    precision: Precision = "float32",
 ) -> None:
     """Writes a row of answers for every bag of `source`, from a run folder or from an export."""
-    model_folder = run or saved_model
-    if not model_folder or (run and saved_model):
-        raise InputError("Give one of --run and --saved_model: the model to predict with.")
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
-    if targets and saved_model:
-        raise InputError(
-            f"--{min(targets)} is fixed inside an export. Give it to `export`, or predict with "
-            "--run."
-        )
-    from nested_mil_tf.serving.export import SavedPredictor
+    choice = ModelChoice(run, saved_model, targets, precision)
     from nested_mil_tf.serving.prediction_files import PredictionFiles
     from nested_mil_tf.serving.predictions import write_predictions
-    from nested_mil_tf.serving.predictor import Predictor
-    from nested_mil_tf.serving.targets import aimed_model
 
-    files, folder = PredictionFiles(os.fspath(out), explain), os.fspath(model_folder)
+    files = PredictionFiles(os.fspath(out), explain)
     files.check()
-    own_run = RunFolder(folder) if run else None
-    served = Predictor(aimed_model(own_run, targets)) if own_run else SavedPredictor(folder)
+    served = choice.opened()
     interface = served.interface
     for_model = {"columns": interface.columns, "views": interface.sub_bags}
     read = _source(source, options, need_labels=False, **for_model)
-    write_predictions(served, read, files, own_run)
+    write_predictions(served, read, files, choice.run_folder)
 
 
 @own_keras_settings()
@@ -203,6 +228,7 @@ def export(
     target_accuracy: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
+    precision: Precision = "float32",
 ) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
     targets = given_targets(
@@ -212,8 +238,10 @@ def export(
     from nested_mil_tf.serving.predictor import Predictor
     from nested_mil_tf.serving.targets import aimed_model
 
+    check_choice("precision", precision, Precision)
     check_destination(os.fspath(out))
-    path = export_model(Predictor(aimed_model(RunFolder(os.fspath(run)), targets)), os.fspath(out))
+    model = aimed_model(RunFolder(os.fspath(run)), targets)
+    path = export_model(Predictor(model, precision), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
 

@@ -1,4 +1,9 @@
-"""MIML-FCN's head: one layer pair, the global max and the square loss."""
+"""MIML-FCN's head: one layer pair, the global max and the square loss.
+
+As with ours, only the instances that win a label get a backward pass.
+"""
+
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,8 +24,12 @@ def step_on(features: np.ndarray, targets: np.ndarray, filters: int, precision: 
     optimiser = torch.optim.AdamW(head.parameters(), 3e-4, fused=True)
 
     def work() -> None:
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
-            maxima = head(inputs).max(dim=1).values
+        mixed = partial(torch.autocast, "cpu", torch.bfloat16, enabled=precision == "bfloat16")
+        with torch.no_grad(), mixed():
+            winners = head(inputs).argmax(dim=1)
+        with mixed():
+            won = inputs[torch.arange(len(inputs))[:, None], winners]
+            maxima = head(won).diagonal(dim1=1, dim2=2)
         optimiser.zero_grad()
         (maxima.float() - signs).square().sum(dim=1).mean().backward()
         optimiser.step()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.design import Precision
 from nested_mil_tf.evaluation.metrics import (
     all_metrics,
     cross_validated_metrics,
@@ -45,6 +46,7 @@ def evaluate_run(
     paper_protocol: bool,
     eleven_point: bool,
     targets: Mapping[str, Any],
+    precision: Precision,
 ) -> Metrics:
     model, training = aimed_model(run, targets), run.training()
     is_own = records.description.fingerprint == model.data.fingerprint
@@ -58,10 +60,10 @@ def evaluate_run(
                 "--split=folds needs a finished `train --folds` run, its own records and the "
                 "default --protocol. Use --split=test."
             )
-        if targets:
+        if targets or precision != "float32":
             raise InputError(
-                f"--{min(targets)} can't change the folds' own models. Remove it, or use "
-                "--split=test."
+                f"--{min(targets or ['precision'])} can't change the folds' own models. "
+                "Remove it, or use --split=test."
             )
         folds = load_folds(run)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
@@ -70,7 +72,7 @@ def evaluate_run(
             for row in _worst(model, results)
         ]
     else:
-        predictor = Predictor(model)
+        predictor = Predictor(model, precision)
         bags = _bags(records, split)
         model.task.truth(records, bags)  # Refuses strange targets before the work.
         check_records(predictor.interface, records)

@@ -15,6 +15,7 @@ from tf_records.records import Records
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 PLAN_FILE = "plan.json"
+RECORDS_FOLDER = "records"
 _START_FILE = "run.json"
 # Where a run trains is no part of what it learns, and may change on resuming.
 _MAY_CHANGE = ("placement", "devices")
@@ -41,15 +42,26 @@ class WorkFolder:
         """Work that stopped before its first checkpoint may start again with other settings."""
         return any(path.endswith(CHECKPOINT_FILE) for path in storage.files_under(self.path))
 
+    def check_is_ours(self) -> None:
+        names = [name for name in storage.names_in(self.path) if not name.startswith(".")]
+        strange = [name for name in names if name != RECORDS_FOLDER]
+        if strange and _START_FILE not in names:
+            raise InputError(
+                f"{self.flag}={self.path} holds {strange[0]!r} and is not a run folder, so it is "
+                "left alone. Give a new or empty folder."
+            )
+
+    def check_same_bags(self, records: Records) -> None:
+        if self.started()["records"]["fingerprint"] != records.description.fingerprint:
+            raise InputError(
+                f"{self.path} was started on other bags, labels or splits than "
+                f"{records.description.source} has now. Give a new {self.flag} folder."
+            )
+
     @contextmanager
     def claimed(self, options: TrainOptions, records: Records, resolve: Resolver) -> Iterator[None]:
         """Makes the folder or checks that it is this same work's, and keeps other processes out."""
-        names = [name for name in storage.names_in(self.path) if not name.startswith(".")]
-        if names and _START_FILE not in names:
-            raise InputError(
-                f"{self.flag}={self.path} holds {names[0]!r} and is not a run folder, so it is "
-                "left alone. Give a new or empty folder."
-            )
+        self.check_is_ours()
         taken = (
             f"Another process is training in {self.path}. Wait for it, stop it, or give another "
             f"{self.flag}."

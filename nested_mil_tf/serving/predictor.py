@@ -1,5 +1,6 @@
 """The one path from photos to answers, which `evaluate`, `predict` and `export` all take."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.design import Precision
 from nested_mil_tf.inputs import INPUTS, Encoder
 from nested_mil_tf.inputs.base import Tensors
 from nested_mil_tf.methods.member import Blueprint, build_member
@@ -25,6 +27,10 @@ from nested_mil_tf.serving.reasons import (
 from nested_mil_tf.serving.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
 from nested_mil_tf.serving.screens import screened, view_to_ask_for
 from nested_mil_tf.stored.weights import Weights
+from nested_mil_tf.training.machine import best_precision
+from tf_records.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 ANSWER, DESCRIBE, EXPLAIN, BARE_PHOTO = "serving_default", "describe", "explain", "photo"
 EFFECTS = "effects"
@@ -35,15 +41,17 @@ Outputs = dict[str, tf.Tensor]
 
 
 class Predictor:
-    """Always float32, and on every photo: fills and sampling belong to training."""
+    """On every photo: fills and sampling belong to training. Only backbones have a `precision`."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, precision: Precision = "float32") -> None:
+        if precision != "float32":
+            _check_pays(model, precision)
+        self.model, self._precision = model, precision
         self._encoders: dict[str, Encoder] = {}
         self.members = []
         for stored in model.members:
             encoder = self._encoder(stored.blueprint, stored.backbone)
-            design = replace(stored.blueprint.design, precision="float32")
+            design = replace(stored.blueprint.design, precision=self._precision)
             self.members.append(build_member(design, encoder, model.task, model.data.sub_bags))
             Weights(self.members[-1].network.variables).restore(stored.variables)
         tagger = model.tagger
@@ -63,7 +71,7 @@ class Predictor:
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
         """Those that would give the same features are one."""
-        data, design = self.model.data, replace(blueprint.design, precision="float32")
+        data, design = self.model.data, replace(blueprint.design, precision=self._precision)
         made = INPUTS[data.input](data).stored_encoder(blueprint.encoder_plan, design, backbone)
         return self._encoders.setdefault(made.key, made)
 
@@ -202,3 +210,10 @@ class Predictor:
             is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)
             winners["instance"] = tf.argmax(is_winner, axis=-1, output_type=tf.int32)
         return {f"winning_{name}": tensor for name, tensor in winners.items()}
+
+
+def _check_pays(model: Model, precision: Precision) -> None:
+    if not any(member.backbone for member in model.members):
+        raise InputError(f"--precision={precision} is for a backbone, and this model has none.")
+    if best_precision() != precision:
+        _log.warning("This machine only emulates %s, which is slower than float32.", precision)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
@@ -31,15 +32,53 @@ def plan(records, folder, monkeypatch, gigaflops=500, **options):
     return read_plan(str(folder / "plan.json"), start)
 
 
+def backbones(own):
+    return [step.changes["backbone"] for step in (*own.encoders, *own.entrants)]
+
+
 def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_path, monkeypatch):
     roomy = plan(nested.records, tmp_path / "a", monkeypatch)
-    tight = plan(nested.records, tmp_path / "b", monkeypatch, time_budget=1.5)
+    tight = plan(nested.records, tmp_path / "b", monkeypatch, time_budget=0.8)
     slow = plan(nested.records, tmp_path / "c", monkeypatch, gigaflops=1)
-    assert (roomy.folds, tight.folds) == (5, 3)
-    assert tight.minutes <= 1.5 < roomy.minutes <= 15
-    assert len(tight.encoders) + len(tight.variations) < len(roomy.encoders) + len(roomy.variations)
-    assert len(slow.encoders) < len(roomy.encoders)
+    assert tight.minutes <= 0.8 < roomy.minutes <= 15
+    assert {"siglip2_base", "dinov2_base"} <= set(backbones(roomy))
+    assert len(backbones(slow)) < len(backbones(roomy)) > len(backbones(tight))
+    assert "siglip2_base at 224 px" in slow.beyond_budget and not roomy.beyond_budget
     assert plan(nested.records, tmp_path / "a", monkeypatch, gigaflops=1) == roomy
+
+
+def test_a_cap_on_the_serving_cost_leaves_out_dear_backbones(nested, tmp_path, monkeypatch):
+    capped = plan(nested.records, tmp_path / "a", monkeypatch, max_photo_ms=25)
+    assert backbones(capped) == ["resnet18", "dinov2_small"]
+    with pytest.raises(mil.InputError, match=r"--max_photo_ms=1 leaves no backbone"):
+        plan(nested.records, tmp_path / "b", monkeypatch, max_photo_ms=1)
+
+
+def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "nested_mil_tf")
+    features = WholePhotoEncoder.features
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        WholePhotoEncoder,
+        "features",
+        lambda self, *given: features(self, *given) * float(self.scaled_size != 20),
+    )
+    blind, good, dear = (
+        {"label": "", "changes": {"image_size": size}, "seconds": seconds}
+        for size, seconds in ((20, 1), (24, 1), (28, 9))
+    )
+    stored = {"folds": 2, "encoders": [{"label": "", "changes": {}}], "variations": []}
+    stored |= {"lambdas": [], "fine_tuning": None, "refit": False, "minutes": 1}
+    stored |= {"entrants": [blind, good, dear], "race_bags": 30, "final_seconds": 5}
+    (tmp_path / "plan.json").write_text(json.dumps(stored))
+    monkeypatch.setattr("nested_mil_tf.search.race._STANDARD_ERRORS_BEHIND", 5)
+    options = mil.TrainOptions(plan=str(tmp_path / "plan.json"), epochs=2, **samples.FROZEN)
+    mil.train(nested.records, tmp_path / "run", options)
+    rows = RunFolder(str(tmp_path / "run")).training()["leaderboard"]
+    tried = {label for row in rows for label in row["candidate"].split(" + ")}
+    assert tried == {"small_cnn at 16 px", "small_cnn at 24 px"}
+    assert "In the race on 30 bags, small_cnn at 20 px" in caplog.text
+    assert "would also have tried small_cnn at 28 px" in caplog.text
 
 
 @pytest.mark.parametrize(

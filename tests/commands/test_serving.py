@@ -152,3 +152,13 @@ print(json.dumps(answer["probabilities"].numpy()[0].tolist()))
     arguments = [nested.export / "1", nested.source.parent / "0_0.png"]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments])
     np.testing.assert_allclose(json.loads(printed), probabilities(nested.predictions)[0], atol=1e-5)
+
+
+def test_bfloat16_moves_answers_a_little_and_is_refused_where_it_cannot(nested, vectors, tmp_path):
+    out = tmp_path / "out.csv"
+    mil.predict(nested.source, out, run=nested.run, precision="bfloat16")
+    assert 0 < np.abs(probabilities(out) - probabilities(nested.predictions)).max() < 0.05
+    with pytest.raises(mil.InputError, match="--precision is fixed inside an export"):
+        mil.predict(nested.source, out, saved_model=nested.export, precision="bfloat16")
+    with pytest.raises(mil.InputError, match="this model has none"):
+        mil.predict(vectors.source, out, run=vectors.run, precision="bfloat16")

@@ -1,0 +1,59 @@
+"""ResNet-18 with batch norm folded away, in channels-last order.
+
+It is written out, under the names of timm's weights, because timm needs torchvision,
+which does not load beside every build of PyTorch.
+"""
+
+from itertools import pairwise
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+_WEIGHTS = "timm/resnet18.a1_in1k"
+WIDTH = 512
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential(*projection) if stride > 1 else nn.Identity()
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        inner = self.bn1(self.conv1(maps)).relu_()
+        return self.bn2(self.conv2(inner)).add_(self.downsample(maps)).relu_()
+
+
+def _published() -> nn.Sequential:
+    net = nn.Sequential()
+    net.add_module("conv1", nn.Conv2d(3, 64, 7, 2, 3, bias=False))
+    net.add_module("bn1", nn.BatchNorm2d(64))
+    net.add_module("relu", nn.ReLU(inplace=True))
+    net.add_module("pool", nn.MaxPool2d(3, 2, 1))
+    for number, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, WIDTH)], 1):
+        stage = nn.Sequential(_Residual(inputs, outputs), _Residual(outputs, outputs))
+        net.add_module(f"layer{number}", stage)
+    weights = load_file(hf_hub_download(_WEIGHTS, "model.safetensors"))
+    net.load_state_dict({name: w for name, w in weights.items() if not name.startswith("fc.")})
+    return net
+
+
+def resnet18() -> nn.Sequential:
+    net = _published().eval()
+    for module in list(net.modules()):
+        for (name, first), (after, second) in pairwise(list(module.named_children())):
+            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
+                setattr(module, name, fuse_conv_bn_eval(first, second))
+                setattr(module, after, nn.Identity())
+    for weight in net.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+    return net

@@ -1,0 +1,33 @@
+import shutil
+
+import pytest
+
+import nested_mil_tf as mil
+from launch.main import main
+
+QUICK = ["--recipe=quick", "--epochs=15"]
+
+
+def test_one_command_goes_from_a_source_to_a_report_and_keeps_its_records(
+    vectors, tmp_path, capsys
+):
+    source, run = shutil.copy(vectors.source, tmp_path), tmp_path / "run"
+    command = ["train", f"--source={source}", f"--run={run}", *QUICK]
+    main(command)
+    metrics = (run / "metrics.json").read_text()
+    main(command)
+    assert "already trained" in capsys.readouterr().out
+
+    with open(source, "a") as file:
+        file.write("1,99,1,2,3,4,5\n")
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "was started on other bags" in capsys.readouterr().err
+    mil.evaluate(run)
+    assert (run / "metrics.json").read_text() == metrics
+
+
+def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["train", f"--records={vectors.records}", f"--run={tmp_path}", "--label_column=x"])
+    assert "--label_column is for reading a --source" in capsys.readouterr().err
