@@ -3,6 +3,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 LIBRARIES = ["nested_mil_tf", "nested_mil_tf.*", "tf_records", "tf_records.*"]
+SERVE = ["fastapi", "prometheus-client", "python-multipart", "uvicorn"]
+TOOLS = ["build", "httpx", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"]
 
 setup(
     name="nested-mil",
@@ -14,7 +16,7 @@ setup(
     # `launch` is ROS 2's import name, so that folder is installed under another.
     packages=[*find_packages(include=LIBRARIES), "nested_mil_launch"],
     package_dir={"nested_mil_launch": "launch"},
-    package_data={"": ["py.typed", "*.html", "tasks/*.html", "*.css"]},
+    package_data={"": ["py.typed", "*.html", "tasks/*.html", "*.css", "*.js"]},
     entry_points={"console_scripts": ["nested-mil = nested_mil_launch.main:main"]},
     install_requires=[
         "absl-py",
@@ -47,8 +49,9 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam"],
-        "benchmarks": ["torch", "torchmil"],
-        "dev": ["apache-beam", "build", "gensim", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "benchmarks": [*SERVE, "httpx", "torch", "torchmil"],
+        "dev": [*SERVE, *TOOLS, "apache-beam", "gensim"],
+        "serve": SERVE,
         "word2vec": ["gensim"],
     },
 )

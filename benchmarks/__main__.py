@@ -18,6 +18,7 @@ _NEEDS = {
     "miml_step": ("torch",),
     "elephant": ("--elephant", "torchmil"),
     "predicting": ("--shapes", "torch"),
+    "server": ("--shapes", "httpx"),
     "large_photos": (),
     "scale": (),
     "matmul_share": ("--shapes",),

@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 _work: Callable[[], Any]
@@ -28,3 +29,9 @@ def _prepare(factory: str, *arguments: object) -> None:
 
 def _run() -> Any:
     return _work()
+
+
+def gigabytes(process: int | str, kind: str) -> float:
+    """VmRSS for what it holds now, or VmHWM for its peak."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(kind)) / 2**20

@@ -1,6 +1,5 @@
 """What every binary shares: flags in, one library call, and mistakes told without a traceback."""
 
-import importlib
 import logging
 import os
 import sys
@@ -12,7 +11,6 @@ from absl import flags
 
 from nested_mil_tf import InputError
 from nested_mil_tf.design import Precision
-from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TARGET_FLAGS
 from nested_mil_tf.settings import choices
 
@@ -158,7 +156,7 @@ class _Plain(logging.Formatter):
 
 
 def _start_logging(verbose: bool) -> None:
-    """Progress goes to stdout and warnings to stderr; TensorFlow is imported, quietly."""
+    """Progress goes to stdout, and warnings to stderr."""
     progress, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
     progress.addFilter(lambda record: record.levelno < logging.WARNING)
     warnings.setLevel(logging.WARNING)
@@ -167,18 +165,6 @@ def _start_logging(verbose: bool) -> None:
         own.handlers, own.propagate = [progress, warnings], False
         own.setLevel(logging.INFO)
     if verbose:
-        return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # A few lines are written straight to the descriptor, whatever the log level.
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            with own_keras_settings():
-                importlib.import_module("tensorflow")
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")
+    else:
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")

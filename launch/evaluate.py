@@ -21,6 +21,7 @@ binary.define(
     "paper fills and samples the slots as the nested paper does.",
 )
 binary.define("ap", AveragePrecision, "area", "voc2007 is the 11-point average precision.")
+binary.define("out", str, None, "The folder to write to; by default the run's.")
 binary.define_model_flags()
 FLAGS = binary.flags
 
@@ -32,6 +33,7 @@ def main() -> None:
         split=FLAGS.split,
         protocol=FLAGS.protocol,
         ap=FLAGS.ap,
+        out=FLAGS.out,
         **binary.model_flags(),
     )
 

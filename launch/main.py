@@ -14,6 +14,8 @@ COMMANDS = (
     "audit",
     "predict",
     "export",
+    "serve",
+    "compare",
     "render",
     "experiment",
     "check_devices",

@@ -10,6 +10,7 @@ binary.require("out", "The CSV file to write.")
 binary.define("run", str, None, "The run folder to predict with.")
 binary.define("saved_model", str, None, "Or an export: DIR for its newest version, or DIR/N.")
 binary.define("explain", bool, False, "Also write the evidence for each answer.")
+binary.define("page", str, None, "Also write an HTML page on which to review the flagged cases.")
 binary.define_all(nested_mil_tf.SourceOptions)
 binary.define_model_flags()
 FLAGS = binary.flags
@@ -23,6 +24,7 @@ def main() -> None:
         run=FLAGS.run,
         saved_model=FLAGS.saved_model,
         explain=FLAGS.explain,
+        page=FLAGS.page,
         **binary.model_flags(),
     )
 

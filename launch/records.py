@@ -9,11 +9,12 @@ binary = Binary("records", __doc__)
 binary.require("source", "A manifest; a photo, VOC or COCO folder; a feature file; or tfds:NAME.")
 binary.require("out", "The records folder to write.")
 define_record_flags(binary)
+binary.define("append", bool, False, "Add to the records in --out, replacing cases of the same id.")
 FLAGS = binary.flags
 
 
 def main() -> None:
-    nested_mil_tf.records(FLAGS.source, FLAGS.out, **record_flags(binary))
+    nested_mil_tf.records(FLAGS.source, FLAGS.out, append=FLAGS.append, **record_flags(binary))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from nested_mil_tf.commands import (
     audit,
+    compare,
     evaluate,
     experiment,
     export,
@@ -12,20 +13,24 @@ from nested_mil_tf.commands import (
     train,
 )
 from nested_mil_tf.demonstration import demo
+from nested_mil_tf.loaded import LoadedModel, load
 from nested_mil_tf.options import TrainOptions
 from tf_records.errors import InputError
 from tf_records.sources import SourceOptions
 
 __all__ = [
     "InputError",
+    "LoadedModel",
     "SourceOptions",
     "TrainOptions",
     "audit",
+    "compare",
     "demo",
     "evaluate",
     "experiment",
     "export",
     "inspect",
+    "load",
     "predict",
     "records",
     "render",

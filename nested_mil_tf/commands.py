@@ -1,24 +1,29 @@
 """The commands as functions. TensorFlow is imported on the first call, to keep `--help` quick."""
 
+import importlib.util
 import logging
 import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions, given_targets
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.work_folder import RECORDS_FOLDER, WorkFolder
+from nested_mil_tf.server.options import ServerOptions
 from nested_mil_tf.serving.model_choice import ModelChoice
+from nested_mil_tf.serving.reading import announced, read_for
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
-from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.records import CONTACT_SHEET_FILE, Records
 from tf_records.sources import SourceOptions, read_source
+
+if TYPE_CHECKING:
+    from tf_records.beam_shards import BeamJob
 
 _log = logging.getLogger(__name__)
 
@@ -46,10 +51,12 @@ def records(
     max_rejected: float = MAX_REJECTED,
     beam_runner: str | None = None,
     beam_options: str = "",
+    append: bool = False,
 ) -> None:
     """Turns a manifest, a folder, a feature file or `tfds:NAME` into sharded TFRecords.
 
     With `beam_runner` the work runs on Apache Beam, which gets the flags in `beam_options`.
+    With `append` the source's cases join the records in `out`, and replace those of the same id.
     """
     if stored_size is not None and stored_size < 16:
         raise InputError(f"--stored_size={stored_size} is too small. Give 16 pixels or more.")
@@ -63,9 +70,12 @@ def records(
     from tf_records.summary import headline, source_account
     from tf_records.writer import write_records
 
-    check_destination(os.fspath(out))
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
-    read = _source(source, options, need_labels=True)
+    if append:
+        _append(os.fspath(source), os.fspath(out), options, stored_size, max_rejected, beam)
+        return
+    check_destination(os.fspath(out))
+    read = announced(read_source(os.fspath(source), options))
     size = stored_size or (STORED_SIZE_FOR_MARKS if options and options.boxes else STORED_SIZE)
     written = write_records(read, os.fspath(out), size, max_rejected, beam)
     _log.info("%s", source_account(written))
@@ -78,6 +88,29 @@ def records(
             STORED_SIZE_FOR_MARKS,
         )
     for warning in data_warnings(written):
+        _log.warning("%s", warning)
+
+
+def _append(
+    source: str,
+    folder: str,
+    options: SourceOptions | None,
+    stored_size: int | None,
+    max_rejected: float,
+    beam: "BeamJob | None",
+) -> None:
+    from tf_records.appending import append_records
+    from tf_records.checks import data_warnings
+    from tf_records.sources.additions import read_addition
+    from tf_records.summary import headline
+
+    earlier = Records(folder)
+    if stored_size not in (None, own_size := earlier.description.stored_size):
+        raise InputError(f"--stored_size={stored_size} is not the records' {own_size}. Remove it.")
+    read = announced(read_addition(source, options or SourceOptions(), earlier))
+    written, notes, warnings = append_records(read, folder, max_rejected, beam)
+    _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
+    for warning in (*warnings, *data_warnings(written)):
         _log.warning("%s", warning)
 
 
@@ -159,8 +192,9 @@ def evaluate(
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
+    out: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Writes metrics.json and report.html into the run folder, and returns the metrics."""
+    """Writes metrics.json and report.html into `out` or the run, and returns the metrics."""
     check_choice("split", split, EvaluatedSplit)
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
@@ -172,8 +206,9 @@ def evaluate(
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
+    how = split, protocol == "paper", ap == "voc2007"
     return evaluate_run(
-        folder, opened, split, protocol == "paper", ap == "voc2007", targets, precision
+        folder, opened, *how, targets, precision, None if out is None else os.fspath(out)
     )
 
 
@@ -190,6 +225,26 @@ def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
 
 
 @own_keras_settings()
+def compare(
+    run: PathLike,
+    new_run: PathLike,
+    *,
+    records: PathLike | None = None,
+    out: PathLike | None = None,
+) -> dict[str, Any]:
+    """Scores two runs on the test cases that neither was trained on, and returns the figures.
+
+    Writes comparison.html, .csv and .json into `out`, or else into the new run's folder.
+    """
+    from nested_mil_tf.evaluation.compare import compare_runs
+
+    old, new = RunFolder(os.fspath(run)), RunFolder(os.fspath(new_run))
+    old.started()
+    opened = Records(os.fspath(records) if records else new.records().folder)
+    return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
+
+
+@own_keras_settings()
 def predict(
     source: PathLike,
     out: PathLike,
@@ -202,22 +257,31 @@ def predict(
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
+    page: PathLike | None = None,
 ) -> None:
-    """Writes a row of answers for every bag of `source`, from a run folder or from an export."""
+    """Writes a row of answers for every bag of `source`, from a run folder or from an export.
+
+    `page` names an HTML file on which a person can review the flagged cases.
+    """
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
     choice = ModelChoice(run, saved_model, targets, precision)
+    from nested_mil_tf.review.page import ReviewPage, check_page
     from nested_mil_tf.serving.prediction_files import PredictionFiles
     from nested_mil_tf.serving.predictions import write_predictions
 
     files = PredictionFiles(os.fspath(out), explain)
     files.check()
+    if page is not None:
+        check_page(os.fspath(page), files.out)
     served = choice.opened()
-    interface = served.interface
-    for_model = {"columns": interface.columns, "views": interface.sub_bags}
-    read = _source(source, options, need_labels=False, **for_model)
-    write_predictions(served, read, files, choice.run_folder)
+    read = announced(read_for(served.interface, os.fspath(source), options))
+    if page is None:
+        write_predictions(served, read, files, choice.run_folder)
+        return
+    with ReviewPage(os.fspath(page), served, read.name, explain) as review:
+        write_predictions(served, read, files, choice.run_folder, review.add)
 
 
 @own_keras_settings()
@@ -244,6 +308,17 @@ def export(
     path = export_model(Predictor(model, precision), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
+
+
+@own_keras_settings()
+def serve(choice: ModelChoice, options: ServerOptions) -> None:
+    """Answers over HTTP until the process is told to stop."""
+    needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
+    if not all(map(importlib.util.find_spec, needed)):
+        raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
+    from nested_mil_tf.server.running import run_server
+
+    run_server(choice, options)
 
 
 def render(
@@ -294,12 +369,3 @@ def check_devices(devices: Sequence[str] | None = None) -> bool:
     if not any("GPU" in name for name in used):
         _log.warning("No GPU was checked. BUILD.md says how to let TensorFlow see one.")
     return all(difference <= TOLERANCE for difference in differences.values())
-
-
-def _source(source: PathLike, options: SourceOptions | None, **how: Any) -> Source:
-    read = read_source(os.fspath(source), options, **how)
-    for note in read.notes:
-        _log.info("%s", note)
-    for warning in read.warnings:
-        _log.warning("%s", warning)
-    return read

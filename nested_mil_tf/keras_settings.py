@@ -1,6 +1,7 @@
 """Keras as nested-mil needs it, whatever the user's keras.json and environment say."""
 
 import importlib
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def _keras_on_tensorflow() -> ModuleType:
         for name in [name for name in sys.modules if name.startswith("keras.")]:
             del sys.modules[name]
     try:
-        keras = importlib.import_module("keras")
+        keras = _imported_quietly()
     except ValueError as error:
         raise InputError(
             f"Keras could not start ({error}). Correct or delete keras.json, which is in "
@@ -66,4 +67,22 @@ def _keras_on_tensorflow() -> ModuleType:
             "needs the tensorflow one. Set KERAS_BACKEND=tensorflow before Keras or TensorFlow is "
             "imported, or run nested-mil in a process of its own."
         )
+    return keras
+
+
+def _imported_quietly() -> ModuleType:
+    """Unless TF_CPP_MIN_LOG_LEVEL asks for TensorFlow's messages, or the caller imported it."""
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        return importlib.import_module("keras")
+    # A few lines are written straight to the descriptor, whatever the log level.
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            keras = importlib.import_module("keras")
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     return keras

@@ -27,10 +27,12 @@ ORDER = (
         "runs",
         "serving",
         "evaluation",
+        "review",
+        "server",
         "search",
         "experiments",
     ),
-    *("commands", "demonstration", "__init__"),
+    *("commands", "demonstration", "loaded", "parts", "__init__"),
 )
 
 

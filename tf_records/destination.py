@@ -18,6 +18,7 @@ from tf_records.records import (
     INDEX_FILE,
     REJECTIONS_FILE,
     Records,
+    added_name,
 )
 from tf_records.shards import SHARD_NAME
 from tf_records.spreadsheet import REJECTIONS_HEADER, has_header
@@ -64,6 +65,30 @@ def replacing(folder: str) -> Iterator[str]:
             undo.pop_all()
 
 
+@contextmanager
+def adding(folder: str) -> Iterator[tuple[Records, str]]:
+    """Gives the records, which no one else can now change, and a folder to build in."""
+    Records(folder)  # Refuses a folder without records, before the lock would make one.
+    with (
+        storage.locked(folder, _taken(folder)),
+        storage.explained_failures(folder),
+        storage.scratch(storage.join(folder, "new")) as building,
+    ):
+        records = Records(folder)
+        unfinished = added_name(len(records.earlier) + 1, "")
+        for name in storage.names_in(folder):
+            if name.startswith(unfinished) and _is_added(name):
+                storage.remove(storage.join(folder, name))
+        storage.make_folder(building)
+        yield records, building
+
+
+def _is_added(name: str) -> bool:
+    number, _, own = name.removeprefix("added-").partition(".")
+    is_ours = SHARD_NAME.fullmatch(own) or own in (INDEX_FILE, *_TABLES)
+    return bool(is_ours and number.isdecimal() and name == added_name(int(number), own))
+
+
 def _in_order(names: Sequence[str]) -> list[str]:
     """The index first, since it marks the others as ours; last the sign that they are whole."""
     return sorted(names, key=lambda name: (name != INDEX_FILE, name == DESCRIPTION_FILE))
@@ -104,12 +129,16 @@ def _has_signs(folder: str, name: str) -> bool:
 def _shards(folder: str, names: Sequence[str]) -> set[str]:
     # Damaged records can be made again, and then the shards' names are all there is to go by.
     with suppress(Exception):
-        return {entry.shard for entry in Records(folder).entries}
+        records = Records(folder)
+        first = Records(folder, records.earlier[0].fingerprint) if records.earlier else records
+        return {entry.shard for entry in first.entries}
     return set(filter(SHARD_NAME.fullmatch, names))
 
 
 def _accompanies_shards(folder: str, name: str) -> bool:
     path = storage.join(folder, name)
+    if _is_added(name):
+        return True
     if name in _TABLES:
         return has_header(path, _TABLES[name])
     return is_contact_sheet(path) if name == CONTACT_SHEET_FILE else name in _SIGNS

@@ -44,6 +44,8 @@ class Description:
     """Follows the bags' content, labels and splits, and not where they are stored."""
     columns: Sequence[Column] = ()
     value_name: str = ""
+    source_names_splits: bool = False
+    """If it named any, appended cases are never made test cases."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -84,7 +86,8 @@ class Entry:
 class Records:
     """Bags are known by their position in the index, and instances by their row over all bags."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, fingerprint: str | None = None) -> None:
+        """With the `fingerprint` that they had before cases were appended, as they were then."""
         self.folder = folder
         path = storage.join(folder, DESCRIPTION_FILE)
         if not storage.exists(path):
@@ -95,9 +98,15 @@ class Records:
         described = storage.read_json(path)
         version = described.pop("format_version")
         storage.check_format_version(path, version, FORMAT_VERSION)
+        earlier = described.pop("earlier", [])
         described = version_1.description(described) if version == 1 else described
-        self.description = Description.from_json(described)
-        self.entries = _read_index(storage.join(folder, INDEX_FILE), self.description.bag_count)
+        stages = [Description.from_json(own) for own in (*earlier, described)]
+        marks = [stage.fingerprint for stage in stages]
+        *self.earlier, self.description = stages[
+            : marks.index(fingerprint) + 1 if fingerprint in marks else None
+        ]
+        self.has_grown = len(self.earlier) + 1 < len(stages)
+        self.entries = _read_index(folder, len(self.earlier), self.description.bag_count)
         self._count_rows()
 
     def _count_rows(self) -> None:
@@ -173,14 +182,24 @@ def _marks(labels: Sequence[Iterable[str]], positions: Mapping[str, int]) -> np.
     return marks
 
 
-def _read_index(path: str, bag_count: int) -> list[Entry]:
-    try:
-        entries = [Entry(**json.loads(line)) for line in storage.read_bytes(path).splitlines()]
-    except (json.JSONDecodeError, TypeError) as error:
-        raise storage.damaged(path, str(error)) from error
+def added_name(number: int, name: str) -> str:
+    """Of a file that the `number`th append wrote."""
+    return f"added-{number}.{name}"
+
+
+def _read_index(folder: str, appends: int, bag_count: int) -> list[Entry]:
+    """A later entry replaces an earlier one of the same id."""
+    entries: dict[str, Entry] = {}
+    for name in (INDEX_FILE, *(added_name(n, INDEX_FILE) for n in range(1, appends + 1))):
+        path = storage.join(folder, name)
+        try:
+            listed = [Entry(**json.loads(line)) for line in storage.read_bytes(path).splitlines()]
+        except (json.JSONDecodeError, TypeError) as error:
+            raise storage.damaged(path, str(error)) from error
+        entries |= {entry.id: entry for entry in listed}
     if len(entries) != bag_count:
         raise storage.damaged(path, f"it lists {len(entries)} of {bag_count} bags")
-    return entries
+    return [entries[name] for name in sorted(entries)]
 
 
 def configuration_name(sub_bags: Sequence[str], present: Sequence[bool]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tf_records.bag import Split
@@ -24,13 +24,13 @@ class BagOutline:
     """What splitting needs to know of a bag."""
 
     id: str
-    labels: tuple[str, ...] | None
+    labels: Sequence[str] | None
     split: Split | None
     group: str | None
     value: float | None = None
 
     @property
-    def classes(self) -> tuple[str, ...]:
+    def classes(self) -> Sequence[str]:
         """Those that training must not lack. All known amounts count as one."""
         return (self.labels or ()) if self.value is None else ("",)
 
@@ -80,6 +80,36 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
                 trained.subtract(labels[spare[0]])
             splits[spare[0]] = split
     return {bag.id: splits[group] for group, members in groups.items() for bag in members}
+
+
+def added_splits(
+    bags: Sequence[BagOutline], earlier: Sequence[BagOutline], makes_test: bool
+) -> dict[str, Split]:
+    """An earlier bag keeps its split, and gives it to new bags of its group.
+
+    The others go as `assign_splits` would send them, and a new class's first group is trained on.
+    """
+    of_id = {bag.id: bag.split for bag in earlier}
+    of_group = {bag.group: bag.split for bag in earlier if bag.group}
+    trained = {name for bag in earlier if bag.split == "train" for name in bag.classes}
+    bands: list[Split] = ["validation", "test"] if makes_test else ["validation"]
+    groups: dict[_Group, list[BagOutline]] = defaultdict(list)
+    for bag in bags:
+        own = replace(bag, split=of_id.get(bag.id) or bag.split)
+        groups[_Group(bag.id, True) if bag.group is None else _Group(bag.group, False)].append(own)
+    splits: dict[str, Split] = {}
+    for group, members in sorted(groups.items()):
+        before = None if group.is_lone_bag else of_group.get(group.name)
+        stating = [*members, BagOutline("(earlier)", None, before, group.name)]
+        split = _stated_split(group.name, stating)
+        classes = {name for bag in members for name in bag.classes}
+        band = int(_position(group.name) / HELD_OUT_SHARE)
+        is_settled = before or any(bag.id in of_id for bag in members) or split != "train"
+        if not is_settled and classes <= trained and band < len(bands):
+            split = bands[band]
+        trained |= classes if split == "train" else set()
+        splits |= {bag.id: split for bag in members}
+    return splits
 
 
 def _position(name: str) -> float:

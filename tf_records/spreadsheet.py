@@ -2,20 +2,17 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple
 
 from tf_records import storage
+from tf_records.formulas import as_text
 from tf_records.preparation import Rejection
 from tf_records.workbook import workbook_has_header, workbook_rows
 
 RowWriter = Callable[[Sequence[object]], object]
 REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
-
-_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[=+\-@]")
 
 
 class Rounded(float):
@@ -68,10 +65,5 @@ def _is_workbook(path: str) -> bool:
 
 def _line(cells: Sequence[object]) -> bytes:
     line = io.StringIO()
-    csv.writer(line).writerow([_as_text(str(cell)) for cell in cells])
+    csv.writer(line).writerow([as_text(str(cell)) for cell in cells])
     return line.getvalue().encode(errors="backslashreplace")
-
-
-def _as_text(cell: str) -> str:
-    """Puts an apostrophe before what a spreadsheet would run; signed numbers stay as they are."""
-    return f"'{cell}" if _FORMULA_START.match(cell) and not _PLAIN.fullmatch(cell) else cell

@@ -3,11 +3,11 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from tf_records import limits, records, storage
-from tf_records.bag import Source
+from tf_records.bag import Source, Split
 from tf_records.beam_shards import BeamJob
 from tf_records.checks import write_warning_lists
 from tf_records.destination import check_destination, replacing
@@ -22,9 +22,10 @@ from tf_records.spreadsheet import REJECTIONS_HEADER, has_header, write_rejectio
 
 
 @dataclass(frozen=True)
-class _Survey:
+class Survey:
     outlines: Sequence[BagOutline]
     classes: Sequence[str]
+    sub_bags: Collection[str]
     photo_count: int
     feature_width: int | None
 
@@ -34,22 +35,14 @@ def write_records(
 ) -> Records:
     """Earlier records in `folder` stay until the new ones are whole."""
     check_destination(folder)
-    survey = _survey(source)
+    survey = surveyed(source)
+    _check_survey(source, survey)
     with replacing(folder) as building:
-        entries, rejections = _write_shards(source, survey, building, stored_size, beam)
-        has_instances = any(entry.counts for entry in entries)
-        if rejections and (
-            not has_instances or len(rejections) > max_rejected * survey.photo_count
-        ):
-            raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
+        splits = assign_splits(survey.outlines)
+        entries, rejections = write_bags(source, survey, splits, building, stored_size, beam)
+        check_rejections(entries, rejections, survey, max_rejected, folder)
         _check_targets(source, entries)
-        write_rejections(storage.join(building, records.REJECTIONS_FILE), rejections)
-        stored = {entry.id for entry in entries}
-        empty = [outline.id for outline in survey.outlines if outline.id not in stored]
-        if left_out := all_left_out(source, rejections, empty):
-            write_left_out(storage.join(building, LEFT_OUT_FILE), left_out)
-        index = "".join(json.dumps(asdict(entry)) + "\n" for entry in entries)
-        storage.write_bytes(storage.join(building, records.INDEX_FILE), index.encode())
+        write_lists(source, survey, entries, rejections, building)
         description = Description(
             source=source.name,
             method=source.method,
@@ -63,19 +56,17 @@ def write_records(
             source_names_test=any(outline.split == "test" for outline in survey.outlines),
             rejected_photos=len(rejections),
             bag_count=len(entries),
-            fingerprint=_fingerprint(entries),
+            fingerprint=fingerprint(entries),
             columns=source.columns,
             value_name=source.value_name,
+            source_names_splits=any(outline.split for outline in survey.outlines),
         )
-        storage.write_json(
-            storage.join(building, records.DESCRIPTION_FILE),
-            {"format_version": records.FORMAT_VERSION, **asdict(description)},
-        )
+        write_description(building, description)
         write_warning_lists(Records(building))
     return Records(folder)
 
 
-def _survey(source: Source) -> _Survey:
+def surveyed(source: Source) -> Survey:
     """One pass over the source that opens no photo."""
     outlines, photo_count, width = [], 0, None
     classes, sub_bags = set[str](), set[str]()
@@ -86,14 +77,29 @@ def _survey(source: Source) -> _Survey:
         sub_bags.update([p.sub_bag for p in bag.photos], [v.sub_bag for v in bag.vectors])
         photo_count += len(bag.photos)
         width = bag.vectors[0].values.shape[1] if bag.vectors else width
-    if not sub_bags and source.columns:
+    ordered = [*source.classes, *sorted(classes - set(source.classes))]
+    return Survey(outlines, ordered, sub_bags, photo_count, width)
+
+
+def _check_survey(source: Source, survey: Survey) -> None:
+    if not survey.sub_bags and source.columns:
         raise InputError(
             f"{source.name} has no photo, and columns alone train no model. Fill in the paths, or "
             "give the folder of photos as --source and the table as --cases."
         )
-    ordered = [*source.classes, *sorted(classes - set(source.classes))]
+    for column in source.columns:
+        if not any(column.name in bag.columns for bag in source.bags):
+            raise InputError(
+                f"{source.name}: the input column {column.name!r} is blank. Fill it in, or take "
+                "it out of --input_columns."
+            )
+    check_limits(source, survey.classes, survey.sub_bags)
+    _check_targets(source, survey.outlines)
+
+
+def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
     for kind, column, count, limit in (
-        ("classes", "label", len(ordered), limits.MAX_CLASSES),
+        ("classes", "label", len(classes), limits.MAX_CLASSES),
         ("sub-bags", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS),
     ):
         if count > limit:
@@ -101,8 +107,6 @@ def _survey(source: Source) -> _Survey:
                 f"{source.name} has {count:,} {kind}, and the limit is {limit:,}. Check that the "
                 f"{column} column holds what its name says, or merge rare values."
             )
-    _check_targets(source, outlines)
-    return _Survey(outlines, ordered, photo_count, width)
 
 
 def _check_targets(source: Source, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
@@ -123,10 +127,14 @@ def _check_targets(source: Source, bags: Sequence[BagOutline] | Sequence[Entry])
         )
 
 
-def _write_shards(
-    source: Source, survey: _Survey, folder: str, stored_size: int, beam: BeamJob | None
+def write_bags(
+    source: Source,
+    survey: Survey,
+    splits: Mapping[str, Split],
+    folder: str,
+    stored_size: int,
+    beam: BeamJob | None,
 ) -> Written:
-    splits = assign_splits(survey.outlines)
     if beam:
         entries, rejections = beam.write_shards(source.bags, splits, folder, stored_size)
     else:
@@ -137,6 +145,46 @@ def _write_shards(
     rejections.sort(key=lambda rejection: positions[rejection.bag_id])
     # In order of id, so that the order of the source's rows changes no model.
     return sorted(entries, key=lambda entry: entry.id), rejections
+
+
+def check_rejections(
+    entries: Sequence[Entry],
+    rejections: Sequence[Rejection],
+    survey: Survey,
+    max_rejected: float,
+    folder: str,
+) -> None:
+    has_instances = any(entry.counts for entry in entries)
+    if rejections and (not has_instances or len(rejections) > max_rejected * survey.photo_count):
+        raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
+
+
+def write_lists(
+    source: Source,
+    survey: Survey,
+    entries: Sequence[Entry],
+    rejections: Sequence[Rejection],
+    folder: str,
+) -> None:
+    """The index, and what was left out."""
+    write_rejections(storage.join(folder, records.REJECTIONS_FILE), rejections)
+    stored = {entry.id for entry in entries}
+    empty = [outline.id for outline in survey.outlines if outline.id not in stored]
+    if left_out := all_left_out(source, rejections, empty):
+        write_left_out(storage.join(folder, LEFT_OUT_FILE), left_out)
+    write_index(storage.join(folder, records.INDEX_FILE), entries)
+
+
+def write_index(path: str, entries: Sequence[Entry]) -> None:
+    storage.write_bytes(path, "".join(json.dumps(asdict(e)) + "\n" for e in entries).encode())
+
+
+def write_description(
+    folder: str, description: Description, earlier: Sequence[Description] = ()
+) -> None:
+    described = {"format_version": records.FORMAT_VERSION, **asdict(description)}
+    described |= {"earlier": list(map(asdict, earlier))} if earlier else {}
+    storage.write_json(storage.join(folder, records.DESCRIPTION_FILE), described)
 
 
 def _too_many_rejected(
@@ -162,8 +210,8 @@ def _rejections_beside(folder: str) -> str:
     return next(p for p in paths if not storage.exists(p) or has_header(p, REJECTIONS_HEADER))
 
 
-def _fingerprint(entries: Sequence[Entry]) -> str:
-    digest = hashlib.sha256()
+def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
+    digest = hashlib.sha256(before.encode())
     for entry in entries:
         content = asdict(replace(entry, shard="", offset=0, metadata={}))
         # Left out when unused, so that a version 1 run knows its records when they are made again.

@@ -1,9 +1,6 @@
 """Trains with the defaults, and prints how well test cases' marks are found and placed."""
 
 import argparse
-import resource
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +9,7 @@ from sklearn.metrics import average_precision_score
 import nested_mil_tf as mil
 from benchmarks.manifests import read_manifest, write_manifest
 from benchmarks.marks.made_up import write_cases
+from benchmarks.processes import own_process
 
 _MADE_UP_CASES, _PHOTOS_OF_A_LARGE_CASE = 90, 20
 
@@ -69,9 +67,8 @@ def _print_figures(
 def _print_memory(out: Path, photos: pd.DataFrame) -> None:
     one_case = photos.head(_PHOTOS_OF_A_LARGE_CASE).assign(bag_id="large")
     source = write_manifest(one_case, out / "large.csv")
-    flags = [f"--source={source}", f"--run={out / 'run'}", f"--out={out / 'large_answer.csv'}"]
-    subprocess.run([sys.executable, "-m", "launch.predict", *flags, "--explain"], check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    with own_process("benchmarks.marks.memory:peak_of_explaining", source, out) as work:
+        peak = work()
     print(f"A case of {len(one_case)} photos is answered and explained in {peak:.2f} GB")
 
 

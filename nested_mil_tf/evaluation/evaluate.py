@@ -21,6 +21,7 @@ from nested_mil_tf.evaluation.report import Mistake, link_audit, write_report
 from nested_mil_tf.evaluation.results import judge, load_folds, pooled, right_bags
 from nested_mil_tf.evaluation.stored_cases import case_of, check_records
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.serving.answers import answers, check_fits
 from nested_mil_tf.serving.doubts import doubts_from
 from nested_mil_tf.serving.evidence import evidence
@@ -31,12 +32,14 @@ from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
 from tf_records.bag import SPLITS, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
+from tf_records.own_files import own_paths
 from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
 
 _log = logging.getLogger(__name__)
 _SHOWN_MISTAKES = 12
+_FILES = {"metrics.json": b'"seen_in_training"', "report.html": b"<title>Model report"}
 
 
 def evaluate_run(
@@ -47,7 +50,9 @@ def evaluate_run(
     eleven_point: bool,
     targets: Mapping[str, Any],
     precision: Precision,
+    out: str | None,
 ) -> Metrics:
+    metrics_path, report_path = _paths(run, out)
     model, training = aimed_model(run, targets), run.training()
     is_own = records.description.fingerprint == model.data.fingerprint
     has_folds = is_own and "cross_validation" in training
@@ -81,10 +86,10 @@ def evaluate_run(
         mistakes = _explained(predictor, records, results)
         if has_folds:
             metrics["cross_validation"] = training["cross_validation"]
-    seen = is_own and split not in ("test", "folds")
-    metrics = {**setting(split, paper_protocol, seen), **metrics}
-    storage.write_json(run.file("metrics.json"), metrics)
-    write_report(run.file("report.html"), model, records, results, metrics, training, mistakes)
+    seen = 0 if split == "folds" else int(seen_by(run, records)[results.bags].sum())
+    metrics = {**setting(split, paper_protocol, bool(seen)), "seen_bags": seen, **metrics}
+    storage.write_json(metrics_path, metrics)
+    write_report(report_path, run.name, model, records, results, metrics, training, mistakes)
     link_audit(run)
     said = [
         f"{name} {metrics[name]:.3f}"
@@ -93,9 +98,23 @@ def evaluate_run(
     ]
     _log.info("%s, %d bags: %s", split, metrics["bags"], ", ".join(said))
     if seen:
-        _log.warning("The model was trained or chosen on these bags, so the figures flatter it.")
-    _log.info("Wrote %s and %s", run.file("metrics.json"), run.file("report.html"))
+        _log.warning(
+            "The model was trained or chosen on %d of these bags, so the figures flatter it.", seen
+        )
+    if records.has_grown:
+        _log.info(
+            "These are the records as the run knew them. To score the cases that were appended "
+            "since, give --records=%s.",
+            records.folder,
+        )
+    _log.info("Wrote %s and %s", metrics_path, report_path)
     return metrics
+
+
+def _paths(run: RunFolder, out: str | None) -> list[str]:
+    if out is None:
+        return [run.file(name) for name in _FILES]
+    return own_paths(out, _FILES)
 
 
 def _bags(records: Records, split: str) -> np.ndarray:

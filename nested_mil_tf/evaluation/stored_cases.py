@@ -22,11 +22,16 @@ def check_records(interface: Interface, records: Records) -> None:
         )
 
 
-def case_of(records: Records, bag: int, interface: Interface) -> Bag:
-    """With its columns, under the model's spelling of their names. Refuses one that won't fit."""
+def with_model_columns(records: Records, bag: int, interface: Interface) -> Bag:
+    """Under the model's spelling of their names."""
     cells = {column_key(name): cell for name, cell in records.entries[bag].columns.items()}
     keys = {column.name: column_key(column.name) for column in interface.columns}
     columns = {name: cells[key] for name, key in keys.items() if key in cells}
-    case = replace(records.read(bag), columns=columns)
+    return replace(records.read(bag), columns=columns)
+
+
+def case_of(records: Records, bag: int, interface: Interface) -> Bag:
+    """Refuses one that won't fit."""
+    case = with_model_columns(records, bag, interface)
     check_fits(case, interface)
     return case

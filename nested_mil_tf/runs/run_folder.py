@@ -2,6 +2,7 @@
 
 import logging
 import os
+from datetime import UTC, datetime
 from typing import Any
 
 from nested_mil_tf.runs.work_folder import WorkFolder
@@ -33,8 +34,13 @@ class RunFolder(WorkFolder):
     def has_progress(self) -> bool:
         return self.has_model or super().has_progress
 
+    @property
+    def name(self) -> str:
+        return os.path.basename(storage.resolve(self.path))
+
     def finish(self, training: dict[str, Any]) -> None:
-        storage.write_json(self.file(_TRAINING_FILE), training)
+        finished = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
+        storage.write_json(self.file(_TRAINING_FILE), training | {"finished": finished})
 
     def training(self) -> dict[str, Any]:
         """The leaderboard, the curves and any cross-validation; empty until the run ends."""
@@ -55,7 +61,7 @@ class RunFolder(WorkFolder):
         for way in where["paths"]:
             folder = way if "://" in way or os.path.isabs(way) else os.path.normpath(self.file(way))
             if storage.exists(storage.join(folder, DESCRIPTION_FILE)):
-                records = Records(folder)
+                records = Records(folder, where["fingerprint"])
                 if records.description.fingerprint == where["fingerprint"]:
                     return records
         raise InputError(

@@ -34,6 +34,10 @@ class WorkFolder:
         return storage.join(self.path, *names)
 
     @property
+    def has_started(self) -> bool:
+        return storage.exists(self.file(_START_FILE))
+
+    @property
     def is_finished(self) -> bool:
         return False
 
@@ -71,7 +75,7 @@ class WorkFolder:
             yield
 
     def _start(self, flags: dict[str, Any], records: Records, resolve: Resolver) -> None:
-        started = self.started() if storage.exists(self.file(_START_FILE)) else None
+        started = self.started() if self.has_started else None
         changes = started and _changes(started, flags, records)
         if changes and self.has_progress:
             raise InputError(

@@ -25,6 +25,8 @@ class Reuse(NamedTuple):
     photo: str
     """The earlier case's id, and the name of its photo."""
     likeness: float
+    key: int
+    """Of the earlier photo, for `PhotoIndex.picture`."""
 
 
 class Described(NamedTuple):
@@ -118,7 +120,7 @@ class PhotoIndex:
             for key, score in self._compared(bag, described, at, bar):
                 if score >= bar:
                     found.append(
-                        Reuse(at, self._entries.cases[key], self._entries.names[key], score)
+                        Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
                     )
                     break
         return sorted(found, key=lambda reuse: -reuse.likeness)
@@ -147,9 +149,9 @@ class PhotoIndex:
         if keys:
             sketch = Sketch.of(content)
             for key in dict.fromkeys(keys):
-                yield key, likeness(sketch, Sketch.of(self._picture(key)), enough)
+                yield key, likeness(sketch, Sketch.of(self.picture(key)), enough)
 
-    def _picture(self, key: int) -> bytes:
+    def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]
         if self._folder and key < self._stored:
             path = storage.join(self._folder, _PICTURES_FILE)

@@ -1,5 +1,6 @@
 """Comparing backbones on a few hundred bags, so that only the promising ones see every photo."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -23,8 +24,7 @@ _STANDARD_ERRORS_BEHIND = 2
 
 def finalists(search: Search, plan: Plan, start: Design) -> Iterator[Step]:
     """The plan's entrants that did not clearly lose, best first, as far as its seconds go."""
-    everything = np.concatenate(search.folds[0])
-    bags = np.sort(np.random.default_rng(start.seed).permutation(everything)[: plan.race_bags])
+    bags = _drawn(search, plan.race_bags, start.seed)
     done = [own.design for own in search.tried if not own.design.can_use_boxes]
     designs = [*done, *(step.applied_to(start) for step in plan.entrants)]
     heats = [_heat(search, design, bags, number) for number, design in enumerate(designs, 1)]
@@ -38,6 +38,17 @@ def finalists(search: Search, plan: Plan, start: Design) -> Iterator[Step]:
             yield step
         elif search.announce:
             _log.info("A larger budget would also have tried %s on all bags.", heat.label)
+
+
+def _drawn(search: Search, count: int, seed: int) -> np.ndarray:
+    """By a hash of their ids, so that after an append most are the same, and are in the cache."""
+
+    def place(bag: int) -> bytes:
+        return hashlib.sha256(
+            ascii((seed, search.runner.records.entries[bag].id)).encode()
+        ).digest()
+
+    return np.sort(sorted(np.concatenate(search.folds[0]), key=place)[:count])
 
 
 def _heat(search: Search, design: Design, bags: np.ndarray, number: int) -> Candidate:

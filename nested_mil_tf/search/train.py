@@ -8,6 +8,7 @@ from typing import Any
 
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.seen_cases import save_seen
 from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.candidates import Candidate, described
@@ -54,6 +55,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     _log.info("%s", headline(records))
     for warning in data_warnings(records):
         _log.warning("%s", warning)
+    save_seen(run, records)
     assignment, design, options = as_started(run, records, options)
     workspace = partial(_workspace, options=options, placement=placement, task=assignment.task)
     plan = read_plan(run.file(PLAN_FILE), design) if options.recipe == "auto" else None

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.work_folder import RECORDS_FOLDER
 from nested_mil_tf.training.placement import Placement
 from tf_records import storage
 
@@ -39,5 +40,5 @@ def own_copy(run: RunFolder, placement: Placement) -> Iterator[RunFolder]:
 def _copy_state(source: str, target: str) -> None:
     for path in storage.files_under(source):
         inside = path.removeprefix(source).lstrip("/" + os.sep)
-        if not inside.startswith("tensorboard"):
+        if not inside.startswith(("tensorboard", RECORDS_FOLDER)):
             storage.write_bytes(os.path.join(target, inside), storage.read_bytes(path))

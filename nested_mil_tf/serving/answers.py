@@ -35,11 +35,9 @@ def check_fits(bag: Bag, interface: Interface) -> None:
     places = [(p.sub_bag, p.origin) for p in bag.photos] + [
         (v.sub_bag, f"Bag {bag.id!r}") for v in bag.vectors
     ]
-    for name, place in places if interface.reads_sub_bags else ():
-        name = _as_served(name, interface)
-        if name not in interface.sub_bags and not (
-            name == UNTAGGED_SUB_BAG and interface.tags_photos
-        ):
+    for name, place in places:
+        if not knows_view(interface, name):
+            name = _as_served(name, interface)
             problem = (
                 "no sub-bag is named"
                 if name == UNTAGGED_SUB_BAG
@@ -50,6 +48,12 @@ def check_fits(bag: Bag, interface: Interface) -> None:
                 f"{', '.join(interface.sub_bags)}. "
                 "Put one of those in the sub_bag column, remove the row, or train with this view."
             )
+
+
+def knows_view(interface: Interface, sub_bag: str) -> bool:
+    name = _as_served(sub_bag, interface)
+    is_tagged_there = name == UNTAGGED_SUB_BAG and interface.tags_photos
+    return not interface.reads_sub_bags or name in interface.sub_bags or is_tagged_there
 
 
 def _as_served(sub_bag: str, interface: Interface) -> str:

@@ -19,14 +19,18 @@ def evidence_rows(
     """Of the `number`th bag. Its regions are drawn into `folder`."""
     pictures = _write_pictures(bag, found, folder, number)
     for item in found:
-        instance: object = ""
-        region: list[object] = [""] * 5
-        if item.instance is not None:
-            instance = bag.photos[item.instance].name if bag.photos else item.instance
-            if item.corners:
-                region = [*(Rounded(corner, 4) for corner in item.corners), pictures[item.instance]]
-        effect = "" if item.effect is None else Rounded(item.effect, 6)
-        yield [bag.id, item.label, item.kind, item.sub_bag, instance, effect, *region]
+        picture = pictures[item.instance] if item.corners and item.instance is not None else ""
+        yield [*evidence_cells(bag, item), picture]
+
+
+def evidence_cells(bag: Bag, item: Evidence) -> list[object]:
+    """All of a row but its picture."""
+    instance: object = ""
+    if item.instance is not None:
+        instance = bag.photos[item.instance].name if bag.photos else item.instance
+    corners = [Rounded(corner, 4) for corner in item.corners] if item.corners else [""] * 4
+    effect = "" if item.effect is None else Rounded(item.effect, 6)
+    return [bag.id, item.label, item.kind, item.sub_bag, instance, effect, *corners]
 
 
 def _write_pictures(

@@ -30,6 +30,7 @@ class Interface:
     tagging_accuracy: float | None = None
     copy_bar: float | None = None
     """The likeness from which a photo is another's copy."""
+    value_name: str = ""
 
     @classmethod
     def of(cls, data: Description, **of_model: Any) -> Self:

@@ -2,21 +2,20 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.screening.photo_index import PhotoIndex
 from nested_mil_tf.serving.answers import Served, check_fits
-from nested_mil_tf.serving.evidence import evidence, oddities
 from nested_mil_tf.serving.evidence_table import evidence_rows
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.prediction_files import EVIDENCE_HEADER, PredictionFiles
 from nested_mil_tf.serving.reasons import REASONS
 from nested_mil_tf.serving.requests import OK
-from nested_mil_tf.serving.rows import header, predictions, reasons_in
+from nested_mil_tf.serving.rows import Prediction, header, predictions, reasons_in
 from tf_records import storage
-from tf_records.bag import Source
+from tf_records.bag import Bag, Source
 from tf_records.errors import InputError
 from tf_records.left_out import account, all_left_out, write_left_out
 from tf_records.preparation import Rejection, check_size
@@ -25,13 +24,20 @@ from tf_records.spreadsheet import table_rows, write_rejections
 
 _log = logging.getLogger(__name__)
 
+OnFlagged = Callable[[Bag, Prediction, PhotoIndex], None]
+"""Takes a bag as its source gave it, its prediction, and the photos of the cases before it."""
+
 
 def write_predictions(
-    served: Served, source: Source, files: PredictionFiles, run: RunFolder | None
+    served: Served,
+    source: Source,
+    files: PredictionFiles,
+    run: RunFolder | None,
+    on_flagged: OnFlagged | None = None,
 ) -> None:
     """Reused photos are looked for in the source itself, and among the `run`'s training photos."""
     interface, task = served.interface, served.interface.answers
-    total = _check_source(source, interface)
+    total = check_source(source, interface)
     rejections, tally = list[Rejection](), Counter[str]()
     with ExitStack() as open_files:
         earlier = open_files.enter_context(earlier_photos(run, interface))
@@ -42,7 +48,10 @@ def write_predictions(
         made = progress(
             predictions(served, source.bags, files.explain, earlier), "Predicting", total, "cases"
         )
-        for number, (bag, rejected, answer, reuses, row) in enumerate(made, 1):
+        for number, (prediction, as_given) in enumerate(zip(made, source.bags, strict=True), 1):
+            bag, rejected, _, _, row = prediction
+            if on_flagged and row["review"]:
+                on_flagged(as_given, prediction, earlier)
             rejections += rejected
             write(list((row | {"review": str(row["review"]).lower()}).values()))
             tally.update(review=int(row["review"]), unanswered=int(row["status"] != OK))
@@ -50,10 +59,7 @@ def write_predictions(
             untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
             tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)
             if files.explain:
-                found = [
-                    *evidence(bag, answer, interface),
-                    *oddities(bag, answer, interface, reuses),
-                ]
+                found = prediction.evidence(interface)
                 for cells in evidence_rows(bag, found, files.pictures, number):
                     write_evidence(cells)
     _log.info("Wrote %s: %d bags, %d of them for review.", files.out, total, tally["review"])
@@ -80,7 +86,7 @@ def earlier_photos(run: RunFolder | None, interface: Interface) -> PhotoIndex:
     return PhotoIndex()
 
 
-def _check_source(source: Source, interface: Interface) -> int:
+def check_source(source: Source, interface: Interface) -> int:
     """Counts the bags, and finds what would stop the job before any of it is done."""
     interface.instances.check_features(source.feature_names, source.name)
     total, has_proposals = 0, False

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from nested_mil_tf.screening.photo_index import PhotoIndex, Reuse
 from nested_mil_tf.serving.answers import Served, answers, described_in
+from nested_mil_tf.serving.evidence import Evidence, evidence, oddities
+from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.prediction_files import first_columns
 from nested_mil_tf.serving.reasons import (
     LOW_CONFIDENCE,
@@ -35,6 +37,11 @@ class Prediction(NamedTuple):
     reuses: Sequence[Reuse]
     row: Row
 
+    def evidence(self, interface: Interface) -> list[Evidence]:
+        """For an answer that was explained."""
+        bag, answer = self.bag, self.answer
+        return [*evidence(bag, answer, interface), *oddities(bag, answer, interface, self.reuses)]
+
 
 def header(task: Task) -> list[str]:
     return [*first_columns(task), *task.columns[1], "review_reason", "reused_from", "ask_for"]
@@ -44,7 +51,7 @@ def predictions(
     served: Served, bags: Iterable[Bag], explain: bool, earlier: PhotoIndex
 ) -> Iterator[Prediction]:
     """One for each of a source's bags, in their order. Their photos join the `earlier` ones."""
-    task, waiting = served.interface.answers, deque[Sequence[Rejection]]()
+    waiting = deque[Sequence[Rejection]]()
 
     def usable() -> Iterator[Bag]:
         for prepared in prepare_bags(bags, served.interface.stored_size):
@@ -52,15 +59,26 @@ def predictions(
             yield prepared.bag
 
     for bag, answer in answers(served, usable(), explain):
-        rejections = waiting.popleft()
-        row, reuses = answer_row(task, bag, answer, len(rejections)), []
-        if bar := served.interface.copy_bar:
-            reuses = earlier.reuses(bag, described_in(answer), bar)
+        prediction = predicted(served.interface, bag, waiting.popleft(), answer, earlier)
+        if served.interface.describes_photos:
             earlier.add(bag, described_in(answer))
-        if reuses:
-            add_reason(row, REUSED_PHOTO)
-            row |= {"reused_from": reuses[0].case, "ask_for": ""}
-        yield Prediction(bag, rejections, answer, reuses, row)
+        yield prediction
+
+
+def predicted(
+    interface: Interface,
+    bag: Bag,
+    rejections: Sequence[Rejection],
+    answer: Answer,
+    earlier: PhotoIndex,
+) -> Prediction:
+    row, reuses = answer_row(interface.answers, bag, answer, len(rejections)), []
+    if bar := interface.copy_bar:
+        reuses = earlier.reuses(bag, described_in(answer), bar)
+    if reuses:
+        add_reason(row, REUSED_PHOTO)
+        row |= {"reused_from": reuses[0].case, "ask_for": ""}
+    return Prediction(bag, rejections, answer, reuses, row)
 
 
 def answer_row(task: Task, bag: Bag, answer: Answer, rejected_before: int) -> Row:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.predictor import ANSWER
+from tf_records.bag import Bag, Photo
 
 # Field numbers in Serving's prediction_log.proto, predict.proto and model.proto. Its own Python
 # package would bring a second requirement on TensorFlow's version.
@@ -25,12 +26,21 @@ def write_warm_up(interface: Interface, path: str) -> None:
         writer.write(_field(_PREDICT_LOG, _field(_REQUEST, request)))
 
 
-def _one_case(interface: Interface) -> dict[str, np.ndarray]:
-    """An instance in every view, so that every tower runs. Other inputs are blank."""
+def warm_up_bag(interface: Interface) -> Bag:
+    """The same case, for a model of photos that `serve` loads."""
+    return Bag("", None, tuple(Photo(view, _photo(), "", "") for view in interface.sub_bags))
+
+
+def _photo() -> bytes:
     photo = io.BytesIO()
     Image.radial_gradient("L").convert("RGB").save(photo, "JPEG")
+    return photo.getvalue()
+
+
+def _one_case(interface: Interface) -> dict[str, np.ndarray]:
+    """An instance in every view, so that every tower runs. Other inputs are blank."""
     views = list(interface.sub_bags)
-    filled = {"photos": photo.getvalue(), "sub_bags": views, "mask": True}
+    filled = {"photos": _photo(), "sub_bags": views, "mask": True}
     case = {}
     for name, spec in interface.input_specs().items():
         shape = [1, *(len(views) if size is None else size for size in spec.shape[1:])]

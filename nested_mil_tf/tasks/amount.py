@@ -49,6 +49,7 @@ class Amount(Task):
     # A small fold's R2 is mostly chance.
     pooled_figures = ("interval_share", "r2", "r2_log")
     right_name = "coverage"
+    entry = "number"
     page = "amount.html"
 
     @classmethod

@@ -7,7 +7,7 @@ decides on those.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
@@ -109,6 +109,8 @@ class Task(ABC):
     """To compare other estimates of the same bags by. They include the `measure`."""
     pooled_figures: ClassVar[Sequence[str]]
     """Cross-validation gives these for all bags together, and not as a mean of the folds."""
+    entry: ClassVar[Literal["one_class", "several_classes", "number"]]
+    """How a reviewer gives its answer."""
     page: ClassVar[str]
     """The template, in evaluation/report/tasks, with its part of the report."""
 

@@ -36,6 +36,7 @@ class OneLabel(LabelTask):
     )
     right_name = measure = "accuracy"
     main_figures: ClassVar[Sequence[str]] = ("accuracy", "balanced_accuracy", "log_loss")
+    entry = "one_class"
     page = "one_label.html"
 
     @property

@@ -30,6 +30,7 @@ class SeveralLabels(LabelTask):
     summary = ("mean_ap", "micro_f1", "unflagged_share", "unflagged_accuracy")
     right_name = measure = "exact_match"
     main_figures = ("exact_match", "mean_ap", "micro_f1")
+    entry = "several_classes"
     page = "several_labels.html"
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:

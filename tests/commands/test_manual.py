@@ -39,7 +39,7 @@ def test_the_readmes_commands(tmp_path, monkeypatch):
     monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
     # With no flags but a shorter menu, so that this takes a minute.
     monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
-    monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 1)
+    monkeypatch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 1)
     truth = readme_cases(tmp_path)
     for line in example("README.md", "sh", "nested-mil records").splitlines():
         main(shlex.split(line, comments=True)[1:])
@@ -69,6 +69,8 @@ def test_the_api_example(tmp_path, monkeypatch, capsys):
     exec(example("docs/api.md", "python", "mil.train"))
     assert float(capsys.readouterr().out.splitlines()[-1]) > 0.9
     assert len(read_rows("houses/predictions.csv")) == 60
+    exec(example("docs/api.md", "python", "mil.load"))
+    assert "001  green" in capsys.readouterr().out
 
 
 def test_the_serving_example(nested, tmp_path, monkeypatch, capsys):

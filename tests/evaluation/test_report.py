@@ -85,7 +85,7 @@ def report(records, tmp_path):
         metrics |= all_metrics(results, model) | changes
         training = {"leaderboard": LEADERBOARD, "phases": []} if training is None else training
         path = tmp_path / "report.html"
-        write_report(str(path), model, records, results, metrics, training, mistakes)
+        write_report(str(path), "run", model, records, results, metrics, training, mistakes)
         return path.read_text(encoding="utf-8")
 
     return write

@@ -1,15 +1,19 @@
 """Readers that turn a user's data into bags, one reader a format."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tf_records.bag import Column, Source
 from tf_records.sources.options import SourceOptions
+
+if TYPE_CHECKING:
+    from tf_records.sources.memory_table import MemoryTable
 
 __all__ = ["SourceOptions", "read_source"]
 
 
 def read_source(
-    source: str,
+    source: "str | MemoryTable",
     options: SourceOptions | None = None,
     *,
     need_labels: bool = True,

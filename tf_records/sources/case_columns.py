@@ -94,7 +94,9 @@ class CaseColumns:
     def _read_input(self, column: _Cells) -> None:
         convention = self._convention(column)
         meanings = dict(_meanings(column, convention))
-        if self._need_labels and not any(meanings.values()):
+        # Cases that join earlier records may all lack a column, whose kind is then stated.
+        may_be_blank = column_key(column.name) in self._stated and not meanings
+        if self._need_labels and not (any(meanings.values()) or may_be_blank):
             raise InputError(
                 f"{column.table.name}: the input column {column.name!r} has no {column.kind} in "
                 "it. Fill it in, correct --column_kinds, or take it out of --input_columns."

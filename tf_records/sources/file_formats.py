@@ -25,7 +25,7 @@ from tf_records.sources.usable_flags import (
     joining_annotated,
 )
 
-_TABLE_SUFFIXES = (
+TABLE_SUFFIXES = (
     ".csv",
     ".tsv",
     ".tab",
@@ -46,16 +46,16 @@ def read_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     if reader := {".mat": read_prtools, ".data": read_musk}.get(suffix):
         allow_only(options, f"the feature file {path}", *file_options(path), *joining(options))
         return reader(path, options, need_labels)
-    if suffix not in _TABLE_SUFFIXES:
+    if suffix not in TABLE_SUFFIXES:
         raise InputError(
             f"{path}: a {suffix} file is not a source. Give a table saved as .csv, .tsv, .xlsx, "
             ".parquet or .jsonl; features as .arff, .mat or .data; or the root folder of photos, "
             "VOC or COCO."
         )
-    return _read_table(open_bag_table(path, options), options, need_labels)
+    return read_table(open_bag_table(path, options), options, need_labels)
 
 
-def _read_table(table: Table, options: SourceOptions, need_labels: bool) -> Source:
+def read_table(table: Table, options: SourceOptions, need_labels: bool) -> Source:
     usable = (*file_options(table.path), *joining(options))
     if feature_table.is_headerless_features(table):
         allow_only(options, f"{table.path}, which has no header", *usable)

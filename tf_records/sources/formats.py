@@ -17,6 +17,7 @@ from tf_records.sources.file_formats import read_file
 from tf_records.sources.folders import read_folders
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.lazy import LazyBags
+from tf_records.sources.memory_table import MemoryTable, read_memory_table
 from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.name_tags import with_name_tags
 from tf_records.sources.npy import with_arrays_loaded
@@ -30,7 +31,7 @@ _TFDS_PREFIX = "tfds:"
 
 
 def read_any_format(
-    source: str,
+    source: str | MemoryTable,
     options: SourceOptions,
     need_labels: bool,
     columns: Sequence[Column] | None,
@@ -41,7 +42,9 @@ def read_any_format(
     if options.boxes and not need_labels:
         raise InputError("--boxes are for training alone: a model needs none. Leave them out.")
     stated_kinds(options)  # refuses a mistake before anything is read
-    if source.startswith(_TFDS_PREFIX):
+    if isinstance(source, MemoryTable):
+        result = read_memory_table(source, options, need_labels)
+    elif source.startswith(_TFDS_PREFIX):
         allow_only(options, source, *joining_annotated(options))
         from tf_records.sources.tfds_sets import read_tfds  # the one reader that needs TensorFlow
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tf_records import limits
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError
+from tf_records.formulas import as_typed
 from tf_records.sources.cells import Row
 from tf_records.sources.files import reading
 from tf_records.sources.names import listing
@@ -114,7 +115,7 @@ def _text_rows(path: Path, codec: str, delimiter: str, strict: bool) -> Generato
         number = 0
         try:
             for number, raw_cells in enumerate(reader, start=1):
-                cells = [cell.strip() for cell in raw_cells]
+                cells = [as_typed(cell).strip() for cell in raw_cells]
                 if any(cells):
                     yield number, cells
         except csv.Error as error:

@@ -16,6 +16,7 @@ from tf_records.records import Records
 
 def write_report(
     path: str,
+    name: str,
     model: Model,
     records: Records,
     results: Results,
@@ -25,6 +26,7 @@ def write_report(
 ) -> None:
     """`training` is empty for a run that has not finished."""
     page = TEMPLATES.get_template("page.html").render(
+        name=name,
         model=model,
         results=results,
         metrics=metrics,

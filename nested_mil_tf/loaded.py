@@ -1,0 +1,121 @@
+"""A model that a program loads once, and then asks about DataFrames."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nested_mil_tf.commands import PathLike
+from nested_mil_tf.design import Precision
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import given_targets
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.serving.model_choice import ModelChoice
+from nested_mil_tf.serving.reading import announced, read_for
+from tf_records.sources import SourceOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nested_mil_tf.serving.rows import Prediction
+    from tf_records.sources.memory_table import MemoryTable
+
+_log = logging.getLogger(__name__)
+# Keras's settings, which each call sets and puts back, belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@own_keras_settings()
+def load(
+    path: PathLike,
+    *,
+    target_accuracy: float | None = None,
+    interval_share: float | None = None,
+    tolerance: str | None = None,
+    precision: Precision = "float32",
+) -> "LoadedModel":
+    """Loads a run folder or an export."""
+    targets = given_targets(
+        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
+    )
+    is_run = RunFolder(os.fspath(path)).has_started
+    run, saved_model = (path, None) if is_run else (None, path)
+    return LoadedModel(ModelChoice(run, saved_model, targets, precision))
+
+
+class LoadedModel:
+    """What `load` returns. A source is what `predict` takes, or a DataFrame in a manifest's form,
+    in which a photo is a path or its bytes."""
+
+    def __init__(self, choice: ModelChoice) -> None:
+        self._served, self._run = choice.opened(), choice.run_folder
+
+    def predict(
+        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
+    ) -> "pd.DataFrame":
+        """The columns of predictions.csv, with a row a case."""
+        from nested_mil_tf.serving.rows import header
+
+        task = self._served.interface.answers
+        with _ONE_AT_A_TIME, own_keras_settings():
+            rows = [list(own.row.values()) for own in self._predictions(source, options, False)]
+        numbers = {*task.columns[0], *task.columns[1]} - {"label"}
+        return _frame(rows, header(task), numbers)
+
+    def explain(
+        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
+    ) -> "pd.DataFrame":
+        """The columns of predictions.evidence.csv, without its pictures."""
+        from nested_mil_tf.serving.evidence_table import evidence_cells
+        from nested_mil_tf.serving.prediction_files import EVIDENCE_HEADER
+
+        with _ONE_AT_A_TIME, own_keras_settings():
+            rows = [
+                evidence_cells(own.bag, item)
+                for own in self._predictions(source, options, True)
+                for item in own.evidence(self._served.interface)
+            ]
+        return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
+
+    def _predictions(
+        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None, explain: bool
+    ) -> "Iterator[Prediction]":
+        from nested_mil_tf.serving.predictions import check_source, earlier_photos
+        from nested_mil_tf.serving.rows import predictions
+
+        interface = self._served.interface
+        given = os.fspath(source) if isinstance(source, str | os.PathLike) else _table(source)
+        read = announced(read_for(interface, given, options))
+        check_source(read, interface)
+        for item in read.left_out:
+            _log.warning(
+                "%s: the %s %r is left out: %s.", item.origin, item.kind, item.name, item.reason
+            )
+        with earlier_photos(self._run, interface) as earlier:
+            for prediction in predictions(self._served, read.bags, explain, earlier):
+                for own in prediction.rejections:
+                    _log.warning("%s: %r can't be used: %s.", own.origin, own.path, own.reason)
+                yield prediction
+
+
+def _table(frame: "pd.DataFrame") -> "MemoryTable":
+    import pandas as pd
+
+    from tf_records.sources.memory_table import MemoryTable
+
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"A source is a path or a DataFrame, not a {type(frame).__name__}.")
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    cells = frame.astype(object).where(frame.notna(), None)
+    return MemoryTable("the DataFrame", list(map(str, frame.columns)), cells.to_numpy().tolist())
+
+
+def _frame(rows: list[list[Any]], header: Sequence[str], numbers: Iterable[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=list(header))
+    for name in numbers:
+        frame[name] = [float("nan") if cell == "" else float(cell) for cell in frame[name]]
+    return frame

@@ -1,0 +1,1 @@
+"""The page on which a person confirms or corrects the flagged cases."""

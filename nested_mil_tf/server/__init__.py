@@ -1,0 +1,1 @@
+"""`serve`: a model behind HTTP. Only `options` can be imported without the extra."""

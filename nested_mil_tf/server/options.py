@@ -1,0 +1,21 @@
+"""What a user can ask of `serve`."""
+
+from dataclasses import dataclass
+
+from nested_mil_tf.settings import check_flags, flag
+
+TOKEN_VARIABLE = "NESTED_MIL_TOKEN"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerOptions:
+    host: str = flag("The address to listen on; 0.0.0.0 lets other machines in.", "127.0.0.1")
+    port: int = flag("The port to listen on; 0 for any free one.", 8000, least=0, below=2**16)
+    token: str | None = flag(
+        f"Require the header `Authorization: Bearer TOKEN`. {TOKEN_VARIABLE} gives it unseen.", None
+    )
+    max_request_mb: float = flag("A larger request is refused.", 100.0, least=0.001)
+    max_queue: int = flag("With this many cases in progress, more are refused.", 32, least=1)
+
+    def __post_init__(self) -> None:
+        check_flags(self)

@@ -1,0 +1,59 @@
+"""Starting the server, and stopping it once the requests in flight have their answers."""
+
+import logging
+import os
+import signal
+import socket
+from dataclasses import replace
+
+import uvicorn
+
+from nested_mil_tf.server.app import make_app
+from nested_mil_tf.server.batcher import Batcher
+from nested_mil_tf.server.options import TOKEN_VARIABLE, ServerOptions
+from nested_mil_tf.serving.model_choice import ModelChoice
+from nested_mil_tf.serving.predictions import earlier_photos
+from tf_records.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def run_server(choice: ModelChoice, options: ServerOptions) -> None:
+    token = os.environ.get(TOKEN_VARIABLE) if options.token is None else options.token
+    if token is not None and not (token.isascii() and token.split() == [token]):
+        raise InputError("The token is empty, or has spaces or accents. Give a long, plain one.")
+    with _listening(options) as listener:
+        served = choice.opened()
+        interface = served.interface
+        if set(interface.input_specs()) - {"photos", "sub_bags", "columns"}:
+            raise InputError(
+                "`serve` takes photos and columns, and this model takes feature vectors or "
+                "proposals. Use `predict`, or TensorFlow Serving."
+            )
+        with earlier_photos(choice.run_folder, interface) as training_photos:
+            batcher = Batcher(served, training_photos)
+            app = make_app(interface, batcher, replace(options, token=token))
+            host, port = listener.getsockname()[:2]
+            _log.info("Listening on http://%s:%d; /docs describes the routes.", host, port)
+            if not token and host not in ("127.0.0.1", "::1"):
+                _log.warning("Anyone who can reach %s may use the model. Give a --token.", host)
+            batcher.start()
+            # uvicorn repeats the signal once it has finished, and that is no failure.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: None)
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _listening(options: ServerOptions) -> socket.socket:
+    """Before the model loads, so that a port in use is told at once."""
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        listener = socket.create_server((options.host, options.port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"--host={options.host} --port={options.port} can't be listened on ({error.strerror}). "
+            "Give another."
+        ) from error
+    # Connections inherit this. Without it each reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,117 @@
+"""The review page, in Chromium."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import nested_mil_tf as mil
+from tests.commands import samples
+from tests.commands.samples import read_rows, write_rows
+from tf_records.records import Records
+
+HOSTILE = '=1+1 </script><img src=x onerror="document.title=1">, 车'
+needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert errors == []
+
+
+@pytest.fixture(scope="module")
+def written(nested, tmp_path_factory):
+    """At this target every case is flagged."""
+    folder = tmp_path_factory.mktemp("review")
+    rows = [row for row in read_rows(nested.source) if row["bag_id"] in ("002", "005", "010")]
+    for row in rows:
+        row["path"] = nested.source.parent / row["path"]
+        row["bag_id"] = row["bag_id"].replace("002", HOSTILE)
+    source, path = write_rows(folder / "new.csv", rows), folder / "review.html"
+    mil.predict(source, folder / "out.csv", run=nested.run, page=path, target_accuracy=0.999)
+    return path
+
+
+def saved(page, folder):
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    download.value.save_as(folder / "reviewed.csv")
+    return folder / "reviewed.csv"
+
+
+def test_the_page_is_one_file_and_replaces_only_its_own_kind(nested, written, tmp_path):
+    text = written.read_text()
+    assert text.count('id="case-') == 3 and "<img src=x" not in text
+    (tmp_path / "mine.html").write_text("mine")
+    with pytest.raises(mil.InputError, match="did not write it"):
+        mil.predict(nested.source, tmp_path / "p.csv", run=nested.run, page=tmp_path / "mine.html")
+
+
+@needs_chromium
+def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
+    nested, written, page, tmp_path
+):
+    page.goto(written.as_uri())
+    expect(page.locator("#name")).to_have_text(HOSTILE)
+    expect(page.locator("#photos img")).not_to_have_count(0)
+    page.keyboard.press("Enter")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.keyboard.type("t-hail\n")
+    page.keyboard.press("2")
+    page.keyboard.press("u")
+    page.reload()
+    expect(page.locator("#progress")).to_have_text("Case 3 of 3; 2 decided")
+    assert page.title() == "Review: new.csv"
+
+    table, records = saved(page, tmp_path), shutil.copytree(nested.records, tmp_path / "records")
+    mil.records(table, tmp_path / "alone")
+    mil.records(table, records, append=True)
+    for folder, count in ((tmp_path / "alone", 2), (records, 61)):
+        entries = {entry.id: entry for entry in Records(str(folder)).entries}
+        assert (entries[HOSTILE].labels, entries["005"].labels) == (["blue"], ["-hail"])
+        assert (len(entries), entries["005"].counts) == (count, {"front": 2, "side": 1})
+
+
+@needs_chromium
+def test_two_thousand_cases_at_a_phones_width(written, page, tmp_path):
+    text = written.read_text()
+    card = re.search(r'<script type="application/json" id="case-0">.*?</script>', text)[0]
+    more = "".join(card.replace("case-0", f"case-{number}") for number in range(3, 2000))
+    listed = '{"id":"x","answer":"red","rows":[["x","",""]]},' * 1997
+    text = text.replace(card, card + more).replace('"cases":[', f'"cases":[{listed}')
+    (tmp_path / "many.html").write_text(text)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((tmp_path / "many.html").as_uri())
+    page.click("#confirm")
+    expect(page.locator("#progress")).to_have_text("Case 2 of 2000; 1 decided")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("img").count() < 10
+
+
+@needs_chromium
+@pytest.mark.slow
+@pytest.mark.parametrize("is_amount", [True, False])
+def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amount):
+    source = samples.priced_claims(tmp_path) if is_amount else samples.claims(tmp_path, 60, True)
+    reading = mil.SourceOptions(value_column="price" if is_amount else None)
+    targets = {"tolerance": "0.01"} if is_amount else {"target_accuracy": 0.999}
+    mil.records(source, tmp_path / "records", reading)
+    options = mil.TrainOptions(recipe="quick", **samples.FROZEN, **targets)
+    mil.train(tmp_path / "records", tmp_path / "run", options)
+    mil.predict(source, tmp_path / "out.csv", run=tmp_path / "run", page=tmp_path / "review.html")
+    page.goto((tmp_path / "review.html").as_uri())
+    page.keyboard.type("1250.5\n" if is_amount else "23\n")
+    mil.records(saved(page, tmp_path), tmp_path / "records", append=True)
+    entry = Records(str(tmp_path / "records")).entries[0]
+    assert entry.value == 1250.5 if is_amount else entry.labels == ["blue", "green", "red"]

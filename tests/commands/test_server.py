@@ -1,0 +1,171 @@
+"""`serve`, as a process on a port of this machine."""
+
+import io
+import re
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import httpx
+import pillow_heif
+import pytest
+from PIL import Image
+
+import nested_mil_tf as mil
+from tests.commands import samples
+from tests.commands.samples import read_rows, write_rows
+
+TOKEN = {"Authorization": "Bearer sesame"}
+
+
+@pytest.fixture(scope="module")
+def priced(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("priced")
+    rows = read_rows(samples.priced_claims(folder))
+    source = write_rows(folder / "m.csv", [r | {"age": f"{int(r['bag_id']) % 7},5"} for r in rows])
+    reading = mil.SourceOptions(value_column="price", input_columns=("age",))
+    mil.records(source, folder / "records", reading)
+    options = mil.TrainOptions(recipe="quick", epochs=5, **samples.FROZEN)
+    mil.train(folder / "records", folder / "run", options)
+    mil.predict(source, folder / "out.csv", run=folder / "run")
+    return SimpleNamespace(source=source, run=folder / "run", predictions=folder / "out.csv")
+
+
+@contextmanager
+def serving(**flags):
+    process = samples.start("serve", {"NESTED_MIL_TOKEN": "sesame"}, port=0, **flags)
+    try:
+        address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
+        assert address, process.stderr.read()
+        with httpx.Client(
+            base_url=address[0], headers=TOKEN, timeout=60, trust_env=False
+        ) as client:
+            while client.get("/health").status_code == 503:
+                time.sleep(0.1)
+            yield SimpleNamespace(client=client, process=process)
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture(scope="module")
+def client(priced):
+    with serving(run=priced.run, max_request_mb=1, max_queue=8) as server:
+        yield server.client
+
+
+def form(made, case):
+    rows = [row for row in read_rows(made.source) if row["bag_id"] == case]
+    files = [
+        (r["sub_bag"], (r["path"], (made.source.parent / r["path"]).read_bytes())) for r in rows
+    ]
+    return {"files": files, "data": {n: rows[0][n] for n in ("bag_id", "age") if n in rows[0]}}
+
+
+def assert_predicts_answers(client, made):
+    expected = read_rows(made.predictions)
+
+    def ask(row):
+        return client.post("/predict", **form(made, row["bag_id"])).json()
+
+    with ThreadPoolExecutor(6) as clients:
+        for reply, row in zip(clients.map(ask, expected), expected, strict=True):
+            assert list(reply) == list(row)
+            for name, own in reply.items():
+                if isinstance(own, float):
+                    assert own == pytest.approx(float(row[name]), rel=1e-4, abs=1e-4)
+                else:
+                    assert str(own).lower() == row[name]
+
+
+@contextmanager
+def half_sent(client, request):
+    """Gives a function that sends the rest, and returns the reply's status."""
+    body = request.read()
+    head = "".join(
+        f"{name}: {value}\r\n" for name, value in (dict(request.headers) | TOKEN).items()
+    )
+    with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
+        connection.sendall(f"POST /predict HTTP/1.1\r\n{head}\r\n".encode() + body[:20])
+
+        def finish():
+            connection.sendall(body[20:])
+            return int(connection.recv(4096).split()[1])
+
+        yield finish
+
+
+def wait_for(client, line):
+    deadline = time.monotonic() + 30
+    while line not in client.get("/metrics").text:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_concurrent_clients_get_predicts_answers(client, priced):
+    assert_predicts_answers(client, priced)
+    assert re.search(
+        r'nested_mil_review_reasons_total{reason="no_answer"} \d', client.get("/metrics").text
+    )
+    schema = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"]
+    assert {"front", "side", "photo", "age"} < set(
+        schema["content"]["multipart/form-data"]["schema"]["properties"]
+    )
+
+
+def test_heic_evidence_a_bad_photo_and_columns_alone(client, priced):
+    photo, heic = Image.open(priced.source.parent / "2_0.png"), io.BytesIO()
+    pillow_heif.from_pillow(photo).save(heic)
+    files = [("photo", ("a.heic", heic.getvalue())), ("side", ("/etc/hosts", b"no photo"))]
+    reply = client.post("/predict?explain=true", files=files, data={"age": "", "note": "x"}).json()
+    assert reply["value"] > 500 and (reply["photos_used"], reply["photos_rejected"]) == (1, 1)
+    assert [own["name"] for own in reply["left_out"]] == ["note", "/etc/hosts"]
+    assert {("photo", "front"), ("region", "front")} < {
+        (e["kind"], e["sub_bag"]) for e in reply["evidence"]
+    }
+    alone = client.post("/predict", data={"age": "3"}).json()
+    assert (alone["status"], alone["photos_used"]) == ("ok", 0)
+    nothing = client.post("/predict", files=files[1:]).json()
+    assert (nothing["status"], nothing["value"]) == ("all_photos_rejected", None)
+
+
+@pytest.mark.parametrize(
+    ("request_", "code", "expected"),
+    [
+        ({"files": {"roof": b"x"}}, 422, "'roof' is unknown"),
+        ({"data": {"front": "2_0.png"}}, 422, "opens no path"),
+        ({"files": {"front": b"x"}, "data": {"agee": "1"}}, 422, "lacks the columns 'age'"),
+        ({"json": {"front": "x"}}, 422, "has no photo"),
+        ({"files": {"front": bytes(2**21)}}, 413, "limit of 1 MB"),
+        ({"headers": {"Authorization": "Bearer no"}}, 401, "Bearer TOKEN"),
+        ({"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
+    ],
+)
+def test_refusals_say_why(client, request_, code, expected):
+    reply = client.post("/predict", **request_)
+    assert reply.status_code == code and expected in reply.json()["detail"]
+
+
+def test_a_body_of_no_stated_length_is_cut_off(client):
+    request = client.build_request("POST", "/predict", files={"front": bytes(2**21)})
+    headers = {"Content-Type": request.headers["Content-Type"]}
+    assert (
+        client.post("/predict", content=iter([request.read()]), headers=headers).status_code == 413
+    )
+
+
+def test_a_full_queue_refuses_and_sigterm_finishes_what_is_in_flight(nested):
+    with serving(saved_model=nested.export, max_queue=1) as server:
+        client, asked = server.client, form(nested, "001")
+        assert client.post("/predict", **asked).json()["label"] == "green"
+        assert 'nested_mil_answers_total{label="green"} 1.0' in client.get("/metrics").text
+        with half_sent(client, client.build_request("POST", "/predict", **asked)) as finish:
+            wait_for(client, "nested_mil_cases_in_progress 1.0")
+            assert client.post("/predict", **asked).status_code == 503
+            server.process.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            assert finish() == 200
+        assert server.process.wait(30) == 0
