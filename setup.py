@@ -25,7 +25,7 @@ setup(
         "huggingface_hub>=2.8",  # keras-hub needs it and does not say so
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jinja2",
-        "joblib>=1.4",
+        "joblib>=1.5",
         "keras>=3.15.1,<3.16",  # keras-hub 0.32 does not import with Keras 3.16
         "keras-hub>=0.32,<0.33",
         "matplotlib",

@@ -1,5 +1,6 @@
 """From a manifest to the test bags' predictions, with a cold cache and every start-up counted."""
 
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ from benchmarks.bench import Bench
 from benchmarks.manifests import read_manifest, some_bags, write_manifest
 from benchmarks.processes import own_process
 from benchmarks.rows import Row
-from benchmarks.timing import Work, timed
+from benchmarks.timing import Work
 from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.design import Precision
 
@@ -24,11 +25,10 @@ def run(bench: Bench) -> list[Row]:
     load_backbone("resnet18", side)  # Each side finds its weights on disk, in its own format.
 
     def seconds(factory: str, answers: Path) -> float:
-        def whole_process() -> None:
-            with own_process(factory, manifest, unseen, answers, side, bench.precision) as work:
-                work()
-
-        return timed(whole_process)[0]
+        started = time.perf_counter()
+        with own_process(factory, manifest, unseen, answers, side, bench.precision) as work:
+            work()
+            return time.perf_counter() - started
 
     our_seconds = seconds("benchmarks.end_to_end:train_and_predict", our_answers)
     peer_seconds = seconds("benchmarks.peers.linear_probe:train_and_predict", peer_answers)

@@ -1,7 +1,6 @@
 """A training step of the paper's MIML head, on region features that are already in memory."""
 
 from functools import partial
-from typing import get_args
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,6 @@ from benchmarks.timing import median_seconds
 from benchmarks.training_parts import open_trial, take_steps
 from nested_mil_tf import TrainOptions
 from nested_mil_tf.commands import MAX_REJECTED, STORED_SIZE
-from nested_mil_tf.design import Precision
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
@@ -35,7 +33,7 @@ def run(bench: Bench) -> list[Row]:
     )
     assert isinstance(design, MimlDesign)
     rows = []
-    for precision in get_args(Precision):
+    for precision in dict.fromkeys(("float32", bench.precision)):
         network, trial = open_trial(records, design, bench.scratch)
         assert isinstance(network, MimlNetwork)
         (phase,) = miml_phases(network, trial)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 
 import nested_mil_tf
@@ -73,7 +72,6 @@ def commands_on(manifest: Path) -> Callable[[], tuple[dict[str, float], float]]:
             "train": timed(lambda: nested_mil_tf.train(records, folder, options))[0],
             "predict": timed(lambda: nested_mil_tf.predict(manifest, answers, run=folder))[0],
         }
-        get_reusable_executor().shutdown()  # A child process waits for idle workers as it ends.
         return seconds, _peak_megabytes()
 
     return work

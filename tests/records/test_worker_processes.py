@@ -60,3 +60,15 @@ def test_the_source_is_read_one_stretch_ahead_and_the_reader_may_stop(monkeypatc
 def test_workers_need_no_tensorflow():
     script = "import sys, tf_records.preparation; sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
+def test_a_child_process_that_used_workers_ends():
+    script = (
+        "import multiprocessing;"
+        "work = 'import joblib; from tf_records.workers import in_workers;'"
+        " 'in_workers()(joblib.delayed(abs)(n) for n in range(9))';"
+        "child = multiprocessing.get_context('spawn').Process(target=exec, args=(work, {}));"
+        "child.start(); child.join(); raise SystemExit(child.exitcode)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

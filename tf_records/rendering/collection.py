@@ -16,6 +16,7 @@ from tf_records.rendering.mesh_files import MeshFile, find_meshes
 from tf_records.rendering.render_folder import RenderFolder
 from tf_records.rendering.views import render_views
 from tf_records.sources.names import listing
+from tf_records.workers import in_workers
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 16, 2048
 
@@ -89,7 +90,7 @@ def _draw_all(
     meshes: Sequence[MeshFile], folder: RenderFolder, side: int
 ) -> Mapping[MeshFile, str]:
     """Returns the meshes that could not be drawn, each with its reason."""
-    parallel = joblib.Parallel(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
+    parallel = in_workers(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
     reasons = parallel(joblib.delayed(_draw)(mesh, folder, side) for mesh in meshes)
     shown = progress(reasons, "Rendering", len(meshes), "meshes")
     return {mesh: reason for mesh, reason in zip(meshes, shown, strict=True) if reason}
