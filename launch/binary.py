@@ -1,5 +1,6 @@
 """What every binary shares: flags in, one library call, and mistakes told without a traceback."""
 
+import gc
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ from nested_mil_tf.settings import choices
 Options = TypeVar("Options")
 _USAGE_ERROR, _INTERRUPTED = 2, 130
 _FLAGFILE = ("--flagfile", "-flagfile")
+# At Python's own rate, collecting garbage takes a tenth of importing TensorFlow and of tracing.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Binary:
@@ -105,6 +108,7 @@ class Binary:
         try:
             self._parse(arguments)
             _start_logging(self.flags.verbose)
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             call()
         except (InputError, OSError) as error:
             if self.flags.is_parsed() and self.flags.verbose:

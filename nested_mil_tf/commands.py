@@ -158,6 +158,7 @@ def train_from_source(
     write_records: Callable[[str], None], folder: str | None, run: str, options: TrainOptions
 ) -> None:
     """`records`, `train` and `evaluate` in one process. By default the records go into the run."""
+    from nested_mil_tf.search.planner import OtherWork
     from nested_mil_tf.search.train import train_run
 
     started, own_run = time.monotonic(), RunFolder(run)
@@ -173,7 +174,7 @@ def train_from_source(
     if not (own_run.has_progress and storage.names_in(folder)):
         write_records(folder)
     opened = Records(folder)
-    train_run(opened, own_run, options, spent=time.monotonic() - started)
+    train_run(opened, own_run, options, OtherWork(time.monotonic() - started, evaluates=True))
     if len(opened.labelled("test")) or options.folds:
         evaluate(run, records=folder)
     else:

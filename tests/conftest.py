@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -6,6 +7,10 @@ import pytest
 # Set before TensorFlow is imported: it would otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Each worker has one core, and on tiny tensors more threads only wait for one another.
+for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")
+gc.set_threshold(50_000)  # As the command line does.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,7 @@
 """Turning a time budget into a plan, once, before any trial runs."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -26,22 +26,31 @@ _TRIALS_WORTH_FOLDS = 4
 _RACE_PHOTOS, _LEAST_RACE_BAGS, _MOST_RACE_BAGS = 1000, 200, 400
 _LEAST_RACE_GROUPS = 10
 _HEAT_SECONDS = 2.0
+_VARIATIONS_SHARE_BESIDE_A_RACE = 0.1
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    """What else the command does within the time budget."""
+
+    seconds_gone: float = 0
+    evaluates: bool = False
+
+
+NO_OTHER_WORK = OtherWork()
 
 
 def settle_plan(
-    assignment: Assignment, asked: Design, options: TrainOptions, run: WorkFolder, spent: float = 0
+    assignment: Assignment, asked: Design, options: TrainOptions, run: WorkFolder, other: OtherWork
 ) -> None:
-    """Gives a run that has no plan the one that --plan names, or else a new one.
-
-    `spent` are seconds of the budget that went on writing the records.
-    """
+    """Gives a run that has no plan the one that --plan names, or else a new one."""
     path = run.file(PLAN_FILE)
     if storage.exists(path):
         return
     if options.plan:
         plan = read_plan(options.plan, asked)
     else:
-        plan = _Planner(assignment, asked, options, spent).plan()
+        plan = _Planner(assignment, asked, options, other).plan()
     storage.write_json(path, asdict(plan))
 
 
@@ -49,7 +58,7 @@ class _Planner:
     """Takes steps in order of their usual worth, each if it still fits."""
 
     def __init__(
-        self, assignment: Assignment, asked: Design, options: TrainOptions, spent: float
+        self, assignment: Assignment, asked: Design, options: TrainOptions, other: OtherWork
     ) -> None:
         self._assignment, self._records = assignment, assignment.records
         self._start = start = first_design(asked, options)
@@ -60,7 +69,8 @@ class _Planner:
         self._lambdas = slack_lambdas(asked, options)
         self._repeats = 1 + (options.folds or 0)
         self._budget = 60 * (options.time_budget or _DEFAULT_MINUTES)
-        self._spent = spent + self._costs.fixed + self._repeats * self._costs.stacking
+        self._evaluates = other.evaluates
+        self._spent = other.seconds_gone + self._costs.fixed + self._repeats * self._costs.stacking
         self._plan = Plan(1, [], [], [], None, refit=False, minutes=0)
         self._menu = encoder_menu(assignment, start)
         if options.max_photo_ms:
@@ -70,7 +80,7 @@ class _Planner:
     def plan(self) -> Plan:
         plan, first, lambdas = self._plan, self._first, list(self._lambdas)
         plan.folds, plan.encoders = self._fold_count(), self._menu[:1]
-        self._spent += self._features(first) + self._trials(first)
+        self._spent += self._features(first) + self._trials(first) + self._evaluation(first)
         if lambdas and self._start.privileged == "none":
             plan.lambdas = [lambdas.pop(0)]
             self._spent += self._trials(first)
@@ -128,7 +138,8 @@ class _Planner:
         can_race = group_count(self._records, bags) >= _LEAST_RACE_GROUPS
         for step in steps:
             design = step.applied_to(self._start)
-            features, trials = self._features(design), self._trials(design)
+            features = self._features(design)
+            trials = self._trials(design) + self._evaluation(design)
             if design.can_use_boxes or not can_race:
                 plan.encoders += [step] * self._fits(features + trials, design.label())
                 continue
@@ -145,10 +156,14 @@ class _Planner:
         designs = [step.applied_to(self._start) for step in steps]
         alike = [own for own in designs if bool(own.cell_side) == bool(self._start.cell_side)]
         dearest = max(alike or designs, key=self._features)
+        # Another backbone is likelier to help than another head.
+        left = self._budget * (_VARIATIONS_SHARE_BESIDE_A_RACE if self._plan.entrants else 1)
         for step in variation_menu(self._assignment, self._start):
             design = step.applied_to(dearest)
             cost = self._features(design) - self._features(dearest) + self._trials(design)
-            self._plan.variations += [step] * self._fits(cost, step.label)
+            if self._fits(cost if cost <= left else np.inf, step.label):
+                self._plan.variations.append(step)
+                left -= cost
 
     def _add_finals(self) -> None:
         """What is left goes to the race's runners-up."""
@@ -160,6 +175,9 @@ class _Planner:
 
     def _features(self, design: Design) -> float:
         return self._method.features_cost(design, self._costs)
+
+    def _evaluation(self, design: Design) -> float:
+        return self._costs.evaluation(design) if self._evaluates else 0
 
     def _trials(self, design: Design, count: int = 0) -> float:
         """By default one on each fold."""

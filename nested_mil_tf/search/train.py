@@ -16,7 +16,7 @@ from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.fixed import fixed_recipe
 from nested_mil_tf.search.outcome import Chosen, Recipe, held_out_cases, to_model
 from nested_mil_tf.search.plan import read_plan
-from nested_mil_tf.search.planner import settle_plan
+from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.screening import with_screening
 from nested_mil_tf.search.start import as_started, resolve
@@ -36,14 +36,15 @@ from tf_records.summary import headline
 _log = logging.getLogger(__name__)
 
 
-def train_run(records: Records, run: RunFolder, options: TrainOptions, spent: float = 0) -> None:
-    """`spent` are seconds of the time budget that have gone already."""
+def train_run(
+    records: Records, run: RunFolder, options: TrainOptions, other: OtherWork = NO_OTHER_WORK
+) -> None:
     placement = make_placement(options.placement, options.devices)
     with ExitStack() as held:
         if placement.is_chief:
             held.enter_context(run.claimed(options, records, partial(resolve, records, options)))
             if options.recipe == "auto" and not run.is_finished:
-                settle_plan(*as_started(run, records, options), run, spent)
+                settle_plan(*as_started(run, records, options), run, other)
         run = held.enter_context(own_copy(run, placement))
         if run.is_finished:
             _log.info("%s is already trained.", run.path)

@@ -18,11 +18,15 @@ _FINE_TUNING_PASSES = 4
 _STACK_SECONDS = 0.8
 # A photo that is 4 by 3 fills this much of its square, and as much of a backbone runs on cells.
 _CELLS_SHARE = 0.75
+# Matrix units multiply up to four times as fast in bfloat16, but a backbone's other work does not.
+_MOST_GAIN_OVER_FLOAT32 = 2.25
+_REVIEW_SECONDS_AN_INSTANCE = 0.012
 
 
 def steady_gigaflops(precision: Precision) -> float:
     """Rounded down in steps, so that a machine's plan seldom changes and is not late."""
-    return 2.0 ** (math.floor(4 * math.log2(matmul_gigaflops(precision))) / 4)
+    rate = min(matmul_gigaflops(precision), _MOST_GAIN_OVER_FLOAT32 * matmul_gigaflops("float32"))
+    return 2.0 ** (math.floor(4 * math.log2(rate)) / 4)
 
 
 def photo_work(design: Design) -> float:
@@ -47,6 +51,7 @@ class Costs:
         self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * photo_side**2 / 1e6
         self.fixed = _START_SECONDS + _SCREENING_SECONDS_AN_INSTANCE * self.instances
         self.gigaflops = steady_gigaflops(precision)
+        self._test_instances = int(records.counts[records.labelled("test")].sum())
 
     def forward(self, design: Design) -> float:
         """One photo through the backbone."""
@@ -56,6 +61,13 @@ class Costs:
         if design.backbone is None or design.fine_tune:
             return 0.0
         return LOAD_SECONDS + crops * self.instances * self.forward(design)
+
+    def evaluation(self, design: Design) -> float:
+        """The test bags through its backbone, in float32."""
+        if design.backbone is None or not self._test_instances:
+            return 0.0
+        each = photo_work(design) / steady_gigaflops("float32") + _REVIEW_SECONDS_AN_INSTANCE
+        return LOAD_SECONDS + self._test_instances * each
 
     def steps(self, design: Design, graphs: int = 1, weight: float = 1) -> float:
         """A trial's tracing and steps, each of `weight` times a linear head's."""

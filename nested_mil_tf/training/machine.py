@@ -1,7 +1,7 @@
 """What this machine can do."""
 
-import math
 import time
+from functools import cache
 from pathlib import Path
 
 import tensorflow as tf
@@ -9,7 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.design import Precision
 
 _SIDE = 1024
-_REPEATS = 20
+_SECONDS, _LEAST_REPEATS = 0.3, 5
 
 
 def best_precision() -> Precision:
@@ -23,12 +23,13 @@ def best_precision() -> Precision:
     return "bfloat16" if native else "float32"
 
 
+@cache
 def matmul_gigaflops(precision: Precision) -> float:
     """The best of several large products, so that a passing load does not count."""
     matrix = tf.ones([_SIDE, _SIDE], precision)
-    fastest = math.inf
-    for _ in range(_REPEATS):
+    seconds: list[float] = []
+    while len(seconds) < _LEAST_REPEATS or sum(seconds) < _SECONDS:
         started = time.perf_counter()
         tf.matmul(matrix, matrix)[0, 0].numpy()
-        fastest = min(fastest, time.perf_counter() - started)
-    return 2 * _SIDE**3 / fastest / 1e9
+        seconds.append(time.perf_counter() - started)
+    return 2 * _SIDE**3 / min(seconds) / 1e9

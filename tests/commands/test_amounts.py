@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_cross_validation_explaining_and_the_tolerance(folder):
     flags = {"model": "nested", "folds": 2, "tolerance": "25%"}
     mil.train(folder / "records", folder / "run", mil.TrainOptions(recipe="quick", **flags))

@@ -11,9 +11,10 @@ from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.menu import encoder_menu, fine_tuning_step, variation_menu
 from nested_mil_tf.search.plan import read_plan
-from nested_mil_tf.search.planner import settle_plan
+from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
 from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.one_label import OneLabel
+from nested_mil_tf.training.costs import steady_gigaflops
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_nested_flow import weights
@@ -21,14 +22,14 @@ from tests.commands.test_survival import interrupt_at
 from tf_records.records import Records
 
 
-def plan(records, folder, monkeypatch, gigaflops=500, **options):
+def plan(records, folder, monkeypatch, gigaflops=500, other=NO_OTHER_WORK, **options):
     monkeypatch.setattr(
         "nested_mil_tf.training.costs.matmul_gigaflops", lambda precision: gigaflops
     )
     asked = mil.TrainOptions(**options)
     assignment = assignment_for(Records(str(records)), asked)
     start = starting_design(assignment, "float32")
-    settle_plan(assignment, start, asked, RunFolder(str(folder)))
+    settle_plan(assignment, start, asked, RunFolder(str(folder)), other)
     return read_plan(str(folder / "plan.json"), start)
 
 
@@ -47,6 +48,21 @@ def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_pa
     assert plan(nested.records, tmp_path / "a", monkeypatch, gigaflops=1) == roomy
 
 
+def test_records_and_evaluation_in_the_same_command_count(nested, tmp_path, monkeypatch):
+    alone, late, evaluating = (
+        plan(nested.records, tmp_path / str(at), monkeypatch, 50, other)
+        for at, other in enumerate([OtherWork(), OtherWork(60), OtherWork(evaluates=True)])
+    )
+    assert late.minutes == pytest.approx(alone.minutes + 1, abs=0.11)
+    assert evaluating.minutes > alone.minutes + 0.3
+
+
+def test_matrix_units_do_not_promise_more_than_a_backbone_gains(monkeypatch):
+    rates = {"float32": 256, "bfloat16": 2048}
+    monkeypatch.setattr("nested_mil_tf.training.costs.matmul_gigaflops", rates.get)
+    assert (steady_gigaflops("float32"), steady_gigaflops("bfloat16")) == (256, 512)
+
+
 def test_a_cap_on_the_serving_cost_leaves_out_dear_backbones(nested, tmp_path, monkeypatch):
     capped = plan(nested.records, tmp_path / "a", monkeypatch, max_photo_ms=25)
     assert backbones(capped) == ["resnet18", "dinov2_small"]
@@ -54,6 +70,7 @@ def test_a_cap_on_the_serving_cost_leaves_out_dear_backbones(nested, tmp_path, m
         plan(nested.records, tmp_path / "b", monkeypatch, max_photo_ms=1)
 
 
+@pytest.mark.slow
 def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "nested_mil_tf")
     features = WholePhotoEncoder.features
@@ -112,6 +129,7 @@ def test_noise_does_not_beat_the_incumbent_but_a_real_gain_does(nested):
     assert np.mean([candidate(3).clearly_beats(candidate(1)) for _ in range(20)]) > 0.9
 
 
+@pytest.mark.slow
 def test_there_is_a_model_early_and_the_plan_gives_the_same_one_elsewhere(
     vectors, tmp_path, monkeypatch, caplog
 ):

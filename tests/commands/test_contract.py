@@ -24,7 +24,7 @@ TARGETS = {
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
 EVERYDAY = {
-    ("ordered", "photos", "nested"),
+    ("ordered", "vectors", "nested"),
     ("amount", "vectors", "nested"),
     ("several_labels", "vectors", "miml"),
 }

@@ -1,16 +1,21 @@
 """The manual's examples, run as they are written."""
 
+import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import openpyxl
 import pytest
+from playwright.sync_api import sync_playwright
 
 from launch.main import main
 from nested_mil_tf.methods.nested.method import Nested
 from tests.commands import samples
 from tests.commands.samples import read_rows
+from tests.commands.test_review_page import needs_chromium, saved
+from tf_records.records import Records
 from tf_records.sources import SourceOptions, read_source
 
 
@@ -33,19 +38,54 @@ def readme_cases(folder):
     return truth
 
 
-@pytest.mark.slow
-def test_the_readmes_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
-    # With no flags but a shorter menu, so that this takes a minute.
-    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
-    monkeypatch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 1)
-    truth = readme_cases(tmp_path)
-    for line in example("README.md", "sh", "nested-mil records").splitlines():
+def run_example(page, containing):
+    for line in example(page, "sh", containing).splitlines():
         main(shlex.split(line, comments=True)[1:])
+
+
+@pytest.fixture(scope="module")
+def readme(tmp_path_factory):
+    """Works in the folder where the README's commands ran. Gives each case's label."""
+    folder = tmp_path_factory.mktemp("readme")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr("launch.binary._start_logging", lambda verbose: None)
+        # With no flags but a shorter menu, so that this takes a minute.
+        patch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
+        patch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 1)
+        truth = readme_cases(folder)
+        run_example("README.md", "nested-mil records")
+        yield truth
+
+
+@pytest.mark.slow
+def test_the_readmes_commands(readme):
     rows = list(openpyxl.load_workbook("predictions.xlsx").active.values)[1:]
-    assert {row[0]: row[1] for row in rows} == truth
-    assert (tmp_path / "model" / "1" / "saved_model.pb").exists()
+    assert {row[0]: row[1] for row in rows} == readme
+    assert Path("model/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+@needs_chromium
+def test_the_weekly_guides_commands(readme):
+    # Case 103 has no photos, so it is sure to be flagged.
+    for new, old in (("101", "002"), ("102", "003")):
+        shutil.copytree(f"photos/{old}", f"week/{new}")
+    cells = {"make": "Ford", "age": 3, "notes": "hail"}
+    samples.write_rows(Path("week.csv"), [{"claim": new, **cells} for new in ("101", "102", "103")])
+    run_example("docs/weekly.md", "nested-mil predict")
+    flagged = [row["bag_id"] for row in read_rows("answers.csv") if row["review"] == "true"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(Path("review.html").resolve().as_uri())
+        for _ in flagged:
+            page.keyboard.press("Enter")
+        saved(page, Path.cwd())
+    for command in ("records", "train", "compare", "export"):
+        run_example("docs/weekly.md", f"nested-mil {command}")
+    assert "103" in flagged and {e.id for e in Records("records").entries} == {*readme, *flagged}
+    assert json.loads(Path("run2/comparison.json").read_text())["verdict"] == "too close to tell"
+    assert Path("model/2/saved_model.pb").exists()
 
 
 def test_the_readmes_table(tmp_path):

@@ -64,6 +64,7 @@ def test_an_effect_is_what_leaving_the_photo_out_really_changes(nested, tmp_path
     assert abs(change) > 1e-4
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model_and_another_does_not(nested, tmp_path):
     mil.train(nested.records, tmp_path / "same", nested.options)
     np.testing.assert_array_equal(weights(tmp_path / "same"), weights(nested.run))
@@ -73,6 +74,7 @@ def test_the_same_seed_gives_the_same_model_and_another_does_not(nested, tmp_pat
     assert not np.allclose(weights(tmp_path / "other"), weights(nested.run))
 
 
+@pytest.mark.slow
 def test_a_run_moved_with_its_records_gives_the_same_metrics(nested, tmp_path):
     before = mil.evaluate(nested.run)
     shutil.copytree(nested.run, tmp_path / "run")
@@ -105,6 +107,7 @@ def test_a_nested_model_learns_several_labels_and_from_captions(tmp_path):
     assert mil.evaluate(tmp_path / "run")["mean_ap"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_handful_of_bags_is_enough_with_a_warning(tmp_path, caplog):
     rows = read_rows(samples.claims(tmp_path, bags=6))
     source = samples.write_rows(tmp_path / "few.csv", [{**row, "split": ""} for row in rows])

@@ -89,6 +89,7 @@ def test_each_case_gets_its_reasons_and_its_evidence(made, week, tmp_path):
     assert ("from training", "reused_photo", "smaller.jpg") in named
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_training_photo_and_keeps_the_other_checks(made, week, tmp_path):
     mil.export(made.run, tmp_path / "model", target_accuracy=0.8)
     mil.predict(week, tmp_path / "out.csv", saved_model=tmp_path / "model")
@@ -128,6 +129,7 @@ def test_a_released_run_says_why_it_takes_no_other_target(tmp_path):
         mil.export(run, tmp_path / "model", target_accuracy=0.8)
 
 
+@pytest.mark.slow
 def test_the_audit_finds_what_was_planted_and_the_report_links_it(made):
     mil.evaluate(made.run)
     counts = mil.audit(made.run)

@@ -157,6 +157,7 @@ def test_a_body_of_no_stated_length_is_cut_off(client):
     )
 
 
+@pytest.mark.slow
 def test_a_full_queue_refuses_and_sigterm_finishes_what_is_in_flight(nested):
     with serving(saved_model=nested.export, max_queue=1) as server:
         client, asked = server.client, form(nested, "001")

@@ -132,6 +132,7 @@ def test_a_feature_export_takes_raw_features_and_a_mask(vectors):
     assert answers["status"].numpy().tolist() == [b"ok", b"ok", b"not_finite"]
 
 
+@pytest.mark.slow
 def test_each_export_is_the_next_version_and_predict_takes_the_newest(vectors, nested, tmp_path):
     (tmp_path / "models" / "9").mkdir(parents=True)
     assert mil.export(vectors.run, tmp_path / "models") == str(tmp_path / "models" / "10")

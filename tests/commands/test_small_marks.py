@@ -70,6 +70,7 @@ def found_share(data, out):
     return found / len(data.places)
 
 
+@pytest.mark.slow
 def test_boxes_teach_the_photo_and_the_place_and_the_export_agrees(data, tmp_path):
     assert Records(str(data.records)).description.stored_size == 1024
     run = trained(data, tmp_path / "run", privileged_method="direct")

@@ -86,6 +86,7 @@ def test_a_damaged_shard_is_named(nested, tmp_path):
         mil.train(records, tmp_path / "run", mil.TrainOptions(**PAPER))
 
 
+@pytest.mark.slow
 def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_path, monkeypatch):
     shutil.copytree(nested.records, tmp_path / "records")
     shutil.copytree(nested.export, tmp_path / "export")
@@ -109,6 +110,7 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
     compiled, calls = PhotoEncoder.compiled, []
@@ -137,6 +139,7 @@ def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_pa
     assert computes("other random weights", seed=1)
 
 
+@pytest.mark.slow
 def test_the_cache_keeps_to_its_cap_and_training_does_not_mind(miml, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NESTED_MIL_CACHE_GB", "0.0005")

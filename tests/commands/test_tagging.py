@@ -28,6 +28,7 @@ def test_the_export_tags_photos_and_the_evidence_shows_how(nested, tmp_path):
     assert {row["instance"]: row["sub_bag"] for row in found} == views
 
 
+@pytest.mark.slow
 def test_untagged_photos_train_as_if_they_had_been_tagged(nested, tmp_path):
     mil.records(
         untagged(nested, tmp_path / "some.csv", lambda at: at % 4 == 3), tmp_path / "records"

@@ -44,6 +44,7 @@ def test_someone_elses_report_is_left_alone(runs, tmp_path):
         mil.evaluate(runs.old, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_learning_a_new_class_is_better_and_forgetting_it_is_worse(runs, tmp_path):
     found = mil.compare(runs.old, runs.new)
     assert (found["verdict"], found["bags"], found["better"], found["worse"]) == (
@@ -59,6 +60,7 @@ def test_learning_a_new_class_is_better_and_forgetting_it_is_worse(runs, tmp_pat
     assert mil.compare(runs.new, runs.old, out=tmp_path)["verdict"] == "worse"
 
 
+@pytest.mark.slow
 def test_cases_that_a_run_was_trained_on_are_left_out_in_any_records(runs, tmp_path):
     shutil.copytree(
         runs.old.parent, tmp_path / "data", ignore=shutil.ignore_patterns("may", "june")

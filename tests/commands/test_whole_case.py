@@ -101,6 +101,7 @@ def test_a_missing_column_is_refused_by_name(whole, tmp_path):
         mil.predict(whole.photos, tmp_path / "p.csv", reading, run=whole.run)
 
 
+@pytest.mark.slow
 def test_the_export_takes_cells_as_they_were_typed(whole, export):
     photo, typed = (whole.photos / "002" / "1.png").read_bytes(), read_rows(whole.cases)[2]
     cells = [typed[name] for name in COLUMNS]

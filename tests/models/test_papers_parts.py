@@ -89,6 +89,7 @@ def test_a_version_1_run_goes_on_with_what_paper_and_vgg16_meant_then(photos, mo
     assert version_1.blueprint(flat, None, small_cnn())["design"]["backbone"] == "vgg16_keras"
 
 
+@pytest.mark.slow
 def test_mimls_paper_recipe_ends_on_the_validation_bags_too(tmp_path):
     mil.records(samples.marked_photos(tmp_path / "data", 24), tmp_path / "records")
     flags = {

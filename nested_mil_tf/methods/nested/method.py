@@ -140,7 +140,6 @@ class Nested(Method[NestedDesign]):
         return [
             Variation(regresses, "a closer fit", closer),
             Variation(regresses and start.head_width > 0, "a linear head", linear),
-            Variation(several, "pooled over the whole bag", {"pool_over": "bag"}),
             Variation(several_a_bag, "max pooling", {"pooling": "max"}),
             Variation(several_a_bag and masked, "attention pooling", {"pooling": "attention"}),
             Variation(uneven, "rare classes weighted", {"balance_classes": True}),
