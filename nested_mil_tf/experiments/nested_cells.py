@@ -81,7 +81,8 @@ def relevance(bench: Bench) -> np.ndarray:
 
 def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
     """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
-    towers = "shared" if design.towers == "shared" else "individual"
+    is_one = design.towers == "shared" or (design.towers == "separate" and not design.fine_tune)
+    towers = "shared" if is_one else "individual"
     common = replace(bench.start, seed=design.seed, towers=towers, fill="masked")
     name = f"pretraining-{towers}-seed{design.seed}"
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]

@@ -91,6 +91,9 @@ def fills(bench: Bench) -> Iterator[Table]:
     if not Sampling(bench.start.slots, whole_rounds=False).left_over(bench.records.counts).any():
         # With nothing to fill, the fills are all one.
         del columns["Reproduction"], columns["Random fill"], columns["Masked (ours)"]
+    if not bench.start.fine_tune:
+        # Frozen towers are all one too.
+        del columns["Shared sub-bags"]
     paper = _quoted(STAGES, list(_FILLS), _CASE_1)
     paper[PRETRAINING, "Individual nets"] = _CASE_1_INDIVIDUAL
     title = "Tables 1 and 2: test accuracy by fill (the paper's is Case 1)"

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -50,6 +52,14 @@ def test_an_experiment_that_does_not_suit_the_records_is_refused(vectors, nested
         mil.experiment("fills", vectors.records, tmp_path)
     with pytest.raises(mil.InputError, match="--fill is set by the experiment"):
         mil.experiment("fills", nested.records, tmp_path, mil.TrainOptions(fill="random"))
+
+
+@pytest.mark.slow
+def test_the_fills_can_be_compared_on_a_frozen_backbone(nested, tmp_path):
+    mil.experiment("fills", nested.records, tmp_path, replace(TINY, fine_tune=False), seeds=1)
+    fills = means(tmp_path / "fills.csv")
+    assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()
+    assert "Shared sub-bags" not in {column for _, column in fills}
 
 
 @pytest.mark.slow
