@@ -189,11 +189,6 @@ def read_range(path: str, offset: int, length: int) -> bytes:
         raise damaged(path, error.strerror or str(error)) from error
 
 
-def starts_with(path: str, prefix: bytes) -> bool:
-    """Whether this is a file that is empty or begins so."""
-    return is_file(path) and read_range(path, 0, len(prefix)) in (prefix, b"")
-
-
 def write_json(path: str, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
 
