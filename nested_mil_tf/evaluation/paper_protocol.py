@@ -9,7 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
-from nested_mil_tf.training.feeds import Batch, any_size, make_feed
+from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed
 from tf_records.errors import InputError
 from tf_records.layouts import epoch_layouts
 from tf_records.progress import progress
@@ -20,11 +20,16 @@ _BATCH_SIZE = 16
 
 
 def sampled_scores(
-    member: Member, records: Records, bags: np.ndarray, hidden: Sequence[int | None] = (None,)
+    member: Member,
+    records: Records,
+    bags: np.ndarray,
+    hidden: Sequence[int | None] = (None,),
+    encoded: Feed | None = None,
 ) -> np.ndarray:
     """[hidden, samples, bags, classes]: the scores without each `hidden` sub-bag; None hides none.
 
-    `bags` are in ascending order, and the run's seed fixes the draws.
+    `bags` are in ascending order, and the run's seed fixes the draws. `encoded` gives a frozen
+    encoder's features with their slots filled, where they are known already.
     """
     design, encoder, network = member.design, member.encoder, member.network
     assert isinstance(network, NestedNetwork)
@@ -34,12 +39,13 @@ def sampled_scores(
             f"{network.task.noun}. Remove the flag."
         )
     sampling = replace(design.sampling(), mirror=False, hide_rate=0.0)
-    feed = make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
-    if sampling.fill == "optimization":
+    feed = encoded or make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
+    if sampling.fill == "optimization" and not encoded:
         feed = neutral_fill_for(network, encoder).feed(feed)
 
     def scores(batch: Batch) -> tf.Tensor:
-        embedded = network.embed(encoder(batch.instances, {}), batch.slots, {})
+        instances = batch.instances if encoded else encoder(batch.instances, {})
+        embedded = network.embed(instances, batch.slots, {})
         shown = [np.arange(network.sub_bag_count)[:, None] != sub_bag for sub_bag in hidden]
         return tf.stack([network.scores(embedded, tf.where(s, batch.slots, -1), {}) for s in shown])
 

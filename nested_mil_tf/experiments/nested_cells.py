@@ -12,7 +12,9 @@ from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.training.feeds import any_size, make_feed
+from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
+from nested_mil_tf.training.feeds import Feed, any_size, make_feed
+from nested_mil_tf.training.trial import Trial
 from tf_records import storage
 from tf_records.bag import SPLITS
 from tf_records.layouts import Sampling, single_photo_layouts
@@ -39,14 +41,14 @@ def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, Any]]:
     name = bench.trial_name(design)
     if not storage.exists(bench.result_path(f"{name}/{STAGES[-1]}")):
         pretraining, _ = _pretraining(bench, design)
-        for phase, member in bench.runner.stepwise(name, design, bench.split, pretraining):
+        for phase, member, trial in bench.runner.stepwise(name, design, bench.split, pretraining):
             assert isinstance(member.network, NestedNetwork)
             ends = ("phase 1", "FC1", f"CL {member.network.depth}", "FC2")
             if phase in ends:
                 stage = STAGES[ends.index(phase)]
-                bench.remembered(
-                    f"{name}/{stage}", partial(_tested, bench, member, phase == ends[-1])
-                )
+                encoded = _frozen_feed(member.network, trial)
+                tested = partial(_tested, bench, member, phase == ends[-1], encoded)
+                bench.remembered(f"{name}/{stage}", tested)
     paths = {stage: bench.result_path(f"{name}/{stage}") for stage in STAGES}
     return found | {s: storage.read_json(path) for s, path in paths.items() if storage.exists(path)}
 
@@ -88,12 +90,21 @@ def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]
 
 
-def _tested(bench: Bench, member: Member, with_hiding: bool = False) -> dict[str, Any]:
+def _frozen_feed(network: NestedNetwork, trial: Trial) -> Feed | None:
+    """A frozen backbone's features and neutral instances are the same for every test."""
+    if not trial.encoder.frozen:
+        return None
+    return TowerInputs(network, trial, None).entering_at(0, individual=False)[1]
+
+
+def _tested(
+    bench: Bench, member: Member, with_hiding: bool = False, encoded: Feed | None = None
+) -> dict[str, Any]:
     records, test = bench.records, bench.records.labelled("test")
     truth = records.targets(test).argmax(axis=1)
     complete = (records.counts[test] > 0).all(axis=1)
     hidden = [None, *range(records.counts.shape[1] if with_hiding else 0)]
-    samples = sampled_scores(member, records, test, hidden)
+    samples = sampled_scores(member, records, test, hidden, encoded)
     right = [surest(softmax(own, axis=-1)).argmax(axis=1) == truth for own in samples]
     figures = {"all": 100 * float(right[0].mean()), "right": right[0].tolist()}
     if complete.any():

@@ -82,10 +82,10 @@ class TrialRunner:
 
     def stepwise(
         self, name: str, design: Design, fold: Fold, continues: str | None = None
-    ) -> Iterator[tuple[str, Member]]:
+    ) -> Iterator[tuple[str, Member, Trial]]:
         """Pauses after each phase. On resuming, finished phases pass with the later weights."""
         member, trial = self._open(name, self._blueprint(name, design, continues), fold, continues)
-        return ((phase, member) for phase in self._fitted(name, member, trial))
+        return ((phase, member, trial) for phase in self._fitted(name, member, trial))
 
     def remembered(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """Held-out scores that take no trial."""

@@ -55,9 +55,15 @@ def test_an_experiment_that_does_not_suit_the_records_is_refused(vectors, nested
 
 
 @pytest.mark.slow
-def test_the_fills_can_be_compared_on_a_frozen_backbone(nested, tmp_path):
-    mil.experiment("fills", nested.records, tmp_path, replace(TINY, fine_tune=False), seeds=1)
+def test_a_frozen_backbones_fills_score_the_same_from_features_as_from_pixels(
+    nested, tmp_path, monkeypatch
+):
+    frozen = replace(TINY, fine_tune=False, precision="float32", epochs=2)
+    mil.experiment("fills", nested.records, tmp_path, frozen, seeds=1)
     fills = means(tmp_path / "fills.csv")
+    monkeypatch.setattr("nested_mil_tf.experiments.nested_cells._frozen_feed", lambda *_: None)
+    mil.experiment("fills", nested.records, tmp_path / "pixels", frozen, seeds=1)
+    assert means(tmp_path / "pixels" / "fills.csv") == fills
     assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()
     assert "Shared sub-bags" not in {column for _, column in fills}
 
