@@ -118,7 +118,7 @@ class Backbone:
     def shares(self, output: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
         """[photos, side, side]: what each cell of the last map adds to its photo's embedding along
         `directions` [photos, width], but for a common factor. A class token is in no cell."""
-        shape = self.block_shapes[-1]
+        shape, output = self.block_shapes[-1], tf.cast(output, tf.float32)
         if self.embedding == "tokens":
             side = math.isqrt(shape[0] - 1)
             output = tf.reshape(output[:, 1:], [-1, side, side, shape[-1]])

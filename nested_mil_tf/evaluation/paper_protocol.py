@@ -10,7 +10,6 @@ from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
 from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed
-from tf_records.errors import InputError
 from tf_records.layouts import epoch_layouts
 from tf_records.progress import progress
 from tf_records.records import Records
@@ -33,11 +32,6 @@ def sampled_scores(
     """
     design, encoder, network = member.design, member.encoder, member.network
     assert isinstance(network, NestedNetwork)
-    if not network.task.marks_classes:
-        raise InputError(
-            "--protocol=paper keeps the sample with the likeliest class, and this model gives "
-            f"{network.task.noun}. Remove the flag."
-        )
     sampling = replace(design.sampling(), mirror=False, hide_rate=0.0)
     feed = encoded or make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
     if sampling.fill == "optimization" and not encoded:

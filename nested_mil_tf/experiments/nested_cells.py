@@ -85,7 +85,9 @@ def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
     """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
     is_one = design.towers == "shared" or (design.towers == "separate" and not design.fine_tune)
     towers = "shared" if is_one else "individual"
-    common = replace(bench.start, seed=design.seed, towers=towers, fill="masked")
+    # Cells take this trial's encoder, and a frozen one leaves room for crops only if a fill asks.
+    fill = "masked" if design.fine_tune else "reproduction"
+    common = replace(bench.start, seed=design.seed, towers=towers, fill=fill)
     name = f"pretraining-{towers}-seed{design.seed}"
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]
 

@@ -71,5 +71,5 @@ def test_every_recipe_learns_an_amount(folder, tmp_path, flags):
     mil.train(folder / "records", tmp_path, mil.TrainOptions(model="nested", **flags))
     found = mil.evaluate(tmp_path)
     assert found["mean_absolute_error"] < found["median_baseline"]["mean_absolute_error"]
-    with pytest.raises(InputError, match=r"--protocol=paper .* gives amounts"):
+    with pytest.raises(InputError, match=r"--protocol=paper .* needs a nested model of classes"):
         mil.evaluate(tmp_path, protocol="paper")

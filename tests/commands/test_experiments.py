@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import keras
@@ -65,6 +66,8 @@ def test_a_frozen_backbones_fills_score_the_same_from_features_as_from_pixels(
     mil.experiment("fills", nested.records, tmp_path / "pixels", frozen, seeds=1)
     assert means(tmp_path / "pixels" / "fills.csv") == fills
     assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()
+    designs = [json.loads(own.read_text()) for own in tmp_path.glob("trials/*/design.json")]
+    assert {own["encoder"]["scaled_size"] for own in designs} == {18}
     assert "Shared sub-bags" not in {column for _, column in fills}
 
 

@@ -155,10 +155,16 @@ print(json.dumps(answer["probabilities"].numpy()[0].tolist()))
     np.testing.assert_allclose(json.loads(printed), probabilities(nested.predictions)[0], atol=1e-5)
 
 
-def test_bfloat16_moves_answers_a_little_and_is_refused_where_it_cannot(nested, vectors, tmp_path):
+@pytest.mark.parametrize("kind", ["nested", pytest.param("miml", marks=pytest.mark.slow)])
+def test_bfloat16_moves_answers_a_little_and_still_explains_them(request, tmp_path, kind):
+    made, out = request.getfixturevalue(kind), tmp_path / "out.csv"
+    mil.predict(made.source, out, run=made.run, precision="bfloat16", explain=True)
+    assert 0 < np.abs(probabilities(out) - probabilities(made.predictions)).max() < 0.05
+    assert "region" in {row["kind"] for row in read_rows(tmp_path / "out.evidence.csv")}
+
+
+def test_bfloat16_is_refused_where_it_cannot_apply(nested, vectors, tmp_path):
     out = tmp_path / "out.csv"
-    mil.predict(nested.source, out, run=nested.run, precision="bfloat16")
-    assert 0 < np.abs(probabilities(out) - probabilities(nested.predictions)).max() < 0.05
     with pytest.raises(mil.InputError, match="--precision is fixed inside an export"):
         mil.predict(nested.source, out, saved_model=nested.export, precision="bfloat16")
     with pytest.raises(mil.InputError, match="this model has none"):

@@ -84,6 +84,8 @@ def test_boxes_teach_the_photo_and_the_place_and_the_export_agrees(data, tmp_pat
     mil.predict(data.source, from_export, saved_model=export, explain=True)
     np.testing.assert_allclose(probabilities(from_export), probabilities(from_run), atol=1e-4)
     assert found_share(data, from_export) == found_share(data, from_run)
+    mil.predict(data.source, from_run, run=run, explain=True, precision="bfloat16")
+    assert found_share(data, from_run) >= 0.9
 
 
 @pytest.mark.slow

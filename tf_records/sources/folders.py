@@ -143,7 +143,7 @@ def _collect(
     if ids is not short_ids:
         collector.notes.append(f"Names repeat, so a case's id is its path, such as {ids[0]!r}.")
     if not options.folder_layout:
-        collector.warnings += _doubts(list(listed), levels, need_labels)
+        collector.warnings += _doubts(list(listed), levels, need_labels, bool(options.cases))
     for bag_id, parts in zip(ids, listed, strict=True):
         label = levels.name_at("label", parts)
         collector.add(
@@ -159,10 +159,16 @@ def _collect(
     return collector.source(tree.root, bags, "nested")
 
 
-def _doubts(bags: list[Parts], levels: FolderLevels, need_labels: bool) -> list[str]:
+def _doubts(
+    bags: list[Parts], levels: FolderLevels, need_labels: bool, has_table: bool
+) -> list[str]:
     """Where the folders could be read another way."""
     doubts = []
-    if not need_labels and levels.roles[-1:] == ("bag",) and "label" not in levels.roles:
+    if (
+        not (need_labels or has_table)
+        and levels.roles[-1:] == ("bag",)
+        and "label" not in levels.roles
+    ):
         doubts.append(
             f"Each folder, such as {bags[0][-1]!r}, is taken as one case. If the folders are "
             f"classes, pass --folder_layout={str(levels).replace('bag', 'label')}."
