@@ -46,8 +46,10 @@ class ReplicaSteps(Steps):
             optimiser = self._optimisers[position]
             sums, gradients = self._differentiate(batch, graph, weight, optimiser.variables)
             dense = {at: tf.convert_to_tensor(g) for at, g in enumerate(gradients) if g is not None}
-            context = tf.distribute.get_replica_context()
-            sums, dense = context.all_reduce(tf.distribute.ReduceOp.SUM, (sums, dense))
+            # A lone replica's all_reduce refuses tensors that name no device.
+            if strategy.num_replicas_in_sync > 1:
+                context = tf.distribute.get_replica_context()
+                sums, dense = context.all_reduce(tf.distribute.ReduceOp.SUM, (sums, dense))
             summed = [dense.get(at) for at in range(len(gradients))]
             optimiser.apply(summed, rate_factor, zero_is_absent=graph is MASKING_GRAPH)
             return sums

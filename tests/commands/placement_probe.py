@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import tensorflow as tf
 
@@ -18,10 +19,13 @@ places = defaultdict(set)
 
 def waits_for_another_tower(graph, kind):
     """Whether an op of this kind depends on one of them on another device."""
+    parents = {
+        op: [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+        for op in graph.get_operations()
+    }
     before = {}
-    for op in graph.get_operations():
-        parents = [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-        before[op] = set().union(*(before[parent] for parent in parents))
+    for op in TopologicalSorter(parents).static_order():
+        before[op] = set().union(*(before[parent] for parent in parents[op]))
         if op.type.startswith(kind) and (kind != "Conv2D" or op.type == kind):
             before[op].add(op.device)
             if len(before[op]) > 1:
@@ -37,7 +41,7 @@ def note_graph(phase, variables, graph):
         places["waits_for_another_tower"].add(waits_for_another_tower(graph, kind))
     captured = {id(inner): outer for outer, inner in graph.captures}
     for op in graph.get_operations():
-        kind = "head" if "dense" in op.name and op.type == "MatMul" else op.type
+        kind = "head" if "hidden" in op.name and op.type == "MatMul" else op.type
         places[f"{phase}: {kind}"].add(op.device[-1:])
         if op.type == "ResourceApplyAdam":
             places["update_beside_variable"].add(

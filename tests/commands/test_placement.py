@@ -85,8 +85,10 @@ def test_the_check_fails_on_a_device_that_computes_wrongly(monkeypatch, caplog):
     advance = Tower.advance
 
     def wrongly(self, *arguments):
-        return advance(self, *arguments) + (0 if self.device == HOST else 0.05)
+        return advance(self, *arguments) + (0.05 if self.device == HOST else 0)
 
+    # The reference runs on the same device, under another spelling.
+    monkeypatch.setattr("nested_mil_tf.experiments.device_check.HOST", "/cpu:0")
     monkeypatch.setattr(Tower, "advance", wrongly)
     with caplog.at_level("INFO"):
         assert not check_devices(["CPU:0"])
@@ -125,7 +127,7 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
 def test_towers_live_run_and_learn_on_their_own_devices_with_one_devices_weights(
     three_views, tmp_path
 ):
-    options = PAPER | {"fill": "optimization", "whole_rounds": False, "slots": [2]}
+    options = PAPER | EXACT | {"fill": "optimization", "whole_rounds": False, "slots": [2]}
     places = on_four_devices(three_views, tmp_path / "four", options | {"placement": "towers"})
     towers = ["1", "2", "3"]
     assert places["phase 1: variables"] == [[2, "4"], *([4, tower] for tower in towers)]
