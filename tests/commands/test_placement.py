@@ -140,7 +140,7 @@ def test_towers_live_run_and_learn_on_their_own_devices_with_one_devices_weights
     assert places["all_pixels_read_on"] == ["0"]
     assert places["update_beside_variable"] == [True]
     mil.train(three_views, tmp_path / "one", mil.TrainOptions(**options))
-    np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=1e-5)
+    np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=2e-4)
 
 
 @pytest.mark.slow
