@@ -163,6 +163,7 @@ def test_missing_and_stray_flags(refused):
     assert "one of --run and --saved_model" in refused("predict", source="a", out="b")
 
 
+@pytest.mark.slow
 def test_a_real_process_prints_the_message_and_nothing_else(tmp_path):
     process = samples.start("evaluate", run=tmp_path)
     _, errors = process.communicate()

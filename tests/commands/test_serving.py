@@ -140,6 +140,7 @@ def test_each_export_is_the_next_version_and_predict_takes_the_newest(vectors, n
     assert read_rows(tmp_path / "p.csv") == read_rows(vectors.predictions)
 
 
+@pytest.mark.slow
 def test_the_export_runs_in_a_fresh_process_with_tensorflow_alone(nested):
     script = """
 import json, sys

@@ -25,3 +25,8 @@ def test_the_interval_covers_the_true_change(cases, gain):
     draws = random.choice([-1.0, 0.0, 1.0], (400, cases), p=chances)
     low, high = np.transpose([paired_interval(own, range(cases)) for own in draws])
     assert np.mean((low <= gain) & (gain <= high)) >= 0.93
+
+
+def test_no_change_on_a_few_cases_is_no_proof_of_none():
+    low, high = paired_interval(np.zeros(30), range(30))
+    assert low < -0.05 and high > 0.05

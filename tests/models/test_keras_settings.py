@@ -58,6 +58,7 @@ def printed(finished):
     return json.loads(finished.stdout.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_the_users_keras_json_changes_nothing_and_is_not_changed(tmp_path):
     assert printed(run_program(tmp_path, UNUSUAL)) == {
         "inside": OWN,
