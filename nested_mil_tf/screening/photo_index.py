@@ -1,10 +1,8 @@
 """The photos of earlier cases, to find a new photo's original among."""
 
 import json
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -38,11 +36,6 @@ class Described(NamedTuple):
     oddness: np.ndarray
 
 
-class _Match(NamedTuple):
-    likeness: float
-    key: int | None
-
-
 @dataclass
 class _Entries:
     cases: list[str]
@@ -66,13 +59,11 @@ class PhotoIndex:
         self._outline = lru_cache(maxsize=64)(outline)
         self._stored = len(self._entries.cases)
         self._added = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
-        self._threads = ThreadPoolExecutor(os.cpu_count())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._threads.shutdown()
         self._added.close()
 
     @staticmethod
@@ -124,39 +115,41 @@ class PhotoIndex:
 
     def reuses(self, bag: Bag, described: Described, bar: float) -> list[Reuse]:
         """At most one for each photo, the surest first. A case is no reuse of itself."""
-        found = [
-            Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
-            for at, (score, key) in self._likest(bag, described, bar).items()
-            if key is not None and score >= bar
-        ]
+        found = []
+        for at, _ in _usable(bag, described):
+            for key, score in self._compared(bag, described, at, bar):
+                if score >= bar:
+                    found.append(
+                        Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
+                    )
+                    break
         return sorted(found, key=lambda reuse: -reuse.likeness)
 
     def likenesses(self, bag: Bag, described: Described) -> list[float]:
         """Each photo's highest, to set the bar by."""
-        return [score for score, _ in self._likest(bag, described, 1.0).values()]
+        return [
+            max((score for _, score in self._compared(bag, described, at, 1.0)), default=0.0)
+            for at, _ in _usable(bag, described)
+        ]
 
-    def _likest(self, bag: Bag, described: Described, enough: float) -> dict[int, _Match]:
-        """By position, for each usable photo. OpenCV lets them be compared side by side."""
-        jobs = {
-            at: self._threads.submit(
-                _best_match, _content(photo), self._candidates(bag, described, at), enough
-            )
-            for at, photo in _usable(bag, described)
-        }
-        return {at: job.result() for at, job in jobs.items()}
-
-    def _candidates(self, bag: Bag, described: Described, at: int) -> dict[int, bytes]:
-        """The earlier pictures, by key, that one photo may be a copy of."""
+    def _compared(
+        self, bag: Bag, described: Described, at: int, enough: float
+    ) -> Iterator[tuple[int, float]]:
+        """The key and the likeness of each candidate for one photo."""
 
         def is_own(key: int) -> bool:
             return self._entries.cases[key] == bag.id
 
-        own, count = self._outline(_content(bag.photos[at])), len(bag.photos)
+        content, count = _content(bag.photos[at]), len(bag.photos)
+        own = self._outline(content)
         keys = [
             *self._outlines.standing_out([own, own * MIRRORING], is_own, count),
             *self._prints.standing_out([described.prints[at]], is_own, count),
         ]
-        return {key: self.picture(key) for key in keys}
+        if keys:
+            sketch = Sketch.of(content)
+            for key in dict.fromkeys(keys):
+                yield key, likeness(sketch, Sketch.of(self.picture(key)), enough)
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]
@@ -168,20 +161,6 @@ class PhotoIndex:
             return picture
         self._added.seek(start - self._entries.ends[self._stored])
         return self._added.read(end - start)
-
-
-def _best_match(photo: bytes, candidates: dict[int, bytes], enough: float) -> _Match:
-    """Or the first that is like `enough`."""
-    best = _Match(0.0, None)
-    if not candidates:
-        return best
-    sketch = Sketch.of(photo)
-    for key, picture in candidates.items():
-        if (score := likeness(sketch, Sketch.of(picture), enough)) > best.likeness:
-            best = _Match(score, key)
-        if best.likeness >= enough:
-            break
-    return best
 
 
 def _usable(bag: Bag, described: Described) -> list[tuple[int, Photo]]:

@@ -16,6 +16,8 @@ from nested_mil_tf.serving.predictions import earlier_photos
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
+# Longer than clients keep an idle connection, so that none is closed just as it is used again.
+_IDLE_SECONDS = 75
 
 
 def run_server(choice: ModelChoice, options: ServerOptions) -> None:
@@ -41,7 +43,8 @@ def run_server(choice: ModelChoice, options: ServerOptions) -> None:
             # uvicorn repeats the signal once it has finished, and that is no failure.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
-            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+            config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)
+            uvicorn.Server(config).run([listener])
 
 
 def _listening(options: ServerOptions) -> socket.socket:
