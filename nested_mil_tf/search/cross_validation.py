@@ -1,17 +1,21 @@
-"""`train --folds`: the whole recipe run again for each fold, which it never sees."""
+"""`train --folds`: a model for each fold, made without that fold's bags."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.design import Design
 from nested_mil_tf.evaluation.metrics import cross_validated_metrics, setting
 from nested_mil_tf.evaluation.results import judge, save_folds
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.outcome import Recipe, to_model
+from nested_mil_tf.search.outcome import Chosen, Recipe, to_model
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
+from nested_mil_tf.search.search import Search
 from tf_records import storage
 from tf_records.folds import Fold, group_count, make_folds
 from tf_records.records import Records
@@ -28,18 +32,22 @@ def validated_bags(records: Records) -> np.ndarray:
 
 
 def cross_validate(
-    runner: TrialRunner, recipe: Recipe, options: TrainOptions, run: RunFolder
+    runner: TrialRunner, recipe: Recipe, sole: Design | None, options: TrainOptions, run: RunFolder
 ) -> dict[str, Any]:
+    """`sole` is the recipe's only design, if it has nothing to choose."""
     records = runner.records
     assert options.folds
     folds = make_folds(records, validated_bags(records), options.folds, options.seed)
+    outcomes = (
+        _calibrated_by_the_others(runner, sole, folds)
+        if sole
+        else _chosen_anew(runner, recipe, folds, options.seed)
+    )
     results = []
-    for number, (rest, scored) in enumerate(folds, 1):
-        chosen = recipe(_inner_split(records, rest, options.seed), f"cv{number}/", None)
+    for chosen, (_, scored) in zip(outcomes, folds, strict=True):
         model = to_model(runner, chosen, options)
         estimates = model.calibration.estimates(*scores_of(runner, chosen, scored))
         results.append(judge(model, records, scored, estimates.numpy(), records.counts[scored] > 0))
-        _log.info("Fold %d of %d is done.", number, len(folds))
     save_folds(run, results)
     metrics = {**setting("folds"), **cross_validated_metrics(results, model)}
     storage.write_json(run.file("metrics.json"), metrics)
@@ -48,6 +56,25 @@ def cross_validate(
         "%d folds: %s %.3f, spread %.3f", len(folds), name, metrics[name], metrics[f"{name}_std"]
     )
     return {key: value for key, value in metrics.items() if type(value) in (int, float)}
+
+
+def _chosen_anew(
+    runner: TrialRunner, recipe: Recipe, folds: Sequence[Fold], seed: int
+) -> Iterator[Chosen]:
+    for number, (rest, _) in enumerate(folds, 1):
+        yield recipe(_inner_split(runner.records, rest, seed), f"cv{number}/", None)
+        _log.info("Fold %d of %d is done.", number, len(folds))
+
+
+def _calibrated_by_the_others(
+    runner: TrialRunner, design: Design, folds: Sequence[Fold]
+) -> Iterator[Chosen]:
+    """One network a fold. The other folds' held-out scores stand in for folds of its own."""
+    _log.info("Training on each of %d folds.", len(folds))
+    on_all = Search(runner, "cv/", folds, announce=False).attempt(design.label(), design)
+    for trial, (rest, _) in zip(on_all.leading.trials, folds, strict=True):
+        served = replace(trial, fold=(rest, rest[:0]))
+        yield Chosen(replace(on_all.on(rest), parts=[replace(on_all.leading, refit=served)]), [])
 
 
 def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:

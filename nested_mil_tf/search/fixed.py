@@ -24,3 +24,10 @@ def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions, fol
         return Chosen(search.refitted(best) if refits else best, search.leaderboard(best))
 
     return recipe
+
+
+def sole_design(design: Design, options: TrainOptions, folds: int) -> Design | None:
+    """What the recipe trains on all its bags, if it has nothing to choose, not even an epoch."""
+    if folds == 1 or slack_lambdas(design, options):
+        return None
+    return replace(first_design(design, options), keep_best=False)

@@ -13,8 +13,8 @@ from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.candidates import Candidate, described
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
-from nested_mil_tf.search.fixed import fixed_recipe
-from nested_mil_tf.search.outcome import Chosen, Recipe, held_out_cases, to_model
+from nested_mil_tf.search.fixed import fixed_recipe, sole_design
+from nested_mil_tf.search.outcome import Chosen, held_out_cases, to_model
 from nested_mil_tf.search.plan import read_plan
 from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
 from nested_mil_tf.search.runner import TrialRunner
@@ -66,13 +66,13 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
         design = without_untagged(design, records)
         records = retagged(workspace(records), first, run)
     runner = TrialRunner(workspace(records), run.path)
-    recipe: Recipe = (
-        auto_recipe(runner, design, options, plan)
-        if plan
-        else fixed_recipe(runner, design, options, run.started()["fixed_folds"])
-    )
+    if plan:
+        recipe, sole = auto_recipe(runner, design, options, plan), None
+    else:
+        fixed = design, options, run.started()["fixed_folds"]
+        recipe, sole = fixed_recipe(runner, *fixed), sole_design(*fixed)
     if records.description.columns:
-        recipe = with_columns(runner, recipe, options.seed)
+        recipe, sole = with_columns(runner, recipe, options.seed), None
 
     def model_of(chosen: Chosen) -> Model:
         model = to_model(runner, chosen, options)
@@ -96,7 +96,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     }
     _summarise(chosen, model)
     if options.folds:
-        training["cross_validation"] = cross_validate(runner, recipe, options, run)
+        training["cross_validation"] = cross_validate(runner, recipe, sole, options, run)
     run.finish(training)
 
 

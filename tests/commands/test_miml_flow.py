@@ -5,7 +5,9 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.evaluation.results import load_folds
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search import cross_validation
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.serving.model_files import load_model
 from tests.commands import samples
@@ -66,6 +68,27 @@ def test_folds_report_means_and_spreads_over_all_bags(vectors):
     assert 0 <= metrics["accuracy_std"] < 0.15
     on_test = mil.evaluate(vectors.run, split="test")
     assert on_test["cross_validation"]["accuracy"] == metrics["accuracy"]
+
+
+def test_with_nothing_to_choose_a_fold_takes_one_network_and_the_others_scores(
+    vectors, tmp_path, monkeypatch
+):
+    calibrated = []
+    to_model = cross_validation.to_model
+
+    def watched(runner, chosen, options):
+        calibrated.append(chosen)
+        return to_model(runner, chosen, options)
+
+    monkeypatch.setattr(cross_validation, "to_model", watched)
+    mil.train(vectors.records, tmp_path, mil.TrainOptions(recipe="quick", epochs=2, folds=3))
+    assert len(list(tmp_path.glob("trials/cv*/*"))) == 3
+    for chosen, scored in zip(calibrated, load_folds(RunFolder(str(tmp_path))), strict=True):
+        others = set(range(60)) - set(scored.bags)
+        assert set(chosen.held_out.bags) == set(chosen.seen) == others
+        served = chosen.candidate.leading.served
+        (trial,) = (own for own in chosen.candidate.leading.trials if own.name == served.name)
+        assert set(trial.fold[0]) == others
 
 
 def test_nothing_is_fitted_or_chosen_on_the_fold_being_scored(nested, tmp_path, monkeypatch):
