@@ -143,7 +143,7 @@ def _collect(
     if ids is not short_ids:
         collector.notes.append(f"Names repeat, so a case's id is its path, such as {ids[0]!r}.")
     if not options.folder_layout:
-        collector.warnings += _doubts(list(listed), levels, need_labels, bool(options.cases))
+        collector.warnings += _doubts(list(listed), levels, need_labels, bool(cases_file(options)))
     for bag_id, parts in zip(ids, listed, strict=True):
         label = levels.name_at("label", parts)
         collector.add(
