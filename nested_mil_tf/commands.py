@@ -3,16 +3,14 @@
 import importlib.util
 import logging
 import os
-import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions, given_targets
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.runs.work_folder import RECORDS_FOLDER, WorkFolder
+from nested_mil_tf.runs.work_folder import WorkFolder
 from nested_mil_tf.server.options import ServerOptions
 from nested_mil_tf.serving.model_choice import ModelChoice
 from nested_mil_tf.serving.reading import announced, read_for
@@ -151,34 +149,6 @@ def train(records: PathLike, run: PathLike, options: TrainOptions | None = None)
     from nested_mil_tf.search.train import train_run
 
     train_run(Records(os.fspath(records)), RunFolder(os.fspath(run)), options or TrainOptions())
-
-
-@own_keras_settings()
-def train_from_source(
-    write_records: Callable[[str], None], folder: str | None, run: str, options: TrainOptions
-) -> None:
-    """`records`, `train` and `evaluate` in one process. By default the records go into the run."""
-    from nested_mil_tf.search.planner import OtherWork
-    from nested_mil_tf.search.train import train_run
-
-    started, own_run = time.monotonic(), RunFolder(run)
-    if os.environ.get("TF_CONFIG"):
-        raise InputError("--source would have every worker write the records. Run `records` first.")
-    own_run.check_is_ours()
-    folder = folder or own_run.file(RECORDS_FOLDER)
-    if own_run.has_progress:
-        # The run's own records must outlive a source that has changed.
-        with tempfile.TemporaryDirectory() as scratch:
-            write_records(scratch)
-            own_run.check_same_bags(Records(scratch))
-    if not (own_run.has_progress and storage.names_in(folder)):
-        write_records(folder)
-    opened = Records(folder)
-    train_run(opened, own_run, options, OtherWork(time.monotonic() - started, evaluates=True))
-    if len(opened.labelled("test")) or options.folds:
-        evaluate(run, records=folder)
-    else:
-        _log.info("There are no labelled test cases, so there is no report.")
 
 
 @own_keras_settings()

@@ -32,7 +32,7 @@ ORDER = (
         "search",
         "experiments",
     ),
-    *("commands", "demonstration", "loaded", "parts", "__init__"),
+    *("commands", "from_source", "demonstration", "loaded", "parts", "__init__"),
 )
 
 

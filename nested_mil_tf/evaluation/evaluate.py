@@ -88,6 +88,8 @@ def evaluate_run(
             metrics["cross_validation"] = training["cross_validation"]
     seen = 0 if split == "folds" else int(seen_by(run, records)[results.bags].sum())
     metrics = {**setting(split, paper_protocol, bool(seen)), "seen_bags": seen, **metrics}
+    if split != "folds":
+        metrics["backbone_precision"] = precision
     storage.write_json(metrics_path, metrics)
     write_report(report_path, run.name, model, records, results, metrics, training, mistakes)
     link_audit(run)

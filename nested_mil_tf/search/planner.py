@@ -99,7 +99,7 @@ class _Planner:
         tuning = fine_tuning_step(self._assignment, self._start)
         tuned = tuning.applied_to(self._start) if tuning else None
         is_servable = tuned and photo_work(tuned) <= (plan.most_photo_work or np.inf)
-        if tuned and is_servable and self._fits(self._trials(tuned, 1), "fine-tuning"):
+        if tuned and is_servable and self._fits(self._tuning(tuned), "fine-tuning"):
             plan.fine_tuning = tuning
         self._add_finals()
         plan.minutes = round(self._spent / 60, 1)
@@ -139,13 +139,13 @@ class _Planner:
         for step in steps:
             design = step.applied_to(self._start)
             features = self._features(design)
-            trials = self._trials(design) + self._evaluation(design)
+            judging = self._trials(design) + self._evaluation(design)
             if design.can_use_boxes or not can_race:
-                plan.encoders += [step] * self._fits(features + trials, design.label())
+                plan.encoders += [step] * self._fits(features + judging, design.label())
                 continue
             share = min(self._repeats * race_bags / len(bags), 1)
-            final = (features - LOAD_SECONDS) * (1 - share) + trials
-            heat = features + trials - final + self._repeats * _HEAT_SECONDS
+            final = (features - LOAD_SECONDS) * (1 - share) + judging
+            heat = features + judging - final + self._repeats * _HEAT_SECONDS
             if self._fits(heat + max(final - plan.final_seconds, 0), design.label()):
                 plan.entrants.append(replace(step, seconds=round(final, 1)))
                 plan.race_bags = race_bags
@@ -161,7 +161,9 @@ class _Planner:
         for step in variation_menu(self._assignment, self._start):
             design = step.applied_to(dearest)
             cost = self._features(design) - self._features(dearest) + self._trials(design)
-            if self._fits(cost if cost <= left else np.inf, step.label):
+            if cost > left:
+                self._plan.beyond_budget.append(step.label)
+            elif self._fits(cost, step.label):
                 self._plan.variations.append(step)
                 left -= cost
 
@@ -178,6 +180,9 @@ class _Planner:
 
     def _evaluation(self, design: Design) -> float:
         return self._costs.evaluation(design) if self._evaluates else 0
+
+    def _tuning(self, design: Design) -> float:
+        return self._trials(design, 1) + self._evaluation(design)
 
     def _trials(self, design: Design, count: int = 0) -> float:
         """By default one on each fold."""

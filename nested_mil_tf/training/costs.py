@@ -21,6 +21,8 @@ _CELLS_SHARE = 0.75
 # Matrix units multiply up to four times as fast in bfloat16, but a backbone's other work does not.
 _MOST_GAIN_OVER_FLOAT32 = 2.25
 _REVIEW_SECONDS_AN_INSTANCE = 0.012
+# About a minute on two cores.
+_LONG_EVALUATION_GIGAFLOPS = 10_000
 
 
 def steady_gigaflops(precision: Precision) -> float:
@@ -38,6 +40,16 @@ def photo_work(design: Design) -> float:
     return spec.gigaflops * pixels / 224**2 / spec.efficiency
 
 
+def evaluation_precision(records: Records, design: Design) -> Precision:
+    """Within a time budget: training's, where float32 would take the time of a better backbone."""
+    work = _test_instances(records) * photo_work(design)
+    return design.precision if work > _LONG_EVALUATION_GIGAFLOPS else "float32"
+
+
+def _test_instances(records: Records) -> int:
+    return int(records.counts[records.labelled("test")].sum())
+
+
 class Costs:
     """The parts from which each method adds up its own estimates."""
 
@@ -51,7 +63,7 @@ class Costs:
         self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * photo_side**2 / 1e6
         self.fixed = _START_SECONDS + _SCREENING_SECONDS_AN_INSTANCE * self.instances
         self.gigaflops = steady_gigaflops(precision)
-        self._test_instances = int(records.counts[records.labelled("test")].sum())
+        self._records = records
 
     def forward(self, design: Design) -> float:
         """One photo through the backbone."""
@@ -63,11 +75,12 @@ class Costs:
         return LOAD_SECONDS + crops * self.instances * self.forward(design)
 
     def evaluation(self, design: Design) -> float:
-        """The test bags through its backbone, in float32."""
-        if design.backbone is None or not self._test_instances:
+        """The test bags through its backbone."""
+        instances = _test_instances(self._records)
+        if design.backbone is None or not instances:
             return 0.0
-        each = photo_work(design) / steady_gigaflops("float32") + _REVIEW_SECONDS_AN_INSTANCE
-        return LOAD_SECONDS + self._test_instances * each
+        rate = steady_gigaflops(evaluation_precision(self._records, design))
+        return LOAD_SECONDS + instances * (photo_work(design) / rate + _REVIEW_SECONDS_AN_INSTANCE)
 
     def steps(self, design: Design, graphs: int = 1, weight: float = 1) -> float:
         """A trial's tracing and steps, each of `weight` times a linear head's."""

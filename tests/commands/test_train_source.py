@@ -1,9 +1,12 @@
+import json
 import shutil
 
 import pytest
 
 import nested_mil_tf as mil
 from launch.main import main
+from nested_mil_tf.training import costs
+from tests.commands import samples
 
 QUICK = ["--recipe=quick", "--epochs=15"]
 
@@ -31,3 +34,18 @@ def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["train", f"--records={vectors.records}", f"--run={tmp_path}", "--label_column=x"])
     assert "--label_column is for reading a --source" in capsys.readouterr().err
+
+
+def test_only_a_long_evaluation_within_a_budget_runs_in_the_precision_of_training(
+    nested, tmp_path, monkeypatch
+):
+    flags = [f"--{name}={value}" for name, value in samples.FROZEN.items() if name != "precision"]
+    command = ["train", f"--source={nested.source}", f"--run={tmp_path}", *flags]
+
+    def evaluated_in():
+        main([*command, "--precision=bfloat16", "--epochs=1", "--time_budget=0.1"])
+        return json.loads((tmp_path / "metrics.json").read_text())["backbone_precision"]
+
+    assert evaluated_in() == "float32"
+    monkeypatch.setattr(costs, "_LONG_EVALUATION_GIGAFLOPS", 0)
+    assert evaluated_in() == "bfloat16"

@@ -1,0 +1,67 @@
+"""`train --source`: `records`, `train` and `evaluate` in one process, and in one time budget."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable
+
+from nested_mil_tf.commands import evaluate
+from nested_mil_tf.design import Precision
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.work_folder import RECORDS_FOLDER
+from tf_records import storage
+from tf_records.errors import InputError
+from tf_records.records import Records
+
+_log = logging.getLogger(__name__)
+
+RecordsWriter = Callable[[str], None]
+
+
+def train_from_source(
+    write_records: RecordsWriter, folder: str | None, run: str, options: TrainOptions
+) -> None:
+    """By default the records go into the run."""
+    started, own_run = time.monotonic(), RunFolder(run)
+    if os.environ.get("TF_CONFIG"):
+        raise InputError("--source would have every worker write the records. Run `records` first.")
+    own_run.check_is_ours()
+    records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
+    reports_folds = bool(options.folds) and not records.description.source_names_test
+    scores_test = bool(len(records.labelled("test"))) and not reports_folds
+    with own_keras_settings():
+        from nested_mil_tf.search.planner import OtherWork
+        from nested_mil_tf.search.train import train_run
+
+        train_run(records, own_run, options, OtherWork(time.monotonic() - started, scores_test))
+        if scores_test and options.recipe == "auto":
+            evaluate(run, records=records.folder, precision=_planned_precision(records, own_run))
+        elif scores_test or options.folds:
+            evaluate(run, records=records.folder)
+        else:
+            _log.info("There are no labelled test cases, so there is no report.")
+
+
+def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Records:
+    if run.has_progress:
+        # The run's own records must outlive a source that has changed.
+        with tempfile.TemporaryDirectory() as scratch:
+            write_records(scratch)
+            run.check_same_bags(Records(scratch))
+    if not (run.has_progress and storage.names_in(folder)):
+        write_records(folder)
+    return Records(folder)
+
+
+def _planned_precision(records: Records, run: RunFolder) -> Precision:
+    from nested_mil_tf.serving.model_files import load_model
+    from nested_mil_tf.training.costs import evaluation_precision
+
+    designs = [member.blueprint.design for member in load_model(run).members]
+    if all(evaluation_precision(records, design) == "float32" for design in designs):
+        return "float32"
+    _log.info("Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32.")
+    return "bfloat16"
