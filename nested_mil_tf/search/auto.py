@@ -78,10 +78,15 @@ def _best_encoder(
 
 
 def _varied(search: Search, best: Candidate, variations: list[Step]) -> Candidate:
+    base = best.label
+    kept: list[Step] = []
     for step in variations:
-        candidate = search.attempt(f"{best.label}, {step.label}", step.applied_to(best.design))
+        # The label leaves out a step that this one undoes.
+        steps = [*(own for own in kept if own.changes.keys() - step.changes.keys()), step]
+        label = ", ".join([base, *(own.label for own in steps)])
+        candidate = search.attempt(label, step.applied_to(best.design))
         if candidate.clearly_beats(best):
-            best = candidate
+            best, kept = candidate, steps
     return best
 
 

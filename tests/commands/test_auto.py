@@ -129,6 +129,20 @@ def test_noise_does_not_beat_the_incumbent_but_a_real_gain_does(nested):
     assert np.mean([candidate(3).clearly_beats(candidate(1)) for _ in range(20)]) > 0.9
 
 
+def test_a_label_names_only_the_variations_that_still_apply(vectors, tmp_path, monkeypatch):
+    monkeypatch.setattr(Candidate, "clearly_beats", lambda *given, **named: True)
+    changes = {"some": {"dropout": 0.35}, "longer": {"epochs": 2}, "much": {"dropout": 0.6}}
+    steps = [{"label": label, "changes": own} for label, own in changes.items()]
+    stored = {"folds": 1, "encoders": [{"label": "", "changes": {}}], "variations": steps}
+    stored |= {"lambdas": [], "fine_tuning": None, "refit": False, "minutes": 1}
+    (tmp_path / "plan.json").write_text(json.dumps(stored))
+    options = mil.TrainOptions(plan=str(tmp_path / "plan.json"), epochs=1)
+    mil.train(vectors.records, tmp_path / "run", options)
+    rows = RunFolder(str(tmp_path / "run")).training()["leaderboard"]
+    tried = {label.partition(", ")[2] for row in rows for label in row["candidate"].split(" + ")}
+    assert tried == {"", "some", "some, longer", "longer, much"}
+
+
 @pytest.mark.slow
 def test_there_is_a_model_early_and_the_plan_gives_the_same_one_elsewhere(
     vectors, tmp_path, monkeypatch, caplog
