@@ -24,8 +24,11 @@ def progress(items: Iterable[Item], title: str, total: int, unit: str) -> Iterat
     for done, item in enumerate(items, 1):
         yield item
         spent = monotonic() - began
-        if spent >= due and done < total:
-            left = timedelta(seconds=round(spent / done * (total - done)))
+        # The first item also waits for the work to start, so it says nothing of the pace.
+        if done == 1:
+            first = spent
+        elif spent >= due and done < total:
+            left = timedelta(seconds=round((spent - first) / (done - 1) * (total - done)))
             _log.info("%s", f"{title}: {done:,} of {total:,} {unit}, about {left} left")
             wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
             due = round(spent) + wait

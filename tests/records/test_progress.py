@@ -21,6 +21,12 @@ def test_long_work_gives_plain_lines_ever_more_rarely(lines, monkeypatch):
     assert [int(line.split()[1]) for line in lines] == [5, 15, 35, 75, 135, 195]
 
 
+def test_a_slow_start_does_not_lengthen_the_estimate(lines, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", itertools.chain([0], itertools.count(30)).__next__)
+    list(progress.progress(range(62), "Writing", 62, "cases"))
+    assert lines[0] == "Writing: 2 of 62 cases, about 0:01:00 left"
+
+
 def test_quick_work_shows_nothing(lines):
     assert list(progress.progress("abc", "Writing", 3, "cases")) == list("abc")
     assert lines == []
