@@ -59,6 +59,13 @@ def test_folders_that_may_be_classes_are_pointed_out(tree, read):
     assert "--folder_layout=label/photo" in warning
 
 
+@pytest.mark.parametrize("flag", ["cases", "labels"])
+def test_folders_that_a_table_names_are_surely_cases(flag, tree, write, read):
+    table = write("cases.csv", "bag_id,label\nx,dent\n")
+    source = read(tree("x/p.jpg"), need_labels=False, **{flag: str(table)})
+    assert not any("--folder_layout" in warning for warning in source.warnings)
+
+
 def test_a_name_used_under_two_labels_is_two_bags(tree, read):
     assert [bag.id for bag in read(tree("a/1/p.jpg", "b/1/p.jpg")).bags] == ["a/1", "b/1"]
 
