@@ -26,7 +26,7 @@ def progress(items: Iterable[Item], title: str, total: int, unit: str) -> Iterat
         spent = monotonic() - began
         # The first item also waits for the work to start, so it says nothing of the pace.
         if done == 1:
-            first = spent
+            first, due = spent, round(spent) + wait
         elif spent >= due and done < total:
             left = timedelta(seconds=round((spent - first) / (done - 1) * (total - done)))
             _log.info("%s", f"{title}: {done:,} of {total:,} {unit}, about {left} left")

@@ -17,14 +17,14 @@ def lines(monkeypatch):
 def test_long_work_gives_plain_lines_ever_more_rarely(lines, monkeypatch):
     monkeypatch.setattr(progress, "monotonic", itertools.count().__next__)
     assert list(progress.progress(range(200), "Writing", 200, "cases")) == list(range(200))
-    assert lines[0] == "Writing: 5 of 200 cases, about 0:03:15 left"
-    assert [int(line.split()[1]) for line in lines] == [5, 15, 35, 75, 135, 195]
+    assert lines[0] == "Writing: 6 of 200 cases, about 0:03:14 left"
+    assert [int(line.split()[1]) for line in lines] == [6, 16, 36, 76, 136, 196]
 
 
 def test_a_slow_start_does_not_lengthen_the_estimate(lines, monkeypatch):
     monkeypatch.setattr(progress, "monotonic", itertools.chain([0], itertools.count(30)).__next__)
-    list(progress.progress(range(62), "Writing", 62, "cases"))
-    assert lines[0] == "Writing: 2 of 62 cases, about 0:01:00 left"
+    list(progress.progress(range(66), "Writing", 66, "cases"))
+    assert lines[0] == "Writing: 6 of 66 cases, about 0:01:00 left"
 
 
 def test_quick_work_shows_nothing(lines):
