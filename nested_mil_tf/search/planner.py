@@ -50,8 +50,21 @@ def settle_plan(
     if options.plan:
         plan = read_plan(options.plan, asked)
     else:
-        plan = _Planner(assignment, asked, options, other).plan()
+        plan = _new_plan(assignment, asked, options, other)
     storage.write_json(path, asdict(plan))
+
+
+def _new_plan(
+    assignment: Assignment, asked: Design, options: TrainOptions, other: OtherWork
+) -> Plan:
+    """With time for one backbone only, the second on the menu is a better bet than the cheapest."""
+    usual, bolder = (_Planner(assignment, asked, options, other) for _ in range(2))
+    plan = usual.plan()
+    if len(plan.encoders) + len(plan.entrants) > 1 or not bolder.drop_cheapest_backbone():
+        return plan
+    with_second = bolder.plan()
+    # The refit is the first thing to go when time is short.
+    return with_second if with_second.refit else plan
 
 
 class _Planner:
@@ -71,11 +84,23 @@ class _Planner:
         self._budget = 60 * (options.time_budget or _DEFAULT_MINUTES)
         self._evaluates = other.evaluates
         self._spent = other.seconds_gone + self._costs.fixed + self._repeats * self._costs.stacking
+        self._spent += self._costs.test_checks if other.evaluates else 0
         self._plan = Plan(1, [], [], [], None, refit=False, minutes=0)
         self._menu = encoder_menu(assignment, start)
         if options.max_photo_ms:
             self._limit_serving(options.max_photo_ms)
-        self._first = self._menu[0].applied_to(start)
+
+    @property
+    def _first(self) -> Design:
+        return self._menu[0].applied_to(self._start)
+
+    def drop_cheapest_backbone(self) -> bool:
+        """Whether it could: the next step must be another backbone, and neither over regions."""
+        designs = [step.applied_to(self._start) for step in self._menu[:2]]
+        if len({own.backbone for own in designs if not own.can_use_boxes}) < 2:
+            return False
+        del self._menu[0]
+        return True
 
     def plan(self) -> Plan:
         plan, first, lambdas = self._plan, self._first, list(self._lambdas)
@@ -119,15 +144,12 @@ class _Planner:
     def _fold_count(self) -> int:
         if len(self._records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS:
             return 1
-        left = self._budget - self._spent - self._features(self._first)
+        first = self._first
+        left = self._budget - self._spent - self._features(first) - self._evaluation(first)
         # Marks are often rare, so over regions folds are worth more than a second candidate.
-        if self._first.cell_side:
-            return (
-                _FOLD_COUNTS[-1] if self._trials(self._first, _FOLD_COUNTS[-1] + 1) <= left else 1
-            )
-        counts = (
-            n for n in _FOLD_COUNTS if self._trials(self._first, n * _TRIALS_WORTH_FOLDS) <= left
-        )
+        if first.cell_side:
+            return _FOLD_COUNTS[-1] if self._trials(first, _FOLD_COUNTS[-1] + 1) <= left else 1
+        counts = (n for n in _FOLD_COUNTS if self._trials(first, n * _TRIALS_WORTH_FOLDS) <= left)
         return next(counts, 1)
 
     def _add_encoders(self, steps: Sequence[Step]) -> None:

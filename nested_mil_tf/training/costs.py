@@ -20,7 +20,7 @@ _STACK_SECONDS = 0.8
 _CELLS_SHARE = 0.75
 # Matrix units multiply up to four times as fast in bfloat16, but a backbone's other work does not.
 _MOST_GAIN_OVER_FLOAT32 = 2.25
-_REVIEW_SECONDS_AN_INSTANCE = 0.012
+_CHECKS_SECONDS_A_PHOTO = 0.012
 # About a minute on two cores.
 _LONG_EVALUATION_GIGAFLOPS = 10_000
 
@@ -62,6 +62,8 @@ class Costs:
         photo_side = float(np.mean([records.entries[bag].photo_side for bag in bags]))
         self._decode = _DECODE_SECONDS_PER_MEGAPIXEL * photo_side**2 / 1e6
         self.fixed = _START_SECONDS + _SCREENING_SECONDS_AN_INSTANCE * self.instances
+        test_photos = 0 if self.feature_width else _test_instances(records)
+        self.test_checks = _CHECKS_SECONDS_A_PHOTO * test_photos
         self.gigaflops = steady_gigaflops(precision)
         self._records = records
 
@@ -80,7 +82,7 @@ class Costs:
         if design.backbone is None or not instances:
             return 0.0
         rate = steady_gigaflops(evaluation_precision(self._records, design))
-        return LOAD_SECONDS + instances * (photo_work(design) / rate + _REVIEW_SECONDS_AN_INSTANCE)
+        return LOAD_SECONDS + instances * photo_work(design) / rate
 
     def steps(self, design: Design, graphs: int = 1, weight: float = 1) -> float:
         """A trial's tracing and steps, each of `weight` times a linear head's."""

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -46,6 +47,19 @@ def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_pa
     assert len(backbones(slow)) < len(backbones(roomy)) > len(backbones(tight))
     assert "siglip2_base at 224 px" in slow.beyond_budget and not roomy.beyond_budget
     assert plan(nested.records, tmp_path / "a", monkeypatch, gigaflops=1) == roomy
+
+
+def test_with_time_for_one_backbone_the_stronger_is_taken_if_it_fits(nested, tmp_path, monkeypatch):
+    seen = []
+    for minutes in np.arange(0.5, 8, 0.25):
+        own = plan(nested.records, tmp_path / str(minutes), monkeypatch, 4, time_budget=minutes)
+        assert own.minutes <= minutes + 0.05 or backbones(own) == ["resnet18"]
+        seen.append(backbones(own))
+    assert [names for names, _ in groupby(seen)][:3] == [
+        ["resnet18"],
+        ["dinov2_small"],
+        ["resnet18", "dinov2_small"],
+    ]
 
 
 def test_records_and_evaluation_in_the_same_command_count(nested, tmp_path, monkeypatch):
