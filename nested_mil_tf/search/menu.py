@@ -7,6 +7,8 @@ from nested_mil_tf.design import Design
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment, Settings
 
+_SMALLER_SHARE = 2 / 3
+
 
 @dataclass
 class Step:
@@ -24,6 +26,18 @@ def encoder_menu(assignment: Assignment, start: Design) -> list[Step]:
     if start.backbone is None or start.fine_tune:
         return [Step("", {})]
     return [Step("", own) for own in method_named(start.method).encoders_to_try(assignment, start)]
+
+
+def stand_ins(assignment: Assignment, start: Design, menu: list[Step]) -> list[Step]:
+    """With time for one backbone, better bets than the cheapest: the next, if need be smaller."""
+    designs = [step.applied_to(start) for step in menu[:2]]
+    if len({own.backbone for own in designs if not own.can_use_boxes}) < 2:
+        return []
+    second, spec = menu[1], spec_for(menu[1].changes["backbone"])
+    size = round(_SMALLER_SHARE * designs[1].image_size / spec.patch) * spec.patch
+    if "image_size" in assignment.given or not spec.fits(size):
+        return [second]
+    return [second, replace(second, changes=second.changes | {"image_size": size})]
 
 
 def variation_menu(assignment: Assignment, start: Design) -> list[Step]:

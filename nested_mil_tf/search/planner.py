@@ -10,7 +10,13 @@ from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import PLAN_FILE, WorkFolder
-from nested_mil_tf.search.menu import Step, encoder_menu, fine_tuning_step, variation_menu
+from nested_mil_tf.search.menu import (
+    Step,
+    encoder_menu,
+    fine_tuning_step,
+    stand_ins,
+    variation_menu,
+)
 from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.privileged import first_design, slack_lambdas
 from nested_mil_tf.search.search import evidence_folds
@@ -57,14 +63,17 @@ def settle_plan(
 def _new_plan(
     assignment: Assignment, asked: Design, options: TrainOptions, other: OtherWork
 ) -> Plan:
-    """With time for one backbone only, the second on the menu is a better bet than the cheapest."""
-    usual, bolder = (_Planner(assignment, asked, options, other) for _ in range(2))
+    usual = _Planner(assignment, asked, options, other)
     plan = usual.plan()
-    if len(plan.encoders) + len(plan.entrants) > 1 or not bolder.drop_cheapest_backbone():
+    if len(plan.encoders) + len(plan.entrants) > 1:
         return plan
-    with_second = bolder.plan()
-    # The refit is the first thing to go when time is short.
-    return with_second if with_second.refit else plan
+    for step in stand_ins(assignment, asked, usual.menu):
+        bolder = _Planner(assignment, asked, options, other)
+        bolder.menu = [step, *(own for own in usual.menu[1:] if own != step)]
+        # The refit is the first thing to go when time is short.
+        if (stronger := bolder.plan()).refit:
+            return stronger
+    return plan
 
 
 class _Planner:
@@ -86,25 +95,17 @@ class _Planner:
         self._spent = other.seconds_gone + self._costs.fixed + self._repeats * self._costs.stacking
         self._spent += self._costs.test_checks if other.evaluates else 0
         self._plan = Plan(1, [], [], [], None, refit=False, minutes=0)
-        self._menu = encoder_menu(assignment, start)
+        self.menu = encoder_menu(assignment, start)
         if options.max_photo_ms:
             self._limit_serving(options.max_photo_ms)
 
     @property
     def _first(self) -> Design:
-        return self._menu[0].applied_to(self._start)
-
-    def drop_cheapest_backbone(self) -> bool:
-        """Whether it could: the next step must be another backbone, and neither over regions."""
-        designs = [step.applied_to(self._start) for step in self._menu[:2]]
-        if len({own.backbone for own in designs if not own.can_use_boxes}) < 2:
-            return False
-        del self._menu[0]
-        return True
+        return self.menu[0].applied_to(self._start)
 
     def plan(self) -> Plan:
         plan, first, lambdas = self._plan, self._first, list(self._lambdas)
-        plan.folds, plan.encoders = self._fold_count(), self._menu[:1]
+        plan.folds, plan.encoders = self._fold_count(), self.menu[:1]
         self._spent += self._features(first) + self._trials(first) + self._evaluation(first)
         if lambdas and self._start.privileged == "none":
             plan.lambdas = [lambdas.pop(0)]
@@ -113,7 +114,7 @@ class _Planner:
         if plan.folds == 1:
             counts = (n for n in _FOLD_COUNTS if n <= evidence_folds(self._records, first))
             plan.evidence_folds = next((n for n in counts if self._fits(self._trials(first, n))), 1)
-        self._add_encoders(self._menu[1:])
+        self._add_encoders(self.menu[1:])
         # The first value also needs the trial without privileged data that it starts from.
         if lambdas and self._fits(
             self._trials(first) * (1 if plan.lambdas else 2), "the slack loss"
@@ -133,9 +134,9 @@ class _Planner:
     def _limit_serving(self, milliseconds: float) -> None:
         rate = steady_gigaflops("float32")
         self._plan.most_photo_work = most = milliseconds / 1000 * rate
-        works = [photo_work(step.applied_to(self._start)) for step in self._menu]
-        self._menu = [step for step, work in zip(self._menu, works, strict=True) if work <= most]
-        if not self._menu:
+        works = [photo_work(step.applied_to(self._start)) for step in self.menu]
+        self.menu = [step for step, work in zip(self.menu, works, strict=True) if work <= most]
+        if not self.menu:
             raise InputError(
                 f"--max_photo_ms={milliseconds:g} leaves no backbone: the quickest takes about "
                 f"{1000 * min(works) / rate:.1f} ms a photo here. Raise it, or lower --image_size."

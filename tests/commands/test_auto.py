@@ -54,11 +54,12 @@ def test_with_time_for_one_backbone_the_stronger_is_taken_if_it_fits(nested, tmp
     for minutes in np.arange(0.5, 8, 0.25):
         own = plan(nested.records, tmp_path / str(minutes), monkeypatch, 4, time_budget=minutes)
         assert own.minutes <= minutes + 0.05 or backbones(own) == ["resnet18"]
-        seen.append(backbones(own))
-    assert [names for names, _ in groupby(seen)][:3] == [
-        ["resnet18"],
-        ["dinov2_small"],
-        ["resnet18", "dinov2_small"],
+        seen.append([tuple(step.changes.values()) for step in (*own.encoders, *own.entrants)])
+    assert [steps for steps, _ in groupby(seen)][:4] == [
+        [("resnet18", 160)],
+        [("dinov2_small", 112)],
+        [("dinov2_small", 168)],
+        [("resnet18", 160), ("dinov2_small", 168)],
     ]
 
 
