@@ -20,6 +20,9 @@ class Linear:
     bias: np.ndarray
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        # Columns that never vary give no features, and oneDNN aborts on an empty fused product.
+        if not len(self.kernel):
+            return tf.tile(self.bias[None], [tf.shape(features)[0], 1])
         return tf.matmul(features, self.kernel) + self.bias
 
 
