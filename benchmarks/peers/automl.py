@@ -20,6 +20,7 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit, cross_val_predi
 from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
+from benchmarks.manifests import read_manifest
 from benchmarks.peers.photos import decoded, scaled
 
 _COLUMNS = [
@@ -45,8 +46,8 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=15, help="a target, the backbone included")
     arguments = parser.parse_args()
     cases = pd.read_csv(arguments.data / "cases.csv", dtype={"bag_id": str}).set_index("bag_id")
-    photos = pd.read_csv(arguments.data / "manifest.csv", dtype=str).set_index("bag_id")
-    paths = [str(arguments.data / path) for path in photos["path"]]
+    photos = read_manifest(arguments.data / "manifest.csv").set_index("bag_id")
+    paths = list(photos["path"])
     model = AutoModel.from_pretrained(arguments.backbone, dtype=getattr(torch, arguments.precision))
 
     started = time.monotonic()
