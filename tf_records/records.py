@@ -13,7 +13,7 @@ from tf_records import schema, storage, version_1
 from tf_records.bag import Bag, Column, Split
 from tf_records.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION_FILE = "records.json"
 INDEX_FILE = "index.jsonl"
 REJECTIONS_FILE = "rejections.csv"

@@ -1,3 +1,3 @@
 """What the stored formats share: their version, weights by name, and the migration."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3

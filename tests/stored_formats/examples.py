@@ -1,4 +1,4 @@
-"""The examples in tests/stored/v1, used through the public API alone."""
+"""The examples in tests/stored, used through the public API alone."""
 
 import json
 import shutil
@@ -10,8 +10,8 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands.samples import probabilities, read_rows
 
-STORED = Path(__file__).parents[1] / "stored" / "v1"
-_NAMES = sorted(path.parent.name for path in STORED.glob("*/metrics.json"))
+STORED = Path(__file__).parents[1] / "stored"
+_NAMES = sorted(p.parent.relative_to(STORED).as_posix() for p in STORED.glob("*/*/metrics.json"))
 FINISHED = [name for name in _NAMES if (STORED / name / "run" / "training.json").exists()]
 UNFINISHED = [name for name in _NAMES if name not in FINISHED]
 EXPORTED = [name for name in _NAMES if (STORED / name / "saved_model").exists()]
@@ -28,13 +28,14 @@ class Example:
     """A copy in the working folder, since a run names its records and preset by relative paths."""
 
     def __init__(self, name):
-        self.folder = shutil.copytree(STORED / name, Path(name))
+        self.folder = shutil.copytree(STORED / name, Path(Path(name).name))
         self.run = self.folder / "run"
         started = json.loads((self.run / "run.json").read_text())
         self.options = mil.TrainOptions(**started["options"])
         self.source = Path("sources", Path(started["records"]["paths"][0]).parent.name)
         for shared in (self.source, "presets", "plans"):
-            shutil.copytree(STORED / shared, shared)
+            if (stored := (STORED / name).parent / shared).exists():
+                shutil.copytree(stored, shared)
 
     def resume(self):
         mil.train(self.source / "records", self.run, self.options)
@@ -51,9 +52,12 @@ class Example:
         return out
 
     def assert_stored_answers(self, kind="run"):
-        out = self.predict(kind, explain=True)
-        for name in (out.name, "predictions.evidence.csv"):
-            _assert_same_table(read_rows(name), read_rows(self.folder / name), TOLERANCE)
+        self.predict(kind, explain=True)
+        # An export has no index of the training photos.
+        has_own = kind == "saved_model" and (self.folder / "exported.csv").exists()
+        for ending in (".csv", ".evidence.csv"):
+            stored = self.folder / f"{'exported' if has_own else 'predictions'}{ending}"
+            _assert_same_table(read_rows(f"predictions{ending}"), read_rows(stored), TOLERANCE)
 
     def assert_stored_answers_after_resuming(self, tolerance):
         """A run that ends now gets today's reasons for review."""
@@ -64,9 +68,19 @@ class Example:
             _assert_same_table([row | {"review": ""} for row in now], then, tolerance)
 
     def largest_change(self):
-        """Of any probability, from the stored one."""
-        stored = probabilities(self.folder / "predictions.csv")
-        return np.abs(probabilities(self.predict()) - stored).max()
+        """Of any estimate, from the stored one."""
+        stored = estimates(self.folder / "predictions.csv")
+        return np.abs(estimates(self.predict()) - stored).max()
+
+
+def estimates(path):
+    """Probabilities, or an amount in thousands."""
+    rows = read_rows(path)
+    return (
+        np.array([[float(row["value"]) / 1000] for row in rows])
+        if "value" in rows[0]
+        else probabilities(path)
+    )
 
 
 def _is_oddity(row):
@@ -79,13 +93,13 @@ def _assert_same_table(now, then, tolerance):
         now = [row for row in now if row.get("kind") != "region"]
     assert len(now) == len(then)
     for row, stored in zip(now, then, strict=True):
-        expected = pytest.approx(_values(stored, stored), abs=tolerance)
+        expected = pytest.approx(_values(stored, stored), abs=tolerance, rel=tolerance)
         assert _values(row, stored) == expected
 
 
 def _values(row, columns):
     def is_figure(name):
-        return name.startswith("p_") or name in ("confidence", "effect")
+        return name.startswith(("p_", "value")) or name in ("confidence", "effect")
 
     return {
         name: float(row[name]) if row[name] and is_figure(name) else row[name] for name in columns

@@ -9,43 +9,58 @@ from tests.stored_formats.examples import (
     EXPORTED,
     FINISHED,
     RESUMED_TOLERANCE,
+    STORED,
     UNFINISHED,
     slow_except,
 )
+from tf_records.records import Records
+
+EVERYDAY = ("v1/ensemble", "v1/windows", "v1/paper", "v2/photos_amount", "v2/vectors_ordered")
 
 
-@pytest.mark.parametrize("name", FINISHED)
+@pytest.mark.parametrize("name", slow_except(FINISHED, *EVERYDAY))
 def test_a_run_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers()
 
 
-@pytest.mark.parametrize("name", slow_except(EXPORTED, "resnet", "vectors"))
+@pytest.mark.parametrize("name", slow_except(EXPORTED, "v1/resnet", "v2/vectors_amount"))
 def test_an_export_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers("saved_model")
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "nested_vectors"))
+@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/nested_vectors"))
 def test_a_new_export_of_a_run_gives_its_stored_answers_and_evidence(example):
     mil.export(example.run, example.folder / "saved_model")
     example.assert_stored_answers("saved_model")
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
+@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/vectors"))
 def test_a_run_and_its_records_give_the_stored_metrics(example):
     stored = json.loads((example.folder / "metrics.json").read_text())
     assert_holds(mil.evaluate(example.run, split="test"), stored)
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
+@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/vectors"))
 def test_training_a_finished_run_again_changes_no_answer(example):
     example.resume()
     example.assert_stored_answers()
 
 
-@pytest.mark.parametrize("name", slow_except(UNFINISHED, "stopped_quick"))
+@pytest.mark.parametrize("name", slow_except(UNFINISHED, "v1/stopped_quick"))
 def test_an_unfinished_run_ends_with_the_answers_that_its_release_reached(example):
     example.resume()
     example.assert_stored_answers_after_resuming(RESUMED_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/**/contents.jsonl")), ids=lambda p: p.parent.name
+)
+def test_records_hold_what_they_held(path):
+    records = Records(str(path.with_name("records")))
+    stored = [json.loads(line) for line in path.read_text().splitlines()]
+    for position, (entry, then) in enumerate(zip(records.entries, stored, strict=True)):
+        assert {name: getattr(entry, name) for name in then} == then
+        assert len(records.read(position).instance_sub_bags) == sum(then["counts"].values())
 
 
 def assert_holds(now, then):

@@ -12,7 +12,7 @@ from tests.stored_formats.examples import STORED
 
 @pytest.fixture(params=["miml", "nested"])
 def stored(request, tmp_path):
-    return shutil.copytree(STORED / request.param, tmp_path / "stored")
+    return shutil.copytree(STORED / "v1" / request.param, tmp_path / "stored")
 
 
 @pytest.mark.parametrize("kind", ["run", "saved_model"])

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.commands.samples import probabilities
 from tests.stored_formats.examples import (
     FINISHED,
     RESUMED_TOLERANCE,
     STORED,
     TOLERANCE,
     UNFINISHED,
+    estimates,
     slow_except,
 )
 
@@ -51,26 +51,26 @@ def assert_each_swap_shows(example, stems):
 
 @pytest.mark.parametrize("name", [*FINISHED, *UNFINISHED])
 def test_every_class_has_high_and_low_probabilities(name):
-    assert np.ptp(probabilities(STORED / name / "predictions.csv"), axis=0).min() > 0.5
+    assert np.ptp(estimates(STORED / name / "predictions.csv"), axis=0).min() > 0.5
 
 
 def test_the_ensemble_has_members_on_two_backbones():
-    assert len(frozen_backbones(STORED / "ensemble" / "run")) == 2
+    assert len(frozen_backbones(STORED / "v1/ensemble" / "run")) == 2
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "vectors"))
+@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/vectors"))
 def test_swapping_two_of_a_members_arrays_changes_the_answers(example):
     assert_each_swap_shows(example, [member["variables"] for member in members(example.run)])
 
 
 @pytest.mark.parametrize(
-    "name", slow_except([n for n in FINISHED if frozen_backbones(STORED / n / "run")], "resnet")
+    "name", slow_except([n for n in FINISHED if frozen_backbones(STORED / n / "run")], "v1/resnet")
 )
 def test_swapping_two_of_a_backbones_arrays_changes_the_answers(example):
     assert_each_swap_shows(example, frozen_backbones(example.run))
 
 
-@pytest.mark.parametrize("name", slow_except(["resnet", "dinov2"], "resnet"))
+@pytest.mark.parametrize("name", slow_except(["v1/resnet", "v1/dinov2"], "v1/resnet"))
 def test_swapping_the_two_parts_of_the_features_changes_the_answers(example):
     """ResNet joins its last and a middle block; DINOv2, its class token and its patches' mean.
 
@@ -88,7 +88,7 @@ def test_swapping_the_two_parts_of_the_features_changes_the_answers(example):
 
 
 @pytest.mark.parametrize(
-    "name", slow_except([n for n in UNFINISHED if n != "stopped_auto"], "stopped_quick")
+    "name", slow_except([n for n in UNFINISHED if n != "v1/stopped_auto"], "v1/stopped_quick")
 )
 def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
     """Training is repeatable, so starting over would reach the stored answers too."""
@@ -100,7 +100,7 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["stopped_auto"])
+@pytest.mark.parametrize("name", ["v1/stopped_auto"])
 def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
     """Their held-out scores steer the rest of the search, unless they are trained again."""
     for path in example.run.glob("trials/*/held_out.safetensors"):
