@@ -20,6 +20,7 @@ def define_record_flags(binary: Binary) -> list[str]:
         f"{STORED_SIZE_FOR_MARKS} with --boxes.",
     )
     binary.define("max_rejected", float, MAX_REJECTED, "The share of photos that may be unusable.")
+    binary.define("overwrite", bool, False, "Allow what would lose a case that the records have.")
     binary.define(
         "beam_runner",
         str,
@@ -34,6 +35,6 @@ def define_record_flags(binary: Binary) -> list[str]:
 
 def record_flags(binary: Binary) -> dict[str, Any]:
     """As `nested_mil_tf.records` takes them."""
-    names = ("stored_size", "max_rejected", "beam_runner", "beam_options")
+    names = ("stored_size", "max_rejected", "overwrite", "beam_runner", "beam_options")
     options = binary.collect(nested_mil_tf.SourceOptions)
     return {"options": options, **{name: binary.flags[name].value for name in names}}

@@ -9,7 +9,7 @@ binary = Binary("records", __doc__)
 binary.require("source", "A manifest; a photo, VOC or COCO folder; a feature file; or tfds:NAME.")
 binary.require("out", "The records folder to write.")
 define_record_flags(binary)
-binary.define("append", bool, False, "Add to the records in --out, replacing cases of the same id.")
+binary.define("append", bool, False, "Add cases to the records in --out, and correct theirs.")
 FLAGS = binary.flags
 
 

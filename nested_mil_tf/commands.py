@@ -50,11 +50,13 @@ def records(
     beam_runner: str | None = None,
     beam_options: str = "",
     append: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Turns a manifest, a folder, a feature file or `tfds:NAME` into sharded TFRecords.
 
     With `beam_runner` the work runs on Apache Beam, which gets the flags in `beam_options`.
-    With `append` the source's cases join the records in `out`, and replace those of the same id.
+    With `append` the source's cases join the records in `out`, and correct those of the same id.
+    What would lose a stored case is refused, unless `overwrite` allows it.
     """
     if stored_size is not None and stored_size < 16:
         raise InputError(f"--stored_size={stored_size} is too small. Give 16 pixels or more.")
@@ -65,17 +67,22 @@ def records(
     from tf_records.beam_shards import BeamJob
     from tf_records.checks import data_warnings
     from tf_records.destination import check_destination
+    from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline, source_account
     from tf_records.writer import write_records
 
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
+    options = options or SourceOptions()
     if append:
-        _append(os.fspath(source), os.fspath(out), options, stored_size, max_rejected, beam)
+        _append(
+            os.fspath(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite
+        )
         return
     check_destination(os.fspath(out))
     read = announced(read_source(os.fspath(source), options))
-    size = stored_size or (STORED_SIZE_FOR_MARKS if options and options.boxes else STORED_SIZE)
-    written = write_records(read, os.fspath(out), size, max_rejected, beam)
+    size = stored_size or (STORED_SIZE_FOR_MARKS if options.boxes else STORED_SIZE)
+    flags = flags_to_remember(options)
+    written = write_records(read, os.fspath(out), size, max_rejected, beam, overwrite, flags)
     _log.info("%s", source_account(written))
     _log.info("Wrote %s: %s", written.folder, headline(written))
     if size <= max(entry.photo_side for entry in written.entries) and size < STORED_SIZE_FOR_MARKS:
@@ -92,21 +99,24 @@ def records(
 def _append(
     source: str,
     folder: str,
-    options: SourceOptions | None,
+    options: SourceOptions,
     stored_size: int | None,
     max_rejected: float,
     beam: "BeamJob | None",
+    overwrite: bool,
 ) -> None:
     from tf_records.appending import append_records
     from tf_records.checks import data_warnings
     from tf_records.sources.additions import read_addition
+    from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline
 
     earlier = Records(folder)
     if stored_size not in (None, own_size := earlier.description.stored_size):
         raise InputError(f"--stored_size={stored_size} is not the records' {own_size}. Remove it.")
-    read = announced(read_addition(source, options or SourceOptions(), earlier))
-    written, notes, warnings = append_records(read, folder, max_rejected, beam)
+    read = announced(read_addition(source, options, earlier))
+    flags = flags_to_remember(options)
+    written, notes, warnings = append_records(read, folder, max_rejected, beam, overwrite, flags)
     _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
     for warning in (*warnings, *data_warnings(written)):
         _log.warning("%s", warning)

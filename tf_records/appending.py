@@ -1,12 +1,14 @@
-"""Adding cases to records, and replacing those of the same id.
+"""Adding cases to records, and correcting those that they have.
 
 An append only adds files, and counts once records.json names it. So a kill loses nothing, and
 the records can still be opened as they were before.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 from tf_records import storage, writer
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Source
@@ -15,11 +17,15 @@ from tf_records.checks import write_warning_lists
 from tf_records.destination import adding
 from tf_records.errors import InputError
 from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
+from tf_records.merging import differences, facts, is_stranger, merged
+from tf_records.preparation import PreparedBag, Rejection, check_size, prepare_bags
+from tf_records.progress import progress
 from tf_records.records import Description, Entry, Records, added_name
+from tf_records.shards import ShardWriter, in_splits
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, listing
 from tf_records.sources.table import column_key
-from tf_records.splits import BagOutline, added_splits
+from tf_records.splits import BagOutline, added_splits, with_photos
 
 
 class Appended(NamedTuple):
@@ -28,24 +34,59 @@ class Appended(NamedTuple):
     warnings: Sequence[str]
 
 
+@dataclass
+class _Corrections:
+    """What a source does to the stored cases that it names."""
+
+    entries: list[Entry] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+    changed: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The ids, by what changed."""
+    strangers: list[str] = field(default_factory=list)
+    instances: int = 0
+
+
 def append_records(
-    source: Source, folder: str, max_rejected: float, beam: BeamJob | None = None
+    source: Source,
+    folder: str,
+    max_rejected: float,
+    beam: BeamJob | None,
+    overwrite: bool,
+    source_flags: Mapping[str, Any],
 ) -> Appended:
     with adding(folder) as (earlier, building):
         before, number = earlier.description, len(earlier.earlier) + 1
         source = _in_the_records_terms(source, earlier)
         survey = writer.surveyed(source)
         _check_fits(source, survey, before)
-        outlines = [BagOutline(e.id, e.labels, e.split, e.group, e.value) for e in earlier.entries]
+        known = {own.id for own in survey.outlines if own.id in earlier.positions}
+        corrections = _corrected(_only(source, known), earlier, building)
+        if corrections.strangers and not overwrite:
+            raise InputError(
+                f"{source.name} gives wholly other {before.input} to cases that the records have, "
+                f"which would be lost: {listing(corrections.strangers)}. If they are new cases, "
+                f"give them ids of their own. To add to a case, list its earlier {before.input} "
+                "too. To replace it, give --overwrite."
+            )
+        latest = {entry.id: entry for entry in (*earlier.entries, *corrections.entries)}
+        stored = list(map(BagOutline.of, latest.values()))
+        outlines = [own for own in survey.outlines if own.id not in known]
         makes_test = not (before.source_names_splits or before.source_names_test)
-        splits = added_splits(survey.outlines, outlines, makes_test)
         written, rejections = writer.write_bags(
-            source, survey, splits, building, before.stored_size, beam
+            replace(source, bags=_only(source, {own.id for own in outlines})),
+            survey,
+            added_splits(outlines, stored, makes_test),
+            building,
+            before.stored_size,
+            beam if outlines else None,
         )
-        writer.check_rejections(written, rejections, survey, max_rejected, folder)
-        added = [replace(entry, shard=added_name(number, entry.shard)) for entry in written]
-        writer.write_lists(source, survey, added, rejections, building)
-        after = _described(earlier, source, survey.classes, added, len(rejections))
+        rejections += corrections.rejections
+        writer.check_rejections(rejections, survey, max_rejected, folder)
+        splits = added_splits(with_photos(outlines, written), stored, makes_test)
+        entries = in_splits([*written, *corrections.entries], splits, building)
+        added = [replace(entry, shard=added_name(number, entry.shard)) for entry in entries]
+        writer.write_lists(source, survey, added, rejections, building, known)
+        after = _described(earlier, source, survey.classes, added, len(rejections), source_flags)
         writer.check_limits(source, after.classes, after.sub_bags)
         for name in storage.names_in(building):
             storage.move(
@@ -54,14 +95,22 @@ def append_records(
         writer.write_description(folder, after, [*earlier.earlier, before])
         records = Records(folder)
         write_warning_lists(records)
+    splits |= {name: latest[name].split for name in known}
     moved = [own.id for own in survey.outlines if own.split not in (None, "train", splits[own.id])]
     kept = f"These cases keep their earlier split, and not the source's: {listing(moved)}."
-    return Appended(records, list(_notes(earlier, records, added)), [kept] * bool(moved))
+    notes = _notes(earlier, records, written, corrections, len(known))
+    return Appended(records, list(notes), [kept] * bool(moved))
+
+
+def _only(source: Source, ids: Collection[str]) -> LazyBags:
+    return LazyBags(
+        lambda: islice((bag for bag in source.bags if bag.id in ids), len(ids)), len(ids)
+    )
 
 
 def _in_the_records_terms(source: Source, earlier: Records) -> Source:
-    """With their spelling of classes and columns, and the group that a replaced case had."""
-    data, groups = earlier.description, {entry.id: entry.group for entry in earlier.entries}
+    """With their spelling of classes and columns."""
+    data = earlier.description
     classes = {label_key(name): name for name in data.classes}
     columns = {column_key(column.name): column.name for column in data.columns}
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
@@ -82,12 +131,14 @@ def _in_the_records_terms(source: Source, earlier: Records) -> Source:
                     and tuple(replace(b, label=spelt(b.label)) for b in photo.boxes),
                 )
                 for photo in bag.photos
+                # For a stored case, a blank path says nothing and is no mistake.
+                if photo.name or bag.id not in earlier.positions
             ]
             yield replace(
                 bag,
                 labels=bag.labels and tuple(map(spelt, bag.labels)),
+                unsure_labels=tuple(map(spelt, bag.unsure_labels)),
                 photos=tuple(photos),
-                group=bag.group or groups.get(bag.id),
                 columns={columns[column_key(name)]: cell for name, cell in bag.columns.items()},
             )
 
@@ -100,13 +151,14 @@ def _check_fits(source: Source, survey: writer.Survey, data: Description) -> Non
         return f"vectors of width {width}" if width else "photos"
 
     names = [list(map(column_key, own)) for own in (source.feature_names, data.feature_names)]
+    has_labels = any(own.labels is not None for own in survey.outlines)
     if survey.sub_bags and survey.feature_width != data.feature_width:
         problem = (
             f"has {held(survey.feature_width)}, and the records hold {held(data.feature_width)}"
         )
     elif all(names) and names[0] != names[1]:
         problem = f"has other features than the records' {listing(data.feature_names)}"
-    elif bool(source.value_name) != bool(data.value_name):
+    elif has_labels if data.value_name else source.value_name:
         problem = "and the records differ in their target: one has amounts, the other labels"
     elif source.task == "several_labels" != data.task:
         problem = "has a case with several labels or none, and the records have one a case"
@@ -115,30 +167,93 @@ def _check_fits(source: Source, survey: writer.Survey, data: Description) -> Non
     raise InputError(f"{source.name} {problem}. Correct it, or write new records without --append.")
 
 
+def _corrected(bags: LazyBags, earlier: Records, building: str) -> _Corrections:
+    """Writes the cases that change. A stored photo keeps its bytes: only the source's are read."""
+    done = _Corrections()
+    prepared = prepare_bags(bags, earlier.description.stored_size)
+    with ShardWriter(building) as shards:
+        for new in progress(prepared, "Correcting", len(bags), "cases"):
+            bag, position = new.bag, earlier.positions[new.bag.id]
+            entry, count = earlier.entries[position], len(bag.instance_sub_bags)
+            done.rejections += new.rejections
+            done.instances += count
+            # A running table repeats every case, and the index can tell that.
+            if not (count or bag.captions or _changes(entry.bag, merged(entry.bag, bag))):
+                continue
+            stored, side = earlier.whole(position), new.photo_side
+            if is_stranger(stored, bag, earlier.photo_holders):
+                done.strangers.append(bag.id)
+            else:
+                bag, side = merged(stored, bag), max(side, entry.photo_side)
+                check_size(bag)
+                if not (changes := _changes(stored, bag)):
+                    continue
+                for kind in changes:
+                    done.changed[kind].append(bag.id)
+            done.entries.append(shards.write(PreparedBag(bag, (), side), entry.split))
+    return done
+
+
+def _changes(before: Bag, after: Bag) -> list[str]:
+    kinds = dict.fromkeys(str(key[0]) for key in differences(facts(before), facts(after)))
+    # A new photo has a view, which is no news.
+    return [kind for kind in kinds if kind != "views" or not kinds.keys() & {"photos", "vectors"}]
+
+
 def _described(
-    earlier: Records, source: Source, classes: Sequence[str], added: Sequence[Entry], rejected: int
+    earlier: Records,
+    source: Source,
+    classes: Sequence[str],
+    added: Sequence[Entry],
+    rejected: int,
+    source_flags: Mapping[str, Any],
 ) -> Description:
     before = earlier.description
-    entries = {entry.id: entry for entry in (*earlier.entries, *added)}.values()
-    first = source.classes if before.task == "ordered" else before.classes
+    entries = list({entry.id: entry for entry in (*earlier.entries, *added)}.values())
+    writer.check_targets(f"With {source.name}, {earlier.folder}", before.value_name, entries)
+    used = {name for entry in entries for name in (*(entry.labels or ()), *entry.unsure_labels)}
+    if before.task == "ordered":
+        declared = kept = list(source.classes or before.classes)
+        if lacking := sorted(used.difference(kept)):
+            raise InputError(
+                f"--class_order lacks {listing(lacking)}, which stored cases have. Name every "
+                "class, from the lowest to the highest."
+            )
+    else:
+        declared = list(dict.fromkeys([*earlier.declared_classes, *source.classes]))
+        names = dict.fromkeys([*before.classes, *classes])
+        kept = [name for name in names if name in used or name in declared]
+    is_same = not added and kept == list(before.classes)
     return replace(
         before,
-        classes=list(dict.fromkeys([*first, *before.classes, *classes])),
+        classes=kept,
+        declared_classes=declared,
         sub_bags=sorted({name for entry in entries for name in entry.counts}),
         rejected_photos=before.rejected_photos + rejected,
         bag_count=len(entries),
-        fingerprint=writer.fingerprint(added, before.fingerprint),
+        fingerprint=before.fingerprint
+        if is_same
+        else writer.fingerprint(added, before.fingerprint),
+        source_flags=source_flags,
     )
 
 
-def _notes(earlier: Records, records: Records, added: Sequence[Entry]) -> Iterator[str]:
+def _notes(
+    earlier: Records, records: Records, new: Sequence[Entry], corrections: _Corrections, known: int
+) -> Iterator[str]:
     path = storage.join(records.folder, added_name(len(records.earlier), LEFT_OUT_FILE))
-    instances = sum(count for entry in added for count in entry.counts.values())
-    stored = {"case": len(added), "photo" if records.holds_photos else "vector": instances}
+    instances = corrections.instances + sum(sum(entry.counts.values()) for entry in new)
+    stored = {"case": len(new) + known, "photo" if records.holds_photos else "vector": instances}
     yield account(stored, "stored", read_left_out(path), path)
-    new = len(records.entries) - len(earlier.entries)
-    yield f"New cases: {new:,}. Cases that replace an earlier one: {len(added) - new:,}."
-    for kind, field in (("classes", "classes"), ("views", "sub_bags")):
-        had, has = (getattr(own.description, field) for own in (earlier, records))
+    changed = len(corrections.entries)
+    yield f"New cases: {len(new):,}. Changed: {changed:,}. Already as given: {known - changed:,}."
+    for kind, ids in corrections.changed.items():
+        yield f"Changed {kind} of {len(ids):,}: {listing(ids)}."
+    if ids := corrections.strangers:
+        yield f"Replaced {len(ids):,} by other cases: {listing(ids)}."
+    for kind, own in (("classes", "classes"), ("views", "sub_bags")):
+        had, has = (getattr(stage.description, own) for stage in (earlier, records))
         if names := [name for name in has if name not in had]:
             yield f"New {kind}: {listing(names)}."
+        if names := [name for name in had if name not in has]:
+            yield f"No case has these {kind} any longer, so they are gone: {listing(names)}."

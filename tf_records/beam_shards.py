@@ -21,7 +21,7 @@ from tf_records.errors import InputError
 from tf_records.preparation import Rejection, prepare_bag
 from tf_records.progress import progress
 from tf_records.records import Entry
-from tf_records.shards import SHARD_BYTES, Written, shard_name, write_shards
+from tf_records.shards import SHARD_BYTES, Written, free_shard_name, write_shards
 
 _TYPICAL_STORED_PHOTO_BYTES = 2**17
 _BAGS_FILE, _REPORT_FILE = "bags.pickle", "report.pickle"
@@ -113,14 +113,13 @@ def _batches(bags: Iterable[Bag], splits: Mapping[str, Split]) -> Iterator[list[
 
 def _gather(batches: Sequence[str], folder: str) -> Written:
     """Moves the shards of one finished attempt at each batch into `folder`."""
-    entries, rejections, moved = list[Entry](), list[Rejection](), Counter[Split]()
+    entries, rejections = list[Entry](), list[Rejection]()
     for batch in progress(batches, "Gathering", len(batches), "batches"):
         attempt = _finished_attempt(batch)
         written, rejected = pickle.loads(storage.read_bytes(storage.join(attempt, _REPORT_FILE)))
         names = {}
         for shard, split in {entry.shard: entry.split for entry in written}.items():
-            names[shard] = shard_name(split, moved[split])
-            moved[split] += 1
+            names[shard] = free_shard_name(split, folder)
             storage.move(storage.join(attempt, shard), storage.join(folder, names[shard]))
         entries += [replace(entry, shard=names[entry.shard]) for entry in written]
         rejections += rejected

@@ -11,7 +11,8 @@ from tf_records import storage
 from tf_records.amounts import amount_text, wild_outliers
 from tf_records.bag import SPLITS, Split
 from tf_records.column_checks import column_warnings
-from tf_records.records import REJECTIONS_FILE, Entry, Records
+from tf_records.groups import stock_photos
+from tf_records.records import REJECTIONS_FILE, Entry, Records, added_name
 from tf_records.spreadsheet import csv_rows
 
 WARNINGS_FILE = "warnings.csv"
@@ -33,6 +34,9 @@ def data_warnings(records: Records) -> list[str]:
         f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
         for first, second in _photos_in_two_splits(records)
     ]
+    stock = [
+        f"one that {len(bags):,} cases have, such as {bags[0].id!r}" for bags in _stock(records)
+    ]
     wild = [f"{entry.id!r} ({amount_text(entry.value or 0)})" for entry in _wild_cases(records)]
     target = "an amount" if description.value_name else "a label"
     is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
@@ -46,6 +50,9 @@ def data_warnings(records: Records) -> list[str]:
         leaks
         and f"The same photo is in two splits, which flatters the results: {some(leaks)}. "
         "Give such bags one `group`, or remove the copies.",
+        stock
+        and "These photos are taken for stock pictures, which don't keep their cases in one split: "
+        f"{some(stock)}. If such cases do show one subject, give them one `group`.",
         len(train) < _FEW_BAGS
         and f"Only {len(train)} labelled training bags: expect a weak model and rough figures.",
         empty and f"No labelled bags in: {', '.join(empty)}.",
@@ -53,10 +60,7 @@ def data_warnings(records: Records) -> list[str]:
         tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {some(tiny)}.",
         unlabelled and f"Bags without {target}, left out of training and metrics: {unlabelled:,}.",
         wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
-        description.rejected_photos
-        and f"Photos that could not be used: {description.rejected_photos:,}. The first is "
-        f"{_first_rejection(records)}. {REJECTIONS_FILE} in the records folder lists them all; "
-        "mend them and run `records` again.",
+        description.rejected_photos and _rejections_warning(records),
     ]
     return [*(warning for warning in found if isinstance(warning, str)), *column_warnings(records)]
 
@@ -66,6 +70,11 @@ def write_warning_lists(records: Records) -> None:
     rows = [
         ["the same photo in two splits", first.id, first.split, second.id, second.split]
         for first, second in _photos_in_two_splits(records)
+    ]
+    rows += [
+        ["a stock picture", entry.id, entry.split, "", ""]
+        for bags in _stock(records)
+        for entry in bags
     ]
     for name, count in _thin_classes(records).items():
         amount = f"fewer than {_TINY_CLASS}" if count else "no"
@@ -77,10 +86,13 @@ def write_warning_lists(records: Records) -> None:
         for entry in records.entries
         if not entry.has_target
     ]
+    path = storage.join(records.folder, WARNINGS_FILE)
     if rows:
-        with csv_rows(storage.join(records.folder, WARNINGS_FILE), WARNINGS_HEADER) as write:
+        with csv_rows(path, WARNINGS_HEADER) as write:
             for row in rows:
                 write(row)
+    elif storage.exists(path):
+        storage.remove(path)
 
 
 def _thin_classes(records: Records) -> dict[str, int]:
@@ -96,17 +108,34 @@ def _wild_cases(records: Records) -> list[Entry]:
     return [known[at] for at in wild_outliers(np.array([entry.value for entry in known]))]
 
 
-def _first_rejection(records: Records) -> str:
-    text = storage.read_bytes(storage.join(records.folder, REJECTIONS_FILE)).decode()
+def _rejections_warning(records: Records) -> str:
+    """Each append has its own list."""
+    totals = [0, *(stage.rejected_photos for stage in (*records.earlier, records.description))]
+    files = [
+        added_name(number, REJECTIONS_FILE) if number else REJECTIONS_FILE
+        for number in np.flatnonzero(np.diff(totals)).tolist()
+    ]
+    text = storage.read_bytes(storage.join(records.folder, files[-1])).decode()
     first = next(csv.DictReader(io.StringIO(text)))
-    return f"{first['row']}: {first['path']!r}: {first['reason']}"
+    return (
+        f"Photos that could not be used: {totals[-1]:,}. {'One' if files[1:] else 'The first'} is "
+        f"{first['row']}: {first['path']!r}: {first['reason']}. The records folder lists them in "
+        f"{', '.join(files)}; mend them and run that `records` command again."
+    )
+
+
+def _stock(records: Records) -> list[list[Entry]]:
+    """The bags that have each stock picture."""
+    digests = sorted(stock_photos(records.entries))
+    return [[own for own in records.entries if digest in own.photo_hashes] for digest in digests]
 
 
 def _photos_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
     """Every bag concerned is in a pair, though not with each bag that it shares a photo with."""
     holders: dict[str, list[int]] = defaultdict(list)
+    stock = stock_photos(records.entries)
     for position, entry in enumerate(records.entries):
-        for digest in entry.photo_hashes:
+        for digest in set(entry.photo_hashes) - stock:
             holders[digest].append(position)
     pairs = set[tuple[int, int]]()
     for bags in (bags for bags in holders.values() if len(bags) > 1):

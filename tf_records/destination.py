@@ -77,13 +77,13 @@ def adding(folder: str) -> Iterator[tuple[Records, str]]:
         records = Records(folder)
         unfinished = added_name(len(records.earlier) + 1, "")
         for name in storage.names_in(folder):
-            if name.startswith(unfinished) and _is_added(name):
+            if name.startswith(unfinished) and is_added(name):
                 storage.remove(storage.join(folder, name))
         storage.make_folder(building)
         yield records, building
 
 
-def _is_added(name: str) -> bool:
+def is_added(name: str) -> bool:
     number, _, own = name.removeprefix("added-").partition(".")
     is_ours = SHARD_NAME.fullmatch(own) or own in (INDEX_FILE, *_TABLES)
     return bool(is_ours and number.isdecimal() and name == added_name(int(number), own))
@@ -129,15 +129,13 @@ def _has_signs(folder: str, name: str) -> bool:
 def _shards(folder: str, names: Sequence[str]) -> set[str]:
     # Damaged records can be made again, and then the shards' names are all there is to go by.
     with suppress(Exception):
-        records = Records(folder)
-        first = Records(folder, records.earlier[0].fingerprint) if records.earlier else records
-        return {entry.shard for entry in first.entries}
+        return {entry.shard for entry in Records(folder).as_first_written().entries}
     return set(filter(SHARD_NAME.fullmatch, names))
 
 
 def _accompanies_shards(folder: str, name: str) -> bool:
     path = storage.join(folder, name)
-    if _is_added(name):
+    if is_added(name):
         return True
     if name in _TABLES:
         return has_header(path, _TABLES[name])

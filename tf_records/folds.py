@@ -43,4 +43,4 @@ def _quantiles(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _groups(records: Records, bags: np.ndarray) -> list[str]:
-    return [records.entries[bag].group or records.entries[bag].id for bag in bags]
+    return [records.groups[bag].name for bag in bags]

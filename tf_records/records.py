@@ -2,8 +2,9 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from tf_records import schema, storage, version_1
 from tf_records.bag import Bag, Column, Split
 from tf_records.errors import InputError
+from tf_records.groups import Group, joined_groups
 
 FORMAT_VERSION = 3
 DESCRIPTION_FILE = "records.json"
@@ -46,6 +48,10 @@ class Description:
     value_name: str = ""
     source_names_splits: bool = False
     """If it named any, appended cases are never made test cases."""
+    declared_classes: Sequence[str] = ()
+    """Those of a format or an order, which stay though no case has them."""
+    source_flags: Mapping[str, Any] = field(default_factory=dict)
+    """The flags that the user described the latest source with."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -82,6 +88,20 @@ class Entry:
     def has_target(self) -> bool:
         return self.labels is not None or self.value is not None
 
+    @property
+    def bag(self) -> Bag:
+        """Without its instances and captions, which are in the shard."""
+        return Bag(
+            id=self.id,
+            labels=None if self.labels is None else tuple(self.labels),
+            unsure_labels=tuple(self.unsure_labels),
+            split=self.split,
+            group=self.group,
+            metadata=self.metadata,
+            value=self.value,
+            columns=self.columns,
+        )
+
 
 class Records:
     """Bags are known by their position in the index, and instances by their row over all bags."""
@@ -105,7 +125,7 @@ class Records:
         *self.earlier, self.description = stages[
             : marks.index(fingerprint) + 1 if fingerprint in marks else None
         ]
-        self.has_grown = len(self.earlier) + 1 < len(stages)
+        self.has_grown = self.description.fingerprint != marks[-1]
         self.entries = _read_index(folder, len(self.earlier), self.description.bag_count)
         self._count_rows()
 
@@ -161,6 +181,38 @@ class Records:
     def photo_hashes(self) -> list[str]:
         """By row."""
         return [digest for entry in self.entries for digest in entry.photo_hashes]
+
+    @cached_property
+    def photo_holders(self) -> Counter[str]:
+        """How many bags have each photo, by its hash."""
+        return Counter(digest for entry in self.entries for digest in set(entry.photo_hashes))
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {entry.id: position for position, entry in enumerate(self.entries)}
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """By bag. Bags that share a photo are in one."""
+        return joined_groups(self.entries, across_splits=True)
+
+    @property
+    def declared_classes(self) -> Sequence[str]:
+        """Before version 3 named them, only a class that began without a bag is known to be."""
+        if declared := self.description.declared_classes:
+            return declared
+        first = self.as_first_written()
+        used = {name for e in first.entries for name in (*(e.labels or ()), *e.unsure_labels)}
+        return [name for name in first.description.classes if name not in used]
+
+    def as_first_written(self) -> "Records":
+        return Records(self.folder, self.earlier[0].fingerprint) if self.earlier else self
+
+    def whole(self, bag: int) -> Bag:
+        """With what the index has of it too."""
+        own = self.read(bag)
+        known = self.entries[bag].bag
+        return replace(known, photos=own.photos, vectors=own.vectors, captions=own.captions)
 
     def read(self, bag: int) -> Bag:
         entry = self.entries[bag]

@@ -1,11 +1,12 @@
 """Writing bags to TFRecord shards, each of one split."""
 
 import hashlib
+import itertools
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
 
@@ -33,8 +34,30 @@ def write_shards(bags: Iterable[PreparedBag], splits: Mapping[str, Split], folde
     return entries, rejections
 
 
-def shard_name(split: Split, number: int) -> str:
-    return f"{split}-{number:05d}.tfrecord"
+def in_splits(entries: Sequence[Entry], splits: Mapping[str, Split], folder: str) -> list[Entry]:
+    """Moves the bags that were written in another split than `splits` has for them.
+
+    Which bags share a photo is known only once the photos are prepared.
+    """
+    stale = {entry.shard for entry in entries if entry.split != splits.get(entry.id, entry.split)}
+    with ShardWriter(folder) as shards:
+        placed = [
+            shards.copy(own, splits.get(own.id, own.split)) if own.shard in stale else own
+            for own in entries
+        ]
+    for name in stale:
+        storage.remove(storage.join(folder, name))
+    return placed
+
+
+def photo_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
+def free_shard_name(split: Split, folder: str) -> str:
+    taken = set(storage.names_in(folder))
+    names = (f"{split}-{number:05d}.tfrecord" for number in itertools.count())
+    return next(name for name in names if name not in taken)
 
 
 @dataclass
@@ -48,7 +71,6 @@ class ShardWriter:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._open: dict[Split, _Shard] = {}
-        self._started: Counter[str] = Counter()
 
     def __enter__(self) -> "ShardWriter":
         return self
@@ -63,10 +85,7 @@ class ShardWriter:
         for part in bag.vectors:
             counts[part.sub_bag] += len(part.values)
         record = schema.serialise(bag)
-        shard = self._shard_for(split)
-        shard.writer.write(record)
-        offset = shard.size + _RECORD_HEAD
-        shard.size = offset + len(record) + _RECORD_TAIL
+        shard, offset = self._put(record, split)
         return Entry(
             id=bag.id,
             labels=bag.labels,
@@ -78,7 +97,7 @@ class ShardWriter:
             columns=dict(bag.columns),
             counts=dict(counts),
             photo_hashes=[
-                hashlib.sha256(photo.content).hexdigest()[:24]
+                photo_hash(photo.content)
                 for photo in bag.photos
                 if isinstance(photo.content, bytes)
             ],
@@ -86,11 +105,24 @@ class ShardWriter:
             has_boxes=any(photo.boxes is not None for photo in bag.photos),
             has_proposals=any(photo.proposals is not None for photo in bag.photos),
             has_captions=bool(bag.captions),
-            shard=shard.name,
+            shard=shard,
             offset=offset,
             length=len(record),
             checksum=zlib.crc32(record),
         )
+
+    def copy(self, entry: Entry, split: Split) -> Entry:
+        """From another shard of this folder."""
+        path = storage.join(self._folder, entry.shard)
+        shard, offset = self._put(storage.read_range(path, entry.offset, entry.length), split)
+        return replace(entry, split=split, shard=shard, offset=offset)
+
+    def _put(self, record: bytes, split: Split) -> tuple[str, int]:
+        shard = self._shard_for(split)
+        shard.writer.write(record)
+        offset = shard.size + _RECORD_HEAD
+        shard.size = offset + len(record) + _RECORD_TAIL
+        return shard.name, offset
 
     def _shard_for(self, split: Split) -> _Shard:
         import tensorflow as tf  # Here, so that checking a destination does not wait for it.
@@ -98,7 +130,6 @@ class ShardWriter:
         if split in self._open and self._open[split].size >= SHARD_BYTES:
             self._open.pop(split).writer.close()
         if split not in self._open:
-            name = shard_name(split, self._started[split])
-            self._started[split] += 1
+            name = free_shard_name(split, self._folder)
             self._open[split] = _Shard(name, tf.io.TFRecordWriter(storage.join(self._folder, name)))
         return self._open[split]

@@ -4,19 +4,14 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Self
 
 from tf_records.bag import Split
 from tf_records.errors import InputError
+from tf_records.groups import Group, joined_groups
+from tf_records.records import Entry
 
 HELD_OUT_SHARE = 0.15
-
-
-class _Group(NamedTuple):
-    """A bag without a group is its own, apart from any group that is named like its id."""
-
-    name: str
-    is_lone_bag: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +23,13 @@ class BagOutline:
     split: Split | None
     group: str | None
     value: float | None = None
+    photo_hashes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        return cls(
+            entry.id, entry.labels, entry.split, entry.group, entry.value, entry.photo_hashes
+        )
 
     @property
     def classes(self) -> Sequence[str]:
@@ -35,20 +37,24 @@ class BagOutline:
         return (self.labels or ()) if self.value is None else ("",)
 
 
+def with_photos(bags: Sequence[BagOutline], written: Sequence[Entry]) -> list[BagOutline]:
+    hashes = {entry.id: entry.photo_hashes for entry in written}
+    return [replace(bag, photo_hashes=hashes.get(bag.id, ())) for bag in bags]
+
+
 def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
     """Each bag's split, by id.
 
     Stated validation and test bags stay. The others go by a hash of their group, so adding bags
-    moves none, unless a class would be missing from training or a split would be empty.
+    moves none, unless they share a photo, a class would be missing from training or a split would
+    be empty.
     """
     stated = {bag.split for bag in bags}
     to_make: list[Split] = [] if "validation" in stated else ["validation"]
     if stated == {None}:
         to_make.append("test")
 
-    groups: dict[_Group, list[BagOutline]] = defaultdict(list)
-    for bag in bags:
-        groups[_Group(bag.id, True) if bag.group is None else _Group(bag.group, False)].append(bag)
+    groups = _grouped(bags)
     splits = {group: _stated_split(group.name, members) for group, members in groups.items()}
     movable = sorted(
         (group for group in groups if splits[group] == "train"),
@@ -88,28 +94,30 @@ def added_splits(
     """An earlier bag keeps its split, and gives it to new bags of its group.
 
     The others go as `assign_splits` would send them, and a new class's first group is trained on.
+    The result has the new bags alone.
     """
-    of_id = {bag.id: bag.split for bag in earlier}
-    of_group = {bag.group: bag.split for bag in earlier if bag.group}
+    known = {bag.id for bag in earlier}
     trained = {name for bag in earlier if bag.split == "train" for name in bag.classes}
     bands: list[Split] = ["validation", "test"] if makes_test else ["validation"]
-    groups: dict[_Group, list[BagOutline]] = defaultdict(list)
-    for bag in bags:
-        own = replace(bag, split=of_id.get(bag.id) or bag.split)
-        groups[_Group(bag.id, True) if bag.group is None else _Group(bag.group, False)].append(own)
+    groups = _grouped([*earlier, *(bag for bag in bags if bag.id not in known)])
     splits: dict[str, Split] = {}
     for group, members in sorted(groups.items()):
-        before = None if group.is_lone_bag else of_group.get(group.name)
-        stating = [*members, BagOutline("(earlier)", None, before, group.name)]
-        split = _stated_split(group.name, stating)
+        split = _stated_split(group.name, members)
         classes = {name for bag in members for name in bag.classes}
         band = int(_position(group.name) / HELD_OUT_SHARE)
-        is_settled = before or any(bag.id in of_id for bag in members) or split != "train"
+        is_settled = any(bag.id in known for bag in members) or split != "train"
         if not is_settled and classes <= trained and band < len(bands):
             split = bands[band]
         trained |= classes if split == "train" else set()
-        splits |= {bag.id: split for bag in members}
+        splits |= {bag.id: split for bag in members if bag.id not in known}
     return splits
+
+
+def _grouped(bags: Sequence[BagOutline]) -> dict[Group, list[BagOutline]]:
+    groups: dict[Group, list[BagOutline]] = defaultdict(list)
+    for bag, group in zip(bags, joined_groups(bags), strict=True):
+        groups[group].append(bag)
+    return groups
 
 
 def _position(name: str) -> float:
@@ -123,7 +131,7 @@ def _stated_split(name: str, members: Sequence[BagOutline]) -> Split:
     if len(stated) > 1:
         where = " and ".join(f"bag {bag!r} in {split}" for split, bag in stated.items())
         raise InputError(
-            f"Group {name!r} has {where}. A group must lie in one split: correct the split "
-            "column, or remove it to have splits made."
+            f"Group {name!r} has {where}. A group must lie in one split: correct the group, or "
+            "the split column, or remove that to have splits made."
         )
     return next(iter(stated), "train")

@@ -39,6 +39,11 @@ def headline(records: Records) -> str:
         line += f"; input columns: {', '.join(column.name for column in description.columns)}"
     if count := sum(not entry.counts for entry in records.entries):
         line += f"; {count:,} with columns alone"
+    if count := sum(
+        own.name != (e.group or e.id)
+        for own, e in zip(records.groups, records.entries, strict=True)
+    ):
+        line += f"; {count:,} grouped with a bag that they share a photo with"
     return line
 
 

@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from tf_records import limits, records, storage
 from tf_records.bag import Source, Split
@@ -13,11 +14,12 @@ from tf_records.checks import write_warning_lists
 from tf_records.destination import check_destination, replacing
 from tf_records.errors import InputError
 from tf_records.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
+from tf_records.losses import check_ids_stay, check_nothing_is_lost, records_to_keep
 from tf_records.preparation import Rejection, check_size, prepare_bags
 from tf_records.progress import progress
 from tf_records.records import Description, Entry, Records
-from tf_records.shards import Written, write_shards
-from tf_records.splits import BagOutline, assign_splits
+from tf_records.shards import Written, in_splits, write_shards
+from tf_records.splits import BagOutline, assign_splits, with_photos
 from tf_records.spreadsheet import REJECTIONS_HEADER, has_header, write_rejections
 
 
@@ -31,17 +33,27 @@ class Survey:
 
 
 def write_records(
-    source: Source, folder: str, stored_size: int, max_rejected: float, beam: BeamJob | None = None
+    source: Source,
+    folder: str,
+    stored_size: int,
+    max_rejected: float,
+    beam: BeamJob | None = None,
+    overwrite: bool = False,
+    source_flags: Mapping[str, Any] | None = None,
 ) -> Records:
     """Earlier records in `folder` stay until the new ones are whole."""
     check_destination(folder)
     survey = surveyed(source)
     _check_survey(source, survey)
     with replacing(folder) as building:
+        old = None if overwrite else records_to_keep(folder)
+        if old:
+            check_ids_stay(old, {outline.id for outline in survey.outlines}, source.name)
         splits = assign_splits(survey.outlines)
         entries, rejections = write_bags(source, survey, splits, building, stored_size, beam)
-        check_rejections(entries, rejections, survey, max_rejected, folder)
-        _check_targets(source, entries)
+        check_rejections(rejections, survey, max_rejected, folder)
+        check_targets(source.name, source.value_name, entries)
+        entries = in_splits(entries, assign_splits(with_photos(survey.outlines, entries)), building)
         write_lists(source, survey, entries, rejections, building)
         description = Description(
             source=source.name,
@@ -60,9 +72,13 @@ def write_records(
             columns=source.columns,
             value_name=source.value_name,
             source_names_splits=any(outline.split for outline in survey.outlines),
+            declared_classes=source.classes,
+            source_flags=source_flags or {},
         )
         write_description(building, description)
-        write_warning_lists(Records(building))
+        write_warning_lists(new := Records(building))
+        if old:
+            check_nothing_is_lost(old, new)
     return Records(folder)
 
 
@@ -94,7 +110,7 @@ def _check_survey(source: Source, survey: Survey) -> None:
                 "it out of --input_columns."
             )
     check_limits(source, survey.classes, survey.sub_bags)
-    _check_targets(source, survey.outlines)
+    check_targets(source.name, source.value_name, survey.outlines)
 
 
 def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
@@ -109,20 +125,20 @@ def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[
             )
 
 
-def _check_targets(source: Source, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
-    if source.value_name:
+def check_targets(name: str, value_name: str, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
+    if value_name:
         if len({bag.value for bag in bags} - {None}) < 2:
             raise InputError(
-                f"{source.name}: the usable cases have fewer than two different amounts in "
-                f"{source.value_name!r}. Add cases with other amounts."
+                f"{name}: the usable cases have fewer than two different amounts in "
+                f"{value_name!r}. Add cases with other amounts."
             )
         return
     answers = {tuple(sorted(bag.labels)) for bag in bags if bag.labels is not None}
     if not answers:
-        raise InputError(f"{source.name} has no labelled bag. Fill in the label column.")
+        raise InputError(f"{name} has no labelled bag. Fill in the label column.")
     if len(answers) == 1:
         raise InputError(
-            f"{source.name} has one class only: every usable, labelled bag is "
+            f"{name} has one class only: every usable, labelled bag is "
             f"{'|'.join(answers.pop())!r}. Add bags of at least one other class."
         )
 
@@ -148,14 +164,10 @@ def write_bags(
 
 
 def check_rejections(
-    entries: Sequence[Entry],
-    rejections: Sequence[Rejection],
-    survey: Survey,
-    max_rejected: float,
-    folder: str,
+    rejections: Sequence[Rejection], survey: Survey, max_rejected: float, folder: str
 ) -> None:
-    has_instances = any(entry.counts for entry in entries)
-    if rejections and (not has_instances or len(rejections) > max_rejected * survey.photo_count):
+    are_all = len(rejections) == survey.photo_count
+    if rejections and (are_all or len(rejections) > max_rejected * survey.photo_count):
         raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
 
 
@@ -165,10 +177,11 @@ def write_lists(
     entries: Sequence[Entry],
     rejections: Sequence[Rejection],
     folder: str,
+    known: Collection[str] = (),
 ) -> None:
-    """The index, and what was left out."""
+    """The index, and what was left out. The `known` ids are in the records already."""
     write_rejections(storage.join(folder, records.REJECTIONS_FILE), rejections)
-    stored = {entry.id for entry in entries}
+    stored = {*known, *(entry.id for entry in entries)}
     empty = [outline.id for outline in survey.outlines if outline.id not in stored]
     if left_out := all_left_out(source, rejections, empty):
         write_left_out(storage.join(folder, LEFT_OUT_FILE), left_out)

@@ -59,7 +59,7 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
         )
     before, after = (_scored(model, records, bags) for model in models)
     entries = [records.entries[bag] for bag in bags]
-    groups = [entry.group or (entry.id,) for entry in entries]
+    groups = [records.groups[bag] for bag in bags]
     interval = paired_interval(after.measured - before.measured, groups)
     changes = sorted(_changes(bags, entries, before, after, task.lower_is_better))
     summary = {

@@ -52,7 +52,7 @@ def alternating_bags(make_bag, counts_by_bag, **fields):
     ]
 
 
-def records_of(folder, bags, task="one_label", max_rejected=0.1):
+def records_of(folder, bags, task="one_label", max_rejected=0.1, overwrite=False):
     source = Source("bags.csv", bags, "nested", task)
     with joblib.parallel_config(backend="sequential"):
-        return write_records(source, str(folder), PHOTO_SIDE, max_rejected)
+        return write_records(source, str(folder), PHOTO_SIDE, max_rejected, overwrite=overwrite)

@@ -23,9 +23,10 @@ def week(tmp_path):
     return rows
 
 
-def append(tmp_path, rows, **options):
+def append(tmp_path, rows, overwrite=False, **options):
     source = write_rows(tmp_path / "more.csv", rows)
-    mil.records(source, tmp_path / "records", mil.SourceOptions(**options), append=True)
+    reading = mil.SourceOptions(**options)
+    mil.records(source, tmp_path / "records", reading, append=True, overwrite=overwrite)
     return Records(str(tmp_path / "records"))
 
 
@@ -53,7 +54,7 @@ def test_appending_gives_what_writing_all_at_once_gives_and_touches_no_shard(wee
     assert shards == {path: path.stat().st_mtime_ns for path in shards}
     assert contents(Records(grown.folder, before.description.fingerprint)) == contents(before)
 
-    mil.records(tmp_path / "first.csv", tmp_path / "records", options)
+    mil.records(tmp_path / "first.csv", tmp_path / "records", options, overwrite=True)
     assert not list(tmp_path.glob("records/added*"))
 
 
@@ -62,10 +63,13 @@ def test_a_replaced_case_keeps_its_split_and_may_bring_a_class_and_a_view(week, 
     case = next(name for name, own in before.items() if own[0] == "validation")
     again = {"bag_id": case, "sub_bag": "Roof", "path": "1_0.png", "label": "RED", "age": ""}
     new = again | {"bag_id": "new", "label": "hail"}
-    records = append(tmp_path, [again | {"split": "test"}, new | {"split": ""}])
+    rows = [again | {"split": "test"}, new | {"split": "", "path": "2_0.png"}]
+    with pytest.raises(mil.InputError, match=f"wholly other photos .* '{case}'.*--overwrite"):
+        append(tmp_path, rows)
+    records = append(tmp_path, rows, overwrite=True)
     after = contents(records)
     assert after.pop(case)[:3] == ("validation", ("red",), {})
-    assert after.pop("new")[:2] == ("train", ("hail",))
+    assert after.pop("new")[:2] == (before["002"][0], ("hail",))
     assert after == {name: own for name, own in before.items() if name != case}
     assert records.description.classes == ["blue", "green", "red", "hail"]
     assert records.description.sub_bags == ["front", "roof", "side"]

@@ -123,7 +123,7 @@ def test_litter_and_a_contact_sheet_block_nothing(folder):
     for _ in range(2):
         mil.inspect(folder)
     (folder / ".DS_Store").touch()
-    records_of(folder, bags(6))
+    records_of(folder, bags(6), overwrite=True)
     assert stored(folder) == 6 and not (folder / "contact_sheet.png").exists()
 
 
@@ -138,7 +138,7 @@ def test_files_beside_the_folder_are_left_alone(folder, tmp_path):
     ]
     for _ in range(2):
         with pytest.raises(InputError, match=r"records\.2\.rejections\.csv lists them"):
-            records_of(folder, broken)
+            records_of(folder, broken, overwrite=True)
     assert stored(tmp_path / "records.replaced") == 4
     assert (tmp_path / "records.rejections.csv").read_text() == "mine"
 

@@ -1,36 +1,94 @@
-"""Reading a source that is to join records: with their columns, or as corrections to them."""
+"""Reading a source that is to join records: as their own were read, or as corrections to them."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import shlex
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from tf_records.bag import Bag, Source
+from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.records import Description, Records
 from tf_records.sources import read_source
 from tf_records.sources.bag_table import BagTable
+from tf_records.sources.cases_table import NoCaseMatchesError, open_cases
 from tf_records.sources.collector import BagCollector
-from tf_records.sources.columns import cases_file, find_role_columns, open_bag_table
-from tf_records.sources.file_formats import TABLE_SUFFIXES
-from tf_records.sources.lazy import LazyBags
+from tf_records.sources.columns import cases_file, find_role_columns, missing_role, open_bag_table
+from tf_records.sources.feature_table import feature_cases, is_headerless_features
+from tf_records.sources.id_matching import match_ids
+from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import AdditionOptions, SourceOptions
+from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
+from tf_records.sources.table import Table, column_key
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
 
 
-def read_addition(source: str, options: SourceOptions, records: Records) -> Source:
-    data, path = records.description, Path(source).expanduser()
+def read_addition(source: str, given: SourceOptions, records: Records) -> Source:
+    earlier = [stage.source_flags for stage in (records.description, *reversed(records.earlier))]
+    flags = fitting_flags(Path(source).expanduser(), given, earlier)
+    try:
+        return _read(source, given, flags, records)
+    except NoCaseMatchesError:
+        # Folders as deep as the earlier ones may yet mean something else.
+        if not flags.pop("folder_layout", None):
+            raise
+        return _read(source, given, flags, records)
+
+
+def _read(source: str, given: SourceOptions, flags: Flags, records: Records) -> Source:
+    options = _as_the_records_were_read(replace(given, **flags), given, records)
+    try:
+        read = _corrections(Path(source).expanduser(), options, records) or read_source(
+            source, options, views=records.description.sub_bags
+        )
+    except InputError as error:
+        raise type(error)(" ".join([str(error), *_remembered(flags)])) from error
+    return replace(read, notes=(*_remembered(flags), *read.notes))
+
+
+def _remembered(flags: Flags) -> list[str]:
+    words = [
+        f"--{name}={shlex.quote(','.join(own) if isinstance(own, tuple) else str(own))}"
+        for name, own in flags.items()
+    ]
+    return [f"The records remember {' '.join(words)}; a flag given now wins."] * bool(words)
+
+
+def _as_the_records_were_read(
+    options: SourceOptions, given: SourceOptions, records: Records
+) -> AdditionOptions:
+    data = records.description
     options = _with_the_target_of(data, options)
-    if records.holds_photos and (corrections := _corrections(path, options, records)):
-        return corrections
-    given_kinds, options = options.column_kinds, with_model_columns(options, data.columns)
+    named = set(map(column_key, given.input_columns))
+    columns = [own for own in data.columns if column_key(own.name) in named or not named]
+    if len(columns) < len(named):
+        raise InputError(
+            f"--input_columns names {listing(given.input_columns, 20)}, but the records have "
+            f"{listing((own.name for own in data.columns), 20) or 'none'}. Leave the flag out."
+        )
+    read = {column_key(name) for name in (options.value_column or "", *(c.name for c in columns))}
+    typed = [kind for own in (*records.earlier, data) for kind in _kinds(own)]
+    latest = {_key(kind): kind for kind in typed if _key(kind) in read}
+    kept = [kind for key, kind in latest.items() if key not in map(_key, given.column_kinds)]
+    stated = (*kept, *given.column_kinds)
+    options = with_model_columns(replace(options, column_kinds=stated), columns)
     # Each file shows its own decimal mark, and the review page's need not be the first file's.
     kinds = [
-        kind if kind in given_kinds else kind.removesuffix("_point").removesuffix("_comma")
+        kind if kind in stated else kind.removesuffix("_point").removesuffix("_comma")
         for kind in options.column_kinds
     ]
-    return read_source(source, replace(options, column_kinds=tuple(kinds)), views=data.sub_bags)
+    kinds += [kind for kind in stated if _key(kind) not in map(_key, options.column_kinds)]
+    flags = asdict(replace(options, column_kinds=tuple(kinds)))
+    implied = tuple(name for name, value in flags.items() if value and not getattr(given, name))
+    return AdditionOptions(**flags, implied=implied, stored_ids=frozenset(records.positions))
+
+
+def _kinds(data: Description) -> list[str]:
+    return list(data.source_flags.get("column_kinds", ()))
+
+
+def _key(kind: str) -> str:
+    return column_key(kind.rpartition(":")[0])
 
 
 def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOptions:
@@ -43,51 +101,52 @@ def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOpti
     return options
 
 
-def _corrections(path: Path, options: SourceOptions, records: Records) -> Source | None:
-    """From a table of ids and targets without photos. The cases keep all else that they had."""
-    is_table = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
-    if not is_table or options.view_columns or options.path_column or cases_file(options):
+def _corrections(source: Path, options: AdditionOptions, records: Records) -> Source | None:
+    """From a table of ids that lists no photos and holds no features."""
+    path = own_table(source)
+    if not path or options.view_columns or options.path_column or cases_file(options):
         return None
-    table = open_bag_table(path, options)
-    roles = find_role_columns(table, options)
-    if "path" in roles or "bag_id" not in roles:
+    cases = _table_of_ids(open_bag_table(path, options), options, records)
+    if not cases:
         return None
-    usable = (*COLUMN_OPTIONS, *file_options(path), "class_order")
+    name, usable = cases.table.name, (*COLUMN_OPTIONS, *file_options(path), "class_order")
     allow_only(options, f"the corrections in {path}", *usable)
-    if options.boxes or options.proposals or options.input_columns:
+    if options.boxes or options.proposals:
         raise InputError(
-            f"{table.name} has no column of paths, so it corrects targets alone. To change "
-            "anything else, list the cases' photos too."
+            f"{name} has no column of paths, so no region can be placed. List the photos too."
         )
+    if not (cases.found_roles - {"bag_id", "split"} or cases.inputs):
+        raise missing_role(cases.table, "value" if options.value_column else "label", options)
     collector = BagCollector(options, need_labels=True)
-    rows = collector.read_rows(BagTable(table, options, need_labels=True))
-    ids = list(dict.fromkeys(bag_id for bag_id, _ in rows))
-    collector.join_cases()
-    positions = {entry.id: position for position, entry in enumerate(records.entries)}
-    if unknown := [bag_id for bag_id in ids if bag_id not in positions]:
+    ids = list(dict.fromkeys(bag_id for bag_id, _ in collector.read_rows(cases)))
+    known = match_ids(ids, {own: own for own in options.stored_ids}, name)
+    if unknown := [bag_id for bag_id in ids if bag_id not in known]:
         raise InputError(
-            f"{table.name} has no column of paths, so it is read as corrections, but the records "
+            f"{name} has no column of paths, so it is read as corrections, but the records "
             f"have no case {listing(unknown)}. Correct the ids, or list new cases' photos."
         )
-    stated = collector.source(path, map(collector.bag, ids), records.description.method)
-    known = [bag for bag in stated.bags if bag.labels is not None or bag.value is not None]
+    if len(set(known.values())) < len(ids):
+        raise InputError(f"{name} spells one case's id in two ways. Spell them as the records do.")
+    collector.join_cases()
+    collector.notes.append("It has no paths, so it corrects cases; a blank cell changes nothing.")
+    bags = [replace(collector.bag(bag_id), id=known[bag_id]) for bag_id in ids]
+    return collector.source(path, bags, records.description.method)
 
-    def bags() -> Iterator[Bag]:
-        for new in known:
-            stored, entry = records.read(positions[new.id]), records.entries[positions[new.id]]
-            photos = [
-                replace(photo, boxes=tuple(b for b in photo.boxes if b.label in (new.labels or ())))
-                if photo.boxes
-                else photo
-                for photo in stored.photos
-            ]
-            yield replace(
-                new,
-                photos=tuple(photos),
-                captions=new.captions or stored.captions,
-                columns=entry.columns,
-                metadata={**entry.metadata, **new.metadata},
-            )
 
-    note = f"It has no paths, so it corrects {len(known):,} cases; a blank target changes nothing."
-    return replace(stated, bags=LazyBags(bags, len(known)), notes=(*stated.notes, note))
+def _table_of_ids(table: Table, options: AdditionOptions, records: Records) -> BagTable | None:
+    roles = find_role_columns(table, options)
+    if "path" in roles or is_headerless_features(table):
+        return None
+    if "bag_id" not in roles:
+        if options.bag_id_column or LayoutHints(table, options).lists_photos():
+            return None
+        as_cases = replace(options, cases=str(table.path), cases_sheet=table.sheet)
+        try:
+            return open_cases(as_cases, {own: own for own in options.stored_ids}, need_labels=True)
+        except NoCaseMatchesError:
+            return None
+    if not records.holds_photos and feature_cases(table, options, need_labels=True):
+        features = set(map(column_key, records.description.feature_names))
+        if not features or features.intersection(map(column_key, table.header)):
+            return None
+    return BagTable(table, options, need_labels=True)

@@ -20,7 +20,7 @@ from tf_records.sources.column_kinds import (
 )
 from tf_records.sources.conventions import Readings, Settled, cell_readings, evidence, settle
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import AdditionOptions, SourceOptions
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.typed_numbers import readings
 
@@ -73,7 +73,7 @@ class CaseColumns:
             )
 
     def finish(self) -> None:
-        inputs = [self._typed[name] for name in self._options.input_columns]
+        inputs = [self._typed[name] for name in self._options.input_columns if name in self._typed]
         for column in inputs:
             stated = self._stated.get(column_key(column.name))
             cells = [cell for cell, _ in column.by_case.values() if not fault(cell)]
@@ -86,8 +86,8 @@ class CaseColumns:
                 }
         for column in inputs:
             self._read_input(column)
-        if self._need_labels and self._options.value_column:
-            self._read_amounts(self._typed[self._options.value_column])
+        if self._need_labels and self._options.value_column in self._typed:
+            self._read_amounts(self._typed[self._options.value_column or ""])
         if inputs and self._need_labels:
             self.notes.append("--column_kinds=NAME:KIND changes an input's kind.")
 
@@ -139,7 +139,7 @@ class CaseColumns:
                     "1250.50, or leave it blank if it is unknown. For classes, use --label_column."
                 )
             self.values[bag_id] = float(text)
-        if not self.values:
+        if not (self.values or isinstance(self._options, AdditionOptions)):
             raise InputError(
                 f"{column.table.path}: every amount in {column.name!r} is blank. Fill in the known "
                 "ones."

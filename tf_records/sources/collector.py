@@ -1,6 +1,6 @@
 """Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tf_records.sources.columns import cases_file, cases_flag
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.label_cells import joined_label_warnings, lookalike_warnings
 from tf_records.sources.names import LabelNames, listing, split_name
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import AdditionOptions, SourceOptions, as_given
 from tf_records.sources.table import Table, left_out_of
 from tf_records.sources.targets import amount_warnings, ordered_classes
 from tf_records.sources.wanted_columns import check_inputs_found, check_roles_found
@@ -44,6 +44,7 @@ class BagCollector:
         """Their warnings, and what they left out, become the source's."""
         self._options = options
         self._need_labels = need_labels
+        self._stored_ids = options.stored_ids if isinstance(options, AdditionOptions) else ()
         self._labels = LabelNames()
         self._facts: dict[str, _Facts] = {}
         self._bag_tables: list[BagTable] = []
@@ -119,18 +120,25 @@ class BagCollector:
             self._join()
         elif cases_file(options):
             self._check_unused()
+        if self._stored_ids and len(self._stored(self._facts)) == len(self._facts):
+            # Of stored cases, a source may say as little as it likes.
+            options, needs_target = as_given(options), False
         check_inputs_found(self._bag_tables, options, self._need_labels)
         if self._need_labels:
             needs_label = (needs_target or bool(options.class_order)) and not options.value_column
             # Class folders give labels with no column of them.
             check_roles_found(self._bag_tables, options, needs_label and not self._labels.classes)
-            if needs_label and not self._stated_labels():
+            if needs_label and not (self._stated_labels() or self._stored_ids):
                 raise InputError(
                     f"{self.tables[-1].path if self.tables else 'The source'}: every label is "
                     f"blank. Fill in the known ones; {NO_LABELS} says that none of the labels "
                     "applies."
                 )
         self._columns.finish()
+
+    def _stored(self, ids: Collection[str]) -> dict[str, str]:
+        """The records' id for each of these that they have."""
+        return match_ids(ids, {own: own for own in self._stored_ids}, "The source")
 
     def _stated_labels(self) -> list[tuple[Any, str, str]]:
         return [facts.stated["label"] for facts in self._facts.values() if "label" in facts.stated]
@@ -162,6 +170,9 @@ class BagCollector:
                 f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
                 f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
+        stored = self._stored([cell for cell in theirs if as_shown(cell) not in matches])
+        matches |= stored
+        self._without_photos = [own for own in dict.fromkeys(stored.values()) if own not in ours]
         spare: dict[str, None] = {}
         for row, typed in zip(rows, map(as_shown, theirs), strict=True):
             if typed in matches or not typed:  # `add` refuses a blank
@@ -183,7 +194,7 @@ class BagCollector:
         if absent:
             self.warnings.append(f"Bags with no row in {name}: {listing(absent)}.")
         if spare and cases.inputs:
-            self._without_photos = spare
+            self._without_photos += spare
             self.warnings.append(
                 f"Rows of {name} that match no case of the source, and are kept with their columns "
                 f"alone: {listing(spare)}."

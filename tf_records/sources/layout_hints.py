@@ -57,6 +57,9 @@ class LayoutHints:
         )
         return self._is_unique(self._roles["bag_id"]) and not has_photos
 
+    def lists_photos(self) -> bool:
+        return any(map(_mostly_photos, self._cells.values()))
+
     def has_only_ticks(self, columns: list[int]) -> bool:
         return all(self._is_ticks(index) for index in columns)
 

@@ -1,6 +1,6 @@
 """How to read a source. Imports only the standard library, so that `--help` stays quick."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 
@@ -64,3 +64,18 @@ class SourceOptions:
     ignore_file_names: bool = _option(
         "Take no view from a photo's name, such as front_2.jpg.", False
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdditionOptions(SourceOptions):
+    """For a source that joins records, which need not repeat what they know."""
+
+    stored_ids: frozenset[str]
+    implied: tuple[str, ...]
+    """The flags that the records gave, and the user did not."""
+
+
+def as_given(options: SourceOptions) -> SourceOptions:
+    implied = options.implied if isinstance(options, AdditionOptions) else ()
+    names = [own.name for own in fields(SourceOptions) if own.name not in implied]
+    return SourceOptions(**{name: getattr(options, name) for name in names})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tf_records.errors import InputError
 from tf_records.sources.columns import BAG_ROLES, cases_file, cases_flag
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import SourceOptions, as_given
 from tf_records.sources.table import column_key
 from tf_records.sources.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
@@ -53,8 +53,9 @@ def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
         )
     for regions in filter(None, (options.proposals, options.boxes)):
         allowed += file_options(Path(regions), sheet_option="")
-    for option in fields(options):
-        value = getattr(options, option.name)
+    given = as_given(options)
+    for option in fields(given):
+        value = getattr(given, option.name)
         if value and option.name not in (*allowed, *_ALWAYS):
             remedy = "Leave it out"
             if option.name in COLUMN_OPTIONS and not cases_file(options):

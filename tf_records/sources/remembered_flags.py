@@ -1,0 +1,119 @@
+"""The flags that described the records' earlier sources, as far as they describe a new one."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tf_records.errors import InputError
+from tf_records.sources.columns import cases_file, open_bag_table, open_cases_table
+from tf_records.sources.file_formats import TABLE_SUFFIXES
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.table import column_key
+from tf_records.sources.table_files import open_table
+from tf_records.sources.text_encoding import find_encoding
+from tf_records.sources.tree import FolderTree, is_named_as_photo
+from tf_records.sources.usable_flags import file_options
+
+Flags = dict[str, Any]
+
+# These files are part of one source, and read again they would undo later corrections.
+_FILES = ("cases", "labels", "boxes", "proposals")
+_IN_THE_DESCRIPTION = ("input_columns", "class_order")
+# Of flags that say one thing in different ways, only one can hold.
+_RIVALS = (
+    ("label_column", "label_columns", "value_column"),
+    ("view_columns", "path_column"),
+    ("view_columns", "sub_bag_column"),
+)
+
+
+def flags_to_remember(options: SourceOptions) -> Flags:
+    kept = asdict(options).items()
+    return {name: own for name, own in kept if own and name not in _FILES + _IN_THE_DESCRIPTION}
+
+
+def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
+    """Those that `given` leaves open. `earlier` has each source's flags, the latest first."""
+    taken: Flags = {}
+    for flags in (own for at, own in enumerate(earlier) if own not in earlier[:at]):
+        options = replace(given, **taken)
+        offers: Flags = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in flags.items()
+            if _is_open(name, options)
+        }
+        columns = {name: offers.pop(name) for name in list(offers) if "_column" in name}
+        taken |= {name: own for name, own in offers.items() if _fits(name, own, source, given)}
+        if columns:
+            taken |= _found(columns, _header(source, replace(given, **taken, **columns)))
+    return taken
+
+
+def own_table(source: Path) -> Path | None:
+    path = source / "manifest.csv" if source.is_dir() else source
+    return path if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
+
+
+def _is_open(name: str, options: SourceOptions) -> bool:
+    rivals = [rival for names in _RIVALS if name in names for rival in names]
+    return not any(getattr(options, own) for own in (name, *rivals))
+
+
+def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
+    files = {own: Path(file).expanduser() for own in _FILES if (file := getattr(given, own))}
+    files[""] = own_table(source) or source
+    files = {own: path for own, path in files.items() if path.is_file()}
+    try:
+        if name == "encoding":
+            texts = [path for path in files.values() if name in file_options(path)]
+            return any(map(_hides_its_encoding, texts)) and all(
+                find_encoding(path, value) for path in texts
+            )
+        if name.endswith("sheet"):
+            path = files.get(name.removesuffix("sheet").rstrip("_"))
+            return bool(
+                path and name in file_options(path, name) and open_table(path, (), sheet=value)
+            )
+    except InputError:
+        return False
+    return name != "folder_layout" or _has_layout(source, value)
+
+
+def _hides_its_encoding(path: Path) -> bool:
+    content = path.read_bytes()
+    is_utf_8 = content.decode(errors="ignore").encode() == content
+    return not (is_utf_8 or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+
+
+def _has_layout(source: Path, layout: str) -> bool:
+    if not source.is_dir() or own_table(source):
+        return False
+    files = FolderTree(source).files
+    if suffix := {"voc": ".xml", "coco": ".json"}.get(layout.casefold()):
+        return any(parts[-1].lower().endswith(suffix) for parts in files)
+    levels = layout.strip("/ ").split("/")
+    depth = max(map(len, filter(is_named_as_photo, files)), default=len(levels))
+    return depth in (len(levels), len(levels) - ("sub_bag" in levels))
+
+
+def _header(source: Path, options: SourceOptions) -> set[str]:
+    """Of all its tables. What is wrong with one is said when it is read."""
+    names: list[str] = []
+    with suppress(InputError):
+        names += open_bag_table(path, options).header if (path := own_table(source)) else []
+    with suppress(InputError):
+        names += open_cases_table(options).header if cases_file(options) else []
+    return set(map(column_key, names))
+
+
+def _found(columns: Flags, header: set[str]) -> Flags:
+    found: Flags = {}
+    for flag, value in columns.items():
+        names = (value,) if isinstance(value, str) else value
+        if present := tuple(name for name in names if column_key(name) in header):
+            # A view may be missing, but some ticks alone would take the other labels away.
+            found[flag] = present if flag == "view_columns" else value
+    return found
