@@ -32,7 +32,7 @@ class Member(Protocol):
 
 def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[Group]:
     """Each bag's. Groups that share a photo go by the first of their names."""
-    own = list(map(_stated_group, bags))
+    own = list(map(stated_group, bags))
     splits: dict[Group, set[str]] = {group: set() for group in own}
     for bag, group in zip(bags, own, strict=True):
         if bag.split and not across_splits:
@@ -64,11 +64,11 @@ def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[G
 
 def stock_photos(bags: Sequence[Member]) -> set[str]:
     """The hashes of those, like a "no photo" picture, that too many cases have to be of any one."""
-    most = max(_ALWAYS_JOINED, _STOCK_SHARE * len(set(map(_stated_group, bags))))
+    most = max(_ALWAYS_JOINED, _STOCK_SHARE * len(set(map(stated_group, bags))))
     return {digest for digest, groups in _holders(bags).items() if len(groups) > most}
 
 
-def _stated_group(bag: Member) -> Group:
+def stated_group(bag: Member) -> Group:
     return Group(bag.id, True) if bag.group is None else Group(bag.group, False)
 
 
@@ -77,7 +77,7 @@ def _holders(bags: Sequence[Member]) -> dict[str, set[Group]]:
     firsts: dict[str, Group] = {}
     holders: dict[str, set[Group]] = defaultdict(set)
     for bag in bags:
-        group = _stated_group(bag)
+        group = stated_group(bag)
         for digest in bag.photo_hashes:
             if firsts.setdefault(digest, group) != group:
                 holders[digest] |= {firsts[digest], group}

@@ -17,7 +17,7 @@ class Retagged(Records):
     def __init__(self, stored: Records, tags: np.ndarray) -> None:
         """`tags` gives each of `untagged_rows` a view, by its position among the named ones."""
         self.folder, self._stored = stored.folder, stored
-        self.earlier, self.has_grown = stored.earlier, stored.has_grown
+        self.earlier, self.has_grown, self.groups = stored.earlier, stored.has_grown, stored.groups
         names = stored.description.sub_bags
         views = named_views(stored)
         self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]

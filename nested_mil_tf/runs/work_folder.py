@@ -11,6 +11,7 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.groups import stated_group
 from tf_records.records import Records
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -72,6 +73,9 @@ class WorkFolder:
         )
         with storage.locked(self.path, taken):
             self._start(_flags(options), records, resolve)
+            if not self.started().get("joins_shared_photos"):
+                # Work from before version 3 goes on with the folds that its trials were run on.
+                records.groups = list(map(stated_group, records.entries))
             yield
 
     def _start(self, flags: dict[str, Any], records: Records, resolve: Resolver) -> None:
@@ -84,7 +88,7 @@ class WorkFolder:
             )
         if changes or not started:
             where = {"fingerprint": records.description.fingerprint, "paths": self._ways(records)}
-            started = {**flags, "records": where, **resolve(None)}
+            started = {**flags, "records": where, "joins_shared_photos": True, **resolve(None)}
             storage.remove(self.file(PLAN_FILE))
         elif "design" not in started and not self.is_finished:
             started |= resolve(started.pop("precision"))

@@ -2,11 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.records.builders import alternating_bags, noise_photo, photo_bag, records_of
+from tf_records import storage
 from tf_records.appending import append_records
 from tf_records.bag import Source
 from tf_records.checks import data_warnings
-from tf_records.folds import make_folds
+from tf_records.folds import group_count, make_folds
 from tf_records.splits import BagOutline, assign_splits
 
 
@@ -42,6 +45,17 @@ def test_an_appended_case_joins_the_one_whose_photo_it_has(tmp_path):
     copies = Source("week", [replace(b, id=f"copy {b.id}") for b in bags], "nested", "one_label")
     grown = append_records(copies, str(tmp_path / "records"), 0, None, False, {}).records
     assert splits_of(grown) == before * 2 and len(set(before)) == 3
+
+
+def test_a_run_from_before_photos_joined_cases_goes_on_with_its_folds(tmp_path):
+    bags = sharing(alternating_bags(photo_bag, [{"all": 1}] * 8), lambda at: f"shared {at // 2}")
+    records, run = records_of(tmp_path / "records", bags), RunFolder(str(tmp_path / "run"))
+    for expected in (4, 8):
+        with run.claimed(TrainOptions(), records, lambda _: {"design": {}}):
+            assert group_count(records, np.arange(8)) == expected
+        started = run.started()
+        started.pop("joins_shared_photos", None)
+        storage.write_json(run.file("run.json"), started)
 
 
 def test_a_stock_picture_joins_no_cases_and_is_named(tmp_path):
