@@ -14,8 +14,9 @@ from nested_mil_tf.evaluation.findings import (
 )
 from nested_mil_tf.evaluation.report import AUDIT_COUNTS, AUDIT_PAGE, link_audit, write_audit_page
 from nested_mil_tf.evaluation.results import judge, right_bags
-from nested_mil_tf.evaluation.stored_cases import case_of, check_records
+from nested_mil_tf.evaluation.stored_cases import case_of, check_records, is_blank, judged_bags
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from nested_mil_tf.serving.answers import answers, described_in
 from nested_mil_tf.serving.held_out import HeldOutCases
@@ -40,14 +41,13 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     model = load_model(run)
     held_out, predictor = HeldOutCases.load(run, "`audit`"), Predictor(model)
     check_records(predictor.interface, records)
-    labelled = records.labelled(*SPLITS)
-    model.task.truth(records, labelled)  # Refuses strange targets before the work.
-    estimates: dict[int, np.ndarray] = {}
-    seen = 0
-    if records.description.fingerprint == model.data.fingerprint:
-        of_held_out = model.calibration.estimates(held_out.scores, held_out.doubts).numpy()
-        estimates = dict(zip(held_out.bags.tolist(), of_held_out, strict=True))
-        seen = len(np.setdiff1d(records.labelled("train", "validation"), held_out.bags))
+    labelled = judged_bags(model.task, records, records.labelled(*SPLITS))
+    of_held_out = model.calibration.estimates(held_out.scores, held_out.doubts).numpy()
+    now = same_cases(run, records)
+    estimates = {
+        now[bag]: own for bag, own in zip(held_out.bags, of_held_out, strict=True) if bag in now
+    }
+    seen = len(set(np.flatnonzero(seen_by(run, records))) - estimates.keys())
     with earlier_photos(run, predictor.interface) as index:
         photos = _Photos(model, records, index)
         findings = [
@@ -55,6 +55,8 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
             for position, bag, described in _described(predictor, records, index, estimates)
             for finding in photos.findings(position, bag, described)
         ]
+    unlearnt = len(records.labelled(*SPLITS)) - len(labelled)
+    labelled = labelled[np.isin(labelled, list(estimates))]
     present = np.ones((len(labelled), len(model.data.sub_bags)), bool)
     results = judge(model, records, labelled, np.stack([estimates[b] for b in labelled]), present)
     findings += _suspects(model, results)
@@ -62,6 +64,8 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     counts = {kind: sum(own.kind == kind for own in findings) for kind in KINDS}
     counts["reused_across_splits"] = sum(own.crosses_splits for own in findings)
     counts |= {"bags": len(records.entries), "judged_in_training": seen}
+    if unlearnt:
+        counts["bags_of_new_classes"] = unlearnt
     _write_table(run, records, findings)
     write_audit_page(run, model, records, results, findings, counts)
     storage.write_json(run.file(AUDIT_COUNTS), counts)
@@ -86,7 +90,8 @@ def _described(
     answered = answers(predictor, (case_of(records, at, interface) for at in unknown), False)
     shown = progress(answered, "Answering the other cases", len(unknown), "cases")
     for position, (bag, answer) in zip(unknown, shown, strict=True):
-        estimates.setdefault(position, interface.answers.estimates_in(answer))
+        if not is_blank(bag):
+            estimates.setdefault(position, interface.answers.estimates_in(answer))
         if interface.describes_photos and bag.photos:
             yield position, bag, described_in(answer)
             if not index.stored(bag):
@@ -139,7 +144,13 @@ def _summarise(run: RunFolder, counts: dict[str, int]) -> None:
     if counts["judged_in_training"]:
         _log.warning(
             "%d training cases have no held-out prediction, so a wrong label that the model "
-            "learnt by heart is missed. A run with a frozen backbone holds every case out.",
+            "learnt by heart is missed. A run with a frozen backbone holds every case out, "
+            "until its photos or columns change.",
             counts["judged_in_training"],
+        )
+    if count := counts.get("bags_of_new_classes"):
+        _log.warning(
+            "%d cases have a class that the model has not learnt, so their labels are not judged.",
+            count,
         )
     _log.info("Wrote %s and %s", run.file(_TABLE_FILE), run.file(AUDIT_PAGE))

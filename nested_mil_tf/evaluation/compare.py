@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,16 @@ import numpy as np
 from nested_mil_tf.evaluation.paired import paired_interval, verdict_on
 from nested_mil_tf.evaluation.report.comparison import Change, write_comparison_page
 from nested_mil_tf.evaluation.results import judge, measured_bags
-from nested_mil_tf.evaluation.stored_cases import check_records, with_model_columns
+from nested_mil_tf.evaluation.stored_cases import case_of, check_records, of_learnt_classes
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
-from nested_mil_tf.serving.answers import answers, check_fits, knows_view
+from nested_mil_tf.serving.answers import answers
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.serving.rows import answer_row
 from tf_records import storage
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.own_files import own_paths
 from tf_records.progress import progress
@@ -91,22 +91,12 @@ def _scored(model: Model, records: Records, bags: np.ndarray) -> _Side:
     predictor, task = Predictor(model), model.task
     interface = predictor.interface
     check_records(interface, records)
-
-    def case(position: int) -> Bag:
-        bag = with_model_columns(records, position, interface)
-        bag = replace(
-            bag,
-            photos=tuple(own for own in bag.photos if knows_view(interface, own.sub_bag)),
-            vectors=tuple(own for own in bag.vectors if knows_view(interface, own.sub_bag)),
-        )
-        check_fits(bag, interface)
-        return bag
-
-    answered = progress(answers(predictor, map(case, bags), False), "Scoring", len(bags), "cases")
+    cases = (case_of(records, bag, interface) for bag in bags)
+    answered = progress(answers(predictor, cases, False), "Scoring", len(bags), "cases")
     pairs = [(answer_row(task, b, own, 0), task.estimates_in(own)) for b, own in answered]
     rows, estimates = [row for row, _ in pairs], np.stack([own for _, own in pairs])
     shown = [row[task.columns[0][0]] for row in rows]
-    is_known = np.array([set(records.entries[b].labels or ()) <= set(task.classes) for b in bags])
+    is_known = of_learnt_classes(task, records, bags)
     # A case without an answer gets the guess that needs no model.
     estimates[[own == "" for own in shown]] = model.calibration.prior
     measured = np.zeros(len(bags))

@@ -19,7 +19,7 @@ from nested_mil_tf.evaluation.metrics import (
 from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
 from nested_mil_tf.evaluation.report import Mistake, link_audit, write_report
 from nested_mil_tf.evaluation.results import judge, load_folds, pooled, right_bags
-from nested_mil_tf.evaluation.stored_cases import case_of, check_records
+from nested_mil_tf.evaluation.stored_cases import case_of, check_records, is_blank, judged_bags
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.serving.answers import answers, check_fits
@@ -29,8 +29,9 @@ from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.predictor import EFFECTS, Predictor
 from nested_mil_tf.serving.targets import aimed_model
 from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.shares import interval
 from tf_records import storage
-from tf_records.bag import SPLITS, UNTAGGED_SUB_BAG, Bag
+from tf_records.bag import SPLITS, UNTAGGED_SUB_BAG
 from tf_records.errors import InputError
 from tf_records.own_files import own_paths
 from tf_records.progress import progress
@@ -73,16 +74,17 @@ def evaluate_run(
         folds = load_folds(run)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
         mistakes = [
-            Mistake(row, _with_columns(records, results.bags[row]), [])
-            for row in _worst(model, results)
+            Mistake(row, records.whole(results.bags[row]), []) for row in _worst(model, results)
         ]
     else:
         predictor = Predictor(model, precision)
-        bags = _bags(records, split)
-        model.task.truth(records, bags)  # Refuses strange targets before the work.
+        listed = _bags(records, split)
+        bags = judged_bags(model.task, records, listed)
         check_records(predictor.interface, records)
         results, worth = (_sampled if paper_protocol else _whole)(predictor, records, bags)
         metrics = {**all_metrics(results, model, eleven_point), **worth}
+        if unlearnt := len(listed) - len(bags):
+            metrics |= _counted_as_wrong(model, results, unlearnt)
         mistakes = _explained(predictor, records, results)
         if has_folds:
             metrics["cross_validation"] = training["cross_validation"]
@@ -102,6 +104,13 @@ def evaluate_run(
     if seen:
         _log.warning(
             "The model was trained or chosen on %d of these bags, so the figures flatter it.", seen
+        )
+    if count := metrics.get("bags_of_new_classes"):
+        _log.warning(
+            "%d cases have a class that the model has not learnt. They count as wrong in %s, and "
+            "the other figures leave them out.",
+            count,
+            model.task.right_name,
         )
     if records.has_grown:
         _log.info(
@@ -130,8 +139,11 @@ def _bags(records: Records, split: str) -> np.ndarray:
     return bags
 
 
-def _with_columns(records: Records, bag: int) -> Bag:
-    return replace(records.read(bag), columns=records.entries[bag].columns)
+def _counted_as_wrong(model: Model, results: Results, unlearnt: int) -> Metrics:
+    right = np.append(right_bags(model, results), np.zeros(unlearnt, bool))
+    name = model.task.right_name
+    figures = {name: float(right.mean()), f"{name}_interval": interval(right)}
+    return {"bags": len(right), "bags_of_new_classes": unlearnt, **figures}
 
 
 def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
@@ -139,8 +151,10 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
     kept: dict[str, list] = defaultdict(list)
     cases = (case_of(records, bag, interface) for bag in bags)
     answered = answers(predictor, cases, explain=True, explaining=EFFECTS)
-    for _, answer in progress(answered, "Evaluating", len(bags), "cases"):
-        kept["estimates"].append(model.task.estimates_in(answer))
+    for case, answer in progress(answered, "Evaluating", len(bags), "cases"):
+        # A case with nothing but unlearnt views gets the guess that needs no model.
+        prior = np.array(model.calibration.prior, np.float32)
+        kept["estimates"].append(prior if is_blank(case) else model.task.estimates_in(answer))
         kept["review"].append(answer["review"])
         kept["present"].append(
             [own.encode() in answer["photo_sub_bags"] for own in interface.sub_bags]

@@ -10,6 +10,7 @@ from tf_records.errors import InputError
 from tf_records.records import Entry, Records
 
 SEEN_FILE = "seen_cases.json"
+_INPUTS = ("photo_hashes", "counts", "columns")
 
 
 def save_seen(run: RunFolder, records: Records) -> None:
@@ -31,6 +32,28 @@ def seen_by(run: RunFolder, records: Records) -> np.ndarray:
         return entry.id in seen and (is_own or not set(seen[entry.id]).isdisjoint(_content(entry)))
 
     return np.array([was_seen(entry) for entry in records.entries], bool)
+
+
+def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
+    """Where `records` have each of the run's own bags, if a model sees the same of it there."""
+    own_mark = run.started()["records"]["fingerprint"]
+    try:
+        own = Records(records.folder, own_mark)
+        own = own if own.description.fingerprint == own_mark else run.records()
+    except InputError:
+        return {}
+
+    def is_same(before: int, now: int) -> bool:
+        old, new = own.entries[before], records.entries[now]
+        if any(getattr(old, key) != getattr(new, key) for key in _INPUTS):
+            return False
+        if records.holds_photos or old.checksum == new.checksum:
+            return True
+        parts = zip(own.read(before).vectors, records.read(now).vectors, strict=True)
+        return all(np.array_equal(first.values, second.values) for first, second in parts)
+
+    places = {at: records.positions.get(entry.id) for at, entry in enumerate(own.entries)}
+    return {at: now for at, now in places.items() if now is not None and is_same(at, now)}
 
 
 def _seen_in(records: Records) -> dict[str, list[str]]:

@@ -30,6 +30,17 @@ def test_one_command_goes_from_a_source_to_a_report_and_keeps_its_records(
     assert (run / "metrics.json").read_text() == metrics
 
 
+def test_records_that_would_lose_a_case_need_overwrite(vectors, tmp_path, capsys):
+    records = shutil.copytree(vectors.records, tmp_path / "records")
+    source = samples.feature_bags(tmp_path / "fewer.csv", bags=58)
+    command = ["train", f"--source={source}", f"--records={records}", f"--run={tmp_path / 'run'}"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "cases that it lacks: '58', '59'" in capsys.readouterr().err
+    main([*command, "--overwrite", "--recipe=quick", "--epochs=1"])
+    assert json.loads((records / "records.json").read_text())["bag_count"] == 58
+
+
 def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["train", f"--records={vectors.records}", f"--run={tmp_path}", "--label_column=x"])

@@ -9,6 +9,7 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
+from tests.records.builders import noise_photo
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,33 @@ def test_an_earlier_run_still_evaluates_and_says_what_it_saw(runs, tmp_path):
     assert set(seen) == {
         row["bag_id"] for row in runs.rows if row["label"] != "blue" and row["split"] != "test"
     }
+
+
+@pytest.mark.slow
+def test_an_earlier_run_is_wrong_about_a_new_class_and_goes_without_a_new_view(runs, tmp_path):
+    metrics = mil.evaluate(runs.old, records=runs.old.parent / "records", out=tmp_path)
+    assert (metrics["bags"], metrics["bags_of_new_classes"]) == (24, 8)
+    assert metrics["accuracy"] == pytest.approx(runs.metrics["accuracy"] * 16 / 24)
+    assert "has not learnt" in (tmp_path / "report.html").read_text()
+
+
+def test_an_audit_after_an_append_keeps_the_held_out_answers(runs, tmp_path):
+    run, records = (
+        shutil.copytree(runs.old.parent / name, tmp_path / name) for name in ("may", "records")
+    )
+    roof = {"bag_id": "000 roof", "sub_bag": "roof", "path": tmp_path / "r.png", "label": "red"}
+    roof["path"].write_bytes(noise_photo("roof").content)
+    spoilt = {"bag_id": "012", "sub_bag": "", "path": "", "label": "green"}
+    mil.records(write_rows(tmp_path / "week.csv", [roof, spoilt]), records, append=True)
+    counts = mil.audit(run, records=records)
+    changed = {
+        row["bag_id"]
+        for row in runs.rows
+        if row["label"] != "blue" and row["sub_bag"] == "side" and row["split"] != "test"
+    }
+    assert (counts["judged_in_training"], counts["bags_of_new_classes"]) == (len(changed), 40)
+    suspects = [row for row in read_rows(run / "audit.csv") if row["kind"] == "suspect_label"]
+    assert [row["bag_id"] for row in suspects] == ["012"]
 
 
 def test_someone_elses_report_is_left_alone(runs, tmp_path):

@@ -1,6 +1,7 @@
 """What an append keeps, corrects and remembers, and what writing anew refuses to lose."""
 
 import logging
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -86,6 +87,20 @@ def test_a_running_table_corrects_old_cases_and_leaves_their_photos(desk, caplog
     assert "Changed the label of 1: 'c1'." in caplog.text
     rows[2]["label"] = "b"
     assert desk.append(rows)["c2"] == replace(before["c2"], labels=("b",))
+
+
+def test_a_remembered_table_speaks_only_for_the_folders_cases(desk):
+    rows = [{"claim": f"c{n}", "verdict": "ab"[n % 2]} for n in range(5)]
+    for folder in ("first/c0", "first/c1", "first/c2", "week/c4", "late/c7", "sorted/a/c8"):
+        desk.photo(f"{folder}/1.png")
+    desk.write("first", cases=desk.table(rows[:3], "all.csv"), label_column="verdict")
+    desk.append([{"bag_id": "c0", "label": "b"}])
+    desk.table(rows, "all.csv")
+    desk.append("week")
+    with pytest.raises(mil.InputError, match=r"'c7' are no classes.*--cases"):
+        desk.append("late")
+    labels = {name: case.labels[0] for name, case in desk.append("sorted").items()}
+    assert labels == {"c0": "b", "c1": "b", "c2": "a", "c4": "a", "c8": "a"}
 
 
 def test_what_a_source_is_silent_about_stays(desk):
@@ -197,6 +212,16 @@ def test_a_layout_is_remembered_for_folders_that_have_it(desk):
     desk.write("first", folder_layout="split/label/photo")
     assert desk.append("week")["weektest-2b.png"].split == "test"
     assert desk.append("flat")["flatb.png"].labels == ("b",)
+
+
+def test_records_that_version_2_broke_by_an_append_open_and_grow(desk):
+    shutil.copytree(samples.ROOT / "tests/stored/v2/broken/records", desk.out)
+    assert "missing file" in mil.inspect(desk.out)
+    before = desk.cases()
+    name, label = next(iter(before)), "another"
+    assert desk.append([{"bag_id": name, "label": label}]) == before | {
+        name: replace(before[name], labels=(label,))
+    }
 
 
 def test_a_class_goes_with_its_last_case_but_not_from_an_earlier_state(desk):

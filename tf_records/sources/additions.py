@@ -16,23 +16,45 @@ from tf_records.sources.feature_table import feature_cases, is_headerless_featur
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.model_columns import with_model_columns
-from tf_records.sources.names import listing
+from tf_records.sources.names import label_key, listing
 from tf_records.sources.options import AdditionOptions, SourceOptions
-from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
+from tf_records.sources.remembered_flags import TABLES_OF_CASES, Flags, fitting_flags, own_table
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
 
 
 def read_addition(source: str, given: SourceOptions, records: Records) -> Source:
+    path = Path(source).expanduser()
     earlier = [stage.source_flags for stage in (records.description, *reversed(records.earlier))]
-    flags = fitting_flags(Path(source).expanduser(), given, earlier)
-    try:
-        return _read(source, given, flags, records)
-    except NoCaseMatchesError:
-        # Folders as deep as the earlier ones may yet mean something else.
-        if not flags.pop("folder_layout", None):
-            raise
-        return _read(source, given, flags, records)
+    flags = fitting_flags(path, given, earlier)
+    while True:
+        try:
+            read = _read(source, given, flags, records)
+            break
+        except NoCaseMatchesError:
+            # The earlier table may lack these cases, and folders as deep may mean something else.
+            doubtful = [name for name in (*TABLES_OF_CASES, "folder_layout") if name in flags]
+            if not doubtful:
+                raise
+            del flags[doubtful[0]]
+    options = replace(given, **flags)
+    had_table = any(own.keys() & TABLES_OF_CASES for own in earlier)
+    is_bare = path.is_dir() and not (
+        own_table(path) or cases_file(options) or options.folder_layout
+    )
+    if had_table and is_bare:
+        _check_folders_are_classes(read, records.description)
+    return read
+
+
+def _check_folders_are_classes(read: Source, data: Description) -> None:
+    labels = sorted({label for bag in read.bags for label in bag.labels or ()})
+    if set(map(label_key, labels)).isdisjoint(map(label_key, data.classes)):
+        raise InputError(
+            f"{read.name}: the folders {listing(labels, 3)} are no classes of the records, whose "
+            "targets came from a table. Give this source's table as --cases; or, if they are new "
+            "classes, say so with --folder_layout."
+        )
 
 
 def _read(source: str, given: SourceOptions, flags: Flags, records: Records) -> Source:

@@ -170,6 +170,10 @@ class BagCollector:
                 f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
                 f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
+        if not cases_file(as_given(self._options)):
+            # A remembered table may be older than the corrections to the cases in its other rows.
+            rows = [row for row in rows if as_shown(cases.id_cell(row)) in matches]
+            theirs = [cases.id_cell(row) for row in rows]
         stored = self._stored([cell for cell in theirs if as_shown(cell) not in matches])
         matches |= stored
         self._without_photos = [own for own in dict.fromkeys(stored.values()) if own not in ours]

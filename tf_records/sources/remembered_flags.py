@@ -19,9 +19,10 @@ from tf_records.sources.usable_flags import file_options
 
 Flags = dict[str, Any]
 
-# These files are part of one source, and read again they would undo later corrections.
-_FILES = ("cases", "labels", "boxes", "proposals")
-_IN_THE_DESCRIPTION = ("input_columns", "class_order")
+TABLES_OF_CASES = ("cases", "labels")
+_FILES = (*TABLES_OF_CASES, "boxes", "proposals")
+# Regions belong to one source's photos, and the description has the other two.
+_FORGOTTEN = ("boxes", "proposals", "input_columns", "class_order")
 # Of flags that say one thing in different ways, only one can hold.
 _RIVALS = (
     ("label_column", "label_columns", "value_column"),
@@ -31,19 +32,21 @@ _RIVALS = (
 
 
 def flags_to_remember(options: SourceOptions) -> Flags:
-    kept = asdict(options).items()
-    return {name: own for name, own in kept if own and name not in _FILES + _IN_THE_DESCRIPTION}
+    kept = {name: own for name, own in asdict(options).items() if own and name not in _FORGOTTEN}
+    files = kept.keys() & TABLES_OF_CASES
+    return kept | {name: str(Path(kept[name]).expanduser().absolute()) for name in files}
 
 
 def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
     """Those that `given` leaves open. `earlier` has each source's flags, the latest first."""
-    taken: Flags = {}
+    taken = _running_table(source, given, earlier)
+    given = replace(given, **taken)
     for flags in (own for at, own in enumerate(earlier) if own not in earlier[:at]):
         options = replace(given, **taken)
         offers: Flags = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in flags.items()
-            if _is_open(name, options)
+            if _is_open(name, options) and name not in TABLES_OF_CASES
         }
         columns = {name: offers.pop(name) for name in list(offers) if "_column" in name}
         taken |= {name: own for name, own in offers.items() if _fits(name, own, source, given)}
@@ -55,6 +58,13 @@ def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]
 def own_table(source: Path) -> Path | None:
     path = source / "manifest.csv" if source.is_dir() else source
     return path if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
+
+
+def _running_table(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
+    """The latest table of cases, for a folder that comes without one."""
+    tables = [(name, flags[name]) for flags in earlier for name in TABLES_OF_CASES if name in flags]
+    wants_one = source.is_dir() and not own_table(source) and not cases_file(given)
+    return {name: path for name, path in tables[:1] if wants_one and own_table(Path(path))}
 
 
 def _is_open(name: str, options: SourceOptions) -> bool:
