@@ -1,4 +1,5 @@
 # Serves the run or export that is mounted at /model. See docs/server.md. It has never been built.
+# It listens beyond loopback, so it starts only if NESTED_MIL_TOKEN is set.
 FROM python:3.11-slim
 COPY . /source
 RUN pip install --no-cache-dir '/source[serve]' -c /source/constraints.txt && rm -r /source \

@@ -2,19 +2,19 @@
 
 import asyncio
 import os
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from python_multipart.multipart import parse_options_header
 from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
+from nested_mil_tf.server.access import refuse_web_pages, token_check
 from nested_mil_tf.server.batcher import Batcher
 from nested_mil_tf.server.forms import Field, FormCase, form_schema, read_form
 from nested_mil_tf.server.metrics import Metrics
@@ -29,19 +29,21 @@ from tf_records.sources.memory_table import Upload
 
 _MOST_UPLOAD_SECONDS = 60
 _TRY_AGAIN = {"Retry-After": "1"}
+_CUT_SHORT = "The form was cut short. Send the whole case again."
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "The request is too large."},
-    422: {"description": "The case does not fit the model."},
+    422: {"description": "The case does not fit the model, or the form was cut short."},
     503: {"description": "The model is warming up, or the queue is full."},
 }
 
 
 def make_app(interface: Interface, batcher: Batcher, options: ServerOptions) -> FastAPI:
     app, metrics = FastAPI(title="nested-mil", redoc_url=None), Metrics(interface)
+    refuse_web_pages(app, options)
     # A large photo takes much memory to decode, so only as many as there are cores are.
     decoders = ThreadPoolExecutor(os.cpu_count())
-    guards = [Depends(_token_check(options.token))] if options.token else []
+    guards = [Depends(token_check(options.token))] if options.token else []
     places = asyncio.Semaphore(options.max_queue)
 
     @app.get("/health")
@@ -97,30 +99,26 @@ def make_app(interface: Interface, batcher: Batcher, options: ServerOptions) -> 
     return app
 
 
-def _token_check(token: str) -> Any:
-    bearer = Depends(HTTPBearer(auto_error=False))
-
-    async def check(given: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> None:
-        if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
-            message = "Send the header `Authorization: Bearer TOKEN`."
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-    return check
-
-
 async def _fields(request: Request, most_megabytes: float) -> list[Field]:
     """A body that states no length is refused as soon as it passes the limit."""
-    received = 0
+    kind, settings = parse_options_header(request.headers.get("content-type"))
+    # The parser gives the fields so far of a form that lacks its closing line, and says nothing.
+    closing = b"\r\n--%b--" % settings.get(b"boundary", b"")
+    received, tail, is_whole = 0, b"\r\n", kind.lower() != b"multipart/form-data"
 
     def check(size: int) -> None:
         if size > most_megabytes * MEGABYTE:
             raise HTTPException(413, f"The request is over the limit of {most_megabytes:g} MB.")
 
     async def receive() -> Message:
-        nonlocal received
+        nonlocal received, tail, is_whole
         message = await request.receive()
-        received += len(message.get("body", b""))
+        chunk = message.get("body", b"")
+        received, tail = received + len(chunk), tail[-len(closing) :] + chunk
         check(received)
+        is_whole |= closing in tail
+        if not is_whole and not message.get("more_body"):
+            raise HTTPException(422, _CUT_SHORT)
         return message
 
     check(int(request.headers.get("content-length", 0)))
@@ -138,7 +136,9 @@ async def _fields(request: Request, most_megabytes: float) -> list[Field]:
                 # A browser sends a file field that was left empty.
                 if isinstance(own, str) or own.filename or own.size
             ]
-    except (TimeoutError, ClientDisconnect) as error:
+    except ClientDisconnect as error:
+        raise HTTPException(422, _CUT_SHORT) from error
+    except TimeoutError as error:
         message = f"The request did not arrive whole within {_MOST_UPLOAD_SECONDS} seconds."
         raise HTTPException(408, message) from error
 

@@ -3,7 +3,7 @@
 import logging
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -32,18 +32,24 @@ class Batcher:
         self._served, self._training_photos = served, training_photos
         self._waiting: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.is_ready = threading.Event()
+        self.warm_up_error: Exception | None = None
 
-    def start(self) -> None:
-        threading.Thread(target=self._work, name="model", daemon=True).start()
+    def start(self, give_up: Callable[[], None]) -> None:
+        threading.Thread(target=self._work, args=[give_up], name="model", daemon=True).start()
 
     def submit(self, prepared: PreparedBag, explain: bool) -> Future[Prediction]:
         job = _Job(prepared, explain, Future())
         self._waiting.put(job)
         return job.done
 
-    def _work(self) -> None:
-        for explain in (False, True):
-            list(answers(self._served, [warm_up_bag(self._served.interface)], explain))
+    def _work(self, give_up: Callable[[], None]) -> None:
+        try:
+            for explain in (False, True):
+                list(answers(self._served, [warm_up_bag(self._served.interface)], explain))
+        except Exception as error:
+            self.warm_up_error = error
+            give_up()
+            return
         self.is_ready.set()
         _log.info("Ready.")
         while True:

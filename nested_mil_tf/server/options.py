@@ -1,21 +1,35 @@
 """What a user can ask of `serve`."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nested_mil_tf.settings import check_flags, flag
+from tf_records.errors import InputError
 
 TOKEN_VARIABLE = "NESTED_MIL_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
-    host: str = flag("The address to listen on; 0.0.0.0 lets other machines in.", "127.0.0.1")
+    host: str = flag(
+        "The address to listen on; 0.0.0.0 lets other machines in, and needs a token.", "127.0.0.1"
+    )
     port: int = flag("The port to listen on; 0 for any free one.", 8000, least=0, below=2**16)
     token: str | None = flag(
         f"Require the header `Authorization: Bearer TOKEN`. {TOKEN_VARIABLE} gives it unseen.", None
+    )
+    allowed_hosts: Sequence[str] = flag(
+        "Names by which it is reached besides localhost, such as a proxy's. Others are refused.", ()
     )
     max_request_mb: float = flag("A larger request is refused.", 100.0, least=0.001)
     max_queue: int = flag("With this many cases in progress, more are refused.", 32, least=1)
 
     def __post_init__(self) -> None:
         check_flags(self)
+        for name in self.allowed_hosts:
+            if not re.fullmatch(r"[\w.-]+|\[[\da-fA-F:]+\]", name):
+                raise InputError(
+                    f"--allowed_hosts={name} is not a host's name. Give each in full, with no "
+                    "scheme or port, such as models.example.com."
+                )

@@ -1,16 +1,16 @@
 """Starting the server, and stopping it once the requests in flight have their answers."""
 
 import logging
-import os
 import signal
 import socket
 from dataclasses import replace
 
 import uvicorn
 
+from nested_mil_tf.server.access import checked_token, in_url
 from nested_mil_tf.server.app import make_app
 from nested_mil_tf.server.batcher import Batcher
-from nested_mil_tf.server.options import TOKEN_VARIABLE, ServerOptions
+from nested_mil_tf.server.options import ServerOptions
 from nested_mil_tf.serving.model_choice import ModelChoice
 from nested_mil_tf.serving.predictions import earlier_photos
 from tf_records.errors import InputError
@@ -21,9 +21,7 @@ _IDLE_SECONDS = 75
 
 
 def run_server(choice: ModelChoice, options: ServerOptions) -> None:
-    token = os.environ.get(TOKEN_VARIABLE) if options.token is None else options.token
-    if token is not None and not (token.isascii() and token.split() == [token]):
-        raise InputError("The token is empty, or has spaces or accents. Give a long, plain one.")
+    token = checked_token(options)
     with _listening(options) as listener:
         served = choice.opened()
         interface = served.interface
@@ -36,15 +34,19 @@ def run_server(choice: ModelChoice, options: ServerOptions) -> None:
             batcher = Batcher(served, training_photos)
             app = make_app(interface, batcher, replace(options, token=token))
             host, port = listener.getsockname()[:2]
-            _log.info("Listening on http://%s:%d; /docs describes the routes.", host, port)
-            if not token and host not in ("127.0.0.1", "::1"):
-                _log.warning("Anyone who can reach %s may use the model. Give a --token.", host)
-            batcher.start()
+            _log.info("Listening on http://%s:%d; /docs describes the routes.", in_url(host), port)
+            config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)
+            server = uvicorn.Server(config)
+            batcher.start(give_up=lambda: setattr(server, "should_exit", True))
             # uvicorn repeats the signal once it has finished, and that is no failure.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
-            config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
+    if error := batcher.warm_up_error:
+        raise InputError(
+            f"The model failed to warm up, so the server has stopped ({error!r}). Check that there "
+            "is memory enough, and that `predict` works with this model."
+        ) from error
 
 
 def _listening(options: ServerOptions) -> socket.socket:

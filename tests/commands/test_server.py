@@ -12,9 +12,15 @@ from types import SimpleNamespace
 import httpx
 import pillow_heif
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.server import batcher, running
+from nested_mil_tf.server.access import checked_token, refuse_web_pages
+from nested_mil_tf.server.options import ServerOptions
+from nested_mil_tf.serving.model_choice import ModelChoice
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
 
@@ -53,7 +59,9 @@ def serving(**flags):
 
 @pytest.fixture(scope="module")
 def client(priced):
-    with serving(run=priced.run, max_request_mb=1, max_queue=8) as server:
+    with serving(
+        run=priced.run, max_request_mb=1, max_queue=8, allowed_hosts="proxy.example"
+    ) as server:
         yield server.client
 
 
@@ -147,6 +155,67 @@ def test_heic_evidence_a_bad_photo_and_columns_alone(client, priced):
 def test_refusals_say_why(client, request_, code, expected):
     reply = client.post("/predict", **request_)
     assert reply.status_code == code and expected in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "code"),
+    [
+        ({"Host": "shop.example"}, 400),
+        ({"Host": "localhost.shop.example", "Origin": "http://localhost.shop.example"}, 400),
+        ({"Origin": "https://shop.example"}, 403),
+        ({"Origin": "https://proxy.example.shop.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:3000"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:8000"}, 200),
+        ({"Host": "[::1]:8000", "Origin": "http://[::1]:8000"}, 200),
+        ({"Host": "proxy.example"}, 200),
+        ({"Origin": "https://proxy.example:8443"}, 200),
+    ],
+)
+def test_a_foreign_host_or_origin_is_refused_on_every_route(client, headers, code):
+    replies = [client.get(route, headers=headers) for route in ("/health", "/openapi.json")]
+    replies.append(client.post("/predict", data={"age": "3"}, headers=headers))
+    assert [reply.status_code for reply in replies] == [code] * 3
+
+
+@pytest.mark.parametrize(("allowed", "code"), [((), 200), (("other.example",), 400)])
+def test_a_container_answers_to_any_name_unless_told_its_own_and_to_no_page(allowed, code):
+    app = FastAPI()
+    refuse_web_pages(app, ServerOptions(host="0.0.0.0", allowed_hosts=allowed))
+    in_process = TestClient(app, "http://model.internal")
+    assert in_process.get("/docs").status_code == code
+    assert in_process.get("/docs", headers={"Origin": "https://shop.example"}).is_client_error
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", "192.0.2.1", "models.example"])
+def test_beyond_loopback_nothing_is_bound_without_a_token(monkeypatch, host):
+    monkeypatch.delenv("NESTED_MIL_TOKEN", raising=False)
+    monkeypatch.setattr(running, "_listening", lambda _: pytest.fail("It would have listened."))
+    with pytest.raises(mil.InputError, match="needs a token"):
+        running.run_server(None, ServerOptions(host=host))
+    assert checked_token(ServerOptions(host=host, token="sesame")) == "sesame"
+    assert not any(checked_token(ServerOptions(host=own)) for own in ("::1", "localhost"))
+
+
+def test_a_form_cut_anywhere_gets_no_answer(client, priced):
+    request = client.build_request("POST", "/predict", **form(priced, "001"))
+    body, headers = request.read(), {"Content-Type": request.headers["Content-Type"]}
+    between_parts = [found.start() for found in re.finditer(b"Content-Disposition", body)]
+    for end in (0, *between_parts, *range(1, len(body) - 3, 97), len(body) - 3):
+        reply = client.post("/predict", content=body[:end], headers=headers)
+        assert reply.status_code == 422 and "cut short" in reply.json()["detail"]
+    in_pieces = iter([body[:-9], body[-9:-2]])
+    assert client.post("/predict", content=in_pieces, headers=headers).status_code == 200
+
+
+def test_a_failed_warm_up_ends_the_server(priced, monkeypatch):
+    def fail(*_):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(batcher, "answers", fail)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(mil.InputError, match=r"failed to warm up.*no room"):
+        running.run_server(ModelChoice(str(priced.run), None, {}, "float32"), ServerOptions(port=0))
 
 
 def test_a_body_of_no_stated_length_is_cut_off(client):
