@@ -10,8 +10,9 @@ from nested_mil_tf.backbones.spec import BackboneSpec
 from nested_mil_tf.stored.cache_folder import cache_folder
 from tf_records.errors import InputError
 
-# Raise it when the same weights would convert to another backbone.
-_CONVERSION_VERSION = 1
+# Raise it when the same weights would convert to another backbone. Copies of version 1 were made
+# from weights that no checksum had been held to.
+_CONVERSION_VERSION = 2
 
 
 def converted_once(spec: BackboneSpec, size: int, convert: Callable[[], Backbone]) -> Backbone:

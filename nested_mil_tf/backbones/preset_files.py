@@ -12,6 +12,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from nested_mil_tf.backbones.checksums import check_files
+
 _HUB = "hf://"
 _READ_BY_KERAS_HUB = ["*.json", "*.txt", "*.model", "*.safetensors", "*.weights.h5", "assets/*"]
 _PATIENCE_SECONDS = 3
@@ -23,16 +25,14 @@ _log = logging.getLogger(__name__)
 def local_preset(preset: str, revision: str | None = None) -> str:
     """What to give `from_preset`: an hf:// preset's folder in the cache, or any other as it is.
 
-    Downloads only what the cache lacks, and raises the hub client's own errors.
+    Downloads only what the cache lacks, and raises the hub client's own errors. With a
+    `revision`, the files have that one's checksums, whichever branch they came from.
     """
     if not preset.startswith(_HUB):
         return preset
     folder = _snapshot(preset.removeprefix(_HUB), revision, _READ_BY_KERAS_HUB)
-    if revision not in (None, found := Path(folder).name):
-        _log.warning(
-            f"Revision {revision} of {preset} could not be had, so {found} is used. "
-            "Results may differ from the published ones."
-        )
+    if revision:
+        check_files(folder, revision)
     return folder
 
 
@@ -69,7 +69,7 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str
     except (hub.errors.RevisionNotFoundError, hub.errors.LocalEntryNotFoundError):
         if revision is None:
             raise
-        # A mirror may hold only the main branch.
+        # A mirror may hold only the main branch, which will do if it has the same files.
         return hub.snapshot_download(repository, allow_patterns=patterns)
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +14,13 @@ import pytest
 from huggingface_hub import constants, errors
 
 from nested_mil_tf.backbones import preset_files
+from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
+from nested_mil_tf.backbones.checksums import CHECKSUMS
+from nested_mil_tf.backbones.converted import converted_once
 from nested_mil_tf.backbones.preset_files import local_preset, preset_json
+from nested_mil_tf.methods.miml.captions import sentence_vectors
+from nested_mil_tf.options import DESIGN_FLAGS
+from tf_records.errors import InputError
 
 REPOSITORY, PRESET = "some/model", "hf://some/model"
 OLD, NEW = "a" * 40, "b" * 40
@@ -83,6 +91,9 @@ def hub(monkeypatch, tmp_path):
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
+    for commit in (OLD, NEW):
+        digest = hashlib.sha256(json.dumps({"of": commit}).encode()).hexdigest()
+        monkeypatch.setitem(CHECKSUMS, commit, {"model.safetensors": digest})
     yield server
     server.close()
 
@@ -108,14 +119,53 @@ def test_a_cached_main_branch_does_not_displace_the_pin(hub):
     assert commit_of(local_preset(PRESET, OLD)) == OLD
 
 
-def test_a_mirror_without_the_pin_gives_its_main_branch_with_a_warning(hub, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(preset_files._log, "warning", warnings.append)
+def test_a_mirrors_main_branch_will_do_only_if_it_has_the_pinned_bytes(hub, monkeypatch):
     hub.commits.remove(OLD)
+    with pytest.raises(ValueError, match=f"checksum of revision {OLD}"):
+        local_preset(PRESET, OLD)
+    monkeypatch.setitem(CHECKSUMS, OLD, CHECKSUMS[NEW])
     assert commit_of(local_preset(PRESET, OLD)) == NEW
+
+
+def test_a_cached_main_branch_is_refused_without_a_network_too(hub):
+    local_preset(PRESET)
     hub.close()
-    assert commit_of(local_preset(PRESET, OLD)) == NEW
-    assert [OLD in warning and NEW in warning for warning in warnings] == [True, True]
+    with pytest.raises(ValueError, match="checksum"):
+        local_preset(PRESET, OLD)
+
+
+def test_wrong_bytes_under_the_pin_are_refused_and_the_remedy_works(hub):
+    Path(local_preset(PRESET, OLD), "model.safetensors").write_text("other weights")
+    with pytest.raises(ValueError, match="checksum") as refusal:
+        local_preset(PRESET, OLD)
+    shutil.rmtree(re.search("delete (.*), and", str(refusal.value))[1])
+    assert commit_of(local_preset(PRESET, OLD)) == OLD
+
+
+@pytest.mark.parametrize(
+    "name", [*(spec.name for spec in BACKBONES if hasattr(spec.weights, "revision")), "captions"]
+)
+def test_every_default_download_refuses_other_bytes_and_keeps_no_copy(name, tmp_path, monkeypatch):
+    for file in (*NEEDED, "1_Pooling/config.json"):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text("{}")
+    monkeypatch.setattr(preset_files, "_snapshot", lambda *_: str(tmp_path))
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(InputError, match="does not have the checksum"):
+        if name == "captions":
+            sentence_vectors(DESIGN_FLAGS["caption_encoder"].default, ["a dent"])
+        else:
+            load_backbone(name, 224)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_copy_converted_before_there_were_checksums_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path))
+    unchecked, right = (load_backbone("small_cnn", 16, seed) for seed in (0, 1))
+    stem = tmp_path / "backbones" / "resnet18-160-e1c2d2ea"
+    unchecked.save(str(stem))
+    Path(f"{stem}.{unchecked.fingerprint}").touch()
+    assert converted_once(spec_for("resnet18"), 160, lambda: right) is right
 
 
 def test_reading_a_description_fetches_no_weights_and_they_follow_later(hub):

@@ -14,6 +14,9 @@ from tf_records.errors import InputError
 _SMOOTHING = 1e-3
 _MOST_TOKENS = 64
 _BATCH = 64
+_REVISIONS = {
+    "hf://sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+}
 
 
 def sentence_vectors(encoder: str, sentences: Sequence[str]) -> np.ndarray:
@@ -60,7 +63,8 @@ def _embedded(preset: str, sentences: Sequence[str]) -> np.ndarray:
     import keras_hub
 
     try:
-        embedder = keras_hub.models.TextEmbedder.from_preset(local_preset(preset))
+        folder = local_preset(preset, _REVISIONS.get(preset))
+        embedder = keras_hub.models.TextEmbedder.from_preset(folder)
     except Exception as error:  # Each hub client has its own errors.
         raise InputError(
             f"--caption_encoder={preset} is not a file, and could not be loaded as a keras-hub "
