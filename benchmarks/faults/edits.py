@@ -44,6 +44,12 @@ def turned(photo: Image.Image, random: Random) -> Image.Image:
     return photo.rotate(random.choice([-1, 1]) * random.uniform(2, 8), Image.Resampling.BILINEAR)
 
 
+def on_its_side(photo: Image.Image, random: Random) -> Image.Image:
+    """Turned by one to three quarters, and half the time mirrored too."""
+    photo = photo.rotate(90 * int(random.integers(1, 4)), expand=True)
+    return mirrored(photo, random) if random.random() < 0.5 else photo
+
+
 def captioned(photo: Image.Image, random: Random) -> Image.Image:
     photo = photo.copy()
     draw, line = ImageDraw.Draw(photo), photo.height * random.uniform(0.08, 0.15)
@@ -62,5 +68,5 @@ def framed(photo: Image.Image, random: Random) -> Image.Image:
 
 EDITS: tuple[Edit, ...] = (
     *(resized, recompressed, mirrored, cropped),
-    *(recoloured, turned, captioned, framed),
+    *(recoloured, turned, captioned, framed, on_its_side),
 )

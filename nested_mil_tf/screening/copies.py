@@ -25,6 +25,8 @@ _LEAST_TILES = 4
 _LEAST_OVERLAP = 0.3
 # In grey levels: less is what compression leaves of a plain surface.
 _LEAST_DETAIL = 0.4
+# In grey levels: room for another JPEG library's rounding.
+_ROUNDING = 0.25
 
 
 def small_copy(photo: bytes) -> bytes:
@@ -32,6 +34,14 @@ def small_copy(photo: bytes) -> bytes:
     encoded = io.BytesIO()
     _grey(photo).save(encoded, "JPEG", quality=85)
     return encoded.getvalue()
+
+
+def is_unedited(photo: bytes, earlier: bytes) -> bool:
+    """Whether `earlier` is this very photo, or its `small_copy`."""
+    if photo == earlier:
+        return True
+    ours, theirs = (Sketch.of(own).pixels.astype(int) for own in (small_copy(photo), earlier))
+    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).mean() <= _ROUNDING)
 
 
 def _grey(photo: bytes) -> Image.Image:
@@ -52,6 +62,10 @@ class Sketch:
     @classmethod
     def of(cls, photo: bytes) -> "Sketch":
         return cls(np.asarray(_grey(photo)))
+
+    def turned(self, quarters: int) -> "Sketch":
+        """To the left."""
+        return Sketch(np.ascontiguousarray(np.rot90(self.pixels, quarters))) if quarters else self
 
     @cached_property
     def mirrored(self) -> "Sketch":

@@ -1,6 +1,5 @@
 """The few earlier photos that are worth comparing with a new one."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,19 +31,17 @@ class Neighbours:
     def get(self, key: int) -> np.ndarray:
         return np.asarray(self._graph.get(key, np.float32))
 
-    def standing_out(
-        self, prints: list[np.ndarray], is_own: Callable[[int], bool], own_count: int
-    ) -> list[int]:
+    def standing_out(self, prints: list[np.ndarray], own_keys: set[int]) -> list[int]:
         """The keys nearest to any of one photo's `prints`, passing over its own case's."""
         if not len(self._graph):
             return []
-        found = [self._graph.search(own, _NEIGHBOURS + own_count, threads=1) for own in prints]
+        found = [self._graph.search(own, _NEIGHBOURS + len(own_keys), threads=1) for own in prints]
         # Rounded, so that of equally near ones the earliest comes first.
         others = sorted(
             (round(distance, 3), key)
             for nearest in found
             for key, distance in nearest.to_list()
-            if not is_own(key)
+            if key not in own_keys
         )[:_NEIGHBOURS]
         limit = np.inf
         if len(others) == _NEIGHBOURS:

@@ -22,14 +22,20 @@ MIRRORING = np.where(_ACROSS[_WAVES] % 2, -1, 1).astype(np.float32)
 """Times an outline, that of the mirrored photo."""
 
 
-def outline(photo: bytes) -> np.ndarray:
-    """[PRINT_WIDTH]: the slow waves of the photo's middle, with the faster ones made as loud."""
+def outlines(photo: bytes) -> np.ndarray:
+    """[4, PRINT_WIDTH]: of the photo as it is, and after each quarter turn to the left."""
     image = Image.open(io.BytesIO(photo))
     image.draft("L", (_DECODED_SIDE, _DECODED_SIDE))
     pixels = _unframed(np.asarray(image.convert("L"), np.float32))
     top, left = (round(_MARGIN * side) for side in pixels.shape)
     middle = pixels[top : -top or None, left : -left or None]
-    waves = cv2.dct(cv2.resize(middle, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)).ravel()
+    small = cv2.resize(middle, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    return np.stack([_outline(np.rot90(small, quarters)) for quarters in range(4)])
+
+
+def _outline(pixels: np.ndarray) -> np.ndarray:
+    """The slow waves, with the faster ones made as loud."""
+    waves = cv2.dct(np.ascontiguousarray(pixels)).ravel()
     evened = (waves * np.hypot(_DOWN, _ACROSS))[_WAVES]
     # A print of zeros has no direction to search in.
     return (evened / (np.linalg.norm(evened) + 1e-6) + 1e-4).astype(np.float32)

@@ -2,16 +2,17 @@
 
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.screening.copies import Sketch, likeness, small_copy
+from nested_mil_tf.screening.copies import Sketch, is_unedited, likeness, small_copy
 from nested_mil_tf.screening.neighbours import Neighbours
-from nested_mil_tf.screening.outlines import MIRRORING, outline
+from nested_mil_tf.screening.outlines import MIRRORING, outlines
 from tf_records import storage
 from tf_records.bag import Bag, Photo
 
@@ -56,8 +57,11 @@ class PhotoIndex:
         if folder:
             self._entries = _Entries(**json.loads(arrays["entries"].tobytes()))
         # A photo is looked up, and then added.
-        self._outline = lru_cache(maxsize=64)(outline)
+        self._outlines_of = lru_cache(maxsize=64)(outlines)
         self._stored = len(self._entries.cases)
+        self._keys = defaultdict[str, list[int]](list)
+        for key, case in enumerate(self._entries.cases):
+            self._keys[case].append(key)
         self._added = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
 
     def __enter__(self) -> Self:
@@ -94,30 +98,45 @@ class PhotoIndex:
         entries = self._entries
         for at, photo in _usable(bag, described):
             self._prints.add(len(entries.cases), described.prints[at])
-            self._outlines.add(len(entries.cases), self._outline(_content(photo)))
+            self._outlines.add(len(entries.cases), self._outlines_of(_content(photo))[0])
+            self._keys[bag.id].append(len(entries.cases))
             entries.cases.append(bag.id)
             entries.names.append(photo.name)
             entries.oddness.append(float(described.oddness[at]))
             yield _content(photo)
 
     def stored(self, bag: Bag) -> Described | None:
-        """Of a bag that the run was trained on."""
-        keys = [self._stored_keys.get((bag.id, photo.name), -1) for photo in bag.photos]
-        if not keys or min(keys) < 0:
+        """Of a bag that the run was trained on, with these very photos."""
+        named = {self._entries.names[key]: key for key in self._namesakes(bag)[0]}
+        keys = [named[photo.name] for photo in bag.photos if photo.name in named]
+        if not keys or len(keys) < len(bag.photos) or not all(map(self._holds, keys, bag.photos)):
             return None
         prints = np.stack([self._prints.get(key) for key in keys])
         return Described(prints, np.array([self._entries.oddness[key] for key in keys]))
 
-    @cached_property
-    def _stored_keys(self) -> dict[tuple[str, str], int]:
-        entries = self._entries
-        return {(entries.cases[key], entries.names[key]): key for key in range(self._stored)}
+    def _namesakes(self, bag: Bag) -> tuple[list[int], list[int]]:
+        """The keys of the stored case with this id, and those of the added one."""
+        keys = self._keys.get(bag.id, [])
+        return [k for k in keys if k < self._stored], [k for k in keys if k >= self._stored]
+
+    def _holds(self, key: int, photo: Photo) -> bool:
+        return is_unedited(_content(photo), self.picture(key))
+
+    def _own_keys(self, bag: Bag, described: Described) -> set[int]:
+        """Ids come round again, so a case is an earlier one only if they also share a photo."""
+        photos = [photo for _, photo in _usable(bag, described)]
+        return {
+            key
+            for keys in self._namesakes(bag)
+            if any(self._holds(key, photo) for photo in photos for key in keys)
+            for key in keys
+        }
 
     def reuses(self, bag: Bag, described: Described, bar: float) -> list[Reuse]:
         """At most one for each photo, the surest first. A case is no reuse of itself."""
-        found = []
-        for at, _ in _usable(bag, described):
-            for key, score in self._compared(bag, described, at, bar):
+        found, own = [], self._own_keys(bag, described)
+        for at, photo in _usable(bag, described):
+            for key, score in self._compared(photo, described.prints[at], own, bar):
                 if score >= bar:
                     found.append(
                         Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
@@ -127,29 +146,26 @@ class PhotoIndex:
 
     def likenesses(self, bag: Bag, described: Described) -> list[float]:
         """Each photo's highest, to set the bar by."""
-        return [
-            max((score for _, score in self._compared(bag, described, at, 1.0)), default=0.0)
-            for at, _ in _usable(bag, described)
-        ]
+        own = self._own_keys(bag, described)
+        compared = (
+            self._compared(photo, described.prints[at], own, 1.0)
+            for at, photo in _usable(bag, described)
+        )
+        return [max((score for _, score in scores), default=0.0) for scores in compared]
 
     def _compared(
-        self, bag: Bag, described: Described, at: int, enough: float
+        self, photo: Photo, its_print: np.ndarray, own_keys: set[int], enough: float
     ) -> Iterator[tuple[int, float]]:
-        """The key and the likeness of each candidate for one photo."""
-
-        def is_own(key: int) -> bool:
-            return self._entries.cases[key] == bag.id
-
-        content, count = _content(bag.photos[at]), len(bag.photos)
-        own = self._outline(content)
-        keys = [
-            *self._outlines.standing_out([own, own * MIRRORING], is_own, count),
-            *self._prints.standing_out([described.prints[at]], is_own, count),
+        """The key and the likeness of each candidate, the earliest first: it is the original."""
+        by_turn = [
+            self._outlines.standing_out([outline, outline * MIRRORING], own_keys)
+            for outline in self._outlines_of(_content(photo))
         ]
-        if keys:
-            sketch = Sketch.of(content)
-            for key in dict.fromkeys(keys):
-                yield key, likeness(sketch, Sketch.of(self.picture(key)), enough)
+        by_turn[0] += self._prints.standing_out([its_print], own_keys)
+        if found := {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}:
+            turned = cache(Sketch.of(_content(photo)).turned)
+            for key, quarters in sorted(found):
+                yield key, likeness(turned(quarters), Sketch.of(self.picture(key)), enough)
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]

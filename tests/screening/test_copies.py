@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.faults.edits import EDITS, cropped, mirrored
+from benchmarks.faults.edits import EDITS, cropped, mirrored, recompressed, resized
 from nested_mil_tf.screening.copies import Sketch, copy_bar, likeness, small_copy
 from nested_mil_tf.screening.familiarity import PRINT_WIDTH
-from nested_mil_tf.screening.outlines import MIRRORING, outline
+from nested_mil_tf.screening.outlines import MIRRORING, outlines
 from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from tests.screening.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
@@ -31,12 +31,12 @@ def test_an_edited_photo_is_like_its_original_and_no_other(edit):
 def test_plain_photos_of_any_shape_are_nobodys_copy(size):
     plain = Image.new("RGB", size, "grey")
     assert compared(plain, plain) == 0
-    assert np.isfinite(outline(jpeg(plain))).all()
+    assert np.isfinite(outlines(jpeg(plain))).all()
 
 
 def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
     photo = scene(np.random.default_rng(0))
-    assert outline(jpeg(photo)) * MIRRORING @ outline(jpeg(mirrored(photo, None))) > 0.99
+    assert outlines(jpeg(photo))[0] * MIRRORING @ outlines(jpeg(mirrored(photo, None)))[0] > 0.99
 
 
 def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
@@ -68,6 +68,54 @@ def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
         (tmp_path / "pictures.bin").write_bytes(b"")
         with pytest.raises(InputError, match="damaged"):
             originals("new", images[7])
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    random, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("index"))
+    images = [scene(random).crop((0, 0, 160, 110)) for _ in range(40)]
+    PhotoIndex.write(folder, (case(str(at), image, random) for at, image in enumerate(images)))
+    return folder, images
+
+
+@pytest.mark.parametrize("turn", Image.Transpose)
+def test_a_photo_is_found_however_it_is_turned_or_flipped(crowd, turn):
+    (folder, images), random = crowd, np.random.default_rng(1)
+    with PhotoIndex(folder) as index:
+        index.add(*case("added", added := scene(random), random))
+        for image, expected in ((images[3], ["3"]), (added, ["added"]), (scene(random), [])):
+            reuses = index.reuses(*case("new", image.transpose(turn), random), BAR)
+            assert [reuse.case for reuse in reuses] == expected
+
+
+def test_copies_of_copies_are_traced_to_the_first():
+    random = np.random.default_rng(0)
+    image = scene(random)
+    with PhotoIndex() as index:
+        index.add(*case("first", image, random))
+        for turn in Image.Transpose:
+            copy = case(turn.name, image.transpose(turn), random)
+            assert [reuse.case for reuse in index.reuses(*copy, BAR)] == ["first"]
+            index.add(*copy)
+
+
+def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
+    (folder, images), random = crowd, np.random.default_rng(1)
+    with PhotoIndex(folder) as index:
+
+        def originals(*own):
+            bag = Bag("7", None, tuple(Photo("all", jpeg(image), "7.jpg", "") for image in own))
+            described = Described(random.normal(size=(len(own), PRINT_WIDTH)), np.zeros(len(own)))
+            return [reuse.case for reuse in index.reuses(bag, described, BAR)]
+
+        for edit in (mirrored, recompressed, resized):
+            assert originals(edit(images[7], random)) == ["7"]
+            assert originals(edit(images[7], random), images[7]) == []
+        assert originals(images[7], images[8]) == ["8"]
+        assert index.stored(case("7", images[7], random)[0])
+        assert not index.stored(case("7", images[8], random)[0])
+        index.add(*case("7", stranger := scene(random), random))
+        assert originals(stranger, mirrored(images[7], None)) == ["7"]
 
 
 def test_a_photo_that_very_many_cases_have_is_still_found():
