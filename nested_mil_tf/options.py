@@ -55,6 +55,13 @@ class _RunFlags:
     folds: int | None = flag(
         "Also cross-validate the whole recipe in this many folds.", None, least=2
     )
+    keep_columns: Sequence[str] | None = flag(
+        "Input columns to use though they give the target away, which otherwise stops `train`.",
+        None,
+    )
+    ignore_columns: Sequence[str] | None = flag(
+        "Input columns to train without. The records keep them.", None
+    )
     placement: Literal["single", "towers", "replicas"] = flag(
         "towers gives each tower a device, as in the paper; replicas shares each batch among "
         "devices, and among machines under TF_CONFIG.",

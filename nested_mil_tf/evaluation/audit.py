@@ -110,7 +110,8 @@ class _Photos:
         for reuse in self._index.reuses(bag, described, self._copy_bar):
             name = bag.photos[reuse.position].name
             pair = frozenset([(bag.id, name), (reuse.case, reuse.photo)])
-            if pair not in self._pairs:
+            # In records of another stored size, a photo is an edited copy of itself.
+            if len(pair) == 2 and pair not in self._pairs:
                 self._pairs.add(pair)
                 # A case that other records lack was one of the run's training cases.
                 crosses = self._splits[bag.id] != self._splits.get(reuse.case, "train")

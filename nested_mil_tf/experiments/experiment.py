@@ -9,6 +9,7 @@ from nested_mil_tf.experiments import miml_tables, nested_tables
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.options import RecipeName, TrainOptions
 from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.search.column_choice import without_ignored
 from nested_mil_tf.search.start import as_started, resolve
 from nested_mil_tf.training.placement import make_placement
 from tf_records.errors import InputError
@@ -38,6 +39,7 @@ def run_experiment(
     is_miml = name in _MIML_TABLES
     # The nested tables are by the paper's phases; no table searches.
     recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
+    records = without_ignored(records, options)
     _check(name, records, options, seeds)
     options = replace(options, recipe=recipe, model="miml" if is_miml else "nested")
     placement = make_placement(options.placement, options.devices)

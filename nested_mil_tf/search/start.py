@@ -8,6 +8,7 @@ from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.methods.member import design_from_json, design_to_json
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.search.column_choice import check_columns
 from nested_mil_tf.search.conflicts import check_combination
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.search import evidence_folds
@@ -26,10 +27,11 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
         design = replace(design, **version_1.starting_design(asdict(design), options.given()))
     else:
         check_combination(assignment, design)
+        check_columns(records, options)
         if records.description.columns and options.recipe == "paper":
             raise InputError(
                 f"{records.folder} has input columns, which the papers' recipes do not use. Use "
-                "--recipe=auto or quick, or run `records` without --input_columns."
+                "--recipe=auto or quick, or name them in --ignore_columns."
             )
     return {
         **design_to_json(design),

@@ -12,6 +12,7 @@ from nested_mil_tf.runs.seen_cases import save_seen
 from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.candidates import Candidate, described
+from nested_mil_tf.search.column_choice import without_ignored
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.fixed import fixed_recipe, sole_design
 from nested_mil_tf.search.outcome import Chosen, held_out_cases, to_model
@@ -39,6 +40,7 @@ _log = logging.getLogger(__name__)
 def train_run(
     records: Records, run: RunFolder, options: TrainOptions, other: OtherWork = NO_OTHER_WORK
 ) -> None:
+    records = without_ignored(records, options)
     placement = make_placement(options.placement, options.devices)
     with ExitStack() as held:
         if placement.is_chief:

@@ -46,6 +46,7 @@ def test_columns_that_give_an_amount_away(tmp_path):
     leaks = {
         "with tax": ("number", (price * 1.2).round()),
         "band": ("category", np.where(price > 400, "dear", "cheap")),
+        "in yen": ("number", (price * random.uniform(155, 165, COUNT)).round(-1)),
         "seldom": ("number", [p if at % 4 == 0 else "" for at, p in enumerate(price)]),
     }
     fair = {
@@ -69,12 +70,40 @@ def test_columns_that_give_a_class_away(tmp_path):
         "paid": ("number", kinds * 100 + random.random(COUNT)),
         "is dent": ("category", kinds == 0),
         "verdict": ("text", [f"Claim {at}: {label}" for at, label in enumerate(labels)]),
+        "repair": ("number", np.where(kinds == 0, 0, random.lognormal(5, 1, COUNT))),
+        "garage": ("category", [f"g{at % 90}" if k else "" for at, k in enumerate(kinds)]),
+        "repairs": ("text", [f"job {at}" if k else "" for at, k in enumerate(kinds)]),
+        "stage": ("category", np.where(kinds == 0, "closed", random.choice(["a", "b"], COUNT))),
+        "outcome": ("text", np.array(["Beat it out", "Sand it down", "Patch it up"])[kinds]),
+        "remark": ("text", [f"{at}: {'rust' if k == 1 else 'seen'}" for at, k in enumerate(kinds)]),
     }
     fair = {
+        "built": ("number", np.where(kinds == 0, 1800, 1950) + random.integers(40, size=COUNT)),
+        "depth": ("number", kinds + random.normal(0, 0.4, COUNT)),
+        "story": (
+            "text",
+            [f"{at % 8}: {('bent', 'brown', 'torn')[k]}" for at, k in enumerate(kinds)],
+        ),
         "hint": ("category", np.where(random.random(COUNT) < 0.8, kinds, 0)),
         "note": ("text", [f"claim {at}" for at in range(COUNT)]),
     }
     assert accused(tmp_path, leaks | fair, labels=labels).keys() == leaks.keys()
+
+
+@pytest.mark.parametrize(
+    ("classes", "text"),
+    [
+        (("damaged", "not damaged"), "Claim {} is {}."),
+        (("glass_crack", "flat_tyre"), "{}: {}"),
+        (("破損", "正常"), "車両{}は{}です"),
+    ],
+)
+def test_a_text_that_names_a_rare_class_gives_it_away(tmp_path, classes, text):
+    labels = [classes[at % 14 == 0] for at in range(COUNT)]
+    notes = [text.format(at, label.replace("_", " ")) for at, label in enumerate(labels)]
+    assert (
+        "--keep_columns=note" in accused(tmp_path, {"note": ("text", notes)}, None, labels)["note"]
+    )
 
 
 @pytest.fixture(scope="module")

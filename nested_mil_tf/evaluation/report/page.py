@@ -11,6 +11,7 @@ from nested_mil_tf.serving.model import Model
 from nested_mil_tf.tasks.base import Metrics, Results
 from tf_records import storage
 from tf_records.checks import data_warnings
+from tf_records.column_checks import with_only
 from tf_records.records import Records
 
 
@@ -35,6 +36,6 @@ def write_report(
         configurations=views.configurations(model, results),
         mistake_count=int((~right_bags(model, results)).sum()),
         mistakes=mistakes,
-        warnings=data_warnings(records),
+        warnings=data_warnings(with_only(records, model.data.columns)),
     )
     storage.write_bytes(path, page.encode())
