@@ -18,6 +18,7 @@ EXPORTED = [name for name in _NAMES if (STORED / name / "saved_model").exists()]
 TOLERANCE = 1e-4
 # Training steps magnify the differences between processors.
 RESUMED_TOLERANCE = 1e-3
+_THOUSAND = 1000  # The stored amounts are about this large.
 
 
 def slow_except(names, *everyday):
@@ -77,7 +78,7 @@ def estimates(path):
     """Probabilities, or an amount in thousands."""
     rows = read_rows(path)
     return (
-        np.array([[float(row["value"]) / 1000] for row in rows])
+        np.array([[float(row["value"]) / _THOUSAND] for row in rows])
         if "value" in rows[0]
         else probabilities(path)
     )
@@ -93,7 +94,7 @@ def _assert_same_table(now, then, tolerance):
         now = [row for row in now if row.get("kind") != "region"]
     assert len(now) == len(then)
     for row, stored in zip(now, then, strict=True):
-        expected = pytest.approx(_values(stored, stored), abs=tolerance, rel=tolerance)
+        expected = pytest.approx(_values(stored, stored), abs=tolerance)
         assert _values(row, stored) == expected
 
 
@@ -101,6 +102,9 @@ def _values(row, columns):
     def is_figure(name):
         return name.startswith(("p_", "value")) or name in ("confidence", "effect")
 
+    unit = _THOUSAND if "value" in (*row, row.get("label")) else 1
+
     return {
-        name: float(row[name]) if row[name] and is_figure(name) else row[name] for name in columns
+        name: float(row[name]) / unit if row[name] and is_figure(name) else row[name]
+        for name in columns
     }
