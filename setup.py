@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 LIBRARIES = ["nested_mil_tf", "nested_mil_tf.*", "tf_records", "tf_records.*"]
 SERVE = ["fastapi", "prometheus-client", "python-multipart", "uvicorn"]
-TOOLS = ["build", "httpx", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"]
+TOOLS = ["build", "httpx", "hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"]
 
 setup(
     name="nested-mil",
@@ -20,7 +20,7 @@ setup(
     entry_points={"console_scripts": ["nested-mil = nested_mil_launch.main:main"]},
     install_requires=[
         "absl-py",
-        "charset-normalizer",
+        "chardet>=7.8",
         "filelock>=4.7",  # it checks that a lock file was not removed meanwhile
         "huggingface_hub>=2.8",  # keras-hub needs it and does not say so
         "importlib_resources",  # tensorflow-datasets needs it and does not say so

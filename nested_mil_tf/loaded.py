@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.commands import PathLike
@@ -13,6 +13,7 @@ from nested_mil_tf.options import given_targets
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.model_choice import ModelChoice
 from nested_mil_tf.serving.reading import announced, read_for
+from tf_records.bag import Source
 from tf_records.sources import SourceOptions
 
 if TYPE_CHECKING:
@@ -54,14 +55,20 @@ class LoadedModel:
     def predict(
         self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
     ) -> "pd.DataFrame":
-        """The columns of predictions.csv, with a row a case."""
+        """The columns of predictions.csv, with a row a case.
+
+        From a DataFrame, each answer has the index of its case's first row.
+        """
         from nested_mil_tf.serving.rows import header
 
         task = self._served.interface.answers
         with _ONE_AT_A_TIME, own_keras_settings():
-            rows = [list(own.row.values()) for own in self._predictions(source, options, False)]
-        numbers = {*task.columns[0], *task.columns[1]} - {"label"}
-        return _frame(rows, header(task), numbers)
+            read = self._read(source, options)
+            rows = [list(own.row.values()) for own in self._predictions(read, explain=False)]
+        answers = _frame(rows, header(task), {*task.columns[0], *task.columns[1]} - {"label"})
+        if isinstance(source, str | os.PathLike):
+            return answers
+        return answers.set_axis(_index_like(source, answers, read.first_rows))
 
     def explain(
         self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
@@ -73,16 +80,13 @@ class LoadedModel:
         with _ONE_AT_A_TIME, own_keras_settings():
             rows = [
                 evidence_cells(own.bag, item)
-                for own in self._predictions(source, options, True)
+                for own in self._predictions(self._read(source, options), explain=True)
                 for item in own.evidence(self._served.interface)
             ]
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
 
-    def _predictions(
-        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None, explain: bool
-    ) -> "Iterator[Prediction]":
-        from nested_mil_tf.serving.predictions import check_source, earlier_photos
-        from nested_mil_tf.serving.rows import predictions
+    def _read(self, source: "PathLike | pd.DataFrame", options: SourceOptions | None) -> Source:
+        from nested_mil_tf.serving.predictions import check_source
 
         interface = self._served.interface
         given = os.fspath(source) if isinstance(source, str | os.PathLike) else _table(source)
@@ -92,7 +96,13 @@ class LoadedModel:
             _log.warning(
                 "%s: the %s %r is left out: %s.", item.origin, item.kind, item.name, item.reason
             )
-        with earlier_photos(self._run, interface) as earlier:
+        return read
+
+    def _predictions(self, read: Source, explain: bool) -> "Iterator[Prediction]":
+        from nested_mil_tf.serving.predictions import earlier_photos
+        from nested_mil_tf.serving.rows import predictions
+
+        with earlier_photos(self._run, self._served.interface) as earlier:
             for prediction in predictions(self._served, read.bags, explain, earlier):
                 for own in prediction.rejections:
                     _log.warning("%s: %r can't be used: %s.", own.origin, own.path, own.reason)
@@ -110,6 +120,23 @@ def _table(frame: "pd.DataFrame") -> "MemoryTable":
         frame = frame.reset_index()
     cells = frame.astype(object).where(frame.notna(), None)
     return MemoryTable("the DataFrame", list(map(str, frame.columns)), cells.to_numpy().tolist())
+
+
+def _index_like(
+    frame: "pd.DataFrame", answers: "pd.DataFrame", first_rows: Mapping[str, int]
+) -> "pd.Index":
+    """So that pandas, which pairs rows by their index, gives no row another case's answer."""
+    import pandas as pd
+
+    positions = [first_rows.get(case, 0) - 1 for case in answers["bag_id"]]
+    index = frame.index[positions]
+    # A case that only `cases` has is in no row.
+    if -1 in positions:
+        index = pd.Index(
+            [None if at < 0 else own for at, own in zip(positions, index, strict=True)]
+        )
+    # pandas refuses to sort or merge by a name that both a column and the index have.
+    return index.set_names([None if name in answers else name for name in index.names])
 
 
 def _frame(rows: list[list[Any]], header: Sequence[str], numbers: Iterable[str]) -> "pd.DataFrame":

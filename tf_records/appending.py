@@ -109,10 +109,9 @@ def _only(source: Source, ids: Collection[str]) -> LazyBags:
 
 
 def _in_the_records_terms(source: Source, earlier: Records) -> Source:
-    """With their spelling of classes and columns."""
+    """With their spelling of classes and views."""
     data = earlier.description
     classes = {label_key(name): name for name in data.classes}
-    columns = {column_key(column.name): column.name for column in data.columns}
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
 
     def spelt(label: str) -> str:
@@ -139,7 +138,6 @@ def _in_the_records_terms(source: Source, earlier: Records) -> Source:
                 labels=bag.labels and tuple(map(spelt, bag.labels)),
                 unsure_labels=tuple(map(spelt, bag.unsure_labels)),
                 photos=tuple(photos),
-                columns={columns[column_key(name)]: cell for name, cell in bag.columns.items()},
             )
 
     count = sum(1 for _ in source.bags)
@@ -224,8 +222,12 @@ def _described(
         names = dict.fromkeys([*before.classes, *classes])
         kept = [name for name in names if name in used or name in declared]
     is_same = not added and kept == list(before.classes)
+    settled = {column.name: column for column in source.columns}
     return replace(
         before,
+        columns=[settled.get(column.name, column) for column in before.columns],
+        amount=before.amount and replace(source.amount or before.amount, name=before.value_name),
+        group_column=source_flags.get("group_column", before.group_column),
         classes=kept,
         declared_classes=declared,
         sub_bags=sorted({name for entry in entries for name in entry.counts}),

@@ -1,7 +1,7 @@
 """The bag: what every source yields, and what both methods learn from."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -53,14 +53,31 @@ class Vectors:
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """A column that a model may use."""
+    """An input column or the amount, and how its cells are read wherever they come."""
 
     name: str
     kind: ColumnKind
-    decimal_comma: bool = False
-    """How its file wrote numbers, which settles 1.200 and 1,200 in a request."""
-    day_first: bool = True
-    """How its file wrote dates, which settles 03/04/2025."""
+    decimal_comma: bool | None = None
+    """What 1.200 and 1,200 mean. None where nothing has settled it."""
+    day_first: bool | None = None
+    """What 03/04/2025 means. None where nothing has settled it."""
+    unit: str = ""
+    """Of its numbers, such as kg or €, if any cell named one."""
+    placeholders: Sequence[str] = ()
+    """The values, such as -999, that stand for a blank in it."""
+
+    def __post_init__(self) -> None:
+        """JSON gives a list."""
+        object.__setattr__(self, "placeholders", tuple(self.placeholders))
+
+    @property
+    def convention(self) -> bool | None:
+        return self.day_first if self.kind == "date" else self.decimal_comma
+
+    def with_convention(self, convention: bool | None) -> "Column":
+        if self.kind == "date":
+            return replace(self, day_first=convention)
+        return replace(self, decimal_comma=convention)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,5 +139,11 @@ class Source:
     feature_names: tuple[str, ...] = ()
     """Of the vectors' features, in order, where the source names them."""
     columns: tuple[Column, ...] = ()
-    value_name: str = ""
-    """What its amounts are called."""
+    amount: Column | None = None
+    """The column of its amounts."""
+    first_rows: Mapping[str, int] = field(default_factory=dict)
+    """By id, the number of each case's first row in the source's own table."""
+
+    @property
+    def value_name(self) -> str:
+        return self.amount.name if self.amount else ""

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tf_records import schema, storage, version_1
+from tf_records import schema, storage, version_1, version_2
 from tf_records.bag import Bag, Column, Split
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
@@ -45,7 +45,9 @@ class Description:
     fingerprint: str
     """Follows the bags' content, labels and splits, and not where they are stored."""
     columns: Sequence[Column] = ()
-    value_name: str = ""
+    amount: Column | None = None
+    group_column: str | None = None
+    """The user's own name for it, which prediction looks for."""
     source_names_splits: bool = False
     """If it named any, appended cases are never made test cases."""
     declared_classes: Sequence[str] = ()
@@ -56,7 +58,16 @@ class Description:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         columns = [Column(**column) for column in stored.get("columns", ())]
-        return cls(**{**stored, "columns": columns})
+        own: dict[str, Any] = {**stored, "columns": columns}
+        # Version 2 kept only the name of the amount.
+        if name := own.pop("value_name", ""):
+            own["amount"] = {"name": name, "kind": "number"}
+        own["amount"] = own.get("amount") and Column(**own["amount"])
+        return cls(**own)
+
+    @property
+    def value_name(self) -> str:
+        return self.amount.name if self.amount else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +131,10 @@ class Records:
         storage.check_format_version(path, version, FORMAT_VERSION)
         earlier = described.pop("earlier", [])
         described = version_1.description(described) if version == 1 else described
-        stages = [Description.from_json(own) for own in (*earlier, described)]
+        stages = [
+            Description.from_json(version_2.description(own) if version == 2 else own)
+            for own in (*earlier, described)
+        ]
         marks = [stage.fingerprint for stage in stages]
         *self.earlier, self.description = stages[
             : marks.index(fingerprint) + 1 if fingerprint in marks else None

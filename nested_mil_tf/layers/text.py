@@ -20,7 +20,12 @@ def folded(texts: tf.Tensor) -> tf.Tensor:
     TensorFlow can neither fold case nor compose accents, so each character is replaced from a
     table of its folded, decomposed form.
     """
-    return tf.strings.regex_replace(_marks_in_order(_folding()(texts)), _OUTER_SPACE, "")
+    return stripped(_marks_in_order(_folding()(texts)))
+
+
+def stripped(texts: tf.Tensor) -> tf.Tensor:
+    """As `str.strip`."""
+    return tf.strings.regex_replace(texts, _OUTER_SPACE, "")
 
 
 def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:

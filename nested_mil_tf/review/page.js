@@ -204,9 +204,11 @@ function show() {
 function save() {
   // As in predictions.csv, an apostrophe keeps a spreadsheet from running text as a formula.
   const harmless = (cell) => (/^[=+\-@]./.test(cell) && isNaN(cell) ? `'${cell}` : cell);
+  // Three decimals could be taken for thousands.
+  const unmistakable = (cell) => (entry === "number" && /\.\d{3}$/.test(cell) ? `${cell}0` : cell);
   const rows = cases.flatMap((own, number) => {
     const decided = decisionOn(number);
-    return decided === null ? [] : own.rows.map((row) => [...row, harmless(decided)]);
+    return decided === null ? [] : own.rows.map((row) => [...row, harmless(unmistakable(decided))]);
   });
   const line = (row) => row.map((cell) => `"${cell.replaceAll('"', '""')}"`).join(",") + "\r\n";
   const file = new Blob(["\ufeff", ...[review.header, ...rows].map(line)], { type: "text/csv" });

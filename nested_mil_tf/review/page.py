@@ -63,6 +63,7 @@ class ReviewPage:
     def _manifest_rows(self, bag: Bag, prediction: Prediction) -> list[list[str]]:
         """Of the saved table, without the target. Paths are absolute, so it can be anywhere."""
         cells = [bag.columns.get(column.name, "") for column in self._served.interface.columns]
+        cells.append(bag.group or "")
         rejected = {own.path for own in prediction.rejections}
         photos = [
             [photo.sub_bag, photo.content]
@@ -77,7 +78,7 @@ class ReviewPage:
             return
         interface = self._served.interface
         columns = [column.name for column in interface.columns]
-        header = ["bag_id", "sub_bag", "path", *columns, interface.value_name or "label"]
+        header = ["bag_id", "sub_bag", "path", *columns, "group", interface.value_name or "label"]
         # The same cases and answers find the decisions that the browser has kept.
         key = hashlib.sha256(json.dumps(self._cases).encode()).hexdigest()[:16]
         whole = {"source": self._source, "key": key, "header": list(map(as_text, header))}

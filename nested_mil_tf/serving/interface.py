@@ -31,6 +31,7 @@ class Interface:
     copy_bar: float | None = None
     """The likeness from which a photo is another's copy."""
     value_name: str = ""
+    group_column: str | None = None
 
     @classmethod
     def of(cls, data: Description, **of_model: Any) -> Self:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tf_records.bag import Source
 from tf_records.sources import SourceOptions, read_source
+from tf_records.sources.options import ReadingOptions
 
 if TYPE_CHECKING:
     from nested_mil_tf.serving.interface import Interface
@@ -16,8 +17,11 @@ _log = logging.getLogger(__name__)
 def read_for(
     interface: "Interface", source: "str | MemoryTable", options: SourceOptions | None
 ) -> Source:
+    reading = ReadingOptions.of(options or SourceOptions()).implying(
+        group_column=interface.group_column, value_column=interface.value_name
+    )
     return read_source(
-        source, options, need_labels=False, columns=interface.columns, views=interface.sub_bags
+        source, reading, need_labels=False, columns=interface.columns, views=interface.sub_bags
     )
 
 

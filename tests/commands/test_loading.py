@@ -20,7 +20,26 @@ def test_a_frame_of_paths_or_bytes_gets_predicts_answers(nested, kind, monkeypat
     as_bytes = frame.assign(path=[(nested.source.parent / p).read_bytes() for p in frame["path"]])
     monkeypatch.chdir(nested.source.parent)
     for source in (nested.source, frame, as_bytes.set_index("bag_id")):
-        pd.testing.assert_frame_equal(model.predict(source), expected, atol=1e-4)
+        answers = model.predict(source).reset_index(drop=True)
+        pd.testing.assert_frame_equal(answers, expected, atol=1e-4)
+
+
+def test_assigning_answers_gives_no_row_another_cases_answer(nested, monkeypatch):
+    monkeypatch.chdir(nested.source.parent)
+    model, photos = mil.load(nested.run), pd.read_csv(nested.source, dtype=str).head(12)
+    cases = photos.drop_duplicates("bag_id").sort_values("label")
+    for frame in (
+        cases,
+        cases.set_index("bag_id", drop=False),
+        cases.set_index(["split", "bag_id"], drop=False),
+        cases.set_axis([0] * len(cases)),
+        photos.sample(frac=1, random_state=0),
+        pd.concat([cases[:1], cases], ignore_index=True),
+    ):
+        answers = model.predict(frame)
+        answered = frame.assign(answer=answers["bag_id"]).dropna(subset="answer")
+        assert answered["answer"].tolist() == answered["bag_id"].tolist()
+        assert sorted(answered["answer"]) == answers.sort_values("bag_id")["bag_id"].tolist()
 
 
 def test_evidence_and_a_case_without_an_answer(nested, caplog):

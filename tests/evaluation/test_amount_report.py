@@ -18,7 +18,7 @@ from tests.evaluation.test_amount_intervals import AMOUNTS, NORMAL, truth_of
 from tests.evaluation.test_metrics import assert_figures
 from tests.evaluation.test_report import drawn, photo, table, text
 from tests.models.builders import describe
-from tf_records.bag import Bag
+from tf_records.bag import Bag, Column
 
 records, report = test_report.records, test_report.report
 PRICES = AMOUNTS["prices"][0]
@@ -34,7 +34,7 @@ def valued(amounts, noise=0.4, later_noise=None, **flags):
     estimates = calibration.estimates(scores, doubts).numpy()
     decision = (part.numpy() for part in calibration.decide(estimates))
     present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
-    data = replace(describe(2, 0, "amount"), value_name="<b>price")
+    data = replace(describe(2, 0, "amount"), amount=Column("<b>price", "number"))
     results = Results(np.arange(count), *truth_of(amounts), present, estimates, *decision)
     return Model(data, task, [], calibration, []), results
 

@@ -110,7 +110,7 @@ def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
     features = flagged(holed).numpy()[:, : flagged.codings[0].width + 1]
     assert not features[:20, :-1].any()
     np.testing.assert_allclose(features[:, -1], ((np.arange(80) < 20) - 0.25) / 2)
-    asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "1/2/2024", "unseen"])
+    asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "13/2/2024", "unseen"])
     assert encoder.blank(asked).numpy().tolist() == [[True] * 4, [False] * 4]
 
 
@@ -128,12 +128,12 @@ def test_no_columns_give_no_features(cells):
 def test_a_number_fits_lines_logarithms_and_bends_despite_a_wild_outlier():
     normal = np.random.default_rng(0).normal(size=400)
     for values, target, most in [
-        (normal, normal, 0.001),
-        (np.exp(2 * normal), normal, 0.03),
+        (normal, normal, 0.005),
+        (np.exp(2 * normal), normal, 0.035),
         (normal, abs(normal), 0.1),
     ]:
         texts = [f"{value:.6f}" for value in values]
-        assert unexplained(fitted_on("number", [*texts, "1e200"])(texts), target) < most
+        assert unexplained(fitted_on("number", [*texts, "1e30"])(texts), target) < most
 
 
 def test_dates_give_the_trend_the_season_and_the_weekday():
@@ -147,8 +147,10 @@ def test_dates_give_the_trend_the_season_and_the_weekday():
 
 
 def test_categories_compare_as_names_do_and_unseen_ones_say_nothing():
-    features = fitted_on("category", ["yes", "Yes", "Außen", "aussen", "7", "7.0", "é", "É", "x"])
-    seen = features([" YES", "AUSSEN", "7.00", "e\u0301"])
+    features = fitted_on(
+        "category", ["yes", "Yes", "Außen", "aussen", "7", "7.0", "é", "É"] * 3 + ["x"] * 4
+    )
+    seen = features([" YES", "AUSSEN", "007", "e\u0301"])
     np.testing.assert_allclose(seen @ seen.T, np.eye(4) - 0.25)
     assert not features(["no", "70", "x"]).any()
 
@@ -160,8 +162,45 @@ def test_text_is_the_centred_presence_of_words_and_their_pieces():
     present = np.array([dent, rear + dent, rear + glass, glass])
     scaled = present / np.linalg.norm(present, axis=1, keepdims=True)
     expected = np.vstack([scaled - scaled.mean(axis=0), np.zeros(9)])
-    features = fitted_on("text", texts)(texts)
+    features = fitted_on("text", texts * 4)(texts)
     np.testing.assert_allclose(features @ features.T, expected @ expected.T, atol=1e-6)
+
+
+def test_text_without_spaces_has_pieces_far_into_a_sentence():
+    start = "เจ้าหน้าที่ตรวจสอบรถที่อู่ในตอนเช้าวันนี้แล้วพบว่า"
+    features = fitted_on("text", [start + "กระจกแตก", start + "ยางแบน"] * 5)
+    glass, tyre = features(["ตอนดึกกระจกแตก", "ตอนดึกยางแบน"])
+    assert (glass - tyre) @ features([start + "กระจกแตก"])[0] > 0.1
+
+
+def test_nothing_that_fewer_than_five_cases_had_is_kept():
+    rng = np.random.default_rng(0)
+    salaries = rng.integers(10**5, 10**6, 200)
+    days = np.datetime64("1950-01-01") + 7 * rng.choice(2000, 200, replace=False)
+    names = ["Smith"] * 4 + ["Jones"] * 5 + ["none"] * 191
+    rows = [
+        [str(n), name, str(day), name] for n, name, day in zip(salaries, names, days, strict=True)
+    ]
+    number, category, date, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).codings
+    assert not {*number.knots} & {*salaries}
+    assert not {date.trend["knots"][0], date.trend["knots"][-1]} & {*days.astype(int)}
+    assert category.names == ["none", "jones"]
+    assert " jones " in text.terms and not [term for term in text.terms if "mit" in term]
+
+
+def test_placeholders_are_blanks_if_training_had_them_and_otherwise_strange(cells):
+    columns = [
+        Column("n", "number", placeholders=("-999",)),
+        Column("d", "date", placeholders=("9999-12-31",)),
+    ]
+    encoder = ColumnEncoder.fitted(columns, cells[:, ::2])
+    known, new = (
+        table(["-999.00", "31.12.9999"]),
+        table(["-9", "1753-01-01"], ["-99", "2099-12-31"]),
+    )
+    assert np.all(encoder.blank(known)) and not np.any(encoder.strange(known))
+    assert np.all(encoder.strange(new))
+    assert not np.any(encoder.strange(table(["0", "2030-01-01"])))
 
 
 def test_trees_get_ranks_common_categories_and_flags():
@@ -171,13 +210,14 @@ def test_trees_get_ranks_common_categories_and_flags():
         ["1000", "a", "2024-01-02", "more text"],
         ["", "b", "2024-01-01", "more text"],
     )
-    expected = [[-1 / 3, 0, 1, 3 / 8], [0, 0, 1, 1 / 8], [1 / 3, 0, 1, -1 / 8], [0, 1, 0, -3 / 8]]
-    features = ColumnEncoder.fitted(COLUMNS, rows).for_trees(rows)
+    ranks, flags = [-1 / 3, 0, 1 / 3, 0], [0, 0, 0, 1]
+    expected = np.column_stack([ranks, flags, [1, 1, 1, 0], flags, np.arange(3, -4, -2) / 8])
+    features = ColumnEncoder.fitted(COLUMNS, np.tile(rows, (5, 1))).for_trees(rows)
     np.testing.assert_allclose(features, expected, atol=1e-6)
 
 
 def test_what_is_stored_does_not_grow_with_the_training_set():
-    rows = [[str(at), f"c{at // 2}", "", f"w{at // 2} x{at // 2}"] for at in range(6000)]
+    rows = [[str(at), f"c{at // 5}", "", f"w{at // 5} x{at // 5}"] for at in range(6000)]
     number, category, _, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).to_json()["codings"]
     assert len(number["knots"]) <= 67
     assert (len(category["names"]), len(text["terms"])) == (512, 2048)

@@ -1,3 +1,5 @@
+"""The graph reads a number or a date as the source readers do."""
+
 import math
 import random
 from datetime import date, timedelta
@@ -6,52 +8,38 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.typed_dates import typed_dates
-from nested_mil_tf.inputs.columns.typed_numbers import typed_numbers
-from tf_records.sources.typed_numbers import is_float, readings
+from nested_mil_tf.inputs.columns.typed_cells import typed_dates, typed_numbers
+from tests import spellings
+from tf_records.bag import Column
+from tf_records.sources.conventions import spelling
 
 EPOCH = date(1970, 1, 1)
+NUMBERS = [
+    Column("n", "number", own, unit=u) for own in (None, True, False) for u in ("", "kg", "€")
+]
+DATES = [Column("d", "date", day_first=own) for own in (None, True, False)]
 
 
-def test_numbers_as_people_type_them():
-    typed = {"£1,250.00": 1250, "1 250,5": 1250.5, "1'250": 1250, "(300)": -300, "\u22124": -4}
-    typed |= {
-        "12%": 0.12,
-        "1e3": 1000,
-        " 7 ": 7,
-        "1_000": 1000,
-        "12,34,567": 1234567,
-        "1" + "0" * 40: 1e40,
-    }
-    typed |= dict.fromkeys(["", "n/a", "inf", "1e999", "1,2,3", "3 beds"], math.nan)
-    for decimal_comma in (False, True):
-        values = typed_numbers(tf.constant(list(typed)), decimal_comma)
-        np.testing.assert_array_equal(values, list(typed.values()))
-    ambiguous = typed_numbers(tf.constant([["1.200"] * 2, ["1,200"] * 2]), [False, True])
-    assert ambiguous.numpy().tolist() == [[1.2, 1200], [1200, 1.2]]
+def in_days(text):
+    return (date.fromisoformat(text) - EPOCH).days
 
 
-def by_the_reader(text, mark):
-    values = readings(text) or ({mark: float(text)} if is_float(text) else {})
-    value = values.get(mark, next(iter(values.values()), math.nan))
-    return value if math.isfinite(value) else math.nan
-
-
-@pytest.mark.parametrize("mark", ".,")
-def test_numbers_equal_the_source_readers(mark):
-    rng = random.Random(0)
-    common = ["1", "0", "25", "200", "000", "375", ".", ",", " ", "'"]
-    rare = [*"-+()%$€£eEx\t\n\xa0\u202f\u2028\u2212\u2013\u2019\uff15\uff0c\uffe5²½", "US$", "e-2"]
-    weights = [12] * len(common) + [1] * len(rare)
-    texts = [
-        "".join(rng.choices(common + rare, weights, k=rng.randint(1, 7))) for _ in range(20000)
-    ]
-    texts += [f"({text})" for text in texts[:2000]]
-    expected = np.array([by_the_reader(text, mark) for text in texts])
-    values = typed_numbers(tf.constant(texts), mark == ",").numpy()
-    differs = (values != expected) & ~(np.isnan(values) & np.isnan(expected))
-    assert np.isfinite(expected).sum() > 5000
-    assert [texts[at] for at in np.flatnonzero(differs)] == []
+@pytest.mark.parametrize(
+    ("read", "columns", "value_of"),
+    [(typed_numbers, NUMBERS, float), (typed_dates, DATES, in_days)],
+)
+def test_the_graph_and_the_readers_agree_on_any_text(read, columns, value_of):
+    texts = [*spellings.EVERY, *spellings.mistyped(6000)]
+    meanings = [[spelling(own.kind, text).meaning(own) for own in columns] for text in texts]
+    expected = np.array([[value_of(own) if own else math.nan for own in row] for row in meanings])
+    values = read(tf.constant([[text] * len(columns) for text in texts]), columns).numpy()
+    agree = np.isclose(values, expected, rtol=1e-12, atol=0, equal_nan=True).all(axis=1)
+    assert np.isfinite(expected[:, 0]).sum() > 500
+    assert [texts[at] for at in np.flatnonzero(~agree)] == []
+    # What `records` stores means the same in every column.
+    stored = [[row[0]] * len(columns) for row in meanings]
+    again = read(tf.constant(stored), columns).numpy()
+    np.testing.assert_allclose(again, expected[:, :1].repeat(len(columns), axis=1), rtol=1e-12)
 
 
 @pytest.mark.parametrize("day_first", [True, False])
@@ -62,16 +50,6 @@ def test_dates_in_every_form_equal_the_calendar(day_first):
     forms += ["%d-%b-%y", "%b. %d, %Y at 5 PM", "%A, %dth of %B %Y", "%d%b%Y"]
     forms += ["%d/%m/%Y", "%d.%m.%y 10:00"] if day_first else ["%m/%d/%Y", "%m-%d-%y 1:00 am"]
     texts = [[day.strftime(form) for form in forms] for day in days]
+    columns = [Column("d", "date", day_first=day_first)] * len(forms)
     expected = [[(day - EPOCH).days] * len(forms) for day in days]
-    np.testing.assert_array_equal(typed_dates(tf.constant(texts), day_first), expected)
-
-
-def test_a_cell_settles_its_own_order_and_impossible_dates_are_unreadable():
-    typed = dict.fromkeys(["13/4/2025", "4/13/2025"], date(2025, 4, 13))
-    typed |= dict.fromkeys(["Sept 2025", "2025-09", "9/2025"], date(2025, 9, 1))
-    typed |= {"29 Feb 2000": date(2000, 2, 29)}
-    impossible = ["", "soon", "29 Feb 1900", "31/4/2025", "13/13/2025", "2025-13-01", "0001-01-01"]
-    expected = [(day - EPOCH).days for day in typed.values()] + [math.nan] * len(impossible)
-    for day_first in (True, False):
-        values = typed_dates(tf.constant([*typed, *impossible]), day_first)
-        np.testing.assert_array_equal(values, expected)
+    np.testing.assert_array_equal(typed_dates(tf.constant(texts), columns), expected)

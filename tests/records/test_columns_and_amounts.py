@@ -17,7 +17,8 @@ COUNT = 200
 def stored(folder, bags, kinds, value_name=""):
     columns = tuple(Column(name, kind) for name, kind in kinds.items())
     task = "amount" if value_name else "one_label"
-    source = Source("cases.csv", bags, "nested", task, columns=columns, value_name=value_name)
+    amount = Column(value_name, "number") if value_name else None
+    source = Source("cases.csv", bags, "nested", task, columns=columns, amount=amount)
     return write_records(source, str(folder), 32, 0.1)
 
 

@@ -145,7 +145,7 @@ def test_prediction_reads_the_models_columns(photos, cases, write):
         assert [bag.columns.get("Car Age") for bag in source.bags] == ["3", None, None, "5"]
     alone = predicted(write("new.csv", "bag_id,car_age,price\nz,07,1\ny,,2\n"), AGE)
     assert [(b.id, b.columns, b.vectors) for b in alone.bags] == [
-        ("z", {"Car Age": "7"}, ()),
+        ("z", {"Car Age": "07"}, ()),
         ("y", {}, ()),
     ]
 
@@ -162,13 +162,28 @@ def test_prediction_refuses_what_contradicts_the_model(photos, cases):
             predicted(photos, columns, **options)
 
 
-def test_a_new_file_follows_the_model_only_where_it_is_ambiguous(write):
+def test_a_new_file_is_read_as_in_training_unless_the_user_says(write):
     columns = (Column("n", "number", decimal_comma=True), Column("d", "date", day_first=False))
-    text = "bag_id,n,d\na,1.200,03/04/2025\n"
-    [bag] = predicted(write("t.csv", text), columns).bags
-    assert bag.columns == {"n": "1200", "d": "2025-03-04"}
-    bag, _ = predicted(write("t.csv", text + "b,1.5,25/04/2025\n"), columns).bags
-    assert bag.columns == {"n": "1.2", "d": "2025-04-03"}
+    table = write("t.csv", "bag_id,n,d\na,1.200,03/04/2025\nb,1.5,25/04/2025\n")
+    source = predicted(table, columns)
+    assert source.bags[0].columns == {"n": "1.200", "d": "2025-03-04"}
+    assert "read as 1200" in source.warnings[1] and "d:date_dmy" in source.warnings[2]
+    source = predicted(table, columns, column_kinds=("n:number_point", "d:date_dmy"))
+    assert source.bags[0].columns == {"n": "1.2", "d": "2025-04-03"}
+
+
+def test_a_placeholder_among_amounts_is_not_learnt(photos, write, read):
+    table = {"cases": str(write("t.csv", "bag_id,v\na,900\nb,-999\nd,50\n")), "value_column": "v"}
+    source = read(photos, **table)
+    assert [bag.value for bag in source.bags] == [900, None, 50] and "B3" in source.warnings[0]
+    assert read(photos, keep_placeholders=("v",), **table).bags[1].value == -999
+
+
+def test_prediction_keeps_each_cases_group(photos, write):
+    table = str(write("t.csv", "bag_id,label,car age,group\na,x,1,smith\nb,y,2,\n"))
+    for columns in (AGE, ()):
+        groups = [bag.group for bag in predicted(photos, columns, cases=table).bags]
+        assert groups == ["smith", None, None]
 
 
 def test_usable_columns_are_offered_as_a_flag(write, read):

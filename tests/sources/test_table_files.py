@@ -17,11 +17,11 @@ def left_out(source):
 @pytest.mark.parametrize(
     ("encoding", "label", "told"),
     [
-        ("utf-8-sig", "Außen", "UTF-8"),
-        ("utf-16", "Außen", "UTF-16"),
+        ("utf-8-sig", "Außen", "utf-8-sig"),
+        ("utf-16", "Außen", "utf-16"),
         ("cp1252", "rayé à côté", "cp1252"),
         ("cp1252", "daño", "cp1252"),
-        ("cp1251", "трещина на двери", "cp1251"),
+        *(("cp1252", own, "cp1252") for own in ("£1", "20°", "20 °C", "8 m²", "5 µm", "€ 3", "1½")),
     ],
 )
 def test_the_encodings_that_excel_saves(encoding, label, told, write, read):
@@ -32,15 +32,24 @@ def test_the_encodings_that_excel_saves(encoding, label, told, write, read):
     assert any(label in warning for warning in source.warnings) == told.startswith("cp")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("cp1251", "трещина"), ("cp932", "ひび割れ"), ("gbk", "裂纹")]
+)
+def test_another_script_is_never_garbled(encoding, label, write, read, refusal):
+    path = write("m.csv", f"{HEADER}a,1.jpg,{label}\n".encode(encoding))
+    assert "--encoding" in refusal(path)
+    assert read(path, encoding=encoding).bags[0].labels == (label,)
+
+
 def test_a_stated_encoding_is_obeyed_or_refused(write, read, refusal):
     text = HEADER + "a,1.jpg,pęknięcie\n"
     path = write("m.csv", text.encode("cp1250"))
     assert read(path, encoding="cp1250").bags[0].labels == ("pęknięcie",)
-    assert "can't be read with --encoding=utf-8" in refusal(path, encoding="utf-8")
+    assert "can't be read as utf-8" in refusal(path, encoding="utf-8")
     assert "not an encoding" in refusal(path, encoding="polish")
     assert "is UTF-8" in refusal(write("m.csv", text), encoding="cp1250")
     assert read(write("m.csv", text.encode("utf-8-sig")), encoding="utf8").bags[0].id == "a"
-    assert "line 3" in refusal(write("m.csv", text.encode() + "b,2.jpg,é\n".encode("cp1252")))
+    assert "not look like text" in refusal(write("m.csv", bytes(range(256))))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from tf_records.sources.id_matching import match_ids
 from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.names import label_key, listing
-from tf_records.sources.options import AdditionOptions, SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.remembered_flags import TABLES_OF_CASES, Flags, fitting_flags, own_table
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
@@ -78,7 +78,7 @@ def _remembered(flags: Flags) -> list[str]:
 
 def _as_the_records_were_read(
     options: SourceOptions, given: SourceOptions, records: Records
-) -> AdditionOptions:
+) -> ReadingOptions:
     data = records.description
     options = _with_the_target_of(data, options)
     named = set(map(column_key, given.input_columns))
@@ -88,29 +88,15 @@ def _as_the_records_were_read(
             f"--input_columns names {listing(given.input_columns, 20)}, but the records have "
             f"{listing((own.name for own in data.columns), 20) or 'none'}. Leave the flag out."
         )
-    read = {column_key(name) for name in (options.value_column or "", *(c.name for c in columns))}
-    typed = [kind for own in (*records.earlier, data) for kind in _kinds(own)]
-    latest = {_key(kind): kind for kind in typed if _key(kind) in read}
-    kept = [kind for key, kind in latest.items() if key not in map(_key, given.column_kinds)]
-    stated = (*kept, *given.column_kinds)
-    options = with_model_columns(replace(options, column_kinds=stated), columns)
-    # Each file shows its own decimal mark, and the review page's need not be the first file's.
-    kinds = [
-        kind if kind in stated else kind.removesuffix("_point").removesuffix("_comma")
-        for kind in options.column_kinds
-    ]
-    kinds += [kind for kind in stated if _key(kind) not in map(_key, options.column_kinds)]
-    flags = asdict(replace(options, column_kinds=tuple(kinds)))
-    implied = tuple(name for name, value in flags.items() if value and not getattr(given, name))
-    return AdditionOptions(**flags, implied=implied, stored_ids=frozenset(records.positions))
-
-
-def _kinds(data: Description) -> list[str]:
-    return list(data.source_flags.get("column_kinds", ()))
-
-
-def _key(kind: str) -> str:
-    return column_key(kind.rpartition(":")[0])
+    amount = data.amount and replace(data.amount, name=options.value_column or data.value_name)
+    read = {column_key(own.name) for own in (*columns, amount) if own}
+    kept = tuple(name for name in options.keep_placeholders if column_key(name) in read)
+    options = replace(options, keep_placeholders=given.keep_placeholders or kept)
+    reading = with_model_columns(options, columns, amount)
+    implied = tuple(
+        name for name in asdict(given) if getattr(reading, name) != getattr(given, name)
+    )
+    return replace(reading, implied=implied, stored_ids=frozenset(records.positions))
 
 
 def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOptions:
@@ -123,7 +109,7 @@ def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOpti
     return options
 
 
-def _corrections(source: Path, options: AdditionOptions, records: Records) -> Source | None:
+def _corrections(source: Path, options: ReadingOptions, records: Records) -> Source | None:
     """From a table of ids that lists no photos and holds no features."""
     path = own_table(source)
     if not path or options.view_columns or options.path_column or cases_file(options):
@@ -155,7 +141,7 @@ def _corrections(source: Path, options: AdditionOptions, records: Records) -> So
     return collector.source(path, bags, records.description.method)
 
 
-def _table_of_ids(table: Table, options: AdditionOptions, records: Records) -> BagTable | None:
+def _table_of_ids(table: Table, options: ReadingOptions, records: Records) -> BagTable | None:
     roles = find_role_columns(table, options)
     if "path" in roles or is_headerless_features(table):
         return None

@@ -47,7 +47,7 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
             collector.left_out.append(LeftOut("weight", weight[1], where, "weights are not used"))
         return text[: weight.start()]
 
-    with reading(path, limits.MAX_TABLE_BYTES), path.open(encoding=encoding.codec) as file:
+    with reading(path, limits.MAX_TABLE_BYTES), path.open(encoding=encoding.name) as file:
         lines = _lines(path, file)
         header = _read_header(path, lines)
         names = header.attributes[2:]

@@ -7,6 +7,7 @@ from tf_records.sources.case_rows import case_rows
 from tf_records.sources.cells import UNSAVED_FORMULA, Row, as_shown, fault
 from tf_records.sources.columns import (
     BAG_ROLES,
+    ROLES,
     find_column,
     find_role_columns,
     flagged_name,
@@ -66,8 +67,10 @@ class BagTable:
             table.leave_out_column(label, "the target is an amount, and a label is no feature")
             taken.add(label)
         self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
+        # A reviewed case takes its group with it.
+        self._wanted = set(ROLES) if need_labels else set(ROLES) - set(BAG_ROLES) | {"group"}
         self._facts = {
-            role: index for role, index in self.roles.items() if role in BAG_ROLES and need_labels
+            role: index for role, index in self.roles.items() if role in self._wanted & {*BAG_ROLES}
         }
         self.typed_columns = dict(self.inputs)
         """The inputs and the amount, by the names that the options give them."""
@@ -102,7 +105,7 @@ class BagTable:
     def notes(self) -> list[str]:
         header, number = self.table.header, self.table.header_number
         uses = [
-            (index, role if self._need_labels or role not in BAG_ROLES else "not needed")
+            (index, role if role in self._wanted else "not needed")
             for role, index in self.roles.items()
             if role == "bag_id" or index not in self.inputs.values()
         ]
@@ -119,7 +122,7 @@ class BagTable:
         return self._label_columns.columns if self._label_columns else []
 
     def rows(self) -> Iterator[Row]:
-        used = [i for role, i in self.roles.items() if self._need_labels or role not in BAG_ROLES]
+        used = [index for role, index in self.roles.items() if role in self._wanted]
         used += [*self._view_columns, *self._tick_columns]
         row = None
         # Two instances may well have the same features.

@@ -2,42 +2,22 @@
 
 import re
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import replace
 
-from tf_records.bag import Column, ColumnKind, LeftOut
+from tf_records.bag import Column, LeftOut
 from tf_records.errors import InputError
 from tf_records.sources.case_rows import composed
-from tf_records.sources.cells import UNSAVED_FORMULA, Row, fault
-from tf_records.sources.column_kinds import (
-    BLANKS,
-    BLANKS_AMONG_NUMBERS,
-    KINDS,
-    StatedKind,
-    infer_kind,
-    stated_kinds,
-)
-from tf_records.sources.conventions import Readings, Settled, cell_readings, evidence, settle
+from tf_records.sources.cells import UNSAVED_FORMULA, Number, Row, fault
+from tf_records.sources.column_cells import ColumnCells
+from tf_records.sources.column_kinds import BLANKS, infer_kind, stated_kinds
 from tf_records.sources.names import listing
-from tf_records.sources.options import AdditionOptions, SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.typed_numbers import readings
 
 # pandas writes the code 7 as 7.0 in a column that has a blank.
 _POINT_ZERO = re.compile(r"^(\d+)\.0$")
-
-
-@dataclass
-class _Cells:
-    """One column's cells that are not blank, each with its place, by case."""
-
-    name: str
-    table: Table
-    by_case: dict[str, tuple[str, str]] = field(default_factory=dict)
-    kind: ColumnKind = "number"
-    parsed: dict[str, Readings] = field(default_factory=dict)
-    """By case, for numbers and dates."""
 
 
 class CaseColumns:
@@ -47,25 +27,28 @@ class CaseColumns:
         self.columns: list[Column] = []
         self.cells: dict[str, dict[str, str]] = defaultdict(dict)
         self.values: dict[str, float] = {}
-        self.value_name = ""
+        self.amount: Column | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.left_out: list[LeftOut] = []
         self._options, self._need_labels = options, need_labels
         self._stated = stated_kinds(options)
-        self._typed: dict[str, _Cells] = {}
+        self._known = {column_key(c.name): c for c in ReadingOptions.of(options).known_columns}
+        self._typed: dict[str, ColumnCells] = {}
 
     def add(self, bag_id: str, name: str, table: Table, row: Row, index: int) -> None:
         """`name` is the column's as the options spell it."""
         if name not in self._typed:
-            self._typed[name] = _Cells(table.header[index] if self._need_labels else name, table)
-        column, cell = self._typed[name], row[1][index]
+            known = self._known.get(column_key(name))
+            self._typed[name] = ColumnCells(known.name if known else table.header[index], table)
+        cells, cell = self._typed[name], row[1][index]
         if cell.casefold() in BLANKS:
             return
         if cell == UNSAVED_FORMULA:
             table.check_cells(row, [index])
         place = table.cell_name(row[0], index)
-        first, first_place = column.by_case.setdefault(bag_id, (cell, place))
+        first = cells.typed.setdefault(bag_id, cell)
+        first_place = cells.places.setdefault(bag_id, place)
         if not _agree(first, cell):
             raise InputError(
                 f"{place} gives case {bag_id!r} {cell[:80]!r}, and {first_place} gives it "
@@ -74,91 +57,132 @@ class CaseColumns:
 
     def finish(self) -> None:
         inputs = [self._typed[name] for name in self._options.input_columns if name in self._typed]
-        for column in inputs:
-            stated = self._stated.get(column_key(column.name))
-            cells = [cell for cell, _ in column.by_case.values() if not fault(cell)]
-            column.kind = stated.kind if stated else infer_kind(column.name, cells)
-        for column in self._typed.values():
-            if column.kind in ("number", "date"):
-                column.parsed = {
-                    bag_id: cell_readings(column.kind, cell)
-                    for bag_id, (cell, _) in column.by_case.items()
-                }
-        for column in inputs:
-            self._read_input(column)
-        if self._need_labels and self._options.value_column in self._typed:
-            self._read_amounts(self._typed[self._options.value_column or ""])
-        if inputs and self._need_labels:
+        for cells in inputs:
+            told = self._known.get(column_key(cells.name), self._stated.get(column_key(cells.name)))
+            sound = [cell for cell in cells.typed.values() if not fault(cell)]
+            cells.take_as(told.kind if told else infer_kind(cells.name, sound))
+        amounts = self._typed.get(self._options.value_column or "") if self._need_labels else None
+        if amounts:
+            amounts.take_as("number")
+        for cells in inputs:
+            (self._learn_input if self._need_labels else self._read_for_model)(cells)
+        if amounts:
+            self._learn_amounts(amounts)
+        if inputs and self._need_labels and not self._known:
             self.notes.append("--column_kinds=NAME:KIND changes an input's kind.")
 
-    def _read_input(self, column: _Cells) -> None:
-        convention = self._convention(column)
-        meanings = dict(_meanings(column, convention))
-        # Cases that join earlier records may all lack a column, whose kind is then stated.
-        may_be_blank = column_key(column.name) in self._stated and not meanings
-        if self._need_labels and not (any(meanings.values()) or may_be_blank):
+    def _learn_input(self, cells: ColumnCells) -> None:
+        column = self._settled(cells)
+        meanings = self._meanings(cells, column)
+        # Cases that join earlier records may all lack a column.
+        if not any(meanings.values()) and column_key(cells.name) not in self._known:
             raise InputError(
-                f"{column.table.name}: the input column {column.name!r} has no {column.kind} in "
+                f"{cells.table.name}: the input column {cells.name!r} has no {cells.kind} in "
                 "it. Fill it in, correct --column_kinds, or take it out of --input_columns."
             )
-        for bag_id, text in meanings.items():
-            if text:
-                self.cells[bag_id][column.name] = text
-        if strays := [column.by_case[bag_id] for bag_id, text in meanings.items() if not text]:
-            self._report_strays(column, strays)
-        decimal_comma = column.kind == "number" and convention
-        day_first = column.kind != "date" or convention
-        self.columns.append(Column(column.name, column.kind, decimal_comma, day_first))
-        manner = ", with decimal commas" * decimal_comma
-        if column.kind == "date":
-            manner = f", {'day' if day_first else 'month'} first"
-        self.notes.append(
-            f"Input {column.name!r}: {column.kind}{manner}; "
-            f"{sum(map(bool, meanings.values())):,} filled in."
-        )
+        self._keep(column, {case: text for case, text in meanings.items() if text})
+        if strays := [case for case, text in meanings.items() if not text]:
+            flag = f", or give --column_kinds={shlex.quote(f'{cells.name}:category')}"
+            remedy = "Correct them" + flag * bool(cells.spellings and not self._known)
+            self._leave_out(cells, strays, f"not a {cells.kind}", remedy)
 
-    def _report_strays(self, column: _Cells, strays: list[tuple[str, str]]) -> None:
-        reason = f"it is not a {column.kind}, so it counts as blank"
-        self.left_out += [LeftOut("cell", str(cell), place, reason) for cell, place in strays]
-        flag = shlex.quote(f"{column.name}:category")
-        self.warnings.append(
-            f"Cells of {column.name!r} that are not a {column.kind} count as blank: "
-            f"{len(strays):,}, with {listing(dict.fromkeys(cell for cell, _ in strays), 5)}. The "
-            f"first is {strays[0][1]}. Correct them"
-            + f", or give --column_kinds={flag}" * (self._need_labels and bool(column.parsed))
-            + "."
-        )
+    def _read_for_model(self, cells: ColumnCells) -> None:
+        """Each cell by itself, as the model's graph reads it. So it flags one that it can't."""
+        column, stated = self._known[column_key(cells.name)], self._stated_convention(cells)
+        if stated is not None:
+            column = column.with_convention(stated)
+        meanings = self._meanings(cells, column)
 
-    def _read_amounts(self, column: _Cells) -> None:
-        self.value_name = column.name
-        for bag_id, text in _meanings(column, self._convention(column)):
+        def as_sent(case: str, cell: str) -> str:
+            # A typed number stays as it is, so that a reviewed case keeps its file's decimal mark.
+            stays = column.kind == "number" and stated is None and not isinstance(cell, Number)
+            return str(cell) if stays or not meanings[case] else meanings[case]
+
+        self._keep(column, {case: as_sent(case, cells.typed[case]) for case in meanings})
+        ambiguous = set(cells.ambiguous)
+        strays = [case for case, text in meanings.items() if not text]
+        unsettled = ambiguous.intersection(strays) if column.convention is None else set()
+        if unsettled:
+            remedy = f"Give {cells.flag_for(False)} or {cells.flag_for(True)}"
+            cases = [case for case in strays if case in unsettled]
+            self._leave_out(cells, cases, "ambiguous", f"Their cases are flagged. {remedy}")
+        if others := [case for case in strays if case not in unsettled]:
+            why = f"not a {cells.kind}" + f" in {column.unit}" * bool(column.unit)
+            self._leave_out(cells, others, why, "Their cases are flagged. Correct them")
+        if ambiguous and stated is None and column.convention is not None:
+            self._warn_of_another_convention(cells, column.convention)
+
+    def _warn_of_another_convention(self, cells: ColumnCells, own: bool) -> None:
+        if contrary := cells.against(own):
+            case = cells.ambiguous[0]
+            self.warnings.append(
+                f"{cells.named(case)}, and is read as {cells.spellings[case].readings[own]}, as in "
+                f"training. But {cells.named(contrary)}. If the whole column is written that way, "
+                f"give {cells.flag_for(not own)}."
+            )
+
+    def _learn_amounts(self, cells: ColumnCells) -> None:
+        self.amount = self._settled(cells)
+        for case, text in self._meanings(cells, self.amount).items():
             if not text:
-                cell, place = column.by_case[bag_id]
                 raise InputError(
-                    f"{place} is {cell[:80]!r}, which is not an amount. Give a number such as "
+                    f"{cells.named(case)}, which is not an amount. Give a number such as "
                     "1250.50, or leave it blank if it is unknown. For classes, use --label_column."
                 )
-            self.values[bag_id] = float(text)
-        if not (self.values or isinstance(self._options, AdditionOptions)):
+            self.values[case] = float(text)
+        if not self.values and column_key(cells.name) not in self._known:
             raise InputError(
-                f"{column.table.path}: every amount in {column.name!r} is blank. Fill in the known "
+                f"{cells.table.path}: every amount in {cells.name!r} is blank. Fill in the known "
                 "ones."
             )
 
-    def _convention(self, column: _Cells) -> bool:
-        stated = self._stated.get(column_key(column.name), StatedKind(column.kind)).convention
-        # In prediction it is mostly the model's, and a new file may be written another way.
-        if not column.parsed or (stated is not None and self._need_labels):
-            return column.kind == "date" if stated is None else stated
-        others = Counter[bool]()
-        for other in self._typed.values():
-            if other.kind == column.kind and other.table is column.table:
-                others += evidence(other.parsed.values())
-        cells = {column.by_case[bag_id][0]: cell for bag_id, cell in column.parsed.items()}
-        settled = settle(column.kind, cells, others, column.table.delimiter == ";", stated)
-        if settled.doubt:
-            self.warnings.append(_doubt(column, settled, cells[settled.doubt]))
-        return settled.convention
+    def _stated_convention(self, cells: ColumnCells) -> bool | None:
+        stated = self._stated.get(column_key(cells.name))
+        return stated.convention if stated else None
+
+    def _settled(self, cells: ColumnCells) -> Column:
+        beside = [
+            own
+            for other in self._typed.values()
+            if other.kind == cells.kind and other.table is cells.table
+            for own in other.spellings.values()
+        ]
+        known = self._known.get(column_key(cells.name))
+        column = cells.settled(known, self._stated_convention(cells), beside)
+        if column_key(cells.name) in map(column_key, self._options.keep_placeholders):
+            return replace(column, placeholders=())
+        return cells.with_placeholders(column)
+
+    def _meanings(self, cells: ColumnCells, column: Column) -> dict[str, str]:
+        """By case, without the placeholders. A cell that can't be read means ''."""
+        if not cells.spellings:
+            return {
+                case: "" if fault(cell) else _POINT_ZERO.sub(r"\1", str(cell))
+                for case, cell in cells.typed.items()
+            }
+        meanings = {case: own.meaning(column) for case, own in cells.spellings.items()}
+        if held := [case for case, text in meanings.items() if text in column.placeholders]:
+            flag = f"--keep_placeholders={shlex.quote(cells.name)}"
+            remedy = f"If they are real, give `records` {flag}"
+            self._leave_out(cells, held, "likely a placeholder", remedy)
+        return {case: text for case, text in meanings.items() if text not in column.placeholders}
+
+    def _keep(self, column: Column, texts: dict[str, str]) -> None:
+        self.columns.append(column)
+        for case, text in texts.items():
+            self.cells[case][column.name] = text
+        self.notes.append(f"Input {column.name!r}: {_manner(column)}; {len(texts):,} filled in.")
+
+    def _leave_out(self, cells: ColumnCells, cases: list[str], why: str, remedy: str) -> None:
+        reason = f"it is {why}, so it counts as blank"
+        typed = dict.fromkeys(cells.typed[case] for case in cases)
+        self.left_out += [
+            LeftOut("cell", str(cells.typed[case]), cells.places[case], reason) for case in cases
+        ]
+        self.warnings.append(
+            f"Cells of {cells.name!r} that count as blank, as each is {why}: {len(cases):,}, with "
+            f"{listing(typed, 5)}. The first is {cells.places[cases[0]]}. {remedy}."
+        )
 
 
 def _agree(first: str, second: str) -> bool:
@@ -167,23 +191,10 @@ def _agree(first: str, second: str) -> bool:
     return not set(readings(first).values()).isdisjoint(readings(second).values())
 
 
-def _meanings(column: _Cells, convention: bool) -> Iterator[tuple[str, str]]:
-    """By case, for the cells that are not blank. One that can't be read means ''."""
-    for bag_id, (cell, _) in column.by_case.items():
-        if fault(cell):
-            yield bag_id, ""
-        elif not column.parsed:
-            yield bag_id, _POINT_ZERO.sub(r"\1", str(cell))
-        elif cell.casefold() not in BLANKS_AMONG_NUMBERS:
-            parsed = column.parsed[bag_id]
-            yield bag_id, parsed.get(convention) or parsed.get(not convention, "")
-
-
-def _doubt(column: _Cells, settled: Settled, cell: Readings) -> str:
-    other = StatedKind(column.kind, not settled.convention)
-    flag = shlex.quote(f"{column.name}:{next(word for word in KINDS if KINDS[word] == other)}")
-    return (
-        f"{column.table.name} does not settle how the {column.kind}s of {column.name!r} are "
-        f"written, and {settled.doubt!r} is read as {cell[settled.convention]}. If it means "
-        f"{cell[not settled.convention]}, give --column_kinds={flag}."
+def _manner(column: Column) -> str:
+    parts = (
+        column.kind + f" in {column.unit}" * bool(column.unit),
+        column.decimal_comma and "with decimal commas",
+        column.day_first is not None and f"{'day' if column.day_first else 'month'} first",
     )
+    return ", ".join(part for part in parts if isinstance(part, str))

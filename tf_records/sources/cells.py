@@ -2,6 +2,8 @@
 
 import datetime
 import re
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any
 
 Row = tuple[int, list[str]]
@@ -10,8 +12,12 @@ Row = tuple[int, list[str]]
 UNSAVED_FORMULA = "=…"
 """Stands for a formula that was saved without its value."""
 
-# As Excel writes them in its languages (#N/A, #NV, #DIV/0!, #¡VALOR!), and as LibreOffice does.
-_ERROR = re.compile(r"#(N/[ABD]|NV|\u041d/\u0414|[¡¿]?[^\W\d]+(/0)?[!?])|Err:\d{3}")
+SPREADSHEET_ERROR = "#(N/[ABD]|NV|\u041d/\u0414|[¡¿]?[A-ZÀ-\u052f]+(/0)?[!?])|Err:[0-9]{3}"
+"""As Excel writes them in its languages (#N/A, #NV, #DIV/0!, #¡VALOR!), and as LibreOffice does."""
+
+ESCAPED_RETURN = "_x000D_"
+"""Excel's carriage return, which pandas carries from a workbook into other tables."""
+
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _LIST = re.compile(rf"\[\s*(?:{_QUOTED}[\s,]*)*\]")
 
@@ -43,14 +49,19 @@ def cell_text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float):
-        return Number(int(value) if isinstance(value, int) or value.is_integer() else value)
+    if isinstance(value, Real | Decimal):
+        is_whole = isinstance(value, Integral) or float(value).is_integer()
+        return Number(int(value) if is_whole else float(value))  # type: ignore[arg-type]
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, list):
         items = filter(None, map(cell_text, value))
         return "[" + ", ".join(f'"{item}"' if "'" in item else f"'{item}'" for item in items) + "]"
-    return str(value).strip()
+    return tidied(str(value))
+
+
+def tidied(text: str) -> str:
+    return text.replace(ESCAPED_RETURN, "\r").strip()
 
 
 def list_items(cell: str) -> list[str] | None:
@@ -67,6 +78,6 @@ def fault(cell: str) -> str | None:
             "is a formula with no saved value. Open the workbook in a spreadsheet program, "
             "recalculate it and save it, or write values in place of formulas."
         )
-    if _ERROR.fullmatch(cell):
+    if re.fullmatch(SPREADSHEET_ERROR, cell):
         return f"is the spreadsheet error {cell}. Mend its formula, type the value, or empty it."
     return None

@@ -17,7 +17,7 @@ from tf_records.sources.columns import cases_file, cases_flag
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.label_cells import joined_label_warnings, lookalike_warnings
 from tf_records.sources.names import LabelNames, listing, split_name
-from tf_records.sources.options import AdditionOptions, SourceOptions, as_given
+from tf_records.sources.options import ReadingOptions, SourceOptions, as_given
 from tf_records.sources.table import Table, left_out_of
 from tf_records.sources.targets import amount_warnings, ordered_classes
 from tf_records.sources.wanted_columns import check_inputs_found, check_roles_found
@@ -44,11 +44,12 @@ class BagCollector:
         """Their warnings, and what they left out, become the source's."""
         self._options = options
         self._need_labels = need_labels
-        self._stored_ids = options.stored_ids if isinstance(options, AdditionOptions) else ()
+        self._stored_ids = ReadingOptions.of(options).stored_ids
         self._labels = LabelNames()
         self._facts: dict[str, _Facts] = {}
         self._bag_tables: list[BagTable] = []
         self._columns = CaseColumns(options, need_labels)
+        self._first_rows: dict[str, int] = {}
         self._without_photos: list[str] = []
         """The cases that only the joined table has."""
         self._varying: set[str] = set()
@@ -61,10 +62,9 @@ class BagCollector:
                 f"{where}: the bag id is blank. Give every row its bag's id, or delete the row."
             )
         facts = self._facts.get(bag_id) or self._facts.setdefault(bag_id, _Facts(bag_id, where))
-        if not self._need_labels:
-            return
         for role, text in cells.items():
-            if not text or (role == "label" and self._options.value_column):
+            is_wanted = self._need_labels or role == "group"
+            if not (text and is_wanted) or (role == "label" and self._options.value_column):
                 continue
             if role == "caption":
                 facts.captions += () if text in facts.captions else (text,)
@@ -98,6 +98,7 @@ class BagCollector:
             bag_id = spellings.setdefault(composed(shown), shown)
             self._add_row(bag_id, cases, row)
             self._facts[bag_id].id_cell = cell
+            self._first_rows.setdefault(bag_id, row[0])
             yield bag_id, row
 
     def _begin(self, cases: BagTable) -> None:
@@ -150,13 +151,23 @@ class BagCollector:
         # Its cases need not be these: one set of options may serve both training and prediction.
         try:
             cases = open_cases(self._options, self._id_cells(), need_labels=True)
-            list(BagCollector(self._options, need_labels=True).read_rows(cases))
+            rows = [row for _, row in BagCollector(self._options, True).read_rows(cases)]
+            if "group" in cases.roles:
+                self._take_groups(cases, rows)
+                return
             use = "was checked, but prediction uses none of it"
         except NoCaseMatchesError:
             use = "has no column of these cases' ids, and prediction uses none of it"
         name, flag = Path(cases_file(self._options) or "").name, f"--{cases_flag(self._options)}"
         self.warnings.append(f"{flag}: {name} {use}.")
         self.left_out.append(LeftOut("table", name, flag, "the model uses no column"))
+
+    def _take_groups(self, cases: BagTable, rows: Sequence[Row]) -> None:
+        matches = match_ids(list(map(cases.id_cell, rows)), self._id_cells(), cases.table.name)
+        for row in rows:
+            if bag_id := matches.get(as_shown(cases.id_cell(row))):
+                self.add(bag_id, cases.table.where(row[0]), group=cases.facts(row)["group"])
+        self.notes.append(f"Of {cases.table.name}, prediction uses only the groups.")
 
     def _join(self) -> None:
         ours = self._id_cells()
@@ -228,7 +239,7 @@ class BagCollector:
         options, columns, labels = self._options, self._columns, self._stated_labels()
         task = "one_label" if all(len(own) == 1 for own, _, _ in labels) else "several_labels"
         classes: tuple[str, ...] = ()
-        if columns.value_name:
+        if columns.amount:
             task, method = "amount", "nested"
         elif options.class_order and self._need_labels:
             task, classes = "ordered", ordered_classes(options.class_order, labels)
@@ -253,7 +264,8 @@ class BagCollector:
             warnings=tuple(dict.fromkeys(warnings)),
             left_out=(*left_out_of(self.tables), *self.left_out, *columns.left_out),
             columns=tuple(columns.columns),
-            value_name=columns.value_name,
+            amount=columns.amount,
+            first_rows=self._first_rows,
         )
 
     def _label_warnings(self) -> list[str]:

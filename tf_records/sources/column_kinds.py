@@ -11,20 +11,24 @@ from tf_records.sources.names import listing
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import column_key
 from tf_records.sources.typed_dates import date_readings
-from tf_records.sources.typed_numbers import readings
+from tf_records.sources.typed_numbers import PLAIN_UNIT, readings_and_unit
 
 BLANKS = frozenset(("", "-", "--", "\u2013", "\u2014", "?", "n/a", "n.a.", "nan", "null", "<na>"))
 """In any letter case, what people type for a blank."""
-BLANKS_AMONG_NUMBERS = BLANKS | {"na", "nat", "none", "unknown", "missing", "."}
-"""Among categories, NA may be North America and None an answer."""
+# Among categories, NA may be North America and None an answer.
+_BLANKS_AMONG_NUMBERS = BLANKS | {"na", "nat", "none", "unknown", "missing", "."}
+_NO_DATES = {"0000-00-00", "0000-00-00 00:00:00", "00/00/0000", "00.00.0000", "1/0/1900"}
 
 _CODE_NAME = re.compile(
     r".*\b(zip|zipcode|postcode|postal|postalcode|plz|sku|fips|phone)\b.*"
     r"|.*\b(id|code|type|category|region|district)"
 )
 _WHOLE = re.compile(r"\d+(\.0)?")
-# Chinese and Japanese have no spaces, and about two characters a word.
-_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
+# Without spaces, Chinese and Japanese have about two characters a word; Thai, Lao, Burmese and
+# Khmer have about five.
+_SIGNS, _UNSPACED = "\u3040-\u9fff", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_WORD = re.compile(rf"[{_SIGNS}]{{1,2}}|[{_UNSPACED}]{{1,5}}|[^\s{_SIGNS}{_UNSPACED}]+")
+_MOST_UNITS = 4
 _FEW_VALUES = 12
 _FEWEST_TO_JUDGE = 20
 
@@ -47,9 +51,20 @@ KINDS = {
 }
 
 
+def blanks_among(kind: ColumnKind) -> frozenset[str]:
+    """In any letter case."""
+    return _BLANKS_AMONG_NUMBERS | _NO_DATES if kind in ("number", "date") else BLANKS
+
+
 def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
     """What --column_kinds says, by the column's key."""
     inputs = set(map(column_key, options.input_columns))
+    for name in options.keep_placeholders:
+        if column_key(name) not in {*inputs, column_key(options.value_column or "")}:
+            raise InputError(
+                f"--keep_placeholders has {name!r}, which is neither among --input_columns nor "
+                "--value_column. Leave it out."
+            )
     kinds: dict[str, StatedKind] = {}
     for item in options.column_kinds:
         name, _, word = item.rpartition(":")
@@ -71,12 +86,12 @@ def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
 
 
 def infer_kind(name: str, cells: Collection[str]) -> ColumnKind:
-    counts = Counter(cell for cell in cells if cell.casefold() not in BLANKS_AMONG_NUMBERS)
+    counts = Counter(cell for cell in cells if cell.casefold() not in blanks_among("number"))
     if not counts:
         return "category"
     words = " ".join(re.findall(r"[^\W\d_]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).casefold()))
     is_named_as_code = bool(_CODE_NAME.fullmatch(words))
-    numbers = [cell for cell in counts if readings(cell)]
+    numbers = _numbers(counts)
     dates = [cell for cell in counts if date_readings(cell)]
     if _nearly_all(dates, counts) and len(dates) >= len(numbers) and not is_named_as_code:
         return "date"
@@ -98,6 +113,20 @@ def is_like_an_id(kind: ColumnKind, cells: Sequence[str]) -> bool:
     if kind == "number" and all(map(_WHOLE.fullmatch, distinct)):
         return max(map(float, distinct)) - min(map(float, distinct)) < 2 * len(distinct)
     return kind == "category"
+
+
+def _numbers(counts: Counter[str]) -> list[str]:
+    """Measures count if they have one unit, or look like those that mix a few: 12A is a flat."""
+    parsed = ((cell, *readings_and_unit(cell)) for cell in counts)
+    units = {cell: unit for cell, values, unit in parsed if values}
+    bare = [cell for cell, unit in units.items() if re.fullmatch(PLAIN_UNIT, unit)]
+    measures = set(units.values()) - {units[cell] for cell in bare}
+    is_varied = len(counts) > min(_FEW_VALUES, counts.total() / 2)
+    are_mixed = (
+        is_varied and len(measures) <= _MOST_UNITS and max(map(len, measures), default=0) > 1
+    )
+    are_most = 2 * sum(counts[cell] for cell in bare) <= counts.total()
+    return list(units) if are_most and (len(measures) == 1 or are_mixed) else bare
 
 
 def _nearly_all(read: Collection[str], counts: Counter[str]) -> bool:

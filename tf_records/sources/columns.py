@@ -9,7 +9,7 @@ from tf_records.sources.table import Table, column_key
 from tf_records.sources.table_files import open_table
 
 BAG_ROLES = ("label", "value", "split", "group", "caption")
-"""Roles that describe a whole bag, and that prediction has no use for."""
+"""Roles that describe a whole bag."""
 ROLES = ("bag_id", "sub_bag", "path", *BAG_ROLES)
 # An amount's column is only ever known by its flag.
 _USUAL_NAMES = ("bag", *(role for role in ROLES if role != "value"))

@@ -1,41 +1,54 @@
-"""Settles whether a column's 1.200 has a decimal point, and whether its 03/04/2025 is in March."""
+"""What a number or a date means in its column, which settles 1.200 and 03/04/2025."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_records.bag import ColumnKind
-from tf_records.sources.typed_dates import date_readings
-from tf_records.sources.typed_numbers import readings
+from tf_records.bag import Column, ColumnKind
+from tf_records.sources.grammar import plain
+from tf_records.sources.typed_dates import WITH_POINTS, date_readings
+from tf_records.sources.typed_numbers import PLAIN_UNIT, readings_and_unit
 
-Readings = Mapping[bool, str]
-"""A cell's canonical text with and without a convention: the decimal comma, or the day first."""
-
-_LARGEST = float(np.finfo(np.float32).max)
-_MONEY_WITH_A_POINT = re.compile(r"(?=.*[$¢-¥\u20a0-\u20bf]).*\d\.\d{3}")
-_DATE_WITH_POINTS = re.compile(r"\d\d?\. ?\d\d?\.")
+LARGEST = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
-class Settled:
-    convention: bool
-    doubt: str = ""
-    """A cell whose meaning had to be guessed."""
+class Spelling(NamedTuple):
+    """All that one cell says by itself."""
+
+    readings: Mapping[bool, str]
+    """Its canonical text with and without the convention: a decimal comma, or the day first."""
+    unit: str = ""
+    usual: bool | None = None
+    """The convention of those who write it so."""
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return len(set(self.readings.values())) > 1
+
+    def meaning(self, column: Column) -> str:
+        """The canonical text; "" for a cell that the column can't take, or does not settle."""
+        if self.unit and not re.fullmatch(re.escape(column.unit) or PLAIN_UNIT, self.unit):
+            return ""
+        if not self.is_ambiguous:
+            return next(iter(self.readings.values()), "")
+        convention = self.usual if column.convention is None else column.convention
+        return "" if convention is None else self.readings[convention]
 
 
-def cell_readings(kind: ColumnKind, cell: str) -> Readings:
-    """Empty where the cell is no number, or no date."""
+def spelling(kind: ColumnKind, cell: str) -> Spelling:
     if kind == "date":
-        return {order: date.isoformat(day) for order, day in date_readings(cell).items()}
-    return {
+        days = {order: date.isoformat(day) for order, day in date_readings(cell).items()}
+        return Spelling(days, usual=True if re.fullmatch(WITH_POINTS, plain(cell)) else None)
+    values, unit = readings_and_unit(cell)
+    numbers = {
         mark == ",": canonical_number(value)
-        for mark, value in readings(cell).items()
-        if abs(value) <= _LARGEST
+        for mark, value in values.items()
+        if abs(value) <= LARGEST
     }
+    return Spelling(numbers, unit if numbers else "")
 
 
 def canonical_number(value: float) -> str:
@@ -44,32 +57,27 @@ def canonical_number(value: float) -> str:
     return text + "0" * (len(text.partition(".")[2]) == 3)
 
 
-def evidence(cells: Iterable[Readings]) -> Counter[bool]:
+def evidence(cells: Iterable[Spelling]) -> set[bool]:
     """The conventions of the cells that can be read in only one way."""
-    return Counter(next(iter(cell)) for cell in cells if len(cell) == 1)
+    return {next(iter(cell.readings)) for cell in cells if len(cell.readings) == 1}
 
 
-def settle(
-    kind: ColumnKind,
-    cells: Mapping[str, Readings],
-    others: Counter[bool],
-    semicolons: bool,
-    fallback: bool | None,
-) -> Settled:
-    """By the column, or else the `others` of its kind, the `fallback` or what is usual.
+def shown_convention(
+    own: Collection[Spelling], beside: Collection[Spelling], delimiter: str | None
+) -> bool | None:
+    """By a column's cells, or else those of its kind `beside` it, or else the manner of writing."""
+    manners = (_by_manner(cell, delimiter) for cell in own if cell.is_ambiguous)
+    shown = evidence(own) or evidence(beside) or {it for it in manners if it is not None}
+    return shown.pop() if len(shown) == 1 else None
 
-    Spreadsheets separate by `semicolons` just where the comma is the decimal mark.
-    """
-    open_cells = [text for text, cell in cells.items() if len(set(cell.values())) > 1]
-    first = open_cells[0] if open_cells else ""
-    if own := evidence(cells.values()):
-        return Settled(own.most_common(1)[0][0], first if len(own) > 1 else "")
-    if kind == "number" and fallback is None and _MONEY_WITH_A_POINT.match(first):
-        return Settled(True, "" if semicolons or set(others) == {True} else first)
-    if len(others) == 1:
-        return Settled(next(iter(others)))
-    if fallback is not None:
-        return Settled(fallback)
-    if kind == "date":
-        return Settled(True, "" if _DATE_WITH_POINTS.match(first) else first)
-    return Settled(semicolons, first if semicolons else "")
+
+def _by_manner(cell: Spelling, delimiter: str | None) -> bool | None:
+    """Spreadsheets separate by commas just where the point is the decimal mark, and by semicolons
+    mostly where it is not. That counts only if it also makes the number a whole one."""
+    is_whole = {convention: "." not in text for convention, text in cell.readings.items()}
+    if cell.usual is not None or all(is_whole.values()):
+        return cell.usual
+    if is_whole[False] and (delimiter == "," or cell.unit in ("$", "£")):
+        return False
+    is_money = cell.unit not in ("", "%") and re.fullmatch(PLAIN_UNIT, cell.unit)
+    return True if is_whole[True] and delimiter == ";" and is_money else None

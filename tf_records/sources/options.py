@@ -1,7 +1,9 @@
-"""How to read a source. Imports only the standard library, so that `--help` stays quick."""
+"""How to read a source. Imports no reader, so that `--help` stays quick."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from tf_records.bag import Column
 
 
 def _option(description: str, default: tuple[str, ...] | bool | None = None) -> Any:
@@ -43,7 +45,7 @@ class SourceOptions:
     sheet: str | None = _option("The sheet to read, if the source is a workbook with several.")
     labels_sheet: str | None = _option("The sheet to read of the --labels workbook.")
     encoding: str | None = _option(
-        "The encoding of text tables, such as cp1250 or gbk. By default it is detected."
+        "The encoding of text tables, such as cp1251 or gbk, unless it is UTF-8, UTF-16 or cp1252."
     )
     cases: str | None = _option(
         "A table with one row a case, joined to the source by id: its target, columns and split."
@@ -57,6 +59,9 @@ class SourceOptions:
         "text; number_point, number_comma, date_dmy and date_mdy also say how it is written.",
         (),
     )
+    keep_placeholders: tuple[str, ...] = _option(
+        "The columns in which a value such as -999 or 9999-12-31 is real, and no blank.", ()
+    )
     value_column: str | None = _option("The column of amounts to predict, in place of labels.")
     class_order: tuple[str, ...] = _option(
         "The classes from lowest to highest, if they are ordered.", ()
@@ -67,15 +72,26 @@ class SourceOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdditionOptions(SourceOptions):
-    """For a source that joins records, which need not repeat what they know."""
+class ReadingOptions(SourceOptions):
+    """With what the records or the model know, which the user need not repeat."""
 
-    stored_ids: frozenset[str]
-    implied: tuple[str, ...]
-    """The flags that the records gave, and the user did not."""
+    known_columns: tuple[Column, ...] = ()
+    """Those whose meaning was settled before this source."""
+    stored_ids: frozenset[str] = frozenset()
+    implied: tuple[str, ...] = ()
+    """The flags that the user did not give."""
+
+    @classmethod
+    def of(cls, options: SourceOptions) -> Self:
+        return cls(**vars(options))
+
+    def implying(self, **flags: Any) -> Self:
+        """With those that are left open. A source that has no use for one does not refuse it."""
+        taken = {name: own for name, own in flags.items() if own and not getattr(self, name)}
+        return replace(self, **taken, implied=(*self.implied, *taken))
 
 
 def as_given(options: SourceOptions) -> SourceOptions:
-    implied = options.implied if isinstance(options, AdditionOptions) else ()
+    implied = ReadingOptions.of(options).implied
     names = [own.name for own in fields(SourceOptions) if own.name not in implied]
     return SourceOptions(**{name: getattr(options, name) for name in names})

@@ -21,8 +21,8 @@ Flags = dict[str, Any]
 
 TABLES_OF_CASES = ("cases", "labels")
 _FILES = (*TABLES_OF_CASES, "boxes", "proposals")
-# Regions belong to one source's photos, and the description has the other two.
-_FORGOTTEN = ("boxes", "proposals", "input_columns", "class_order")
+# Regions belong to one source's photos, and the description has the others.
+_FORGOTTEN = ("boxes", "proposals", "input_columns", "column_kinds", "class_order")
 # Of flags that say one thing in different ways, only one can hold.
 _RIVALS = (
     ("label_column", "label_columns", "value_column"),

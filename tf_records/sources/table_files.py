@@ -10,7 +10,7 @@ from tf_records import limits
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError
 from tf_records.formulas import as_typed
-from tf_records.sources.cells import Row
+from tf_records.sources.cells import Row, tidied
 from tf_records.sources.files import reading
 from tf_records.sources.names import listing
 from tf_records.sources.record_files import json_lines_names, json_lines_rows, parquet_rows
@@ -45,10 +45,10 @@ def open_table(
         raise InputError(f"{path}: a {suffix} file can't be read. Save it as .xlsx or .csv.")
     found = find_encoding(path, encoding)
     if suffix in JSON_LINES_SUFFIXES:
-        names = json_lines_names(path, found.codec)
-        table = _table(path, partial(json_lines_rows, path, found.codec, names), keys)
+        names = json_lines_names(path, found.name)
+        table = _table(path, partial(json_lines_rows, path, found.name, names), keys)
     else:
-        table = _open_separated(path, found.codec, keys)
+        table = _open_separated(path, found.name, keys)
     table.encoding = found.name
     table.warnings += found.warnings
     return table
@@ -115,7 +115,7 @@ def _text_rows(path: Path, codec: str, delimiter: str, strict: bool) -> Generato
         number = 0
         try:
             for number, raw_cells in enumerate(reader, start=1):
-                cells = [as_typed(cell).strip() for cell in raw_cells]
+                cells = [tidied(as_typed(cell)) for cell in raw_cells]
                 if any(cells):
                     yield number, cells
         except csv.Error as error:

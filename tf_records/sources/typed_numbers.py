@@ -1,42 +1,88 @@
-"""Numbers as people type them: 1,200.5 and 1.200,5 and 1 200 and €3 and (4.50) and 12%."""
+"""Numbers as people type them: 1,200.5 and 1.200,5 and CHF 3.- and $(4.50) and 12% and 604 kg."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tf_records.sources.cells import Number
+from tf_records.sources.grammar import Rewrites, plain, rewritten
 
-_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf])"
-_AMOUNT = re.compile(
-    rf"([-+]?)\s*(?:{_CURRENCY}\s*([-+]?))?([\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?)\s*(%|{_CURRENCY})?"
+_CURRENCY = (
+    "[a-z]{0,2}\\$|[¢-¥\u20a0-\u20bf円元원]|aed|aud|brl|cad|chf|cny|czk|dkk|eur|gbp|hkd|huf|idr|inr|"
+    "jpy|krw|mxn|myr|nok|nzd|pln|rmb|rub|sar|sek|sgd|thb|usd|zar|zł|(?:kr|s?fr|rs|rp)\\.?"
 )
-# Indian grouping has twos before the last three.
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(?:(?:\d{3}\1)*|(?:\d{2}\1)*)\d{3}")
+_LETTER = "[a-z°$¢-¥\u20a0-\u20bf\u00df-\u1fff\u3040-\ud7ff]"
+_UNIT = rf"%|(?:sq\.? |cu\.? |° )?{_LETTER}(?:{_LETTER}|/){{0,11}}[23²³]?\.?"
+# These change the number before them, or make it something else.
+_NO_UNIT = (
+    "k|tsd|thousand|mn|mio|mil|millions?|bn|mrd|billions?|lakhs?|crores?|тыс|млн|[千万萬億亿천만억]|"
+    "cr|dr|st|nd|rd|th|am|pm"
+)
+_EXPONENT = r"(?:e[-+]?\d+)?"
+
+DIGITS_AND_UNIT: Rewrites = (
+    (r"^[ \t]+|[ \t]+$", ""),
+    (" +", " "),
+    (rf"^([-+(]?) ?({_CURRENCY}) ?([-+(\d.,].*)$", r"\1\3 \2"),
+    # Accountants' ways: $- is zero, 3.- is whole, and (3) and 3- are below zero.
+    (rf"^- ?({_CURRENCY})$", r"0 \1"),
+    (r"(\d[.,])--?( |$)", r"\10\2"),
+    (r"^\( ?(.*?) ?\)( .*)?$", r"-\1\2"),
+    (r"^([\d.,' ]*\d) ?-( [^\d]*)?$", r"-\1\2"),
+    (rf"^(?:([-+]?) ?([\d.,' ]*\d[.,]?{_EXPONENT}) ?({_UNIT})?|.*)$", r"\1\2|\3"),
+    (rf"^.*\|(?:{_NO_UNIT})(?:{_CURRENCY})?\.?$", "|"),
+    # One spelling a unit.
+    (r"(\|[a-z]{2,})s\.?$|(\|°) |\.$", r"\1\2"),
+    ("²$", "2"),
+    ("³$", "3"),
+    (r"\|(?:usd|us\$)$", "|$"),
+    (r"\|euro?$", "|€"),
+    (r"\|gbp$", "|£"),
+    (r"\|(?:jpy|円)$", "|¥"),
+)
+"""Leaves `DIGITS|UNIT`. Either part may be empty."""
+
+UNIT: Rewrites = ((r"^.*\|", ""),)
+PLAIN_UNIT = f"(?:{_CURRENCY}|%)?"
+"""Those that a column without a unit of its own can take."""
+
+
+def _with_decimal_mark(mark: str) -> Rewrites:
+    separators = [f"[{separator}]" for separator in ".,' " if separator != mark]
+    # Indian grouping has twos before the last three.
+    groups = "|".join(rf"{own}(?:(?:\d{{3}}{own})*|(?:\d\d{own})*)" for own in separators)
+    grouped = rf"[1-9]\d{{0,2}}(?:{groups})\d{{3}}(?:[{mark}]\d*{_EXPONENT})?"
+    ungrouped = rf"(?:\d+[{mark}]?|\d*[{mark}]\d+){_EXPONENT}"
+    return (
+        (rf"^(?:([-+]?(?:{grouped}|{ungrouped}))\|.*|.*)$", r"\1"),
+        ("|".join(separators), ""),
+        (",", "."),
+    )
+
+
+FLOAT = {mark: _with_decimal_mark(mark) for mark in ".,"}
+"""From digits and unit to what `float` reads, by decimal mark; nothing where that can't be it."""
+
 _MAYBE_THOUSANDS = re.compile(r"[.,]\d{3}(?!\d)")
 _NOT_PLAIN = re.compile(r",|\.\d{3}\.")
 
 
-def readings(text: str) -> dict[str, float]:
+def readings_and_unit(text: str) -> tuple[dict[str, float], str]:
     """The value under each decimal mark, `.` or `,`, that makes a number of the text."""
     if isinstance(text, Number):
-        return dict.fromkeys(".,", float(text))
-    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip()
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    if not (match := _AMOUNT.fullmatch(text)) or (match[1] and match[2]):
-        return {}
-    values = {}
-    for mark in ".,":
-        whole, _, fraction = match[3].strip().partition(mark)
-        if grouped := _GROUPED.fullmatch(whole):
-            whole = whole.replace(grouped[1], "")
-        plain = f"{match[1] or match[2] or ''}{whole}" + f".{fraction}" * bool(fraction)
-        if "." not in whole and is_float(plain):
-            values[mark] = float(plain) / (100 if match[4] == "%" else 1)
-    return values
+        return dict.fromkeys(".,", float(text)), ""
+    parts = rewritten(plain(text), DIGITS_AND_UNIT)
+    unit = rewritten(parts, UNIT)
+    floats = {mark: rewritten(parts, rewrites) for mark, rewrites in FLOAT.items()}
+    divisor = 100 if unit == "%" else 1
+    return {mark: float(own) / divisor for mark, own in floats.items() if own}, unit
+
+
+def readings(text: str) -> dict[str, float]:
+    """Of a number that stands by itself, and so has no unit of measure."""
+    values, unit = readings_and_unit(text)
+    return values if re.fullmatch(PLAIN_UNIT, unit) else {}
 
 
 def is_number(text: str) -> bool:

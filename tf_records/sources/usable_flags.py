@@ -11,7 +11,7 @@ from tf_records.sources.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
 # Where a source has no table, the error for these says which table to give.
-_ALWAYS = ("proposals", "boxes", "input_columns", "column_kinds")
+_ALWAYS = ("proposals", "boxes", "input_columns", "column_kinds", "keep_placeholders")
 _EXCLUSIVE = (
     ("label_column", "label_columns", "both say where the labels are"),
     ("value_column", "label_column", "both name the target"),

@@ -18,6 +18,7 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.utils import range_boundaries
+from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
 from tf_records import limits
@@ -122,7 +123,7 @@ class _Parser(WorkSheetParser):
                 unsaved = value is None and element.find(VALUE_TAG) is None
             if unsaved:
                 return column, UNSAVED_FORMULA
-        text = cell_text(value)
+        text = cell_text(unescape(value) if isinstance(value, str) else value)
         if cell["style_id"] and isinstance(text, Number) and text.isdecimal():
             text = _formatted(text, self._formats[cell["style_id"]])
         return column, text

@@ -9,6 +9,9 @@ import tensorflow as tf
 
 from tf_records.bag import Column
 
+FEWEST_CASES = 5
+"""A model keeps no name, word or value of a column that fewer cases had."""
+
 
 class Coding(ABC):
     """How one column becomes features. Each kind is a dataclass of plain JSON values."""
@@ -23,6 +26,11 @@ class Coding(ABC):
         """Where `read` found nothing: it gives "" for strings, and NaN for numbers."""
         return tf.equal(values, "") if values.dtype == tf.string else tf.math.is_nan(values)
 
+    @staticmethod
+    def placeholders(column: Column) -> Sequence[float]:
+        """The column's, as `read` gives them."""
+        return ()
+
     @classmethod
     @abstractmethod
     def fitted(cls, values: np.ndarray) -> Self:
@@ -36,8 +44,12 @@ class Coding(ABC):
     def features(self, values: tf.Tensor) -> tf.Tensor:
         """Float32 [bags, width], centred on the training values. A blank gives zeros."""
 
-    def strange(self, values: tf.Tensor) -> tf.Tensor:
-        """Bool [bags]: unlike all the training values. A blank may give either."""
+    def unknown(self, values: tf.Tensor) -> tf.Tensor:
+        """Bool [bags]: with no name or word that was kept. A blank may give either."""
+        return tf.zeros_like(values, tf.bool)
+
+    def far_out(self, values: tf.Tensor) -> tf.Tensor:
+        """Bool [bags]: far beyond the training values."""
         return tf.zeros_like(values, tf.bool)
 
     @abstractmethod

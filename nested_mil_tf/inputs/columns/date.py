@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.inputs.columns.base import Coding
 from nested_mil_tf.inputs.columns.number import Number
-from nested_mil_tf.inputs.columns.typed_dates import typed_dates
+from nested_mil_tf.inputs.columns.typed_cells import typed_dates
 from tf_records.bag import Column
 
 _DAYS_A_YEAR = 365.2425
@@ -17,6 +17,8 @@ _DAYS_A_YEAR = 365.2425
 _FEWEST_DAYS_FOR_SEASONS = 330
 _WAVE_SIZES = (0.25, 0.125)
 _WEEKDAY_SIZE = 0.3
+_YEARS_AWAY = 10
+_CALENDARS_START = "1904-01-01"  # The latest of Excel's and SQL Server's first days.
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,11 @@ class Date(Coding):
 
     @staticmethod
     def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return typed_dates(cells, tf.constant([column.day_first for column in columns]))
+        return typed_dates(cells, columns)
+
+    @staticmethod
+    def placeholders(column: Column) -> Sequence[float]:
+        return list(map(_days, column.placeholders))
 
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
@@ -53,8 +59,22 @@ class Date(Coding):
         cycles = _cycles(values, self.has_seasons) - self.cycle_means
         return tf.concat([trend, tf.where(self.blank(values)[:, None], 0.0, cycles)], axis=1)
 
+    def far_out(self, values: tf.Tensor) -> tf.Tensor:
+        """New cases come after the training ones, so only by years; or at a calendar's start."""
+        if not (knots := self.trend["knots"]):
+            return super().far_out(values)
+        margin = max(knots[-1] - knots[0], _YEARS_AWAY * _DAYS_A_YEAR)
+        earliest = knots[0] - margin
+        if knots[0] > _days(_CALENDARS_START) + _YEARS_AWAY * _DAYS_A_YEAR:
+            earliest = max(earliest, _days(_CALENDARS_START) + 1)
+        return (values < earliest) | (values > knots[-1] + margin)
+
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return Number(**self.trend).for_trees(values)
+
+
+def _days(day: str) -> float:
+    return float(np.datetime64(day, "D").astype(np.int64))
 
 
 def _cycles(days: tf.Tensor, has_seasons: bool) -> tf.Tensor:

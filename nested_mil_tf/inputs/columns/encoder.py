@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self, TypeAlias
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,15 +13,16 @@ from nested_mil_tf.inputs.columns.category import Category
 from nested_mil_tf.inputs.columns.date import Date
 from nested_mil_tf.inputs.columns.number import Number
 from nested_mil_tf.inputs.columns.text import Text
+from nested_mil_tf.layers.text import stripped
 from tf_records.bag import Column, ColumnKind
-from tf_records.sources.column_kinds import BLANKS
+from tf_records.sources.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
+from tf_records.sources.column_kinds import blanks_among
 
 Cells: TypeAlias = tf.Tensor | np.ndarray
 """Strings [bags, columns], with "" for a blank."""
 
 _BLANK_FLAG_SIZE = 0.5
-_MOST_STRANGE_SHARE = 0.005
-_TYPED_BLANK = rf"(?i)^\s*({'|'.join(map(re.escape, sorted(BLANKS)))})\s*$"
+_MOST_UNKNOWN_SHARE = 0.005
 _CODINGS: dict[ColumnKind, type[Coding]] = {
     "number": Number,
     "category": Category,
@@ -39,21 +40,20 @@ class ColumnEncoder:
     blank_shares: tuple[float, ...]
     """Of each column's training cells."""
     watched: tuple[bool, ...]
-    """Whether strange cells were so rare in training that one makes a case unfamiliar."""
+    """Whether unknown names or words were so rare in training that one makes a case unfamiliar."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
-        codings, shares = [], []
-        for column, values in zip(columns, _read(columns, cells), strict=True):
+        codings, shares, unknown = [], [], []
+        for column, (values, _) in zip(columns, _read(columns, cells), strict=True):
             blank = Coding.blank(values).numpy()
             codings.append(_CODINGS[column.kind].fitted(values.numpy()[~blank]))
             shares.append(float(blank.mean()) if len(blank) else 1.0)
-        made = cls(tuple(columns), tuple(codings), tuple(shares), (True,) * len(columns))
-        counts = made.strange(cells).numpy().sum(axis=0)
-        order = np.argsort(counts, kind="stable")
+            unknown.append(np.sum(codings[-1].unknown(values).numpy() & ~blank))
+        order = np.argsort(unknown, kind="stable")
         watched = np.zeros(len(columns), bool)
-        watched[order] = np.cumsum(counts[order]) <= _MOST_STRANGE_SHARE * len(cells)
-        return replace(made, watched=tuple(watched.tolist()))
+        watched[order] = np.cumsum(np.sort(unknown)) <= _MOST_UNKNOWN_SHARE * len(cells)
+        return cls(tuple(columns), tuple(codings), tuple(shares), tuple(watched.tolist()))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -80,21 +80,22 @@ class ColumnEncoder:
 
     def blank(self, cells: Cells) -> tf.Tensor:
         """Bool [bags, columns], true where a cell is blank or unreadable."""
-        flags = [Coding.blank(values)[:, None] for values in _read(self.columns, cells)]
+        flags = [Coding.blank(values)[:, None] for values, _ in _read(self.columns, cells)]
         return tf.concat([tf.zeros([tf.shape(cells)[0], 0], tf.bool), *flags], axis=1)
 
     def strange(self, cells: Cells) -> tf.Tensor:
-        """Bool [bags, columns]: in a watched column, and unreadable or unlike any in training."""
+        """Bool [bags, columns]: unreadable, far out, or unknown in a watched column."""
         flags = [tf.zeros([tf.shape(cells)[0], 0], tf.bool)]
-        for coding, values in zip(self.codings, _read(self.columns, cells), strict=True):
-            flags.append((Coding.blank(values) | coding.strange(values))[:, None])
-        is_filled = ~tf.strings.regex_full_match(cells, rf"{_TYPED_BLANK}|[\s\pZ]*")
-        return tf.concat(flags, axis=1) & is_filled & tf.constant(self.watched, tf.bool)
+        read = _read(self.columns, cells)
+        for coding, is_watched, own in zip(self.codings, self.watched, read, strict=True):
+            is_unlike = coding.far_out(own.values) | (coding.unknown(own.values) & is_watched)
+            flags.append(tf.where(Coding.blank(own.values), own.is_unreadable, is_unlike)[:, None])
+        return tf.concat(flags, axis=1)
 
     def _side_by_side(self, cells: Cells, for_trees: bool) -> tf.Tensor:
         blocks = [tf.zeros([tf.shape(cells)[0], 0])]
         read = _read(self.columns, cells)
-        for coding, share, values in zip(self.codings, self.blank_shares, read, strict=True):
+        for coding, share, (values, _) in zip(self.codings, self.blank_shares, read, strict=True):
             blocks.append(coding.for_trees(values) if for_trees else coding.features(values))
             if _varies(share):
                 flag = tf.cast(Coding.blank(values), tf.float32)[:, None]
@@ -106,13 +107,30 @@ def _varies(blank_share: float) -> bool:
     return 0 < blank_share < 1
 
 
-def _read(columns: Sequence[Column], cells: Cells) -> list[tf.Tensor]:
-    """Each column's values [bags]. A kind is read once, so a graph holds its tables once."""
+class _Read(NamedTuple):
+    values: tf.Tensor
+    """[bags]."""
+    is_unreadable: tf.Tensor
+    """Blank, though the cell holds something that is no way to say so."""
+
+
+def _read(columns: Sequence[Column], cells: Cells) -> list[_Read]:
+    """Of each column. A kind is read once, so a graph holds its tables once."""
     cells = tf.ensure_shape(tf.convert_to_tensor(cells, tf.string), [None, len(columns)])
-    cells = tf.strings.regex_replace(cells, _TYPED_BLANK, "")
-    values: dict[int, tf.Tensor] = {}
+    cells = stripped(tf.strings.regex_replace(cells, ESCAPED_RETURN, "\r"))
+    read: dict[int, _Read] = {}
     for kind, coding in _CODINGS.items():
-        if places := [at for at, column in enumerate(columns) if column.kind == kind]:
-            read = coding.read(tf.gather(cells, places, axis=1), [columns[at] for at in places])
-            values.update(zip(places, tf.unstack(read, len(places), axis=1), strict=True))
-    return [values[at] for at in range(len(columns))]
+        if not (places := [at for at, column in enumerate(columns) if column.kind == kind]):
+            continue
+        texts = tf.gather(cells, places, axis=1)
+        blanks = "|".join(map(re.escape, sorted(blanks_among(kind))))
+        is_filled = ~tf.strings.regex_full_match(texts, f"(?i){blanks}")
+        is_sound = is_filled & ~tf.strings.regex_full_match(texts, SPREADSHEET_ERROR)
+        values = coding.read(tf.where(is_sound, texts, ""), [columns[at] for at in places])
+        is_unreadable = is_filled & Coding.blank(values)
+        for order, at in enumerate(places):
+            own = values[:, order]
+            for placeholder in coding.placeholders(columns[at]):
+                own = tf.where(own == placeholder, np.float64("nan"), own)
+            read[at] = _Read(own, is_unreadable[:, order])
+    return [read[at] for at in range(len(columns))]

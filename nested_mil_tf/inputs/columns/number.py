@@ -7,23 +7,23 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.base import Coding
-from nested_mil_tf.inputs.columns.typed_numbers import typed_numbers
+from nested_mil_tf.inputs.columns.base import FEWEST_CASES, Coding
+from nested_mil_tf.inputs.columns.typed_cells import typed_numbers
 from tf_records.bag import Column
 
-_QUANTILES = np.linspace(0, 1, 65)
+_MOST_KNOTS = 65
 _BUMP_CENTRES = np.linspace(0, 1, 5)
 # Each part's deviation, beside the length of 1 that a category or a text has. The five bumps are
 # one part, so the penalty prefers a straight line to a curve.
 _PART_SIZE = 0.18
-_LARGEST = 1e300  # Leaves room to subtract.
 
 
 @dataclass(frozen=True)
 class Number(Coding):
     """The value with its outliers pulled in, its rank, and five bumps along the ranks.
 
-    All run straight between training quantiles, and stay level beyond them.
+    All run straight between knots, and stay level beyond them. A knot is the mean of a few
+    neighbouring training values, so that none is one case's own.
     """
 
     knots: list[float]
@@ -34,16 +34,21 @@ class Number(Coding):
 
     @staticmethod
     def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return typed_numbers(cells, tf.constant([column.decimal_comma for column in columns]))
+        return typed_numbers(cells, columns)
+
+    @staticmethod
+    def placeholders(column: Column) -> Sequence[float]:
+        return list(map(float, column.placeholders))
 
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
-        values = np.sort(np.clip(values, -_LARGEST, _LARGEST))
-        if not len(values) or values[0] == values[-1]:
+        values = np.sort(values)
+        means = _means_along(values)
+        if len(set(means)) < 2:
             return cls([], [], [])
-        low, high = np.quantile(values, [0.1, 0.9])
-        fences = np.clip([low - (high - low), high + (high - low)], values[0], values[-1])
-        knots = np.union1d(np.quantile(values, _QUANTILES, method="nearest"), fences)
+        low, high = np.quantile(means, [0.1, 0.9])
+        fences = np.clip([low - (high - low), high + (high - low)], means[0], means[-1])
+        knots = np.union1d(means, fences)
         below, up_to = np.searchsorted(values, knots), np.searchsorted(values, knots, "right")
         ranks = (below + up_to) / (2 * len(values))
         fenced = (np.clip(knots, *fences) - fences[0]) / (np.ptp(fences) or 1)
@@ -59,12 +64,13 @@ class Number(Coding):
     def features(self, values: tf.Tensor) -> tf.Tensor:
         return self._between_knots(values, np.array(self.heights))
 
-    def strange(self, values: tf.Tensor) -> tf.Tensor:
-        """Beyond the training values by more than their whole range."""
+    def far_out(self, values: tf.Tensor) -> tf.Tensor:
+        """By more than their whole range, or as -999 is among numbers that were never negative."""
         if not self.knots:
-            return super().strange(values)
+            return super().far_out(values)
         low, high = self.knots[0], self.knots[-1]
-        return (values < low - (high - low)) | (values > high + (high - low))
+        least = max(low - (high - low), 0) if low >= 0 else low - (high - low)
+        return (values < least) | (values > high + (high - low))
 
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return self._between_knots(values, np.array(self.ranks)[:, None] - 0.5)
@@ -79,6 +85,15 @@ class Number(Coding):
         along = tf.math.divide_no_nan(values - low, high - low)[:, None]
         result = (1 - along) * tf.gather(heights, at) + along * tf.gather(heights, at + 1)
         return tf.where(blank[:, None], 0.0, tf.cast(result, tf.float32))
+
+
+def _means_along(ranked: np.ndarray) -> np.ndarray:
+    """Of stretches that don't overlap, evenly spread from the lowest values to the highest."""
+    count = min(_MOST_KNOTS, len(ranked) // FEWEST_CASES)
+    starts = np.linspace(0, len(ranked) - FEWEST_CASES, count).astype(int)
+    stretches = ranked[starts[:, None] + np.arange(FEWEST_CASES)]
+    # Rounding must not move the mean of equal values off them.
+    return stretches.mean(axis=1).clip(stretches[:, 0], stretches[:, -1])
 
 
 def _standardised(heights: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:

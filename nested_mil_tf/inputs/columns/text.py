@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.base import Coding
+from nested_mil_tf.inputs.columns.base import FEWEST_CASES, Coding
 from nested_mil_tf.layers.text import folded, places_in, shortened
 from tf_records.bag import Column
 
@@ -18,6 +18,8 @@ _MOST_BYTES_TO_FIT = 500_000
 _ACCENTS = "[\u0300-\u036f]"
 # Chinese and Japanese, with the voicing and length marks that belong to no script.
 _UNSPACED = "\\p{Han}\\p{Hiragana}\\p{Katakana}\u3099\u309a\u30fc"
+# These have no spaces either, but letters: a word is several of them.
+_UNSPACED_LETTERS = "\\p{Thai}\\p{Lao}\\p{Khmer}\\p{Myanmar}"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Text(Coding):
             np.unique(np.int64(len(terms)) * rows.numpy() + places), len(terms)
         )
         counts = np.bincount(places, minlength=len(terms))
-        kept = np.lexsort((terms, -counts))[: min(_MOST_TERMS, np.sum(counts > 1))]
+        kept = np.lexsort((terms, -counts))[: min(_MOST_TERMS, np.sum(counts >= FEWEST_CASES))]
         is_kept = np.isin(places, kept)
         rows, places = rows[is_kept], places[is_kept]
         sums = np.bincount(places, np.bincount(rows)[rows] ** -0.5, len(terms))
@@ -65,8 +67,7 @@ class Text(Coding):
         centred = scaled - tf.constant(self.means, tf.float32)
         return tf.where(tf.reduce_any(present, axis=1, keepdims=True), centred, 0.0)
 
-    def strange(self, values: tf.Tensor) -> tf.Tensor:
-        """With none of the terms."""
+    def unknown(self, values: tf.Tensor) -> tf.Tensor:
         return ~tf.reduce_any(self.features(values) != 0, axis=1)
 
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
@@ -79,10 +80,12 @@ def _terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     spaced = tf.strings.regex_replace(spaced, rf"[^\pL\pM\pN]|[{_UNSPACED}]", " ")
     words, word_rows = _split(spaced)
     words = " " + shortened(words, _MOST_WORD_CHARACTERS) + " "
-    runs, run_rows = _split(tf.strings.regex_replace(texts, f"[^{_UNSPACED}]+", " "))
-    pieces, piece_rows = _pieces(words, word_rows, lengths=[4])
-    signs, sign_rows = _pieces(runs, run_rows, lengths=[1, 2])
-    return tf.concat([words, pieces, signs], 0), tf.concat([word_rows, piece_rows, sign_rows], 0)
+    found = [(words, word_rows), _pieces(words, word_rows, lengths=[4])]
+    for script, lengths in ((_UNSPACED, [1, 2]), (_UNSPACED_LETTERS, [3])):
+        runs = tf.strings.regex_replace(texts, f"[^{script}]+", " ")
+        found.append(_pieces(*_split(runs), lengths))
+    terms, rows = zip(*found, strict=True)
+    return tf.concat(terms, 0), tf.concat(rows, 0)
 
 
 def _split(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
