@@ -279,13 +279,14 @@ def export(
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
-    from nested_mil_tf.serving.export import check_destination, export_model
+    from nested_mil_tf.serving.export import check_destination, check_shareable, export_model
     from nested_mil_tf.serving.predictor import Predictor
     from nested_mil_tf.serving.targets import aimed_model
 
     check_choice("precision", precision, Precision)
     check_destination(os.fspath(out))
     model = aimed_model(RunFolder(os.fspath(run)), targets)
+    check_shareable(RunFolder(os.fspath(run)))
     path = export_model(Predictor(model, precision), os.fspath(out))
     _log.info("Wrote %s", path)
     return path

@@ -11,6 +11,7 @@ import numpy as np
 from nested_mil_tf.design import Precision
 from nested_mil_tf.evaluation.metrics import (
     all_metrics,
+    beside_guess,
     cross_validated_metrics,
     hiding_losses,
     input_worth,
@@ -101,6 +102,7 @@ def evaluate_run(
         if metrics.get(name) is not None
     ]
     _log.info("%s, %d bags: %s", split, metrics["bags"], ", ".join(said))
+    _log.info("The model: %s", beside_guess(metrics, metrics["constant_baseline"]))
     if seen:
         _log.warning(
             "The model was trained or chosen on %d of these bags, so the figures flatter it.", seen

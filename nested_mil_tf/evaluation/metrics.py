@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.evaluation.results import measured_bags, pooled, right_bags
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.tasks.base import Metrics, Results, Task
+from nested_mil_tf.tasks.base import Figures, Metrics, Results, Task
 from nested_mil_tf.tasks.shares import interval, mean_or_none
 from tf_records.records import configuration_name
 
@@ -15,6 +15,15 @@ from tf_records.records import configuration_name
 def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = False) -> Metrics:
     protocol = "paper" if paper_protocol else "every_photo"
     return {"split": split, "protocol": protocol, "seen_in_training": seen_in_training}
+
+
+def beside_guess(own: Figures, guess: Figures) -> str:
+    """The figures that `guess` has."""
+
+    def said(figures: Figures) -> str:
+        return ", ".join(f"{name} {figures[name]:.3f}" for name in guess)
+
+    return f"{said(own)}. Always giving the same answer: {said(guess)}."
 
 
 def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> Metrics:
@@ -27,6 +36,9 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
         f"{task.right_name}_interval": interval(right),
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),
+        "constant_baseline": task.against_guess(
+            model.calibration, results.estimates, results.given, results.truth
+        )[1],
         "per_configuration": {
             configuration_name(model.data.sub_bags, configurations[kind]) or "(none)": {
                 "bags": int((kinds == kind).sum()),

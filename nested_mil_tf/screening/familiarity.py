@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from sklearn.utils.extmath import randomized_svd
 
+from nested_mil_tf.stored import FEWEST_CASES
+
 PRINT_WIDTH = 128
 # With more, the training photos' axes begin to explain junk too.
 _USUAL_AXES = 20
@@ -28,7 +30,7 @@ class Familiarity:
     """[width], to divide features by; empty where they are scaled to a length of 1 instead."""
     centre: np.ndarray
     axes: np.ndarray
-    """[width, PRINT_WIDTH], with zeros for those that the data did not have."""
+    """[width, PRINT_WIDTH]: those that cases share, then random ones, and zeros past the width."""
     deviations: np.ndarray
     """Along each axis."""
     usual_axes: np.ndarray
@@ -37,25 +39,20 @@ class Familiarity:
     """Of oddness: a case's mean, a case's worst instance, and an instance worth naming."""
 
     @classmethod
-    def fitted(cls, features: np.ndarray, same_units: bool) -> Self:
-        """It finds nothing odd until it is given `with_bars`."""
+    def fitted(cls, features: np.ndarray, owners: np.ndarray, same_units: bool) -> Self:
+        """`owners` are the instances' cases. It finds nothing odd until it is given `with_bars`."""
         count, width = features.shape
         spread = features.std(axis=0)
         scale = np.zeros(0, np.float32) if same_units else np.where(spread > 0, spread, 1)
         scaled = _scaled(features, scale).numpy()
         centre = scaled.mean(axis=0)
-        _, sizes, axes = randomized_svd(
-            scaled - centre, min(PRINT_WIDTH, count, width), n_iter=2, random_state=0
-        )
-        deviations, lacking = sizes / np.sqrt(count), PRINT_WIDTH - len(sizes)
-        return cls(
-            scale,
-            centre,
-            np.pad(axes.T, [[0, 0], [0, lacking]]).astype(np.float32),
-            np.pad(deviations, [0, lacking]).astype(np.float32),
-            np.array([min(_USUAL_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS)]),
-            np.full(3, np.inf, np.float32),
-        )
+        shared = _shared_axes(scaled - centre, owners)
+        at_random = np.random.default_rng(0).normal(size=(width, PRINT_WIDTH - shared.shape[1]))
+        axes = np.linalg.qr(np.hstack([shared, at_random]))[0]
+        axes = np.pad(axes, [[0, 0], [0, PRINT_WIDTH - axes.shape[1]]]).astype(np.float32)
+        usual = min(_USUAL_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS, shared.shape[1])
+        deviations = ((scaled - centre) @ axes).std(axis=0)
+        return cls(scale, centre, axes, deviations, np.array([usual]), np.full(3, np.inf, "f4"))
 
     def with_bars(self, oddness: np.ndarray, owners: np.ndarray) -> Self:
         """From instances that were scored by a fit without their own case, the `owners`."""
@@ -94,6 +91,16 @@ class Familiarity:
         as_a_whole = mean > case_bar
         named = (oddness > named_bar) | (as_a_whole[:, None] & (oddness > case_bar))
         return as_a_whole | tf.reduce_any(used & (oddness > worst_bar), axis=1), used & named
+
+
+def _shared_axes(centred: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Principal axes [width, axes]: too few to span the cases, and none that points at one."""
+    cases, places = np.unique(owners, return_inverse=True)
+    most = min(PRINT_WIDTH, centred.shape[1], len(cases) // FEWEST_CASES)
+    along, _, axes = randomized_svd(centred, max(most, 1), n_iter=2, random_state=0)
+    parts = np.stack([np.bincount(places, own**2) for own in along.T])
+    # Each axis's parts add up to 1, so this is the number of cases that it effectively rests on.
+    return axes[1 / np.square(parts).sum(axis=1) >= FEWEST_CASES].T
 
 
 def _scaled(features: tf.Tensor, scale: np.ndarray) -> tf.Tensor:

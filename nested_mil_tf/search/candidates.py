@@ -68,11 +68,17 @@ class Candidate:
     def figures(self) -> Figures:
         if not len(self.held_out):
             return {"score": 0.0}
-        return validation_figures(self.task, self.records, self.held_out, self.scores)
+        return validation_figures(self.task, self.records, self.held_out, self._calibrated)
+
+    @cached_property
+    def _calibrated(self) -> np.ndarray:
+        if not np.isfinite(self.scores).all():
+            return self.scores
+        return self.task.calibrated_scores(self.scores, self.truth)
 
     @cached_property
     def bag_losses(self) -> np.ndarray:
-        return self.task.bag_losses(self.scores, self.truth)
+        return self.task.bag_losses(self._calibrated, self.truth)
 
     def row(self) -> dict[str, Any]:
         """For the leaderboard."""

@@ -9,17 +9,17 @@ from nested_mil_tf.inputs.columns import ColumnEncoder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
-from nested_mil_tf.stacking.kernel import fit_kernel
+from nested_mil_tf.stacking.kernel import averaged_landmarks, fit_kernel
 from nested_mil_tf.stacking.linear import fit_linear
 from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.stack import Experts
 from nested_mil_tf.stacking.trees import fit_trees
+from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.folds import Fold, group_count, make_folds
 from tf_records.records import Records
 
 _FOLDS = 5
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
-_MOST_LANDMARKS = 1500
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def fit_experts(
     # A backbone that learnt from these bags would flatter the joint model.
     encoders = [runner.encoder(part.served) for part in photos.parts]
     usable = [at for at, own in enumerate(encoders) if own.frozen and not own.has_regions]
-    if not usable:
+    if not usable or count < FEWEST_CASES:
         return FittedExperts(experts, scores, None)
     of_photos = encoders[usable[0]]
     summary = adapted_summary(runner.workspace, of_photos, bags)
     summarised = summaries(runner.workspace, of_photos, summary, bags)
     joined = np.hstack([features, np.tile(summarised, (2, 1))])
-    landmarks = joined[random.permutation(count)[:_MOST_LANDMARKS]]
+    landmarks = averaged_landmarks(joined[:count], random)
     joint, joint_scores = fit_kernel(joined, landmarks, objective, folds)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
     return FittedExperts(experts, [*scores, joint_scores[:count]], summarised)

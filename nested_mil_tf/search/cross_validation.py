@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.evaluation.metrics import cross_validated_metrics, setting
+from nested_mil_tf.evaluation.metrics import beside_guess, cross_validated_metrics, setting
 from nested_mil_tf.evaluation.results import judge, save_folds
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.outcome import Chosen, Recipe, to_model
+from nested_mil_tf.search.calibrated import to_model
+from nested_mil_tf.search.outcome import Chosen, Recipe
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
 from nested_mil_tf.search.search import Search
@@ -55,6 +56,7 @@ def cross_validate(
     _log.info(
         "%d folds: %s %.3f, spread %.3f", len(folds), name, metrics[name], metrics[f"{name}_std"]
     )
+    _log.info("The folds' models: %s", beside_guess(metrics, metrics["constant_baseline"]))
     return {key: value for key, value in metrics.items() if type(value) in (int, float)}
 
 

@@ -1,4 +1,4 @@
-"""What a recipe gives, and the calibrated model made of it."""
+"""What a recipe gives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate
-from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.serving.doubts import doubts_from
-from nested_mil_tf.serving.held_out import HeldOutCases
-from nested_mil_tf.serving.model import Model
 from nested_mil_tf.stacking.stack import Stack
 from nested_mil_tf.tasks.base import Doubts
 from tf_records.folds import Fold
@@ -60,22 +56,3 @@ class Recipe(Protocol):
         With no one to tell of an early, usable candidate, it works silently, as inside
         cross-validation.
         """
-
-
-def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOutCases:
-    records, task, own = runner.records, runner.task, chosen.held_out
-    return HeldOutCases(*own, task.truth(records, own.bags), task.truth(records, chosen.seen))
-
-
-def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
-    records, task, parts = runner.records, runner.task, chosen.candidate.parts
-    present = records.counts[chosen.seen] > 0
-    configurations, bag_counts = np.unique(present, axis=0, return_counts=True)
-    return Model(
-        data=records.description,
-        task=task,
-        members=[runner.stored_member(part.served, part.weight) for part in parts],
-        calibration=held_out_cases(runner, chosen).calibration(task, options.given()),
-        familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
-        stack=chosen.stack,
-    )

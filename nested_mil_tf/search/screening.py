@@ -95,13 +95,13 @@ def _fitted(
     runner: TrialRunner, owners: np.ndarray, features: np.ndarray, same_units: bool, seed: int
 ) -> tuple[Familiarity, np.ndarray]:
     """With each instance's oddness, by a fit that never saw its case or that case's group."""
-    whole, bags = Familiarity.fitted(features, same_units), np.unique(owners)
+    whole, bags = Familiarity.fitted(features, owners, same_units), np.unique(owners)
     oddness = whole.oddness(features).numpy()
     folds = search_folds(runner.records, (bags, bags[:0]), _FOLDS, seed)
     if len(bags) < _LEAST_BAGS or len(folds) < 2:
         return whole, oddness
     for _, held_out in folds:
         marked = np.isin(owners, held_out)
-        without = Familiarity.fitted(features[~marked], same_units)
+        without = Familiarity.fitted(features[~marked], owners[~marked], same_units)
         oddness[marked] = without.oddness(features[marked])
     return whole.with_bars(oddness, owners), oddness

@@ -16,6 +16,7 @@ from nested_mil_tf.stacking.linear import fit_linear
 from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.summary import Summary
 from nested_mil_tf.stacking.tagger import Tagger, features_of
+from nested_mil_tf.stored import FEWEST_CASES
 from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.workspace import Workspace
@@ -27,16 +28,19 @@ from tf_records.retagged import Retagged, named_views
 _log = logging.getLogger(__name__)
 _TAGS_FILE = "tags.safetensors"
 _MOST_PHOTOS = 2000
-_LEAST_PHOTOS_A_VIEW = 5
 _HELD_OUT_EVERY = 5
 
 
 def can_tag(records: Records) -> bool:
     """With fewer than two views to learn, `untagged` stays a sub-bag of its own."""
-    photos = records.counts[records.labelled("train")].sum(axis=0)
-    counts = dict(zip(records.description.sub_bags, photos, strict=True))
-    learnable = [name for name in named_views(records) if counts[name] >= _LEAST_PHOTOS_A_VIEW]
-    return records.holds_photos and len(learnable) > 1
+    return records.holds_photos and len(_learnable(records)) > 1
+
+
+def _learnable(records: Records) -> list[str]:
+    """The weights for a view of fewer cases would be those cases' own features."""
+    cases = (records.counts[records.labelled("train")] > 0).sum(axis=0)
+    counts = dict(zip(records.description.sub_bags, cases, strict=True))
+    return [name for name in named_views(records) if counts[name] >= FEWEST_CASES]
 
 
 def tagging_encoder(workspace: Workspace, members: Sequence[Encoder]) -> Encoder:
@@ -55,7 +59,10 @@ def fit_tagger(records: Records, encoder: Encoder, seed: int) -> Tagger:
     views, random = named_views(records), np.random.default_rng(seed)
     rows = random.permutation(records.rows(records.labelled("train", "validation")))
     names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
-    rows = np.sort(np.concatenate([rows[names == v][: _MOST_PHOTOS // len(views)] for v in views]))
+    by_view = [
+        rows[names == view][: _MOST_PHOTOS // len(views)] for view in _learnable(records) or views
+    ]
+    rows = np.sort(np.concatenate(by_view))
     bags, sub_bags = records.locate(rows)
     targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
     features = features_of(records, encoder, rows)

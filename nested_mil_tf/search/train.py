@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from nested_mil_tf.evaluation.metrics import beside_guess
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import save_seen
 from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
+from nested_mil_tf.search.calibrated import held_out_cases, to_model
 from nested_mil_tf.search.candidates import Candidate, described
 from nested_mil_tf.search.column_choice import without_ignored
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.fixed import fixed_recipe, sole_design
-from nested_mil_tf.search.outcome import Chosen, held_out_cases, to_model
+from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.plan import read_plan
 from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
 from nested_mil_tf.search.runner import TrialRunner
@@ -96,7 +98,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
         "leaderboard": chosen.leaderboard,
         "phases": _phases(runner, chosen),
     }
-    _summarise(chosen, model)
+    _summarise(chosen, model, records)
     if options.folds:
         training["cross_validation"] = cross_validate(runner, recipe, sole, options, run)
     run.finish(training)
@@ -118,7 +120,7 @@ def _phases(runner: TrialRunner, chosen: Chosen) -> list[dict[str, Any]]:
     ]
 
 
-def _summarise(chosen: Chosen, model: Model) -> None:
+def _summarise(chosen: Chosen, model: Model, records: Records) -> None:
     if len(chosen.leaderboard) > 1:
         rows = [
             f"{'*' if at == 0 else ' '} {described(model.task, row)} on "
@@ -126,10 +128,17 @@ def _summarise(chosen: Chosen, model: Model) -> None:
             for at, row in enumerate(chosen.leaderboard)
         ]
         _log.info("Leaderboard (* is the model)\n%s", "\n".join(rows))
+    bags, scores, doubts = chosen.held_out
+    if len(bags):
+        estimates = model.calibration.estimates(scores, doubts).numpy()
+        given = model.calibration.decide(estimates).given.numpy()
+        truth = model.task.recorded(records, bags)
+        figures = model.task.against_guess(model.calibration, estimates, given, truth)
+        _log.info("The model, on %d held-out cases: %s", len(bags), beside_guess(*figures))
     if model.tagger and model.tagger.accuracy is not None:
         _log.info(
             "It gives a view to photos that have none, and was right on %.0f%% of held-out photos.",
             100 * model.tagger.accuracy,
         )
-    if caveat := model.calibration.caveat(len(chosen.held_out.bags)):
+    if caveat := model.calibration.caveat(len(bags)):
         _log.warning("%s", caveat)

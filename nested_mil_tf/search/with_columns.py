@@ -55,8 +55,10 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
 
     cells = cells_of(records, bags)
     losses = np.maximum([both.loss, photos_alone.loss, columns_alone.loss], max(both.loss, 1e-6))
-    weights = np.stack([both.weights, photos_alone.weights, without_photos.weights])
-    mix = Mix(weights, prior, losses.astype(np.float32), np.zeros((3, cells.shape[1]), np.float32))
+    kinds = (both, photos_alone, without_photos)
+    weights, offsets = np.stack([k.weights for k in kinds]), np.stack([k.offsets for k in kinds])
+    blank_losses = np.zeros((3, cells.shape[1]), np.float32)
+    mix = Mix(weights, prior, losses.astype(np.float32), blank_losses, offsets)
     stack = Stack(fitted.experts, mix)
     scores = without_photos.scores.copy()
     scores[judged] = both.scores

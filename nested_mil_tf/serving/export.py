@@ -1,13 +1,16 @@
 """The SavedModel: writing it in TensorFlow Serving's numbered folders, and opening it."""
 
 import os
+import shlex
 import tempfile
 from dataclasses import asdict
 from typing import Any
 
 import tensorflow as tf
 
+from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.interface import Interface
+from nested_mil_tf.serving.model_files import holds_training_rows
 from nested_mil_tf.serving.predictor import Predictor
 from nested_mil_tf.serving.warm_up import write_warm_up
 from nested_mil_tf.stored import FORMAT_VERSION, version_1
@@ -28,6 +31,23 @@ def check_destination(folder: str) -> None:
     if _GRAPH_FILE in storage.names_in(folder):
         raise InputError(f"{folder} is itself a SavedModel. Give --out the folder above it.")
     storage.check_writable(folder)
+
+
+def check_shareable(run: RunFolder) -> None:
+    if not holds_training_rows(run):
+        return
+    started = run.started()
+    flags = {"records": started["records"]["paths"][-1], "run": f"{run.path.rstrip('/')}-new"}
+    flags |= {name: started["options"][name] for name in started["asked"]}
+    typed = [
+        f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        for name, value in flags.items()
+    ]
+    raise InputError(
+        f"{run.path} was trained by an earlier release, whose models of columns hold training "
+        "cases' rows and rare words. An export would give those away. Train it again, and export "
+        f"the new run: nested-mil train {shlex.join(typed)}"
+    )
 
 
 def export_model(predictor: Predictor, folder: str) -> str:

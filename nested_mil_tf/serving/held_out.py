@@ -25,6 +25,9 @@ class HeldOutCases(NamedTuple):
     def calibration(self, task: Task, flags: Mapping[str, Any]) -> Calibration:
         return task.calibrate(self.scores, self.doubts, self.truth, self.trained_on, flags)
 
+    def aimed(self, task: Task, calibration: Calibration, flags: Mapping[str, Any]) -> Calibration:
+        return task.aimed(calibration, self.scores, self.doubts, self.truth, self.trained_on, flags)
+
     def save(self, run: RunFolder) -> None:
         arrays = {"bags": self.bags, "scores": self.scores}
         for group in ("doubts", "truth", "trained_on"):

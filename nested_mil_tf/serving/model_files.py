@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from functools import cache
@@ -151,6 +152,12 @@ def load_model(run: RunFolder) -> Model:
     )
 
 
+def holds_training_rows(run: RunFolder) -> bool:
+    """Before version 3, the models of columns kept cases' rows and their rare words."""
+    stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
+    return "stack" in stored and stored["format_version"] < 3
+
+
 def _flattened(parts: Mapping[str, Any]) -> Arrays:
     return {
         f"{name}/{field.name}": getattr(parts[name], field.name)
@@ -161,11 +168,11 @@ def _flattened(parts: Mapping[str, Any]) -> Arrays:
 
 
 def _parts(arrays: Arrays) -> dict[str, Any]:
-    names = {name.partition("/")[0] for name in arrays}
-    return {
-        name: _PARTS[name](*(arrays[f"{name}/{field.name}"] for field in fields(_PARTS[name])))
-        for name in names
-    }
+    parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for path, array in arrays.items():
+        name, _, field = path.partition("/")
+        parts[name][field] = array
+    return {name: _PARTS[name](**own) for name, own in parts.items()}
 
 
 def _axes(data: Description, task: Task) -> np.ndarray:

@@ -29,7 +29,7 @@ def aimed_model(run: RunFolder, targets: Mapping[str, Any]) -> Model:
     flags = run.started()["options"] | dict(targets)
     task.check_flags(flags)
     held_out = HeldOutCases.load(run, f"--{min(targets)}")
-    calibration = held_out.calibration(task, flags)
+    calibration = held_out.aimed(task, model.calibration, flags)
     if caveat := calibration.caveat(len(held_out.bags)):
         _log.warning("%s", caveat)
     return replace(model, calibration=calibration)

@@ -36,8 +36,7 @@ class Objective:
         return cls(task, truth, np.ones(len(truth.targets)), differentiate.get_concrete_function())
 
     def of_rows(self, rows: np.ndarray) -> Self:
-        truth = Truth(self.truth.targets[rows], self.truth.known[rows])
-        return replace(self, truth=truth, weights=self.weights[rows])
+        return replace(self, truth=self.truth.of_bags(rows), weights=self.weights[rows])
 
     def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         """The weighted sum of the rows' losses, and its gradient [rows, outputs]."""
@@ -67,7 +66,9 @@ class Objective:
         return max(float((change / (2 * step)).mean(axis=1).sum() / self.weights.sum()), 1e-4)
 
 
-def minimised(loss: LossAndGradient, start: np.ndarray, least: float | None = None) -> np.ndarray:
+def minimised(
+    loss: LossAndGradient, start: np.ndarray, least: np.ndarray | None = None
+) -> np.ndarray:
     bounds = None if least is None else optimize.Bounds(least)
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-6}
     # Between these small products and TensorFlow's calls, BLAS's idle threads would only spin.

@@ -1,7 +1,7 @@
 """The members' scores and the columns' experts, added with weights that suit what a case has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ class Mix:
     """[3]: on held-out cases."""
     blank_losses: np.ndarray
     """[3, columns]: how much higher that is with each column blank."""
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros((3, 1), np.float32))
+    """[3, outputs]."""
 
     def __call__(
         self, experts: Sequence[tf.Tensor], has_instances: tf.Tensor, blank: tf.Tensor
@@ -48,7 +50,9 @@ class Mix:
         scores = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * evidence, axis=1)
         of_blanks = tf.gather(self.blank_losses, kind) * tf.cast(blank, tf.float32)
         loss = tf.gather(self.losses, kind) + tf.reduce_sum(of_blanks, axis=1)
-        return scores + self.prior, tf.sqrt(loss / self.losses[BOTH])
+        return scores + tf.gather(self.prior + self.offsets, kind), tf.sqrt(
+            loss / self.losses[BOTH]
+        )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ _PULL_TO_EQUAL = 0.5
 class Weighed(NamedTuple):
     weights: np.ndarray
     """[experts]."""
+    offsets: np.ndarray
+    """[outputs]."""
     scores: np.ndarray
     """Each row's, by weights that were fitted without it."""
     loss: float
@@ -22,25 +24,44 @@ class Weighed(NamedTuple):
 def weigh(
     experts: np.ndarray, used: Sequence[int], prior: np.ndarray, objective: Objective
 ) -> Weighed:
-    """Of the scores [experts, rows, outputs], only those `used` get a weight."""
-    evidence, rows = experts[used] - prior, np.arange(experts.shape[1])
-    equal = np.full(len(used), 1 / len(used))
+    """Of the scores [experts, rows, outputs], only those `used` get a weight.
+
+    Offsets, where they help other rows, make up for an expert that did not learn the prior.
+    """
+    options = (_weighed(experts, used, prior, objective, free) for free in (False, True))
+    return min(options, key=lambda option: option.loss)
+
+
+def _weighed(
+    experts: np.ndarray,
+    used: Sequence[int],
+    prior: np.ndarray,
+    objective: Objective,
+    with_offsets: bool,
+) -> Weighed:
+    evidence, rows, count = experts[used] - prior, np.arange(experts.shape[1]), len(used)
+    equal = np.append(np.full(count, 1 / count), np.zeros(len(prior)))
+    least = np.append(np.zeros(count), np.full(len(prior), -np.inf))
+
+    def added(values: np.ndarray, own_evidence: np.ndarray) -> np.ndarray:
+        return prior + np.tensordot(values[:count], own_evidence, 1) + values[count:]
 
     def fitted(own: np.ndarray) -> np.ndarray:
         own_evidence, own_objective = evidence[:, own], objective.of_rows(own)
 
-        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            value, by_score = own_objective(prior + np.tensordot(weights, own_evidence, 1))
-            pull = _PULL_TO_EQUAL * (weights - equal)
-            gradient = np.tensordot(own_evidence, by_score, 2) + pull
-            return value + pull @ (weights - equal) / 2, gradient
+        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+            value, by_score = own_objective(added(values, own_evidence))
+            pull = _PULL_TO_EQUAL * (values - equal)
+            by_offset = by_score.sum(axis=0) * with_offsets
+            gradient = np.append(np.tensordot(own_evidence, by_score, 2), by_offset) + pull
+            return value + pull @ (values - equal) / 2, gradient
 
-        return minimised(loss, equal, least=0) if len(own) else equal
+        return minimised(loss, equal, least) if len(own) else equal
 
     scores = np.zeros(experts.shape[1:], np.float32)
     for fold in range(min(_FOLDS, len(rows))):
         scored = rows % _FOLDS == fold
-        scores[scored] = prior + np.tensordot(fitted(rows[~scored]), evidence[:, scored], 1)
+        scores[scored] = added(fitted(rows[~scored]), evidence[:, scored])
     weights = np.zeros(len(experts), np.float32)
-    weights[used] = fitted(rows)
-    return Weighed(weights, scores, objective.judged(scores) if len(rows) else 1.0)
+    weights[used], offsets = np.split(fitted(rows).astype(np.float32), [count])
+    return Weighed(weights, offsets, scores, objective.judged(scores) if len(rows) else 1.0)

@@ -124,6 +124,25 @@ class Amount(Task):
             self.scale, scores[:, 0], doubts, truth.targets[:, 0], trained_on.targets[:, 0], flags
         )
 
+    def aimed(
+        self,
+        calibration: Any,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
+    ) -> AmountCalibration:
+        held_out = scores[:, 0], doubts, truth.targets[:, 0]
+        line = calibration.slope, calibration.offset
+        return AmountCalibration.fitted(
+            self.scale, *held_out, trained_on.targets[:, 0], flags, line
+        )
+
+    def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+        guesses = np.tile(calibration.prior, (count, 1))
+        return guesses, guesses
+
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
         return {name: estimates[:, at] for at, name in enumerate(_OUTPUTS)}
 
@@ -168,7 +187,7 @@ class Amount(Task):
             values, skewed = given[:, 0].astype(np.float64), bool(self.scaling.knee)
             return error_figures(results.targets[:, 0], values, skewed) | width_figures(given)
 
-        guesses, passed = np.tile(calibration.prior, (len(results.bags), 1)), ~results.review
+        guesses, passed = self.guessed(calibration, len(results.bags))[0], ~results.review
         errors = self.measured(results.given, results.truth)
         return {
             **figures_of(results.given),

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.stored import FEWEST_CASES
+from nested_mil_tf.tasks.amount_scale import Scale, coarse
 from nested_mil_tf.tasks.base import Decision, Doubts
 from nested_mil_tf.tasks.conformal import (
     MOST_STRETCH,
@@ -15,6 +16,7 @@ from nested_mil_tf.tasks.conformal import (
     fit_line,
     fit_stretch,
     least_bags,
+    left_out_errors,
 )
 from nested_mil_tf.tasks.tolerance import Tolerance
 
@@ -52,18 +54,23 @@ class AmountCalibration:
         targets: np.ndarray,
         trained_on: np.ndarray,
         flags: Mapping[str, Any],
+        line: tuple[float, float] | None = None,
     ) -> Self:
-        """`scores`, `targets` and `trained_on` are [bags], on the scale."""
+        """`scores`, `targets` and `trained_on` are [bags], on the scale. A given `line` is kept."""
         share, limits = flags.get("interval_share", DEFAULT_SHARE), Scale(**scale)
         scores = np.nan_to_num(scores.astype(np.float64)).clip(limits.lowest, limits.highest)
         cues = np.column_stack([scores, np.asarray(doubts.cues)])
-        slope, offset, errors = fit_line(scores, targets)
+        slope, offset = line or fit_line(scores, targets.astype(np.float64), limits)
+        errors = left_out_errors(scores, targets, (slope, offset))
         stretch, errors = fit_stretch(cues, errors / np.asarray(doubts.factor))
         is_proven = len(errors) >= least_bags(share)
         half_width = conformal_bound(errors, share) if len(errors) else 0.0
         if not is_proven:
             of_guessing = conformal_bound(np.abs(trained_on - np.median(trained_on)), share)
-            half_width = max(half_width, of_guessing)
+            half_width = coarse(max(half_width, of_guessing))
+        low, high = np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist()
+        if len(trained_on) * (1 - share) / 2 < FEWEST_CASES:
+            low, high = -coarse(-low), coarse(high)
         return cls(
             scale=scale,
             slope=slope,
@@ -72,7 +79,7 @@ class AmountCalibration:
             is_proven=is_proven,
             half_width=max(half_width, _LEAST_HALF_WIDTH),
             stretch={name: np.asarray(part).tolist() for name, part in stretch._asdict().items()},
-            usual_scores=np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist(),
+            usual_scores=[low, high],
             tolerance=flags.get("tolerance"),
         )
 

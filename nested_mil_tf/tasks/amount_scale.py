@@ -14,6 +14,7 @@ _KNEES = (0.01, 0.03, 0.1, 0.3, 1.0)
 _CLEARLY_NOT_NORMAL = 0.04
 # In standard deviations: past the extremes, and past the trimmed extremes.
 _MARGIN, _FENCE = 0.5, 3.0
+_GRID = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Scale:
         of_all, of_usual = scale.scores(amounts), scale.scores(usual)
         return replace(
             scale,
-            lowest=float(max(of_all.min() - _MARGIN, of_usual.min() - _FENCE)),
-            highest=float(min(of_all.max() + _MARGIN, of_usual.max() + _FENCE)),
+            lowest=-coarse(-max(of_all.min() - _MARGIN, of_usual.min() - _FENCE)),
+            highest=coarse(min(of_all.max() + _MARGIN, of_usual.max() + _FENCE)),
             sign=int(amounts.min() >= 0) - int(amounts.max() <= 0),
             median=float(np.median(amounts)),
         )
@@ -64,6 +65,11 @@ class Scale:
         if self.sign:
             amounts = (ops.maximum if self.sign > 0 else ops.minimum)(amounts, 0.0)
         return amounts
+
+
+def coarse(score: float) -> float:
+    """Rounded up, so that a stored limit does not tell the amount of the case that set it."""
+    return math.ceil(round(score / _GRID, 6)) * _GRID
 
 
 def _without_extremes(amounts: np.ndarray) -> np.ndarray:

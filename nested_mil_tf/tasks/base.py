@@ -28,6 +28,9 @@ class Truth(NamedTuple):
     known: np.ndarray
     """[bags, outputs], each one's weight: 0 where it counts neither for nor against the bag."""
 
+    def of_bags(self, bags: np.ndarray) -> "Truth":
+        return Truth(self.targets[bags], self.known[bags])
+
 
 class Doubts(NamedTuple):
     """What is known, beside its scores, of how far off each bag may be."""
@@ -178,7 +181,40 @@ class Task(ABC):
         trained_on: Truth,
         flags: Mapping[str, Any],
     ) -> Calibration:
-        """From the scores of held-out bags, of which there may be none, and `train`'s flags."""
+        """From the scores of held-out bags, of which there may be none, and `train`'s flags.
+
+        On those bags, its answers are no worse than the `guessed` ones.
+        """
+
+    @abstractmethod
+    def aimed(
+        self,
+        calibration: Any,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
+    ) -> Calibration:
+        """With the same answers, and with review and intervals as these flags ask."""
+
+    def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        """For `figures`, with what a calibration would change in them."""
+        return scores
+
+    @abstractmethod
+    def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The estimates and the answers for so many bags, from the training targets alone."""
+
+    def against_guess(
+        self, calibration: Any, estimates: np.ndarray, given: np.ndarray, truth: Truth
+    ) -> tuple[Figures, Figures]:
+        """The figures in which no model may lose to a constant answer: its own, and that one's."""
+        guessed = self.guessed(calibration, len(given))
+        return self._main(estimates, given, truth), self._main(*guessed, truth)
+
+    def _main(self, estimates: np.ndarray, given: np.ndarray, truth: Truth) -> Figures:
+        return {self.measure: float(self.measured(given, truth).mean())}
 
     @abstractmethod
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:

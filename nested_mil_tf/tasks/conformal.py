@@ -1,14 +1,19 @@
 """Correcting scores and sizing intervals by the errors on held-out bags."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.shares import is_clear
+
 MOST_STRETCH = math.log(4)
 """Cues make an interval at most four times wider, or narrower, than the usual one."""
 _LEAST_FOR_LINE, _LEAST_FOR_CUES = 8, 40
+_AS_THEY_ARE = (1.0, 0.0)
 _FOLDS = 5
 _PULL_TO_EQUAL = 40.0
 _LEAST_ERROR_SHARE = 0.01
@@ -38,23 +43,45 @@ def conformal_bound(errors: np.ndarray, share: float) -> float:
     return float(np.sort(errors)[min(rank, len(errors)) - 1])
 
 
-def fit_line(scores: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:
-    """A slope and an offset for scores that are clearly too timid or too bold, or else 1 and 0.
+def fit_line(scores: np.ndarray, targets: np.ndarray, scale: Scale) -> tuple[float, float]:
+    """A slope and an offset whose amounts are clearly nearer than the median, or else the median.
 
-    And each bag's error under the line that was fitted without it.
+    They are 1 and 0 unless the scores are clearly too timid, too bold or off to one side.
     """
-    errors, count = np.abs(targets - scores), len(scores)
-    if count < _LEAST_FOR_LINE or len(np.unique(scores)) < 3:
-        return 1.0, 0.0, errors
+    true, guess = scale.amounts(targets), (0.0, float(scale.scores(scale.median)))
+
+    def errors(line: Sequence[float]) -> np.ndarray:
+        corrected = (scores * line[0] + line[1]).clip(scale.lowest, scale.highest)
+        return np.abs(scale.amounts(corrected) - true)
+
+    lines = [_AS_THEY_ARE]
+    if len(scores) >= _LEAST_FOR_LINE and len(np.unique(scores)) >= 3:
+        centred = scores - scores.mean()
+        slope = max(float(centred @ targets / (centred @ centred)), 0.0)
+        by_squares = slope, float(targets.mean() - slope * scores.mean())
+        if is_clear(np.abs(targets - scores) - left_out_errors(scores, targets, by_squares)):
+            lines = [by_squares]
+        # Least squares aims at the mean, which is far from the median if most amounts are zero.
+        nearest = optimize.minimize(
+            lambda line: errors(line).sum() / (errors(guess).sum() or 1),
+            by_squares,
+            method="Nelder-Mead",
+            bounds=[(0, None), (None, None)],
+        )
+        lines.append(tuple(nearest.x.tolist()))
+    return next((line for line in lines if is_clear(errors(guess) - errors(line))), guess)
+
+
+def left_out_errors(
+    scores: np.ndarray, targets: np.ndarray, line: tuple[float, float]
+) -> np.ndarray:
+    """Each bag's error, had a line that was fitted to these bags been fitted without it."""
+    errors = np.abs(targets - line[0] * scores - line[1])
+    if line == _AS_THEY_ARE or not line[0] or not len(scores):
+        return errors
     centred = scores - scores.mean()
-    slope = max(float(centred @ targets / (centred @ centred)), 0.0)
-    offset = float(targets.mean() - slope * scores.mean())
-    leverage = 1 / count + centred**2 / (centred @ centred)
-    left_out = np.abs(targets - slope * scores - offset) / np.maximum(1 - leverage, 1e-9)
-    gains = errors - left_out
-    if gains.mean() > gains.std(ddof=1) / math.sqrt(count):
-        return slope, offset, left_out
-    return 1.0, 0.0, errors
+    leverage = 1 / len(scores) + centred**2 / (centred @ centred)
+    return errors / np.maximum(1 - leverage, 1e-9)
 
 
 def fit_stretch(cues: np.ndarray, errors: np.ndarray) -> tuple[Stretch, np.ndarray]:

@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 _POSITIVES_FOR_OWN_THRESHOLD = 10
 _THRESHOLDS = np.linspace(0.05, 0.95, 37)
-_PULL_TO_SHARED = 2.0
+PULL_TO_SHARED = 2.0
 
 
 def _smoothed_loss(logits: np.ndarray, targets: np.ndarray) -> float:
@@ -32,9 +32,14 @@ def calibrated_loss(scores: np.ndarray, targets: np.ndarray) -> float:
 
 
 def platt(
-    scores: np.ndarray, targets: np.ndarray, known: np.ndarray
+    scores: np.ndarray,
+    targets: np.ndarray,
+    known: np.ndarray,
+    base: np.ndarray | float = 0.0,
+    offset_pull: float = PULL_TO_SHARED,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A logistic fit for each label, pulled towards one that all labels share."""
+    """A logistic fit for each label, pulled towards one that all share but for their `base`."""
+    pulls = np.array([[PULL_TO_SHARED], [offset_pull]])
     doubt = 1 / (known.sum() + 2)
     smoothed = targets * (1 - 2 * doubt) + doubt
 
@@ -43,20 +48,18 @@ def platt(
         own = values[:, 1:]
         log_scales, offsets = values[:, :1] + own
         scaled = scores * np.exp(log_scales)
-        logits = scaled + offsets
+        logits = scaled + offsets + base
         loss = (known * (np.logaddexp(0, logits) - smoothed * logits)).sum()
         error = known * (special.expit(logits) - smoothed)
         by_label = np.stack([(error * scaled).sum(axis=0), error.sum(axis=0)])
-        gradient = np.hstack(
-            [by_label.sum(axis=1, keepdims=True), by_label + 2 * _PULL_TO_SHARED * own]
-        )
-        return loss + _PULL_TO_SHARED * (own**2).sum(), gradient.ravel()
+        gradient = np.hstack([by_label.sum(axis=1, keepdims=True), by_label + 2 * pulls * own])
+        return loss + (pulls * own**2).sum(), gradient.ravel()
 
     start = np.zeros(2 * (scores.shape[1] + 1))
     bounds = [(-4, 4)] * (len(start) // 2) + [(-20, 20)] * (len(start) // 2)
     values = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x.reshape(2, -1)
     log_scales, offsets = values[:, :1] + values[:, 1:]
-    return np.exp(log_scales), offsets
+    return np.exp(log_scales), offsets + base
 
 
 def best_thresholds(

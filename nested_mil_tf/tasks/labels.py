@@ -1,7 +1,7 @@
 """What the tasks whose answers are labels share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,8 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import Answer, Decision, Doubts, Metrics, Results, Task, Truth
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar, shortfall
+from nested_mil_tf.tasks.base import (
+    Answer,
+    Decision,
+    Doubts,
+    Figures,
+    Metrics,
+    Results,
+    Task,
+    Truth,
+)
+from nested_mil_tf.tasks.logit_lines import Line
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Shortfall, review_bar, shortfall
 from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
@@ -19,6 +29,11 @@ from tf_records.records import Records
 from tf_records.spreadsheet import Rounded
 
 _NEVER = -1e4
+_FOLDS = 5
+LEAST_PROBABILITY = 1e-12
+_ROUNDING = 1e-6
+RETREAT = np.linspace(1, 0, 21).tolist()
+"""How much is kept of a fit that loses to the guess, in the order tried."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,8 @@ class LabelCalibration(ABC):
     """This and the next two are the `Shortfall`, where the target can't be had."""
     reachable_share: float = 0.0
     more_cases: int | None = None
+    commonest: Sequence[bool] | None = None
+    """The best constant answer in training. Models before version 3 have none."""
 
     def logits(self, scores: tf.Tensor) -> tf.Tensor:
         logits = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
@@ -110,8 +127,24 @@ class LabelTask(Task):
         return {name: position for position, name in enumerate(self.classes)}
 
     @abstractmethod
-    def _fit(self, scores: np.ndarray, truth: Truth) -> Mapping[str, np.ndarray]:
-        """Any of the calibration's scales, offsets and thresholds."""
+    def _line(self, scores: np.ndarray, truth: Truth, shares: np.ndarray) -> Line: ...
+
+    @abstractmethod
+    def _logits_of(self, shares: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _log_losses(self, estimates: np.ndarray, truth: Truth) -> np.ndarray: ...
+
+    @abstractmethod
+    def _deciding(
+        self, calibration: Any, estimates: np.ndarray, truth: Truth
+    ) -> LabelCalibration | None:
+        """With a rule whose answers do not lose to the guess, if these estimates allow one."""
+
+    def _commonest(self, targets: np.ndarray) -> np.ndarray:
+        """Of equally common answers, that with the earlier class, as `argmax` would give."""
+        answers, counts = np.unique(targets > 0, axis=0, return_counts=True)
+        return answers[::-1][counts[::-1].argmax()]
 
     def calibrate(
         self,
@@ -121,21 +154,75 @@ class LabelTask(Task):
         trained_on: Truth,
         flags: Mapping[str, Any],
     ) -> LabelCalibration:
-        """Without held-out bags, scores are taken as they are and every answer is for review."""
-        ones, target_accuracy = np.ones(self.outputs), flags["target_accuracy"]
-        parts = {"scales": ones, "offsets": 0 * ones, "thresholds": ones / 2}
-        parts |= self._fit(scores, truth) if len(scores) else {}
-        fitted = self.calibration_type(
-            **{name: part.tolist() for name, part in parts.items()},
+        """Without held-out bags, scores are added to the guess and every answer is for review."""
+        unfitted = self.calibration_type(
+            scales=[1.0] * self.outputs,
+            offsets=self._logits_of(shares_in(trained_on)).tolist(),
+            thresholds=[0.5] * self.outputs,
             prior=trained_on.targets.mean(axis=0).tolist(),
-            target_accuracy=target_accuracy,
+            target_accuracy=flags["target_accuracy"],
+            commonest=self._commonest(trained_on.targets).tolist(),
         )
-        given, confidence, _ = fitted.decide(fitted.estimates(scores, doubts))
-        right = self.is_right(given.numpy(), truth)
-        bar = review_bar(confidence.numpy(), right, target_accuracy)
-        if bar != REVIEW_EVERYTHING:
-            return replace(fitted, review_below=bar)
-        return replace(fitted, **shortfall(confidence.numpy(), right, target_accuracy)._asdict())
+        fitted = self._fitted(unfitted, scores, doubts, truth, shares_in(trained_on))
+        return self.aimed(fitted, scores, doubts, truth, trained_on, flags)
+
+    def _fitted(
+        self, start: Any, scores: np.ndarray, doubts: Doubts, truth: Truth, shares: np.ndarray
+    ) -> LabelCalibration:
+        """The best line, drawn towards the guess until it loses in no figure."""
+        if not len(scores):
+            return start
+        line, guess = self._line(scores.astype(np.float64), truth, shares), self._logits_of(shares)
+        to_beat = self._log_losses(np.tile(shares, (len(scores), 1)), truth).mean()
+        for kept in RETREAT:
+            scales, offsets = kept * line.scales, guess + kept * (line.offsets - guess)
+            tried = replace(start, scales=scales.tolist(), offsets=offsets.tolist())
+            estimates = tried.estimates(scores, doubts).numpy()
+            holds = self._log_losses(estimates, truth).mean() <= to_beat + _ROUNDING
+            if holds and (deciding := self._deciding(tried, estimates, truth)):
+                return deciding
+        return tried
+
+    def aimed(
+        self,
+        calibration: Any,
+        scores: np.ndarray,
+        doubts: Doubts,
+        truth: Truth,
+        trained_on: Truth,
+        flags: Mapping[str, Any],
+    ) -> LabelCalibration:
+        """Each bag is answered by a fit that was made without it, so as not to flatter the bar."""
+        confidence, right = np.zeros(len(scores), np.float32), np.zeros(len(scores), bool)
+        for own in _folds(len(scores)):
+            without = calibration
+            # Today's fit would say nothing of the confidences of a model that had another.
+            if calibration.commonest is not None:
+                others = scores[~own], doubts, truth.of_bags(~own)
+                without = self._fitted(calibration, *others, shares_in(trained_on))
+            given, confidence[own], _ = without.decide(without.estimates(scores[own], doubts))
+            right[own] = self.is_right(given.numpy(), truth.of_bags(own))
+        target = flags["target_accuracy"]
+        bar, missed = review_bar(confidence, right, target), Shortfall(None, 0.0, None)
+        if bar == REVIEW_EVERYTHING:
+            missed = shortfall(confidence, right, target)
+        return replace(calibration, target_accuracy=target, review_below=bar, **missed._asdict())
+
+    def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+        estimates = np.tile(calibration.prior, (count, 1))
+        if calibration.commonest is None:
+            return estimates, calibration.decide(estimates).given.numpy()
+        return estimates, np.tile(calibration.commonest, (count, 1))
+
+    def _gains(self, calibration: Any, estimates: np.ndarray, truth: Truth) -> np.ndarray:
+        """How much better than the guess each bag's answer is, in the `measure`."""
+        guess = self.measured(self.guessed(calibration, len(estimates))[1], truth)
+        own = self.measured(calibration.decide(estimates).given.numpy(), truth)
+        return guess - own if self.lower_is_better else own - guess
+
+    def _main(self, estimates: np.ndarray, given: np.ndarray, truth: Truth) -> Figures:
+        log_loss = float(self._log_losses(estimates, truth).mean())
+        return super()._main(estimates, given, truth) | {"log_loss": log_loss}
 
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
         marked = tf.where(decision.given, [LABEL_SEPARATOR + name for name in self.classes], "")
@@ -181,12 +268,24 @@ class LabelTask(Task):
         answer_counts = np.unique(results.targets, axis=0, return_counts=True)[1]
         right = self.is_right(results.given, results.truth)
         return {
+            "log_loss": float(self._log_losses(results.estimates, results.truth).mean()),
             "unflagged_accuracy": mean_or_none(right[~results.review]),
             "largest_class_baseline": float(answer_counts.max() / len(results.bags)),
             "calibration_error": label_metrics.calibration_error(*self.calibration_pairs(results)),
             "target_accuracy": calibration.target_accuracy,
             "per_class": label_metrics.per_class(results, self.classes),
         }
+
+
+def shares_in(truth: Truth) -> np.ndarray:
+    """Each class's. One that no bag has, or that all have, is given half a bag the other way."""
+    half = 0.5 / max(len(truth.targets), 1)
+    return truth.targets.mean(axis=0, dtype=np.float64).clip(half, 1 - half)
+
+
+def _folds(count: int) -> Iterator[np.ndarray]:
+    folds = np.random.default_rng(0).permutation(count) % _FOLDS
+    return (folds == fold for fold in np.unique(folds))
 
 
 def log_total(log_probabilities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:

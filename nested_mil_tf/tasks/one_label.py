@@ -10,7 +10,14 @@ from scipy import special
 from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
 from nested_mil_tf.tasks.label_metrics import confusion
-from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
+from nested_mil_tf.tasks.labels import (
+    LEAST_PROBABILITY,
+    LabelCalibration,
+    LabelTask,
+    log_total,
+    shares_in,
+)
+from nested_mil_tf.tasks.logit_lines import Line, softmax_line
 from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -26,7 +33,7 @@ class SoftmaxCalibration(LabelCalibration):
 
 
 class OneLabel(LabelTask):
-    calibration_type = SoftmaxCalibration
+    calibration_type: ClassVar[Any] = SoftmaxCalibration
     headline = "accuracy"
     summary: ClassVar[Sequence[str]] = (
         "accuracy",
@@ -83,8 +90,22 @@ class OneLabel(LabelTask):
     def blend_scale(self, scores: np.ndarray, truth: Truth) -> float:
         return best_scale(scores, truth.targets)
 
-    def _fit(self, scores: np.ndarray, truth: Truth) -> Mapping[str, np.ndarray]:
-        return {"scales": np.full(self.outputs, best_scale(scores, truth.targets))}
+    def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        return self._line(scores.astype(np.float64), truth, shares_in(truth))(scores)
+
+    def _line(self, scores: np.ndarray, truth: Truth, shares: np.ndarray) -> Line:
+        return softmax_line(scores, truth, shares)
+
+    def _logits_of(self, shares: np.ndarray) -> np.ndarray:
+        return np.log(shares)
+
+    def _log_losses(self, estimates: np.ndarray, truth: Truth) -> np.ndarray:
+        return -np.log(estimates[truth.targets > 0].clip(min=LEAST_PROBABILITY))
+
+    def _deciding(
+        self, calibration: Any, estimates: np.ndarray, truth: Truth
+    ) -> LabelCalibration | None:
+        return calibration if self._gains(calibration, estimates, truth).sum() >= 0 else None
 
     def badness(self, results: Results) -> np.ndarray:
         return results.confidence
@@ -97,11 +118,9 @@ class OneLabel(LabelTask):
         rows = shared["per_class"]
         absent = [name for name, row in rows.items() if not row["bags"]]
         recalls = [] if absent else [row["recall"] for row in rows.values()]
-        of_the_truth = results.estimates[results.targets > 0]
         return {
             "balanced_accuracy": mean_or_none(recalls),
             "classes_without_bags": absent,
-            "log_loss": float(-np.log(np.maximum(of_the_truth, 1e-12)).mean()),
             **shared,
             **confusion(results, self.classes),
         }

@@ -1,6 +1,7 @@
 """A bag is of one of several classes that have an order, so a near miss is less wrong."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,32 @@ import tensorflow as tf
 from scipy import special
 
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.tasks.shares import mean_interval
+from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, LabelCalibration
+from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
+from nested_mil_tf.tasks.shares import is_clear, mean_interval
 from tf_records.records import Records
 
 # In training, each step from the true class keeps this much of the one before's share.
 _SHARE_KEPT = 0.25
-_LEAST_PROBABILITY = 1e-12
+# A cumulative share of exactly a half may be rounded to just under it.
+_HALF = 0.5 - 1e-6
+
+
+@dataclass(frozen=True)
+class OrderedCalibration(SoftmaxCalibration):
+    gives_median: bool = False
+    """In place of the likeliest class: the one that is expected to be the fewest steps off."""
+
+    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if not self.gives_median:
+            return super()._choose(probabilities)
+        below = tf.cast(tf.cumsum(probabilities, axis=-1)[..., :-1] < _HALF, tf.int32)
+        given = tf.one_hot(tf.reduce_sum(below, axis=-1), len(self.scales), True, False)
+        return given, tf.reduce_sum(tf.where(given, probabilities, 0.0), axis=-1)
 
 
 class Ordered(OneLabel):
+    calibration_type = OrderedCalibration
     noun = "ordered classes"
     measure = "mean_steps_off"
     lower_is_better = True
@@ -63,7 +80,18 @@ class Ordered(OneLabel):
         probabilities = special.softmax(np.float64(self.blend_scale(scores, truth)) * scores, 1)
         below = probabilities.cumsum(axis=1)[:, :-1]
         on_true_side = np.where(truth.targets.cumsum(axis=1)[:, :-1] > 0, below, 1 - below)
-        return -np.log(on_true_side.clip(min=_LEAST_PROBABILITY)).sum(axis=1)
+        return -np.log(on_true_side.clip(min=LEAST_PROBABILITY)).sum(axis=1)
+
+    def _commonest(self, targets: np.ndarray) -> np.ndarray:
+        return np.arange(self.outputs) == (targets.mean(axis=0).cumsum() < _HALF).sum()
+
+    def _deciding(
+        self, calibration: Any, estimates: np.ndarray, truth: Truth
+    ) -> LabelCalibration | None:
+        likeliest = replace(calibration, gives_median=False)
+        if is_clear(self._gains(likeliest, estimates, truth)):
+            return likeliest
+        return super()._deciding(replace(calibration, gives_median=True), estimates, truth)
 
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         return np.abs(given.argmax(axis=1) - truth.targets.argmax(axis=1)).astype(float)

@@ -1,6 +1,7 @@
 """A bag has any number of the labels."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,17 @@ from scipy import special
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_thresholds, platt
-from nested_mil_tf.tasks.labels import LabelCalibration, LabelTask, log_total
-from nested_mil_tf.tasks.shares import mean_or_none
+from nested_mil_tf.tasks.labels import (
+    LEAST_PROBABILITY,
+    RETREAT,
+    LabelCalibration,
+    LabelTask,
+    log_total,
+)
+from nested_mil_tf.tasks.logit_lines import Line, sigmoid_line
+from nested_mil_tf.tasks.shares import is_clear, mean_or_none
+
+_NEVER_GIVEN = 1.001
 
 
 class SigmoidCalibration(LabelCalibration):
@@ -55,10 +65,27 @@ class SeveralLabels(LabelTask):
         margins = (2 * truth.targets - 1) * (scores * scales + offsets)
         return -(truth.known * special.log_expit(margins)).sum(axis=1)
 
-    def _fit(self, scores: np.ndarray, truth: Truth) -> Mapping[str, np.ndarray]:
-        scales, offsets = platt(scores, *truth)
-        thresholds = best_thresholds(special.expit(scores * scales + offsets), *truth)
-        return {"scales": scales, "offsets": offsets, "thresholds": thresholds}
+    def _line(self, scores: np.ndarray, truth: Truth, shares: np.ndarray) -> Line:
+        return sigmoid_line(scores, truth, shares)
+
+    def _logits_of(self, shares: np.ndarray) -> np.ndarray:
+        return special.logit(shares)
+
+    def _log_losses(self, estimates: np.ndarray, truth: Truth) -> np.ndarray:
+        of_the_truth = np.where(truth.targets > 0, estimates, 1 - estimates)
+        return -(truth.known * np.log(of_the_truth.clip(min=LEAST_PROBABILITY))).sum(axis=1)
+
+    def _deciding(self, calibration: Any, estimates: np.ndarray, truth: Truth) -> LabelCalibration:
+        """The best thresholds for F1, moved towards a half and on towards those that always give
+        the commonest labels, until they clearly do not lose to that."""
+        for_f1, halves = best_thresholds(estimates, *truth), np.full(self.outputs, 0.5)
+        constant = np.where(calibration.commonest, 0.0, _NEVER_GIVEN)
+        for start, end in ((for_f1, halves), (halves, constant)):
+            for kept in RETREAT:
+                tried = replace(calibration, thresholds=(kept * start + (1 - kept) * end).tolist())
+                if is_clear(self._gains(tried, estimates, truth)):
+                    return tried
+        return tried
 
     def badness(self, results: Results) -> np.ndarray:
         return self.suspicion(results)

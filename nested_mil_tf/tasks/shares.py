@@ -12,6 +12,11 @@ def mean_or_none(values: Any) -> float | None:
     return float(np.mean(values)) if len(values) else None
 
 
+def is_clear(gains: np.ndarray) -> bool:
+    """Whether the bags' mean gain is at least its standard error, as it is when all are zero."""
+    return not len(gains) or bool(gains.sum() >= gains.std() * np.sqrt(len(gains)))
+
+
 def wilson_interval(
     right: np.ndarray, count: np.ndarray, z: float
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -71,6 +71,15 @@ def test_no_score_gives_an_absurd_value(name):
     assert calibration.decide(estimates).unsure[0]
 
 
+def test_nothing_stored_tells_the_largest_or_the_smallest_amount():
+    amounts = 100 + 10 * NORMAL[:21]
+    task = Amount((), asdict(Scale.of(amounts)))
+    trained_on = truth_of(task.scaling.scores(amounts))
+    calibration = task.calibrate(*simulated(np.random.default_rng(0), 4), trained_on, {})
+    limits = task.scaling.lowest, task.scaling.highest, calibration.half_width
+    assert not (np.array([*limits, *calibration.usual_scores]) % 0.25).any()
+
+
 def test_the_loss_is_half_a_square_nearby_and_convex_and_linear_far_off():
     errors = np.linspace(-100, 100, 2001)[:, None]
     losses = PLAIN.losses(errors, 0 * errors, 1)[:, 0]

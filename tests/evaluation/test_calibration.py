@@ -54,8 +54,8 @@ def test_unsure_labels_do_not_sway_the_fit():
     assert first.thresholds == second.thresholds
 
 
-def test_thresholds_give_the_best_f1():
-    scores, targets = several_label_bags([1.0, 1.5], [1.0, -3.0], count=1500)
+def test_thresholds_give_the_best_f1_where_that_beats_a_guess():
+    scores, targets = several_label_bags([3.0, 1.5], [1.0, -3.0], count=1500)
     calibration = fitted(scores, targets, multi_label=True)
     probabilities = calibration.estimates(scores, None).numpy()
     for true, said, chosen in zip(targets.T, probabilities.T, calibration.thresholds, strict=True):

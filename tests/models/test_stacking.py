@@ -70,7 +70,23 @@ def test_the_kernel_model_finds_a_ring_and_is_a_sum_of_gaussians():
     assert (scores.argmax(axis=1) == (outside > 0)).mean() > 0.9
     distances = np.square(new[:, None] - features[:100]).sum(axis=-1)
     expected = np.exp(-0.5 * distances / features.var(axis=0).sum()) @ model.weights + model.bias
-    np.testing.assert_allclose(model(tf.constant(new)), expected, atol=0.02)
+    np.testing.assert_allclose(model(tf.constant(new)), expected + new @ model.slopes, atol=0.02)
+
+
+def test_a_landmark_is_the_mean_of_five_neighbours_in_what_they_all_have():
+    cases = normal(3, 5, 4) + np.float32([0, 50, 100])[:, None, None]
+    cases[0, 1:, 2] = 0
+    found = kernel.averaged_landmarks(cases.reshape(15, 4), np.random.default_rng(0))
+    expected = cases.mean(axis=1)
+    expected[0, 2] = 0
+    np.testing.assert_allclose(found[found[:, 0].argsort()], expected, atol=1e-4)
+
+
+def test_offsets_make_up_for_an_expert_that_leans_one_way():
+    evidence = 1.5 * normal(1500, 3)
+    objective, _ = drawn(evidence)
+    weighed = weigh((evidence + np.float32([2, 0, -2]))[None], [0], np.zeros(3), objective)
+    np.testing.assert_allclose([*weighed.weights, *weighed.offsets], [1, -2, 0, 2], atol=0.25)
 
 
 def test_weights_add_independent_evidence_and_drop_noise():

@@ -13,6 +13,10 @@ def features(random, count):
     return (usual + 5).astype(np.float32)
 
 
+def fitted_to(features, same_units):
+    return Familiarity.fitted(features, np.arange(len(features)), same_units)
+
+
 def test_oddness_is_the_log_of_what_the_first_axes_leave():
     random = np.random.default_rng(0)
     train, new = features(random, 40), features(random, 5)
@@ -20,12 +24,12 @@ def test_oddness_is_the_log_of_what_the_first_axes_leave():
     axes = np.linalg.svd((train - centre) / spread)[2][:4]
     centred = (new - centre) / spread
     expected = np.log(((centred - centred @ axes.T @ axes) ** 2).sum(axis=1))
-    np.testing.assert_allclose(Familiarity.fitted(train, False).oddness(new), expected, atol=1e-3)
+    np.testing.assert_allclose(fitted_to(train, False).oddness(new), expected, atol=1e-3)
 
 
 def test_few_ordinary_cases_are_unfamiliar_and_one_strange_instance_is_named():
     random = np.random.default_rng(0)
-    fitted = Familiarity.fitted(features(random, 2000), same_units=False)
+    fitted = fitted_to(features(random, 2000), same_units=False)
     held_out = fitted.oddness(features(random, 3000)).numpy()
     fitted = fitted.with_bars(held_out, np.arange(3000) // 3)
     new = features(random, 3000)
@@ -40,8 +44,17 @@ def test_few_ordinary_cases_are_unfamiliar_and_one_strange_instance_is_named():
 
 def test_its_size_does_not_grow_with_the_training_set():
     random = np.random.default_rng(0)
-    few, many = (Familiarity.fitted(features(random, count), True) for count in (30, 3000))
+    few, many = (fitted_to(features(random, count), True) for count in (30, 3000))
     assert [own.shape for own in vars(few).values()] == [own.shape for own in vars(many).values()]
+
+
+def test_its_axes_neither_span_few_cases_nor_point_at_a_wild_one():
+    cases = np.random.default_rng(0).normal(size=(40, 400)).astype(np.float32)
+    cases[0, :100] += 20
+    fitted = Familiarity.fitted(cases.repeat(6, axis=0), np.arange(240) // 6, same_units=True)
+    centred = cases / np.linalg.norm(cases, axis=1, keepdims=True) - fitted.centre
+    along = centred / np.linalg.norm(centred, axis=1, keepdims=True) @ fitted.axes
+    assert np.abs(along).max() < 0.8 and np.square(along).sum(axis=1).max() < 0.9
 
 
 def test_padding_regions_change_no_overview():
@@ -62,5 +75,5 @@ def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():
 
 def test_the_bars_stay_within_reach_when_oddness_has_a_long_low_tail():
     oddness = -np.random.default_rng(0).exponential(size=3000)
-    fitted = Familiarity.fitted(features(np.random.default_rng(0), 30), same_units=True)
+    fitted = fitted_to(features(np.random.default_rng(0), 30), same_units=True)
     assert fitted.with_bars(oddness, np.arange(3000) // 5).bars.max() < 0.01

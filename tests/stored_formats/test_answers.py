@@ -1,6 +1,7 @@
 """What earlier releases stored must open, whole, and give the answers that it gave then."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +12,13 @@ from tests.stored_formats.examples import (
     RESUMED_TOLERANCE,
     STORED,
     UNFINISHED,
+    estimates,
     slow_except,
 )
 from tf_records.records import Records
 
 EVERYDAY = ("v1/ensemble", "v1/windows", "v1/paper", "v2/photos_amount", "v2/vectors_ordered")
+WITH_COLUMNS = [name for name in FINISHED if any((STORED / name).glob("run/model/stack-*"))]
 
 
 @pytest.mark.parametrize("name", slow_except(FINISHED, *EVERYDAY))
@@ -28,7 +31,28 @@ def test_an_export_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers("saved_model")
 
 
-@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/nested_vectors"))
+@pytest.mark.parametrize("name", WITH_COLUMNS)
+def test_a_run_that_holds_training_rows_is_not_exported(example):
+    command = r"nested-mil train --records=\S+records --run=\S+run-new --recipe="
+    with pytest.raises(mil.InputError, match=f"run was trained by an earlier .* {command}"):
+        mil.export(example.run, "new_export")
+    assert not Path("new_export").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("v2/vectors_one_label", "target_accuracy"), ("v2/vectors_amount", "interval_share")],
+)
+def test_another_target_changes_no_stored_answer(example, target):
+    mil.predict(example.source / "cases.csv", "aimed.csv", run=example.run, **{target: 0.6})
+    stored = estimates(example.folder / "predictions.csv")
+    assert estimates("aimed.csv") == pytest.approx(stored, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    slow_except([name for name in FINISHED if name not in WITH_COLUMNS], "v1/nested_vectors"),
+)
 def test_a_new_export_of_a_run_gives_its_stored_answers_and_evidence(example):
     mil.export(example.run, example.folder / "saved_model")
     example.assert_stored_answers("saved_model")

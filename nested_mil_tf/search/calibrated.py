@@ -1,0 +1,54 @@
+"""The calibrated model of what a recipe chose."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
+from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.search.scoring import scores_of
+from nested_mil_tf.serving.held_out import HeldOutCases
+from nested_mil_tf.serving.model import Model
+from nested_mil_tf.tasks.base import Calibration, Doubts
+
+_STAND_INS = 1000
+
+
+def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOutCases:
+    records, task, own = runner.records, runner.task, chosen.held_out
+    return HeldOutCases(*own, task.truth(records, own.bags), task.truth(records, chosen.seen))
+
+
+def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
+    records, task, parts = runner.records, runner.task, chosen.candidate.parts
+    present = records.counts[chosen.seen] > 0
+    configurations, bag_counts = np.unique(present, axis=0, return_counts=True)
+    return Model(
+        data=records.description,
+        task=task,
+        members=[runner.stored_member(part.served, part.weight) for part in parts],
+        calibration=_calibration(runner, chosen, options.given()),
+        familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
+        stack=chosen.stack,
+    )
+
+
+def _calibration(runner: TrialRunner, chosen: Chosen, flags: Mapping[str, Any]) -> Calibration:
+    """With no bag held out, training bags stand in. They show where the scores lie, but a network
+    may only have learnt them by heart, so half of them get another's target. They prove no bar."""
+    task, held_out = runner.task, held_out_cases(runner, chosen)
+    if len(held_out.bags):
+        return held_out.calibration(task, flags)
+    random = np.random.default_rng(0)
+    bags = np.sort(random.permutation(chosen.seen)[:_STAND_INS])
+    scores, doubts = scores_of(runner, chosen, bags)
+    rows = np.tile(np.arange(len(bags)), _STAND_INS // len(bags))
+    twice, half_shuffled = np.tile(rows, 2), np.append(rows, random.permutation(rows))
+    stand_ins = held_out._replace(
+        scores=scores[twice],
+        doubts=Doubts(*(np.asarray(part)[twice] for part in doubts)),
+        truth=task.truth(runner.records, bags[half_shuffled]),
+    )
+    return held_out.aimed(task, stand_ins.calibration(task, flags), flags)
