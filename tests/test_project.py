@@ -111,7 +111,7 @@ def public_surface():
 
 
 def test_the_public_names_are_those_that_were_promised():
-    """Names may be added to public_api.json, and never removed or reordered."""
+    """A name leaves public_api.json only with an upgrade step in CHANGELOG.md."""
     promised = json.loads((ROOT / "tests" / "public_api.json").read_text())
     by_keyword = {name: sorted(own) for name, own in promised.items() if name.endswith("Options")}
     assert public_surface() == promised | by_keyword

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from nested_mil_tf.backbones.backbone import Backbone
 
 SMALL_CNN = "small_cnn"
+KERAS_VGG16 = "vgg16_keras"
+"""No new run can choose it, but stored runs name it."""
 
 _VGG16_WEIGHTS = TimmVgg16("hf://timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
 _VGG16 = BackboneSpec(
@@ -90,13 +92,6 @@ BACKBONES = (
         efficiency=0.8,
     ),
     _VGG16,
-    replace(
-        _VGG16,
-        name="vgg16_keras",
-        weights=KerasVgg16("imagenet"),
-        dense_weights=None,
-        pixels=pixels.VGG_CENTRED,
-    ),
     BackboneSpec(
         name=SMALL_CNN,
         weights=SmallCnn(),
@@ -117,8 +112,11 @@ def spec_for(name: str) -> BackboneSpec:
     built_in = {spec.name: spec for spec in BACKBONES}
     if name in built_in:
         return built_in[name]
-    if name.endswith(".h5"):
-        return replace(built_in["vgg16_keras"], name=name, weights=KerasVgg16(name))
+    if name.endswith(".h5") or name == KERAS_VGG16:
+        weights = KerasVgg16("imagenet" if name == KERAS_VGG16 else name)
+        return replace(
+            _VGG16, name=name, weights=weights, dense_weights=None, pixels=pixels.VGG_CENTRED
+        )
     if "://" in name or os.path.isdir(name) or _is_named_by_keras_hub(name):
         return preset_spec(name)
     raise InputError(

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from nested_mil_tf.backbones.catalogue import KERAS_VGG16
 from nested_mil_tf.design import Design
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
@@ -48,6 +49,8 @@ def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
             f"{records.folder} has fewer than two classes or amounts among its training bags. "
             "Correct the split column, or remove it, and run `records` again."
         )
+    if design.backbone == KERAS_VGG16:
+        yield f"--backbone={KERAS_VGG16} is not known. Use vgg16, or give Keras's .h5 weights file."
     if "max_photo_ms" in given and ("plan" in given or not assignment.input.needs_backbone):
         yield "--max_photo_ms is for planning among backbones: photos, and no --plan. Remove it."
     for name in ("time_budget", "plan", "max_photo_ms"):

@@ -144,5 +144,5 @@ def test_a_workbook_has_ids_as_text_and_probabilities_as_numbers(predict):
 
 def test_labels_that_do_not_exist_are_refused(predict):
     with pytest.raises(mil.InputError, match=r"missing\.csv"):
-        predict("p.csv", MARKS, "windows", labels="missing.csv")
+        predict("p.csv", MARKS, "windows", cases="missing.csv")
     assert os.listdir() == []

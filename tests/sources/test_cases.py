@@ -40,7 +40,6 @@ def test_a_case_may_lack_its_photos_or_its_row(photos, cases, read):
         ("c", ("dent",), 0, {"Car Age": "5"}),
     ]
     assert [bag.id for bag in read(photos, cases=cases).bags] == ["a", "b", "d"]
-    assert read(photos, cases=cases).bags == read(photos, labels=cases).bags
 
 
 def test_a_workbook_with_its_own_name_for_ids(photos, save_sheets, read):
@@ -131,7 +130,7 @@ def test_ordered_classes(photos, cases, write, read, refusal):
         ({"value_column": "price", "class_order": ("a", "b")}, "Give one of them"),
         ({"class_order": ("dent", "hole")}, "row 3: the label 'rust'"),
         ({"class_order": ("dent", "rust", "Dent")}, "each once"),
-        ({"labels": "other.csv"}, "Give one of them"),
+        ({"arff_labels": "other.xml"}, "does not apply"),
     ],
 )
 def test_refusals(options, told, photos, cases, refusal):

@@ -101,7 +101,7 @@ def test_arff_labels(write, read, refusal):
         ("d", None, [[7, 8]]),
     ]
     assert (source.task, source.classes) == ("several_labels", ("sea, calm", "forêt"))
-    assert "names 'sky'" in refusal(path, labels=str(write("other.xml", xml.format("sky"))))
+    assert "names 'sky'" in refusal(path, arff_labels=str(write("other.xml", xml.format("sky"))))
 
 
 def test_a_feature_table_has_sub_bags_and_ignores_an_unnamed_index(write, read):
@@ -215,4 +215,4 @@ def test_arff_comments_and_weights(write, read, refusal):
         ("weight", "0.5"),
         ("weight", "3"),
     ]
-    assert "absent.xml" in refusal(path, need_labels=False, labels="absent.xml")
+    assert "absent.xml" in refusal(path, need_labels=False, arff_labels="absent.xml")

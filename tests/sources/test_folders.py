@@ -59,10 +59,9 @@ def test_folders_that_may_be_classes_are_pointed_out(tree, read):
     assert "--folder_layout=label/photo" in warning
 
 
-@pytest.mark.parametrize("flag", ["cases", "labels"])
-def test_folders_that_a_table_names_are_surely_cases(flag, tree, write, read):
+def test_folders_that_a_table_names_are_surely_cases(tree, write, read):
     table = write("cases.csv", "bag_id,label\nx,dent\n")
-    source = read(tree("x/p.jpg"), need_labels=False, **{flag: str(table)})
+    source = read(tree("x/p.jpg"), need_labels=False, cases=str(table))
     assert not any("--folder_layout" in warning for warning in source.warnings)
 
 
@@ -72,7 +71,7 @@ def test_a_name_used_under_two_labels_is_two_bags(tree, read):
 
 def test_labels_from_a_table(tree, write, read):
     labels = str(write("labels.csv", "bag_id,label\n1,dent\n"))
-    assert contents(read(tree("1/top/p.jpg"), labels=labels)) == [("1", ("dent",), None, ["top"])]
+    assert contents(read(tree("1/top/p.jpg"), cases=labels)) == [("1", ("dent",), None, ["top"])]
 
 
 def test_a_manifest_in_the_folder_is_read_instead(tree, write, read):
@@ -190,7 +189,7 @@ def test_everything_is_in_a_bag_or_left_out(tree, read):
 
 def test_a_labelled_case_with_an_empty_folder_is_counted_once(tree, write, read):
     root = tree("1/p.jpg", "2/p.jpg", "3/.DS_Store")
-    source = read(root, labels=str(write("cases.csv", "bag_id,label\n1,a\n2,b\n3,a\n")))
+    source = read(root, cases=str(write("cases.csv", "bag_id,label\n1,a\n2,b\n3,a\n")))
     assert contents(source)[2] == ("3", ("a",), None, [])  # which the writer counts
     assert source.left_out == ()
 

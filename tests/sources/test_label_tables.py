@@ -28,35 +28,35 @@ def advised(message):
 )
 def test_ids_join_however_they_are_written(ours, theirs, write, read):
     labels = write("l.csv", f"bag_id,label\n{theirs},dent\n")
-    source = read(write("m.csv", f"bag_id,path\n{ours},1.jpg\n"), labels=str(labels))
+    source = read(write("m.csv", f"bag_id,path\n{ours},1.jpg\n"), cases=str(labels))
     assert [(bag.id, bag.labels) for bag in source.bags] == [(ours, ("dent",))]
 
 
 def test_a_loose_id_never_takes_another_case(write, read, refusal):
     path = write("m.csv", "bag_id,path\n1.jpg,1.jpg\n1.png,1.png\n")
-    assert "'1.jpg', '1.png'" in refusal(path, labels=str(write("l.csv", "bag_id,label\n1,x\n")))
-    source = read(path, labels=str(write("l.csv", "bag_id,label\n1.jpg,x\n1.gif,y\n")))
+    assert "'1.jpg', '1.png'" in refusal(path, cases=str(write("l.csv", "bag_id,label\n1,x\n")))
+    source = read(path, cases=str(write("l.csv", "bag_id,label\n1.jpg,x\n1.gif,y\n")))
     assert [bag.labels for bag in source.bags] == [("x",), None]
 
 
 def test_all_that_did_not_join_is_listed(write, read):
     path = write("m.csv", "bag_id,path\n" + "".join(f"{n},{n}.jpg\n" for n in range(20)))
     labels = write("l.csv", "bag_id,label\n" + "".join(f"{n},x\n" for n in range(19, 40)))
-    left_out = read(path, labels=str(labels)).left_out
+    left_out = read(path, cases=str(labels)).left_out
     assert [int(item.name) for item in left_out if item.kind == "row"] == list(range(20, 40))
     assert [int(item.name) for item in left_out if item.kind == "label"] == list(range(19))
 
 
 def test_prediction_checks_a_labels_table_that_it_does_not_need(write, read, refusal):
     path, others = write("m.csv", MANIFEST), str(write("l.csv", "bag_id,damage\nz,dent\n"))
-    source = read(path, need_labels=False, labels=others, label_column="damage")
+    source = read(path, need_labels=False, cases=others, label_column="damage")
     assert [bag.labels for bag in source.bags] == [None, None]
     assert "prediction uses none of it" in source.warnings[0]
-    assert "absent.csv can't be read" in refusal(path, need_labels=False, labels="absent.csv")
+    assert "absent.csv can't be read" in refusal(path, need_labels=False, cases="absent.csv")
 
 
 @pytest.mark.parametrize("need_labels", [True, False])
-@pytest.mark.parametrize("flag", ["sheet", "labels_sheet", "folder_layout"])
+@pytest.mark.parametrize("flag", ["sheet", "cases_sheet", "folder_layout"])
 def test_a_flag_with_no_use_is_refused(flag, need_labels, write, refusal):
     message = refusal(write("m.csv", MANIFEST), need_labels=need_labels, **{flag: "x"})
     assert f"--{flag} ('x') does not apply" in message
@@ -64,7 +64,7 @@ def test_a_flag_with_no_use_is_refused(flag, need_labels, write, refusal):
 
 def test_an_id_column_must_be_in_one_of_the_tables(write, refusal):
     labels = str(write("l.csv", "bag_id,label\na,x\n"))
-    message = refusal(write("m.csv", MANIFEST), labels=labels, bag_id_column="claim")
+    message = refusal(write("m.csv", MANIFEST), cases=labels, bag_id_column="claim")
     assert "no column 'claim'" in message
 
 

@@ -137,7 +137,7 @@ def test_one_column_a_view(write, read):
 def test_joined_labels_name_what_did_not_match(write, read, refusal):
     path = write("m.csv", "bag_id,path\n007,1\nb,2\n")
     labels = str(write("labels.csv", "claim;label;split\n7;dent|rust;\nb;crack;test\n"))
-    source = read(path, labels=labels, bag_id_column="claim")
+    source = read(path, cases=labels, bag_id_column="claim")
     assert [(b.id, b.labels, b.split) for b in source.bags] == [
         ("007", None, None),
         ("b", ("crack",), "test"),
@@ -148,7 +148,7 @@ def test_joined_labels_name_what_did_not_match(write, read, refusal):
         "Rows of labels.csv that match no bag: '7'.",
     )
     strangers = str(write("other.csv", "bag_id,label\nz,dent\n"))
-    assert "none of its bag ids ('z')" in refusal(path, labels=strangers)
+    assert "none of its bag ids ('z')" in refusal(path, cases=strangers)
 
 
 def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
@@ -181,7 +181,7 @@ def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
         (HEADER + "a,t,1,x\n", {"group_column": "owner"}, ["no column 'owner'"]),
         (HEADER + "a,t,1,x\n", {"sub_bag_column": "view"}, ["no column 'view'"]),
         (HEADER + "a,t,1,x\n", {"view_columns": ("left",)}, ["no column 'left'"]),
-        (HEADER + "a,t,1,x\n", {"labels": "absent.csv"}, ["absent.csv can't be read"]),
+        (HEADER + "a,t,1,x\n", {"cases": "absent.csv"}, ["absent.csv can't be read"]),
         (HEADER + "a,t,1,#N/A\n", {}, ["cell D2", "#N/A"]),
         (HEADER + "a,t,#BEZUG!,x\n", {}, ["cell C2", "#BEZUG!"]),
         (HEADER + "1.23457E+11,t,1,x\n", {}, ["cell A2", "rounded"]),

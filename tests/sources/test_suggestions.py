@@ -41,7 +41,7 @@ def test_the_parent_given_with_labels_is_corrected(write, refusal, tmp_path):
     for case in CASES:
         write(f"work/photos/{case}/a.jpg")
     labels = str(write("work/cases.csv", table("bag_id,label")))
-    flags = suggested_flags(refusal(tmp_path / "work", labels=labels))
+    flags = suggested_flags(refusal(tmp_path / "work", cases=labels))
     assert flags == {"source": str(tmp_path / "work/photos"), "cases": labels}
 
 

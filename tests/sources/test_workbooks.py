@@ -135,12 +135,12 @@ def test_source_and_labels_on_two_sheets(save_sheets, read, refusal):
         "Photos": [["bag_id", "path"], ["a", "1.jpg"]],
     }
     path = save_sheets(**sheets)
-    source = read(path, labels=str(path))
+    source = read(path, cases=str(path))
     assert (source.bags[0].labels, paths(source), source.left_out) == (("dent",), ["1.jpg"], ())
     assert f"--cases={path}" in refusal(path)
     path = save_sheets(**sheets, Checked=[["bag_id", "label"], ["a", "rust"]])
-    assert "--labels_sheet" in refusal(path, labels=str(path))
-    assert read(path, labels=str(path), labels_sheet="Checked").bags[0].labels == ("rust",)
+    assert "--cases_sheet" in refusal(path, cases=str(path))
+    assert read(path, cases=str(path), cases_sheet="Checked").bags[0].labels == ("rust",)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_formats_name_ids_and_leave_features_alone(number_format, save_sheets, r
     ]
     for bag_id in ("CLM-0008", "8"):
         manifest = write("m.csv", f"bag_id,path\n{bag_id},1.jpg\n")
-        assert read(manifest, labels=str(path)).bags[0].labels == ("x",)
+        assert read(manifest, cases=str(path)).bags[0].labels == ("x",)
 
 
 def test_hidden_rows_are_read_with_a_warning(save_sheets, read):

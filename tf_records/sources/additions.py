@@ -11,14 +11,14 @@ from tf_records.sources import read_source
 from tf_records.sources.bag_table import BagTable
 from tf_records.sources.cases_table import NoCaseMatchesError, open_cases
 from tf_records.sources.collector import BagCollector
-from tf_records.sources.columns import cases_file, find_role_columns, missing_role, open_bag_table
+from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.feature_table import feature_cases, is_headerless_features
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.names import label_key, listing
 from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.sources.remembered_flags import TABLES_OF_CASES, Flags, fitting_flags, own_table
+from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
 from tf_records.sources.table import Table, column_key
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
 
@@ -33,15 +33,13 @@ def read_addition(source: str, given: SourceOptions, records: Records) -> Source
             break
         except NoCaseMatchesError:
             # The earlier table may lack these cases, and folders as deep may mean something else.
-            doubtful = [name for name in (*TABLES_OF_CASES, "folder_layout") if name in flags]
+            doubtful = [name for name in ("cases", "folder_layout") if name in flags]
             if not doubtful:
                 raise
             del flags[doubtful[0]]
     options = replace(given, **flags)
-    had_table = any(own.keys() & TABLES_OF_CASES for own in earlier)
-    is_bare = path.is_dir() and not (
-        own_table(path) or cases_file(options) or options.folder_layout
-    )
+    had_table = any("cases" in own for own in earlier)
+    is_bare = path.is_dir() and not (own_table(path) or options.cases or options.folder_layout)
     if had_table and is_bare:
         _check_folders_are_classes(read, records.description)
     return read
@@ -112,7 +110,7 @@ def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOpti
 def _corrections(source: Path, options: ReadingOptions, records: Records) -> Source | None:
     """From a table of ids that lists no photos and holds no features."""
     path = own_table(source)
-    if not path or options.view_columns or options.path_column or cases_file(options):
+    if not path or options.view_columns or options.path_column or options.cases:
         return None
     cases = _table_of_ids(open_bag_table(path, options), options, records)
     if not cases:

@@ -49,11 +49,8 @@ def read_annotated(
         f"The folders' names are read, and the {name} annotations are not. To read those instead, "
         f"pass --folder_layout={name.lower()}."
     ]
-    if not (is_certain or stated):
-        if options.labels:
-            return None, []
-        if _is_sorted_by_hand(tree, read):
-            return None, unused
+    if not (is_certain or stated) and _is_sorted_by_hand(tree, read):
+        return None, unused
     allow_only(
         options, f"the {name} folder {tree.root}", "folder_layout", *joining_annotated(options)
     )

@@ -35,7 +35,9 @@ class _Header:
 
 
 def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
-    label_file = Path(options.labels).expanduser() if options.labels else path.with_suffix(".xml")
+    label_file = (
+        Path(options.arff_labels).expanduser() if options.arff_labels else path.with_suffix(".xml")
+    )
     collector, checker = BagCollector(SourceOptions(), need_labels), FeatureChecker()
     encoding = find_encoding(path, options.encoding)
     collector.warnings += encoding.warnings
@@ -51,7 +53,7 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
         lines = _lines(path, file)
         header = _read_header(path, lines)
         names = header.attributes[2:]
-        if options.labels or (need_labels and label_file.exists()):
+        if options.arff_labels or (need_labels and label_file.exists()):
             names = _declared_labels(label_file, names, path)
         labels = LabelNames()
         columns = {labels.add(name, path.name): header.attributes.index(name, 2) for name in names}
@@ -133,7 +135,7 @@ def _declared_labels(label_file: Path, attributes: list[str], path: Path) -> lis
     if unknown or not declared:
         raise InputError(
             f"{label_file} names {listing(unknown) or 'no label'}, but the label attributes of "
-            f"{path.name} are {listing(attributes)}. Give --labels the XML file that goes with it."
+            f"{path.name} are {listing(attributes)}. Give --arff_labels the XML file that goes with it."
         )
     return [name for name in attributes if name in declared]
 

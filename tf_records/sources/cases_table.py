@@ -1,4 +1,4 @@
-"""The table with a row a case that --cases or --labels joins to a source."""
+"""The table with a row a case that --cases joins to a source."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -13,7 +13,6 @@ from tf_records.sources.case_rows import composed
 from tf_records.sources.cases_table import NoCaseMatchesError, open_cases
 from tf_records.sources.cells import Row, as_shown
 from tf_records.sources.column_advice import usable_columns_note
-from tf_records.sources.columns import cases_file, cases_flag
 from tf_records.sources.id_matching import match_ids
 from tf_records.sources.label_cells import joined_label_warnings, lookalike_warnings
 from tf_records.sources.names import LabelNames, listing, split_name
@@ -117,9 +116,9 @@ class BagCollector:
     def join_cases(self, needs_target: bool = True) -> None:
         """Takes in the table of cases, if any, and checks that the wanted columns were found."""
         options = self._options
-        if cases_file(options) and (self._need_labels or options.input_columns):
+        if options.cases and (self._need_labels or options.input_columns):
             self._join()
-        elif cases_file(options):
+        elif options.cases:
             self._check_unused()
         if self._stored_ids and len(self._stored(self._facts)) == len(self._facts):
             # Of stored cases, a source may say as little as it likes.
@@ -158,9 +157,9 @@ class BagCollector:
             use = "was checked, but prediction uses none of it"
         except NoCaseMatchesError:
             use = "has no column of these cases' ids, and prediction uses none of it"
-        name, flag = Path(cases_file(self._options) or "").name, f"--{cases_flag(self._options)}"
-        self.warnings.append(f"{flag}: {name} {use}.")
-        self.left_out.append(LeftOut("table", name, flag, "the model uses no column"))
+        name = Path(self._options.cases or "").name
+        self.warnings.append(f"--cases: {name} {use}.")
+        self.left_out.append(LeftOut("table", name, "--cases", "the model uses no column"))
 
     def _take_groups(self, cases: BagTable, rows: Sequence[Row]) -> None:
         matches = match_ids(list(map(cases.id_cell, rows)), self._id_cells(), cases.table.name)
@@ -181,7 +180,7 @@ class BagCollector:
                 f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
                 f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
-        if not cases_file(as_given(self._options)):
+        if not as_given(self._options).cases:
             # A remembered table may be older than the corrections to the cases in its other rows.
             rows = [row for row in rows if as_shown(cases.id_cell(row)) in matches]
             theirs = [cases.id_cell(row) for row in rows]

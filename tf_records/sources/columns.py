@@ -19,26 +19,17 @@ def flagged_name(role: str, options: SourceOptions) -> str | None:
     return getattr(options, f"{role}_column")
 
 
-def cases_file(options: SourceOptions) -> str | None:
-    return options.cases or options.labels
-
-
-def cases_flag(options: SourceOptions) -> str:
-    """The name that the user gave the table of cases by."""
-    return "labels" if options.labels and not options.cases else "cases"
-
-
 def open_bag_table(path: Path, options: SourceOptions) -> Table:
     paths = [options.path_column or "path", *options.view_columns]
     # A sheet of features has no paths, and has labels unless another table does.
-    telling = [paths] if cases_file(options) else [paths, _label_names(options)]
+    telling = [paths] if options.cases else [paths, _label_names(options)]
     return _open(path, options, options.sheet, "--sheet", telling)
 
 
 def open_cases_table(options: SourceOptions) -> Table:
-    path, flag = Path(cases_file(options) or "").expanduser(), f"{cases_flag(options)}_sheet"
+    path = Path(options.cases or "").expanduser()
     telling = [_label_names(options), list(options.input_columns)]
-    table = _open(path, options, getattr(options, flag), f"--{flag}", telling)
+    table = _open(path, options, options.cases_sheet, "--cases_sheet", telling)
     if table.other_sheets:  # the source may be one of them
         table.name += f", sheet {table.sheet!r}"
     return table
@@ -51,7 +42,7 @@ def _label_names(options: SourceOptions) -> list[str]:
 def _id_names(options: SourceOptions) -> list[str]:
     flagged = [options.bag_id_column] if options.bag_id_column else []
     # Of two joined tables, only one may need the flag.
-    return flagged if flagged and not cases_file(options) else [*flagged, "bag_id", "bag"]
+    return flagged if flagged and not options.cases else [*flagged, "bag_id", "bag"]
 
 
 def _open(
@@ -109,7 +100,7 @@ def missing_role(table: Table, role: str, options: SourceOptions, hint: str = ""
         "path": " If each view has its own column, list them in --view_columns.",
         "label": " If each label has a column of 0s and 1s, list them in --label_columns."
         + " To predict an amount, name its column with --value_column."
-        + " If the labels are in another table, give it as --cases." * (not cases_file(options)),
+        + " If the labels are in another table, give it as --cases." * (not options.cases),
     }.get(role, "")
     remedy = f"Add it, or name yours with --{role}_column.{hint or alternative}"
     return missing_column(table, role, remedy)

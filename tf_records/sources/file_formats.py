@@ -1,13 +1,12 @@
 """Hands a source that is one file to its format's reader."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources import feature_table
 from tf_records.sources.arff import read_arff
-from tf_records.sources.columns import cases_file, find_role_columns, missing_role, open_bag_table
+from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.layout_hints import LayoutHints
 from tf_records.sources.manifest import read_cases_alone, read_manifest
@@ -40,9 +39,9 @@ TABLE_SUFFIXES = (
 def read_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     suffix = path.suffix.lower()
     if suffix == ".arff":
-        joined = replace(options, labels=None)  # Here --labels is the label XML.
-        allow_only(joined, f"the ARFF file {path}", "encoding", *joining_annotated(joined))
-        return with_cases(read_arff(path, options, need_labels), joined, need_labels)
+        usable = ("encoding", "arff_labels", *joining_annotated(options))
+        allow_only(options, f"the ARFF file {path}", *usable)
+        return with_cases(read_arff(path, options, need_labels), options, need_labels)
     if reader := {".mat": read_prtools, ".data": read_musk}.get(suffix):
         allow_only(options, f"the feature file {path}", *file_options(path), *joining(options))
         return reader(path, options, need_labels)
@@ -73,7 +72,7 @@ def read_table(table: Table, options: SourceOptions, need_labels: bool) -> Sourc
         cases = feature_table.feature_cases(table, options, need_labels)
         hints = LayoutHints(table, options)
         may_lack_photos = options.input_columns and not (need_labels or options.path_column)
-        if may_lack_photos and hints.is_cases_alone() and not (cases and cases_file(options)):
+        if may_lack_photos and hints.is_cases_alone() and not (cases and options.cases):
             return read_cases_alone(table, options)
         if cases and not options.path_column:
             return feature_table.read_feature_table(cases, options, need_labels)

@@ -7,7 +7,6 @@ from tf_records.bag import ONLY_SUB_BAG, Photo, Source
 from tf_records.errors import InputError
 from tf_records.sources.cases_table import NoCaseMatchesError
 from tf_records.sources.collector import BagCollector
-from tf_records.sources.columns import cases_file
 from tf_records.sources.folder_levels import (
     LEVELS,
     UNLABELLED_NAMES,
@@ -26,7 +25,7 @@ def read_folders(tree: FolderTree, options: SourceOptions, need_labels: bool) ->
     if options.folder_layout:
         levels = stated_levels(options.folder_layout, photos)
         return _read_as(levels, tree, photos, options, need_labels)
-    levels = usual_levels(photos, need_labels, has_table=bool(cases_file(options)))
+    levels = usual_levels(photos, need_labels, has_table=bool(options.cases))
     try:
         return _read_as(levels, tree, photos, options, need_labels)
     except NoCaseMatchesError:
@@ -43,7 +42,7 @@ def _read_as(
     options: SourceOptions,
     need_labels: bool,
 ) -> Source:
-    if need_labels and not cases_file(options) and "label" not in levels.roles:
+    if need_labels and not options.cases and "label" not in levels.roles:
         raise InputError(
             f"{tree.root} is laid out as {levels}, which gives no labels. Put each class in a "
             "folder of its own, or give a table of them as --cases."
@@ -143,7 +142,7 @@ def _collect(
     if ids is not short_ids:
         collector.notes.append(f"Names repeat, so a case's id is its path, such as {ids[0]!r}.")
     if not options.folder_layout:
-        collector.warnings += _doubts(list(listed), levels, need_labels, bool(cases_file(options)))
+        collector.warnings += _doubts(list(listed), levels, need_labels, bool(options.cases))
     for bag_id, parts in zip(ids, listed, strict=True):
         label = levels.name_at("label", parts)
         collector.add(

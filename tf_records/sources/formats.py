@@ -12,7 +12,6 @@ from tf_records.sources.annotated import read_annotated, read_coco_file
 from tf_records.sources.box_table import with_boxes
 from tf_records.sources.coco_files import is_coco
 from tf_records.sources.column_kinds import stated_kinds
-from tf_records.sources.columns import cases_file
 from tf_records.sources.file_formats import read_file
 from tf_records.sources.folders import read_folders
 from tf_records.sources.joined_source import with_cases
@@ -95,6 +94,6 @@ def _read_folder(root: Path, options: SourceOptions, need_labels: bool) -> Sourc
     allow_only(options, f"the folder of photos {root}", *usable)
     with suggesting_a_layout(tree, options, need_labels):
         source = read_folders(tree, options, need_labels)
-    if need_labels and not cases_file(options) and not options.folder_layout:
+    if need_labels and not options.cases and not options.folder_layout:
         doubts += check_classes(tree, source, options)
     return with_arrays_loaded(replace(source, warnings=(*source.warnings, *doubts)))

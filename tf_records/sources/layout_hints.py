@@ -4,7 +4,7 @@ import shlex
 from itertools import islice
 
 from tf_records.sources.cells import Link, list_items
-from tf_records.sources.columns import cases_file, find_role_columns
+from tf_records.sources.columns import find_role_columns
 from tf_records.sources.label_cells import ticked
 from tf_records.sources.nearby_tables import CaseTable, case_tables
 from tf_records.sources.options import SourceOptions
@@ -45,7 +45,7 @@ class LayoutHints:
     def for_labels(self) -> str:
         if flags := self._label_flags():
             return f" It has one column a label, so in place of --label_column try {flags[0]}."
-        if self._table.other_sheets and not cases_file(self._options):
+        if self._table.other_sheets and not self._options.cases:
             workbook = shlex.quote(str(self._table.path))
             return f" If the labels are on another sheet, try --cases={workbook}."
         return ""

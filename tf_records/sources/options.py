@@ -24,8 +24,8 @@ class SourceOptions:
     view_columns: tuple[str, ...] = _option(
         "For a table with one row a bag: the columns of photo paths, one a view.", ()
     )
-    labels: str | None = _option(
-        "An ARFF file's label XML. For other sources, the same as --cases."
+    arff_labels: str | None = _option(
+        "The XML file that names an ARFF file's labels, if it is not called like that file."
     )
     proposals: str | None = _option(
         "A table of region proposals in pixels: path, xmin, ymin, xmax, ymax, photo_width, "
@@ -43,7 +43,6 @@ class SourceOptions:
         "For a table with one column a label: those columns, each with 1 or 0.", ()
     )
     sheet: str | None = _option("The sheet to read, if the source is a workbook with several.")
-    labels_sheet: str | None = _option("The sheet to read of the --labels workbook.")
     encoding: str | None = _option(
         "The encoding of text tables, such as cp1251 or gbk, unless it is UTF-8, UTF-16 or cp1252."
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_records.errors import InputError
-from tf_records.sources.columns import cases_file, open_bag_table, open_cases_table
+from tf_records.sources.columns import open_bag_table, open_cases_table
 from tf_records.sources.file_formats import TABLE_SUFFIXES
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.table import column_key
@@ -19,10 +19,9 @@ from tf_records.sources.usable_flags import file_options
 
 Flags = dict[str, Any]
 
-TABLES_OF_CASES = ("cases", "labels")
-_FILES = (*TABLES_OF_CASES, "boxes", "proposals")
-# Regions belong to one source's photos, and the description has the others.
-_FORGOTTEN = ("boxes", "proposals", "input_columns", "column_kinds", "class_order")
+_FILES = ("cases", "boxes", "proposals")
+# The files belong to one source, and the description has the others.
+_FORGOTTEN = ("boxes", "proposals", "arff_labels", "input_columns", "column_kinds", "class_order")
 # Of flags that say one thing in different ways, only one can hold.
 _RIVALS = (
     ("label_column", "label_columns", "value_column"),
@@ -33,8 +32,9 @@ _RIVALS = (
 
 def flags_to_remember(options: SourceOptions) -> Flags:
     kept = {name: own for name, own in asdict(options).items() if own and name not in _FORGOTTEN}
-    files = kept.keys() & TABLES_OF_CASES
-    return kept | {name: str(Path(kept[name]).expanduser().absolute()) for name in files}
+    if options.cases:
+        kept["cases"] = str(Path(options.cases).expanduser().absolute())
+    return kept
 
 
 def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
@@ -46,7 +46,7 @@ def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]
         offers: Flags = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in flags.items()
-            if _is_open(name, options) and name not in TABLES_OF_CASES
+            if _is_open(name, options) and name != "cases"
         }
         columns = {name: offers.pop(name) for name in list(offers) if "_column" in name}
         taken |= {name: own for name, own in offers.items() if _fits(name, own, source, given)}
@@ -62,9 +62,9 @@ def own_table(source: Path) -> Path | None:
 
 def _running_table(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
     """The latest table of cases, for a folder that comes without one."""
-    tables = [(name, flags[name]) for flags in earlier for name in TABLES_OF_CASES if name in flags]
-    wants_one = source.is_dir() and not own_table(source) and not cases_file(given)
-    return {name: path for name, path in tables[:1] if wants_one and own_table(Path(path))}
+    table = next((flags["cases"] for flags in earlier if "cases" in flags), None)
+    wants_one = source.is_dir() and not own_table(source) and not given.cases
+    return {"cases": table} if wants_one and table and own_table(Path(table)) else {}
 
 
 def _is_open(name: str, options: SourceOptions) -> bool:
@@ -115,7 +115,7 @@ def _header(source: Path, options: SourceOptions) -> set[str]:
     with suppress(InputError):
         names += open_bag_table(path, options).header if (path := own_table(source)) else []
     with suppress(InputError):
-        names += open_cases_table(options).header if cases_file(options) else []
+        names += open_cases_table(options).header if options.cases else []
     return set(map(column_key, names))
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
-from tf_records.sources.columns import cases_file
 from tf_records.sources.names import listing
 from tf_records.sources.nearby_tables import case_tables, tables_near
 from tf_records.sources.options import SourceOptions
@@ -52,7 +51,7 @@ def suggesting_a_folder(table: Path, options: SourceOptions, need_labels: bool) 
     try:
         yield
     except InputError as error:
-        names_photos = options.path_column or options.view_columns or cases_file(options)
+        names_photos = options.path_column or options.view_columns or options.cases
         is_advised = "--label_columns" in str(error)
         if suffix(table.parts) in TABLE_SUFFIXES and not (names_photos or is_advised):
             for found in case_tables(FolderTree(table.parent, deepest=2), [table.absolute()]):
@@ -89,7 +88,7 @@ def _has_more_photos(tree: FolderTree, holder: Path) -> bool:
 
 
 def _suggestion(tree: FolderTree, options: SourceOptions, need_labels: bool) -> str | None:
-    file = cases_file(options)
+    file = options.cases
     given = file and Path(file).expanduser().absolute()
     for table in case_tables(tree, [given] if given else tables_near(tree)):
         if table.holder != tree.root or (need_labels and not given):

@@ -4,7 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from tf_records.errors import InputError
-from tf_records.sources.columns import BAG_ROLES, cases_file, cases_flag
+from tf_records.sources.columns import BAG_ROLES
 from tf_records.sources.options import SourceOptions, as_given
 from tf_records.sources.table import column_key
 from tf_records.sources.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
@@ -17,7 +17,6 @@ _EXCLUSIVE = (
     ("value_column", "label_column", "both name the target"),
     ("value_column", "label_columns", "both name the target"),
     ("value_column", "class_order", "ask for an amount and for classes"),
-    ("labels", "cases", "both name the table of cases"),
 )
 
 
@@ -31,10 +30,9 @@ def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
 
 def joining(options: SourceOptions) -> tuple[str, ...]:
     """A source with no columns of its own takes column flags only for its table of cases."""
-    if not (path := cases_file(options)):
+    if not (path := options.cases):
         return ("class_order",)
-    flag = cases_flag(options)
-    return (flag, "class_order", *COLUMN_OPTIONS, *file_options(Path(path), f"{flag}_sheet"))
+    return ("cases", "class_order", *COLUMN_OPTIONS, *file_options(Path(path), "cases_sheet"))
 
 
 def joining_annotated(options: SourceOptions) -> tuple[str, ...]:
@@ -58,6 +56,6 @@ def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
         value = getattr(given, option.name)
         if value and option.name not in (*allowed, *_ALWAYS):
             remedy = "Leave it out"
-            if option.name in COLUMN_OPTIONS and not cases_file(options):
+            if option.name in COLUMN_OPTIONS and not options.cases:
                 remedy += ", or give the table that has the column as --cases"
             raise InputError(f"--{option.name} ({value!r}) does not apply to {source}. {remedy}.")

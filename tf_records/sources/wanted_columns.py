@@ -6,7 +6,6 @@ from tf_records.errors import InputError
 from tf_records.sources.bag_table import BagTable
 from tf_records.sources.columns import (
     BAG_ROLES,
-    cases_file,
     flagged_name,
     missing_column,
     missing_role,
@@ -46,6 +45,6 @@ def check_inputs_found(
     remedy = "Give --input_columns some of those."
     if not need_labels:
         remedy = f"The model uses {listing(missing, 20)}: add each, blank where it is unknown."
-    if not cases_file(options):
+    if not options.cases:
         remedy += " If the columns are in another table, give it as --cases."
     raise missing_column(tables[-1].table, missing[0], remedy)
