@@ -3,7 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 LIBRARIES = ["nested_mil_tf", "nested_mil_tf.*", "tf_records", "tf_records.*"]
-SERVE = ["fastapi", "prometheus-client", "python-multipart", "uvicorn"]
+SERVE = ["fastapi", "prometheus-client", "python-multipart", "starlette>=1.11", "uvicorn"]
 TOOLS = ["build", "httpx", "hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"]
 
 setup(

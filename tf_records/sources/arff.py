@@ -135,7 +135,7 @@ def _declared_labels(label_file: Path, attributes: list[str], path: Path) -> lis
     if unknown or not declared:
         raise InputError(
             f"{label_file} names {listing(unknown) or 'no label'}, but the label attributes of "
-            f"{path.name} are {listing(attributes)}. Give --arff_labels the XML file that goes with it."
+            f"{path.name} are {listing(attributes)}. Give its XML file as --arff_labels."
         )
     return [name for name in attributes if name in declared]
 
