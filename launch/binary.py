@@ -110,10 +110,10 @@ class Binary:
             _start_logging(self.flags.verbose)
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             call()
-        except (InputError, OSError) as error:
+        except (InputError, OSError, MemoryError) as error:
             if self.flags.is_parsed() and self.flags.verbose:
                 raise
-            print(f"nested-mil {self._name}: {error}", file=sys.stderr)
+            print(f"nested-mil {self._name}: {str(error) or 'Out of memory.'}", file=sys.stderr)
             sys.exit(_USAGE_ERROR)
         except KeyboardInterrupt:
             print("\nStopped. The same command goes on from what was saved.", file=sys.stderr)

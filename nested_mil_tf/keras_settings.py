@@ -1,4 +1,4 @@
-"""Keras as nested-mil needs it, whatever the user's keras.json and environment say."""
+"""Keras and TensorFlow as nested-mil needs them, whatever the user's keras.json says."""
 
 import importlib
 import logging
@@ -38,7 +38,29 @@ def own_keras_settings() -> Iterator[None]:
             read, write = getattr(config, name), getattr(config, f"set_{name}")
             afterwards.callback(write, read())
             write(value)
+        afterwards.enter_context(_on_any_device())
         yield
+
+
+@contextmanager
+def _on_any_device() -> Iterator[None]:
+    """Gives a GPU the CPU's precision, and running out of memory a remedy."""
+    import tensorflow as tf
+
+    # By default a recent GPU rounds float32 to 10 bits in products, which moves stored answers.
+    had_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        if "OOM" not in error.message and "memory" not in error.message.lower():
+            raise
+        raise MemoryError(
+            "The device ran out of memory. Close other programs that use it, or lower "
+            "--batch_size, --image_size or --slots and train into a new --run folder."
+        ) from error
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(had_tf32)
 
 
 def _restore_variable(name: str, text: str | None) -> None:
@@ -49,6 +71,8 @@ def _restore_variable(name: str, text: str | None) -> None:
 
 
 def _keras_on_tensorflow() -> ModuleType:
+    if "tensorflow" not in sys.modules:
+        _share_the_machine()
     if "keras" not in sys.modules:
         # `import tensorflow` hides Keras's failure to find a backend, and leaves these behind
         # with that backend still chosen.
@@ -68,6 +92,14 @@ def _keras_on_tensorflow() -> ModuleType:
             "imported, or run nested-mil in a process of its own."
         )
     return keras
+
+
+def _share_the_machine() -> None:
+    """TensorFlow would take all of a GPU's memory, and knows nothing of a container's CPU quota."""
+    import joblib
+
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(joblib.cpu_count()))
 
 
 def _imported_quietly() -> ModuleType:

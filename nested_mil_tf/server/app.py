@@ -1,11 +1,11 @@
 """The routes, and what is refused before any work."""
 
 import asyncio
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
+import joblib
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -42,7 +42,7 @@ def make_app(interface: Interface, batcher: Batcher, options: ServerOptions) -> 
     app, metrics = FastAPI(title="nested-mil", redoc_url=None), Metrics(interface)
     refuse_web_pages(app, options)
     # A large photo takes much memory to decode, so only as many as there are cores are.
-    decoders = ThreadPoolExecutor(os.cpu_count())
+    decoders = ThreadPoolExecutor(joblib.cpu_count())
     guards = [Depends(token_check(options.token))] if options.token else []
     places = asyncio.Semaphore(options.max_queue)
 

@@ -14,6 +14,7 @@ from nested_mil_tf.serving.prediction_files import EVIDENCE_HEADER, PredictionFi
 from nested_mil_tf.serving.reasons import REASONS
 from nested_mil_tf.serving.requests import OK
 from nested_mil_tf.serving.rows import Prediction, header, predictions, reasons_in
+from nested_mil_tf.training.machine import device_line
 from tf_records import storage
 from tf_records.bag import Bag, Source
 from tf_records.errors import InputError
@@ -38,6 +39,7 @@ def write_predictions(
     """Reused photos are looked for in the source itself, and among the `run`'s training photos."""
     interface, task = served.interface, served.interface.answers
     total = check_source(source, interface)
+    _log.info("%s", device_line())
     rejections, tally = list[Rejection](), Counter[str]()
     with ExitStack() as open_files:
         earlier = open_files.enter_context(earlier_photos(run, interface))

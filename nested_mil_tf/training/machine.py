@@ -1,9 +1,12 @@
 """What this machine can do."""
 
+import os
+import shutil
 import time
 from functools import cache
 from pathlib import Path
 
+import joblib
 import tensorflow as tf
 
 from nested_mil_tf.design import Precision
@@ -12,9 +15,28 @@ _SIDE = 1024
 _SECONDS, _LEAST_REPEATS = 0.3, 5
 
 
+def device_line() -> str:
+    """Names what computes, and says why if that is not the GPU that the machine seems to have."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpus[0])
+        return f"Computing on the GPU, {details.get('device_name', gpus[0].name)}."
+    on_cpu = f"Computing on the CPU, with {joblib.cpu_count()} of its cores."
+    if not shutil.which("nvidia-smi"):
+        return on_cpu
+    if not tf.test.is_built_with_cuda():
+        why = "this TensorFlow was built without CUDA"
+    elif tf.config.list_physical_devices("GPU"):
+        why = "this program has hidden it from TensorFlow"
+    elif os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        why = "CUDA_VISIBLE_DEVICES hides it"
+    else:
+        why = "TensorFlow can't load CUDA. Run: pip install 'tensorflow[and-cuda]'"
+    return f"{on_cpu} No GPU is used, as {why}."
+
+
 def best_precision() -> Precision:
     """bfloat16 where the hardware computes in it; elsewhere it is emulated, and slower."""
-    if gpus := tf.config.list_physical_devices("GPU"):
+    if gpus := tf.config.get_visible_devices("GPU"):
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         native = all(d.get("compute_capability", (0,))[0] >= 8 for d in details)
     else:
