@@ -10,6 +10,7 @@ from tf_records.records import Records
 Fold = tuple[np.ndarray, np.ndarray]
 """The bags to train on, and the bags held out."""
 
+FOLDS = 5
 _MOST_QUANTILES = 10
 
 
@@ -30,6 +31,27 @@ def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> lis
         warnings.filterwarnings("ignore", "The least populated class")
         folds = list(splitter.split(bags, strata, _groups(records, bags)))
     return [(bags[train], bags[held_out]) for train, held_out in folds if len(held_out)]
+
+
+def fold_numbers(records: Records, bags: np.ndarray, seed: int) -> np.ndarray:
+    """For every bag of the records, the fold that holds it out; -1 if it is not among `bags`."""
+    numbers, count = np.full(len(records.entries), -1), min(FOLDS, group_count(records, bags))
+    numbers[bags] = 0
+    for number, (_, own) in enumerate(make_folds(records, bags, count, seed) if count > 1 else []):
+        numbers[own] = number
+    return numbers
+
+
+def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
+    """As positions among rows that have these fold numbers. Rows of only one number give none.
+
+    Rows past the first `scored` are altered copies, which are trained on and never scored.
+    """
+    folds = [
+        (np.flatnonzero(numbers != number), np.flatnonzero(numbers[:scored] == number))
+        for number in np.unique(numbers)
+    ]
+    return folds if len(folds) > 1 else []
 
 
 def _rarest_classes(targets: np.ndarray) -> np.ndarray:

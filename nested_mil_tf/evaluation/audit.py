@@ -19,7 +19,7 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from nested_mil_tf.serving.answers import answers, described_in
-from nested_mil_tf.serving.held_out import HeldOutCases
+from nested_mil_tf.serving.held_out import load_held_out
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.serving.predictions import earlier_photos
@@ -39,10 +39,10 @@ _LEAST_SUSPICION = 0.9
 
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     model = load_model(run)
-    held_out, predictor = HeldOutCases.load(run, "`audit`"), Predictor(model)
+    held_out, predictor = load_held_out(run, "`audit`"), Predictor(model)
     check_records(predictor.interface, records)
     labelled = judged_bags(model.task, records, records.labelled(*SPLITS))
-    of_held_out = model.calibration.estimates(held_out.scores, held_out.doubts).numpy()
+    of_held_out = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
     now = same_cases(run, records)
     estimates = {
         now[bag]: own for bag, own in zip(held_out.bags, of_held_out, strict=True) if bag in now

@@ -24,7 +24,7 @@ from nested_mil_tf.evaluation.stored_cases import case_of, check_records, is_bla
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.serving.answers import answers, check_fits
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.error_cues import error_cues_from
 from nested_mil_tf.serving.evidence import evidence
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.predictor import EFFECTS, Predictor
@@ -198,7 +198,7 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
         for stored, member in zip(model.members, predictor.members, strict=True)
     ]
     scores = np.sum(weighted, axis=0)
-    samples = [model.calibration.estimates(sample, doubts_from(counts)) for sample in scores]
+    samples = [model.calibration.estimates(sample, error_cues_from(counts)) for sample in scores]
     results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
     return results, {"hiding_each_sub_bag": {}}
 

@@ -9,16 +9,16 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
-from nested_mil_tf.serving.held_out import HeldOutCases
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.tasks.base import Calibration, Doubts
+from nested_mil_tf.tasks.base import Calibration, ErrorCues, HeldOut
 
 _STAND_INS = 1000
 
 
-def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOutCases:
+def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOut:
     records, task, own = runner.records, runner.task, chosen.held_out
-    return HeldOutCases(*own, task.truth(records, own.bags), task.truth(records, chosen.seen))
+    truth, trained_on = task.truth(records, own.bags), task.truth(records, chosen.seen)
+    return HeldOut(*own, truth, runner.workspace.folds[own.bags], trained_on)
 
 
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
@@ -40,15 +40,16 @@ def _calibration(runner: TrialRunner, chosen: Chosen, flags: Mapping[str, Any]) 
     may only have learnt them by heart, so half of them get another's target. They prove no bar."""
     task, held_out = runner.task, held_out_cases(runner, chosen)
     if len(held_out.bags):
-        return held_out.calibration(task, flags)
+        return task.calibrate(held_out, flags)
     random = np.random.default_rng(0)
     bags = np.sort(random.permutation(chosen.seen)[:_STAND_INS])
-    scores, doubts = scores_of(runner, chosen, bags)
+    scores, error_cues = scores_of(runner, chosen, bags)
     rows = np.tile(np.arange(len(bags)), _STAND_INS // len(bags))
     twice, half_shuffled = np.tile(rows, 2), np.append(rows, random.permutation(rows))
     stand_ins = held_out._replace(
         scores=scores[twice],
-        doubts=Doubts(*(np.asarray(part)[twice] for part in doubts)),
+        error_cues=ErrorCues(*(np.asarray(part)[twice] for part in error_cues)),
         truth=task.truth(runner.records, bags[half_shuffled]),
+        folds=runner.workspace.folds[bags[twice]],
     )
-    return held_out.aimed(task, stand_ins.calibration(task, flags), flags)
+    return task.aimed(task.calibrate(stand_ins, flags), held_out, flags)

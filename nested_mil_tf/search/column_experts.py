@@ -15,10 +15,8 @@ from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.stack import Experts
 from nested_mil_tf.stacking.trees import fit_trees
 from nested_mil_tf.stored import FEWEST_CASES
-from tf_records.folds import Fold, group_count, make_folds
-from tf_records.records import Records
+from tf_records.folds import row_folds
 
-_FOLDS = 5
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
 
 
@@ -43,7 +41,7 @@ def fit_experts(
     rows = tf.constant(np.concatenate([cells, blanked]), tf.string)
     objective = objective.of_rows(np.tile(np.arange(count), 2))
     objective = replace(objective, weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count))
-    folds = _folds_of_rows(records, bags, seed)
+    folds = row_folds(np.tile(runner.workspace.folds[bags], 2), scored=count)
 
     features = encoder(rows).numpy()
     linear, linear_scores = fit_linear(features, objective, folds)
@@ -62,10 +60,3 @@ def fit_experts(
     joint, joint_scores = fit_kernel(joined, landmarks, objective, folds)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
     return FittedExperts(experts, [*scores, joint_scores[:count]], summarised)
-
-
-def _folds_of_rows(records: Records, bags: np.ndarray, seed: int) -> list[Fold]:
-    count = min(_FOLDS, group_count(records, bags))
-    folds = make_folds(records, bags, count, seed) if count > 1 else []
-    rows = [[np.searchsorted(bags, own) for own in fold] for fold in folds]
-    return [(np.concatenate([train, train + len(bags)]), scored) for train, scored in rows]

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nested_mil_tf.search.candidates import Candidate
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.error_cues import error_cues_from
 from nested_mil_tf.stacking.stack import Stack
-from nested_mil_tf.tasks.base import Doubts
+from nested_mil_tf.tasks.base import ErrorCues
 from tf_records.folds import Fold
 
 FAMILIAR_BAGS = 5
 
 
-class HeldOut(NamedTuple):
+class ScoredBags(NamedTuple):
     """What a model is calibrated on."""
 
     bags: np.ndarray
     scores: np.ndarray
-    doubts: Doubts
+    error_cues: ErrorCues
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Chosen:
     """Its parts are the model's members."""
     leaderboard: list[dict[str, Any]]
     stack: Stack | None = None
-    stacked: HeldOut | None = None
+    stacked: ScoredBags | None = None
     stack_bags: Sequence[int] | np.ndarray = ()
     """Those that the stack learnt from, which may have no photos."""
 
     @property
-    def held_out(self) -> HeldOut:
+    def held_out(self) -> ScoredBags:
         own = self.candidate
-        doubts = doubts_from(own.records.counts[own.held_out])
-        return self.stacked or HeldOut(own.held_out, own.scores, doubts)
+        error_cues = error_cues_from(own.records.counts[own.held_out])
+        return self.stacked or ScoredBags(own.held_out, own.scores, error_cues)
 
     @property
     def seen(self) -> np.ndarray:

@@ -13,12 +13,12 @@ from nested_mil_tf.search.menu import Step
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, summaries
-from nested_mil_tf.search.search import Search, search_folds
+from nested_mil_tf.search.search import Search
 from nested_mil_tf.stacking.linear import fit_linear
 from nested_mil_tf.stacking.objective import Objective
+from tf_records.folds import row_folds
 
 _log = logging.getLogger(__name__)
-_FOLDS = 5
 _STANDARD_ERRORS_BEHIND = 2
 
 
@@ -67,7 +67,5 @@ def _held_out_scores(runner: TrialRunner, design: Design, bags: np.ndarray) -> n
     workspace = runner.workspace.of_some(bags)
     encoder = workspace.encoder(design)
     features = summaries(workspace, encoder, adapted_summary(workspace, encoder, bags), bags)
-    folds = search_folds(runner.records, (bags, bags[:0]), _FOLDS, design.seed)
-    rows = [(np.searchsorted(bags, train), np.searchsorted(bags, own)) for train, own in folds]
     objective = Objective.of(runner.task, runner.task.truth(runner.records, bags))
-    return fit_linear(features, objective, rows)[1]
+    return fit_linear(features, objective, row_folds(workspace.folds[bags]))[1]

@@ -6,9 +6,9 @@ import tensorflow as tf
 from nested_mil_tf.inputs import Encoder
 from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.error_cues import error_cues_from
 from nested_mil_tf.stacking.summary import Summary
-from nested_mil_tf.tasks.base import Doubts
+from nested_mil_tf.tasks.base import ErrorCues
 from nested_mil_tf.training.trial_data import FEATURES_PER_BATCH
 from nested_mil_tf.training.workspace import Workspace
 from tf_records.layouts import whole_layouts
@@ -51,18 +51,20 @@ def spread(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
     return rows
 
 
-def scores_of(runner: TrialRunner, chosen: Chosen, bags: np.ndarray) -> tuple[np.ndarray, Doubts]:
+def scores_of(
+    runner: TrialRunner, chosen: Chosen, bags: np.ndarray
+) -> tuple[np.ndarray, ErrorCues]:
     parts, stack, counts = chosen.candidate.parts, chosen.stack, runner.records.counts[bags]
     has_any = counts.any(axis=1)
     members = [
         part.weight * spread(runner.scorer(part.served)(bags[has_any]), has_any) for part in parts
     ]
     if stack is None:
-        return np.sum(members, axis=0), doubts_from(counts)
+        return np.sum(members, axis=0), error_cues_from(counts)
     experts, summarised = stack.experts, None
     if experts.summary and experts.joint_member is not None:
         encoder = runner.encoder(parts[experts.joint_member].served)
         summarised = summaries(runner.workspace, encoder, experts.summary, bags)
     seen = experts.see(tf.constant(cells_of(runner.records, bags), tf.string))
     scores, factor = stack(members, summarised, has_any, seen)
-    return scores.numpy(), doubts_from(counts, factor)
+    return scores.numpy(), error_cues_from(counts, factor)

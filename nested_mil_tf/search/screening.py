@@ -14,16 +14,15 @@ from nested_mil_tf.screening.familiarity import Familiarity
 from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.search import search_folds
 from nested_mil_tf.search.view_gains import fit_view_worth
 from nested_mil_tf.serving.model import Model
 from tf_records.bag import Bag
+from tf_records.folds import row_folds
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 _MOST_INSTANCES = 10_000
 _LEAST_BAGS = 20
-_FOLDS = 5
 _PHOTOS_FOR_THE_COPY_BAR = 500
 _MOST_RARE_SHARE = 0.05
 
@@ -48,7 +47,7 @@ def with_screening(
     bags = chosen.seen[records.counts[chosen.seen].any(axis=1)]
     sample = _sample(runner, bags, seed)
     owners, features = map(np.concatenate, zip(*features_of(sample), strict=True))
-    familiarity, oddness = _fitted(runner, owners, features, data.trial.encoder.same_units, seed)
+    familiarity, oddness = _fitted(runner, owners, features, data.trial.encoder.same_units)
 
     def described() -> Iterator[tuple[Bag, Described]]:
         others = (
@@ -92,16 +91,15 @@ def _sample(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _fitted(
-    runner: TrialRunner, owners: np.ndarray, features: np.ndarray, same_units: bool, seed: int
+    runner: TrialRunner, owners: np.ndarray, features: np.ndarray, same_units: bool
 ) -> tuple[Familiarity, np.ndarray]:
     """With each instance's oddness, by a fit that never saw its case or that case's group."""
     whole, bags = Familiarity.fitted(features, owners, same_units), np.unique(owners)
     oddness = whole.oddness(features).numpy()
-    folds = search_folds(runner.records, (bags, bags[:0]), _FOLDS, seed)
-    if len(bags) < _LEAST_BAGS or len(folds) < 2:
+    folds = row_folds(runner.workspace.folds[owners])
+    if len(bags) < _LEAST_BAGS or not folds:
         return whole, oddness
-    for _, held_out in folds:
-        marked = np.isin(owners, held_out)
-        without = Familiarity.fitted(features[~marked], owners[~marked], same_units)
-        oddness[marked] = without.oddness(features[marked])
+    for others, own in folds:
+        without = Familiarity.fitted(features[others], owners[others], same_units)
+        oddness[own] = without.oddness(features[own])
     return whole.with_bars(oddness, owners), oddness

@@ -1,7 +1,7 @@
 """Learning the views from the tagged photos, and tagging the others."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,13 +22,13 @@ from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.workspace import Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
+from tf_records.folds import row_folds
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
 
 _log = logging.getLogger(__name__)
 _TAGS_FILE = "tags.safetensors"
 _MOST_PHOTOS = 2000
-_HELD_OUT_EVERY = 5
 
 
 def can_tag(records: Records) -> bool:
@@ -54,8 +54,9 @@ def tagging_encoder(workspace: Workspace, members: Sequence[Encoder]) -> Encoder
     return workspace.encoder(design.for_method(NestedDesign, fine_tune=False, image_size=size))
 
 
-def fit_tagger(records: Records, encoder: Encoder, seed: int) -> Tagger:
+def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
     """From tagged photos of the training and validation bags, as many of each view as fit."""
+    records = workspace.records
     views, random = named_views(records), np.random.default_rng(seed)
     rows = random.permutation(records.rows(records.labelled("train", "validation")))
     names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
@@ -67,23 +68,24 @@ def fit_tagger(records: Records, encoder: Encoder, seed: int) -> Tagger:
     targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
     features = features_of(records, encoder, rows)
     summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
-    is_held_out = np.unique(bags, return_inverse=True)[1] % _HELD_OUT_EVERY == 1
-    folds = [(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))] * bool(is_held_out.any())
+    folds = row_folds(workspace.folds[bags])[:1]
     objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
     linear, scores = fit_linear(summary.of_instances(features).numpy(), objective, folds)
-    right = (scores.argmax(axis=1) == targets.argmax(axis=1))[is_held_out]
-    accuracy = float(right.mean()) if len(right) else None
+    right = scores.argmax(axis=1) == targets.argmax(axis=1)
+    accuracy = float(right[folds[0][1]].mean()) if folds else None
     blueprint = Blueprint(encoder.design, encoder.plan())
     return Tagger(blueprint, encoder.backbone, summary, linear, accuracy)
 
 
-def retagged(workspace: Workspace, design: Design, run: RunFolder) -> Retagged:
+def retagged(
+    workspace: Workspace, design: Design, tagger: Callable[[Encoder], Tagger], run: RunFolder
+) -> Retagged:
     """The workspace's records with every photo tagged. The run keeps the tags, to go on with."""
     records, path = workspace.records, run.file(_TAGS_FILE)
     if not (run.has_progress and storage.exists(path)):
         encoder = tagging_encoder(workspace, [workspace.encoder(design)])
         _log.info("Giving a view to the photos that have none.")
-        tags = fit_tagger(records, encoder, design.seed).tags(records, encoder)
+        tags = tagger(encoder).tags(records, encoder)
         storage.write_arrays(path, {"views": tags})
     return Retagged(records, storage.read_arrays(path)["views"])
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from nested_mil_tf.evaluation.metrics import beside_guess
+from nested_mil_tf.inputs import Encoder
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import save_seen
@@ -26,9 +27,11 @@ from nested_mil_tf.search.start import as_started, resolve
 from nested_mil_tf.search.tagging import fit_tagger, retagged, tagging_encoder, without_untagged
 from nested_mil_tf.search.with_columns import with_columns
 from nested_mil_tf.search.workers import own_copy
+from nested_mil_tf.serving.held_out import save_held_out
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.model_files import save_model
-from nested_mil_tf.tasks import Task
+from nested_mil_tf.stacking.tagger import Tagger
+from nested_mil_tf.training.machine import device_line
 from nested_mil_tf.training.placement import Placement, make_placement
 from nested_mil_tf.training.workspace import Workspace
 from tf_records.bag import UNTAGGED_SUB_BAG
@@ -57,19 +60,25 @@ def train_run(
 
 
 def _train(records: Records, run: RunFolder, options: TrainOptions, placement: Placement) -> None:
-    _log.info("%s", headline(records))
+    _log.info("%s\n%s", headline(records), device_line())
     for warning in data_warnings(records):
         _log.warning("%s", warning)
     save_seen(run, records)
     assignment, design, options = as_started(run, records, options)
-    workspace = partial(_workspace, options=options, placement=placement, task=assignment.task)
+    bags = validated_bags(records) if options.folds else records.labelled("train", "validation")
     plan = read_plan(run.file(PLAN_FILE), design) if options.recipe == "auto" else None
+    as_stored = Workspace(records, bags, placement, assignment.task, options.seed)
     tags_photos = run.started()["tags_photos"]
+
+    def tagger(encoder: Encoder) -> Tagger:
+        fit = partial(fit_tagger, as_stored, encoder, options.seed)
+        return as_stored.memo.get(("tagger", encoder.key), fit)
+
     if tags_photos and UNTAGGED_SUB_BAG in records.description.sub_bags:
         first = plan.encoders[0].applied_to(design) if plan else design
         design = without_untagged(design, records)
-        records = retagged(workspace(records), first, run)
-    runner = TrialRunner(workspace(records), run.path)
+        records = retagged(as_stored, first, tagger, run)
+    runner = TrialRunner(as_stored.with_records(records), run.path)
     if plan:
         recipe, sole = auto_recipe(runner, design, options, plan), None
     else:
@@ -83,8 +92,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
         if not tags_photos:
             return model
         encoders = [runner.encoder(part.served) for part in chosen.candidate.parts]
-        encoder = tagging_encoder(runner.workspace, encoders)
-        return replace(model, tagger=fit_tagger(assignment.records, encoder, options.seed))
+        return replace(model, tagger=tagger(tagging_encoder(runner.workspace, encoders)))
 
     def publish_early(candidate: Candidate) -> None:
         if not run.has_model:
@@ -92,7 +100,7 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
 
     chosen = recipe((records.labelled("train"), records.labelled("validation")), "", publish_early)
     model = with_screening(model_of(chosen), runner, chosen, run, options.seed)
-    held_out_cases(runner, chosen).save(run)
+    save_held_out(held_out_cases(runner, chosen), run)
     save_model(model, run)
     training: dict[str, Any] = {
         "leaderboard": chosen.leaderboard,
@@ -102,13 +110,6 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
     if options.folds:
         training["cross_validation"] = cross_validate(runner, recipe, sole, options, run)
     run.finish(training)
-
-
-def _workspace(
-    records: Records, options: TrainOptions, placement: Placement, task: Task
-) -> Workspace:
-    bags = validated_bags(records) if options.folds else records.labelled("train", "validation")
-    return Workspace(records, bags[records.counts[bags].any(axis=1)], placement, task)
 
 
 def _phases(runner: TrialRunner, chosen: Chosen) -> list[dict[str, Any]]:
@@ -128,9 +129,9 @@ def _summarise(chosen: Chosen, model: Model, records: Records) -> None:
             for at, row in enumerate(chosen.leaderboard)
         ]
         _log.info("Leaderboard (* is the model)\n%s", "\n".join(rows))
-    bags, scores, doubts = chosen.held_out
+    bags, scores, error_cues = chosen.held_out
     if len(bags):
-        estimates = model.calibration.estimates(scores, doubts).numpy()
+        estimates = model.calibration.estimates(scores, error_cues).numpy()
         given = model.calibration.decide(estimates).given.numpy()
         truth = model.task.recorded(records, bags)
         figures = model.task.against_guess(model.calibration, estimates, given, truth)

@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.search.column_experts import fit_experts
-from nested_mil_tf.search.outcome import Chosen, HeldOut, OnCandidate, Recipe
+from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import cells_of, spread
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.error_cues import error_cues_from
 from nested_mil_tf.stacking.objective import Objective
 from nested_mil_tf.stacking.stack import BOTH, COLUMNS_ALONE, Mix, Stack
 from nested_mil_tf.stacking.weighing import Weighed, weigh
-from tf_records.folds import Fold
+from tf_records.folds import Fold, row_folds
 
 _log = logging.getLogger(__name__)
 _MOST_BAGS = 20_000
@@ -44,7 +44,8 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     prior = objective.prior().astype(np.float32)
 
     def weighed(used: range, rows: np.ndarray) -> Weighed:
-        return weigh(all_scores[:, rows], list(used), prior, objective.of_rows(rows))
+        folds = row_folds(runner.workspace.folds[bags[rows]])
+        return weigh(all_scores[:, rows], list(used), prior, objective.of_rows(rows), folds)
 
     of_columns = range(len(members), len(members) + 2)
     photos_alone, columns_alone = weighed(range(len(members)), judged), weighed(of_columns, judged)
@@ -70,8 +71,8 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     # Bags without photos are evidence in the same proportion as the others.
     kept = judged | (~has_photos & (judged[has_photos].all() | np.isin(bags, split[1])))
     factor = mix(list(all_scores), has_photos, blank)[1].numpy()
-    held_out = HeldOut(
-        bags[kept], scores[kept], doubts_from(records.counts[bags[kept]], factor[kept])
+    held_out = ScoredBags(
+        bags[kept], scores[kept], error_cues_from(records.counts[bags[kept]], factor[kept])
     )
     rows = [
         replace(photos, label=label, held_out=bags[judged], scores=own.scores).row()

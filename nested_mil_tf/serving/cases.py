@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nested_mil_tf.methods.member import Member
-from nested_mil_tf.serving.doubts import doubts_from
+from nested_mil_tf.serving.error_cues import error_cues_from
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.requests import Request, slots_of
 from nested_mil_tf.stacking.stack import SeenColumns
@@ -69,5 +69,5 @@ class Cases:
             scores, factor = stack(instances.scores, instances.summary, has_instances, columns)
         else:
             scores, factor = tf.add_n(list(instances.scores)), None
-        estimates = calibration.estimates(scores, doubts_from(instances.counts, factor))
+        estimates = calibration.estimates(scores, error_cues_from(instances.counts, factor))
         return tf.where(self.has_any(instances, columns)[:, None], estimates, calibration.prior)

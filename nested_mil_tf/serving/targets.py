@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.held_out import HeldOutCases
+from nested_mil_tf.serving.held_out import load_held_out
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.serving.model_files import load_model
 from tf_records.errors import InputError
@@ -28,8 +28,8 @@ def aimed_model(run: RunFolder, targets: Mapping[str, Any]) -> Model:
         )
     flags = run.started()["options"] | dict(targets)
     task.check_flags(flags)
-    held_out = HeldOutCases.load(run, f"--{min(targets)}")
-    calibration = held_out.aimed(task, model.calibration, flags)
+    held_out = load_held_out(run, f"--{min(targets)}")
+    calibration = task.aimed(model.calibration, held_out, flags)
     if caveat := calibration.caveat(len(held_out.bags)):
         _log.warning("%s", caveat)
     return replace(model, calibration=calibration)

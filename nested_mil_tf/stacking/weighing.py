@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.stacking.objective import Objective, minimised
+from tf_records.folds import Fold
 
-_FOLDS = 5
 _PULL_TO_EQUAL = 0.5
 
 
@@ -22,13 +22,17 @@ class Weighed(NamedTuple):
 
 
 def weigh(
-    experts: np.ndarray, used: Sequence[int], prior: np.ndarray, objective: Objective
+    experts: np.ndarray,
+    used: Sequence[int],
+    prior: np.ndarray,
+    objective: Objective,
+    folds: Sequence[Fold],
 ) -> Weighed:
     """Of the scores [experts, rows, outputs], only those `used` get a weight.
 
     Offsets, where they help other rows, make up for an expert that did not learn the prior.
     """
-    options = (_weighed(experts, used, prior, objective, free) for free in (False, True))
+    options = (_weighed(experts, used, prior, objective, folds, free) for free in (False, True))
     return min(options, key=lambda option: option.loss)
 
 
@@ -37,6 +41,7 @@ def _weighed(
     used: Sequence[int],
     prior: np.ndarray,
     objective: Objective,
+    folds: Sequence[Fold],
     with_offsets: bool,
 ) -> Weighed:
     evidence, rows, count = experts[used] - prior, np.arange(experts.shape[1]), len(used)
@@ -58,10 +63,9 @@ def _weighed(
 
         return minimised(loss, equal, least) if len(own) else equal
 
-    scores = np.zeros(experts.shape[1:], np.float32)
-    for fold in range(min(_FOLDS, len(rows))):
-        scored = rows % _FOLDS == fold
-        scores[scored] = added(fitted(rows[~scored]), evidence[:, scored])
+    scores = added(equal, evidence).astype(np.float32)
+    for others, own in folds:
+        scores[own] = added(fitted(others), evidence[:, own])
     weights = np.zeros(len(experts), np.float32)
     weights[used], offsets = np.split(fitted(rows).astype(np.float32), [count])
     return Weighed(weights, offsets, scores, objective.judged(scores) if len(rows) else 1.0)

@@ -14,8 +14,8 @@ from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import (
     Answer,
     Decision,
-    Doubts,
     Figures,
+    HeldOut,
     Metrics,
     Results,
     Task,
@@ -112,32 +112,14 @@ class Amount(Task):
     def _limited(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores, np.float64).clip(self.scaling.lowest, self.scaling.highest)
 
-    def calibrate(
-        self,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
-    ) -> AmountCalibration:
-        return AmountCalibration.fitted(
-            self.scale, scores[:, 0], doubts, truth.targets[:, 0], trained_on.targets[:, 0], flags
-        )
+    def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> AmountCalibration:
+        return AmountCalibration.fitted(self.scale, held_out, flags)
 
     def aimed(
-        self,
-        calibration: Any,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
+        self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]
     ) -> AmountCalibration:
-        held_out = scores[:, 0], doubts, truth.targets[:, 0]
         line = calibration.slope, calibration.offset
-        return AmountCalibration.fitted(
-            self.scale, *held_out, trained_on.targets[:, 0], flags, line
-        )
+        return AmountCalibration.fitted(self.scale, held_out, flags, line)
 
     def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
         guesses = np.tile(calibration.prior, (count, 1))

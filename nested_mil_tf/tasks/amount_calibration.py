@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from nested_mil_tf.stored import FEWEST_CASES
 from nested_mil_tf.tasks.amount_scale import Scale, coarse
-from nested_mil_tf.tasks.base import Decision, Doubts
+from nested_mil_tf.tasks.base import Decision, ErrorCues, HeldOut
 from nested_mil_tf.tasks.conformal import (
     MOST_STRETCH,
     conformal_bound,
@@ -49,20 +49,19 @@ class AmountCalibration:
     def fitted(
         cls,
         scale: Mapping[str, Any],
-        scores: np.ndarray,
-        doubts: Doubts,
-        targets: np.ndarray,
-        trained_on: np.ndarray,
+        held_out: HeldOut,
         flags: Mapping[str, Any],
         line: tuple[float, float] | None = None,
     ) -> Self:
-        """`scores`, `targets` and `trained_on` are [bags], on the scale. A given `line` is kept."""
+        """A given `line` is kept."""
+        scores, error_cues = held_out.scores[:, 0], held_out.error_cues
+        targets, trained_on = held_out.truth.targets[:, 0], held_out.trained_on.targets[:, 0]
         share, limits = flags.get("interval_share", DEFAULT_SHARE), Scale(**scale)
         scores = np.nan_to_num(scores.astype(np.float64)).clip(limits.lowest, limits.highest)
-        cues = np.column_stack([scores, np.asarray(doubts.cues)])
+        cues = np.column_stack([scores, np.asarray(error_cues.cues)])
         slope, offset = line or fit_line(scores, targets.astype(np.float64), limits)
         errors = left_out_errors(scores, targets, (slope, offset))
-        stretch, errors = fit_stretch(cues, errors / np.asarray(doubts.factor))
+        stretch, errors = fit_stretch(cues, errors / np.asarray(error_cues.factor), held_out.folds)
         is_proven = len(errors) >= least_bags(share)
         half_width = conformal_bound(errors, share) if len(errors) else 0.0
         if not is_proven:
@@ -88,10 +87,10 @@ class AmountCalibration:
         scale = Scale(**self.scale)
         return [scale.median, *scale.amounts(np.array(self.usual_scores)).tolist()]
 
-    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         scale, scores = Scale(**self.scale), _wide(scores)
         score = scores[:, 0]
-        half_width = self.half_width * _wide(doubts.factor) * self._stretch(scores, doubts)
+        half_width = self.half_width * _wide(error_cues.factor) * self._stretch(scores, error_cues)
         # A network that overflowed knows nothing: the centre, and the widest interval.
         widest = np.float64(scale.highest - scale.lowest)
         is_known = tf.math.is_finite(score) & tf.math.is_finite(half_width)
@@ -102,9 +101,9 @@ class AmountCalibration:
         ends = tf.stack([score, score - half_width, score + half_width], axis=1)
         return tf.saturate_cast(scale.amounts(ends, tf.math), tf.float32)
 
-    def _stretch(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+    def _stretch(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         lows, highs, weights = (np.array(self.stretch[n]) for n in ("lows", "highs", "weights"))
-        cues = tf.clip_by_value(tf.concat([scores, _wide(doubts.cues)], axis=1), lows, highs)
+        cues = tf.clip_by_value(tf.concat([scores, _wide(error_cues.cues)], axis=1), lows, highs)
         linear = tf.reduce_sum(cues * weights, axis=1) + self.stretch["offset"]
         return tf.exp(tf.clip_by_value(linear, -MOST_STRETCH, MOST_STRETCH))
 

@@ -32,13 +32,27 @@ class Truth(NamedTuple):
         return Truth(self.targets[bags], self.known[bags])
 
 
-class Doubts(NamedTuple):
+class ErrorCues(NamedTuple):
     """What is known, beside its scores, of how far off each bag may be."""
 
     factor: Any
     """[bags]: its expected error over that of a whole case, measured by hiding what it lacks."""
     cues: Any
     """[bags, cues]: things that may go with larger errors, for a calibration to weigh."""
+
+
+class HeldOut(NamedTuple):
+    """What a model is calibrated on: the scores of bags that their networks did not train on."""
+
+    bags: np.ndarray
+    """Positions in the run's own records."""
+    scores: np.ndarray
+    error_cues: ErrorCues
+    truth: Truth
+    folds: np.ndarray
+    """Each bag's number, so that what is fitted on these bags can be tried without each."""
+    trained_on: Truth
+    """Of all the bags that the model learnt from."""
 
 
 class Decision(NamedTuple):
@@ -77,7 +91,7 @@ class Calibration(Protocol):
     def prior(self) -> Sequence[float]:
         """The estimates for a bag with nothing in it."""
 
-    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor: ...
+    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor: ...
 
     def decide(self, estimates: tf.Tensor) -> Decision: ...
 
@@ -173,29 +187,14 @@ class Task(ABC):
         return 1.0
 
     @abstractmethod
-    def calibrate(
-        self,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
-    ) -> Calibration:
-        """From the scores of held-out bags, of which there may be none, and `train`'s flags.
+    def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> Calibration:
+        """From held-out bags, of which there may be none, and `train`'s flags.
 
         On those bags, its answers are no worse than the `guessed` ones.
         """
 
     @abstractmethod
-    def aimed(
-        self,
-        calibration: Any,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
-    ) -> Calibration:
+    def aimed(self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]) -> Calibration:
         """With the same answers, and with review and intervals as these flags ask."""
 
     def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:

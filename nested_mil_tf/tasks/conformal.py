@@ -9,12 +9,12 @@ from scipy import optimize, special
 
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.shares import is_clear
+from tf_records.folds import row_folds
 
 MOST_STRETCH = math.log(4)
 """Cues make an interval at most four times wider, or narrower, than the usual one."""
 _LEAST_FOR_LINE, _LEAST_FOR_CUES = 8, 40
 _AS_THEY_ARE = (1.0, 0.0)
-_FOLDS = 5
 _PULL_TO_EQUAL = 40.0
 _LEAST_ERROR_SHARE = 0.01
 
@@ -84,19 +84,19 @@ def left_out_errors(
     return errors / np.maximum(1 - leverage, 1e-9)
 
 
-def fit_stretch(cues: np.ndarray, errors: np.ndarray) -> tuple[Stretch, np.ndarray]:
+def fit_stretch(
+    cues: np.ndarray, errors: np.ndarray, folds: np.ndarray
+) -> tuple[Stretch, np.ndarray]:
     """And each error over a stretch fitted without it, so that the fit can't flatter the bound."""
-    if len(errors) < _LEAST_FOR_CUES or not errors.any():
+    if len(errors) < _LEAST_FOR_CUES or not errors.any() or not row_folds(folds):
         zeros = np.zeros(cues.shape[1])
         return Stretch(zeros, zeros, zeros, 0.0), errors
-    folds = np.random.default_rng(0).permutation(len(errors)) % _FOLDS
     # The fit needs errors above zero, and a wild one would own it.
     tamed = errors.clip(max=np.quantile(errors[errors > 0], 0.98))
     tamed = tamed / tamed.mean() + _LEAST_ERROR_SHARE
     evened = np.empty_like(errors)
-    for fold in range(_FOLDS):
-        own = folds == fold
-        evened[own] = errors[own] / _fitted(cues[~own], tamed[~own])(cues[own])
+    for others, own in row_folds(folds):
+        evened[own] = errors[own] / _fitted(cues[others], tamed[others])(cues[own])
     return _fitted(cues, tamed), evened
 
 

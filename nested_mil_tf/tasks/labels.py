@@ -1,7 +1,7 @@
 """What the tasks whose answers are labels share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -13,8 +13,9 @@ from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
     Answer,
     Decision,
-    Doubts,
+    ErrorCues,
     Figures,
+    HeldOut,
     Metrics,
     Results,
     Task,
@@ -29,7 +30,6 @@ from tf_records.records import Records
 from tf_records.spreadsheet import Rounded
 
 _NEVER = -1e4
-_FOLDS = 5
 LEAST_PROBABILITY = 1e-12
 _ROUNDING = 1e-6
 RETREAT = np.linspace(1, 0, 21).tolist()
@@ -59,7 +59,7 @@ class LabelCalibration(ABC):
         return logits + tf.constant(self.offsets)
 
     @abstractmethod
-    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         """Probabilities."""
 
     @abstractmethod
@@ -146,15 +146,9 @@ class LabelTask(Task):
         answers, counts = np.unique(targets > 0, axis=0, return_counts=True)
         return answers[::-1][counts[::-1].argmax()]
 
-    def calibrate(
-        self,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
-    ) -> LabelCalibration:
+    def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> LabelCalibration:
         """Without held-out bags, scores are added to the guess and every answer is for review."""
+        _, scores, error_cues, truth, _, trained_on = held_out
         unfitted = self.calibration_type(
             scales=[1.0] * self.outputs,
             offsets=self._logits_of(shares_in(trained_on)).tolist(),
@@ -163,11 +157,16 @@ class LabelTask(Task):
             target_accuracy=flags["target_accuracy"],
             commonest=self._commonest(trained_on.targets).tolist(),
         )
-        fitted = self._fitted(unfitted, scores, doubts, truth, shares_in(trained_on))
-        return self.aimed(fitted, scores, doubts, truth, trained_on, flags)
+        fitted = self._fitted(unfitted, scores, error_cues, truth, shares_in(trained_on))
+        return self.aimed(fitted, held_out, flags)
 
     def _fitted(
-        self, start: Any, scores: np.ndarray, doubts: Doubts, truth: Truth, shares: np.ndarray
+        self,
+        start: Any,
+        scores: np.ndarray,
+        error_cues: ErrorCues,
+        truth: Truth,
+        shares: np.ndarray,
     ) -> LabelCalibration:
         """The best line, drawn towards the guess until it loses in no figure."""
         if not len(scores):
@@ -177,30 +176,25 @@ class LabelTask(Task):
         for kept in RETREAT:
             scales, offsets = kept * line.scales, guess + kept * (line.offsets - guess)
             tried = replace(start, scales=scales.tolist(), offsets=offsets.tolist())
-            estimates = tried.estimates(scores, doubts).numpy()
+            estimates = tried.estimates(scores, error_cues).numpy()
             holds = self._log_losses(estimates, truth).mean() <= to_beat + _ROUNDING
             if holds and (deciding := self._deciding(tried, estimates, truth)):
                 return deciding
         return tried
 
     def aimed(
-        self,
-        calibration: Any,
-        scores: np.ndarray,
-        doubts: Doubts,
-        truth: Truth,
-        trained_on: Truth,
-        flags: Mapping[str, Any],
+        self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]
     ) -> LabelCalibration:
         """Each bag is answered by a fit that was made without it, so as not to flatter the bar."""
+        _, scores, error_cues, truth, folds, trained_on = held_out
         confidence, right = np.zeros(len(scores), np.float32), np.zeros(len(scores), bool)
-        for own in _folds(len(scores)):
+        for own in (folds == number for number in np.unique(folds)):
             without = calibration
             # Today's fit would say nothing of the confidences of a model that had another.
             if calibration.commonest is not None:
-                others = scores[~own], doubts, truth.of_bags(~own)
+                others = scores[~own], error_cues, truth.of_bags(~own)
                 without = self._fitted(calibration, *others, shares_in(trained_on))
-            given, confidence[own], _ = without.decide(without.estimates(scores[own], doubts))
+            given, confidence[own], _ = without.decide(without.estimates(scores[own], error_cues))
             right[own] = self.is_right(given.numpy(), truth.of_bags(own))
         target = flags["target_accuracy"]
         bar, missed = review_bar(confidence, right, target), Shortfall(None, 0.0, None)
@@ -281,11 +275,6 @@ def shares_in(truth: Truth) -> np.ndarray:
     """Each class's. One that no bag has, or that all have, is given half a bag the other way."""
     half = 0.5 / max(len(truth.targets), 1)
     return truth.targets.mean(axis=0, dtype=np.float64).clip(half, 1 - half)
-
-
-def _folds(count: int) -> Iterator[np.ndarray]:
-    folds = np.random.default_rng(0).permutation(count) % _FOLDS
-    return (folds == fold for fold in np.unique(folds))
 
 
 def log_total(log_probabilities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
-from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
 from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import (
@@ -24,7 +24,7 @@ from tf_records.records import Records
 
 
 class SoftmaxCalibration(LabelCalibration):
-    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         return tf.nn.softmax(self.logits(scores))
 
     def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

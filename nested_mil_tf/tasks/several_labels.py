@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy import special
 
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import Doubts, Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.fitting import best_thresholds, platt
 from nested_mil_tf.tasks.labels import (
     LEAST_PROBABILITY,
@@ -25,7 +25,7 @@ _NEVER_GIVEN = 1.001
 
 
 class SigmoidCalibration(LabelCalibration):
-    def estimates(self, scores: tf.Tensor, doubts: Doubts) -> tf.Tensor:
+    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         return tf.sigmoid(self.logits(scores))
 
     def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,6 +1,7 @@
 """What the trials of one command share: backbones, features and annotations, each made once."""
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from nested_mil_tf.inputs import INPUTS, Encoder
 from nested_mil_tf.inputs.base import Instances
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.training.placement import Placement
+from tf_records.folds import fold_numbers
 from tf_records.records import Records
 
 Made = TypeVar("Made")
@@ -36,21 +38,35 @@ class Workspace:
         bags: np.ndarray,
         placement: Placement | None = None,
         task: Task | None = None,
+        seed: int = 0,
     ) -> None:
-        """Features are computed for `bags` alone."""
+        """Features are computed for `bags` alone, and `seed` deals them into folds."""
         self.records = records
-        self.bags = np.sort(bags)
+        self._all_bags, self._seed = np.sort(bags), seed
+        self.bags = self._all_bags[records.counts[self._all_bags].any(axis=1)]
         self.placement = placement or Placement()
         self.task = task or TASKS[records.description.task].of(records)
         self.input = INPUTS[records.description.input](records.description)
         self.memo = Memo()
         self._models = Memo()
 
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """Each bag's number, for all that is fitted beside the networks. A group has one."""
+        return fold_numbers(self.records, self._all_bags, self._seed)
+
     def of_some(self, bags: np.ndarray) -> "Workspace":
-        """With the same backbones and encoders, and features for these bags alone."""
-        part = Workspace(self.records, bags, self.placement, self.task)
-        part._models = self._models
-        return part
+        """With the same backbones, encoders and folds, and features for these bags alone."""
+        return self._like(self.records, bags)
+
+    def with_records(self, records: Records) -> "Workspace":
+        """The same, for these bags with their photos in other views."""
+        return self._like(records, self._all_bags)
+
+    def _like(self, records: Records, bags: np.ndarray) -> "Workspace":
+        other = Workspace(records, bags, self.placement, self.task)
+        other._models, other.folds = self._models, self.folds
+        return other
 
     def backbone(
         self, name: str | None, size: int, seed: int, with_dense: bool = False

@@ -5,8 +5,9 @@ import pytest
 
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import Doubts, Truth
+from nested_mil_tf.tasks.base import ErrorCues, Truth
 from nested_mil_tf.tasks.tolerance import Tolerance
+from tests.evaluation.held_out import held
 from tf_records.errors import InputError
 
 NORMAL = np.random.default_rng(0).normal(size=400)
@@ -28,15 +29,17 @@ def truth_of(targets):
 
 
 def simulated(random, count, unevenness=0.0, cues=1):
-    """Scores, doubts and the truth. The noise grows with the first cue, and with the factor."""
+    """Scores, error_cues and the truth. The noise grows with the first cue, and with the factor."""
     scores = random.normal(size=count)
-    doubts = Doubts(random.choice([1.0, 2.0], count), random.uniform(-1, 1, (count, cues)))
-    noise = random.normal(size=count) * doubts.factor * np.exp(unevenness * doubts.cues[:, 0])
-    return scores[:, None], doubts, truth_of(scores + 0.3 * noise)
+    error_cues = ErrorCues(random.choice([1.0, 2.0], count), random.uniform(-1, 1, (count, cues)))
+    noise = (
+        random.normal(size=count) * error_cues.factor * np.exp(unevenness * error_cues.cues[:, 0])
+    )
+    return scores[:, None], error_cues, truth_of(scores + 0.3 * noise)
 
 
 def calibrated(held_out, task=PLAIN, **flags):
-    return task.calibrate(*held_out, truth_of(NORMAL), flags)
+    return task.calibrate(held(*held_out, truth_of(NORMAL)), flags)
 
 
 @pytest.mark.parametrize("name", AMOUNTS)
@@ -63,7 +66,7 @@ def test_no_score_gives_an_absurd_value(name):
     task = Amount((), asdict(Scale.of(amounts)))
     calibration = calibrated(simulated(np.random.default_rng(0), 60), task)
     scores = np.array([[np.nan], [np.inf], [-np.inf], [1e30], [-1e30], [0]], np.float32)
-    estimates = calibration.estimates(scores, Doubts(np.ones(6), np.zeros((6, 1)))).numpy()
+    estimates = calibration.estimates(scores, ErrorCues(np.ones(6), np.zeros((6, 1)))).numpy()
     value, low, high = estimates.T
     assert np.isfinite(estimates).all() and (low <= value).all() and (value <= high).all()
     assert np.abs(value).max() < 10 * np.abs(amounts).max()
@@ -75,7 +78,7 @@ def test_nothing_stored_tells_the_largest_or_the_smallest_amount():
     amounts = 100 + 10 * NORMAL[:21]
     task = Amount((), asdict(Scale.of(amounts)))
     trained_on = truth_of(task.scaling.scores(amounts))
-    calibration = task.calibrate(*simulated(np.random.default_rng(0), 4), trained_on, {})
+    calibration = task.calibrate(held(*simulated(np.random.default_rng(0), 4), trained_on), {})
     limits = task.scaling.lowest, task.scaling.highest, calibration.half_width
     assert not (np.array([*limits, *calibration.usual_scores]) % 0.25).any()
 
@@ -94,27 +97,29 @@ def test_intervals_hold_their_share(count, unevenness, cues, share):
     random, held = np.random.default_rng(0), []
     for _ in range(40):
         calibration = calibrated(simulated(random, count, unevenness, cues), interval_share=share)
-        scores, doubts, truth = simulated(random, 500, unevenness, cues)
-        held.append(PLAIN.is_right(calibration.estimates(scores, doubts).numpy(), truth).mean())
+        scores, error_cues, truth = simulated(random, 500, unevenness, cues)
+        held.append(PLAIN.is_right(calibration.estimates(scores, error_cues).numpy(), truth).mean())
     assert np.mean(held) == pytest.approx(share, abs=3 * np.std(held) / np.sqrt(len(held)))
 
 
 @pytest.mark.parametrize(("boldness", "slope"), [(0.25, 4), (1, 1), (2, 0.5)])
 def test_timid_or_bold_scores_are_corrected(boldness, slope):
-    scores, doubts, truth = simulated(np.random.default_rng(0), 200)
-    assert calibrated((boldness * scores, doubts, truth)).slope == pytest.approx(slope, rel=0.1)
+    scores, error_cues, truth = simulated(np.random.default_rng(0), 200)
+    assert calibrated((boldness * scores, error_cues, truth)).slope == pytest.approx(slope, rel=0.1)
 
 
 def test_the_bound_has_the_finite_sample_correction():
-    doubts = Doubts(np.ones(29), np.zeros((29, 0)))
-    assert calibrated((np.zeros((29, 1)), doubts, truth_of(np.arange(1.0, 30)))).half_width == 27
+    error_cues = ErrorCues(np.ones(29), np.zeros((29, 0)))
+    assert (
+        calibrated((np.zeros((29, 1)), error_cues, truth_of(np.arange(1.0, 30)))).half_width == 27
+    )
 
 
 @pytest.mark.parametrize(("unevenness", "least", "most"), [(0, 0.8, 1.25), (1, 3, 7)])
 def test_intervals_are_wider_only_where_errors_are_larger(unevenness, least, most):
     calibration = calibrated(simulated(np.random.default_rng(0), 600, unevenness))
-    doubts = Doubts(np.array([1, 1, 3]), np.array([[-0.9], [0.9], [0.9]]))
-    _, low, high = calibration.estimates(np.zeros((3, 1)), doubts).numpy().T
+    error_cues = ErrorCues(np.array([1, 1, 3]), np.array([[-0.9], [0.9], [0.9]]))
+    _, low, high = calibration.estimates(np.zeros((3, 1)), error_cues).numpy().T
     sure, unsure, lacking = high - low
     assert least < unsure / sure < most and lacking == pytest.approx(3 * unsure)
 
@@ -122,7 +127,7 @@ def test_intervals_are_wider_only_where_errors_are_larger(unevenness, least, mos
 @pytest.mark.parametrize("count", [0, 1, 8])
 def test_too_few_held_out_cases_give_wide_flagged_intervals(count):
     calibration = calibrated(simulated(np.random.default_rng(0), count), tolerance="1000")
-    estimates = calibration.estimates(np.zeros((1, 1)), Doubts(np.ones(1), np.zeros((1, 1))))
+    estimates = calibration.estimates(np.zeros((1, 1)), ErrorCues(np.ones(1), np.zeros((1, 1))))
     assert estimates[0, 2] > 1.5 and calibration.decide(estimates).unsure[0]
     assert f"at least 9 held-out cases, and there were {count}" in calibration.caveat(count)
 

@@ -12,8 +12,9 @@ from nested_mil_tf.serving.evidence import Evidence
 from nested_mil_tf.serving.model import Model
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import Doubts, Results
+from nested_mil_tf.tasks.base import ErrorCues, Results
 from tests.evaluation import test_report
+from tests.evaluation.held_out import held
 from tests.evaluation.test_amount_intervals import AMOUNTS, NORMAL, truth_of
 from tests.evaluation.test_metrics import assert_figures
 from tests.evaluation.test_report import drawn, photo, table, text
@@ -28,10 +29,12 @@ def valued(amounts, noise=0.4, later_noise=None, **flags):
     """A model and its results. Every fourth case lacks the second view."""
     task, count = Amount((), asdict(Scale.of(amounts))), len(amounts)
     targets, errors = truth_of(task.scaling.scores(amounts)), NORMAL[::-1][:count, None]
-    doubts = Doubts(np.ones(count), np.zeros((count, 0)))
-    calibration = task.calibrate(targets.targets + noise * errors, doubts, targets, targets, flags)
+    error_cues = ErrorCues(np.ones(count), np.zeros((count, 0)))
+    calibration = task.calibrate(
+        held(targets.targets + noise * errors, error_cues, targets, targets), flags
+    )
     scores = targets.targets + (later_noise or noise) * errors
-    estimates = calibration.estimates(scores, doubts).numpy()
+    estimates = calibration.estimates(scores, error_cues).numpy()
     decision = (part.numpy() for part in calibration.decide(estimates))
     present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
     data = replace(describe(2, 0, "amount"), amount=Column("<b>price", "number"))

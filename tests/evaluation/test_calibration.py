@@ -7,6 +7,7 @@ from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
 from nested_mil_tf.tasks.several_labels import SeveralLabels, SigmoidCalibration
+from tests.evaluation.held_out import held
 
 
 def one_label_bags(random, count, temperature=1.0):
@@ -28,7 +29,7 @@ def fitted(scores, targets, multi_label=False, target=0.95, known=None):
     truth = Truth(targets, np.ones_like(targets) if known is None else known)
     every_class = np.eye(task.outputs)
     return task.calibrate(
-        scores, None, truth, Truth(every_class, every_class), {"target_accuracy": target}
+        held(scores, None, truth, Truth(every_class, every_class)), {"target_accuracy": target}
     )
 
 

@@ -8,11 +8,12 @@ from scipy import special
 
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import Doubts, Truth
+from nested_mil_tf.tasks.base import ErrorCues, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.ordered import Ordered
 from nested_mil_tf.tasks.review_bar import review_bar
 from nested_mil_tf.tasks.several_labels import SeveralLabels
+from tests.evaluation.held_out import held
 
 FLAGS = {"target_accuracy": 0.9}
 RARE = 1 / np.arange(1, 41) ** 1.5
@@ -37,8 +38,8 @@ def cases(random, kind, shares, count, signal):
     return (2 * scores).astype(np.float32), Truth(1.0 * targets, np.ones(targets.shape))
 
 
-def judged(task, calibration, scores, truth, doubts=None):
-    estimates = calibration.estimates(scores, doubts).numpy()
+def judged(task, calibration, scores, truth, error_cues=None):
+    estimates = calibration.estimates(scores, error_cues).numpy()
     given = calibration.decide(estimates).given.numpy()
     return estimates, *task.against_guess(calibration, estimates, given, truth)
 
@@ -57,7 +58,7 @@ def test_labels_keep_their_shares_and_never_lose(name, count, signal):
     held_out, trained_on, new = (
         cases(random, *KINDS[name], n, signal) for n in (count, 2000, 4000)
     )
-    calibration = task.calibrate(held_out[0], None, held_out[1], trained_on[1], FLAGS)
+    calibration = task.calibrate(held(held_out[0], None, held_out[1], trained_on[1]), FLAGS)
     assert_no_worse(*judged(task, calibration, *held_out)[1:], margin=1e-5)
     if count < 10:  # So few can all be right by luck.
         return
@@ -75,21 +76,21 @@ def test_the_guess_is_the_best_constant_answer_of_training():
         (OneLabel("abc"), {"accuracy": 3 / 7, "log_loss": entropy}),
         (Ordered("abc"), {"mean_steps_off": 5 / 7, "log_loss": entropy}),
     ):
-        calibration = task.calibrate(0 * targets, None, truth, truth, FLAGS)
+        calibration = task.calibrate(held(0 * targets, None, truth, truth), FLAGS)
         assert judged(task, calibration, 0 * targets, truth)[1:] == (pytest.approx(expected),) * 2
 
 
 def test_labels_that_exclude_each_other_are_not_all_withheld():
     random, task = np.random.default_rng(0), SeveralLabels(range(3))
     scores, truth = cases(random, OneLabel, [0.4, 0.3, 0.3], 300, signal=0)
-    calibration = task.calibrate(scores, None, truth, truth, FLAGS)
+    calibration = task.calibrate(held(scores, None, truth, truth), FLAGS)
     assert judged(task, calibration, scores, truth)[1]["exact_match"] >= truth.targets[:, 0].mean()
 
 
 def test_many_even_classes_keep_their_answers():
     random, task, targets = np.random.default_rng(0), OneLabel(range(60)), np.eye(60).repeat(5, 0)
     truth, scores = Truth(targets, 1 + 0 * targets), 3 * targets + random.normal(size=(300, 60))
-    calibration = task.calibrate(scores.astype(np.float32), None, truth, truth, FLAGS)
+    calibration = task.calibrate(held(scores.astype(np.float32), None, truth, truth), FLAGS)
     assert np.ptp(calibration.offsets) == np.ptp(calibration.scales) == 0
 
 
@@ -97,7 +98,7 @@ def test_offsets_do_not_flatter_the_bar_and_an_older_model_keeps_its_answers():
     random, task, targets = np.random.default_rng(0), OneLabel(range(60)), np.eye(60).repeat(6, 0)
     scores = 3 * targets + random.normal(size=targets.shape) + 2 * random.normal(size=60)
     truth, scores = Truth(targets, 1 + 0 * targets), scores.astype(np.float32)
-    held_out = scores, None, truth, truth, FLAGS
+    held_out = held(scores, None, truth, truth), FLAGS
     calibration = task.calibrate(*held_out)
     given, confidence, _ = calibration.decide(calibration.estimates(scores, None))
     flattered = review_bar(confidence.numpy(), task.is_right(given.numpy(), truth), 0.9)
@@ -121,10 +122,10 @@ def test_amounts_never_lose_to_the_median(zeros, count, signal):
     recorded, scaled = (Truth(a[:, None], ones) for a in (amounts, task.scaling.scores(amounts)))
 
     def of(rows, truth):
-        return scores[rows], truth.of_bags(rows), Doubts(ones[rows, 0], ones[rows])
+        return scores[rows], truth.of_bags(rows), ErrorCues(ones[rows, 0], ones[rows])
 
-    own_scores, truth, doubts = of(np.arange(count), scaled)
-    calibration = task.calibrate(own_scores, doubts, truth, scaled, {})
+    own_scores, truth, error_cues = of(np.arange(count), scaled)
+    calibration = task.calibrate(held(own_scores, error_cues, truth, scaled), {})
     assert_no_worse(*judged(task, calibration, *of(np.arange(count), recorded))[1:], margin=1e-3)
     _, own, guess = judged(task, calibration, *of(np.arange(count, 5000), recorded))
     assert guess[task.measure] == pytest.approx(np.abs(amounts - np.median(amounts))[count:].mean())

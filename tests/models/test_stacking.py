@@ -85,7 +85,9 @@ def test_a_landmark_is_the_mean_of_five_neighbours_in_what_they_all_have():
 def test_offsets_make_up_for_an_expert_that_leans_one_way():
     evidence = 1.5 * normal(1500, 3)
     objective, _ = drawn(evidence)
-    weighed = weigh((evidence + np.float32([2, 0, -2]))[None], [0], np.zeros(3), objective)
+    weighed = weigh(
+        (evidence + np.float32([2, 0, -2]))[None], [0], np.zeros(3), objective, halves(1500)
+    )
     np.testing.assert_allclose([*weighed.weights, *weighed.offsets], [1, -2, 0, 2], atol=0.25)
 
 
@@ -93,9 +95,9 @@ def test_weights_add_independent_evidence_and_drop_noise():
     first, second, noise = (1.5 * normal(3000, 3, seed=seed) for seed in range(3))
     objective, _ = drawn(first + second)
     experts = np.stack([first, 2 * second, noise, first + second])
-    weighed = weigh(experts, [0, 1, 2], np.zeros(3), objective)
+    weighed = weigh(experts, [0, 1, 2], np.zeros(3), objective, halves(3000))
     np.testing.assert_allclose(weighed.weights, [1, 0.5, 0, 0], atol=0.08)
-    assert weighed.loss < weigh(experts, [0], np.zeros(3), objective).loss
+    assert weighed.loss < weigh(experts, [0], np.zeros(3), objective, halves(3000)).loss
 
 
 def test_the_mix_follows_what_each_case_has():

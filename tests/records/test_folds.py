@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.records.builders import records_of, vector_bag
-from tf_records.folds import group_count, make_folds
+from tf_records.folds import group_count, make_folds, row_folds
 
 
 def labelled_records(folder, labels, groups=None, task="one_label"):
@@ -43,3 +43,12 @@ def test_classes_smaller_than_the_number_of_folds_still_fold(tmp_path):
     records = labelled_records(tmp_path, [("a",), ("b",)] * 2)
     folds = make_folds(records, np.arange(4), 4, seed=0)
     assert sorted(held_out.tolist() for _, held_out in folds) == [[0], [1], [2], [3]]
+
+
+def test_altered_copies_train_with_their_own_row_and_are_never_scored():
+    numbers = np.tile([0, 1, 1, 2], 2)
+    assert [(a.tolist(), b.tolist()) for a, b in row_folds(numbers, scored=4)][1] == (
+        [0, 3, 4, 7],
+        [1, 2],
+    )
+    assert row_folds(np.zeros(3, int)) == []

@@ -9,9 +9,6 @@ import tensorflow as tf
 
 from tf_records.bag import Column
 
-FEWEST_CASES = 5
-"""A model keeps no name, word or value of a column that fewer cases had."""
-
 
 class Coding(ABC):
     """How one column becomes features. Each kind is a dataclass of plain JSON values."""

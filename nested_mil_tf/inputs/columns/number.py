@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.base import FEWEST_CASES, Coding
+from nested_mil_tf.inputs.columns.base import Coding
 from nested_mil_tf.inputs.columns.typed_cells import typed_numbers
+from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.bag import Column
 
 _MOST_KNOTS = 65

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.base import FEWEST_CASES, Coding
+from nested_mil_tf.inputs.columns.base import Coding
 from nested_mil_tf.layers.text import folded, places_in, shortened
+from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.bag import Column
 
 _MOST_CHARACTERS = 2000
