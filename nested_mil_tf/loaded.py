@@ -65,7 +65,7 @@ class LoadedModel:
         with _ONE_AT_A_TIME, own_keras_settings():
             read = self._read(source, options)
             rows = [list(own.row.values()) for own in self._predictions(read, explain=False)]
-        answers = _frame(rows, header(task), {*task.columns[0], *task.columns[1]} - {"label"})
+        answers = _frame(rows, header(task), task.number_columns)
         if isinstance(source, str | os.PathLike):
             return answers
         return answers.set_axis(_index_like(source, answers, read.first_rows))

@@ -95,7 +95,7 @@ def _scored(model: Model, records: Records, bags: np.ndarray) -> _Side:
     answered = progress(answers(predictor, cases, False), "Scoring", len(bags), "cases")
     pairs = [(answer_row(task, b, own, 0), task.estimates_in(own)) for b, own in answered]
     rows, estimates = [row for row, _ in pairs], np.stack([own for _, own in pairs])
-    shown = [row[task.columns[0][0]] for row in rows]
+    shown = [row[task.answer_columns[0]] for row in rows]
     is_known = of_learnt_classes(task, records, bags)
     # A case without an answer gets the guess that needs no model.
     estimates[[own == "" for own in shown]] = model.calibration.prior

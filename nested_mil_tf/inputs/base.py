@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.design import Design
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from tf_records.bag import Bag
 from tf_records.errors import InputError
 from tf_records.layouts import Layout
@@ -75,7 +75,7 @@ class Encoder(ABC):
         """Of any of these rows, as they are before encoding."""
 
     @abstractmethod
-    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
         """Of any of these rows, each encoded once."""
 
     def extras(self, records: Records) -> Sequence[Extras]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nested_mil_tf.inputs.packs import Packs
+from nested_mil_tf.inputs.cache_files import CacheFiles
 from nested_mil_tf.layers.devices import together
 from nested_mil_tf.stored.cache_folder import cache_folder
 from tf_records.errors import InputError
@@ -48,8 +48,8 @@ def cached_features(
     rows_by_key = defaultdict(list)
     for row, key in keys.items():
         rows_by_key[key].append(row)
-    packs = Packs(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _cap_in_bytes())
-    for key, content in packs.read(rows_by_key):
+    files = CacheFiles(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _cap_in_bytes())
+    for key, content in files.read(rows_by_key):
         features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
         for row in rows_by_key[key]:
             del keys[row]
@@ -57,10 +57,10 @@ def cached_features(
     try:
         for part, features in _computed(records, encoder, proposals, devices, list(keys), crop):
             for row, own in zip(part.tolist(), features, strict=True):
-                packs.add(keys[row], own.tobytes())
+                files.add(keys[row], own.tobytes())
             yield part, features
     finally:
-        packs.flush()
+        files.flush()
 
 
 def _computed(

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs.base import Encoder, Instances, Tensors
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from nested_mil_tf.inputs.feature_cache import cached_features
 from tf_records.pipelines import Framing, RepeatedPhotos, pixel_batches
 from tf_records.records import Records
@@ -105,8 +105,10 @@ class PhotoEncoder(Encoder):
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
         return partial(pixel_batches, records, self.framing)
 
-    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
         if not self.frozen:
             return RepeatedPhotos(records, self.framing, rows)
         proposals = self.proposals(records)
-        return crew.store(rows, partial(cached_features, records, self, proposals, crew.devices))
+        return workers.store(
+            rows, partial(cached_features, records, self, proposals, workers.devices)
+        )

@@ -10,7 +10,7 @@ import tensorflow as tf
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.design import Design
 from nested_mil_tf.inputs.base import Encoder, Input, Instances, Tensors
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from nested_mil_tf.inputs.feature_store import FeatureStore
 from tf_records.bag import Bag
 from tf_records.photos.decoding import PHOTO_STATUSES
@@ -44,7 +44,7 @@ class VectorEncoder(Encoder):
 
         return FeatureStore(rows, read)
 
-    def encoded(self, records: Records, rows: np.ndarray, crew: Crew) -> Instances:
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
         return self.raw(records, rows)
 
 

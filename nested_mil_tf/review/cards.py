@@ -29,7 +29,7 @@ def card(prediction: Prediction, interface: Interface, earlier: PhotoIndex) -> C
     telling = [e.instance for e in found if e.kind != "photo" and e.instance is not None]
     shown = list(dict.fromkeys([*telling, *range(len(bag.photos))]))[:_MOST_PHOTOS]
     return {
-        "answer": [row[name] for name in task.columns[0]],
+        "answer": [row[name] for name in task.answer_columns],
         "chances": sorted(chances, key=lambda pair: -pair[1])[:_MOST_CHOICES],
         "reasons": reasons_in(row),
         "ask_for": row["ask_for"],

@@ -55,7 +55,7 @@ class ReviewPage:
         self._cases.append(
             {
                 "id": as_given.id,
-                "answer": prediction.row[interface.answers.columns[0][0]],
+                "answer": prediction.row[interface.answers.answer_columns[0]],
                 "rows": self._manifest_rows(as_given, prediction),
             }
         )

@@ -7,13 +7,13 @@ from itertools import chain
 from nested_mil_tf.design import Design
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate, best_of
-from nested_mil_tf.search.menu import Step
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.privileged import first_design, with_slack
 from nested_mil_tf.search.race import finalists
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.search import Search, search_folds
+from nested_mil_tf.search.steps import Step
 from nested_mil_tf.training.costs import photo_work
 from tf_records.folds import Fold
 

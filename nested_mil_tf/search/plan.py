@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.search.menu import Step
+from nested_mil_tf.search.steps import Step
 from tf_records import storage
 from tf_records.errors import InputError
 

@@ -10,16 +10,16 @@ from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.work_folder import PLAN_FILE, WorkFolder
-from nested_mil_tf.search.menu import (
-    Step,
-    encoder_menu,
-    fine_tuning_step,
-    stand_ins,
-    variation_menu,
-)
 from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.privileged import first_design, slack_lambdas
 from nested_mil_tf.search.search import evidence_folds
+from nested_mil_tf.search.steps import (
+    Step,
+    encoder_steps,
+    fine_tuning_step,
+    stand_ins,
+    variation_steps,
+)
 from nested_mil_tf.training.costs import LOAD_SECONDS, Costs, photo_work, steady_gigaflops
 from tf_records import storage
 from tf_records.errors import InputError
@@ -67,9 +67,9 @@ def _new_plan(
     plan = usual.plan()
     if len(plan.encoders) + len(plan.entrants) > 1:
         return plan
-    for step in stand_ins(assignment, asked, usual.menu):
+    for step in stand_ins(assignment, asked, usual.encoders):
         bolder = _Planner(assignment, asked, options, other)
-        bolder.menu = [step, *(own for own in usual.menu[1:] if own != step)]
+        bolder.encoders = [step, *(own for own in usual.encoders[1:] if own != step)]
         # The refit is the first thing to go when time is short.
         if (stronger := bolder.plan()).refit:
             return stronger
@@ -95,17 +95,17 @@ class _Planner:
         self._spent = other.seconds_gone + self._costs.fixed + self._repeats * self._costs.stacking
         self._spent += self._costs.test_checks if other.evaluates else 0
         self._plan = Plan(1, [], [], [], None, refit=False, minutes=0)
-        self.menu = encoder_menu(assignment, start)
+        self.encoders = encoder_steps(assignment, start)
         if options.max_photo_ms:
             self._limit_serving(options.max_photo_ms)
 
     @property
     def _first(self) -> Design:
-        return self.menu[0].applied_to(self._start)
+        return self.encoders[0].applied_to(self._start)
 
     def plan(self) -> Plan:
         plan, first, lambdas = self._plan, self._first, list(self._lambdas)
-        plan.folds, plan.encoders = self._fold_count(), self.menu[:1]
+        plan.folds, plan.encoders = self._fold_count(), self.encoders[:1]
         self._spent += self._features(first) + self._trials(first) + self._evaluation(first)
         if lambdas and self._start.privileged == "none":
             plan.lambdas = [lambdas.pop(0)]
@@ -114,7 +114,7 @@ class _Planner:
         if plan.folds == 1:
             counts = (n for n in _FOLD_COUNTS if n <= evidence_folds(self._records, first))
             plan.evidence_folds = next((n for n in counts if self._fits(self._trials(first, n))), 1)
-        self._add_encoders(self.menu[1:])
+        self._add_encoders(self.encoders[1:])
         # The first value also needs the trial without privileged data that it starts from.
         if lambdas and self._fits(
             self._trials(first) * (1 if plan.lambdas else 2), "the slack loss"
@@ -134,9 +134,11 @@ class _Planner:
     def _limit_serving(self, milliseconds: float) -> None:
         rate = steady_gigaflops("float32")
         self._plan.most_photo_work = most = milliseconds / 1000 * rate
-        works = [photo_work(step.applied_to(self._start)) for step in self.menu]
-        self.menu = [step for step, work in zip(self.menu, works, strict=True) if work <= most]
-        if not self.menu:
+        works = [photo_work(step.applied_to(self._start)) for step in self.encoders]
+        self.encoders = [
+            step for step, work in zip(self.encoders, works, strict=True) if work <= most
+        ]
+        if not self.encoders:
             raise InputError(
                 f"--max_photo_ms={milliseconds:g} leaves no backbone: the quickest takes about "
                 f"{1000 * min(works) / rate:.1f} ms a photo here. Raise it, or lower --image_size."
@@ -181,7 +183,7 @@ class _Planner:
         dearest = max(alike or designs, key=self._features)
         # Another backbone is likelier to help than another head.
         left = self._budget * (_VARIATIONS_SHARE_BESIDE_A_RACE if self._plan.entrants else 1)
-        for step in variation_menu(self._assignment, self._start):
+        for step in variation_steps(self._assignment, self._start):
             design = step.applied_to(dearest)
             cost = self._features(design) - self._features(dearest) + self._trials(design)
             if cost > left:

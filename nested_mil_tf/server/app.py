@@ -146,8 +146,7 @@ async def _fields(request: Request, most_megabytes: float) -> list[Field]:
 def _reply(
     prediction: Prediction, case: FormCase, interface: Interface, explain: bool
 ) -> dict[str, Any]:
-    task = interface.answers
-    numbers = {*task.columns[0], *task.columns[1]} - {"label"}
+    numbers = interface.answers.number_columns
     reply = {n: None if n in numbers and own == "" else own for n, own in prediction.row.items()}
     rejected = [("photo", own.path, own.reason) for own in prediction.rejections]
     if left_out := [*((own.kind, own.name, own.reason) for own in case.left_out), *rejected]:

@@ -20,7 +20,7 @@ _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json",
 
 
 def first_columns(task: Task) -> list[str]:
-    return ["bag_id", *task.columns[0], "review", "status", "photos_used", "photos_rejected"]
+    return ["bag_id", *task.answer_columns, "review"]
 
 
 @dataclass(frozen=True)

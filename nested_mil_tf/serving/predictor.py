@@ -16,7 +16,6 @@ from nested_mil_tf.serving.cases import Cases
 from nested_mil_tf.serving.effects import effects
 from nested_mil_tf.serving.interface import Interface
 from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.places import telling_places
 from nested_mil_tf.serving.reasons import (
     NO_ANSWER,
     PHOTOS_REJECTED,
@@ -26,6 +25,7 @@ from nested_mil_tf.serving.reasons import (
 )
 from nested_mil_tf.serving.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
 from nested_mil_tf.serving.screens import screened, view_to_ask_for
+from nested_mil_tf.serving.telling_regions import telling_regions
 from nested_mil_tf.stored.weights import Weights
 from nested_mil_tf.training.machine import best_precision
 from tf_records.errors import InputError
@@ -203,7 +203,7 @@ class Predictor:
         )
         found = next((winners for winners in own if winners), {})
         winners = dict(
-            found or telling_places(self.members[0], pixels, cases, estimates, photo_effects)
+            found or telling_regions(self.members[0], pixels, cases, estimates, photo_effects)
         )
         if "instance" in winners:
             places = tf.pad(request.numbers, [[0, 0], [0, 1]])

@@ -44,7 +44,11 @@ class Prediction(NamedTuple):
 
 
 def header(task: Task) -> list[str]:
-    return [*first_columns(task), *task.columns[1], "review_reason", "reused_from", "ask_for"]
+    return [
+        *first_columns(task),
+        *("review_reason", "reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
+        *task.probability_columns,
+    ]
 
 
 def predictions(
@@ -87,7 +91,7 @@ def answer_row(task: Task, bag: Bag, answer: Answer, rejected_before: int) -> Ro
     rejected = rejected_before + len(bag.instance_sub_bags) - used
     row: Row = dict.fromkeys(header(task), "")
     if status == OK:
-        row |= zip([*task.columns[0], *task.columns[1]], task.cells(answer), strict=True)
+        row |= task.cells(answer)
     row |= {
         "bag_id": bag.id,
         "review": bool(answer["review"]),

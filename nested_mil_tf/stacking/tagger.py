@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inputs import Encoder
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.stacking.linear import Linear
 from nested_mil_tf.stacking.summary import Summary
@@ -38,5 +38,5 @@ class Tagger:
 
 
 def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    (loaded,) = encoder.encoded(records, rows, Crew())([row_layout(rows)])
+    (loaded,) = encoder.encoded(records, rows, EncodingWorkers())([row_layout(rows)])
     return loaded.instances

@@ -132,11 +132,11 @@ class Amount(Task):
         return np.array([answer[name] for name in _OUTPUTS], np.float32)
 
     @property
-    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
-        return _OUTPUTS, ()
+    def answer_columns(self) -> Sequence[str]:
+        return _OUTPUTS
 
-    def cells(self, answer: Answer) -> Sequence[object]:
-        return [Rounded(answer[name], places(answer[name], _DIGITS)) for name in _OUTPUTS]
+    def cells(self, answer: Answer) -> Mapping[str, object]:
+        return {name: Rounded(answer[name], places(answer[name], _DIGITS)) for name in _OUTPUTS}
 
     def explained(self, answer: Answer) -> Mapping[str, int]:
         return {_OUTPUTS[0]: 0}

@@ -228,12 +228,20 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
-        """Of predictions.csv: those after the id, and those after the counts of photos."""
+    def answer_columns(self) -> Sequence[str]:
+        """Of predictions.csv. The first is the answer itself."""
+
+    @property
+    def probability_columns(self) -> Sequence[str]:
+        return ()
+
+    @property
+    def number_columns(self) -> set[str]:
+        return {*self.answer_columns, *self.probability_columns} - {"label"}
 
     @abstractmethod
-    def cells(self, answer: Answer) -> Sequence[object]:
-        """For all of `columns`, of a bag that has an answer."""
+    def cells(self, answer: Answer) -> Mapping[str, object]:
+        """By column of predictions.csv, for a bag that has an answer."""
 
     @abstractmethod
     def explained(self, answer: Answer) -> Mapping[str, int]:

@@ -232,12 +232,18 @@ class LabelTask(Task):
         return answer["probabilities"]
 
     @property
-    def columns(self) -> tuple[Sequence[str], Sequence[str]]:
-        return ("label", "confidence"), [f"p_{name}" for name in self.classes]
+    def answer_columns(self) -> Sequence[str]:
+        return "label", "confidence"
 
-    def cells(self, answer: Answer) -> Sequence[object]:
-        figures = (answer["confidence"], *answer["probabilities"])
-        return [answer["label"].decode(), *(Rounded(figure, 6) for figure in figures)]
+    @property
+    def probability_columns(self) -> Sequence[str]:
+        return [f"p_{name}" for name in self.classes]
+
+    def cells(self, answer: Answer) -> Mapping[str, object]:
+        figures = dict(zip(self.probability_columns, answer["probabilities"], strict=True))
+        figures["confidence"] = answer["confidence"]
+        rounded = {name: Rounded(figure, 6) for name, figure in figures.items()}
+        return {"label": answer["label"].decode(), **rounded}
 
     def explained(self, answer: Answer) -> Mapping[str, int]:
         """Each label that was given, or the likeliest if none was."""

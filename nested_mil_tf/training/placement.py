@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, existing_devices
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.replicas import ReplicaSteps
@@ -23,7 +23,7 @@ class Placement:
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
         self.devices = Devices(devices, bool(devices or tf.config.list_physical_devices("GPU")))
-        self.crew = Crew(devices or (None,))
+        self.encoding_workers = EncodingWorkers(devices or (None,))
 
     def scope(self) -> AbstractContextManager:
         """To make a trained network's variables in."""
@@ -57,7 +57,7 @@ class Replicas(Placement):
         self.is_chief = worker == 0
         self.workers = self._strategy.num_replicas_in_sync // local
         own_devices = self._strategy.extended.worker_devices
-        self.crew = Crew(own_devices, worker, self.workers, self._summed)
+        self.encoding_workers = EncodingWorkers(own_devices, worker, self.workers, self._summed)
 
     def scope(self) -> AbstractContextManager:
         return self._strategy.scope()

@@ -94,6 +94,6 @@ class Workspace:
         return self.memo.get(
             ("instances", encoder.key),
             lambda: encoder.encoded(
-                self.records, self.records.rows(self.bags), self.placement.crew
+                self.records, self.records.rows(self.bags), self.placement.encoding_workers
             ),
         )

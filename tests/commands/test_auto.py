@@ -10,9 +10,9 @@ from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
-from nested_mil_tf.search.menu import encoder_menu, fine_tuning_step, variation_menu
 from nested_mil_tf.search.plan import read_plan
 from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
+from nested_mil_tf.search.steps import encoder_steps, fine_tuning_step, variation_steps
 from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.costs import steady_gigaflops
@@ -124,7 +124,7 @@ def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, mon
 def test_no_step_changes_a_flag_that_was_given(nested, given):
     assignment = assignment_for(Records(str(nested.records)), mil.TrainOptions(**given))
     start = starting_design(assignment, "float32")
-    steps = [*encoder_menu(assignment, start), *variation_menu(assignment, start)]
+    steps = [*encoder_steps(assignment, start), *variation_steps(assignment, start)]
     for step in filter(None, [*steps, fine_tuning_step(assignment, start)]):
         design = replace(start, **step.changes)
         assert {name: getattr(design, name) for name in given} == given

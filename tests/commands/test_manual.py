@@ -50,7 +50,7 @@ def readme(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("launch.binary._start_logging", lambda verbose: None)
-        # With no flags but a shorter menu, so that this takes a minute.
+        # With no flags but fewer backbones to try, so that this takes a minute.
         patch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
         patch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 1)
         truth = readme_cases(folder)

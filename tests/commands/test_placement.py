@@ -12,7 +12,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.commands import check_devices
-from nested_mil_tf.inputs.crew import Crew
+from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, together
 from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.training.placement import Placement
@@ -116,7 +116,9 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
             meeting.wait(timeout=60)
             return sum(given)
 
-        return Crew((None,), worker, 2, summed).store(rows, compute).fetch(row_layout(rows))
+        return (
+            EncodingWorkers((None,), worker, 2, summed).store(rows, compute).fetch(row_layout(rows))
+        )
 
     for features in together([partial(work, 0), partial(work, 1)]):
         np.testing.assert_array_equal(features, rows[:, None] * [1, -1])

@@ -21,26 +21,26 @@ class Step:
         return replace(design, **self.changes)
 
 
-def encoder_menu(assignment: Assignment, start: Design) -> list[Step]:
+def encoder_steps(assignment: Assignment, start: Design) -> list[Step]:
     """The cheapest comes first, so that there is a model early."""
     if start.backbone is None or start.fine_tune:
         return [Step("", {})]
     return [Step("", own) for own in method_named(start.method).encoders_to_try(assignment, start)]
 
 
-def stand_ins(assignment: Assignment, start: Design, menu: list[Step]) -> list[Step]:
+def stand_ins(assignment: Assignment, start: Design, encoders: list[Step]) -> list[Step]:
     """With time for one backbone, better bets than the cheapest: the next, if need be smaller."""
-    designs = [step.applied_to(start) for step in menu[:2]]
+    designs = [step.applied_to(start) for step in encoders[:2]]
     if len({own.backbone for own in designs if not own.can_use_boxes}) < 2:
         return []
-    second, spec = menu[1], spec_for(menu[1].changes["backbone"])
+    second, spec = encoders[1], spec_for(encoders[1].changes["backbone"])
     size = round(_SMALLER_SHARE * designs[1].image_size / spec.patch) * spec.patch
     if "image_size" in assignment.given or not spec.fits(size):
         return [second]
     return [second, replace(second, changes=second.changes | {"image_size": size})]
 
 
-def variation_menu(assignment: Assignment, start: Design) -> list[Step]:
+def variation_steps(assignment: Assignment, start: Design) -> list[Step]:
     offered = method_named(start.method).variations(assignment, start)
     steps = [Step(label, changes) for suits, label, changes in offered if suits]
     free = [step for step in steps if not step.changes.keys() & assignment.given.keys()]

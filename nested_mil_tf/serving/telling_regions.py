@@ -16,7 +16,7 @@ _MOST_OUTPUTS = 4
 _SHARE_OF_THE_PEAK = 0.6
 
 
-def telling_places(
+def telling_regions(
     member: Member, pixels: tf.Tensor, cases: Cases, estimates: tf.Tensor, photo_effects: tf.Tensor
 ) -> Tensors:
     """As a network's `winners`, of the first member. Only a bag's highest outputs get a region."""

@@ -1,6 +1,6 @@
 """Values kept by key in files that any number of machines may share.
 
-A pack is its keys' digests, and then each value behind a checksum of the digest and the value.
+A file is its keys' digests, and then each value behind a checksum of the digest and the value.
 Its name gives its subject and its values' size. One process writes it, once, under a name of its
 own, so nothing depends on locks, which network folders get wrong. Whatever is damaged, half
 written or gone is a miss.
@@ -17,14 +17,14 @@ from contextlib import suppress
 from pathlib import Path
 
 _DIGEST_BYTES, _CHECKSUM_BYTES = 16, 4
-_PACK_BYTES = 16 * 2**20
-_LEAST_PACKS = 16
+_FILE_BYTES = 16 * 2**20
+_LEAST_FILES = 16
 _MOST_UNSAVED_SECONDS = 30
-_PACK_NAME = re.compile(r"[0-9a-f]{32}-[0-9]+-[0-9a-f]{32}\.pack")
+_FILE_NAME = re.compile(r"[0-9a-f]{32}-[0-9]+-[0-9a-f]{32}\.pack")
 
 
-class Packs:
-    """The packs of one `subject`. `cap` is the most bytes for the packs of all subjects."""
+class CacheFiles:
+    """The files of one `subject`. `cap` is the most bytes for the files of all subjects."""
 
     def __init__(self, folder: Path, subject: str, cap: int) -> None:
         self._folder, self._subject, self._cap = folder, subject, cap
@@ -35,15 +35,15 @@ class Packs:
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         """Each of these keys that has a sound value, once."""
         wanted = {self._digest(key): key for key in keys}
-        for pack in self._packs():
-            if wanted and pack.name.startswith(self._prefix):
+        for path in self._paths():
+            if wanted and path.name.startswith(self._prefix):
                 with suppress(OSError):
-                    yield from self._take(pack, wanted)
+                    yield from self._take(path, wanted)
 
     def add(self, key: str, value: bytes) -> None:
         """Values added between two flushes have one size. Call `flush` after the last."""
         self._unsaved[self._digest(key)] = value
-        room = min(_PACK_BYTES, self._cap // _LEAST_PACKS)
+        room = min(_FILE_BYTES, self._cap // _LEAST_FILES)
         is_due = time.monotonic() - self._saved_at > _MOST_UNSAVED_SECONDS
         if is_due or len(self._unsaved) * len(value) >= room:
             self.flush()
@@ -53,16 +53,16 @@ class Packs:
         if not values:
             return
         (size,) = set(map(len, values.values()))
-        pack = self._folder / f"{self._prefix}-{size}-{uuid.uuid4().hex}.pack"
+        path = self._folder / f"{self._prefix}-{size}-{uuid.uuid4().hex}.pack"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with pack.open("xb") as file:
+            with path.open("xb") as file:
                 file.writelines(values)
                 for digest, value in values.items():
                     file.writelines((_checksum(digest, value), value))
         except OSError as error:
             with suppress(OSError):
-                pack.unlink()
+                path.unlink()
             raise OSError(
                 f"The feature cache in {self._folder} can't be written ({error.strerror}). Free "
                 "some space there, delete it, or move it with NESTED_MIL_CACHE."
@@ -72,18 +72,18 @@ class Packs:
     def _digest(self, key: str) -> bytes:
         return hashlib.sha256(f"{self._subject}\n{key}".encode()).digest()[:_DIGEST_BYTES]
 
-    def _packs(self) -> list[Path]:
+    def _paths(self) -> list[Path]:
         try:
             names = os.listdir(self._folder)
         except OSError:
             return []
-        return [self._folder / name for name in names if _PACK_NAME.fullmatch(name)]
+        return [self._folder / name for name in names if _FILE_NAME.fullmatch(name)]
 
-    def _take(self, pack: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
+    def _take(self, path: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
         """Removes from `wanted` what it yields."""
-        size = int(pack.name.split("-")[1])
-        count = pack.stat().st_size // (_DIGEST_BYTES + _CHECKSUM_BYTES + size)
-        with pack.open("rb") as file:
+        size = int(path.name.split("-")[1])
+        count = path.stat().st_size // (_DIGEST_BYTES + _CHECKSUM_BYTES + size)
+        with path.open("rb") as file:
             digests = file.read(count * _DIGEST_BYTES)
             for place in range(count):
                 digest = digests[place * _DIGEST_BYTES : (place + 1) * _DIGEST_BYTES]
@@ -95,16 +95,16 @@ class Packs:
 
     def _drop_oldest(self) -> None:
         found = []
-        for pack in self._packs():
+        for path in self._paths():
             with suppress(OSError):  # Another process may have dropped it.
-                status = pack.stat()
-                found.append((status.st_mtime_ns, status.st_size, pack))
+                status = path.stat()
+                found.append((status.st_mtime_ns, status.st_size, path))
         total = 0
-        for _, size, pack in sorted(found, reverse=True):
+        for _, size, path in sorted(found, reverse=True):
             total += size
             if total > self._cap:
                 with suppress(OSError):
-                    pack.unlink()
+                    path.unlink()
 
 
 def _checksum(digest: bytes, value: bytes) -> bytes:

@@ -14,7 +14,7 @@ _VALUES_PER_EXCHANGE = 2**24
 
 
 @dataclass(frozen=True)
-class Crew:
+class EncodingWorkers:
     devices: Sequence[str | None] = (None,)
     """Of this machine; None leaves the choice to TensorFlow."""
     worker: int = 0
