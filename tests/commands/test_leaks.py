@@ -43,7 +43,11 @@ def exported(tmp_path_factory):
     vectors = random.normal(size=(CASES, WIDTH)).round(3)
     cells = {f"x{at}": random.uniform(1, 9, CASES).round(2) for at in range(8)}
     rows = [
-        {"bag_id": case, "label": "ab"[int(cells["x0"][case] > 5)], "split": "train"}
+        {
+            "bag_id": case,
+            "label": "ab"[int(cells["x0"][case] > random.normal(5, 2))],
+            "split": "train",
+        }
         | {name: column[case] for name, column in cells.items()}
         | {f"f{at}": value for at, value in enumerate(vectors[case])}
         for case in range(CASES)

@@ -26,7 +26,7 @@ def trained(tmp_path_factory):
         for view in SPELLINGS
     ]
     mil.records(write_rows(folder / "cases.csv", rows), folder / "records")
-    options = mil.TrainOptions(recipe="quick", model="nested", epochs=10, head_width=8)
+    options = mil.TrainOptions(recipe="quick", model="nested")
     mil.train(folder / "records", folder / "run", options)
     mil.export(folder / "run", folder / "model")
     return folder
