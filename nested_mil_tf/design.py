@@ -90,6 +90,11 @@ class Design:
     )
 
     @property
+    def is_solved(self) -> bool:
+        """Whether a search solves for its head, which then takes no epochs."""
+        return False
+
+    @property
     def uses_slack(self) -> bool:
         return self.privileged != "none" and self.privileged_method == "slack"
 

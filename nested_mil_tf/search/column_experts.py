@@ -44,7 +44,7 @@ def fit_experts(
     folds = row_folds(np.tile(runner.workspace.folds[bags], 2), scored=count)
 
     features = encoder(rows).numpy()
-    linear, linear_scores = fit_linear(features, objective, folds)
+    linear, linear_scores, _ = fit_linear(features, objective, folds)
     trees, tree_scores = fit_trees(encoder.for_trees(rows).numpy(), objective, folds, seed)
     experts, scores = Experts(encoder, linear, trees), [linear_scores[:count], tree_scores[:count]]
     # A backbone that learnt from these bags would flatter the joint model.

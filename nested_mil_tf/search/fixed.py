@@ -27,7 +27,7 @@ def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions, fol
 
 
 def sole_design(design: Design, options: TrainOptions, folds: int) -> Design | None:
-    """What the recipe trains on all its bags, if it has nothing to choose, not even an epoch."""
-    if folds == 1 or slack_lambdas(design, options):
+    """What the recipe trains on all its bags, if it has nothing to choose: no epoch, no penalty."""
+    if folds == 1 or design.is_solved or slack_lambdas(design, options):
         return None
     return replace(first_design(design, options), keep_best=False)

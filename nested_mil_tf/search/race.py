@@ -68,4 +68,4 @@ def _held_out_scores(runner: TrialRunner, design: Design, bags: np.ndarray) -> n
     encoder = workspace.encoder(design)
     features = summaries(workspace, encoder, adapted_summary(workspace, encoder, bags), bags)
     objective = Objective.of(runner.task, runner.task.truth(runner.records, bags))
-    return fit_linear(features, objective, row_folds(workspace.folds[bags]))[1]
+    return fit_linear(features, objective, row_folds(workspace.folds[bags])).scores

@@ -1,9 +1,10 @@
 """The trial runner, which model search, folds and experiments share."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from nested_mil_tf.inputs import Encoder
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.member import Blueprint, Member, build_member
 from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
+from nested_mil_tf.search.solved_head import solve_head
 from nested_mil_tf.serving.model import StoredMember
 from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from nested_mil_tf.training.board import Board
 from nested_mil_tf.training.checkpoint import Checkpoint, Progress
 from nested_mil_tf.training.fit import fit
-from nested_mil_tf.training.network import Network
+from nested_mil_tf.training.network import LinearHeaded, Network
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.trial_data import Scorer, TrialData
 from nested_mil_tf.training.workspace import Memo, Workspace
@@ -79,6 +81,28 @@ class TrialRunner:
             scores = TrialData(trial).network_scorer(member.network)(trial.validation)
             storage.write_arrays(path, {"scores": scores})
         return TrialResult(name, blueprint, fold, storage.read_arrays(path)["scores"])
+
+    def solved(
+        self, names: Sequence[str], design: Design, folds: Sequence[Fold], whole: str
+    ) -> list[TrialResult]:
+        """A trial for each fold, and last the one named `whole`, which has the bags of them all."""
+        bags = np.sort(np.concatenate(folds[0]))
+        trials = dict(zip([*names, whole], [*folds, (bags, bags[:0])], strict=True))
+        if not storage.exists(self._path(whole, _SCORES_FILE)):
+            blueprint = Blueprint(design, self.workspace.encoder(design).plan())
+            member, trial = self._open(whole, blueprint, trials[whole])
+            network = cast(LinearHeaded, member.network)
+            fit, agreed = solve_head(network, trial, folds), self.workspace.placement.agreed
+            # A fold that holds nothing out has the bags of them all.
+            heads = [*(fit.by_fold or [fit.model]), fit.model]
+            for (name, (_, held_out)), head in zip(trials.items(), heads, strict=True):
+                network.set_head(agreed(head.kernel), agreed(head.bias))
+                self._write_blueprint(name, blueprint)
+                trial.checkpoint.path = self._path(name, CHECKPOINT_FILE)
+                trial.checkpoint.save()
+                scores = agreed(fit.scores[np.searchsorted(bags, held_out)])
+                storage.write_arrays(self._path(name, _SCORES_FILE), {"scores": scores})
+        return [self.run(name, design, fold) for name, fold in trials.items()]
 
     def stepwise(
         self, name: str, design: Design, fold: Fold, continues: str | None = None
@@ -151,14 +175,15 @@ class TrialRunner:
         return member, trial
 
     def _fitted(self, name: str, member: Member, trial: Trial) -> Iterator[str]:
-        blueprint = Blueprint(member.design, member.encoder.plan()).to_json()
-        storage.write_json(
-            self._path(name, _BLUEPRINT_FILE), {"format_version": FORMAT_VERSION, **blueprint}
-        )
+        self._write_blueprint(name, Blueprint(member.design, member.encoder.plan()))
         with closing(trial.board):
             for phase in method_named(member.design.method).phases(member.network, trial):
                 fit(phase, trial)
                 yield phase.name
+
+    def _write_blueprint(self, name: str, blueprint: Blueprint) -> None:
+        described = {"format_version": FORMAT_VERSION, **blueprint.to_json()}
+        storage.write_json(self._path(name, _BLUEPRINT_FILE), described)
 
     def _path(self, name: str, file: str) -> str:
         return storage.join(self._folder, "trials", name, file)

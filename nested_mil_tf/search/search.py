@@ -39,20 +39,34 @@ class Search:
         for candidate in self.tried:
             if candidate.design == design:
                 return candidate
-        trials: list[TrialResult] = []
-        for at, fold in enumerate(self.folds[:1] if first_fold_only else self.folds):
-            name = f"{self.prefix}{len(self.tried) + 1}" + f"-fold{at + 1}" * (len(self.folds) > 1)
-            continues = after.leading.trials[at].name if after else None
-            by_phase = self.announce and design.paper_schedule
-            like = trials[0].name if trials else None
-            trials.append(self.runner.run(name, design, fold, continues, by_phase, like))
-        held_out, part = np.sort(np.concatenate([own.fold[1] for own in trials])), Part(trials)
+        folds, stem = (
+            self.folds[:1] if first_fold_only else self.folds,
+            f"{self.prefix}{len(self.tried) + 1}",
+        )
+        names = [stem + f"-fold{at + 1}" * (len(self.folds) > 1) for at in range(len(folds))]
+        if design.is_solved:
+            *trials, whole = self.runner.solved(names, design, folds, f"{stem}-whole")
+            part = Part(trials, refit=whole)
+        else:
+            part = Part(self._trained(names, design, folds, after))
+        held_out = np.sort(np.concatenate([own.fold[1] for own in part.trials]))
         task, records = self.runner.task, self.runner.records
         candidate = Candidate(label, task, records, held_out, part.scores(held_out), [part])
         self.tried.append(candidate)
         if self.announce:
             _log.info("%s: %s", label, described(task, candidate.figures))
         return candidate
+
+    def _trained(
+        self, names: Sequence[str], design: Design, folds: Sequence[Fold], after: Candidate | None
+    ) -> list[TrialResult]:
+        trials: list[TrialResult] = []
+        for at, (name, fold) in enumerate(zip(names, folds, strict=True)):
+            continues = after.leading.trials[at].name if after else None
+            by_phase = self.announce and design.paper_schedule
+            like = trials[0].name if trials else None
+            trials.append(self.runner.run(name, design, fold, continues, by_phase, like))
+        return trials
 
     def cross_fitted(self, candidate: Candidate, folds: Sequence[Fold]) -> Candidate:
         """The same designs and weights, judged on other folds, unless one is fine-tuned."""
@@ -73,7 +87,7 @@ class Search:
         everything = (np.sort(np.concatenate(self.folds[0])), np.zeros(0, int))
         parts = list(candidate.parts)
         for at, part in enumerate(parts):
-            if part.design.ends_on_all_bags or not part.design.fine_tune:
+            if not part.refit and (part.design.ends_on_all_bags or not part.design.fine_tune):
                 name, like = f"{self.prefix}refit{at + 1}", part.trials[0].name
                 refit = self.runner.run(name, part.design, everything, like=like)
                 parts[at] = replace(part, refit=refit)

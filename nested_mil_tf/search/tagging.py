@@ -70,7 +70,7 @@ def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
     summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
     folds = row_folds(workspace.folds[bags])[:1]
     objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
-    linear, scores = fit_linear(summary.of_instances(features).numpy(), objective, folds)
+    linear, scores, _ = fit_linear(summary.of_instances(features).numpy(), objective, folds)
     right = scores.argmax(axis=1) == targets.argmax(axis=1)
     accuracy = float(right[folds[0][1]].mean()) if folds else None
     blueprint = Blueprint(encoder.design, encoder.plan())

@@ -65,7 +65,7 @@ def fit_kernel(
     whitening = vectors[:, kept] / np.sqrt(sizes[kept])
     mapped = _nearness(features, landmarks, sharpness).numpy() @ whitening
     gain = np.sqrt(2 * sharpness / np.e)
-    linear, scores = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
+    linear, scores, _ = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
     weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
     return KernelModel(
         landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes

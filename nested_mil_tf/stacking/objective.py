@@ -14,6 +14,8 @@ from nested_mil_tf.tasks.base import Task, Truth
 
 LossAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _MOST_STEPS = 100
+EXACT = 1e-6
+"""The share of the loss that a step must still gain."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,13 @@ class Objective:
 
 
 def minimised(
-    loss: LossAndGradient, start: np.ndarray, least: np.ndarray | None = None
+    loss: LossAndGradient,
+    start: np.ndarray,
+    least: np.ndarray | None = None,
+    tolerance: float = EXACT,
 ) -> np.ndarray:
     bounds = None if least is None else optimize.Bounds(least)
-    options = {"maxiter": _MOST_STEPS, "ftol": 1e-6}
+    options = {"maxiter": _MOST_STEPS, "ftol": tolerance}
     # Between these small products and TensorFlow's calls, BLAS's idle threads would only spin.
     with _thread_pools().limit(limits=1, user_api="blas"):
         found = optimize.minimize(

@@ -65,6 +65,7 @@ def starting_design(design: Json, given: Mapping[str, Any]) -> Json:
     """The changes to today's design for a run that goes on, where its defaults were others."""
     changes: Json = {"backbone": backbone_name(design["backbone"])}
     changes |= {"dense_layers": False, "ends_on_all_bags": False}
+    changes |= {"solves_head": False} if "solves_head" in design else {}
     before = {"fill": "masked", "roi_bins": 1} | (
         {"batch_size": 16} if "roi_bins" in design else {}
     )

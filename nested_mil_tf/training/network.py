@@ -1,9 +1,10 @@
 """What training and serving may ask of any method's network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.inputs.base import Tensors
@@ -26,3 +27,15 @@ class Network(Protocol):
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
         """If one instance decides each output: its position as "instance" [bags, outputs], and
         any "region" in it, [bags, outputs, 4]."""
+
+
+class LinearHeaded(Network, Protocol):
+    """The network of a design that `is_solved`."""
+
+    def standardise(self, features: Sequence[np.ndarray]) -> None:
+        """Takes its statistics from these batches of [instances, width]."""
+
+    def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        """[bags, inputs]."""
+
+    def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None: ...

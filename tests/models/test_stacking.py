@@ -30,14 +30,14 @@ def halves(count):
 def test_the_linear_model_is_scikit_learns_at_the_same_penalty(shape, monkeypatch):
     features = normal(*shape) + 3
     objective, labels = drawn((features - 3)[:, :3] * 2)
-    solve, penalties = linear._solved, []
+    solve, penalties = linear._Problem.solved, []
 
-    def watched(rows, own, penalty, *rest):
+    def watched(problem, penalty, *rest):
         penalties.append(penalty)
-        return solve(rows, own, penalty, *rest)
+        return solve(problem, penalty, *rest)
 
-    monkeypatch.setattr(linear, "_solved", watched)
-    model, _ = linear.fit_linear(features, objective, halves(len(features)))
+    monkeypatch.setattr(linear._Problem, "solved", watched)
+    model = linear.fit_linear(features, objective, halves(len(features))).model
     peer = LogisticRegression(C=1 / penalties[-1], tol=1e-8, max_iter=2000).fit(features, labels)
     found = special.softmax(model(features), axis=1)
     np.testing.assert_allclose(found, peer.predict_proba(features), atol=5e-3)
@@ -47,7 +47,7 @@ def test_the_linear_model_is_scikit_learns_at_the_same_penalty(shape, monkeypatc
 def test_held_out_scores_know_nothing_of_their_own_labels(fit):
     features = normal(300, 100)
     objective, labels = drawn(np.zeros((300, 2)))
-    _, scores = fit(features, objective, halves(300))
+    scores = fit(features, objective, halves(300))[1]
     assert abs((scores.argmax(axis=1) == labels).mean() - 0.5) < 0.09
 
 

@@ -55,6 +55,15 @@ class NestedDesign(Design):
     phases_alone: bool = False
     """Individual nets go on through the nested network's phases, each on single photos."""
 
+    solves_head: bool = False
+    """Where it is linear, and all before it is fixed."""
+
+    @property
+    def is_solved(self) -> bool:
+        is_fixed = not (self.fine_tune or self.region_side or self.pooling == "attention")
+        is_plain = self.fill == "masked" and self.towers == "shared" and not self.balance_classes
+        return self.solves_head and is_fixed and is_plain and not self.head_width
+
     @property
     def cell_side(self) -> int:
         return self.region_side

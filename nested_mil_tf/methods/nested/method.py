@@ -29,6 +29,8 @@ from nested_mil_tf.training.trial import Trial
 from tf_records.layouts import default_slots
 
 _UNEVEN_CLASSES = 5
+_FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dropout"}
+_MOST_SOLVED_EMBEDDINGS, _MOST_OUTPUTS = 8_000, 50
 _LARGER_SIZE = 224
 _WIDE_INPUT = 768
 _START_OF_CELLS_SECONDS, _SECONDS_A_PIXEL_OF_CELLS = 2.0, 6e-9
@@ -86,6 +88,7 @@ class Nested(Method[NestedDesign]):
             own["head_width"] = 256
         elif fill == "masked":
             own["hide_rate"] = 0.2
+        own["solves_head"] = _can_solve_head(assignment, backbone)
         own |= {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
         if assignment.task.marks_classes:
             return own
@@ -134,7 +137,8 @@ class Nested(Method[NestedDesign]):
         sizes = records.targets(records.labelled("train")).sum(axis=0)
         uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
         several_a_bag = bool(records.counts.max() > 1)
-        regresses = not assignment.task.marks_classes
+        steps = not start.is_solved
+        regresses = steps and not assignment.task.marks_classes
         closer = {"learning_rate": 3 * start.learning_rate, "weight_decay": start.weight_decay / 10}
         linear = {"head_width": 0, "dropout": 0.0, "weight_decay": 10.0}
         return [
@@ -142,7 +146,7 @@ class Nested(Method[NestedDesign]):
             Variation(regresses and start.head_width > 0, "a linear head", linear),
             Variation(several_a_bag, "max pooling", {"pooling": "max"}),
             Variation(several_a_bag and masked, "attention pooling", {"pooling": "attention"}),
-            Variation(uneven, "rare classes weighted", {"balance_classes": True}),
+            Variation(uneven and steps, "rare classes weighted", {"balance_classes": True}),
             Variation(several and start.fine_tune, "separate towers", {"towers": "separate"}),
         ]
 
@@ -167,6 +171,17 @@ class Nested(Method[NestedDesign]):
 def _can_solve(assignment: Assignment) -> bool:
     given = assignment.given
     return given.get("pooling") != "attention" and given["placement"] != "replicas"
+
+
+def _can_solve_head(assignment: Assignment, backbone: str | None) -> bool:
+    """Not if a flag or a slack stream asks for steps, nor if steps would be quicker."""
+    records, given = assignment.records, assignment.given
+    has_captions = any(entry.has_captions for entry in assignment.training_entries)
+    if _FLAGS_OF_STEPS & given.keys() or (has_captions and given.get("privileged") != "none"):
+        return False
+    embeddings = len(records.labelled("train", "validation")) * (records.counts.shape[1] + 1)
+    is_small = embeddings <= _MOST_SOLVED_EMBEDDINGS and assignment.task.outputs <= _MOST_OUTPUTS
+    return is_small and not (backbone and spec_for(backbone).flattened)
 
 
 def _for_regression(feature_width: int | None) -> Settings:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -102,6 +103,14 @@ class NestedNetwork:
         return self._graphs[key]
 
     def _build(self, configuration: Configuration, start: int, individual: bool) -> keras.Model:
+        inputs, embedded = self._towers_of(configuration, start)
+        if individual:
+            return keras.Model(inputs, self._averaged(embedded))
+        return keras.Model(inputs, call_on(self._head_device, self.head, self._joined(embedded)))
+
+    def _towers_of(
+        self, configuration: Configuration, start: int
+    ) -> tuple[list[keras.KerasTensor], list[_Embedded]]:
         if self.backbone and start < self.depth:
             entry = self.towers[0].blocks[start].inputs[0]
             instances = keras.Input(entry.shape[1:], dtype=entry.dtype if start else "float32")
@@ -114,8 +123,7 @@ class NestedNetwork:
                 own = ops.take(slots, here, axis=1)
                 embeddings = self.towers[position](instances, own, start=start)
                 embedded.append(_Embedded(position, here, embeddings, own >= 0))
-        logits = self._averaged(embedded) if individual else self._joined(embedded)
-        return keras.Model([instances, slots], logits)
+        return [instances, slots], embedded
 
     def _joined(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
         parts = []
@@ -133,7 +141,7 @@ class NestedNetwork:
                 _by_bag([part.present for part in embedded]),
             )
             parts = [whole, *(part * self.design.sub_bag_weight for part in parts)]
-        return call_on(self._head_device, self.head, ops.concatenate(parts, axis=-1))
+        return ops.concatenate(parts, axis=-1)
 
     def _averaged(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
         logits = [
@@ -167,6 +175,17 @@ class NestedNetwork:
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return self.graph(None, self.depth)([embedded, slots], training=False)
+
+    def standardise(self, features: Sequence[np.ndarray]) -> None:
+        for tower in self.towers:
+            tower.standardiser.adapt(features, self._encoder.same_units)
+
+    def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        inputs, towers = self._towers_of((True,) * self.sub_bag_count, self.depth)
+        return keras.Model(inputs, self._joined(towers))([embedded, slots])
+
+    def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None:
+        self.head.set_weights([kernel, bias])
 
     def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return embedded

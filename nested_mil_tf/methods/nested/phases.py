@@ -212,6 +212,4 @@ class _Planner:
         return [VariableGroup(variables, rate)] if variables else []
 
     def _standardise(self) -> None:
-        sample = list(TrialData(self._trial).sample_features(self._network))
-        for tower in self._network.towers:
-            tower.standardiser.adapt(sample, self._trial.encoder.same_units)
+        self._network.standardise(list(TrialData(self._trial).sample_features(self._network)))

@@ -1,0 +1,55 @@
+"""A linear head on frozen features, solved for all its folds at once and not trained by steps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nested_mil_tf.stacking.linear import LinearFit, fit_linear
+from nested_mil_tf.stacking.objective import Objective
+from nested_mil_tf.training.feeds import any_size
+from nested_mil_tf.training.network import LinearHeaded
+from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.training.trial_data import TrialData
+from tf_records.folds import Fold
+from tf_records.layouts import Layout, epoch_layouts
+
+_ALTERED_COPIES = 2
+_BAGS_A_BATCH = 256
+
+
+def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> LinearFit:
+    """Its scores are those of `trial.train`, which has the bags of all the folds, in order.
+
+    Each bag is a row as it is, and further rows with photos and views hidden, or mirrored.
+    """
+    data, bags, task = TrialData(trial), trial.train, trial.workspace.task
+    network.standardise(list(data.sample_features(network)))
+    layouts = [*data.whole_layouts(bags), *_altered(trial)]
+    head_inputs = trial.reused(
+        "head inputs", lambda: any_size(lambda b: network.head_inputs(b.instances, b.slots))
+    )
+    features = np.concatenate(list(map(head_inputs, data.feed()(layouts))))
+    owners = np.concatenate([layout.bags for layout in layouts])
+
+    objective = Objective.of(task, task.truth(trial.records, owners))
+    objective = replace(objective, weights=np.full(len(owners), len(bags) / len(owners)))
+    rows = [
+        (np.flatnonzero(np.isin(owners, train)), np.searchsorted(bags, held_out))
+        for train, held_out in folds
+        if len(held_out)
+    ]
+    fit = fit_linear(features, objective, rows)
+    return fit._replace(scores=fit.scores[: len(bags)])
+
+
+def _altered(trial: Trial) -> list[Layout]:
+    sampling, random = trial.design.sampling(), np.random.default_rng(trial.design.seed)
+    can_hide = sampling.hide_rate and trial.records.counts[trial.train].sum(axis=1).max() > 1
+    return [
+        layout
+        for _ in range(_ALTERED_COPIES if can_hide or sampling.mirror else 0)
+        for layout in epoch_layouts(
+            trial.records, trial.train, sampling, _BAGS_A_BATCH, random, by_configuration=False
+        )
+    ]
