@@ -7,9 +7,9 @@ from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
-from nested_mil_tf.screening.photo_index import PhotoIndex
-from nested_mil_tf.serving.model_choice import ModelChoice
-from nested_mil_tf.serving.rows import predictions
+from nested_mil_tf.checks.photo_index import PhotoIndex
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.rows import predictions
 from tf_records.sources import read_source
 
 

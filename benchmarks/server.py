@@ -20,8 +20,8 @@ from benchmarks.processes import gigabytes
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
-from nested_mil_tf.serving.answers import answers
-from nested_mil_tf.serving.model_choice import ModelChoice
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.model_choice import ModelChoice
 from tf_records.preparation import prepare_bag
 from tf_records.sources import read_source
 

@@ -2,8 +2,8 @@
 
 from nested_mil_tf.commands import serve
 from nested_mil_tf.options import given_targets
-from nested_mil_tf.server.options import ServerOptions
-from nested_mil_tf.serving.model_choice import ModelChoice
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.server.options import ServerOptions
 
 from .binary import Binary
 

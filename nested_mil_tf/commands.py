@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions, given_targets
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.reading import announced, read_for
+from nested_mil_tf.prediction.server.options import ServerOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.work_folder import WorkFolder
-from nested_mil_tf.server.options import ServerOptions
-from nested_mil_tf.serving.model_choice import ModelChoice
-from nested_mil_tf.serving.reading import announced, read_for
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
 from tf_records.errors import InputError
@@ -183,7 +183,7 @@ def evaluate(
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
-    from nested_mil_tf.evaluation.evaluate import evaluate_run
+    from nested_mil_tf.reports.evaluate import evaluate_run
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
@@ -199,7 +199,7 @@ def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
 
     Writes audit.csv and audit.html into the run folder, and returns the counts.
     """
-    from nested_mil_tf.evaluation.audit import audit_run
+    from nested_mil_tf.reports.audit import audit_run
 
     folder = RunFolder(os.fspath(run))
     return audit_run(folder, Records(os.fspath(records)) if records else folder.records())
@@ -217,7 +217,7 @@ def compare(
 
     Writes comparison.html, .csv and .json into `out`, or else into the new run's folder.
     """
-    from nested_mil_tf.evaluation.compare import compare_runs
+    from nested_mil_tf.reports.compare import compare_runs
 
     old, new = RunFolder(os.fspath(run)), RunFolder(os.fspath(new_run))
     old.started()
@@ -248,9 +248,9 @@ def predict(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
     choice = ModelChoice(run, saved_model, targets, precision)
-    from nested_mil_tf.review.page import ReviewPage, check_page
-    from nested_mil_tf.serving.prediction_files import PredictionFiles
-    from nested_mil_tf.serving.predictions import write_predictions
+    from nested_mil_tf.prediction.prediction_files import PredictionFiles
+    from nested_mil_tf.prediction.predictions import write_predictions
+    from nested_mil_tf.reports.review.page import ReviewPage, check_page
 
     files = PredictionFiles(os.fspath(out), explain)
     files.check()
@@ -279,9 +279,9 @@ def export(
     targets = given_targets(
         target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
     )
-    from nested_mil_tf.serving.export import check_destination, check_shareable, export_model
-    from nested_mil_tf.serving.predictor import Predictor
-    from nested_mil_tf.serving.targets import aimed_model
+    from nested_mil_tf.model.export import check_destination, check_shareable, export_model
+    from nested_mil_tf.model.predictor import Predictor
+    from nested_mil_tf.model.targets import aimed_model
 
     check_choice("precision", precision, Precision)
     check_destination(os.fspath(out))
@@ -298,7 +298,7 @@ def serve(choice: ModelChoice, options: ServerOptions) -> None:
     needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
     if not all(map(importlib.util.find_spec, needed)):
         raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
-    from nested_mil_tf.server.running import run_server
+    from nested_mil_tf.prediction.server.running import run_server
 
     run_server(choice, options)
 

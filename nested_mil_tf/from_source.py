@@ -57,7 +57,7 @@ def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Recor
 
 
 def _planned_precision(records: Records, run: RunFolder) -> Precision:
-    from nested_mil_tf.serving.model_files import load_model
+    from nested_mil_tf.model.model_files import load_model
     from nested_mil_tf.training.costs import evaluation_precision
 
     designs = [member.blueprint.design for member in load_model(run).members]

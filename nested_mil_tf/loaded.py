@@ -10,17 +10,17 @@ from nested_mil_tf.commands import PathLike
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import given_targets
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_choice import ModelChoice
-from nested_mil_tf.serving.reading import announced, read_for
 from tf_records.bag import Source
 from tf_records.sources import SourceOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nested_mil_tf.serving.rows import Prediction
-    from tf_records.sources.memory_table import MemoryTable
+    from nested_mil_tf.prediction.rows import Prediction
+    from tf_records.sources.tables.memory_table import MemoryTable
 
 _log = logging.getLogger(__name__)
 # Keras's settings, which each call sets and puts back, belong to the whole process.
@@ -59,7 +59,7 @@ class LoadedModel:
 
         From a DataFrame, each answer has the index of its case's first row.
         """
-        from nested_mil_tf.serving.rows import header
+        from nested_mil_tf.prediction.rows import header
 
         task = self._served.interface.answers
         with _ONE_AT_A_TIME, own_keras_settings():
@@ -74,8 +74,8 @@ class LoadedModel:
         self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
     ) -> "pd.DataFrame":
         """The columns of predictions.evidence.csv, without its pictures."""
-        from nested_mil_tf.serving.evidence_table import evidence_cells
-        from nested_mil_tf.serving.prediction_files import EVIDENCE_HEADER
+        from nested_mil_tf.prediction.evidence_table import evidence_cells
+        from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
 
         with _ONE_AT_A_TIME, own_keras_settings():
             rows = [
@@ -86,7 +86,7 @@ class LoadedModel:
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
 
     def _read(self, source: "PathLike | pd.DataFrame", options: SourceOptions | None) -> Source:
-        from nested_mil_tf.serving.predictions import check_source
+        from nested_mil_tf.prediction.predictions import check_source
 
         interface = self._served.interface
         given = os.fspath(source) if isinstance(source, str | os.PathLike) else _table(source)
@@ -99,8 +99,8 @@ class LoadedModel:
         return read
 
     def _predictions(self, read: Source, explain: bool) -> "Iterator[Prediction]":
-        from nested_mil_tf.serving.predictions import earlier_photos
-        from nested_mil_tf.serving.rows import predictions
+        from nested_mil_tf.prediction.predictions import earlier_photos
+        from nested_mil_tf.prediction.rows import predictions
 
         with earlier_photos(self._run, self._served.interface) as earlier:
             for prediction in predictions(self._served, read.bags, explain, earlier):
@@ -112,7 +112,7 @@ class LoadedModel:
 def _table(frame: "pd.DataFrame") -> "MemoryTable":
     import pandas as pd
 
-    from tf_records.sources.memory_table import MemoryTable
+    from tf_records.sources.tables.memory_table import MemoryTable
 
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"A source is a path or a DataFrame, not a {type(frame).__name__}.")

@@ -17,22 +17,10 @@ ROOT = Path(__file__).parents[1]
 
 # A part imports only from those before it.
 ORDER = (
-    *("settings", "design", "stored", "keras_settings", "layers", "backbones", "tasks", "inputs"),
-    *(
-        "training",
-        "methods",
-        "stacking",
-        "screening",
-        "options",
-        "runs",
-        "serving",
-        "evaluation",
-        "review",
-        "server",
-        "search",
-        "experiments",
-    ),
-    *("commands", "from_source", "demonstration", "loaded", "parts", "__init__"),
+    *("settings", "design", "stored", "keras_settings", "layers", "tasks", "features", "training"),
+    *("methods", "learners", "checks", "options", "runs", "model", "prediction", "reports"),
+    *("search", "experiments", "commands", "from_source", "demonstration", "loaded", "parts"),
+    "__init__",
 )
 
 

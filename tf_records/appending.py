@@ -24,7 +24,7 @@ from tf_records.records import Description, Entry, Records, added_name
 from tf_records.shards import ShardWriter, in_splits
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, listing
-from tf_records.sources.table import column_key
+from tf_records.sources.tables.table import column_key
 from tf_records.splits import BagOutline, added_splits, with_photos
 
 

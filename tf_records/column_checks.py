@@ -15,8 +15,8 @@ import numpy as np
 
 from tf_records.bag import LABEL_SEPARATOR, Column
 from tf_records.records import Entry, Records
-from tf_records.sources.column_kinds import is_like_an_id
-from tf_records.sources.table import column_key
+from tf_records.sources.tables.column_kinds import is_like_an_id
+from tf_records.sources.tables.table import column_key
 
 _MOST_CASES = 5_000
 _FEWEST_CASES = 20

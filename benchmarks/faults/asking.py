@@ -7,10 +7,10 @@ import numpy as np
 
 import nested_mil_tf
 from benchmarks.faults.figures import Figures
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.answers import answers
-from nested_mil_tf.serving.model_files import load_model
-from nested_mil_tf.serving.predictor import Predictor
 from tf_records.bag import Bag
 from tf_records.records import Records
 

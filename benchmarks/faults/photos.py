@@ -11,13 +11,13 @@ from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
 from benchmarks.timing import median_seconds
-from nested_mil_tf.evaluation.stored_cases import case_of
+from nested_mil_tf.checks.reasons import REUSED_PHOTO, UNFAMILIAR_CASE
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.prediction.predictions import earlier_photos
+from nested_mil_tf.prediction.rows import Prediction, predictions, reasons_in
+from nested_mil_tf.reports.stored_cases import case_of
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_files import load_model
-from nested_mil_tf.serving.predictions import earlier_photos
-from nested_mil_tf.serving.predictor import Predictor
-from nested_mil_tf.serving.reasons import REUSED_PHOTO, UNFAMILIAR_CASE
-from nested_mil_tf.serving.rows import Prediction, predictions, reasons_in
 from tf_records.bag import Bag
 
 _CASES_A_FOLDER, _TIMED_PHOTOS = 12, 100

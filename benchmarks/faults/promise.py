@@ -9,9 +9,9 @@ import numpy as np
 
 import nested_mil_tf
 from benchmarks.faults.figures import Figures, share
+from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.options import RecipeName
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 
 _BAGS, _TARGET = 300, 0.95

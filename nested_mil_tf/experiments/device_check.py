@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.backbones.catalogue import SMALL_CNN
+from nested_mil_tf.features.backbones.catalogue import SMALL_CNN
 from nested_mil_tf.layers.devices import existing_devices
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork

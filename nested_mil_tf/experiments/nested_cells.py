@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from nested_mil_tf.evaluation.paper_protocol import sampled_scores, surest
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
+from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
 from nested_mil_tf.training.feeds import Feed, any_size, make_feed
 from nested_mil_tf.training.trial import Trial
 from tf_records import storage

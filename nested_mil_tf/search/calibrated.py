@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.model.model import Model
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
-from nested_mil_tf.serving.model import Model
 from nested_mil_tf.tasks.base import Calibration, ErrorCues, HeldOut
 
 _STAND_INS = 1000

@@ -7,7 +7,7 @@ from tf_records.column_checks import giveaway_message, giveaways, with_only
 from tf_records.errors import InputError
 from tf_records.records import Records
 from tf_records.sources.names import listing
-from tf_records.sources.table import column_key
+from tf_records.sources.tables.table import column_key
 
 
 def without_ignored(records: Records, options: TrainOptions) -> Records:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns import ColumnEncoder
+from nested_mil_tf.features.columns import ColumnEncoder
+from nested_mil_tf.learners.kernel import averaged_landmarks, fit_kernel
+from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.stack import Experts
+from nested_mil_tf.learners.trees import fit_trees
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
-from nested_mil_tf.stacking.kernel import averaged_landmarks, fit_kernel
-from nested_mil_tf.stacking.linear import fit_linear
-from nested_mil_tf.stacking.objective import Objective
-from nested_mil_tf.stacking.stack import Experts
-from nested_mil_tf.stacking.trees import fit_trees
 from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.folds import row_folds
 

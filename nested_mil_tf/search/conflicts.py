@@ -5,8 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import KERAS_VGG16
 from nested_mil_tf.design import Design
+from nested_mil_tf.features.backbones.catalogue import KERAS_VGG16
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.evaluation.metrics import beside_guess, cross_validated_metrics, setting
-from nested_mil_tf.evaluation.results import judge, save_folds
 from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.reports.metrics import beside_guess, cross_validated_metrics, setting
+from nested_mil_tf.reports.results import judge, save_folds
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.calibrated import to_model
 from nested_mil_tf.search.outcome import Chosen, Recipe

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from nested_mil_tf.design import Design
+from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.search.candidates import Candidate, best_of, described
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.search.search import Search
 from nested_mil_tf.search.steps import Step
-from nested_mil_tf.stacking.linear import fit_linear
-from nested_mil_tf.stacking.objective import Objective
 from tf_records.folds import row_folds
 
 _log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from typing import cast
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.features import Encoder
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.member import Blueprint, Member, build_member
+from nested_mil_tf.model.model import StoredMember
 from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
 from nested_mil_tf.search.solved_head import solve_head
-from nested_mil_tf.serving.model import StoredMember
 from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from nested_mil_tf.training.board import Board
 from nested_mil_tf.training.checkpoint import Checkpoint, Progress

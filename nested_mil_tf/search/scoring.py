@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.features import Encoder
+from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.serving.error_cues import error_cues_from
-from nested_mil_tf.stacking.summary import Summary
 from nested_mil_tf.tasks.base import ErrorCues
 from nested_mil_tf.training.trial_data import FEATURES_PER_BATCH
 from nested_mil_tf.training.workspace import Workspace

@@ -8,14 +8,14 @@ from itertools import chain
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.checks.copies import copy_bar
+from nested_mil_tf.checks.familiarity import Familiarity
+from nested_mil_tf.checks.photo_index import Described, PhotoIndex
+from nested_mil_tf.model.model import Model
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.screening.copies import copy_bar
-from nested_mil_tf.screening.familiarity import Familiarity
-from nested_mil_tf.screening.photo_index import Described, PhotoIndex
 from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.view_gains import fit_view_worth
-from nested_mil_tf.serving.model import Model
 from tf_records.bag import Bag
 from tf_records.folds import row_folds
 from tf_records.records import Records

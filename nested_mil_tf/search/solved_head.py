@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.stacking.linear import LinearFit, fit_linear
-from nested_mil_tf.stacking.objective import Objective
+from nested_mil_tf.learners.linear import LinearFit, fit_linear
+from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.training.feeds import any_size
 from nested_mil_tf.training.network import LinearHeaded
 from nested_mil_tf.training.trial import Trial

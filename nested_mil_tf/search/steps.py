@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.design import Design
+from nested_mil_tf.features.backbones.catalogue import spec_for
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment, Settings
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.design import Design
-from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.tagger import Tagger, features_of
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.stacking.linear import fit_linear
-from nested_mil_tf.stacking.objective import Objective
-from nested_mil_tf.stacking.summary import Summary
-from nested_mil_tf.stacking.tagger import Tagger, features_of
 from nested_mil_tf.stored import FEWEST_CASES
 from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel

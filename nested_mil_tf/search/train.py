@@ -6,9 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from nested_mil_tf.evaluation.metrics import beside_guess
-from nested_mil_tf.inputs import Encoder
+from nested_mil_tf.features import Encoder
+from nested_mil_tf.learners.tagger import Tagger
+from nested_mil_tf.model.held_out import save_held_out
+from nested_mil_tf.model.model import Model
+from nested_mil_tf.model.model_files import save_model
 from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.reports.metrics import beside_guess
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import save_seen
 from nested_mil_tf.runs.work_folder import PLAN_FILE
@@ -27,10 +31,6 @@ from nested_mil_tf.search.start import as_started, resolve
 from nested_mil_tf.search.tagging import fit_tagger, retagged, tagging_encoder, without_untagged
 from nested_mil_tf.search.with_columns import with_columns
 from nested_mil_tf.search.workers import own_copy
-from nested_mil_tf.serving.held_out import save_held_out
-from nested_mil_tf.serving.model import Model
-from nested_mil_tf.serving.model_files import save_model
-from nested_mil_tf.stacking.tagger import Tagger
 from nested_mil_tf.training.machine import device_line
 from nested_mil_tf.training.placement import Placement, make_placement
 from nested_mil_tf.training.workspace import Workspace

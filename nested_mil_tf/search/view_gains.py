@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nested_mil_tf.screening.view_worth import ViewWorth
+from nested_mil_tf.checks.view_worth import ViewWorth
 from nested_mil_tf.search.candidates import Part
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.tasks.base import Truth

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
+from nested_mil_tf.learners.weighing import Weighed, weigh
+from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.column_experts import fit_experts
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import cells_of, spread
-from nested_mil_tf.serving.error_cues import error_cues_from
-from nested_mil_tf.stacking.objective import Objective
-from nested_mil_tf.stacking.stack import BOTH, COLUMNS_ALONE, Mix, Stack
-from nested_mil_tf.stacking.weighing import Weighed, weigh
 from tf_records.folds import Fold, row_folds
 
 _log = logging.getLogger(__name__)

@@ -129,7 +129,7 @@ class Task(ABC):
     entry: ClassVar[Literal["one_class", "several_classes", "number"]]
     """How a reviewer gives its answer."""
     page: ClassVar[str]
-    """The template, in evaluation/report/tasks, with its part of the report."""
+    """The template, in reports/pages/tasks, with its part of the report."""
 
     @classmethod
     def of(cls, records: Records) -> Self:

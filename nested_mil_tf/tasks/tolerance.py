@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from tf_records.errors import InputError
-from tf_records.sources.typed_numbers import readings
+from tf_records.sources.tables.typed_numbers import readings
 
 
 class Tolerance(NamedTuple):

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.design import Design, Precision
+from nested_mil_tf.features.backbones.catalogue import spec_for
 from nested_mil_tf.training.machine import matmul_gigaflops
 from tf_records.records import Records
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Extras, Instances
+from nested_mil_tf.features.base import Extras, Instances
 from nested_mil_tf.tasks import Task
 from tf_records.layouts import Layout
 from tf_records.plan_stage import HOST

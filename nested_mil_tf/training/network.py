@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Tensors
+from nested_mil_tf.features.base import Tensors
 
 
 class Network(Protocol):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
+from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, existing_devices
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.replicas import ReplicaSteps

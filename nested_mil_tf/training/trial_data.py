@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Extras, Instances
-from nested_mil_tf.inputs.regions import has_area
+from nested_mil_tf.features.base import Extras, Instances
+from nested_mil_tf.features.regions import has_area
 from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed, on_host
 from nested_mil_tf.training.network import Network
 from nested_mil_tf.training.trial import Trial

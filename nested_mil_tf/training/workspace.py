@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.backbones.catalogue import load_backbone, spec_for
 from nested_mil_tf.design import Design
-from nested_mil_tf.inputs import INPUTS, Encoder
-from nested_mil_tf.inputs.base import Instances
+from nested_mil_tf.features import INPUTS, Encoder
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.backbones.catalogue import load_backbone, spec_for
+from nested_mil_tf.features.base import Instances
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.training.placement import Placement
 from tf_records.folds import fold_numbers

@@ -52,7 +52,7 @@ def note_graph(phase, variables, graph):
 
 
 def watch():
-    from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
+    from nested_mil_tf.features.photo_encoder import PhotoEncoder
     from nested_mil_tf.methods.nested.solver import NeutralSolver
     from nested_mil_tf.training.steps import Steps
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
+from nested_mil_tf.features.whole_photos import WholePhotoEncoder
+from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.plan import read_plan
 from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
 from nested_mil_tf.search.steps import encoder_steps, fine_tuning_step, variation_steps
-from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.costs import steady_gigaflops
 from tests.commands import samples

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inputs import INPUTS
+from nested_mil_tf.features import INPUTS
 from nested_mil_tf.methods import DESIGNS
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples
@@ -87,9 +87,9 @@ def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, monkeypatch, 
     assert [row["kind"] for row in from_run] == [row["kind"] for row in from_export] != []
 
     # Every case a suspect, so that the task's own part of the page is drawn.
-    monkeypatch.setattr("nested_mil_tf.evaluation.audit._LEAST_SUSPICION", 0)
+    monkeypatch.setattr("nested_mil_tf.reports.audit._LEAST_SUSPICION", 0)
     monkeypatch.setattr(
-        "nested_mil_tf.evaluation.audit.right_bags", lambda _, results: results.bags < 0
+        "nested_mil_tf.reports.audit.right_bags", lambda _, results: results.bags < 0
     )
     assert mil.audit(run)["suspect_label"] == 60
     assert (run / "audit.html").read_text().count("<dl>") == 40

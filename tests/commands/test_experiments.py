@@ -9,8 +9,8 @@ import nested_mil_tf as mil
 from launch.main import main
 from nested_mil_tf.experiments.gaps import paired_gap
 from nested_mil_tf.experiments.table import Table
+from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_files import load_model
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_survival import interrupt_at

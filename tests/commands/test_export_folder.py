@@ -10,10 +10,10 @@ import pytest
 import tensorflow as tf
 
 import nested_mil_tf as mil
+from nested_mil_tf.model.export import export_model
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.export import export_model
-from nested_mil_tf.serving.model_files import load_model
-from nested_mil_tf.serving.predictor import Predictor
 from tests.commands.samples import ROOT, probabilities
 from tf_records import storage
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import nested_mil_tf as mil
+from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_files import load_model
 from tests.commands.samples import write_rows
 
 CASES, WIDTH = 40, 200

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.predictor import EXPLAIN, Predictor
+from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.answers import answers
-from nested_mil_tf.serving.model_files import load_model
-from nested_mil_tf.serving.predictor import EXPLAIN, Predictor
 from tests.commands.samples import write_rows
 from tf_records.sources import read_source
 

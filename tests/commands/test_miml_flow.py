@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.evaluation.results import load_folds
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.reports.results import load_folds
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search import cross_validation
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.serving.model_files import load_model
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows
 from tf_records.records import Records

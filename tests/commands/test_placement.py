@@ -12,7 +12,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.commands import check_devices
-from nested_mil_tf.inputs.encoding_workers import EncodingWorkers
+from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, together
 from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.training.placement import Placement

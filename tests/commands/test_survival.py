@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inputs.photo_encoder import PhotoEncoder
+from nested_mil_tf.features.photo_encoder import PhotoEncoder
 from nested_mil_tf.training.steps import Steps
 from tests.commands import samples
 from tests.commands.samples import probabilities

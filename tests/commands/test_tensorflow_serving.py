@@ -13,10 +13,10 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.model.warm_up import write_warm_up
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.model_files import load_model
-from nested_mil_tf.serving.predictor import Predictor
-from nested_mil_tf.serving.warm_up import write_warm_up
 from tests.commands.samples import ROOT
 from tests.commands.test_manual import example
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from nested_mil_tf.evaluation import metrics
-from nested_mil_tf.evaluation.report import Mistake
-from nested_mil_tf.serving.evidence import Evidence
-from nested_mil_tf.serving.model import Model
+from nested_mil_tf.model.model import Model
+from nested_mil_tf.prediction.evidence import Evidence
+from nested_mil_tf.reports import metrics
+from nested_mil_tf.reports.pages import Mistake
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import ErrorCues, Results

@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics as sk
 
-from nested_mil_tf.evaluation import metrics
-from nested_mil_tf.evaluation.results import right_bags
+from nested_mil_tf.reports import metrics
+from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Results
 from nested_mil_tf.tasks.label_metrics import average_precisions

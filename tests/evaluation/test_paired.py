@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nested_mil_tf.evaluation.paired import paired_interval, verdict_on
+from nested_mil_tf.reports.paired import paired_interval, verdict_on
 
 
 def verdict(changes, groups=None, lower_is_better=False):

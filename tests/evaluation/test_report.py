@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nested_mil_tf.evaluation.metrics import all_metrics, cross_validated_metrics, input_worth
-from nested_mil_tf.evaluation.report import Mistake, write_report
-from nested_mil_tf.evaluation.results import right_bags
-from nested_mil_tf.serving.evidence import Evidence
+from nested_mil_tf.prediction.evidence import Evidence
+from nested_mil_tf.reports.metrics import all_metrics, cross_validated_metrics, input_worth
+from nested_mil_tf.reports.pages import Mistake, write_report
+from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.tasks.base import Results
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from tests.models.builders import model_without_members

@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone
-from nested_mil_tf.inputs.vectors import VectorEncoder
-from nested_mil_tf.inputs.whole_photos import WholePhotoEncoder
+from nested_mil_tf.features.backbones.catalogue import SMALL_CNN, load_backbone
+from nested_mil_tf.features.vectors import VectorEncoder
+from nested_mil_tf.features.whole_photos import WholePhotoEncoder
 from nested_mil_tf.methods import DESIGNS
 from nested_mil_tf.methods.member import build_member
-from nested_mil_tf.serving.model import Model
+from nested_mil_tf.model.model import Model
 from nested_mil_tf.tasks import TASKS
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from nested_mil_tf.training.board import Board

@@ -6,7 +6,7 @@ import keras_hub
 import numpy as np
 import pytest
 
-from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
+from nested_mil_tf.features.backbones.catalogue import BACKBONES, load_backbone, spec_for
 from nested_mil_tf.stored import version_1
 from tests.models.builders import noise_pixels, randomise
 from tests.models.test_backbones import IMAGENET_DEVIATION, IMAGENET_MEAN, embeddings

@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.backbones.blocks import cut_into_blocks, fold_batch_norm
-from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone, spec_for
-from nested_mil_tf.backbones.converted import converted_once
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.backbones.blocks import cut_into_blocks, fold_batch_norm
+from nested_mil_tf.features.backbones.catalogue import SMALL_CNN, load_backbone, spec_for
+from nested_mil_tf.features.backbones.converted import converted_once
 from tests.models.builders import noise_pixels, normal, randomise, small_cnn
 from tf_records.errors import InputError
 
@@ -161,3 +161,8 @@ def test_a_converted_backbone_is_kept_and_a_damaged_copy_is_made_again(tmp_path,
     (weights,) = tmp_path.glob("backbones/*.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
     assert (loaded(), len(made)) == (small_cnn(16).fingerprint, 2)
+
+
+@pytest.mark.parametrize("name", ["PatchTokens", "AttentionBlock", "LastNorm", "AttentionPool"])
+def test_a_stored_transformers_layers_are_found_by_name_whatever_their_module(name):
+    assert keras.saving.get_registered_object(f"nested_mil>{name}").__name__ == name

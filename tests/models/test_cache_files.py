@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from nested_mil_tf.inputs.cache_files import CacheFiles
+from nested_mil_tf.features.cache_files import CacheFiles
 
 VALUES = {key: key.encode() * 8 for key in "abc"}
 

@@ -5,11 +5,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from nested_mil_tf.inputs import cells
-from nested_mil_tf.inputs.cells import CellEncoder
+from nested_mil_tf.features import cells
+from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.methods.nested.cell_stream import Whitener
 from nested_mil_tf.methods.nested.region_network import Marks
-from nested_mil_tf.serving.telling_regions import around_the_peak
+from nested_mil_tf.model.telling_regions import around_the_peak
 from tests.models.builders import normal, small_cnn, tiny_design
 
 

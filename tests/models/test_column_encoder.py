@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns import ColumnEncoder
+from nested_mil_tf.features.columns import ColumnEncoder
 from tf_records.bag import Column
 
 COLUMNS = [Column(kind, kind) for kind in ("number", "category", "date", "text")]

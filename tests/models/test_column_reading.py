@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.inputs.columns.typed_cells import typed_dates, typed_numbers
+from nested_mil_tf.features.columns.typed_cells import typed_dates, typed_numbers
 from tests import spellings
 from tf_records.bag import Column
-from tf_records.sources.conventions import spelling
+from tf_records.sources.tables.conventions import spelling
 
 EPOCH = date(1970, 1, 1)
 NUMBERS = [

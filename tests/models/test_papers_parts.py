@@ -7,15 +7,15 @@ import pytest
 import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.backbones.catalogue import load_backbone
-from nested_mil_tf.backbones.dense_layers import dense_layers
-from nested_mil_tf.inputs.regions import RegionEncoder
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.backbones.catalogue import load_backbone
+from nested_mil_tf.features.backbones.dense_layers import dense_layers
+from nested_mil_tf.features.regions import RegionEncoder
 from nested_mil_tf.methods.nested.head import make_classifier
+from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.start import resolve
-from nested_mil_tf.serving.model_files import load_model
 from nested_mil_tf.stored import version_1
 from nested_mil_tf.training.checkpoint import Checkpoint
 from tests.commands import samples

@@ -13,11 +13,11 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, errors
 
-from nested_mil_tf.backbones import preset_files
-from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
-from nested_mil_tf.backbones.checksums import CHECKSUMS
-from nested_mil_tf.backbones.converted import converted_once
-from nested_mil_tf.backbones.preset_files import local_preset, preset_json
+from nested_mil_tf.features.backbones import preset_files
+from nested_mil_tf.features.backbones.catalogue import BACKBONES, load_backbone, spec_for
+from nested_mil_tf.features.backbones.checksums import CHECKSUMS
+from nested_mil_tf.features.backbones.converted import converted_once
+from nested_mil_tf.features.backbones.preset_files import local_preset, preset_json
 from nested_mil_tf.methods.miml.captions import sentence_vectors
 from nested_mil_tf.options import DESIGN_FLAGS
 from tf_records.errors import InputError

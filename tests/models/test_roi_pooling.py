@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.inputs.regions import overlaps, windows
-from nested_mil_tf.inputs.roi_pooling import roi_pool
+from nested_mil_tf.features.regions import overlaps, windows
+from nested_mil_tf.features.roi_pooling import roi_pool
 from tests.models.builders import normal
 
 

@@ -4,11 +4,11 @@ import tensorflow as tf
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
-from nested_mil_tf.stacking import kernel, linear, trees
-from nested_mil_tf.stacking.objective import Objective
-from nested_mil_tf.stacking.stack import Mix
-from nested_mil_tf.stacking.summary import Summary
-from nested_mil_tf.stacking.weighing import weigh
+from nested_mil_tf.learners import kernel, linear, trees
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.stack import Mix
+from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.weighing import weigh
 from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from tests.models.builders import normal

@@ -13,12 +13,12 @@ from tests.spellings import NO_DATES, NO_NUMBERS, NUMBERS, THE_24TH_OF_MARCH_202
 from tf_records.bag import Column
 from tf_records.errors import InputError
 from tf_records.sources import read_source
-from tf_records.sources.cells import tidied
-from tf_records.sources.column_kinds import infer_kind
-from tf_records.sources.conventions import canonical_number, spelling
-from tf_records.sources.memory_table import MemoryTable
-from tf_records.sources.typed_dates import date_readings
-from tf_records.sources.typed_numbers import readings
+from tf_records.sources.tables.cells import tidied
+from tf_records.sources.tables.column_kinds import infer_kind
+from tf_records.sources.tables.conventions import canonical_number, spelling
+from tf_records.sources.tables.memory_table import MemoryTable
+from tf_records.sources.tables.typed_dates import date_readings
+from tf_records.sources.tables.typed_numbers import readings
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from tf_records.sources.label_cells import joined_label_warnings
+from tf_records.sources.tables.label_cells import joined_label_warnings
 
 MANIFEST = "bag_id,path\na,1.jpg\nb,2.jpg\n"
 

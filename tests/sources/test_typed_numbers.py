@@ -1,6 +1,6 @@
 import pytest
 
-from tf_records.sources.typed_numbers import NumberReader
+from tf_records.sources.tables.typed_numbers import NumberReader
 
 
 def column(texts, semicolons=False):

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from tf_records.sources.number_formats import shown_digits
+from tf_records.sources.tables.number_formats import shown_digits
 
 HEADER = ["bag_id", "sub_bag", "path", "label", "split", "group"]
 ROWS = [HEADER, *(["a", "top", f"{n}.jpg", "dent", "test", "g"] for n in range(3))]

@@ -8,19 +8,19 @@ from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.records import Description, Records
 from tf_records.sources import read_source
-from tf_records.sources.bag_table import BagTable
-from tf_records.sources.cases_table import NoCaseMatchesError, open_cases
-from tf_records.sources.collector import BagCollector
-from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
-from tf_records.sources.feature_table import feature_cases, is_headerless_features
-from tf_records.sources.id_matching import match_ids
-from tf_records.sources.layout_hints import LayoutHints
-from tf_records.sources.model_columns import with_model_columns
 from tf_records.sources.names import label_key, listing
 from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
-from tf_records.sources.table import Table, column_key
+from tf_records.sources.tables.bag_table import BagTable
+from tf_records.sources.tables.cases_table import NoCaseMatchesError, open_cases
+from tf_records.sources.tables.collector import BagCollector
+from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.tables.id_matching import match_ids
+from tf_records.sources.tables.layout_hints import LayoutHints
+from tf_records.sources.tables.model_columns import with_model_columns
+from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
+from tf_records.sources.vectors.feature_table import feature_cases, is_headerless_features
 
 
 def read_addition(source: str, given: SourceOptions, records: Records) -> Source:

@@ -4,18 +4,17 @@ from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
-from tf_records.sources import feature_table
-from tf_records.sources.arff import read_arff
-from tf_records.sources.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.joined_source import with_cases
-from tf_records.sources.layout_hints import LayoutHints
-from tf_records.sources.manifest import read_cases_alone, read_manifest
-from tf_records.sources.musk import read_musk
-from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.prtools import read_prtools
-from tf_records.sources.table import Table
-from tf_records.sources.table_files import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
+from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.tables.layout_hints import LayoutHints
+from tf_records.sources.tables.manifest import read_cases_alone, read_manifest
+from tf_records.sources.tables.table import Table
+from tf_records.sources.tables.table_files import (
+    JSON_LINES_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+)
 from tf_records.sources.usable_flags import (
     COLUMN_OPTIONS,
     allow_only,
@@ -23,6 +22,11 @@ from tf_records.sources.usable_flags import (
     joining,
     joining_annotated,
 )
+from tf_records.sources.vectors import feature_table
+from tf_records.sources.vectors.arff import read_arff
+from tf_records.sources.vectors.musk import read_musk
+from tf_records.sources.vectors.npy import with_arrays_loaded
+from tf_records.sources.vectors.prtools import read_prtools
 
 TABLE_SUFFIXES = (
     ".csv",

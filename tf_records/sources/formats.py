@@ -8,23 +8,27 @@ from pathlib import Path
 
 from tf_records.bag import Column, Source
 from tf_records.errors import InputError
-from tf_records.sources.annotated import read_annotated, read_coco_file
-from tf_records.sources.box_table import with_boxes
-from tf_records.sources.coco_files import is_coco
-from tf_records.sources.column_kinds import stated_kinds
+from tf_records.sources.annotated.box_table import with_boxes
+from tf_records.sources.annotated.choice import read_annotated, read_coco_file
+from tf_records.sources.annotated.coco_files import is_coco
+from tf_records.sources.annotated.proposals import with_proposals
 from tf_records.sources.file_formats import read_file
-from tf_records.sources.folders import read_folders
+from tf_records.sources.folders.name_tags import with_name_tags
+from tf_records.sources.folders.sorted_photos import read_folders
+from tf_records.sources.folders.suggestions import (
+    check_classes,
+    suggesting_a_folder,
+    suggesting_a_layout,
+)
+from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.lazy import LazyBags
-from tf_records.sources.memory_table import MemoryTable, read_memory_table
-from tf_records.sources.model_columns import with_model_columns
-from tf_records.sources.name_tags import with_name_tags
-from tf_records.sources.npy import with_arrays_loaded
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.proposals import with_proposals
-from tf_records.sources.suggestions import check_classes, suggesting_a_folder, suggesting_a_layout
-from tf_records.sources.tree import FolderTree
+from tf_records.sources.tables.column_kinds import stated_kinds
+from tf_records.sources.tables.memory_table import MemoryTable, read_memory_table
+from tf_records.sources.tables.model_columns import with_model_columns
 from tf_records.sources.usable_flags import allow_only, joining, joining_annotated
+from tf_records.sources.vectors.npy import with_arrays_loaded
 
 _TFDS_PREFIX = "tfds:"
 
@@ -45,7 +49,9 @@ def read_any_format(
         result = read_memory_table(source, options, need_labels)
     elif source.startswith(_TFDS_PREFIX):
         allow_only(options, source, *joining_annotated(options))
-        from tf_records.sources.tfds_sets import read_tfds  # the one reader that needs TensorFlow
+        from tf_records.sources.annotated.tfds_sets import (
+            read_tfds,  # the one reader that needs TensorFlow
+        )
 
         result = read_tfds(source.removeprefix(_TFDS_PREFIX), need_labels)
         result = with_cases(result, options, need_labels)

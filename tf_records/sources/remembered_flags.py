@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tf_records.errors import InputError
-from tf_records.sources.columns import open_bag_table, open_cases_table
 from tf_records.sources.file_formats import TABLE_SUFFIXES
+from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.table import column_key
-from tf_records.sources.table_files import open_table
-from tf_records.sources.text_encoding import find_encoding
-from tf_records.sources.tree import FolderTree, is_named_as_photo
+from tf_records.sources.tables.columns import open_bag_table, open_cases_table
+from tf_records.sources.tables.table import column_key
+from tf_records.sources.tables.table_files import open_table
+from tf_records.sources.tables.text_encoding import find_encoding
 from tf_records.sources.usable_flags import file_options
 
 Flags = dict[str, Any]

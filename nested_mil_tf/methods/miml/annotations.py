@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nested_mil_tf.inputs.base import Extras
-from nested_mil_tf.inputs.proposals import annotations
+from nested_mil_tf.features.base import Extras
+from nested_mil_tf.features.proposals import annotations
 from nested_mil_tf.methods.miml.captions import sentence_vectors
 from nested_mil_tf.training.trial import Trial
 from tf_records.layouts import Layout

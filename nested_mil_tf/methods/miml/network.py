@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Encoder, Tensors
-from nested_mil_tf.inputs.regions import RegionEncoder, has_area, mean_of_regions
+from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.regions import RegionEncoder, has_area, mean_of_regions
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.stream import InstanceScores, Needed, Stream
 from nested_mil_tf.stored.weights import by_name

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.inputs.regions import has_area
+from nested_mil_tf.features.regions import has_area
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.miml.boxes import match_regions
 from nested_mil_tf.methods.nested.cell_stream import CellStream

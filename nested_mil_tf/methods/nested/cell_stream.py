@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Tensors
-from nested_mil_tf.inputs.cells import CellEncoder
+from nested_mil_tf.features.base import Tensors
+from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.network import MimlNetwork

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.backbones.dense_layers import dense_layers
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.backbones.dense_layers import dense_layers
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.tasks import Task
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from nested_mil_tf.inputs.base import Encoder, Tensors
+from nested_mil_tf.features.base import Encoder, Tensors
 from nested_mil_tf.layers.devices import Devices, call_on
 from nested_mil_tf.layers.pooling import make_pooling
 from nested_mil_tf.methods.nested.design import NestedDesign

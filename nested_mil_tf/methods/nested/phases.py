@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Instances
+from nested_mil_tf.features.base import Instances
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.losses import LabelLosses
 from nested_mil_tf.methods.miml.slack import BothStreams, alternation, caption_slack, caption_stream

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import spec_for
-from nested_mil_tf.inputs.cells import CELL
+from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.features.cells import CELL
 from nested_mil_tf.methods.base import Assignment, Settings
 from nested_mil_tf.methods.nested.design import NestedDesign
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Tensors
-from nested_mil_tf.inputs.cells import CellEncoder
-from nested_mil_tf.inputs.regions import has_area
+from nested_mil_tf.features.base import Tensors
+from nested_mil_tf.features.cells import CellEncoder
+from nested_mil_tf.features.regions import has_area
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.pooling import masked_max
 from nested_mil_tf.methods.miml.design import MimlDesign

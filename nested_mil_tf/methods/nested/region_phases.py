@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.inputs.base import Extras, Instances
-from nested_mil_tf.inputs.cells import CellEncoder
-from nested_mil_tf.inputs.feature_store import FeatureStore
+from nested_mil_tf.features.base import Extras, Instances
+from nested_mil_tf.features.cells import CellEncoder
+from nested_mil_tf.features.feature_store import FeatureStore
 from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.methods.nested.cell_start import start_stream
 from nested_mil_tf.methods.nested.design import NestedDesign

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.inputs.base import Instances
-from nested_mil_tf.inputs.feature_store import FeatureStore
+from nested_mil_tf.features.base import Instances
+from nested_mil_tf.features.feature_store import FeatureStore
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork

@@ -1,0 +1,1 @@
+"""Why a case needs a person, and what might settle it."""

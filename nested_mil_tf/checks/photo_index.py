@@ -1,0 +1,188 @@
+"""The photos of earlier cases, to find a new photo's original among."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nested_mil_tf.checks.copies import Sketch, is_unedited, likeness, small_copy
+from nested_mil_tf.checks.neighbours import Neighbours
+from nested_mil_tf.checks.outlines import MIRRORING, outlines
+from tf_records import storage
+from tf_records.bag import Bag, Photo
+
+_INDEX_FILE, _PICTURES_FILE = "index.safetensors", "pictures.bin"
+
+
+class Reuse(NamedTuple):
+    position: int
+    """Of the photo in its bag."""
+    case: str
+    photo: str
+    """The earlier case's id, and the name of its photo."""
+    likeness: float
+    key: int
+    """Of the earlier photo, for `PhotoIndex.picture`."""
+
+
+class Described(NamedTuple):
+    """What a model makes of each of a bag's photos. An unusable one has a print of zeros."""
+
+    prints: np.ndarray
+    oddness: np.ndarray
+
+
+@dataclass
+class _Entries:
+    cases: list[str]
+    names: list[str]
+    oddness: list[float]
+    ends: list[int]
+    """Of the pictures, which lie one after another."""
+
+
+class PhotoIndex:
+    """Those that a run stored, and those added since, which are kept in a temporary file."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        arrays = storage.read_arrays(storage.join(folder, _INDEX_FILE)) if folder else {}
+        self._folder = folder
+        self._prints, self._outlines = (Neighbours(arrays.get(n)) for n in ("prints", "outlines"))
+        self._entries = _Entries([], [], [], [0])
+        if folder:
+            self._entries = _Entries(**json.loads(arrays["entries"].tobytes()))
+        # A photo is looked up, and then added.
+        self._outlines_of = lru_cache(maxsize=64)(outlines)
+        self._stored = len(self._entries.cases)
+        self._keys = defaultdict[str, list[int]](list)
+        for key, case in enumerate(self._entries.cases):
+            self._keys[case].append(key)
+        self._added = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._added.close()
+
+    @staticmethod
+    def exists(folder: str) -> bool:
+        return storage.exists(storage.join(folder, _INDEX_FILE))
+
+    @classmethod
+    def write(cls, folder: str, bags: Iterable[tuple[Bag, Described]]) -> None:
+        with cls() as index, storage.new_file(storage.join(folder, _PICTURES_FILE)) as pictures:
+            for bag, described in bags:
+                for content in index._enter(bag, described):
+                    index._entries.ends.append(
+                        index._entries.ends[-1] + pictures.write(small_copy(content))
+                    )
+        arrays = {
+            "prints": index._prints.stored(),
+            "outlines": index._outlines.stored(),
+            "entries": np.frombuffer(json.dumps(vars(index._entries)).encode(), np.uint8),
+        }
+        storage.write_arrays(storage.join(folder, _INDEX_FILE), arrays)
+
+    def add(self, bag: Bag, described: Described) -> None:
+        self._added.seek(0, 2)
+        for content in self._enter(bag, described):
+            self._entries.ends.append(self._entries.ends[-1] + self._added.write(content))
+
+    def _enter(self, bag: Bag, described: Described) -> Iterator[bytes]:
+        entries = self._entries
+        for at, photo in _usable(bag, described):
+            self._prints.add(len(entries.cases), described.prints[at])
+            self._outlines.add(len(entries.cases), self._outlines_of(_content(photo))[0])
+            self._keys[bag.id].append(len(entries.cases))
+            entries.cases.append(bag.id)
+            entries.names.append(photo.name)
+            entries.oddness.append(float(described.oddness[at]))
+            yield _content(photo)
+
+    def stored(self, bag: Bag) -> Described | None:
+        """Of a bag that the run was trained on, with these very photos."""
+        named = {self._entries.names[key]: key for key in self._namesakes(bag)[0]}
+        keys = [named[photo.name] for photo in bag.photos if photo.name in named]
+        if not keys or len(keys) < len(bag.photos) or not all(map(self._holds, keys, bag.photos)):
+            return None
+        prints = np.stack([self._prints.get(key) for key in keys])
+        return Described(prints, np.array([self._entries.oddness[key] for key in keys]))
+
+    def _namesakes(self, bag: Bag) -> tuple[list[int], list[int]]:
+        """The keys of the stored case with this id, and those of the added one."""
+        keys = self._keys.get(bag.id, [])
+        return [k for k in keys if k < self._stored], [k for k in keys if k >= self._stored]
+
+    def _holds(self, key: int, photo: Photo) -> bool:
+        return is_unedited(_content(photo), self.picture(key))
+
+    def _own_keys(self, bag: Bag, described: Described) -> set[int]:
+        """Ids come round again, so a case is an earlier one only if they also share a photo."""
+        photos = [photo for _, photo in _usable(bag, described)]
+        return {
+            key
+            for keys in self._namesakes(bag)
+            if any(self._holds(key, photo) for photo in photos for key in keys)
+            for key in keys
+        }
+
+    def reuses(self, bag: Bag, described: Described, bar: float) -> list[Reuse]:
+        """At most one for each photo, the surest first. A case is no reuse of itself."""
+        found, own = [], self._own_keys(bag, described)
+        for at, photo in _usable(bag, described):
+            for key, score in self._compared(photo, described.prints[at], own, bar):
+                if score >= bar:
+                    found.append(
+                        Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
+                    )
+                    break
+        return sorted(found, key=lambda reuse: -reuse.likeness)
+
+    def likenesses(self, bag: Bag, described: Described) -> list[float]:
+        """Each photo's highest, to set the bar by."""
+        own = self._own_keys(bag, described)
+        compared = (
+            self._compared(photo, described.prints[at], own, 1.0)
+            for at, photo in _usable(bag, described)
+        )
+        return [max((score for _, score in scores), default=0.0) for scores in compared]
+
+    def _compared(
+        self, photo: Photo, its_print: np.ndarray, own_keys: set[int], enough: float
+    ) -> Iterator[tuple[int, float]]:
+        """The key and the likeness of each candidate, the earliest first: it is the original."""
+        by_turn = [
+            self._outlines.standing_out([outline, outline * MIRRORING], own_keys)
+            for outline in self._outlines_of(_content(photo))
+        ]
+        by_turn[0] += self._prints.standing_out([its_print], own_keys)
+        if found := {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}:
+            turned = cache(Sketch.of(_content(photo)).turned)
+            for key, quarters in sorted(found):
+                yield key, likeness(turned(quarters), Sketch.of(self.picture(key)), enough)
+
+    def picture(self, key: int) -> bytes:
+        start, end = self._entries.ends[key : key + 2]
+        if self._folder and key < self._stored:
+            path = storage.join(self._folder, _PICTURES_FILE)
+            picture = storage.read_range(path, start, end - start)
+            if len(picture) != end - start:
+                raise storage.damaged(path, "it ends too soon")
+            return picture
+        self._added.seek(start - self._entries.ends[self._stored])
+        return self._added.read(end - start)
+
+
+def _usable(bag: Bag, described: Described) -> list[tuple[int, Photo]]:
+    return [(at, photo) for at, photo in enumerate(bag.photos) if described.prints[at].any()]
+
+
+def _content(photo: Photo) -> bytes:
+    assert isinstance(photo.content, bytes)
+    return photo.content

@@ -1,0 +1,160 @@
+"""What shared code may ask of an input, and of its encoders."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.encoding_workers import EncodingWorkers
+from tf_records.bag import Bag
+from tf_records.errors import InputError
+from tf_records.layouts import Layout
+from tf_records.pipelines import Loaded
+from tf_records.records import Records
+from tf_records.sources.names import listing
+from tf_records.sources.tables.table import column_key
+
+Tensors = Mapping[str, tf.Tensor]
+Instances = Callable[[Sequence[Layout]], Iterable[Loaded]]
+"""Gives each layout's instances, [instances, ...], and its slots once they are filled."""
+Extras = Callable[[Layout], Mapping[str, np.ndarray]]
+"""Gives what a batch has beside its instances, by name."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoder(ABC):
+    """The frozen part of a member. A subclass's own fields are its plan, which a model stores."""
+
+    kind: ClassVar[str]
+    has_regions: ClassVar[bool] = False
+    same_units: ClassVar[bool]
+    """Whether its features are all measured alike, as a backbone's are."""
+
+    design: Design
+    backbone: Backbone | None = None
+
+    def plan(self) -> dict[str, Any]:
+        own = fields(self)[len(fields(Encoder)) :]
+        return {"kind": self.kind, **{part.name: getattr(self, part.name) for part in own}}
+
+    @property
+    def frozen(self) -> bool:
+        """A backbone that is fine-tuned belongs to the network, and pixels pass through."""
+        return not self.design.fine_tune
+
+    @property
+    @abstractmethod
+    def feature_width(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Equal for encoders that give the same features."""
+
+    @property
+    def blocks(self) -> Sequence[keras.Model]:
+        """Those that it runs itself."""
+        return []
+
+    @property
+    def takes_proposals(self) -> bool:
+        return False
+
+    @abstractmethod
+    def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """From what `raw` gives to what a network takes."""
+
+    @abstractmethod
+    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+        """Of any of these rows, as they are before encoding."""
+
+    @abstractmethod
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+        """Of any of these rows, each encoded once."""
+
+    def extras(self, records: Records) -> Sequence[Extras]:
+        return ()
+
+
+class Schema(Protocol):
+    """What records and models say of their instances."""
+
+    @property
+    def feature_width(self) -> int | None: ...
+    @property
+    def feature_names(self) -> Sequence[str]: ...
+    @property
+    def stored_size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Input(ABC):
+    schema: Schema
+
+    noun: ClassVar[str]
+    """For one instance."""
+    needs_backbone: ClassVar[bool]
+    encoders: ClassVar[Sequence[type[Encoder]]]
+    instances_per_request: ClassVar[int]
+    explains_instances: ClassVar[bool]
+    """Whether they are few enough to answer again without each."""
+
+    @abstractmethod
+    def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
+        """For a new member."""
+
+    def stored_encoder(
+        self, plan: Mapping[str, Any], design: Design, backbone: Backbone | None
+    ) -> Encoder:
+        kind = next(kind for kind in self.encoders if kind.kind == plan["kind"])
+        own = {name: value for name, value in plan.items() if name != "kind"}
+        return kind(design=design, backbone=backbone, **own)
+
+    @abstractmethod
+    def described(self) -> str:
+        """As `holding` describes a bag that fits."""
+
+    def check_features(self, names: Sequence[str], source: str) -> None:
+        """Refuses other features than those of training, if both have names."""
+        trained = self.schema.feature_names
+        trained_keys, keys = ([column_key(name) for name in own] for own in (trained, names))
+        if not (trained and names) or trained_keys == keys:
+            return
+        lacking = [name for name in trained if column_key(name) not in keys]
+        strange = [name for name in names if column_key(name) not in trained_keys]
+        problem = f"It lacks {listing(lacking) or 'none'}, and adds {listing(strange) or 'none'}."
+        raise InputError(
+            f"{source} does not have the features that this model was trained on. "
+            f"{problem if lacking or strange else 'They are in another order.'} Give it these, as "
+            f"in training: {listing(trained)}."
+        )
+
+    @abstractmethod
+    def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        """Of one instance. Each tensor of a request is [bags, instances] of these."""
+
+    @abstractmethod
+    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """For a request: the bags' instances, one after another."""
+
+    @abstractmethod
+    def given(self, request: Tensors) -> tf.Tensor:
+        """[bags, instances]: which places are not padding."""
+
+    @abstractmethod
+    def read(
+        self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """For each encoder, the usable instances at `places`; and each place's status."""
+
+
+def holding(bag: Bag) -> set[str]:
+    """What the bag's instances are, in words."""
+    of_vectors = {f"vectors of width {part.values.shape[1]}" for part in bag.vectors}
+    return of_vectors | {"photos" for _ in bag.photos}

@@ -1,0 +1,5 @@
+"""Table cells as features, by core TensorFlow ops alone, so that an export holds all of it."""
+
+from nested_mil_tf.features.columns.encoder import ColumnEncoder
+
+__all__ = ["ColumnEncoder"]

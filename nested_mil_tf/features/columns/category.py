@@ -1,0 +1,64 @@
+"""Columns of names or codes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.features.columns.base import Coding
+from nested_mil_tf.layers.text import folded, places_in, shortened
+from nested_mil_tf.stored import FEWEST_CASES
+from tf_records.bag import Column
+
+_MOST_NAMES = 512
+_MOST_FOR_TREES = 12
+_MOST_CHARACTERS = 256
+# Excel saves the postcode 02134 as 2134.
+_LEADING_ZEROS = (r"^0+([0-9]+)$", r"\1")
+
+
+@dataclass(frozen=True)
+class Category(Coding):
+    """One feature a name. Any other name gives zeros, as a blank does."""
+
+    names: list[str]
+    """Folded, the commonest first. Rare names are not kept."""
+    shares: list[float]
+    """Of the training cells that hold one of the names."""
+
+    @staticmethod
+    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        names = folded(shortened(cells, _MOST_CHARACTERS))
+        # A spreadsheet or a data frame turns the code 7 into 7.0. But 7.000 may be thousands.
+        names = tf.strings.regex_replace(names, r"^(-?\d+)[.,]00?$", r"\1")
+        return tf.strings.regex_replace(names, *_LEADING_ZEROS)
+
+    @classmethod
+    def fitted(cls, values: np.ndarray) -> Self:
+        commonest = Counter(sorted(values)).most_common(_MOST_NAMES)
+        counts = {name.decode(): count for name, count in commonest if count >= FEWEST_CASES}
+        total = sum(counts.values())
+        return cls(list(counts), [count / total for count in counts.values()])
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def features(self, values: tf.Tensor) -> tf.Tensor:
+        places = self._places(values)
+        centred = tf.one_hot(places, self.width) - tf.constant(self.shares, tf.float32)
+        return tf.where(places[:, None] >= 0, centred, 0.0)
+
+    def unknown(self, values: tf.Tensor) -> tf.Tensor:
+        return self._places(values) < 0
+
+    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.one_hot(self._places(values), min(self.width, _MOST_FOR_TREES))
+
+    def _places(self, values: tf.Tensor) -> tf.Tensor:
+        # Version 2 kept the zeros in its names.
+        return places_in([re.sub(*_LEADING_ZEROS, name) for name in self.names], values)

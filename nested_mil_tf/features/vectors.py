@@ -1,0 +1,86 @@
+"""Instances that are features already."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.base import Encoder, Input, Instances, Tensors
+from nested_mil_tf.features.encoding_workers import EncodingWorkers
+from nested_mil_tf.features.feature_store import FeatureStore
+from tf_records.bag import Bag
+from tf_records.photos.decoding import PHOTO_STATUSES
+from tf_records.read_stage import stored_vectors
+from tf_records.records import Records
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VectorEncoder(Encoder):
+    kind = "vectors"
+    same_units = False
+
+    width: int
+
+    @property
+    def feature_width(self) -> int:
+        return self.width
+
+    @property
+    def key(self) -> str:
+        return self.kind
+
+    def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        return instances
+
+    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+        def read(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            bags = np.unique(records.locate(rows)[0])
+            for bag, values in zip(bags, stored_vectors(records, bags), strict=True):
+                yield records.first_rows[bag, 0] + np.arange(len(values)), values
+
+        return FeatureStore(rows, read)
+
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+        return self.raw(records, rows)
+
+
+class Vectors(Input):
+    noun = "vector"
+    needs_backbone = False
+    encoders = (VectorEncoder,)
+    instances_per_request = 4096
+    explains_instances = False
+
+    @property
+    def _width(self) -> int:
+        assert self.schema.feature_width
+        return self.schema.feature_width
+
+    def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
+        return VectorEncoder(design=design, width=self._width)
+
+    def described(self) -> str:
+        return f"vectors of width {self._width}"
+
+    def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        specs = {"features": tf.TensorSpec([self._width]), "mask": tf.TensorSpec([], tf.bool)}
+        return specs | ({"sub_bags": tf.TensorSpec([], tf.string)} if reads_sub_bags else {})
+
+    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        none = np.zeros((0, self._width), np.float32)
+        features = np.concatenate([none, *(part.values for bag in bags for part in bag.vectors)])
+        return {"features": features, "mask": np.ones(len(features), bool)}
+
+    def given(self, request: Tensors) -> tf.Tensor:
+        return request["mask"]
+
+    def read(
+        self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        vectors = tf.gather_nd(request["features"], places)
+        finite = tf.reduce_all(tf.math.is_finite(vectors), axis=1)
+        return [vectors[finite]] * len(encoders), tf.where(finite, PHOTO_STATUSES[0], "not_finite")

@@ -1,0 +1,42 @@
+"""Giving a view to a photo that came without one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.encoding_workers import EncodingWorkers
+from nested_mil_tf.learners.linear import Linear
+from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.methods.member import Blueprint
+from tf_records.layouts import row_layout
+from tf_records.records import Records
+from tf_records.retagged import Retagged
+
+
+@dataclass(frozen=True)
+class Tagger:
+    """A logistic regression on a frozen encoder, over the model's sub-bags."""
+
+    blueprint: Blueprint
+    backbone: Backbone | None
+    summary: Summary
+    linear: Linear
+    accuracy: float | None
+    """On tagged photos that it did not train on."""
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        """Each photo's sub-bag, int32 [photos]."""
+        scores = self.linear(self.summary.of_instances(features))
+        return tf.argmax(scores, axis=1, output_type=tf.int32)
+
+    def tags(self, records: Records, encoder: Encoder) -> np.ndarray:
+        """For `Retagged`."""
+        return self(features_of(records, encoder, Retagged.untagged_rows(records))).numpy()
+
+
+def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
+    (loaded,) = encoder.encoded(records, rows, EncodingWorkers())([row_layout(rows)])
+    return loaded.instances

@@ -1,0 +1,1 @@
+"""The stored model, its one graph, and its export."""

@@ -1,0 +1,100 @@
+"""How a request's tensors become instances and slots."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.proposals import or_whole_photo
+from nested_mil_tf.layers.text import folded
+from nested_mil_tf.model.interface import Interface
+from tf_records.bag import UNTAGGED_SUB_BAG
+from tf_records.photos.decoding import PHOTO_STATUSES
+
+OK = PHOTO_STATUSES[0]
+NO_PHOTOS = "no_photos"
+UNKNOWN_SUB_BAG = "unknown_sub_bag"
+TO_TAG, _UNKNOWN = -1, -2
+
+
+class Request(NamedTuple):
+    instances: Sequence[tf.Tensor]
+    """For each encoder, the usable photos or vectors."""
+    extras: Tensors
+    cells: tf.Tensor | None
+    """[bags, columns]."""
+    sub_bags: tf.Tensor
+    """[bags, photos]: each photo's sub-bag by position, or TO_TAG."""
+    numbers: tf.Tensor
+    """[bags, photos]: each photo's position among the instances, or -1."""
+    photo_status: tf.Tensor
+    """[bags, photos]; empty for padding."""
+    status: tf.Tensor
+    """[bags]."""
+
+    @property
+    def rejected(self) -> tf.Tensor:
+        """[bags]: how many of its photos or vectors could not be read."""
+        others = tf.constant(["", OK, UNKNOWN_SUB_BAG])
+        unread = tf.reduce_all(self.photo_status[..., None] != others, axis=-1)
+        return tf.reduce_sum(tf.cast(unread, tf.int32), axis=1)
+
+
+def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Request:
+    given = interface.instances.given(inputs)
+    sub_bags = _sub_bags(inputs, interface, given)
+    unknown = given & (sub_bags == _UNKNOWN)
+    places = tf.where(given & ~tf.reduce_any(unknown, axis=1, keepdims=True))
+    instances, statuses = interface.instances.read(inputs, places, encoders)
+    usable = places[statuses == OK]
+    count = tf.shape(usable)[0]
+    numbers = tf.scatter_nd(usable, tf.range(count) + 1, tf.shape(given, tf.int64)) - 1
+    photo_status = tf.tensor_scatter_nd_update(
+        tf.where(unknown, UNKNOWN_SUB_BAG, ""), places, statuses
+    )
+
+    def never_empty(tensor: tf.Tensor) -> tf.Tensor:
+        # Some kernels fail on an empty batch; no slot names the stand-in.
+        return tf.pad(tensor, [[0, tf.maximum(1 - count, 0)], *[[0, 0]] * (tensor.shape.rank - 1)])
+
+    extras = {}
+    if interface.takes_proposals:
+        extras["regions"] = never_empty(or_whole_photo(tf.gather_nd(inputs["proposals"], usable)))
+    return Request(
+        [never_empty(own) for own in instances],
+        extras,
+        inputs.get("columns"),
+        sub_bags,
+        numbers,
+        photo_status,
+        _bag_status(photo_status),
+    )
+
+
+def _sub_bags(inputs: Tensors, interface: Interface, given: tf.Tensor) -> tf.Tensor:
+    if not interface.reads_sub_bags:
+        return tf.zeros_like(given, tf.int32)
+    names = folded(inputs["sub_bags"])
+    names = tf.where(names == b"", UNTAGGED_SUB_BAG, names)
+    matches = names[..., None] == folded(tf.constant(list(interface.sub_bags)))
+    others = tf.where((names == UNTAGGED_SUB_BAG) & interface.tags_photos, TO_TAG, _UNKNOWN)
+    found = tf.argmax(tf.cast(matches, tf.int32), axis=-1, output_type=tf.int32)
+    return tf.where(tf.reduce_any(matches, axis=-1), found, others)
+
+
+def slots_of(request: Request, sub_bag_count: int) -> tf.Tensor:
+    """[bags, sub_bags, slots], once every photo has its sub-bag."""
+    belongs = request.sub_bags[:, None] == tf.range(sub_bag_count)[:, None]
+    spread = tf.where(belongs, request.numbers[:, None], -1)
+    most = tf.reduce_max(tf.reduce_sum(tf.cast(spread >= 0, tf.int32), axis=-1))
+    padded = tf.pad(spread, [[0, 0], [0, 0], [0, 1]], constant_values=-1)
+    slots = tf.math.top_k(padded, tf.maximum(most, 1)).values
+    return tf.ensure_shape(slots, [None, sub_bag_count, None])
+
+
+def _bag_status(photo_status: tf.Tensor) -> tf.Tensor:
+    """OK if any photo is, and otherwise the first photo's trouble."""
+    padded = tf.pad(photo_status, [[0, 0], [0, 1]], constant_values=NO_PHOTOS)
+    first = tf.argmax(tf.cast(padded != b"", tf.int32), axis=1)
+    return tf.where(tf.reduce_any(padded == OK, axis=1), OK, tf.gather(padded, first, batch_dims=1))

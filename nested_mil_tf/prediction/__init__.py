@@ -1,0 +1,1 @@
+"""Answers and evidence for a source, a frame or a request."""

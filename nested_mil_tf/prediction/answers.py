@@ -1,0 +1,113 @@
+"""Asking a model, in a run folder or exported, about a stream of prepared bags."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.checks.photo_index import Described
+from nested_mil_tf.features.base import holding
+from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.model.predictor import ANSWER, DESCRIBE, EXPLAIN
+from nested_mil_tf.tasks.base import Answer
+from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
+from tf_records.errors import InputError
+
+# A request holds several numbers and strings for each instance and output.
+_MOST_SCORES = 2**18
+
+
+class Served(Protocol):
+    interface: Interface
+
+    def signature(self, name: str) -> tf.types.experimental.ConcreteFunction: ...
+
+
+def check_fits(bag: Bag, interface: Interface) -> None:
+    """Refuses a bag of a kind that the model was not trained on."""
+    takes = interface.instances.described()
+    if other := holding(bag) - {takes}:
+        raise InputError(
+            f"Bag {bag.id!r} has {other.pop()}, and this model takes {takes}. "
+            "Give data like its training data."
+        )
+    places = [(p.sub_bag, p.origin) for p in bag.photos] + [
+        (v.sub_bag, f"Bag {bag.id!r}") for v in bag.vectors
+    ]
+    for name, place in places:
+        if not knows_view(interface, name):
+            name = _as_served(name, interface)
+            problem = (
+                "no sub-bag is named"
+                if name == UNTAGGED_SUB_BAG
+                else f"sub-bag {name!r} is unknown"
+            )
+            raise InputError(
+                f"{place}: {problem}, and this model was trained on "
+                f"{', '.join(interface.sub_bags)}. "
+                "Put one of those in the sub_bag column, remove the row, or train with this view."
+            )
+
+
+def knows_view(interface: Interface, sub_bag: str) -> bool:
+    name = _as_served(sub_bag, interface)
+    is_tagged_there = name == UNTAGGED_SUB_BAG and interface.tags_photos
+    return not interface.reads_sub_bags or name in interface.sub_bags or is_tagged_there
+
+
+def _as_served(sub_bag: str, interface: Interface) -> str:
+    """A source that names no views calls them all by one name."""
+    is_unnamed = sub_bag == ONLY_SUB_BAG and sub_bag not in interface.sub_bags
+    return UNTAGGED_SUB_BAG if is_unnamed else sub_bag
+
+
+def answers(
+    served: Served, bags: Iterable[Bag], explain: bool, explaining: str = EXPLAIN
+) -> Iterator[tuple[Bag, Answer]]:
+    plain = DESCRIBE if served.interface.describes_photos else ANSWER
+    function = served.signature(explaining if explain else plain)
+    for batch in _batches(bags, served.interface):
+        inputs = {name: tf.constant(x) for name, x in _inputs(batch, served.interface).items()}
+        outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}
+        for row, bag in enumerate(batch):
+            yield bag, {name: output[row] for name, output in outputs.items()}
+
+
+def _size(bag: Bag) -> int:
+    return len(bag.photos) + sum(len(part.values) for part in bag.vectors)
+
+
+def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
+    full = min(interface.instances.instances_per_request, _MOST_SCORES // interface.answers.outputs)
+    batch, size = list[Bag](), 0
+    for bag in bags:
+        if batch and size + _size(bag) > full:
+            yield batch
+            batch, size = [], 0
+        batch.append(bag)
+        size += max(_size(bag), 1)
+    if batch:
+        yield batch
+
+
+def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
+    shape = (len(bags), max(1, *map(_size, bags)))
+    mask = np.arange(shape[1]) < np.array([[_size(bag)] for bag in bags])
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        padding = b"" if values.dtype == object else 0
+        grid = np.full((*shape, *values.shape[1:]), padding, values.dtype)
+        grid[mask] = values
+        return grid
+
+    names = [_as_served(name, interface) for bag in bags for name in bag.instance_sub_bags]
+    arrays = interface.instances.arrays(bags) | {"sub_bags": np.array(names, object)}
+    inputs = {name: spread(array) for name, array in arrays.items()}
+    cells = [[bag.columns.get(column.name, "") for column in interface.columns] for bag in bags]
+    inputs["columns"] = np.array(cells, object)
+    return {name: inputs[name] for name in interface.input_specs()}
+
+
+def described_in(answer: Answer) -> Described:
+    return Described(answer["photo_prints"], answer["photo_oddness"])

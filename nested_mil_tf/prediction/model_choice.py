@@ -1,0 +1,47 @@
+"""The model that a user names to answer with: a run or an export. Imports no TensorFlow."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nested_mil_tf.design import Precision
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.settings import check_choice
+from tf_records.errors import InputError
+
+if TYPE_CHECKING:
+    from nested_mil_tf.prediction.answers import Served
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    run: str | os.PathLike[str] | None
+    saved_model: str | os.PathLike[str] | None
+    targets: Mapping[str, Any]
+    precision: Precision
+
+    def __post_init__(self) -> None:
+        if bool(self.run) == bool(self.saved_model):
+            raise InputError("Give one of --run and --saved_model: the model to predict with.")
+        check_choice("precision", self.precision, Precision)
+        changed = [*sorted(self.targets), *["precision"] * (self.precision != "float32")]
+        if changed and self.saved_model:
+            raise InputError(
+                f"--{changed[0]} is fixed inside an export. Give it to `export`, or predict with "
+                "--run."
+            )
+
+    @property
+    def run_folder(self) -> RunFolder | None:
+        return RunFolder(os.fspath(self.run)) if self.run else None
+
+    def opened(self) -> "Served":
+        from nested_mil_tf.model.export import SavedPredictor
+        from nested_mil_tf.model.predictor import Predictor
+        from nested_mil_tf.model.targets import aimed_model
+
+        if run := self.run_folder:
+            return Predictor(aimed_model(run, self.targets), self.precision)
+        assert self.saved_model
+        return SavedPredictor(os.fspath(self.saved_model))

@@ -1,0 +1,33 @@
+"""Reading a source for a model, and telling the user how it was read."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from tf_records.bag import Source
+from tf_records.sources import SourceOptions, read_source
+from tf_records.sources.options import ReadingOptions
+
+if TYPE_CHECKING:
+    from nested_mil_tf.model.interface import Interface
+    from tf_records.sources.tables.memory_table import MemoryTable
+
+_log = logging.getLogger(__name__)
+
+
+def read_for(
+    interface: "Interface", source: "str | MemoryTable", options: SourceOptions | None
+) -> Source:
+    reading = ReadingOptions.of(options or SourceOptions()).implying(
+        group_column=interface.group_column, value_column=interface.value_name
+    )
+    return read_source(
+        source, reading, need_labels=False, columns=interface.columns, views=interface.sub_bags
+    )
+
+
+def announced(source: Source) -> Source:
+    for note in source.notes:
+        _log.info("%s", note)
+    for warning in source.warnings:
+        _log.warning("%s", warning)
+    return source

@@ -1,0 +1,1 @@
+"""Metrics, the audit and the comparison, and the pages that show them."""

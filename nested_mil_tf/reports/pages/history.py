@@ -1,0 +1,33 @@
+"""Training curves."""
+
+from typing import Any
+
+from nested_mil_tf.reports.pages.charts import Chart, Series, line, number_axis, share_axis
+
+
+def phase_charts(phase: dict[str, Any], key: str, title: str, is_share: bool) -> list[Chart]:
+    """The training loss, and the validation figure `key` if the phase had one."""
+    epochs, name = phase["epochs"], phase["name"]
+    if not epochs:
+        return []
+    numbers = range(1, len(epochs) + 1)
+    x = number_axis("Epoch", numbers, whole=True)
+    losses = [epoch["train/loss"] for epoch in epochs]
+    charts = [
+        Chart(f"{name}: training", x, number_axis("Loss", losses), [line(numbers, losses)]),
+    ]
+    if key in phase["validation"]:
+        values = [epoch[f"validation/{key}"] for epoch in epochs]
+        kept = (_kept_epoch(phase), phase["validation"][key])
+        series = [line(numbers, values), Series("mark", [kept], "Weights kept")]
+        drawn = [kept[1], *values]
+        y = share_axis(title, min(drawn)) if is_share else number_axis(title, drawn)
+        charts.append(Chart(f"{name}: validation", x, y, series))
+    return charts
+
+
+def _kept_epoch(phase: dict[str, Any]) -> int:
+    """0 when no epoch improved on the weights that the phase began with."""
+    scores = [epoch["validation/score"] for epoch in phase["epochs"]]
+    kept = phase["validation"]["score"]
+    return scores.index(kept) + 1 if kept in scores else 0

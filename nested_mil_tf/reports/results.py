@@ -1,0 +1,56 @@
+"""A model's answers on labelled bags, beside the truth."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+
+from nested_mil_tf.model.model import Model
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.stored import version_1
+from nested_mil_tf.tasks.base import Results
+from tf_records import storage
+from tf_records.records import Records
+
+_FOLDS_FILE = "cross_validation.safetensors"
+
+
+def judge(
+    model: Model, records: Records, bags: np.ndarray, estimates: np.ndarray, present: np.ndarray
+) -> Results:
+    """`present` says which of the model's views each bag has, once its photos are tagged."""
+    decision = model.calibration.decide(estimates)
+    return Results(
+        bags,
+        *model.task.recorded(records, bags),
+        present,
+        estimates,
+        decision.given.numpy(),
+        decision.confidence.numpy(),
+        np.any(list(model.review_reasons(decision, present).values()), axis=0),
+    )
+
+
+def right_bags(model: Model, results: Results) -> np.ndarray:
+    return model.task.is_right(results.given, results.truth)
+
+
+def measured_bags(model: Model, results: Results) -> np.ndarray:
+    return model.task.measured(results.given, results.truth)
+
+
+def pooled(folds: Sequence[Results]) -> Results:
+    return Results(*(np.concatenate([getattr(r, f.name) for r in folds]) for f in fields(Results)))
+
+
+def save_folds(run: RunFolder, folds: Sequence[Results]) -> None:
+    arrays = {f"{at}/{name}": a for at, fold in enumerate(folds) for name, a in vars(fold).items()}
+    storage.write_arrays(run.file(_FOLDS_FILE), arrays)
+
+
+def load_folds(run: RunFolder) -> list[Results]:
+    arrays = version_1.fold_results(storage.read_arrays(run.file(_FOLDS_FILE)))
+    names = [field.name for field in fields(Results)]
+    return [
+        Results(*(arrays[f"{at}/{n}"] for n in names)) for at in range(len(arrays) // len(names))
+    ]

@@ -1,1 +1,0 @@
-"""What flags a case beside its confidence, and what might settle it."""

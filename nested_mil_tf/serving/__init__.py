@@ -1,1 +1,0 @@
-"""From trained members to answers: the Predictor, predictions.csv and the SavedModel."""

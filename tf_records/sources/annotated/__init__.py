@@ -1,0 +1,1 @@
+"""Photos with boxes: VOC, COCO, TensorFlow Datasets and tables of regions."""

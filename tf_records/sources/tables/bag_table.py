@@ -1,0 +1,156 @@
+"""A table whose columns have been given their roles."""
+
+from collections.abc import Collection, Iterator
+
+from tf_records.errors import InputError
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.tables.case_rows import case_rows
+from tf_records.sources.tables.cells import UNSAVED_FORMULA, Row, as_shown, fault
+from tf_records.sources.tables.columns import (
+    BAG_ROLES,
+    ROLES,
+    find_column,
+    find_role_columns,
+    flagged_name,
+    missing_role,
+)
+from tf_records.sources.tables.label_cells import LabelColumns, joined_labels
+from tf_records.sources.tables.table import Table, column_key
+
+_NO_INPUTS = {
+    "label": "the target",
+    "value": "the target",
+    "split": "the split",
+    "group": "the group",
+    "path": "a column of photos",
+    "sub_bag": "a photo's view",
+}
+
+
+class BagTable:
+    """Reads what each row says of its case. The reader of a format takes the other columns."""
+
+    def __init__(
+        self,
+        table: Table,
+        options: SourceOptions,
+        need_labels: bool,
+        *,
+        instance_roles: Collection[str] = (),
+        view_columns: Collection[int] = (),
+        others_are_features: bool = False,
+        id_column: int | None = None,
+    ) -> None:
+        self.table = table
+        self._options, self._need_labels = options, need_labels
+        self._view_columns, self._others_are_features = view_columns, others_are_features
+        self.roles = {
+            role: index
+            for role, index in find_role_columns(table, options).items()
+            if role in ("bag_id", *instance_roles, *BAG_ROLES)
+        }
+        if id_column is not None:
+            self.roles = {"bag_id": id_column, **self.roles}
+        if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
+            raise missing_role(table, "sub_bag", options)
+        ticks = [find_column(table, name) for name in options.label_columns]
+        self._label_columns = None
+        if need_labels and any(index is not None for index in ticks):
+            self._label_columns = LabelColumns(table, options.label_columns)
+        found = {name: find_column(table, name) for name in options.input_columns}
+        self.inputs = {name: index for name, index in found.items() if index is not None}
+        if need_labels:
+            self._check_inputs()
+        taken = {*self.roles.values(), *view_columns, *ticks, *self.inputs.values()}
+        label = find_column(table, "label") if others_are_features else None
+        if options.value_column and label is not None and label not in taken:
+            table.leave_out_column(label, "the target is an amount, and a label is no feature")
+            taken.add(label)
+        self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
+        # A reviewed case takes its group with it.
+        self._wanted = set(ROLES) if need_labels else set(ROLES) - set(BAG_ROLES) | {"group"}
+        self._facts = {
+            role: index for role, index in self.roles.items() if role in self._wanted & {*BAG_ROLES}
+        }
+        self.typed_columns = dict(self.inputs)
+        """The inputs and the amount, by the names that the options give them."""
+        if "value" in self._facts:
+            self.typed_columns[options.value_column or ""] = self._facts.pop("value")
+        self._faulty_metadata: set[int] = set()
+
+    def _check_inputs(self) -> None:
+        uses = dict.fromkeys(self._tick_columns, "the target")
+        uses |= dict.fromkeys(self._view_columns, "a column of photos")
+        uses |= {
+            index: _NO_INPUTS[role] for role, index in self.roles.items() if role in _NO_INPUTS
+        }
+        for name, index in self.inputs.items():
+            if index in uses:
+                raise InputError(
+                    f"--input_columns names {name!r}, which in {self.table.name} is {uses[index]}, "
+                    "so a model must not learn from it. Take it out of --input_columns."
+                )
+
+    @property
+    def found_roles(self) -> set[str]:
+        """Those that this table answers for: under the flag's name, where one was given."""
+        roles = {
+            role
+            for role, index in self.roles.items()
+            if column_key(flagged_name(role, self._options) or self.table.header[index])
+            == column_key(self.table.header[index])
+        }
+        return roles | {"label"} if self._label_columns else roles
+
+    def notes(self) -> list[str]:
+        header, number = self.table.header, self.table.header_number
+        uses = [
+            (index, role if role in self._wanted else "not needed")
+            for role, index in self.roles.items()
+            if role == "bag_id" or index not in self.inputs.values()
+        ]
+        uses += [(index, "one label") for index in self._tick_columns]
+        if not self._others_are_features:
+            uses += [(index, "kept as metadata") for index in self.other_columns]
+        return [
+            self.table.description + (f": the header is row {number}." if number else "."),
+            *(f"Column {header[index]!r}: {use}." for index, use in uses),
+        ]
+
+    @property
+    def _tick_columns(self) -> list[int]:
+        return self._label_columns.columns if self._label_columns else []
+
+    def rows(self) -> Iterator[Row]:
+        used = [index for role, index in self.roles.items() if role in self._wanted]
+        used += [*self._view_columns, *self._tick_columns]
+        row = None
+        # Two instances may well have the same features.
+        for row in case_rows(self.table, self.roles["bag_id"], used, self._others_are_features):
+            yield row
+        if row is None:
+            raise InputError(f"{self.table.path} has a header and no rows. Add the bags under it.")
+
+    def id_cell(self, row: Row) -> str:
+        return row[1][self.roles["bag_id"]]
+
+    def facts(self, row: Row) -> dict[str, str]:
+        """The row's label, split, group and caption, as far as the table has them."""
+        facts = {role: str(row[1][index]) for role, index in self._facts.items()}
+        if "group" in facts:
+            facts["group"] = str(as_shown(row[1][self._facts["group"]]))
+        if self._label_columns:
+            facts["label"] = self._label_columns.label(row)
+        elif "label" in facts:
+            facts["label"] = joined_labels(facts["label"])
+        return facts
+
+    def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
+        number, cells = row
+        for index in () if self._others_are_features else self.other_columns:
+            cell = cells[index]
+            if index not in self._faulty_metadata and (problem := fault(cell)):
+                self._faulty_metadata.add(index)
+                self.table.warnings.append(f"{self.table.cell_name(number, index)} {problem}")
+            if cell and cell != UNSAVED_FORMULA:
+                yield self.table.header[index], str(cell)

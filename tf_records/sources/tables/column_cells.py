@@ -1,0 +1,110 @@
+"""One column's cells, and settling once what they mean."""
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from tf_records.bag import Column, ColumnKind
+from tf_records.errors import InputError
+from tf_records.sources.tables.column_kinds import KINDS, blanks_among
+from tf_records.sources.tables.conventions import Spelling, evidence, shown_convention, spelling
+from tf_records.sources.tables.placeholders import placeholders_among
+from tf_records.sources.tables.table import Table
+from tf_records.sources.tables.typed_numbers import PLAIN_UNIT
+
+
+@dataclass
+class ColumnCells:
+    """The cells that are not blank, by case."""
+
+    name: str
+    table: Table
+    typed: dict[str, str] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    kind: ColumnKind = "number"
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+    """Of numbers and dates."""
+
+    def take_as(self, kind: ColumnKind) -> None:
+        self.kind, blanks = kind, blanks_among(kind)
+        self.typed = {case: own for case, own in self.typed.items() if own.casefold() not in blanks}
+        if kind in ("number", "date"):
+            self.spellings = {case: spelling(kind, cell) for case, cell in self.typed.items()}
+
+    def named(self, case: str) -> str:
+        return f"{self.places[case]} is {self.typed[case][:80]!r}"
+
+    @property
+    def ambiguous(self) -> list[str]:
+        return [case for case, own in self.spellings.items() if own.is_ambiguous]
+
+    def against(self, convention: bool) -> str | None:
+        """A case whose cell can only be read the other way."""
+        cases = self.spellings.items()
+        return next((case for case, own in cases if evidence([own]) == {not convention}), None)
+
+    def settled(
+        self, known: Column | None, stated: bool | None, beside: Collection[Spelling]
+    ) -> Column:
+        """For training. `known` is the column of the records that these cases join."""
+        column = known or Column(self.name, self.kind)
+        if stated is not None:
+            column = column.with_convention(stated)
+        elif self.spellings:
+            column = column.with_convention(self._convention(known, beside))
+        return replace(column, unit=self._unit(column.unit))
+
+    def with_placeholders(self, column: Column) -> Column:
+        values = list(filter(None, (own.meaning(column) for own in self.spellings.values())))
+        found = {*column.placeholders, *placeholders_among(self.kind, values)}
+        return replace(column, placeholders=tuple(sorted(found)))
+
+    def _convention(self, known: Column | None, beside: Collection[Spelling]) -> bool | None:
+        ambiguous, before = self.ambiguous, known.convention if known else None
+        # A file that is added may be the review page's, which says nothing of the user's own.
+        if known and not ambiguous:
+            return before
+        if before is not None:
+            if contrary := self.against(before):
+                why = f"The records have it one way, but {self.named(contrary)}"
+                raise self._unsettled(ambiguous[0], why)
+            return before
+        shown = shown_convention(self.spellings.values(), beside, self.table.delimiter)
+        if shown is None and ambiguous:
+            is_mixed = len(evidence(self.spellings.values())) > 1
+            why = "The column has both ways" if is_mixed else "Nothing in the table settles it"
+            raise self._unsettled(ambiguous[0], why)
+        return shown
+
+    def _unsettled(self, case: str, why: str) -> InputError:
+        ways = self.spellings[case].readings
+        return InputError(
+            f"{self.named(case)}, which may be {_short(ways[False])} or {_short(ways[True])}. "
+            f"{why}. Give {self.flag_for(False)} for the first, or {self.flag_for(True)} for the "
+            "second."
+        )
+
+    def flag_for(self, convention: bool) -> str:
+        word = next(word for word, own in KINDS.items() if own == (self.kind, convention))
+        return f"--column_kinds={shlex.quote(f'{self.name}:{word}')}"
+
+    def _unit(self, known: str) -> str:
+        units = {case: own.unit for case, own in self.spellings.items() if own.unit}
+        if not known and 2 * len(units) < len(self.spellings):
+            # Among bare numbers, the word in `1.2m` or `40 approx` is a slip, and no unit.
+            units = {case: own for case, own in units.items() if re.fullmatch(PLAIN_UNIT, own)}
+        firsts = {own: case for case, own in reversed(units.items())}
+        unit = known or next(iter(units.values()), "")
+        for other, case in firsts.items():
+            if other != unit:
+                first = f"the records have {unit!r}" if known else self.named(firsts[unit])
+                raise InputError(
+                    f"The column {self.name!r} mixes the units {unit!r} and {other!r}: {first}, "
+                    f"and {self.named(case)}. Convert them to one unit."
+                )
+        return unit
+
+
+def _short(canonical: str) -> str:
+    return canonical.rstrip("0") if "." in canonical else canonical

@@ -1,0 +1,50 @@
+"""Refuses a source whose tables lack a column that the flags or the model ask for."""
+
+from collections.abc import Sequence
+
+from tf_records.errors import InputError
+from tf_records.sources.names import listing
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.tables.bag_table import BagTable
+from tf_records.sources.tables.columns import (
+    BAG_ROLES,
+    flagged_name,
+    missing_column,
+    missing_role,
+)
+from tf_records.sources.tables.layout_hints import LayoutHints
+
+
+def check_roles_found(
+    tables: Sequence[BagTable], options: SourceOptions, needs_label: bool
+) -> None:
+    found = {role for cases in tables for role in cases.found_roles}
+    needs_label = needs_label or bool(options.label_columns)
+    for role in ("bag_id", *BAG_ROLES):
+        wanted = (role == "label" and needs_label) or flagged_name(role, options)
+        if tables and wanted and role not in found:
+            table = tables[-1].table
+            hint = LayoutHints(table, options).for_labels() if role == "label" else ""
+            raise missing_role(table, role, options, hint)
+
+
+def check_inputs_found(
+    tables: Sequence[BagTable], options: SourceOptions, need_labels: bool
+) -> None:
+    missing = [
+        name for name in options.input_columns if all(name not in it.inputs for it in tables)
+    ]
+    if not missing:
+        return
+    asker = "--input_columns names" if need_labels else "The model uses the columns"
+    if not tables:
+        raise InputError(
+            f"{asker} {listing(missing, 20)}, and the source has no table of them. Give one with a "
+            "row a case as --cases=FILE."
+        )
+    remedy = "Give --input_columns some of those."
+    if not need_labels:
+        remedy = f"The model uses {listing(missing, 20)}: add each, blank where it is unknown."
+    if not options.cases:
+        remedy += " If the columns are in another table, give it as --cases."
+    raise missing_column(tables[-1].table, missing[0], remedy)
