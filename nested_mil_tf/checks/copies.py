@@ -110,22 +110,27 @@ def copy_bar(likenesses: np.ndarray) -> float:
     return min(float(1 + unsure.max()) / 2, _HIGHEST_BAR)
 
 
-def likeness(photo: Sketch, earlier: Sketch, enough: float) -> float:
-    """From 0 to 1, at the best overlay, or at the first that gives `enough`."""
+def likeness(photo: Sketch, earlier: Sketch, enough: float, quarters: int = 0) -> float:
+    """From 0 to 1, at the best overlay, or at the first that gives `enough`.
+
+    `quarters` is how often the photo probably has to be turned to the left.
+    """
     best = 0.0
-    for side, overlay in _overlays(photo, earlier):
+    for side, overlay in _overlays(photo, earlier, quarters):
         best = max(best, _agreement(side, earlier, overlay))
         if best >= enough:
             break
     return best
 
 
-def _overlays(photo: Sketch, earlier: Sketch) -> Iterator[tuple[Sketch, np.ndarray]]:
+def _overlays(photo: Sketch, earlier: Sketch, quarters: int) -> Iterator[tuple[Sketch, np.ndarray]]:
     """Affine maps [2, 3] onto the earlier photo, the cheap guesses first."""
-    scale = earlier.size / photo.size
+    turned = photo.turned(quarters)
+    scale = earlier.size / turned.size
     corner_to_corner = np.column_stack([np.diag(scale), (scale - 1) / 2])
-    yield photo, corner_to_corner
-    yield photo.mirrored, corner_to_corner
+    yield turned, corner_to_corner
+    yield turned.mirrored, corner_to_corner
+    # Key points match at any angle, so one set of them serves every turn.
     for side in (photo, photo.mirrored):
         if (overlay := _by_key_points(side, earlier)) is not None:
             yield side, overlay

@@ -18,6 +18,7 @@ _MARGIN = 0.15
 _PLAIN_LINE = 4.0
 _DOWN, _ACROSS = np.indices((_SIDE, _SIDE)).reshape(2, -1)
 _WAVES = np.argsort(np.hypot(_DOWN, _ACROSS), kind="stable")[3 : 3 + PRINT_WIDTH]
+_SPEEDS = np.hypot(_DOWN, _ACROSS)[_WAVES]
 MIRRORING = np.where(_ACROSS[_WAVES] % 2, -1, 1).astype(np.float32)
 """Times an outline, that of the mirrored photo."""
 
@@ -36,7 +37,7 @@ def outlines(photo: bytes) -> np.ndarray:
 def _outline(pixels: np.ndarray) -> np.ndarray:
     """The slow waves, with the faster ones made as loud."""
     waves = cv2.dct(np.ascontiguousarray(pixels)).ravel()
-    evened = (waves * np.hypot(_DOWN, _ACROSS))[_WAVES]
+    evened = waves[_WAVES] * _SPEEDS
     # A print of zeros has no direction to search in.
     return (evened / (np.linalg.norm(evened) + 1e-6) + 1e-4).astype(np.float32)
 

@@ -5,7 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,6 +58,8 @@ class PhotoIndex:
             self._entries = _Entries(**json.loads(arrays["entries"].tobytes()))
         # A photo is looked up, and then added.
         self._outlines_of = lru_cache(maxsize=64)(outlines)
+        # The same few look-alikes come up again and again.
+        self._sketch_of = lru_cache(maxsize=512)(lambda key: Sketch.of(self.picture(key)))
         self._stored = len(self._entries.cases)
         self._keys = defaultdict[str, list[int]](list)
         for key, case in enumerate(self._entries.cases):
@@ -163,9 +165,9 @@ class PhotoIndex:
         ]
         by_turn[0] += self._prints.standing_out([its_print], own_keys)
         if found := {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}:
-            turned = cache(Sketch.of(_content(photo)).turned)
+            sketch = Sketch.of(_content(photo))
             for key, quarters in sorted(found):
-                yield key, likeness(turned(quarters), Sketch.of(self.picture(key)), enough)
+                yield key, likeness(sketch, self._sketch_of(key), enough, quarters)
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]

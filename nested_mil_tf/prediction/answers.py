@@ -1,6 +1,8 @@
 """Asking a model, in a run folder or exported, about a stream of prepared bags."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -67,11 +69,21 @@ def answers(
 ) -> Iterator[tuple[Bag, Answer]]:
     plain = DESCRIBE if served.interface.describes_photos else ANSWER
     function = served.signature(explaining if explain else plain)
-    for batch in _batches(bags, served.interface):
+
+    def answered(batch: Sequence[Bag]) -> list[tuple[Bag, Answer]]:
         inputs = {name: tf.constant(x) for name, x in _inputs(batch, served.interface).items()}
         outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}
-        for row, bag in enumerate(batch):
-            yield bag, {name: output[row] for name, output in outputs.items()}
+        return [(bag, {n: own[row] for n, own in outputs.items()}) for row, bag in enumerate(batch)]
+
+    # The model works on one batch while the next is read, and the last is checked and written.
+    with ThreadPoolExecutor(1) as model:
+        under_way = deque[Future]()
+        for batch in _batches(bags, served.interface):
+            under_way.append(model.submit(answered, batch))
+            if len(under_way) > 1:
+                yield from under_way.popleft().result()
+        for last in under_way:
+            yield from last.result()
 
 
 def _size(bag: Bag) -> int:
