@@ -67,7 +67,7 @@ def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
         assert originals("new", images[40]) == ["added"]
         (tmp_path / "pictures.bin").write_bytes(b"")
         with pytest.raises(InputError, match="damaged"):
-            originals("new", images[7])
+            originals("new", images[8])
 
 
 @pytest.fixture(scope="module")

@@ -100,10 +100,11 @@ def test_vgg16_from_a_file_equals_keras_and_has_a_block_a_layer(tmp_path):
         ("resnet18", "huggingface_hub.snapshot_download"),
     ],
 )
-def test_a_failed_download_says_so(monkeypatch, name, loader):
+def test_a_failed_download_says_so(monkeypatch, tmp_path, name, loader):
     def offline(*arguments, **options):
         raise ConnectionError("no route to host")
 
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path))
     monkeypatch.setattr(loader, offline)
     with pytest.raises(InputError, match=f"--backbone={name}.*no route to host.*{SMALL_CNN}"):
         load_backbone(name, 64)

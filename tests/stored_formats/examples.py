@@ -18,6 +18,7 @@ EXPORTED = [name for name in _NAMES if (STORED / name / "saved_model").exists()]
 TOLERANCE = 1e-4
 # Training steps magnify the differences between processors.
 RESUMED_TOLERANCE = 1e-3
+_REVIEW_COLUMNS = ("review", "review_reason", "reused_from", "ask_for")
 _THOUSAND = 1000  # The stored amounts are about this large.
 
 
@@ -39,34 +40,42 @@ class Example:
                 shutil.copytree(stored, shared)
 
     def resume(self):
-        mil.train(self.source / "records", self.run, self.options)
+        """On the records as the run knew them: those of version 2 had an append after it."""
+        path = self.source / "records" / "records.json"
+        described = json.loads(path.read_text())
+        if earlier := described.get("earlier"):
+            path.write_text(json.dumps(described | earlier[-1] | {"earlier": earlier[:-1]}))
+        mil.train(path.parent, self.run, self.options)
 
-    def predict(self, kind="run", explain=False):
+    def predict(self, kind="run", explain=False, name="predictions"):
         # A trained model holds its backbone.
         shutil.rmtree("presets", ignore_errors=True)
         proposals = self.source / "proposals.csv"
         options = mil.SourceOptions(proposals=str(proposals) if proposals.exists() else None)
-        out = Path("predictions.csv")
+        out = Path(f"{name}.csv")
         mil.predict(
             self.source / "cases.csv", out, options, explain=explain, **{kind: self.folder / kind}
         )
         return out
 
     def assert_stored_answers(self, kind="run"):
-        self.predict(kind, explain=True)
-        # An export has no index of the training photos.
         has_own = kind == "saved_model" and (self.folder / "exported.csv").exists()
-        for ending in (".csv", ".evidence.csv"):
-            stored = self.folder / f"{'exported' if has_own else 'predictions'}{ending}"
-            _assert_same_table(read_rows(f"predictions{ending}"), read_rows(stored), TOLERANCE)
+        name = "exported" if has_own else "predictions"
+        self.predict(kind, explain=True, name=name)
+        for table in (f"{name}.csv", f"{name}.evidence.csv"):
+            now, then = read_rows(table), read_rows(self.folder / table)
+            if kind == "saved_model" and not has_own:
+                now, then = _without_reuse(now), _without_reuse(then)
+            _assert_same_table(now, then, TOLERANCE)
 
-    def assert_stored_answers_after_resuming(self, tolerance):
-        """A run that ends now gets today's reasons for review."""
-        out = self.predict(explain=True)
-        for name in (out.name, "predictions.evidence.csv"):
-            now = [row for row in read_rows(name) if not _is_oddity(row)]
-            then = [row | {"review": ""} for row in read_rows(self.folder / name)]
-            _assert_same_table([row | {"review": ""} for row in now], then, tolerance)
+    def change_in_scores(self):
+        """A run that ends now gets today's calibration, which is a straight line for each class.
+
+        This is the share of a class's spread that no such line explains, at worst.
+        """
+        now, then = _logits(self.predict()), _logits(self.folder / "predictions.csv")
+        agreement = [np.corrcoef(*pair)[0, 1] for pair in zip(now.T, then.T, strict=True)]
+        return np.sqrt(1 - np.clip(agreement, 0, 1) ** 2).max()
 
     def largest_change(self):
         """Of any estimate, from the stored one."""
@@ -84,8 +93,21 @@ def estimates(path):
     )
 
 
-def _is_oddity(row):
-    return row.get("kind", "").startswith(("odd_", "reused_"))
+def _logits(path):
+    chances = probabilities(path)
+    if np.allclose(chances.sum(axis=1), 1, atol=TOLERANCE):
+        return np.log(chances) - np.log(chances).mean(axis=1, keepdims=True)
+    return np.log(chances / (1 - chances))
+
+
+def _without_review(row):
+    return {name: cell for name, cell in row.items() if name not in _REVIEW_COLUMNS}
+
+
+def _without_reuse(rows):
+    """An export has no index of the training photos, so it can't know the case named `copy`."""
+    kept = [row for row in rows if row.get("kind") != "reused_photo"]
+    return [_without_review(row) if row["bag_id"] == "copy" else row for row in kept]
 
 
 def _assert_same_table(now, then, tolerance):

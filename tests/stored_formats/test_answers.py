@@ -73,7 +73,7 @@ def test_training_a_finished_run_again_changes_no_answer(example):
 @pytest.mark.parametrize("name", slow_except(UNFINISHED, "v1/stopped_quick"))
 def test_an_unfinished_run_ends_with_the_answers_that_its_release_reached(example):
     example.resume()
-    example.assert_stored_answers_after_resuming(RESUMED_TOLERANCE)
+    assert example.change_in_scores() < RESUMED_TOLERANCE
 
 
 @pytest.mark.parametrize(

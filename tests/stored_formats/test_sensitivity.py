@@ -96,7 +96,7 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
     (stopped,) = [trial for trial in trials if not (trial / "held_out.safetensors").exists()]
     swap_two_arrays(stopped / "checkpoint.safetensors", "network/")
     example.resume()
-    assert example.largest_change() > 20 * RESUMED_TOLERANCE
+    assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
 
 
 @pytest.mark.slow
@@ -106,4 +106,4 @@ def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
     for path in example.run.glob("trials/*/held_out.safetensors"):
         save_file({"scores": -load_file(path)["scores"]}, path)
     example.resume()
-    assert example.largest_change() > 20 * RESUMED_TOLERANCE
+    assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
