@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features import Encoder
 from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 from nested_mil_tf.design import AnyDesign
-from nested_mil_tf.features import Encoder, Input
 from nested_mil_tf.features.backbones.catalogue import BackboneSpec
+from nested_mil_tf.features.base import Encoder, Input
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods import DESIGNS, method_named
 from nested_mil_tf.tasks import Task

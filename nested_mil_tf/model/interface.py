@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from nested_mil_tf.features import INPUTS, Input
+from nested_mil_tf.features.base import Input
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.tasks import TASKS, Task
 from tf_records.bag import ONLY_SUB_BAG, Column
 from tf_records.records import Description

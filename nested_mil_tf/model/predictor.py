@@ -15,9 +15,9 @@ from nested_mil_tf.checks.reasons import (
     review_outputs,
 )
 from nested_mil_tf.design import Precision
-from nested_mil_tf.features import INPUTS, Encoder
 from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Tensors
+from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods.member import Blueprint, build_member
 from nested_mil_tf.model.cases import Cases
 from nested_mil_tf.model.effects import effects

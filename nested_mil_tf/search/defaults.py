@@ -3,8 +3,8 @@
 from dataclasses import fields
 
 from nested_mil_tf.design import Design, Precision
-from nested_mil_tf.features import INPUTS
 from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods import DESIGNS, method_named
 from nested_mil_tf.methods.base import Assignment, Settings
 from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions

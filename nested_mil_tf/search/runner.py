@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.member import Blueprint, Member, build_member
 from nested_mil_tf.model.model import StoredMember

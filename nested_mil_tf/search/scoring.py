@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.learners.summary import Summary
 from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.outcome import Chosen

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.features import Encoder
 from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.learners.summary import Summary

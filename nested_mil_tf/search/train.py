@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.model.held_out import save_held_out
 from nested_mil_tf.model.model import Model

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from nested_mil_tf.design import AnyDesign
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.stored.weights import Weights
 from nested_mil_tf.training.board import Board
 from nested_mil_tf.training.checkpoint import Checkpoint

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.features import INPUTS, Encoder
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.backbones.catalogue import load_backbone, spec_for
-from nested_mil_tf.features.base import Instances
+from nested_mil_tf.features.base import Encoder, Instances
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.training.placement import Placement
 from tf_records.folds import fold_numbers

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.features import INPUTS
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods import DESIGNS
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples

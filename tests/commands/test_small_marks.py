@@ -100,7 +100,9 @@ def test_the_mark_is_found_without_direct_targets_too(data, tmp_path, flags):
 
 @pytest.mark.slow
 def test_auto_tries_boxes_first_and_reports_the_methods_apart(data, tmp_path):
-    mil.train(data.records, tmp_path / "run", mil.TrainOptions(**samples.FROZEN))
+    mil.train(
+        data.records, tmp_path / "run", mil.TrainOptions(**samples.FROZEN, privileged="boxes")
+    )
     tried = [row["candidate"] for row in RunFolder(str(tmp_path / "run")).training()["leaderboard"]]
     for way in ("boxes as direct targets", "boxes through the slack stream"):
         assert any(f"regions at {WIDTH} px, {way}" in label for label in tried)

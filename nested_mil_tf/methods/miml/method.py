@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from nested_mil_tf.features import Encoder
 from nested_mil_tf.features.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
 from nested_mil_tf.methods.miml.design import MimlDesign

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.features import Encoder
 from nested_mil_tf.features.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try

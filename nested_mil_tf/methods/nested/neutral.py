@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from nested_mil_tf.features import Encoder
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.layers.devices import together
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import Embedder, NeutralSolver
