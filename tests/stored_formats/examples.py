@@ -74,7 +74,9 @@ class Example:
         This is the share of a class's spread that no such line explains, at worst.
         """
         now, then = _logits(self.predict()), _logits(self.folder / "predictions.csv")
-        agreement = [np.corrcoef(*pair)[0, 1] for pair in zip(now.T, then.T, strict=True)]
+        pairs = zip(now.T, then.T, strict=True)
+        # A model that fell back on a constant answer agrees with nothing.
+        agreement = [np.corrcoef(*pair)[0, 1] if np.ptp(pair, axis=1).all() else 0 for pair in pairs]
         return np.sqrt(1 - np.clip(agreement, 0, 1) ** 2).max()
 
     def largest_change(self):
