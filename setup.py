@@ -31,7 +31,7 @@ setup(
         "matplotlib",
         "numpy",
         "opencv-python-headless",
-        "openpyxl>=3.1,<3.2",  # workbooks are read with its private sheet parser
+        "openpyxl>=3.1,<3.2",
         "pandas",
         "pillow>=12",  # wheels before 11.3 read no AVIF
         "pillow-heif",

@@ -48,6 +48,9 @@ class Design:
     dense_layers: bool = False
     """Use the backbone's pretrained fully connected layers where the method's paper does."""
 
+    photos_a_view: int = 0
+    """The most that a frozen backbone sees in training, to save time; 0 for all."""
+
     epochs: int = flag("Of the main phase; other phases follow from it.", least=1)
     batch_size: int = flag("Bags a step.", least=1)
     learning_rate: float = flag("Of the head; a backbone's follows from it.", least=1e-9)
@@ -137,6 +140,8 @@ class Design:
             parts.append("fine maps only")
         if self.cell_side:
             parts.append(f"regions at {self.cell_side} px")
+        if self.photos_a_view:
+            parts.append(f"trained on {self.photos_a_view} of a view's photos")
         if self.fine_tune:
             parts.append("fine-tuned")
         if self.uses_slack:

@@ -11,7 +11,7 @@ from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.runs.work_folder import RECORDS_FOLDER
+from nested_mil_tf.runs.work_folder import PLAN_FILE, RECORDS_FOLDER
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -33,12 +33,12 @@ def train_from_source(
     reports_folds = bool(options.folds) and not records.description.source_names_test
     scores_test = bool(len(records.labelled("test"))) and not reports_folds
     with own_keras_settings():
-        from nested_mil_tf.search.planner import OtherWork
+        from nested_mil_tf.search.clock import OtherWork
         from nested_mil_tf.search.train import train_run
 
-        train_run(records, own_run, options, OtherWork(time.monotonic() - started, scores_test))
+        train_run(records, own_run, options, OtherWork(started, scores_test))
         if scores_test and options.recipe == "auto":
-            evaluate(run, records=records.folder, precision=_planned_precision(records, own_run))
+            evaluate(run, records=records.folder, precision=_planned_precision(own_run))
         elif scores_test or options.folds:
             evaluate(run, records=records.folder)
         else:
@@ -56,12 +56,11 @@ def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Recor
     return Records(folder)
 
 
-def _planned_precision(records: Records, run: RunFolder) -> Precision:
-    from nested_mil_tf.model.model_files import load_model
-    from nested_mil_tf.training.costs import evaluation_precision
+def _planned_precision(run: RunFolder) -> Precision:
+    from nested_mil_tf.search.clock import IN_FLOAT32
 
-    designs = [member.blueprint.design for member in load_model(run).members]
-    if all(evaluation_precision(records, design) == "float32" for design in designs):
+    verdicts = storage.read_json(run.file(PLAN_FILE)).get("verdicts") or {}
+    if verdicts.get(IN_FLOAT32, True):
         return "float32"
     _log.info("Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32.")
     return "bfloat16"

@@ -23,7 +23,7 @@ class _RunFlags:
         "By default nested for photo manifests, and miml for VOC, COCO and feature bags.", None
     )
     time_budget: float | None = flag(
-        "Minutes that --recipe=auto plans for, the whole command included (default 15).",
+        "Minutes that --recipe=auto may take, the whole command included (default 15).",
         None,
         least=0.1,
     )

@@ -168,6 +168,11 @@ class Records:
         cells = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(cells, self.counts.shape[1])
 
+    def stand_ins(self, rows: np.ndarray, most: int) -> np.ndarray:
+        """Past the first `most` of a sub-bag, each row gives way to one of those. 0 keeps all."""
+        firsts = self.first_rows[self.locate(rows)]
+        return firsts + (rows - firsts) % most if most else rows
+
     def stored_places(self, rows: np.ndarray) -> np.ndarray:
         """Each row's position among the instances of its bag's record."""
         return rows - self.first_rows[self.locate(rows)[0], 0]

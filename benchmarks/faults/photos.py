@@ -11,7 +11,7 @@ from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
 from benchmarks.timing import median_seconds
-from nested_mil_tf.checks.reasons import REUSED_PHOTO, UNFAMILIAR_CASE
+from nested_mil_tf.checks.reasons import ReusedPhoto, UnfamiliarCase
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.predictions import earlier_photos
@@ -37,9 +37,9 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
 
     ordinary = [case_of(records, bag, checked.interface) for bag in records.labelled("test")]
     made = predicted(ordinary)
-    yield "Ordinary cases accused of reuse", share(given(REUSED_PHOTO, made))
+    yield "Ordinary cases accused of reuse", share(given(ReusedPhoto.reason, made))
     yield "  which", ", ".join(f"{p.bag.id}={p.row['reused_from']}" for p in made if p.reuses)
-    yield "Ordinary cases called unfamiliar", share(given(UNFAMILIAR_CASE, made))
+    yield "Ordinary cases called unfamiliar", share(given(UnfamiliarCase.reason, made))
 
     found = []
     for edit in EDITS:
@@ -58,12 +58,14 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
             return replace(bag, photos=(*map(with_pixels, bag.photos, drawn), *bag.photos[count:]))
 
         hosts = [ordinary[at] for at in random.choice(len(ordinary), _CASES_A_FOLDER, False)]
-        own = given(UNFAMILIAR_CASE, predicted([with_foreign(b, len(b.photos)) for b in hosts]))
+        own = given(
+            UnfamiliarCase.reason, predicted([with_foreign(b, len(b.photos)) for b in hosts])
+        )
         whole += own
         lone += predicted([with_foreign(bag, 1) for bag in hosts])
         yield f"  {place.name}", share(own)
     yield "Cases of other photos called unfamiliar", share(whole)
-    yield "Cases with one such photo called unfamiliar", share(given(UNFAMILIAR_CASE, lone))
+    yield "Cases with one such photo called unfamiliar", share(given(UnfamiliarCase.reason, lone))
     assert model.familiarity
     excesses = [model.familiarity.excess(own.answer["photo_oddness"][0]) for own in lone]
     yield "  with that photo named", share([excess > 1 for excess in excesses])

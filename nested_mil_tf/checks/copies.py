@@ -4,100 +4,24 @@ Look-alikes share shapes and colours, which is all that a backbone's features ca
 copy shares the grain too.
 """
 
-import io
 from collections.abc import Iterator
-from functools import cached_property
 
 import cv2
 import numpy as np
-from PIL import Image
+
+from nested_mil_tf.checks.sketch import Sketch
 
 # Different photos of real things have a likeness near 0, and an edited copy seldom less than this.
 _LEAST_BAR, _HIGHEST_BAR = 0.45, 0.98
 # Renders, and parts on one rig, also have all the likenesses between.
 _LOOK_ALIKES, _LEAST_LOOK_ALIKE_SHARE, _MOST_UNSURE_SHARE = (0.25, 0.7), 0.007, 0.1
 _SURELY_A_COPY = 0.97
-_SIDE = 224
-_KEY_POINTS, _KEY_POINT_SIDE = 200, 112
 _LEAST_MATCHES = 5
 _TILES = 6
 _LEAST_TILES = 4
 _LEAST_OVERLAP = 0.3
 # In grey levels: less is what compression leaves of a plain surface.
 _LEAST_DETAIL = 0.4
-# In grey levels: room for another JPEG library's rounding.
-_ROUNDING = 0.25
-
-
-def small_copy(photo: bytes) -> bytes:
-    """All of a photo that `Sketch` needs, as a grey JPEG."""
-    encoded = io.BytesIO()
-    _grey(photo).save(encoded, "JPEG", quality=85)
-    return encoded.getvalue()
-
-
-def is_unedited(photo: bytes, earlier: bytes) -> bool:
-    """Whether `earlier` is this very photo, or its `small_copy`."""
-    if photo == earlier:
-        return True
-    ours, theirs = (Sketch.of(own).pixels.astype(int) for own in (small_copy(photo), earlier))
-    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).mean() <= _ROUNDING)
-
-
-def _grey(photo: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(photo))
-    image.draft("L", (_SIDE // 2, _SIDE // 2) if max(image.size) >= 2 * _SIDE else image.size)
-    grey = image.convert("L")
-    grey.thumbnail((_SIDE, _SIDE))
-    return grey
-
-
-class Sketch:
-    """A small grey photo, and its key points once they are asked for."""
-
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.pixels = pixels
-        self.size = np.array(pixels.shape[::-1])
-
-    @classmethod
-    def of(cls, photo: bytes) -> "Sketch":
-        return cls(np.asarray(_grey(photo)))
-
-    def turned(self, quarters: int) -> "Sketch":
-        """To the left."""
-        return Sketch(np.ascontiguousarray(np.rot90(self.pixels, quarters))) if quarters else self
-
-    @cached_property
-    def mirrored(self) -> "Sketch":
-        return _Mirrored(self)
-
-    @cached_property
-    def key_points(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Places [points, 2] and descriptors. The low bar for contrast is for skin and paint."""
-        scale = min(_KEY_POINT_SIDE / self.size.max(), 1)
-        size = np.maximum(np.round(self.size * scale), 1).astype(int)
-        smaller = cv2.resize(self.pixels, size.tolist(), interpolation=cv2.INTER_AREA)
-        sift = cv2.SIFT.create(_KEY_POINTS, contrastThreshold=0.005)
-        points, descriptors = sift.detectAndCompute(smaller, None)
-        # OpenCV finds them in an enlarged photo, which puts them a quarter of a pixel too far on.
-        places = np.array([point.pt for point in points]).reshape(-1, 2) - 0.25
-        return ((places + 0.5) * self.size / size - 0.5).astype(np.float32), descriptors
-
-
-class _Mirrored(Sketch):
-    def __init__(self, original: Sketch) -> None:
-        super().__init__(np.ascontiguousarray(original.pixels[:, ::-1]))
-        self._original = original
-
-    @cached_property
-    def key_points(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Mirroring turns a descriptor's 4 rows and its 8 directions round."""
-        places, descriptors = self._original.key_points
-        if descriptors is None:
-            return places, None
-        turned = descriptors.reshape(-1, 4, 4, 8)[:, ::-1, :, -np.arange(8)]
-        mirrored = np.column_stack([self.size[0] - 1 - places[:, 0], places[:, 1]])
-        return mirrored.astype(np.float32), np.ascontiguousarray(turned.reshape(-1, 128))
 
 
 def copy_bar(likenesses: np.ndarray) -> float:

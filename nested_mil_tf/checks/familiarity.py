@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from sklearn.utils.extmath import randomized_svd
 
+from nested_mil_tf.checks.neighbours import PRINT_WIDTH
 from nested_mil_tf.stored import FEWEST_CASES
 
-PRINT_WIDTH = 128
 # With more, the training photos' axes begin to explain junk too.
 _USUAL_AXES = 20
 _INSTANCES_FOR_AN_AXIS = 10

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from usearch.index import Index
 
-from nested_mil_tf.checks.familiarity import PRINT_WIDTH
-
+PRINT_WIDTH = 128
 _NEIGHBOURS, _CANDIDATES = 16, 3
 # Comparing pixels is dear, so a candidate must be this much nearer than the further neighbours,
 _STANDS_OUT = 0.6

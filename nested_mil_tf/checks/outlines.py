@@ -4,15 +4,12 @@ Among look-alikes a backbone's print is moved more by a frame or a filter than b
 This one ignores those, and is lost by a crop, which the backbone's is not.
 """
 
-import io
-
 import cv2
 import numpy as np
-from PIL import Image
 
-from nested_mil_tf.checks.familiarity import PRINT_WIDTH
+from nested_mil_tf.checks.neighbours import PRINT_WIDTH
 
-_DECODED_SIDE, _SIDE = 56, 32
+_REDUCED_SIDE, _SIDE = 56, 32
 # Captions, and the corners that turning leaves empty, lie near the edge.
 _MARGIN = 0.15
 _PLAIN_LINE = 4.0
@@ -23,11 +20,11 @@ MIRRORING = np.where(_ACROSS[_WAVES] % 2, -1, 1).astype(np.float32)
 """Times an outline, that of the mirrored photo."""
 
 
-def outlines(photo: bytes) -> np.ndarray:
+def outlines(grey: np.ndarray) -> np.ndarray:
     """[4, PRINT_WIDTH]: of the photo as it is, and after each quarter turn to the left."""
-    image = Image.open(io.BytesIO(photo))
-    image.draft("L", (_DECODED_SIDE, _DECODED_SIDE))
-    pixels = _unframed(np.asarray(image.convert("L"), np.float32))
+    scale = 1 / max(min(grey.shape) // _REDUCED_SIDE, 1)
+    reduced = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    pixels = _unframed(reduced.astype(np.float32))
     top, left = (round(_MARGIN * side) for side in pixels.shape)
     middle = pixels[top : -top or None, left : -left or None]
     small = cv2.resize(middle, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)

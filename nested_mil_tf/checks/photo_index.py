@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.checks.copies import Sketch, is_unedited, likeness, small_copy
+from nested_mil_tf.checks.copies import likeness
 from nested_mil_tf.checks.neighbours import Neighbours
-from nested_mil_tf.checks.outlines import MIRRORING, outlines
+from nested_mil_tf.checks.outlines import MIRRORING
+from nested_mil_tf.checks.sketch import Sketch
 from tf_records import storage
 from tf_records.bag import Bag, Photo
 
@@ -57,7 +58,7 @@ class PhotoIndex:
         if folder:
             self._entries = _Entries(**json.loads(arrays["entries"].tobytes()))
         # A photo is looked up, and then added.
-        self._outlines_of = lru_cache(maxsize=64)(outlines)
+        self._sketch = lru_cache(maxsize=64)(Sketch.of)
         # The same few look-alikes come up again and again.
         self._sketch_of = lru_cache(maxsize=512)(lambda key: Sketch.of(self.picture(key)))
         self._stored = len(self._entries.cases)
@@ -81,9 +82,8 @@ class PhotoIndex:
         with cls() as index, storage.new_file(storage.join(folder, _PICTURES_FILE)) as pictures:
             for bag, described in bags:
                 for content in index._enter(bag, described):
-                    index._entries.ends.append(
-                        index._entries.ends[-1] + pictures.write(small_copy(content))
-                    )
+                    size = pictures.write(index._sketch(content).encoded)
+                    index._entries.ends.append(index._entries.ends[-1] + size)
         arrays = {
             "prints": index._prints.stored(),
             "outlines": index._outlines.stored(),
@@ -100,7 +100,7 @@ class PhotoIndex:
         entries = self._entries
         for at, photo in _usable(bag, described):
             self._prints.add(len(entries.cases), described.prints[at])
-            self._outlines.add(len(entries.cases), self._outlines_of(_content(photo))[0])
+            self._outlines.add(len(entries.cases), self._sketch(_content(photo)).outlines[0])
             self._keys[bag.id].append(len(entries.cases))
             entries.cases.append(bag.id)
             entries.names.append(photo.name)
@@ -122,7 +122,8 @@ class PhotoIndex:
         return [k for k in keys if k < self._stored], [k for k in keys if k >= self._stored]
 
     def _holds(self, key: int, photo: Photo) -> bool:
-        return is_unedited(_content(photo), self.picture(key))
+        content, kept = _content(photo), self.picture(key)
+        return content == kept or (key < self._stored and self._sketch(content).is_kept_as(kept))
 
     def _own_keys(self, bag: Bag, described: Described) -> set[int]:
         """Ids come round again, so a case is an earlier one only if they also share a photo."""
@@ -159,15 +160,15 @@ class PhotoIndex:
         self, photo: Photo, its_print: np.ndarray, own_keys: set[int], enough: float
     ) -> Iterator[tuple[int, float]]:
         """The key and the likeness of each candidate, the earliest first: it is the original."""
+        sketch = self._sketch(_content(photo))
         by_turn = [
             self._outlines.standing_out([outline, outline * MIRRORING], own_keys)
-            for outline in self._outlines_of(_content(photo))
+            for outline in sketch.outlines
         ]
         by_turn[0] += self._prints.standing_out([its_print], own_keys)
-        if found := {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}:
-            sketch = Sketch.of(_content(photo))
-            for key, quarters in sorted(found):
-                yield key, likeness(sketch, self._sketch_of(key), enough, quarters)
+        found = {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}
+        for key, quarters in sorted(found):
+            yield key, likeness(sketch, self._sketch_of(key), enough, quarters)
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]

@@ -5,7 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import keras
 import numpy as np
@@ -20,6 +20,9 @@ from tf_records.records import Records
 
 # Raise it when the same photo, weights and plan would give other features.
 _FEATURES_VERSION = 1
+
+Compiled = Callable[[tf.Tensor, np.ndarray | None], np.ndarray]
+"""Takes a batch of photos, and any proposals, to features."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,7 +84,12 @@ class PhotoEncoder(Encoder):
         pixels = 2**19 if self.backbone.embedding == "tokens" else 2**20
         return int(np.clip(pixels // self.framing.size**2, 1, 64))
 
-    def compiled(self, device: str | None) -> Callable[[tf.Tensor, np.ndarray | None], np.ndarray]:
+    @cached_property
+    def compiled(self) -> Callable[[str | None], Compiled]:
+        """For a device, once."""
+        return cache(self._compiled)
+
+    def _compiled(self, device: str | None) -> Compiled:
         """For batches of one size. On a CPU, XLA pays only for transformers in float32."""
         uses_xla = self.backbone.embedding == "tokens" and self.design.precision == "float32"
         with tf.device(device):

@@ -1,5 +1,6 @@
 """Comparing typed names inside a graph, as the source readers compare them."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,12 @@ def stripped(texts: tf.Tensor) -> tf.Tensor:
 
 def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:
     return tf.strings.substr(texts, 0, most_characters, unit="UTF8_CHAR")
+
+
+def joined(marks: tf.Tensor, names: Sequence[str], separator: str) -> tf.Tensor:
+    """For each row of `marks` [n, names], the marked names."""
+    texts = tf.strings.reduce_join(tf.where(marks, [separator + n for n in names], ""), axis=1)
+    return tf.strings.regex_replace(texts, f"^{re.escape(separator)}", "")
 
 
 def places_in(names: Sequence[str], texts: tf.Tensor) -> tf.Tensor:

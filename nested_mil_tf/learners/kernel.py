@@ -9,6 +9,7 @@ import tensorflow as tf
 from scipy import linalg
 from sklearn.metrics.pairwise import euclidean_distances
 
+from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.stored import FEWEST_CASES
@@ -55,9 +56,9 @@ def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.nda
 
 
 def fit_kernel(
-    features: np.ndarray, landmarks: np.ndarray, objective: Objective, folds: Sequence[Fold]
-) -> tuple[KernelModel, np.ndarray]:
-    """As `fit_linear`, by Nystroem's method. So few landmarks miss most directions of a wide row,
+    features: np.ndarray, objective: Objective, folds: Sequence[Fold], landmarks: np.ndarray
+) -> Fit[KernelModel]:
+    """By Nystroem's method. So few landmarks miss most directions of a wide row,
     so the kernel's own linear term stands beside them."""
     sharpness = np.array(_SHARPNESS / max(features.var(axis=0).sum(), 1e-9), np.float32)
     sizes, vectors = linalg.eigh(_nearness(landmarks, landmarks, sharpness).numpy())
@@ -67,9 +68,8 @@ def fit_kernel(
     gain = np.sqrt(2 * sharpness / np.e)
     linear, scores, _ = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
     weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
-    return KernelModel(
-        landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes
-    ), scores
+    model = KernelModel(landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes)
+    return Fit(model, scores)
 
 
 def _nearness(rows: tf.Tensor, landmarks: tf.Tensor, sharpness: np.ndarray) -> tf.Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import linalg
 
+from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.objective import EXACT, Objective, minimised
 from tf_records.folds import Fold
 
@@ -30,15 +31,7 @@ class Linear:
         return tf.matmul(features, self.kernel) + self.bias
 
 
-class LinearFit(NamedTuple):
-    model: Linear
-    """Of all rows."""
-    scores: np.ndarray
-    """[rows, outputs]: what each fold's held-out rows got."""
-    by_fold: Sequence[Linear]
-
-
-def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> LinearFit:
+def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> Fit[Linear]:
     """The penalty is chosen on rough solutions, from which the final ones then start."""
     centre = features.mean(axis=0)
     axes = _principal_axes(features - centre)
@@ -61,7 +54,7 @@ def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]
         return Linear(kernel.astype(np.float32), (weights[-1] - centre @ kernel).astype(np.float32))
 
     model = turned_back(whole.solved(penalty, np.mean(by_fold or [guess], axis=0), tolerance))
-    return LinearFit(model, scores, list(map(turned_back, by_fold)))
+    return Fit(model, scores, list(map(turned_back, by_fold)))
 
 
 class _Problem(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.columns import ColumnEncoder
+from nested_mil_tf.features.columns import ColumnEncoder, ReadCells
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary
@@ -71,11 +71,10 @@ class Experts:
     def count(self) -> int:
         return 3 if self.joint else 2
 
-    def see(self, cells: tf.Tensor) -> SeenColumns:
-        """From raw strings [bags, columns]."""
-        features = self.encoder(cells)
+    def see(self, cells: ReadCells) -> SeenColumns:
+        features = self.encoder.features(cells)
         scores = [self.linear(features), self.trees(self.encoder.for_trees(cells))]
-        return SeenColumns(features, scores, self.encoder.blank(cells))
+        return SeenColumns(features, scores, cells.blank)
 
     def summarise(self, encoded: Sequence[tf.Tensor], slots: tf.Tensor) -> tf.Tensor | None:
         """For the joint model, from each member's features."""

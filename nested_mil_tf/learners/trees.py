@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from sklearn.tree import ExtraTreeRegressor
 
+from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.objective import Objective
 from tf_records.folds import Fold
 
@@ -45,9 +46,9 @@ class Trees:
 
 
 def fit_trees(
-    features: np.ndarray, objective: Objective, folds: Sequence[Fold], seed: int
-) -> tuple[Trees, np.ndarray]:
-    """As `fit_linear`. Trees are added while the held-out rows gain."""
+    features: np.ndarray, objective: Objective, folds: Sequence[Fold], seed: int = 0
+) -> Fit[Trees]:
+    """Trees are added while the held-out rows gain."""
     features, prior = _at_least_one(features).numpy(), objective.prior()
     scores = np.tile(prior, (len(features), 1))
     held_out = np.concatenate([np.zeros(0, int), *(fold[1] for fold in folds)])
@@ -65,7 +66,7 @@ def fit_trees(
     final = islice(_boosted(features, objective, prior, seed), best_rounds * _ROUND_TREES)
     tested, thresholds, children, values = map(np.stack, zip(*map(_as_arrays, final), strict=True))
     model = Trees(tested, thresholds, children, values, prior.astype(np.float32))
-    return model, best_scores.astype(np.float32)
+    return Fit(model, best_scores.astype(np.float32))
 
 
 def _at_least_one(features: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,6 @@ from nested_mil_tf.features.base import Encoder, Input
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.network import Network
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.trial import Trial
@@ -87,13 +86,6 @@ class Method(ABC, Generic[AnyDesign]):
     @abstractmethod
     def variations(self, assignment: Assignment, start: AnyDesign) -> list[Variation]:
         """In order of usual worth."""
-
-    @abstractmethod
-    def features_cost(self, design: AnyDesign, costs: Costs) -> float:
-        """Seconds that are paid once, whatever the number of trials."""
-
-    @abstractmethod
-    def trial_cost(self, design: AnyDesign, costs: Costs) -> float: ...
 
 
 def backbones_to_try(

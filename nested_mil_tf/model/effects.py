@@ -5,11 +5,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from nested_mil_tf.model.cases import Cases
-from nested_mil_tf.model.interface import Interface
 
 
-def effects(cases: Cases, estimates: tf.Tensor, interface: Interface) -> dict[str, tf.Tensor]:
-    """Each is [bags, parts, estimates]."""
+def effects(cases: Cases, estimates: tf.Tensor, of_instances: bool) -> dict[str, tf.Tensor]:
+    """Each is [bags, parts, estimates]. Instances may be too many to hide one by one."""
 
     def of_each(without: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Tensor:
         each = tf.map_fn(
@@ -27,17 +26,18 @@ def effects(cases: Cases, estimates: tf.Tensor, interface: Interface) -> dict[st
         )
 
     def blanking(blank: tf.Tensor) -> tf.Tensor:
-        return cases.estimates(cases.instances, cases.see_columns(tf.where(blank, "", cases.cells)))
+        return cases.estimates(cases.instances, cases.columns_without(blank))
 
-    sub_bags, numbers = len(interface.sub_bags), cases.request.numbers
+    sub_bags, numbers = len(cases.model.data.sub_bags), cases.request.numbers
     found = {
         "sub_bag_effects": of_each(lambda at: hiding(tf.range(sub_bags)[:, None] == at), sub_bags)
     }
-    if interface.instances.explains_instances:
+    if of_instances:
         found["photo_effects"] = of_each(
             lambda at: hiding(cases.slots == numbers[:, at, None, None]), tf.shape(numbers)[1]
         )
-    if count := len(interface.columns):
+    if cases.cells:
+        count = len(cases.cells.numbers)
         # One more turn of the loop blanks them all.
         by_column = of_each(lambda at: blanking((tf.range(count) == at) | (at == count)), count + 1)
         without_photos = cases.estimates(cases.instances.none(), cases.columns)

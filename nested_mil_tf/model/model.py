@@ -4,11 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.checks.base import Signs
 from nested_mil_tf.checks.familiarity import Familiarity
-from nested_mil_tf.checks.reasons import LOW_CONFIDENCE, UNFAMILIAR_VIEWS
+from nested_mil_tf.checks.reasons import (
+    LowConfidence,
+    NoAnswer,
+    PhotosRejected,
+    UnfamiliarCase,
+    UnfamiliarViews,
+)
 from nested_mil_tf.checks.view_worth import ViewWorth
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.learners.stack import Stack
@@ -16,7 +22,6 @@ from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.tasks.base import Decision
 from tf_records.records import Description
 
 
@@ -38,8 +43,7 @@ class Model:
     members: Sequence[StoredMember]
     calibration: Any
     """The task's own kind of `Calibration`."""
-    familiar_configurations: Sequence[Sequence[bool]]
-    """Those with enough training bags for an answer to go without review."""
+    views: UnfamiliarViews
     stack: Stack | None = None
     """For cases with columns."""
     tagger: Tagger | None = None
@@ -48,8 +52,8 @@ class Model:
     view_worth: ViewWorth | None = None
     copy_bar: float | None = None
 
-    def review_reasons(self, decision: Decision, present: tf.Tensor) -> dict[str, tf.Tensor]:
-        """`present` marks the sub-bags that each bag has, [bags, sub_bags]."""
-        familiar = np.array(self.familiar_configurations, bool).reshape(-1, len(self.data.sub_bags))
-        is_familiar = tf.reduce_any(tf.reduce_all(tf.equal(present[:, None], familiar), -1), -1)
-        return {LOW_CONFIDENCE: decision.unsure, UNFAMILIAR_VIEWS: ~is_familiar}
+    def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
+        """A mark [bags] for each reason for review that a graph can know of."""
+        checks = (LowConfidence(), self.views, UnfamiliarCase(), PhotosRejected(), NoAnswer())
+        marks = signs._replace(answered=signs.answered & tf.ones_like(signs.unsure))
+        return {check.reason: check.flags(marks) | tf.zeros_like(signs.unsure) for check in checks}

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.checks.familiarity import Familiarity
+from nested_mil_tf.checks.reasons import UnfamiliarViews
 from nested_mil_tf.checks.view_worth import ViewWorth
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.columns import ColumnEncoder
@@ -74,7 +75,7 @@ def save_model(model: Model, run: RunFolder) -> None:
             for member in model.members
         ],
         "calibration": asdict(model.calibration),
-        "familiar_configurations": model.familiar_configurations,
+        "familiar_configurations": model.views.familiar,
     }
     if tagger := model.tagger:
         described["tagger"] = tagger.blueprint.to_json() | {
@@ -137,7 +138,7 @@ def load_model(run: RunFolder) -> Model:
         blueprint, parts = Blueprint.from_json(own), _parts(weights(own))
         tagger = Tagger(blueprint, backbone(own["backbone"]), accuracy=own["accuracy"], **parts)
     calibration = task.calibration_type(**stored["calibration"])
-    familiar = stored["familiar_configurations"]
+    familiar = UnfamiliarViews(stored["familiar_configurations"])
     screening = _parts(weights(stored["screening"])) if "screening" in stored else {}
     return Model(
         data,

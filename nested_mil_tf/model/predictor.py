@@ -7,26 +7,16 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from nested_mil_tf.checks.reasons import (
-    NO_ANSWER,
-    PHOTOS_REJECTED,
-    UNFAMILIAR_CASE,
-    much_was_rejected,
-    review_outputs,
-)
 from nested_mil_tf.design import Precision
 from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.features.inputs import INPUTS
-from nested_mil_tf.methods.member import Blueprint, build_member
-from nested_mil_tf.model.cases import Cases
-from nested_mil_tf.model.effects import effects
+from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.model.answering import Answerer, Outputs
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.requests import OK, TO_TAG, UNKNOWN_SUB_BAG, Request, read_request
-from nested_mil_tf.model.screens import screened, view_to_ask_for
-from nested_mil_tf.model.telling_regions import telling_regions
-from nested_mil_tf.stored.weights import Weights
+from nested_mil_tf.model.requests import TO_TAG, Read, read_request
+from nested_mil_tf.model.wording import worded
 from nested_mil_tf.training.machine import best_precision
 from tf_records.errors import InputError
 
@@ -37,8 +27,6 @@ EFFECTS = "effects"
 """As EXPLAIN, without the second pass of a backbone that finds places. It is not exported."""
 _DESCRIPTIONS = ("photo_prints", "photo_oddness")
 
-Outputs = dict[str, tf.Tensor]
-
 
 class Predictor:
     """On every photo: fills and sampling belong to training. Only backbones have a `precision`."""
@@ -48,17 +36,11 @@ class Predictor:
             _check_pays(model, precision)
         self.model, self._precision = model, precision
         self._encoders: dict[str, Encoder] = {}
-        self.members = []
-        for stored in model.members:
-            encoder = self._encoder(stored.blueprint, stored.backbone)
-            design = replace(stored.blueprint.design, precision=self._precision)
-            self.members.append(build_member(design, encoder, model.task, model.data.sub_bags))
-            Weights(self.members[-1].network.variables).restore(stored.variables)
+        self.answerer = Answerer(model, self._encoder)
         tagger = model.tagger
-        self.tagging_encoder = self._encoder(tagger.blueprint, tagger.backbone) if tagger else None
         encoders = self._encoders.values()
         frozen = [v for own in encoders for block in own.blocks for v in block.variables]
-        learnt = [v for member in self.members for v in member.network.variables.values()]
+        learnt = [v for own in self.answerer.members for v in own.network.variables.values()]
         self.variables = [variable.value for variable in (*frozen, *learnt)]
         self.interface = Interface.of(
             model.data,
@@ -121,95 +103,26 @@ class Predictor:
     def _answer(
         self, inputs: Mapping[str, tf.Tensor], explain: bool, locate: bool = False
     ) -> Outputs:
-        request = read_request(inputs, self.interface, list(self._encoders.values()))
-        instances = dict(zip(self._encoders, request.instances, strict=True))
-        keys = dict.fromkeys(member.encoder.key for member in self.members)
-        encoded = {key: self._encoders[key](instances[key], request.extras) for key in keys}
-        request = self._tagged(request, instances, encoded)
-        cases = Cases(self.model, self.members, request, encoded)
-        estimates = cases.estimates(cases.instances, cases.columns)
-        screen = screened(self.model, cases, self.interface.describes_photos)
-        outputs = self._decided(estimates, cases, screen.unfamiliar) | screen.photo_prints
-        if explain:
-            outputs |= screen.evidence
-            names = tf.gather(list(self.interface.sub_bags), tf.maximum(request.sub_bags, 0))
-            outputs |= effects(cases, estimates, self.interface)
-            outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, names, "")
-            outputs["photo_status"] = request.photo_status
-        if locate:
-            pixels = instances[self.members[0].encoder.key]
-            outputs |= self._winners(cases, pixels, estimates, outputs.get("photo_effects"))
-        return outputs
+        read = read_request(inputs, self.interface, list(self._encoders.values()))
+        instances = dict(zip(self._encoders, read.instances, strict=True))
+        encoded = {key: self._encoded(key, own, read) for key, own in instances.items()}
+        stack, first = self.model.stack, self.answerer.members[0].encoder
+        cells = stack.experts.encoder.read(inputs["columns"]) if stack else None
+        pixels = instances[first.key] if locate else None
+        numeric = self.answerer(read.request, encoded, cells, explain, pixels)
+        of_photos = {"photo_status": read.photo_status} if explain else {}
+        return worded(numeric, self.model, read) | of_photos
 
-    def _tagged(self, request: Request, instances: Tensors, encoded: Tensors) -> Request:
-        tagger, encoder = self.model.tagger, self.tagging_encoder
-        if not (tagger and encoder):
-            return request
-        places = tf.where((request.sub_bags == TO_TAG) & (request.numbers >= 0))
-        numbers = tf.gather_nd(request.numbers, places)
-        if encoder.key in encoded:
-            tags = tagger(tf.gather(encoded[encoder.key], numbers))
-        else:
-            tags = tf.cond(
-                tf.size(numbers) > 0,
-                lambda: tagger(encoder(tf.gather(instances[encoder.key], numbers), {})),
-                lambda: numbers,
-            )
-        return request._replace(
-            sub_bags=tf.tensor_scatter_nd_update(request.sub_bags, places, tags)
+    def _encoded(self, key: str, instances: tf.Tensor, read: Read) -> tf.Tensor:
+        """An encoder that only tags runs only if a photo lacks its view."""
+        encoder, request = self._encoders[key], read.request
+        if any(member.encoder is encoder for member in self.answerer.members):
+            return encoder(instances, request.extras)
+        return tf.cond(
+            tf.reduce_any((request.sub_bags == TO_TAG) & (request.numbers >= 0)),
+            lambda: encoder(instances, {}),
+            lambda: tf.zeros([tf.shape(instances)[0], encoder.feature_width]),
         )
-
-    def _decided(self, estimates: tf.Tensor, cases: Cases, unfamiliar: tf.Tensor) -> Outputs:
-        task, decision, request = (
-            self.model.task,
-            self.model.calibration.decide(estimates),
-            cases.request,
-        )
-        # Columns alone can answer a case, but not one whose photos were passed over for their view.
-        answered = cases.has_any(cases.instances, cases.columns) & (
-            request.status != UNKNOWN_SUB_BAG
-        )
-
-        def if_answered(output: tf.Tensor) -> tf.Tensor:
-            marks = tf.reshape(answered, [-1] + [1] * (output.shape.rank - 1))
-            return tf.where(marks, output, tf.zeros_like(output))
-
-        used = tf.reduce_sum(cases.instances.counts, axis=1)
-        present = cases.instances.counts > 0
-        of_answer = self.model.review_reasons(decision, present) | {UNFAMILIAR_CASE: unfamiliar}
-        reasons = {name: applies & answered for name, applies in of_answer.items()}
-        reasons |= {
-            PHOTOS_REJECTED: much_was_rejected(used, request.rejected),
-            NO_ANSWER: ~answered,
-        }
-        return {
-            **{name: if_answered(own) for name, own in task.served(estimates, decision).items()},
-            **task.served_names(estimates),
-            **review_outputs(reasons),
-            "ask_for": view_to_ask_for(self.model, estimates, present, reasons),
-            "status": tf.where(answered, OK, request.status),
-            "photos_used": used,
-        }
-
-    def _winners(
-        self, cases: Cases, pixels: tf.Tensor, estimates: tf.Tensor, photo_effects: tf.Tensor
-    ) -> Outputs:
-        """The photo or vector, and the region, that decides each output: in the first member that
-        has winners of its own, or else the most telling ones of the first member."""
-        request = cases.request
-        own = (
-            member.network.winners(embedded, cases.slots, request.extras)
-            for member, embedded in zip(self.members, cases.embedded, strict=True)
-        )
-        found = next((winners for winners in own if winners), {})
-        winners = dict(
-            found or telling_regions(self.members[0], pixels, cases, estimates, photo_effects)
-        )
-        if "instance" in winners:
-            places = tf.pad(request.numbers, [[0, 0], [0, 1]])
-            is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)
-            winners["instance"] = tf.argmax(is_winner, axis=-1, output_type=tf.int32)
-        return {f"winning_{name}": tensor for name, tensor in winners.items()}
 
 
 def _check_pays(model: Model, precision: Precision) -> None:

@@ -19,29 +19,29 @@ TO_TAG, _UNKNOWN = -1, -2
 
 
 class Request(NamedTuple):
-    instances: Sequence[tf.Tensor]
-    """For each encoder, the usable photos or vectors."""
+    """Numbers alone."""
+
     extras: Tensors
-    cells: tf.Tensor | None
-    """[bags, columns]."""
     sub_bags: tf.Tensor
     """[bags, photos]: each photo's sub-bag by position, or TO_TAG."""
     numbers: tf.Tensor
-    """[bags, photos]: each photo's position among the instances, or -1."""
+    """[bags, photos]: each photo's position among the usable ones, or -1."""
+    rejected: tf.Tensor
+    """[bags]: how many of its photos or vectors could not be read."""
+    has_unknown_view: tf.Tensor
+
+
+class Read(NamedTuple):
+    request: Request
+    instances: Sequence[tf.Tensor]
+    """For each encoder, the usable photos or vectors."""
     photo_status: tf.Tensor
     """[bags, photos]; empty for padding."""
     status: tf.Tensor
     """[bags]."""
 
-    @property
-    def rejected(self) -> tf.Tensor:
-        """[bags]: how many of its photos or vectors could not be read."""
-        others = tf.constant(["", OK, UNKNOWN_SUB_BAG])
-        unread = tf.reduce_all(self.photo_status[..., None] != others, axis=-1)
-        return tf.reduce_sum(tf.cast(unread, tf.int32), axis=1)
 
-
-def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Request:
+def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Read:
     given = interface.instances.given(inputs)
     sub_bags = _sub_bags(inputs, interface, given)
     unknown = given & (sub_bags == _UNKNOWN)
@@ -61,15 +61,10 @@ def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encod
     extras = {}
     if interface.takes_proposals:
         extras["regions"] = never_empty(or_whole_photo(tf.gather_nd(inputs["proposals"], usable)))
-    return Request(
-        [never_empty(own) for own in instances],
-        extras,
-        inputs.get("columns"),
-        sub_bags,
-        numbers,
-        photo_status,
-        _bag_status(photo_status),
-    )
+    unread = tf.reduce_all(photo_status[..., None] != ["", OK, UNKNOWN_SUB_BAG], axis=-1)
+    rejected = tf.reduce_sum(tf.cast(unread, tf.int32), axis=1)
+    request = Request(extras, sub_bags, numbers, rejected, tf.reduce_any(unknown, axis=1))
+    return Read(request, list(map(never_empty, instances)), photo_status, _bag_status(photo_status))
 
 
 def _sub_bags(inputs: Tensors, interface: Interface, given: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from nested_mil_tf.checks.photo_index import PhotoIndex
-from nested_mil_tf.checks.reasons import REASONS
+from nested_mil_tf.checks.reasons import CHECKS
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.requests import OK
 from nested_mil_tf.prediction.answers import Served, check_fits
@@ -65,7 +65,7 @@ def write_predictions(
                 for cells in evidence_rows(bag, found, files.pictures, number):
                     write_evidence(cells)
     _log.info("Wrote %s: %d bags, %d of them for review.", files.out, total, tally["review"])
-    if reasons := [f"{reason} {tally[reason]:,}" for reason in REASONS if tally[reason]]:
+    if reasons := [f"{reason} {tally[reason]:,}" for reason in CHECKS if tally[reason]]:
         _log.info("The reasons: %s.", ", ".join(reasons))
     if files.explain:
         _log.info("The evidence is in %s.", files.evidence)

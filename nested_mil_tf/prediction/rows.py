@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from nested_mil_tf.checks.base import Signs
 from nested_mil_tf.checks.photo_index import PhotoIndex, Reuse
 from nested_mil_tf.checks.reasons import (
-    LOW_CONFIDENCE,
-    NO_ANSWER,
-    PHOTOS_REJECTED,
-    REASONS,
-    REUSED_PHOTO,
     SEPARATOR,
-    much_was_rejected,
+    LowConfidence,
+    NoAnswer,
+    PhotosRejected,
+    ReusedPhoto,
+    in_order,
 )
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.requests import OK
@@ -76,40 +76,34 @@ def predicted(
     answer: Answer,
     earlier: PhotoIndex,
 ) -> Prediction:
-    row, reuses = answer_row(interface.answers, bag, answer, len(rejections)), []
-    if bar := interface.copy_bar:
-        reuses = earlier.reuses(bag, described_in(answer), bar)
-    if reuses:
-        add_reason(row, REUSED_PHOTO)
-        row |= {"reused_from": reuses[0].case, "ask_for": ""}
+    bar = interface.copy_bar
+    reuses = earlier.reuses(bag, described_in(answer), bar) if bar else []
+    row = answer_row(interface.answers, bag, answer, len(rejections), reuses)
     return Prediction(bag, rejections, answer, reuses, row)
 
 
-def answer_row(task: Task, bag: Bag, answer: Answer, rejected_before: int) -> Row:
+def answer_row(
+    task: Task, bag: Bag, answer: Answer, rejected_before: int, reuses: Sequence[Reuse] = ()
+) -> Row:
     """`rejected_before` counts the photos that never reached the model."""
     status, used = answer["status"].decode(), int(answer["photos_used"])
     rejected = rejected_before + len(bag.instance_sub_bags) - used
+    signs = Signs(used=used, rejected=rejected, reused=len(reuses))
+    found_here = [own.reason for own in (PhotosRejected(), ReusedPhoto()) if own.flags(signs)]
+    reasons = in_order([*filter(None, _reasons_given(answer).split(SEPARATOR)), *found_here])
     row: Row = dict.fromkeys(header(task), "")
     if status == OK:
         row |= task.cells(answer)
-    row |= {
+    return row | {
         "bag_id": bag.id,
-        "review": bool(answer["review"]),
+        "review": bool(reasons),
         "status": _ALL_REJECTED if status != OK and rejected_before else status,
         "photos_used": used,
         "photos_rejected": rejected,
-        "review_reason": _reasons_given(answer),
-        "ask_for": answer.get("ask_for", b"").decode(),
+        "review_reason": SEPARATOR.join(reasons),
+        "reused_from": reuses[0].case if reuses else "",
+        "ask_for": "" if reuses else answer.get("ask_for", b"").decode(),
     }
-    if much_was_rejected(used, rejected):
-        add_reason(row, PHOTOS_REJECTED)
-    return row
-
-
-def add_reason(row: Row, reason: str) -> None:
-    """Flags the row for a reason that was found outside the model's graph."""
-    reasons = {*reasons_in(row), reason}
-    row["review"], row["review_reason"] = True, SEPARATOR.join(sorted(reasons, key=REASONS.index))
 
 
 def reasons_in(row: Row) -> list[str]:
@@ -121,5 +115,5 @@ def _reasons_given(answer: Answer) -> str:
         return answer["review_reason"].decode()
     # A version 1 export has one flag for an unsure answer and for unfamiliar views.
     if answer["status"].decode() != OK:
-        return NO_ANSWER
-    return LOW_CONFIDENCE if answer["review"] else ""
+        return NoAnswer.reason
+    return LowConfidence.reason if answer["review"] else ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.design import Precision
-from nested_mil_tf.model.error_cues import error_cues_from
+from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.predictor import EFFECTS, Predictor
 from nested_mil_tf.model.targets import aimed_model
@@ -176,12 +176,13 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
 
 
 def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
-    data, tagger, encoder = predictor.model.data, predictor.model.tagger, predictor.tagging_encoder
+    data, tagger, members = predictor.model.data, predictor.model.tagger, predictor.answerer.members
+    encoder = predictor.answerer.tagging_encoder
     has_untagged = UNTAGGED_SUB_BAG in records.description.sub_bags
     if tagger and encoder and has_untagged and named_views(records) == data.sub_bags:
         records = Retagged(records, tagger.tags(records, encoder))
     if (
-        predictor.members[0].design.method != "nested"
+        members[0].design.method != "nested"
         or records.description.sub_bags != data.sub_bags
         or not data.classes
         or data.columns
@@ -195,7 +196,7 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
     model, counts = predictor.model, records.counts[bags]
     weighted = [
         stored.weight * sampled_scores(member, records, bags)[0]
-        for stored, member in zip(model.members, predictor.members, strict=True)
+        for stored, member in zip(model.members, members, strict=True)
     ]
     scores = np.sum(weighted, axis=0)
     samples = [model.calibration.estimates(sample, error_cues_from(counts)) for sample in scores]

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 
+from nested_mil_tf.checks.base import Signs
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.stored import version_1
@@ -27,7 +28,9 @@ def judge(
         estimates,
         decision.given.numpy(),
         decision.confidence.numpy(),
-        np.any(list(model.review_reasons(decision, present).values()), axis=0),
+        np.any(
+            list(model.reasons(Signs(unsure=decision.unsure, present=present)).values()), axis=0
+        ),
     )
 
 

@@ -1,12 +1,15 @@
-"""The recipe `auto`: follows a plan of trials, keeps what clearly helps, and blends the best."""
+"""The recipe `auto`: tries what there is time for, keeps what clearly helps, and blends it."""
 
 import logging
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.candidates import Candidate, best_of
+from nested_mil_tf.search.clock import Clock
+from nested_mil_tf.search.costs import features_of, photo_work
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.privileged import first_design, with_slack
@@ -14,43 +17,57 @@ from nested_mil_tf.search.race import finalists
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.search import Search, search_folds
 from nested_mil_tf.search.steps import Step
-from nested_mil_tf.training.costs import photo_work
 from tf_records.folds import Fold
 
 _log = logging.getLogger(__name__)
 _MOST_MEMBERS = 3
 _SOLVED_LOSS = 0.03
 _SOLVED_BAGS = 100
+# An epoch of fine-tuning the top of a backbone, in forward passes; and building its graphs.
+_PASSES_AN_EPOCH, _TUNING_GRAPHS_SECONDS = 1, 60
 
 
-def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, plan: Plan) -> Recipe:
+def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, clock: Clock) -> Recipe:
     # Trials run to their last epoch: stopping by the held-out bags would flatter their scores.
-    start = replace(first_design(asked, options), keep_best=False)
-    _log.info("The plan: %s", plan.summary())
-    if plan.beyond_budget:
-        _log.info("A larger --time_budget would also try: %s.", "; ".join(plan.beyond_budget))
+    start, plan = replace(first_design(asked, options), keep_best=False), clock.plan
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
-        search = Search(
-            runner,
-            prefix,
-            search_folds(runner.records, split, plan.folds, asked.seed),
-            on_usable is not None,
-        )
-        best = _best_encoder(search, plan, start, on_usable)
+        folds = search_folds(runner.records, split, plan.folds, asked.seed)
+        search = Search(runner, prefix, folds, on_usable is not None)
+        best = _best_encoder(search, clock, start, on_usable)
         # The variations were chosen for the first design, with regions or without.
         if not _is_solved(best) and bool(best.design.cell_side) == bool(start.cell_side):
-            best = _varied(search, best, plan.variations)
-        best = with_slack(search, best, asked, options, tuple(plan.lambdas))
+            best = _varied(search, best, clock)
+        best = with_slack(search, best, asked, options, _lambdas(best, clock, options))
         if not _is_solved(best):
-            best = _with_fine_tuning(search, _blended(search, best, plan), start, plan)
-        evidence = search_folds(runner.records, split, plan.evidence_folds, asked.seed)
-        best = search.cross_fitted(best, evidence)
+            best = _with_fine_tuning(search, _blended(search, best, plan), start, clock)
+        count = plan.evidence_folds * (plan.folds == 1)
+        if count > 1 and _has_time(clock, "folds for the promise", best, count):
+            best = search.cross_fitted(best, search_folds(runner.records, split, count, asked.seed))
         if plan.refit:
             best = search.refitted(best)
+        if on_usable and (left_out := clock.left_out()):
+            _log.info("A larger --time_budget would also try: %s.", "; ".join(left_out))
+        clock.choose_evaluation(best.design)
         return Chosen(best, search.leaderboard(best))
 
     return recipe
+
+
+def _has_time(clock: Clock, step: str, best: Candidate, candidates: float) -> bool:
+    return clock.allows(step, best.design, lambda: candidates * clock.candidate)
+
+
+def _lambdas(best: Candidate, clock: Clock, options: TrainOptions) -> tuple[float, ...]:
+    """The first also needs a trial without privileged data. It stays if the user asked for it."""
+    is_asked = best.design.privileged == "none" and bool(
+        options.privileged or options.privileged_method or options.slack_lambda is not None
+    )
+    return tuple(
+        value
+        for at, value in enumerate(clock.plan.lambdas)
+        if (is_asked and not at) or _has_time(clock, f"the slack loss at {value:g}", best, at + 2)
+    )
 
 
 def _is_solved(candidate: Candidate) -> bool:
@@ -60,27 +77,38 @@ def _is_solved(candidate: Candidate) -> bool:
 
 
 def _best_encoder(
-    search: Search, plan: Plan, start: Design, on_usable: OnCandidate | None
+    search: Search, clock: Clock, start: Design, on_usable: OnCandidate | None
 ) -> Candidate:
-    def attempt(step: Step) -> Candidate:
-        design = step.applied_to(start)
+    first, *others = (step.applied_to(start) for step in clock.plan.encoders)
+    if len(search.folds) > 1 and not first.is_solved:
+        search.pilot(first)
+        more = len(search.folds) - 1
+        search.first_fold_only = not clock.allows("folds", first, lambda: more * clock.candidate)
+
+    def seconds(design: Design) -> float:
+        # Regions make a trial slower too, by no more than they slow the backbone.
+        slower = max(photo_work(design) / photo_work(first), 1) if design.can_use_boxes else 1
+        return clock.costs.features(design) + slower * clock.candidate
+
+    affordable = (own for own in others if clock.allows(own.label(), own, partial(seconds, own)))
+    racing = finalists(search, clock, start) if clock.plan.entrants else ()
+    for design in chain([first], affordable, racing):
+        clock.load(design)
         candidate = search.attempt(design.label(), design)
         if on_usable:
             on_usable(candidate)
-        return candidate
-
-    racing = finalists(search, plan, start) if plan.entrants else ()
-    for step in chain(plan.encoders, racing):
         # The first encoder is only the cheapest, so a second always gets its turn.
-        if _is_solved(attempt(step)) and len(search.tried) > 1:
+        if _is_solved(candidate) and len(search.tried) > 1:
             break
     return best_of(search.tried)
 
 
-def _varied(search: Search, best: Candidate, variations: list[Step]) -> Candidate:
+def _varied(search: Search, best: Candidate, clock: Clock) -> Candidate:
     base = best.label
     kept: list[Step] = []
-    for step in variations:
+    for step in clock.plan.variations:
+        if not _has_time(clock, step.label, best, 2):
+            continue
         # The label leaves out a step that this one undoes.
         steps = [*(own for own in kept if own.changes.keys() - step.changes.keys()), step]
         label = ", ".join([base, *(own.label for own in steps)])
@@ -99,22 +127,15 @@ def _blended(search: Search, best: Candidate, plan: Plan) -> Candidate:
         partner = others.pop(blends.index(blend))
         if not _is_servable(blend, plan):
             continue
-        is_free = _features_of(partner.design) in [_features_of(p.design) for p in best.parts]
+        is_free = features_of(partner.design) in [features_of(p.design) for p in best.parts]
         if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
             break
         best = blend
     return best
 
 
-def _features_of(design: Design) -> tuple:
-    """Equal for designs that share one pass of a backbone."""
-    if design.fine_tune:
-        return (repr(design),)
-    return design.backbone, design.image_size, design.region_choice, design.cell_side
-
-
 def _is_servable(candidate: Candidate, plan: Plan) -> bool:
-    work = {_features_of(part.design): photo_work(part.design) for part in candidate.parts}
+    work = {features_of(part.design): photo_work(part.design) for part in candidate.parts}
     return plan.most_photo_work is None or sum(work.values()) <= plan.most_photo_work
 
 
@@ -126,11 +147,19 @@ def _same_privileged(one: Candidate, other: Candidate) -> bool:
     return (a.privileged, a.privileged_method) == (b.privileged, b.privileged_method)
 
 
-def _with_fine_tuning(search: Search, best: Candidate, start: Design, plan: Plan) -> Candidate:
+def _with_fine_tuning(search: Search, best: Candidate, start: Design, clock: Clock) -> Candidate:
     """Fine-tuning is tried on one fold, so it must win by more, and is then judged on that fold."""
+    plan = clock.plan
     if plan.fine_tuning is None:
         return best
     design = plan.fine_tuning.applied_to(start)
+
+    def seconds() -> float:
+        one_pass = clock.costs.one_pass(replace(design, fine_tune=False))
+        return _TUNING_GRAPHS_SECONDS + _PASSES_AN_EPOCH * design.epochs * one_pass
+
+    if not clock.allows("fine-tuning", best.design, seconds):
+        return best
     tuned = search.attempt(design.label(), design, first_fold_only=True)
     frozen = best.on(tuned.held_out)
     challenger = best_of([c for c in (tuned, frozen.blended_with(tuned)) if _is_servable(c, plan)])

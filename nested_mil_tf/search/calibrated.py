@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.checks.reasons import UnfamiliarViews
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
+from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
 from nested_mil_tf.tasks.base import Calibration, ErrorCues, HeldOut
@@ -23,14 +24,12 @@ def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOut:
 
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
     records, task, parts = runner.records, runner.task, chosen.candidate.parts
-    present = records.counts[chosen.seen] > 0
-    configurations, bag_counts = np.unique(present, axis=0, return_counts=True)
     return Model(
         data=records.description,
         task=task,
         members=[runner.stored_member(part.served, part.weight) for part in parts],
         calibration=_calibration(runner, chosen, options.given()),
-        familiar_configurations=configurations[bag_counts >= FAMILIAR_BAGS].tolist(),
+        views=UnfamiliarViews.fitted(records.counts[chosen.seen] > 0),
         stack=chosen.stack,
     )
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.features.columns import ColumnEncoder
 from nested_mil_tf.learners.kernel import averaged_landmarks, fit_kernel
@@ -38,14 +37,14 @@ def fit_experts(
     encoder = ColumnEncoder.fitted(records.description.columns, cells)
     random = np.random.default_rng(seed)
     blanked = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
-    rows = tf.constant(np.concatenate([cells, blanked]), tf.string)
+    rows = encoder.read(np.concatenate([cells, blanked]))
     objective = objective.of_rows(np.tile(np.arange(count), 2))
     objective = replace(objective, weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count))
     folds = row_folds(np.tile(runner.workspace.folds[bags], 2), scored=count)
 
-    features = encoder(rows).numpy()
+    features = encoder.features(rows).numpy()
     linear, linear_scores, _ = fit_linear(features, objective, folds)
-    trees, tree_scores = fit_trees(encoder.for_trees(rows).numpy(), objective, folds, seed)
+    trees, tree_scores, _ = fit_trees(encoder.for_trees(rows).numpy(), objective, folds, seed)
     experts, scores = Experts(encoder, linear, trees), [linear_scores[:count], tree_scores[:count]]
     # A backbone that learnt from these bags would flatter the joint model.
     encoders = [runner.encoder(part.served) for part in photos.parts]
@@ -57,6 +56,6 @@ def fit_experts(
     summarised = summaries(runner.workspace, of_photos, summary, bags)
     joined = np.hstack([features, np.tile(summarised, (2, 1))])
     landmarks = averaged_landmarks(joined[:count], random)
-    joint, joint_scores = fit_kernel(joined, landmarks, objective, folds)
+    joint, joint_scores, _ = fit_kernel(joined, objective, folds, landmarks)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
     return FittedExperts(experts, [*scores, joint_scores[:count]], summarised)

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.stack import Stack
-from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.tasks.base import ErrorCues
 from tf_records.folds import Fold
-
-FAMILIAR_BAGS = 5
 
 
 class ScoredBags(NamedTuple):

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from nested_mil_tf.design import Design
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.search.candidates import Candidate, best_of, described
-from nested_mil_tf.search.plan import Plan
+from nested_mil_tf.search.clock import Clock
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.search.search import Search
@@ -20,24 +21,50 @@ from tf_records.folds import row_folds
 
 _log = logging.getLogger(__name__)
 _STANDARD_ERRORS_BEHIND = 2
+_LEAST_PHOTOS = 2
 
 
-def finalists(search: Search, plan: Plan, start: Design) -> Iterator[Step]:
-    """The plan's entrants that did not clearly lose, best first, as far as its seconds go."""
-    bags = _drawn(search, plan.race_bags, start.seed)
+def finalists(search: Search, clock: Clock, start: Design) -> Iterator[Design]:
+    """The plan's entrants that did not clearly lose, best first, as far as the time goes."""
+    plan, bags = clock.plan, _drawn(search, clock.plan.race_bags, start.seed)
     done = [own.design for own in search.tried if not own.design.can_use_boxes]
-    designs = [*done, *(step.applied_to(start) for step in plan.entrants)]
-    heats = [_heat(search, design, bags, number) for number, design in enumerate(designs, 1)]
-    leader, seconds = best_of(heats), plan.final_seconds
-    entrants = zip(heats[len(done) :], plan.entrants, strict=True)
-    for heat, step in sorted(entrants, key=lambda pair: -pair[0].figures["score"]):
-        if leader.clearly_beats(heat, _STANDARD_ERRORS_BEHIND):
+    heats = [_heat(search, design, bags, number) for number, design in enumerate(done, 1)]
+    ran: list[tuple[Candidate, Step]] = []
+    for number, step in enumerate(plan.entrants, len(done) + 1):
+        design = step.applied_to(start)
+        ahead = [own.applied_to(start) for heat, own in ran if heat is best_of(heats)]
+        # A heat is of use only with time for a final, and must leave the leader its own.
+        finals = [*ahead, _thinner(design, search)[-1]]
+        if clock.allows(design.label(), design, partial(_seconds, clock, design, bags, finals)):
+            clock.load(design)
+            heats.append(_heat(search, design, bags, number))
+            ran.append((heats[-1], step))
+    seconds = plan.final_seconds
+    for heat, step in sorted(ran, key=lambda pair: -pair[0].figures["score"]):
+        if best_of(heats).clearly_beats(heat, _STANDARD_ERRORS_BEHIND) or step.seconds > seconds:
             continue
-        if step.seconds <= seconds:
-            seconds -= step.seconds
-            yield step
-        elif search.announce:
-            _log.info("A larger budget would also have tried %s on all bags.", heat.label)
+        seconds -= step.seconds
+        designs = _thinner(step.applied_to(start), search)
+        for design in designs if heat is best_of(heats) else designs[:1]:
+            name = f"{design.label()} on all cases"
+            if clock.allows(name, design, partial(_seconds, clock, design, bags[:0], [design])):
+                yield design
+                break
+
+
+def _thinner(design: Design, search: Search) -> list[Design]:
+    """With all photos, and then with fewer and fewer of a view's, while a case keeps two."""
+    counts = search.runner.records.counts
+    most = int(np.percentile(counts[counts > 0], 90))
+    least = 1 if (counts > 0).sum(axis=1).mean() >= _LEAST_PHOTOS else _LEAST_PHOTOS
+    numbers = sorted({max(most * part // 4, least) for part in (0, 1, 2, 3)}, reverse=True)
+    return [design, *(replace(design, photos_a_view=own) for own in numbers if own < most)]
+
+
+def _seconds(clock: Clock, design: Design, bags: np.ndarray, finals: list[Design]) -> float:
+    """For a heat on `bags`, and then for the dearest of the `finals`."""
+    heat = clock.costs.features(design, bags)
+    return heat + max(map(clock.costs.features, finals)) + 2 * clock.candidate
 
 
 def _drawn(search: Search, count: int, seed: int) -> np.ndarray:

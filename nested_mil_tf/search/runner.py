@@ -1,8 +1,10 @@
 """The trial runner, which model search, folds and experiments share."""
 
 import logging
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -25,6 +27,7 @@ from nested_mil_tf.training.trial_data import Scorer, TrialData
 from nested_mil_tf.training.workspace import Memo, Workspace
 from tf_records import storage
 from tf_records.folds import Fold
+from tf_records.layouts import row_layout
 
 _log = logging.getLogger(__name__)
 _SCORES_FILE = "held_out.safetensors"
@@ -56,6 +59,9 @@ class TrialRunner:
         self._folder = folder
         self._latest: Blueprint | None = None
         self._across_folds = Memo()
+        self.slowest = 0.0
+        """The most seconds that the trials of one design took together, beside their features."""
+        self._seconds: dict[str, float] = defaultdict(float)
 
     def run(
         self,
@@ -73,11 +79,12 @@ class TrialRunner:
         if not storage.exists(path):
             member, trial = self._open(name, blueprint, fold, continues)
             trial = replace(trial, is_watched=not (like and len(trial.validation)))
-            for phase in self._fitted(name, member, trial):
-                if announce:
-                    kept = trial.checkpoint.phases[phase].kept
-                    words = f"validation {self.task.described(kept)}" if kept else "done"
-                    _log.info("%-14s %s", phase, words)
+            with self._timed(trial):
+                for phase in self._fitted(name, member, trial):
+                    if announce:
+                        kept = trial.checkpoint.phases[phase].kept
+                        words = f"validation {self.task.described(kept)}" if kept else "done"
+                        _log.info("%-14s %s", phase, words)
             scores = TrialData(trial).network_scorer(member.network)(trial.validation)
             storage.write_arrays(path, {"scores": scores})
         return TrialResult(name, blueprint, fold, storage.read_arrays(path)["scores"])
@@ -92,7 +99,8 @@ class TrialRunner:
             blueprint = Blueprint(design, self.workspace.encoder(design).plan())
             member, trial = self._open(whole, blueprint, trials[whole])
             network = cast(LinearHeaded, member.network)
-            fit, agreed = solve_head(network, trial, folds), self.workspace.placement.agreed
+            with self._timed(trial):
+                fit, agreed = solve_head(network, trial, folds), self.workspace.placement.agreed
             # A fold that holds nothing out has the bags of them all.
             heads = [*(fit.by_fold or [fit.model]), fit.model]
             for (name, (_, held_out)), head in zip(trials.items(), heads, strict=True):
@@ -138,6 +146,19 @@ class TrialRunner:
 
     def history(self, result: TrialResult) -> dict[str, Progress]:
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).phases
+
+    @contextmanager
+    def _timed(self, trial: Trial) -> Iterator[None]:
+        if trial.encoder.frozen:
+            list(
+                self.workspace.instances(trial.encoder)(
+                    [row_layout(self.workspace.seen_rows(1)[:1])]
+                )
+            )
+        began = time.monotonic()
+        yield
+        self._seconds[design := repr(trial.design)] += time.monotonic() - began
+        self.slowest = max(self.slowest, self._seconds[design])
 
     def _blueprint(self, name: str, design: Design, earlier: str | None) -> Blueprint:
         if storage.exists(self._path(name, CHECKPOINT_FILE)):

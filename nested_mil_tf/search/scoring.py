@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.base import Encoder
+from nested_mil_tf.learners.combining import SeenInstances, combined
 from nested_mil_tf.learners.summary import Summary
-from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.tasks.base import ErrorCues
@@ -59,12 +59,12 @@ def scores_of(
     members = [
         part.weight * spread(runner.scorer(part.served)(bags[has_any]), has_any) for part in parts
     ]
-    if stack is None:
-        return np.sum(members, axis=0), error_cues_from(counts)
-    experts, summarised = stack.experts, None
-    if experts.summary and experts.joint_member is not None:
-        encoder = runner.encoder(parts[experts.joint_member].served)
-        summarised = summaries(runner.workspace, encoder, experts.summary, bags)
-    seen = experts.see(tf.constant(cells_of(runner.records, bags), tf.string))
-    scores, factor = stack(members, summarised, has_any, seen)
-    return scores.numpy(), error_cues_from(counts, factor)
+    summarised = columns = None
+    if stack:
+        experts = stack.experts
+        columns = experts.see(experts.encoder.read(cells_of(runner.records, bags)))
+        if experts.summary and experts.joint_member is not None:
+            encoder = runner.encoder(parts[experts.joint_member].served)
+            summarised = summaries(runner.workspace, encoder, experts.summary, bags)
+    scores, error_cues = combined(stack, SeenInstances(members, summarised, counts), columns)
+    return scores.numpy(), error_cues

@@ -13,9 +13,10 @@ from nested_mil_tf.checks.familiarity import Familiarity
 from nested_mil_tf.checks.photo_index import Described, PhotoIndex
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.outcome import FAMILIAR_BAGS, Chosen
+from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.view_gains import fit_view_worth
+from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.bag import Bag
 from tf_records.folds import row_folds
 from tf_records.records import Records
@@ -55,6 +56,10 @@ def with_screening(
             for its_owners, own in features_of(np.setdiff1d(bags, sample))
         )
         for its_owners, own, its_oddness in chain([(owners, features, oddness)], others):
+            rows = records.rows(np.unique(its_owners))
+            # A photo that the backbone never saw has another's features.
+            is_seen = records.stand_ins(rows, part.design.photos_a_view) == rows
+            its_oddness = np.where(is_seen, its_oddness, its_oddness.min())
             prints = familiarity.prints(own).numpy()
             for bag in np.unique(its_owners):
                 marked = its_owners == bag
@@ -82,7 +87,7 @@ def _sample(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
     """Without the odd few of a class too rare to have been learnt: its like should be flagged."""
     if runner.task.marks_classes:
         targets = runner.task.truth(runner.records, bags).targets > 0
-        is_rare = targets.sum(axis=0) < 2 * FAMILIAR_BAGS
+        is_rare = targets.sum(axis=0) < 2 * FEWEST_CASES
         only_rare = targets.any(axis=1) & ~targets[:, ~is_rare].any(axis=1)
         bags = bags[~only_rare] if only_rare.mean() <= _MOST_RARE_SHARE else bags
     shuffled = np.random.default_rng(seed).permutation(bags)

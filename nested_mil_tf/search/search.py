@@ -27,6 +27,12 @@ class Search:
     announce: bool
     """Tell the user of each candidate."""
     tried: list[Candidate] = field(default_factory=list)
+    first_fold_only: bool = False
+    """For want of time."""
+
+    def pilot(self, design: Design) -> None:
+        """The first trial of the first candidate, which shows how long one takes."""
+        self.runner.run(f"{self.prefix}1-fold1", design, self.folds[0])
 
     def attempt(
         self,
@@ -39,10 +45,8 @@ class Search:
         for candidate in self.tried:
             if candidate.design == design:
                 return candidate
-        folds, stem = (
-            self.folds[:1] if first_fold_only else self.folds,
-            f"{self.prefix}{len(self.tried) + 1}",
-        )
+        folds = self.folds[:1] if first_fold_only or self.first_fold_only else self.folds
+        stem = f"{self.prefix}{len(self.tried) + 1}"
         names = [stem + f"-fold{at + 1}" * (len(self.folds) > 1) for at in range(len(folds))]
         if design.is_solved:
             *trials, whole = self.runner.solved(names, design, folds, f"{stem}-whole")

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.learners.linear import LinearFit, fit_linear
+from nested_mil_tf.learners.base import Fit
+from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.training.feeds import any_size
 from nested_mil_tf.training.network import LinearHeaded
@@ -18,7 +19,7 @@ _ALTERED_COPIES = 2
 _BAGS_A_BATCH = 256
 
 
-def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> LinearFit:
+def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> Fit[Linear]:
     """Its scores are those of `trial.train`, which has the bags of all the folds, in order.
 
     Each bag is a row as it is, and further rows with photos and views hidden, or mirrored.

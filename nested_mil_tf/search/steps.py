@@ -15,7 +15,7 @@ class Step:
     label: str
     changes: Settings
     seconds: float = 0.0
-    """For an entrant of the race: what it would then take to try it on all bags."""
+    """Before version 3, for an entrant of the race: what it would take to try it on all bags."""
 
     def applied_to(self, design: Design) -> Design:
         return replace(design, **self.changes)

@@ -59,6 +59,7 @@ def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
     records = workspace.records
     views, random = named_views(records), np.random.default_rng(seed)
     rows = random.permutation(records.rows(records.labelled("train", "validation")))
+    rows = rows[records.stand_ins(rows, encoder.design.photos_a_view) == rows]
     names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
     by_view = [
         rows[names == view][: _MOST_PHOTOS // len(views)] for view in _learnable(records) or views

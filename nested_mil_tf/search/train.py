@@ -1,8 +1,9 @@
 """`train`: a recipe run into a run folder, with cross-validation around it if that is asked for."""
 
 import logging
+import time
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +20,14 @@ from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.calibrated import held_out_cases, to_model
 from nested_mil_tf.search.candidates import Candidate, described
+from nested_mil_tf.search.clock import Clock, OtherWork
 from nested_mil_tf.search.column_choice import without_ignored
+from nested_mil_tf.search.costs import Costs
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.fixed import fixed_recipe, sole_design
 from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.plan import read_plan
-from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
+from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.screening import with_screening
 from nested_mil_tf.search.start import as_started, resolve
@@ -34,6 +37,7 @@ from nested_mil_tf.search.workers import own_copy
 from nested_mil_tf.training.machine import device_line
 from nested_mil_tf.training.placement import Placement, make_placement
 from nested_mil_tf.training.workspace import Workspace
+from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.checks import data_warnings
 from tf_records.records import Records
@@ -43,32 +47,37 @@ _log = logging.getLogger(__name__)
 
 
 def train_run(
-    records: Records, run: RunFolder, options: TrainOptions, other: OtherWork = NO_OTHER_WORK
+    records: Records, run: RunFolder, options: TrainOptions, other: OtherWork | None = None
 ) -> None:
+    other = replace(other or OtherWork(time.monotonic()), repeats=options.folds or 0)
     records = without_ignored(records, options)
     placement = make_placement(options.placement, options.devices)
     with ExitStack() as held:
         if placement.is_chief:
             held.enter_context(run.claimed(options, records, partial(resolve, records, options)))
-            if options.recipe == "auto" and not run.is_finished:
-                settle_plan(*as_started(run, records, options), run, other)
         run = held.enter_context(own_copy(run, placement))
         if run.is_finished:
             _log.info("%s is already trained.", run.path)
         else:
-            _train(records, run, options, placement)
+            _train(records, run, options, placement, other)
 
 
-def _train(records: Records, run: RunFolder, options: TrainOptions, placement: Placement) -> None:
+def _train(
+    records: Records, run: RunFolder, options: TrainOptions, placement: Placement, other: OtherWork
+) -> None:
     _log.info("%s\n%s", headline(records), device_line())
     for warning in data_warnings(records):
         _log.warning("%s", warning)
     save_seen(run, records)
     assignment, design, options = as_started(run, records, options)
     bags = validated_bags(records) if options.folds else records.labelled("train", "validation")
-    plan = read_plan(run.file(PLAN_FILE), design) if options.recipe == "auto" else None
     as_stored = Workspace(records, bags, placement, assignment.task, options.seed)
-    tags_photos = run.started()["tags_photos"]
+    tags_photos, costs, plan = run.started()["tags_photos"], Costs(as_stored), None
+    if options.recipe == "auto":
+        if not storage.exists(run.file(PLAN_FILE)):
+            new = new_plan(assignment, design, options, costs, other.evaluates)
+            storage.write_json(run.file(PLAN_FILE), asdict(new))
+        plan = read_plan(run.file(PLAN_FILE), design)
 
     def tagger(encoder: Encoder) -> Tagger:
         fit = partial(fit_tagger, as_stored, encoder, options.seed)
@@ -80,7 +89,8 @@ def _train(records: Records, run: RunFolder, options: TrainOptions, placement: P
         records = retagged(as_stored, first, tagger, run)
     runner = TrialRunner(as_stored.with_records(records), run.path)
     if plan:
-        recipe, sole = auto_recipe(runner, design, options, plan), None
+        clock = Clock(plan, run.file(PLAN_FILE), runner, costs, other)
+        recipe, sole = auto_recipe(runner, design, options, clock), None
     else:
         fixed = design, options, run.started()["fixed_folds"]
         recipe, sole = fixed_recipe(runner, *fixed), sole_design(*fixed)

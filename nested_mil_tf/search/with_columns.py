@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.features.columns import ReadCells
+from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
 from nested_mil_tf.learners.weighing import Weighed, weigh
-from nested_mil_tf.model.error_cues import error_cues_from
 from nested_mil_tf.search.column_experts import fit_experts
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
@@ -54,11 +55,12 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     both = min(options, key=lambda option: option.loss)
     without_photos = weighed(of_columns, np.ones(len(bags), bool))
 
-    cells = cells_of(records, bags)
+    cells = fitted.experts.encoder.read(cells_of(records, bags))
+    blank = cells.blank.numpy()
     losses = np.maximum([both.loss, photos_alone.loss, columns_alone.loss], max(both.loss, 1e-6))
     kinds = (both, photos_alone, without_photos)
     weights, offsets = np.stack([k.weights for k in kinds]), np.stack([k.offsets for k in kinds])
-    blank_losses = np.zeros((3, cells.shape[1]), np.float32)
+    blank_losses = np.zeros((3, blank.shape[1]), np.float32)
     mix = Mix(weights, prior, losses.astype(np.float32), blank_losses, offsets)
     stack = Stack(fitted.experts, mix)
     scores = without_photos.scores.copy()
@@ -66,7 +68,6 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     _measure_blanks(stack, cells, fitted.summary, scores, objective)
 
     has_photos = records.counts[bags].any(axis=1)
-    blank = fitted.experts.encoder.blank(tf.constant(cells, tf.string)).numpy()
     scores[judged & blank.all(axis=1)] = photos_alone.scores[blank[judged].all(axis=1)]
     # Bags without photos are evidence in the same proportion as the others.
     kept = judged | (~has_photos & (judged[has_photos].all() | np.isin(bags, split[1])))
@@ -91,7 +92,7 @@ def _limited(bags: np.ndarray, first: np.ndarray, seed: int) -> np.ndarray:
 
 def _measure_blanks(
     stack: Stack,
-    cells: np.ndarray,
+    cells: ReadCells,
     summary: np.ndarray | None,
     scores: np.ndarray,
     objective: Objective,
@@ -102,19 +103,18 @@ def _measure_blanks(
     size, and drops what it knows of the answer.
     """
     members = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
-    see = tf.function(stack.experts.see, autograph=False)
 
-    def stacked(own: np.ndarray) -> dict[int, np.ndarray]:
-        seen = see(tf.constant(own, tf.string))
+    def stacked(own: ReadCells) -> dict[int, np.ndarray]:
+        seen = stack.experts.see(own)
         seen = seen._replace(blank=tf.zeros_like(seen.blank))
         return {
-            kind: stack(members, summary, np.full(len(own), kind == BOTH), seen)[0].numpy()
+            kind: stack(members, summary, np.full(len(scores), kind == BOTH), seen)[0].numpy()
             for kind in (BOTH, COLUMNS_ALONE)
         }
 
     as_given, loss = stacked(cells), objective.judged(scores)
-    for column in range(cells.shape[1]):
-        blanked = stacked(np.where(np.arange(cells.shape[1]) == column, "", cells))
+    for column, marks in enumerate(np.eye(len(cells.numbers), dtype=bool)):
+        blanked = stacked(stack.experts.encoder.blanked(cells, marks))
         for kind, without in blanked.items():
             move = without - as_given[kind]
             moved = (objective.judged(scores + move) + objective.judged(scores - move)) / 2

@@ -217,10 +217,10 @@ class Task(ABC):
 
     @abstractmethod
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
-        """Its outputs of the SavedModel, which are blanked for a bag without an answer."""
+        """Its outputs as numbers, which are blanked for a bag without an answer."""
 
-    def served_names(self, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Outputs that only say what the others mean."""
+    def worded(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Outputs of text, in place of those of `served` or beside them."""
         return {}
 
     @abstractmethod

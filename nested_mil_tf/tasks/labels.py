@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.layers.text import joined
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
     Answer,
@@ -219,14 +220,18 @@ class LabelTask(Task):
         return super()._main(estimates, given, truth) | {"log_loss": log_loss}
 
     def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
-        marked = tf.where(decision.given, [LABEL_SEPARATOR + name for name in self.classes], "")
-        joined = tf.strings.reduce_join(marked, axis=1)
-        or_none = tf.where(joined == b"", LABEL_SEPARATOR + NO_LABELS, joined)
-        label = tf.strings.substr(or_none, len(LABEL_SEPARATOR), -1)
-        return {"probabilities": estimates, "label": label, "confidence": decision.confidence}
+        return {
+            "probabilities": estimates,
+            "label": decision.given,
+            "confidence": decision.confidence,
+        }
 
-    def served_names(self, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"class_names": tf.broadcast_to(list(self.classes), tf.shape(estimates))}
+    def worded(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        label = joined(outputs["label"], self.classes, LABEL_SEPARATOR)
+        return {
+            "label": tf.where(outputs["answered"] & (label == b""), NO_LABELS, label),
+            "class_names": tf.broadcast_to(list(self.classes), tf.shape(outputs["label"])),
+        }
 
     def estimates_in(self, answer: Answer) -> np.ndarray:
         return answer["probabilities"]

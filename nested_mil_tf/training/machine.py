@@ -2,17 +2,12 @@
 
 import os
 import shutil
-import time
-from functools import cache
 from pathlib import Path
 
 import joblib
 import tensorflow as tf
 
 from nested_mil_tf.design import Precision
-
-_SIDE = 1024
-_SECONDS, _LEAST_REPEATS = 0.3, 5
 
 
 def device_line() -> str:
@@ -43,15 +38,3 @@ def best_precision() -> Precision:
         cpu = Path("/proc/cpuinfo")
         native = cpu.exists() and bool({"avx512_bf16", "amx_bf16"} & set(cpu.read_text().split()))
     return "bfloat16" if native else "float32"
-
-
-@cache
-def matmul_gigaflops(precision: Precision) -> float:
-    """The best of several large products, so that a passing load does not count."""
-    matrix = tf.ones([_SIDE, _SIDE], precision)
-    seconds: list[float] = []
-    while len(seconds) < _LEAST_REPEATS or sum(seconds) < _SECONDS:
-        started = time.perf_counter()
-        tf.matmul(matrix, matrix)[0, 0].numpy()
-        seconds.append(time.perf_counter() - started)
-    return 2 * _SIDE**3 / min(seconds) / 1e9

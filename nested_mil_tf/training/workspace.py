@@ -1,6 +1,7 @@
 """What the trials of one command share: backbones, features and annotations, each made once."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -87,13 +88,22 @@ class Workspace:
             if plan
             else self.input.plan_encoder(design, backbone)
         )
-        return self._models.get(("encoder", made.key), lambda: made) if made.frozen else made
+        key = ("encoder", made.key, design.photos_a_view)
+        return self._models.get(key, lambda: made) if made.frozen else made
 
     def instances(self, encoder: Encoder) -> Instances:
         """What the encoder's network takes: features, or pixels for a backbone that learns."""
-        return self.memo.get(
-            ("instances", encoder.key),
-            lambda: encoder.encoded(
-                self.records, self.records.rows(self.bags), self.placement.encoding_workers
-            ),
-        )
+        records, most = self.records, encoder.design.photos_a_view
+
+        def made() -> Instances:
+            encoded = encoder.encoded(
+                records, self.seen_rows(most), self.placement.encoding_workers
+            )
+            return lambda layouts: encoded(
+                [replace(own, rows=records.stand_ins(own.rows, most)) for own in layouts]
+            )
+
+        return self.memo.get(("instances", encoder.key, most), made)
+
+    def seen_rows(self, photos_a_view: int) -> np.ndarray:
+        return np.unique(self.records.stand_ins(self.records.rows(self.bags), photos_a_view))

@@ -3,10 +3,11 @@ import pytest
 from PIL import Image
 
 from benchmarks.faults.edits import EDITS, cropped, mirrored, recompressed, resized
-from nested_mil_tf.checks.copies import Sketch, copy_bar, likeness, small_copy
+from nested_mil_tf.checks.copies import copy_bar, likeness
 from nested_mil_tf.checks.familiarity import PRINT_WIDTH
-from nested_mil_tf.checks.outlines import MIRRORING, outlines
+from nested_mil_tf.checks.outlines import MIRRORING
 from nested_mil_tf.checks.photo_index import Described, PhotoIndex
+from nested_mil_tf.checks.sketch import Sketch
 from tests.checks.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError
@@ -15,7 +16,7 @@ BAR = copy_bar(np.zeros(100))
 
 
 def compared(photo, earlier):
-    return likeness(Sketch.of(jpeg(photo)), Sketch.of(small_copy(jpeg(earlier))), 1.0)
+    return likeness(Sketch.of(jpeg(photo)), Sketch.of(Sketch.of(jpeg(earlier)).encoded), 1.0)
 
 
 @pytest.mark.parametrize("edit", [*EDITS, lambda photo, r: mirrored(cropped(photo, r), r)])
@@ -31,12 +32,13 @@ def test_an_edited_photo_is_like_its_original_and_no_other(edit):
 def test_plain_photos_of_any_shape_are_nobodys_copy(size):
     plain = Image.new("RGB", size, "grey")
     assert compared(plain, plain) == 0
-    assert np.isfinite(outlines(jpeg(plain))).all()
+    assert np.isfinite(Sketch.of(jpeg(plain)).outlines).all()
 
 
 def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
     photo = scene(np.random.default_rng(0))
-    assert outlines(jpeg(photo))[0] * MIRRORING @ outlines(jpeg(mirrored(photo, None)))[0] > 0.99
+    own, other = (Sketch.of(jpeg(one)).outlines[0] for one in (photo, mirrored(photo, None)))
+    assert own * MIRRORING @ other > 0.99
 
 
 def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():

@@ -10,12 +10,12 @@ from nested_mil_tf.features.whole_photos import WholePhotoEncoder
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
+from nested_mil_tf.search.costs import Costs, features_of
 from nested_mil_tf.search.defaults import assignment_for, starting_design
-from nested_mil_tf.search.plan import read_plan
-from nested_mil_tf.search.planner import NO_OTHER_WORK, OtherWork, settle_plan
+from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.steps import encoder_steps, fine_tuning_step, variation_steps
 from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.training.costs import steady_gigaflops
+from nested_mil_tf.training.workspace import Workspace
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_nested_flow import weights
@@ -23,66 +23,82 @@ from tests.commands.test_survival import interrupt_at
 from tf_records.records import Records
 
 
-def plan(records, folder, monkeypatch, gigaflops=500, other=NO_OTHER_WORK, **options):
-    monkeypatch.setattr(
-        "nested_mil_tf.training.costs.matmul_gigaflops", lambda precision: gigaflops
-    )
-    asked = mil.TrainOptions(**options)
-    assignment = assignment_for(Records(str(records)), asked)
-    start = starting_design(assignment, "float32")
-    settle_plan(assignment, start, asked, RunFolder(str(folder)), other)
-    return read_plan(str(folder / "plan.json"), start)
+@pytest.fixture
+def pace(monkeypatch):
+    """Sets the seconds that a gigaflop seems to take. No backbone is loaded to time it."""
+
+    def set_to(seconds):
+        def time(self, design):
+            self._paces[features_of(design)] = seconds
+
+        monkeypatch.setattr(Costs, "time", time)
+
+    return set_to
+
+
+def plan(records, **options):
+    asked, records = mil.TrainOptions(**options), Records(str(records))
+    assignment = assignment_for(records, asked)
+    costs = Costs(Workspace(records, records.labelled("train", "validation")))
+    return new_plan(assignment, starting_design(assignment, "float32"), asked, costs, False)
 
 
 def backbones(own):
     return [step.changes["backbone"] for step in (*own.encoders, *own.entrants)]
 
 
-def test_the_plan_fits_the_budget_and_a_slower_machine_plans_less(nested, tmp_path, monkeypatch):
-    roomy = plan(nested.records, tmp_path / "a", monkeypatch)
-    tight = plan(nested.records, tmp_path / "b", monkeypatch, time_budget=0.8)
-    slow = plan(nested.records, tmp_path / "c", monkeypatch, gigaflops=1)
-    assert tight.minutes <= 0.8 < roomy.minutes <= 15
-    assert {"siglip2_base", "dinov2_base"} <= set(backbones(roomy))
-    assert len(backbones(slow)) < len(backbones(roomy)) > len(backbones(tight))
-    assert "siglip2_base at 224 px" in slow.beyond_budget and not roomy.beyond_budget
-    assert plan(nested.records, tmp_path / "a", monkeypatch, gigaflops=1) == roomy
-
-
-def test_with_time_for_one_backbone_the_stronger_is_taken_if_it_fits(nested, tmp_path, monkeypatch):
-    seen = []
-    for minutes in np.arange(0.5, 8, 0.25):
-        own = plan(nested.records, tmp_path / str(minutes), monkeypatch, 4, time_budget=minutes)
-        assert own.minutes <= minutes + 0.05 or backbones(own) == ["resnet18"]
-        seen.append([tuple(step.changes.values()) for step in (*own.encoders, *own.entrants)])
-    assert [steps for steps, _ in groupby(seen)][:4] == [
-        [("resnet18", 160)],
-        [("dinov2_small", 112)],
-        [("dinov2_small", 168)],
-        [("resnet18", 160), ("dinov2_small", 168)],
+def test_with_time_for_one_backbone_the_stronger_is_taken_if_it_fits(nested, pace):
+    pace(0.1)
+    firsts = [plan(nested.records, time_budget=own).encoders[0] for own in np.arange(0.5, 3, 0.1)]
+    assert [first for first, _ in groupby(tuple(own.changes.values()) for own in firsts)] == [
+        ("resnet18", 160),
+        ("dinov2_small", 112),
+        ("dinov2_small", 168),
+        ("resnet18", 160),
     ]
 
 
-def test_records_and_evaluation_in_the_same_command_count(nested, tmp_path, monkeypatch):
-    alone, late, evaluating = (
-        plan(nested.records, tmp_path / str(at), monkeypatch, 50, other)
-        for at, other in enumerate([OtherWork(), OtherWork(60), OtherWork(evaluates=True)])
-    )
-    assert late.minutes == pytest.approx(alone.minutes + 1, abs=0.11)
-    assert evaluating.minutes > alone.minutes + 0.3
-
-
-def test_matrix_units_do_not_promise_more_than_a_backbone_gains(monkeypatch):
-    rates = {"float32": 256, "bfloat16": 2048}
-    monkeypatch.setattr("nested_mil_tf.training.costs.matmul_gigaflops", rates.get)
-    assert (steady_gigaflops("float32"), steady_gigaflops("bfloat16")) == (256, 512)
-
-
-def test_a_cap_on_the_serving_cost_leaves_out_dear_backbones(nested, tmp_path, monkeypatch):
-    capped = plan(nested.records, tmp_path / "a", monkeypatch, max_photo_ms=25)
-    assert backbones(capped) == ["resnet18", "dinov2_small"]
+def test_a_cap_on_the_serving_cost_leaves_out_dear_backbones(nested, pace):
+    pace(0.003)
+    assert backbones(plan(nested.records, max_photo_ms=25)) == ["resnet18", "dinov2_small"]
     with pytest.raises(mil.InputError, match=r"--max_photo_ms=1 leaves no backbone"):
-        plan(nested.records, tmp_path / "b", monkeypatch, max_photo_ms=1)
+        plan(nested.records, max_photo_ms=1)
+
+
+def test_the_clock_trades_photos_for_a_backbone_and_its_verdicts_hold_elsewhere(
+    tmp_path, pace, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "nested_mil_tf")
+    rows = samples.read_rows(samples.claims(tmp_path / "data", bags=40))
+    four_each = [
+        row | {"sub_bag": "front", "path": f"{int(row['bag_id']) % 3 + 6 * at}_0.png", "copy": at}
+        for row in rows
+        if row["path"].endswith("_0.png")
+        for at in range(4)
+    ]
+    mil.records(samples.write_rows(tmp_path / "data" / "four.csv", four_each), tmp_path / "records")
+    entrants = [{"label": "", "changes": {"image_size": size}} for size in (24, 2000)]
+    stored = {"folds": 2, "encoders": [{"label": "", "changes": {}}], "variations": []}
+    stored |= {"lambdas": [], "fine_tuning": None, "refit": True, "minutes": 1000, "verdicts": {}}
+    (tmp_path / "plan.json").write_text(json.dumps(stored | {"entrants": entrants, "race_bags": 9}))
+    # At 24 px the budget then pays for 80 photos, of the 128 that there are.
+    pace(60_000 / 80 / (0.7 * 24**2 / 224**2))
+    monkeypatch.setattr("nested_mil_tf.search.race.best_of", lambda heats: heats[-1])
+    monkeypatch.setattr(
+        "nested_mil_tf.search.race._seconds", lambda c, _, __, f: c.costs.features(f[-1])
+    )
+
+    def tried(name, plan_file):
+        options = mil.TrainOptions(plan=str(plan_file), **samples.FROZEN)
+        mil.train(tmp_path / "records", tmp_path / name, options)
+        rows = RunFolder(str(tmp_path / name)).training()["leaderboard"]
+        return {label for row in rows for label in row["candidate"].split(" + ")}
+
+    thinned = "small_cnn at 24 px, trained on 2 of a view's photos"
+    assert tried("run", tmp_path / "plan.json") == {"small_cnn at 16 px", thinned}
+    assert "would also try: small_cnn at 2000 px" in caplog.text
+    pace(1e-9)
+    assert tried("elsewhere", tmp_path / "run" / "plan.json") == {"small_cnn at 16 px", thinned}
 
 
 @pytest.mark.slow
@@ -110,7 +126,6 @@ def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, mon
     tried = {label for row in rows for label in row["candidate"].split(" + ")}
     assert tried == {"small_cnn at 16 px", "small_cnn at 24 px"}
     assert "In the race on 30 bags, small_cnn at 20 px" in caplog.text
-    assert "would also have tried small_cnn at 28 px" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -95,9 +95,9 @@ def test_nothing_is_fitted_or_chosen_on_the_fold_being_scored(nested, tmp_path, 
     seen, scored = {}, {}
     run, scorer = TrialRunner.run, TrialRunner.scorer
 
-    def watched_run(self, name, design, fold, *rest):
+    def watched_run(self, name, design, fold, *rest, **named):
         seen.setdefault(name.partition("/")[0], set()).update(*fold)
-        return run(self, name, design, fold, *rest)
+        return run(self, name, design, fold, *rest, **named)
 
     def watched_scorer(self, result):
         def score(bags):

@@ -5,7 +5,6 @@ import pytest
 
 import nested_mil_tf as mil
 from launch.main import main
-from nested_mil_tf.training import costs
 from tests.commands import samples
 
 QUICK = ["--recipe=quick", "--epochs=15"]
@@ -47,16 +46,14 @@ def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):
     assert "--label_column is for reading a --source" in capsys.readouterr().err
 
 
-def test_only_a_long_evaluation_within_a_budget_runs_in_the_precision_of_training(
-    nested, tmp_path, monkeypatch
+@pytest.mark.parametrize(("minutes", "precision"), [(0.1, "bfloat16"), (100, "float32")])
+def test_the_evaluation_runs_in_the_precision_of_training_only_for_want_of_time(
+    nested, tmp_path, monkeypatch, minutes, precision
 ):
-    flags = [f"--{name}={value}" for name, value in samples.FROZEN.items() if name != "precision"]
-    command = ["train", f"--source={nested.source}", f"--run={tmp_path}", *flags]
-
-    def evaluated_in():
-        main([*command, "--precision=bfloat16", "--epochs=1", "--time_budget=0.1"])
-        return json.loads((tmp_path / "metrics.json").read_text())["backbone_precision"]
-
-    assert evaluated_in() == "float32"
-    monkeypatch.setattr(costs, "_LONG_EVALUATION_GIGAFLOPS", 0)
-    assert evaluated_in() == "bfloat16"
+    monkeypatch.setattr("nested_mil_tf.search.costs.Costs.evaluation", lambda *_: 60)
+    monkeypatch.setattr("nested_mil_tf.search.planner.variation_steps", lambda *_: [])
+    flags = samples.FROZEN | {"precision": "bfloat16", "time_budget": minutes}
+    monkeypatch.setattr("nested_mil_tf.methods.nested.method._LARGER_SIZE", 16)
+    words = [f"--{name}={value}" for name, value in flags.items()]
+    main(["train", f"--source={nested.source}", f"--run={tmp_path}", *words])
+    assert json.loads((tmp_path / "metrics.json").read_text())["backbone_precision"] == precision

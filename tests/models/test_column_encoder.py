@@ -30,13 +30,17 @@ def cells():
     return table(*rows)
 
 
+def coded(encoder, cells):
+    return encoder.features(encoder.read(cells))
+
+
 @pytest.fixture(scope="module")
 def encoder(cells):
     return ColumnEncoder.fitted(COLUMNS, cells)
 
 
 def test_features_are_centred_and_each_column_keeps_to_its_span(encoder, cells):
-    features = encoder(cells).numpy()
+    features = coded(encoder, cells).numpy()
     ends = np.cumsum([0, *(coding.width for coding in encoder.codings)])
     assert features.shape == (80, ends[-1])
     np.testing.assert_allclose(features.mean(axis=0), 0, atol=1e-4)
@@ -46,7 +50,9 @@ def test_features_are_centred_and_each_column_keeps_to_its_span(encoder, cells):
         expected = features.copy()
         expected[:, span] = 0
         assert features[:, span].any()
-        np.testing.assert_array_equal(encoder(without), expected)
+        np.testing.assert_array_equal(coded(encoder, without), expected)
+        blanked = encoder.blanked(encoder.read(cells), np.arange(4) == at)
+        np.testing.assert_array_equal(encoder.features(blanked), expected)
 
 
 def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_path):
@@ -54,24 +60,32 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
     assert stored == encoder
     module = tf.Module()
     module.run = tf.function(
-        lambda cells: (stored(cells), stored.for_trees(cells), stored.blank(cells)),
+        lambda cells: (
+            coded(stored, cells),
+            stored.for_trees(stored.read(cells)),
+            stored.read(cells).blank,
+        ),
         input_signature=[tf.TensorSpec([None, 4], tf.string)],
         autograph=False,
     )
     tf.saved_model.save(module, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
     for some in (cells, cells[:1], cells[:0]):
-        expected = encoder(some), encoder.for_trees(some), encoder.blank(some)
+        expected = (
+            coded(encoder, some),
+            encoder.for_trees(encoder.read(some)),
+            encoder.read(some).blank,
+        )
         for got, wanted in zip(loaded.run(tf.constant(some, tf.string)), expected, strict=True):
             np.testing.assert_allclose(got, wanted, atol=1e-6)
     traced = module.run.get_concrete_function().structured_outputs[0]
-    assert traced.shape[1] == encoder(cells).shape[1]
+    assert traced.shape[1] == coded(encoder, cells).shape[1]
 
 
 def fitted_on(kind, texts):
     """The encoder of one column, as a function of texts."""
     encoder = ColumnEncoder.fitted([Column("only", kind)], np.array(texts, object)[:, None])
-    return lambda some: encoder(np.array(some, object)[:, None]).numpy()
+    return lambda some: coded(encoder, np.array(some, object)[:, None]).numpy()
 
 
 def unexplained(features, target):
@@ -95,34 +109,34 @@ def test_any_bytes_give_finite_features_that_ignore_their_neighbours(encoder, ce
     ]
     odd += [b"\x80" * 5000, "\u0301".encode(), rng.bytes(40)]
     mixed = np.concatenate([table(*([cell] * 4 for cell in odd)), cells[:2]])
-    together = encoder(mixed).numpy()
+    together = coded(encoder, mixed).numpy()
     assert np.abs(together).max() < 3
     for at in (0, 6, 10):
-        np.testing.assert_allclose(encoder(mixed[at : at + 1])[0], together[at], atol=1e-6)
-    assert np.isfinite(ColumnEncoder.fitted(COLUMNS, np.tile(mixed, (2, 1)))(mixed)).all()
+        np.testing.assert_allclose(coded(encoder, mixed[at : at + 1])[0], together[at], atol=1e-6)
+    assert np.isfinite(coded(ColumnEncoder.fitted(COLUMNS, np.tile(mixed, (2, 1))), mixed)).all()
 
 
 def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
     holed = cells.copy()
     holed[:20, 0] = "n/a"
     flagged = ColumnEncoder.fitted(COLUMNS, holed)
-    assert flagged(cells).shape[1] == encoder(cells).shape[1] + 1
-    features = flagged(holed).numpy()[:, : flagged.codings[0].width + 1]
+    assert coded(flagged, cells).shape[1] == coded(encoder, cells).shape[1] + 1
+    features = coded(flagged, holed).numpy()[:, : flagged.codings[0].width + 1]
     assert not features[:20, :-1].any()
     np.testing.assert_allclose(features[:, -1], ((np.arange(80) < 20) - 0.25) / 2)
     asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "13/2/2024", "unseen"])
-    assert encoder.blank(asked).numpy().tolist() == [[True] * 4, [False] * 4]
+    assert encoder.read(asked).blank.numpy().tolist() == [[True] * 4, [False] * 4]
 
 
 @pytest.mark.parametrize("rows", [[], [[""] * 4] * 3, [["1", "a", "2024-01-01", "?"]]])
 def test_columns_that_teach_nothing_have_no_features(rows, cells):
     encoder = ColumnEncoder.fitted(COLUMNS, table(*rows).reshape(-1, 4))
-    assert encoder(cells).shape == encoder.for_trees(cells).shape == (80, 0)
+    assert coded(encoder, cells).shape == encoder.for_trees(encoder.read(cells)).shape == (80, 0)
 
 
 def test_no_columns_give_no_features(cells):
     encoder = ColumnEncoder.fitted([], cells[:, :0])
-    assert encoder(cells[:, :0]).shape == encoder.blank(cells[:, :0]).shape == (80, 0)
+    assert coded(encoder, cells[:, :0]).shape == encoder.read(cells[:, :0]).blank.shape == (80, 0)
 
 
 def test_a_number_fits_lines_logarithms_and_bends_despite_a_wild_outlier():
@@ -198,9 +212,9 @@ def test_placeholders_are_blanks_if_training_had_them_and_otherwise_strange(cell
         table(["-999.00", "31.12.9999"]),
         table(["-9", "1753-01-01"], ["-99", "2099-12-31"]),
     )
-    assert np.all(encoder.blank(known)) and not np.any(encoder.strange(known))
-    assert np.all(encoder.strange(new))
-    assert not np.any(encoder.strange(table(["0", "2030-01-01"])))
+    assert np.all(encoder.read(known).blank) and not np.any(encoder.strange(encoder.read(known)))
+    assert np.all(encoder.strange(encoder.read(new)))
+    assert not np.any(encoder.strange(encoder.read(table(["0", "2030-01-01"]))))
 
 
 def test_trees_get_ranks_common_categories_and_flags():
@@ -212,7 +226,8 @@ def test_trees_get_ranks_common_categories_and_flags():
     )
     ranks, flags = [-1 / 3, 0, 1 / 3, 0], [0, 0, 0, 1]
     expected = np.column_stack([ranks, flags, [1, 1, 1, 0], flags, np.arange(3, -4, -2) / 8])
-    features = ColumnEncoder.fitted(COLUMNS, np.tile(rows, (5, 1))).for_trees(rows)
+    encoder = ColumnEncoder.fitted(COLUMNS, np.tile(rows, (5, 1)))
+    features = encoder.for_trees(encoder.read(rows))
     np.testing.assert_allclose(features, expected, atol=1e-6)
 
 
@@ -230,7 +245,7 @@ def test_cells_unlike_any_in_training_are_strange_unless_such_cells_were_common(
     new = np.array(
         [["12", "A", "new"], ["400", "z", ""], ["old", "", "c1"], ["n/a", " ", ""]], object
     )
-    assert encoder.strange(new).numpy().tolist() == [
+    assert encoder.strange(encoder.read(new)).numpy().tolist() == [
         [False, False, False],
         [True, True, False],
         [True, False, False],

@@ -43,7 +43,7 @@ def test_the_linear_model_is_scikit_learns_at_the_same_penalty(shape, monkeypatc
     np.testing.assert_allclose(found, peer.predict_proba(features), atol=5e-3)
 
 
-@pytest.mark.parametrize("fit", [linear.fit_linear, lambda *given: trees.fit_trees(*given, 0)])
+@pytest.mark.parametrize("fit", [linear.fit_linear, trees.fit_trees])
 def test_held_out_scores_know_nothing_of_their_own_labels(fit):
     features = normal(300, 100)
     objective, labels = drawn(np.zeros((300, 2)))
@@ -55,7 +55,7 @@ def test_trees_learn_what_no_line_can_and_the_graph_walks_them_as_scikit_learn_d
     features = np.sign(normal(400, 3))
     either = features[:, 0] * features[:, 1]
     objective, _ = drawn(np.column_stack([4 * either, -4 * either]))
-    model, scores = trees.fit_trees(features, objective, halves(400), seed=0)
+    model, scores, _ = trees.fit_trees(features, objective, halves(400), seed=0)
     assert (scores.argmax(axis=1) == (either < 0)).mean() > 0.95
     grown, new = trees._boosted(features, objective, objective.prior(), 0), normal(30, 3, seed=1)
     expected = model.bias + sum(next(grown).predict(new) for _ in model.features)
@@ -66,7 +66,7 @@ def test_the_kernel_model_finds_a_ring_and_is_a_sum_of_gaussians():
     features, new = normal(400, 2), normal(20, 2, seed=1)
     outside = 6 * (np.linalg.norm(features, axis=1) - 1.2)
     objective, _ = drawn(np.column_stack([-outside, outside]))
-    model, scores = kernel.fit_kernel(features, features[:100], objective, halves(400))
+    model, scores, _ = kernel.fit_kernel(features, objective, halves(400), features[:100])
     assert (scores.argmax(axis=1) == (outside > 0)).mean() > 0.9
     distances = np.square(new[:, None] - features[:100]).sum(axis=-1)
     expected = np.exp(-0.5 * distances / features.var(axis=0).sum()) @ model.weights + model.bias

@@ -76,7 +76,9 @@ class Example:
         now, then = _logits(self.predict()), _logits(self.folder / "predictions.csv")
         pairs = zip(now.T, then.T, strict=True)
         # A model that fell back on a constant answer agrees with nothing.
-        agreement = [np.corrcoef(*pair)[0, 1] if np.ptp(pair, axis=1).all() else 0 for pair in pairs]
+        agreement = [
+            np.corrcoef(*pair)[0, 1] if np.ptp(pair, axis=1).all() else 0 for pair in pairs
+        ]
         return np.sqrt(1 - np.clip(agreement, 0, 1) ** 2).max()
 
     def largest_change(self):

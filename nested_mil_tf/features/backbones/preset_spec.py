@@ -37,7 +37,6 @@ def _read_spec(preset: str) -> BackboneSpec:
         weights=Preset(preset),
         pixels=_pixels(preset, family, settings),
         gigaflops=_UNKNOWN_GIGAFLOPS,
-        efficiency=_EFFICIENCY,
     )
     return _as_transformer(spec, family, settings) if "patch_size" in settings else spec
 

@@ -35,8 +35,6 @@ class BackboneSpec:
 
     gigaflops: float
     """Billions of operations for one photo of 224 px."""
-    efficiency: float
-    """The share of the machine's matrix-multiply rate that they reach."""
 
     has_coarse_map: bool = True
     """Whether its maps shrink stage by stage, so that regions can do without the coarsest."""

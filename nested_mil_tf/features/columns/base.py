@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,9 @@ from tf_records.bag import Column
 
 class Coding(ABC):
     """How one column becomes features. Each kind is a dataclass of plain JSON values."""
+
+    nothing: ClassVar[Any] = np.float64("nan")
+    """What `numbers` gives for a blank."""
 
     @staticmethod
     @abstractmethod
@@ -37,17 +40,21 @@ class Coding(ABC):
     @abstractmethod
     def width(self) -> int: ...
 
+    def numbers(self, values: tf.Tensor) -> tf.Tensor:
+        """From one column of `read` to what the methods below take, which holds no text."""
+        return values
+
     @abstractmethod
     def features(self, values: tf.Tensor) -> tf.Tensor:
         """Float32 [bags, width], centred on the training values. A blank gives zeros."""
 
     def unknown(self, values: tf.Tensor) -> tf.Tensor:
         """Bool [bags]: with no name or word that was kept. A blank may give either."""
-        return tf.zeros_like(values, tf.bool)
+        return tf.zeros(tf.shape(values)[:1], tf.bool)
 
     def far_out(self, values: tf.Tensor) -> tf.Tensor:
         """Bool [bags]: far beyond the training values."""
-        return tf.zeros_like(values, tf.bool)
+        return tf.zeros(tf.shape(values)[:1], tf.bool)
 
     @abstractmethod
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:

@@ -25,6 +25,8 @@ _LEADING_ZEROS = (r"^0+([0-9]+)$", r"\1")
 class Category(Coding):
     """One feature a name. Any other name gives zeros, as a blank does."""
 
+    nothing = -1
+
     names: list[str]
     """Folded, the commonest first. Rare names are not kept."""
     shares: list[float]
@@ -48,17 +50,16 @@ class Category(Coding):
     def width(self) -> int:
         return len(self.names)
 
+    def numbers(self, values: tf.Tensor) -> tf.Tensor:
+        """Each name's place, or -1. Version 2 kept the zeros in its names."""
+        return places_in([re.sub(*_LEADING_ZEROS, name) for name in self.names], values)
+
     def features(self, values: tf.Tensor) -> tf.Tensor:
-        places = self._places(values)
-        centred = tf.one_hot(places, self.width) - tf.constant(self.shares, tf.float32)
-        return tf.where(places[:, None] >= 0, centred, 0.0)
+        centred = tf.one_hot(values, self.width) - tf.constant(self.shares, tf.float32)
+        return tf.where(values[:, None] >= 0, centred, 0.0)
 
     def unknown(self, values: tf.Tensor) -> tf.Tensor:
-        return self._places(values) < 0
+        return values < 0
 
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(self._places(values), min(self.width, _MOST_FOR_TREES))
-
-    def _places(self, values: tf.Tensor) -> tf.Tensor:
-        # Version 2 kept the zeros in its names.
-        return places_in([re.sub(*_LEADING_ZEROS, name) for name in self.names], values)
+        return tf.one_hot(values, min(self.width, _MOST_FOR_TREES))

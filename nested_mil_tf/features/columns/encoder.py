@@ -31,6 +31,14 @@ _CODINGS: dict[ColumnKind, type[Coding]] = {
 }
 
 
+class ReadCells(NamedTuple):
+    numbers: Sequence[tf.Tensor]
+    """For each column, its coding's."""
+    blank: tf.Tensor
+    """[bags, columns]; an unreadable cell is blank too."""
+    unreadable: tf.Tensor
+
+
 @dataclass(frozen=True)
 class ColumnEncoder:
     """Raw cells to features. It takes any bytes, and no bag's result depends on another's."""
@@ -49,7 +57,8 @@ class ColumnEncoder:
             blank = Coding.blank(values).numpy()
             codings.append(_CODINGS[column.kind].fitted(values.numpy()[~blank]))
             shares.append(float(blank.mean()) if len(blank) else 1.0)
-            unknown.append(np.sum(codings[-1].unknown(values).numpy() & ~blank))
+            is_unknown = codings[-1].unknown(codings[-1].numbers(values))
+            unknown.append(np.sum(is_unknown.numpy() & ~blank))
         order = np.argsort(unknown, kind="stable")
         watched = np.zeros(len(columns), bool)
         watched[order] = np.cumsum(np.sort(unknown)) <= _MOST_UNKNOWN_SHARE * len(cells)
@@ -70,41 +79,48 @@ class ColumnEncoder:
         codings = tuple(_CODINGS[column.kind](**fields) for column, fields in pairs)
         return cls(columns, codings, tuple(stored["blank_shares"]), tuple(stored["watched"]))
 
-    def __call__(self, cells: Cells) -> tf.Tensor:
+    def read(self, cells: Cells) -> ReadCells:
+        """The one step that handles text."""
+        read = _read(self.columns, cells)
+        none = tf.zeros([tf.shape(cells)[0], 0], tf.bool)
+        return ReadCells(
+            [coding.numbers(own.values) for coding, own in zip(self.codings, read, strict=True)],
+            tf.concat([none, *(Coding.blank(own.values)[:, None] for own in read)], axis=1),
+            tf.concat([none, *(own.is_unreadable[:, None] for own in read)], axis=1),
+        )
+
+    def blanked(self, cells: ReadCells, marks: tf.Tensor) -> ReadCells:
+        """With the columns that `marks` [columns] marks left blank."""
+        pairs = enumerate(zip(self.codings, cells.numbers, strict=True))
+        numbers = [tf.where(marks[at], coding.nothing, own) for at, (coding, own) in pairs]
+        return cells._replace(numbers=numbers, blank=cells.blank | marks)
+
+    def features(self, cells: ReadCells) -> tf.Tensor:
         """Float32 [bags, width], centred, for linear models with one penalty on all weights."""
         return self._side_by_side(cells, for_trees=False)
 
-    def for_trees(self, cells: Cells) -> tf.Tensor:
+    def for_trees(self, cells: ReadCells) -> tf.Tensor:
         """Float32 [bags, few]: ranks, the commonest categories and flags for blanks."""
         return self._side_by_side(cells, for_trees=True)
 
-    def blank(self, cells: Cells) -> tf.Tensor:
-        """Bool [bags, columns], true where a cell is blank or unreadable."""
-        flags = [Coding.blank(values)[:, None] for values, _ in _read(self.columns, cells)]
-        return tf.concat([tf.zeros([tf.shape(cells)[0], 0], tf.bool), *flags], axis=1)
-
-    def strange(self, cells: Cells) -> tf.Tensor:
+    def strange(self, cells: ReadCells) -> tf.Tensor:
         """Bool [bags, columns]: unreadable, far out, or unknown in a watched column."""
-        flags = [tf.zeros([tf.shape(cells)[0], 0], tf.bool)]
-        read = _read(self.columns, cells)
-        for coding, is_watched, own in zip(self.codings, self.watched, read, strict=True):
-            is_unlike = coding.far_out(own.values) | (coding.unknown(own.values) & is_watched)
-            flags.append(tf.where(Coding.blank(own.values), own.is_unreadable, is_unlike)[:, None])
-        return tf.concat(flags, axis=1)
+        is_unlike = [
+            coding.far_out(own) | (coding.unknown(own) & is_watched)
+            for coding, is_watched, own in zip(
+                self.codings, self.watched, cells.numbers, strict=True
+            )
+        ]
+        return cells.unreadable | (~cells.blank & tf.stack(is_unlike, axis=1))
 
-    def _side_by_side(self, cells: Cells, for_trees: bool) -> tf.Tensor:
-        blocks = [tf.zeros([tf.shape(cells)[0], 0])]
-        read = _read(self.columns, cells)
-        for coding, share, (values, _) in zip(self.codings, self.blank_shares, read, strict=True):
-            blocks.append(coding.for_trees(values) if for_trees else coding.features(values))
-            if _varies(share):
-                flag = tf.cast(Coding.blank(values), tf.float32)[:, None]
+    def _side_by_side(self, cells: ReadCells, for_trees: bool) -> tf.Tensor:
+        blocks = [tf.zeros([tf.shape(cells.blank)[0], 0])]
+        for at, (coding, share) in enumerate(zip(self.codings, self.blank_shares, strict=True)):
+            blocks.append((coding.for_trees if for_trees else coding.features)(cells.numbers[at]))
+            if 0 < share < 1:
+                flag = tf.cast(cells.blank[:, at, None], tf.float32)
                 blocks.append(flag if for_trees else (flag - share) * _BLANK_FLAG_SIZE)
-        return tf.concat(blocks, axis=1)
-
-
-def _varies(blank_share: float) -> bool:
-    return 0 < blank_share < 1
+        return tf.concat([own for own in blocks if own.shape[1]] or blocks, axis=1)
 
 
 class _Read(NamedTuple):

@@ -31,6 +31,8 @@ class Text(Coding):
     IDF cross-validated worse: the penalty ought to hold back what few cases support.
     """
 
+    nothing = 0.0
+
     terms: list[str]
     means: list[float]
 
@@ -58,18 +60,20 @@ class Text(Coding):
     def width(self) -> int:
         return len(self.terms)
 
-    def features(self, values: tf.Tensor) -> tf.Tensor:
+    def numbers(self, values: tf.Tensor) -> tf.Tensor:
+        """[bags, terms]: 1 for those that a text has."""
         found, rows = _terms(values)
         places = places_in(self.terms, found)
         hits = tf.boolean_mask(tf.stack([rows, places], axis=1), places >= 0)
         shape = [tf.shape(values)[0], self.width]
-        present = tf.scatter_nd(hits, tf.ones_like(hits[:, 0], tf.float32), shape) > 0
-        scaled = tf.math.l2_normalize(tf.cast(present, tf.float32), axis=1)
-        centred = scaled - tf.constant(self.means, tf.float32)
-        return tf.where(tf.reduce_any(present, axis=1, keepdims=True), centred, 0.0)
+        return tf.sign(tf.scatter_nd(hits, tf.ones_like(hits[:, 0], tf.float32), shape))
+
+    def features(self, values: tf.Tensor) -> tf.Tensor:
+        centred = tf.math.l2_normalize(values, axis=1) - tf.constant(self.means, tf.float32)
+        return tf.where(self.unknown(values)[:, None], 0.0, centred)
 
     def unknown(self, values: tf.Tensor) -> tf.Tensor:
-        return ~tf.reduce_any(self.features(values) != 0, axis=1)
+        return tf.reduce_sum(values, axis=1) == 0
 
     def for_trees(self, values: tf.Tensor) -> tf.Tensor:
         return tf.zeros([tf.shape(values)[0], 0])

@@ -11,7 +11,6 @@ from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.trial import Trial
 from tf_records.layouts import default_slots
@@ -19,7 +18,6 @@ from tf_records.records import Records
 
 _MOST_VECTORS = 500
 _RARE_LABEL_SHARE = 0.15
-_REGION_SECONDS, _REGION_OPERATIONS = 0.001, 0.5
 
 
 class Miml(Method[MimlDesign]):
@@ -105,19 +103,6 @@ class Miml(Method[MimlDesign]):
             Variation(not (photos or two_classes), "longer", {"epochs": 2 * start.epochs}),
             Variation(not (photos or two_classes), "the neighbour graph", {"neighbours": 5}),
         ]
-
-    def features_cost(self, design: MimlDesign, costs: Costs) -> float:
-        return costs.frozen_features(design)
-
-    def trial_cost(self, design: MimlDesign, costs: Costs) -> float:
-        if width := costs.feature_width:
-            weights = design.filters * (width + design.filters * (design.layer_pairs - 1))
-            instance = 12e-9 * weights * (1 + design.neighbours) / costs.gigaflops
-        else:
-            instance = _REGION_SECONDS + _REGION_OPERATIONS / costs.gigaflops
-            instance *= 1 + design.dropout
-        stream = design.epochs * costs.instances * instance
-        return costs.steps(design) + stream + costs.fine_tuning(design, design.epochs)
 
 
 def _has_rare_labels(records: Records) -> bool:

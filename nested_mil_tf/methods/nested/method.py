@@ -12,7 +12,6 @@ from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.methods.nested.neutral import FIRST_STEPS
 from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.methods.nested.region_choices import (
     region_conflicts,
@@ -20,10 +19,9 @@ from nested_mil_tf.methods.nested.region_choices import (
     with_region_candidates,
 )
 from nested_mil_tf.methods.nested.region_network import RegionNetwork
-from nested_mil_tf.methods.nested.region_phases import STREAM_EPOCHS, region_phases
+from nested_mil_tf.methods.nested.region_phases import region_phases
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.costs import Costs
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.trial import Trial
 from tf_records.layouts import default_slots
@@ -33,7 +31,6 @@ _FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dro
 _MOST_SOLVED_EMBEDDINGS, _MOST_OUTPUTS = 8_000, 50
 _LARGER_SIZE = 224
 _WIDE_INPUT = 768
-_START_OF_CELLS_SECONDS, _SECONDS_A_PIXEL_OF_CELLS = 2.0, 6e-9
 
 
 class Nested(Method[NestedDesign]):
@@ -150,23 +147,6 @@ class Nested(Method[NestedDesign]):
             Variation(several and start.fine_tune, "separate towers", {"towers": "separate"}),
         ]
 
-    def features_cost(self, design: NestedDesign, costs: Costs) -> float:
-        crops = 5 if design.fill in ("reproduction", "random") else 1 + design.mirror
-        solves = 0 if design.fine_tune else _solves_cost(design, costs)
-        return costs.frozen_features(design, crops) + solves
-
-    def trial_cost(self, design: NestedDesign, costs: Costs) -> float:
-        graphs = len(np.unique(costs.counts > 0, axis=0))
-        seconds = costs.steps(design, graphs, weight=1 + design.head_width / 128)
-        if design.region_side:
-            pixels = (STREAM_EPOCHS + 3) * costs.instances * design.region_side**2
-            seconds += _START_OF_CELLS_SECONDS + pixels * _SECONDS_A_PIXEL_OF_CELLS
-        if not (design.fine_tune and design.backbone):
-            return seconds
-        only_the_top = spec_for(design.backbone).pretrained
-        epochs = design.epochs / 5 if only_the_top else design.epochs
-        return seconds + costs.fine_tuning(design, epochs, graphs) + _solves_cost(design, costs)
-
 
 def _can_solve(assignment: Assignment) -> bool:
     given = assignment.given
@@ -191,13 +171,6 @@ def _for_regression(feature_width: int | None) -> Settings:
     """
     haste = float(np.clip((_WIDE_INPUT / (feature_width or _WIDE_INPUT)) ** 0.5, 1, 10))
     return {"learning_rate": 5e-4 * haste, "weight_decay": 5.0 / haste}
-
-
-def _solves_cost(design: NestedDesign, costs: Costs) -> float:
-    if design.sampling().fill != "optimization":
-        return 0.0
-    open_sub_bags = int(design.sampling().left_over(costs.counts).sum())
-    return open_sub_bags * 2 * FIRST_STEPS * costs.forward(design)
 
 
 METHOD = Nested()

@@ -11,7 +11,7 @@ from prometheus_client import (
     Summary,
 )
 
-from nested_mil_tf.checks.reasons import REASONS
+from nested_mil_tf.checks.reasons import CHECKS
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.prediction.rows import Row, reasons_in
 from tf_records.bag import LABEL_SEPARATOR
@@ -35,7 +35,7 @@ class Metrics:
         self._labels = Counter("answers", "Cases given each label.", ["label"], **ours)
         self._values = Summary("value", "The amounts that were given.", **ours)
         # From zero, so that a share exists before its first case.
-        for reason in REASONS:
+        for reason in CHECKS:
             self._reasons.labels(reason)
         for label in interface.classes:
             self._labels.labels(label)

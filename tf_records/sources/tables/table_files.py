@@ -16,7 +16,7 @@ from tf_records.sources.tables.cells import Row, tidied
 from tf_records.sources.tables.record_files import json_lines_names, json_lines_rows, parquet_rows
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.text_encoding import find_encoding
-from tf_records.sources.tables.workbook import Sheet, open_sheets
+from tf_records.sources.tables.workbook import Sheet, read_sheets
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -132,22 +132,20 @@ def _open_sheet(
     flag: str | None,
     fitness: Callable[[frozenset[str]], int],
 ) -> Table:
-    with open_sheets(path) as sheets:
-        samples = {sheet: sheet.first_rows(_ROWS_SEARCHED_FOR_HEADER) for sheet in sheets}
-        samples = {sheet: sample for sheet, sample in samples.items() if sample}
-        if name:
-            chosen = _named_sheet(path, list(samples), name, flag)
-        else:
-            chosen = _fittest_sheet(path, samples, keys, flag, fitness)
-        rows, hidden = chosen.rows()
-    table = _table(path, lambda: rows, keys)
+    sheets = (sheet for sheet in read_sheets(path) if sheet.rows)
+    samples = {sheet: sheet.rows[:_ROWS_SEARCHED_FOR_HEADER] for sheet in sheets}
+    if name:
+        chosen = _named_sheet(path, list(samples), name, flag)
+    else:
+        chosen = _fittest_sheet(path, samples, keys, flag, fitness)
+    table = _table(path, lambda: chosen.rows, keys)
     table.sheet = chosen.name
     table.other_sheets = [
         LeftOut("sheet", sheet.name, path.name, "another sheet was read")
         for sheet in samples
         if sheet is not chosen
     ]
-    if hidden:
+    if hidden := chosen.hidden_rows:
         table.warnings.append(
             f"{table.name}: rows that are hidden or filtered out were read too: {len(hidden):,}, "
             f"from row {hidden[0]}. Delete them if they should not count."

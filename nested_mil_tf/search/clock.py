@@ -1,0 +1,83 @@
+"""Whether a step still fits the time budget.
+
+Each verdict is stored in the plan. So a run that goes on, a fold of a cross-validation and a run
+that follows this plan all take the steps that were taken here.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.search.costs import Costs
+from nested_mil_tf.search.plan import Plan
+from nested_mil_tf.search.runner import TrialRunner
+from tf_records import storage
+
+# What follows the search, the columns and the checks, takes about so many candidates' time.
+_CANDIDATES_TO_FINISH = 3
+_SHARE_KEPT_BACK = 0.03
+_FLOAT32_EXTRA = 1.5
+IN_FLOAT32 = "evaluating in float32"
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    """What else the command does within the time budget."""
+
+    began: float
+    """By `time.monotonic`."""
+    evaluates: bool = False
+    repeats: int = 0
+    """How often the search's trials will be run again, as for cross-validation."""
+
+
+class Clock:
+    def __init__(
+        self, plan: Plan, path: str, runner: TrialRunner, costs: Costs, other: OtherWork
+    ) -> None:
+        self.plan, self.costs = plan, costs
+        self._path, self._runner, self._other = path, runner, other
+        self._began = other.began - plan.seconds_spent
+
+    @property
+    def candidate(self) -> float:
+        """Seconds for one, beside its features."""
+        self.plan.trial_seconds = max(self.plan.trial_seconds, self._runner.slowest)
+        return self.plan.trial_seconds * (1 + self._other.repeats)
+
+    def load(self, design: Design) -> None:
+        """A download is not counted, so that a slow line costs no accuracy."""
+        before = time.monotonic()
+        self._runner.workspace.backbone_of(design)
+        self._began += time.monotonic() - before
+        if self.plan.verdicts is not None:
+            self.costs.time(design)
+
+    def allows(self, step: str, served: Design, seconds: Callable[[], float]) -> bool:
+        """For a step that takes `seconds`, after which the model may be of the `served` design."""
+        plan = self.plan
+        if plan.verdicts is None:
+            return True
+        if step not in plan.verdicts:
+            needed = seconds() + self._afterwards(served)
+            plan.seconds_spent = time.monotonic() - self._began
+            fits = plan.seconds_spent + needed <= 60 * plan.minutes * (1 - _SHARE_KEPT_BACK)
+            agreed = self._runner.workspace.placement.agreed(np.array([fits], np.float32))
+            plan.verdicts[step] = bool(agreed[0])
+            storage.write_json(self._path, asdict(plan))
+        return plan.verdicts[step]
+
+    def _afterwards(self, served: Design) -> float:
+        evaluation = self.costs.evaluation(served) if self._other.evaluates else 0
+        return _CANDIDATES_TO_FINISH * self.candidate + evaluation
+
+    def choose_evaluation(self, served: Design) -> None:
+        """The time that was kept for it is that of training's precision."""
+        if self._other.evaluates and served.precision != "float32":
+            self.allows(IN_FLOAT32, served, lambda: _FLOAT32_EXTRA * self.costs.evaluation(served))
+
+    def left_out(self) -> list[str]:
+        return [step for step, fitted in (self.plan.verdicts or {}).items() if not fitted]
