@@ -7,7 +7,7 @@ from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
-from nested_mil_tf.checks.photo_index import PhotoIndex
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.rows import predictions
 from tf_records.sources import read_source
@@ -25,8 +25,8 @@ def run(bench: Bench) -> list[Row]:
     bags = list(read_source(str(bench.scratch / "manifest.csv")).bags)
 
     def ours() -> None:
-        with PhotoIndex() as earlier:
-            list(predictions(served, bags, False, earlier))
+        with EarlierPhotos(None, served.interface) as earlier:
+            list(predictions(served, bags, False, earlier, 0))
 
     arguments = photos["path"].tolist(), side, bench.precision
     with own_process("benchmarks.peers.dinov2:embeddings_of", *arguments) as peer:

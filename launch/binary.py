@@ -12,7 +12,7 @@ from absl import flags
 
 from nested_mil_tf import InputError
 from nested_mil_tf.design import Precision
-from nested_mil_tf.options import TARGET_FLAGS
+from nested_mil_tf.options import AIMS, TrainOptions
 from nested_mil_tf.settings import choices
 
 Options = TypeVar("Options")
@@ -79,13 +79,13 @@ class Binary:
 
     def define_model_flags(self) -> None:
         """Those that change how a run's model answers."""
-        for name, (kind, help_text) in TARGET_FLAGS.items():
-            self.define(name, kind, None, help_text)
+        for option in (own for own in fields(TrainOptions) if own.name in AIMS):
+            self.define(option.name, option.type, None, option.metadata["help"])
         faster = "bfloat16 is faster where the processor has it, and moves answers a little."
         self.define("precision", Precision, "float32", f"Of the backbone. {faster}")
 
     def model_flags(self) -> dict[str, Any]:
-        return {name: self.flags[name].value for name in (*TARGET_FLAGS, "precision")}
+        return {name: self.flags[name].value for name in (*AIMS, "precision")}
 
     def collect(self, options: Callable[..., Options]) -> Options:
         values = {}

@@ -16,6 +16,7 @@ COMMANDS = (
     "export",
     "serve",
     "compare",
+    "forget",
     "render",
     "experiment",
     "check_devices",

@@ -1,6 +1,7 @@
 """Writes a CSV file with an answer for every bag of a source."""
 
 import nested_mil_tf
+from nested_mil_tf.prediction.model_choice import MEMORY_HELP, SPOT_SHARE, SPOT_SHARE_HELP
 
 from .binary import Binary
 
@@ -11,6 +12,8 @@ binary.define("run", str, None, "The run folder to predict with.")
 binary.define("saved_model", str, None, "Or an export: DIR for its newest version, or DIR/N.")
 binary.define("explain", bool, False, "Also write the evidence for each answer.")
 binary.define("page", str, None, "Also write an HTML page on which to review the flagged cases.")
+binary.define("spot_share", float, SPOT_SHARE, SPOT_SHARE_HELP)
+binary.define("memory", str, None, MEMORY_HELP)
 binary.define_all(nested_mil_tf.SourceOptions)
 binary.define_model_flags()
 FLAGS = binary.flags
@@ -25,6 +28,8 @@ def main() -> None:
         saved_model=FLAGS.saved_model,
         explain=FLAGS.explain,
         page=FLAGS.page,
+        spot_share=FLAGS.spot_share,
+        memory=FLAGS.memory,
         **binary.model_flags(),
     )
 

@@ -1,7 +1,7 @@
 """Answers cases over HTTP."""
 
 from nested_mil_tf.commands import serve
-from nested_mil_tf.options import given_targets
+from nested_mil_tf.options import aims_among
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.server.options import ServerOptions
 
@@ -18,7 +18,7 @@ FLAGS = binary.flags
 def main() -> None:
     flags = binary.model_flags()
     precision = flags.pop("precision")
-    choice = ModelChoice(FLAGS.run, FLAGS.saved_model, given_targets(**flags), precision)
+    choice = ModelChoice(FLAGS.run, FLAGS.saved_model, aims_among(flags), precision)
     serve(choice, binary.collect(ServerOptions))
 
 

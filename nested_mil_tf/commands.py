@@ -4,12 +4,13 @@ import importlib.util
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Literal
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import TrainOptions, given_targets
-from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.options import TrainOptions, aims_among
+from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.prediction.server.options import ServerOptions
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -170,6 +171,9 @@ def evaluate(
     protocol: Protocol = "every_photo",
     ap: AveragePrecision = "area",
     target_accuracy: float | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
@@ -180,16 +184,14 @@ def evaluate(
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
     check_choice("precision", precision, Precision)
-    targets = given_targets(
-        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
-    )
+    aims = aims_among(locals())
     from nested_mil_tf.reports.evaluate import evaluate_run
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
     how = split, protocol == "paper", ap == "voc2007"
     return evaluate_run(
-        folder, opened, *how, targets, precision, None if out is None else os.fspath(out)
+        folder, opened, *how, aims, precision, None if out is None else os.fspath(out)
     )
 
 
@@ -235,34 +237,52 @@ def predict(
     saved_model: PathLike | None = None,
     explain: bool = False,
     target_accuracy: float | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
     page: PathLike | None = None,
+    spot_share: float = SPOT_SHARE,
+    memory: PathLike | None = None,
 ) -> None:
     """Writes a row of answers for every bag of `source`, from a run folder or from an export.
 
-    `page` names an HTML file on which a person can review the flagged cases.
+    `page` names an HTML file on which a person can review the flagged cases and spot checks.
     """
-    targets = given_targets(
-        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
-    )
-    choice = ModelChoice(run, saved_model, targets, precision)
+    aims = aims_among(locals())
+    choice = ModelChoice(run, saved_model, aims, precision)
+    from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
     from nested_mil_tf.prediction.prediction_files import PredictionFiles
     from nested_mil_tf.prediction.predictions import write_predictions
     from nested_mil_tf.reports.review.page import ReviewPage, check_page
 
-    files = PredictionFiles(os.fspath(out), explain)
+    files, spot_share = PredictionFiles(os.fspath(out), explain), checked_spot_share(spot_share)
     files.check()
     if page is not None:
         check_page(os.fspath(page), files.out)
-    served = choice.opened()
+    served, remembered = choice.opened(), None if memory is None else os.fspath(memory)
     read = announced(read_for(served.interface, os.fspath(source), options))
-    if page is None:
-        write_predictions(served, read, files, choice.run_folder)
-        return
-    with ReviewPage(os.fspath(page), served, read.name, explain) as review:
-        write_predictions(served, read, files, choice.run_folder, review.add)
+    with ExitStack() as opened:
+        earlier = opened.enter_context(
+            EarlierPhotos(choice.run_folder, served.interface, remembered)
+        )
+        review = page and opened.enter_context(
+            ReviewPage(os.fspath(page), served, read.name, explain)
+        )
+        write_predictions(served, read, files, earlier, spot_share, review.add if review else None)
+
+
+def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
+    """Removes these cases' photos from the folder that `predict` or `serve` took as `memory`."""
+    from nested_mil_tf.checks.memory import Memory
+
+    if not Memory.exists(os.fspath(memory)):
+        raise InputError(f"--memory={memory} holds no memory. Give the folder that `predict` had.")
+    with Memory(os.fspath(memory)) as opened:
+        cases = [bag_ids] if isinstance(bag_ids, str) else list(dict.fromkeys(bag_ids))
+        _log.info("Forgot %d photos of %d cases.", opened.forget(cases), len(cases))
 
 
 @own_keras_settings()
@@ -271,23 +291,24 @@ def export(
     out: PathLike,
     *,
     target_accuracy: float | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
 ) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
-    targets = given_targets(
-        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
-    )
+    aims = aims_among(locals())
+    from nested_mil_tf.model.aims import aimed_model
     from nested_mil_tf.model.export import check_destination, check_shareable, export_model
     from nested_mil_tf.model.predictor import Predictor
-    from nested_mil_tf.model.targets import aimed_model
 
     check_choice("precision", precision, Precision)
     check_destination(os.fspath(out))
-    model = aimed_model(RunFolder(os.fspath(run)), targets)
+    model = aimed_model(RunFolder(os.fspath(run)), aims)
     check_shareable(RunFolder(os.fspath(run)))
-    path = export_model(Predictor(model, precision), os.fspath(out))
+    path = export_model(Predictor(model, precision=precision), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from nested_mil_tf.commands import PathLike
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import given_targets
-from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.options import aims_among
+from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Source
@@ -32,24 +32,31 @@ def load(
     path: PathLike,
     *,
     target_accuracy: float | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: float | None = None,
     interval_share: float | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
+    spot_share: float = SPOT_SHARE,
+    memory: PathLike | None = None,
 ) -> "LoadedModel":
     """Loads a run folder or an export."""
-    targets = given_targets(
-        target_accuracy=target_accuracy, interval_share=interval_share, tolerance=tolerance
-    )
+    aims = aims_among(locals())
     is_run = RunFolder(os.fspath(path)).has_started
     run, saved_model = (path, None) if is_run else (None, path)
-    return LoadedModel(ModelChoice(run, saved_model, targets, precision))
+    return LoadedModel(ModelChoice(run, saved_model, aims, precision), spot_share, memory)
 
 
 class LoadedModel:
     """What `load` returns. A source is what `predict` takes, or a DataFrame in a manifest's form,
     in which a photo is a path or its bytes."""
 
-    def __init__(self, choice: ModelChoice) -> None:
+    def __init__(self, choice: ModelChoice, spot_share: float, memory: PathLike | None) -> None:
+        self._spot_share, self._memory = (
+            checked_spot_share(spot_share),
+            None if memory is None else os.fspath(memory),
+        )
         self._served, self._run = choice.opened(), choice.run_folder
 
     def predict(
@@ -59,13 +66,16 @@ class LoadedModel:
 
         From a DataFrame, each answer has the index of its case's first row.
         """
+        from nested_mil_tf.prediction.ranked_rows import RankedRows
         from nested_mil_tf.prediction.rows import header
 
-        task = self._served.interface.answers
-        with _ONE_AT_A_TIME, own_keras_settings():
+        interface = self._served.interface
+        with _ONE_AT_A_TIME, own_keras_settings(), RankedRows() as ranked:
             read = self._read(source, options)
-            rows = [list(own.row.values()) for own in self._predictions(read, explain=False)]
-        answers = _frame(rows, header(task), task.number_columns)
+            for prediction in self._predictions(read, explain=False):
+                ranked.add(prediction)
+            rows = [list(row.values()) for row in ranked]
+        answers = _frame(rows, header(interface), interface.number_columns)
         if isinstance(source, str | os.PathLike):
             return answers
         return answers.set_axis(_index_like(source, answers, read.first_rows))
@@ -99,11 +109,13 @@ class LoadedModel:
         return read
 
     def _predictions(self, read: Source, explain: bool) -> "Iterator[Prediction]":
-        from nested_mil_tf.prediction.predictions import earlier_photos
+        from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
         from nested_mil_tf.prediction.rows import predictions
 
-        with earlier_photos(self._run, self._served.interface) as earlier:
-            for prediction in predictions(self._served, read.bags, explain, earlier):
+        with EarlierPhotos(self._run, self._served.interface, self._memory) as earlier:
+            for prediction in predictions(
+                self._served, read.bags, explain, earlier, self._spot_share
+            ):
                 for own in prediction.rejections:
                     _log.warning("%s: %r can't be used: %s.", own.origin, own.path, own.reason)
                 yield prediction

@@ -1,13 +1,23 @@
 """What a user can ask of `train`. Imports no TensorFlow, so that `--help` is quick."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, Literal
 
 from nested_mil_tf.methods import DESIGNS
 from nested_mil_tf.settings import check_flags, flag
+from tf_records.errors import InputError
 
 RecipeName = Literal["auto", "quick", "paper"]
+
+AIMS = ("target_accuracy", "costs", "target_recall", "review_share", "interval_share", "tolerance")
+"""The flags of `train` that later commands may change, without training again."""
+RIVALS = (
+    ("target_accuracy", "costs"),
+    ("target_accuracy", "review_share"),
+    ("tolerance", "review_share"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +44,25 @@ class _RunFlags:
         least=0.001,
     )
     plan: str | None = flag("Another run's plan.json, for --recipe=auto to follow.", None)
-    target_accuracy: float = flag(
-        "Answers are flagged for review so that the others should be this accurate.",
-        0.95,
+    target_accuracy: float | None = flag(
+        "Answers are flagged for review so that the others should be this accurate. By default "
+        "0.95, or what halves the mistakes of always giving the same answer, if that is more.",
+        None,
         least=0.01,
         below=1,
+    )
+    costs: str | None = flag(
+        "A table with the columns truth, answer and cost. An answer is a class or `review`, and * "
+        "is any other. The answer and the flag then have the least expected cost.",
+        None,
+    )
+    target_recall: Sequence[str] | None = flag(
+        "CLASS:SHARE, such as crack:0.95: at least that share of the class's cases are named or "
+        "flagged.",
+        None,
+    )
+    review_share: float | None = flag(
+        "Flag about this share of the cases, the most worthwhile first.", None, least=0.001, below=1
     )
     interval_share: float | None = flag(
         "With amounts, the share of cases that should lie inside their interval (default 0.9).",
@@ -48,8 +72,8 @@ class _RunFlags:
     )
     tolerance: str | None = flag(
         "With amounts, cases whose interval is wider than this are flagged for review: an amount, "
-        "such as 500, or a share of the value, such as 25%. By default, those whose interval is "
-        "wider than one that needs no model.",
+        "such as 500, or a share of the value, such as 25%. By default half the width "
+        "that a guess needs.",
         None,
     )
     folds: int | None = flag(
@@ -95,22 +119,20 @@ class TrainOptions(_DesignFlags, _RunFlags):
 
     def __post_init__(self) -> None:
         check_flags(self)
+        for first, second in RIVALS:
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise InputError(f"--{first} and --{second} both say what to flag. Give one.")
+        if self.costs is not None:
+            object.__setattr__(self, "costs", os.fspath(self.costs))
+        if isinstance(self.target_recall, str):
+            object.__setattr__(self, "target_recall", tuple(self.target_recall.split(",")))
 
     def given(self) -> dict[str, Any]:
         values = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
 
-TARGET_FLAGS = {
-    "target_accuracy": (float, "In place of the one that the run was trained with."),
-    "interval_share": (float, "With amounts, in place of the run's own."),
-    "tolerance": (str, "With amounts, in place of the run's own."),
-}
-"""The flags of `train` that `evaluate`, `predict` and `export` may change."""
-
-
-def given_targets(**targets: Any) -> dict[str, Any]:
+def aims_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are set, once checked as `train` would."""
-    given = {name: value for name, value in targets.items() if value is not None}
-    TrainOptions(**given)
-    return given
+    checked = TrainOptions(**{name: arguments[name] for name in AIMS}).given()
+    return {name: checked[name] for name in AIMS if name in checked}

@@ -17,7 +17,17 @@ ROOT = Path(__file__).parents[1]
 
 # A part imports only from those before it.
 ORDER = (
-    *("settings", "design", "stored", "keras_settings", "layers", "tasks", "features", "training"),
+    *(
+        "settings",
+        "design",
+        "stored",
+        "keras_settings",
+        "kinds",
+        "layers",
+        "tasks",
+        "features",
+        "training",
+    ),
     *("methods", "learners", "checks", "options", "runs", "model", "prediction", "reports"),
     *("search", "experiments", "commands", "from_source", "demonstration", "loaded", "parts"),
     "__init__",

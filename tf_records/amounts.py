@@ -19,3 +19,9 @@ def wild_outliers(values: np.ndarray) -> np.ndarray:
     high = np.percentile(distinct, 95, method="lower")
     beyond = np.maximum(values - high, low - values) / (high - low)
     return np.argsort(-beyond, kind="stable")[: np.sum(beyond > _WILD_SPREADS)]
+
+
+def places(amount: float, digits: int) -> int:
+    """The decimals that show so many significant digits."""
+    exponent = int(f"{amount:.{digits - 1}e}".partition("e")[2])
+    return max(digits - 1 - exponent, 0) if amount else 0

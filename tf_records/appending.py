@@ -72,19 +72,23 @@ def append_records(
         stored = list(map(BagOutline.of, latest.values()))
         outlines = [own for own in survey.outlines if own.id not in known]
         makes_test = not (before.source_names_splits or before.source_names_test)
+        unlabelled = {entry.id for entry in earlier.entries if not entry.has_target}
+        first_splits = added_splits(outlines, stored, makes_test, unlabelled)
         written, rejections = writer.write_bags(
             replace(source, bags=_only(source, {own.id for own in outlines})),
             survey,
-            added_splits(outlines, stored, makes_test),
+            {own.id: first_splits[own.id] for own in outlines},
             building,
             before.stored_size,
             beam if outlines else None,
         )
         rejections += corrections.rejections
         writer.check_rejections(rejections, survey, max_rejected, folder)
-        splits = added_splits(with_photos(outlines, written), stored, makes_test)
+        splits = added_splits(with_photos(outlines, written), stored, makes_test, unlabelled)
         entries = in_splits([*written, *corrections.entries], splits, building)
         added = [replace(entry, shard=added_name(number, entry.shard)) for entry in entries]
+        moved = splits.keys() & earlier.positions.keys() - {entry.id for entry in added}
+        added += [replace(latest[name], split=splits[name]) for name in sorted(moved)]
         writer.write_lists(source, survey, added, rejections, building, known)
         after = _described(earlier, source, survey.classes, added, len(rejections), source_flags)
         writer.check_limits(source, after.classes, after.sub_bags)
@@ -95,11 +99,13 @@ def append_records(
         writer.write_description(folder, after, [*earlier.earlier, before])
         records = Records(folder)
         write_warning_lists(records)
-    splits |= {name: latest[name].split for name in known}
-    moved = [own.id for own in survey.outlines if own.split not in (None, "train", splits[own.id])]
-    kept = f"These cases keep their earlier split, and not the source's: {listing(moved)}."
+    now_trained = [n for n in sorted(moved) if splits[n] == "train" and latest[n].has_target]
+    splits = {name: latest[name].split for name in known} | splits
+    stay = [own.id for own in survey.outlines if own.split not in (None, "train", splits[own.id])]
+    kept = f"These cases keep their earlier split, and not the source's: {listing(stay)}."
     notes = _notes(earlier, records, written, corrections, len(known))
-    return Appended(records, list(notes), [kept] * bool(moved))
+    freed = f"Later cases are now held out, so {len(now_trained):,} earlier ones join training."
+    return Appended(records, [*notes, *[freed] * bool(now_trained)], [kept] * bool(stay))
 
 
 def _only(source: Source, ids: Collection[str]) -> LazyBags:
@@ -227,6 +233,7 @@ def _described(
         before,
         columns=[settled.get(column.name, column) for column in before.columns],
         amount=before.amount and replace(source.amount or before.amount, name=before.value_name),
+        dates=source.dates or before.dates,
         group_column=source_flags.get("group_column", before.group_column),
         classes=kept,
         declared_classes=declared,

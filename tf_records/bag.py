@@ -99,6 +99,8 @@ class Bag:
     """The target, where that is an amount and is known."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The cells of the input columns, by name, without the blank ones."""
+    date: str | None = None
+    """When it happened, as 2025-03-24."""
 
     @property
     def instance_sub_bags(self) -> list[str]:
@@ -141,6 +143,8 @@ class Source:
     columns: tuple[Column, ...] = ()
     amount: Column | None = None
     """The column of its amounts."""
+    dates: Column | None = None
+    """The column that says when each case happened."""
     first_rows: Mapping[str, int] = field(default_factory=dict)
     """By id, the number of each case's first row in the source's own table."""
 

@@ -38,6 +38,7 @@ def data_warnings(records: Records) -> list[str]:
         f"one that {len(bags):,} cases have, such as {bags[0].id!r}" for bags in _stock(records)
     ]
     wild = [f"{entry.id!r} ({amount_text(entry.value or 0)})" for entry in _wild_cases(records)]
+    undated = sum(not entry.date for entry in records.entries) if description.dates else 0
     target = "an amount" if description.value_name else "a label"
     is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
 
@@ -59,6 +60,7 @@ def data_warnings(records: Records) -> list[str]:
         absent and f"No training bag has these classes, so they can't be learnt: {some(absent)}.",
         tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {some(tiny)}.",
         unlabelled and f"Bags without {target}, left out of training and metrics: {unlabelled:,}.",
+        undated and f"Cases without a date, which count as the earliest: {undated:,}.",
         wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
         description.rejected_photos and _rejections_warning(records),
     ]

@@ -1,11 +1,14 @@
-"""Stratified folds that keep each group together."""
+"""Folds that keep each group together: stratified, or forward in time."""
 
 import warnings
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from tf_records.records import Records
+from tf_records.splits import shares_before
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The bags to train on, and the bags held out."""
@@ -19,7 +22,13 @@ def group_count(records: Records, bags: np.ndarray) -> int:
 
 
 def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Holds each of `bags` out once. A fold has its share of every class, or quantile."""
+    """Holds each of `bags` out once. A fold has its share of every class, or quantile.
+
+    Dated bags are cut into periods, and each but the first is held out from those before it. The
+    latest comes first, so that the first fold always has all the bags.
+    """
+    if (periods := _periods(records, bags, count + 1)) is not None:
+        return [(bags[periods < own], bags[periods == own]) for own in np.unique(periods)[:0:-1]]
     if records.description.value_name:
         strata = _quantiles(records.values(bags), min(_MOST_QUANTILES, len(bags) // count))
     else:
@@ -33,13 +42,32 @@ def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> lis
     return [(bags[train], bags[held_out]) for train, held_out in folds if len(held_out)]
 
 
-def fold_numbers(records: Records, bags: np.ndarray, seed: int) -> np.ndarray:
-    """For every bag of the records, the fold that holds it out; -1 if it is not among `bags`."""
-    numbers, count = np.full(len(records.entries), -1), min(FOLDS, group_count(records, bags))
-    numbers[bags] = 0
-    for number, (_, own) in enumerate(make_folds(records, bags, count, seed) if count > 1 else []):
-        numbers[own] = number
-    return numbers
+@dataclass(frozen=True)
+class Folds:
+    """One dealing of bags into folds, for all that is fitted beside the networks."""
+
+    numbers: np.ndarray
+    """For every bag of the records; -1 if it was not dealt. A group has one."""
+    is_forward: bool
+    """The numbers are then periods, and a fold learns only from earlier ones."""
+
+    @classmethod
+    def of(cls, records: Records, bags: np.ndarray, seed: int) -> Self:
+        numbers, count = np.full(len(records.entries), -1), min(FOLDS, group_count(records, bags))
+        periods = _periods(records, bags, count + 1)
+        numbers[bags] = 0 if periods is None else periods
+        if periods is None and count > 1:
+            for number, (_, own) in enumerate(make_folds(records, bags, count, seed)):
+                numbers[own] = number
+        return cls(numbers, periods is not None)
+
+    def of_rows(self, owners: np.ndarray, scored: int | None = None) -> list[Fold]:
+        """As `row_folds`, for rows that belong to these bags."""
+        numbers = self.numbers[owners]
+        folds = row_folds(numbers, scored)
+        if not self.is_forward:
+            return folds
+        return [(np.flatnonzero(numbers < numbers[own[0]]), own) for _, own in folds[:0:-1]]
 
 
 def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
@@ -52,6 +80,17 @@ def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
         for number in np.unique(numbers)
     ]
     return folds if len(folds) > 1 else []
+
+
+def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
+    """Of about equal size, by each group's latest date. None without two of them."""
+    if records.dates is None or not len(bags):
+        return None
+    groups = records.group_numbers[bags].tolist()
+    latest = dict(sorted(zip(groups, records.dates[bags], strict=True)))
+    dates = [latest[group] for group in groups]
+    periods = (shares_before(dates, dates) * count).astype(int)
+    return periods if np.ptp(periods) else None
 
 
 def _rarest_classes(targets: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Vectors
+from tf_records.reviews import review_in, without_review
 from tf_records.shards import photo_hash
 
 Facts = dict[tuple[Hashable, ...], object]
@@ -32,6 +33,9 @@ def merged(stored: Bag, new: Bag) -> Bag:
     """What `new` says, and what it is silent about as it was. Both hold prepared photos."""
     labels = stored.labels if new.labels is None else new.labels
     unsure = tuple(x for x in new.unsure_labels or stored.unsure_labels if x not in (labels or ()))
+    # A case that had its target before it was reviewed was not brought in for being hard.
+    is_reviewed, had_target = review_in(new.metadata), (stored.labels, stored.value) != (None, None)
+    metadata = without_review(new.metadata) if had_target else new.metadata
     photos = []
     for old, listed in _pairs(stored.photos, new.photos, _identity, lambda p: (p.sub_bag, p.name)):
         photo = _placed(old, listed)
@@ -55,9 +59,10 @@ def merged(stored: Bag, new: Bag) -> Bag:
         captions=new.captions or stored.captions,
         split=stored.split,
         group=new.group or stored.group,
-        metadata={**stored.metadata, **new.metadata},
+        metadata={**stored.metadata, **metadata},
         value=stored.value if new.value is None else new.value,
         columns={**stored.columns, **new.columns},
+        date=stored.date if is_reviewed and stored.date else new.date or stored.date,
     )
 
 
@@ -66,6 +71,7 @@ def facts(bag: Bag) -> Facts:
         ("the label",): None if bag.labels is None else tuple(sorted(bag.labels)),
         ("the amount",): bag.value,
         ("the group",): bag.group,
+        ("the date",): bag.date,
         ("captions",): bag.captions or None,
         **{("the label", name): "unsure" for name in bag.unsure_labels},
         **{(f"the column {name!r}",): cell for name, cell in bag.columns.items()},

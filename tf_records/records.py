@@ -14,6 +14,7 @@ from tf_records import schema, storage, version_1, version_2
 from tf_records.bag import Bag, Column, Split
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
+from tf_records.reviews import Review, review_in
 
 FORMAT_VERSION = 3
 DESCRIPTION_FILE = "records.json"
@@ -54,6 +55,11 @@ class Description:
     """Those of a format or an order, which stay though no case has them."""
     source_flags: Mapping[str, Any] = field(default_factory=dict)
     """The flags that the user described the latest source with."""
+    dates: Column | None = None
+    target_name: str = ""
+    """Only where there are several targets."""
+    label_type: str = "str"
+    """The name of the Python type that the labels came as."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -62,7 +68,7 @@ class Description:
         # Version 2 kept only the name of the amount.
         if name := own.pop("value_name", ""):
             own["amount"] = {"name": name, "kind": "number"}
-        own["amount"] = own.get("amount") and Column(**own["amount"])
+        own |= {name: own.get(name) and Column(**own[name]) for name in ("amount", "dates")}
         return cls(**own)
 
     @property
@@ -94,6 +100,16 @@ class Entry:
     checksum: int
     value: float | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
+    date: str | None = None
+
+    @property
+    def review(self) -> Review | None:
+        return review_in(self.metadata)
+
+    @property
+    def was_picked(self) -> bool:
+        """For being hard. Such a case teaches, and makes no figure."""
+        return bool(self.review and not self.review.is_spot_check)
 
     @property
     def has_target(self) -> bool:
@@ -111,6 +127,7 @@ class Entry:
             metadata=self.metadata,
             value=self.value,
             columns=self.columns,
+            date=self.date,
         )
 
 
@@ -154,8 +171,20 @@ class Records:
         return self.description.feature_width is None
 
     def labelled(self, *splits: Split) -> np.ndarray:
-        """The positions of the bags in these splits whose targets are known."""
-        return np.flatnonzero([e.split in splits and e.has_target for e in self.entries])
+        """The positions of the bags in these splits whose targets are known.
+
+        A picked case that its group took into the test split is of no use, and is in none.
+        """
+        return np.flatnonzero(
+            [
+                e.split in splits and e.has_target and not (e.split == "test" and e.was_picked)
+                for e in self.entries
+            ]
+        )
+
+    def fair(self, bags: np.ndarray) -> np.ndarray:
+        """Marks those that were not picked for being hard."""
+        return np.array([not self.entries[bag].was_picked for bag in bags], bool)
 
     def rows(self, bags: np.ndarray) -> np.ndarray:
         """The rows of all instances of these bags, bag by bag."""
@@ -215,6 +244,16 @@ class Records:
         """By bag. Bags that share a photo are in one."""
         return joined_groups(self.entries, across_splits=True)
 
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        numbers: dict[Group, int] = {}
+        return np.array([numbers.setdefault(group, len(numbers)) for group in self.groups])
+
+    @cached_property
+    def dates(self) -> np.ndarray | None:
+        """By bag, if folds go forward in time. A bag without one has "", which comes first."""
+        return np.array([e.date or "" for e in self.entries]) if self.description.dates else None
+
     @property
     def declared_classes(self) -> Sequence[str]:
         """Before version 3 named them, only a class that began without a bag is known to be."""
@@ -226,6 +265,9 @@ class Records:
 
     def as_first_written(self) -> "Records":
         return Records(self.folder, self.earlier[0].fingerprint) if self.earlier else self
+
+    def latest(self) -> "Records":
+        return Records(self.folder) if self.has_grown else self
 
     def whole(self, bag: int) -> Bag:
         """With what the index has of it too."""

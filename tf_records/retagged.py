@@ -14,14 +14,16 @@ def named_views(records: Records) -> list[str]:
 
 
 class Retagged(Records):
-    def __init__(self, stored: Records, tags: np.ndarray) -> None:
-        """`tags` gives each of `untagged_rows` a view, by its position among the named ones."""
+    def __init__(self, stored: Records, tags: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """`tags` gives `rows`, or the untagged ones, views by position among the named ones."""
         self.folder, self._stored = stored.folder, stored
         self.earlier, self.has_grown, self.groups = stored.earlier, stored.has_grown, stored.groups
-        names = stored.description.sub_bags
+        self.dates, names = stored.dates, stored.description.sub_bags
         views = named_views(stored)
         self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]
-        self._names[self.untagged_rows(stored)] = np.array(views, object)[tags]
+        self._names[self.untagged_rows(stored) if rows is None else rows] = np.array(views, object)[
+            tags
+        ]
         self.description = replace(stored.description, sub_bags=views)
         self.entries, places = [], []
         for bag, entry in enumerate(stored.entries):
@@ -44,7 +46,8 @@ class Retagged(Records):
         return sorted(zip(self._names[rows], range(len(rows)), strict=True))
 
     def stored_places(self, rows: np.ndarray) -> np.ndarray:
-        return self._places[rows]
+        first_rows = self.first_rows[self.locate(rows)[0], 0]
+        return self._stored.stored_places(first_rows + self._places[rows])
 
     def read(self, bag: int) -> Bag:
         stored = self._stored.read(bag)

@@ -95,6 +95,7 @@ class ShardWriter:
             metadata=dict(bag.metadata),
             value=bag.value,
             columns=dict(bag.columns),
+            date=bag.date,
             counts=dict(counts),
             photo_hashes=[
                 photo_hash(photo.content)

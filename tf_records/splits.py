@@ -2,14 +2,17 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
-from tf_records.bag import Split
+import numpy as np
+
+from tf_records.bag import SPLITS, Bag, Split
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.records import Entry
+from tf_records.reviews import Review, review_in
 
 HELD_OUT_SHARE = 0.15
 
@@ -24,12 +27,14 @@ class BagOutline:
     group: str | None
     value: float | None = None
     photo_hashes: Sequence[str] = ()
+    date: str | None = None
+    review: Review | None = None
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
-        return cls(
-            entry.id, entry.labels, entry.split, entry.group, entry.value, entry.photo_hashes
-        )
+    def of(cls, bag: Bag | Entry) -> Self:
+        review = review_in(bag.metadata)
+        hashes = getattr(bag, "photo_hashes", ())
+        return cls(bag.id, bag.labels, bag.split, bag.group, bag.value, hashes, bag.date, review)
 
     @property
     def classes(self) -> Sequence[str]:
@@ -47,7 +52,7 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
 
     Stated validation and test bags stay. The others go by a hash of their group, so adding bags
     moves none, unless they share a photo, a class would be missing from training or a split would
-    be empty.
+    be empty. Of dated bags, the latest are held out. Reviewed bags go where their review says.
     """
     stated = {bag.split for bag in bags}
     to_make: list[Split] = [] if "validation" in stated else ["validation"]
@@ -56,14 +61,12 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
 
     groups = _grouped(bags)
     splits = {group: _stated_split(group.name, members) for group, members in groups.items()}
-    movable = sorted(
-        (group for group in groups if splits[group] == "train"),
-        key=lambda group: (_position(group.name), group),
-    )
-    for group in movable:
-        band = int(_position(group.name) / HELD_OUT_SHARE)
-        if band < len(to_make):
-            splits[group] = to_make[band]
+    places = _places(groups, to_make)
+    for group, members in groups.items():
+        if splits[group] == "train" and (reviewed := _reviewed_split(members)):
+            places[group] = _Place(float(reviewed == "train"), group, reviewed)
+    movable = sorted((own for own in places if splits[own] == "train"), key=places.__getitem__)
+    splits |= {group: places[group].split for group in movable}
 
     labels = {group: {x for bag in groups[group] for x in bag.classes} for group in movable}
     trained = Counter(x for group in movable if splits[group] == "train" for x in labels[group])
@@ -71,10 +74,10 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
         if splits[group] != "train" and not all(trained[x] for x in labels[group]):
             splits[group] = "train"
             trained.update(labels[group])
-    labelled = [group for group in movable if labels[group]]
+    labelled = [group for group in movable if labels[group] and not _reviewed_split(groups[group])]
     for split in to_make:
         sizes = Counter(splits[group] for group in labelled)
-        if sizes[split]:
+        if sizes[split] or any(bag.review and bag.review.split == split for bag in bags):
             continue
         # Training gives first; failing that, the other made split gives one of its several.
         spare = [
@@ -89,28 +92,71 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
 
 
 def added_splits(
-    bags: Sequence[BagOutline], earlier: Sequence[BagOutline], makes_test: bool
+    bags: Sequence[BagOutline],
+    earlier: Sequence[BagOutline],
+    makes_test: bool,
+    unlabelled: Collection[str] = (),
 ) -> dict[str, Split]:
-    """An earlier bag keeps its split, and gives it to new bags of its group.
+    """The splits of the new bags, and of the earlier ones that move.
 
-    The others go as `assign_splits` would send them, and a new class's first group is trained on.
-    The result has the new bags alone.
+    An earlier bag keeps its split, and gives it to new bags of its group. The others go as
+    `assign_splits` would send them, and a new class's first group is trained on. But a dated bag
+    moves towards training as later ones come, and one that was `unlabelled` goes by its review.
     """
-    known = {bag.id for bag in earlier}
+    before = {bag.id: bag.split for bag in earlier}
     trained = {name for bag in earlier if bag.split == "train" for name in bag.classes}
-    bands: list[Split] = ["validation", "test"] if makes_test else ["validation"]
-    groups = _grouped([*earlier, *(bag for bag in bags if bag.id not in known)])
+    to_make: list[Split] = ["validation", "test"] if makes_test else ["validation"]
+    groups = _grouped([*earlier, *(bag for bag in bags if bag.id not in before)])
+    places, is_dated = _places(groups, to_make), any(bag.date for bag in (*bags, *earlier))
     splits: dict[str, Split] = {}
     for group, members in sorted(groups.items()):
-        split = _stated_split(group.name, members)
+        split, reviewed = _stated_split(group.name, members), _reviewed_split(members)
         classes = {name for bag in members for name in bag.classes}
-        band = int(_position(group.name) / HELD_OUT_SHARE)
-        is_settled = any(bag.id in known for bag in members) or split != "train"
-        if not is_settled and classes <= trained and band < len(bands):
-            split = bands[band]
+        known = [bag.id for bag in members if bag.id in before]
+        is_free = split == "train" or bool(known and split in to_make)
+        if reviewed and is_free and all(name in unlabelled for name in known):
+            split = reviewed if classes <= trained else "train"
+        elif is_free and not known and classes <= trained:
+            split = places[group].split
+        elif is_free and is_dated and reviewed != "test":
+            split = min(split, places[group].split, key=SPLITS.index)
         trained |= classes if split == "train" else set()
-        splits |= {bag.id: split for bag in members if bag.id not in known}
+        splits |= {bag.id: split for bag in members if before.get(bag.id) != split}
     return splits
+
+
+def _reviewed_split(members: Sequence[BagOutline]) -> Split | None:
+    return max((bag.review.split for bag in members if bag.review), key=SPLITS.index, default=None)
+
+
+class _Place(NamedTuple):
+    position: float
+    """From 0 to 1. The first are held out."""
+    group: Group
+    split: Split
+
+
+def _places(
+    groups: Mapping[Group, Sequence[BagOutline]], to_make: Sequence[Split]
+) -> dict[Group, _Place]:
+    positions = {group: _position(group.name) for group in groups}
+    dates = {group: max(bag.date or "" for bag in own) for group, own in groups.items()}
+    members = ((group, bag) for group, own in groups.items() for bag in own)
+    counted = [dates[group] for group, bag in members if bag.classes and not bag.review]
+    if len(set(counted)) > 1:
+        positions = dict(zip(dates, 1 - shares_before(list(dates.values()), counted), strict=True))
+        to_make = to_make[::-1]
+    bands: list[Split] = [*to_make, "train"]
+    return {
+        group: _Place(own, group, bands[min(int(own / HELD_OUT_SHARE), len(to_make))])
+        for group, own in positions.items()
+    }
+
+
+def shares_before(dates: Any, among: Any) -> np.ndarray:
+    """For each date, the share of `among` that is earlier. Those of the same day count half."""
+    ranked = np.sort(among)
+    return (ranked.searchsorted(dates) + ranked.searchsorted(dates, "right")) / (2 * len(ranked))
 
 
 def _grouped(bags: Sequence[BagOutline]) -> dict[Group, list[BagOutline]]:

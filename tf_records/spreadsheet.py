@@ -9,9 +9,10 @@ from dataclasses import astuple
 from tf_records import storage
 from tf_records.formulas import as_text
 from tf_records.preparation import Rejection
-from tf_records.workbook import workbook_has_header, workbook_rows
+from tf_records.workbook import workbook_header, workbook_rows
 
 RowWriter = Callable[[Sequence[object]], object]
+_LONGEST_HEADER = 2**16
 REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
 
 
@@ -43,14 +44,19 @@ def csv_rows(path: str, header: Sequence[str]) -> Iterator[RowWriter]:
         yield lambda row: file.write(_line(row))
 
 
-def has_header(path: str, header: Sequence[str]) -> bool:
-    """Whether an existing file is empty, or is a table whose first cells `table_rows` wrote so."""
+def first_row(path: str) -> list[str]:
+    """Of an existing file: empty if the file is, and [""] if it is no table of `table_rows`'s."""
     if not storage.is_file(path):
-        return False
-    if _is_workbook(path) and storage.read_range(path, 0, 1):
-        return workbook_has_header(path, header)
-    start = _line(header).removesuffix(b"\r\n")
-    return storage.read_range(path, 0, len(start) + 1) in (b"", start + b",", start + b"\r")
+        return [""]
+    start = storage.read_range(path, 0, _LONGEST_HEADER)
+    if _is_workbook(path) and start:
+        return workbook_header(path)
+    return next(csv.reader(start.decode(errors="replace").splitlines()[:1]), [""] * bool(start))
+
+
+def has_header(path: str, header: Sequence[str]) -> bool:
+    """Whether an existing file is empty, or is a table that begins with these columns."""
+    return first_row(path)[: len(header)] in ([], list(header))
 
 
 def write_rejections(path: str, rejections: Iterable[Rejection]) -> None:

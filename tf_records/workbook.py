@@ -55,14 +55,14 @@ def workbook_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequen
         file.write(zipped.getvalue())
 
 
-def workbook_has_header(path: str, header: Sequence[str]) -> bool:
-    """Whether every sheet begins with these cells: a sheet that a user added makes it theirs."""
+def workbook_header(path: str) -> list[str]:
+    """That every sheet begins with; or [""], since a sheet that a user added makes it theirs."""
     try:
         book = openpyxl.load_workbook(io.BytesIO(storage.read_bytes(path)), read_only=True)
-        tops = [next(book[name].values)[: len(header)] for name in book.sheetnames]
+        (top,) = {next(book[name].values) for name in book.sheetnames}
     except Exception:  # What is not a workbook raises errors of almost any type.
-        return False
-    return all(top == tuple(map(_escaped, header)) for top in tops)
+        return [""]
+    return list(map(str, top))
 
 
 def _cell(sheet: Any, value: object, path: str) -> object:

@@ -71,6 +71,7 @@ def write_records(
             fingerprint=fingerprint(entries),
             columns=source.columns,
             amount=source.amount,
+            dates=source.dates,
             group_column=(source_flags or {}).get("group_column"),
             source_names_splits=any(outline.split for outline in survey.outlines),
             declared_classes=source.classes,
@@ -89,7 +90,7 @@ def surveyed(source: Source) -> Survey:
     classes, sub_bags = set[str](), set[str]()
     for bag in source.bags:
         check_size(bag)
-        outlines.append(BagOutline(bag.id, bag.labels, bag.split, bag.group, bag.value))
+        outlines.append(BagOutline.of(bag))
         classes.update(bag.labels or (), bag.unsure_labels)
         sub_bags.update([p.sub_bag for p in bag.photos], [v.sub_bag for v in bag.vectors])
         photo_count += len(bag.photos)
@@ -231,5 +232,7 @@ def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
         # Left out when unused, so that a version 1 run knows its records when they are made again.
         if entry.value is None and not entry.columns:
             del content["value"], content["columns"]
+        if entry.date is None:
+            del content["date"]
         digest.update(json.dumps(content).encode())
     return digest.hexdigest()[:16]

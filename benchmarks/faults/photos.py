@@ -14,7 +14,7 @@ from benchmarks.timing import median_seconds
 from nested_mil_tf.checks.reasons import ReusedPhoto, UnfamiliarCase
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
-from nested_mil_tf.prediction.predictions import earlier_photos
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.rows import Prediction, predictions, reasons_in
 from nested_mil_tf.reports.stored_cases import case_of
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -29,8 +29,8 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
     checked = Predictor(model)
 
     def predicted(bags: Sequence[Bag], predictor: Predictor = checked) -> list[Prediction]:
-        with earlier_photos(folder, predictor.interface) as earlier:
-            return list(predictions(predictor, bags, False, earlier))
+        with EarlierPhotos(folder, predictor.interface) as earlier:
+            return list(predictions(predictor, bags, False, earlier, 0))
 
     def given(reason: str, made: Sequence[Prediction]) -> list[bool]:
         return [reason in reasons_in(own.row) for own in made]

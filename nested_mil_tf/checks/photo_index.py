@@ -27,8 +27,8 @@ class Reuse(NamedTuple):
     photo: str
     """The earlier case's id, and the name of its photo."""
     likeness: float
-    key: int
-    """Of the earlier photo, for `PhotoIndex.picture`."""
+    picture: bytes
+    """Of the earlier photo."""
 
 
 class Described(NamedTuple):
@@ -97,15 +97,21 @@ class PhotoIndex:
             self._entries.ends.append(self._entries.ends[-1] + self._added.write(content))
 
     def _enter(self, bag: Bag, described: Described) -> Iterator[bytes]:
-        entries = self._entries
         for at, photo in _usable(bag, described):
-            self._prints.add(len(entries.cases), described.prints[at])
-            self._outlines.add(len(entries.cases), self._sketch(_content(photo)).outlines[0])
-            self._keys[bag.id].append(len(entries.cases))
-            entries.cases.append(bag.id)
-            entries.names.append(photo.name)
-            entries.oddness.append(float(described.oddness[at]))
+            outline = self._sketch(_content(photo)).outlines[0]
+            self._list(bag.id, photo.name, described.prints[at], outline, described.oddness[at])
             yield _content(photo)
+
+    def _list(
+        self, case: str, name: str, its_print: np.ndarray, outline: np.ndarray, oddness: float = 0
+    ) -> None:
+        entries = self._entries
+        self._prints.add(len(entries.cases), its_print)
+        self._outlines.add(len(entries.cases), outline)
+        self._keys[case].append(len(entries.cases))
+        entries.cases.append(case)
+        entries.names.append(name)
+        entries.oddness.append(float(oddness))
 
     def stored(self, bag: Bag) -> Described | None:
         """Of a bag that the run was trained on, with these very photos."""
@@ -141,9 +147,8 @@ class PhotoIndex:
         for at, photo in _usable(bag, described):
             for key, score in self._compared(photo, described.prints[at], own, bar):
                 if score >= bar:
-                    found.append(
-                        Reuse(at, self._entries.cases[key], self._entries.names[key], score, key)
-                    )
+                    case, name = self._entries.cases[key], self._entries.names[key]
+                    found.append(Reuse(at, case, name, score, self.picture(key)))
                     break
         return sorted(found, key=lambda reuse: -reuse.likeness)
 

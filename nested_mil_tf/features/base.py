@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -12,13 +12,10 @@ import tensorflow as tf
 from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.encoding_workers import EncodingWorkers
-from tf_records.bag import Bag
-from tf_records.errors import InputError
+from nested_mil_tf.kinds.instances import InstanceKind
 from tf_records.layouts import Layout
 from tf_records.pipelines import Loaded
 from tf_records.records import Records
-from tf_records.sources.names import listing
-from tf_records.sources.tables.table import column_key
 
 Tensors = Mapping[str, tf.Tensor]
 Instances = Callable[[Sequence[Layout]], Iterable[Loaded]]
@@ -82,26 +79,9 @@ class Encoder(ABC):
         return ()
 
 
-class Schema(Protocol):
-    """What records and models say of their instances."""
-
-    @property
-    def feature_width(self) -> int | None: ...
-    @property
-    def feature_names(self) -> Sequence[str]: ...
-    @property
-    def stored_size(self) -> int: ...
-
-
-@dataclass(frozen=True)
-class Input(ABC):
-    schema: Schema
-
-    noun: ClassVar[str]
-    """For one instance."""
+class Input(InstanceKind):
     needs_backbone: ClassVar[bool]
     encoders: ClassVar[Sequence[type[Encoder]]]
-    instances_per_request: ClassVar[int]
     explains_instances: ClassVar[bool]
     """Whether they are few enough to answer again without each."""
 
@@ -117,31 +97,8 @@ class Input(ABC):
         return kind(design=design, backbone=backbone, **own)
 
     @abstractmethod
-    def described(self) -> str:
-        """As `holding` describes a bag that fits."""
-
-    def check_features(self, names: Sequence[str], source: str) -> None:
-        """Refuses other features than those of training, if both have names."""
-        trained = self.schema.feature_names
-        trained_keys, keys = ([column_key(name) for name in own] for own in (trained, names))
-        if not (trained and names) or trained_keys == keys:
-            return
-        lacking = [name for name in trained if column_key(name) not in keys]
-        strange = [name for name in names if column_key(name) not in trained_keys]
-        problem = f"It lacks {listing(lacking) or 'none'}, and adds {listing(strange) or 'none'}."
-        raise InputError(
-            f"{source} does not have the features that this model was trained on. "
-            f"{problem if lacking or strange else 'They are in another order.'} Give it these, as "
-            f"in training: {listing(trained)}."
-        )
-
-    @abstractmethod
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
         """Of one instance. Each tensor of a request is [bags, instances] of these."""
-
-    @abstractmethod
-    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
-        """For a request: the bags' instances, one after another."""
 
     @abstractmethod
     def given(self, request: Tensors) -> tf.Tensor:
@@ -152,9 +109,3 @@ class Input(ABC):
         self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
         """For each encoder, the usable instances at `places`; and each place's status."""
-
-
-def holding(bag: Bag) -> set[str]:
-    """What the bag's instances are, in words."""
-    of_vectors = {f"vectors of width {part.values.shape[1]}" for part in bag.vectors}
-    return of_vectors | {"photos" for _ in bag.photos}

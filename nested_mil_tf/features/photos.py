@@ -3,25 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.base import Encoder, Input, Tensors
 from nested_mil_tf.features.cells import CellEncoder
-from nested_mil_tf.features.proposals import padded_proposals
 from nested_mil_tf.features.regions import RegionEncoder
 from nested_mil_tf.features.whole_photos import WholePhotoEncoder
-from tf_records.bag import Bag
+from nested_mil_tf.kinds.instances import PhotoKind
 from tf_records.photos.decoding import PHOTO_STATUSES, decode_photos
 
 
-class Photos(Input):
-    noun = "photo"
+class Photos(PhotoKind, Input):
     needs_backbone = True
     encoders = (WholePhotoEncoder, RegionEncoder, CellEncoder)
-    instances_per_request = 32
     explains_instances = True
 
     def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
@@ -31,16 +27,8 @@ class Photos(Input):
         kind = RegionEncoder if design.region_choice else WholePhotoEncoder
         return kind.planned(design, backbone)
 
-    def described(self) -> str:
-        return "photos"
-
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
         return {"photos": tf.TensorSpec([], tf.string), "sub_bags": tf.TensorSpec([], tf.string)}
-
-    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
-        photos = [photo for bag in bags for photo in bag.photos]
-        encoded = np.array([photo.content for photo in photos], object)
-        return {"photos": encoded, "proposals": padded_proposals(photos)}
 
     def given(self, request: Tensors) -> tf.Tensor:
         return request["photos"] != b""

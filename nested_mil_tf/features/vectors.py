@@ -12,7 +12,7 @@ from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.base import Encoder, Input, Instances, Tensors
 from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.features.feature_store import FeatureStore
-from tf_records.bag import Bag
+from nested_mil_tf.kinds.instances import VectorKind
 from tf_records.photos.decoding import PHOTO_STATUSES
 from tf_records.read_stage import stored_vectors
 from tf_records.records import Records
@@ -48,32 +48,17 @@ class VectorEncoder(Encoder):
         return self.raw(records, rows)
 
 
-class Vectors(Input):
-    noun = "vector"
+class Vectors(VectorKind, Input):
     needs_backbone = False
     encoders = (VectorEncoder,)
-    instances_per_request = 4096
     explains_instances = False
 
-    @property
-    def _width(self) -> int:
-        assert self.schema.feature_width
-        return self.schema.feature_width
-
     def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
-        return VectorEncoder(design=design, width=self._width)
-
-    def described(self) -> str:
-        return f"vectors of width {self._width}"
+        return VectorEncoder(design=design, width=self.width)
 
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
-        specs = {"features": tf.TensorSpec([self._width]), "mask": tf.TensorSpec([], tf.bool)}
+        specs = {"features": tf.TensorSpec([self.width]), "mask": tf.TensorSpec([], tf.bool)}
         return specs | ({"sub_bags": tf.TensorSpec([], tf.string)} if reads_sub_bags else {})
-
-    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
-        none = np.zeros((0, self._width), np.float32)
-        features = np.concatenate([none, *(part.values for bag in bags for part in bag.vectors)])
-        return {"features": features, "mask": np.ones(len(features), bool)}
 
     def given(self, request: Tensors) -> tf.Tensor:
         return request["mask"]

@@ -1,6 +1,7 @@
 """Giving a view to a photo that came without one."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +27,8 @@ class Tagger:
     linear: Linear
     accuracy: float | None
     """On tagged photos that it did not train on."""
+    without_fold: Mapping[int, Linear] = field(default_factory=dict)
+    """Only while training."""
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """Each photo's sub-bag, int32 [photos]."""

@@ -1,7 +1,8 @@
 """The numeric part of the graph: from encoded instances and read cells to one model's outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import tensorflow as tf
 
@@ -12,14 +13,23 @@ from nested_mil_tf.features.base import Encoder, Tensors
 from nested_mil_tf.features.columns import ReadCells
 from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods.member import Blueprint, build_member
-from nested_mil_tf.model.cases import Cases
+from nested_mil_tf.model.cases import Cases, by_bag
 from nested_mil_tf.model.effects import effects
+from nested_mil_tf.model.interface import TO_TAG
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.requests import TO_TAG, Request
+from nested_mil_tf.model.requests import Request
 from nested_mil_tf.model.telling_regions import telling_regions
 from nested_mil_tf.stored.weights import Weights
 
 Outputs = dict[str, tf.Tensor]
+
+_OF_THE_CASE = {
+    **dict.fromkeys(["reasons", "odd_instances", "odd_columns"], tf.logical_or),
+    "review_priority": tf.add,
+    "ask_for": lambda first, second: tf.where(first >= 0, first, second),
+    **dict.fromkeys(["answered", "photos_used", "photo_sub_bags", "photo_prints", "photo_oddness"]),
+}
+"""How the targets' outputs become one. None takes the first."""
 
 
 class Answerer:
@@ -46,8 +56,11 @@ class Answerer:
         pixels: tf.Tensor | None = None,
     ) -> Outputs:
         """With the first member's `pixels`, an explanation has regions in whole photos too."""
-        request = self._tagged(request, encoded)
-        cases = Cases(self.model, self.members, request, encoded, cells)
+        to_tag = (request.sub_bags == TO_TAG) & (request.numbers >= 0)
+        if self.model.tagger and self.tagging_encoder:
+            tags = _by_place(self.model.tagger(encoded[self.tagging_encoder.key]), request)
+            request = request._replace(sub_bags=tf.where(to_tag, tags, request.sub_bags))
+        cases = Cases(self.model, self.members, request, encoded, cells, tf.reduce_any(to_tag, 1))
         estimates = cases.estimates(cases.instances, cases.columns)
         odd, prints = self._oddities(cases)
         outputs = self._decided(estimates, cases, odd) | prints
@@ -58,13 +71,6 @@ class Answerer:
             outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, request.sub_bags, -1)
             outputs |= self._winners(cases, pixels, estimates, outputs.get("photo_effects"))
         return outputs
-
-    def _tagged(self, request: Request, encoded: Tensors) -> Request:
-        if not (self.model.tagger and self.tagging_encoder):
-            return request
-        tags = _by_place(self.model.tagger(encoded[self.tagging_encoder.key]), request)
-        to_tag = (request.sub_bags == TO_TAG) & (request.numbers >= 0)
-        return request._replace(sub_bags=tf.where(to_tag, tags, request.sub_bags))
 
     def _oddities(self, cases: Cases) -> tuple[Outputs, Outputs]:
         """What is unlike training; and what the search for reuse needs of each photo."""
@@ -82,7 +88,8 @@ class Answerer:
 
     def _decided(self, estimates: tf.Tensor, cases: Cases, odd: Outputs) -> Outputs:
         model, request = self.model, cases.request
-        decision = model.calibration.decide(estimates)
+        decision = cases.calibrated(lambda own: own.decide(estimates))
+        served = cases.calibrated(lambda own: model.task.served(own, estimates, decision))
         signs = Signs(
             # Columns alone can answer a case, but not one whose photos had an unknown view.
             answered=cases.has_any(cases.instances, cases.columns) & ~request.has_unknown_view,
@@ -94,16 +101,13 @@ class Answerer:
             rejected=request.rejected,
         )
 
-        def if_answered(output: tf.Tensor) -> tf.Tensor:
-            marks = tf.reshape(signs.answered, [-1] + [1] * (output.shape.rank - 1))
-            return tf.where(marks, output, tf.zeros_like(output))
-
         reasons, never = model.reasons(signs), tf.zeros_like(signs.answered)
         marks = tf.stack([reasons.get(name, never) for name in CHECKS], axis=1)
         # No further photo would make an unfamiliar case familiar.
         could_settle = tf.reduce_any(marks, axis=1) & ~reasons[UnfamiliarCase.reason]
         return {
-            **{n: if_answered(own) for n, own in model.task.served(estimates, decision).items()},
+            **{n: by_bag(signs.answered, own, tf.zeros_like(own)) for n, own in served.items()},
+            "review_priority": decision.priority,
             "answered": signs.answered,
             "reasons": marks,
             "ask_for": tf.where(could_settle, self._best_missing(estimates, signs.present), -1),
@@ -133,6 +137,20 @@ class Answerer:
             is_winner = tf.cast(places[:, None] == winners["instance"][..., None], tf.int32)
             winners["instance"] = tf.argmax(is_winner, axis=-1, output_type=tf.int32)
         return {f"winning_{name}": tensor for name, tensor in winners.items()}
+
+
+def merged(by_prefix: Mapping[str, Outputs]) -> Outputs:
+    """Each target's own outputs under its prefix, beside one of each that is about the case."""
+    outputs, every = Outputs(), list(by_prefix.values())
+    for prefix, own in reversed(list(by_prefix.items())):
+        outputs |= {
+            name if name in _OF_THE_CASE else prefix + name: one for name, one in own.items()
+        }
+    for name, combine in _OF_THE_CASE.items():
+        if combine and name in outputs:
+            outputs[name] = reduce(combine, [own[name] for own in every if name in own])
+    in_doubt = [tf.reduce_any(own["reasons"], axis=1) for own in every]
+    return outputs | {"in_doubt": tf.stack(in_doubt, axis=1)}
 
 
 def _by_place(values: tf.Tensor, request: Request) -> tf.Tensor:

@@ -1,6 +1,8 @@
 """One request's cases inside the graph: encoded once, and then answered with any part hidden."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import tensorflow as tf
 
@@ -21,8 +23,10 @@ class Cases:
         request: Request,
         encoded: Tensors,
         cells: ReadCells | None,
+        untagged: tf.Tensor,
     ) -> None:
-        """`encoded` has the instances' features by encoder's key."""
+        """`encoded` has the features by encoder's key. `untagged` marks the bags that were."""
+        self._untagged = untagged
         self.model, self._members, self.request, self.cells = model, members, request, cells
         self.slots = slots_of(request, len(model.data.sub_bags))
         self._encoded = [encoded[member.encoder.key] for member in members]
@@ -56,6 +60,19 @@ class Cases:
         return has_instances | ~tf.reduce_all(columns.blank, axis=1) if columns else has_instances
 
     def estimates(self, instances: SeenInstances, columns: SeenColumns | None) -> tf.Tensor:
-        calibration = self.model.calibration
-        estimates = calibration.estimates(*combined(self.model.stack, instances, columns))
-        return tf.where(self.has_any(instances, columns)[:, None], estimates, calibration.prior)
+        scores = combined(self.model.stack, instances, columns)
+        estimates = self.calibrated(lambda own: own.estimates(*scores))
+        has_any = self.has_any(instances, columns)[:, None]
+        return tf.where(has_any, estimates, self.model.calibration.prior)
+
+    def calibrated(self, outputs_of: Callable[[Any], Any]) -> Any:
+        """For each bag, the tensors that its own calibration gives."""
+        usual = outputs_of(self.model.calibration)
+        if not self.model.untagged_calibration:
+            return usual
+        others = outputs_of(self.model.untagged_calibration)
+        return tf.nest.map_structure(partial(by_bag, self._untagged), others, usual)
+
+
+def by_bag(marks: tf.Tensor, marked: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.reshape(marks, [-1] + [1] * (marked.shape.rank - 1)), marked, others)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.model_files import holds_training_rows
 from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.model.signatures import Signatures
 from nested_mil_tf.model.warm_up import write_warm_up
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.stored import FORMAT_VERSION, version_1
@@ -82,7 +83,7 @@ def _move_to_next_version(building: str, folder: str) -> str:
             return path
 
 
-class SavedPredictor:
+class SavedPredictor(Signatures):
     """An export, from its own folder or as the newest in the folder above."""
 
     def __init__(self, folder: str) -> None:
@@ -98,7 +99,9 @@ class SavedPredictor:
         described = storage.read_json(path)
         version = described.pop("format_version")
         storage.check_format_version(path, version, FORMAT_VERSION)
-        self.interface = Interface(**version_1.interface(described) if version == 1 else described)
+        self.interface = Interface.from_json(
+            version_1.interface(described) if version == 1 else described
+        )
         try:
             self._loaded = _load(folder)
         except (OSError, IndexError, tf.errors.OpError) as error:

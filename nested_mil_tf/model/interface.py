@@ -1,25 +1,58 @@
-"""All that a caller must know of a model. Exports store it beside the graph."""
+"""All that a caller must know of a model. Exports store it. Imports no TensorFlow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-import tensorflow as tf
+import numpy as np
 
-from nested_mil_tf.features.base import Input
-from nested_mil_tf.features.inputs import INPUTS
-from nested_mil_tf.tasks import TASKS, Task
+from nested_mil_tf.kinds.answers import ANSWER_KINDS, AnswerKind
+from nested_mil_tf.kinds.instances import INSTANCE_KINDS, InstanceKind
 from tf_records.bag import ONLY_SUB_BAG, Column
 from tf_records.records import Description
+
+ANSWER, DESCRIBE, EXPLAIN = "serving_default", "describe", "explain"
+EFFECTS = "effects"
+"""As EXPLAIN, without the second pass of a backbone that finds places. It is not exported."""
+
+OK, NO_PHOTOS, UNKNOWN_SUB_BAG = "ok", "no_photos", "unknown_sub_bag"
+TO_TAG, UNKNOWN = -1, -2
+"""In place of a sub-bag's position."""
+
+
+@dataclass(frozen=True)
+class Target:
+    task: str
+    classes: Sequence[str]
+    value_name: str = ""
+    name: str = ""
+    """Only where a model has several."""
+    promised: float | None = None
+    """The share of unflagged answers that should be right."""
+    unmarked_class: str | None = None
+    """Of two classes, the one that is the other's absence, and so shows nowhere."""
+    label_type: str = "str"
+
+    @property
+    def prefix(self) -> str:
+        return self.name and f"{self.name}."
+
+    @cached_property
+    def kind(self) -> AnswerKind:
+        return ANSWER_KINDS[self.task](self.classes)
+
+    def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """Outputs or cells, as they would be with this target alone."""
+        prefix = self.prefix
+        return {**named, **{n[len(prefix) :]: v for n, v in named.items() if n.startswith(prefix)}}
 
 
 @dataclass(frozen=True)
 class Interface:
     """Fields named as in the records' `Description` mean the same."""
 
-    task: str
-    classes: Sequence[str]
+    targets: Sequence[Target]
     input: str
     sub_bags: Sequence[str]
     feature_width: int | None
@@ -31,26 +64,27 @@ class Interface:
     tagging_accuracy: float | None = None
     copy_bar: float | None = None
     """The likeness from which a photo is another's copy."""
-    value_name: str = ""
     group_column: str | None = None
+    date_column: str | None = None
 
     @classmethod
     def of(cls, data: Description, **of_model: Any) -> Self:
         shared = {f.name: getattr(data, f.name) for f in fields(cls) if hasattr(data, f.name)}
+        shared["date_column"] = data.dates and data.dates.name
         return cls(**shared | of_model)
 
-    def __post_init__(self) -> None:
-        """An export's JSON gives each column as a dict."""
-        columns = [Column(**own) if isinstance(own, dict) else own for own in self.columns]
-        object.__setattr__(self, "columns", columns)
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        own = dict(stored)
+        if "targets" not in own:  # Before version 3, there was one.
+            own["targets"] = [{n: own.pop(n, "") for n in ("task", "classes", "value_name")}]
+        own["targets"] = [Target(**target) for target in own["targets"]]
+        own["columns"] = [Column(**column) for column in own.get("columns", ())]
+        return cls(**own)
 
     @cached_property
-    def answers(self) -> Task:
-        return TASKS[self.task](self.classes)
-
-    @cached_property
-    def instances(self) -> Input:
-        return INPUTS[self.input](self)
+    def instances(self) -> InstanceKind:
+        return INSTANCE_KINDS[self.input](self)
 
     @property
     def reads_sub_bags(self) -> bool:
@@ -62,14 +96,17 @@ class Interface:
         """Whether it has the signature that gives each photo's print."""
         return self.copy_bar is not None
 
-    def input_specs(self) -> dict[str, tf.TensorSpec]:
-        specs = self.instances.specs(self.reads_sub_bags)
-        if self.takes_proposals:
-            specs["proposals"] = tf.TensorSpec([None, 4])
-        specs = {
-            name: tf.TensorSpec([None, None, *one.shape], one.dtype, name)
-            for name, one in specs.items()
-        }
-        if self.columns:
-            specs["columns"] = tf.TensorSpec([None, len(self.columns)], tf.string, "columns")
-        return specs
+    @property
+    def number_columns(self) -> set[str]:
+        return {own.prefix + name for own in self.targets for name in own.kind.number_columns}
+
+
+class Served(Protocol):
+    """A run's model, or an export of either format."""
+
+    interface: Interface
+
+    def answer(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Takes those of the `inputs` that it needs."""
+
+    def device_line(self) -> str: ...

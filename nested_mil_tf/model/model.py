@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.checks.base import Signs
@@ -20,6 +22,7 @@ from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import Blueprint
+from nested_mil_tf.model.interface import Target
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
 from tf_records.records import Description
@@ -51,6 +54,27 @@ class Model:
     """Of the first member's instances. An early model and a version 1 model have none."""
     view_worth: ViewWorth | None = None
     copy_bar: float | None = None
+    untagged_calibration: Any = None
+    """For cases with a photo that the tagger gave its view."""
+
+    @cached_property
+    def target(self) -> Target:
+        design, task, unmarked = self.members[0].blueprint.design, self.task, None
+        if task.is_either_or:
+            marked = getattr(design, "marked_class", 1) if design.can_use_boxes else None
+            unmarked = task.classes[
+                int(np.argmax(self.calibration.prior)) if marked is None else 1 - marked
+            ]
+        data, promised = self.data, self.calibration.promised
+        return Target(
+            data.task,
+            task.classes,
+            data.value_name,
+            data.target_name,
+            promised,
+            unmarked,
+            data.label_type,
+        )
 
     def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
         """A mark [bags] for each reason for review that a graph can know of."""

@@ -80,6 +80,7 @@ def save_model(model: Model, run: RunFolder) -> None:
     if tagger := model.tagger:
         described["tagger"] = tagger.blueprint.to_json() | {
             "accuracy": tagger.accuracy,
+            "calibration": model.untagged_calibration and asdict(model.untagged_calibration),
             "backbone": backbone(tagger.backbone),
             "variables": weights("tagger", _flattened(vars(tagger))),
         }
@@ -137,7 +138,8 @@ def load_model(run: RunFolder) -> Model:
     if own := stored.get("tagger"):
         blueprint, parts = Blueprint.from_json(own), _parts(weights(own))
         tagger = Tagger(blueprint, backbone(own["backbone"]), accuracy=own["accuracy"], **parts)
-    calibration = task.calibration_type(**stored["calibration"])
+    calibration = _calibration(task, stored["calibration"])
+    untagged = stored.get("tagger", {}).get("calibration")
     familiar = UnfamiliarViews(stored["familiar_configurations"])
     screening = _parts(weights(stored["screening"])) if "screening" in stored else {}
     return Model(
@@ -149,8 +151,15 @@ def load_model(run: RunFolder) -> Model:
         stack,
         tagger,
         copy_bar=stored.get("copy_bar"),
+        untagged_calibration=untagged and _calibration(task, untagged),
         **screening,
     )
+
+
+def _calibration(task: Task, stored: Json) -> Any:
+    """Version 2 kept one target that could be had, in place of a ladder of them."""
+    target, share = stored.pop("reachable_target", None), stored.pop("reachable_share", None)
+    return task.calibration_type(**stored | ({"ladder": [[target, share]]} if target else {}))
 
 
 def holds_training_rows(run: RunFolder) -> bool:

@@ -9,56 +9,58 @@ import tensorflow as tf
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Encoder
+from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.columns import ReadCells
 from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods.member import Blueprint
-from nested_mil_tf.model.answering import Answerer, Outputs
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.model.answering import Answerer, Outputs, merged
+from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EFFECTS, EXPLAIN, TO_TAG, Interface
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.requests import TO_TAG, Read, read_request
+from nested_mil_tf.model.requests import Read, Request, input_specs, read_request
+from nested_mil_tf.model.signatures import Signatures
 from nested_mil_tf.model.wording import worded
 from nested_mil_tf.training.machine import best_precision
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
 
-ANSWER, DESCRIBE, EXPLAIN, BARE_PHOTO = "serving_default", "describe", "explain", "photo"
-EFFECTS = "effects"
-"""As EXPLAIN, without the second pass of a backbone that finds places. It is not exported."""
+BARE_PHOTO = "photo"
 _DESCRIPTIONS = ("photo_prints", "photo_oddness")
 
 
-class Predictor:
-    """On every photo: fills and sampling belong to training. Only backbones have a `precision`."""
+class Predictor(Signatures):
+    """Of a model for each target. It sees every photo: fills and sampling belong to training."""
 
-    def __init__(self, model: Model, precision: Precision = "float32") -> None:
+    def __init__(self, *models: Model, precision: Precision = "float32") -> None:
+        """Only backbones have a `precision`."""
+        first = models[0]
         if precision != "float32":
-            _check_pays(model, precision)
-        self.model, self._precision = model, precision
-        self._encoders: dict[str, Encoder] = {}
-        self.answerer = Answerer(model, self._encoder)
-        tagger = model.tagger
-        encoders = self._encoders.values()
+            _check_pays(first, precision)
+        self.models, self._precision = models, precision
+        self.encoders: dict[str, Encoder] = {}
+        self.answerers = [Answerer(model, self._encoder) for model in models]
+        self.members = [member for own in self.answerers for member in own.members]
+        encoders = self.encoders.values()
         frozen = [v for own in encoders for block in own.blocks for v in block.variables]
-        learnt = [v for own in self.answerer.members for v in own.network.variables.values()]
+        learnt = [v for member in self.members for v in member.network.variables.values()]
         self.variables = [variable.value for variable in (*frozen, *learnt)]
         self.interface = Interface.of(
-            model.data,
+            first.data,
+            targets=[model.target for model in models],
             takes_proposals=any(encoder.takes_proposals for encoder in encoders),
-            columns=model.data.columns if model.stack else (),
-            tags_photos=tagger is not None,
-            tagging_accuracy=tagger.accuracy if tagger else None,
-            copy_bar=model.copy_bar,
+            columns=first.data.columns if any(model.stack for model in models) else (),
+            tags_photos=first.tagger is not None,
+            tagging_accuracy=first.tagger.accuracy if first.tagger else None,
+            copy_bar=first.copy_bar,
         )
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
         """Those that would give the same features are one."""
-        data, design = self.model.data, replace(blueprint.design, precision=self._precision)
+        data, design = self.models[0].data, replace(blueprint.design, precision=self._precision)
         made = INPUTS[data.input](data).stored_encoder(blueprint.encoder_plan, design, backbone)
-        return self._encoders.setdefault(made.key, made)
+        return self.encoders.setdefault(made.key, made)
 
     def signature(self, name: str) -> tf.types.experimental.ConcreteFunction:
-        """Takes and gives tensors by name, as a SavedModel's signature does."""
         function, specs = self._signatures[name]
         return function.get_concrete_function(**specs)
 
@@ -85,7 +87,7 @@ class Predictor:
         def effects_alone(**inputs: tf.Tensor) -> Outputs:
             return self._answer(inputs, explain=True)
 
-        specs = self.interface.input_specs()
+        specs = input_specs(self.interface)
         signatures = {ANSWER: traced(describe, specs), EXPLAIN: traced(explain, specs)}
         signatures[EFFECTS] = traced(effects_alone, specs)
         if self.interface.describes_photos:
@@ -103,20 +105,41 @@ class Predictor:
     def _answer(
         self, inputs: Mapping[str, tf.Tensor], explain: bool, locate: bool = False
     ) -> Outputs:
-        read = read_request(inputs, self.interface, list(self._encoders.values()))
-        instances = dict(zip(self._encoders, read.instances, strict=True))
+        read = read_request(inputs, self.interface, list(self.encoders.values()))
+        instances = dict(zip(self.encoders, read.instances, strict=True))
         encoded = {key: self._encoded(key, own, read) for key, own in instances.items()}
-        stack, first = self.model.stack, self.answerer.members[0].encoder
-        cells = stack.experts.encoder.read(inputs["columns"]) if stack else None
-        pixels = instances[first.key] if locate else None
-        numeric = self.answerer(read.request, encoded, cells, explain, pixels)
+        pixels = instances if locate else {}
+        numeric = self.numeric(read.request, encoded, self.cells(inputs), explain, pixels)
         of_photos = {"photo_status": read.photo_status} if explain else {}
-        return worded(numeric, self.model, read) | of_photos
+        return worded(numeric, self.models, read) | of_photos
+
+    def cells(self, inputs: Mapping[str, tf.Tensor]) -> list[ReadCells | None]:
+        """For each target."""
+        stacks = (model.stack for model in self.models)
+        return [own.experts.encoder.read(inputs["columns"]) if own else None for own in stacks]
+
+    def numeric(
+        self,
+        request: Request,
+        encoded: Tensors,
+        cells: Sequence[ReadCells | None],
+        explain: bool,
+        pixels: Tensors,
+    ) -> Outputs:
+        """`encoded` and any `pixels` are by encoder's key."""
+        return merged(
+            {
+                own.model.target.prefix: own(
+                    request, encoded, its_cells, explain, pixels.get(own.members[0].encoder.key)
+                )
+                for own, its_cells in zip(self.answerers, cells, strict=True)
+            }
+        )
 
     def _encoded(self, key: str, instances: tf.Tensor, read: Read) -> tf.Tensor:
         """An encoder that only tags runs only if a photo lacks its view."""
-        encoder, request = self._encoders[key], read.request
-        if any(member.encoder is encoder for member in self.answerer.members):
+        encoder, request = self.encoders[key], read.request
+        if any(member.encoder is encoder for member in self.members):
             return encoder(instances, request.extras)
         return tf.cond(
             tf.reduce_any((request.sub_bags == TO_TAG) & (request.numbers >= 0)),

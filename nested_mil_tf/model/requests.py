@@ -6,16 +6,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.features.proposals import or_whole_photo
 from nested_mil_tf.layers.text import folded
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.model.interface import NO_PHOTOS, OK, TO_TAG, UNKNOWN, UNKNOWN_SUB_BAG, Interface
 from tf_records.bag import UNTAGGED_SUB_BAG
-from tf_records.photos.decoding import PHOTO_STATUSES
-
-OK = PHOTO_STATUSES[0]
-NO_PHOTOS = "no_photos"
-UNKNOWN_SUB_BAG = "unknown_sub_bag"
-TO_TAG, _UNKNOWN = -1, -2
 
 
 class Request(NamedTuple):
@@ -41,12 +36,22 @@ class Read(NamedTuple):
     """[bags]."""
 
 
+def input_specs(interface: Interface) -> dict[str, tf.TensorSpec]:
+    specs = INPUTS[interface.input](interface).specs(interface.reads_sub_bags)
+    if interface.takes_proposals:
+        specs["proposals"] = tf.TensorSpec([None, 4])
+    specs = {n: tf.TensorSpec([None, None, *one.shape], one.dtype, n) for n, one in specs.items()}
+    if interface.columns:
+        specs["columns"] = tf.TensorSpec([None, len(interface.columns)], tf.string, "columns")
+    return specs
+
+
 def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Read:
-    given = interface.instances.given(inputs)
+    given = INPUTS[interface.input](interface).given(inputs)
     sub_bags = _sub_bags(inputs, interface, given)
-    unknown = given & (sub_bags == _UNKNOWN)
+    unknown = given & (sub_bags == UNKNOWN)
     places = tf.where(given & ~tf.reduce_any(unknown, axis=1, keepdims=True))
-    instances, statuses = interface.instances.read(inputs, places, encoders)
+    instances, statuses = INPUTS[interface.input](interface).read(inputs, places, encoders)
     usable = places[statuses == OK]
     count = tf.shape(usable)[0]
     numbers = tf.scatter_nd(usable, tf.range(count) + 1, tf.shape(given, tf.int64)) - 1
@@ -73,7 +78,7 @@ def _sub_bags(inputs: Tensors, interface: Interface, given: tf.Tensor) -> tf.Ten
     names = folded(inputs["sub_bags"])
     names = tf.where(names == b"", UNTAGGED_SUB_BAG, names)
     matches = names[..., None] == folded(tf.constant(list(interface.sub_bags)))
-    others = tf.where((names == UNTAGGED_SUB_BAG) & interface.tags_photos, TO_TAG, _UNKNOWN)
+    others = tf.where((names == UNTAGGED_SUB_BAG) & interface.tags_photos, TO_TAG, UNKNOWN)
     found = tf.argmax(tf.cast(matches, tf.int32), axis=-1, output_type=tf.int32)
     return tf.where(tf.reduce_any(matches, axis=-1), found, others)
 

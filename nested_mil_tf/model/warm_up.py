@@ -1,14 +1,11 @@
 """The request that TensorFlow Serving runs when it loads a model, so that no caller waits."""
 
-import io
-
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.predictor import ANSWER
-from tf_records.bag import Bag, Photo
+from nested_mil_tf.model.interface import ANSWER, Interface
+from nested_mil_tf.model.requests import input_specs
+from nested_mil_tf.model.sample_case import sample_photo
 
 # Field numbers in Serving's prediction_log.proto, predict.proto and model.proto. Its own Python
 # package would bring a second requirement on TensorFlow's version.
@@ -26,23 +23,12 @@ def write_warm_up(interface: Interface, path: str) -> None:
         writer.write(_field(_PREDICT_LOG, _field(_REQUEST, request)))
 
 
-def warm_up_bag(interface: Interface) -> Bag:
-    """The same case, for a model of photos that `serve` loads."""
-    return Bag("", None, tuple(Photo(view, _photo(), "", "") for view in interface.sub_bags))
-
-
-def _photo() -> bytes:
-    photo = io.BytesIO()
-    Image.radial_gradient("L").convert("RGB").save(photo, "JPEG")
-    return photo.getvalue()
-
-
 def _one_case(interface: Interface) -> dict[str, np.ndarray]:
     """An instance in every view, so that every tower runs. Other inputs are blank."""
     views = list(interface.sub_bags)
-    filled = {"photos": _photo(), "sub_bags": views, "mask": True}
+    filled = {"photos": sample_photo(), "sub_bags": views, "mask": True}
     case = {}
-    for name, spec in interface.input_specs().items():
+    for name, spec in input_specs(interface).items():
         shape = [1, *(len(views) if size is None else size for size in spec.shape[1:])]
         case[name] = np.empty(shape, spec.dtype.as_numpy_dtype)
         case[name][...] = filled.get(name, b"" if spec.dtype == tf.string else 0)

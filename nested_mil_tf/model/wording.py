@@ -1,19 +1,27 @@
 """The end of the graph, which puts names in place of positions."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from nested_mil_tf.checks.reasons import CHECKS, SEPARATOR
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.model.answering import Outputs
+from nested_mil_tf.model.interface import OK
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.requests import OK, Read
+from nested_mil_tf.model.requests import Read
 
 
-def worded(numeric: Outputs, model: Model, read: Read) -> Outputs:
-    outputs = numeric | model.task.worded(numeric)
-    answered, reasons = outputs.pop("answered"), outputs.pop("reasons")
+def worded(numeric: Outputs, models: Sequence[Model], read: Read) -> Outputs:
+    outputs = dict(numeric)
+    for model in models:
+        texts = model.task.worded(model.target.own(numeric))
+        outputs |= {model.target.prefix + name: own for name, own in texts.items()}
+    answered, reasons, in_doubt = (outputs.pop(n) for n in ("answered", "reasons", "in_doubt"))
     for name in outputs.keys() & {"ask_for", "photo_sub_bags"}:
-        outputs[name] = tf.gather(["", *model.data.sub_bags], outputs[name] + 1)
+        outputs[name] = tf.gather(["", *models[0].data.sub_bags], outputs[name] + 1)
+    if len(models) > 1:
+        outputs["review_targets"] = joined(in_doubt, [own.target.name for own in models], SEPARATOR)
     return outputs | {
         "review": tf.reduce_any(reasons, axis=1),
         "review_reason": joined(reasons, list(CHECKS), SEPARATOR),

@@ -3,27 +3,18 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.checks.photo_index import Described
-from nested_mil_tf.features.base import holding
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.predictor import ANSWER, DESCRIBE, EXPLAIN
-from nested_mil_tf.tasks.base import Answer
+from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.kinds.instances import holding
+from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EXPLAIN, Interface, Served
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
 
 # A request holds several numbers and strings for each instance and output.
 _MOST_SCORES = 2**18
-
-
-class Served(Protocol):
-    interface: Interface
-
-    def signature(self, name: str) -> tf.types.experimental.ConcreteFunction: ...
 
 
 def check_fits(bag: Bag, interface: Interface) -> None:
@@ -68,11 +59,11 @@ def answers(
     served: Served, bags: Iterable[Bag], explain: bool, explaining: str = EXPLAIN
 ) -> Iterator[tuple[Bag, Answer]]:
     plain = DESCRIBE if served.interface.describes_photos else ANSWER
-    function = served.signature(explaining if explain else plain)
 
     def answered(batch: Sequence[Bag]) -> list[tuple[Bag, Answer]]:
-        inputs = {name: tf.constant(x) for name, x in _inputs(batch, served.interface).items()}
-        outputs = {name: tensor.numpy() for name, tensor in function(**inputs).items()}
+        outputs = served.answer(
+            explaining if explain else plain, request_for(batch, served.interface)
+        )
         return [(bag, {n: own[row] for n, own in outputs.items()}) for row, bag in enumerate(batch)]
 
     # The model works on one batch while the next is read, and the last is checked and written.
@@ -91,7 +82,8 @@ def _size(bag: Bag) -> int:
 
 
 def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
-    full = min(interface.instances.instances_per_request, _MOST_SCORES // interface.answers.outputs)
+    outputs = sum(len(own.classes) or 1 for own in interface.targets)
+    full = min(interface.instances.instances_per_request, _MOST_SCORES // outputs)
     batch, size = list[Bag](), 0
     for bag in bags:
         if batch and size + _size(bag) > full:
@@ -103,7 +95,7 @@ def _batches(bags: Iterable[Bag], interface: Interface) -> Iterator[list[Bag]]:
         yield batch
 
 
-def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
+def request_for(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
     shape = (len(bags), max(1, *map(_size, bags)))
     mask = np.arange(shape[1]) < np.array([[_size(bag)] for bag in bags])
 
@@ -117,8 +109,7 @@ def _inputs(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarray]:
     arrays = interface.instances.arrays(bags) | {"sub_bags": np.array(names, object)}
     inputs = {name: spread(array) for name, array in arrays.items()}
     cells = [[bag.columns.get(column.name, "") for column in interface.columns] for bag in bags]
-    inputs["columns"] = np.array(cells, object)
-    return {name: inputs[name] for name in interface.input_specs()}
+    return inputs | {"columns": np.array(cells, object)}
 
 
 def described_in(answer: Answer) -> Described:

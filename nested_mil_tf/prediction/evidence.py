@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from PIL import Image
 
 from nested_mil_tf.checks.photo_index import Reuse
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.requests import OK
-from nested_mil_tf.tasks.base import Answer
+from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.model.interface import OK, Interface, Target
 from tf_records.bag import Bag, Box, Corners
 from tf_records.contact_sheet import thumbnail
 
@@ -25,6 +24,8 @@ class Evidence:
     effect: float | None = None
     """How much lower the label's estimate is without this sub-bag or photo."""
     corners: Corners | None = None
+    target: str = ""
+    """Its name, where a model has several."""
 
 
 def served_sub_bags(bag: Bag, answer: Answer, interface: Interface) -> list[str]:
@@ -39,17 +40,23 @@ def served_sub_bags(bag: Bag, answer: Answer, interface: Interface) -> list[str]
 
 
 def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidence]:
-    if answer["status"].decode() != OK:
-        return
+    for target in interface.targets if answer["status"].decode() == OK else ():
+        found = _of_target(bag, target.own(answer), target, interface)
+        yield from (replace(own, target=target.name) for own in found)
+
+
+def _of_target(
+    bag: Bag, answer: Answer, target: Target, interface: Interface
+) -> Iterator[Evidence]:
     owners = served_sub_bags(bag, answer, interface)
-    for label, column in interface.answers.explained(answer).items():
+    for label, column in target.kind.explained(answer).items():
         for name, effects in zip(interface.sub_bags, answer["sub_bag_effects"], strict=True):
             if interface.reads_sub_bags and name in owners:
                 yield Evidence(label, "sub_bag", name, effect=float(effects[column]))
         noun = interface.instances.noun
         for position, effects in enumerate(answer.get("photo_effects", ())[: len(owners)]):
             yield Evidence(label, noun, owners[position], position, float(effects[column]))
-        for own, effects in zip(interface.columns, answer.get("column_effects", ()), strict=True):
+        for own, effects in zip(interface.columns, answer.get("column_effects", ()), strict=False):
             if own.name in bag.columns:
                 yield Evidence(label, "column", own.name, effect=float(effects[column]))
         if "winning_instance" in answer and owners:

@@ -30,7 +30,8 @@ def evidence_cells(bag: Bag, item: Evidence) -> list[object]:
         instance = bag.photos[item.instance].name if bag.photos else item.instance
     corners = [Rounded(corner, 4) for corner in item.corners] if item.corners else [""] * 4
     effect = "" if item.effect is None else Rounded(item.effect, 6)
-    return [bag.id, item.label, item.kind, item.sub_bag, instance, effect, *corners]
+    label = f"{item.target}.{item.label}" if item.target else item.label
+    return [bag.id, label, item.kind, item.sub_bag, instance, effect, *corners]
 
 
 def _write_pictures(

@@ -11,21 +11,32 @@ from nested_mil_tf.settings import check_choice
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:
-    from nested_mil_tf.prediction.answers import Served
+    from nested_mil_tf.model.interface import Served
+
+
+SPOT_SHARE = 0.05
+SPOT_SHARE_HELP = "The share of all cases that are drawn as spot checks, by a hash of their ids."
+MEMORY_HELP = "A folder of the photos seen before, to find reuse in. This call adds to it."
+
+
+def checked_spot_share(share: float) -> float:
+    if not 0 <= share <= 1:
+        raise InputError(f"--spot_share={share} is not a share. Give one from 0 to 1.")
+    return share
 
 
 @dataclass(frozen=True)
 class ModelChoice:
     run: str | os.PathLike[str] | None
     saved_model: str | os.PathLike[str] | None
-    targets: Mapping[str, Any]
+    aims: Mapping[str, Any]
     precision: Precision
 
     def __post_init__(self) -> None:
         if bool(self.run) == bool(self.saved_model):
             raise InputError("Give one of --run and --saved_model: the model to predict with.")
         check_choice("precision", self.precision, Precision)
-        changed = [*sorted(self.targets), *["precision"] * (self.precision != "float32")]
+        changed = [*sorted(self.aims), *["precision"] * (self.precision != "float32")]
         if changed and self.saved_model:
             raise InputError(
                 f"--{changed[0]} is fixed inside an export. Give it to `export`, or predict with "
@@ -37,11 +48,11 @@ class ModelChoice:
         return RunFolder(os.fspath(self.run)) if self.run else None
 
     def opened(self) -> "Served":
+        from nested_mil_tf.model.aims import aimed_model
         from nested_mil_tf.model.export import SavedPredictor
         from nested_mil_tf.model.predictor import Predictor
-        from nested_mil_tf.model.targets import aimed_model
 
         if run := self.run_folder:
-            return Predictor(aimed_model(run, self.targets), self.precision)
+            return Predictor(aimed_model(run, self.aims), precision=self.precision)
         assert self.saved_model
         return SavedPredictor(os.fspath(self.saved_model))

@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
-from nested_mil_tf.tasks import TASKS, Task
+from nested_mil_tf.kinds.answers import ANSWER_KINDS
+from nested_mil_tf.model.interface import Target
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.left_out import LEFT_OUT_HEADER
-from tf_records.spreadsheet import REJECTIONS_HEADER, has_header
+from tf_records.spreadsheet import REJECTIONS_HEADER, first_row, has_header
 
 EVIDENCE_HEADER = (
     *("bag_id", "label", "kind", "sub_bag", "instance", "effect"),
@@ -19,8 +21,9 @@ _PICTURE_NAME = re.compile(r"\d{6,}_[\w-]*_\d+\.jpg")
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl", ".gz")
 
 
-def first_columns(task: Task) -> list[str]:
-    return ["bag_id", *task.answer_columns, "review"]
+def first_columns(targets: Sequence[Target]) -> list[str]:
+    answers = (own.prefix + name for own in targets for name in own.kind.answer_columns)
+    return ["bag_id", *answers, "review"]
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,12 @@ class PredictionFiles:
                 "ends in .csv, or in .xlsx for Excel."
             )
         storage.check_writable(self.out)
-        of_any_task = [first_columns(kind(())) for kind in TASKS.values()]
-        _check_is_ours(self.out, of_any_task)
-        _check_is_ours(self.rejections, [REJECTIONS_HEADER])
-        _check_is_ours(self.left_out, [LEFT_OUT_HEADER])
+        if not _are_predictions(first_row(self.out) if storage.exists(self.out) else []):
+            raise _left_alone(self.out)
+        _check_is_ours(self.rejections, REJECTIONS_HEADER)
+        _check_is_ours(self.left_out, LEFT_OUT_HEADER)
         if self.explain:
-            _check_is_ours(self.evidence, [EVIDENCE_HEADER])
+            _check_is_ours(self.evidence, EVIDENCE_HEADER)
             if not all(map(_PICTURE_NAME.fullmatch, storage.names_in(self.pictures))):
                 raise _left_alone(self.pictures)
 
@@ -81,8 +84,17 @@ class PredictionFiles:
                 storage.remove(self.pictures)
 
 
-def _check_is_ours(path: str, headers: Sequence[Sequence[str]]) -> None:
-    if storage.exists(path) and not any(has_header(path, header) for header in headers):
+def _are_predictions(header: Sequence[str]) -> bool:
+    """Of any targets, by any release. An empty file will do too."""
+    answers = {name for kind in ANSWER_KINDS.values() for name in kind.answer_columns}
+    own = list(takewhile(lambda name: name.rpartition(".")[2] in answers, header[1:]))
+    return not header or (
+        len(own) > 1 and list(header[: len(own) + 2]) == ["bag_id", *own, "review"]
+    )
+
+
+def _check_is_ours(path: str, header: Sequence[str]) -> None:
+    if storage.exists(path) and not has_header(path, header):
         raise _left_alone(path)
 
 

@@ -5,16 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from nested_mil_tf.checks.photo_index import PhotoIndex
 from nested_mil_tf.checks.reasons import CHECKS
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.requests import OK
-from nested_mil_tf.prediction.answers import Served, check_fits
+from nested_mil_tf.model.interface import OK, Interface, Served
+from nested_mil_tf.prediction.answers import check_fits
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence_table import evidence_rows
 from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, PredictionFiles
+from nested_mil_tf.prediction.ranked_rows import RankedRows
 from nested_mil_tf.prediction.rows import Prediction, header, predictions, reasons_in
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.training.machine import device_line
 from tf_records import storage
 from tf_records.bag import Bag, Source
 from tf_records.errors import InputError
@@ -25,46 +23,47 @@ from tf_records.spreadsheet import table_rows, write_rejections
 
 _log = logging.getLogger(__name__)
 
-OnFlagged = Callable[[Bag, Prediction, PhotoIndex], None]
-"""Takes a bag as its source gave it, its prediction, and the photos of the cases before it."""
+OnCase = Callable[[Bag, Prediction], None]
+"""Takes a bag as its source gave it, and its prediction."""
 
 
 def write_predictions(
     served: Served,
     source: Source,
     files: PredictionFiles,
-    run: RunFolder | None,
-    on_flagged: OnFlagged | None = None,
+    earlier: EarlierPhotos,
+    spot_share: float,
+    for_a_person: OnCase | None = None,
 ) -> None:
-    """Reused photos are looked for in the source itself, and among the `run`'s training photos."""
-    interface, task = served.interface, served.interface.answers
-    total = check_source(source, interface)
-    _log.info("%s", device_line())
+    interface, total = served.interface, check_source(source, served.interface)
+    _log.info("%s", served.device_line())
     rejections, tally = list[Rejection](), Counter[str]()
     with ExitStack() as open_files:
-        earlier = open_files.enter_context(earlier_photos(run, interface))
-        write = open_files.enter_context(table_rows(files.out, header(task)))
+        rows = open_files.enter_context(RankedRows())
+        write = open_files.enter_context(table_rows(files.out, header(interface)))
         if files.explain:
             files.remove_earlier_evidence()
             write_evidence = open_files.enter_context(table_rows(files.evidence, EVIDENCE_HEADER))
-        made = progress(
-            predictions(served, source.bags, files.explain, earlier), "Predicting", total, "cases"
-        )
-        for number, (prediction, as_given) in enumerate(zip(made, source.bags, strict=True), 1):
+        made = predictions(served, source.bags, files.explain, earlier, spot_share)
+        pairs = zip(progress(made, "Predicting", total, "cases"), source.bags, strict=True)
+        for number, (prediction, as_given) in enumerate(pairs, 1):
             bag, rejected, _, _, row = prediction
-            if on_flagged and row["review"]:
-                on_flagged(as_given, prediction, earlier)
+            if for_a_person and (row["review"] or row["spot_check"]):
+                for_a_person(as_given, prediction)
             rejections += rejected
-            write(list((row | {"review": str(row["review"]).lower()}).values()))
+            rows.add(prediction)
             tally.update(review=int(row["review"]), unanswered=int(row["status"] != OK))
-            tally.update(reasons_in(row))
+            tally.update(reasons_in(row), spot_checks=int(row["spot_check"]))
             untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
             tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)
             if files.explain:
                 found = prediction.evidence(interface)
                 for cells in evidence_rows(bag, found, files.pictures, number):
                     write_evidence(cells)
-    _log.info("Wrote %s: %d bags, %d of them for review.", files.out, total, tally["review"])
+        for row in rows:
+            write([str(own).lower() if isinstance(own, bool) else own for own in row.values()])
+    counts = total, tally["review"], tally["spot_checks"]
+    _log.info("Wrote %s: %d cases, %d of them for review, and %d spot checks.", files.out, *counts)
     if reasons := [f"{reason} {tally[reason]:,}" for reason in CHECKS if tally[reason]]:
         _log.info("The reasons: %s.", ", ".join(reasons))
     if files.explain:
@@ -78,14 +77,6 @@ def write_predictions(
         _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
     if tally["unanswered"]:
         _log.warning("Bags without an answer: %d. The status column says why.", tally["unanswered"])
-
-
-def earlier_photos(run: RunFolder | None, interface: Interface) -> PhotoIndex:
-    if run and interface.describes_photos:
-        if PhotoIndex.exists(run.photo_index):
-            return PhotoIndex(run.photo_index)
-        _log.warning("%s is missing, so reuse of a training photo is not found.", run.photo_index)
-    return PhotoIndex()
 
 
 def check_source(source: Source, interface: Interface) -> int:

@@ -18,7 +18,7 @@ def read_for(
     interface: "Interface", source: "str | MemoryTable", options: SourceOptions | None
 ) -> Source:
     reading = ReadingOptions.of(options or SourceOptions()).implying(
-        group_column=interface.group_column, value_column=interface.value_name
+        group_column=interface.group_column, value_column=interface.targets[0].value_name
     )
     return read_source(
         source, reading, need_labels=False, columns=interface.columns, views=interface.sub_bags

@@ -1,11 +1,14 @@
 """The rows of predictions.csv as plain values, whatever they are then written to."""
 
+import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nested_mil_tf.checks.base import Signs
-from nested_mil_tf.checks.photo_index import PhotoIndex, Reuse
+from nested_mil_tf.checks.photo_index import Reuse
 from nested_mil_tf.checks.reasons import (
     SEPARATOR,
     LowConfidence,
@@ -14,19 +17,21 @@ from nested_mil_tf.checks.reasons import (
     ReusedPhoto,
     in_order,
 )
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.requests import OK
-from nested_mil_tf.prediction.answers import Served, answers, described_in
+from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.model.interface import OK, Interface, Served
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
 from nested_mil_tf.prediction.prediction_files import first_columns
-from nested_mil_tf.tasks.base import Answer, Task
 from tf_records.bag import Bag
 from tf_records.preparation import Rejection, prepare_bags
 
 _ALL_REJECTED = "all_photos_rejected"
 
 Row = dict[str, Any]
-"""By column, in the order of `header`. `review` is a bool, and a blank cell is ""."""
+"""By column, in the order of `header`. A blank cell is "", as `review_rank` is until the end."""
+Urgency = tuple[float, ...]
+"""Higher for a case that is more worth a look."""
 
 
 class Prediction(NamedTuple):
@@ -42,17 +47,35 @@ class Prediction(NamedTuple):
         bag, answer = self.bag, self.answer
         return [*evidence(bag, answer, interface), *oddities(bag, answer, interface, self.reuses)]
 
+    @property
+    def priority(self) -> float:
+        """An export before version 3 gives none."""
+        return float(self.answer.get("review_priority", 1 - self.answer.get("confidence", 0)))
 
-def header(task: Task) -> list[str]:
+    @property
+    def urgency(self) -> Urgency:
+        """A suspected fraud, or no answer at all, comes before any doubt."""
+        reasons = reasons_in(self.row)
+        return (
+            ReusedPhoto.reason in reasons,
+            NoAnswer.reason in reasons,
+            bool(reasons),
+            self.priority,
+        )
+
+
+def header(interface: Interface) -> list[str]:
+    targets = interface.targets
     return [
-        *first_columns(task),
-        *("review_reason", "reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
-        *task.probability_columns,
+        *first_columns(targets),
+        *("review_reason", *["review_targets"] * (len(targets) > 1), "review_rank", "spot_check"),
+        *("reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
+        *(own.prefix + name for own in targets for name in own.kind.further_columns),
     ]
 
 
 def predictions(
-    served: Served, bags: Iterable[Bag], explain: bool, earlier: PhotoIndex
+    served: Served, bags: Iterable[Bag], explain: bool, earlier: EarlierPhotos, spot_share: float
 ) -> Iterator[Prediction]:
     """One for each of a source's bags, in their order. Their photos join the `earlier` ones."""
     waiting = deque[Sequence[Rejection]]()
@@ -63,10 +86,8 @@ def predictions(
             yield prepared.bag
 
     for bag, answer in answers(served, usable(), explain):
-        prediction = predicted(served.interface, bag, waiting.popleft(), answer, earlier)
-        if served.interface.describes_photos:
-            earlier.add(bag, described_in(answer))
-        yield prediction
+        yield predicted(served.interface, bag, waiting.popleft(), answer, earlier, spot_share)
+        earlier.add(bag, answer)
 
 
 def predicted(
@@ -74,16 +95,21 @@ def predicted(
     bag: Bag,
     rejections: Sequence[Rejection],
     answer: Answer,
-    earlier: PhotoIndex,
+    earlier: EarlierPhotos,
+    spot_share: float,
 ) -> Prediction:
-    bar = interface.copy_bar
-    reuses = earlier.reuses(bag, described_in(answer), bar) if bar else []
-    row = answer_row(interface.answers, bag, answer, len(rejections), reuses)
+    reuses = earlier.reuses(bag, answer)
+    row = answer_row(interface, bag, answer, len(rejections), reuses)
+    row["spot_check"] = lot(bag) < spot_share
     return Prediction(bag, rejections, answer, reuses, row)
 
 
 def answer_row(
-    task: Task, bag: Bag, answer: Answer, rejected_before: int, reuses: Sequence[Reuse] = ()
+    interface: Interface,
+    bag: Bag,
+    answer: Answer,
+    rejected_before: int,
+    reuses: Sequence[Reuse] = (),
 ) -> Row:
     """`rejected_before` counts the photos that never reached the model."""
     status, used = answer["status"].decode(), int(answer["photos_used"])
@@ -91,9 +117,12 @@ def answer_row(
     signs = Signs(used=used, rejected=rejected, reused=len(reuses))
     found_here = [own.reason for own in (PhotosRejected(), ReusedPhoto()) if own.flags(signs)]
     reasons = in_order([*filter(None, _reasons_given(answer).split(SEPARATOR)), *found_here])
-    row: Row = dict.fromkeys(header(task), "")
-    if status == OK:
-        row |= task.cells(answer)
+    row: Row = dict.fromkeys(header(interface), "")
+    for target in interface.targets if status == OK else ():
+        row |= {target.prefix + n: own for n, own in target.kind.cells(target.own(answer)).items()}
+    if "review_targets" in row:
+        every = SEPARATOR.join(own.name for own in interface.targets)
+        row["review_targets"] = every if found_here else answer["review_targets"].decode()
     return row | {
         "bag_id": bag.id,
         "review": bool(reasons),
@@ -104,6 +133,18 @@ def answer_row(
         "reused_from": reuses[0].case if reuses else "",
         "ask_for": "" if reuses else answer.get("ask_for", b"").decode(),
     }
+
+
+def lot(bag: Bag) -> float:
+    """From 0 to 1, by the case's id alone; or without an id, by its content."""
+    content = bag.id or ([photo.content for photo in bag.photos], dict(bag.columns))
+    return int.from_bytes(hashlib.sha256(f"spot:{content!a}".encode()).digest()[:6]) / 2**48
+
+
+def ranks(urgencies: Sequence[Urgency]) -> list[int]:
+    """1 for the most urgent. Of equals, the earlier comes first."""
+    order = np.lexsort(-np.array(urgencies).T[::-1]) if urgencies else np.zeros(0, int)
+    return (np.argsort(order) + 1).tolist()
 
 
 def reasons_in(row: Row) -> list[str]:

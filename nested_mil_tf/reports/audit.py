@@ -11,7 +11,7 @@ from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, described_in
-from nested_mil_tf.prediction.predictions import earlier_photos
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.reports.findings import (
     KINDS,
     ODD_PHOTO,
@@ -39,7 +39,7 @@ _LEAST_SUSPICION = 0.9
 
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     model = load_model(run)
-    held_out, predictor = load_held_out(run, "`audit`"), Predictor(model)
+    held_out, predictor = load_held_out(run, "`audit`")[0], Predictor(model)
     check_records(predictor.interface, records)
     labelled = judged_bags(model.task, records, records.labelled(*SPLITS))
     of_held_out = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
@@ -48,7 +48,8 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
         now[bag]: own for bag, own in zip(held_out.bags, of_held_out, strict=True) if bag in now
     }
     seen = len(set(np.flatnonzero(seen_by(run, records))) - estimates.keys())
-    with earlier_photos(run, predictor.interface) as index:
+    with EarlierPhotos(run, predictor.interface) as earlier:
+        index = earlier.index
         photos = _Photos(model, records, index)
         findings = [
             finding
@@ -91,7 +92,7 @@ def _described(
     shown = progress(answered, "Answering the other cases", len(unknown), "cases")
     for position, (bag, answer) in zip(unknown, shown, strict=True):
         if not is_blank(bag):
-            estimates.setdefault(position, interface.answers.estimates_in(answer))
+            estimates.setdefault(position, interface.targets[0].kind.estimates_in(answer))
         if interface.describes_photos and bag.photos:
             yield position, bag, described_in(answer)
             if not index.stored(bag):

@@ -93,9 +93,12 @@ def _scored(model: Model, records: Records, bags: np.ndarray) -> _Side:
     check_records(interface, records)
     cases = (case_of(records, bag, interface) for bag in bags)
     answered = progress(answers(predictor, cases, False), "Scoring", len(bags), "cases")
-    pairs = [(answer_row(task, b, own, 0), task.estimates_in(own)) for b, own in answered]
+    pairs = [
+        (answer_row(interface, b, own, 0), model.target.kind.estimates_in(own))
+        for b, own in answered
+    ]
     rows, estimates = [row for row, _ in pairs], np.stack([own for _, own in pairs])
-    shown = [row[task.answer_columns[0]] for row in rows]
+    shown = [row[model.target.kind.answer_columns[0]] for row in rows]
     is_known = of_learnt_classes(task, records, bags)
     # A case without an answer gets the guess that needs no model.
     estimates[[own == "" for own in shown]] = model.calibration.prior

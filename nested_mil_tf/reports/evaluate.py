@@ -10,9 +10,10 @@ import numpy as np
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.learners.combining import error_cues_from
+from nested_mil_tf.model.aims import aimed_model
+from nested_mil_tf.model.interface import EFFECTS
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.predictor import EFFECTS, Predictor
-from nested_mil_tf.model.targets import aimed_model
+from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, check_fits
 from nested_mil_tf.prediction.evidence import evidence
 from nested_mil_tf.reports.metrics import (
@@ -25,6 +26,8 @@ from nested_mil_tf.reports.metrics import (
 )
 from nested_mil_tf.reports.pages import Mistake, link_audit, write_report
 from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
+from nested_mil_tf.reports.periods import by_period
+from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.reports.results import judge, load_folds, pooled, right_bags
 from nested_mil_tf.reports.stored_cases import case_of, check_records, is_blank, judged_bags
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -41,6 +44,7 @@ from tf_records.retagged import Retagged, named_views
 
 _log = logging.getLogger(__name__)
 _SHOWN_MISTAKES = 12
+_COSTS = "A case costs %.3g: %.3g if all were reviewed, %.3g if none, and %.3g by the plain bar."
 _FILES = {"metrics.json": b'"seen_in_training"', "report.html": b"<title>Model report"}
 
 
@@ -50,12 +54,12 @@ def evaluate_run(
     split: str | None,
     paper_protocol: bool,
     eleven_point: bool,
-    targets: Mapping[str, Any],
+    aims: Mapping[str, Any],
     precision: Precision,
     out: str | None,
 ) -> Metrics:
     metrics_path, report_path = _paths(run, out)
-    model, training = aimed_model(run, targets), run.training()
+    model, training = aimed_model(run, aims), run.training()
     is_own = records.description.fingerprint == model.data.fingerprint
     has_folds = is_own and "cross_validation" in training
     if split is None:
@@ -67,18 +71,18 @@ def evaluate_run(
                 "--split=folds needs a finished `train --folds` run, its own records and the "
                 "default --protocol. Use --split=test."
             )
-        if targets or precision != "float32":
+        if aims or precision != "float32":
             raise InputError(
-                f"--{min(targets or ['precision'])} can't change the folds' own models. "
+                f"--{min(aims or ['precision'])} can't change the folds' own models. "
                 "Remove it, or use --split=test."
             )
-        folds = load_folds(run)
+        folds = load_folds(run, records)
         results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
         mistakes = [
             Mistake(row, records.whole(results.bags[row]), []) for row in _worst(model, results)
         ]
     else:
-        predictor = Predictor(model, precision)
+        predictor = Predictor(model, precision=precision)
         listed = _bags(records, split)
         bags = judged_bags(model.task, records, listed)
         check_records(predictor.interface, records)
@@ -93,6 +97,10 @@ def evaluate_run(
     metrics = {**setting(split, paper_protocol, bool(seen)), "seen_bags": seen, **metrics}
     if split != "folds":
         metrics["backbone_precision"] = precision
+    if records.dates is not None:
+        metrics["by_period"] = by_period(model, results, records.dates[results.bags])
+    if in_use := promise_in_use(model.task, records.latest()):
+        metrics["promise_in_use"] = in_use
     storage.write_json(metrics_path, metrics)
     write_report(report_path, run.name, model, records, results, metrics, training, mistakes)
     link_audit(run)
@@ -103,6 +111,10 @@ def evaluate_run(
     ]
     _log.info("%s, %d bags: %s", split, metrics["bags"], ", ".join(said))
     _log.info("The model: %s", beside_guess(metrics, metrics["constant_baseline"]))
+    if costs := metrics.get("cost_a_case"):
+        _log.info(_COSTS, *costs.values())
+    if in_use and in_use["alarm"]:
+        _log.warning("Spot checks show that the promise broke by the week of %s.", in_use["alarm"])
     if seen:
         _log.warning(
             "The model was trained or chosen on %d of these bags, so the figures flatter it.", seen
@@ -143,20 +155,22 @@ def _bags(records: Records, split: str) -> np.ndarray:
 
 def _counted_as_wrong(model: Model, results: Results, unlearnt: int) -> Metrics:
     right = np.append(right_bags(model, results), np.zeros(unlearnt, bool))
-    name = model.task.right_name
-    figures = {name: float(right.mean()), f"{name}_interval": interval(right)}
+    name, groups = model.task.right_name, np.append(results.groups, -1 - np.arange(unlearnt))
+    figures = {name: float(right.mean()), f"{name}_interval": interval(right, groups)}
     return {"bags": len(right), "bags_of_new_classes": unlearnt, **figures}
 
 
 def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
-    model, interface = predictor.model, predictor.interface
+    model, interface = predictor.models[0], predictor.interface
     kept: dict[str, list] = defaultdict(list)
     cases = (case_of(records, bag, interface) for bag in bags)
     answered = answers(predictor, cases, explain=True, explaining=EFFECTS)
     for case, answer in progress(answered, "Evaluating", len(bags), "cases"):
         # A case with nothing but unlearnt views gets the guess that needs no model.
         prior = np.array(model.calibration.prior, np.float32)
-        kept["estimates"].append(prior if is_blank(case) else model.task.estimates_in(answer))
+        kept["estimates"].append(
+            prior if is_blank(case) else model.target.kind.estimates_in(answer)
+        )
         kept["review"].append(answer["review"])
         kept["present"].append(
             [own.encode() in answer["photo_sub_bags"] for own in interface.sub_bags]
@@ -176,8 +190,12 @@ def _whole(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Re
 
 
 def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[Results, Metrics]:
-    data, tagger, members = predictor.model.data, predictor.model.tagger, predictor.answerer.members
-    encoder = predictor.answerer.tagging_encoder
+    data, tagger, members = (
+        predictor.models[0].data,
+        predictor.models[0].tagger,
+        predictor.answerers[0].members,
+    )
+    encoder = predictor.answerers[0].tagging_encoder
     has_untagged = UNTAGGED_SUB_BAG in records.description.sub_bags
     if tagger and encoder and has_untagged and named_views(records) == data.sub_bags:
         records = Retagged(records, tagger.tags(records, encoder))
@@ -193,7 +211,7 @@ def _sampled(predictor: Predictor, records: Records, bags: np.ndarray) -> tuple[
             "the flag."
         )
     check_fits(records.read(bags[0]), predictor.interface)
-    model, counts = predictor.model, records.counts[bags]
+    model, counts = predictor.models[0], records.counts[bags]
     weighted = [
         stored.weight * sampled_scores(member, records, bags)[0]
         for stored, member in zip(model.members, members, strict=True)
@@ -212,7 +230,7 @@ def _worst(model: Model, results: Results) -> Sequence[int]:
 
 
 def _explained(predictor: Predictor, records: Records, results: Results) -> list[Mistake]:
-    rows = _worst(predictor.model, results)
+    rows = _worst(predictor.models[0], results)
     cases = (case_of(records, bag, predictor.interface) for bag in results.bags[rows])
     answered = answers(predictor, cases, explain=True)
     return [

@@ -33,7 +33,7 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
     return {
         "bags": len(right),
         task.right_name: mean_or_none(right),
-        f"{task.right_name}_interval": interval(right),
+        f"{task.right_name}_interval": interval(right, results.groups),
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),
         "constant_baseline": task.against_guess(
@@ -109,7 +109,7 @@ def hiding_losses(results: Results, model: Model, sub_bag_effects: np.ndarray) -
 
 
 def _with_estimates(results: Results, model: Model, estimates: np.ndarray) -> Results:
-    given, confidence, _ = (part.numpy() for part in model.calibration.decide(estimates))
+    given, confidence, *_ = (part.numpy() for part in model.calibration.decide(estimates))
     return replace(results, estimates=estimates, given=given, confidence=confidence)
 
 

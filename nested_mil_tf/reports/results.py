@@ -21,6 +21,7 @@ def judge(
 ) -> Results:
     """`present` says which of the model's views each bag has, once its photos are tagged."""
     decision = model.calibration.decide(estimates)
+    reasons = model.reasons(Signs(unsure=decision.unsure, present=present))
     return Results(
         bags,
         *model.task.recorded(records, bags),
@@ -28,9 +29,8 @@ def judge(
         estimates,
         decision.given.numpy(),
         decision.confidence.numpy(),
-        np.any(
-            list(model.reasons(Signs(unsure=decision.unsure, present=present)).values()), axis=0
-        ),
+        np.any(list(reasons.values()), axis=0),
+        records.group_numbers[bags],
     )
 
 
@@ -51,9 +51,11 @@ def save_folds(run: RunFolder, folds: Sequence[Results]) -> None:
     storage.write_arrays(run.file(_FOLDS_FILE), arrays)
 
 
-def load_folds(run: RunFolder) -> list[Results]:
+def load_folds(run: RunFolder, records: Records) -> list[Results]:
     arrays = version_1.fold_results(storage.read_arrays(run.file(_FOLDS_FILE)))
     names = [field.name for field in fields(Results)]
+    for name in [name for name in arrays if name.endswith("/bags")]:
+        arrays[name.replace("bags", "groups")] = records.group_numbers[arrays[name]]
     return [
         Results(*(arrays[f"{at}/{n}"] for n in names)) for at in range(len(arrays) // len(names))
     ]

@@ -8,18 +8,40 @@ import numpy as np
 from nested_mil_tf.checks.reasons import UnfamiliarViews
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.outcome import Chosen
+from nested_mil_tf.search.drift import for_the_time_to_come
+from nested_mil_tf.search.outcome import Chosen, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
-from nested_mil_tf.tasks.base import Calibration, ErrorCues, HeldOut
+from nested_mil_tf.tasks.base import Calibration, HeldOut
 
 _STAND_INS = 1000
 
 
 def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOut:
-    records, task, own = runner.records, runner.task, chosen.held_out
-    truth, trained_on = task.truth(records, own.bags), task.truth(records, chosen.seen)
-    return HeldOut(*own, truth, runner.workspace.folds[own.bags], trained_on)
+    held_out = _with_truth(runner, chosen, chosen.held_out)
+    if (dates := runner.records.dates) is None:
+        return held_out
+    return for_the_time_to_come(runner.task, held_out, dates[held_out.bags])
+
+
+def untagged_cases(runner: TrialRunner, retagged: TrialRunner, chosen: Chosen) -> HeldOut:
+    """The held-out cases, with the change in their scores that the tagger's views make."""
+    held_out = held_out_cases(runner, chosen)
+    before, after = (scores_of(own, chosen, held_out.bags, True)[0] for own in (runner, retagged))
+    return held_out._replace(scores=held_out.scores + after - before)
+
+
+def _with_truth(runner: TrialRunner, chosen: Chosen, scored: ScoredBags) -> HeldOut:
+    records, task, bags = runner.records, runner.task, scored.bags
+    return HeldOut(
+        *scored,
+        truth=task.truth(records, bags),
+        folds=runner.workspace.folds.numbers[bags],
+        trained_on=task.truth(records, chosen.seen),
+        groups=records.group_numbers[bags],
+        recorded=task.recorded(records, bags).targets,
+        is_evidence=records.fair(bags),
+    )
 
 
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
@@ -45,10 +67,6 @@ def _calibration(runner: TrialRunner, chosen: Chosen, flags: Mapping[str, Any]) 
     scores, error_cues = scores_of(runner, chosen, bags)
     rows = np.tile(np.arange(len(bags)), _STAND_INS // len(bags))
     twice, half_shuffled = np.tile(rows, 2), np.append(rows, random.permutation(rows))
-    stand_ins = held_out._replace(
-        scores=scores[twice],
-        error_cues=ErrorCues(*(np.asarray(part)[twice] for part in error_cues)),
-        truth=task.truth(runner.records, bags[half_shuffled]),
-        folds=runner.workspace.folds[bags[twice]],
-    )
+    own = _with_truth(runner, chosen, ScoredBags(bags, scores, error_cues)).of_rows(twice)
+    stand_ins = own._replace(truth=task.truth(runner.records, bags[half_shuffled]))
     return task.aimed(task.calibrate(stand_ins, flags), held_out, flags)

@@ -14,7 +14,6 @@ from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
 from nested_mil_tf.stored import FEWEST_CASES
-from tf_records.folds import row_folds
 
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
 
@@ -40,7 +39,7 @@ def fit_experts(
     rows = encoder.read(np.concatenate([cells, blanked]))
     objective = objective.of_rows(np.tile(np.arange(count), 2))
     objective = replace(objective, weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count))
-    folds = row_folds(np.tile(runner.workspace.folds[bags], 2), scored=count)
+    folds = runner.workspace.folds.of_rows(np.tile(bags, 2), scored=count)
 
     features = encoder.features(rows).numpy()
     linear, linear_scores, _ = fit_linear(features, objective, folds)

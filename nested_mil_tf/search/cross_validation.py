@@ -46,7 +46,9 @@ def cross_validate(
     )
     results = []
     for chosen, (_, scored) in zip(outcomes, folds, strict=True):
-        model = to_model(runner, chosen, options)
+        model, scored = to_model(runner, chosen, options), scored[records.fair(scored)]
+        if not len(scored):
+            continue
         estimates = model.calibration.estimates(*scores_of(runner, chosen, scored))
         results.append(judge(model, records, scored, estimates.numpy(), records.counts[scored] > 0))
     save_folds(run, results)

@@ -17,7 +17,6 @@ from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.search.search import Search
 from nested_mil_tf.search.steps import Step
-from tf_records.folds import row_folds
 
 _log = logging.getLogger(__name__)
 _STANDARD_ERRORS_BEHIND = 2
@@ -95,4 +94,4 @@ def _held_out_scores(runner: TrialRunner, design: Design, bags: np.ndarray) -> n
     encoder = workspace.encoder(design)
     features = summaries(workspace, encoder, adapted_summary(workspace, encoder, bags), bags)
     objective = Objective.of(runner.task, runner.task.truth(runner.records, bags))
-    return fit_linear(features, objective, row_folds(workspace.folds[bags])).scores
+    return fit_linear(features, objective, workspace.folds.of_rows(bags)).scores

@@ -52,13 +52,16 @@ def spread(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 
 def scores_of(
-    runner: TrialRunner, chosen: Chosen, bags: np.ndarray
+    runner: TrialRunner, chosen: Chosen, bags: np.ndarray, by_folds: bool = False
 ) -> tuple[np.ndarray, ErrorCues]:
+    """By the members that are served, or `by_folds` by the trials that held each bag out."""
     parts, stack, counts = chosen.candidate.parts, chosen.stack, runner.records.counts[bags]
     has_any = counts.any(axis=1)
-    members = [
-        part.weight * spread(runner.scorer(part.served)(bags[has_any]), has_any) for part in parts
-    ]
+    members = [np.zeros((len(bags), runner.task.outputs), np.float32) for _ in parts]
+    for scores, part in zip(members, parts, strict=True):
+        for trial in part.trials if by_folds else [part.served]:
+            own = has_any & (np.isin(bags, trial.fold[1]) if by_folds else True)
+            scores[own] = part.weight * runner.scorer(trial)(bags[own])
     summarised = columns = None
     if stack:
         experts = stack.experts
@@ -66,5 +69,5 @@ def scores_of(
         if experts.summary and experts.joint_member is not None:
             encoder = runner.encoder(parts[experts.joint_member].served)
             summarised = summaries(runner.workspace, encoder, experts.summary, bags)
-    scores, error_cues = combined(stack, SeenInstances(members, summarised, counts), columns)
-    return scores.numpy(), error_cues
+    total, error_cues = combined(stack, SeenInstances(members, summarised, counts), columns)
+    return total.numpy(), error_cues

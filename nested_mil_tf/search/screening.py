@@ -101,7 +101,7 @@ def _fitted(
     """With each instance's oddness, by a fit that never saw its case or that case's group."""
     whole, bags = Familiarity.fitted(features, owners, same_units), np.unique(owners)
     oddness = whole.oddness(features).numpy()
-    folds = row_folds(runner.workspace.folds[owners])
+    folds = row_folds(runner.workspace.folds.numbers[owners])
     if len(bags) < _LEAST_BAGS or not folds:
         return whole, oddness
     for others, own in folds:

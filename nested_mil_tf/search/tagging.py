@@ -23,6 +23,7 @@ from nested_mil_tf.training.workspace import Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.folds import row_folds
+from tf_records.layouts import row_layout
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
 
@@ -69,13 +70,14 @@ def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
     targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
     features = features_of(records, encoder, rows)
     summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
-    folds = row_folds(workspace.folds[bags])[:1]
+    folds = row_folds(workspace.folds.numbers[bags])
     objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
-    linear, scores, _ = fit_linear(summary.of_instances(features).numpy(), objective, folds)
+    linear, scores, by_fold = fit_linear(summary.of_instances(features).numpy(), objective, folds)
     right = scores.argmax(axis=1) == targets.argmax(axis=1)
-    accuracy = float(right[folds[0][1]].mean()) if folds else None
+    accuracy = float(right.mean()) if folds else None
     blueprint = Blueprint(encoder.design, encoder.plan())
-    return Tagger(blueprint, encoder.backbone, summary, linear, accuracy)
+    without = dict(zip(np.unique(workspace.folds.numbers[bags]).tolist(), by_fold, strict=False))
+    return Tagger(blueprint, encoder.backbone, summary, linear, accuracy, without)
 
 
 def retagged(
@@ -89,6 +91,18 @@ def retagged(
         tags = tagger(encoder).tags(records, encoder)
         storage.write_arrays(path, {"views": tags})
     return Retagged(records, storage.read_arrays(path)["views"])
+
+
+def as_if_untagged(workspace: Workspace, tagger: Tagger, encoder: Encoder) -> Retagged:
+    """With every training photo in the view that a tagger which never saw its case gives it."""
+    records = workspace.records
+    rows = records.rows(workspace.bags)
+    numbers, tags = workspace.folds.numbers[records.locate(rows)[0]], np.zeros(len(rows), int)
+    for number in np.unique(numbers):
+        (loaded,) = workspace.instances(encoder)([row_layout(rows[numbers == number])])
+        linear = tagger.without_fold.get(number, tagger.linear)
+        tags[numbers == number] = replace(tagger, linear=linear)(loaded.instances)
+    return Retagged(records, tags, rows)
 
 
 def without_untagged(design: Design, records: Records) -> Design:

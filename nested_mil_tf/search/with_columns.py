@@ -45,7 +45,7 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     prior = objective.prior().astype(np.float32)
 
     def weighed(used: range, rows: np.ndarray) -> Weighed:
-        folds = row_folds(runner.workspace.folds[bags[rows]])
+        folds = row_folds(runner.workspace.folds.numbers[bags[rows]])
         return weigh(all_scores[:, rows], list(used), prior, objective.of_rows(rows), folds)
 
     of_columns = range(len(members), len(members) + 2)
@@ -53,7 +53,10 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     # Never worse than the better alone: weights that don't carry over to other cases lose here.
     options = (weighed(range(len(all_scores)), judged), photos_alone, columns_alone)
     both = min(options, key=lambda option: option.loss)
-    without_photos = weighed(of_columns, np.ones(len(bags), bool))
+    # Forward in time, the first period has no held-out scores.
+    numbers, is_forward = runner.workspace.folds.numbers[bags], runner.workspace.folds.is_forward
+    scored = judged | (numbers > numbers.min()) | (not is_forward)
+    without_photos = weighed(of_columns, scored)
 
     cells = fitted.experts.encoder.read(cells_of(records, bags))
     blank = cells.blank.numpy()
@@ -63,14 +66,16 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     blank_losses = np.zeros((3, blank.shape[1]), np.float32)
     mix = Mix(weights, prior, losses.astype(np.float32), blank_losses, offsets)
     stack = Stack(fitted.experts, mix)
-    scores = without_photos.scores.copy()
+    scores = np.tile(prior, (len(bags), 1))
+    scores[scored] = without_photos.scores
     scores[judged] = both.scores
     _measure_blanks(stack, cells, fitted.summary, scores, objective)
 
     has_photos = records.counts[bags].any(axis=1)
     scores[judged & blank.all(axis=1)] = photos_alone.scores[blank[judged].all(axis=1)]
     # Bags without photos are evidence in the same proportion as the others.
-    kept = judged | (~has_photos & (judged[has_photos].all() | np.isin(bags, split[1])))
+    are_all_judged = judged[has_photos & scored].all()
+    kept = judged | (scored & ~has_photos & (are_all_judged | np.isin(bags, split[1])))
     factor = mix(list(all_scores), has_photos, blank)[1].numpy()
     held_out = ScoredBags(
         bags[kept], scores[kept], error_cues_from(records.counts[bags[kept]], factor[kept])

@@ -1,18 +1,18 @@
 """A bag has an amount, such as a price."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.kinds.answers import Amounts
 from nested_mil_tf.layers.pooling import weighted_mean
 from nested_mil_tf.tasks.amount_calibration import AmountCalibration
-from nested_mil_tf.tasks.amount_metrics import error_figures, places, r2, width_figures
+from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import (
-    Answer,
     Decision,
     Figures,
     HeldOut,
@@ -23,14 +23,14 @@ from nested_mil_tf.tasks.base import (
 )
 from nested_mil_tf.tasks.shares import mean_interval, mean_or_none
 from nested_mil_tf.tasks.tolerance import Tolerance
+from tf_records.amounts import places
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.spreadsheet import Rounded
 
-_OUTPUTS = ("value", "value_low", "value_high")
+_OUTPUTS = Amounts.answer_columns
+_MEAN = "value_mean"
 # In standard deviations of the amounts: a larger error pulls hardly any harder.
 _LARGE_ERROR = 1.5
-_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Amount(Task):
 
     calibration_type = AmountCalibration
     noun = "amounts"
-    flags = ("interval_share", "tolerance")
+    flags = ("interval_share", "tolerance", "review_share")
     marks_classes = False
     headline = measure = "mean_absolute_error"
     lower_is_better = True
@@ -49,7 +49,6 @@ class Amount(Task):
     # A small fold's R2 is mostly chance.
     pooled_figures = ("interval_share", "r2", "r2_log")
     right_name = "coverage"
-    entry = "number"
     page = "amount.html"
 
     @classmethod
@@ -125,21 +124,16 @@ class Amount(Task):
         guesses = np.tile(calibration.prior, (count, 1))
         return guesses, guesses
 
-    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
-        return {name: estimates[:, at] for at, name in enumerate(_OUTPUTS)}
+    def served(
+        self, calibration: Any, estimates: tf.Tensor, decision: Decision
+    ) -> dict[str, tf.Tensor]:
+        outputs = {name: estimates[:, at] for at, name in enumerate(_OUTPUTS)}
+        is_known = calibration.mean_shift is not None
+        return outputs | ({_MEAN: calibration.means(estimates)} if is_known else {})
 
-    def estimates_in(self, answer: Answer) -> np.ndarray:
-        return np.array([answer[name] for name in _OUTPUTS], np.float32)
-
-    @property
-    def answer_columns(self) -> Sequence[str]:
-        return _OUTPUTS
-
-    def cells(self, answer: Answer) -> Mapping[str, object]:
-        return {name: Rounded(answer[name], places(answer[name], _DIGITS)) for name in _OUTPUTS}
-
-    def explained(self, answer: Answer) -> Mapping[str, int]:
-        return {_OUTPUTS[0]: 0}
+    def was_right(self, answered: str, records: Records, bag: int) -> bool:
+        low, high = map(float, answered.split(" to "))
+        return bool(low <= records.values(np.array([bag]))[0] <= high)
 
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """The amount lies inside its interval."""
@@ -149,8 +143,8 @@ class Amount(Task):
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         return np.abs(given[:, 0] - truth.targets[:, 0])
 
-    def measure_interval(self, measured: np.ndarray) -> list[float] | None:
-        return mean_interval(measured)
+    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
+        return mean_interval(measured, groups)
 
     def badness(self, results: Results) -> np.ndarray:
         """On the scale, so that with skewed amounts the largest don't crowd out the rest."""
@@ -177,12 +171,20 @@ class Amount(Task):
             "tolerance": calibration.tolerance and str(calibration.tolerance),
             "unflagged_coverage": mean_or_none(self.is_right(results.given, results.truth)[passed]),
             "unflagged_mean_absolute_error": mean_or_none(errors[passed]),
+            **self._totals(results, calibration),
             "median_baseline": {
                 **dict(zip(_OUTPUTS, calibration.prior, strict=True)),
                 **figures_of(guesses),
                 "coverage": mean_or_none(self.is_right(guesses, results.truth)),
             },
         }
+
+    def _totals(self, results: Results, calibration: Any) -> Metrics:
+        if calibration.mean_shift is None:
+            return {}
+        means = calibration.means(results.estimates).numpy()
+        columns = {"true": results.targets[:, 0], "value": results.given[:, 0], _MEAN: means}
+        return {"totals": {name: float(own.sum(dtype=float)) for name, own in columns.items()}}
 
 
 def _pseudo_huber(errors: Any) -> Any:

@@ -1,7 +1,7 @@
 """From a score to a value and its interval, and whether that interval is too wide."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +18,12 @@ from nested_mil_tf.tasks.conformal import (
     least_bags,
     left_out_errors,
 )
+from nested_mil_tf.tasks.shares import mean_or_none, pieces_of_evidence
 from nested_mil_tf.tasks.tolerance import Tolerance
+from tf_records.sources.tables.conventions import canonical_number
 
 DEFAULT_SHARE = 0.9
+_ROUNDING = 1e-5
 # Of the scale's spread: rounding must not put an exact answer outside its interval.
 _LEAST_HALF_WIDTH = 1e-4
 
@@ -44,6 +47,13 @@ class AmountCalibration:
     usual_scores: Sequence[float]
     """The ends of the range that holds `share` of the training amounts."""
     tolerance: str | None = None
+    """Before version 3 there might be none."""
+    tolerance_from: str = "tolerance"
+    """The flag that set it, or "" if it is half the width of a guess."""
+    mean_shift: float | None = None
+    """The expected amount is the value plus this many widths of its interval."""
+    passing_share: float | None = None
+    """Of the held-out cases."""
 
     @classmethod
     def fitted(
@@ -62,15 +72,19 @@ class AmountCalibration:
         slope, offset = line or fit_line(scores, targets.astype(np.float64), limits)
         errors = left_out_errors(scores, targets, (slope, offset))
         stretch, errors = fit_stretch(cues, errors / np.asarray(error_cues.factor), held_out.folds)
-        is_proven = len(errors) >= least_bags(share)
-        half_width = conformal_bound(errors, share) if len(errors) else 0.0
+        errors, fair = errors[held_out.is_evidence], held_out.evidence()
+        evidence = pieces_of_evidence(fair.groups)
+        is_proven = evidence >= least_bags(share)
+        half_width = conformal_bound(errors, share, evidence) if len(errors) else 0.0
+        half_width *= held_out.growth**0.5  # A loss is about an error's square.
         if not is_proven:
-            of_guessing = conformal_bound(np.abs(trained_on - np.median(trained_on)), share)
+            off_median = np.abs(trained_on - np.median(trained_on))
+            of_guessing = conformal_bound(off_median, share, len(off_median))
             half_width = coarse(max(half_width, of_guessing))
         low, high = np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist()
         if len(trained_on) * (1 - share) / 2 < FEWEST_CASES:
             low, high = -coarse(-low), coarse(high)
-        return cls(
+        sized = cls(
             scale=scale,
             slope=slope,
             offset=offset,
@@ -79,8 +93,40 @@ class AmountCalibration:
             half_width=max(half_width, _LEAST_HALF_WIDTH),
             stretch={name: np.asarray(part).tolist() for name, part in stretch._asdict().items()},
             usual_scores=[low, high],
-            tolerance=flags.get("tolerance"),
         )
+        return sized._with_review(fair, flags)
+
+    def _with_review(self, fair: HeldOut, flags: Mapping[str, Any]) -> Self:
+        estimates = self.estimates(fair.scores, fair.error_cues).numpy().astype(np.float64)
+        widths, (_, low, high) = estimates[:, 2] - estimates[:, 1], self.prior
+        tolerance, source = _plain((high - low) / 2, 2), ""
+        if flags.get("tolerance") is not None:
+            tolerance, source = str(flags["tolerance"]), "tolerance"
+        elif "review_share" in flags and len(widths):
+            widest = np.quantile(widths, 1 - flags["review_share"], method="lower")
+            tolerance, source = _plain(widest * (1 + _ROUNDING), 7), "review_share"
+        shortfall = (fair.recorded[:, 0] - estimates[:, 0]).sum()
+        shift = float(shortfall / widths.sum()) if widths.sum() else 0.0
+        own = replace(self, tolerance=tolerance, tolerance_from=source)
+        own = replace(own, mean_shift=shift) if np.isfinite(shift) else own
+        return replace(own, passing_share=mean_or_none(~own.decide(estimates).unsure.numpy()))
+
+    def means(self, estimates: tf.Tensor) -> tf.Tensor:
+        value, low, high = tf.unstack(estimates, 3, axis=1)
+        return value + self.mean_shift * (high - low)
+
+    @property
+    def promised(self) -> float:
+        return self.share
+
+    def summary(self) -> Iterator[str]:
+        if self.is_proven and self.passing_share is not None:
+            why = "" if self.tolerance_from else ", which is half the width that a guess needs"
+            yield (
+                f"A case is flagged if its {100 * self.share:g}% interval is wider than "
+                f"{self.tolerance}{why}. {self.passing_share:.0%} of the held-out cases would pass "
+                "without review. --tolerance or --review_share sets another width."
+            )
 
     @property
     def prior(self) -> Sequence[float]:
@@ -112,7 +158,8 @@ class AmountCalibration:
         width, allowed = self._width_and_allowed(*tf.unstack(_wide(estimates), 3, axis=1))
         confidence = 1 - tf.math.divide_no_nan(width, width + allowed)
         unsure = (width > allowed) | (not self.is_proven)
-        return Decision(tf.cast(estimates, tf.float32), tf.cast(confidence, tf.float32), unsure)
+        confidence = tf.cast(confidence, tf.float32)
+        return Decision(tf.cast(estimates, tf.float32), confidence, unsure, 1 - confidence)
 
     def _width_and_allowed(
         self, value: tf.Tensor, low: tf.Tensor, high: tf.Tensor
@@ -129,10 +176,16 @@ class AmountCalibration:
             return None
         return (
             f"An interval that holds {100 * self.share:g}% of cases needs at least "
-            f"{least_bags(self.share)} held-out cases, and there were {held_out_bags}. Intervals "
+            f"{least_bags(self.share)} held-out cases that share no group, and there were "
+            f"{held_out_bags} in all. Intervals "
             "are at least as wide as the training amounts' own spread, and every case will be "
             "flagged for review. Add cases, or lower --interval_share."
         )
+
+
+def _plain(width: float, digits: int) -> str:
+    """So many significant digits, and above zero."""
+    return canonical_number(float(f"{max(width, 1e-12):.{digits}g}"))
 
 
 def _wide(values: Any) -> tf.Tensor:

@@ -6,12 +6,6 @@ from nested_mil_tf.tasks.base import Metrics
 from nested_mil_tf.tasks.shares import mean_or_none
 
 
-def places(amount: float, digits: int) -> int:
-    """The decimals that show so many significant digits."""
-    exponent = int(f"{amount:.{digits - 1}e}".partition("e")[2])
-    return max(digits - 1 - exponent, 0) if amount else 0
-
-
 def r2(true: np.ndarray, given: np.ndarray) -> float | None:
     """The share of the variance that is explained; None if the true amounts are all the same."""
     if true.min() == true.max():

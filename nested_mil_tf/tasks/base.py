@@ -5,9 +5,9 @@ decides on those.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +15,6 @@ import tensorflow as tf
 from nested_mil_tf.tasks.shares import interval
 from tf_records.records import Records
 
-Answer = Mapping[str, Any]
-"""One bag's part of each of a signature's outputs."""
 Figures = dict[str, float]
 Metrics = dict[str, Any]
 """For metrics.json. A figure that can't be computed is None."""
@@ -53,6 +51,24 @@ class HeldOut(NamedTuple):
     """Each bag's number, so that what is fitted on these bags can be tried without each."""
     trained_on: Truth
     """Of all the bags that the model learnt from."""
+    groups: np.ndarray
+    recorded: np.ndarray
+    """The targets as the user gave them."""
+    is_evidence: np.ndarray
+    """Marks those that are like the cases to come. Only they can show a promise."""
+    growth: float = 1.0
+    """The factor by which the losses of the cases to come should exceed the evidence's."""
+
+    def of_rows(self, rows: np.ndarray) -> "HeldOut":
+        arrays: dict[str, Any] = {
+            n: own[rows] for n, own in self._asdict().items() if isinstance(own, np.ndarray)
+        }
+        error_cues = ErrorCues(*(np.asarray(own)[rows] for own in self.error_cues))
+        arrays |= {"error_cues": error_cues, "truth": self.truth.of_bags(rows)}
+        return self._replace(**arrays)
+
+    def evidence(self) -> "HeldOut":
+        return self.of_rows(self.is_evidence)
 
 
 class Decision(NamedTuple):
@@ -62,6 +78,8 @@ class Decision(NamedTuple):
     """[bags]; higher is surer."""
     unsure: tf.Tensor
     """[bags]: too unsure to go without review."""
+    priority: tf.Tensor
+    """[bags]: higher where a review is worth more."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,7 @@ class Results:
     given: np.ndarray
     confidence: np.ndarray
     review: np.ndarray
+    groups: np.ndarray
 
     @property
     def truth(self) -> Truth:
@@ -94,6 +113,13 @@ class Calibration(Protocol):
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor: ...
 
     def decide(self, estimates: tf.Tensor) -> Decision: ...
+
+    @property
+    def promised(self) -> float | None:
+        """The share of unflagged answers that should be right, if it aims at one."""
+
+    def summary(self) -> Iterator[str]:
+        """What the user can expect of review."""
 
     def caveat(self, held_out_bags: int) -> str | None:
         """What the user should know when training ends."""
@@ -126,8 +152,6 @@ class Task(ABC):
     """To compare other estimates of the same bags by. They include the `measure`."""
     pooled_figures: ClassVar[Sequence[str]]
     """Cross-validation gives these for all bags together, and not as a mean of the folds."""
-    entry: ClassVar[Literal["one_class", "several_classes", "number"]]
-    """How a reviewer gives its answer."""
     page: ClassVar[str]
     """The template, in reports/pages/tasks, with its part of the report."""
 
@@ -216,7 +240,9 @@ class Task(ABC):
         return {self.measure: float(self.measured(given, truth).mean())}
 
     @abstractmethod
-    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
+    def served(
+        self, calibration: Any, estimates: tf.Tensor, decision: Decision
+    ) -> dict[str, tf.Tensor]:
         """Its outputs as numbers, which are blanked for a bag without an answer."""
 
     def worded(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -224,28 +250,8 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def estimates_in(self, answer: Answer) -> np.ndarray: ...
-
-    @property
-    @abstractmethod
-    def answer_columns(self) -> Sequence[str]:
-        """Of predictions.csv. The first is the answer itself."""
-
-    @property
-    def probability_columns(self) -> Sequence[str]:
-        return ()
-
-    @property
-    def number_columns(self) -> set[str]:
-        return {*self.answer_columns, *self.probability_columns} - {"label"}
-
-    @abstractmethod
-    def cells(self, answer: Answer) -> Mapping[str, object]:
-        """By column of predictions.csv, for a bag that has an answer."""
-
-    @abstractmethod
-    def explained(self, answer: Answer) -> Mapping[str, int]:
-        """What to give evidence for: a name, and its position among the estimates."""
+    def was_right(self, answered: str, records: Records, bag: int) -> bool:
+        """Of an answer that a reviewed case has kept."""
 
     @abstractmethod
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray: ...
@@ -254,9 +260,9 @@ class Task(ABC):
         """[bags]: each one's part in the `measure`."""
         return self.is_right(given, truth).astype(float)
 
-    def measure_interval(self, measured: np.ndarray) -> list[float] | None:
+    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         """The 95% interval for their mean."""
-        return interval(measured)
+        return interval(measured, groups)
 
     @abstractmethod
     def badness(self, results: Results) -> np.ndarray:

@@ -37,9 +37,10 @@ def least_bags(share: float) -> int:
     return math.ceil(round(share / (1 - share), 9))
 
 
-def conformal_bound(errors: np.ndarray, share: float) -> float:
-    """A new error is within it with probability `share`, given `least_bags`; else the largest."""
-    rank = math.ceil(round((len(errors) + 1) * share, 9))
+def conformal_bound(errors: np.ndarray, share: float, evidence: float) -> float:
+    """A new error is within it with probability `share`, if the errors are at least `least_bags`
+    pieces of `evidence`. Otherwise it is the largest."""
+    rank = math.ceil(round(len(errors) * (1 + 1 / evidence) * share, 9))
     return float(np.sort(errors)[min(rank, len(errors)) - 1])
 
 

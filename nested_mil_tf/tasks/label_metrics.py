@@ -6,24 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn import metrics as sk
 
-from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.base import Metrics, Results, Truth
 from nested_mil_tf.tasks.shares import mean_or_none
 
 CALIBRATION_BINS = 10
 _MOST_IN_MATRIX = 300
 
 
-def calibration_bins(stated: np.ndarray, true: np.ndarray) -> list[tuple[float, float, int]]:
-    """The mean stated probability, the share that came true and the count, in equal-width bins."""
+def calibration_bins(stated: np.ndarray) -> list[np.ndarray]:
+    """Marks the probabilities in each of some bins of equal width."""
     bins = np.minimum((stated * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    members = [bins == at for at in np.unique(bins)]
-    return [(float(stated[m].mean()), float(true[m].mean()), int(m.sum())) for m in members]
+    return [bins == at for at in np.unique(bins)]
 
 
 def calibration_error(stated: np.ndarray, true: np.ndarray) -> float:
-    return sum(abs(said - seen) * n for said, seen, n in calibration_bins(stated, true)) / len(
-        stated
-    )
+    gaps = [abs((stated[own] - true[own]).sum(dtype=float)) for own in calibration_bins(stated)]
+    return float(sum(gaps) / len(stated))
 
 
 def average_precision(targets: np.ndarray, scores: np.ndarray, eleven_point: bool) -> float | None:
@@ -52,13 +50,21 @@ def average_precisions(targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     return (precision * hits * counted).sum(axis=0) / np.where(positives > 0, positives, np.nan)
 
 
+def missed_unflagged(truth: Truth, given: np.ndarray, review: np.ndarray) -> list[float | None]:
+    """For each class, the share of its cases that pass without review and without that label."""
+    pairs = zip((~given & ~review[:, None]).T, truth.targets.T, strict=True)
+    return [mean_or_none(passed[has > 0]) for passed, has in pairs]
+
+
 def per_class(results: Results, classes: Sequence[str]) -> Metrics:
     precision, recall, f1, support = sk.precision_recall_fscore_support(
         *_padded(results), zero_division=np.nan
     )
+    missed = missed_unflagged(results.truth, results.given, results.review)
     return {
         name: {
             "bags": int(support[at]),
+            "missed_unflagged": missed[at],
             **{
                 key: None if np.isnan(values[at]) else float(values[at])
                 for key, values in (("precision", precision), ("recall", recall), ("f1", f1))

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,6 @@ import tensorflow as tf
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
-    Answer,
     Decision,
     ErrorCues,
     Figures,
@@ -22,23 +21,41 @@ from nested_mil_tf.tasks.base import (
     Task,
     Truth,
 )
+from nested_mil_tf.tasks.costs import listed_costs
 from nested_mil_tf.tasks.logit_lines import Line
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Shortfall, review_bar, shortfall
+from nested_mil_tf.tasks.review_bar import (
+    REVIEW_EVERYTHING,
+    Answers,
+    more_cases,
+    recall_bar,
+    review_bar,
+)
+from nested_mil_tf.tasks.review_rule import (
+    FLAG_ALL,
+    USUAL_TARGET,
+    ReviewRule,
+    default_target,
+    ladder,
+    recall_targets,
+)
 from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.spreadsheet import Rounded
+from tf_records.sources.names import label_key
 
 _NEVER = -1e4
 LEAST_PROBABILITY = 1e-12
 _ROUNDING = 1e-6
+_LEAST_CASES_FOR_COSTS = 30
 RETREAT = np.linspace(1, 0, 21).tolist()
 """How much is kept of a fit that loses to the guess, in the order tried."""
 
 
 @dataclass(frozen=True)
-class LabelCalibration(ABC):
+class LabelCalibration(ReviewRule, ABC):
+    costs_type: ClassVar[Any]
+
     scales: Sequence[float]
     """A class's logit is its score times its scale, plus its offset."""
     offsets: Sequence[float]
@@ -46,12 +63,6 @@ class LabelCalibration(ABC):
     """With several labels a bag, the probability from which each is given."""
     prior: Sequence[float]
     """Each class's share in training."""
-    target_accuracy: float
-    review_below: float = REVIEW_EVERYTHING
-    reachable_target: float | None = None
-    """This and the next two are the `Shortfall`, where the target can't be had."""
-    reachable_share: float = 0.0
-    more_cases: int | None = None
     commonest: Sequence[bool] | None = None
     """The best constant answer in training. Models before version 3 have none."""
 
@@ -64,42 +75,30 @@ class LabelCalibration(ABC):
         """Probabilities."""
 
     @abstractmethod
-    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The labels given, bool [bags, classes], and the confidence in them."""
+    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
+        """The labels given, bool [bags, classes], where no costs are known."""
+
+    @abstractmethod
+    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor: ...
 
     def decide(self, estimates: tf.Tensor) -> Decision:
-        given, confidence = self._choose(tf.convert_to_tensor(estimates, tf.float32))
-        return Decision(given, confidence, confidence < self.review_below)
+        estimates = tf.convert_to_tensor(estimates, tf.float32)
+        given = self._choose(estimates)
+        priority = 1 - self._confidence(estimates, given)
+        if self.costs:
+            given, priority = self.costs_type(**self.costs).cheapest(estimates)
+        confidence = self._confidence(estimates, given)
+        unsure = self.unsure(estimates, given, confidence, priority)
+        return Decision(given, confidence, unsure, priority)
 
-    def caveat(self, held_out_bags: int) -> str | None:
-        if self.review_below != REVIEW_EVERYTHING:
-            return None
-        return (
-            f"The {held_out_bags} held-out cases can't show that any answers are "
-            f"{100 * self.target_accuracy:g}% accurate, so all will be flagged for review. "
-            f"{self.way_out}"
-        )
-
-    @property
-    def way_out(self) -> str:
-        """From a target that can't be had."""
-        lower = "Add labelled cases, or lower --target_accuracy."
-        if self.reachable_target:
-            lower = (
-                f"--target_accuracy={self.reachable_target:g} can be had, with about "
-                f"{self.reachable_share:.0%} unflagged; predict, evaluate and export take it "
-                "without training again."
-            )
-        if self.more_cases:
-            return f"{lower} This target would take about {self.more_cases:,} more cases."
-        if self.reachable_target:
-            return f"{lower} This target would take a better model, not only more evidence."
-        return lower
+    def by_the_bar_alone(self) -> Self:
+        plain = ReviewRule(target_accuracy=self.target_accuracy, review_below=self.review_below)
+        return replace(self, **vars(plain))
 
 
 class LabelTask(Task):
     noun = "labels"
-    flags = ("target_accuracy",)
+    flags = ("target_accuracy", "costs", "target_recall", "review_share")
     marks_classes = True
     # A small fold's largest class, and its calibration error, are mostly chance.
     pooled_figures: ClassVar[Sequence[str]] = (
@@ -107,6 +106,17 @@ class LabelTask(Task):
         "largest_class_baseline",
         "calibration_error",
     )
+
+    def check_flags(self, given: Mapping[str, Any]) -> None:
+        self._costs(given)
+        recall_targets(given.get("target_recall", ()), self.classes)
+
+    def _costs(self, flags: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """The flag names a file, or else holds what a run read from one."""
+        if not isinstance(path := flags.get("costs"), str):
+            return path
+        listed = listed_costs(path, self.classes, flags.get("target", ""))
+        return asdict(self.calibration_type.costs_type.of(listed, self.classes, path))
 
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
         if any(records.entries[bag].value is not None for bag in bags):
@@ -149,27 +159,22 @@ class LabelTask(Task):
 
     def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> LabelCalibration:
         """Without held-out bags, scores are added to the guess and every answer is for review."""
-        _, scores, error_cues, truth, _, trained_on = held_out
+        trained_on = held_out.trained_on
         unfitted = self.calibration_type(
             scales=[1.0] * self.outputs,
             offsets=self._logits_of(shares_in(trained_on)).tolist(),
             thresholds=[0.5] * self.outputs,
             prior=trained_on.targets.mean(axis=0).tolist(),
-            target_accuracy=flags["target_accuracy"],
+            target_accuracy=USUAL_TARGET,
             commonest=self._commonest(trained_on.targets).tolist(),
         )
-        fitted = self._fitted(unfitted, scores, error_cues, truth, shares_in(trained_on))
+        fitted = self._fitted(unfitted, held_out)
         return self.aimed(fitted, held_out, flags)
 
-    def _fitted(
-        self,
-        start: Any,
-        scores: np.ndarray,
-        error_cues: ErrorCues,
-        truth: Truth,
-        shares: np.ndarray,
-    ) -> LabelCalibration:
+    def _fitted(self, start: Any, held_out: HeldOut) -> LabelCalibration:
         """The best line, drawn towards the guess until it loses in no figure."""
+        scores, error_cues, truth = held_out.scores, held_out.error_cues, held_out.truth
+        shares = shares_in(held_out.trained_on)
         if not len(scores):
             return start
         line, guess = self._line(scores.astype(np.float64), truth, shares), self._logits_of(shares)
@@ -186,22 +191,75 @@ class LabelTask(Task):
     def aimed(
         self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]
     ) -> LabelCalibration:
-        """Each bag is answered by a fit that was made without it, so as not to flatter the bar."""
-        _, scores, error_cues, truth, folds, trained_on = held_out
-        confidence, right = np.zeros(len(scores), np.float32), np.zeros(len(scores), bool)
-        for own in (folds == number for number in np.unique(folds)):
+        calibration = calibration.by_the_bar_alone()
+        estimates, given, confidence = self._left_out_answers(calibration, held_out)
+        fair, trained_on = held_out.evidence(), held_out.trained_on
+        guesses = np.tile(self._commonest(trained_on.targets), (len(trained_on.targets), 1))
+        of_a_guess = mean_or_none(self.is_right(guesses, trained_on)) or 0.0
+        target = flags.get("target_accuracy") or default_target(of_a_guess)
+        answers = Answers(confidence, self.is_right(given, fair.truth), fair.groups, fair.growth)
+        bar = review_bar(answers, target)
+        calibration = replace(
+            calibration,
+            target_accuracy=target,
+            review_below=bar,
+            ladder=ladder(answers, target, of_a_guess),
+            more_cases=more_cases(answers, target) if bar == REVIEW_EVERYTHING else None,
+        )
+        calibration = self._with_wishes(calibration, estimates, fair, flags)
+        given, _, unsure, _ = (own.numpy() for own in calibration.decide(estimates))
+        missed = zip(
+            self.classes, label_metrics.missed_unflagged(fair.truth, given, unsure), strict=True
+        )
+        outlook = {
+            "cases": len(unsure),
+            "share": mean_or_none(~unsure),
+            "accuracy": mean_or_none(self.is_right(given, fair.truth)[~unsure]),
+            "missed": {name: share for name, share in missed if share is not None},
+        }
+        return replace(calibration, outlook=outlook)
+
+    def _left_out_answers(self, calibration: Any, held_out: HeldOut) -> list[np.ndarray]:
+        """The estimates, answers and confidences of the evidence. Each is by a fit that was made
+        without it, so as not to flatter the bar."""
+        estimates = np.zeros(held_out.scores.shape, np.float32)
+        given, confidence = estimates > 0, np.zeros(len(estimates), np.float32)
+        for own in (held_out.folds == number for number in np.unique(held_out.folds)):
             without = calibration
             # Today's fit would say nothing of the confidences of a model that had another.
             if calibration.commonest is not None:
-                others = scores[~own], error_cues, truth.of_bags(~own)
-                without = self._fitted(calibration, *others, shares_in(trained_on))
-            given, confidence[own], _ = without.decide(without.estimates(scores[own], error_cues))
-            right[own] = self.is_right(given.numpy(), truth.of_bags(own))
-        target = flags["target_accuracy"]
-        bar, missed = review_bar(confidence, right, target), Shortfall(None, 0.0, None)
-        if bar == REVIEW_EVERYTHING:
-            missed = shortfall(confidence, right, target)
-        return replace(calibration, target_accuracy=target, review_below=bar, **missed._asdict())
+                without = self._fitted(calibration, held_out.of_rows(~own))
+            estimates[own] = without.estimates(held_out.scores[own], held_out.error_cues)
+            given[own], confidence[own], *_ = without.decide(estimates[own])
+        return [own[held_out.is_evidence] for own in (estimates, given, confidence)]
+
+    def _with_wishes(
+        self, calibration: Any, estimates: np.ndarray, fair: HeldOut, flags: Mapping[str, Any]
+    ) -> Any:
+        """With the costs, the recalls and the share that the flags ask for."""
+        costs, share = self._costs(flags), flags.get("review_share")
+        recalls = recall_targets(flags.get("target_recall", ()), self.classes)
+        calibration = replace(calibration, costs=costs, review_share=share, target_recall=recalls)
+        decision, bars = calibration.decide(estimates), [REVIEW_EVERYTHING] * self.outputs
+        for at, wanted in ((self._positions[name], own) for name, own in recalls.items()):
+            own = fair.truth.targets[:, at] > 0
+            named = decision.given.numpy()[own, at]
+            bars[at] = recall_bar(
+                estimates[own, at], named, fair.groups[own], 1 - (1 - wanted) / fair.growth
+            )
+        calibration = replace(calibration, recall_bars=bars if recalls else ())
+        if not (costs or share):
+            return calibration
+        if len(estimates) < _LEAST_CASES_FOR_COSTS:
+            return replace(calibration, flag_above=FLAG_ALL)
+        if not share:
+            return replace(calibration, flag_above=0.0)
+        # Those that a recall flags take their part of the share first.
+        for_recall = replace(calibration, flag_above=-FLAG_ALL).decide(estimates).unsure
+        priority = np.where(for_recall, -FLAG_ALL, decision.priority)
+        return replace(
+            calibration, flag_above=float(np.quantile(priority, 1 - share, method="lower"))
+        )
 
     def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
         estimates = np.tile(calibration.prior, (count, 1))
@@ -219,7 +277,9 @@ class LabelTask(Task):
         log_loss = float(self._log_losses(estimates, truth).mean())
         return super()._main(estimates, given, truth) | {"log_loss": log_loss}
 
-    def served(self, estimates: tf.Tensor, decision: Decision) -> dict[str, tf.Tensor]:
+    def served(
+        self, calibration: Any, estimates: tf.Tensor, decision: Decision
+    ) -> dict[str, tf.Tensor]:
         return {
             "probabilities": estimates,
             "label": decision.given,
@@ -233,29 +293,9 @@ class LabelTask(Task):
             "class_names": tf.broadcast_to(list(self.classes), tf.shape(outputs["label"])),
         }
 
-    def estimates_in(self, answer: Answer) -> np.ndarray:
-        return answer["probabilities"]
-
-    @property
-    def answer_columns(self) -> Sequence[str]:
-        return "label", "confidence"
-
-    @property
-    def probability_columns(self) -> Sequence[str]:
-        return [f"p_{name}" for name in self.classes]
-
-    def cells(self, answer: Answer) -> Mapping[str, object]:
-        figures = dict(zip(self.probability_columns, answer["probabilities"], strict=True))
-        figures["confidence"] = answer["confidence"]
-        rounded = {name: Rounded(figure, 6) for name, figure in figures.items()}
-        return {"label": answer["label"].decode(), **rounded}
-
-    def explained(self, answer: Answer) -> Mapping[str, int]:
-        """Each label that was given, or the likeliest if none was."""
-        labels = answer["label"].decode().split(LABEL_SEPARATOR)
-        if labels == [NO_LABELS]:
-            labels = [self.classes[answer["probabilities"].argmax()]]
-        return {label: self._positions[label] for label in labels}
+    def was_right(self, answered: str, records: Records, bag: int) -> bool:
+        given = {label_key(name) for name in answered.split(LABEL_SEPARATOR) if name != NO_LABELS}
+        return given == set(map(label_key, records.entries[bag].labels or ()))
 
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """A bag is right when all its labels are."""
@@ -266,8 +306,8 @@ class LabelTask(Task):
         return (np.abs(results.estimates - results.targets) * results.known).max(axis=1)
 
     @abstractmethod
-    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
-        """Stated probabilities, and whether each came true."""
+    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, ...]:
+        """Stated probabilities, whether each came true, and each one's group."""
 
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         answer_counts = np.unique(results.targets, axis=0, return_counts=True)[1]
@@ -276,10 +316,29 @@ class LabelTask(Task):
             "log_loss": float(self._log_losses(results.estimates, results.truth).mean()),
             "unflagged_accuracy": mean_or_none(right[~results.review]),
             "largest_class_baseline": float(answer_counts.max() / len(results.bags)),
-            "calibration_error": label_metrics.calibration_error(*self.calibration_pairs(results)),
+            "calibration_error": label_metrics.calibration_error(
+                *self.calibration_pairs(results)[:2]
+            ),
             "target_accuracy": calibration.target_accuracy,
             "per_class": label_metrics.per_class(results, self.classes),
+            **self._costs_paid(results, calibration),
         }
+
+    def _costs_paid(self, results: Results, calibration: Any) -> Metrics:
+        """The mean cost of a case, beside that under three other ways of working."""
+        if not calibration.costs:
+            return {}
+        costs, estimates = calibration.costs_type(**calibration.costs), results.estimates
+        plain = calibration.by_the_bar_alone().decide(estimates)
+        for_other_reasons = results.review & ~calibration.decide(estimates).unsure.numpy()
+        ways = {
+            "model": (results.given, results.review),
+            "review_all": (results.given, np.ones_like(results.review)),
+            "review_none": (results.given, np.zeros_like(results.review)),
+            "plain_bar": (plain.given.numpy(), plain.unsure.numpy() | for_other_reasons),
+        }
+        paid = {name: costs.paid(*own, results.targets) for name, own in ways.items()}
+        return {"cost_a_case": {name: float(own.mean()) for name, own in paid.items()}}
 
 
 def shares_in(truth: Truth) -> np.ndarray:

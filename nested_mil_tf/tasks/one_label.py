@@ -8,6 +8,7 @@ import tensorflow as tf
 from scipy import special
 
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.costs import ClassCosts
 from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
 from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import (
@@ -24,12 +25,16 @@ from tf_records.records import Records
 
 
 class SoftmaxCalibration(LabelCalibration):
+    costs_type = ClassCosts
+
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         return tf.nn.softmax(self.logits(scores))
 
-    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        given = tf.one_hot(tf.argmax(probabilities, axis=-1), len(self.scales), True, False)
-        return given, tf.reduce_max(probabilities, axis=-1)
+    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
+        return tf.one_hot(tf.argmax(probabilities, axis=-1), len(self.scales)) > 0
+
+    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.where(given, probabilities, 0.0), axis=-1)
 
 
 class OneLabel(LabelTask):
@@ -43,7 +48,6 @@ class OneLabel(LabelTask):
     )
     right_name = measure = "accuracy"
     main_figures: ClassVar[Sequence[str]] = ("accuracy", "balanced_accuracy", "log_loss")
-    entry = "one_class"
     page = "one_label.html"
 
     @property
@@ -110,8 +114,8 @@ class OneLabel(LabelTask):
     def badness(self, results: Results) -> np.ndarray:
         return results.confidence
 
-    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
-        return results.confidence, self.is_right(results.given, results.truth)
+    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, ...]:
+        return results.confidence, self.is_right(results.given, results.truth), results.groups
 
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         shared = super().metrics(results, calibration, eleven_point)

@@ -25,12 +25,11 @@ class OrderedCalibration(SoftmaxCalibration):
     gives_median: bool = False
     """In place of the likeliest class: the one that is expected to be the fewest steps off."""
 
-    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
         if not self.gives_median:
             return super()._choose(probabilities)
         below = tf.cast(tf.cumsum(probabilities, axis=-1)[..., :-1] < _HALF, tf.int32)
-        given = tf.one_hot(tf.reduce_sum(below, axis=-1), len(self.scales), True, False)
-        return given, tf.reduce_sum(tf.where(given, probabilities, 0.0), axis=-1)
+        return tf.one_hot(tf.reduce_sum(below, axis=-1), len(self.scales)) > 0
 
 
 class Ordered(OneLabel):
@@ -96,8 +95,8 @@ class Ordered(OneLabel):
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         return np.abs(given.argmax(axis=1) - truth.targets.argmax(axis=1)).astype(float)
 
-    def measure_interval(self, measured: np.ndarray) -> list[float] | None:
-        return mean_interval(measured)
+    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
+        return mean_interval(measured, groups)
 
     def badness(self, results: Results) -> np.ndarray:
         """The furthest off, and of those the surest."""

@@ -10,6 +10,7 @@ from scipy import special
 
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
+from nested_mil_tf.tasks.costs import LabelCosts
 from nested_mil_tf.tasks.fitting import best_thresholds, platt
 from nested_mil_tf.tasks.labels import (
     LEAST_PROBABILITY,
@@ -25,13 +26,17 @@ _NEVER_GIVEN = 1.001
 
 
 class SigmoidCalibration(LabelCalibration):
+    costs_type = LabelCosts
+
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         return tf.sigmoid(self.logits(scores))
 
-    def _choose(self, probabilities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The confidence is that in the least sure label."""
-        given = probabilities >= tf.constant(self.thresholds)
-        return given, tf.reduce_min(tf.where(given, probabilities, 1 - probabilities), axis=-1)
+    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
+        return probabilities >= tf.constant(self.thresholds)
+
+    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+        """That in the least sure label."""
+        return tf.reduce_min(tf.where(given, probabilities, 1 - probabilities), axis=-1)
 
 
 class SeveralLabels(LabelTask):
@@ -40,7 +45,6 @@ class SeveralLabels(LabelTask):
     summary = ("mean_ap", "micro_f1", "unflagged_share", "unflagged_accuracy")
     right_name = measure = "exact_match"
     main_figures = ("exact_match", "mean_ap", "micro_f1")
-    entry = "several_classes"
     page = "several_labels.html"
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
@@ -90,8 +94,9 @@ class SeveralLabels(LabelTask):
     def badness(self, results: Results) -> np.ndarray:
         return self.suspicion(results)
 
-    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
-        return results.estimates[results.known > 0], results.targets[results.known > 0] > 0
+    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, ...]:
+        known = np.nonzero(results.known)
+        return results.estimates[known], results.targets[known] > 0, results.groups[known[0]]
 
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         shared = super().metrics(results, calibration, eleven_point)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 _Z_95 = 1.96
 
@@ -17,22 +17,29 @@ def is_clear(gains: np.ndarray) -> bool:
     return not len(gains) or bool(gains.sum() >= gains.std() * np.sqrt(len(gains)))
 
 
-def wilson_interval(
-    right: np.ndarray, count: np.ndarray, z: float
-) -> tuple[np.ndarray, np.ndarray]:
-    centre = right + z**2 / 2
-    spread = z * np.sqrt(right * (count - right) / count + z**2 / 4)
-    return (centre - spread) / (count + z**2), (centre + spread) / (count + z**2)
+def pieces_of_evidence(groups: np.ndarray) -> float:
+    """A group counts as one, and groups of unequal size as fewer still (Kish, 1965)."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / np.square(sizes).sum()) if len(sizes) else 0.0
 
 
-def interval(right: np.ndarray) -> list[float]:
+def interval(right: np.ndarray, groups: np.ndarray) -> list[float]:
     """Wilson's 95% interval for the share that is right."""
-    return [float(end) for end in wilson_interval(right.sum(), np.array(len(right)), _Z_95)]
+    share, count = right.mean(), pieces_of_evidence(groups)
+    centre = share * count + _Z_95**2 / 2
+    spread = _Z_95 * np.sqrt(count * share * (1 - share) + _Z_95**2 / 4)
+    return [float((centre + side * spread) / (count + _Z_95**2)) for side in (-1, 1)]
 
 
-def mean_interval(values: np.ndarray) -> list[float] | None:
-    """Student's 95% interval for the mean, cut off at zero. None for a single value."""
-    if len(values) < 2:
+def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
+    """Student's 95% interval for the mean, cut off at zero. None for a single group."""
+    if (count := pieces_of_evidence(groups)) < 1.5:
         return None
-    margin = stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values))
+    margin = stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / np.sqrt(count)
     return [max(float(values.mean() + side * margin), 0.0) for side in (-1, 1)]
+
+
+def chance_of_so_many(share: Any, count: Any, true_share: float) -> Any:
+    """That `share` or more of `count` succeed: the binomial tail, between whole counts too."""
+    hits = np.asarray(share * count, float)
+    return np.where(hits > 0, special.betainc(hits.clip(1e-9), count - hits + 1, true_share), 1.0)

@@ -14,7 +14,7 @@ from nested_mil_tf.features.base import Encoder, Instances
 from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.training.placement import Placement
-from tf_records.folds import fold_numbers
+from tf_records.folds import Folds
 from tf_records.records import Records
 
 Made = TypeVar("Made")
@@ -52,9 +52,13 @@ class Workspace:
         self._models = Memo()
 
     @cached_property
-    def folds(self) -> np.ndarray:
-        """Each bag's number, for all that is fitted beside the networks. A group has one."""
-        return fold_numbers(self.records, self._all_bags, self._seed)
+    def folds(self) -> Folds:
+        return Folds.of(self.records, self._all_bags, self._seed)
+
+    def go_forward(self, dates: np.ndarray) -> None:
+        """By dates that the records did not have."""
+        self.records.dates = dates
+        self.folds = Folds.of(self.records, self._all_bags, self._seed)
 
     def of_some(self, bags: np.ndarray) -> "Workspace":
         """With the same backbones, encoders and folds, and features for these bags alone."""

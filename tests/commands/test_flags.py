@@ -56,7 +56,9 @@ def test_the_command_line_overrides_a_flagfile(parse, line):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_refuses_a_repeat(command, capsys):
     binary = importlib.import_module(f"launch.{command}").binary
-    name = next(name for name in ("out", "records", "run", "devices") if name in binary.flags)
+    name = next(
+        name for name in ("out", "records", "run", "devices", "memory") if name in binary.flags
+    )
     with pytest.raises(SystemExit):
         binary.run(pytest.fail, [f"--{name}=a", f"--{name}=b"])
     assert f"--{name} is given twice" in capsys.readouterr().err

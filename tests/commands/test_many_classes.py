@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.model.interface import EXPLAIN
 from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import EXPLAIN, Predictor
+from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import write_rows
@@ -48,14 +49,14 @@ def test_no_constant_or_tensor_of_the_graph_is_square(predictor):
 
 
 def test_a_case_of_every_class_is_not_asked_about_at_once(predictor, folder):
-    function, sizes = predictor.signature(EXPLAIN), []
+    sizes = []
 
-    def measured(**inputs):
-        outputs = function(**inputs)
-        sizes.extend(output.shape.num_elements() for output in outputs.values())
+    def measured(*request):
+        outputs = predictor.answer(*request)
+        sizes.extend(output.size for output in outputs.values())
         return outputs
 
-    served = SimpleNamespace(interface=predictor.interface, signature=lambda name: measured)
+    served = SimpleNamespace(interface=predictor.interface, answer=measured)
     bags = read_source(str(folder / "cases.csv")).bags
     assert sum(1 for _ in answers(served, bags, explain=True)) == CLASSES + 4
     assert max(sizes) < TOO_MANY

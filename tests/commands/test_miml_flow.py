@@ -83,7 +83,9 @@ def test_with_nothing_to_choose_a_fold_takes_one_network_and_the_others_scores(
     monkeypatch.setattr(cross_validation, "to_model", watched)
     mil.train(vectors.records, tmp_path, mil.TrainOptions(recipe="quick", epochs=2, folds=3))
     assert len(list(tmp_path.glob("trials/cv*/*"))) == 3
-    for chosen, scored in zip(calibrated, load_folds(RunFolder(str(tmp_path))), strict=True):
+    for chosen, scored in zip(
+        calibrated, load_folds(RunFolder(str(tmp_path)), Records(str(vectors.records))), strict=True
+    ):
         others = set(range(60)) - set(scored.bags)
         assert set(chosen.held_out.bags) == set(chosen.seen) == others
         served = chosen.candidate.leading.served
@@ -112,7 +114,7 @@ def test_nothing_is_fitted_or_chosen_on_the_fold_being_scored(nested, tmp_path, 
     mil.train(nested.records, tmp_path / "run", options)
     usable = set(Records(str(nested.records)).labelled("train", "validation"))
     assert scored["cv1"] | scored["cv2"] == usable
-    assert all(seen[fold] == usable - scored[fold] for fold in scored)
+    assert all(seen[fold] == usable - scored[fold] for fold in ("cv1", "cv2"))
     assert "accuracy_std" in json.loads((tmp_path / "run" / "metrics.json").read_text())
 
 

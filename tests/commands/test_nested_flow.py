@@ -25,7 +25,8 @@ def test_predictions_have_every_bag_in_source_order_with_its_label(nested):
     truth = {row["bag_id"]: row["label"] for row in read_rows(nested.source)}
     rows = read_rows(nested.predictions)
     assert list(rows[0]) == [
-        *("bag_id", "label", "confidence", "review", "review_reason", "reused_from", "ask_for"),
+        *("bag_id", "label", "confidence", "review", "review_reason", "review_rank", "spot_check"),
+        *("reused_from", "ask_for"),
         *("status", "photos_used", "photos_rejected", "p_blue", "p_green", "p_red"),
     ]
     assert [(row["bag_id"], row["label"]) for row in rows] == list(truth.items())

@@ -39,7 +39,9 @@ def written(nested, tmp_path_factory):
         row["path"] = nested.source.parent / row["path"]
         row["bag_id"] = row["bag_id"].replace("002", HOSTILE)
     source, path = write_rows(folder / "new.csv", rows), folder / "review.html"
-    mil.predict(source, folder / "out.csv", run=nested.run, page=path, target_accuracy=0.999)
+    mil.predict(
+        source, folder / "out.csv", run=nested.run, page=path, target_accuracy=0.999, spot_share=0
+    )
     return path
 
 
@@ -63,7 +65,11 @@ def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
     nested, written, page, tmp_path
 ):
     page.goto(written.as_uri())
-    expect(page.locator("#name")).to_have_text(HOSTILE)
+    answers = sorted(
+        read_rows(written.with_name("out.csv")), key=lambda row: int(row["review_rank"])
+    )
+    first, second, _ = (row["bag_id"].removeprefix("'") for row in answers)
+    expect(page.locator("#name")).to_have_text(first)
     expect(page.locator("#photos img")).not_to_have_count(0)
     page.keyboard.press("Enter")
     page.on("dialog", lambda dialog: dialog.accept())
@@ -77,10 +83,32 @@ def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
     table, records = saved(page, tmp_path), shutil.copytree(nested.records, tmp_path / "records")
     mil.records(table, tmp_path / "alone")
     mil.records(table, records, append=True)
-    for folder, count in ((tmp_path / "alone", 2), (records, 61)):
+    for folder, count in ((tmp_path / "alone", 2), (records, 60)):
         entries = {entry.id: entry for entry in Records(str(folder)).entries}
-        assert (entries[HOSTILE].labels, entries["005"].labels) == (["blue"], ["-hail"])
-        assert (len(entries), entries["005"].counts) == (count, {"front": 2, "side": 1})
+        assert (entries[first].labels, entries[second].labels) == ([answers[0]["label"]], ["-hail"])
+        assert len(entries) == count + (HOSTILE in (first, second)) * (folder == records)
+        assert sum(entries[second].counts.values()) == int(answers[1]["photos_used"])
+
+
+@needs_chromium
+def test_a_spot_check_hides_the_answer_and_joins_the_test_cases(nested, page, tmp_path):
+    rows = [row for row in read_rows(nested.source) if row["bag_id"] == "005"]
+    rows = [row | {"bag_id": "new", "path": nested.source.parent / row["path"]} for row in rows]
+    source, path = write_rows(tmp_path / "new.csv", rows), tmp_path / "review.html"
+    mil.predict(source, tmp_path / "out.csv", saved_model=nested.export, page=path, spot_share=1)
+    page.goto(path.as_uri())
+    expect(page.locator("#why")).to_contain_text("drawn at random")
+    assert (
+        page.locator(".answer").text_content() == ""
+        and not page.locator("[aria-pressed=true]").count()
+    )
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("Give an answer first.")
+    page.get_by_role("button", name="blue").click()
+    records = shutil.copytree(nested.records, tmp_path / "records")
+    mil.records(saved(page, tmp_path), records, append=True)
+    entry = Records(str(records)).entries[-1]
+    assert (entry.id, entry.split, entry.metadata["model_answer"]) == ("new", "test", "blue")
 
 
 @needs_chromium
@@ -88,7 +116,7 @@ def test_two_thousand_cases_at_a_phones_width(written, page, tmp_path):
     text = written.read_text()
     card = re.search(r'<script type="application/json" id="case-0">.*?</script>', text)[0]
     more = "".join(card.replace("case-0", f"case-{number}") for number in range(3, 2000))
-    listed = '{"id":"x","answer":"red","rows":[["x","",""]]},' * 1997
+    listed = "".join(f'{{"id":"x","card":{n},"key":"{n}","rows":[]}},' for n in range(3, 2000))
     text = text.replace(card, card + more).replace('"cases":[', f'"cases":[{listed}')
     (tmp_path / "many.html").write_text(text)
     page.set_viewport_size({"width": 360, "height": 700})
@@ -109,9 +137,25 @@ def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amo
     mil.records(source, tmp_path / "records", reading)
     options = mil.TrainOptions(recipe="quick", **samples.FROZEN, **targets)
     mil.train(tmp_path / "records", tmp_path / "run", options)
-    mil.predict(source, tmp_path / "out.csv", run=tmp_path / "run", page=tmp_path / "review.html")
+    mil.predict(
+        source,
+        tmp_path / "out.csv",
+        run=tmp_path / "run",
+        page=tmp_path / "review.html",
+        spot_share=0,
+    )
     page.goto((tmp_path / "review.html").as_uri())
-    page.keyboard.type("1250.5\n" if is_amount else "23\n")
+    name = page.locator("#name").text_content()
+    if is_amount:
+        page.keyboard.type("1.250\n")
+        expect(page.get_by_role("alert")).to_contain_text("may mean two amounts")
+        page.get_by_label("Type an amount").fill("1.250,5")
+        page.click("#confirm")
+    else:
+        for button in page.locator('.choices [aria-pressed="false"]').all_text_contents():
+            page.get_by_role("button", name=button[1:]).click()
+        page.keyboard.press("Enter")
     mil.records(saved(page, tmp_path), tmp_path / "records", append=True)
-    entry = Records(str(tmp_path / "records")).entries[0]
+    records = Records(str(tmp_path / "records"))
+    entry = records.entries[records.positions[name]]
     assert entry.value == 1250.5 if is_amount else entry.labels == ["blue", "green", "red"]

@@ -81,7 +81,8 @@ def assert_predicts_answers(client, made):
 
     with ThreadPoolExecutor(6) as clients:
         for reply, row in zip(clients.map(ask, expected), expected, strict=True):
-            assert list(reply) == list(row)
+            assert reply.pop("review_priority") >= 0
+            assert list(reply) == [name for name in row if name != "review_rank"]
             for name, own in reply.items():
                 if isinstance(own, float):
                     assert own == pytest.approx(float(row[name]), rel=1e-4, abs=1e-4)

@@ -11,7 +11,16 @@ from PIL import Image
 import nested_mil_tf as mil
 from tests.commands.samples import probabilities, read_rows
 
-OUTPUTS = {"probabilities", "class_names", "label", "confidence", "review", "status", "photos_used"}
+OUTPUTS = {
+    "review_priority",
+    "probabilities",
+    "class_names",
+    "label",
+    "confidence",
+    "review",
+    "status",
+    "photos_used",
+}
 OUTPUTS |= {"review_reason", "ask_for"}
 
 

@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,12 +12,14 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.model.warm_up import write_warm_up
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT
 from tests.commands.test_manual import example
+from tf_records.bag import Column
 
 STORED = ROOT / "tests" / "stored" / "v1"
 
@@ -63,8 +64,8 @@ def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
 
 
 def test_any_further_input_is_sent_blank(tmp_path):
-    specs = {"columns": tf.TensorSpec([None, 3], tf.string)}
-    interface = SimpleNamespace(sub_bags=["front", "side"], input_specs=lambda: specs)
+    columns = [Column(name, "text") for name in "abc"]
+    interface = Interface([], "photos", ["front", "side"], None, (), 64, False, columns)
     write_warm_up(interface, str(tmp_path / "requests"))
     assert warm_up_request(tmp_path / "requests")[1]["columns"].numpy().tolist() == [[b""] * 3]
 

@@ -129,13 +129,16 @@ def test_too_few_held_out_cases_give_wide_flagged_intervals(count):
     calibration = calibrated(simulated(np.random.default_rng(0), count), tolerance="1000")
     estimates = calibration.estimates(np.zeros((1, 1)), ErrorCues(np.ones(1), np.zeros((1, 1))))
     assert estimates[0, 2] > 1.5 and calibration.decide(estimates).unsure[0]
-    assert f"at least 9 held-out cases, and there were {count}" in calibration.caveat(count)
+    assert (
+        f"at least 9 held-out cases that share no group, and there were {count}"
+        in calibration.caveat(count)
+    )
 
 
 @pytest.mark.parametrize(
     ("flags", "flagged"),
     [
-        ({}, [False, False, True]),
+        ({}, [False, True, True]),
         ({"tolerance": "1.5"}, [False, True, True]),
         ({"tolerance": "25%"}, [True, False, False]),
     ],

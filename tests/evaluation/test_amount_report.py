@@ -31,14 +31,17 @@ def valued(amounts, noise=0.4, later_noise=None, **flags):
     targets, errors = truth_of(task.scaling.scores(amounts)), NORMAL[::-1][:count, None]
     error_cues = ErrorCues(np.ones(count), np.zeros((count, 0)))
     calibration = task.calibrate(
-        held(targets.targets + noise * errors, error_cues, targets, targets), flags
+        held(
+            targets.targets + noise * errors, error_cues, targets, targets, None, amounts[:, None]
+        ),
+        flags,
     )
     scores = targets.targets + (later_noise or noise) * errors
     estimates = calibration.estimates(scores, error_cues).numpy()
-    decision = (part.numpy() for part in calibration.decide(estimates))
+    decision, bags = [part.numpy() for part in calibration.decide(estimates)[:3]], np.arange(count)
     present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
     data = replace(describe(2, 0, "amount"), amount=Column("<b>price", "number"))
-    results = Results(np.arange(count), *truth_of(amounts), present, estimates, *decision)
+    results = Results(bags, *truth_of(amounts), present, estimates, *decision, bags)
     return Model(data, task, [], calibration, []), results
 
 
@@ -58,6 +61,16 @@ def test_figures_equal_scikit_learn():
     )
     of_median = np.abs(PRICES - np.median(PRICES)).mean()
     assert_figures(found["median_baseline"], mean_absolute_error=of_median, coverage=0.9)
+
+
+def test_the_means_add_up_to_the_total_and_the_default_tolerance_is_half_a_guess():
+    model, results = valued(PRICES, noise=0.8)
+    found = metrics.all_metrics(results, model)
+    assert found["totals"]["value_mean"] == pytest.approx(PRICES.sum(), rel=1e-4)
+    assert found["totals"]["value"] != pytest.approx(PRICES.sum(), rel=0.02)
+    low, high = np.quantile(PRICES, [0.05, 0.95])
+    assert float(found["tolerance"]) == pytest.approx((high - low) / 2, rel=0.05)
+    assert valued(PRICES, review_share=0.3)[1].review.mean() == pytest.approx(0.3, abs=0.01)
 
 
 def test_a_view_and_a_column_are_worth_the_error_that_they_save(report):

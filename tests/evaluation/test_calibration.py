@@ -5,7 +5,7 @@ from sklearn.metrics import f1_score
 
 from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, review_bar
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Answers, review_bar
 from nested_mil_tf.tasks.several_labels import SeveralLabels, SigmoidCalibration
 from tests.evaluation.held_out import held
 
@@ -65,8 +65,8 @@ def test_thresholds_give_the_best_f1_where_that_beats_a_guess():
 
 
 def test_confidence_is_that_of_the_least_sure_label():
-    calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [], 0.9)
-    given, confidence, _ = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
+    calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [], target_accuracy=0.9)
+    given, confidence, *_ = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
     assert given.numpy().tolist() == [[True, False, False], [True, True, False]]
     np.testing.assert_allclose(confidence, [0.8, 0.4], rtol=1e-6)
 
@@ -97,7 +97,7 @@ def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_
 
 def test_the_bar_never_parts_equally_confident_answers():
     confidence = np.repeat([0.9, 0.8], 100)
-    assert review_bar(confidence, np.arange(200) < 150, 0.95) == 0.9
+    assert review_bar(Answers(confidence, np.arange(200) < 150, np.arange(200)), 0.95) == 0.9
 
 
 def test_bag_losses_are_log_losses_at_the_true_temperature():

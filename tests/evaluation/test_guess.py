@@ -11,7 +11,7 @@ from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import ErrorCues, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.ordered import Ordered
-from nested_mil_tf.tasks.review_bar import review_bar
+from nested_mil_tf.tasks.review_bar import Answers, review_bar
 from nested_mil_tf.tasks.several_labels import SeveralLabels
 from tests.evaluation.held_out import held
 
@@ -100,14 +100,14 @@ def test_offsets_do_not_flatter_the_bar_and_an_older_model_keeps_its_answers():
     truth, scores = Truth(targets, 1 + 0 * targets), scores.astype(np.float32)
     held_out = held(scores, None, truth, truth), FLAGS
     calibration = task.calibrate(*held_out)
-    given, confidence, _ = calibration.decide(calibration.estimates(scores, None))
-    flattered = review_bar(confidence.numpy(), task.is_right(given.numpy(), truth), 0.9)
+    given, confidence, *_ = calibration.decide(calibration.estimates(scores, None))
+    flattered = review_bar(
+        Answers(confidence.numpy(), task.is_right(given.numpy(), truth), np.arange(360)), 0.9
+    )
     assert flattered < calibration.review_below
     assert task.aimed(calibration, *held_out) == calibration
     older = replace(calibration, commonest=None)
-    assert task.aimed(older, *held_out) == replace(
-        older, review_below=flattered, reachable_target=None, reachable_share=0, more_cases=None
-    )
+    assert task.aimed(older, *held_out).review_below == flattered
 
 
 @pytest.mark.parametrize(("count", "signal"), [(6, 0), (400, 0), (400, 0.3), (400, 2)])

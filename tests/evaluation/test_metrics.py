@@ -24,12 +24,14 @@ def judged(targets, probabilities, multi_label, known=None):
     model = model_without_members(
         describe(2, classes, "several_labels" if multi_label else "one_label")
     )
-    given, confidence, _ = (part.numpy() for part in model.calibration.decide(probabilities))
+    given, confidence, *_ = (part.numpy() for part in model.calibration.decide(probabilities))
     present = np.stack([np.ones(count, bool), np.arange(count) % 4 > 0], axis=1)
     known = np.ones_like(targets) if known is None else known
     review = confidence < 0.6
     bags = np.arange(count)
-    return Results(bags, targets, known, present, probabilities, given, confidence, review), model
+    return Results(
+        bags, targets, known, present, probabilities, given, confidence, review, bags
+    ), model
 
 
 def single_label(seed=0):

@@ -54,10 +54,10 @@ def scored(records, classes, targets, probabilities, present=None, bar=0.8, mult
     data = replace(records.description, classes=classes, sub_bags=sub_bags, task=task)
     model = model_without_members(data, 0.9, bar)
     probabilities, targets = np.array(probabilities), np.array(targets, float)
-    given, confidence, _ = (part.numpy() for part in model.calibration.decide(probabilities))
+    given, confidence, *_ = (part.numpy() for part in model.calibration.decide(probabilities))
     known, bags = np.ones_like(targets), np.arange(len(targets))
     results = Results(
-        bags, targets, known, present, probabilities, given, confidence, confidence < bar
+        bags, targets, known, present, probabilities, given, confidence, confidence < bar, bags
     )
     return model, results
 
@@ -238,7 +238,7 @@ def test_ordered_classes_keep_their_order(report, records):
 def test_classes_and_confusion(report, records):
     page = report(*two_classes(records))
     assert table(page, "per-class") == [
-        ["crack", "5", "0%", "\N{EN DASH}"],
+        ["crack", "5", "0%", "\N{EN DASH}", "20.0%"],
         ["dent", "15", "100%", "75.0%"],
     ]
     assert table(page, "matrix") == [["dent", "15", ""], ["crack", "5", ""]]
@@ -260,7 +260,7 @@ def test_multi_label(report, records):
     page = report(*scored(records, ["cat", "dog", "yak"], targets, probabilities, multi_label=True))
     assert "91.7%" in text(page, "mean-ap")
     assert "All labels right 50.0%" in text(page, "accuracy")
-    assert table(page, "per-class")[0] == ["cat", "2", "83.3%", "50.0%", "50.0%"]
+    assert table(page, "per-class")[0] == ["cat", "2", "83.3%", "50.0%", "50.0%", "0%"]
     assert text(page, "absent").endswith("yak.")
     line, threshold = drawn(page, "cat", 110, 90)
     assert line == near([[1, 0.5], [1, 2 / 3], [0.5, 0.5], [0.5, 1], [0, 1]])

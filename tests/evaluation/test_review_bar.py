@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, RISK, review_bar, shortfall
+from nested_mil_tf.tasks import review_bar as bars_module
+from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, RISK, Answers, more_cases
+from nested_mil_tf.tasks.review_rule import ladder
+
+
+def alone(confidence, right):
+    return Answers(confidence, right, np.arange(len(right)))
+
+
+def review_bar(confidence, right, target):
+    return bars_module.review_bar(alone(confidence, right), target)
 
 
 @pytest.mark.parametrize("count", [60, 200, 924])
@@ -37,9 +47,8 @@ def test_a_shortfall_names_a_target_and_a_number_of_cases_that_would_do():
     def answers(count):
         return np.full(count, 0.97), np.arange(count) % 40 > 0
 
-    short = shortfall(*answers(80), 0.95)
-    assert review_bar(*answers(80), 0.95) == REVIEW_EVERYTHING
-    assert review_bar(*answers(80), short.reachable_target) == 0.97
-    assert review_bar(*answers(80), short.reachable_target + 0.01) == REVIEW_EVERYTHING
-    assert review_bar(*answers(80 + short.more_cases + 20), 0.95) == 0.97
-    assert shortfall(np.full(100, 0.9), np.arange(100) < 80, 0.95).more_cases is None
+    rungs = dict(ladder(alone(*answers(80)), 0.95, of_a_guess=0.5))
+    assert rungs == {0.97: 0, 0.95: 0, 0.93: 1}
+    assert dict(ladder(alone(*answers(80)), 0.965, of_a_guess=0.93)).keys() == {0.97, 0.965, 0.95}
+    assert review_bar(*answers(80 + more_cases(alone(*answers(80)), 0.95) + 20), 0.95) == 0.97
+    assert more_cases(alone(np.full(100, 0.9), np.arange(100) < 80), 0.95) is None

@@ -60,7 +60,8 @@ def new_network(design, sub_bags, classes, task="one_label"):
 def model_without_members(data, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
     task, ones = TASKS[data.task](data.classes), np.ones(len(data.classes))
     parts = (part.tolist() for part in (ones, 0 * ones, ones / 2, ones / len(ones)))
-    return Model(data, task, [], task.calibration_type(*parts, target_accuracy, review_below), [])
+    rule = {"target_accuracy": target_accuracy, "review_below": review_below}
+    return Model(data, task, [], task.calibration_type(*parts, **rule), [])
 
 
 @cache

@@ -87,10 +87,11 @@ def _as_the_records_were_read(
             f"{listing((own.name for own in data.columns), 20) or 'none'}. Leave the flag out."
         )
     amount = data.amount and replace(data.amount, name=options.value_column or data.value_name)
-    read = {column_key(own.name) for own in (*columns, amount) if own}
+    dates = data.dates and replace(data.dates, name=options.date_column or data.dates.name)
+    read = {column_key(own.name) for own in (*columns, amount, dates) if own}
     kept = tuple(name for name in options.keep_placeholders if column_key(name) in read)
     options = replace(options, keep_placeholders=given.keep_placeholders or kept)
-    reading = with_model_columns(options, columns, amount)
+    reading = with_model_columns(options, columns, amount, dates)
     implied = tuple(
         name for name in asdict(given) if getattr(reading, name) != getattr(given, name)
     )

@@ -39,6 +39,7 @@ def with_cases(source: Source, options: SourceOptions, need_labels: bool) -> Sou
             captions=(*bag.captions, *row.captions),
             metadata={**bag.metadata, **row.metadata},
             columns=row.columns,
+            date=row.date,
         )
 
     def bags() -> Iterator[Bag]:
@@ -52,6 +53,7 @@ def with_cases(source: Source, options: SourceOptions, need_labels: bool) -> Sou
         name=source.name,
         bags=LazyBags(bags, len(rows)),
         columns=table.columns,
+        dates=table.dates,
         feature_names=source.feature_names,
         notes=(*source.notes, *table.notes, *notes),
         warnings=(*source.warnings, *table.warnings),

@@ -20,6 +20,10 @@ class SourceOptions:
     group_column: str | None = _option(
         "The column that keeps bags in one split, such as a customer, if it is not `group`."
     )
+    date_column: str | None = _option(
+        "The column that says when each case happened. The latest cases are then the test, and "
+        "held-out answers come from models of earlier cases."
+    )
     caption_column: str | None = _option("The column of written notes, if it is not `caption`.")
     view_columns: tuple[str, ...] = _option(
         "For a table with one row a bag: the columns of photo paths, one a view.", ()

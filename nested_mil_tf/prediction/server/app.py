@@ -146,8 +146,11 @@ async def _fields(request: Request, most_megabytes: float) -> list[Field]:
 def _reply(
     prediction: Prediction, case: FormCase, interface: Interface, explain: bool
 ) -> dict[str, Any]:
-    numbers = interface.answers.number_columns
+    numbers = interface.number_columns
     reply = {n: None if n in numbers and own == "" else own for n, own in prediction.row.items()}
+    # One case has no rank. Its priority lets the caller rank it among others.
+    del reply["review_rank"]
+    reply["review_priority"] = round(prediction.priority, 6)
     rejected = [("photo", own.path, own.reason) for own in prediction.rejections]
     if left_out := [*((own.kind, own.name, own.reason) for own in case.left_out), *rejected]:
         reply["left_out"] = [

@@ -3,13 +3,16 @@
 import logging
 import queue
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import NamedTuple
 
-from nested_mil_tf.checks.photo_index import PhotoIndex
-from nested_mil_tf.model.warm_up import warm_up_bag
-from nested_mil_tf.prediction.answers import Served, answers
+from nested_mil_tf.model.interface import Served
+from nested_mil_tf.model.sample_case import sample_bag
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.rows import Prediction, predicted
 from tf_records.preparation import PreparedBag
 
@@ -25,11 +28,11 @@ class _Job(NamedTuple):
 class Batcher:
     """It never waits for company: a batch is whatever came while the last one ran.
 
-    A request's photos are not remembered, so no request changes another's answer.
+    Without a memory, no request changes another's answer.
     """
 
-    def __init__(self, served: Served, training_photos: PhotoIndex) -> None:
-        self._served, self._training_photos = served, training_photos
+    def __init__(self, served: Served, earlier: EarlierPhotos, spot_share: float) -> None:
+        self._served, self._earlier, self._spot_share = served, earlier, spot_share
         self._waiting: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.is_ready = threading.Event()
         self.warm_up_error: Exception | None = None
@@ -38,6 +41,8 @@ class Batcher:
         threading.Thread(target=self._work, args=[give_up], name="model", daemon=True).start()
 
     def submit(self, prepared: PreparedBag, explain: bool) -> Future[Prediction]:
+        if self._earlier.memory and not prepared.bag.id:  # A later case must be able to name it.
+            prepared = replace(prepared, bag=replace(prepared.bag, id=uuid.uuid4().hex))
         job = _Job(prepared, explain, Future())
         self._waiting.put(job)
         return job.done
@@ -45,7 +50,7 @@ class Batcher:
     def _work(self, give_up: Callable[[], None]) -> None:
         try:
             for explain in (False, True):
-                list(answers(self._served, [warm_up_bag(self._served.interface)], explain))
+                list(answers(self._served, [sample_bag(self._served.interface)], explain))
         except Exception as error:
             self.warm_up_error = error
             give_up()
@@ -68,7 +73,7 @@ class Batcher:
         try:
             answered = answers(self._served, [job.prepared.bag for job in jobs], jobs[0].explain)
             for job, (bag, answer) in zip(jobs, answered, strict=True):
-                own = bag, job.prepared.rejections, answer, self._training_photos
+                own = bag, job.prepared.rejections, answer, self._earlier, self._spot_share
                 job.done.set_result(predicted(self._served.interface, *own))
         except Exception as error:
             # One case's failure must not be its neighbours'.

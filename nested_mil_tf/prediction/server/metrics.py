@@ -33,19 +33,25 @@ class Metrics:
         self._flagged = Counter("flagged_cases", "That need a person.", **ours)
         self._reasons = Counter("review_reasons", "Cases with each.", ["reason"], **ours)
         self._labels = Counter("answers", "Cases given each label.", ["label"], **ours)
-        self._values = Summary("value", "The amounts that were given.", **ours)
+        names = ["target"] * (len(interface.targets) > 1)
+        self._values = Summary("value", "The amounts that were given.", names, **ours)
         # From zero, so that a share exists before its first case.
         for reason in CHECKS:
             self._reasons.labels(reason)
-        for label in interface.classes:
-            self._labels.labels(label)
+        self._targets = interface.targets
+        for target in self._targets:
+            for label in target.classes:
+                self._labels.labels(target.prefix + label)
 
     def count(self, row: Row) -> None:
         self._cases.inc()
         self._flagged.inc(row["review"])
         for reason in reasons_in(row):
             self._reasons.labels(reason).inc()
-        for label in filter(None, row.get("label", "").split(LABEL_SEPARATOR)):
-            self._labels.labels(label).inc()
-        if row.get("value", "") != "":
-            self._values.observe(row["value"])
+        for target in self._targets:
+            cells = target.own(row)
+            for label in filter(None, cells.get("label", "").split(LABEL_SEPARATOR)):
+                self._labels.labels(target.prefix + label).inc()
+            if cells.get("value", "") != "":
+                values = self._values.labels(target.name) if target.name else self._values
+                values.observe(cells["value"])

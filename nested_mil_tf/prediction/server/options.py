@@ -4,6 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nested_mil_tf.prediction.model_choice import (
+    MEMORY_HELP,
+    SPOT_SHARE,
+    SPOT_SHARE_HELP,
+    checked_spot_share,
+)
 from nested_mil_tf.settings import check_flags, flag
 from tf_records.errors import InputError
 
@@ -24,9 +30,12 @@ class ServerOptions:
     )
     max_request_mb: float = flag("A larger request is refused.", 100.0, least=0.001)
     max_queue: int = flag("With this many cases in progress, more are refused.", 32, least=1)
+    memory: str | None = flag(MEMORY_HELP, None)
+    spot_share: float = flag(SPOT_SHARE_HELP, SPOT_SHARE)
 
     def __post_init__(self) -> None:
         check_flags(self)
+        checked_spot_share(self.spot_share)
         for name in self.allowed_hosts:
             if not re.fullmatch(r"[\w.-]+|\[[\da-fA-F:]+\]", name):
                 raise InputError(

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import uvicorn
 
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.model_choice import ModelChoice
-from nested_mil_tf.prediction.predictions import earlier_photos
 from nested_mil_tf.prediction.server.access import checked_token, in_url
 from nested_mil_tf.prediction.server.app import make_app
 from nested_mil_tf.prediction.server.batcher import Batcher
@@ -25,13 +25,13 @@ def run_server(choice: ModelChoice, options: ServerOptions) -> None:
     with _listening(options) as listener:
         served = choice.opened()
         interface = served.interface
-        if set(interface.input_specs()) - {"photos", "sub_bags", "columns"}:
+        if interface.feature_width or interface.takes_proposals:
             raise InputError(
                 "`serve` takes photos and columns, and this model takes feature vectors or "
                 "proposals. Use `predict`, or TensorFlow Serving."
             )
-        with earlier_photos(choice.run_folder, interface) as training_photos:
-            batcher = Batcher(served, training_photos)
+        with EarlierPhotos(choice.run_folder, interface, options.memory) as earlier:
+            batcher = Batcher(served, earlier, options.spot_share)
             app = make_app(interface, batcher, replace(options, token=token))
             host, port = listener.getsockname()[:2]
             _log.info("Listening on http://%s:%d; /docs describes the routes.", in_url(host), port)

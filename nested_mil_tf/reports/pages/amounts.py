@@ -54,12 +54,15 @@ class Miss:
 def amount_verdict(model: Model, results: Results, metrics: Metrics) -> AmountVerdict:
     errors, calibration = measured_bags(model, results), model.calibration
     of_median = np.abs(results.targets[:, 0] - metrics["median_baseline"]["value"])
-    gain, (low, high) = mean_interval(of_median - errors), metrics["coverage_interval"]
+    gain, (low, high) = (
+        mean_interval(of_median - errors, results.groups),
+        metrics["coverage_interval"],
+    )
     share = calibration.share
     promise: Literal["kept", "too_narrow", "too_wide"]
     promise = "too_narrow" if high < share else "too_wide" if low > share else "kept"
     return AmountVerdict(
-        mean_interval(errors),
+        mean_interval(errors, results.groups),
         gain is not None and gain[0] > 0,
         int((~results.review).sum()),
         promise if calibration.is_proven else "unproven",
@@ -79,7 +82,7 @@ def bands(model: Model, results: Results) -> list[Band]:
             float(np.median(errors[rows])),
             float(np.median((high - low)[rows])),
             float(inside[rows].mean()),
-            interval(inside[rows]),
+            interval(inside[rows], results.groups[rows]),
         )
         for rows in np.array_split(np.argsort(value, kind="stable"), count)
     ]

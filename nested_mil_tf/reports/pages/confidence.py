@@ -10,10 +10,11 @@ from nested_mil_tf.tasks.label_metrics import calibration_bins
 from nested_mil_tf.tasks.shares import interval
 
 
-def calibration_chart(pairs: tuple[np.ndarray, np.ndarray], stated: str, came_true: str) -> Chart:
+def calibration_chart(pairs: tuple[np.ndarray, ...], stated: str, came_true: str) -> Chart:
+    said, seen, groups = pairs
     dots = [
-        (said, seen, *interval(np.arange(count) < round(seen * count)))
-        for said, seen, count in calibration_bins(*pairs)
+        (said[own].mean(), seen[own].mean(), *interval(seen[own], groups[own]))
+        for own in calibration_bins(said)
     ]
     return Chart(
         "Calibration",
@@ -23,6 +24,17 @@ def calibration_chart(pairs: tuple[np.ndarray, np.ndarray], stated: str, came_tr
             Series("guide", [(0, 0), (1, 1)], "Perfect"),
             Series("dots", dots, "Seen, with 95% interval"),
         ],
+    )
+
+
+def ladder_chart(model: Model) -> Chart:
+    rungs = sorted(map(tuple, model.calibration.ladder))
+    own = [rung for rung in rungs if rung[0] == model.calibration.target_accuracy]
+    return Chart(
+        "What another target would let through",
+        share_axis("Target accuracy", rungs[0][0]),
+        share_axis("Cases that go through"),
+        [Series("line", rungs), Series("cloud", rungs), Series("mark", own, "This model's target")],
     )
 
 

@@ -1,6 +1,6 @@
 """How the page writes numbers."""
 
-from nested_mil_tf.tasks.amount_metrics import places
+from tf_records.amounts import places
 
 _UNKNOWN = "\N{EN DASH}"
 _MINUS = "\N{MINUS SIGN}"

@@ -34,6 +34,7 @@ TEMPLATES.globals.update(
     label_errors=classes.label_errors,
     precision_recall_curves=classes.precision_recall_curves,
     calibration_chart=confidence.calibration_chart,
+    ladder_chart=confidence.ladder_chart,
     coverage_chart=confidence.coverage_chart,
     phase_charts=history.phase_charts,
     mistake_card=mistake_card,

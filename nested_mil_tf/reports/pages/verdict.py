@@ -10,7 +10,7 @@ from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from nested_mil_tf.tasks.shares import interval
 
 Target = Literal[
-    "out_of_reach", "all_flagged", "met", "unconfirmed", "missed_within_chance", "missed"
+    "none", "out_of_reach", "all_flagged", "met", "unconfirmed", "missed_within_chance", "missed"
 ]
 
 
@@ -24,9 +24,11 @@ class Verdict:
 def verdict(model: Model, results: Results, metrics: Metrics) -> Verdict:
     right = right_bags(model, results)
     unflagged = right[~results.review]
-    ends = interval(unflagged) if len(unflagged) else None
+    ends = interval(unflagged, results.groups[~results.review]) if len(unflagged) else None
     target: Target
-    if model.calibration.review_below == REVIEW_EVERYTHING:
+    if model.calibration.promised is None:
+        target = "none"
+    elif model.calibration.review_below == REVIEW_EVERYTHING:
         target = "out_of_reach"
     elif ends is None:
         target = "all_flagged"

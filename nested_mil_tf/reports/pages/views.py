@@ -38,7 +38,7 @@ def configurations(model: Model, results: Results) -> list[ConfigurationRow]:
             pooled=pooled,
             bags=int(bags.sum()),
             measure=float(measured[bags].mean()),
-            interval=model.task.measure_interval(measured[bags]),
+            interval=model.task.measure_interval(measured[bags], results.groups[bags]),
             unflagged_share=float((~results.review[bags]).mean()),
         )
 

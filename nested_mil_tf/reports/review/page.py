@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from importlib import resources
 from typing import Any, Self
 
-from nested_mil_tf.checks.photo_index import PhotoIndex
-from nested_mil_tf.prediction.answers import Served, answers
-from nested_mil_tf.prediction.rows import Prediction
+from nested_mil_tf.model.interface import Served
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
 from nested_mil_tf.reports.review.cards import card
+from nested_mil_tf.reports.review.saved_table import saved_header, saved_rows
 from tf_records import storage
 from tf_records.bag import Bag
 from tf_records.errors import InputError
-from tf_records.formulas import as_text
 from tf_records.own_files import check_is_own
 
 _log = logging.getLogger(__name__)
@@ -35,56 +35,63 @@ class ReviewPage:
         self._path, self._served, self._source = path, served, source
         self._is_explained = is_explained
         self._cases: list[dict[str, Any]] = []
+        self._places: list[tuple[bool, float, Urgency]] = []
+        self._targets = [
+            {"name": own.name, "entry": own.kind.entry, "classes": own.classes}
+            for own in served.interface.targets
+        ]
         self._script = _asset("page.js")
 
     def __enter__(self) -> Self:
         digest = base64.b64encode(hashlib.sha256(self._script.encode()).digest()).decode()
         start = _asset("page.html").replace("SCRIPT_DIGEST", digest)
+        style = resources.files("nested_mil_tf.reports").joinpath("look.css").read_text() + _asset(
+            "page.css"
+        )
         with ExitStack() as opened:
             self._file = opened.enter_context(storage.new_file(self._path))
-            self._file.write(start.replace("/* STYLE */", _asset("page.css")).encode())
+            self._file.write(start.replace("/* STYLE */", style).encode())
             self._closing = opened.pop_all()
         return self
 
-    def add(self, as_given: Bag, prediction: Prediction, earlier: PhotoIndex) -> None:
+    def add(self, as_given: Bag, prediction: Prediction) -> None:
         if not self._is_explained:
             ((_, answer),) = answers(self._served, [prediction.bag], explain=True)
             prediction = prediction._replace(answer=answer)
-        interface = self._served.interface
-        self._write(f"case-{len(self._cases)}", card(prediction, interface, earlier))
+        interface, row = self._served.interface, prediction.row
+        self._write(f"case-{len(self._cases)}", card(prediction, interface))
+        rows = saved_rows(as_given, prediction, interface)
+        # The same case finds its decision again, on any page of a model with these classes.
+        identity = [as_given.id, [own[1:3] for own in rows], self._targets]
         self._cases.append(
             {
                 "id": as_given.id,
-                "answer": prediction.row[interface.answers.answer_columns[0]],
-                "rows": self._manifest_rows(as_given, prediction),
+                "card": len(self._cases),
+                "key": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20],
+                "rows": rows,
             }
         )
+        self._places.append((row["spot_check"], lot(prediction.bag), prediction.urgency))
 
-    def _manifest_rows(self, bag: Bag, prediction: Prediction) -> list[list[str]]:
-        """Of the saved table, without the target. Paths are absolute, so it can be anywhere."""
-        cells = [bag.columns.get(column.name, "") for column in self._served.interface.columns]
-        cells.append(bag.group or "")
-        rejected = {own.path for own in prediction.rejections}
-        photos = [
-            [photo.sub_bag, photo.content]
-            for photo in bag.photos
-            if isinstance(photo.content, str) and photo.name not in rejected
+    def _in_order(self) -> list[dict[str, Any]]:
+        """By rank. Spot checks lie at random among the others, so that a team which stops early
+        has still done a fair sample of them."""
+        ranked = ranks([(not is_spot, *urgency) for is_spot, _, urgency in self._places])
+        lots = [own for is_spot, own, _ in self._places if is_spot]
+        count = len(ranked) - len(lots)
+        places = [
+            count * own / max(lots) if is_spot else rank
+            for (is_spot, own, _), rank in zip(self._places, ranked, strict=True)
         ]
-        return [list(map(as_text, [bag.id, *own, *cells])) for own in photos or [["", ""]]]
+        return [self._cases[at] for at in sorted(range(len(places)), key=places.__getitem__)]
 
     def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
         if error is not None:
             self._closing.__exit__(kind, error, trace)
             return
-        interface = self._served.interface
-        columns = [column.name for column in interface.columns]
-        header = ["bag_id", "sub_bag", "path", *columns, "group", interface.value_name or "label"]
-        # The same cases and answers find the decisions that the browser has kept.
-        key = hashlib.sha256(json.dumps(self._cases).encode()).hexdigest()[:16]
-        whole = {"source": self._source, "key": key, "header": list(map(as_text, header))}
+        whole = {"source": self._source, "header": saved_header(self._served.interface)}
         with self._closing:
-            described = {"entry": interface.answers.entry, "classes": interface.classes}
-            self._write("review", whole | described | {"cases": self._cases})
+            self._write("review", whole | {"targets": self._targets, "cases": self._in_order()})
             self._file.write(f"<script>{self._script}</script>\n</body>\n</html>\n".encode())
         _log.info("Wrote %s: %d cases to review.", self._path, len(self._cases))
 

@@ -47,7 +47,7 @@ class BagTable:
         self.roles = {
             role: index
             for role, index in find_role_columns(table, options).items()
-            if role in ("bag_id", *instance_roles, *BAG_ROLES)
+            if role in ("bag_id", *instance_roles, *BAG_ROLES) and (need_labels or role != "date")
         }
         if id_column is not None:
             self.roles = {"bag_id": id_column, **self.roles}
@@ -73,9 +73,9 @@ class BagTable:
             role: index for role, index in self.roles.items() if role in self._wanted & {*BAG_ROLES}
         }
         self.typed_columns = dict(self.inputs)
-        """The inputs and the amount, by the names that the options give them."""
-        if "value" in self._facts:
-            self.typed_columns[options.value_column or ""] = self._facts.pop("value")
+        """The inputs, the amount and the date, by the names that the options give them."""
+        for role in self._facts.keys() & {"value", "date"}:
+            self.typed_columns[flagged_name(role, options) or ""] = self._facts.pop(role)
         self._faulty_metadata: set[int] = set()
 
     def _check_inputs(self) -> None:

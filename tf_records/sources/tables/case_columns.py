@@ -28,6 +28,8 @@ class CaseColumns:
         self.cells: dict[str, dict[str, str]] = defaultdict(dict)
         self.values: dict[str, float] = {}
         self.amount: Column | None = None
+        self.days: dict[str, str] = {}
+        self.dates: Column | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.left_out: list[LeftOut] = []
@@ -68,6 +70,8 @@ class CaseColumns:
             (self._learn_input if self._need_labels else self._read_for_model)(cells)
         if amounts:
             self._learn_amounts(amounts)
+        if self._need_labels and (dates := self._typed.get(self._options.date_column or "")):
+            self._learn_dates(dates)
         if inputs and self._need_labels and not self._known:
             self.notes.append("--column_kinds=NAME:KIND changes an input's kind.")
 
@@ -134,6 +138,16 @@ class CaseColumns:
             raise InputError(
                 f"{cells.table.path}: every amount in {cells.name!r} is blank. Fill in the known "
                 "ones."
+            )
+
+    def _learn_dates(self, cells: ColumnCells) -> None:
+        cells.take_as("date")
+        self.dates = self._settled(cells)
+        self.days = self._meanings(cells, self.dates)
+        for case in (case for case, day in self.days.items() if not day):
+            raise InputError(
+                f"{cells.named(case)}, which is not a date. Give one such as 2025-03-24, or leave "
+                "it blank if it is unknown."
             )
 
     def _stated_convention(self, cells: ColumnCells) -> bool | None:

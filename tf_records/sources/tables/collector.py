@@ -232,6 +232,7 @@ class BagCollector:
             metadata=facts.metadata,
             value=self._columns.values.get(bag_id),
             columns=self._columns.cells.get(bag_id, {}),
+            date=self._columns.days.get(bag_id),
         )
 
     def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
@@ -264,6 +265,7 @@ class BagCollector:
             left_out=(*left_out_of(self.tables), *self.left_out, *columns.left_out),
             columns=tuple(columns.columns),
             amount=columns.amount,
+            dates=columns.dates,
             first_rows=self._first_rows,
         )
 

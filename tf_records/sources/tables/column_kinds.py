@@ -75,7 +75,8 @@ def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
                 f"{', '.join(KINDS)}."
             )
         is_amount = key == column_key(options.value_column or "") and stated.kind == "number"
-        if key not in inputs and not is_amount:
+        is_date = key == column_key(options.date_column or "") and stated.kind == "date"
+        if key not in inputs and not (is_amount or is_date):
             raise InputError(
                 f"--column_kinds has {item!r}, but {name!r} is not among --input_columns "
                 f"({listing(options.input_columns, 20) or 'none'}). Add it there, or leave it out."

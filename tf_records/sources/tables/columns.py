@@ -8,11 +8,11 @@ from tf_records.sources.options import SourceOptions
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.table_files import open_table
 
-BAG_ROLES = ("label", "value", "split", "group", "caption")
+BAG_ROLES = ("label", "value", "split", "group", "caption", "date")
 """Roles that describe a whole bag."""
 ROLES = ("bag_id", "sub_bag", "path", *BAG_ROLES)
-# An amount's column is only ever known by its flag.
-_USUAL_NAMES = ("bag", *(role for role in ROLES if role != "value"))
+# The columns of amounts and dates are only ever known by their flags.
+_USUAL_NAMES = ("bag", *(role for role in ROLES if role not in ("value", "date")))
 
 
 def flagged_name(role: str, options: SourceOptions) -> str | None:
@@ -112,8 +112,9 @@ def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
     names["bag_id"] = _id_names(options)
     if options.label_columns or options.value_column:
         del names["label"]
-    if not options.value_column:
-        del names["value"]
+    for role in ("value", "date"):
+        if not flagged_name(role, options):
+            del names[role]
     roles = {}
     for role, choices in names.items():
         for name in choices:

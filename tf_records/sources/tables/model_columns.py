@@ -12,9 +12,12 @@ from tf_records.sources.tables.table import column_key
 
 
 def with_model_columns(
-    options: SourceOptions, columns: Sequence[Column], amount: Column | None = None
+    options: SourceOptions, columns: Sequence[Column], *others: Column | None
 ) -> ReadingOptions:
-    """Options that read these columns. Those given may repeat them, and no more."""
+    """Options that read these columns. Those given may repeat them, and no more.
+
+    The `others` are no inputs, but are settled too.
+    """
     names = tuple(column.name for column in columns)
     given = options.input_columns
     if given and set(map(column_key, given)) != set(map(column_key, names)):
@@ -22,7 +25,7 @@ def with_model_columns(
             f"--input_columns names {listing(given, 20)}, but the model was trained with "
             f"{listing(names, 20) or 'no column'}. Leave the flag out: the model knows its own."
         )
-    known = (*columns, *filter(None, [amount]))
+    known = (*columns, *filter(None, others))
     options = replace(ReadingOptions.of(options), input_columns=names, known_columns=known)
     stated = stated_kinds(options)
     for column in columns:

@@ -1,0 +1,54 @@
+"""A run's model with another rule for review, or other intervals, without training again."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from nested_mil_tf.model.held_out import load_held_out
+from nested_mil_tf.model.model import Model
+from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.options import RIVALS
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.tasks.base import Calibration
+from tf_records.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def aimed_model(run: RunFolder, aims: Mapping[str, Any]) -> Model:
+    """`aims` are flags of `train`. The run itself stays as it is."""
+    model = load_model(run)
+    if not aims:
+        return model
+    task = model.task
+    for name in aims.keys() - set(task.flags):
+        instead = " or ".join(f"--{flag}" for flag in task.flags)
+        raise InputError(
+            f"--{name} does not apply to {run.path}, whose model gives {task.noun}. Remove it, or "
+            f"use {instead}."
+        )
+    flags = _runs_own(run, model, aims) | dict(aims)
+    task.check_flags(flags)
+    held_out, untagged = load_held_out(run, f"--{min(aims)}")
+    calibration = task.aimed(model.calibration, held_out, flags)
+    say_what_to_expect(calibration, len(held_out.bags))
+    of_untagged = untagged and task.aimed(model.calibration, untagged, flags)
+    return replace(model, calibration=calibration, untagged_calibration=of_untagged)
+
+
+def _runs_own(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags of `train` that these aims leave standing."""
+    flags = dict(run.started()["options"])
+    if "costs" in flags:
+        flags["costs"] = model.calibration.costs  # The file may be gone.
+    rivals = {name for pair in RIVALS if aims.keys() & set(pair) for name in pair}
+    rivals |= {"review_share"} if "costs" in aims else set()
+    return {name: own for name, own in flags.items() if name not in rivals}
+
+
+def say_what_to_expect(calibration: Calibration, held_out_bags: int) -> None:
+    for line in calibration.summary():
+        _log.info("%s", line)
+    if caveat := calibration.caveat(held_out_bags):
+        _log.warning("%s", caveat)

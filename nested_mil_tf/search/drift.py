@@ -1,0 +1,87 @@
+"""Whether later cases are harder than earlier ones, and what follows from that."""
+
+import numpy as np
+from scipy import stats
+
+from nested_mil_tf.design import Design
+from nested_mil_tf.features.columns import ColumnEncoder
+from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
+from nested_mil_tf.tasks.base import HeldOut, Task
+from nested_mil_tf.tasks.shares import pieces_of_evidence
+from nested_mil_tf.training.workspace import Workspace
+from tf_records.folds import FOLDS, row_folds
+from tf_records.splits import shares_before
+
+_STANDARD_ERRORS, _HINT = 2.0, 0.5
+# Mistakes among sure answers grow faster than the loss does.
+_PERIODS_AHEAD = 2
+_LEAST_CASES, _MOST_CASES = 100, 2000
+
+
+def for_the_time_to_come(task: Task, held_out: HeldOut, dates: np.ndarray) -> HeldOut:
+    """If losses rise with time, only the latest period is evidence, and the rise is to go on.
+
+    The rise need not be clear: one too slight to prove is enough to break a promise.
+    """
+    fair = held_out.is_evidence
+    if fair.sum() < _LEAST_CASES or len(set(dates[fair])) < 2:
+        return held_out
+    before, losses = (
+        shares_before(dates, dates[fair]),
+        task.bag_losses(held_out.scores, held_out.truth),
+    )
+    trend = stats.linregress(before[fair], losses[fair])
+    if trend.slope <= _HINT * trend.stderr:
+        return held_out
+    latest = fair & (before >= min(1 - 1 / FOLDS, before[fair].max()))
+    growth = (1 + trend.slope / FOLDS / max(losses[fair].mean(), 1e-9)) ** _PERIODS_AHEAD
+    return held_out._replace(is_evidence=latest, growth=float(growth))
+
+
+def drifting_dates(workspace: Workspace, design: Design) -> tuple[str, np.ndarray] | None:
+    """The first input column of dates by which later cases are clearly harder, and its cells.
+
+    A linear model answers the latest fifth from the rest, and each fold from the other folds.
+    """
+    records, task = workspace.records, workspace.task
+    names = [column.name for column in records.description.columns if column.kind == "date"]
+    bags = workspace.bags[records.fair(workspace.bags)]
+    if records.dates is not None or not names or len(bags) < _LEAST_CASES:
+        return None
+    bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_CASES])
+    features, truth = _features(workspace, design, bags), task.truth(records, bags)
+    objective, groups = Objective.of(task, truth), records.group_numbers[bags]
+    at_random = fit_linear(features, objective, row_folds(workspace.folds.numbers[bags])).scores
+    for name in names:
+        dates = np.array([entry.columns.get(name, "") for entry in records.entries])
+        latest = np.flatnonzero(shares_before(dates[bags], dates[bags]) > 1 - 1 / FOLDS)
+        earlier = np.flatnonzero(~np.isin(groups, groups[latest]))
+        if not (len(latest) and len(earlier)):
+            continue
+        forward = fit_linear(features, objective, [(earlier, latest)]).scores[latest]
+        rows = np.append(latest, np.arange(len(bags)))
+        losses = task.bag_losses(np.vstack([forward, at_random]), truth.of_bags(rows))
+        of_latest, of_all = np.split(losses, [len(latest)])
+        if _is_clearly_higher((of_latest, groups[latest]), (of_all, groups)):
+            return name, dates
+    return None
+
+
+def _features(workspace: Workspace, design: Design, bags: np.ndarray) -> np.ndarray:
+    """Of the columns, and of the instances too if their encoder is frozen and sees them whole."""
+    cells, encoder = cells_of(workspace.records, bags), workspace.encoder(design)
+    columns = ColumnEncoder.fitted(workspace.records.description.columns, cells)
+    parts = [columns.features(columns.read(cells)).numpy()]
+    if encoder.frozen and not encoder.has_regions:
+        parts.append(summaries(workspace, encoder, adapted_summary(workspace, encoder, bags), bags))
+    return np.hstack(parts)
+
+
+def _is_clearly_higher(*samples: tuple[np.ndarray, np.ndarray]) -> bool:
+    """The first mean than the second. Each sample is its losses and their groups."""
+    if not all(len(losses) for losses, _ in samples):
+        return False
+    variance = sum(losses.var() / pieces_of_evidence(groups) for losses, groups in samples)
+    return bool(samples[0][0].mean() - samples[1][0].mean() > _STANDARD_ERRORS * variance**0.5)

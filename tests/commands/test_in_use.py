@@ -1,0 +1,131 @@
+"""Rules for review, ranks, spot checks, dates and the memory, through the commands."""
+
+import shutil
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.model.aims import aimed_model
+from nested_mil_tf.model.held_out import load_held_out
+from nested_mil_tf.runs.run_folder import RunFolder
+from tests.checks.photos import scene
+from tests.commands import samples
+from tests.commands.samples import read_rows, write_rows
+from tf_records.records import Records
+
+STEPS = {"recipe": "quick", "model": "nested", "head_width": 0}
+
+
+def drifting(folder, numbers, turns=True):
+    """A feature tells the class. In the last third, another takes over."""
+    random, features, cases = np.random.default_rng(numbers[0]), [], []
+    for n in numbers:
+        values = random.normal(size=3)
+        values[int(turns and n >= 400)] += 4 * (n % 2) - 2
+        features.append({"bag_id": f"c{n}", **dict(zip("xyz", values, strict=True))})
+        cases.append(
+            {"bag_id": f"c{n}", "label": "ab"[n % 2], "day": date(2025, 1, 1) + timedelta(n)}
+        )
+    return write_rows(folder / "features.csv", features), str(
+        write_rows(folder / "cases.csv", cases)
+    )
+
+
+@pytest.fixture(scope="module")
+def steady(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("steady")
+    source, cases = drifting(folder, range(600), turns=False)
+    mil.records(source, folder / "records", mil.SourceOptions(cases=cases, input_columns=("day",)))
+    mil.train(folder / "records", folder / "run", mil.TrainOptions(**STEPS))
+    return folder
+
+
+def test_each_rule_changes_a_finished_run_and_ranks_follow_the_flags(steady, tmp_path, caplog):
+    caplog.set_level("INFO", "nested_mil_tf")
+    assert RunFolder(str(steady / "run")).training()["drifting_column"] is None
+    options = mil.SourceOptions(cases=str(steady / "cases.csv"))
+    answers = mil.load(steady / "run", review_share=0.2).predict(steady / "features.csv", options)
+    assert "80% of the held-out cases would pass" in caplog.text
+    assert abs(answers["review"].mean() - 0.2) < 0.05
+    assert answers.sort_values("review_rank")["review"].is_monotonic_decreasing
+    assert sorted(answers["review_rank"]) == list(range(1, 601))
+    assert 15 < answers["spot_check"].sum() < 45
+
+    (costs := tmp_path / "costs.csv").write_text("truth,answer,cost\nb,a,30\na,b,4\n*,review,1\n")
+    paid = mil.evaluate(steady / "run", costs=costs, split="all", out=tmp_path)["cost_a_case"]
+    assert paid.pop("model") < min(paid.values())
+    assert "Review no case" in (tmp_path / "report.html").read_text()
+    with pytest.raises(mil.InputError, match="both say what to flag"):
+        mil.evaluate(steady / "run", costs=costs, target_accuracy=0.9)
+
+
+def test_spot_checks_that_break_the_promise_raise_the_alarm(steady, tmp_path):
+    records = shutil.copytree(steady / "records", tmp_path / "records")
+    source, cases = drifting(tmp_path, range(1000, 1200))
+    rows = [
+        row
+        | {"spot_check": "true", "review": "false", "promised": 0.95}
+        | {"predicted_on": "2027-01-13" if at >= 100 else "2027-01-06"}
+        | {"model_answer": "a" if at >= 100 else row["label"]}
+        for at, row in enumerate(read_rows(cases))
+    ]
+    mil.records(source, records, mil.SourceOptions(cases=str(write_rows(cases, rows))), append=True)
+    in_use = mil.evaluate(steady / "run", records=records, out=tmp_path / "out")["promise_in_use"]
+    assert {week: own["right"] for week, own in in_use["weeks"].items()} == {
+        "2027-01-04": 1,
+        "2027-01-11": 0.5,
+    }
+    assert in_use["alarm"] == "2027-01-11"
+    assert "The promise was broken" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_later_cases_that_are_harder_are_noticed_without_a_flag(tmp_path, caplog):
+    source, cases = drifting(tmp_path, range(600))
+    mil.records(
+        source, tmp_path / "records", mil.SourceOptions(cases=cases, input_columns=("day",))
+    )
+    mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(**STEPS))
+    assert "Later cases are clearly harder, by the column 'day'" in caplog.text
+    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")), "")
+    entries = Records(str(tmp_path / "records")).entries
+    assert min(int(entries[bag].id[1:]) for bag in held_out.evidence().bags) > 300
+    mil.evaluate(tmp_path / "run")
+    assert 'id="periods"' in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_untagged_photos_pass_only_by_what_such_cases_got(tmp_path):
+    """Both views show the same things, and the class is in which shows which."""
+    samples.claims(tmp_path, 6)
+    rows = [
+        {"bag_id": n, "sub_bag": view, "path": f"{(n + at) % 2}_0.png", "label": "ab"[n % 2]}
+        for n in range(100)
+        for at, view in enumerate(("left", "right"))
+    ]
+    mil.records(write_rows(tmp_path / "swapped.csv", rows), tmp_path / "records")
+    mil.train(
+        tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="quick", **samples.FROZEN)
+    )
+    model = aimed_model(RunFolder(str(tmp_path / "run")), {"target_accuracy": 0.9})
+    assert (
+        model.calibration.outlook["share"] > 0.5
+        and model.untagged_calibration.outlook["share"] == 0
+    )
+    both = [*rows[:2], *(row | {"sub_bag": ""} for row in rows[2:4])]
+    answers = mil.load(tmp_path / "run", target_accuracy=0.6).predict(
+        write_rows(tmp_path / "new.csv", both)
+    )
+    assert ["low_confidence" in own for own in answers["review_reason"]] == [False, True]
+
+
+def test_a_photo_from_last_week_is_remembered_by_an_export(nested, tmp_path):
+    scene(np.random.default_rng(1)).save(tmp_path / "sent.jpg")
+    for name, reused_from in (("first", ""), ("second", "first")):
+        source = write_rows(
+            tmp_path / "week.csv", [{"bag_id": name, "sub_bag": "front", "path": "sent.jpg"}]
+        )
+        mil.predict(
+            source, tmp_path / "out.csv", saved_model=nested.export, memory=tmp_path / "memory"
+        )
+        assert read_rows(tmp_path / "out.csv")[0]["reused_from"] == reused_from
