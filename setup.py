@@ -39,6 +39,7 @@ setup(
         "safetensors",
         "scikit-learn",
         "scipy",
+        "sentencepiece",
         "tensorboard",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets",

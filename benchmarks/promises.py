@@ -29,7 +29,8 @@ def groups(random: Random, size: int) -> bool:
     """Whether 0.95 is certified where 0.94 is true, and a group is right or wrong as one."""
     count = 1000 // size
     drawn = random.beta(8, 0.5, count), random.random(count) < 0.94, np.arange(count)
-    return review_bar(Answers(*(np.repeat(own, size) for own in drawn)), 0.95) != REVIEW_EVERYTHING
+    confidence, right, group = (np.repeat(own, size) for own in drawn)
+    return review_bar(Answers(confidence, right, group), 0.95) != REVIEW_EVERYTHING
 
 
 def rare_class(random: Random, **flags: Any) -> bool:

@@ -45,6 +45,7 @@ class Binary:
             (bool, flags.DEFINE_bool),
             (int, flags.DEFINE_integer),
             (float, flags.DEFINE_float),
+            (str, flags.DEFINE_string),
         ):
             define = definer if kind in kinds else define
         if any(get_origin(kind) in (tuple, Sequence) for kind in kinds):

@@ -14,7 +14,7 @@ from nested_mil_tf.commands import (
     train,
 )
 from nested_mil_tf.demonstration import demo
-from nested_mil_tf.loaded import LoadedModel, load
+from nested_mil_tf.loaded import LoadedModel, fit, load
 from nested_mil_tf.options import TrainOptions
 from tf_records.errors import InputError
 from tf_records.sources import SourceOptions
@@ -30,6 +30,7 @@ __all__ = [
     "evaluate",
     "experiment",
     "export",
+    "fit",
     "forget",
     "inspect",
     "load",

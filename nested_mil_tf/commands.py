@@ -4,14 +4,13 @@ import importlib.util
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import TrainOptions, aims_among
+from nested_mil_tf.options import Share, TrainOptions, aims_among
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
-from nested_mil_tf.prediction.reading import announced, read_for
+from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.prediction.server.options import ServerOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.work_folder import WorkFolder
@@ -20,13 +19,17 @@ from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import CONTACT_SHEET_FILE, Records
 from tf_records.sources import SourceOptions, read_source
+from tf_records.sources.tables.memory_table import MemoryTable, held
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tf_records.beam_shards import BeamJob
 
 _log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+SourceLike: TypeAlias = "PathLike | pd.DataFrame"
 EvaluatedSplit = Literal["test", "validation", "train", "all", "folds"]
 Protocol = Literal["every_photo", "paper"]
 Experiment = Literal[
@@ -42,7 +45,7 @@ SEEDS = 3
 
 @own_keras_settings()
 def records(
-    source: PathLike,
+    source: SourceLike,
     out: PathLike,
     options: SourceOptions | None = None,
     *,
@@ -66,7 +69,7 @@ def records(
     if beam_options and not beam_runner:
         raise InputError("--beam_options has no effect alone. Give --beam_runner too.")
     from tf_records.beam_shards import BeamJob
-    from tf_records.checks import data_warnings
+    from tf_records.checks import warnings_of_all_targets
     from tf_records.destination import check_destination
     from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline, source_account
@@ -75,12 +78,10 @@ def records(
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
     options = options or SourceOptions()
     if append:
-        _append(
-            os.fspath(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite
-        )
+        _append(held(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite)
         return
     check_destination(os.fspath(out))
-    read = announced(read_source(os.fspath(source), options))
+    read = announced(read_source(held(source), options))
     size = stored_size or (STORED_SIZE_FOR_MARKS if options.boxes else STORED_SIZE)
     flags = flags_to_remember(options)
     written = write_records(read, os.fspath(out), size, max_rejected, beam, overwrite, flags)
@@ -93,12 +94,12 @@ def records(
             2 * size,
             STORED_SIZE_FOR_MARKS,
         )
-    for warning in data_warnings(written):
+    for warning in warnings_of_all_targets(written):
         _log.warning("%s", warning)
 
 
 def _append(
-    source: str,
+    source: str | MemoryTable,
     folder: str,
     options: SourceOptions,
     stored_size: int | None,
@@ -107,7 +108,7 @@ def _append(
     overwrite: bool,
 ) -> None:
     from tf_records.appending import append_records
-    from tf_records.checks import data_warnings
+    from tf_records.checks import warnings_of_all_targets
     from tf_records.sources.additions import read_addition
     from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline
@@ -119,14 +120,14 @@ def _append(
     flags = flags_to_remember(options)
     written, notes, warnings = append_records(read, folder, max_rejected, beam, overwrite, flags)
     _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
-    for warning in (*warnings, *data_warnings(written)):
+    for warning in (*warnings, *warnings_of_all_targets(written)):
         _log.warning("%s", warning)
 
 
 @own_keras_settings()
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
-    from tf_records.checks import data_warnings
+    from tf_records.checks import warnings_of_all_targets
     from tf_records.contact_sheet import contact_sheet, is_contact_sheet
     from tf_records.summary import summary
 
@@ -136,7 +137,10 @@ def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
             f"--sheet={sheet} has no effect: {opened.folder} holds vectors, and no photo to draw. "
             "Leave it out."
         )
-    parts = [summary(opened), *(f"Warning: {warning}" for warning in data_warnings(opened))]
+    parts = [
+        summary(opened),
+        *(f"Warning: {warning}" for warning in warnings_of_all_targets(opened)),
+    ]
     if opened.holds_photos:
         path = os.fspath(sheet or storage.join(opened.folder, CONTACT_SHEET_FILE))
         if not path.lower().endswith(".png"):
@@ -170,11 +174,11 @@ def evaluate(
     split: EvaluatedSplit | None = None,
     protocol: Protocol = "every_photo",
     ap: AveragePrecision = "area",
-    target_accuracy: float | None = None,
+    target_accuracy: Share | None = None,
     costs: PathLike | None = None,
     target_recall: Sequence[str] | None = None,
-    review_share: float | None = None,
-    interval_share: float | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
     out: PathLike | None = None,
@@ -229,49 +233,37 @@ def compare(
 
 @own_keras_settings()
 def predict(
-    source: PathLike,
+    source: SourceLike,
     out: PathLike,
     options: SourceOptions | None = None,
     *,
     run: PathLike | None = None,
     saved_model: PathLike | None = None,
     explain: bool = False,
-    target_accuracy: float | None = None,
+    target_accuracy: Share | None = None,
     costs: PathLike | None = None,
     target_recall: Sequence[str] | None = None,
-    review_share: float | None = None,
-    interval_share: float | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
     page: PathLike | None = None,
     spot_share: float = SPOT_SHARE,
     memory: PathLike | None = None,
+    label_next: int | None = None,
 ) -> None:
     """Writes a row of answers for every bag of `source`, from a run folder or from an export.
 
     `page` names an HTML file on which a person can review the flagged cases and spot checks.
+    With `label_next`, it holds so many cases whose labels would teach most.
     """
     aims = aims_among(locals())
     choice = ModelChoice(run, saved_model, aims, precision)
-    from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-    from nested_mil_tf.prediction.prediction_files import PredictionFiles
-    from nested_mil_tf.prediction.predictions import write_predictions
-    from nested_mil_tf.reports.review.page import ReviewPage, check_page
+    from nested_mil_tf.prediction.job import Wishes, run_prediction
 
-    files, spot_share = PredictionFiles(os.fspath(out), explain), checked_spot_share(spot_share)
-    files.check()
-    if page is not None:
-        check_page(os.fspath(page), files.out)
-    served, remembered = choice.opened(), None if memory is None else os.fspath(memory)
-    read = announced(read_for(served.interface, os.fspath(source), options))
-    with ExitStack() as opened:
-        earlier = opened.enter_context(
-            EarlierPhotos(choice.run_folder, served.interface, remembered)
-        )
-        review = page and opened.enter_context(
-            ReviewPage(os.fspath(page), served, read.name, explain)
-        )
-        write_predictions(served, read, files, earlier, spot_share, review.add if review else None)
+    page, memory = (None if own is None else os.fspath(own) for own in (page, memory))
+    wishes = Wishes(explain, page, checked_spot_share(spot_share), memory, label_next)
+    run_prediction(choice, held(source), options or SourceOptions(), os.fspath(out), wishes)
 
 
 def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
@@ -290,25 +282,25 @@ def export(
     run: PathLike,
     out: PathLike,
     *,
-    target_accuracy: float | None = None,
+    target_accuracy: Share | None = None,
     costs: PathLike | None = None,
     target_recall: Sequence[str] | None = None,
-    review_share: float | None = None,
-    interval_share: float | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
 ) -> str:
     """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
     aims = aims_among(locals())
-    from nested_mil_tf.model.aims import aimed_model
+    from nested_mil_tf.model.aims import aimed_models
     from nested_mil_tf.model.export import check_destination, check_shareable, export_model
     from nested_mil_tf.model.predictor import Predictor
 
     check_choice("precision", precision, Precision)
     check_destination(os.fspath(out))
-    model = aimed_model(RunFolder(os.fspath(run)), aims)
+    models = aimed_models(RunFolder(os.fspath(run)), aims)
     check_shareable(RunFolder(os.fspath(run)))
-    path = export_model(Predictor(model, precision=precision), os.fspath(out))
+    path = export_model(Predictor(*models, precision=precision), os.fspath(out))
     _log.info("Wrote %s", path)
     return path
 

@@ -93,6 +93,10 @@ class Design:
     )
 
     @property
+    def reads_names(self) -> bool:
+        return False
+
+    @property
     def is_solved(self) -> bool:
         """Whether a search solves for its head, which then takes no epochs."""
         return False

@@ -31,13 +31,13 @@ def train_from_source(
     own_run.check_is_ours()
     records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
     reports_folds = bool(options.folds) and not records.description.source_names_test
-    scores_test = bool(len(records.labelled("test"))) and not reports_folds
+    scores_test = all(len(own.labelled("test")) for own in records.by_target) and not reports_folds
     with own_keras_settings():
         from nested_mil_tf.search.clock import OtherWork
         from nested_mil_tf.search.train import train_run
 
         train_run(records, own_run, options, OtherWork(started, scores_test))
-        if scores_test and options.recipe == "auto":
+        if scores_test and storage.exists(own_run.file(PLAN_FILE)):
             evaluate(run, records=records.folder, precision=_planned_precision(own_run))
         elif scores_test or options.folds:
             evaluate(run, records=records.folder)

@@ -4,23 +4,27 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from nested_mil_tf.commands import PathLike
+from nested_mil_tf.commands import PathLike, SourceLike, records
 from nested_mil_tf.design import Precision
+from nested_mil_tf.from_source import train_from_source
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import aims_among
+from nested_mil_tf.options import Share, TrainOptions, aims_among
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Source
+from tf_records.progress import shown_progress
 from tf_records.sources import SourceOptions
+from tf_records.sources.names import listing
+from tf_records.sources.tables.memory_table import held
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from nested_mil_tf.prediction.rows import Prediction
-    from tf_records.sources.tables.memory_table import MemoryTable
 
 _log = logging.getLogger(__name__)
 # Keras's settings, which each call sets and puts back, belong to the whole process.
@@ -31,11 +35,11 @@ _ONE_AT_A_TIME = threading.Lock()
 def load(
     path: PathLike,
     *,
-    target_accuracy: float | None = None,
+    target_accuracy: Share | None = None,
     costs: PathLike | None = None,
     target_recall: Sequence[str] | None = None,
-    review_share: float | None = None,
-    interval_share: float | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
     tolerance: str | None = None,
     precision: Precision = "float32",
     spot_share: float = SPOT_SHARE,
@@ -48,9 +52,22 @@ def load(
     return LoadedModel(ModelChoice(run, saved_model, aims, precision), spot_share, memory)
 
 
+def fit(
+    source: SourceLike,
+    run: PathLike,
+    source_options: SourceOptions | None = None,
+    train_options: TrainOptions | None = None,
+) -> "LoadedModel":
+    """Writes records into the folder `run`, trains and evaluates there, and loads the model."""
+    write = partial(records, source, options=source_options)
+    with shown_progress():
+        train_from_source(write, None, os.fspath(run), train_options or TrainOptions())
+    return load(run)
+
+
 class LoadedModel:
     """What `load` returns. A source is what `predict` takes, or a DataFrame in a manifest's form,
-    in which a photo is a path or its bytes."""
+    in which a photo is a path, its bytes or a PIL image."""
 
     def __init__(self, choice: ModelChoice, spot_share: float, memory: PathLike | None) -> None:
         self._spot_share, self._memory = (
@@ -58,10 +75,22 @@ class LoadedModel:
             None if memory is None else os.fspath(memory),
         )
         self._served, self._run = choice.opened(), choice.run_folder
+        self._path = choice.run or choice.saved_model
 
-    def predict(
-        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
-    ) -> "pd.DataFrame":
+    def __repr__(self) -> str:
+        interface = self._served.interface
+        lines = [f"A nested-mil model, from {self._path}"]
+        for own in interface.targets:
+            asked = f"one of {listing(own.classes, 8)}" if own.classes else "an amount"
+            asked = asked.replace("one of", "any of", own.kind.entry == "several_classes")
+            aim = f"; unflagged answers should be {own.promised:.0%} right" if own.promised else ""
+            lines.append(f"  {own.name or own.value_name or 'label'}: {asked}{aim}")
+        lines.append(f"  views: {', '.join(interface.sub_bags)}")
+        if interface.columns:
+            lines.append(f"  columns: {', '.join(own.name for own in interface.columns)}")
+        return "\n".join(lines)
+
+    def predict(self, source: SourceLike, options: SourceOptions | None = None) -> "pd.DataFrame":
         """The columns of predictions.csv, with a row a case.
 
         From a DataFrame, each answer has the index of its case's first row.
@@ -76,13 +105,13 @@ class LoadedModel:
                 ranked.add(prediction)
             rows = [list(row.values()) for row in ranked]
         answers = _frame(rows, header(interface), interface.number_columns)
+        for own in (own for own in interface.targets if own.label_type != "str"):
+            answers[own.prefix + "label"] = _typed(answers[own.prefix + "label"], own.label_type)
         if isinstance(source, str | os.PathLike):
             return answers
         return answers.set_axis(_index_like(source, answers, read.first_rows))
 
-    def explain(
-        self, source: "PathLike | pd.DataFrame", options: SourceOptions | None = None
-    ) -> "pd.DataFrame":
+    def explain(self, source: SourceLike, options: SourceOptions | None = None) -> "pd.DataFrame":
         """The columns of predictions.evidence.csv, without its pictures."""
         from nested_mil_tf.prediction.evidence_table import evidence_cells
         from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
@@ -95,12 +124,11 @@ class LoadedModel:
             ]
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
 
-    def _read(self, source: "PathLike | pd.DataFrame", options: SourceOptions | None) -> Source:
+    def _read(self, source: SourceLike, options: SourceOptions | None) -> Source:
         from nested_mil_tf.prediction.predictions import check_source
 
         interface = self._served.interface
-        given = os.fspath(source) if isinstance(source, str | os.PathLike) else _table(source)
-        read = announced(read_for(interface, given, options))
+        read = announced(read_for(interface, held(source), options))
         check_source(read, interface)
         for item in read.left_out:
             _log.warning(
@@ -121,17 +149,19 @@ class LoadedModel:
                 yield prediction
 
 
-def _table(frame: "pd.DataFrame") -> "MemoryTable":
+def _typed(labels: "pd.Series", kind: str) -> "pd.Series":
+    """As they came. Text stays if an append has brought a class that is no such value."""
     import pandas as pd
 
-    from tf_records.sources.tables.memory_table import MemoryTable
-
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"A source is a path or a DataFrame, not a {type(frame).__name__}.")
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    cells = frame.astype(object).where(frame.notna(), None)
-    return MemoryTable("the DataFrame", list(map(str, frame.columns)), cells.to_numpy().tolist())
+    given = labels.where(labels != "")
+    if kind == "bool":
+        typed = given.map({"TRUE": True, "FALSE": False}).astype("boolean")
+    else:
+        typed = pd.to_numeric(given, errors="coerce")
+        typed = typed.astype("Int64") if kind == "int" and not (typed % 1).any() else typed
+    if typed.isna().sum() > given.isna().sum():
+        return labels
+    return typed if typed.hasnans or kind == "float" else pd.Series(typed.tolist())
 
 
 def _index_like(

@@ -11,6 +11,8 @@ from tf_records.errors import InputError
 
 RecipeName = Literal["auto", "quick", "paper"]
 
+Share = float | str
+"""As text it may name targets, as in `part:0.9,damage:0.99`."""
 AIMS = ("target_accuracy", "costs", "target_recall", "review_share", "interval_share", "tolerance")
 """The flags of `train` that later commands may change, without training again."""
 RIVALS = (
@@ -44,7 +46,7 @@ class _RunFlags:
         least=0.001,
     )
     plan: str | None = flag("Another run's plan.json, for --recipe=auto to follow.", None)
-    target_accuracy: float | None = flag(
+    target_accuracy: Share | None = flag(
         "Answers are flagged for review so that the others should be this accurate. By default "
         "0.95, or what halves the mistakes of always giving the same answer, if that is more.",
         None,
@@ -61,10 +63,10 @@ class _RunFlags:
         "flagged.",
         None,
     )
-    review_share: float | None = flag(
+    review_share: Share | None = flag(
         "Flag about this share of the cases, the most worthwhile first.", None, least=0.001, below=1
     )
-    interval_share: float | None = flag(
+    interval_share: Share | None = flag(
         "With amounts, the share of cases that should lie inside their interval (default 0.9).",
         None,
         least=0.01,
@@ -118,9 +120,23 @@ class TrainOptions(_DesignFlags, _RunFlags):
     """The flags of `train`, by keyword. What is left as None, the recipe chooses."""
 
     def __post_init__(self) -> None:
+        for name in ("target_accuracy", "review_share", "interval_share"):
+            if isinstance(typed := getattr(self, name), str) and ":" not in typed:
+                try:
+                    object.__setattr__(self, name, float(typed))
+                except ValueError:
+                    raise InputError(
+                        f"--{name}={typed} is not a number. Give one such as 0.9."
+                    ) from None
         check_flags(self)
         for first, second in RIVALS:
-            if getattr(self, first) is not None and getattr(self, second) is not None:
+            pair = getattr(self, first), getattr(self, second)
+            are_named = any(
+                ":" in str(own)
+                for own, name in zip(pair, (first, second), strict=True)
+                if name != "costs"
+            )
+            if None not in pair and not are_named:
                 raise InputError(f"--{first} and --{second} both say what to flag. Give one.")
         if self.costs is not None:
             object.__setattr__(self, "costs", os.fspath(self.costs))

@@ -32,7 +32,7 @@ def check_flags(options: Any) -> None:
     for option in fields(options):
         value, rules = getattr(options, option.name), option.metadata
         check_choice(option.name, value, option.type)
-        if value is None or "least" not in rules:
+        if value is None or isinstance(value, str) or "least" not in rules:
             continue
         if not rules["least"] <= value < rules.get("below", float("inf")):
             upper = f" and below {rules['below']}" if "below" in rules else ""

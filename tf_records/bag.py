@@ -11,6 +11,9 @@ ColumnKind = Literal["number", "category", "date", "text"]
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
+Answer = Sequence[str] | float
+"""A case's labels, or its amount."""
+
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 ONLY_SUB_BAG = "all"
 UNTAGGED_SUB_BAG = "untagged"
@@ -80,6 +83,19 @@ class Column:
         return replace(self, decimal_comma=convention)
 
 
+@dataclass(frozen=True)
+class Question:
+    """What a target asks of a case. The first target's fields are in the records' `Description`."""
+
+    target_name: str
+    task: str
+    classes: Sequence[str] = ()
+    declared_classes: Sequence[str] = ()
+    amount: Column | None = None
+    label_type: str = "str"
+    class_descriptions: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, slots=True)
 class Bag:
     """One case. It holds photos or vectors, never both."""
@@ -101,6 +117,8 @@ class Bag:
     """The cells of the input columns, by name, without the blank ones."""
     date: str | None = None
     """When it happened, as 2025-03-24."""
+    further: Mapping[str, Answer] = field(default_factory=dict)
+    """What is known of the targets after the first, by their names."""
 
     @property
     def instance_sub_bags(self) -> list[str]:
@@ -147,6 +165,11 @@ class Source:
     """The column that says when each case happened."""
     first_rows: Mapping[str, int] = field(default_factory=dict)
     """By id, the number of each case's first row in the source's own table."""
+    target_name: str = ""
+    """Only where there are several targets."""
+    further_targets: tuple[Question, ...] = ()
+    label_type: str = "str"
+    class_descriptions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def value_name(self) -> str:

@@ -22,6 +22,17 @@ _TINY_CLASS = 5
 _EXAMPLES = 5
 
 
+def warnings_of_all_targets(records: Records) -> list[str]:
+    """One that not all the targets share starts with its target's name."""
+    found = {own.description.target_name: data_warnings(own) for own in records.by_target}
+    said = (
+        warning if all(warning in others for others in found.values()) else f"{name}: {warning}"
+        for name, own in found.items()
+        for warning in own
+    )
+    return list(dict.fromkeys(said))
+
+
 def data_warnings(records: Records) -> list[str]:
     description = records.description
     train = records.labelled("train")

@@ -34,7 +34,8 @@ def merged(stored: Bag, new: Bag) -> Bag:
     labels = stored.labels if new.labels is None else new.labels
     unsure = tuple(x for x in new.unsure_labels or stored.unsure_labels if x not in (labels or ()))
     # A case that had its target before it was reviewed was not brought in for being hard.
-    is_reviewed, had_target = review_in(new.metadata), (stored.labels, stored.value) != (None, None)
+    is_reviewed = review_in(new.metadata)
+    had_target = stored.further or (stored.labels, stored.value) != (None, None)
     metadata = without_review(new.metadata) if had_target else new.metadata
     photos = []
     for old, listed in _pairs(stored.photos, new.photos, _identity, lambda p: (p.sub_bag, p.name)):
@@ -63,6 +64,7 @@ def merged(stored: Bag, new: Bag) -> Bag:
         value=stored.value if new.value is None else new.value,
         columns={**stored.columns, **new.columns},
         date=stored.date if is_reviewed and stored.date else new.date or stored.date,
+        further={**stored.further, **new.further},
     )
 
 
@@ -75,6 +77,10 @@ def facts(bag: Bag) -> Facts:
         ("captions",): bag.captions or None,
         **{("the label", name): "unsure" for name in bag.unsure_labels},
         **{(f"the column {name!r}",): cell for name, cell in bag.columns.items()},
+        **{
+            (f"the target {name!r}",): sorted(own) if isinstance(own, Sequence) else own
+            for name, own in bag.further.items()
+        },
         **{("metadata", name): cell for name, cell in bag.metadata.items()},
     }
     copies = Counter[str]()

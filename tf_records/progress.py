@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -32,3 +33,24 @@ def progress(items: Iterable[Item], title: str, total: int, unit: str) -> Iterat
             _log.info("%s", f"{title}: {done:,} of {total:,} {unit}, about {left} left")
             wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
             due = round(spent) + wait
+
+
+@contextmanager
+def shown_progress() -> Iterator[None]:
+    """Prints the product's messages, as in a notebook, unless the program listens to them."""
+    loggers = [logging.getLogger(name) for name in ("nested_mil_tf", "tf_records")]
+    silent = {
+        own: (own.level, own.propagate) for own in loggers if not own.isEnabledFor(logging.INFO)
+    }
+    handler = logging.StreamHandler(sys.stdout)
+    for own in silent:
+        own.addHandler(handler)
+        own.setLevel(logging.INFO)
+        own.propagate = False
+    try:
+        yield
+    finally:
+        for own, (level, propagates) in silent.items():
+            own.propagate = propagates
+            own.removeHandler(handler)
+            own.setLevel(level)

@@ -1,17 +1,18 @@
 """A records folder: its description, its index, and any bag by its position."""
 
+import copy
 import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from tf_records import schema, storage, version_1, version_2
-from tf_records.bag import Bag, Column, Split
+from tf_records.bag import Answer, Bag, Column, Question, Split
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.reviews import Review, review_in
@@ -60,6 +61,9 @@ class Description:
     """Only where there are several targets."""
     label_type: str = "str"
     """The name of the Python type that the labels came as."""
+    class_descriptions: Mapping[str, str] = field(default_factory=dict)
+    """Of the classes that the user named, each in the words that it is looked for by."""
+    further_targets: Sequence[Question] = ()
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -69,7 +73,16 @@ class Description:
         if name := own.pop("value_name", ""):
             own["amount"] = {"name": name, "kind": "number"}
         own |= {name: own.get(name) and Column(**own[name]) for name in ("amount", "dates")}
+        own["further_targets"] = [
+            Question(**target | {"amount": target["amount"] and Column(**target["amount"])})
+            for target in own.get("further_targets", ())
+        ]
         return cls(**own)
+
+    @property
+    def questions(self) -> list[Question]:
+        first = Question(**{own.name: getattr(self, own.name) for own in fields(Question)})
+        return [first, *self.further_targets]
 
     @property
     def value_name(self) -> str:
@@ -101,6 +114,17 @@ class Entry:
     value: float | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     date: str | None = None
+    further: Mapping[str, Answer] = field(default_factory=dict)
+
+    def asked(self, question: Question) -> "Entry":
+        """With a further target in place of the first, to which any boxes belong."""
+        answer = self.further.get(question.target_name)
+        known: Any = {
+            "labels": None,
+            "value": None,
+            "value" if question.amount else "labels": answer,
+        }
+        return replace(self, **known, unsure_labels=(), has_boxes=False, further={})
 
     @property
     def review(self) -> Review | None:
@@ -128,6 +152,7 @@ class Entry:
             value=self.value,
             columns=self.columns,
             date=self.date,
+            further=self.further,
         )
 
 
@@ -165,6 +190,28 @@ class Records:
         self.counts = np.array([[e.counts.get(name, 0) for name in names] for e in self.entries])
         self.first_rows = (np.cumsum(self.counts) - self.counts.ravel()).reshape(self.counts.shape)
         self.row_count = int(self.counts.sum())
+
+    def of_target(self, name: str) -> "Records":
+        """As if it were the only one. A model with one target has no name for it."""
+        first, *further = self.description.questions
+        if name in ("", first.target_name):
+            return self
+        question = next((own for own in further if own.target_name == name), None)
+        if question is None:
+            raise InputError(
+                f"{self.folder} lacks the model's target {name!r}. Name its column in "
+                "--label_column or --value_column, and run `records` again."
+            )
+        view, data = copy.copy(self), self.description
+        vars(view).pop("class_positions", None)
+        method = "nested" if question.amount else data.method
+        view.description = replace(data, **vars(question), method=method, further_targets=())
+        view.entries = [entry.asked(question) for entry in self.entries]
+        return view
+
+    @property
+    def by_target(self) -> list["Records"]:
+        return [self.of_target(own.target_name) for own in self.description.questions]
 
     @property
     def holds_photos(self) -> bool:
@@ -267,7 +314,9 @@ class Records:
         return Records(self.folder, self.earlier[0].fingerprint) if self.earlier else self
 
     def latest(self) -> "Records":
-        return Records(self.folder) if self.has_grown else self
+        return (
+            Records(self.folder).of_target(self.description.target_name) if self.has_grown else self
+        )
 
     def whole(self, bag: int) -> Bag:
         """With what the index has of it too."""

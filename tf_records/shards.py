@@ -96,6 +96,7 @@ class ShardWriter:
             value=bag.value,
             columns=dict(bag.columns),
             date=bag.date,
+            further=dict(bag.further),
             counts=dict(counts),
             photo_hashes=[
                 photo_hash(photo.content)

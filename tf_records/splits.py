@@ -3,12 +3,12 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tf_records.bag import SPLITS, Bag, Split
+from tf_records.bag import LABEL_SEPARATOR, SPLITS, Answer, Bag, Split
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.records import Entry
@@ -29,17 +29,24 @@ class BagOutline:
     photo_hashes: Sequence[str] = ()
     date: str | None = None
     review: Review | None = None
+    further: Mapping[str, Answer] = field(default_factory=dict)
 
     @classmethod
     def of(cls, bag: Bag | Entry) -> Self:
         review = review_in(bag.metadata)
         hashes = getattr(bag, "photo_hashes", ())
-        return cls(bag.id, bag.labels, bag.split, bag.group, bag.value, hashes, bag.date, review)
+        stated = bag.id, bag.labels, bag.split, bag.group, bag.value
+        return cls(*stated, hashes, bag.date, review, bag.further)
 
     @property
     def classes(self) -> Sequence[str]:
         """Those that training must not lack. All known amounts count as one."""
-        return (self.labels or ()) if self.value is None else ("",)
+        further = (
+            f"{target}{LABEL_SEPARATOR}{name}"
+            for target, own in self.further.items()
+            for name in (own if isinstance(own, Sequence) else ("",))
+        )
+        return (*((self.labels or ()) if self.value is None else ("",)), *further)
 
 
 def with_photos(bags: Sequence[BagOutline], written: Sequence[Entry]) -> list[BagOutline]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tf_records import storage
 from tf_records.amounts import amount_text
-from tf_records.bag import NO_LABELS, SPLITS
+from tf_records.bag import NO_LABELS, SPLITS, Question
 from tf_records.layouts import default_slots
 from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.records import Records, configuration_name
@@ -22,11 +22,7 @@ def headline(records: Records) -> str:
     splits = [entry.split for entry in records.entries]
     by_split = ", ".join(f"{splits.count(split):,} {split}" for split in SPLITS)
     kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
-    target = f"{len(description.classes)} classes, {description.task.replace('_', ' ')} a bag"
-    if description.value_name:
-        target = f"an amount, {description.value_name!r}"
-    elif description.task == "ordered":
-        target = f"classes in the order {' < '.join(description.classes)}"
+    target = "; ".join(map(_asked, description.questions))
     line = (
         f"{len(splits):,} bags ({by_split}); {records.row_count:,} {kind}; "
         f"{target}; "
@@ -45,6 +41,15 @@ def headline(records: Records) -> str:
     ):
         line += f"; {count:,} grouped with a bag that they share a photo with"
     return line
+
+
+def _asked(own: Question) -> str:
+    if own.amount:
+        return f"an amount, {own.amount.name!r}"
+    name = own.target_name and f"{own.target_name!r}: "
+    if own.task == "ordered":
+        return f"{name}classes in the order {' < '.join(own.classes)}"
+    return f"{name}{len(own.classes)} classes, {own.task.replace('_', ' ')} a bag"
 
 
 def source_account(records: Records) -> str:
@@ -73,7 +78,7 @@ def summary(records: Records) -> str:
         index=list(names),
     )
     sections = {
-        **(_amounts(records) if records.description.value_name else _classes(records)),
+        **dict(_amounts(o) if o.description.value_name else _classes(o) for o in records.by_target),
         "Bags by configuration": _by_split(by_configuration),
         f"{'Photos' if records.holds_photos else 'Vectors'} per sub-bag": sizes,
     }
@@ -83,7 +88,7 @@ def summary(records: Records) -> str:
     return "\n\n".join([headline(records), *tables])
 
 
-def _classes(records: Records) -> dict[str, pd.DataFrame]:
+def _classes(records: Records) -> tuple[str, pd.DataFrame]:
     table = _by_split(
         [
             (label, entry.split)
@@ -94,10 +99,11 @@ def _classes(records: Records) -> dict[str, pd.DataFrame]:
     if records.description.task == "ordered":
         order = dict.fromkeys([*records.description.classes, *table.index])
         table = table.reindex(list(order), fill_value=0)
-    return {"Bags by class": table}
+    name = records.description.target_name
+    return "Bags by class" + (name and f" of {name!r}"), table
 
 
-def _amounts(records: Records) -> dict[str, pd.DataFrame]:
+def _amounts(records: Records) -> tuple[str, pd.DataFrame]:
     table = {}
     for split in SPLITS:
         values = records.values(records.labelled(split))
@@ -107,7 +113,7 @@ def _amounts(records: Records) -> dict[str, pd.DataFrame]:
             for at in _PERCENTILES.values()
         ]
     rows = ["known", "unknown", *_PERCENTILES]
-    return {f"Amounts of {records.description.value_name!r}": pd.DataFrame(table, index=rows)}
+    return f"Amounts of {records.description.value_name!r}", pd.DataFrame(table, index=rows)
 
 
 def _columns(records: Records) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from tf_records.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
 from tf_records.losses import check_ids_stay, check_nothing_is_lost, records_to_keep
 from tf_records.preparation import Rejection, check_size, prepare_bags
 from tf_records.progress import progress
+from tf_records.questions import check_targets, further_targets
 from tf_records.records import Description, Entry, Records
 from tf_records.shards import Written, in_splits, write_shards
 from tf_records.splits import BagOutline, assign_splits, with_photos
@@ -52,7 +53,8 @@ def write_records(
         splits = assign_splits(survey.outlines)
         entries, rejections = write_bags(source, survey, splits, building, stored_size, beam)
         check_rejections(rejections, survey, max_rejected, folder)
-        check_targets(source.name, source.value_name, entries)
+        if not source.class_descriptions:
+            check_targets(source.name, source.value_name, entries)
         entries = in_splits(entries, assign_splits(with_photos(survey.outlines, entries)), building)
         write_lists(source, survey, entries, rejections, building)
         description = Description(
@@ -68,7 +70,7 @@ def write_records(
             source_names_test=any(outline.split == "test" for outline in survey.outlines),
             rejected_photos=len(rejections),
             bag_count=len(entries),
-            fingerprint=fingerprint(entries),
+            fingerprint=fingerprint(entries, named_classes(source)),
             columns=source.columns,
             amount=source.amount,
             dates=source.dates,
@@ -76,6 +78,10 @@ def write_records(
             source_names_splits=any(outline.split for outline in survey.outlines),
             declared_classes=source.classes,
             source_flags=source_flags or {},
+            target_name=source.target_name,
+            label_type=source.label_type,
+            class_descriptions=source.class_descriptions,
+            further_targets=further_targets(source.name, (), source.further_targets, entries),
         )
         write_description(building, description)
         write_warning_lists(new := Records(building))
@@ -112,7 +118,8 @@ def _check_survey(source: Source, survey: Survey) -> None:
                 "it out of --input_columns."
             )
     check_limits(source, survey.classes, survey.sub_bags)
-    check_targets(source.name, source.value_name, survey.outlines)
+    if not source.class_descriptions:
+        check_targets(source.name, source.value_name, survey.outlines)
 
 
 def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
@@ -125,24 +132,6 @@ def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[
                 f"{source.name} has {count:,} {kind}, and the limit is {limit:,}. Check that the "
                 f"{column} column holds what its name says, or merge rare values."
             )
-
-
-def check_targets(name: str, value_name: str, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:
-    if value_name:
-        if len({bag.value for bag in bags} - {None}) < 2:
-            raise InputError(
-                f"{name}: the usable cases have fewer than two different amounts in "
-                f"{value_name!r}. Add cases with other amounts."
-            )
-        return
-    answers = {tuple(sorted(bag.labels)) for bag in bags if bag.labels is not None}
-    if not answers:
-        raise InputError(f"{name} has no labelled bag. Fill in the label column.")
-    if len(answers) == 1:
-        raise InputError(
-            f"{name} has one class only: every usable, labelled bag is "
-            f"{'|'.join(answers.pop())!r}. Add bags of at least one other class."
-        )
 
 
 def write_bags(
@@ -225,6 +214,12 @@ def _rejections_beside(folder: str) -> str:
     return next(p for p in paths if not storage.exists(p) or has_header(p, REJECTIONS_HEADER))
 
 
+def named_classes(source: Source) -> str:
+    """For the fingerprint: they teach a model as labels do."""
+    named = [source.class_descriptions, *(own.class_descriptions for own in source.further_targets)]
+    return json.dumps(named) * any(named)
+
+
 def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
     digest = hashlib.sha256(before.encode())
     for entry in entries:
@@ -234,5 +229,7 @@ def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
             del content["value"], content["columns"]
         if entry.date is None:
             del content["date"]
+        if not entry.further:
+            del content["further"]
         digest.update(json.dumps(content).encode())
     return digest.hexdigest()[:16]

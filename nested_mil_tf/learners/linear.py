@@ -17,6 +17,8 @@ _PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64)
 # The penalty is chosen on the widest axes: so many, or more while rows x axes x outputs is small.
 _FEWEST_AXES, _MOST_PRODUCTS = 256, 20_000_000
 _ROUGH = 1e-4
+# On top of offsets: a few chosen cases say little of the classes' shares.
+_BIAS_PENALTY = 2.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]
 
 class _Problem(NamedTuple):
     features: np.ndarray
-    """Along principal axes, the widest last, and then a column of ones, which has no penalty."""
+    """Along principal axes, the widest last, and then a column of ones."""
     objective: Objective
     curvature: float
 
@@ -69,7 +71,8 @@ class _Problem(NamedTuple):
     def solved(self, penalty: float, start: np.ndarray, tolerance: float) -> np.ndarray:
         """Weights [features, outputs]."""
         features, objective = self.features, self.objective
-        penalties = np.append(np.full(features.shape[1] - 1, penalty), 0)[:, None]
+        of_bias = 0 if objective.offsets is None else _BIAS_PENALTY
+        penalties = np.append(np.full(features.shape[1] - 1, penalty), of_bias)[:, None]
         # Along principal axes this is nearly the whole Hessian, so the solver needs few steps.
         squares = objective.weights.astype(np.float32) @ np.square(features)
         stretch = (self.curvature * squares[:, None] + penalties) ** -0.5

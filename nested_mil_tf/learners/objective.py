@@ -25,6 +25,8 @@ class Objective:
     weights: np.ndarray
     """[rows]."""
     _differentiate: Callable[..., tuple[tf.Tensor, tf.Tensor]]
+    offsets: np.ndarray | None = None
+    """[rows, outputs]: scores that the rows have already, to which a learner adds."""
 
     @classmethod
     def of(cls, task: Task, truth: Truth) -> Self:
@@ -38,16 +40,24 @@ class Objective:
         return cls(task, truth, np.ones(len(truth.targets)), differentiate.get_concrete_function())
 
     def of_rows(self, rows: np.ndarray) -> Self:
-        return replace(self, truth=self.truth.of_bags(rows), weights=self.weights[rows])
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return replace(
+            self, truth=self.truth.of_bags(rows), weights=self.weights[rows], offsets=offsets
+        )
+
+    def _whole(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.offsets is None else scores + self.offsets
 
     def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         """The weighted sum of the rows' losses, and its gradient [rows, outputs]."""
-        parts = (tf.constant(part, tf.float32) for part in (scores, *self.truth))
+        parts = (tf.constant(part, tf.float32) for part in (self._whole(scores), *self.truth))
         losses, gradient = self._differentiate(*parts)
         return float(self.weights @ losses.numpy()), self.weights[:, None] * gradient.numpy()
 
     def judged(self, scores: np.ndarray) -> float:
-        """The mean loss once the scores are calibrated."""
+        """The mean loss once the scores are calibrated. On top of offsets, as they are."""
+        if self.offsets is not None:
+            return self(scores)[0] / self.weights.sum()
         return float(np.average(self.task.bag_losses(scores, self.truth), weights=self.weights))
 
     def prior(self) -> np.ndarray:

@@ -7,18 +7,23 @@ from typing import Any
 
 from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.model_files import load_models
 from nested_mil_tf.options import RIVALS
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.base import Calibration
+from nested_mil_tf.tasks.target_aims import shared_out
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
 
 
-def aimed_model(run: RunFolder, aims: Mapping[str, Any]) -> Model:
-    """`aims` are flags of `train`. The run itself stays as it is."""
-    model = load_model(run)
+def aimed_models(run: RunFolder, aims: Mapping[str, Any]) -> list[Model]:
+    """One a target. `aims` are flags of `train`, and the run itself stays as it is."""
+    models = load_models(run)
+    shares = shared_out(aims, [model.data.questions[0] for model in models])
+    return list(map(_aimed, run.by_target, models, shares))
+
+
+def _aimed(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> Model:
     if not aims:
         return model
     task = model.task
@@ -28,11 +33,11 @@ def aimed_model(run: RunFolder, aims: Mapping[str, Any]) -> Model:
             f"--{name} does not apply to {run.path}, whose model gives {task.noun}. Remove it, or "
             f"use {instead}."
         )
-    flags = _runs_own(run, model, aims) | dict(aims)
+    flags = _runs_own(run, model, aims) | {**aims, "target": model.data.target_name}
     task.check_flags(flags)
     held_out, untagged = load_held_out(run, f"--{min(aims)}")
     calibration = task.aimed(model.calibration, held_out, flags)
-    say_what_to_expect(calibration, len(held_out.bags))
+    say_what_to_expect(replace(model, calibration=calibration), len(held_out.bags))
     of_untagged = untagged and task.aimed(model.calibration, untagged, flags)
     return replace(model, calibration=calibration, untagged_calibration=of_untagged)
 
@@ -47,8 +52,9 @@ def _runs_own(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> dict[str
     return {name: own for name, own in flags.items() if name not in rivals}
 
 
-def say_what_to_expect(calibration: Calibration, held_out_bags: int) -> None:
-    for line in calibration.summary():
-        _log.info("%s", line)
-    if caveat := calibration.caveat(held_out_bags):
-        _log.warning("%s", caveat)
+def say_what_to_expect(model: Model, held_out_bags: int) -> None:
+    name = model.data.target_name and f"{model.data.target_name}: "
+    for line in model.calibration.summary():
+        _log.info("%s%s", name, line)
+    if caveat := model.calibration.caveat(held_out_bags):
+        _log.warning("%s%s", name, caveat)

@@ -42,6 +42,11 @@ class Target:
     def kind(self) -> AnswerKind:
         return ANSWER_KINDS[self.task](self.classes)
 
+    def is_in_doubt(self, answer: Mapping[str, Any]) -> bool:
+        if not self.name:
+            return bool(answer["review"])
+        return f"|{self.name}|" in f"|{answer['review_targets'].decode()}|"
+
     def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """Outputs or cells, as they would be with this target alone."""
         prefix = self.prefix

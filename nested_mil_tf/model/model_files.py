@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from functools import cache
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from nested_mil_tf.checks.familiarity import Familiarity
 from nested_mil_tf.checks.reasons import UnfamiliarViews
 from nested_mil_tf.checks.view_worth import ViewWorth
+from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.columns import ColumnEncoder
 from nested_mil_tf.learners.kernel import KernelModel
@@ -60,8 +61,8 @@ def save_model(model: Model, run: RunFolder) -> None:
         if own is None:
             return None
         in_use.add(stem := f"backbone-{own.fingerprint}")
-        if not storage.exists(run.file(MODEL_FOLDER, f"{stem}.json")):
-            own.save(run.file(MODEL_FOLDER, stem))
+        if not storage.exists(f"{run.backbone_file(stem)}.json"):
+            own.save(run.backbone_file(stem))
         return stem
 
     described: Json = {
@@ -99,13 +100,19 @@ def save_model(model: Model, run: RunFolder) -> None:
             storage.remove(run.file(MODEL_FOLDER, name))
 
 
-def load_model(run: RunFolder) -> Model:
+def load_models(run: RunFolder) -> list[Model]:
+    """One a target."""
+    load_backbone = cache(Backbone.load)
+    return [load_model(own, load_backbone) for own in run.by_target]
+
+
+def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) -> Model:
+    load_backbone = load or cache(Backbone.load)
     run.check_has_model()
     stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
 
-    @cache
     def backbone(stem: str | None) -> Backbone | None:
-        return Backbone.load(run.file(MODEL_FOLDER, stem)) if stem else None
+        return load_backbone(run.backbone_file(stem)) if stem else None
 
     if "format_version" not in stored:
         stored = version_1.model(stored, backbone)
@@ -160,6 +167,11 @@ def _calibration(task: Task, stored: Json) -> Any:
     """Version 2 kept one target that could be had, in place of a ladder of them."""
     target, share = stored.pop("reachable_target", None), stored.pop("reachable_share", None)
     return task.calibration_type(**stored | ({"ladder": [[target, share]]} if target else {}))
+
+
+def stored_designs(run: RunFolder) -> list[Design]:
+    members = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))["members"]
+    return [Blueprint.from_json(own).design for own in members]
 
 
 def holds_training_rows(run: RunFolder) -> bool:

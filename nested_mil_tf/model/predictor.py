@@ -31,10 +31,10 @@ _DESCRIPTIONS = ("photo_prints", "photo_oddness")
 class Predictor(Signatures):
     """Of a model for each target. It sees every photo: fills and sampling belong to training."""
 
-    def __init__(self, *models: Model, precision: Precision = "float32") -> None:
-        """Only backbones have a `precision`."""
+    def __init__(self, *models: Model, precision: Precision | None = "float32") -> None:
+        """Only backbones have a `precision`. With None, each keeps that of training."""
         first = models[0]
-        if precision != "float32":
+        if precision not in (None, "float32"):
             _check_pays(first, precision)
         self.models, self._precision = models, precision
         self.encoders: dict[str, Encoder] = {}
@@ -48,7 +48,9 @@ class Predictor(Signatures):
             first.data,
             targets=[model.target for model in models],
             takes_proposals=any(encoder.takes_proposals for encoder in encoders),
-            columns=first.data.columns if any(model.stack for model in models) else (),
+            columns=first.data.columns
+            if any(own.stack or own.data.class_descriptions for own in models)
+            else (),
             tags_photos=first.tagger is not None,
             tagging_accuracy=first.tagger.accuracy if first.tagger else None,
             copy_bar=first.copy_bar,
@@ -56,7 +58,8 @@ class Predictor(Signatures):
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
         """Those that would give the same features are one."""
-        data, design = self.models[0].data, replace(blueprint.design, precision=self._precision)
+        data, design = self.models[0].data, blueprint.design
+        design = replace(design, precision=self._precision or design.precision)
         made = INPUTS[data.input](data).stored_encoder(blueprint.encoder_plan, design, backbone)
         return self.encoders.setdefault(made.key, made)
 
@@ -107,7 +110,7 @@ class Predictor(Signatures):
     ) -> Outputs:
         read = read_request(inputs, self.interface, list(self.encoders.values()))
         instances = dict(zip(self.encoders, read.instances, strict=True))
-        encoded = {key: self._encoded(key, own, read) for key, own in instances.items()}
+        encoded = {key: self._encoded(key, own, read, inputs) for key, own in instances.items()}
         pixels = instances if locate else {}
         numeric = self.numeric(read.request, encoded, self.cells(inputs), explain, pixels)
         of_photos = {"photo_status": read.photo_status} if explain else {}
@@ -136,7 +139,7 @@ class Predictor(Signatures):
             }
         )
 
-    def _encoded(self, key: str, instances: tf.Tensor, read: Read) -> tf.Tensor:
+    def _encoded(self, key: str, instances: tf.Tensor, read: Read, inputs: Tensors) -> tf.Tensor:
         """An encoder that only tags runs only if a photo lacks its view."""
         encoder, request = self.encoders[key], read.request
         if any(member.encoder is encoder for member in self.members):
@@ -148,7 +151,7 @@ class Predictor(Signatures):
         )
 
 
-def _check_pays(model: Model, precision: Precision) -> None:
+def _check_pays(model: Model, precision: Precision | None) -> None:
     if not any(member.backbone for member in model.members):
         raise InputError(f"--precision={precision} is for a backbone, and this model has none.")
     if best_precision() != precision:

@@ -77,7 +77,7 @@ def oddities(
     for position, is_odd in enumerate(answer.get("odd_instances", ())):
         if is_odd:
             yield Evidence("", f"odd_{interface.instances.noun}", owners[position], position)
-    for column, is_odd in zip(interface.columns, answer.get("odd_columns", ()), strict=True):
+    for column, is_odd in zip(interface.columns, answer.get("odd_columns", ()), strict=False):
         if is_odd:
             yield Evidence("", "odd_column", column.name)
     for reuse in reuses:

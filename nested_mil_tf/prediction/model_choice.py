@@ -11,7 +11,10 @@ from nested_mil_tf.settings import check_choice
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from nested_mil_tf.model.interface import Served
+    from tf_records.records import Records
 
 
 SPOT_SHARE = 0.05
@@ -47,12 +50,21 @@ class ModelChoice:
     def run_folder(self) -> RunFolder | None:
         return RunFolder(os.fspath(self.run)) if self.run else None
 
+    def opened_on(self, records: "Records", bags: "np.ndarray") -> "Served":
+        """For these stored cases alone."""
+        if not (run := self.run_folder):
+            return self.opened()
+        from nested_mil_tf.model.aims import aimed_models
+        from nested_mil_tf.model.stored_predictor import StoredPredictor
+
+        return StoredPredictor(aimed_models(run, self.aims), records, bags)
+
     def opened(self) -> "Served":
-        from nested_mil_tf.model.aims import aimed_model
+        from nested_mil_tf.model.aims import aimed_models
         from nested_mil_tf.model.export import SavedPredictor
         from nested_mil_tf.model.predictor import Predictor
 
         if run := self.run_folder:
-            return Predictor(aimed_model(run, self.aims), precision=self.precision)
+            return Predictor(*aimed_models(run, self.aims), precision=self.precision)
         assert self.saved_model
         return SavedPredictor(os.fspath(self.saved_model))

@@ -2,14 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from nested_mil_tf.checks.reasons import CHECKS
 from nested_mil_tf.model.interface import OK, Interface, Served
 from nested_mil_tf.prediction.answers import check_fits
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence_table import evidence_rows
+from nested_mil_tf.prediction.label_choice import LabelChoice
 from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, PredictionFiles
 from nested_mil_tf.prediction.ranked_rows import RankedRows
 from nested_mil_tf.prediction.rows import Prediction, header, predictions, reasons_in
@@ -34,13 +36,16 @@ def write_predictions(
     earlier: EarlierPhotos,
     spot_share: float,
     for_a_person: OnCase | None = None,
+    to_label: LabelChoice | None = None,
 ) -> None:
     interface, total = served.interface, check_source(source, served.interface)
     _log.info("%s", served.device_line())
     rejections, tally = list[Rejection](), Counter[str]()
     with ExitStack() as open_files:
         rows = open_files.enter_context(RankedRows())
-        write = open_files.enter_context(table_rows(files.out, header(interface)))
+        write = open_files.enter_context(
+            table_rows(files.out, [*header(interface), *["label_next"] * bool(to_label)])
+        )
         if files.explain:
             files.remove_earlier_evidence()
             write_evidence = open_files.enter_context(table_rows(files.evidence, EVIDENCE_HEADER))
@@ -48,7 +53,9 @@ def write_predictions(
         pairs = zip(progress(made, "Predicting", total, "cases"), source.bags, strict=True)
         for number, (prediction, as_given) in enumerate(pairs, 1):
             bag, rejected, _, _, row = prediction
-            if for_a_person and (row["review"] or row["spot_check"]):
+            if to_label:
+                to_label.add(prediction, as_given.group)
+            elif for_a_person and (row["review"] or row["spot_check"]):
                 for_a_person(as_given, prediction)
             rejections += rejected
             rows.add(prediction)
@@ -60,8 +67,17 @@ def write_predictions(
                 found = prediction.evidence(interface)
                 for cells in evidence_rows(bag, found, files.pictures, number):
                     write_evidence(cells)
+        chosen = to_label.chosen() if to_label else {}
         for row in rows:
+            if to_label:
+                row |= {
+                    "spot_check": chosen.get(row["bag_id"], False),
+                    "label_next": row["bag_id"] in chosen,
+                }
+                tally["spot_checks"] = sum(chosen.values())
             write([str(own).lower() if isinstance(own, bool) else own for own in row.values()])
+        if for_a_person and chosen:
+            _show(served, source, chosen, for_a_person)
     counts = total, tally["review"], tally["spot_checks"]
     _log.info("Wrote %s: %d cases, %d of them for review, and %d spot checks.", files.out, *counts)
     if reasons := [f"{reason} {tally[reason]:,}" for reason in CHECKS if tally[reason]]:
@@ -77,6 +93,14 @@ def write_predictions(
         _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
     if tally["unanswered"]:
         _log.warning("Bags without an answer: %d. The status column says why.", tally["unanswered"])
+
+
+def _show(served: Served, source: Source, chosen: Mapping[str, bool], for_a_person: OnCase) -> None:
+    bags = [bag for bag in source.bags if bag.id in chosen]
+    with EarlierPhotos(None, replace(served.interface, copy_bar=None)) as none:
+        for bag, own in zip(bags, predictions(served, bags, True, none, 0), strict=True):
+            marks = {"spot_check": chosen[bag.id], "label_next": True}
+            for_a_person(bag, own._replace(row=own.row | marks))
 
 
 def check_source(source: Source, interface: Interface) -> int:

@@ -17,8 +17,13 @@ _log = logging.getLogger(__name__)
 def read_for(
     interface: "Interface", source: "str | MemoryTable", options: SourceOptions | None
 ) -> Source:
-    reading = ReadingOptions.of(options or SourceOptions()).implying(
-        group_column=interface.group_column, value_column=interface.targets[0].value_name
+    reading, targets = ReadingOptions.of(options or SourceOptions()), interface.targets
+    # A table of features may hold the targets' columns too.
+    labels = [own.name for own in targets if own.name and not own.value_name]
+    reading = reading.implying(
+        group_column=interface.group_column,
+        label_column=None if reading.label_columns else labels,
+        value_column=[own.value_name for own in targets if own.value_name],
     )
     return read_source(
         source, reading, need_labels=False, columns=interface.columns, views=interface.sub_bags

@@ -1,14 +1,16 @@
 """`audit`: likely wrong labels, reused photos and odd photos, in every split."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from nested_mil_tf.checks.photo_index import Described, PhotoIndex
 from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.model.model_files import load_models
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, described_in
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
@@ -37,53 +39,78 @@ _HEADER = ("kind", "bag_id", "other_bag_id", "path", "score")
 _LEAST_SUSPICION = 0.9
 
 
+Estimates = dict[int, np.ndarray]
+"""One target's, by bag."""
+
+
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
-    model = load_model(run)
-    held_out, predictor = load_held_out(run, "`audit`")[0], Predictor(model)
-    check_records(predictor.interface, records)
-    labelled = judged_bags(model.task, records, records.labelled(*SPLITS))
-    of_held_out = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
+    predictor = Predictor(*load_models(run))
+    models = predictor.models
+    targets = [records.of_target(model.data.target_name) for model in models]
     now = same_cases(run, records)
-    estimates = {
-        now[bag]: own for bag, own in zip(held_out.bags, of_held_out, strict=True) if bag in now
+    estimates = list(map(partial(_held_out, now), run.by_target, models))
+    check_records(predictor.interface, records)
+    labelled = [
+        judged_bags(m.task, own, own.labelled(*SPLITS))
+        for m, own in zip(models, targets, strict=True)
+    ]
+    seen = {
+        bag
+        for folder, own in zip(run.by_target, estimates, strict=True)
+        for bag in set(np.flatnonzero(seen_by(folder, records))) - own.keys()
     }
-    seen = len(set(np.flatnonzero(seen_by(run, records))) - estimates.keys())
+    unanswered = {
+        bag for bags, own in zip(labelled, estimates, strict=True) for bag in set(bags) - own.keys()
+    }
     with EarlierPhotos(run, predictor.interface) as earlier:
-        index = earlier.index
-        photos = _Photos(model, records, index)
-        findings = [
-            finding
-            for position, bag, described in _described(predictor, records, index, estimates)
-            for finding in photos.findings(position, bag, described)
-        ]
-    unlearnt = len(records.labelled(*SPLITS)) - len(labelled)
-    labelled = labelled[np.isin(labelled, list(estimates))]
-    present = np.ones((len(labelled), len(model.data.sub_bags)), bool)
-    results = judge(model, records, labelled, np.stack([estimates[b] for b in labelled]), present)
-    findings += _suspects(model, results)
+        photos = _Photos(models[0], records, earlier.index)
+        described = _described(predictor, records, earlier.index, estimates, unanswered)
+        findings = [finding for own in described for finding in photos.findings(*own)]
+    results = list(map(_judged, models, targets, labelled, estimates))
+    findings += chain.from_iterable(map(_suspects, models, results))
     findings.sort(key=lambda own: (KINDS.index(own.kind), -own.score))
     counts = {kind: sum(own.kind == kind for own in findings) for kind in KINDS}
     counts["reused_across_splits"] = sum(own.crosses_splits for own in findings)
-    counts |= {"bags": len(records.entries), "judged_in_training": seen}
-    if unlearnt:
+    counts |= {"bags": len(records.entries), "judged_in_training": len(seen)}
+    if unlearnt := sum(len(own.labelled(*SPLITS)) for own in targets) - sum(map(len, labelled)):
         counts["bags_of_new_classes"] = unlearnt
-    _write_table(run, records, findings)
-    write_audit_page(run, model, records, results, findings, counts)
+    _write_table(run, records, findings, len(models) > 1)
+    write_audit_page(run, list(zip(models, results, strict=True)), records, findings, counts)
     storage.write_json(run.file(AUDIT_COUNTS), counts)
     link_audit(run)
     _summarise(run, counts)
     return counts
 
 
+def _held_out(now: Mapping[int, int], run: RunFolder, model: Model) -> Estimates:
+    held_out = load_held_out(run, "`audit`")[0]
+    estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
+    return {now[bag]: own for bag, own in zip(held_out.bags, estimates, strict=True) if bag in now}
+
+
+def _judged(model: Model, records: Records, bags: np.ndarray, estimates: Estimates) -> Results:
+    bags = bags[np.isin(bags, list(estimates))]
+    present = np.ones((len(bags), len(model.data.sub_bags)), bool)
+    stacked = np.reshape(
+        [estimates[bag] for bag in bags], (len(bags), len(model.calibration.prior))
+    )
+    return judge(model, records, bags, stacked.astype(np.float32), present)
+
+
 def _described(
-    predictor: Predictor, records: Records, index: PhotoIndex, estimates: dict[int, np.ndarray]
+    predictor: Predictor,
+    records: Records,
+    index: PhotoIndex,
+    estimates: Sequence[Estimates],
+    unanswered: Container[int],
 ) -> Iterator[tuple[int, Bag, Described]]:
     """Every bag with photos. The model answers only those that `train` kept too little of, and
     its answers fill in `estimates`."""
     interface, unknown = predictor.interface, []
     known = progress(range(len(records.entries)), "Auditing", len(records.entries), "cases")
     for position in known:
-        bag = records.read(position) if position in estimates else None
+        is_held_out = position not in unanswered and any(position in own for own in estimates)
+        bag = records.read(position) if is_held_out else None
         if bag and (described := index.stored(bag)):
             yield position, bag, described
         elif not bag or bag.photos:
@@ -91,8 +118,9 @@ def _described(
     answered = answers(predictor, (case_of(records, at, interface) for at in unknown), False)
     shown = progress(answered, "Answering the other cases", len(unknown), "cases")
     for position, (bag, answer) in zip(unknown, shown, strict=True):
-        if not is_blank(bag):
-            estimates.setdefault(position, interface.targets[0].kind.estimates_in(answer))
+        for target, own in zip(interface.targets, estimates, strict=True):
+            if not is_blank(bag):
+                own.setdefault(position, target.kind.estimates_in(target.own(answer)))
         if interface.describes_photos and bag.photos:
             yield position, bag, described_in(answer)
             if not index.stored(bag):
@@ -127,14 +155,18 @@ class _Photos:
 def _suspects(model: Model, results: Results) -> Iterator[Finding]:
     suspicion = model.task.suspicion(results)
     for row in np.flatnonzero(~right_bags(model, results) & (suspicion >= _LEAST_SUSPICION)):
-        yield Finding(SUSPECT_LABEL, int(results.bags[row]), float(suspicion[row]), row=int(row))
+        bag, score = int(results.bags[row]), float(suspicion[row])
+        yield Finding(SUSPECT_LABEL, bag, score, row=int(row), target=model.target.name)
 
 
-def _write_table(run: RunFolder, records: Records, findings: list[Finding]) -> None:
-    with table_rows(run.file(_TABLE_FILE), _HEADER) as write:
+def _write_table(
+    run: RunFolder, records: Records, findings: list[Finding], with_target: bool
+) -> None:
+    with table_rows(run.file(_TABLE_FILE), [*_HEADER, *["target"] * with_target]) as write:
         for own in findings:
             case = records.entries[own.bag].id
-            write([own.kind, case, own.other_case, own.photo, Rounded(own.score, 6)])
+            cells = [own.kind, case, own.other_case, own.photo, Rounded(own.score, 6)]
+            write([*cells, *[own.target] * with_target])
 
 
 def _summarise(run: RunFolder, counts: dict[str, int]) -> None:

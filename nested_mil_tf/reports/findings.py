@@ -20,3 +20,5 @@ class Finding:
     crosses_splits: bool = False
     row: int | None = None
     """Of a suspect label, in the results."""
+    target: str = ""
+    """Its name, where a model has several."""

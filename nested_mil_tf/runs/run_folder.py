@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,8 +16,26 @@ MODEL_FOLDER, MODEL_FILE = "model", "model.json"
 _TRAINING_FILE = "training.json"
 
 
+@dataclass(frozen=True)
 class RunFolder(WorkFolder):
+    """It is the first target's, and holds one such folder for each further target."""
+
+    holder: "RunFolder | None" = None
     flag = "--run"
+
+    def of_target(self, number: int) -> "RunFolder":
+        return RunFolder(self.file("targets", str(number + 1)), self) if number else self
+
+    @property
+    def by_target(self) -> list["RunFolder"]:
+        return [self.of_target(number) for number in range(self.started().get("targets", 1))]
+
+    def backbone_file(self, name: str) -> str:
+        """The first target's, if that has it."""
+        shared = self.holder and self.holder.file(MODEL_FOLDER, name)
+        return (
+            shared if shared and storage.exists(f"{shared}.json") else self.file(MODEL_FOLDER, name)
+        )
 
     @property
     def is_finished(self) -> bool:

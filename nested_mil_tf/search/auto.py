@@ -40,7 +40,7 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, clock
             best = _varied(search, best, clock)
         best = with_slack(search, best, asked, options, _lambdas(best, clock, options))
         if not _is_solved(best):
-            best = _with_fine_tuning(search, _blended(search, best, plan), start, clock)
+            best = _with_fine_tuning(search, _blended(search, best, clock), start, clock)
         count = plan.evidence_folds * (plan.folds == 1)
         if count > 1 and _has_time(clock, "folds for the promise", best, count):
             best = search.cross_fitted(best, search_folds(runner.records, split, count, asked.seed))
@@ -98,9 +98,13 @@ def _best_encoder(
         if on_usable:
             on_usable(candidate)
         # The first encoder is only the cheapest, so a second always gets its turn.
-        if _is_solved(candidate) and len(search.tried) > 1:
+        has_shared = clock.served <= {features_of(own.design) for own in search.tried}
+        if _is_solved(candidate) and len(search.tried) > 1 and has_shared:
             break
-    return best_of(search.tried)
+    best = best_of(search.tried)
+    # Another backbone would slow every answer, so it must be clearly better.
+    shared = [own for own in search.tried if features_of(own.design) in clock.served]
+    return best_of(shared) if shared and not best.clearly_beats(best_of(shared), 2) else best
 
 
 def _varied(search: Search, best: Candidate, clock: Clock) -> Candidate:
@@ -118,16 +122,19 @@ def _varied(search: Search, best: Candidate, clock: Clock) -> Candidate:
     return best
 
 
-def _blended(search: Search, best: Candidate, plan: Plan) -> Candidate:
+def _blended(search: Search, best: Candidate, clock: Clock) -> Candidate:
     """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
     others = [c for c in search.tried if c is not best and _same_privileged(c, best)]
     while others and len(best.parts) < _MOST_MEMBERS:
         blends = [best.blended_with(other) for other in others]
         blend = best_of(blends)
         partner = others.pop(blends.index(blend))
-        if not _is_servable(blend, plan):
+        if not _is_servable(blend, clock.plan):
             continue
-        is_free = features_of(partner.design) in [features_of(p.design) for p in best.parts]
+        is_free = features_of(partner.design) in {
+            *clock.served,
+            *(features_of(p.design) for p in best.parts),
+        }
         if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
             break
         best = blend

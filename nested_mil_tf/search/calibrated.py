@@ -1,11 +1,12 @@
 """The calibrated model of what a recipe chose."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nested_mil_tf.checks.reasons import UnfamiliarViews
+from nested_mil_tf.methods.named_classes import FEW_LABELS, needs_names, unlabelled_pool
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.drift import for_the_time_to_come
@@ -13,6 +14,7 @@ from nested_mil_tf.search.outcome import Chosen, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
 from nested_mil_tf.tasks.base import Calibration, HeldOut
+from nested_mil_tf.tasks.labels import LabelTask
 
 _STAND_INS = 1000
 
@@ -44,14 +46,24 @@ def _with_truth(runner: TrialRunner, chosen: Chosen, scored: ScoredBags) -> Held
     )
 
 
+def known_bags(runner: TrialRunner, chosen: Chosen) -> np.ndarray:
+    """Those that show the model what is usual."""
+    return np.union1d(chosen.seen, unlabelled_pool(runner.records))
+
+
+def flags_of(runner: TrialRunner, options: TrainOptions) -> dict[str, Any]:
+    """With the name by which a table of costs knows the target."""
+    return options.given() | {"target": runner.records.description.target_name}
+
+
 def to_model(runner: TrialRunner, chosen: Chosen, options: TrainOptions) -> Model:
     records, task, parts = runner.records, runner.task, chosen.candidate.parts
     return Model(
         data=records.description,
         task=task,
         members=[runner.stored_member(part.served, part.weight) for part in parts],
-        calibration=_calibration(runner, chosen, options.given()),
-        views=UnfamiliarViews.fitted(records.counts[chosen.seen] > 0),
+        calibration=_calibration(runner, chosen, flags_of(runner, options)),
+        views=UnfamiliarViews.fitted(records.counts[known_bags(runner, chosen)] > 0),
         stack=chosen.stack,
     )
 
@@ -60,6 +72,9 @@ def _calibration(runner: TrialRunner, chosen: Chosen, flags: Mapping[str, Any]) 
     """With no bag held out, training bags stand in. They show where the scores lie, but a network
     may only have learnt them by heart, so half of them get another's target. They prove no bar."""
     task, held_out = runner.task, held_out_cases(runner, chosen)
+    is_named = runner.records.description.class_descriptions and chosen.candidate.design.reads_names
+    if is_named and (needs_names(runner.records) or held_out.is_evidence.sum() < FEW_LABELS):
+        return cast(LabelTask, task).uncalibrated(held_out, flags)
     if len(held_out.bags):
         return task.calibrate(held_out, flags)
     random = np.random.default_rng(0)

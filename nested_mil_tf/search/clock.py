@@ -17,7 +17,7 @@ from nested_mil_tf.search.runner import TrialRunner
 from tf_records import storage
 
 # What follows the search, the columns and the checks, takes about so many candidates' time.
-_CANDIDATES_TO_FINISH = 3
+_CANDIDATES_TO_FINISH, _CANDIDATES_A_TARGET = 3, 8
 _SHARE_KEPT_BACK = 0.03
 _FLOAT32_EXTRA = 1.5
 IN_FLOAT32 = "evaluating in float32"
@@ -32,13 +32,16 @@ class OtherWork:
     evaluates: bool = False
     repeats: int = 0
     """How often the search's trials will be run again, as for cross-validation."""
+    later_targets: int = 0
+    served: frozenset[tuple] = frozenset()
+    """The `features_of` what earlier targets' models compute anyway."""
 
 
 class Clock:
     def __init__(
         self, plan: Plan, path: str, runner: TrialRunner, costs: Costs, other: OtherWork
     ) -> None:
-        self.plan, self.costs = plan, costs
+        self.plan, self.costs, self.served = plan, costs, other.served
         self._path, self._runner, self._other = path, runner, other
         self._began = other.began - plan.seconds_spent
 
@@ -72,7 +75,8 @@ class Clock:
 
     def _afterwards(self, served: Design) -> float:
         evaluation = self.costs.evaluation(served) if self._other.evaluates else 0
-        return _CANDIDATES_TO_FINISH * self.candidate + evaluation
+        later = _CANDIDATES_A_TARGET * self._other.later_targets
+        return (_CANDIDATES_TO_FINISH + later) * self.candidate + evaluation
 
     def choose_evaluation(self, served: Design) -> None:
         """The time that was kept for it is that of training's precision."""

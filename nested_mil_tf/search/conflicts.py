@@ -6,9 +6,10 @@ from itertools import chain
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.features.backbones.catalogue import KERAS_VGG16
+from nested_mil_tf.features.backbones.catalogue import KERAS_VGG16, KNOWS_NAMES
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.base import Assignment
+from nested_mil_tf.methods.named_classes import needs_names
 from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.tasks import TASKS
 from tf_records.errors import InputError
@@ -16,7 +17,9 @@ from tf_records.folds import group_count
 
 
 def check_combination(assignment: Assignment, design: Design) -> None:
-    assignment.task.check_flags(assignment.given)
+    assignment.task.check_flags(
+        {**assignment.given, "target": assignment.records.description.target_name}
+    )
     of_method = method_named(design.method).conflicts(assignment, design)
     for message in chain(
         _of_task(assignment),
@@ -41,10 +44,14 @@ def _of_task(assignment: Assignment) -> Iterator[str]:
 
 def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
     given, records = assignment.given, assignment.records
-    if (
-        len(np.unique(assignment.task.truth(records, records.labelled("train")).targets, axis=0))
-        < 2
-    ):
+    answers = np.unique(assignment.task.truth(records, records.labelled("train")).targets, axis=0)
+    if needs_names(records) and not design.reads_names:
+        yield (
+            f"{records.folder} has few labels, or a class without any, so the model must know "
+            f"its --class_names. Only a linear head on a frozen {KNOWS_NAMES} does. Remove the "
+            "flags that choose another, or label more cases."
+        )
+    if len(answers) < 2 and not needs_names(records):
         yield (
             f"{records.folder} has fewer than two classes or amounts among its training bags. "
             "Correct the split column, or remove it, and run `records` again."

@@ -3,10 +3,11 @@
 from dataclasses import fields
 
 from nested_mil_tf.design import Design, Precision
-from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.features.backbones.catalogue import KNOWS_NAMES, spec_for
 from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.methods import DESIGNS, method_named
 from nested_mil_tf.methods.base import Assignment, Settings
+from nested_mil_tf.methods.named_classes import needs_names
 from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.tasks import TASKS
 from tf_records.errors import InputError
@@ -21,12 +22,17 @@ def assignment_for(records: Records, options: TrainOptions) -> Assignment:
 
 
 def starting_design(assignment: Assignment, precision: Precision) -> Design:
-    given, data = assignment.given, assignment.records.description
-    name, paper = given.get("model", data.method), given["recipe"] == "paper"
+    given, records = assignment.given, assignment.records
+    data = records.description
+    name, paper = (
+        given.get("model", "nested" if needs_names(records) else data.method),
+        given["recipe"] == "paper",
+    )
     method = method_named(name)
     settled: Settings = {"paper_schedule": paper}
     if assignment.input.needs_backbone:
-        backbone = spec_for(given.get("backbone", "vgg16" if paper else "resnet18"))
+        usual = KNOWS_NAMES if data.class_descriptions else "resnet18"
+        backbone = spec_for(given.get("backbone", "vgg16" if paper else usual))
         settled |= {"backbone": backbone.name, "precision": precision}
         settled["image_size"] = method.image_size(backbone, paper)
         if paper or not backbone.pretrained:

@@ -14,9 +14,9 @@ from nested_mil_tf.training.workspace import Workspace
 from tf_records.folds import FOLDS, row_folds
 from tf_records.splits import shares_before
 
-_STANDARD_ERRORS, _HINT = 2.0, 0.5
+_STANDARD_ERRORS = 2.0
 # Mistakes among sure answers grow faster than the loss does.
-_PERIODS_AHEAD = 2
+_PERIODS_AHEAD = 3
 _LEAST_CASES, _MOST_CASES = 100, 2000
 
 
@@ -33,7 +33,7 @@ def for_the_time_to_come(task: Task, held_out: HeldOut, dates: np.ndarray) -> He
         task.bag_losses(held_out.scores, held_out.truth),
     )
     trend = stats.linregress(before[fair], losses[fair])
-    if trend.slope <= _HINT * trend.stderr:
+    if trend.slope <= 0:
         return held_out
     latest = fair & (before >= min(1 - 1 / FOLDS, before[fair].max()))
     growth = (1 + trend.slope / FOLDS / max(losses[fair].mean(), 1e-9)) ** _PERIODS_AHEAD

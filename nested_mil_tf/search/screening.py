@@ -13,10 +13,14 @@ from nested_mil_tf.checks.familiarity import Familiarity
 from nested_mil_tf.checks.photo_index import Described, PhotoIndex
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search.calibrated import known_bags
+from nested_mil_tf.search.learning_curve import Curve, learning_curve
 from nested_mil_tf.search.outcome import Chosen
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.view_gains import fit_view_worth
 from nested_mil_tf.stored import FEWEST_CASES
+from nested_mil_tf.training.network import Network
+from nested_mil_tf.training.trial_data import TrialData
 from tf_records.bag import Bag
 from tf_records.folds import row_folds
 from tf_records.records import Records
@@ -27,34 +31,49 @@ _LEAST_BAGS = 20
 _PHOTOS_FOR_THE_COPY_BAR = 500
 _MOST_RARE_SHARE = 0.05
 
+Opened = tuple[Network, TrialData]
 Features = tuple[np.ndarray, np.ndarray]
 """Each instance's bag, and its features [instances, width]."""
 
 
 def with_screening(
     model: Model, runner: TrialRunner, chosen: Chosen, run: RunFolder, seed: int
-) -> Model:
-    """Also writes the run's index of its photos."""
+) -> tuple[Model, Curve]:
+    """Also writes the run's index of its photos, and draws a curve from the same features."""
     _log.info("Fitting the checks for review.")
     records, part = runner.records, chosen.candidate.leading
     view_worth = fit_view_worth(runner, part, seed)
     network, data = runner.opened(part.served)
 
-    def features_of(bags: np.ndarray) -> Iterator[Features]:
+    def features_of(bags: np.ndarray, opened: Opened = (network, data)) -> Iterator[Features]:
+        network, data = opened
         for layout, batch in data.embedded(network, bags):
             own = network.overviews(tf.constant(batch.instances), batch.extras).numpy()
             yield records.locate(layout.rows)[0], own
 
-    bags = chosen.seen[records.counts[chosen.seen].any(axis=1)]
+    bags = known_bags(runner, chosen)
+    bags = bags[records.counts[bags].any(axis=1)]
     sample = _sample(runner, bags, seed)
     owners, features = map(np.concatenate, zip(*features_of(sample), strict=True))
+    # A backbone that has learnt these labels would flatter every point.
+    curve = [] if part.design.fine_tune else learning_curve(runner, owners, features, seed)
+    if run.holder:  # What is familiar, and what is a copy, is the same for every target.
+        return replace(model, view_worth=view_worth), curve
     familiarity, oddness = _fitted(runner, owners, features, data.trial.encoder.same_units)
 
+    def of_other_targets() -> Iterator[Features]:
+        """Of the training cases that are blank in this one."""
+        blank = [
+            e.further and e.counts and e.split != "test" and not e.has_target
+            for e in records.entries
+        ]
+        if len(others := np.flatnonzero(list(map(bool, blank)))):
+            its_runner = TrialRunner(runner.workspace.of_some(others), run.path)
+            yield from features_of(others, its_runner.opened(part.served))
+
     def described() -> Iterator[tuple[Bag, Described]]:
-        others = (
-            (its_owners, own, familiarity.oddness(own).numpy())
-            for its_owners, own in features_of(np.setdiff1d(bags, sample))
-        )
+        rest = chain(features_of(np.setdiff1d(bags, sample)), of_other_targets())
+        others = ((its_owners, own, familiarity.oddness(own).numpy()) for its_owners, own in rest)
         for its_owners, own, its_oddness in chain([(owners, features, oddness)], others):
             rows = records.rows(np.unique(its_owners))
             # A photo that the backbone never saw has another's features.
@@ -67,9 +86,9 @@ def with_screening(
 
     model = replace(model, familiarity=familiarity, view_worth=view_worth)
     if not records.holds_photos:
-        return model
+        return model, curve
     PhotoIndex.write(run.photo_index, described())
-    return replace(model, copy_bar=_copy_bar(records, bags, run, seed))
+    return replace(model, copy_bar=_copy_bar(records, bags, run, seed)), curve
 
 
 def _copy_bar(records: Records, bags: np.ndarray, run: RunFolder, seed: int) -> float:
@@ -86,7 +105,7 @@ def _copy_bar(records: Records, bags: np.ndarray, run: RunFolder, seed: int) -> 
 def _sample(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
     """Without the odd few of a class too rare to have been learnt: its like should be flagged."""
     if runner.task.marks_classes:
-        targets = runner.task.truth(runner.records, bags).targets > 0
+        targets = runner.records.targets(bags) > 0
         is_rare = targets.sum(axis=0) < 2 * FEWEST_CASES
         only_rare = targets.any(axis=1) & ~targets[:, ~is_rare].any(axis=1)
         bags = bags[~only_rare] if only_rare.mean() <= _MOST_RARE_SHARE else bags

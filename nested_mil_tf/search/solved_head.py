@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nested_mil_tf.learners.base import Fit
+from nested_mil_tf.features.backbones.catalogue import spec_for
+from nested_mil_tf.features.class_vectors import class_vectors
+from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.linear import Linear, fit_linear
+from nested_mil_tf.learners.names import fit_with_names, names_model
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.training.feeds import any_size
 from nested_mil_tf.training.network import LinearHeaded
@@ -17,6 +21,7 @@ from tf_records.layouts import Layout, epoch_layouts
 
 _ALTERED_COPIES = 2
 _BAGS_A_BATCH = 256
+_MOST_POOL_BAGS = 2000
 
 
 def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> Fit[Linear]:
@@ -25,28 +30,44 @@ def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> Fi
     Each bag is a row as it is, and further rows with photos and views hidden, or mirrored.
     """
     data, bags, task = TrialData(trial), trial.train, trial.workspace.task
-    network.standardise(list(data.sample_features(network)))
+    pool = trial.workspace.bags if trial.design.reads_names else bags
+    network.standardise(list(TrialData(replace(trial, train=pool)).sample_features(network)))
     layouts = [*data.whole_layouts(bags), *_altered(trial)]
     head_inputs = trial.reused(
         "head inputs", lambda: any_size(lambda b: network.head_inputs(b.instances, b.slots))
     )
-    features = np.concatenate(list(map(head_inputs, data.feed()(layouts))))
-    owners = np.concatenate([layout.bags for layout in layouts])
+
+    def inputs_of(layouts: Sequence[Layout]) -> np.ndarray:
+        none = np.zeros((0, network.head_input_width), np.float32)
+        return np.concatenate([none, *map(head_inputs, data.feed()(layouts))])
+
+    learner: Learner[Linear] = fit_linear
+    if trial.design.reads_names:
+        assert trial.design.backbone
+        described = trial.records.description
+        vectors = class_vectors(spec_for(trial.design.backbone), described)
+        sample = pool[:: len(pool) // _MOST_POOL_BAGS + 1]
+        names = names_model(network.head_directions(vectors), inputs_of(data.whole_layouts(sample)))
+        learner = partial(fit_with_names, names, bool(described.class_descriptions))
+    features = inputs_of(layouts)
+    owners = np.concatenate([bags[:0], *(layout.bags for layout in layouts)])
 
     objective = Objective.of(task, task.truth(trial.records, owners))
-    objective = replace(objective, weights=np.full(len(owners), len(bags) / len(owners)))
+    objective = replace(objective, weights=np.full(len(owners), len(bags) / max(len(owners), 1)))
     rows = [
         (np.flatnonzero(np.isin(owners, train)), np.searchsorted(bags, held_out))
         for train, held_out in folds
         if len(held_out)
     ]
-    fit = fit_linear(features, objective, rows)
+    fit = learner(features, objective, rows)
     return fit._replace(scores=fit.scores[: len(bags)])
 
 
 def _altered(trial: Trial) -> list[Layout]:
     sampling, random = trial.design.sampling(), np.random.default_rng(trial.design.seed)
-    can_hide = sampling.hide_rate and trial.records.counts[trial.train].sum(axis=1).max() > 1
+    can_hide = (
+        sampling.hide_rate and trial.records.counts[trial.train].sum(axis=1).max(initial=0) > 1
+    )
     return [
         layout
         for _ in range(_ALTERED_COPIES if can_hide or sampling.mirror else 0)

@@ -37,6 +37,7 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
         **design_to_json(design),
         "task": asdict(assignment.task),
         "tags_photos": not precision and can_tag(records),
+        "targets": len(records.description.questions),
         "watches_dates": not precision,
         "fixed_folds": 1 if precision else evidence_folds(records, design),
     }

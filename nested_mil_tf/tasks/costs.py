@@ -92,6 +92,23 @@ class LabelCosts:
         return np.where(reviewed, self.review, mistakes)
 
 
+def targets_with_costs(path: str, targets: Sequence[str]) -> list[int]:
+    """Their positions; none if the table's rows are for every target."""
+    table = open_table(Path(path).expanduser(), (*_COLUMNS, "target"))
+    if (column := find_column(table, "target")) is None:
+        return []
+    keys, found = list(map(column_key, targets)), set()
+    for number, cells in table.rows():
+        if column_key(cells[column]) in keys:
+            found.add(keys.index(column_key(cells[column])))
+        elif cells[column] != _ANY:
+            raise InputError(
+                f"{table.cell_name(number, column)} is {cells[column]!r}. Write one of "
+                f"{listing([*targets, _ANY], 20)}."
+            )
+    return sorted(found)
+
+
 def listed_costs(path: str, classes: Sequence[str], target: str = "") -> Listed:
     """The rows of this `target`, if the table has a column of targets."""
     table = open_table(Path(path).expanduser(), (*_COLUMNS, "target"))

@@ -47,7 +47,7 @@ from tf_records.sources.names import label_key
 _NEVER = -1e4
 LEAST_PROBABILITY = 1e-12
 _ROUNDING = 1e-6
-_LEAST_CASES_FOR_COSTS = 30
+_LEAST_CASES = 30
 RETREAT = np.linspace(1, 0, 21).tolist()
 """How much is kept of a fit that loses to the guess, in the order tried."""
 
@@ -171,6 +171,19 @@ class LabelTask(Task):
         fitted = self._fitted(unfitted, held_out)
         return self.aimed(fitted, held_out, flags)
 
+    def uncalibrated(self, held_out: HeldOut, flags: Mapping[str, Any]) -> LabelCalibration:
+        """For scores that are logits already, where a fit would follow a few hard cases."""
+        targets, count = held_out.trained_on.targets, self.outputs
+        prior = (targets.sum(axis=0) + 1) / (len(targets) + count)
+        plain = self.calibration_type(
+            scales=[1.0] * count,
+            offsets=[0.0] * count,
+            thresholds=[0.5] * count,
+            prior=prior.tolist(),
+            target_accuracy=USUAL_TARGET,
+        )
+        return self.aimed(plain, held_out, flags)
+
     def _fitted(self, start: Any, held_out: HeldOut) -> LabelCalibration:
         """The best line, drawn towards the guess until it loses in no figure."""
         scores, error_cues, truth = held_out.scores, held_out.error_cues, held_out.truth
@@ -194,8 +207,13 @@ class LabelTask(Task):
         calibration = calibration.by_the_bar_alone()
         estimates, given, confidence = self._left_out_answers(calibration, held_out)
         fair, trained_on = held_out.evidence(), held_out.trained_on
-        guesses = np.tile(self._commonest(trained_on.targets), (len(trained_on.targets), 1))
-        of_a_guess = mean_or_none(self.is_right(guesses, trained_on)) or 0.0
+        of_a_guess = 0.0
+        # A few labels say little of the commonest answer.
+        if len(trained_on.targets) and (
+            calibration.commonest is not None or len(fair.bags) >= _LEAST_CASES
+        ):
+            guesses = np.tile(self._commonest(trained_on.targets), (len(trained_on.targets), 1))
+            of_a_guess = float(self.is_right(guesses, trained_on).mean())
         target = flags.get("target_accuracy") or default_target(of_a_guess)
         answers = Answers(confidence, self.is_right(given, fair.truth), fair.groups, fair.growth)
         bar = review_bar(answers, target)
@@ -250,7 +268,7 @@ class LabelTask(Task):
         calibration = replace(calibration, recall_bars=bars if recalls else ())
         if not (costs or share):
             return calibration
-        if len(estimates) < _LEAST_CASES_FOR_COSTS:
+        if len(estimates) < _LEAST_CASES:
             return replace(calibration, flag_above=FLAG_ALL)
         if not share:
             return replace(calibration, flag_above=0.0)

@@ -36,7 +36,10 @@ def make_feed(
         for layout, loaded in zip(layouts, instances(layouts), strict=True):
             more = {name: array for extra in extras for name, array in extra(layout).items()}
             slots = np.asarray(loaded.slots)
-            yield Batch(loaded.instances, slots, *task.truth(records, layout.bags), more)
+            is_known = np.array([records.entries[bag].has_target for bag in layout.bags], bool)
+            targets, known = np.zeros((2, len(is_known), task.outputs), np.float32)
+            targets[is_known], known[is_known] = task.truth(records, layout.bags[is_known])
+            yield Batch(loaded.instances, slots, targets, known, more)
 
     return feed
 

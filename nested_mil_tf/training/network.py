@@ -38,4 +38,10 @@ class LinearHeaded(Network, Protocol):
     def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
         """[bags, inputs]."""
 
+    @property
+    def head_input_width(self) -> int: ...
+
+    def head_directions(self, vectors: np.ndarray) -> np.ndarray:
+        """[head inputs, vectors]: how far a bag lies along each of these embeddings."""
+
     def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None: ...

@@ -40,8 +40,12 @@ class Workspace:
         placement: Placement | None = None,
         task: Task | None = None,
         seed: int = 0,
+        models: Memo | None = None,
     ) -> None:
-        """Features are computed for `bags` alone, and `seed` deals them into folds."""
+        """Features are computed for `bags` alone, and `seed` deals them into folds.
+
+        `models` holds the backbones and encoders of another workspace on the same photos.
+        """
         self.records = records
         self._all_bags, self._seed = np.sort(bags), seed
         self.bags = self._all_bags[records.counts[self._all_bags].any(axis=1)]
@@ -49,7 +53,7 @@ class Workspace:
         self.task = task or TASKS[records.description.task].of(records)
         self.input = INPUTS[records.description.input](records.description)
         self.memo = Memo()
-        self._models = Memo()
+        self._models = models or Memo()
 
     @cached_property
     def folds(self) -> Folds:
@@ -69,8 +73,8 @@ class Workspace:
         return self._like(records, self._all_bags)
 
     def _like(self, records: Records, bags: np.ndarray) -> "Workspace":
-        other = Workspace(records, bags, self.placement, self.task)
-        other._models, other.folds = self._models, self.folds
+        other = Workspace(records, bags, self.placement, self.task, models=self._models)
+        other.folds = self.folds
         return other
 
     def backbone(

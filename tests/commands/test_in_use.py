@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.aims import aimed_model
+from nested_mil_tf.model.aims import aimed_models
 from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.checks.photos import scene
@@ -107,7 +107,7 @@ def test_untagged_photos_pass_only_by_what_such_cases_got(tmp_path):
     mil.train(
         tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="quick", **samples.FROZEN)
     )
-    model = aimed_model(RunFolder(str(tmp_path / "run")), {"target_accuracy": 0.9})
+    [model] = aimed_models(RunFolder(str(tmp_path / "run")), {"target_accuracy": 0.9})
     assert (
         model.calibration.outlook["share"] > 0.5
         and model.untagged_calibration.outlook["share"] == 0

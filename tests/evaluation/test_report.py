@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from nested_mil_tf.prediction.evidence import Evidence
+from nested_mil_tf.reports.evaluation import Evaluation
 from nested_mil_tf.reports.metrics import all_metrics, cross_validated_metrics, input_worth
 from nested_mil_tf.reports.pages import Mistake, write_report
 from nested_mil_tf.reports.results import right_bags
@@ -85,7 +86,8 @@ def report(records, tmp_path):
         metrics |= all_metrics(results, model) | changes
         training = {"leaderboard": LEADERBOARD, "phases": []} if training is None else training
         path = tmp_path / "report.html"
-        write_report(str(path), "run", model, records, results, metrics, training, mistakes)
+        part = Evaluation(model, records, results, metrics, training, mistakes)
+        write_report(str(path), "run", [part])
         return path.read_text(encoding="utf-8")
 
     return write
@@ -239,7 +241,7 @@ def test_classes_and_confusion(report, records):
     page = report(*two_classes(records))
     assert table(page, "per-class") == [
         ["crack", "5", "0%", "\N{EN DASH}", "20.0%"],
-        ["dent", "15", "100%", "75.0%"],
+        ["dent", "15", "100%", "75.0%", "0%"],
     ]
     assert table(page, "matrix") == [["dent", "15", ""], ["crack", "5", ""]]
     assert "crack taken for dent: 5 cases" in text(page, "confusion")

@@ -151,6 +151,13 @@ def test_a_transformer_equals_its_publishers(name, side, expected):
     np.testing.assert_allclose(found[0, ::32], expected, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_the_text_tower_equals_its_publishers():
+    expected = json.loads((Path(__file__).parent / "references" / "texts.json").read_text())
+    found = spec_for("siglip2_base").embed_texts(list(expected))
+    np.testing.assert_allclose(found[:, ::32], list(expected.values()), atol=1e-3)
+
+
 def test_a_converted_backbone_is_kept_and_a_damaged_copy_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path))
     spec, made = spec_for("small_cnn"), []

@@ -48,5 +48,5 @@ def test_many_reasons_still_add_up():
 
 
 def test_a_source_of_empty_cases_is_refused(tmp_path):
-    with pytest.raises(InputError, match="no labelled bag"):
+    with pytest.raises(InputError, match="no labelled case"):
         records_of(tmp_path, [Bag("1", ("a",)), Bag("2", ("b",))])

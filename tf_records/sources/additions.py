@@ -1,15 +1,16 @@
 """Reading a source that is to join records: as their own were read, or as corrections to them."""
 
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.records import Description, Records
 from tf_records.sources import read_source
+from tf_records.sources.class_names import with_class_names
 from tf_records.sources.names import label_key, listing
-from tf_records.sources.options import ReadingOptions, SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
 from tf_records.sources.tables.bag_table import BagTable
 from tf_records.sources.tables.cases_table import NoCaseMatchesError, open_cases
@@ -17,16 +18,22 @@ from tf_records.sources.tables.collector import BagCollector
 from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.tables.id_matching import match_ids
 from tf_records.sources.tables.layout_hints import LayoutHints
+from tf_records.sources.tables.memory_table import MemoryTable, located
 from tf_records.sources.tables.model_columns import with_model_columns
-from tf_records.sources.tables.table import Table, column_key
+from tf_records.sources.tables.table import column_key
+from tf_records.sources.target_flags import TICKED_LABELS, listed_targets, with_targets
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
 from tf_records.sources.vectors.feature_table import feature_cases, is_headerless_features
 
+_TARGETS = ("label_column", "value_column")
 
-def read_addition(source: str, given: SourceOptions, records: Records) -> Source:
-    path = Path(source).expanduser()
+
+def read_addition(source: str | MemoryTable, given: SourceOptions, records: Records) -> Source:
+    path = Path(located(source))
     earlier = [stage.source_flags for stage in (records.description, *reversed(records.earlier))]
-    flags = fitting_flags(path, given, earlier)
+    if records.description.further_targets:  # The description knows their columns.
+        earlier = [{n: own for n, own in flags.items() if n not in _TARGETS} for flags in earlier]
+    flags = fitting_flags(located(source), given, earlier)
     while True:
         try:
             read = _read(source, given, flags, records)
@@ -40,7 +47,7 @@ def read_addition(source: str, given: SourceOptions, records: Records) -> Source
     options = replace(given, **flags)
     had_table = any("cases" in own for own in earlier)
     is_bare = path.is_dir() and not (own_table(path) or options.cases or options.folder_layout)
-    if had_table and is_bare:
+    if had_table and is_bare and not options.class_names:
         _check_folders_are_classes(read, records.description)
     return read
 
@@ -55,10 +62,14 @@ def _check_folders_are_classes(read: Source, data: Description) -> None:
         )
 
 
-def _read(source: str, given: SourceOptions, flags: Flags, records: Records) -> Source:
-    options = _as_the_records_were_read(replace(given, **flags), given, records)
+def _read(
+    source: str | MemoryTable, given: SourceOptions, flags: Flags, records: Records
+) -> Source:
+    options = _as_the_records_were_read(
+        _with_the_targets_of(records, replace(given, **flags), source), given, records
+    )
     try:
-        read = _corrections(Path(source).expanduser(), options, records) or read_source(
+        read = _corrections(located(source), options, records) or read_source(
             source, options, views=records.description.sub_bags
         )
     except InputError as error:
@@ -75,10 +86,9 @@ def _remembered(flags: Flags) -> list[str]:
 
 
 def _as_the_records_were_read(
-    options: SourceOptions, given: SourceOptions, records: Records
+    options: ReadingOptions, given: SourceOptions, records: Records
 ) -> ReadingOptions:
     data = records.description
-    options = _with_the_target_of(data, options)
     named = set(map(column_key, given.input_columns))
     columns = [own for own in data.columns if column_key(own.name) in named or not named]
     if len(columns) < len(named):
@@ -88,41 +98,78 @@ def _as_the_records_were_read(
         )
     amount = data.amount and replace(data.amount, name=options.value_column or data.value_name)
     dates = data.dates and replace(data.dates, name=options.date_column or data.dates.name)
-    read = {column_key(own.name) for own in (*columns, amount, dates) if own}
+    amounts = [own.amount for own in data.further_targets]
+    read = {column_key(own.name) for own in (*columns, amount, dates, *amounts) if own}
     kept = tuple(name for name in options.keep_placeholders if column_key(name) in read)
     options = replace(options, keep_placeholders=given.keep_placeholders or kept)
-    reading = with_model_columns(options, columns, amount, dates)
-    implied = tuple(
-        name for name in asdict(given) if getattr(reading, name) != getattr(given, name)
+    reading = with_model_columns(options, columns, amount, dates, *amounts)
+    implied = tuple(name for name in vars(given) if getattr(reading, name) != getattr(given, name))
+    return replace(reading, implied=implied)
+
+
+def _with_the_targets_of(
+    records: Records, options: SourceOptions, source: str | MemoryTable
+) -> ReadingOptions:
+    """One column of the records' own kind is their one target, whatever it is called here.
+    Other columns are targets by name, and new ones if the records lack them."""
+    data, listed = records.description, listed_targets(options, source)
+    reading = replace(ReadingOptions.of(options), stored_ids=frozenset(records.positions))
+    stored = [
+        TargetColumn(
+            own.target_name, bool(own.amount), False, tuple(own.classes) * (own.task == "ordered")
+        )
+        for own in data.questions
+    ]
+    is_alone = not data.further_targets and [own.is_amount for own in listed] in (
+        [],
+        [bool(data.amount)],
     )
-    return replace(reading, implied=implied, stored_ids=frozenset(records.positions))
-
-
-def _with_the_target_of(data: Description, options: SourceOptions) -> SourceOptions:
-    if data.value_name and not (options.label_column or options.label_columns):
-        return replace(options, value_column=options.value_column or data.value_name)
-    if data.task == "ordered":
-        return replace(options, class_order=options.class_order or tuple(data.classes))
-    if options.class_order:
+    if is_alone:
+        stored[0] = stored[0]._replace(name=listed[0].name if listed else data.value_name)
+    else:
+        stored[0] = stored[0]._replace(name=data.target_name or _first_name(records))
+        known = {column_key(own.name): own.is_amount for own in stored}
+        for own in listed:
+            if column_key(own.name) not in known:
+                stored.append(own)
+            elif known[column_key(own.name)] != own.is_amount:
+                raise InputError(
+                    f"The source and the records differ in the target {own.name!r}: one has "
+                    "amounts, the other labels. Correct the flag."
+                )
+    reading = with_targets(reading, stored, not is_alone)
+    orders = [reading.class_order, *(own.order for own in reading.further)]
+    if any(
+        now and not own.order
+        for now, own in zip(orders, stored[: len(data.questions)], strict=False)
+    ):
         raise InputError("--class_order can't order records whose classes are not. Leave it out.")
-    return options
+    return reading
 
 
-def _corrections(source: Path, options: ReadingOptions, records: Records) -> Source | None:
+def _first_name(records: Records) -> str:
+    flags = (*records.earlier, records.description)[0].source_flags
+    usual = TICKED_LABELS if "label_columns" in flags else "label"
+    return records.description.value_name or flags.get("label_column", usual)
+
+
+def _corrections(
+    source: Path | MemoryTable, options: ReadingOptions, records: Records
+) -> Source | None:
     """From a table of ids that lists no photos and holds no features."""
     path = own_table(source)
     if not path or options.view_columns or options.path_column or options.cases:
         return None
-    cases = _table_of_ids(open_bag_table(path, options), options, records)
+    cases = _table_of_ids(path, options, records)
     if not cases:
         return None
-    name, usable = cases.table.name, (*COLUMN_OPTIONS, *file_options(path), "class_order")
+    name, usable = cases.table.name, (*COLUMN_OPTIONS, *file_options(Path(path)), "class_order")
     allow_only(options, f"the corrections in {path}", *usable)
     if options.boxes or options.proposals:
         raise InputError(
             f"{name} has no column of paths, so no region can be placed. List the photos too."
         )
-    if not (cases.found_roles - {"bag_id", "split"} or cases.inputs):
+    if not (cases.found_roles - {"bag_id", "split"} or cases.inputs or cases.further):
         raise missing_role(cases.table, "value" if options.value_column else "label", options)
     collector = BagCollector(options, need_labels=True)
     ids = list(dict.fromkeys(bag_id for bag_id, _ in collector.read_rows(cases)))
@@ -137,17 +184,20 @@ def _corrections(source: Path, options: ReadingOptions, records: Records) -> Sou
     collector.join_cases()
     collector.notes.append("It has no paths, so it corrects cases; a blank cell changes nothing.")
     bags = [replace(collector.bag(bag_id), id=known[bag_id]) for bag_id in ids]
-    return collector.source(path, bags, records.description.method)
+    return with_class_names(collector.source(Path(path), bags, records.description.method), options)
 
 
-def _table_of_ids(table: Table, options: ReadingOptions, records: Records) -> BagTable | None:
+def _table_of_ids(
+    path: Path | MemoryTable, options: ReadingOptions, records: Records
+) -> BagTable | None:
+    table = open_bag_table(path, options)
     roles = find_role_columns(table, options)
     if "path" in roles or is_headerless_features(table):
         return None
     if "bag_id" not in roles:
         if options.bag_id_column or LayoutHints(table, options).lists_photos():
             return None
-        as_cases = replace(options, cases=str(table.path), cases_sheet=table.sheet)
+        as_cases = replace(options, cases=path, cases_sheet=table.sheet)
         try:
             return open_cases(as_cases, {own: own for own in options.stored_ids}, need_labels=True)
         except NoCaseMatchesError:

@@ -12,7 +12,8 @@ from tf_records.sources.annotated.box_table import with_boxes
 from tf_records.sources.annotated.choice import read_annotated, read_coco_file
 from tf_records.sources.annotated.coco_files import is_coco
 from tf_records.sources.annotated.proposals import with_proposals
-from tf_records.sources.file_formats import read_file
+from tf_records.sources.class_names import with_class_names
+from tf_records.sources.file_formats import read_file, read_table
 from tf_records.sources.folders.name_tags import with_name_tags
 from tf_records.sources.folders.sorted_photos import read_folders
 from tf_records.sources.folders.suggestions import (
@@ -23,10 +24,13 @@ from tf_records.sources.folders.suggestions import (
 from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.lazy import LazyBags
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.names import label_key
+from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.column_kinds import stated_kinds
-from tf_records.sources.tables.memory_table import MemoryTable, read_memory_table
+from tf_records.sources.tables.columns import open_bag_table
+from tf_records.sources.tables.memory_table import MemoryTable, located
 from tf_records.sources.tables.model_columns import with_model_columns
+from tf_records.sources.target_flags import one_target_first
 from tf_records.sources.usable_flags import allow_only, joining, joining_annotated
 from tf_records.sources.vectors.npy import with_arrays_loaded
 
@@ -40,13 +44,14 @@ def read_any_format(
     columns: Sequence[Column] | None,
     views: Sequence[str] | None,
 ) -> Source:
+    options = one_target_first(options, source)
     if columns is not None:
         options = with_model_columns(options, columns)
     if options.boxes and not need_labels:
         raise InputError("--boxes are for training alone: a model needs none. Leave them out.")
     stated_kinds(options)  # refuses a mistake before anything is read
     if isinstance(source, MemoryTable):
-        result = read_memory_table(source, options, need_labels)
+        result = read_table(open_bag_table(source, options), options, need_labels)
     elif source.startswith(_TFDS_PREFIX):
         allow_only(options, source, *joining_annotated(options))
         from tf_records.sources.annotated.tfds_sets import (
@@ -66,10 +71,12 @@ def read_any_format(
     may_have_views = result.method == "nested" and not isinstance(result.bags, LazyBags)
     if may_have_views and not options.ignore_file_names and (need_labels or views):
         result = with_name_tags(result, views)
+    if need_labels:
+        result = with_class_names(result, options)
     if options.boxes:
-        result = with_boxes(result, Path(options.boxes).expanduser(), options.encoding)
+        result = with_boxes(result, located(options.boxes), options.encoding)
     if options.proposals:
-        return with_proposals(result, Path(options.proposals).expanduser(), options.encoding)
+        return with_proposals(result, located(options.proposals), options.encoding)
     return result
 
 
@@ -98,8 +105,15 @@ def _read_folder(root: Path, options: SourceOptions, need_labels: bool) -> Sourc
         return annotated
     usable = ("folder_layout", "ignore_file_names", *joining(options))
     allow_only(options, f"the folder of photos {root}", *usable)
+    if names := ReadingOptions.of(options).named_classes:
+        has_classes = not set(map(label_key, names)).isdisjoint(
+            label_key(own[-1]) for own in tree.folders
+        )
+        need_labels &= bool(
+            has_classes or options.cases or "label" in (options.folder_layout or "")
+        )
     with suggesting_a_layout(tree, options, need_labels):
         source = read_folders(tree, options, need_labels)
-    if need_labels and not options.cases and not options.folder_layout:
+    if need_labels and not (options.cases or options.folder_layout or names):
         doubts += check_classes(tree, source, options)
     return with_arrays_loaded(replace(source, warnings=(*source.warnings, *doubts)))

@@ -40,6 +40,7 @@ def with_cases(source: Source, options: SourceOptions, need_labels: bool) -> Sou
             metadata={**bag.metadata, **row.metadata},
             columns=row.columns,
             date=row.date,
+            further=row.further,
         )
 
     def bags() -> Iterator[Bag]:
@@ -54,6 +55,8 @@ def with_cases(source: Source, options: SourceOptions, need_labels: bool) -> Sou
         bags=LazyBags(bags, len(rows)),
         columns=table.columns,
         dates=table.dates,
+        target_name=table.target_name,
+        further_targets=table.further_targets,
         feature_names=source.feature_names,
         notes=(*source.notes, *table.notes, *notes),
         warnings=(*source.warnings, *table.warnings),

@@ -1,9 +1,11 @@
 """How to read a source. Imports no reader, so that `--help` stays quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tf_records.bag import Column
+from tf_records.sources.tables.memory_table import MemoryTable, held
 
 
 def _option(description: str, default: tuple[str, ...] | bool | None = None) -> Any:
@@ -15,7 +17,9 @@ class SourceOptions:
     bag_id_column: str | None = _option("The column of bag ids, if it is not `bag_id`.")
     sub_bag_column: str | None = _option("The column of view names, if it is not `sub_bag`.")
     path_column: str | None = _option("The column of photo paths, if it is not `path`.")
-    label_column: str | None = _option("The column of labels, if it is not `label`.")
+    label_column: Any = _option(
+        "The column of labels, if it is not `label`. Several, with commas, are a target each."
+    )
     split_column: str | None = _option("The column of splits, if it is not `split`.")
     group_column: str | None = _option(
         "The column that keeps bags in one split, such as a customer, if it is not `group`."
@@ -31,11 +35,11 @@ class SourceOptions:
     arff_labels: str | None = _option(
         "The XML file that names an ARFF file's labels, if it is not called like that file."
     )
-    proposals: str | None = _option(
+    proposals: Any = _option(
         "A table of region proposals in pixels: path, xmin, ymin, xmax, ymax, photo_width, "
         "photo_height."
     )
-    boxes: str | None = _option(
+    boxes: Any = _option(
         "A table of boxes to learn from, on some photos or all: the columns of --proposals, and "
         "label."
     )
@@ -50,7 +54,7 @@ class SourceOptions:
     encoding: str | None = _option(
         "The encoding of text tables, such as cp1251 or gbk, unless it is UTF-8, UTF-16 or cp1252."
     )
-    cases: str | None = _option(
+    cases: Any = _option(
         "A table with one row a case, joined to the source by id: its target, columns and split."
     )
     cases_sheet: str | None = _option("The sheet to read of the --cases workbook.")
@@ -65,13 +69,49 @@ class SourceOptions:
     keep_placeholders: tuple[str, ...] = _option(
         "The columns in which a value such as -999 or 9999-12-31 is real, and no blank.", ()
     )
-    value_column: str | None = _option("The column of amounts to predict, in place of labels.")
-    class_order: tuple[str, ...] = _option(
-        "The classes from lowest to highest, if they are ordered.", ()
+    value_column: Any = _option(
+        "The column of amounts to predict, or several. Give --label_column too for labels as well."
     )
+    class_order: tuple[str, ...] = _option(
+        "The classes from lowest to highest, if they are ordered. With several targets, the "
+        "target's name comes first, as in damage:light,heavy.",
+        (),
+    )
+    class_names: tuple[str, ...] = _option(
+        "The classes, for a source with few labels or none; or a table with the columns class and "
+        "description. The model then knows them by name. A target's name may come first.",
+        (),
+    )
+    several_labels: bool = _option("A case may have any number of the --class_names.", False)
     ignore_file_names: bool = _option(
         "Take no view from a photo's name, such as front_2.jpg.", False
     )
+
+    def __post_init__(self) -> None:
+        """Python may give a list for names, a name for a list, and a DataFrame for a table."""
+        for option in fields(SourceOptions):
+            name, value = option.name, getattr(self, option.name)
+            if name in ("cases", "boxes", "proposals") and value is not None:
+                value = held(value, f"the DataFrame of {name}")
+            elif name in ("label_column", "value_column") and isinstance(value, list | tuple):
+                value = ",".join(
+                    '"' + own.replace('"', '""') + '"' if "," in own else own for own in value
+                )
+            elif option.default == () and isinstance(value, list | tuple):
+                value = tuple(own if isinstance(own, MemoryTable) else str(own) for own in value)
+            elif option.default == () and value is not None:
+                value = (held(value, f"the DataFrame of {name}"),)
+            object.__setattr__(self, name, value)
+
+
+class TargetColumn(NamedTuple):
+    """Of a target after the first."""
+
+    name: str
+    is_amount: bool
+    is_needed: bool = True
+    order: tuple[str, ...] = ()
+    named_classes: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +123,11 @@ class ReadingOptions(SourceOptions):
     stored_ids: frozenset[str] = frozenset()
     implied: tuple[str, ...] = ()
     """The flags that the user did not give."""
+    target_name: str | None = None
+    """Of the first target, if there are several; None until the flags have been taken apart."""
+    named_classes: Mapping[str, str] = field(default_factory=dict)
+    """The first target's, each with its description."""
+    further: tuple[TargetColumn, ...] = ()
 
     @classmethod
     def of(cls, options: SourceOptions) -> Self:

@@ -3,15 +3,16 @@
 import codecs
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tf_records.errors import InputError
 from tf_records.sources.file_formats import TABLE_SUFFIXES
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import SourceOptions, as_given
 from tf_records.sources.tables.columns import open_bag_table, open_cases_table
+from tf_records.sources.tables.memory_table import MemoryTable
 from tf_records.sources.tables.table import column_key
 from tf_records.sources.tables.table_files import open_table
 from tf_records.sources.tables.text_encoding import find_encoding
@@ -21,7 +22,16 @@ Flags = dict[str, Any]
 
 _FILES = ("cases", "boxes", "proposals")
 # The files belong to one source, and the description has the others.
-_FORGOTTEN = ("boxes", "proposals", "arff_labels", "input_columns", "column_kinds", "class_order")
+_FORGOTTEN = (
+    "boxes",
+    "proposals",
+    "arff_labels",
+    "input_columns",
+    "column_kinds",
+    "class_order",
+    "class_names",
+    "several_labels",
+)
 # Of flags that say one thing in different ways, only one can hold.
 _RIVALS = (
     ("label_column", "label_columns", "value_column"),
@@ -31,15 +41,19 @@ _RIVALS = (
 
 
 def flags_to_remember(options: SourceOptions) -> Flags:
-    kept = {name: own for name, own in asdict(options).items() if own and name not in _FORGOTTEN}
-    if options.cases:
-        kept["cases"] = str(Path(options.cases).expanduser().absolute())
+    kept = {
+        name: own for name, own in vars(as_given(options)).items() if own and name not in _FORGOTTEN
+    }
+    if isinstance(cases := kept.pop("cases", None), str):
+        kept["cases"] = str(Path(cases).expanduser().absolute())
     return kept
 
 
-def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
+def fitting_flags(
+    source: Path | MemoryTable, given: SourceOptions, earlier: Sequence[Mapping]
+) -> Flags:
     """Those that `given` leaves open. `earlier` has each source's flags, the latest first."""
-    taken = _running_table(source, given, earlier)
+    taken = _running_table(Path(source), given, earlier)
     given = replace(given, **taken)
     for flags in (own for at, own in enumerate(earlier) if own not in earlier[:at]):
         options = replace(given, **taken)
@@ -49,13 +63,17 @@ def fitting_flags(source: Path, given: SourceOptions, earlier: Sequence[Mapping]
             if _is_open(name, options) and name != "cases"
         }
         columns = {name: offers.pop(name) for name in list(offers) if "_column" in name}
-        taken |= {name: own for name, own in offers.items() if _fits(name, own, source, given)}
+        taken |= {
+            name: own for name, own in offers.items() if _fits(name, own, Path(source), given)
+        }
         if columns:
-            taken |= _found(columns, _header(source, replace(given, **taken, **columns)))
+            taken |= _found(columns, header_keys(source, replace(given, **taken, **columns)))
     return taken
 
 
-def own_table(source: Path) -> Path | None:
+def own_table(source: Path | MemoryTable) -> Path | MemoryTable | None:
+    if isinstance(source, MemoryTable):
+        return source
     path = source / "manifest.csv" if source.is_dir() else source
     return path if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
 
@@ -74,7 +92,7 @@ def _is_open(name: str, options: SourceOptions) -> bool:
 
 def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
     files = {own: Path(file).expanduser() for own in _FILES if (file := getattr(given, own))}
-    files[""] = own_table(source) or source
+    files[""] = Path(own_table(source) or source)
     files = {own: path for own, path in files.items() if path.is_file()}
     try:
         if name == "encoding":
@@ -109,7 +127,7 @@ def _has_layout(source: Path, layout: str) -> bool:
     return depth in (len(levels), len(levels) - ("sub_bag" in levels))
 
 
-def _header(source: Path, options: SourceOptions) -> set[str]:
+def header_keys(source: Path | MemoryTable, options: SourceOptions) -> set[str]:
     """Of all its tables. What is wrong with one is said when it is read."""
     names: list[str] = []
     with suppress(InputError):

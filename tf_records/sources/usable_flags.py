@@ -12,12 +12,7 @@ from tf_records.sources.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUF
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
 # Where a source has no table, the error for these says which table to give.
 _ALWAYS = ("proposals", "boxes", "input_columns", "column_kinds", "keep_placeholders")
-_EXCLUSIVE = (
-    ("label_column", "label_columns", "both say where the labels are"),
-    ("value_column", "label_column", "both name the target"),
-    ("value_column", "label_columns", "both name the target"),
-    ("value_column", "class_order", "ask for an amount and for classes"),
-)
+_OF_NAMES = ("class_names", "several_labels")
 
 
 def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
@@ -41,20 +36,21 @@ def joining_annotated(options: SourceOptions) -> tuple[str, ...]:
 
 
 def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
-    for first, second, clash in _EXCLUSIVE:
-        if getattr(options, first) and getattr(options, second):
-            raise InputError(f"--{first} and --{second} {clash}. Give one of them.")
+    if options.label_column and options.label_columns:
+        raise InputError(
+            "--label_column and --label_columns both say where the labels are. Give one of them."
+        )
     keys = list(map(column_key, options.input_columns))
     if len(set(filter(None, keys))) < len(keys):
         raise InputError(
             f"--input_columns is {','.join(options.input_columns)!r}. Name each column once."
         )
-    for regions in filter(None, (options.proposals, options.boxes)):
+    for regions in filter(None, (options.proposals, options.boxes, *options.class_names[:1])):
         allowed += file_options(Path(regions), sheet_option="")
     given = as_given(options)
     for option in fields(given):
         value = getattr(given, option.name)
-        if value and option.name not in (*allowed, *_ALWAYS):
+        if value and option.name not in (*allowed, *_ALWAYS, *_OF_NAMES):
             remedy = "Leave it out"
             if option.name in COLUMN_OPTIONS and not options.cases:
                 remedy += ", or give the table that has the column as --cases"

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from nested_mil_tf.features.backbones.backbone import Backbone
 
 SMALL_CNN = "small_cnn"
+KNOWS_NAMES = "siglip2_base"
+_SIGLIP = Siglip("hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 KERAS_VGG16 = "vgg16_keras"
 """No new run can choose it, but stored runs name it."""
 
@@ -59,10 +61,9 @@ BACKBONES = (
     ),
     _DINOV2_SMALL,
     BackboneSpec(
-        name="siglip2_base",
-        weights=Siglip(
-            "hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
-        ),
+        name=KNOWS_NAMES,
+        weights=_SIGLIP,
+        embed_texts=_SIGLIP.embed_texts,
         pixels=pixels.MINUS_ONE_TO_ONE,
         gigaflops=35.4,
         has_coarse_map=False,

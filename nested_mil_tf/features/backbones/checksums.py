@@ -29,6 +29,7 @@ CHECKSUMS = {
     # google/siglip2-base-patch16-224
     "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2": {
         "model.safetensors": "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
+        "tokenizer.model": "61a7b147390c64585d6c3543dd6fc636906c9af3865a5548f27f31aee1d4c8e2",
     },
     # sentence-transformers/all-MiniLM-L6-v2
     "1110a243fdf4706b3f48f1d95db1a4f5529b4d41": {

@@ -1,6 +1,6 @@
 """Everything that is known of a backbone before its weights are read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -33,6 +33,8 @@ class BackboneSpec:
     dense_weights: Callable[[str], Mapping[str, np.ndarray]] | None = None
     """Reads its fully connected layers, if it has any, as `dense_layers` takes them."""
 
+    embed_texts: Callable[[Sequence[str]], np.ndarray] | None = None
+    """Takes texts to [texts, width], near the embeddings of photos that they describe."""
     gigaflops: float
     """Billions of operations for one photo of 224 px."""
 

@@ -1,8 +1,8 @@
-"""DINOv2 and SigLIP's image tower, from weights in the format of Hugging Face's transformers."""
+"""DINOv2 and SigLIP's towers, from weights in the format of Hugging Face's transformers."""
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Arrays = dict[str, np.ndarray]
 Reader = Callable[[str], np.ndarray]
 _DEPTH = 12
+_TEXT_LENGTH, _TEXTS_A_BATCH = 64, 64
 _QUERY_SCALE = 64**-0.5
 
 
@@ -67,11 +68,7 @@ class Siglip(_Transformer):
         positions = _resized(stored, image_size // len(patches["kernel"])) + patches.pop("bias")
         yield _loaded("PatchTokens", patches | {"positions": positions})
         for at in range(_DEPTH):
-            own = f"vision_model.encoder.layers.{at}"
-            inputs = [f"{own}.self_attn.{part}_proj" for part in "qkv"]
-            arrays = _attention(read, f"{own}.layer_norm1", inputs, f"{own}.self_attn.out_proj")
-            arrays |= _hidden_layer(read, f"{own}.layer_norm2", f"{own}.mlp")
-            yield _loaded("AttentionBlock", arrays, tanh_gelu=True)
+            yield _siglip_block(read, f"vision_model.encoder.layers.{at}")
         yield _last_norm(read, "vision_model.post_layernorm")
 
         head, width = "vision_model.head", stored.shape[1]
@@ -81,6 +78,41 @@ class Siglip(_Transformer):
         arrays |= {"in_bias": bias[width:], **_dense(read, "out", [f"{head}.attention.out_proj"])}
         arrays |= _hidden_layer(read, f"{head}.layernorm", f"{head}.mlp")
         yield _loaded("AttentionPool", arrays, tanh_gelu=True)
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, width], in the space of the photos' embeddings. Layers are held one at a time."""
+        import sentencepiece
+
+        try:
+            folder = local_preset(self.source, self.revision)
+        except Exception as error:  # Each hub client has its own errors.
+            raise unavailable("siglip2_base", error) from error
+        words = sentencepiece.SentencePieceProcessor(os.path.join(folder, "tokenizer.model"))
+        ids = np.full((len(texts), _TEXT_LENGTH), words.pad_id())
+        for row, text in zip(ids, texts, strict=True):
+            own = [*words.encode(text.lower())[: _TEXT_LENGTH - 1], words.eos_id()]
+            row[: len(own)] = own
+        with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "numpy") as file:
+            read, table = (
+                file.get_tensor,
+                file.get_slice("text_model.embeddings.token_embedding.weight"),
+            )
+            rows = {own: table[own : own + 1][0] for own in set(ids.ravel().tolist())}
+            tokens = np.array([[rows[own] for own in row] for row in ids])
+            tokens += read("text_model.embeddings.position_embedding.weight")
+            for at in range(_DEPTH):
+                block = _siglip_block(read, f"text_model.encoder.layers.{at}")
+                parts = np.split(tokens, range(_TEXTS_A_BATCH, len(tokens), _TEXTS_A_BATCH))
+                tokens = np.concatenate([block(part) for part in parts])
+            last = np.asarray(_last_norm(read, "text_model.final_layer_norm")(tokens))[:, -1]
+            return last @ read("text_model.head.weight").T + read("text_model.head.bias")
+
+
+def _siglip_block(read: Reader, name: str) -> "keras.Layer":
+    inputs = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
+    arrays = _attention(read, f"{name}.layer_norm1", inputs, f"{name}.self_attn.out_proj")
+    arrays |= _hidden_layer(read, f"{name}.layer_norm2", f"{name}.mlp")
+    return _loaded("AttentionBlock", arrays, tanh_gelu=True)
 
 
 def _loaded(kind: str, arrays: Arrays, tanh_gelu: bool = False) -> "keras.Layer":

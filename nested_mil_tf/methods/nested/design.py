@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from nested_mil_tf.design import Design
+from nested_mil_tf.features.backbones.catalogue import spec_for
 from nested_mil_tf.settings import flag
 from tf_records.filling import Fill
 from tf_records.layouts import Sampling
@@ -57,6 +58,13 @@ class NestedDesign(Design):
 
     solves_head: bool = False
     """Where it is linear, and all before it is fixed."""
+    tries_names: bool = False
+    """Whether a solved head starts from the classes' names, if its backbone knows names."""
+
+    @property
+    def reads_names(self) -> bool:
+        may = self.tries_names and self.is_solved and self.pooling == "mean"
+        return bool(may and self.backbone and spec_for(self.backbone).embed_texts)
 
     @property
     def is_solved(self) -> bool:

@@ -10,6 +10,7 @@ from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
+from nested_mil_tf.methods.named_classes import needs_names
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.phases import nested_phases
@@ -86,6 +87,10 @@ class Nested(Method[NestedDesign]):
         elif fill == "masked":
             own["hide_rate"] = 0.2
         own["solves_head"] = _can_solve_head(assignment, backbone)
+        is_asked = bool(records.description.class_descriptions)
+        own["tries_names"] = is_asked or (
+            assignment.task.marks_classes and assignment.given["recipe"] == "auto"
+        )
         own |= {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
         if assignment.task.marks_classes:
             return own
@@ -120,6 +125,9 @@ class Nested(Method[NestedDesign]):
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
         # Another backbone is likelier to help than another size.
         listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
+        # The backbone that knows the names has seen the photos in earlier rounds.
+        if assignment.records.description.class_descriptions:
+            listed.sort(key=lambda pair: not pair[0].embed_texts)
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
         return with_region_candidates(assignment, start, backbones_to_try(assignment, listed))
@@ -161,6 +169,7 @@ def _can_solve_head(assignment: Assignment, backbone: str | None) -> bool:
         return False
     embeddings = len(records.labelled("train", "validation")) * (records.counts.shape[1] + 1)
     is_small = embeddings <= _MOST_SOLVED_EMBEDDINGS and assignment.task.outputs <= _MOST_OUTPUTS
+    is_small |= needs_names(records)
     return is_small and not (backbone and spec_for(backbone).flattened)
 
 

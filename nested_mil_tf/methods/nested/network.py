@@ -184,6 +184,21 @@ class NestedNetwork:
         inputs, towers = self._towers_of((True,) * self.sub_bag_count, self.depth)
         return keras.Model(inputs, self._joined(towers))([embedded, slots])
 
+    @property
+    def head_input_width(self) -> int:
+        return self.head.input_shape[-1]
+
+    def head_directions(self, vectors: np.ndarray) -> np.ndarray:
+        gain = self.towers[0].standardiser.gain.numpy()
+        # A text matches the embedding's first part, the token for the whole photo.
+        vectors = np.pad(vectors, [(0, 0), (0, len(gain) - vectors.shape[1])])
+        # Standardising stretched each feature by its gain, which this undoes.
+        own = np.divide(vectors, gain, np.zeros_like(vectors), where=gain > 0).T
+        copies = self.sub_bag_count if self.design.pool_over == "sub_bag" else 1
+        return np.pad(
+            np.tile(own, (copies, 1)), [(0, self.head_input_width - copies * len(own)), (0, 0)]
+        )
+
     def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None:
         self.head.set_weights([kernel, bias])
 

@@ -1,8 +1,12 @@
 """audit.html, and its counts in the report."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Any
+
+from markupsafe import Markup
 
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.reports.findings import KINDS, Finding
@@ -30,9 +34,8 @@ class Shown:
 
 def write_audit_page(
     run: RunFolder,
-    model: Model,
+    targets: Sequence[tuple[Model, Results]],
     records: Records,
-    results: Results,
     findings: Sequence[Finding],
     counts: Mapping[str, int],
 ) -> None:
@@ -43,7 +46,12 @@ def write_audit_page(
         entry = records.entries[bag]
         photos = [own for own in records.read(bag).photos if name in ("", own.name)]
         return [
-            Shown(jpeg_base64(thumbnail(own, _SIDE)), own.name, entry.id, entry.split)
+            Shown(
+                jpeg_base64(thumbnail(own, _SIDE)),
+                PureWindowsPath(own.name).name,
+                entry.id,
+                entry.split,
+            )
             for own in photos[: 1 if name else _MOST_PHOTOS]
         ]
 
@@ -56,15 +64,23 @@ def write_audit_page(
         own = sorted((f for f in findings if f.kind == kind), key=lambda f: not f.crosses_splits)
         return [(finding, photos_of(finding)) for finding in own[:_MOST_CARDS]]
 
+    rows_of = {
+        model.target.name: _disagreement(model, own) for model, own in targets if len(own.bags)
+    }
     page = TEMPLATES.get_template("audit.html").render(
-        model=model,
         records=records,
-        results=results,
-        metrics=all_metrics(results, model),
+        disagreement=lambda finding: rows_of[finding.target](finding.row),
         counts=counts,
         cards={kind: cards(kind) for kind in KINDS},
     )
     storage.write_bytes(run.file(AUDIT_PAGE), page.encode())
+
+
+def _disagreement(model: Model, results: Results) -> Callable[[int], Markup]:
+    """From a row of the results to what was answered and what was recorded."""
+    context = {"model": model, "results": results, "metrics": all_metrics(results, model)}
+    task: Any = TEMPLATES.get_template(f"tasks/{model.task.page}").make_module(context)
+    return lambda row: task.answer_rows(task.errors_of(model, results, row))
 
 
 def link_audit(run: RunFolder) -> None:

@@ -1,11 +1,13 @@
 """comparison.html."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from markupsafe import Markup
 
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.reports.pages.mistakes import jpeg_base64
-from nested_mil_tf.reports.pages.templates import TEMPLATES
+from nested_mil_tf.reports.pages.templates import TEMPLATES, target_section
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
 from tf_records.contact_sheet import thumbnail
@@ -29,15 +31,22 @@ class Change(NamedTuple):
         return "better" if self.gain > 0 else "worse" if self.gain < 0 else "neither"
 
 
+class Comparison(NamedTuple):
+    """Of one target."""
+
+    models: Sequence[Model]
+    summary: dict[str, Any]
+    changes: Sequence[Change]
+
+
 def write_comparison_page(
     path: str,
     runs: Sequence[RunFolder],
-    models: Sequence[Model],
     records: Records,
-    summary: Mapping[str, Any],
-    changes: Sequence[Change],
+    verdict: str,
+    parts: Sequence[Comparison],
 ) -> None:
-    def cards(kind: str) -> list[tuple[str, Change, list[str]]]:
+    def cards(changes: Sequence[Change], kind: str) -> list[tuple[str, Change, list[str]]]:
         own = [change for change in changes if change.kind == kind][:_MOST_CARDS]
         bags = [records.read(change.bag) for change in own]
         return [
@@ -45,9 +54,16 @@ def write_comparison_page(
             for bag, change in zip(bags, own, strict=True)
         ]
 
+    def section(number: int, part: Comparison) -> tuple[str, Markup]:
+        shown = {kind: cards(part.changes, kind) for kind in ("worse", "better")}
+        context = {"model": part.models[1], "summary": part.summary, "cards": shown}
+        return part.models[1].target.name, target_section("compared_target.html", number, **context)
+
     page = TEMPLATES.get_template("comparison.html").render(
-        sides=[(run.name, model, run.training()) for run, model in zip(runs, models, strict=True)],
-        summary=summary,
-        cards={kind: cards(kind) for kind in ("worse", "better")},
+        sides=[
+            (run.name, own, run.training()) for run, own in zip(runs, parts[0].models, strict=True)
+        ],
+        verdict=verdict,
+        targets=[section(*own) for own in enumerate(parts)],
     )
     storage.write_bytes(path, page.encode())

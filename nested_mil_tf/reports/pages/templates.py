@@ -1,13 +1,19 @@
 """The pages' templates, and the formats and figures that they may ask for."""
 
+import re
+from typing import Any
+
 import jinja2
+from markupsafe import Markup
 
 from nested_mil_tf.reports.pages import amounts, classes, confidence, history, numbers
 from nested_mil_tf.reports.pages.mistakes import mistake_card
 from nested_mil_tf.reports.pages.verdict import verdict
 
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("nested_mil_tf.reports", "pages"),
+    loader=jinja2.ChoiceLoader(
+        [jinja2.PackageLoader("nested_mil_tf.reports", own) for own in ("pages", "")]
+    ),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -36,7 +42,14 @@ TEMPLATES.globals.update(
     calibration_chart=confidence.calibration_chart,
     ladder_chart=confidence.ladder_chart,
     coverage_chart=confidence.coverage_chart,
+    labels_chart=history.labels_chart,
     phase_charts=history.phase_charts,
     mistake_card=mistake_card,
     verdict_on=verdict,
 )
+
+
+def target_section(template: str, number: int, **context: Any) -> Markup:
+    """The ids in it get the number of any target but the first, so that a page has each once."""
+    html = TEMPLATES.get_template(template).render(**context)
+    return Markup(re.sub(r'( id="| href="#)', rf"\g<1>t{number + 1}-", html) if number else html)

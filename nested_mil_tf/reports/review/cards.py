@@ -71,7 +71,7 @@ def _why(
     bag, row, reasons = prediction.bag, prediction.row, reasons_in(prediction.row)
     if row["spot_check"] and ReusedPhoto.reason not in reasons:
         return _SPOT_CHECK
-    if not reasons:
+    if not reasons or (row.get("label_next") and reasons == [LowConfidence.reason]):
         return _TO_LEARN_FROM
     views = served_sub_bags(bag, prediction.answer, interface)
     odd = [e.instance + 1 for e in found if e.kind == "odd_photo" and e.instance is not None]

@@ -31,7 +31,13 @@ def saved_rows(as_given: Bag, prediction: Prediction, interface: Interface) -> l
     cells += [
         as_given.date or others.get(column_key(n), today) for n in _own_date_column(interface)
     ]
-    cells += [str(row["spot_check"]).lower(), str(row["review"]).lower(), today]
+    # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
+    is_ordinary = row["spot_check"] and row.get("label_next")
+    cells += [
+        "drawn" if is_ordinary else str(row["spot_check"]).lower(),
+        str(row["review"]).lower(),
+        today,
+    ]
     for target in interface.targets:
         answered = target.kind.as_answered(target.own(row)) if row["status"] == OK else ""
         cells += [answered, str(target.promised or "")]

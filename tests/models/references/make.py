@@ -1,4 +1,4 @@
-"""Writes transformers.json with the publishers' implementation. Needs torch and transformers."""
+"""Writes the .json files here with the publishers' implementation. Needs torch and transformers."""
 
 import json
 from pathlib import Path
@@ -27,3 +27,13 @@ for name, repository, side in CASES:
     embedding = torch.cat([output.pooler_output[0], patches.mean(dim=0)])
     found.append([name, side, [round(value, 4) for value in embedding[::32].tolist()]])
 Path(__file__).with_name("transformers.json").write_text(json.dumps(found) + "\n")
+
+TEXTS = ["a photo of a cracked wall.", "Eine Beule in der Tür", "壊れた窓", "x " * 80]
+tokens = transformers.AutoTokenizer.from_pretrained(CASES[-1][1])(
+    [text.lower() for text in TEXTS], padding="max_length", max_length=64, truncation=True
+)
+with torch.inference_mode():
+    tower = transformers.SiglipTextModel.from_pretrained(CASES[-1][1])
+    vectors = tower(torch.tensor(tokens["input_ids"])).pooler_output[:, ::32].tolist()
+texts = {text: [round(value, 4) for value in own] for text, own in zip(TEXTS, vectors, strict=True)}
+Path(__file__).with_name("texts.json").write_text(json.dumps(texts) + "\n")

@@ -9,10 +9,11 @@ from tf_records.errors import InputError
 from tf_records.sources.annotated.region_table import RegionTable
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
+from tf_records.sources.tables.memory_table import MemoryTable
 from tf_records.sources.tables.table import column_key
 
 
-def with_boxes(source: Source, path: Path, encoding: str | None) -> Source:
+def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -> Source:
     """A photo without a row is not annotated, which is not to say that it shows nothing."""
     if source.value_name:
         raise InputError(

@@ -15,6 +15,7 @@ from tf_records.sources.files import absolute_path
 from tf_records.sources.names import listing
 from tf_records.sources.tables.case_rows import TOTAL_REASON, composed, is_total
 from tf_records.sources.tables.columns import require_column
+from tf_records.sources.tables.memory_table import MemoryTable
 from tf_records.sources.tables.table import left_out_of
 from tf_records.sources.tables.table_files import open_table
 
@@ -38,13 +39,15 @@ class Regions:
 
 
 class RegionTable:
-    def __init__(self, path: Path, flag: str, encoding: str | None, labelled: bool) -> None:
+    def __init__(
+        self, path: Path | MemoryTable, flag: str, encoding: str | None, labelled: bool
+    ) -> None:
         self._name, self._flag, self._scaler = path.name, flag, BoxScaler()
         columns = (*_COLUMNS, "label") if labelled else _COLUMNS
         self._table = open_table(path, columns, encoding=encoding)
         self.description = self._table.description
         self._by_name = self._read(columns)
-        folder = str(path.absolute().parent)
+        folder = str(Path(path).absolute().parent)
         self._by_file = {
             os.path.normpath(absolute_path(folder, name)): own
             for name, own in self._by_name.items()

@@ -88,7 +88,7 @@ def _has_more_photos(tree: FolderTree, holder: Path) -> bool:
 
 
 def _suggestion(tree: FolderTree, options: SourceOptions, need_labels: bool) -> str | None:
-    file = options.cases
+    file = options.cases and str(options.cases)
     given = file and Path(file).expanduser().absolute()
     for table in case_tables(tree, [given] if given else tables_near(tree)):
         if table.holder != tree.root or (need_labels and not given):

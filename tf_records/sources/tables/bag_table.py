@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from tf_records.errors import InputError
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.case_rows import case_rows
 from tf_records.sources.tables.cells import UNSAVED_FORMULA, Row, as_shown, fault
 from tf_records.sources.tables.columns import (
@@ -59,9 +59,20 @@ class BagTable:
             self._label_columns = LabelColumns(table, options.label_columns)
         found = {name: find_column(table, name) for name in options.input_columns}
         self.inputs = {name: index for name, index in found.items() if index is not None}
+        targets = ReadingOptions.of(options).further
+        self.further = {
+            own.name: at for own in targets if (at := find_column(table, own.name)) is not None
+        }
+        """The columns of the targets after the first."""
         if need_labels:
             self._check_inputs()
-        taken = {*self.roles.values(), *view_columns, *ticks, *self.inputs.values()}
+        taken = {
+            *self.roles.values(),
+            *view_columns,
+            *ticks,
+            *self.inputs.values(),
+            *self.further.values(),
+        }
         label = find_column(table, "label") if others_are_features else None
         if options.value_column and label is not None and label not in taken:
             table.leave_out_column(label, "the target is an amount, and a label is no feature")
@@ -76,10 +87,14 @@ class BagTable:
         """The inputs, the amount and the date, by the names that the options give them."""
         for role in self._facts.keys() & {"value", "date"}:
             self.typed_columns[flagged_name(role, options) or ""] = self._facts.pop(role)
+        self._further_labels: dict[str, int] = {}
+        for own in (own for own in targets if need_labels and own.name in self.further):
+            kept = self.typed_columns if own.is_amount else self._further_labels
+            kept[own.name] = self.further[own.name]
         self._faulty_metadata: set[int] = set()
 
     def _check_inputs(self) -> None:
-        uses = dict.fromkeys(self._tick_columns, "the target")
+        uses = dict.fromkeys([*self._tick_columns, *self.further.values()], "the target")
         uses |= dict.fromkeys(self._view_columns, "a column of photos")
         uses |= {
             index: _NO_INPUTS[role] for role, index in self.roles.items() if role in _NO_INPUTS
@@ -110,6 +125,9 @@ class BagTable:
             if role == "bag_id" or index not in self.inputs.values()
         ]
         uses += [(index, "one label") for index in self._tick_columns]
+        uses += [
+            (at, "a target" if self._need_labels else "not needed") for at in self.further.values()
+        ]
         if not self._others_are_features:
             uses += [(index, "kept as metadata") for index in self.other_columns]
         return [
@@ -123,7 +141,7 @@ class BagTable:
 
     def rows(self) -> Iterator[Row]:
         used = [index for role, index in self.roles.items() if role in self._wanted]
-        used += [*self._view_columns, *self._tick_columns]
+        used += [*self._view_columns, *self._tick_columns, *self._further_labels.values()]
         row = None
         # Two instances may well have the same features.
         for row in case_rows(self.table, self.roles["bag_id"], used, self._others_are_features):
@@ -144,6 +162,14 @@ class BagTable:
         elif "label" in facts:
             facts["label"] = joined_labels(facts["label"])
         return facts
+
+    def further_labels(self, row: Row) -> dict[str, str]:
+        return {name: joined_labels(str(row[1][at])) for name, at in self._further_labels.items()}
+
+    def label_type(self, target: str) -> str | None:
+        """Of a further target, or with no name of the first. None if it is not in this table."""
+        index = self.further.get(target) if target else self.roles.get("label")
+        return None if index is None else self.table.types.get(self.table.header[index], "str")
 
     def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
         number, cells = row

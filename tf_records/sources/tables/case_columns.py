@@ -26,8 +26,9 @@ class CaseColumns:
     def __init__(self, options: SourceOptions, need_labels: bool) -> None:
         self.columns: list[Column] = []
         self.cells: dict[str, dict[str, str]] = defaultdict(dict)
-        self.values: dict[str, float] = {}
-        self.amount: Column | None = None
+        self.values: dict[str, dict[str, float]] = defaultdict(dict)
+        self.amounts: dict[str, Column] = {}
+        """These two are by the column's name as the options spell it."""
         self.days: dict[str, str] = {}
         self.dates: Column | None = None
         self.notes: list[str] = []
@@ -63,13 +64,15 @@ class CaseColumns:
             told = self._known.get(column_key(cells.name), self._stated.get(column_key(cells.name)))
             sound = [cell for cell in cells.typed.values() if not fault(cell)]
             cells.take_as(told.kind if told else infer_kind(cells.name, sound))
-        amounts = self._typed.get(self._options.value_column or "") if self._need_labels else None
-        if amounts:
-            amounts.take_as("number")
+        further = [own.name for own in ReadingOptions.of(self._options).further if own.is_amount]
+        wanted = [self._options.value_column, *further] * self._need_labels
+        amounts = {name: self._typed[name] for name in wanted if name in self._typed}
+        for cells in amounts.values():
+            cells.take_as("number")
         for cells in inputs:
             (self._learn_input if self._need_labels else self._read_for_model)(cells)
-        if amounts:
-            self._learn_amounts(amounts)
+        for name, cells in amounts.items():
+            self._learn_amounts(name, cells)
         if self._need_labels and (dates := self._typed.get(self._options.date_column or "")):
             self._learn_dates(dates)
         if inputs and self._need_labels and not self._known:
@@ -125,16 +128,16 @@ class CaseColumns:
                 f"give {cells.flag_for(not own)}."
             )
 
-    def _learn_amounts(self, cells: ColumnCells) -> None:
-        self.amount = self._settled(cells)
-        for case, text in self._meanings(cells, self.amount).items():
+    def _learn_amounts(self, name: str, cells: ColumnCells) -> None:
+        self.amounts[name] = self._settled(cells)
+        for case, text in self._meanings(cells, self.amounts[name]).items():
             if not text:
                 raise InputError(
                     f"{cells.named(case)}, which is not an amount. Give a number such as "
                     "1250.50, or leave it blank if it is unknown. For classes, use --label_column."
                 )
-            self.values[case] = float(text)
-        if not self.values and column_key(cells.name) not in self._known:
+            self.values[name][case] = float(text)
+        if not self.values[name] and column_key(cells.name) not in self._known:
             raise InputError(
                 f"{cells.table.path}: every amount in {cells.name!r} is blank. Fill in the known "
                 "ones."

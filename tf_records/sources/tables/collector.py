@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LeftOut, Photo, Source, Vectors
+from tf_records.bag import (
+    LABEL_SEPARATOR,
+    NO_LABELS,
+    Bag,
+    LeftOut,
+    Photo,
+    Question,
+    Source,
+    Vectors,
+)
 from tf_records.errors import InputError
 from tf_records.sources.names import LabelNames, listing, split_name
 from tf_records.sources.options import ReadingOptions, SourceOptions, as_given
@@ -19,7 +28,11 @@ from tf_records.sources.tables.id_matching import match_ids
 from tf_records.sources.tables.label_cells import joined_label_warnings, lookalike_warnings
 from tf_records.sources.tables.table import Table, left_out_of
 from tf_records.sources.tables.targets import amount_warnings, ordered_classes
-from tf_records.sources.tables.wanted_columns import check_inputs_found, check_roles_found
+from tf_records.sources.tables.wanted_columns import (
+    check_inputs_found,
+    check_roles_found,
+    check_targets_found,
+)
 
 
 @dataclass(slots=True)
@@ -45,6 +58,8 @@ class BagCollector:
         self._need_labels = need_labels
         self._stored_ids = ReadingOptions.of(options).stored_ids
         self._labels = LabelNames()
+        self._further = ReadingOptions.of(options).further
+        self._further_labels = {f"{own.name} label": LabelNames() for own in self._further}
         self._facts: dict[str, _Facts] = {}
         self._bag_tables: list[BagTable] = []
         self._columns = CaseColumns(options, need_labels)
@@ -72,8 +87,8 @@ class BagCollector:
 
     def _state(self, bag_id: str, facts: _Facts, role: str, text: str, where: str) -> None:
         value: Any = composed(text)
-        if role == "label":
-            value = self._labels.parse_cell(text, where)
+        if names := self._labels if role == "label" else self._further_labels.get(role):
+            value = names.parse_cell(text, where)
         elif role == "split":
             value = split_name(text, where)
         first, first_text, first_where = facts.stated.setdefault(role, (value, text, where))
@@ -106,7 +121,8 @@ class BagCollector:
         self.notes += cases.notes()
 
     def _add_row(self, bag_id: str, cases: BagTable, row: Row) -> None:
-        self.add(bag_id, cases.table.where(row[0]), **cases.facts(row))
+        further = {f"{name} label": text for name, text in cases.further_labels(row).items()}
+        self.add(bag_id, cases.table.where(row[0]), **cases.facts(row), **further)
         for name, text in cases.metadata(row):
             if self._facts[bag_id].metadata.setdefault(name, text) != text:
                 self._varying.add(name)
@@ -126,6 +142,8 @@ class BagCollector:
         check_inputs_found(self._bag_tables, options, self._need_labels)
         if self._need_labels:
             needs_label = (needs_target or bool(options.class_order)) and not options.value_column
+            needs_label &= not options.class_names
+            check_targets_found(self._bag_tables, self._further)
             # Class folders give labels with no column of them.
             check_roles_found(self._bag_tables, options, needs_label and not self._labels.classes)
             if needs_label and not (self._stated_labels() or self._stored_ids):
@@ -140,8 +158,8 @@ class BagCollector:
         """The records' id for each of these that they have."""
         return match_ids(ids, {own: own for own in self._stored_ids}, "The source")
 
-    def _stated_labels(self) -> list[tuple[Any, str, str]]:
-        return [facts.stated["label"] for facts in self._facts.values() if "label" in facts.stated]
+    def _stated_labels(self, role: str = "label") -> list[tuple[Any, str, str]]:
+        return [facts.stated[role] for facts in self._facts.values() if role in facts.stated]
 
     def _id_cells(self) -> dict[str, str]:
         return {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}
@@ -221,6 +239,11 @@ class BagCollector:
     ) -> Bag:
         facts = self._facts[bag_id]
         values = {role: stated[0] for role, stated in facts.stated.items()}
+        amounts = self._columns.values
+        further = {
+            own.name: amounts[own.name].get(bag_id, values.get(f"{own.name} label"))
+            for own in self._further
+        }
         return Bag(
             id=bag_id,
             labels=values.get("label"),
@@ -230,19 +253,31 @@ class BagCollector:
             split=values.get("split"),
             group=values.get("group"),
             metadata=facts.metadata,
-            value=self._columns.values.get(bag_id),
+            value=amounts[self._options.value_column].get(bag_id),
             columns=self._columns.cells.get(bag_id, {}),
             date=self._columns.days.get(bag_id),
+            further={name: own for name, own in further.items() if own is not None},
         )
 
-    def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
-        options, columns, labels = self._options, self._columns, self._stated_labels()
+    def _question(self, name: str, amount_name: str, order: Sequence[str]) -> Question:
+        """Of a further target, or with no name of the first."""
+        if amount := self._columns.amounts.get(amount_name):
+            return Question(name, "amount", amount=amount)
+        labels = self._stated_labels(f"{name} label".strip())
         task = "one_label" if all(len(own) == 1 for own, _, _ in labels) else "several_labels"
-        classes: tuple[str, ...] = ()
-        if columns.amount:
-            task, method = "amount", "nested"
-        elif options.class_order and self._need_labels:
-            task, classes = "ordered", ordered_classes(options.class_order, labels)
+        classes = ordered_classes(order, labels) if order and self._need_labels else ()
+        types = filter(None, (cases.label_type(name) for cases in self._bag_tables))
+        label_type = next(types, "str") if task == "one_label" else "str"
+        return Question(name, "ordered" if classes else task, (), classes, None, label_type)
+
+    def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
+        options, columns = self._options, self._columns
+        first = self._question("", options.value_column, options.class_order)
+        further = [
+            self._question(own.name, own.name, own.order)
+            for own in self._further
+            if own.named_classes or any(own.name in cases.further for cases in self._bag_tables)
+        ]
         notes = [*self.notes, *columns.notes]
         if self._need_labels and not options.input_columns:
             notes += usable_columns_note(
@@ -257,25 +292,31 @@ class BagCollector:
         return Source(
             name=path.name,
             bags=[*bags, *map(self.bag, self._without_photos)],
-            method=method,
-            task=task,
-            classes=classes,
+            method="nested" if first.amount else method,
+            task=first.task,
+            classes=tuple(first.declared_classes),
+            label_type=first.label_type,
+            target_name=ReadingOptions.of(options).target_name or "",
+            further_targets=tuple(further),
             notes=tuple(notes),
             warnings=tuple(dict.fromkeys(warnings)),
             left_out=(*left_out_of(self.tables), *self.left_out, *columns.left_out),
             columns=tuple(columns.columns),
-            amount=columns.amount,
+            amount=first.amount,
             dates=columns.dates,
             first_rows=self._first_rows,
         )
 
     def _label_warnings(self) -> list[str]:
-        classes, options = self._labels.classes, self._options
-        has_column = any("label" in cases.roles for cases in self._bag_tables)
-        if (
-            has_column
-            and not options.class_order
-            and (found := list(amount_warnings(classes, options.label_column or "label")))
-        ):
-            return found
-        return [*joined_label_warnings(classes), *lookalike_warnings("label", classes)]
+        options, has_column = self._options, any("label" in own.roles for own in self._bag_tables)
+        column = (options.label_column or "label") * (has_column and not options.class_order)
+        found = _class_warnings(self._labels.classes, column)
+        for own, labels in zip(self._further, self._further_labels.values(), strict=True):
+            found += _class_warnings(labels.classes, own.name * (not own.order))
+        return found
+
+
+def _class_warnings(classes: Any, column: str) -> list[str]:
+    """With the name of their `column`, classes are also suspected of being amounts."""
+    as_amounts = list(amount_warnings(classes, column)) if column else []
+    return as_amounts or [*joined_label_warnings(classes), *lookalike_warnings("label", classes)]

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tf_records.errors import InputError
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
+from tf_records.sources.tables.memory_table import MemoryTable, located
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.table_files import open_table
 
@@ -19,7 +20,7 @@ def flagged_name(role: str, options: SourceOptions) -> str | None:
     return getattr(options, f"{role}_column")
 
 
-def open_bag_table(path: Path, options: SourceOptions) -> Table:
+def open_bag_table(path: Path | MemoryTable, options: SourceOptions) -> Table:
     paths = [options.path_column or "path", *options.view_columns]
     # A sheet of features has no paths, and has labels unless another table does.
     telling = [paths] if options.cases else [paths, _label_names(options)]
@@ -27,7 +28,7 @@ def open_bag_table(path: Path, options: SourceOptions) -> Table:
 
 
 def open_cases_table(options: SourceOptions) -> Table:
-    path = Path(options.cases or "").expanduser()
+    path = located(options.cases)
     telling = [_label_names(options), list(options.input_columns)]
     table = _open(path, options, options.cases_sheet, "--cases_sheet", telling)
     if table.other_sheets:  # the source may be one of them
@@ -46,7 +47,11 @@ def _id_names(options: SourceOptions) -> list[str]:
 
 
 def _open(
-    path: Path, options: SourceOptions, sheet: str | None, flag: str, telling: list[list[str]]
+    path: Path | MemoryTable,
+    options: SourceOptions,
+    sheet: str | None,
+    flag: str,
+    telling: list[list[str]],
 ) -> Table:
     """Of a workbook, the sheet with ids and with a name from the earliest list in `telling`."""
 
@@ -58,7 +63,7 @@ def _open(
 
     flagged = filter(None, (flagged_name(role, options) for role in ROLES))
     names = [*_USUAL_NAMES, *flagged, *options.view_columns, *options.label_columns]
-    names += options.input_columns
+    names += [*options.input_columns, *(own.name for own in ReadingOptions.of(options).further)]
     return open_table(
         path, names, encoding=options.encoding, sheet=sheet, sheet_flag=flag, fitness=fitness
     )

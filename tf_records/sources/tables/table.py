@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from openpyxl.utils import get_column_letter
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError
 from tf_records.sources.tables.cells import Row, fault
+from tf_records.sources.tables.memory_table import Upload
 
 _BETWEEN_WORDS = re.compile(r"[\s_\ufeff\u200b-]")
 
@@ -37,6 +38,9 @@ class Table:
     encoding: str | None = None
     warnings: list[str] = field(default_factory=list)
     other_sheets: list[LeftOut] = field(default_factory=list)
+    types: Mapping[str, str] = field(default_factory=dict)
+    uploads: Mapping[str, Upload] = field(default_factory=dict)
+    """These two are those of a table in memory."""
     _left_out: dict[tuple[str, int], LeftOut] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

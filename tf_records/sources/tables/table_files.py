@@ -12,7 +12,8 @@ from tf_records.errors import InputError
 from tf_records.formulas import as_typed
 from tf_records.sources.files import reading
 from tf_records.sources.names import listing
-from tf_records.sources.tables.cells import Row, tidied
+from tf_records.sources.tables.cells import Row, cell_text, tidied
+from tf_records.sources.tables.memory_table import MemoryTable, Upload
 from tf_records.sources.tables.record_files import json_lines_names, json_lines_rows, parquet_rows
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.text_encoding import find_encoding
@@ -26,7 +27,7 @@ _ROWS_SEARCHED_FOR_HEADER = 30
 
 
 def open_table(
-    path: Path,
+    path: Path | MemoryTable,
     column_names: Collection[str],
     *,
     encoding: str | None = None,
@@ -35,6 +36,8 @@ def open_table(
     fitness: Callable[[frozenset[str]], int] = len,
 ) -> Table:
     """`fitness` ranks sheets by the keys of the expected `column_names` that they have."""
+    if isinstance(path, MemoryTable):
+        return _open_held(path)
     keys = frozenset(map(column_key, column_names))
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
@@ -52,6 +55,15 @@ def open_table(
     table.encoding = found.name
     table.warnings += found.warnings
     return table
+
+
+def _open_held(held: MemoryTable) -> Table:
+    uploads: dict[str, Upload] = {}
+    cells = (list(map(cell_text, row)) for row in held.plain_rows(uploads))
+    header = [name.strip() for name in held.header]
+    rows = [(0, header), *(row for row in enumerate(cells, 1) if any(row[1]))]
+    keys, types = frozenset(map(column_key, header)), {n.strip(): t for n, t in held.types.items()}
+    return Table(Path(held), lambda: rows, header, 0, keys, types=types, uploads=uploads)
 
 
 def _table(path: Path, read: Callable[[], Iterable[Row]], keys: frozenset[str]) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tf_records.errors import InputError
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import SourceOptions, TargetColumn
 from tf_records.sources.tables.bag_table import BagTable
 from tf_records.sources.tables.columns import (
     BAG_ROLES,
@@ -21,11 +21,20 @@ def check_roles_found(
     found = {role for cases in tables for role in cases.found_roles}
     needs_label = needs_label or bool(options.label_columns)
     for role in ("bag_id", *BAG_ROLES):
-        wanted = (role == "label" and needs_label) or flagged_name(role, options)
+        is_flagged = flagged_name(role, options) and not (role == "label" and options.class_names)
+        wanted = (role == "label" and needs_label) or is_flagged
         if tables and wanted and role not in found:
             table = tables[-1].table
             hint = LayoutHints(table, options).for_labels() if role == "label" else ""
             raise missing_role(table, role, options, hint)
+
+
+def check_targets_found(tables: Sequence[BagTable], further: Sequence[TargetColumn]) -> None:
+    for own in further:
+        is_found = any(own.name in cases.further for cases in tables)
+        if tables and own.is_needed and not (is_found or own.named_classes):
+            flag = "value_column" if own.is_amount else "label_column"
+            raise missing_column(tables[-1].table, own.name, f"Give --{flag} some of those.")
 
 
 def check_inputs_found(

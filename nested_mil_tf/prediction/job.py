@@ -1,0 +1,80 @@
+"""`predict`: the model, the source and the files, put together."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.model.interface import Served
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
+from nested_mil_tf.prediction.label_choice import LabelChoice
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.prediction_files import PredictionFiles
+from nested_mil_tf.prediction.predictions import write_predictions
+from nested_mil_tf.prediction.reading import announced, read_for
+from nested_mil_tf.reports.review.page import ReviewPage, check_page
+from tf_records import storage
+from tf_records.bag import Source
+from tf_records.errors import InputError
+from tf_records.records import DESCRIPTION_FILE, Records
+from tf_records.sources import SourceOptions
+from tf_records.sources.lazy import LazyBags
+from tf_records.sources.tables.memory_table import MemoryTable
+
+_MOST_TO_LABEL = 1000
+
+
+class Wishes(NamedTuple):
+    explain: bool
+    page: str | None
+    spot_share: float
+    memory: str | None
+    label_next: int | None
+
+
+def run_prediction(
+    choice: ModelChoice, source: str | MemoryTable, options: SourceOptions, out: str, wishes: Wishes
+) -> None:
+    files, count = PredictionFiles(out, wishes.explain), wishes.label_next
+    files.check()
+    if wishes.page is not None:
+        check_page(wishes.page, files.out)
+    if count is not None and not 1 <= count <= _MOST_TO_LABEL:
+        raise InputError(f"--label_next={count} is out of range. Give 1 to {_MOST_TO_LABEL:,}.")
+    if isinstance(source, str) and storage.exists(storage.join(source, DESCRIPTION_FILE)):
+        if options != SourceOptions() or wishes.memory or choice.precision != "float32":
+            raise InputError(
+                f"{source} holds records, so --memory, --precision and the flags that read a "
+                "source have no effect. Remove them."
+            )
+        served, read = _unlabelled(Records(source), choice)
+        # Reuse among the records' own cases is for `audit` to find.
+        searched: tuple[Any, Any] = None, replace(served.interface, copy_bar=None)
+    else:
+        served = choice.opened()
+        read = announced(read_for(served.interface, source, options))
+        searched = choice.run_folder, served.interface
+    to_label = LabelChoice(served.interface, count, wishes.spot_share) if count else None
+    with ExitStack() as opened:
+        earlier, on_case = opened.enter_context(EarlierPhotos(*searched, wishes.memory)), None
+        if wishes.page:
+            page = ReviewPage(wishes.page, served, read.name, wishes.explain or bool(count))
+            on_case = opened.enter_context(page).add
+        write_predictions(served, read, files, earlier, wishes.spot_share, on_case, to_label)
+
+
+def _unlabelled(records: Records, choice: ModelChoice) -> tuple[Served, Source]:
+    bags = np.flatnonzero([not (own.has_target or own.further) for own in records.entries])
+    if not len(bags):
+        raise InputError(
+            f"Every case in {records.folder} is labelled. Give --source new cases, or score these "
+            "with `evaluate`."
+        )
+
+    data = records.description
+    cases = LazyBags(lambda: map(records.whole, bags.tolist()), len(bags))
+    source = Source(
+        data.source, cases, data.method, data.task, feature_names=tuple(data.feature_names)
+    )
+    return choice.opened_on(records, bags), source

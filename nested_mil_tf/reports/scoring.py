@@ -1,0 +1,118 @@
+"""Each target's results on its stored cases, from one pass through the model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.learners.combining import error_cues_from
+from nested_mil_tf.model.answering import Answerer
+from nested_mil_tf.model.interface import EFFECTS, Interface
+from nested_mil_tf.model.model import Model
+from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.prediction.answers import answers, check_fits
+from nested_mil_tf.reports.metrics import (
+    hiding_losses,
+    input_worth,
+)
+from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
+from nested_mil_tf.reports.results import judge
+from nested_mil_tf.reports.stored_cases import case_of, is_blank
+from nested_mil_tf.tasks.base import Metrics, Results
+from tf_records.bag import UNTAGGED_SUB_BAG, Bag
+from tf_records.errors import InputError
+from tf_records.progress import progress
+from tf_records.records import Records
+from tf_records.retagged import Retagged, named_views
+
+Scored = tuple[Results, Metrics]
+"""With what each view and column is worth."""
+
+
+def with_every_photo(
+    predictor: Predictor, targets: Sequence[Records], bags: Sequence[np.ndarray]
+) -> list[Scored]:
+    interface, every = predictor.interface, np.unique(np.concatenate(bags))
+    kept: list[dict[str, list]] = [defaultdict(list) for _ in targets]
+    cases = (case_of(targets[0], bag, interface) for bag in every)
+    answered = answers(predictor, cases, explain=True, explaining=EFFECTS)
+    for case, answer in progress(answered, "Evaluating", len(every), "cases"):
+        for model, own in zip(predictor.models, kept, strict=True):
+            for name, value in _kept(model, case, answer, interface).items():
+                own[name].append(value)
+    rows = [every.searchsorted(own) for own in bags]
+    found = [
+        {n: np.stack(parts)[at] for n, parts in own.items()}
+        for own, at in zip(kept, rows, strict=True)
+    ]
+    return list(map(_judged, predictor.models, targets, bags, found))
+
+
+def _kept(model: Model, case: Bag, answer: Answer, interface: Interface) -> dict[str, Any]:
+    own = model.target.own(answer)
+    # A case with nothing but unlearnt views gets the guess that needs no model.
+    prior = np.array(model.calibration.prior, np.float32)
+    return {
+        "estimates": prior if is_blank(case) else model.target.kind.estimates_in(own),
+        "review": model.target.is_in_doubt(answer),
+        "present": [view.encode() in answer["photo_sub_bags"] for view in interface.sub_bags],
+        **{
+            name: own[name]
+            for name in own.keys() & {"sub_bag_effects", "column_effects", "input_effects"}
+        },
+    }
+
+
+def _judged(
+    model: Model, records: Records, bags: np.ndarray, found: dict[str, np.ndarray]
+) -> Scored:
+    results = judge(model, records, bags, found["estimates"], found["present"])
+    results = replace(results, review=found["review"])  # With the reasons that only the graph has.
+    worth = {"hiding_each_sub_bag": hiding_losses(results, model, found["sub_bag_effects"])}
+    if "input_effects" in found:
+        columns_alone, photos_alone = results.estimates - found["input_effects"].swapaxes(0, 1)
+        without_each = results.estimates - found["column_effects"].swapaxes(0, 1)
+        by_name = {own.name: e for own, e in zip(model.data.columns, without_each, strict=True)}
+        worth["inputs"] = input_worth(results, model, photos_alone, columns_alone, by_name)
+    return results, worth
+
+
+def by_the_papers_protocol(
+    predictor: Predictor, targets: Sequence[Records], bags: Sequence[np.ndarray]
+) -> list[Scored]:
+    return list(map(partial(_sampled, predictor.interface), predictor.answerers, targets, bags))
+
+
+def _sampled(
+    interface: Interface, answerer: Answerer, records: Records, bags: np.ndarray
+) -> Scored:
+    model, members, encoder = answerer.model, answerer.members, answerer.tagging_encoder
+    data, tagger = model.data, model.tagger
+    has_untagged = UNTAGGED_SUB_BAG in records.description.sub_bags
+    if tagger and encoder and has_untagged and named_views(records) == data.sub_bags:
+        records = Retagged(records, tagger.tags(records, encoder))
+    if (
+        members[0].design.method != "nested"
+        or records.description.sub_bags != data.sub_bags
+        or not data.classes
+        or data.columns
+    ):
+        raise InputError(
+            "--protocol=paper is the nested paper's test. It needs a nested model of classes "
+            f"without columns, and records with its sub-bags ({', '.join(data.sub_bags)}). Remove "
+            "the flag."
+        )
+    check_fits(records.read(bags[0]), interface)
+    counts = records.counts[bags]
+    weighted = [
+        stored.weight * sampled_scores(member, records, bags)[0]
+        for stored, member in zip(model.members, members, strict=True)
+    ]
+    scores = np.sum(weighted, axis=0)
+    samples = [model.calibration.estimates(sample, error_cues_from(counts)) for sample in scores]
+    results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
+    return results, {"hiding_each_sub_bag": {}}

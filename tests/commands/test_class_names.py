@@ -1,0 +1,152 @@
+"""From names and no labels to a promise. The test's backbone knows three colours by name."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import nested_mil_tf as mil
+from nested_mil_tf.features.backbones import catalogue
+from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.prediction.label_choice import choose
+from nested_mil_tf.training.workspace import Workspace
+from tests.commands import samples
+from tests.commands.samples import read_rows
+from tf_records.records import Records
+
+COLOURS = ("red", "green", "blue")
+OPTIONS = mil.TrainOptions(**samples.FROZEN)
+
+
+def pixels(number, side=32):
+    noise = np.random.default_rng(number).integers(0, 120, (side, side, 3))
+    noise[..., number % 3] += 110
+    return noise.astype(np.uint8)
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    (folder := tmp_path / "photos").mkdir()
+    for number in range(150):
+        Image.fromarray(pixels(number)).save(folder / f"{number}.png")
+    mil.records(folder, tmp_path / "records", mil.SourceOptions(class_names=COLOURS))
+    workspace = Workspace(Records(str(tmp_path / "records")), np.arange(3))
+    encoder = workspace.encoder(
+        NestedDesign(slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, **samples.FROZEN)
+    )
+    known = encoder(np.stack([pixels(n, 16) for n in range(3)]), {}).numpy()
+
+    def embed(texts):
+        found = [[name in text for name in COLOURS].index(True) for text in texts]
+        return (known - known.mean(axis=0))[found]
+
+    monkeypatch.setitem(vars(catalogue.spec_for("small_cnn")), "embed_texts", embed)
+    return folder
+
+
+def accuracy(answers):
+    return np.mean(
+        [row["label"] == COLOURS[int(re.match(r"\d+", row["bag_id"])[0]) % 3] for row in answers]
+    )
+
+
+def labelled(page):
+    """As the page saves it, once a person has decided each case."""
+    whole = json.loads(re.search(r'id="review">(.*?)</script>', page.read_text())[1])
+    rows = [
+        [*row, COLOURS[int(re.match(r"\d+", row[0])[0]) % 3]]
+        for own in whole["cases"]
+        for row in own["rows"]
+    ]
+    return pd.DataFrame(rows, columns=whole["header"])
+
+
+def test_rounds_lead_from_names_alone_to_a_promise(photos, tmp_path, caplog):
+    records, out, page = tmp_path / "records", tmp_path / "out.csv", tmp_path / "page.html"
+    mil.train(records, tmp_path / "0", OPTIONS)
+    assert "The accuracy is not known yet" in caplog.text
+    mil.predict(records, out, run=tmp_path / "0", page=page, label_next=10)
+    rows = read_rows(out)
+    assert accuracy(rows) > 0.8
+    assert all(row["review"] == "true" for row in rows)
+    assert [sum(row[name] == "true" for row in rows) for name in ("label_next", "spot_check")] == [
+        10,
+        1,
+    ]
+    fresh = mil.load(tmp_path / "0").predict(photos).set_index("bag_id")["p_red"]
+    assert np.allclose(
+        [float(row["p_red"]) for row in rows], fresh[[row["bag_id"] for row in rows]], atol=1e-4
+    )
+
+    mil.records(labelled(page), records, append=True)
+    assert sum(entry.was_picked for entry in Records(str(records)).entries) == 9
+    mil.train(records, tmp_path / "1", OPTIONS)
+    mil.predict(records, out, run=tmp_path / "1", page=page, label_next=130, spot_share=1)
+    assert len(read_rows(out)) == 140
+    assert accuracy(read_rows(out)) > 0.9
+
+    mil.records(labelled(page), records, append=True)
+    mil.train(records, tmp_path / "2", replace(OPTIONS, recipe="quick", target_accuracy=0.9))
+    metrics = mil.evaluate(tmp_path / "2")
+    assert metrics["unflagged_share"] > 0.5
+    assert metrics["bags"] < 40
+    assert "Whether to label more" in (tmp_path / "2" / "report.html").read_text()
+
+
+def answers_after(labels, photos, tmp_path, **flags):
+    frame = pd.DataFrame(
+        {
+            "bag_id": range(150),
+            "path": [str(photos / f"{n}.png") for n in range(150)],
+            "split": "train",
+        }
+    )
+    frame["label"] = pd.Series(labels)
+    return mil.fit(frame, tmp_path / "run", mil.SourceOptions(**flags), OPTIONS).predict(frame)
+
+
+def test_a_class_without_an_example_is_still_answered(photos, tmp_path):
+    labels = {n: COLOURS[n % 3].upper() for n in range(60) if n % 3 < 2}
+    answers = answers_after(labels, photos, tmp_path, class_names=COLOURS)
+    assert (answers["label"][2::3] == "blue").mean() > 0.5
+    assert (answers["label"][60::3] == "red").mean() > 0.9
+
+
+def test_misleading_names_do_no_harm(photos, tmp_path):
+    names = pd.DataFrame({"class": COLOURS, "description": ["green one", "blue one", "red one"]})
+    answers = answers_after(
+        {n: COLOURS[n % 3] for n in range(21)}, photos, tmp_path, class_names=names
+    )
+    assert accuracy(answers.to_dict("records")) > 0.95
+
+
+@pytest.mark.parametrize("flags", [{"several_labels": True}, {"class_order": COLOURS}])
+def test_names_serve_every_kind_of_label(photos, tmp_path, flags):
+    answers = answers_after({0: "red"}, photos, tmp_path, class_names=COLOURS, **flags)
+    assert (
+        answers[[f"p_{name}" for name in COLOURS]].to_numpy().argmax(axis=1) == np.arange(150) % 3
+    ).mean() > 0.8
+
+
+def test_mistakes_with_names_are_refused(photos, tmp_path):
+    with pytest.raises(mil.InputError, match="'pink', which is not in --class_names"):
+        answers_after({0: "pink"}, photos, tmp_path, class_names=COLOURS)
+    with pytest.raises(mil.InputError, match="must know its --class_names"):
+        mil.train(tmp_path / "records", tmp_path / "other", replace(OPTIONS, head_width=8))
+
+
+def test_picks_are_unsure_unlike_each_other_and_no_copies():
+    random = np.random.default_rng(0)
+    kinds = np.arange(200) % 5
+    looks = np.eye(16)[kinds] + 0.15 * random.normal(size=(200, 16))
+    looks[100:] = looks[:100]
+    doubts, lots = np.tile(random.random(100), 2), random.random(200)
+    drawn, picked = choose(lots, doubts, looks, np.arange(200), 10, 0.2)
+    assert drawn == np.argsort(lots)[:2].tolist()
+    assert doubts[picked].mean() > 0.75
+    assert len(set(kinds[picked])) == 5
+    assert len({at % 100 for at in (*drawn, *picked)}) == 10

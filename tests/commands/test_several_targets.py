@@ -1,0 +1,202 @@
+"""Mixed targets through every command, and tables and photos that a program holds."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import nested_mil_tf as mil
+from tests.commands import samples
+from tests.commands.samples import read_rows
+from tf_records.records import Records
+
+QUICK = {"recipe": "quick", **samples.FROZEN}
+MIXED = {
+    "label_column": "colour,size,marks",
+    "value_column": "price",
+    "class_order": ("size:small", "medium", "large"),
+    "input_columns": ("age",),
+}
+COUNT = 120
+
+
+def photo(number):
+    """Its colour, its brightness and a bar each answer one question."""
+    pixels = np.random.default_rng(number).integers(0, 20, (32, 32, 3))
+    pixels[..., number % 2] += 60 + 70 * (number % 3)
+    pixels[:12, :, 2] += 200 * (number % 5 < 2)
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def cases(numbers=range(COUNT)):
+    return pd.DataFrame(
+        {
+            "bag_id": f"c{n}",
+            "colour": None if n % 11 == 0 else ("red", "green")[n % 2],
+            "size": ("small", "medium", "large")[n % 3],
+            "marks": "bar|stripe" if n % 5 < 2 else "(none)",
+            "price": None if n % 7 == 0 else 100 * (1 + n % 3) + n % 4,
+            "age": n % 13,
+        }
+        for n in numbers
+    )
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    for number in range(COUNT):
+        photo(number).save(folder / f"{number}.png")
+    cases().assign(path=[f"{n}.png" for n in range(COUNT)]).to_csv(folder / "all.csv", index=False)
+    mil.records(folder / "all.csv", folder / "records", mil.SourceOptions(**MIXED))
+    aims = {"target_accuracy": "colour:0.6,size:0.5,marks:0.5", "tolerance": "price:90%"}
+    mil.train(folder / "records", folder / "run", mil.TrainOptions(**QUICK, **aims))
+    return folder
+
+
+def test_each_target_has_its_own_task_and_cases(mixed):
+    targets = Records(str(mixed / "records")).by_target
+    assert [(own.description.target_name, own.description.task) for own in targets] == [
+        ("colour", "one_label"),
+        ("size", "ordered"),
+        ("marks", "several_labels"),
+        ("price", "amount"),
+    ]
+    known = [len(own.labelled("train", "validation", "test")) for own in targets]
+    assert known == cases()[["colour", "size", "marks", "price"]].count().tolist()
+    assert not any(entry.metadata for entry in targets[0].entries)
+    assert "Amounts of 'price'" in mil.inspect(mixed / "records")
+    assert len(list((mixed / "run").rglob("backbone-*.json"))) == 1
+
+
+def test_one_report_has_every_target_and_the_whole_case(mixed):
+    metrics = mil.evaluate(mixed / "run")
+    own = metrics["targets"]
+    assert [own[name]["target_accuracy"] for name in ("colour", "size")] == [0.6, 0.5]
+    assert own["colour"]["accuracy"] > 0.9
+    assert (
+        own["price"]["mean_absolute_error"] < own["price"]["median_baseline"]["mean_absolute_error"]
+    )
+    assert metrics["unflagged_share"] <= own["size"]["unflagged_share"]
+    page = (mixed / "run" / "report.html").read_text()
+    assert page.count('class="target"') == 4
+    assert "were right in every answer" in page
+
+
+def test_predictions_are_prefixed_and_the_export_agrees(mixed, tmp_path):
+    page, out = tmp_path / "review.html", tmp_path / "answers.csv"
+    mil.predict(mixed / "all.csv", out, run=mixed / "run", explain=True, page=page, tolerance="1")
+    rows = read_rows(out)
+    assert {"colour.label", "size.p_large", "marks.p_bar", "price.value_mean"} <= rows[0].keys()
+    assert all(row["review"] == "true" and "price" in row["review_targets"] for row in rows)
+    assert any(row["review_targets"] == "price" for row in rows)
+    # A case that is blank in the first target is searched for too.
+    again = pd.DataFrame(
+        {"bag_id": "new", "path": [photo(n) for n in range(0, COUNT, 11)], "age": 1}
+    )
+    model = mil.load(mixed / "run")
+    splits = {entry.id: entry.split for entry in Records(str(mixed / "records")).entries}
+    found = model.predict(again.assign(bag_id=range(len(again))))["reused_from"]
+    assert {name for name in splits if splits[name] != "test" and int(name[1:]) % 11 == 0} <= set(
+        found
+    )
+    exported = mil.load(mil.export(mixed / "run", tmp_path / "export"))
+    theirs, ours = (own.predict(mixed / "all.csv") for own in (exported, model))
+    assert np.allclose(theirs["price.value"], ours["price.value"], rtol=1e-4)
+    assert theirs["marks.label"].tolist() == ours["marks.label"].tolist()
+    assert "price: an amount" in repr(exported)
+
+
+def test_aims_and_costs_go_to_their_targets(mixed, tmp_path):
+    (costs := tmp_path / "costs.csv").write_text(
+        "target,truth,answer,cost\ncolour,*,*,9\ncolour,*,review,1\n"
+    )
+    aims = {"costs": costs, "target_recall": ["large:0.5"], "interval_share": 0.7}
+    own = mil.evaluate(mixed / "run", out=tmp_path, **aims)["targets"]
+    assert [name for name in own if "cost_a_case" in own[name]] == ["colour"]
+    assert own["price"]["interval_share"] == 0.7
+    with pytest.raises(mil.InputError, match="names no target"):
+        mil.evaluate(mixed / "run", tolerance="cost:5")
+    with pytest.raises(mil.InputError, match="--tolerance does not apply"):
+        mil.evaluate(mixed / "run", tolerance="size:5")
+
+
+def test_audit_and_compare_cover_each_target(mixed, tmp_path):
+    records = shutil.copytree(mixed / "records", tmp_path / "records")
+    wrong = pd.DataFrame({"bag_id": ["c1", "c2"], "price": [9000, None], "colour": [None, "GREEN"]})
+    mil.records(wrong, records, append=True)
+    mil.audit(mixed / "run", records=records)
+    suspects = [
+        row for row in read_rows(mixed / "run" / "audit.csv") if row["kind"] == "suspect_label"
+    ]
+    assert {("c1", "price"), ("c2", "colour")} <= {
+        (row["bag_id"], row["target"]) for row in suspects
+    }
+    summary = mil.compare(mixed / "run", mixed / "run", out=tmp_path / "compared")
+    assert {name: own["change"] for name, own in summary["targets"].items()} == dict.fromkeys(
+        ["colour", "size", "marks", "price"], 0
+    )
+
+
+def test_a_target_joins_records_without_their_photos(tmp_path):
+    frame = cases(range(30)).assign(path=[photo(n) for n in range(30)])
+    mil.records(frame, tmp_path, mil.SourceOptions(label_column="colour"))
+    mil.records(cases(range(30)), tmp_path, mil.SourceOptions(value_column="price"), append=True)
+    colour, price = Records(str(tmp_path)).by_target
+    assert colour.description.target_name == "colour"
+    assert [price.entries[price.positions[name]].value for name in ("c0", "c1")] == [None, 201]
+    assert not list(tmp_path.glob("added-*.tfrecord"))
+    mil.records(cases([31]).assign(path=[photo(31)]), tmp_path, append=True)
+    entry = (grown := Records(str(tmp_path))).entries[grown.positions["c31"]]
+    assert (entry.labels, entry.further) == (["green"], {"price": 203})
+
+
+def test_a_column_may_have_a_comma_in_its_name(tmp_path):
+    frame = (
+        cases(range(9))
+        .assign(path=[photo(n) for n in range(9)])
+        .rename(columns={"size": "size, cm"})
+    )
+    mil.records(frame, tmp_path / "one", mil.SourceOptions(label_column="size, cm"))
+    mil.records(frame, tmp_path / "two", mil.SourceOptions(label_column=["size, cm", "colour"]))
+    names = [
+        [own.target_name for own in Records(str(tmp_path / n)).description.questions]
+        for n in ("one", "two")
+    ]
+    assert names == [[""], ["size, cm", "colour"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ({"label_column": "colour,shape"}, "no column 'shape'"),
+        ({"label_column": "colour", "value_column": "colour"}, "Name each column once"),
+        ({**MIXED, "input_columns": ("price",)}, "is the target"),
+        ({**MIXED, "class_order": ("small", "large")}, "which target"),
+    ],
+)
+def test_mistaken_targets_are_refused(mixed, tmp_path, flags, said):
+    with pytest.raises(mil.InputError, match=said):
+        mil.records(mixed / "all.csv", tmp_path, mil.SourceOptions(**flags))
+
+
+def test_fit_takes_frames_and_answers_in_the_labels_types(tmp_path, capsys):
+    numbers = range(40)
+    photos = pd.DataFrame({"bag_id": numbers, "path": [[photo(n), photo(n + 60)] for n in numbers]})
+    table = pd.DataFrame({"bag_id": numbers, "code": [7 + n % 2 for n in numbers]})
+    table["is_barred"] = [n % 5 < 2 for n in numbers]
+    options = mil.SourceOptions(cases=table, label_column=["code", "is_barred"])
+    answers = mil.fit(photos, tmp_path / "run", options, mil.TrainOptions(**QUICK)).predict(photos)
+    assert "Target 2 of 2: is_barred." in capsys.readouterr().out
+    assert (answers["code.label"] == table["code"]).mean() > 0.9
+    assert [str(answers[f"{name}.label"].dtype) for name in ("code", "is_barred")] == [
+        "int64",
+        "bool",
+    ]
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["targets"].keys() == {
+        "code",
+        "is_barred",
+    }
