@@ -4,7 +4,19 @@ from setuptools import find_packages, setup
 
 LIBRARIES = ["nested_mil_tf", "nested_mil_tf.*", "tf_records", "tf_records.*"]
 SERVE = ["fastapi", "prometheus-client", "python-multipart", "starlette>=1.11", "uvicorn"]
-TOOLS = ["build", "httpx", "hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"]
+TOOLS = [
+    "axe-playwright-python",
+    "build",
+    "httpx",
+    "hypothesis",
+    "ipykernel",
+    "mypy",
+    "nbclient",
+    "playwright",
+    "pytest",
+    "pytest-xdist",
+    "ruff",
+]
 
 setup(
     name="nested-mil",
@@ -36,6 +48,7 @@ setup(
         "pillow>=12",  # wheels before 11.3 read no AVIF
         "pillow-heif",
         "pyarrow",
+        "regex",
         "safetensors",
         "scikit-learn",
         "scipy",
@@ -51,7 +64,8 @@ setup(
     extras_require={
         "beam": ["apache-beam"],
         "benchmarks": [*SERVE, "httpx", "torch", "torchmil"],
-        "dev": [*SERVE, *TOOLS, "apache-beam", "gensim"],
+        "dev": [*SERVE, *TOOLS, "ai-edge-litert", "apache-beam", "gensim"],
+        "lite": ["ai-edge-litert"],
         "serve": SERVE,
         "word2vec": ["gensim"],
     },

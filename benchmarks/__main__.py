@@ -18,6 +18,7 @@ _NEEDS = {
     "miml_step": ("torch",),
     "elephant": ("--elephant", "torchmil"),
     "predicting": ("--shapes", "torch"),
+    "lite": ("--shapes", "torch", "ai_edge_litert"),
     "server": ("--shapes", "httpx"),
     "large_photos": (),
     "scale": (),

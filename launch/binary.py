@@ -78,12 +78,12 @@ class Binary:
         for option in fields(options):
             self.define(option.name, option.type, option.default, option.metadata["help"])
 
-    def define_model_flags(self) -> None:
+    def define_model_flags(self, precisions: Any = Precision, more: str = "") -> None:
         """Those that change how a run's model answers."""
         for option in (own for own in fields(TrainOptions) if own.name in AIMS):
             self.define(option.name, option.type, None, option.metadata["help"])
         faster = "bfloat16 is faster where the processor has it, and moves answers a little."
-        self.define("precision", Precision, "float32", f"Of the backbone. {faster}")
+        self.define("precision", precisions, "float32", f"Of the backbone. {faster}{more}")
 
     def model_flags(self) -> dict[str, Any]:
         return {name: self.flags[name].value for name in (*AIMS, "precision")}

@@ -35,6 +35,8 @@ Protocol = Literal["every_photo", "paper"]
 Experiment = Literal[
     "fills", "fills_uneven", "dropping", "pooling", "slots", "solver", "privileged", "depth"
 ]
+ExportFormat = Literal["saved_model", "lite"]
+ExportPrecision = Literal["float32", "bfloat16", "int8"]
 AveragePrecision = Literal["area", "voc2007"]
 
 STORED_SIZE, STORED_SIZE_FOR_MARKS = 448, 1024
@@ -231,7 +233,6 @@ def compare(
     return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
 
 
-@own_keras_settings()
 def predict(
     source: SourceLike,
     out: PathLike,
@@ -259,11 +260,12 @@ def predict(
     """
     aims = aims_among(locals())
     choice = ModelChoice(run, saved_model, aims, precision)
-    from nested_mil_tf.prediction.job import Wishes, run_prediction
+    from nested_mil_tf.predict_job import Wishes, run_prediction
 
     page, memory = (None if own is None else os.fspath(own) for own in (page, memory))
     wishes = Wishes(explain, page, checked_spot_share(spot_share), memory, label_next)
-    run_prediction(choice, held(source), options or SourceOptions(), os.fspath(out), wishes)
+    with choice.settings():
+        run_prediction(choice, held(source), options or SourceOptions(), os.fspath(out), wishes)
 
 
 def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
@@ -288,24 +290,33 @@ def export(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
-    precision: Precision = "float32",
+    precision: ExportPrecision = "float32",
+    format: ExportFormat = "saved_model",
 ) -> str:
-    """Writes a SavedModel as the next numbered folder in `out`, and returns that folder."""
+    """Writes the model as the next numbered folder in `out`, and returns that folder."""
     aims = aims_among(locals())
+    from nested_mil_tf.lite_export.export import export_lite
     from nested_mil_tf.model.aims import aimed_models
-    from nested_mil_tf.model.export import check_destination, check_shareable, export_model
+    from nested_mil_tf.model.export import check_shareable, export_model
+    from nested_mil_tf.model.export_folder import check_destination
     from nested_mil_tf.model.predictor import Predictor
 
-    check_choice("precision", precision, Precision)
-    check_destination(os.fspath(out))
-    models = aimed_models(RunFolder(os.fspath(run)), aims)
-    check_shareable(RunFolder(os.fspath(run)))
-    path = export_model(Predictor(*models, precision=precision), os.fspath(out))
+    check_choice("precision", precision, ExportPrecision)
+    check_choice("format", format, ExportFormat)
+    folder, out = RunFolder(os.fspath(run)), os.fspath(out)
+    check_destination(out)
+    folder.check_has_model()
+    check_shareable(folder)
+    if format == "lite" and precision != "bfloat16":
+        path = export_lite(folder, aims, precision == "int8", out)
+    elif format == "saved_model" and precision != "int8":
+        path = export_model(Predictor(*aimed_models(folder, aims), precision=precision), out)
+    else:
+        raise InputError(f"--precision={precision} is not for --format={format}. Remove one.")
     _log.info("Wrote %s", path)
     return path
 
 
-@own_keras_settings()
 def serve(choice: ModelChoice, options: ServerOptions) -> None:
     """Answers over HTTP until the process is told to stop."""
     needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
@@ -313,7 +324,8 @@ def serve(choice: ModelChoice, options: ServerOptions) -> None:
         raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
     from nested_mil_tf.prediction.server.running import run_server
 
-    run_server(choice, options)
+    with choice.settings():
+        run_server(choice, options)
 
 
 def render(

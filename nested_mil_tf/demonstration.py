@@ -15,13 +15,13 @@ from tf_records.sources import SourceOptions
 _log = logging.getLogger(__name__)
 DEMO_FOLDER = "nested-mil-demo"
 _MARK = ".nested-mil-demo"
-_BAGS = 600
+_BAGS, _NEW, _COPIES = 400, 40, 3
 _TRAINING: dict[str, Any] = {"recipe": "quick", "backbone": "small_cnn", "target_accuracy": 0.9}
 
 
 def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     """Renders toy houses, runs every command on them with no download, and returns the metrics."""
-    from tf_records.rendering.demo_objects import CASES_FILE, INPUT_COLUMNS, write_demo_manifest
+    from tf_records.rendering.demo_objects import CASES_FILE, INPUT_COLUMNS, plant_copies, write_demo_manifest
 
     folder = os.fspath(out)
     if storage.names_in(folder) and _MARK not in storage.names_in(folder):
@@ -45,11 +45,16 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     commands.train(records, run, TrainOptions(**_TRAINING))
     _show("evaluate", run=run)
     metrics = commands.evaluate(run)
+
+    _log.info("\nRendering %d new houses, of which %d reuse an earlier one's photo.", _NEW, _COPIES)
+    new = write_demo_manifest(os.path.join(folder, "new"), _NEW, seed=1, stem="new")
+    plant_copies(manifest, new, _COPIES)
+    cases, page = os.path.join(folder, "new", CASES_FILE), os.path.join(folder, "review.html")
+    _show("predict", run=run, source=new, cases=cases, out=predictions, page=page)
+    commands.predict(new, predictions, SourceOptions(cases=cases), run=run, page=page)
     _show("export", run=run, out=model)
     commands.export(run, model)
-    _show("predict", saved_model=model, source=manifest, cases=cases, out=predictions)
-    commands.predict(manifest, predictions, SourceOptions(cases=cases), saved_model=model)
-    _log.info("\nNow open %s", os.path.join(run, "report.html"))
+    _log.info("\nNow open %s and %s", os.path.join(run, "report.html"), page)
     return metrics
 
 

@@ -1,6 +1,6 @@
 """Keras and TensorFlow as nested-mil needs them, whatever the user's keras.json says."""
 
-import importlib
+import importlib.util
 import logging
 import os
 import sys
@@ -72,6 +72,11 @@ def _restore_variable(name: str, text: str | None) -> None:
 
 def _keras_on_tensorflow() -> ModuleType:
     if "tensorflow" not in sys.modules:
+        if not importlib.util.find_spec("tensorflow"):
+            raise InputError(
+                "This needs TensorFlow, which a light install lacks. Install the whole product, "
+                "in its source folder: pip install . -c constraints.txt"
+            )
         _share_the_machine()
     if "keras" not in sys.modules:
         # `import tensorflow` hides Keras's failure to find a backend, and leaves these behind
@@ -106,15 +111,21 @@ def _imported_quietly() -> ModuleType:
     """Unless TF_CPP_MIN_LOG_LEVEL asks for TensorFlow's messages, or the caller imported it."""
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return importlib.import_module("keras")
-    # A few lines are written straight to the descriptor, whatever the log level.
+    with silenced_errors():
+        keras = importlib.import_module("keras")
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    return keras
+
+
+@contextmanager
+def silenced_errors() -> Iterator[None]:
+    """TensorFlow and LiteRT write a few lines straight to the descriptor, at any log level."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-            keras = importlib.import_module("keras")
+            yield
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    return keras

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from nested_mil_tf.commands import PathLike, SourceLike, records
 from nested_mil_tf.design import Precision
 from nested_mil_tf.from_source import train_from_source
-from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import Share, TrainOptions, aims_among
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced, read_for
@@ -31,7 +30,6 @@ _log = logging.getLogger(__name__)
 _ONE_AT_A_TIME = threading.Lock()
 
 
-@own_keras_settings()
 def load(
     path: PathLike,
     *,
@@ -74,7 +72,9 @@ class LoadedModel:
             checked_spot_share(spot_share),
             None if memory is None else os.fspath(memory),
         )
-        self._served, self._run = choice.opened(), choice.run_folder
+        self._settings = choice.settings
+        with choice.settings():
+            self._served, self._run = choice.opened(), choice.run_folder
         self._path = choice.run or choice.saved_model
 
     def __repr__(self) -> str:
@@ -99,7 +99,7 @@ class LoadedModel:
         from nested_mil_tf.prediction.rows import header
 
         interface = self._served.interface
-        with _ONE_AT_A_TIME, own_keras_settings(), RankedRows() as ranked:
+        with _ONE_AT_A_TIME, self._settings(), RankedRows() as ranked:
             read = self._read(source, options)
             for prediction in self._predictions(read, explain=False):
                 ranked.add(prediction)
@@ -116,7 +116,7 @@ class LoadedModel:
         from nested_mil_tf.prediction.evidence_table import evidence_cells
         from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
 
-        with _ONE_AT_A_TIME, own_keras_settings():
+        with _ONE_AT_A_TIME, self._settings():
             rows = [
                 evidence_cells(own.bag, item)
                 for own in self._predictions(self._read(source, options), explain=True)

@@ -28,8 +28,19 @@ ORDER = (
         "features",
         "training",
     ),
-    *("methods", "learners", "checks", "options", "runs", "model", "prediction", "reports"),
-    *("search", "experiments", "commands", "from_source", "demonstration", "loaded", "parts"),
+    *("methods", "learners", "checks", "options", "runs", "model", "lite", "prediction"),
+    *(
+        "reports",
+        "lite_export",
+        "predict_job",
+        "search",
+        "experiments",
+        "commands",
+        "from_source",
+        "demonstration",
+        "loaded",
+        "parts",
+    ),
     "__init__",
 )
 

@@ -36,11 +36,12 @@ def warnings_of_all_targets(records: Records) -> list[str]:
 def data_warnings(records: Records) -> list[str]:
     description = records.description
     train = records.labelled("train")
-    thin = _thin_classes(records)
+    thin, is_named = _thin_classes(records), bool(description.class_descriptions)
     absent = [repr(name) for name, count in thin.items() if not count]
     tiny = [f"{name!r} ({count})" for name, count in thin.items() if count]
-    unlabelled = sum(not entry.has_target for entry in records.entries)
-    empty = [split for split in SPLITS if not len(records.labelled(split))]
+    # With class names, few labels are the plan.
+    unlabelled = sum(not (entry.has_target or is_named) for entry in records.entries)
+    empty = [split for split in SPLITS if not (len(records.labelled(split)) or is_named)]
     leaks = [
         f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
         for first, second in _photos_in_two_splits(records)
@@ -65,7 +66,7 @@ def data_warnings(records: Records) -> list[str]:
         stock
         and "These photos are taken for stock pictures, which don't keep their cases in one split: "
         f"{some(stock)}. If such cases do show one subject, give them one `group`.",
-        len(train) < _FEW_BAGS
+        (len(train) < _FEW_BAGS and not is_named)
         and f"Only {len(train)} labelled training bags: expect a weak model and rough figures.",
         empty and f"No labelled bags in: {', '.join(empty)}.",
         absent and f"No training bag has these classes, so they can't be learnt: {some(absent)}.",
@@ -97,7 +98,7 @@ def write_warning_lists(records: Records) -> None:
     rows += [
         [f"a case without {target}", entry.id, entry.split, "", ""]
         for entry in records.entries
-        if not entry.has_target
+        if not (entry.has_target or records.description.class_descriptions)
     ]
     path = storage.join(records.folder, WARNINGS_FILE)
     if rows:
@@ -112,7 +113,8 @@ def _thin_classes(records: Records) -> dict[str, int]:
     """The classes with too few training bags, and how many they have."""
     train = (entry for entry in records.entries if entry.split == "train")
     counts = Counter(label for entry in train for label in entry.labels or ())
-    classes = records.description.classes
+    data = records.description
+    classes = [name for name in data.classes if name not in data.class_descriptions]
     return {name: counts[name] for name in classes if counts[name] < _TINY_CLASS}
 
 

@@ -1,11 +1,13 @@
 """Pictures of stored photos: thumbnails with boxes, and a sheet of sample bags."""
 
+import importlib.util
 import io
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from functools import cache
+from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from tf_records import storage
@@ -23,13 +25,23 @@ _BOX_COLOUR = "#e8590c"
 _BACKGROUND = (233, 236, 239)
 
 
+@cache
+def _font_and_glyphs() -> tuple[Any, Container[int]]:
+    if not importlib.util.find_spec("matplotlib"):  # As in a light install.
+        return ImageFont.load_default(12), range(128)
+    from matplotlib import font_manager
+
+    path = font_manager.findfont("DejaVu Sans")
+    return ImageFont.truetype(path, 12), font_manager.get_font(path).get_charmap()
+
+
 def _font() -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 12)
+    return _font_and_glyphs()[0]
 
 
 def _drawable(text: str) -> bool:
     """The font lacks many scripts, and those written from the right would come out backwards."""
-    glyphs = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    glyphs = _font_and_glyphs()[1]
     return all(ord(c) in glyphs and unicodedata.bidirectional(c) not in ("R", "AL") for c in text)
 
 

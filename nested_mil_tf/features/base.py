@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -22,6 +22,13 @@ Instances = Callable[[Sequence[Layout]], Iterable[Loaded]]
 """Gives each layout's instances, [instances, ...], and its slots once they are filled."""
 Extras = Callable[[Layout], Mapping[str, np.ndarray]]
 """Gives what a batch has beside its instances, by name."""
+
+
+class Part(NamedTuple):
+    """Some of an encoder's work, on the numbers of one photo."""
+
+    function: Callable[[tf.Tensor], tf.Tensor]
+    shape: Sequence[int | None]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -74,6 +81,10 @@ class Encoder(ABC):
     @abstractmethod
     def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
         """Of any of these rows, each encoded once."""
+
+    def parts(self) -> dict[str, Part]:
+        """For a runtime that decodes photos itself."""
+        return {}
 
     def extras(self, records: Records) -> Sequence[Extras]:
         return ()

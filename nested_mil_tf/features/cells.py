@@ -12,17 +12,14 @@ import tensorflow as tf
 
 from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Instances, Tensors
+from nested_mil_tf.features.base import Instances, Part, Tensors
 from nested_mil_tf.features.whole_photos import WholePhotoEncoder
+from nested_mil_tf.kinds.instances import CELL, MARGIN, STRIP
 from tf_records.photos.decoding import decode_as_stored, resize_photo
 from tf_records.pipelines import pixel_batches
 from tf_records.records import Records
 
-CELL = 32
-"""A cell's side, in pixels."""
 _STRIDES = (8, 16)
-# In cells. A strip is run with a margin above and below, so that its edges see their surroundings.
-_STRIP, _MARGIN = 24, 2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -121,22 +118,35 @@ class CellEncoder(WholePhotoEncoder):
         row = tf.TensorSpec(self.shape, tf.float16)
         return tf.map_fn(one, pixels, fn_output_signature=row, parallel_iterations=1)
 
+    def of_strip(self, blocks: Sequence[keras.Model], pixels: tf.Tensor) -> tf.Tensor:
+        """From [1, height, width, 3] to [rows, columns, cell_width]."""
+        flowing, maps, strides = pixels, [], dict(self.taps)
+        for block in range(max(strides) + 1):
+            flowing = self.backbone.run_block(blocks, block, flowing)
+            if block in strides:
+                window = CELL // strides[block]
+                maps.append(tf.nn.avg_pool2d(tf.cast(flowing, tf.float32), window, window, "SAME"))
+        return tf.concat(maps, axis=-1)[0]
+
+    def parts(self) -> dict[str, Part]:
+        whole = Part(
+            partial(WholePhotoEncoder.features, self, self.blocks, extras={}),
+            [1, *[self.scaled_size] * 2, 3],
+        )
+        return {
+            "whole": whole,
+            "strip": Part(partial(self.of_strip, self.blocks), [1, None, None, 3]),
+        }
+
     def _scanned(self, blocks: Sequence[keras.Model], photo: tf.Tensor) -> tf.Tensor:
         """The cells' features, flat, row by row."""
-        rows, strides = tf.shape(photo)[0] // CELL, dict(self.taps)
+        rows = tf.shape(photo)[0] // CELL
 
         def strip(top: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            above = tf.minimum(top, _MARGIN)
-            flowing, maps = photo[None, (top - above) * CELL : (top + _STRIP + _MARGIN) * CELL], []
-            for block in range(max(strides) + 1):
-                flowing = self.backbone.run_block(blocks, block, flowing)
-                if block in strides:
-                    window = CELL // strides[block]
-                    maps.append(
-                        tf.nn.avg_pool2d(tf.cast(flowing, tf.float32), window, window, "SAME")
-                    )
-            cells = tf.concat(maps, axis=-1)[0, above : above + _STRIP]
-            return top + _STRIP, tf.concat([done, tf.reshape(cells, [-1])], axis=0)
+            above = tf.minimum(top, MARGIN)
+            pixels = photo[None, (top - above) * CELL : (top + STRIP + MARGIN) * CELL]
+            cells = self.of_strip(blocks, pixels)[above : above + STRIP]
+            return top + STRIP, tf.concat([done, tf.reshape(cells, [-1])], axis=0)
 
         return tf.while_loop(
             lambda top, _: top < rows,

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Encoder, Instances, Tensors
+from nested_mil_tf.features.base import Encoder, Instances, Part, Tensors
 from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.features.feature_cache import cached_features
 from tf_records.pipelines import Framing, RepeatedPhotos, pixel_batches
@@ -105,6 +105,10 @@ class PhotoEncoder(Encoder):
                 return encode(pixels, proposals).numpy().astype(self.dtype)
 
         return on_device
+
+    def parts(self) -> dict[str, Part]:
+        whole = Part(partial(self, extras={}), [1, *[self.backbone.image_size] * 2, 3])
+        return {"whole": whole} if self.frozen else {}
 
     def proposals(self, records: Records) -> np.ndarray | None:
         """By row, if it takes any."""

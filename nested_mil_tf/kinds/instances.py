@@ -13,6 +13,10 @@ from tf_records.sources.names import listing
 from tf_records.sources.tables.table import column_key
 
 MOST_PROPOSALS = 500
+CELL = 32
+"""In pixels: the side of the squares in which small marks are looked for."""
+# In squares. A strip is run with a margin above and below, so that its edges see what is around.
+STRIP, MARGIN = 24, 2
 WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
 

@@ -4,26 +4,39 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.folds import Fold
 
 # Of the names' scores, in logits. The first is used until labels speak against it.
 _SPREADS = (2.0, 0.0, 1.0)
 _NATS_OF_TRUST = 2.0
+_ROUNDS, _PULL = 10, 2
 _OUT_OF_PLAY = -30.0
 
 
 def names_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
     """From `directions` [features, classes], with scores of mean 0 and spread 1 over the `pool`.
 
-    Without that mean, one name tends to win every case.
+    Without that mean, one name tends to win every case. Each direction is then drawn towards the
+    cases that it wins, which finds classes that stand apart in the pool. No label is used.
     """
-    kernel = directions - directions.mean(axis=1, keepdims=True)
-    spread = np.sqrt((pool @ kernel).var(axis=0).mean())
-    kernel = (kernel / (spread if spread > 1e-6 else 1)).astype(np.float32)
+    centred = pool - pool.mean(axis=0)
+
+    def standardised(kernel: np.ndarray) -> np.ndarray:
+        kernel = kernel - kernel.mean(axis=1, keepdims=True)
+        spread = np.sqrt((centred @ kernel).var(axis=0).mean())
+        return (kernel / (spread if spread > 1e-6 else 1)).astype(np.float32)
+
+    named = kernel = standardised(directions)
+    # A smaller pool would leave its cases' own features in the model.
+    for _ in range(_ROUNDS * (len(pool) >= 2 * FEWEST_CASES * kernel.shape[1])):
+        shares = special.softmax(_SPREADS[0] * centred @ kernel, axis=1)
+        kernel = standardised(named + _PULL * standardised(centred.T @ shares / shares.sum(axis=0)))
     return Linear(kernel, -pool.mean(axis=0) @ kernel)
 
 

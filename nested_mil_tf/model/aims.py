@@ -8,9 +8,9 @@ from typing import Any
 from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.model_files import load_models
+from nested_mil_tf.model.target_aims import shared_out
 from nested_mil_tf.options import RIVALS
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.target_aims import shared_out
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def _aimed(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> Model:
             f"--{name} does not apply to {run.path}, whose model gives {task.noun}. Remove it, or "
             f"use {instead}."
         )
-    flags = _runs_own(run, model, aims) | {**aims, "target": model.data.target_name}
+    flags = flags_in_force(run, model, aims)
     task.check_flags(flags)
     held_out, untagged = load_held_out(run, f"--{min(aims)}")
     calibration = task.aimed(model.calibration, held_out, flags)
@@ -42,14 +42,15 @@ def _aimed(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> Model:
     return replace(model, calibration=calibration, untagged_calibration=of_untagged)
 
 
-def _runs_own(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags of `train` that these aims leave standing."""
+def flags_in_force(run: RunFolder, model: Model, aims: Mapping[str, Any]) -> dict[str, Any]:
+    """These aims, and the flags of `train` that they leave standing."""
     flags = dict(run.started()["options"])
     if "costs" in flags:
         flags["costs"] = model.calibration.costs  # The file may be gone.
     rivals = {name for pair in RIVALS if aims.keys() & set(pair) for name in pair}
     rivals |= {"review_share"} if "costs" in aims else set()
-    return {name: own for name, own in flags.items() if name not in rivals}
+    kept = {name: own for name, own in flags.items() if name not in rivals}
+    return {**kept, **aims, "target": model.data.target_name}
 
 
 def say_what_to_expect(model: Model, held_out_bags: int) -> None:

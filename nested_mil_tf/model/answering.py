@@ -56,11 +56,8 @@ class Answerer:
         pixels: tf.Tensor | None = None,
     ) -> Outputs:
         """With the first member's `pixels`, an explanation has regions in whole photos too."""
-        to_tag = (request.sub_bags == TO_TAG) & (request.numbers >= 0)
-        if self.model.tagger and self.tagging_encoder:
-            tags = _by_place(self.model.tagger(encoded[self.tagging_encoder.key]), request)
-            request = request._replace(sub_bags=tf.where(to_tag, tags, request.sub_bags))
-        cases = Cases(self.model, self.members, request, encoded, cells, tf.reduce_any(to_tag, 1))
+        cases = self.cases(request, encoded, cells)
+        request = cases.request
         estimates = cases.estimates(cases.instances, cases.columns)
         odd, prints = self._oddities(cases)
         outputs = self._decided(estimates, cases, odd) | prints
@@ -71,6 +68,14 @@ class Answerer:
             outputs["photo_sub_bags"] = tf.where(request.numbers >= 0, request.sub_bags, -1)
             outputs |= self._winners(cases, pixels, estimates, outputs.get("photo_effects"))
         return outputs
+
+    def cases(self, request: Request, encoded: Tensors, cells: ReadCells | None) -> Cases:
+        """With a view for every photo."""
+        to_tag = (request.sub_bags == TO_TAG) & (request.numbers >= 0)
+        if self.model.tagger and self.tagging_encoder:
+            tags = _by_place(self.model.tagger(encoded[self.tagging_encoder.key]), request)
+            request = request._replace(sub_bags=tf.where(to_tag, tags, request.sub_bags))
+        return Cases(self.model, self.members, request, encoded, cells, tf.reduce_any(to_tag, 1))
 
     def _oddities(self, cases: Cases) -> tuple[Outputs, Outputs]:
         """What is unlike training; and what the search for reuse needs of each photo."""

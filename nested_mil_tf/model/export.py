@@ -8,6 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from nested_mil_tf.model.export_folder import (
+    INTERFACE_FILE,
+    check_destination,
+    move_to_next_version,
+    newest,
+)
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.model.model_files import holds_training_rows
 from nested_mil_tf.model.predictor import Predictor
@@ -18,20 +24,9 @@ from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from tf_records import storage
 from tf_records.errors import InputError
 
-_GRAPH_FILE = "saved_model.pb"
-_INTERFACE_FILE = ("assets.extra", "nested_mil.json")
 _WARM_UP_FILE = ("assets.extra", "tf_serving_warmup_requests")
 # In a glob pattern, these do not match themselves.
 _PATTERN_CHARACTERS = set("[\\") - {os.sep}
-
-
-def check_destination(folder: str) -> None:
-    """Refuses what would stop `export_model`, and makes nothing."""
-    if not folder:
-        raise InputError("--out is empty. Give the folder to export to.")
-    if _GRAPH_FILE in storage.names_in(folder):
-        raise InputError(f"{folder} is itself a SavedModel. Give --out the folder above it.")
-    storage.check_writable(folder)
 
 
 def check_shareable(run: RunFolder) -> None:
@@ -65,32 +60,17 @@ def export_model(predictor: Predictor, folder: str) -> str:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, building, signatures, options)
         described = {"format_version": FORMAT_VERSION, **asdict(predictor.interface)}
-        storage.write_json(storage.join(building, *_INTERFACE_FILE), described)
+        storage.write_json(storage.join(building, *INTERFACE_FILE), described)
         write_warm_up(predictor.interface, storage.join(building, *_WARM_UP_FILE))
-        return _move_to_next_version(building, folder)
-
-
-def _move_to_next_version(building: str, folder: str) -> str:
-    """A folder can't be moved onto a full one, so of two exports only one gets each number."""
-    while True:
-        path = storage.join(folder, str(max(map(int, _numbered(folder)), default=0) + 1))
-        try:
-            storage.move(building, path)
-        except OSError:
-            if not storage.exists(storage.join(path, *_INTERFACE_FILE)):
-                raise
-        else:
-            return path
+        return move_to_next_version(building, folder)
 
 
 class SavedPredictor(Signatures):
     """An export, from its own folder or as the newest in the folder above."""
 
     def __init__(self, folder: str) -> None:
-        if _GRAPH_FILE not in storage.names_in(folder):
-            numbered = (storage.join(folder, name) for name in _numbered(folder)[::-1])
-            folder = next(filter(storage.is_folder, numbered), folder)
-        path = storage.join(folder, *_INTERFACE_FILE)
+        folder = newest(folder)
+        path = storage.join(folder, *INTERFACE_FILE)
         if not storage.exists(path):
             raise InputError(
                 f"{folder} holds no model exported by nested-mil. Give --saved_model the folder "
@@ -122,8 +102,3 @@ def _load(folder: str) -> Any:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             tf.io.gfile.copy(path, copy)
         return tf.saved_model.load(plain)
-
-
-def _numbered(folder: str) -> list[str]:
-    """The names that are versions, oldest first."""
-    return sorted(filter(str.isdecimal, storage.names_in(folder)), key=int)

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.design import Precision
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.model.export_folder import is_lite
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
 from tf_records.errors import InputError
@@ -50,6 +53,14 @@ class ModelChoice:
     def run_folder(self) -> RunFolder | None:
         return RunFolder(os.fspath(self.run)) if self.run else None
 
+    @property
+    def is_lite(self) -> bool:
+        return bool(self.saved_model and is_lite(os.fspath(self.saved_model)))
+
+    def settings(self) -> AbstractContextManager:
+        """To open and use the model in."""
+        return nullcontext() if self.is_lite else own_keras_settings()
+
     def opened_on(self, records: "Records", bags: "np.ndarray") -> "Served":
         """For these stored cases alone."""
         if not (run := self.run_folder):
@@ -60,6 +71,10 @@ class ModelChoice:
         return StoredPredictor(aimed_models(run, self.aims), records, bags)
 
     def opened(self) -> "Served":
+        if self.saved_model and self.is_lite:
+            from nested_mil_tf.lite.model import LiteModel
+
+            return LiteModel(os.fspath(self.saved_model))
         from nested_mil_tf.model.aims import aimed_models
         from nested_mil_tf.model.export import SavedPredictor
         from nested_mil_tf.model.predictor import Predictor

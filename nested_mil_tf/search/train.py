@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from nested_mil_tf.model.model_files import stored_designs
+from nested_mil_tf.model.target_aims import shared_out
 from nested_mil_tf.options import AIMS, DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.clock import OtherWork
@@ -16,7 +17,6 @@ from nested_mil_tf.search.costs import features_of
 from nested_mil_tf.search.start import resolve
 from nested_mil_tf.search.target_training import TargetTraining
 from nested_mil_tf.search.workers import own_copy
-from nested_mil_tf.tasks.target_aims import shared_out
 from nested_mil_tf.training.machine import device_line
 from nested_mil_tf.training.placement import make_placement
 from nested_mil_tf.training.workspace import Memo

@@ -20,7 +20,7 @@ from nested_mil_tf.tasks.conformal import (
 )
 from nested_mil_tf.tasks.shares import mean_or_none, pieces_of_evidence
 from nested_mil_tf.tasks.tolerance import Tolerance
-from tf_records.sources.tables.conventions import canonical_number
+from tf_records.sources.tables.conventions import LARGEST, canonical_number
 
 DEFAULT_SHARE = 0.9
 _ROUNDING = 1e-5
@@ -134,28 +134,30 @@ class AmountCalibration:
         return [scale.median, *scale.amounts(np.array(self.usual_scores)).tolist()]
 
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
-        scale, scores = Scale(**self.scale), _wide(scores)
+        scale, scores = Scale(**self.scale), _floats(scores)
         score = scores[:, 0]
-        half_width = self.half_width * _wide(error_cues.factor) * self._stretch(scores, error_cues)
+        half_width = (
+            self.half_width * _floats(error_cues.factor) * self._stretch(scores, error_cues)
+        )
         # A network that overflowed knows nothing: the centre, and the widest interval.
-        widest = np.float64(scale.highest - scale.lowest)
+        widest = float(scale.highest - scale.lowest)
         is_known = tf.math.is_finite(score) & tf.math.is_finite(half_width)
         half_width = tf.where(is_known, tf.minimum(half_width, widest), widest)
         score = tf.where(is_known, score, tf.zeros_like(score))
         score = tf.clip_by_value(score, scale.lowest, scale.highest) * self.slope + self.offset
         score = tf.clip_by_value(score, scale.lowest, scale.highest)
         ends = tf.stack([score, score - half_width, score + half_width], axis=1)
-        return tf.saturate_cast(scale.amounts(ends, tf.math), tf.float32)
+        return tf.clip_by_value(scale.amounts(ends, tf.math), -LARGEST, LARGEST)
 
     def _stretch(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         lows, highs, weights = (np.array(self.stretch[n]) for n in ("lows", "highs", "weights"))
-        cues = tf.clip_by_value(tf.concat([scores, _wide(error_cues.cues)], axis=1), lows, highs)
+        cues = tf.clip_by_value(tf.concat([scores, _floats(error_cues.cues)], axis=1), lows, highs)
         linear = tf.reduce_sum(cues * weights, axis=1) + self.stretch["offset"]
         return tf.exp(tf.clip_by_value(linear, -MOST_STRETCH, MOST_STRETCH))
 
     def decide(self, estimates: tf.Tensor) -> Decision:
         """The confidence is a half where an interval is just as wide as is allowed."""
-        width, allowed = self._width_and_allowed(*tf.unstack(_wide(estimates), 3, axis=1))
+        width, allowed = self._width_and_allowed(*tf.unstack(_floats(estimates), 3, axis=1))
         confidence = 1 - tf.math.divide_no_nan(width, width + allowed)
         unsure = (width > allowed) | (not self.is_proven)
         confidence = tf.cast(confidence, tf.float32)
@@ -188,5 +190,5 @@ def _plain(width: float, digits: int) -> str:
     return canonical_number(float(f"{max(width, 1e-12):.{digits}g}"))
 
 
-def _wide(values: Any) -> tf.Tensor:
-    return tf.cast(values, tf.float64)
+def _floats(values: Any) -> tf.Tensor:
+    return tf.cast(values, tf.float32)

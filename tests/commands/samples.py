@@ -8,7 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
+
+import nested_mil_tf as mil
 
 ROOT = Path(__file__).parents[2]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -136,3 +139,17 @@ def finish(process):
     out, errors = process.communicate(timeout=600)
     assert process.returncode == 0, errors
     return out, errors
+
+
+def assert_lite_agrees(run, source, folder, reading=None):
+    """With the SavedModel, in every column, and all evidence but a whole photo's regions."""
+    # In photos this tiny, a pixel that rounds the other way shows in the answer.
+    lite = mil.export(run, folder / "lite", format="lite")
+    models = mil.load(mil.export(run, folder / "whole")), mil.load(lite)
+    ours, theirs = (own.predict(source, reading).drop(columns="review_rank") for own in models)
+    pd.testing.assert_frame_equal(theirs, ours, atol=2e-3, rtol=5e-3)
+    ours, theirs = (own.explain(source, reading) for own in models)
+    if "region" not in set(theirs["kind"]):
+        ours = ours[ours["kind"] != "region"].reset_index(drop=True)
+    assert len(ours)
+    pd.testing.assert_frame_equal(theirs, ours, atol=1e-2 * ours["effect"].abs().fillna(1).max())

@@ -86,6 +86,8 @@ def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, monkeypatch, 
     from_run, from_export = (read_rows(tmp_path / f"{n}.evidence.csv") for n in ("run", "export"))
     assert [row["kind"] for row in from_run] == [row["kind"] for row in from_export] != []
 
+    samples.assert_lite_agrees(run, source, tmp_path, reading)
+
     # Every case a suspect, so that the task's own part of the page is drawn.
     monkeypatch.setattr("nested_mil_tf.reports.audit._LEAST_SUSPICION", 0)
     monkeypatch.setattr(

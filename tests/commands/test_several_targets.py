@@ -110,6 +110,12 @@ def test_predictions_are_prefixed_and_the_export_agrees(mixed, tmp_path):
     assert "price: an amount" in repr(exported)
 
 
+@pytest.mark.slow
+def test_a_light_export_answers_every_target(mixed, tmp_path):
+    new = cases(range(20)).assign(bag_id=range(20), path=[photo(n + 600) for n in range(20)])
+    samples.assert_lite_agrees(mixed / "run", new, tmp_path)
+
+
 def test_aims_and_costs_go_to_their_targets(mixed, tmp_path):
     (costs := tmp_path / "costs.csv").write_text(
         "target,truth,answer,cost\ncolour,*,*,9\ncolour,*,review,1\n"

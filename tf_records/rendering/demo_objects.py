@@ -1,5 +1,6 @@
 """The demo's data: toy houses seen from three sides, with photos and whole views missing."""
 
+from PIL import Image, ImageOps
 import csv
 import itertools
 from pathlib import Path
@@ -10,7 +11,7 @@ from tf_records.progress import progress
 from tf_records.rendering.toy_houses import ENTRANCES, WINDOWS, toy_house
 from tf_records.rendering.views import VIEWS, View, render_views
 
-_SIDE = 64
+_SIDE, _GRAIN = 64, 4
 _LOST_PHOTO_CHANCE = 0.15
 # The top says nothing of the class, so it can go often and leave the bag answerable.
 _LOST_VIEW_CHANCE = {"top": 0.25, "front": 0.04, "back": 0.04}
@@ -21,7 +22,7 @@ CASES_FILE = "cases.csv"
 INPUT_COLUMNS = ("built", "town")
 
 
-def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0) -> str:
+def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0, stem: str = "house") -> str:
     """Writes photos, `manifest.csv` and `cases.csv` into `folder`, and returns the manifest's path.
 
     A class is an entrance and a window, such as `garage_porthole`. The front and the back each
@@ -35,7 +36,7 @@ def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0) -> str:
     rows = [("bag_id", "sub_bag", "path", "label")]
     cases = [("bag_id", *INPUT_COLUMNS)]
     for number in progress(range(bags), "Rendering", bags, "houses"):
-        bag_id, (entrance, window) = f"house_{number:04d}", next(kinds)
+        bag_id, (entrance, window) = f"{stem}_{number:04d}", next(kinds)
         is_heritage = random.random() < _HERITAGE_CHANCE
         built = random.integers(*(_HERITAGE_YEARS if is_heritage else _OTHER_YEARS))
         cases.append((bag_id, str(built), random.choice(_TOWNS)))
@@ -44,12 +45,31 @@ def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0) -> str:
         pictures = render_views([toy_house(entrance, window, random)], _SIDE, views)
         for view, picture in zip(views, pictures, strict=True):
             path = f"photos/{bag_id}_{view.sub_bag}_{view.name}.png"
-            picture.save(root / path)
+            _with_grain(picture, random).save(root / path)
             rows.append((bag_id, view.sub_bag, path, label))
     for name, table in (("manifest.csv", rows), (CASES_FILE, cases)):
         with (root / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(table)
     return str(root / "manifest.csv")
+
+
+def plant_copies(earlier: str, new: str, count: int) -> dict[str, str]:
+    """Mirrored photos of `earlier` cases replace some `new` ones. Returns who copied whom."""
+    firsts = []
+    for manifest in (earlier, new):
+        with open(manifest, encoding="utf-8") as file:
+            rows = reversed(list(csv.DictReader(file)))
+            firsts.append({row["bag_id"]: Path(manifest).parent / row["path"] for row in rows})
+    planted = dict(zip(sorted(firsts[1])[:count], sorted(firsts[0]), strict=False))
+    for thief, owner in planted.items():
+        ImageOps.mirror(Image.open(firsts[0][owner])).save(firsts[1][thief])
+    return planted
+
+
+def _with_grain(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    """As a camera leaves. Without it, two renders of like houses would be the same picture."""
+    pixels = np.asarray(picture) + random.normal(0, _GRAIN, (*picture.size[::-1], 1))
+    return Image.fromarray(pixels.clip(0, 255).round().astype(np.uint8))
 
 
 def _surviving_views(random: np.random.Generator) -> list[View]:

@@ -10,15 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.columns.base import Coding
+from nested_mil_tf.kinds import text_rules as rules
 from nested_mil_tf.layers.text import folded, places_in, shortened
 from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.bag import Column
 
 _MOST_NAMES = 512
 _MOST_FOR_TREES = 12
-_MOST_CHARACTERS = 256
-# Excel saves the postcode 02134 as 2134.
-_LEADING_ZEROS = (r"^0+([0-9]+)$", r"\1")
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,9 @@ class Category(Coding):
 
     @staticmethod
     def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        names = folded(shortened(cells, _MOST_CHARACTERS))
-        # A spreadsheet or a data frame turns the code 7 into 7.0. But 7.000 may be thousands.
-        names = tf.strings.regex_replace(names, r"^(-?\d+)[.,]00?$", r"\1")
-        return tf.strings.regex_replace(names, *_LEADING_ZEROS)
+        names = folded(shortened(cells, rules.MOST_NAME_CHARACTERS))
+        names = tf.strings.regex_replace(names, *rules.POINT_ZERO)
+        return tf.strings.regex_replace(names, *rules.LEADING_ZEROS)
 
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
@@ -52,7 +49,7 @@ class Category(Coding):
 
     def numbers(self, values: tf.Tensor) -> tf.Tensor:
         """Each name's place, or -1. Version 2 kept the zeros in its names."""
-        return places_in([re.sub(*_LEADING_ZEROS, name) for name in self.names], values)
+        return places_in([re.sub(*rules.LEADING_ZEROS, name) for name in self.names], values)
 
     def features(self, values: tf.Tensor) -> tf.Tensor:
         centred = tf.one_hot(values, self.width) - tf.constant(self.shares, tf.float32)

@@ -92,7 +92,10 @@ class ColumnEncoder:
     def blanked(self, cells: ReadCells, marks: tf.Tensor) -> ReadCells:
         """With the columns that `marks` [columns] marks left blank."""
         pairs = enumerate(zip(self.codings, cells.numbers, strict=True))
-        numbers = [tf.where(marks[at], coding.nothing, own) for at, (coding, own) in pairs]
+        numbers = [
+            tf.where(marks[at], tf.cast(coding.nothing, own.dtype), own)
+            for at, (coding, own) in pairs
+        ]
         return cells._replace(numbers=numbers, blank=cells.blank | marks)
 
     def features(self, cells: ReadCells) -> tf.Tensor:

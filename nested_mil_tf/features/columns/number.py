@@ -79,11 +79,12 @@ class Number(Coding):
     def _between_knots(self, values: tf.Tensor, heights: np.ndarray) -> tf.Tensor:
         if not self.knots:
             return tf.zeros([tf.shape(values)[0], 0])
-        knots, blank = tf.constant(self.knots, tf.float64), self.blank(values)
+        knots, blank = tf.constant(self.knots, values.dtype), self.blank(values)
         values = tf.clip_by_value(tf.where(blank, knots[0], values), knots[0], knots[-1])
-        at = tf.searchsorted(knots[1:], values)
+        at = tf.reduce_sum(tf.cast(knots[1:] < values[:, None], tf.int32), axis=1)
         low, high = tf.gather(knots, at), tf.gather(knots, at + 1)
         along = tf.math.divide_no_nan(values - low, high - low)[:, None]
+        heights = heights.astype(values.dtype.as_numpy_dtype)
         result = (1 - along) * tf.gather(heights, at) + along * tf.gather(heights, at + 1)
         return tf.where(blank[:, None], 0.0, tf.cast(result, tf.float32))
 

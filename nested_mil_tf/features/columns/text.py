@@ -8,19 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.columns.base import Coding
+from nested_mil_tf.kinds import text_rules as rules
 from nested_mil_tf.layers.text import folded, places_in, shortened
 from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.bag import Column
 
-_MOST_CHARACTERS = 2000
-_MOST_WORD_CHARACTERS = 32
 _MOST_TERMS = 2048
 _MOST_BYTES_TO_FIT = 500_000
-_ACCENTS = "[\u0300-\u036f]"
-# Chinese and Japanese, with the voicing and length marks that belong to no script.
-_UNSPACED = "\\p{Han}\\p{Hiragana}\\p{Katakana}\u3099\u309a\u30fc"
-# These have no spaces either, but letters: a word is several of them.
-_UNSPACED_LETTERS = "\\p{Thai}\\p{Lao}\\p{Khmer}\\p{Myanmar}"
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Text(Coding):
 
     @staticmethod
     def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return folded(shortened(cells, _MOST_CHARACTERS))
+        return folded(shortened(cells, rules.MOST_CHARACTERS))
 
     @classmethod
     def fitted(cls, values: np.ndarray) -> Self:
@@ -81,13 +75,13 @@ class Text(Coding):
 
 def _terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every term of the texts, and the row that each came from."""
-    spaced = tf.strings.regex_replace(texts, _ACCENTS, "")
-    spaced = tf.strings.regex_replace(spaced, rf"[^\pL\pM\pN]|[{_UNSPACED}]", " ")
+    spaced = tf.strings.regex_replace(texts, rules.ACCENTS, "")
+    spaced = tf.strings.regex_replace(spaced, rules.BETWEEN_WORDS, " ")
     words, word_rows = _split(spaced)
-    words = " " + shortened(words, _MOST_WORD_CHARACTERS) + " "
-    found = [(words, word_rows), _pieces(words, word_rows, lengths=[4])]
-    for script, lengths in ((_UNSPACED, [1, 2]), (_UNSPACED_LETTERS, [3])):
-        runs = tf.strings.regex_replace(texts, f"[^{script}]+", " ")
+    words = " " + shortened(words, rules.MOST_WORD_CHARACTERS) + " "
+    found = [(words, word_rows), _pieces(words, word_rows, [rules.PIECE_LENGTH])]
+    for between, lengths in rules.BETWEEN_RUNS.items():
+        runs = tf.strings.regex_replace(texts, between, " ")
         found.append(_pieces(*_split(runs), lengths))
     terms, rows = zip(*found, strict=True)
     return tf.concat(terms, 0), tf.concat(rows, 0)

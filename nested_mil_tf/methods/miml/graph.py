@@ -14,7 +14,7 @@ def neighbourhoods(features: tf.Tensor, present: tf.Tensor, k: int) -> tf.Tensor
     count = tf.shape(features)[1]
     squares = tf.reduce_sum(features**2, axis=-1)
     distances = squares[:, None] - 2 * tf.matmul(features, features, transpose_b=True)
-    candidates = present[:, None] & ~tf.eye(count, dtype=tf.bool)
+    candidates = present[:, None] & (tf.range(count)[:, None] != tf.range(count))
     padding = [[0, 0], [0, 0], [0, k]]
     closeness = tf.pad(tf.where(candidates, -distances, -_FAR), padding, constant_values=-_FAR)
     nearest = tf.math.top_k(closeness, k)

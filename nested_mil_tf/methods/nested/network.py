@@ -171,7 +171,10 @@ class NestedNetwork:
             tower.advance(tower.own(instances, own), start, stop, pooled)
             for tower, own in zip(self.towers, named, strict=True)
         ]
-        return tf.dynamic_stitch(named, outputs)
+        places = tf.concat(named, axis=0)[:, None]
+        shape = tf.concat([tf.shape(instances)[:1], tf.shape(outputs[0])[1:]], axis=0)
+        joined = tf.scatter_nd(places, tf.concat(outputs, axis=0), shape)
+        return tf.ensure_shape(joined, [None, *outputs[0].shape[1:]])
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return self.graph(None, self.depth)([embedded, slots], training=False)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.model.interface import Served
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.label_choice import LabelChoice
@@ -48,7 +49,8 @@ def run_prediction(
                 f"{source} holds records, so --memory, --precision and the flags that read a "
                 "source have no effect. Remove them."
             )
-        served, read = _unlabelled(Records(source), choice)
+        with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
+            served, read = _unlabelled(Records(source), choice)
         # Reuse among the records' own cases is for `audit` to find.
         searched: tuple[Any, Any] = None, replace(served.interface, copy_bar=None)
     else:

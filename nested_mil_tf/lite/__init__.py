@@ -1,0 +1,1 @@
+"""Answering from a light export. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Writing a light export, which takes TensorFlow."""
