@@ -1,4 +1,4 @@
-"""Writes a CSV file with an answer for every bag of a source."""
+"""Writes a CSV file with an answer for every case of a source."""
 
 import nested_mil_tf
 from nested_mil_tf.prediction.model_choice import MEMORY_HELP, SPOT_SHARE, SPOT_SHARE_HELP

@@ -10,18 +10,29 @@ from nested_mil_tf import commands
 from nested_mil_tf.options import TrainOptions
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.records import Records
 from tf_records.sources import SourceOptions
 
 _log = logging.getLogger(__name__)
 DEMO_FOLDER = "nested-mil-demo"
 _MARK = ".nested-mil-demo"
 _BAGS, _NEW, _COPIES = 400, 40, 3
-_TRAINING: dict[str, Any] = {"recipe": "quick", "backbone": "small_cnn", "target_accuracy": 0.9}
+_TRAINING: dict[str, Any] = {
+    "recipe": "quick",
+    "backbone": "small_cnn",
+    "epochs": 20,
+    "target_accuracy": 0.9,
+}
 
 
 def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     """Renders toy houses, runs every command on them with no download, and returns the metrics."""
-    from tf_records.rendering.demo_objects import CASES_FILE, INPUT_COLUMNS, plant_copies, write_demo_manifest
+    from tf_records.rendering.demo_objects import (
+        CASES_FILE,
+        INPUT_COLUMNS,
+        plant_copies,
+        write_demo_manifest,
+    )
 
     folder = os.fspath(out)
     if storage.names_in(folder) and _MARK not in storage.names_in(folder):
@@ -48,7 +59,8 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
 
     _log.info("\nRendering %d new houses, of which %d reuse an earlier one's photo.", _NEW, _COPIES)
     new = write_demo_manifest(os.path.join(folder, "new"), _NEW, seed=1, stem="new")
-    plant_copies(manifest, new, _COPIES)
+    trained = [entry.id for entry in Records(records).entries if entry.split == "train"]
+    plant_copies(manifest, trained[:_COPIES], new)
     cases, page = os.path.join(folder, "new", CASES_FILE), os.path.join(folder, "review.html")
     _show("predict", run=run, source=new, cases=cases, out=predictions, page=page)
     commands.predict(new, predictions, SourceOptions(cases=cases), run=run, page=page)

@@ -52,12 +52,12 @@ class Design:
     """The most that a frozen backbone sees in training, to save time; 0 for all."""
 
     epochs: int = flag("Of the main phase; other phases follow from it.", least=1)
-    batch_size: int = flag("Bags a step.", least=1)
+    batch_size: int = flag("Cases a step.", least=1)
     learning_rate: float = flag("Of the head; a backbone's follows from it.", least=1e-9)
     weight_decay: float = flag("AdamW's decay of the head.", 0.0, least=0)
     dropout: float = flag("The share of the head's units to drop.", 0.0, least=0, below=1)
     slots: Sequence[int] = flag(
-        "Instances a sub-bag in training: one number, or one for each sub-bag in `inspect`'s order."
+        "Instances a view in training: one number, or one for each view in `inspect`'s order."
     )
     unit_length: bool = False
     """Scale each instance's standardised features to one length. Neither paper does."""
@@ -82,7 +82,7 @@ class Design:
         needs="privileged",
     )
     slack_output: Literal["bag", "label"] = flag(
-        "Whether the slack stream models the bag's whole loss, as printed, or each label's.",
+        "Whether the slack stream models the case's whole loss, as printed, or each label's.",
         "bag",
         needs="privileged",
     )

@@ -14,6 +14,7 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.work_folder import PLAN_FILE, RECORDS_FOLDER
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.progress import part_of
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
@@ -29,14 +30,16 @@ def train_from_source(
     if os.environ.get("TF_CONFIG"):
         raise InputError("--source would have every worker write the records. Run `records` first.")
     own_run.check_is_ours()
-    records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
+    with part_of(step="step 1 of 3, the records"):
+        records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
     reports_folds = bool(options.folds) and not records.description.source_names_test
     scores_test = all(len(own.labelled("test")) for own in records.by_target) and not reports_folds
-    with own_keras_settings():
+    with own_keras_settings(), part_of(step="step 3 of 3, the report"):
         from nested_mil_tf.search.clock import OtherWork
         from nested_mil_tf.search.train import train_run
 
-        train_run(records, own_run, options, OtherWork(started, scores_test))
+        with part_of(step="step 2 of 3, training"):
+            train_run(records, own_run, options, OtherWork(started, scores_test))
         if scores_test and storage.exists(own_run.file(PLAN_FILE)):
             evaluate(run, records=records.folder, precision=_planned_precision(own_run))
         elif scores_test or options.folds:

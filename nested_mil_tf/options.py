@@ -32,7 +32,7 @@ class _RunFlags:
         "auto",
     )
     model: Literal["nested", "miml"] | None = flag(
-        "By default nested for photo manifests, and miml for VOC, COCO and feature bags.", None
+        "By default nested for photo manifests, and miml for VOC, COCO and feature cases.", None
     )
     time_budget: float | None = flag(
         "Minutes that --recipe=auto may take, the whole command included (default 15).",

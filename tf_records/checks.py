@@ -43,7 +43,7 @@ def data_warnings(records: Records) -> list[str]:
     unlabelled = sum(not (entry.has_target or is_named) for entry in records.entries)
     empty = [split for split in SPLITS if not (len(records.labelled(split)) or is_named)]
     leaks = [
-        f"bags {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
+        f"cases {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
         for first, second in _photos_in_two_splits(records)
     ]
     stock = [
@@ -62,16 +62,16 @@ def data_warnings(records: Records) -> list[str]:
     found = [
         leaks
         and f"The same photo is in two splits, which flatters the results: {some(leaks)}. "
-        "Give such bags one `group`, or remove the copies.",
+        "Give such cases one `group`, or remove the copies.",
         stock
         and "These photos are taken for stock pictures, which don't keep their cases in one split: "
         f"{some(stock)}. If such cases do show one subject, give them one `group`.",
         (len(train) < _FEW_BAGS and not is_named)
-        and f"Only {len(train)} labelled training bags: expect a weak model and rough figures.",
-        empty and f"No labelled bags in: {', '.join(empty)}.",
-        absent and f"No training bag has these classes, so they can't be learnt: {some(absent)}.",
-        tiny and f"Classes with fewer than {_TINY_CLASS} training bags: {some(tiny)}.",
-        unlabelled and f"Bags without {target}, left out of training and metrics: {unlabelled:,}.",
+        and f"Only {len(train)} labelled training cases: expect a weak model and rough figures.",
+        empty and f"No labelled cases in: {', '.join(empty)}.",
+        absent and f"No training case has these classes, so they can't be learnt: {some(absent)}.",
+        tiny and f"Classes with fewer than {_TINY_CLASS} training cases: {some(tiny)}.",
+        unlabelled and f"Cases without {target}, left out of training and metrics: {unlabelled:,}.",
         undated and f"Cases without a date, which count as the earliest: {undated:,}.",
         wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
         description.rejected_photos and _rejections_warning(records),

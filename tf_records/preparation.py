@@ -47,8 +47,8 @@ def check_size(bag: Bag) -> None:
     ):
         if count > limit:
             raise InputError(
-                f"Bag {bag.id!r} has {count:,} {kind}, and the limit is {limit:,}. Check that "
-                "the bag_id column names cases, or split the bag."
+                f"Case {bag.id!r} has {count:,} {kind}, and the limit is {limit:,}. Check that "
+                "the bag_id column names cases, or split the case."
             )
 
 

@@ -75,6 +75,6 @@ def check_targets(name: str, value_name: str, bags: Sequence[BagOutline] | Seque
         )
     if len(answers) == 1:
         raise InputError(
-            f"{name} has one class only: every usable, labelled bag is "
-            f"{'|'.join(answers.pop())!r}. Add bags of at least one other class."
+            f"{name} has one class only: every usable, labelled case is "
+            f"{'|'.join(answers.pop())!r}. Add cases of at least one other class."
         )

@@ -329,7 +329,7 @@ class Records:
         path = storage.join(self.folder, entry.shard)
         record = storage.read_range(path, entry.offset, entry.length)
         if zlib.crc32(record) != entry.checksum:
-            raise storage.damaged(path, f"bag {entry.id!r} does not match its checksum")
+            raise storage.damaged(path, f"case {entry.id!r} does not match its checksum")
         return schema.parse(record)
 
     def read_all(self, bags: np.ndarray) -> Iterator[Bag]:
@@ -360,7 +360,7 @@ def _read_index(folder: str, appends: int, bag_count: int) -> list[Entry]:
             raise storage.damaged(path, str(error)) from error
         entries |= {entry.id: entry for entry in listed}
     if len(entries) != bag_count:
-        raise storage.damaged(path, f"it lists {len(entries)} of {bag_count} bags")
+        raise storage.damaged(path, f"it lists {len(entries)} of {bag_count} cases")
     return [entries[name] for name in sorted(entries)]
 
 

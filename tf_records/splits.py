@@ -182,7 +182,7 @@ def _position(name: str) -> float:
 def _stated_split(name: str, members: Sequence[BagOutline]) -> Split:
     stated = {bag.split: bag.id for bag in members if bag.split}
     if len(stated) > 1:
-        where = " and ".join(f"bag {bag!r} in {split}" for split, bag in stated.items())
+        where = " and ".join(f"case {bag!r} in {split}" for split, bag in stated.items())
         raise InputError(
             f"Group {name!r} has {where}. A group must lie in one split: correct the group, or "
             "the split column, or remove that to have splits made."

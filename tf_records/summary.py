@@ -24,13 +24,13 @@ def headline(records: Records) -> str:
     kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
     target = "; ".join(map(_asked, description.questions))
     line = (
-        f"{len(splits):,} bags ({by_split}); {records.row_count:,} {kind}; "
+        f"{len(splits):,} cases ({by_split}); {records.row_count:,} {kind}; "
         f"{target}; "
-        f"sub-bags: {', '.join(description.sub_bags)}"
+        f"views: {', '.join(description.sub_bags)}"
     )
     for name in ("boxes", "proposals", "captions"):
         if count := sum(getattr(entry, f"has_{name}") for entry in records.entries):
-            line += f"; {count:,} bags with {name}"
+            line += f"; {count:,} cases with {name}"
     if description.columns:
         line += f"; input columns: {', '.join(column.name for column in description.columns)}"
     if count := sum(not entry.counts for entry in records.entries):
@@ -39,7 +39,7 @@ def headline(records: Records) -> str:
         own.name != (e.group or e.id)
         for own, e in zip(records.groups, records.entries, strict=True)
     ):
-        line += f"; {count:,} grouped with a bag that they share a photo with"
+        line += f"; {count:,} grouped with a case that they share a photo with"
     return line
 
 
@@ -49,7 +49,7 @@ def _asked(own: Question) -> str:
     name = own.target_name and f"{own.target_name!r}: "
     if own.task == "ordered":
         return f"{name}classes in the order {' < '.join(own.classes)}"
-    return f"{name}{len(own.classes)} classes, {own.task.replace('_', ' ')} a bag"
+    return f"{name}{len(own.classes)} classes, {own.task.replace('_', ' ')} a case"
 
 
 def source_account(records: Records) -> str:
@@ -79,8 +79,8 @@ def summary(records: Records) -> str:
     )
     sections = {
         **dict(_amounts(o) if o.description.value_name else _classes(o) for o in records.by_target),
-        "Bags by configuration": _by_split(by_configuration),
-        f"{'Photos' if records.holds_photos else 'Vectors'} per sub-bag": sizes,
+        "Cases by configuration": _by_split(by_configuration),
+        f"{'Photos' if records.holds_photos else 'Vectors'} per view": sizes,
     }
     if records.description.columns:
         sections["Input columns"] = _columns(records)
@@ -100,7 +100,7 @@ def _classes(records: Records) -> tuple[str, pd.DataFrame]:
         order = dict.fromkeys([*records.description.classes, *table.index])
         table = table.reindex(list(order), fill_value=0)
     name = records.description.target_name
-    return "Bags by class" + (name and f" of {name!r}"), table
+    return "Cases by class" + (name and f" of {name!r}"), table
 
 
 def _amounts(records: Records) -> tuple[str, pd.DataFrame]:

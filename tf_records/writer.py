@@ -125,7 +125,7 @@ def _check_survey(source: Source, survey: Survey) -> None:
 def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
     for kind, column, count, limit in (
         ("classes", "label", len(classes), limits.MAX_CLASSES),
-        ("sub-bags", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS),
+        ("views", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS),
     ):
         if count > limit:
             raise InputError(

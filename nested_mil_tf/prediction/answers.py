@@ -22,19 +22,17 @@ def check_fits(bag: Bag, interface: Interface) -> None:
     takes = interface.instances.described()
     if other := holding(bag) - {takes}:
         raise InputError(
-            f"Bag {bag.id!r} has {other.pop()}, and this model takes {takes}. "
+            f"Case {bag.id!r} has {other.pop()}, and this model takes {takes}. "
             "Give data like its training data."
         )
     places = [(p.sub_bag, p.origin) for p in bag.photos] + [
-        (v.sub_bag, f"Bag {bag.id!r}") for v in bag.vectors
+        (v.sub_bag, f"Case {bag.id!r}") for v in bag.vectors
     ]
     for name, place in places:
         if not knows_view(interface, name):
             name = _as_served(name, interface)
             problem = (
-                "no sub-bag is named"
-                if name == UNTAGGED_SUB_BAG
-                else f"sub-bag {name!r} is unknown"
+                "no view is named" if name == UNTAGGED_SUB_BAG else f"view {name!r} is unknown"
             )
             raise InputError(
                 f"{place}: {problem}, and this model was trained on "

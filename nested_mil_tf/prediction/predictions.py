@@ -80,7 +80,9 @@ def write_predictions(
             _show(served, source, chosen, for_a_person)
     counts = total, tally["review"], tally["spot_checks"]
     _log.info("Wrote %s: %d cases, %d of them for review, and %d spot checks.", files.out, *counts)
-    if reasons := [f"{reason} {tally[reason]:,}" for reason in CHECKS if tally[reason]]:
+    if reasons := [
+        f"{reason.replace('_', ' ')} {tally[reason]:,}" for reason in CHECKS if tally[reason]
+    ]:
         _log.info("The reasons: %s.", ", ".join(reasons))
     if files.explain:
         _log.info("The evidence is in %s.", files.evidence)
@@ -92,7 +94,9 @@ def write_predictions(
         record = f" It was right on {accuracy:.0%} of held-out photos." if accuracy else ""
         _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
     if tally["unanswered"]:
-        _log.warning("Bags without an answer: %d. The status column says why.", tally["unanswered"])
+        _log.warning(
+            "Cases without an answer: %d. The status column says why.", tally["unanswered"]
+        )
 
 
 def _show(served: Served, source: Source, chosen: Mapping[str, bool], for_a_person: OnCase) -> None:

@@ -188,10 +188,10 @@ def _changes(
 
 
 def _say(summary: dict[str, Any], title: str) -> None:
-    low, high = summary["change_interval"]
+    (low, high), measure = summary["change_interval"], summary["measure"].replace("_", " ")
     lines = [
         f"{title}: {summary['verdict']}.",
-        f"On {summary['bags']:,} test cases that neither was trained on, {summary['measure']} went "
+        f"On {summary['bags']:,} test cases that neither was trained on, {measure} went "
         f"from {summary['old']:.4g} to {summary['new']:.4g}: a change of {summary['change']:+.3g}, "
         f"and between {low:+.3g} and {high:+.3g} with 95% confidence.",
         f"The share for review went from {summary['old_review_share']:.0%} to "

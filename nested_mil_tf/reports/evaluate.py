@@ -18,6 +18,7 @@ from nested_mil_tf.reports.metrics import (
     all_metrics,
     beside_guess,
     cross_validated_metrics,
+    in_words,
     setting,
 )
 from nested_mil_tf.reports.pages import Mistake, link_audit, write_report
@@ -154,9 +155,8 @@ def _on_split(
 
 def _say(part: Evaluation) -> None:
     task, metrics, target = part.model.task, part.metrics, part.model.data.target_name
-    said = [f"{name} {metrics[name]:.3f}" for name in task.summary if metrics.get(name) is not None]
     scope = ", ".join(filter(None, (target, metrics["split"])))
-    _log.info("%s, %d bags: %s", scope, metrics["bags"], ", ".join(said))
+    _log.info("%s, %d cases: %s", scope, metrics["bags"], in_words(metrics, task.summary))
     _log.info("The model: %s", beside_guess(metrics, metrics["constant_baseline"]))
     if costs := metrics.get("cost_a_case"):
         _log.info(_COSTS, *costs.values())
@@ -164,14 +164,14 @@ def _say(part: Evaluation) -> None:
         _log.warning("Spot checks show that the promise broke by the week of %s.", alarm)
     if seen := metrics["seen_bags"]:
         _log.warning(
-            "The model was trained or chosen on %d of these bags, so the figures flatter it.", seen
+            "The model was trained or chosen on %d of these cases, so the figures flatter it.", seen
         )
     if count := metrics.get("bags_of_new_classes"):
         _log.warning(
             "%d cases have a class that the model has not learnt. They count as wrong in %s, and "
             "the other figures leave them out.",
             count,
-            task.right_name,
+            task.right_name.replace("_", " "),
         )
 
 
@@ -187,7 +187,7 @@ def _bags(records: Records, split: str) -> np.ndarray:
         having = [name for name in SPLITS if len(records.labelled(name))]
         name = records.description.target_name
         raise InputError(
-            f"{records.folder} has no labelled {split} bags{name and f' in {name!r}'}. "
+            f"{records.folder} has no labelled {split} cases{name and f' in {name!r}'}. "
             + (f"Use --split={having[-1]}, or give" if having else "Give")
             + " other --records."
         )

@@ -1,7 +1,8 @@
 """The figures of metrics.json that every task has. A task adds its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,26 @@ def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = F
     return {"split": split, "protocol": protocol, "seen_in_training": seen_in_training}
 
 
+_WORDS = {
+    "unflagged_share": "share without review",
+    "unflagged_accuracy": "accuracy without review",
+    "mean_ap": "mean average precision",
+    "micro_f1": "F1",
+    "exact_match": "all labels right",
+    "r2": "R2",
+    "r2_log": "R2 of the logarithm",
+}
+
+
+def in_words(figures: Mapping[str, Any], names: Iterable[str]) -> str:
+    known = (name for name in names if figures.get(name) is not None)
+    return ", ".join(f"{_WORDS.get(n, n.replace('_', ' '))} {figures[n]:.3f}" for n in known)
+
+
 def beside_guess(own: Figures, guess: Figures) -> str:
     """The figures that `guess` has."""
 
-    def said(figures: Figures) -> str:
-        return ", ".join(f"{name} {figures[name]:.3f}" for name in guess)
-
-    return f"{said(own)}. Always giving the same answer: {said(guess)}."
+    return f"{in_words(own, guess)}. Always giving the same answer: {in_words(guess, guess)}."
 
 
 def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> Metrics:

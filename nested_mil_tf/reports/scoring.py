@@ -103,7 +103,7 @@ def _sampled(
     ):
         raise InputError(
             "--protocol=paper is the nested paper's test. It needs a nested model of classes "
-            f"without columns, and records with its sub-bags ({', '.join(data.sub_bags)}). Remove "
+            f"without columns, and records with its views ({', '.join(data.sub_bags)}). Remove "
             "the flag."
         )
     check_fits(records.read(bags[0]), interface)

@@ -59,7 +59,7 @@ class WorkFolder:
     def check_same_bags(self, records: Records) -> None:
         if self.started()["records"]["fingerprint"] != records.description.fingerprint:
             raise InputError(
-                f"{self.path} was started on other bags, labels or splits than "
+                f"{self.path} was started on other cases, labels or splits than "
                 f"{records.description.source} has now. Give a new {self.flag} folder."
             )
 
@@ -137,5 +137,5 @@ def _changes(started: dict[str, Any], flags: dict[str, Any], records: Records) -
         if before.get(name) != now.get(name)
     ]
     if started["records"]["fingerprint"] != records.description.fingerprint:
-        changes.append(f"--records={records.folder} holds other bags, labels or splits")
+        changes.append(f"--records={records.folder} holds other cases, labels or splits")
     return changes

@@ -119,5 +119,5 @@ def best_of(candidates: Sequence[Candidate]) -> Candidate:
 
 def described(task: Task, figures: Figures) -> str:
     if task.headline not in figures:
-        return "trained, with no validation bags to judge it on"
+        return "trained, with no validation cases to judge it on"
     return f"held-out {task.described(figures)}"

@@ -53,7 +53,7 @@ def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
         )
     if len(answers) < 2 and not needs_names(records):
         yield (
-            f"{records.folder} has fewer than two classes or amounts among its training bags. "
+            f"{records.folder} has fewer than two classes or amounts among its training cases. "
             "Correct the split column, or remove it, and run `records` again."
         )
     if design.backbone == KERAS_VGG16:
@@ -66,7 +66,7 @@ def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
     sub_bags = records.description.sub_bags
     if len(design.slots) != len(sub_bags) or min(design.slots) < 1:
         yield (
-            f"--slots={','.join(map(str, given['slots']))} does not suit the sub-bags "
+            f"--slots={','.join(map(str, given['slots']))} does not suit the views "
             f"{', '.join(sub_bags)}. Give one number, or one for each, of at least 1."
         )
     if given.get("devices") and given["placement"] == "single":
@@ -86,7 +86,7 @@ def _of_privileged(assignment: Assignment, design: Design) -> Iterator[str]:
                     "--privileged."
                 )
     elif not any(getattr(entry, f"has_{kind}") for entry in assignment.training_entries):
-        yield f"--privileged={kind}: no training bag has {kind}. Use --privileged=none."
+        yield f"--privileged={kind}: no training case has {kind}. Use --privileged=none."
     if given.get("privileged_method") == "direct":
         if kind == "captions":
             yield "--privileged_method=direct is for boxes. For captions, use slack."

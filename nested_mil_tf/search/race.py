@@ -84,7 +84,7 @@ def _heat(search: Search, design: Design, bags: np.ndarray, number: int) -> Cand
     heat = Candidate(design.label(), runner.task, runner.records, bags, scores, [])
     if search.announce:
         figures = described(runner.task, heat.figures)
-        _log.info("In the race on %d bags, %s: %s", len(bags), heat.label, figures)
+        _log.info("In the race on %d cases, %s: %s", len(bags), heat.label, figures)
     return heat
 
 

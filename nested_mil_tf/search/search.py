@@ -11,6 +11,7 @@ from nested_mil_tf.design import Design
 from nested_mil_tf.search.candidates import Candidate, Part, described
 from nested_mil_tf.search.runner import TrialResult, TrialRunner
 from tf_records.folds import Fold, group_count, make_folds
+from tf_records.progress import part_of
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
@@ -69,7 +70,8 @@ class Search:
             continues = after.leading.trials[at].name if after else None
             by_phase = self.announce and design.paper_schedule
             like = trials[0].name if trials else None
-            trials.append(self.runner.run(name, design, fold, continues, by_phase, like))
+            with part_of(turns_after=len(folds) - at - 1):
+                trials.append(self.runner.run(name, design, fold, continues, by_phase, like))
         return trials
 
     def cross_fitted(self, candidate: Candidate, folds: Sequence[Fold]) -> Candidate:

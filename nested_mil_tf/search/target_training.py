@@ -51,6 +51,7 @@ from nested_mil_tf.training.workspace import Memo, Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.folds import FOLDS, Fold, make_folds
+from tf_records.progress import part_of
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
@@ -85,7 +86,12 @@ class TargetTraining:
         self._costs, self._tags_photos = Costs(self._as_stored), run.started()["tags_photos"]
 
     def finish(self, other: OtherWork) -> None:
-        run, options, plan = self._run, self._options, self._plan(other)
+        plan = self._plan(other)
+        with part_of(deadline=plan and other.began + 60 * plan.minutes - plan.seconds_spent):
+            self._finish(plan, other)
+
+    def _finish(self, plan: Plan | None, other: OtherWork) -> None:
+        run, options = self._run, self._options
         first = plan.encoders[0].applied_to(self._design) if plan else self._design
         split, drifting_column = self._split(first)
         records = self._records
@@ -201,7 +207,7 @@ def _summarise(chosen: Chosen, model: Model, held_out: HeldOut) -> None:
     if len(chosen.leaderboard) > 1:
         rows = [
             f"{'*' if at == 0 else ' '} {described(model.task, row)} on "
-            f"{row['held_out_bags']:,} bags: {row['candidate']}"
+            f"{row['held_out_bags']:,} cases: {row['candidate']}"
             for at, row in enumerate(chosen.leaderboard)
         ]
         _log.info("Leaderboard (* is the model)\n%s", "\n".join(rows))

@@ -129,7 +129,7 @@ class LabelTask(Task):
         except KeyError as strange:
             raise InputError(
                 f"{records.folder} has the class {strange}, which this model was not trained "
-                "on. Correct or remove those bags, or train on these records."
+                "on. Correct or remove those cases, or train on these records."
             ) from None
         return Truth(targets, records.known(bags, self._positions))
 

@@ -58,8 +58,8 @@ class OneLabel(LabelTask):
         truth = super().truth(records, bags)
         if (truth.targets.sum(axis=1) != 1).any():
             raise InputError(
-                f"{records.folder} has bags with several labels or none, and this model gives one. "
-                "Give records like its training data."
+                f"{records.folder} has cases with several labels or none, and this model gives "
+                "one. Give records like its training data."
             )
         return truth
 

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -66,8 +66,10 @@ def fit(phase: Phase, trial: Trial) -> None:
             progress.kept = dict(phase.validate())
             best.remember()
     with _deferred_signals() as received:
+        count = len(_layouts(phase, trial.design.seed, 0)) * (phase.epochs - len(progress.epochs))
+        shown = with_progress(range(count), f"Training ({phase.name})", count, "steps")
         while len(progress.epochs) < phase.epochs:
-            _train_epoch(phase, steps, checkpoint, trial.design.seed, received)
+            _train_epoch(phase, steps, checkpoint, trial.design.seed, received, shown)
             is_last = len(progress.epochs) + 1 == phase.epochs
             is_judged = is_last or trial.is_watched or phase.keep != "last"
             figures = dict(phase.validate()) if is_judged else {}
@@ -91,18 +93,26 @@ def fit(phase: Phase, trial: Trial) -> None:
         checkpoint.save()
 
 
+def _layouts(phase: Phase, seed: int, epoch: int) -> Sequence[Layout]:
+    return phase.layouts(np.random.default_rng([seed, zlib.crc32(phase.name.encode()), epoch]))
+
+
 def _train_epoch(
-    phase: Phase, steps: Steps, checkpoint: Checkpoint, seed: int, received: list[int]
+    phase: Phase,
+    steps: Steps,
+    checkpoint: Checkpoint,
+    seed: int,
+    received: list[int],
+    shown: Iterator[int],
 ) -> None:
     progress = checkpoint.phases[phase.name]
     epoch = len(progress.epochs)
-    layouts = phase.layouts(np.random.default_rng([seed, zlib.crc32(phase.name.encode()), epoch]))
+    layouts = _layouts(phase, seed, epoch)
     left = layouts[progress.step :]
-    title = f"{phase.name}, epoch {epoch + 1}/{phase.epochs}"
-    shown = with_progress(left, title, len(left), "steps")
     clock = time.perf_counter()
     unread: list[tuple[Layout, tf.Tensor]] = []
-    for layout, batch in zip(shown, steps.inputs(left), strict=True):
+    for layout, batch in zip(left, steps.inputs(left), strict=True):
+        next(shown, None)
         factor = phase.schedule((epoch + progress.step / len(layouts)) / phase.epochs)
         unread.append((layout, steps.run(batch, phase.graph_of(layout), factor)))
         progress.step += 1

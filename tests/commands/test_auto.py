@@ -125,7 +125,7 @@ def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, mon
     rows = RunFolder(str(tmp_path / "run")).training()["leaderboard"]
     tried = {label for row in rows for label in row["candidate"].split(" + ")}
     assert tried == {"small_cnn at 16 px", "small_cnn at 24 px"}
-    assert "In the race on 30 bags, small_cnn at 20 px" in caplog.text
+    assert "In the race on 30 cases, small_cnn at 20 px" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`train` and an input column that gives the target away."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,8 +45,9 @@ def trained_on(monkeypatch):
 
     def note(records, *_):
         calls.append([column.name for column in records.description.columns])
+        return SimpleNamespace(finish=lambda work: None)
 
-    monkeypatch.setattr(train, "_train", note)
+    monkeypatch.setattr(train, "TargetTraining", note)
     return calls
 
 

@@ -39,9 +39,9 @@ def test_the_shares_are_restored_and_the_baseline_is_printed(
     source, run = claims(tmp_path / "cases.csv", signal, one_group), tmp_path / "run"
     mil.records(source, tmp_path / "records")
     mil.train(tmp_path / "records", run, mil.TrainOptions(recipe="quick", **options))
-    assert ("the same answer: accuracy 0.927, log_loss 0.262" in caplog.text) != one_group
+    assert ("the same answer: accuracy 0.927, log loss 0.262" in caplog.text) != one_group
     metrics = mil.evaluate(run)
-    assert "the same answer: accuracy 0.930, log_loss 0.254" in caplog.text
+    assert "the same answer: accuracy 0.930, log loss 0.254" in caplog.text
     assert metrics["accuracy"] >= 0.93 and metrics["log_loss"] < (0.25 if signal else 0.255)
     mil.predict(source, tmp_path / "p.csv", run=run)
     assert probabilities(tmp_path / "p.csv").mean(axis=0) == pytest.approx([0.93, 0.07], abs=0.02)

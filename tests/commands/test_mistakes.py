@@ -37,8 +37,8 @@ def rows(nested):
     [
         (lambda at, row: {k: v for k, v in row.items() if k != "label"}, "label", "--label_column"),
         (lambda at, row: row | {"path": f"gone{at}.png"}, "row 2: 'gone0.png'", "Mend the paths"),
-        (lambda at, row: row | {"label": "red"} if at == 2 else row, "bag '001'", "one label"),
-        (lambda at, row: row | {"label": "red"}, "one class only", "Add bags"),
+        (lambda at, row: row | {"label": "red"} if at == 2 else row, "case '001'", "one label"),
+        (lambda at, row: row | {"label": "red"}, "one class only", "Add cases"),
     ],
 )
 def test_a_bad_manifest(refused, rows, tmp_path, change, cause, remedy):
@@ -56,11 +56,11 @@ def test_a_bad_manifest(refused, rows, tmp_path, change, cause, remedy):
         ({"bakbone": "x"}, "Did you mean: backbone"),
         ({"epochs": "many"}, "--epochs=many"),
         ({"dropout": 1.5}, "--dropout=1.5 is out of range"),
-        ({"slots": "2,2,2"}, "does not suit the sub-bags front, side"),
+        ({"slots": "2,2,2"}, "does not suit the views front, side"),
         ({"slots": "two"}, "--slots=two is not whole numbers"),
         ({"backbone": "resnet19"}, "--backbone=resnet19 is not known. Use one of resnet18"),
         ({"neighbours": 5}, "--neighbours does not apply to the nested model"),
-        ({"privileged": "captions"}, "no training bag has captions"),
+        ({"privileged": "captions"}, "no training case has captions"),
         ({"fill": "optimization", "pooling": "attention"}, "Use --pooling=mean"),
         ({"recipe": "quick", "time_budget": 3}, "--time_budget is for --recipe=auto"),
         ({"placement": "towers", "devices": "GPU:7"}, "there is no 'GPU:7' here"),
@@ -82,7 +82,7 @@ def test_an_unknown_sub_bag(refused, nested, rows, tmp_path):
     rows[5]["sub_bag"] = "Roof"
     source = write_rows(tmp_path / "new.csv", rows)
     message = refused("predict", run=nested.run, source=source, out=tmp_path / "p.csv")
-    assert "row 7: sub-bag 'roof' is unknown, and this model was trained on front, side" in message
+    assert "row 7: view 'roof' is unknown, and this model was trained on front, side" in message
     assert not (tmp_path / "p.csv").exists()
 
 
@@ -98,7 +98,7 @@ def test_changed_settings_and_records_are_refused_by_name(refused, nested, miml)
     same = nested.options.given()
     message = refused("train", records=nested.records, run=nested.run, **same | {"epochs": 16})
     assert "--epochs was 15 and is now 16" in message
-    assert "holds other bags" in refused("train", records=miml.records, run=nested.run, **same)
+    assert "holds other cases" in refused("train", records=miml.records, run=nested.run, **same)
 
 
 def test_a_second_process_on_a_run_folder(refused, nested):

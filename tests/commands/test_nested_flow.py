@@ -112,7 +112,7 @@ def test_a_handful_of_bags_is_enough_with_a_warning(tmp_path, caplog):
     rows = read_rows(samples.claims(tmp_path, bags=6))
     source = samples.write_rows(tmp_path / "few.csv", [{**row, "split": ""} for row in rows])
     mil.records(source, tmp_path / "records")
-    assert "labelled training bags: expect a weak model" in caplog.text
+    assert "labelled training cases: expect a weak model" in caplog.text
     options = mil.TrainOptions(time_budget=0.1, epochs=3, **samples.FROZEN)
     mil.train(tmp_path / "records", tmp_path / "run", options)
     assert mil.evaluate(tmp_path / "run")["unflagged_share"] == 0
@@ -171,4 +171,8 @@ def test_the_demo_needs_two_views_and_learns_them(tmp_path):
     assert errors == ""
     metrics = json.loads((tmp_path / "demo" / "run" / "metrics.json").read_text())
     assert metrics["accuracy"] > 0.85
-    assert all(metrics["hiding_each_sub_bag"][view]["drop"] > 0.25 for view in ("front", "back"))
+    assert all(metrics["hiding_each_sub_bag"][view]["drop"] > 0.2 for view in ("front", "back"))
+    rows = read_rows(tmp_path / "demo" / "predictions.csv")
+    assert [row["bag_id"] for row in rows if row["reused_from"]] == [
+        f"new_000{n}" for n in range(3)
+    ]

@@ -24,7 +24,7 @@ def test_one_command_goes_from_a_source_to_a_report_and_keeps_its_records(
         file.write("1,99,1,2,3,4,5\n")
     with pytest.raises(SystemExit):
         main(command)
-    assert "was started on other bags" in capsys.readouterr().err
+    assert "was started on other cases" in capsys.readouterr().err
     mil.evaluate(run)
     assert (run / "metrics.json").read_text() == metrics
 

@@ -164,7 +164,7 @@ def test_gives_reasons_for_doubt(report, records):
     assert "not finished" in text(page, "unfinished")
     assert "not clearly better" in text(page, "no-better")
     assert "fills and samples" in text(page, "protocol")
-    assert "bags 'bag0' (train) and 'bag2' (test)" in text(page, "warnings")
+    assert "cases 'bag0' (train) and 'bag2' (test)" in text(page, "warnings")
 
 
 def test_one_mistake_in_thousands_is_not_rounded_away(report, records):

@@ -135,7 +135,7 @@ def test_amounts_are_checked(amounts):
     warnings = "\n".join(data_warnings(amounts))
     assert "slip: '01' (1,000,000,000)." in warnings
     assert "without an amount, left out of training and metrics: 1." in warnings
-    assert "No labelled bags" not in warnings
+    assert "No labelled cases" not in warnings
 
 
 def test_each_fold_has_its_share_of_each_quantile(amounts):

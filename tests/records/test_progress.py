@@ -30,3 +30,12 @@ def test_a_slow_start_does_not_lengthen_the_estimate(lines, monkeypatch):
 def test_quick_work_shows_nothing(lines):
     assert list(progress.progress("abc", "Writing", 3, "cases")) == list("abc")
     assert lines == []
+
+
+def test_a_line_gives_the_step_and_the_time_left_for_the_whole_command(lines, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", itertools.count().__next__)
+    with progress.part_of(step="step 2 of 3"), progress.part_of(turns_after=2):
+        list(progress.progress(range(10), "Training", 10, "steps"))
+    assert lines == [
+        "Training: 6 of 10 steps, about 0:00:04 left (step 2 of 3; about 0:00:24 left in all)"
+    ]

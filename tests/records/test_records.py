@@ -78,7 +78,7 @@ def test_a_damaged_shard_is_named(records, folder, damage):
 def test_an_index_cut_short_is_named(records, folder):
     index = folder / INDEX_FILE
     index.write_text("".join(index.read_text().splitlines(keepends=True)[:-1]))
-    with pytest.raises(InputError, match=f"{INDEX_FILE}.*29 of 30 bags"):
+    with pytest.raises(InputError, match=f"{INDEX_FILE}.*29 of 30 cases"):
         Records(records.folder)
 
 

@@ -73,5 +73,5 @@ def test_one_bag_a_class_all_train():
 
 def test_a_group_stated_in_two_splits_is_refused():
     bags = [BagOutline("x", ("a",), "train", "ann"), BagOutline("y", ("b",), "test", "ann")]
-    with pytest.raises(InputError, match="'ann' has bag 'x' in train and bag 'y' in test"):
+    with pytest.raises(InputError, match="'ann' has case 'x' in train and case 'y' in test"):
         assign_splits(bags)

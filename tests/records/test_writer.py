@@ -99,7 +99,7 @@ def test_more_rejections_stop_the_write_and_are_listed(folder):
         ("MAX_PHOTOS_PER_BAG", photo_bag, "'0000' has 3 photos"),
         ("MAX_VECTORS_PER_BAG", vector_bag, "'0000' has 3 vectors"),
         ("MAX_CLASSES", vector_bag, "has 2 classes"),
-        ("MAX_SUB_BAGS", vector_bag, "has 2 sub-bags"),
+        ("MAX_SUB_BAGS", vector_bag, "has 2 views"),
     ],
 )
 def test_limits_are_named(folder, monkeypatch, limit, make_bag, message):

@@ -43,7 +43,7 @@ def as_musk(bags):
 
 def as_arff(bags):
     features = "".join(f"@attribute f{index} numeric\n" for index in range(bags[0][2].shape[1]))
-    header = f"@attribute id string\n@attribute bag relational\n{features}@end bag\n"
+    header = f"@attribute id string\n@attribute case relational\n{features}@end case\n"
     rows = [
         f"""{b}, "{joined(map(joined, x.tolist()), chr(92) + "n")}", {y}\n""" for b, y, x in bags
     ]
@@ -159,7 +159,7 @@ def test_bad_arrays_are_explained(name, values, expected, write, refusal, tmp_pa
         ("f.csv", "1,a,1,2\n0,b,1,nan\n", "row 2: feature 2 is nan"),
         ("f.csv", "1,a,1,2\n0,b,1,1e39\n", "row 2: feature 2 is 1e+39"),
         ("f.csv", "1,a,1,2\n0,b,1\n", "row 2: an instance has 1 features here and 2"),
-        ("f.csv", "1,a,1,2\n0,a,1,2\n", "row 2: bag 'a' has label '0'"),
+        ("f.csv", "1,a,1,2\n0,a,1,2\n", "row 2: case 'a' has label '0'"),
         ("f.csv", "bag_id,label,x,y\na,1,1,2\nb,0,,2\n", "row 3: feature 'x' is blank"),
         ("f.csv", "bag_id,label,y,x\na,1,NaN,2\n", "row 2: feature 'y' is nan"),
         ("f.csv", "bag_id,label,x,y\n", "a header and no rows"),
@@ -171,7 +171,7 @@ def test_bad_arrays_are_explained(name, values, expected, write, refusal, tmp_pa
         ("f.arff", ARFF_HEADER + "a,'1,2',0", "3 values, and the header declares 4"),
         ("f.arff", ARFF_HEADER + "a,'1,2',0,2", "label 'forêt' is '2'"),
         ("f.arff", ARFF_HEADER + "a,'1,2',0,1\n" * 2, "also in f.arff, line 11"),
-        ("f.arff", ARFF_HEADER, "holds no bags"),
+        ("f.arff", ARFF_HEADER, "holds no cases"),
         ("f.arff", "@attribute x numeric\n@data\n1\n", "not multi-instance ARFF"),
         ("f.mat", "not MATLAB", "save -v7"),
     ],

@@ -144,11 +144,11 @@ def test_joined_labels_name_what_did_not_match(write, read, refusal):
     ]
     assert source.task == "one_label"
     assert source.warnings == (
-        "Bags with no row in labels.csv: '007'.",
-        "Rows of labels.csv that match no bag: '7'.",
+        "Cases with no row in labels.csv: '007'.",
+        "Rows of labels.csv that match no case: '7'.",
     )
     strangers = str(write("other.csv", "bag_id,label\nz,dent\n"))
-    assert "none of its bag ids ('z')" in refusal(path, cases=strangers)
+    assert "none of its case ids ('z')" in refusal(path, cases=strangers)
 
 
 def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
@@ -165,7 +165,7 @@ def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
         (HEADER + "a,t,1,dent\n\na,t,2,crack\n", {}, ["row 4", "row 2", "'crack|dent'"]),
         (HEADER + "a,t,1,big dent\nb,t,2,BigDent\n", {}, ["row 3", "'BigDent'", "'big dent'"]),
         (HEADER + "a,t,1,(none)|dent\n", {}, ["row 2", "can't name a class"]),
-        (HEADER + ",t,1,dent\n", {}, ["row 2", "bag id is blank"]),
+        (HEADER + ",t,1,dent\n", {}, ["row 2", "case id is blank"]),
         (HEADER + "a,t,1,dent, big\n", {}, ["row 2", "'big'", "quotes"]),
         (HEADER + 'a,t,"1,dent\nb,t,2,x\n', {}, ["row 2", "quotation mark"]),
         (HEADER + "a,t,1,\n", {}, ["every label is blank"]),

@@ -102,7 +102,7 @@ def test_what_pandas_saves(name, read, tmp_path):
 
 def test_damaged_parquet_and_json_lines(write, refusal):
     assert "can't be read as Parquet" in refusal(write("m.parquet", HEADER))
-    assert "row 2 can't be read as JSON" in refusal(write("m.jsonl", '{"bag_id": 1}\n{"bag'))
+    assert "row 2 can't be read as JSON" in refusal(write("m.jsonl", '{"bag_id": 1}\n{"case'))
     assert "row 1 is not an object" in refusal(write("m.jsonl", "[1]"))
 
 

@@ -1,11 +1,12 @@
 """The demo's data: toy houses seen from three sides, with photos and whole views missing."""
 
-from PIL import Image, ImageOps
 import csv
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageEnhance
 
 from tf_records.progress import progress
 from tf_records.rendering.toy_houses import ENTRANCES, WINDOWS, toy_house
@@ -53,17 +54,15 @@ def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0, stem: str =
     return str(root / "manifest.csv")
 
 
-def plant_copies(earlier: str, new: str, count: int) -> dict[str, str]:
-    """Mirrored photos of `earlier` cases replace some `new` ones. Returns who copied whom."""
+def plant_copies(earlier: str, owners: Sequence[str], new: str) -> None:
+    """A darkened photo of each of these `earlier` cases replaces one of a `new` case."""
     firsts = []
     for manifest in (earlier, new):
         with open(manifest, encoding="utf-8") as file:
             rows = reversed(list(csv.DictReader(file)))
             firsts.append({row["bag_id"]: Path(manifest).parent / row["path"] for row in rows})
-    planted = dict(zip(sorted(firsts[1])[:count], sorted(firsts[0]), strict=False))
-    for thief, owner in planted.items():
-        ImageOps.mirror(Image.open(firsts[0][owner])).save(firsts[1][thief])
-    return planted
+    for thief, owner in zip(sorted(firsts[1]), owners, strict=False):
+        ImageEnhance.Brightness(Image.open(firsts[0][owner])).enhance(0.95).save(firsts[1][thief])
 
 
 def _with_grain(picture: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -14,7 +14,7 @@ def _option(description: str, default: tuple[str, ...] | bool | None = None) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    bag_id_column: str | None = _option("The column of bag ids, if it is not `bag_id`.")
+    bag_id_column: str | None = _option("The column of case ids, if it is not `bag_id`.")
     sub_bag_column: str | None = _option("The column of view names, if it is not `sub_bag`.")
     path_column: str | None = _option("The column of photo paths, if it is not `path`.")
     label_column: Any = _option(
@@ -22,7 +22,7 @@ class SourceOptions:
     )
     split_column: str | None = _option("The column of splits, if it is not `split`.")
     group_column: str | None = _option(
-        "The column that keeps bags in one split, such as a customer, if it is not `group`."
+        "The column that keeps cases in one split, such as a customer, if it is not `group`."
     )
     date_column: str | None = _option(
         "The column that says when each case happened. The latest cases are then the test, and "
@@ -30,7 +30,7 @@ class SourceOptions:
     )
     caption_column: str | None = _option("The column of written notes, if it is not `caption`.")
     view_columns: tuple[str, ...] = _option(
-        "For a table with one row a bag: the columns of photo paths, one a view.", ()
+        "For a table with one row a case: the columns of photo paths, one a view.", ()
     )
     arff_labels: str | None = _option(
         "The XML file that names an ARFF file's labels, if it is not called like that file."

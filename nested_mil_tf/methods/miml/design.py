@@ -16,7 +16,7 @@ class MimlDesign(Design):
     pool_filters: bool = False
     """Take the max of the last layer pair's filters, and not of the classifier's scores."""
     loss: Literal["square", "ranking", "logistic"] = flag(
-        "The bag's loss; logistic is not the paper's.", "square"
+        "The case's loss; logistic is not the paper's.", "square"
     )
     neighbours: int = flag(
         "k of the nearest-neighbour graph (the paper's is 5); 0 for none.", 0, least=0

@@ -25,13 +25,13 @@ class NestedDesign(Design):
         "--nowhole_rounds makes --fill=optimization solve even slots that copies would fill.", True
     )
     towers: Literal["separate", "shared", "individual"] = flag(
-        "A fine-tuned tower a sub-bag, one for all, or single-photo nets with averaged scores.",
+        "A fine-tuned tower a view, one for all, or single-photo nets with averaged scores.",
         "shared",
     )
     pooling: Pooling = flag("How photos' embeddings are merged.", "mean")
     attention_units: int = 64
     pool_over: Literal["sub_bag", "bag", "both"] = flag(
-        "Merge within each sub-bag, over the whole bag, or give the head both.", "sub_bag"
+        "Merge within each view, over the whole case, or give the head both.", "sub_bag"
     )
     sub_bag_weight: float = 0.4
     """Beside the whole bag's embedding, a sub-bag's has few bags to learn from, and counts less."""

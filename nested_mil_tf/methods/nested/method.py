@@ -119,7 +119,7 @@ class Nested(Method[NestedDesign]):
             )
         yield from region_conflicts(assignment, design)
         if design.privileged != "none" and design.towers == "individual":
-            yield "--towers=individual has no bag loss for a slack stream. Use --privileged=none."
+            yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
     def encoders_to_try(self, assignment: Assignment, start: NestedDesign) -> list[Settings]:
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]

@@ -44,7 +44,7 @@ def stated_levels(layout: str, photos: Sequence[Parts]) -> FolderLevels:
     if last != "photo" or swapped != in_order or ("sub_bag" in roles and "bag" not in roles):
         raise InputError(
             f"--folder_layout is {layout!r}. Write split/label/bag/sub_bag/photo, less the "
-            "levels that your folders lack; sub_bag needs bag, and label may come before split. "
+            "levels that your folders lack; sub_bag needs case, and label may come before split. "
             "For annotated photos, write voc or coco."
         )
     names = _names_at(roles.index("split"), photos) if "split" in roles else set()

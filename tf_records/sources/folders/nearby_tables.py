@@ -4,7 +4,7 @@ import os
 import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -28,7 +28,7 @@ from tf_records.sources.tables.table import column_key
 _MOST_TABLES = 8
 _LARGEST_TABLE = 16 * limits.MEGABYTE
 _FIRST_ROWS = 200
-_CLASS_WORDS = ("label", "class", "categor", "species", "synset", "wnid")
+_CLASS_WORDS = ("label", "class", "categor", "species", "synset", "wnid", "target")
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,8 @@ def case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]:
         columns = _columns(path, places)
         lists_photos = "path" in map(column_key, columns)
         for name, cells in columns.items():
-            if (holder := _holder(name, cells, places)) is not None:
-                others = [other for other in columns if _may_hold_labels(other, columns[other])]
-                labels = [other for other in others if other != name]
+            if (holder := _holder(name, cells, places, path)) is not None:
+                labels = [other for other in likely_labels(columns) if other != name]
                 yield CaseTable(path, Path(tree.path(holder)), name, labels, lists_photos)
                 break
 
@@ -91,7 +90,9 @@ def _places_by_name(tree: FolderTree) -> dict[str, set[Parts]]:
         # Case 1 may well hold a photo 1.jpg.
         if index < len(tree.folders) or name not in folder_names:
             is_split = holder and split_named(holder[-1])
-            places[unicodedata.normalize("NFC", name)].add(holder[:-1] if is_split else holder)
+            places[unicodedata.normalize("NFC", name)].update(
+                [holder, holder[:-1]] if is_split else [holder]
+            )
     return dict(places)
 
 
@@ -111,7 +112,9 @@ def _columns(path: Path, places: dict[str, set[Parts]]) -> dict[str, list[str]]:
         return {}
 
 
-def _holder(column: str, cells: list[str], places: dict[str, set[Parts]]) -> Parts | None:
+def _holder(
+    column: str, cells: list[str], places: dict[str, set[Parts]], table: Path
+) -> Parts | None:
     is_about_classes = any(word in column_key(column) for word in _CLASS_WORDS)
     matched = [cell for cell in cells if cell in places]
     is_mostly_names = len(matched) >= len(cells) / 2 and len(set(cells)) >= 0.9 * len(cells)
@@ -120,7 +123,16 @@ def _holder(column: str, cells: list[str], places: dict[str, set[Parts]]) -> Par
     if not is_mostly_names and column_key(column) != "bagid":
         return None
     holders = set.intersection(*(places[cell] for cell in matched))
-    return min(holders, key=len, default=None)
+    # train.csv speaks of trainImages/, though testImages/ may have the same names.
+    split = split_named(table.stem)
+    own = [parts for parts in holders if split and parts and split_named(parts[-1]) == split]
+    return min(own or holders, key=len, default=None)
+
+
+def likely_labels(columns: Mapping[str, list[str]]) -> list[str]:
+    """The columns that could hold labels, those that are called so first."""
+    possible = [name for name, cells in columns.items() if _may_hold_labels(name, cells)]
+    return sorted(possible, key=lambda name: not any(w in column_key(name) for w in _CLASS_WORDS))
 
 
 def _may_hold_labels(column: str, cells: list[str]) -> bool:

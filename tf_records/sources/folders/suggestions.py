@@ -52,7 +52,7 @@ def suggesting_a_folder(table: Path, options: SourceOptions, need_labels: bool) 
         yield
     except InputError as error:
         names_photos = options.path_column or options.view_columns or options.cases
-        is_advised = "--label_columns" in str(error)
+        is_advised = "--label_columns" in str(error) or "table of photos" in str(error)
         if suffix(table.parts) in TABLE_SUFFIXES and not (names_photos or is_advised):
             for found in case_tables(FolderTree(table.parent, deepest=2), [table.absolute()]):
                 if not found.lists_photos:

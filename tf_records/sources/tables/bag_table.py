@@ -147,7 +147,7 @@ class BagTable:
         for row in case_rows(self.table, self.roles["bag_id"], used, self._others_are_features):
             yield row
         if row is None:
-            raise InputError(f"{self.table.path} has a header and no rows. Add the bags under it.")
+            raise InputError(f"{self.table.path} has a header and no rows. Add the cases under it.")
 
     def id_cell(self, row: Row) -> str:
         return row[1][self.roles["bag_id"]]

@@ -73,7 +73,7 @@ class BagCollector:
         """Notes a bag, with its `label`, `split`, `group` or `caption`. A blank says nothing."""
         if not bag_id:
             raise InputError(
-                f"{where}: the bag id is blank. Give every row its bag's id, or delete the row."
+                f"{where}: the case id is blank. Give every row its case's id, or delete the row."
             )
         facts = self._facts.get(bag_id) or self._facts.setdefault(bag_id, _Facts(bag_id, where))
         for role, text in cells.items():
@@ -93,12 +93,12 @@ class BagCollector:
             value = split_name(text, where)
         first, first_text, first_where = facts.stated.setdefault(role, (value, text, where))
         if first != value:
-            remedy = f"Give a bag one {role}"
+            remedy = f"Give a case one {role}"
             if role == "label" and first and value:
                 both = LABEL_SEPARATOR.join(sorted({*first, *value}))
                 remedy += f", or write {both!r} in each of its rows"
             raise InputError(
-                f"{where}: bag {bag_id!r} has {role} {text!r} here and {first_text!r} in "
+                f"{where}: case {bag_id!r} has {role} {text!r} here and {first_text!r} in "
                 f"{first_where}. {remedy}."
             )
 
@@ -195,7 +195,7 @@ class BagCollector:
         matches = match_ids(theirs, ours, table.name)
         if not matches:
             raise NoCaseMatchesError(
-                f"{table.name}: none of its bag ids ({listing(map(as_shown, theirs), 3)}) is in "
+                f"{table.name}: none of its case ids ({listing(map(as_shown, theirs), 3)}) is in "
                 f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
             )
         if not as_given(self._options).cases:
@@ -224,7 +224,7 @@ class BagCollector:
         reason = f"its case has no row in {name}"
         self.left_out += [LeftOut(kind, it, self._facts[it].origin, reason) for it in absent]
         if absent:
-            self.warnings.append(f"Bags with no row in {name}: {listing(absent)}.")
+            self.warnings.append(f"Cases with no row in {name}: {listing(absent)}.")
         if spare and cases.inputs:
             self._without_photos += spare
             self.warnings.append(
@@ -232,7 +232,7 @@ class BagCollector:
                 f"alone: {listing(spare)}."
             )
         elif spare:
-            self.warnings.append(f"Rows of {name} that match no bag: {listing(spare)}.")
+            self.warnings.append(f"Rows of {name} that match no case: {listing(spare)}.")
 
     def bag(
         self, bag_id: str, photos: Sequence[Photo] = (), vectors: Sequence[Vectors] = ()

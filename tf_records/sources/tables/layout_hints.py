@@ -3,7 +3,7 @@
 import shlex
 from itertools import islice
 
-from tf_records.sources.folders.nearby_tables import CaseTable, case_tables
+from tf_records.sources.folders.nearby_tables import CaseTable, case_tables, likely_labels
 from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.tables.cells import Link, list_items
@@ -13,6 +13,7 @@ from tf_records.sources.tables.path_cells import PHOTO_EXTENSION
 from tf_records.sources.tables.table import Table
 
 _SAMPLED_ROWS = 200
+_ID_ENDINGS = ("id", "no", "case")
 
 
 class LayoutHints:
@@ -33,7 +34,7 @@ class LayoutHints:
         paths = [index for index, cells in self._cells.items() if _mostly_photos(cells)]
         paths = [self._roles["path"]] if "path" in self._roles else paths
         if paths:
-            flags = [*self._path_flags(paths), *self._label_flags()]
+            flags = [*self._path_flags(paths), *(self._label_flags() or self._likely_label(paths))]
             return f" It looks like a table of photos: try {' '.join(flags)}." if flags else ""
         ids = self._roles.get("bag_id", next(filter(self._is_unique, self._cells), None))
         if ids is None or not self._is_unique(ids):
@@ -85,7 +86,7 @@ class LayoutHints:
         flags = []
         if "bag_id" not in self._roles:
             header = self._table.header
-            named = (i for i in self._cells if header[i].casefold().endswith(("id", "no", "case")))
+            named = (i for i in self._cells if header[i].casefold().endswith(_ID_ENDINGS))
             flags.append(self._flag("bag_id_column", next(named, paths[0])))
         if "path" not in self._roles:
             flags.append(self._flag("view_columns" if paths[1:] else "path_column", *paths))
@@ -97,6 +98,17 @@ class LayoutHints:
         one_of_several = self._options.label_column and self._roles.get("label") in ticks
         has_label = "label" in self._roles and not one_of_several
         return [self._flag("label_columns", *ticks)] if ticks[1:] and not has_label else []
+
+    def _likely_label(self, paths: list[int]) -> list[str]:
+        if "label" in self._roles or self._options.value_column or self._options.cases:
+            return []
+        taken, header = {*paths, *self._roles.values()}, self._table.header
+        others = {header[at]: cells for at, cells in self._cells.items() if at not in taken}
+        # An id that has several photos repeats too.
+        names = [
+            name for name in likely_labels(others) if not name.casefold().endswith(_ID_ENDINGS)
+        ]
+        return [self._flag("label_column", header.index(name)) for name in names[:1]]
 
     def _flag(self, name: str, *columns: int) -> str:
         return f"--{name}={shlex.quote(','.join(self._table.header[index] for index in columns))}"

@@ -61,7 +61,7 @@ def _one_row_a_photo(cases: BagTable, collector: BagCollector) -> Listed:
         sub_bag = shared_name(cells[roles["sub_bag"]]) if "sub_bag" in roles else ONLY_SUB_BAG
         listed[bag_id] += paths.photos(sub_bag, cells[roles["path"]], cases.table.where(number))
     if "sub_bag" not in roles:
-        collector.notes.append("There is no sub_bag column, so each bag has one sub-bag.")
+        collector.notes.append("There is no sub_bag column, so each case has one view.")
     views = dict.fromkeys(photo.sub_bag for photos in listed.values() for photo in photos)
     collector.warnings += lookalike_warnings("view", views)
     return listed
@@ -76,5 +76,5 @@ def _one_column_a_view(cases: BagTable, views: dict[int, str], collector: BagCol
         for index in filled or [next(iter(views))]:
             listed[bag_id] += paths.photos(views[index], cells[index], cases.table.where(number))
     names = listing((cases.table.header[index] for index in views), most=len(views))
-    collector.notes.append(f"Columns {names}: paths, one sub-bag each.")
+    collector.notes.append(f"Columns {names}: paths, one view each.")
     return listed

@@ -74,7 +74,7 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
                 bag_id = values[0]
                 if seen.setdefault(bag_id, where) != where:
                     raise InputError(
-                        f"{where}: bag {bag_id!r} is also in {seen[bag_id]}. Give each its own id."
+                        f"{where}: case {bag_id!r} is also in {seen[bag_id]}. Give each its own id."
                     )
                 cells = {name: values[index] for name, index in columns.items()}
                 collector.add(bag_id, where, label=_label_cell(cells, where) if need_labels else "")
@@ -124,7 +124,7 @@ def _read_header(path: Path, lines: Iterator[tuple[str, str]]) -> _Header:
                     break
                 target = header.features
     raise InputError(
-        f"{path} is not multi-instance ARFF. Declare a bag id, one `relational` attribute with "
+        f"{path} is not multi-instance ARFF. Declare a case id, one `relational` attribute with "
         "the features, and the labels, in that order and followed by @data."
     )
 
@@ -151,7 +151,7 @@ def _label_cell(cells: dict[str, str], where: str) -> str:
         if value not in ("0", "1"):
             raise InputError(
                 f"{where}: label {name!r} is {value!r}. Write 0 or 1, or {_UNKNOWN} for all of "
-                "the bag's labels."
+                "the case's labels."
             )
     return LABEL_SEPARATOR.join(name for name in cells if cells[name] == "1") or NO_LABELS
 

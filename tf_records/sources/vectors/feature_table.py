@@ -92,7 +92,7 @@ def read_headerless_features(table: Table, options: SourceOptions, need_labels: 
     collector.tables.append(table)
     collector.notes.append(
         f"{table.description}: no header, so from row {table.header_number} on the columns are "
-        "label, bag id and features."
+        "label, case id and features."
     )
     numbers = NumberReader(
         lambda: (cells[2:] for _, cells in _headerless_rows(table)), table.delimiter == ";"

@@ -43,7 +43,7 @@ class FeatureChecker:
         if not 0 < count <= limits.MAX_VECTORS_PER_BAG:
             raise InputError(
                 f"{where}: there are {count:,} instances. "
-                f"Give a bag from 1 to {limits.MAX_VECTORS_PER_BAG:,}."
+                f"Give a case from 1 to {limits.MAX_VECTORS_PER_BAG:,}."
             )
         self._first = self._first or (width, where)
         if width != self._first[0]:
@@ -84,7 +84,7 @@ def feature_source(
     for bag_id, piece in instances:
         pieces[bag_id].append(piece)
     if not pieces:
-        raise InputError(f"{path} holds no bags. Check that it is the right file, and whole.")
+        raise InputError(f"{path} holds no cases. Check that it is the right file, and whole.")
     collector.join_cases()
     bags = [
         collector.bag(bag_id, vectors=stack_sub_bags(parts)) for bag_id, parts in pieces.items()

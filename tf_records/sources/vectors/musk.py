@@ -16,7 +16,7 @@ def read_musk(path: Path, options: SourceOptions, need_labels: bool) -> Source:
     collector, checker = BagCollector(options, need_labels), FeatureChecker()
     collector.tables.append(table)
     collector.notes.append(
-        f"{table.description}: the columns are bag id, instance, features and label."
+        f"{table.description}: the columns are case id, instance, features and label."
     )
 
     def instances() -> Iterator[tuple[str, Instances]]:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from tf_records import limits
 from tf_records.bag import ONLY_SUB_BAG, Source
@@ -21,7 +20,7 @@ def read_prtools(path: Path, options: SourceOptions, need_labels: bool) -> Sourc
     with parsing(path, "a PRTools data set", remedy), reading(path, limits.MAX_TABLE_BYTES):
         rows = _instance_rows(_only_data_set(path, remedy))
     collector, checker = BagCollector(options, need_labels), FeatureChecker()
-    collector.notes.append(f"{path.name}: a PRTools data set; `milbag` gives the bag ids.")
+    collector.notes.append(f"{path.name}: a PRTools data set; `milbag` gives the case ids.")
     # By the multi-instance rule, one positive instance makes its bag positive.
     positive_bags = {bag_id for bag_id, label, _ in rows if label == "positive"}
 
@@ -35,6 +34,8 @@ def read_prtools(path: Path, options: SourceOptions, need_labels: bool) -> Sourc
 
 
 def _only_data_set(path: Path, remedy: str) -> np.void:
+    import scipy.io  # Here, since a light install lacks it.
+
     data_sets = [
         value[0, 0]
         for value in scipy.io.loadmat(path).values()
@@ -49,7 +50,7 @@ def _only_data_set(path: Path, remedy: str) -> np.void:
 def _instance_rows(data_set: np.void) -> list[tuple[str, str, np.ndarray]]:
     """Each instance's bag id, label and features."""
     data = data_set["data"]
-    features = np.asarray(data.toarray() if scipy.sparse.issparse(data) else data, np.float64)
+    features = np.asarray(data.toarray() if hasattr(data, "toarray") else data, np.float64)
     names = data_set["lablist"]
     if names.dtype == object:  # PRTools 4 and later keep several lists; the first is the default
         names = names[0, 0]

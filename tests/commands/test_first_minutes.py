@@ -1,0 +1,77 @@
+"""What a newcomer types first works, or its error gives flags that do."""
+
+import io
+import re
+import shlex
+
+import nbformat
+import pandas as pd
+import pytest
+from nbclient import NotebookClient
+from PIL import Image
+
+from launch.main import main
+from tests.commands import samples
+from tf_records.records import Records
+
+
+def public_set(folder, columns, suffix):
+    (folder / "trainImages").mkdir()
+    (folder / "testImages").mkdir()
+    for number in range(12):
+        Image.new("RGB", (20, 20), (20 * number, 0, 0)).save(
+            folder / "trainImages" / f"{number}.jpg"
+        )
+        Image.new("RGB", (20, 20), (0, 20 * number, 0)).save(
+            folder / "testImages" / f"{number}.jpg"
+        )
+    rows = [(f"{n}{suffix}", ("cat", "dog")[n % 2], n % 3) for n in range(12)]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / "train.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("columns", "suffix", "first"),
+    [
+        (["image", "label", "site"], ".jpg", "--source=train.csv"),
+        (["filename", "species", "site"], ".jpg", "--source=train.csv"),
+        (["filename", "species", "site"], ".jpg", "--source=train.csv --label_column=species"),
+        (["id", "breed", "site"], "", "--source=train.csv"),
+        (["image_id", "target", "site"], ".jpg", "--source=trainImages"),
+        (["path", "label", "site"], ".jpg", "--source=train.csv"),
+        (["image", "label", "site"], ".jpg", "--source=."),
+    ],
+)
+def test_a_table_of_bare_names_beside_its_photos(
+    tmp_path, monkeypatch, capsys, columns, suffix, first
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
+    public_set(tmp_path, columns, suffix)
+    flags = dict(own.split("=") for own in first.split())
+
+    def run():
+        main(["records", "--out=records", *(f"{name}={own}" for name, own in flags.items())])
+
+    try:
+        run()
+    except SystemExit:
+        advice = re.findall(
+            r"(?:Give:|try) (--.*?)(?:\.?$| \(or|\. )", capsys.readouterr().err.strip()
+        )
+        assert len(advice) == 1
+        flags |= dict(own.split("=") for own in shlex.split(advice[0]))
+        run()
+    records = Records("records")
+    assert (list(records.description.classes), len(records.entries)) == (["cat", "dog"], 12)
+    first_photo = records.read(max(records.positions.values())).photos[0].content
+    assert Image.open(io.BytesIO(first_photo)).getpixel((9, 9))[0] > 100
+
+
+@pytest.mark.slow
+def test_the_example_notebook(tmp_path):
+    notebook = nbformat.read(samples.ROOT / "examples" / "first_model.ipynb", 4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    _, fitted, answered = (str(cell.outputs) for cell in notebook.cells if "outputs" in cell)
+    assert "Target 2 of 2: built." in fitted
+    assert "A nested-mil model" in fitted
+    assert "review_targets" in answered
