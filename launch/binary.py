@@ -30,7 +30,8 @@ class Binary:
         self.flags = flags.FlagValues()
         self.flags.set_gnu_getopt()
         self._required: list[str] = []
-        self._help: list[str] = []
+        self.described: list[tuple[str, str]] = []
+        """How each flag is written, and what it does."""
         self._given: dict[str, object] = {}
         self.define("verbose", bool, False, "Show TensorFlow's own messages, and tracebacks.")
 
@@ -54,7 +55,7 @@ class Binary:
         self._refuse_repeats(self.flags[name])
         value = "" if bool in kinds else "=" + ("|".join(choices(annotation)) or "VALUE")
         shown = f" (default: {default})" if default else ""
-        self._help.append(f"  --{name}{value}{shown}\n{flags.text_wrap(help_text, 96, ' ' * 6)}")
+        self.described.append((f"--{name}{value}{shown}", help_text))
 
     def _refuse_repeats(self, flag: Any) -> None:
         """absl keeps the last value without a word, or else refuses even the same one twice."""
@@ -104,7 +105,10 @@ class Binary:
             title = f"nested-mil {self._name}: {self._description}\n"
             flagfile = "  --flagfile=FILE\n      More flags, one a line; the command line wins.\n"
             # One write, so that `| head` cannot close the pipe halfway.
-            sys.stdout.write("\n".join([title, *self._help[1:], self._help[0], flagfile]))
+            listed = [
+                f"  {use}\n{flags.text_wrap(own, 96, ' ' * 6)}" for use, own in self.described
+            ]
+            sys.stdout.write("\n".join([title, *listed[1:], listed[0], flagfile]))
             return
         try:
             self._parse(arguments)

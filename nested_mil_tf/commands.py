@@ -374,5 +374,5 @@ def check_devices(devices: Sequence[str] | None = None) -> bool:
         verdict = "agrees" if difference <= TOLERANCE else "DIFFERS"
         _log.info("%s %s: off by %.2g, of an allowed %g.", name, verdict, difference, TOLERANCE)
     if not any("GPU" in name for name in used):
-        _log.warning("No GPU was checked. BUILD.md says how to let TensorFlow see one.")
+        _log.warning("No GPU was checked. docs/scale.md says how to let TensorFlow see one.")
     return all(difference <= TOLERANCE for difference in differences.values())

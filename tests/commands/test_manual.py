@@ -1,17 +1,17 @@
 """The manual's examples, run as they are written."""
 
 import json
+import os
 import re
 import shlex
 import shutil
-from pathlib import Path
+import subprocess
+import sys
 
-import openpyxl
 import pytest
 from playwright.sync_api import sync_playwright
 
-from launch.main import main
-from nested_mil_tf.methods.nested.method import Nested
+from launch.reference import reference
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_review_page import needs_chromium, saved
@@ -38,58 +38,70 @@ def readme_cases(folder):
     return truth
 
 
-def run_example(page, containing):
-    for line in example(page, "sh", containing).splitlines():
-        main(shlex.split(line, comments=True)[1:])
+def commands_of(page):
+    blocks = re.findall(r"```sh\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
+    return [line for block in blocks for line in block.splitlines()]
 
 
-@pytest.fixture(scope="module")
-def readme(tmp_path_factory):
-    """Works in the folder where the README's commands ran. Gives each case's label."""
-    folder = tmp_path_factory.mktemp("readme")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setattr("launch.binary._start_logging", lambda verbose: None)
-        # With no flags but fewer backbones to try, so that this takes a minute.
-        patch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 32}])
-        patch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 1)
-        truth = readme_cases(folder)
-        run_example("README.md", "nested-mil records")
-        yield truth
-
-
-@pytest.mark.slow
-def test_the_readmes_commands(readme):
-    rows = list(openpyxl.load_workbook("predictions.xlsx").active.values)[1:]
-    assert {row[0]: row[1] for row in rows} == readme
-    assert Path("model/1/saved_model.pb").exists()
+def decide_on(page_file, folder, truth):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((folder / page_file).as_uri())
+        for _ in range((folder / page_file).read_text().count('id="case-')):
+            page.keyboard.type(f"t{truth[page.locator('#name').text_content()]}\n")
+        saved(page, folder)
 
 
 @pytest.mark.slow
 @needs_chromium
-def test_the_weekly_guides_commands(readme):
-    # Case 103 has no photos, so it is sure to be flagged.
+def test_the_tutorial_runs_as_printed_from_a_wheel(tmp_path):
+    """The wheel's folder comes before the checkout. The libraries are this environment's."""
+    source, installed, folder = (tmp_path / name for name in ("source", "installed", "work"))
+    shutil.copytree(
+        samples.ROOT, source, ignore=shutil.ignore_patterns(".*", "tests", "build", "*.egg-info")
+    )
+    subprocess.check_call(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={installed}", source]
+    )
+    environment = os.environ | {
+        "PYTHONPATH": str(installed),
+        "PATH": f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}",
+    }
+    truth = readme_cases(folder)
+    # Case 103 has no photos, and the others reuse some, so all three are flagged.
     for new, old in (("101", "002"), ("102", "003")):
-        shutil.copytree(f"photos/{old}", f"week/{new}")
+        shutil.copytree(folder / "photos" / old, folder / "week" / new)
+        truth[new] = truth[old]
     cells = {"make": "Ford", "age": 3, "notes": "hail"}
-    samples.write_rows(Path("week.csv"), [{"claim": new, **cells} for new in ("101", "102", "103")])
-    run_example("docs/weekly.md", "nested-mil predict")
-    flagged = [row["bag_id"] for row in read_rows("answers.csv") if row["review"] == "true"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(Path("review.html").resolve().as_uri())
-        for _ in flagged:
-            page.keyboard.press("Enter")
-        saved(page, Path.cwd())
-    for command in ("records", "train", "compare", "export"):
-        run_example("docs/weekly.md", f"nested-mil {command}")
-    assert "103" in flagged and {e.id for e in Records("records").entries} == {*readme, *flagged}
-    assert json.loads(Path("run2/comparison.json").read_text())["verdict"] == "too close to tell"
-    assert Path("model/2/saved_model.pb").exists()
+    samples.write_rows(folder / "week.csv", [{"claim": n, **cells} for n in ("101", "102", "103")])
+    where = [sys.executable, "-c", "import nested_mil_tf; print(nested_mil_tf.__file__)"]
+    assert str(installed) in subprocess.check_output(where, cwd=folder, env=environment, text=True)
+    for line in commands_of("docs/tutorial.md"):
+        subprocess.check_call(shlex.split(line), cwd=folder, env=environment)
+        if "--page" in line:
+            decide_on("review.html", folder, truth | {"103": "red"})
+    assert {entry.id for entry in Records(str(folder / "records")).entries} == {*truth, "103"}
+    assert json.loads((folder / "run" / "metrics.json").read_text())["accuracy"] == 1
+    assert (
+        json.loads((folder / "run2" / "comparison.json").read_text())["verdict"]
+        == "too close to tell"
+    )
+    assert (folder / "model" / "1" / "saved_model.pb").exists()
 
 
-def test_the_readmes_table(tmp_path):
-    (tmp_path / "claims.csv").write_text(example("README.md", "csv", "claim"))
+def test_the_readmes_commands_are_the_tutorials():
+    shown = [line.partition("#")[0].strip() for line in commands_of("README.md")]
+    ours = [line for line in shown if line.startswith("nested-mil")]
+    assert len(ours) > 3
+    assert set(ours) <= set(commands_of("docs/tutorial.md"))
+
+
+def test_the_reference_is_that_of_todays_flags():
+    assert (samples.ROOT / "docs" / "flags.md").read_text() == reference()
+
+
+def test_the_tutorials_table(tmp_path):
+    (tmp_path / "claims.csv").write_text(example("docs/tutorial.md", "csv", "claim"))
     for case in ("007", "008"):
         (tmp_path / "photos" / case).mkdir(parents=True)
         (tmp_path / "photos" / case / "a.jpg").touch()
@@ -106,11 +118,8 @@ def test_the_readmes_table(tmp_path):
 def test_the_api_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     samples.claims(tmp_path / "nested-mil-demo" / "data")
-    exec(example("docs/api.md", "python", "mil.train"))
-    assert float(capsys.readouterr().out.splitlines()[-1]) > 0.9
-    assert len(read_rows("houses/predictions.csv")) == 60
-    exec(example("docs/api.md", "python", "mil.load"))
-    assert "001  green" in capsys.readouterr().out
+    exec(example("docs/api.md", "python", "mil.fit"))
+    assert "1  green" in capsys.readouterr().out
 
 
 def test_the_serving_example(nested, tmp_path, monkeypatch, capsys):
@@ -127,7 +136,7 @@ def test_links_between_pages_lead_somewhere():
     links = [
         (page, link)
         for page in pages
-        for link in re.findall(r"\]\(([\w./]+)[)#]", page.read_text())
+        for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())
     ]
     assert len(links) > 20
     assert [link for page, link in links if not (page.parent / link).exists()] == []
