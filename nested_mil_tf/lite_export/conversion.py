@@ -11,9 +11,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from nested_mil_tf.features.backbones.catalogue import BACKBONES
 from nested_mil_tf.features.base import Encoder, Part, Tensors
 from nested_mil_tf.features.columns import ReadCells
 from nested_mil_tf.keras_settings import silenced_errors
+from nested_mil_tf.lite_export.float_layers import with_float_layers
 from nested_mil_tf.model.answering import Outputs
 from nested_mil_tf.model.export_folder import LITE_FILE
 from nested_mil_tf.model.model import Model
@@ -24,6 +26,7 @@ from tf_records import storage
 from tf_records.errors import InputError
 
 Described = dict[str, Any]
+_FLOAT_LAYERS = {spec.name: spec.float_layers for spec in BACKBONES}
 
 
 def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Described:
@@ -34,6 +37,9 @@ def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Descri
         for name, part in encoder.parts().items():
             specs = {"pixels": tf.TensorSpec(part.shape, name="pixels")}
             content, _ = converted(partial(_features, part), specs, quantised)
+            if count := quantised and _FLOAT_LAYERS.get(encoder.design.backbone or ""):
+                exact, _ = converted(partial(_features, part), specs)
+                content = with_float_layers(content, exact, count)
             storage.write_bytes(storage.join(folder, f"encoder_{at}_{name}.tflite"), content)
     return {
         "format_version": FORMAT_VERSION,

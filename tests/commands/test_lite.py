@@ -12,10 +12,14 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import nested_mil_tf as mil
 from nested_mil_tf.features.columns import ColumnEncoder
 from nested_mil_tf.lite.cells import CellReader
+from nested_mil_tf.lite.graphs import Graph
+from nested_mil_tf.lite_export.conversion import converted
+from nested_mil_tf.lite_export.float_layers import with_float_layers
 from tests import spellings
 from tests.commands import samples
 from tf_records.bag import Column
@@ -94,6 +98,21 @@ def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
     with pytest.raises(mil.InputError, match="the promise can't be kept"):
         mil.export(nested.run, tmp_path / "int8", **aims)
     assert os.listdir(tmp_path / "int8") == ["1"]
+
+
+def test_a_layer_that_is_put_back_computes_in_float(tmp_path):
+    first, second, pixels = np.random.default_rng(0).normal(size=(3, 64, 64)).astype(np.float32)
+    specs = {"pixels": tf.TensorSpec([64, 64], name="pixels")}
+
+    def network(inputs):
+        return {"features": tf.nn.relu(inputs["pixels"] @ first) @ second}
+
+    files, errors = [converted(network, specs, own)[0] for own in (True, False)], []
+    for count in range(3):
+        (path := tmp_path / f"{count}.tflite").write_bytes(with_float_layers(*files, count))
+        found = Graph(str(path), ["features"], True)({"pixels": pixels})["features"]
+        errors.append(np.abs(found - np.maximum(pixels @ first, 0) @ second).mean())
+    assert errors[0] > errors[1] > 1e-3 > errors[2]
 
 
 def test_what_a_format_cannot_do_is_refused(tmp_path):

@@ -8,10 +8,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from launch.main import main
 from launch.reference import reference
+from nested_mil_tf.methods.nested.method import Nested
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_review_page import needs_chromium, saved
@@ -140,3 +144,32 @@ def test_links_between_pages_lead_somewhere():
     ]
     assert len(links) > 20
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.slow
+@needs_chromium
+def test_unlabelled_photos_become_a_promise_by_the_day_one_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
+    # The real backbone, on small pictures and with a short search.
+    monkeypatch.setattr(Nested, "image_size", lambda *_: 64)
+    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 64}])
+    monkeypatch.setattr("nested_mil_tf.search.planner._DEFAULT_MINUTES", 0.5)
+    random, truth = np.random.default_rng(0), {}
+    for number in range(200):
+        pixels = random.integers(0, 70, (32, 32, 3), np.uint8)
+        pixels[..., number % 3] += 180
+        (folder := tmp_path / "photos" / f"c{number}").mkdir(parents=True)
+        Image.fromarray(pixels).save(folder / "1.png")
+        truth[folder.name] = ("red", "green", "blue")[number % 3]
+    for line in commands_of("docs/day-one.md"):
+        main(shlex.split(line.replace("dent,crack,scratch", "red,green,blue"))[1:])
+        if "--page" in line:
+            assert (
+                np.mean([row["label"] == truth[row["bag_id"]] for row in read_rows("answers.csv")])
+                > 0.9
+            )
+            decide_on("label.html", tmp_path, truth)
+    metrics = json.loads((tmp_path / "run3" / "metrics.json").read_text())
+    assert metrics["unflagged_share"] > 0.5
+    assert metrics["unflagged_accuracy"] > 0.9

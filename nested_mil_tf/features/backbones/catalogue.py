@@ -66,6 +66,8 @@ BACKBONES = (
         embed_texts=_SIGLIP.embed_texts,
         pixels=pixels.MINUS_ONE_TO_ONE,
         gigaflops=35.4,
+        # The patches and the first block: they raise the cosine to float32 from 0.963 to 0.995.
+        float_layers=5,
         has_coarse_map=False,
         patch=16,
         photo_size=224,

@@ -40,6 +40,8 @@ class BackboneSpec:
 
     has_coarse_map: bool = True
     """Whether its maps shrink stage by stage, so that regions can do without the coarsest."""
+    float_layers: int = 0
+    """So many of its first layers are too sensitive for int8."""
     flattened: bool = False
     """Whether an embedding is the whole last map, not its mean."""
 
