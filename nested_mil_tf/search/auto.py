@@ -98,8 +98,7 @@ def _best_encoder(
         if on_usable:
             on_usable(candidate)
         # The first encoder is only the cheapest, so a second always gets its turn.
-        has_shared = clock.served <= {features_of(own.design) for own in search.tried}
-        if _is_solved(candidate) and len(search.tried) > 1 and has_shared:
+        if _is_solved(candidate) and (len(search.tried) > 1 or clock.served):
             break
     best = best_of(search.tried)
     # Another backbone would slow every answer, so it must be clearly better.

@@ -5,13 +5,13 @@ that follows this plan all take the steps that were taken here.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.search.costs import Costs
+from nested_mil_tf.search.costs import Costs, features_of
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.runner import TrialRunner
 from tf_records import storage
@@ -33,15 +33,16 @@ class OtherWork:
     repeats: int = 0
     """How often the search's trials will be run again, as for cross-validation."""
     later_targets: int = 0
-    served: frozenset[tuple] = frozenset()
-    """The `features_of` what earlier targets' models compute anyway."""
+    served: Sequence[Design] = ()
+    """Of earlier targets' models, whose backbones run anyway."""
 
 
 class Clock:
     def __init__(
         self, plan: Plan, path: str, runner: TrialRunner, costs: Costs, other: OtherWork
     ) -> None:
-        self.plan, self.costs, self.served = plan, costs, other.served
+        self.plan, self.costs = plan, costs
+        self.served = set(map(features_of, other.served))
         self._path, self._runner, self._other = path, runner, other
         self._began = other.began - plan.seconds_spent
 

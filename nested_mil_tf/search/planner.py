@@ -1,5 +1,6 @@
 """Listing the steps that `auto` may take. The clock decides which of them there is time for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from nested_mil_tf.design import Design
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.costs import Costs, photo_work
+from nested_mil_tf.search.clock import OtherWork
+from nested_mil_tf.search.costs import Costs, features_of, photo_work
 from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.privileged import first_design, slack_lambdas
 from nested_mil_tf.search.search import evidence_folds
@@ -30,7 +32,7 @@ _SHARE_FOR_FEATURES = 0.75
 
 
 def new_plan(
-    assignment: Assignment, asked: Design, options: TrainOptions, costs: Costs, evaluates: bool
+    assignment: Assignment, asked: Design, options: TrainOptions, costs: Costs, other: OtherWork
 ) -> Plan:
     if options.plan:
         return replace(read_plan(options.plan, asked), seconds_spent=0)
@@ -43,11 +45,21 @@ def new_plan(
 
     def fit_together(*chosen: Step) -> bool:
         designs = [step.applied_to(start) for step in chosen]
-        seconds = sum(map(costs.features, designs)) + evaluates * costs.evaluation(designs[-1])
+        seconds = sum(map(costs.features, designs)) + other.evaluates * costs.evaluation(
+            designs[-1]
+        )
         return seconds <= _SHARE_FOR_FEATURES * 60 * minutes
 
     steps = list(filter(is_servable, steps))
-    if len(steps) > 1:
+    shared = _shared_steps(steps, start, other.served)
+    if shared:
+        costs.time(shared[0].applied_to(start))
+        known = [own.changes | {"photos_a_view": 0} for own in shared]
+        steps = [
+            *shared,
+            *(own for own in steps if own.changes | {"photos_a_view": 0} not in known),
+        ]
+    elif len(steps) > 1:
         costs.time(steps[0].applied_to(start))
         # With time for only one backbone, the cheapest is the worst bet.
         if not fit_together(*steps[:2]):
@@ -55,7 +67,9 @@ def new_plan(
             steps = [first, *(own for own in steps[1:] if own != first)] if first else steps
     bags = records.labelled("train", "validation")
     can_race = group_count(records, bags) >= _LEAST_RACE_GROUPS
-    entrants = [s for s in steps[1:] if can_race and not s.applied_to(start).can_use_boxes]
+    entrants = [
+        s for s in steps[len(shared) or 1 :] if can_race and not s.applied_to(start).can_use_boxes
+    ]
     wanted = _RACE_PHOTOS * len(bags) // max(int(records.counts[bags].sum()), 1)
     folds = evidence_folds(records, replace(steps[0].applied_to(start), fine_tune=False))
     tuning = fine_tuning_step(assignment, start)
@@ -64,7 +78,7 @@ def new_plan(
         encoders=[step for step in steps if step not in entrants],
         variations=variation_steps(assignment, start),
         lambdas=list(slack_lambdas(asked, options)),
-        fine_tuning=tuning if is_servable(tuning) else None,
+        fine_tuning=tuning if is_servable(tuning) and not shared else None,
         refit=not start.fine_tune,
         minutes=minutes,
         evidence_folds=folds,
@@ -73,6 +87,16 @@ def new_plan(
         most_photo_work=most_work,
         verdicts={},
     )
+
+
+def _shared_steps(steps: list[Step], start: Design, served: Sequence[Design]) -> list[Step]:
+    """Those whose features an earlier target has, of as many photos as it saw."""
+    seen = {features_of(own): own.photos_a_view for own in served}
+    return [
+        replace(step, changes=step.changes | {"photos_a_view": seen[features]})
+        for step in steps
+        if (features := features_of(step.applied_to(start))) in seen and step.changes
+    ]
 
 
 def _most_photo_work(cheapest: Design, milliseconds: float | None, costs: Costs) -> float | None:

@@ -42,6 +42,9 @@ def finalists(search: Search, clock: Clock, start: Design) -> Iterator[Design]:
     for heat, step in sorted(ran, key=lambda pair: -pair[0].figures["score"]):
         if best_of(heats).clearly_beats(heat, _STANDARD_ERRORS_BEHIND) or step.seconds > seconds:
             continue
+        # Beside a backbone that another target needs anyway, one more must show its worth here.
+        if clock.served and not heat.clearly_beats(best_of(heats[: len(done)] or [heat])):
+            continue
         seconds -= step.seconds
         designs = _thinner(step.applied_to(start), search)
         for design in designs if heat is best_of(heats) else designs[:1]:

@@ -127,7 +127,7 @@ class TargetTraining:
             return None
         if not storage.exists(path := self._run.file(PLAN_FILE)):
             asked = self._assignment, self._design, self._options
-            storage.write_json(path, asdict(new_plan(*asked, self._costs, other.evaluates)))
+            storage.write_json(path, asdict(new_plan(*asked, self._costs, other)))
         return read_plan(path, self._design)
 
     def _split(self, first: Design) -> tuple[Fold, str | None]:

@@ -13,7 +13,6 @@ from nested_mil_tf.options import AIMS, DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.column_choice import without_ignored
-from nested_mil_tf.search.costs import features_of
 from nested_mil_tf.search.start import resolve
 from nested_mil_tf.search.target_training import TargetTraining
 from nested_mil_tf.search.workers import own_copy
@@ -49,7 +48,8 @@ def train_run(
             _log.warning("%s", warning)
         for number, (own, folder) in enumerate(zip(targets, folders, strict=True)):
             if not folder.is_finished:
-                later, served = len(targets) - number - 1, _served(folders[:number])
+                later = len(targets) - number - 1
+                served = [own for done in folders[:number] for own in stored_designs(done)]
                 if name := own.description.target_name:
                     _log.info("Target %d of %d: %s.", number + 1, len(targets), name)
                 work = replace(other, later_targets=later, served=served)
@@ -66,7 +66,3 @@ def _options_by_target(records: Records, options: TrainOptions) -> list[TrainOpt
     needing = [n for n, own in DESIGN_FLAGS.items() if own.metadata.get("needs") == "privileged"]
     unset: dict[str, Any] = dict.fromkeys(["privileged", *needing])
     return [every[0], *(replace(own, **unset) for own in every[1:])]
-
-
-def _served(folders: list[RunFolder]) -> frozenset[tuple]:
-    return frozenset(features_of(own) for folder in folders for own in stored_designs(folder))

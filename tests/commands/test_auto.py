@@ -10,6 +10,7 @@ from nested_mil_tf.features.whole_photos import WholePhotoEncoder
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.candidates import Candidate
+from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.costs import Costs, features_of
 from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.planner import new_plan
@@ -40,7 +41,7 @@ def plan(records, **options):
     asked, records = mil.TrainOptions(**options), Records(str(records))
     assignment = assignment_for(records, asked)
     costs = Costs(Workspace(records, records.labelled("train", "validation")))
-    return new_plan(assignment, starting_design(assignment, "float32"), asked, costs, False)
+    return new_plan(assignment, starting_design(assignment, "float32"), asked, costs, OtherWork(0))
 
 
 def backbones(own):

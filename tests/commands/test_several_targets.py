@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.methods.nested.method import Nested
+from nested_mil_tf.model.model_files import stored_designs
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tf_records.records import Records
@@ -145,6 +149,19 @@ def test_audit_and_compare_cover_each_target(mixed, tmp_path):
     assert {name: own["change"] for name, own in summary["targets"].items()} == dict.fromkeys(
         ["colour", "size", "marks", "price"], 0
     )
+
+
+@pytest.mark.slow
+def test_auto_starts_a_later_target_from_the_backbone_that_is_served(mixed, tmp_path, monkeypatch):
+    sizes = [{"image_size": size} for size in (16, 24, 32)]
+    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: sizes)
+    flags = samples.FROZEN | {"image_size": None, "time_budget": 10}
+    mil.train(mixed / "records", tmp_path, mil.TrainOptions(**flags))
+    first, second, *_ = RunFolder(str(tmp_path)).by_target
+    plan = json.loads(Path(second.file("plan.json")).read_text())
+    served = {own.image_size for own in stored_designs(first)}
+    assert {step["changes"]["image_size"] for step in plan["encoders"]} == served
+    assert {step["changes"]["image_size"] for step in plan["entrants"]} == {16, 24, 32} - served
 
 
 def test_a_target_joins_records_without_their_photos(tmp_path):

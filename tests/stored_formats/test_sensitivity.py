@@ -1,6 +1,7 @@
 """The stored answers can fail: weights that are read in the wrong order give other answers."""
 
 import json
+import shutil
 from collections import defaultdict
 
 import numpy as np
@@ -90,13 +91,21 @@ def test_swapping_the_two_parts_of_the_features_changes_the_answers(example):
 @pytest.mark.parametrize(
     "name", slow_except([n for n in UNFINISHED if n != "v1/stopped_auto"], "v1/stopped_quick")
 )
-def test_an_unfinished_run_goes_on_from_its_stored_weights(example):
+def test_an_unfinished_run_goes_on_from_its_stored_weights(example, tmp_path_factory):
     """Training is repeatable, so starting over would reach the stored answers too."""
     trials = sorted((example.run / "trials").iterdir())
     (stopped,) = [trial for trial in trials if not (trial / "held_out.safetensors").exists()]
+    as_stored = shutil.copytree(example.run, tmp_path_factory.mktemp("kept") / "run")
+
+    def resumed_scores():
+        example.resume()
+        return load_file(stopped / "held_out.safetensors")["scores"]
+
+    unswapped = resumed_scores()
+    shutil.rmtree(example.run)
+    shutil.copytree(as_stored, example.run)
     swap_two_arrays(stopped / "checkpoint.safetensors", "network/")
-    example.resume()
-    assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
+    assert abs(resumed_scores() - unswapped).max() > 20 * RESUMED_TOLERANCE
 
 
 @pytest.mark.slow
