@@ -1,4 +1,4 @@
-"""Which cases to label next: unsure ones that are unlike each other, and a few at random."""
+"""Which cases to label next: unsure and typical ones, unlike each other, and some at random."""
 
 import math
 
@@ -8,6 +8,7 @@ from nested_mil_tf.model.interface import OK, Interface
 from nested_mil_tf.prediction.rows import Prediction, lot
 
 _CANDIDATES_A_PICK = 5
+_TYPICAL_SHARE, _MOST_FOR_TYPICAL = 0.4, 1000
 _ALIKE = 0.98
 # Cases with a lower lot are left for the random draws, which would otherwise hold no hard case.
 _KEPT_FOR_DRAWS = 0.25
@@ -69,9 +70,12 @@ def choose(
     rest = rest[np.argsort(-doubts[rest], kind="stable")]
     centred = looks - looks.mean(axis=0)
     units = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
-    candidates = rest[: _CANDIDATES_A_PICK * wanted]
+    unsure = rest[: _CANDIDATES_A_PICK * wanted]
+    # Unsure cases can't show that a model is sure and wrong, as class names often are.
+    some = rest[np.argsort(lots[rest], kind="stable")][:_MOST_FOR_TYPICAL]
+    typical = some[_representatives(units[some], round(_TYPICAL_SHARE * wanted))]
     picked: list[int] = []
-    for at in dict.fromkeys([*candidates[_representatives(units[candidates], wanted)], *rest]):
+    for at in dict.fromkeys([*typical, *unsure[_representatives(units[unsure], wanted)], *rest]):
         if len(picked) == wanted:
             break
         taken = [*drawn, *picked]

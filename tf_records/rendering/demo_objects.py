@@ -2,11 +2,12 @@
 
 import csv
 import itertools
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image
 
 from tf_records.progress import progress
 from tf_records.rendering.toy_houses import ENTRANCES, WINDOWS, toy_house
@@ -55,14 +56,14 @@ def write_demo_manifest(folder: str, bags: int = 360, seed: int = 0, stem: str =
 
 
 def plant_copies(earlier: str, owners: Sequence[str], new: str) -> None:
-    """A darkened photo of each of these `earlier` cases replaces one of a `new` case."""
+    """A photo of each of these `earlier` cases replaces one of a `new` case."""
     firsts = []
     for manifest in (earlier, new):
         with open(manifest, encoding="utf-8") as file:
             rows = reversed(list(csv.DictReader(file)))
             firsts.append({row["bag_id"]: Path(manifest).parent / row["path"] for row in rows})
     for thief, owner in zip(sorted(firsts[1]), owners, strict=False):
-        ImageEnhance.Brightness(Image.open(firsts[0][owner])).enhance(0.95).save(firsts[1][thief])
+        shutil.copyfile(firsts[0][owner], firsts[1][thief])
 
 
 def _with_grain(picture: Image.Image, random: np.random.Generator) -> Image.Image:
