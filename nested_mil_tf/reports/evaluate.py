@@ -66,7 +66,6 @@ def evaluate_run(
         parts = list(map(partial(_on_folds, records, eleven_point), run.by_target, models))
     else:
         predictor = Predictor(*models, precision=precision)
-        check_records(predictor.interface, records)
         parts = _on_split(predictor, run, records, split, paper_protocol, eleven_point)
     for folder, own in zip(run.by_target, parts, strict=True):
         seen = 0 if split == "folds" else int(seen_by(folder, own.records)[own.results.bags].sum())
@@ -138,6 +137,7 @@ def _on_split(
     targets = [records.of_target(model.data.target_name) for model in models]
     listed = [_bags(own, split) for own in targets]
     bags = list(map(judged_bags, (model.task for model in models), targets, listed))
+    check_records(predictor.interface, records)
     scored = (by_the_papers_protocol if paper_protocol else with_every_photo)(
         predictor, targets, bags
     )
