@@ -18,6 +18,7 @@ from tf_records import storage
 from tf_records.bag import Bag, Photo
 
 _INDEX_FILE, _PICTURES_FILE = "index.safetensors", "pictures.bin"
+_MAY_BE_SAME = 0.8
 
 
 class Reuse(NamedTuple):
@@ -173,7 +174,9 @@ class PhotoIndex:
         by_turn[0] += self._prints.standing_out([its_print], own_keys)
         found = {(key, quarters) for quarters, keys in enumerate(by_turn) for key in keys}
         for key, quarters in sorted(found):
-            yield key, likeness(sketch, self._sketch_of(key), enough, quarters)
+            score = likeness(sketch, self._sketch_of(key), enough, quarters)
+            # The kept picture has lost some grain, which must not hide the very same photo.
+            yield key, 1.0 if _MAY_BE_SAME < score < enough and self._holds(key, photo) else score
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]

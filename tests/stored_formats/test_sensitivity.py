@@ -97,7 +97,10 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example, tmp_path_fac
     (stopped,) = [trial for trial in trials if not (trial / "held_out.safetensors").exists()]
     as_stored = shutil.copytree(example.run, tmp_path_factory.mktemp("kept") / "run")
 
+    described = (path := example.source / "records" / "records.json").read_text()
+
     def resumed_scores():
+        path.write_text(described)
         example.resume()
         return load_file(stopped / "held_out.safetensors")["scores"]
 
