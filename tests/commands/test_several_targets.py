@@ -15,6 +15,7 @@ from nested_mil_tf.model.model_files import stored_designs
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows
+from tests.commands.test_server import serving
 from tf_records.records import Records
 
 QUICK = {"recipe": "quick", **samples.FROZEN}
@@ -118,6 +119,18 @@ def test_predictions_are_prefixed_and_the_export_agrees(mixed, tmp_path):
 def test_a_light_export_answers_every_target(mixed, tmp_path):
     new = cases(range(20)).assign(bag_id=range(20), path=[photo(n + 600) for n in range(20)])
     samples.assert_lite_agrees(mixed / "run", new, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_server_answers_every_target(mixed):
+    files = {"photo": ("1.png", (mixed / "1.png").read_bytes())}
+    with serving(run=mixed / "run") as server:
+        reply = server.client.post(
+            "/predict", files=files, data={"bag_id": "c1", "age": "1"}
+        ).json()
+    assert (reply["colour.label"], reply["size.label"]) == ("green", "medium")
+    assert reply["price.value_low"] < 201 < reply["price.value_high"]
+    assert {"marks.label", "review_targets"} <= reply.keys()
 
 
 def test_aims_and_costs_go_to_their_targets(mixed, tmp_path):
