@@ -45,11 +45,7 @@ def grown(name: str, before: Question, given: Question, entries: Sequence[Entry]
         declared = list(dict.fromkeys([*before.declared_classes, *given.declared_classes]))
         names = dict.fromkeys([*before.classes, *declared, *sorted(used)])
         kept = [own for own in names if own in used or own in declared]
-    if len(kept) > limits.MAX_CLASSES:
-        raise InputError(
-            f"{name} has {len(kept):,} classes, and the limit is {limits.MAX_CLASSES:,}. Check "
-            "that the label column holds what its name says, or merge rare values."
-        )
+    check_count(name, "classes", "label", len(kept), limits.MAX_CLASSES)
     amount = before.amount and replace(given.amount or before.amount, name=before.amount.name)
     return replace(
         before,
@@ -58,6 +54,14 @@ def grown(name: str, before: Question, given: Question, entries: Sequence[Entry]
         amount=amount,
         class_descriptions={own: descriptions[own] for own in kept if own in descriptions},
     )
+
+
+def check_count(name: str, kind: str, column: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(
+            f"{name} has {count:,} {kind}, and the limit is {limit:,}. Check that the "
+            f"{column} column holds what its name says, or merge rare values."
+        )
 
 
 def check_targets(name: str, value_name: str, bags: Sequence[BagOutline] | Sequence[Entry]) -> None:

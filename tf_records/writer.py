@@ -17,7 +17,7 @@ from tf_records.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
 from tf_records.losses import check_ids_stay, check_nothing_is_lost, records_to_keep
 from tf_records.preparation import Rejection, check_size, prepare_bags
 from tf_records.progress import progress
-from tf_records.questions import check_targets, further_targets
+from tf_records.questions import check_count, check_targets, further_targets
 from tf_records.records import Description, Entry, Records
 from tf_records.shards import Written, in_splits, write_shards
 from tf_records.splits import BagOutline, assign_splits, with_photos
@@ -123,15 +123,8 @@ def _check_survey(source: Source, survey: Survey) -> None:
 
 
 def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
-    for kind, column, count, limit in (
-        ("classes", "label", len(classes), limits.MAX_CLASSES),
-        ("views", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS),
-    ):
-        if count > limit:
-            raise InputError(
-                f"{source.name} has {count:,} {kind}, and the limit is {limit:,}. Check that the "
-                f"{column} column holds what its name says, or merge rare values."
-            )
+    check_count(source.name, "classes", "label", len(classes), limits.MAX_CLASSES)
+    check_count(source.name, "views", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS)
 
 
 def write_bags(

@@ -20,7 +20,7 @@ class StoredPredictor(Predictor):
     """Its backbones have training's precision, and it draws no box in a whole photo."""
 
     def __init__(self, models: list[Model], records: Records, bags: np.ndarray) -> None:
-        self._records, self._rows = records, records.rows(bags)
+        self._rows = records.rows(bags)
         super().__init__(*models, precision=None)
         self._by_hash = {
             records.photo_hashes[row]: row for row in self._rows if records.holds_photos

@@ -11,8 +11,15 @@ from tf_records.sources.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUF
 
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
 # Where a source has no table, the error for these says which table to give.
-_ALWAYS = ("proposals", "boxes", "input_columns", "column_kinds", "keep_placeholders")
-_OF_NAMES = ("class_names", "several_labels")
+_ALWAYS = (
+    "proposals",
+    "boxes",
+    "input_columns",
+    "column_kinds",
+    "keep_placeholders",
+    "class_names",
+    "several_labels",
+)
 
 
 def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
@@ -50,7 +57,7 @@ def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
     given = as_given(options)
     for option in fields(given):
         value = getattr(given, option.name)
-        if value and option.name not in (*allowed, *_ALWAYS, *_OF_NAMES):
+        if value and option.name not in (*allowed, *_ALWAYS):
             remedy = "Leave it out"
             if option.name in COLUMN_OPTIONS and not options.cases:
                 remedy += ", or give the table that has the column as --cases"
