@@ -13,7 +13,9 @@ from tf_records.filling import CENTRE, CROP_GRID, MIRRORED
 from tf_records.layouts import Layout, row_layout
 from tf_records.photos.decoding import decode_stored, resize_photo
 from tf_records.plan_stage import (
+    AT_ONCE,
     HOST,
+    read_ahead,
     PLAN_SPEC,
     FillRule,
     Plan,
@@ -124,10 +126,10 @@ def _from_records(
             return in_parallel(by_bag, lambda table: (batch, tf.gather_nd(table, wanted)))
 
         encoded = filled_batches(plan, rule).interleave(
-            read, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+            read, num_parallel_calls=AT_ONCE, deterministic=True
         )
         if not framing:
-            return in_parallel(encoded, lambda batch, photos: Loaded(photos, batch.slots))
+            return read_ahead(in_parallel(encoded, lambda batch, own: Loaded(own, batch.slots)))
         return _cropped(_decoded(encoded, framing.scaled_size), framing)
 
     return tf.function(pipeline, input_signature=[PLAN_SPEC, PLACES_SPEC], autograph=False)
@@ -166,4 +168,4 @@ def _cropped(scaled: tf.data.Dataset, framing: Framing) -> tf.data.Dataset:
         cut = tf.map_fn(one, (photos, batch.crops), fn_output_signature=shape)
         return Loaded(tf.cast(cut, tf.float32), batch.slots)
 
-    return in_parallel(scaled, crop).prefetch(tf.data.AUTOTUNE)
+    return read_ahead(in_parallel(scaled, crop))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import tensorflow as tf
 
@@ -12,6 +13,8 @@ from tf_records.filling import Fill
 from tf_records.layouts import Layout
 
 HOST = "/device:CPU:0"
+AT_ONCE = min(joblib.cpu_count(), 16)
+"""Each batch under way takes memory."""
 
 FillRule = tuple[Fill, bool, tuple[int, ...]] | None
 """The part of a `Filling` that a graph is traced for."""
@@ -79,9 +82,16 @@ def filled_batches(plan: Plan, rule: FillRule) -> tf.data.Dataset:
 
 
 def in_parallel(dataset: tf.data.Dataset, stage: Callable[..., Any]) -> tf.data.Dataset:
-    """A stage on as many threads as pay, which keeps the order."""
+    """A stage on every core, which keeps the order."""
     unconverted = tf.autograph.experimental.do_not_convert(stage)
-    return dataset.map(unconverted, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    return dataset.map(unconverted, num_parallel_calls=AT_ONCE, deterministic=True)
+
+
+def read_ahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Without autotuning: closing an iterator waits for the tuner to wake, for up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.prefetch(AT_ONCE).with_options(options)
 
 
 def filled_layouts(layouts: Sequence[Layout]) -> Iterator[Layout]:
@@ -98,6 +108,6 @@ def filled_layouts(layouts: Sequence[Layout]) -> Iterator[Layout]:
 @cache
 def _filling_pipeline(rule: FillRule) -> Callable[[Plan], tf.data.Dataset]:
     def pipeline(plan: Plan) -> tf.data.Dataset:
-        return filled_batches(plan, rule).prefetch(tf.data.AUTOTUNE)
+        return read_ahead(filled_batches(plan, rule))
 
     return tf.function(pipeline, input_signature=[PLAN_SPEC], autograph=False)

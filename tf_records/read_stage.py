@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_records import storage
-from tf_records.plan_stage import HOST, in_parallel
+from tf_records.plan_stage import AT_ONCE, HOST, in_parallel, read_ahead
 from tf_records.records import Records
 
 PHOTOS, VECTORS = "photo/encoded", "vectors/float32"
@@ -59,7 +59,7 @@ def stored_lists(places: Places, key: str) -> tf.data.Dataset:
             return tf.io.parse_single_example(record, {key: listed})[key]
 
     records = tf.data.Dataset.from_tensor_slices(places).interleave(
-        read, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+        read, num_parallel_calls=AT_ONCE, deterministic=True
     )
     return in_parallel(records, parse)
 
@@ -90,6 +90,6 @@ def _vector_pipeline() -> tf.types.experimental.PolymorphicFunction:
         return tf.io.decode_raw(tf.strings.reduce_join(parts), tf.float32)
 
     def pipeline(places: Places) -> tf.data.Dataset:
-        return in_parallel(stored_lists(places, VECTORS), decode).prefetch(tf.data.AUTOTUNE)
+        return read_ahead(in_parallel(stored_lists(places, VECTORS), decode))
 
     return tf.function(pipeline, input_signature=[PLACES_SPEC], autograph=False)
