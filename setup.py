@@ -32,6 +32,7 @@ setup(
     entry_points={"console_scripts": ["nested-mil = nested_mil_launch.main:main"]},
     install_requires=[
         "absl-py",
+        "ai-edge-litert",
         "chardet>=7.8",
         "filelock>=4.7",  # it checks that a lock file was not removed meanwhile
         "huggingface_hub>=2.8",  # keras-hub needs it and does not say so
@@ -64,8 +65,7 @@ setup(
     extras_require={
         "beam": ["apache-beam"],
         "benchmarks": [*SERVE, "httpx", "torch", "torchmil"],
-        "dev": [*SERVE, *TOOLS, "ai-edge-litert", "apache-beam", "gensim"],
-        "lite": ["ai-edge-litert"],
+        "dev": [*SERVE, *TOOLS, "apache-beam", "gensim"],
         "serve": SERVE,
         "word2vec": ["gensim"],
     },

@@ -18,22 +18,23 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.label_choice import choose
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE
 from nested_mil_tf.search.defaults import assignment_for, starting_design
+from nested_mil_tf.search.fixed import fixed_recipe
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.scoring import adapted_summary, summaries
-from nested_mil_tf.search.search import Search, search_folds
+from nested_mil_tf.search.scoring import adapted_summary, scores_of, summaries
+from nested_mil_tf.search.with_columns import with_columns
 from nested_mil_tf.training.machine import best_precision
 from nested_mil_tf.training.workspace import Memo, Workspace
 from tf_records.records import Records
 
 _COUNTS, _DRAWS = (0, 25, 50, 100), 5
+_OPTIONS = TrainOptions(recipe="quick", backbone=KNOWS_NAMES)
 
 
 class _Rounds:
     def __init__(self, records: Records) -> None:
         self.records, self.test, self._models = records, records.labelled("test"), Memo()
         self._train = records.labelled("train", "validation")
-        options = TrainOptions(recipe="quick", backbone=KNOWS_NAMES)
-        self._design: Any = starting_design(assignment_for(records, options), best_precision())
+        self._design: Any = starting_design(assignment_for(records, _OPTIONS), best_precision())
         every = np.union1d(self._train, self.test)
         self._whole = workspace = Workspace(records, every, models=self._models)
         encoder = workspace.encoder(self._design)
@@ -41,19 +42,23 @@ class _Rounds:
         self._looks = dict(zip(every, looks, strict=True))
 
     def scores(self, labelled: np.ndarray, pool: np.ndarray, named: bool) -> list[np.ndarray]:
-        """Of the pool and of the test cases, by the head that `train` would solve for."""
+        """Of the pool and of the test cases, by the model that `quick` would make."""
         records, data = copy.copy(self.records), self.records.description
         names = dict(zip(data.classes, data.classes, strict=True)) if named else {}
         records.description = replace(data, class_descriptions=data.class_descriptions or names)
+        known = set(labelled.tolist())
+        records.entries = [
+            own if at in known else replace(own, labels=None)
+            for at, own in enumerate(records.entries)
+        ]
         workspace = Workspace(records, pool, models=self._models)
         workspace.memo = self._whole.memo
         with tempfile.TemporaryDirectory() as folder:
             runner = TrialRunner(workspace, folder)
-            folds = search_folds(records, (np.sort(labelled), labelled[:0]), 5, 0)
-            found = Search(runner, "", folds, False).attempt(
-                "", replace(self._design, tries_names=named)
-            )
-            return list(map(runner.scorer(found.leading.served), (pool, self.test)))
+            recipe = fixed_recipe(runner, replace(self._design, tries_names=named), _OPTIONS, 5)
+            recipe = with_columns(runner, recipe, 0) if data.columns else recipe
+            chosen = recipe((np.sort(labelled), labelled[:0]), "", None)
+            return [scores_of(runner, chosen, bags)[0] for bags in (pool, self.test)]
 
     def accuracies(self, seed: int, named: bool) -> list[float]:
         random = np.random.default_rng(seed)

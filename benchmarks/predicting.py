@@ -25,7 +25,7 @@ def run(bench: Bench) -> list[Row]:
     bags = list(read_source(str(bench.scratch / "manifest.csv")).bags)
 
     def ours() -> None:
-        with EarlierPhotos(None, served.interface) as earlier:
+        with EarlierPhotos(None, served.interface.copy_bar) as earlier:
             list(predictions(served, bags, False, earlier, 0))
 
     arguments = photos["path"].tolist(), side, bench.precision

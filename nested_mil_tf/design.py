@@ -42,8 +42,13 @@ class Design:
         "Train the backbone too; --nofine_tune keeps it frozen.", False, needs="backbone"
     )
     precision: Precision = flag(
-        "Of the backbone in training; bfloat16 by default where the processor has it.", "float32"
+        "Of the backbone in training. By default it is bfloat16 where the processor has it, and "
+        "int8 where that saves time.",
+        "float32",
     )
+
+    may_quantise: bool = False
+    """Whether training's features of whole photos may come from the backbone in int8."""
 
     dense_layers: bool = False
     """Use the backbone's pretrained fully connected layers where the method's paper does."""
@@ -116,13 +121,13 @@ class Design:
         return None
 
     @property
-    def cell_side(self) -> int:
-        """The long side at which photos are also seen as a grid of cells; 0 if they are not."""
+    def square_side(self) -> int:
+        """The long side at which photos are also seen as a grid of squares; 0 if they are not."""
         return 0
 
     @property
     def can_use_boxes(self) -> bool:
-        return bool(self.region_choice or self.cell_side)
+        return bool(self.region_choice or self.square_side)
 
     @property
     def crops_photos(self) -> bool:
@@ -142,8 +147,8 @@ class Design:
         parts = [f"{self.backbone} at {self.image_size} px" if self.backbone else self.method]
         if self.region_choice and not self.region_choice.with_coarsest_map:
             parts.append("fine maps only")
-        if self.cell_side:
-            parts.append(f"regions at {self.cell_side} px")
+        if self.square_side:
+            parts.append(f"regions at {self.square_side} px")
         if self.photos_a_view:
             parts.append(f"trained on {self.photos_a_view} of a view's photos")
         if self.fine_tune:

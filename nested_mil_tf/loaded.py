@@ -140,7 +140,7 @@ class LoadedModel:
         from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
         from nested_mil_tf.prediction.rows import predictions
 
-        with EarlierPhotos(self._run, self._served.interface, self._memory) as earlier:
+        with EarlierPhotos(self._run, self._served.interface.copy_bar, self._memory) as earlier:
             for prediction in predictions(
                 self._served, read.bags, explain, earlier, self._spot_share
             ):

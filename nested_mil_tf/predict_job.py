@@ -1,8 +1,7 @@
 """`predict`: the model, the source and the files, put together."""
 
 from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,14 +51,14 @@ def run_prediction(
         with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
             served, read = _unlabelled(Records(source), choice)
         # Reuse among the records' own cases is for `audit` to find.
-        searched: tuple[Any, Any] = None, replace(served.interface, copy_bar=None)
+        earlier = EarlierPhotos()
     else:
         served = choice.opened()
         read = announced(read_for(served.interface, source, options))
-        searched = choice.run_folder, served.interface
+        earlier = EarlierPhotos(choice.run_folder, served.interface.copy_bar, wishes.memory)
     to_label = LabelChoice(served.interface, count, wishes.spot_share) if count else None
-    with ExitStack() as opened:
-        earlier, on_case = opened.enter_context(EarlierPhotos(*searched, wishes.memory)), None
+    with earlier, ExitStack() as opened:
+        on_case = None
         if wishes.page:
             page = ReviewPage(wishes.page, served, read.name, wishes.explain or bool(count))
             on_case = opened.enter_context(page).add
@@ -76,7 +75,8 @@ def _unlabelled(records: Records, choice: ModelChoice) -> tuple[Served, Source]:
 
     data = records.description
     cases = LazyBags(lambda: map(records.whole, bags.tolist()), len(bags))
+    names = tuple(data.feature_names)
     source = Source(
-        data.source, cases, data.method, data.task, feature_names=tuple(data.feature_names)
+        data.source, cases, data.method, data.task, feature_names=names, is_prepared=True
     )
     return choice.opened_on(records, bags), source

@@ -22,6 +22,7 @@ ORDER = (
         "design",
         "stored",
         "keras_settings",
+        "litert",
         "kinds",
         "layers",
         "tasks",

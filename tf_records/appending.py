@@ -14,6 +14,7 @@ from tf_records import storage, writer
 from tf_records.bag import Bag, Question, Source
 from tf_records.beam_shards import BeamJob
 from tf_records.checks import write_warning_lists
+from tf_records.description import Description
 from tf_records.destination import adding
 from tf_records.errors import InputError
 from tf_records.fitting_in import check_fits, in_the_records_terms
@@ -22,7 +23,7 @@ from tf_records.merging import differences, facts, is_stranger, merged
 from tf_records.preparation import PreparedBag, Rejection, check_size, prepare_bags
 from tf_records.progress import progress
 from tf_records.questions import further_targets, grown
-from tf_records.records import Description, Entry, Records, added_name
+from tf_records.records import Entry, Records, added_name
 from tf_records.shards import ShardWriter, in_splits
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing

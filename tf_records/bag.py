@@ -170,6 +170,8 @@ class Source:
     further_targets: tuple[Question, ...] = ()
     label_type: str = "str"
     class_descriptions: Mapping[str, str] = field(default_factory=dict)
+    is_prepared: bool = False
+    """Whether its photos come from records, and so are upright, reduced and sound already."""
 
     @property
     def value_name(self) -> str:

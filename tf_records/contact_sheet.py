@@ -17,7 +17,7 @@ from tf_records.layouts import default_slots
 from tf_records.records import Entry, Records
 
 _BAGS = 16
-_CELL, _GAP, _CAPTION, _HEADER = 112, 4, 170, 22
+_THUMBNAIL, _GAP, _CAPTION, _HEADER = 112, 4, 170, 22
 _MOST_SLOTS = 4
 _LINE = 15
 _SMALLEST_BOX = 14
@@ -91,7 +91,7 @@ def is_contact_sheet(path: str) -> bool:
     content = storage.read_bytes(path)
     try:
         with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
-            rows, rest = divmod(image.height - _HEADER, _CELL + _GAP)
+            rows, rest = divmod(image.height - _HEADER, _THUMBNAIL + _GAP)
             fits = 0 < rows <= _BAGS and not rest
             edge = (0, 0, 1, image.height)
             return fits and image.crop(edge).getcolors() == [(image.height, _BACKGROUND)]
@@ -112,7 +112,7 @@ def contact_sheet(records: Records) -> bytes:
     )
     chosen = np.unique(np.linspace(0, len(by_target) - 1, _BAGS).round().astype(int))
     slots = np.minimum(default_slots(records), _MOST_SLOTS)
-    step = _CELL + _GAP
+    step = _THUMBNAIL + _GAP
     lefts = _CAPTION + np.cumsum([0, *(slots * step + 3 * _GAP)])
     sheet = Image.new("RGB", (int(lefts[-1]), _HEADER + len(chosen) * step), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
@@ -125,7 +125,9 @@ def contact_sheet(records: Records) -> bytes:
         for name, left, count in zip(names, lefts, slots, strict=False):
             for column, photo in enumerate([p for p in bag.photos if p.sub_bag == name][:count]):
                 outlines = [Box("", box.corners) for box in photo.boxes or ()]
-                sheet.paste(thumbnail(photo, _CELL, outlines), (int(left) + column * step, top))
+                sheet.paste(
+                    thumbnail(photo, _THUMBNAIL, outlines), (int(left) + column * step, top)
+                )
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")
     return encoded.getvalue()

@@ -6,7 +6,7 @@ import numpy as np
 
 Fill = Literal["masked", "reproduction", "random", "optimization"]
 
-# A crop is a cell of a square grid of offsets; adding MIRRORED flips it left to right.
+# A crop is a point on a square grid of offsets; adding MIRRORED flips it left to right.
 CROP_GRID = 9
 MIRRORED = CROP_GRID**2
 CENTRE = MIRRORED // 2

@@ -6,8 +6,9 @@ from typing import Any
 
 from tf_records import writer
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Answer, Bag, Source
+from tf_records.description import Description
 from tf_records.errors import InputError
-from tf_records.records import Description, Records
+from tf_records.records import Records
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, listing
 from tf_records.sources.tables.table import column_key
@@ -86,8 +87,6 @@ def check_fits(source: Source, survey: writer.Survey, data: Description) -> None
         problem = f"has other features than the records' {listing(data.feature_names)}"
     elif has_labels if data.value_name else source.value_name:
         problem = "and the records differ in their target: one has amounts, the other labels"
-    elif source.task == "several_labels" != data.task:
-        problem = "has a case with several labels or none, and the records have one a case"
     else:
         return
     raise InputError(f"{source.name} {problem}. Correct it, or write new records without --append.")

@@ -15,7 +15,6 @@ from tf_records.photos.decoding import decode_stored, resize_photo
 from tf_records.plan_stage import (
     AT_ONCE,
     HOST,
-    read_ahead,
     PLAN_SPEC,
     FillRule,
     Plan,
@@ -24,6 +23,7 @@ from tf_records.plan_stage import (
     filled_batches,
     in_parallel,
     joined,
+    read_ahead,
 )
 from tf_records.progress import progress
 from tf_records.read_stage import (

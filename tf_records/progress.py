@@ -21,6 +21,7 @@ class _Whole(NamedTuple):
 
     step: str = ""
     deadline: float | None = None
+    expected_end: float | None = None
     turns_after: int = 0
     """How often work like this is still to come."""
 
@@ -40,12 +41,13 @@ def part_of(**known: Any) -> Iterator[None]:
 
 def _of_the_whole(left: float, size: float) -> str:
     """For work of `size` seconds, of which some are `left`."""
-    step, deadline, turns_after = _whole.get()
+    step, deadline, expected_end, turns_after = _whole.get()
     said = [step] * bool(step)
     if deadline is not None:
         said.append(f"at most about {_clock(max(deadline - monotonic(), left))} left in all")
-    elif turns_after:
-        said.append(f"about {_clock(left + turns_after * size)} left in all")
+    elif expected_end is not None or turns_after:
+        expected = expected_end - monotonic() if expected_end else 0
+        said.append(f"about {_clock(max(expected, left + turns_after * size))} left in all")
     return f" ({'; '.join(said)})" * bool(said)
 
 

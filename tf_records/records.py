@@ -5,14 +5,15 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from tf_records import schema, storage, version_1, version_2
-from tf_records.bag import Answer, Bag, Column, Question, Split
+from tf_records.bag import Answer, Bag, Question, Split
+from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.reviews import Review, review_in
@@ -25,68 +26,6 @@ CONTACT_SHEET_FILE = "contact_sheet.png"
 
 Configuration = tuple[bool, ...]
 """Which sub-bags a bag has."""
-
-
-@dataclass(frozen=True)
-class Description:
-    source: str
-    method: str
-    """The one that suits the source. It, the task and the input are known by name alone here."""
-    task: str
-    classes: Sequence[str]
-    input: str
-    sub_bags: Sequence[str]
-    feature_width: int | None
-    """None for photos."""
-    feature_names: Sequence[str]
-    """Empty where the source gave none."""
-    stored_size: int
-    source_names_test: bool
-    rejected_photos: int
-    bag_count: int
-    fingerprint: str
-    """Follows the bags' content, labels and splits, and not where they are stored."""
-    columns: Sequence[Column] = ()
-    amount: Column | None = None
-    group_column: str | None = None
-    """The user's own name for it, which prediction looks for."""
-    source_names_splits: bool = False
-    """If it named any, appended cases are never made test cases."""
-    declared_classes: Sequence[str] = ()
-    """Those of a format or an order, which stay though no case has them."""
-    source_flags: Mapping[str, Any] = field(default_factory=dict)
-    """The flags that the user described the latest source with."""
-    dates: Column | None = None
-    target_name: str = ""
-    """Only where there are several targets."""
-    label_type: str = "str"
-    """The name of the Python type that the labels came as."""
-    class_descriptions: Mapping[str, str] = field(default_factory=dict)
-    """Of the classes that the user named, each in the words that it is looked for by."""
-    further_targets: Sequence[Question] = ()
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        columns = [Column(**column) for column in stored.get("columns", ())]
-        own: dict[str, Any] = {**stored, "columns": columns}
-        # Version 2 kept only the name of the amount.
-        if name := own.pop("value_name", ""):
-            own["amount"] = {"name": name, "kind": "number"}
-        own |= {name: own.get(name) and Column(**own[name]) for name in ("amount", "dates")}
-        own["further_targets"] = [
-            Question(**target | {"amount": target["amount"] and Column(**target["amount"])})
-            for target in own.get("further_targets", ())
-        ]
-        return cls(**own)
-
-    @property
-    def questions(self) -> list[Question]:
-        first = Question(**{own.name: getattr(self, own.name) for own in fields(Question)})
-        return [first, *self.further_targets]
-
-    @property
-    def value_name(self) -> str:
-        return self.amount.name if self.amount else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,8 +180,8 @@ class Records:
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bag and the sub-bag of each row."""
-        cells = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
-        return np.divmod(cells, self.counts.shape[1])
+        places = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
+        return np.divmod(places, self.counts.shape[1])
 
     def stand_ins(self, rows: np.ndarray, most: int) -> np.ndarray:
         """Past the first `most` of a sub-bag, each row gives way to one of those. 0 keeps all."""

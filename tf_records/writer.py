@@ -11,6 +11,7 @@ from tf_records import limits, records, storage
 from tf_records.bag import Source, Split
 from tf_records.beam_shards import BeamJob
 from tf_records.checks import write_warning_lists
+from tf_records.description import Description
 from tf_records.destination import check_destination, replacing
 from tf_records.errors import InputError
 from tf_records.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
@@ -18,7 +19,7 @@ from tf_records.losses import check_ids_stay, check_nothing_is_lost, records_to_
 from tf_records.preparation import Rejection, check_size, prepare_bags
 from tf_records.progress import progress
 from tf_records.questions import check_count, check_targets, further_targets
-from tf_records.records import Description, Entry, Records
+from tf_records.records import Entry, Records
 from tf_records.shards import Written, in_splits, write_shards
 from tf_records.splits import BagOutline, assign_splits, with_photos
 from tf_records.spreadsheet import REJECTIONS_HEADER, has_header, write_rejections

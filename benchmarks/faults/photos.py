@@ -29,7 +29,7 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
     checked = Predictor(model)
 
     def predicted(bags: Sequence[Bag], predictor: Predictor = checked) -> list[Prediction]:
-        with EarlierPhotos(folder, predictor.interface) as earlier:
+        with EarlierPhotos(folder, predictor.interface.copy_bar) as earlier:
             return list(predictions(predictor, bags, False, earlier, 0))
 
     def given(reason: str, made: Sequence[Prediction]) -> list[bool]:

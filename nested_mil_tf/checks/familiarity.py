@@ -39,14 +39,21 @@ class Familiarity:
     """Of oddness: a case's mean, a case's worst instance, and an instance worth naming."""
 
     @classmethod
-    def fitted(cls, features: np.ndarray, owners: np.ndarray, same_units: bool) -> Self:
-        """`owners` are the instances' cases. It finds nothing odd until it is given `with_bars`."""
+    def fitted(
+        cls, features: np.ndarray, owners: np.ndarray, same_units: bool, with_prints: bool = True
+    ) -> Self:
+        """`owners` are the instances' cases. It finds nothing odd until it is given `with_bars`.
+
+        Oddness alone needs far fewer axes than prints do.
+        """
         count, width = features.shape
         spread = features.std(axis=0)
         scale = np.zeros(0, np.float32) if same_units else np.where(spread > 0, spread, 1)
         scaled = _scaled(features, scale).numpy()
         centre = scaled.mean(axis=0)
-        shared = _shared_axes(scaled - centre, owners)
+        shared = _shared_axes(
+            scaled - centre, owners, PRINT_WIDTH if with_prints else 2 * _USUAL_AXES
+        )
         at_random = np.random.default_rng(0).normal(size=(width, PRINT_WIDTH - shared.shape[1]))
         axes = np.linalg.qr(np.hstack([shared, at_random]))[0]
         axes = np.pad(axes, [[0, 0], [0, PRINT_WIDTH - axes.shape[1]]]).astype(np.float32)
@@ -93,10 +100,10 @@ class Familiarity:
         return as_a_whole | tf.reduce_any(used & (oddness > worst_bar), axis=1), used & named
 
 
-def _shared_axes(centred: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _shared_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
     """Principal axes [width, axes]: too few to span the cases, and none that points at one."""
     cases, places = np.unique(owners, return_inverse=True)
-    most = min(PRINT_WIDTH, centred.shape[1], len(cases) // FEWEST_CASES)
+    most = min(wanted, centred.shape[1], len(cases) // FEWEST_CASES)
     along, _, axes = randomized_svd(centred, max(most, 1), n_iter=2, random_state=0)
     parts = np.stack([np.bincount(places, own**2) for own in along.T])
     # Each axis's parts add up to 1, so this is the number of cases that it effectively rests on.

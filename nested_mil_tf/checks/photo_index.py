@@ -4,10 +4,13 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple, Self
 
+import joblib
 import numpy as np
 
 from nested_mil_tf.checks.copies import likeness
@@ -19,6 +22,7 @@ from tf_records.bag import Bag, Photo
 
 _INDEX_FILE, _PICTURES_FILE = "index.safetensors", "pictures.bin"
 _MAY_BE_SAME = 0.8
+_BAGS_AHEAD = 64
 
 
 class Reuse(NamedTuple):
@@ -81,10 +85,14 @@ class PhotoIndex:
     @classmethod
     def write(cls, folder: str, bags: Iterable[tuple[Bag, Described]]) -> None:
         with cls() as index, storage.new_file(storage.join(folder, _PICTURES_FILE)) as pictures:
-            for bag, described in bags:
-                for content in index._enter(bag, described):
-                    size = pictures.write(index._sketch(content).encoded)
-                    index._entries.ends.append(index._entries.ends[-1] + size)
+            for bag, described, kept in _sketched(bags):
+                for (at, photo), (outline, picture) in zip(
+                    _usable(bag, described), kept, strict=True
+                ):
+                    index._list(
+                        bag.id, photo.name, described.prints[at], outline, described.oddness[at]
+                    )
+                    index._entries.ends.append(index._entries.ends[-1] + pictures.write(picture))
         arrays = {
             "prints": index._prints.stored(),
             "outlines": index._outlines.stored(),
@@ -94,14 +102,10 @@ class PhotoIndex:
 
     def add(self, bag: Bag, described: Described) -> None:
         self._added.seek(0, 2)
-        for content in self._enter(bag, described):
-            self._entries.ends.append(self._entries.ends[-1] + self._added.write(content))
-
-    def _enter(self, bag: Bag, described: Described) -> Iterator[bytes]:
         for at, photo in _usable(bag, described):
             outline = self._sketch(_content(photo)).outlines[0]
             self._list(bag.id, photo.name, described.prints[at], outline, described.oddness[at])
-            yield _content(photo)
+            self._entries.ends.append(self._entries.ends[-1] + self._added.write(_content(photo)))
 
     def _list(
         self, case: str, name: str, its_print: np.ndarray, outline: np.ndarray, oddness: float = 0
@@ -188,6 +192,21 @@ class PhotoIndex:
             return picture
         self._added.seek(start - self._entries.ends[self._stored])
         return self._added.read(end - start)
+
+
+def _sketched(
+    bags: Iterable[tuple[Bag, Described]],
+) -> Iterator[tuple[Bag, Described, list[tuple[np.ndarray, bytes]]]]:
+    """With each usable photo's outline and picture, worked out on every core."""
+
+    def sketch(bag: Bag, described: Described) -> tuple:
+        sketches = [Sketch.of(_content(photo)) for _, photo in _usable(bag, described)]
+        return bag, described, [(own.outlines[0], own.encoded) for own in sketches]
+
+    left = iter(bags)
+    with ThreadPoolExecutor(joblib.cpu_count()) as threads:
+        while some := list(islice(left, _BAGS_AHEAD)):
+            yield from list(threads.map(sketch, *zip(*some, strict=True)))
 
 
 def _usable(bag: Bag, described: Described) -> list[tuple[int, Photo]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.experiments.gaps import paired_gap
-from nested_mil_tf.experiments.nested_cells import (
+from nested_mil_tf.experiments.nested_accuracies import (
     PRETRAINING,
     STAGES,
     accuracies,

@@ -11,8 +11,8 @@ import numpy as np
 from nested_mil_tf.features.backbones.spec import BackboneSpec
 from nested_mil_tf.stored.cache_folder import cache_folder
 from tf_records import storage
+from tf_records.description import Description
 from tf_records.errors import InputError
-from tf_records.records import Description
 
 
 def class_vectors(backbone: BackboneSpec, data: Description) -> np.ndarray:

@@ -4,7 +4,7 @@ import json
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import keras
@@ -15,6 +15,7 @@ from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.base import Encoder, Instances, Part, Tensors
 from nested_mil_tf.features.encoding_workers import EncodingWorkers
 from nested_mil_tf.features.feature_cache import cached_features
+from nested_mil_tf.features.quantised import in_int8, int8_features, lite_file
 from tf_records.pipelines import Framing, RepeatedPhotos, pixel_batches
 from tf_records.records import Records
 
@@ -47,7 +48,8 @@ class PhotoEncoder(Encoder):
     @cached_property
     def key(self) -> str:
         plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"
-        parts = (self.backbone.fingerprint, self.scaled_size, self.design.precision, plan)
+        precision = "int8" if in_int8(self.design) else self.design.precision
+        parts = (self.backbone.fingerprint, self.scaled_size, precision, plan)
         return "-".join(map(str, [*parts, _FEATURES_VERSION]))
 
     @property
@@ -91,6 +93,11 @@ class PhotoEncoder(Encoder):
 
     def _compiled(self, device: str | None) -> Compiled:
         """For batches of one size. On a CPU, XLA pays only for transformers in float32."""
+        if in_int8(self.design):
+            exact = replace(self, design=replace(self.design, precision="float32"))
+            return int8_features(
+                self.key, lambda: lite_file(exact.parts()["whole"], self.design, True)
+            )
         uses_xla = self.backbone.embedding == "tokens" and self.design.precision == "float32"
         with tf.device(device):
             blocks = self.copy_blocks() if device else self.blocks

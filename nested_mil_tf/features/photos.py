@@ -8,8 +8,8 @@ import tensorflow as tf
 from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.base import Encoder, Input, Tensors
-from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.features.regions import RegionEncoder
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.features.whole_photos import WholePhotoEncoder
 from nested_mil_tf.kinds.instances import PhotoKind
 from tf_records.photos.decoding import PHOTO_STATUSES, decode_photos
@@ -17,13 +17,13 @@ from tf_records.photos.decoding import PHOTO_STATUSES, decode_photos
 
 class Photos(PhotoKind, Input):
     needs_backbone = True
-    encoders = (WholePhotoEncoder, RegionEncoder, CellEncoder)
+    encoders = (WholePhotoEncoder, RegionEncoder, SquareEncoder)
     explains_instances = True
 
     def plan_encoder(self, design: Design, backbone: Backbone | None) -> Encoder:
         assert backbone
-        if design.cell_side:
-            return CellEncoder.planned_for(design, backbone, self.schema.stored_size)
+        if design.square_side:
+            return SquareEncoder.planned_for(design, backbone, self.schema.stored_size)
         kind = RegionEncoder if design.region_choice else WholePhotoEncoder
         return kind.planned(design, backbone)
 

@@ -22,7 +22,7 @@ _GRID_STRIDE = 16
 
 
 def windows(grid: int) -> list[list[int]]:
-    """Corners, in cells, of squares of 2, 4, 8... cells, half overlapping, and of the whole."""
+    """Corners, on the map, of squares of side 2, 4, 8..., half overlapping, and of the whole."""
     corners = []
     size = 2
     while size < grid:

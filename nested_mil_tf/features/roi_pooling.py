@@ -4,7 +4,7 @@ from functools import cache
 
 import tensorflow as tf
 
-# Keeps a corner that lies on a cell's edge from rounding into the next cell.
+# Keeps a corner that lies on a position's edge from rounding into the next position.
 _EDGE = 1e-3
 
 
@@ -12,7 +12,7 @@ def roi_pool(maps: tf.Tensor, regions: tf.Tensor, bins: int) -> tf.Tensor:
     """Pools maps [photos, side, side, channels] to [photos, regions, bins * bins * channels].
 
     `regions` are corners: [photos, regions, 4], or a constant [regions, 4] for every photo. A bin
-    takes every cell that it touches, and at least one.
+    takes every position that it touches, and at least one.
 
     A bin is the union of four overlapping blocks whose sides are powers of two, so the maxima of
     all such blocks are found once, however many regions there are.
@@ -40,14 +40,14 @@ def roi_pool(maps: tf.Tensor, regions: tf.Tensor, bins: int) -> tf.Tensor:
 
     tables = [block_maxima(int(y), int(x)) for y, x in needed]
     sizes = [table.shape[1] * table.shape[2] for table in tables]
-    cells = tf.concat(
+    positions = tf.concat(
         [tf.reshape(table, [-1, n, channels]) for table, n in zip(tables, sizes, strict=True)], 1
     )
     starts = tf.scatter_nd(needed, tf.cumsum(sizes, exclusive=True), [side.bit_length()] * 2)
     start = tf.gather_nd(starts, tf.stack([level_y, level_x], axis=-1))
     width = side + 1 - 2**level_x
     a, b, c, d = (
-        tf.gather(cells, start + y * width + x, axis=1, batch_dims=0 if shared else 1)
+        tf.gather(positions, start + y * width + x, axis=1, batch_dims=0 if shared else 1)
         for y in (top, lower_top)
         for x in (left, further_left)
     )

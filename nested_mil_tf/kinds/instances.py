@@ -13,7 +13,7 @@ from tf_records.sources.names import listing
 from tf_records.sources.tables.table import column_key
 
 MOST_PROPOSALS = 500
-CELL = 32
+SQUARE = 32
 """In pixels: the side of the squares in which small marks are looked for."""
 # In squares. A strip is run with a margin above and below, so that its edges see what is around.
 STRIP, MARGIN = 24, 2

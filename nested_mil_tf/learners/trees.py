@@ -31,6 +31,14 @@ class Trees:
     """[trees, nodes, outputs]."""
     bias: np.ndarray
 
+    @classmethod
+    def none(cls, outputs: int) -> "Trees":
+        """One leaf, which scores nothing."""
+        leaf, zeros = np.zeros((1, 1), np.int32), np.zeros(outputs, np.float32)
+        return cls(
+            leaf, leaf.astype(np.float32), np.stack([leaf, leaf], -1), zeros[None, None], zeros
+        )
+
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         features = _at_least_one(features)
         count, nodes, depth = *self.features.shape, self.features.shape[1].bit_length() - 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nested_mil_tf.kinds.instances import CELL, MARGIN, STRIP
+from nested_mil_tf.kinds.instances import MARGIN, SQUARE, STRIP
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -41,12 +41,12 @@ def features(
 def _with_squares(
     photo: Image.Image, whole: np.ndarray, plan: Mapping[str, Any], strip: Function
 ) -> np.ndarray:
-    size = np.array([photo.height, photo.width], np.float32) / CELL
+    size = np.array([photo.height, photo.width], np.float32) / SQUARE
     grid = np.maximum((size * min(np.float32(plan["side"]) / size.max(), 1)).round(), 1).astype(int)
-    scaled, row = resized(photo, *grid * CELL), [grid, whole]
+    scaled, row = resized(photo, *grid * SQUARE), [grid, whole]
     for top in range(0, grid[0], STRIP):
         above = min(top, MARGIN)
-        squares = strip(scaled[None, (top - above) * CELL : (top + STRIP + MARGIN) * CELL])
+        squares = strip(scaled[None, (top - above) * SQUARE : (top + STRIP + MARGIN) * SQUARE])
         row.append(squares[above : above + STRIP].ravel())
     most, flat = np.finfo(np.float16).max, np.concatenate(row)
     return np.pad(flat.clip(-most, most), (0, plan["shape"][0] - len(flat))).astype(np.float16)

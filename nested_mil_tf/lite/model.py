@@ -10,7 +10,7 @@ import numpy as np
 from nested_mil_tf.checks.reasons import CHECKS, SEPARATOR
 from nested_mil_tf.lite import encoders
 from nested_mil_tf.lite.cells import CellReader, folded
-from nested_mil_tf.lite.graphs import Arrays, Graph, check_runtime
+from nested_mil_tf.litert.graph import Arrays, Graph
 from nested_mil_tf.model.export_folder import LITE_FILE, newest
 from nested_mil_tf.model.interface import ANSWER, DESCRIBE, NO_PHOTOS, OK, TO_TAG, Interface
 from nested_mil_tf.stored import FORMAT_VERSION
@@ -22,7 +22,6 @@ class LiteModel:
     """It takes cases that `check_fits` has passed, with prepared photos."""
 
     def __init__(self, folder: str, described: Mapping[str, Any] | None = None) -> None:
-        check_runtime()
         self._folder, path = newest(folder), storage.join(newest(folder), LITE_FILE)
         self._described = described = described or storage.read_json(path)
         storage.check_format_version(path, described["format_version"], FORMAT_VERSION)

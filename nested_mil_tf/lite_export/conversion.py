@@ -1,21 +1,14 @@
 """Converting a predictor's encoders and its numeric graph to LiteRT files."""
 
-import contextlib
-import io
-import re
-from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from nested_mil_tf.features.backbones.catalogue import BACKBONES
-from nested_mil_tf.features.base import Encoder, Part, Tensors
+from nested_mil_tf.features.base import Encoder, Tensors
 from nested_mil_tf.features.columns import ReadCells
-from nested_mil_tf.keras_settings import silenced_errors
-from nested_mil_tf.lite_export.float_layers import with_float_layers
+from nested_mil_tf.features.quantised import lite_file
+from nested_mil_tf.litert.converting import converted
 from nested_mil_tf.model.answering import Outputs
 from nested_mil_tf.model.export_folder import LITE_FILE
 from nested_mil_tf.model.model import Model
@@ -26,7 +19,6 @@ from tf_records import storage
 from tf_records.errors import InputError
 
 Described = dict[str, Any]
-_FLOAT_LAYERS = {spec.name: spec.float_layers for spec in BACKBONES}
 
 
 def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Described:
@@ -35,11 +27,7 @@ def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Descri
         raise InputError("A light export can't take region proposals. Export a SavedModel.")
     for at, encoder in enumerate(predictor.encoders.values()):
         for name, part in encoder.parts().items():
-            specs = {"pixels": tf.TensorSpec(part.shape, name="pixels")}
-            content, _ = converted(partial(_features, part), specs, quantised)
-            if count := quantised and _FLOAT_LAYERS.get(encoder.design.backbone or ""):
-                exact, _ = converted(partial(_features, part), specs)
-                content = with_float_layers(content, exact, count)
+            content = lite_file(part, encoder.design, quantised)
             storage.write_bytes(storage.join(folder, f"encoder_{at}_{name}.tflite"), content)
     return {
         "format_version": FORMAT_VERSION,
@@ -49,10 +37,6 @@ def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Descri
         "known_cells": list(map(_known_cells, predictor.models)),
         "outputs": {},
     }
-
-
-def _features(part: Part, inputs: Tensors) -> Outputs:
-    return {"features": part.function(inputs["pixels"])}
 
 
 def write_answers(predictor: Predictor, folder: str, described: Described) -> None:
@@ -101,28 +85,6 @@ def unpacked(
         encoded,
         [cells(at) if own.stack else None for at, own in enumerate(predictor.models)],
     )
-
-
-def converted(
-    function: Callable[[Tensors], Outputs],
-    specs: Mapping[str, tf.TensorSpec],
-    quantised: bool = False,
-) -> tuple[bytes, list[str]]:
-    """With the names of its outputs, in order."""
-    traced = tf.function(function, autograph=False).get_concrete_function(specs)
-    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantised else []
-    try:
-        with silenced_errors(), contextlib.redirect_stdout(io.StringIO()):
-            return converter.convert(), sorted(traced.structured_outputs)
-    except Exception as error:  # The converter's own type is not public.
-        if not (lacking := sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))):
-            raise
-        raise InputError(
-            f"This model can't be a light export: LiteRT has no {', '.join(lacking)}, which it "
-            "uses. Export a SavedModel."
-        ) from error
 
 
 def _shape(encoder: Any) -> list[int]:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from nested_mil_tf.features.base import Tensors
 from nested_mil_tf.learners.combining import combined
-from nested_mil_tf.lite.graphs import check_runtime
 from nested_mil_tf.lite.model import LiteModel
 from nested_mil_tf.lite_export.conversion import (
     numeric_specs,
@@ -43,7 +42,6 @@ _TOLERANCE = 1e-2
 
 
 def export_lite(run: RunFolder, aims: Mapping[str, Any], quantised: bool, folder: str) -> str:
-    check_runtime()
     predictor = Predictor(*aimed_models(run, aims))
     if quantised and not all(own.parts() for own in predictor.encoders.values()):
         raise InputError("--precision=int8 is for a frozen backbone, and this model has none.")

@@ -10,7 +10,7 @@ import numpy as np
 from nested_mil_tf.kinds.answers import ANSWER_KINDS, AnswerKind
 from nested_mil_tf.kinds.instances import INSTANCE_KINDS, InstanceKind
 from tf_records.bag import ONLY_SUB_BAG, Column
-from tf_records.records import Description
+from tf_records.description import Description
 
 ANSWER, DESCRIBE, EXPLAIN = "serving_default", "describe", "explain"
 EFFECTS = "effects"

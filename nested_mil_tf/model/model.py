@@ -25,7 +25,7 @@ from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.model.interface import Target
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
-from tf_records.records import Description
+from tf_records.description import Description
 
 
 @dataclass(frozen=True)

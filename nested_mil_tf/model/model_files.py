@@ -29,7 +29,7 @@ from nested_mil_tf.stored import FORMAT_VERSION, version_1
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import TASKS, Task
 from tf_records import storage
-from tf_records.records import Description
+from tf_records.description import Description
 
 Json = dict[str, Any]
 _AXES = "axes"

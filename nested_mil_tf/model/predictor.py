@@ -16,7 +16,7 @@ from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.model.answering import Answerer, Outputs, merged
 from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EFFECTS, EXPLAIN, TO_TAG, Interface
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.requests import Read, Request, input_specs, read_request
+from nested_mil_tf.model.requests import Request, input_specs, read_request
 from nested_mil_tf.model.signatures import Signatures
 from nested_mil_tf.model.wording import worded
 from nested_mil_tf.training.machine import best_precision
@@ -59,7 +59,8 @@ class Predictor(Signatures):
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
         """Those that would give the same features are one."""
         data, design = self.models[0].data, blueprint.design
-        design = replace(design, precision=self._precision or design.precision)
+        if self._precision:
+            design = replace(design, precision=self._precision, may_quantise=False)
         made = INPUTS[data.input](data).stored_encoder(blueprint.encoder_plan, design, backbone)
         return self.encoders.setdefault(made.key, made)
 
@@ -108,9 +109,9 @@ class Predictor(Signatures):
     def _answer(
         self, inputs: Mapping[str, tf.Tensor], explain: bool, locate: bool = False
     ) -> Outputs:
-        read = read_request(inputs, self.interface, list(self.encoders.values()))
+        read = read_request(inputs, self.interface, self._instances)
         instances = dict(zip(self.encoders, read.instances, strict=True))
-        encoded = {key: self._encoded(key, own, read, inputs) for key, own in instances.items()}
+        encoded = {key: self._encoded(key, own, read.request) for key, own in instances.items()}
         pixels = instances if locate else {}
         numeric = self.numeric(read.request, encoded, self.cells(inputs), explain, pixels)
         of_photos = {"photo_status": read.photo_status} if explain else {}
@@ -139,9 +140,13 @@ class Predictor(Signatures):
             }
         )
 
-    def _encoded(self, key: str, instances: tf.Tensor, read: Read, inputs: Tensors) -> tf.Tensor:
+    def _instances(self, inputs: Tensors, places: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        kind = INPUTS[self.interface.input](self.interface)
+        return kind.read(inputs, places, list(self.encoders.values()))
+
+    def _encoded(self, key: str, instances: tf.Tensor, request: Request) -> tf.Tensor:
         """An encoder that only tags runs only if a photo lacks its view."""
-        encoder, request = self.encoders[key], read.request
+        encoder = self.encoders[key]
         if any(member.encoder is encoder for member in self.members):
             return encoder(instances, request.extras)
         return tf.cond(

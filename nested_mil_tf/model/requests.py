@@ -1,11 +1,11 @@
 """How a request's tensors become instances and slots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.features.base import Tensors
 from nested_mil_tf.features.inputs import INPUTS
 from nested_mil_tf.features.proposals import or_whole_photo
 from nested_mil_tf.layers.text import folded
@@ -46,12 +46,16 @@ def input_specs(interface: Interface) -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def read_request(inputs: Tensors, interface: Interface, encoders: Sequence[Encoder]) -> Read:
+InstanceReader = Callable[[Tensors, tf.Tensor], tuple[list[tf.Tensor], tf.Tensor]]
+"""As `Input.read`, for all of a model's encoders."""
+
+
+def read_request(inputs: Tensors, interface: Interface, read: InstanceReader) -> Read:
     given = INPUTS[interface.input](interface).given(inputs)
     sub_bags = _sub_bags(inputs, interface, given)
     unknown = given & (sub_bags == UNKNOWN)
     places = tf.where(given & ~tf.reduce_any(unknown, axis=1, keepdims=True))
-    instances, statuses = INPUTS[interface.input](interface).read(inputs, places, encoders)
+    instances, statuses = read(inputs, places)
     usable = places[statuses == OK]
     count = tf.shape(usable)[0]
     numbers = tf.scatter_nd(usable, tf.range(count) + 1, tf.shape(given, tf.int64)) - 1

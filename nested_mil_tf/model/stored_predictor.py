@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from nested_mil_tf.features.base import Tensors
 from nested_mil_tf.model.answering import Outputs
+from nested_mil_tf.model.interface import OK
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.predictor import Predictor
-from nested_mil_tf.model.requests import Read
+from nested_mil_tf.model.requests import Request
 from nested_mil_tf.training.placement import Placement
 from tf_records.layouts import row_layout
 from tf_records.records import Records
@@ -20,32 +21,41 @@ class StoredPredictor(Predictor):
     """Its backbones have training's precision, and it draws no box in a whole photo."""
 
     def __init__(self, models: list[Model], records: Records, bags: np.ndarray) -> None:
-        self._rows = records.rows(bags)
         super().__init__(*models, precision=None)
-        self._by_hash = {
-            records.photo_hashes[row]: row for row in self._rows if records.holds_photos
-        }
-        self._features = {
-            key: own.encoded(records, self._rows, Placement().encoding_workers)
-            for key, own in self.encoders.items()
-            if self._by_hash and own.frozen and not own.has_regions
-        }
+        rows, workers = records.rows(bags), Placement().encoding_workers
+        are_cached = (
+            records.holds_photos
+            and len(rows)
+            and all(own.frozen and not own.has_regions for own in self.encoders.values())
+        )
+        cached = self.encoders if are_cached else {}
+        self._by_hash = {records.photo_hashes[row]: row for row in rows if are_cached}
+        self._features = {key: own.encoded(records, rows, workers) for key, own in cached.items()}
 
     def _answer(
         self, inputs: Mapping[str, tf.Tensor], explain: bool, locate: bool = False
     ) -> Outputs:
         return super()._answer(inputs, explain)
 
-    def _encoded(self, key: str, instances: tf.Tensor, read: Read, inputs: Tensors) -> tf.Tensor:
-        if key not in self._features:
-            return super()._encoded(key, instances, read, inputs)
+    def _instances(self, inputs: Tensors, places: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        if not self._features:
+            return super()._instances(inputs, places)
+        photos = tf.gather_nd(inputs["photos"], places)
+        return [self._looked_up(key, photos) for key in self.encoders], tf.fill(
+            tf.shape(photos), OK
+        )
 
-        def looked_up(photos: np.ndarray) -> np.ndarray:
-            rows = [self._by_hash[photo_hash(own)] for own in photos] or self._rows[:1]
-            (loaded,) = self._features[key]([row_layout(np.array(rows))])
+    def _encoded(self, key: str, instances: tf.Tensor, request: Request) -> tf.Tensor:
+        return instances if self._features else super()._encoded(key, instances, request)
+
+    def _looked_up(self, key: str, photos: tf.Tensor) -> tf.Tensor:
+        width = self.encoders[key].feature_width
+
+        def features_of(photos: np.ndarray) -> np.ndarray:
+            if not len(photos):
+                return np.zeros((0, width), np.float32)
+            rows = np.array([self._by_hash[photo_hash(own)] for own in photos])
+            (loaded,) = self._features[key]([row_layout(rows)])
             return np.asarray(loaded.instances, np.float32)
 
-        features = tf.numpy_function(
-            looked_up, [inputs["photos"][read.request.numbers >= 0]], tf.float32
-        )
-        return tf.ensure_shape(features, [None, self.encoders[key].feature_width])
+        return tf.ensure_shape(tf.numpy_function(features_of, [photos], tf.float32), [None, width])

@@ -1,6 +1,6 @@
 """Where in a photo the evidence lies, for a member that sees photos whole.
 
-A cell of the backbone's last map adds to a score, to first order, by its part of the embedding
+A position of the backbone's last map adds to a score, to first order, by its part of the embedding
 times the score's gradient there. This is HiResCAM (Draelos and Carin, 2020).
 """
 
@@ -41,7 +41,7 @@ def telling_regions(
 
 
 def around_the_peak(shares: tf.Tensor) -> tf.Tensor:
-    """[photos, 4]: the box around the cells [photos, side, side] that stand out the most."""
+    """[photos, 4]: the box around the positions [photos, side, side] that stand out the most."""
     peak, mean = (own(shares, [1, 2], keepdims=True) for own in (tf.reduce_max, tf.reduce_mean))
     is_high = shares >= tf.minimum(mean + _SHARE_OF_THE_PEAK * (peak - mean), peak)
     side = shares.shape[1]

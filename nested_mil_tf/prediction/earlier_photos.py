@@ -7,7 +7,6 @@ from typing import Self
 from nested_mil_tf.checks.memory import Memory
 from nested_mil_tf.checks.photo_index import PhotoIndex, Reuse
 from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.prediction.answers import described_in
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag
@@ -18,9 +17,10 @@ _log = logging.getLogger(__name__)
 
 class EarlierPhotos:
     def __init__(
-        self, run: RunFolder | None, interface: Interface, memory: str | None = None
+        self, run: RunFolder | None = None, bar: float | None = None, memory: str | None = None
     ) -> None:
-        self._bar, folder = interface.copy_bar, None
+        """Without the model's `bar` for a copy, it looks for none."""
+        self._bar, folder = bar, None
         if memory is not None and not self._bar:
             raise InputError(
                 "--memory is for finding reused photos, and this model looks for none."

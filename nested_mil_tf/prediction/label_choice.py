@@ -23,7 +23,7 @@ class LabelChoice:
         self._doubts: list[float] = []
         self._looks: list[np.ndarray] = []
 
-    def add(self, prediction: Prediction, group: str | None) -> None:
+    def add(self, prediction: Prediction) -> None:
         answer, photos = prediction.answer, len(prediction.bag.photos)
         if prediction.row["status"] != OK or prediction.reuses:
             return
@@ -34,7 +34,7 @@ class LabelChoice:
                 [own.kind.estimates_in(own.own(answer)) for own in self._interface.targets]
             )
         self._ids.append(prediction.bag.id)
-        self._groups.append(group or prediction.bag.id)
+        self._groups.append(prediction.as_given.group or prediction.bag.id)
         self._lots.append(lot(prediction.bag))
         self._doubts.append(prediction.priority)
         self._looks.append(look.astype(np.float32))

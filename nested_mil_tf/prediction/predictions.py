@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from nested_mil_tf.checks.reasons import CHECKS
 from nested_mil_tf.model.interface import OK, Interface, Served
@@ -16,7 +15,7 @@ from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, Predictio
 from nested_mil_tf.prediction.ranked_rows import RankedRows
 from nested_mil_tf.prediction.rows import Prediction, header, predictions, reasons_in
 from tf_records import storage
-from tf_records.bag import Bag, Source
+from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.left_out import account, all_left_out, write_left_out
 from tf_records.preparation import Rejection, check_size
@@ -25,8 +24,7 @@ from tf_records.spreadsheet import table_rows, write_rejections
 
 _log = logging.getLogger(__name__)
 
-OnCase = Callable[[Bag, Prediction], None]
-"""Takes a bag as its source gave it, and its prediction."""
+OnCase = Callable[[Prediction], None]
 
 
 def write_predictions(
@@ -49,15 +47,16 @@ def write_predictions(
         if files.explain:
             files.remove_earlier_evidence()
             write_evidence = open_files.enter_context(table_rows(files.evidence, EVIDENCE_HEADER))
-        made = predictions(served, source.bags, files.explain, earlier, spot_share)
-        pairs = zip(progress(made, "Predicting", total, "cases"), source.bags, strict=True)
-        for number, (prediction, as_given) in enumerate(pairs, 1):
-            bag, rejected, _, _, row = prediction
+        made = predictions(
+            served, source.bags, files.explain, earlier, spot_share, source.is_prepared
+        )
+        for number, prediction in enumerate(progress(made, "Predicting", total, "cases"), 1):
+            bag, row = prediction.bag, prediction.row
             if to_label:
-                to_label.add(prediction, as_given.group)
+                to_label.add(prediction)
             elif for_a_person and (row["review"] or row["spot_check"]):
-                for_a_person(as_given, prediction)
-            rejections += rejected
+                for_a_person(prediction)
+            rejections += prediction.rejections
             rows.add(prediction)
             tally.update(review=int(row["review"]), unanswered=int(row["status"] != OK))
             tally.update(reasons_in(row), spot_checks=int(row["spot_check"]))
@@ -101,14 +100,14 @@ def write_predictions(
 
 def _show(served: Served, source: Source, chosen: Mapping[str, bool], for_a_person: OnCase) -> None:
     bags = [bag for bag in source.bags if bag.id in chosen]
-    with EarlierPhotos(None, replace(served.interface, copy_bar=None)) as none:
-        for bag, own in zip(bags, predictions(served, bags, True, none, 0), strict=True):
-            marks = {"spot_check": chosen[bag.id], "label_next": True}
-            for_a_person(bag, own._replace(row=own.row | marks))
+    with EarlierPhotos() as none:
+        for own in predictions(served, bags, True, none, 0, source.is_prepared):
+            marks = {"spot_check": chosen[own.bag.id], "label_next": True}
+            for_a_person(own._replace(row=own.row | marks))
 
 
 def check_source(source: Source, interface: Interface) -> int:
-    """Counts the bags, and finds what would stop the job before any of it is done."""
+    """Counts the bags, and finds what would stop the job before a photo is opened."""
     interface.instances.check_features(source.feature_names, source.name)
     total, has_proposals = 0, False
     for bag in source.bags:

@@ -1,8 +1,8 @@
 """The rows of predictions.csv as plain values, whatever they are then written to."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
 from nested_mil_tf.prediction.prediction_files import first_columns
 from tf_records.bag import Bag
-from tf_records.preparation import Rejection, prepare_bags
+from tf_records.preparation import PreparedBag, Rejection, prepare_bags
 
 _ALL_REJECTED = "all_photos_rejected"
 
@@ -41,6 +41,8 @@ class Prediction(NamedTuple):
     answer: Answer
     reuses: Sequence[Reuse]
     row: Row
+    as_given: Bag
+    """With paths in place of photos, where the source has them."""
 
     def evidence(self, interface: Interface) -> list[Evidence]:
         """For an answer that was explained."""
@@ -75,18 +77,24 @@ def header(interface: Interface) -> list[str]:
 
 
 def predictions(
-    served: Served, bags: Iterable[Bag], explain: bool, earlier: EarlierPhotos, spot_share: float
+    served: Served,
+    bags: Iterable[Bag],
+    explain: bool,
+    earlier: EarlierPhotos,
+    spot_share: float,
+    are_prepared: bool = False,
 ) -> Iterator[Prediction]:
-    """One for each of a source's bags, in their order. Their photos join the `earlier` ones."""
-    waiting = deque[Sequence[Rejection]]()
-
-    def usable() -> Iterator[Bag]:
-        for prepared in prepare_bags(bags, served.interface.stored_size):
-            waiting.append(prepared.rejections)
-            yield prepared.bag
-
-    for bag, answer in answers(served, usable(), explain):
-        yield predicted(served.interface, bag, waiting.popleft(), answer, earlier, spot_share)
+    """One for each of a source's bags, in one pass. Their photos join the `earlier` ones."""
+    as_given, to_prepare = tee(bags)
+    prepared, to_answer = tee(
+        (PreparedBag(bag, (), 0) for bag in to_prepare)
+        if are_prepared
+        else prepare_bags(to_prepare, served.interface.stored_size)
+    )
+    answered = answers(served, (own.bag for own in to_answer), explain)
+    for (bag, answer), given, ready in zip(answered, as_given, prepared, strict=True):
+        made = predicted(served.interface, bag, ready.rejections, answer, earlier, spot_share)
+        yield made._replace(as_given=given)
         earlier.add(bag, answer)
 
 
@@ -101,7 +109,7 @@ def predicted(
     reuses = earlier.reuses(bag, answer)
     row = answer_row(interface, bag, answer, len(rejections), reuses)
     row["spot_check"] = lot(bag) < spot_share
-    return Prediction(bag, rejections, answer, reuses, row)
+    return Prediction(bag, rejections, answer, reuses, row, as_given=bag)
 
 
 def answer_row(

@@ -62,7 +62,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     unanswered = {
         bag for bags, own in zip(labelled, estimates, strict=True) for bag in set(bags) - own.keys()
     }
-    with EarlierPhotos(run, predictor.interface) as earlier:
+    with EarlierPhotos(run, predictor.interface.copy_bar) as earlier:
         photos = _Photos(models[0], records, earlier.index)
         described = _described(predictor, records, earlier.index, estimates, unanswered)
         findings = [finding for own in described for finding in photos.findings(*own)]

@@ -23,8 +23,6 @@ _log = logging.getLogger(__name__)
 _MOST_MEMBERS = 3
 _SOLVED_LOSS = 0.03
 _SOLVED_BAGS = 100
-# An epoch of fine-tuning the top of a backbone, in forward passes; and building its graphs.
-_PASSES_AN_EPOCH, _TUNING_GRAPHS_SECONDS = 1, 60
 
 
 def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, clock: Clock) -> Recipe:
@@ -36,7 +34,7 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, clock
         search = Search(runner, prefix, folds, on_usable is not None)
         best = _best_encoder(search, clock, start, on_usable)
         # The variations were chosen for the first design, with regions or without.
-        if not _is_solved(best) and bool(best.design.cell_side) == bool(start.cell_side):
+        if not _is_solved(best) and bool(best.design.square_side) == bool(start.square_side):
             best = _varied(search, best, clock)
         best = with_slack(search, best, asked, options, _lambdas(best, clock, options))
         if not _is_solved(best):
@@ -159,12 +157,7 @@ def _with_fine_tuning(search: Search, best: Candidate, start: Design, clock: Clo
     if plan.fine_tuning is None:
         return best
     design = plan.fine_tuning.applied_to(start)
-
-    def seconds() -> float:
-        one_pass = clock.costs.one_pass(replace(design, fine_tune=False))
-        return _TUNING_GRAPHS_SECONDS + _PASSES_AN_EPOCH * design.epochs * one_pass
-
-    if not clock.allows("fine-tuning", best.design, seconds):
+    if not clock.allows("fine-tuning", best.design, partial(clock.costs.fine_tuning, design)):
         return best
     tuned = search.attempt(design.label(), design, first_fold_only=True)
     frozen = best.on(tuned.held_out)

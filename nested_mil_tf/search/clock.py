@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.search.costs import Costs, features_of
+from nested_mil_tf.search.costs import Costs, features_of, photo_work
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.runner import TrialRunner
 from tf_records import storage
@@ -20,6 +20,7 @@ from tf_records import storage
 _CANDIDATES_TO_FINISH, _CANDIDATES_A_TARGET = 3, 8
 _SHARE_KEPT_BACK = 0.03
 _FLOAT32_EXTRA = 1.5
+_GIGAFLOPS_WORTH_TIMING, _CHECKS_SECONDS_A_PHOTO = 10_000, 0.003
 IN_FLOAT32 = "evaluating in float32"
 
 
@@ -35,6 +36,22 @@ class OtherWork:
     later_targets: int = 0
     served: Sequence[Design] = ()
     """Of earlier targets' models, whose backbones run anyway."""
+
+
+def expected_seconds(costs: Costs, design: Design, other: OtherWork) -> float:
+    """Roughly, of a recipe without a budget and what follows it; 0 if it is not worth timing."""
+    passes = design.epochs if design.fine_tune else 1
+    if passes * costs.photos * photo_work(design) < _GIGAFLOPS_WORTH_TIMING:
+        return 0
+    if design.fine_tune:
+        trainings = (1 + other.repeats) * (1 + other.later_targets)
+        seconds = trainings * costs.fine_tuning(design)
+    else:
+        costs.load(design)
+        seconds = costs.features(design)
+    in_float32 = 1 + _FLOAT32_EXTRA * (design.precision != "float32")
+    evaluation = in_float32 * costs.evaluation(design) if other.evaluates else 0
+    return seconds + evaluation + _CHECKS_SECONDS_A_PHOTO * costs.photos
 
 
 class Clock:

@@ -10,8 +10,12 @@ from nested_mil_tf.methods.base import Assignment, Settings
 from nested_mil_tf.methods.named_classes import needs_names
 from nested_mil_tf.options import DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.tasks import TASKS
+from nested_mil_tf.training.machine import has_quick_int8
 from tf_records.errors import InputError
 from tf_records.records import Records
+
+# Twice as many photos as win back the time of converting the backbone.
+_PHOTOS_FOR_INT8 = {"float32": 2000, "bfloat16": 8000}
 
 
 def assignment_for(records: Records, options: TrainOptions) -> Assignment:
@@ -35,6 +39,7 @@ def starting_design(assignment: Assignment, precision: Precision) -> Design:
         backbone = spec_for(given.get("backbone", "vgg16" if paper else usual))
         settled |= {"backbone": backbone.name, "precision": precision}
         settled["image_size"] = method.image_size(backbone, paper)
+        settled["may_quantise"] = "precision" not in given and _int8_pays(records, precision)
         if paper or not backbone.pretrained:
             settled["fine_tune"] = True
     settled |= _design_flags(assignment, name)
@@ -45,6 +50,10 @@ def starting_design(assignment: Assignment, precision: Precision) -> Design:
     if has_captions and given.get("towers") != "individual":
         settings.setdefault("privileged", "captions")
     return DESIGNS[name](**settings)
+
+
+def _int8_pays(records: Records, precision: Precision) -> bool:
+    return records.row_count >= _PHOTOS_FOR_INT8[precision] and has_quick_int8()
 
 
 def _design_flags(assignment: Assignment, method: str) -> Settings:

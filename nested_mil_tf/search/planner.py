@@ -102,7 +102,7 @@ def _shared_steps(steps: list[Step], start: Design, served: Sequence[Design]) ->
 def _most_photo_work(cheapest: Design, milliseconds: float | None, costs: Costs) -> float | None:
     if milliseconds is None:
         return None
-    served = replace(cheapest, precision="float32")
+    served = replace(cheapest, precision="float32", may_quantise=False)
     costs.time(served)
     if (least := 1000 * costs.a_photo(served)) > milliseconds:
         raise InputError(

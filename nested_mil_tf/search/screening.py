@@ -124,6 +124,8 @@ def _fitted(
     if len(bags) < _LEAST_BAGS or not folds:
         return whole, oddness
     for others, own in folds:
-        without = Familiarity.fitted(features[others], owners[others], same_units)
+        without = Familiarity.fitted(
+            features[others], owners[others], same_units, with_prints=False
+        )
         oddness[own] = without.oddness(features[own])
     return whole.with_bars(oddness, owners), oddness

@@ -48,7 +48,7 @@ def variation_steps(assignment: Assignment, start: Design) -> list[Step]:
 
 
 def fine_tuning_step(assignment: Assignment, start: Design) -> Step | None:
-    is_open = "fine_tune" not in assignment.given and not (start.fine_tune or start.cell_side)
+    is_open = "fine_tune" not in assignment.given and not (start.fine_tune or start.square_side)
     if is_open and start.backbone and spec_for(start.backbone).pretrained:
         return Step("fine-tuning", {"fine_tune": True})
     return None

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import time
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from nested_mil_tf.runs.work_folder import PLAN_FILE
 from nested_mil_tf.search.auto import auto_recipe
 from nested_mil_tf.search.calibrated import flags_of, held_out_cases, to_model, untagged_cases
 from nested_mil_tf.search.candidates import Candidate, described
-from nested_mil_tf.search.clock import Clock, OtherWork
+from nested_mil_tf.search.clock import Clock, OtherWork, expected_seconds
 from nested_mil_tf.search.costs import Costs
 from nested_mil_tf.search.cross_validation import cross_validate, validated_bags
 from nested_mil_tf.search.drift import drifting_dates
@@ -87,7 +88,12 @@ class TargetTraining:
 
     def finish(self, other: OtherWork) -> None:
         plan = self._plan(other)
-        with part_of(deadline=plan and other.began + 60 * plan.minutes - plan.seconds_spent):
+        if plan:
+            end = {"deadline": other.began + 60 * plan.minutes - plan.seconds_spent}
+        else:
+            seconds = expected_seconds(self._costs, self._design, other)
+            end = {"expected_end": time.monotonic() + seconds} if seconds else {}
+        with part_of(**end):
             self._finish(plan, other)
 
     def _finish(self, plan: Plan | None, other: OtherWork) -> None:
@@ -151,7 +157,7 @@ class TargetTraining:
         else:
             fixed = self._design, self._options, self._run.started()["fixed_folds"]
             recipe, sole = fixed_recipe(runner, *fixed), sole_design(*fixed)
-        if runner.records.description.columns and not needs_names(runner.records):
+        if runner.records.description.columns:
             return with_columns(runner, recipe, self._options.seed), None
         return recipe, sole if runner.records.dates is None else None
 

@@ -15,6 +15,7 @@ from nested_mil_tf.search.column_experts import fit_experts
 from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import cells_of, spread
+from nested_mil_tf.search.taught_columns import photos_should_teach, with_taught_columns
 from tf_records.folds import Fold, row_folds
 
 _log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ def with_columns(runner: TrialRunner, for_photos: Recipe, seed: int) -> Recipe:
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         train, validation = (bags[runner.records.counts[bags].any(axis=1)] for bags in split)
         chosen = for_photos((train, validation), prefix, on_usable)
+        if photos_should_teach(runner, chosen):
+            return with_taught_columns(runner, chosen)
         if on_usable:
             _log.info("Fitting models of the columns, to stack with that of the photos.")
         return _stacked(runner, chosen, split, seed)

@@ -1,10 +1,10 @@
 """What the tasks whose answers are labels share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,6 @@ from nested_mil_tf.layers.text import joined
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
     Decision,
-    ErrorCues,
     Figures,
     HeldOut,
     Metrics,
@@ -22,6 +21,7 @@ from nested_mil_tf.tasks.base import (
     Truth,
 )
 from nested_mil_tf.tasks.costs import listed_costs
+from nested_mil_tf.tasks.label_calibration import LabelCalibration
 from nested_mil_tf.tasks.logit_lines import Line
 from nested_mil_tf.tasks.review_bar import (
     REVIEW_EVERYTHING,
@@ -33,7 +33,6 @@ from nested_mil_tf.tasks.review_bar import (
 from nested_mil_tf.tasks.review_rule import (
     FLAG_ALL,
     USUAL_TARGET,
-    ReviewRule,
     default_target,
     ladder,
     recall_targets,
@@ -50,50 +49,6 @@ _ROUNDING = 1e-6
 _LEAST_CASES = 30
 RETREAT = np.linspace(1, 0, 21).tolist()
 """How much is kept of a fit that loses to the guess, in the order tried."""
-
-
-@dataclass(frozen=True)
-class LabelCalibration(ReviewRule, ABC):
-    costs_type: ClassVar[Any]
-
-    scales: Sequence[float]
-    """A class's logit is its score times its scale, plus its offset."""
-    offsets: Sequence[float]
-    thresholds: Sequence[float]
-    """With several labels a bag, the probability from which each is given."""
-    prior: Sequence[float]
-    """Each class's share in training."""
-    commonest: Sequence[bool] | None = None
-    """The best constant answer in training. Models before version 3 have none."""
-
-    def logits(self, scores: tf.Tensor) -> tf.Tensor:
-        logits = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
-        return logits + tf.constant(self.offsets)
-
-    @abstractmethod
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
-        """Probabilities."""
-
-    @abstractmethod
-    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
-        """The labels given, bool [bags, classes], where no costs are known."""
-
-    @abstractmethod
-    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor: ...
-
-    def decide(self, estimates: tf.Tensor) -> Decision:
-        estimates = tf.convert_to_tensor(estimates, tf.float32)
-        given = self._choose(estimates)
-        priority = 1 - self._confidence(estimates, given)
-        if self.costs:
-            given, priority = self.costs_type(**self.costs).cheapest(estimates)
-        confidence = self._confidence(estimates, given)
-        unsure = self.unsure(estimates, given, confidence, priority)
-        return Decision(given, confidence, unsure, priority)
-
-    def by_the_bar_alone(self) -> Self:
-        plain = ReviewRule(target_accuracy=self.target_accuracy, review_below=self.review_below)
-        return replace(self, **vars(plain))
 
 
 class LabelTask(Task):
@@ -160,12 +115,10 @@ class LabelTask(Task):
     def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> LabelCalibration:
         """Without held-out bags, scores are added to the guess and every answer is for review."""
         trained_on = held_out.trained_on
-        unfitted = self.calibration_type(
-            scales=[1.0] * self.outputs,
+        unfitted = replace(
+            self.plain_calibration(),
             offsets=self._logits_of(shares_in(trained_on)).tolist(),
-            thresholds=[0.5] * self.outputs,
             prior=trained_on.targets.mean(axis=0).tolist(),
-            target_accuracy=USUAL_TARGET,
             commonest=self._commonest(trained_on.targets).tolist(),
         )
         fitted = self._fitted(unfitted, held_out)
@@ -175,14 +128,18 @@ class LabelTask(Task):
         """For scores that are logits already, where a fit would follow a few hard cases."""
         targets, count = held_out.trained_on.targets, self.outputs
         prior = (targets.sum(axis=0) + 1) / (len(targets) + count)
-        plain = self.calibration_type(
+        return self.aimed(replace(self.plain_calibration(), prior=prior.tolist()), held_out, flags)
+
+    def plain_calibration(self) -> LabelCalibration:
+        """It takes the scores as they are."""
+        count = self.outputs
+        return self.calibration_type(
             scales=[1.0] * count,
             offsets=[0.0] * count,
             thresholds=[0.5] * count,
-            prior=prior.tolist(),
+            prior=[1 / count] * count,
             target_accuracy=USUAL_TARGET,
         )
-        return self.aimed(plain, held_out, flags)
 
     def _fitted(self, start: Any, held_out: HeldOut) -> LabelCalibration:
         """The best line, drawn towards the guess until it loses in no figure."""

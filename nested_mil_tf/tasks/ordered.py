@@ -9,7 +9,8 @@ import tensorflow as tf
 from scipy import special
 
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, LabelCalibration
+from nested_mil_tf.tasks.label_calibration import LabelCalibration
+from nested_mil_tf.tasks.labels import LEAST_PROBABILITY
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
 from nested_mil_tf.tasks.shares import is_clear, mean_interval
 from tf_records.records import Records

@@ -35,6 +35,15 @@ def best_precision() -> Precision:
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         native = all(d.get("compute_capability", (0,))[0] >= 8 for d in details)
     else:
-        cpu = Path("/proc/cpuinfo")
-        native = cpu.exists() and bool({"avx512_bf16", "amx_bf16"} & set(cpu.read_text().split()))
+        native = _processor_has("avx512_bf16", "amx_bf16")
     return "bfloat16" if native else "float32"
+
+
+def has_quick_int8() -> bool:
+    """Without these instructions, int8 is hardly faster than float32."""
+    return not tf.config.get_visible_devices("GPU") and _processor_has("avx512_vnni", "avx_vnni")
+
+
+def _processor_has(*any_of: str) -> bool:
+    described = Path("/proc/cpuinfo")
+    return described.exists() and not set(described.read_text().split()).isdisjoint(any_of)

@@ -150,3 +150,25 @@ def test_picks_are_unsure_unlike_each_other_and_no_copies():
     assert doubts[picked[3:]].mean() > 0.75
     assert len(set(kinds[picked])) == 5
     assert len({at % 100 for at in (*drawn, *picked)}) == 10
+
+
+@pytest.mark.parametrize("labelled", [0, 12])
+def test_columns_learn_from_the_photos_of_unlabelled_cases(photos, tmp_path, labelled):
+    numbers = np.arange(150)
+    frame = pd.DataFrame({"bag_id": numbers, "path": [str(photos / f"{n}.png") for n in numbers]})
+    frame["paint"] = np.array(["rust", "moss", "sky"])[numbers % 3]
+    frame["label"] = pd.Series(np.array(COLOURS)[numbers[:labelled] % 3])
+    flags = mil.SourceOptions(class_names=COLOURS, input_columns=["paint"])
+    model = mil.fit(frame, tmp_path / "run", flags, OPTIONS)
+    without_photos = frame[["bag_id", "paint"]][:3].assign(path="")
+    assert model.predict(without_photos)["label"].tolist() == list(COLOURS)
+    mil.export(tmp_path / "run", tmp_path / "light", format="lite")
+    assert mil.load(tmp_path / "light").predict(without_photos)["label"].tolist() == list(COLOURS)
+
+
+def test_the_records_own_cases_are_answered_without_decoding_a_photo(photos, tmp_path, monkeypatch):
+    mil.train(tmp_path / "records", tmp_path / "run", OPTIONS)
+    monkeypatch.delattr("tf_records.preparation.prepare_photo")
+    monkeypatch.delattr("nested_mil_tf.features.photos.decode_photos")
+    mil.predict(tmp_path / "records", tmp_path / "out.csv", run=tmp_path / "run")
+    assert accuracy(read_rows(tmp_path / "out.csv")) > 0.8

@@ -62,7 +62,7 @@ def test_a_frozen_backbones_fills_score_the_same_from_features_as_from_pixels(
     frozen = replace(TINY, fine_tune=False, precision="float32", epochs=2)
     mil.experiment("fills", nested.records, tmp_path, frozen, seeds=1)
     fills = means(tmp_path / "fills.csv")
-    monkeypatch.setattr("nested_mil_tf.experiments.nested_cells._frozen_feed", lambda *_: None)
+    monkeypatch.setattr("nested_mil_tf.experiments.nested_accuracies._frozen_feed", lambda *_: None)
     mil.experiment("fills", nested.records, tmp_path / "pixels", frozen, seeds=1)
     assert means(tmp_path / "pixels" / "fills.csv") == fills
     assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()

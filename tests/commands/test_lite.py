@@ -17,9 +17,9 @@ import tensorflow as tf
 import nested_mil_tf as mil
 from nested_mil_tf.features.columns import ColumnEncoder
 from nested_mil_tf.lite.cells import CellReader
-from nested_mil_tf.lite.graphs import Graph
-from nested_mil_tf.lite_export.conversion import converted
-from nested_mil_tf.lite_export.float_layers import with_float_layers
+from nested_mil_tf.litert.converting import converted
+from nested_mil_tf.litert.float_layers import with_float_layers
+from nested_mil_tf.litert.graph import Graph
 from tests import spellings
 from tests.commands import samples
 from tf_records.bag import Column

@@ -17,7 +17,7 @@ from nested_mil_tf.training.checkpoint import Checkpoint
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.workspace import Workspace
 from tests.records.builders import VECTOR_WIDTH
-from tf_records.records import Description
+from tf_records.description import Description
 
 IMAGE_SIZE = 16
 TUNED_CNN = {"backbone": SMALL_CNN, "image_size": IMAGE_SIZE, "fine_tune": True}

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from tests.records.builders import PHOTO_SIDE, alternating_bags, photo_bag, records_of
@@ -12,7 +13,7 @@ from tf_records.errors import InputError
 from tf_records.filling import CENTRE, CORNERS, MIRRORED
 from tf_records.layouts import Sampling, epoch_layouts, row_layout
 from tf_records.pipelines import Framing, RepeatedPhotos, pixel_batches
-from tf_records.plan_stage import fill_rule, filled_layouts
+from tf_records.plan_stage import fill_rule, filled_layouts, read_ahead
 from tf_records.retagged import Retagged
 
 CROPPED = Framing(28, 32)
@@ -92,3 +93,9 @@ def test_a_damaged_shard_is_named_through_the_pipeline(records, tmp_path, damage
     shard.write_bytes(damage(shard.read_bytes())) if damage else shard.unlink()
     with pytest.raises((InputError, OSError), match=shard.name):
         list(pixel_batches(records, CROPPED, [row_layout(np.arange(6))]))
+
+
+def test_a_pipeline_has_no_tuner_for_its_closing_to_wait_for():
+    ahead = read_ahead(tf.data.Dataset.range(5))
+    assert list(ahead.as_numpy_iterator()) == [0, 1, 2, 3, 4]
+    assert ahead.options().autotune.enabled is False

@@ -39,3 +39,10 @@ def test_a_line_gives_the_step_and_the_time_left_for_the_whole_command(lines, mo
     assert lines == [
         "Training: 6 of 10 steps, about 0:00:04 left (step 2 of 3; about 0:00:24 left in all)"
     ]
+
+
+def test_the_time_left_includes_what_is_expected_after_this_work(lines, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", itertools.count().__next__)
+    with progress.part_of(expected_end=67):
+        list(progress.progress(range(10), "Features", 10, "batches"))
+    assert lines == ["Features: 6 of 10 batches, about 0:00:04 left (about 0:01:00 left in all)"]

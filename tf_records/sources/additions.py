@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tf_records.bag import Source
+from tf_records.description import Description
 from tf_records.errors import InputError
-from tf_records.records import Description, Records
+from tf_records.records import Records
 from tf_records.sources import read_source
 from tf_records.sources.class_names import with_class_names
 from tf_records.sources.names import label_key, listing

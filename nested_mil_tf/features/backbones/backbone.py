@@ -116,8 +116,8 @@ class Backbone:
         return tf.reduce_mean(output, axis=[1, 2])
 
     def shares(self, output: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
-        """[photos, side, side]: what each cell of the last map adds to its photo's embedding along
-        `directions` [photos, width], but for a common factor. A class token is in no cell."""
+        """[photos, side, side]: what each point of the last map adds to its photo's embedding
+        along `directions` [photos, width], but for a common factor. A class token is at none."""
         shape, output = self.block_shapes[-1], tf.cast(output, tf.float32)
         if self.embedding == "tokens":
             side = math.isqrt(shape[0] - 1)

@@ -28,11 +28,11 @@ def _as_product(
     strides: tuple[int, int], padded: bool, maps: tf.Tensor, kernel: keras.Variable
 ) -> tf.Tensor:
     height, width, channels = maps.shape[1:]
-    cells = np.pad(
+    positions = np.pad(
         np.arange(height * width).reshape(height, width), int(padded), constant_values=-1
     )
-    seen = sliding_window_view(cells, (3, 3))[:: strides[0], :: strides[1]]
-    # Picking cells with a matrix of ones and zeros has a far cheaper gradient than slicing.
+    seen = sliding_window_view(positions, (3, 3))[:: strides[0], :: strides[1]]
+    # Picking positions with a matrix of ones and zeros has a far cheaper gradient than slicing.
     picker = np.float32(seen.reshape(-1, 1) == np.arange(height * width))
     patches = tf.cast(picker, maps.dtype) @ tf.reshape(maps, [-1, height * width, channels])
     product = tf.reshape(patches, [-1, 9 * channels]) @ tf.reshape(kernel, [9 * channels, -1])

@@ -42,6 +42,8 @@ class BackboneSpec:
     """Whether its maps shrink stage by stage, so that regions can do without the coarsest."""
     float_layers: int = 0
     """So many of its first layers are too sensitive for int8."""
+    trains_in_int8: bool = False
+    """Whether a head on its int8 features was measured to answer as well."""
     flattened: bool = False
     """Whether an embedding is the whole last map, not its mean."""
 

@@ -154,7 +154,7 @@ def _dense(read: Reader, name: str, parts: list[str], norm: str | None = None) -
 
 
 def _resized(positions: np.ndarray, side: int) -> np.ndarray:
-    """A square grid's [cells, width], by PyTorch's bicubic rule, as the publishers resize it."""
+    """A square grid's [points, width], by PyTorch's bicubic rule, as the publishers resize it."""
     before = math.isqrt(len(positions))
     centres = (np.arange(side) + 0.5) * before / side - 0.5
     near = np.floor(centres)[:, None] + np.arange(-1, 3)

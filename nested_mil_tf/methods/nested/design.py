@@ -73,7 +73,7 @@ class NestedDesign(Design):
         return self.solves_head and is_fixed and is_plain and not self.head_width
 
     @property
-    def cell_side(self) -> int:
+    def square_side(self) -> int:
         return self.region_side
 
     @property

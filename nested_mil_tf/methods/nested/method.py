@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.features.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.features.base import Encoder
-from nested_mil_tf.features.cells import CellEncoder
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
 from nested_mil_tf.methods.named_classes import needs_names
@@ -43,7 +43,7 @@ class Nested(Method[NestedDesign]):
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> NestedNetwork:
-        if isinstance(encoder, CellEncoder):
+        if isinstance(encoder, SquareEncoder):
             return RegionNetwork(design, encoder, task, sub_bags, devices)
         return NestedNetwork(design, encoder, task, sub_bags, devices)
 

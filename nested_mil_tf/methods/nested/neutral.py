@@ -24,7 +24,7 @@ _KEPT_BYTES = 2**30
 _GREY = 127.5
 _SHOWN = 5
 
-Cell = tuple[int, int]
+Place = tuple[int, int]
 """A bag and one of its sub-bags."""
 
 
@@ -33,7 +33,7 @@ class NeutralFill:
 
     def __init__(self, solvers: Sequence[NeutralSolver], stops_early: bool = True) -> None:
         self._solvers, self._stops_early = solvers, stops_early
-        self._kept: dict[Cell, np.ndarray] = {}
+        self._kept: dict[Place, np.ndarray] = {}
         self._curves: list[np.ndarray] = []
         self._pictures: list[np.ndarray] = []
 
@@ -46,64 +46,66 @@ class NeutralFill:
 
         return filled
 
-    def embeddings(self, pixels: Feed, layouts: Sequence[Layout]) -> dict[Cell, np.ndarray]:
+    def embeddings(self, pixels: Feed, layouts: Sequence[Layout]) -> dict[Place, np.ndarray]:
         """Of the solutions for `layouts`. None is kept, so a resumed phase finds the same ones."""
         shown = progress(layouts, "Neutral instances", len(layouts), "batches")
-        embedded: dict[Cell, np.ndarray] = {}
+        embedded: dict[Place, np.ndarray] = {}
         for layout, batch in zip(shown, pixels(layouts), strict=True):
             solved = self._solve(layout, batch, keep=False)
-            for solver, cells in self._by_solver(solved).items():
-                photos = np.stack([solved[cell] for cell in cells])
-                embedded.update(zip(cells, solver.embed(photos).numpy(), strict=True))
+            for solver, places in self._by_solver(solved).items():
+                photos = np.stack([solved[place] for place in places])
+                embedded.update(zip(places, solver.embed(photos).numpy(), strict=True))
         return embedded
 
-    def _by_solver(self, cells: Iterable[Cell]) -> dict[NeutralSolver, list[Cell]]:
+    def _by_solver(self, places: Iterable[Place]) -> dict[NeutralSolver, list[Place]]:
         groups = defaultdict(list)
-        for cell in cells:
-            groups[self._solvers[cell[1]]].append(cell)
+        for place in places:
+            groups[self._solvers[place[1]]].append(place)
         return groups
 
-    def _solve(self, layout: Layout, batch: Batch, keep: bool) -> dict[Cell, np.ndarray]:
+    def _solve(self, layout: Layout, batch: Batch, keep: bool) -> dict[Place, np.ndarray]:
         """The towers' solvers run together."""
         pixels, photos = np.asarray(batch.instances, np.float32), {}
-        for row, sub_bag in _open_cells(batch):
+        for row, sub_bag in _open_places(batch):
             named = batch.slots[row, sub_bag]
             photos[int(layout.bags[row]), sub_bag] = pixels[np.unique(named[named >= 0])]
         jobs = [
-            partial(self._solve_tower, solver, {cell: photos[cell] for cell in cells})
-            for solver, cells in self._by_solver(photos).items()
+            partial(self._solve_tower, solver, {place: photos[place] for place in places})
+            for solver, places in self._by_solver(photos).items()
         ]
         solved = {}
-        for cell, photo, curve in chain(*together(jobs)):
-            solved[cell] = photo
-            if keep and (cell in self._kept or len(self._kept) * photo.size < _KEPT_BYTES):
-                self._kept[cell] = photo.round().astype(np.uint8)
+        for place, photo, curve in chain(*together(jobs)):
+            solved[place] = photo
+            if keep and (place in self._kept or len(self._kept) * photo.size < _KEPT_BYTES):
+                self._kept[place] = photo.round().astype(np.uint8)
             if len(self._pictures) < _SHOWN:
-                self._pictures.append(np.hstack([*photos[cell], photo]).astype(np.uint8))
+                self._pictures.append(np.hstack([*photos[place], photo]).astype(np.uint8))
             self._curves.append(curve)
         return solved
 
     def _solve_tower(
-        self, solver: NeutralSolver, photos: Mapping[Cell, np.ndarray]
-    ) -> list[tuple[Cell, np.ndarray, np.ndarray]]:
-        """Each cell with its solution and its residuals. It changes nothing that is shared."""
+        self, solver: NeutralSolver, photos: Mapping[Place, np.ndarray]
+    ) -> list[tuple[Place, np.ndarray, np.ndarray]]:
+        """Each place with its solution and its residuals. It changes nothing that is shared."""
         embedded = solver.embed(np.concatenate(list(photos.values()))).numpy()
         ends = np.cumsum([len(own) for own in photos.values()])
         embeddings = dict(zip(photos, np.split(embedded, ends[:-1]), strict=True))
-        solved: list[tuple[Cell, np.ndarray, np.ndarray]] = []
+        solved: list[tuple[Place, np.ndarray, np.ndarray]] = []
         for is_kept, steps in ((False, FIRST_STEPS), (True, _LATER_STEPS)):
-            if cells := [cell for cell in photos if (cell in self._kept) == is_kept]:
+            if places := [place for place in photos if (place in self._kept) == is_kept]:
                 starts = [
-                    self._kept[cell] if is_kept else _start(photos[cell], embeddings[cell])
-                    for cell in cells
+                    self._kept[place] if is_kept else _start(photos[place], embeddings[place])
+                    for place in places
                 ]
                 solution = solver.solve(
                     np.stack(starts).astype(np.float32),
-                    np.stack([embeddings[cell].mean(axis=0) for cell in cells]),
-                    np.array([self._stops_early * _goal(embeddings[c]) for c in cells], np.float32),
+                    np.stack([embeddings[place].mean(axis=0) for place in places]),
+                    np.array(
+                        [self._stops_early * _goal(embeddings[c]) for c in places], np.float32
+                    ),
                     steps,
                 )
-                solved += zip(cells, solution.pixels, solution.residuals.T, strict=True)
+                solved += zip(places, solution.pixels, solution.residuals.T, strict=True)
         return solved
 
     def take_log(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -116,8 +118,8 @@ class NeutralFill:
         return {f"{bag}/{sub_bag}": photo for (bag, sub_bag), photo in self._kept.items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        cells = {tuple(map(int, name.split("/"))): photo for name, photo in state.items()}
-        self._kept = {(cell[0], cell[1]): photo for cell, photo in cells.items()}
+        places = {tuple(map(int, name.split("/"))): photo for name, photo in state.items()}
+        self._kept = {(place[0], place[1]): photo for place, photo in places.items()}
 
 
 def neutral_fill_for(
@@ -133,7 +135,7 @@ def neutral_fill_for(
     return NeutralFill(solvers * (network.sub_bag_count // len(solvers)), stops_early)
 
 
-def _open_cells(batch: Batch) -> list[list[int]]:
+def _open_places(batch: Batch) -> list[list[int]]:
     return np.argwhere((batch.slots == OPEN).any(axis=-1)).tolist()
 
 
@@ -154,10 +156,10 @@ def _goal(embeddings: np.ndarray) -> float:
     return min(_TOLERANCE, _SHARE_OF_A_COPY * float(nearest / np.linalg.norm(mean)))
 
 
-def with_neutrals(layout: Layout, batch: Batch, solved: Mapping[Cell, np.ndarray]) -> Batch:
+def with_neutrals(layout: Layout, batch: Batch, solved: Mapping[Place, np.ndarray]) -> Batch:
     """Adds one instance for each sub-bag with open slots, and points them all at it."""
     slots, added = batch.slots.copy(), list[np.ndarray]()
-    for row, sub_bag in _open_cells(batch):
+    for row, sub_bag in _open_places(batch):
         own = slots[row, sub_bag]
         own[own == OPEN] = len(batch.instances) + len(added)
         added.append(solved[int(layout.bags[row]), sub_bag][None])

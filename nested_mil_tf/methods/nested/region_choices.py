@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nested_mil_tf.features.backbones.catalogue import spec_for
-from nested_mil_tf.features.cells import CELL
+from nested_mil_tf.features.squares import SQUARE
 from nested_mil_tf.methods.base import Assignment, Settings
 from nested_mil_tf.methods.nested.design import NestedDesign
 
@@ -41,9 +41,9 @@ def region_conflicts(assignment: Assignment, design: NestedDesign) -> Iterator[s
     if not assignment.task.marks_classes:
         yield f"{asked} finds where a class shows, and not {assignment.task.noun}. Remove it."
     stored = assignment.records.description.stored_size
-    if design.region_side < 2 * CELL:
-        yield f"--region_side={design.region_side} is too small. Give {2 * CELL} or more."
-    if design.region_side > max(2 * stored, 2 * CELL) + CELL:
+    if design.region_side < 2 * SQUARE:
+        yield f"--region_side={design.region_side} is too small. Give {2 * SQUARE} or more."
+    if design.region_side > max(2 * stored, 2 * SQUARE) + SQUARE:
         yield (
             f"--region_side={design.region_side} is more than these records keep of a photo. Run "
             f"`records` again with --stored_size={-(-design.region_side // 2)}."
@@ -56,7 +56,7 @@ def with_region_candidates(
     """Regions come first where they were asked for or have boxes, and else after two backbones."""
     given, own_side = assignment.given, _own_side(assignment)
     side = start.region_side or own_side
-    sides = [side, _in_cells(side / 2)] if side >= 2 * _LARGE_PHOTO else [side]
+    sides = [side, _in_squares(side / 2)] if side >= 2 * _LARGE_PHOTO else [side]
     if "region_side" in given:
         return [{}] if start.region_side else whole
     if start.region_side:
@@ -87,11 +87,11 @@ def _objections(settings: Settings) -> Iterator[str]:
 
 def _own_side(assignment: Assignment) -> int:
     sides = [entry.photo_side for entry in assignment.training_entries]
-    return _in_cells(min(np.percentile(sides or [0], 90), _LARGEST_SIDE))
+    return _in_squares(min(np.percentile(sides or [0], 90), _LARGEST_SIDE))
 
 
-def _in_cells(side: float) -> int:
-    return max(int(-(-side // CELL)), 2) * CELL
+def _in_squares(side: float) -> int:
+    return max(int(-(-side // SQUARE)), 2) * SQUARE
 
 
 def _marked_class(assignment: Assignment, uses_boxes: bool) -> int:

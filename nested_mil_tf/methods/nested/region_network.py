@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.base import Tensors
-from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.features.regions import has_area
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.pooling import masked_max
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.stream import FAR_BELOW
-from nested_mil_tf.methods.nested.cell_stream import CellStream
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.square_stream import SquareStream
 from nested_mil_tf.stored.weights import by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
@@ -44,12 +44,12 @@ class Marks(keras.layers.Layer):
 
 class RegionNetwork(NestedNetwork):
     """A photo is embedded as its whole embedding, then each class's mark, which is its highest
-    cell's score, and then those cells' corners."""
+    square's score, and then those squares' corners."""
 
     def __init__(
         self,
         design: NestedDesign,
-        encoder: CellEncoder,
+        encoder: SquareEncoder,
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
@@ -57,13 +57,13 @@ class RegionNetwork(NestedNetwork):
         super().__init__(design, encoder, task, sub_bags, devices)
         of_stream = {"layer_pairs": 0, "loss": "logistic", "unit_length": True, "dropout": 0.0}
         stream_design = design.for_method(MimlDesign, marked_class=design.marked_class, **of_stream)
-        self.cells = CellStream(stream_design, encoder, task)
+        self.squares = SquareStream(stream_design, encoder, task)
         self.marks = Marks(len(sub_bags), task.outputs)
         self._corners_from = self.width + task.outputs
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        return super().variables | self.cells.variables | by_name({"marks": self.marks.variables})
+        return super().variables | self.squares.variables | by_name({"marks": self.marks.variables})
 
     @property
     def head_variables(self) -> list[keras.Variable]:
@@ -79,22 +79,22 @@ class RegionNetwork(NestedNetwork):
         return keras.Model([instances, slots], marks + self.design.whole_weight * whole)
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        encoder = self.cells.encoder
+        encoder = self.squares.encoder
         corners = encoder.corners(instances)
         rows = tf.reshape(tf.range(tf.size(corners) // 4), tf.shape(corners)[:2])
         by_photo = tf.where(has_area(corners), rows, -1)
-        scores = self.cells.instance_scores(self.cells.embed(instances, slots, {}), by_photo)
+        scores = self.squares.instance_scores(self.squares.embed(instances, slots, {}), by_photo)
         won = tf.reshape(
             tf.gather(corners, scores.winners(), batch_dims=1), [-1, 4 * self.task.outputs]
         )
-        marks = scores.maxima() * self.cells.trained_outputs
+        marks = scores.maxima() * self.squares.trained_outputs
         return tf.concat([encoder.whole(instances), marks, won], axis=1)
 
     def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return embedded[:, : self.width]
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
-        deciding = self.cells.deciding_outputs
+        deciding = self.squares.deciding_outputs
         marks = tf.gather(embedded, self.width + deciding, axis=1)
         own = tf.reshape(slots, [tf.shape(slots)[0], -1])
         photos = tf.maximum(own, 0)

@@ -1,4 +1,4 @@
-"""How a nested network with regions is trained: the stream over cells, and then the head."""
+"""How a nested network with regions is trained: the stream over squares, and then the head."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from nested_mil_tf.features.base import Extras, Instances
-from nested_mil_tf.features.cells import CellEncoder
 from nested_mil_tf.features.feature_store import FeatureStore
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.methods.miml.phases import miml_phases
-from nested_mil_tf.methods.nested.cell_start import start_stream
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.phases import head_phase
 from nested_mil_tf.methods.nested.region_network import RegionNetwork
+from nested_mil_tf.methods.nested.square_start import start_stream
 from nested_mil_tf.training.feeds import Batch, Feed
 from nested_mil_tf.training.phase import Phase
 from nested_mil_tf.training.trial import Trial
@@ -26,12 +26,12 @@ _STREAM_RATE = 2e-3
 _STATISTICS_PHOTOS = 2000
 
 
-class _CellData(TrialData):
-    """Its batches have each cell's corners, as those of a model with proposals do."""
+class _SquareData(TrialData):
+    """Its batches have each square's corners, as those of a model with proposals do."""
 
     def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
         feed, encoder = super().feed(instances, extras), self.trial.encoder
-        assert isinstance(encoder, CellEncoder)
+        assert isinstance(encoder, SquareEncoder)
 
         def with_corners(layouts: Sequence[Layout]) -> Iterator[Batch]:
             for batch in feed(layouts):
@@ -47,18 +47,18 @@ def region_phases(network: RegionNetwork, trial: Trial[NestedDesign]) -> Iterato
     # The mark may be in any one photo, so none is ever left out.
     slots = np.maximum(counts.max(axis=0), 1).tolist()
     stream_design = replace(
-        network.cells.design,
+        network.squares.design,
         slots=slots,
         epochs=STREAM_EPOCHS,
         batch_size=max(_PHOTOS_A_BATCH // int(counts.sum(axis=1).max()), 1),
         learning_rate=_STREAM_RATE,
         weight_decay=0.0,
     )
-    of_stream: Trial = replace(trial, across_folds=trial.reused("cells", Memo))
+    of_stream: Trial = replace(trial, across_folds=trial.reused("squares", Memo))
     of_stream = replace(of_stream, design=stream_design)
     of_head = replace(trial, design=replace(trial.design, slots=slots, hide_rate=0.0))
-    first, *with_slack = miml_phases(network.cells, of_stream, _CellData)
-    yield replace(first, prepare=lambda: start_stream(network.cells, _CellData(of_stream)))
+    first, *with_slack = miml_phases(network.squares, of_stream, _SquareData)
+    yield replace(first, prepare=lambda: start_stream(network.squares, _SquareData(of_stream)))
     yield _head(network, of_head)
     if with_slack:
         yield from with_slack

@@ -12,7 +12,7 @@ from nested_mil_tf.features.feature_store import FeatureStore
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.methods.nested.neutral import Cell, NeutralFill, neutral_fill_for, with_neutrals
+from nested_mil_tf.methods.nested.neutral import NeutralFill, Place, neutral_fill_for, with_neutrals
 from nested_mil_tf.training.feeds import Batch, Feed, any_size
 from nested_mil_tf.training.trial import Trial
 from nested_mil_tf.training.trial_data import Scorer, TrialData
@@ -115,7 +115,7 @@ class TowerInputs:
         bags = bags[sampling.left_over(trial.records.counts[bags]).any(axis=1)]
 
         @cache
-        def solve() -> dict[Cell, np.ndarray]:
+        def solve() -> dict[Place, np.ndarray]:
             random = np.random.default_rng(0)
             layouts = epoch_layouts(trial.records, bags, sampling, _SOLVE_BATCH, random)
             photos = self._data.feed(encoder.raw(trial.records, trial.records.rows(bags)))

@@ -30,7 +30,7 @@ def run_server(choice: ModelChoice, options: ServerOptions) -> None:
                 "`serve` takes photos and columns, and this model takes feature vectors or "
                 "proposals. Use `predict`, or TensorFlow Serving."
             )
-        with EarlierPhotos(choice.run_folder, interface, options.memory) as earlier:
+        with EarlierPhotos(choice.run_folder, interface.copy_bar, options.memory) as earlier:
             batcher = Batcher(served, earlier, options.spot_share)
             app = make_app(interface, batcher, replace(options, token=token))
             host, port = listener.getsockname()[:2]

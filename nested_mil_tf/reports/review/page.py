@@ -14,7 +14,6 @@ from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
 from nested_mil_tf.reports.review.cards import card
 from nested_mil_tf.reports.review.saved_table import saved_header, saved_rows
 from tf_records import storage
-from tf_records.bag import Bag
 from tf_records.errors import InputError
 from tf_records.own_files import check_is_own
 
@@ -54,18 +53,18 @@ class ReviewPage:
             self._closing = opened.pop_all()
         return self
 
-    def add(self, as_given: Bag, prediction: Prediction) -> None:
+    def add(self, prediction: Prediction) -> None:
         if not self._is_explained:
             ((_, answer),) = answers(self._served, [prediction.bag], explain=True)
             prediction = prediction._replace(answer=answer)
         interface, row = self._served.interface, prediction.row
         self._write(f"case-{len(self._cases)}", card(prediction, interface))
-        rows = saved_rows(as_given, prediction, interface)
+        rows = saved_rows(prediction, interface)
         # The same case finds its decision again, on any page of a model with these classes.
-        identity = [as_given.id, [own[1:3] for own in rows], self._targets]
+        identity = [prediction.bag.id, [own[1:3] for own in rows], self._targets]
         self._cases.append(
             {
-                "id": as_given.id,
+                "id": prediction.bag.id,
                 "card": len(self._cases),
                 "key": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20],
                 "rows": rows,

@@ -4,7 +4,6 @@ from datetime import date
 
 from nested_mil_tf.model.interface import OK, Interface
 from nested_mil_tf.prediction.rows import Prediction
-from tf_records.bag import Bag
 from tf_records.formulas import as_text
 from tf_records.reviews import ANSWER, FLAGGED, PREDICTED_ON, PROMISED, SPOT_CHECK
 from tf_records.sources.tables.table import column_key
@@ -22,9 +21,9 @@ def saved_header(interface: Interface) -> list[str]:
     return list(map(as_text, header))
 
 
-def saved_rows(as_given: Bag, prediction: Prediction, interface: Interface) -> list[list[str]]:
+def saved_rows(prediction: Prediction, interface: Interface) -> list[list[str]]:
     """Paths are absolute, so the table can be anywhere."""
-    row, today = prediction.row, date.today().isoformat()
+    as_given, row, today = prediction.as_given, prediction.row, date.today().isoformat()
     others = {column_key(name): cell for name, cell in as_given.metadata.items()}
     cells = [as_given.columns.get(column.name, "") for column in interface.columns]
     cells.append(as_given.group or "")

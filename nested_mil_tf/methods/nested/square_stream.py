@@ -1,4 +1,4 @@
-"""MIML-FCN's loss stream over a photo's cells, each seen by how it differs from the usual."""
+"""MIML-FCN's loss stream over a photo's squares, each seen by how it differs from the usual."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.base import Tensors
-from nested_mil_tf.features.cells import CellEncoder
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.miml.design import MimlDesign
 from nested_mil_tf.methods.miml.network import MimlNetwork
@@ -19,7 +19,7 @@ _LEAST_VARIANCE = 0.03
 
 
 class Whitener(keras.layers.Layer):
-    """Maps ordinary cells to independent features of variance 1."""
+    """Maps ordinary squares to independent features of variance 1."""
 
     def __init__(self, width: int) -> None:
         super().__init__(autocast=False)
@@ -28,35 +28,35 @@ class Whitener(keras.layers.Layer):
         self.built = True
 
     def adapt(self, batches: Callable[[], Iterable[np.ndarray]]) -> None:
-        """From two passes over [cells, width]."""
+        """From two passes over [squares, width]."""
         standardiser = Standardiser(self.mean.shape[0])
         standardiser.adapt(batches(), same_units=True)
         count, products = 0, np.zeros(self.matrix.shape)
         for batch in batches():
-            cells = standardiser(batch).numpy()
-            count, products = count + len(cells), products + cells.T @ cells
+            squares = standardiser(batch).numpy()
+            count, products = count + len(squares), products + squares.T @ squares
         variances, axes = np.linalg.eigh(products / count)
         # Turned back onto the features' own axes, since an eigenvector's sign is arbitrary.
         whitening = axes / np.sqrt(variances + _LEAST_VARIANCE) @ axes.T
         self.mean.assign(standardiser.mean)
         self.matrix.assign(standardiser.gain.numpy()[:, None] * whitening)
 
-    def call(self, cells: tf.Tensor) -> tf.Tensor:
-        return tf.tensordot(cells - self.mean, self.matrix, 1)
+    def call(self, squares: tf.Tensor) -> tf.Tensor:
+        return tf.tensordot(squares - self.mean, self.matrix, 1)
 
 
-class CellStream(MimlNetwork):
-    # A cell is far smaller than most boxes, so many fit one equally well.
+class SquareStream(MimlNetwork):
+    # A square is far smaller than most boxes, so many fit one equally well.
     share_of_best_iou = 0.5
 
-    def __init__(self, design: MimlDesign, encoder: CellEncoder, task: Task) -> None:
-        super().__init__(design, encoder, task, encoder.cell_width)
-        self.encoder, self.whitener = encoder, Whitener(encoder.cell_width)
+    def __init__(self, design: MimlDesign, encoder: SquareEncoder, task: Task) -> None:
+        super().__init__(design, encoder, task, encoder.square_width)
+        self.encoder, self.whitener = encoder, Whitener(encoder.square_width)
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
         return super().variables | by_name({"whitener": self.whitener.variables})
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """[photos, cells, width]."""
-        return self.whitener(self.encoder.cells(instances))
+        """[photos, squares, width]."""
+        return self.whitener(self.encoder.squares(instances))

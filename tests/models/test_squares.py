@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from nested_mil_tf.features import cells
-from nested_mil_tf.features.cells import CellEncoder
-from nested_mil_tf.methods.nested.cell_stream import Whitener
+from nested_mil_tf.features import squares
+from nested_mil_tf.features.squares import SquareEncoder
 from nested_mil_tf.methods.nested.region_network import Marks
+from nested_mil_tf.methods.nested.square_stream import Whitener
 from nested_mil_tf.model.telling_regions import around_the_peak
 from tests.models.builders import normal, small_cnn, tiny_design
 
@@ -23,11 +23,11 @@ def encoded(height, width):
 @pytest.fixture(scope="module")
 def encoder():
     design = tiny_design(region_side=192, fine_tune=False)
-    return CellEncoder.planned_for(design, small_cnn(), stored_size=448)
+    return SquareEncoder.planned_for(design, small_cnn(), stored_size=448)
 
 
 @pytest.mark.parametrize(("size", "grid"), [((96, 64), (3, 2)), ((128, 384), (2, 6))])
-def test_cells_tile_a_photo_in_its_own_shape_and_never_enlarge_it(encoder, size, grid):
+def test_squares_tile_a_photo_in_its_own_shape_and_never_enlarge_it(encoder, size, grid):
     corners = encoder.corners(encoder(encoded(*size), {}))[0].numpy()
     firsts = np.array(list(np.ndindex(grid)))
     np.testing.assert_allclose(
@@ -38,12 +38,12 @@ def test_cells_tile_a_photo_in_its_own_shape_and_never_enlarge_it(encoder, size,
 
 def test_strips_give_what_one_pass_gives(encoder, monkeypatch):
     in_one_pass = encoder(encoded(192, 64), {}).numpy()
-    monkeypatch.setattr(cells, "STRIP", 1)
-    assert encoder.cells(in_one_pass).numpy()[0, :12].std(axis=0).max() > 0
+    monkeypatch.setattr(squares, "STRIP", 1)
+    assert encoder.squares(in_one_pass).numpy()[0, :12].std(axis=0).max() > 0
     np.testing.assert_allclose(encoder(encoded(192, 64), {}), in_one_pass, atol=2e-3, rtol=2e-3)
 
 
-def test_whitened_cells_are_nearly_independent():
+def test_whitened_squares_are_nearly_independent():
     mixed = (normal(4000, 3) @ [[1, 0.5, 0], [0, 1, 0.5], [0, 0, 1]] + 7).astype(np.float32)
     whitener = Whitener(3)
     whitener.adapt(lambda: np.split(mixed, 4))

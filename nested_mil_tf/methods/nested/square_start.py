@@ -1,8 +1,8 @@
-"""Where a stream over cells starts from.
+"""Where a stream over squares starts from.
 
-Of thousands of cells, only the winner of the max gets a gradient, so from random weights a small
-mark is never found. A class starts as the mean direction of the cells on its boxes. Without
-boxes it is that of its bags' oddest cells, and then of those most like that mean, a few times
+Of thousands of squares, only the winner of the max gets a gradient, so from random weights a small
+mark is never found. A class starts as the mean direction of the squares on its boxes. Without
+boxes it is that of its bags' oddest squares, and then of those most like that mean, a few times
 over, as in MI-ACE (Zare, Jiao and Glenn, 2018).
 """
 
@@ -14,18 +14,18 @@ import numpy as np
 from nested_mil_tf.features.regions import has_area
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.miml.boxes import match_regions
-from nested_mil_tf.methods.nested.cell_stream import CellStream
+from nested_mil_tf.methods.nested.square_stream import SquareStream
 from nested_mil_tf.training.feeds import on_host
 from nested_mil_tf.training.trial_data import TrialData
 
-_ROUNDS, _CELLS_A_BAG = 6, 3
+_ROUNDS, _SQUARES_A_BAG = 6, 3
 _PHOTOS_A_SAMPLE = 100
 _LEAST_ORDINARY_BAGS = 5
 _MARGIN = 3.0
 """The logit of an average bag with the class, and minus that of one without."""
 
 
-def start_stream(network: CellStream, data: TrialData) -> None:
+def start_stream(network: SquareStream, data: TrialData) -> None:
     trial = data.trial
     targets = trial.workspace.task.truth(trial.records, trial.train).targets
     marks = targets * network.trained_outputs > 0
@@ -33,7 +33,7 @@ def start_stream(network: CellStream, data: TrialData) -> None:
     usual = _sample(data, ordinary if len(ordinary) >= _LEAST_ORDINARY_BAGS else trial.train)
     network.whitener.adapt(
         lambda: (
-            network.encoder.cells(batch.instances)[has_area(batch.extras["regions"])].numpy()
+            network.encoder.squares(batch.instances)[has_area(batch.extras["regions"])].numpy()
             for batch in data.feed()(data.whole_layouts(usual))
         )
     )
@@ -41,11 +41,11 @@ def start_stream(network: CellStream, data: TrialData) -> None:
     kernel, bias = np.zeros((network.width, marks.shape[1])), np.zeros(marks.shape[1])
     for label in np.flatnonzero(marks.any(axis=0)):
         own = list(_bags(network, data, _sample(data, trial.train[marks[:, label]])))
-        boxed = np.concatenate([bag.cells[bag.on_box[:, label]] for bag in own])
+        boxed = np.concatenate([bag.squares[bag.on_box[:, label]] for bag in own])
         direction = boxed.mean(axis=0) if len(boxed) else _shared_oddity(own)
         rivals = [bag for bag in others if not bag.targets[label]]
         high, low = (
-            np.mean([(bag.cells @ direction).max() for bag in bags] or [0])
+            np.mean([(bag.squares @ direction).max() for bag in bags] or [0])
             for bags in (own, rivals)
         )
         gain = 2 * _MARGIN / max(high - low, abs(high) / 10, 1e-6)
@@ -54,35 +54,35 @@ def start_stream(network: CellStream, data: TrialData) -> None:
     network.stream.biases[0].assign(bias)
 
 
-class _Cells(NamedTuple):
+class _Squares(NamedTuple):
     """Of one bag."""
 
-    cells: np.ndarray
+    squares: np.ndarray
     """Whitened, and scaled to one length as the stream scales them."""
     oddness: np.ndarray
     on_box: np.ndarray
-    """[cells, classes]."""
+    """[squares, classes]."""
     targets: np.ndarray
 
 
-def _shared_oddity(bags: list[_Cells]) -> np.ndarray:
+def _shared_oddity(bags: list[_Squares]) -> np.ndarray:
     scores = [bag.oddness for bag in bags]
     for _ in range(_ROUNDS):
         best = [
-            bag.cells[np.argsort(-own)[:_CELLS_A_BAG]]
+            bag.squares[np.argsort(-own)[:_SQUARES_A_BAG]]
             for bag, own in zip(bags, scores, strict=True)
         ]
         direction = np.concatenate(best).mean(axis=0)
-        scores = [bag.cells @ direction for bag in bags]
+        scores = [bag.squares @ direction for bag in bags]
     return direction
 
 
 def _sample(data: TrialData, bags: np.ndarray) -> np.ndarray:
-    """Evenly spread, and few enough for their cells to be held in memory."""
+    """Evenly spread, and few enough for their squares to be held in memory."""
     return bags[:: -(-data.trial.records.counts[bags].sum() // _PHOTOS_A_SAMPLE)]
 
 
-def _bags(network: CellStream, data: TrialData, bags: np.ndarray) -> Iterator[_Cells]:
+def _bags(network: SquareStream, data: TrialData, bags: np.ndarray) -> Iterator[_Squares]:
     design = data.trial.design
     is_direct = design.privileged == "boxes" and not design.uses_slack
     feed = data.feed(extras=privileged_extras(data.trial) if is_direct else ())
@@ -100,6 +100,6 @@ def _bags(network: CellStream, data: TrialData, bags: np.ndarray) -> Iterator[_C
             ).on_box.numpy()
         flat = embedded.numpy().reshape(-1, network.width)
         for own, matched, targets in zip(rows, on_box, batch.targets.numpy(), strict=True):
-            cells = flat[own[own >= 0]]
-            oddness = np.sqrt(np.mean(cells**2, axis=1) + 1e-6)
-            yield _Cells(cells / oddness[:, None], oddness, matched[own >= 0], targets)
+            squares = flat[own[own >= 0]]
+            oddness = np.sqrt(np.mean(squares**2, axis=1) + 1e-6)
+            yield _Squares(squares / oddness[:, None], oddness, matched[own >= 0], targets)

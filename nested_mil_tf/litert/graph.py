@@ -1,32 +1,22 @@
 """A LiteRT file as a function of named arrays."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 import joblib
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nested_mil_tf.keras_settings import silenced_errors
 from tf_records import storage
-from tf_records.errors import InputError
 
 Arrays = dict[str, np.ndarray]
-
-
-def check_runtime() -> None:
-    if not importlib.util.find_spec("ai_edge_litert"):
-        raise InputError(
-            "A light export needs its runtime. Install it: pip install 'nested-mil[lite]'"
-        )
 
 
 class Graph:
     """`outputs` names them in the order of the function that was converted."""
 
     def __init__(self, path: str, outputs: Sequence[str], is_backbone: bool) -> None:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
         # XNNPACK is fast, but can't follow shapes that change inside a graph.
         kernels = (
             OpResolverType.AUTO if is_backbone else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES

@@ -14,7 +14,7 @@ from nested_mil_tf.design import Design
 from nested_mil_tf.features.backbones.backbone import Backbone
 from nested_mil_tf.features.base import Instances, Part, Tensors
 from nested_mil_tf.features.whole_photos import WholePhotoEncoder
-from nested_mil_tf.kinds.instances import CELL, MARGIN, STRIP
+from nested_mil_tf.kinds.instances import MARGIN, SQUARE, STRIP
 from tf_records.photos.decoding import decode_as_stored, resize_photo
 from tf_records.pipelines import pixel_batches
 from tf_records.records import Records
@@ -23,20 +23,20 @@ _STRIDES = (8, 16)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CellEncoder(WholePhotoEncoder):
+class SquareEncoder(WholePhotoEncoder):
     """Takes encoded photos, and holds one's pixels and one strip's maps at a time.
 
     A photo's features are one row: its grid's height and width, its whole embedding, and its
-    cells, with zeros for those that a square photo would have beyond its own.
+    squares, with zeros for those that a square photo would have beyond its own.
     """
 
-    kind = "cells"
+    kind = "cells"  # As runs store it.
     has_regions = True
 
     side: int
-    """In cells: the most that a photo has each way."""
+    """In squares: the most that a photo has each way."""
     taps: Sequence[tuple[int, int]]
-    """The blocks whose maps describe a cell, each with its stride."""
+    """The blocks whose maps describe a square, each with its stride."""
     stored_size: int
 
     @classmethod
@@ -50,18 +50,18 @@ class CellEncoder(WholePhotoEncoder):
             backbone=backbone,
             scaled_size=backbone.image_size,
             middle_block=WholePhotoEncoder.planned(design, backbone).middle_block,
-            side=-(-design.cell_side // CELL),
+            side=-(-design.square_side // SQUARE),
             taps=[(last_of_stride[own], own) for own in _STRIDES if own in last_of_stride],
             stored_size=stored_size,
         )
 
     @property
-    def cell_width(self) -> int:
+    def square_width(self) -> int:
         return sum(self.backbone.block_shapes[block][-1] for block, _ in self.taps)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (2 + self.feature_width + self.side**2 * self.cell_width,)
+        return (2 + self.feature_width + self.side**2 * self.square_width,)
 
     @property
     def dtype(self) -> np.dtype:
@@ -73,21 +73,21 @@ class CellEncoder(WholePhotoEncoder):
 
     @property
     def largest_side(self) -> int:
-        return self.side * CELL
+        return self.side * SQUARE
 
     def whole(self, features: tf.Tensor) -> tf.Tensor:
         return tf.cast(features[:, 2 : 2 + self.feature_width], tf.float32)
 
-    def cells(self, features: tf.Tensor) -> tf.Tensor:
-        """[photos, cells, cell_width]."""
-        cells = tf.cast(features[:, 2 + self.feature_width :], tf.float32)
-        return tf.reshape(cells, [-1, self.side**2, self.cell_width])
+    def squares(self, features: tf.Tensor) -> tf.Tensor:
+        """[photos, squares, square_width]."""
+        squares = tf.cast(features[:, 2 + self.feature_width :], tf.float32)
+        return tf.reshape(squares, [-1, self.side**2, self.square_width])
 
     def corners(self, features: tf.Tensor) -> tf.Tensor:
-        """[photos, cells, 4], with zeros for padding."""
+        """[photos, squares, 4], with zeros for padding."""
         grid = tf.cast(features[:, None, :2], tf.float32)
-        cell = tf.range(self.side**2, dtype=tf.float32)
-        first = tf.stack([cell // grid[..., 1], cell % grid[..., 1]], axis=-1)
+        square = tf.range(self.side**2, dtype=tf.float32)
+        first = tf.stack([square // grid[..., 1], square % grid[..., 1]], axis=-1)
         corners = tf.concat([first / grid, (first + 1) / grid], axis=-1)
         return tf.where(first[..., :1] < grid[..., :1], corners, 0.0)
 
@@ -108,9 +108,9 @@ class CellEncoder(WholePhotoEncoder):
         def one(encoded: tf.Tensor) -> tf.Tensor:
             photo, _ = decode_as_stored(encoded, self.stored_size)
             whole = whole_features(blocks, resize_photo(photo, self.scaled_size)[None], {})[0]
-            size = tf.cast(tf.shape(photo)[:2], tf.float32) / CELL
+            size = tf.cast(tf.shape(photo)[:2], tf.float32) / SQUARE
             grid = tf.maximum(tf.round(size * tf.minimum(self.side / tf.reduce_max(size), 1)), 1)
-            scaled = tf.image.resize(photo, tf.cast(grid, tf.int32) * CELL, antialias=True)
+            scaled = tf.image.resize(photo, tf.cast(grid, tf.int32) * SQUARE, antialias=True)
             row = tf.concat([grid, whole, self._scanned(blocks, scaled)], axis=0)
             row = tf.pad(row, [[0, self.shape[0] - tf.size(row)]])
             return tf.ensure_shape(tf.saturate_cast(row, tf.float16), self.shape)
@@ -119,12 +119,12 @@ class CellEncoder(WholePhotoEncoder):
         return tf.map_fn(one, pixels, fn_output_signature=row, parallel_iterations=1)
 
     def of_strip(self, blocks: Sequence[keras.Model], pixels: tf.Tensor) -> tf.Tensor:
-        """From [1, height, width, 3] to [rows, columns, cell_width]."""
+        """From [1, height, width, 3] to [rows, columns, square_width]."""
         flowing, maps, strides = pixels, [], dict(self.taps)
         for block in range(max(strides) + 1):
             flowing = self.backbone.run_block(blocks, block, flowing)
             if block in strides:
-                window = CELL // strides[block]
+                window = SQUARE // strides[block]
                 maps.append(tf.nn.avg_pool2d(tf.cast(flowing, tf.float32), window, window, "SAME"))
         return tf.concat(maps, axis=-1)[0]
 
@@ -139,14 +139,14 @@ class CellEncoder(WholePhotoEncoder):
         }
 
     def _scanned(self, blocks: Sequence[keras.Model], photo: tf.Tensor) -> tf.Tensor:
-        """The cells' features, flat, row by row."""
-        rows = tf.shape(photo)[0] // CELL
+        """The squares' features, flat, row by row."""
+        rows = tf.shape(photo)[0] // SQUARE
 
         def strip(top: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             above = tf.minimum(top, MARGIN)
-            pixels = photo[None, (top - above) * CELL : (top + STRIP + MARGIN) * CELL]
-            cells = self.of_strip(blocks, pixels)[above : above + STRIP]
-            return top + STRIP, tf.concat([done, tf.reshape(cells, [-1])], axis=0)
+            pixels = photo[None, (top - above) * SQUARE : (top + STRIP + MARGIN) * SQUARE]
+            squares = self.of_strip(blocks, pixels)[above : above + STRIP]
+            return top + STRIP, tf.concat([done, tf.reshape(squares, [-1])], axis=0)
 
         return tf.while_loop(
             lambda top, _: top < rows,

@@ -3,12 +3,11 @@
 from typing import Any
 
 import flatbuffers
+from ai_edge_litert import schema_py_generated as schema
 
 
 def with_float_layers(quantised: bytes, exact: bytes, count: int) -> bytes:
     """The first `count` layers get their weights from the `exact` file of the same graph."""
-    from ai_edge_litert import schema_py_generated as schema
-
     kinds = schema.BuiltinOperator.FULLY_CONNECTED, schema.BuiltinOperator.CONV_2D
 
     def kernels(model: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Making and running LiteRT files, for light exports and for training's features."""
