@@ -1,16 +1,17 @@
 """A source that is to join records: spelt as they are, and checked against what they hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from tf_records import writer
-from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Answer, Bag, Source
+from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Source
 from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.records import Records
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, listing
+from tf_records.sources.respelling import respelt
 from tf_records.sources.tables.table import column_key
 
 
@@ -22,11 +23,8 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
     }
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
 
-    def spelt(label: str, target: str = data.target_name) -> str:
-        return classes.get((target, label_key(label)), label)
-
-    def answer(own: Answer, target: str) -> Answer:
-        return tuple(spelt(label, target) for label in own) if isinstance(own, Sequence) else own
+    def spelt(label: str, target: str = "") -> str:
+        return classes.get((target or data.target_name, label_key(label)), label)
 
     def named(own: Any, target: str) -> dict[str, str]:
         return {spelt(name, target): words for name, words in own.class_descriptions.items()}
@@ -37,23 +35,12 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
     def bags() -> Iterator[Bag]:
         for bag in source.bags:
             photos = [
-                replace(
-                    photo,
-                    sub_bag=view(photo.sub_bag),
-                    boxes=photo.boxes
-                    and tuple(replace(b, label=spelt(b.label)) for b in photo.boxes),
-                )
+                replace(photo, sub_bag=view(photo.sub_bag))
                 for photo in bag.photos
                 # For a stored case, a blank path says nothing and is no mistake.
                 if photo.name or bag.id not in earlier.positions
             ]
-            yield replace(
-                bag,
-                labels=bag.labels and tuple(map(spelt, bag.labels)),
-                unsure_labels=tuple(map(spelt, bag.unsure_labels)),
-                photos=tuple(photos),
-                further={target: answer(own, target) for target, own in bag.further.items()},
-            )
+            yield respelt(replace(bag, photos=tuple(photos)), spelt)
 
     count = sum(1 for _ in source.bags)
     further = [

@@ -114,8 +114,11 @@ class PhotoEncoder(Encoder):
         return on_device
 
     def parts(self) -> dict[str, Part]:
-        whole = Part(partial(self, extras={}), [1, *[self.backbone.image_size] * 2, 3])
-        return {"whole": whole} if self.frozen else {}
+        if not self.frozen:
+            return {}
+        # Blocks that were first made inside a graph would never be given their weights.
+        whole = partial(self.features, self.blocks, extras={})
+        return {"whole": Part(whole, [1, *[self.backbone.image_size] * 2, 3])}
 
     def proposals(self, records: Records) -> np.ndarray | None:
         """By row, if it takes any."""

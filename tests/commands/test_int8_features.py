@@ -1,12 +1,18 @@
 """Training on a backbone's int8 features, where that saves time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import nested_mil_tf as mil
 from nested_mil_tf.features import quantised
+from nested_mil_tf.features.backbones.catalogue import load_backbone
+from nested_mil_tf.features.whole_photos import WholePhotoEncoder
+from nested_mil_tf.methods.nested.design import NestedDesign
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -45,6 +51,26 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
     )
     assert "int8" in trained.key
     assert "float32" in served.key
+    assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
+
+
+def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
+    monkeypatch.setattr(quantised, "_MEASURED", {"small_cnn"})
+    fresh = load_backbone("small_cnn", 16)
+    weights = [
+        {name: -array if array.ndim > 1 else array for name, array in own.items()}
+        for own in fresh.block_weights
+    ]
+    design = NestedDesign(
+        slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, backbone="small_cnn"
+    )
+    pixels = tf.random.stateless_uniform([2, 16, 16, 3], [0, 0], maxval=255)
+    rough, exact = (
+        WholePhotoEncoder.planned(
+            replace(design, may_quantise=own), replace(fresh, block_weights=weights)
+        ).compiled(None)(pixels, None)
+        for own in (True, False)
+    )
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tf_records.bag import LABEL_SEPARATOR, Answer, Bag, Source
+from tf_records.bag import LABEL_SEPARATOR, Bag, Source
 from tf_records.errors import InputError
 from tf_records.sources.folders.tree import TABLE_SUFFIXES
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, label_spelling, listing
 from tf_records.sources.options import ReadingOptions
+from tf_records.sources.respelling import respelt
 from tf_records.sources.tables.columns import find_column, require_column
 from tf_records.sources.tables.memory_table import MemoryTable, located
 from tf_records.sources.tables.table_files import open_table
@@ -45,23 +47,17 @@ def with_class_names(source: Source, options: ReadingOptions) -> Source:
         raise InputError(f"--class_names are for photos, and {source.name} holds vectors.")
     spellings = {target: {label_key(own): own for own in names} for target, names in named.items()}
 
-    def spelt(labels: Sequence[str], target: str, where: str) -> tuple[str, ...]:
+    def spelt(where: str, label: str, target: str) -> str:
         known = spellings[target]
-        if strange := [own for own in labels if known and label_key(own) not in known]:
+        if known and label_key(label) not in known:
             raise InputError(
-                f"{source.name}: {where} has the label {strange[0]!r}, which is not in "
+                f"{source.name}: {where} has the label {label!r}, which is not in "
                 f"--class_names ({listing(named[target], 20)}). Add it there, or correct it."
             )
-        return tuple(known.get(label_key(own), own) for own in labels)
-
-    def answer(own: Answer, target: str, bag: Bag) -> Answer:
-        return spelt(own, target, f"case {bag.id!r}") if isinstance(own, Sequence) else own
+        return known.get(label_key(label), label)
 
     def bags() -> Iterator[Bag]:
-        for bag in source.bags:
-            labels = bag.labels and spelt(bag.labels, "", f"case {bag.id!r}")
-            further = {target: answer(own, target, bag) for target, own in bag.further.items()}
-            yield replace(bag, labels=labels, further=further)
+        return (respelt(bag, partial(spelt, f"case {bag.id!r}")) for bag in source.bags)
 
     def settled(target: str, task: str, order: Sequence[str]) -> tuple[str, tuple, Mapping]:
         names = named[target]
@@ -70,7 +66,7 @@ def with_class_names(source: Source, options: ReadingOptions) -> Source:
             return "several_labels" if is_several else task, tuple(names or order), names
         if names and (options.several_labels or len(order) != len(names)):
             raise InputError("--class_order must name all the --class_names, and takes one a case.")
-        return task, spelt(order, target, "--class_order"), names
+        return task, tuple(spelt("--class_order", own, target) for own in order), names
 
     further = []
     for own in source.further_targets:
