@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import joblib
@@ -85,14 +85,10 @@ class PhotoIndex:
     @classmethod
     def write(cls, folder: str, bags: Iterable[tuple[Bag, Described]]) -> None:
         with cls() as index, storage.new_file(storage.join(folder, _PICTURES_FILE)) as pictures:
-            for bag, described, kept in _sketched(bags):
-                for (at, photo), (outline, picture) in zip(
-                    _usable(bag, described), kept, strict=True
-                ):
-                    index._list(
-                        bag.id, photo.name, described.prints[at], outline, described.oddness[at]
-                    )
-                    index._entries.ends.append(index._entries.ends[-1] + pictures.write(picture))
+            for bag, described, at, outline, picture in _sketched(bags):
+                photo, its_print = bag.photos[at], described.prints[at]
+                index._list(bag.id, photo.name, its_print, outline, described.oddness[at])
+                index._entries.ends.append(index._entries.ends[-1] + pictures.write(picture))
         arrays = {
             "prints": index._prints.stored(),
             "outlines": index._outlines.stored(),
@@ -196,17 +192,18 @@ class PhotoIndex:
 
 def _sketched(
     bags: Iterable[tuple[Bag, Described]],
-) -> Iterator[tuple[Bag, Described, list[tuple[np.ndarray, bytes]]]]:
-    """With each usable photo's outline and picture, worked out on every core."""
+) -> Iterator[tuple[Bag, Described, int, np.ndarray, bytes]]:
+    """Each usable photo's position, outline and picture, worked out on every core."""
 
-    def sketch(bag: Bag, described: Described) -> tuple:
-        sketches = [Sketch.of(_content(photo)) for _, photo in _usable(bag, described)]
-        return bag, described, [(own.outlines[0], own.encoded) for own in sketches]
+    def sketched(bag: Bag, described: Described) -> list[tuple]:
+        sketches = {at: Sketch.of(_content(photo)) for at, photo in _usable(bag, described)}
+        return [(bag, described, at, own.outlines[0], own.encoded) for at, own in sketches.items()]
 
     left = iter(bags)
     with ThreadPoolExecutor(joblib.cpu_count()) as threads:
         while some := list(islice(left, _BAGS_AHEAD)):
-            yield from list(threads.map(sketch, *zip(*some, strict=True)))
+            # All are finished first: beside them, the reader would mostly wait for Python's lock.
+            yield from chain(*threads.map(sketched, *zip(*some, strict=True)))
 
 
 def _usable(bag: Bag, described: Described) -> list[tuple[int, Photo]]:

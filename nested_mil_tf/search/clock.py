@@ -44,6 +44,7 @@ def expected_seconds(costs: Costs, design: Design, other: OtherWork) -> float:
     if passes * costs.photos * photo_work(design) < _GIGAFLOPS_WORTH_TIMING:
         return 0
     if design.fine_tune:
+        costs.time(design)
         trainings = (1 + other.repeats) * (1 + other.later_targets)
         seconds = trainings * costs.fine_tuning(design)
     else:

@@ -47,7 +47,8 @@ class Costs:
 
     def load(self, design: Design) -> PhotoEncoder | None:
         """From now on, what the cache has of its features costs nothing."""
-        encoder = self._workspace.encoder(replace(design, fine_tune=False))
+        frozen = replace(design, fine_tune=False, may_quantise=in_int8(design))
+        encoder = self._workspace.encoder(frozen)
         if not isinstance(encoder, PhotoEncoder):
             return None
         return self._loaded.setdefault(features_of(design), encoder)

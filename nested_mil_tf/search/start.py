@@ -24,7 +24,8 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
     assignment = assignment_for(records, options)
     design = starting_design(assignment, precision or best_precision())
     if precision:
-        design = replace(design, **version_1.starting_design(asdict(design), options.given()))
+        as_then = version_1.starting_design(asdict(design), options.given())
+        design = replace(design, may_quantise=False, **as_then)
     else:
         check_combination(assignment, design)
         check_columns(records, options)
