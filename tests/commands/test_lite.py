@@ -152,7 +152,12 @@ def test_a_light_install_predicts_and_serves(tmp_path):
     serve = [programs / "nested-mil", "serve", FLAGS[1], "--port=0"]
     with subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
         try:
-            address = re.search(r"http://[^;]+", server.stdout.readline())[0]
+            said = ""
+            for line in server.stdout:
+                said += line
+                if "Ready." in said and "http://" in said:
+                    break
+            address = re.search(r"http://[^;]+", said)[0]
             photo = next(SOURCE.rglob("*.png")).read_bytes()
             files = {"untagged": ("photo.png", photo)}
             assert (
