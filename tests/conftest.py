@@ -1,6 +1,10 @@
 import gc
 import logging
 import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +15,22 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")
 gc.set_threshold(50_000)  # As the command line does.
+
+
+def unpack_stored_examples():
+    stored = Path(__file__).with_name("stored")
+    for archive in stored.glob("*.tar.xz"):
+        folder = stored / archive.name.removesuffix(".tar.xz")
+        if (folder / "README.md").exists():
+            continue
+        with tempfile.TemporaryDirectory(dir=stored) as scratch, tarfile.open(archive) as packed:
+            packed.extractall(scratch, filter="data")
+            shutil.rmtree(folder, ignore_errors=True)
+            Path(scratch, folder.name).rename(folder)
+
+
+# On import, since other conftest files list the examples before any hook has run.
+unpack_stored_examples()
 
 
 @pytest.fixture(scope="session", autouse=True)

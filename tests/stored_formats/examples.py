@@ -1,6 +1,7 @@
 """The examples in tests/stored, used through the public API alone."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,10 +16,12 @@ _NAMES = sorted(p.parent.relative_to(STORED).as_posix() for p in STORED.glob("*/
 FINISHED = [name for name in _NAMES if (STORED / name / "run" / "training.json").exists()]
 UNFINISHED = [name for name in _NAMES if name not in FINISHED]
 EXPORTED = [name for name in _NAMES if (STORED / name / "saved_model").exists()]
+EXPORTED_LIGHT = [name for name in _NAMES if (STORED / name / "lite").exists()]
 TOLERANCE = 1e-4
 # Training steps magnify the differences between processors.
 RESUMED_TOLERANCE = 1e-3
 _REVIEW_COLUMNS = ("review", "review_reason", "reused_from", "ask_for")
+_ANSWERS_OF = {"run": "predictions", "saved_model": "exported", "lite": "lite"}
 _THOUSAND = 1000  # The stored amounts are about this large.
 
 
@@ -34,17 +37,21 @@ class Example:
         self.run = self.folder / "run"
         started = json.loads((self.run / "run.json").read_text())
         self.options = mil.TrainOptions(**started["options"])
+        self.fingerprint = started["records"]["fingerprint"]
         self.source = Path("sources", Path(started["records"]["paths"][0]).parent.name)
         for shared in (self.source, "presets", "plans"):
             if (stored := (STORED / name).parent / shared).exists():
                 shutil.copytree(stored, shared)
 
     def resume(self):
-        """On the records as the run knew them: those of version 2 had an append after it."""
+        """On the records as the run knew them: some had appends after it."""
         path = self.source / "records" / "records.json"
         described = json.loads(path.read_text())
-        if earlier := described.get("earlier"):
-            path.write_text(json.dumps(described | earlier[-1] | {"earlier": earlier[:-1]}))
+        earlier = described.get("earlier", [])
+        fingerprints = [stage["fingerprint"] for stage in earlier]
+        if self.fingerprint in fingerprints:
+            at = fingerprints.index(self.fingerprint)
+            path.write_text(json.dumps(described | earlier[at] | {"earlier": earlier[:at]}))
         mil.train(path.parent, self.run, self.options)
 
     def predict(self, kind="run", explain=False, name="predictions"):
@@ -53,20 +60,19 @@ class Example:
         proposals = self.source / "proposals.csv"
         options = mil.SourceOptions(proposals=str(proposals) if proposals.exists() else None)
         out = Path(f"{name}.csv")
-        mil.predict(
-            self.source / "cases.csv", out, options, explain=explain, **{kind: self.folder / kind}
-        )
+        model = {"run" if kind == "run" else "saved_model": self.folder / kind}
+        mil.predict(self.source / "cases.csv", out, options, explain=explain, **model)
         return out
 
     def assert_stored_answers(self, kind="run"):
-        has_own = kind == "saved_model" and (self.folder / "exported.csv").exists()
-        name = "exported" if has_own else "predictions"
+        has_own = (self.folder / f"{_ANSWERS_OF[kind]}.csv").exists()
+        name = _ANSWERS_OF[kind] if has_own else "predictions"
         self.predict(kind, explain=True, name=name)
         for table in (f"{name}.csv", f"{name}.evidence.csv"):
             now, then = read_rows(table), read_rows(self.folder / table)
-            if kind == "saved_model" and not has_own:
+            if not has_own:
                 now, then = _without_reuse(now), _without_reuse(then)
-            _assert_same_table(now, then, TOLERANCE)
+            assert_same_table(now, then, TOLERANCE)
 
     def change_in_scores(self):
         """A run that ends now gets today's calibration, which is a straight line for each class.
@@ -88,13 +94,11 @@ class Example:
 
 
 def estimates(path):
-    """Probabilities, or an amount in thousands."""
+    """Every target's probabilities, or its amount in thousands."""
     rows = read_rows(path)
-    return (
-        np.array([[float(row["value"]) / _THOUSAND] for row in rows])
-        if "value" in rows[0]
-        else probabilities(path)
-    )
+    names = [name for name in rows[0] if re.fullmatch(r"(\w+\.)?(p_.*|value)", name)]
+    units = [_THOUSAND if name.endswith("value") else 1 for name in names]
+    return np.array([[float(row[name]) for name in names] for row in rows]) / units
 
 
 def _logits(path):
@@ -114,7 +118,7 @@ def _without_reuse(rows):
     return [_without_review(row) if row["bag_id"] == "copy" else row for row in kept]
 
 
-def _assert_same_table(now, then, tolerance):
+def assert_same_table(now, then, tolerance):
     """Later releases may add columns, and draw regions for a model that had none."""
     if not any(row.get("kind") == "region" for row in then):
         now = [row for row in now if row.get("kind") != "region"]
@@ -125,12 +129,16 @@ def _assert_same_table(now, then, tolerance):
 
 
 def _values(row, columns):
-    def is_figure(name):
-        return name.startswith(("p_", "value")) or name in ("confidence", "effect")
-
-    unit = _THOUSAND if "value" in (*row, row.get("label")) else 1
-
-    return {
-        name: float(row[name]) / unit if row[name] and is_figure(name) else row[name]
-        for name in columns
-    }
+    is_evidence_of_amount = row.get("label", "").endswith("value")
+    values = {}
+    for name in columns:
+        plain = name.rpartition(".")[2]
+        if not row[name]:
+            values[name] = ""
+        elif plain.startswith("value") or (plain == "effect" and is_evidence_of_amount):
+            values[name] = float(row[name]) / _THOUSAND
+        elif plain.startswith("p_") or plain in ("confidence", "effect"):
+            values[name] = float(row[name])
+        else:
+            values[name] = row[name]
+    return values

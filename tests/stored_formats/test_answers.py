@@ -1,24 +1,31 @@
 """What earlier releases stored must open, whole, and give the answers that it gave then."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import nested_mil_tf as mil
+from tests.commands.samples import read_rows
 from tests.stored_formats.examples import (
     EXPORTED,
+    EXPORTED_LIGHT,
     FINISHED,
     RESUMED_TOLERANCE,
     STORED,
+    TOLERANCE,
     UNFINISHED,
+    assert_same_table,
     estimates,
     slow_except,
 )
 from tf_records.records import Records
 
 EVERYDAY = ("v1/ensemble", "v1/windows", "v1/paper", "v2/photos_amount", "v2/vectors_ordered")
-WITH_COLUMNS = [name for name in FINISHED if any((STORED / name).glob("run/model/stack-*"))]
+WITH_TRAINING_ROWS = [
+    name for name in FINISHED if name < "v3" and any((STORED / name).glob("run/model/stack-*"))
+]
 
 
 @pytest.mark.parametrize("name", slow_except(FINISHED, *EVERYDAY))
@@ -31,7 +38,20 @@ def test_an_export_gives_its_stored_answers_and_evidence(example):
     example.assert_stored_answers("saved_model")
 
 
-@pytest.mark.parametrize("name", WITH_COLUMNS)
+@pytest.mark.parametrize("name", slow_except(EXPORTED_LIGHT, "v3/two_targets"))
+def test_a_light_export_gives_its_stored_answers_and_evidence(example):
+    example.assert_stored_answers("lite")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["v3/two_targets"])
+def test_a_memory_still_finds_the_photos_that_it_holds(example):
+    memory, week = shutil.copytree(STORED / "v3/memory", "memory"), STORED / "v3/week"
+    mil.predict(week / "again.csv", "again.csv", run=example.run, memory=memory)
+    assert_same_table(read_rows("again.csv"), read_rows(week / "again_answers.csv"), TOLERANCE)
+
+
+@pytest.mark.parametrize("name", WITH_TRAINING_ROWS)
 def test_a_run_that_holds_training_rows_is_not_exported(example):
     command = r"nested-mil train --records=\S+records --run=\S+run-new --recipe="
     with pytest.raises(mil.InputError, match=f"run was trained by an earlier .* {command}"):
@@ -51,7 +71,7 @@ def test_another_target_changes_no_stored_answer(example, target):
 
 @pytest.mark.parametrize(
     "name",
-    slow_except([name for name in FINISHED if name not in WITH_COLUMNS], "v1/nested_vectors"),
+    slow_except([name for name in FINISHED if name not in WITH_TRAINING_ROWS], "v1/nested_vectors"),
 )
 def test_a_new_export_of_a_run_gives_its_stored_answers_and_evidence(example):
     mil.export(example.run, example.folder / "saved_model")

@@ -89,7 +89,7 @@ def test_swapping_the_two_parts_of_the_features_changes_the_answers(example):
 
 
 @pytest.mark.parametrize(
-    "name", slow_except([n for n in UNFINISHED if n != "v1/stopped_auto"], "v1/stopped_quick")
+    "name", slow_except([n for n in UNFINISHED if "auto" not in n], "v1/stopped_quick")
 )
 def test_an_unfinished_run_goes_on_from_its_stored_weights(example, tmp_path_factory):
     """Training is repeatable, so starting over would reach the stored answers too."""
@@ -112,7 +112,7 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example, tmp_path_fac
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["v1/stopped_auto"])
+@pytest.mark.parametrize("name", ["v1/stopped_auto", "v3/stopped_auto"])
 def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
     """Their held-out scores steer the rest of the search, unless they are trained again."""
     for path in example.run.glob("trials/*/held_out.safetensors"):
