@@ -8,11 +8,19 @@ import numpy as np
 from PIL import Image
 
 from nested_mil_tf.checks.neighbours import PRINT_WIDTH
+from nested_mil_tf.checks.photo_index import Described, content_of
+from tf_records.bag import Bag
 
 _SIDE = 96
 # Of brightness, and of each of the two colour differences, which vary far less.
 _STEPS = np.array([32, 6, 6])
 _BINS = 256 // _STEPS + 1
+
+
+def described_by_colours(bag: Bag) -> Described:
+    """Describes a prepared bag's photos without a model. None of them counts as odd."""
+    prints = [palette(content_of(photo)) for photo in bag.photos]
+    return Described(np.array(prints), np.zeros(len(prints)))
 
 
 def palette(photo: bytes) -> np.ndarray:

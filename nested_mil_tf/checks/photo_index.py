@@ -34,6 +34,8 @@ class Reuse(NamedTuple):
     likeness: float
     picture: bytes
     """Of the earlier photo."""
+    in_records: bool = False
+    """Whether the earlier photo is one that a run stored."""
 
 
 class Described(NamedTuple):
@@ -82,6 +84,10 @@ class PhotoIndex:
     def exists(folder: str) -> bool:
         return storage.exists(storage.join(folder, _INDEX_FILE))
 
+    @property
+    def cases(self) -> set[str]:
+        return set(self._keys)
+
     @classmethod
     def write(cls, folder: str, bags: Iterable[tuple[Bag, Described]]) -> None:
         with cls() as index, storage.new_file(storage.join(folder, _PICTURES_FILE)) as pictures:
@@ -99,9 +105,9 @@ class PhotoIndex:
     def add(self, bag: Bag, described: Described) -> None:
         self._added.seek(0, 2)
         for at, photo in _usable(bag, described):
-            outline = self._sketch(_content(photo)).outlines[0]
+            outline = self._sketch(content_of(photo)).outlines[0]
             self._list(bag.id, photo.name, described.prints[at], outline, described.oddness[at])
-            self._entries.ends.append(self._entries.ends[-1] + self._added.write(_content(photo)))
+            self._entries.ends.append(self._entries.ends[-1] + self._added.write(content_of(photo)))
 
     def _list(
         self, case: str, name: str, its_print: np.ndarray, outline: np.ndarray, oddness: float = 0
@@ -118,7 +124,9 @@ class PhotoIndex:
         """Of a bag that the run was trained on, with these very photos."""
         named = {self._entries.names[key]: key for key in self._namesakes(bag)[0]}
         keys = [named[photo.name] for photo in bag.photos if photo.name in named]
-        if not keys or len(keys) < len(bag.photos) or not all(map(self._holds, keys, bag.photos)):
+        if not keys or len(keys) < len(bag.photos):
+            return None
+        if not all(map(self._holds, keys, map(content_of, bag.photos))):
             return None
         prints = np.stack([self._prints.get(key) for key in keys])
         return Described(prints, np.array([self._entries.oddness[key] for key in keys]))
@@ -128,13 +136,14 @@ class PhotoIndex:
         keys = self._keys.get(bag.id, [])
         return [k for k in keys if k < self._stored], [k for k in keys if k >= self._stored]
 
-    def _holds(self, key: int, photo: Photo) -> bool:
-        content, kept = _content(photo), self.picture(key)
+    def _holds(self, key: int, content: bytes) -> bool:
+        """Whether the photo with this key is that very one, and no edited copy."""
+        kept = self.picture(key)
         return content == kept or (key < self._stored and self._sketch(content).is_kept_as(kept))
 
     def _own_keys(self, bag: Bag, described: Described) -> set[int]:
         """Ids come round again, so a case is an earlier one only if they also share a photo."""
-        photos = [photo for _, photo in _usable(bag, described)]
+        photos = [content_of(photo) for _, photo in _usable(bag, described)]
         return {
             key
             for keys in self._namesakes(bag)
@@ -143,15 +152,17 @@ class PhotoIndex:
         }
 
     def reuses(self, bag: Bag, described: Described, bar: float) -> list[Reuse]:
-        """At most one for each photo, the surest first. A case is no reuse of itself."""
-        found, own = [], self._own_keys(bag, described)
-        for at, photo in _usable(bag, described):
-            for key, score in self._compared(photo, described.prints[at], own, bar):
+        """Finds at most one original for each photo, the surest first."""
+        return one_for_each_photo(self.matches(bag, described, bar))
+
+    def matches(self, bag: Bag, described: Described, bar: float) -> Iterator[Reuse]:
+        """Yields, for each photo, the photos of other cases that it may be a copy of."""
+        own_keys = self._own_keys(bag, described)
+        for position, photo in _usable(bag, described):
+            for key, score in self._compared(photo, described.prints[position], own_keys, bar):
                 if score >= bar:
                     case, name = self._entries.cases[key], self._entries.names[key]
-                    found.append(Reuse(at, case, name, score, self.picture(key)))
-                    break
-        return sorted(found, key=lambda reuse: -reuse.likeness)
+                    yield Reuse(position, case, name, score, self.picture(key), key < self._stored)
 
     def likenesses(self, bag: Bag, described: Described) -> list[float]:
         """Each photo's highest, to set the bar by."""
@@ -166,7 +177,7 @@ class PhotoIndex:
         self, photo: Photo, its_print: np.ndarray, own_keys: set[int], enough: float
     ) -> Iterator[tuple[int, float]]:
         """The key and the likeness of each candidate, the earliest first: it is the original."""
-        sketch = self._sketch(_content(photo))
+        sketch = self._sketch(content_of(photo))
         by_turn = [
             self._outlines.standing_out([outline, outline * MIRRORING], own_keys)
             for outline in sketch.outlines
@@ -176,7 +187,9 @@ class PhotoIndex:
         for key, quarters in sorted(found):
             score = likeness(sketch, self._sketch_of(key), enough, quarters)
             # The kept picture has lost some grain, which must not hide the very same photo.
-            yield key, 1.0 if _MAY_BE_SAME < score < enough and self._holds(key, photo) else score
+            if _MAY_BE_SAME < score < enough and self._holds(key, content_of(photo)):
+                score = 1.0
+            yield key, score
 
     def picture(self, key: int) -> bytes:
         start, end = self._entries.ends[key : key + 2]
@@ -190,13 +203,21 @@ class PhotoIndex:
         return self._added.read(end - start)
 
 
+def one_for_each_photo(matches: Iterable[Reuse]) -> list[Reuse]:
+    """Keeps each photo's first match, and puts the surest photo first."""
+    by_position: dict[int, Reuse] = {}
+    for match in matches:
+        by_position.setdefault(match.position, match)
+    return sorted(by_position.values(), key=lambda reuse: (-reuse.likeness, reuse.position))
+
+
 def _sketched(
     bags: Iterable[tuple[Bag, Described]],
 ) -> Iterator[tuple[Bag, Described, int, np.ndarray, bytes]]:
     """Each usable photo's position, outline and picture, worked out on every core."""
 
     def sketched(bag: Bag, described: Described) -> list[tuple]:
-        sketches = {at: Sketch.of(_content(photo)) for at, photo in _usable(bag, described)}
+        sketches = {at: Sketch.of(content_of(photo)) for at, photo in _usable(bag, described)}
         return [(bag, described, at, own.outlines[0], own.encoded) for at, own in sketches.items()]
 
     left = iter(bags)
@@ -210,6 +231,7 @@ def _usable(bag: Bag, described: Described) -> list[tuple[int, Photo]]:
     return [(at, photo) for at, photo in enumerate(bag.photos) if described.prints[at].any()]
 
 
-def _content(photo: Photo) -> bytes:
+def content_of(photo: Photo) -> bytes:
+    """Returns the bytes of a photo that has been prepared."""
     assert isinstance(photo.content, bytes)
     return photo.content

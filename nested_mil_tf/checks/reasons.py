@@ -98,8 +98,8 @@ class PhotosRejected(Check):
     @staticmethod
     def explain(facts: Facts) -> str:
         return (
-            f"{facts.rejected} of the photos could not be opened, so check that the rest show "
-            "enough, or ask for new ones."
+            f"{facts.rejected} of the photos could not be opened, so check that what is left is "
+            "enough to decide on, or ask for new ones."
         )
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from nested_mil_tf.checks.reasons import CHECKS, SEPARATOR
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.model.answering import Outputs
-from nested_mil_tf.model.interface import OK
+from nested_mil_tf.model.interface import NO_PHOTOS, OK
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.requests import Read
 
@@ -25,5 +25,6 @@ def worded(numeric: Outputs, models: Sequence[Model], read: Read) -> Outputs:
     return outputs | {
         "review": tf.reduce_any(reasons, axis=1),
         "review_reason": joined(reasons, list(CHECKS), SEPARATOR),
-        "status": tf.where(answered, OK, read.status),
+        # Columns alone may answer. That is in order only for a case that brought no photo.
+        "status": tf.where(answered & (read.status == NO_PHOTOS), OK, read.status),
     }

@@ -7,9 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from nested_mil_tf.checks.photo_index import Described
+from nested_mil_tf.checks.reasons import SEPARATOR, NoAnswer
 from nested_mil_tf.kinds.answers import Answer
 from nested_mil_tf.kinds.instances import holding
-from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EXPLAIN, Interface, Served
+from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EXPLAIN, OK, Interface, Served
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
 
@@ -108,6 +109,13 @@ def request_for(bags: Sequence[Bag], interface: Interface) -> dict[str, np.ndarr
     inputs = {name: spread(array) for name, array in arrays.items()}
     cells = [[bag.columns.get(column.name, "") for column in interface.columns] for bag in bags]
     return inputs | {"columns": np.array(cells, object)}
+
+
+def is_answered(answer: Answer) -> bool:
+    """Whether the model had anything to answer from, if only columns."""
+    if "review_reason" not in answer:  # A version 1 export.
+        return answer["status"].decode() == OK
+    return NoAnswer.reason not in answer["review_reason"].decode().split(SEPARATOR)
 
 
 def described_in(answer: Answer) -> Described:

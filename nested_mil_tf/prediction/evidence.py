@@ -7,7 +7,8 @@ from PIL import Image
 
 from nested_mil_tf.checks.photo_index import Reuse
 from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.interface import OK, Interface, Target
+from nested_mil_tf.model.interface import Interface, Target
+from nested_mil_tf.prediction.answers import is_answered
 from tf_records.bag import Bag, Box, Corners
 from tf_records.contact_sheet import thumbnail
 
@@ -40,7 +41,9 @@ def served_sub_bags(bag: Bag, answer: Answer, interface: Interface) -> list[str]
 
 
 def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidence]:
-    for target in interface.targets if answer["status"].decode() == OK else ():
+    if not is_answered(answer):
+        return
+    for target in interface.targets:
         found = _of_target(bag, target.own(answer), target, interface)
         yield from (replace(own, target=target.name) for own in found)
 

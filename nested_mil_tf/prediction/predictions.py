@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 from nested_mil_tf.checks.reasons import CHECKS
-from nested_mil_tf.model.interface import OK, Interface, Served
+from nested_mil_tf.model.interface import Interface, Served
 from nested_mil_tf.prediction.answers import check_fits
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence_table import evidence_rows
 from nested_mil_tf.prediction.label_choice import LabelChoice
 from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, PredictionFiles
 from nested_mil_tf.prediction.ranked_rows import RankedRows
-from nested_mil_tf.prediction.rows import Prediction, header, predictions, reasons_in
+from nested_mil_tf.prediction.rows import Prediction, has_answer, header, predictions, reasons_in
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
@@ -58,7 +58,7 @@ def write_predictions(
                 for_a_person(prediction)
             rejections += prediction.rejections
             rows.add(prediction)
-            tally.update(review=int(row["review"]), unanswered=int(row["status"] != OK))
+            tally.update(review=int(row["review"]), unanswered=int(not has_answer(row)))
             tally.update(reasons_in(row), spot_checks=int(row["spot_check"]))
             untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
             tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)

@@ -19,7 +19,7 @@ from nested_mil_tf.checks.reasons import (
 )
 from nested_mil_tf.kinds.answers import Answer
 from nested_mil_tf.model.interface import OK, Interface, Served
-from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.answers import answers, is_answered
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
 from nested_mil_tf.prediction.prediction_files import first_columns
@@ -95,7 +95,7 @@ def predictions(
     for (bag, answer), given, ready in zip(answered, as_given, prepared, strict=True):
         made = predicted(served.interface, bag, ready.rejections, answer, earlier, spot_share)
         yield made._replace(as_given=given)
-        earlier.add(bag, answer)
+        earlier.add(bag, answer, made.reuses)
 
 
 def predicted(
@@ -120,21 +120,28 @@ def answer_row(
     reuses: Sequence[Reuse] = (),
 ) -> Row:
     """`rejected_before` counts the photos that never reached the model."""
-    status, used = answer["status"].decode(), int(answer["photos_used"])
+    used = int(answer["photos_used"])
     rejected = rejected_before + len(bag.instance_sub_bags) - used
     signs = Signs(used=used, rejected=rejected, reused=len(reuses))
     found_here = [own.reason for own in (PhotosRejected(), ReusedPhoto()) if own.flags(signs)]
     reasons = in_order([*filter(None, _reasons_given(answer).split(SEPARATOR)), *found_here])
     row: Row = dict.fromkeys(header(interface), "")
-    for target in interface.targets if status == OK else ():
-        row |= {target.prefix + n: own for n, own in target.kind.cells(target.own(answer)).items()}
+    if is_answered(answer):
+        for target in interface.targets:
+            cells = target.kind.cells(target.own(answer))
+            row |= {target.prefix + name: cell for name, cell in cells.items()}
+    status = answer["status"].decode()
+    # The model can't know of photos that never reached it, and an earlier export says "ok"
+    # whenever the columns answered.
+    if rejected and not used and (rejected_before or status == OK):
+        status = _ALL_REJECTED
     if "review_targets" in row:
         every = SEPARATOR.join(own.name for own in interface.targets)
         row["review_targets"] = every if found_here else answer["review_targets"].decode()
     return row | {
         "bag_id": bag.id,
         "review": bool(reasons),
-        "status": _ALL_REJECTED if status != OK and rejected_before else status,
+        "status": status,
         "photos_used": used,
         "photos_rejected": rejected,
         "review_reason": SEPARATOR.join(reasons),
@@ -159,10 +166,15 @@ def reasons_in(row: Row) -> list[str]:
     return row["review_reason"].split(SEPARATOR) if row["review_reason"] else []
 
 
+def has_answer(row: Row) -> bool:
+    """Whether the model answered. Columns can, whatever `status` says of the photos."""
+    return NoAnswer.reason not in reasons_in(row)
+
+
 def _reasons_given(answer: Answer) -> str:
     if "review_reason" in answer:
         return answer["review_reason"].decode()
     # A version 1 export has one flag for an unsure answer and for unfamiliar views.
-    if answer["status"].decode() != OK:
+    if not is_answered(answer):
         return NoAnswer.reason
     return LowConfidence.reason if answer["review"] else ""

@@ -1,19 +1,21 @@
 """The one thread that runs the model, on as many waiting cases as a batch holds."""
 
+import hashlib
 import logging
 import queue
 import threading
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
 
+from nested_mil_tf.checks.photo_index import content_of
 from nested_mil_tf.model.interface import Served
 from nested_mil_tf.model.sample_case import sample_bag
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.rows import Prediction, predicted
+from tf_records.bag import Bag
 from tf_records.preparation import PreparedBag
 
 _log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class Batcher:
 
     def submit(self, prepared: PreparedBag, explain: bool) -> Future[Prediction]:
         if self._earlier.memory and not prepared.bag.id:  # A later case must be able to name it.
-            prepared = replace(prepared, bag=replace(prepared.bag, id=uuid.uuid4().hex))
+            prepared = replace(prepared, bag=replace(prepared.bag, id=_id_by_content(prepared.bag)))
         job = _Job(prepared, explain, Future())
         self._waiting.put(job)
         return job.done
@@ -82,3 +84,13 @@ class Batcher:
                     job.done.set_exception(error)
                 else:
                     self._answer([job])
+
+
+def _id_by_content(bag: Bag) -> str:
+    """Names a case by its photos and columns, so that a retry is known as the same case.
+
+    File names and the order of the fields are left out, since clients make those up afresh.
+    """
+    photos = [(photo.sub_bag, hashlib.sha256(content_of(photo)).digest()) for photo in bag.photos]
+    content = ascii([sorted(photos), sorted(bag.columns.items())])
+    return hashlib.sha256(content.encode()).hexdigest()[:32]

@@ -1,0 +1,53 @@
+"""A case whose photos are all unusable, and whose columns answer."""
+
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.prediction.rows import has_answer
+from tests.commands.samples import read_rows, write_rows
+from tests.commands.test_asking_again import COLUMNS, STORED, serving
+from tf_records.bag import Bag, Photo
+
+MODEL = STORED / "two_targets"
+
+
+@pytest.mark.parametrize("kind", ["lite", pytest.param("saved_model", marks=pytest.mark.slow)])
+def test_the_status_tells_and_the_columns_answer_goes_to_a_person(kind, tmp_path):
+    (tmp_path / "broken.jpg").write_bytes(b"no photo")
+    paths = {"broken": "broken.jpg", "missing": "missing.jpg", "none sent": ""}
+    rows = [{"bag_id": case, "path": path, **COLUMNS} for case, path in paths.items()]
+    rows.append({"bag_id": "nothing", "path": "broken.jpg", **dict.fromkeys(COLUMNS, "")})
+    source = write_rows(tmp_path / "cases.csv", rows)
+    mil.predict(source, tmp_path / "out.csv", saved_model=MODEL / kind, explain=True)
+    found = {row["bag_id"]: row for row in read_rows(tmp_path / "out.csv")}
+    assert found["none sent"]["status"] == "ok"
+    for row in (found["broken"], found["missing"]):
+        assert (row["status"], row["review"]) == ("all_photos_rejected", "true")
+        assert has_answer(row) and row["review_targets"] == "colour|cost"
+        for name in ("colour.label", "cost.value"):
+            assert row[name] == found["none sent"][name] != ""
+    explained = {(row["bag_id"], row["kind"]) for row in read_rows(tmp_path / "out.evidence.csv")}
+    assert ("broken", "column") in explained
+    nothing = found["nothing"]
+    assert (nothing["status"], nothing["cost.value"]) == ("all_photos_rejected", "")
+    assert not has_answer(nothing)
+
+
+def test_the_server_says_so_too(tmp_path):
+    with serving(tmp_path) as ask:
+        reply = ask(b"no photo")
+    assert (reply["status"], reply["review"]) == ("all_photos_rejected", True)
+    assert reply["cost.value"] > 0
+
+
+def test_the_graph_that_is_exported_names_the_photos_trouble():
+    choice = ModelChoice(MODEL / "run", None, {}, "float32")
+    broken = Bag("broken", None, (Photo("front", b"no photo", "a.jpg", ""),), columns=COLUMNS)
+    with choice.settings():
+        model = choice.opened()
+        cases = [broken, Bag("none sent", None, (), columns=COLUMNS)]
+        (_, rejected), (_, none_sent) = answers(model, cases, explain=False)
+    assert (rejected["status"], none_sent["status"]) == (b"unsupported_format", b"ok")
+    assert rejected["review"] and rejected["cost.value"] == none_sent["cost.value"]
