@@ -1,9 +1,10 @@
 """Seeded simulations of the promises for review: `python -m benchmarks.promises`.
 
 Scores are drawn, or come from a logistic regression on drawn features. Folds, calibration, bars,
-the alarm and the comparison are the product's own.
+the alarm and the comparison are the product's own. Name some of the `TABLES` to print only those.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.reports.paired import paired_interval, verdict_on
-from nested_mil_tf.reports.promise import first_alarm
 from nested_mil_tf.search.drift import for_the_time_to_come
+from nested_mil_tf.tasks.alarm import first_alarm
 from nested_mil_tf.tasks.base import HeldOut, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Answers, review_bar
@@ -100,10 +101,25 @@ def equal_called_better(random: Random) -> bool:
     return verdict_on(paired_interval(1.0 * new - old, range(300)), False) == "better"
 
 
-def alarm(random: Random, before: int, accuracy: float, after: int) -> bool:
-    """After some spot checks at the promised 0.95, some at another accuracy."""
-    right = random.random(before + after) < np.repeat([0.95, accuracy], [before, after])
-    return first_alarm(right, np.full(len(right), 0.95)) is not None
+def false_alarm(random: Random) -> bool:
+    """Whether the alarm rings in 5,000 spot checks that are just as accurate as promised."""
+    return first_alarm(random.random(5000) < 0.95, np.full(5000, 0.95)) is not None
+
+
+def alarm_delays(before: int, fall: float, after: int, runs: int) -> np.ndarray:
+    """Returns how many spot checks the alarm took to find a fall from 0.95, or infinity.
+
+    The fall comes after `before` good spot checks. Runs that rang before it are left out.
+    """
+    accuracy, delays = np.repeat([0.95, 0.95 - fall], [before, after]), []
+    for seed in range(runs):
+        right = np.random.default_rng(seed).random(len(accuracy)) < accuracy
+        rang = first_alarm(right, np.full(len(right), 0.95))
+        if rang is None:
+            delays.append(np.inf)
+        elif rang >= before:
+            delays.append(rang + 1 - before)
+    return np.array(delays)
 
 
 def _held_out(features: np.ndarray, labels: np.ndarray, folds: list) -> np.ndarray:
@@ -158,12 +174,7 @@ SIMULATIONS: dict[str, tuple[Callable[[Random], bool], int]] = {
     ),
     "Twelve weekly rounds: the target is missed": (weekly_rounds, 30),
     "An equal model is called better": (equal_called_better, 2000),
-    "The promise holds for 5,000 spot checks: an alarm": (
-        lambda own: alarm(own, 0, 0.95, 5000),
-        500,
-    ),
-    "A fall of 10 points at once: an alarm within 300": (lambda own: alarm(own, 0, 0.85, 300), 500),
-    "The same after 2,000 good ones": (lambda own: alarm(own, 2000, 0.85, 300), 500),
+    "The promise holds for 5,000 spot checks: an alarm": (false_alarm, 1000),
 }
 
 
@@ -172,12 +183,26 @@ def rate(name: str, runs: int | None = None) -> float:
     return float(np.mean([simulate(np.random.default_rng(seed)) for seed in range(runs or usual)]))
 
 
-def rows() -> Iterator[str]:
+def rate_rows() -> Iterator[str]:
     yield "| Simulation | Runs | Share of runs |\n| --- | --- | --- |"
     for name, (_, runs) in SIMULATIONS.items():
         yield f"| {name} | {runs:,} | {rate(name):.1%} |"
 
 
+def power_rows() -> Iterator[str]:
+    yield "| Fall from 0.95 | From the start | After 2,000 good spot checks |\n| --- | --- | --- |"
+    for points in (2, 3, 5, 10):
+        cells = []
+        for before in (0, 2000):
+            delays = alarm_delays(before, points / 100, 3000, runs=500)
+            cells.append("; ".join(f"{np.mean(delays <= n):.0%}" for n in (300, 1000, 3000)))
+        yield f"| {points} points | {' | '.join(cells)} |"
+
+
+TABLES = {"rates": rate_rows, "power": power_rows}
+
 if __name__ == "__main__":
-    for row in rows():
-        print(row, flush=True)
+    for table in sys.argv[1:] or TABLES:
+        for row in TABLES[table]():
+            print(row, flush=True)
+        print()

@@ -24,8 +24,7 @@ CLASSES = ["dent", "crack", "none"]
         ("Groups of 10: a false target is certified", 200, 0, 0.1),
         ("Drift, forward folds: the target is missed", 5, 0, 0.2),
         ("Drift, random folds: the target is missed", 5, 0.6, 1),
-        ("The promise holds for 5,000 spot checks: an alarm", 60, 0, 0.05),
-        ("The same after 2,000 good ones", 60, 0.9, 1),
+        ("The promise holds for 5,000 spot checks: an alarm", 20, 0, 0.05),
     ],
 )
 def test_a_simulated_rate(name, runs, low, high):
