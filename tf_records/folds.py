@@ -82,6 +82,34 @@ def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
     return folds if len(folds) > 1 else []
 
 
+def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) -> list[Fold]:
+    """Returns the folds for a fit on held-out scores, such as a stack's weights or a calibration.
+
+    They are positions among rows with these fold `numbers` and `groups`. Forward in time, every
+    row is held out once, and never learns from a later period or from its own group. A period with
+    few rows before it, such as the first, also learns from its own other groups. A fold may be
+    left with no row to learn from.
+    """
+    if not is_forward:
+        return row_folds(numbers)
+    folds = []
+    for period in np.unique(numbers):
+        rows = np.flatnonzero(numbers == period)
+        is_earlier = numbers < period
+        if is_earlier.sum() >= len(rows) / 2:
+            folds.append(_apart(is_earlier, rows, groups))
+            continue
+        parts = np.unique(groups[rows], return_inverse=True)[1] % FOLDS
+        for part in np.unique(parts):
+            folds.append(_apart(numbers <= period, rows[parts == part], groups))
+    return folds
+
+
+def _apart(may_teach: np.ndarray, held_out: np.ndarray, groups: np.ndarray) -> Fold:
+    """Returns the fold that holds these rows out, and learns from no row of their groups."""
+    return np.flatnonzero(may_teach & ~np.isin(groups, groups[held_out])), held_out
+
+
 def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
     """Of about equal size, by each group's latest date. None without two of them."""
     if records.dates is None or not len(bags):
