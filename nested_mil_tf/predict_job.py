@@ -50,8 +50,7 @@ def run_prediction(
             )
         with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
             served, read = _unlabelled(Records(source), choice)
-        # Reuse among the records' own cases is for `audit` to find.
-        earlier = EarlierPhotos()
+        earlier = EarlierPhotos(choice.run_folder, served.interface.copy_bar)
     else:
         served = choice.opened()
         read = announced(read_for(served.interface, source, options))

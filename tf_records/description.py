@@ -6,6 +6,11 @@ from typing import Any, Self
 
 from tf_records.bag import Column, Question
 
+_FORMAT_FLAGS = (
+    *("bag_id_column", "sub_bag_column", "path_column", "view_columns"),
+    *("encoding", "sheet", "cases_sheet", "ignore_file_names"),
+)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -44,6 +49,10 @@ class Description:
     class_descriptions: Mapping[str, str] = field(default_factory=dict)
     """Of the classes that the user named, each in the words that it is looked for by."""
     further_targets: Sequence[Question] = ()
+    table_formats: Sequence[Mapping[str, Any]] = ()
+    """How the sources so far listed their cases, as flags. `predict` reads new ones that way."""
+    ignored_columns: Sequence[str] = ()
+    """In a model's description, the records' input columns that it was told to leave out."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -67,3 +76,13 @@ class Description:
     @property
     def value_name(self) -> str:
         return self.amount.name if self.amount else ""
+
+
+def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Keeps the flags that say where a source has its ids and photos, the latest source first."""
+    formats: list[dict[str, Any]] = []
+    for flags in reversed(source_flags):
+        kept = {name: flags[name] for name in _FORMAT_FLAGS if name in flags}
+        if kept and kept not in formats:
+            formats.append(kept)
+    return formats

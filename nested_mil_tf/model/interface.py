@@ -10,7 +10,7 @@ import numpy as np
 from nested_mil_tf.kinds.answers import ANSWER_KINDS, AnswerKind
 from nested_mil_tf.kinds.instances import INSTANCE_KINDS, InstanceKind
 from tf_records.bag import ONLY_SUB_BAG, Column
-from tf_records.description import Description
+from tf_records.description import Description, table_formats
 
 ANSWER, DESCRIBE, EXPLAIN = "serving_default", "describe", "explain"
 EFFECTS = "effects"
@@ -71,11 +71,23 @@ class Interface:
     """The likeness from which a photo is another's copy."""
     group_column: str | None = None
     date_column: str | None = None
+    table_formats: Sequence[Mapping[str, Any]] = ()
+    ignored_columns: Sequence[str] = ()
+    """The records' input columns that the model does not use. A reviewed case keeps its cells."""
+    review_share: float | None = None
+    """The share of all cases that was to be flagged, if one was asked for."""
+    model_id: str = ""
+    """The same for a run and its exports. An export before version 4 has none."""
 
     @classmethod
     def of(cls, data: Description, **of_model: Any) -> Self:
         shared = {f.name: getattr(data, f.name) for f in fields(cls) if hasattr(data, f.name)}
         shared["date_column"] = data.dates and data.dates.name
+        # A run before version 4 knows the flags of its latest source alone.
+        shared["table_formats"] = data.table_formats or table_formats([data.source_flags])
+        used = of_model.get("columns", data.columns)
+        unused = [column.name for column in data.columns if column not in used]
+        shared["ignored_columns"] = [*data.ignored_columns, *unused]
         return cls(**shared | of_model)
 
     @classmethod

@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING
 from tf_records.bag import Source
 from tf_records.sources import SourceOptions, read_source
 from tf_records.sources.options import ReadingOptions
+from tf_records.sources.remembered_flags import fitting_flags
+from tf_records.sources.tables.memory_table import MemoryTable, located
 
 if TYPE_CHECKING:
     from nested_mil_tf.model.interface import Interface
-    from tf_records.sources.tables.memory_table import MemoryTable
 
 _log = logging.getLogger(__name__)
 
 
 def read_for(
-    interface: "Interface", source: "str | MemoryTable", options: SourceOptions | None
+    interface: "Interface", source: str | MemoryTable, options: SourceOptions | None
 ) -> Source:
-    reading, targets = ReadingOptions.of(options or SourceOptions()), interface.targets
+    """Reads new cases as the model's records were read, as far as their flags fit the source."""
+    given, targets = options or SourceOptions(), interface.targets
+    remembered = fitting_flags(located(source), given, interface.table_formats)
+    reading = ReadingOptions.of(given).implying(**remembered)
     # A table of features may hold the targets' columns too.
     labels = [own.name for own in targets if own.name and not own.value_name]
     reading = reading.implying(

@@ -1,5 +1,6 @@
 """A run folder: the model, how it was chosen, and the records that it came from."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass
@@ -44,6 +45,15 @@ class RunFolder(WorkFolder):
     @property
     def has_model(self) -> bool:
         return storage.exists(self.file(MODEL_FOLDER, MODEL_FILE))
+
+    @property
+    def model_id(self) -> str:
+        """Names the whole model by its content: each model.json names its weights by theirs."""
+        digest = hashlib.sha256()
+        for target in (self.holder or self).by_target:
+            digest.update(storage.read_bytes(target.file(MODEL_FOLDER, MODEL_FILE)))
+        # With a letter first, no spreadsheet takes it for a number.
+        return f"model-{digest.hexdigest()[:12]}"
 
     @property
     def photo_index(self) -> str:

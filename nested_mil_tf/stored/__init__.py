@@ -1,6 +1,6 @@
 """What the stored formats share: their version, weights by name, and the migration."""
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 FEWEST_CASES = 5
 """Whatever a model keeps of its training data rests on at least so many cases."""
