@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
+from tf_records.sources.tables.table import column_key
 
 SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -33,6 +34,19 @@ def split_name(text: str, where: str) -> Split:
             f"{where}: {text!r} is not a split. Write train, validation or test, or leave it blank."
         )
     return SPLIT_SPELLINGS[text.casefold()]
+
+
+def split_off_name(text: str, names: Iterable[str]) -> tuple[str | None, str]:
+    """Splits `NAME:rest` after the longest of the columns' `names`, which may hold colons.
+
+    Returns that name as `names` spells it and the rest, or else None and the whole text.
+    """
+    by_key = {column_key(name): name for name in names if name}
+    colons = [at for at, character in enumerate(text) if character == ":"]
+    for at in reversed(colons):
+        if name := by_key.get(column_key(text[:at])):
+            return name, text[at + 1 :]
+    return None, text
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tf_records.errors import InputError
 from tf_records.sources.class_names import named_classes
-from tf_records.sources.names import listing
+from tf_records.sources.names import listing, split_off_name
 from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.remembered_flags import header_keys
 from tf_records.sources.tables.memory_table import MemoryTable, located
@@ -73,22 +73,22 @@ def with_targets(
 def _by_target(
     flag: str, items: Sequence[Any], targets: Sequence[TargetColumn], are_named: bool
 ) -> dict[str, list[Any]]:
-    """`damage:light,heavy,size:small,large`: a name holds until the next."""
-    of_labels = {column_key(own.name): own.name for own in targets if not own.is_amount}
+    """Sorts `damage:light,heavy,size:small,large` by target. A name holds until the next."""
+    of_labels = [target.name for target in targets if not target.is_amount]
     if items and not of_labels:
         raise InputError(
             f"--value_column and --{flag} ask for an amount and for classes. Give one of them."
         )
-    target = next(iter(of_labels.values())) if len(of_labels) == 1 else None
+    target = of_labels[0] if len(of_labels) == 1 else None
     found: dict[str, list[Any]] = {}
     for item in items:
-        name, colon, rest = str(item).partition(":")
-        if are_named and colon and column_key(name) in of_labels:
-            target, item = of_labels[column_key(name)], rest
+        name, rest = split_off_name(str(item), of_labels)
+        if are_named and name:
+            target, item = name, rest
         if target is None:
             raise InputError(
                 f"--{flag} does not say which target it is for. Put one of "
-                f"{listing(of_labels.values())} and a colon before the first class."
+                f"{listing(of_labels)} and a colon before the first class."
             )
         found.setdefault(target, []).append(item)
     return found

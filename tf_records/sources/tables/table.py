@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from openpyxl.utils import get_column_letter
-
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError
 from tf_records.sources.tables.cells import Row, fault
@@ -21,6 +19,12 @@ _BETWEEN_WORDS = re.compile(r"[\s_\ufeff\u200b-]")
 def column_key(name: str) -> str:
     """Makes `Bag ID`, `bag-id` and `bag_id` one name."""
     return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFC", name.casefold()))
+
+
+def _column_letter(index: int) -> str:
+    from openpyxl.utils import get_column_letter  # slow to import, and `--help` imports this file
+
+    return get_column_letter(index + 1)
 
 
 @dataclass
@@ -68,7 +72,7 @@ class Table:
         self._left_out["row", number] = LeftOut("row", name, self.where(number), reason)
 
     def leave_out_column(self, index: int, reason: str) -> None:
-        name = self.header[index] or get_column_letter(index + 1)
+        name = self.header[index] or _column_letter(index)
         self._left_out["column", index] = LeftOut("column", name, self.name, reason)
 
     def check_cells(self, row: Row, columns: Iterable[int]) -> None:
@@ -79,7 +83,7 @@ class Table:
                 raise InputError(f"{self.cell_name(number, index)} {problem}")
 
     def cell_name(self, row_number: int, index: int) -> str:
-        cell = f"cell {get_column_letter(index + 1)}{row_number}"
+        cell = f"cell {_column_letter(index)}{row_number}"
         cell = cell if self.header_number else "column"
         name = f" ({self.header[index]!r})" if self.known_names else ""
         return f"{self.where(row_number)}: {cell}{name}"

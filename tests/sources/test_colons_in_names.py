@@ -1,0 +1,41 @@
+"""A column's name may hold the colon that flags put after it."""
+
+import pytest
+
+from tf_records.sources.names import split_off_name
+
+TABLE = """bag_id,path,Q1: damage,Q1,Q2: age
+a,a.jpg,light,door,1
+b,b.jpg,heavy,roof,2
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Q1: damage:0.8", ("Q1: damage", "0.8")),
+        ("q1:DAMAGE:heavy:0.9", ("Q1: damage", "heavy:0.9")),
+        ("Q1:door", ("Q1", "door")),
+        ("Size::1:2", ("Size:", "1:2")),
+        ("Q1: damage", ("Q1", " damage")),
+        ("Q3:0.8", (None, "Q3:0.8")),
+        (":0.8", (None, ":0.8")),
+    ],
+)
+def test_the_longest_known_name_is_split_off(text, expected):
+    assert split_off_name(text, ["Q1", "Q1: damage", "Size:", ""]) == expected
+
+
+def test_flags_take_names_with_colons(read, write):
+    source = read(
+        write("m.csv", TABLE),
+        label_column="Q1,Q1: damage",
+        class_order=("Q1: damage:light", "heavy"),
+        class_names=("Q1:roof", "door", "Q1: damage:heavy", "light"),
+        input_columns=("Q2: age",),
+        column_kinds=("Q2: age:category",),
+    )
+    (damage,) = source.further_targets
+    assert source.classes == ("roof", "door")
+    assert (damage.task, damage.declared_classes) == ("ordered", ("light", "heavy"))
+    assert [column.kind for column in source.columns] == ["category"]
