@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-Split = Literal["train", "validation", "test"]
+Split = Literal["train", "validation", "test", "unused"]
+"""No source states "unused". It is for a dated case whose group is on the test's other side."""
 ColumnKind = Literal["number", "category", "date", "text"]
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
