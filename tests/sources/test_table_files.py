@@ -21,6 +21,7 @@ def left_out(source):
         ("utf-16", "Außen", "utf-16"),
         ("cp1252", "rayé à côté", "cp1252"),
         ("cp1252", "daño", "cp1252"),
+        ("cp1252", "€€€€", "cp1252"),
         *(("cp1252", own, "cp1252") for own in ("£1", "20°", "20 °C", "8 m²", "5 µm", "€ 3", "1½")),
     ],
 )
@@ -35,9 +36,11 @@ def test_the_encodings_that_excel_saves(encoding, label, told, write, read):
 @pytest.mark.parametrize(
     ("encoding", "label"), [("cp1251", "трещина"), ("cp932", "ひび割れ"), ("gbk", "裂纹")]
 )
-def test_another_script_is_never_garbled(encoding, label, write, read, refusal):
+def test_another_script_is_shown_as_it_was_read(encoding, label, write, read):
     path = write("m.csv", f"{HEADER}a,1.jpg,{label}\n".encode(encoding))
-    assert "--encoding" in refusal(path)
+    (warning,) = read(path).warnings
+    assert repr(path.read_text("cp1252").splitlines()[1]) in warning
+    assert "--encoding" in warning
     assert read(path, encoding=encoding).bags[0].labels == (label,)
 
 

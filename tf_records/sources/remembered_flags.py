@@ -1,6 +1,5 @@
 """The flags that described the records' earlier sources, as far as they describe a new one."""
 
-import codecs
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ from tf_records.sources.tables.columns import open_bag_table, open_cases_table
 from tf_records.sources.tables.memory_table import MemoryTable
 from tf_records.sources.tables.table import column_key
 from tf_records.sources.tables.table_files import open_table
-from tf_records.sources.tables.text_encoding import find_encoding
+from tf_records.sources.tables.text_encoding import WESTERN, detected_encoding, find_encoding
 from tf_records.sources.usable_flags import file_options
 
 Flags = dict[str, Any]
@@ -111,9 +110,7 @@ def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
 
 
 def _hides_its_encoding(path: Path) -> bool:
-    content = path.read_bytes()
-    is_utf_8 = content.decode(errors="ignore").encode() == content
-    return not (is_utf_8 or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+    return detected_encoding(path.read_bytes()) in (WESTERN, None)
 
 
 def _has_layout(source: Path, layout: str) -> bool:
