@@ -1,33 +1,40 @@
 """A source that is to join records: spelt as they are, and checked against what they hold."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 from tf_records import writer
-from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Source
+from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Question, Source
 from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.records import Records
+from tf_records.sources.class_spellings import equal_in_value, matching_classes, number_in
 from tf_records.sources.lazy import LazyBags
-from tf_records.sources.names import label_key, listing
-from tf_records.sources.respelling import respelt
+from tf_records.sources.names import listing
+from tf_records.sources.respelling import labels_by_target, respelt
 from tf_records.sources.tables.table import column_key
 
 
 def in_the_records_terms(source: Source, earlier: Records) -> Source:
-    """With their spelling of classes and views."""
+    """Returns the source with the records' spelling of classes and views."""
     data = earlier.description
-    classes = {
-        (own.target_name, label_key(name)): name for own in data.questions for name in own.classes
+    labels = labels_by_target(source.bags)
+    stored = {question.target_name: question.classes for question in data.further_targets}
+    stored[""] = data.classes
+    declared = {new.target_name: new.declared_classes for new in source.further_targets}
+    declared[""] = source.classes
+    spellings = {
+        target: matching_classes(declared.get(target, ()), classes)
+        | _stored_spellings(labels[target], classes, source.name)
+        for target, classes in stored.items()
     }
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
 
     def spelt(label: str, target: str = "") -> str:
-        return classes.get((target or data.target_name, label_key(label)), label)
+        return spellings.get(target, {}).get(label, label)
 
-    def named(own: Any, target: str) -> dict[str, str]:
-        return {spelt(name, target): words for name, words in own.class_descriptions.items()}
+    def named(owner: Source | Question, target: str) -> dict[str, str]:
+        return {spelt(name, target): words for name, words in owner.class_descriptions.items()}
 
     def view(name: str) -> str:
         return no_view if name in (ONLY_SUB_BAG, UNTAGGED_SUB_BAG) else name
@@ -55,9 +62,49 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
         source,
         bags=LazyBags(bags, count),
         classes=tuple(map(spelt, source.classes)),
-        class_descriptions=named(source, data.target_name),
+        class_descriptions=named(source, ""),
         further_targets=tuple(further),
     )
+
+
+def _stored_spellings(
+    labels: Collection[str], classes: Collection[str], source_name: str
+) -> dict[str, str]:
+    """Maps each label to the stored class that it is, or else to itself as a new class."""
+    matches = matching_classes(labels, classes)
+    spellings = {}
+    for label in sorted(labels):
+        spellings[label] = name = matches.get(label, label)
+        value = number_in(label)
+        if label in classes or value is None or not (equal := equal_in_value(label, classes)):
+            continue
+        if value == value.to_integral_value():
+            is_clear = label in matches
+        elif label not in matches or _is_numbered_like_versions(label, name, labels):
+            spellings[label], is_clear = label, True
+        elif _decimals(label) == _decimals(name):
+            is_clear = True
+        else:
+            # Only a fixed number of decimals shows that the zero in 1.50 is mere padding.
+            padded = labels if _decimals(label) > _decimals(name) else classes
+            is_clear = len(padded) > 1 and len(set(map(_decimals, padded))) == 1
+        if not is_clear:
+            raise InputError(
+                f"{source_name} has the label {label!r}, and the records have {listing(equal)}. If "
+                "they are one class, spell it as the records do. If it is a new class, give it a "
+                "name that is not a number."
+            )
+    return spellings
+
+
+def _is_numbered_like_versions(label: str, stored_name: str, labels: Collection[str]) -> bool:
+    """Whether the label's last zero is meant, as that of 1.10 is beside 1.9."""
+    fewest = min(filter(None, map(_decimals, labels)))
+    return _decimals(label) > max(_decimals(stored_name), fewest)
+
+
+def _decimals(label: str) -> int:
+    return len(label.replace(",", ".").partition(".")[2])
 
 
 def check_fits(source: Source, survey: writer.Survey, data: Description) -> None:

@@ -135,6 +135,6 @@ def test_labels_of_several_words_are_not_joined():
 
 
 def test_names_that_look_alike(write, read):
-    text = "bag_id,sub_bag,path,label\na,top,1,1\nb,top.,2,1.0\n"
+    text = "bag_id,sub_bag,path,label\na,top,1,1\nb,top.,2,01\n"
     views, labels = read(write("m.csv", text)).warnings
-    assert "'top' and 'top.'" in views and "'1' and '1.0'" in labels
+    assert "'top' and 'top.'" in views and "'1' and '01'" in labels

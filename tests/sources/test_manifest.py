@@ -100,12 +100,12 @@ def test_any_way_of_saving_gives_the_same_bags(seed, write, read, tmp_path):
 
 def test_workbook_numbers_read_as_they_are_shown(read, refusal, tmp_path):
     workbook = openpyxl.Workbook()
-    for row in (["bag_id", "path", "label"], [7, "a", 0], [7, "b", 1.0], [2.5, "c", True]):
+    for row in (["bag_id", "path", "label"], [7, "a", 2], [7, "b", 1.0], [2.5, "c", True]):
         workbook.active.append(row)
     workbook.active["A2"].number_format = "000"
     workbook.save(tmp_path / "m.xlsx")
     bags = read(tmp_path / "m.xlsx").bags
-    assert [(b.id, *b.labels) for b in bags] == [("007", "0"), ("7", "1"), ("2.5", "TRUE")]
+    assert [(b.id, *b.labels) for b in bags] == [("007", "2"), ("7", "1"), ("2.5", "TRUE")]
     workbook.copy_worksheet(workbook.active)
     workbook.save(tmp_path / "m.xlsx")
     assert "sheets 'Sheet' and 'Sheet Copy'" in refusal(tmp_path / "m.xlsx")

@@ -10,7 +10,8 @@ from tf_records.errors import InputError
 from tf_records.records import Records
 from tf_records.sources import read_source
 from tf_records.sources.class_names import with_class_names
-from tf_records.sources.names import label_key, listing
+from tf_records.sources.class_spellings import matching_classes
+from tf_records.sources.names import listing
 from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
 from tf_records.sources.tables.bag_table import BagTable
@@ -55,7 +56,7 @@ def read_addition(source: str | MemoryTable, given: SourceOptions, records: Reco
 
 def _check_folders_are_classes(read: Source, data: Description) -> None:
     labels = sorted({label for bag in read.bags for label in bag.labels or ()})
-    if set(map(label_key, labels)).isdisjoint(map(label_key, data.classes)):
+    if not matching_classes(labels, data.classes):
         raise InputError(
             f"{read.name}: the folders {listing(labels, 3)} are no classes of the records, whose "
             "targets came from a table. Give this source's table as --cases; or, if they are new "

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from tf_records.bag import LABEL_SEPARATOR, Bag, Source
 from tf_records.errors import InputError
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.folders.tree import TABLE_SUFFIXES
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import label_key, label_spelling, listing
 from tf_records.sources.options import ReadingOptions
-from tf_records.sources.respelling import respelt
+from tf_records.sources.respelling import labels_by_target, respelt
 from tf_records.sources.tables.columns import find_column, require_column
 from tf_records.sources.tables.memory_table import MemoryTable, located
 from tf_records.sources.tables.table_files import open_table
@@ -45,16 +46,19 @@ def with_class_names(source: Source, options: ReadingOptions) -> Source:
         return source
     if any(bag.vectors for bag in source.bags):
         raise InputError(f"--class_names are for photos, and {source.name} holds vectors.")
-    spellings = {target: {label_key(own): own for own in names} for target, names in named.items()}
+    labels = labels_by_target(source.bags)
+    labels[""].update(source.classes)
+    for question in source.further_targets:
+        labels[question.target_name].update(question.declared_classes)
+    spellings = {target: matching_classes(labels[target], names) for target, names in named.items()}
 
     def spelt(where: str, label: str, target: str) -> str:
-        known = spellings[target]
-        if known and label_key(label) not in known:
+        if named[target] and label not in spellings[target]:
             raise InputError(
                 f"{source.name}: {where} has the label {label!r}, which is not in "
                 f"--class_names ({listing(named[target], 20)}). Add it there, or correct it."
             )
-        return known.get(label_key(label), label)
+        return spellings[target].get(label, label)
 
     def bags() -> Iterator[Bag]:
         return (respelt(bag, partial(spelt, f"case {bag.id!r}")) for bag in source.bags)

@@ -13,6 +13,7 @@ from tf_records.sources.annotated.choice import read_annotated, read_coco_file
 from tf_records.sources.annotated.coco_files import is_coco
 from tf_records.sources.annotated.proposals import with_proposals
 from tf_records.sources.class_names import with_class_names
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.file_formats import read_file, read_table
 from tf_records.sources.folders.name_tags import with_name_tags
 from tf_records.sources.folders.sorted_photos import read_folders
@@ -24,7 +25,6 @@ from tf_records.sources.folders.suggestions import (
 from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.lazy import LazyBags
-from tf_records.sources.names import label_key
 from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.column_kinds import stated_kinds
 from tf_records.sources.tables.columns import open_bag_table
@@ -106,9 +106,7 @@ def _read_folder(root: Path, options: SourceOptions, need_labels: bool) -> Sourc
     usable = ("folder_layout", "ignore_file_names", *joining(options))
     allow_only(options, f"the folder of photos {root}", *usable)
     if names := ReadingOptions.of(options).named_classes:
-        has_classes = not set(map(label_key, names)).isdisjoint(
-            label_key(own[-1]) for own in tree.folders
-        )
+        has_classes = matching_classes({parts[-1] for parts in tree.folders}, names)
         need_labels &= bool(
             has_classes or options.cases or "label" in (options.folder_layout or "")
         )

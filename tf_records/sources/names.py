@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
 from tf_records.sources.tables.table import column_key
+from tf_records.sources.tables.typed_truths import TRUTH_DIGITS
 
 SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -78,8 +79,10 @@ class LabelNames:
                 f"{where}: {text!r} can't name a class. Give it a name that is not blank or "
                 f"{NO_LABELS!r}, and has no {LABEL_SEPARATOR!r}."
             )
-        first, first_where = self._first_seen.setdefault(label_key(label), (label, where))
-        if first != label:
+        key = label_key(label)
+        first, first_where = self._first_seen.setdefault(key, (label, where))
+        is_truth_word = key in TRUTH_DIGITS and len(key) > 1  # Excel writes TRUE, and pandas True
+        if first != label and not is_truth_word:
             raise InputError(
                 f"{where}: label {label!r} differs from {first!r} ({first_where}) only in letter "
                 "case or spaces. Spell them alike, or rename one if they are two classes."

@@ -1,12 +1,25 @@
 """Giving a case's labels the spelling that their classes already have."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tf_records.bag import Answer, Bag, Photo
 
 Speller = Callable[[str, str], str]
 """Takes a label, and the name of its target if that is a further one."""
+
+
+def labels_by_target(bags: Iterable[Bag]) -> dict[str, set[str]]:
+    """Returns every label that the cases have. The first target's name is blank here."""
+    labels: dict[str, set[str]] = defaultdict(set)
+    for bag in bags:
+        labels[""].update(bag.labels or (), bag.unsure_labels)
+        labels[""].update(box.label for photo in bag.photos for box in photo.boxes or ())
+        for target, answer in bag.further.items():
+            if isinstance(answer, Sequence):
+                labels[target].update(answer)
+    return labels
 
 
 def respelt(bag: Bag, spelt: Speller) -> Bag:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tf_records.bag import Bag, Box, LeftOut, Photo, Source
 from tf_records.errors import InputError
 from tf_records.sources.annotated.region_table import RegionTable
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
 from tf_records.sources.tables.memory_table import MemoryTable
@@ -31,6 +32,7 @@ def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -
         boxes = []
         for (typed, where), corners in zip(regions.labels, regions.corners.tolist(), strict=True):
             label = typed if typed in classes else by_key.get(column_key(typed))
+            label = label or matching_classes([typed], classes).get(typed)
             if label is None:
                 raise InputError(
                     f"{where}: the box's label {typed!r} is not a class of the cases "

@@ -1,5 +1,6 @@
 """Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from tf_records.bag import (
     Vectors,
 )
 from tf_records.errors import InputError
+from tf_records.sources.class_spellings import merged_spellings
 from tf_records.sources.names import LabelNames, listing, split_name
 from tf_records.sources.options import ReadingOptions, SourceOptions, as_given
 from tf_records.sources.tables.bag_table import BagTable
@@ -92,7 +94,7 @@ class BagCollector:
         elif role == "split":
             value = split_name(text, where)
         first, first_text, first_where = facts.stated.setdefault(role, (value, text, where))
-        if first != value:
+        if first != value and not (names and _are_same_labels(first, value, names)):
             remedy = f"Give a case one {role}"
             if role == "label" and first and value:
                 both = LABEL_SEPARATOR.join(sorted({*first, *value}))
@@ -136,6 +138,8 @@ class BagCollector:
             self._join()
         elif options.cases:
             self._check_unused()
+        for role in ("label", *self._further_labels):
+            self._merge_spellings(role)
         if self._stored_ids and len(self._stored(self._facts)) == len(self._facts):
             # Of stored cases, a source may say as little as it likes.
             options, needs_target = as_given(options), False
@@ -153,6 +157,24 @@ class BagCollector:
                     "applies."
                 )
         self._columns.finish()
+
+    def _merge_spellings(self, role: str) -> None:
+        """Makes one class of labels such as 1 and 1.0."""
+        counts = Counter(label for labels, _, _ in self._stated_labels(role) for label in labels)
+        spellings = merged_spellings(counts)
+        changes = [f"{label!r} as {name!r}" for label, name in spellings.items() if label != name]
+        if not changes:
+            return
+        self.notes.append(f"Labels that are read as another spelling: {', '.join(changes[:8])}.")
+        for facts in self._facts.values():
+            if role in facts.stated:
+                labels, text, where = facts.stated[role]
+                merged = tuple(sorted({spellings[label] for label in labels}))
+                facts.stated[role] = merged, text, where
+
+    def _classes(self, role: str) -> list[str]:
+        stated = self._stated_labels(role)
+        return list(dict.fromkeys(label for labels, _, _ in stated for label in labels))
 
     def _stored(self, ids: Collection[str]) -> dict[str, str]:
         """The records' id for each of these that they have."""
@@ -310,10 +332,16 @@ class BagCollector:
     def _label_warnings(self) -> list[str]:
         options, has_column = self._options, any("label" in own.roles for own in self._bag_tables)
         column = (options.label_column or "label") * (has_column and not options.class_order)
-        found = _class_warnings(self._labels.classes, column)
-        for own, labels in zip(self._further, self._further_labels.values(), strict=True):
-            found += _class_warnings(labels.classes, own.name * (not own.order))
+        found = _class_warnings(self._classes("label"), column)
+        for target in self._further:
+            classes = self._classes(f"{target.name} label")
+            found += _class_warnings(classes, "" if target.order else target.name)
         return found
+
+
+def _are_same_labels(first: Sequence[str], second: Sequence[str], names: LabelNames) -> bool:
+    spellings = merged_spellings(Counter(names.classes))
+    return {spellings[label] for label in first} == {spellings[label] for label in second}
 
 
 def _class_warnings(classes: Any, column: str) -> list[str]:

@@ -6,20 +6,21 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
+from tf_records.sources.class_spellings import number_in
 from tf_records.sources.names import listing
 from tf_records.sources.tables.cells import Row, list_items
 from tf_records.sources.tables.columns import require_column
 from tf_records.sources.tables.table import Table
+from tf_records.sources.tables.typed_truths import TRUTH_DIGITS
 
-_YES = ("1", "true", "yes", "y", "x", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí")
-_NO = ("0", "false", "no", "n", "-", "falsch", "nein", "faux", "non", "falso")
+_TICKS = TRUTH_DIGITS | {"x": "1", "✓": "1", "✔": "1", "-": "0"}
 _JOINERS = (r"\s*[,;/+&\n]\s*|\s+and\s+", r"[\s,;/+&]+")
 
 
 def ticked(cell: str) -> bool | None:
     """None for a cell that says neither yes nor no."""
     word = re.sub(r"[.,]0+$", "", cell.casefold())
-    return True if word in _YES else False if word in _NO else None
+    return _TICKS[word] == "1" if word in _TICKS else None
 
 
 def joined_labels(cell: str) -> str:
@@ -82,11 +83,12 @@ def _parts(label: str, known: dict[str, str]) -> list[str]:
 
 
 def lookalike_warnings(kind: str, names: Collection[str]) -> Iterator[str]:
-    """For labels or views such as `dent.` beside `dent`."""
+    """For labels or views such as `dent.` beside `dent`, or `007` beside `7`."""
     first: dict[str, str] = {}
     for name in names:
         key = unicodedata.normalize("NFKC", name).casefold().strip(".,;:!'\"")
-        key = re.sub(r"^(\d+)\.0$", r"\1", key)
+        if (number := number_in(key)) is not None:
+            key = str(number.normalize())
         if first.setdefault(key, name) != name:
             yield (
                 f"The {kind}s {first[key]!r} and {name!r} look alike, and are read as two. If "

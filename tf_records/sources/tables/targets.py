@@ -1,10 +1,11 @@
 """What a source's labels are besides names: classes in an order, or amounts by mistake."""
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tf_records import limits
 from tf_records.errors import InputError
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.names import label_key, label_spelling, listing
 from tf_records.sources.tables.typed_numbers import readings
 
@@ -12,31 +13,33 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 def ordered_classes(
-    order: Sequence[str], stated: Iterable[tuple[tuple[str, ...], str, str]]
+    order: Sequence[str], stated: Sequence[tuple[tuple[str, ...], str, str]]
 ) -> tuple[str, ...]:
     """The classes of --class_order, spelt as in the source.
 
     `stated` gives each case's labels, the text as typed, and where it is.
     """
-    classes = {label_key(name): label_spelling(name) for name in order}
-    if len(classes) < max(len(order), 2) or "" in classes:
+    classes = [label_spelling(name) for name in order]
+    keys = set(filter(None, map(label_key, classes)))
+    if len(keys) < max(len(order), 2):
         raise InputError(
             f"--class_order is {','.join(order)!r}. Name two or more classes, each once, from the "
             "lowest to the highest."
         )
+    matches = matching_classes({label for labels, _, _ in stated for label in labels}, classes)
     for labels, text, where in stated:
         if len(labels) != 1:
             raise InputError(
                 f"{where}: the label is {text!r}, and --class_order needs one class a case. Give "
                 "it one, or leave --class_order out."
             )
-        if label_key(labels[0]) not in classes:
+        if labels[0] not in matches:
             raise InputError(
                 f"{where}: the label {text!r} is not in --class_order ({listing(order, 20)}). Add "
                 "it there in its place, or correct the label."
             )
-        classes[label_key(labels[0])] = labels[0]
-    return tuple(classes.values())
+    in_the_source = {name: label for label, name in matches.items()}
+    return tuple(in_the_source.get(name, name) for name in classes)
 
 
 def amount_warnings(classes: Collection[str], column: str) -> Iterator[str]:

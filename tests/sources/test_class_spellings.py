@@ -1,0 +1,119 @@
+"""A class stays one class, however a program spells it."""
+
+import pytest
+
+import nested_mil_tf as mil
+from tests.commands.samples import write_rows
+from tf_records.records import Records
+from tf_records.sources.class_spellings import matching_classes
+
+
+@pytest.fixture
+def add(tmp_path):
+    """Writes or appends a case for each label. Returns the labels as stored, and the classes."""
+
+    def add_labels(labels, further=False, **options):
+        folder, column = tmp_path / "records", "grade" if further else "label"
+        start = len(Records(str(folder)).entries) if folder.exists() else 0
+        rows = [
+            {"bag_id": f"c{at}", "f1": at, "label": "ab"[at % 2], column: label}
+            for at, label in enumerate(labels, start)
+        ]
+        if further and not start:
+            options["label_column"] = "label,grade"
+        source = write_rows(tmp_path / "t.csv", rows)
+        mil.records(source, folder, mil.SourceOptions(**options), append=bool(start))
+        records = Records(str(folder))
+        added = sorted(records.entries, key=lambda entry: int(entry.id[1:]))[start:]
+        stored = ["|".join(entry.further["grade"] if further else entry.labels) for entry in added]
+        return stored, list(records.description.questions[-1].classes)
+
+    return add_labels
+
+
+@pytest.mark.parametrize("further", [False, True])
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["0", "1"], ["0.0", "1.0"]),
+        (["0.0", "1.0"], ["0", "1"]),
+        (["01", "02"], ["1", "2"]),
+        (["1", "2"], ["01", "2,0"]),
+        (["-1", "1"], ["-1.000000000000000000e+00", "+1"]),
+        (["0", "1"], ["False", "TRUE"]),
+        (["FALSE", "TRUE"], ["0.0", "1.0"]),
+        (["false", "true"], ["FALSCH", "WAHR"]),
+        (["no", "yes"], ["f", "t"]),
+        (["0.5", "1.5"], ["0.50", "1.50"]),
+        (["0.50", "1.25"], ["0.5", "1.25"]),
+        (["1|2", "3"], ["1.0|2.0", "3.0"]),
+    ],
+)
+def test_an_append_takes_the_records_spelling(add, first, later, further):
+    _, classes = add(first, further)
+    assert add(later, further) == (first, classes)
+
+
+@pytest.mark.parametrize("further", [False, True])
+def test_ordered_classes_are_matched_by_value(add, further):
+    order = ("grade:2" if further else "2", "1", "0")
+    assert add(["0.0", "1.0", "2.0"], further, class_order=order)[1] == ["2.0", "1.0", "0.0"]
+    assert add(["2", "01"], further) == (["2.0", "1.0"], ["2.0", "1.0", "0.0"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["0", "1", "0.0", "1.0", "1"], ["0", "1"]),
+        (["TRUE", "FALSE", "true", "False", "1", "0.0"], ["FALSE", "TRUE"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["007", "7"], ["007", "7"]),
+        (["t", "y", "1"], ["1", "t", "y"]),
+        (["ja", "no", "si"], ["ja", "no", "si"]),
+    ],
+)
+def test_one_table_merges_only_what_is_surely_the_same(add, labels, classes):
+    assert add(labels)[1] == classes
+    assert add(classes) == (classes, classes)
+
+
+def test_the_rows_of_a_case_may_spell_its_label_in_two_ways(read, write, refusal):
+    table = "bag_id,path,label\na,1.jpg,1\na,2.jpg,{}\nb,3.jpg,0\n"
+    bags = read(write("m.csv", table.format("1.0"))).bags
+    assert [bag.labels for bag in bags] == [("1",), ("0",)]
+    assert "Give a case one label" in refusal(write("m.csv", table.format("0.0")))
+
+
+@pytest.mark.parametrize("later", [["1.9", "1.10"], ["1.1", "1.10"]])
+def test_a_later_version_number_is_a_new_class(add, later):
+    add(["1.1", "1.9"])
+    assert add(later) == (later, ["1.1", "1.9", "1.10"])
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["1.1", "1.9"], ["1.10"]),
+        (["1.9", "1.10"], ["1.1"]),
+        (["007", "7"], ["07"]),
+        (["01", "02"], ["01", "1"]),
+    ],
+)
+def test_a_label_that_may_or_may_not_be_new_is_refused(add, first, later):
+    add(first)
+    with pytest.raises(mil.InputError, match=f"label '{later[-1]}', and the records have"):
+        add(later)
+
+
+def test_named_classes_and_boxes_are_matched_by_value(read, write):
+    table = write("m.csv", "bag_id,path,label\na,1.jpg,0.0\nb,2.jpg,1.0\n")
+    header = "path,label,xmin,ymin,xmax,ymax,photo_width,photo_height\n"
+    boxes = write("b.csv", header + "2.jpg,1.0,1,1,5,5,9,9\n")
+    bags = list(read(table, class_names=("0", "1", "2"), boxes=boxes).bags)
+    assert [bag.labels for bag in bags] == [("0",), ("1",)]
+    assert bags[1].photos[0].boxes[0].label == "1"
+
+
+def test_a_truth_word_is_no_number_among_other_classes():
+    assert matching_classes(["TRUE", "no"], ["0", "1", "2"]) == {}
+    assert matching_classes(["1.1", "1.10"], ["1.1", "1.2"]) == {"1.1": "1.1"}
