@@ -13,6 +13,7 @@ TOOLS = [
     "mypy",
     "nbclient",
     "playwright",
+    "polars",
     "pytest",
     "pytest-xdist",
     "ruff",
@@ -42,12 +43,13 @@ setup(
         "keras>=3.15.1,<3.16",  # keras-hub 0.32 does not import with Keras 3.16
         "keras-hub>=0.32,<0.33",
         "matplotlib",
+        "narwhals",
         "numpy",
         "opencv-python-headless",
         "openpyxl>=3.1,<3.2",
         "pandas",
         "pillow>=12",  # wheels before 11.3 read no AVIF
-        "pillow-heif",
+        "pillow-heif>=1.8",  # its wheels bundle libheif, which is unsafe before 1.23.4
         "pyarrow",
         "regex",
         "safetensors",
