@@ -64,7 +64,10 @@ def writer(path: str) -> Iterator[BinaryIO]:
 
 @contextmanager
 def lock(path: str) -> Iterator[bool]:
-    """Gives whether the lock was free. It ends with the process, even one that is killed."""
+    """Gives whether the lock was free. It ends with the process, even one that is killed.
+
+    On a file system without `flock` the file itself is the lock, and another machine's stays.
+    """
     held = filelock.FileLock(path, blocking=False)
     with ExitStack() as release:
         with suppress(filelock.Timeout):

@@ -111,8 +111,12 @@ def locked(folder: str, message_if_taken: str) -> Iterator[None]:
             held.callback(files.remove_if_empty, folder)
         with explained_failures(folder):
             files.make_folder(folder)
-            if not held.enter_context(files.lock(join(folder, _LOCK_FILE))):
-                raise InputError(message_if_taken)
+            lock_file = join(folder, _LOCK_FILE)
+            if not held.enter_context(files.lock(lock_file)):
+                raise InputError(
+                    f"{message_if_taken} If no such process is left on any machine, as after a "
+                    f"crash on a network drive, delete {lock_file}."
+                )
         yield
 
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import re
-import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -134,11 +132,16 @@ def test_a_cached_main_branch_is_refused_without_a_network_too(hub):
         local_preset(PRESET, OLD)
 
 
-def test_wrong_bytes_under_the_pin_are_refused_and_the_remedy_works(hub):
+def test_damaged_bytes_in_the_cache_are_replaced(hub):
     Path(local_preset(PRESET, OLD), "model.safetensors").write_text("other weights")
-    with pytest.raises(ValueError, match="checksum") as refusal:
+    assert commit_of(local_preset(PRESET, OLD)) == OLD
+
+
+def test_a_mirror_with_other_bytes_is_named_and_another_hub_helps(hub):
+    hub.commits.remove(OLD)
+    with pytest.raises(ValueError, match=f"again from {constants.ENDPOINT}; set HF_ENDPOINT"):
         local_preset(PRESET, OLD)
-    shutil.rmtree(re.search("delete (.*), and", str(refusal.value))[1])
+    hub.commits.add(OLD)
     assert commit_of(local_preset(PRESET, OLD)) == OLD
 
 
@@ -150,6 +153,7 @@ def test_every_default_download_refuses_other_bytes_and_keeps_no_copy(name, tmp_
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text("{}")
     monkeypatch.setattr(preset_files, "_snapshot", lambda *_: str(tmp_path))
+    monkeypatch.setattr(preset_files, "_hub_answers", lambda _: False)
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
     with pytest.raises(InputError, match="does not have the checksum"):
         if name == "captions":

@@ -1,5 +1,6 @@
 import errno
 import os
+import socket
 import subprocess
 import sys
 import uuid
@@ -124,8 +125,27 @@ def test_a_lock_keeps_other_processes_out_and_leaves_nothing(tmp_path):
         "import sys; from tf_records import storage\nwith storage.locked(sys.argv[1], 'Busy.'): 0"
     )
     with storage.locked(str(tmp_path / "run"), "unused"):
-        assert python(take, tmp_path / "run").stderr.endswith("InputError: Busy.\n")
+        assert python(take, tmp_path / "run").stderr.count("InputError: Busy.") == 1
         with pytest.raises(InputError, match="Still"), storage.locked(f"{tmp_path}/run/", "Still"):
             pass
     assert python(take, tmp_path / "run").returncode == 0
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_a_lock_that_another_machine_left_is_named_and_deleting_it_helps(tmp_path, monkeypatch):
+    def no_flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_flock)
+    with storage.locked(str(tmp_path), "unused"):
+        (lock_file,) = tmp_path.iterdir()
+        marker = lock_file.read_text()
+    lock_file.write_text(marker.replace(socket.gethostname(), "another-machine"))
+    with pytest.raises(InputError) as refusal, storage.locked(str(tmp_path), "Busy."):
+        pass
+    assert str(refusal.value).endswith(f"delete {lock_file}.")
+    lock_file.unlink()
+    with storage.locked(str(tmp_path), "Busy."):
+        storage.write_bytes(str(tmp_path / "out"), b"")
+    assert os.listdir(tmp_path) == ["out"]

@@ -42,11 +42,14 @@ CHECKSUMS = {
 }
 
 
-def check_files(folder: str, revision: str) -> None:
-    for name, expected in CHECKSUMS[revision].items():
-        with open(path := Path(folder, name), "rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                raise ValueError(
-                    f"{path} does not have the checksum of revision {revision}; delete "
-                    f"{Path(folder).parents[1]}, and download it from a hub that has that revision"
-                )
+def wrong_files(folder: str, revision: str) -> list[str]:
+    """Returns the names of `revision`'s files that `folder` lacks, or has with other bytes."""
+    checksums = CHECKSUMS[revision]
+    return [name for name in checksums if _checksum(Path(folder, name)) != checksums[name]]
+
+
+def _checksum(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,10 +9,11 @@ import logging
 import os
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nested_mil_tf.features.backbones.checksums import check_files
+from nested_mil_tf.features.backbones.checksums import wrong_files
 
 _HUB = "hf://"
 _READ_BY_KERAS_HUB = ["*.json", "*.txt", "*.model", "*.safetensors", "*.weights.h5", "assets/*"]
@@ -30,9 +31,31 @@ def local_preset(preset: str, revision: str | None = None) -> str:
     """
     if not preset.startswith(_HUB):
         return preset
-    folder = _snapshot(preset.removeprefix(_HUB), revision, _READ_BY_KERAS_HUB)
-    if revision:
-        check_files(folder, revision)
+    repository = preset.removeprefix(_HUB)
+    folder = _snapshot(repository, revision, _READ_BY_KERAS_HUB)
+    if revision and wrong_files(folder, revision):
+        return _repaired(repository, revision, folder)
+    return folder
+
+
+def _repaired(repository: str, revision: str, folder: str) -> str:
+    """Downloads the files whose checksums are wrong again, and returns their folder.
+
+    Deleting them would not do: the hub's client would link its shared copy of them back.
+    """
+    import huggingface_hub as hub
+
+    wrong = wrong_files(folder, revision)
+    problem = f"{Path(folder, wrong[0])} does not have the checksum of revision {revision}"
+    if not _hub_answers(repository):
+        raise ValueError(f"{problem}; run this again where the hub can be reached, to replace it")
+    _log.warning("%s, so it is downloaded again.", problem)
+    folder = _downloaded(repository, revision, wrong, force=True)
+    if wrong_files(folder, revision):
+        raise ValueError(
+            f"{problem}, even when downloaded again from {hub.constants.ENDPOINT}; set "
+            "HF_ENDPOINT to a hub or mirror that has that revision"
+        )
     return folder
 
 
@@ -54,8 +77,6 @@ def _fetched(preset: str, file: str) -> str:
 
 
 def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str:
-    import huggingface_hub as hub
-
     cached = _cached(repository, revision, patterns)
     if cached and _has_file_list(repository, revision):
         return cached
@@ -63,14 +84,25 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str
     cached = cached or _cached(repository, None, patterns)
     if cached and not _hub_answers(repository):
         return cached
+    _announce(repository, revision, patterns)
+    return _downloaded(repository, revision, patterns)
+
+
+def _downloaded(
+    repository: str, revision: str | None, patterns: list[str], force: bool = False
+) -> str:
+    import huggingface_hub as hub
+
+    download = partial(
+        hub.snapshot_download, repository, allow_patterns=patterns, force_download=force
+    )
     try:
-        _announce(repository, revision, patterns)
-        return hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+        return download(revision=revision)
     except (hub.errors.RevisionNotFoundError, hub.errors.LocalEntryNotFoundError):
         if revision is None:
             raise
         # A mirror may hold only the main branch, which will do if it has the same files.
-        return hub.snapshot_download(repository, allow_patterns=patterns)
+        return download()
 
 
 def _cached(repository: str, revision: str | None, patterns: list[str]) -> str | None:
