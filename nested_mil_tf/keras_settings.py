@@ -20,6 +20,24 @@ _SETTINGS = {
     "epsilon": 1e-7,
     "max_steps_per_epoch": None,
 }
+_forked_while_running = False
+
+
+def tensorflow_would_hang() -> bool:
+    """Whether this process was forked from one that had started TensorFlow's threads."""
+    return _forked_while_running
+
+
+def _note_fork() -> None:
+    global _forked_while_running
+    # TensorFlow has no public way to ask whether it has started.
+    contexts = sys.modules.get("tensorflow.python.eager.context")
+    context = contexts and contexts.context_safe()
+    _forked_while_running = bool(context and context._initialized)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @contextmanager
@@ -29,6 +47,11 @@ def own_keras_settings() -> Iterator[None]:
     Importing TensorFlow imports Keras, so the first import of either belongs inside. Only the
     backend can't be put back: Keras keeps one for the life of a process.
     """
+    if tensorflow_would_hang():
+        raise InputError(
+            "TensorFlow can't work in a process that was forked after it started, so start "
+            'workers with multiprocessing.get_context("spawn").'
+        )
     with ExitStack() as afterwards:
         for name, text in _ENVIRONMENT.items():
             afterwards.callback(_restore_variable, name, os.environ.get(name))
@@ -120,7 +143,10 @@ def _imported_quietly() -> ModuleType:
 
 @contextmanager
 def silenced_errors() -> Iterator[None]:
-    """TensorFlow and LiteRT write a few lines straight to the descriptor, at any log level."""
+    """Hides what TensorFlow writes straight to the descriptor as it is imported or converts.
+
+    It hides every other thread's errors too, so it is not for anything that answers requests.
+    """
     saved = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:

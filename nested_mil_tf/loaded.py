@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,10 @@ from nested_mil_tf.design import Precision
 from nested_mil_tf.from_source import train_from_source
 from nested_mil_tf.options import Share, TrainOptions, aims_among
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
+from nested_mil_tf.prediction.portable_model import PortableModel
 from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.runs.run_folder import RunFolder
+from tf_records import storage
 from tf_records.bag import Source
 from tf_records.progress import shown_progress
 from tf_records.sources import SourceOptions
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 # Keras's settings, which each call sets and puts back, belong to the whole process.
-_ONE_AT_A_TIME = threading.Lock()
+# Each process has a lock of its own, since a fork may inherit one that is held.
+_LOCKS: dict[int, threading.Lock] = {}
 
 
 def load(
@@ -65,20 +69,21 @@ def fit(
 
 class LoadedModel:
     """What `load` returns. A source is what `predict` takes, or a DataFrame in a manifest's form,
-    in which a photo is a path, its bytes or a PIL image."""
+    in which a photo is a path, its bytes, a PIL image or an array of pixels.
+
+    Threads and forked workers may share it. A pickle holds the model's path, and not its weights.
+    """
 
     def __init__(self, choice: ModelChoice, spot_share: float, memory: PathLike | None) -> None:
-        self._spot_share, self._memory = (
-            checked_spot_share(spot_share),
-            None if memory is None else os.fspath(memory),
-        )
-        self._settings = choice.settings
-        with choice.settings():
-            self._served, self._run = choice.opened(), choice.run_folder
+        self._spot_share = checked_spot_share(spot_share)
+        self._memory = None if memory is None else os.fspath(memory)
+        if self._memory:
+            self._memory = storage.resolve(self._memory)
+        self._model = PortableModel(choice)
         self._path = choice.run or choice.saved_model
 
     def __repr__(self) -> str:
-        interface = self._served.interface
+        interface = self._model.interface
         lines = [f"A nested-mil model, from {self._path}"]
         for own in interface.targets:
             asked = f"one of {listing(own.classes, 8)}" if own.classes else "an amount"
@@ -95,11 +100,13 @@ class LoadedModel:
 
         From a DataFrame, each answer has the index of its case's first row.
         """
+        import pandas as pd
+
         from nested_mil_tf.prediction.ranked_rows import RankedRows
         from nested_mil_tf.prediction.rows import header
 
-        interface = self._served.interface
-        with _ONE_AT_A_TIME, self._settings(), RankedRows() as ranked:
+        interface = self._model.interface
+        with self._alone(), RankedRows() as ranked:
             read = self._read(source, options)
             for prediction in self._predictions(read, explain=False):
                 ranked.add(prediction)
@@ -109,25 +116,34 @@ class LoadedModel:
             answers[own.prefix + "label"] = _typed(answers[own.prefix + "label"], own.label_type)
         if isinstance(source, str | os.PathLike):
             return answers
-        return answers.set_axis(_index_like(source, answers, read.first_rows))
+        if isinstance(source, pd.DataFrame):
+            return answers.set_axis(_index_like(source, answers, read.first_rows))
+        # Other frames have no index, and pair rows by their order.
+        first_rows = answers["bag_id"].map(read.first_rows)
+        return answers.loc[first_rows.sort_values(kind="stable").index].reset_index(drop=True)
 
     def explain(self, source: SourceLike, options: SourceOptions | None = None) -> "pd.DataFrame":
         """The columns of predictions.evidence.csv, without its pictures."""
         from nested_mil_tf.prediction.evidence_table import evidence_cells
         from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
 
-        with _ONE_AT_A_TIME, self._settings():
+        with self._alone():
             rows = [
                 evidence_cells(own.bag, item)
                 for own in self._predictions(self._read(source, options), explain=True)
-                for item in own.evidence(self._served.interface)
+                for item in own.evidence(self._model.interface)
             ]
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with _LOCKS.setdefault(os.getpid(), threading.Lock()), self._model.choice.settings():
+            yield
 
     def _read(self, source: SourceLike, options: SourceOptions | None) -> Source:
         from nested_mil_tf.prediction.predictions import check_source
 
-        interface = self._served.interface
+        interface = self._model.interface
         read = announced(read_for(interface, held(source), options))
         check_source(read, interface)
         for item in read.left_out:
@@ -140,10 +156,9 @@ class LoadedModel:
         from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
         from nested_mil_tf.prediction.rows import predictions
 
-        with EarlierPhotos(self._run, self._served.interface.copy_bar, self._memory) as earlier:
-            for prediction in predictions(
-                self._served, read.bags, explain, earlier, self._spot_share
-            ):
+        served, run = self._model.served(), self._model.choice.run_folder
+        with EarlierPhotos(run, served.interface.copy_bar, self._memory) as earlier:
+            for prediction in predictions(served, read.bags, explain, earlier, self._spot_share):
                 for own in prediction.rejections:
                     _log.warning("%s: %r can't be used: %s.", own.origin, own.path, own.reason)
                 yield prediction

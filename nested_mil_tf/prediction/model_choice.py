@@ -1,16 +1,19 @@
 """The model that a user names to answer with: a run or an export. Imports no TensorFlow."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 from nested_mil_tf.design import Precision
-from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.model.export_folder import is_lite
-from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.keras_settings import own_keras_settings, tensorflow_would_hang
+from nested_mil_tf.model.export_folder import GRAPH_FILE, LITE_FILE, is_lite, newest
+from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
 from nested_mil_tf.settings import check_choice
+from tf_records import storage
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,13 +56,42 @@ class ModelChoice:
     def run_folder(self) -> RunFolder | None:
         return RunFolder(os.fspath(self.run)) if self.run else None
 
-    @property
+    @cached_property
     def is_lite(self) -> bool:
         return bool(self.saved_model and is_lite(os.fspath(self.saved_model)))
 
+    def pinned(self) -> Self:
+        """Returns a choice of the same model from any current folder, and after later exports."""
+        aims = dict(self.aims)
+        if "costs" in aims:
+            aims["costs"] = storage.resolve(aims["costs"])
+        if self.saved_model:
+            version = newest(os.fspath(self.saved_model))
+            return replace(self, saved_model=storage.resolve(version))
+        assert self.run
+        return replace(self, run=storage.resolve(os.fspath(self.run)), aims=aims)
+
+    def fingerprint(self) -> str:
+        """Hashes the few files that differ between any two models."""
+        if run := self.run_folder:
+            paths = [target.file(MODEL_FOLDER, MODEL_FILE) for target in run.by_target]
+        else:
+            assert self.saved_model
+            folder = newest(os.fspath(self.saved_model))
+            if self.is_lite:
+                names = [LITE_FILE, "answer.tflite"]
+            else:
+                names = [GRAPH_FILE, "variables/variables.index"]
+            paths = [storage.join(folder, name) for name in names]
+        if "costs" in self.aims:
+            paths.append(self.aims["costs"])
+        return hashlib.sha256(b"".join(map(storage.read_bytes, paths))).hexdigest()
+
     def settings(self) -> AbstractContextManager:
-        """To open and use the model in."""
-        return nullcontext() if self.is_lite else own_keras_settings()
+        """Returns the context to open and use the model in."""
+        if self.is_lite or tensorflow_would_hang():
+            return nullcontext()
+        return own_keras_settings()
 
     def opened_on(self, records: "Records", bags: "np.ndarray") -> "Served":
         """For these stored cases alone."""
@@ -75,6 +107,10 @@ class ModelChoice:
             from nested_mil_tf.lite.model import LiteModel
 
             return LiteModel(os.fspath(self.saved_model))
+        if tensorflow_would_hang():
+            from nested_mil_tf.prediction.model_process import ModelProcess
+
+            return ModelProcess(self)
         from nested_mil_tf.model.aims import aimed_models
         from nested_mil_tf.model.export import SavedPredictor
         from nested_mil_tf.model.predictor import Predictor
