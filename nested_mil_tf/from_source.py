@@ -33,7 +33,8 @@ def train_from_source(
     with part_of(step="step 1 of 3, the records"):
         records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
     reports_folds = bool(options.folds) and not records.description.source_names_test
-    scores_test = all(len(own.labelled("test")) for own in records.by_target) and not reports_folds
+    has_test = any(len(target.labelled("test")) for target in records.by_target)
+    scores_test = has_test and not reports_folds
     with own_keras_settings(), part_of(step="step 3 of 3, the report"):
         from nested_mil_tf.search.clock import OtherWork
         from nested_mil_tf.search.train import train_run

@@ -1,4 +1,4 @@
-"""`audit`: likely wrong labels, reused photos and odd photos, in every split."""
+"""`audit`: likely wrong labels, copies that disagree, and reused and odd photos."""
 
 import logging
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -14,7 +14,10 @@ from nested_mil_tf.model.model_files import load_models
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, described_in
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
+from nested_mil_tf.reports.copied_cases import conflicting_copies
+from nested_mil_tf.reports.corrections import Corrections, write_corrections
 from nested_mil_tf.reports.findings import (
+    CONFLICTING_COPIES,
     KINDS,
     ODD_PHOTO,
     REUSED_PHOTO,
@@ -22,13 +25,21 @@ from nested_mil_tf.reports.findings import (
     Finding,
 )
 from nested_mil_tf.reports.pages import AUDIT_COUNTS, AUDIT_PAGE, link_audit, write_audit_page
+from nested_mil_tf.reports.pages.numbers import counted
 from nested_mil_tf.reports.results import judge, right_bags
-from nested_mil_tf.reports.stored_cases import case_of, check_records, is_blank, judged_bags
+from nested_mil_tf.reports.stored_cases import (
+    case_of,
+    check_records,
+    is_blank,
+    judged_bags,
+    say_if_grown,
+)
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag
+from tf_records.own_files import check_is_own_table
 from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.spreadsheet import Rounded, table_rows
@@ -44,6 +55,7 @@ Estimates = dict[int, np.ndarray]
 
 
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
+    check_is_own_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
     predictor = Predictor(*load_models(run))
     models = predictor.models
     targets = [records.of_target(model.data.target_name) for model in models]
@@ -68,6 +80,8 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
         findings = [finding for own in described for finding in photos.findings(*own)]
     results = list(map(_judged, models, targets, labelled, estimates))
     findings += chain.from_iterable(map(_suspects, models, results))
+    by_name = {model.target.name: view for model, view in zip(models, targets, strict=True)}
+    findings += conflicting_copies(by_name, findings)
     findings.sort(key=lambda own: (KINDS.index(own.kind), -own.score))
     counts = {kind: sum(own.kind == kind for own in findings) for kind in KINDS}
     counts["reused_across_splits"] = sum(own.crosses_splits for own in findings)
@@ -75,10 +89,14 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     if unlearnt := sum(len(own.labelled(*SPLITS)) for own in targets) - sum(map(len, labelled)):
         counts["bags_of_new_classes"] = unlearnt
     _write_table(run, records, findings, len(models) > 1)
-    write_audit_page(run, list(zip(models, results, strict=True)), records, findings, counts)
+    corrections = write_corrections(run, records, targets, findings)
+    write_audit_page(
+        run, list(zip(models, targets, results, strict=True)), findings, counts, corrections
+    )
     storage.write_json(run.file(AUDIT_COUNTS), counts)
     link_audit(run)
-    _summarise(run, counts)
+    _summarise(run, counts, corrections)
+    say_if_grown(records, "audit")
     return counts
 
 
@@ -169,10 +187,14 @@ def _write_table(
             write([*cells, *[own.target] * with_target])
 
 
-def _summarise(run: RunFolder, counts: dict[str, int]) -> None:
+def _summarise(run: RunFolder, counts: dict[str, int], corrections: Corrections | None) -> None:
     _log.info(
-        "Of %d cases: %d suspect labels, %d odd photos, and %d reused photos, %d across splits.",
-        *(counts[name] for name in ("bags", SUSPECT_LABEL, ODD_PHOTO, REUSED_PHOTO)),
+        "Of %s: %s, %s with another answer, %s, and %s, %d across splits.",
+        counted(counts["bags"], "case"),
+        counted(counts[SUSPECT_LABEL], "suspect label"),
+        counted(counts[CONFLICTING_COPIES], "copied case"),
+        counted(counts[ODD_PHOTO], "odd photo"),
+        counted(counts[REUSED_PHOTO], "reused photo"),
         counts["reused_across_splits"],
     )
     if counts["judged_in_training"]:
@@ -188,3 +210,9 @@ def _summarise(run: RunFolder, counts: dict[str, int]) -> None:
             count,
         )
     _log.info("Wrote %s and %s", run.file(_TABLE_FILE), run.file(AUDIT_PAGE))
+    if corrections:
+        _log.info(
+            "To correct a case, type its answer into %s. A blank changes nothing. Then run:\n%s",
+            corrections.path,
+            corrections.command,
+        )

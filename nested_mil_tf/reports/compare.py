@@ -13,19 +13,34 @@ from nested_mil_tf.model.model_files import load_models
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Row, answer_row
-from nested_mil_tf.reports.pages.comparison import Change, Comparison, write_comparison_page
+from nested_mil_tf.reports.outcomes import Flags, Outcome, case_outcome, flags_in, target_outcome
+from nested_mil_tf.reports.pages.comparison import (
+    Change,
+    Comparison,
+    TargetComparison,
+    comparison_text,
+    write_comparison_page,
+)
 from nested_mil_tf.reports.paired import paired_interval, verdict_on
+from nested_mil_tf.reports.promise import promise_in_use
+from nested_mil_tf.reports.recommendation import recommend
 from nested_mil_tf.reports.results import judge, measured_bags
-from nested_mil_tf.reports.stored_cases import case_of, check_records, of_learnt_classes
+from nested_mil_tf.reports.stored_cases import (
+    case_of,
+    check_records,
+    of_learnt_classes,
+    recorded_answer,
+)
+from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
+from nested_mil_tf.tasks.base import Metrics
+from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records import storage
-from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
-from tf_records.own_files import own_paths
+from tf_records.own_files import check_is_own_table, own_paths
 from tf_records.progress import progress
-from tf_records.records import Entry, Records
-from tf_records.sources.names import listing
+from tf_records.records import Records
 from tf_records.spreadsheet import table_rows
 
 _log = logging.getLogger(__name__)
@@ -36,168 +51,203 @@ _FILES = {
     "comparison.html": b"<title>Comparison",
 }
 
+_Pair = tuple[Model, Model]
+"""The old and the new model of one target."""
+
 
 @dataclass(frozen=True)
-class _Trained:
-    run: RunFolder
-    model: Model
+class _Answered:
+    """One run's answers, by position in the records."""
+
+    rows: Mapping[int, Row]
+    outputs: Mapping[int, Answer]
+    flags: Flags
 
 
 @dataclass(frozen=True)
 class _Side:
+    """One run's results for one target, with a row for each case of the outcome."""
+
     answers: list[Any]
     measured: np.ndarray
-    review: np.ndarray
+    outcome: Outcome
+    promise: Metrics
 
 
 def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> dict[str, Any]:
     summary_path, table_path, page_path = own_paths(out, _FILES)
-    pairs = _paired(old, new)
-    targets = [records.of_target(pair[1].model.data.target_name) for pair in pairs]
-    bags = list(map(_unseen, pairs, targets))
-    before, after = (_scored([pair[at].model for pair in pairs], targets, bags) for at in (0, 1))
-    parts = list(map(_compared, pairs, targets, bags, before, after))
-    summaries = {own.models[1].target.name: own.summary for own in parts}
-    verdict = _over_all(summaries.values())
-    summary = {"verdict": verdict, "targets": summaries} if parts[1:] else parts[0].summary
-    storage.write_json(summary_path, summary)
-    with table_rows(table_path, [*_HEADER, *["target"] * bool(parts[1:])]) as write:
-        for part, name in zip(parts, summaries, strict=True):
-            for own in part.changes:
-                flags = [str(flag).lower() for flag in own.review]
-                cells = [records.entries[own.bag].id, own.truth, *own.answers, own.kind, *flags]
-                write([*cells, *[name] * bool(parts[1:])])
-            _say(part.summary, f"{new.name} against {old.name}{name and f', in {name}'}")
-    write_comparison_page(page_path, (old, new), records, verdict, parts)
-    _log.info("%s shows them, and %s lists them.", page_path, table_path)
-    return summary
-
-
-def _paired(old: RunFolder, new: RunFolder) -> list[tuple[_Trained, _Trained]]:
-    """By the targets' names. The one target of a run, which has no name, is the other's first."""
-    earlier, later = (list(map(_Trained, run.by_target, load_models(run))) for run in (old, new))
-    pairs = [
-        (first, second)
-        for first in earlier
-        for second in later
-        if first.model.target.name == second.model.target.name
-    ] or [(earlier[0], later[0])]
-    for first, second in pairs:
-        if first.model.task.noun != second.model.task.noun or (
-            earlier[1:] and later[1:] and first.model.target.name != second.model.target.name
-        ):
-            was, now = (own.model.target.name or own.model.task.noun for own in (first, second))
-            raise InputError(
-                f"{old.path} gives {was}, and {new.path} gives {now}. Compare runs with the same "
-                "target."
-            )
-    compared = [own.run for pair in pairs for own in pair]
-    if alone := [own.model.target.name for own in (*earlier, *later) if own.run not in compared]:
-        _log.warning("Targets that only one run has are not compared: %s.", listing(alone))
-    return pairs
-
-
-def _unseen(pair: Sequence[_Trained], records: Records) -> np.ndarray:
-    test = records.labelled("test")
-    bags = test[~(seen_by(pair[0].run, records) | seen_by(pair[1].run, records))[test]]
-    if not len(bags):
+    check_is_own_table(table_path, _HEADER, [*_HEADER, "target"])
+    models = load_models(old), load_models(new)
+    pairs = _paired(old, new, *models)
+    seen_by_old, seen_by_new = (_seen_for_any_target(run, records) for run in (old, new))
+    views = [records.of_target(pair[1].data.target_name) for pair in pairs]
+    tests = [view.labelled("test") for view in views]
+    unseen = [bags[~(seen_by_old | seen_by_new)[bags]] for bags in tests]
+    cases = np.unique(np.concatenate(unseen))
+    if not len(cases):
         raise InputError(
             f"{records.folder} has no labelled test case that neither run was trained on. Give "
             "other --records."
         )
-    return bags
+    before, after = (_answered(of_run, records, cases) for of_run in models)
+    parts, sides, untested = [], [], []
+    for pair, view, bags in zip(pairs, views, unseen, strict=True):
+        if len(bags):
+            sides.append((_side(pair[0], view, bags, before), _side(pair[1], view, bags, after)))
+            parts.append(_compared(pair, view, *sides[-1]))
+        else:
+            untested.append(_name(pair))
+    whole = _review_figures(
+        case_outcome([first.outcome for first, _ in sides], before.flags),
+        case_outcome([second.outcome for _, second in sides], after.flags),
+    )
+    by_name = {part.name: part.summary for part in parts}
+    advice = recommend(whole, by_name, int((seen_by_new & ~seen_by_old).sum()))
+    summary = {
+        "verdict": _over_all(by_name.values()),
+        "recommendation": advice.action,
+        "reasons": advice.reasons,
+        **(parts[0].summary if len(pairs) == 1 else {}),
+        **whole,
+        "seen_bags": len(np.unique(np.concatenate(tests))) - len(cases),
+    }
+    if any(len(of_run) > 1 for of_run in models):
+        summary["untested_targets"] = untested
+        for side, of_run, at in (("old", models[0], 0), ("new", models[1], 1)):
+            paired = {pair[at].data.target_name for pair in pairs}
+            names = [model.data.target_name for model in of_run]
+            summary[f"{side}_only_targets"] = [name for name in names if name not in paired]
+        summary["targets"] = by_name
+    comparison = Comparison((old, new), summary, parts)
+    storage.write_json(summary_path, summary)
+    _write_table(table_path, records, parts, with_target=len(pairs) > 1)
+    write_comparison_page(page_path, comparison, records)
+    _log.info("%s", comparison_text(comparison))
+    _log.info("%s shows the changed cases, and %s lists them.", page_path, table_path)
+    return summary
 
 
-def _compared(
-    pair: Sequence[_Trained], records: Records, bags: np.ndarray, before: _Side, after: _Side
-) -> Comparison:
-    task, entries = pair[1].model.task, [records.entries[bag] for bag in bags]
-    groups = [records.groups[bag] for bag in bags]
-    interval = paired_interval(after.measured - before.measured, groups)
-    changes = sorted(_changes(bags, entries, before, after, task.lower_is_better))
+def _paired(
+    old: RunFolder, new: RunFolder, earlier: Sequence[Model], later: Sequence[Model]
+) -> list[_Pair]:
+    """Pairs targets by name. The one target of a run, which has no name, is the other's first."""
+    pairs = [
+        (first, second)
+        for first in earlier
+        for second in later
+        if first.target.name == second.target.name
+    ] or [(earlier[0], later[0])]
+    both_have_several = len(earlier) > 1 and len(later) > 1
+    for first, second in pairs:
+        names_differ = both_have_several and first.target.name != second.target.name
+        if first.task.noun != second.task.noun or names_differ:
+            was, now = (model.target.name or model.task.noun for model in (first, second))
+            raise InputError(
+                f"{old.path} gives {was}, and {new.path} gives {now}. Compare runs with the same "
+                "target."
+            )
+    return pairs
+
+
+def _name(pair: _Pair) -> str:
+    return pair[1].data.target_name or pair[0].data.target_name
+
+
+def _seen_for_any_target(run: RunFolder, records: Records) -> np.ndarray:
+    return np.any([seen_by(folder, records) for folder in run.by_target], axis=0)
+
+
+def _answered(models: Sequence[Model], records: Records, cases: np.ndarray) -> _Answered:
+    """Asks all of a run's targets, since any may flag a case. Unlearnt views are left out."""
+    predictor = Predictor(*models)
+    interface = predictor.interface
+    check_records(interface, records)
+    stored = (case_of(records, bag, interface) for bag in cases)
+    shown = progress(answers(predictor, stored, False), "Scoring", len(cases), "cases")
+    rows, outputs, flags = {}, {}, {}
+    for bag, (case, answer) in zip(cases.tolist(), shown, strict=True):
+        rows[bag] = answer_row(interface, case, answer, 0)
+        outputs[bag] = {name: output for name, output in answer.items() if name != "photo_prints"}
+        flags[bag] = flags_in(answer, interface)
+    return _Answered(rows, outputs, flags)
+
+
+def _side(model: Model, records: Records, bags: np.ndarray, answered: _Answered) -> _Side:
+    target = model.target
+    estimates = np.stack([target.kind.estimates_in(target.own(answered.outputs[b])) for b in bags])
+    shown = [answered.rows[bag][target.prefix + target.kind.answer_columns[0]] for bag in bags]
+    # A case without an answer gets the guess that needs no model.
+    estimates[[answer == "" for answer in shown]] = model.calibration.prior
+    # A class that the model has not learnt is missed, by one step where classes have an order.
+    measured = np.full(len(bags), 1.0 if model.task.lower_is_better else 0.0)
+    results, is_learnt = None, of_learnt_classes(model.task, records, bags)
+    if is_learnt.any():
+        present = np.ones((is_learnt.sum(), len(model.data.sub_bags)), bool)
+        results = judge(model, records, bags[is_learnt], estimates[is_learnt], present)
+        measured[is_learnt] = measured_bags(model, results)
+    outcome = target_outcome(model, records, bags, results, answered.flags)
+    in_use = promise_in_use(model.task, records, target.prefix)
+    return _Side(shown, measured, outcome, judged_promise(model, outcome, results, in_use))
+
+
+def _compared(pair: _Pair, records: Records, before: _Side, after: _Side) -> TargetComparison:
+    task, change = pair[1].task, after.measured - before.measured
+    interval = paired_interval(change, after.outcome.groups.tolist())
+    changes = sorted(_changes(records, before, after, task.lower_is_better))
     summary = {
         "verdict": verdict_on(interval, task.lower_is_better),
         "measure": task.measure,
         "old": float(before.measured.mean()),
         "new": float(after.measured.mean()),
-        "change": float((after.measured - before.measured).mean()),
+        "change": float(change.mean()),
         "change_interval": list(interval),
-        "old_review_share": float(before.review.mean()),
-        "new_review_share": float(after.review.mean()),
-        "bags": len(bags),
-        "seen_bags": len(records.labelled("test")) - len(bags),
-        **{kind: sum(own.kind == kind for own in changes) for kind in ("better", "worse")},
+        **_review_figures(before.outcome, after.outcome),
+        "seen_bags": len(records.labelled("test")) - len(change),
+        **{kind: sum(case.kind == kind for case in changes) for kind in ("better", "worse")},
     }
-    return Comparison([own.model for own in pair], summary, changes)
+    for name, side in (("old", before), ("new", after)):
+        summary[f"{name}_unflagged_measure"] = mean_or_none(side.measured[~side.outcome.flagged])
+        summary[f"{name}_promise"] = side.promise
+    return TargetComparison(_name(pair), pair, summary, changes)
 
 
-def _over_all(summaries: Iterable[Mapping[str, Any]]) -> str:
-    verdicts = [own["verdict"] for own in summaries]
+def _review_figures(before: Outcome, after: Outcome) -> Metrics:
+    """Gives the share that is flagged, and how right the rest is, for a target or whole cases."""
+    change = after.flagged.astype(float) - before.flagged
+    figures: Metrics = {"bags": len(change)}
+    for name, outcome in (("old", before), ("new", after)):
+        figures[f"{name}_review_share"] = float(outcome.flagged.mean())
+        figures[f"{name}_unflagged_bags"] = outcome.unflagged_bags
+        figures[f"{name}_unflagged_accuracy"] = outcome.unflagged_right
+    figures["review_change_interval"] = list(paired_interval(change, after.groups.tolist()))
+    return figures
+
+
+def _over_all(summaries: Iterable[Metrics]) -> str:
+    verdicts = [summary["verdict"] for summary in summaries]
     clear = {"better", "worse"}.intersection(verdicts)
     return "better in some ways, and worse in others" if len(clear) > 1 else [*clear, *verdicts][0]
 
 
-def _scored(
-    models: Sequence[Model], targets: Sequence[Records], bags: Sequence[np.ndarray]
-) -> list[_Side]:
-    """A model goes without a view that it has not learnt, and is wrong about such a class."""
-    predictor, every = Predictor(*models), np.unique(np.concatenate(bags))
-    interface = predictor.interface
-    check_records(interface, targets[0])
-    cases = (case_of(targets[0], bag, interface) for bag in every)
-    answered = progress(answers(predictor, cases, False), "Scoring", len(every), "cases")
-    given = [
-        (
-            answer_row(interface, bag, answer, 0),
-            {n: own for n, own in answer.items() if n != "photo_prints"},
-        )
-        for bag, answer in answered
-    ]
-    of_each = [[given[at] for at in every.searchsorted(own)] for own in bags]
-    return list(map(_side, models, targets, bags, of_each))
-
-
-def _side(
-    model: Model, records: Records, bags: np.ndarray, given: Sequence[tuple[Row, Answer]]
-) -> _Side:
-    target = model.target
-    estimates = np.stack([target.kind.estimates_in(target.own(answer)) for _, answer in given])
-    shown = [row[target.prefix + target.kind.answer_columns[0]] for row, _ in given]
-    is_known = of_learnt_classes(model.task, records, bags)
-    # A case without an answer gets the guess that needs no model.
-    estimates[[own == "" for own in shown]] = model.calibration.prior
-    measured = np.zeros(len(bags))
-    if is_known.any():
-        present = np.ones((is_known.sum(), len(model.data.sub_bags)), bool)
-        results = judge(model, records, bags[is_known], estimates[is_known], present)
-        measured[is_known] = measured_bags(model, results)
-    return _Side(shown, measured, np.array([row["review"] for row, _ in given]))
-
-
 def _changes(
-    bags: np.ndarray, entries: list[Entry], before: _Side, after: _Side, lower_is_better: bool
+    records: Records, before: _Side, after: _Side, lower_is_better: bool
 ) -> Iterator[Change]:
     gains = (after.measured - before.measured) * (-1 if lower_is_better else 1)
-    for at, (bag, entry, gain) in enumerate(zip(bags, entries, gains, strict=True)):
+    for at, (bag, gain) in enumerate(zip(after.outcome.bags.tolist(), gains, strict=True)):
         given = before.answers[at], after.answers[at]
-        review = bool(before.review[at]), bool(after.review[at])
+        review = bool(before.outcome.flagged[at]), bool(after.outcome.flagged[at])
         if given[0] != given[1] or review[0] != review[1]:
-            labels = LABEL_SEPARATOR.join(entry.labels or [NO_LABELS])
-            truth = labels if entry.value is None else entry.value
-            yield Change(-abs(gain), gain, int(bag), truth, given, review)
+            yield Change(
+                -abs(gain), gain, bag, recorded_answer(records.entries[bag]), given, review
+            )
 
 
-def _say(summary: dict[str, Any], title: str) -> None:
-    (low, high), measure = summary["change_interval"], summary["measure"].replace("_", " ")
-    lines = [
-        f"{title}: {summary['verdict']}.",
-        f"On {summary['bags']:,} test cases that neither was trained on, {measure} went "
-        f"from {summary['old']:.4g} to {summary['new']:.4g}: a change of {summary['change']:+.3g}, "
-        f"and between {low:+.3g} and {high:+.3g} with 95% confidence.",
-        f"The share for review went from {summary['old_review_share']:.0%} to "
-        f"{summary['new_review_share']:.0%}.",
-        f"Answers that got better: {summary['better']:,}. Worse: {summary['worse']:,}.",
-    ]
-    if summary["seen_bags"]:
-        lines.append(f"Test cases left out because a run had seen them: {summary['seen_bags']:,}.")
-    _log.info("%s", "\n".join(lines))
+def _write_table(
+    path: str, records: Records, parts: Sequence[TargetComparison], with_target: bool
+) -> None:
+    with table_rows(path, [*_HEADER, "target"] if with_target else _HEADER) as write:
+        for part in parts:
+            for case in part.changes:
+                flags = [str(flag).lower() for flag in case.review]
+                cells = [records.entries[case.bag].id, case.truth, *case.answers, case.kind, *flags]
+                write([*cells, part.name] if with_target else cells)

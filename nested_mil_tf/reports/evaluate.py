@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,26 @@ from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import evidence
-from nested_mil_tf.reports.evaluation import Evaluation, of_whole_cases
+from nested_mil_tf.reports.evaluation import Evaluation, Report
 from nested_mil_tf.reports.metrics import (
     all_metrics,
-    beside_guess,
     cross_validated_metrics,
     in_words,
     setting,
 )
-from nested_mil_tf.reports.pages import Mistake, link_audit, write_report
+from nested_mil_tf.reports.outcomes import Outcome, target_outcome
+from nested_mil_tf.reports.pages import Mistake, link_audit, opening_text, write_report
 from nested_mil_tf.reports.periods import by_period
 from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.reports.results import load_folds, pooled, right_bags
-from nested_mil_tf.reports.scoring import by_the_papers_protocol, with_every_photo
-from nested_mil_tf.reports.stored_cases import case_of, check_records, judged_bags
+from nested_mil_tf.reports.scoring import (
+    Scored,
+    by_the_papers_protocol,
+    flags_beside,
+    with_every_photo,
+)
+from nested_mil_tf.reports.stored_cases import case_of, check_records, judged_bags, say_if_grown
+from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.tasks.base import Metrics, Results
@@ -63,43 +68,39 @@ def evaluate_run(
         split = "folds" if use_folds else "test"
     if split == "folds":
         _check_folds(has_folds and not paper_protocol, aims, precision)
-        parts = list(map(partial(_on_folds, records, eleven_point), run.by_target, models))
+        report = _on_folds(models, run, records, eleven_point)
     else:
         predictor = Predictor(*models, precision=precision)
-        parts = _on_split(predictor, run, records, split, paper_protocol, eleven_point)
-    for folder, own in zip(run.by_target, parts, strict=True):
-        seen = 0 if split == "folds" else int(seen_by(folder, own.records)[own.results.bags].sum())
-        own.metrics = {
-            **setting(split, paper_protocol, bool(seen)),
-            "seen_bags": seen,
-            **own.metrics,
-        }
+        report = _on_split(predictor, run, records, split, paper_protocol, eleven_point)
+    for folder, target in zip(run.by_target, report.targets, strict=True):
+        seen = 0
         if split != "folds":
-            own.metrics["backbone_precision"] = precision
+            seen = int(seen_by(folder, target.records)[target.outcome.bags].sum())
+            target.metrics["backbone_precision"] = precision
             if has_folds:
-                own.metrics["cross_validation"] = own.training["cross_validation"]
-        if records.dates is not None:
-            own.metrics["by_period"] = by_period(
-                own.model, own.results, records.dates[own.results.bags]
-            )
-        if in_use := promise_in_use(own.model.task, own.records.latest(), own.model.target.prefix):
-            own.metrics["promise_in_use"] = in_use
-        _say(own)
-    metrics = of_whole_cases(parts) if parts[1:] else parts[0].metrics
-    storage.write_json(metrics_path, metrics)
-    write_report(report_path, run.name, parts)
+                target.metrics["cross_validation"] = target.training["cross_validation"]
+        conditions = {**setting(split, paper_protocol, bool(seen)), "seen_bags": seen}
+        target.metrics = conditions | target.metrics | _promise_and_periods(target, bool(seen))
+    storage.write_json(metrics_path, report.metrics)
+    write_report(report_path, run.name, report)
     link_audit(run)
-    if metrics.get("unflagged_right_in_all") is not None:
-        shares = (100 * metrics[name] for name in ("unflagged_share", "unflagged_right_in_all"))
-        _log.info("%.0f%% of the cases pass, and %.0f%% of those are right in all.", *shares)
-    if records.has_grown:
-        _log.info(
-            "These are the records as the run knew them. To score the cases that were appended "
-            "since, give --records=%s.",
-            records.folder,
-        )
+    for target in report.tested:
+        _say(target)
+    _log.info("%s", opening_text(report))
+    say_if_grown(records, "score")
     _log.info("Wrote %s and %s", metrics_path, report_path)
-    return metrics
+    return report.metrics
+
+
+def _promise_and_periods(target: Evaluation, was_seen: bool) -> Metrics:
+    model, records, results = target.model, target.records, target.results
+    in_use = promise_in_use(model.task, records.latest(), model.target.prefix)
+    figures: Metrics = {"promise": judged_promise(model, target.outcome, results, in_use, was_seen)}
+    if in_use:
+        figures["promise_in_use"] = in_use
+    if results is not None and records.dates is not None:
+        figures["by_period"] = by_period(model, results, records.dates[results.bags])
+    return figures
 
 
 def _check_folds(are_there: bool, aims: Mapping[str, Any], precision: Precision) -> None:
@@ -115,14 +116,25 @@ def _check_folds(are_there: bool, aims: Mapping[str, Any], precision: Precision)
         )
 
 
-def _on_folds(records: Records, eleven_point: bool, run: RunFolder, model: Model) -> Evaluation:
-    records = records.of_target(model.data.target_name)
-    folds = load_folds(run, records)
-    results, metrics = pooled(folds), cross_validated_metrics(folds, model, eleven_point)
-    mistakes = [
-        Mistake(row, records.whole(results.bags[row]), []) for row in _worst(model, results)
-    ]
-    return Evaluation(model, records, results, metrics, run.training(), mistakes)
+def _on_folds(
+    models: Sequence[Model], run: RunFolder, records: Records, eleven_point: bool
+) -> Report:
+    targets = [records.of_target(model.data.target_name) for model in models]
+    scored = []
+    for model, folder, of_target in zip(models, run.by_target, targets, strict=True):
+        folds = load_folds(folder, of_target)
+        scored.append(Scored(pooled(folds), cross_validated_metrics(folds, model, eleven_point)))
+    cases = np.unique(np.concatenate([found.results.bags for found in scored]))
+    flags = flags_beside(scored, models, records, cases)
+    parts = []
+    for at, (model, (results, metrics)) in enumerate(zip(models, scored, strict=True)):
+        outcome = target_outcome(model, records, np.sort(results.bags), results, flags)
+        mistakes = [
+            Mistake(row, targets[at].whole(results.bags[row]), []) for row in _worst(model, results)
+        ]
+        training = run.of_target(at).training()
+        parts.append(Evaluation(model, targets[at], results, outcome, metrics, training, mistakes))
+    return Report(parts, flags)
 
 
 def _on_split(
@@ -132,32 +144,37 @@ def _on_split(
     split: str,
     paper_protocol: bool,
     eleven_point: bool,
-) -> list[Evaluation]:
+) -> Report:
     models = predictor.models
     targets = [records.of_target(model.data.target_name) for model in models]
-    listed = [_bags(own, split) for own in targets]
-    bags = list(map(judged_bags, (model.task for model in models), targets, listed))
+    labelled = _labelled(targets, split)
+    learnt = list(map(judged_bags, (model.task for model in models), targets, labelled))
+    cases = np.unique(np.concatenate(labelled))
     check_records(predictor.interface, records)
-    scored = (by_the_papers_protocol if paper_protocol else with_every_photo)(
-        predictor, targets, bags
-    )
+    if paper_protocol:
+        scored = by_the_papers_protocol(predictor, targets, learnt)
+        flags = flags_beside(scored, models, records, cases)
+    else:
+        scored, flags = with_every_photo(predictor, targets, learnt, cases)
     parts = []
-    for at, (model, (results, worth)) in enumerate(zip(models, scored, strict=True)):
-        metrics = {**all_metrics(results, model, eleven_point), **worth}
-        if unlearnt := len(listed[at]) - len(bags[at]):
-            metrics |= _counted_as_wrong(model, results, unlearnt)
-        mistakes = _explained(predictor, model, records, results)
-        parts.append(
-            Evaluation(model, targets[at], results, metrics, run.of_target(at).training(), mistakes)
-        )
-    return parts
+    for at, (model, found) in enumerate(zip(models, scored, strict=True)):
+        results = found.results if found else None
+        outcome = target_outcome(model, records, labelled[at], results, flags)
+        metrics, mistakes = {}, []
+        if found:
+            metrics = all_metrics(found.results, model, eleven_point) | found.figures
+            mistakes = _explained(predictor, model, records, found.results)
+        if len(learnt[at]) < len(labelled[at]):
+            metrics |= _with_new_classes(model, metrics, outcome)
+        training = run.of_target(at).training()
+        parts.append(Evaluation(model, targets[at], results, outcome, metrics, training, mistakes))
+    return Report(parts, flags)
 
 
 def _say(part: Evaluation) -> None:
-    task, metrics, target = part.model.task, part.metrics, part.model.data.target_name
-    scope = ", ".join(filter(None, (target, metrics["split"])))
+    task, metrics = part.model.task, part.metrics
+    scope = ", ".join(filter(None, (part.name, metrics["split"])))
     _log.info("%s, %d cases: %s", scope, metrics["bags"], in_words(metrics, task.summary))
-    _log.info("The model: %s", beside_guess(metrics, metrics["constant_baseline"]))
     if costs := metrics.get("cost_a_case"):
         _log.info(_COSTS, *costs.values())
     if alarm := metrics.get("promise_in_use", {}).get("alarm"):
@@ -168,8 +185,8 @@ def _say(part: Evaluation) -> None:
         )
     if count := metrics.get("bags_of_new_classes"):
         _log.warning(
-            "%d cases have a class that the model has not learnt. They count as wrong in %s, and "
-            "the other figures leave them out.",
+            "%d cases have a class that the model has not learnt. They count as wrong in %s and "
+            "in the promise, and the finer figures leave them out.",
             count,
             task.right_name.replace("_", " "),
         )
@@ -181,24 +198,34 @@ def _paths(run: RunFolder, out: str | None) -> list[str]:
     return own_paths(out, _FILES)
 
 
-def _bags(records: Records, split: str) -> np.ndarray:
-    bags = records.labelled(*(name for name in SPLITS if split in (name, "all")))
-    if not len(bags):
-        having = [name for name in SPLITS if len(records.labelled(name))]
-        name = records.description.target_name
+def _labelled(targets: Sequence[Records], split: str) -> list[np.ndarray]:
+    """Gives each target's labelled cases in the split. Refuses only if no target has any."""
+    splits = [name for name in SPLITS if split in (name, "all")]
+    labelled = [records.labelled(*splits) for records in targets]
+    if not any(map(len, labelled)):
+        having = [name for name in SPLITS if any(len(one.labelled(name)) for one in targets)]
         raise InputError(
-            f"{records.folder} has no labelled {split} cases{name and f' in {name!r}'}. "
+            f"{targets[0].folder} has no labelled {split} cases. "
             + (f"Use --split={having[-1]}, or give" if having else "Give")
             + " other --records."
         )
-    return bags
+    return labelled
 
 
-def _counted_as_wrong(model: Model, results: Results, unlearnt: int) -> Metrics:
-    right = np.append(right_bags(model, results), np.zeros(unlearnt, bool))
-    name, groups = model.task.right_name, np.append(results.groups, -1 - np.arange(unlearnt))
-    figures = {name: float(right.mean()), f"{name}_interval": interval(right, groups)}
-    return {"bags": len(right), "bags_of_new_classes": unlearnt, **figures}
+def _with_new_classes(model: Model, of_learnt: Metrics, outcome: Outcome) -> Metrics:
+    """Gives the main figures again, with the cases of unlearnt classes counted as wrong."""
+    name, total = model.task.right_name, len(outcome.bags)
+    learnt_share = of_learnt["bags"] / total
+    return {
+        "bags": total,
+        "bags_of_new_classes": total - of_learnt["bags"],
+        name: float(outcome.right.mean()),
+        f"{name}_interval": interval(outcome.right, outcome.groups),
+        "largest_class_baseline": of_learnt["largest_class_baseline"] * learnt_share,
+        "unflagged_bags": outcome.unflagged_bags,
+        "unflagged_share": outcome.unflagged_bags / total,
+        "unflagged_accuracy": outcome.unflagged_right,
+    }
 
 
 def _worst(model: Model, results: Results) -> Sequence[int]:

@@ -1,15 +1,14 @@
-"""What is known of one target after `evaluate`, and of the cases over all their targets."""
+"""What is known after `evaluate`: of each target, and of the cases over all their targets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nested_mil_tf.model.model import Model
-from nested_mil_tf.reports.results import right_bags
+from nested_mil_tf.reports.outcomes import Flags, Outcome, case_figures, case_outcome
+from nested_mil_tf.reports.verdicts import worst_verdict
 from nested_mil_tf.tasks.base import Metrics, Results
-from nested_mil_tf.tasks.shares import interval
 from tf_records.records import Records
 
 if TYPE_CHECKING:
@@ -18,32 +17,49 @@ if TYPE_CHECKING:
 
 @dataclass
 class Evaluation:
+    """One target's. If no case has its truth, it has no results and hardly any metrics."""
+
     model: Model
     records: Records
-    results: Results
+    results: Results | None
+    outcome: Outcome
     metrics: Metrics
     training: dict[str, Any]
     """Empty for a run that has not finished."""
     mistakes: Sequence["Mistake"]
 
+    @property
+    def name(self) -> str:
+        return self.model.data.target_name
 
-def of_whole_cases(parts: Sequence[Evaluation]) -> Metrics:
-    """A case counts by the targets that are known of it. An amount is right inside its interval."""
-    bags = np.unique(np.concatenate([own.results.bags for own in parts]))
-    right, passes = np.ones(len(bags), bool), np.ones(len(bags), bool)
-    for own in parts:
-        rows = bags.searchsorted(own.results.bags)
-        right[rows] &= right_bags(own.model, own.results)
-        passes[rows] &= ~own.results.review
-    groups = parts[0].records.group_numbers[bags]
-    return {
-        "split": parts[0].metrics["split"],
-        "seen_in_training": any(own.metrics["seen_in_training"] for own in parts),
-        "bags": len(bags),
-        "right_in_all": float(right.mean()),
-        "unflagged_bags": int(passes.sum()),
-        "unflagged_share": float(passes.mean()),
-        "unflagged_right_in_all": float(right[passes].mean()) if passes.any() else None,
-        "unflagged_interval": interval(right[passes], groups[passes]) if passes.any() else None,
-        "targets": {own.model.target.name: own.metrics for own in parts},
-    }
+
+@dataclass
+class Report:
+    """The page, the terminal and metrics.json all take their figures from this."""
+
+    targets: Sequence[Evaluation]
+    flags: Flags
+
+    @property
+    def tested(self) -> list[Evaluation]:
+        return [target for target in self.targets if target.results is not None]
+
+    @cached_property
+    def whole_cases(self) -> Metrics:
+        cases = case_outcome([target.outcome for target in self.tested], self.flags)
+        return {
+            "split": self.tested[0].metrics["split"],
+            "seen_in_training": any(target.metrics["seen_in_training"] for target in self.tested),
+            "promise_verdict": worst_verdict(target.metrics["promise"] for target in self.targets),
+            **case_figures(cases, self.flags, [target.name for target in self.targets]),
+            "untested_targets": [target.name for target in self.targets if target.results is None],
+        }
+
+    @property
+    def metrics(self) -> Metrics:
+        """The content of metrics.json."""
+        if len(self.targets) > 1:
+            by_target = {target.name: target.metrics for target in self.tested}
+            return {**self.whole_cases, "targets": by_target}
+        of_cases = {name: self.whole_cases[name] for name in ("promise_verdict", "review_reasons")}
+        return self.targets[0].metrics | of_cases

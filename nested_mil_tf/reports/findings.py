@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 REUSED_PHOTO, SUSPECT_LABEL, ODD_PHOTO = "reused_photo", "suspect_label", "odd_photo"
-KINDS = (REUSED_PHOTO, SUSPECT_LABEL, ODD_PHOTO)
+CONFLICTING_COPIES = "conflicting_copies"
+KINDS = (REUSED_PHOTO, CONFLICTING_COPIES, SUSPECT_LABEL, ODD_PHOTO)
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Finding:
     """Higher is worse, within its kind."""
     photo: str = ""
     other_case: str = ""
-    """Of a reused photo: the id of another case that has it."""
+    """The id of another case that has the reused photo, or of the copy with another answer."""
     other_photo: str = ""
     crosses_splits: bool = False
     row: int | None = None

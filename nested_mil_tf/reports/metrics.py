@@ -19,8 +19,8 @@ def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = F
 
 
 _WORDS = {
-    "unflagged_share": "share without review",
-    "unflagged_accuracy": "accuracy without review",
+    "unflagged_share": "share not flagged",
+    "unflagged_accuracy": "accuracy when not flagged",
     "mean_ap": "mean average precision",
     "micro_f1": "F1",
     "exact_match": "all labels right",
@@ -48,6 +48,7 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
         "bags": len(right),
         task.right_name: mean_or_none(right),
         f"{task.right_name}_interval": interval(right, results.groups),
+        "unflagged_bags": int((~results.review).sum()),
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),
         "constant_baseline": task.against_guess(
@@ -67,13 +68,20 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
 def cross_validated_metrics(
     folds: Sequence[Results], model: Model, eleven_point: bool = False
 ) -> Metrics:
-    """Each figure's mean over the folds and its standard deviation; tables are of all bags."""
+    """Gives each figure's mean over the folds and its standard deviation.
+
+    Tables are of all bags together. So are the figures of the unflagged ones, since a fold may
+    have few of those or none.
+    """
     metrics = {"folds": len(folds), **all_metrics(pooled(folds), model, eleven_point)}
     by_fold = [all_metrics(fold, model, eleven_point) for fold in folds]
     for name in [name for name, value in metrics.items() if isinstance(value, float)]:
         values = [fold[name] for fold in by_fold if fold[name] is not None]
-        if name not in model.task.pooled_figures and values:
-            metrics[name], metrics[f"{name}_std"] = float(np.mean(values)), float(np.std(values))
+        if name in model.task.pooled_figures or not values:
+            continue
+        metrics[f"{name}_std"] = float(np.std(values))
+        if not name.startswith("unflagged_"):
+            metrics[name] = float(np.mean(values))
     return metrics
 
 

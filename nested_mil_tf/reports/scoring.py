@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from nested_mil_tf.reports.metrics import (
     hiding_losses,
     input_worth,
 )
+from nested_mil_tf.reports.outcomes import CaseFlags, Flags, flags_in
 from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
 from nested_mil_tf.reports.results import judge
 from nested_mil_tf.reports.stored_cases import case_of, is_blank
@@ -29,27 +29,60 @@ from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
 
-Scored = tuple[Results, Metrics]
-"""With what each view and column is worth."""
+
+class Scored(NamedTuple):
+    results: Results
+    figures: Metrics
+    """Those that the results alone don't give, such as what each view and column is worth."""
 
 
 def with_every_photo(
-    predictor: Predictor, targets: Sequence[Records], bags: Sequence[np.ndarray]
-) -> list[Scored]:
-    interface, every = predictor.interface, np.unique(np.concatenate(bags))
+    predictor: Predictor, targets: Sequence[Records], bags: Sequence[np.ndarray], cases: np.ndarray
+) -> tuple[list[Scored | None], Flags]:
+    """Scores each target on its `bags`, if it has any. `cases` is sorted, and has them all."""
+    interface, flags = predictor.interface, {}
     kept: list[dict[str, list]] = [defaultdict(list) for _ in targets]
-    cases = (case_of(targets[0], bag, interface) for bag in every)
-    answered = answers(predictor, cases, explain=True, explaining=EFFECTS)
-    for case, answer in progress(answered, "Evaluating", len(every), "cases"):
-        for model, own in zip(predictor.models, kept, strict=True):
+    stored = (case_of(targets[0], bag, interface) for bag in cases)
+    answered = answers(predictor, stored, explain=True, explaining=EFFECTS)
+    shown = progress(answered, "Evaluating", len(cases), "cases")
+    for bag, (case, answer) in zip(cases.tolist(), shown, strict=True):
+        flags[bag] = flags_in(answer, interface)
+        for model, of_target in zip(predictor.models, kept, strict=True):
             for name, value in _kept(model, case, answer, interface).items():
-                own[name].append(value)
-    rows = [every.searchsorted(own) for own in bags]
-    found = [
-        {n: np.stack(parts)[at] for n, parts in own.items()}
-        for own, at in zip(kept, rows, strict=True)
-    ]
-    return list(map(_judged, predictor.models, targets, bags, found))
+                of_target[name].append(value)
+    scored: list[Scored | None] = []
+    for model, records, labelled, of_target in zip(
+        predictor.models, targets, bags, kept, strict=True
+    ):
+        rows = cases.searchsorted(labelled)
+        found = {name: np.stack(values)[rows] for name, values in of_target.items()}
+        scored.append(_judged(model, records, labelled, found) if len(labelled) else None)
+    return scored, flags
+
+
+def flags_beside(
+    scored: Sequence[Scored | None], models: Sequence[Model], records: Records, cases: np.ndarray
+) -> Flags:
+    """Gives the cases' flags, for results that did not come from one pass through the model.
+
+    A target that was not scored on a case may still flag it, so the model is asked about those.
+    """
+    reviews: dict[str, dict[int, bool]] = {model.data.target_name: {} for model in models}
+    for of_target, found in zip(reviews.values(), scored, strict=True):
+        if found:
+            of_target.update(zip(found.results.bags, found.results.review, strict=True))
+    lacking = [bag for bag in cases.tolist() if not all(bag in known for known in reviews.values())]
+    if lacking:
+        predictor = Predictor(*models)
+        stored = (case_of(records, bag, predictor.interface) for bag in lacking)
+        for bag, (_, answer) in zip(lacking, answers(predictor, stored, False), strict=True):
+            flagged = flags_in(answer, predictor.interface).targets
+            for name, of_target in reviews.items():
+                of_target.setdefault(bag, name in flagged)
+    return {
+        bag: CaseFlags(frozenset(name for name in reviews if reviews[name][bag]))
+        for bag in cases.tolist()
+    }
 
 
 def _kept(model: Model, case: Bag, answer: Answer, interface: Interface) -> dict[str, Any]:
@@ -78,13 +111,16 @@ def _judged(
         without_each = results.estimates - found["column_effects"].swapaxes(0, 1)
         by_name = {own.name: e for own, e in zip(model.data.columns, without_each, strict=True)}
         worth["inputs"] = input_worth(results, model, photos_alone, columns_alone, by_name)
-    return results, worth
+    return Scored(results, worth)
 
 
 def by_the_papers_protocol(
     predictor: Predictor, targets: Sequence[Records], bags: Sequence[np.ndarray]
-) -> list[Scored]:
-    return list(map(partial(_sampled, predictor.interface), predictor.answerers, targets, bags))
+) -> list[Scored | None]:
+    return [
+        _sampled(predictor.interface, answerer, records, labelled) if len(labelled) else None
+        for answerer, records, labelled in zip(predictor.answerers, targets, bags, strict=True)
+    ]
 
 
 def _sampled(
@@ -115,4 +151,4 @@ def _sampled(
     scores = np.sum(weighted, axis=0)
     samples = [model.calibration.estimates(sample, error_cues_from(counts)) for sample in scores]
     results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
-    return results, {"hiding_each_sub_bag": {}}
+    return Scored(results, {"hiding_each_sub_bag": {}})

@@ -1,6 +1,7 @@
 """Stored bags as a model takes them."""
 
 import logging
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from nested_mil_tf.model.interface import Interface
 from nested_mil_tf.prediction.answers import check_fits, knows_view
 from nested_mil_tf.tasks.base import Task
-from tf_records.bag import Bag
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
 from tf_records.errors import InputError
-from tf_records.records import Records
+from tf_records.records import Entry, Records
 from tf_records.sources.names import listing
 from tf_records.sources.tables.table import column_key
 
@@ -33,10 +34,21 @@ def check_records(interface: Interface, records: Records) -> None:
         _log.warning("The model goes without views that it has not learnt: %s.", listing(unknown))
 
 
+def say_if_grown(records: Records, verb: str) -> None:
+    """Says how to `verb` the later cases too, if the records were opened as they once were."""
+    if records.has_grown:
+        _log.info(
+            "These are the records as the run knew them. To %s what was appended since, give "
+            "--records=%s.",
+            verb,
+            shlex.quote(records.folder),
+        )
+
+
 def of_learnt_classes(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
     """Marks the bags that have no class but the model's."""
     classes = set(task.classes)
-    return np.array([classes.issuperset(records.entries[bag].labels or ()) for bag in bags])
+    return np.array([classes.issuperset(records.entries[bag].labels or ()) for bag in bags], bool)
 
 
 def judged_bags(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
@@ -63,3 +75,10 @@ def case_of(records: Records, bag: int, interface: Interface) -> Bag:
 
 def is_blank(case: Bag) -> bool:
     return not (case.photos or case.vectors or case.columns)
+
+
+def recorded_answer(entry: Entry) -> str | float | None:
+    """Returns a case's amount, its labels as one text, or None if neither is recorded."""
+    if entry.labels is None:
+        return entry.value
+    return LABEL_SEPARATOR.join(sorted(entry.labels) or [NO_LABELS])

@@ -7,6 +7,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 import nested_mil_tf as mil
+from tests.commands.test_agreeing_figures import COUNT, SOLVED, TARGETS, table
 from tests.commands.test_review_page import needs_chromium
 
 pytestmark = needs_chromium
@@ -25,10 +26,34 @@ def pages(nested, tmp_path_factory):
     return moved
 
 
+@pytest.fixture(scope="module")
+def two_target_pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two targets")
+    source = table(folder / "cases.csv", "cost", blank_from=COUNT - 10)
+    for name, tolerance in (("old", "500"), ("new", "1")):
+        options = mil.TrainOptions(**SOLVED, target_accuracy=0.8, tolerance=tolerance)
+        mil.fit(source, folder / name, TARGETS, options)
+    mil.audit(folder / "new")
+    mil.compare(folder / "old", folder / "new")
+    return folder / "new"
+
+
 @pytest.mark.parametrize("name", ["report", "audit", "comparison", "review"])
 def test_a_page_is_accessible_on_a_phone_in_the_dark_and_in_print(pages, name):
+    assert_accessible(pages, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["report", "audit", "comparison"])
+def test_a_page_about_two_targets_is_accessible(two_target_pages, name):
+    assert_accessible(two_target_pages, name)
+
+
+def assert_accessible(pages, name):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
         page = browser.new_page(viewport={"width": 360, "height": 740}, bypass_csp=True)
         page.goto((pages / f"{name}.html").as_uri())
         for scheme, media in (("light", "screen"), ("dark", "screen"), ("dark", "print")):

@@ -98,18 +98,27 @@ def test_any_amounts_give_a_page_whose_dots_lie_on_the_chart(report, name, count
 
 
 @pytest.mark.parametrize(
-    ("count", "later_noise", "said", "better"),
+    ("count", "later_noise", "verdict", "better"),
     [
-        (400, 0.4, "held 90% of these cases", True),
-        (400, 0.1, "held more than 90%", True),
-        (400, 2, "too narrow", False),
-        (4, 2, "Too few cases", False),
+        (400, 0.1, "The promise was kept", True),
+        (400, 2, "The promise was broken", False),
+        (4, 2, "Too few cases to tell", False),
     ],
 )
-def test_says_what_became_of_the_promise(report, count, later_noise, said, better):
-    page = report(*valued(PRICES[:count], later_noise=later_noise), {})
-    assert said in text(page, "target")
+def test_says_what_became_of_the_promise(report, count, later_noise, verdict, better):
+    page = report(*valued(PRICES[:count], later_noise=later_noise, tolerance="1000%"), {})
+    assert verdict in text(page, "opening")
     assert ('id="no-better"' not in page) == better
+
+
+def test_the_opening_and_the_card_give_the_measured_share_of_the_unflagged(report):
+    model, results = valued(PRICES, tolerance="1000%")
+    inside = (results.given[:, 1] <= PRICES) & (results.given[:, 2] >= PRICES)
+    passed = np.isin(results.bags, [*np.flatnonzero(inside)[:41], *np.flatnonzero(~inside)[:7]])
+    page = report(model, replace(results, review=~passed), {})
+    assert "41 held the true amount: 85.4%, under the promised 90%" in text(page, "opening")
+    assert re.search("85.4% held the true amount.* Too few to tell", text(page, "unflagged"))
+    assert not re.search(r'class="[^"]* good"', page)
 
 
 def test_a_miss_shows_effects_in_the_amounts_units(report):

@@ -6,16 +6,19 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from nested_mil_tf.prediction.evidence import Evidence
-from nested_mil_tf.reports.evaluation import Evaluation
+from nested_mil_tf.reports.evaluation import Evaluation, Report
 from nested_mil_tf.reports.metrics import all_metrics, cross_validated_metrics, input_worth
+from nested_mil_tf.reports.outcomes import CaseFlags, target_outcome
 from nested_mil_tf.reports.pages import Mistake, write_report
 from nested_mil_tf.reports.results import right_bags
+from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.tasks.base import Results
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 from tests.models.builders import model_without_members
@@ -79,16 +82,27 @@ def random_results(records, classes, bags, sub_bags=1, multi_label=False):
     return scored(records, classes, targets, probabilities, present, multi_label=multi_label)
 
 
+def evaluated(records, model, results, flags, training=None, mistakes=(), **changes):
+    metrics = {"split": "test", "protocol": "every_photo", "seen_in_training": False}
+    metrics |= all_metrics(results, model) | changes
+    training = {"leaderboard": LEADERBOARD, "phases": []} if training is None else training
+    grouped = SimpleNamespace(group_numbers=np.arange(results.bags.max() + 1))
+    outcome = target_outcome(model, grouped, results.bags, results, flags)
+    in_use, was_seen = metrics.get("promise_in_use"), metrics["seen_in_training"]
+    metrics["promise"] = judged_promise(model, outcome, results, in_use, was_seen)
+    return Evaluation(model, records, results, outcome, metrics, training, mistakes)
+
+
 @pytest.fixture
 def report(records, tmp_path):
     def write(model, results, training=None, mistakes=(), **changes):
-        metrics = {"split": "test", "protocol": "every_photo", "seen_in_training": False}
-        metrics |= all_metrics(results, model) | changes
-        training = {"leaderboard": LEADERBOARD, "phases": []} if training is None else training
-        path = tmp_path / "report.html"
-        part = Evaluation(model, records, results, metrics, training, mistakes)
-        write_report(str(path), "run", [part])
-        return path.read_text(encoding="utf-8")
+        flags = {
+            bag: CaseFlags(frozenset([""] if is_flagged else []))
+            for bag, is_flagged in zip(results.bags, results.review, strict=True)
+        }
+        part = evaluated(records, model, results, flags, training, mistakes, **changes)
+        write_report(str(tmp_path / "report.html"), "run", Report([part], flags))
+        return (tmp_path / "report.html").read_text(encoding="utf-8")
 
     return write
 
@@ -98,7 +112,7 @@ def words(markup):
 
 
 def element(page, name):
-    return re.search(rf'<(\w+)[^>]* id="{name}">(.*?)</\1>', page, re.DOTALL)[2]
+    return re.search(rf'<(\w+)[^>]* id="{name}"[^>]*>(.*?)</\1>', page, re.DOTALL)[2]
 
 
 def text(page, name):
@@ -136,26 +150,14 @@ def test_headline(report, records):
     page = report(*two_classes(records, unsure=(4, 3)), largest_class_baseline=0.4)
     assert text(page, "accuracy") == "Accuracy 80.0% 95% interval: 58.4% to 91.9%."
     assert "40.0%" in text(page, "baseline")
-    assert "65.0% 13 of 20 cases can go straight through. Of those, 92.3%" in text(
-        page, "unflagged"
-    )
+    assert "65.0% 13 of 20 answers. Of those, 92.3%" in text(page, "unflagged")
     assert not re.search('id="(seen|unfinished|no-better|views)"', page)
 
 
-@pytest.mark.parametrize(
-    ("sure", "bar", "said"),
-    [
-        ((12, 1), 0.8, "can't confirm the 90.0% target.* more cases are needed"),
-        ((200, 1), 0.8, r"target was met .* for review\.$"),
-        ((11, 2), 0.8, "target was missed .* may be chance"),
-        ((2699, 300), 0.8, "target was just missed"),
-        ((6, 7), 0.8, "target was missed .* more than chance"),
-        ((12, 1), 0.95, "Every case here was flagged"),
-        ((12, 1), REVIEW_EVERYTHING, "The 90.0% target can't be had"),
-    ],
-)
-def test_says_what_became_of_the_target(report, records, sure, bar, said):
-    assert re.search(said, text(report(*two_classes(records, sure, bar=bar)), "target"))
+def test_says_when_the_target_cannot_be_had(report, records):
+    page = report(*two_classes(records, bar=REVIEW_EVERYTHING))
+    assert "The 90% target can't be had" in text(page, "target")
+    assert 'id="target"' not in report(*two_classes(records))
 
 
 def test_gives_reasons_for_doubt(report, records):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -24,8 +23,6 @@ _MOST_BANDS, _LEAST_IN_BAND = 4, 15
 class AmountVerdict:
     error_interval: list[float] | None
     beats_median: bool
-    unflagged: int
-    promise: Literal["unproven", "kept", "too_narrow", "too_wide"]
 
 
 @dataclass(frozen=True)
@@ -52,21 +49,10 @@ class Miss:
 
 
 def amount_verdict(model: Model, results: Results, metrics: Metrics) -> AmountVerdict:
-    errors, calibration = measured_bags(model, results), model.calibration
+    errors = measured_bags(model, results)
     of_median = np.abs(results.targets[:, 0] - metrics["median_baseline"]["value"])
-    gain, (low, high) = (
-        mean_interval(of_median - errors, results.groups),
-        metrics["coverage_interval"],
-    )
-    share = calibration.share
-    promise: Literal["kept", "too_narrow", "too_wide"]
-    promise = "too_narrow" if high < share else "too_wide" if low > share else "kept"
-    return AmountVerdict(
-        mean_interval(errors, results.groups),
-        gain is not None and gain[0] > 0,
-        int((~results.review).sum()),
-        promise if calibration.is_proven else "unproven",
-    )
+    gain = mean_interval(of_median - errors, results.groups)
+    return AmountVerdict(mean_interval(errors, results.groups), gain is not None and gain[0] > 0)
 
 
 def bands(model: Model, results: Results) -> list[Band]:

@@ -1,23 +1,23 @@
 """audit.html, and its counts in the report."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from typing import Any
 
 from markupsafe import Markup
 
 from nested_mil_tf.model.model import Model
+from nested_mil_tf.reports.corrections import Corrections
 from nested_mil_tf.reports.findings import KINDS, Finding
-from nested_mil_tf.reports.metrics import all_metrics
 from nested_mil_tf.reports.pages.mistakes import jpeg_base64
-from nested_mil_tf.reports.pages.templates import TEMPLATES
+from nested_mil_tf.reports.pages.templates import TEMPLATES, task_words
+from nested_mil_tf.reports.stored_cases import recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
 from tf_records.contact_sheet import thumbnail
-from tf_records.records import Records
+from tf_records.records import Entry, Records
 
 AUDIT_PAGE, AUDIT_COUNTS = "audit.html", "audit.json"
 _MOST_CARDS, _MOST_PHOTOS, _SIDE = 40, 6, 256
@@ -25,62 +25,63 @@ _IN_THE_REPORT = re.compile(r'<p id="audit".*?</p>', re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownPhoto:
     jpeg_base64: str
     name: str
-    case: str
-    split: str
+
+
+@dataclass(frozen=True)
+class ShownCase:
+    entry: Entry
+    photos: Sequence[ShownPhoto]
+    recorded: Mapping[str, str | float | None]
+    """By the target's name."""
 
 
 def write_audit_page(
     run: RunFolder,
-    targets: Sequence[tuple[Model, Results]],
-    records: Records,
+    targets: Sequence[tuple[Model, Records, Results]],
     findings: Sequence[Finding],
     counts: Mapping[str, int],
+    corrections: Corrections | None,
 ) -> None:
-    positions = {entry.id: position for position, entry in enumerate(records.entries)}
+    records = targets[0][1]
+    views = {model.target.name: view for model, view, _ in targets}
+    judged = {model.target.name: (model, results) for model, _, results in targets}
 
-    def shown(bag: int, name: str) -> list[Shown]:
-        """The photo of that name, or with none the bag's first few."""
-        entry = records.entries[bag]
-        photos = [own for own in records.read(bag).photos if name in ("", own.name)]
-        return [
-            Shown(
-                jpeg_base64(thumbnail(own, _SIDE)),
-                PureWindowsPath(own.name).name,
-                entry.id,
-                entry.split,
-            )
-            for own in photos[: 1 if name else _MOST_PHOTOS]
+    def shown(bag: int, photo_name: str) -> ShownCase:
+        """Shows the photo of that name, or with no name the case's first few."""
+        photos = [photo for photo in records.read(bag).photos if photo_name in ("", photo.name)]
+        pictures = [
+            ShownPhoto(jpeg_base64(thumbnail(photo, _SIDE)), PureWindowsPath(photo.name).name)
+            for photo in photos[: 1 if photo_name else _MOST_PHOTOS]
         ]
+        recorded = {name: recorded_answer(view.entries[bag]) for name, view in views.items()}
+        return ShownCase(records.entries[bag], pictures, recorded)
 
-    def photos_of(finding: Finding) -> list[Shown]:
-        other = positions.get(finding.other_case)
-        beside = [] if other is None else shown(other, finding.other_photo)
-        return [*shown(finding.bag, finding.photo), *beside]
+    def cases_of(finding: Finding) -> list[ShownCase]:
+        other = records.positions.get(finding.other_case)
+        beside = [] if other is None else [shown(other, finding.other_photo)]
+        return [shown(finding.bag, finding.photo), *beside]
 
-    def cards(kind: str) -> list[tuple[Finding, list[Shown]]]:
-        own = sorted((f for f in findings if f.kind == kind), key=lambda f: not f.crosses_splits)
-        return [(finding, photos_of(finding)) for finding in own[:_MOST_CARDS]]
+    def cards(kind: str) -> list[tuple[Finding, list[ShownCase]]]:
+        of_kind = [finding for finding in findings if finding.kind == kind]
+        of_kind.sort(key=lambda finding: not finding.crosses_splits)
+        return [(finding, cases_of(finding)) for finding in of_kind[:_MOST_CARDS]]
 
-    rows_of = {
-        model.target.name: _disagreement(model, own) for model, own in targets if len(own.bags)
-    }
+    def suggestion(finding: Finding) -> Markup:
+        model, results = judged[finding.target]
+        words = task_words(model)
+        return words.suggestion(words.errors_of(model, results, finding.row))
+
     page = TEMPLATES.get_template("audit.html").render(
         records=records,
-        disagreement=lambda finding: rows_of[finding.target](finding.row),
+        suggestion=suggestion,
         counts=counts,
+        corrections=corrections,
         cards={kind: cards(kind) for kind in KINDS},
     )
     storage.write_bytes(run.file(AUDIT_PAGE), page.encode())
-
-
-def _disagreement(model: Model, results: Results) -> Callable[[int], Markup]:
-    """From a row of the results to what was answered and what was recorded."""
-    context = {"model": model, "results": results, "metrics": all_metrics(results, model)}
-    task: Any = TEMPLATES.get_template(f"tasks/{model.task.page}").make_module(context)
-    return lambda row: task.answer_rows(task.errors_of(model, results, row))
 
 
 def link_audit(run: RunFolder) -> None:

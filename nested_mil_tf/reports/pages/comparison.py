@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.reports.pages.mistakes import jpeg_base64
-from nested_mil_tf.reports.pages.templates import TEMPLATES, target_section
+from nested_mil_tf.reports.pages.templates import TEMPLATES, plain_text, target_section, task_words
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
 from tf_records.contact_sheet import thumbnail
@@ -31,39 +31,76 @@ class Change(NamedTuple):
         return "better" if self.gain > 0 else "worse" if self.gain < 0 else "neither"
 
 
-class Comparison(NamedTuple):
-    """Of one target."""
-
+class TargetComparison(NamedTuple):
+    name: str
+    """Empty if both runs have one target."""
     models: Sequence[Model]
     summary: dict[str, Any]
     changes: Sequence[Change]
 
 
-def write_comparison_page(
-    path: str,
-    runs: Sequence[RunFolder],
-    records: Records,
-    verdict: str,
-    parts: Sequence[Comparison],
-) -> None:
+class Comparison(NamedTuple):
+    runs: Sequence[RunFolder]
+    summary: dict[str, Any]
+    """The content of comparison.json."""
+    targets: Sequence[TargetComparison]
+
+
+def write_comparison_page(path: str, comparison: Comparison, records: Records) -> None:
     def cards(changes: Sequence[Change], kind: str) -> list[tuple[str, Change, list[str]]]:
-        own = [change for change in changes if change.kind == kind][:_MOST_CARDS]
-        bags = [records.read(change.bag) for change in own]
+        shown = [change for change in changes if change.kind == kind][:_MOST_CARDS]
+        bags = [records.read(change.bag) for change in shown]
         return [
             (bag.id, change, [jpeg_base64(thumbnail(p, _SIDE)) for p in bag.photos[:_MOST_PHOTOS]])
-            for bag, change in zip(bags, own, strict=True)
+            for bag, change in zip(bags, shown, strict=True)
         ]
 
-    def section(number: int, part: Comparison) -> tuple[str, Markup]:
-        shown = {kind: cards(part.changes, kind) for kind in ("worse", "better")}
-        context = {"model": part.models[1], "summary": part.summary, "cards": shown}
-        return part.models[1].target.name, target_section("compared_target.html", number, **context)
+    def section(number: int, target: TargetComparison) -> Markup:
+        shown = {kind: cards(target.changes, kind) for kind in ("worse", "better")}
+        context = {"figures": _figures(target), "summary": target.summary, "cards": shown}
+        return target_section("compared_target.html", number, **context)
 
+    runs, targets = comparison.runs, comparison.targets
     page = TEMPLATES.get_template("comparison.html").render(
         sides=[
-            (run.name, own, run.training()) for run, own in zip(runs, parts[0].models, strict=True)
+            (run.name, model, run.training())
+            for run, model in zip(runs, targets[0].models, strict=True)
         ],
-        verdict=verdict,
-        targets=[section(*own) for own in enumerate(parts)],
+        summary=comparison.summary,
+        opening=_opening(comparison),
+        targets=[(target.name, section(number, target)) for number, target in enumerate(targets)],
     )
     storage.write_bytes(path, page.encode())
+
+
+def comparison_text(comparison: Comparison) -> str:
+    """Returns the page's opening and figures for the terminal."""
+    lines = [plain_text(_opening(comparison))]
+    for target in comparison.targets:
+        figures = _figures(target)
+        heading = f"{target.name}: " if target.name else ""
+        lines += ["", heading + plain_text(figures.sentence())]
+        for row in figures.rows:
+            title, old, new = (plain_text(escape(cell)) for cell in row)
+            lines.append(f"  {title}. Old: {old}. New: {new}.")
+    return "\n".join(lines)
+
+
+def _opening(comparison: Comparison) -> Markup:
+    first = comparison.targets[0]
+    if len(comparison.targets) > 1:
+        were_right = "were right in every answer"
+    else:
+        were_right = task_words(first.models[1]).were_right
+    template = TEMPLATES.get_template("compared_opening.html")
+    return Markup(template.render(summary=comparison.summary, were_right=were_right))
+
+
+def _figures(target: TargetComparison) -> Any:
+    model = target.models[1]
+    context = {
+        "summary": target.summary,
+        "words": task_words(model),
+        "lower_is_better": model.task.lower_is_better,
+    }
+    return TEMPLATES.get_template("compared_figures.html").make_module(context)

@@ -31,9 +31,9 @@ def ladder_chart(model: Model) -> Chart:
     rungs = sorted(map(tuple, model.calibration.ladder))
     own = [rung for rung in rungs if rung[0] == model.calibration.target_accuracy]
     return Chart(
-        "What another target would let through",
+        "What another target would leave unflagged",
         share_axis("Target accuracy", rungs[0][0]),
-        share_axis("Cases that go through"),
+        share_axis("Answers not flagged"),
         [Series("line", rungs), Series("cloud", rungs), Series("mark", own, "This model's target")],
     )
 
@@ -55,7 +55,7 @@ def coverage_chart(model: Model, results: Results, metrics: Metrics) -> Chart:
     lowest = min(point[1] for one in series for point in one.points)
     return Chart(
         "Accuracy against coverage",
-        share_axis("Cases that go through"),
+        share_axis("Answers not flagged"),
         share_axis("Of those, right", lowest),
         series,
     )

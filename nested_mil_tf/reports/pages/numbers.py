@@ -14,6 +14,11 @@ def percent(share: float | None) -> str:
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 
 
+def promised_percent(share: float) -> str:
+    """Writes a share as the user gave it: 95%, or 99.5%."""
+    return f"{100 * share:g}%"
+
+
 def points(change: float) -> str:
     """A change in a share, in percentage points with its sign."""
     rounded = round(100 * change, 1)

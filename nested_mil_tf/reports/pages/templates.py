@@ -6,9 +6,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from nested_mil_tf.model.model import Model
 from nested_mil_tf.reports.pages import amounts, classes, confidence, history, numbers
 from nested_mil_tf.reports.pages.mistakes import mistake_card
-from nested_mil_tf.reports.pages.verdict import verdict
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.ChoiceLoader(
@@ -24,6 +24,7 @@ _FORMATS = {
     for written in (
         *(numbers.percent, numbers.points, numbers.ratio, numbers.decimal, numbers.signed_decimal),
         *(numbers.amount, numbers.signed_amount, numbers.counted, numbers.grouped),
+        numbers.promised_percent,
     )
 }
 TEMPLATES.filters.update(_FORMATS)
@@ -45,8 +46,19 @@ TEMPLATES.globals.update(
     labels_chart=history.labels_chart,
     phase_charts=history.phase_charts,
     mistake_card=mistake_card,
-    verdict_on=verdict,
 )
+
+
+def task_words(model: Model, **context: Any) -> Any:
+    """Returns the words and macros of the model's task, as a template would import them."""
+    template = TEMPLATES.get_template(f"tasks/{model.task.page}")
+    return template.make_module({"model": model, **context})
+
+
+def plain_text(html: str) -> str:
+    """Returns a piece of a page for the terminal, with a line for each paragraph."""
+    paragraphs = (Markup(paragraph).striptags() for paragraph in html.split("</p>"))
+    return "\n".join(filter(None, paragraphs))
 
 
 def target_section(template: str, number: int, **context: Any) -> Markup:
