@@ -73,6 +73,7 @@ def records(
     from tf_records.beam_shards import BeamJob
     from tf_records.checks import warnings_of_all_targets
     from tf_records.destination import check_destination
+    from tf_records.review_checks import as_people_said
     from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline, source_account
     from tf_records.writer import write_records
@@ -83,7 +84,8 @@ def records(
         _append(held(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite)
         return
     check_destination(os.fspath(out))
-    read = announced(read_source(held(source), options))
+    read, _ = as_people_said(read_source(held(source), options))
+    announced(read)
     size = stored_size or (STORED_SIZE_FOR_MARKS if options.boxes else STORED_SIZE)
     flags = flags_to_remember(options)
     written = write_records(read, os.fspath(out), size, max_rejected, beam, overwrite, flags)
@@ -111,16 +113,21 @@ def _append(
 ) -> None:
     from tf_records.appending import append_records
     from tf_records.checks import warnings_of_all_targets
+    from tf_records.review_checks import as_people_said
     from tf_records.sources.additions import read_addition
     from tf_records.sources.remembered_flags import flags_to_remember
     from tf_records.summary import headline
+    from tf_records.table_history import table_path
 
     earlier = Records(folder)
     if stored_size not in (None, own_size := earlier.description.stored_size):
         raise InputError(f"--stored_size={stored_size} is not the records' {own_size}. Remove it.")
-    read = announced(read_addition(source, options, earlier))
-    flags = flags_to_remember(options)
-    written, notes, warnings = append_records(read, folder, max_rejected, beam, overwrite, flags)
+    read, guesses = as_people_said(read_addition(source, options, earlier))
+    announced(read)
+    flags, table = flags_to_remember(options), table_path(source, options, earlier)
+    written, notes, warnings = append_records(
+        read, folder, max_rejected, beam, overwrite, flags, table, guesses
+    )
     _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
     for warning in (*warnings, *warnings_of_all_targets(written)):
         _log.warning("%s", warning)

@@ -19,15 +19,17 @@ from tf_records.destination import adding
 from tf_records.errors import InputError
 from tf_records.fitting_in import check_fits, in_the_records_terms
 from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
-from tf_records.merging import differences, facts, is_stranger, merged
+from tf_records.merging import differences, facts, is_stranger, merged, target_facts, without_facts
 from tf_records.preparation import PreparedBag, Rejection, check_size, prepare_bags
 from tf_records.progress import progress
 from tf_records.questions import further_targets, grown
 from tf_records.records import Entry, Records, added_name
+from tf_records.review_checks import Guesses
 from tf_records.shards import ShardWriter, in_splits
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
 from tf_records.splits import BagOutline, added_splits, with_photos
+from tf_records.table_history import TableHistory
 
 
 class Appended(NamedTuple):
@@ -57,14 +59,18 @@ def append_records(
     beam: BeamJob | None,
     overwrite: bool,
     source_flags: Mapping[str, Any],
+    table: str | None,
+    guesses: Guesses,
 ) -> Appended:
+    """`table` is the path that the source's values are remembered under. A DataFrame has none."""
     with adding(folder) as (earlier, building):
         before, number = earlier.description, len(earlier.earlier) + 1
         source = in_the_records_terms(source, earlier)
         survey = writer.surveyed(source)
         check_fits(source, survey, before)
         known = {own.id for own in survey.outlines if own.id in earlier.positions}
-        corrections = _corrected(_only(source, known), earlier, building)
+        history = TableHistory(earlier, source.bags, known, table, overwrite)
+        corrections = _corrected(_only(source, known), earlier, history, guesses, building)
         if corrections.strangers and not overwrite:
             raise InputError(
                 f"{source.name} gives wholly other {before.input} to cases that the records have, "
@@ -96,6 +102,7 @@ def append_records(
         moved = splits.keys() & earlier.positions.keys() - {entry.id for entry in added}
         added += [replace(latest[name], split=splits[name]) for name in sorted(moved)]
         writer.write_lists(source, survey, added, rejections, building, known)
+        history.write(building)
         after = _described(earlier, source, added, len(rejections), source_flags)
         writer.check_limits(source, after.classes, after.sub_bags)
         for name in storage.names_in(building):
@@ -109,9 +116,17 @@ def append_records(
     splits = {name: latest[name].split for name in known} | splits
     stay = [own.id for own in survey.outlines if own.split not in (None, "train", splits[own.id])]
     kept = f"These cases keep their earlier split, and not the source's: {listing(stay)}."
-    notes = _notes(earlier, records, written, corrections, len(known))
+    notes = list(_notes(earlier, records, written, corrections, len(known)))
     freed = f"Later cases are now held out, so {len(now_trained):,} earlier ones join training."
-    return Appended(records, [*notes, *[freed] * bool(now_trained)], [kept] * bool(stay))
+    if now_trained:
+        notes.append(freed)
+    warnings = [kept] if stay else []
+    for kind, ids in history.outdated.items():
+        warnings.append(
+            f"Kept the corrections to {kind} of {len(ids):,}: {listing(ids)}. The source repeats "
+            "what was given before they were made. To go back to that, give --overwrite."
+        )
+    return Appended(records, notes, warnings)
 
 
 def _only(source: Source, ids: Collection[str]) -> LazyBags:
@@ -120,41 +135,47 @@ def _only(source: Source, ids: Collection[str]) -> LazyBags:
     )
 
 
-def _corrected(bags: LazyBags, earlier: Records, building: str) -> _Corrections:
+def _corrected(
+    bags: LazyBags, earlier: Records, history: TableHistory, guesses: Guesses, building: str
+) -> _Corrections:
     """Writes the cases that change. A stored photo keeps its bytes: only the source's are read."""
     done = _Corrections()
     prepared = prepare_bags(bags, earlier.description.stored_size)
     with ShardWriter(building) as shards:
         for new in progress(prepared, "Correcting", len(bags), "cases"):
-            bag, position = new.bag, earlier.positions[new.bag.id]
-            entry, count = earlier.entries[position], len(bag.instance_sub_bags)
+            entry = earlier.entries[earlier.positions[new.bag.id]]
             done.rejections += new.rejections
-            done.instances += count
-            # A running table repeats every case, and the index can tell that.
-            outline = merged(entry.bag, bag)
-            if not (count or bag.captions or _changes(entry.bag, outline)):
+            done.instances += len(new.bag.instance_sub_bags)
+            # A running table repeats every case, and the index alone can tell that.
+            has_content = bool(new.bag.instance_sub_bags or new.bag.captions)
+            stored = earlier.whole_of(entry) if has_content else entry.bag
+            if has_content and is_stranger(stored, new.bag, earlier.photo_holders):
+                done.strangers.append(entry.id)
+                done.entries.append(shards.write(replace(new, rejections=()), entry.split))
                 continue
-            if not (
-                count
-                or bag.captions
-                or _changes(replace(entry.bag, further=outline.further), outline)
-            ):
-                for kind in _changes(entry.bag, outline):
-                    done.changed[kind].append(bag.id)
-                done.in_index.append(replace(entry, further=outline.further))
+            news = history.news_in(new.bag)
+            corrected = merged(_without_guesses(stored, guesses), news)
+            changes = _changes(stored, corrected)
+            for kind in changes:
+                done.changed[kind].append(entry.id)
+            if not changes:
                 continue
-            stored, side = earlier.whole(position), new.photo_side
-            if is_stranger(stored, bag, earlier.photo_holders):
-                done.strangers.append(bag.id)
-            else:
-                bag, side = merged(stored, bag), max(side, entry.photo_side)
-                check_size(bag)
-                if not (changes := _changes(stored, bag)):
-                    continue
-                for kind in changes:
-                    done.changed[kind].append(bag.id)
-            done.entries.append(shards.write(PreparedBag(bag, (), side), entry.split))
+            if not _changes(replace(stored, further=corrected.further), corrected):
+                done.in_index.append(replace(entry, further=corrected.further))
+                continue
+            if not has_content:
+                corrected = merged(_without_guesses(earlier.whole_of(entry), guesses), news)
+            check_size(corrected)
+            side = max(new.photo_side, entry.photo_side)
+            done.entries.append(shards.write(PreparedBag(corrected, (), side), entry.split))
     return done
+
+
+def _without_guesses(stored: Bag, guesses: Guesses) -> Bag:
+    """Takes out the model's own amounts that an earlier release stored from the same table."""
+    known = target_facts(stored)
+    guessed = guesses.get(stored.id, {})
+    return without_facts(stored, {key for key in guessed if known.get(key) == guessed[key]})
 
 
 def _changes(before: Bag, after: Bag) -> list[str]:

@@ -17,6 +17,7 @@ from tf_records.records import (
     DESCRIPTION_FILE,
     INDEX_FILE,
     REJECTIONS_FILE,
+    TABLE_FILE,
     Records,
     added_name,
 )
@@ -85,7 +86,7 @@ def adding(folder: str) -> Iterator[tuple[Records, str]]:
 
 def is_added(name: str) -> bool:
     number, _, own = name.removeprefix("added-").partition(".")
-    is_ours = SHARD_NAME.fullmatch(own) or own in (INDEX_FILE, *_TABLES)
+    is_ours = SHARD_NAME.fullmatch(own) or own in (INDEX_FILE, TABLE_FILE, *_TABLES)
     return bool(is_ours and number.isdecimal() and name == added_name(int(number), own))
 
 

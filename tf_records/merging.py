@@ -1,7 +1,7 @@
 """Two accounts of one id: whether they are of one case, how they differ, and both as one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,10 +11,16 @@ from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Vectors
 from tf_records.reviews import review_in, without_review
 from tf_records.shards import photo_hash
 
-Facts = dict[tuple[Hashable, ...], object]
-"""All that is known of a case. A key starts with what a user calls that kind of fact."""
+FactKey = tuple[Hashable, ...]
+"""It starts with what a user calls that kind of fact."""
+Facts = dict[FactKey, object]
+"""All that is known of a case."""
+
+AMOUNT = ("the amount",)
+_LABEL, _GROUP, _DATE, _CAPTIONS = ("the label",), ("the group",), ("the date",), ("captions",)
 
 _Instance = TypeVar("_Instance", Photo, Vectors)
+_Any = TypeVar("_Any", bound=Photo | Vectors)
 _NO_VIEW = (ONLY_SUB_BAG, UNTAGGED_SUB_BAG)
 
 
@@ -68,35 +74,85 @@ def merged(stored: Bag, new: Bag) -> Bag:
     )
 
 
+def target_key(name: str) -> FactKey:
+    """Returns the key of a target after the first."""
+    return (f"the target {name!r}",)
+
+
+def _column_key(name: str) -> FactKey:
+    return (f"the column {name!r}",)
+
+
+def target_facts(bag: Bag) -> Facts:
+    """Returns what is known of the case's targets."""
+    found: Facts = {}
+    if bag.labels is not None:
+        found[_LABEL] = tuple(sorted(bag.labels))
+    if bag.value is not None:
+        found[AMOUNT] = bag.value
+    for name, answer in bag.further.items():
+        found[target_key(name)] = sorted(answer) if isinstance(answer, Sequence) else answer
+    return found
+
+
 def facts(bag: Bag) -> Facts:
     found: Facts = {
-        ("the label",): None if bag.labels is None else tuple(sorted(bag.labels)),
-        ("the amount",): bag.value,
-        ("the group",): bag.group,
-        ("the date",): bag.date,
-        ("captions",): bag.captions or None,
-        **{("the label", name): "unsure" for name in bag.unsure_labels},
-        **{(f"the column {name!r}",): cell for name, cell in bag.columns.items()},
-        **{
-            (f"the target {name!r}",): sorted(own) if isinstance(own, Sequence) else own
-            for name, own in bag.further.items()
-        },
+        **target_facts(bag),
+        _GROUP: bag.group,
+        _DATE: bag.date,
+        _CAPTIONS: bag.captions or None,
+        **{(*_LABEL, name): "unsure" for name in bag.unsure_labels},
+        **{_column_key(name): cell for name, cell in bag.columns.items()},
         **{("metadata", name): cell for name, cell in bag.metadata.items()},
     }
-    copies = Counter[str]()
-    for own in _instances(bag):
-        copies[digest := _identity(own)] += 1
-        key = digest, copies[digest]
+    for key, instance in _keyed(_instances(bag)):
         found["photos" if bag.photos else "vectors", key] = True
-        found["views", key] = None if own.sub_bag in _NO_VIEW else own.sub_bag
-        if isinstance(own, Photo) and own.boxes is not None:
-            found["boxes", key] = [(box.label, _as_stored(box.corners)) for box in own.boxes]
-        if isinstance(own, Photo) and own.proposals is not None:
-            found["proposals", key] = _as_stored(own.proposals)
+        found["views", key] = None if instance.sub_bag in _NO_VIEW else instance.sub_bag
+        if not isinstance(instance, Photo):
+            continue
+        if instance.boxes is not None:
+            found["boxes", key] = [(box.label, _as_stored(box.corners)) for box in instance.boxes]
+        if instance.proposals is not None:
+            found["proposals", key] = _as_stored(instance.proposals)
     return {key: fact for key, fact in found.items() if fact is not None}
 
 
-def differences(first: Facts, second: Facts) -> list[tuple[Hashable, ...]]:
+def without_facts(bag: Bag, keys: Collection[FactKey]) -> Bag:
+    """Returns the case as a source that is silent about these facts would give it."""
+    if not keys:
+        return bag
+    photos = [
+        replace(
+            photo,
+            sub_bag=UNTAGGED_SUB_BAG if ("views", key) in keys else photo.sub_bag,
+            boxes=None if ("boxes", key) in keys else photo.boxes,
+            proposals=None if ("proposals", key) in keys else photo.proposals,
+        )
+        for key, photo in _keyed(bag.photos)
+    ]
+    return replace(
+        bag,
+        photos=tuple(photos),
+        labels=None if _LABEL in keys else bag.labels,
+        value=None if AMOUNT in keys else bag.value,
+        group=None if _GROUP in keys else bag.group,
+        date=None if _DATE in keys else bag.date,
+        captions=() if _CAPTIONS in keys else bag.captions,
+        further={name: it for name, it in bag.further.items() if target_key(name) not in keys},
+        columns={name: it for name, it in bag.columns.items() if _column_key(name) not in keys},
+        metadata={name: it for name, it in bag.metadata.items() if ("metadata", name) not in keys},
+    )
+
+
+def _keyed(instances: Iterable[_Any]) -> Iterator[tuple[tuple[str, int], _Any]]:
+    """Gives each instance with its content's identity, and which copy of that content it is."""
+    copies = Counter[str]()
+    for instance in instances:
+        copies[digest := _identity(instance)] += 1
+        yield (digest, copies[digest]), instance
+
+
+def differences(first: Facts, second: Facts) -> list[FactKey]:
     return [key for key in first | second if first.get(key) != second.get(key)]
 
 

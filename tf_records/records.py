@@ -3,8 +3,8 @@
 import copy
 import json
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,7 @@ from tf_records.reviews import Review, review_in
 FORMAT_VERSION = 4
 DESCRIPTION_FILE = "records.json"
 INDEX_FILE = "index.jsonl"
+TABLE_FILE = "table.json"
 REJECTIONS_FILE = "rejections.csv"
 CONTACT_SHEET_FILE = "contact_sheet.png"
 
@@ -259,14 +260,33 @@ class Records:
             Records(self.folder).of_target(self.description.target_name) if self.has_grown else self
         )
 
+    def versions(self, ids: Collection[str]) -> dict[str, list[tuple[int, Entry]]]:
+        """Lists each entry that these cases have had, with the number of the append that wrote it.
+
+        The first source is number 0. A case that has had only one entry is left out.
+        """
+        versions = defaultdict(list)
+        if ids and self.earlier:
+            for number in range(len(self.earlier) + 1):
+                for entry in _read_entries(self.folder, number):
+                    if entry.id in ids:
+                        versions[entry.id].append((number, entry))
+        return {case_id: entries for case_id, entries in versions.items() if len(entries) > 1}
+
     def whole(self, bag: int) -> Bag:
-        """With what the index has of it too."""
-        own = self.read(bag)
-        known = self.entries[bag].bag
-        return replace(known, photos=own.photos, vectors=own.vectors, captions=own.captions)
+        return self.whole_of(self.entries[bag])
+
+    def whole_of(self, entry: Entry) -> Bag:
+        """Returns all that the shard and the index hold of a case."""
+        content = self._content(entry)
+        return replace(
+            entry.bag, photos=content.photos, vectors=content.vectors, captions=content.captions
+        )
 
     def read(self, bag: int) -> Bag:
-        entry = self.entries[bag]
+        return self._content(self.entries[bag])
+
+    def _content(self, entry: Entry) -> Bag:
         path = storage.join(self.folder, entry.shard)
         record = storage.read_range(path, entry.offset, entry.length)
         if zlib.crc32(record) != entry.checksum:
@@ -290,18 +310,27 @@ def added_name(number: int, name: str) -> str:
     return f"added-{number}.{name}"
 
 
+def _index_path(folder: str, number: int) -> str:
+    return storage.join(folder, added_name(number, INDEX_FILE) if number else INDEX_FILE)
+
+
+def _read_entries(folder: str, number: int) -> list[Entry]:
+    """Returns the entries that the `number`th append wrote, or with 0 the first source."""
+    path = _index_path(folder, number)
+    try:
+        return [Entry(**json.loads(line)) for line in storage.read_bytes(path).splitlines()]
+    except (json.JSONDecodeError, TypeError) as error:
+        raise storage.damaged(path, str(error)) from error
+
+
 def _read_index(folder: str, appends: int, bag_count: int) -> list[Entry]:
     """A later entry replaces an earlier one of the same id."""
     entries: dict[str, Entry] = {}
-    for name in (INDEX_FILE, *(added_name(n, INDEX_FILE) for n in range(1, appends + 1))):
-        path = storage.join(folder, name)
-        try:
-            listed = [Entry(**json.loads(line)) for line in storage.read_bytes(path).splitlines()]
-        except (json.JSONDecodeError, TypeError) as error:
-            raise storage.damaged(path, str(error)) from error
-        entries |= {entry.id: entry for entry in listed}
+    for number in range(appends + 1):
+        entries |= {entry.id: entry for entry in _read_entries(folder, number)}
     if len(entries) != bag_count:
-        raise storage.damaged(path, f"it lists {len(entries)} of {bag_count} cases")
+        problem = f"it lists {len(entries)} of {bag_count} cases"
+        raise storage.damaged(_index_path(folder, appends), problem)
     return [entries[name] for name in sorted(entries)]
 
 

@@ -55,8 +55,8 @@ def first_row(path: str) -> list[str]:
 
 
 def has_header(path: str, header: Sequence[str]) -> bool:
-    """Whether an existing file is empty, or is a table that begins with these columns."""
-    return first_row(path)[: len(header)] in ([], list(header))
+    """Whether an existing file is empty, or is a table with these columns and no other."""
+    return first_row(path) in ([], list(header))
 
 
 def write_rejections(path: str, rejections: Iterable[Rejection]) -> None:

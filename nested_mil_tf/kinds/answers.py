@@ -17,6 +17,7 @@ Cells = Mapping[str, Any]
 """By column of predictions.csv."""
 
 _DIGITS = 7
+_MEAN = "value_mean"
 _TORN_FROM = 0.15
 
 
@@ -32,6 +33,11 @@ class AnswerKind(ABC):
     @property
     @abstractmethod
     def further_columns(self) -> Sequence[str]: ...
+
+    @classmethod
+    @abstractmethod
+    def has_column(cls, name: str) -> bool:
+        """Whether an answer of this kind may have such a column, whatever its classes are."""
 
     @property
     def number_columns(self) -> set[str]:
@@ -56,9 +62,6 @@ class AnswerKind(ABC):
     def doubt(self, cells: Cells) -> str:
         """A sentence on why such an answer needs a person, and what to look for."""
 
-    def likeliest(self, cells: Cells) -> list[str]:
-        return sorted(self.classes, key=lambda name: -(cells[f"p_{name}"] or 0))
-
 
 class OneClass(AnswerKind):
     entry: ClassVar[Any] = "one_class"
@@ -67,6 +70,10 @@ class OneClass(AnswerKind):
     @property
     def further_columns(self) -> Sequence[str]:
         return [f"p_{name}" for name in self.classes]
+
+    @classmethod
+    def has_column(cls, name: str) -> bool:
+        return name in cls.answer_columns or name.startswith("p_")
 
     def estimates_in(self, answer: Answer) -> np.ndarray:
         return answer["probabilities"]
@@ -89,7 +96,8 @@ class OneClass(AnswerKind):
 
     def doubt(self, cells: Cells) -> str:
         given = cells["label"]
-        other = next(name for name in self.likeliest(cells) if name != given)
+        others = [name for name in self.classes if name != given]
+        other = max(others, key=lambda name: cells[f"p_{name}"])
         if cells[f"p_{other}"] >= _TORN_FROM:
             return (
                 f"The model is torn between {given} and {other}, so look for what tells them apart."
@@ -115,7 +123,11 @@ class Amounts(AnswerKind):
 
     @property
     def further_columns(self) -> Sequence[str]:
-        return ["value_mean"]
+        return [_MEAN]
+
+    @classmethod
+    def has_column(cls, name: str) -> bool:
+        return name in (*cls.answer_columns, _MEAN)
 
     def estimates_in(self, answer: Answer) -> np.ndarray:
         return np.array([answer[name] for name in self.answer_columns], np.float32)

@@ -2,20 +2,25 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from nested_mil_tf.kinds.answers import ANSWER_KINDS
 from nested_mil_tf.model.interface import Target
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.left_out import LEFT_OUT_HEADER
+from tf_records.sources.names import listing
 from tf_records.spreadsheet import REJECTIONS_HEADER, first_row, has_header
 
 EVIDENCE_HEADER = (
     *("bag_id", "label", "kind", "sub_bag", "instance", "effect"),
     *("top", "left", "bottom", "right", "picture"),
+)
+_CASE_COLUMNS = (
+    *("review", "review_reason", "review_targets", "review_rank", "spot_check", "label_next"),
+    *("reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
 )
 _PICTURE_NAME = re.compile(r"\d{6,}_[\w-]*_\d+\.jpg")
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl", ".gz")
@@ -66,8 +71,8 @@ class PredictionFiles:
                 "ends in .csv, or in .xlsx for Excel."
             )
         storage.check_writable(self.out)
-        if not _are_predictions(first_row(self.out) if storage.exists(self.out) else []):
-            raise _left_alone(self.out)
+        if storage.exists(self.out):
+            _check_holds_only_answers(self.out)
         _check_is_ours(self.rejections, REJECTIONS_HEADER)
         _check_is_ours(self.left_out, LEFT_OUT_HEADER)
         if self.explain:
@@ -84,13 +89,32 @@ class PredictionFiles:
                 storage.remove(self.pictures)
 
 
-def _are_predictions(header: Sequence[str]) -> bool:
-    """Of any targets, by any release. An empty file will do too."""
-    answers = {name for kind in ANSWER_KINDS.values() for name in kind.answer_columns}
-    own = list(takewhile(lambda name: name.rpartition(".")[2] in answers, header[1:]))
-    return not header or (
-        len(own) > 1 and list(header[: len(own) + 2]) == ["bag_id", *own, "review"]
-    )
+def _check_holds_only_answers(path: str) -> None:
+    """Passes an empty file, and the answers of any model by any release."""
+    header = first_row(path)
+    if not header:
+        return
+    if header[0] != "bag_id" or "review" not in header[3:]:
+        raise _left_alone(path)
+    added = [name for name in header[1:] if not _is_written_by_predict(name, header)]
+    added += [name for name, count in Counter(header).items() if count > 1]
+    if added:
+        raise InputError(
+            f"{path} has columns that `predict` did not write, so it is left alone: "
+            f"{listing(added)}. Move it, or give another --out."
+        )
+
+
+def _is_written_by_predict(name: str, header: Sequence[str]) -> bool:
+    if name in _CASE_COLUMNS:
+        return True
+    for kind in ANSWER_KINDS.values():
+        # A target shows itself by its second column, whose name no user would choose.
+        sign = kind.answer_columns[1]
+        prefixes = [it.removesuffix(sign) for it in header if it.rpartition(".")[2] == sign]
+        if any(name.startswith(it) and kind.has_column(name[len(it) :]) for it in prefixes):
+            return True
+    return False
 
 
 def _check_is_ours(path: str, header: Sequence[str]) -> None:
@@ -100,6 +124,6 @@ def _check_is_ours(path: str, header: Sequence[str]) -> None:
 
 def _left_alone(path: str) -> InputError:
     return InputError(
-        f"{path} exists and `predict` did not write it, so it is left alone. Move it, or give "
-        "another --out."
+        f"{path} exists and `predict` did not write it, or not all of it, so it is left alone. "
+        "Move it, or give another --out."
     )

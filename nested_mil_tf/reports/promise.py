@@ -10,7 +10,7 @@ from nested_mil_tf.tasks.base import Metrics, Task
 from nested_mil_tf.tasks.shares import interval
 from tf_records.bag import SPLITS, Column
 from tf_records.records import Records
-from tf_records.reviews import ANSWER, PREDICTED_ON, PROMISED
+from tf_records.reviews import ANSWER, PREDICTED_ON, PROMISED, was_in_doubt
 from tf_records.sources.tables.conventions import shown_convention, spelling
 from tf_records.sources.tables.typed_numbers import readings
 
@@ -68,7 +68,7 @@ def _spot_checks(
 ) -> Iterator[tuple[int, str, bool, float]]:
     for bag in records.labelled(*SPLITS):
         review, cells = records.entries[bag].review, records.entries[bag].metadata
-        if review and review.is_spot_check and not review.was_flagged:
+        if review and review.is_spot_check and not was_in_doubt(cells, prefix):
             # A table that the review page did not write may lack the model's answer.
             with suppress(KeyError, ValueError):
                 right = task.was_right(cells[prefix + ANSWER], records, bag)

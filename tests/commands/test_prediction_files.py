@@ -146,3 +146,22 @@ def test_labels_that_do_not_exist_are_refused(predict):
     with pytest.raises(mil.InputError, match=r"missing\.csv"):
         predict("p.csv", MARKS, "windows", cases="missing.csv")
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("added", ["checked by", "", "value", "status"])
+@pytest.mark.parametrize("name", ["out.csv", "out.evidence.csv"])
+def test_a_table_to_which_a_user_added_a_column_is_left_alone(predict, name, added):
+    predict("out.csv", explain=True)
+    header, *lines = Path(name).read_text().splitlines()
+    edited = "\n".join([f"{header},{added}", *(f"{line},mine" for line in lines)])
+    Path(name).write_text(edited)
+    with pytest.raises(mil.InputError, match=f"{name} .* left alone"):
+        predict("out.csv", explain=True)
+    assert Path(name).read_text() == edited
+
+
+def test_the_answers_of_any_release_are_written_over(predict):
+    for earlier in ("v1/resnet", "v2/photos_amount", "v3/two_targets"):
+        shutil.copy(STORED.parent / earlier / "predictions.csv", "out.csv")
+        predict("out.csv")
+        assert len(read_rows("out.csv")) == 12

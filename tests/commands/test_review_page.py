@@ -24,6 +24,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, errors = browser.new_page(), []
+    page.clock.install()
     page.on("pageerror", lambda error: errors.append(error))
     yield page
     page.close()
@@ -74,8 +75,10 @@ def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
     page.keyboard.press("Enter")
     page.on("dialog", lambda dialog: dialog.accept())
     page.keyboard.type("t-hail\n")
-    page.keyboard.press("2")
-    page.keyboard.press("u")
+    for key in "2u":
+        page.clock.run_for(1000)
+        page.keyboard.press(key)
+    page.clock.run_for(1000)
     page.reload()
     expect(page.locator("#progress")).to_have_text("Case 3 of 3; 2 decided")
     assert page.title() == "Review: new.csv"
@@ -103,7 +106,7 @@ def test_a_spot_check_hides_the_answer_and_joins_the_test_cases(nested, page, tm
         and not page.locator("[aria-pressed=true]").count()
     )
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_have_text("Give an answer first.")
+    expect(page.get_by_role("alert")).to_have_text("Give an answer first, or choose Don't know.")
     page.get_by_role("button", name="blue").click()
     records = shutil.copytree(nested.records, tmp_path / "records")
     mil.records(saved(page, tmp_path), records, append=True)
@@ -152,8 +155,9 @@ def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amo
         page.get_by_label("Type an amount").fill("1.250,5")
         page.click("#confirm")
     else:
-        for button in page.locator('.choices [aria-pressed="false"]').all_text_contents():
-            page.get_by_role("button", name=button[1:]).click()
+        for label in samples.COLOURS:
+            if (button := page.get_by_role("button", name=label, pressed=False)).count():
+                button.click()
         page.keyboard.press("Enter")
     mil.records(saved(page, tmp_path), tmp_path / "records", append=True)
     records = Records(str(tmp_path / "records"))

@@ -43,7 +43,7 @@ def test_an_appended_case_joins_the_one_whose_photo_it_has(tmp_path):
     bags = alternating_bags(photo_bag, [{"all": 1}] * 30, split=None)
     before = splits_of(records_of(tmp_path / "records", bags))
     copies = Source("week", [replace(b, id=f"copy {b.id}") for b in bags], "nested", "one_label")
-    grown = append_records(copies, str(tmp_path / "records"), 0, None, False, {}).records
+    grown = append_records(copies, str(tmp_path / "records"), 0, None, False, {}, None, {}).records
     assert splits_of(grown) == before * 2 and len(set(before)) == 3
 
 

@@ -80,7 +80,7 @@ def test_what_excel_would_cut_off_is_refused(tmp_path, header):
 @pytest.mark.parametrize("name", ["p.csv", "p.xlsx"])
 def test_earlier_output_is_told_from_a_users_file(tmp_path, name):
     path = write_table(tmp_path / name, ["id", "label", "p_a"], ["1", "a", 1])
-    assert has_header(path, ["id", "label"]) and has_header(path, ["id", "label", "p_a"])
+    assert not has_header(path, ["id", "label"]) and has_header(path, ["id", "label", "p_a"])
     assert not has_header(path, ["id", "lab"]) and not has_header(path, ["id", "path"])
     (tmp_path / name).write_bytes(b"\xff mine")
     assert not has_header(path, ["id"]) and not has_header(str(tmp_path), ["id"])

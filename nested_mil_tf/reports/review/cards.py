@@ -18,7 +18,7 @@ from tf_records.bag import NO_LABELS, Corners
 
 Card = dict[str, Any]
 
-_MOST_PHOTOS, _MOST_CHOICES = 12, 8
+_MOST_PHOTOS = 12
 _SIDE, _CLOSE_UP_SIDE = 400, 192
 _SMALL_REGION = 0.08
 _SPOT_CHECK = "This case was drawn at random to test the model, so decide it without its answer."
@@ -92,10 +92,9 @@ def _why(
 
 def _answer(target: Target, cells: dict[str, Any], is_blind: bool, doubted: Sequence[str]) -> Card:
     if is_blind:
-        return {"answer": [], "choices": target.classes[:_MOST_CHOICES], "in_doubt": False}
+        return {"answer": [], "in_doubt": False}
     return {
         "answer": [cells[name] for name in target.kind.answer_columns],
-        "choices": target.kind.likeliest(cells)[:_MOST_CHOICES],
         "in_doubt": bool(target.name) and target.name in doubted,
     }
 

@@ -16,6 +16,7 @@ from nested_mil_tf.reports.review.saved_table import saved_header, saved_rows
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.own_files import check_is_own
+from tf_records.shards import photo_hash
 
 _log = logging.getLogger(__name__)
 _SIGN = b'<meta name="generator" content="nested-mil review">'
@@ -61,7 +62,11 @@ class ReviewPage:
         self._write(f"case-{len(self._cases)}", card(prediction, interface))
         rows = saved_rows(prediction, interface)
         # The same case finds its decision again, on any page of a model with these classes.
-        identity = [prediction.bag.id, [own[1:3] for own in rows], self._targets]
+        # Other photos or cells under the same names are another case.
+        bag = prediction.bag
+        photos = [photo_hash(it.content) for it in bag.photos if isinstance(it.content, bytes)]
+        vectors = [photo_hash(part.values.tobytes()) for part in bag.vectors]
+        identity = [bag.id, photos, vectors, bag.columns, bool(row["spot_check"]), self._targets]
         self._cases.append(
             {
                 "id": prediction.bag.id,

@@ -2,54 +2,91 @@
 
 from datetime import date
 
-from nested_mil_tf.model.interface import OK, Interface
-from nested_mil_tf.prediction.rows import Prediction
+from nested_mil_tf.checks.reasons import SEPARATOR
+from nested_mil_tf.model.interface import Interface, Target
+from nested_mil_tf.prediction.rows import Prediction, Row, has_answer
+from tf_records import reviews
+from tf_records.bag import Bag
 from tf_records.formulas import as_text
-from tf_records.reviews import ANSWER, FLAGGED, PREDICTED_ON, PROMISED, SPOT_CHECK
 from tf_records.sources.tables.table import column_key
 
 
 def saved_header(interface: Interface) -> list[str]:
-    targets = interface.targets
-    header = [
-        *("bag_id", "sub_bag", "path", *(column.name for column in interface.columns), "group"),
-        *_own_date_column(interface),
-        *(SPOT_CHECK, FLAGGED, PREDICTED_ON),
-        *(own.prefix + name for own in targets for name in (ANSWER, PROMISED)),
-        *(own.name or own.value_name or "label" for own in targets),
-    ]
+    header = ["bag_id", "sub_bag", "path", *_case_columns(interface), "group"]
+    header += [reviews.PHOTO_CHECKSUMS, reviews.SPOT_CHECK, reviews.FLAGGED]
+    header += [reviews.PREDICTED_ON, reviews.MODEL_ID]
+    for target in interface.targets:
+        header += [target.prefix + name for name in _answer_columns(target)]
+    header += [target.name or target.value_name or "label" for target in interface.targets]
     return list(map(as_text, header))
 
 
 def saved_rows(prediction: Prediction, interface: Interface) -> list[list[str]]:
-    """Paths are absolute, so the table can be anywhere."""
-    as_given, row, today = prediction.as_given, prediction.row, date.today().isoformat()
-    others = {column_key(name): cell for name, cell in as_given.metadata.items()}
-    cells = [as_given.columns.get(column.name, "") for column in interface.columns]
-    cells.append(as_given.group or "")
-    cells += [
-        as_given.date or others.get(column_key(n), today) for n in _own_date_column(interface)
-    ]
+    """Returns a row a photo. Paths are absolute, so the table can be anywhere."""
+    case, row, today = prediction.as_given, prediction.row, date.today().isoformat()
     # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
     is_ordinary = row["spot_check"] and row.get("label_next")
-    cells += [
-        "drawn" if is_ordinary else str(row["spot_check"]).lower(),
-        str(row["review"]).lower(),
-        today,
-    ]
+    spot_check = "drawn" if is_ordinary else _written(row["spot_check"])
+    files = _photo_files(prediction)
+    checksums = [reviews.photo_checksum(path) for _, path in files]
+
+    cells = [*_case_cells(case, interface, today), case.group or ""]
+    cells += [" ".join(filter(None, checksums)), spot_check, _written(row["review"])]
+    cells += [today, interface.model_id]
     for target in interface.targets:
-        answered = target.kind.as_answered(target.own(row)) if row["status"] == OK else ""
-        cells += [answered, str(target.promised or "")]
-    rejected = {own.path for own in prediction.rejections}
-    photos = [
-        [photo.sub_bag, photo.content]
-        for photo in as_given.photos
+        answered = _answer_cells(target, row)
+        cells += [answered.get(name, "") for name in _answer_columns(target)]
+    return [list(map(as_text, [case.id, *file, *cells])) for file in files or [("", "")]]
+
+
+def _photo_files(prediction: Prediction) -> list[tuple[str, str]]:
+    """Returns the view and the path of each usable photo that is a file."""
+    rejected = {rejection.path for rejection in prediction.rejections}
+    return [
+        (photo.sub_bag, photo.content)
+        for photo in prediction.as_given.photos
         if isinstance(photo.content, str) and photo.name not in rejected
     ]
-    return [list(map(as_text, [as_given.id, *own, *cells])) for own in photos or [["", ""]]]
 
 
-def _own_date_column(interface: Interface) -> list[str]:
-    """Unless it is an input too."""
-    name, inputs = interface.date_column, {column_key(own.name) for own in interface.columns}
-    return [name] if name and column_key(name) not in inputs else []
+def _case_columns(interface: Interface) -> list[str]:
+    """Names the records' input columns, used by the model or not, and their column of dates."""
+    names = [*(column.name for column in interface.columns), *interface.ignored_columns]
+    dates = interface.date_column
+    if dates and column_key(dates) not in map(column_key, names):
+        names.append(dates)
+    return names
+
+
+def _case_cells(case: Bag, interface: Interface, today: str) -> list[str]:
+    cells = {column_key(name): cell for name, cell in {**case.metadata, **case.columns}.items()}
+    inputs = {column_key(column.name) for column in interface.columns}
+    if (dates := column_key(interface.date_column or "")) and dates not in inputs:
+        cells[dates] = case.date or cells.get(dates, today)
+    return [cells.get(column_key(name), "") for name in _case_columns(interface)]
+
+
+def _answer_columns(target: Target) -> list[str]:
+    names = [reviews.ANSWER, reviews.PROMISED]
+    if target.name:
+        names.append(reviews.IN_DOUBT)
+    if target.value_name:
+        names.append(reviews.MODEL_VALUE)
+    return names
+
+
+def _answer_cells(target: Target, row: Row) -> dict[str, str]:
+    doubted = row.get("review_targets", "").split(SEPARATOR)
+    cells = {
+        reviews.PROMISED: str(target.promised or ""),
+        reviews.IN_DOUBT: _written(target.name in doubted),
+    }
+    if has_answer(row):
+        answer = target.own(row)
+        cells[reviews.ANSWER] = target.kind.as_answered(answer)
+        cells[reviews.MODEL_VALUE] = str(answer.get("value", ""))
+    return cells
+
+
+def _written(is_true: bool) -> str:
+    return "true" if is_true else "false"
