@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.spreadsheet import first_row
+from tf_records.spreadsheet import has_header
 
 _SIGN_WITHIN_BYTES = 4096
 
@@ -20,7 +20,7 @@ def check_is_own(path: str, sign: bytes) -> None:
 
 def check_is_own_table(path: str, *headers: Sequence[str]) -> None:
     """A table of ours has one of these headers. With a further column, it is the user's."""
-    if storage.exists(path) and first_row(path) not in [[], *map(list, headers)]:
+    if storage.exists(path) and not any(has_header(path, header) for header in headers):
         raise _not_ours(path)
 
 

@@ -101,7 +101,10 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
         case_outcome([first.outcome for first, _ in sides], before.flags),
         case_outcome([second.outcome for _, second in sides], after.flags),
     )
+    whole["seen_bags"] = len(np.unique(np.concatenate(tests))) - len(cases)
     by_name = {part.name: part.summary for part in parts}
+    if any(len(of_run) > 1 for of_run in models):
+        whole |= {"untested_targets": untested, **_unpaired(pairs, models), "targets": by_name}
     advice = recommend(whole, by_name, int((seen_by_new & ~seen_by_old).sum()))
     summary = {
         "verdict": _over_all(by_name.values()),
@@ -109,15 +112,7 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
         "reasons": advice.reasons,
         **(parts[0].summary if len(pairs) == 1 else {}),
         **whole,
-        "seen_bags": len(np.unique(np.concatenate(tests))) - len(cases),
     }
-    if any(len(of_run) > 1 for of_run in models):
-        summary["untested_targets"] = untested
-        for side, of_run, at in (("old", models[0], 0), ("new", models[1], 1)):
-            paired = {pair[at].data.target_name for pair in pairs}
-            names = [model.data.target_name for model in of_run]
-            summary[f"{side}_only_targets"] = [name for name in names if name not in paired]
-        summary["targets"] = by_name
     comparison = Comparison((old, new), summary, parts)
     storage.write_json(summary_path, summary)
     _write_table(table_path, records, parts, with_target=len(pairs) > 1)
@@ -147,6 +142,16 @@ def _paired(
                 "target."
             )
     return pairs
+
+
+def _unpaired(pairs: Sequence[_Pair], models: Sequence[Sequence[Model]]) -> Metrics:
+    """Names the targets that only one run has."""
+    unpaired = {}
+    for at, side in enumerate(("old", "new")):
+        paired = {pair[at].data.target_name for pair in pairs}
+        names = [model.data.target_name for model in models[at]]
+        unpaired[f"{side}_only_targets"] = [name for name in names if name not in paired]
+    return unpaired
 
 
 def _name(pair: _Pair) -> str:

@@ -20,7 +20,8 @@ class Recommendation(NamedTuple):
 class _Difference(NamedTuple):
     """One that is more than chance explains."""
 
-    favours_new: bool
+    favours_new: bool | None
+    """None if it speaks for neither model."""
     sentence: str
 
 
@@ -31,9 +32,15 @@ def recommend(cases: Metrics, targets: Mapping[str, Metrics], newly_learnt: int)
     `newly_learnt` counts the cases that only the new model has learnt from.
     """
     old_breaks, new_breaks = (_broken_promises(targets, side) for side in ("old", "new"))
-    differences = [*_answer_differences(targets), *_review_differences(cases, targets)]
-    gains = [difference.sentence for difference in differences if difference.favours_new]
-    losses = [difference.sentence for difference in differences if not difference.favours_new]
+    differences = [
+        *_target_differences(cases),
+        *_answer_differences(targets),
+        *_review_differences(cases, targets),
+    ]
+    gains, losses, remarks = (
+        [difference.sentence for difference in differences if difference.favours_new is side]
+        for side in (True, False, None)
+    )
     if old_breaks and new_breaks:
         advice = "Add the reviewed cases to the records, and train again."
         action, reasons = REVIEW_ALL, [*old_breaks, *new_breaks, advice, *losses, *gains]
@@ -47,10 +54,10 @@ def recommend(cases: Metrics, targets: Mapping[str, Metrics], newly_learnt: int)
         action = USE_NEW if newly_learnt else KEEP_OLD
         further = counted(newly_learnt, "case") if newly_learnt else "no case"
         reasons = [
-            "No gain or loss is clear on these cases.",
+            "Neither model is clearly the better one on these cases.",
             f"The new model has learnt from {further} that the old one has not.",
         ]
-    return Recommendation(action, [*reasons, *_changed_promises(targets)])
+    return Recommendation(action, [*reasons, *remarks, *_changed_promises(targets)])
 
 
 def _outweighed(sentences: list[str]) -> list[str]:
@@ -71,6 +78,12 @@ def _broken_promises(targets: Mapping[str, Metrics], side: str) -> list[str]:
     return sentences
 
 
+def _target_differences(cases: Metrics) -> Iterator[_Difference]:
+    for side in ("old", "new"):
+        if names := cases.get(f"{side}_only_targets"):
+            yield _Difference(side == "new", f"Only the {side} model answers {', '.join(names)}.")
+
+
 def _answer_differences(targets: Mapping[str, Metrics]) -> Iterator[_Difference]:
     for name, figures in targets.items():
         if figures["verdict"] in ("better", "worse"):
@@ -88,7 +101,9 @@ def _review_differences(cases: Metrics, targets: Mapping[str, Metrics]) -> Itera
     )
     if verdict == "worse":
         yield _Difference(False, "The new model sends more cases for review.")
-    elif verdict == "better" and not promises_less:
+    elif verdict == "better" and promises_less:
+        yield _Difference(None, "The new model sends fewer cases for review, but promises less.")
+    elif verdict == "better":
         yield _Difference(True, "The new model sends fewer cases for review.")
     # While one target flags nearly every case, the whole case hides what happens to the others.
     for name, figures in targets.items():

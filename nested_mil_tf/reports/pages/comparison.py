@@ -87,13 +87,9 @@ def comparison_text(comparison: Comparison) -> str:
 
 
 def _opening(comparison: Comparison) -> Markup:
-    first = comparison.targets[0]
-    if len(comparison.targets) > 1:
-        were_right = "were right in every answer"
-    else:
-        were_right = task_words(first.models[1]).were_right
+    words = task_words(comparison.targets[0].models[1])
     template = TEMPLATES.get_template("compared_opening.html")
-    return Markup(template.render(summary=comparison.summary, were_right=were_right))
+    return Markup(template.render(summary=comparison.summary, words=words))
 
 
 def _figures(target: TargetComparison) -> Any:
