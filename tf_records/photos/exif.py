@@ -39,18 +39,23 @@ def jpeg_exif(encoded: tf.Tensor) -> tf.Tensor:
         return start + tf.where(is_segment, step, 1), exif
 
     end = byte_count(encoded)
-    return _first_exif(read_segment, 2, end)
+    return _first_content(read_segment, 2, end)
 
 
 def png_exif(encoded: tf.Tensor) -> tf.Tensor:
     """The EXIF block of a scalar string, or an empty string."""
+    return png_chunk(encoded, b"eXIf")
+
+
+def png_chunk(encoded: tf.Tensor, name: bytes) -> tf.Tensor:
+    """The content of a PNG's first chunk of that name, or an empty string."""
 
     def read_chunk(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         length = big_endian(bytes_at(encoded, start, 4))
-        is_exif = tf.equal(text_at(encoded, start + 4, 4), b"eXIf")
-        return start + 12 + length, text_at(encoded, start + 8, tf.where(is_exif, length, 0))
+        is_wanted = tf.equal(text_at(encoded, start + 4, 4), name)
+        return start + 12 + length, text_at(encoded, start + 8, tf.where(is_wanted, length, 0))
 
-    return _first_exif(read_chunk, 8, byte_count(encoded))
+    return _first_content(read_chunk, 8, byte_count(encoded))
 
 
 def webp_exif(encoded: tf.Tensor) -> tf.Tensor:
@@ -62,10 +67,10 @@ def webp_exif(encoded: tf.Tensor) -> tf.Tensor:
         exif = text_at(encoded, start + 8, tf.where(is_exif, length, 0))
         return start + 8 + length + length % 2, exif
 
-    return _first_exif(read_chunk, 12, byte_count(encoded))
+    return _first_content(read_chunk, 12, byte_count(encoded))
 
 
-def _first_exif(read_block: _BlockReader, first: int, end: tf.Tensor) -> tf.Tensor:
+def _first_content(read_block: _BlockReader, first: int, end: tf.Tensor) -> tf.Tensor:
     _, exif = tf.while_loop(
         lambda start, exif: (start < end) & tf.equal(exif, b""),
         lambda start, _: read_block(start),

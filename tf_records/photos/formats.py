@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_records.photos.exif import jpeg_exif, png_exif, webp_exif
+from tf_records.photos.bit_depth import DEPTHS, ONE_OUTLIER_IN, SAMPLED_SIDE, WIDENING
+from tf_records.photos.exif import jpeg_exif, png_chunk, png_exif, webp_exif
 from tf_records.photos.graph_bytes import big_endian, bytes_at, little_endian, text_at
-from tf_records.photos.stored_form import MAX_JPEG_HALVINGS
+from tf_records.photos.stored_form import MAX_JPEG_HALVINGS, PNG_BITS_AT, PNG_SIGNIFICANT_BITS
 
 _WEBP_ANIMATION_FLAG = 0x02
 
@@ -32,9 +33,33 @@ def decode_jpeg(encoded: tf.Tensor, ratio: int = 1) -> tf.Tensor:
 def _decode_png(encoded: tf.Tensor) -> tf.Tensor:
     pixels = tf.io.decode_png(encoded, channels=4)
     # With under 8 bits a sample, TensorFlow marks an opaque photo with 2 ** bits - 1, not 255.
-    opaque = tf.cast(2 ** tf.minimum(bytes_at(encoded, 24, 1)[0], 8) - 1, tf.uint8)
+    opaque = tf.cast(2 ** bytes_at(encoded, PNG_BITS_AT, 1)[0] - 1, tf.uint8)
     is_opaque = tf.reduce_all(tf.equal(pixels[..., 3], opaque))
     return tf.cond(is_opaque, lambda: pixels[..., :3], lambda: _on_white(pixels))
+
+
+def _decode_deep_png(encoded: tf.Tensor) -> tf.Tensor:
+    levels = tf.io.decode_png(encoded, channels=4, dtype=tf.uint16)
+    stated_bits = tf.cast(bytes_at(png_chunk(encoded, PNG_SIGNIFICANT_BITS), 0, 1)[0], tf.int32)
+    colours = _eight_bit_levels(levels[..., :3], stated_bits)
+    return _on_white(tf.concat([colours, _eight_bit_levels(levels[..., 3:], tf.constant(0))], 2))
+
+
+def _eight_bit_levels(levels: tf.Tensor, stated_bits: tf.Tensor) -> tf.Tensor:
+    """The graph's `bit_depth.eight_bit_levels`, for uint16 [height, width, channels]."""
+    step = (tf.reduce_max(tf.shape(levels)[:2]) - 1) // SAMPLED_SIDE + 1
+    sample = tf.cast(levels[::step, ::step], tf.int32)
+    allowed = tf.math.count_nonzero(sample) // ONE_OUTLIER_IN
+
+    def holds_the_bulk(bits: tf.Tensor | int) -> tf.Tensor:
+        return tf.math.count_nonzero(tf.bitwise.right_shift(sample, bits)) <= allowed
+
+    depth = tf.reduce_min([tf.where(holds_the_bulk(bits), bits, 16) for bits in DEPTHS[:-1]])
+    depth = tf.where(tf.math.count_nonzero(sample % WIDENING) <= allowed, 16, depth)
+    is_stated = (stated_bits >= 8) & (stated_bits < 16)
+    depth = tf.where(is_stated, tf.where(holds_the_bulk(stated_bits), stated_bits, 16), depth)
+    shifted = tf.bitwise.right_shift(levels, tf.cast(depth - 8, tf.uint16))
+    return tf.cast(tf.minimum(shifted, 255), tf.uint8)
 
 
 def _decode_webp(encoded: tf.Tensor) -> tf.Tensor:
@@ -68,6 +93,7 @@ def _on_white(pixels: tf.Tensor) -> tf.Tensor:
 _DECODERS: tuple[Callable[[tf.Tensor], tf.Tensor], ...] = (
     *(partial(decode_jpeg, ratio=2**halvings) for halvings in range(MAX_JPEG_HALVINGS + 1)),
     _decode_png,
+    _decode_deep_png,
     _decode_webp,
     _decode_colour_bmp,
     _decode_palette_bmp,
@@ -112,7 +138,9 @@ def _jpeg_header(encoded: tf.Tensor, stored_size: int) -> Header:
 
 def _png_header(encoded: tf.Tensor) -> Header:
     width, height = tf.unstack(big_endian(tf.reshape(bytes_at(encoded, 16, 8), [2, 4])))
-    return Header(tf.constant(_DECODERS.index(_decode_png)), width, height, png_exif(encoded))
+    is_deep = tf.equal(bytes_at(encoded, PNG_BITS_AT, 1)[0], 16)
+    decoder = tf.where(is_deep, _DECODERS.index(_decode_deep_png), _DECODERS.index(_decode_png))
+    return Header(decoder, width, height, png_exif(encoded))
 
 
 def _webp_header(encoded: tf.Tensor) -> Header:

@@ -117,7 +117,8 @@ def _prepare(photo: Photo, original: bytes, stored_size: int) -> PreparedPhoto:
         _halve_while_decoding(image, stored_size)
     orientation = orientation_of(image)
 
-    pixels = to_rgb(image)
+    pixels = to_rgb(image, original)
+    is_as_decoded = pixels is image or image.mode == "L"
     pixels.load()
     while max(pixels.size) >= 2 * stored_size:
         pixels = pixels.reduce(2)
@@ -126,7 +127,7 @@ def _prepare(photo: Photo, original: bytes, stored_size: int) -> PreparedPhoto:
 
     if reduced:
         encoded = _encode(pixels, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
-    elif orientation == UPRIGHT and _is_plain(image, original):
+    elif orientation == UPRIGHT and is_as_decoded and _is_plain(image, original):
         encoded = original
     else:
         encoded = _encode(pixels, "PNG", compress_level=1)
