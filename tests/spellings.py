@@ -27,6 +27,18 @@ THE_24TH_OF_MARCH_2025 = [
 NO_DATES = ["soon", "29 Feb 1900", "31/4/2025", "13/13/2025", "2025-13-01", "1.2025", "=2025 3 4"]
 AMBIGUOUS = ["1.250", "2,500", "€1.250", "03/04/2025", "3-4-25", "03.04.2025"]
 MEASURES = ["604 kg", "1,5kg", "12 KG", "12 lbs", "1.250 kg", "3 m²", "20 °C"]
+DURATIONS_IN_HOURS = {
+    **dict.fromkeys(
+        ["3 days 16:30:00", "3 days, 16:30:00", "88:30", "88:30:00", "P3DT16H30M"], 88.5
+    ),
+    **dict.fromkeys(["-1 days +22:30:00", "-1 day, 22:30:00", "-01:30:00", "-PT1H30M"], -1.5),
+    **dict.fromkeys(["14:30", "2:30 PM", "2:30:00 pm", "14:30:00.000000000", "PT52200S"], 14.5),
+    **dict.fromkeys(["2 days", "P2D", "48:00"], 48),
+    **{"12:15 AM": 0.25, "12:15 PM": 12.25, "0 days 00:00:01.800000": 0.0005},
+}
+NO_DURATIONS = ["16:9", "1:64", "13:00 PM", "P", "PT", "=1 2 3 4", "1:02:03:04"]
+TRUTHS = ["TRUE", "true", " Yes", "1", "1.0", "WAHR", "SÍ", "y"]
+FALSEHOODS = ["FALSE", "False", "no", "0", "0.0", "FAUX", "NÃO", "f"]
 BLANKS = ["", " ", "N/A", "\xa0-", "unknown", "NA", "None", "0000-00-00", "_x000D_"]
 PLACEHOLDERS = ["-999", "-999.00", "99999", "9999-12-31", "31.12.9999", "1753-01-01", "0001-01-01"]
 NAMES = ["02134", "2134", "2134.0", "Škoda", "ŠKODA ", "#N/A", "hit a_x000D_\npost"]
@@ -38,6 +50,10 @@ EVERY = [
     *NO_DATES,
     *AMBIGUOUS,
     *MEASURES,
+    *DURATIONS_IN_HOURS,
+    *NO_DURATIONS,
+    *TRUTHS,
+    *FALSEHOODS,
     *BLANKS,
     *PLACEHOLDERS,
     *NAMES,

@@ -69,6 +69,12 @@ class Column:
     """Of its numbers, such as kg or €, if any cell named one."""
     placeholders: Sequence[str] = ()
     """The values, such as -999, that stand for a blank in it."""
+    is_boolean: bool = False
+    """Whether it holds only true and false, so that TRUE, yes and 1 are one value."""
+    counts_percent: bool = False
+    """Whether its bare numbers are on a scale of 0 to 100, so that 50% is 50 and not 0.5."""
+    nan_word: str = ""
+    """None or NA, if that is one of its categories and it had no blank. pandas reads it as NaN."""
 
     def __post_init__(self) -> None:
         """JSON gives a list."""

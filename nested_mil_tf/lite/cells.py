@@ -12,7 +12,7 @@ import regex
 from nested_mil_tf.kinds import text_rules as rules
 from tf_records.bag import Column
 from tf_records.sources.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
-from tf_records.sources.tables.column_kinds import blanks_among
+from tf_records.sources.tables.column_kinds import as_truth_digit, blanks_among
 from tf_records.sources.tables.conventions import spelling
 
 
@@ -38,6 +38,7 @@ class CellReader:
         arrays, blank, unreadable = {}, [], []
         for at, (column, cell) in enumerate(zip(self._columns, cells, strict=True)):
             text = re.sub(ESCAPED_RETURN, "\r", cell).strip()
+            text = as_truth_digit(text) if column.is_boolean else text
             is_filled = text.casefold() not in blanks_among(column.kind)
             text = text * (is_filled and not re.fullmatch(SPREADSHEET_ERROR, text))
             meaning, arrays[f"column_{at}"] = _READERS[column.kind](text, column, self._places[at])

@@ -16,6 +16,7 @@ from tests.commands.test_server import serving
 pytestmark = pytest.mark.slow
 
 USUAL = {"kg": "12,5 kg", "count": "40", "day": "2025-03-04", "zip": "10001", "note": "hit a post"}
+USUAL |= {"flag": "TRUE", "bit": "1", "waited": "1 days 02:00:00", "share": "50"}
 CELLS = [*spellings.EVERY, *spellings.mistyped(60)]
 
 
@@ -25,15 +26,20 @@ def made(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("cells"), np.random.default_rng(0)
     rows = list({row["bag_id"]: row for row in read_rows(samples.claims(folder, 90))}.values())
     for at, row in enumerate(rows):
-        kg, count, day = random.random(3)
+        kg, count, day, flag, bit, waited, share = random.random(7)
         row |= {
             "kg": f"{2000 * kg:.1f} kg".replace(".", ",") if at % 15 else "-999",
             "count": int(2000 * count),
             "day": np.datetime64("2025-01-01") + int(200 * day),
             "zip": ["02134", "10001", "Škoda"][at % 3],
             "note": ["hit a post", f"hail on roof {at}"][at % 2],
-            "price": round(100 * (kg + count + day + at % 3 + at % 2)),
+            "flag": ["FALSE", "TRUE"][round(flag)],
+            "bit": round(bit),
+            "waited": str(pd.Timedelta(minutes=int(6000 * waited))),
+            "share": int(100 * share),
         }
+        others = round(flag) + round(bit) + waited + share
+        row["price"] = round(100 * (kg + count + day + at % 3 + at % 2 + others))
     reading = mil.SourceOptions(value_column="price", input_columns=tuple(USUAL))
     mil.records(write_rows(folder / "m.csv", rows), folder / "records", reading)
     options = mil.TrainOptions(recipe="quick", epochs=2, **samples.FROZEN)
@@ -65,6 +71,12 @@ def test_the_saved_model_reads_raw_cells_as_predict_does(made):
     assert_same(made, answers["value"].numpy(), reasons)
 
 
+def test_the_light_export_reads_them_alike(made):
+    export = mil.export(made.folder / "run", made.folder / "lite", format="lite")
+    answers = mil.load(export).predict(pd.DataFrame(made.cases)).sort_index()
+    assert_same(made, answers["value"], answers["review_reason"])
+
+
 def test_a_frame_in_another_order_gets_the_same(made):
     frame = pd.DataFrame(made.cases).sample(frac=0.5, random_state=0)
     model = mil.load(made.folder / "run")
@@ -93,13 +105,20 @@ def test_what_each_kind_of_cell_does_to_the_answer(made):
         ("kg", ["", "-999", "unknown"]),
         ("day", spellings.THE_24TH_OF_MARCH_2025),
         ("zip", ["02134", "2134", "2134.0"]),
+        *((name, spellings.TRUTHS) for name in ("flag", "bit")),
+        *((name, spellings.FALSEHOODS) for name in ("flag", "bit")),
+        ("flag", ["", "NA", "None"]),
+        ("waited", ["3 days 16:30:00", "3 days, 16:30:00", "88:30", "P3DT16H30M"]),
+        ("share", ["12%", "12 %"]),
     ]:
         assert len({answer(name, cell) for cell in same}) == 1, same
         assert not answer(name, same[0])[1]
     assert answer("kg", "1.250")[0] > answer("kg", "2,500")[0] + 10
+    assert all(answer(name, "TRUE")[0] > answer(name, "0")[0] + 10 for name in ("flag", "bit"))
+    assert answer("share", "12%")[0] > answer("share", "7.")[0]
     for name, unreadable in [
         ("kg", [*spellings.NO_NUMBERS, "12 lbs", "12%"]),
-        ("count", ["604 kg"]),
+        ("count", ["604 kg", "TRUE", "14:30"]),
         ("day", [*spellings.NO_DATES, "03/04/2025"]),
         ("zip", ["#N/A"]),
     ]:

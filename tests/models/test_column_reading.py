@@ -16,7 +16,7 @@ from tf_records.sources.tables.conventions import spelling
 EPOCH = date(1970, 1, 1)
 NUMBERS = [
     Column("n", "number", own, unit=u) for own in (None, True, False) for u in ("", "kg", "€")
-]
+] + [Column("n", "number", unit="day"), Column("n", "number", counts_percent=True)]
 DATES = [Column("d", "date", day_first=own) for own in (None, True, False)]
 
 
@@ -29,7 +29,7 @@ def in_days(text):
     [(typed_numbers, NUMBERS, float), (typed_dates, DATES, in_days)],
 )
 def test_the_graph_and_the_readers_agree_on_any_text(read, columns, value_of):
-    texts = [*spellings.EVERY, *spellings.mistyped(6000)]
+    texts = [*spellings.EVERY, *spellings.mistyped(8000)]
     meanings = [[spelling(own.kind, text).meaning(own) for own in columns] for text in texts]
     expected = np.array([[value_of(own) if own else math.nan for own in row] for row in meanings])
     values = read(tf.constant([[text] * len(columns) for text in texts]), columns).numpy()

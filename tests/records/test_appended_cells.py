@@ -1,13 +1,16 @@
 """An append reads cells as the records do, and settles only what they have not."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import write_rows
+from tests.photos.samples import noise
 from tests.stored_formats.examples import STORED
 from tf_records.records import Records
+from tf_records.sources import read_source
 
 
 @pytest.fixture
@@ -60,3 +63,78 @@ def test_version_2_settled_only_what_was_not_its_default(tmp_path):
     folder = shutil.copytree(STORED / "v2/sources/photos_amount/records", tmp_path / "records")
     km, _, day, _ = Records(str(folder)).description.columns
     assert (km.decimal_comma, day.day_first) == (True, None)
+
+
+def test_placeholders_are_judged_beside_the_stored_cases(add):
+    add([*range(-40, 60, 10)])
+    assert add(["-99", "30"]) == ["-99", "30"]
+    assert add(["5", "9999"]) == ["5", None]
+    assert add(["1"], cost="9999") == [None]
+
+
+def test_an_early_date_among_early_stored_ones_is_real(add):
+    add(["1968-05-01", "1972-05-01"])
+    assert add(["1970-01-01", "2020-01-01"]) == ["1970-01-01", "2020-01-01"]
+
+
+def test_true_and_false_join_a_column_of_ones_and_zeros(add):
+    add(["0", "1"])
+    assert add(["TRUE", "false"]) == ["1", "0"]
+
+
+def test_bare_numbers_do_not_join_percentages_on_another_scale(add):
+    add(["47%", "16%"])
+    assert add(["0.5"]) == ["0.5"]
+    with pytest.raises(mil.InputError, match="is '50', and the records have percentages"):
+        add(["50"])
+
+
+def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
+    rows = [
+        {"bag_id": at, "f1": at, "label": at % 2, "cost": f"{at + 1},500", "day": "2025-03-01"}
+        for at in range(12)
+    ]
+    rows[0] |= {"cost": "-999", "day": "1900-01-01"}
+    options = mil.SourceOptions(
+        label_column="label",
+        value_column="cost",
+        date_column="day",
+        column_kinds=("cost:number_comma",),
+        keep_placeholders=("cost", "day"),
+    )
+    source = read_source(str(write_rows(tmp_path / "t.csv", rows)), options)
+    assert [bag.further["cost"] for bag in source.bags][:2] == [-999, 2.5]
+    assert source.bags[0].date == "1900-01-01"
+    with pytest.raises(mil.InputError, match="can only be a number"):
+        read_source(str(tmp_path / "t.csv"), replace(options, column_kinds=("cost:text",)))
+
+
+@pytest.mark.parametrize("blank", [["outcome"], ["cost"], ["outcome", "cost"]])
+@pytest.mark.parametrize("order", [(), ("low", "high")])
+def test_a_reviewed_table_may_lack_inputs_and_leave_targets_blank(tmp_path, blank, order):
+    def case(at):
+        noise(8, 8, seed=at).save(tmp_path / f"{at}.png")
+        return {"bag_id": f"c{at}", "path": f"{at}.png", "age": at, "cost": at + 1}
+
+    rows = [case(at) | {"payout": at, "outcome": ["low", "high"][at % 2]} for at in range(6)]
+    options = mil.SourceOptions(
+        label_column="outcome",
+        value_column="cost",
+        input_columns=("age", "payout"),
+        class_order=order,
+    )
+    folder = tmp_path / "records"
+    mil.records(write_rows(tmp_path / "t.csv", rows), folder, options)
+    row = case(6) | {"outcome": "low"} | dict.fromkeys(blank, "")
+    with pytest.raises(mil.InputError, match="no column 'payout'"):
+        mil.records(write_rows(tmp_path / "week.csv", [row]), folder, append=True)
+    row |= {"spot_check": "false", "predicted_on": "2025-03-01"}
+    mil.records(write_rows(tmp_path / "reviewed.csv", [row]), folder, append=True)
+    records = Records(str(folder))
+    entry = records.entries[records.positions["c6"]]
+    assert entry.columns == {"age": "6"}
+    assert (entry.labels is None, "cost" not in entry.further) == (
+        "outcome" in blank,
+        "cost" in blank,
+    )
+    assert [column.name for column in records.description.columns] == ["age", "payout"]

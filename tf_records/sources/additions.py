@@ -1,10 +1,12 @@
 """Reading a source that is to join records: as their own were read, or as corrections to them."""
 
 import shlex
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Source
+from tf_records.bag import Column, Source
 from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -18,6 +20,7 @@ from tf_records.sources.tables.bag_table import BagTable
 from tf_records.sources.tables.cases_table import NoCaseMatchesError, open_cases
 from tf_records.sources.tables.collector import BagCollector
 from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.tables.conventions import canonical_number
 from tf_records.sources.tables.id_matching import match_ids
 from tf_records.sources.tables.layout_hints import LayoutHints
 from tf_records.sources.tables.memory_table import MemoryTable, located
@@ -106,7 +109,27 @@ def _as_the_records_were_read(
     options = replace(options, keep_placeholders=given.keep_placeholders or kept)
     reading = with_model_columns(options, columns, amount, dates, *amounts)
     implied = tuple(name for name in vars(given) if getattr(reading, name) != getattr(given, name))
-    return replace(reading, implied=implied)
+    stored_cells = _stored_cells(records, amount, dates)
+    return replace(reading, implied=implied, stored_cells=stored_cells)
+
+
+def _stored_cells(
+    records: Records, amount: Column | None, dates: Column | None
+) -> dict[str, dict[str, str]]:
+    """Returns the records' inputs, amounts and dates, by the column's key and the case."""
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for entry in records.entries:
+        known = {**entry.columns}
+        if amount and entry.value is not None:
+            known[amount.name] = canonical_number(entry.value)
+        if dates and entry.date:
+            known[dates.name] = entry.date
+        for target, answer in entry.further.items():
+            if not isinstance(answer, Sequence):
+                known[target] = canonical_number(answer)
+        for name, cell in known.items():
+            cells[column_key(name)][entry.id] = cell
+    return dict(cells)
 
 
 def _with_the_targets_of(

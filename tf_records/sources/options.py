@@ -120,6 +120,8 @@ class ReadingOptions(SourceOptions):
 
     known_columns: tuple[Column, ...] = ()
     """Those whose meaning was settled before this source."""
+    stored_cells: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    """What the records that this source joins have in those, by the column's key and the case."""
     stored_ids: frozenset[str] = frozenset()
     implied: tuple[str, ...] = ()
     """The flags that the user did not give."""

@@ -13,6 +13,7 @@ from nested_mil_tf.features.columns.category import Category
 from nested_mil_tf.features.columns.date import Date
 from nested_mil_tf.features.columns.number import Number
 from nested_mil_tf.features.columns.text import Text
+from nested_mil_tf.features.columns.typed_cells import truth_digits
 from nested_mil_tf.layers.text import stripped
 from tf_records.bag import Column, ColumnKind
 from tf_records.sources.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
@@ -137,6 +138,8 @@ def _read(columns: Sequence[Column], cells: Cells) -> list[_Read]:
     """Of each column. A kind is read once, so a graph holds its tables once."""
     cells = tf.ensure_shape(tf.convert_to_tensor(cells, tf.string), [None, len(columns)])
     cells = stripped(tf.strings.regex_replace(cells, ESCAPED_RETURN, "\r"))
+    if any(are_boolean := [column.is_boolean for column in columns]):
+        cells = tf.where(are_boolean, truth_digits(cells), cells)
     read: dict[int, _Read] = {}
     for kind, coding in _CODINGS.items():
         if not (places := [at for at, column in enumerate(columns) if column.kind == kind]):

@@ -1,5 +1,6 @@
-"""Numbers and dates in a graph, by the grammars that the source readers run."""
+"""Numbers, dates and truth values in a graph, by the grammars that the source readers run."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -8,23 +9,30 @@ import tensorflow as tf
 
 from nested_mil_tf.layers.text import Replacements
 from tf_records.bag import Column
+from tf_records.sources.tables.column_kinds import blanks_among
 from tf_records.sources.tables.conventions import LARGEST
 from tf_records.sources.tables.grammar import LONGEST, Rewrites, plain_character
 from tf_records.sources.tables.typed_dates import DATE_PARTS, WITH_POINTS, YEAR_MONTH_DAY
+from tf_records.sources.tables.typed_durations import DAY, DURATION_PARTS, PARTS_IN_A_DAY
 from tf_records.sources.tables.typed_numbers import DIGITS_AND_UNIT, FLOAT, PLAIN_UNIT, UNIT
+from tf_records.sources.tables.typed_truths import TRUTH_DIGITS
 
 _UNREADABLE = np.float64("nan")
 
 
 def typed_numbers(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
     """Float64 [bags, columns], with NaN where `Spelling.meaning` gives nothing."""
-    parts = _rewritten(_plain(cells), DIGITS_AND_UNIT)
-    units = _rewritten(parts, UNIT)
+    texts = _plain(cells)
+    parts, durations = _rewritten(texts, DIGITS_AND_UNIT), _rewritten(texts, DURATION_PARTS)
+    units = tf.where(durations == "", _rewritten(parts, UNIT), DAY)
+    percent = tf.constant([1 if column.counts_percent else 100 for column in columns], tf.float64)
+    days = _duration_in_days(durations)
 
     def with_mark(mark: str) -> tf.Tensor:
         digits = _rewritten(parts, FLOAT[mark])
         values = tf.strings.to_number(tf.where(digits == "", "nan", digits), tf.float64)
-        values = tf.where(units == "%", values / 100, values)
+        values = tf.where(units == "%", values / percent, values)
+        values = tf.where(durations == "", values, days)
         return tf.where(tf.abs(values) <= LARGEST, values, _UNREADABLE)
 
     values = _chosen(with_mark(","), with_mark("."), columns, is_usual=False)
@@ -41,6 +49,17 @@ def typed_dates(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
         _days(_rewritten(parts, YEAR_MONTH_DAY[own])) for own in (True, False)
     )
     return _chosen(day_first, month_first, columns, tf.strings.regex_full_match(texts, WITH_POINTS))
+
+
+def truth_digits(cells: tf.Tensor) -> tf.Tensor:
+    """Does to strings of any shape what `as_truth_digit` does to one."""
+    spellings = {"": sorted(blanks_among("number"))}
+    for word, digit in TRUTH_DIGITS.items():
+        spellings.setdefault(digit, []).append(word)
+    for digit, words in spellings.items():
+        pattern = "|".join(map(re.escape, words))
+        cells = tf.where(tf.strings.regex_full_match(cells, f"(?i){pattern}"), digit, cells)
+    return cells
 
 
 def _chosen(
@@ -69,6 +88,15 @@ def _rewritten(texts: tf.Tensor, rewrites: Rewrites) -> tf.Tensor:
     for pattern, replacement in rewrites:
         texts = tf.strings.regex_replace(texts, pattern, replacement)
     return texts
+
+
+def _duration_in_days(durations: tf.Tensor) -> tf.Tensor:
+    texts = tf.where(durations == "", "0 0 0 0", durations)
+    days = tf.zeros(tf.shape(texts), tf.float64)
+    for group, count in enumerate(PARTS_IN_A_DAY, start=1):
+        part = tf.strings.regex_replace(texts, "(.+) (.+) (.+) (.+)", rf"\{group}")
+        days += tf.strings.to_number(part, tf.float64) / count
+    return days
 
 
 def _days(year_month_day: tf.Tensor) -> tf.Tensor:

@@ -10,9 +10,15 @@ from tf_records.errors import InputError
 from tf_records.sources.names import listing
 from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.case_rows import composed
-from tf_records.sources.tables.cells import UNSAVED_FORMULA, Number, Row, fault
+from tf_records.sources.tables.cells import UNSAVED_FORMULA, NotANumber, Number, Row, fault
 from tf_records.sources.tables.column_cells import ColumnCells
-from tf_records.sources.tables.column_kinds import BLANKS, infer_kind, stated_kinds
+from tf_records.sources.tables.column_kinds import (
+    BLANKS,
+    as_truth_digit,
+    holds_truth_values,
+    infer_kind,
+    stated_kinds,
+)
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.typed_numbers import readings
 
@@ -37,15 +43,18 @@ class CaseColumns:
         self._options, self._need_labels = options, need_labels
         self._stated = stated_kinds(options)
         self._known = {column_key(c.name): c for c in ReadingOptions.of(options).known_columns}
+        self._stored = ReadingOptions.of(options).stored_cells
         self._typed: dict[str, ColumnCells] = {}
 
     def add(self, bag_id: str, name: str, table: Table, row: Row, index: int) -> None:
         """`name` is the column's as the options spell it."""
         if name not in self._typed:
-            known = self._known.get(column_key(name))
-            self._typed[name] = ColumnCells(known.name if known else table.header[index], table)
+            known, stored = self._known.get(column_key(name)), self._stored.get(column_key(name))
+            column_name = known.name if known else table.header[index]
+            self._typed[name] = ColumnCells(column_name, table, stored or {})
         cells, cell = self._typed[name], row[1][index]
         if cell.casefold() in BLANKS:
+            cells.blanks[bag_id] = cell
             return
         if cell == UNSAVED_FORMULA:
             table.check_cells(row, [index])
@@ -61,9 +70,7 @@ class CaseColumns:
     def finish(self) -> None:
         inputs = [self._typed[name] for name in self._options.input_columns if name in self._typed]
         for cells in inputs:
-            told = self._known.get(column_key(cells.name), self._stated.get(column_key(cells.name)))
-            sound = [cell for cell in cells.typed.values() if not fault(cell)]
-            cells.take_as(told.kind if told else infer_kind(cells.name, sound))
+            self._take_input(cells)
         further = [own.name for own in ReadingOptions.of(self._options).further if own.is_amount]
         wanted = [self._options.value_column, *further] * self._need_labels
         amounts = {name: self._typed[name] for name in wanted if name in self._typed}
@@ -77,6 +84,17 @@ class CaseColumns:
             self._learn_dates(dates)
         if inputs and self._need_labels and not self._known:
             self.notes.append("--column_kinds=NAME:KIND changes an input's kind.")
+
+    def _take_input(self, cells: ColumnCells) -> None:
+        """Gives the cells the kind that is known, stated or else inferred."""
+        known = self._known.get(column_key(cells.name))
+        told = known or self._stated.get(column_key(cells.name))
+        sound = [cell for cell in cells.typed.values() if not fault(cell)]
+        kind = told.kind if told else infer_kind(cells.name, sound)
+        is_boolean = bool(known and known.is_boolean)
+        if self._need_labels and kind in ("number", "category"):
+            is_boolean = is_boolean or holds_truth_values([*sound, *cells.stored.values()])
+        cells.take_as(kind, is_boolean)
 
     def _learn_input(self, cells: ColumnCells) -> None:
         column = self._settled(cells)
@@ -98,6 +116,7 @@ class CaseColumns:
         column, stated = self._known[column_key(cells.name)], self._stated_convention(cells)
         if stated is not None:
             column = column.with_convention(stated)
+        self._restore_nan_word(cells, column.nan_word)
         meanings = self._meanings(cells, column)
 
         def as_sent(case: str, cell: str) -> str:
@@ -118,6 +137,17 @@ class CaseColumns:
             self._leave_out(cells, others, why, "Their cases are flagged. Correct them")
         if ambiguous and stated is None and column.convention is not None:
             self._warn_of_another_convention(cells, column.convention)
+
+    def _restore_nan_word(self, cells: ColumnCells, word: str) -> None:
+        """Undoes what `pandas.read_csv` does to a category called None or NA."""
+        lost = [case for case, cell in cells.blanks.items() if isinstance(cell, NotANumber)]
+        lost = [case for case in lost if case not in cells.typed]
+        if word and lost:
+            cells.typed |= dict.fromkeys(lost, word)
+            self.warnings.append(
+                f"NaN in {cells.name!r} is read as the category {word!r}, which pandas turns into "
+                f"NaN: training had that, and no blank. Cases: {len(lost):,}. For a blank, give ''."
+            )
 
     def _warn_of_another_convention(self, cells: ColumnCells, own: bool) -> None:
         if contrary := cells.against(own):
@@ -205,12 +235,15 @@ class CaseColumns:
 def _agree(first: str, second: str) -> bool:
     if first == second or composed(first).casefold() == composed(second).casefold():
         return True
+    if holds_truth_values([first, second]) and as_truth_digit(first) == as_truth_digit(second):
+        return True
     return not set(readings(first).values()).isdisjoint(readings(second).values())
 
 
 def _manner(column: Column) -> str:
     parts = (
         column.kind + f" in {column.unit}" * bool(column.unit),
+        column.is_boolean and "true or false",
         column.decimal_comma and "with decimal commas",
         column.day_first is not None and f"{'day' if column.day_first else 'month'} first",
     )

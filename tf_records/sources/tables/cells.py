@@ -26,6 +26,14 @@ class Number(str):
     """Stored as a number, so that its point is surely a decimal one."""
 
 
+class Percentage(Number):
+    """A number that its cell's format shows in percent, such as 0.5 shown as 50%."""
+
+
+class NotANumber(str):
+    """The blank of a NaN in a pandas DataFrame, where a file may have had None or NA."""
+
+
 class Formatted(Number):
     """A number that its cell's format shows otherwise, such as 8 shown as CLM-0008."""
 
@@ -45,6 +53,8 @@ def as_shown(cell: str) -> str:
 
 def cell_text(value: Any) -> str:
     """A value from a workbook, Parquet or JSON, as a user would have typed it."""
+    if isinstance(value, NotANumber):
+        return value
     if value is None or value != value:  # pandas stores a blank as NaN
         return ""
     if isinstance(value, bool):

@@ -2,16 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from tf_records.bag import Column, ColumnKind
 from tf_records.errors import InputError
-from tf_records.sources.tables.column_kinds import KINDS, blanks_among
+from tf_records.sources.tables.column_kinds import KINDS, as_truth_digit, blanks_among
 from tf_records.sources.tables.conventions import Spelling, evidence, shown_convention, spelling
 from tf_records.sources.tables.placeholders import placeholders_among
 from tf_records.sources.tables.table import Table
 from tf_records.sources.tables.typed_numbers import PLAIN_UNIT
+
+_FEWEST_TO_JUDGE = 8
+_READ_AS_NAN = frozenset(("None", "NA"))
+"""Those of pandas' words for a blank that may be a category here."""
 
 
 @dataclass
@@ -20,17 +25,29 @@ class ColumnCells:
 
     name: str
     table: Table
+    stored: Mapping[str, str] = field(default_factory=dict)
+    """The column's cells in the records that these cases join. Numbers and dates are canonical."""
     typed: dict[str, str] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
+    blanks: dict[str, str] = field(default_factory=dict)
+    """A blank cell of each case that has one. Its other rows may be filled in."""
     kind: ColumnKind = "number"
+    is_boolean: bool = False
     spellings: dict[str, Spelling] = field(default_factory=dict)
     """Of numbers and dates."""
 
-    def take_as(self, kind: ColumnKind) -> None:
-        self.kind, blanks = kind, blanks_among(kind)
-        self.typed = {case: own for case, own in self.typed.items() if own.casefold() not in blanks}
+    def take_as(self, kind: ColumnKind, is_boolean: bool = False) -> None:
+        """Drops the cells that are blanks in such a column, and parses numbers and dates."""
+        self.kind, self.is_boolean = kind, is_boolean
+        blanks = blanks_among("number" if is_boolean else kind)
+        self.typed = {
+            case: cell for case, cell in self.typed.items() if cell.casefold() not in blanks
+        }
         if kind in ("number", "date"):
-            self.spellings = {case: spelling(kind, cell) for case, cell in self.typed.items()}
+            self.spellings = {
+                case: spelling(kind, as_truth_digit(cell) if is_boolean else cell)
+                for case, cell in self.typed.items()
+            }
 
     def named(self, case: str) -> str:
         return f"{self.places[case]} is {self.typed[case][:80]!r}"
@@ -48,17 +65,52 @@ class ColumnCells:
         self, known: Column | None, stated: bool | None, beside: Collection[Spelling]
     ) -> Column:
         """For training. `known` is the column of the records that these cases join."""
-        column = known or Column(self.name, self.kind)
+        column = known or Column(self.name, self.kind, nan_word=self._nan_word())
         if stated is not None:
             column = column.with_convention(stated)
         elif self.spellings:
             column = column.with_convention(self._convention(known, beside))
-        return replace(column, unit=self._unit(column.unit))
+        counts_percent = column.counts_percent or self._counts_percent(column)
+        unit = self._unit(column.unit)
+        return replace(column, unit=unit, is_boolean=self.is_boolean, counts_percent=counts_percent)
 
     def with_placeholders(self, column: Column) -> Column:
-        values = list(filter(None, (own.meaning(column) for own in self.spellings.values())))
-        found = {*column.placeholders, *placeholders_among(self.kind, values)}
-        return replace(column, placeholders=tuple(sorted(found)))
+        """Adds those of these cells that stand apart from all the column, stored cases included."""
+        meanings = {case: cell.meaning(column) for case, cell in self.spellings.items()}
+        values = {case: text for case, text in meanings.items() if text}
+        if not values:
+            return column
+        all_values = list({**self.stored, **values}.values())
+        found = set(placeholders_among(self.kind, all_values)).intersection(values.values())
+        return replace(column, placeholders=tuple(sorted({*column.placeholders, *found})))
+
+    def _nan_word(self) -> str:
+        words = _READ_AS_NAN.intersection(self.typed.values())
+        has_blanks = self.blanks.keys() - self.typed.keys()
+        return min(words) if self.kind == "category" and len(words) == 1 and not has_blanks else ""
+
+    def _counts_percent(self, column: Column) -> bool:
+        """Whether the bare numbers are more like 47 than like 0.47, beside a cell such as 16%."""
+        if self.kind != "number" or column.unit not in ("", "%"):
+            return False
+        sizes: dict[str, list[float]] = {"": [], "%": []}
+        sizes[column.unit] += [abs(float(cell)) for cell in self.stored.values()]
+        for cell in self.spellings.values():
+            if text := cell.meaning(column):
+                sizes.setdefault(cell.unit, []).append(abs(float(text)))
+        bare, fractions = (list(filter(None, sizes[unit])) for unit in ("", "%"))
+        has_another_unit = len(sizes) > 2
+        if has_another_unit or len(bare) < (1 if fractions else _FEWEST_TO_JUDGE):
+            return False
+        if not 10 * median(fractions or [0.1]) < median(bare) <= 100:
+            return False
+        if column.unit == "%":
+            cases = (case for case, cell in self.spellings.items() if not cell.unit)
+            raise InputError(
+                f"{self.named(next(cases))}, and the records have percentages in that column. "
+                "Write 47% or 0.47, and not 47."
+            )
+        return True
 
     def _convention(self, known: Column | None, beside: Collection[Spelling]) -> bool | None:
         ambiguous, before = self.ambiguous, known.convention if known else None

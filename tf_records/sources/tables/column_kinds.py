@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tf_records.bag import ColumnKind
 from tf_records.errors import InputError
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
+from tf_records.sources.tables.cells import fault
 from tf_records.sources.tables.table import column_key
 from tf_records.sources.tables.typed_dates import date_readings
 from tf_records.sources.tables.typed_numbers import PLAIN_UNIT, readings_and_unit
+from tf_records.sources.tables.typed_truths import TRUTH_DIGITS, are_truth_values
 
 BLANKS = frozenset(("", "-", "--", "\u2013", "\u2014", "?", "n/a", "n.a.", "nan", "null", "<na>"))
 """In any letter case, what people type for a blank."""
@@ -28,6 +30,8 @@ _WHOLE = re.compile(r"\d+(\.0)?")
 # Khmer have about five.
 _SIGNS, _UNSPACED = "\u3040-\u9fff", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 _WORD = re.compile(rf"[{_SIGNS}]{{1,2}}|[{_UNSPACED}]{{1,5}}|[^\s{_SIGNS}{_UNSPACED}]+")
+_ZERO_DECIMALS = re.compile(r"(?<=^[01])[.,]00?$")
+_SHORT_CLOCK, _LONG_CLOCK = re.compile(r"\d+:\d\d"), re.compile(r"\d+:\d\d:\d\d")
 _MOST_UNITS = 4
 _FEW_VALUES = 12
 _FEWEST_TO_JUDGE = 20
@@ -56,14 +60,34 @@ def blanks_among(kind: ColumnKind) -> frozenset[str]:
     return _BLANKS_AMONG_NUMBERS | _NO_DATES if kind in ("number", "date") else BLANKS
 
 
+def holds_truth_values(cells: Iterable[str]) -> bool:
+    """Whether the cells say only true and false, apart from those that say nothing."""
+    words = {_ZERO_DECIMALS.sub("", cell.casefold()) for cell in set(cells) if not fault(cell)}
+    answers = words - blanks_among("number")
+    if not are_truth_values(answers):
+        return False
+    # Beside Yes alone, None is the other answer.
+    return len({TRUTH_DIGITS[word] for word in answers}) == 2 or words - BLANKS == answers
+
+
+def as_truth_digit(cell: str) -> str:
+    """Turns a boolean column's cell into 1, 0 or a blank. Any other text stays as it is."""
+    word = cell.casefold()
+    return "" if word in blanks_among("number") else TRUTH_DIGITS.get(word, cell)
+
+
 def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
     """What --column_kinds says, by the column's key."""
     inputs = set(map(column_key, options.input_columns))
+    further = [target.name for target in ReadingOptions.of(options).further if target.is_amount]
+    other_kinds = {column_key(name): "number" for name in (options.value_column, *further) if name}
+    if options.date_column:
+        other_kinds[column_key(options.date_column)] = "date"
     for name in options.keep_placeholders:
-        if column_key(name) not in {*inputs, column_key(options.value_column or "")}:
+        if column_key(name) not in {*inputs, *other_kinds}:
             raise InputError(
-                f"--keep_placeholders has {name!r}, which is neither among --input_columns nor "
-                "--value_column. Leave it out."
+                f"--keep_placeholders has {name!r}, which is not among --input_columns, "
+                "--value_column or --date_column. Leave it out."
             )
     kinds: dict[str, StatedKind] = {}
     for item in options.column_kinds:
@@ -74,9 +98,12 @@ def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
                 f"--column_kinds has {item!r}. Write COLUMN:KIND, where KIND is one of "
                 f"{', '.join(KINDS)}."
             )
-        is_amount = key == column_key(options.value_column or "") and stated.kind == "number"
-        is_date = key == column_key(options.date_column or "") and stated.kind == "date"
-        if key not in inputs and not (is_amount or is_date):
+        if key in other_kinds and key not in inputs and other_kinds[key] != stated.kind:
+            raise InputError(
+                f"--column_kinds has {item!r}, but {name!r} is no input, and can only be a "
+                f"{other_kinds[key]}. Leave it out."
+            )
+        if key not in {*inputs, *other_kinds}:
             raise InputError(
                 f"--column_kinds has {item!r}, but {name!r} is not among --input_columns "
                 f"({listing(options.input_columns, 20) or 'none'}). Add it there, or leave it out."
@@ -118,6 +145,8 @@ def is_like_an_id(kind: ColumnKind, cells: Sequence[str]) -> bool:
 
 def _numbers(counts: Counter[str]) -> list[str]:
     """Measures count if they have one unit, or look like those that mix a few: 12A is a flat."""
+    if any(map(_SHORT_CLOCK.fullmatch, counts)) and any(map(_LONG_CLOCK.fullmatch, counts)):
+        return []  # Beside 1:02:03, 45:10 may be minutes or hours.
     parsed = ((cell, *readings_and_unit(cell)) for cell in counts)
     units = {cell: unit for cell, values, unit in parsed if values}
     bare = [cell for cell, unit in units.items() if re.fullmatch(PLAIN_UNIT, unit)]

@@ -32,10 +32,14 @@ class Spelling(NamedTuple):
         """The canonical text; "" for a cell that the column can't take, or does not settle."""
         if self.unit and not re.fullmatch(re.escape(column.unit) or PLAIN_UNIT, self.unit):
             return ""
-        if not self.is_ambiguous:
-            return next(iter(self.readings.values()), "")
-        convention = self.usual if column.convention is None else column.convention
-        return "" if convention is None else self.readings[convention]
+        if self.is_ambiguous:
+            convention = self.usual if column.convention is None else column.convention
+            text = "" if convention is None else self.readings[convention]
+        else:
+            text = next(iter(self.readings.values()), "")
+        if text and self.unit == "%" and column.counts_percent:
+            return canonical_number(float(text) * 100)
+        return text
 
 
 def spelling(kind: ColumnKind, cell: str) -> Spelling:

@@ -20,6 +20,11 @@ def has_digit_places(number_format: str) -> bool:
     return "0" in _pieces(number_format) and "." not in _pieces(number_format)
 
 
+def is_in_percent(number_format: str) -> bool:
+    """Whether the format shows a number times 100. A percent sign in quotes does not."""
+    return "%" in _pieces(number_format)
+
+
 def shown_digits(digits: str, number_format: str) -> str:
     """A whole number under a format that pads or frames it. Amounts' formats are not applied."""
     pieces = _pieces(number_format)

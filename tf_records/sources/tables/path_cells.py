@@ -12,6 +12,7 @@ from tf_records.sources.files import absolute_path
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo, stem
 from tf_records.sources.names import listing
 from tf_records.sources.tables.cells import Link, as_shown, list_items
+from tf_records.sources.tables.photo_cells import photo_bytes
 from tf_records.sources.tables.table import Table
 
 _EXTENSION = r"\.(?:jpe?g|jfif|png|gif|bmp|tiff?|webp|hei[cf]|avif|npy)"
@@ -32,8 +33,8 @@ class PathCells:
         """At least one: a blank cell gives a photo with no path, to be rejected in plain sight."""
         names = [self._followed(cell, where)] if isinstance(cell, Link) else self._listed(cell)
         return [
-            Photo(sub_bag, own.content, own.name, where)
-            if (own := self._table.uploads.get(name))
+            Photo(sub_bag, photo_bytes(upload.content, where), upload.name, where)
+            if (upload := self._table.uploads.get(name))
             else Photo(sub_bag, self._file(name, where), name, where)
             for name in names
         ]
@@ -42,6 +43,8 @@ class PathCells:
         return os.path.isfile(absolute_path(self._folder, typed))
 
     def _listed(self, cell: str) -> list[str]:
+        if cell in self._table.uploads:
+            return [cell]
         if (items := list_items(cell)) is not None:
             return items or [""]
         cell = str(as_shown(cell))

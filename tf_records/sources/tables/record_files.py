@@ -1,7 +1,7 @@
 """Parquet and JSON Lines files as rows of cells. Their column names are row 0."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,15 @@ from tf_records import limits
 from tf_records.errors import InputError
 from tf_records.sources.files import check_size, parsing, reading
 from tf_records.sources.tables.cells import Row, cell_text
+from tf_records.sources.tables.memory_table import Upload
+from tf_records.sources.tables.photo_cells import CellMaker
 
 
-def parquet_rows(path: Path) -> Generator[Row]:
-    import pyarrow.parquet  # slow to import, and few sources need it
+def parquet_rows(path: Path, uploads: dict[str, Upload]) -> Generator[Row]:
+    """Yields the file's rows. The photos that it holds join `uploads` as they are passed."""
+    # Slow to import, and few sources need them. The first lets Arrow read periods and intervals.
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401
+    import pyarrow.parquet
 
     remedy = "Save the table again, as one Parquet file or as CSV."
     with (
@@ -26,14 +31,28 @@ def parquet_rows(path: Path) -> Generator[Row]:
         check_size(f"{path}, unpacked,", unpacked, limits.MAX_TABLE_BYTES)
         names = file.schema_arrow.names
         yield 0, ["" if name.startswith("__index_level_") else name.strip() for name in names]
+        maker = CellMaker(uploads, bytes_may_be_paths=True)
+        batches = file.iter_batches(batch_size=64)
         rows = (
             values
-            for batch in file.iter_batches(batch_size=1024)
-            for values in zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            for batch in batches
+            for values in zip(*map(_arrow_values, batch.columns), strict=True)
         )
         for number, values in enumerate(rows, start=1):
-            if any(cells := list(map(cell_text, values))):
+            if any(cells := list(map(maker.cell, values))):
                 yield number, cells
+
+
+def _arrow_values(column: Any) -> Iterable[Any]:
+    import pyarrow
+
+    if pyarrow.types.is_float32(column.type):
+        return column.to_numpy(zero_copy_only=False)
+    if getattr(column.type, "extension_name", "").startswith("pandas."):
+        return column.to_pandas().astype(object).where(column.is_valid().to_pylist(), None)
+    if pyarrow.types.is_nested(column.type):
+        return (scalar.as_py() for scalar in column)  # one photo's pixels at a time
+    return column.to_pylist()
 
 
 def json_lines_names(path: Path, codec: str) -> list[str]:

@@ -12,8 +12,9 @@ from tf_records.errors import InputError
 from tf_records.formulas import as_typed
 from tf_records.sources.files import reading
 from tf_records.sources.names import listing
-from tf_records.sources.tables.cells import Row, cell_text, tidied
+from tf_records.sources.tables.cells import Row, tidied
 from tf_records.sources.tables.memory_table import MemoryTable, Upload
+from tf_records.sources.tables.photo_cells import CellMaker
 from tf_records.sources.tables.record_files import json_lines_names, json_lines_rows, parquet_rows
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.text_encoding import find_encoding
@@ -43,7 +44,10 @@ def open_table(
     if suffix in WORKBOOK_SUFFIXES:
         return _open_sheet(path, keys, sheet, sheet_flag, fitness)
     if suffix in PARQUET_SUFFIXES:
-        return _table(path, partial(parquet_rows, path), keys)
+        uploads: dict[str, Upload] = {}
+        table = _table(path, partial(parquet_rows, path, uploads), keys)
+        table.uploads = uploads
+        return table
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path}: a {suffix} file can't be read. Save it as .xlsx or .csv.")
     found = find_encoding(path, encoding)
@@ -59,7 +63,8 @@ def open_table(
 
 def _open_held(held: MemoryTable) -> Table:
     uploads: dict[str, Upload] = {}
-    cells = (list(map(cell_text, row)) for row in held.plain_rows(uploads))
+    maker = CellMaker(uploads, bytes_may_be_paths=False)
+    cells = (list(map(maker.cell, row)) for row in held.rows)
     header = [name.strip() for name in held.header]
     rows = [(0, header), *(row for row in enumerate(cells, 1) if any(row[1]))]
     keys, types = frozenset(map(column_key, header)), {n.strip(): t for n, t in held.types.items()}

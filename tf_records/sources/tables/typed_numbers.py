@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from tf_records.sources.tables.cells import Number
+from tf_records.sources.tables.cells import Number, Percentage
 from tf_records.sources.tables.grammar import Rewrites, plain, rewritten
+from tf_records.sources.tables.typed_durations import DAY, duration_in_days
 
 _CURRENCY = (
     "[a-z]{0,2}\\$|[¢-¥\u20a0-\u20bf円元원]|aed|aud|brl|cad|chf|cny|czk|dkk|eur|gbp|hkd|huf|idr|inr|"
@@ -71,8 +72,11 @@ _NOT_PLAIN = re.compile(r",|\.\d{3}\.")
 def readings_and_unit(text: str) -> tuple[dict[str, float], str]:
     """The value under each decimal mark, `.` or `,`, that makes a number of the text."""
     if isinstance(text, Number):
-        return dict.fromkeys(".,", float(text)), ""
-    parts = rewritten(plain(text), DIGITS_AND_UNIT)
+        return dict.fromkeys(".,", float(text)), "%" if isinstance(text, Percentage) else ""
+    text = plain(text)
+    if (days := duration_in_days(text)) is not None:
+        return dict.fromkeys(".,", days), DAY
+    parts = rewritten(text, DIGITS_AND_UNIT)
     unit = rewritten(parts, UNIT)
     floats = {mark: rewritten(parts, rewrites) for mark, rewrites in FLOAT.items()}
     divisor = 100 if unit == "%" else 1
@@ -112,6 +116,8 @@ class NumberReader:
         values = readings(text)
         if not values and is_float(text):
             return float(text)
+        if text.casefold() in ("true", "false"):
+            return float(text.casefold() == "true")
         if not values:
             raise ValueError(f"is {repr(text) if text else 'blank'}. Give a number such as 1.5")
         if len(set(values.values())) == 1:

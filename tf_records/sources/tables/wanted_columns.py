@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from tf_records.errors import InputError
+from tf_records.reviews import PREDICTED_ON, SPOT_CHECK
 from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions, TargetColumn
+from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.tables.bag_table import BagTable
 from tf_records.sources.tables.columns import (
     BAG_ROLES,
+    find_column,
     flagged_name,
     missing_column,
     missing_role,
@@ -43,7 +45,9 @@ def check_inputs_found(
     missing = [
         name for name in options.input_columns if all(name not in it.inputs for it in tables)
     ]
-    if not missing:
+    # The review page saves only the columns that its model used.
+    is_append = bool(ReadingOptions.of(options).stored_ids)
+    if not missing or (is_append and any(map(_is_from_the_review_page, tables))):
         return
     asker = "--input_columns names" if need_labels else "The model uses the columns"
     if not tables:
@@ -57,3 +61,7 @@ def check_inputs_found(
     if not options.cases:
         remedy += " If the columns are in another table, give it as --cases."
     raise missing_column(tables[-1].table, missing[0], remedy)
+
+
+def _is_from_the_review_page(cases: BagTable) -> bool:
+    return all(find_column(cases.table, name) is not None for name in (SPOT_CHECK, PREDICTED_ON))

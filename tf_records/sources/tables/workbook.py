@@ -16,9 +16,17 @@ from openpyxl.worksheet.cell_range import CellRange
 from tf_records import limits
 from tf_records.errors import InputError
 from tf_records.sources.files import check_size, parsing, reading
-from tf_records.sources.tables.cells import UNSAVED_FORMULA, Formatted, Link, Number, Row, cell_text
+from tf_records.sources.tables.cells import (
+    UNSAVED_FORMULA,
+    Formatted,
+    Link,
+    Number,
+    Percentage,
+    Row,
+    cell_text,
+)
 from tf_records.sources.tables.links import is_link_formula, link_arguments
-from tf_records.sources.tables.number_formats import has_digit_places, shown_digits
+from tf_records.sources.tables.number_formats import has_digit_places, is_in_percent, shown_digits
 
 _AREA = re.compile(rb'(?:mergeCell|hyperlink)\b[^>]*\bref="([A-Z]+\d+:[A-Z]+\d+)"')
 # openpyxl gives the same for such a formula as for one whose value is empty text.
@@ -111,6 +119,8 @@ def _text(cell: Any) -> str:
     if isinstance(value, date | time | timedelta) and has_digit_places(cell.number_format):
         value = round(to_excel(value, cell.parent.parent.epoch), 6)
     text = cell_text(unescape(value) if isinstance(value, str) else value)
+    if isinstance(text, Number) and is_in_percent(cell.number_format):
+        return Percentage(text)
     is_whole = isinstance(text, Number) and text.isdecimal()
     return _formatted(Number(text), cell.number_format) if is_whole else text
 
