@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_records.bag import NO_LABELS, Column
 from tf_records.errors import InputError
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.names import label_key, listing
 from tf_records.sources.tables.columns import find_column, require_column
 from tf_records.sources.tables.conventions import shown_convention, spelling
@@ -123,9 +124,11 @@ def listed_costs(path: str, classes: Sequence[str], target: str = "") -> Listed:
         if targets is None or not target or column_key(cells[targets]) in (column_key(target), _ANY)
     ]
     commas = shown_convention([own for _, _, own in rows], (), table.delimiter)
+    labels = {cells[at] for _, cells, _ in rows for at in (truths, answers)}
+    meant = {NO_LABELS: _ANY, **matching_classes(labels, classes)}
     listed: Listed = {}
     for number, cells, typed in rows:
-        truth, answer = (label_key(cells[at].replace(NO_LABELS, _ANY)) for at in (truths, answers))
+        truth, answer = (label_key(meant.get(cells[at], cells[at])) for at in (truths, answers))
         for at, key, others in ((truths, truth, [_ANY]), (answers, answer, [_ANY, _REVIEW])):
             if key not in keys and key not in others:
                 raise InputError(
