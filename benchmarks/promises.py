@@ -5,8 +5,10 @@ the alarm and the comparison are the product's own. Name some of the `TABLES` to
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,14 +18,16 @@ from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.reports.paired import paired_interval, verdict_on
 from nested_mil_tf.search.drift import for_the_time_to_come
 from nested_mil_tf.tasks.alarm import first_alarm
-from nested_mil_tf.tasks.base import HeldOut, Truth
+from nested_mil_tf.tasks.amount import Amount
+from nested_mil_tf.tasks.amount_scale import Scale
+from nested_mil_tf.tasks.base import ErrorCues, HeldOut, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Answers, review_bar
 from tf_records.folds import Folds
 
 Random = np.random.Generator
 _TASK = OneLabel(["usual", "rare"])
-_NEW_CASES = 20_000
+_NEW_CASES, _SPOT_CHECKS = 20_000, 2000
 
 
 def groups(random: Random, size: int) -> bool:
@@ -122,6 +126,67 @@ def alarm_delays(before: int, fall: float, after: int, runs: int) -> np.ndarray:
     return np.array(delays)
 
 
+class Amounts(NamedTuple):
+    """A simulation of amounts whose errors grow with the score and with a cue, but not in step."""
+
+    cases: int
+    flags: dict[str, Any]
+    is_skewed: bool = False
+    group_size: int = 1
+    drift: float = 0.0
+    """The share by which errors grow from the first case to the last. Above 0, there are dates."""
+
+    def drawn(self, random: Random, times: np.ndarray, group_size: int) -> tuple[Any, ...]:
+        """Returns scores, cues and amounts. A group shares its score and most of its error."""
+
+        def by_group(values: np.ndarray) -> np.ndarray:
+            return values[np.arange(len(times)) // group_size]
+
+        signal, cue = by_group(random.normal(size=(len(times), 2))).T
+        noise = by_group(random.standard_t(5, len(times))) + 0.3 * random.normal(size=len(times))
+        size = (0.1 + 0.1 * np.logaddexp(0, 1.5 * cue + 0.5 * signal)) * (1 + self.drift * times)
+        cues = ErrorCues(np.ones(len(times)), cue[:, None])
+        return self.amounts(signal), cues, self.amounts(signal + size * noise)
+
+    def amounts(self, levels: np.ndarray) -> np.ndarray:
+        return 100 * np.exp(0.7 * levels) if self.is_skewed else 100 + 15 * levels
+
+    def outcome(self, random: Random) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Calibrates once. Returns, for new cases, whether each is held, passes, and its width."""
+        bags, times = np.arange(self.cases), np.linspace(0, 1, self.cases)
+        values, cues, amounts = self.drawn(random, times, self.group_size)
+        scale, groups = Scale.of(amounts), bags // self.group_size
+        task, recorded = Amount((), asdict(scale)), amounts[:, None]
+        targets = scale.scores(recorded).clip(scale.lowest, scale.highest)
+        truth, scores = Truth(targets, np.ones_like(targets)), scale.scores(values)[:, None]
+        held_out = HeldOut(
+            bags, scores, cues, truth, groups % 5, truth, groups, recorded, bags >= 0
+        )
+        if self.drift:
+            held_out = held_out._replace(folds=bags * 5 // self.cases, is_forward=True)
+            held_out = for_the_time_to_come(task, held_out, bags)
+        calibration = task.calibrate(held_out, self.flags)
+        values, cues, amounts = self.drawn(random, random.uniform(1, 1.1, _NEW_CASES), 1)
+        estimates = calibration.estimates(scale.scores(values)[:, None], cues).numpy()
+        _, low, high = estimates.T
+        passes = ~calibration.decide(estimates).unsure.numpy()
+        return (low <= amounts) & (amounts <= high), passes, high - low
+
+    def figures(self, runs: int) -> dict[str, float]:
+        """Returns the shares of runs that fall short and that ring, and means over the runs."""
+        found = defaultdict(list)
+        for seed in range(runs):
+            holds, passes, widths = self.outcome(np.random.default_rng(seed))
+            checks = holds[passes][:_SPOT_CHECKS]
+            found["short"].append(passes.any() and holds[passes].mean() < 0.9)
+            found["alarm"].append(first_alarm(checks, np.full(len(checks), 0.9)) is not None)
+            found["passing"].append(passes.mean())
+            found["width"].append(np.median(widths))
+            if passes.any():
+                found["held"].append(holds[passes].mean())
+        return {name: float(np.mean(values)) for name, values in found.items()}
+
+
 def _held_out(features: np.ndarray, labels: np.ndarray, folds: list) -> np.ndarray:
     margins = np.zeros(len(labels))
     for train, own in folds:
@@ -146,6 +211,7 @@ def _calibrated(
     truth, is_evidence = Truth(targets, np.ones_like(targets)), (bags >= 0) & is_fair
     held_out = HeldOut(bags, *_scores(margins), truth, bags % 5, truth, bags, targets, is_evidence)
     if dates is not None:
+        held_out = held_out._replace(folds=dates // 200, is_forward=True)
         held_out = for_the_time_to_come(_TASK, held_out, dates)
     return _TASK.calibrate(held_out, flags or {})
 
@@ -177,6 +243,17 @@ SIMULATIONS: dict[str, tuple[Callable[[Random], bool], int]] = {
     "The promise holds for 5,000 spot checks: an alarm": (false_alarm, 1000),
 }
 
+AMOUNTS = {
+    "100 cases": Amounts(100, {}),
+    "500 cases": Amounts(500, {}),
+    "500 cases, `--tolerance=9`": Amounts(500, {"tolerance": "9"}),
+    "500 cases, `--review_share=0.5`": Amounts(500, {"review_share": 0.5}),
+    "500 skewed cases": Amounts(500, {}, is_skewed=True),
+    "500 skewed cases, `--tolerance=45%`": Amounts(500, {"tolerance": "45%"}, is_skewed=True),
+    "100 groups of 5": Amounts(500, {}, group_size=5),
+    "1,000 dated cases, whose errors grow by half": Amounts(1000, {}, drift=0.5),
+}
+
 
 def rate(name: str, runs: int | None = None) -> float:
     simulate, usual = SIMULATIONS[name]
@@ -199,7 +276,15 @@ def power_rows() -> Iterator[str]:
         yield f"| {points} points | {' | '.join(cells)} |"
 
 
-TABLES = {"rates": rate_rows, "power": power_rows}
+def amount_rows() -> Iterator[str]:
+    yield "| Held out | Under 90% | Alarm | Unflagged intervals that hold | Unflagged | Width |"
+    yield "| --- | --- | --- | --- | --- | --- |"
+    row = "| {name} | {short:.1%} | {alarm:.1%} | {held:.1%} | {passing:.0%} | {width:.1f} |"
+    for name, simulation in AMOUNTS.items():
+        yield row.format(name=name, **simulation.figures(runs=200))
+
+
+TABLES = {"rates": rate_rows, "power": power_rows, "amounts": amount_rows}
 
 if __name__ == "__main__":
     for table in sys.argv[1:] or TABLES:

@@ -64,10 +64,15 @@ class _RunFlags:
         None,
     )
     review_share: Share | None = flag(
-        "Flag about this share of the cases, the most worthwhile first.", None, least=0.001, below=1
+        "Flag about this share of all cases, whatever the reason. What other reasons leave of it "
+        "goes to the most worthwhile doubts.",
+        None,
+        least=0.001,
+        below=1,
     )
     interval_share: Share | None = flag(
-        "With amounts, the share of cases that should lie inside their interval (default 0.9).",
+        "With amounts, at least this share of the unflagged cases should lie inside their "
+        "interval (default 0.9).",
         None,
         least=0.01,
         below=1,

@@ -5,19 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.model.other_reasons import UNFAMILIAR_BY_CHANCE, either, other_reasons
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tasks.base import ErrorCues, HeldOut, Truth
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.folds import FOLDS
 
-_FILE = "held_out.safetensors"
+_FILE, _COPIES_FILE = "held_out.safetensors", "edited_copies.json"
 
 
 def save_held_out(held_out: HeldOut, untagged: HeldOut | None, run: RunFolder) -> None:
     arrays = {name: own for name, own in held_out._asdict().items() if isinstance(own, np.ndarray)}
+    arrays["other_reasons"] = held_out.flagged_anyway
     arrays["growth"] = np.array([held_out.growth])
-    arrays |= {"untagged_scores": untagged.scores} if untagged else {}
+    arrays["is_forward"] = np.array([held_out.is_forward])
+    if untagged:
+        arrays["untagged_scores"] = untagged.scores
+        arrays["untagged_other_reasons"] = untagged.flagged_anyway
     groups: dict[str, Any] = {
         "doubts": held_out.error_cues,
         "truth": held_out.truth,
@@ -29,6 +34,11 @@ def save_held_out(held_out: HeldOut, untagged: HeldOut | None, run: RunFolder) -
             for name, own in zip(parts._fields, parts, strict=True)
         }
     storage.write_arrays(run.file(_FILE), arrays)
+
+
+def save_edited_copies(share: float, run: RunFolder) -> None:
+    """Keeps the share of cases that have an edited copy of an earlier one's photo."""
+    storage.write_json(run.file(_COPIES_FILE), {"share": share})
 
 
 def load_held_out(run: RunFolder, wanted_by: str) -> tuple[HeldOut, HeldOut | None]:
@@ -47,21 +57,45 @@ def load_held_out(run: RunFolder, wanted_by: str) -> tuple[HeldOut, HeldOut | No
     def group(name: str, kind: Any) -> Any:
         return kind(*(arrays[f"{name}/{field}"] for field in kind._fields))
 
-    parts: dict[str, Any] = arrays if "folds" in arrays else arrays | _lacking_before(run, arrays)
-    parts |= {
+    if "is_forward" not in arrays:
+        arrays |= _lacking_in_version_3(run, arrays)
+    if "folds" not in arrays:
+        arrays |= _lacking_in_version_2(run, arrays)
+    copies_file = (run.holder or run).file(_COPIES_FILE)
+    copies = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0
+    reasons = arrays["other_reasons"]
+    parts: dict[str, Any] = {
+        **arrays,
         "error_cues": group("doubts", ErrorCues),
-        "growth": float(parts.get("growth", [1])[0]),
+        "truth": group("truth", Truth),
+        "trained_on": group("trained_on", Truth),
+        "growth": float(arrays.get("growth", [1])[0]),
+        "is_forward": bool(arrays["is_forward"][0]),
+        "other_reasons": either(reasons, copies),
     }
-    parts |= {name: group(name, Truth) for name in ("truth", "trained_on")}
-    held_out, untagged = (
-        HeldOut(*map(parts.__getitem__, HeldOut._fields)),
-        parts.get("untagged_scores"),
+    held_out = HeldOut(*(parts[name] for name in HeldOut._fields))
+    if "untagged_scores" not in arrays:
+        return held_out, None
+    untagged_reasons = either(arrays.get("untagged_other_reasons", reasons), copies)
+    return held_out, held_out._replace(
+        scores=arrays["untagged_scores"], other_reasons=untagged_reasons
     )
-    return held_out, None if untagged is None else held_out._replace(scores=untagged)
 
 
-def _lacking_before(run: RunFolder, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """In version 2. Without the run's records, its groups and its exact amounts are not known."""
+def _lacking_in_version_3(run: RunFolder, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Without the run's records, only the flags that ordinary cases get can be foreseen."""
+    bags = arrays["bags"]
+    reasons = np.full(len(bags), UNFAMILIAR_BY_CHANCE)
+    with suppress(InputError):
+        records = run.records()
+        known = records.labelled("train", "validation")
+        reasons = other_reasons(records, known, bags, records.counts[bags] > 0)
+    has_periods = "folds" in arrays and bool(run.training().get("by_period"))
+    return {"other_reasons": reasons, "is_forward": np.array([has_periods])}
+
+
+def _lacking_in_version_2(run: RunFolder, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Without the run's records, its groups and its exact amounts are not known."""
     bags = arrays["bags"]
     lacking = {"groups": bags, "recorded": np.full(arrays["scores"].shape, np.nan)}
     with suppress(InputError):

@@ -8,11 +8,12 @@ import numpy as np
 from nested_mil_tf.checks.reasons import UnfamiliarViews
 from nested_mil_tf.methods.named_classes import FEW_LABELS, needs_names, unlabelled_pool
 from nested_mil_tf.model.model import Model
+from nested_mil_tf.model.other_reasons import other_reasons
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.drift import for_the_time_to_come
 from nested_mil_tf.search.outcome import Chosen, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.scoring import scores_of
+from nested_mil_tf.search.scoring import cells_of, scores_of
 from nested_mil_tf.tasks.base import Calibration, HeldOut
 from nested_mil_tf.tasks.labels import LabelTask
 
@@ -30,7 +31,8 @@ def untagged_cases(runner: TrialRunner, retagged: TrialRunner, chosen: Chosen) -
     """The held-out cases, with the change in their scores that the tagger's views make."""
     held_out = held_out_cases(runner, chosen)
     before, after = (scores_of(own, chosen, held_out.bags, True)[0] for own in (runner, retagged))
-    return held_out._replace(scores=held_out.scores + after - before)
+    reasons = _other_reasons(runner, chosen, held_out.bags, retagged.records.counts)
+    return held_out._replace(scores=held_out.scores + after - before, other_reasons=reasons)
 
 
 def _with_truth(runner: TrialRunner, chosen: Chosen, scored: ScoredBags) -> HeldOut:
@@ -43,7 +45,22 @@ def _with_truth(runner: TrialRunner, chosen: Chosen, scored: ScoredBags) -> Held
         groups=records.group_numbers[bags],
         recorded=task.recorded(records, bags).targets,
         is_evidence=records.fair(bags),
+        is_forward=runner.workspace.folds.is_forward,
+        other_reasons=_other_reasons(runner, chosen, bags, records.counts),
     )
+
+
+def _other_reasons(
+    runner: TrialRunner, chosen: Chosen, bags: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """`counts` holds each view's instances as they are answered, for all the records' bags."""
+    has_odd_cell = np.zeros(len(bags), bool)
+    if chosen.stack and len(bags):
+        encoder = chosen.stack.experts.encoder
+        cells = encoder.read(cells_of(runner.records, bags))
+        has_odd_cell = encoder.strange(cells).numpy().any(axis=1)
+    known = known_bags(runner, chosen)
+    return other_reasons(runner.records, known, bags, counts[bags] > 0, has_odd_cell)
 
 
 def known_bags(runner: TrialRunner, chosen: Chosen) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Fitting a chosen model's checks: what is familiar, what a view is worth, and the photo index."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -10,7 +11,9 @@ import tensorflow as tf
 
 from nested_mil_tf.checks.copies import copy_bar
 from nested_mil_tf.checks.familiarity import Familiarity
+from nested_mil_tf.checks.other_cases import index_other_cases
 from nested_mil_tf.checks.photo_index import Described, PhotoIndex
+from nested_mil_tf.model.held_out import save_edited_copies
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.calibrated import known_bags
@@ -88,18 +91,40 @@ def with_screening(
     if not records.holds_photos:
         return model, curve
     PhotoIndex.write(run.photo_index, described())
-    return replace(model, copy_bar=_copy_bar(records, bags, run, seed)), curve
+    index_other_cases(run.photo_index, records)
+    likenesses = _likenesses(records, bags, run, seed)
+    bar = copy_bar(np.array(list(chain(*likenesses.values()))))
+    save_edited_copies(_share_with_edited_copies(records, bags, likenesses, bar), run)
+    return replace(model, copy_bar=bar), curve
 
 
-def _copy_bar(records: Records, bags: np.ndarray, run: RunFolder, seed: int) -> float:
-    likenesses: list[float] = []
+def _likenesses(
+    records: Records, bags: np.ndarray, run: RunFolder, seed: int
+) -> dict[int, list[float]]:
+    """Returns, for a sample of the bags, each photo's highest likeness to another case's."""
+    shuffled, likenesses, count = np.random.default_rng(seed).permutation(bags), {}, 0
     with PhotoIndex(run.photo_index) as index:
-        for bag in records.read_all(np.random.default_rng(seed).permutation(bags)):
+        for position, bag in zip(shuffled, records.read_all(shuffled), strict=True):
             if described := index.stored(bag):
-                likenesses += index.likenesses(bag, described)
-            if len(likenesses) >= _PHOTOS_FOR_THE_COPY_BAR:
+                likenesses[position] = index.likenesses(bag, described)
+                count += len(likenesses[position])
+            if count >= _PHOTOS_FOR_THE_COPY_BAR:
                 break
-    return copy_bar(np.array(likenesses))
+    return likenesses
+
+
+def _share_with_edited_copies(
+    records: Records, bags: np.ndarray, likenesses: dict[int, list[float]], bar: float
+) -> float:
+    """Returns the share of cases whose reuse of a photo the records' hashes do not show."""
+    holders = Counter(chain(*(set(records.entries[bag].photo_hashes) for bag in bags)))
+    alike = sum(
+        max(scores, default=0) >= bar
+        and all(holders[digest] == 1 for digest in records.entries[bag].photo_hashes)
+        for bag, scores in likenesses.items()
+    )
+    # A copy and its original are both alike, and only the later one is flagged.
+    return alike / 2 / max(len(likenesses), 1)
 
 
 def _sample(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:

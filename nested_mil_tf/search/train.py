@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from nested_mil_tf.model.aims import settle_review_share
 from nested_mil_tf.model.model_files import stored_designs
 from nested_mil_tf.model.target_aims import shared_out
 from nested_mil_tf.options import AIMS, DESIGN_FLAGS, TrainOptions
@@ -42,6 +43,8 @@ def train_run(
         folders = [held.enter_context(own_copy(folder, placement)) for folder in folders]
         if all(folder.is_finished for folder in folders):
             _log.info("%s is already trained.", run.path)
+            if placement.is_chief:  # It may have been stopped just before this last step.
+                settle_review_share(run, options.review_share)
             return
         _log.info("%s\n%s", headline(targets[0]), device_line())
         for warning in warnings_of_all_targets(targets[0]):
@@ -54,6 +57,8 @@ def train_run(
                     _log.info("Target %d of %d: %s.", number + 1, len(targets), name)
                 work = replace(other, later_targets=later, served=served)
                 TargetTraining(own, folder, asked[number], placement, models).finish(work)
+        if placement.is_chief:
+            settle_review_share(run, options.review_share)
 
 
 def _options_by_target(records: Records, options: TrainOptions) -> list[TrainOptions]:

@@ -12,13 +12,20 @@ from nested_mil_tf.tasks.amount_scale import Scale, coarse
 from nested_mil_tf.tasks.base import Decision, ErrorCues, HeldOut
 from nested_mil_tf.tasks.conformal import (
     MOST_STRETCH,
-    conformal_bound,
+    LeftOut,
+    error_bound,
     fit_line,
-    fit_stretch,
     least_bags,
-    left_out_errors,
+    left_out_intervals,
+    widened_for_unflagged,
 )
-from nested_mil_tf.tasks.shares import mean_or_none, pieces_of_evidence
+from nested_mil_tf.tasks.review_budget import (
+    ReviewBudget,
+    budget_fields,
+    priority_threshold,
+    share_to_flag,
+)
+from nested_mil_tf.tasks.shares import mean_or_none
 from nested_mil_tf.tasks.tolerance import Tolerance
 from tf_records.sources.tables.conventions import LARGEST, canonical_number
 
@@ -26,10 +33,12 @@ DEFAULT_SHARE = 0.9
 _ROUNDING = 1e-5
 # Of the scale's spread: rounding must not put an exact answer outside its interval.
 _LEAST_HALF_WIDTH = 1e-4
+# In place of a tolerance that can't be had, those that about so many of the cases meet are tried.
+_SHARES_TO_OFFER = (0.25, 0.5, 0.75, 0.95)
 
 
 @dataclass(frozen=True)
-class AmountCalibration:
+class AmountCalibration(ReviewBudget):
     """Its estimates are [bags, 3]: the value, and the low and high ends, in the amount's units."""
 
     scale: Mapping[str, Any]
@@ -37,9 +46,9 @@ class AmountCalibration:
     """The value's score is the network's times this, plus `offset`."""
     offset: float
     share: float
-    """Of cases that should lie inside their interval."""
+    """Of the unflagged cases, and of all, that are promised to lie inside their interval."""
     is_proven: bool
-    """There were enough held-out bags to promise that share."""
+    """The held-out bags could show that share. Otherwise every case is flagged."""
     half_width: float
     """Of a usual case's interval, on the scale."""
     stretch: Mapping[str, Any]
@@ -54,6 +63,10 @@ class AmountCalibration:
     """The expected amount is the value plus this many widths of its interval."""
     passing_share: float | None = None
     """Of the held-out cases."""
+    is_too_strict: bool = False
+    """There were enough held-out cases for a promise, but too few of them would be unflagged."""
+    wider_tolerance: str | None = None
+    """One under which the promise could then be made."""
 
     @classmethod
     def fitted(
@@ -63,53 +76,92 @@ class AmountCalibration:
         flags: Mapping[str, Any],
         line: tuple[float, float] | None = None,
     ) -> Self:
-        """A given `line` is kept."""
-        scores, error_cues = held_out.scores[:, 0], held_out.error_cues
-        targets, trained_on = held_out.truth.targets[:, 0], held_out.trained_on.targets[:, 0]
+        """Fits the values and the intervals, and says what to flag. A given `line` is kept."""
         share, limits = flags.get("interval_share", DEFAULT_SHARE), Scale(**scale)
-        scores = np.nan_to_num(scores.astype(np.float64)).clip(limits.lowest, limits.highest)
-        cues = np.column_stack([scores, np.asarray(error_cues.cues)])
-        slope, offset = line or fit_line(scores, targets.astype(np.float64), limits)
-        errors = left_out_errors(scores, targets, (slope, offset))
-        stretch, errors = fit_stretch(cues, errors / np.asarray(error_cues.factor), held_out.folds)
-        errors, fair = errors[held_out.is_evidence], held_out.evidence()
-        evidence = pieces_of_evidence(fair.groups)
-        is_proven = evidence >= least_bags(share)
-        half_width = conformal_bound(errors, share, evidence) if len(errors) else 0.0
-        half_width *= held_out.growth**0.5  # A loss is about an error's square.
-        if not is_proven:
-            off_median = np.abs(trained_on - np.median(trained_on))
-            of_guessing = conformal_bound(off_median, share, len(off_median))
-            half_width = coarse(max(half_width, of_guessing))
-        low, high = np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist()
-        if len(trained_on) * (1 - share) / 2 < FEWEST_CASES:
-            low, high = -coarse(-low), coarse(high)
-        sized = cls(
+        scores = np.nan_to_num(held_out.scores[:, 0].astype(np.float64))
+        scores = scores.clip(limits.lowest, limits.highest)
+        line = line or fit_line(scores, held_out.truth.targets[:, 0].astype(np.float64), limits)
+        stretch, cases = left_out_intervals(held_out, scores, line, limits)
+        trained_on, evidence = held_out.trained_on.targets[:, 0], held_out.evidence()
+        half_width = error_bound(cases.errors, cases.groups, share)
+        has_enough_cases = half_width is not None
+        if half_width is None:
+            half_width = _unproven_half_width(cases.errors, trained_on, share)
+        calibration = cls(
             scale=scale,
-            slope=slope,
-            offset=offset,
+            slope=line[0],
+            offset=line[1],
             share=share,
-            is_proven=is_proven,
+            is_proven=has_enough_cases,
             half_width=max(half_width, _LEAST_HALF_WIDTH),
             stretch={name: np.asarray(part).tolist() for name, part in stretch._asdict().items()},
-            usual_scores=[low, high],
+            usual_scores=_usual_range(trained_on, share),
+            **budget_fields(flags, evidence.flagged_anyway),
         )
-        return sized._with_review(fair, flags)
+        calibration, to_flag = calibration._with_tolerance(flags), share_to_flag(flags)
+        if has_enough_cases:
+            calibration = calibration._promising_the_unflagged(cases, evidence, to_flag)
+        return calibration._measured_on(evidence, to_flag)
 
-    def _with_review(self, fair: HeldOut, flags: Mapping[str, Any]) -> Self:
-        estimates = self.estimates(fair.scores, fair.error_cues).numpy().astype(np.float64)
-        widths, (_, low, high) = estimates[:, 2] - estimates[:, 1], self.prior
-        tolerance, source = _plain((high - low) / 2, 2), ""
+    def _with_tolerance(self, flags: Mapping[str, Any]) -> Self:
         if flags.get("tolerance") is not None:
-            tolerance, source = str(flags["tolerance"]), "tolerance"
-        elif "review_share" in flags and len(widths):
-            widest = np.quantile(widths, 1 - flags["review_share"], method="lower")
-            tolerance, source = _plain(widest * (1 + _ROUNDING), 7), "review_share"
-        shortfall = (fair.recorded[:, 0] - estimates[:, 0]).sum()
+            return replace(self, tolerance=str(flags["tolerance"]), tolerance_from="tolerance")
+        _, low, high = self.prior
+        return replace(self, tolerance=_plain((high - low) / 2, 2), tolerance_from="")
+
+    def _promising_the_unflagged(
+        self, cases: LeftOut, evidence: HeldOut, to_flag: float | None
+    ) -> Self:
+        """Widens the intervals for the unflagged cases' sake, or else flags every case."""
+        half_width = self._half_width_for_unflagged(cases, evidence, to_flag)
+        if half_width is not None:
+            return replace(self, half_width=half_width)
+        unproven = replace(self, is_proven=False, is_too_strict=True)
+        if to_flag is not None:
+            return unproven
+        _, low, high = self._left_out_estimates(cases, self.half_width).T
+        for width in np.quantile(high - low, _SHARES_TO_OFFER):
+            wider = replace(self, tolerance=_plain(width, 2))
+            if wider._half_width_for_unflagged(cases, evidence, None) is not None:
+                return replace(unproven, wider_tolerance=wider.tolerance)
+        return unproven
+
+    def _half_width_for_unflagged(
+        self, cases: LeftOut, evidence: HeldOut, to_flag: float | None
+    ) -> float | None:
+        flagged_anyway = evidence.flagged_anyway
+
+        def unflagged_at(half_width: float) -> np.ndarray:
+            estimates = self._left_out_estimates(cases, half_width)
+            if to_flag is None:
+                is_narrow = ~self.decide(estimates).unsure.numpy()
+            else:
+                widths = estimates[:, 2] - estimates[:, 1]
+                is_narrow = widths <= _widest_to_pass(widths, flagged_anyway, to_flag)
+            return is_narrow & (flagged_anyway < 1)
+
+        return widened_for_unflagged(cases, self.half_width, self.share, unflagged_at)
+
+    def _left_out_estimates(self, cases: LeftOut, half_width: float) -> np.ndarray:
+        scale = Scale(**self.scale)
+        half_widths = np.minimum(half_width * cases.stretches, scale.highest - scale.lowest)
+        centres = cases.centres.clip(scale.lowest, scale.highest)
+        return scale.amounts(centres[:, None] + np.outer(half_widths, [0, -1, 1]))
+
+    def _measured_on(self, evidence: HeldOut, to_flag: float | None) -> Self:
+        """Adds what follows from the final widths: a share's tolerance, the means, what passes."""
+        estimates = self.estimates(evidence.scores, evidence.error_cues).numpy().astype(np.float64)
+        widths, measured = estimates[:, 2] - estimates[:, 1], self
+        if to_flag is not None and len(widths):
+            widest = _widest_to_pass(widths, evidence.flagged_anyway, to_flag)
+            measured = replace(self, tolerance=_plain(widest, 7), tolerance_from="review_share")
+        shortfall = (evidence.recorded[:, 0] - estimates[:, 0]).sum()
         shift = float(shortfall / widths.sum()) if widths.sum() else 0.0
-        own = replace(self, tolerance=tolerance, tolerance_from=source)
-        own = replace(own, mean_shift=shift) if np.isfinite(shift) else own
-        return replace(own, passing_share=mean_or_none(~own.decide(estimates).unsure.numpy()))
+        return replace(
+            measured,
+            mean_shift=shift if np.isfinite(shift) else None,
+            passing_share=mean_or_none(~measured.decide(estimates).unsure.numpy()),
+        )
 
     def means(self, estimates: tf.Tensor) -> tf.Tensor:
         value, low, high = tf.unstack(estimates, 3, axis=1)
@@ -120,13 +172,15 @@ class AmountCalibration:
         return self.share
 
     def summary(self) -> Iterator[str]:
-        if self.is_proven and self.passing_share is not None:
-            why = "" if self.tolerance_from else ", which is half the width that a guess needs"
-            yield (
-                f"A case is flagged if its {100 * self.share:g}% interval is wider than "
-                f"{self.tolerance}{why}. {self.passing_share:.0%} of the held-out cases would pass "
-                "without review. --tolerance or --review_share sets another width."
-            )
+        if not self.is_proven or self.passing_share is None:
+            return
+        why = "" if self.tolerance_from else ", which is half the width that a guess needs"
+        yield (
+            f"An answer is flagged if its interval is wider than {self.tolerance}{why}. "
+            f"{self.passing_share:.0%} of the held-out intervals are narrow enough, and at least "
+            f"{100 * self.share:g}% of such intervals should hold the truth. --tolerance or "
+            "--review_share sets another width."
+        )
 
     @property
     def prior(self) -> Sequence[float]:
@@ -174,15 +228,55 @@ class AmountCalibration:
         return high - low, size * tf.abs(value) if is_share else size
 
     def caveat(self, held_out_bags: int) -> str | None:
-        if self.is_proven:
-            return None
+        cases = f"The {held_out_bags} held-out cases"
+        if not self.is_proven:
+            return (
+                f"{cases} can't show that {100 * self.share:g}% of the unflagged intervals hold "
+                f"the truth, so all will be flagged for review. {self.way_out}"
+            )
+        if self.review_share and not Scale(**self.scale).knee and not any(self.stretch["weights"]):
+            return (
+                f"{cases} can't tell which answers are the less sure, so most intervals are "
+                "equally wide, and fewer cases may be flagged than --review_share asks. Add cases."
+            )
+        return None
+
+    @property
+    def way_out(self) -> str:
+        """Says why the promise could not be made, and what to do."""
+        needs = f"The promise takes at least {least_bags(self.share)} held-out cases"
+        if not self.is_too_strict:
+            return (
+                f"{needs} that share no group. Until then, intervals are at least as wide as the "
+                "training amounts' own spread. Add cases, or lower --interval_share."
+            )
+        if self.tolerance_from == "review_share":
+            return f"{needs} that are not flagged. Lower --review_share, or add cases."
+        needs += f" whose interval is no wider than {self.tolerance}."
+        if self.wider_tolerance is None:
+            return f"{needs} Add cases, raise --tolerance, or lower --interval_share."
         return (
-            f"An interval that holds {100 * self.share:g}% of cases needs at least "
-            f"{least_bags(self.share)} held-out cases that share no group, and there were "
-            f"{held_out_bags} in all. Intervals "
-            "are at least as wide as the training amounts' own spread, and every case will be "
-            "flagged for review. Add cases, or lower --interval_share."
+            f"{needs} --tolerance={self.wider_tolerance} can be had; predict, evaluate and export "
+            "take it without training again."
         )
+
+
+def _widest_to_pass(widths: np.ndarray, flagged_anyway: np.ndarray, share: float) -> float:
+    return priority_threshold(widths, flagged_anyway, share) * (1 + _ROUNDING)
+
+
+def _unproven_half_width(errors: np.ndarray, trained_on: np.ndarray, share: float) -> float:
+    """Returns one that holds these few errors, and as many training amounts as a guess must."""
+    off_median = np.abs(trained_on - np.median(trained_on))
+    of_guessing = np.quantile(off_median, min(share * (1 + 1 / len(off_median)), 1))
+    return coarse(max(errors.max(initial=0), of_guessing))
+
+
+def _usual_range(trained_on: np.ndarray, share: float) -> list[float]:
+    low, high = np.quantile(trained_on, [(1 - share) / 2, (1 + share) / 2]).tolist()
+    if len(trained_on) * (1 - share) / 2 < FEWEST_CASES:
+        return [-coarse(-low), coarse(high)]
+    return [low, high]
 
 
 def _plain(width: float, digits: int) -> str:

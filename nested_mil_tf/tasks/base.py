@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.tasks.shares import interval
+from tf_records.folds import Fold, held_out_folds
 from tf_records.records import Records
 
 Figures = dict[str, float]
@@ -58,6 +59,19 @@ class HeldOut(NamedTuple):
     """Marks those that are like the cases to come. Only they can show a promise."""
     growth: float = 1.0
     """The factor by which the losses of the cases to come should exceed the evidence's."""
+    is_forward: bool = False
+    """The `folds` are periods, and what is tried on one must not learn from a later one."""
+    other_reasons: np.ndarray | None = None
+    """Each bag's chance of a flag for any reason but doubt, where that is known."""
+
+    @property
+    def flagged_anyway(self) -> np.ndarray:
+        """Returns `other_reasons`, or zeros where they are not known."""
+        return np.zeros(len(self.bags)) if self.other_reasons is None else self.other_reasons
+
+    def cross_fits(self) -> list[Fold]:
+        """Returns the rows to fit on, and the rows to try that fit on, for each fold."""
+        return held_out_folds(self.folds, self.groups, self.is_forward)
 
     def of_rows(self, rows: np.ndarray) -> "HeldOut":
         arrays: dict[str, Any] = {

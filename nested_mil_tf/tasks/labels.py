@@ -30,6 +30,7 @@ from nested_mil_tf.tasks.review_bar import (
     recall_bar,
     review_bar,
 )
+from nested_mil_tf.tasks.review_budget import budget_fields, priority_threshold, share_to_flag
 from nested_mil_tf.tasks.review_rule import (
     FLAG_ALL,
     USUAL_TARGET,
@@ -41,6 +42,7 @@ from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.records import Records
+from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.names import label_key
 
 _NEVER = -1e4
@@ -197,44 +199,44 @@ class LabelTask(Task):
     def _left_out_answers(self, calibration: Any, held_out: HeldOut) -> list[np.ndarray]:
         """The estimates, answers and confidences of the evidence. Each is by a fit that was made
         without it, so as not to flatter the bar."""
-        estimates = np.zeros(held_out.scores.shape, np.float32)
-        given, confidence = estimates > 0, np.zeros(len(estimates), np.float32)
-        for own in (held_out.folds == number for number in np.unique(held_out.folds)):
-            without = calibration
-            # Today's fit would say nothing of the confidences of a model that had another.
-            if calibration.commonest is not None:
-                without = self._fitted(calibration, held_out.of_rows(~own))
-            estimates[own] = without.estimates(held_out.scores[own], held_out.error_cues)
-            given[own], confidence[own], *_ = without.decide(estimates[own])
-        return [own[held_out.is_evidence] for own in (estimates, given, confidence)]
+        estimates = calibration.estimates(held_out.scores, held_out.error_cues).numpy()
+        given, confidence = (part.numpy() for part in calibration.decide(estimates)[:2])
+        # Today's fit would say nothing of the confidences of a model that had another.
+        folds = [] if calibration.commonest is None else held_out.cross_fits()
+        for teaching, tried in folds:
+            without = self._fitted(calibration, held_out.of_rows(teaching))
+            cases = held_out.of_rows(tried)
+            estimates[tried] = without.estimates(cases.scores, cases.error_cues)
+            given[tried], confidence[tried], *_ = without.decide(estimates[tried])
+        return [values[held_out.is_evidence] for values in (estimates, given, confidence)]
 
     def _with_wishes(
         self, calibration: Any, estimates: np.ndarray, fair: HeldOut, flags: Mapping[str, Any]
     ) -> Any:
-        """With the costs, the recalls and the share that the flags ask for."""
-        costs, share = self._costs(flags), flags.get("review_share")
+        """Adds the costs, the recalls and the share that the flags ask for."""
+        costs, share = self._costs(flags), share_to_flag(flags)
         recalls = recall_targets(flags.get("target_recall", ()), self.classes)
-        calibration = replace(calibration, costs=costs, review_share=share, target_recall=recalls)
-        decision, bars = calibration.decide(estimates), [REVIEW_EVERYTHING] * self.outputs
-        for at, wanted in ((self._positions[name], own) for name, own in recalls.items()):
-            own = fair.truth.targets[:, at] > 0
-            named = decision.given.numpy()[own, at]
-            bars[at] = recall_bar(
-                estimates[own, at], named, fair.groups[own], 1 - (1 - wanted) / fair.growth
-            )
+        calibration = replace(calibration, costs=costs, target_recall=recalls)
+        given = calibration.decide(estimates).given.numpy()
+        bars = [REVIEW_EVERYTHING] * self.outputs
+        for name, wanted in recalls.items():
+            at = self._positions[name]
+            rows = fair.truth.targets[:, at] > 0
+            needed = 1 - (1 - wanted) / fair.growth
+            bars[at] = recall_bar(estimates[rows, at], given[rows, at], fair.groups[rows], needed)
         calibration = replace(calibration, recall_bars=bars if recalls else ())
-        if not (costs or share):
+        if not costs and share is None:
             return calibration
         if len(estimates) < _LEAST_CASES:
-            return replace(calibration, flag_above=FLAG_ALL)
-        if not share:
+            return replace(calibration, flag_above=FLAG_ALL, **budget_fields(flags, np.zeros(0)))
+        if share is None:
             return replace(calibration, flag_above=0.0)
-        # Those that a recall flags take their part of the share first.
-        for_recall = replace(calibration, flag_above=-FLAG_ALL).decide(estimates).unsure
-        priority = np.where(for_recall, -FLAG_ALL, decision.priority)
-        return replace(
-            calibration, flag_above=float(np.quantile(priority, 1 - share, method="lower"))
-        )
+        # A share is of the priorities that will be served, and a recall takes its part first.
+        served = calibration.estimates(fair.scores, fair.error_cues)
+        for_recall = replace(calibration, flag_above=-FLAG_ALL).decide(served)
+        flagged_anyway = np.maximum(fair.flagged_anyway, for_recall.unsure.numpy())
+        threshold = priority_threshold(for_recall.priority.numpy(), flagged_anyway, share)
+        return replace(calibration, flag_above=threshold, **budget_fields(flags, flagged_anyway))
 
     def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
         estimates = np.tile(calibration.prior, (count, 1))
@@ -269,8 +271,11 @@ class LabelTask(Task):
         }
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
-        given = {label_key(name) for name in answered.split(LABEL_SEPARATOR) if name != NO_LABELS}
-        return given == set(map(label_key, records.entries[bag].labels or ()))
+        """A spreadsheet may have respelt the answer, as 1 for 01."""
+        given = [name for name in answered.split(LABEL_SEPARATOR) if name != NO_LABELS]
+        classes = matching_classes(given, records.description.classes)
+        keys = {label_key(classes.get(name, name)) for name in given}
+        return keys == set(map(label_key, records.entries[bag].labels or ()))
 
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """A bag is right when all its labels are."""

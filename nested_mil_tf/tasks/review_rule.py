@@ -8,8 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Answers, passing_share
+from nested_mil_tf.tasks.review_budget import ReviewBudget
 from tf_records.errors import InputError
-from tf_records.sources.names import label_key, listing
+from tf_records.sources.class_spellings import matching_classes
+from tf_records.sources.names import listing
 from tf_records.sources.tables.typed_numbers import readings
 
 USUAL_TARGET = 0.95
@@ -19,14 +21,13 @@ _MOST_RUNGS, _MOST_CLASSES_SAID = 5, 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReviewRule:
+class ReviewRule(ReviewBudget):
     target_accuracy: float
     review_below: float = REVIEW_EVERYTHING
     """The confidence that keeps the target."""
     flag_above: float | None = None
     """With costs or a share, this priority decides, and `review_below` is only to compare with."""
     costs: Mapping[str, Any] | None = None
-    review_share: float | None = None
     target_recall: Mapping[str, float] = field(default_factory=dict)
     recall_bars: Sequence[float] = ()
     """By class: a case that is not given it is flagged from this probability of it on."""
@@ -56,9 +57,9 @@ class ReviewRule:
 
     def summary(self) -> Iterator[str]:
         if self.outlook.get("share"):
-            aim = f", for a target of {100 * self.target_accuracy:g}%" * bool(self.promised)
+            aim = f", for a target of {100 * self.target_accuracy:g}%" if self.promised else ""
             yield (
-                f"{self.outlook['share']:.0%} of the held-out cases would pass without review, and "
+                f"{self.outlook['share']:.0%} of the held-out answers are sure enough, and "
                 f"{self.outlook['accuracy']:.1%} of those were right{aim}."
             )
             missed = sorted(self.outlook["missed"].items(), key=lambda pair: -pair[1])
@@ -119,14 +120,13 @@ def ladder(answers: Answers, target: float, of_a_guess: float) -> list[list[floa
 def recall_targets(typed: Sequence[str], classes: Sequence[str]) -> dict[str, float]:
     targets: dict[str, float] = {}
     for item in typed:
-        names = {label_key(name): name for name in classes}
         name, _, number = item.rpartition(":")
-        if label_key(name) not in names:
+        if (found := matching_classes([name], classes).get(name)) is None:
             raise InputError(
                 f"--target_recall={item} names no class. Write CLASS:SHARE, with one of "
                 f"{listing(classes, 20)}."
             )
         share = readings(number).get(".", 0)
-        if not 0 < share < 1 or targets.setdefault(names[label_key(name)], share) != share:
+        if not 0 < share < 1 or targets.setdefault(found, share) != share:
             raise InputError(f"--target_recall={item}: give each class one share, such as 0.9.")
     return targets

@@ -75,7 +75,8 @@ def test_each_case_gets_its_reasons_and_its_evidence(made, week, tmp_path):
     rows = by_case(tmp_path / "out.csv")
     assert [rows[case]["review_reason"] for case in ("ordinary", "003")] == ["", ""]
     reused = {case: row["reused_from"] for case, row in rows.items() if row["reused_from"]}
-    assert reused == {"from training": "004", "from this week": "ordinary"}
+    # The test case 015 has the very same junk.
+    assert reused == {"from training": "004", "from this week": "ordinary", "with junk": "015"}
     assert rows["from training"]["review_reason"] == "reused_photo"
     assert "unfamiliar_case" in rows["with junk"]["review_reason"]
     assert {case: row["ask_for"] for case, row in rows.items() if row["ask_for"]} == {
