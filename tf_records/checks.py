@@ -11,6 +11,7 @@ from tf_records import storage
 from tf_records.amounts import amount_text, wild_outliers
 from tf_records.bag import SPLITS, Split
 from tf_records.column_checks import column_warnings
+from tf_records.date_checks import date_warnings
 from tf_records.groups import stock_photos
 from tf_records.records import REJECTIONS_FILE, Entry, Records, added_name
 from tf_records.spreadsheet import csv_rows
@@ -50,7 +51,6 @@ def data_warnings(records: Records) -> list[str]:
         f"one that {len(bags):,} cases have, such as {bags[0].id!r}" for bags in _stock(records)
     ]
     wild = [f"{entry.id!r} ({amount_text(entry.value or 0)})" for entry in _wild_cases(records)]
-    undated = sum(not entry.date for entry in records.entries) if description.dates else 0
     target = "an amount" if description.value_name else "a label"
     is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
 
@@ -72,11 +72,11 @@ def data_warnings(records: Records) -> list[str]:
         absent and f"No training case has these classes, so they can't be learnt: {some(absent)}.",
         tiny and f"Classes with fewer than {_TINY_CLASS} training cases: {some(tiny)}.",
         unlabelled and f"Cases without {target}, left out of training and metrics: {unlabelled:,}.",
-        undated and f"Cases without a date, which count as the earliest: {undated:,}.",
         wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
         description.rejected_photos and _rejections_warning(records),
     ]
-    return [*(warning for warning in found if isinstance(warning, str)), *column_warnings(records)]
+    warnings = [warning for warning in found if isinstance(warning, str)]
+    return [*warnings, *date_warnings(records), *column_warnings(records)]
 
 
 def write_warning_lists(records: Records) -> None:
@@ -99,6 +99,11 @@ def write_warning_lists(records: Records) -> None:
         [f"a case without {target}", entry.id, entry.split, "", ""]
         for entry in records.entries
         if not (entry.has_target or records.description.class_descriptions)
+    ]
+    rows += [
+        ["unused, to keep the test later than training", entry.id, entry.split, "", ""]
+        for entry in records.entries
+        if entry.split == "unused"
     ]
     path = storage.join(records.folder, WARNINGS_FILE)
     if rows:
@@ -150,6 +155,8 @@ def _photos_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
     holders: dict[str, list[int]] = defaultdict(list)
     stock = stock_photos(records.entries)
     for position, entry in enumerate(records.entries):
+        if entry.split == "unused":
+            continue
         for digest in set(entry.photo_hashes) - stock:
             holders[digest].append(position)
     pairs = set[tuple[int, int]]()

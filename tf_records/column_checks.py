@@ -67,7 +67,9 @@ def with_only(records: Records, columns: Iterable[Column]) -> Records:
     """As a model of these columns sees them. The stored records stay as they are."""
     keys, narrowed = {column_key(column.name) for column in columns}, copy(records)
     kept = [own for own in records.description.columns if column_key(own.name) in keys]
-    narrowed.description = replace(records.description, columns=kept)
+    dropped = [column.name for column in records.description.columns if column not in kept]
+    ignored = [*records.description.ignored_columns, *dropped]
+    narrowed.description = replace(records.description, columns=kept, ignored_columns=ignored)
     return narrowed
 
 

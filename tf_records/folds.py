@@ -1,6 +1,12 @@
-"""Folds that keep each group together: stratified, or forward in time."""
+"""Folds that keep each group together: stratified, or forward in time.
+
+This file alone says which rows may teach which: never one of the same group, and with dates never
+one of a later period.
+"""
 
 import warnings
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,13 +14,18 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from tf_records.records import Records
-from tf_records.splits import shares_before
+from tf_records.splits import HELD_OUT_SHARE
+from tf_records.time_order import best_cut, moments, shares_before
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The bags to train on, and the bags held out."""
 
 FOLDS = 5
 _MOST_QUANTILES = 10
+# Of the cases. If whole dates leave fewer than this to hold out, a date is divided among periods.
+_LEAST_HELD_OUT_SHARE = 0.25
+# Of the earlier rows: those that one fold may lose because their groups are held out in it.
+_MOST_LOST_SHARE = 1 / 3
 
 
 def group_count(records: Records, bags: np.ndarray) -> int:
@@ -24,11 +35,11 @@ def group_count(records: Records, bags: np.ndarray) -> int:
 def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> list[Fold]:
     """Holds each of `bags` out once. A fold has its share of every class, or quantile.
 
-    Dated bags are cut into periods, and each but the first is held out from those before it. The
-    latest comes first, so that the first fold always has all the bags.
+    Dated bags are cut into periods instead, and get `_forward_folds`, which hold only some out.
     """
     if (periods := _periods(records, bags, count + 1)) is not None:
-        return [(bags[periods < own], bags[periods == own]) for own in np.unique(periods)[:0:-1]]
+        forward = _forward_folds(periods, records.group_numbers[bags])
+        return [(bags[train], bags[held_out]) for train, held_out in forward]
     if records.description.value_name:
         strata = _quantiles(records.values(bags), min(_MOST_QUANTILES, len(bags) // count))
     else:
@@ -42,14 +53,40 @@ def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> lis
     return [(bags[train], bags[held_out]) for train, held_out in folds if len(held_out)]
 
 
+def validation_split(records: Records, bags: np.ndarray, count: int, seed: int) -> Fold:
+    """Divides all `bags` in two, by whether the first of `count` folds holds their group out."""
+    held_out = make_folds(records, bags, count, seed)[0][1]
+    is_validation = np.isin(records.group_numbers[bags], records.group_numbers[held_out])
+    return bags[~is_validation], bags[is_validation]
+
+
+def single_fold(records: Records, split: Fold) -> Fold:
+    """Returns the split itself, or if it would hold out earlier bags than it trains on, a cut."""
+    train, validation = split
+    if records.dates is None or not len(validation):
+        return split
+    is_stated = records.description.source_names_splits and all(
+        records.entries[bag].split == "validation" for bag in validation
+    )
+    latest_taught = max(records.dates[train[records.fair(train)]], default="")
+    if is_stated or latest_taught <= min(records.dates[validation]):
+        return split
+    bags = np.sort(np.concatenate(split))
+    is_fair, wanted = records.fair(bags), max(round(HELD_OUT_SHARE * len(bags)), 1)
+    cut = best_cut(records.dates[bags], _shuffled_groups(records, bags), wanted, is_fair, ~is_fair)
+    return bags[cut.teaches], bags[cut.is_held_out]
+
+
 @dataclass(frozen=True)
 class Folds:
     """One dealing of bags into folds, for all that is fitted beside the networks."""
 
     numbers: np.ndarray
-    """For every bag of the records; -1 if it was not dealt. A group has one."""
+    """For every bag of the records; -1 if it was not dealt. Without dates, a group has one."""
     is_forward: bool
     """The numbers are then periods, and a fold learns only from earlier ones."""
+    groups: np.ndarray | None = None
+    """For every bag of the records. By default each is its own."""
 
     @classmethod
     def of(cls, records: Records, bags: np.ndarray, seed: int) -> Self:
@@ -57,17 +94,37 @@ class Folds:
         periods = _periods(records, bags, count + 1)
         numbers[bags] = 0 if periods is None else periods
         if periods is None and count > 1:
-            for number, (_, own) in enumerate(make_folds(records, bags, count, seed)):
-                numbers[own] = number
-        return cls(numbers, periods is not None)
+            for number, (_, held_out) in enumerate(make_folds(records, bags, count, seed)):
+                numbers[held_out] = number
+        return cls(numbers, periods is not None, records.group_numbers)
 
-    def of_rows(self, owners: np.ndarray, scored: int | None = None) -> list[Fold]:
-        """As `row_folds`, for rows that belong to these bags."""
+    def of_rows(
+        self, owners: np.ndarray, scored: int | None = None, wanted: np.ndarray | None = None
+    ) -> list[Fold]:
+        """Returns the folds for a model, as positions among rows that belong to these bags.
+
+        `scored` is as in `row_folds`. Forward in time, only some of a group's bags are held out,
+        and `wanted` bags come first.
+        """
         numbers = self.numbers[owners]
-        folds = row_folds(numbers, scored)
         if not self.is_forward:
-            return folds
-        return [(np.flatnonzero(numbers < numbers[own[0]]), own) for _, own in folds[:0:-1]]
+            return row_folds(numbers, scored)
+        is_wanted = None if wanted is None else np.isin(owners, wanted)
+        folds = _forward_folds(numbers, self._groups_of(owners), is_wanted)
+        limit = len(owners) if scored is None else scored
+        return [(train, held_out[held_out < limit]) for train, held_out in folds]
+
+    def of_held_out(self, owners: np.ndarray) -> list[Fold]:
+        """Returns the `held_out_folds` of rows that belong to these bags."""
+        return held_out_folds(self.numbers[owners], self._groups_of(owners), self.is_forward)
+
+    def _groups_of(self, owners: np.ndarray) -> np.ndarray:
+        return owners if self.groups is None else self.groups[owners]
+
+
+def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Returns, in order, all that these folds hold out."""
+    return np.sort(np.concatenate([np.zeros(0, int), *(held_out for _, held_out in folds)]))
 
 
 def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
@@ -105,20 +162,67 @@ def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) ->
     return folds
 
 
+def _forward_folds(
+    periods: np.ndarray, groups: np.ndarray, is_wanted: np.ndarray | None = None
+) -> list[Fold]:
+    """Holds out each period but the first, latest first, from the earlier rows of other groups."""
+    if not len(periods):
+        return []
+    is_held_out = _held_out_in_one_period(periods, groups)
+    if is_wanted is not None:
+        is_held_out = np.where(np.isin(groups, groups[is_wanted]), is_wanted, is_held_out)
+    folds = []
+    for period in np.unique(periods)[:0:-1]:
+        rows, is_earlier = np.flatnonzero(is_held_out & (periods == period)), periods < period
+        lost_share = np.isin(groups[is_earlier], groups[rows]).mean()
+        count = max(int(np.ceil(lost_share / _MOST_LOST_SHARE)), 1)
+        parts = np.unique(groups[rows], return_inverse=True)[1] % count
+        folds += [_apart(is_earlier, rows[parts == part], groups) for part in np.unique(parts)]
+    return [(train, held_out) for train, held_out in folds if len(train)]
+
+
+def _held_out_in_one_period(periods: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Marks each group's rows in one of its periods, so that the periods get about equally many.
+
+    Holding a group out of every period would leave nothing to learn from, if groups last long.
+    """
+    choices: dict[int, list[int]] = defaultdict(list)
+    is_later = periods > periods.min()
+    pairs = np.unique(np.column_stack([groups, periods])[is_later], axis=0)
+    for group, period in pairs[::-1].tolist():
+        choices[group].append(period)
+    chosen: dict[int, int] = {}
+    taken: Counter[int] = Counter()
+    for group in sorted(choices, key=lambda group: len(choices[group])):
+        chosen[group] = min(choices[group], key=taken.__getitem__)
+        taken[chosen[group]] += 1
+    return is_later & (periods == [chosen.get(group, -1) for group in groups.tolist()])
+
+
 def _apart(may_teach: np.ndarray, held_out: np.ndarray, groups: np.ndarray) -> Fold:
     """Returns the fold that holds these rows out, and learns from no row of their groups."""
     return np.flatnonzero(may_teach & ~np.isin(groups, groups[held_out])), held_out
 
 
 def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
-    """Of about equal size, by each group's latest date. None without two of them."""
-    if records.dates is None or not len(bags):
+    """Numbers up to `count` periods of about equal size. None if they would give no fold."""
+    if records.dates is None or len(set(records.dates[bags])) < 2:
         return None
-    groups = records.group_numbers[bags].tolist()
-    latest = dict(sorted(zip(groups, records.dates[bags], strict=True)))
-    dates = [latest[group] for group in groups]
+    dates = records.dates[bags]
     periods = (shares_before(dates, dates) * count).astype(int)
-    return periods if np.ptp(periods) else None
+    # The first period is all that the second learns from, so it must not be tiny.
+    first = np.sort(periods)[len(periods) // (2 * count)]
+    periods = np.maximum(periods, first)
+    if np.mean(periods > first) < _LEAST_HELD_OUT_SHARE:
+        times = moments(dates, _shuffled_groups(records, bags))
+        periods = (shares_before(times, times) * count).astype(int)
+    return periods if _forward_folds(periods, records.group_numbers[bags]) else None
+
+
+def _shuffled_groups(records: Records, bags: np.ndarray) -> np.ndarray:
+    """Numbers the groups in no meaningful order, since ids are often sorted by class."""
+    numbers = np.unique(records.group_numbers[bags], return_inverse=True)[1]
+    return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers]
 
 
 def _rarest_classes(targets: np.ndarray) -> np.ndarray:

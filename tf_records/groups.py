@@ -35,7 +35,7 @@ def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[G
     own = list(map(stated_group, bags))
     splits: dict[Group, set[str]] = {group: set() for group in own}
     for bag, group in zip(bags, own, strict=True):
-        if bag.split and not across_splits:
+        if bag.split and bag.split != "unused" and not across_splits:
             splits[group].add(bag.split)
     most = max(_ALWAYS_JOINED, _LARGEST_SHARE * len(splits))
     leaders = {group: group for group in own}

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.records import Entry
 from tf_records.reviews import Review, review_in
+from tf_records.time_order import Cut, best_cut
 
 HELD_OUT_SHARE = 0.15
 
@@ -59,7 +60,7 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
 
     Stated validation and test bags stay. The others go by a hash of their group, so adding bags
     moves none, unless they share a photo, a class would be missing from training or a split would
-    be empty. Of dated bags, the latest are held out. Reviewed bags go where their review says.
+    be empty. Reviewed bags go where their review says. Dated bags go `_by_date`.
     """
     stated = {bag.split for bag in bags}
     to_make: list[Split] = [] if "validation" in stated else ["validation"]
@@ -68,6 +69,9 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
 
     groups = _grouped(bags)
     splits = {group: _stated_split(group.name, members) for group, members in groups.items()}
+    if _have_dates(bags):
+        fixed = {group: split for group, split in splits.items() if split != "train"}
+        return _by_date(groups, fixed, {}, to_make)
     places = _places(groups, to_make)
     for group, members in groups.items():
         if splits[group] == "train" and (reviewed := _reviewed_split(members)):
@@ -108,13 +112,17 @@ def added_splits(
 
     An earlier bag keeps its split, and gives it to new bags of its group. The others go as
     `assign_splits` would send them, and a new class's first group is trained on. But a dated bag
-    moves towards training as later ones come, and one that was `unlabelled` goes by its review.
+    joins training as later ones come, and one that was `unlabelled` goes by its review.
     """
     before = {bag.id: bag.split for bag in earlier}
     trained = {name for bag in earlier if bag.split == "train" for name in bag.classes}
     to_make: list[Split] = ["validation", "test"] if makes_test else ["validation"]
     groups = _grouped([*earlier, *(bag for bag in bags if bag.id not in before)])
-    places, is_dated = _places(groups, to_make), any(bag.date for bag in (*bags, *earlier))
+    if _have_dates([bag for members in groups.values() for bag in members]):
+        labelled = {name: split for name, split in before.items() if name not in unlabelled}
+        dated = _by_date(groups, _fixed_splits(groups, before, to_make), labelled, to_make)
+        return {name: split for name, split in dated.items() if before.get(name) != split}
+    places = _places(groups, to_make)
     splits: dict[str, Split] = {}
     for group, members in sorted(groups.items()):
         split, reviewed = _stated_split(group.name, members), _reviewed_split(members)
@@ -125,11 +133,108 @@ def added_splits(
             split = reviewed if classes <= trained else "train"
         elif is_free and not known and classes <= trained:
             split = places[group].split
-        elif is_free and is_dated and reviewed != "test":
-            split = min(split, places[group].split, key=SPLITS.index)
         trained |= classes if split == "train" else set()
         splits |= {bag.id: split for bag in members if before.get(bag.id) != split}
     return splits
+
+
+def _have_dates(bags: Sequence[BagOutline]) -> bool:
+    """Whether dates can order the labelled bags. A bag without one counts as the earliest."""
+    return len({bag.date or "" for bag in bags if bag.classes and not bag.review}) > 1
+
+
+def _fixed_splits(
+    groups: Mapping[Group, Sequence[BagOutline]], known: Collection[str], to_make: Sequence[Split]
+) -> dict[Group, Split]:
+    """Returns the splits that the source has stated for groups, and that an append leaves alone."""
+    fixed: dict[Group, Split] = {}
+    for group, members in groups.items():
+        split = _stated_split(group.name, members)
+        was_made = split in to_make and any(bag.id in known for bag in members)
+        if split != "train" and not was_made:
+            fixed[group] = split
+    return fixed
+
+
+def _by_date(
+    groups: Mapping[Group, Sequence[BagOutline]],
+    fixed: Mapping[Group, Split],
+    before: Mapping[str, Split | None],
+    to_make: Sequence[Split],
+) -> dict[str, Split]:
+    """Returns each bag's split. The test is later than the rest, and shares no group with it.
+
+    A bag that would break either rule is "unused". One that a model may have learnt from, as its
+    split `before` says, is never held out again.
+    """
+    splits = {bag.id: split for group, split in fixed.items() for bag in groups[group]}
+    free = {group: members for group, members in groups.items() if group not in fixed}
+    counted = sum(bool(bag.classes and not bag.review) for group in free for bag in free[group])
+    wanted = max(round(HELD_OUT_SHARE * counted), 1)
+    learnt = {name for name, split in before.items() if split in ("train", "validation")}
+
+    if "test" in to_make:
+        for bag, _, teaches, is_held_out in _sides(free, wanted, learnt):
+            if not teaches:
+                splits[bag.id] = "test" if is_held_out else "unused"
+    else:
+        for members in free.values():
+            is_new = learnt.isdisjoint(bag.id for bag in members)
+            if is_new and _reviewed_split(members) == "test":
+                splits |= {bag.id: "test" for bag in members}
+
+    rest = {group: [bag for bag in free[group] if bag.id not in splits] for group in free}
+    validation: set[Group] = set()
+    if "validation" in to_make:
+        trained = {name for name, split in before.items() if split == "train"}
+        sides = _sides(rest, wanted, trained)
+        validation = {side.group for side in sides if side.is_held_out}
+    for group, members in rest.items():
+        splits |= {bag.id: "validation" if group in validation else "train" for bag in members}
+    return splits
+
+
+class _Side(NamedTuple):
+    bag: BagOutline
+    group: Group
+    teaches: bool
+    is_held_out: bool
+
+
+def _sides(
+    groups: Mapping[Group, Sequence[BagOutline]], wanted: int, learnt: Collection[str]
+) -> list[_Side]:
+    """Cuts the bags in time. The `learnt`, the picked and one of each class always teach."""
+    ordered = sorted(groups, key=lambda group: (-_position(group.name), group))
+    bags = [bag for group in ordered for bag in groups[group]]
+    if not bags:
+        return []
+    numbers = np.repeat(np.arange(len(ordered)), [len(groups[group]) for group in ordered])
+    is_spot_check = [bool(bag.review and bag.review.is_spot_check) for bag in bags]
+    is_picked = np.array([bool(bag.review) for bag in bags]) & ~np.array(is_spot_check)
+    dates = np.array([bag.date or "" for bag in bags])
+    # A spot check is of a case that came after the model, so it is recent even without a date.
+    dates[(dates == "") & is_spot_check] = max(dates)
+    counts = np.array([bool(bag.classes and not bag.review) for bag in bags])
+    must_teach = is_picked | [bag.id in learnt for bag in bags]
+
+    cut = best_cut(dates, numbers, wanted, counts, must_teach)
+    while untaught := _firsts_of_untaught_classes(bags, dates, cut):
+        must_teach[untaught] = True
+        cut = best_cut(dates, numbers, wanted, counts, must_teach)
+    return list(map(_Side, bags, (ordered[number] for number in numbers), *cut))
+
+
+def _firsts_of_untaught_classes(
+    bags: Sequence[BagOutline], dates: np.ndarray, cut: Cut
+) -> list[int]:
+    taught = {name for at in np.flatnonzero(cut.teaches).tolist() for name in bags[at].classes}
+    firsts = []
+    for at in np.argsort(dates, kind="stable").tolist():
+        if not taught.issuperset(bags[at].classes):
+            taught.update(bags[at].classes)
+            firsts.append(at)
+    return firsts
 
 
 def _reviewed_split(members: Sequence[BagOutline]) -> Split | None:
@@ -147,23 +252,11 @@ def _places(
     groups: Mapping[Group, Sequence[BagOutline]], to_make: Sequence[Split]
 ) -> dict[Group, _Place]:
     positions = {group: _position(group.name) for group in groups}
-    dates = {group: max(bag.date or "" for bag in own) for group, own in groups.items()}
-    members = ((group, bag) for group, own in groups.items() for bag in own)
-    counted = [dates[group] for group, bag in members if bag.classes and not bag.review]
-    if len(set(counted)) > 1:
-        positions = dict(zip(dates, 1 - shares_before(list(dates.values()), counted), strict=True))
-        to_make = to_make[::-1]
     bands: list[Split] = [*to_make, "train"]
     return {
         group: _Place(own, group, bands[min(int(own / HELD_OUT_SHARE), len(to_make))])
         for group, own in positions.items()
     }
-
-
-def shares_before(dates: Any, among: Any) -> np.ndarray:
-    """For each date, the share of `among` that is earlier. Those of the same day count half."""
-    ranked = np.sort(among)
-    return (ranked.searchsorted(dates) + ranked.searchsorted(dates, "right")) / (2 * len(ranked))
 
 
 def _grouped(bags: Sequence[BagOutline]) -> dict[Group, list[BagOutline]]:
@@ -180,7 +273,7 @@ def _position(name: str) -> float:
 
 
 def _stated_split(name: str, members: Sequence[BagOutline]) -> Split:
-    stated = {bag.split: bag.id for bag in members if bag.split}
+    stated = {bag.split: bag.id for bag in members if bag.split and bag.split != "unused"}
     if len(stated) > 1:
         where = " and ".join(f"case {bag!r} in {split}" for split, bag in stated.items())
         raise InputError(

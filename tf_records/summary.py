@@ -1,14 +1,14 @@
 """What `records` and `inspect` print."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from tf_records import storage
 from tf_records.amounts import amount_text
-from tf_records.bag import NO_LABELS, SPLITS, Question
+from tf_records.bag import NO_LABELS, SPLITS, Question, Split
 from tf_records.layouts import default_slots
 from tf_records.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.records import Records, configuration_name
@@ -20,7 +20,7 @@ _PERCENTILES = {"least": 0, "5%": 5, "25%": 25, "median": 50, "75%": 75, "95%": 
 def headline(records: Records) -> str:
     description = records.description
     splits = [entry.split for entry in records.entries]
-    by_split = ", ".join(f"{splits.count(split):,} {split}" for split in SPLITS)
+    by_split = ", ".join(f"{splits.count(split):,} {split}" for split in _shown(splits))
     kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
     target = "; ".join(map(_asked, description.questions))
     line = (
@@ -41,6 +41,10 @@ def headline(records: Records) -> str:
     ):
         line += f"; {count:,} grouped with a case that they share a photo with"
     return line
+
+
+def _shown(splits: Collection[str]) -> list[Split]:
+    return [*SPLITS, "unused"] if "unused" in splits else list(SPLITS)
 
 
 def _asked(own: Question) -> str:
@@ -105,7 +109,7 @@ def _classes(records: Records) -> tuple[str, pd.DataFrame]:
 
 def _amounts(records: Records) -> tuple[str, pd.DataFrame]:
     table = {}
-    for split in SPLITS:
+    for split in _shown([entry.split for entry in records.entries]):
         values = records.values(records.labelled(split))
         unknown = sum(entry.split == split for entry in records.entries) - len(values)
         table[split] = [f"{len(values):,}", f"{unknown:,}"] + [
@@ -128,5 +132,5 @@ def _columns(records: Records) -> pd.DataFrame:
 
 def _by_split(pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
     counts = pd.DataFrame(pairs).value_counts().unstack(fill_value=0)
-    counts = counts.reindex(columns=list(SPLITS), fill_value=0).rename_axis(None, axis=0)
+    counts = counts.reindex(columns=_shown(counts.columns), fill_value=0).rename_axis(None, axis=0)
     return counts.rename_axis(None, axis=1).sort_values("train", ascending=False, kind="stable")

@@ -1,7 +1,7 @@
 """A Gaussian-kernel model: linear in a row, and in how near it is to some averages of cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,10 @@ class KernelModel:
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         scores = _nearness(features, self._landmarks, self.sharpness) @ self.weights + self.bias
         return scores + tf.matmul(features, self.slopes) if len(self.slopes) else scores
+
+    def scaled(self, factor: np.float32, offsets: np.ndarray) -> "KernelModel":
+        weights, slopes = self.weights * factor, self.slopes * factor
+        return replace(self, weights=weights, slopes=slopes, bias=self.bias * factor + offsets)
 
 
 def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.ndarray:

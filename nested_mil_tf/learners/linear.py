@@ -32,6 +32,9 @@ class Linear:
             return tf.tile(self.bias[None], [tf.shape(features)[0], 1])
         return tf.matmul(features, self.kernel) + self.bias
 
+    def scaled(self, factor: np.float32, offsets: np.ndarray) -> "Linear":
+        return Linear(self.kernel * factor, self.bias * factor + offsets)
+
 
 def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> Fit[Linear]:
     """The penalty is chosen on rough solutions, from which the final ones then start."""

@@ -27,8 +27,8 @@ class Tagger:
     linear: Linear
     accuracy: float | None
     """On tagged photos that it did not train on."""
-    without_fold: Mapping[int, Linear] = field(default_factory=dict)
-    """Only while training."""
+    without_bag: Mapping[int, Linear] = field(default_factory=dict)
+    """Only while training: for each bag, a model that never saw it."""
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """Each photo's sub-bag, int32 [photos]."""

@@ -1,7 +1,7 @@
 """Boosted trees for any task, as arrays that a graph can walk."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.objective import Objective
-from tf_records.folds import Fold
+from tf_records.folds import Fold, held_out_rows
 
 _DEPTH = 5
 _NODES = 2 ** (_DEPTH + 1) - 1
@@ -52,6 +52,9 @@ class Trees:
         leaves = tf.gather(self.values.reshape(count * nodes, -1), at)
         return tf.reduce_sum(leaves, axis=1) + self.bias
 
+    def scaled(self, factor: np.float32, offsets: np.ndarray) -> "Trees":
+        return replace(self, values=self.values * factor, bias=self.bias * factor + offsets)
+
 
 def fit_trees(
     features: np.ndarray, objective: Objective, folds: Sequence[Fold], seed: int = 0
@@ -59,7 +62,7 @@ def fit_trees(
     """Trees are added while the held-out rows gain."""
     features, prior = _at_least_one(features).numpy(), objective.prior()
     scores = np.tile(prior, (len(features), 1))
-    held_out = np.concatenate([np.zeros(0, int), *(fold[1] for fold in folds)])
+    held_out = held_out_rows(folds)
     growing = [_boosted(features[own], objective.of_rows(own), prior, seed) for own, _ in folds]
     best_loss, best_rounds, best_scores = np.inf, 1, scores.copy()
     for rounds in range(1, _MOST_ROUNDS + 1) if folds else ():

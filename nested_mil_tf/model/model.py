@@ -23,6 +23,7 @@ from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import Blueprint
 from nested_mil_tf.model.interface import Target
+from nested_mil_tf.stored import FORMAT_VERSION
 from nested_mil_tf.stored.weights import Arrays
 from nested_mil_tf.tasks import Task
 from tf_records.description import Description
@@ -56,6 +57,9 @@ class Model:
     copy_bar: float | None = None
     untagged_calibration: Any = None
     """For cases with a photo that the tagger gave its view."""
+    id: str = ""
+    """Of the whole model, with all its targets. Only a stored model has one."""
+    format_version: int = FORMAT_VERSION
 
     @cached_property
     def target(self) -> Target:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cache
 from typing import Any
 
@@ -103,7 +103,8 @@ def save_model(model: Model, run: RunFolder) -> None:
 def load_models(run: RunFolder) -> list[Model]:
     """One a target."""
     load_backbone = cache(Backbone.load)
-    return [load_model(own, load_backbone) for own in run.by_target]
+    models = [load_model(folder, load_backbone) for folder in run.by_target]
+    return [replace(model, id=run.model_id) for model in models]
 
 
 def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) -> Model:
@@ -114,6 +115,7 @@ def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) ->
     def backbone(stem: str | None) -> Backbone | None:
         return load_backbone(run.backbone_file(stem)) if stem else None
 
+    format_version = stored.get("format_version", 1)
     if "format_version" not in stored:
         stored = version_1.model(stored, backbone)
     data = Description.from_json(stored["data"])
@@ -159,6 +161,7 @@ def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) ->
         tagger,
         copy_bar=stored.get("copy_bar"),
         untagged_calibration=untagged and _calibration(task, untagged),
+        format_version=format_version,
         **screening,
     )
 

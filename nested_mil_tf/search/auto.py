@@ -31,7 +31,7 @@ def auto_recipe(runner: TrialRunner, asked: Design, options: TrainOptions, clock
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         folds = search_folds(runner.records, split, plan.folds, asked.seed)
-        search = Search(runner, prefix, folds, on_usable is not None)
+        search = Search(runner, prefix, folds, on_usable is not None, split=split)
         best = _best_encoder(search, clock, start, on_usable)
         # The variations were chosen for the first design, with regions or without.
         if not _is_solved(best) and bool(best.design.square_side) == bool(start.square_side):

@@ -1,10 +1,13 @@
 """Fitting the models of a case's columns: a linear one, trees, and one that sees photos too."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from nested_mil_tf.features.columns import ColumnEncoder
+from nested_mil_tf.learners.base import Fit, Learner
+from nested_mil_tf.learners.forward import Fitted, as_of_each_fold
 from nested_mil_tf.learners.kernel import averaged_landmarks, fit_kernel
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
@@ -14,6 +17,7 @@ from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
 from nested_mil_tf.stored import FEWEST_CASES
+from tf_records.folds import held_out_rows
 
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
 
@@ -23,6 +27,8 @@ class FittedExperts:
     experts: Experts
     held_out_scores: list[np.ndarray]
     """Each expert's [bags, outputs], by models that did not train on the bag."""
+    is_scored: np.ndarray
+    """Marks the bags that have such scores. Forward in time, not all do."""
     summary: np.ndarray | None
     """Of each bag's instances, for the joint model."""
 
@@ -39,22 +45,28 @@ def fit_experts(
     rows = encoder.read(np.concatenate([cells, blanked]))
     objective = objective.of_rows(np.tile(np.arange(count), 2))
     objective = replace(objective, weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count))
-    folds = runner.workspace.folds.of_rows(np.tile(bags, 2), scored=count)
+    dealt = runner.workspace.folds
+    folds = dealt.of_rows(np.tile(bags, 2), scored=count, wanted=photos.held_out)
+    is_scored = np.isin(np.arange(count), held_out_rows(folds)) | (not dealt.is_forward)
+
+    def fit(learner: Learner[Fitted], features: np.ndarray) -> Fit[Fitted]:
+        in_order = as_of_each_fold(learner) if dealt.is_forward else learner
+        return in_order(features, objective, folds)
 
     features = encoder.features(rows).numpy()
-    linear, linear_scores, _ = fit_linear(features, objective, folds)
-    trees, tree_scores, _ = fit_trees(encoder.for_trees(rows).numpy(), objective, folds, seed)
+    linear, linear_scores, _ = fit(fit_linear, features)
+    trees, tree_scores, _ = fit(partial(fit_trees, seed=seed), encoder.for_trees(rows).numpy())
     experts, scores = Experts(encoder, linear, trees), [linear_scores[:count], tree_scores[:count]]
     # A backbone that learnt from these bags would flatter the joint model.
     encoders = [runner.encoder(part.served) for part in photos.parts]
     usable = [at for at, own in enumerate(encoders) if own.frozen and not own.has_regions]
     if not usable or count < FEWEST_CASES:
-        return FittedExperts(experts, scores, None)
+        return FittedExperts(experts, scores, is_scored, None)
     of_photos = encoders[usable[0]]
     summary = adapted_summary(runner.workspace, of_photos, bags)
     summarised = summaries(runner.workspace, of_photos, summary, bags)
     joined = np.hstack([features, np.tile(summarised, (2, 1))])
     landmarks = averaged_landmarks(joined[:count], random)
-    joint, joint_scores, _ = fit_kernel(joined, objective, folds, landmarks)
+    joint, joint_scores, _ = fit(partial(fit_kernel, landmarks=landmarks), joined)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
-    return FittedExperts(experts, [*scores, joint_scores[:count]], summarised)
+    return FittedExperts(experts, [*scores, joint_scores[:count]], is_scored, summarised)

@@ -18,7 +18,7 @@ from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import scores_of
 from nested_mil_tf.search.search import Search
 from tf_records import storage
-from tf_records.folds import Fold, group_count, make_folds
+from tf_records.folds import Fold, group_count, make_folds, validation_split
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
@@ -29,11 +29,16 @@ def validated_bags(records: Records) -> np.ndarray:
     """All labelled bags but a test split that the source itself names."""
     if records.description.source_names_test:
         return records.labelled("train", "validation")
-    return records.labelled("train", "validation", "test")
+    return records.labelled("train", "validation", "test", "unused")
 
 
 def cross_validate(
-    runner: TrialRunner, recipe: Recipe, sole: Design | None, options: TrainOptions, run: RunFolder
+    runner: TrialRunner,
+    recipe: Recipe,
+    sole: Design | None,
+    options: TrainOptions,
+    run: RunFolder,
+    prefix: str,
 ) -> dict[str, Any]:
     """`sole` is the recipe's only design, if it has nothing to choose."""
     records = runner.records
@@ -42,7 +47,7 @@ def cross_validate(
     outcomes = (
         _calibrated_by_the_others(runner, sole, folds)
         if sole
-        else _chosen_anew(runner, recipe, folds, options.seed)
+        else _chosen_anew(runner, recipe, folds, options.seed, prefix)
     )
     results = []
     for chosen, (_, scored) in zip(outcomes, folds, strict=True):
@@ -63,10 +68,10 @@ def cross_validate(
 
 
 def _chosen_anew(
-    runner: TrialRunner, recipe: Recipe, folds: Sequence[Fold], seed: int
+    runner: TrialRunner, recipe: Recipe, folds: Sequence[Fold], seed: int, prefix: str
 ) -> Iterator[Chosen]:
     for number, (rest, _) in enumerate(folds, 1):
-        yield recipe(_inner_split(runner.records, rest, seed), f"cv{number}/", None)
+        yield recipe(_inner_split(runner.records, rest, seed), f"{prefix}cv{number}/", None)
         _log.info("Fold %d of %d is done.", number, len(folds))
 
 
@@ -84,4 +89,4 @@ def _calibrated_by_the_others(
 def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:
     if group_count(records, bags) < _INNER_FOLDS:
         return bags, bags[:0]
-    return make_folds(records, bags, _INNER_FOLDS, seed)[0]
+    return validation_split(records, bags, _INNER_FOLDS, seed)

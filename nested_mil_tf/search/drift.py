@@ -12,7 +12,7 @@ from nested_mil_tf.tasks.base import HeldOut, Task
 from nested_mil_tf.tasks.shares import pieces_of_evidence
 from nested_mil_tf.training.workspace import Workspace
 from tf_records.folds import FOLDS, row_folds
-from tf_records.splits import shares_before
+from tf_records.time_order import shares_before
 
 _STANDARD_ERRORS = 2.0
 # Mistakes among sure answers grow faster than the loss does.
@@ -35,7 +35,7 @@ def for_the_time_to_come(task: Task, held_out: HeldOut, dates: np.ndarray) -> He
     trend = stats.linregress(before[fair], losses[fair])
     if trend.slope <= 0:
         return held_out
-    latest = fair & (before >= min(1 - 1 / FOLDS, before[fair].max()))
+    latest = fair & (dates >= _start_of_latest_period(dates[fair]))
     growth = (1 + trend.slope / FOLDS / max(losses[fair].mean(), 1e-9)) ** _PERIODS_AHEAD
     return held_out._replace(is_evidence=latest, growth=float(growth))
 
@@ -56,7 +56,7 @@ def drifting_dates(workspace: Workspace, design: Design) -> tuple[str, np.ndarra
     at_random = fit_linear(features, objective, row_folds(workspace.folds.numbers[bags])).scores
     for name in names:
         dates = np.array([entry.columns.get(name, "") for entry in records.entries])
-        latest = np.flatnonzero(shares_before(dates[bags], dates[bags]) > 1 - 1 / FOLDS)
+        latest = np.flatnonzero(dates[bags] >= _start_of_latest_period(dates[bags]))
         earlier = np.flatnonzero(~np.isin(groups, groups[latest]))
         if not (len(latest) and len(earlier)):
             continue
@@ -67,6 +67,11 @@ def drifting_dates(workspace: Workspace, design: Design) -> tuple[str, np.ndarra
         if _is_clearly_higher((of_latest, groups[latest]), (of_all, groups)):
             return name, dates
     return None
+
+
+def _start_of_latest_period(dates: np.ndarray) -> np.generic:
+    """Returns the last date from which on there is a whole fold's share of the cases."""
+    return np.sort(dates)[len(dates) * (FOLDS - 1) // FOLDS]
 
 
 def _features(workspace: Workspace, design: Design, bags: np.ndarray) -> np.ndarray:

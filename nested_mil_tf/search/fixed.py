@@ -18,7 +18,7 @@ def fixed_recipe(runner: TrialRunner, design: Design, options: TrainOptions, fol
 
     def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
         own_folds = search_folds(runner.records, split, folds, design.seed)
-        search = Search(runner, prefix, own_folds, announce=on_usable is not None)
+        search = Search(runner, prefix, own_folds, announce=on_usable is not None, split=split)
         best = search.attempt(first.label(), first)
         best = with_slack(search, best, design, options, slack_lambdas(design, options))
         return Chosen(search.refitted(best) if refits else best, search.leaderboard(best))

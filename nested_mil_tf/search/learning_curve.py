@@ -5,7 +5,6 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 
 from nested_mil_tf.search.runner import TrialRunner
-from tf_records.folds import row_folds
 
 Curve = list[tuple[int, float]]
 """Labelled cases, and the held-out headline figure. Each point has twice the cases of the last."""
@@ -24,9 +23,13 @@ def learning_curve(
     means = means.iloc[np.sort(random.permutation(len(means))[:_MOST_CASES])]
     bags, rows = means.index.to_numpy(), ((means - means.mean()) / (means.std() + 1e-6)).to_numpy()
     is_fair, truth = records.fair(bags), task.truth(records, bags)
+    dealt = runner.workspace.folds.of_rows(bags)
+    # Forward in time, the early folds have too few cases to stand for the whole.
+    most = max((len(train) for train, _ in dealt), default=0)
     folds = [
-        (random.permutation(own), out[is_fair[out]])
-        for own, out in row_folds(runner.workspace.folds.numbers[bags])
+        (random.permutation(train), out[is_fair[out]])
+        for train, out in dealt
+        if len(train) > most / 2
     ]
     folds = [fold for fold in folds if len(fold[1])]
     if sum(len(out) for _, out in folds) < _FEWEST_CASES:

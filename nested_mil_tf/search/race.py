@@ -17,6 +17,7 @@ from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.search.search import Search
 from nested_mil_tf.search.steps import Step
+from tf_records.folds import held_out_rows
 
 _log = logging.getLogger(__name__)
 _STANDARD_ERRORS_BEHIND = 2
@@ -77,14 +78,16 @@ def _drawn(search: Search, count: int, seed: int) -> np.ndarray:
             ascii((seed, search.runner.records.entries[bag].id)).encode()
         ).digest()
 
-    return np.sort(sorted(np.concatenate(search.folds[0]), key=place)[:count])
+    return np.sort(sorted(search.bags, key=place)[:count])
 
 
 def _heat(search: Search, design: Design, bags: np.ndarray, number: int) -> Candidate:
     runner = search.runner
     compute = partial(_held_out_scores, runner, design, bags)
     scores = runner.remembered(f"{search.prefix}race{number}", compute)
-    heat = Candidate(design.label(), runner.task, runner.records, bags, scores, [])
+    folds = runner.workspace.folds.of_rows(bags)
+    rows = held_out_rows(folds) if folds else np.arange(len(bags))
+    heat = Candidate(design.label(), runner.task, runner.records, bags[rows], scores[rows], [])
     if search.announce:
         figures = described(runner.task, heat.figures)
         _log.info("In the race on %d cases, %s: %s", len(bags), heat.label, figures)

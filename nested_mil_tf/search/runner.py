@@ -90,10 +90,18 @@ class TrialRunner:
         return TrialResult(name, blueprint, fold, storage.read_arrays(path)["scores"])
 
     def solved(
-        self, names: Sequence[str], design: Design, folds: Sequence[Fold], whole: str
+        self,
+        names: Sequence[str],
+        design: Design,
+        folds: Sequence[Fold],
+        whole: str,
+        bags: np.ndarray | None = None,
     ) -> list[TrialResult]:
-        """A trial for each fold, and last the one named `whole`, which has the bags of them all."""
-        bags = np.sort(np.concatenate(folds[0]))
+        """Returns a trial for each fold, and last the one named `whole`.
+
+        That one trains on `bags`, which by default are those of the first fold.
+        """
+        bags = np.sort(np.concatenate(folds[0]) if bags is None else bags)
         trials = dict(zip([*names, whole], [*folds, (bags, bags[:0])], strict=True))
         if not storage.exists(self._path(whole, _SCORES_FILE)):
             blueprint = Blueprint(design, self.workspace.encoder(design).plan())

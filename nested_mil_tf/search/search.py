@@ -10,7 +10,7 @@ import numpy as np
 from nested_mil_tf.design import Design
 from nested_mil_tf.search.candidates import Candidate, Part, described
 from nested_mil_tf.search.runner import TrialResult, TrialRunner
-from tf_records.folds import Fold, group_count, make_folds
+from tf_records.folds import Fold, group_count, make_folds, single_fold
 from tf_records.progress import part_of
 from tf_records.records import Records
 
@@ -30,6 +30,13 @@ class Search:
     tried: list[Candidate] = field(default_factory=list)
     first_fold_only: bool = False
     """For want of time."""
+    split: Fold | None = None
+    """What the folds were made of. Forward in time, no one fold need have all its bags."""
+
+    @property
+    def bags(self) -> np.ndarray:
+        """Those that the model may learn from."""
+        return np.sort(np.concatenate(self.split or self.folds[0]))
 
     def pilot(self, design: Design) -> None:
         """The first trial of the first candidate, which shows how long one takes."""
@@ -50,7 +57,7 @@ class Search:
         stem = f"{self.prefix}{len(self.tried) + 1}"
         names = [stem + f"-fold{at + 1}" * (len(self.folds) > 1) for at in range(len(folds))]
         if design.is_solved:
-            *trials, whole = self.runner.solved(names, design, folds, f"{stem}-whole")
+            *trials, whole = self.runner.solved(names, design, folds, f"{stem}-whole", self.bags)
             part = Part(trials, refit=whole)
         else:
             part = Part(self._trained(names, design, folds, after))
@@ -78,7 +85,7 @@ class Search:
         """The same designs and weights, judged on other folds, unless one is fine-tuned."""
         if len(folds) < 2 or any(part.design.fine_tune for part in candidate.parts):
             return candidate
-        wider = Search(self.runner, f"{self.prefix}evidence", folds, announce=False)
+        wider = Search(self.runner, f"{self.prefix}evidence", folds, False, split=self.split)
         again = [wider.attempt(candidate.label, part.design) for part in candidate.parts]
         parts = [
             replace(own.leading, weight=part.weight)
@@ -90,7 +97,7 @@ class Search:
 
     def refitted(self, candidate: Candidate) -> Candidate:
         """Trained anew with the held-out bags too; a design that fine-tunes, only if it asks."""
-        everything = (np.sort(np.concatenate(self.folds[0])), np.zeros(0, int))
+        everything = (self.bags, np.zeros(0, int))
         parts = list(candidate.parts)
         for at, part in enumerate(parts):
             if not part.refit and (part.design.ends_on_all_bags or not part.design.fine_tune):
@@ -106,10 +113,10 @@ class Search:
 
 
 def search_folds(records: Records, split: Fold, count: int, seed: int) -> list[Fold]:
-    """Of the split's training and validation bags together; for 1, the split itself."""
+    """Of the split's training and validation bags together; for 1, its `single_fold`."""
     bags = np.sort(np.concatenate(split))
     count = min(count, group_count(records, bags))
-    return make_folds(records, bags, count, seed) if count > 1 else [split]
+    return make_folds(records, bags, count, seed) if count > 1 else [single_fold(records, split)]
 
 
 def evidence_folds(records: Records, design: Design) -> int:

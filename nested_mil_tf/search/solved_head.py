@@ -9,6 +9,7 @@ import numpy as np
 from nested_mil_tf.features.backbones.catalogue import spec_for
 from nested_mil_tf.features.class_vectors import class_vectors
 from nested_mil_tf.learners.base import Fit, Learner
+from nested_mil_tf.learners.forward import as_of_each_fold
 from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.names import fit_with_names, names_model
 from nested_mil_tf.learners.objective import Objective
@@ -49,6 +50,9 @@ def solve_head(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> Fi
         sample = pool[:: len(pool) // _MOST_POOL_BAGS + 1]
         names = names_model(network.head_directions(vectors), inputs_of(data.whole_layouts(sample)))
         learner = partial(fit_with_names, names, bool(described.class_descriptions))
+    if trial.workspace.folds.is_forward:
+        # A few labels must not set the temperature of what the names say.
+        learner = as_of_each_fold(learner, rescales=not trial.design.reads_names)
     features = inputs_of(layouts)
     owners = np.concatenate([bags[:0], *(layout.bags for layout in layouts)])
 

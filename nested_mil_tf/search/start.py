@@ -40,6 +40,7 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
         "tags_photos": not precision and can_tag(records),
         "targets": len(records.description.questions),
         "watches_dates": not precision,
+        "dates_each_case": True,
         "fixed_folds": 1 if precision else evidence_folds(records, design),
     }
 

@@ -22,7 +22,7 @@ from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.workspace import Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
-from tf_records.folds import row_folds
+from tf_records.folds import held_out_rows
 from tf_records.layouts import row_layout
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
@@ -70,13 +70,19 @@ def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
     targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
     features = features_of(records, encoder, rows)
     summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
-    folds = row_folds(workspace.folds.numbers[bags])
+    folds = workspace.folds.of_held_out(bags)
+    folds = [(train, held_out) for train, held_out in folds if len(train)]
     objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
     linear, scores, by_fold = fit_linear(summary.of_instances(features).numpy(), objective, folds)
     right = scores.argmax(axis=1) == targets.argmax(axis=1)
-    accuracy = float(right.mean()) if folds else None
+    accuracy = float(right[held_out_rows(folds)].mean()) if folds else None
     blueprint = Blueprint(encoder.design, encoder.plan())
-    without = dict(zip(np.unique(workspace.folds.numbers[bags]).tolist(), by_fold, strict=False))
+    numbers = workspace.folds.numbers
+    # A bag that no fold holds out taught none, and takes any tagger of its own fold or period.
+    by_number = {numbers[bags[rows[0]]]: its for (_, rows), its in zip(folds, by_fold, strict=True)}
+    without = {bag: by_number.get(numbers[bag], linear) for bag in workspace.bags.tolist()}
+    for (_, held_out), of_fold in zip(folds, by_fold, strict=True):
+        without |= dict.fromkeys(bags[held_out].tolist(), of_fold)
     return Tagger(blueprint, encoder.backbone, summary, linear, accuracy, without)
 
 
@@ -97,11 +103,14 @@ def as_if_untagged(workspace: Workspace, tagger: Tagger, encoder: Encoder) -> Re
     """With every training photo in the view that a tagger which never saw its case gives it."""
     records = workspace.records
     rows = records.rows(workspace.bags)
-    numbers, tags = workspace.folds.numbers[records.locate(rows)[0]], np.zeros(len(rows), int)
-    for number in np.unique(numbers):
-        (loaded,) = workspace.instances(encoder)([row_layout(rows[numbers == number])])
-        linear = tagger.without_fold.get(number, tagger.linear)
-        tags[numbers == number] = replace(tagger, linear=linear)(loaded.instances)
+    taggers = [
+        tagger.without_bag.get(bag, tagger.linear) for bag in records.locate(rows)[0].tolist()
+    ]
+    tags = np.zeros(len(rows), int)
+    for linear in {id(linear): linear for linear in taggers}.values():
+        is_its = np.array([other is linear for other in taggers])
+        (loaded,) = workspace.instances(encoder)([row_layout(rows[is_its])])
+        tags[is_its] = replace(tagger, linear=linear)(loaded.instances)
     return Retagged(records, tags, rows)
 
 

@@ -51,7 +51,7 @@ from nested_mil_tf.training.placement import Placement
 from nested_mil_tf.training.workspace import Memo, Workspace
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
-from tf_records.folds import FOLDS, Fold, make_folds
+from tf_records.folds import FOLDS, Fold, validation_split
 from tf_records.progress import part_of
 from tf_records.records import Records
 
@@ -111,7 +111,8 @@ class TargetTraining:
             if not run.has_model:
                 save_model(self._model(runner, Chosen(candidate, [])), run)
 
-        chosen = recipe(split, "", publish_early)
+        prefix = self._trials_prefix()
+        chosen = recipe(split, prefix, publish_early)
         model, curve = with_screening(
             self._model(runner, chosen), runner, chosen, run, options.seed
         )
@@ -125,7 +126,9 @@ class TargetTraining:
         }
         _summarise(chosen, model, held_out)
         if options.folds:
-            training["cross_validation"] = cross_validate(runner, recipe, sole, options, run)
+            training["cross_validation"] = cross_validate(
+                runner, recipe, sole, options, run, prefix
+            )
         run.finish(training)
 
     def _plan(self, other: OtherWork) -> Plan | None:
@@ -145,7 +148,14 @@ class TargetTraining:
         _log.warning(_DRIFT, drift[0], shlex.quote(drift[0]))
         self._as_stored.go_forward(drift[1])
         bags = np.sort(np.concatenate(split))
-        return make_folds(records, bags, FOLDS, self._options.seed)[0], drift[0]
+        return validation_split(records, bags, FOLDS, self._options.seed), drift[0]
+
+    def _trials_prefix(self) -> str:
+        """Before version 4, dates gave other folds, so a stopped run's trials can't be reused."""
+        if self._records.dates is None or self._run.started().get("dates_each_case"):
+            return ""
+        _log.info("This run began on folds that could see later cases, so its trials start again.")
+        return "forward/"
 
     def _recipe(
         self, runner: TrialRunner, plan: Plan | None, other: OtherWork

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,7 @@ from nested_mil_tf.search.outcome import Chosen, OnCandidate, Recipe, ScoredBags
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import cells_of, spread
 from nested_mil_tf.search.taught_columns import photos_should_teach, with_taught_columns
-from tf_records.folds import Fold, row_folds
+from tf_records.folds import Fold, Folds
 
 _log = logging.getLogger(__name__)
 _MOST_BAGS = 20_000
@@ -42,24 +43,14 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
     bags = _limited(np.concatenate(split), photos.held_out, seed)
     objective = Objective.of(runner.task, runner.task.truth(records, bags))
     fitted = fit_experts(runner, photos, bags, objective, seed)
-    judged = np.isin(bags, photos.held_out)
+    scored = fitted.is_scored
+    judged = scored & np.isin(bags, photos.held_out)
     members = [spread(part.scores(bags[judged]), judged) for part in photos.parts]
     all_scores = np.stack([*members, *fitted.held_out_scores])
     prior = objective.prior().astype(np.float32)
-
-    def weighed(used: range, rows: np.ndarray) -> Weighed:
-        folds = row_folds(runner.workspace.folds.numbers[bags[rows]])
-        return weigh(all_scores[:, rows], list(used), prior, objective.of_rows(rows), folds)
-
-    of_columns = range(len(members), len(members) + 2)
-    photos_alone, columns_alone = weighed(range(len(members)), judged), weighed(of_columns, judged)
-    # Never worse than the better alone: weights that don't carry over to other cases lose here.
-    options = (weighed(range(len(all_scores)), judged), photos_alone, columns_alone)
-    both = min(options, key=lambda option: option.loss)
-    # Forward in time, the first period has no held-out scores.
-    numbers, is_forward = runner.workspace.folds.numbers[bags], runner.workspace.folds.is_forward
-    scored = judged | (numbers > numbers.min()) | (not is_forward)
-    without_photos = weighed(of_columns, scored)
+    both, photos_alone, columns_alone, without_photos = _weighings(
+        all_scores, len(members), bags, judged, scored, objective, runner.workspace.folds
+    )
 
     cells = fitted.experts.encoder.read(cells_of(records, bags))
     blank = cells.blank.numpy()
@@ -88,6 +79,54 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
         for label, own in (("photos and columns, stacked", both), ("columns alone", columns_alone))
     ]
     return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out, bags)
+
+
+class _Weighings(NamedTuple):
+    """The first three are of the bags that the members held out, the last of all scored bags."""
+
+    both: Weighed
+    photos_alone: Weighed
+    columns_alone: Weighed
+    without_photos: Weighed
+
+
+def _weighings(
+    all_scores: np.ndarray,
+    members: int,
+    bags: np.ndarray,
+    judged: np.ndarray,
+    scored: np.ndarray,
+    objective: Objective,
+    folds: Folds,
+) -> _Weighings:
+    """Weighs the scores [experts, bags, outputs], of which the first `members` are the photos'."""
+
+    def among(is_known: np.ndarray) -> _Weighings:
+        prior = objective.of_rows(is_known).prior().astype(np.float32)
+
+        def weighed(used: range, marks: np.ndarray) -> Weighed:
+            rows = marks & is_known
+            its_objective, its_folds = objective.of_rows(rows), folds.of_held_out(bags[rows])
+            return weigh(all_scores[:, rows], list(used), prior, its_objective, its_folds)
+
+        of_columns = range(members, members + 2)
+        photos_alone, columns_alone = weighed(range(members), judged), weighed(of_columns, judged)
+        # Never worse than the better alone: weights that don't carry over to other cases lose here.
+        options = (weighed(range(len(all_scores)), judged), photos_alone, columns_alone)
+        best = min(options, key=lambda option: option.loss)
+        both = best._replace(scores=best.scores.copy())
+        return _Weighings(both, photos_alone, columns_alone, weighed(of_columns, scored))
+
+    final, periods = among(np.ones(len(bags), bool)), folds.numbers[bags]
+    if not folds.is_forward:
+        return final
+    # The prior and the choice among the options must not know of later periods either.
+    for period in np.unique(periods[scored])[:-1]:
+        then = among(periods <= period)
+        for now, earlier, rows in zip(final, then, (judged, judged, judged, scored), strict=True):
+            is_in_period = periods[rows] == period
+            now.scores[is_in_period] = earlier.scores[is_in_period[periods[rows] <= period]]
+    return final
 
 
 def _limited(bags: np.ndarray, first: np.ndarray, seed: int) -> np.ndarray:

@@ -1,0 +1,97 @@
+"""With dates, nothing that a period's held-out scores rest on has seen a later period's labels."""
+
+import json
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.learners.forward import as_of_each_fold
+from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.trees import fit_trees
+from nested_mil_tf.model.held_out import load_held_out
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.tasks.base import Truth
+from nested_mil_tf.tasks.one_label import OneLabel
+from tests.commands.samples import write_rows
+from tf_records.folds import Folds
+
+CASES = 150
+
+
+def trained(folder, scrambled_from=CASES, group_count=CASES, **options):
+    """A run on vectors and columns. From one case on, the labels are drawn at random."""
+    folder.mkdir(exist_ok=True)
+    random = np.random.default_rng(0)
+    features, ages = random.normal(size=(CASES, 4)), random.normal(size=CASES)
+    labels = (features[:, 0] + ages + random.normal(size=CASES) > 0).astype(int)
+    labels[scrambled_from:] = random.random(CASES - scrambled_from) < 0.2
+    cases = [
+        {"bag_id": f"{at:03d}", "label": "ab"[labels[at]], "age": ages[at].round(2)}
+        | {"when": date(2024, 1, 1) + timedelta(at), "group": at % group_count, "split": "train"}
+        for at in range(CASES)
+    ]
+    vectors = [
+        {"bag_id": f"{at:03d}"} | dict(zip("wxyz", features[at], strict=True))
+        for at in range(CASES)
+    ]
+    reading = mil.SourceOptions(
+        cases=write_rows(folder / "cases.csv", cases), date_column="when", input_columns=("age",)
+    )
+    mil.records(write_rows(folder / "vectors.csv", vectors), folder / "records", reading)
+    settings = {"recipe": "quick", "model": "nested"} | options
+    mil.train(folder / "records", folder / "run", mil.TrainOptions(**settings))
+    return RunFolder(str(folder / "run"))
+
+
+@pytest.mark.parametrize("learner", [fit_linear, fit_trees])
+def test_a_learner_chooses_nothing_by_later_periods(learner):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(120, 6)).astype(np.float32)
+    labels = (features[:, 0] + random.normal(0, 0.5, 120) > 0).astype(int)
+    scrambled = np.append(labels[:80], 1 - labels[80:])
+    folds = Folds(np.arange(120) // 40, True).of_rows(np.arange(120))
+
+    def middle_period(learner, labels):
+        targets = np.eye(2, dtype=np.float32)[labels]
+        objective = Objective.of(OneLabel(["a", "b"]), Truth(targets, np.ones_like(targets)))
+        return learner(features, objective, folds).scores[40:80]
+
+    forward = as_of_each_fold(learner)
+    assert np.array_equal(middle_period(forward, labels), middle_period(forward, scrambled))
+    assert not np.allclose(middle_period(learner, labels), middle_period(learner, scrambled))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group_count", [CASES, 25])
+def test_later_labels_change_no_earlier_held_out_score(tmp_path, group_count):
+    before, _ = load_held_out(trained(tmp_path / "first", CASES, group_count), "the test")
+    after, _ = load_held_out(trained(tmp_path / "second", 100, group_count), "the test")
+    is_earlier = before.bags < 100
+    assert before.bags.tolist() == after.bags.tolist() and is_earlier.sum() >= 10
+    np.testing.assert_allclose(after.scores[is_earlier], before.scores[is_earlier], atol=1e-5)
+    assert np.abs(after.scores - before.scores)[~is_earlier].max() > 0.1
+    assert len(before.trained_on.targets) == CASES
+
+
+@pytest.mark.slow
+def test_cross_validation_and_a_trained_head_go_forward_with_lasting_groups(tmp_path):
+    run = trained(tmp_path, group_count=25, folds=2, model="miml", epochs=1)
+    assert 0 <= run.training()["cross_validation"]["accuracy"] <= 1
+    assert len(load_held_out(run, "the test")[0].trained_on.targets) == CASES
+
+
+@pytest.mark.slow
+def test_a_stopped_run_from_before_version_4_reuses_no_trial_of_other_folds(tmp_path):
+    run = trained(tmp_path, group_count=25)
+    expected = load_held_out(run, "the test")[0].scores
+    started = run.started()
+    del started["dates_each_case"]
+    (tmp_path / "run" / "run.json").write_text(json.dumps(started))
+    (tmp_path / "run" / "training.json").unlink()
+    for scores in (tmp_path / "run" / "trials").glob("*/held_out.safetensors"):
+        scores.write_bytes(b"of other folds")
+    mil.train(tmp_path / "records", run.path, mil.TrainOptions(recipe="quick", model="nested"))
+    np.testing.assert_allclose(load_held_out(run, "the test")[0].scores, expected, atol=1e-5)
