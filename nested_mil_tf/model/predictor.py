@@ -17,6 +17,7 @@ from nested_mil_tf.model.answering import Answerer, Outputs, merged
 from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EFFECTS, EXPLAIN, TO_TAG, Interface
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.requests import Request, input_specs, read_request
+from nested_mil_tf.model.review_share import asked_share
 from nested_mil_tf.model.signatures import Signatures
 from nested_mil_tf.model.wording import worded
 from nested_mil_tf.training.machine import best_precision
@@ -54,6 +55,7 @@ class Predictor(Signatures):
             tags_photos=first.tagger is not None,
             tagging_accuracy=first.tagger.accuracy if first.tagger else None,
             copy_bar=first.copy_bar,
+            review_share=asked_share(models),
         )
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:

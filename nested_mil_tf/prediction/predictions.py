@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
-from nested_mil_tf.checks.reasons import CHECKS
+from nested_mil_tf.checks.reasons import CHECKS, LowConfidence
 from nested_mil_tf.model.interface import Interface, Served
 from nested_mil_tf.prediction.answers import check_fits
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
@@ -60,6 +60,8 @@ def write_predictions(
             rows.add(prediction)
             tally.update(review=int(row["review"]), unanswered=int(not has_answer(row)))
             tally.update(reasons_in(row), spot_checks=int(row["spot_check"]))
+            if set(reasons_in(row)) - {LowConfidence.reason}:
+                tally["flagged_anyway"] += 1
             untagged = [p for p in bag.photos if p.sub_bag not in interface.sub_bags]
             tally.update(photo=len(bag.photos), tagged=len(untagged) * interface.tags_photos)
             if files.explain:
@@ -83,6 +85,12 @@ def write_predictions(
         f"{reason.replace('_', ' ')} {tally[reason]:,}" for reason in CHECKS if tally[reason]
     ]:
         _log.info("The reasons: %s.", ", ".join(reasons))
+    if interface.review_share and tally["flagged_anyway"] > interface.review_share * total:
+        _log.warning(
+            "%d of the %d cases are flagged for reasons other than low confidence, which alone is "
+            "more than --review_share=%g.",
+            *(tally["flagged_anyway"], total, interface.review_share),
+        )
     if files.explain:
         _log.info("The evidence is in %s.", files.evidence)
     else:

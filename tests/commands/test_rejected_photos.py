@@ -51,3 +51,12 @@ def test_the_graph_that_is_exported_names_the_photos_trouble():
         (_, rejected), (_, none_sent) = answers(model, cases, explain=False)
     assert (rejected["status"], none_sent["status"]) == (b"unsupported_format", b"ok")
     assert rejected["review"] and rejected["cost.value"] == none_sent["cost.value"]
+
+
+@pytest.mark.slow
+def test_predict_says_when_rejected_photos_alone_pass_the_review_share(tmp_path, caplog):
+    rows = [{"bag_id": case, "path": "missing.jpg", **COLUMNS} for case in "ab"]
+    source = write_rows(tmp_path / "cases.csv", rows)
+    mil.predict(source, tmp_path / "out.csv", run=MODEL / "run", review_share=0.4)
+    assert "2 of the 2 cases are flagged for reasons other than low confidence" in caplog.text
+    assert "--review_share=0.4" in caplog.text
