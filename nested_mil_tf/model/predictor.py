@@ -56,6 +56,7 @@ class Predictor(Signatures):
             tagging_accuracy=first.tagger.accuracy if first.tagger else None,
             copy_bar=first.copy_bar,
             review_share=asked_share(models),
+            model_id=first.id,
         )
 
     def _encoder(self, blueprint: Blueprint, backbone: Backbone | None) -> Encoder:
