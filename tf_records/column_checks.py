@@ -1,15 +1,18 @@
 """Input columns that would mislead a model: ids, constants, and those that give the target away.
 
-A row is only ever judged by another row, its neighbour in some order. A column with a value of its
-own for each case therefore earns nothing by it.
+A row is only ever judged by a row of another group, its neighbour in some order. A column with a
+value of its own for each case or group therefore earns nothing by it. Where there are too few rows
+for that, only a copy of the target is found.
 """
 
+import math
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,15 +27,29 @@ _MOST_BINS, _MOST_CLASSES = 50, 100
 _MOST_WORDINGS = 3
 # Neighbours' disagreement, as a share of that between any two rows, below which it is no accident.
 _CLOSE_CLASSES, _CLOSE_RANKS = 0.1, 0.02
+_FEWEST_FOR_A_COPY, _FEWEST_AMOUNTS = 5, 8
+# How often shuffled cells may match the target as well, and a copied amount's rank correlation.
+_CHANCE_OF_A_COPY, _COPIED_RANKS = 0.01, 0.995
 
 _Sign = tuple[np.ndarray, np.ndarray]
 """Which rows have a class, and which show what would tell it."""
 
 
+class _Sample(NamedTuple):
+    """Labelled cases in a random order."""
+
+    cases: list[Entry]
+    groups: np.ndarray
+
+    def of_rows(self, rows: Iterable[int]) -> "_Sample":
+        kept = sorted(rows)[:_MOST_CASES]
+        return _Sample([self.cases[row] for row in kept], self.groups[kept])
+
+
 def column_warnings(records: Records) -> Iterator[str]:
     if not records.description.columns:
         return
-    cases, leaking = _unrelated_cases(records), giveaways(records)
+    cases, leaking = _one_of_each_group(_shuffled(records)).cases, giveaways(records)
     for column in records.description.columns:
         cells = _cells(column, cases)
         remedy = f"give `train` {_flag('ignore_columns', [column.name])}"
@@ -49,8 +66,23 @@ def column_warnings(records: Records) -> Iterator[str]:
 
 def giveaways(records: Records) -> list[str]:
     """The names of the input columns that give the target away."""
-    cases = _unrelated_cases(records)
-    return [column.name for column in records.description.columns if _gives_away(column, cases)]
+    if not records.description.columns:
+        return []
+    everything = _shuffled(records)
+    sample, unrelated = (
+        everything.of_rows(range(len(everything.cases))),
+        _one_of_each_group(everything),
+    )
+
+    def leaks(column: Column) -> bool:
+        if _repeats_the_target(column, sample.cases) or _gives_away(column, unrelated):
+            return True
+        distinct = _without_repeats(column, sample)
+        if len(distinct.cases) > len(unrelated.cases) and _gives_away(column, distinct):
+            return True
+        return _is_a_copy(column, distinct)
+
+    return [column.name for column in records.description.columns if leaks(column)]
 
 
 def giveaway_message(names: Sequence[str]) -> str:
@@ -78,23 +110,105 @@ def _flag(name: str, columns: Sequence[str]) -> str:
     return f"--{name}={shlex.quote(','.join(items))}"
 
 
-def _unrelated_cases(records: Records) -> list[Entry]:
-    """One of each group, in a random order."""
-    known = [entry for entry in records.entries if entry.has_target]
-    shuffled = (known[at] for at in np.random.default_rng(0).permutation(len(known)))
-    return list({entry.group or entry.id: entry for entry in shuffled}.values())[:_MOST_CASES]
+def _shuffled(records: Records) -> _Sample:
+    known = np.flatnonzero([entry.has_target for entry in records.entries])
+    bags = np.random.default_rng(0).permutation(known)
+    return _Sample([records.entries[bag] for bag in bags], records.group_numbers[bags])
+
+
+def _one_of_each_group(sample: _Sample) -> _Sample:
+    return sample.of_rows({group: row for row, group in enumerate(sample.groups)}.values())
+
+
+def _without_repeats(column: Column, sample: _Sample) -> _Sample:
+    """Keeps each cell once in a group that has one target: the rest may be the same subject."""
+    targets: dict[int, set] = defaultdict(set)
+    for group, target in zip(sample.groups, _targets(sample.cases), strict=True):
+        targets[group].add(target)
+    rows = {}
+    for row, (group, cell) in enumerate(
+        zip(sample.groups, _cells(column, sample.cases), strict=True)
+    ):
+        rows[(group, cell) if len(targets[group]) == 1 else row] = row
+    return sample.of_rows(rows.values())
+
+
+def _targets(cases: Sequence[Entry]) -> np.ndarray:
+    if cases and cases[0].value is not None:
+        return np.array([entry.value for entry in cases])
+    return np.array([LABEL_SEPARATOR.join(entry.labels or ()) for entry in cases])
+
+
+def _values(column: Column, cells: np.ndarray) -> np.ndarray:
+    """Returns the cells in a form that sorts as they do, with blanks first."""
+    if column.kind == "number":
+        return np.array([float(cell or "-inf") for cell in cells])
+    return cells
+
+
+def _repeats_the_target(column: Column, cases: Sequence[Entry]) -> bool:
+    """Whether the filled cells are, but for a few, the target itself."""
+
+    def meaning(text: str) -> str | float:
+        try:
+            return float(text)
+        except ValueError:
+            return " ".join(text.casefold().replace("_", " ").split())
+
+    pairs = zip(_cells(column, cases), _targets(cases).tolist(), strict=True)
+    filled = [(meaning(cell), meaning(str(target))) for cell, target in pairs if cell]
+    if len(filled) < _FEWEST_FOR_A_COPY:
+        return False
+    # A column of zeros also matches a target that is nearly always zero.
+    unusual = len(filled) - max(Counter(target for _, target in filled).values())
+    wrong = sum(cell != target for cell, target in filled)
+    return unusual > 1 and wrong <= _CLOSE_CLASSES * unusual
+
+
+def _is_a_copy(column: Column, sample: _Sample) -> bool:
+    """Whether the column is the target in other words or units, beyond what chance would give."""
+    cases = sample.cases
+    if len(cases) < _FEWEST_FOR_A_COPY:
+        return False
+    cells, targets = np.array(_cells(column, cases), object), _targets(cases)
+    for rows in (np.arange(len(cells)), np.flatnonzero(cells != "")):
+        given, wanted = _ranks(_values(column, cells[rows])), _ranks(targets[rows])
+        once = _once_a_group(sample.groups[rows], given, wanted)
+        if _chance_of_matching(given[once], wanted[once]) < _CHANCE_OF_A_COPY:
+            return True
+        amounts = len(set(wanted)) if cases[0].value is not None else 0
+        is_as_fine = column.kind == "number" and len(set(given)) >= 0.8 * amounts
+        is_comparable = amounts >= _FEWEST_AMOUNTS and is_as_fine
+        if is_comparable and abs(np.corrcoef(given, wanted)[0, 1]) >= _COPIED_RANKS:
+            return True
+    return False
+
+
+def _once_a_group(groups: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns one of the rows that are alike in group, cell and target."""
+    return np.unique(np.column_stack([groups, given, wanted]), axis=0, return_index=True)[1]
+
+
+def _chance_of_matching(given: np.ndarray, wanted: np.ndarray) -> float:
+    """Returns 1, unless the values match one to one. Then, how often shuffled ones would."""
+    sizes = Counter(zip(given.tolist(), wanted.tolist(), strict=True))
+    if not len(sizes) == len(set(given)) == len(set(wanted)):
+        return 1.0
+    # Rows may swap within a value, and values of equal size may swap names.
+    swaps = [*sizes.values(), *Counter(sizes.values()).values()]
+    return math.exp(sum(math.lgamma(count + 1) for count in swaps) - math.lgamma(len(given) + 1))
 
 
 def _cells(column: Column, cases: Sequence[Entry]) -> list[str]:
     return [" ".join(entry.columns.get(column.name, "").casefold().split()) for entry in cases]
 
 
-def _gives_away(column: Column, cases: Sequence[Entry]) -> bool:
+def _gives_away(column: Column, sample: _Sample) -> bool:
+    cases = sample.cases
     if len(cases) < _FEWEST_CASES:
         return False
     cells, is_amount = np.array(_cells(column, cases), object), cases[0].value is not None
-    labels = [LABEL_SEPARATOR.join(entry.labels or ()) for entry in cases]
-    target = np.array([entry.value for entry in cases] if is_amount else labels)
+    target = _targets(cases)
     # One class is enough, as with a cost that is zero just for the undamaged.
     sizes = Counter(label for entry in cases for label in entry.labels or ())
     classes = {
@@ -106,18 +220,18 @@ def _gives_away(column: Column, cases: Sequence[Entry]) -> bool:
     is_ordered = column.kind in ("number", "date")
     # Descriptions in many wordings are evidence, even if each wording comes up again.
     is_prose = column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(target))
-    values = cells
-    if column.kind == "number":
-        values = np.array([float(cell or "-inf") for cell in cells])
+    values = _values(column, cells)
     # A blank may tell as much as a value, and a copy is one however seldom it is filled in.
     for rows in (np.arange(len(cells)), np.flatnonzero(cells != "")):
-        own, wanted = _ranks(values[rows]), _ranks(target[rows])
-        if _match_a_class(_usual_values(own, (members[rows] for members in classes.values()))):
+        given, wanted, groups = _ranks(values[rows]), _ranks(target[rows]), sample.groups[rows]
+        once = _once_a_group(groups, given, wanted)
+        members = (marks[rows][once] for marks in classes.values())
+        if _match_a_class(_usual_values(given[once], members)):
             return True
-        if not is_prose and _follows(wanted, own, is_amount, by_nearest=is_ordered):
+        if not is_prose and _follows(wanted, given, groups, is_amount, by_nearest=is_ordered):
             return True
-        is_binned = len(set(own)) <= _MOST_BINS
-        if is_binned and _follows(own, wanted, is_ordered=False, by_nearest=is_amount):
+        is_binned = len(set(given)) <= _MOST_BINS
+        if is_binned and _follows(given, wanted, groups, is_ordered=False, by_nearest=is_amount):
             return True
     return False
 
@@ -127,13 +241,16 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(values), values)
 
 
-def _follows(effect: np.ndarray, cause: np.ndarray, is_ordered: bool, by_nearest: bool) -> bool:
-    """Whether a row's `effect` is told by another with the same `cause`, or the nearest."""
+def _follows(
+    effect: np.ndarray, cause: np.ndarray, groups: np.ndarray, is_ordered: bool, by_nearest: bool
+) -> bool:
+    """Whether a row's `effect` is told by another group's with the same `cause`, or the nearest."""
     order = np.argsort(cause, kind="stable")
     first, second = order[:-1], order[1:]
+    is_pair = groups[first] != groups[second]
     if not by_nearest:
-        same = cause[first] == cause[second]
-        first, second = first[same], second[same]
+        is_pair &= cause[first] == cause[second]
+    first, second = first[is_pair], second[is_pair]
     if len(first) < max(_FEWEST_CASES - 1, len(cause) / 2):
         return False
     paired = effect[np.union1d(first, second)]
