@@ -1,6 +1,6 @@
 """A source that is to join records: spelt as they are, and checked against what they hold."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from tf_records import writer
@@ -12,11 +12,12 @@ from tf_records.sources.class_spellings import equal_in_value, matching_classes,
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
 from tf_records.sources.respelling import labels_by_target, respelt
+from tf_records.sources.tables.cells import without_point_zero
 from tf_records.sources.tables.table import column_key
 
 
 def in_the_records_terms(source: Source, earlier: Records) -> Source:
-    """Returns the source with the records' spelling of classes and views."""
+    """Returns the source with the records' spelling of classes, views, ids and groups."""
     data = earlier.description
     labels = labels_by_target(source.bags)
     stored = {question.target_name: question.classes for question in data.further_targets}
@@ -28,6 +29,12 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
         | _stored_spellings(labels[target], classes, source.name)
         for target, classes in stored.items()
     }
+    stored_id = _speller(earlier.positions)
+    ids = {bag.id: stored_id(bag.id) for bag in source.bags}
+    if len(set(ids.values())) < len(ids):
+        twice = next(name for typed, name in ids.items() if typed != name and name in ids)
+        raise InputError(f"{source.name} spells the id {twice!r} in two ways. Spell them alike.")
+    stored_group = _speller({entry.group for entry in earlier.entries if entry.group})
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
 
     def spelt(label: str, target: str = "") -> str:
@@ -40,7 +47,9 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
         return no_view if name in (ONLY_SUB_BAG, UNTAGGED_SUB_BAG) else name
 
     def bags() -> Iterator[Bag]:
-        for bag in source.bags:
+        for listed in source.bags:
+            group = listed.group and stored_group(listed.group)
+            bag = replace(listed, id=ids[listed.id], group=group)
             photos = [
                 replace(photo, sub_bag=view(photo.sub_bag))
                 for photo in bag.photos
@@ -49,7 +58,6 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
             ]
             yield respelt(replace(bag, photos=tuple(photos)), spelt)
 
-    count = sum(1 for _ in source.bags)
     further = [
         replace(
             own,
@@ -60,11 +68,17 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
     ]
     return replace(
         source,
-        bags=LazyBags(bags, count),
+        bags=LazyBags(bags, len(ids)),
         classes=tuple(map(spelt, source.classes)),
         class_descriptions=named(source, ""),
         further_targets=tuple(further),
     )
+
+
+def _speller(stored: Collection[str]) -> Callable[[str], str]:
+    """Returns a function that gives 7 for 7.0, or the reverse, if only that one is stored."""
+    by_key = {without_point_zero(name): name for name in sorted(stored)}
+    return lambda name: name if name in stored else by_key.get(without_point_zero(name), name)
 
 
 def _stored_spellings(

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import tensorflow as tf
 
@@ -83,6 +84,12 @@ def test_a_frame_in_another_order_gets_the_same(made):
     halves = [model.predict(own) for own in (frame, pd.DataFrame(made.cases).drop(frame.index))]
     answers = pd.concat(halves).sort_index()
     assert_same(made, answers["value"], answers["review_reason"])
+
+
+def test_a_polars_frame_is_answered_in_its_own_order(made):
+    cases = pl.DataFrame(made.cases[::7]).lazy()
+    answers = mil.load(made.folder / "run").predict(cases)
+    assert_same(made, answers["value"], answers["review_reason"], step=7)
 
 
 def test_the_server_gives_each_case_alone_the_same(made):

@@ -117,3 +117,19 @@ def test_named_classes_and_boxes_are_matched_by_value(read, write):
 def test_a_truth_word_is_no_number_among_other_classes():
     assert matching_classes(["TRUE", "no"], ["0", "1", "2"]) == {}
     assert matching_classes(["1.1", "1.10"], ["1.1", "1.2"]) == {"1.1": "1.1"}
+
+
+def test_ids_and_groups_that_became_floats_are_the_stored_ones(tmp_path):
+    def write(*cases, append=True):
+        rows = [
+            {"bag_id": case, "group": group, "f1": float(case), "label": int(float(case)) % 2}
+            for case, group in cases
+        ]
+        mil.records(write_rows(tmp_path / "t.csv", rows), tmp_path / "records", append=append)
+
+    write(("1", "7"), ("2", "8.0"), append=False)
+    write(("1.0", "7.0"), ("3", "7.0"), ("4", "8"))
+    groups = {entry.id: entry.group for entry in Records(str(tmp_path / "records")).entries}
+    assert groups == {"1": "7", "2": "8.0", "3": "7", "4": "8.0"}
+    with pytest.raises(mil.InputError, match="spells the id '1' in two ways"):
+        write(("1", "7"), ("1.0", "7"))

@@ -1,6 +1,5 @@
 """The input columns and the amount of each case, from the cells as typed to their meaning."""
 
-import re
 import shlex
 from collections import defaultdict
 from dataclasses import replace
@@ -10,7 +9,14 @@ from tf_records.errors import InputError
 from tf_records.sources.names import listing
 from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.case_rows import composed
-from tf_records.sources.tables.cells import UNSAVED_FORMULA, NotANumber, Number, Row, fault
+from tf_records.sources.tables.cells import (
+    UNSAVED_FORMULA,
+    NotANumber,
+    Number,
+    Row,
+    fault,
+    without_point_zero,
+)
 from tf_records.sources.tables.column_cells import ColumnCells
 from tf_records.sources.tables.column_kinds import (
     BLANKS,
@@ -21,9 +27,6 @@ from tf_records.sources.tables.column_kinds import (
 )
 from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.typed_numbers import readings
-
-# pandas writes the code 7 as 7.0 in a column that has a blank.
-_POINT_ZERO = re.compile(r"^(\d+)\.0$")
 
 
 class CaseColumns:
@@ -204,7 +207,7 @@ class CaseColumns:
         """By case, without the placeholders. A cell that can't be read means ''."""
         if not cells.spellings:
             return {
-                case: "" if fault(cell) else _POINT_ZERO.sub(r"\1", str(cell))
+                case: "" if fault(cell) else without_point_zero(str(cell))
                 for case, cell in cells.typed.items()
             }
         meanings = {case: own.meaning(column) for case, own in cells.spellings.items()}

@@ -74,6 +74,11 @@ def tidied(text: str) -> str:
     return text.replace(ESCAPED_RETURN, "\r").strip()
 
 
+def without_point_zero(cell: str) -> str:
+    """Undoes pandas' writing the code 7 as 7.0 in a column that has a blank."""
+    return re.sub(r"^(\d+)\.0$", r"\1", cell)
+
+
 def list_items(cell: str) -> list[str] | None:
     """The items of `['a', 'b']`, as pandas and JSON write a list; None for any other cell."""
     if not (cell.startswith("[") and _LIST.fullmatch(cell)):

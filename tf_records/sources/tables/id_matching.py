@@ -1,13 +1,12 @@
 """Pairs the ids of a joined table with those of a source."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from tf_records.errors import InputError
 from tf_records.sources.names import listing
 from tf_records.sources.tables.case_rows import composed
-from tf_records.sources.tables.cells import as_shown
+from tf_records.sources.tables.cells import as_shown, without_point_zero
 from tf_records.sources.tables.path_cells import PHOTO_EXTENSION
 
 
@@ -42,11 +41,8 @@ def match_ids(cells: Collection[str], ours: Mapping[str, str], table_name: str) 
 
 
 def _keys(cell: str) -> set[str]:
-    # pandas writes 7 as 7.0 in a column that has a blank.
-    return {
-        re.sub(r"^(\d+)\.0$", r"\1", composed(text).replace("\\", "/"))
-        for text in (cell, as_shown(cell))
-    }
+    texts = (cell, as_shown(cell))
+    return {without_point_zero(composed(text).replace("\\", "/")) for text in texts}
 
 
 def _found(ids: Mapping[str, set[str]], keys: Iterable[str]) -> set[str]:
