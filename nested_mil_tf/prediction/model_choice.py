@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from nested_mil_tf.design import Precision
 from nested_mil_tf.keras_settings import own_keras_settings, tensorflow_would_hang
 from nested_mil_tf.model.export_folder import GRAPH_FILE, LITE_FILE, is_lite, newest
-from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
 from tf_records.errors import InputError
@@ -72,20 +72,19 @@ class ModelChoice:
         return replace(self, run=storage.resolve(os.fspath(self.run)), aims=aims)
 
     def fingerprint(self) -> str:
-        """Hashes the few files that differ between any two models."""
+        """Returns a text that changes with the model's files, and with its table of costs."""
         if run := self.run_folder:
-            paths = [target.file(MODEL_FOLDER, MODEL_FILE) for target in run.by_target]
+            costs = storage.read_bytes(self.aims["costs"]) if "costs" in self.aims else b""
+            return run.model_id + hashlib.sha256(costs).hexdigest()
+        # Exports of one run share its id, but not its thresholds or precision.
+        assert self.saved_model
+        folder = newest(os.fspath(self.saved_model))
+        if self.is_lite:
+            names = [LITE_FILE, "answer.tflite"]
         else:
-            assert self.saved_model
-            folder = newest(os.fspath(self.saved_model))
-            if self.is_lite:
-                names = [LITE_FILE, "answer.tflite"]
-            else:
-                names = [GRAPH_FILE, "variables/variables.index"]
-            paths = [storage.join(folder, name) for name in names]
-        if "costs" in self.aims:
-            paths.append(self.aims["costs"])
-        return hashlib.sha256(b"".join(map(storage.read_bytes, paths))).hexdigest()
+            names = [GRAPH_FILE, "variables/variables.index"]
+        files = [storage.read_bytes(storage.join(folder, name)) for name in names]
+        return hashlib.sha256(b"".join(files)).hexdigest()
 
     def settings(self) -> AbstractContextManager:
         """Returns the context to open and use the model in."""
