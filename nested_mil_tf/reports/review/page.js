@@ -469,13 +469,13 @@ function showTarget({ name }, number) {
 
 function show() {
   const decided = cases.filter(decisionOn).length;
-  const unconfirmed = cases.filter(draftOf).length;
+  const hasDraft = draftOf(cases[position]) !== null;
+  const leftUnconfirmed = cases.filter(draftOf).length - Number(hasDraft);
   let progress = `Case ${position + 1} of ${cases.length}; ${decided} decided`;
-  if (unconfirmed) progress += `; ${unconfirmed} answered but not confirmed`;
-  else if (decided === cases.length) progress += ". Now save the CSV.";
+  if (leftUnconfirmed) progress += `; ${leftUnconfirmed} not confirmed`;
+  else if (decided === cases.length && !hasDraft) progress += ". Now save the CSV.";
   byId("progress").textContent = progress;
 
-  const hasDraft = draftOf(cases[position]) !== null;
   const isDecided = decisionOn(cases[position]) !== null;
   let state = isDecided ? "Decided" : "Open";
   if (hasDraft) state = isDecided ? "Changed, not confirmed" : "Not confirmed";
@@ -486,7 +486,7 @@ function show() {
   targets.forEach(showTarget);
   byId("confirm").querySelector("kbd").hidden = active < targets.length - 1;
   byId("undo").disabled = !hasDraft && !isDecided && lastConfirmed() === undefined;
-  byId("save").disabled = !decided && !unconfirmed;
+  byId("save").disabled = !decided && !leftUnconfirmed && !hasDraft;
   byId("saved").hidden = true;
 }
 
