@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Vectors
-from tf_records.reviews import review_in, without_review
+from tf_records.reviews import for_a_labelled_case, review_in
 from tf_records.shards import photo_hash
 
 FactKey = tuple[Hashable, ...]
@@ -39,10 +39,10 @@ def merged(stored: Bag, new: Bag) -> Bag:
     """What `new` says, and what it is silent about as it was. Both hold prepared photos."""
     labels = stored.labels if new.labels is None else new.labels
     unsure = tuple(x for x in new.unsure_labels or stored.unsure_labels if x not in (labels or ()))
-    # A case that had its target before it was reviewed was not brought in for being hard.
     is_reviewed = review_in(new.metadata)
-    had_target = stored.further or (stored.labels, stored.value) != (None, None)
-    metadata = without_review(new.metadata) if had_target else new.metadata
+    metadata = new.metadata
+    if target_facts(stored):
+        metadata = for_a_labelled_case(metadata, stored.metadata)
     photos = []
     for old, listed in _pairs(stored.photos, new.photos, _identity, lambda p: (p.sub_bag, p.name)):
         photo = _placed(old, listed)

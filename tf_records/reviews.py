@@ -14,6 +14,7 @@ PHOTO_CHECKSUMS = "photo_checksums"
 # Each target has these, after its prefix.
 ANSWER, PROMISED, IN_DOUBT, MODEL_VALUE = "model_answer", "promised", "in_doubt", "model_value"
 
+_ALREADY_LABELLED = "already labelled"
 _COLUMNS = (SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID, ANSWER, PROMISED, IN_DOUBT, MODEL_VALUE)
 
 
@@ -27,8 +28,8 @@ class Review(NamedTuple):
 
 
 def review_in(metadata: Mapping[str, str]) -> Review | None:
-    is_spot_check = ticked(metadata[SPOT_CHECK]) if SPOT_CHECK in metadata else None
-    return None if is_spot_check is None else Review(is_spot_check)
+    was_drawn = ticked(metadata[SPOT_CHECK]) if SPOT_CHECK in metadata else None
+    return None if was_drawn is None else Review(was_drawn)
 
 
 def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:
@@ -36,9 +37,22 @@ def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:
     return bool(ticked(metadata.get(prefix + IN_DOUBT, metadata.get(FLAGGED, ""))))
 
 
-def without_review(metadata: Mapping[str, str]) -> dict[str, str]:
-    if not review_in(metadata):
+def is_spot_check(metadata: Mapping[str, str]) -> bool:
+    review = review_in(metadata)
+    return review.is_spot_check if review else metadata.get(SPOT_CHECK) == _ALREADY_LABELLED
+
+
+def for_a_labelled_case(metadata: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    """Returns what to keep of a source's metadata for a case that had a target already.
+
+    It was not brought in for being hard or for the test, so its review must not place it. Its
+    first spot check still counts for the alarm.
+    """
+    review = review_in(metadata)
+    if not review:
         return dict(metadata)
+    if review.is_spot_check and SPOT_CHECK not in stored:
+        return {**metadata, SPOT_CHECK: _ALREADY_LABELLED}
     return {
         name: cell for name, cell in metadata.items() if name.rpartition(".")[2] not in _COLUMNS
     }

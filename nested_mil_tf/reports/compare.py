@@ -191,7 +191,7 @@ def _side(model: Model, records: Records, bags: np.ndarray, answered: _Answered)
         results = judge(model, records, bags[is_learnt], estimates[is_learnt], present)
         measured[is_learnt] = measured_bags(model, results)
     outcome = target_outcome(model, records, bags, results, answered.flags)
-    in_use = promise_in_use(model.task, records, target.prefix)
+    in_use = promise_in_use(model, records)
     return _Side(shown, measured, outcome, judged_promise(model, outcome, results, in_use))
 
 

@@ -94,7 +94,7 @@ def evaluate_run(
 
 def _promise_and_periods(target: Evaluation, was_seen: bool) -> Metrics:
     model, records, results = target.model, target.records, target.results
-    in_use = promise_in_use(model.task, records.latest(), model.target.prefix)
+    in_use = promise_in_use(model, records.latest())
     figures: Metrics = {"promise": judged_promise(model, target.outcome, results, in_use, was_seen)}
     if in_use:
         figures["promise_in_use"] = in_use

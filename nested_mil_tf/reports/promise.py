@@ -1,27 +1,35 @@
-"""The promise in use: how right the spot checks were that the model had let through."""
+"""The promise in use: how right a model was on the spot checks that it had let through."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+from nested_mil_tf.model.model import Model
 from nested_mil_tf.reports.periods import mondays
-from nested_mil_tf.tasks.base import Metrics, Task
+from nested_mil_tf.tasks.alarm import first_alarm
+from nested_mil_tf.tasks.base import Metrics
 from nested_mil_tf.tasks.shares import interval
-from tf_records.bag import SPLITS, Column
+from tf_records.bag import Column
 from tf_records.records import Records
-from tf_records.reviews import ANSWER, PREDICTED_ON, PROMISED, was_in_doubt
+from tf_records.reviews import ANSWER, MODEL_ID, PREDICTED_ON, PROMISED, is_spot_check, was_in_doubt
 from tf_records.sources.tables.conventions import shown_convention, spelling
 from tf_records.sources.tables.typed_numbers import readings
 
-_FALSE_ALARMS = 0.05
-_FALL = 0.1
-# Half the risk of a false alarm is spent on the first so many spot checks.
-_HALF_LIFE = 1000
+_FIRST_VERSION_WITH_IDS = 4
 
 
-def promise_in_use(task: Task, records: Records, prefix: str = "") -> Metrics | None:
-    if not (checks := list(_spot_checks(task, records, prefix))):
+class _SpotCheck(NamedTuple):
+    bag: int
+    typed_day: str
+    was_right: bool
+    promised: float
+
+
+def promise_in_use(model: Model, records: Records) -> Metrics | None:
+    """Returns the figures and the alarm for one target, from this model's own spot checks."""
+    checks = list(_spot_checks(model, records))
+    if not checks:
         return None
     bags, typed_days, right, promised = map(np.array, zip(*checks, strict=True))
     days, groups = _days(typed_days.tolist()), records.group_numbers[bags]
@@ -31,12 +39,12 @@ def promise_in_use(task: Task, records: Records, prefix: str = "") -> Metrics | 
     means = np.bincount(groups, right)[groups[firsts]] / np.bincount(groups)[groups[firsts]]
     rang, weeks = first_alarm(means, promised[firsts]), mondays(days).astype(str)
 
-    def figures(own: np.ndarray) -> Metrics:
+    def figures(chosen: np.ndarray) -> Metrics:
         return {
-            "bags": int(own.sum()),
-            "right": float(right[own].mean()),
-            "interval": interval(right[own], groups[own]),
-            "promised": float(promised[own].mean()),
+            "bags": int(chosen.sum()),
+            "right": float(right[chosen].mean()),
+            "interval": interval(right[chosen], groups[chosen]),
+            "promised": float(promised[chosen].mean()),
         }
 
     return {
@@ -46,38 +54,45 @@ def promise_in_use(task: Task, records: Records, prefix: str = "") -> Metrics | 
     }
 
 
-def first_alarm(right: np.ndarray, promised: np.ndarray) -> int | None:
-    """The position at which the evidence of a broken promise first suffices.
+def _spot_checks(model: Model, records: Records) -> Iterator[_SpotCheck]:
+    prefix = model.target.prefix
+    for bag in _answered_by(model, records):
+        cells = records.entries[bag].metadata
+        if was_in_doubt(cells, prefix):
+            continue
+        try:
+            was_right = model.task.was_right(cells[prefix + ANSWER], records, bag)
+            promised = min(readings(cells[prefix + PROMISED]).values())
+            day = cells[PREDICTED_ON]
+        except (KeyError, ValueError):  # The review page did not write this table.
+            continue
+        if 0 < promised < 1:
+            yield _SpotCheck(bag, day, was_right, promised)
 
-    From each spot check on, a share of a stake is bet on a fall in accuracy. While the promise
-    holds, no bet is expected to gain. So by Ville's inequality the stake ever grows twentyfold
-    with a chance of at most a twentieth, however often it is looked at.
-    """
-    kept, at_play = 1.0, 0.0
-    for at, (own, share) in enumerate(zip(right, promised, strict=True)):
-        fallen, left = max(share - _FALL, share / 2), _HALF_LIFE / (_HALF_LIFE + at + 1)
-        gain = own * fallen / share + (1 - own) * (1 - fallen) / (1 - share)
-        kept, at_play = left, (at_play + kept - left) * gain
-        if kept + at_play >= 1 / _FALSE_ALARMS:
-            return at
-    return None
 
-
-def _spot_checks(
-    task: Task, records: Records, prefix: str
-) -> Iterator[tuple[int, str, bool, float]]:
-    for bag in records.labelled(*SPLITS):
-        review, cells = records.entries[bag].review, records.entries[bag].metadata
-        if review and review.is_spot_check and not was_in_doubt(cells, prefix):
-            # A table that the review page did not write may lack the model's answer.
-            with suppress(KeyError, ValueError):
-                right = task.was_right(cells[prefix + ANSWER], records, bag)
-                if 0 < (promised := min(readings(cells[prefix + PROMISED]).values())) < 1:
-                    yield bag, cells[PREDICTED_ON], right, promised
+def _answered_by(model: Model, records: Records) -> list[int]:
+    """Returns the positions of the decided spot checks that this model answered."""
+    # Earlier pages and exports name no model. What came after such a one's training is its own.
+    model_ids = {model.id, None} if model.format_version < _FIRST_VERSION_WITH_IDS else {model.id}
+    bags = [
+        bag
+        for bag, entry in enumerate(records.entries)
+        if entry.has_target
+        and is_spot_check(entry.metadata)
+        and entry.metadata.get(MODEL_ID) in model_ids
+    ]
+    if not bags:
+        return []
+    # A case that had its answer before the model was trained can't check it.
+    at_training = Records(records.folder, model.data.fingerprint)
+    if at_training.description.fingerprint != model.data.fingerprint:
+        return [bag for bag in bags if MODEL_ID in records.entries[bag].metadata]
+    known = {entry.id for entry in at_training.entries if entry.has_target or entry.further}
+    return [bag for bag in bags if records.entries[bag].id not in known]
 
 
 def _days(typed: list[str]) -> np.ndarray:
-    """A spreadsheet may have written them again in its own way."""
-    spellings = [spelling("date", own) for own in typed]
+    """Reads the dates, which a spreadsheet may have written again in its own way."""
+    spellings = [spelling("date", text) for text in typed]
     column = Column("", "date", day_first=shown_convention(spellings, (), None) is not False)
-    return np.array([own.meaning(column) for own in spellings], "datetime64[D]")
+    return np.array([written.meaning(column) for written in spellings], "datetime64[D]")

@@ -1,6 +1,7 @@
 """Rules for review, ranks, spot checks, dates and the memory, through the commands."""
 
 import shutil
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.model.aims import aimed_models
 from nested_mil_tf.model.held_out import load_held_out
+from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.checks.photos import scene
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
+from tests.stored_formats.examples import STORED
 from tf_records.records import Records
 
 STEPS = {"recipe": "quick", "model": "nested", "head_width": 0}
@@ -47,7 +50,7 @@ def test_each_rule_changes_a_finished_run_and_ranks_follow_the_flags(steady, tmp
     assert RunFolder(str(steady / "run")).training()["drifting_column"] is None
     options = mil.SourceOptions(cases=str(steady / "cases.csv"))
     answers = mil.load(steady / "run", review_share=0.2).predict(steady / "features.csv", options)
-    assert "80% of the held-out cases would pass" in caplog.text
+    assert "80% of the held-out answers are sure enough" in caplog.text
     assert abs(answers["review"].mean() - 0.2) < 0.05
     assert answers.sort_values("review_rank")["review"].is_monotonic_decreasing
     assert sorted(answers["review_rank"]) == list(range(1, 601))
@@ -61,24 +64,50 @@ def test_each_rule_changes_a_finished_run_and_ranks_follow_the_flags(steady, tmp
         mil.evaluate(steady / "run", costs=costs, target_accuracy=0.9)
 
 
-def test_spot_checks_that_break_the_promise_raise_the_alarm(steady, tmp_path):
+@pytest.mark.parametrize("has_labels_first", [False, True])
+def test_spot_checks_that_break_a_models_promise_raise_its_own_alarm(
+    steady, tmp_path, has_labels_first
+):
     records = shutil.copytree(steady / "records", tmp_path / "records")
-    source, cases = drifting(tmp_path, range(1000, 1200))
+    source, cases = drifting(tmp_path, range(1000, 1300))
+    if has_labels_first:
+        mil.records(source, records, mil.SourceOptions(cases=cases), append=True)
+    model_id = RunFolder(str(steady / "run")).model_id
+    weeks = [
+        {"predicted_on": "2026-12-01", "model_id": "model-earlier", "model_answer": "a"},
+        {"predicted_on": "2027-01-06", "model_id": model_id},
+        {"predicted_on": "2027-01-13", "model_id": model_id, "model_answer": "a"},
+    ]
+    passed = {"spot_check": "true", "review": "false", "promised": 0.95}
     rows = [
-        row
-        | {"spot_check": "true", "review": "false", "promised": 0.95}
-        | {"predicted_on": "2027-01-13" if at >= 100 else "2027-01-06"}
-        | {"model_answer": "a" if at >= 100 else row["label"]}
+        row | passed | {"model_answer": row["label"]} | weeks[at // 100]
         for at, row in enumerate(read_rows(cases))
     ]
-    mil.records(source, records, mil.SourceOptions(cases=str(write_rows(cases, rows))), append=True)
+    reviewed = write_rows(tmp_path / "reviewed.csv", rows)
+    mil.records(source, records, mil.SourceOptions(cases=str(reviewed)), append=True)
     in_use = mil.evaluate(steady / "run", records=records, out=tmp_path / "out")["promise_in_use"]
-    assert {week: own["right"] for week, own in in_use["weeks"].items()} == {
+    assert {week: figures["right"] for week, figures in in_use["weeks"].items()} == {
         "2027-01-04": 1,
         "2027-01-11": 0.5,
     }
     assert in_use["alarm"] == "2027-01-11"
     assert "The promise was broken" in (tmp_path / "out" / "report.html").read_text()
+
+    (model,) = aimed_models(RunFolder(str(steady / "run")), {})
+    assert promise_in_use(replace(model, id="model-next"), Records(str(records))) is None
+
+
+def test_a_version_3_run_takes_the_spot_checks_without_a_model_that_came_after_it(tmp_path):
+    folder = shutil.copytree(STORED / "v3/sources/two_targets/records", tmp_path / "records")
+    week = shutil.copytree(STORED / "v3/week", tmp_path / "week")
+    passed = (week / "reviewed.csv").read_text().replace('"true","true"', '"true","false"')
+    (week / "reviewed.csv").write_text(passed.replace('\n"1', '\n"new 1'))
+    mil.records(week / "reviewed.csv", folder, append=True)
+    records = Records(str(folder))
+    model = aimed_models(RunFolder(str(STORED / "v3/two_targets/run")), {})[0]
+    assert promise_in_use(model, records)["bags"] == 7
+    assert promise_in_use(replace(model, data=records.description), records) is None
+    assert promise_in_use(replace(model, format_version=4), records) is None
 
 
 def test_later_cases_that_are_harder_are_noticed_without_a_flag(tmp_path, caplog):

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import nested_mil_tf as mil
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
 from tf_records.records import Records
@@ -112,6 +113,7 @@ def test_a_spot_check_hides_the_answer_and_joins_the_test_cases(nested, page, tm
     mil.records(saved(page, tmp_path), records, append=True)
     entry = Records(str(records)).entries[-1]
     assert (entry.id, entry.split, entry.metadata["model_answer"]) == ("new", "test", "blue")
+    assert entry.metadata["model_id"] == RunFolder(str(nested.run)).model_id
 
 
 @needs_chromium
