@@ -45,7 +45,9 @@ class _RunFlags:
         None,
         least=0.001,
     )
-    plan: str | None = flag("Another run's plan.json, for --recipe=auto to follow.", None)
+    plan: str | None = flag(
+        "Another run, or its plan.json, to repeat: its recipe, flags and steps.", None
+    )
     target_accuracy: Share | None = flag(
         "Answers are flagged for review so that the others should be this accurate. By default "
         "0.95, or what halves the mistakes of always giving the same answer, if that is more.",
