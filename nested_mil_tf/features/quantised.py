@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -22,6 +23,11 @@ _MEASURED = {spec.name for spec in BACKBONES if spec.trains_in_int8}
 def in_int8(design: Design) -> bool:
     sees_whole_photos = not (design.fine_tune or design.can_use_boxes)
     return design.may_quantise and sees_whole_photos and design.backbone in _MEASURED
+
+
+def unquantised(design: Design) -> Design:
+    """Returns the design as a model serves it by default."""
+    return replace(design, precision="float32", may_quantise=False)
 
 
 def lite_file(part: Part, design: Design, quantised: bool) -> bytes:

@@ -1,5 +1,6 @@
 """Converting a predictor's encoders and its numeric graph to LiteRT files."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -21,13 +22,13 @@ from tf_records.errors import InputError
 Described = dict[str, Any]
 
 
-def write_encoders(predictor: Predictor, folder: str, quantised: bool) -> Described:
-    """Returns all of the description but for the numeric graphs."""
+def write_encoders(predictor: Predictor, folder: str, quantised: Collection[str]) -> Described:
+    """Returns the description without the numeric graphs. `quantised` holds encoders' keys."""
     if predictor.interface.takes_proposals:
         raise InputError("A light export can't take region proposals. Export a SavedModel.")
-    for at, encoder in enumerate(predictor.encoders.values()):
+    for at, (key, encoder) in enumerate(predictor.encoders.items()):
         for name, part in encoder.parts().items():
-            content = lite_file(part, encoder.design, quantised)
+            content = lite_file(part, encoder.design, key in quantised)
             storage.write_bytes(storage.join(folder, f"encoder_{at}_{name}.tflite"), content)
     return {
         "format_version": FORMAT_VERSION,

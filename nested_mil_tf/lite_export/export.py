@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.features.base import Tensors
+from nested_mil_tf.features.quantised import in_int8
 from nested_mil_tf.learners.combining import combined
 from nested_mil_tf.lite.model import LiteModel
 from nested_mil_tf.lite_export.conversion import (
@@ -20,6 +21,7 @@ from nested_mil_tf.lite_export.conversion import (
 )
 from nested_mil_tf.model.aims import aimed_models, flags_in_force, say_what_to_expect
 from nested_mil_tf.model.export_folder import move_to_next_version
+from nested_mil_tf.model.float32_moves import load_float32_moves
 from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.model.interface import ANSWER, EFFECTS, Interface
 from nested_mil_tf.model.model import Model
@@ -49,7 +51,7 @@ def export_lite(run: RunFolder, aims: Mapping[str, Any], quantised: bool, folder
         storage.explained_failures(folder),
         storage.scratch(storage.join(folder, "new")) as building,
     ):
-        described = write_encoders(predictor, building, quantised)
+        described = write_encoders(predictor, building, predictor.encoders if quantised else ())
         if quantised:
             predictor = _refitted(predictor, LiteModel(building, described), run, aims)
         write_answers(predictor, building, described)
@@ -86,16 +88,24 @@ def _check_agrees(predictor: Predictor, lite: LiteModel, run: RunFolder) -> None
 def _refitted(
     predictor: Predictor, quantised: LiteModel, run: RunFolder, aims: Mapping[str, Any]
 ) -> Predictor:
-    """Each held-out score moves as far as quantising moves the model's own score of its case."""
-    held_out = [load_held_out(own, "--precision=int8") for own in run.by_target]
-    every = np.unique(np.concatenate([own.bags for own, _ in held_out]))
-    bags = np.sort(np.random.default_rng(0).permutation(every)[:_MOST_REFITTED])
-    moves = _moves(predictor, quantised, run.records(), bags)
-    shares = shared_out(aims, [own.data.questions[0] for own in predictor.models])
+    """Fits each calibration again, on held-out scores in int8.
+
+    A score starts as training gave it. It then moves as far as the model's own score of its case
+    does when the backbones that did not train in int8 are quantised too.
+    """
+    held_out = [load_held_out(folder, "--precision=int8") for folder in run.by_target]
+    bags = np.unique(np.concatenate([tagged.bags for tagged, _ in held_out]))
+    if _trained_in_int8(predictor) == set(predictor.encoders):
+        moves: Sequence[np.ndarray] = [np.zeros((len(bags), 1), np.float32)] * len(held_out)
+    else:
+        bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_REFITTED])
+        moves = _moves(predictor, quantised, run.records(), bags)
+    shares = shared_out(aims, [model.data.questions[0] for model in predictor.models])
     models = []
     for at, (model, (tagged, untagged)) in enumerate(zip(predictor.models, held_out, strict=True)):
         rows, task = np.isin(tagged.bags, bags), model.task
-        move = moves[at][bags.searchsorted(tagged.bags[rows])]
+        to_int8 = np.zeros_like(tagged.scores) - load_float32_moves(run.of_target(at))
+        move = to_int8[rows] + moves[at][bags.searchsorted(tagged.bags[rows])]
         before, other = tagged.of_rows(rows), untagged and untagged.of_rows(rows)
         after = before._replace(scores=before.scores + move)
         flags = flags_in_force(run.of_target(at), model, shares[at])
@@ -112,6 +122,14 @@ def _refitted(
         models.append(replace(model, calibration=calibration, untagged_calibration=of_untagged))
         _compare(model, models[-1], before, after)
     return Predictor(*models)
+
+
+def _trained_in_int8(predictor: Predictor) -> set[str]:
+    """Returns the keys of the encoders that gave int8 features to every member that they serve."""
+    stored = [member for model in predictor.models for member in model.members]
+    pairs = zip(predictor.members, stored, strict=True)
+    in_floats = {built.encoder.key for built, kept in pairs if not in_int8(kept.blueprint.design)}
+    return {member.encoder.key for member in predictor.members} - in_floats
 
 
 def _moves(
@@ -137,13 +155,15 @@ def _moves(
 
     moves = [np.zeros((len(bags), own.task.outputs), np.float32) for own in predictor.models]
     with tempfile.TemporaryDirectory() as folder:
-        exact = LiteModel(folder, write_encoders(predictor, folder, quantised=False))
+        as_trained = LiteModel(
+            folder, write_encoders(predictor, folder, _trained_in_int8(predictor))
+        )
         requests = progress(
             _requests(records, bags, predictor.interface), "Checking", len(bags), "cases"
         )
         for row, request in enumerate(requests):
             for own, new, old in zip(
-                moves, scored(quantised, request), scored(exact, request), strict=True
+                moves, scored(quantised, request), scored(as_trained, request), strict=True
             ):
                 own[row] = new - old
     return moves

@@ -44,7 +44,7 @@ def _with_truth(runner: TrialRunner, chosen: Chosen, scored: ScoredBags) -> Held
         trained_on=task.truth(records, chosen.seen),
         groups=records.group_numbers[bags],
         recorded=task.recorded(records, bags).targets,
-        is_evidence=records.fair(bags),
+        is_evidence=records.fair(bags) & ~np.isin(bags, chosen.scored_in_int8),
         is_forward=runner.workspace.folds.is_forward,
         other_reasons=_other_reasons(runner, chosen, bags, records.counts),
     )

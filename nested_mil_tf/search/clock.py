@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from nested_mil_tf.design import Design
-from nested_mil_tf.search.costs import Costs, features_of, photo_work
+from nested_mil_tf.search.costs import IN_FLOAT32_TIMES, Costs, features_of, photo_work
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.search.runner import TrialRunner
 from tf_records import storage
@@ -19,7 +19,6 @@ from tf_records import storage
 # What follows the search, the columns and the checks, takes about so many candidates' time.
 _CANDIDATES_TO_FINISH, _CANDIDATES_A_TARGET = 3, 8
 _SHARE_KEPT_BACK = 0.03
-_FLOAT32_EXTRA = 1.5
 _GIGAFLOPS_WORTH_TIMING, _CHECKS_SECONDS_A_PHOTO = 10_000, 0.003
 IN_FLOAT32 = "evaluating in float32"
 
@@ -49,8 +48,8 @@ def expected_seconds(costs: Costs, design: Design, other: OtherWork) -> float:
         seconds = trainings * costs.fine_tuning(design)
     else:
         costs.load(design)
-        seconds = costs.features(design)
-    in_float32 = 1 + _FLOAT32_EXTRA * (design.precision != "float32")
+        seconds = costs.features(design) + costs.rescoring(design)
+    in_float32 = IN_FLOAT32_TIMES[design.precision]
     evaluation = in_float32 * costs.evaluation(design) if other.evaluates else 0
     return seconds + evaluation + _CHECKS_SECONDS_A_PHOTO * costs.photos
 
@@ -95,12 +94,14 @@ class Clock:
     def _afterwards(self, served: Design) -> float:
         evaluation = self.costs.evaluation(served) if self._other.evaluates else 0
         later = _CANDIDATES_A_TARGET * self._other.later_targets
-        return (_CANDIDATES_TO_FINISH + later) * self.candidate + evaluation
+        finishing = (_CANDIDATES_TO_FINISH + later) * self.candidate
+        return finishing + self.costs.rescoring(served) + evaluation
 
     def choose_evaluation(self, served: Design) -> None:
         """The time that was kept for it is that of training's precision."""
         if self._other.evaluates and served.precision != "float32":
-            self.allows(IN_FLOAT32, served, lambda: _FLOAT32_EXTRA * self.costs.evaluation(served))
+            extra = IN_FLOAT32_TIMES[served.precision] - 1
+            self.allows(IN_FLOAT32, served, lambda: extra * self.costs.evaluation(served))
 
     def left_out(self) -> list[str]:
         return [step for step, fitted in (self.plan.verdicts or {}).items() if not fitted]

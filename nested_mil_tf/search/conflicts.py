@@ -60,7 +60,7 @@ def _of_run(assignment: Assignment, design: Design) -> Iterator[str]:
         yield f"--backbone={KERAS_VGG16} is not known. Use vgg16, or give Keras's .h5 weights file."
     if "max_photo_ms" in given and ("plan" in given or not assignment.input.needs_backbone):
         yield "--max_photo_ms is for planning among backbones: photos, and no --plan. Remove it."
-    for name in ("time_budget", "plan", "max_photo_ms"):
+    for name in ("time_budget", "max_photo_ms"):
         if name in given and given["recipe"] != "auto":
             yield f"--{name} is for --recipe=auto, not {given['recipe']}. Remove one of them."
     sub_bags = records.description.sub_bags

@@ -16,6 +16,10 @@ _INT8_GAIN, _CONVERSION_PHOTOS = {"float32": 2.5, "bfloat16": 1.5}, 1600
 # An epoch in forward passes: of a backbone's top, of all of it, and of the paper's phases.
 _TOP_PASSES, _WHOLE_PASSES, _PAPER_PASSES = 1, 4, 6
 _TUNING_GRAPHS_SECONDS = 60
+MOST_RESCORED_PHOTOS = 5000
+"""Of held-out cases, which are scored again in float32 after training in int8."""
+IN_FLOAT32_TIMES = {"float32": 1.0, "bfloat16": 2.5}
+"""How many times as long float32 takes."""
 
 
 def photo_work(design: Design) -> float:
@@ -94,6 +98,13 @@ class Costs:
     def evaluation(self, design: Design) -> float:
         records = self._workspace.records
         return records.counts[records.labelled("test")].sum() * self._unquantised(design)
+
+    def rescoring(self, design: Design) -> float:
+        """Returns the time to score held-out cases in float32, if the design trains in int8."""
+        if not in_int8(design):
+            return 0.0
+        photos = min(len(self._workspace.seen_rows(design.photos_a_view)), MOST_RESCORED_PHOTOS)
+        return photos * self._unquantised(design) * IN_FLOAT32_TIMES[design.precision]
 
     def _unquantised(self, design: Design) -> float:
         return self.a_photo(design) * _int8_gain(design)

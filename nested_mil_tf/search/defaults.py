@@ -14,8 +14,8 @@ from nested_mil_tf.training.machine import has_quick_int8
 from tf_records.errors import InputError
 from tf_records.records import Records
 
-# Twice as many photos as win back the time of converting the backbone.
-_PHOTOS_FOR_INT8 = {"float32": 2000, "bfloat16": 8000}
+# Enough photos to win back the time of converting the backbone, and of scoring some in float32.
+_PHOTOS_FOR_INT8 = {"float32": 10_000, "bfloat16": 45_000}
 
 
 def assignment_for(records: Records, options: TrainOptions) -> Assignment:

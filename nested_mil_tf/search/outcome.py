@@ -28,8 +28,11 @@ class Chosen:
     leaderboard: list[dict[str, Any]]
     stack: Stack | None = None
     stacked: ScoredBags | None = None
+    """The whole model's held-out scores, where they are not just the candidate's."""
     stack_bags: Sequence[int] | np.ndarray = ()
     """Those that the stack learnt from, which may have no photos."""
+    scored_in_int8: Sequence[int] | np.ndarray = ()
+    """Held-out bags that were not scored again as the model answers, and so prove nothing."""
 
     @property
     def held_out(self) -> ScoredBags:

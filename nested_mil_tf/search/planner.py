@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from nested_mil_tf.design import Design
+from nested_mil_tf.features.quantised import unquantised
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.costs import Costs, features_of, photo_work
+from nested_mil_tf.search.following import plan_file
 from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.privileged import first_design, slack_lambdas
 from nested_mil_tf.search.search import evidence_folds
@@ -34,9 +36,9 @@ _SHARE_FOR_FEATURES = 0.75
 def new_plan(
     assignment: Assignment, asked: Design, options: TrainOptions, costs: Costs, other: OtherWork
 ) -> Plan:
-    if options.plan:
-        return replace(read_plan(options.plan, asked), seconds_spent=0)
     records, start = assignment.records, first_design(asked, options)
+    if options.plan and (path := plan_file(options.plan, records.description.target_name)):
+        return replace(read_plan(path, asked), seconds_spent=0)
     minutes, steps = options.time_budget or _DEFAULT_MINUTES, encoder_steps(assignment, start)
     most_work = _most_photo_work(steps[0].applied_to(start), options.max_photo_ms, costs)
 
@@ -102,7 +104,7 @@ def _shared_steps(steps: list[Step], start: Design, served: Sequence[Design]) ->
 def _most_photo_work(cheapest: Design, milliseconds: float | None, costs: Costs) -> float | None:
     if milliseconds is None:
         return None
-    served = replace(cheapest, precision="float32", may_quantise=False)
+    served = unquantised(cheapest)
     costs.time(served)
     if (least := 1000 * costs.a_photo(served)) > milliseconds:
         raise InputError(

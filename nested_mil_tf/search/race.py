@@ -18,6 +18,7 @@ from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.search.search import Search
 from nested_mil_tf.search.steps import Step
 from tf_records.folds import held_out_rows
+from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 _STANDARD_ERRORS_BEHIND = 2
@@ -26,7 +27,8 @@ _LEAST_PHOTOS = 2
 
 def finalists(search: Search, clock: Clock, start: Design) -> Iterator[Design]:
     """The plan's entrants that did not clearly lose, best first, as far as the time goes."""
-    plan, bags = clock.plan, _drawn(search, clock.plan.race_bags, start.seed)
+    plan = clock.plan
+    bags = np.sort(shuffled_by_id(search.runner.records, search.bags, start.seed)[: plan.race_bags])
     done = [own.design for own in search.tried if not own.design.can_use_boxes]
     heats = [_heat(search, design, bags, number) for number, design in enumerate(done, 1)]
     ran: list[tuple[Candidate, Step]] = []
@@ -70,15 +72,13 @@ def _seconds(clock: Clock, design: Design, bags: np.ndarray, finals: list[Design
     return heat + max(map(clock.costs.features, finals)) + 2 * clock.candidate
 
 
-def _drawn(search: Search, count: int, seed: int) -> np.ndarray:
-    """By a hash of their ids, so that after an append most are the same, and are in the cache."""
+def shuffled_by_id(records: Records, bags: np.ndarray, seed: int) -> np.ndarray:
+    """Orders by a hash of the ids, so that after an append the first are mostly in the cache."""
 
     def place(bag: int) -> bytes:
-        return hashlib.sha256(
-            ascii((seed, search.runner.records.entries[bag].id)).encode()
-        ).digest()
+        return hashlib.sha256(ascii((seed, records.entries[bag].id)).encode()).digest()
 
-    return np.sort(sorted(search.bags, key=place)[:count])
+    return np.array(sorted(bags, key=place), int)
 
 
 def _heat(search: Search, design: Design, bags: np.ndarray, number: int) -> Candidate:

@@ -14,6 +14,7 @@ from nested_mil_tf.features.base import Encoder
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.named_classes import needs_names, unlabelled_pool
 from nested_mil_tf.model.aims import say_what_to_expect
+from nested_mil_tf.model.float32_moves import save_float32_moves
 from nested_mil_tf.model.held_out import save_held_out
 from nested_mil_tf.model.model import Model
 from nested_mil_tf.model.model_files import save_model
@@ -37,6 +38,7 @@ from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.screening import with_screening
+from nested_mil_tf.search.served_precision import in_served_precision
 from nested_mil_tf.search.start import as_started
 from nested_mil_tf.search.tagging import (
     as_if_untagged,
@@ -112,7 +114,10 @@ class TargetTraining:
                 save_model(self._model(runner, Chosen(candidate, [])), run)
 
         prefix = self._trials_prefix()
-        chosen = recipe(split, prefix, publish_early)
+        as_trained = recipe(split, prefix, publish_early)
+        chosen = in_served_precision(runner, as_trained, run.path)
+        if chosen is not as_trained:
+            save_float32_moves(chosen.held_out.scores - as_trained.held_out.scores, run)
         model, curve = with_screening(
             self._model(runner, chosen), runner, chosen, run, options.seed
         )

@@ -7,6 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from nested_mil_tf.design import Precision
+from nested_mil_tf.features.quantised import in_int8
+from nested_mil_tf.methods.member import design_from_json
 from nested_mil_tf.model.aims import settle_review_share
 from nested_mil_tf.model.model_files import stored_designs
 from nested_mil_tf.model.target_aims import shared_out
@@ -14,6 +17,7 @@ from nested_mil_tf.options import AIMS, DESIGN_FLAGS, TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.column_choice import without_ignored
+from nested_mil_tf.search.following import with_planned_flags
 from nested_mil_tf.search.start import resolve
 from nested_mil_tf.search.target_training import TargetTraining
 from nested_mil_tf.search.workers import own_copy
@@ -30,6 +34,8 @@ _log = logging.getLogger(__name__)
 def train_run(
     records: Records, run: RunFolder, options: TrainOptions, other: OtherWork | None = None
 ) -> None:
+    options = with_planned_flags(options, run)
+    aims = {name: value for name, value in options.given().items() if name in AIMS}
     other = replace(other or OtherWork(time.monotonic()), repeats=options.folds or 0)
     targets = [without_ignored(own, options) for own in records.by_target]
     asked = _options_by_target(records, options)
@@ -38,7 +44,7 @@ def train_run(
         folders = [run.of_target(number) for number in range(len(targets))]
         for own, folder, its_options in zip(targets, folders, asked, strict=True):
             if placement.is_chief:
-                resolver = partial(resolve, own, its_options)
+                resolver = partial(_resolved, own, its_options, aims)
                 held.enter_context(folder.claimed(its_options, own, resolver))
         folders = [held.enter_context(own_copy(folder, placement)) for folder in folders]
         if all(folder.is_finished for folder in folders):
@@ -46,7 +52,9 @@ def train_run(
             if placement.is_chief:  # It may have been stopped just before this last step.
                 settle_review_share(run, options.review_share)
             return
-        _log.info("%s\n%s", headline(targets[0]), device_line())
+        unfinished = [folder for folder in folders if not folder.is_finished]
+        is_int8 = any(in_int8(design_from_json(folder.started())) for folder in unfinished)
+        _log.info("%s\n%s", headline(targets[0]), device_line(options.devices, is_int8))
         for warning in warnings_of_all_targets(targets[0]):
             _log.warning("%s", warning)
         for number, (own, folder) in enumerate(zip(targets, folders, strict=True)):
@@ -59,6 +67,13 @@ def train_run(
                 TargetTraining(own, folder, asked[number], placement, models).finish(work)
         if placement.is_chief:
             settle_review_share(run, options.review_share)
+
+
+def _resolved(
+    records: Records, options: TrainOptions, aims: dict[str, Any], precision: Precision | None
+) -> dict[str, Any]:
+    """Also keeps the command's `aims` before they were shared out, for a run that repeats it."""
+    return resolve(records, options, precision) | {"aims": aims}
 
 
 def _options_by_target(records: Records, options: TrainOptions) -> list[TrainOptions]:

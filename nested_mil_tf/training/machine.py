@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import joblib
@@ -10,12 +11,22 @@ import tensorflow as tf
 from nested_mil_tf.design import Precision
 
 
-def device_line() -> str:
-    """Names what computes, and says why if that is not the GPU that the machine seems to have."""
+def device_line(devices: Sequence[str] | None = None, in_int8: bool = False) -> str:
+    """Names what computes, and says why if that is not the GPU that the machine seems to have.
+
+    `devices` are those that the user chose. A backbone `in_int8` computes only on the CPU.
+    """
+    on_cpu = f"Computing on the CPU, with {joblib.cpu_count()} of its cores."
     if gpus := tf.config.get_visible_devices("GPU"):
+        if devices and not any("GPU" in device.upper() for device in devices):
+            return f"{on_cpu} No GPU is used, as --devices names none."
+        if in_int8:
+            return (
+                f"{on_cpu} This run began without a GPU, in int8, so its backbone stays on the "
+                "CPU. Train into a new --run folder to have the GPU compute it."
+            )
         details = tf.config.experimental.get_device_details(gpus[0])
         return f"Computing on the GPU, {details.get('device_name', gpus[0].name)}."
-    on_cpu = f"Computing on the CPU, with {joblib.cpu_count()} of its cores."
     if not shutil.which("nvidia-smi"):
         return on_cpu
     if not tf.test.is_built_with_cuda():

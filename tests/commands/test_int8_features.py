@@ -1,6 +1,7 @@
 """Training on a backbone's int8 features, where that saves time."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,18 @@ import nested_mil_tf as mil
 from nested_mil_tf.features import quantised
 from nested_mil_tf.features.backbones.catalogue import load_backbone
 from nested_mil_tf.features.whole_photos import WholePhotoEncoder
+from nested_mil_tf.lite_export import export
 from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.model.float32_moves import load_float32_moves
+from nested_mil_tf.model.held_out import load_held_out
 from nested_mil_tf.model.model_files import load_model
 from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import defaults
+from nested_mil_tf.search import defaults, served_precision, train
+from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.training.workspace import Workspace
 from tests.commands import samples
+from tf_records.folds import make_folds
 from tf_records.layouts import row_layout
 from tf_records.records import Records
 
@@ -52,6 +58,70 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
     assert "int8" in trained.key
     assert "float32" in served.key
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
+
+
+def noisy_run(frame, folder, **flags):
+    """A run whose labels are partly wrong, so that its scores are not all extreme."""
+    frame = frame.assign(label=frame["label"].where(frame.index % 5 > 0, "red"), split="train")
+    settings = {name: own for name, own in samples.FROZEN.items() if name != "precision"}
+    options = mil.TrainOptions(recipe="quick", target_accuracy=0.6, **settings | flags)
+    mil.fit(frame, folder, mil.SourceOptions(), options)
+    return RunFolder(str(folder))
+
+
+def fold_scores(run, to_design):
+    """Each case's score by the head that held it out, on the features of `to_design`."""
+    records, scores = run.records(), np.zeros((40, 2), np.float32)
+    runner = TrialRunner(Workspace(records, np.arange(40)), run.path)
+    design = load_model(run).members[0].blueprint.design
+    for number, fold in enumerate(make_folds(records, np.arange(40), 5, design.seed), 1):
+        trial = runner.run(f"1-fold{number}", design, fold)
+        trial = replace(trial, blueprint=replace(trial.blueprint, design=to_design(design)))
+        scores[fold[1]] = runner.scorer(trial)(fold[1])
+    return scores
+
+
+@pytest.mark.slow
+def test_each_precisions_promise_rests_on_scores_of_that_precision(frame, tmp_path, monkeypatch):
+    run = noisy_run(frame, tmp_path / "run")
+    in_int8, in_float32 = (fold_scores(run, own) for own in (replace, quantised.unquantised))
+    assert np.abs(in_int8 - in_float32).max() > 1e-3
+    np.testing.assert_allclose(load_held_out(run, "")[0].scores, in_float32, atol=1e-4)
+
+    certified = []
+    monkeypatch.setattr(export, "_compare", lambda *fits: certified.append(fits[-1].scores))
+    mil.export(run.path, tmp_path / "light", format="lite", precision="int8")
+    np.testing.assert_allclose(certified[0], in_int8, atol=1e-4)
+
+    # An earlier release's run has its held-out scores as int8 gave them.
+    (tmp_path / "run" / "float32_moves.safetensors").unlink()
+    mil.export(run.path, tmp_path / "light", format="lite", precision="int8")
+    np.testing.assert_array_equal(certified[1], load_held_out(run, "")[0].scores)
+
+
+def test_only_cases_that_were_scored_again_are_evidence(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr(served_precision, "MOST_RESCORED_PHOTOS", 25)
+    monkeypatch.setattr(served_precision, "_FEWEST_CASES", 10)
+    run = noisy_run(frame, tmp_path / "run")
+    held_out = load_held_out(run, "")[0]
+    assert (len(held_out.bags), held_out.is_evidence.sum()) == (40, 25)
+    assert np.array_equal(load_float32_moves(run).any(axis=1), held_out.is_evidence)
+
+
+def test_a_run_that_began_in_int8_does_not_claim_the_gpu(frame, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(train, "TargetTraining", lambda *_: SimpleNamespace(finish=lambda _: None))
+    mil.records(frame, tmp_path / "records")
+    options = mil.TrainOptions(backbone="small_cnn", fine_tune=False)
+    mil.train(tmp_path / "records", tmp_path / "run", options)
+    gpu = SimpleNamespace(name="/physical_device:GPU:0")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [gpu])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {})
+    monkeypatch.setattr(defaults, "has_quick_int8", lambda: False)
+    for run, told in (("run", "its backbone stays on the CPU"), ("new", "Computing on the GPU")):
+        caplog.clear()
+        with caplog.at_level("INFO"):
+            mil.train(tmp_path / "records", tmp_path / run, options)
+        assert told in caplog.text and caplog.text.count("Computing on") == 1
 
 
 def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):

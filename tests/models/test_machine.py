@@ -1,5 +1,7 @@
 """What is said and set for a GPU. None is needed: TensorFlow's reports of one are imitated."""
 
+from types import SimpleNamespace
+
 import pytest
 import tensorflow as tf
 
@@ -23,6 +25,14 @@ def test_the_device_line_says_why_no_gpu_is_used(monkeypatch, driver, cuda, visi
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: cuda)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert device_line().endswith(told)
+
+
+def test_the_device_line_names_the_gpu_only_if_it_computes(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [SimpleNamespace(name="G")])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
+    assert device_line() == device_line(["CPU:0", "gpu:0"]) == "Computing on the GPU, G."
+    assert device_line(["CPU:0"]).startswith("Computing on the CPU")
+    assert device_line(in_int8=True).startswith("Computing on the CPU")
 
 
 def test_tf32_is_off_within_a_command_and_put_back():
