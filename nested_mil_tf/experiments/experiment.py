@@ -29,7 +29,7 @@ _TABLES = {
 _MIML_TABLES = ("privileged", "depth")
 _SET_BY_CELLS = (
     *("folds", "fill", "whole_rounds", "towers", "pooling", "neighbours", "privileged"),
-    "privileged_method",
+    *("privileged_method", "plan"),
 )
 
 
