@@ -121,6 +121,13 @@ def test_the_opening_and_the_card_give_the_measured_share_of_the_unflagged(repor
     assert not re.search(r'class="[^"]* good"', page)
 
 
+def test_a_tolerance_that_cannot_be_had_is_named_as_the_cause(report):
+    model, results = valued(PRICES, tolerance="1")
+    page = report(model, results, {})
+    assert f"--tolerance={model.calibration.wider_tolerance} can be had" in text(page, "target")
+    assert "a larger --tolerance" in text(page, "opening")
+
+
 def test_a_miss_shows_effects_in_the_amounts_units(report):
     model, results = valued(np.append(PRICES[1:], 12345))
     bag = Bag("007", None, (photo("view0", 0), photo("view1", 9)), value=12345)

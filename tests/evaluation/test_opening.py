@@ -49,6 +49,15 @@ def test_a_broken_promise_of_recall_is_in_the_opening(report, records):
     assert "Review every case" in opening
 
 
+def test_a_review_share_stands_beside_the_share_that_was_flagged(report, records):
+    model, results = two_classes(records, (12, 1), (3, 4))
+    budget = {"review_share": 0.2, "flagged_anyway": 0.3, "flag_above": 0.2}
+    page = report(replace(model, calibration=replace(model.calibration, **budget)), results)
+    opening = text(page, "opening")
+    assert re.search("about 20% for review, and here it sends 35.0%.* came to 30.0%", opening)
+    assert "No accuracy was promised. Of 13 unflagged answers, 12 were right" in opening
+
+
 def test_the_unflagged_figures_of_folds_are_those_of_their_counts(records):
     model, first = two_classes(records, (1, 1), (8, 0))
     metrics = cross_validated_metrics([first, two_classes(records, (18, 0), (2, 0))[1]], model)

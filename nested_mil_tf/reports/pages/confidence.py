@@ -31,9 +31,9 @@ def ladder_chart(model: Model) -> Chart:
     rungs = sorted(map(tuple, model.calibration.ladder))
     own = [rung for rung in rungs if rung[0] == model.calibration.target_accuracy]
     return Chart(
-        "What another target would leave unflagged",
+        "What another target would let through",
         share_axis("Target accuracy", rungs[0][0]),
-        share_axis("Answers not flagged"),
+        share_axis("Answers sure enough"),
         [Series("line", rungs), Series("cloud", rungs), Series("mark", own, "This model's target")],
     )
 
