@@ -159,7 +159,7 @@ def test_columns_learn_from_the_photos_of_unlabelled_cases(photos, tmp_path, lab
     frame["paint"] = np.array(["rust", "moss", "sky"])[numbers % 3]
     frame["label"] = pd.Series(np.array(COLOURS)[numbers[:labelled] % 3])
     flags = mil.SourceOptions(class_names=COLOURS, input_columns=["paint"])
-    model = mil.fit(frame, tmp_path / "run", flags, OPTIONS)
+    model = mil.fit(frame, tmp_path / "run", flags, replace(OPTIONS, keep_columns=["paint"]))
     without_photos = frame[["bag_id", "paint"]][:3].assign(path="")
     assert model.predict(without_photos)["label"].tolist() == list(COLOURS)
     mil.export(tmp_path / "run", tmp_path / "light", format="lite")

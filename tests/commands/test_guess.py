@@ -41,7 +41,8 @@ def test_the_shares_are_restored_and_the_baseline_is_printed(
     mil.train(tmp_path / "records", run, mil.TrainOptions(recipe="quick", **options))
     assert ("the same answer: accuracy 0.927, log loss 0.262" in caplog.text) != one_group
     metrics = mil.evaluate(run)
-    assert "the same answer: accuracy 0.930, log loss 0.254" in caplog.text
+    assert "the commonest answer would get 279 right" in caplog.text
+    assert metrics["constant_baseline"]["log_loss"] == pytest.approx(0.254, abs=1e-3)
     assert metrics["accuracy"] >= 0.93 and metrics["log_loss"] < (0.25 if signal else 0.255)
     mil.predict(source, tmp_path / "p.csv", run=run)
     assert probabilities(tmp_path / "p.csv").mean(axis=0) == pytest.approx([0.93, 0.07], abs=0.02)
