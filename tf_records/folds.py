@@ -103,8 +103,8 @@ class Folds:
     ) -> list[Fold]:
         """Returns the folds for a model, as positions among rows that belong to these bags.
 
-        `scored` is as in `row_folds`. Forward in time, only some of a group's bags are held out,
-        and `wanted` bags come first.
+        `scored` is as in `row_folds`. Forward in time, not all of a group's bags need be held out,
+        and those that are `wanted` come first.
         """
         numbers = self.numbers[owners]
         if not self.is_forward:
@@ -165,17 +165,27 @@ def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) ->
 def _forward_folds(
     periods: np.ndarray, groups: np.ndarray, is_wanted: np.ndarray | None = None
 ) -> list[Fold]:
-    """Holds out each period but the first, latest first, from the earlier rows of other groups."""
+    """Holds out each period but the first, latest first, from the earlier rows of other groups.
+
+    Where that would leave too few rows to learn from, only some of a period's groups are held out.
+    """
     if not len(periods):
         return []
+
+    def lost_share(period: int, held_out: np.ndarray) -> float:
+        return float(np.isin(groups[periods < period], groups[held_out]).mean())
+
+    later_periods = np.unique(periods)[:0:-1]
     is_held_out = _held_out_in_one_period(periods, groups)
+    for period in later_periods:
+        if lost_share(period, periods == period) <= _MOST_LOST_SHARE:
+            is_held_out |= periods == period
     if is_wanted is not None:
         is_held_out = np.where(np.isin(groups, groups[is_wanted]), is_wanted, is_held_out)
     folds = []
-    for period in np.unique(periods)[:0:-1]:
+    for period in later_periods:
         rows, is_earlier = np.flatnonzero(is_held_out & (periods == period)), periods < period
-        lost_share = np.isin(groups[is_earlier], groups[rows]).mean()
-        count = max(int(np.ceil(lost_share / _MOST_LOST_SHARE)), 1)
+        count = max(int(np.ceil(lost_share(period, rows) / _MOST_LOST_SHARE)), 1)
         parts = np.unique(groups[rows], return_inverse=True)[1] % count
         folds += [_apart(is_earlier, rows[parts == part], groups) for part in np.unique(parts)]
     return [(train, held_out) for train, held_out in folds if len(train)]

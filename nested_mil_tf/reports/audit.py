@@ -200,8 +200,8 @@ def _summarise(run: RunFolder, counts: dict[str, int], corrections: Corrections 
     if counts["judged_in_training"]:
         _log.warning(
             "%d training cases have no held-out prediction, so a wrong label that the model "
-            "learnt by heart is missed. A run with a frozen backbone holds every case out, "
-            "until its photos or columns change.",
+            "learnt by heart is missed. A run with a frozen backbone and no dates holds every "
+            "case out, until its photos or columns change.",
             counts["judged_in_training"],
         )
     if count := counts.get("bags_of_new_classes"):

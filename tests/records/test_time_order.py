@@ -105,7 +105,7 @@ def test_one_date_is_as_none_until_a_later_one_is_appended():
 
 def test_undated_cases_are_trained_on_but_an_undated_spot_check_is_tested():
     bags = outlines([None] * 60 + list(range(40)))
-    bags[0] = replace(bags[0], review=Review(is_spot_check=True, was_flagged=False))
+    bags[0] = replace(bags[0], review=Review(is_spot_check=True))
     assert in_splits(bags, assign_splits(bags), "test") == [bags[0], *bags[85:]]
 
 
@@ -182,6 +182,7 @@ def test_a_fold_is_later_than_its_teachers_and_apart_from_them(grouping, step):
         assert set(groups[train]).isdisjoint(groups[scored]) and len(train) >= 20
     assert len(set(held_out)) == len(held_out)
     assert set(groups[held_out]) >= set(groups[120:])
+    assert set(held_out) >= set(bags[120:]) or grouping in ("scattered", "lasting")
 
 
 @pytest.mark.parametrize("sizes", [[1, 119], [119, 1], [110, 5, 5]])
