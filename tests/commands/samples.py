@@ -147,6 +147,9 @@ def assert_lite_agrees(run, source, folder, reading=None):
     lite = mil.export(run, folder / "lite", format="lite")
     models = mil.load(mil.export(run, folder / "whole")), mil.load(lite)
     ours, theirs = (own.predict(source, reading).drop(columns="review_rank") for own in models)
+    if "value_low" in ours:  # It may lie near zero, so it is judged by its distance from the value.
+        for answers in (ours, theirs):
+            answers["value_low"] -= answers["value"]
     pd.testing.assert_frame_equal(theirs, ours, atol=2e-3, rtol=5e-3)
     ours, theirs = (own.explain(source, reading) for own in models)
     if "region" not in set(theirs["kind"]):
