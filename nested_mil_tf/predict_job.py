@@ -59,7 +59,7 @@ def run_prediction(
     with earlier, ExitStack() as opened:
         on_case = None
         if wishes.page:
-            page = ReviewPage(wishes.page, served, read.name, wishes.explain or bool(count))
+            page = ReviewPage(wishes.page, served, read, wishes.explain or bool(count))
             on_case = opened.enter_context(page).add
         write_predictions(served, read, files, earlier, wishes.spot_share, on_case, to_label)
 

@@ -123,8 +123,8 @@ def append_records(
     warnings = [kept] if stay else []
     for kind, ids in history.outdated.items():
         warnings.append(
-            f"Kept the corrections to {kind} of {len(ids):,}: {listing(ids)}. The source repeats "
-            "what was given before they were made. To go back to that, give --overwrite."
+            f"Kept the corrections to {kind} of {len(ids):,}: {listing(ids)}. The source has other "
+            "values, which are older or may be. To take those, give --overwrite."
         )
     return Appended(records, notes, warnings)
 
@@ -153,7 +153,7 @@ def _corrected(
                 done.strangers.append(entry.id)
                 done.entries.append(shards.write(replace(new, rejections=()), entry.split))
                 continue
-            news = history.news_in(new.bag)
+            news = history.news_in(new.bag, stored)
             corrected = merged(_without_guesses(stored, guesses), news)
             changes = _changes(stored, corrected)
             for kind in changes:

@@ -1,6 +1,7 @@
 """Finding the amounts in a table that are a model's own answers, and so no truth."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
@@ -83,7 +84,12 @@ def _centres_of_their_intervals(suspects: list[_Suspect]) -> list[str]:
             return any(_is_centre(suspect, bend) for bend in bends)
         return _digits(suspect.amount) >= fewest_digits
 
-    return [suspect.case_id for suspect in suspects if is_guess(suspect)]
+    guesses = [suspect for suspect in suspects if is_guess(suspect)]
+    if guesses:
+        # This reviewer did press Enter. A model's 0 comes with a lower interval than usual.
+        usual_high = statistics.median(guess.high for guess in guesses)
+        guesses += [it for it in suspects if it.amount == it.low == 0 and it.high < usual_high]
+    return [guess.case_id for guess in guesses]
 
 
 def _bend(suspect: _Suspect) -> float:

@@ -263,15 +263,14 @@ class Records:
     def versions(self, ids: Collection[str]) -> dict[str, list[tuple[int, Entry]]]:
         """Lists each entry that these cases have had, with the number of the append that wrote it.
 
-        The first source is number 0. A case that has had only one entry is left out.
+        The first source is number 0.
         """
         versions = defaultdict(list)
-        if ids and self.earlier:
-            for number in range(len(self.earlier) + 1):
-                for entry in _read_entries(self.folder, number):
-                    if entry.id in ids:
-                        versions[entry.id].append((number, entry))
-        return {case_id: entries for case_id, entries in versions.items() if len(entries) > 1}
+        for number in range(len(self.earlier) + 1):
+            for entry in _read_entries(self.folder, number) if ids else ():
+                if entry.id in ids:
+                    versions[entry.id].append((number, entry))
+        return versions
 
     def whole(self, bag: int) -> Bag:
         return self.whole_of(self.entries[bag])

@@ -1,5 +1,6 @@
 """Keeping what a table from `predict` or the review page stores to what a person said."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,9 +9,10 @@ from tf_records.bag import Bag, Source
 from tf_records.errors import InputError
 from tf_records.merging import AMOUNT, FactKey, target_facts, target_key, without_facts
 from tf_records.model_guesses import StatedAmount, guessed_cases
-from tf_records.reviews import PHOTO_CHECKSUMS, photo_checksum, review_in
+from tf_records.reviews import EXACT_ID, EXACT_ID_START, PHOTO_CHECKSUMS, photo_checksum, review_in
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
+from tf_records.sources.tables.typed_numbers import is_float
 
 Guesses = Mapping[str, Mapping[FactKey, object]]
 """By case id, the amounts that were the model's own."""
@@ -27,7 +29,7 @@ def as_people_said(source: Source) -> tuple[Source, Guesses]:
     for bag in source.bags:
         count += 1
         if review_in(bag.metadata) or {_ONLY_IN_ANSWERS, PHOTO_CHECKSUMS} & bag.metadata.keys():
-            answered.append(replace(bag, vectors=()))
+            answered.append(replace(bag, id=_exact_id(bag), vectors=()))
     if not answered:
         return source, {}
     _check_targets_are_no_answers(source, answered)
@@ -36,8 +38,9 @@ def as_people_said(source: Source) -> tuple[Source, Guesses]:
 
     def bags() -> Iterator[Bag]:
         for bag in source.bags:
-            checked = ("metadata", PHOTO_CHECKSUMS)
-            yield without_facts(bag, {checked, *guesses.get(bag.id, ())})
+            case = replace(bag, id=_exact_id(bag))
+            used_up = {("metadata", PHOTO_CHECKSUMS), ("metadata", EXACT_ID)}
+            yield without_facts(case, {*used_up, *guesses.get(case.id, ())})
 
     warnings = list(source.warnings)
     if guesses:
@@ -46,6 +49,16 @@ def as_people_said(source: Source) -> tuple[Source, Guesses]:
             f"blank: {listing(guesses)}. If one is true, append a table of its id and amount."
         )
     return replace(source, bags=LazyBags(bags, count), warnings=tuple(warnings)), guesses
+
+
+def _exact_id(bag: Bag) -> str:
+    """Returns the id that the page wrote, if a spreadsheet has only respelt it as a number."""
+    written = bag.metadata.get(EXACT_ID, "").removeprefix(EXACT_ID_START)
+    if not (is_float(written) and is_float(bag.id)):
+        return bag.id
+    # A long number comes back as 1.23457E+15.
+    tolerance = 1e-5 if "E+" in bag.id else 0
+    return written if math.isclose(float(written), float(bag.id), rel_tol=tolerance) else bag.id
 
 
 def _check_targets_are_no_answers(source: Source, bags: Sequence[Bag]) -> None:

@@ -7,9 +7,13 @@ from typing import NamedTuple
 from tf_records.bag import Split
 from tf_records.sources.tables.label_cells import ticked
 
-SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID = "spot_check", "review", "predicted_on", "model_id"
+SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID = "spot_check", "review", "predicted_on", "answered_by"
 PHOTO_CHECKSUMS = "photo_checksums"
 """Tells the photos that the reviewer saw from others that were put in their place."""
+EXACT_ID, EXACT_ID_START = "exact_id", "id "
+"""The case's id after a word, since a spreadsheet saves 007 again as 7."""
+INPUT_PREFIX = "input."
+"""Before the name of an input column, if the page has a column of that name itself."""
 
 # Each target has these, after its prefix.
 ANSWER, PROMISED, IN_DOUBT, MODEL_VALUE = "model_answer", "promised", "in_doubt", "model_value"
@@ -30,6 +34,10 @@ class Review(NamedTuple):
 def review_in(metadata: Mapping[str, str]) -> Review | None:
     was_drawn = ticked(metadata[SPOT_CHECK]) if SPOT_CHECK in metadata else None
     return None if was_drawn is None else Review(was_drawn)
+
+
+def is_from_the_page(metadata: Mapping[str, str]) -> bool:
+    return SPOT_CHECK in metadata and PREDICTED_ON in metadata
 
 
 def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:

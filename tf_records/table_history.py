@@ -1,12 +1,13 @@
 """What each table last said of a case, so that saying it again undoes no later correction.
 
 The records' indexes hold every value that changed a case. Beside each append's index is a small
-file that names its table, and lists the corrected values that this table agreed with.
+file that names its table, and lists what that said of corrected cases without changing them.
 """
 
+import hashlib
 import json
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,25 +16,36 @@ from tf_records import storage
 from tf_records.bag import Bag
 from tf_records.merging import FactKey, Facts, facts, merged, target_facts, without_facts
 from tf_records.records import TABLE_FILE, Records, added_name
-from tf_records.reviews import PREDICTED_ON, review_in
+from tf_records.reviews import is_from_the_page
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.remembered_flags import fitting_flags
 from tf_records.sources.tables.memory_table import MemoryTable, located
 
-_RUNNING_DATAFRAME = "a running DataFrame"
-
-
-class _Statement(NamedTuple):
-    table: str
-    value: object
+# In place of a path. Browsers save each copy of reviewed.csv under another name.
+_REVIEWS, _RUNNING_DATAFRAME, _UNKNOWN = "the review page", "a running DataFrame", ""
 
 
 class _Stage(NamedTuple):
     """The first source of the records, or one append."""
 
     table: str
-    agreed: dict[str, list[str]]
-    """By case id, the keys of the facts that it gave as the records had them by then."""
+    content: str = ""
+    """A digest of all that the table said."""
+    without_effect: dict[str, dict[str, str]] | None = None
+    """By case id and the fact's key, the digest of a value that changed nothing."""
+
+
+class _Statement(NamedTuple):
+    table: str
+    value_digest: str
+    had_effect: bool
+
+
+class _Survey(NamedTuple):
+    is_review: bool
+    is_running_table: bool
+    """Most of what it says is about new cases, or is as the records have it."""
+    content: str
 
 
 class TableHistory:
@@ -51,42 +63,50 @@ class TableHistory:
         self._records, self._overwrite = records, overwrite
         self._versions = records.versions(known)
         self._stages = _read_stages(records)
-        self._corrected_kinds, review_day = _survey(bags, records)
-        self._agreed: dict[str, list[str]] = defaultdict(list)
-        self.outdated: dict[str, list[str]] = defaultdict(list)
-        """By the kind of fact, the cases for which the source repeats a corrected value."""
-        if review_day:  # Browsers save each copy of one review under another name.
-            self._table = f"the review of {review_day}"
+        self._survey = _survey(bags, records)
+        if self._survey.is_review:
+            self._table = _REVIEWS
         elif path:
             self._table = path
+        elif self._survey.is_running_table and 2 * len(known) > len(records.entries):
+            self._table = _RUNNING_DATAFRAME
         else:
-            self._table = "" if self._corrected_kinds else _RUNNING_DATAFRAME
+            self._table = _UNKNOWN
+        self._without_effect: dict[str, dict[str, str]] = defaultdict(dict)
+        self.outdated: dict[str, list[str]] = defaultdict(list)
+        """By the kind of fact, the cases for which the source's value did not win."""
 
-    def news_in(self, bag: Bag) -> Bag:
-        """Returns the case without the values that the table gave before they were corrected."""
-        versions = self._versions.get(bag.id)
-        if not versions:
+    def news_in(self, bag: Bag, stored: Bag) -> Bag:
+        """Returns the case without the values that would undo a correction of the `stored` one."""
+        versions = self._versions[bag.id]
+        came_by_review = is_from_the_page(versions[0][1].metadata)
+        if len(versions) == 1 and not (came_by_review or self._survey.is_review):
             return bag
-        is_whole = bool(bag.instance_sub_bags or bag.captions)
-        stored = [self._records.whole_of(entry) if is_whole else entry.bag for _, entry in versions]
-        states = {stage: facts(case) for (stage, _), case in zip(versions, stored, strict=True)}
-        current, given = facts(stored[-1]), facts(bag)
-        outcome = facts(merged(stored[-1], bag))
-        outdated = set()
-        for key, statements in self._statements(bag.id, states).items():
-            if key not in given or len(statements) < 2:
-                continue
-            if given[key] == current.get(key):
-                self._agreed[bag.id].append(json.dumps(key))
-            elif given[key] == outcome.get(key) and self._is_outdated(bag, key, statements):
-                outdated.add(key)
+        has_content = bool(bag.instance_sub_bags or bag.captions)
+        states = {
+            stage: facts(self._records.whole_of(entry) if has_content else entry.bag)
+            for stage, entry in versions
+        }
+        history = self._statements(bag.id, states)
+        current, given, outcome = facts(stored), facts(bag), facts(merged(stored, bag))
+        targets, outdated = target_facts(bag), set()
+        for key in given.keys() & current.keys():
+            is_reviewers = came_by_review and key in targets
+            if outcome.get(key) != current[key] and not self._overwrite:
+                # A reviewer decides targets. The other cells only came along.
+                came_along = self._survey.is_review and key not in targets and key[0] != "metadata"
+                if came_along or self._is_outdated(given[key], history[key], is_reviewers):
+                    outdated.add(key)
+            is_disputed = is_reviewers or len(history[key]) > 1
+            if is_disputed and (key in outdated or given[key] == current[key]):
+                self._without_effect[bag.id][json.dumps(key)] = _digest(given[key])
         for kind in sorted({str(key[0]) for key in outdated}):
             self.outdated[kind].append(bag.id)
         return without_facts(bag, outdated)
 
     def write(self, folder: str) -> None:
-        described = {"table": self._table, "agreed": self._agreed}
-        storage.write_json(storage.join(folder, TABLE_FILE), described)
+        stage = _Stage(self._table, self._survey.content, self._without_effect)
+        storage.write_json(storage.join(folder, TABLE_FILE), stage._asdict())
 
     def _statements(
         self, case_id: str, states: dict[int, Facts]
@@ -96,26 +116,31 @@ class TableHistory:
         state: Facts = {}
         for number, stage in enumerate(self._stages):
             before, state = state, states.get(number, state)
-            agreed = stage.agreed.get(case_id, ())
+            without_effect = (stage.without_effect or {}).get(case_id, {})
             for key, value in state.items():
-                if value != before.get(key) or (agreed and json.dumps(key) in agreed):
-                    statements[key].append(_Statement(stage.table, value))
+                if value != before.get(key):
+                    statements[key].append(_Statement(stage.table, _digest(value), True))
+                elif digest := without_effect and without_effect.get(json.dumps(key)):
+                    statements[key].append(_Statement(stage.table, digest, False))
         return statements
 
-    def _is_outdated(self, bag: Bag, key: FactKey, statements: Sequence[_Statement]) -> bool:
-        if self._overwrite:
-            return False
-        value = facts(bag)[key]
+    def _is_outdated(
+        self, value: object, history: Sequence[_Statement], is_reviewers: bool
+    ) -> bool:
         # The records know their first source by its file's name alone.
-        names = {self._table, os.path.basename(self._table)} - {""}
-        if by_this_table := [said for said in statements if said.table in names]:
-            return by_this_table[-1].value == value
-        # Under a new name, a running table is told from corrections by mostly changing nothing.
-        if review_in(bag.metadata):
-            is_correction = key in target_facts(bag)
-        else:
-            is_correction = key[0] in self._corrected_kinds
-        return not is_correction and any(said.value == value for said in statements)
+        names = {self._table, os.path.basename(self._table)} - {_UNKNOWN}
+        by_this_table = [said for said in history if said.table in names]
+        if by_this_table:
+            return by_this_table[-1].value_digest == _digest(value)
+        if any(stage.content == self._survey.content for stage in self._stages):
+            return True
+        if self._survey.is_review or not self._survey.is_running_table:
+            return False
+        # A running table under a new name may be any of the earlier ones.
+        if any(said.value_digest == _digest(value) for said in history):
+            return True
+        # The first that it says of a reviewed case may be older than the review.
+        return is_reviewers and all(said.had_effect or said.table == _REVIEWS for said in history)
 
 
 def table_path(source: str | MemoryTable, options: SourceOptions, records: Records) -> str | None:
@@ -126,19 +151,19 @@ def table_path(source: str | MemoryTable, options: SourceOptions, records: Recor
     return None if isinstance(table, MemoryTable) else str(table.absolute())
 
 
-def _survey(bags: Iterable[Bag], records: Records) -> tuple[set[object], str | None]:
-    """Returns the kinds of fact that the source mostly contradicts, and the day of its review."""
-    given, contradicted = Counter[object](), Counter[object]()
-    review_day = None
+def _survey(bags: Iterable[Bag], records: Records) -> _Survey:
+    is_review, content = False, hashlib.sha256()
+    said, changed = 0, 0
     for bag in bags:
-        position = records.positions.get(bag.id)
-        stored = {} if position is None else facts(records.entries[position].bag)
-        for key, value in facts(replace(bag, photos=(), vectors=())).items():
-            given[key[0]] += 1
-            contradicted[key[0]] += stored.get(key, value) != value
-        if review_in(bag.metadata):
-            review_day = bag.metadata.get(PREDICTED_ON)
-    return {kind for kind in given if 2 * contradicted[kind] > given[kind]}, review_day
+        is_review |= is_from_the_page(bag.metadata)
+        given = facts(replace(bag, photos=(), vectors=()))
+        photos = [(photo.sub_bag, photo.name, photo.boxes) for photo in bag.photos]
+        content.update(ascii((bag.id, given, photos)).encode())
+        said += len(given) + len(photos)
+        if bag.id in records.positions:
+            stored = facts(records.entries[records.positions[bag.id]].bag)
+            changed += sum(stored.get(key) != value for key, value in given.items())
+    return _Survey(is_review, 2 * changed < said, content.hexdigest()[:24])
 
 
 def _read_stages(records: Records) -> list[_Stage]:
@@ -148,6 +173,10 @@ def _read_stages(records: Records) -> list[_Stage]:
         if number and storage.exists(path):
             stages.append(_Stage(**storage.read_json(path)))
         else:  # The first source, or an append before version 4.
-            name = "" if number else description.source
-            stages.append(_Stage(description.source_flags.get("cases", name), {}))
+            name = _UNKNOWN if number else description.source
+            stages.append(_Stage(description.source_flags.get("cases", name)))
     return stages
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

@@ -58,7 +58,7 @@ class Model:
     untagged_calibration: Any = None
     """For cases with a photo that the tagger gave its view."""
     id: str = ""
-    """Of the whole model, with all its targets. Only a stored model has one."""
+    """It names the whole model, with all its targets. Only a stored model has one."""
     format_version: int = FORMAT_VERSION
 
     @cached_property

@@ -33,7 +33,7 @@ from tf_records.retagged import Retagged, named_views
 class Scored(NamedTuple):
     results: Results
     figures: Metrics
-    """Those that the results alone don't give, such as what each view and column is worth."""
+    """The figures that the results alone don't give, such as what each view and column is worth."""
 
 
 def with_every_photo(

@@ -17,7 +17,7 @@ _INT8_GAIN, _CONVERSION_PHOTOS = {"float32": 2.5, "bfloat16": 1.5}, 1600
 _TOP_PASSES, _WHOLE_PASSES, _PAPER_PASSES = 1, 4, 6
 _TUNING_GRAPHS_SECONDS = 60
 MOST_RESCORED_PHOTOS = 5000
-"""Of held-out cases, which are scored again in float32 after training in int8."""
+"""So many held-out photos are scored again in float32 after training in int8."""
 IN_FLOAT32_TIMES = {"float32": 1.0, "bfloat16": 2.5}
 """How many times as long float32 takes."""
 

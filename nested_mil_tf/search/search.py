@@ -35,7 +35,7 @@ class Search:
 
     @property
     def bags(self) -> np.ndarray:
-        """Those that the model may learn from."""
+        """Returns the cases that the model may learn from."""
         return np.sort(np.concatenate(self.split or self.folds[0]))
 
     def pilot(self, design: Design) -> None:
@@ -113,7 +113,7 @@ class Search:
 
 
 def search_folds(records: Records, split: Fold, count: int, seed: int) -> list[Fold]:
-    """Of the split's training and validation bags together; for 1, its `single_fold`."""
+    """Deals the split's training and validation cases into folds. One is its `single_fold`."""
     bags = np.sort(np.concatenate(split))
     count = min(count, group_count(records, bags))
     return make_folds(records, bags, count, seed) if count > 1 else [single_fold(records, split)]

@@ -46,7 +46,7 @@ class AmountCalibration(ReviewBudget):
     """The value's score is the network's times this, plus `offset`."""
     offset: float
     share: float
-    """Of the unflagged cases, and of all, that are promised to lie inside their interval."""
+    """The share of the unflagged cases, and of all, that should lie inside their interval."""
     is_proven: bool
     """The held-out bags could show that share. Otherwise every case is flagged."""
     half_width: float

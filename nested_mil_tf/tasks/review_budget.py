@@ -14,7 +14,7 @@ class ReviewBudget:
     """What a calibration keeps of `--review_share`. All is None if no share was asked for."""
 
     review_share: float | None = None
-    """Of all cases, whatever they are flagged for."""
+    """A share of all cases, whatever they are flagged for."""
     target_share: float | None = None
     """If several targets spend that share together: what this one flags, other reasons included."""
     flagged_anyway: float | None = None

@@ -1,9 +1,17 @@
+import shutil
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import nested_mil_tf as mil
 from tests.commands import samples
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 def _trained(folder, source, **options):

@@ -74,9 +74,9 @@ def test_spot_checks_that_break_a_models_promise_raise_its_own_alarm(
         mil.records(source, records, mil.SourceOptions(cases=cases), append=True)
     model_id = RunFolder(str(steady / "run")).model_id
     weeks = [
-        {"predicted_on": "2026-12-01", "model_id": "model-earlier", "model_answer": "a"},
-        {"predicted_on": "2027-01-06", "model_id": model_id},
-        {"predicted_on": "2027-01-13", "model_id": model_id, "model_answer": "a"},
+        {"predicted_on": "2026-12-01", "answered_by": "model-earlier", "model_answer": "a"},
+        {"predicted_on": "2027-01-06", "answered_by": model_id},
+        {"predicted_on": "2027-01-13", "answered_by": model_id, "model_answer": "a"},
     ]
     passed = {"spot_check": "true", "review": "false", "promised": 0.95}
     rows = [

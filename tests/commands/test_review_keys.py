@@ -4,8 +4,8 @@ import csv
 import random
 import shutil
 
+import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import nested_mil_tf as mil
 from tests.commands.samples import read_rows, write_rows
@@ -91,12 +91,6 @@ class Tab:
         return {row[0]: row[-self.page.locator(".target").count() :] for row in rows}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
 @pytest.fixture
 def open_tab(browser):
     context, errors = browser.new_context(), []
@@ -178,6 +172,58 @@ def test_classes_that_are_digits_are_their_own_keys(open_tab, one_class, tmp_pat
     tab = open_tab(tmp_path / "digits.html")
     tab.keys("0", "1")
     assert list(tab.save().values()) == [["0"], ["1"]]
+
+
+def test_a_grade_is_typed_as_its_number(open_tab, one_class, tmp_path):
+    grades = one_class.read_text().replace('["blue","green","red"]', '["0","1","10","2","3"]')
+    (tmp_path / "grades.html").write_text(grades)
+    tab = open_tab(tmp_path / "grades.html")
+    tab.keys("3\n", "10\n")
+    assert list(tab.save().values()) == [["3"], ["10"]]
+
+
+def test_slow_typing_is_typing_too(open_tab, two_targets):
+    tab = open_tab(two_targets)
+    tab.keys("1", "Enter", "Enter")
+
+    def type_slowly(text):
+        for character in text:
+            tab.page.keyboard.press(character)
+            tab.page.clock.run_for(600)
+
+    type_slowly("32")
+    tab.pause()
+    type_slowly("1250")
+    tab.keys("Escape", "Enter")
+    type_slowly("unknown")
+    assert tab.answers == ["green", DONT_KNOW] and "1 decided" in tab.text("#progress")
+
+
+def test_another_models_decisions_are_not_this_pages(open_tab, one_amount, tmp_path):
+    open_tab(one_amount).keys("250\n")
+    model = shutil.copytree(STORED / "v3/dated_amount/lite", tmp_path / "days")
+    described = model / "1/nested_mil_lite.json"
+    described.write_text(
+        described.read_text().replace('"value_name": "cost"', '"value_name": "days"')
+    )
+    page = write_page(tmp_path, model, "v3/sources/dated_amount")
+    assert "0 decided" in open_tab(page).text("#progress")
+
+
+def test_photos_that_came_as_bytes_reach_the_records(open_tab, tmp_path):
+    cells = {"bag_id": "0100", "km": 5, "make": "Fiat", "day": "2025-09-01", "notes": "hail"}
+    frame = pd.DataFrame([cells | {"path": (STORED / "v3/week/120_front0.png").read_bytes()}])
+    model, page = STORED / "v3/two_targets/lite", tmp_path / "review.html"
+    mil.predict(frame, tmp_path / "out.csv", saved_model=model, page=page, spot_share=1)
+    tab = open_tab(page)
+    with tab.page.expect_download() as download:
+        tab.keys("3", "Enter", "Enter", "s")
+    # As a spreadsheet saves it again, with the id as a number.
+    pd.read_csv(download.value.path()).to_csv(tmp_path / "reviewed.csv", index=False)
+    records = shutil.copytree(STORED / "v3/sources/two_targets/records", tmp_path / "records")
+    mil.records(tmp_path / "reviewed.csv", records, append=True)
+    entries = {entry.id: entry for entry in Records(str(records)).entries}
+    assert entries["0100"].labels == ["red"] and len(entries["0100"].photo_hashes) == 1
 
 
 def test_saving_names_the_cases_that_are_not_confirmed(open_tab, two_targets):
@@ -282,8 +328,7 @@ class Reviewer:
         elif case in self.decisions:
             del self.decisions[case]
         elif earlier:
-            del self.decisions[earlier[-1]]
-            self.drafts[self.tab].pop(earlier[-1], None)
+            self.drafts[self.tab].setdefault(earlier[-1], self.decisions.pop(earlier[-1]))
         self.go_to_target(0)
         self.tab.keys("u")
 

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import nested_mil_tf as mil
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -14,12 +14,6 @@ from tf_records.records import Records
 
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=1">, 车'
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
@@ -113,7 +107,7 @@ def test_a_spot_check_hides_the_answer_and_joins_the_test_cases(nested, page, tm
     mil.records(saved(page, tmp_path), records, append=True)
     entry = Records(str(records)).entries[-1]
     assert (entry.id, entry.split, entry.metadata["model_answer"]) == ("new", "test", "blue")
-    assert entry.metadata["model_id"] == RunFolder(str(nested.run)).model_id
+    assert entry.metadata["answered_by"] == RunFolder(str(nested.run)).model_id
 
 
 @needs_chromium

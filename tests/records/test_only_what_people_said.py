@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.model.interface import Interface, Target
+from nested_mil_tf.reports.review.saved_table import saved_header
 from nested_mil_tf.tasks.amount_scale import Scale
 from tests.commands.samples import read_rows
 from tests.records.builders import noise_photo
@@ -46,6 +48,31 @@ def test_a_lone_guess_and_one_whose_interval_ends_at_zero_are_found():
     cut_off = FLAGGED | {"model_answer": "0 to 19000.12"}
     for amount, expected in ((5344.123, ["a"]), (5344.12, ["a"]), (5344.0, []), (0.0, [])):
         assert guessed_cases([StatedAmount("a", amount, cut_off)], "") == expected
+
+
+def test_an_earlier_pages_zero_is_the_models_if_its_interval_is_low():
+    stated = [
+        StatedAmount(name, amount, FLAGGED | {"model_answer": f"0 to {high}"})
+        for name, amount, high in (
+            ("guess", 5344.123, 9e3),
+            ("zero", 0.0, 800),
+            ("typed", 0.0, 2e4),
+        )
+    ]
+    assert guessed_cases(stated, "") == ["guess", "zero"]
+
+
+@pytest.mark.parametrize("name", ["review", "label", "promised"])
+def test_an_input_column_may_have_the_name_of_one_of_the_pages(desk, name):
+    rows = [row | {"kind": row.pop("label"), name: "fine"} for row in desk.rows(range(4))]
+    desk.write(rows, label_column="kind", input_columns=(name,))
+    target = Target("one_label", ["a", "b"])
+    interface = Interface.of(desk.records.description, targets=[target], takes_proposals=False)
+    header = saved_header(interface)
+    assert len(set(header)) == len(header)
+    row = dict.fromkeys(header, "") | desk.rows([5])[0] | FLAGGED | {header[3]: "lovely"}
+    case = desk.append([row])["c5"]
+    assert (case.labels, case.columns) == (("b",), {name: "lovely"})
 
 
 def test_what_a_version_3_page_stored_goes_when_its_table_is_appended_again(desk, caplog):

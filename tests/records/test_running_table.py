@@ -70,6 +70,33 @@ def test_a_review_that_is_saved_again_undoes_no_later_correction(rows, append):
     assert append("reviewed (1).csv", review).further == {"cost": 30}
 
 
+def test_a_tables_first_word_on_a_reviewed_case_does_not_win_but_its_change_does(desk, rows):
+    (new,) = desk.rows([6], sub_bag="front", cost=300, age=3, group="g", caption="bent")
+    desk.append([new | REVIEWED | {"cost": 777}])
+    for cost, expected in ((300, 777), (300, 777), (350, 350)):
+        desk.table([*rows, new | {"cost": cost}], "claims.csv")
+        assert desk.append("claims.csv")["c6"].further == {"cost": expected}
+
+
+def test_a_correction_of_a_reviewed_case_wins(desk, rows):
+    desk.append([*desk.rows([6], cost=777, **REVIEWED)])
+    desk.table([{"bag_id": "c6", "cost": 5}], "fixes.csv")
+    assert desk.append("fixes.csv")["c6"].further == {"cost": 5}
+
+
+def test_a_moved_table_changes_nothing_though_all_of_it_was_corrected(rows, append):
+    costs = [{"bag_id": "c0", "cost": 11}, {"bag_id": "c1", "cost": 12}]
+    append("week.csv", costs)
+    append("reviewed.csv", [row | REVIEWED | {"cost": 600} for row in rows[:2]])
+    assert append("archived.csv", costs).further == {"cost": 600}
+
+
+def test_a_reviews_cells_undo_no_later_table(desk, rows):
+    (new,) = desk.rows([6], age=3)
+    desk.append([new])
+    assert desk.append([new | REVIEWED | {"age": 1}])["c6"].columns == {"age": "3"}
+
+
 def test_dataframes_follow_the_same_rule(desk, rows, monkeypatch):
     monkeypatch.chdir(desk.folder)
 
@@ -110,5 +137,8 @@ def test_tables_in_any_order_follow_the_rule(rows, append, seed):
         if last_given.get(name) != cost:
             expected = cost
         last_given[name] = cost
-        others = rows[1:] if name == "claims.csv" else []
-        assert append(name, [rows[0] | {"cost": cost}, *others]).further == {"cost": expected}
+        # Each table has a note of its own, or it would be taken for a copy of another.
+        listed = [{"bag_id": "c0", "cost": cost, "note": name}]
+        if name == "claims.csv":
+            listed = [rows[0] | {"cost": cost}, *rows[1:]]
+        assert append(name, listed).further == {"cost": expected}

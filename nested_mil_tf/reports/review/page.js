@@ -10,6 +10,8 @@ const DONT_KNOW = "";
 const WORDS_FOR_DONT_KNOW = /^(\?+|unknown|(don['\u2019]?t|do not) know|n\/a)$/i;
 // Keys that follow one another within this time are one word, or a double tap.
 const PAUSE_MS = 400;
+// Where an amount can be typed, a slow typist's word or number is waited for too.
+const SLOW_PAUSE_MS = 900;
 
 const byId = (id) => document.getElementById(id);
 const embedded = (id) => JSON.parse(byId(id).textContent);
@@ -228,7 +230,10 @@ function undo() {
     setDecision(null);
   } else if (lastConfirmed() !== undefined) {
     goTo(lastConfirmed());
+    // Its answers stay on the screen, to be changed or confirmed again.
+    const answered = entries;
     setDecision(null);
+    answered.forEach((entry, number) => setEntry(number, entry));
   }
   show();
 }
@@ -272,9 +277,11 @@ const COMMANDS = { n: goToNextOpen, s: save, u: undo };
 // The characters typed outside a field since the last pause, and what to do at the next.
 let burst = null;
 
-// Classes that are named by one digit each have that digit as their key.
+// A key must not be one number and choose another. So a class of one digit is its own key, and
+// other numbered classes are typed.
 function keysOf({ classes }) {
   if (classes.every((name) => /^\d$/.test(name))) return classes;
+  if (classes.some((name) => /^-?\d/.test(name))) return [];
   return classes.slice(0, 9).map((_, place) => String(place + 1));
 }
 
@@ -288,7 +295,8 @@ function endBurst() {
 
 function waitForPause(started) {
   clearTimeout(burst?.timer);
-  burst = { ...started, timer: setTimeout(endBurst, PAUSE_MS) };
+  const pause = targets.some(isAmount) ? SLOW_PAUSE_MS : PAUSE_MS;
+  burst = { ...started, lastAt: performance.now(), timer: setTimeout(endBurst, pause) };
 }
 
 function startTyping(typed) {
@@ -304,12 +312,12 @@ function onFirstCharacter(character) {
   const chosen = character === "?" ? DONT_KNOW : target.classes[keysOf(target).indexOf(character)];
   if (command) {
     // It waits, since this may be the first letter of a word such as "unknown".
-    waitForPause({ character, command });
+    waitForPause({ typed: character, command });
   } else if (character.toLowerCase() === "t") {
     fieldOf(active).select();
     fieldOf(active).focus();
   } else if (chosen !== undefined) {
-    waitForPause({ character, entryBefore: entries[active] });
+    waitForPause({ typed: character, entryBefore: entries[active] });
     choose(active, chosen);
   } else {
     startTyping(character);
@@ -317,17 +325,25 @@ function onFirstCharacter(character) {
 }
 
 function onFurtherCharacter(character) {
-  const { command, entryBefore } = burst;
-  const isKeyAgain = command ? COMMANDS[character.toLowerCase()] === command : keysOf(targets[active]).includes(character);
-  if (!command && oneChoiceDecides) {
-    waitForPause(burst); // The first key decided its case. The others are not meant for this one.
-  } else if (isKeyAgain && (command || !targets.some(isAmount))) {
+  const { typed, command, entryBefore, lastAt } = burst;
+  const isQuick = performance.now() - lastAt < PAUSE_MS;
+  const isClassKey = keysOf(targets[active]).includes(character);
+  if (command) {
+    if (COMMANDS[character.toLowerCase()] !== command && (isQuick || !isClassKey)) return startTyping(typed + character);
     endBurst();
     onFirstCharacter(character);
+  } else if (oneChoiceDecides) {
+    waitForPause(burst); // The first key decided its case. The others are not meant for this one.
+  } else if (isClassKey && !(isQuick && targets.some(isAmount))) {
+    waitForPause({ ...burst, typed: typed + character });
+    choose(active, targets[active].classes[keysOf(targets[active]).indexOf(character)]);
+  } else if (isQuick || /[\d.,]/.test(character)) {
+    // It is a word or an amount, so its first characters chose nothing.
+    setEntry(active, entryBefore);
+    startTyping(typed + character);
   } else {
-    // It is a word or an amount, so its first character chose nothing.
-    if (entryBefore) setEntry(active, entryBefore);
-    startTyping(burst.character + character);
+    endBurst();
+    onFirstCharacter(character);
   }
 }
 

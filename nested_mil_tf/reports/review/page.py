@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import logging
+import os
 from contextlib import ExitStack
 from importlib import resources
 from typing import Any, Self
@@ -14,6 +15,7 @@ from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
 from nested_mil_tf.reports.review.cards import card
 from nested_mil_tf.reports.review.saved_table import saved_header, saved_rows
 from tf_records import storage
+from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.own_files import check_is_own
 from tf_records.shards import photo_hash
@@ -31,8 +33,9 @@ def check_page(path: str, predictions: str) -> None:
 class ReviewPage:
     """The file appears only if the block ends well."""
 
-    def __init__(self, path: str, served: Served, source: str, is_explained: bool) -> None:
-        self._path, self._served, self._source = path, served, source
+    def __init__(self, path: str, served: Served, source: Source, is_explained: bool) -> None:
+        self._path, self._served, self._source = path, served, source.name
+        self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
         self._is_explained = is_explained
         self._cases: list[dict[str, Any]] = []
         self._places: list[tuple[bool, float, Urgency]] = []
@@ -60,13 +63,14 @@ class ReviewPage:
             prediction = prediction._replace(answer=answer)
         interface, row = self._served.interface, prediction.row
         self._write(f"case-{len(self._cases)}", card(prediction, interface))
-        rows = saved_rows(prediction, interface)
-        # The same case finds its decision again, on any page of a model with these classes.
+        rows = saved_rows(prediction, interface, self._photo_folder)
+        # The same case finds its decision again, on any page of the same model.
         # Other photos or cells under the same names are another case.
         bag = prediction.bag
         photos = [photo_hash(it.content) for it in bag.photos if isinstance(it.content, bytes)]
         vectors = [photo_hash(part.values.tobytes()) for part in bag.vectors]
-        identity = [bag.id, photos, vectors, bag.columns, bool(row["spot_check"]), self._targets]
+        identity: list[object] = [bag.id, photos, vectors, bag.columns, bool(row["spot_check"])]
+        identity += [interface.model_id, saved_header(interface), self._targets]
         self._cases.append(
             {
                 "id": prediction.bag.id,
@@ -98,6 +102,8 @@ class ReviewPage:
             self._write("review", whole | {"targets": self._targets, "cases": self._in_order()})
             self._file.write(f"<script>{self._script}</script>\n</body>\n</html>\n".encode())
         _log.info("Wrote %s: %d cases to review.", self._path, len(self._cases))
+        if self._photo_folder and storage.exists(self._photo_folder):
+            _log.info("Keep %s until the reviews are appended.", self._photo_folder)
 
     def _write(self, name: str, value: object) -> None:
         # With no "<" in it, no user's text can end the element.

@@ -1,36 +1,46 @@
 """The manifest that the page saves. Its script adds each case's decisions as the last cells."""
 
+import hashlib
 from datetime import date
 
 from nested_mil_tf.checks.reasons import SEPARATOR
 from nested_mil_tf.model.interface import Interface, Target
 from nested_mil_tf.prediction.rows import Prediction, Row, has_answer
-from tf_records import reviews
+from tf_records import reviews, storage
 from tf_records.bag import Bag
 from tf_records.formulas import as_text
 from tf_records.sources.tables.table import column_key
 
 
 def saved_header(interface: Interface) -> list[str]:
-    header = ["bag_id", "sub_bag", "path", *_case_columns(interface), "group"]
-    header += [reviews.PHOTO_CHECKSUMS, reviews.SPOT_CHECK, reviews.FLAGGED]
-    header += [reviews.PREDICTED_ON, reviews.MODEL_ID]
+    before = ["bag_id", "sub_bag", "path"]
+    after = ["group", reviews.EXACT_ID, reviews.PHOTO_CHECKSUMS, reviews.SPOT_CHECK]
+    after += [reviews.FLAGGED, reviews.PREDICTED_ON, reviews.MODEL_ID]
     for target in interface.targets:
-        header += [target.prefix + name for name in _answer_columns(target)]
-    header += [target.name or target.value_name or "label" for target in interface.targets]
-    return list(map(as_text, header))
+        after += [target.prefix + name for name in _answer_columns(target)]
+    after += [target.name or target.value_name or "label" for target in interface.targets]
+    taken = set(map(column_key, (*before, *after, "label")))
+    case_columns = [
+        reviews.INPUT_PREFIX + name if column_key(name) in taken else name
+        for name in _case_columns(interface)
+    ]
+    return list(map(as_text, (*before, *case_columns, *after)))
 
 
-def saved_rows(prediction: Prediction, interface: Interface) -> list[list[str]]:
+def saved_rows(prediction: Prediction, interface: Interface, photo_folder: str) -> list[list[str]]:
     """Returns a row a photo. Paths are absolute, so the table can be anywhere."""
     case, row, today = prediction.as_given, prediction.row, date.today().isoformat()
     # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
     is_ordinary = row["spot_check"] and row.get("label_next")
     spot_check = "drawn" if is_ordinary else _written(row["spot_check"])
-    files = _photo_files(prediction)
+    files = _photo_files(prediction, photo_folder)
     checksums = [reviews.photo_checksum(path) for _, path in files]
 
-    cells = [*_case_cells(case, interface, today), case.group or ""]
+    cells = [
+        *_case_cells(case, interface, today),
+        case.group or "",
+        reviews.EXACT_ID_START + case.id,
+    ]
     cells += [" ".join(filter(None, checksums)), spot_check, _written(row["review"])]
     cells += [today, interface.model_id]
     for target in interface.targets:
@@ -39,14 +49,24 @@ def saved_rows(prediction: Prediction, interface: Interface) -> list[list[str]]:
     return [list(map(as_text, [case.id, *file, *cells])) for file in files or [("", "")]]
 
 
-def _photo_files(prediction: Prediction) -> list[tuple[str, str]]:
-    """Returns the view and the path of each usable photo that is a file."""
+def _photo_files(prediction: Prediction, photo_folder: str) -> list[tuple[str, str]]:
+    """Returns the view and the path of each usable photo.
+
+    One that came as bytes is written into `photo_folder`. Without a folder, the records have it.
+    """
     rejected = {rejection.path for rejection in prediction.rejections}
-    return [
-        (photo.sub_bag, photo.content)
-        for photo in prediction.as_given.photos
-        if isinstance(photo.content, str) and photo.name not in rejected
-    ]
+    files = []
+    for photo in prediction.as_given.photos:
+        if photo.name in rejected:
+            continue
+        if isinstance(photo.content, str):
+            files.append((photo.sub_bag, photo.content))
+        elif photo_folder:
+            # Named by its content, it replaces no photo of an earlier page.
+            path = storage.join(photo_folder, hashlib.sha256(photo.content).hexdigest()[:24])
+            storage.write_bytes(path, photo.content)
+            files.append((photo.sub_bag, storage.resolve(path)))
+    return files
 
 
 def _case_columns(interface: Interface) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from tf_records.errors import InputError
+from tf_records.reviews import INPUT_PREFIX
 from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.case_rows import case_rows
 from tf_records.sources.tables.cells import UNSAVED_FORMULA, Row, as_shown, fault
@@ -57,7 +58,7 @@ class BagTable:
         self._label_columns = None
         if need_labels and any(index is not None for index in ticks):
             self._label_columns = LabelColumns(table, options.label_columns)
-        found = {name: find_column(table, name) for name in options.input_columns}
+        found = {name: _input_column(table, name) for name in options.input_columns}
         self.inputs = {name: index for name, index in found.items() if index is not None}
         targets = ReadingOptions.of(options).further
         self.further = {
@@ -180,3 +181,8 @@ class BagTable:
                 self.table.warnings.append(f"{self.table.cell_name(number, index)} {problem}")
             if cell and cell != UNSAVED_FORMULA:
                 yield self.table.header[index], str(cell)
+
+
+def _input_column(table: Table, name: str) -> int | None:
+    as_reviewed = find_column(table, INPUT_PREFIX + name)
+    return find_column(table, name) if as_reviewed is None else as_reviewed

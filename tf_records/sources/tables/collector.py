@@ -17,6 +17,7 @@ from tf_records.bag import (
     Vectors,
 )
 from tf_records.errors import InputError
+from tf_records.reviews import is_from_the_page
 from tf_records.sources.class_spellings import merged_spellings
 from tf_records.sources.names import LabelNames, listing, split_name
 from tf_records.sources.options import ReadingOptions, SourceOptions, as_given
@@ -302,9 +303,9 @@ class BagCollector:
         ]
         notes = [*self.notes, *columns.notes]
         if self._need_labels and not options.input_columns:
-            notes += usable_columns_note(
-                (it.metadata for it in self._facts.values()), self._varying
-            )
+            metadata = (facts.metadata for facts in self._facts.values())
+            of_users = (cells for cells in metadata if not is_from_the_page(cells))
+            notes += usable_columns_note(of_users, self._varying)
         warnings = (
             *(warning for table in self.tables for warning in table.warnings),
             *self.warnings,

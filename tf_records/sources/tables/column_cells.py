@@ -16,7 +16,7 @@ from tf_records.sources.tables.typed_numbers import PLAIN_UNIT
 
 _FEWEST_TO_JUDGE = 8
 _READ_AS_NAN = frozenset(("None", "NA"))
-"""Those of pandas' words for a blank that may be a category here."""
+"""The words that pandas reads as a blank, and that may be a category here."""
 
 
 @dataclass

@@ -43,7 +43,7 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     other_sheets: list[LeftOut] = field(default_factory=list)
     types: Mapping[str, str] = field(default_factory=dict)
-    """Of the columns of a table in memory."""
+    """The type of each column, for a table in memory."""
     uploads: Mapping[str, Upload] = field(default_factory=dict)
     """The photos that a table in memory or a Parquet file holds, by the cells that stand in."""
     _left_out: dict[tuple[str, int], LeftOut] = field(default_factory=dict)
