@@ -42,6 +42,6 @@ def date_warnings(records: Records) -> Iterator[str]:
 def _why_later(records: Records, later: Sequence[Entry]) -> str:
     if records.description.source_names_test:
         return "The source names the test cases. Remove its split column to test on the latest."
-    if all(entry.was_picked for entry in later):
-        return "Cases that were flagged and reviewed are always trained on."
-    return "A case is trained on if it was before, was flagged and reviewed, or is a class's first."
+    if all(entry.review for entry in later):
+        return "Reviewed cases that can't be tested on are trained on, whatever their dates."
+    return "A case is trained on if it was before, was reviewed, or is a class's first."

@@ -204,7 +204,10 @@ class _Side(NamedTuple):
 def _sides(
     groups: Mapping[Group, Sequence[BagOutline]], wanted: int, learnt: Collection[str]
 ) -> list[_Side]:
-    """Cuts the bags in time. The `learnt`, the picked and one of each class always teach."""
+    """Cuts the bags in time. The `learnt` and one of each class always teach.
+
+    A reviewed bag teaches whatever its date, unless it can be tested or its group is held out.
+    """
     ordered = sorted(groups, key=lambda group: (-_position(group.name), group))
     bags = [bag for group in ordered for bag in groups[group]]
     if not bags:
@@ -216,13 +219,20 @@ def _sides(
     # A spot check is of a case that came after the model, so it is recent even without a date.
     dates[(dates == "") & is_spot_check] = max(dates)
     counts = np.array([bool(bag.classes and not bag.review) for bag in bags])
-    must_teach = is_picked | [bag.id in learnt for bag in bags]
+    is_learnt = np.array([bag.id in learnt for bag in bags])
+    can_be_tested = np.bincount(numbers, (counts | is_spot_check) & ~is_picked) > 0
+    can_be_tested &= np.bincount(numbers, is_learnt) == 0
+    # A picked bag must not take its group out of the test, or a few weeks would leave no test.
+    must_teach = is_learnt | ((is_picked | is_spot_check) & ~can_be_tested[numbers])
 
     cut = best_cut(dates, numbers, wanted, counts, must_teach)
     while untaught := _firsts_of_untaught_classes(bags, dates, cut):
         must_teach[untaught] = True
         cut = best_cut(dates, numbers, wanted, counts, must_teach)
-    return list(map(_Side, bags, (ordered[number] for number in numbers), *cut))
+    is_held_out = cut.is_held_out & ~is_picked
+    is_group_held_out = np.bincount(numbers, is_held_out)[numbers] > 0
+    teaches = cut.teaches | ((is_picked | is_spot_check) & ~is_group_held_out)
+    return list(map(_Side, bags, (ordered[number] for number in numbers), teaches, is_held_out))
 
 
 def _firsts_of_untaught_classes(

@@ -65,6 +65,26 @@ def test_the_test_is_later_and_apart_at_first_and_after_each_append(grouping, se
         assert len(sides) == len({group for group, _ in sides})
 
 
+def test_a_test_outlasts_weeks_of_reviews_from_every_group():
+    days = np.arange(580)
+    bags = outlines(days, days % 12)
+    splits = assign_splits(bags[:400])
+    tested = in_splits(bags[:400], splits, "test")
+    for start in range(400, 580, 60):
+        week = range(start, start + 60)
+        for at in week:
+            bags[at] = replace(bags[at], review=Review(is_spot_check=at % 7 == 0))
+        earlier = [replace(bag, split=splits[bag.id]) for bag in bags[:start]]
+        splits |= added_splits(bags[start : start + 60], earlier, makes_test=True)
+    test_groups = {bag.group for bag in in_splits(bags, splits, "test")}
+    assert test_groups and len(in_splits(bags, splits, "test")) >= len(tested)
+    for bag in bags[400:]:
+        if bag.group not in test_groups:
+            assert splits[bag.id] in LEARNT
+        else:
+            assert splits[bag.id] == ("test" if bag.review.is_spot_check else "unused")
+
+
 def test_groups_that_span_all_dates_cost_what_the_manual_says():
     days = np.arange(1200)
     sizes = Counter(assign_splits(outlines(days, days % 40)).values())
@@ -154,7 +174,7 @@ def test_it_is_said_where_the_test_is_not_later(tmp_path):
     picked = {"spot_check": ["false"], "review": ["true"]}
     reviewed = written(tmp_path / "reviewed", [100], append=True, first=100, **picked)
     assert "15 of the 15 test cases are older" in said(reviewed)
-    assert "flagged and reviewed are always trained on" in said(reviewed)
+    assert "can't be tested on are trained on" in said(reviewed)
 
 
 def dated(days, groups):
