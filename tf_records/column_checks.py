@@ -2,7 +2,7 @@
 
 A row is only ever judged by a row of another group, its neighbour in some order. A column with a
 value of its own for each case or group therefore earns nothing by it. Where there are too few rows
-for that, only a copy of the target is found.
+for that, only a copy of the target is found. `group_leaks.py` judges a few groups of many rows.
 """
 
 import math
@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_records.bag import LABEL_SEPARATOR, Column
+from tf_records.group_leaks import tells_the_groups_classes
 from tf_records.records import Entry, Records
 from tf_records.sources.tables.column_kinds import is_like_an_id
 from tf_records.sources.tables.table import column_key
@@ -30,6 +31,8 @@ _CLOSE_CLASSES, _CLOSE_RANKS = 0.1, 0.02
 _FEWEST_FOR_A_COPY, _FEWEST_AMOUNTS = 5, 8
 # How often shuffled cells may match the target as well, and a copied amount's rank correlation.
 _CHANCE_OF_A_COPY, _COPIED_RANKS = 0.01, 0.995
+# Among a few groups: the share of all rows that may be slips, and of a class that may be mistold.
+_MOST_SLIPS, _CLOSE_IN_GROUPS = 0.03, 0.05
 
 _Sign = tuple[np.ndarray, np.ndarray]
 """Which rows have a class, and which show what would tell it."""
@@ -80,7 +83,9 @@ def giveaways(records: Records) -> list[str]:
         distinct = _without_repeats(column, sample)
         if len(distinct.cases) > len(unrelated.cases) and _gives_away(column, distinct):
             return True
-        return _is_a_copy(column, distinct)
+        if _is_a_copy(column, distinct) or _is_a_copy_with_slips(column, sample):
+            return True
+        return _tells_the_groups_apart(column, sample)
 
     return [column.name for column in records.description.columns if leaks(column)]
 
@@ -184,6 +189,35 @@ def _is_a_copy(column: Column, sample: _Sample) -> bool:
     return False
 
 
+def _is_a_copy_with_slips(column: Column, sample: _Sample) -> bool:
+    """Whether it is a copy without the few rows that differ from the rest of their group."""
+    pairs = list(zip(_cells(column, sample.cases), _targets(sample.cases).tolist(), strict=True))
+    counts: dict[int, Counter] = defaultdict(Counter)
+    for group, pair in zip(sample.groups, pairs, strict=True):
+        counts[group][pair] += 1
+    usual = {group: its_counts.most_common(1)[0][0] for group, its_counts in counts.items()}
+    kept = [row for row, group in enumerate(sample.groups) if pairs[row] == usual[group]]
+    if not 0 < len(pairs) - len(kept) <= _MOST_SLIPS * len(pairs):
+        return False
+    return _is_a_copy(column, _without_repeats(column, sample.of_rows(kept)))
+
+
+def _tells_the_groups_apart(column: Column, sample: _Sample) -> bool:
+    cases = sample.cases
+    cells = np.array(_cells(column, cases), object)
+    if len(cases) < _FEWEST_CASES or _is_prose(column, cells, _targets(cases)):
+        return False
+    labels = [entry.labels or () for entry in cases]
+    return tells_the_groups_classes(
+        _values(column, cells), labels, sample.groups, _CLOSE_IN_GROUPS, _CHANCE_OF_A_COPY
+    )
+
+
+def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
+    """Descriptions in many wordings are evidence, even if each wording comes up again."""
+    return column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(targets))
+
+
 def _once_a_group(groups: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Returns one of the rows that are alike in group, cell and target."""
     return np.unique(np.column_stack([groups, given, wanted]), axis=0, return_index=True)[1]
@@ -218,8 +252,7 @@ def _gives_away(column: Column, sample: _Sample) -> bool:
     if column.kind in ("text", "category") and _match_a_class(_mentions(cells, classes)):
         return True
     is_ordered = column.kind in ("number", "date")
-    # Descriptions in many wordings are evidence, even if each wording comes up again.
-    is_prose = column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(target))
+    is_prose = _is_prose(column, cells, target)
     values = _values(column, cells)
     # A blank may tell as much as a value, and a copy is one however seldom it is filled in.
     for rows in (np.arange(len(cells)), np.flatnonzero(cells != "")):

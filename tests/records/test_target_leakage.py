@@ -11,6 +11,7 @@ from tf_records.bag import Column
 from tf_records.column_checks import giveaways
 
 NAMES = np.array(["dent", "rust", "hole"])
+DAYS = [f"2024-03-{day}" for day in range(10, 30)]
 
 
 def accused(columns, targets, groups):
@@ -126,3 +127,49 @@ def test_train_stops_for_a_copy_of_a_further_target_in_twelve_groups(tmp_path):
     mil.records(write_rows(tmp_path / "vectors.csv", vectors), tmp_path / "records", reading)
     with pytest.raises(mil.InputError, match="'copy' gives the target away"):
         mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="quick"))
+
+
+def near_copies_of(kinds, random):
+    codes, count = np.array(["A", "B", "C"]), len(kinds)
+    mistyped = np.isin(np.arange(count), [3, 77])
+    return {
+        "wrong codes": ("category", codes[np.where(mistyped, (kinds + 1) % 3, kinds)]),
+        "typos": ("category", np.where(mistyped, "Aa", codes[kinds])),
+        "payout": ("number", np.where(kinds == 0, 0, random.integers(100, 900, count))),
+        "paid on": ("date", np.where(kinds == 0, "", random.choice(DAYS, count))),
+        "sub-codes": ("category", np.char.add(codes[kinds], random.choice(["1", "2"], count))),
+    }
+
+
+@pytest.mark.parametrize("mislabelled", [0, 2])
+@pytest.mark.parametrize("group_count", [12, 15, 24])
+def test_near_copies_are_found_where_each_group_has_one_label(group_count, mislabelled):
+    random = np.random.default_rng(group_count)
+    groups = np.arange(200) % group_count
+    kinds = np.where(np.arange(200) < mislabelled, 2, groups % 3)
+    leaks = near_copies_of(kinds, random)
+    leaks["payout a group"] = "number", np.where(kinds == 0, 0, 100 + groups)
+    columns = leaks | honest_columns(kinds, groups, random)
+    assert accused(columns, NAMES[kinds], groups) == leaks.keys()
+
+
+def test_a_mistyped_copy_of_an_amount_is_found_where_each_group_has_one():
+    groups = np.arange(200) % 12
+    price = np.random.default_rng(0).uniform(100, 900, 12).round()[groups]
+    cents = np.where(np.isin(np.arange(200), [3, 77]), 5, 100 * price)
+    assert accused({"cents": ("number", cents)}, price, groups) == {"cents"}
+
+
+def test_honest_columns_of_twelve_groups_are_seldom_accused():
+    groups, stops = np.arange(120) % 12, []
+    for seed in range(30):
+        random = np.random.default_rng(seed)
+        kinds = random.permutation(np.arange(12) % 3)[groups]
+        guesses = np.where(random.random(120) < 0.7, kinds, random.integers(3, size=120))
+        columns = honest_columns(kinds, groups, random) | {
+            "guess": ("category", guesses),
+            "insured": ("number", random.integers(2, size=12)[groups]),
+        }
+        found = accused(columns, NAMES[kinds], groups)
+        stops += [name in found for name in columns]
+    assert np.mean(stops) <= 0.01
