@@ -8,7 +8,8 @@ from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Question, Source
 from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.sources.class_spellings import equal_in_value, matching_classes, number_in
+from tf_records.sources.class_spellings import equal_in_value, matching_classes
+from tf_records.sources.label_values import number_in
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
 from tf_records.sources.respelling import labels_by_target, respelt
@@ -89,10 +90,10 @@ def _stored_spellings(
     spellings = {}
     for label in sorted(labels):
         spellings[label] = name = matches.get(label, label)
-        value = number_in(label)
-        if label in classes or value is None or not (equal := equal_in_value(label, classes)):
+        if label in classes or not (equal := equal_in_value(label, classes)):
             continue
-        if value == value.to_integral_value():
+        value = number_in(label)
+        if value is None or value == value.to_integral_value() or number_in(equal[0]) is None:
             is_clear = label in matches
         elif label not in matches or _is_numbered_like_versions(label, name, labels):
             spellings[label], is_clear = label, True
@@ -106,7 +107,7 @@ def _stored_spellings(
             raise InputError(
                 f"{source_name} has the label {label!r}, and the records have {listing(equal)}. If "
                 "they are one class, spell it as the records do. If it is a new class, give it a "
-                "name that is not a number."
+                "name that is not a number or a date."
             )
     return spellings
 

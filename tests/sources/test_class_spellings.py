@@ -1,5 +1,6 @@
 """A class stays one class, however a program spells it."""
 
+import openpyxl
 import pytest
 
 import nested_mil_tf as mil
@@ -47,6 +48,15 @@ def add(tmp_path):
         (["0.5", "1.5"], ["0.50", "1.50"]),
         (["0.50", "1.25"], ["0.5", "1.25"]),
         (["1|2", "3"], ["1.0|2.0", "3.0"]),
+        (["7%", "100%"], ["0.07", "1"]),
+        (["0.1", "0.125"], ["10.00%", "12,5 %"]),
+        (["10%", "12.5%"], ["0.100", "0.125"]),
+        (["$5", "$1,000"], ["5", "$1,000.00"]),
+        (["2024-01-01", "2024-02-01"], ["2024-01-01 00:00:00", "2024-02-01T00:00:00"]),
+        (["2024-01-01 00:00:00", "2024-02-13 00:00:00"], ["2024-01-01", "2/13/2024"]),
+        (["2024-01", "2024-02"], ["Jan-24", "2024-02-01"]),
+        (["16:00", "9:30"], ["4:00:00 PM", "09:30:00"]),
+        (["1-2", "3-5"], ["02-Jan", "2026-03-05"]),
     ],
 )
 def test_an_append_takes_the_records_spelling(add, first, later, further):
@@ -133,3 +143,36 @@ def test_ids_and_groups_that_became_floats_are_the_stored_ones(tmp_path):
     assert groups == {"1": "7", "2": "8.0", "3": "7", "4": "8.0"}
     with pytest.raises(mil.InputError, match="spells the id '1' in two ways"):
         write(("1", "7"), ("1.0", "7"))
+
+
+def test_cells_formatted_as_percentages_join_the_classes_that_were_typed(add, tmp_path):
+    add(["10%", "20%"] * 5)
+    book = openpyxl.Workbook()
+    for row in (["bag_id", "f1", "label"], ["c10", 1, 0.1], ["c11", 2, 0.2]):
+        book.active.append(row)
+    book.active["C2"].number_format = book.active["C3"].number_format = "0%"
+    book.save(tmp_path / "later.xlsx")
+    mil.records(tmp_path / "later.xlsx", tmp_path / "records", append=True)
+    assert list(Records(str(tmp_path / "records")).description.classes) == ["10%", "20%"]
+
+
+@pytest.mark.parametrize(
+    ("label", "stored"),
+    [
+        ("10", "10%"),
+        ("€5", "$5"),
+        ("2 - 1", "1-2"),
+        ("01/02/2024", "02/01/2024"),
+        ("2025-01-01", "2024-01-01"),
+        ("2024-01-01 08:00", "2024-01-01 16:00"),
+        ("2024-01-01 8h30", "2024-01-01"),
+    ],
+)
+def test_a_label_of_another_value_names_no_class(label, stored):
+    assert matching_classes([label], [stored]) == {}
+
+
+def test_a_date_that_may_be_either_of_two_classes_is_refused(add):
+    add(["2024-01-02", "2024-02-01"] * 5)
+    with pytest.raises(mil.InputError, match="spell it as the records do"):
+        add(["01/02/2024"])

@@ -1,23 +1,23 @@
-"""Classes that programs respell: 1 becomes 1.0, 01 becomes 1, and true becomes TRUE or 1."""
+"""Classes that programs respell: 1 becomes 1.0, 10% becomes 0.1, and true becomes TRUE or 1."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from decimal import Decimal
 
+from tf_records.sources.label_values import have_one_value, percentage_in
 from tf_records.sources.names import label_key
 from tf_records.sources.tables.typed_truths import TRUTH_DIGITS, are_truth_values
 
 _ZERO_DECIMALS = re.compile(r"^(-?[0-9]+)\.00?$")
-# A comma before three digits may mark thousands, and 2e5 may be a code.
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+|[0-9]*\.[0-9]+(?:e[-+][0-9]{2})?|[0-9]+,[0-9]{1,2})")
+_MIDNIGHT = re.compile(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t?00:00(?::00(?:\.0+)?)?$")
 
 
 def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Maps each label of one source to the commonest label that surely means the same.
 
-    So 1.0 joins 1, and TRUE joins 1 if all the labels are truth values. But 007 and 7, or 1.10 and
-    1.1, stay apart: a source that has both may mean two classes.
+    So 1.0 joins 1, 0.1 joins 10%, a day's midnight joins the day, and TRUE joins 1 if all the
+    labels are truth values. But 007 and 7, or 1.10 and 1.1, stay apart: a source that has both may
+    mean two classes.
     """
     as_truths = _are_truth_values(counts)
     commonest_first = sorted(counts, key=lambda label: (-counts[label], len(label), label))
@@ -49,19 +49,15 @@ def matching_classes(labels: Collection[str], classes: Collection[str]) -> dict[
 
 
 def equal_in_value(label: str, classes: Collection[str]) -> list[str]:
-    """Returns the classes that are the same number as the label."""
-    value = number_in(label)
-    return [] if value is None else [name for name in classes if number_in(name) == value]
-
-
-def number_in(label: str) -> Decimal | None:
-    """Returns the number that a label is, if it is one."""
-    key = label_key(label)
-    return Decimal(key.replace(",", ".")) if _NUMBER.fullmatch(key) else None
+    """Returns the classes that are the same number, price, date or time as the label."""
+    return [name for name in classes if have_one_value(label, name)]
 
 
 def _sure_key(label: str, as_truth: bool) -> str:
     key = _ZERO_DECIMALS.sub(r"\1", label_key(label))
+    key = _MIDNIGHT.sub(r"\1", key)
+    if (share := percentage_in(key)) is not None:
+        key = f"{share.normalize():f}"
     return TRUTH_DIGITS.get(key, key) if as_truth else key
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
-from tf_records.sources.class_spellings import number_in
+from tf_records.sources.label_values import number_in
 from tf_records.sources.names import listing
 from tf_records.sources.tables.cells import Row, list_items
 from tf_records.sources.tables.columns import require_column
