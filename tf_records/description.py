@@ -10,6 +10,10 @@ _FORMAT_FLAGS = (
     *("bag_id_column", "sub_bag_column", "path_column", "view_columns"),
     *("encoding", "sheet", "cases_sheet", "ignore_file_names"),
 )
+_ROLE_FLAGS = (
+    *("label_column", "label_columns", "value_column"),
+    *("group_column", "date_column", "split_column", "caption_column"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Description:
     further_targets: Sequence[Question] = ()
     table_formats: Sequence[Mapping[str, Any]] = ()
     """How the sources so far listed their cases, as flags. `predict` reads new ones that way."""
+    role_columns: Sequence[str] = ()
+    """What the sources so far called their targets, groups, dates, splits and captions."""
     ignored_columns: Sequence[str] = ()
     """In a model's description, the records' input columns that it was told to leave out."""
 
@@ -86,3 +92,12 @@ def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, A
         if kept and kept not in formats:
             formats.append(kept)
     return formats
+
+
+def role_columns(source_flags: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Returns the columns that the flags gave a role which describes a whole case."""
+    names: set[str] = set()
+    for flags in source_flags:
+        for value in filter(None, map(flags.get, _ROLE_FLAGS)):
+            names.update([value] if isinstance(value, str) else value)
+    return sorted(names)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tf_records import schema, storage, version_1, version_2
 from tf_records.bag import Answer, Bag, Question, Split
-from tf_records.description import Description, table_formats
+from tf_records.description import Description, role_columns, table_formats
 from tf_records.errors import InputError
 from tf_records.groups import Group, joined_groups
 from tf_records.reviews import Review, review_in
@@ -122,7 +122,9 @@ class Records:
             : marks.index(fingerprint) + 1 if fingerprint in marks else None
         ]
         flags = [stage.source_flags for stage in (*self.earlier, self.description)]
-        self.description = replace(self.description, table_formats=table_formats(flags))
+        self.description = replace(
+            self.description, table_formats=table_formats(flags), role_columns=role_columns(flags)
+        )
         self.has_grown = self.description.fingerprint != marks[-1]
         self.entries = _read_index(folder, len(self.earlier), self.description.bag_count)
         self._count_rows()

@@ -10,7 +10,7 @@ import numpy as np
 from nested_mil_tf.kinds.answers import ANSWER_KINDS, AnswerKind
 from nested_mil_tf.kinds.instances import INSTANCE_KINDS, InstanceKind
 from tf_records.bag import ONLY_SUB_BAG, Column
-from tf_records.description import Description, table_formats
+from tf_records.description import Description, role_columns, table_formats
 
 ANSWER, DESCRIBE, EXPLAIN = "serving_default", "describe", "explain"
 EFFECTS = "effects"
@@ -72,6 +72,7 @@ class Interface:
     group_column: str | None = None
     date_column: str | None = None
     table_formats: Sequence[Mapping[str, Any]] = ()
+    role_columns: Sequence[str] = ()
     ignored_columns: Sequence[str] = ()
     """The records' input columns that the model does not use. A reviewed case keeps its cells."""
     review_share: float | None = None
@@ -85,6 +86,7 @@ class Interface:
         shared["date_column"] = data.dates and data.dates.name
         # A run before version 4 knows the flags of its latest source alone.
         shared["table_formats"] = data.table_formats or table_formats([data.source_flags])
+        shared["role_columns"] = data.role_columns or role_columns([data.source_flags])
         used = of_model.get("columns", data.columns)
         unused = [column.name for column in data.columns if column not in used]
         shared["ignored_columns"] = [*data.ignored_columns, *unused]

@@ -1,6 +1,7 @@
 """Reading a source for a model, and telling the user how it was read."""
 
 import logging
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tf_records.bag import Source
@@ -29,6 +30,8 @@ def read_for(
         label_column=None if reading.label_columns else labels,
         value_column=[own.value_name for own in targets if own.value_name],
     )
+    unused = (*interface.role_columns, *interface.ignored_columns, interface.date_column or "")
+    reading = replace(reading, feature_names=tuple(interface.feature_names), unused_columns=unused)
     return read_source(
         source, reading, need_labels=False, columns=interface.columns, views=interface.sub_bags
     )

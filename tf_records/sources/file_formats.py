@@ -5,11 +5,11 @@ from pathlib import Path
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources.joined_source import with_cases
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import ReadingOptions, SourceOptions
 from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
 from tf_records.sources.tables.layout_hints import LayoutHints
 from tf_records.sources.tables.manifest import read_cases_alone, read_manifest
-from tf_records.sources.tables.table import Table
+from tf_records.sources.tables.table import Table, column_key
 from tf_records.sources.tables.table_files import (
     JSON_LINES_SUFFIXES,
     PARQUET_SUFFIXES,
@@ -76,7 +76,10 @@ def read_table(table: Table, options: SourceOptions, need_labels: bool) -> Sourc
         cases = feature_table.feature_cases(table, options, need_labels)
         hints = LayoutHints(table, options)
         may_lack_photos = options.input_columns and not (need_labels or options.path_column)
-        if may_lack_photos and hints.is_cases_alone() and not (cases and options.cases):
+        features = map(column_key, ReadingOptions.of(options).feature_names)
+        has_features = not set(map(column_key, table.header)).isdisjoint(features)
+        is_of_instances = cases and (options.cases or has_features)
+        if may_lack_photos and hints.is_cases_alone() and not is_of_instances:
             return read_cases_alone(table, options)
         if cases and not options.path_column:
             return feature_table.read_feature_table(cases, options, need_labels)

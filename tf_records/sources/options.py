@@ -123,6 +123,10 @@ class ReadingOptions(SourceOptions):
     stored_cells: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     """What the records that this source joins have in those, by the column's key and the case."""
     stored_ids: frozenset[str] = frozenset()
+    feature_names: tuple[str, ...] = ()
+    """A model's. Such a column is a feature, even if it is named like a role."""
+    unused_columns: tuple[str, ...] = ()
+    """Those that a model's records had for another purpose, and so are no features."""
     implied: tuple[str, ...] = ()
     """The flags that the user did not give."""
     target_name: str | None = None

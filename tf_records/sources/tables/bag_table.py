@@ -45,11 +45,16 @@ class BagTable:
         self.table = table
         self._options, self._need_labels = options, need_labels
         self._view_columns, self._others_are_features = view_columns, others_are_features
+        reading = ReadingOptions.of(options)
+        features = _columns_named(table, reading.feature_names if others_are_features else ())
         self.roles = {
             role: index
             for role, index in find_role_columns(table, options).items()
             if role in ("bag_id", *instance_roles, *BAG_ROLES) and (need_labels or role != "date")
         }
+        for role in set(BAG_ROLES) & self.roles.keys():
+            if self.roles[role] in features and not flagged_name(role, options):
+                del self.roles[role]
         if id_column is not None:
             self.roles = {"bag_id": id_column, **self.roles}
         if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
@@ -60,7 +65,7 @@ class BagTable:
             self._label_columns = LabelColumns(table, options.label_columns)
         found = {name: _input_column(table, name) for name in options.input_columns}
         self.inputs = {name: index for name, index in found.items() if index is not None}
-        targets = ReadingOptions.of(options).further
+        targets = reading.further
         self.further = {
             own.name: at for own in targets if (at := find_column(table, own.name)) is not None
         }
@@ -75,10 +80,16 @@ class BagTable:
             *self.further.values(),
         }
         label = find_column(table, "label") if others_are_features else None
-        if options.value_column and label is not None and label not in taken:
+        if options.value_column and label is not None and label not in taken | features:
             table.leave_out_column(label, "the target is an amount, and a label is no feature")
             taken.add(label)
         self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
+        self._metadata_columns = self.other_columns
+        if others_are_features:
+            unused = _columns_named(table, [*reading.unused_columns, options.date_column or ""])
+            unused -= features
+            self._metadata_columns = [index for index in self.other_columns if index in unused]
+            self.other_columns = [index for index in self.other_columns if index not in unused]
         # A reviewed case takes its group with it.
         self._wanted = set(ROLES) if need_labels else set(ROLES) - set(BAG_ROLES) | {"group"}
         self._facts = {
@@ -129,8 +140,7 @@ class BagTable:
         uses += [
             (at, "a target" if self._need_labels else "not needed") for at in self.further.values()
         ]
-        if not self._others_are_features:
-            uses += [(index, "kept as metadata") for index in self.other_columns]
+        uses += [(index, "kept as metadata") for index in self._metadata_columns]
         return [
             self.table.description + (f": the header is row {number}." if number else "."),
             *(f"Column {header[index]!r}: {use}." for index, use in uses),
@@ -174,13 +184,18 @@ class BagTable:
 
     def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
         number, cells = row
-        for index in () if self._others_are_features else self.other_columns:
+        for index in self._metadata_columns:
             cell = cells[index]
             if index not in self._faulty_metadata and (problem := fault(cell)):
                 self._faulty_metadata.add(index)
                 self.table.warnings.append(f"{self.table.cell_name(number, index)} {problem}")
             if cell and cell != UNSAVED_FORMULA:
                 yield self.table.header[index], str(cell)
+
+
+def _columns_named(table: Table, names: Collection[str]) -> set[int]:
+    keys = set(map(column_key, filter(None, names)))
+    return {index for index, name in enumerate(table.header) if column_key(name) in keys}
 
 
 def _input_column(table: Table, name: str) -> int | None:
