@@ -10,7 +10,7 @@ from scipy import linalg
 from sklearn.metrics.pairwise import euclidean_distances
 
 from nested_mil_tf.learners.base import Fit
-from nested_mil_tf.learners.linear import fit_linear
+from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.stored import FEWEST_CASES
 from tf_records.folds import Fold
@@ -70,10 +70,13 @@ def fit_kernel(
     whitening = vectors[:, kept] / np.sqrt(sizes[kept])
     mapped = _nearness(features, landmarks, sharpness).numpy() @ whitening
     gain = np.sqrt(2 * sharpness / np.e)
-    linear, scores, _ = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
-    weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
-    model = KernelModel(landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes)
-    return Fit(model, scores)
+    fit = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
+
+    def as_kernel_model(linear: Linear) -> KernelModel:
+        weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
+        return KernelModel(landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes)
+
+    return Fit(as_kernel_model(fit.model), fit.scores, list(map(as_kernel_model, fit.by_fold)))
 
 
 def _nearness(rows: tf.Tensor, landmarks: tf.Tensor, sharpness: np.ndarray) -> tf.Tensor:

@@ -65,6 +65,7 @@ def load_held_out(run: RunFolder, wanted_by: str) -> tuple[HeldOut, HeldOut | No
     copies = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0
     reasons = arrays["other_reasons"]
     parts: dict[str, Any] = {
+        "served_moves": None,
         **arrays,
         "error_cues": group("doubts", ErrorCues),
         "truth": group("truth", Truth),

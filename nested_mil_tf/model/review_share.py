@@ -27,7 +27,7 @@ class Doubts(NamedTuple):
 
     @classmethod
     def of(cls, calibration: Any, held_out: HeldOut, takes_part: bool) -> Self:
-        evidence = held_out.evidence()
+        evidence = held_out.as_served()
         decision = calibration.decide(calibration.estimates(evidence.scores, evidence.error_cues))
         ranks = np.zeros(len(evidence.bags))
         if takes_part and len(ranks):

@@ -22,6 +22,7 @@ _STAND_INS = 1000
 
 def held_out_cases(runner: TrialRunner, chosen: Chosen) -> HeldOut:
     held_out = _with_truth(runner, chosen, chosen.held_out)
+    held_out = held_out._replace(served_moves=chosen.served_moves)
     if (dates := runner.records.dates) is None:
         return held_out
     return for_the_time_to_come(runner.task, held_out, dates[held_out.bags])

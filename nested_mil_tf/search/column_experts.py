@@ -1,5 +1,6 @@
 """Fitting the models of a case's columns: a linear one, trees, and one that sees photos too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,12 +13,13 @@ from nested_mil_tf.learners.kernel import averaged_landmarks, fit_kernel
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.learners.stack import Experts
+from nested_mil_tf.learners.sureness import move_to_served
 from nested_mil_tf.learners.trees import fit_trees
 from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.scoring import adapted_summary, cells_of, summaries
 from nested_mil_tf.stored import FEWEST_CASES
-from tf_records.folds import held_out_rows
+from tf_records.folds import Fold, held_out_rows
 
 _BLANK_RATE, _BLANKED_WEIGHT = 0.2, 0.25
 
@@ -27,6 +29,8 @@ class FittedExperts:
     experts: Experts
     held_out_scores: list[np.ndarray]
     """Each expert's [bags, outputs], by models that did not train on the bag."""
+    served_moves: list[np.ndarray]
+    """What would make each of those as sure as the expert that learnt from all the bags."""
     is_scored: np.ndarray
     """Marks the bags that have such scores. Forward in time, not all do."""
     summary: np.ndarray | None
@@ -49,9 +53,13 @@ def fit_experts(
     folds = dealt.of_rows(np.tile(bags, 2), scored=count, wanted=photos.held_out)
     is_scored = np.isin(np.arange(count), held_out_rows(folds)) | (not dealt.is_forward)
 
+    moves: list[np.ndarray] = []
+
     def fit(learner: Learner[Fitted], features: np.ndarray) -> Fit[Fitted]:
         in_order = as_of_each_fold(learner) if dealt.is_forward else learner
-        return in_order(features, objective, folds)
+        fitted = in_order(features, objective, folds)
+        moves.append(_served_moves(fitted, features[:count], folds))
+        return fitted
 
     features = encoder.features(rows).numpy()
     linear, linear_scores, _ = fit(fit_linear, features)
@@ -61,7 +69,7 @@ def fit_experts(
     encoders = [runner.encoder(part.served) for part in photos.parts]
     usable = [at for at, own in enumerate(encoders) if own.frozen and not own.has_regions]
     if not usable or count < FEWEST_CASES:
-        return FittedExperts(experts, scores, is_scored, None)
+        return FittedExperts(experts, scores, moves, is_scored, None)
     of_photos = encoders[usable[0]]
     summary = adapted_summary(runner.workspace, of_photos, bags)
     summarised = summaries(runner.workspace, of_photos, summary, bags)
@@ -69,4 +77,15 @@ def fit_experts(
     landmarks = averaged_landmarks(joined[:count], random)
     joint, joint_scores, _ = fit(partial(fit_kernel, landmarks=landmarks), joined)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
-    return FittedExperts(experts, [*scores, joint_scores[:count]], is_scored, summarised)
+    return FittedExperts(experts, [*scores, joint_scores[:count]], moves, is_scored, summarised)
+
+
+def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
+    """Returns a move for each row of `features`, or zeros if the folds' models were not kept."""
+    scores = fit.scores[: len(features)]
+    moves = np.zeros_like(scores)
+    for model, (train, held_out) in zip(fit.by_fold, folds, strict=False):
+        learnt = features[train[train < len(features)]]
+        compared = np.asarray(model(learnt)), np.asarray(fit.model(learnt))
+        moves[held_out] = move_to_served(scores[held_out], *compared)
+    return moves

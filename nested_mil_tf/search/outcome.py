@@ -33,6 +33,8 @@ class Chosen:
     """Those that the stack learnt from, which may have no photos."""
     scored_in_int8: Sequence[int] | np.ndarray = ()
     """Held-out bags that were not scored again as the model answers, and so prove nothing."""
+    served_moves: np.ndarray | None = None
+    """As in `HeldOut`."""
 
     @property
     def held_out(self) -> ScoredBags:

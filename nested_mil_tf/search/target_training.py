@@ -38,6 +38,7 @@ from nested_mil_tf.search.plan import Plan, read_plan
 from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.runner import TrialRunner
 from nested_mil_tf.search.screening import with_screening
+from nested_mil_tf.search.served_moves import with_served_moves
 from nested_mil_tf.search.served_precision import in_served_precision
 from nested_mil_tf.search.start import as_started
 from nested_mil_tf.search.tagging import (
@@ -114,7 +115,7 @@ class TargetTraining:
                 save_model(self._model(runner, Chosen(candidate, [])), run)
 
         prefix = self._trials_prefix()
-        as_trained = recipe(split, prefix, publish_early)
+        as_trained = with_served_moves(runner, recipe(split, prefix, publish_early))
         chosen = in_served_precision(runner, as_trained, run.path)
         if chosen is not as_trained:
             save_float32_moves(chosen.held_out.scores - as_trained.held_out.scores, run)

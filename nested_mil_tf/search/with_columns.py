@@ -78,7 +78,9 @@ def _stacked(runner: TrialRunner, chosen: Chosen, split: Fold, seed: int) -> Cho
         replace(photos, label=label, held_out=bags[judged], scores=own.scores).row()
         for label, own in (("photos and columns, stacked", both), ("columns alone", columns_alone))
     ]
-    return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out, bags)
+    as_served = [*members, *np.add(fitted.held_out_scores, fitted.served_moves)]
+    moves = (mix(as_served, has_photos, blank)[0].numpy() - scores)[kept]
+    return Chosen(photos, [*rows, *chosen.leaderboard], stack, held_out, bags, served_moves=moves)
 
 
 class _Weighings(NamedTuple):

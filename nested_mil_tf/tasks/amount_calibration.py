@@ -151,16 +151,18 @@ class AmountCalibration(ReviewBudget):
     def _measured_on(self, evidence: HeldOut, to_flag: float | None) -> Self:
         """Adds what follows from the final widths: a share's tolerance, the means, what passes."""
         estimates = self.estimates(evidence.scores, evidence.error_cues).numpy().astype(np.float64)
-        widths, measured = estimates[:, 2] - estimates[:, 1], self
+        widths, measured, to_count = estimates[:, 2] - estimates[:, 1], self, estimates
         if to_flag is not None and len(widths):
-            widest = _widest_to_pass(widths, evidence.flagged_anyway, to_flag)
+            cases = evidence.as_served()
+            to_count = self.estimates(cases.scores, cases.error_cues).numpy().astype(np.float64)
+            widest = _widest_to_pass(to_count[:, 2] - to_count[:, 1], cases.flagged_anyway, to_flag)
             measured = replace(self, tolerance=_plain(widest, 7), tolerance_from="review_share")
         shortfall = (evidence.recorded[:, 0] - estimates[:, 0]).sum()
         shift = float(shortfall / widths.sum()) if widths.sum() else 0.0
         return replace(
             measured,
             mean_shift=shift if np.isfinite(shift) else None,
-            passing_share=mean_or_none(~measured.decide(estimates).unsure.numpy()),
+            passing_share=mean_or_none(~measured.decide(to_count).unsure.numpy()),
         )
 
     def means(self, estimates: tf.Tensor) -> tf.Tensor:

@@ -20,6 +20,8 @@ Figures = dict[str, float]
 Metrics = dict[str, Any]
 """For metrics.json. A figure that can't be computed is None."""
 
+_FEWEST_FOR_A_SHARE = 100
+
 
 class Truth(NamedTuple):
     targets: np.ndarray
@@ -63,6 +65,8 @@ class HeldOut(NamedTuple):
     """The `folds` are periods, and what is tried on one must not learn from a later one."""
     other_reasons: np.ndarray | None = None
     """Each bag's chance of a flag for any reason but doubt, where that is known."""
+    served_moves: np.ndarray | None = None
+    """Added to the scores, these make them as sure as the served model's. They prove nothing."""
 
     @property
     def flagged_anyway(self) -> np.ndarray:
@@ -83,6 +87,20 @@ class HeldOut(NamedTuple):
 
     def evidence(self) -> "HeldOut":
         return self.of_rows(self.is_evidence)
+
+    def as_served(self) -> "HeldOut":
+        """Returns the evidence that is most like new cases, as sure as the served model is.
+
+        It tells how many cases a rule will flag, and not how right the others will be.
+        """
+        cases = self.evidence()
+        if cases.is_forward and len(cases.bags) > _FEWEST_FOR_A_SHARE:
+            # The models of early periods learnt from too little to stand in.
+            first_period = np.sort(cases.folds)[-_FEWEST_FOR_A_SHARE]
+            cases = cases.of_rows(cases.folds >= first_period)
+        if cases.served_moves is None:
+            return cases
+        return cases._replace(scores=cases.scores + cases.served_moves, served_moves=None)
 
 
 class Decision(NamedTuple):

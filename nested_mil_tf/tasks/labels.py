@@ -185,6 +185,8 @@ class LabelTask(Task):
         )
         calibration = self._with_wishes(calibration, estimates, fair, flags)
         given, _, unsure, _ = (own.numpy() for own in calibration.decide(estimates))
+        if share_to_flag(flags) is not None:
+            unsure = _unsure_as_served(calibration, estimates, fair)
         missed = zip(
             self.classes, label_metrics.missed_unflagged(fair.truth, given, unsure), strict=True
         )
@@ -232,9 +234,10 @@ class LabelTask(Task):
         if share is None:
             return replace(calibration, flag_above=0.0)
         # A share is of the priorities that will be served, and a recall takes its part first.
-        served = calibration.estimates(fair.scores, fair.error_cues)
+        cases = fair.as_served()
+        served = calibration.estimates(cases.scores, cases.error_cues)
         for_recall = replace(calibration, flag_above=-FLAG_ALL).decide(served)
-        flagged_anyway = np.maximum(fair.flagged_anyway, for_recall.unsure.numpy())
+        flagged_anyway = np.maximum(cases.flagged_anyway, for_recall.unsure.numpy())
         threshold = priority_threshold(for_recall.priority.numpy(), flagged_anyway, share)
         return replace(calibration, flag_above=threshold, **budget_fields(flags, flagged_anyway))
 
@@ -319,6 +322,17 @@ class LabelTask(Task):
         }
         paid = {name: costs.paid(*own, results.targets) for name, own in ways.items()}
         return {"cost_a_case": {name: float(own.mean()) for name, own in paid.items()}}
+
+
+def _unsure_as_served(calibration: Any, estimates: np.ndarray, fair: HeldOut) -> np.ndarray:
+    """Marks as large a share of the left-out `estimates` as the served model will doubt."""
+    left_out, cases = calibration.decide(estimates), fair.as_served()
+    if not len(cases.bags) or calibration.flag_above == FLAG_ALL:
+        return left_out.unsure.numpy()
+    served = calibration.decide(calibration.estimates(cases.scores, cases.error_cues))
+    for_recall = replace(calibration, flag_above=-FLAG_ALL).decide(estimates).unsure.numpy()
+    priorities, share = left_out.priority.numpy(), served.unsure.numpy().mean()
+    return for_recall | (priorities > priority_threshold(priorities, 1.0 * for_recall, share))
 
 
 def shares_in(truth: Truth) -> np.ndarray:
