@@ -241,6 +241,7 @@ function undo() {
 function activate(number) {
   active = (number + targets.length) % targets.length;
   show();
+  byId("targets").children[active].scrollIntoView({ block: "nearest" });
 }
 
 // Saving.
