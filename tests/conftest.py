@@ -40,15 +40,9 @@ def own_feature_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def audible_warnings():
-    """Importing anything from `benchmarks` silences them."""
-    logging.getLogger("nested_mil_tf").setLevel(logging.NOTSET)
-
-
 @pytest.fixture(autouse=True)
-def loggers_as_they_were():
-    """A binary that runs in this process takes the loggers over, and caplog then hears nothing."""
-    yield
+def untouched_loggers():
+    """A binary that runs in this process takes the loggers over, and `benchmarks` silences them."""
     for logger in map(logging.getLogger, ("nested_mil_tf", "tf_records")):
         logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)

@@ -64,7 +64,7 @@ class Tab:
             self.pause()
 
     def pause(self):
-        self.page.clock.run_for(1000)
+        self.page.clock.run_for(2000)
 
     def text(self, selector):
         return self.page.locator(selector).text_content()
