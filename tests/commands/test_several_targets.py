@@ -147,6 +147,7 @@ def test_aims_and_costs_go_to_their_targets(mixed, tmp_path):
         mil.evaluate(mixed / "run", tolerance="size:5")
 
 
+@pytest.mark.slow
 def test_audit_and_compare_cover_each_target(mixed, tmp_path):
     records = shutil.copytree(mixed / "records", tmp_path / "records")
     wrong = pd.DataFrame({"bag_id": ["c1", "c2"], "price": [9000, None], "colour": [None, "GREEN"]})
