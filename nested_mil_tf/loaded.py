@@ -129,9 +129,9 @@ class LoadedModel:
 
         with self._alone():
             rows = [
-                evidence_cells(own.bag, item)
-                for own in self._predictions(self._read(source, options), explain=True)
-                for item in own.evidence(self._model.interface)
+                evidence_cells(prediction.bag, item)
+                for prediction in self._predictions(self._read(source, options), explain=True)
+                for item in prediction.evidence(self._model.interface)
             ]
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
 

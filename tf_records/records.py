@@ -267,9 +267,11 @@ class Records:
 
         The first source is number 0.
         """
+        if not ids:
+            return {}
         versions = defaultdict(list)
         for number in range(len(self.earlier) + 1):
-            for entry in _read_entries(self.folder, number) if ids else ():
+            for entry in _read_entries(self.folder, number):
                 if entry.id in ids:
                     versions[entry.id].append((number, entry))
         return versions

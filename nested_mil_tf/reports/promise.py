@@ -72,7 +72,7 @@ def _spot_checks(model: Model, records: Records) -> Iterator[_SpotCheck]:
 
 def _answered_by(model: Model, records: Records) -> list[int]:
     """Returns the positions of the decided spot checks that this model answered."""
-    # Earlier pages and exports name no model. What came after such a one's training is its own.
+    # Pages before version 4 name no model, so a run of that time also takes the unnamed checks.
     model_ids = {model.id, None} if model.format_version < _FIRST_VERSION_WITH_IDS else {model.id}
     bags = [
         bag

@@ -78,7 +78,8 @@ def _aims_in_version_3(run: RunFolder) -> dict[str, Any]:
             if len(targets) == 1 or name == "costs" or not target:
                 aims[name] = options[name]
             elif name == "target_recall":
-                aims[name] = [*aims.get(name, ()), *(f"{target}:{own}" for own in options[name])]
+                recalls = [f"{target}:{recall}" for recall in options[name]]
+                aims[name] = [*aims.get(name, ()), *recalls]
             else:
                 aims[name] = ",".join(filter(None, [aims.get(name), f"{target}:{options[name]}"]))
     return aims

@@ -42,10 +42,10 @@ def train_run(
     placement, models = make_placement(options.placement, options.devices), Memo()
     with ExitStack() as held:
         folders = [run.of_target(number) for number in range(len(targets))]
-        for own, folder, its_options in zip(targets, folders, asked, strict=True):
+        for target, folder, its_options in zip(targets, folders, asked, strict=True):
             if placement.is_chief:
-                resolver = partial(_resolved, own, its_options, aims)
-                held.enter_context(folder.claimed(its_options, own, resolver))
+                resolver = partial(_resolved, target, its_options, aims)
+                held.enter_context(folder.claimed(its_options, target, resolver))
         folders = [held.enter_context(own_copy(folder, placement)) for folder in folders]
         if all(folder.is_finished for folder in folders):
             _log.info("%s is already trained.", run.path)

@@ -37,6 +37,7 @@ class ReviewPage:
         self._path, self._served, self._source = path, served, source.name
         self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
         self._is_explained = is_explained
+        self._header = saved_header(served.interface)
         self._cases: list[dict[str, Any]] = []
         self._places: list[tuple[bool, float, Urgency]] = []
         self._targets = [
@@ -70,7 +71,7 @@ class ReviewPage:
         photos = [photo_hash(it.content) for it in bag.photos if isinstance(it.content, bytes)]
         vectors = [photo_hash(part.values.tobytes()) for part in bag.vectors]
         identity: list[object] = [bag.id, photos, vectors, bag.columns, bool(row["spot_check"])]
-        identity += [interface.model_id, saved_header(interface), self._targets]
+        identity += [interface.model_id, self._header, self._targets]
         self._cases.append(
             {
                 "id": prediction.bag.id,
@@ -97,7 +98,7 @@ class ReviewPage:
         if error is not None:
             self._closing.__exit__(kind, error, trace)
             return
-        whole = {"source": self._source, "header": saved_header(self._served.interface)}
+        whole = {"source": self._source, "header": self._header}
         with self._closing:
             self._write("review", whole | {"targets": self._targets, "cases": self._in_order()})
             self._file.write(f"<script>{self._script}</script>\n</body>\n</html>\n".encode())

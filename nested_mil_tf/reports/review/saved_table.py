@@ -1,6 +1,5 @@
 """The manifest that the page saves. Its script adds each case's decisions as the last cells."""
 
-import hashlib
 from datetime import date
 
 from nested_mil_tf.checks.reasons import SEPARATOR
@@ -9,6 +8,7 @@ from nested_mil_tf.prediction.rows import Prediction, Row, has_answer
 from tf_records import reviews, storage
 from tf_records.bag import Bag
 from tf_records.formulas import as_text
+from tf_records.shards import photo_hash
 from tf_records.sources.tables.table import column_key
 
 
@@ -63,7 +63,7 @@ def _photo_files(prediction: Prediction, photo_folder: str) -> list[tuple[str, s
             files.append((photo.sub_bag, photo.content))
         elif photo_folder:
             # Named by its content, it replaces no photo of an earlier page.
-            path = storage.join(photo_folder, hashlib.sha256(photo.content).hexdigest()[:24])
+            path = storage.join(photo_folder, photo_hash(photo.content))
             storage.write_bytes(path, photo.content)
             files.append((photo.sub_bag, storage.resolve(path)))
     return files
