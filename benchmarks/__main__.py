@@ -53,7 +53,7 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = _arguments()
-    from nested_mil_tf.training.machine import best_precision
+    from nested_mil_tf.train_loop.machine import best_precision
 
     precision, cores = best_precision(), len(os.sched_getaffinity(0))
     caveat = " Smoke sizes: these figures mean nothing." * arguments.smoke

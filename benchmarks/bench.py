@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from nested_mil_tf.design import Precision
+from nested_mil_tf.config import Precision
 
 Size = TypeVar("Size")
 

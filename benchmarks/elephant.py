@@ -10,11 +10,11 @@ from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import timed
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.cross_validation import validated_bags
-from nested_mil_tf.search.train import train_run
+from nested_mil_tf.training.cross_validation import validated_bags
+from nested_mil_tf.training.train import train_run
 from tf_records import storage
-from tf_records.folds import make_folds
 from tf_records.records import Records
+from tf_records.splitting.folds import make_folds
 
 
 def run(bench: Bench) -> list[Row]:

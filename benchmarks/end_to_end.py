@@ -11,8 +11,8 @@ from benchmarks.manifests import read_manifest, some_bags, write_manifest
 from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import Work
-from nested_mil_tf.design import Precision
-from nested_mil_tf.features.backbones.catalogue import load_backbone
+from nested_mil_tf.backbones.catalogue import load_backbone
+from nested_mil_tf.config import Precision
 
 
 def run(bench: Bench) -> list[Row]:

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from nested_mil_tf.features.backbones.catalogue import KNOWS_NAMES
+from nested_mil_tf.backbones.catalogue import KNOWS_NAMES
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.prediction.label_choice import choose
+from nested_mil_tf.prediction.active_learning import choose
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE
-from nested_mil_tf.search.defaults import assignment_for, starting_design
-from nested_mil_tf.search.fixed import fixed_recipe
-from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.search.scoring import adapted_summary, scores_of, summaries
-from nested_mil_tf.search.with_columns import with_columns
-from nested_mil_tf.training.machine import best_precision
-from nested_mil_tf.training.workspace import Memo, Workspace
+from nested_mil_tf.train_loop.machine import best_precision
+from nested_mil_tf.train_loop.workspace import Memo, Workspace
+from nested_mil_tf.training.defaults import assignment_for, starting_config
+from nested_mil_tf.training.fixed import fixed_recipe
+from nested_mil_tf.training.with_columns import with_columns
+from nested_mil_tf.trials.runner import TrialRunner
+from nested_mil_tf.trials.scoring import adapted_summary, scores_of, summaries
 from tf_records.records import Records
 
 _COUNTS, _DRAWS = (0, 25, 50, 100), 5
@@ -34,10 +34,10 @@ class _Rounds:
     def __init__(self, records: Records) -> None:
         self.records, self.test, self._models = records, records.labelled("test"), Memo()
         self._train = records.labelled("train", "validation")
-        self._design: Any = starting_design(assignment_for(records, _OPTIONS), best_precision())
+        self._config: Any = starting_config(assignment_for(records, _OPTIONS), best_precision())
         every = np.union1d(self._train, self.test)
         self._whole = workspace = Workspace(records, every, models=self._models)
-        encoder = workspace.encoder(self._design)
+        encoder = workspace.encoder(self._config)
         looks = summaries(workspace, encoder, adapted_summary(workspace, encoder, every), every)
         self._looks = dict(zip(every, looks, strict=True))
 
@@ -55,7 +55,7 @@ class _Rounds:
         workspace.memo = self._whole.memo
         with tempfile.TemporaryDirectory() as folder:
             runner = TrialRunner(workspace, folder)
-            recipe = fixed_recipe(runner, replace(self._design, tries_names=named), _OPTIONS, 5)
+            recipe = fixed_recipe(runner, replace(self._config, tries_names=named), _OPTIONS, 5)
             recipe = with_columns(runner, recipe, 0) if data.columns else recipe
             chosen = recipe((np.sort(labelled), labelled[:0]), "", None)
             return [scores_of(runner, chosen, bags)[0] for bags in (pool, self.test)]

@@ -12,7 +12,7 @@ from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds, timed
 from benchmarks.training_parts import records_of
-from nested_mil_tf.lite.model import LiteModel
+from nested_mil_tf.inference.lite_model import LiteModel
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.model_choice import ModelChoice
 

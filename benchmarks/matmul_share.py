@@ -9,7 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds
 from benchmarks.tuning_steps import TuningSteps
-from nested_mil_tf.design import Precision
+from nested_mil_tf.config import Precision
 
 _MATRIX_SIDE, _PRODUCTS = 1024, 20
 

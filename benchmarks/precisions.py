@@ -16,10 +16,10 @@ from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.defaults import assignment_for, starting_design
-from nested_mil_tf.search.scoring import adapted_summary, summaries
 from nested_mil_tf.tasks.base import HeldOut
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.training.defaults import assignment_for, starting_config
+from nested_mil_tf.trials.scoring import adapted_summary, summaries
 from tf_records.records import Records
 
 
@@ -28,7 +28,7 @@ def main(folder: str, backbone: str, image_size: int, target_accuracy: float) ->
     workspace = Workspace(records, records.labelled("train", "validation"))
     bags, task = workspace.bags, workspace.task
     options = TrainOptions(recipe="quick", backbone=backbone, image_size=image_size)
-    exact = starting_design(assignment_for(records, options), "float32")
+    exact = starting_config(assignment_for(records, options), "float32")
     exact = replace(exact, may_quantise=False)
     encoders = {
         "float32": workspace.encoder(exact),

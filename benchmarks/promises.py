@@ -14,16 +14,16 @@ import numpy as np
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
+from nested_mil_tf.calibration.alarm import first_alarm
+from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING, Answers, review_bar
 from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.reports.paired import paired_interval, verdict_on
-from nested_mil_tf.search.drift import for_the_time_to_come
-from nested_mil_tf.tasks.alarm import first_alarm
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import ErrorCues, HeldOut, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING, Answers, review_bar
-from tf_records.folds import Folds
+from nested_mil_tf.training.drift import for_the_time_to_come
+from tf_records.splitting.folds import Folds
 
 Random = np.random.Generator
 _TASK = OneLabel(["usual", "rare"])

@@ -17,7 +17,7 @@ from benchmarks.manifests import made_up_manifest
 from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import timed
-from nested_mil_tf.features.backbones.catalogue import SMALL_CNN
+from nested_mil_tf.backbones.catalogue import SMALL_CNN
 
 _SIDE = 32
 _FACTOR = 10

@@ -22,7 +22,7 @@ from benchmarks.timing import median_seconds
 from benchmarks.training_parts import records_of
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.model_choice import ModelChoice
-from tf_records.preparation import prepare_bag
+from tf_records.photos.prepared_bags import prepare_bag
 from tf_records.sources import read_source
 
 _CLIENTS = 8

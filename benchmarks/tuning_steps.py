@@ -5,10 +5,10 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.manifests import read_manifest, some_bags
 from benchmarks.training_parts import open_trial, records_of, take_steps
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.phases import nested_phases
-from nested_mil_tf.training.steps import Steps
+from nested_mil_tf.train_loop.steps import Steps
 
 SIDE = 96
 
@@ -19,7 +19,7 @@ class TuningSteps:
     def __init__(self, bench: Bench) -> None:
         self.manifest = some_bags(read_manifest(bench.shapes), bench.size(128, smoke=8))
         records = records_of(self.manifest, bench.scratch)
-        design = NestedDesign(
+        config = NestedConfig(
             seed=0,
             slots=records.counts.max(axis=0).tolist(),
             epochs=1,
@@ -33,7 +33,7 @@ class TuningSteps:
             pooling="max",
             pool_over="bag",
         )
-        network, trial = open_trial(records, design, bench.scratch)
+        network, trial = open_trial(records, config, bench.scratch)
         assert isinstance(network, NestedNetwork)
         self.blocks = network.towers[0].blocks
         self._phase = next(p for p in nested_phases(network, trial) if p.name == "phase 1")

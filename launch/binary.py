@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from absl import flags
 
 from nested_mil_tf import InputError
-from nested_mil_tf.design import Precision
+from nested_mil_tf.config import Precision
 from nested_mil_tf.options import AIMS, TrainOptions
 from nested_mil_tf.settings import choices
 

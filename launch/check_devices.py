@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from nested_mil_tf.commands import check_devices
+from nested_mil_tf.api.commands import check_devices
 
 from .binary import Binary
 

@@ -1,7 +1,7 @@
 """Runs every command on rendered toy houses, with no download."""
 
 import nested_mil_tf
-from nested_mil_tf.demonstration import DEMO_FOLDER
+from nested_mil_tf.api.demo import DEMO_FOLDER
 
 from .binary import Binary
 

@@ -1,7 +1,7 @@
 """Writes a run's metrics.json and report.html."""
 
 import nested_mil_tf
-from nested_mil_tf.commands import AveragePrecision, EvaluatedSplit, Protocol
+from nested_mil_tf.api.commands import AveragePrecision, EvaluatedSplit, Protocol
 
 from .binary import Binary
 

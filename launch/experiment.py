@@ -1,7 +1,7 @@
 """Runs one of the papers' tables on any records, with the paper's figures beside ours."""
 
 import nested_mil_tf
-from nested_mil_tf.commands import SEEDS, Experiment
+from nested_mil_tf.api.commands import SEEDS, Experiment
 
 from .binary import Binary
 

@@ -1,7 +1,7 @@
 """Writes a SavedModel, or a light export that needs no TensorFlow."""
 
 import nested_mil_tf
-from nested_mil_tf.commands import ExportFormat, ExportPrecision
+from nested_mil_tf.api.commands import ExportFormat, ExportPrecision
 
 from .binary import Binary
 

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
 
-from nested_mil_tf.prediction.server.options import ServerOptions
+from nested_mil_tf.serving.options import ServerOptions
 
 
 def is_ready(command_line: str) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import nested_mil_tf
-from nested_mil_tf.commands import MAX_REJECTED, STORED_SIZE, STORED_SIZE_FOR_MARKS
+from nested_mil_tf.api.commands import MAX_REJECTED, STORED_SIZE, STORED_SIZE_FOR_MARKS
 
 from .binary import Binary
 

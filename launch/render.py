@@ -1,7 +1,7 @@
 """Draws ModelNet or ShapeNet meshes from the paper's six viewpoints, with a manifest."""
 
 import nested_mil_tf
-from nested_mil_tf.commands import RENDERED_SIZE
+from nested_mil_tf.api.commands import RENDERED_SIZE
 
 from .binary import Binary
 

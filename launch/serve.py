@@ -1,9 +1,9 @@
 """Answers cases over HTTP."""
 
-from nested_mil_tf.commands import serve
+from nested_mil_tf.api.commands import serve
 from nested_mil_tf.options import aims_among
 from nested_mil_tf.prediction.model_choice import ModelChoice
-from nested_mil_tf.prediction.server.options import ServerOptions
+from nested_mil_tf.serving.options import ServerOptions
 
 from .binary import Binary
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 import nested_mil_tf
-from nested_mil_tf.from_source import train_from_source
+from nested_mil_tf.api.from_source import train_from_source
 
 from .binary import Binary
 from .record_flags import define_record_flags, record_flags

@@ -1,6 +1,6 @@
 """The nested multi-instance network and MIML-FCN+. Only the names here are public."""
 
-from nested_mil_tf.commands import (
+from nested_mil_tf.api.commands import (
     audit,
     compare,
     evaluate,
@@ -13,8 +13,8 @@ from nested_mil_tf.commands import (
     render,
     train,
 )
-from nested_mil_tf.demonstration import demo
-from nested_mil_tf.loaded import LoadedModel, fit, load
+from nested_mil_tf.api.demo import demo
+from nested_mil_tf.api.loaded import LoadedModel, fit, load
 from nested_mil_tf.options import TrainOptions
 from tf_records.errors import InputError
 from tf_records.sources import SourceOptions

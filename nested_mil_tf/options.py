@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, Literal
 
-from nested_mil_tf.methods import DESIGNS
+from nested_mil_tf.methods import CONFIGS
 from nested_mil_tf.settings import check_flags, flag
 from tf_records.errors import InputError
 
@@ -105,17 +105,17 @@ class _RunFlags:
     )
 
 
-DESIGN_FLAGS: dict[str, Any] = {
+CONFIG_FLAGS: dict[str, Any] = {
     setting.name: setting
-    for design in DESIGNS.values()
-    for setting in fields(design)
+    for config in CONFIGS.values()
+    for setting in fields(config)
     if "help" in setting.metadata
 }
-_DesignFlags: Any = make_dataclass(
+_ConfigFlags: Any = make_dataclass(
     "_DesignFlags",
     [
         (name, own.type | None, field(default=own.metadata.get("unset"), metadata=own.metadata))
-        for name, own in DESIGN_FLAGS.items()
+        for name, own in CONFIG_FLAGS.items()
     ],
     frozen=True,
     kw_only=True,
@@ -123,7 +123,7 @@ _DesignFlags: Any = make_dataclass(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(_DesignFlags, _RunFlags):
+class TrainOptions(_ConfigFlags, _RunFlags):
     """The flags of `train`, by keyword. What is left as None, the recipe chooses."""
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from nested_mil_tf.layers.pooling import AttentionPooling, MaxPooling, MeanPooling, weighted_mean
 from nested_mil_tf.methods.miml import losses
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import Stream
 from nested_mil_tf.methods.nested.solver import NeutralSolver
 
@@ -93,8 +93,8 @@ class MimlStream(keras.layers.Layer):
 
     def build(self, instances_shape: Any) -> None:
         unused: dict[str, Any] = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": [1]}
-        design = MimlDesign(**self._shape(), **unused)
-        self.stream = Stream(design, instances_shape[-1], self.labels)
+        config = MimlConfig(**self._shape(), **unused)
+        self.stream = Stream(config, instances_shape[-1], self.labels)
 
     def call(self, instances: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         rows = tf.where(present, tf.reshape(tf.range(tf.size(present)), tf.shape(present)), -1)

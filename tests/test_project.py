@@ -15,35 +15,27 @@ import nested_mil_tf
 ROOT = Path(__file__).parents[1]
 
 
-# A part imports only from those before it.
-ORDER = (
-    *(
-        "settings",
-        "design",
-        "stored",
-        "keras_settings",
-        "litert",
-        "kinds",
-        "layers",
-        "tasks",
-        "features",
-        "training",
-    ),
-    *("methods", "learners", "checks", "options", "runs", "model", "lite", "prediction"),
-    *(
-        "reports",
-        "lite_export",
-        "predict_job",
-        "search",
-        "experiments",
-        "commands",
-        "from_source",
-        "demonstration",
-        "loaded",
-        "parts",
-    ),
-    "__init__",
-)
+# A part imports only from its own row and the rows before it.
+ORDER = [
+    ["settings", "config", "storage", "keras_settings"],
+    ["litert", "layers"],
+    ["calibration", "tasks"],
+    ["backbones"],
+    ["encoders"],
+    ["tabular"],
+    ["train_loop"],
+    ["methods"],
+    ["learners"],
+    ["review"],
+    ["options", "runs"],
+    ["inference", "export", "prediction", "serving", "reports"],
+    ["trials"],
+    ["search"],
+    ["training"],
+    ["experiments"],
+    ["api", "parts", "__init__"],
+]
+ROW_OF = {part: row for row, parts in enumerate(ORDER) for part in parts}
 
 
 def imported_modules(path):
@@ -62,11 +54,10 @@ def imported_packages(folder):
 def test_every_part_of_the_library_imports_only_from_those_before_it():
     backwards = []
     for path in (ROOT / "nested_mil_tf").rglob("*.py"):
-        own = path.relative_to(ROOT / "nested_mil_tf").with_suffix("").parts[0]
-        allowed = ORDER[: ORDER.index(own) + 1]
+        part = path.relative_to(ROOT / "nested_mil_tf").with_suffix("").parts[0]
         for name in imported_modules(path):
             package, _, rest = name.partition(".")
-            if package == "nested_mil_tf" and rest.partition(".")[0] not in allowed:
+            if package == "nested_mil_tf" and ROW_OF[rest.partition(".")[0]] > ROW_OF[part]:
                 backwards.append(f"{path.name} imports {name}")
     assert backwards == []
 

@@ -91,7 +91,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Question:
+class TargetSpec:
     """What a target asks of a case. The first target's fields are in the records' `Description`."""
 
     target_name: str
@@ -174,7 +174,7 @@ class Source:
     """By id, the number of each case's first row in the source's own table."""
     target_name: str = ""
     """Only where there are several targets."""
-    further_targets: tuple[Question, ...] = ()
+    further_targets: tuple[TargetSpec, ...] = ()
     label_type: str = "str"
     class_descriptions: Mapping[str, str] = field(default_factory=dict)
     is_prepared: bool = False

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tf_records import schema, storage, version_1, version_2
-from tf_records.bag import Answer, Bag, Question, Split
-from tf_records.description import Description, role_columns, table_formats
+from tf_records import storage
+from tf_records import tf_example as schema
+from tf_records.bag import Answer, Bag, Split, TargetSpec
 from tf_records.errors import InputError
-from tf_records.groups import Group, joined_groups
+from tf_records.migrations import version_1, version_2
 from tf_records.reviews import Review, review_in
+from tf_records.schema import Description, role_columns, table_formats
+from tf_records.splitting.groups import Group, joined_groups
 
 FORMAT_VERSION = 4
 DESCRIPTION_FILE = "records.json"
@@ -56,7 +58,7 @@ class Entry:
     date: str | None = None
     further: Mapping[str, Answer] = field(default_factory=dict)
 
-    def asked(self, question: Question) -> "Entry":
+    def asked(self, question: TargetSpec) -> "Entry":
         """With a further target in place of the first, to which any boxes belong."""
         answer = self.further.get(question.target_name)
         known: Any = {

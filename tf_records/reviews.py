@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tf_records.bag import Split
-from tf_records.sources.tables.label_cells import ticked
+from tf_records.sources.manifests.label_cells import ticked
 
 SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID = "spot_check", "review", "predicted_on", "answered_by"
 PHOTO_CHECKSUMS = "photo_checksums"

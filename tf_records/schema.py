@@ -1,107 +1,103 @@
-"""A bag as a tf.train.Example, and back."""
+"""What records say of themselves, and a model of the records that it learnt from."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
-import numpy as np
+from tf_records.bag import Column, TargetSpec
 
-from tf_records.bag import Bag, Box, Photo, Vectors
-
-# A file name that is not UTF-8 reaches Python with lone surrogates in it.
-_ANY_TEXT = "surrogatepass"
-_Feature = dict[str, dict[str, list[Any]]]
-
-
-def serialise(bag: Bag) -> bytes:
-    """Photos must hold their encoded bytes. Lists named photo/... have one item a photo."""
-    photos = bag.photos
-    boxes = [box for photo in photos for box in photo.boxes or ()]
-    proposals = [photo.proposals for photo in photos if photo.proposals is not None]
-    features = {
-        "id": _texts([bag.id]),
-        "labels": _texts(bag.labels or ()),
-        "labelled": _integers([bag.labels is not None]),
-        "captions": _texts(bag.captions),
-        "photo/encoded": _blobs(p.content for p in photos if isinstance(p.content, bytes)),
-        "photo/sub_bag": _texts(photo.sub_bag for photo in photos),
-        "photo/name": _texts(photo.name for photo in photos),
-        "photo/box_count": _integers(-1 if p.boxes is None else len(p.boxes) for p in photos),
-        "photo/proposal_count": _integers(
-            0 if photo.proposals is None else len(photo.proposals) for photo in photos
-        ),
-        "box/label": _texts(box.label for box in boxes),
-        "box/corners": _floats(value for box in boxes for value in box.corners),
-        "proposal/corners": _floats(value for array in proposals for value in array.flat),
-        "vectors/sub_bag": _texts(vectors.sub_bag for vectors in bag.vectors),
-        "vectors/count": _integers(len(vectors.values) for vectors in bag.vectors),
-        "vectors/float32": _blobs(v.values.astype("<f4").tobytes() for v in bag.vectors),
-    }
-    return _example(features={"feature": features}).SerializeToString(deterministic=True)
+_FORMAT_FLAGS = (
+    *("bag_id_column", "sub_bag_column", "path_column", "view_columns"),
+    *("encoding", "sheet", "cases_sheet", "ignore_file_names"),
+)
+_ROLE_FLAGS = (
+    *("label_column", "label_columns", "value_column"),
+    *("group_column", "date_column", "split_column", "caption_column"),
+)
 
 
-def parse(record: bytes) -> Bag:
-    """The bag's content; its split, group and metadata are in the index."""
-    stored = _example().FromString(record).features.feature
+@dataclass(frozen=True)
+class Description:
+    source: str
+    method: str
+    """The one that suits the source. It, the task and the input are known by name alone here."""
+    task: str
+    classes: Sequence[str]
+    input: str
+    sub_bags: Sequence[str]
+    feature_width: int | None
+    """None for photos."""
+    feature_names: Sequence[str]
+    """Empty where the source gave none."""
+    stored_size: int
+    source_names_test: bool
+    rejected_photos: int
+    bag_count: int
+    fingerprint: str
+    """Follows the bags' content, labels and splits, and not where they are stored."""
+    columns: Sequence[Column] = ()
+    amount: Column | None = None
+    group_column: str | None = None
+    """The user's own name for it, which prediction looks for."""
+    source_names_splits: bool = False
+    """If it named any, appended cases are never made test cases."""
+    declared_classes: Sequence[str] = ()
+    """Those of a format or an order, which stay though no case has them."""
+    source_flags: Mapping[str, Any] = field(default_factory=dict)
+    """The flags that the user described the latest source with."""
+    dates: Column | None = None
+    target_name: str = ""
+    """Only where there are several targets."""
+    label_type: str = "str"
+    """The name of the Python type that the labels came as."""
+    class_descriptions: Mapping[str, str] = field(default_factory=dict)
+    """Of the classes that the user named, each in the words that it is looked for by."""
+    further_targets: Sequence[TargetSpec] = ()
+    table_formats: Sequence[Mapping[str, Any]] = ()
+    """How the sources so far listed their cases, as flags. `predict` reads new ones that way."""
+    role_columns: Sequence[str] = ()
+    """What the sources so far called their targets, groups, dates, splits and captions."""
+    ignored_columns: Sequence[str] = ()
+    """In a model's description, the records' input columns that it was told to leave out."""
 
-    def texts(name: str) -> tuple[str, ...]:
-        return tuple(value.decode(errors=_ANY_TEXT) for value in stored[name].bytes_list.value)
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        columns = [Column(**column) for column in stored.get("columns", ())]
+        own: dict[str, Any] = {**stored, "columns": columns}
+        # Version 2 kept only the name of the amount.
+        if name := own.pop("value_name", ""):
+            own["amount"] = {"name": name, "kind": "number"}
+        own |= {name: own.get(name) and Column(**own[name]) for name in ("amount", "dates")}
+        own["further_targets"] = [
+            TargetSpec(**target | {"amount": target["amount"] and Column(**target["amount"])})
+            for target in own.get("further_targets", ())
+        ]
+        return cls(**own)
 
-    def corners(name: str) -> np.ndarray:
-        return np.array(stored[name].float_list.value, np.float32).reshape(-1, 4)
+    @property
+    def questions(self) -> list[TargetSpec]:
+        first = TargetSpec(**{own.name: getattr(self, own.name) for own in fields(TargetSpec)})
+        return [first, *self.further_targets]
 
-    boxes = [
-        Box(label, tuple(row))
-        for label, row in zip(texts("box/label"), corners("box/corners").tolist(), strict=True)
-    ]
-    proposals = corners("proposal/corners")
-    photos = []
-    for encoded, sub_bag, name, box_count, proposal_count in zip(
-        stored["photo/encoded"].bytes_list.value,
-        texts("photo/sub_bag"),
-        texts("photo/name"),
-        stored["photo/box_count"].int64_list.value,
-        stored["photo/proposal_count"].int64_list.value,
-        strict=True,
-    ):
-        own_boxes = None if box_count < 0 else tuple(boxes[:box_count])
-        own_proposals = proposals[:proposal_count] if proposal_count else None
-        photos.append(Photo(sub_bag, encoded, name, name, own_boxes, own_proposals))
-        boxes, proposals = boxes[max(box_count, 0) :], proposals[proposal_count:]
-    vectors = [
-        Vectors(sub_bag, np.frombuffer(values, "<f4").reshape(count, -1))
-        for sub_bag, count, values in zip(
-            texts("vectors/sub_bag"),
-            stored["vectors/count"].int64_list.value,
-            stored["vectors/float32"].bytes_list.value,
-            strict=True,
-        )
-    ]
-    return Bag(
-        id=texts("id")[0],
-        labels=texts("labels") if stored["labelled"].int64_list.value[0] else None,
-        photos=tuple(photos),
-        vectors=tuple(vectors),
-        captions=texts("captions"),
-    )
+    @property
+    def value_name(self) -> str:
+        return self.amount.name if self.amount else ""
 
 
-def _example(**fields: Any) -> Any:
-    import tensorflow as tf  # Here, so that reading an index does not wait for it.
-
-    return tf.train.Example(**fields)
-
-
-def _blobs(values: Iterable[bytes]) -> _Feature:
-    return {"bytes_list": {"value": list(values)}}
-
-
-def _texts(values: Iterable[str]) -> _Feature:
-    return _blobs(value.encode(errors=_ANY_TEXT) for value in values)
+def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Keeps the flags that say where a source has its ids and photos, the latest source first."""
+    formats: list[dict[str, Any]] = []
+    for flags in reversed(source_flags):
+        kept = {name: flags[name] for name in _FORMAT_FLAGS if name in flags}
+        if kept and kept not in formats:
+            formats.append(kept)
+    return formats
 
 
-def _integers(values: Iterable[int]) -> _Feature:
-    return {"int64_list": {"value": [int(value) for value in values]}}
-
-
-def _floats(values: Iterable[float]) -> _Feature:
-    return {"float_list": {"value": list(values)}}
+def role_columns(source_flags: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Returns the columns that the flags gave a role which describes a whole case."""
+    names: set[str] = set()
+    for flags in source_flags:
+        for value in filter(None, map(flags.get, _ROLE_FLAGS)):
+            names.update([value] if isinstance(value, str) else value)
+    return sorted(names)

@@ -7,8 +7,8 @@ import numpy as np
 
 import nested_mil_tf
 from benchmarks.faults.figures import Figures
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag

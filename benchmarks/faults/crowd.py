@@ -10,10 +10,10 @@ from PIL import Image
 from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
-from nested_mil_tf.checks.photo_index import Described, PhotoIndex
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, described_in
+from nested_mil_tf.review.photo_index import Described, PhotoIndex
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag, Photo
 

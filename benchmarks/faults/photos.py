@@ -11,12 +11,12 @@ from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
 from benchmarks.timing import median_seconds
-from nested_mil_tf.checks.reasons import ReusedPhoto, UnfamiliarCase
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.rows import Prediction, predictions, reasons_in
 from nested_mil_tf.reports.stored_cases import case_of
+from nested_mil_tf.review.reasons import ReusedPhoto, UnfamiliarCase
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import nested_mil_tf
 from benchmarks.faults.figures import Figures, share
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.options import RecipeName
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.review_bar import REVIEW_EVERYTHING
 
 _BAGS, _TARGET = 300, 0.95
 # Labels are flipped whatever the features, so that no bar can leave the flipped ones out.

@@ -8,16 +8,16 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from nested_mil_tf.design import Design
+from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.training.placement import Placement
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.train_loop.placement import Placement
+from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag, Source
-from tf_records.folds import Fold
 from tf_records.records import DESCRIPTION_FILE, Records
-from tf_records.writer import write_records
+from tf_records.splitting.folds import Fold
+from tf_records.writing.writer import write_records
 
 _log = logging.getLogger(__name__)
 
@@ -41,19 +41,19 @@ class Bench:
     def split(self) -> Fold:
         return self.records.labelled("train"), self.records.labelled("validation")
 
-    def designs(self, **changes: Any) -> list[Any]:
+    def configs(self, **changes: Any) -> list[Any]:
         """One for each seed."""
         return [
             replace(self.start, seed=self.start.seed + at, **changes) for at in range(self.seeds)
         ]
 
-    def trial_name(self, design: Design) -> str:
+    def trial_name(self, config: ModelConfig) -> str:
         """The same for the same design, so that tables share their cells."""
         # Defaults are left out, so that a field added later renames no trial.
-        own = {f.name: v for f in fields(design) if (v := getattr(design, f.name)) != f.default}
-        own["model"] = design.method
+        own = {f.name: v for f in fields(config) if (v := getattr(config, f.name)) != f.default}
+        own["model"] = config.method
         digest = hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:8]
-        return f"{design.method}-seed{design.seed}-{digest}"
+        return f"{config.method}-seed{config.seed}-{digest}"
 
     def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
         """Computes a result once, however often the experiment is stopped and started."""
@@ -83,13 +83,13 @@ class Bench:
 
     def size(self) -> str:
         train, validation, test = (len(self.records.labelled(split)) for split in SPLITS)
-        design = self.start
-        frozen = "" if design.fine_tune else "frozen, "
-        network = f"{design.backbone} at {design.image_size} px, {frozen}" * bool(design.backbone)
+        config = self.start
+        frozen = "" if config.fine_tune else "frozen, "
+        network = f"{config.backbone} at {config.image_size} px, {frozen}" * bool(config.backbone)
         return (
             f"{self.records.description.source}: {train:,} training, {validation:,} validation and "
             f"{test:,} test bags; {network}"
-            f"{design.epochs} epochs, {self.seeds} seed{'s' * (self.seeds > 1)}."
+            f"{config.epochs} epochs, {self.seeds} seed{'s' * (self.seeds > 1)}."
         )
 
 

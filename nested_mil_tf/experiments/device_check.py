@@ -8,20 +8,20 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.backbones.catalogue import SMALL_CNN
+from nested_mil_tf.backbones.catalogue import SMALL_CNN
 from nested_mil_tf.layers.devices import existing_devices
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import NeutralSolver
-from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.training.placement import Placement, Replicas
-from nested_mil_tf.training.workspace import Workspace
-from tf_records.layouts import row_layout
-from tf_records.plan_stage import HOST
+from nested_mil_tf.train_loop.placement import Placement, Replicas
+from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.trials.runner import TrialRunner
+from tf_records.pipeline.batch_plans import row_plan
+from tf_records.pipeline.plan_stage import HOST
 from tf_records.records import Records
 from tf_records.rendering.demo_objects import CASES_FILE, write_demo_manifest
 from tf_records.sources import SourceOptions, read_source
-from tf_records.writer import write_records
+from tf_records.writing.writer import write_records
 
 # Recent GPUs multiply float32 with 10 bits of fraction, and training magnifies that.
 TOLERANCE = 0.02
@@ -34,7 +34,7 @@ def device_differences(asked: Sequence[str] | None) -> tuple[list[str], dict[str
     with tempfile.TemporaryDirectory() as folder:
         records = _demo_records(folder)
         bags = records.labelled("train", "validation", "test")
-        design = NestedDesign(
+        config = NestedConfig(
             seed=0,
             backbone=SMALL_CNN,
             image_size=_SIDE,
@@ -48,7 +48,7 @@ def device_differences(asked: Sequence[str] | None) -> tuple[list[str], dict[str
 
         def trained(name: str, placement: Placement) -> tuple[np.ndarray, NestedNetwork]:
             runner = TrialRunner(Workspace(records, bags, placement), os.path.join(folder, name))
-            result = runner.run(name, design, (bags, bags))
+            result = runner.run(name, config, (bags, bags))
             network, _ = runner.opened(result)
             assert isinstance(network, NestedNetwork)
             return result.scores, network
@@ -57,8 +57,8 @@ def device_differences(asked: Sequence[str] | None) -> tuple[list[str], dict[str
             on_cpu, reference = trained("cpu", Placement([HOST]))
         by_towers, placed = trained("towers", Placement(devices))
         by_replicas, _ = trained("replicas", Replicas(asked))
-        whole = Workspace(records, bags).encoder(replace(design, fine_tune=False))
-        (photos,) = whole.raw(records, np.arange(8))([row_layout(np.arange(8))])
+        whole = Workspace(records, bags).encoder(replace(config, fine_tune=False))
+        (photos,) = whole.raw(records, np.arange(8))([row_plan(np.arange(8))])
         residuals = [_residuals(own, photos.instances.numpy()) for own in (placed, reference)]
     return devices, {
         "Training with --placement=towers": _difference(by_towers, on_cpu),

@@ -9,9 +9,9 @@ from nested_mil_tf.experiments import miml_tables, nested_tables
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.options import RecipeName, TrainOptions
 from nested_mil_tf.runs.work_folder import WorkFolder
-from nested_mil_tf.search.column_choice import without_ignored
-from nested_mil_tf.search.start import as_started, resolve
-from nested_mil_tf.training.placement import make_placement
+from nested_mil_tf.train_loop.placement import make_placement
+from nested_mil_tf.training.column_choice import without_ignored
+from nested_mil_tf.training.start import as_started, resolve
 from tf_records.errors import InputError
 from tf_records.records import Records
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.design import Design
+from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.privileged import slack_lambdas, with_slack
-from nested_mil_tf.search.search import Search
 from nested_mil_tf.tasks.label_metrics import average_precisions
+from nested_mil_tf.trials.privileged import slack_lambdas, with_slack
+from nested_mil_tf.trials.search import Search
 
 _PLAIN = {"privileged": "none", "privileged_method": "slack", "pool_filters": False}
 _GRAPH = {"neighbours": 5}
@@ -47,12 +47,12 @@ def privileged(bench: Bench) -> Iterator[Table]:
     available = {"none"} | {
         kind for kind in ("boxes", "captions") if any(getattr(e, f"has_{kind}") for e in entries)
     }
-    for design in bench.designs(privileged_method="slack"):
-        whole = design.for_method(NestedDesign, unit_length=not design.paper_schedule)
+    for config in bench.configs(privileged_method="slack"):
+        whole = config.for_method(NestedConfig, unit_length=not config.paper_schedule)
         table.add("Whole image", _COLUMN, _result(bench, whole)["mean_ap"])
     for row, (changes, _) in _ROWS.items():
         if changes["privileged"] in available:
-            results = [_result(bench, design) for design in bench.designs(**changes)]
+            results = [_result(bench, config) for config in bench.configs(**changes)]
             for result in results:
                 table.add(row, _COLUMN, result["mean_ap"])
             if results[0]["lambda"]:
@@ -70,31 +70,31 @@ def depth(bench: Bench) -> Iterator[Table]:
             for dropout in (0.0, 0.5):
                 # With no layer pair there is nothing to drop.
                 changes = {"layer_pairs": pairs, "loss": loss, "dropout": dropout * bool(pairs)}
-                for design in bench.designs(**changes, **_PLAIN):
+                for config in bench.configs(**changes, **_PLAIN):
                     column = f"{loss.title()}, {'dropout' if dropout else 'no dropout'}"
                     row = f"{pairs} pair{'s' * (pairs != 1)}"
-                    table.add(row, column, _result(bench, design)["mean_ap"])
+                    table.add(row, column, _result(bench, config)["mean_ap"])
     yield table
 
 
-def _result(bench: Bench, design: Design) -> dict[str, float]:
-    return bench.remembered(bench.trial_name(design), partial(_trained_and_tested, bench, design))
+def _result(bench: Bench, config: ModelConfig) -> dict[str, float]:
+    return bench.remembered(bench.trial_name(config), partial(_trained_and_tested, bench, config))
 
 
-def _trained_and_tested(bench: Bench, design: Design) -> dict[str, float]:
+def _trained_and_tested(bench: Bench, config: ModelConfig) -> dict[str, float]:
     """The slack stream's trials are numbered after the plain one that they start from."""
     records, test = bench.records, bench.records.labelled("test")
-    design = replace(design, keep_best=not design.ends_on_all_bags)
-    first = replace(design, privileged="none") if design.uses_slack else design
+    config = replace(config, keep_best=not config.ends_on_all_bags)
+    first = replace(config, privileged="none") if config.uses_slack else config
     prefix = f"{bench.trial_name(first)}/"
     search = Search(bench.runner, prefix, [bench.split], announce=False)
     best = search.attempt("first", first)
-    if design.uses_slack:
-        search.prefix += f"{design.privileged}-"
-        asked: dict[str, Any] = {"privileged": design.privileged, "privileged_method": "slack"}
+    if config.uses_slack:
+        search.prefix += f"{config.privileged}-"
+        asked: dict[str, Any] = {"privileged": config.privileged, "privileged_method": "slack"}
         options = TrainOptions(**bench.options.given() | asked)
-        best = with_slack(search, best, design, options, slack_lambdas(design, options))
-    best = search.refitted(best) if design.ends_on_all_bags else best
+        best = with_slack(search, best, config, options, slack_lambdas(config, options))
+    best = search.refitted(best) if config.ends_on_all_bags else best
     scores = bench.runner.scorer(best.leading.served)(test)
     precisions = average_precisions(*bench.runner.task.truth(records, test), scores)
-    return {"mean_ap": 100 * float(np.nanmean(precisions)), "lambda": best.design.slack_lambda}
+    return {"mean_ap": 100 * float(np.nanmean(precisions)), "lambda": best.config.slack_lambda}

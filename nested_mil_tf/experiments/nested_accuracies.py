@@ -9,22 +9,22 @@ from scipy.special import softmax
 
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.methods.member import Member
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
 from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
-from nested_mil_tf.training.feeds import Feed, any_size, make_feed
-from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.train_loop.feeds import Feed, any_size, make_feed
+from nested_mil_tf.train_loop.trial import Trial
 from tf_records import storage
 from tf_records.bag import SPLITS
-from tf_records.layouts import Sampling, single_photo_layouts
+from tf_records.pipeline.batch_plans import Sampling, single_photo_layouts
 
 STAGES = ("Phase 1", "Phase 2, FC1", "Phase 2, CL", "Phase 2, FC2")
 PRETRAINING = "Pretraining"
 _BATCH = 64
 
 
-def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, Any]]:
+def accuracies(bench: Bench, config: NestedConfig) -> dict[str, dict[str, Any]]:
     """By stage: the percentage right on "all" test bags and on "complete" ones, and which are
     "right". The last stage also has the complete bags' percentage with each sub-bag hidden, under
     its position.
@@ -33,15 +33,15 @@ def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, Any]]:
     the nested network, so that neither has had more training.
     """
     found = {}
-    if design.towers == "individual":
-        design = replace(design, fill="masked")
-        tested = partial(_tested_after_pretraining, bench, design)
-        found[PRETRAINING] = bench.remembered(bench.trial_name(design), tested)
-        design = replace(design, phases_alone=True)
-    name = bench.trial_name(design)
+    if config.towers == "individual":
+        config = replace(config, fill="masked")
+        tested = partial(_tested_after_pretraining, bench, config)
+        found[PRETRAINING] = bench.remembered(bench.trial_name(config), tested)
+        config = replace(config, phases_alone=True)
+    name = bench.trial_name(config)
     if not storage.exists(bench.result_path(f"{name}/{STAGES[-1]}")):
-        pretraining, _ = _pretraining(bench, design)
-        for phase, member, trial in bench.runner.stepwise(name, design, bench.split, pretraining):
+        pretraining, _ = _pretraining(bench, config)
+        for phase, member, trial in bench.runner.stepwise(name, config, bench.split, pretraining):
             assert isinstance(member.network, NestedNetwork)
             ends = ("phase 1", "FC1", f"CL {member.network.depth}", "FC2")
             if phase in ends:
@@ -53,13 +53,13 @@ def accuracies(bench: Bench, design: NestedDesign) -> dict[str, dict[str, Any]]:
     return found | {s: storage.read_json(path) for s, path in paths.items() if storage.exists(path)}
 
 
-def pretrained(bench: Bench, design: NestedDesign) -> Member:
+def pretrained(bench: Bench, config: NestedConfig) -> Member:
     """The individual nets."""
-    return _pretraining(bench, replace(design, towers="individual"))[1]
+    return _pretraining(bench, replace(config, towers="individual"))[1]
 
 
-def _tested_after_pretraining(bench: Bench, design: NestedDesign) -> dict[str, Any]:
-    return _tested(bench, pretrained(bench, design))
+def _tested_after_pretraining(bench: Bench, config: NestedConfig) -> dict[str, Any]:
+    return _tested(bench, pretrained(bench, config))
 
 
 def relevance(bench: Bench) -> np.ndarray:
@@ -81,14 +81,14 @@ def relevance(bench: Bench) -> np.ndarray:
     return values
 
 
-def _pretraining(bench: Bench, design: NestedDesign) -> tuple[str, Member]:
+def _pretraining(bench: Bench, config: NestedConfig) -> tuple[str, Member]:
     """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
-    is_one = design.towers == "shared" or (design.towers == "separate" and not design.fine_tune)
+    is_one = config.towers == "shared" or (config.towers == "separate" and not config.fine_tune)
     towers = "shared" if is_one else "individual"
     # Cells take this trial's encoder, and a frozen one leaves room for crops only if a fill asks.
-    fill = "masked" if design.fine_tune else "reproduction"
-    common = replace(bench.start, seed=design.seed, towers=towers, fill=fill)
-    name = f"pretraining-{towers}-seed{design.seed}"
+    fill = "masked" if config.fine_tune else "reproduction"
+    common = replace(bench.start, seed=config.seed, towers=towers, fill=fill)
+    name = f"pretraining-{towers}-seed{config.seed}"
     return name, next(bench.runner.stepwise(name, common, bench.split))[1]
 
 

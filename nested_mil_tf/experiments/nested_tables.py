@@ -17,14 +17,14 @@ from nested_mil_tf.experiments.nested_accuracies import (
     relevance,
 )
 from nested_mil_tf.experiments.table import Cell, Table
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
-from nested_mil_tf.training.feeds import make_feed
+from nested_mil_tf.train_loop.feeds import make_feed
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
-from tf_records.filling import EMPTY, OPEN
-from tf_records.layouts import Sampling, epoch_layouts
+from tf_records.pipeline.batch_plans import Sampling, epoch_plans
+from tf_records.pipeline.filling import EMPTY, OPEN
 
 Columns = Mapping[str, Mapping[str, Any]]
 
@@ -68,8 +68,8 @@ def _quoted(
 
 def _by_stage(table: Table, bench: Bench, columns: Columns, prefix: str = "") -> None:
     for column, changes in columns.items():
-        for design in bench.designs(**changes):
-            for stage, figures in accuracies(bench, design).items():
+        for config in bench.configs(**changes):
+            for stage, figures in accuracies(bench, config).items():
                 table.add(prefix + stage, column, figures["all"])
 
 
@@ -108,7 +108,7 @@ def _gaps(bench: Bench, columns: Columns) -> list[str]:
     """The paper's own column against every other, and against its own first phase."""
 
     def right(column: str, stage: str) -> list[Any]:
-        cells = [accuracies(bench, design) for design in bench.designs(**columns[column])]
+        cells = [accuracies(bench, config) for config in bench.configs(**columns[column])]
         return [cell.get(stage, {}).get("right") for cell in cells]
 
     last = STAGES[-1]
@@ -176,8 +176,8 @@ def pooling(bench: Bench) -> Iterator[Table]:
     title = "Table 4: test accuracy by pooling (the paper's is Case 2)"
     table = Table("pooling", title, _quoted(rows, list(columns), _CASE_2_POOLING), [], True)
     for column, changes in columns.items():
-        for design in bench.designs(**changes):
-            table.add(rows[0], column, accuracies(bench, design)[STAGES[0]].get("complete", np.nan))
+        for config in bench.configs(**changes):
+            table.add(rows[0], column, accuracies(bench, config)[STAGES[0]].get("complete", np.nan))
     _by_stage(table, bench, columns)
     yield table
 
@@ -190,15 +190,15 @@ def slots(bench: Bench) -> Iterator[Table]:
         "slots", "Table 5a: test accuracy by slots (the paper's is Case 1)", paper, [], True
     )
     for count, row in rows.items():
-        for design in bench.designs(slots=[count] * len(names), **_OPTIMIZATION):
-            table.add(row, "Accuracy", accuracies(bench, design)[STAGES[-1]]["all"])
+        for config in bench.configs(slots=[count] * len(names), **_OPTIMIZATION):
+            table.add(row, "Accuracy", accuracies(bench, config)[STAGES[-1]]["all"])
     yield table
     note = "On ShapeNet the paper's three sub-bags lose 4.9, 9.2 and 2.5."
     table = Table(
         "hiding", "Table 5b: points that complete bags lose without a sub-bag", notes=[note]
     )
-    for design in bench.designs(**_OPTIMIZATION):
-        last = accuracies(bench, design)[STAGES[-1]]
+    for config in bench.configs(**_OPTIMIZATION):
+        last = accuracies(bench, config)[STAGES[-1]]
         for at, name in enumerate(names):
             table.add(name, "Drop", last.get("complete", np.nan) - last.get(str(at), np.nan))
     yield table
@@ -207,9 +207,9 @@ def slots(bench: Bench) -> Iterator[Table]:
 def solver(bench: Bench) -> Iterator[Table]:
     title = "Figure 3: the neutral instances' residual, in percent of the target's length"
     table = Table("solver", title, rows_are_ordered=True)
-    for design in bench.designs():
+    for config in bench.configs():
         curves = np.array(
-            bench.remembered(f"solver-seed{design.seed}", partial(_curves, bench, design))
+            bench.remembered(f"solver-seed{config.seed}", partial(_curves, bench, config))
         )
         for step in (0, 5, 10, 25, 50, 75, 100):
             for column, share in (("Median", 50), ("Best tenth", 10), ("Worst tenth", 90)):
@@ -217,18 +217,18 @@ def solver(bench: Bench) -> Iterator[Table]:
     yield table
 
 
-def _curves(bench: Bench, design: NestedDesign) -> list[list[float]]:
+def _curves(bench: Bench, config: NestedConfig) -> list[list[float]]:
     """Against the pretrained towers, with one more slot than there are photos."""
-    records, member = bench.records, pretrained(bench, design)
+    records, member = bench.records, pretrained(bench, config)
     assert isinstance(member.network, NestedNetwork)
     fill = neutral_fill_for(member.network, member.encoder, stops_early=False)
-    sampling = replace(design.sampling(), slots=[3] * len(design.slots), fill="masked")
-    layouts = epoch_layouts(
+    sampling = replace(config.sampling(), slots=[3] * len(config.slots), fill="masked")
+    layouts = epoch_plans(
         records,
         bench.split[0][:_SOLVED_BAGS],
         sampling,
         _SOLVED_BAGS,
-        np.random.default_rng(design.seed),
+        np.random.default_rng(config.seed),
     )
     for layout in layouts:
         layout.slots[..., 2] = np.where(layout.slots[..., 1] >= 0, OPEN, EMPTY)

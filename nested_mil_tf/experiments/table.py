@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tf_records import storage
-from tf_records.spreadsheet import csv_rows
+from tf_records.tables.write import csv_rows
 
 Cell = tuple[str, str]
 """A row and a column."""

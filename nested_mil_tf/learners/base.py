@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from nested_mil_tf.learners.objective import Objective
-from tf_records.folds import Fold
+from tf_records.splitting.folds import Fold
 
 Fitted = TypeVar("Fitted", covariant=True)
 """A dataclass of arrays, which takes a tensor of features to scores inside a graph."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.objective import Objective
-from tf_records.folds import Fold, held_out_rows
+from tf_records.splitting.folds import Fold, held_out_rows
 
 _MOST_SCALE = 8.0
 

@@ -12,8 +12,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.objective import Objective
-from nested_mil_tf.stored import FEWEST_CASES
-from tf_records.folds import Fold
+from nested_mil_tf.storage import FEWEST_CASES
+from tf_records.splitting.folds import Fold
 
 # Two rows at the usual distance apart have a nearness of 1/e.
 _SHARPNESS = 0.5

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.objective import EXACT, Objective, minimised
-from tf_records.folds import Fold
+from tf_records.splitting.folds import Fold
 
 # In units of the loss's curvature times a row's squared length, so that they suit any task.
 _PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64)

@@ -9,8 +9,8 @@ from scipy import special
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, fit_linear
 from nested_mil_tf.learners.objective import Objective
-from nested_mil_tf.stored import FEWEST_CASES
-from tf_records.folds import Fold
+from nested_mil_tf.storage import FEWEST_CASES
+from tf_records.splitting.folds import Fold
 
 # Of the names' scores, in logits. The first is used until labels speak against it.
 _SPREADS = (2.0, 0.0, 1.0)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.columns import ColumnEncoder, ReadCells
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary
 from nested_mil_tf.learners.trees import Trees
+from nested_mil_tf.tabular.encoder import ColumnEncoder, ReadCells
 
 BOTH, PHOTOS_ALONE, COLUMNS_ALONE = range(3)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.base import Encoder
-from nested_mil_tf.features.encoding_workers import EncodingWorkers
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary
-from nested_mil_tf.methods.member import Blueprint
-from tf_records.layouts import row_layout
+from nested_mil_tf.methods.member import MemberSpec
+from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.retagged import Retagged
 
@@ -21,7 +21,7 @@ from tf_records.retagged import Retagged
 class Tagger:
     """A logistic regression on a frozen encoder, over the model's sub-bags."""
 
-    blueprint: Blueprint
+    blueprint: MemberSpec
     backbone: Backbone | None
     summary: Summary
     linear: Linear
@@ -41,5 +41,5 @@ class Tagger:
 
 
 def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    (loaded,) = encoder.encoded(records, rows, EncodingWorkers())([row_layout(rows)])
+    (loaded,) = encoder.encoded(records, rows, EncodingWorkers())([row_plan(rows)])
     return loaded.instances

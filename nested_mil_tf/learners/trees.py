@@ -10,7 +10,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.objective import Objective
-from tf_records.folds import Fold, held_out_rows
+from tf_records.splitting.folds import Fold, held_out_rows
 
 _DEPTH = 5
 _NODES = 2 ** (_DEPTH + 1) - 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.learners.objective import Objective, minimised
-from tf_records.folds import Fold
+from tf_records.splitting.folds import Fold
 
 _PULL_TO_EQUAL = 0.5
 

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from nested_mil_tf.design import Design
-from nested_mil_tf.methods.miml.design import MimlDesign
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.methods.miml.config import MimlConfig
+from nested_mil_tf.methods.nested.config import NestedConfig
 
 if TYPE_CHECKING:
     from nested_mil_tf.methods.base import Method
 
-DESIGNS: dict[str, type[Design]] = {kind.method: kind for kind in (NestedDesign, MimlDesign)}
+CONFIGS: dict[str, type[ModelConfig]] = {kind.method: kind for kind in (NestedConfig, MimlConfig)}
 
 
 def method_named(name: str) -> "Method":

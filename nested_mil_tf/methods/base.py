@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
-from nested_mil_tf.design import AnyDesign
-from nested_mil_tf.features.backbones.catalogue import BackboneSpec
-from nested_mil_tf.features.base import Encoder, Input
+from nested_mil_tf.backbones.catalogue import BackboneSpec
+from nested_mil_tf.config import AnyConfig
+from nested_mil_tf.encoders.base import Encoder, Input
 from nested_mil_tf.layers.devices import Devices
-from nested_mil_tf.stored.weights import Arrays
+from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.network import Network
-from nested_mil_tf.training.phase import Phase
-from nested_mil_tf.training.trial import Trial
+from nested_mil_tf.train_loop.network import Network
+from nested_mil_tf.train_loop.phase import Phase
+from nested_mil_tf.train_loop.trial import Trial
 from tf_records.records import Entry, Records
 
 Settings = dict[str, Any]
@@ -49,11 +49,11 @@ class Variation(NamedTuple):
     changes: Settings
 
 
-class Method(ABC, Generic[AnyDesign]):
+class Method(ABC, Generic[AnyConfig]):
     @abstractmethod
     def network(
         self,
-        design: AnyDesign,
+        config: AnyConfig,
         encoder: Encoder,
         task: Task,
         sub_bags: Sequence[str],
@@ -61,12 +61,12 @@ class Method(ABC, Generic[AnyDesign]):
     ) -> Network: ...
 
     @abstractmethod
-    def phases(self, network: Any, trial: Trial[AnyDesign]) -> Iterable[Phase]:
+    def phases(self, network: Any, trial: Trial[AnyConfig]) -> Iterable[Phase]:
         """Each is asked for when the one before has been fitted."""
 
-    def served(self, design: AnyDesign, variables: Arrays) -> tuple[AnyDesign, Arrays]:
+    def served(self, config: AnyConfig, variables: Arrays) -> tuple[AnyConfig, Arrays]:
         """A trained network without the parts that only training needs."""
-        return design, variables
+        return config, variables
 
     @abstractmethod
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int: ...
@@ -76,15 +76,15 @@ class Method(ABC, Generic[AnyDesign]):
         """For what the recipe and the user have not `settled`."""
 
     @abstractmethod
-    def conflicts(self, assignment: Assignment, design: AnyDesign) -> Iterator[str]:
+    def conflicts(self, assignment: Assignment, config: AnyConfig) -> Iterator[str]:
         """A message for each flag that it can't obey."""
 
     @abstractmethod
-    def encoders_to_try(self, assignment: Assignment, start: AnyDesign) -> list[Settings]:
+    def encoders_to_try(self, assignment: Assignment, start: AnyConfig) -> list[Settings]:
         """Changes to a design with a frozen backbone, the cheapest first."""
 
     @abstractmethod
-    def variations(self, assignment: Assignment, start: AnyDesign) -> list[Variation]:
+    def variations(self, assignment: Assignment, start: AnyConfig) -> list[Variation]:
         """In order of usual worth."""
 
 

@@ -4,51 +4,51 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from nested_mil_tf.design import Design
-from nested_mil_tf.features.base import Encoder
+from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import Devices
-from nested_mil_tf.methods import DESIGNS, method_named
+from nested_mil_tf.methods import CONFIGS, method_named
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.network import Network
+from nested_mil_tf.train_loop.network import Network
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class MemberSpec:
     """All that decides a member's answers, but for weights."""
 
-    design: Design
+    config: ModelConfig
     encoder_plan: dict[str, Any]
 
     def to_json(self) -> dict[str, Any]:
-        return {**design_to_json(self.design), "encoder": self.encoder_plan}
+        return {**config_to_json(self.config), "encoder": self.encoder_plan}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(design_from_json(stored), stored["encoder"])
+        return cls(config_from_json(stored), stored["encoder"])
 
 
-def design_to_json(design: Design) -> dict[str, Any]:
-    return {"method": design.method, "design": asdict(design)}
+def config_to_json(config: ModelConfig) -> dict[str, Any]:
+    return {"method": config.method, "design": asdict(config)}
 
 
-def design_from_json(stored: Mapping[str, Any]) -> Design:
-    return DESIGNS[stored["method"]](**stored["design"])
+def config_from_json(stored: Mapping[str, Any]) -> ModelConfig:
+    return CONFIGS[stored["method"]](**stored["design"])
 
 
 @dataclass(frozen=True)
 class Member:
-    design: Design
+    config: ModelConfig
     encoder: Encoder
     network: Network
 
 
 def build_member(
-    design: Design,
+    config: ModelConfig,
     encoder: Encoder,
     task: Task,
     sub_bags: Sequence[str],
     devices: Devices | None = None,
 ) -> Member:
-    method = method_named(design.method)
-    network = method.network(design, encoder, task, sub_bags, devices or Devices())
-    return Member(design, encoder, network)
+    method = method_named(config.method)
+    network = method.network(config, encoder, task, sub_bags, devices or Devices())
+    return Member(config, encoder, network)

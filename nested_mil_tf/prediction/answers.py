@@ -6,11 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from nested_mil_tf.checks.photo_index import Described
-from nested_mil_tf.checks.reasons import SEPARATOR, NoAnswer
-from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.kinds.instances import holding
-from nested_mil_tf.model.interface import ANSWER, DESCRIBE, EXPLAIN, OK, Interface, Served
+from nested_mil_tf.encoders.instances import holding
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.interface import ANSWER, DESCRIBE, EXPLAIN, OK, Interface, Served
+from nested_mil_tf.review.photo_index import Described
+from nested_mil_tf.review.reasons import SEPARATOR, NoAnswer
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Self
 
-from nested_mil_tf.checks.memory import Memory
-from nested_mil_tf.checks.other_cases import other_cases_folder
-from nested_mil_tf.checks.palette import described_by_colours
-from nested_mil_tf.checks.photo_index import PhotoIndex, Reuse, one_for_each_photo
-from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.inference.answer_kinds import Answer
 from nested_mil_tf.prediction.answers import described_in
+from nested_mil_tf.review.memory import Memory
+from nested_mil_tf.review.other_cases import other_cases_folder
+from nested_mil_tf.review.palette import described_by_colours
+from nested_mil_tf.review.photo_index import PhotoIndex, Reuse, one_for_each_photo
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag
 from tf_records.errors import InputError

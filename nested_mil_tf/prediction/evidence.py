@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from nested_mil_tf.checks.photo_index import Reuse
-from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.interface import Interface, Target
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.interface import Interface, Target
 from nested_mil_tf.prediction.answers import is_answered
+from nested_mil_tf.review.photo_index import Reuse
 from tf_records.bag import Bag, Box, Corners
-from tf_records.contact_sheet import thumbnail
+from tf_records.inspection.contact_sheet import thumbnail
 
 
 @dataclass(frozen=True)

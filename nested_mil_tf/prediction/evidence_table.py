@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from nested_mil_tf.prediction.evidence import Evidence, drawn_regions
 from tf_records import storage
 from tf_records.bag import Bag
-from tf_records.spreadsheet import Rounded
+from tf_records.tables.write import Rounded
 
 _PICTURE_SIDE = 512
 

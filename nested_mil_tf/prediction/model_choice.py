@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from nested_mil_tf.design import Precision
+from nested_mil_tf.config import Precision
+from nested_mil_tf.export.folder import GRAPH_FILE, LITE_FILE, is_lite, newest
 from nested_mil_tf.keras_settings import own_keras_settings, tensorflow_would_hang
-from nested_mil_tf.model.export_folder import GRAPH_FILE, LITE_FILE, is_lite, newest
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
@@ -19,7 +19,7 @@ from tf_records.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from nested_mil_tf.model.interface import Served
+    from nested_mil_tf.inference.interface import Served
     from tf_records.records import Records
 
 
@@ -96,23 +96,23 @@ class ModelChoice:
         """For these stored cases alone."""
         if not (run := self.run_folder):
             return self.opened()
-        from nested_mil_tf.model.aims import aimed_models
-        from nested_mil_tf.model.stored_predictor import StoredPredictor
+        from nested_mil_tf.inference.policy_changes import aimed_models
+        from nested_mil_tf.inference.stored_predictor import StoredPredictor
 
         return StoredPredictor(aimed_models(run, self.aims), records, bags)
 
     def opened(self) -> "Served":
         if self.saved_model and self.is_lite:
-            from nested_mil_tf.lite.model import LiteModel
+            from nested_mil_tf.inference.lite_model import LiteModel
 
             return LiteModel(os.fspath(self.saved_model))
         if tensorflow_would_hang():
             from nested_mil_tf.prediction.model_process import ModelProcess
 
             return ModelProcess(self)
-        from nested_mil_tf.model.aims import aimed_models
-        from nested_mil_tf.model.export import SavedPredictor
-        from nested_mil_tf.model.predictor import Predictor
+        from nested_mil_tf.export.saved_model import SavedPredictor
+        from nested_mil_tf.inference.policy_changes import aimed_models
+        from nested_mil_tf.inference.predictor import Predictor
 
         if run := self.run_folder:
             return Predictor(*aimed_models(run, self.aims), precision=self.precision)

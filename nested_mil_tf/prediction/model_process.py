@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.inference.interface import Interface
 
 if TYPE_CHECKING:
     from nested_mil_tf.prediction.model_choice import ModelChoice

@@ -4,7 +4,7 @@ import copy
 import os
 from typing import Any, Self
 
-from nested_mil_tf.model.interface import Served
+from nested_mil_tf.inference.interface import Served
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from tf_records.errors import InputError
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nested_mil_tf.kinds.answers import ANSWER_KINDS
-from nested_mil_tf.model.interface import Target
+from nested_mil_tf.inference.answer_kinds import ANSWER_KINDS
+from nested_mil_tf.inference.interface import Target
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.left_out import LEFT_OUT_HEADER
+from tf_records.sources.left_out import LEFT_OUT_HEADER
 from tf_records.sources.names import listing
-from tf_records.spreadsheet import REJECTIONS_HEADER, first_row, has_header
+from tf_records.tables.write import REJECTIONS_HEADER, first_row, has_header
 
 EVIDENCE_HEADER = (
     *("bag_id", "label", "kind", "sub_bag", "instance", "effect"),

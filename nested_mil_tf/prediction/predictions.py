@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
-from nested_mil_tf.checks.reasons import CHECKS, LowConfidence
-from nested_mil_tf.model.interface import Interface, Served
+from nested_mil_tf.inference.interface import Interface, Served
+from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.answers import check_fits
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.evidence_table import evidence_rows
-from nested_mil_tf.prediction.label_choice import LabelChoice
 from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, PredictionFiles
 from nested_mil_tf.prediction.ranked_rows import RankedRows
 from nested_mil_tf.prediction.rows import Prediction, has_answer, header, predictions, reasons_in
+from nested_mil_tf.review.reasons import CHECKS, LowConfidence
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
-from tf_records.left_out import account, all_left_out, write_left_out
-from tf_records.preparation import Rejection, check_size
+from tf_records.photos.prepared_bags import Rejection, check_size
 from tf_records.progress import progress
-from tf_records.spreadsheet import table_rows, write_rejections
+from tf_records.sources.left_out import account, all_left_out, write_left_out
+from tf_records.tables.write import table_rows, write_rejections
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def write_predictions(
     earlier: EarlierPhotos,
     spot_share: float,
     for_a_person: OnCase | None = None,
-    to_label: LabelChoice | None = None,
+    to_label: ActiveLearner | None = None,
 ) -> None:
     interface, total = served.interface, check_source(source, served.interface)
     _log.info("%s", served.device_line())

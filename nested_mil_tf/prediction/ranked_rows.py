@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from nested_mil_tf.prediction.rows import Prediction, Row, Urgency, ranks
-from tf_records.spreadsheet import Rounded
+from tf_records.tables.write import Rounded
 
 
 class RankedRows:

@@ -8,10 +8,10 @@ from tf_records.bag import Source
 from tf_records.sources import SourceOptions, read_source
 from tf_records.sources.options import ReadingOptions
 from tf_records.sources.remembered_flags import fitting_flags
-from tf_records.sources.tables.memory_table import MemoryTable, located
+from tf_records.tables.memory_table import MemoryTable, located
 
 if TYPE_CHECKING:
-    from nested_mil_tf.model.interface import Interface
+    from nested_mil_tf.inference.interface import Interface
 
 _log = logging.getLogger(__name__)
 

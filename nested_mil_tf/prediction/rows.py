@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.checks.base import Signs
-from nested_mil_tf.checks.photo_index import Reuse
-from nested_mil_tf.checks.reasons import (
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.interface import OK, Interface, Served
+from nested_mil_tf.prediction.answers import answers, is_answered
+from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
+from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
+from nested_mil_tf.prediction.prediction_files import first_columns
+from nested_mil_tf.review.base import Signs
+from nested_mil_tf.review.photo_index import Reuse
+from nested_mil_tf.review.reasons import (
     SEPARATOR,
     LowConfidence,
     NoAnswer,
@@ -17,14 +23,8 @@ from nested_mil_tf.checks.reasons import (
     ReusedPhoto,
     in_order,
 )
-from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.interface import OK, Interface, Served
-from nested_mil_tf.prediction.answers import answers, is_answered
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
-from nested_mil_tf.prediction.prediction_files import first_columns
 from tf_records.bag import Bag
-from tf_records.preparation import PreparedBag, Rejection, prepare_bags
+from tf_records.photos.prepared_bags import PreparedBag, Rejection, prepare_bags
 
 _ALL_REJECTED = "all_photos_rejected"
 

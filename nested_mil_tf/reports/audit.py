@@ -7,11 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from nested_mil_tf.checks.photo_index import Described, PhotoIndex
-from nested_mil_tf.model.held_out import load_held_out
-from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.model_files import load_models
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.model_files import load_models
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, described_in
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.reports.copied_cases import conflicting_copies
@@ -34,15 +33,16 @@ from nested_mil_tf.reports.stored_cases import (
     judged_bags,
     say_if_grown,
 )
+from nested_mil_tf.review.photo_index import Described, PhotoIndex
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag
-from tf_records.own_files import check_is_own_table
 from tf_records.progress import progress
 from tf_records.records import Records
-from tf_records.spreadsheet import Rounded, table_rows
+from tf_records.storage.earlier_outputs import check_is_own_table
+from tf_records.tables.write import Rounded, table_rows
 
 _log = logging.getLogger(__name__)
 _TABLE_FILE = "audit.csv"
@@ -100,13 +100,15 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     return counts
 
 
-def _held_out(now: Mapping[int, int], run: RunFolder, model: Model) -> Estimates:
+def _held_out(now: Mapping[int, int], run: RunFolder, model: TargetModel) -> Estimates:
     held_out = load_held_out(run, "`audit`")[0]
     estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
     return {now[bag]: own for bag, own in zip(held_out.bags, estimates, strict=True) if bag in now}
 
 
-def _judged(model: Model, records: Records, bags: np.ndarray, estimates: Estimates) -> Results:
+def _judged(
+    model: TargetModel, records: Records, bags: np.ndarray, estimates: Estimates
+) -> Results:
     bags = bags[np.isin(bags, list(estimates))]
     present = np.ones((len(bags), len(model.data.sub_bags)), bool)
     stacked = np.reshape(
@@ -146,7 +148,7 @@ def _described(
 
 
 class _Photos:
-    def __init__(self, model: Model, records: Records, index: PhotoIndex) -> None:
+    def __init__(self, model: TargetModel, records: Records, index: PhotoIndex) -> None:
         self._familiarity, self._copy_bar, self._index = model.familiarity, model.copy_bar, index
         self._splits = {entry.id: entry.split for entry in records.entries}
         self._pairs: set[frozenset] = set()
@@ -170,7 +172,7 @@ class _Photos:
                 yield Finding(ODD_PHOTO, position, excess, photo.name)
 
 
-def _suspects(model: Model, results: Results) -> Iterator[Finding]:
+def _suspects(model: TargetModel, results: Results) -> Iterator[Finding]:
     suspicion = model.task.suspicion(results)
     for row in np.flatnonzero(~right_bags(model, results) & (suspicion >= _LEAST_SUSPICION)):
         bag, score = int(results.bags[row]), float(suspicion[row])

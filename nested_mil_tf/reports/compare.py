@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.model_files import load_models
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.calibration.shares import mean_or_none
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.model_files import load_models
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Row, answer_row
 from nested_mil_tf.reports.outcomes import Flags, Outcome, case_outcome, flags_in, target_outcome
@@ -35,13 +36,12 @@ from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.tasks.base import Metrics
-from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.own_files import check_is_own_table, own_paths
 from tf_records.progress import progress
 from tf_records.records import Records
-from tf_records.spreadsheet import table_rows
+from tf_records.storage.earlier_outputs import check_is_own_table, own_paths
+from tf_records.tables.write import table_rows
 
 _log = logging.getLogger(__name__)
 _HEADER = ("bag_id", "truth", "old", "new", "change", "old_review", "new_review")
@@ -51,7 +51,7 @@ _FILES = {
     "comparison.html": b"<title>Comparison",
 }
 
-_Pair = tuple[Model, Model]
+_Pair = tuple[TargetModel, TargetModel]
 """The old and the new model of one target."""
 
 
@@ -123,7 +123,7 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
 
 
 def _paired(
-    old: RunFolder, new: RunFolder, earlier: Sequence[Model], later: Sequence[Model]
+    old: RunFolder, new: RunFolder, earlier: Sequence[TargetModel], later: Sequence[TargetModel]
 ) -> list[_Pair]:
     """Pairs targets by name. The one target of a run, which has no name, is the other's first."""
     pairs = [
@@ -144,7 +144,7 @@ def _paired(
     return pairs
 
 
-def _unpaired(pairs: Sequence[_Pair], models: Sequence[Sequence[Model]]) -> Metrics:
+def _unpaired(pairs: Sequence[_Pair], models: Sequence[Sequence[TargetModel]]) -> Metrics:
     """Names the targets that only one run has."""
     unpaired = {}
     for at, side in enumerate(("old", "new")):
@@ -162,7 +162,7 @@ def _seen_for_any_target(run: RunFolder, records: Records) -> np.ndarray:
     return np.any([seen_by(folder, records) for folder in run.by_target], axis=0)
 
 
-def _answered(models: Sequence[Model], records: Records, cases: np.ndarray) -> _Answered:
+def _answered(models: Sequence[TargetModel], records: Records, cases: np.ndarray) -> _Answered:
     """Asks all of a run's targets, since any may flag a case. Unlearnt views are left out."""
     predictor = Predictor(*models)
     interface = predictor.interface
@@ -177,7 +177,7 @@ def _answered(models: Sequence[Model], records: Records, cases: np.ndarray) -> _
     return _Answered(rows, outputs, flags)
 
 
-def _side(model: Model, records: Records, bags: np.ndarray, answered: _Answered) -> _Side:
+def _side(model: TargetModel, records: Records, bags: np.ndarray, answered: _Answered) -> _Side:
     target = model.target
     estimates = np.stack([target.kind.estimates_in(target.own(answered.outputs[b])) for b in bags])
     shown = [answered.rows[bag][target.prefix + target.kind.answer_columns[0]] for bag in bags]

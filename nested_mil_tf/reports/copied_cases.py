@@ -8,8 +8,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from nested_mil_tf.reports.findings import CONFLICTING_COPIES, REUSED_PHOTO, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
-from tf_records.groups import stock_photos
 from tf_records.records import Entry, Records
+from tf_records.splitting.groups import stock_photos
 
 
 def conflicting_copies(

@@ -11,7 +11,7 @@ from nested_mil_tf.reports.findings import CONFLICTING_COPIES, SUSPECT_LABEL, Fi
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
 from tf_records.records import Records
-from tf_records.spreadsheet import csv_rows, first_row
+from tf_records.tables.write import csv_rows, first_row
 
 _ID_COLUMN = "bag_id"
 

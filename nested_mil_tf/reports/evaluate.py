@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.design import Precision
-from nested_mil_tf.model.aims import aimed_models
-from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.config import Precision
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.policy_changes import aimed_models
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import evidence
 from nested_mil_tf.reports.evaluation import Evaluation, Report
@@ -35,18 +36,17 @@ from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.tasks.base import Metrics, Results
-from nested_mil_tf.tasks.shares import interval
 from tf_records import storage
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
-from tf_records.own_files import own_paths
 from tf_records.records import Records
+from tf_records.storage.earlier_outputs import own_paths
 
 _log = logging.getLogger(__name__)
 
 _SHOWN_MISTAKES = 12
 _COSTS = "A case costs %.3g: %.3g if all were reviewed, %.3g if none, and %.3g by the plain bar."
-_FILES = {"metrics.json": b'"seen_in_training"', "report.html": b"<title>Model report"}
+_FILES = {"metrics.json": b'"seen_in_training"', "report.html": b"<title>TargetModel report"}
 
 
 def evaluate_run(
@@ -117,7 +117,7 @@ def _check_folds(are_there: bool, aims: Mapping[str, Any], precision: Precision)
 
 
 def _on_folds(
-    models: Sequence[Model], run: RunFolder, records: Records, eleven_point: bool
+    models: Sequence[TargetModel], run: RunFolder, records: Records, eleven_point: bool
 ) -> Report:
     targets = [records.of_target(model.data.target_name) for model in models]
     scored = []
@@ -212,7 +212,7 @@ def _labelled(targets: Sequence[Records], split: str) -> list[np.ndarray]:
     return labelled
 
 
-def _with_new_classes(model: Model, of_learnt: Metrics, outcome: Outcome) -> Metrics:
+def _with_new_classes(model: TargetModel, of_learnt: Metrics, outcome: Outcome) -> Metrics:
     """Gives the main figures again, with the cases of unlearnt classes counted as wrong."""
     name, total = model.task.right_name, len(outcome.bags)
     learnt_share = of_learnt["bags"] / total
@@ -228,7 +228,7 @@ def _with_new_classes(model: Model, of_learnt: Metrics, outcome: Outcome) -> Met
     }
 
 
-def _worst(model: Model, results: Results) -> Sequence[int]:
+def _worst(model: TargetModel, results: Results) -> Sequence[int]:
     """The rows of the worst mistakes."""
     wrong = np.flatnonzero(~right_bags(model, results))
     badness = model.task.badness(results)[wrong]
@@ -236,7 +236,7 @@ def _worst(model: Model, results: Results) -> Sequence[int]:
 
 
 def _explained(
-    predictor: Predictor, model: Model, records: Records, results: Results
+    predictor: Predictor, model: TargetModel, records: Records, results: Results
 ) -> list[Mistake]:
     rows, interface = _worst(model, results), predictor.interface
     cases = (case_of(records, bag, interface) for bag in results.bags[rows])

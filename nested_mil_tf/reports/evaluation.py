@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.outcomes import Flags, Outcome, case_figures, case_outcome
 from nested_mil_tf.reports.verdicts import worst_verdict
 from nested_mil_tf.tasks.base import Metrics, Results
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Evaluation:
     """One target's. If no case has its truth, it has no results and hardly any metrics."""
 
-    model: Model
+    model: TargetModel
     records: Records
     results: Results | None
     outcome: Outcome

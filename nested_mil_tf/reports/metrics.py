@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.shares import interval, mean_or_none
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import measured_bags, pooled, right_bags
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Task
-from nested_mil_tf.tasks.shares import interval, mean_or_none
 from tf_records.records import configuration_name
 
 
@@ -40,7 +40,7 @@ def beside_guess(own: Figures, guess: Figures) -> str:
     return f"{in_words(own, guess)}. Always giving the same answer: {in_words(guess, guess)}."
 
 
-def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> Metrics:
+def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False) -> Metrics:
     task, right = model.task, right_bags(model, results)
     measured = measured_bags(model, results)
     configurations, kinds = np.unique(results.present, axis=0, return_inverse=True)
@@ -66,7 +66,7 @@ def all_metrics(results: Results, model: Model, eleven_point: bool = False) -> M
 
 
 def cross_validated_metrics(
-    folds: Sequence[Results], model: Model, eleven_point: bool = False
+    folds: Sequence[Results], model: TargetModel, eleven_point: bool = False
 ) -> Metrics:
     """Gives each figure's mean over the folds and its standard deviation.
 
@@ -85,7 +85,7 @@ def cross_validated_metrics(
     return metrics
 
 
-def main_figures(results: Results, model: Model, estimates: np.ndarray) -> Metrics:
+def main_figures(results: Results, model: TargetModel, estimates: np.ndarray) -> Metrics:
     """The task's main figures, had the model given these estimates for the same bags."""
     metrics = all_metrics(_with_estimates(results, model, estimates), model)
     return {name: metrics[name] for name in model.task.main_figures}
@@ -93,7 +93,7 @@ def main_figures(results: Results, model: Model, estimates: np.ndarray) -> Metri
 
 def input_worth(
     results: Results,
-    model: Model,
+    model: TargetModel,
     photos_alone: np.ndarray,
     columns_alone: np.ndarray,
     without_each: Mapping[str, np.ndarray],
@@ -112,7 +112,7 @@ def input_worth(
     }
 
 
-def hiding_losses(results: Results, model: Model, sub_bag_effects: np.ndarray) -> Metrics:
+def hiding_losses(results: Results, model: TargetModel, sub_bag_effects: np.ndarray) -> Metrics:
     """The paper's Table 5b: what complete bags lose when each sub-bag is hidden."""
     complete = results.present.all(axis=1)
     if len(model.data.sub_bags) < 2 or not complete.any():
@@ -130,7 +130,7 @@ def hiding_losses(results: Results, model: Model, sub_bag_effects: np.ndarray) -
     return losses
 
 
-def _with_estimates(results: Results, model: Model, estimates: np.ndarray) -> Results:
+def _with_estimates(results: Results, model: TargetModel, estimates: np.ndarray) -> Results:
     given, confidence, *_ = (part.numpy() for part in model.calibration.decide(estimates))
     return replace(results, estimates=estimates, given=given, confidence=confidence)
 

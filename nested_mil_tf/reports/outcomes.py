@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.checks.reasons import SEPARATOR, in_order
-from nested_mil_tf.kinds.answers import Answer
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.shares import interval, mean_or_none
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import right_bags
+from nested_mil_tf.review.reasons import SEPARATOR, in_order
 from nested_mil_tf.tasks.base import Metrics, Results
-from nested_mil_tf.tasks.shares import interval, mean_or_none
 from tf_records.records import Records
 
 
@@ -53,7 +53,7 @@ def flags_in(answer: Answer, interface: Interface) -> CaseFlags:
 
 
 def target_outcome(
-    model: Model, records: Records, bags: np.ndarray, results: Results | None, flags: Flags
+    model: TargetModel, records: Records, bags: np.ndarray, results: Results | None, flags: Flags
 ) -> Outcome:
     """Returns the outcome of the sorted `bags`.
 

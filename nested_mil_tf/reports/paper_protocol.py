@@ -9,8 +9,8 @@ import tensorflow as tf
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
-from nested_mil_tf.training.feeds import Batch, Feed, any_size, make_feed
-from tf_records.layouts import epoch_layouts
+from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed
+from tf_records.pipeline.batch_plans import epoch_plans
 from tf_records.progress import progress
 from tf_records.records import Records
 
@@ -30,9 +30,9 @@ def sampled_scores(
     `bags` are in ascending order, and the run's seed fixes the draws. `encoded` gives a frozen
     encoder's features with their slots filled, where they are known already.
     """
-    design, encoder, network = member.design, member.encoder, member.network
+    config, encoder, network = member.config, member.encoder, member.network
     assert isinstance(network, NestedNetwork)
-    sampling = replace(design.sampling(), mirror=False, hide_rate=0.0)
+    sampling = replace(config.sampling(), mirror=False, hide_rate=0.0)
     feed = encoded or make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
     if sampling.fill == "optimization" and not encoded:
         feed = neutral_fill_for(network, encoder).feed(feed)
@@ -48,8 +48,8 @@ def sampled_scores(
     count = _SAMPLES if overfull or sampling.fill in ("reproduction", "random") else 1
     samples = np.zeros((len(hidden), count, len(bags), network.task.outputs), np.float32)
     for sample in progress(range(count), "Sampling", count, "samples"):
-        random = np.random.default_rng([design.seed, sample])
-        layouts = epoch_layouts(records, bags, sampling, _BATCH_SIZE, random)
+        random = np.random.default_rng([config.seed, sample])
+        layouts = epoch_plans(records, bags, sampling, _BATCH_SIZE, random)
         for layout, batch in zip(layouts, feed(layouts), strict=True):
             samples[:, sample, np.searchsorted(bags, layout.bags)] = traced(batch)
     return samples[:, np.arange(_SAMPLES) % count]

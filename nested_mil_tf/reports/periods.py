@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import measured_bags
 from nested_mil_tf.tasks.base import Metrics, Results
 
 _MOST_PERIODS = 12
 
 
-def by_period(model: Model, results: Results, dates: np.ndarray) -> list[Metrics]:
+def by_period(model: TargetModel, results: Results, dates: np.ndarray) -> list[Metrics]:
     """By day, week, month or year, whichever is the shortest that gives few enough."""
     days = dates.astype("datetime64[D]")
     for periods in (days, mondays(days), *(days.astype(f"datetime64[{own}]") for own in "MY")):

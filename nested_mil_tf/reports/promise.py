@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.alarm import first_alarm
+from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.periods import mondays
-from nested_mil_tf.tasks.alarm import first_alarm
 from nested_mil_tf.tasks.base import Metrics
-from nested_mil_tf.tasks.shares import interval
 from tf_records.bag import Column
 from tf_records.records import Records
 from tf_records.reviews import ANSWER, MODEL_ID, PREDICTED_ON, PROMISED, is_spot_check, was_in_doubt
-from tf_records.sources.tables.conventions import shown_convention, spelling
-from tf_records.sources.tables.typed_numbers import readings
+from tf_records.tables.conventions import shown_convention, spelling
+from tf_records.tables.typed_numbers import readings
 
 _FIRST_VERSION_WITH_IDS = 4
 
@@ -26,7 +26,7 @@ class _SpotCheck(NamedTuple):
     promised: float
 
 
-def promise_in_use(model: Model, records: Records) -> Metrics | None:
+def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
     """Returns the figures and the alarm for one target, from this model's own spot checks."""
     checks = list(_spot_checks(model, records))
     if not checks:
@@ -54,7 +54,7 @@ def promise_in_use(model: Model, records: Records) -> Metrics | None:
     }
 
 
-def _spot_checks(model: Model, records: Records) -> Iterator[_SpotCheck]:
+def _spot_checks(model: TargetModel, records: Records) -> Iterator[_SpotCheck]:
     prefix = model.target.prefix
     for bag in _answered_by(model, records):
         cells = records.entries[bag].metadata
@@ -70,7 +70,7 @@ def _spot_checks(model: Model, records: Records) -> Iterator[_SpotCheck]:
             yield _SpotCheck(bag, day, was_right, promised)
 
 
-def _answered_by(model: Model, records: Records) -> list[int]:
+def _answered_by(model: TargetModel, records: Records) -> list[int]:
     """Returns the positions of the decided spot checks that this model answered."""
     # Pages before version 4 name no model, so a run of that time also takes the unnamed checks.
     model_ids = {model.id, None} if model.format_version < _FIRST_VERSION_WITH_IDS else {model.id}

@@ -5,10 +5,10 @@ from dataclasses import fields
 
 import numpy as np
 
-from nested_mil_tf.checks.base import Signs
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.review.base import Signs
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.stored import version_1
+from nested_mil_tf.storage import version_1
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
 from tf_records.records import Records
@@ -17,7 +17,11 @@ _FOLDS_FILE = "cross_validation.safetensors"
 
 
 def judge(
-    model: Model, records: Records, bags: np.ndarray, estimates: np.ndarray, present: np.ndarray
+    model: TargetModel,
+    records: Records,
+    bags: np.ndarray,
+    estimates: np.ndarray,
+    present: np.ndarray,
 ) -> Results:
     """`present` says which of the model's views each bag has, once its photos are tagged."""
     decision = model.calibration.decide(estimates)
@@ -34,11 +38,11 @@ def judge(
     )
 
 
-def right_bags(model: Model, results: Results) -> np.ndarray:
+def right_bags(model: TargetModel, results: Results) -> np.ndarray:
     return model.task.is_right(results.given, results.truth)
 
 
-def measured_bags(model: Model, results: Results) -> np.ndarray:
+def measured_bags(model: TargetModel, results: Results) -> np.ndarray:
     return model.task.measured(results.given, results.truth)
 
 

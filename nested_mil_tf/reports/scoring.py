@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.kinds.answers import Answer
+from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.inference.answering import Answerer
+from nested_mil_tf.inference.interface import EFFECTS, Interface
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.model.answering import Answerer
-from nested_mil_tf.model.interface import EFFECTS, Interface
-from nested_mil_tf.model.model import Model
-from nested_mil_tf.model.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers, check_fits
 from nested_mil_tf.reports.metrics import (
     hiding_losses,
@@ -61,7 +61,10 @@ def with_every_photo(
 
 
 def flags_beside(
-    scored: Sequence[Scored | None], models: Sequence[Model], records: Records, cases: np.ndarray
+    scored: Sequence[Scored | None],
+    models: Sequence[TargetModel],
+    records: Records,
+    cases: np.ndarray,
 ) -> Flags:
     """Gives the cases' flags, for results that did not come from one pass through the model.
 
@@ -85,7 +88,7 @@ def flags_beside(
     }
 
 
-def _kept(model: Model, case: Bag, answer: Answer, interface: Interface) -> dict[str, Any]:
+def _kept(model: TargetModel, case: Bag, answer: Answer, interface: Interface) -> dict[str, Any]:
     own = model.target.own(answer)
     # A case with nothing but unlearnt views gets the guess that needs no model.
     prior = np.array(model.calibration.prior, np.float32)
@@ -101,7 +104,7 @@ def _kept(model: Model, case: Bag, answer: Answer, interface: Interface) -> dict
 
 
 def _judged(
-    model: Model, records: Records, bags: np.ndarray, found: dict[str, np.ndarray]
+    model: TargetModel, records: Records, bags: np.ndarray, found: dict[str, np.ndarray]
 ) -> Scored:
     results = judge(model, records, bags, found["estimates"], found["present"])
     results = replace(results, review=found["review"])  # With the reasons that only the graph has.
@@ -132,7 +135,7 @@ def _sampled(
     if tagger and encoder and has_untagged and named_views(records) == data.sub_bags:
         records = Retagged(records, tagger.tags(records, encoder))
     if (
-        members[0].design.method != "nested"
+        members[0].config.method != "nested"
         or records.description.sub_bags != data.sub_bags
         or not data.classes
         or data.columns

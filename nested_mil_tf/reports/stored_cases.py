@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.prediction.answers import check_fits, knows_view
 from nested_mil_tf.tasks.base import Task
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
 from tf_records.errors import InputError
 from tf_records.records import Entry, Records
 from tf_records.sources.names import listing
-from tf_records.sources.tables.table import column_key
+from tf_records.tables.table import column_key
 
 _log = logging.getLogger(__name__)
 

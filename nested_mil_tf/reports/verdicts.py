@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.shares import interval, mean_or_none
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.outcomes import Outcome
 from nested_mil_tf.tasks.base import Metrics, Results
-from nested_mil_tf.tasks.shares import interval, mean_or_none
 
 KEPT, TOO_FEW, BROKEN = "kept", "too few to tell", "broken"
 
 
 def judged_promise(
-    model: Model,
+    model: TargetModel,
     outcome: Outcome,
     results: Results | None,
     in_use: Metrics | None,
@@ -53,7 +53,9 @@ def falls_short(promise: Metrics) -> bool:
     )
 
 
-def _judged_recalls(model: Model, results: Results, flagged: np.ndarray, was_seen: bool) -> Metrics:
+def _judged_recalls(
+    model: TargetModel, results: Results, flagged: np.ndarray, was_seen: bool
+) -> Metrics:
     recalls = {}
     for name, promised in getattr(model.calibration, "target_recall", {}).items():
         column = model.data.classes.index(name)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.stored import FORMAT_VERSION, version_1
+from nested_mil_tf.storage import FORMAT_VERSION, version_1
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.groups import stated_group
 from tf_records.records import Records
+from tf_records.splitting.groups import stated_group
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 PLAN_FILE = "plan.json"

@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from nested_mil_tf.design import Design
+from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.search.costs import IN_FLOAT32_TIMES, Costs, features_of, photo_work
 from nested_mil_tf.search.plan import Plan
-from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 
 # What follows the search, the columns and the checks, takes about so many candidates' time.
@@ -33,24 +33,24 @@ class OtherWork:
     repeats: int = 0
     """How often the search's trials will be run again, as for cross-validation."""
     later_targets: int = 0
-    served: Sequence[Design] = ()
+    served: Sequence[ModelConfig] = ()
     """Of earlier targets' models, whose backbones run anyway."""
 
 
-def expected_seconds(costs: Costs, design: Design, other: OtherWork) -> float:
+def expected_seconds(costs: Costs, config: ModelConfig, other: OtherWork) -> float:
     """Roughly, of a recipe without a budget and what follows it; 0 if it is not worth timing."""
-    passes = design.epochs if design.fine_tune else 1
-    if passes * costs.photos * photo_work(design) < _GIGAFLOPS_WORTH_TIMING:
+    passes = config.epochs if config.fine_tune else 1
+    if passes * costs.photos * photo_work(config) < _GIGAFLOPS_WORTH_TIMING:
         return 0
-    if design.fine_tune:
-        costs.time(design)
+    if config.fine_tune:
+        costs.time(config)
         trainings = (1 + other.repeats) * (1 + other.later_targets)
-        seconds = trainings * costs.fine_tuning(design)
+        seconds = trainings * costs.fine_tuning(config)
     else:
-        costs.load(design)
-        seconds = costs.features(design) + costs.rescoring(design)
-    in_float32 = IN_FLOAT32_TIMES[design.precision]
-    evaluation = in_float32 * costs.evaluation(design) if other.evaluates else 0
+        costs.load(config)
+        seconds = costs.features(config) + costs.rescoring(config)
+    in_float32 = IN_FLOAT32_TIMES[config.precision]
+    evaluation = in_float32 * costs.evaluation(config) if other.evaluates else 0
     return seconds + evaluation + _CHECKS_SECONDS_A_PHOTO * costs.photos
 
 
@@ -69,15 +69,15 @@ class Clock:
         self.plan.trial_seconds = max(self.plan.trial_seconds, self._runner.slowest)
         return self.plan.trial_seconds * (1 + self._other.repeats)
 
-    def load(self, design: Design) -> None:
+    def load(self, config: ModelConfig) -> None:
         """A download is not counted, so that a slow line costs no accuracy."""
         before = time.monotonic()
-        self._runner.workspace.backbone_of(design)
+        self._runner.workspace.backbone_of(config)
         self._began += time.monotonic() - before
         if self.plan.verdicts is not None:
-            self.costs.time(design)
+            self.costs.time(config)
 
-    def allows(self, step: str, served: Design, seconds: Callable[[], float]) -> bool:
+    def allows(self, step: str, served: ModelConfig, seconds: Callable[[], float]) -> bool:
         """For a step that takes `seconds`, after which the model may be of the `served` design."""
         plan = self.plan
         if plan.verdicts is None:
@@ -91,13 +91,13 @@ class Clock:
             storage.write_json(self._path, asdict(plan))
         return plan.verdicts[step]
 
-    def _afterwards(self, served: Design) -> float:
+    def _afterwards(self, served: ModelConfig) -> float:
         evaluation = self.costs.evaluation(served) if self._other.evaluates else 0
         later = _CANDIDATES_A_TARGET * self._other.later_targets
         finishing = (_CANDIDATES_TO_FINISH + later) * self.candidate
         return finishing + self.costs.rescoring(served) + evaluation
 
-    def choose_evaluation(self, served: Design) -> None:
+    def choose_evaluation(self, served: ModelConfig) -> None:
         """The time that was kept for it is that of training's precision."""
         if self._other.evaluates and served.precision != "float32":
             extra = IN_FLOAT32_TIMES[served.precision] - 1

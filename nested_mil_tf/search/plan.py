@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nested_mil_tf.design import Design
+from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.search.steps import Step
 from tf_records import storage
 from tf_records.errors import InputError
@@ -37,7 +37,7 @@ class Plan:
     """That the slowest candidate took, beside its features."""
 
 
-def read_plan(path: str, start: Design) -> Plan:
+def read_plan(path: str, start: ModelConfig) -> Plan:
     stored: Any = storage.read_json(path)
     try:
         stored.pop("beyond_budget", None)

@@ -5,16 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.design import Design
-from nested_mil_tf.features.quantised import unquantised
+from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.encoders.quantised import unquantised
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.costs import Costs, features_of, photo_work
 from nested_mil_tf.search.following import plan_file
 from nested_mil_tf.search.plan import Plan, read_plan
-from nested_mil_tf.search.privileged import first_design, slack_lambdas
-from nested_mil_tf.search.search import evidence_folds
 from nested_mil_tf.search.steps import (
     Step,
     encoder_steps,
@@ -22,8 +20,10 @@ from nested_mil_tf.search.steps import (
     stand_ins,
     variation_steps,
 )
+from nested_mil_tf.trials.privileged import first_config, slack_lambdas
+from nested_mil_tf.trials.search import evidence_folds
 from tf_records.errors import InputError
-from tf_records.folds import group_count
+from tf_records.splitting.folds import group_count
 
 _DEFAULT_MINUTES = 15.0
 _ENOUGH_VALIDATION_BAGS = 200
@@ -34,9 +34,13 @@ _SHARE_FOR_FEATURES = 0.75
 
 
 def new_plan(
-    assignment: Assignment, asked: Design, options: TrainOptions, costs: Costs, other: OtherWork
+    assignment: Assignment,
+    asked: ModelConfig,
+    options: TrainOptions,
+    costs: Costs,
+    other: OtherWork,
 ) -> Plan:
-    records, start = assignment.records, first_design(asked, options)
+    records, start = assignment.records, first_config(asked, options)
     if options.plan and (path := plan_file(options.plan, records.description.target_name)):
         return replace(read_plan(path, asked), seconds_spent=0)
     minutes, steps = options.time_budget or _DEFAULT_MINUTES, encoder_steps(assignment, start)
@@ -46,9 +50,9 @@ def new_plan(
         return step is not None and photo_work(step.applied_to(start)) <= (most_work or np.inf)
 
     def fit_together(*chosen: Step) -> bool:
-        designs = [step.applied_to(start) for step in chosen]
-        seconds = sum(map(costs.features, designs)) + other.evaluates * costs.evaluation(
-            designs[-1]
+        configs = [step.applied_to(start) for step in chosen]
+        seconds = sum(map(costs.features, configs)) + other.evaluates * costs.evaluation(
+            configs[-1]
         )
         return seconds <= _SHARE_FOR_FEATURES * 60 * minutes
 
@@ -91,7 +95,9 @@ def new_plan(
     )
 
 
-def _shared_steps(steps: list[Step], start: Design, served: Sequence[Design]) -> list[Step]:
+def _shared_steps(
+    steps: list[Step], start: ModelConfig, served: Sequence[ModelConfig]
+) -> list[Step]:
     """Those whose features an earlier target has, of as many photos as it saw."""
     seen = {features_of(own): own.photos_a_view for own in served}
     return [
@@ -101,7 +107,9 @@ def _shared_steps(steps: list[Step], start: Design, served: Sequence[Design]) ->
     ]
 
 
-def _most_photo_work(cheapest: Design, milliseconds: float | None, costs: Costs) -> float | None:
+def _most_photo_work(
+    cheapest: ModelConfig, milliseconds: float | None, costs: Costs
+) -> float | None:
     if milliseconds is None:
         return None
     served = unquantised(cheapest)

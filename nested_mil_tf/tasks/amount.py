@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.kinds.answers import Amounts
+from nested_mil_tf.calibration.amounts import AmountCalibration
+from nested_mil_tf.calibration.shares import mean_interval, mean_or_none
+from nested_mil_tf.calibration.tolerance import Tolerance
+from nested_mil_tf.inference.answer_kinds import Amounts
 from nested_mil_tf.layers.pooling import weighted_mean
-from nested_mil_tf.tasks.amount_calibration import AmountCalibration
 from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import (
@@ -21,11 +23,9 @@ from nested_mil_tf.tasks.base import (
     Task,
     Truth,
 )
-from nested_mil_tf.tasks.shares import mean_interval, mean_or_none
-from nested_mil_tf.tasks.tolerance import Tolerance
-from tf_records.amounts import places
 from tf_records.errors import InputError
 from tf_records.records import Records
+from tf_records.tables.amounts import places
 
 _OUTPUTS = Amounts.answer_columns
 _MEAN = "value_mean"

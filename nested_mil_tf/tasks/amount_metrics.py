@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nested_mil_tf.calibration.shares import mean_or_none
 from nested_mil_tf.tasks.base import Metrics
-from nested_mil_tf.tasks.shares import mean_or_none
 
 
 def r2(true: np.ndarray, given: np.ndarray) -> float | None:

@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.tasks.shares import interval
-from tf_records.folds import Fold, held_out_folds
+from nested_mil_tf.calibration.shares import interval
 from tf_records.records import Records
+from tf_records.splitting.folds import Fold, held_out_folds
 
 Figures = dict[str, float]
 Metrics = dict[str, Any]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn import metrics as sk
 
+from nested_mil_tf.calibration.shares import mean_or_none
 from nested_mil_tf.tasks.base import Metrics, Results, Truth
-from nested_mil_tf.tasks.shares import mean_or_none
 
 CALIBRATION_BINS = 10
 _MOST_IN_MATRIX = 300

@@ -9,6 +9,25 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.calibration.costs import listed_costs
+from nested_mil_tf.calibration.labels import LabelCalibration
+from nested_mil_tf.calibration.logit_lines import Line
+from nested_mil_tf.calibration.review_budget import budget_fields, priority_threshold, share_to_flag
+from nested_mil_tf.calibration.review_rule import (
+    FLAG_ALL,
+    USUAL_TARGET,
+    default_target,
+    ladder,
+    recall_targets,
+)
+from nested_mil_tf.calibration.shares import mean_or_none
+from nested_mil_tf.calibration.threshold import (
+    REVIEW_EVERYTHING,
+    Answers,
+    more_cases,
+    recall_bar,
+    review_bar,
+)
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
@@ -20,25 +39,6 @@ from nested_mil_tf.tasks.base import (
     Task,
     Truth,
 )
-from nested_mil_tf.tasks.costs import listed_costs
-from nested_mil_tf.tasks.label_calibration import LabelCalibration
-from nested_mil_tf.tasks.logit_lines import Line
-from nested_mil_tf.tasks.review_bar import (
-    REVIEW_EVERYTHING,
-    Answers,
-    more_cases,
-    recall_bar,
-    review_bar,
-)
-from nested_mil_tf.tasks.review_budget import budget_fields, priority_threshold, share_to_flag
-from nested_mil_tf.tasks.review_rule import (
-    FLAG_ALL,
-    USUAL_TARGET,
-    default_target,
-    ladder,
-    recall_targets,
-)
-from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.records import Records

@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from nested_mil_tf.calibration.costs import ClassCosts
+from nested_mil_tf.calibration.fitting import best_scale, calibrated_loss
+from nested_mil_tf.calibration.labels import LabelCalibration
+from nested_mil_tf.calibration.logit_lines import Line, softmax_line
+from nested_mil_tf.calibration.shares import mean_or_none
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.costs import ClassCosts
-from nested_mil_tf.tasks.fitting import best_scale, calibrated_loss
-from nested_mil_tf.tasks.label_calibration import LabelCalibration
 from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, LabelTask, log_total, shares_in
-from nested_mil_tf.tasks.logit_lines import Line, softmax_line
-from nested_mil_tf.tasks.shares import mean_or_none
 from tf_records.errors import InputError
 from tf_records.records import Records
 

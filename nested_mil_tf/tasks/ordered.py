@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from nested_mil_tf.calibration.labels import LabelCalibration
+from nested_mil_tf.calibration.shares import is_clear, mean_interval
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.label_calibration import LabelCalibration
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
-from nested_mil_tf.tasks.shares import is_clear, mean_interval
 from tf_records.records import Records
 
 # In training, each step from the true class keeps this much of the one before's share.

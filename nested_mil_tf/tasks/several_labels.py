@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from nested_mil_tf.calibration.costs import LabelCosts
+from nested_mil_tf.calibration.fitting import best_thresholds, platt
+from nested_mil_tf.calibration.labels import LabelCalibration
+from nested_mil_tf.calibration.logit_lines import Line, sigmoid_line
+from nested_mil_tf.calibration.shares import is_clear, mean_or_none
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.costs import LabelCosts
-from nested_mil_tf.tasks.fitting import best_thresholds, platt
-from nested_mil_tf.tasks.label_calibration import LabelCalibration
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, RETREAT, LabelTask, log_total
-from nested_mil_tf.tasks.logit_lines import Line, sigmoid_line
-from nested_mil_tf.tasks.shares import is_clear, mean_or_none
 
 _NEVER_GIVEN = 1.001
 

@@ -1,1 +1,1 @@
-"""The one training loop, and what it stands on. It knows no method."""
+"""One training run, from the records to a stored model."""

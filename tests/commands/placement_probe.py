@@ -52,9 +52,9 @@ def note_graph(phase, variables, graph):
 
 
 def watch():
-    from nested_mil_tf.features.photo_encoder import PhotoEncoder
+    from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
     from nested_mil_tf.methods.nested.solver import NeutralSolver
-    from nested_mil_tf.training.steps import Steps
+    from nested_mil_tf.train_loop.steps import Steps
 
     step, solve, compiled = Steps.run, NeutralSolver.solve, PhotoEncoder._compiled
     # Each is passed only if all the devices' first jobs are under way at once.
@@ -101,7 +101,7 @@ def main(records, run, options):
 
 if __name__ == "__main__":
     if sys.argv[1] == "check":
-        from nested_mil_tf.commands import check_devices
+        from nested_mil_tf.api.commands import check_devices
 
         sys.exit(not check_devices(DEVICES))
     main(*sys.argv[1:])

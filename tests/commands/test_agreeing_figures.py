@@ -13,7 +13,7 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands.samples import read_rows, write_rows
 from tests.commands.test_audit_corrections import run_as_printed
-from tests.evaluation.test_report import text, words
+from tests.nested_mil_tf.reports.test_report import text, words
 from tf_records.records import Records
 
 COUNT, TEST = 240, 40

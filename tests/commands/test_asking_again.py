@@ -11,17 +11,17 @@ from fastapi.testclient import TestClient
 from PIL import ImageOps
 
 import nested_mil_tf as mil
-from nested_mil_tf.checks.memory import Memory
-from nested_mil_tf.checks.palette import described_by_colours
-from nested_mil_tf.checks.photo_index import PhotoIndex
-from nested_mil_tf.lite.model import LiteModel
+from nested_mil_tf.inference.lite_model import LiteModel
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-from nested_mil_tf.prediction.server.app import make_app
-from nested_mil_tf.prediction.server.batcher import Batcher
-from nested_mil_tf.prediction.server.options import ServerOptions
+from nested_mil_tf.review.memory import Memory
+from nested_mil_tf.review.palette import described_by_colours
+from nested_mil_tf.review.photo_index import PhotoIndex
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.checks.photos import jpeg, scene
+from nested_mil_tf.serving.app import make_app
+from nested_mil_tf.serving.batcher import Batcher
+from nested_mil_tf.serving.options import ServerOptions
 from tests.commands.samples import ROOT
+from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 
 STORED = ROOT / "tests" / "stored" / "v3"

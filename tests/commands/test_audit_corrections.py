@@ -14,7 +14,7 @@ from nested_mil_tf.reports.findings import REUSED_PHOTO, SUSPECT_LABEL, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import read_rows, write_rows
-from tests.records.builders import noise_photo
+from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
 
 IDS = ["007", "=1+1", "a b", *(f"c{number}" for number in range(9))]

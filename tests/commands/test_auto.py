@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.features.whole_photos import WholePhotoEncoder
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.candidates import Candidate
 from nested_mil_tf.search.clock import OtherWork
 from nested_mil_tf.search.costs import Costs, features_of
-from nested_mil_tf.search.defaults import assignment_for, starting_design
 from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.steps import encoder_steps, fine_tuning_step, variation_steps
 from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.training.defaults import assignment_for, starting_config
+from nested_mil_tf.trials.candidates import Candidate
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tests.commands.test_nested_flow import weights
@@ -29,8 +29,8 @@ def pace(monkeypatch):
     """Sets the seconds that a gigaflop seems to take. No backbone is loaded to time it."""
 
     def set_to(seconds):
-        def time(self, design):
-            self._paces[features_of(design)] = seconds
+        def time(self, config):
+            self._paces[features_of(config)] = seconds
 
         monkeypatch.setattr(Costs, "time", time)
 
@@ -41,7 +41,7 @@ def plan(records, **options):
     asked, records = mil.TrainOptions(**options), Records(str(records))
     assignment = assignment_for(records, asked)
     costs = Costs(Workspace(records, records.labelled("train", "validation")))
-    return new_plan(assignment, starting_design(assignment, "float32"), asked, costs, OtherWork(0))
+    return new_plan(assignment, starting_config(assignment, "float32"), asked, costs, OtherWork(0))
 
 
 def backbones(own):
@@ -139,12 +139,12 @@ def test_only_those_that_keep_up_in_the_race_see_every_bag(nested, tmp_path, mon
 )
 def test_no_step_changes_a_flag_that_was_given(nested, given):
     assignment = assignment_for(Records(str(nested.records)), mil.TrainOptions(**given))
-    start = starting_design(assignment, "float32")
+    start = starting_config(assignment, "float32")
     steps = [*encoder_steps(assignment, start), *variation_steps(assignment, start)]
     for step in filter(None, [*steps, fine_tuning_step(assignment, start)]):
-        design = replace(start, **step.changes)
-        assert {name: getattr(design, name) for name in given} == given
-        assert "dinov2" not in design.backbone or design.image_size % 14 == 0
+        config = replace(start, **step.changes)
+        assert {name: getattr(config, name) for name in given} == given
+        assert "dinov2" not in config.backbone or config.image_size % 14 == 0
 
 
 def test_noise_does_not_beat_the_incumbent_but_a_real_gain_does(nested):
@@ -220,7 +220,7 @@ def test_an_ensemble_of_pretrained_backbones_and_a_fine_tuned_one_exports(
         mil.TrainOptions(plan=str(tmp_path / "plan.json"), epochs=10),
     )
     members = load_model(RunFolder(str(tmp_path / "run"))).members
-    assert [member.blueprint.design.fine_tune for member in members] == [False, False, True]
+    assert [member.blueprint.config.fine_tune for member in members] == [False, False, True]
     assert mil.evaluate(tmp_path / "run")["accuracy"] > 0.9
     mil.export(tmp_path / "run", tmp_path / "export")
     mil.predict(nested.source, tmp_path / "run.csv", run=tmp_path / "run")

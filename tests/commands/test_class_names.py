@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.features.backbones import catalogue
-from nested_mil_tf.methods.nested.design import NestedDesign
-from nested_mil_tf.prediction.label_choice import choose
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.backbones import catalogue
+from nested_mil_tf.methods.nested.config import NestedConfig
+from nested_mil_tf.prediction.active_learning import choose
+from nested_mil_tf.train_loop.workspace import Workspace
 from tests.commands import samples
 from tests.commands.samples import read_rows
 from tf_records.records import Records
@@ -36,7 +36,7 @@ def photos(tmp_path, monkeypatch):
     mil.records(folder, tmp_path / "records", mil.SourceOptions(class_names=COLOURS))
     workspace = Workspace(Records(str(tmp_path / "records")), np.arange(3))
     encoder = workspace.encoder(
-        NestedDesign(slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, **samples.FROZEN)
+        NestedConfig(slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, **samples.FROZEN)
     )
     known = encoder(np.stack([pixels(n, 16) for n in range(3)]), {}).numpy()
 
@@ -168,7 +168,7 @@ def test_columns_learn_from_the_photos_of_unlabelled_cases(photos, tmp_path, lab
 
 def test_the_records_own_cases_are_answered_without_decoding_a_photo(photos, tmp_path, monkeypatch):
     mil.train(tmp_path / "records", tmp_path / "run", OPTIONS)
-    monkeypatch.delattr("tf_records.preparation.prepare_photo")
-    monkeypatch.delattr("nested_mil_tf.features.photos.decode_photos")
+    monkeypatch.delattr("tf_records.photos.prepared_bags.prepare_photo")
+    monkeypatch.delattr("nested_mil_tf.encoders.photos.decode_photos")
     mil.predict(tmp_path / "records", tmp_path / "out.csv", run=tmp_path / "run")
     assert accuracy(read_rows(tmp_path / "out.csv")) > 0.8

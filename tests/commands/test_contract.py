@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.features.inputs import INPUTS
-from nested_mil_tf.methods import DESIGNS
+from nested_mil_tf.encoders.inputs import INPUTS
+from nested_mil_tf.methods import CONFIGS
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
@@ -52,7 +52,7 @@ def figures(path):
 
 
 def combinations():
-    for task, kind, method in itertools.product(TASKS, INPUTS, DESIGNS):
+    for task, kind, method in itertools.product(TASKS, INPUTS, CONFIGS):
         is_slow = (task, kind, method) not in EVERYDAY
         yield pytest.param(task, kind, method, marks=[pytest.mark.slow] * is_slow)
 

@@ -9,7 +9,7 @@ import nested_mil_tf as mil
 from launch.main import main
 from nested_mil_tf.experiments.gaps import paired_gap
 from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows
@@ -66,8 +66,8 @@ def test_a_frozen_backbones_fills_score_the_same_from_features_as_from_pixels(
     mil.experiment("fills", nested.records, tmp_path / "pixels", frozen, seeds=1)
     assert means(tmp_path / "pixels" / "fills.csv") == fills
     assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()
-    designs = [json.loads(own.read_text()) for own in tmp_path.glob("trials/*/design.json")]
-    assert {own["encoder"]["scaled_size"] for own in designs} == {18}
+    configs = [json.loads(own.read_text()) for own in tmp_path.glob("trials/*/design.json")]
+    assert {own["encoder"]["scaled_size"] for own in configs} == {18}
     assert "Shared sub-bags" not in {column for _, column in fills}
 
 
@@ -162,5 +162,5 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
         ]
     )
     run = RunFolder(str(tmp_path / "run"))
-    assert load_model(run).members[0].blueprint.design.fine_tune
+    assert load_model(run).members[0].blueprint.config.fine_tune
     assert run.training()["phases"][-1]["name"] in ("FC2", "loss stream 2")

@@ -10,9 +10,9 @@ import pytest
 import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.export import export_model
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.export.saved_model import export_model
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT, probabilities
 from tf_records import storage

@@ -11,8 +11,8 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import train
 from nested_mil_tf.search.following import plan_file, with_planned_flags
+from nested_mil_tf.training import train
 from tests.commands.samples import write_rows
 from tests.stored_formats.examples import FINISHED, Example
 
@@ -33,7 +33,7 @@ def settings_of(run):
 def untrained(monkeypatch):
     """`train` settles each target's flags, and then trains nothing."""
     monkeypatch.setattr(train, "TargetTraining", lambda *_: SimpleNamespace(finish=lambda _: None))
-    monkeypatch.setattr(train, "stored_designs", lambda _: [])
+    monkeypatch.setattr(train, "stored_configs", lambda _: [])
     monkeypatch.setattr(train, "settle_review_share", lambda *_: None)
 
 

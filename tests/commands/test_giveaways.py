@@ -9,7 +9,7 @@ import nested_mil_tf as mil
 from launch.main import main
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import start, train
+from nested_mil_tf.training import start, train
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
 from tf_records.records import Records

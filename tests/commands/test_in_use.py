@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.aims import aimed_models
-from nested_mil_tf.model.held_out import load_held_out
+from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.inference.policy_changes import aimed_models
 from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.checks.photos import scene
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
+from tests.nested_mil_tf.review.photos import scene
 from tests.stored_formats.examples import STORED
 from tf_records.records import Records
 

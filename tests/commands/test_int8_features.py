@@ -10,23 +10,23 @@ import tensorflow as tf
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.features import quantised
-from nested_mil_tf.features.backbones.catalogue import load_backbone
-from nested_mil_tf.features.whole_photos import WholePhotoEncoder
-from nested_mil_tf.lite_export import export
-from nested_mil_tf.methods.nested.design import NestedDesign
-from nested_mil_tf.model.float32_moves import load_float32_moves
-from nested_mil_tf.model.held_out import load_held_out
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.backbones.catalogue import load_backbone
+from nested_mil_tf.encoders import quantised
+from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
+from nested_mil_tf.export import lite as export
+from nested_mil_tf.inference.float32_moves import load_float32_moves
+from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import defaults, served_precision, train
-from nested_mil_tf.search.runner import TrialRunner
-from nested_mil_tf.training.workspace import Workspace
+from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.training import defaults, served_precision, train
+from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
-from tf_records.folds import make_folds
-from tf_records.layouts import row_layout
+from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
+from tf_records.splitting.folds import make_folds
 
 
 @pytest.fixture
@@ -50,9 +50,9 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
     run = RunFolder(str(tmp_path / "run"))
     workspace = Workspace(run.records(), np.arange(40))
     (served,) = Predictor(load_model(run)).encoders.values()
-    trained = workspace.encoder(load_model(run).members[0].blueprint.design)
+    trained = workspace.encoder(load_model(run).members[0].blueprint.config)
     rough, exact = (
-        next(workspace.instances(own)([row_layout(np.arange(40))])).instances
+        next(workspace.instances(own)([row_plan(np.arange(40))])).instances
         for own in (trained, served)
     )
     assert "int8" in trained.key
@@ -69,14 +69,14 @@ def noisy_run(frame, folder, **flags):
     return RunFolder(str(folder))
 
 
-def fold_scores(run, to_design):
+def fold_scores(run, to_config):
     """Each case's score by the head that held it out, on the features of `to_design`."""
     records, scores = run.records(), np.zeros((40, 2), np.float32)
     runner = TrialRunner(Workspace(records, np.arange(40)), run.path)
-    design = load_model(run).members[0].blueprint.design
-    for number, fold in enumerate(make_folds(records, np.arange(40), 5, design.seed), 1):
-        trial = runner.run(f"1-fold{number}", design, fold)
-        trial = replace(trial, blueprint=replace(trial.blueprint, design=to_design(design)))
+    config = load_model(run).members[0].blueprint.config
+    for number, fold in enumerate(make_folds(records, np.arange(40), 5, config.seed), 1):
+        trial = runner.run(f"1-fold{number}", config, fold)
+        trial = replace(trial, blueprint=replace(trial.blueprint, config=to_config(config)))
         scores[fold[1]] = runner.scorer(trial)(fold[1])
     return scores
 
@@ -131,13 +131,13 @@ def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
         {name: -array if array.ndim > 1 else array for name, array in own.items()}
         for own in fresh.block_weights
     ]
-    design = NestedDesign(
+    config = NestedConfig(
         slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, backbone="small_cnn"
     )
     pixels = tf.random.stateless_uniform([2, 16, 16, 3], [0, 0], maxval=255)
     rough, exact = (
         WholePhotoEncoder.planned(
-            replace(design, may_quantise=own), replace(fresh, block_weights=weights)
+            replace(config, may_quantise=own), replace(fresh, block_weights=weights)
         ).compiled(None)(pixels, None)
         for own in (True, False)
     )
@@ -160,4 +160,4 @@ def test_int8_is_for_many_photos_and_a_frozen_measured_backbone(
     mil.records(frame[:cases], tmp_path / "records")
     options = mil.TrainOptions(**{"backbone": "small_cnn", "fine_tune": False} | flags)
     assignment = defaults.assignment_for(Records(str(tmp_path / "records")), options)
-    assert quantised.in_int8(defaults.starting_design(assignment, "float32")) == expected
+    assert quantised.in_int8(defaults.starting_config(assignment, "float32")) == expected

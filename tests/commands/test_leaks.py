@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import write_rows
 

@@ -15,11 +15,11 @@ import pytest
 import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.features.columns import ColumnEncoder
-from nested_mil_tf.lite.cells import CellReader
 from nested_mil_tf.litert.converting import converted
 from nested_mil_tf.litert.float_layers import with_float_layers
 from nested_mil_tf.litert.graph import Graph
+from nested_mil_tf.tabular.encoder import ColumnEncoder
+from nested_mil_tf.tabular.python_cells import CellReader
 from tests import spellings
 from tests.commands import samples
 from tf_records.bag import Column
@@ -94,7 +94,7 @@ def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
     def ruined(predictor, model, records, bags):
         return [100 * np.random.default_rng(0).normal(size=(len(bags), 3)).astype(np.float32)]
 
-    monkeypatch.setattr("nested_mil_tf.lite_export.export._moves", ruined)
+    monkeypatch.setattr("nested_mil_tf.export.lite._moves", ruined)
     with pytest.raises(mil.InputError, match="the promise can't be kept"):
         mil.export(nested.run, tmp_path / "int8", **aims)
     assert os.listdir(tmp_path / "int8") == ["1"]

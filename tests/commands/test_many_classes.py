@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.interface import EXPLAIN
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
+from nested_mil_tf.inference.interface import EXPLAIN
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import write_rows

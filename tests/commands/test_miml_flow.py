@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.reports.results import load_folds
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import cross_validation
-from nested_mil_tf.search.runner import TrialRunner
+from nested_mil_tf.training import cross_validation
+from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows
 from tf_records.records import Records
@@ -46,7 +46,7 @@ def test_a_test_bags_boxes_and_captions_change_no_prediction(miml, tmp_path, pri
     for name, records in (("a", miml.records), ("b", tmp_path / "changed")):
         mil.train(records, tmp_path / name, mil.TrainOptions(**options))
         (member,) = load_model(RunFolder(str(tmp_path / name))).members
-        assert member.blueprint.design.privileged == privileged
+        assert member.blueprint.config.privileged == privileged
         # The standardiser's two, and two layers' four: no slack stream.
         assert len(member.variables) == 6
         losses.append(mil.evaluate(tmp_path / name)["calibration_error"])
@@ -97,9 +97,9 @@ def test_nothing_is_fitted_or_chosen_on_the_fold_being_scored(nested, tmp_path, 
     seen, scored = {}, {}
     run, scorer = TrialRunner.run, TrialRunner.scorer
 
-    def watched_run(self, name, design, fold, *rest, **named):
+    def watched_run(self, name, config, fold, *rest, **named):
         seen.setdefault(name.partition("/")[0], set()).update(*fold)
-        return run(self, name, design, fold, *rest, **named)
+        return run(self, name, config, fold, *rest, **named)
 
     def watched_scorer(self, result):
         def score(bags):

@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.commands import check_devices
-from nested_mil_tf.features.encoding_workers import EncodingWorkers
+from nested_mil_tf.api.commands import check_devices
+from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, together
 from nested_mil_tf.methods.nested.towers import Tower
-from nested_mil_tf.training.placement import Placement
+from nested_mil_tf.train_loop.placement import Placement
 from tests.commands import samples
 from tests.commands.test_nested_flow import weights
-from tf_records.layouts import row_layout
-from tf_records.plan_stage import HOST
+from tf_records.pipeline.batch_plans import row_plan
+from tf_records.pipeline.plan_stage import HOST
 
 PAPER = {"recipe": "paper", "backbone": "small_cnn", "image_size": 16, "epochs": 2}
 # Every replica would draw the same dropout mask for other bags, and bfloat16 rounds by batch.
@@ -117,7 +117,7 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
             return sum(given)
 
         return (
-            EncodingWorkers((None,), worker, 2, summed).store(rows, compute).fetch(row_layout(rows))
+            EncodingWorkers((None,), worker, 2, summed).store(rows, compute).fetch(row_plan(rows))
         )
 
     for features in together([partial(work, 0), partial(work, 1)]):

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model import export
+from nested_mil_tf.export import saved_model as export
 from tests.commands.samples import ROOT, probabilities, read_rows, write_rows
 
 STORED = ROOT / "tests" / "stored" / "v1"

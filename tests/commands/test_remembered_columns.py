@@ -3,10 +3,10 @@
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.prediction.reading import read_for
 from tests.commands.samples import write_rows
-from tests.records.builders import noise_photo
+from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
 
 

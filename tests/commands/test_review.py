@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import nested_mil_tf as mil
-from tests.checks.photos import scene
 from tests.commands import samples
+from tests.nested_mil_tf.review.photos import scene
 
 TINTS = {"red": (1.4, 0.7, 0.7), "blue": (0.7, 0.7, 1.4)}
 WRONG_LABEL, JUNK, COPIED, COPY = "012", "015", "002", "010"

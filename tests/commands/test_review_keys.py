@@ -10,8 +10,8 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands.samples import read_rows, write_rows
 from tests.commands.test_review_page import needs_chromium
-from tests.records.builders import noise_photo
 from tests.stored_formats.examples import STORED
+from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
 
 pytestmark = needs_chromium

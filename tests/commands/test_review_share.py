@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.held_out import load_held_out
-from nested_mil_tf.model.other_reasons import other_reasons
-from nested_mil_tf.model.review_share import Doubts, target_shares
+from nested_mil_tf.calibration.review_budget import priority_threshold
+from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.inference.review_share import Doubts, target_shares
+from nested_mil_tf.review.other_reasons import other_reasons
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search import train
-from nested_mil_tf.tasks.review_budget import priority_threshold
-from tests.checks.photos import scene
+from nested_mil_tf.training import train
 from tests.commands import samples
-from tests.records.builders import noise_photo, photo_bag, records_of
+from tests.nested_mil_tf.review.photos import scene
+from tests.tf_records.builders import noise_photo, photo_bag, records_of
 from tf_records import storage
 from tf_records.bag import Bag
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.interface import Interface
+from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.prediction.reading import read_for
-from tf_records.column_checks import with_only
+from tf_records.inspection.target_leakage import with_only
 from tf_records.records import Records
-from tf_records.sources.tables.memory_table import held
+from tf_records.tables.memory_table import held
 
 ROLES = {
     "date_column": "day",

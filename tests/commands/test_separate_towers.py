@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT
 
@@ -16,7 +16,7 @@ SMALL = {"backbone": "small_cnn", "image_size": 16, "precision": "float32"}
 def test_each_view_gets_a_tower_that_learns(tmp_path):
     mil.train(STORED / "nested" / "records", tmp_path, mil.TrainOptions(**SEPARATE, **SMALL))
     (member,) = load_model(RunFolder(str(tmp_path))).members
-    assert member.blueprint.design.fine_tune
+    assert member.blueprint.config.fine_tune
     first, second = (
         np.concatenate([a.ravel() for name, a in sorted(member.variables.items()) if tower in name])
         for tower in ("tower:front", "tower:side")

@@ -18,9 +18,9 @@ from PIL import Image
 
 import nested_mil_tf as mil
 from nested_mil_tf.prediction.model_choice import ModelChoice
-from nested_mil_tf.prediction.server import batcher, running
-from nested_mil_tf.prediction.server.access import checked_token, refuse_web_pages
-from nested_mil_tf.prediction.server.options import ServerOptions
+from nested_mil_tf.serving import batcher, running
+from nested_mil_tf.serving.access import checked_token, refuse_web_pages
+from nested_mil_tf.serving.options import ServerOptions
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
 

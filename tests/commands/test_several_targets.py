@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.inference.model_files import stored_configs
 from nested_mil_tf.methods.nested.method import Nested
-from nested_mil_tf.model.model_files import stored_designs
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows
@@ -173,7 +173,7 @@ def test_auto_starts_a_later_target_from_the_backbone_that_is_served(mixed, tmp_
     mil.train(mixed / "records", tmp_path, mil.TrainOptions(**flags))
     first, second, *_ = RunFolder(str(tmp_path)).by_target
     plan = json.loads(Path(second.file("plan.json")).read_text())
-    served = {own.image_size for own in stored_designs(first)}
+    served = {own.image_size for own in stored_configs(first)}
     assert {step["changes"]["image_size"] for step in plan["encoders"]} == served
     assert {step["changes"]["image_size"] for step in plan["entrants"]} == {16, 24, 32} - served
 

@@ -14,12 +14,12 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import nested_mil_tf as mil
-from nested_mil_tf.lite.model import LiteModel
+from nested_mil_tf.inference.lite_model import LiteModel
 from nested_mil_tf.litert import graph
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.reading import read_for
 from tests.commands.samples import ROOT, read_rows, write_rows
-from tf_records.preparation import prepare_bags
+from tf_records.photos.prepared_bags import prepare_bags
 
 STORED = ROOT / "tests" / "stored" / "v3"
 MODEL, SOURCE = STORED / "two_targets", STORED / "sources" / "two_targets" / "cases.csv"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.features.photo_encoder import PhotoEncoder
-from nested_mil_tf.training.steps import Steps
+from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.train_loop.steps import Steps
 from tests.commands import samples
 from tests.commands.samples import probabilities
 from tests.commands.test_nested_flow import weights

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.model.model_files import load_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import probabilities, read_rows, write_rows
 from tests.commands.test_nested_flow import weights

@@ -12,10 +12,10 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from nested_mil_tf.model.interface import Interface
-from nested_mil_tf.model.model_files import load_model
-from nested_mil_tf.model.predictor import Predictor
-from nested_mil_tf.model.warm_up import write_warm_up
+from nested_mil_tf.export.warm_up import write_warm_up
+from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT
 from tests.commands.test_manual import example

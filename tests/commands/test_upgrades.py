@@ -20,8 +20,8 @@ def change_the_rules(monkeypatch):
     defaults = Nested.defaults
     changes = {"unit_length": False, "head_width": 7, "sub_bag_weight": 2.0}
     monkeypatch.setattr(Nested, "defaults", lambda *given: defaults(*given) | changes)
-    monkeypatch.setattr("nested_mil_tf.features.whole_photos._middle_block", lambda backbone: 0)
-    monkeypatch.setattr("nested_mil_tf.features.regions.windows", lambda grid: [[0, 0, 1, 1]])
+    monkeypatch.setattr("nested_mil_tf.encoders.whole_photos._middle_block", lambda backbone: 0)
+    monkeypatch.setattr("nested_mil_tf.encoders.regions.windows", lambda grid: [[0, 0, 1, 1]])
 
 
 @pytest.mark.parametrize("kind", ["nested", "miml"])

@@ -9,7 +9,7 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
-from tests.records.builders import noise_photo
+from tests.tf_records.builders import noise_photo
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from tf_records.bag import Column, Source
 from tf_records.sources.options import SourceOptions
 
 if TYPE_CHECKING:
-    from tf_records.sources.tables.memory_table import MemoryTable
+    from tf_records.tables.memory_table import MemoryTable
 
 __all__ = ["SourceOptions", "read_source"]
 

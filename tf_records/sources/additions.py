@@ -7,28 +7,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from tf_records.bag import Column, Source
-from tf_records.description import Description
 from tf_records.errors import InputError
 from tf_records.records import Records
+from tf_records.schema import Description
 from tf_records.sources import read_source
 from tf_records.sources.class_names import with_class_names
 from tf_records.sources.class_spellings import matching_classes
+from tf_records.sources.manifests.bag_table import BagTable
+from tf_records.sources.manifests.cases_table import NoCaseMatchesError, open_cases
+from tf_records.sources.manifests.collector import BagCollector
+from tf_records.sources.manifests.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.manifests.id_matching import match_ids
+from tf_records.sources.manifests.layout_hints import LayoutHints
+from tf_records.sources.manifests.model_columns import with_model_columns
 from tf_records.sources.names import listing
 from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
-from tf_records.sources.tables.bag_table import BagTable
-from tf_records.sources.tables.cases_table import NoCaseMatchesError, open_cases
-from tf_records.sources.tables.collector import BagCollector
-from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
-from tf_records.sources.tables.conventions import canonical_number
-from tf_records.sources.tables.id_matching import match_ids
-from tf_records.sources.tables.layout_hints import LayoutHints
-from tf_records.sources.tables.memory_table import MemoryTable, located
-from tf_records.sources.tables.model_columns import with_model_columns
-from tf_records.sources.tables.table import column_key
 from tf_records.sources.target_flags import TICKED_LABELS, listed_targets, with_targets
 from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
 from tf_records.sources.vectors.feature_table import feature_cases, is_headerless_features
+from tf_records.tables.conventions import canonical_number
+from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.tables.table import column_key
 
 _TARGETS = ("label_column", "value_column")
 

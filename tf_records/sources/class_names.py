@@ -10,12 +10,12 @@ from tf_records.errors import InputError
 from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.folders.tree import TABLE_SUFFIXES
 from tf_records.sources.lazy import LazyBags
+from tf_records.sources.manifests.columns import find_column, require_column
 from tf_records.sources.names import label_key, label_spelling, listing
 from tf_records.sources.options import ReadingOptions
 from tf_records.sources.respelling import labels_by_target, respelt
-from tf_records.sources.tables.columns import find_column, require_column
-from tf_records.sources.tables.memory_table import MemoryTable, located
-from tf_records.sources.tables.table_files import open_table
+from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.tables.table_files import open_table
 
 
 def named_classes(given: Sequence[str | MemoryTable], encoding: str | None) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from tf_records.sources.label_values import have_one_value, percentage_in
 from tf_records.sources.names import label_key
-from tf_records.sources.tables.typed_truths import TRUTH_DIGITS, are_truth_values
+from tf_records.tables.typed_truths import TRUTH_DIGITS, are_truth_values
 
 _ZERO_DECIMALS = re.compile(r"^(-?[0-9]+)\.00?$")
 _MIDNIGHT = re.compile(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t?00:00(?::00(?:\.0+)?)?$")

@@ -5,16 +5,10 @@ from pathlib import Path
 from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources.joined_source import with_cases
+from tf_records.sources.manifests.columns import find_role_columns, missing_role, open_bag_table
+from tf_records.sources.manifests.layout_hints import LayoutHints
+from tf_records.sources.manifests.manifest import read_cases_alone, read_manifest
 from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.sources.tables.columns import find_role_columns, missing_role, open_bag_table
-from tf_records.sources.tables.layout_hints import LayoutHints
-from tf_records.sources.tables.manifest import read_cases_alone, read_manifest
-from tf_records.sources.tables.table import Table, column_key
-from tf_records.sources.tables.table_files import (
-    JSON_LINES_SUFFIXES,
-    PARQUET_SUFFIXES,
-    WORKBOOK_SUFFIXES,
-)
 from tf_records.sources.usable_flags import (
     COLUMN_OPTIONS,
     allow_only,
@@ -27,6 +21,8 @@ from tf_records.sources.vectors.arff import read_arff
 from tf_records.sources.vectors.musk import read_musk
 from tf_records.sources.vectors.npy import with_arrays_loaded
 from tf_records.sources.vectors.prtools import read_prtools
+from tf_records.tables.table import Table, column_key
+from tf_records.tables.table_files import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 TABLE_SUFFIXES = (
     ".csv",

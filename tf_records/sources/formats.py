@@ -25,14 +25,14 @@ from tf_records.sources.folders.suggestions import (
 from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.joined_source import with_cases
 from tf_records.sources.lazy import LazyBags
+from tf_records.sources.manifests.columns import open_bag_table
+from tf_records.sources.manifests.model_columns import with_model_columns
 from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.sources.tables.column_kinds import stated_kinds
-from tf_records.sources.tables.columns import open_bag_table
-from tf_records.sources.tables.memory_table import MemoryTable, located
-from tf_records.sources.tables.model_columns import with_model_columns
 from tf_records.sources.target_flags import one_target_first
 from tf_records.sources.usable_flags import allow_only, joining, joining_annotated
 from tf_records.sources.vectors.npy import with_arrays_loaded
+from tf_records.tables.column_kinds import stated_kinds
+from tf_records.tables.memory_table import MemoryTable, located
 
 _TFDS_PREFIX = "tfds:"
 

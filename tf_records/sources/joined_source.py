@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tf_records.bag import Bag, LeftOut, Source
 from tf_records.sources.lazy import LazyBags
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.collector import BagCollector
 
 
 def with_cases(source: Source, options: SourceOptions, need_labels: bool) -> Source:

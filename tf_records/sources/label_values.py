@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from tf_records.sources.names import label_key, label_spelling
-from tf_records.sources.tables.typed_dates import date_readings
+from tf_records.tables.typed_dates import date_readings
 
 # A comma before three digits may mark thousands, and 2e5 may be a code.
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+|[0-9]*\.[0-9]+(?:e[-+][0-9]{2})?|[0-9]+,[0-9]{1,2})")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
-from tf_records.sources.tables.table import column_key
-from tf_records.sources.tables.typed_truths import TRUTH_DIGITS
+from tf_records.tables.table import column_key
+from tf_records.tables.typed_truths import TRUTH_DIGITS
 
 SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

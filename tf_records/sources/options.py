@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 from tf_records.bag import Column
-from tf_records.sources.tables.memory_table import MemoryTable, held
+from tf_records.tables.memory_table import MemoryTable, held
 
 
 def _option(description: str, default: tuple[str, ...] | bool | None = None) -> Any:

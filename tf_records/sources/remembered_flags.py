@@ -9,13 +9,13 @@ from typing import Any
 from tf_records.errors import InputError
 from tf_records.sources.file_formats import TABLE_SUFFIXES
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
+from tf_records.sources.manifests.columns import open_bag_table, open_cases_table
 from tf_records.sources.options import SourceOptions, as_given
-from tf_records.sources.tables.columns import open_bag_table, open_cases_table
-from tf_records.sources.tables.memory_table import MemoryTable
-from tf_records.sources.tables.table import column_key
-from tf_records.sources.tables.table_files import open_table
-from tf_records.sources.tables.text_encoding import WESTERN, detected_encoding, find_encoding
 from tf_records.sources.usable_flags import file_options
+from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.table import column_key
+from tf_records.tables.table_files import open_table
+from tf_records.tables.text_encoding import WESTERN, detected_encoding, find_encoding
 
 Flags = dict[str, Any]
 

@@ -10,8 +10,8 @@ from tf_records.sources.class_names import named_classes
 from tf_records.sources.names import listing, split_off_name
 from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
 from tf_records.sources.remembered_flags import header_keys
-from tf_records.sources.tables.memory_table import MemoryTable, located
-from tf_records.sources.tables.table import column_key
+from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.tables.table import column_key
 
 TICKED_LABELS = "labels"
 """The name of the target that --label_columns make, among several."""

@@ -4,10 +4,10 @@ from dataclasses import fields
 from pathlib import Path
 
 from tf_records.errors import InputError
+from tf_records.sources.manifests.columns import BAG_ROLES
 from tf_records.sources.options import SourceOptions, as_given
-from tf_records.sources.tables.columns import BAG_ROLES
-from tf_records.sources.tables.table import column_key
-from tf_records.sources.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
+from tf_records.tables.table import column_key
+from tf_records.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
 # Where a source has no table, the error for these says which table to give.

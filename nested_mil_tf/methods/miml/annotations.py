@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nested_mil_tf.features.base import Extras
-from nested_mil_tf.features.proposals import annotations
+from nested_mil_tf.encoders.base import Extras
+from nested_mil_tf.encoders.proposals import annotations
 from nested_mil_tf.methods.miml.captions import sentence_vectors
-from nested_mil_tf.training.trial import Trial
-from tf_records.layouts import Layout
+from nested_mil_tf.train_loop.trial import Trial
+from tf_records.pipeline.batch_plans import BatchPlan
 from tf_records.records import Records
 
 _MOST_BOXES = 100
@@ -29,7 +29,7 @@ class Boxes:
                 self._corners[row, at] = box.corners
                 self._classes[row, at] = records.class_positions[box.label]
 
-    def __call__(self, layout: Layout) -> dict[str, np.ndarray]:
+    def __call__(self, layout: BatchPlan) -> dict[str, np.ndarray]:
         one_hot = self._classes[layout.rows][..., None] == np.arange(self._class_count)
         return {
             "boxes": self._corners[layout.rows],
@@ -51,19 +51,19 @@ class Captions:
             self._rows[bag, : len(own)] = np.arange(start, start + len(own))
             start += len(own)
 
-    def __call__(self, layout: Layout) -> dict[str, np.ndarray]:
+    def __call__(self, layout: BatchPlan) -> dict[str, np.ndarray]:
         rows = self._rows[layout.bags]
         return {"captions": self.vectors[rows], "has_caption": rows >= 0}
 
 
 def training_captions(trial: Trial) -> Captions:
-    encoder = trial.design.caption_encoder
+    encoder = trial.config.caption_encoder
     key = ("captions", trial.train.tobytes(), encoder)
     return trial.workspace.memo.get(key, lambda: Captions(trial.records, trial.train, encoder))
 
 
 def privileged_extras(trial: Trial) -> list[Extras]:
-    if trial.design.privileged == "boxes":
+    if trial.config.privileged == "boxes":
         key = ("boxes", trial.train.tobytes())
         return [trial.workspace.memo.get(key, lambda: Boxes(trial.records, trial.train))]
-    return [training_captions(trial)] if trial.design.privileged == "captions" else []
+    return [training_captions(trial)] if trial.config.privileged == "captions" else []

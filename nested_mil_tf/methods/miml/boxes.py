@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from nested_mil_tf.features.regions import has_area, overlaps
+from nested_mil_tf.encoders.regions import has_area, overlaps
 from nested_mil_tf.methods.miml.losses import PointwiseLoss, square_loss
 from nested_mil_tf.methods.miml.stream import InstanceScores
 

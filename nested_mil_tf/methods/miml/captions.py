@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nested_mil_tf.features.backbones.preset_files import local_preset
+from nested_mil_tf.backbones.preset_files import local_preset
 from tf_records.errors import InputError
 
 # Smooth inverse frequency (Arora, Liang and Ma, 2017): a word weighs a / (a + its frequency).

@@ -3,35 +3,35 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from nested_mil_tf.features.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
-from nested_mil_tf.features.base import Encoder
+from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
+from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.phase import Phase
-from nested_mil_tf.training.trial import Trial
-from tf_records.layouts import default_slots
+from nested_mil_tf.train_loop.phase import Phase
+from nested_mil_tf.train_loop.trial import Trial
+from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records
 
 _MOST_VECTORS = 500
 _RARE_LABEL_SHARE = 0.15
 
 
-class Miml(Method[MimlDesign]):
+class Miml(Method[MimlConfig]):
     def network(
         self,
-        design: MimlDesign,
+        config: MimlConfig,
         encoder: Encoder,
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> MimlNetwork:
-        return MimlNetwork(design, encoder, task)
+        return MimlNetwork(config, encoder, task)
 
-    def phases(self, network: MimlNetwork, trial: Trial[MimlDesign]) -> Iterable[Phase]:
+    def phases(self, network: MimlNetwork, trial: Trial[MimlConfig]) -> Iterable[Phase]:
         return miml_phases(network, trial)
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
@@ -66,19 +66,19 @@ class Miml(Method[MimlDesign]):
             own |= {"layer_pairs": 0, "loss": "logistic", "unit_length": True}
         return own | {"warm_up_epochs": _warm_up_epochs((own | settled)["epochs"])}
 
-    def conflicts(self, assignment: Assignment, design: MimlDesign) -> Iterator[str]:
+    def conflicts(self, assignment: Assignment, config: MimlConfig) -> Iterator[str]:
         if not assignment.task.marks_classes:
             yield (
                 "--model=miml finds the instances that show each label, and can't give "
                 f"{assignment.task.noun}. Use --model=nested."
             )
         has_proposals = any(entry.has_proposals for entry in assignment.training_entries)
-        if design.regions == "proposals" and not has_proposals:
+        if config.regions == "proposals" and not has_proposals:
             yield "--regions=proposals: the records have none. Give `records` --proposals."
         if assignment.given["placement"] == "towers":
             yield "--placement=towers is for the nested model. Use --placement=replicas."
 
-    def encoders_to_try(self, assignment: Assignment, start: MimlDesign) -> list[Settings]:
+    def encoders_to_try(self, assignment: Assignment, start: MimlConfig) -> list[Settings]:
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_region_sizes]
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
@@ -87,7 +87,7 @@ class Miml(Method[MimlDesign]):
             changes.insert(1, changes[0] | {"deep_regions": False})
         return changes
 
-    def variations(self, assignment: Assignment, start: MimlDesign) -> list[Variation]:
+    def variations(self, assignment: Assignment, start: MimlConfig) -> list[Variation]:
         task, photos, pooled = assignment.task, bool(start.backbone), start.pool_filters
         two_classes = task.is_either_or
         by_scores = {"pool_filters": False, "warm_up_epochs": _warm_up_epochs(start.epochs)}

@@ -4,11 +4,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Encoder, Tensors
-from nested_mil_tf.features.regions import RegionEncoder, has_area, mean_of_regions
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.encoders.base import Encoder, Tensors
+from nested_mil_tf.encoders.regions import RegionEncoder, has_area, mean_of_regions
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import InstanceScores, Needed, Stream
-from nested_mil_tf.stored.weights import by_name
+from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 
 _RARE_LABEL_LOGIT = -3.0
@@ -20,17 +20,17 @@ class MimlNetwork:
     share_of_best_iou = 1.0
     """Where no region fits a box, those with this much of the best IoU stand in."""
 
-    def __init__(self, design: MimlDesign, encoder: Encoder, task: Task, width: int = 0) -> None:
-        self.design = design
+    def __init__(self, config: MimlConfig, encoder: Encoder, task: Task, width: int = 0) -> None:
+        self.config = config
         self.width = width or encoder.feature_width
         self._regions = encoder if isinstance(encoder, RegionEncoder) else None
-        self.blocks = self._regions.copy_blocks() if self._regions and design.fine_tune else []
+        self.blocks = self._regions.copy_blocks() if self._regions and config.fine_tune else []
         classes = np.arange(task.outputs)
-        self.stream = Stream(design, self.width, len(classes))
-        if design.loss == "logistic" and len(classes) > 2:
+        self.stream = Stream(config, self.width, len(classes))
+        if config.loss == "logistic" and len(classes) > 2:
             self.stream.biases[-1].assign(np.full(len(classes), _RARE_LABEL_LOGIT, np.float32))
         # Classic MIL: no instance shows that a bag is negative, so one output decides both classes.
-        self.deciding_outputs = np.full(2, design.marked_class) if task.is_either_or else classes
+        self.deciding_outputs = np.full(2, config.marked_class) if task.is_either_or else classes
         self.trained_outputs = (self.deciding_outputs == classes).astype(np.float32)
 
     @property

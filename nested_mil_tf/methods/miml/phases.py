@@ -9,7 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.layers.pooling import weighted_mean
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.miml.boxes import Matches, direct_loss, match_regions, pi_pooling
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses, logistic_loss, ranking_loss, square_loss
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.slack import (
@@ -20,12 +20,12 @@ from nested_mil_tf.methods.miml.slack import (
     slack_stream,
 )
 from nested_mil_tf.methods.miml.stream import InstanceScores, Stream
-from nested_mil_tf.training.feeds import Batch
-from nested_mil_tf.training.optimiser import VariableGroup
-from nested_mil_tf.training.phase import Phase, warm_cosine
-from nested_mil_tf.training.trial import Trial
-from nested_mil_tf.training.trial_data import TrialData
-from tf_records.layouts import epoch_layouts
+from nested_mil_tf.train_loop.feeds import Batch
+from nested_mil_tf.train_loop.optimiser import VariableGroup
+from nested_mil_tf.train_loop.phase import Phase, warm_cosine
+from nested_mil_tf.train_loop.trial import Trial
+from nested_mil_tf.train_loop.trial_data import TrialData
+from tf_records.pipeline.batch_plans import epoch_plans
 
 _BACKBONE_RATE = 0.03
 # Scoring twice pays once most of a bag's instances win no label.
@@ -33,15 +33,15 @@ _INSTANCES_PER_WINNER = 8
 
 
 def miml_phases(
-    network: MimlNetwork, trial: Trial[MimlDesign], view: type[TrialData] = TrialData
+    network: MimlNetwork, trial: Trial[MimlConfig], view: type[TrialData] = TrialData
 ) -> list[Phase]:
-    design, records, data = trial.design, trial.records, view(trial)
+    config, records, data = trial.config, trial.records, view(trial)
     with trial.workspace.placement.scope():
         objective = trial.reused(
             "objective", lambda: MimlObjective(network, _few_instances_win(trial))
         )
     trial.track("sampling", {"draws": objective.draws.state})
-    groups = network.stream.variable_groups(design.learning_rate, design.weight_decay)
+    groups = network.stream.variable_groups(config.learning_rate, config.weight_decay)
     if network.blocks:
         backbone = [variable for block in network.blocks for variable in block.trainable_variables]
         groups.append(VariableGroup(backbone, trial.backbone_rate(_BACKBONE_RATE)))
@@ -52,38 +52,38 @@ def miml_phases(
     loss_stream = Phase(
         name="loss stream",
         groups=groups,
-        layouts=lambda random: epoch_layouts(
+        layouts=lambda random: epoch_plans(
             records,
             trial.train,
-            design.sampling(),
-            design.batch_size,
+            config.sampling(),
+            config.batch_size,
             random,
             by_configuration=False,
         ),
         feed=data.feed(extras=privileged_extras(trial)),
         loss=objective.loss,
-        epochs=design.epochs,
-        batch_size=design.batch_size,
+        epochs=config.epochs,
+        batch_size=config.batch_size,
         schedule=warm_cosine,
         validate=data.validator(data.network_scorer(network)),
-        keep="best" if design.keep_best else "last",
+        keep="best" if config.keep_best else "last",
         prepare=lambda: adapt(network.stream),
     )
     first = [loss_stream]
-    if design.warm_up_epochs:
+    if config.warm_up_epochs:
         warm_up = replace(
             loss_stream, name="warm-up", loss=objective.mean_pooled_loss, validate=dict
         )
         first = [
-            replace(warm_up, epochs=design.warm_up_epochs),
+            replace(warm_up, epochs=config.warm_up_epochs),
             replace(loss_stream, prepare=lambda: None),
         ]
-    if not design.uses_slack:
+    if not config.uses_slack:
         return first
-    if design.privileged == "captions":
-        slack, adapt_slack = caption_stream(trial, design)
+    if config.privileged == "captions":
+        slack, adapt_slack = caption_stream(trial, config)
     else:
-        slack = slack_stream(trial, design, network.width)
+        slack = slack_stream(trial, config, network.width)
 
         def adapt_slack() -> None:
             adapt(slack)
@@ -91,14 +91,14 @@ def miml_phases(
     def streams(batch: Batch, graph: Hashable, slack_learns: bool) -> BothStreams:
         return objective.both_streams(slack, batch, slack_learns)
 
-    return [*first, *alternation(loss_stream, slack, streams, design, adapt_slack)]
+    return [*first, *alternation(loss_stream, slack, streams, config, adapt_slack)]
 
 
-def _few_instances_win(trial: Trial[MimlDesign]) -> bool:
-    if trial.design.pool_filters:
+def _few_instances_win(trial: Trial[MimlConfig]) -> bool:
+    if trial.config.pool_filters:
         return False
     records = trial.records
-    per_bag = records.counts.clip(max=trial.design.slots).sum(axis=1).mean()
+    per_bag = records.counts.clip(max=trial.config.slots).sum(axis=1).mean()
     return (
         trial.encoder.has_regions or per_bag > _INSTANCES_PER_WINNER * trial.workspace.task.outputs
     )
@@ -109,14 +109,14 @@ class MimlObjective:
 
     def __init__(self, network: MimlNetwork, winners_only: bool) -> None:
         self._network = network
-        self._design = network.design
+        self._config = network.config
         self._winners_only = winners_only
-        self._pointwise = logistic_loss if network.design.loss == "logistic" else square_loss
-        self.draws = keras.random.SeedGenerator(network.design.seed)
+        self._pointwise = logistic_loss if network.config.loss == "logistic" else square_loss
+        self.draws = keras.random.SeedGenerator(network.config.seed)
 
     def loss(self, batch: Batch, graph: Hashable) -> dict[str, tf.Tensor]:
         embedded, rows_by_bag = self._instances(batch)
-        if (self._design.privileged, self._design.privileged_method) != ("boxes", "direct"):
+        if (self._config.privileged, self._config.privileged_method) != ("boxes", "direct"):
             losses = self._label_losses(self._scores(embedded, rows_by_bag, True), batch)
             return {"loss": tf.reduce_sum(losses.values, axis=1)}
         matches = self._matches(batch, embedded, rows_by_bag, each_box=True)
@@ -134,7 +134,7 @@ class MimlObjective:
     def both_streams(self, slack: Stream, batch: Batch, slack_learns: bool) -> BothStreams:
         embedded, rows_by_bag = self._instances(batch)
         losses = self._label_losses(self._scores(embedded, rows_by_bag, not slack_learns), batch)
-        if self._design.privileged == "captions":
+        if self._config.privileged == "captions":
             return BothStreams(losses, *caption_slack(slack, batch, slack_learns))
         matches = self._matches(batch, embedded, rows_by_bag, each_box=False)
         features = tf.stop_gradient(tf.reshape(embedded, [-1, self._network.width]))
@@ -172,7 +172,7 @@ class MimlObjective:
 
     def _label_losses(self, scores: InstanceScores, batch: Batch) -> LabelLosses:
         maxima, known = scores.maxima(), batch.known * self._network.trained_outputs
-        if self._design.loss != "ranking":
+        if self._config.loss != "ranking":
             return self._pointwise(maxima, batch.targets, known)
         shape = (2, tf.shape(maxima)[0], maxima.shape[1] + 1)
         draws = keras.random.uniform(shape, seed=self.draws)

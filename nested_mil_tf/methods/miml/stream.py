@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from nested_mil_tf.layers.pooling import masked_max
 from nested_mil_tf.layers.standardiser import Standardiser
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.graph import neighbourhoods
-from nested_mil_tf.training.optimiser import VariableGroup
+from nested_mil_tf.train_loop.optimiser import VariableGroup
 
 FAR_BELOW = -1e30
 
@@ -43,15 +43,15 @@ class Stream(keras.layers.Layer):
     """A 1x1 convolution over instances is a dense layer, and the graph's k x 1 convolution is a
     dense layer over an instance and its neighbours side by side."""
 
-    def __init__(self, design: MimlDesign, width: int, outputs: int) -> None:
+    def __init__(self, config: MimlConfig, width: int, outputs: int) -> None:
         super().__init__(autocast=False)
-        seed = design.seed
-        self.neighbours = neighbours = design.neighbours
-        self._near_copies = neighbours + 1 if design.backbone else 1
+        seed = config.seed
+        self.neighbours = neighbours = config.neighbours
+        self._near_copies = neighbours + 1 if config.backbone else 1
         self.standardiser = Standardiser(width)
-        sizes = [width * (neighbours + 1), *[design.filters] * design.layer_pairs, outputs]
+        sizes = [width * (neighbours + 1), *[config.filters] * config.layer_pairs, outputs]
         # The classifier starts small, so that the max over many instances starts near zero.
-        gains = [*[1.0] * design.layer_pairs, 0.02]
+        gains = [*[1.0] * config.layer_pairs, 0.02]
         self.kernels = [
             self.add_weight(
                 sizes[at : at + 2],
@@ -63,15 +63,15 @@ class Stream(keras.layers.Layer):
         self.biases = [
             self.add_weight((size,), "zeros", name=f"bias{at}") for at, size in enumerate(sizes[1:])
         ]
-        self.dropout = keras.layers.Dropout(design.dropout, seed=seed) if design.dropout else None
+        self.dropout = keras.layers.Dropout(config.dropout, seed=seed) if config.dropout else None
         self.noise = (
-            keras.layers.GaussianNoise(design.feature_noise, seed=seed)
-            if design.feature_noise
+            keras.layers.GaussianNoise(config.feature_noise, seed=seed)
+            if config.feature_noise
             else None
         )
-        self.limit = design.feature_limit
-        self.unit_length = design.unit_length
-        self.pool_filters = design.pool_filters
+        self.limit = config.feature_limit
+        self.unit_length = config.unit_length
+        self.pool_filters = config.pool_filters
         self.built = True
 
     def variable_groups(self, rate: float, weight_decay: float = 0.0) -> list[VariableGroup]:

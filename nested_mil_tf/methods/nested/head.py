@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nested_mil_tf.features.backbones.backbone import Backbone
-from nested_mil_tf.features.backbones.dense_layers import dense_layers
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.dense_layers import dense_layers
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.tasks import Task
 
 
@@ -31,16 +31,16 @@ def make_head(
 
 
 def make_classifier(
-    design: NestedDesign, backbone: Backbone | None, inputs: int, classes: int, number: int
+    config: NestedConfig, backbone: Backbone | None, inputs: int, classes: int, number: int
 ) -> keras.Sequential:
     """Of single photos: linear, after the backbone's own dense layers if the design has them."""
-    linear = make_head(inputs, 0, classes, 0.0, design.seed, number)
-    if not (backbone and design.dense_layers):
+    linear = make_head(inputs, 0, classes, 0.0, config.seed, number)
+    if not (backbone and config.dense_layers):
         return linear
-    dense = dense_layers(backbone.dense_weights, backbone.block_shapes[-1][0], design.precision)
+    dense = dense_layers(backbone.dense_weights, backbone.block_shapes[-1][0], config.precision)
     layers: list[keras.Layer] = [keras.Input((inputs,))]
     for at, layer in enumerate(dense):
-        layers += [layer, keras.layers.Dropout(design.dropout, seed=design.seed + at)]
+        layers += [layer, keras.layers.Dropout(config.dropout, seed=config.seed + at)]
     output = keras.layers.Dense(classes, kernel_initializer="zeros", name=f"output_{number}")
     return keras.Sequential([*layers, output])
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.features.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
-from nested_mil_tf.features.base import Encoder
-from nested_mil_tf.features.squares import SquareEncoder
+from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
+from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
 from nested_mil_tf.methods.named_classes import needs_names
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.methods.nested.region_choices import (
@@ -21,11 +21,11 @@ from nested_mil_tf.methods.nested.region_choices import (
 )
 from nested_mil_tf.methods.nested.region_network import RegionNetwork
 from nested_mil_tf.methods.nested.region_phases import region_phases
-from nested_mil_tf.stored.weights import Arrays
+from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.training.phase import Phase
-from nested_mil_tf.training.trial import Trial
-from tf_records.layouts import default_slots
+from nested_mil_tf.train_loop.phase import Phase
+from nested_mil_tf.train_loop.trial import Trial
+from tf_records.pipeline.batch_plans import default_slots
 
 _UNEVEN_CLASSES = 5
 _FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dropout"}
@@ -34,29 +34,29 @@ _LARGER_SIZE = 224
 _WIDE_INPUT = 768
 
 
-class Nested(Method[NestedDesign]):
+class Nested(Method[NestedConfig]):
     def network(
         self,
-        design: NestedDesign,
+        config: NestedConfig,
         encoder: Encoder,
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> NestedNetwork:
         if isinstance(encoder, SquareEncoder):
-            return RegionNetwork(design, encoder, task, sub_bags, devices)
-        return NestedNetwork(design, encoder, task, sub_bags, devices)
+            return RegionNetwork(config, encoder, task, sub_bags, devices)
+        return NestedNetwork(config, encoder, task, sub_bags, devices)
 
-    def phases(self, network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterable[Phase]:
+    def phases(self, network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterable[Phase]:
         if isinstance(network, RegionNetwork):
             return region_phases(network, trial)
         return nested_phases(network, trial)
 
-    def served(self, design: NestedDesign, variables: Arrays) -> tuple[NestedDesign, Arrays]:
-        if design.towers == "individual" or not design.paper_schedule:
-            return design, variables
+    def served(self, config: NestedConfig, variables: Arrays) -> tuple[NestedConfig, Arrays]:
+        if config.towers == "individual" or not config.paper_schedule:
+            return config, variables
         kept = {name: own for name, own in variables.items() if not name.startswith("classifier")}
-        return replace(design, keeps_classifiers=False, dense_layers=False), kept
+        return replace(config, keeps_classifiers=False, dense_layers=False), kept
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         return backbone.paper_size if paper else backbone.photo_size
@@ -96,32 +96,32 @@ class Nested(Method[NestedDesign]):
             return own
         return own | _for_regression(records.description.feature_width)
 
-    def conflicts(self, assignment: Assignment, design: NestedDesign) -> Iterator[str]:
-        solves = design.fill == "optimization"
-        if solves and not design.backbone:
+    def conflicts(self, assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+        solves = config.fill == "optimization"
+        if solves and not config.backbone:
             yield (
                 "--fill=optimization solves for pixels, and these records hold feature vectors. "
                 "Use --fill=masked, which gives what a perfect solve would."
             )
-        if solves and design.pooling == "attention":
+        if solves and config.pooling == "attention":
             yield (
                 "--fill=optimization makes instances that are neutral for the mean, not for "
                 "--pooling=attention. Use --pooling=mean, or --fill=masked."
             )
         if solves and assignment.given["placement"] == "replicas":
             yield "--fill=optimization keeps its solutions in one process. Use --placement=towers."
-        if not solves and not design.whole_rounds:
+        if not solves and not config.whole_rounds:
             yield "--nowhole_rounds is for --fill=optimization. Add that, or remove it."
-        if assignment.given.get("towers") == "separate" and not design.fine_tune:
+        if assignment.given.get("towers") == "separate" and not config.fine_tune:
             yield (
                 "--towers=separate needs a backbone that learns: frozen towers would all be the "
                 "same one. Remove it, or give photos and --fine_tune."
             )
-        yield from region_conflicts(assignment, design)
-        if design.privileged != "none" and design.towers == "individual":
+        yield from region_conflicts(assignment, config)
+        if config.privileged != "none" and config.towers == "individual":
             yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
-    def encoders_to_try(self, assignment: Assignment, start: NestedDesign) -> list[Settings]:
+    def encoders_to_try(self, assignment: Assignment, start: NestedConfig) -> list[Settings]:
         listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
         # Another backbone is likelier to help than another size.
         listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
@@ -132,7 +132,7 @@ class Nested(Method[NestedDesign]):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
         return with_region_candidates(assignment, start, backbones_to_try(assignment, listed))
 
-    def variations(self, assignment: Assignment, start: NestedDesign) -> list[Variation]:
+    def variations(self, assignment: Assignment, start: NestedConfig) -> list[Variation]:
         records = assignment.records
         if start.region_side:
             is_unsure = assignment.task.is_either_or and start.privileged != "boxes"

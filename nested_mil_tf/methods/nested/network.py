@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from nested_mil_tf.features.base import Encoder, Tensors
+from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.layers.devices import Devices, call_on
 from nested_mil_tf.layers.pooling import make_pooling
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.head import (
     AveragedScores,
     EachPresent,
@@ -19,7 +19,7 @@ from nested_mil_tf.methods.nested.head import (
     make_head,
 )
 from nested_mil_tf.methods.nested.towers import Tower
-from nested_mil_tf.stored.weights import by_name
+from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
 
@@ -38,18 +38,18 @@ class NestedNetwork:
 
     def __init__(
         self,
-        design: NestedDesign,
+        config: NestedConfig,
         encoder: Encoder,
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> None:
-        self.design, self.task, self._encoder = design, task, encoder
+        self.config, self.task, self._encoder = config, task, encoder
         self.backbone = backbone = None if encoder.frozen else encoder.backbone
         self.depth = backbone.depth if backbone else 0
         self.width = width = encoder.feature_width
         self.sub_bag_count = count = len(sub_bags)
-        separate = design.towers == "individual" or (design.towers == "separate" and self.depth > 0)
+        separate = config.towers == "individual" or (config.towers == "separate" and self.depth > 0)
         self.served = [[j] for j in range(count)] if separate else [list(range(count))]
         """The sub-bags of each tower."""
         self._tower_names = [f":{name}" for name in sub_bags] if separate else [""]
@@ -61,15 +61,15 @@ class NestedNetwork:
         for at, device in enumerate(self.tower_devices):
             with tf.device(device):
                 self.towers.append(
-                    Tower(backbone, design.precision, width, design.unit_length, device, devices)
+                    Tower(backbone, config.precision, width, config.unit_length, device, devices)
                 )
-                if design.has_classifiers:
-                    self.classifiers.append(make_classifier(design, backbone, width, outputs, at))
+                if config.has_classifiers:
+                    self.classifiers.append(make_classifier(config, backbone, width, outputs, at))
         with tf.device(devices.head):
-            self.pooling = make_pooling(design.pooling, design.attention_units, design.seed)
+            self.pooling = make_pooling(config.pooling, config.attention_units, config.seed)
             self.pooling(tf.zeros([1, 1, width]), tf.ones([1, 1], tf.bool))
-            inputs = width * {"sub_bag": count, "bag": 1, "both": count + 1}[design.pool_over]
-            self.head = make_head(inputs, design.head_width, outputs, design.dropout, design.seed)
+            inputs = width * {"sub_bag": count, "bag": 1, "both": count + 1}[config.pool_over]
+            self.head = make_head(inputs, config.head_width, outputs, config.dropout, config.seed)
         self._graphs: dict[tuple[Configuration, int, bool], keras.Model] = {}
 
     @property
@@ -96,7 +96,7 @@ class NestedNetwork:
         Without a configuration, the graph holds every tower and masks by presence. Instances
         enter at block `start`. `individual` averages the single-photo classifiers instead.
         """
-        individual |= self.design.towers == "individual"
+        individual |= self.config.towers == "individual"
         key = (configuration or (True,) * self.sub_bag_count, start, individual)
         if key not in self._graphs:
             self._graphs[key] = self._build(*key)
@@ -127,7 +127,7 @@ class NestedNetwork:
 
     def _joined(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
         parts = []
-        if self.design.pool_over != "bag":
+        if self.config.pool_over != "bag":
             pooled: dict[int, keras.KerasTensor] = {}
             for position, here, embeddings, present in embedded:
                 merged = call_on(self.tower_devices[position], self.pooling, embeddings, present)
@@ -135,12 +135,12 @@ class NestedNetwork:
                 pooled.update(zip(here, by_sub_bag, strict=True))
             absent = ops.zeros_like(next(iter(pooled.values())))
             parts = [pooled.get(j, absent) for j in range(self.sub_bag_count)]
-        if self.design.pool_over != "sub_bag":
+        if self.config.pool_over != "sub_bag":
             whole = self.pooling(
                 _by_bag([part.embeddings for part in embedded], self.width),
                 _by_bag([part.present for part in embedded]),
             )
-            parts = [whole, *(part * self.design.sub_bag_weight for part in parts)]
+            parts = [whole, *(part * self.config.sub_bag_weight for part in parts)]
         return ops.concatenate(parts, axis=-1)
 
     def _averaged(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
@@ -197,7 +197,7 @@ class NestedNetwork:
         vectors = np.pad(vectors, [(0, 0), (0, len(gain) - vectors.shape[1])])
         # Standardising stretched each feature by its gain, which this undoes.
         own = np.divide(vectors, gain, np.zeros_like(vectors), where=gain > 0).T
-        copies = self.sub_bag_count if self.design.pool_over == "sub_bag" else 1
+        copies = self.sub_bag_count if self.config.pool_over == "sub_bag" else 1
         return np.pad(
             np.tile(own, (copies, 1)), [(0, self.head_input_width - copies * len(own)), (0, 0)]
         )

@@ -7,13 +7,13 @@ from itertools import chain
 
 import numpy as np
 
-from nested_mil_tf.features.base import Encoder
+from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import together
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import Embedder, NeutralSolver
-from nested_mil_tf.training.feeds import Batch, Feed
-from tf_records.filling import OPEN
-from tf_records.layouts import Layout
+from nested_mil_tf.train_loop.feeds import Batch, Feed
+from tf_records.pipeline.batch_plans import BatchPlan
+from tf_records.pipeline.filling import OPEN
 from tf_records.progress import progress
 
 FIRST_STEPS = 100
@@ -40,13 +40,13 @@ class NeutralFill:
     def feed(self, pixels: Feed) -> Feed:
         """`pixels`, with open slots solved against the towers' weights of the moment."""
 
-        def filled(layouts: Sequence[Layout]) -> Iterator[Batch]:
+        def filled(layouts: Sequence[BatchPlan]) -> Iterator[Batch]:
             for layout, batch in zip(layouts, pixels(layouts), strict=True):
                 yield with_neutrals(layout, batch, self._solve(layout, batch, keep=True))
 
         return filled
 
-    def embeddings(self, pixels: Feed, layouts: Sequence[Layout]) -> dict[Place, np.ndarray]:
+    def embeddings(self, pixels: Feed, layouts: Sequence[BatchPlan]) -> dict[Place, np.ndarray]:
         """Of the solutions for `layouts`. None is kept, so a resumed phase finds the same ones."""
         shown = progress(layouts, "Neutral instances", len(layouts), "batches")
         embedded: dict[Place, np.ndarray] = {}
@@ -63,7 +63,7 @@ class NeutralFill:
             groups[self._solvers[place[1]]].append(place)
         return groups
 
-    def _solve(self, layout: Layout, batch: Batch, keep: bool) -> dict[Place, np.ndarray]:
+    def _solve(self, layout: BatchPlan, batch: Batch, keep: bool) -> dict[Place, np.ndarray]:
         """The towers' solvers run together."""
         pixels, photos = np.asarray(batch.instances, np.float32), {}
         for row, sub_bag in _open_places(batch):
@@ -129,7 +129,7 @@ def neutral_fill_for(
     if encoder.blocks:
         embedders = [lambda pixels: encoder(pixels, {})]
     solvers = [
-        NeutralSolver(embed, network.design.image_size, network.width, device)
+        NeutralSolver(embed, network.config.image_size, network.width, device)
         for embed, device in zip(embedders, network.tower_devices, strict=False)
     ]
     return NeutralFill(solvers * (network.sub_bag_count // len(solvers)), stops_early)
@@ -156,7 +156,7 @@ def _goal(embeddings: np.ndarray) -> float:
     return min(_TOLERANCE, _SHARE_OF_A_COPY * float(nearest / np.linalg.norm(mean)))
 
 
-def with_neutrals(layout: Layout, batch: Batch, solved: Mapping[Place, np.ndarray]) -> Batch:
+def with_neutrals(layout: BatchPlan, batch: Batch, solved: Mapping[Place, np.ndarray]) -> Batch:
     """Adds one instance for each sub-bag with open slots, and points them all at it."""
     slots, added = batch.slots.copy(), list[np.ndarray]()
     for row, sub_bag in _open_places(batch):

@@ -9,19 +9,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Instances
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.encoders.base import Instances
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses
 from nested_mil_tf.methods.miml.slack import BothStreams, alternation, caption_slack, caption_stream
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
-from nested_mil_tf.training.feeds import Batch
-from nested_mil_tf.training.optimiser import VariableGroup
-from nested_mil_tf.training.phase import MASKING_GRAPH, Phase, exponential_decay, warm_cosine
-from nested_mil_tf.training.trial import Trial
-from nested_mil_tf.training.trial_data import TrialData
-from tf_records.layouts import epoch_layouts, single_photo_layouts
+from nested_mil_tf.train_loop.feeds import Batch
+from nested_mil_tf.train_loop.optimiser import VariableGroup
+from nested_mil_tf.train_loop.phase import MASKING_GRAPH, Phase, exponential_decay, warm_cosine
+from nested_mil_tf.train_loop.trial import Trial
+from nested_mil_tf.train_loop.trial_data import TrialData
+from tf_records.pipeline.batch_plans import epoch_plans, single_photo_layouts
 
 MOST_GRAPHS = 16
 _TOWER_RATE = 0.03
@@ -30,29 +30,29 @@ _PHOTOS_A_TOWER = 32
 _PHASE_1_BAGS_PER_CLASS = 5
 
 
-def nested_phases(network: NestedNetwork, trial: Trial[NestedDesign]) -> Iterator[Phase]:
+def nested_phases(network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterator[Phase]:
     """Lazily, because a phase's cached inputs follow from the weights that the last one left."""
     planner = _Planner(network, trial)
-    design = trial.design
-    if design.paper_schedule or design.towers == "individual":
+    config = trial.config
+    if config.paper_schedule or config.towers == "individual":
         yield planner.pretraining()
-    if design.towers == "individual":
-        yield from planner.paper() if design.phases_alone else ()
+    if config.towers == "individual":
+        yield from planner.paper() if config.phases_alone else ()
         return
     last = None
-    for last in planner.paper() if design.paper_schedule else planner.head_then_top():
+    for last in planner.paper() if config.paper_schedule else planner.head_then_top():
         yield last
-    if design.uses_slack and last:
-        stream, adapt = caption_stream(trial, design.for_method(MimlDesign, unit_length=False))
+    if config.uses_slack and last:
+        stream, adapt = caption_stream(trial, config.for_method(MimlConfig, unit_length=False))
 
         def streams(batch: Batch, graph: Hashable, slack_learns: bool) -> BothStreams:
             losses = planner.label_losses(batch, graph, planner.start, training=not slack_learns)
             return BothStreams(losses, *caption_slack(stream, batch, slack_learns))
 
-        yield from alternation(last, stream, streams, design, adapt)
+        yield from alternation(last, stream, streams, config, adapt)
 
 
-def head_phase(network: NestedNetwork, trial: Trial[NestedDesign], embedded: Instances) -> Phase:
+def head_phase(network: NestedNetwork, trial: Trial[NestedConfig], embedded: Instances) -> Phase:
     """The head alone, on instances that are embedded already."""
     return next(_Planner(network, trial, embedded).head_then_top())
 
@@ -65,14 +65,14 @@ def phase_1_bags(counts: np.ndarray, enough: int) -> np.ndarray:
 
 class _Planner:
     def __init__(
-        self, network: NestedNetwork, trial: Trial[NestedDesign], instances: Instances | None = None
+        self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None = None
     ) -> None:
-        self._network, self._trial, self._design = network, trial, trial.design
+        self._network, self._trial, self._config = network, trial, trial.config
         self._inputs = TowerInputs(network, trial, instances)
         counts = trial.records.counts[trial.train]
         commonest = Counter(map(tuple, (counts > 0).tolist())).most_common(MOST_GRAPHS)
         self._own_graphs = {configuration for configuration, _ in commonest}
-        self._class_weights = self._balance() if self._design.balance_classes else None
+        self._class_weights = self._balance() if self._config.balance_classes else None
         self.start = 0
         """The block at which the latest phase's instances enter."""
 
@@ -96,15 +96,15 @@ class _Planner:
     def pretraining(self) -> Phase:
         """Each tower and its classifier on single photos."""
         groups = [*self._classifiers(), *self._towers(0)]
-        phase = self._phase("pretraining", groups, 0, self._design.epochs, individual=True)
+        phase = self._phase("pretraining", groups, 0, self._config.epochs, individual=True)
         # Pretrained dense layers take the embeddings as they are.
-        return phase if self._design.dense_layers else replace(phase, prepare=self._standardise)
+        return phase if self._config.dense_layers else replace(phase, prepare=self._standardise)
 
     def paper(self) -> Iterator[Phase]:
-        network, trial, epochs = self._network, self._trial, self._design.epochs
+        network, trial, epochs = self._network, self._trial, self._config.epochs
         enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
         complete = trial.train[phase_1_bags(trial.records.counts[trial.train], enough)]
-        alone = self._design.phases_alone
+        alone = self._config.phases_alone
         head = self._classifiers() if alone else [self._head_group(network.head_variables)]
         groups = [*head, *self._towers(0, _PHASE_2_RATE)]
         phase_1 = self._phase(
@@ -119,13 +119,13 @@ class _Planner:
         yield self._phase_2("FC2", head, network.depth, 2 * epochs)
 
     def head_then_top(self) -> Iterator[Phase]:
-        network, design = self._network, self._design
+        network, config = self._network, self._config
         head = self._head_group(network.head_variables)
         from_scratch = network.backbone and not network.backbone.pretrained
         if from_scratch:
-            phase = self._phase("all layers", [head, *self._towers(0)], 0, design.epochs)
+            phase = self._phase("all layers", [head, *self._towers(0)], 0, config.epochs)
         else:
-            phase = self._phase("head", [head], network.depth, design.epochs)
+            phase = self._phase("head", [head], network.depth, config.epochs)
         yield replace(phase, schedule=warm_cosine, prepare=self._standardise)
         if network.depth and not from_scratch:
             start = network.depth // 2
@@ -133,15 +133,15 @@ class _Planner:
                 replace(head, learning_rate=head.learning_rate * _PHASE_2_RATE),
                 *self._towers(start),
             ]
-            phase = self._phase("fine-tuning", groups, start, math.ceil(design.epochs / 5))
+            phase = self._phase("fine-tuning", groups, start, math.ceil(config.epochs / 5))
             yield replace(phase, schedule=warm_cosine)
 
     def _phase_2(
         self, name: str, groups: Sequence[VariableGroup], start: int, epochs: int
     ) -> Phase:
-        alone = self._design.phases_alone
+        alone = self._config.phases_alone
         phase = self._phase(name, groups, start, epochs, richest_first=True, individual=alone)
-        return replace(phase, keep="best_or_start" if self._design.keep_best else "last")
+        return replace(phase, keep="best_or_start" if self._config.keep_best else "last")
 
     def _phase(
         self,
@@ -153,11 +153,11 @@ class _Planner:
         richest_first: bool = False,
         individual: bool = False,
     ) -> Phase:
-        trial, design = self._trial, self._design
+        trial, config = self._trial, self._config
         chosen = trial.train if bags is None else bags
         start, feed, scorer = self._inputs.entering_at(lowest_unlocked, individual)
         self.start = start
-        sampling = design.sampling(random_crops=start == 0 and self._network.depth > 0)
+        sampling = config.sampling(random_crops=start == 0 and self._network.depth > 0)
 
         def loss(batch: Batch, graph: Hashable) -> dict[str, tf.Tensor]:
             losses = self.label_losses(batch, graph, start, True, individual)
@@ -166,16 +166,16 @@ class _Planner:
         phase = Phase(
             name=name,
             groups=groups,
-            layouts=lambda random: epoch_layouts(
-                trial.records, chosen, sampling, design.batch_size, random, richest_first
+            layouts=lambda random: epoch_plans(
+                trial.records, chosen, sampling, config.batch_size, random, richest_first
             ),
             feed=feed,
             loss=loss,
             epochs=epochs,
-            batch_size=design.batch_size,
+            batch_size=config.batch_size,
             schedule=exponential_decay,
             validate=TrialData(trial).validator(scorer),
-            keep="best" if design.keep_best else "last",
+            keep="best" if config.keep_best else "last",
             graph_of=lambda layout: (
                 layout.configuration if layout.configuration in self._own_graphs else MASKING_GRAPH
             ),
@@ -203,7 +203,7 @@ class _Planner:
         return [self._head_group(new), *[VariableGroup(dense, rate)] * bool(dense)]
 
     def _head_group(self, variables: Sequence[keras.Variable]) -> VariableGroup:
-        return VariableGroup(variables, self._design.learning_rate, self._design.weight_decay)
+        return VariableGroup(variables, self._config.learning_rate, self._config.weight_decay)
 
     def _towers(self, start: int, factor: float = 1) -> list[VariableGroup]:
         blocks = [block for tower in self._network.towers for block in tower.blocks[start:]]

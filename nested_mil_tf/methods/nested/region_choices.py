@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nested_mil_tf.features.backbones.catalogue import spec_for
-from nested_mil_tf.features.squares import SQUARE
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.encoders.squares import SQUARE
 from nested_mil_tf.methods.base import Assignment, Settings
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 
 _LARGEST_SIDE = 2048
 _LARGE_PHOTO = 512
@@ -30,28 +30,28 @@ def region_defaults(assignment: Assignment, settled: Settings) -> Settings:
     )
 
 
-def region_conflicts(assignment: Assignment, design: NestedDesign) -> Iterator[str]:
-    if not design.region_side:
-        if design.privileged == "boxes":
+def region_conflicts(assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+    if not config.region_side:
+        if config.privileged == "boxes":
             yield "--privileged=boxes needs regions: photos, classes, and no --region_side=0."
         return
     asked = "--region_side" if "region_side" in assignment.given else "--privileged=boxes"
-    for objection in _objections(vars(design)):
+    for objection in _objections(vars(config)):
         yield f"{asked} looks at regions, which rules out {objection}. Remove either."
     if not assignment.task.marks_classes:
         yield f"{asked} finds where a class shows, and not {assignment.task.noun}. Remove it."
     stored = assignment.records.description.stored_size
-    if design.region_side < 2 * SQUARE:
-        yield f"--region_side={design.region_side} is too small. Give {2 * SQUARE} or more."
-    if design.region_side > max(2 * stored, 2 * SQUARE) + SQUARE:
+    if config.region_side < 2 * SQUARE:
+        yield f"--region_side={config.region_side} is too small. Give {2 * SQUARE} or more."
+    if config.region_side > max(2 * stored, 2 * SQUARE) + SQUARE:
         yield (
-            f"--region_side={design.region_side} is more than these records keep of a photo. Run "
-            f"`records` again with --stored_size={-(-design.region_side // 2)}."
+            f"--region_side={config.region_side} is more than these records keep of a photo. Run "
+            f"`records` again with --stored_size={-(-config.region_side // 2)}."
         )
 
 
 def with_region_candidates(
-    assignment: Assignment, start: NestedDesign, whole: list[Settings]
+    assignment: Assignment, start: NestedConfig, whole: list[Settings]
 ) -> list[Settings]:
     """Regions come first where they were asked for or have boxes, and else after two backbones."""
     given, own_side = assignment.given, _own_side(assignment)

@@ -7,17 +7,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Tensors
-from nested_mil_tf.features.regions import has_area
-from nested_mil_tf.features.squares import SquareEncoder
+from nested_mil_tf.encoders.base import Tensors
+from nested_mil_tf.encoders.regions import has_area
+from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.pooling import masked_max
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import FAR_BELOW
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.square_stream import SquareStream
-from nested_mil_tf.stored.weights import by_name
+from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
 
@@ -48,16 +48,16 @@ class RegionNetwork(NestedNetwork):
 
     def __init__(
         self,
-        design: NestedDesign,
+        config: NestedConfig,
         encoder: SquareEncoder,
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> None:
-        super().__init__(design, encoder, task, sub_bags, devices)
+        super().__init__(config, encoder, task, sub_bags, devices)
         of_stream = {"layer_pairs": 0, "loss": "logistic", "unit_length": True, "dropout": 0.0}
-        stream_design = design.for_method(MimlDesign, marked_class=design.marked_class, **of_stream)
-        self.squares = SquareStream(stream_design, encoder, task)
+        stream_config = config.for_method(MimlConfig, marked_class=config.marked_class, **of_stream)
+        self.squares = SquareStream(stream_config, encoder, task)
         self.marks = Marks(len(sub_bags), task.outputs)
         self._corners_from = self.width + task.outputs
 
@@ -76,7 +76,7 @@ class RegionNetwork(NestedNetwork):
             [instances[:, : self.width], slots]
         )
         marks = self.marks(instances[:, self.width : self._corners_from], slots)
-        return keras.Model([instances, slots], marks + self.design.whole_weight * whole)
+        return keras.Model([instances, slots], marks + self.config.whole_weight * whole)
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         encoder = self.squares.encoder

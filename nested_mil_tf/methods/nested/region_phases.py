@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.features.base import Extras, Instances
-from nested_mil_tf.features.feature_store import FeatureStore
-from nested_mil_tf.features.squares import SquareEncoder
+from nested_mil_tf.encoders.base import Extras, Instances
+from nested_mil_tf.encoders.feature_store import FeatureStore
+from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.methods.miml.phases import miml_phases
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.phases import head_phase
 from nested_mil_tf.methods.nested.region_network import RegionNetwork
 from nested_mil_tf.methods.nested.square_start import start_stream
-from nested_mil_tf.training.feeds import Batch, Feed
-from nested_mil_tf.training.phase import Phase
-from nested_mil_tf.training.trial import Trial
-from nested_mil_tf.training.trial_data import TrialData
-from nested_mil_tf.training.workspace import Memo
-from tf_records.layouts import Layout, row_layout
+from nested_mil_tf.train_loop.feeds import Batch, Feed
+from nested_mil_tf.train_loop.phase import Phase
+from nested_mil_tf.train_loop.trial import Trial
+from nested_mil_tf.train_loop.trial_data import TrialData
+from nested_mil_tf.train_loop.workspace import Memo
+from tf_records.pipeline.batch_plans import BatchPlan, row_plan
 
 STREAM_EPOCHS = 6
 _PHOTOS_A_BATCH = 12
@@ -33,7 +33,7 @@ class _SquareData(TrialData):
         feed, encoder = super().feed(instances, extras), self.trial.encoder
         assert isinstance(encoder, SquareEncoder)
 
-        def with_corners(layouts: Sequence[Layout]) -> Iterator[Batch]:
+        def with_corners(layouts: Sequence[BatchPlan]) -> Iterator[Batch]:
             for batch in feed(layouts):
                 corners = encoder.corners(batch.instances[:, :2])
                 yield batch._replace(extras={**batch.extras, "regions": corners})
@@ -41,13 +41,13 @@ class _SquareData(TrialData):
         return with_corners
 
 
-def region_phases(network: RegionNetwork, trial: Trial[NestedDesign]) -> Iterator[Phase]:
+def region_phases(network: RegionNetwork, trial: Trial[NestedConfig]) -> Iterator[Phase]:
     """A trial with a slack stream begins with the phases of one without, to go on from it."""
     counts = trial.records.counts
     # The mark may be in any one photo, so none is ever left out.
     slots = np.maximum(counts.max(axis=0), 1).tolist()
-    stream_design = replace(
-        network.squares.design,
+    stream_config = replace(
+        network.squares.config,
         slots=slots,
         epochs=STREAM_EPOCHS,
         batch_size=max(_PHOTOS_A_BATCH // int(counts.sum(axis=1).max()), 1),
@@ -55,8 +55,8 @@ def region_phases(network: RegionNetwork, trial: Trial[NestedDesign]) -> Iterato
         weight_decay=0.0,
     )
     of_stream: Trial = replace(trial, across_folds=trial.reused("squares", Memo))
-    of_stream = replace(of_stream, design=stream_design)
-    of_head = replace(trial, design=replace(trial.design, slots=slots, hide_rate=0.0))
+    of_stream = replace(of_stream, config=stream_config)
+    of_head = replace(trial, config=replace(trial.config, slots=slots, hide_rate=0.0))
     first, *with_slack = miml_phases(network.squares, of_stream, _SquareData)
     yield replace(first, prepare=lambda: start_stream(network.squares, _SquareData(of_stream)))
     yield _head(network, of_head)
@@ -65,7 +65,7 @@ def region_phases(network: RegionNetwork, trial: Trial[NestedDesign]) -> Iterato
         yield replace(_head(network, of_head), name="head again")
 
 
-def _head(network: RegionNetwork, trial: Trial[NestedDesign]) -> Phase:
+def _head(network: RegionNetwork, trial: Trial[NestedConfig]) -> Phase:
     """On photos that are embedded once, by the stream as it is when they are first asked for."""
     bags = np.concatenate([trial.train, trial.validation])
 
@@ -77,7 +77,7 @@ def _head(network: RegionNetwork, trial: Trial[NestedDesign]) -> Phase:
 
     def standardise() -> None:
         rows = trial.records.rows(trial.train)
-        sample = embedded.fetch(row_layout(rows[:: -(-len(rows) // _STATISTICS_PHOTOS)]))
+        sample = embedded.fetch(row_plan(rows[:: -(-len(rows) // _STATISTICS_PHOTOS)]))
         network.towers[0].standardiser.adapt([sample[:, : network.width]], same_units=True)
 
     return replace(head_phase(network, trial, embedded), prepare=standardise)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.features.regions import has_area
+from nested_mil_tf.encoders.regions import has_area
 from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.miml.boxes import match_regions
 from nested_mil_tf.methods.nested.square_stream import SquareStream
-from nested_mil_tf.training.feeds import on_host
-from nested_mil_tf.training.trial_data import TrialData
+from nested_mil_tf.train_loop.feeds import on_host
+from nested_mil_tf.train_loop.trial_data import TrialData
 
 _ROUNDS, _SQUARES_A_BAG = 6, 3
 _PHOTOS_A_SAMPLE = 100
@@ -34,7 +34,7 @@ def start_stream(network: SquareStream, data: TrialData) -> None:
     network.whitener.adapt(
         lambda: (
             network.encoder.squares(batch.instances)[has_area(batch.extras["regions"])].numpy()
-            for batch in data.feed()(data.whole_layouts(usual))
+            for batch in data.feed()(data.whole_bag_plans(usual))
         )
     )
     others = list(_bags(network, data, usual))
@@ -83,10 +83,10 @@ def _sample(data: TrialData, bags: np.ndarray) -> np.ndarray:
 
 
 def _bags(network: SquareStream, data: TrialData, bags: np.ndarray) -> Iterator[_Squares]:
-    design = data.trial.design
-    is_direct = design.privileged == "boxes" and not design.uses_slack
+    config = data.trial.config
+    is_direct = config.privileged == "boxes" and not config.uses_slack
     feed = data.feed(extras=privileged_extras(data.trial) if is_direct else ())
-    for batch in map(on_host, feed(data.whole_layouts(bags))):
+    for batch in map(on_host, feed(data.whole_bag_plans(bags))):
         embedded = network.embed(batch.instances, batch.slots, batch.extras)
         rows = network.rows_by_bag(embedded, batch.slots, batch.extras).numpy()
         on_box = np.zeros((*rows.shape, batch.targets.shape[1]), bool)

@@ -6,12 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Tensors
-from nested_mil_tf.features.squares import SquareEncoder
+from nested_mil_tf.encoders.base import Tensors
+from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.layers.standardiser import Standardiser
-from nested_mil_tf.methods.miml.design import MimlDesign
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
-from nested_mil_tf.stored.weights import by_name
+from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 
 # Added to every variance, so that a direction which barely varies is not blown up into noise.
@@ -49,8 +49,8 @@ class SquareStream(MimlNetwork):
     # A square is far smaller than most boxes, so many fit one equally well.
     share_of_best_iou = 0.5
 
-    def __init__(self, design: MimlDesign, encoder: SquareEncoder, task: Task) -> None:
-        super().__init__(design, encoder, task, encoder.square_width)
+    def __init__(self, config: MimlConfig, encoder: SquareEncoder, task: Task) -> None:
+        super().__init__(config, encoder, task, encoder.square_width)
         self.encoder, self.whitener = encoder, Whitener(encoder.square_width)
 
     @property

@@ -7,16 +7,16 @@ from functools import cache, cached_property
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.features.base import Instances
-from nested_mil_tf.features.feature_store import FeatureStore
+from nested_mil_tf.encoders.base import Instances
+from nested_mil_tf.encoders.feature_store import FeatureStore
 from nested_mil_tf.methods.miml.annotations import privileged_extras
-from nested_mil_tf.methods.nested.design import NestedDesign
+from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import NeutralFill, Place, neutral_fill_for, with_neutrals
-from nested_mil_tf.training.feeds import Batch, Feed, any_size
-from nested_mil_tf.training.trial import Trial
-from nested_mil_tf.training.trial_data import Scorer, TrialData
-from tf_records.layouts import Layout, epoch_layouts
+from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size
+from nested_mil_tf.train_loop.trial import Trial
+from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
+from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
 
 _MOST_STORED_BYTES = 8 * 2**30
 _SOLVE_BATCH = 128
@@ -24,14 +24,14 @@ _SOLVE_BATCH = 128
 
 class TowerInputs:
     def __init__(
-        self, network: NestedNetwork, trial: Trial[NestedDesign], instances: Instances | None
+        self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None
     ) -> None:
         """`instances` enter block 0, if they are not the encoder's own."""
         self._instances = instances
         self._network, self._trial, self._data = network, trial, TrialData(trial)
         self._bags = np.concatenate([trial.train, trial.validation])
         self._stores: dict[int, Instances] = {}
-        self._sampling = sampling = trial.design.sampling()
+        self._sampling = sampling = trial.config.sampling()
         solves = sampling.fill == "optimization"
         has_open = sampling.left_over(trial.records.counts).any()
         self._neutral = self._make_neutral_fill() if solves and has_open else None
@@ -73,10 +73,10 @@ class TowerInputs:
         values = sum(int(np.prod(shape)) for shape in backbone.block_shapes)
         size = (
             values
-            * tf.as_dtype(trial.design.precision).size
+            * tf.as_dtype(trial.config.precision).size
             * trial.records.counts[self._bags].sum()
         )
-        return trial.design.paper_schedule and self._only_centre_crops and size < _MOST_STORED_BYTES
+        return trial.config.paper_schedule and self._only_centre_crops and size < _MOST_STORED_BYTES
 
     def _stored(self, stop: int) -> Instances:
         if stop in self._stores:
@@ -89,7 +89,7 @@ class TowerInputs:
         def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             layouts = [
                 replace(layout, crops=np.full_like(layout.crops, crop))
-                for layout in self._data.whole_layouts(self._bags)
+                for layout in self._data.whole_bag_plans(self._bags)
             ]
             for layout, batch in zip(layouts, feed(layouts), strict=True):
                 yield layout.rows, advance(batch)
@@ -117,11 +117,11 @@ class TowerInputs:
         @cache
         def solve() -> dict[Place, np.ndarray]:
             random = np.random.default_rng(0)
-            layouts = epoch_layouts(trial.records, bags, sampling, _SOLVE_BATCH, random)
+            layouts = epoch_plans(trial.records, bags, sampling, _SOLVE_BATCH, random)
             photos = self._data.feed(encoder.raw(trial.records, trial.records.rows(bags)))
             return neutral.embeddings(photos, layouts)
 
-        def filled(layouts: Sequence[Layout]) -> Iterator[Batch]:
+        def filled(layouts: Sequence[BatchPlan]) -> Iterator[Batch]:
             key = ("neutral", encoder.key, repr(sampling))
             solved = workspace.memo.get(key, solve) if encoder.frozen else solve()
             for layout, batch in zip(layouts, embeddings(layouts), strict=True):

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nested_mil_tf.features.backbones.backbone import Backbone
+from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.standardiser import Standardiser
-from tf_records.plan_stage import HOST
+from tf_records.pipeline.plan_stage import HOST
 
 
 class Tower(keras.layers.Layer):

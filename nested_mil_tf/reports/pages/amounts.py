@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.shares import interval, mean_interval
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.charts import Axis, Chart, Series
 from nested_mil_tf.reports.pages.numbers import brief
 from nested_mil_tf.reports.results import measured_bags, right_bags
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import Metrics, Results
-from nested_mil_tf.tasks.shares import interval, mean_interval
 
 MOST_DOTS = 1000
 _MOST_TICKS = 7
@@ -48,14 +48,14 @@ class Miss:
     """Of the evidence that bears on it."""
 
 
-def amount_verdict(model: Model, results: Results, metrics: Metrics) -> AmountVerdict:
+def amount_verdict(model: TargetModel, results: Results, metrics: Metrics) -> AmountVerdict:
     errors = measured_bags(model, results)
     of_median = np.abs(results.targets[:, 0] - metrics["median_baseline"]["value"])
     gain = mean_interval(of_median - errors, results.groups)
     return AmountVerdict(mean_interval(errors, results.groups), gain is not None and gain[0] > 0)
 
 
-def bands(model: Model, results: Results) -> list[Band]:
+def bands(model: TargetModel, results: Results) -> list[Band]:
     """Of about equal size, from the lowest values to the highest."""
     value, low, high = results.given.T
     errors, inside = measured_bags(model, results), right_bags(model, results)
@@ -74,12 +74,12 @@ def bands(model: Model, results: Results) -> list[Band]:
     ]
 
 
-def miss(model: Model, results: Results, row: int) -> Miss:
+def miss(model: TargetModel, results: Results, row: int) -> Miss:
     value, low, high = results.given[row].tolist()
     return Miss(value, low, high, float(results.targets[row, 0]))
 
 
-def predicted_against_true(model: Model, results: Results) -> Chart:
+def predicted_against_true(model: TargetModel, results: Results) -> Chart:
     """An amount that is wilder than the model could give is drawn on the edge."""
     scale, inside = Scale(**model.calibration.scale), right_bags(model, results)
     points = np.column_stack([results.targets[:, 0], results.given[:, 0]])

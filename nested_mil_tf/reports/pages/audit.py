@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 
 from markupsafe import Markup
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.corrections import Corrections
 from nested_mil_tf.reports.findings import KINDS, Finding
 from nested_mil_tf.reports.pages.mistakes import jpeg_base64
@@ -16,7 +16,7 @@ from nested_mil_tf.reports.stored_cases import recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
-from tf_records.contact_sheet import thumbnail
+from tf_records.inspection.contact_sheet import thumbnail
 from tf_records.records import Entry, Records
 
 AUDIT_PAGE, AUDIT_COUNTS = "audit.html", "audit.json"
@@ -40,7 +40,7 @@ class ShownCase:
 
 def write_audit_page(
     run: RunFolder,
-    targets: Sequence[tuple[Model, Records, Results]],
+    targets: Sequence[tuple[TargetModel, Records, Results]],
     findings: Sequence[Finding],
     counts: Mapping[str, int],
     corrections: Corrections | None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.charts import Axis, Chart, Series, line
 from nested_mil_tf.tasks.base import Metrics, Results
 from nested_mil_tf.tasks.label_metrics import answer_counts
@@ -40,7 +40,7 @@ class LabelErrors:
         return [*self.added, *self.missed]
 
 
-def label_errors(model: Model, results: Results, row: int) -> LabelErrors:
+def label_errors(model: TargetModel, results: Results, row: int) -> LabelErrors:
     given, true, known = results.given[row], results.targets[row] > 0, results.known[row] > 0
     probabilities = results.estimates[row]
 
@@ -62,7 +62,7 @@ def class_rows(metrics: Metrics, key: str, in_order: bool) -> list[tuple[str, Me
     return [row for row in rows if row[0] in weakest] if in_order else list(weakest.items())
 
 
-def confusion(model: Model, results: Results) -> Confusion:
+def confusion(model: TargetModel, results: Results) -> Confusion:
     """Of too many classes to draw, the matrix keeps those in the commonest mix-ups."""
     names, counts = model.data.classes, answer_counts(results)
     pairs = [(pair, count) for pair, count in counts.most_common() if pair[0] != pair[1]]
@@ -75,7 +75,7 @@ def confusion(model: Model, results: Results) -> Confusion:
     )
 
 
-def precision_recall_curves(model: Model, results: Results, metrics: Metrics) -> list[Chart]:
+def precision_recall_curves(model: TargetModel, results: Results, metrics: Metrics) -> list[Chart]:
     """For the labels that some bag has, commonest first."""
     bags = np.array([metrics["per_class"][name]["bags"] for name in model.data.classes])
     charts = []

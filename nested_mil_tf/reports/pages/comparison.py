@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.mistakes import jpeg_base64
 from nested_mil_tf.reports.pages.templates import TEMPLATES, plain_text, target_section, task_words
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
-from tf_records.contact_sheet import thumbnail
+from tf_records.inspection.contact_sheet import thumbnail
 from tf_records.records import Records
 
 _MOST_CARDS, _MOST_PHOTOS, _SIDE = 18, 6, 200
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 class TargetComparison(NamedTuple):
     name: str
     """Empty if both runs have one target."""
-    models: Sequence[Model]
+    models: Sequence[TargetModel]
     summary: dict[str, Any]
     changes: Sequence[Change]
 

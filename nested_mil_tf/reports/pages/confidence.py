@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.charts import Chart, Series, line, share_axis
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.tasks.base import Metrics, Results
 from nested_mil_tf.tasks.label_metrics import calibration_bins
-from nested_mil_tf.tasks.shares import interval
 
 
 def calibration_chart(pairs: tuple[np.ndarray, ...], stated: str, came_true: str) -> Chart:
@@ -27,7 +27,7 @@ def calibration_chart(pairs: tuple[np.ndarray, ...], stated: str, came_true: str
     )
 
 
-def ladder_chart(model: Model) -> Chart:
+def ladder_chart(model: TargetModel) -> Chart:
     rungs = sorted(map(tuple, model.calibration.ladder))
     own = [rung for rung in rungs if rung[0] == model.calibration.target_accuracy]
     return Chart(
@@ -38,7 +38,7 @@ def ladder_chart(model: Model) -> Chart:
     )
 
 
-def coverage_chart(model: Model, results: Results, metrics: Metrics) -> Chart:
+def coverage_chart(model: TargetModel, results: Results, metrics: Metrics) -> Chart:
     order = np.argsort(-results.confidence, kind="stable")
     ranked = results.confidence[order]
     # No bar for review can part bags of equal confidence.

@@ -1,6 +1,6 @@
 """How the page writes numbers."""
 
-from tf_records.amounts import places
+from tf_records.tables.amounts import places
 
 _UNKNOWN = "\N{EN DASH}"
 _MINUS = "\N{MINUS SIGN}"

@@ -10,8 +10,8 @@ from nested_mil_tf.reports.pages.templates import TEMPLATES, plain_text, target_
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.reports.verdicts import falls_short, worst_verdict
 from tf_records import storage
-from tf_records.checks import data_warnings
-from tf_records.column_checks import with_only
+from tf_records.inspection.data_warnings import data_warnings
+from tf_records.inspection.target_leakage import with_only
 
 
 def write_report(path: str, name: str, report: Report) -> None:

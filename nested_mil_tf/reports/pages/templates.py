@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages import amounts, classes, confidence, history, numbers
 from nested_mil_tf.reports.pages.mistakes import mistake_card
 
@@ -49,7 +49,7 @@ TEMPLATES.globals.update(
 )
 
 
-def task_words(model: Model, **context: Any) -> Any:
+def task_words(model: TargetModel, **context: Any) -> Any:
     """Returns the words and macros of the model's task, as a template would import them."""
     template = TEMPLATES.get_template(f"tasks/{model.task.page}")
     return template.make_module({"model": model, **context})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nested_mil_tf.model.model import Model
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import measured_bags
 from nested_mil_tf.tasks.base import Results
 
@@ -24,7 +24,7 @@ class ConfigurationRow:
     unflagged_share: float
 
 
-def configurations(model: Model, results: Results) -> list[ConfigurationRow]:
+def configurations(model: TargetModel, results: Results) -> list[ConfigurationRow]:
     """Commonest first, with the rarest together in a last row. Empty for one sub-bag."""
     names = np.array(model.data.sub_bags, object)
     if len(names) < 2:

@@ -10,8 +10,8 @@ from tf_records.sources.annotated.region_table import RegionTable
 from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
-from tf_records.sources.tables.memory_table import MemoryTable
-from tf_records.sources.tables.table import column_key
+from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.table import column_key
 
 
 def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -> Source:

@@ -13,8 +13,8 @@ from tf_records.sources.annotated.voc_files import find_voc_files
 from tf_records.sources.folders.folder_names import is_container, split_mentioned
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
 from tf_records.sources.joined_source import with_cases
+from tf_records.sources.manifests.cases_table import NoCaseMatchesError
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.cases_table import NoCaseMatchesError
 from tf_records.sources.usable_flags import allow_only, joining_annotated
 
 Reader = Callable[[bool], Source]

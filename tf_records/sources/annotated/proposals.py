@@ -8,7 +8,7 @@ from tf_records.bag import Bag, LeftOut, Photo, Source
 from tf_records.sources.annotated.region_table import RegionTable
 from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
-from tf_records.sources.tables.memory_table import MemoryTable
+from tf_records.tables.memory_table import MemoryTable
 
 
 def with_proposals(source: Source, path: Path | MemoryTable, encoding: str | None = None) -> Source:

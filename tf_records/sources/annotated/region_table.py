@@ -12,12 +12,12 @@ from tf_records.bag import LeftOut, Photo
 from tf_records.errors import InputError
 from tf_records.sources.annotated.boxes import BoxScaler, photo_size, pixel_numbers
 from tf_records.sources.files import absolute_path
+from tf_records.sources.manifests.case_rows import TOTAL_REASON, composed, is_total
+from tf_records.sources.manifests.columns import require_column
 from tf_records.sources.names import listing
-from tf_records.sources.tables.case_rows import TOTAL_REASON, composed, is_total
-from tf_records.sources.tables.columns import require_column
-from tf_records.sources.tables.memory_table import MemoryTable
-from tf_records.sources.tables.table import left_out_of
-from tf_records.sources.tables.table_files import open_table
+from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.table import left_out_of
+from tf_records.tables.table_files import open_table
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _COLUMNS = ("path", *_CORNERS, "photo_width", "photo_height")

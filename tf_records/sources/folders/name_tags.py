@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Source
+from tf_records.sources.manifests.case_rows import composed
+from tf_records.sources.manifests.path_cells import PHOTO_EXTENSION
 from tf_records.sources.names import listing
-from tf_records.sources.tables.case_rows import composed
-from tf_records.sources.tables.path_cells import PHOTO_EXTENSION
 
 Words = tuple[str, ...]
 

@@ -20,9 +20,9 @@ from tf_records.sources.folders.tree import (
     stem,
     suffix,
 )
+from tf_records.sources.manifests.columns import open_bag_table
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.columns import open_bag_table
-from tf_records.sources.tables.table import column_key
+from tf_records.tables.table import column_key
 
 # Every folder of photos is checked against the tables around it, so the search stays small.
 _MOST_TABLES = 8

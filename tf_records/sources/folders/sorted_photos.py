@@ -20,10 +20,10 @@ from tf_records.sources.folders.tree import (
     may_be_photo,
     suffix,
 )
+from tf_records.sources.manifests.cases_table import NoCaseMatchesError
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.names import sub_bag_name, unique_ids
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.cases_table import NoCaseMatchesError
-from tf_records.sources.tables.collector import BagCollector
 
 
 def read_folders(tree: FolderTree, options: SourceOptions, need_labels: bool) -> Source:

@@ -13,11 +13,11 @@ from tf_records import limits
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, ONLY_SUB_BAG, LeftOut, Source
 from tf_records.errors import InputError
 from tf_records.sources.files import read_xml, reading
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.names import LabelNames, listing
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.collector import BagCollector
-from tf_records.sources.tables.text_encoding import find_encoding
 from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
+from tf_records.tables.text_encoding import find_encoding
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)

@@ -10,17 +10,17 @@ import numpy as np
 
 from tf_records.bag import ONLY_SUB_BAG, Source
 from tf_records.errors import InputError
+from tf_records.sources.manifests.bag_table import BagTable
+from tf_records.sources.manifests.case_rows import TOTAL_REASON, is_total
+from tf_records.sources.manifests.collector import BagCollector
+from tf_records.sources.manifests.label_cells import lookalike_warnings
+from tf_records.sources.manifests.layout_hints import LayoutHints
 from tf_records.sources.names import listing, sub_bag_name
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.bag_table import BagTable
-from tf_records.sources.tables.case_rows import TOTAL_REASON, is_total
-from tf_records.sources.tables.cells import Row, as_shown
-from tf_records.sources.tables.collector import BagCollector
-from tf_records.sources.tables.label_cells import lookalike_warnings
-from tf_records.sources.tables.layout_hints import LayoutHints
-from tf_records.sources.tables.table import Table, column_key
-from tf_records.sources.tables.typed_numbers import NumberReader, is_number
 from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
+from tf_records.tables.cells import Row, as_shown
+from tf_records.tables.table import Table, column_key
+from tf_records.tables.typed_numbers import NumberReader, is_number
 
 _ROW_COUNTER = re.compile(r"unnamed:\d+(\.\d+)?|index|level0|id|row")
 

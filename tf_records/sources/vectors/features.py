@@ -9,8 +9,8 @@ import numpy as np
 from tf_records import limits
 from tf_records.bag import Source, Vectors
 from tf_records.errors import InputError
-from tf_records.sources.tables.collector import BagCollector
-from tf_records.sources.tables.typed_numbers import is_float
+from tf_records.sources.manifests.collector import BagCollector
+from tf_records.tables.typed_numbers import is_float
 
 
 class FeatureChecker:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tf_records.bag import ONLY_SUB_BAG, Source
 from tf_records.errors import InputError
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.collector import BagCollector
-from tf_records.sources.tables.table_files import open_table
 from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
+from tf_records.tables.table_files import open_table
 
 
 def read_musk(path: Path, options: SourceOptions, need_labels: bool) -> Source:

@@ -10,8 +10,8 @@ from tf_records import limits
 from tf_records.bag import ONLY_SUB_BAG, Source
 from tf_records.errors import InputError
 from tf_records.sources.files import parsing, reading
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.tables.collector import BagCollector
 from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
 
 

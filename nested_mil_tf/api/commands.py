@@ -1,0 +1,389 @@
+"""The commands as functions. TensorFlow is imported on the first call, to keep `--help` quick."""
+
+import importlib.util
+import logging
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from nested_mil_tf.config import Precision
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import Share, TrainOptions, aims_among
+from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
+from nested_mil_tf.prediction.reading import announced
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.serving.options import ServerOptions
+from nested_mil_tf.settings import check_choice
+from tf_records import storage
+from tf_records.errors import InputError
+from tf_records.records import CONTACT_SHEET_FILE, Records
+from tf_records.sources import SourceOptions, read_source
+from tf_records.tables.memory_table import MemoryTable, held
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tf_records.writing.beam_shards import BeamJob
+
+_log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+SourceLike: TypeAlias = "PathLike | pd.DataFrame"
+EvaluatedSplit = Literal["test", "validation", "train", "all", "folds"]
+Protocol = Literal["every_photo", "paper"]
+Experiment = Literal[
+    "fills", "fills_uneven", "dropping", "pooling", "slots", "solver", "privileged", "depth"
+]
+ExportFormat = Literal["saved_model", "lite"]
+ExportPrecision = Literal["float32", "bfloat16", "int8"]
+AveragePrecision = Literal["area", "voc2007"]
+
+STORED_SIZE, STORED_SIZE_FOR_MARKS = 448, 1024
+MAX_REJECTED = 0.1
+RENDERED_SIZE = 224
+SEEDS = 3
+
+
+@own_keras_settings()
+def records(
+    source: SourceLike,
+    out: PathLike,
+    options: SourceOptions | None = None,
+    *,
+    stored_size: int | None = None,
+    max_rejected: float = MAX_REJECTED,
+    beam_runner: str | None = None,
+    beam_options: str = "",
+    append: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Turns a manifest, a folder, a feature file or `tfds:NAME` into sharded TFRecords.
+
+    With `beam_runner` the work runs on Apache Beam, which gets the flags in `beam_options`.
+    With `append` the source's cases join the records in `out`, and correct those of the same id.
+    What would lose a stored case is refused, unless `overwrite` allows it.
+    """
+    if stored_size is not None and stored_size < 16:
+        raise InputError(f"--stored_size={stored_size} is too small. Give 16 pixels or more.")
+    if not 0 <= max_rejected <= 1:
+        raise InputError(f"--max_rejected={max_rejected} is not a share. Give one from 0 to 1.")
+    if beam_options and not beam_runner:
+        raise InputError("--beam_options has no effect alone. Give --beam_runner too.")
+    from tf_records.inspection.data_warnings import warnings_of_all_targets
+    from tf_records.inspection.summary import headline, source_account
+    from tf_records.sources.remembered_flags import flags_to_remember
+    from tf_records.writing.beam_shards import BeamJob
+    from tf_records.writing.destination import check_destination
+    from tf_records.writing.review_checks import as_people_said
+    from tf_records.writing.writer import write_records
+
+    beam = BeamJob(beam_runner, beam_options) if beam_runner else None
+    options = options or SourceOptions()
+    if append:
+        _append(held(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite)
+        return
+    check_destination(os.fspath(out))
+    read, _ = as_people_said(read_source(held(source), options))
+    announced(read)
+    size = stored_size or (STORED_SIZE_FOR_MARKS if options.boxes else STORED_SIZE)
+    flags = flags_to_remember(options)
+    written = write_records(read, os.fspath(out), size, max_rejected, beam, overwrite, flags)
+    _log.info("%s", source_account(written))
+    _log.info("Wrote %s: %s", written.folder, headline(written))
+    if size <= max(entry.photo_side for entry in written.entries) and size < STORED_SIZE_FOR_MARKS:
+        _log.info(
+            "No photo is kept at %d px or more. To find small marks in larger ones, give "
+            "--stored_size=%d.",
+            2 * size,
+            STORED_SIZE_FOR_MARKS,
+        )
+    for warning in warnings_of_all_targets(written):
+        _log.warning("%s", warning)
+
+
+def _append(
+    source: str | MemoryTable,
+    folder: str,
+    options: SourceOptions,
+    stored_size: int | None,
+    max_rejected: float,
+    beam: "BeamJob | None",
+    overwrite: bool,
+) -> None:
+    from tf_records.inspection.data_warnings import warnings_of_all_targets
+    from tf_records.inspection.summary import headline
+    from tf_records.sources.additions import read_addition
+    from tf_records.sources.remembered_flags import flags_to_remember
+    from tf_records.writing.appending import append_records
+    from tf_records.writing.review_checks import as_people_said
+    from tf_records.writing.table_history import table_path
+
+    earlier = Records(folder)
+    if stored_size not in (None, own_size := earlier.description.stored_size):
+        raise InputError(f"--stored_size={stored_size} is not the records' {own_size}. Remove it.")
+    read, guesses = as_people_said(read_addition(source, options, earlier))
+    announced(read)
+    flags, table = flags_to_remember(options), table_path(source, options, earlier)
+    written, notes, warnings = append_records(
+        read, folder, max_rejected, beam, overwrite, flags, table, guesses
+    )
+    _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
+    for warning in (*warnings, *warnings_of_all_targets(written)):
+        _log.warning("%s", warning)
+
+
+@own_keras_settings()
+def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
+    """Returns tables of what the records hold, and writes a contact sheet of their photos."""
+    from tf_records.inspection.contact_sheet import contact_sheet, is_contact_sheet
+    from tf_records.inspection.data_warnings import warnings_of_all_targets
+    from tf_records.inspection.summary import summary
+
+    opened = Records(os.fspath(records))
+    if sheet and not opened.holds_photos:
+        raise InputError(
+            f"--sheet={sheet} has no effect: {opened.folder} holds vectors, and no photo to draw. "
+            "Leave it out."
+        )
+    parts = [
+        summary(opened),
+        *(f"Warning: {warning}" for warning in warnings_of_all_targets(opened)),
+    ]
+    if opened.holds_photos:
+        path = os.fspath(sheet or storage.join(opened.folder, CONTACT_SHEET_FILE))
+        if not path.lower().endswith(".png"):
+            raise InputError(
+                f"--sheet={path} would be a PNG picture. Give a name that ends in .png."
+            )
+        if storage.exists(path) and not is_contact_sheet(path):
+            raise InputError(
+                f"{path} exists and is not a contact sheet, so it is left alone. Give --sheet "
+                "another name."
+            )
+        storage.check_writable(path)
+        storage.write_bytes(path, contact_sheet(opened))
+        parts.append(f"Contact sheet: {path}")
+    return "\n\n".join(parts)
+
+
+@own_keras_settings()
+def train(records: PathLike, run: PathLike, options: TrainOptions | None = None) -> None:
+    """Trains a model into the folder `run`, or goes on from where that run stopped."""
+    from nested_mil_tf.training.train import train_run
+
+    train_run(Records(os.fspath(records)), RunFolder(os.fspath(run)), options or TrainOptions())
+
+
+@own_keras_settings()
+def evaluate(
+    run: PathLike,
+    *,
+    records: PathLike | None = None,
+    split: EvaluatedSplit | None = None,
+    protocol: Protocol = "every_photo",
+    ap: AveragePrecision = "area",
+    target_accuracy: Share | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
+    tolerance: str | None = None,
+    precision: Precision = "float32",
+    out: PathLike | None = None,
+) -> dict[str, Any]:
+    """Writes metrics.json and report.html into `out` or the run, and returns the metrics."""
+    check_choice("split", split, EvaluatedSplit)
+    check_choice("protocol", protocol, Protocol)
+    check_choice("ap", ap, AveragePrecision)
+    check_choice("precision", precision, Precision)
+    aims = aims_among(locals())
+    from nested_mil_tf.reports.evaluate import evaluate_run
+
+    folder = RunFolder(os.fspath(run))
+    opened = Records(os.fspath(records)) if records else folder.records()
+    how = split, protocol == "paper", ap == "voc2007"
+    return evaluate_run(
+        folder, opened, *how, aims, precision, None if out is None else os.fspath(out)
+    )
+
+
+@own_keras_settings()
+def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
+    """Looks through every split for wrong labels, reused photos and odd photos.
+
+    Writes audit.csv and audit.html into the run folder, and returns the counts.
+    """
+    from nested_mil_tf.reports.audit import audit_run
+
+    folder = RunFolder(os.fspath(run))
+    return audit_run(folder, Records(os.fspath(records)) if records else folder.records())
+
+
+@own_keras_settings()
+def compare(
+    run: PathLike,
+    new_run: PathLike,
+    *,
+    records: PathLike | None = None,
+    out: PathLike | None = None,
+) -> dict[str, Any]:
+    """Scores two runs on the test cases that neither was trained on, and returns the figures.
+
+    Writes comparison.html, .csv and .json into `out`, or else into the new run's folder.
+    """
+    from nested_mil_tf.reports.compare import compare_runs
+
+    old, new = RunFolder(os.fspath(run)), RunFolder(os.fspath(new_run))
+    old.started()
+    opened = Records(os.fspath(records) if records else new.records().folder)
+    return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
+
+
+def predict(
+    source: SourceLike,
+    out: PathLike,
+    options: SourceOptions | None = None,
+    *,
+    run: PathLike | None = None,
+    saved_model: PathLike | None = None,
+    explain: bool = False,
+    target_accuracy: Share | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
+    tolerance: str | None = None,
+    precision: Precision = "float32",
+    page: PathLike | None = None,
+    spot_share: float = SPOT_SHARE,
+    memory: PathLike | None = None,
+    label_next: int | None = None,
+) -> None:
+    """Writes a row of answers for every bag of `source`, from a run folder or from an export.
+
+    `page` names an HTML file on which a person can review the flagged cases and spot checks.
+    With `label_next`, it holds so many cases whose labels would teach most.
+    """
+    aims = aims_among(locals())
+    choice = ModelChoice(run, saved_model, aims, precision)
+    from nested_mil_tf.api.predict import PredictOptions, run_prediction
+
+    page, memory = (None if own is None else os.fspath(own) for own in (page, memory))
+    predict_options = PredictOptions(
+        explain, page, checked_spot_share(spot_share), memory, label_next
+    )
+    with choice.settings():
+        run_prediction(
+            choice, held(source), options or SourceOptions(), os.fspath(out), predict_options
+        )
+
+
+def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
+    """Removes these cases' photos from the folder that `predict` or `serve` took as `memory`."""
+    from nested_mil_tf.review.memory import Memory
+
+    if not Memory.exists(os.fspath(memory)):
+        raise InputError(f"--memory={memory} holds no memory. Give the folder that `predict` had.")
+    with Memory(os.fspath(memory)) as opened:
+        cases = [bag_ids] if isinstance(bag_ids, str) else list(dict.fromkeys(bag_ids))
+        _log.info("Forgot %d photos of %d cases.", opened.forget(cases), len(cases))
+
+
+@own_keras_settings()
+def export(
+    run: PathLike,
+    out: PathLike,
+    *,
+    target_accuracy: Share | None = None,
+    costs: PathLike | None = None,
+    target_recall: Sequence[str] | None = None,
+    review_share: Share | None = None,
+    interval_share: Share | None = None,
+    tolerance: str | None = None,
+    precision: ExportPrecision = "float32",
+    format: ExportFormat = "saved_model",
+) -> str:
+    """Writes the model as the next numbered folder in `out`, and returns that folder."""
+    aims = aims_among(locals())
+    from nested_mil_tf.export.folder import check_destination
+    from nested_mil_tf.export.lite import export_lite
+    from nested_mil_tf.export.saved_model import check_shareable, export_model
+    from nested_mil_tf.inference.policy_changes import aimed_models
+    from nested_mil_tf.inference.predictor import Predictor
+
+    check_choice("precision", precision, ExportPrecision)
+    check_choice("format", format, ExportFormat)
+    folder, out = RunFolder(os.fspath(run)), os.fspath(out)
+    check_destination(out)
+    folder.check_has_model()
+    check_shareable(folder)
+    if format == "lite" and precision != "bfloat16":
+        path = export_lite(folder, aims, precision == "int8", out)
+    elif format == "saved_model" and precision != "int8":
+        path = export_model(Predictor(*aimed_models(folder, aims), precision=precision), out)
+    else:
+        raise InputError(f"--precision={precision} is not for --format={format}. Remove one.")
+    _log.info("Wrote %s", path)
+    return path
+
+
+def serve(choice: ModelChoice, options: ServerOptions) -> None:
+    """Answers over HTTP until the process is told to stop."""
+    needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
+    if not all(map(importlib.util.find_spec, needed)):
+        raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
+    from nested_mil_tf.serving.running import run_server
+
+    with choice.settings():
+        run_server(choice, options)
+
+
+def render(
+    meshes: PathLike,
+    out: PathLike,
+    *,
+    image_size: int = RENDERED_SIZE,
+    min_class_share: float = 0.0,
+) -> str:
+    """Draws six views of each ModelNet or ShapeNet mesh, and returns their manifest's path."""
+    from tf_records.rendering.collection import render_collection
+
+    rendered = render_collection(os.fspath(meshes), os.fspath(out), image_size, min_class_share)
+    for note in rendered.notes:
+        _log.info("%s", note)
+    for warning in rendered.warnings:
+        _log.warning("%s", warning)
+    return rendered.manifest
+
+
+@own_keras_settings()
+def experiment(
+    name: Experiment,
+    records: PathLike,
+    out: PathLike,
+    options: TrainOptions | None = None,
+    *,
+    seeds: int = SEEDS,
+) -> str:
+    """Runs one of the papers' tables into the folder `out`, and returns it as Markdown."""
+    check_choice("name", name, Experiment)
+    from nested_mil_tf.experiments.experiment import run_experiment
+
+    opened, folder = Records(os.fspath(records)), WorkFolder(os.fspath(out))
+    return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
+
+
+@own_keras_settings()
+def check_devices(devices: Sequence[str] | None = None) -> bool:
+    """Whether a short training and the solver give on these devices what they give on the CPU."""
+    from nested_mil_tf.experiments.device_check import TOLERANCE, device_differences
+
+    used, differences = device_differences(devices)
+    _log.info("Against the CPU, on %s:", ", ".join(used))
+    for name, difference in differences.items():
+        verdict = "agrees" if difference <= TOLERANCE else "DIFFERS"
+        _log.info("%s %s: off by %.2g, of an allowed %g.", name, verdict, difference, TOLERANCE)
+    if not any("GPU" in name for name in used):
+        _log.warning("No GPU was checked. docs/scale.md says how to let TensorFlow see one.")
+    return all(difference <= TOLERANCE for difference in differences.values())

@@ -1,0 +1,70 @@
+"""`train --source`: `records`, `train` and `evaluate` in one process, and in one time budget."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable
+
+from nested_mil_tf.api.commands import evaluate
+from nested_mil_tf.config import Precision
+from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.work_folder import PLAN_FILE, RECORDS_FOLDER
+from tf_records import storage
+from tf_records.errors import InputError
+from tf_records.progress import part_of
+from tf_records.records import Records
+
+_log = logging.getLogger(__name__)
+
+RecordsWriter = Callable[[str], None]
+
+
+def train_from_source(
+    write_records: RecordsWriter, folder: str | None, run: str, options: TrainOptions
+) -> None:
+    """By default the records go into the run."""
+    started, own_run = time.monotonic(), RunFolder(run)
+    if os.environ.get("TF_CONFIG"):
+        raise InputError("--source would have every worker write the records. Run `records` first.")
+    own_run.check_is_ours()
+    with part_of(step="step 1 of 3, the records"):
+        records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
+    reports_folds = bool(options.folds) and not records.description.source_names_test
+    has_test = any(len(target.labelled("test")) for target in records.by_target)
+    scores_test = has_test and not reports_folds
+    with own_keras_settings(), part_of(step="step 3 of 3, the report"):
+        from nested_mil_tf.search.clock import OtherWork
+        from nested_mil_tf.training.train import train_run
+
+        with part_of(step="step 2 of 3, training"):
+            train_run(records, own_run, options, OtherWork(started, scores_test))
+        if scores_test and storage.exists(own_run.file(PLAN_FILE)):
+            evaluate(run, records=records.folder, precision=_planned_precision(own_run))
+        elif scores_test or options.folds:
+            evaluate(run, records=records.folder)
+        else:
+            _log.info("There are no labelled test cases, so there is no report.")
+
+
+def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Records:
+    if run.has_progress:
+        # The run's own records must outlive a source that has changed.
+        with tempfile.TemporaryDirectory() as scratch:
+            write_records(scratch)
+            run.check_same_bags(Records(scratch))
+    if not (run.has_progress and storage.names_in(folder)):
+        write_records(folder)
+    return Records(folder)
+
+
+def _planned_precision(run: RunFolder) -> Precision:
+    from nested_mil_tf.search.clock import IN_FLOAT32
+
+    verdicts = storage.read_json(run.file(PLAN_FILE)).get("verdicts") or {}
+    if verdicts.get(IN_FLOAT32, True):
+        return "float32"
+    _log.info("Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32.")
+    return "bfloat16"

@@ -1,0 +1,1 @@
+"""From out-of-fold scores to probabilities, intervals and the thresholds for review."""

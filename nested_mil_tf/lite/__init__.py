@@ -1,1 +1,0 @@
-"""Answering from a light export. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Table cells as features, by core TensorFlow ops alone, so that an export holds all of it."""

@@ -1,0 +1,1 @@
+"""Training one config on each fold, and comparing the candidates that result."""

@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.faults.edits import EDITS, cropped, mirrored, recompressed, resized
+from nested_mil_tf.review.copies import copy_bar, likeness
+from nested_mil_tf.review.out_of_distribution import PRINT_WIDTH
+from nested_mil_tf.review.outlines import MIRRORING
+from nested_mil_tf.review.photo_index import Described, PhotoIndex
+from nested_mil_tf.review.sketch import Sketch
+from tests.nested_mil_tf.review.photos import jpeg, scene
+from tf_records.bag import Bag, Photo
+from tf_records.errors import InputError
+
+BAR = copy_bar(np.zeros(100))
+
+
+def compared(photo, earlier):
+    return likeness(Sketch.of(jpeg(photo)), Sketch.of(Sketch.of(jpeg(earlier)).encoded), 1.0)
+
+
+@pytest.mark.parametrize("edit", [*EDITS, lambda photo, r: mirrored(cropped(photo, r), r)])
+def test_an_edited_photo_is_like_its_original_and_no_other(edit):
+    random = np.random.default_rng(0)
+    for _ in range(3):
+        original, other = scene(random), scene(random)
+        assert compared(edit(original, random), original) > BAR
+        assert compared(edit(original, random), other) < 0.2
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 300), (300, 1), (9, 9), (448, 448)])
+def test_plain_photos_of_any_shape_are_nobodys_copy(size):
+    plain = Image.new("RGB", size, "grey")
+    assert compared(plain, plain) == 0
+    assert np.isfinite(Sketch.of(jpeg(plain)).outlines).all()
+
+
+def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
+    photo = scene(np.random.default_rng(0))
+    own, other = (Sketch.of(jpeg(one)).outlines[0] for one in (photo, mirrored(photo, None)))
+    assert own * MIRRORING @ other > 0.99
+
+
+def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
+    unrelated = np.zeros(480)
+    assert copy_bar(np.append(unrelated, np.linspace(0.88, 1, 20))) == BAR
+    assert copy_bar(np.append(unrelated, np.linspace(0.3, 0.9, 20))) == pytest.approx(0.95)
+    assert copy_bar(np.linspace(0.8, 0.9, 500)) == pytest.approx(0.95)
+
+
+def case(name, image, random):
+    """With a print that tells nothing, so that the outline alone must find it."""
+    bag = Bag(name, None, (Photo("all", jpeg(image), f"{name}.jpg", ""),))
+    return bag, Described(random.normal(size=(1, PRINT_WIDTH)).astype(np.float32), np.zeros(1))
+
+
+def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
+    random = np.random.default_rng(0)
+    images = [scene(random) for _ in range(41)]
+    PhotoIndex.write(str(tmp_path), (case(str(at), images[at], random) for at in range(40)))
+    with PhotoIndex(str(tmp_path)) as index:
+
+        def originals(name, image):
+            return [own.case for own in index.reuses(*case(name, image, random), BAR)]
+
+        assert originals("new", mirrored(images[7], None)) == ["7"]
+        assert originals("7", images[7]) == originals("new", images[40]) == []
+        index.add(*case("added", images[40], random))
+        assert originals("new", images[40]) == ["added"]
+        (tmp_path / "pictures.bin").write_bytes(b"")
+        with pytest.raises(InputError, match="damaged"):
+            originals("new", images[8])
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    random, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("index"))
+    images = [scene(random).crop((0, 0, 160, 110)) for _ in range(40)]
+    PhotoIndex.write(folder, (case(str(at), image, random) for at, image in enumerate(images)))
+    return folder, images
+
+
+@pytest.mark.parametrize("turn", Image.Transpose)
+def test_a_photo_is_found_however_it_is_turned_or_flipped(crowd, turn):
+    (folder, images), random = crowd, np.random.default_rng(1)
+    with PhotoIndex(folder) as index:
+        index.add(*case("added", added := scene(random), random))
+        for image, expected in ((images[3], ["3"]), (added, ["added"]), (scene(random), [])):
+            reuses = index.reuses(*case("new", image.transpose(turn), random), BAR)
+            assert [reuse.case for reuse in reuses] == expected
+
+
+def test_copies_of_copies_are_traced_to_the_first():
+    random = np.random.default_rng(0)
+    image = scene(random)
+    with PhotoIndex() as index:
+        index.add(*case("first", image, random))
+        for turn in Image.Transpose:
+            copy = case(turn.name, image.transpose(turn), random)
+            assert [reuse.case for reuse in index.reuses(*copy, BAR)] == ["first"]
+            index.add(*copy)
+
+
+def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
+    (folder, images), random = crowd, np.random.default_rng(1)
+    with PhotoIndex(folder) as index:
+
+        def originals(*own):
+            bag = Bag("7", None, tuple(Photo("all", jpeg(image), "7.jpg", "") for image in own))
+            described = Described(random.normal(size=(len(own), PRINT_WIDTH)), np.zeros(len(own)))
+            return [reuse.case for reuse in index.reuses(bag, described, BAR)]
+
+        for edit in (mirrored, recompressed, resized):
+            assert originals(edit(images[7], random)) == ["7"]
+            assert originals(edit(images[7], random), images[7]) == []
+        assert originals(images[7], images[8]) == ["8"]
+        assert index.stored(case("7", images[7], random)[0])
+        assert not index.stored(case("7", images[8], random)[0])
+        index.add(*case("7", stranger := scene(random), random))
+        assert originals(stranger, mirrored(images[7], None)) == ["7"]
+
+
+def test_a_photo_that_very_many_cases_have_is_still_found():
+    random = np.random.default_rng(0)
+    image = scene(random)
+    with PhotoIndex() as index:
+        for at in range(30):
+            index.add(*case(str(at), image, random))
+        assert index.reuses(*case("new", image, random), BAR)

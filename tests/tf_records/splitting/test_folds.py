@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from tests.tf_records.builders import records_of, vector_bag
+from tf_records.splitting.folds import group_count, make_folds, row_folds
+
+
+def labelled_records(folder, labels, groups=None, task="one_label"):
+    bags = [
+        vector_bag(f"{at:03d}", {"all": 1}, own, group=groups and groups[at])
+        for at, own in enumerate(labels)
+    ]
+    return records_of(folder / "records", bags, task)
+
+
+def test_each_bag_is_held_out_once_and_with_its_group(tmp_path):
+    labels = [("ab"[at % 2],) for at in range(60)]
+    records = labelled_records(tmp_path, labels, [f"g{at // 3}" for at in range(60)])
+    bags = np.arange(6, 60)
+    folds = make_folds(records, bags, 4, seed=0)
+    assert (len(folds), group_count(records, bags)) == (4, 18)
+    assert sorted(np.concatenate([held_out for _, held_out in folds])) == list(bags)
+    for train, held_out in folds:
+        assert sorted([*train, *held_out]) == list(bags)
+        assert not set(train // 3) & set(held_out // 3)
+
+
+@pytest.mark.parametrize("rare", [("b",), ("a", "b"), ()])
+def test_a_rare_answer_is_spread_evenly(tmp_path, rare):
+    records = labelled_records(tmp_path, [rare] * 10 + [("a",)] * 40, task="several_labels")
+    for seed in range(3):
+        folds = make_folds(records, np.arange(50), 5, seed)
+        assert [(held_out < 10).sum() for _, held_out in folds] == [2] * 5
+
+
+def test_folds_follow_the_seed(tmp_path):
+    records = labelled_records(tmp_path, [("a",), ("b",)] * 15)
+    first, again, other = (make_folds(records, np.arange(30), 3, seed)[0][1] for seed in (1, 1, 2))
+    assert list(first) == list(again) != list(other)
+
+
+def test_classes_smaller_than_the_number_of_folds_still_fold(tmp_path):
+    records = labelled_records(tmp_path, [("a",), ("b",)] * 2)
+    folds = make_folds(records, np.arange(4), 4, seed=0)
+    assert sorted(held_out.tolist() for _, held_out in folds) == [[0], [1], [2], [3]]
+
+
+def test_altered_copies_train_with_their_own_row_and_are_never_scored():
+    numbers = np.tile([0, 1, 1, 2], 2)
+    assert [(a.tolist(), b.tolist()) for a, b in row_folds(numbers, scored=4)][1] == (
+        [0, 3, 4, 7],
+        [1, 2],
+    )
+    assert row_folds(np.zeros(3, int)) == []

@@ -1,0 +1,1 @@
+"""What records hold, and what in them could mislead a model."""

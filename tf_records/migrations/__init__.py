@@ -1,0 +1,1 @@
+"""Converting what earlier releases stored into today's format."""

@@ -1,0 +1,1 @@
+"""Reading a table that lists cases and their photos."""

@@ -1,0 +1,1 @@
+"""Dealing cases into groups, splits and folds."""

@@ -1,0 +1,1 @@
+"""Writing records: the first source, and later appends."""
