@@ -1,4 +1,6 @@
-"""What the stored formats share: their version, weights by name, and the migration."""
+"""What the stored formats share: their version, weights by name, and the migrations."""
+
+from nested_mil_tf.storage.migrations import version_1  # noqa: F401 TEMPORARY(lead)
 
 FORMAT_VERSION = 4
 
