@@ -1,11 +1,12 @@
 """From a score to a value and its interval, and whether that interval is too wide."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.calibration.conformal import (
     MOST_STRETCH,
@@ -24,6 +25,7 @@ from nested_mil_tf.calibration.review_budget import (
 )
 from nested_mil_tf.calibration.shares import mean_or_none
 from nested_mil_tf.calibration.tolerance import Tolerance
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
 from nested_mil_tf.tasks.amount_scale import Scale, coarse
 from nested_mil_tf.tasks.base import Decision, ErrorCues, HeldOut

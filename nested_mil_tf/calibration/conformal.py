@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from nested_mil_tf.calibration.shares import chance_of_so_many, is_clear, pieces_of_evidence
 from nested_mil_tf.calibration.threshold import RISK
+from nested_mil_tf.lazy_imports import optimize, special
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import HeldOut
-from tf_records.splitting.folds import Fold
+
+Fold = tuple[np.ndarray, np.ndarray]
 
 MOST_STRETCH = math.log(4)
 """Cues make an interval at most four times wider, or narrower, than the usual one."""

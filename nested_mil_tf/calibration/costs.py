@@ -1,13 +1,15 @@
 """`--costs`: what each mistake and a review cost, and the answers that should cost least."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
+from nested_mil_tf.lazy_imports import tf
 from tf_records.bag import NO_LABELS, Column
 from tf_records.errors import InputError
 from tf_records.sources.class_spellings import matching_classes

@@ -1,7 +1,8 @@
 """Fitting temperatures and thresholds to the scores of held-out bags."""
 
 import numpy as np
-from scipy import optimize, special
+
+from nested_mil_tf.lazy_imports import optimize, special
 
 _POSITIVES_FOR_OWN_THRESHOLD = 10
 _THRESHOLDS = np.linspace(0.05, 0.95, 37)

@@ -1,13 +1,14 @@
 """From scores to probabilities, labels and the need for review."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import tensorflow as tf
-
 from nested_mil_tf.calibration.review_rule import ReviewRule
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks.base import Decision, ErrorCues
 
 

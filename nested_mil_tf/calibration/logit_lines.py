@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from nested_mil_tf.calibration.fitting import PULL_TO_SHARED, best_scale, platt
+from nested_mil_tf.lazy_imports import optimize, special
 from nested_mil_tf.tasks.base import Truth
 
 # On the square of each class's own offset: from hardly any such offset to a free one.

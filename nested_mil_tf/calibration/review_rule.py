@@ -1,14 +1,15 @@
 """Which answers with labels need a person: by an accuracy, costs or a share, and by recall."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import tensorflow as tf
-
 from nested_mil_tf.calibration.review_budget import ReviewBudget
 from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING, Answers, passing_share
+from nested_mil_tf.lazy_imports import tf
 from tf_records.errors import InputError
 from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.names import listing

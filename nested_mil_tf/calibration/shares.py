@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+
+from nested_mil_tf.lazy_imports import special, stats
 
 _Z_95 = 1.96
 

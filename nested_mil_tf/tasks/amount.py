@@ -1,17 +1,17 @@
 """A bag has an amount, such as a price."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.calibration.amounts import AmountCalibration
 from nested_mil_tf.calibration.shares import mean_interval, mean_or_none
 from nested_mil_tf.calibration.tolerance import Tolerance
-from nested_mil_tf.inference.answer_kinds import Amounts
-from nested_mil_tf.layers.pooling import weighted_mean
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import (
@@ -27,7 +27,7 @@ from tf_records.errors import InputError
 from tf_records.records import Records
 from tf_records.tables.amounts import places
 
-_OUTPUTS = Amounts.answer_columns
+_OUTPUTS = ("value", "value_low", "value_high")
 _MEAN = "value_mean"
 # In standard deviations of the amounts: a larger error pulls hardly any harder.
 _LARGE_ERROR = 1.5
@@ -85,7 +85,15 @@ class Amount(Task):
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         return known * _pseudo_huber(scores - targets)
 
+    def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        errors = scores - truth.targets
+        slopes = errors / np.sqrt(1 + np.square(errors / _LARGE_ERROR))
+        return (truth.known * _pseudo_huber(errors)).sum(axis=1), truth.known * slopes
+
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        # Imported here, since that module needs TensorFlow.
+        from nested_mil_tf.layers.pooling import weighted_mean
+
         return weighted_mean(scores, tf.cast(present, scores.dtype))
 
     def figures(

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special, stats
+
+from nested_mil_tf.lazy_imports import special, stats
 
 _TRIMMED_SHARE = 0.01
 _LEAST_TO_TRIM = 5

@@ -4,17 +4,21 @@ A network gives scores. The calibration turns them into estimates, such as proba
 decides on those.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
-from tf_records.splitting.folds import Fold, held_out_folds
+
+if TYPE_CHECKING:
+    from tf_records.splitting.folds import Fold
 
 Figures = dict[str, float]
 Metrics = dict[str, Any]
@@ -29,7 +33,7 @@ class Truth(NamedTuple):
     known: np.ndarray
     """[bags, outputs], each one's weight: 0 where it counts neither for nor against the bag."""
 
-    def of_bags(self, bags: np.ndarray) -> "Truth":
+    def of_bags(self, bags: np.ndarray) -> Truth:
         return Truth(self.targets[bags], self.known[bags])
 
 
@@ -75,9 +79,11 @@ class HeldOut(NamedTuple):
 
     def cross_fits(self) -> list[Fold]:
         """Returns the rows to fit on, and the rows to try that fit on, for each fold."""
+        from tf_records.splitting.folds import held_out_folds
+
         return held_out_folds(self.folds, self.groups, self.is_forward)
 
-    def of_rows(self, rows: np.ndarray) -> "HeldOut":
+    def of_rows(self, rows: np.ndarray) -> HeldOut:
         arrays: dict[str, Any] = {
             n: own[rows] for n, own in self._asdict().items() if isinstance(own, np.ndarray)
         }
@@ -85,10 +91,10 @@ class HeldOut(NamedTuple):
         arrays |= {"error_cues": error_cues, "truth": self.truth.of_bags(rows)}
         return self._replace(**arrays)
 
-    def evidence(self) -> "HeldOut":
+    def evidence(self) -> HeldOut:
         return self.of_rows(self.is_evidence)
 
-    def as_served(self) -> "HeldOut":
+    def as_served(self) -> HeldOut:
         """Returns the evidence that is most like new cases, as sure as the served model is.
 
         It tells how many cases a rule will flag, and not how right the others will be.
@@ -216,6 +222,13 @@ class Task(ABC):
     @abstractmethod
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         """[bags, outputs], which add up to each bag's loss."""
+
+    @abstractmethod
+    def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row's training loss [rows], and its gradient in the scores [rows, outputs].
+
+        It is the sum of `losses` over the outputs, in NumPy, for solvers that need no graph.
+        """
 
     @abstractmethod
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn import metrics as sk
 
 from nested_mil_tf.calibration.shares import mean_or_none
+from nested_mil_tf.lazy_imports import sklearn_metrics
 from nested_mil_tf.tasks.base import Metrics, Results, Truth
 
 CALIBRATION_BINS = 10
@@ -28,8 +28,8 @@ def average_precision(targets: np.ndarray, scores: np.ndarray, eleven_point: boo
     if not targets.any():
         return None
     if not eleven_point:
-        return float(sk.average_precision_score(targets, scores))
-    precision, recall, _ = sk.precision_recall_curve(targets, scores)
+        return float(sklearn_metrics.average_precision_score(targets, scores))
+    precision, recall, _ = sklearn_metrics.precision_recall_curve(targets, scores)
     # The curve's last point, precision 1 at recall 0, belongs to no threshold.
     return float(np.mean([precision[:-1][recall[:-1] >= level / 10].max() for level in range(11)]))
 
@@ -57,7 +57,7 @@ def missed_unflagged(truth: Truth, given: np.ndarray, review: np.ndarray) -> lis
 
 
 def per_class(results: Results, classes: Sequence[str]) -> Metrics:
-    precision, recall, f1, support = sk.precision_recall_fscore_support(
+    precision, recall, f1, support = sklearn_metrics.precision_recall_fscore_support(
         *_padded(results), zero_division=np.nan
     )
     missed = missed_unflagged(results.truth, results.given, results.review)
@@ -96,7 +96,7 @@ def _padded(results: Results) -> tuple[np.ndarray, np.ndarray]:
 
 
 def micro_f1(results: Results) -> float:
-    return float(sk.f1_score(*_padded(results), average="micro", zero_division=0))
+    return float(sklearn_metrics.f1_score(*_padded(results), average="micro", zero_division=0))
 
 
 def label_ranking(targets: np.ndarray, scores: np.ndarray) -> Metrics:
@@ -109,7 +109,9 @@ def label_ranking(targets: np.ndarray, scores: np.ndarray) -> Metrics:
     return {
         "one_error": mean_or_none(targets[np.arange(len(scores)), scores.argmax(axis=1)] == 0),
         # scikit-learn counts from 1, and the MIML literature from 0.
-        "coverage": float(sk.coverage_error(targets, scores)) - 1,
-        "ranking_loss": float(sk.label_ranking_loss(targets, scores)),
-        "average_precision": float(sk.label_ranking_average_precision_score(targets, scores)),
+        "coverage": float(sklearn_metrics.coverage_error(targets, scores)) - 1,
+        "ranking_loss": float(sklearn_metrics.label_ranking_loss(targets, scores)),
+        "average_precision": float(
+            sklearn_metrics.label_ranking_average_precision_score(targets, scores)
+        ),
     }

@@ -1,5 +1,7 @@
 """What the tasks whose answers are labels share."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -7,7 +9,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.calibration.costs import listed_costs
 from nested_mil_tf.calibration.labels import LabelCalibration
@@ -28,7 +29,7 @@ from nested_mil_tf.calibration.threshold import (
     recall_bar,
     review_bar,
 )
-from nested_mil_tf.layers.text import joined
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import (
     Decision,
@@ -267,6 +268,8 @@ class LabelTask(Task):
         }
 
     def worded(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        from nested_mil_tf.layers.text import joined
+
         label = joined(outputs["label"], self.classes, LABEL_SEPARATOR)
         return {
             "label": tf.where(outputs["answered"] & (label == b""), NO_LABELS, label),

@@ -1,17 +1,18 @@
 """A bag is of exactly one class."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
-from scipy import special
 
 from nested_mil_tf.calibration.costs import ClassCosts
 from nested_mil_tf.calibration.fitting import best_scale, calibrated_loss
 from nested_mil_tf.calibration.labels import LabelCalibration
 from nested_mil_tf.calibration.logit_lines import Line, softmax_line
 from nested_mil_tf.calibration.shares import mean_or_none
+from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, LabelTask, log_total, shares_in
@@ -61,6 +62,12 @@ class OneLabel(LabelTask):
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         """Their sum is the nested paper's KL divergence."""
         return -targets * tf.nn.log_softmax(scores)
+
+    def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        log_probabilities = special.log_softmax(scores, axis=1)
+        losses = -(truth.targets * log_probabilities).sum(axis=1)
+        row_weights = truth.targets.sum(axis=1, keepdims=True)
+        return losses, row_weights * np.exp(log_probabilities) - truth.targets
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         return tf.nn.log_softmax(log_total(tf.nn.log_softmax(scores), present))

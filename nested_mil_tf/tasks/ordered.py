@@ -1,15 +1,16 @@
 """A bag is of one of several classes that have an order, so a near miss is less wrong."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from scipy import special
 
 from nested_mil_tf.calibration.labels import LabelCalibration
 from nested_mil_tf.calibration.shares import is_clear, mean_interval
+from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
@@ -60,6 +61,12 @@ class Ordered(OneLabel):
         shares /= tf.reduce_sum(shares, axis=-1, keepdims=True)
         # All under the true class, as with one label, so that its weight is the bag's.
         return targets * tf.reduce_sum(super().losses(scores, shares, known), -1, keepdims=True)
+
+    def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.abs(np.arange(self.outputs) - truth.targets.argmax(axis=1)[:, None])
+        shares = _SHARE_KEPT**steps
+        shares *= truth.targets.sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True)
+        return super().loss_and_gradient(scores, Truth(shares.astype(scores.dtype), truth.known))
 
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]

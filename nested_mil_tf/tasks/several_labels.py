@@ -1,18 +1,19 @@
 """A bag has any number of the labels."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from scipy import special
 
 from nested_mil_tf.calibration.costs import LabelCosts
 from nested_mil_tf.calibration.fitting import best_thresholds, platt
 from nested_mil_tf.calibration.labels import LabelCalibration
 from nested_mil_tf.calibration.logit_lines import Line, sigmoid_line
 from nested_mil_tf.calibration.shares import is_clear, mean_or_none
+from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
 from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, RETREAT, LabelTask, log_total
@@ -44,6 +45,10 @@ class SeveralLabels(LabelTask):
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         return known * tf.nn.sigmoid_cross_entropy_with_logits(targets, scores)
+
+    def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        losses = truth.known * (np.logaddexp(0, scores) - truth.targets * scores)
+        return losses.sum(axis=1), truth.known * (special.expit(scores) - truth.targets)
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         shown, not_shown = tf.math.log_sigmoid(scores), tf.math.log_sigmoid(-scores)
