@@ -1,0 +1,40 @@
+"""Out-of-fold scores: what each bag got from a model that did not learn from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfFoldScores:
+    """Holds scores that learners, trials, blends and the stack give, and that calibration takes.
+
+    It lists only the bags that some fold held out, which need not be all that were trained on.
+    """
+
+    bags: np.ndarray
+    """[bags], ascending: positions in the records, or from a learner, rows of its features."""
+    scores: np.ndarray
+    """[bags, outputs], before any calibration."""
+
+    @classmethod
+    def from_folds(cls, folds: Sequence["OutOfFoldScores"], outputs: int) -> Self:
+        """Returns the scores of several folds, or of none, joined in the order of their bags."""
+        bags = np.concatenate([np.zeros(0, int), *(fold.bags for fold in folds)])
+        no_scores = np.zeros((0, outputs), np.float32)
+        scores = np.concatenate([no_scores, *(fold.scores for fold in folds)])
+        order = np.argsort(bags, kind="stable")
+        return cls(bags[order], scores[order])
+
+    def scores_of(self, bags: np.ndarray) -> np.ndarray:
+        """Returns [bags, outputs] for these bags, in their order. Raises if one has no scores."""
+        if not np.isin(bags, self.bags).all():
+            raise KeyError(f"No fold held out the bags {np.setdiff1d(bags, self.bags)}.")
+        return self.scores[np.searchsorted(self.bags, bags)]
+
+    def among(self, bags: np.ndarray) -> "OutOfFoldScores":
+        """Returns the scores of those of its bags that are among `bags`."""
+        is_kept = np.isin(self.bags, bags)
+        return OutOfFoldScores(self.bags[is_kept], self.scores[is_kept])
