@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 # A part imports only from its own row and the rows before it.
 ORDER = [
-    ["settings", "config", "storage", "keras_settings"],
+    ["settings", "config", "storage", "keras_settings", "lazy_imports"],
     ["litert", "layers"],
     ["calibration", "tasks"],
     ["backbones"],
@@ -68,7 +68,7 @@ import sys
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.sources import read_source
 run = RunFolder("tests/stored/v1/nested/run")
-assert run.started()["options"] and run.training()["phases"] and run.records().entries
+assert run.targets[0].training()["phases"] and run.records().entries
 assert read_source("tests/stored/v1/nested/data").bags
 assert read_source("tests/stored/v1/miml/data").bags
 sys.exit("tensorflow" in sys.modules)

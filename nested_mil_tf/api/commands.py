@@ -12,7 +12,6 @@ from nested_mil_tf.options import Share, TrainOptions, aims_among
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.runs.work_folder import WorkFolder
 from nested_mil_tf.serving.options import ServerOptions
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
@@ -235,7 +234,7 @@ def compare(
     from nested_mil_tf.reports.compare import compare_runs
 
     old, new = RunFolder(os.fspath(run)), RunFolder(os.fspath(new_run))
-    old.started()
+    old.settings()
     opened = Records(os.fspath(records) if records else new.records().folder)
     return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
 
@@ -370,7 +369,7 @@ def experiment(
     check_choice("name", name, Experiment)
     from nested_mil_tf.experiments.experiment import run_experiment
 
-    opened, folder = Records(os.fspath(records)), WorkFolder(os.fspath(out))
+    opened, folder = Records(os.fspath(records)), RunFolder(os.fspath(out), flag="--out")
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
@@ -31,6 +32,7 @@ from nested_mil_tf.tasks import TASKS, Task
 from tf_records import storage
 from tf_records.schema import Description
 
+_log = logging.getLogger(__name__)
 Json = dict[str, Any]
 _AXES = "axes"
 _KINDS_OF_FILE = ("member", "backbone", "stack", "tagger", "screening")
@@ -109,7 +111,10 @@ def load_models(run: RunFolder) -> list[TargetModel]:
 
 def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) -> TargetModel:
     load_backbone = load or cache(Backbone.load)
-    run.check_has_model()
+    if not run.has_model:
+        run.check_has_model()
+    if not run.is_finished:
+        _log.warning("Training has not finished: this is an early model from %s.", run.path)
     stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
 
     def backbone(stem: str | None) -> Backbone | None:

@@ -1,42 +1,271 @@
-"""A run folder: the model, how it was chosen, and the records that it came from."""
+"""The folder that `train` or `experiment` works in, and can go on from after a stop."""
 
 import hashlib
-import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from nested_mil_tf.runs.work_folder import WorkFolder
+import msgspec
+
+from nested_mil_tf.backbones.catalogue import load_backbone
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_settings import (
+    RecordsReference,
+    RunSettings,
+    TargetRequest,
+    TargetSettings,
+    TargetSetup,
+)
+from nested_mil_tf.storage import FORMAT_VERSION
+from nested_mil_tf.storage.migrations import runs as run_migrations
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import DESCRIPTION_FILE, Records
 
-_log = logging.getLogger(__name__)
-MODEL_FOLDER, MODEL_FILE = "model", "model.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+MODEL_FILE = "model.json"
+MODEL_FOLDER = "model"
+PLAN_FILE = "plan.json"
+RECORDS_FOLDER = "records"
+_SETTINGS_FILE = "run.json"
 _TRAINING_FILE = "training.json"
 
 
 @dataclass(frozen=True)
-class RunFolder(WorkFolder):
-    """It is the first target's, and holds one such folder for each further target."""
+class RunFolder:
+    """A run: its settings, a folder for each target, and the index of the training photos."""
 
-    holder: "RunFolder | None" = None
-    flag = "--run"
+    path: str
+    flag: str = field(default="--run", kw_only=True)
+    """The flag that named the folder, for messages."""
 
-    def of_target(self, number: int) -> "RunFolder":
-        return RunFolder(self.file("targets", str(number + 1)), self) if number else self
+    def file(self, *names: str) -> str:
+        return storage.join(self.path, *names)
 
     @property
-    def by_target(self) -> list["RunFolder"]:
-        return [self.of_target(number) for number in range(self.started().get("targets", 1))]
+    def name(self) -> str:
+        return os.path.basename(storage.resolve(self.path))
 
-    def backbone_file(self, name: str) -> str:
-        """The first target's, if that has it."""
-        shared = self.holder and self.holder.file(MODEL_FOLDER, name)
-        return (
-            shared if shared and storage.exists(f"{shared}.json") else self.file(MODEL_FOLDER, name)
+    @property
+    def photo_index(self) -> str:
+        """Returns the folder of the index in which reused training photos are found."""
+        return self.file("photo_index")
+
+    @property
+    def has_started(self) -> bool:
+        return storage.exists(self.file(_SETTINGS_FILE))
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether anything was learnt yet. Until then, the run may start with other settings."""
+        return _has_progress(self.path)
+
+    def settings(self) -> RunSettings:
+        """Returns the content of run.json, and refuses a folder that has none."""
+        return self._parsed(run_migrations.current_settings(self._stored_settings(), self.path))
+
+    @property
+    def targets(self) -> list["TargetFolder"]:
+        """Returns each target's folder, in the order of the schema's targets."""
+        return [self._target(settings) for settings in self.settings().targets]
+
+    @property
+    def model_id(self) -> str:
+        """Returns a name for the model's content: each model.json names its weights by theirs."""
+        digest = hashlib.sha256()
+        for target in self.targets:
+            digest.update(storage.read_bytes(target.model_file))
+        # With a letter first, no spreadsheet takes it for a number.
+        return f"model-{digest.hexdigest()[:12]}"
+
+    def records(self) -> Records:
+        """Returns the records that the run was trained on, as they were then."""
+        reference = self.settings().records
+        for path in reference.paths:
+            folder = path
+            if "://" not in path and not os.path.isabs(path):
+                folder = os.path.normpath(self.file(path))
+            if storage.exists(storage.join(folder, DESCRIPTION_FILE)):
+                records = Records(folder, reference.fingerprint)
+                if records.description.fingerprint == reference.fingerprint:
+                    return records
+        raise InputError(
+            f"The records of {self.path} are no longer at {reference.paths[-1]}, or have changed. "
+            "Say which to use with --records."
         )
+
+    def check_has_model(self) -> None:
+        """Refuses a run in which any target has no model yet."""
+        for target in self.targets:
+            if not target.has_model:
+                raise InputError(
+                    f"{target.path} has no model yet. Run the same `train` command to finish it."
+                )
+
+    def check_is_ours(self) -> None:
+        """Refuses a folder that holds someone else's files."""
+        names = [name for name in storage.names_in(self.path) if not name.startswith(".")]
+        strange = [name for name in names if name != RECORDS_FOLDER]
+        if strange and _SETTINGS_FILE not in names:
+            raise InputError(
+                f"{self.flag}={self.path} holds {strange[0]!r} and is not a run folder, so it is "
+                "left alone. Give a new or empty folder."
+            )
+
+    def check_same_bags(self, records: Records) -> None:
+        """Refuses other records than those that the run began with."""
+        if self.settings().records.fingerprint != records.description.fingerprint:
+            raise InputError(
+                f"{self.path} was started on other cases, labels or splits than "
+                f"{records.description.source} has now. Give a new {self.flag} folder."
+            )
+
+    @contextmanager
+    def claim(
+        self,
+        records: Records,
+        requests: Sequence[TargetRequest],
+        policy_flags: Mapping[str, Any] | None = None,
+    ) -> Iterator[None]:
+        """Starts the run, or checks that it was started alike, and keeps other processes out.
+
+        `requests` has an item for each target of the records.
+        """
+        self.check_is_ours()
+        message_if_taken = (
+            f"Another process is training in {self.path}. Wait for it, stop it, or give another "
+            f"{self.flag}."
+        )
+        with storage.locked(self.path, message_if_taken):
+            if self.has_started and self.has_progress:
+                self._go_on(records, requests)
+            else:
+                self._start(records, requests, dict(policy_flags or {}))
+            yield
+
+    def _start(
+        self, records: Records, requests: Sequence[TargetRequest], policy_flags: dict[str, Any]
+    ) -> None:
+        """Writes the settings of a run that has learnt nothing yet."""
+        targets = [TargetSettings.from_request(*numbered) for numbered in enumerate(requests)]
+        reference = RecordsReference(records.description.fingerprint, self._paths_to(records))
+        for settings in targets:
+            storage.remove(self._target(settings).file(PLAN_FILE))
+        self._write(RunSettings(reference, targets, policy_flags))
+
+    def _go_on(self, records: Records, requests: Sequence[TargetRequest]) -> None:
+        """Refuses a command that differs from the first, and readies the run for today's code."""
+        settings = self.settings()
+        differences = []
+        for target, request in zip(settings.targets, requests, strict=False):
+            differences += target.differences(request.options)
+        if settings.records.fingerprint != records.description.fingerprint:
+            differences.append(f"--records={records.folder} holds other cases, labels or splits")
+        if differences:
+            raise InputError(
+                f"{self.path} was started differently: {'; '.join(dict.fromkeys(differences))}. "
+                f"Use the first settings to go on, or give a new {self.flag} folder."
+            )
+        stored = self._stored_settings()
+        is_finished = all(target.is_finished for target in self.targets)
+        if stored["format_version"] < FORMAT_VERSION and not is_finished:
+            converted = run_migrations.convert_stopped_run(
+                stored, self.path, records, requests[0].resolve, load_backbone
+            )
+            self._write(self._parsed(converted))
+
+    def _target(self, settings: TargetSettings) -> "TargetFolder":
+        path = self.file(*settings.folder.split("/")) if settings.folder else self.path
+        return TargetFolder(path, self, settings)
+
+    def _paths_to(self, records: Records) -> list[str]:
+        """Returns the ways to the records. A relative one works when both are moved together."""
+        if "://" in self.path + records.folder:
+            return [records.folder]
+        here = os.path.abspath(self.path)
+        there = os.path.abspath(records.folder)
+        # On Windows, no relative path leads to another drive.
+        if os.path.splitdrive(here)[0].lower() != os.path.splitdrive(there)[0].lower():
+            return [there]
+        return [os.path.relpath(there, here), there]
+
+    def _stored_settings(self) -> dict[str, Any]:
+        """Returns run.json as it is on disk, in the version that wrote it."""
+        path = self.file(_SETTINGS_FILE)
+        if not storage.exists(path):
+            raise InputError(
+                f"{self.flag}={self.path} is not a run folder ({_SETTINGS_FILE} is missing). Give "
+                "the folder that `nested-mil train --run` wrote."
+            )
+        stored = storage.read_json(path)
+        storage.check_format_version(path, stored["format_version"], FORMAT_VERSION)
+        return stored
+
+    def _parsed(self, stored: dict[str, Any]) -> RunSettings:
+        return msgspec.convert(stored, RunSettings)
+
+    def _write(self, settings: RunSettings) -> None:
+        stored = {"format_version": FORMAT_VERSION, **asdict(settings)}
+        storage.write_json(self.file(_SETTINGS_FILE), stored)
+
+    # TEMPORARY(lead): everything from here to the end of the class.
+    @property
+    def holder(self) -> "RunFolder | None":
+        return None
+
+    @property
+    def by_target(self) -> list["TargetFolder"]:
+        return self.targets
+
+    def of_target(self, number: int) -> Any:
+        if self.has_started and number < len(self.targets):
+            return self.targets[number]
+        return self._target(TargetSettings(f"targets/{number + 1}" if number else "", {}, [], None))
+
+    @property
+    def _first(self) -> "TargetFolder":
+        return next(target for target in self.targets if target.path == self.path)
+
+    @contextmanager
+    def claimed(self, options: TrainOptions, records: Records, resolve: Any) -> Iterator[None]:
+        flags: dict[str, Any] = {}
+
+        def resolved(precision: Any) -> TargetSetup:
+            flat = resolve(precision)
+            flags.update(flat.get("aims", {}))
+            names = ("method", "design", "task", "tags_photos", "fixed_folds")
+            return TargetSetup(*(flat[name] for name in names))
+
+        request = TargetRequest(options, resolved)
+        run = self.run if isinstance(self, TargetFolder) else self
+        if run.path == self.path:
+            with run.claim(records, [request]):
+                if flags:
+                    run._write(replace(run.settings(), policy_flags=flags))
+                yield
+            return
+        number = int(os.path.basename(self.path)) - 1
+        settings = run.settings()
+        if number == len(settings.targets):
+            settings.targets.append(TargetSettings.from_request(number, request))
+            run._write(settings)
+        elif differences := settings.targets[number].differences(options):
+            raise InputError(f"{self.path} was started differently: {'; '.join(differences)}.")
+        yield
+
+    def started(self) -> dict[str, Any]:
+        target = self._first
+        whole = asdict(target.run.settings())
+        setup = target.stored.setup
+        flat = asdict(setup) | {"design": setup.config_fields} if setup else {}
+        flags = {"aims": whole["policy_flags"], "watches_dates": True, "dates_each_case": True}
+        return whole | asdict(target.stored) | flat | flags
+
+    def first_options(self, options: TrainOptions) -> TrainOptions:
+        return self._first.first_options(options)
 
     @property
     def is_finished(self) -> bool:
@@ -46,54 +275,88 @@ class RunFolder(WorkFolder):
     def has_model(self) -> bool:
         return storage.exists(self.file(MODEL_FOLDER, MODEL_FILE))
 
-    @property
-    def model_id(self) -> str:
-        """Names the whole model by its content: each model.json names its weights by theirs."""
-        digest = hashlib.sha256()
-        for target in (self.holder or self).by_target:
-            digest.update(storage.read_bytes(target.file(MODEL_FOLDER, MODEL_FILE)))
-        # With a letter first, no spreadsheet takes it for a number.
-        return f"model-{digest.hexdigest()[:12]}"
-
-    @property
-    def photo_index(self) -> str:
-        return self.file("photo_index")
-
-    @property
-    def has_progress(self) -> bool:
-        return self.has_model or super().has_progress
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(storage.resolve(self.path))
+    def training(self) -> dict[str, Any]:
+        return self._first.training()
 
     def finish(self, training: dict[str, Any]) -> None:
+        self._first.finish(training)
+
+    def backbone_file(self, name: str) -> str:
+        return self._first.backbone_file(name)
+
+
+@dataclass(frozen=True)
+class TargetFolder(RunFolder):  # TEMPORARY(lead): it will be no RunFolder.
+    """The part of a run that belongs to one target: its trials, its model and how it was chosen."""
+
+    path: str
+    run: RunFolder
+    stored: TargetSettings = field(compare=False)
+
+    def file(self, *names: str) -> str:
+        return storage.join(self.path, *names)
+
+    @property
+    def setup(self) -> TargetSetup:
+        """Returns what was settled when the run began. Every run that can go on has that."""
+        assert self.stored.setup
+        return self.stored.setup
+
+    def first_options(self, options: TrainOptions) -> TrainOptions:
+        """Returns `options` with the values, defaults included, that the run began with."""
+        return replace(options, **self._first.stored.options)
+
+    @property
+    def model_file(self) -> str:
+        return self.file(MODEL_FOLDER, MODEL_FILE)
+
+    @property
+    def has_model(self) -> bool:
+        """Whether there is a model to answer with, if only an early one."""
+        return storage.exists(self.model_file)
+
+    @property
+    def is_finished(self) -> bool:
+        return storage.exists(self.file(_TRAINING_FILE))
+
+    def backbone_file(self, name: str) -> str:
+        """Returns where a backbone is kept, without a suffix.
+
+        Targets share those in the run's own model folder.
+        """
+        shared = self.run.file(MODEL_FOLDER, name)
+        if storage.exists(f"{shared}.json"):
+            return shared
+        return self.file(MODEL_FOLDER, name)
+
+    def finish(self, training: dict[str, Any]) -> None:
+        """Writes training.json, which marks the target as finished."""
         finished = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
         storage.write_json(self.file(_TRAINING_FILE), training | {"finished": finished})
 
     def training(self) -> dict[str, Any]:
-        """The leaderboard, the curves and any cross-validation; empty until the run ends."""
-        return storage.read_json(self.file(_TRAINING_FILE)) if self.is_finished else {}
-
-    def check_has_model(self) -> None:
-        self.started()
-        if not self.has_model:
-            raise InputError(
-                f"{self.path} has no model yet. Run the same `train` command to finish it."
-            )
+        """Returns the leaderboard, the curves and any cross-validation; nothing until the end."""
         if not self.is_finished:
-            _log.warning("Training has not finished: this is an early model from %s.", self.path)
+            return {}
+        return storage.read_json(self.file(_TRAINING_FILE))
+
+    # TEMPORARY(lead): everything from here to the end of the class.
+    @property
+    def holder(self) -> RunFolder | None:
+        return self.run if self.stored.folder else None
+
+    def settings(self) -> RunSettings:
+        return self.run.settings()
+
+    @property
+    def targets(self) -> list["TargetFolder"]:
+        return self.run.targets
 
     def records(self) -> Records:
-        """The records that the run was trained on."""
-        where = self.started()["records"]
-        for way in where["paths"]:
-            folder = way if "://" in way or os.path.isabs(way) else os.path.normpath(self.file(way))
-            if storage.exists(storage.join(folder, DESCRIPTION_FILE)):
-                records = Records(folder, where["fingerprint"])
-                if records.description.fingerprint == where["fingerprint"]:
-                    return records
-        raise InputError(
-            f"The records of {self.path} are no longer at {where['paths'][-1]}, or have changed. "
-            "Say which to use with --records."
-        )
+        return self.run.records()
+
+
+def _has_progress(folder: str) -> bool:
+    """Whether the folder holds a model or a trial's checkpoint."""
+    names = (CHECKPOINT_FILE, MODEL_FILE)
+    return any(os.path.basename(path) in names for path in storage.files_under(folder))

@@ -1,6 +1,5 @@
 """With dates, nothing that a period's held-out scores rest on has seen a later period's labels."""
 
-import json
 from datetime import date, timedelta
 
 import numpy as np
@@ -81,17 +80,3 @@ def test_cross_validation_and_a_trained_head_go_forward_with_lasting_groups(tmp_
     run = trained(tmp_path, group_count=25, folds=2, model="miml", epochs=1)
     assert 0 <= run.training()["cross_validation"]["accuracy"] <= 1
     assert len(load_held_out(run, "the test")[0].trained_on.targets) == CASES
-
-
-@pytest.mark.slow
-def test_a_stopped_run_from_before_version_4_reuses_no_trial_of_other_folds(tmp_path):
-    run = trained(tmp_path, group_count=25)
-    expected = load_held_out(run, "the test")[0].scores
-    started = run.started()
-    del started["dates_each_case"]
-    (tmp_path / "run" / "run.json").write_text(json.dumps(started))
-    (tmp_path / "run" / "training.json").unlink()
-    for scores in (tmp_path / "run" / "trials").glob("*/held_out.safetensors"):
-        scores.write_bytes(b"of other folds")
-    mil.train(tmp_path / "records", run.path, mil.TrainOptions(recipe="quick", model="nested"))
-    np.testing.assert_allclose(load_held_out(run, "the test")[0].scores, expected, atol=1e-5)

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import nested_mil_tf as mil
 from nested_mil_tf.methods.nested.method import Nested
-from nested_mil_tf.runs import work_folder
+from nested_mil_tf.runs import run_settings
 from tests.commands.samples import probabilities
 from tests.commands.test_nested_flow import weights
 from tests.commands.test_survival import interrupt_at
@@ -39,7 +39,7 @@ def test_a_stopped_run_goes_on_as_it_began_under_new_defaults(nested, tmp_path, 
     with pytest.raises(ZeroDivisionError):
         mil.train(nested.records, tmp_path / "run", nested.options)
     change_the_rules(monkeypatch)
-    monkeypatch.setattr(work_folder, "TrainOptions", lambda: mil.TrainOptions(seed=5))
+    monkeypatch.setattr(run_settings, "TrainOptions", lambda: mil.TrainOptions(seed=5))
     mil.train(nested.records, tmp_path / "run", replace(nested.options, seed=5))
     np.testing.assert_array_equal(weights(tmp_path / "run"), weights(nested.run))
 

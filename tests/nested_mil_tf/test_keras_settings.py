@@ -20,7 +20,7 @@ UNUSUAL = {
 }
 PROGRAM = """
 import json, os, sys
-from nested_mil_tf.features.backbones import catalogue
+from nested_mil_tf.backbones import catalogue
 from nested_mil_tf.keras_settings import own_keras_settings
 
 catalogue.spec_for("dinov2_small")

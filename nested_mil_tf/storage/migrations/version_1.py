@@ -48,11 +48,19 @@ def weight_names(listed: int | list[str]) -> list[str]:
     return listed if isinstance(listed, list) else [str(at) for at in range(listed)]
 
 
-def run(stored: Json) -> Json:
-    """It has no design: its trials have theirs, and the rest is resolved when it goes on."""
-    options = stored["options"]
-    asked = [name for name, value in options.items() if value != _DEFAULT_OPTIONS.get(name)]
-    return stored | {"asked": asked}
+def asked_flags(options: Json) -> list[str]:
+    """Returns the names of a run's options that were not merely the default."""
+    return [name for name, value in options.items() if value != _DEFAULT_OPTIONS.get(name)]
+
+
+def target_setup(todays: Json, options: Json) -> Json:
+    """Returns the setup that version 1 would have settled on, from the one that today's code does.
+
+    Version 1 had no tagger, and judged every recipe on the validation split.
+    """
+    config = todays["config_fields"]
+    config = config | starting_config(config, options) | {"may_quantise": False}
+    return todays | {"config_fields": config, "tags_photos": False, "fixed_folds": 1}
 
 
 def backbone_name(name: str | None) -> str | None:

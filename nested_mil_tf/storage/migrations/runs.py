@@ -1,0 +1,150 @@
+"""The settings of runs of versions 1 to 3, and what a stopped one needs in order to go on.
+
+Those versions kept a run.json in each target's folder. Version 1 kept only the flags.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from nested_mil_tf.storage.migrations import version_1
+from tf_records import storage
+from tf_records.records import Records
+from tf_records.splitting.groups import stated_group
+
+_log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_POLICY_FLAGS = (
+    "target_accuracy",
+    "costs",
+    "target_recall",
+    "review_share",
+    "interval_share",
+    "tolerance",
+)
+
+
+def current_settings(stored: Json, run: str) -> Json:
+    """Returns the run.json of the folder `run` in today's form, from its content on disk."""
+    if stored["format_version"] >= 4:
+        return stored
+    targets = [_target_settings(stored, "")]
+    for number in range(2, stored.get("targets", 1) + 1):
+        path = storage.join(run, "targets", str(number), "run.json")
+        if storage.exists(path):
+            targets.append(_target_settings(storage.read_json(path), f"targets/{number}"))
+    policy_flags = _policy_flags(targets, run)
+    return {"records": stored["records"], "targets": targets, "policy_flags": policy_flags}
+
+
+def convert_stopped_run(
+    stored: Json,
+    run: str,
+    records: Records,
+    resolve: Callable[[Any], Any],
+    load_backbone: Callable[[str, int, int], Any],
+) -> Json:
+    """Readies a stopped run's trials for today's code, and returns its settings in today's form.
+
+    `resolve` gives today's `TargetSetup` for a precision, which version 1 did not store.
+    """
+    settings = current_settings(stored, run)
+    if stored["format_version"] == 1:
+        (target,) = settings["targets"]
+        if target["setup"] is None:
+            todays = asdict(resolve(stored["precision"]))
+            target["setup"] = version_1.target_setup(todays, target["options"])
+    _convert_trials(run, records, load_backbone)
+    for target in settings["targets"]:
+        folder = storage.join(run, *target["folder"].split("/"))
+        is_finished = storage.exists(storage.join(folder, "training.json"))
+        if not is_finished and _had_other_folds(stored, target, records):
+            _set_trials_aside(folder)
+    return settings
+
+
+def _target_settings(stored: Json, folder: str) -> Json:
+    """Returns a target's entry, from the run.json that it had to itself."""
+    setup = None
+    if "design" in stored:
+        setup = {
+            "method": stored["method"],
+            "config_fields": stored["design"],
+            "task": stored["task"],
+            "tags_photos": stored["tags_photos"],
+            "fixed_folds": stored["fixed_folds"],
+        }
+    asked = stored["asked"] if "asked" in stored else version_1.asked_flags(stored["options"])
+    return {"folder": folder, "options": stored["options"], "asked": asked, "setup": setup}
+
+
+def _policy_flags(targets: list[Json], run: str) -> Json:
+    """Returns the command's flags for review, put together from each target's part of them."""
+    flags: Json = {}
+    for target in targets:
+        target_name = _target_name(run, target) if len(targets) > 1 else ""
+        for flag in _POLICY_FLAGS:
+            value = target["options"].get(flag)
+            if value is None:
+                continue
+            if flag == "costs" or not target_name:
+                flags[flag] = value
+            elif flag == "target_recall":
+                flags.setdefault(flag, []).extend(f"{target_name}:{recall}" for recall in value)
+            elif flag in flags:
+                flags[flag] = f"{flags[flag]},{target_name}:{value}"
+            else:
+                flags[flag] = f"{target_name}:{value}"
+    return flags
+
+
+def _target_name(run: str, target: Json) -> str:
+    """Returns the name that the target's model has for it, or "" if it has no model yet."""
+    path = storage.join(run, *target["folder"].split("/"), "model", "model.json")
+    if not storage.exists(path):
+        return ""
+    return storage.read_json(path).get("data", {}).get("target_name", "")
+
+
+def _convert_trials(
+    run: str, records: Records, load_backbone: Callable[[str, int, int], Any]
+) -> None:
+    """Rewrites each design.json of version 1, which left the encoder to the code of its day."""
+    for path in list(storage.files_under(run)):
+        if os.path.basename(path) != "design.json":
+            continue
+        flat = storage.read_json(path)
+        if "format_version" in flat:
+            continue
+        backbone = None
+        if name := version_1.backbone_name(flat["backbone"]):
+            backbone = load_backbone(name, flat["image_size"], flat["seed"])
+        spec = version_1.blueprint(flat, records.description.feature_width, backbone)
+        storage.write_json(path, {"format_version": 2, **spec})
+
+
+def _had_other_folds(stored: Json, target: Json, records: Records) -> bool:
+    """Whether the target's trials were run on other folds than today's code would deal."""
+    if records.dates is not None:  # Folds could see later cases.
+        return True
+    options = target["options"]
+    deals_folds = (
+        target["setup"]["fixed_folds"] > 1 or options["recipe"] == "auto" or "folds" in options
+    )
+    if not deals_folds or stored.get("joins_shared_photos"):
+        return False
+    # Before version 3, cases that share a photo could lie in different folds.
+    return records.groups != [stated_group(entry) for entry in records.entries]
+
+
+def _set_trials_aside(folder: str) -> None:
+    """Moves the trials out of the way, so that they run again."""
+    _log.info("This run began on folds that this release does not use, so its trials start again.")
+    for name in ("trials", "tensorboard"):
+        path = storage.join(folder, name)
+        if storage.exists(path):
+            storage.move(path, f"{path}-on-earlier-folds")
