@@ -1,19 +1,33 @@
 """The bag: what every source yields, and what both methods learn from."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from tf_records.schema import Column as Column  # TEMPORARY(schema)
+from tf_records.schema import ColumnKind as ColumnKind  # TEMPORARY(schema)
+from tf_records.schema import Schema
+from tf_records.schema import TargetSpec as TargetSpec  # TEMPORARY(schema)
+
 Split = Literal["train", "validation", "test", "unused"]
 """No source states "unused". It is for a dated case whose group is on the test's other side."""
-ColumnKind = Literal["number", "category", "date", "text"]
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
-Answer = Sequence[str] | float
-"""A case's labels, or its amount."""
+Answer = Sequence[str] | float  # TEMPORARY(schema)
+TargetValue = tuple[str, ...] | float | None
+"""What is known of one target of a case: its labels, its amount, or None for unknown.
+
+An empty tuple means that none of the labels applies.
+"""
+
+ANNOTATED_TARGET = 0
+"""The position of the one target whose classes boxes and unsure labels name.
+
+A case's tf.train.Example holds the labels of this target too.
+"""
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 ONLY_SUB_BAG = "all"
@@ -55,61 +69,55 @@ class Vectors:
     """[instances, width] float32, all finite."""
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
-    """An input column or the amount, and how its cells are read wherever they come."""
-
-    name: str
-    kind: ColumnKind
-    decimal_comma: bool | None = None
-    """What 1.200 and 1,200 mean. None where nothing has settled it."""
-    day_first: bool | None = None
-    """What 03/04/2025 means. None where nothing has settled it."""
-    unit: str = ""
-    """Of its numbers, such as kg or €, if any cell named one."""
-    placeholders: Sequence[str] = ()
-    """The values, such as -999, that stand for a blank in it."""
-    is_boolean: bool = False
-    """Whether it holds only true and false, so that TRUE, yes and 1 are one value."""
-    counts_percent: bool = False
-    """Whether its bare numbers are on a scale of 0 to 100, so that 50% is 50 and not 0.5."""
-    nan_word: str = ""
-    """None or NA, if that is one of its categories and it had no blank. pandas reads it as NaN."""
-
-    def __post_init__(self) -> None:
-        """JSON gives a list."""
-        object.__setattr__(self, "placeholders", tuple(self.placeholders))
-
-    @property
-    def convention(self) -> bool | None:
-        return self.day_first if self.kind == "date" else self.decimal_comma
-
-    def with_convention(self, convention: bool | None) -> "Column":
-        if self.kind == "date":
-            return replace(self, day_first=convention)
-        return replace(self, decimal_comma=convention)
+def labels_in(value: TargetValue) -> tuple[str, ...]:
+    """Returns the labels of a target's value: none if it is an amount or is unknown."""
+    return value if isinstance(value, tuple) else ()
 
 
-@dataclass(frozen=True)
-class TargetSpec:
-    """What a target asks of a case. The first target's fields are in the records' `Description`."""
-
-    target_name: str
-    task: str
-    classes: Sequence[str] = ()
-    declared_classes: Sequence[str] = ()
-    amount: Column | None = None
-    label_type: str = "str"
-    class_descriptions: Mapping[str, str] = field(default_factory=dict)
+def _fill(instance: Any, given: dict[str, Any]) -> None:  # TEMPORARY(schema)
+    for own in fields(instance):
+        if own.name in given:
+            value = given.pop(own.name)
+        else:
+            value = own.default if own.default_factory is MISSING else own.default_factory()
+        assert value is not MISSING, own.name
+        object.__setattr__(instance, own.name, value)
+    assert not given, given
 
 
-@dataclass(frozen=True, slots=True)
-class Bag:
+class OldTargets:  # TEMPORARY(schema): `labels`, `value` and `further` as arguments.
+    __slots__ = ()
+
+    def _init(self: Any, args: tuple, given: dict[str, Any]) -> None:
+        given |= dict(zip((own.name for own in fields(self)), args, strict=False))
+        if len(args) > 1 and (not args[1] or isinstance(args[1][0], str)):
+            given["labels"] = given.pop("targets")
+        if "labels" in given or "value" in given:
+            first, *rest = given.get("targets") or (None,)
+            labels = given.pop("labels", first if isinstance(first, tuple) else None)
+            value = given.pop("value", None if isinstance(first, tuple) else first)
+            first = value if value is not None or labels is None else tuple(labels)
+            given["targets"] = (first, *rest)
+        _fill(self, given)
+
+    if not TYPE_CHECKING:
+
+        @property
+        def labels(self) -> Any:
+            return self.targets[0] if self.targets and isinstance(self.targets[0], tuple) else None
+
+        @property
+        def value(self) -> Any:
+            return self.targets[0] if self.targets and self.labels is None else None
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Bag(OldTargets):
     """One case. It holds photos or vectors, never both."""
 
     id: str
-    labels: tuple[str, ...] | None
-    """None when unknown; empty when none of the labels applies."""
+    targets: tuple[TargetValue, ...] = ()
+    """A value for each of the schema's targets, in order. A case to predict may have none."""
     photos: tuple[Photo, ...] = ()
     vectors: tuple[Vectors, ...] = ()
     unsure_labels: tuple[str, ...] = ()
@@ -118,18 +126,28 @@ class Bag:
     split: Split | None = None
     group: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
-    value: float | None = None
-    """The target, where that is an amount and is known."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The cells of the input columns, by name, without the blank ones."""
     date: str | None = None
     """When it happened, as 2025-03-24."""
+
+    # TEMPORARY(schema)
     further: Mapping[str, Answer] = field(default_factory=dict)
-    """What is known of the targets after the first, by their names."""
+    if TYPE_CHECKING:
+        labels: tuple[str, ...] | None = None
+        value: float | None = None
+
+    def __init__(self, *args: Any, **given: Any) -> None:  # TEMPORARY(schema)
+        self._init(args, given)
+
+    @property
+    def has_target(self) -> bool:
+        """Whether any of its targets is known."""
+        return any(value is not None for value in self.targets) or bool(self.further)
 
     @property
     def instance_sub_bags(self) -> list[str]:
-        """The sub-bag of each photo or vector, in order."""
+        """Returns the sub-bag of each photo or vector, in order."""
         of_vectors = [part.sub_bag for part in self.vectors for _ in part.values]
         return [photo.sub_bag for photo in self.photos] + of_vectors
 
@@ -148,38 +166,72 @@ class LeftOut:
     """The same words for all that are left out for one cause, so that they can be counted."""
 
 
-@dataclass(frozen=True)
+_OLD_OF_TARGET = {  # TEMPORARY(schema)
+    "task": "task",
+    "classes": "declared_classes",
+    "amount": "amount",
+    "target_name": "name",
+    "label_type": "label_type",
+    "class_descriptions": "class_descriptions",
+}
+_OLD_OF_SCHEMA = ("method", "feature_names", "columns", "dates")  # TEMPORARY(schema)
+
+
+@dataclass(frozen=True, init=False)
 class Source:
+    """The cases that a reader found at a path or in a table, and what it has to tell the user."""
+
     name: str
     bags: Iterable[Bag]
-    """In the source's order, with unique ids. Can be iterated more than once."""
-    method: str
-    """The model that suits this kind of source."""
-    task: str
-    """The name of what its targets ask for, such as one_label or several_labels."""
-    classes: tuple[str, ...] = ()
-    """The classes, where the format declares them; otherwise they follow from the bags."""
+    """The cases in the source's order, with unique ids. Can be iterated more than once."""
+    schema: Schema
     notes: tuple[str, ...] = ()
     """How the source was read, a line each, to show the user."""
     warnings: tuple[str, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
-    feature_names: tuple[str, ...] = ()
-    """Of the vectors' features, in order, where the source names them."""
-    columns: tuple[Column, ...] = ()
-    amount: Column | None = None
-    """The column of its amounts."""
-    dates: Column | None = None
-    """The column that says when each case happened."""
     first_rows: Mapping[str, int] = field(default_factory=dict)
-    """By id, the number of each case's first row in the source's own table."""
-    target_name: str = ""
-    """Only where there are several targets."""
-    further_targets: tuple[TargetSpec, ...] = ()
-    label_type: str = "str"
-    class_descriptions: Mapping[str, str] = field(default_factory=dict)
+    """The number of each case's first row in the source's table, by id."""
     is_prepared: bool = False
     """Whether its photos come from records, and so are upright, reduced and sound already."""
 
+    # TEMPORARY(schema): everything from here on.
+    if TYPE_CHECKING:
+        method: str = ""
+        task: str = ""
+        classes: tuple[str, ...] = ()
+        feature_names: tuple[str, ...] = ()
+        columns: tuple[Column, ...] = ()
+        amount: Column | None = None
+        dates: Column | None = None
+        target_name: str = ""
+        further_targets: tuple[TargetSpec, ...] = ()
+        label_type: str = "str"
+        class_descriptions: Mapping[str, str] = field(default_factory=dict)
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _OLD_OF_TARGET:
+                return getattr(self.schema.targets[0], _OLD_OF_TARGET[name])
+            if name in _OLD_OF_SCHEMA:
+                return getattr(self.schema, name)
+            if name == "further_targets":
+                return self.schema.targets[1:]
+            raise AttributeError(name)
+
+    def __init__(self, *args: Any, **given: Any) -> None:
+        names = [own.name for own in fields(self)]
+        if len(args) > 2 and isinstance(args[2], str):
+            names = ["name", "bags", "method", "task", "classes"]
+        given |= dict(zip(names, args, strict=False))
+        schema = given.get("schema") or Schema((TargetSpec("", ""),), "")
+        of_target = {new: given.pop(old) for old, new in _OLD_OF_TARGET.items() if old in given}
+        of_schema = {name: given.pop(name) for name in _OLD_OF_SCHEMA if name in given}
+        if of_target or of_schema or "further_targets" in given:
+            further = given.pop("further_targets", schema.targets[1:])
+            targets = (replace(schema.targets[0], **of_target), *further)
+            given["schema"] = replace(schema, targets=targets, **of_schema)
+        _fill(self, given)
+
     @property
     def value_name(self) -> str:
-        return self.amount.name if self.amount else ""
+        return self.schema.targets[0].amount_name

@@ -7,17 +7,17 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tf_records import storage
 from tf_records import tf_example as schema
-from tf_records.bag import Answer, Bag, Split, TargetSpec
+from tf_records.bag import ANNOTATED_TARGET, Answer, Bag, OldTargets, Split, TargetSpec, TargetValue
 from tf_records.errors import InputError
 from tf_records.migrations import version_1, version_2
 from tf_records.reviews import Review, review_in
-from tf_records.schema import Description, role_columns, table_formats
+from tf_records.schema import Description, RecordsInfo, Schema, role_columns, table_formats
 from tf_records.splitting.groups import Group, joined_groups
 
 FORMAT_VERSION = 4
@@ -31,12 +31,13 @@ Configuration = tuple[bool, ...]
 """Which sub-bags a bag has."""
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+@dataclass(frozen=True, slots=True, init=False)
+class Entry(OldTargets):
     """All that is known of a bag without reading it."""
 
     id: str
-    labels: Sequence[str] | None
+    targets: tuple[TargetValue, ...]
+    """A value for each of the schema's targets, in order."""
     unsure_labels: Sequence[str]
     split: Split
     group: str | None
@@ -53,20 +54,39 @@ class Entry:
     offset: int
     length: int
     checksum: int
-    value: float | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     date: str | None = None
-    further: Mapping[str, Answer] = field(default_factory=dict)
 
-    def asked(self, question: TargetSpec) -> "Entry":
-        """With a further target in place of the first, to which any boxes belong."""
+    # TEMPORARY(schema)
+    further: Mapping[str, Answer] = field(default_factory=dict)
+    if TYPE_CHECKING:
+        labels: tuple[str, ...] | None = None
+        value: float | None = None
+
+    def __init__(self, *args: Any, **given: Any) -> None:  # TEMPORARY(schema)
+        self._init(args, given)
+
+    def asked(self, question: TargetSpec) -> "Entry":  # TEMPORARY(schema)
         answer = self.further.get(question.target_name)
-        known: Any = {
-            "labels": None,
-            "value": None,
-            "value" if question.amount else "labels": answer,
-        }
-        return replace(self, **known, unsure_labels=(), has_boxes=False, further={})
+        value = tuple(answer) if isinstance(answer, Sequence) else answer
+        return replace(self, targets=(value,), unsure_labels=(), has_boxes=False, further={})
+
+    def of_target(self, position: int) -> "Entry":
+        """Returns the entry as it would be with only the target at this position."""
+        targets = (self.targets[position],)
+        if position == ANNOTATED_TARGET:
+            return replace(self, targets=targets)
+        return replace(self, targets=targets, unsure_labels=(), has_boxes=False, further={})
+
+    @property
+    def target(self) -> TargetValue:
+        """Returns the value of the only target. Raises ValueError if there are several."""
+        (value,) = self.targets
+        return value
+
+    @property
+    def has_any_target(self) -> bool:
+        return any(value is not None for value in self.targets)
 
     @property
     def review(self) -> Review | None:
@@ -86,12 +106,11 @@ class Entry:
         """Without its instances and captions, which are in the shard."""
         return Bag(
             id=self.id,
-            labels=None if self.labels is None else tuple(self.labels),
+            targets=self.targets,
             unsure_labels=tuple(self.unsure_labels),
             split=self.split,
             group=self.group,
             metadata=self.metadata,
-            value=self.value,
             columns=self.columns,
             date=self.date,
             further=self.further,
@@ -100,6 +119,25 @@ class Entry:
 
 class Records:
     """Bags are known by their position in the index, and instances by their row over all bags."""
+
+    schema: Schema
+    info: RecordsInfo
+    _unnarrowed: "Records | None" = None
+    _hidden_targets: tuple[TargetSpec, ...] = ()  # TEMPORARY(schema)
+
+    @property
+    def description(self) -> Description:  # TEMPORARY(schema)
+        made = vars(self).get("_description")
+        if not made or made[0] is not self.schema or made[1] is not self.info:
+            whole = replace(self.schema, targets=self.schema.targets + self._hidden_targets)
+            made = self._description = (self.schema, self.info, Description.of(whole, self.info))
+        return made[2]
+
+    @description.setter
+    def description(self, description: Description) -> None:  # TEMPORARY(schema)
+        self.schema, self.info = description.schema, description.info
+        if self._hidden_targets:
+            self.schema = self.schema.of_target(0)
 
     def __init__(self, folder: str, fingerprint: str | None = None) -> None:
         """With the `fingerprint` that they had before cases were appended, as they were then."""
@@ -128,7 +166,8 @@ class Records:
             self.description, table_formats=table_formats(flags), role_columns=role_columns(flags)
         )
         self.has_grown = self.description.fingerprint != marks[-1]
-        self.entries = _read_index(folder, len(self.earlier), self.description.bag_count)
+        names = self.schema.target_names[1:]
+        self.entries = _read_index(folder, len(self.earlier), self.info.bag_count, names)
         self._count_rows()
 
     def _count_rows(self) -> None:
@@ -137,23 +176,40 @@ class Records:
         self.first_rows = (np.cumsum(self.counts) - self.counts.ravel()).reshape(self.counts.shape)
         self.row_count = int(self.counts.sum())
 
+    def view(self, schema: Schema | None = None, entries: list[Entry] | None = None) -> Self:
+        """Returns the same cases and instances under another schema, or with edited entries."""
+        view = copy.copy(self)
+        vars(view).pop("class_positions", None)
+        view.schema = schema or self.schema
+        view.entries = self.entries if entries is None else entries
+        return view
+
     def of_target(self, name: str) -> "Records":
-        """As if it were the only one. A model with one target has no name for it."""
-        first, *further = self.description.questions
-        if name in ("", first.target_name):
-            return self
-        question = next((own for own in further if own.target_name == name), None)
-        if question is None:
+        """Returns the records as they would be with only this target.
+
+        A blank name means the first, since a model with one target has no name for it.
+        """
+        names = self.schema.target_names
+        if name and name not in names:
+            if self._hidden_targets:  # TEMPORARY(schema)
+                return self.with_all_targets.of_target(name)
             raise InputError(
                 f"{self.folder} lacks the model's target {name!r}. Name its column in "
                 "--label_column or --value_column, and run `records` again."
             )
-        view, data = copy.copy(self), self.description
-        vars(view).pop("class_positions", None)
-        method = "nested" if question.amount else data.method
-        view.description = replace(data, **vars(question), method=method, further_targets=())
-        view.entries = [entry.asked(question) for entry in self.entries]
+        if len(names) == 1:
+            return self
+        position = names.index(name) if name else 0
+        entries = [entry.of_target(position) for entry in self.entries]
+        view = self.view(self.schema.of_target(position), entries)
+        view._unnarrowed = self
+        view._hidden_targets = () if position else self.schema.targets[1:]  # TEMPORARY(schema)
         return view
+
+    @property
+    def with_all_targets(self) -> "Records":
+        """Returns the records that `of_target` narrowed to these."""
+        return self._unnarrowed or self
 
     @property
     def by_target(self) -> list["Records"]:
@@ -175,7 +231,7 @@ class Records:
             ]
         )
 
-    def fair(self, bags: np.ndarray) -> np.ndarray:
+    def is_fair_sample(self, bags: np.ndarray) -> np.ndarray:
         """Marks those that were not picked for being hard."""
         return np.array([not self.entries[bag].was_picked for bag in bags], bool)
 
@@ -190,7 +246,7 @@ class Records:
         places = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(places, self.counts.shape[1])
 
-    def stand_ins(self, rows: np.ndarray, most: int) -> np.ndarray:
+    def capped_rows(self, rows: np.ndarray, most: int) -> np.ndarray:
         """Past the first `most` of a sub-bag, each row gives way to one of those. 0 keeps all."""
         firsts = self.first_rows[self.locate(rows)]
         return firsts + (rows - firsts) % most if most else rows
@@ -199,17 +255,19 @@ class Records:
         """Each row's position among the instances of its bag's record."""
         return rows - self.first_rows[self.locate(rows)[0], 0]
 
-    def values(self, bags: np.ndarray) -> np.ndarray:
+    def amounts(self, bags: np.ndarray) -> np.ndarray:
         """[bags] float64: the amounts, and NaN where unknown."""
         return np.array([self.entries[bag].value for bag in bags], np.float64)
 
-    def targets(self, bags: np.ndarray, positions: Mapping[str, int] | None = None) -> np.ndarray:
+    def label_matrix(
+        self, bags: np.ndarray, positions: Mapping[str, int] | None = None
+    ) -> np.ndarray:
         """[bags, classes], 1 where the bag has the label. `positions` gives other classes."""
         return _marks(
             [self.entries[b].labels or () for b in bags], positions or self.class_positions
         )
 
-    def known(self, bags: np.ndarray, positions: Mapping[str, int]) -> np.ndarray:
+    def label_mask(self, bags: np.ndarray, positions: Mapping[str, int]) -> np.ndarray:
         """[bags, classes], 0 where a label counts neither for nor against the bag."""
         unsure = [positions.keys() & self.entries[bag].unsure_labels for bag in bags]
         return 1 - _marks(unsure, positions)
@@ -273,12 +331,12 @@ class Records:
             return {}
         versions = defaultdict(list)
         for number in range(len(self.earlier) + 1):
-            for entry in _read_entries(self.folder, number):
+            for entry in _read_entries(self.folder, number, self.schema.target_names[1:]):
                 if entry.id in ids:
                     versions[entry.id].append((number, entry))
         return versions
 
-    def whole(self, bag: int) -> Bag:
+    def read_case(self, bag: int) -> Bag:
         return self.whole_of(self.entries[bag])
 
     def whole_of(self, entry: Entry) -> Bag:
@@ -301,6 +359,14 @@ class Records:
     def read_all(self, bags: np.ndarray) -> Iterator[Bag]:
         return (self.read(bag) for bag in bags)
 
+    # TEMPORARY(schema)
+    fair = is_fair_sample
+    stand_ins = capped_rows
+    values = amounts
+    targets = label_matrix
+    known = label_mask
+    whole = read_case
+
 
 def _marks(labels: Sequence[Iterable[str]], positions: Mapping[str, int]) -> np.ndarray:
     marks = np.zeros((len(labels), len(positions)), np.float32)
@@ -319,20 +385,20 @@ def _index_path(folder: str, number: int) -> str:
     return storage.join(folder, added_name(number, INDEX_FILE) if number else INDEX_FILE)
 
 
-def _read_entries(folder: str, number: int) -> list[Entry]:
+def _read_entries(folder: str, number: int, names: Sequence[str]) -> list[Entry]:
     """Returns the entries that the `number`th append wrote, or with 0 the first source."""
     path = _index_path(folder, number)
     try:
-        return [Entry(**json.loads(line)) for line in storage.read_bytes(path).splitlines()]
-    except (json.JSONDecodeError, TypeError) as error:
+        return [_entry(json.loads(line), names) for line in storage.read_bytes(path).splitlines()]
+    except (json.JSONDecodeError, TypeError, AssertionError) as error:
         raise storage.damaged(path, str(error)) from error
 
 
-def _read_index(folder: str, appends: int, bag_count: int) -> list[Entry]:
+def _read_index(folder: str, appends: int, bag_count: int, names: Sequence[str]) -> list[Entry]:
     """A later entry replaces an earlier one of the same id."""
     entries: dict[str, Entry] = {}
     for number in range(appends + 1):
-        entries |= {entry.id: entry for entry in _read_entries(folder, number)}
+        entries |= {entry.id: entry for entry in _read_entries(folder, number, names)}
     if len(entries) != bag_count:
         problem = f"it lists {len(entries)} of {bag_count} cases"
         raise storage.damaged(_index_path(folder, appends), problem)
@@ -341,3 +407,10 @@ def _read_index(folder: str, appends: int, bag_count: int) -> list[Entry]:
 
 def configuration_name(sub_bags: Sequence[str], present: Sequence[bool]) -> str:
     return "+".join(name for name, has in zip(sub_bags, present, strict=True) if has)
+
+
+def _entry(stored: dict[str, Any], names: Sequence[str]) -> Entry:  # TEMPORARY(schema)
+    further = map(stored.get("further", {}).get, names)
+    return Entry(
+        **stored, targets=(None, *(tuple(v) if isinstance(v, list) else v for v in further))
+    )

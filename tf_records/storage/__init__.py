@@ -7,14 +7,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from tf_records.errors import InputError
 from tf_records.storage import local_files
+
+_Value = TypeVar("_Value")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _LOCK_FILE, _PARTIAL_SUFFIX = ".lock", ".partial"
@@ -194,7 +197,10 @@ def read_range(path: str, offset: int, length: int) -> bytes:
 
 
 def write_json(path: str, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
+    """Writes plain JSON values. `to_json` makes those from dataclasses."""
+    text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+    # A file name that is not UTF-8 holds lone surrogates, which become JSON's \udc80 escapes.
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def read_json(path: str) -> Any:
@@ -202,6 +208,37 @@ def read_json(path: str) -> Any:
         return json.loads(read_bytes(path))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise damaged(path, str(error)) from error
+
+
+def to_json(value: Any) -> Any:
+    """Returns dataclasses, at any depth, as the plain values that `write_json` takes.
+
+    msgspec only converts here, and the standard library reads and writes the text, since
+    msgspec's own text has no NaN, no Infinity and no lone surrogates.
+    """
+    return msgspec.to_builtins(value, enc_hook=_as_builtin)
+
+
+def from_json(stored: Any, value_type: type[_Value], path: str) -> _Value:
+    """Returns plain JSON values as `value_type`, or raises that the file at `path` is damaged.
+
+    Unknown keys are ignored, and a field that is absent takes its default.
+    """
+    try:
+        return msgspec.convert(stored, value_type)
+    except msgspec.ValidationError as error:
+        raise damaged(path, str(error)) from error
+
+
+def _as_builtin(value: Any) -> Any:
+    """Converts the types that msgspec does not know."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"A {type(value).__name__} can't be stored as JSON.")
 
 
 def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:

@@ -22,7 +22,7 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
     data = earlier.description
     labels = labels_by_target(source.bags)
     stored = {question.target_name: question.classes for question in data.further_targets}
-    stored[""] = data.classes
+    stored[""] = tuple(data.classes)
     declared = {new.target_name: new.declared_classes for new in source.further_targets}
     declared[""] = source.classes
     spellings = {
@@ -62,7 +62,7 @@ def in_the_records_terms(source: Source, earlier: Records) -> Source:
     further = [
         replace(
             own,
-            declared_classes=[spelt(name, own.target_name) for name in own.declared_classes],
+            declared_classes=tuple(spelt(name, own.target_name) for name in own.declared_classes),
             class_descriptions=named(own, own.target_name),
         )
         for own in source.further_targets

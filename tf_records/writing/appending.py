@@ -73,7 +73,7 @@ def append_records(
     """`table` is the path that the source's values are remembered under. A DataFrame has none."""
     with adding(folder) as (earlier, building):
         before, number = earlier.description, len(earlier.earlier) + 1
-        source = in_the_records_terms(source, earlier)
+        source = in_the_records_terms(writer.with_further(source), earlier)
         survey = writer.surveyed(source)
         check_fits(source, survey, before)
         known = {own.id for own in survey.outlines if own.id in earlier.positions}
@@ -202,21 +202,22 @@ def _described(
     before = earlier.description
     entries = list({entry.id: entry for entry in (*earlier.entries, *added)}.values())
     name = f"With {source.name}, {earlier.folder}"
-    had = replace(before.questions[0], declared_classes=earlier.declared_classes)
+    had = replace(before.questions[0], declared_classes=tuple(earlier.declared_classes))
     given = TargetSpec(
         "", source.task, (), source.classes, source.amount, "", source.class_descriptions
     )
     first = grown(name, had, given, entries)
     further = further_targets(name, before.further_targets, source.further_targets, entries)
     is_same = not added and all(
-        (list(old.classes), old.class_descriptions) == (new.classes, new.class_descriptions)
+        (tuple(old.classes), old.class_descriptions) == (new.classes, new.class_descriptions)
         for old, new in zip(before.questions, [first, *further], strict=False)
     )
     settled = {column.name: column for column in source.columns}
     return replace(
         before,
         columns=[settled.get(column.name, column) for column in before.columns],
-        **vars(replace(first, target_name=before.target_name or source.target_name)),
+        target_name=before.target_name or source.target_name,
+        **{name: value for name, value in vars(first).items() if name != "name"},
         further_targets=further,
         dates=source.dates or before.dates,
         group_column=source_flags.get("group_column", before.group_column),

@@ -49,8 +49,8 @@ def grown(name: str, before: TargetSpec, given: TargetSpec, entries: Sequence[En
     amount = before.amount and replace(given.amount or before.amount, name=before.amount.name)
     return replace(
         before,
-        classes=kept,
-        declared_classes=declared,
+        classes=tuple(kept),
+        declared_classes=tuple(declared),
         amount=amount,
         class_descriptions={own: descriptions[own] for own in kept if own in descriptions},
     )

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tf_records import limits, records, storage
-from tf_records.bag import Source, Split
+from tf_records.bag import Bag, Source, Split
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.photos.prepared_bags import Rejection, check_size, prepare_bags
@@ -49,6 +49,7 @@ def write_records(
 ) -> Records:
     """Earlier records in `folder` stay until the new ones are whole."""
     check_destination(folder)
+    source = with_further(source)
     survey = surveyed(source)
     _check_survey(source, survey)
     with replacing(folder) as building:
@@ -177,8 +178,25 @@ def write_lists(
     write_index(storage.join(folder, records.INDEX_FILE), entries)
 
 
+def _flat(entry: Entry) -> dict[str, Any]:  # TEMPORARY(schema)
+    names = "id labels unsure_labels split group metadata counts photo_hashes photo_side has_boxes "
+    names += "has_proposals has_captions shard offset length checksum value columns date further"
+    return {name: getattr(entry, name) for name in names.split()}
+
+
+def with_further(source: Source) -> Source:  # TEMPORARY(schema)
+    def filled(bag: Bag) -> Bag:
+        further = dict(zip(source.schema.target_names[1:], bag.targets[1:], strict=False))
+        known = {name: value for name, value in further.items() if value is not None}
+        return replace(bag, further={**bag.further, **known})
+
+    if len(source.schema.targets) == 1:
+        return source
+    return replace(source, bags=list(map(filled, source.bags)))
+
+
 def write_index(path: str, entries: Sequence[Entry]) -> None:
-    storage.write_bytes(path, "".join(json.dumps(asdict(e)) + "\n" for e in entries).encode())
+    storage.write_bytes(path, "".join(json.dumps(_flat(e)) + "\n" for e in entries).encode())
 
 
 def write_description(
@@ -221,7 +239,7 @@ def named_classes(source: Source) -> str:
 def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
     digest = hashlib.sha256(before.encode())
     for entry in entries:
-        content = asdict(replace(entry, shard="", offset=0, metadata={}))
+        content = _flat(replace(entry, shard="", offset=0, metadata={}))
         # Left out when unused, so that a version 1 run knows its records when they are made again.
         if entry.value is None and not entry.columns:
             del content["value"], content["columns"]
