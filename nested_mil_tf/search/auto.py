@@ -1,28 +1,59 @@
 """The recipe `auto`: tries what there is time for, keeps what clearly helps, and blends it."""
 
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 
 from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.clock import Clock
-from nested_mil_tf.search.costs import features_of, photo_work
-from nested_mil_tf.search.plan import Plan
+from nested_mil_tf.search.costs import Costs, features_of, photo_work
+from nested_mil_tf.search.deadline import OtherWork
+from nested_mil_tf.search.plan import Plan, read_plan
+from nested_mil_tf.search.planner import new_plan
 from nested_mil_tf.search.race import finalists
 from nested_mil_tf.search.steps import Step
+from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.trials.privileged import first_config, with_slack
 from nested_mil_tf.trials.runner import TrialRunner
 from nested_mil_tf.trials.search import Search, search_folds
+from tf_records import storage
 from tf_records.splitting.folds import Fold
 
 _log = logging.getLogger(__name__)
 _MOST_MEMBERS = 3
 _SOLVED_LOSS = 0.03
 _SOLVED_BAGS = 100
+
+
+class Auto:
+    """One target's search. It reads the plan at `plan_path`, or makes one and writes it there."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        config: ModelConfig,
+        options: TrainOptions,
+        workspace: Workspace,
+        plan_path: str,
+        other: OtherWork,
+    ) -> None:
+        self._options, self._path, self._other = options, plan_path, other
+        self._costs = Costs(workspace)
+        if not storage.exists(plan_path):
+            plan = new_plan(assignment, config, options, self._costs, other)
+            storage.write_json(plan_path, asdict(plan))
+        self._plan = read_plan(plan_path, config)
+        self.first_config = self._plan.encoders[0].applied_to(config)
+        self.ends_at = other.began + 60 * self._plan.minutes - self._plan.seconds_spent
+
+    def recipe(self, runner: TrialRunner, config: ModelConfig) -> Recipe:
+        clock = Clock(self._plan, self._path, runner, self._costs, self._other)
+        return auto_recipe(runner, config, self._options, clock)
 
 
 def auto_recipe(

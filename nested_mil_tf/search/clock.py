@@ -5,13 +5,14 @@ that follows this plan all take the steps that were taken here.
 """
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 
 import numpy as np
 
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.search.costs import IN_FLOAT32_TIMES, Costs, features_of, photo_work
+from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.search.plan import Plan
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
@@ -21,20 +22,6 @@ _CANDIDATES_TO_FINISH, _CANDIDATES_A_TARGET = 3, 8
 _SHARE_KEPT_BACK = 0.03
 _GIGAFLOPS_WORTH_TIMING, _CHECKS_SECONDS_A_PHOTO = 10_000, 0.003
 IN_FLOAT32 = "evaluating in float32"
-
-
-@dataclass(frozen=True)
-class OtherWork:
-    """What else the command does within the time budget."""
-
-    began: float
-    """By `time.monotonic`."""
-    evaluates: bool = False
-    repeats: int = 0
-    """How often the search's trials will be run again, as for cross-validation."""
-    later_targets: int = 0
-    served: Sequence[ModelConfig] = ()
-    """Of earlier targets' models, whose backbones run anyway."""
 
 
 def expected_seconds(costs: Costs, config: ModelConfig, other: OtherWork) -> float:

@@ -53,3 +53,10 @@ def read_plan(path: str, start: ModelConfig) -> Plan:
             "a run like this one."
         ) from error
     return plan
+
+
+def evaluates_in_float32(path: str) -> bool:
+    """Whether the plan at `path`, if there is one, left time to evaluate in float32."""
+    if not storage.exists(path):
+        return True
+    return (storage.read_json(path).get("verdicts") or {}).get("evaluating in float32", True)
