@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from absl import flags
 
@@ -16,142 +16,205 @@ from nested_mil_tf.options import AIMS, TrainOptions
 from nested_mil_tf.settings import choices
 
 Options = TypeVar("Options")
-_USAGE_ERROR, _INTERRUPTED = 2, 130
+
+_EXIT_ON_MISTAKE = 2
+_EXIT_ON_INTERRUPT = 130
 _FLAGFILE = ("--flagfile", "-flagfile")
-# At Python's own rate, collecting garbage takes a tenth of importing TensorFlow and of tracing.
+_HELP_WIDTH = 96
+_HELP_INDENT = " " * 6
+# At Python's default rate, collecting garbage takes a tenth of importing TensorFlow and of tracing.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
+class FlagHelp(NamedTuple):
+    """A flag's entry in `--help` and in docs/flags.md."""
+
+    usage: str
+    """How it is written, with its choices and its default."""
+    text: str
+
+
 class Binary:
-    """Has its own flag values, so that commands can share a process and a flag's name."""
+    """One command's flags, and the running of it.
+
+    Each has flag values of its own, so that commands can share a process and a flag's name.
+    """
 
     def __init__(self, name: str, description: str | None) -> None:
-        self._name, self._description = name, description
+        self._name = name
+        self._description = description
         self.flags = flags.FlagValues()
         self.flags.set_gnu_getopt()
+        self.help: list[FlagHelp] = []
         self._required: list[str] = []
-        self.described: list[tuple[str, str]] = []
-        """How each flag is written, and what it does."""
-        self._given: dict[str, object] = {}
+        self._parsed_values: dict[str, object] = {}
         self.define("verbose", bool, False, "Show TensorFlow's own messages, and tracebacks.")
 
+    def define(self, name: str, annotation: Any, default: Any, help_text: str) -> None:
+        """Adds a flag, whose kind and choices follow from the type `annotation`."""
+        if isinstance(default, tuple):
+            default = list(default)
+        _absl_definer(annotation)(name, default, help_text, flag_values=self.flags)
+        self._refuse_repeats(self.flags[name])
+
+        usage = f"--{name}"
+        if bool not in _alternatives(annotation):
+            usage += "=" + ("|".join(choices(annotation)) or "VALUE")
+        if default:
+            usage += f" (default: {default})"
+        self.help.append(FlagHelp(usage, help_text))
+
     def require(self, name: str, help_text: str, annotation: Any = str) -> None:
+        """Adds a flag that must be given."""
         self._required.append(name)
         self.define(name, annotation, None, f"{help_text} Required.")
 
-    def define(self, name: str, annotation: Any, default: Any, help_text: str) -> None:
-        kinds = (annotation, *get_args(annotation))
-        define: Callable[..., object] = flags.DEFINE_string
-        for kind, definer in (
-            (bool, flags.DEFINE_bool),
-            (int, flags.DEFINE_integer),
-            (float, flags.DEFINE_float),
-            (str, flags.DEFINE_string),
-        ):
-            define = definer if kind in kinds else define
-        if any(get_origin(kind) in (tuple, Sequence) for kind in kinds):
-            define, default = flags.DEFINE_list, default and list(default)
-        define(name, default if default != () else [], help_text, flag_values=self.flags)
-        self._refuse_repeats(self.flags[name])
-        value = "" if bool in kinds else "=" + ("|".join(choices(annotation)) or "VALUE")
-        shown = f" (default: {default})" if default else ""
-        self.described.append((f"--{name}{value}{shown}", help_text))
-
-    def _refuse_repeats(self, flag: Any) -> None:
-        """absl keeps the last value without a word, or else refuses even the same one twice."""
-        parse = flag.parse
-
-        def parse_once(argument: str) -> None:
-            parse(argument)
-            first = self._given.setdefault(flag.name, flag.value)
-            if str(first) != str(flag.value):
-                raise flags.Error(
-                    f"--{flag.name} is given twice, as {first!r} and as {flag.value!r}, and takes "
-                    "one value. Give it once"
-                    + ", with commas between its items"
-                    * isinstance(first, list)
-                )
-
-        flag.parse = parse_once
-
     def define_all(self, options: Any) -> None:
-        """A flag for each field of a dataclass."""
+        """Adds a flag for each field of the dataclass `options`."""
         for option in fields(options):
             self.define(option.name, option.type, option.default, option.metadata["help"])
 
-    def define_model_flags(self, precisions: Any = Precision, more: str = "") -> None:
-        """Those that change how a run's model answers."""
-        for option in (own for own in fields(TrainOptions) if own.name in AIMS):
-            self.define(option.name, option.type, None, option.metadata["help"])
-        faster = "bfloat16 is faster where the processor has it, and moves answers a little."
-        self.define("precision", precisions, "float32", f"Of the backbone. {faster}{more}")
-
-    def model_flags(self) -> dict[str, Any]:
-        return {name: self.flags[name].value for name in (*AIMS, "precision")}
-
     def collect(self, options: Callable[..., Options]) -> Options:
+        """Returns an instance of a dataclass that `define_all` took, with the flags' values."""
         values = {}
         for option in fields(options):  # type: ignore[arg-type]
             value = self.flags[option.name].value
-            if isinstance(value, list):
-                numeric = Sequence[int] in get_args(option.type)
-                value = _whole_numbers(option.name, value) if numeric else tuple(value)
+            if isinstance(value, list) and Sequence[int] in get_args(option.type):
+                value = _whole_numbers(option.name, value)
+            elif isinstance(value, list):
+                value = tuple(value)
             values[option.name] = value
         return options(**values)
 
-    def run(self, call: Callable[[], object], arguments: Sequence[str] | None = None) -> None:
-        arguments = sys.argv[1:] if arguments is None else arguments
-        if {"--help", "-h"} & set(arguments):
-            title = f"nested-mil {self._name}: {self._description}\n"
-            flagfile = "  --flagfile=FILE\n      More flags, one a line; the command line wins.\n"
+    def define_model_flags(self, precisions: Any = Precision, precision_note: str = "") -> None:
+        """Adds the flags that change how a run's model answers: its review policy and precision."""
+        for option in fields(TrainOptions):
+            if option.name in AIMS:
+                self.define(option.name, option.type, None, option.metadata["help"])
+        help_text = (
+            "Of the backbone. bfloat16 is faster where the processor has it, and moves answers a "
+            f"little.{precision_note}"
+        )
+        self.define("precision", precisions, "float32", help_text)
+
+    def model_flags(self) -> dict[str, Any]:
+        """Returns the values of the flags that `define_model_flags` added, by keyword."""
+        return {name: self.flags[name].value for name in (*AIMS, "precision")}
+
+    def run(self, command: Callable[[], object], arguments: Sequence[str] | None = None) -> None:
+        """Parses the arguments and calls `command`. A user's mistake exits with one message."""
+        if arguments is None:
+            arguments = sys.argv[1:]
+        if "--help" in arguments or "-h" in arguments:
             # One write, so that `| head` cannot close the pipe halfway.
-            listed = [
-                f"  {use}\n{flags.text_wrap(own, 96, ' ' * 6)}" for use, own in self.described
-            ]
-            sys.stdout.write("\n".join([title, *listed[1:], listed[0], flagfile]))
+            sys.stdout.write(self._help_page())
             return
         try:
             self._parse(arguments)
             _start_logging(self.flags.verbose)
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-            call()
+            command()
         except (InputError, OSError, MemoryError) as error:
             if self.flags.is_parsed() and self.flags.verbose:
                 raise
             print(f"nested-mil {self._name}: {str(error) or 'Out of memory.'}", file=sys.stderr)
-            sys.exit(_USAGE_ERROR)
+            sys.exit(_EXIT_ON_MISTAKE)
         except KeyboardInterrupt:
             print("\nStopped. The same command goes on from what was saved.", file=sys.stderr)
-            sys.exit(_INTERRUPTED)
+            sys.exit(_EXIT_ON_INTERRUPT)
+
+    def _help_page(self) -> str:
+        """Returns the text of `--help`, with the flags that every command has last."""
+        verbose, *particular = self.help
+        flagfile = FlagHelp("--flagfile=FILE", "More flags, one a line; the command line wins.")
+        lines = [f"nested-mil {self._name}: {self._description}", ""]
+        for flag in (*particular, verbose, flagfile):
+            lines.append(f"  {flag.usage}")
+            lines.append(flags.text_wrap(flag.text, _HELP_WIDTH, _HELP_INDENT))
+        return "\n".join(lines) + "\n"
+
+    def _refuse_repeats(self, flag: Any) -> None:
+        """Makes `flag` refuse a second, different value.
+
+        absl would keep the last value without a word, or else refuse even the same one twice.
+        """
+        parse = flag.parse
+
+        def parse_once(argument: str) -> None:
+            parse(argument)
+            first = self._parsed_values.setdefault(flag.name, flag.value)
+            if str(first) == str(flag.value):
+                return
+            remedy = "Give it once"
+            if isinstance(first, list):
+                remedy += ", with commas between its items"
+            raise flags.Error(
+                f"--{flag.name} is given twice, as {first!r} and as {flag.value!r}, and takes "
+                f"one value. {remedy}"
+            )
+
+        flag.parse = parse_once
 
     def _parse(self, arguments: Sequence[str]) -> None:
+        """Sets the flags from any flag files, and then from the command line, which so wins."""
         see_help = f"See `nested-mil {self._name} --help`."
         self.flags.unparse_flags()
         for group in _flagfiles_and_others(arguments):
-            self._given.clear()
+            self._parsed_values.clear()
             try:
                 _, *left_over = self.flags([self._name, *group])
             except (flags.Error, ValueError) as error:
                 raise InputError(f"{str(error).rstrip('.')}. {see_help}") from error
             if left_over:
                 raise InputError(f"{left_over[0]!r} is not a flag; write --name=value. {see_help}")
-        if missing := [name for name in self._required if not self.flags[name].value]:
-            raise InputError(f"--{missing[0]} is needed. {see_help}")
+        for name in self._required:
+            if not self.flags[name].value:
+                raise InputError(f"--{name} is needed. {see_help}")
         for name in self.flags:
             # The shell does not expand a tilde that follows an equals sign.
-            if isinstance(text := self.flags[name].value, str):
-                self.flags[name].value = os.path.expanduser(text)
+            value = self.flags[name].value
+            if isinstance(value, str):
+                self.flags[name].value = os.path.expanduser(value)
+
+
+def _alternatives(annotation: Any) -> tuple[Any, ...]:
+    """Returns the annotation itself and, for a union such as `int | None`, its members."""
+    return (annotation, *get_args(annotation))
+
+
+def _absl_definer(annotation: Any) -> Callable[..., object]:
+    """Returns absl's function for a flag of this type. Of a union, the widest type counts."""
+    types = _alternatives(annotation)
+    if any(get_origin(member) in (tuple, Sequence) for member in types):
+        return flags.DEFINE_list
+    definers: dict[type, Callable[..., object]] = {
+        str: flags.DEFINE_string,
+        float: flags.DEFINE_float,
+        int: flags.DEFINE_integer,
+        bool: flags.DEFINE_bool,
+    }
+    for python_type, definer in definers.items():
+        if python_type in types:
+            return definer
+    return flags.DEFINE_string
 
 
 def _flagfiles_and_others(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    flagfiles, others = list[str](), list[str]()
-    for before, argument in zip(["", *arguments], arguments, strict=False):
-        names_file = before in _FLAGFILE or argument.partition("=")[0] in _FLAGFILE
-        (flagfiles if names_file else others).append(argument)
+    """Returns the arguments that name flag files, in either of absl's forms, and the others."""
+    flagfiles: list[str] = []
+    others: list[str] = []
+    previous = ""
+    for argument in arguments:
+        if previous in _FLAGFILE or argument.partition("=")[0] in _FLAGFILE:
+            flagfiles.append(argument)
+        else:
+            others.append(argument)
+        previous = argument
     return flagfiles, others
 
 
 def _whole_numbers(flag: str, words: Sequence[str]) -> tuple[int, ...]:
+    """Returns the items of a list flag as integers, and refuses any other item."""
     if not all(word.isdecimal() for word in words):
         raise InputError(
             f"--{flag}={','.join(words)} is not whole numbers. Write, say, 3 or 2,3,3."
@@ -159,20 +222,25 @@ def _whole_numbers(flag: str, words: Sequence[str]) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
-class _Plain(logging.Formatter):
+class _WarningFormatter(logging.Formatter):
+    """Writes a warning's message after "Warning:", and nothing else."""
+
     def format(self, record: logging.LogRecord) -> str:
-        return "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage()
+        return f"Warning: {record.getMessage()}"
 
 
 def _start_logging(verbose: bool) -> None:
-    """Progress goes to stdout, and warnings to stderr."""
-    progress, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    """Sends the libraries' progress to stdout, and their warnings to stderr."""
+    progress = logging.StreamHandler(sys.stdout)
     progress.addFilter(lambda record: record.levelno < logging.WARNING)
+    warnings = logging.StreamHandler(sys.stderr)
     warnings.setLevel(logging.WARNING)
-    warnings.setFormatter(_Plain())
-    for own in map(logging.getLogger, ("nested_mil_tf", "tf_records")):
-        own.handlers, own.propagate = [progress, warnings], False
-        own.setLevel(logging.INFO)
+    warnings.setFormatter(_WarningFormatter())
+    for package in ("nested_mil_tf", "tf_records"):
+        logger = logging.getLogger(package)
+        logger.handlers = [progress, warnings]
+        logger.propagate = False
+        logger.setLevel(logging.INFO)
     if verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")
     else:

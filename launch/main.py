@@ -23,18 +23,22 @@ COMMANDS = (
 )
 
 
-def _binary(command: str) -> ModuleType:
+def _command_module(command: str) -> ModuleType:
     return importlib.import_module(f".{command}", __package__)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    """Runs the command that the first argument names, or lists the commands."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    command, *flags = arguments or ["--help"]
     if command in ("--help", "-h"):
         usage = "Usage: nested-mil COMMAND [--flag=value ...]; add --help for a command's flags."
-        listed = "".join(f"  {name:<15}{_binary(name).__doc__}\n" for name in COMMANDS)
+        listed = "".join(f"  {name:<15}{_command_module(name).__doc__}\n" for name in COMMANDS)
         sys.stdout.write(f"{usage}\n\n{listed}")
     elif command in COMMANDS:
-        _binary(command).binary.run(_binary(command).main, rest)
+        module = _command_module(command)
+        module.binary.run(module.main, flags)
     else:
         sys.exit(f"nested-mil: {command!r} is not a command. Use one of: {', '.join(COMMANDS)}.")
 

@@ -9,7 +9,7 @@ from .binary import Binary
 
 
 def define_record_flags(binary: Binary) -> list[str]:
-    """Returns their names."""
+    """Adds the flags to `binary`, and returns their names."""
     before = set(binary.flags)
     binary.define_all(nested_mil_tf.SourceOptions)
     binary.define(
@@ -34,7 +34,7 @@ def define_record_flags(binary: Binary) -> list[str]:
 
 
 def record_flags(binary: Binary) -> dict[str, Any]:
-    """As `nested_mil_tf.records` takes them."""
+    """Returns the flags' values as the keywords of `nested_mil_tf.records`."""
     names = ("stored_size", "max_rejected", "overwrite", "beam_runner", "beam_options")
     options = binary.collect(nested_mil_tf.SourceOptions)
     return {"options": options, **{name: binary.flags[name].value for name in names}}

@@ -3,19 +3,20 @@
 import importlib
 from collections import defaultdict
 
+from .binary import FlagHelp
 from .main import COMMANDS
 
 
 def reference() -> str:
-    """A flag that several commands share is listed once."""
-    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """Returns the page as Markdown, with a section for each set of commands that share flags."""
+    commands_by_flag: dict[FlagHelp, list[str]] = defaultdict(list)
     for command in COMMANDS:
-        for flag in importlib.import_module(f".{command}", __package__).binary.described:
-            users[flag].append(f"`{command}`")
+        for flag in importlib.import_module(f".{command}", __package__).binary.help:
+            commands_by_flag[flag].append(f"`{command}`")
     sections: dict[str, list[str]] = defaultdict(list)
-    for (usage, words), commands in users.items():
+    for flag, commands in commands_by_flag.items():
         title = ", ".join(commands) if len(commands) < len(COMMANDS) else "Every command"
-        sections[title].append(f"- `{usage}`: {words}")
+        sections[title].append(f"- `{flag.usage}`: {flag.text}")
     lines = ["# Flags", "", "Any command also reads flags from `--flagfile=FILE`, one a line."]
     for title, items in sections.items():
         lines += ["", f"## {title}", "", *items]

@@ -15,11 +15,12 @@ binary.define_all(nested_mil_tf.TrainOptions)
 binary.define(
     "source", str, None, "Also run `records` first, with the flags below, and `evaluate`."
 )
-_OF_RECORDS = define_record_flags(binary)
+_RECORD_FLAGS = define_record_flags(binary)
 FLAGS = binary.flags
 
 
 def main() -> None:
+    """Trains on --records, or first writes them from --source."""
     options = binary.collect(nested_mil_tf.TrainOptions)
     if FLAGS.source:
         write = partial(nested_mil_tf.records, FLAGS.source, **record_flags(binary))
@@ -28,7 +29,7 @@ def main() -> None:
         raise nested_mil_tf.InputError(
             "--records is needed, or --source. See `nested-mil train --help`."
         )
-    elif given := [name for name in _OF_RECORDS if FLAGS[name].present]:
+    elif given := [name for name in _RECORD_FLAGS if FLAGS[name].present]:
         raise nested_mil_tf.InputError(
             f"--{given[0]} is for reading a --source. Give one, or remove it."
         )

@@ -1,4 +1,4 @@
-"""The settings that every method has. A method's own design adds the rest."""
+"""The settings that every method has. Each method's own config adds the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,16 +12,21 @@ AnyConfig = TypeVar("AnyConfig", bound="ModelConfig")
 
 
 class RegionChoice(NamedTuple):
+    """How a photo is cut into regions, each of which is an instance."""
+
     from_proposals: bool
+    """Whether the regions are the user's own, and not sliding windows."""
     bins: int
+    """The side of the grid that ROI pooling lays over a region."""
     with_coarsest_map: bool
+    """Whether the backbone's last feature map is pooled too, beside the finer ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """Every setting of one network, with nothing left open.
 
-    Run folders store designs, so a new field needs a default that keeps old behaviour. A field
+    Run folders store configs, so a new field needs a default that keeps old behaviour. A field
     made with `flag` is also an option of `train`.
     """
 
@@ -67,6 +72,7 @@ class ModelConfig:
     unit_length: bool = False
     """Scale each instance's standardised features to one length. Neither paper does."""
     paper_schedule: bool = False
+    """Train in the phases that the method's paper gives."""
     keep_best: bool = True
     """End each phase at its best epoch by validation, and not at its last."""
     ends_on_all_bags: bool = False
@@ -99,34 +105,40 @@ class ModelConfig:
 
     @property
     def reads_names(self) -> bool:
+        """Whether the head starts from the backbone's text embeddings of the classes' names."""
         return False
 
     @property
     def is_solved(self) -> bool:
-        """Whether a search solves for its head, which then takes no epochs."""
+        """Whether the head is a linear probe, which a solver fits without any epochs."""
         return False
 
     @property
     def uses_slack(self) -> bool:
+        """Whether privileged data teaches through the slack stream of MIML-FCN+."""
         return self.privileged != "none" and self.privileged_method == "slack"
 
     @property
     def shares_graphs(self) -> bool:
-        """Among its folds. Towers' optimisers are too large to keep."""
+        """Whether all folds can use one traced graph.
+
+        Fine-tuning can't: its optimiser is too large to keep.
+        """
         return not self.fine_tune
 
     @property
     def region_choice(self) -> RegionChoice | None:
-        """None where a photo is one instance, seen whole."""
+        """Returns how photos are cut into regions, or None where each is seen whole."""
         return None
 
     @property
     def square_side(self) -> int:
-        """The long side at which photos are also seen as a grid of squares; 0 if they are not."""
+        """Returns the long side at which photos are also seen as a grid of squares, or else 0."""
         return 0
 
     @property
     def can_use_boxes(self) -> bool:
+        """Whether the network scores parts of a photo, which boxes can then teach."""
         return bool(self.region_choice or self.square_side)
 
     @property
@@ -135,15 +147,17 @@ class ModelConfig:
         return False
 
     def sampling(self, random_crops: bool = False) -> Sampling:
+        """Returns how training draws each bag's instances into its slots."""
         return Sampling(self.slots, random_crops=random_crops)
 
-    def for_method(self, kind: type[AnyConfig], **changes: Any) -> AnyConfig:
-        """Another method's design, with the settings that all methods share taken from this."""
+    def for_method(self, config_type: type[AnyConfig], **changes: Any) -> AnyConfig:
+        """Returns another method's config, with the shared settings taken from this one."""
         shared = {setting.name: getattr(self, setting.name) for setting in fields(ModelConfig)}
         shared["dense_layers"] = False  # Each method has them in another place.
-        return kind(**shared | changes)
+        return config_type(**shared | changes)
 
     def label(self) -> str:
+        """Returns the words by which the log and the leaderboard name this config."""
         parts = [f"{self.backbone} at {self.image_size} px" if self.backbone else self.method]
         if self.region_choice and not self.region_choice.with_coarsest_map:
             parts.append("fine maps only")

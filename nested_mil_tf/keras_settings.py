@@ -29,6 +29,7 @@ def tensorflow_would_hang() -> bool:
 
 
 def _note_fork() -> None:
+    """Notes, in a newly forked process, whether the parent had started TensorFlow."""
     global _forked_while_running
     # TensorFlow has no public way to ask whether it has started.
     contexts = sys.modules.get("tensorflow.python.eager.context")
@@ -58,9 +59,10 @@ def own_keras_settings() -> Iterator[None]:
             os.environ[name] = text
         config = _keras_on_tensorflow().config
         for name, value in _SETTINGS.items():
-            read, write = getattr(config, name), getattr(config, f"set_{name}")
-            afterwards.callback(write, read())
-            write(value)
+            get_setting = getattr(config, name)
+            set_setting = getattr(config, f"set_{name}")
+            afterwards.callback(set_setting, get_setting())
+            set_setting(value)
         afterwards.enter_context(_on_any_device())
         yield
 
@@ -87,6 +89,7 @@ def _on_any_device() -> Iterator[None]:
 
 
 def _restore_variable(name: str, text: str | None) -> None:
+    """Sets an environment variable back to `text`, or unsets it if it had none."""
     if text is None:
         os.environ.pop(name, None)
     else:
@@ -94,6 +97,7 @@ def _restore_variable(name: str, text: str | None) -> None:
 
 
 def _keras_on_tensorflow() -> ModuleType:
+    """Imports and returns Keras, and explains why if it can't be had with TensorFlow behind it."""
     if "tensorflow" not in sys.modules:
         if not importlib.util.find_spec("tensorflow"):
             raise InputError(
@@ -107,7 +111,7 @@ def _keras_on_tensorflow() -> ModuleType:
         for name in [name for name in sys.modules if name.startswith("keras.")]:
             del sys.modules[name]
     try:
-        keras = _imported_quietly()
+        keras = _import_keras_quietly()
     except ValueError as error:
         raise InputError(
             f"Keras could not start ({error}). Correct or delete keras.json, which is in "
@@ -123,15 +127,18 @@ def _keras_on_tensorflow() -> ModuleType:
 
 
 def _share_the_machine() -> None:
-    """TensorFlow would take all of a GPU's memory, and knows nothing of a container's CPU quota."""
+    """Keeps TensorFlow from taking all of a GPU's memory, or more cores than a container allows."""
     import joblib
 
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(joblib.cpu_count()))
 
 
-def _imported_quietly() -> ModuleType:
-    """Unless TF_CPP_MIN_LOG_LEVEL asks for TensorFlow's messages, or the caller imported it."""
+def _import_keras_quietly() -> ModuleType:
+    """Imports and returns Keras, without TensorFlow's start-up messages.
+
+    They are left alone if TF_CPP_MIN_LOG_LEVEL asks for them, or the caller imported TensorFlow.
+    """
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return importlib.import_module("keras")
     with silenced_errors():

@@ -1,27 +1,36 @@
 """Declaring a setting once: its default, its flag's help and the values that it allows."""
 
+import math
 from dataclasses import MISSING, field, fields
-from typing import Any
+from typing import Any, get_args
 
 from tf_records.errors import InputError
 
 
 def flag(help_text: str, default: Any = MISSING, **rules: Any) -> Any:
-    """A dataclass field that users can set.
+    """Returns a dataclass field that users can set with a flag.
 
-    Rules: `least` and `below` bound a number; `needs` is "backbone" or "privileged" for a flag
-    that does nothing without one; `unset` is the value of a flag left out, if that is not None.
+    The `rules` may be:
+        least, below: the bounds of a number.
+        needs: "backbone" or "privileged", for a flag that does nothing without one.
+        unset: the value of a flag that is left out, if that is not None.
     """
     return field(default=default, metadata={"help": help_text, **rules})
 
 
 def choices(annotation: Any) -> tuple[str, ...]:
-    """The strings that a Literal, or an optional one, allows."""
-    parts = getattr(annotation, "__args__", ())
-    return tuple(c for part in parts for c in ([part] if isinstance(part, str) else choices(part)))
+    """Returns the strings that a Literal, or an optional one, allows; none for another type."""
+    allowed: list[str] = []
+    for argument in get_args(annotation):
+        if isinstance(argument, str):
+            allowed.append(argument)
+        else:
+            allowed += choices(argument)
+    return tuple(allowed)
 
 
 def check_choice(name: str, value: Any, annotation: Any) -> None:
+    """Refuses a value of the flag `name` that is not among the annotation's `choices`."""
     allowed = choices(annotation)
     if allowed and value is not None and value not in allowed:
         raise InputError(f"--{name}={value} is not known. Use one of: {', '.join(allowed)}.")
@@ -30,13 +39,19 @@ def check_choice(name: str, value: Any, annotation: Any) -> None:
 def check_flags(options: Any) -> None:
     """Holds each field of a dataclass of flags to its choices and its bounds."""
     for option in fields(options):
-        value, rules = getattr(options, option.name), option.metadata
+        value = getattr(options, option.name)
         check_choice(option.name, value, option.type)
-        if value is None or isinstance(value, str) or "least" not in rules:
-            continue
-        if not rules["least"] <= value < rules.get("below", float("inf")):
-            upper = f" and below {rules['below']}" if "below" in rules else ""
-            raise InputError(
-                f"--{option.name}={value} is out of range. Give a number from "
-                f"{rules['least']}{upper}."
-            )
+        is_number = value is not None and not isinstance(value, str)
+        if is_number and "least" in option.metadata:
+            below = option.metadata.get("below", math.inf)
+            _check_bounds(option.name, value, option.metadata["least"], below)
+
+
+def _check_bounds(name: str, value: float, least: float, below: float) -> None:
+    """Refuses a number outside `least <= value < below`, which NaN always is."""
+    if least <= value < below:
+        return
+    allowed = f"from {least}"
+    if below != math.inf:
+        allowed += f" and below {below}"
+    raise InputError(f"--{name}={value} is out of range. Give a number {allowed}.")

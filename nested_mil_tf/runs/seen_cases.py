@@ -1,62 +1,89 @@
 """The cases that a run was trained or chosen on, and finding them in any records."""
 
-from contextlib import suppress
-
 import numpy as np
 
-from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import Entry, Records
 
 SEEN_FILE = "seen_cases.json"
-_INPUTS = ("photo_hashes", "counts", "columns")
+
+ContentById = dict[str, list[str]]
+"""For each case's id, the hashes of its photos, or the checksum of its vectors."""
 
 
-def save_seen(run: RunFolder, records: Records) -> None:
-    storage.write_json(run.file(SEEN_FILE), _seen_in(records))
+def save_seen(target: RunFolder, records: Records) -> None:
+    """Writes which cases the target's model learns from, so that they are known without records."""
+    storage.write_json(target.file(SEEN_FILE), _training_cases(records))
 
 
-def seen_by(run: RunFolder, records: Records) -> np.ndarray:
-    """Marks the records' bags. In other records than its own, an id alone may be another case's."""
-    seen: dict[str, list[str]] = {}
-    own_mark = run.started()["records"]["fingerprint"]
-    is_own = own_mark in [stage.fingerprint for stage in (*records.earlier, records.description)]
-    if storage.exists(run.file(SEEN_FILE)):
-        seen = storage.read_json(run.file(SEEN_FILE))
+def seen_by(target: TargetFolder, records: Records) -> np.ndarray:
+    """Returns a mask of the records' bags that the target's model was trained or chosen on.
+
+    In other records than the run's own, an id may be another case's, so the content must match too.
+    """
+    fingerprint = target.run.settings().records.fingerprint
+    stages = (*records.earlier, records.description)
+    are_run_records = fingerprint in [stage.fingerprint for stage in stages]
+    if storage.exists(target.file(SEEN_FILE)):
+        seen = storage.read_json(target.file(SEEN_FILE))
     else:
-        with suppress(InputError):
-            seen = _seen_in(Records(records.folder, own_mark) if is_own else run.records())
+        trained_on = _records_as_trained_on(target.run, records)
+        seen = _training_cases(trained_on) if trained_on else {}
 
     def was_seen(entry: Entry) -> bool:
-        return entry.id in seen and (is_own or not set(seen[entry.id]).isdisjoint(_content(entry)))
+        if entry.id not in seen:
+            return False
+        return are_run_records or not set(seen[entry.id]).isdisjoint(_content(entry))
 
     return np.array([was_seen(entry) for entry in records.entries], bool)
 
 
 def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
-    """Where `records` have each of the run's own bags, if a model sees the same of it there."""
-    own_mark = run.started()["records"]["fingerprint"]
-    try:
-        own = Records(records.folder, own_mark)
-        own = own if own.description.fingerprint == own_mark else run.records()
-    except InputError:
+    """Returns the position in `records` of each bag of the run's own records.
+
+    A bag is left out if it is gone, or if a model would now see anything else of it.
+    """
+    trained_on = _records_as_trained_on(run, records)
+    if trained_on is None:
         return {}
-
-    def is_same(before: int, now: int) -> bool:
-        old, new = own.entries[before], records.entries[now]
-        if any(getattr(old, key) != getattr(new, key) for key in _INPUTS):
-            return False
-        if records.holds_photos or old.checksum == new.checksum:
-            return True
-        parts = zip(own.read(before).vectors, records.read(now).vectors, strict=True)
-        return all(np.array_equal(first.values, second.values) for first, second in parts)
-
-    places = {at: records.positions.get(entry.id) for at, entry in enumerate(own.entries)}
-    return {at: now for at, now in places.items() if now is not None and is_same(at, now)}
+    positions = {}
+    for old_bag, entry in enumerate(trained_on.entries):
+        new_bag = records.positions.get(entry.id)
+        if new_bag is not None and _has_same_inputs(trained_on, old_bag, records, new_bag):
+            positions[old_bag] = new_bag
+    return positions
 
 
-def _seen_in(records: Records) -> dict[str, list[str]]:
+def _records_as_trained_on(run: RunFolder, records: Records) -> Records | None:
+    """Returns the run's records, as an earlier stage of `records` or from where the run says."""
+    fingerprint = run.settings().records.fingerprint
+    try:
+        stage = Records(records.folder, fingerprint)
+        if stage.description.fingerprint == fingerprint:
+            return stage
+        return run.records()
+    except InputError:
+        return None
+
+
+def _has_same_inputs(old_records: Records, old_bag: int, records: Records, bag: int) -> bool:
+    """Whether two bags have the same instances, in the same views, and the same cells."""
+    old = old_records.entries[old_bag]
+    new = records.entries[bag]
+    if old.photo_hashes != new.photo_hashes or old.counts != new.counts:
+        return False
+    if old.columns != new.columns:
+        return False
+    if records.holds_photos or old.checksum == new.checksum:
+        return True
+    # The checksum covers the labels too, so vectors may be the same where it differs.
+    pairs = zip(old_records.read(old_bag).vectors, records.read(bag).vectors, strict=True)
+    return all(np.array_equal(first.values, second.values) for first, second in pairs)
+
+
+def _training_cases(records: Records) -> ContentById:
     entries = (records.entries[bag] for bag in records.labelled("train", "validation"))
     return {entry.id: _content(entry) for entry in entries}
 

@@ -1,4 +1,4 @@
-"""Variables by name, and their values checked on the way back in."""
+"""Keras variables by name, and their stored values checked on the way back in."""
 
 import re
 from collections import Counter
@@ -7,30 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.storage import version_1
+from nested_mil_tf.storage.migrations import version_1
 from tf_records.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
 
 
 def by_name(parts: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
-    """Keras variables as PART/LAYER/VARIABLE. A name that repeats gets #2, #3 and so on."""
-    named, seen = {}, Counter[str]()
+    """Returns the Keras variables of a network's `parts` by the names that they are stored under.
+
+    A name is PART/LAYER/VARIABLE, or PART/VARIABLE where the layer is called as its part. A name
+    that repeats gets #2, #3 and so on.
+    """
+    named = {}
+    uses: Counter[str] = Counter()
     for part, variables in parts.items():
         for variable in variables:
-            *_, layer, own = variable.path.split("/")
-            name = "/".join([*dict.fromkeys([part, _unnumbered(layer)]), own])
-            seen[name] += 1
-            named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = variable
+            *_, numbered_layer, variable_name = variable.path.split("/")
+            # Keras numbers a layer by how many the process has made before it.
+            layer = re.sub(r"_\d+$", "", numbered_layer)
+            prefix = part if layer == part else f"{part}/{layer}"
+            name = f"{prefix}/{variable_name}"
+            uses[name] += 1
+            if uses[name] > 1:
+                name = f"{name}#{uses[name]}"
+            named[name] = variable
     return named
 
 
-def _unnumbered(name: str) -> str:
-    """Keras numbers a layer by how many the process has made before it."""
-    return re.sub(r"_\d+$", "", name)
-
-
 class Weights:
+    """Named Keras variables, whose values can be taken out and put back."""
+
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self.variables = variables
 
@@ -38,6 +45,7 @@ class Weights:
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
     def restore(self, state: Arrays) -> None:
+        """Assigns the arrays to their variables, and refuses any other names or shapes."""
         state = version_1.with_names(state, list(self.variables))
         stored = {name: tuple(array.shape) for name, array in state.items()}
         needed = {name: tuple(variable.shape) for name, variable in self.variables.items()}
