@@ -1,15 +1,16 @@
-"""A trained model as plain data."""
+"""A trained model as plain data: a list of targets' models, each with its members."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inference.interface import Target
+from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import MemberSpec
@@ -23,65 +24,158 @@ from nested_mil_tf.review.reasons import (
     UnfamiliarViews,
 )
 from nested_mil_tf.review.view_worth import ViewWorth
-from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from tf_records.schema import Description
+from tf_records.schema import Description, RecordsInfo, Schema, TargetSpec
 
 
 @dataclass(frozen=True)
 class StoredMember:
+    """One trained network of a target's model, with its frozen encoder."""
+
     blueprint: MemberSpec
     weight: float
     """The model's scores are the members' scores, added with these weights."""
     backbone: Backbone | None
     variables: Arrays
 
+    @property
+    def takes_proposals(self) -> bool:
+        """Whether its regions are the user's own."""
+        regions = self.blueprint.config.region_choice
+        return regions is not None and regions.from_proposals
+
 
 @dataclass(frozen=True)
 class TargetModel:
-    """One network is an ensemble of one."""
+    """All that answers one target. A single network is an ensemble of one member."""
 
-    data: Description
+    schema: Schema
+    """It has this target alone."""
     task: Task
     members: Sequence[StoredMember]
     calibration: Any
     """The task's own kind of `Calibration`."""
     views: UnfamiliarViews
+    """The sets of views that training cases had."""
     stack: Stack | None = None
-    """For cases with columns."""
+    """The models of the columns, and the weights that join them with the members."""
     tagger: Tagger | None = None
     familiarity: OutOfDistribution | None = None
-    """Of the first member's instances. An early model and a version 1 model have none."""
+    """Fitted on the first member's features. One target has it for all; an early model lacks it."""
     view_worth: ViewWorth | None = None
     copy_bar: float | None = None
+    """The similarity from which a photo is another's copy. It goes with `familiarity`."""
     untagged_calibration: Any = None
-    """For cases with a photo that the tagger gave its view."""
+    """The calibration for cases with a photo that the tagger gave its view."""
+    trained_on: RecordsInfo = field(default=RecordsInfo("", 0, ""), kw_only=True)
     id: str = ""
-    """It names the whole model, with all its targets. Only a stored model has one."""
-    format_version: int = FORMAT_VERSION
+    """The id of the whole `Model`. It is empty until the model has been stored."""
+    holds_training_rows: bool = False
+    """Whether its weights could give training cases away, so that it must not be exported."""
+    claims_unnamed_spot_checks: bool = False
+    """Whether spot checks that name no model may be of its answers."""
 
-    @cached_property
-    def target(self) -> Target:
-        config, task, unmarked = self.members[0].blueprint.config, self.task, None
-        if task.is_either_or:
-            marked = getattr(config, "marked_class", 1) if config.can_use_boxes else None
-            unmarked = task.classes[
-                int(np.argmax(self.calibration.prior)) if marked is None else 1 - marked
-            ]
-        data, promised = self.data, self.calibration.promised
-        return Target(
-            data.task,
-            task.classes,
-            data.value_name,
-            data.target_name,
-            promised,
-            unmarked,
-            data.label_type,
-        )
+    @property
+    def spec(self) -> TargetSpec:
+        """Returns the target, with its classes in the order of the model's outputs."""
+        return replace(self.schema.target, classes=tuple(self.task.classes))
+
+    @property
+    def unmarked_class(self) -> str | None:
+        """Returns, of two classes that exclude each other, the one that shows nowhere in a photo.
+
+        That is the class without boxes, or else the commoner one. Other tasks have none.
+        """
+        if not self.task.is_either_or:
+            return None
+        config = self.members[0].blueprint.config
+        marked = getattr(config, "marked_class", 1) if config.can_use_boxes else None
+        if marked is None:
+            return self.task.classes[int(np.argmax(self.calibration.prior))]
+        return self.task.classes[1 - marked]
 
     def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
-        """A mark [bags] for each reason for review that a graph can know of."""
+        """Returns a mask [bags] for each reason for review that a graph can know of."""
         checks = (LowConfidence(), self.views, UnfamiliarCase(), PhotosRejected(), NoAnswer())
         marks = signs._replace(answered=signs.answered & tf.ones_like(signs.unsure))
         return {check.reason: check.flags(marks) | tf.zeros_like(signs.unsure) for check in checks}
+
+    # TEMPORARY(lead): everything from here to the end of the class.
+    if TYPE_CHECKING:
+
+        def __init__(self, *values: Any, **named: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        given: Any = self.schema
+        if isinstance(given, Description):
+            object.__setattr__(self, "schema", given.schema.of_target(0))
+            object.__setattr__(self, "trained_on", given.info)
+
+    @property
+    def data(self) -> Description:
+        return Description.of(replace(self.schema, targets=(self.spec,)), replace(self.trained_on))
+
+    @property
+    def format_version(self) -> int:
+        return 3 if self.claims_unnamed_spot_checks else 4
+
+    @cached_property
+    def target(self) -> Target:
+        spec = self.spec
+        return Target(
+            spec.task,
+            self.task.classes,
+            spec.amount_name,
+            spec.name,
+            self.calibration.promised,
+            self.unmarked_class,
+            spec.label_type,
+        )
+
+
+def _init(self: Any, *values: Any, _real: Any = TargetModel.__init__, **named: Any) -> None:
+    if "data" in named:  # TEMPORARY(lead)
+        named["schema"] = named.pop("data")
+    _real(self, *values, **named)
+
+
+TargetModel.__init__ = _init  # type: ignore[method-assign]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A run's whole model: one `TargetModel` for each target, in the schema's order."""
+
+    targets: Sequence[TargetModel]
+    id: str = ""
+    """A hash of the stored files, which exports and reviewed cases carry too."""
+
+    @cached_property
+    def card(self) -> ModelCard:
+        """Returns what a caller must know of the model."""
+        schema = replace(self._input_schema(), targets=tuple(t.spec for t in self.targets))
+        members = [member for target in self.targets for member in target.members]
+        # Every target has the same tagger or none, and one has the threshold for all.
+        tagger = self.targets[0].tagger
+        thresholds = [target.copy_bar for target in self.targets if target.copy_bar is not None]
+        shares = [target.calibration.review_share for target in self.targets]
+        return ModelCard(
+            **vars(schema),
+            takes_proposals=any(member.takes_proposals for member in members),
+            tags_photos=tagger is not None,
+            tagging_accuracy=tagger.accuracy if tagger else None,
+            copy_threshold=thresholds[0] if thresholds else None,
+            review_share=max(filter(None, shares), default=None),
+            promises={t.spec.name: t.calibration.promised for t in self.targets},
+            unmarked_classes={t.spec.name: t.unmarked_class for t in self.targets},
+            model_id=self.id,
+        )
+
+    def _input_schema(self) -> Schema:
+        """Returns the schema that the targets share, without columns if no target reads them."""
+        schema = self.targets[0].schema
+        if any(target.stack or target.spec.class_descriptions for target in self.targets):
+            return schema
+        unused = tuple(column.name for column in schema.columns)
+        return replace(schema, columns=(), ignored_columns=schema.ignored_columns + unused)

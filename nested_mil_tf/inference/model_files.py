@@ -1,11 +1,11 @@
-"""A model's files in a run folder."""
+"""A model's files in a run folder: for each target, a model.json and the arrays that it names."""
 
 import hashlib
 import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.inference.model import StoredMember, TargetModel
+from nested_mil_tf.inference.model import Model, StoredMember, TargetModel
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
@@ -24,19 +24,24 @@ from nested_mil_tf.methods.member import MemberSpec
 from nested_mil_tf.review.out_of_distribution import OutOfDistribution
 from nested_mil_tf.review.reasons import UnfamiliarViews
 from nested_mil_tf.review.view_worth import ViewWorth
-from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
-from nested_mil_tf.storage import FORMAT_VERSION, version_1
+from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder, TargetFolder
+from nested_mil_tf.storage import FORMAT_VERSION
+from nested_mil_tf.storage.migrations.models import current_model
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tasks import TASKS, Task
 from tf_records import storage
-from tf_records.schema import Description
+from tf_records.schema import RecordsInfo, Schema
 
 _log = logging.getLogger(__name__)
+
 Json = dict[str, Any]
+BackboneLoader = Callable[[str], Backbone]
+
 _AXES = "axes"
-_KINDS_OF_FILE = ("member", "backbone", "stack", "tagger", "screening")
-_PARTS = {
+_FILE_KINDS = ("member", "backbone", "stack", "tagger", "screening")
+# These are dataclasses of arrays, and each array is stored as PART/FIELD.
+_PART_TYPES = {
     "linear": Linear,
     "trees": Trees,
     "summary": Summary,
@@ -45,168 +50,281 @@ _PARTS = {
     "familiarity": OutOfDistribution,
     "view_worth": ViewWorth,
 }
-"""Dataclasses of arrays, which are stored as PART/FIELD."""
 
 
-def save_model(model: TargetModel, run: RunFolder) -> None:
-    """Files are named by content and model.json comes last, so one model replaces another in a
-    single step."""
-    axes, in_use = _axes(model.data, model.task), set()
+@dataclass(frozen=True)
+class _MemberEntry:
+    """A member in model.json. Here and below, `backbone` and `variables` are files' names."""
 
-    def weights(kind: str, arrays: Arrays) -> str:
-        digest = hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(arrays.items())))
-        in_use.add(stem := f"{kind}-{digest.hexdigest()[:16]}")
-        storage.write_arrays(run.file(MODEL_FOLDER, f"{stem}.safetensors"), {**arrays, _AXES: axes})
-        return stem
-
-    def backbone(own: Backbone | None) -> str | None:
-        if own is None:
-            return None
-        in_use.add(stem := f"backbone-{own.fingerprint}")
-        if not storage.exists(f"{run.backbone_file(stem)}.json"):
-            own.save(run.backbone_file(stem))
-        return stem
-
-    described: Json = {
-        "format_version": FORMAT_VERSION,
-        "data": asdict(model.data),
-        "task": asdict(model.task),
-        "members": [
-            member.blueprint.to_json()
-            | {"weight": member.weight, "backbone": backbone(member.backbone)}
-            | {"variables": weights("member", member.variables)}
-            for member in model.members
-        ],
-        "calibration": asdict(model.calibration),
-        "familiar_configurations": model.views.familiar,
-    }
-    if tagger := model.tagger:
-        described["tagger"] = tagger.blueprint.to_json() | {
-            "accuracy": tagger.accuracy,
-            "calibration": model.untagged_calibration and asdict(model.untagged_calibration),
-            "backbone": backbone(tagger.backbone),
-            "variables": weights("tagger", _flattened(vars(tagger))),
-        }
-    if stack := model.stack:
-        described["stack"] = {
-            "joint_member": stack.experts.joint_member,
-            "variables": weights("stack", _flattened(vars(stack.experts) | vars(stack))),
-            "encoder": stack.experts.encoder.to_json(),
-        }
-    if screening := _flattened(vars(model)):
-        described["screening"] = {"variables": weights("screening", screening)}
-        described["copy_bar"] = model.copy_bar
-    storage.write_json(run.file(MODEL_FOLDER, MODEL_FILE), described)
-    for name in storage.names_in(run.file(MODEL_FOLDER)):
-        if name.partition("-")[0] in _KINDS_OF_FILE and name.partition(".")[0] not in in_use:
-            storage.remove(run.file(MODEL_FOLDER, name))
+    spec: Json
+    weight: float
+    backbone: str | None
+    variables: str
 
 
-def load_models(run: RunFolder) -> list[TargetModel]:
-    """One a target."""
-    load_backbone = cache(Backbone.load)
-    models = [load_model(folder, load_backbone) for folder in run.by_target]
-    return [replace(model, id=run.model_id) for model in models]
+@dataclass(frozen=True)
+class _TaggerEntry:
+    """The model that gives a view to a photo, in model.json."""
+
+    spec: Json
+    accuracy: float | None
+    backbone: str | None
+    variables: str
 
 
-def load_model(run: RunFolder, load: Callable[[str], Backbone] | None = None) -> TargetModel:
-    load_backbone = load or cache(Backbone.load)
-    if not run.has_model:
-        run.check_has_model()
-    if not run.is_finished:
-        _log.warning("Training has not finished: this is an early model from %s.", run.path)
-    stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
+@dataclass(frozen=True)
+class _StackEntry:
+    """The models of the columns and their weights, in model.json."""
 
-    def backbone(stem: str | None) -> Backbone | None:
-        return load_backbone(run.backbone_file(stem)) if stem else None
+    joint_member: int | None
+    encoder: Json
+    variables: str
 
-    format_version = stored.get("format_version", 1)
-    if "format_version" not in stored:
-        stored = version_1.model(stored, backbone)
-    data = Description.from_json(stored["data"])
-    task = TASKS[data.task](**stored["task"])
 
-    def weights(described: Json) -> Arrays:
-        path, axes = (
-            run.file(MODEL_FOLDER, f"{described['variables']}.safetensors"),
-            _axes(data, task),
+@dataclass(frozen=True)
+class _ModelJson:
+    """The content of model.json. Fields that `TargetModel` has too mean the same."""
+
+    schema: Schema
+    trained_on: RecordsInfo
+    task: Json
+    members: list[_MemberEntry]
+    calibration: Json
+    familiar_configurations: Any
+    untagged_calibration: Json | None = None
+    tagger: _TaggerEntry | None = None
+    stack: _StackEntry | None = None
+    screening: str | None = None
+    """The file with the arrays of the out-of-distribution score and of the views' worth."""
+    copy_threshold: float | None = None
+    holds_training_rows: bool = False
+    claims_unnamed_spot_checks: bool = False
+
+
+def save_model(model: TargetModel, folder: RunFolder) -> None:
+    """Writes a target's model into its folder, in place of any earlier one.
+
+    Arrays are named by their content and model.json comes last, so the change is a single step.
+    """
+    files = _ArrayFiles(folder, _axes(model.schema, model.task))
+    members = [
+        _MemberEntry(
+            member.blueprint.to_json(),
+            member.weight,
+            files.write_backbone(member.backbone),
+            files.write("member", member.variables),
         )
-        arrays = storage.read_arrays(path)
-        if not np.array_equal(arrays.pop(_AXES, axes), axes):
-            raise storage.damaged(
-                path, f"its classes, views or features are not those of {MODEL_FILE}"
-            )
-        return arrays
+        for member in model.members
+    ]
+    screening = _flattened(vars(model))
+    content = _ModelJson(
+        schema=model.schema,
+        trained_on=model.trained_on,
+        task=storage.to_json(model.task),
+        members=members,
+        calibration=storage.to_json(model.calibration),
+        familiar_configurations=model.views.familiar,
+        untagged_calibration=storage.to_json(model.untagged_calibration),
+        tagger=_write_tagger(model.tagger, files) if model.tagger else None,
+        stack=_write_stack(model.stack, files) if model.stack else None,
+        screening=files.write("screening", screening) if screening else None,
+        copy_threshold=model.copy_bar,
+        holds_training_rows=model.holds_training_rows,
+        claims_unnamed_spot_checks=model.claims_unnamed_spot_checks,
+    )
+    stored = {"format_version": FORMAT_VERSION, **storage.to_json(content)}
+    stored["data"] = {"target_name": model.spec.name}  # TEMPORARY(lead)
+    storage.write_json(folder.file(MODEL_FOLDER, MODEL_FILE), stored)
+    files.remove_unused()
+
+
+def load_run_model(run: RunFolder) -> Model:
+    """Returns the run's whole model. Targets that use one backbone share it."""
+    run.check_has_model()
+    load_backbone = cache(Backbone.load)
+    model_id = run.model_id
+    targets = [_load_target(folder, load_backbone, model_id) for folder in run.targets]
+    return Model(targets, model_id)
+
+
+def stored_configs(folder: RunFolder) -> list[ModelConfig]:
+    """Returns the config of each member of a target's model, without reading any weights."""
+    content = _read_model_json(folder, cache(Backbone.load))
+    return [MemberSpec.from_json(member.spec).config for member in content.members]
+
+
+def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: str) -> TargetModel:
+    """Returns one target's model, and warns if training is still to replace it."""
+    if not folder.is_finished:
+        _log.warning("Training has not finished: this is an early model from %s.", folder.path)
+    content = _read_model_json(folder, load_backbone)
+    task = TASKS[content.schema.target.task](**content.task)
+    files = _ArrayFiles(folder, _axes(content.schema, task), load_backbone)
 
     members = [
         StoredMember(
-            MemberSpec.from_json(own), own["weight"], backbone(own["backbone"]), weights(own)
+            MemberSpec.from_json(member.spec),
+            member.weight,
+            files.read_backbone(member.backbone),
+            files.read(member.variables),
         )
-        for own in stored["members"]
+        for member in content.members
     ]
-    stack = tagger = None
-    if own := stored.get("stack"):
-        parts, encoder = _parts(weights(own)), ColumnEncoder.from_json(own["encoder"])
-        mix = parts.pop("mix")
-        stack = Stack(Experts(encoder, joint_member=own["joint_member"], **parts), mix)
-    if own := stored.get("tagger"):
-        blueprint, parts = MemberSpec.from_json(own), _parts(weights(own))
-        tagger = Tagger(blueprint, backbone(own["backbone"]), accuracy=own["accuracy"], **parts)
-    calibration = _calibration(task, stored["calibration"])
-    untagged = stored.get("tagger", {}).get("calibration")
-    familiar = UnfamiliarViews(stored["familiar_configurations"])
-    screening = _parts(weights(stored["screening"])) if "screening" in stored else {}
+    screening = _parts(files.read(content.screening)) if content.screening else {}
+    untagged_calibration = None
+    if content.untagged_calibration:
+        untagged_calibration = task.calibration_type(**content.untagged_calibration)
     return TargetModel(
-        data,
-        task,
-        members,
-        calibration,
-        familiar,
-        stack,
-        tagger,
-        copy_bar=stored.get("copy_bar"),
-        untagged_calibration=untagged and _calibration(task, untagged),
-        format_version=format_version,
-        **screening,
+        schema=content.schema,
+        task=task,
+        members=members,
+        calibration=task.calibration_type(**content.calibration),
+        views=UnfamiliarViews(content.familiar_configurations),
+        stack=_read_stack(content.stack, files) if content.stack else None,
+        tagger=_read_tagger(content.tagger, files) if content.tagger else None,
+        familiarity=screening.get("familiarity"),
+        view_worth=screening.get("view_worth"),
+        copy_bar=content.copy_threshold,
+        untagged_calibration=untagged_calibration,
+        trained_on=content.trained_on,
+        id=model_id,
+        holds_training_rows=content.holds_training_rows,
+        claims_unnamed_spot_checks=content.claims_unnamed_spot_checks,
     )
 
 
-def _calibration(task: Task, stored: Json) -> Any:
-    """Version 2 kept one target that could be had, in place of a ladder of them."""
-    target, share = stored.pop("reachable_target", None), stored.pop("reachable_share", None)
-    return task.calibration_type(**stored | ({"ladder": [[target, share]]} if target else {}))
+def _read_model_json(folder: RunFolder, load_backbone: BackboneLoader) -> _ModelJson:
+    """Returns a target's model.json in today's form, whatever version wrote it."""
+
+    def backbone_named(name: str | None) -> Backbone | None:
+        return load_backbone(folder.backbone_file(name)) if name else None
+
+    path = folder.file(MODEL_FOLDER, MODEL_FILE)
+    stored = current_model(storage.read_json(path), backbone_named)
+    return storage.from_json(stored, _ModelJson, path)
 
 
-def stored_configs(run: RunFolder) -> list[ModelConfig]:
-    members = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))["members"]
-    return [MemberSpec.from_json(own).config for own in members]
+class _ArrayFiles:
+    """The files beside a model.json, each of which is named for its kind and its content."""
+
+    def __init__(
+        self, folder: RunFolder, axes: np.ndarray, load_backbone: BackboneLoader = Backbone.load
+    ) -> None:
+        self._folder = folder
+        self._axes = axes
+        self._load_backbone = load_backbone
+        self._written: set[str] = set()
+
+    def write(self, kind: str, arrays: Arrays) -> str:
+        """Writes the arrays with the model's axes, and returns the file's name."""
+        digest = hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(arrays.items())))
+        name = f"{kind}-{digest.hexdigest()[:16]}"
+        storage.write_arrays(self._path(name), {**arrays, _AXES: self._axes})
+        self._written.add(name)
+        return name
+
+    def read(self, name: str) -> Arrays:
+        """Returns a file's arrays, and refuses a file that was written for other axes."""
+        arrays = storage.read_arrays(self._path(name))
+        if not np.array_equal(arrays.pop(_AXES, self._axes), self._axes):
+            problem = f"its classes, views or features are not those of {MODEL_FILE}"
+            raise storage.damaged(self._path(name), problem)
+        return arrays
+
+    def write_backbone(self, backbone: Backbone | None) -> str | None:
+        """Writes the backbone unless the run has it already, and returns its name."""
+        if backbone is None:
+            return None
+        name = f"backbone-{backbone.fingerprint}"
+        if not storage.exists(f"{self._folder.backbone_file(name)}.json"):
+            backbone.save(self._folder.backbone_file(name))
+        self._written.add(name)
+        return name
+
+    def read_backbone(self, name: str | None) -> Backbone | None:
+        return self._load_backbone(self._folder.backbone_file(name)) if name else None
+
+    def remove_unused(self) -> None:
+        """Removes the files of an earlier model that the one just written does not use."""
+        for file_name in storage.names_in(self._folder.file(MODEL_FOLDER)):
+            kind = file_name.partition("-")[0]
+            name = file_name.partition(".")[0]
+            if kind in _FILE_KINDS and name not in self._written:
+                storage.remove(self._folder.file(MODEL_FOLDER, file_name))
+
+    def _path(self, name: str) -> str:
+        return self._folder.file(MODEL_FOLDER, f"{name}.safetensors")
 
 
-def holds_training_rows(run: RunFolder) -> bool:
-    """Before version 3, the models of columns kept cases' rows and their rare words."""
-    stored = storage.read_json(run.file(MODEL_FOLDER, MODEL_FILE))
-    return "stack" in stored and stored["format_version"] < 3
+def _write_tagger(tagger: Tagger, files: _ArrayFiles) -> _TaggerEntry:
+    """Writes the tagger's backbone and arrays, and returns its entry for model.json."""
+    backbone = files.write_backbone(tagger.backbone)
+    variables = files.write("tagger", _flattened(vars(tagger)))
+    return _TaggerEntry(tagger.blueprint.to_json(), tagger.accuracy, backbone, variables)
 
 
-def _flattened(parts: Mapping[str, Any]) -> Arrays:
-    return {
-        f"{name}/{field.name}": getattr(parts[name], field.name)
-        for name in _PARTS
-        if parts.get(name)
-        for field in fields(parts[name])
-    }
+def _read_tagger(entry: _TaggerEntry, files: _ArrayFiles) -> Tagger:
+    """Returns the tagger that an entry of model.json describes."""
+    spec = MemberSpec.from_json(entry.spec)
+    parts = _parts(files.read(entry.variables))
+    return Tagger(spec, files.read_backbone(entry.backbone), accuracy=entry.accuracy, **parts)
+
+
+def _write_stack(stack: Stack, files: _ArrayFiles) -> _StackEntry:
+    """Writes the arrays of the stack's experts and weights, and returns its entry."""
+    variables = files.write("stack", _flattened(vars(stack.experts) | vars(stack)))
+    return _StackEntry(stack.experts.joint_member, stack.experts.encoder.to_json(), variables)
+
+
+def _read_stack(entry: _StackEntry, files: _ArrayFiles) -> Stack:
+    """Returns the stack that an entry of model.json describes."""
+    parts = _parts(files.read(entry.variables))
+    mix = parts.pop("mix")
+    encoder = ColumnEncoder.from_json(entry.encoder)
+    return Stack(Experts(encoder, joint_member=entry.joint_member, **parts), mix)
+
+
+def _flattened(attributes: Mapping[str, Any]) -> Arrays:
+    """Returns, as PART/FIELD, the arrays of those attributes that are among `_PART_TYPES`."""
+    arrays = {}
+    for name in _PART_TYPES:
+        if part := attributes.get(name):
+            for field in fields(part):
+                arrays[f"{name}/{field.name}"] = getattr(part, field.name)
+    return arrays
 
 
 def _parts(arrays: Arrays) -> dict[str, Any]:
-    parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    """Returns the dataclasses by name, from the arrays that `_flattened` made of them."""
+    arrays_by_part: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for path, array in arrays.items():
         name, _, field = path.partition("/")
-        parts[name][field] = array
-    return {name: _PARTS[name](**own) for name, own in parts.items()}
+        arrays_by_part[name][field] = array
+    return {name: _PART_TYPES[name](**values) for name, values in arrays_by_part.items()}
 
 
-def _axes(data: Description, task: Task) -> np.ndarray:
-    """The names along a head's rows and columns, which are kept with its weights."""
-    names = {"classes": task.classes, "views": data.sub_bags, "features": data.feature_names}
-    names["columns"] = [column.name for column in data.columns]
+def _axes(schema: Schema, task: Task) -> np.ndarray:
+    """Returns, as JSON bytes, the names along a head's rows and columns.
+
+    They are kept with the weights, so that a head is never used with other classes or views.
+    """
+    names = {
+        "classes": task.classes,
+        "views": schema.sub_bags,
+        "features": schema.feature_names,
+        "columns": [column.name for column in schema.columns],
+    }
     return np.frombuffer(json.dumps(names).encode(), np.uint8)
+
+
+# TEMPORARY(lead): everything from here on.
+def load_models(run: RunFolder) -> list[TargetModel]:
+    return list(load_run_model(run).targets)
+
+
+def load_model(run: RunFolder) -> TargetModel:
+    return _load_target(run._first, cache(Backbone.load), "")
+
+
+def holds_training_rows(run: RunFolder) -> bool:
+    return _read_model_json(run, cache(Backbone.load)).holds_training_rows

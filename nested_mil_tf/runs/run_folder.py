@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
-
 from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_settings import (
@@ -150,7 +148,11 @@ class RunFolder:
         self, records: Records, requests: Sequence[TargetRequest], policy_flags: dict[str, Any]
     ) -> None:
         """Writes the settings of a run that has learnt nothing yet."""
-        targets = [TargetSettings.from_request(*numbered) for numbered in enumerate(requests)]
+        names = records.schema.target_names
+        targets = [
+            TargetSettings.from_request(number, names[number], request)
+            for number, request in enumerate(requests)
+        ]
         reference = RecordsReference(records.description.fingerprint, self._paths_to(records))
         for settings in targets:
             storage.remove(self._target(settings).file(PLAN_FILE))
@@ -205,10 +207,10 @@ class RunFolder:
         return stored
 
     def _parsed(self, stored: dict[str, Any]) -> RunSettings:
-        return msgspec.convert(stored, RunSettings)
+        return storage.from_json(stored, RunSettings, self.file(_SETTINGS_FILE))
 
     def _write(self, settings: RunSettings) -> None:
-        stored = {"format_version": FORMAT_VERSION, **asdict(settings)}
+        stored = {"format_version": FORMAT_VERSION, **storage.to_json(settings)}
         storage.write_json(self.file(_SETTINGS_FILE), stored)
 
     # TEMPORARY(lead): everything from here to the end of the class.
@@ -223,7 +225,9 @@ class RunFolder:
     def of_target(self, number: int) -> Any:
         if self.has_started and number < len(self.targets):
             return self.targets[number]
-        return self._target(TargetSettings(f"targets/{number + 1}" if number else "", {}, [], None))
+        return self._target(
+            TargetSettings("", f"targets/{number + 1}" if number else "", {}, [], None)
+        )
 
     @property
     def _first(self) -> "TargetFolder":
@@ -250,7 +254,9 @@ class RunFolder:
         number = int(os.path.basename(self.path)) - 1
         settings = run.settings()
         if number == len(settings.targets):
-            settings.targets.append(TargetSettings.from_request(number, request))
+            settings.targets.append(
+                TargetSettings.from_request(number, records.schema.target.name, request)
+            )
             run._write(settings)
         elif differences := settings.targets[number].differences(options):
             raise InputError(f"{self.path} was started differently: {'; '.join(differences)}.")

@@ -54,6 +54,8 @@ class TargetRequest(NamedTuple):
 class TargetSettings:
     """One target's entry in run.json."""
 
+    name: str
+    """The target's name in the schema. It is empty for an only target."""
     folder: str
     """Where the target's files are, inside the run. "" is the run's folder itself."""
     options: dict[str, Any]
@@ -64,11 +66,11 @@ class TargetSettings:
     """None only in a finished run that was stored without one."""
 
     @classmethod
-    def from_request(cls, number: int, request: TargetRequest) -> Self:
+    def from_request(cls, number: int, name: str, request: TargetRequest) -> Self:
         """Returns the settings with which the target at position `number` starts afresh."""
         folder = f"targets/{number + 1}" if number else ""
         values = _stored_values(request.options)
-        return cls(folder, values, _differing_from_defaults(values), request.resolve(None))
+        return cls(name, folder, values, _differing_from_defaults(values), request.resolve(None))
 
     def differences(self, options: TrainOptions) -> list[str]:
         """Returns a phrase for each flag that `options` give otherwise than the first command.

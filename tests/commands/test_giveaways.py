@@ -87,7 +87,7 @@ def test_from_a_source_the_ignored_column_is_not_in_the_model(tmp_path, capsys, 
     assert not RunFolder(str(run)).has_started
     main([*command, "--ignore_columns=Paid out"])
     model = json.loads((run / "model" / "model.json").read_text())
-    assert [column["name"] for column in model["data"]["columns"]] == used
+    assert [column["name"] for column in model["schema"]["columns"]] == used
     assert "target away" not in (run / "report.html").read_text()
     assert len(Records(str(run / "records")).entries) == 62
     mil.audit(run)

@@ -62,7 +62,7 @@ def test_weights_are_checked_by_name_shape_and_count(nested, tmp_path, damage, m
         mil.export(run, tmp_path / "export")
 
 
-@pytest.mark.parametrize(("part", "names"), [("task", "classes"), ("data", "sub_bags")])
+@pytest.mark.parametrize(("part", "names"), [("task", "classes"), ("schema", "sub_bags")])
 def test_a_head_is_tied_to_its_classes_and_views(nested, tmp_path, part, names):
     run = shutil.copytree(nested.run, tmp_path / "run")
     model = json.loads((run / "model" / "model.json").read_text())

@@ -50,8 +50,10 @@ class Example:
         earlier = described.get("earlier", [])
         fingerprints = [stage["fingerprint"] for stage in earlier]
         if self.fingerprint in fingerprints:
-            at = fingerprints.index(self.fingerprint)
-            path.write_text(json.dumps(described | earlier[at] | {"earlier": earlier[:at]}))
+            stage_number = fingerprints.index(self.fingerprint)
+            path.write_text(
+                json.dumps(described | earlier[stage_number] | {"earlier": earlier[:stage_number]})
+            )
         mil.train(path.parent, self.run, self.options)
 
     def predict(self, kind="run", explain=False, name="predictions"):
@@ -65,12 +67,14 @@ class Example:
         return out
 
     def assert_stored_answers(self, kind="run"):
-        has_own = (self.folder / f"{_ANSWERS_OF[kind]}.csv").exists()
-        name = _ANSWERS_OF[kind] if has_own else "predictions"
-        self.predict(kind, explain=True, name=name)
+        has_answers = (self.folder / f"{_ANSWERS_OF[kind]}.csv").exists()
+        name = _ANSWERS_OF[kind] if has_answers else "predictions"
+        answers = self.predict(kind, explain=True, name=name)
+        # Answers that barely varied would match the stored ones whatever the weights were.
+        assert np.ptp(estimates(answers), axis=0).min() > 0.5
         for table in (f"{name}.csv", f"{name}.evidence.csv"):
             now, then = read_rows(table), read_rows(self.folder / table)
-            if not has_own:
+            if not has_answers:
                 now, then = _without_reuse(now), _without_reuse(then)
             assert_same_table(now, then, TOLERANCE)
 

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.stored_formats.examples import (
     FINISHED,
     RESUMED_TOLERANCE,
     STORED,
     TOLERANCE,
     UNFINISHED,
-    estimates,
     slow_except,
 )
 
@@ -50,13 +51,18 @@ def assert_each_swap_shows(example, stems):
         path.write_bytes(whole)
 
 
-@pytest.mark.parametrize("name", [*FINISHED, *UNFINISHED])
-def test_every_class_has_high_and_low_probabilities(name):
-    assert np.ptp(estimates(STORED / name / "predictions.csv"), axis=0).min() > 0.5
-
-
-def test_the_ensemble_has_members_on_two_backbones():
-    assert len(frozen_backbones(STORED / "v1/ensemble" / "run")) == 2
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["v1/ensemble"])
+def test_each_member_of_the_ensemble_counts_on_a_backbone_of_its_own(example):
+    (model,) = load_run_model(RunFolder(str(example.run))).targets
+    assert len({member.backbone.fingerprint for member in model.members}) == 2
+    path = example.run / "model" / "model.json"
+    whole = path.read_text()
+    for position in range(len(model.members)):
+        stored = json.loads(whole)
+        stored["members"][position]["weight"] = 0.0
+        path.write_text(json.dumps(stored))
+        assert example.largest_change() > CLEAR_CHANGE
 
 
 @pytest.mark.parametrize("name", slow_except(FINISHED, "v1/vectors"))

@@ -32,12 +32,12 @@ def current_settings(stored: Json, run: str) -> Json:
     """Returns the run.json of the folder `run` in today's form, from its content on disk."""
     if stored["format_version"] >= 4:
         return stored
-    targets = [_target_settings(stored, "")]
+    targets = [_target_settings(stored, run, "")]
     for number in range(2, stored.get("targets", 1) + 1):
         path = storage.join(run, "targets", str(number), "run.json")
         if storage.exists(path):
-            targets.append(_target_settings(storage.read_json(path), f"targets/{number}"))
-    policy_flags = _policy_flags(targets, run)
+            targets.append(_target_settings(storage.read_json(path), run, f"targets/{number}"))
+    policy_flags = _policy_flags(targets)
     return {"records": stored["records"], "targets": targets, "policy_flags": policy_flags}
 
 
@@ -59,7 +59,8 @@ def convert_stopped_run(
             todays = asdict(resolve(stored["precision"]))
             target["setup"] = version_1.target_setup(todays, target["options"])
     _convert_trials(run, records, load_backbone)
-    for target in settings["targets"]:
+    for target, name in zip(settings["targets"], records.schema.target_names, strict=False):
+        target["name"] = name
         folder = storage.join(run, *target["folder"].split("/"))
         is_finished = storage.exists(storage.join(folder, "training.json"))
         if not is_finished and _had_other_folds(stored, target, records):
@@ -67,7 +68,7 @@ def convert_stopped_run(
     return settings
 
 
-def _target_settings(stored: Json, folder: str) -> Json:
+def _target_settings(stored: Json, run: str, folder: str) -> Json:
     """Returns a target's entry, from the run.json that it had to itself."""
     setup = None
     if "design" in stored:
@@ -79,14 +80,20 @@ def _target_settings(stored: Json, folder: str) -> Json:
             "fixed_folds": stored["fixed_folds"],
         }
     asked = stored["asked"] if "asked" in stored else version_1.asked_flags(stored["options"])
-    return {"folder": folder, "options": stored["options"], "asked": asked, "setup": setup}
+    return {
+        "name": _target_name(run, folder),
+        "folder": folder,
+        "options": stored["options"],
+        "asked": asked,
+        "setup": setup,
+    }
 
 
-def _policy_flags(targets: list[Json], run: str) -> Json:
+def _policy_flags(targets: list[Json]) -> Json:
     """Returns the command's flags for review, put together from each target's part of them."""
     flags: Json = {}
     for target in targets:
-        target_name = _target_name(run, target) if len(targets) > 1 else ""
+        target_name = target["name"]
         for flag in _POLICY_FLAGS:
             value = target["options"].get(flag)
             if value is None:
@@ -102,9 +109,9 @@ def _policy_flags(targets: list[Json], run: str) -> Json:
     return flags
 
 
-def _target_name(run: str, target: Json) -> str:
+def _target_name(run: str, folder: str) -> str:
     """Returns the name that the target's model has for it, or "" if it has no model yet."""
-    path = storage.join(run, *target["folder"].split("/"), "model", "model.json")
+    path = storage.join(run, *folder.split("/"), "model", "model.json")
     if not storage.exists(path):
         return ""
     return storage.read_json(path).get("data", {}).get("target_name", "")

@@ -1,7 +1,7 @@
-"""The migration: what version 1 stored, as version 2 would have stored it.
+"""The rules that version 1 left to the code of its day, and did not store.
 
-Version 1 left some of a model to the code of its day. Those rules are written out here, and must
-never follow a change elsewhere. Files are converted as they are read, so a read-only folder opens.
+They are written out here, and must never follow a change elsewhere. Each function gives what
+version 2 would have stored.
 """
 
 import math
@@ -10,25 +10,48 @@ from typing import Any
 
 import numpy as np
 
-from tf_records.migrations import version_1 as records
-
 Json = dict[str, Any]
 
-_OWN_SETTINGS = {
-    "nested": {
-        *("balance_classes", "fill", "whole_rounds", "towers", "pooling", "pool_over"),
-        *("head_width", "mirror", "hide_rate"),
-    },
-    "miml": {
-        *("layer_pairs", "filters", "pool_filters", "loss", "neighbours", "regions", "roi_bins"),
-        *("warm_up_epochs", "feature_noise", "feature_limit", "unit_length", "marked_class"),
-        "deep_regions",
-    },
+# One flat design served both methods. These are the settings that only one of them has.
+_NESTED_SETTINGS = {
+    "balance_classes",
+    "fill",
+    "whole_rounds",
+    "towers",
+    "pooling",
+    "pool_over",
+    "head_width",
+    "mirror",
+    "hide_rate",
+}
+_MIML_SETTINGS = {
+    "layer_pairs",
+    "filters",
+    "pool_filters",
+    "loss",
+    "neighbours",
+    "regions",
+    "roi_bins",
+    "warm_up_epochs",
+    "feature_noise",
+    "feature_limit",
+    "unit_length",
+    "marked_class",
+    "deep_regions",
 }
 _DEFAULT_OPTIONS = {"recipe": "auto", "seed": 0, "target_accuracy": 0.95}
-_ORDER_OF_WEIGHTS = (
-    *("tower", "pooling", "head", "classifier", "block", "stream/kernel", "stream/bias"),
-    *("stream/standardiser", "stream"),
+_RENAMED_BACKBONES = {"vgg16": "vgg16_keras", "dinov2_small": "hf://facebook/dinov2-small"}
+# Weights were stored by position, with a network's parts in this order.
+_ORDER_OF_PARTS = (
+    "tower",
+    "pooling",
+    "head",
+    "classifier",
+    "block",
+    "stream/kernel",
+    "stream/bias",
+    "stream/standardiser",
+    "stream",
 )
 
 
@@ -36,16 +59,28 @@ def with_names(arrays: Mapping[str, np.ndarray], names: Sequence[str]) -> Mappin
     """Names arrays that were stored by position, and returns any others as they are."""
     if set(arrays) != {str(position) for position in range(len(names))}:
         return arrays
+    in_stored_order = sorted(names, key=_rank_of_part)
+    return {name: arrays[str(position)] for position, name in enumerate(in_stored_order)}
 
-    def rank(name: str) -> int:
-        return next((at for at, part in enumerate(_ORDER_OF_WEIGHTS) if name.startswith(part)), 0)
 
-    return {name: arrays[str(at)] for at, name in enumerate(sorted(names, key=rank))}
+def _rank_of_part(weight_name: str) -> int:
+    """Returns where the part that a weight belongs to came among the stored arrays."""
+    for rank, part in enumerate(_ORDER_OF_PARTS):
+        if weight_name.startswith(part):
+            return rank
+    return 0
 
 
 def weight_names(listed: int | list[str]) -> list[str]:
-    """Of a backbone's block, for which version 1 gave only a count."""
-    return listed if isinstance(listed, list) else [str(at) for at in range(listed)]
+    """Returns the names of a backbone block's weights, for which version 1 gave only a count."""
+    if isinstance(listed, list):
+        return listed
+    return [str(position) for position in range(listed)]
+
+
+def backbone_name(name: str | None) -> str | None:
+    """Returns today's name for the backbone that version 1 called `name`."""
+    return _RENAMED_BACKBONES.get(name or "", name)
 
 
 def asked_flags(options: Json) -> list[str]:
@@ -63,93 +98,120 @@ def target_setup(todays: Json, options: Json) -> Json:
     return todays | {"config_fields": config, "tags_photos": False, "fixed_folds": 1}
 
 
-def backbone_name(name: str | None) -> str | None:
-    return {"vgg16": "vgg16_keras", "dinov2_small": "hf://facebook/dinov2-small"}.get(
-        name or "", name
-    )
+def starting_config(config: Json, options: Mapping[str, Any]) -> Json:
+    """Returns the changes that take today's default config back to that of version 1."""
+    changes: Json = {
+        "backbone": backbone_name(config["backbone"]),
+        "dense_layers": False,
+        "ends_on_all_bags": False,
+    }
+    if "solves_head" in config:
+        changes["solves_head"] = False
+    if "fill" in config:  # The nested method.
+        changes["fill"] = options.get("fill", "masked")
+    if "roi_bins" in config:  # MIML.
+        changes["roi_bins"] = options.get("roi_bins", 1)
+        changes["batch_size"] = options.get("batch_size", 16)
+    return changes
 
 
-def starting_config(config: Json, given: Mapping[str, Any]) -> Json:
-    """The changes to today's design for a run that goes on, where its defaults were others."""
-    changes: Json = {"backbone": backbone_name(config["backbone"])}
-    changes |= {"dense_layers": False, "ends_on_all_bags": False}
-    changes |= {"solves_head": False} if "solves_head" in config else {}
-    before = {"fill": "masked", "roi_bins": 1} | (
-        {"batch_size": 16} if "roi_bins" in config else {}
-    )
-    return changes | {name: given.get(name, own) for name, own in before.items() if name in config}
-
-
-def blueprint(config: Json, feature_width: int | None, backbone: Any) -> Json:
-    """From the one flat design that served both methods, and its `Backbone` or None."""
-    method = config["model"]
-    foreign = _OWN_SETTINGS["miml" if method == "nested" else "nested"] | {"model"}
-    settings = {name: value for name, value in config.items() if name not in foreign}
-    settings["backbone"] = backbone_name(config["backbone"])
+def blueprint(design: Json, feature_width: int | None, backbone: Any) -> Json:
+    """Returns the JSON of a `MemberSpec`, from a flat design and its `Backbone` or None."""
+    method = design["model"]
+    foreign = _MIML_SETTINGS if method == "nested" else _NESTED_SETTINGS
+    settings = {name: value for name, value in design.items() if name not in {*foreign, "model"}}
+    settings["backbone"] = backbone_name(design["backbone"])
     if method == "nested":
-        affine = config["paper_schedule"] or config["fill"] == "optimization"
-        settings |= {"unit_length": not (affine or feature_width)}
-        settings |= {"sub_bag_weight": 0.4, "attention_units": 64}
+        follows_paper = design["paper_schedule"] or design["fill"] == "optimization"
+        settings["unit_length"] = not (follows_paper or feature_width)
+        settings["sub_bag_weight"] = 0.4
+        settings["attention_units"] = 64
+
     if feature_width:
         encoder = {"kind": "vectors", "width": feature_width}
+    elif method == "nested":
+        encoder = _whole_photo_encoder(design, backbone)
     else:
-        encoder = (_whole_photos if method == "nested" else _regions)(config, backbone)
+        encoder = _region_encoder(design, backbone)
     return {"method": method, "design": settings, "encoder": encoder}
 
 
-def _whole_photos(config: Json, backbone: Any) -> Json:
-    size, sides = backbone.image_size, [shape[0] for shape in backbone.block_shapes]
-    cropped = config["fine_tune"] or config["fill"] != "masked"
-    finer = [at for at, side in enumerate(sides) if side > sides[-1]]
-    has_middle = finer and backbone.embedding == "mean" and not config["fine_tune"]
-    return {
-        "kind": "whole_photos",
-        "scaled_size": size + 2 * round(size / 14) if cropped else size,
-        "middle_block": finer[-1] if has_middle else None,
-    }
+def _whole_photo_encoder(design: Json, backbone: Any) -> Json:
+    """Returns the plan of a nested model's encoder: its margin for crops, and any middle block."""
+    scaled_size = backbone.image_size
+    if design["fine_tune"] or design["fill"] != "masked":
+        scaled_size += 2 * round(backbone.image_size / 14)
+
+    # A frozen CNN added the features of its last block with a finer map than the final one.
+    sides = [shape[0] for shape in backbone.block_shapes]
+    finer_blocks = [block for block, side in enumerate(sides) if side > sides[-1]]
+    middle_block = None
+    if finer_blocks and backbone.embedding == "mean" and not design["fine_tune"]:
+        middle_block = finer_blocks[-1]
+    return {"kind": "whole_photos", "scaled_size": scaled_size, "middle_block": middle_block}
 
 
-def _regions(config: Json, backbone: Any) -> Json:
+def _region_encoder(design: Json, backbone: Any) -> Json:
+    """Returns the plan of a MIML model's encoder: its grid, the blocks it pools, its windows."""
     sides = [shape[0] for shape in backbone.block_shapes]
     if backbone.embedding == "tokens":
-        grid, taps = math.isqrt(sides[-1] - 1), [len(sides) - 1]
+        grid = math.isqrt(sides[-1] - 1)  # The first token is the class token.
+        pooled_blocks = [len(sides) - 1]
     else:
-        last_of_side = {side: at for at, side in enumerate(sides)}
-        grid = min(last_of_side, key=lambda side: abs(side - backbone.image_size / 16))
-        least = 0 if config["deep_regions"] else grid
-        taps = [at for side, at in last_of_side.items() if least <= side <= 2 * grid + 1]
-    windows, size = [], 2
-    while size < grid:
-        starts = sorted({*range(0, grid - size + 1, size // 2), grid - size})
-        windows += [[y, x, y + size, x + size] for y in starts for x in starts]
-        size *= 2
+        last_block_by_side = {side: block for block, side in enumerate(sides)}
+        # The grid was the feature map nearest to a stride of 16.
+        grid = min(last_block_by_side, key=lambda side: abs(side - backbone.image_size / 16))
+        smallest_side = 0 if design["deep_regions"] else grid
+        pooled_blocks = [
+            block
+            for side, block in last_block_by_side.items()
+            if smallest_side <= side <= 2 * grid + 1
+        ]
     return {
         "kind": "regions",
         "scaled_size": backbone.image_size,
         "grid": grid,
-        "taps": taps,
-        "bins": config["roi_bins"],
-        "windows": None if config["regions"] == "proposals" else [*windows, [0, 0, grid, grid]],
+        "taps": pooled_blocks,
+        "bins": design["roi_bins"],
+        "windows": None if design["regions"] == "proposals" else _sliding_windows(grid),
     }
 
 
+def _sliding_windows(grid: int) -> list[list[int]]:
+    """Returns squares of side 2, 4, 8 and so on that overlap by half, and last the whole grid."""
+    windows = []
+    size = 2
+    while size < grid:
+        starts = sorted({*range(0, grid - size + 1, size // 2), grid - size})
+        windows += [[y, x, y + size, x + size] for y in starts for x in starts]
+        size *= 2
+    return [*windows, [0, 0, grid, grid]]
+
+
 def model(stored: Json, backbone_named: Callable[[str | None], Any]) -> Json:
-    data = records.description(stored["data"])
-    members = [
-        member
-        | blueprint(member["design"], data["feature_width"], backbone_named(member["backbone"]))
-        for member in stored["members"]
-    ]
-    calibration = {k: v for k, v in stored["calibration"].items() if k != "multi_label"}
-    calibration |= {"target_accuracy": stored["target_accuracy"], "prior": stored["class_shares"]}
-    task = {"classes": data["classes"]}
-    return stored | {"data": data, "task": task, "members": members, "calibration": calibration}
+    """Returns a model.json with its task, its members' encoders, and a whole calibration."""
+    description = stored["data"]
+    members = []
+    for member in stored["members"]:
+        backbone = backbone_named(member["backbone"])
+        members.append(member | blueprint(member["design"], description["feature_width"], backbone))
+    calibration = dict(stored["calibration"])
+    calibration.pop("multi_label", None)
+    calibration["target_accuracy"] = stored["target_accuracy"]
+    calibration["prior"] = stored["class_shares"]
+    task = {"classes": description["classes"]}
+    return stored | {"task": task, "members": members, "calibration": calibration}
 
 
 def fold_results(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns cross-validation's arrays, in which estimates were called probabilities."""
     return {name.replace("/probabilities", "/estimates"): array for name, array in arrays.items()}
 
 
-def interface(stored: Json) -> Json:
-    """Of an export, whose graph needs no change."""
-    return records.description(stored)
+def interface(stored: Json) -> Json:  # TEMPORARY(lead)
+    kept = {name: value for name, value in stored.items() if name != "multi_label"}
+    return kept | {
+        "task": "several_labels" if stored["multi_label"] else "one_label",
+        "input": "vectors" if stored["feature_width"] else "photos",
+        "feature_names": [],
+    }
