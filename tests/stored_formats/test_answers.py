@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -103,8 +104,21 @@ def test_records_hold_what_they_held(path):
     records = Records(str(path.with_name("records")))
     stored = [json.loads(line) for line in path.read_text().splitlines()]
     for position, (entry, then) in enumerate(zip(records.entries, stored, strict=True)):
-        assert {name: getattr(entry, name) for name in then} == then
+        now = as_listed_then(entry, records.schema)
+        assert {name: now[name] for name in then} == then
         assert len(records.read(position).instance_sub_bags) == sum(then["counts"].values())
+
+
+def as_listed_then(entry, schema):
+    """Returns an entry's fields in the form of contents.jsonl, with its first target inlined."""
+    listed = json.loads(json.dumps(asdict(entry)))
+    first, *others = listed["targets"]
+    has_amount = schema.targets[0].amount is not None
+    listed["labels"] = None if has_amount else first
+    listed["value"] = first if has_amount else None
+    named = zip(schema.target_names[1:], others, strict=True)
+    listed["further"] = {name: value for name, value in named if value is not None}
+    return listed
 
 
 def assert_holds(now, then):
