@@ -7,11 +7,9 @@ import time
 from collections.abc import Callable
 
 from nested_mil_tf.api.commands import evaluate
-from nested_mil_tf.config import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.runs.work_folder import PLAN_FILE, RECORDS_FOLDER
+from nested_mil_tf.runs.run_folder import PLAN_FILE, RECORDS_FOLDER, RunFolder
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.progress import part_of
@@ -36,13 +34,17 @@ def train_from_source(
     has_test = any(len(target.labelled("test")) for target in records.by_target)
     scores_test = has_test and not reports_folds
     with own_keras_settings(), part_of(step="step 3 of 3, the report"):
-        from nested_mil_tf.search.clock import OtherWork
+        from nested_mil_tf.search.deadline import OtherWork
+        from nested_mil_tf.search.plan import evaluates_in_float32
         from nested_mil_tf.training.train import train_run
 
         with part_of(step="step 2 of 3, training"):
             train_run(records, own_run, options, OtherWork(started, scores_test))
-        if scores_test and storage.exists(own_run.file(PLAN_FILE)):
-            evaluate(run, records=records.folder, precision=_planned_precision(own_run))
+        if scores_test and not evaluates_in_float32(own_run.targets[0].file(PLAN_FILE)):
+            _log.info(
+                "Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32."
+            )
+            evaluate(run, records=records.folder, precision="bfloat16")
         elif scores_test or options.folds:
             evaluate(run, records=records.folder)
         else:
@@ -58,13 +60,3 @@ def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Recor
     if not (run.has_progress and storage.names_in(folder)):
         write_records(folder)
     return Records(folder)
-
-
-def _planned_precision(run: RunFolder) -> Precision:
-    from nested_mil_tf.search.clock import IN_FLOAT32
-
-    verdicts = storage.read_json(run.file(PLAN_FILE)).get("verdicts") or {}
-    if verdicts.get(IN_FLOAT32, True):
-        return "float32"
-    _log.info("Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32.")
-    return "bfloat16"

@@ -6,91 +6,96 @@ from dataclasses import replace
 from typing import Any
 
 from nested_mil_tf.options import AIMS, RIVALS, TrainOptions
-from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder
-from nested_mil_tf.runs.work_folder import PLAN_FILE
+from nested_mil_tf.runs.run_folder import PLAN_FILE, RunFolder
 from tf_records import storage
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
-# The plan holds what the budgets decided.
-_NOT_REPEATED = ("plan", "time_budget", "max_photo_ms")
+
+# The repeated plan already holds what these flags decided.
+_FLAGS_NOT_REPEATED = ("plan", "time_budget", "max_photo_ms")
 
 
 def with_planned_flags(options: TrainOptions, run: RunFolder) -> TrainOptions:
-    """Returns the options, with the flags of the run that --plan names wherever they give none."""
+    """Returns the options, with the flags of the run that --plan names wherever they give none.
+
+    `run` is the new run. If it is going on after a stop, the flags come from its own settings,
+    since the run that it repeats may be gone.
+    """
     if options.plan is None:
         return options
-    # A run that goes on has these flags itself, even if the first run is gone.
     goes_on = run.has_started and run.has_progress
-    first = run if goes_on else _run_of(options.plan)
-    recipe = first.started()["options"]["recipe"] if first else "auto"
+    repeated = run if goes_on else _run_named_by(options.plan)
+    # A plan outside any run can only be that of `auto`.
+    recipe = repeated.targets[0].stored.options["recipe"] if repeated else "auto"
     if options.recipe not in ("auto", recipe):
         raise InputError(
             f"--plan={options.plan} is for --recipe={recipe}, not {options.recipe}. Remove one of "
             "them."
         )
-    if first is None:
+    if repeated is None:
         return options
-    defaults = TrainOptions().given()
-    given = {name for name, value in options.given().items() if value != defaults.get(name)}
-    rivals = {name for pair in RIVALS if given.intersection(pair) for name in pair}
-    left_out = {*given, *rivals, *_NOT_REPEATED}
-    flags = {name: value for name, value in _flags_of(first).items() if name not in left_out}
+    overridden = _overridden_flags(options)
+    flags = {name: value for name, value in _flags_of(repeated).items() if name not in overridden}
     if flags and not goes_on:
-        _log.info("Repeating %s, with its %s.", first.path, " ".join(map(_as_typed, flags.items())))
+        typed = " ".join(_as_typed(name, value) for name, value in flags.items())
+        _log.info("Repeating %s, with its %s.", repeated.path, typed)
     return replace(options, **flags)
 
 
-def plan_file(given: str, target: str) -> str | None:
-    """Returns the file with this target's steps, or None if the run that is repeated made none."""
-    first = _run_of(given)
-    if first is None:
+def plan_file(given: str, target_name: str) -> str | None:
+    """Returns the file with a target's steps, for `given` as the value of --plan.
+
+    Returns None if the repeated run made no plan. A target that it lacks follows its first.
+    """
+    repeated = _run_named_by(given)
+    if repeated is None:
         return given
-    folders = {_target_name(folder): folder for folder in first.by_target}
-    folder = folders.get(target, first)
-    if folder == first and first.path != given and os.path.basename(given) != PLAN_FILE:
-        return given  # An edited copy.
-    return folder.file(PLAN_FILE) if storage.exists(folder.file(PLAN_FILE)) else None
+    targets = repeated.targets
+    target = next((one for one in targets if one.stored.name == target_name), targets[0])
+    is_edited_copy = given != repeated.path and os.path.basename(given) != PLAN_FILE
+    if is_edited_copy and target is targets[0]:
+        return given
+    path = target.file(PLAN_FILE)
+    return path if storage.exists(path) else None
 
 
-def _run_of(plan: str) -> RunFolder | None:
-    """Returns the run that `plan` is or lies in. Only `auto` writes a plan.json, so it may lack."""
-    name = os.path.basename(plan)
+def _run_named_by(plan: str) -> RunFolder | None:
+    """Returns the run that the path `plan` is or lies in, or None if there is none.
+
+    RUN/plan.json names the run even if that file is missing, since only `auto` writes one.
+    """
     if RunFolder(plan).has_started:
         return RunFolder(plan)
-    holder = RunFolder(plan.removesuffix(name).rstrip("/\\") or os.curdir)
-    return holder if holder.has_started and (name == PLAN_FILE or storage.exists(plan)) else None
+    file_name = os.path.basename(plan)
+    parent = RunFolder(plan.removesuffix(file_name).rstrip("/\\") or os.curdir)
+    if parent.has_started and (file_name == PLAN_FILE or storage.exists(plan)):
+        return parent
+    return None
+
+
+def _overridden_flags(options: TrainOptions) -> set[str]:
+    """Returns the flags not to take over: those that the options give, and their rivals."""
+    defaults = TrainOptions().given()
+    given = {name for name, value in options.given().items() if value != defaults.get(name)}
+    overridden = {*given, *_FLAGS_NOT_REPEATED}
+    for rivals in RIVALS:
+        if given.intersection(rivals):
+            overridden.update(rivals)
+    return overridden
 
 
 def _flags_of(run: RunFolder) -> dict[str, Any]:
-    started = run.started()
-    flags = {name: started["options"][name] for name in started["asked"] if name not in AIMS}
-    return flags | (started["aims"] if "aims" in started else _aims_in_version_3(run))
+    """Returns the flags that the run's command gave, by name."""
+    settings = run.settings()
+    first_target = settings.targets[0]
+    # A target's options hold only its part of the review policy, so that is taken whole.
+    names = [name for name in first_target.asked if name not in AIMS]
+    return {name: first_target.options[name] for name in names} | settings.policy_flags
 
 
-def _aims_in_version_3(run: RunFolder) -> dict[str, Any]:
-    """Puts together the aims that each target's folder has for itself."""
-    targets = [folder for folder in run.by_target if folder.has_started]
-    aims: dict[str, Any] = {}
-    for folder in targets:
-        options, target = folder.started()["options"], _target_name(folder)
-        for name in options.keys() & set(AIMS):
-            if len(targets) == 1 or name == "costs" or not target:
-                aims[name] = options[name]
-            elif name == "target_recall":
-                recalls = [f"{target}:{recall}" for recall in options[name]]
-                aims[name] = [*aims.get(name, ()), *recalls]
-            else:
-                aims[name] = ",".join(filter(None, [aims.get(name), f"{target}:{options[name]}"]))
-    return aims
-
-
-def _target_name(folder: RunFolder) -> str:
-    if not folder.has_model:
-        return ""
-    return storage.read_json(folder.file(MODEL_FOLDER, MODEL_FILE))["data"].get("target_name", "")
-
-
-def _as_typed(flag: tuple[str, Any]) -> str:
-    name, value = flag
-    return f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+def _as_typed(name: str, value: Any) -> str:
+    """Returns a flag as it is written on the command line."""
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    return f"--{name}={value}"
