@@ -1,4 +1,8 @@
-"""The paper's layout: which device each tower, and the head, lives on."""
+"""Model parallelism as in the nested paper's "Additional Analysis".
+
+Each sub-bag's tower, with its pooling, has a device, and the head has another: four GPUs for
+three sub-bags.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,33 +15,45 @@ import tensorflow as tf
 from tf_records.errors import InputError
 
 Result = TypeVar("Result")
-_SIZE_STEP = 16
+_PADDING_STEP = 16
 
 
 @dataclass(frozen=True)
 class Devices:
-    """With no names, nothing is placed."""
+    """Says which device each tower, and the head, lives on. With no names, nothing is placed."""
 
     names: Sequence[str] = ()
     few_shapes: bool = False
     """Pad towers' batches to a few sizes: a GPU tunes its convolutions anew for every shape."""
 
     def padded_count(self, count: tf.Tensor) -> tf.Tensor:
-        """Never 0: some kernels fail on the empty batch that a mask gives an absent tower."""
-        step = _SIZE_STEP if self.few_shapes else 1
-        return tf.maximum(-(-count // step), 1) * step
+        """Returns the size to which a tower pads a batch of `count` instances.
+
+        It is never 0: some kernels fail on the empty batch that a mask gives an absent tower.
+        """
+        step = _PADDING_STEP if self.few_shapes else 1
+        steps_needed = (count + step - 1) // step
+        return tf.maximum(steps_needed, 1) * step
 
     @property
     def head(self) -> str | None:
         return self.names[-1] if self.names else None
 
-    def tower(self, position: int, towers: int) -> str | None:
-        """The head has a device to itself only if that leaves one for each tower."""
-        return self.names[position % min(towers, len(self.names))] if self.names else None
+    def tower(self, position: int, tower_count: int) -> str | None:
+        """Returns the device of the tower at `position`. Towers take the devices in turn.
+
+        So the head, on the last, has a device to itself only if that leaves one for each tower.
+        """
+        if not self.names:
+            return None
+        return self.names[position % min(tower_count, len(self.names))]
 
 
 def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Runs jobs for different devices at once. A call of a graph lets other threads run."""
+    """Runs jobs for different devices at once, and returns their results in order.
+
+    Threads are enough, since a call of a TensorFlow graph lets other threads run.
+    """
     if len(jobs) < 2:
         return [job() for job in jobs]
     with ThreadPoolExecutor(len(jobs)) as threads:
@@ -45,21 +61,26 @@ def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 
 
 def existing_devices(asked: Sequence[str] | None) -> list[str]:
-    """`asked` in full, or else every GPU, or else every CPU device.
+    """Returns the full names of the devices `asked` for; by default every GPU, or else every CPU.
 
-    Soft placement would turn a device that does not exist into the CPU without a word.
+    Raises InputError for one that does not exist, which soft placement would turn into the CPU
+    without a word.
     """
-    present = {_short(device.name): device.name for device in tf.config.list_logical_devices()}
+    present = {_short_name(device.name): device.name for device in tf.config.list_logical_devices()}
     if not asked:
-        return [name for short, name in present.items() if "GPU" in short] or list(present.values())
+        gpus = [full_name for short_name, full_name in present.items() if "GPU" in short_name]
+        return gpus or list(present.values())
     for name in asked:
-        if _short(name) not in present:
+        if _short_name(name) not in present:
             raise InputError(f"--devices: there is no {name!r} here. Use {', '.join(present)}.")
-    return [present[_short(name)] for name in asked]
+    return [present[_short_name(name)] for name in asked]
 
 
-def _short(name: str) -> str:
-    return ":".join(name.strip().upper().rpartition("/")[2].split(":")[-2:])
+def _short_name(name: str) -> str:
+    """Returns "GPU:0" for any of its spellings, such as "gpu:0" or "/job:x/device:GPU:0"."""
+    last_part = name.strip().upper().rpartition("/")[2]
+    kind_and_number = last_part.split(":")[-2:]
+    return ":".join(kind_and_number)
 
 
 class OnDevice(keras.layers.Layer):
@@ -67,7 +88,8 @@ class OnDevice(keras.layers.Layer):
 
     def __init__(self, layer: keras.Layer, device: str) -> None:
         super().__init__(autocast=False)
-        self.layer, self.device = layer, device
+        self.layer = layer
+        self.device = device
         self.built = True
 
     def call(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
@@ -79,4 +101,7 @@ class OnDevice(keras.layers.Layer):
 
 
 def call_on(device: str | None, layer: keras.Layer, *inputs: Any) -> Any:
-    return OnDevice(layer, device)(list(inputs)) if device else layer(*inputs)
+    """Calls `layer` in a functional graph so that it computes on `device`, if one is given."""
+    if device:
+        return OnDevice(layer, device)(list(inputs))
+    return layer(*inputs)

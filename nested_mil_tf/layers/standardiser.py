@@ -6,9 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+_SHARE_OF_MEAN_DEVIATION = 0.1
+
 
 class Standardiser(keras.layers.Layer):
-    """Changes nothing until it is adapted."""
+    """Computes (features - mean) * gain over [..., width]. It changes nothing until adapted."""
 
     def __init__(self, width: int) -> None:
         super().__init__(autocast=False)
@@ -17,22 +19,27 @@ class Standardiser(keras.layers.Layer):
         self.built = True
 
     def adapt(self, batches: Iterable[np.ndarray], same_units: bool) -> None:
-        """Learns from batches of [instances, width].
+        """Sets the mean and the gain, 1 / deviation, in one pass over batches [instances, width].
 
-        A backbone's features have the `same_units`, so one that barely varies is noise and is
-        not blown up to the size of the others.
+        A feature that does not vary gets a gain of 0. Where features have the `same_units`, as a
+        backbone's do, one that barely varies is noise. A share of the mean deviation is then added
+        to each, so that it is not blown up to the size of the others.
         """
-        count, total, squares, origin = 0, 0.0, 0.0, None
+        # Sums are taken about the first instance, lest a large mean swamp a small variance.
+        origin = None
+        count, total, total_of_squares = 0, 0.0, 0.0
         for batch in batches:
             values = np.asarray(batch, np.float64)
-            origin = values[0] if origin is None else origin
+            if origin is None:
+                origin = values[0]
             count += len(values)
             total += (values - origin).sum(axis=0)
-            squares += np.square(values - origin).sum(axis=0)
-        deviation = np.sqrt(np.maximum(squares / count - np.square(total / count), 0))
+            total_of_squares += np.square(values - origin).sum(axis=0)
+        mean_offset = np.divide(total, count)
+        deviation = np.sqrt(np.maximum(total_of_squares / count - np.square(mean_offset), 0))
         if same_units:
-            deviation += 0.1 * deviation.mean()
-        self.mean.assign(origin + np.divide(total, count))
+            deviation += _SHARE_OF_MEAN_DEVIATION * deviation.mean()
+        self.mean.assign(origin + mean_offset)
         self.gain.assign(np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0))
 
     def call(self, features: tf.Tensor) -> tf.Tensor:

@@ -12,23 +12,42 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.storage.weights import Weights
-from nested_mil_tf.train_loop.checkpoint import Checkpoint, Progress
+from nested_mil_tf.train_loop.checkpoint import Progress
 from nested_mil_tf.train_loop.phase import Phase
-from nested_mil_tf.train_loop.steps import Steps
 from nested_mil_tf.train_loop.trial import Trial
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.progress import progress as with_progress
+from tf_records.progress import progress as with_progress_bar
 
 # Reading a loss waits for every device, so it is done seldom.
 _MOST_UNREAD_STEPS = 32
 # A head's epoch can take less time than its checkpoint.
 _MOST_UNSAVED_SECONDS = 2
+# A shell reports a process that a signal ended by this plus the signal's number.
+_SIGNAL_EXIT_BASE = 128
 
 
-class _Best:
-    """A copy of the best weights so far."""
+def fit(phase: Phase, trial: Trial) -> None:
+    """Runs what the trial's checkpoint says is left of `phase`.
+
+    Every random choice follows from the seed, the phase's name and the epoch, so a stopped phase
+    goes on to the same weights. Ctrl-C and SIGTERM stop it after a step, with a checkpoint.
+    Raises InputError if the loss stops being finite.
+    """
+    is_new = phase.name not in trial.checkpoint.phases
+    progress = trial.checkpoint.phases.setdefault(phase.name, Progress())
+    if progress.finished:
+        return
+    run = _PhaseRun(phase, trial)
+    if is_new:
+        run.begin()
+    with _deferred_signals() as received_signals:
+        run.train(received_signals)
+
+
+class _BestWeights:
+    """A copy of the best weights so far, which a checkpoint can hold."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
@@ -38,6 +57,7 @@ class _Best:
         self._copy = self._weights.state()
 
     def go_back(self) -> None:
+        """Gives the variables the remembered values, if there are any."""
         if self._copy:
             self._weights.restore(self._copy)
 
@@ -48,134 +68,161 @@ class _Best:
         self._copy = dict(state)
 
 
-def fit(phase: Phase, trial: Trial) -> None:
-    """Runs what is left of `phase`. Every random choice follows from the seed and the epoch."""
-    checkpoint = trial.checkpoint
-    fresh = phase.name not in checkpoint.phases
-    progress = checkpoint.phases.setdefault(phase.name, Progress())
-    if progress.finished:
-        return
-    steps = trial.reused(("steps", phase.name), lambda: trial.workspace.placement.steps(phase))
-    names = checkpoint.names_of([v for group in phase.groups for v in group.variables])
-    checkpoint.track("optimiser", steps.restart(phase, names))
-    best = _Best(Weights(dict(zip(names, steps.variables, strict=True))))
-    checkpoint.track("best", best)
-    if fresh:
-        phase.prepare()
-        if phase.keep == "best_or_start":
-            progress.kept = dict(phase.validate())
-            best.remember()
-    with _deferred_signals() as received:
-        count = len(_layouts(phase, trial.config.seed, 0)) * (phase.epochs - len(progress.epochs))
-        shown = with_progress(range(count), f"Training ({phase.name})", count, "steps")
+class _PhaseRun:
+    """A phase under way: its traced steps, its optimiser, its best weights and its progress."""
+
+    def __init__(self, phase: Phase, trial: Trial) -> None:
+        self._phase = phase
+        self._trial = trial
+        self._checkpoint = trial.checkpoint
+        self._progress = trial.checkpoint.phases[phase.name]
+        self._steps = trial.reused(
+            ("steps", phase.name), lambda: trial.workspace.placement.steps(phase)
+        )
+        names = self._checkpoint.names_of(phase.variables)
+        self._checkpoint.track("optimiser", self._steps.restart(phase, names))
+        self._best = _BestWeights(Weights(dict(zip(names, self._steps.variables, strict=True))))
+        self._checkpoint.track("best", self._best)
+
+    def begin(self) -> None:
+        """Does what comes before a phase's first step, and not again on resuming."""
+        self._phase.prepare()
+        if self._phase.keep == "best_or_start":
+            self._progress.kept = dict(self._phase.validate())
+            self._best.remember()
+
+    def train(self, received_signals: Sequence[int]) -> None:
+        """Runs the remaining epochs, takes the weights that the phase keeps, and saves them."""
+        phase, progress, checkpoint = self._phase, self._progress, self._checkpoint
+        step_count = len(self._plan_epoch(0)) * (phase.epochs - len(progress.epochs))
+        ticks = with_progress_bar(
+            range(step_count), f"Training ({phase.name})", step_count, "steps"
+        )
         while len(progress.epochs) < phase.epochs:
-            _train_epoch(phase, steps, checkpoint, trial.config.seed, received, shown)
             is_last = len(progress.epochs) + 1 == phase.epochs
-            is_judged = is_last or trial.is_watched or phase.keep != "last"
-            figures = dict(phase.validate()) if is_judged else {}
-            if any(math.isnan(value) for value in figures.values()):
-                raise _diverged(phase, checkpoint)
-            if phase.keep == "last" or not figures:
-                progress.kept = figures
-            elif figures["score"] > progress.kept.get("score", -math.inf):
-                progress.kept = figures
-                best.remember()
-            progress.epochs.append(_epoch_figures(phase, progress, figures))
-            progress.step, progress.sums = 0, {}
-            if trial.is_watched:
-                trial.board.epoch(phase.name, checkpoint.phases, steps.traces)
-            if not is_last and (received or checkpoint.age > _MOST_UNSAVED_SECONDS):
+            self._train_epoch(received_signals, ticks)
+            self._end_epoch(is_last)
+            is_save_due = checkpoint.seconds_since_saved() > _MOST_UNSAVED_SECONDS
+            if not is_last and (received_signals or is_save_due):
                 checkpoint.save()
-        best.go_back()
+        self._best.go_back()
         progress.finished = True
-        checkpoint.forget("optimiser")
-        checkpoint.forget("best")
+        checkpoint.untrack("optimiser")
+        checkpoint.untrack("best")
         checkpoint.save()
 
+    def _plan_epoch(self, epoch: int) -> Sequence[BatchPlan]:
+        """Returns the epoch's batches, which are the same whenever and wherever it is planned."""
+        seed = [self._trial.config.seed, zlib.crc32(self._phase.name.encode()), epoch]
+        return self._phase.plan_epoch(np.random.default_rng(seed))
 
-def _layouts(phase: Phase, seed: int, epoch: int) -> Sequence[BatchPlan]:
-    return phase.layouts(np.random.default_rng([seed, zlib.crc32(phase.name.encode()), epoch]))
+    def _train_epoch(self, received_signals: Sequence[int], ticks: Iterator[int]) -> None:
+        """Takes the remaining steps of the epoch under way, each of which advances `ticks`."""
+        phase, progress = self._phase, self._progress
+        epoch = len(progress.epochs)
+        plans = self._plan_epoch(epoch)
+        remaining = plans[progress.step :]
+        last_read_time = time.perf_counter()
+        unread: list[tuple[BatchPlan, tf.Tensor]] = []
+        for plan, inputs in zip(remaining, self._steps.inputs(remaining), strict=True):
+            next(ticks, None)
+            share_done = (epoch + progress.step / len(plans)) / phase.epochs
+            sums = self._steps.run(inputs, phase.graph_of(plan), phase.schedule(share_done))
+            unread.append((plan, sums))
+            progress.step += 1
+
+            is_stopping = bool(received_signals)
+            if is_stopping or len(unread) == _MOST_UNREAD_STEPS or progress.step == len(plans):
+                self._add_sums(unread)
+                unread = []
+                now = time.perf_counter()
+                progress.add({"seconds": now - last_read_time})
+                last_read_time = now
+            if is_stopping:
+                self._checkpoint.save()
+                raise _exception_for(received_signals[0])
+
+    def _add_sums(self, unread: Sequence[tuple[BatchPlan, tf.Tensor]]) -> None:
+        """Waits for these steps, adds their sums to the epoch's, and checks the loss."""
+        for plan, sums in unread:
+            self._progress.add(self._steps.read(sums))
+            self._progress.add({"bags": len(plan.bags), "instances": len(plan.rows)})
+        if not math.isfinite(self._progress.sums["loss"]):
+            raise self._divergence_error()
+
+    def _end_epoch(self, is_last: bool) -> None:
+        """Validates if anything needs the figures, remembers better weights, and logs the epoch."""
+        phase, progress, trial = self._phase, self._progress, self._trial
+        needs_validation = is_last or trial.is_watched or phase.keep != "last"
+        validation = dict(phase.validate()) if needs_validation else {}
+        if any(math.isnan(value) for value in validation.values()):
+            raise self._divergence_error()
+        if phase.keep == "last" or not validation:
+            progress.kept = validation
+        elif validation["score"] > progress.kept.get("score", -math.inf):
+            progress.kept = validation
+            self._best.remember()
+
+        progress.epochs.append(self._epoch_figures(validation))
+        progress.step = 0
+        progress.sums = {}
+        if trial.is_watched:
+            trial.board.log_epoch(phase.name, self._checkpoint.phases, self._steps.traces)
+
+    def _epoch_figures(self, validation: Mapping[str, float]) -> dict[str, float]:
+        """Returns the epoch's mean losses, starting learning rate, speed and validation figures."""
+        losses = dict(self._progress.sums)
+        bags = losses.pop("bags")
+        instances = losses.pop("instances")
+        seconds = losses.pop("seconds")
+        rate_factor = self._phase.schedule(len(self._progress.epochs) / self._phase.epochs)
+        return {
+            **{f"train/{name}": total / bags for name, total in losses.items()},
+            "train/learning_rate": rate_factor * self._phase.groups[0].learning_rate,
+            "train/instances_per_second": instances / seconds,
+            **{f"validation/{name}": value for name, value in validation.items()},
+        }
+
+    def _divergence_error(self) -> InputError:
+        """Returns the error for a loss that is not finite, which names the last checkpoint."""
+        epoch = len(self._progress.epochs) + 1
+        path = self._checkpoint.path
+        last_good = path if storage.exists(path) else "none yet"
+        return InputError(
+            f"The loss became NaN or infinite in phase {self._phase.name!r}, epoch {epoch}. Last "
+            f"good checkpoint: {last_good}. Train into a new --run folder with a lower "
+            "--learning_rate, or with --precision=float32."
+        )
 
 
-def _train_epoch(
-    phase: Phase,
-    steps: Steps,
-    checkpoint: Checkpoint,
-    seed: int,
-    received: list[int],
-    shown: Iterator[int],
-) -> None:
-    progress = checkpoint.phases[phase.name]
-    epoch = len(progress.epochs)
-    layouts = _layouts(phase, seed, epoch)
-    left = layouts[progress.step :]
-    clock = time.perf_counter()
-    unread: list[tuple[BatchPlan, tf.Tensor]] = []
-    for layout, batch in zip(left, steps.inputs(left), strict=True):
-        next(shown, None)
-        factor = phase.schedule((epoch + progress.step / len(layouts)) / phase.epochs)
-        unread.append((layout, steps.run(batch, phase.graph_of(layout), factor)))
-        progress.step += 1
-        stopping = bool(received)
-        if stopping or len(unread) == _MOST_UNREAD_STEPS or progress.step == len(layouts):
-            for done, sums in unread:
-                progress.add(
-                    {**steps.read(sums), "bags": len(done.bags), "instances": len(done.rows)}
-                )
-            before, clock, unread = clock, time.perf_counter(), []
-            progress.add({"seconds": clock - before})
-            if not math.isfinite(progress.sums["loss"]):
-                raise _diverged(phase, checkpoint)
-        if stopping:
-            checkpoint.save()
-            raise _stop(received[0])
-
-
-def _epoch_figures(
-    phase: Phase, progress: Progress, validation: Mapping[str, float]
-) -> dict[str, float]:
-    sums = dict(progress.sums)
-    bags, instances, seconds = sums.pop("bags"), sums.pop("instances"), sums.pop("seconds")
-    factor = phase.schedule(len(progress.epochs) / phase.epochs)
-    return {
-        **{f"train/{name}": total / bags for name, total in sums.items()},
-        "train/learning_rate": factor * phase.groups[0].learning_rate,
-        "train/instances_per_second": instances / seconds,
-        **{f"validation/{name}": value for name, value in validation.items()},
-    }
-
-
-def _diverged(phase: Phase, checkpoint: Checkpoint) -> InputError:
-    epoch = len(checkpoint.phases[phase.name].epochs) + 1
-    last = checkpoint.path if storage.exists(checkpoint.path) else "none yet"
-    return InputError(
-        f"The loss became NaN or infinite in phase {phase.name!r}, epoch {epoch}. Last good "
-        f"checkpoint: {last}. Train into a new --run folder with a lower --learning_rate, or "
-        "with --precision=float32."
-    )
-
-
-def _stop(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+def _exception_for(signal_number: int) -> BaseException:
+    """Returns the exception that ends the process as the signal would have."""
+    if signal_number == signal.SIGINT:
+        return KeyboardInterrupt()
+    return SystemExit(_SIGNAL_EXIT_BASE + signal_number)
 
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that the loop can stop between steps."""
+    """Collects Ctrl-C and SIGTERM in the list that it gives, so the loop can stop between steps.
+
+    A signal that the loop did not act on is raised at the end. Only the main thread gets signals.
+    """
     received: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
 
     def collect(number: int, frame: object) -> None:
         if received:  # A second one will not wait; the last checkpoint is whole.
-            raise _stop(number)
+            raise _exception_for(number)
         received.append(number)
 
-    before = {number: signal.signal(number, collect) for number in numbers}
+    earlier_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier_handlers[number] = signal.signal(number, collect)
     try:
         yield received
     finally:
-        for number, handler in before.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
     if received:
-        raise _stop(received[0])
+        raise _exception_for(received[0])

@@ -10,6 +10,9 @@ import tensorflow as tf
 
 from nested_mil_tf.config import Precision
 
+# NVIDIA's Ampere is the first to compute in bfloat16.
+_BFLOAT16_COMPUTE_CAPABILITY = 8
+
 
 def device_line(devices: Sequence[str] | None = None, in_int8: bool = False) -> str:
     """Names what computes, and says why if that is not the GPU that the machine seems to have.
@@ -17,44 +20,59 @@ def device_line(devices: Sequence[str] | None = None, in_int8: bool = False) -> 
     `devices` are those that the user chose. A backbone `in_int8` computes only on the CPU.
     """
     on_cpu = f"Computing on the CPU, with {joblib.cpu_count()} of its cores."
-    if gpus := tf.config.get_visible_devices("GPU"):
-        if devices and not any("GPU" in device.upper() for device in devices):
-            return f"{on_cpu} No GPU is used, as --devices names none."
-        if in_int8:
-            return (
-                f"{on_cpu} This run began without a GPU, in int8, so its backbone stays on the "
-                "CPU. Train into a new --run folder to have the GPU compute it."
-            )
-        details = tf.config.experimental.get_device_details(gpus[0])
-        return f"Computing on the GPU, {details.get('device_name', gpus[0].name)}."
-    if not shutil.which("nvidia-smi"):
-        return on_cpu
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus:
+        has_gpu_driver = shutil.which("nvidia-smi")
+        return f"{on_cpu} No GPU is used, as {_why_no_gpu()}." if has_gpu_driver else on_cpu
+    if devices and not any("GPU" in device.upper() for device in devices):
+        return f"{on_cpu} No GPU is used, as --devices names none."
+    if in_int8:
+        return (
+            f"{on_cpu} This run began without a GPU, in int8, so its backbone stays on the "
+            "CPU. Train into a new --run folder to have the GPU compute it."
+        )
+    details = tf.config.experimental.get_device_details(gpus[0])
+    return f"Computing on the GPU, {details.get('device_name', gpus[0].name)}."
+
+
+def _why_no_gpu() -> str:
+    """Returns the reason why TensorFlow sees no GPU on a machine that has NVIDIA's driver."""
     if not tf.test.is_built_with_cuda():
-        why = "this TensorFlow was built without CUDA"
-    elif tf.config.list_physical_devices("GPU"):
-        why = "this program has hidden it from TensorFlow"
-    elif os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        why = "CUDA_VISIBLE_DEVICES hides it"
-    else:
-        why = "TensorFlow can't load CUDA. Run: pip install 'tensorflow[and-cuda]'"
-    return f"{on_cpu} No GPU is used, as {why}."
+        return "this TensorFlow was built without CUDA"
+    if tf.config.list_physical_devices("GPU"):
+        return "this program has hidden it from TensorFlow"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides it"
+    return "TensorFlow can't load CUDA. Run: pip install 'tensorflow[and-cuda]'"
 
 
 def best_precision() -> Precision:
-    """bfloat16 where the hardware computes in it; elsewhere it is emulated, and slower."""
+    """Returns bfloat16 where the hardware computes in it; elsewhere it is emulated, and slower."""
     if gpus := tf.config.get_visible_devices("GPU"):
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-        native = all(d.get("compute_capability", (0,))[0] >= 8 for d in details)
+        is_native = all(_gpu_has_bfloat16(gpu) for gpu in gpus)
     else:
-        native = _processor_has("avx512_bf16", "amx_bf16")
-    return "bfloat16" if native else "float32"
+        is_native = _processor_has_any("avx512_bf16", "amx_bf16")
+    return "bfloat16" if is_native else "float32"
 
 
 def has_quick_int8() -> bool:
-    """Without these instructions, int8 is hardly faster than float32."""
-    return not tf.config.get_visible_devices("GPU") and _processor_has("avx512_vnni", "avx_vnni")
+    """Whether there is no GPU, and the CPU has VNNI. Without that, int8 gains little."""
+    if tf.config.get_visible_devices("GPU"):
+        return False
+    return _processor_has_any("avx512_vnni", "avx_vnni")
 
 
-def _processor_has(*any_of: str) -> bool:
-    described = Path("/proc/cpuinfo")
-    return described.exists() and not set(described.read_text().split()).isdisjoint(any_of)
+def _gpu_has_bfloat16(gpu: tf.config.PhysicalDevice) -> bool:
+    """Whether this GPU computes in bfloat16. One that names no compute capability does not."""
+    major_version, *_ = tf.config.experimental.get_device_details(gpu).get(
+        "compute_capability", (0,)
+    )
+    return major_version >= _BFLOAT16_COMPUTE_CAPABILITY
+
+
+def _processor_has_any(*instruction_sets: str) -> bool:
+    """Whether Linux lists one of these among the processor's flags. Elsewhere it is False."""
+    cpu_info = Path("/proc/cpuinfo")
+    if not cpu_info.exists():
+        return False
+    return not set(cpu_info.read_text().split()).isdisjoint(instruction_sets)

@@ -3,92 +3,124 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-_DECAY_1, _DECAY_2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA_1 = 0.9
+_BETA_2 = 0.999
+_EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
 class VariableGroup:
+    """Variables that learn at one rate."""
+
     variables: Sequence[keras.Variable]
     learning_rate: float
     weight_decay: float = 0.0
-    """Of matrices and kernels; biases never decay."""
+    """It applies to matrices and kernels; biases never decay."""
+
+
+class _Moments(NamedTuple):
+    """Adam's running means of one variable's gradient, and of its square."""
+
+    first: tf.Variable
+    second: tf.Variable
 
 
 class Optimiser:
-    """A variable without a gradient is left wholly alone: no momentum, no decay, no step counted.
+    """AdamW that leaves a variable without a gradient wholly alone: no momentum, decay or count.
 
     Keras's optimisers count steps for all variables together, which would misjudge the moments
     of a tower that is seldom present.
     """
 
     def __init__(self, groups: Sequence[VariableGroup], copies: Sequence[tf.Variable] = ()) -> None:
-        """`copies` are one replica's own copies of the groups' variables."""
-        self.variables = list(copies) or [v.value for group in groups for v in group.variables]
-        self._groups = [group for group in groups for _ in group.variables]
-        self._steps = tf.Variable(tf.zeros(len(self.variables)), trainable=False)
-        self._moments = [(_zeros_beside(v), _zeros_beside(v)) for v in self.variables]
+        """Trains the groups' variables, or else `copies`: one replica's copies of them."""
+        originals = [variable.value for group in groups for variable in group.variables]
+        self.variables = list(copies) or originals
+        self._group_of_variable = [group for group in groups for _ in group.variables]
+        self._step_counts = tf.Variable(tf.zeros(len(self.variables)), trainable=False)
+        self._moments = [
+            _Moments(_zeros_beside(variable), _zeros_beside(variable))
+            for variable in self.variables
+        ]
 
     def state(self, names: Sequence[str]) -> dict[str, tf.Variable]:
-        """Its own variables, after the `names` of those that it trains."""
-        moments = {
-            f"{name}:moment{order}": moment
-            for name, pair in zip(names, self._moments, strict=True)
-            for order, moment in enumerate(pair, 1)
-        }
-        return {"steps": self._steps, **moments}
+        """Returns the step counts and the moments, named after the trained variables' `names`."""
+        state = {"steps": self._step_counts}
+        for name, moments in zip(names, self._moments, strict=True):
+            state[f"{name}:moment1"] = moments.first
+            state[f"{name}:moment2"] = moments.second
+        return state
 
     def apply(
         self, gradients: Sequence[tf.Tensor | None], rate_factor: tf.Tensor, zero_is_absent: bool
     ) -> None:
-        """A graph that masks gives an absent tower zeros, not None: hence `zero_is_absent`."""
-        dense = [None if g is None else tf.convert_to_tensor(g) for g in gradients]
-        active = [
-            tf.cast(tf.reduce_any(g != 0), tf.float32)
-            if zero_is_absent and g is not None
-            else np.float32(g is not None)
-            for g in dense
+        """Takes one step.
+
+        Args:
+            gradients: one for each of `self.variables`, or None to leave it alone.
+            rate_factor: what the groups' learning rates are multiplied by.
+            zero_is_absent: whether a gradient of all zeros counts as None. A graph that masks
+                gives an absent tower zeros.
+        """
+        gradients = [
+            None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients
         ]
-        steps = tf.maximum(self._steps.assign_add(active), 1.0)
-        powers_1, powers_2 = tf.unstack(_DECAY_1**steps), tf.unstack(_DECAY_2**steps)
-        by_device = defaultdict[str, list[tf.Tensor]](list)
-        for variable, gradient in zip(self.variables, dense, strict=True):
-            by_device[variable.device] += [] if gradient is None else [gradient]
-        all_computed = {device: tf.group(own) for device, own in by_device.items()}
-        for at, gradient in enumerate(dense):
+        # A variable whose activity is 0 gets a rate of 0 and betas of 1, which change nothing.
+        activities = [_activity(gradient, zero_is_absent) for gradient in gradients]
+        step_counts = tf.maximum(self._step_counts.assign_add(activities), 1.0)
+        beta_1_powers = tf.unstack(_BETA_1**step_counts)
+        beta_2_powers = tf.unstack(_BETA_2**step_counts)
+        gradients_done = self._gradients_done(gradients)
+        for index, (variable, gradient) in enumerate(zip(self.variables, gradients, strict=True)):
             if gradient is None:
                 continue
-            variable, group, (first, second) = (
-                self.variables[at],
-                self._groups[at],
-                self._moments[at],
-            )
-            rate = rate_factor * (group.learning_rate * active[at])
+            group = self._group_of_variable[index]
+            rate = rate_factor * (group.learning_rate * activities[index])
             # The gradients of its device's other variables may still have to read this one.
             with (
-                tf.control_dependencies([all_computed[variable.device]]),
+                tf.control_dependencies([gradients_done[variable.device]]),
                 tf.device(variable.device),
             ):
                 if group.weight_decay and variable.shape.rank > 1:
                     variable.assign(variable * (1 - rate * group.weight_decay))
                 tf.raw_ops.ResourceApplyAdam(
                     var=variable.handle,
-                    m=first.handle,
-                    v=second.handle,
-                    beta1_power=powers_1[at],
-                    beta2_power=powers_2[at],
+                    m=self._moments[index].first.handle,
+                    v=self._moments[index].second.handle,
+                    beta1_power=beta_1_powers[index],
+                    beta2_power=beta_2_powers[index],
                     lr=rate,
-                    beta1=1 - (1 - _DECAY_1) * active[at],
-                    beta2=1 - (1 - _DECAY_2) * active[at],
+                    beta1=1 - (1 - _BETA_1) * activities[index],
+                    beta2=1 - (1 - _BETA_2) * activities[index],
                     epsilon=_EPSILON,
                     grad=gradient,
                 )
 
+    def _gradients_done(self, gradients: Sequence[tf.Tensor | None]) -> dict[str, tf.Operation]:
+        """Returns, for each device, an op that ends when its variables' gradients are computed."""
+        by_device = defaultdict(list)
+        for variable, gradient in zip(self.variables, gradients, strict=True):
+            if gradient is not None:
+                by_device[variable.device].append(gradient)
+        return {device: tf.group(on_device) for device, on_device in by_device.items()}
+
+
+def _activity(gradient: tf.Tensor | None, zero_is_absent: bool) -> tf.Tensor | np.float32:
+    """Returns 1.0 if the gradient's variable takes part in this step, and otherwise 0.0."""
+    if gradient is None:
+        return np.float32(0)
+    if zero_is_absent:
+        return tf.cast(tf.reduce_any(gradient != 0), tf.float32)
+    return np.float32(1)
+
 
 def _zeros_beside(variable: tf.Variable) -> tf.Variable:
+    """Returns a new variable of zeros, with this one's shape and on its device."""
     with tf.device(variable.device):
         return tf.Variable(tf.zeros(variable.shape, variable.dtype), trainable=False)

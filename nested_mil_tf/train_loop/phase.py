@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,37 +14,67 @@ from nested_mil_tf.train_loop.optimiser import VariableGroup
 from tf_records.pipeline.batch_plans import BatchPlan
 
 MASKING_GRAPH = None
-"""The graph of configurations too rare to have their own."""
+"""The key of the graph that all configurations too rare for a graph of their own share. It holds
+every tower, and masks the absent ones."""
 
 Loss = Callable[[Batch, Hashable], Mapping[str, tf.Tensor]]
-"""Takes a batch and its graph to named values [bags]: "loss" is minimised, and all are logged."""
+"""Takes a batch and its graph's key to named values [bags]: "loss" is minimised, all are logged."""
+
+_FINAL_RATE_FACTOR = 0.05
+_WARM_UP_SHARE = 0.05
+_FIRST_RATE_FACTOR = 0.05
 
 
-def exponential_decay(progress: float) -> float:
-    """From 1 down to a twentieth."""
-    return 0.05**progress
+def exponential_decay(share_done: float) -> float:
+    """Falls from 1 to a twentieth. The nested paper decays its learning rate in every phase."""
+    return _FINAL_RATE_FACTOR**share_done
 
 
-def warm_cosine(progress: float) -> float:
-    return min(1.0, progress / 0.05 + 0.05) * 0.5 * (1 + math.cos(math.pi * progress))
+def warm_cosine(share_done: float) -> float:
+    """Rises in a line over the first twentieth of a phase, and falls to 0 along a cosine."""
+    warm_up = min(1.0, share_done / _WARM_UP_SHARE + _FIRST_RATE_FACTOR)
+    return warm_up * 0.5 * (1 + math.cos(math.pi * share_done))
+
+
+def no_validation() -> Mapping[str, float]:
+    """Stands for `Phase.validate` where validation would say nothing of what learns."""
+    return {}
+
+
+def no_preparation() -> None:
+    """Stands for `Phase.prepare` where there is nothing to do."""
 
 
 @dataclass(frozen=True)
 class Phase:
+    """Some epochs with one set of unlocked variables, one loss and one new optimiser."""
+
     name: str
+    """Checkpoints store it, and the phase's random choices follow from it."""
     groups: Sequence[VariableGroup]
     """What learns; everything else is locked."""
-    layouts: Callable[[np.random.Generator], Sequence[BatchPlan]]
-    """Plans one epoch."""
+    plan_epoch: Callable[[np.random.Generator], Sequence[BatchPlan]]
     feed: Feed
     loss: Loss
     epochs: int
     batch_size: int
     schedule: Callable[[float], float]
-    """The factor on the learning rates, from the share of this phase that is done."""
+    """Gives the factor on the learning rates, from the share of this phase that is done."""
     validate: Callable[[], Mapping[str, float]]
-    """Named figures, of which a higher "score" is better; none without validation bags."""
+    """Gives named figures, of which a higher "score" is better; none without validation bags."""
     keep: Literal["last", "best", "best_or_start"]
-    graph_of: Callable[[BatchPlan], Hashable] = field(default=lambda layout: "only")
-    prepare: Callable[[], None] = field(default=lambda: None)
+    """The weights to end with: the last epoch's, the best epoch's, or the best counting those
+    that the phase began with."""
+    graph_of: Callable[[BatchPlan], Hashable] = field(default=lambda plan: "only")
+    """Gives the key of the graph that a batch needs. The step is traced once for each key."""
+    prepare: Callable[[], None] = field(default=no_preparation)
     """Runs before the first step, and not again on resuming."""
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """Returns the variables of all groups, in order."""
+        return [variable for group in self.groups for variable in group.variables]
+
+    @property
+    def layouts(self) -> Callable[[np.random.Generator], Sequence[BatchPlan]]:
+        return self.plan_epoch  # TEMPORARY(methods)

@@ -1,4 +1,4 @@
-"""Where variables live, and how gradients are taken and applied: single, towers or replicas."""
+"""Where variables live and steps run: on one device, a device a tower, or on replicas."""
 
 import os
 from collections.abc import Sequence
@@ -10,80 +10,103 @@ import tensorflow as tf
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, existing_devices
 from nested_mil_tf.train_loop.phase import Phase
-from nested_mil_tf.train_loop.replicas import ReplicaSteps
-from nested_mil_tf.train_loop.steps import Steps
+from nested_mil_tf.train_loop.steps import ReplicaSteps, Steps
 from tf_records.errors import InputError
 
 
 class Placement:
-    """One process. Given devices, it is the paper's layout."""
+    """Trains in one process. Given `devices`, it deals the towers and the head out among them."""
 
     is_chief = True
+    """Whether this process is the one that writes the run's files."""
     workers = 1
+    """How many processes train together."""
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
-        self.devices = Devices(devices, bool(devices or tf.config.list_physical_devices("GPU")))
+        may_use_gpu = bool(devices or tf.config.list_physical_devices("GPU"))
+        self.devices = Devices(devices, few_shapes=may_use_gpu)
         self.encoding_workers = EncodingWorkers(devices or (None,))
 
     def scope(self) -> AbstractContextManager:
-        """To make a trained network's variables in."""
+        """Returns the context in which to make the variables that will be trained."""
         return nullcontext()
 
     def steps(self, phase: Phase) -> Steps:
         return Steps(phase)
 
     def agreed(self, values: np.ndarray) -> np.ndarray:
-        """The chief's values on every worker, so that all decide alike. It is also a barrier."""
+        """Returns the chief's values on every worker, so that all decide alike.
+
+        Every worker must call it, and it waits for them all.
+        """
         return values
 
 
 class Replicas(Placement):
+    """Data parallelism: each device has a copy of the network, and takes a share of each batch.
+
+    The devices are those of this machine, or those of every worker that TF_CONFIG names.
+    """
+
     def __init__(self, devices: Sequence[str] | None) -> None:
         super().__init__()
         cluster = tf.distribute.cluster_resolver.TFConfigClusterResolver()
-        worker = 0
         if os.environ.get("TF_CONFIG"):
             if devices:
                 raise InputError(
                     "--devices can't be used under TF_CONFIG: each worker uses its GPUs."
                 )
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster)
-            jobs = cluster.cluster_spec().as_dict()
-            worker = cluster.task_id + (cluster.task_type == "worker") * len(jobs.get("chief", ()))
+            worker = _worker_number(cluster)
         else:
             self._strategy = tf.distribute.MirroredStrategy(existing_devices(devices))
-        local = len(self._strategy.extended.worker_devices)
-        self._replicas = range(worker * local, (worker + 1) * local)
+            worker = 0
+        local_devices = self._strategy.extended.worker_devices
+        per_worker = len(local_devices)
+        self._local_replicas = range(worker * per_worker, (worker + 1) * per_worker)
         self.is_chief = worker == 0
-        self.workers = self._strategy.num_replicas_in_sync // local
-        own_devices = self._strategy.extended.worker_devices
-        self.encoding_workers = EncodingWorkers(own_devices, worker, self.workers, self._summed)
+        self.workers = self._strategy.num_replicas_in_sync // per_worker
+        self.encoding_workers = EncodingWorkers(
+            local_devices, worker, self.workers, self._sum_over_workers
+        )
 
     def scope(self) -> AbstractContextManager:
         return self._strategy.scope()
 
     def steps(self, phase: Phase) -> Steps:
-        return ReplicaSteps(phase, self._strategy, self._replicas)
+        return ReplicaSteps(phase, self._strategy, self._local_replicas)
 
     def agreed(self, values: np.ndarray) -> np.ndarray:
         if self.workers == 1 or not values.size:
             return values
-        return self._summed(values if self.is_chief else np.zeros_like(values))
+        return self._sum_over_workers(values if self.is_chief else np.zeros_like(values))
 
-    def _summed(self, values: np.ndarray) -> np.ndarray:
-        """Over the workers, each of whose first replica speaks for it."""
-        parts = self._strategy.experimental_distribute_values_from_function(
-            lambda at: tf.constant(
-                values
-                if at.replica_id_in_sync_group == self._replicas[0]
-                else np.zeros_like(values)
-            )
-        )
-        return self._strategy.reduce(tf.distribute.ReduceOp.SUM, parts, axis=None).numpy()
+    def _sum_over_workers(self, values: np.ndarray) -> np.ndarray:
+        """Adds up every worker's `values`. A worker's first replica brings them, the rest zeros."""
+
+        def contribution(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+            is_first = context.replica_id_in_sync_group == self._local_replicas[0]
+            return tf.constant(values if is_first else np.zeros_like(values))
+
+        contributions = self._strategy.experimental_distribute_values_from_function(contribution)
+        return self._strategy.reduce(tf.distribute.ReduceOp.SUM, contributions, axis=None).numpy()
+
+
+def _worker_number(cluster: tf.distribute.cluster_resolver.ClusterResolver) -> int:
+    """Returns this process's number in the cluster, in which any chief comes before the workers."""
+    if cluster.task_type != "worker":
+        return cluster.task_id
+    chiefs = cluster.cluster_spec().as_dict().get("chief", ())
+    return len(chiefs) + cluster.task_id
 
 
 def make_placement(name: str | None, devices: Sequence[str] | None) -> Placement:
-    """Must come before any other use of TensorFlow: a cluster can't be joined afterwards."""
+    """Returns the placement that --placement and --devices ask for.
+
+    Call it before any other use of TensorFlow: a cluster can't be joined afterwards.
+    """
     if name == "replicas":
         return Replicas(devices)
-    return Placement(existing_devices(devices) if name == "towers" else ())
+    if name == "towers":
+        return Placement(existing_devices(devices))
+    return Placement()

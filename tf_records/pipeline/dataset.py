@@ -1,4 +1,4 @@
-"""The tf.data pipeline from a plan to cropped pixels: fill, read, parse, decode and crop."""
+"""The tf.data pipeline from plans to cropped pixels: fill, read, decode and crop."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,42 +9,46 @@ import numpy as np
 import tensorflow as tf
 
 from tf_records.photos.decoding import decode_stored, resize_photo
-from tf_records.pipeline.batch_plans import BatchPlan, row_plan
-from tf_records.pipeline.fill_stage import Planned
-from tf_records.pipeline.filling import CENTRE, CROP_GRID, MIRRORED
-from tf_records.pipeline.plan_stage import (
-    AT_ONCE,
-    HOST,
-    PLAN_SPEC,
+from tf_records.pipeline.batch_plans import (
+    CENTRE,
+    CROP_GRID,
+    MIRRORED,
+    BatchPlan,
     FillRule,
-    Plan,
+    row_plan,
+)
+from tf_records.pipeline.fill import (
+    PACKED_PLANS_SPEC,
+    PackedPlans,
+    PlannedBatch,
     all_rows,
     fill_rule,
     filled_batches,
-    in_parallel,
-    joined,
-    read_ahead,
+    pack_plans,
 )
-from tf_records.pipeline.read_stage import (
-    PHOTOS,
-    PLACES_SPEC,
-    Places,
-    explained_damage,
-    places_of,
-    stored_lists,
+from tf_records.pipeline.parallel import HOST, parallel_interleave, parallel_map, read_ahead
+from tf_records.pipeline.read import (
+    LOCATIONS_SPEC,
+    PHOTOS_FEATURE,
+    RecordLocations,
+    explain_damage,
+    read_feature,
+    record_locations,
 )
 from tf_records.progress import progress
 from tf_records.records import Records
 
-_MOST_HELD_BYTES = 2 * 2**30
+_MOST_BYTES_IN_MEMORY = 2 * 2**30
 _PHOTOS_PER_READ = 64
 
 
 class Loaded(NamedTuple):
-    """A layout with its sub-bags filled and its instances read."""
+    """A planned batch with its sub-bags filled and its instances read."""
 
     instances: Any
+    """[instances, ...]."""
     slots: Any
+    """[bags, sub_bags, slots] int32: a position in `instances`, or EMPTY, or OPEN."""
 
 
 @dataclass(frozen=True)
@@ -57,115 +61,145 @@ class Framing:
 
     def crop(self, scaled: tf.Tensor, crop: tf.Tensor | int = CENTRE) -> tf.Tensor:
         """Cuts [..., size, size, 3] out of [..., scaled_size, scaled_size, 3], unmirrored."""
+        grid_row = crop % MIRRORED // CROP_GRID
+        grid_column = crop % CROP_GRID
         margin = self.scaled_size - self.size
-        top = crop % MIRRORED // CROP_GRID * margin // (CROP_GRID - 1)
-        left = crop % CROP_GRID * margin // (CROP_GRID - 1)
+        top = grid_row * margin // (CROP_GRID - 1)
+        left = grid_column * margin // (CROP_GRID - 1)
         cut = scaled[..., top : top + self.size, left : left + self.size, :]
         return tf.ensure_shape(cut, [*scaled.shape[:-3], self.size, self.size, 3])
 
 
 def pixel_batches(
-    records: Records, framing: Framing | None, layouts: Sequence[BatchPlan]
+    records: Records, framing: Framing | None, plans: Sequence[BatchPlan]
 ) -> Iterator[Loaded]:
-    """For each layout, float32 [instances, size, size, 3] in the host's memory, read ahead.
+    """Yields each plan's photos, as float32 [instances, size, size, 3] in the host's memory.
 
-    Without a `framing` the photos stay encoded.
+    They are read ahead. Without a `framing` the photos stay encoded, as strings [instances].
     """
-    if not layouts:
+    if not plans:
         return
-    rows = all_rows(layouts)
-    bags, owners = np.unique(records.locate(rows)[0], return_inverse=True)
-    addresses = np.stack([owners, records.stored_places(rows)], axis=1)
+    rows = all_rows(plans)
+    bag_of_row, _ = records.locate(rows)
+    bags, record_of_row = np.unique(bag_of_row, return_inverse=True)
+    addresses = np.stack([record_of_row, records.stored_places(rows)], axis=1)
     with tf.device(HOST):
-        pipeline = _from_records(framing, fill_rule(layouts))
-        batches = iter(pipeline(joined(layouts, addresses), places_of(records, bags)))
-    with explained_damage(records, bags):
+        pipeline = _pipeline_from_records(framing, fill_rule(plans))
+        batches = iter(pipeline(pack_plans(plans, addresses), record_locations(records, bags)))
+    with explain_damage(records, bags):
         yield from batches
 
 
 class RepeatedPhotos:
-    """`pixel_batches` for many epochs: photos are decoded once, if they fit in memory."""
+    """`pixel_batches` for many epochs: the photos of `rows` are decoded once, if they fit."""
 
     def __init__(self, records: Records, framing: Framing, rows: np.ndarray) -> None:
-        self._records, self._framing, self._rows = records, framing, np.sort(rows)
+        self._records = records
+        self._framing = framing
+        self._rows = np.sort(rows)
         self._shape = (len(rows), framing.scaled_size, framing.scaled_size, 3)
 
-    def __call__(self, layouts: Sequence[BatchPlan]) -> Iterator[Loaded]:
-        if not layouts or np.prod(self._shape) > _MOST_HELD_BYTES:
-            return pixel_batches(self._records, self._framing, layouts)
-        addresses = np.searchsorted(self._rows, all_rows(layouts))[:, None]
+    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[Loaded]:
+        if not plans or np.prod(self._shape) > _MOST_BYTES_IN_MEMORY:
+            return pixel_batches(self._records, self._framing, plans)
+        addresses = np.searchsorted(self._rows, all_rows(plans))[:, None]
         with tf.device(HOST):
-            pipeline = _from_memory(self._framing, fill_rule(layouts))
-            return iter(pipeline(joined(layouts, addresses), self._decoded))
+            pipeline = _pipeline_from_memory(self._framing, fill_rule(plans))
+            return iter(pipeline(pack_plans(plans, addresses), self._scaled_photos))
 
     @cached_property
-    def _decoded(self) -> tf.Tensor:
-        whole = Framing(self._framing.scaled_size, self._framing.scaled_size)
+    def _scaled_photos(self) -> tf.Tensor:
+        """Decodes every photo, to uint8 [rows, scaled_size, scaled_size, 3], before any crop."""
+        uncropped = Framing(self._framing.scaled_size, self._framing.scaled_size)
         starts = range(0, len(self._rows), _PHOTOS_PER_READ)
-        layouts = [row_plan(self._rows[at : at + _PHOTOS_PER_READ]) for at in starts]
-        batches = pixel_batches(self._records, whole, layouts)
+        plans = [row_plan(self._rows[start : start + _PHOTOS_PER_READ]) for start in starts]
+        batches = pixel_batches(self._records, uncropped, plans)
         pixels = np.empty(self._shape, np.uint8)
-        for at, batch in zip(
-            progress(starts, "Decoding", len(starts), "batches"), batches, strict=True
-        ):
-            pixels[at : at + _PHOTOS_PER_READ] = batch.instances.numpy()
+        shown_starts = progress(starts, "Decoding", len(starts), "batches")
+        for start, batch in zip(shown_starts, batches, strict=True):
+            pixels[start : start + _PHOTOS_PER_READ] = batch.instances.numpy()
         return tf.constant(pixels)
 
 
 @cache
-def _from_records(
-    framing: Framing | None, rule: FillRule
+def _pipeline_from_records(
+    framing: Framing | None, rule: FillRule | None
 ) -> tf.types.experimental.PolymorphicFunction:
-    def pipeline(plan: Plan, places: Places) -> tf.data.Dataset:
-        @tf.autograph.experimental.do_not_convert
-        def read(batch: Planned) -> tf.data.Dataset:
-            bags, owners = tf.unique(batch.addresses[:, 0], tf.int64)
-            wanted = tf.stack([owners, batch.addresses[:, 1]], axis=1)
-            photos = stored_lists(Places(*(tf.gather(part, bags) for part in places)), PHOTOS)
-            by_bag = photos.padded_batch(tf.size(bags, tf.int64))
-            return in_parallel(by_bag, lambda table: (batch, tf.gather_nd(table, wanted)))
+    """Returns a traced function from plans and record locations to a data set of `Loaded`.
 
-        encoded = filled_batches(plan, rule).interleave(
-            read, num_parallel_calls=AT_ONCE, deterministic=True
+    A photo's address is its record's position among the locations, and its own in that record.
+    """
+
+    def pipeline(packed: PackedPlans, locations: RecordLocations) -> tf.data.Dataset:
+        encoded = parallel_interleave(
+            filled_batches(packed, rule), lambda batch: _read_photos(batch, locations)
         )
-        if not framing:
-            return read_ahead(in_parallel(encoded, lambda batch, own: Loaded(own, batch.slots)))
-        return _cropped(_decoded(encoded, framing.scaled_size), framing)
+        if framing is None:
+            loaded = parallel_map(encoded, lambda batch, photos: Loaded(photos, batch.slots))
+        else:
+            loaded = _crop_photos(_decode_photos(encoded, framing.scaled_size), framing)
+        return read_ahead(loaded)
 
-    return tf.function(pipeline, input_signature=[PLAN_SPEC, PLACES_SPEC], autograph=False)
+    signature = [PACKED_PLANS_SPEC, LOCATIONS_SPEC]
+    return tf.function(pipeline, input_signature=signature, autograph=False)
 
 
 @cache
-def _from_memory(framing: Framing, rule: FillRule) -> tf.types.experimental.PolymorphicFunction:
-    def pipeline(plan: Plan, decoded: tf.Tensor) -> tf.data.Dataset:
-        def fetch(batch: Planned) -> tuple[Planned, tf.Tensor]:
-            return batch, tf.gather(decoded, batch.addresses[:, 0])
+def _pipeline_from_memory(
+    framing: Framing, rule: FillRule | None
+) -> tf.types.experimental.PolymorphicFunction:
+    """Returns a traced function from plans and scaled photos to a data set of `Loaded`.
 
-        return _cropped(in_parallel(filled_batches(plan, rule), fetch), framing)
+    A photo's address is its position among the scaled photos.
+    """
 
-    photos = tf.TensorSpec([None, framing.scaled_size, framing.scaled_size, 3], tf.uint8)
-    return tf.function(pipeline, input_signature=[PLAN_SPEC, photos], autograph=False)
+    def pipeline(packed: PackedPlans, scaled_photos: tf.Tensor) -> tf.data.Dataset:
+        def fetch(batch: PlannedBatch) -> tuple[PlannedBatch, tf.Tensor]:
+            return batch, tf.gather(scaled_photos, batch.addresses[:, 0])
+
+        return read_ahead(_crop_photos(parallel_map(filled_batches(packed, rule), fetch), framing))
+
+    photos_spec = tf.TensorSpec([None, framing.scaled_size, framing.scaled_size, 3], tf.uint8)
+    return tf.function(pipeline, input_signature=[PACKED_PLANS_SPEC, photos_spec], autograph=False)
 
 
-def _decoded(encoded: tf.data.Dataset, side: int) -> tf.data.Dataset:
-    def one(photo: tf.Tensor) -> tf.Tensor:
+def _read_photos(batch: PlannedBatch, locations: RecordLocations) -> tf.data.Dataset:
+    """Returns a data set of one element: the batch, and its encoded photos [instances].
+
+    Each record that the batch needs is read once.
+    """
+    needed_records, record_of_photo = tf.unique(batch.addresses[:, 0], tf.int64)
+    needed = RecordLocations(*(tf.gather(field, needed_records) for field in locations))
+    # One table [records, photos], padded with empty strings.
+    tables = read_feature(needed, PHOTOS_FEATURE).padded_batch(tf.size(needed_records, tf.int64))
+    cells = tf.stack([record_of_photo, batch.addresses[:, 1]], axis=1)
+    return parallel_map(tables, lambda table: (batch, tf.gather_nd(table, cells)))
+
+
+def _decode_photos(encoded: tf.data.Dataset, side: int) -> tf.data.Dataset:
+    """Turns each (batch, encoded photos) into (batch, uint8 [instances, side, side, 3])."""
+
+    def decode_one(photo: tf.Tensor) -> tf.Tensor:
         return resize_photo(decode_stored(photo), side)
 
-    def decode(batch: Planned, photos: tf.Tensor) -> tuple[Planned, tf.Tensor]:
-        shape = tf.TensorSpec([side, side, 3], tf.uint8)
-        return batch, tf.map_fn(one, photos, fn_output_signature=shape)
+    def decode(batch: PlannedBatch, photos: tf.Tensor) -> tuple[PlannedBatch, tf.Tensor]:
+        spec = tf.TensorSpec([side, side, 3], tf.uint8)
+        return batch, tf.map_fn(decode_one, photos, fn_output_signature=spec)
 
-    return in_parallel(encoded, decode)
+    return parallel_map(encoded, decode)
 
 
-def _cropped(scaled: tf.data.Dataset, framing: Framing) -> tf.data.Dataset:
-    def one(photo: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        pixels = framing.crop(*photo)
-        return tf.cond(photo[1] >= MIRRORED, lambda: tf.reverse(pixels, [1]), lambda: pixels)
+def _crop_photos(scaled: tf.data.Dataset, framing: Framing) -> tf.data.Dataset:
+    """Turns each (batch, scaled photos) into a `Loaded`, cropped and mirrored as planned."""
 
-    def crop(batch: Planned, photos: tf.Tensor) -> Loaded:
-        shape = tf.TensorSpec([framing.size, framing.size, 3], tf.uint8)
-        cut = tf.map_fn(one, (photos, batch.crops), fn_output_signature=shape)
-        return Loaded(tf.cast(cut, tf.float32), batch.slots)
+    def crop_one(photo_and_crop: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        photo, crop = photo_and_crop
+        pixels = framing.crop(photo, crop)
+        return tf.cond(crop >= MIRRORED, lambda: tf.reverse(pixels, [1]), lambda: pixels)
 
-    return read_ahead(in_parallel(scaled, crop))
+    def crop_all(batch: PlannedBatch, photos: tf.Tensor) -> Loaded:
+        spec = tf.TensorSpec([framing.size, framing.size, 3], tf.uint8)
+        cropped = tf.map_fn(crop_one, (photos, batch.crops), fn_output_signature=spec)
+        return Loaded(tf.cast(cropped, tf.float32), batch.slots)
+
+    return parallel_map(scaled, crop_all)

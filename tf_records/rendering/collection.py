@@ -1,4 +1,4 @@
-"""From a folder of meshes to the nested paper's six views of each, in local processes."""
+"""The `render` command: draws the nested paper's six views of every mesh in a folder."""
 
 import os
 import warnings
@@ -11,30 +11,39 @@ import joblib
 
 from tf_records.errors import InputError
 from tf_records.progress import progress
-from tf_records.rendering.loading import load_upright
-from tf_records.rendering.mesh_files import MeshFile, find_meshes
+from tf_records.rendering.mesh_files import MeshFile, find_meshes, load_upright
 from tf_records.rendering.render_folder import RenderFolder
 from tf_records.rendering.views import render_views
 from tf_records.sources.names import listing
 from tf_records.workers import in_workers
 
-_SMALLEST_SIDE, _LARGEST_SIDE = 16, 2048
+_SMALLEST_SIDE = 16
+_LARGEST_SIDE = 2048
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """The path of the manifest that `render` wrote, and what to tell the user."""
+
     manifest: str
     notes: Sequence[str]
     warnings: Sequence[str]
 
 
 def render_collection(meshes: str, out: str, image_size: int, min_class_share: float) -> Rendered:
-    """Draws the meshes whose pictures `out` lacks, then writes the manifest of them all."""
+    """Draws the meshes whose pictures `out` lacks, then writes the manifest of them all.
+
+    Args:
+        meshes: the folder of an unpacked ModelNet or ShapeNet.
+        out: a new folder, or one that an earlier call with the same settings left.
+        image_size: the pictures' width and height.
+        min_class_share: classes with a smaller share of the meshes are left out.
+    """
     _check_flags(meshes, out, image_size, min_class_share)
     root = Path(os.path.abspath(meshes))
     found = find_meshes(root)
-    rare = _rare_classes(found, min_class_share)
-    wanted = [mesh for mesh in found if mesh.label not in rare]
+    rare_classes = _rare_classes(found, min_class_share)
+    wanted = [mesh for mesh in found if mesh.label not in rare_classes]
     folder = RenderFolder(Path(out))
     folder.claim({"meshes": str(root.resolve()), "image_size": image_size})
 
@@ -55,13 +64,20 @@ def render_collection(meshes: str, out: str, image_size: int, min_class_share: f
         f"{len(wanted) - len(missing):,} were there already. "
         f"Classes: {len({mesh.label for mesh in drawn}):,}."
     ]
-    if rare:
-        notes.append(f"Left out, with under {min_class_share:.2%} of the meshes: {listing(rare)}.")
-    skipped = f"Meshes that could not be read: {len(unreadable):,}. {folder.unreadable} says why."
-    return Rendered(str(folder.manifest), notes, [skipped] if unreadable else [])
+    if rare_classes:
+        notes.append(
+            f"Left out, with under {min_class_share:.2%} of the meshes: {listing(rare_classes)}."
+        )
+    problems = []
+    if unreadable:
+        problems.append(
+            f"Meshes that could not be read: {len(unreadable):,}. {folder.unreadable} says why."
+        )
+    return Rendered(str(folder.manifest), notes, problems)
 
 
 def _check_flags(meshes: str, out: str, image_size: int, min_class_share: float) -> None:
+    """Raises InputError for a remote path, or a number out of its range."""
     for flag, path in (("meshes", meshes), ("out", out)):
         if "://" in path:
             raise InputError(f"--{flag}={path} is not local. Give a local or mounted folder.")
@@ -77,7 +93,9 @@ def _check_flags(meshes: str, out: str, image_size: int, min_class_share: float)
 
 
 def _rare_classes(meshes: Sequence[MeshFile], min_share: float) -> list[str]:
-    shares = {label: n / len(meshes) for label, n in Counter(m.label for m in meshes).items()}
+    """Returns the classes with under `min_share` of the meshes, and raises if that is all."""
+    counts = Counter(mesh.label for mesh in meshes)
+    shares = {label: count / len(meshes) for label, count in counts.items()}
     if max(shares.values()) < min_share:
         raise InputError(
             f"--min_class_share={min_share} leaves no class: the largest has "
@@ -89,11 +107,11 @@ def _rare_classes(meshes: Sequence[MeshFile], min_share: float) -> list[str]:
 def _draw_all(
     meshes: Sequence[MeshFile], folder: RenderFolder, side: int
 ) -> Mapping[MeshFile, str]:
-    """Returns the meshes that could not be drawn, each with its reason."""
+    """Draws the meshes in local processes, and returns those that failed, with their reasons."""
     parallel = in_workers(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
     reasons = parallel(joblib.delayed(_draw)(mesh, folder, side) for mesh in meshes)
-    shown = progress(reasons, "Rendering", len(meshes), "meshes")
-    return {mesh: reason for mesh, reason in zip(meshes, shown, strict=True) if reason}
+    reasons = progress(reasons, "Rendering", len(meshes), "meshes")
+    return {mesh: reason for mesh, reason in zip(meshes, reasons, strict=True) if reason}
 
 
 def _draw(mesh: MeshFile, folder: RenderFolder, side: int) -> str | None:

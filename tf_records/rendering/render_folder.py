@@ -15,6 +15,8 @@ from tf_records.rendering.views import VIEWS, View
 
 
 class RenderFolder:
+    """The folder that --out names. A stopped `render` goes on from what it holds."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "manifest.csv"
@@ -44,7 +46,7 @@ class RenderFolder:
                 )
 
     def has_pictures(self, mesh: MeshFile) -> bool:
-        """Goes by each PNG's checksums and end mark, so a half-written one does not count."""
+        """Whether every view of the mesh is there and whole, by its checksums and end mark."""
         try:
             for view in VIEWS:
                 with Image.open(self.path / _picture_name(mesh, view)) as picture:
@@ -54,27 +56,30 @@ class RenderFolder:
         return True
 
     def write_pictures(self, mesh: MeshFile, pictures: Sequence[Image.Image]) -> None:
+        """Saves the mesh's pictures, which are in the order of `VIEWS`."""
         for view, picture in zip(VIEWS, pictures, strict=True):
             path = self.path / _picture_name(mesh, view)
             path.parent.mkdir(parents=True, exist_ok=True)
             picture.save(path)
 
     def write_manifest(self, meshes: Sequence[MeshFile]) -> None:
+        """Writes manifest.csv, with a row for each picture, as `records` reads it."""
         table = io.StringIO()
-        rows = csv.writer(table, lineterminator="\n")
-        rows.writerow(["bag_id", "sub_bag", "path", "label", "split", "group"])
-        rows.writerows(
-            [mesh.id, view.sub_bag, _picture_name(mesh, view), mesh.label, mesh.split, mesh.group]
-            for mesh in meshes
-            for view in VIEWS
-        )
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(["bag_id", "sub_bag", "path", "label", "split", "group"])
+        for mesh in meshes:
+            for view in VIEWS:
+                path = _picture_name(mesh, view)
+                writer.writerow([mesh.id, view.sub_bag, path, mesh.label, mesh.split, mesh.group])
         _write_text(self.manifest, table.getvalue())
 
     def write_unreadable(self, reasons: Mapping[MeshFile, str]) -> None:
+        """Writes unreadable.txt, with a line for each mesh that could not be drawn."""
         lines = [f"{mesh.path}: {reason}\n" for mesh, reason in reasons.items()]
         _write_text(self.unreadable, "".join(lines))
 
     def _saved_settings(self) -> dict[str, object]:
+        """Returns what render.json holds, or nothing if it is missing or not one of ours."""
         try:
             return dict(json.loads(self._settings.read_bytes()))
         except (FileNotFoundError, TypeError, ValueError):

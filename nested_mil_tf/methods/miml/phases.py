@@ -52,7 +52,7 @@ def miml_phases(
     loss_stream = Phase(
         name="loss stream",
         groups=groups,
-        layouts=lambda random: epoch_plans(
+        plan_epoch=lambda random: epoch_plans(
             records,
             trial.train,
             config.sampling(),

@@ -11,6 +11,7 @@ from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import together
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import Embedder, NeutralSolver
+from nested_mil_tf.train_loop.board import SolverLog
 from nested_mil_tf.train_loop.feeds import Batch, Feed
 from tf_records.pipeline.batch_plans import BatchPlan
 from tf_records.pipeline.filling import OPEN
@@ -108,9 +109,9 @@ class NeutralFill:
                 solved += zip(places, solution.pixels, solution.residuals.T, strict=True)
         return solved
 
-    def take_log(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def take_log(self) -> SolverLog:
         """Since the last call: each solve's residuals, and a few solutions beside their photos."""
-        log = self._curves, self._pictures
+        log = SolverLog(self._curves, self._pictures)
         self._curves, self._pictures = [], []
         return log
 

@@ -166,7 +166,7 @@ class _Planner:
         phase = Phase(
             name=name,
             groups=groups,
-            layouts=lambda random: epoch_plans(
+            plan_epoch=lambda random: epoch_plans(
                 trial.records, chosen, sampling, config.batch_size, random, richest_first
             ),
             feed=feed,
@@ -185,7 +185,7 @@ class _Planner:
         photos = _PHOTOS_A_TOWER * len(self._network.towers)
         return replace(
             phase,
-            layouts=lambda random: single_photo_layouts(
+            plan_epoch=lambda random: single_photo_layouts(
                 trial.records, chosen, sampling, photos, random
             ),
             batch_size=photos,

@@ -56,7 +56,7 @@ def test_only_present_instances_get_a_gradient(layer):
 
 
 def test_neighbours_in_the_batch_change_nothing(layer):
-    alone = [pool(layer, EMBEDDINGS[[at]], PRESENT[[at]])[0] for at in range(4)]
+    alone = [pool(layer, EMBEDDINGS[[bag]], PRESENT[[bag]])[0] for bag in range(4)]
     np.testing.assert_allclose(alone, pool(layer), atol=1e-6)
 
 
@@ -87,13 +87,13 @@ def test_a_saved_model_is_equal(layer, tmp_path):
     ("name", "merge"), [("mean", np.mean), ("max", np.max), ("attention", np.mean)]
 )
 def test_a_new_layer_equals_numpy(name, merge):
-    expected = [merge(EMBEDDINGS[at][PRESENT[at]], axis=0) for at in range(3)]
+    expected = [merge(EMBEDDINGS[bag][PRESENT[bag]], axis=0) for bag in range(3)]
     np.testing.assert_allclose(pool(make_pooling(name, 8, 0))[:3], expected, atol=1e-6)
 
 
 def test_attention_is_gated():
     layer = trained("attention")
-    own = EMBEDDINGS[1][PRESENT[1]]
-    content, gate = np.split(own @ layer.gates.numpy(), 2, axis=1)
+    embeddings = EMBEDDINGS[1][PRESENT[1]]
+    content, gate = np.split(embeddings @ layer.gates.numpy(), 2, axis=1)
     logits = np.tanh(content) * special.expit(gate) @ layer.relevance.numpy()
-    np.testing.assert_allclose(pool(layer)[1], special.softmax(logits) @ own, atol=1e-5)
+    np.testing.assert_allclose(pool(layer)[1], special.softmax(logits) @ embeddings, atol=1e-5)

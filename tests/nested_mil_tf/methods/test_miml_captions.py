@@ -40,8 +40,8 @@ def test_only_training_bags_have_captions(tmp_path):
     captions = [("dent", "crack"), (), ("crack",), ("dent",)]
     bags = [vector_bag(f"{n}", {"all": 1}, (f"{n}",), captions=c) for n, c in enumerate(captions)]
     records = records_of(tmp_path / "records", bags)
-    (layout,) = whole_bag_plans(records, np.arange(4), 100)
-    extras = Captions(records, np.arange(3), write_word_vectors(tmp_path / "words.txt"))(layout)
+    (plan,) = whole_bag_plans(records, np.arange(4), 100)
+    extras = Captions(records, np.arange(3), write_word_vectors(tmp_path / "words.txt"))(plan)
     assert extras["has_caption"].sum(axis=1).tolist() == [2, 0, 1, 0]
     found = extras["captions"][extras["has_caption"]]
     np.testing.assert_allclose(found, [DENT, CRACK, CRACK], atol=1e-6)

@@ -154,7 +154,7 @@ def test_a_nested_network_learns_from_captions_too(tmp_path):
     _, slack_turn, loss_turn, *_ = nested_phases(network, trial)
     watcher = Watcher({"head": network.head, "slack": GroupWeights(slack_turn.groups[0])})
     for phase, learner in ((slack_turn, "slack"), (loss_turn, "head")):
-        (values,) = take_steps(Steps(phase), phase, phase.layouts(np.random.default_rng(0)))
+        (values,) = take_steps(Steps(phase), phase, phase.plan_epoch(np.random.default_rng(0)))
         assert watcher.moved() == {learner}
     assert values["loss"] > values["task_loss"]
 

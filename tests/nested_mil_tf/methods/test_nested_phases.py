@@ -42,8 +42,8 @@ def blocks(start, towers=("front", "side")):
 
 
 def an_epoch(phase, configuration=None):
-    layouts = phase.layouts(np.random.default_rng(0))
-    return [layout for layout in layouts if configuration in (None, layout.configuration)]
+    plans = phase.plan_epoch(np.random.default_rng(0))
+    return [plan for plan in plans if configuration in (None, plan.configuration)]
 
 
 def test_the_paper_schedule_unlocks_what_the_paper_says(paper):
@@ -70,7 +70,7 @@ def test_individual_nets_can_have_the_same_phases_on_single_photos(paper, record
         assert (ours.name, ours.epochs, ours.keep) == (nested.name, nested.epochs, nested.keep)
         seen = [sorted(np.concatenate([x.rows for x in an_epoch(p)])) for p in (ours, nested)]
         assert seen[0] == seen[1]
-        assert all(len(layout.bags) == len(layout.rows) for layout in an_epoch(ours))
+        assert all(len(plan.bags) == len(plan.rows) for plan in an_epoch(ours))
 
 
 def test_even_untrained_towers_learn_more_slowly_in_each_later_phase(paper):
@@ -95,9 +95,9 @@ def test_locked_layers_do_not_move(paper, name, moved):
 
 def test_pretraining_moves_only_the_photos_own_tower_and_classifier(paper):
     phase, watcher = paper[0]["pretraining"], Watcher(paper[1])
-    (layout,) = an_epoch(phase)
-    assert layout.configuration == COMPLETE
-    take_steps(Steps(phase), phase, 2 * [layout.of_bags(layout.slots[:, 0, 0] >= 0)])
+    (plan,) = an_epoch(phase)
+    assert plan.configuration == COMPLETE
+    take_steps(Steps(phase), phase, 2 * [plan.of_bags(plan.slots[:, 0, 0] >= 0)])
     assert watcher.moved() == blocks(0, ["front"]) | {"front classifier"}
 
 
@@ -131,7 +131,7 @@ def test_a_step_is_traced_once_for_each_configuration(vector_trial):
         traced.append(graph)
         return phase.loss(batch, graph)
 
-    assert len({len(layout.bags) for layout in an_epoch(phase, COMPLETE)}) > 1
+    assert len({len(plan.bags) for plan in an_epoch(phase, COMPLETE)}) > 1
     fit(replace(phase, loss=loss), trial)
     assert sorted(traced) == [(False, True), FRONT_ONLY, COMPLETE]
 

@@ -19,8 +19,7 @@ from tests.nested_mil_tf.builders import (
     tiny_config,
 )
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of
-from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.filling import EMPTY, OPEN
+from tf_records.pipeline.batch_plans import EMPTY, OPEN, BatchPlan
 
 # Tinted, because the embeddings of plain noise are all alike.
 PHOTOS = noise_pixels(4) * np.float32([[1, 0, 0], [0, 0, 1], [0, 1, 0], [1, 1, 1]])[:, None, None]
@@ -49,8 +48,8 @@ def goals(count):
 
 
 def filled(fill, photos=PHOTOS):
-    layout = BatchPlan(np.array([7, 8]), SLOTS, np.arange(4), np.zeros(4))
-    (batch,) = fill.feed(lambda _: [Batch(photos, SLOTS, None, None, {})])([layout])
+    plan = BatchPlan(np.array([7, 8]), SLOTS, np.arange(4), np.zeros(4))
+    (batch,) = fill.feed(lambda _: [Batch(photos, SLOTS, None, None, {})])([plan])
     return batch
 
 
@@ -134,11 +133,11 @@ def test_a_phase_is_fed_no_open_slot(tmp_path, fine_tune):
     settings = TUNED_CNN | {"fine_tune": fine_tune}
     config = tiny_config(slots=[3, 3], fill="optimization", **settings)
     (phase,) = nested_phases(*open_trial(records, config, tmp_path))
-    layouts = phase.layouts(np.random.default_rng(0))
+    plans = phase.plan_epoch(np.random.default_rng(0))
     added = 0
-    for layout, batch in zip(layouts, phase.feed(layouts), strict=True):
-        assert ((batch.slots >= 0) == (records.counts[layout.bags] > 0)[..., None]).all()
-        added += len(batch.instances) - len(layout.rows)
+    for plan, batch in zip(plans, phase.feed(plans), strict=True):
+        assert ((batch.slots >= 0) == (records.counts[plan.bags] > 0)[..., None]).all()
+        added += len(batch.instances) - len(plan.rows)
     assert added == 3
 
 
@@ -152,7 +151,7 @@ def test_locked_towers_are_solved_once_a_phase(tmp_path):
     network, trial = open_trial(records, config, tmp_path)
     phase = next(phase for phase in nested_phases(network, trial) if phase.name == "FC1")
     for epoch in range(2):
-        (batch,) = phase.feed(phase.layouts(np.random.default_rng(epoch)))
+        (batch,) = phase.feed(phase.plan_epoch(np.random.default_rng(epoch)))
         assert batch.instances.shape == (6, network.width)
         assert (batch.slots >= 0).all()
     assert len(trial.board.solver_log()[0]) == 2

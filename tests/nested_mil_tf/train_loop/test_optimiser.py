@@ -25,9 +25,9 @@ def test_steps_equal_adamw_and_biases_do_not_decay():
     gradients = [normal(6, *start.shape, seed=1) for start in starts]
     for step in zip(*gradients, strict=True):
         optimiser.apply(step, tf.constant(0.5), zero_is_absent=False)
-    for at, (rate, decay) in enumerate([(0.1, 0.3), (0.1, 0), (0.01, 0)]):
-        expected = adamw(starts[at], gradients[at], rate, decay)
-        np.testing.assert_allclose(variables[at].numpy(), expected, atol=1e-4)
+    for index, (rate, decay) in enumerate([(0.1, 0.3), (0.1, 0), (0.01, 0)]):
+        expected = adamw(starts[index], gradients[index], rate, decay)
+        np.testing.assert_allclose(variables[index].numpy(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("absent", [None, np.zeros((3, 2), np.float32)], ids=["none", "zeros"])

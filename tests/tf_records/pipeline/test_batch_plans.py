@@ -3,14 +3,17 @@ import pytest
 
 from tests.tf_records.builders import alternating_bags, records_of, vector_bag
 from tf_records.pipeline.batch_plans import (
+    CENTRE,
+    EMPTY,
+    MIRRORED,
+    OPEN,
     Sampling,
     default_slots,
     epoch_plans,
-    single_photo_layouts,
+    single_photo_plans,
     whole_bag_plans,
 )
-from tf_records.pipeline.filling import CENTRE, EMPTY, MIRRORED, OPEN
-from tf_records.pipeline.plan_stage import filled_plans
+from tf_records.pipeline.fill import filled_plans
 
 COUNTS = [(6, 2, 1)] * 9 + [(1, 2, 0)] * 5 + [(0, 1, 4)] * 5 + [(2, 0, 0)] * 3 + [(0, 0, 1)]
 BAGS = np.arange(len(COUNTS))
@@ -20,7 +23,7 @@ FILLS = ["masked", "reproduction", "random", "optimization"]
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    counts = [dict(zip("xyz", own, strict=True)) for own in COUNTS]
+    counts = [dict(zip("xyz", bag, strict=True)) for bag in COUNTS]
     return records_of(tmp_path_factory.mktemp("records"), alternating_bags(vector_bag, counts))
 
 
@@ -30,63 +33,61 @@ def epoch(records, seed=0, bags=BAGS, richest_first=False, **sampling):
     return list(filled_plans(planned))
 
 
-def assert_slots_hold_their_own_instances(records, layout):
-    places, sub_bags, _ = np.nonzero(layout.slots >= 0)
-    named = layout.slots[layout.slots >= 0]
-    assert set(named) == set(range(len(layout.rows)))
-    np.testing.assert_array_equal(
-        records.locate(layout.rows[named]), [layout.bags[places], sub_bags]
-    )
+def assert_slots_hold_their_instances(records, plan):
+    places, sub_bags, _ = np.nonzero(plan.slots >= 0)
+    named = plan.slots[plan.slots >= 0]
+    assert set(named) == set(range(len(plan.rows)))
+    np.testing.assert_array_equal(records.locate(plan.rows[named]), [plan.bags[places], sub_bags])
 
 
 @pytest.mark.parametrize("hide_rate", [0, 0.5])
 @pytest.mark.parametrize("fill", FILLS)
 def test_an_epoch_has_each_bag_once_in_batches_of_one_configuration(records, fill, hide_rate):
-    layouts = epoch(records, fill=fill, hide_rate=hide_rate, random_crops=True, mirror=True)
-    assert sorted(np.concatenate([layout.bags for layout in layouts])) == list(BAGS)
-    for layout in layouts:
-        assert len(layout.bags) <= 4
-        assert ((layout.slots >= 0).any(axis=2) == layout.configuration).all()
-        assert_slots_hold_their_own_instances(records, layout)
+    plans = epoch(records, fill=fill, hide_rate=hide_rate, random_crops=True, mirror=True)
+    assert sorted(np.concatenate([plan.bags for plan in plans])) == list(BAGS)
+    for plan in plans:
+        assert len(plan.bags) <= 4
+        assert ((plan.slots >= 0).any(axis=2) == plan.configuration).all()
+        assert_slots_hold_their_instances(records, plan)
 
 
 @pytest.mark.parametrize("fill", FILLS)
 def test_fills_use_as_many_distinct_photos_as_fit(records, fill):
-    for layout in epoch(records, fill=fill):
-        counts = records.counts[layout.bags]
+    for plan in epoch(records, fill=fill):
+        counts = records.counts[plan.bags]
         taken = np.minimum(counts, SLOTS)
-        distinct = [[len(set(layout.rows[own[own >= 0]])) for own in bag] for bag in layout.slots]
+        distinct = [[len(set(plan.rows[slots[slots >= 0]])) for slots in bag] for bag in plan.slots]
         np.testing.assert_array_equal(distinct, taken)
         used = taken if fill == "masked" else (counts > 0) * SLOTS
-        np.testing.assert_array_equal((layout.slots != EMPTY).sum(axis=2), used)
+        np.testing.assert_array_equal((plan.slots != EMPTY).sum(axis=2), used)
 
 
 def test_copies_are_listed_once(records):
-    (layout,) = epoch(records, bags=np.array([9]), fill="optimization")
-    assert np.sort(layout.slots[0, :2]).tolist() == [[EMPTY, EMPTY, 0, 0, 0], [OPEN, 1, 1, 2, 2]]
-    assert sorted(layout.rows) == records.rows(np.array([9])).tolist()
+    (plan,) = epoch(records, bags=np.array([9]), fill="optimization")
+    assert np.sort(plan.slots[0, :2]).tolist() == [[EMPTY, EMPTY, 0, 0, 0], [OPEN, 1, 1, 2, 2]]
+    assert sorted(plan.rows) == records.rows(np.array([9])).tolist()
 
 
 @pytest.mark.parametrize("fill", FILLS[1:])
 def test_a_replicas_share_is_filled_as_the_whole_batch_would_be(records, fill):
-    def contents(layout):
-        (own,) = filled_plans([layout])
+    def contents(plan):
+        (filled,) = filled_plans([plan])
         return np.where(
-            own.slots >= 0, (1000 * own.rows + own.crops)[np.maximum(own.slots, 0)], own.slots
+            filled.slots >= 0,
+            (1000 * filled.rows + filled.crops)[np.maximum(filled.slots, 0)],
+            filled.slots,
         )
 
-    (layout,) = epoch_plans(records, BAGS[9:14], Sampling(SLOTS, fill), 8, np.random.default_rng(0))
-    np.testing.assert_array_equal(
-        contents(layout.of_bags(slice(1, None, 2))), contents(layout)[1::2]
-    )
+    (plan,) = epoch_plans(records, BAGS[9:14], Sampling(SLOTS, fill), 8, np.random.default_rng(0))
+    np.testing.assert_array_equal(contents(plan.of_bags(slice(1, None, 2))), contents(plan)[1::2])
 
 
 def test_richest_configurations_come_first_and_ties_at_random(records):
     second_places = set()
     for seed in range(10):
-        order = [layout.configuration for layout in epoch(records, seed, richest_first=True)]
+        order = [plan.configuration for plan in epoch(records, seed, richest_first=True)]
         assert list(map(sum, order)) == sorted(map(sum, order), reverse=True)
-        second_places.add(next(own for own in order if sum(own) == 2))
+        second_places.add(next(present for present in order if sum(present) == 2))
     assert second_places == {(True, True, False), (False, True, True)}
 
 
@@ -96,8 +97,8 @@ def test_otherwise_configurations_are_mixed(records):
 
 def test_each_epoch_samples_too_many_photos_afresh(records):
     def sample(seed):
-        (layout,) = epoch(records, seed, bags=np.array([0]))
-        return frozenset(layout.rows[layout.slots[0, 0, :3]].tolist())
+        (plan,) = epoch(records, seed, bags=np.array([0]))
+        return frozenset(plan.rows[plan.slots[0, 0, :3]].tolist())
 
     samples = [sample(seed) for seed in range(20)]
     assert sample(0) == samples[0]
@@ -106,15 +107,15 @@ def test_each_epoch_samples_too_many_photos_afresh(records):
 
 
 def test_hiding_always_keeps_a_photo(records):
-    layouts = epoch(records, hide_rate=0.7)
-    assert all((layout.slots >= 0).any(axis=(1, 2)).all() for layout in layouts)
-    shown = sum(len(layout.rows) for layout in layouts)
+    plans = epoch(records, hide_rate=0.7)
+    assert all((plan.slots >= 0).any(axis=(1, 2)).all() for plan in plans)
+    shown = sum(len(plan.rows) for plan in plans)
     assert shown < np.minimum(COUNTS, SLOTS).sum()
 
 
 def test_crops_vary_only_when_asked(records):
     def crops(**sampling):
-        return set(np.concatenate([layout.crops for layout in epoch(records, **sampling)]))
+        return set(np.concatenate([plan.crops for plan in epoch(records, **sampling)]))
 
     assert crops() == {CENTRE}
     assert crops(mirror=True) == {CENTRE, CENTRE + MIRRORED}
@@ -123,29 +124,25 @@ def test_crops_vary_only_when_asked(records):
 
 
 @pytest.mark.parametrize("instances_per_batch", [1, 20, 1000])
-def test_whole_layouts_keep_the_order_and_every_instance(records, instances_per_batch):
+def test_whole_bag_plans_keep_the_order_and_every_instance(records, instances_per_batch):
     bags = BAGS[::-1]
-    layouts = whole_bag_plans(records, bags, instances_per_batch)
-    assert list(np.concatenate([layout.bags for layout in layouts])) == list(bags)
-    assert sorted(np.concatenate([layout.rows for layout in layouts])) == list(
-        range(np.sum(COUNTS))
-    )
-    for layout in layouts:
-        assert_slots_hold_their_own_instances(records, layout)
-        assert len(layout.rows) < instances_per_batch + 9
+    plans = whole_bag_plans(records, bags, instances_per_batch)
+    assert list(np.concatenate([plan.bags for plan in plans])) == list(bags)
+    assert sorted(np.concatenate([plan.rows for plan in plans])) == list(range(np.sum(COUNTS)))
+    for plan in plans:
+        assert_slots_hold_their_instances(records, plan)
+        assert len(plan.rows) < instances_per_batch + 9
 
 
 def test_single_photo_batches_show_each_photo_once_to_its_own_tower(records):
-    layouts = single_photo_layouts(records, BAGS, Sampling(SLOTS), 8, np.random.default_rng(0))
-    assert sorted(np.concatenate([layout.rows for layout in layouts])) == list(
-        range(np.sum(COUNTS))
-    )
-    for layout in layouts:
-        assert ((layout.slots >= 0).sum(axis=(1, 2)) == 1).all()
-        assert len(layout.bags) == len(layout.rows) <= 8
-        assert_slots_hold_their_own_instances(records, layout)
-    records_read = sum(len(set(layout.bags)) for layout in layouts)
-    assert records_read < len(BAGS) + len(layouts)
+    plans = single_photo_plans(records, BAGS, Sampling(SLOTS), 8, np.random.default_rng(0))
+    assert sorted(np.concatenate([plan.rows for plan in plans])) == list(range(np.sum(COUNTS)))
+    for plan in plans:
+        assert ((plan.slots >= 0).sum(axis=(1, 2)) == 1).all()
+        assert len(plan.bags) == len(plan.rows) <= 8
+        assert_slots_hold_their_instances(records, plan)
+    records_read = sum(len(set(plan.bags)) for plan in plans)
+    assert records_read < len(BAGS) + len(plans)
 
 
 def test_default_slots_ignore_outliers_and_have_a_cap(tmp_path):

@@ -9,11 +9,18 @@ from PIL import Image
 from tests.tf_records.builders import PHOTO_SIDE, alternating_bags, photo_bag, records_of
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.errors import InputError
-from tf_records.pipeline import dataset as pipelines
-from tf_records.pipeline.batch_plans import Sampling, epoch_plans, row_plan
+from tf_records.pipeline import dataset
+from tf_records.pipeline.batch_plans import (
+    CENTRE,
+    CORNERS,
+    MIRRORED,
+    Sampling,
+    epoch_plans,
+    row_plan,
+)
 from tf_records.pipeline.dataset import Framing, RepeatedPhotos, pixel_batches
-from tf_records.pipeline.filling import CENTRE, CORNERS, MIRRORED
-from tf_records.pipeline.plan_stage import fill_rule, filled_plans, read_ahead
+from tf_records.pipeline.fill import fill_rule, filled_plans
+from tf_records.pipeline.parallel import read_ahead
 from tf_records.retagged import Retagged
 
 CROPPED = Framing(28, 32)
@@ -58,23 +65,23 @@ def test_retagged_photos_are_read_in_their_new_order(tmp_path):
 @pytest.mark.parametrize("fill", ["masked", "random", "optimization"])
 def test_photos_held_in_memory_are_those_on_disk_and_are_read_once(records, tmp_path, fill):
     sampling = Sampling([3, 3], fill, random_crops=True, mirror=True)
-    layouts = epoch_plans(records, np.arange(2), sampling, 1, np.random.default_rng(0))
-    from_disk = list(pixel_batches(records, CROPPED, layouts))
+    plans = epoch_plans(records, np.arange(2), sampling, 1, np.random.default_rng(0))
+    from_disk = list(pixel_batches(records, CROPPED, plans))
     held = RepeatedPhotos(records, CROPPED, np.arange(6))
-    list(held(layouts))
+    list(held(plans))
     (tmp_path / records.entries[0].shard).unlink()
-    for ours, theirs, filled in zip(held(layouts), from_disk, filled_plans(layouts), strict=True):
+    for ours, theirs, filled in zip(held(plans), from_disk, filled_plans(plans), strict=True):
         np.testing.assert_array_equal(ours.instances, theirs.instances)
         np.testing.assert_array_equal([ours.slots, theirs.slots], [filled.slots] * 2)
 
 
 def test_no_stage_runs_python(records, monkeypatch):
     monkeypatch.setattr(records, "read", None)
-    layouts = epoch_plans(
+    plans = epoch_plans(
         records, np.arange(2), Sampling([3, 3], "random"), 1, np.random.default_rng(0)
     )
-    assert len(list(pixel_batches(records, CROPPED, layouts))) == 2
-    graph = pipelines._from_records(CROPPED, fill_rule(layouts)).get_concrete_function().graph
+    assert len(list(pixel_batches(records, CROPPED, plans))) == 2
+    graph = dataset._pipeline_from_records(CROPPED, fill_rule(plans)).get_concrete_function().graph
     library = graph.as_graph_def().library.function
     ops = {node.op for function in library for node in function.node_def}
     assert {"TFRecordDatasetV2", "ParseExampleV2", "TopKV2", "DecodeJpeg"} <= ops

@@ -1,9 +1,17 @@
 import numpy as np
 import pytest
 
-from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.filling import CENTRE, CORNERS, DRAWS_A_SLOT, EMPTY, OPEN, Filling
-from tf_records.pipeline.plan_stage import filled_plans
+from tf_records.pipeline.batch_plans import (
+    CENTRE,
+    CORNERS,
+    DRAWS_A_SLOT,
+    EMPTY,
+    OPEN,
+    BatchPlan,
+    Filling,
+    FillRule,
+)
+from tf_records.pipeline.fill import filled_plans
 
 FILLS = 100
 
@@ -12,11 +20,12 @@ def draws(fill, photos, slots, whole_rounds=True):
     """The photos and the crops of many fills, each [fills, slots]."""
     table = np.tile(np.where(np.arange(slots) < photos, np.arange(slots), EMPTY), (FILLS, 1, 1))
     uniform = np.random.default_rng(0).random((FILLS, 1, DRAWS_A_SLOT * slots), np.float32)
-    filling = Filling(fill, whole_rounds, (slots,), uniform)
+    filling = Filling(FillRule(fill, whole_rounds, (slots,)), uniform)
     plan = BatchPlan(np.arange(FILLS), table, np.arange(photos), np.full(photos, CENTRE), filling)
-    (layout,) = filled_plans([plan])
-    named, real = layout.slots[:, 0], np.maximum(layout.slots[:, 0], 0)
-    return np.where(named >= 0, layout.rows[real], named), layout.crops[real]
+    (filled,) = filled_plans([plan])
+    named = filled.slots[:, 0]
+    real = np.maximum(named, 0)
+    return np.where(named >= 0, filled.rows[real], named), filled.crops[real]
 
 
 def test_reproduction_repeats_centre_crops_then_takes_other_crops_of_distinct_photos():
