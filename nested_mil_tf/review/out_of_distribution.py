@@ -1,124 +1,176 @@
-"""How unlike the training photos or vectors one is, at a size that does not grow with them."""
+"""The out-of-distribution score: how unlike the training photos or vectors one is.
+
+The score is the error of reconstructing its features from the training features' principal axes.
+So the model keeps no training case, and does not grow with their number.
+"""
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
-from sklearn.utils.extmath import randomized_svd
 
-from nested_mil_tf.review.neighbours import PRINT_WIDTH
+from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 from nested_mil_tf.storage import FEWEST_CASES
 
-# With more, the training photos' axes begin to explain junk too.
-_USUAL_AXES = 20
+# With more, the training photos' axes begin to reconstruct junk too.
+_MOST_RECONSTRUCTION_AXES = 20
 _INSTANCES_FOR_AN_AXIS = 10
+# What lies more than so many standard deviations along an axis counts as error.
 _USUAL_DEVIATIONS = 4.0
-# The shares of held-out cases, and of their instances, that lie above each bar.
-_ODD_CASES, _CASES_WITH_AN_ODD_INSTANCE, _NAMED_INSTANCES = 0.01, 0.0125, 0.01
+# The shares of held-out cases, and of their instances, that lie above each threshold.
+_SHARE_OF_CASES_BY_MEAN = 0.01
+_SHARE_OF_CASES_BY_WORST = 0.0125
+_SHARE_OF_INSTANCES_NAMED = 0.01
 _LEAST_DEVIATIONS = 2.5
-# Equal instances must not be parted by the last bits of their oddness.
+# Times the median absolute deviation, this estimates a normal distribution's standard deviation.
+_MAD_TO_DEVIATION = 1.4826
+# Equal instances must not be parted by the last bits of their scores.
 _ROUNDING = 1e-3
+# Whitening in part favours what is particular to a photo over what its kind shares.
+_WHITENING_POWER = 0.75
 
 
 @dataclass(frozen=True)
 class OutOfDistribution:
-    """The principal axes of the training features. What they leave unexplained is odd."""
+    """The principal axes of the training features, and the thresholds of the score."""
 
     scale: np.ndarray
     """[width], to divide features by; empty where they are scaled to a length of 1 instead."""
     centre: np.ndarray
     axes: np.ndarray
-    """[width, PRINT_WIDTH]: those that cases share, then random ones, and zeros past the width."""
+    """[width, FINGERPRINT_WIDTH]: principal axes, then random ones, and zeros past the width."""
     deviations: np.ndarray
-    """Along each axis."""
+    """[FINGERPRINT_WIDTH]: the training features' standard deviation along each axis."""
     usual_axes: np.ndarray
-    """How many of the first explain a familiar instance."""
+    """[1]: how many of the first axes an instance is reconstructed from."""
     bars: np.ndarray
-    """Of oddness: a case's mean, a case's worst instance, and an instance worth naming."""
+    """[3]: the thresholds for a case's mean score, for its highest, and for naming an instance."""
 
     @classmethod
-    def fitted(
-        cls, features: np.ndarray, owners: np.ndarray, same_units: bool, with_prints: bool = True
+    def fit(
+        cls,
+        features: np.ndarray,
+        owners: np.ndarray,
+        same_units: bool,
+        with_prints: bool = True,
     ) -> Self:
-        """`owners` are the instances' cases. It finds nothing odd until it is given `with_bars`.
+        """Returns the axes of `features` [instances, width], whose cases are `owners` [instances].
 
-        Oddness alone needs far fewer axes than prints do.
+        It flags nothing until `with_thresholds`. Features in the `same_units` are scaled to length
+        1, and others by their spread. Scores alone need far fewer axes than fingerprints do.
         """
         count, width = features.shape
-        spread = features.std(axis=0)
-        scale = np.zeros(0, np.float32) if same_units else np.where(spread > 0, spread, 1)
+        scale = np.zeros(0, np.float32)
+        if not same_units:
+            spread = features.std(axis=0)
+            scale = np.where(spread > 0, spread, 1)
         scaled = _scaled(features, scale).numpy()
         centre = scaled.mean(axis=0)
-        shared = _shared_axes(
-            scaled - centre, owners, PRINT_WIDTH if with_prints else 2 * _USUAL_AXES
+
+        wanted = FINGERPRINT_WIDTH if with_prints else 2 * _MOST_RECONSTRUCTION_AXES
+        principal = _principal_axes(scaled - centre, owners, wanted)
+        principal_count = principal.shape[1]
+        at_random = np.random.default_rng(0).normal(
+            size=(width, FINGERPRINT_WIDTH - principal_count)
         )
-        at_random = np.random.default_rng(0).normal(size=(width, PRINT_WIDTH - shared.shape[1]))
-        axes = np.linalg.qr(np.hstack([shared, at_random]))[0]
-        axes = np.pad(axes, [[0, 0], [0, PRINT_WIDTH - axes.shape[1]]]).astype(np.float32)
-        usual = min(_USUAL_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS, shared.shape[1])
+        axes, _ = np.linalg.qr(np.hstack([principal, at_random]))
+        axes = np.pad(axes, [[0, 0], [0, FINGERPRINT_WIDTH - axes.shape[1]]]).astype(np.float32)
+
+        usual_axes = min(
+            _MOST_RECONSTRUCTION_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS, principal_count
+        )
         deviations = ((scaled - centre) @ axes).std(axis=0)
-        return cls(scale, centre, axes, deviations, np.array([usual]), np.full(3, np.inf, "f4"))
+        no_thresholds = np.full(3, np.inf, np.float32)
+        return cls(scale, centre, axes, deviations, np.array([usual_axes]), no_thresholds)
 
-    def with_bars(self, oddness: np.ndarray, owners: np.ndarray) -> Self:
-        """From instances that were scored by a fit without their own case, the `owners`."""
-        cases, places = np.unique(owners, return_inverse=True)
-        means = np.bincount(places, oddness) / np.bincount(places)
-        worst = np.full(len(cases), -np.inf)
-        np.maximum.at(worst, places, oddness)
-        worst_bar = _bar(worst, _CASES_WITH_AN_ODD_INSTANCE)
-        named_bar = min(_bar(oddness, _NAMED_INSTANCES), worst_bar)
-        bars = [_bar(means, _ODD_CASES), worst_bar, named_bar]
-        return replace(self, bars=np.array(bars, np.float32))
+    def with_thresholds(self, scores: np.ndarray, owners: np.ndarray) -> Self:
+        """Returns a copy with thresholds, from instances' out-of-fold scores and their cases."""
+        cases, case_of_instance = np.unique(owners, return_inverse=True)
+        means = np.bincount(case_of_instance, scores) / np.bincount(case_of_instance)
+        highest = np.full(len(cases), -np.inf)
+        np.maximum.at(highest, case_of_instance, scores)
+        for_mean = _threshold(means, _SHARE_OF_CASES_BY_MEAN)
+        for_highest = _threshold(highest, _SHARE_OF_CASES_BY_WORST)
+        for_naming = min(_threshold(scores, _SHARE_OF_INSTANCES_NAMED), for_highest)
+        return replace(self, bars=np.array([for_mean, for_highest, for_naming], np.float32))
 
-    def oddness(self, features: tf.Tensor) -> tf.Tensor:
-        """[instances]: the log of the squared distance from the usual part of the first axes."""
-        centred, count = _scaled(features, self.scale) - self.centre, int(self.usual_axes[0])
-        axes, limits = self.axes[:, :count], _USUAL_DEVIATIONS * self.deviations[:count]
-        usual = tf.matmul(tf.clip_by_value(centred @ axes, -limits, limits), axes, transpose_b=True)
-        return tf.math.log(tf.reduce_sum((centred - usual) ** 2, axis=1) + 1e-6)
+    def scores(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns [instances]: the logarithm of each one's squared reconstruction error."""
+        centred = _scaled(features, self.scale) - self.centre
+        count = int(self.usual_axes[0])
+        axes = self.axes[:, :count]
+        limits = _USUAL_DEVIATIONS * self.deviations[:count]
+        along_axes = tf.clip_by_value(centred @ axes, -limits, limits)
+        reconstructed = tf.matmul(along_axes, axes, transpose_b=True)
+        return tf.math.log(tf.reduce_sum((centred - reconstructed) ** 2, axis=1) + 1e-6)
 
-    def excess(self, oddness: float) -> float:
-        """The distance as a multiple of that from which an instance is named."""
-        return float(np.exp((oddness - self.bars[2]) / 2))
+    def excess(self, score: float) -> float:
+        """Returns an instance's error as a multiple of that from which instances are named."""
+        return float(np.exp((score - self.bars[2]) / 2))
 
-    def prints(self, features: tf.Tensor) -> tf.Tensor:
-        """[instances, PRINT_WIDTH] of length 1, to look a photo up by. Evening the axes out in
-        part favours what is particular to a photo over what its kind shares."""
-        evened = self.axes / (self.deviations + 1e-2 * self.deviations[0] + 1e-12) ** 0.75
-        return tf.math.l2_normalize((_scaled(features, self.scale) - self.centre) @ evened, axis=1)
+    def fingerprints(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns [instances, FINGERPRINT_WIDTH] of length 1, to look for reused photos by."""
+        floor = 1e-2 * self.deviations[0]
+        whitened_axes = self.axes / (self.deviations + floor + 1e-12) ** _WHITENING_POWER
+        centred = _scaled(features, self.scale) - self.centre
+        return tf.math.l2_normalize(centred @ whitened_axes, axis=1)
 
-    def judge(self, oddness: tf.Tensor, used: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes [bags, instances]. Marks the unfamiliar bags, and the instances to name."""
-        case_bar, worst_bar, named_bar = self.bars.tolist()
-        weights = tf.cast(used, tf.float32)
-        # NaN for a bag without instances, which is above no bar.
-        mean = tf.reduce_sum(tf.where(used, oddness, 0.0), axis=1) / tf.reduce_sum(weights, axis=1)
-        as_a_whole = mean > case_bar
-        named = (oddness > named_bar) | (as_a_whole[:, None] & (oddness > case_bar))
-        return as_a_whole | tf.reduce_any(used & (oddness > worst_bar), axis=1), used & named
+    def flag(self, scores: tf.Tensor, is_used: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns masks of the unfamiliar bags [bags], and of the instances to name to a reviewer.
+
+        `scores` and `is_used`, which is false for padding, are [bags, instances].
+        """
+        for_mean, for_highest, for_naming = self.bars.tolist()
+        total = tf.reduce_sum(tf.where(is_used, scores, 0.0), axis=1)
+        count = tf.reduce_sum(tf.cast(is_used, tf.float32), axis=1)
+        # A bag without instances has NaN, which is above no threshold.
+        has_high_mean = total / count > for_mean
+        has_high_instance = tf.reduce_any(is_used & (scores > for_highest), axis=1)
+        is_named = (scores > for_naming) | (has_high_mean[:, None] & (scores > for_mean))
+        return has_high_mean | has_high_instance, is_used & is_named
+
+    # TEMPORARY(lead): these five.
+    fitted: ClassVar[Any] = fit
+    with_bars: ClassVar[Any] = with_thresholds
+    oddness: ClassVar[Any] = scores
+    prints: ClassVar[Any] = fingerprints
+    judge: ClassVar[Any] = flag
 
 
-def _shared_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
-    """Principal axes [width, axes]: too few to span the cases, and none that points at one."""
-    cases, places = np.unique(owners, return_inverse=True)
-    most = min(wanted, centred.shape[1], len(cases) // FEWEST_CASES)
-    along, _, axes = randomized_svd(centred, max(most, 1), n_iter=2, random_state=0)
-    parts = np.stack([np.bincount(places, own**2) for own in along.T])
-    # Each axis's parts add up to 1, so this is the number of cases that it effectively rests on.
-    return axes[1 / np.square(parts).sum(axis=1) >= FEWEST_CASES].T
+def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
+    """Returns [width, axes]: too few axes to span the cases, and none that points at one case.
+
+    Either would let a training case be read from the model.
+    """
+    from sklearn.utils.extmath import randomized_svd  # A light install has no scikit-learn.
+
+    cases, case_of_instance = np.unique(owners, return_inverse=True)
+    count = min(wanted, centred.shape[1], len(cases) // FEWEST_CASES)
+    loadings, _, axes = randomized_svd(centred, max(count, 1), n_iter=2, random_state=0)
+    # [axes, cases]: each case's share of each axis's variance.
+    shares = np.stack([np.bincount(case_of_instance, column**2) for column in loadings.T])
+    effective_cases = 1 / np.square(shares).sum(axis=1)
+    return axes[effective_cases >= FEWEST_CASES].T
 
 
 def _scaled(features: tf.Tensor, scale: np.ndarray) -> tf.Tensor:
+    """Returns the features divided by `scale` or, if that is empty, by their own lengths."""
     features = tf.convert_to_tensor(features, tf.float32)
     return features / scale if len(scale) else tf.math.l2_normalize(features, axis=1)
 
 
-def _bar(values: np.ndarray, share_above: float) -> float:
-    """A new value exceeds it with at most this chance. With too few, their spread sets it."""
+def _threshold(values: np.ndarray, share_above: float) -> float:
+    """Returns a conformal quantile: a new value exceeds it with a chance of `share_above` at most.
+
+    With too few values for that, it lies above them all, and some deviations above their median.
+    """
     rank = math.ceil((len(values) + 1) * (1 - share_above))
     if rank <= len(values):
         return float(np.sort(values)[rank - 1]) + _ROUNDING
-    deviation = max(1.4826 * np.median(np.abs(values - np.median(values))), 0.01)
-    return float(max(values.max() + _ROUNDING, np.median(values) + _LEAST_DEVIATIONS * deviation))
+    median = np.median(values)
+    deviation = max(_MAD_TO_DEVIATION * np.median(np.abs(values - median)), 0.01)
+    return float(max(values.max() + _ROUNDING, median + _LEAST_DEVIATIONS * deviation))

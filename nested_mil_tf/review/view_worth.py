@@ -1,14 +1,15 @@
-"""Which missing view would help a case most."""
+"""Which missing view would help a case most, for the `ask_for` column."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
-from scipy import stats
-from sklearn.linear_model import Ridge
 
-# As many cases' worth of belief that a view is equally useful to all.
+from nested_mil_tf.lazy_imports import stats, tf
+
+# The ridge penalty: so many cases' worth of belief that a view is equally useful to all.
 _SHRINKAGE = 20.0
 _LEAST_CASES = 5
 
@@ -20,26 +21,39 @@ class ViewWorth:
     weights: np.ndarray
     """[outputs + sub_bags, sub_bags]."""
     offsets: np.ndarray
+    """[sub_bags]."""
 
     @classmethod
-    def fitted(cls, classes: np.ndarray, others: np.ndarray, gains: np.ndarray) -> Self:
-        """`gains` [cases, sub_bags] is the fall in a case's loss when that view joins the `others`
-        that it has, and NaN where that was not measured. A view not shown to help gets none."""
-        count = gains.shape[1]
-        weights = np.zeros((classes.shape[1] + count, count), np.float32)
-        offsets = np.zeros(count, np.float32)
-        for view, own in enumerate(gains.T):
-            known = ~np.isnan(own)
-            if known.sum() < _LEAST_CASES or own[known].mean() <= stats.sem(own[known]):
+    def fit(cls, classes: np.ndarray, present: np.ndarray, gains: np.ndarray) -> Self:
+        """Returns a ridge regression for each view. One that is not shown to help gets zeros.
+
+        Args:
+            classes: [cases, outputs], each case's classes.
+            present: [cases, sub_bags], the views that each case has.
+            gains: [cases, sub_bags], the fall in a case's loss when a view joins its others, and
+                NaN where that was not measured.
+        """
+        from sklearn.linear_model import Ridge  # A light install has no scikit-learn.
+
+        view_count = gains.shape[1]
+        weights = np.zeros((classes.shape[1] + view_count, view_count), np.float32)
+        offsets = np.zeros(view_count, np.float32)
+        for view in range(view_count):
+            is_measured = ~np.isnan(gains[:, view])
+            measured = gains[is_measured, view]
+            if len(measured) < _LEAST_CASES or measured.mean() <= stats.sem(measured):
                 continue
-            beside = others[known] & (np.arange(count) != view)
-            ridge = Ridge(_SHRINKAGE).fit(np.hstack([classes[known], beside]), own[known])
-            weights[:, view], offsets[view] = ridge.coef_, ridge.intercept_
+            other_views = present[is_measured] & (np.arange(view_count) != view)
+            ridge = Ridge(_SHRINKAGE).fit(np.hstack([classes[is_measured], other_views]), measured)
+            weights[:, view] = ridge.coef_
+            offsets[view] = ridge.intercept_
         return cls(weights, offsets)
 
     def best_missing(self, classes: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        """A sub-bag's position for each bag, or -1 where no missing one would help."""
-        known = tf.concat([classes, tf.cast(present, tf.float32)], axis=1)
-        gains = tf.where(present, 0.0, known @ self.weights + self.offsets)
+        """Returns [bags]: the position of the missing view that gains most, or -1 if none gains."""
+        inputs = tf.concat([classes, tf.cast(present, tf.float32)], axis=1)
+        gains = tf.where(present, 0.0, inputs @ self.weights + self.offsets)
         best = tf.argmax(gains, axis=1, output_type=tf.int32)
         return tf.where(tf.reduce_max(gains, axis=1) > 0, best, -1)
+
+    fitted: ClassVar[Any] = fit  # TEMPORARY(lead)

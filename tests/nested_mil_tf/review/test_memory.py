@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.review.memory import Memory
+from nested_mil_tf.review.reuse.memory import Memory
 from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 
@@ -20,12 +20,12 @@ def drawn(number):
 
 
 def case(name, *photos):
-    return Bag(name, None, tuple(Photo("all", jpeg(own), f"{name}.jpg", "") for own in photos))
+    return Bag(name, None, tuple(Photo("all", jpeg(image), f"{name}.jpg", "") for image in photos))
 
 
 def earlier(folder, bag):
     with Memory(str(folder)) as memory:
-        return [own.case for own in memory.check_and_add(bag, BAR)]
+        return [reuse.case for reuse in memory.check_and_add(bag, BAR)]
 
 
 def test_a_copy_is_found_in_a_later_call_until_its_case_is_forgotten(tmp_path):
@@ -50,8 +50,8 @@ def write(folder, name, dies):
     with Memory(folder) as memory:
         found = sum(len(memory.check_and_add(case(f"{name}{n}", drawn(n)), BAR)) for n in range(15))
         if dies:
-            memory._file.execute("BEGIN IMMEDIATE")
-            memory._file.execute("DELETE FROM photos")
+            memory._database.execute("BEGIN IMMEDIATE")
+            memory._database.execute("DELETE FROM photos")
             os.kill(os.getpid(), signal.SIGKILL)
     os._exit(found)
 
@@ -59,7 +59,7 @@ def write(folder, name, dies):
 def test_two_writers_find_each_others_photos_and_a_kill_loses_none(tmp_path):
     def run(*jobs):
         spawn = multiprocessing.get_context("spawn")
-        writers = [spawn.Process(target=write, args=(str(tmp_path), *own)) for own in jobs]
+        writers = [spawn.Process(target=write, args=(str(tmp_path), *job)) for job in jobs]
         for step in ("start", "join"):
             for writer in writers:
                 getattr(writer, step)()

@@ -14,7 +14,7 @@ def features(random, count):
 
 
 def fitted_to(features, same_units):
-    return OutOfDistribution.fitted(features, np.arange(len(features)), same_units)
+    return OutOfDistribution.fit(features, np.arange(len(features)), same_units)
 
 
 def test_oddness_is_the_log_of_what_the_first_axes_leave():
@@ -24,34 +24,36 @@ def test_oddness_is_the_log_of_what_the_first_axes_leave():
     axes = np.linalg.svd((train - centre) / spread)[2][:4]
     centred = (new - centre) / spread
     expected = np.log(((centred - centred @ axes.T @ axes) ** 2).sum(axis=1))
-    np.testing.assert_allclose(fitted_to(train, False).oddness(new), expected, atol=1e-3)
+    np.testing.assert_allclose(fitted_to(train, False).scores(new), expected, atol=1e-3)
 
 
 def test_few_ordinary_cases_are_unfamiliar_and_one_strange_instance_is_named():
     random = np.random.default_rng(0)
     fitted = fitted_to(features(random, 2000), same_units=False)
-    held_out = fitted.oddness(features(random, 3000)).numpy()
-    fitted = fitted.with_bars(held_out, np.arange(3000) // 3)
+    held_out = fitted.scores(features(random, 3000)).numpy()
+    fitted = fitted.with_thresholds(held_out, np.arange(3000) // 3)
     new = features(random, 3000)
     new[1] = random.normal(5, 2, 40)
     new[3] = 5 + 30 * MIXING[0]
-    oddness = tf.reshape(fitted.oddness(new), [-1, 3])
-    unfamiliar, named = fitted.judge(oddness, tf.ones_like(oddness, tf.bool))
+    oddness = tf.reshape(fitted.scores(new), [-1, 3])
+    unfamiliar, named = fitted.flag(oddness, tf.ones_like(oddness, tf.bool))
     assert np.all(unfamiliar[:2]) and named[0, 1] and named[1, 0]
     assert np.mean(unfamiliar[2:]) < 0.03
-    assert not np.any(fitted.judge(oddness, tf.zeros_like(oddness, tf.bool))[0])
+    assert not np.any(fitted.flag(oddness, tf.zeros_like(oddness, tf.bool))[0])
 
 
 def test_its_size_does_not_grow_with_the_training_set():
     random = np.random.default_rng(0)
     few, many = (fitted_to(features(random, count), True) for count in (30, 3000))
-    assert [own.shape for own in vars(few).values()] == [own.shape for own in vars(many).values()]
+    assert [array.shape for array in vars(few).values()] == [
+        array.shape for array in vars(many).values()
+    ]
 
 
 def test_its_axes_neither_span_few_cases_nor_point_at_a_wild_one():
     cases = np.random.default_rng(0).normal(size=(40, 400)).astype(np.float32)
     cases[0, :100] += 20
-    fitted = OutOfDistribution.fitted(cases.repeat(6, axis=0), np.arange(240) // 6, same_units=True)
+    fitted = OutOfDistribution.fit(cases.repeat(6, axis=0), np.arange(240) // 6, same_units=True)
     centred = cases / np.linalg.norm(cases, axis=1, keepdims=True) - fitted.centre
     along = centred / np.linalg.norm(centred, axis=1, keepdims=True) @ fitted.axes
     assert np.abs(along).max() < 0.8 and np.square(along).sum(axis=1).max() < 0.9
@@ -67,7 +69,7 @@ def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():
     random = np.random.default_rng(0)
     classes = np.eye(2)[np.arange(400) % 2]
     gains = np.column_stack([classes, np.full(400, -0.05)]) + random.normal(0, 0.2, (400, 3))
-    worth = ViewWorth.fitted(classes, np.ones((400, 3), bool), gains)
+    worth = ViewWorth.fit(classes, np.ones((400, 3), bool), gains)
     present = tf.constant([[False, False, True], [False, False, True], [True, True, False]])
     asked = worth.best_missing(tf.constant([[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]]), present)
     assert asked.numpy().tolist() == [0, 1, -1]
@@ -76,4 +78,4 @@ def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():
 def test_the_bars_stay_within_reach_when_oddness_has_a_long_low_tail():
     oddness = -np.random.default_rng(0).exponential(size=3000)
     fitted = fitted_to(features(np.random.default_rng(0), 30), same_units=True)
-    assert fitted.with_bars(oddness, np.arange(3000) // 5).bars.max() < 0.01
+    assert fitted.with_thresholds(oddness, np.arange(3000) // 5).bars.max() < 0.01

@@ -3,20 +3,25 @@ import pytest
 from PIL import Image
 
 from benchmarks.faults.edits import EDITS, cropped, mirrored, recompressed, resized
-from nested_mil_tf.review.copies import copy_bar, likeness
-from nested_mil_tf.review.out_of_distribution import PRINT_WIDTH
-from nested_mil_tf.review.outlines import MIRRORING
-from nested_mil_tf.review.photo_index import Described, PhotoIndex
-from nested_mil_tf.review.sketch import Sketch
+from nested_mil_tf.review.reuse.fingerprints import (
+    FINGERPRINT_WIDTH,
+    PhotoDescriptors,
+    mirrored_outline,
+)
+from nested_mil_tf.review.reuse.photo_index import PhotoIndex
+from nested_mil_tf.review.reuse.similarity import fit_copy_threshold, similarity
+from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError
 
-BAR = copy_bar(np.zeros(100))
+BAR = fit_copy_threshold(np.zeros(100))
 
 
 def compared(photo, earlier):
-    return likeness(Sketch.of(jpeg(photo)), Sketch.of(Sketch.of(jpeg(earlier)).encoded), 1.0)
+    return similarity(
+        Thumbnail.decode(jpeg(photo)), Thumbnail.decode(Thumbnail.decode(jpeg(earlier)).jpeg), 1.0
+    )
 
 
 @pytest.mark.parametrize("edit", [*EDITS, lambda photo, r: mirrored(cropped(photo, r), r)])
@@ -32,26 +37,32 @@ def test_an_edited_photo_is_like_its_original_and_no_other(edit):
 def test_plain_photos_of_any_shape_are_nobodys_copy(size):
     plain = Image.new("RGB", size, "grey")
     assert compared(plain, plain) == 0
-    assert np.isfinite(Sketch.of(jpeg(plain)).outlines).all()
+    assert np.isfinite(Thumbnail.decode(jpeg(plain)).outlines).all()
 
 
 def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
     photo = scene(np.random.default_rng(0))
-    own, other = (Sketch.of(jpeg(one)).outlines[0] for one in (photo, mirrored(photo, None)))
-    assert own * MIRRORING @ other > 0.99
+    outline, other = (
+        Thumbnail.decode(jpeg(one)).outlines[0] for one in (photo, mirrored(photo, None))
+    )
+    assert mirrored_outline(outline) @ other > 0.99
 
 
 def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
     unrelated = np.zeros(480)
-    assert copy_bar(np.append(unrelated, np.linspace(0.88, 1, 20))) == BAR
-    assert copy_bar(np.append(unrelated, np.linspace(0.3, 0.9, 20))) == pytest.approx(0.95)
-    assert copy_bar(np.linspace(0.8, 0.9, 500)) == pytest.approx(0.95)
+    assert fit_copy_threshold(np.append(unrelated, np.linspace(0.88, 1, 20))) == BAR
+    assert fit_copy_threshold(np.append(unrelated, np.linspace(0.3, 0.9, 20))) == pytest.approx(
+        0.95
+    )
+    assert fit_copy_threshold(np.linspace(0.8, 0.9, 500)) == pytest.approx(0.95)
 
 
 def case(name, image, random):
     """With a print that tells nothing, so that the outline alone must find it."""
     bag = Bag(name, None, (Photo("all", jpeg(image), f"{name}.jpg", ""),))
-    return bag, Described(random.normal(size=(1, PRINT_WIDTH)).astype(np.float32), np.zeros(1))
+    return bag, PhotoDescriptors(
+        random.normal(size=(1, FINGERPRINT_WIDTH)).astype(np.float32), np.zeros(1)
+    )
 
 
 def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
@@ -61,7 +72,7 @@ def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
     with PhotoIndex(str(tmp_path)) as index:
 
         def originals(name, image):
-            return [own.case for own in index.reuses(*case(name, image, random), BAR)]
+            return [reuse.case for reuse in index.reuses(*case(name, image, random), BAR)]
 
         assert originals("new", mirrored(images[7], None)) == ["7"]
         assert originals("7", images[7]) == originals("new", images[40]) == []
@@ -105,17 +116,19 @@ def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
     (folder, images), random = crowd, np.random.default_rng(1)
     with PhotoIndex(folder) as index:
 
-        def originals(*own):
-            bag = Bag("7", None, tuple(Photo("all", jpeg(image), "7.jpg", "") for image in own))
-            described = Described(random.normal(size=(len(own), PRINT_WIDTH)), np.zeros(len(own)))
+        def originals(*images):
+            bag = Bag("7", None, tuple(Photo("all", jpeg(image), "7.jpg", "") for image in images))
+            described = PhotoDescriptors(
+                random.normal(size=(len(images), FINGERPRINT_WIDTH)), np.zeros(len(images))
+            )
             return [reuse.case for reuse in index.reuses(bag, described, BAR)]
 
         for edit in (mirrored, recompressed, resized):
             assert originals(edit(images[7], random)) == ["7"]
             assert originals(edit(images[7], random), images[7]) == []
         assert originals(images[7], images[8]) == ["8"]
-        assert index.stored(case("7", images[7], random)[0])
-        assert not index.stored(case("7", images[8], random)[0])
+        assert index.stored_descriptors(case("7", images[7], random)[0])
+        assert not index.stored_descriptors(case("7", images[8], random)[0])
         index.add(*case("7", stranger := scene(random), random))
         assert originals(stranger, mirrored(images[7], None)) == ["7"]
 
