@@ -1,183 +1,246 @@
-"""Correcting scores and sizing intervals by the errors on held-out bags."""
+"""Normalised conformal prediction for amounts, on their scale.
+
+An interval is a centre, plus or minus the usual half-width times the case's relative width. A
+`ScoreCorrection` gives the centre, and a `WidthModel` the relative width. A held-out case's
+nonconformity is the usual half-width at which its interval would just hold the truth, and
+`error_bound` finds the half-width that covers enough of those.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import chance_of_so_many, is_clear, pieces_of_evidence
-from nested_mil_tf.calibration.threshold import RISK
-from nested_mil_tf.lazy_imports import optimize, special
-from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import HeldOut
+from nested_mil_tf.calibration.amount_scale import AmountScale
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, Fold
+from nested_mil_tf.calibration.statistics import (
+    RISK,
+    binomial_tail,
+    effective_sample_size,
+    is_clear_gain,
+)
+from nested_mil_tf.lazy_imports import optimize, special, tf
 
-Fold = tuple[np.ndarray, np.ndarray]
+# Cues make an interval at most four times wider, or narrower, than the usual one.
+_MOST_LOG_WIDTH = math.log(4)
+_FEWEST_CASES_FOR_A_LINE = 8
+_FEWEST_SCORES_FOR_A_LINE = 3
+_FEWEST_CASES_FOR_CUES = 40
+# The penalty that keeps the widths equal until the cues clearly say otherwise.
+_WIDTH_RIDGE = 40.0
+# To fit widths, errors are capped at this quantile, and raised by this share of their mean.
+_ERROR_CAP_QUANTILE = 0.98
+_ERROR_FLOOR_SHARE = 0.01
 
-MOST_STRETCH = math.log(4)
-"""Cues make an interval at most four times wider, or narrower, than the usual one."""
-_LEAST_FOR_LINE, _LEAST_FOR_CUES = 8, 40
-_AS_THEY_ARE = (1.0, 0.0)
-_PULL_TO_EQUAL = 40.0
-_LEAST_ERROR_SHARE = 0.01
 
+class ScoreCorrection(NamedTuple):
+    """Holds the straight line from a model's score to the centre of its interval."""
 
-class Stretch(NamedTuple):
-    """The log of an interval's relative width: linear in cues, within the ranges that were seen."""
-
-    lows: np.ndarray
-    highs: np.ndarray
-    weights: np.ndarray
+    slope: float
     offset: float
 
-    def __call__(self, cues: np.ndarray) -> np.ndarray:
-        linear = cues.clip(self.lows, self.highs) @ self.weights + self.offset
-        return np.exp(linear.clip(-MOST_STRETCH, MOST_STRETCH))
+    def centres(self, scores: np.ndarray) -> np.ndarray:
+        return scores * self.slope + self.offset
 
 
-class LeftOut(NamedTuple):
-    """Cases' intervals on the scale, each by a line and a stretch that were fitted without it."""
+_NO_CORRECTION = ScoreCorrection(1.0, 0.0)
+
+
+@dataclass(frozen=True)
+class WidthModel:
+    """Gives an interval's width relative to the usual one. Its logarithm is linear in the cues.
+
+    The first cue is the model's score, and the others are those of `ErrorCues`.
+    """
+
+    lows: list[float]
+    """Each cue is held between the lowest and the highest value that the fit saw."""
+    highs: list[float]
+    weights: list[float]
+    offset: float
+
+    @classmethod
+    def equal_widths(cls, cue_count: int) -> Self:
+        zeros = [0.0] * cue_count
+        return cls(zeros, zeros, zeros, 0.0)
+
+    @classmethod
+    def fit(cls, cues: np.ndarray, errors: np.ndarray) -> Self:
+        """Regresses the absolute errors [cases] on the cues [cases, cues], with a ridge penalty.
+
+        It takes the errors to be exponential, with a mean whose logarithm is linear in the cues.
+        """
+        if not errors.any():
+            return cls.equal_widths(cues.shape[1])
+        # The fit needs errors above zero, and a wild one would dominate it.
+        capped = errors.clip(max=np.quantile(errors[errors > 0], _ERROR_CAP_QUANTILE))
+        log_errors = np.log(capped / capped.mean() + _ERROR_FLOOR_SHARE)
+        means = cues.mean(axis=0)
+        # An infinite spread gives a constant cue no weight.
+        spreads = np.where(np.ptp(cues, axis=0) > 1e-6, cues.std(axis=0), np.inf)
+        standardised = (cues - means) / spreads
+        count = len(errors)
+
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            # The negative log likelihood, at the common size of error that is best for the weights.
+            residuals = log_errors - standardised @ weights
+            loss = count * np.logaddexp.reduce(residuals) + _WIDTH_RIDGE / 2 * weights @ weights
+            return loss, _WIDTH_RIDGE * weights - count * special.softmax(residuals) @ standardised
+
+        found = optimize.minimize(loss_and_gradient, np.zeros(len(means)), jac=True, method="CG")
+        weights = found.x / spreads
+        return cls(
+            lows=cues.min(axis=0).tolist(),
+            highs=cues.max(axis=0).tolist(),
+            weights=weights.tolist(),
+            offset=float(-means @ weights),
+        )
+
+    def relative_widths(self, cues: np.ndarray) -> np.ndarray:
+        """Returns [cases] for cues [cases, cues], in float64, as fitting needs them."""
+        log_widths = cues.clip(self.lows, self.highs) @ self.weights + self.offset
+        return np.exp(log_widths.clip(-_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
+
+    def relative_widths_in_graph(self, cues: tf.Tensor) -> tf.Tensor:
+        """Returns the same as `relative_widths`, for a float32 tensor."""
+        cues = tf.clip_by_value(cues, np.array(self.lows), np.array(self.highs))
+        log_widths = tf.reduce_sum(cues * np.array(self.weights), axis=1) + self.offset
+        return tf.exp(tf.clip_by_value(log_widths, -_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
+
+
+class CrossFittedIntervals(NamedTuple):
+    """Holds held-out cases' intervals, each from fits that left it out. All are [cases]."""
 
     centres: np.ndarray
-    stretches: np.ndarray
-    """A case's half-width is the usual one times this."""
-    errors: np.ndarray
+    relative_widths: np.ndarray
+    nonconformity: np.ndarray
     """The usual half-width from which the case's interval holds the truth."""
     groups: np.ndarray
 
 
-def least_bags(share: float) -> int:
-    """Returns the fewest pieces of evidence that can show `share`, if all of them hold."""
-    return math.ceil(math.log(RISK) / math.log(share))
-
-
 def error_bound(errors: np.ndarray, groups: np.ndarray, share: float) -> float | None:
-    """Returns the least error that, but for the `RISK`, bounds `share` of the errors to come.
+    """Returns the least of the errors that, but for the `RISK`, bounds `share` of those to come.
 
-    It is None if the errors are too few to show that.
+    This is Wilks's one-sided tolerance limit. The plain conformal quantile covers `share` only on
+    average over calibration sets, and this does so for the set at hand. It is None if the errors
+    are too few to prove any bound.
     """
     if not len(errors):
         return None
-    within = np.arange(1, len(errors) + 1) / len(errors)
-    is_shown = chance_of_so_many(within, pieces_of_evidence(groups), share) <= RISK
-    return float(np.sort(errors)[is_shown.argmax()]) if is_shown.any() else None
+    covered_shares = np.arange(1, len(errors) + 1) / len(errors)
+    is_proven = binomial_tail(covered_shares, effective_sample_size(groups), share) <= RISK
+    return float(np.sort(errors)[is_proven.argmax()]) if is_proven.any() else None
 
 
-def widened_for_unflagged(
-    cases: LeftOut, half_width: float, share: float, unflagged_at: Callable[[float], np.ndarray]
-) -> float | None:
-    """Widens the intervals until they are shown to hold `share` of the unflagged cases.
+def clipped_scores(cases: CalibrationSet, scale: AmountScale) -> np.ndarray:
+    """Returns the cases' scores, [cases], within the scale's limits and with 0 in place of NaN."""
+    return scale.clipped(np.nan_to_num(cases.scores[:, 0].astype(np.float64)))
 
-    Wider intervals flag more cases, so the rest are tested again. It is None once too few remain.
+
+def fit_correction(cases: CalibrationSet, scale: AmountScale) -> ScoreCorrection:
+    """Returns a line whose amounts are clearly nearer to the truth than the training median is.
+
+    The scores stay as they are, unless they are clearly too timid, too bold or off to one side.
+    Then the line is that of least squares. If that does not beat the median, the line of least
+    absolute error in the amounts is tried, and last the median itself is given to every case.
     """
-    while True:
-        rows = unflagged_at(half_width)
-        needed = error_bound(cases.errors[rows], cases.groups[rows], share)
-        if needed is None:
-            return None
-        if needed <= half_width:
-            return half_width
-        half_width = needed
+    scores = clipped_scores(cases, scale)
+    targets = cases.truth.targets[:, 0].astype(np.float64)
+    true_amounts = scale.amounts(targets)
 
+    def errors(line: ScoreCorrection) -> np.ndarray:
+        return np.abs(scale.amounts(scale.clipped(line.centres(scores))) - true_amounts)
 
-def fit_line(scores: np.ndarray, targets: np.ndarray, scale: Scale) -> tuple[float, float]:
-    """A slope and an offset whose amounts are clearly nearer than the median, or else the median.
-
-    They are 1 and 0 unless the scores are clearly too timid, too bold or off to one side.
-    """
-    true, guess = scale.amounts(targets), (0.0, float(scale.scores(scale.median)))
-
-    def errors(line: Sequence[float]) -> np.ndarray:
-        corrected = (scores * line[0] + line[1]).clip(scale.lowest, scale.highest)
-        return np.abs(scale.amounts(corrected) - true)
-
-    lines = [_AS_THEY_ARE]
-    if len(scores) >= _LEAST_FOR_LINE and len(np.unique(scores)) >= 3:
-        centred = scores - scores.mean()
-        slope = max(float(centred @ targets / (centred @ centred)), 0.0)
-        by_squares = slope, float(targets.mean() - slope * scores.mean())
-        corrected = _leave_one_out(scores, targets, by_squares)
-        if is_clear(np.abs(targets - scores) - np.abs(targets - corrected)):
-            lines = [by_squares]
+    always_the_median = ScoreCorrection(0.0, float(scale.scores(scale.median)))
+    baseline_errors = errors(always_the_median)
+    candidates = [_NO_CORRECTION]
+    has_enough_scores = len(np.unique(scores)) >= _FEWEST_SCORES_FOR_A_LINE
+    if len(scores) >= _FEWEST_CASES_FOR_A_LINE and has_enough_scores:
+        least_squares = _least_squares(scores, targets)
+        corrected = _leave_one_out_centres(scores, targets, least_squares)
+        if is_clear_gain(np.abs(targets - scores) - np.abs(targets - corrected)):
+            candidates = [least_squares]
         # Least squares aims at the mean, which is far from the median if most amounts are zero.
-        nearest = optimize.minimize(
-            lambda line: errors(line).sum() / (errors(guess).sum() or 1),
-            by_squares,
+        least_absolute = optimize.minimize(
+            lambda line: errors(ScoreCorrection(*line)).sum() / (baseline_errors.sum() or 1),
+            least_squares,
             method="Nelder-Mead",
             bounds=[(0, None), (None, None)],
         )
-        lines.append(tuple(nearest.x.tolist()))
-    return next((line for line in lines if is_clear(errors(guess) - errors(line))), guess)
+        candidates.append(ScoreCorrection(*least_absolute.x.tolist()))
+    for line in candidates:
+        if is_clear_gain(baseline_errors - errors(line)):
+            return line
+    return always_the_median
 
 
-def left_out_intervals(
-    held_out: HeldOut, scores: np.ndarray, line: tuple[float, float], scale: Scale
-) -> tuple[Stretch, LeftOut]:
-    """Returns the stretch for new cases, and the evidence's intervals, which no fit flatters."""
-    targets, folds = held_out.truth.targets[:, 0].astype(np.float64), held_out.cross_fits()
-    centres = _leave_one_out(scores, targets, line)
-    if held_out.is_forward:
-        for teaching, tried in folds:
-            slope, offset = fit_line(scores[teaching], targets[teaching], scale)
-            centres[tried] = scores[tried] * slope + offset
-    cues = np.column_stack([scores, np.asarray(held_out.error_cues.cues)])
-    factors = np.asarray(held_out.error_cues.factor)
-    stretch, stretches = _cross_fitted_stretch(cues, np.abs(targets - centres) / factors, folds)
-    stretches *= factors
-    # A wild amount is drawn in to be learnt from, but an interval must hold it as it is.
-    true = scale.scores(held_out.recorded[:, 0].astype(np.float64))
-    true = np.where(np.isnan(true), targets, true)
-    # A loss is about an error's square.
-    errors = np.abs(true - centres) / stretches * held_out.growth**0.5
-    every = (centres, stretches, errors, held_out.groups)
-    return stretch, LeftOut(*(values[held_out.is_evidence] for values in every))
+def cross_fit_intervals(
+    cases: CalibrationSet, correction: ScoreCorrection, scale: AmountScale
+) -> tuple[WidthModel, CrossFittedIntervals]:
+    """Returns the width model for new cases, and the intervals of the evidence among the cases.
+
+    No case's interval is flattered by a fit that saw it, or with dates by one of a later period.
+    """
+    scores = clipped_scores(cases, scale)
+    targets = cases.truth.targets[:, 0].astype(np.float64)
+    folds = cases.cross_fits()
+    centres = _leave_one_out_centres(scores, targets, correction)
+    if cases.is_forward:
+        for fit_rows, tried_rows in folds:
+            earlier_correction = fit_correction(cases.of_rows(fit_rows), scale)
+            centres[tried_rows] = earlier_correction.centres(scores[tried_rows])
+
+    cues = np.column_stack([scores, np.asarray(cases.error_cues.cues)])
+    factors = np.asarray(cases.error_cues.factor)
+    errors = np.abs(targets - centres) / factors
+    width_model, relative_widths = _cross_fit_widths(cues, errors, folds)
+    relative_widths *= factors
+
+    # A wild amount is clipped to be learnt from, but an interval must hold it as it is.
+    true_scores = scale.scores(cases.recorded[:, 0].astype(np.float64))
+    true_scores = np.where(np.isnan(true_scores), targets, true_scores)
+    # `growth` is that of a loss, which is about an error's square.
+    nonconformity = np.abs(true_scores - centres) / relative_widths * cases.growth**0.5
+    rows = cases.is_evidence
+    return width_model, CrossFittedIntervals(
+        centres[rows], relative_widths[rows], nonconformity[rows], cases.groups[rows]
+    )
 
 
-def _leave_one_out(
-    scores: np.ndarray, targets: np.ndarray, line: tuple[float, float]
+def _least_squares(scores: np.ndarray, targets: np.ndarray) -> ScoreCorrection:
+    """Returns the least-squares line from scores to targets, with a slope of at least zero."""
+    centred = scores - scores.mean()
+    slope = max(float(centred @ targets / (centred @ centred)), 0.0)
+    return ScoreCorrection(slope, float(targets.mean() - slope * scores.mean()))
+
+
+def _leave_one_out_centres(
+    scores: np.ndarray, targets: np.ndarray, line: ScoreCorrection
 ) -> np.ndarray:
-    """Returns each bag's corrected score, had the line been fitted without that bag."""
-    corrected = line[0] * scores + line[1]
-    if line == _AS_THEY_ARE or not line[0] or not len(scores):
-        return corrected
+    """Returns each case's centre, had the line been fitted without that case.
+
+    A leave-one-out residual is the residual over one minus the case's leverage (the PRESS formula).
+    """
+    centres = line.centres(scores)
+    if line == _NO_CORRECTION or not line.slope or not len(scores):
+        return centres
     centred = scores - scores.mean()
     leverage = 1 / len(scores) + centred**2 / (centred @ centred)
-    return targets - (targets - corrected) / np.maximum(1 - leverage, 1e-9)
+    return targets - (targets - centres) / np.maximum(1 - leverage, 1e-9)
 
 
-def _cross_fitted_stretch(
+def _cross_fit_widths(
     cues: np.ndarray, errors: np.ndarray, folds: Sequence[Fold]
-) -> tuple[Stretch, np.ndarray]:
-    """Returns the stretch of all the errors, and each bag's by the fit that left it out."""
-    stretches = np.ones(len(errors))
-    if len(errors) < _LEAST_FOR_CUES or not folds:
-        return _no_stretch(cues), stretches
-    for teaching, tried in folds:
-        stretches[tried] = _fit_stretch(cues[teaching], errors[teaching])(cues[tried])
-    return _fit_stretch(cues, errors), stretches
-
-
-def _no_stretch(cues: np.ndarray) -> Stretch:
-    zeros = np.zeros(cues.shape[1])
-    return Stretch(zeros, zeros, zeros, 0.0)
-
-
-def _fit_stretch(cues: np.ndarray, errors: np.ndarray) -> Stretch:
-    if not errors.any():
-        return _no_stretch(cues)
-    # The fit needs errors above zero, and a wild one would own it.
-    tamed = errors.clip(max=np.quantile(errors[errors > 0], 0.98))
-    log_errors = np.log(tamed / tamed.mean() + _LEAST_ERROR_SHARE)
-    means = cues.mean(axis=0)
-    spreads = np.where(np.ptp(cues, axis=0) > 1e-6, cues.std(axis=0), np.inf)
-    standard = (cues - means) / spreads
-
-    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """Takes the errors to be exponential, at the best common size, and adds a ridge."""
-        evened = log_errors - standard @ weights
-        loss = len(errors) * np.logaddexp.reduce(evened) + _PULL_TO_EQUAL / 2 * weights @ weights
-        return loss, _PULL_TO_EQUAL * weights - len(errors) * special.softmax(evened) @ standard
-
-    start = np.zeros(len(means))
-    weights = optimize.minimize(loss_and_gradient, start, jac=True, method="CG").x / spreads
-    return Stretch(cues.min(axis=0), cues.max(axis=0), weights, float(-means @ weights))
+) -> tuple[WidthModel, np.ndarray]:
+    """Returns the model of all the errors, and each case's relative width by a fit without it."""
+    relative_widths = np.ones(len(errors))
+    if len(errors) < _FEWEST_CASES_FOR_CUES or not folds:
+        return WidthModel.equal_widths(cues.shape[1]), relative_widths
+    for fit_rows, tried_rows in folds:
+        fold_model = WidthModel.fit(cues[fit_rows], errors[fit_rows])
+        relative_widths[tried_rows] = fold_model.relative_widths(cues[tried_rows])
+    return WidthModel.fit(cues, errors), relative_widths

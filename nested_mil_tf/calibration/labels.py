@@ -1,56 +1,216 @@
-"""From scores to probabilities, labels and the need for review."""
+"""Calibration for labels: from scores to probabilities, and from those to the labels given.
+
+The baseline is the best answer that ignores the case: the classes' shares in training as
+probabilities, and the commonest labels. No fitted calibration loses to it on its calibration set.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
-from nested_mil_tf.calibration.review_rule import ReviewRule
+import numpy as np
+
+from nested_mil_tf.calibration.base import Baseline, Decision
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
+from nested_mil_tf.calibration.logit_scaling import LogitScaling
+from nested_mil_tf.calibration.policy.label_rule import LabelRule
 from nested_mil_tf.lazy_imports import tf
-from nested_mil_tf.tasks.base import Decision, ErrorCues
+
+LEAST_PROBABILITY = 1e-12
+"""Probabilities are raised to this before their logarithm is taken."""
+SHRINKAGE_STEPS = np.linspace(1, 0, 21).tolist()
+"""How much is kept of a fit that loses to the baseline, in the order tried."""
+
+_LOSS_ROUNDING = 1e-6
+
+
+class LabelAnswers(NamedTuple):
+    """Holds a calibration's answers for some cases, before any review rule."""
+
+    probabilities: np.ndarray
+    """[cases, classes]."""
+    given: np.ndarray
+    """[cases, classes]: marks the labels given, without regard to any costs."""
+    confidence: np.ndarray
+    """[cases]."""
 
 
 @dataclass(frozen=True)
-class LabelCalibration(ReviewRule, ABC):
-    costs_type: ClassVar[Any]
+class LabelCalibration(ABC):
+    """Turns scores into probabilities and labels. Each task with labels has its subclass."""
 
-    scales: Sequence[float]
+    scales: list[float]
     """A class's logit is its score times its scale, plus its offset."""
-    offsets: Sequence[float]
-    thresholds: Sequence[float]
-    """With several labels a bag, the probability from which each is given."""
-    prior: Sequence[float]
+    offsets: list[float]
+    thresholds: list[float]
+    """The probability from which each label is given, where a case may have several."""
+    prior: list[float]
     """Each class's share in training."""
-    commonest: Sequence[bool] | None = None
-    """The best constant answer in training. Models before version 3 have none."""
+    commonest: list[bool] | None = None
+    """Marks the labels of the best constant answer. It is None unless `fit` made the scaling."""
+    rule: LabelRule = field(default_factory=LabelRule)
 
-    def logits(self, scores: tf.Tensor) -> tf.Tensor:
-        logits = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
-        return logits + tf.constant(self.offsets)
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY(policy)
+        if name.startswith("_") or name == "rule":
+            raise AttributeError(name)
+        return getattr(self.rule, name)
 
     @abstractmethod
+    def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        """Returns the probabilities [cases, classes] of these logits."""
+
+    @abstractmethod
+    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
+        """Marks the labels to give, [cases, classes], where no costs are known."""
+
+    @abstractmethod
+    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+        """Returns how sure each case's `given` labels are, [cases], from 0 to 1."""
+
+    @staticmethod
+    @abstractmethod
+    def fit_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -> LogitScaling:
+        """Returns the scaling that suits these scores, given the classes' `shares` in training."""
+
+    @staticmethod
+    @abstractmethod
+    def _logits_of(shares: np.ndarray) -> np.ndarray:
+        """Returns the logits [classes] whose probabilities are these shares."""
+
+    @staticmethod
+    @abstractmethod
+    def log_losses(probabilities: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns each case's negative log probability of its true labels, [cases]."""
+
+    @abstractmethod
+    def _fit_label_choice(self, probabilities: np.ndarray, truth: Truth) -> Self | None:
+        """Returns a copy that chooses labels no worse than the baseline, or None if none can."""
+
+    @staticmethod
+    def answer_errors(given: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns how wrong each case's labels are, [cases]: by default 1 if any is, or else 0."""
+        return 1.0 - are_all_labels_right(given, truth)
+
+    @staticmethod
+    def best_constant_answer(targets: np.ndarray) -> np.ndarray:
+        """Marks the commonest set of labels. Ties go to the earlier class, as with `argmax`."""
+        answers, counts = np.unique(targets > 0, axis=0, return_counts=True)
+        return answers[::-1][counts[::-1].argmax()]
+
+    @classmethod
+    def identity(cls, class_count: int) -> Self:
+        """Returns the calibration that takes scores as logits, and flags every answer."""
+        return cls(
+            scales=[1.0] * class_count,
+            offsets=[0.0] * class_count,
+            thresholds=[0.5] * class_count,
+            prior=[1 / class_count] * class_count,
+        )
+
+    @classmethod
+    def fit(cls, cases: CalibrationSet) -> Self:
+        """Returns the calibration that suits the cases. Until it gets a rule, it flags everything.
+
+        Without any cases, the scores are simply added to the baseline's logits.
+        """
+        targets = cases.trained_on.targets
+        start = replace(
+            cls.identity(targets.shape[1]),
+            offsets=cls._logits_of(class_shares(cases.trained_on)).tolist(),
+            prior=targets.mean(axis=0).tolist(),
+            commonest=cls.best_constant_answer(targets).tolist(),
+        )
+        return start._refit(cases)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether `fit` made it. A model that leans on class names takes its scores as they are."""
+        return self.commonest is not None
+
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
-        """Probabilities."""
-
-    @abstractmethod
-    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
-        """The labels given, bool [bags, classes], where no costs are known."""
-
-    @abstractmethod
-    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor: ...
+        """Returns the probabilities [cases, classes]. The cues are of use only to amounts."""
+        scaled = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
+        return self._probabilities(scaled + tf.constant(self.offsets))
 
     def decide(self, estimates: tf.Tensor) -> Decision:
-        estimates = tf.convert_to_tensor(estimates, tf.float32)
-        given = self._choose(estimates)
-        priority = 1 - self._confidence(estimates, given)
-        if self.costs:
-            given, priority = self.costs_type(**self.costs).cheapest(estimates)
-        confidence = self._confidence(estimates, given)
-        unsure = self.unsure(estimates, given, confidence, priority)
-        return Decision(given, confidence, unsure, priority)
+        """Returns the labels, flags and priorities for probabilities [cases, classes]."""
+        probabilities = tf.convert_to_tensor(estimates, tf.float32)
+        return self.rule.decide(probabilities, self._choose_labels(probabilities), self._confidence)
 
-    def by_the_bar_alone(self) -> Self:
-        plain = ReviewRule(target_accuracy=self.target_accuracy, review_below=self.review_below)
-        return replace(self, **vars(plain))
+    def baseline(self, count: int) -> Baseline:
+        """Returns the classes' shares and the best constant answer, for `count` cases."""
+        probabilities = np.tile(self.prior, (count, 1))
+        if self.commonest is None:
+            return Baseline(probabilities, self.decide(probabilities).given.numpy())
+        return Baseline(probabilities, np.tile(self.commonest, (count, 1)))
+
+    def baseline_accuracy(self, truth: Truth) -> float:
+        """Returns the share of these cases that their best constant answer gets right, or 0."""
+        if not len(truth.targets):
+            return 0.0
+        answers = np.tile(self.best_constant_answer(truth.targets), (len(truth.targets), 1))
+        return float(are_all_labels_right(answers, truth).mean())
+
+    def cross_fitted_answers(self, cases: CalibrationSet) -> LabelAnswers:
+        """Returns the answers for the evidence among the cases, each by a fit that left it out.
+
+        A fit flatters the confidences of the cases that it saw, and would make a threshold too low.
+        """
+        answers = self._answers(cases)
+        # A new fit would say nothing of the confidences of a calibration that was made otherwise.
+        folds = cases.cross_fits() if self.is_fitted else []
+        for fit_rows, tried_rows in folds:
+            refitted = self._refit(cases.of_rows(fit_rows))
+            fold_answers = refitted._answers(cases.of_rows(tried_rows))
+            for of_all, of_fold in zip(answers, fold_answers, strict=True):
+                of_all[tried_rows] = of_fold
+        return LabelAnswers(*(array[cases.is_evidence] for array in answers))
+
+    def _answers(self, cases: CalibrationSet) -> LabelAnswers:
+        """Returns its answers for these cases, whether or not it was fitted on them."""
+        probabilities = self.estimates(cases.scores, cases.error_cues)
+        given = self._choose_labels(probabilities)
+        confidence = self._confidence(probabilities, given)
+        return LabelAnswers(probabilities.numpy(), given.numpy(), confidence.numpy())
+
+    def _refit(self, cases: CalibrationSet) -> Self:
+        """Returns a copy whose scaling and choice of labels are fitted to these cases, if any.
+
+        The best scaling is shrunk towards the baseline, step by step, until it loses to that
+        neither in its log loss nor in its answers.
+        """
+        if not len(cases.scores):
+            return self
+        truth = cases.truth
+        shares = class_shares(cases.trained_on)
+        best = self.fit_scaling(cases.scores.astype(np.float64), truth, shares)
+        baseline_logits = self._logits_of(shares)
+        baseline_loss = self.log_losses(np.tile(shares, (len(cases.scores), 1)), truth).mean()
+        for kept in SHRINKAGE_STEPS:
+            offsets = baseline_logits + kept * (best.offsets - baseline_logits)
+            shrunk = replace(self, scales=(kept * best.scales).tolist(), offsets=offsets.tolist())
+            probabilities = shrunk.estimates(cases.scores, cases.error_cues).numpy()
+            if self.log_losses(probabilities, truth).mean() <= baseline_loss + _LOSS_ROUNDING:
+                with_choice = shrunk._fit_label_choice(probabilities, truth)
+                if with_choice is not None:
+                    return with_choice
+        return shrunk
+
+    def _gains_over_baseline(self, probabilities: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns how much less wrong than the baseline's each case's labels are, [cases]."""
+        given = self._choose_labels(tf.convert_to_tensor(probabilities, tf.float32)).numpy()
+        baseline = self.baseline(len(probabilities)).given
+        return self.answer_errors(baseline, truth) - self.answer_errors(given, truth)
+
+
+def are_all_labels_right(given: np.ndarray, truth: Truth) -> np.ndarray:
+    """Marks the cases, [cases], whose `given` labels agree with every label that is known."""
+    return ((given == (truth.targets > 0)) | (truth.known == 0)).all(axis=1)
+
+
+def class_shares(truth: Truth) -> np.ndarray:
+    """Returns each class's share of the cases, kept half a case away from 0 and from 1."""
+    half_a_case = 0.5 / max(len(truth.targets), 1)
+    return truth.targets.mean(axis=0, dtype=np.float64).clip(half_a_case, 1 - half_a_case)

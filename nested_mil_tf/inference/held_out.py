@@ -1,106 +1,118 @@
-"""The held-out scores that a model was calibrated on, kept for other targets and for `audit`."""
+"""The calibration set that a run keeps, so that later commands can fit another review policy."""
 
-from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.review.other_reasons import UNFAMILIAR_BY_CHANCE, either, other_reasons
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.base import ErrorCues, HeldOut, Truth
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
+from nested_mil_tf.calibration.statistics import chance_of_either
+from nested_mil_tf.review.other_reasons import other_reasons
+from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
+from nested_mil_tf.storage.migrations.calibrations import current_held_out
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.splitting.folds import FOLDS
 
-_FILE, _COPIES_FILE = "held_out.safetensors", "edited_copies.json"
+_HELD_OUT_FILE = "held_out.safetensors"
+_COPIES_FILE = "edited_copies.json"
 
 
-def save_held_out(held_out: HeldOut, untagged: HeldOut | None, run: RunFolder) -> None:
-    arrays = {name: own for name, own in held_out._asdict().items() if isinstance(own, np.ndarray)}
-    arrays["other_reasons"] = held_out.flagged_anyway
-    arrays["growth"] = np.array([held_out.growth])
-    arrays["is_forward"] = np.array([held_out.is_forward])
-    if untagged:
+class HeldOutCases(NamedTuple):
+    """Holds one target's calibration sets."""
+
+    tagged: CalibrationSet
+    """The cases as they were."""
+    untagged: CalibrationSet | None
+    """The same cases, had no photo come with its view. Only a model with a tagger has them."""
+
+
+def save_held_out(
+    cases: CalibrationSet, untagged: CalibrationSet | None, folder: RunFolder
+) -> None:
+    """Writes a target's calibration set, and what differs in it if photos lack their views."""
+    arrays = {
+        "bags": cases.bags,
+        "scores": cases.scores,
+        "error_cues/factor": np.asarray(cases.error_cues.factor),
+        "error_cues/cues": np.asarray(cases.error_cues.cues),
+        "truth/targets": cases.truth.targets,
+        "truth/known": cases.truth.known,
+        "trained_on/targets": cases.trained_on.targets,
+        "trained_on/known": cases.trained_on.known,
+        "folds": cases.folds,
+        "groups": cases.groups,
+        "recorded": cases.recorded,
+        "is_evidence": cases.is_evidence,
+        "growth": np.array([cases.growth]),
+        "is_forward": np.array([cases.is_forward]),
+        "other_reasons": cases.flagged_anyway,
+    }
+    if cases.served_moves is not None:
+        arrays["served_moves"] = cases.served_moves
+    if untagged is not None:
         arrays["untagged_scores"] = untagged.scores
         arrays["untagged_other_reasons"] = untagged.flagged_anyway
-    groups: dict[str, Any] = {
-        "doubts": held_out.error_cues,
-        "truth": held_out.truth,
-        "trained_on": held_out.trained_on,
-    }
-    for group, parts in groups.items():
-        arrays |= {
-            f"{group}/{name}": np.asarray(own)
-            for name, own in zip(parts._fields, parts, strict=True)
-        }
-    storage.write_arrays(run.file(_FILE), arrays)
+    storage.write_arrays(folder.file(_HELD_OUT_FILE), arrays)
 
 
 def save_edited_copies(share: float, run: RunFolder) -> None:
-    """Keeps the share of cases that have an edited copy of an earlier one's photo."""
+    """Writes the share of cases that have an edited copy of an earlier one's photo.
+
+    `load_held_out` adds it to every target's other reasons for a flag.
+    """
     storage.write_json(run.file(_COPIES_FILE), {"share": share})
 
 
-def load_held_out(run: RunFolder, wanted_by: str) -> tuple[HeldOut, HeldOut | None]:
-    """The cases as they were, and as they would be if no photo came with its view."""
-    if not run.is_finished:
+def load_held_out(folder: RunFolder, wanted_by: str) -> HeldOutCases:
+    """Returns a target's calibration sets, or raises InputError if its run kept none.
+
+    `wanted_by` is the flag or the command that needs them, for that message.
+    """
+    if not isinstance(folder, TargetFolder):  # TEMPORARY(policy), as is the annotation
+        folder = folder.targets[0]
+    arrays = _read_arrays(folder, wanted_by)
+    copies_file = folder.run.file(_COPIES_FILE)
+    copy_share = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0
+    tagged = CalibrationSet(
+        bags=arrays["bags"],
+        scores=arrays["scores"],
+        error_cues=ErrorCues(arrays["error_cues/factor"], arrays["error_cues/cues"]),
+        truth=Truth(arrays["truth/targets"], arrays["truth/known"]),
+        trained_on=Truth(arrays["trained_on/targets"], arrays["trained_on/known"]),
+        folds=arrays["folds"],
+        groups=arrays["groups"],
+        recorded=arrays["recorded"],
+        is_evidence=arrays["is_evidence"],
+        growth=arrays["growth"].item(),
+        is_forward=arrays["is_forward"].item(),
+        other_reasons=chance_of_either(arrays["other_reasons"], copy_share),
+        served_moves=arrays.get("served_moves"),
+    )
+    if "untagged_scores" not in arrays:
+        return HeldOutCases(tagged, None)
+    untagged = replace(
+        tagged,
+        scores=arrays["untagged_scores"],
+        other_reasons=chance_of_either(arrays["untagged_other_reasons"], copy_share),
+    )
+    return HeldOutCases(tagged, untagged)
+
+
+def _read_arrays(folder: TargetFolder, wanted_by: str) -> dict[str, np.ndarray]:
+    """Returns the arrays that `save_held_out` wrote, or raises InputError if there are none."""
+    if not folder.is_finished:
         raise InputError(
-            f"{wanted_by} needs a finished run. Run the same `train` command to finish {run.path}."
+            f"{wanted_by} needs a finished run. Run the same `train` command to finish "
+            f"{folder.path}."
         )
-    if not storage.exists(run.file(_FILE)):
+    if not storage.exists(folder.file(_HELD_OUT_FILE)):
         raise InputError(
             f"{wanted_by} needs the held-out predictions that `train` now keeps, and "
-            f"{run.path} was trained without them. Train into a new --run folder."
+            f"{folder.path} was trained without them. Train into a new --run folder."
         )
-    arrays = storage.read_arrays(run.file(_FILE))
-
-    def group(name: str, kind: Any) -> Any:
-        return kind(*(arrays[f"{name}/{field}"] for field in kind._fields))
-
-    if "is_forward" not in arrays:
-        arrays |= _lacking_in_version_3(run, arrays)
-    if "folds" not in arrays:
-        arrays |= _lacking_in_version_2(run, arrays)
-    copies_file = (run.holder or run).file(_COPIES_FILE)
-    copies = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0
-    reasons = arrays["other_reasons"]
-    parts: dict[str, Any] = {
-        "served_moves": None,
-        **arrays,
-        "error_cues": group("doubts", ErrorCues),
-        "truth": group("truth", Truth),
-        "trained_on": group("trained_on", Truth),
-        "growth": float(arrays.get("growth", [1])[0]),
-        "is_forward": bool(arrays["is_forward"][0]),
-        "other_reasons": either(reasons, copies),
-    }
-    held_out = HeldOut(*(parts[name] for name in HeldOut._fields))
-    if "untagged_scores" not in arrays:
-        return held_out, None
-    untagged_reasons = either(arrays.get("untagged_other_reasons", reasons), copies)
-    return held_out, held_out._replace(
-        scores=arrays["untagged_scores"], other_reasons=untagged_reasons
+    return current_held_out(
+        storage.read_arrays(folder.file(_HELD_OUT_FILE)),
+        open_records=lambda: folder.run.records().of_target(folder.stored.name),
+        read_training=folder.training,
+        other_reasons=other_reasons,
     )
-
-
-def _lacking_in_version_3(run: RunFolder, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Without the run's records, only the flags that ordinary cases get can be foreseen."""
-    bags = arrays["bags"]
-    reasons = np.full(len(bags), UNFAMILIAR_BY_CHANCE)
-    with suppress(InputError):
-        records = run.records()
-        known = records.labelled("train", "validation")
-        reasons = other_reasons(records, known, bags, records.counts[bags] > 0)
-    has_periods = "folds" in arrays and bool(run.training().get("by_period"))
-    return {"other_reasons": reasons, "is_forward": np.array([has_periods])}
-
-
-def _lacking_in_version_2(run: RunFolder, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Without the run's records, its groups and its exact amounts are not known."""
-    bags = arrays["bags"]
-    lacking = {"groups": bags, "recorded": np.full(arrays["scores"].shape, np.nan)}
-    with suppress(InputError):
-        records = run.records()
-        lacking = {"groups": records.group_numbers[bags], "recorded": records.values(bags)[:, None]}
-    folds = np.random.default_rng(0).permutation(len(bags)) % FOLDS
-    return lacking | {"folds": folds, "is_evidence": np.ones(len(bags), bool)}

@@ -128,7 +128,7 @@ class TargetModel:
             self.task.classes,
             spec.amount_name,
             spec.name,
-            self.calibration.promised,
+            self.calibration.rule.promised,
             self.unmarked_class,
             spec.label_type,
         )
@@ -159,7 +159,7 @@ class Model:
         # Every target has the same tagger or none, and one has the threshold for all.
         tagger = self.targets[0].tagger
         thresholds = [target.copy_bar for target in self.targets if target.copy_bar is not None]
-        shares = [target.calibration.review_share for target in self.targets]
+        shares = [target.calibration.rule.review_share for target in self.targets]
         return ModelCard(
             **vars(schema),
             takes_proposals=any(member.takes_proposals for member in members),
@@ -167,7 +167,7 @@ class Model:
             tagging_accuracy=tagger.accuracy if tagger else None,
             copy_threshold=thresholds[0] if thresholds else None,
             review_share=max(filter(None, shares), default=None),
-            promises={t.spec.name: t.calibration.promised for t in self.targets},
+            promises={t.spec.name: t.calibration.rule.promised for t in self.targets},
             unmarked_classes={t.spec.name: t.unmarked_class for t in self.targets},
             model_id=self.id,
         )

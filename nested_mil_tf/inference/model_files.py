@@ -158,7 +158,8 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
     if not folder.is_finished:
         _log.warning("Training has not finished: this is an early model from %s.", folder.path)
     content = _read_model_json(folder, load_backbone)
-    task = TASKS[content.schema.target.task](**content.task)
+    path = folder.model_file
+    task = storage.from_json(content.task, TASKS[content.schema.target.task], path)
     files = _ArrayFiles(folder, _axes(content.schema, task), load_backbone)
 
     members = [
@@ -173,12 +174,14 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
     screening = _parts(files.read(content.screening)) if content.screening else {}
     untagged_calibration = None
     if content.untagged_calibration:
-        untagged_calibration = task.calibration_type(**content.untagged_calibration)
+        untagged_calibration = storage.from_json(
+            content.untagged_calibration, task.calibration_type, path
+        )
     return TargetModel(
         schema=content.schema,
         task=task,
         members=members,
-        calibration=task.calibration_type(**content.calibration),
+        calibration=storage.from_json(content.calibration, task.calibration_type, path),
         views=UnfamiliarViews(content.familiar_configurations),
         stack=_read_stack(content.stack, files) if content.stack else None,
         tagger=_read_tagger(content.tagger, files) if content.tagger else None,

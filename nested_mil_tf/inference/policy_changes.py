@@ -1,19 +1,19 @@
-"""A run's model with another rule for review, or other intervals, without training again."""
+"""Fitting another review policy to a run's model, on the calibration sets that the run kept."""
 
-import json
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from nested_mil_tf.calibration.base import Calibration
+from nested_mil_tf.calibration.calibration_set import CalibrationSet
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
+from nested_mil_tf.calibration.policy.review_share import Doubts, divide_share
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.inference.model_files import load_models, save_model
-from nested_mil_tf.inference.policy_flags import joint_share, shared_out
-from nested_mil_tf.inference.review_share import Doubts, target_shares
-from nested_mil_tf.options import RIVALS
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.base import HeldOut
+from nested_mil_tf.inference.model import Model, TargetModel
+from nested_mil_tf.inference.model_files import load_run_model, save_model
+from nested_mil_tf.review.policy_by_target import joint_share, split_policy
+from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -28,150 +28,230 @@ _OVER_THE_SHARE = (
     "target's rule. Hardly any case will be flagged only for being in doubt: raise the share."
 )
 
-Flags = Mapping[str, Any]
+
+class _Refitted(NamedTuple):
+    """Holds a target's model after a change of policy."""
+
+    model: TargetModel
+    is_refitted: bool
+    """Whether the change bore on this target. If not, its model is the stored one."""
+    held_out_cases: int
 
 
-def aimed_models(run: RunFolder, aims: Flags) -> list[TargetModel]:
-    """Returns a model a target. `aims` are flags of `train`, and the run itself stays as it is."""
-    stored = load_models(run)
-    if not aims:
+def model_with_policy(run: RunFolder, change: ReviewPolicy) -> Model:
+    """Returns the run's model, with these flags in place of those that it was trained with.
+
+    It logs what to expect of each new rule. The run's files stay as they are.
+    """
+    stored = load_run_model(run)
+    if change.is_empty:
         return stored
-    models, counts = _aimed(run, stored, aims)
-    changed = [at for at, model in enumerate(models) if model is not stored[at]]
-    for at in changed:
-        say_what_to_expect(models[at], counts[at])
-    _say_share([models[at] for at in changed])
-    return models
+    targets = _refit(run, stored.targets, change)
+    refitted = [target for target in targets if target.is_refitted]
+    for target in refitted:
+        log_review_outlook(target.model, target.held_out_cases)
+    _log_shares([target.model for target in refitted])
+    return replace(stored, targets=[target.model for target in targets])
 
 
-def settle_review_share(run: RunFolder, share: float | str | None) -> None:
-    """Ends a training: only now is it known what all the targets and checks flag together."""
-    if share is None:
+def models_with_policy(run: RunFolder, change: ReviewPolicy) -> list[TargetModel]:
+    return list(model_with_policy(run, change).targets)  # TEMPORARY(policy)
+
+
+def settle_review_share(run: RunFolder, policy: Any) -> None:
+    """Fits the `--review_share` that the run was trained with again, and stores the result.
+
+    Only once every target is trained is it known what all targets and checks flag together.
+    """
+    if not isinstance(policy, ReviewPolicy):  # TEMPORARY(policy), as is Any
+        policy = ReviewPolicy(review_share=policy)
+    if policy.review_share is None:
         return
-    stored = load_models(run)
-    # An earlier release's run keeps its answers.
-    if all(model.calibration.flagged_anyway is None for model in stored):
+    stored = load_run_model(run).targets
+    # A rule that counted no other reasons has no part of the share to correct.
+    if all(model.calibration.rule.flagged_anyway is None for model in stored):
         return
-    models, counts = _aimed(run, stored, {"review_share": share})
-    changed = [at for at, model in enumerate(models) if _as_json(model) != _as_json(stored[at])]
+    targets = _refit(run, stored, ReviewPolicy(review_share=policy.review_share))
+    changed = [
+        (folder, target)
+        for folder, target, before in zip(run.targets, targets, stored, strict=True)
+        if target.model.calibration != before.calibration
+    ]
     if changed:
         _log.info("With every reason for review counted:")
-    for at in changed:
-        save_model(models[at], run.of_target(at))
-        say_what_to_expect(models[at], counts[at])
-    _say_share(models)
+    for folder, target in changed:
+        save_model(target.model, folder)
+        log_review_outlook(target.model, target.held_out_cases)
+    _log_shares([target.model for target in targets])
 
 
-def flags_in_force(run: RunFolder, model: TargetModel, aims: Flags) -> dict[str, Any]:
-    """Returns these aims, and the flags of `train` that they leave standing.
+def policies_in_force(
+    run: RunFolder, models: Sequence[TargetModel], change: ReviewPolicy
+) -> list[TargetPolicy]:
+    """Returns the policy of each target of `model_with_policy(run, change)`, to fit it again."""
+    changes = split_policy(change, [model.spec for model in models])
+    return [
+        _with_part_of_share(_changed_policy(folder, model, target_change), model)
+        for folder, model, target_change in zip(run.targets, models, changes, strict=True)
+    ]
 
-    A model that has its part of a share of several targets keeps it.
+
+def log_review_outlook(model: TargetModel, held_out_cases: int) -> None:
+    """Logs how many answers will pass without review, and warns if the policy could not be met."""
+    prefix = f"{model.spec.name}: " if model.spec.name else ""
+    rule = model.calibration.rule
+    for sentence in rule.summary():
+        _log.info("%s%s", prefix, sentence)
+    if caveat := rule.caveat(held_out_cases):
+        _log.warning("%s%s", prefix, caveat)
+
+
+def _refit(run: RunFolder, models: Sequence[TargetModel], change: ReviewPolicy) -> list[_Refitted]:
+    """Fits each target's changed policy, with its photos' views known and with them guessed."""
+    policies = _policies_to_fit(run, models, change)
+    held_out = [load_held_out(folder, f"--{min(change.given())}") for folder in run.targets]
+    calibrations = _fit_policies(models, [cases.tagged for cases in held_out], policies)
+    untagged_calibrations = calibrations
+    if any(cases.untagged for cases in held_out):
+        untagged_sets = [cases.untagged or cases.tagged for cases in held_out]
+        untagged_calibrations = _fit_policies(models, untagged_sets, policies)
+
+    targets = []
+    for position, (model, cases) in enumerate(zip(models, held_out, strict=True)):
+        is_refitted = policies[position] is not None
+        if is_refitted:
+            model = replace(
+                model,
+                calibration=calibrations[position],
+                untagged_calibration=untagged_calibrations[position] if cases.untagged else None,
+            )
+        targets.append(_Refitted(model, is_refitted, len(cases.tagged.bags)))
+    return targets
+
+
+def _policies_to_fit(
+    run: RunFolder, models: Sequence[TargetModel], change: ReviewPolicy
+) -> list[TargetPolicy | None]:
+    """Returns each target's policy after the change, or None where its rule can stay.
+
+    A target with a part in a joint share is always fitted again, since its part depends on the
+    other targets' rules. Its policy has a `target_share`, which `_fit_policies` replaces.
     """
-    flags, calibration = dict(run.started()["options"]), model.calibration
-    if "costs" in flags:
-        flags["costs"] = calibration.costs  # The file may be gone.
-    rivals = {name for pair in RIVALS if aims.keys() & set(pair) for name in pair}
-    if "costs" in aims:
-        rivals.add("review_share")
-    kept = {name: value for name, value in flags.items() if name not in rivals}
-    flags = {**kept, **aims, "target": model.data.target_name}
-    if "review_share" in flags and calibration.target_share is not None:
-        flags |= {name: getattr(calibration, name) for name in ("review_share", "target_share")}
-    return flags
+    specs = [model.spec for model in models]
+    changes = split_policy(change, specs)
+    joint = joint_share(change, specs)
+    policies: list[TargetPolicy | None] = []
+    for position, (folder, model) in enumerate(zip(run.targets, models, strict=True)):
+        target_change = changes[position]
+        _check_task_takes(target_change, model, folder)
+        policy = _changed_policy(folder, model, target_change)
+        if joint and position in joint.positions:
+            policy = replace(policy, review_share=joint.share, target_share=0.0)
+        elif target_change.review_share is None:
+            policy = _with_part_of_share(policy, model)
+        can_stay = target_change.is_empty and policy.target_share is None
+        policies.append(None if can_stay else policy)
+    return policies
 
 
-def say_what_to_expect(model: TargetModel, held_out_bags: int) -> None:
-    name = model.data.target_name and f"{model.data.target_name}: "
-    for line in model.calibration.summary():
-        _log.info("%s%s", name, line)
-    if caveat := model.calibration.caveat(held_out_bags):
-        _log.warning("%s%s", name, caveat)
-
-
-def _as_json(model: TargetModel) -> str:
-    return json.dumps(asdict(model.calibration))
-
-
-def _aimed(
-    run: RunFolder, models: Sequence[TargetModel], aims: Flags
-) -> tuple[list[TargetModel], list[int]]:
-    """Returns the models, and each one's count of held-out cases.
-
-    A target that the aims do not bear on keeps the very same model.
-    """
-    questions = [model.data.questions[0] for model in models]
-    aims_by_target = shared_out(aims, questions)
-    flags = list(map(_checked_flags, run.by_target, models, aims_by_target))
-    share, sharing = joint_share(aims, questions)
-    for at in sharing:
-        flags[at] |= {"review_share": share, "target_share": 0.0}
-    held_out = [load_held_out(folder, f"--{min(aims)}") for folder in run.by_target]
-    tagged = [cases for cases, _ in held_out]
-    calibrations = _calibrations(models, tagged, flags, aims_by_target)
-    of_untagged = calibrations
-    if any(cases is not None for _, cases in held_out):
-        untagged = [cases or usual for usual, cases in held_out]
-        of_untagged = _calibrations(models, untagged, flags, aims_by_target)
-    aimed = list(models)
-    for at, model in enumerate(models):
-        if calibrations[at] is not model.calibration:
-            other = None if held_out[at][1] is None else of_untagged[at]
-            aimed[at] = replace(model, calibration=calibrations[at], untagged_calibration=other)
-    return aimed, [len(cases.bags) for cases in tagged]
-
-
-def _checked_flags(run: RunFolder, model: TargetModel, aims: Flags) -> dict[str, Any]:
+def _check_task_takes(change: ReviewPolicy, model: TargetModel, folder: TargetFolder) -> None:
+    """Raises InputError for a flag that is for another kind of answer than the model gives."""
     task = model.task
-    for name in aims.keys() - set(task.flags):
-        instead = " or ".join(f"--{flag}" for flag in task.flags)
-        raise InputError(
-            f"--{name} does not apply to {run.path}, whose model gives {task.noun}. Remove it, or "
-            f"use {instead}."
-        )
-    if "review_share" in aims:
-        model = replace(model, calibration=replace(model.calibration, target_share=None))
-    flags = flags_in_force(run, model, aims)
-    task.check_flags(flags)
-    return flags
+    for name in change.given():
+        if name not in task.policy_flags:
+            instead = " or ".join(f"--{flag}" for flag in task.policy_flags)
+            raise InputError(
+                f"--{name} does not apply to {folder.path}, whose model gives {task.noun}. Remove "
+                f"it, or use {instead}."
+            )
 
 
-def _calibrations(
+def _changed_policy(folder: TargetFolder, model: TargetModel, change: ReviewPolicy) -> TargetPolicy:
+    """Returns one target's `change`, with those of its flags from `train` that are no rivals."""
+    trained = ReviewPolicy.from_flags(folder.stored.options)
+    if change.costs is not None:
+        # New costs are to decide what is flagged, which an earlier share would prevent.
+        trained = replace(trained, review_share=None)
+    policy = trained.overridden_by(change)
+    if policy.costs is None or change.costs is not None:
+        return model.task.read_policy(policy, model.spec.name)
+    # The table that `train` read may be gone, but the rule has its costs.
+    without_costs = model.task.read_policy(replace(policy, costs=None))
+    return replace(without_costs, costs=model.calibration.rule.costs)
+
+
+def _with_part_of_share(policy: TargetPolicy, model: TargetModel) -> TargetPolicy:
+    """Returns the policy with the model's part in a joint share, if it still asks for a share."""
+    rule = model.calibration.rule
+    if policy.review_share is None or rule.target_share is None:
+        return policy
+    return replace(policy, review_share=rule.review_share, target_share=rule.target_share)
+
+
+def _fit_policies(
     models: Sequence[TargetModel],
-    held_out: Sequence[HeldOut],
-    flags: Sequence[Flags],
-    aims: Sequence[Flags],
-) -> list[Any]:
-    """Aims each target that has `aims`, and deals out a share that several of them have."""
+    cases: Sequence[CalibrationSet],
+    policies: Sequence[TargetPolicy | None],
+) -> list[Calibration]:
+    """Returns each target's calibration under its policy, with any joint share divided up."""
 
-    def aimed(at: int, **changes: float) -> Any:
-        model = models[at]
-        return model.task.aimed(model.calibration, held_out[at], {**flags[at], **changes})
+    def fit(position: int, policy: TargetPolicy) -> Any:
+        model = models[position]
+        return model.task.apply_policy(model.calibration, cases[position], policy)
 
-    sharing = [at for at, its_flags in enumerate(flags) if "target_share" in its_flags]
     calibrations = [model.calibration for model in models]
-    for at in range(len(models)):
-        if at in sharing:
-            calibrations[at] = aimed(at, target_share=0.0)
-        elif aims[at]:
-            calibrations[at] = aimed(at)
+    sharing: dict[int, TargetPolicy] = {}
+    for position, policy in enumerate(policies):
+        if policy is None:
+            continue
+        if policy.target_share is not None:
+            sharing[position] = policy
+            # With none of the share, the rule shows what is flagged in any event.
+            policy = replace(policy, target_share=0.0)
+        calibrations[position] = fit(position, policy)
     if not sharing:
         return calibrations
-    doubts = [Doubts.of(calibrations[at], held_out[at], at in sharing) for at in range(len(models))]
-    shares, flagged_anyway = target_shares(doubts, flags[sharing[0]]["review_share"])
-    for at in sharing:
-        calibration = aimed(at, target_share=shares[at])
-        calibrations[at] = replace(calibration, flagged_anyway=flagged_anyway)
+
+    doubts = [
+        Doubts.of(calibration, cases[position], takes_part=position in sharing)
+        for position, calibration in enumerate(calibrations)
+    ]
+    share = sharing[min(sharing)].review_share
+    assert share is not None
+    target_shares, flagged_anyway = divide_share(doubts, share)
+    for position, policy in sharing.items():
+        calibration = fit(position, replace(policy, target_share=target_shares[position]))
+        rule = replace(calibration.rule, flagged_anyway=flagged_anyway)
+        calibrations[position] = replace(calibration, rule=rule)
     return calibrations
 
 
-def _say_share(models: Sequence[TargetModel]) -> None:
-    """Says once for each share what other reasons take of it."""
-    budgets = {(m.calibration.review_share, m.calibration.flagged_anyway): None for m in models}
-    for share, flagged_anyway in budgets:
+def _log_shares(models: Sequence[TargetModel]) -> None:
+    """Logs, once for each `--review_share`, how much of it other reasons take."""
+    rules = [model.calibration.rule for model in models]
+    distinct = dict.fromkeys((rule.review_share, rule.flagged_anyway) for rule in rules)
+    for share, flagged_anyway in distinct:
         if flagged_anyway is None:
             continue
-        figures = 100 * flagged_anyway, share
         if flagged_anyway > share:
-            _log.warning(_OVER_THE_SHARE, *figures)
+            _log.warning(_OVER_THE_SHARE, 100 * flagged_anyway, share)
         else:
-            _log.info(_WITHIN_THE_SHARE, *figures)
+            _log.info(_WITHIN_THE_SHARE, 100 * flagged_anyway, share)
+
+
+# TEMPORARY(policy): from here on.
+say_what_to_expect = log_review_outlook
+
+
+def aimed_models(run: RunFolder, aims: Any) -> list[TargetModel]:
+    policy = aims if isinstance(aims, ReviewPolicy) else ReviewPolicy.from_flags(aims)
+    return models_with_policy(run, policy)
+
+
+def flags_in_force(run: Any, model: TargetModel, aims: Any) -> Any:
+    folder = run if isinstance(run, TargetFolder) else run.targets[0]
+    return _with_part_of_share(_changed_policy(folder, model, ReviewPolicy.from_flags(aims)), model)
+
+
+def asked_share(models: Sequence[TargetModel]) -> float | None:
+    return max(filter(None, (model.calibration.review_share for model in models)), default=None)

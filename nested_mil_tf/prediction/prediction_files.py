@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nested_mil_tf.inference.answer_kinds import ANSWER_KINDS
 from nested_mil_tf.inference.interface import Target
+from nested_mil_tf.tasks import TASKS
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.sources.left_out import LEFT_OUT_HEADER
@@ -108,11 +108,11 @@ def _check_holds_only_answers(path: str) -> None:
 def _is_written_by_predict(name: str, header: Sequence[str]) -> bool:
     if name in _CASE_COLUMNS:
         return True
-    for kind in ANSWER_KINDS.values():
+    for task in TASKS.values():
         # A target shows itself by its second column, whose name no user would choose.
-        sign = kind.answer_columns[1]
+        sign = task.answer_columns[1]
         prefixes = [it.removesuffix(sign) for it in header if it.rpartition(".")[2] == sign]
-        if any(name.startswith(it) and kind.has_column(name[len(it) :]) for it in prefixes):
+        if any(name.startswith(it) and task.has_column(name[len(it) :]) for it in prefixes):
             return True
     return False
 

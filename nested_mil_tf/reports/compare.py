@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import mean_or_none
-from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.calibration.statistics import mean_or_none
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.model_files import load_models
 from nested_mil_tf.inference.predictor import Predictor
@@ -35,7 +34,7 @@ from nested_mil_tf.reports.stored_cases import (
 from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
-from nested_mil_tf.tasks.base import Metrics
+from nested_mil_tf.tasks.base import Answer, Metrics
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.progress import progress

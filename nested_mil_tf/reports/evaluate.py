@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.config import Precision
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.policy_changes import aimed_models
@@ -220,7 +220,7 @@ def _with_new_classes(model: TargetModel, of_learnt: Metrics, outcome: Outcome) 
         "bags": total,
         "bags_of_new_classes": total - of_learnt["bags"],
         name: float(outcome.right.mean()),
-        f"{name}_interval": interval(outcome.right, outcome.groups),
+        f"{name}_interval": wilson_interval(outcome.right, outcome.groups),
         "largest_class_baseline": of_learnt["largest_class_baseline"] * learnt_share,
         "unflagged_bags": outcome.unflagged_bags,
         "unflagged_share": outcome.unflagged_bags / total,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval, mean_or_none
+from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import measured_bags, pooled, right_bags
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Task
@@ -47,7 +47,7 @@ def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False
     return {
         "bags": len(right),
         task.right_name: mean_or_none(right),
-        f"{task.right_name}_interval": interval(right, results.groups),
+        f"{task.right_name}_interval": wilson_interval(right, results.groups),
         "unflagged_bags": int((~results.review).sum()),
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval, mean_or_none
-from nested_mil_tf.inference.answer_kinds import Answer
+from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
 from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.review.reasons import SEPARATOR, in_order
-from nested_mil_tf.tasks.base import Metrics, Results
+from nested_mil_tf.tasks.base import Answer, Metrics, Results
 from tf_records.records import Records
 
 
@@ -90,7 +89,7 @@ def case_figures(cases: Outcome, flags: Flags, target_names: Sequence[str]) -> M
         "unflagged_right_bags": int((passed & cases.right).sum()),
         "unflagged_right_in_all": cases.unflagged_right,
         "unflagged_interval": (
-            interval(cases.right[passed], cases.groups[passed]) if passed.any() else None
+            wilson_interval(cases.right[passed], cases.groups[passed]) if passed.any() else None
         ),
         "review_reasons": {reason: reasons[reason] for reason in in_order(reasons)},
         "flagged_by": {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.calibration.alarm import first_alarm
-from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.periods import mondays
 from nested_mil_tf.tasks.base import Metrics
@@ -43,7 +43,7 @@ def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
         return {
             "bags": int(chosen.sum()),
             "right": float(right[chosen].mean()),
-            "interval": interval(right[chosen], groups[chosen]),
+            "interval": wilson_interval(right[chosen], groups[chosen]),
             "promised": float(promised[chosen].mean()),
         }
 

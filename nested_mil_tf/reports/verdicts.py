@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval, mean_or_none
+from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.outcomes import Outcome
 from nested_mil_tf.tasks.base import Metrics, Results
@@ -25,7 +25,7 @@ def judged_promise(
     has learnt from any of them, they can break a promise, but can't show that it is kept.
     """
     passed = ~outcome.flagged
-    promised = model.calibration.promised
+    promised = model.calibration.rule.promised
     promise = _judged(outcome.right[passed], outcome.groups[passed], promised, was_seen)
     promise["alarm"] = in_use and in_use["alarm"]
     if promise["alarm"]:
@@ -57,7 +57,7 @@ def _judged_recalls(
     model: TargetModel, results: Results, flagged: np.ndarray, was_seen: bool
 ) -> Metrics:
     recalls = {}
-    for name, promised in getattr(model.calibration, "target_recall", {}).items():
+    for name, promised in model.calibration.rule.promised_recalls.items():
         column = model.data.classes.index(name)
         has_class = results.targets[:, column] > 0
         caught = results.given[has_class, column] | flagged[has_class]
@@ -69,7 +69,7 @@ def _judged(
     right: np.ndarray, groups: np.ndarray, promised: float | None, was_seen: bool
 ) -> Metrics:
     """A promise is kept or broken only if the whole 95% interval lies on one side of it."""
-    ends = interval(right, groups) if len(right) else None
+    ends = wilson_interval(right, groups) if len(right) else None
     if promised is None:
         verdict = None
     elif ends and ends[1] < promised:

@@ -1,7 +1,9 @@
-"""How likely held-out cases would be to get a flag for any reason but doubt, were they new."""
+"""How likely held-out cases would be to get a flag for any reason but doubt, were they new.
+
+`--review_share` counts those flags too, so they must be foreseen when its threshold is fitted.
+"""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -13,38 +15,35 @@ UNFAMILIAR_BY_CHANCE = 0.02
 
 
 def other_reasons(
-    trained: Records,
+    records: Records,
     known: np.ndarray,
     bags: np.ndarray,
     present: np.ndarray,
-    has_odd_cell: Any = False,
+    has_odd_cell: np.ndarray | bool = False,
 ) -> np.ndarray:
-    """Returns each of the `bags`' chances, for a model that learnt from the `known` bags.
+    """Returns each of the `bags`' chances of such a flag, from a model that learnt from `known`.
 
-    `present` marks the views that each bag is answered with.
+    The chance is 1 for a rare set of views, a strange cell or a repeated photo. `present` is
+    [bags, sub_bags], and marks the views that each bag is answered with.
     """
     known = np.union1d(known, bags).astype(int)
-    has_rare_views = _rare_views(trained, known, bags, present)
-    is_flagged = has_rare_views | has_odd_cell | np.isin(bags, _repeating_a_photo(trained, known))
-    return np.where(is_flagged, 1.0, UNFAMILIAR_BY_CHANCE)
+    has_rare_views = _has_rare_views(records, known, bags, present)
+    repeats_a_photo = np.isin(bags, _bags_repeating_a_photo(records, known))
+    return np.where(has_rare_views | has_odd_cell | repeats_a_photo, 1.0, UNFAMILIAR_BY_CHANCE)
 
 
-def either(chances: Any, other_chances: Any) -> np.ndarray:
-    """Returns the chance of at least one of two independent flags."""
-    return np.asarray(chances + (1 - chances) * other_chances)
-
-
-def _rare_views(
-    trained: Records, known: np.ndarray, bags: np.ndarray, present: np.ndarray
+def _has_rare_views(
+    records: Records, known: np.ndarray, bags: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
     """Marks the bags whose set of views too few of the other known bags had."""
-    had = trained.counts > 0
-    cases_with = Counter(views.tobytes() for views in had[known])
-    alike = np.array([cases_with[views.tobytes()] for views in present], int)
-    return alike - (present == had[bags]).all(axis=1) < FEWEST_CASES
+    stored_views = records.counts > 0
+    bags_by_views = Counter(views.tobytes() for views in stored_views[known])
+    bags_alike = np.array([bags_by_views[views.tobytes()] for views in present], int)
+    counts_itself = (present == stored_views[bags]).all(axis=1)
+    return bags_alike - counts_itself < FEWEST_CASES
 
 
-def _repeating_a_photo(records: Records, bags: np.ndarray) -> list[int]:
+def _bags_repeating_a_photo(records: Records, bags: np.ndarray) -> list[int]:
     """Returns the bags that have a photo of an earlier one, byte for byte."""
     seen: set[str] = set()
     repeating = []

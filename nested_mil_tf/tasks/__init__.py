@@ -1,4 +1,4 @@
-"""What a model answers, a file a kind."""
+"""What a model answers, with a file for each kind of answer. Importing it needs no TensorFlow."""
 
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.base import Task
@@ -12,5 +12,6 @@ TASKS: dict[str, type[Task]] = {
     "ordered": Ordered,
     "amount": Amount,
 }
+"""Every task, by the name in `TargetSpec.task`. `TASKS[name](classes)` can word any answer."""
 
 __all__ = ["TASKS", "Task"]

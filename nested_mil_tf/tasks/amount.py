@@ -1,80 +1,92 @@
-"""A bag has an amount, such as a price."""
+"""The task in which a bag has an amount, such as a price."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from nested_mil_tf.calibration.amount_scale import AmountScale
 from nested_mil_tf.calibration.amounts import AmountCalibration
-from nested_mil_tf.calibration.shares import mean_interval, mean_or_none
-from nested_mil_tf.calibration.tolerance import Tolerance
+from nested_mil_tf.calibration.base import Decision
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
+from nested_mil_tf.calibration.conformal import ScoreCorrection, fit_correction
+from nested_mil_tf.calibration.policy.interval_fitting import fit_interval_policy
+from nested_mil_tf.calibration.policy.review_policy import (
+    DEFAULT_INTERVAL_SHARE,
+    ReviewPolicy,
+    TargetPolicy,
+    Tolerance,
+    read_share,
+)
+from nested_mil_tf.calibration.statistics import mean_interval, mean_or_none
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
-from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import (
-    Decision,
-    Figures,
-    HeldOut,
-    Metrics,
-    Results,
-    Task,
-    Truth,
-)
+from nested_mil_tf.tasks.base import Answer, Cells, Figures, Metrics, Results, Task
 from tf_records.errors import InputError
 from tf_records.records import Records
 from tf_records.tables.amounts import places
+from tf_records.tables.write import Rounded
 
-_OUTPUTS = ("value", "value_low", "value_high")
-_MEAN = "value_mean"
+_MEAN_COLUMN = "value_mean"
+# The significant digits in predictions.csv, which are all that float32 has.
+_CELL_DIGITS = 7
 # In standard deviations of the amounts: a larger error pulls hardly any harder.
-_LARGE_ERROR = 1.5
+_HUBER_DELTA = 1.5
 
 
 @dataclass(frozen=True)
 class Amount(Task):
-    scale: Mapping[str, Any] = field(default_factory=dict)
-    """The fields of a `Scale`."""
+    """Gives a value with an interval. It has no classes, and learns on its `scale`.
 
-    calibration_type = AmountCalibration
+    Its estimates, which are also its answers, are [bags, 3]: the value, the low end, the high end.
+    """
+
+    scale: AmountScale = AmountScale()
+
     noun = "amounts"
-    flags = ("interval_share", "tolerance", "review_share")
     marks_classes = False
-    headline = measure = "mean_absolute_error"
+    calibration_type = AmountCalibration
+    policy_flags = ("interval_share", "tolerance", "review_share")
+    flags = policy_flags  # TEMPORARY(policy)
+    entry = "number"
+    answer_columns = ("value", "value_low", "value_high")
+    headline = "mean_absolute_error"
+    right_name = "coverage"
+    measure = "mean_absolute_error"
     lower_is_better = True
     summary = (headline, "r2", "r2_log", "coverage", "unflagged_share")
     main_figures = (headline, "median_absolute_error", "median_relative_error", "r2", "r2_log")
     # A small fold's R2 is mostly chance.
     pooled_figures = ("interval_share", "r2", "r2_log")
-    right_name = "coverage"
     page = "amount.html"
+
+    if TYPE_CHECKING:  # TEMPORARY(policy)
+
+        def __init__(self, classes: Any, scale: Any = None) -> None: ...
+
+    def __post_init__(self) -> None:  # TEMPORARY(policy)
+        if isinstance(self.scale, dict):
+            object.__setattr__(self, "scale", AmountScale(**self.scale))
 
     @classmethod
     def of(cls, records: Records) -> Self:
-        return cls((), asdict(Scale.of(records.values(records.labelled("train")))))
+        return cls((), AmountScale.of(records.amounts(records.labelled("train"))))
 
     @property
     def outputs(self) -> int:
         return 1
 
-    @property
-    def scaling(self) -> Scale:
-        return Scale(**self.scale)
-
-    def check_flags(self, given: Mapping[str, Any]) -> None:
-        if "tolerance" in given:
-            Tolerance.read(given["tolerance"])
-
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
-        """On the scale, with wild amounts drawn in to its ends."""
-        scale, (amounts, known) = self.scaling, self.recorded(records, bags)
-        targets = scale.scores(amounts).clip(scale.lowest, scale.highest)
-        return Truth(targets.astype(np.float32), known)
+        """Returns the amounts on the scale, with wild ones drawn in to its ends."""
+        amounts, known = self.recorded(records, bags)
+        return Truth(self.scale.clipped(self.scale.scores(amounts)).astype(np.float32), known)
 
     def recorded(self, records: Records, bags: np.ndarray) -> Truth:
-        amounts = records.values(bags)[:, None]
+        """Returns the amounts, [bags, 1], and refuses a bag that has none."""
+        amounts = records.amounts(bags)[:, None]
         if np.isnan(amounts).any():
             raise InputError(
                 f"{records.folder} has cases without an amount, and this model gives amounts. "
@@ -87,11 +99,11 @@ class Amount(Task):
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
         errors = scores - truth.targets
-        slopes = errors / np.sqrt(1 + np.square(errors / _LARGE_ERROR))
+        slopes = errors / np.sqrt(1 + np.square(errors / _HUBER_DELTA))
         return (truth.known * _pseudo_huber(errors)).sum(axis=1), truth.known * slopes
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        # Imported here, since that module needs TensorFlow.
+        # Imported here, since that module needs Keras.
         from nested_mil_tf.layers.pooling import weighted_mean
 
         return weighted_mean(scores, tf.cast(present, scores.dtype))
@@ -99,103 +111,175 @@ class Amount(Task):
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
-        scale, scores = self.scaling, self._limited(scores)
-        errors = np.abs(scale.amounts(scores) - scale.amounts(truth.targets.astype(np.float64)))
-        return {
+        """Scores by the loss on the scale, and gives the mean error in the amount's units."""
+        scores = self.scale.clipped(np.asarray(scores, np.float64))
+        true_amounts = self.scale.amounts(truth.targets.astype(np.float64))
+        errors = np.abs(self.scale.amounts(scores) - true_amounts)
+        figures = {
             "score": -float(self.bag_losses(scores, truth).mean()),
             "r2_scaled": r2(truth.targets, scores) or 0.0,
             self.headline: float(errors.mean()),
-            **{self.headline + end: float(errors[own].mean()) for end, own in subsets.items()},
         }
+        for suffix, rows in subsets.items():
+            figures[self.headline + suffix] = float(errors[rows].mean())
+        return figures
 
     def described(self, figures: Figures) -> str:
-        size, where = figures[self.headline], " on the log scale" * bool(self.scaling.knee)
-        return f"mean error {size:,.{places(size, 4)}f}, R2 {figures['r2_scaled']:.3f}{where}"
+        error = _to_digits(figures[self.headline], 4)
+        where = " on the log scale" if self.scale.knee else ""
+        return f"mean error {error}, R2 {figures['r2_scaled']:.3f}{where}"
 
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """Nearly the squared error on the scale, where guessing has about 1."""
-        return 2 * _pseudo_huber(self._limited(scores) - truth.targets)[:, 0]
+        """Returns nearly the squared error on the scale, where guessing has about 1."""
+        errors = self.scale.clipped(np.asarray(scores, np.float64)) - truth.targets
+        return 2 * _pseudo_huber(errors)[:, 0]
 
-    def _limited(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores, np.float64).clip(self.scaling.lowest, self.scaling.highest)
+    def read_policy(self, policy: ReviewPolicy, target_name: str = "") -> TargetPolicy:
+        if policy.tolerance is not None:
+            Tolerance.read(policy.tolerance)  # Refuses one that is no width.
+        return TargetPolicy(
+            interval_share=read_share(policy.interval_share) or DEFAULT_INTERVAL_SHARE,
+            tolerance=policy.tolerance,
+            review_share=read_share(policy.review_share),
+        )
 
-    def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> AmountCalibration:
-        return AmountCalibration.fitted(self.scale, held_out, flags)
+    def calibrate(self, cases: CalibrationSet, policy: Any) -> AmountCalibration:
+        policy = self._temporary_policy(policy)  # TEMPORARY(policy), as is Any
+        return self._with_intervals(fit_correction(cases, self.scale), cases, policy)
 
-    def aimed(
-        self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]
+    def apply_policy(
+        self, calibration: AmountCalibration, cases: CalibrationSet, policy: TargetPolicy
     ) -> AmountCalibration:
-        line = calibration.slope, calibration.offset
-        return AmountCalibration.fitted(self.scale, held_out, flags, line)
+        return self._with_intervals(calibration.correction, cases, policy)
 
-    def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-        guesses = np.tile(calibration.prior, (count, 1))
-        return guesses, guesses
+    def _with_intervals(
+        self, correction: ScoreCorrection, cases: CalibrationSet, policy: TargetPolicy
+    ) -> AmountCalibration:
+        """Returns the calibration that has this line for its values, and the policy's intervals."""
+        evidence = cases.evidence()
+        calibration, intervals = AmountCalibration.fit(
+            cases, self.scale, correction, policy.interval_share
+        )
+        calibration = fit_interval_policy(calibration, intervals, evidence, policy)
+        return calibration.with_mean_shift(evidence)
 
     def served(
-        self, calibration: Any, estimates: tf.Tensor, decision: Decision
+        self, calibration: AmountCalibration, estimates: tf.Tensor, decision: Decision
     ) -> dict[str, tf.Tensor]:
-        outputs = {name: estimates[:, at] for at, name in enumerate(_OUTPUTS)}
-        is_known = calibration.mean_shift is not None
-        return outputs | ({_MEAN: calibration.means(estimates)} if is_known else {})
+        outputs = {name: estimates[:, column] for column, name in enumerate(self.answer_columns)}
+        if calibration.mean_shift is not None:
+            outputs[_MEAN_COLUMN] = calibration.means(estimates)
+        return outputs
+
+    @property
+    def detail_columns(self) -> Sequence[str]:
+        return [_MEAN_COLUMN]
+
+    @classmethod
+    def has_column(cls, name: str) -> bool:
+        return name in (*cls.answer_columns, _MEAN_COLUMN)
+
+    def estimates_in(self, answer: Answer) -> np.ndarray:
+        return np.array([answer[name] for name in self.answer_columns], np.float32)
+
+    def cells(self, answer: Answer) -> Cells:
+        names = [name for name in (*self.answer_columns, _MEAN_COLUMN) if name in answer]
+        return {name: Rounded(answer[name], places(answer[name], _CELL_DIGITS)) for name in names}
+
+    def explained(self, answer: Answer) -> Mapping[str, int]:
+        return {"value": 0}
+
+    def doubt(self, cells: Cells) -> str:
+        low = _to_digits(cells["value_low"], 3)
+        high = _to_digits(cells["value_high"], 3)
+        return (
+            f"The model can only say that it lies between {low} and {high}, so judge the amount "
+            "from the photos and the details."
+        )
+
+    def as_answered(self, cells: Cells) -> str:
+        return f"{cells['value_low']} to {cells['value_high']}"
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
         low, high = map(float, answered.split(" to "))
-        return bool(low <= records.values(np.array([bag]))[0] <= high)
+        (amount,) = records.amounts(np.array([bag]))
+        return bool(low <= amount <= high)
 
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
-        """The amount lies inside its interval."""
+        """Marks the bags whose amount lies inside their interval."""
+        _, low, high = given.T
         true = truth.targets[:, 0].astype(given.dtype)
-        return (given[:, 1] <= true) & (true <= given[:, 2])
+        return (low <= true) & (true <= high)
 
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns each value's absolute error."""
         return np.abs(given[:, 0] - truth.targets[:, 0])
 
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         return mean_interval(measured, groups)
 
     def badness(self, results: Results) -> np.ndarray:
-        """On the scale, so that with skewed amounts the largest don't crowd out the rest."""
-        scale = self.scaling
-        return np.abs(scale.scores(results.given[:, 0]) - scale.scores(results.targets[:, 0]))
+        """Returns the error on the scale, so that the largest amounts don't crowd out the rest."""
+        value = self.scale.scores(results.given[:, 0])
+        return np.abs(value - self.scale.scores(results.targets[:, 0]))
 
     def suspicion(self, results: Results) -> np.ndarray:
-        """A half at the interval's end, and 0.9 about twice as far from the value."""
-        value, low, high = self.scaling.scores(results.given.astype(np.float64)).T
-        error = self.scaling.scores(results.targets[:, 0]) - value
+        """Returns a half at the interval's end, and 0.9 about twice as far from the value."""
+        value, low, high = self.scale.scores(results.given.astype(np.float64)).T
+        error = self.scale.scores(results.targets[:, 0]) - value
         half_width = np.maximum(np.maximum(high - value, value - low), 1e-9)
         return 1 - 1 / (1 + (np.abs(error) / half_width) ** 3)
 
-    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
-        def figures_of(given: np.ndarray) -> Metrics:
-            values, skewed = given[:, 0].astype(np.float64), bool(self.scaling.knee)
-            return error_figures(results.targets[:, 0], values, skewed) | width_figures(given)
-
-        guesses, passed = self.guessed(calibration, len(results.bags))[0], ~results.review
+    def metrics(
+        self, results: Results, calibration: AmountCalibration, eleven_point: bool
+    ) -> Metrics:
+        """Returns the errors and the widths, beside those of always giving the training median."""
+        passed = ~results.review
+        is_inside = self.is_right(results.given, results.truth)
         errors = self.measured(results.given, results.truth)
+        baseline = calibration.baseline(len(results.bags)).given
         return {
-            **figures_of(results.given),
-            "interval_share": calibration.share,
-            "tolerance": calibration.tolerance and str(calibration.tolerance),
-            "unflagged_coverage": mean_or_none(self.is_right(results.given, results.truth)[passed]),
+            **self._errors_and_widths(results.given, results.truth),
+            "interval_share": calibration.rule.interval_share,
+            "tolerance": calibration.rule.tolerance,
+            "unflagged_coverage": mean_or_none(is_inside[passed]),
             "unflagged_mean_absolute_error": mean_or_none(errors[passed]),
-            **self._totals(results, calibration),
+            **_totals(results, calibration),
             "median_baseline": {
-                **dict(zip(_OUTPUTS, calibration.prior, strict=True)),
-                **figures_of(guesses),
-                "coverage": mean_or_none(self.is_right(guesses, results.truth)),
+                **dict(zip(self.answer_columns, calibration.prior, strict=True)),
+                **self._errors_and_widths(baseline, results.truth),
+                "coverage": mean_or_none(self.is_right(baseline, results.truth)),
             },
         }
 
-    def _totals(self, results: Results, calibration: Any) -> Metrics:
-        if calibration.mean_shift is None:
-            return {}
-        means = calibration.means(results.estimates).numpy()
-        columns = {"true": results.targets[:, 0], "value": results.given[:, 0], _MEAN: means}
-        return {"totals": {name: float(own.sum(dtype=float)) for name, own in columns.items()}}
+    def _errors_and_widths(self, given: np.ndarray, truth: Truth) -> Metrics:
+        """Returns the figures of these answers' values, and of their intervals' widths."""
+        values = given[:, 0].astype(np.float64)
+        errors = error_figures(truth.targets[:, 0], values, is_skewed=bool(self.scale.knee))
+        return errors | width_figures(given)
+
+
+def _totals(results: Results, calibration: AmountCalibration) -> Metrics:
+    """Returns the sums of the true amounts, the values and the means, if the model gives means."""
+    if calibration.mean_shift is None:
+        return {}
+    columns = {
+        "true": results.targets[:, 0],
+        "value": results.given[:, 0],
+        _MEAN_COLUMN: calibration.means(results.estimates).numpy(),
+    }
+    return {"totals": {name: float(column.sum(dtype=float)) for name, column in columns.items()}}
+
+
+def _to_digits(amount: float, digits: int) -> str:
+    """Writes an amount for a sentence, with at least so many significant digits."""
+    return f"{amount:,.{places(amount, digits)}f}"
 
 
 def _pseudo_huber(errors: Any) -> Any:
-    """Half the square of a small error, and linear in a large one: smooth and convex."""
+    """Returns half the square of a small error, and grows linearly in a large one.
+
+    It is smooth and convex, and takes arrays or tensors.
+    """
     squares = errors * errors
-    return squares / (1 + (1 + squares / _LARGE_ERROR**2) ** 0.5)
+    return squares / (1 + (1 + squares / _HUBER_DELTA**2) ** 0.5)

@@ -1,139 +1,57 @@
-"""What shared code may ask of a task.
+"""What shared code may ask of a task, in the order of the work.
 
-A network gives scores. The calibration turns them into estimates, such as probabilities, and
-decides on those.
+A model learns the truth, and gives scores. A calibration turns those into estimates, such as
+probabilities, and decides on the answer to give. The task then words that answer, and measures it.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.calibration.base import Calibration, Decision
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
+from nested_mil_tf.calibration.calibration_set import ErrorCues as ErrorCues  # TEMPORARY(policy)
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
+from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
 
-if TYPE_CHECKING:
-    from tf_records.splitting.folds import Fold
-
 Figures = dict[str, float]
 Metrics = dict[str, Any]
-"""For metrics.json. A figure that can't be computed is None."""
+"""A part of metrics.json. A figure that can't be computed is None."""
+Answer = Mapping[str, Any]
+"""One case's part of each of a model's outputs, by the output's name."""
+Cells = Mapping[str, Any]
+"""One case's row of predictions.csv, by column."""
 
-_FEWEST_FOR_A_SHARE = 100
-
-
-class Truth(NamedTuple):
-    targets: np.ndarray
-    """[bags, outputs]."""
-    known: np.ndarray
-    """[bags, outputs], each one's weight: 0 where it counts neither for nor against the bag."""
-
-    def of_bags(self, bags: np.ndarray) -> Truth:
-        return Truth(self.targets[bags], self.known[bags])
-
-
-class ErrorCues(NamedTuple):
-    """What is known, beside its scores, of how far off each bag may be."""
-
-    factor: Any
-    """[bags]: its expected error over that of a whole case, measured by hiding what it lacks."""
-    cues: Any
-    """[bags, cues]: things that may go with larger errors, for a calibration to weigh."""
-
-
-class HeldOut(NamedTuple):
-    """What a model is calibrated on: the scores of bags that their networks did not train on."""
-
-    bags: np.ndarray
-    """Positions in the run's own records."""
-    scores: np.ndarray
-    error_cues: ErrorCues
-    truth: Truth
-    folds: np.ndarray
-    """Each bag's number, so that what is fitted on these bags can be tried without each."""
-    trained_on: Truth
-    """Of all the bags that the model learnt from."""
-    groups: np.ndarray
-    recorded: np.ndarray
-    """The targets as the user gave them."""
-    is_evidence: np.ndarray
-    """Marks those that are like the cases to come. Only they can show a promise."""
-    growth: float = 1.0
-    """The factor by which the losses of the cases to come should exceed the evidence's."""
-    is_forward: bool = False
-    """The `folds` are periods, and what is tried on one must not learn from a later one."""
-    other_reasons: np.ndarray | None = None
-    """Each bag's chance of a flag for any reason but doubt, where that is known."""
-    served_moves: np.ndarray | None = None
-    """Added to the scores, these make them as sure as the served model's. They prove nothing."""
-
-    @property
-    def flagged_anyway(self) -> np.ndarray:
-        """Returns `other_reasons`, or zeros where they are not known."""
-        return np.zeros(len(self.bags)) if self.other_reasons is None else self.other_reasons
-
-    def cross_fits(self) -> list[Fold]:
-        """Returns the rows to fit on, and the rows to try that fit on, for each fold."""
-        from tf_records.splitting.folds import held_out_folds
-
-        return held_out_folds(self.folds, self.groups, self.is_forward)
-
-    def of_rows(self, rows: np.ndarray) -> HeldOut:
-        arrays: dict[str, Any] = {
-            n: own[rows] for n, own in self._asdict().items() if isinstance(own, np.ndarray)
-        }
-        error_cues = ErrorCues(*(np.asarray(own)[rows] for own in self.error_cues))
-        arrays |= {"error_cues": error_cues, "truth": self.truth.of_bags(rows)}
-        return self._replace(**arrays)
-
-    def evidence(self) -> HeldOut:
-        return self.of_rows(self.is_evidence)
-
-    def as_served(self) -> HeldOut:
-        """Returns the evidence that is most like new cases, as sure as the served model is.
-
-        It tells how many cases a rule will flag, and not how right the others will be.
-        """
-        cases = self.evidence()
-        if cases.is_forward and len(cases.bags) > _FEWEST_FOR_A_SHARE:
-            # The models of early periods learnt from too little to stand in.
-            first_period = np.sort(cases.folds)[-_FEWEST_FOR_A_SHARE]
-            cases = cases.of_rows(cases.folds >= first_period)
-        if cases.served_moves is None:
-            return cases
-        return cases._replace(scores=cases.scores + cases.served_moves, served_moves=None)
-
-
-class Decision(NamedTuple):
-    given: tf.Tensor
-    """[bags, ...]: the answer."""
-    confidence: tf.Tensor
-    """[bags]; higher is surer."""
-    unsure: tf.Tensor
-    """[bags]: too unsure to go without review."""
-    priority: tf.Tensor
-    """[bags]: higher where a review is worth more."""
+HeldOut = CalibrationSet  # TEMPORARY(policy)
 
 
 @dataclass(frozen=True)
 class Results:
-    """A model's answers on labelled bags, beside the truth, in the model's order of names."""
+    """Holds a model's answers on labelled bags, beside the truth. Each array has a row a bag.
+
+    Classes and views are in the model's order.
+    """
 
     bags: np.ndarray
     """Positions in the records."""
     targets: np.ndarray
+    """The truth as the user gave it. It and `known` are the fields of a `Truth`."""
     known: np.ndarray
     present: np.ndarray
-    """[bags, sub_bags]."""
+    """[bags, sub_bags]: marks the views that the bag was answered with."""
     estimates: np.ndarray
     given: np.ndarray
+    """The answers. It and `confidence` are as in a `Decision`."""
     confidence: np.ndarray
     review: np.ndarray
+    """Marks the bags that are flagged, for any reason."""
     groups: np.ndarray
 
     @property
@@ -141,53 +59,45 @@ class Results:
         return Truth(self.targets, self.known)
 
 
-class Calibration(Protocol):
-    """A dataclass of plain values, which a model stores."""
+class BaselineComparison(NamedTuple):
+    """Holds the same figures for a model, and for the best constant answer of its training."""
 
-    @property
-    def prior(self) -> Sequence[float]:
-        """The estimates for a bag with nothing in it."""
-
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor: ...
-
-    def decide(self, estimates: tf.Tensor) -> Decision: ...
-
-    @property
-    def promised(self) -> float | None:
-        """The share of unflagged answers that should be right, if it aims at one."""
-
-    def summary(self) -> Iterator[str]:
-        """What the user can expect of review."""
-
-    def caveat(self, held_out_bags: int) -> str | None:
-        """What the user should know when training ends."""
+    model: Figures
+    baseline: Figures
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A model stores these fields."""
+    """Holds all that differs among the kinds of answer. A model stores its fields."""
 
     classes: Sequence[str]
 
-    calibration_type: ClassVar[Any]
     noun: ClassVar[str]
     """What its answers are, for messages."""
-    flags: ClassVar[Sequence[str]]
-    """Its own flags of `train`. Those of other tasks are refused."""
     marks_classes: ClassVar[bool]
-    """Its targets are 1 or 0 for each class, and a higher score speaks for that class."""
+    """Whether its targets are 1 or 0 for each class, and a higher score speaks for that class."""
+    calibration_type: ClassVar[Any]
+    """The dataclass that `calibrate` returns."""
+    policy_flags: ClassVar[Sequence[str]]
+    """The fields of a `ReviewPolicy` that it takes. The others are refused."""
+
+    entry: ClassVar[Literal["one_class", "several_classes", "number"]]
+    """How a reviewer enters an answer."""
+    answer_columns: ClassVar[Sequence[str]]
+    """Its first columns in predictions.csv, beginning with the answer itself."""
+
     headline: ClassVar[str]
-    """The figure that sums a model up."""
+    """The name of the figure that sums a model up."""
     summary: ClassVar[Sequence[str]]
     """The figures that `evaluate` prints."""
     right_name: ClassVar[str]
-    """The figure for the share of bags that `is_right`."""
+    """The name of the figure for the share of bags that `is_right`."""
     measure: ClassVar[str]
-    """The figure for the mean of `measured`, which says what a view or a column is worth."""
+    """The name of the mean of `measured`, which says what a view or a column is worth."""
     lower_is_better: ClassVar[bool] = False
-    """Of the `measure`."""
+    """Whether the `measure` is an error."""
     main_figures: ClassVar[Sequence[str]]
-    """To compare other estimates of the same bags by. They include the `measure`."""
+    """The figures that compare two sets of estimates for the same bags. One is the `measure`."""
     pooled_figures: ClassVar[Sequence[str]]
     """Cross-validation gives these for all bags together, and not as a mean of the folds."""
     page: ClassVar[str]
@@ -195,33 +105,32 @@ class Task(ABC):
 
     @classmethod
     def of(cls, records: Records) -> Self:
-        return cls(records.description.classes)
+        """Returns the task for training on these records, which have one target."""
+        return cls(records.schema.target.classes)
 
     @property
     def outputs(self) -> int:
-        """Scores a bag."""
+        """Returns how many scores a model gives for a bag."""
         return len(self.classes)
 
     @property
     def is_either_or(self) -> bool:
-        """Two classes, of which each is the other's absence."""
+        """Whether it has two classes, of which each is the other's absence."""
         return False
 
-    def check_flags(self, given: Mapping[str, Any]) -> None:
-        """Refuses a value of one of its own flags that it could not obey, before any work."""
-        return
+    # Learning. Scores and targets are [bags, outputs].
 
     @abstractmethod
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
-        """To learn from. Refuses other records whose targets the model could not give."""
+        """Returns the targets to learn from. Raises InputError if they don't suit this task."""
 
     def recorded(self, records: Records, bags: np.ndarray) -> Truth:
-        """The truth as the user gave it, for `Results`, `is_right` and `measured`."""
+        """Returns the truth as the user gave it, for `Results`, `is_right` and `measured`."""
         return self.truth(records, bags)
 
     @abstractmethod
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        """[bags, outputs], which add up to each bag's loss."""
+        """Returns the terms [bags, outputs] that add up to each bag's training loss."""
 
     @abstractmethod
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
@@ -232,90 +141,175 @@ class Task(ABC):
 
     @abstractmethod
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        """The scores [bags, outputs] of the mean estimate over the present [bags, slots]."""
+        """Returns the scores [bags, outputs] of the mean of several slots' estimates.
+
+        `scores` is [bags, slots, outputs], and only the slots that `present` marks count.
+        """
+
+    # Choosing among models, by their scores on held-out bags.
 
     @abstractmethod
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
-        """To compare epochs and trials by: a higher "score" is better.
+        """Returns the figures that compare epochs and trials. A higher "score" is better.
 
         `subsets` marks bags that may get a figure of their own, by a suffix for its name.
         """
 
     @abstractmethod
     def described(self, figures: Figures) -> str:
-        """Those figures in a few words."""
+        """Returns those figures in a few words."""
 
     @abstractmethod
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """Each bag's loss once the scores are calibrated."""
+        """Returns each bag's loss, [bags], once the scores are calibrated on these bags."""
 
     def blend_scale(self, scores: np.ndarray, truth: Truth) -> float:
-        """The factor that makes one network's scores comparable with another's."""
+        """Returns the factor that makes one network's scores comparable with another's."""
         return 1.0
 
-    @abstractmethod
-    def calibrate(self, held_out: HeldOut, flags: Mapping[str, Any]) -> Calibration:
-        """From held-out bags, of which there may be none, and `train`'s flags.
+    def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns the scores, changed as far as a calibration would change their `figures`."""
+        return scores
 
-        On those bags, its answers are no worse than the `guessed` ones.
+    # Calibration, and the review policy.
+
+    @abstractmethod
+    def read_policy(self, policy: ReviewPolicy, target_name: str = "") -> TargetPolicy:
+        """Reads its `policy_flags`, and raises InputError for a value that it could not obey.
+
+        `policy` is this target's part. `target_name` picks its rows from a table of costs.
         """
 
     @abstractmethod
-    def aimed(self, calibration: Any, held_out: HeldOut, flags: Mapping[str, Any]) -> Calibration:
-        """With the same answers, and with review and intervals as these flags ask."""
+    def calibrate(self, cases: CalibrationSet, policy: Any) -> Calibration:  # TEMPORARY(policy)
+        """Returns a calibration and its review rule, fitted on these cases. There may be none.
 
-    def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """For `figures`, with what a calibration would change in them."""
-        return scores
+        On these cases, its answers are no worse than its baseline's.
+        """
 
     @abstractmethod
-    def guessed(self, calibration: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The estimates and the answers for so many bags, from the training targets alone."""
+    def apply_policy(
+        self, calibration: Any, cases: CalibrationSet, policy: TargetPolicy
+    ) -> Calibration:
+        """Returns a calibration with the same probabilities or values, and another review rule."""
 
-    def against_guess(
-        self, calibration: Any, estimates: np.ndarray, given: np.ndarray, truth: Truth
-    ) -> tuple[Figures, Figures]:
-        """The figures in which no model may lose to a constant answer: its own, and that one's."""
-        guessed = self.guessed(calibration, len(given))
-        return self._main(estimates, given, truth), self._main(*guessed, truth)
-
-    def _main(self, estimates: np.ndarray, given: np.ndarray, truth: Truth) -> Figures:
-        return {self.measure: float(self.measured(given, truth).mean())}
+    # Wording an answer.
 
     @abstractmethod
     def served(
         self, calibration: Any, estimates: tf.Tensor, decision: Decision
     ) -> dict[str, tf.Tensor]:
-        """Its outputs as numbers, which are blanked for a bag without an answer."""
+        """Returns its outputs as numbers, by name. They are blanked for a bag without an answer."""
 
-    def worded(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Outputs of text, in place of those of `served` or beside them."""
+    def text_outputs(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns the outputs of bytes that replace some of those of `served`.
+
+        `outputs` has those, and "answered", which marks the bags that have an answer.
+        """
         return {}
+
+    def text_outputs_in_graph(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Returns `text_outputs` as tensors, and whatever else only a SavedModel gives."""
+        return {}
+
+    @property
+    @abstractmethod
+    def detail_columns(self) -> Sequence[str]:
+        """Returns its columns in predictions.csv besides the `answer_columns`."""
+
+    @property
+    def number_columns(self) -> set[str]:
+        """Returns those of its columns that hold numbers."""
+        return {*self.answer_columns, *self.detail_columns}
+
+    @classmethod
+    @abstractmethod
+    def has_column(cls, name: str) -> bool:
+        """Whether an answer of this kind may have such a column, whatever its classes are."""
+
+    @abstractmethod
+    def estimates_in(self, answer: Answer) -> np.ndarray:
+        """Returns the estimates that one bag's outputs were made from."""
+
+    @abstractmethod
+    def cells(self, answer: Answer) -> Cells:
+        """Returns its cells in predictions.csv for a bag that has an answer."""
+
+    @abstractmethod
+    def explained(self, answer: Answer) -> Mapping[str, int]:
+        """Returns what to give evidence for: names, with their positions among the estimates."""
+
+    @abstractmethod
+    def doubt(self, cells: Cells) -> str:
+        """Returns a sentence on why such an answer needs a person, and what to look for."""
+
+    @abstractmethod
+    def as_answered(self, cells: Cells) -> str:
+        """Returns the answer as one text, which a reviewed case keeps."""
 
     @abstractmethod
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
-        """Of an answer that a reviewed case has kept."""
+        """Whether a text from `as_answered` agrees with the truth that this bag has now."""
+
+    # Measuring answers. `given` is as in a `Decision`, and the truth is the `recorded` one.
 
     @abstractmethod
-    def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray: ...
+    def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
+        """Marks the bags, [bags], whose answers count as right."""
 
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
-        """[bags]: each one's part in the `measure`."""
+        """Returns each bag's part in the `measure`, [bags]."""
         return self.is_right(given, truth).astype(float)
 
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
-        """The 95% interval for their mean."""
-        return interval(measured, groups)
+        """Returns the 95% interval for the mean of `measured`, if the bags allow one."""
+        return wilson_interval(measured, groups)
+
+    def against_guess(
+        self, calibration: Calibration, estimates: np.ndarray, given: np.ndarray, truth: Truth
+    ) -> BaselineComparison:
+        """Returns the figures in which no model may lose to a constant answer, for both of them."""
+        baseline = calibration.baseline(len(given))
+        return BaselineComparison(
+            model=self._baseline_figures(estimates, given, truth),
+            baseline=self._baseline_figures(baseline.estimates, baseline.given, truth),
+        )
+
+    def _baseline_figures(self, estimates: np.ndarray, given: np.ndarray, truth: Truth) -> Figures:
+        """Returns the figures by which these answers are compared with the baseline's."""
+        return {self.measure: float(self.measured(given, truth).mean())}
 
     @abstractmethod
     def badness(self, results: Results) -> np.ndarray:
-        """[bags]: orders the mistakes, with the worst highest."""
+        """Returns a number for each bag that orders the mistakes, with the worst highest."""
 
     @abstractmethod
     def suspicion(self, results: Results) -> np.ndarray:
-        """[bags], from 0 to 1: how strongly the estimates speak against the recorded truth."""
+        """Returns how strongly each bag's estimates speak against its recorded truth, 0 to 1."""
 
     @abstractmethod
-    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics: ...
+    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
+        """Returns its part of metrics.json. `eleven_point` is as in `average_precision`."""
+
+    # TEMPORARY(policy): from here on.
+    flags: ClassVar[Sequence[str]]
+
+    def _temporary_policy(self, flags: Any) -> TargetPolicy:
+        if isinstance(flags, TargetPolicy):
+            return flags
+        return self.read_policy(ReviewPolicy.from_flags(flags), flags.get("target", ""))
+
+    def check_flags(self, flags: Any) -> None:
+        self._temporary_policy(flags)
+
+    def aimed(self, calibration: Any, cases: Any, flags: Any) -> Any:
+        return self.apply_policy(calibration, cases, self._temporary_policy(flags))
+
+    def worded(self, outputs: Any) -> Any:
+        return self.text_outputs_in_graph(outputs)
+
+    @property
+    def further_columns(self) -> Sequence[str]:
+        return self.detail_columns

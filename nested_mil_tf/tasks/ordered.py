@@ -1,18 +1,18 @@
-"""A bag is of one of several classes that have an order, so a near miss is less wrong."""
+"""The task in which a bag is of one of several ordered classes, so a near miss is less wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from nested_mil_tf.calibration.labels import LabelCalibration
-from nested_mil_tf.calibration.shares import is_clear, mean_interval
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.labels import LEAST_PROBABILITY, LabelCalibration
+from nested_mil_tf.calibration.statistics import is_clear_gain, mean_interval
 from nested_mil_tf.lazy_imports import special, tf
-from nested_mil_tf.tasks.base import Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.labels import LEAST_PROBABILITY
+from nested_mil_tf.tasks.base import Figures, Metrics, Results
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
 from tf_records.records import Records
 
@@ -24,19 +24,42 @@ _HALF = 0.5 - 1e-6
 
 @dataclass(frozen=True)
 class OrderedCalibration(SoftmaxCalibration):
-    gives_median: bool = False
-    """In place of the likeliest class: the one that is expected to be the fewest steps off."""
+    """Gives the likeliest class, or the median one where that is safer."""
 
-    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
+    gives_median: bool = False
+    """Whether it gives the median class, which is expected to be the fewest steps off."""
+
+    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
         if not self.gives_median:
-            return super()._choose(probabilities)
-        below = tf.cast(tf.cumsum(probabilities, axis=-1)[..., :-1] < _HALF, tf.int32)
-        return tf.one_hot(tf.reduce_sum(below, axis=-1), len(self.scales)) > 0
+            return super()._choose_labels(probabilities)
+        is_below_median = tf.cumsum(probabilities, axis=-1)[..., :-1] < _HALF
+        median = tf.reduce_sum(tf.cast(is_below_median, tf.int32), axis=-1)
+        return tf.one_hot(median, len(self.scales)) > 0
+
+    @staticmethod
+    def answer_errors(given: np.ndarray, truth: Truth) -> np.ndarray:
+        return _steps_off(given, truth)
+
+    @staticmethod
+    def best_constant_answer(targets: np.ndarray) -> np.ndarray:
+        """Marks the median class."""
+        median = (targets.mean(axis=0).cumsum() < _HALF).sum()
+        return np.arange(targets.shape[1]) == median
+
+    def _fit_label_choice(self, probabilities: np.ndarray, truth: Truth) -> Self | None:
+        """Keeps to the likeliest class if that clearly beats the baseline, or tries the median."""
+        likeliest = replace(self, gives_median=False)
+        if is_clear_gain(likeliest._gains_over_baseline(probabilities, truth)):
+            return likeliest
+        median = replace(self, gives_median=True)
+        return median if median._gains_over_baseline(probabilities, truth).sum() >= 0 else None
 
 
 class Ordered(OneLabel):
-    calibration_type = OrderedCalibration
+    """Gives one class, as `OneLabel` does, but learns and is measured by how far off it is."""
+
     noun = "ordered classes"
+    calibration_type = OrderedCalibration
     measure = "mean_steps_off"
     lower_is_better = True
     main_figures = (measure, "accuracy", "within_one_step", "quadratic_kappa")
@@ -45,9 +68,12 @@ class Ordered(OneLabel):
     page = "ordered.html"
 
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
-        """For losses that judge each class alone, a wrong one weighs by its distance."""
+        """Weighs each wrong class by its distance, for losses that judge every class by itself.
+
+        The wrong classes' weights have a mean of 1, and the true class has a weight of 1.
+        """
         targets = self.recorded(records, bags).targets
-        steps = np.abs(np.arange(self.outputs) - targets.argmax(axis=1)[:, None])
+        steps = _steps_from_truth(targets)
         weights = steps * (self.outputs - 1) / steps.sum(axis=1, keepdims=True)
         return Truth(targets, (targets + weights).astype(np.float32))
 
@@ -55,25 +81,31 @@ class Ordered(OneLabel):
         return super().truth(records, bags)
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        """The true class shares its target with its neighbours. Calibration sharpens it again."""
-        true = tf.argmax(targets, axis=-1, output_type=tf.int32)[..., None]
-        shares = _SHARE_KEPT ** tf.cast(tf.abs(tf.range(self.outputs) - true), scores.dtype)
-        shares /= tf.reduce_sum(shares, axis=-1, keepdims=True)
-        # All under the true class, as with one label, so that its weight is the bag's.
-        return targets * tf.reduce_sum(super().losses(scores, shares, known), -1, keepdims=True)
+        """Returns the cross-entropy with soft labels, which fall off around the true class.
+
+        Calibration sharpens the probabilities again.
+        """
+        true_class = tf.argmax(targets, axis=-1, output_type=tf.int32)[..., None]
+        steps = tf.abs(tf.range(self.outputs) - true_class)
+        soft_labels = _SHARE_KEPT ** tf.cast(steps, scores.dtype)
+        soft_labels /= tf.reduce_sum(soft_labels, axis=-1, keepdims=True)
+        loss = tf.reduce_sum(super().losses(scores, soft_labels, known), axis=-1, keepdims=True)
+        # It all goes under the true class, as with one label, so that its weight is the bag's.
+        return targets * loss
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
-        steps = np.abs(np.arange(self.outputs) - truth.targets.argmax(axis=1)[:, None])
-        shares = _SHARE_KEPT**steps
-        shares *= truth.targets.sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True)
-        return super().loss_and_gradient(scores, Truth(shares.astype(scores.dtype), truth.known))
+        soft_labels = _SHARE_KEPT ** _steps_from_truth(truth.targets)
+        row_weights = truth.targets.sum(axis=1, keepdims=True)
+        soft_labels *= row_weights / soft_labels.sum(axis=1, keepdims=True)
+        soft_truth = Truth(soft_labels.astype(scores.dtype), truth.known)
+        return super().loss_and_gradient(scores, soft_truth)
 
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
         return super().figures(scores, truth, subsets) | {
             "score": -float(self.bag_losses(scores, truth).mean()),
-            self.measure: float(self.measured(scores, truth).mean()),
+            self.measure: float(_steps_off(scores, truth).mean()),
         }
 
     def described(self, figures: Figures) -> str:
@@ -83,45 +115,53 @@ class Ordered(OneLabel):
         )
 
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """The log loss of "above or below?", added over the boundaries between classes."""
-        probabilities = special.softmax(np.float64(self.blend_scale(scores, truth)) * scores, 1)
-        below = probabilities.cumsum(axis=1)[:, :-1]
-        on_true_side = np.where(truth.targets.cumsum(axis=1)[:, :-1] > 0, below, 1 - below)
-        return -np.log(on_true_side.clip(min=LEAST_PROBABILITY)).sum(axis=1)
-
-    def _commonest(self, targets: np.ndarray) -> np.ndarray:
-        return np.arange(self.outputs) == (targets.mean(axis=0).cumsum() < _HALF).sum()
-
-    def _deciding(
-        self, calibration: Any, estimates: np.ndarray, truth: Truth
-    ) -> LabelCalibration | None:
-        likeliest = replace(calibration, gives_median=False)
-        if is_clear(self._gains(likeliest, estimates, truth)):
-            return likeliest
-        return super()._deciding(replace(calibration, gives_median=True), estimates, truth)
+        """Returns the log loss of "above or below?", added over the boundaries between classes."""
+        logits = np.float64(self.blend_scale(scores, truth)) * scores
+        chance_below = special.softmax(logits, axis=1).cumsum(axis=1)[:, :-1]
+        is_below = truth.targets.cumsum(axis=1)[:, :-1] > 0
+        chance_of_true_side = np.where(is_below, chance_below, 1 - chance_below)
+        return -np.log(chance_of_true_side.clip(min=LEAST_PROBABILITY)).sum(axis=1)
 
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
-        return np.abs(given.argmax(axis=1) - truth.targets.argmax(axis=1)).astype(float)
+        return _steps_off(given, truth)
 
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         return mean_interval(measured, groups)
 
     def badness(self, results: Results) -> np.ndarray:
-        """The furthest off, and of those the surest."""
-        return self.measured(results.given, results.truth) + results.confidence / 2
+        """Ranks the furthest off as the worst, and of those the surest."""
+        return _steps_off(results.given, results.truth) + results.confidence / 2
 
-    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
-        true, given = results.targets.argmax(axis=1), results.given.argmax(axis=1)
+    def metrics(
+        self, results: Results, calibration: LabelCalibration, eleven_point: bool
+    ) -> Metrics:
+        """Adds the figures that count how far off an answer is."""
+        true = results.targets.argmax(axis=1)
+        given = results.given.argmax(axis=1)
+        steps = np.abs(given - true)
         return {
-            self.measure: float(np.abs(given - true).mean()),
-            "within_one_step": float((np.abs(given - true) <= 1).mean()),
+            self.measure: float(steps.mean()),
+            "within_one_step": float((steps <= 1).mean()),
             "quadratic_kappa": _quadratic_kappa(true, given),
             "middle_class_steps_off": float(np.abs(true - np.median(true)).mean()),
             **super().metrics(results, calibration, eleven_point),
         }
 
 
+def _steps_from_truth(targets: np.ndarray) -> np.ndarray:
+    """Returns how many steps each class lies from each bag's true one, [bags, classes]."""
+    return np.abs(np.arange(targets.shape[1]) - targets.argmax(axis=1)[:, None])
+
+
+def _steps_off(given: np.ndarray, truth: Truth) -> np.ndarray:
+    """Returns how many steps each bag's answer is off, [bags]. `given` is a mask, or scores."""
+    return np.abs(given.argmax(axis=1) - truth.targets.argmax(axis=1)).astype(float)
+
+
 def _quadratic_kappa(true: np.ndarray, given: np.ndarray) -> float | None:
-    """Cohen's, from moments, so that no table of class by class is needed."""
+    """Returns Cohen's quadratically weighted kappa for class positions, or None if all are equal.
+
+    It works from moments, so that no table of class by class is needed.
+    """
     by_chance = true.var() + given.var() + (true.mean() - given.mean()) ** 2
     return float(1 - np.mean((given - true) ** 2) / by_chance) if by_chance else None

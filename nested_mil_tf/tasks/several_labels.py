@@ -1,45 +1,88 @@
-"""A bag has any number of the labels."""
+"""The task in which a bag has any number of the labels."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from nested_mil_tf.calibration.costs import LabelCosts
-from nested_mil_tf.calibration.fitting import best_thresholds, platt
-from nested_mil_tf.calibration.labels import LabelCalibration
-from nested_mil_tf.calibration.logit_lines import Line, sigmoid_line
-from nested_mil_tf.calibration.shares import is_clear, mean_or_none
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.labels import LEAST_PROBABILITY, SHRINKAGE_STEPS, LabelCalibration
+from nested_mil_tf.calibration.logit_scaling import (
+    LogitScaling,
+    best_sigmoid_scaling,
+    platt_scaling,
+)
+from nested_mil_tf.calibration.policy.costs import LabelCosts
+from nested_mil_tf.calibration.statistics import is_clear_gain, mean_or_none
 from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import ErrorCues, Figures, Metrics, Results, Truth
-from nested_mil_tf.tasks.labels import LEAST_PROBABILITY, RETREAT, LabelTask, log_total
+from nested_mil_tf.tasks.base import Cells, Figures, Metrics, Results
+from nested_mil_tf.tasks.labels import PROBABILITY_PREFIX, Forecasts, LabelTask, log_total
+from tf_records.bag import LABEL_SEPARATOR
 
+_THRESHOLDS_TRIED = np.linspace(0.05, 0.95, 37)
+_FEWEST_POSITIVES_FOR_A_THRESHOLD = 10
+_ALWAYS_GIVEN = 0.0
 _NEVER_GIVEN = 1.001
 
 
 class SigmoidCalibration(LabelCalibration):
-    costs_type = LabelCosts
+    """Calibrates each label by Platt scaling, and gives those that reach their thresholds."""
 
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
-        return tf.sigmoid(self.logits(scores))
+    def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(logits)
 
-    def _choose(self, probabilities: tf.Tensor) -> tf.Tensor:
+    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
         return probabilities >= tf.constant(self.thresholds)
 
     def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
-        """That in the least sure label."""
+        """Returns the probability of the least sure choice, to give a label or to withhold it."""
         return tf.reduce_min(tf.where(given, probabilities, 1 - probabilities), axis=-1)
+
+    @staticmethod
+    def fit_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -> LogitScaling:
+        return best_sigmoid_scaling(scores, truth, shares)
+
+    @staticmethod
+    def _logits_of(shares: np.ndarray) -> np.ndarray:
+        return special.logit(shares)
+
+    @staticmethod
+    def log_losses(probabilities: np.ndarray, truth: Truth) -> np.ndarray:
+        of_the_truth = np.where(truth.targets > 0, probabilities, 1 - probabilities)
+        return -(truth.known * np.log(of_the_truth.clip(min=LEAST_PROBABILITY))).sum(axis=1)
+
+    def _fit_label_choice(self, probabilities: np.ndarray, truth: Truth) -> Self:
+        """Returns a copy with the first thresholds that clearly do not lose to the baseline.
+
+        They start as the best for F1, move towards a half, and go on towards those that always
+        give the commonest labels.
+        """
+        assert self.commonest is not None
+        best_for_f1 = _best_f1_thresholds(probabilities, truth)
+        halves = np.full(len(self.thresholds), 0.5)
+        as_baseline = np.where(self.commonest, _ALWAYS_GIVEN, _NEVER_GIVEN)
+        for start, end in ((best_for_f1, halves), (halves, as_baseline)):
+            for kept in SHRINKAGE_STEPS:
+                tried = replace(self, thresholds=(kept * start + (1 - kept) * end).tolist())
+                if is_clear_gain(tried._gains_over_baseline(probabilities, truth)):
+                    return tried
+        return tried
 
 
 class SeveralLabels(LabelTask):
+    """Gives any number of labels. It learns by the binary cross-entropy of each."""
+
     calibration_type = SigmoidCalibration
+    costs_type = LabelCosts
+    entry = "several_classes"
     headline = "mean_ap"
+    right_name = "exact_match"
+    measure = "exact_match"
     summary = ("mean_ap", "micro_f1", "unflagged_share", "unflagged_accuracy")
-    right_name = measure = "exact_match"
     main_figures = ("exact_match", "mean_ap", "micro_f1")
     page = "several_labels.html"
 
@@ -51,13 +94,15 @@ class SeveralLabels(LabelTask):
         return losses.sum(axis=1), truth.known * (special.expit(scores) - truth.targets)
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        shown, not_shown = tf.math.log_sigmoid(scores), tf.math.log_sigmoid(-scores)
-        return log_total(shown, present) - log_total(not_shown, present)
+        log_total_for = log_total(tf.math.log_sigmoid(scores), present)
+        log_total_against = log_total(tf.math.log_sigmoid(-scores), present)
+        return log_total_for - log_total_against
 
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
-        precisions = label_metrics.average_precisions(*truth, scores)
+        """Scores by the mean average precision of the labels that any bag has."""
+        precisions = label_metrics.average_precisions(truth.targets, truth.known, scores)
         mean_ap = float(np.nanmean(precisions)) if truth.targets.any() else 0.0
         return {"score": mean_ap, "mean_ap": mean_ap}
 
@@ -65,56 +110,74 @@ class SeveralLabels(LabelTask):
         return f"mAP {figures['mean_ap']:.3f}"
 
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        scales, offsets = platt(scores, *truth)
-        margins = (2 * truth.targets - 1) * (scores * scales + offsets)
+        """Returns each bag's log loss after Platt scaling, added over its known labels."""
+        margins = (2 * truth.targets - 1) * platt_scaling(scores, truth).logits(scores)
         return -(truth.known * special.log_expit(margins)).sum(axis=1)
 
-    def _line(self, scores: np.ndarray, truth: Truth, shares: np.ndarray) -> Line:
-        return sigmoid_line(scores, truth, shares)
+    def doubt(self, cells: Cells) -> str:
+        """Names the label whose probability is furthest from what the answer says of it."""
+        given = cells["label"].split(LABEL_SEPARATOR)
 
-    def _logits_of(self, shares: np.ndarray) -> np.ndarray:
-        return special.logit(shares)
+        def chance_of_being_wrong(name: str) -> float:
+            probability = cells[PROBABILITY_PREFIX + name]
+            return 1 - probability if name in given else probability
 
-    def _log_losses(self, estimates: np.ndarray, truth: Truth) -> np.ndarray:
-        of_the_truth = np.where(truth.targets > 0, estimates, 1 - estimates)
-        return -(truth.known * np.log(of_the_truth.clip(min=LEAST_PROBABILITY))).sum(axis=1)
-
-    def _deciding(self, calibration: Any, estimates: np.ndarray, truth: Truth) -> LabelCalibration:
-        """The best thresholds for F1, moved towards a half and on towards those that always give
-        the commonest labels, until they clearly do not lose to that."""
-        for_f1, halves = best_thresholds(estimates, *truth), np.full(self.outputs, 0.5)
-        constant = np.where(calibration.commonest, 0.0, _NEVER_GIVEN)
-        for start, end in ((for_f1, halves), (halves, constant)):
-            for kept in RETREAT:
-                tried = replace(calibration, thresholds=(kept * start + (1 - kept) * end).tolist())
-                if is_clear(self._gains(tried, estimates, truth)):
-                    return tried
-        return tried
+        weakest = max(self.classes, key=chance_of_being_wrong)
+        return f"The model can't settle whether {weakest} applies, so look for that."
 
     def badness(self, results: Results) -> np.ndarray:
         return self.suspicion(results)
 
-    def calibration_pairs(self, results: Results) -> tuple[np.ndarray, ...]:
-        known = np.nonzero(results.known)
-        return results.estimates[known], results.targets[known] > 0, results.groups[known[0]]
+    def calibration_pairs(self, results: Results) -> Forecasts:
+        """Returns the probability of every known label of every bag, with whether it applied."""
+        rows, columns = np.nonzero(results.known)
+        came_true = results.targets[rows, columns] > 0
+        return Forecasts(results.estimates[rows, columns], came_true, results.groups[rows])
 
-    def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
+    def metrics(
+        self, results: Results, calibration: LabelCalibration, eleven_point: bool
+    ) -> Metrics:
+        """Adds each label's average precision and threshold, and the usual multi-label figures."""
         shared = super().metrics(results, calibration, eleven_point)
         per_class = shared["per_class"]
-        for at, row in enumerate(per_class.values()):
-            known = results.known[:, at] > 0
-            row["ap"] = label_metrics.average_precision(
-                results.targets[known, at], results.estimates[known, at], eleven_point
+        for column, figures in enumerate(per_class.values()):
+            is_known = results.known[:, column] > 0
+            figures["ap"] = label_metrics.average_precision(
+                results.targets[is_known, column], results.estimates[is_known, column], eleven_point
             )
-            row["threshold"] = calibration.thresholds[at]
-        scored = [row for row in per_class.values() if row["bags"]]
-        wrong = results.given != (results.targets > 0)
+            figures["threshold"] = calibration.thresholds[column]
+        with_positives = [figures for figures in per_class.values() if figures["bags"]]
+        is_wrong = results.given != (results.targets > 0)
         return {
-            "mean_ap": mean_or_none([row["ap"] for row in scored]),
+            "mean_ap": mean_or_none([figures["ap"] for figures in with_positives]),
             "micro_f1": label_metrics.micro_f1(results),
-            "macro_f1": mean_or_none([row["f1"] for row in scored]),
-            "hamming_loss": mean_or_none(wrong[results.known > 0]),
+            "macro_f1": mean_or_none([figures["f1"] for figures in with_positives]),
+            "hamming_loss": mean_or_none(is_wrong[results.known > 0]),
             **label_metrics.label_ranking(results.targets, results.estimates * results.known),
             "labels_without_positives": [name for name in per_class if not per_class[name]["bags"]],
             **shared,
         }
+
+
+def _best_f1_thresholds(probabilities: np.ndarray, truth: Truth) -> np.ndarray:
+    """Returns each label's best threshold for F1, [classes].
+
+    A label with few positives takes the threshold that is best for all labels together.
+    """
+    # F1 is twice the true positives, over the labels given plus the true ones. Both are counted
+    # as [thresholds, classes], and the factor of two changes no choice.
+    true_positives = []
+    totals = []
+    for threshold in _THRESHOLDS_TRIED:
+        given = (probabilities >= threshold) * truth.known
+        true_positives.append((given * truth.targets).sum(axis=0))
+        totals.append((given + truth.targets).sum(axis=0))
+    half_f1_by_label = np.divide(true_positives, np.maximum(totals, 1))
+    half_micro_f1 = np.sum(true_positives, axis=1) / np.maximum(np.sum(totals, axis=1), 1)
+
+    # Among equally good thresholds, the one nearest a half wins.
+    tie_break = 1e-6 * np.abs(_THRESHOLDS_TRIED - 0.5)
+    best_by_label = (half_f1_by_label - tie_break[:, None]).argmax(axis=0)
+    best_for_all = (half_micro_f1 - tie_break).argmax()
+    has_enough_positives = truth.targets.sum(axis=0) >= _FEWEST_POSITIVES_FOR_A_THRESHOLD
+    return _THRESHOLDS_TRIED[np.where(has_enough_positives, best_by_label, best_for_all)]

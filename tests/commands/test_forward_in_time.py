@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.learners.forward import as_of_each_fold
 from nested_mil_tf.learners.linear import fit_linear
 from nested_mil_tf.learners.objective import Objective
 from nested_mil_tf.learners.trees import fit_trees
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from tests.commands.samples import write_rows
 from tf_records.splitting.folds import Folds

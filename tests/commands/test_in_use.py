@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.policy_changes import aimed_models
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.policy_changes import model_with_policy
 from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
@@ -95,7 +97,7 @@ def test_spot_checks_that_break_a_models_promise_raise_its_own_alarm(
     assert in_use["alarm"] == "2027-01-11"
     assert "The promise was broken" in (tmp_path / "out" / "report.html").read_text()
 
-    (model,) = aimed_models(RunFolder(str(steady / "run")), {})
+    (model,) = load_run_model(RunFolder(str(steady / "run"))).targets
     assert promise_in_use(replace(model, id="model-next"), Records(str(records))) is None
 
 
@@ -106,7 +108,7 @@ def test_a_version_3_run_takes_the_spot_checks_without_a_model_that_came_after_i
     (week / "reviewed.csv").write_text(passed.replace('\n"1', '\n"new 1'))
     mil.records(week / "reviewed.csv", folder, append=True)
     records = Records(str(folder))
-    model = aimed_models(RunFolder(str(STORED / "v3/two_targets/run")), {})[0]
+    model = load_run_model(RunFolder(str(STORED / "v3/two_targets/run"))).targets[0]
     assert promise_in_use(model, records)["bags"] == 7
     assert promise_in_use(replace(model, data=records.description), records) is None
     assert promise_in_use(replace(model, format_version=4), records) is None
@@ -119,7 +121,7 @@ def test_later_cases_that_are_harder_are_noticed_without_a_flag(tmp_path, caplog
     )
     mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(**STEPS))
     assert "Later cases are clearly harder, by the column 'day'" in caplog.text
-    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")), "")
+    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")).targets[0], "")
     entries = Records(str(tmp_path / "records")).entries
     assert min(int(entries[bag].id[1:]) for bag in held_out.evidence().bags) > 300
     mil.evaluate(tmp_path / "run")
@@ -138,10 +140,11 @@ def test_untagged_photos_pass_only_by_what_such_cases_got(tmp_path):
     mil.train(
         tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="quick", **samples.FROZEN)
     )
-    [model] = aimed_models(RunFolder(str(tmp_path / "run")), {"target_accuracy": 0.9})
+    policy = ReviewPolicy(target_accuracy=0.9)
+    [model] = model_with_policy(RunFolder(str(tmp_path / "run")), policy).targets
     assert (
-        model.calibration.outlook["share"] > 0.5
-        and model.untagged_calibration.outlook["share"] == 0
+        model.calibration.rule.outlook.share > 0.5
+        and model.untagged_calibration.rule.outlook.share == 0
     )
     both = [*rows[:2], *(row | {"sub_bag": ""} for row in rows[2:4])]
     answers = mil.load(tmp_path / "run", target_accuracy=0.6).predict(

@@ -107,7 +107,9 @@ def test_every_training_case_is_evidence_and_the_run_says_which_target_can_be_ha
     training = json.loads((made.run / "training.json").read_text())
     assert training["leaderboard"][0]["held_out_bags"] == 80
     model = (made.run / "model" / "model.json").read_text()
-    reachable = next(own for own, share in json.loads(model)["calibration"]["ladder"] if share)
+    reachable = next(
+        own for own, share in json.loads(model)["calibration"]["rule"]["ladder"] if share
+    )
     assert mil.evaluate(made.run)["unflagged_share"] == 0
     assert f"--target_accuracy={reachable} can be had" in (made.run / "report.html").read_text()
     metrics = mil.evaluate(made.run, target_accuracy=reachable)

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.calibration.review_budget import priority_threshold
+from nested_mil_tf.calibration.policy.review_share import Doubts, divide_share, priority_threshold
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.review_share import Doubts, target_shares
 from nested_mil_tf.review.other_reasons import other_reasons
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.training import train
@@ -23,7 +22,7 @@ LABEL, AMOUNT = "Q1: damage", "Q2: cost"
 OPTIONS = mil.TrainOptions(recipe="quick", model="nested", head_width=0, review_share=0.3)
 
 
-def claims(count, seed):
+def clflags(count, seed):
     """One case in ten has a rare set of views. Both targets are in doubt where x is near 0."""
     random, rows = np.random.default_rng(seed), []
     for number in range(count):
@@ -41,16 +40,16 @@ def claims(count, seed):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("share")
-    claims(700, seed=0).to_csv(folder / "claims.csv", index=False)
-    claims(1000, seed=1).drop(columns=[LABEL, AMOUNT]).to_csv(folder / "new.csv", index=False)
+    clflags(700, seed=0).to_csv(folder / "clflags.csv", index=False)
+    clflags(1000, seed=1).drop(columns=[LABEL, AMOUNT]).to_csv(folder / "new.csv", index=False)
     targets = mil.SourceOptions(label_column=LABEL, value_column=AMOUNT)
-    mil.records(folder / "claims.csv", folder / "records", targets)
+    mil.records(folder / "clflags.csv", folder / "records", targets)
     mil.train(folder / "records", folder / "run", OPTIONS)
     return folder
 
 
-def flagged(folder, run, **aims):
-    return mil.load(run, **aims).predict(folder / "new.csv")["review"].mean()
+def flagged(folder, run, **flags):
+    return mil.load(run, **flags).predict(folder / "new.csv")["review"].mean()
 
 
 def test_a_threshold_spends_only_what_other_reasons_leave():
@@ -68,7 +67,9 @@ def test_targets_that_doubt_the_same_cases_may_each_doubt_more(second_bags, orde
     ranks = (bags + 1) / 1000
     first = Doubts(bags, ranks, never > 0, never)
     second = Doubts(bags + second_bags, ranks[::order], never > 0, never)
-    assert target_shares([first, second], 0.2)[0] == pytest.approx([each, each], abs=0.006)
+    assert divide_share([first, second], 0.2).target_shares == pytest.approx(
+        [each, each], abs=0.006
+    )
 
 
 def test_rare_views_and_repeated_photos_are_foreseen(tmp_path):
@@ -97,7 +98,7 @@ def test_other_reasons_that_pass_the_share_are_said_and_leave_nothing_for_doubts
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("aims", "share"),
+    ("flags", "share"),
     [
         ({"review_share": 0.5}, 0.5),
         ({"target_recall": f"{LABEL}:heavy:0.95", "interval_share": f"{AMOUNT}:0.8"}, 0.3),
@@ -105,8 +106,8 @@ def test_other_reasons_that_pass_the_share_are_said_and_leave_nothing_for_doubts
         ({"review_share": f"{LABEL}:0.4", "tolerance": "1000"}, 0.4),
     ],
 )
-def test_the_share_holds_beside_other_aims(folder, aims, share):
-    assert flagged(folder, folder / "run", **aims) == pytest.approx(share, abs=0.04)
+def test_the_share_holds_beside_other_flags(folder, flags, share):
+    assert flagged(folder, folder / "run", **flags) == pytest.approx(share, abs=0.04)
 
 
 @pytest.mark.slow
@@ -120,7 +121,7 @@ def test_both_exports_flag_as_the_run_does(folder, tmp_path):
 @pytest.mark.slow
 def test_a_run_that_kept_no_other_reasons_finds_them_in_its_records(folder, tmp_path):
     run = shutil.copytree(folder / "run", tmp_path / "run")
-    for target in RunFolder(str(run)).by_target:
+    for target in RunFolder(str(run)).targets:
         path = target.file("held_out.safetensors")
         arrays = storage.read_arrays(path)
         del arrays["other_reasons"], arrays["is_forward"]
@@ -154,5 +155,5 @@ def test_edited_copies_among_the_training_cases_are_foreseen(tmp_path):
     mil.records(tmp_path / "cases.csv", tmp_path / "records")
     options = mil.TrainOptions(recipe="quick", **samples.FROZEN)
     mil.train(tmp_path / "records", tmp_path / "run", options)
-    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")), "")
+    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")).targets[0], "")
     assert held_out.other_reasons.mean() == pytest.approx(0.265, abs=0.03)

@@ -1,11 +1,13 @@
 """Tiny designs, networks and trials."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone
-from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.label_rule import LabelRule
+from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
 from nested_mil_tf.encoders.vectors import VectorEncoder
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.inference.model import TargetModel
@@ -58,10 +60,14 @@ def new_network(config, sub_bags, classes, task="one_label"):
 
 
 def model_without_members(data, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
-    task, ones = TASKS[data.task](data.classes), np.ones(len(data.classes))
-    parts = (part.tolist() for part in (ones, 0 * ones, ones / 2, ones / len(ones)))
-    rule = {"target_accuracy": target_accuracy, "review_below": review_below}
-    return TargetModel(data, task, [], task.calibration_type(*parts, **rule), [])
+    task = TASKS[data.task](data.classes)
+    rule = LabelRule(target_accuracy=target_accuracy, review_below=review_below)
+    return TargetModel(data, task, [], replace(task.plain_calibration(), rule=rule), [])
+
+
+def with_rule(model, **changes):
+    rule = replace(model.calibration.rule, **changes)
+    return replace(model, calibration=replace(model.calibration, rule=rule))
 
 
 @cache

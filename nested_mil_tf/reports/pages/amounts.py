@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from nested_mil_tf.calibration.shares import interval, mean_interval
+from nested_mil_tf.calibration.amount_scale import AmountScale
+from nested_mil_tf.calibration.statistics import mean_interval, wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.charts import Axis, Chart, Series
 from nested_mil_tf.reports.pages.numbers import brief
 from nested_mil_tf.reports.results import measured_bags, right_bags
-from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import Metrics, Results
 
 MOST_DOTS = 1000
@@ -68,7 +68,7 @@ def bands(model: TargetModel, results: Results) -> list[Band]:
             float(np.median(errors[rows])),
             float(np.median((high - low)[rows])),
             float(inside[rows].mean()),
-            interval(inside[rows], results.groups[rows]),
+            wilson_interval(inside[rows], results.groups[rows]),
         )
         for rows in np.array_split(np.argsort(value, kind="stable"), count)
     ]
@@ -81,7 +81,7 @@ def miss(model: TargetModel, results: Results, row: int) -> Miss:
 
 def predicted_against_true(model: TargetModel, results: Results) -> Chart:
     """An amount that is wilder than the model could give is drawn on the edge."""
-    scale, inside = Scale(**model.calibration.scale), right_bags(model, results)
+    scale, inside = model.calibration.scale, right_bags(model, results)
     points = np.column_stack([results.targets[:, 0], results.given[:, 0]])
     usual = points.clip(*scale.amounts(np.array([scale.lowest, scale.highest])))
     ticks = _ticks(scale, float(usual.min()), float(usual.max()))
@@ -99,7 +99,7 @@ def predicted_against_true(model: TargetModel, results: Results) -> Chart:
     )
 
 
-def _ticks(scale: Scale, low: float, high: float) -> list[float]:
+def _ticks(scale: AmountScale, low: float, high: float) -> list[float]:
     """Round amounts, about evenly spaced on the scale, that enclose `low` and `high`."""
     if not scale.knee or low == high:
         return [float(tick) for tick in MaxNLocator(5).tick_values(low, high)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nested_mil_tf.calibration.shares import interval
+from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.reports.pages.charts import Chart, Series, line, share_axis
 from nested_mil_tf.reports.results import right_bags
@@ -13,7 +13,7 @@ from nested_mil_tf.tasks.label_metrics import calibration_bins
 def calibration_chart(pairs: tuple[np.ndarray, ...], stated: str, came_true: str) -> Chart:
     said, seen, groups = pairs
     dots = [
-        (said[own].mean(), seen[own].mean(), *interval(seen[own], groups[own]))
+        (said[own].mean(), seen[own].mean(), *wilson_interval(seen[own], groups[own]))
         for own in calibration_bins(said)
     ]
     return Chart(
@@ -28,8 +28,8 @@ def calibration_chart(pairs: tuple[np.ndarray, ...], stated: str, came_true: str
 
 
 def ladder_chart(model: TargetModel) -> Chart:
-    rungs = sorted(map(tuple, model.calibration.ladder))
-    own = [rung for rung in rungs if rung[0] == model.calibration.target_accuracy]
+    rungs = sorted(map(tuple, model.calibration.rule.ladder))
+    own = [rung for rung in rungs if rung[0] == model.calibration.rule.target_accuracy]
     return Chart(
         "What another target would let through",
         share_axis("Target accuracy", rungs[0][0]),

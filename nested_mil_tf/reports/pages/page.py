@@ -41,7 +41,7 @@ def _opening(report: Report) -> Markup:
             "number": numbers.get(target.name),
             "words": task_words(target.model, metrics=target.metrics, outcome=target.outcome),
             "metrics": target.metrics,
-            "calibration": target.model.calibration,
+            "rule": target.model.calibration.rule,
             "verdict": worst_verdict([target.metrics["promise"]]),
             "falls_short": falls_short(target.metrics["promise"]),
             "lacks_cases": len(target.outcome.bags) < cases["bags"],

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nested_mil_tf.storage.migrations import version_1
+from nested_mil_tf.storage.migrations.calibrations import current_calibration
 from tf_records.migrations.descriptions import schema_json
 
 Json = dict[str, Any]
@@ -29,7 +30,7 @@ def current_model(stored: Json, load_backbone: Callable[[str | None], Any]) -> J
         "trained_on": description,
         "task": stored["task"],
         "members": [_with_spec(member) for member in stored["members"]],
-        "calibration": _calibration(stored["calibration"]),
+        "calibration": current_calibration(stored["calibration"]),
         "familiar_configurations": stored["familiar_configurations"],
         "stack": stored.get("stack"),
         "screening": stored.get("screening", {}).get("variables"),
@@ -42,7 +43,7 @@ def current_model(stored: Json, load_backbone: Callable[[str | None], Any]) -> J
     if tagger := stored.get("tagger"):
         current["tagger"] = _with_spec(tagger)
         if tagger.get("calibration"):
-            current["untagged_calibration"] = _calibration(tagger["calibration"])
+            current["untagged_calibration"] = current_calibration(tagger["calibration"])
     return current
 
 
@@ -77,13 +78,3 @@ def _by_target(targets: list[Json], field: str) -> Json:
 def _with_spec(member: Json) -> Json:
     """Returns a member or a tagger with the fields of its `MemberSpec` gathered under "spec"."""
     return member | {"spec": {name: member[name] for name in ("method", "design", "encoder")}}
-
-
-def _calibration(stored: Json) -> Json:
-    """Converts version 2's one reachable target into a ladder of one."""
-    current = dict(stored)
-    target = current.pop("reachable_target", None)
-    share = current.pop("reachable_share", None)
-    if target:
-        current["ladder"] = [[target, share]]
-    return current

@@ -1,21 +1,22 @@
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn import metrics as sk
 
+from nested_mil_tf.calibration.amount_scale import AmountScale
+from nested_mil_tf.calibration.calibration_set import ErrorCues
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.prediction.evidence import Evidence
 from nested_mil_tf.reports import metrics
 from nested_mil_tf.reports.pages import Mistake
 from nested_mil_tf.tasks.amount import Amount
-from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import ErrorCues, Results
+from nested_mil_tf.tasks.base import Results
 from tests.nested_mil_tf.builders import describe
-from tests.nested_mil_tf.calibration.held_out import held
-from tests.nested_mil_tf.calibration.test_amount_intervals import AMOUNTS, NORMAL, truth_of
+from tests.nested_mil_tf.calibration.builders import calibrate, calibration_set
+from tests.nested_mil_tf.calibration.test_amounts import AMOUNTS, NORMAL, truth_of
 from tests.nested_mil_tf.reports import test_report
 from tests.nested_mil_tf.reports.test_metrics import assert_figures
 from tests.nested_mil_tf.reports.test_report import drawn, photo, table, text
@@ -27,14 +28,15 @@ PRICES = AMOUNTS["prices"][0]
 
 def valued(amounts, noise=0.4, later_noise=None, **flags):
     """A model and its results. Every fourth case lacks the second view."""
-    task, count = Amount((), asdict(Scale.of(amounts))), len(amounts)
-    targets, errors = truth_of(task.scaling.scores(amounts)), NORMAL[::-1][:count, None]
+    task, count = Amount((), AmountScale.of(amounts)), len(amounts)
+    targets, errors = truth_of(task.scale.scores(amounts)), NORMAL[::-1][:count, None]
     error_cues = ErrorCues(np.ones(count), np.zeros((count, 0)))
-    calibration = task.calibrate(
-        held(
+    calibration = calibrate(
+        task,
+        calibration_set(
             targets.targets + noise * errors, error_cues, targets, targets, None, amounts[:, None]
         ),
-        flags,
+        **flags,
     )
     scores = targets.targets + (later_noise or noise) * errors
     estimates = calibration.estimates(scores, error_cues).numpy()
@@ -124,7 +126,9 @@ def test_the_opening_and_the_card_give_the_measured_share_of_the_unflagged(repor
 def test_a_tolerance_that_cannot_be_had_is_named_as_the_cause(report):
     model, results = valued(PRICES, tolerance="1")
     page = report(model, results, {})
-    assert f"--tolerance={model.calibration.wider_tolerance} can be had" in text(page, "target")
+    assert f"--tolerance={model.calibration.rule.wider_tolerance} can be had" in text(
+        page, "target"
+    )
     assert "a larger --tolerance" in text(page, "opening")
 
 

@@ -11,6 +11,7 @@ from nested_mil_tf.reports.metrics import cross_validated_metrics
 from nested_mil_tf.reports.outcomes import CaseFlags
 from nested_mil_tf.reports.pages import opening_text, write_report
 from nested_mil_tf.tasks.base import Results
+from tests.nested_mil_tf.builders import with_rule
 from tests.nested_mil_tf.reports import test_report
 from tests.nested_mil_tf.reports.test_report import evaluated, text, two_classes, words
 
@@ -43,8 +44,7 @@ def test_says_what_became_of_the_promise_and_what_to_do(
 
 def test_a_broken_promise_of_recall_is_in_the_opening(report, records):
     model, results = two_classes(records, (200, 8), (0, 2))
-    calibration = replace(model.calibration, target_recall={"crack": 0.9})
-    opening = text(report(replace(model, calibration=calibration), results), "opening")
+    opening = text(report(with_rule(model, target_recall={"crack": 0.9}), results), "opening")
     assert "of recall was broken. Of 10 cases of crack, 2 were named or flagged: 20.0%" in opening
     assert "Review every case" in opening
 
@@ -52,7 +52,7 @@ def test_a_broken_promise_of_recall_is_in_the_opening(report, records):
 def test_a_review_share_stands_beside_the_share_that_was_flagged(report, records):
     model, results = two_classes(records, (12, 1), (3, 4))
     budget = {"review_share": 0.2, "flagged_anyway": 0.3, "flag_above": 0.2}
-    page = report(replace(model, calibration=replace(model.calibration, **budget)), results)
+    page = report(with_rule(model, **budget), results)
     opening = text(page, "opening")
     assert re.search("about 20% for review, and here it sends 35.0%.* came to 30.0%", opening)
     assert "No accuracy was promised. Of 13 unflagged answers, 12 were right" in opening

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
 from nested_mil_tf.prediction.evidence import Evidence
 from nested_mil_tf.reports.evaluation import Evaluation, Report
 from nested_mil_tf.reports.metrics import all_metrics, cross_validated_metrics, input_worth

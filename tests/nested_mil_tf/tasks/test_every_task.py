@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.tasks import TASKS
-from nested_mil_tf.tasks.base import Truth
+from tf_records.bag import NO_LABELS
 
 
 def random_truth(name, task, random, rows):
@@ -45,3 +46,15 @@ import nested_mil_tf.tasks
 sys.exit(sorted({"tensorflow", "keras", "scipy", "sklearn"} & set(sys.modules)) or None)
 """
     subprocess.check_call([sys.executable, "-c", script])
+
+
+@pytest.mark.parametrize("name", ["one_label", "several_labels", "ordered"])
+def test_python_words_labels_as_the_graph_does(name):
+    task = TASKS[name](["a", "b", "ç"])
+    outputs = {
+        "label": np.array([[0, 1, 0], [1, 0, 1], [0, 0, 0], [0, 0, 0]], bool),
+        "answered": np.array([True, True, True, False]),
+    }
+    labels = task.text_outputs(outputs)["label"].tolist()
+    assert labels == [b"b", "a|ç".encode(), NO_LABELS.encode(), b""]
+    assert labels == task.text_outputs_in_graph(outputs)["label"].numpy().tolist()

@@ -3,9 +3,9 @@ import pytest
 from scipy import special
 from sklearn.metrics import cohen_kappa_score
 
+from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.methods.miml.losses import square_loss
 from nested_mil_tf.reports import metrics
-from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.ordered import Ordered
 from tests.nested_mil_tf.builders import describe, model_without_members
 from tests.nested_mil_tf.reports.test_metrics import assert_figures, judged, single_label

@@ -6,13 +6,13 @@ from scipy import special, stats
 
 import nested_mil_tf as mil
 from benchmarks import promises
-from nested_mil_tf.calibration.shares import chance_of_so_many, interval
-from nested_mil_tf.calibration.threshold import recall_bar
-from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.tasks.base import Truth
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
+from nested_mil_tf.calibration.policy.thresholds import recall_threshold
+from nested_mil_tf.calibration.statistics import binomial_tail, wilson_interval
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.several_labels import SeveralLabels
-from tests.nested_mil_tf.calibration.held_out import held
+from tests.nested_mil_tf.calibration.builders import calibrate, calibration_set
 
 CLASSES = ["dent", "crack", "none"]
 
@@ -33,29 +33,31 @@ def test_a_simulated_rate(name, runs, low, high):
 
 def test_copies_of_a_case_are_no_further_evidence():
     right = np.arange(50) % 7 > 0
-    assert interval(right.repeat(4), np.arange(200) // 4) == pytest.approx(
-        interval(right, np.arange(50))
+    assert wilson_interval(right.repeat(4), np.arange(200) // 4) == pytest.approx(
+        wilson_interval(right, np.arange(50))
     )
-    assert chance_of_so_many(47 / 50, 50, 0.9) == pytest.approx(stats.binom.sf(46, 50, 0.9))
+    assert binomial_tail(47 / 50, 50, 0.9) == pytest.approx(stats.binom.sf(46, 50, 0.9))
 
 
 def test_a_recall_is_seldom_missed_and_needs_enough_cases():
     random, unnamed = np.random.default_rng(0), np.zeros(80, bool)
-    bars = [recall_bar(random.random(80), unnamed, np.arange(80), 0.9) for _ in range(500)]
-    assert 0.02 < np.mean(np.array(bars) > 0.1) <= 0.1
-    assert recall_bar(np.ones(80), ~unnamed, np.arange(80) // 4, 0.9) == 0
+    thresholds = [
+        recall_threshold(random.random(80), unnamed, np.arange(80), 0.9) for _ in range(500)
+    ]
+    assert 0.02 < np.mean(np.array(thresholds) > 0.1) <= 0.1
+    assert recall_threshold(np.ones(80), ~unnamed, np.arange(80) // 4, 0.9) == 0
 
 
 def calibrated(task, shares=(1, 1, 1), **flags):
     random = np.random.default_rng(0)
     scores = (2 * random.normal(size=(600, 3)) + np.log(shares)).astype(np.float32)
     targets = np.array(
-        [random.multinomial(1, own) for own in special.softmax(scores.astype(float), 1)], "f4"
+        [random.multinomial(1, row) for row in special.softmax(scores.astype(float), 1)], "f4"
     )
-    truth, cues = Truth(targets, np.ones_like(targets)), error_cues_from(np.ones((600, 1)))
-    calibration = task.calibrate(held(scores, cues, truth, truth), flags)
-    estimates = calibration.estimates(scores, cues).numpy()
-    return calibration, estimates, [own.numpy() for own in calibration.decide(estimates)]
+    truth = Truth(targets, np.ones_like(targets))
+    calibration = calibrate(task, calibration_set(scores, None, truth, truth), **flags)
+    estimates = calibration.estimates(scores, None).numpy()
+    return calibration, estimates, calibration.decide(estimates).as_arrays()
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,7 @@ def test_costs_give_the_cheapest_answer_and_flag(tmp_path, typed):
 def test_a_table_of_costs_that_leaves_a_doubt_is_refused(tmp_path, rows, message):
     (path := tmp_path / "costs.csv").write_text(f"truth,answer,cost\n{rows}\n")
     with pytest.raises(mil.InputError, match=message):
-        OneLabel(CLASSES).check_flags({"costs": str(path)})
+        OneLabel(CLASSES).read_policy(ReviewPolicy(costs=path))
 
 
 def test_a_share_flags_the_least_sure_and_leaves_room_for_a_recall():
@@ -99,10 +101,14 @@ def test_a_share_flags_the_least_sure_and_leaves_room_for_a_recall():
     assert abs(unsure.mean() - 0.3) < 0.03 and confidence[unsure].max() <= confidence[~unsure].min()
     flags = {"review_share": 0.5, "target_recall": ["crack:90%"]}
     calibration, _, (_, _, unsure, _) = calibrated(OneLabel(CLASSES), **flags)
-    assert abs(unsure.mean() - 0.5) < 0.03 and calibration.outlook["missed"]["crack"] < 0.1
+    assert abs(unsure.mean() - 0.5) < 0.03 and calibration.rule.outlook.missed["crack"] < 0.1
 
 
 def test_the_default_target_halves_the_mistakes_of_a_guess():
     calibration = calibrated(OneLabel(CLASSES), shares=(1, 1, 400))[0]
-    assert calibration.target_accuracy == pytest.approx((1 + max(calibration.prior)) / 2, abs=1e-3)
-    assert calibration.target_accuracy > 0.96 and calibration.ladder[-1][0] > max(calibration.prior)
+    assert calibration.rule.target_accuracy == pytest.approx(
+        (1 + max(calibration.prior)) / 2, abs=1e-3
+    )
+    assert calibration.rule.target_accuracy > 0.96 and calibration.rule.ladder[-1][0] > max(
+        calibration.prior
+    )

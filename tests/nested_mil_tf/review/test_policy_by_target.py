@@ -1,12 +1,11 @@
-"""Which target each aim goes to, whatever the targets and classes are called."""
+"""Which target each flag goes to, whatever the targets and classes are called."""
 
 import pytest
 
-from nested_mil_tf.calibration.review_rule import recall_targets
-from nested_mil_tf.inference.policy_flags import joint_share, shared_out
-from nested_mil_tf.options import AIMS, aims_among
-from tf_records.bag import TargetSpec
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, read_recalls
+from nested_mil_tf.review.policy_by_target import joint_share, split_policy
 from tf_records.errors import InputError
+from tf_records.schema import TargetSpec
 
 TARGETS = [
     TargetSpec("Q1", "one_label", ["0.0", "1.0", "Q1: damage:none"]),
@@ -15,8 +14,8 @@ TARGETS = [
 ]
 
 
-def aims_of(**flags):
-    return shared_out(aims_among(dict.fromkeys(AIMS) | flags), TARGETS)
+def parts_of(**flags):
+    return split_policy(ReviewPolicy(**flags), TARGETS)
 
 
 @pytest.mark.parametrize(
@@ -32,11 +31,11 @@ def aims_of(**flags):
     ],
 )
 def test_a_name_may_hold_colons(flag, typed, expected):
-    assert [aims.get(flag) for aims in aims_of(**{flag: typed})] == expected
+    assert [getattr(part, flag) for part in parts_of(**{flag: typed})] == expected
 
 
 @pytest.mark.parametrize(
-    ("typed", "at", "name"),
+    ("typed", "taker", "name"),
     [
         ("Q1: damage:light:0.9", 1, "light"),
         ("Q1: damage:crack: deep:0.9", 1, "crack: deep"),
@@ -47,10 +46,10 @@ def test_a_name_may_hold_colons(flag, typed, expected):
     ],
 )
 @pytest.mark.parametrize("form", [str, lambda typed: [typed]])
-def test_a_recall_finds_its_class(typed, at, name, form):
-    aims = aims_of(target_recall=form(typed))
-    assert [bool(its_aims) for its_aims in aims] == [position == at for position in range(3)]
-    assert recall_targets(aims[at]["target_recall"], TARGETS[at].classes) == {name: 0.9}
+def test_a_recall_finds_its_class(typed, taker, name, form):
+    parts = parts_of(target_recall=form(typed))
+    assert [position for position, part in enumerate(parts) if not part.is_empty] == [taker]
+    assert read_recalls(parts[taker].target_recall, TARGETS[taker].classes) == {name: 0.9}
 
 
 @pytest.mark.parametrize(
@@ -65,11 +64,11 @@ def test_a_recall_finds_its_class(typed, at, name, form):
         ({"target_accuracy": "Q1:0.8", "review_share": "Q1:0.1"}, "both say what to flag"),
     ],
 )
-def test_an_aim_that_leaves_a_doubt_is_refused(flags, message):
+def test_a_flag_that_leaves_a_doubt_is_refused(flags, message):
     with pytest.raises(InputError, match=message):
-        aims_of(**flags)
+        parts_of(**flags)
 
 
 def test_a_share_without_a_name_is_spent_by_the_targets_that_have_none_of_their_own():
-    assert joint_share({"review_share": "0.3,Q1: damage:0.1"}, TARGETS) == (0.3, [0, 2])
-    assert joint_share({"review_share": "Q1:0.1"}, TARGETS) == (None, [])
+    assert joint_share(ReviewPolicy(review_share="0.3,Q1: damage:0.1"), TARGETS) == (0.3, [0, 2])
+    assert joint_share(ReviewPolicy(review_share="Q1:0.1"), TARGETS) is None

@@ -1,21 +1,22 @@
 """No calibrated model loses to a constant answer, on its held-out cases or clearly on new ones."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import special
 
-from nested_mil_tf.calibration.threshold import Answers, review_bar
+from nested_mil_tf.calibration.amount_scale import AmountScale
+from nested_mil_tf.calibration.calibration_set import ErrorCues, Truth
+from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
+from nested_mil_tf.calibration.policy.thresholds import Answers, accuracy_threshold
 from nested_mil_tf.tasks.amount import Amount
-from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import ErrorCues, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.ordered import Ordered
 from nested_mil_tf.tasks.several_labels import SeveralLabels
-from tests.nested_mil_tf.calibration.held_out import held
+from tests.nested_mil_tf.calibration.builders import calibration_set
 
-FLAGS = {"target_accuracy": 0.9}
+POLICY = TargetPolicy(target_accuracy=0.9)
 RARE = 1 / np.arange(1, 41) ** 1.5
 KINDS = {
     "one common class": (OneLabel, [0.93, 0.07]),
@@ -28,7 +29,7 @@ KINDS = {
 
 
 def cases(random, kind, shares, count, signal):
-    """Scores that know nothing of the shares, and lean the wrong way."""
+    """Returns scores that know nothing of the shares, and lean the wrong way."""
     if kind is SeveralLabels:
         targets = random.random((count, len(shares))) < shares
     else:
@@ -38,16 +39,16 @@ def cases(random, kind, shares, count, signal):
     return (2 * scores).astype(np.float32), Truth(1.0 * targets, np.ones(targets.shape))
 
 
-def judged(task, calibration, scores, truth, error_cues=None):
+def beside_baseline(task, calibration, scores, truth, error_cues=None):
     estimates = calibration.estimates(scores, error_cues).numpy()
     given = calibration.decide(estimates).given.numpy()
     return estimates, *task.against_guess(calibration, estimates, given, truth)
 
 
-def assert_no_worse(own, guess, margin):
-    for name in own:
+def assert_no_worse(model, guess, margin):
+    for name in model:
         sign = 1 if name in ("accuracy", "exact_match") else -1
-        assert sign * (own[name] - guess[name]) >= -margin, (name, own, guess)
+        assert sign * (model[name] - guess[name]) >= -margin, (name, model, guess)
 
 
 @pytest.mark.parametrize(("count", "signal"), [(6, 0), (40, 0), (400, 0), (400, 0.7), (400, 2.5)])
@@ -58,15 +59,17 @@ def test_labels_keep_their_shares_and_never_lose(name, count, signal):
     held_out, trained_on, new = (
         cases(random, *KINDS[name], n, signal) for n in (count, 2000, 4000)
     )
-    calibration = task.calibrate(held(held_out[0], None, held_out[1], trained_on[1]), FLAGS)
-    assert_no_worse(*judged(task, calibration, *held_out)[1:], margin=1e-5)
+    calibration = task.calibrate(
+        calibration_set(held_out[0], None, held_out[1], trained_on[1]), POLICY
+    )
+    assert_no_worse(*beside_baseline(task, calibration, *held_out)[1:], margin=1e-5)
     if count < 10:  # So few can all be right by luck.
         return
-    estimates, own, guess = judged(task, calibration, *new)
-    assert_no_worse(own, guess, margin=0.02)
+    estimates, model, guess = beside_baseline(task, calibration, *new)
+    assert_no_worse(model, guess, margin=0.02)
     np.testing.assert_allclose(estimates.mean(axis=0), shares, atol=0.05)
     if signal > 2:
-        assert own["log_loss"] < 0.6 * guess["log_loss"]
+        assert model["log_loss"] < 0.6 * guess["log_loss"]
 
 
 def test_the_guess_is_the_best_constant_answer_of_training():
@@ -76,38 +79,46 @@ def test_the_guess_is_the_best_constant_answer_of_training():
         (OneLabel("abc"), {"accuracy": 3 / 7, "log_loss": entropy}),
         (Ordered("abc"), {"mean_steps_off": 5 / 7, "log_loss": entropy}),
     ):
-        calibration = task.calibrate(held(0 * targets, None, truth, truth), FLAGS)
-        assert judged(task, calibration, 0 * targets, truth)[1:] == (pytest.approx(expected),) * 2
+        calibration = task.calibrate(calibration_set(0 * targets, None, truth, truth), POLICY)
+        assert (
+            beside_baseline(task, calibration, 0 * targets, truth)[1:]
+            == (pytest.approx(expected),) * 2
+        )
 
 
 def test_labels_that_exclude_each_other_are_not_all_withheld():
     random, task = np.random.default_rng(0), SeveralLabels(range(3))
     scores, truth = cases(random, OneLabel, [0.4, 0.3, 0.3], 300, signal=0)
-    calibration = task.calibrate(held(scores, None, truth, truth), FLAGS)
-    assert judged(task, calibration, scores, truth)[1]["exact_match"] >= truth.targets[:, 0].mean()
+    calibration = task.calibrate(calibration_set(scores, None, truth, truth), POLICY)
+    assert (
+        beside_baseline(task, calibration, scores, truth)[1]["exact_match"]
+        >= truth.targets[:, 0].mean()
+    )
 
 
 def test_many_even_classes_keep_their_answers():
     random, task, targets = np.random.default_rng(0), OneLabel(range(60)), np.eye(60).repeat(5, 0)
     truth, scores = Truth(targets, 1 + 0 * targets), 3 * targets + random.normal(size=(300, 60))
-    calibration = task.calibrate(held(scores.astype(np.float32), None, truth, truth), FLAGS)
+    calibration = task.calibrate(
+        calibration_set(scores.astype(np.float32), None, truth, truth), POLICY
+    )
     assert np.ptp(calibration.offsets) == np.ptp(calibration.scales) == 0
 
 
-def test_offsets_do_not_flatter_the_bar_and_an_older_model_keeps_its_answers():
+def test_offsets_do_not_flatter_the_threshold_and_an_unfitted_model_keeps_its_answers():
     random, task, targets = np.random.default_rng(0), OneLabel(range(60)), np.eye(60).repeat(6, 0)
     scores = 3 * targets + random.normal(size=targets.shape) + 2 * random.normal(size=60)
     truth, scores = Truth(targets, 1 + 0 * targets), scores.astype(np.float32)
-    held_out = held(scores, None, truth, truth), FLAGS
+    held_out = calibration_set(scores, None, truth, truth), POLICY
     calibration = task.calibrate(*held_out)
     given, confidence, *_ = calibration.decide(calibration.estimates(scores, None))
-    flattered = review_bar(
+    flattered = accuracy_threshold(
         Answers(confidence.numpy(), task.is_right(given.numpy(), truth), np.arange(360)), 0.9
     )
-    assert flattered < calibration.review_below
-    assert task.aimed(calibration, *held_out) == calibration
-    older = replace(calibration, commonest=None)
-    assert task.aimed(older, *held_out).review_below == flattered
+    assert flattered < calibration.rule.review_below
+    assert task.apply_policy(calibration, *held_out) == calibration
+    unfitted = replace(calibration, commonest=None)
+    assert task.apply_policy(unfitted, *held_out).rule.review_below == flattered
 
 
 @pytest.mark.parametrize(("count", "signal"), [(6, 0), (400, 0), (400, 0.3), (400, 2)])
@@ -116,17 +127,21 @@ def test_amounts_never_lose_to_the_median(zeros, count, signal):
     random = np.random.default_rng(0)
     hidden = random.normal(size=5000)
     amounts = np.exp(5 + hidden) * (special.ndtr(hidden) > zeros)
-    task = Amount((), asdict(Scale.of(amounts)))
+    task = Amount((), AmountScale.of(amounts))
     scores = (signal * hidden + random.normal(size=5000) + 0.5)[:, None]
     ones = np.ones((5000, 1))
-    recorded, scaled = (Truth(a[:, None], ones) for a in (amounts, task.scaling.scores(amounts)))
+    recorded, scaled = (Truth(a[:, None], ones) for a in (amounts, task.scale.scores(amounts)))
 
     def of(rows, truth):
         return scores[rows], truth.of_bags(rows), ErrorCues(ones[rows, 0], ones[rows])
 
-    own_scores, truth, error_cues = of(np.arange(count), scaled)
-    calibration = task.calibrate(held(own_scores, error_cues, truth, scaled), {})
-    assert_no_worse(*judged(task, calibration, *of(np.arange(count), recorded))[1:], margin=1e-3)
-    _, own, guess = judged(task, calibration, *of(np.arange(count, 5000), recorded))
+    held_out_scores, truth, error_cues = of(np.arange(count), scaled)
+    calibration = task.calibrate(
+        calibration_set(held_out_scores, error_cues, truth, scaled), TargetPolicy()
+    )
+    assert_no_worse(
+        *beside_baseline(task, calibration, *of(np.arange(count), recorded))[1:], margin=1e-3
+    )
+    _, model, guess = beside_baseline(task, calibration, *of(np.arange(count, 5000), recorded))
     assert guess[task.measure] == pytest.approx(np.abs(amounts - np.median(amounts))[count:].mean())
-    assert own[task.measure] < (0.8 if signal > 1 else 1.01) * guess[task.measure]
+    assert model[task.measure] < (0.8 if signal > 1 else 1.01) * guess[task.measure]

@@ -3,15 +3,19 @@ import pytest
 from scipy import special
 from sklearn.metrics import f1_score
 
-from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING, Answers, review_bar
-from nested_mil_tf.tasks.base import Truth
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.policy.thresholds import (
+    REVIEW_EVERYTHING,
+    Answers,
+    accuracy_threshold,
+)
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.tasks.several_labels import SeveralLabels, SigmoidCalibration
-from tests.nested_mil_tf.calibration.held_out import held
+from tests.nested_mil_tf.calibration.builders import calibrate, calibration_set
 
 
 def one_label_bags(random, count, temperature=1.0):
-    """Scores, and labels drawn from the softmax of the scores over `temperature`."""
+    """Returns scores, and labels drawn from the softmax of the scores over `temperature`."""
     logits = 3 * random.normal(size=(count, 4))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     return (logits * temperature).astype(np.float32), np.eye(4, dtype=np.float32)[labels]
@@ -28,9 +32,8 @@ def fitted(scores, targets, multi_label=False, target=0.95, known=None):
     task = (SeveralLabels if multi_label else OneLabel)(range(targets.shape[1]))
     truth = Truth(targets, np.ones_like(targets) if known is None else known)
     every_class = np.eye(task.outputs)
-    return task.calibrate(
-        held(scores, None, truth, Truth(every_class, every_class)), {"target_accuracy": target}
-    )
+    cases = calibration_set(scores, None, truth, Truth(every_class, every_class))
+    return calibrate(task, cases, target_accuracy=target)
 
 
 @pytest.mark.parametrize("temperature", [0.2, 1, 6])
@@ -50,7 +53,7 @@ def test_unsure_labels_do_not_sway_the_fit():
     scores, targets = several_label_bags([2.0, 2.0], [0.0, 0.0], count=300)
     known = ((np.arange(300) % 3 > 0)[:, None] | (targets > 0)).astype(np.float32)
     swayed = np.where(known > 0, scores, 9).astype(np.float32)
-    first, second = (fitted(own, targets, True, 0.9, known) for own in (scores, swayed))
+    first, second = (fitted(each, targets, True, 0.9, known) for each in (scores, swayed))
     np.testing.assert_allclose(first.scales + first.offsets, second.scales + second.offsets)
     assert first.thresholds == second.thresholds
 
@@ -59,13 +62,15 @@ def test_thresholds_give_the_best_f1_where_that_beats_a_guess():
     scores, targets = several_label_bags([3.0, 1.5], [1.0, -3.0], count=1500)
     calibration = fitted(scores, targets, multi_label=True)
     probabilities = calibration.estimates(scores, None).numpy()
-    for true, said, chosen in zip(targets.T, probabilities.T, calibration.thresholds, strict=True):
-        best = max(f1_score(true, said >= other) for other in np.arange(0.1, 1, 0.1))
-        assert f1_score(true, said >= chosen) >= best - 1e-3
+    for true, stated, chosen in zip(
+        targets.T, probabilities.T, calibration.thresholds, strict=True
+    ):
+        best = max(f1_score(true, stated >= other) for other in np.arange(0.1, 1, 0.1))
+        assert f1_score(true, stated >= chosen) >= best - 1e-3
 
 
 def test_confidence_is_that_of_the_least_sure_label():
-    calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [], target_accuracy=0.9)
+    calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [])
     given, confidence, *_ = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
     assert given.numpy().tolist() == [[True, False, False], [True, True, False]]
     np.testing.assert_allclose(confidence, [0.8, 0.4], rtol=1e-6)
@@ -78,7 +83,9 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
     accuracies, shares = [], []
     for _ in range(50):
         calibration = fitted(*one_label_bags(random, 500, temperature=2), target=0.9)
-        unflagged = calibration.estimates(scores, None).numpy().max(1) >= calibration.review_below
+        unflagged = (
+            calibration.estimates(scores, None).numpy().max(1) >= calibration.rule.review_below
+        )
         accuracies.append(right[unflagged].mean())
         shares.append(unflagged.mean())
     assert right.mean() < 0.85
@@ -91,13 +98,15 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
 def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_label):
     targets = np.eye(2, dtype=np.float32)[np.arange(count) % 2]
     calibration = fitted(8 * targets - 4, targets, multi_label)
-    assert calibration.review_below == REVIEW_EVERYTHING
+    assert calibration.rule.review_below == REVIEW_EVERYTHING
     assert calibration.estimates(np.array([[4.0, -4.0]]), None).numpy().max() < 0.9999
 
 
-def test_the_bar_never_parts_equally_confident_answers():
+def test_the_threshold_never_parts_equally_confident_answers():
     confidence = np.repeat([0.9, 0.8], 100)
-    assert review_bar(Answers(confidence, np.arange(200) < 150, np.arange(200)), 0.95) == 0.9
+    assert (
+        accuracy_threshold(Answers(confidence, np.arange(200) < 150, np.arange(200)), 0.95) == 0.9
+    )
 
 
 def test_bag_losses_are_log_losses_at_the_true_temperature():

@@ -1,15 +1,16 @@
-from dataclasses import asdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from nested_mil_tf.calibration.conformal import error_bound, least_bags
-from nested_mil_tf.calibration.tolerance import Tolerance
+from nested_mil_tf.calibration.amount_scale import AmountScale
+from nested_mil_tf.calibration.calibration_set import ErrorCues, Truth
+from nested_mil_tf.calibration.conformal import error_bound
+from nested_mil_tf.calibration.policy.review_policy import Tolerance
+from nested_mil_tf.calibration.statistics import fewest_cases_to_prove
 from nested_mil_tf.tasks.amount import Amount
-from nested_mil_tf.tasks.amount_scale import Scale
-from nested_mil_tf.tasks.base import ErrorCues, Truth
-from tests.nested_mil_tf.calibration.held_out import held
+from tests.nested_mil_tf.calibration.builders import calibrate, calibration_set
 from tf_records.errors import InputError
 
 NORMAL = np.random.default_rng(0).normal(size=400)
@@ -23,7 +24,7 @@ AMOUNTS = {
     "years": (np.round(1990 + 10 * NORMAL), False),
     "even": (np.linspace(0, 1, 400), False),
 }
-PLAIN = Amount((), asdict(Scale(lowest=-50, highest=50)))
+PLAIN = Amount((), AmountScale(lowest=-50, highest=50))
 
 
 def truth_of(targets):
@@ -31,7 +32,7 @@ def truth_of(targets):
 
 
 def simulated(random, count, unevenness=0.0, cues=1):
-    """Scores, error_cues and the truth. The noise grows with the first cue, and with the factor."""
+    """Returns scores, cues and the truth. The noise grows with the first cue and the factor."""
     scores = random.normal(size=count)
     error_cues = ErrorCues(random.choice([1.0, 2.0], count), random.uniform(-1, 1, (count, cues)))
     noise = (
@@ -41,14 +42,14 @@ def simulated(random, count, unevenness=0.0, cues=1):
 
 
 def calibrated(held_out, task=PLAIN, **flags):
-    return task.calibrate(held(*held_out, truth_of(NORMAL)), flags)
+    return calibrate(task, calibration_set(*held_out, truth_of(NORMAL)), **flags)
 
 
 @pytest.mark.parametrize("name", AMOUNTS)
 def test_the_scale_suits_the_amounts_and_ignores_a_wild_one(name):
     amounts, skewed = AMOUNTS[name]
     wild = np.append(amounts, 1e9 * amounts[np.abs(amounts).argmax()])
-    for scale in (Scale.of(amounts), Scale.of(wild)):
+    for scale in (AmountScale.of(amounts), AmountScale.of(wild)):
         scores = scale.scores(amounts)
         assert bool(scale.knee) == skewed
         assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.1)
@@ -58,30 +59,32 @@ def test_the_scale_suits_the_amounts_and_ignores_a_wild_one(name):
 
 @pytest.mark.parametrize("amounts", [[], [5], [0, 0], [0, 1], [0] * 200 + [7]])
 def test_degenerate_amounts_get_a_usable_scale(amounts):
-    scale = Scale.of(np.array(amounts, float))
+    scale = AmountScale.of(np.array(amounts, float))
     assert scale.spread > 0 and np.isfinite(scale.scores(np.array([*amounts, 1.0]))).all()
 
 
 @pytest.mark.parametrize("name", ["prices", "mostly zero", "debts", "temperatures"])
 def test_no_score_gives_an_absurd_value(name):
     amounts = AMOUNTS[name][0]
-    task = Amount((), asdict(Scale.of(amounts)))
+    task = Amount((), AmountScale.of(amounts))
     calibration = calibrated(simulated(np.random.default_rng(0), 60), task)
     scores = np.array([[np.nan], [np.inf], [-np.inf], [1e30], [-1e30], [0]], np.float32)
     estimates = calibration.estimates(scores, ErrorCues(np.ones(6), np.zeros((6, 1)))).numpy()
     value, low, high = estimates.T
     assert np.isfinite(estimates).all() and (low <= value).all() and (value <= high).all()
     assert np.abs(value).max() < 10 * np.abs(amounts).max()
-    assert (estimates * task.scaling.sign >= 0).all()
+    assert (estimates * task.scale.sign >= 0).all()
     assert calibration.decide(estimates).unsure[0]
 
 
 def test_nothing_stored_tells_the_largest_or_the_smallest_amount():
     amounts = 100 + 10 * NORMAL[:21]
-    task = Amount((), asdict(Scale.of(amounts)))
-    trained_on = truth_of(task.scaling.scores(amounts))
-    calibration = task.calibrate(held(*simulated(np.random.default_rng(0), 4), trained_on), {})
-    limits = task.scaling.lowest, task.scaling.highest, calibration.half_width
+    task = Amount((), AmountScale.of(amounts))
+    trained_on = truth_of(task.scale.scores(amounts))
+    calibration = calibrate(
+        task, calibration_set(*simulated(np.random.default_rng(0), 4), trained_on)
+    )
+    limits = task.scale.lowest, task.scale.highest, calibration.half_width
     assert not (np.array([*limits, *calibration.usual_scores]) % 0.25).any()
 
 
@@ -126,23 +129,25 @@ def test_the_promise_is_of_the_unflagged_cases_even_if_they_are_the_worse_ones(f
 
 def test_cases_that_are_flagged_anyway_are_no_evidence_for_the_rest():
     errors = np.where(np.arange(200) < 100, 0.0, 1.0) * np.linspace(1, 2, 200) * NORMAL[:200]
-    cases = held(np.zeros((200, 1)), None, truth_of(errors), truth_of(NORMAL))
-    cases = cases._replace(other_reasons=1.0 * (errors == 0))
-    half_width = PLAIN.calibrate(cases, {"tolerance": "100"}).half_width
+    cases = calibration_set(np.zeros((200, 1)), None, truth_of(errors), truth_of(NORMAL))
+    cases = replace(cases, other_reasons=1.0 * (errors == 0))
+    half_width = calibrate(PLAIN, cases, tolerance="100").half_width
     assert half_width == pytest.approx(np.sort(np.abs(errors[100:]))[94])
 
 
 def test_an_amount_beyond_the_scale_counts_as_a_miss():
     recorded = np.where(np.arange(100) < 20, 9.0, NORMAL[:100] / 10)[:, None]
-    task, learnt = Amount((), asdict(Scale())), truth_of(recorded[:, 0].clip(max=3))
-    cases = held(np.zeros((100, 1)), None, learnt, learnt, recorded=recorded)
-    assert task.calibrate(cases, {}).half_width == pytest.approx(9)
+    task, learnt = Amount((), AmountScale()), truth_of(recorded[:, 0].clip(max=3))
+    cases = calibration_set(np.zeros((100, 1)), None, learnt, learnt, recorded=recorded)
+    assert calibrate(task, cases).half_width == pytest.approx(9)
 
 
 @pytest.mark.parametrize(("boldness", "slope"), [(0.25, 4), (1, 1), (2, 0.5)])
 def test_timid_or_bold_scores_are_corrected(boldness, slope):
     scores, error_cues, truth = simulated(np.random.default_rng(0), 200)
-    assert calibrated((boldness * scores, error_cues, truth)).slope == pytest.approx(slope, rel=0.1)
+    assert calibrated((boldness * scores, error_cues, truth)).correction.slope == pytest.approx(
+        slope, rel=0.1
+    )
 
 
 @pytest.mark.parametrize(("count", "share"), [(22, 0.9), (100, 0.9), (45, 0.95), (300, 0.5)])
@@ -151,7 +156,7 @@ def test_the_bound_is_the_binomial_one_and_copies_are_no_further_evidence(count,
     rank = next(k for k in range(1, count + 1) if stats.binom.sf(k - 1, count, share) <= 0.1)
     assert error_bound(errors, groups, share) == rank
     assert error_bound(errors.repeat(4), groups.repeat(4), share) == rank
-    fewest = least_bags(share)
+    fewest = fewest_cases_to_prove(share)
     assert error_bound(errors[:fewest], groups[:fewest], share) == fewest
     assert error_bound(errors[1:fewest], groups[1:fewest], share) is None
 
@@ -170,7 +175,7 @@ def test_too_few_held_out_cases_give_wide_flagged_intervals(count):
     calibration = calibrated(simulated(np.random.default_rng(0), count), tolerance="1000")
     estimates = calibration.estimates(np.zeros((1, 1)), ErrorCues(np.ones(1), np.zeros((1, 1))))
     assert estimates[0, 2] > 1.5 and calibration.decide(estimates).unsure[0]
-    assert "at least 22 held-out cases that share no group" in calibration.caveat(count)
+    assert "at least 22 held-out cases that share no group" in calibration.rule.caveat(count)
 
 
 def test_a_tolerance_that_too_few_cases_meet_flags_all_and_offers_one_that_works():
@@ -179,14 +184,16 @@ def test_a_tolerance_that_too_few_cases_meet_flags_all_and_offers_one_that_works
     estimates = strict.estimates(*cases[:2]).numpy()
     assert 0 < np.sum(estimates[:, 2] - estimates[:, 1] < 0.45) < 22
     assert strict.decide(estimates).unsure.numpy().all()
-    assert f"--tolerance={strict.wider_tolerance} can be had" in strict.caveat(300)
-    assert calibrated(cases, tolerance=strict.wider_tolerance).passing_share > 0.1
-    assert "Lower --review_share" in calibrated(cases, review_share=0.95).caveat(300)
+    assert f"--tolerance={strict.rule.wider_tolerance} can be had" in strict.rule.caveat(300)
+    assert calibrated(cases, tolerance=strict.rule.wider_tolerance).rule.passing_share > 0.1
+    assert "Lower --review_share" in calibrated(cases, review_share=0.95).rule.caveat(300)
 
 
 def test_a_share_that_equal_intervals_cannot_obey_is_said():
-    cases = held(NORMAL[:30, None], None, truth_of(NORMAL[:30] + NORMAL[30:60]), truth_of(NORMAL))
-    assert "equally wide" in PLAIN.calibrate(cases, {"review_share": 0.2}).caveat(30)
+    cases = calibration_set(
+        NORMAL[:30, None], None, truth_of(NORMAL[:30] + NORMAL[30:60]), truth_of(NORMAL)
+    )
+    assert "equally wide" in calibrate(PLAIN, cases, review_share=0.2).rule.caveat(30)
 
 
 @pytest.mark.parametrize(

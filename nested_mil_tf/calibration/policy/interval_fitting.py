@@ -1,0 +1,119 @@
+"""Fitting a review policy for amounts: a tolerance, or a share to flag.
+
+The promise is of the unflagged cases, whose intervals are the narrow ones and may hold less often.
+So fitting a policy can widen the intervals too.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nested_mil_tf.calibration.amounts import AmountCalibration
+from nested_mil_tf.calibration.calibration_set import CalibrationSet
+from nested_mil_tf.calibration.conformal import CrossFittedIntervals, error_bound
+from nested_mil_tf.calibration.policy.interval_rule import tolerance_text
+from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
+from nested_mil_tf.calibration.policy.review_share import priority_threshold
+from nested_mil_tf.calibration.statistics import mean_or_none
+
+# A share's tolerance has float32's digits, and is raised a little so that rounding flags no more.
+_SHARE_TOLERANCE_DIGITS = 7
+_ROUNDING = 1e-5
+# In place of a tolerance that can't be had, those that about so many of the cases meet are tried.
+_SHARES_TO_OFFER = (0.25, 0.5, 0.75, 0.95)
+
+
+def fit_interval_policy(
+    calibration: AmountCalibration,
+    intervals: CrossFittedIntervals,
+    evidence: CalibrationSet,
+    policy: TargetPolicy,
+) -> AmountCalibration:
+    """Returns the calibration with the policy's tolerance, and intervals that keep the promise.
+
+    The first two arguments are what `AmountCalibration.fit` gives.
+    """
+    share = policy.share_to_flag
+    rule = calibration.rule.with_share(policy, evidence.flagged_anyway)
+    if policy.tolerance is not None:
+        rule = replace(rule, tolerance=policy.tolerance, tolerance_from="tolerance")
+    calibration = replace(calibration, rule=rule)
+    if rule.is_proven:
+        calibration = _proven_on_unflagged(calibration, intervals, evidence.flagged_anyway, share)
+
+    counted = evidence if share is None else evidence.as_served()
+    estimates = calibration.estimates(counted.scores, counted.error_cues).numpy().astype(np.float64)
+    if share is not None and len(estimates):
+        widest = _widest_to_pass(_widths(estimates), counted.flagged_anyway, share)
+        tolerance = tolerance_text(widest, _SHARE_TOLERANCE_DIGITS)
+        calibration = _with_rule(calibration, tolerance=tolerance, tolerance_from="review_share")
+    passes = ~calibration.decide(estimates).unsure.numpy()
+    return _with_rule(calibration, passing_share=mean_or_none(passes))
+
+
+def _proven_on_unflagged(
+    calibration: AmountCalibration,
+    intervals: CrossFittedIntervals,
+    flagged_anyway: np.ndarray,
+    share_to_flag: float | None,
+) -> AmountCalibration:
+    """Returns the calibration, widened for the unflagged cases' sake.
+
+    If too few cases would pass to prove anything, it flags every case instead, and looks for a
+    wider tolerance to offer.
+    """
+    widened = _widened(calibration, intervals, flagged_anyway, share_to_flag)
+    if widened is not None:
+        return widened
+    unproven = _with_rule(calibration, is_proven=False, is_too_strict=True)
+    if share_to_flag is not None:
+        return unproven
+    widths = _widths(calibration.cross_fitted_estimates(intervals))
+    for width in np.quantile(widths, _SHARES_TO_OFFER):
+        looser = _with_rule(calibration, tolerance=tolerance_text(width))
+        if _widened(looser, intervals, flagged_anyway, share_to_flag=None) is not None:
+            return _with_rule(unproven, wider_tolerance=looser.rule.tolerance)
+    return unproven
+
+
+def _widened(
+    calibration: AmountCalibration,
+    intervals: CrossFittedIntervals,
+    flagged_anyway: np.ndarray,
+    share_to_flag: float | None,
+) -> AmountCalibration | None:
+    """Widens the intervals until they are proven to hold the promised share of unflagged cases.
+
+    Wider intervals flag more cases, so the rest are tested again. It is None once too few remain.
+    `flagged_anyway` [cases] is each case's chance of a flag for another reason.
+    """
+    while True:
+        estimates = calibration.cross_fitted_estimates(intervals)
+        if share_to_flag is None:
+            is_narrow = ~calibration.decide(estimates).unsure.numpy()
+        else:
+            widths = _widths(estimates)
+            is_narrow = widths <= _widest_to_pass(widths, flagged_anyway, share_to_flag)
+        passes = is_narrow & (flagged_anyway < 1)
+        promised = calibration.rule.interval_share
+        needed = error_bound(intervals.nonconformity[passes], intervals.groups[passes], promised)
+        if needed is None:
+            return None
+        if needed <= calibration.half_width:
+            return calibration
+        calibration = replace(calibration, half_width=needed)
+
+
+def _with_rule(calibration: AmountCalibration, **changes: Any) -> AmountCalibration:
+    """Returns the calibration with these fields of its rule changed."""
+    return replace(calibration, rule=replace(calibration.rule, **changes))
+
+
+def _widths(estimates: np.ndarray) -> np.ndarray:
+    _, low, high = estimates.T
+    return high - low
+
+
+def _widest_to_pass(widths: np.ndarray, flagged_anyway: np.ndarray, share_to_flag: float) -> float:
+    return priority_threshold(widths, flagged_anyway, share_to_flag) * (1 + _ROUNDING)
