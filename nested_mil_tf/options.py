@@ -1,8 +1,8 @@
 """What a user can ask of `train`. Imports no TensorFlow, so that `--help` is quick."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, make_dataclass
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields, make_dataclass
+from typing import Any, Literal, cast
 
 from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS, ReviewPolicy
 from nested_mil_tf.calibration.policy.review_policy import RIVALS as RIVALS  # TEMPORARY(policy)
@@ -67,30 +67,25 @@ class _WorkFlags:
     )
 
 
-CONFIG_FLAGS: dict[str, Any] = {
+def _optional_flags(class_name: str, declared: Iterable[Field]) -> Any:
+    """Returns a dataclass with these fields of other dataclasses, each of which may be unset."""
+    optional = []
+    for setting in declared:
+        unset = field(default=setting.metadata.get("unset"), metadata=setting.metadata)
+        optional.append((setting.name, cast(Any, setting.type) | None, unset))
+    return make_dataclass(class_name, optional, frozen=True, kw_only=True)
+
+
+CONFIG_FLAGS: dict[str, Field] = {
     setting.name: setting
     for config in CONFIGS.values()
     for setting in fields(config)
     if "help" in setting.metadata
 }
-_ConfigFlags: Any = make_dataclass(
-    "_DesignFlags",
-    [
-        (name, own.type | None, field(default=own.metadata.get("unset"), metadata=own.metadata))
-        for name, own in CONFIG_FLAGS.items()
-    ],
-    frozen=True,
-    kw_only=True,
-)
-_PolicyFlags: Any = make_dataclass(
-    "_PolicyFlags",
-    [
-        (declared.name, declared.type, field(default=None, metadata=declared.metadata))
-        for declared in fields(ReviewPolicy)
-    ],
-    frozen=True,
-    kw_only=True,
-)
+"""By name, the fields of every method's config that users can set."""
+
+_ConfigFlags: Any = _optional_flags("_ConfigFlags", CONFIG_FLAGS.values())
+_PolicyFlags: Any = _optional_flags("_PolicyFlags", fields(ReviewPolicy))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +104,7 @@ class TrainOptions(_ConfigFlags, _WorkFlags, _PolicyFlags, _RecipeFlags):
         return ReviewPolicy.from_flags(vars(self))
 
     def given(self) -> dict[str, Any]:
+        """Returns the flags that have a value, by name."""
         values = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 

@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[1]
 ORDER = [
     ["settings", "config", "storage", "keras_settings", "lazy_imports"],
     ["litert", "layers"],
-    ["calibration", "tasks"],
+    ["calibration"],
+    ["tasks"],
     ["backbones"],
     ["encoders"],
     ["tabular"],
