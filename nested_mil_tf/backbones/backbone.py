@@ -1,49 +1,75 @@
-"""A backbone as data: block definitions and weights, from which working copies are made."""
+"""A backbone as data: its blocks' definitions and weights, from which working copies are made."""
+
+from __future__ import annotations
 
 import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from copy import deepcopy
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.backbones import transformer_layers  # noqa: F401 (stored blocks name them)
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
-from nested_mil_tf.storage import version_1
+from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.storage.migrations.backbones import upgrade_backbone
 from nested_mil_tf.storage.weights import Arrays, Weights, by_name
 from tf_records import storage
 from tf_records.errors import InputError
 
+if TYPE_CHECKING:
+    import keras
+
 Embedding = Literal["mean", "flatten", "tokens"]
+"""How the last block's output becomes one vector: the mean of its map, the whole map, or a
+transformer's first token followed by the mean of the others."""
+
+_MOST_CAUSE_CHARACTERS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
+    """Holds a backbone for one size of photo. Runs store its fields under these names.
+
+    It holds no Keras object: `copy_blocks` builds the blocks, and `run` runs them.
+    """
+
     name: str
     image_size: int
     pixel_scale: Sequence[float]
     pixel_offset: Sequence[float]
+    """The first block takes `pixel * pixel_scale + pixel_offset`, by colour."""
     embedding: Embedding
     pretrained: bool
     block_shapes: Sequence[Sequence[int]]
-    """Each block's output for one photo."""
+    """The shape of each block's output for one photo."""
     block_configs: Sequence[dict[str, Any]]
+    """Each block as Keras serialises it."""
     block_weights: Sequence[Arrays]
     dense_weights: Arrays = field(default_factory=dict)
-    """Of its fully connected layers, if the design uses them."""
+    """The weights of its fully connected layers, if the model uses them."""
 
     @property
     def depth(self) -> int:
+        """Returns the number of blocks."""
         return len(self.block_configs)
+
+    @property
+    def width(self) -> int:
+        """Returns the length of an embedding."""
+        shape = self.block_shapes[-1]
+        if self.embedding == "flatten":
+            return math.prod(shape)
+        if self.embedding == "tokens":
+            return 2 * shape[-1]
+        return shape[-1]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the weights and the preprocessing, and with nothing else."""
+        """Returns a hash of the weights and the preprocessing, and of nothing else."""
         preprocessing = [self.image_size, self.pixel_scale, self.pixel_offset, self.embedding]
         digest = hashlib.sha256(json.dumps(preprocessing).encode())
         for weights in (*self.block_weights, self.dense_weights):
@@ -52,24 +78,13 @@ class Backbone:
         return digest.hexdigest()[:16]
 
     def copy_blocks(self, precision: str, any_size: bool = False) -> list[keras.Model]:
-        """New blocks with their own variables, which are float32 at any precision.
+        """Builds the blocks with new variables, which are float32 at any precision.
 
         Only a convolutional backbone can take photos of `any_size`.
         """
-        policy = "float32" if precision == "float32" else f"mixed_{precision}"
         blocks = []
         for config, weights in zip(self.block_configs, self.block_weights, strict=True):
-            try:
-                # Safe mode builds Keras's own classes only, and refuses stored code.
-                block = keras.saving.deserialize_keras_object(
-                    _with_policy(config, policy, any_size), safe_mode=True
-                )
-            except (TypeError, ValueError, AttributeError) as error:
-                cause = str(error).strip().partition("\n")[0][:200]
-                raise InputError(
-                    f"The backbone {self.name} could not be built from its description ({cause}). "
-                    "Restore the run folder from a copy, or train again."
-                ) from error
+            block = _build_block(self.name, _adapt_config(config, precision, any_size))
             block_weights(block).restore(weights)
             if not (any_size or tf.config.list_physical_devices("GPU")):
                 speed_up_small_maps(block)
@@ -79,35 +94,33 @@ class Backbone:
     def run(
         self,
         blocks: Sequence[keras.Model],
-        flowing: tf.Tensor,
+        inputs: tf.Tensor,
         start: int,
         stop: int | None,
         pooled: bool = True,
     ) -> tf.Tensor:
-        """Runs `blocks[start:stop]`. Pixels enter block 0; the last gives embeddings or maps."""
+        """Runs `blocks[start:stop]` on the output of the block before them, or else on pixels.
+
+        If the last block is among them and `pooled`, the result is embeddings [photos, width].
+        """
+        activations = inputs
         for position in range(self.depth)[start:stop]:
-            flowing = self.run_block(blocks, position, flowing)
+            activations = self.run_block(blocks, position, activations)
             if pooled and position == self.depth - 1:
-                flowing = self._embed(flowing)
-        return flowing
+                activations = self._pool(activations)
+        return activations
 
     def run_block(
-        self, blocks: Sequence[keras.Model], position: int, given: tf.Tensor
+        self, blocks: Sequence[keras.Model], position: int, inputs: tf.Tensor
     ) -> tf.Tensor:
+        """Runs one block. The first takes pixels from 0 to 255."""
         if position == 0:
-            given = tf.cast(given, tf.float32) * self.pixel_scale + self.pixel_offset
+            inputs = tf.cast(inputs, tf.float32) * self.pixel_scale + self.pixel_offset
         # Never in training mode: batch statistics would tie a bag's answer to its neighbours.
-        return blocks[position](given, training=False)
+        return blocks[position](inputs, training=False)
 
-    @property
-    def width(self) -> int:
-        """Of an embedding."""
-        shape = self.block_shapes[-1]
-        if self.embedding == "flatten":
-            return int(np.prod(shape))
-        return shape[-1] * (2 if self.embedding == "tokens" else 1)
-
-    def _embed(self, output: tf.Tensor) -> tf.Tensor:
+    def _pool(self, output: tf.Tensor) -> tf.Tensor:
+        """Turns the last block's output into float32 embeddings [photos, width]."""
         output = tf.cast(output, tf.float32)
         if self.embedding == "flatten":
             return tf.reshape(output, [-1, self.width])
@@ -116,62 +129,102 @@ class Backbone:
         return tf.reduce_mean(output, axis=[1, 2])
 
     def shares(self, output: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
-        """[photos, side, side]: what each point of the last map adds to its photo's embedding
-        along `directions` [photos, width], but for a common factor. A class token is at none."""
-        shape, output = self.block_shapes[-1], tf.cast(output, tf.float32)
+        """Returns how much each position of the last block's `output` adds to an embedding.
+
+        It is measured along `directions` [photos, width], and is right but for a common factor. The
+        result is [photos, side, side], so a transformer's first token is left out.
+        """
+        shape = self.block_shapes[-1]
+        channels = shape[-1]
+        output = tf.cast(output, tf.float32)
         if self.embedding == "tokens":
             side = math.isqrt(shape[0] - 1)
-            output = tf.reshape(output[:, 1:], [-1, side, side, shape[-1]])
-            directions = directions[:, shape[-1] :]
-        each = shape if self.embedding == "flatten" else [1, 1, shape[-1]]
-        return tf.reduce_sum(output * tf.reshape(directions, [-1, *each]), axis=-1)
+            output = tf.reshape(output[:, 1:], [-1, side, side, channels])
+            directions = directions[:, channels:]
+        direction_shape = shape if self.embedding == "flatten" else [1, 1, channels]
+        return tf.reduce_sum(output * tf.reshape(directions, [-1, *direction_shape]), axis=-1)
 
     def save(self, stem: str) -> None:
-        """Writes `stem`.safetensors and `stem`.json."""
-        arrays = {
-            f"{block}/{name}": weight
-            for block, weights in enumerate(self.block_weights)
-            for name, weight in weights.items()
-        }
+        """Writes the weights to `stem`.safetensors, and the rest to `stem`.json."""
+        arrays: dict[str, np.ndarray] = {}
+        for block, weights in enumerate(self.block_weights):
+            arrays |= {f"{block}/{name}": weight for name, weight in weights.items()}
         arrays |= {f"dense/{name}": weight for name, weight in self.dense_weights.items()}
         storage.write_arrays(f"{stem}.safetensors", arrays)
-        described = {key: getattr(self, key) for key in self.__dataclass_fields__}
-        described["block_weights"] = [list(weights) for weights in self.block_weights]
-        described["dense_weights"] = list(self.dense_weights)
-        storage.write_json(f"{stem}.json", described)
+
+        stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        # In place of the weights, the JSON has their names in order, which the fingerprint follows.
+        stored["block_weights"] = [list(weights) for weights in self.block_weights]
+        stored["dense_weights"] = list(self.dense_weights)
+        storage.write_json(f"{stem}.json", stored)
 
     @classmethod
-    def load(cls, stem: str) -> "Backbone":
-        described = storage.read_json(f"{stem}.json")
+    def load(cls, stem: str) -> Backbone:
+        """Reads what `save` wrote, and raises an InputError if that is missing or damaged."""
+        stored = storage.read_json(f"{stem}.json")
         arrays = storage.read_arrays(f"{stem}.safetensors")
         try:
-            described["block_weights"] = [
-                {name: arrays[f"{block}/{name}"] for name in version_1.weight_names(listed)}
-                for block, listed in enumerate(described["block_weights"])
+            stored, arrays = upgrade_backbone(
+                stored, arrays, partial(_weight_names, stored["name"])
+            )
+            stored["block_weights"] = [
+                {name: arrays[f"{block}/{name}"] for name in names}
+                for block, names in enumerate(stored["block_weights"])
             ]
-            described["dense_weights"] = {
-                name: arrays[f"dense/{name}"] for name in described.get("dense_weights", ())
+            stored["dense_weights"] = {
+                name: arrays[f"dense/{name}"] for name in stored["dense_weights"]
             }
         except KeyError as name:
             raise storage.damaged(f"{stem}.safetensors", f"it lacks {name}") from None
-        return cls(**described)
+        return cls(**stored)
 
 
 def block_weights(block: keras.Model) -> Weights:
+    """Returns a block's variables under the names that they are stored by."""
     return Weights(by_name({"block": block.weights}))
 
 
-def _with_policy(config: Any, policy: str, any_size: bool) -> Any:
-    """A serialised Keras object whose layers, and whose input, all compute under `policy`."""
+def dtype_policy(precision: str) -> str:
+    """Returns the name of the Keras policy that computes in `precision` on float32 variables."""
+    return "float32" if precision == "float32" else f"mixed_{precision}"
+
+
+def _weight_names(backbone_name: str, config: dict[str, Any]) -> list[str]:
+    block = _build_block(backbone_name, deepcopy(config))
+    return list(block_weights(block).variables)
+
+
+def _build_block(backbone_name: str, config: dict[str, Any]) -> keras.Model:
+    """Builds a block from its serialised form, without its weights. Keras empties `config`."""
+    import keras
+
+    from nested_mil_tf.backbones import transformer_layers  # noqa: F401 (stored blocks name them)
+
+    try:
+        # Safe mode builds only the classes that Keras knows, and refuses stored code.
+        return keras.saving.deserialize_keras_object(config, safe_mode=True)
+    except (TypeError, ValueError, AttributeError) as error:
+        cause = str(error).strip().partition("\n")[0][:_MOST_CAUSE_CHARACTERS]
+        raise InputError(
+            f"The backbone {backbone_name} could not be built from its description ({cause}). "
+            "Restore the run folder from a copy, or train again."
+        ) from error
+
+
+def _adapt_config(config: Any, precision: str, any_size: bool) -> Any:
+    """Returns a copy of a serialised Keras object whose layers and input are all in `precision`.
+
+    If `any_size`, its input's height and width are left open.
+    """
     if isinstance(config, list | tuple):
-        return [_with_policy(part, policy, any_size) for part in config]
+        return [_adapt_config(item, precision, any_size) for item in config]
     if not isinstance(config, dict):
         return config
-    changed = {key: _with_policy(value, policy, any_size) for key, value in config.items()}
+    adapted = {key: _adapt_config(value, precision, any_size) for key, value in config.items()}
     if config.get("class_name") == "DTypePolicy":
-        changed["config"] = {"name": policy}
+        adapted["config"] = {"name": dtype_policy(precision)}
     elif config.get("class_name") == "InputLayer":
-        changed["config"]["dtype"] = policy.removeprefix("mixed_")
+        adapted["config"]["dtype"] = precision
         if any_size:
-            changed["config"]["batch_shape"][1:3] = [None, None]
-    return changed
+            adapted["config"]["batch_shape"][1:3] = [None, None]
+    return adapted

@@ -40,6 +40,7 @@ _DINOV2_SMALL = BackboneSpec(
     weights=Dinov2("hf://facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     pixels=pixels.IMAGENET,
     gigaflops=12.2,
+    strength=2,
     trains_in_int8=True,
     has_coarse_map=False,
     patch=14,
@@ -50,13 +51,13 @@ _DINOV2_SMALL = BackboneSpec(
     searched_region_sizes=(336,),
 )
 
-# `auto` tries them in this order.
 BACKBONES = (
     BackboneSpec(
         name="resnet18",
         weights=Preset("hf://timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
         pixels=pixels.TIMM_IMAGENET,
         gigaflops=3.6,
+        strength=1,
         trains_in_int8=True,
         searched_photo_sizes=(160,),
         searched_region_sizes=(384,),
@@ -68,6 +69,7 @@ BACKBONES = (
         embed_texts=_SIGLIP.embed_texts,
         pixels=pixels.MINUS_ONE_TO_ONE,
         gigaflops=35.4,
+        strength=4,
         # The patches and the first block: they raise the cosine to float32 from 0.963 to 0.995.
         float_layers=5,
         trains_in_int8=True,
@@ -82,6 +84,7 @@ BACKBONES = (
         name="dinov2_base",
         weights=Dinov2("hf://facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
         gigaflops=46.3,
+        strength=3,
         trains_in_int8=False,
         searched_photo_sizes=(168,),
         searched_region_sizes=(),

@@ -1,42 +1,65 @@
-"""A backbone's fully connected layers, fitted to a map of any size."""
+"""Builds a backbone's fully connected layers, fitted to a map of any size.
+
+Their weights are named kernel0, bias0, kernel1 and so on. The first kernel is
+[rows, columns, channels, units], and the others are [inputs, units].
+"""
 
 import math
+from typing import TYPE_CHECKING
 
-import keras
 import numpy as np
 
+from nested_mil_tf.backbones.backbone import dtype_policy
 from nested_mil_tf.storage.weights import Arrays
 
+if TYPE_CHECKING:
+    import keras
 
-def dense_layers(weights: Arrays, side: int, precision: str) -> list[keras.layers.Dense]:
-    """For a flattened map [side, side, channels].
 
-    `weights` are kernel0 [rows, columns, channels, units], bias0, kernel1 and so on. They expect
-    the map averaged or repeated to their own size, and the first kernel absorbs that step.
-    """
-    policy = "float32" if precision == "float32" else f"mixed_{precision}"
+def dense_layers(weights: Arrays, side: int, precision: str) -> "list[keras.layers.Dense]":
+    """Returns the layers, with their weights, for a flattened map [side, side, channels]."""
+    import keras
+
     layers = []
-    for at in range(len(weights) // 2):
-        kernel = weights[f"kernel{at}"] if at else _for_side(weights["kernel0"], side)
+    for index in range(_layer_count(weights)):
+        kernel = weights[f"kernel{index}"]
+        if index == 0:
+            kernel = _fit_kernel_to_side(kernel, side)
         layer = keras.layers.Dense(
-            kernel.shape[1], "relu", kernel_initializer="zeros", dtype=policy, name=f"dense{at}"
+            units=kernel.shape[1],
+            activation="relu",
+            kernel_initializer="zeros",
+            dtype=dtype_policy(precision),
+            name=f"dense{index}",
         )
         layer.build((None, kernel.shape[0]))
-        layer.set_weights([kernel, weights[f"bias{at}"]])
+        layer.set_weights([kernel, weights[f"bias{index}"]])
         layers.append(layer)
     return layers
 
 
 def dense_width(weights: Arrays) -> int:
-    return len(weights[f"bias{len(weights) // 2 - 1}"])
+    """Returns the number of units of the last layer."""
+    return len(weights[f"bias{_layer_count(weights) - 1}"])
 
 
-def _for_side(kernel: np.ndarray, side: int) -> np.ndarray:
-    bins, units = len(kernel), kernel.shape[-1]
+def _layer_count(weights: Arrays) -> int:
+    return len(weights) // 2  # Each has a kernel and a bias.
+
+
+def _fit_kernel_to_side(kernel: np.ndarray, side: int) -> np.ndarray:
+    """Returns the first kernel as [side * side * channels, units].
+
+    It was trained on maps that adaptive average pooling had brought to its size. That pooling is
+    linear, so the kernel absorbs it.
+    """
+    bins = len(kernel)
+    units = kernel.shape[-1]
     if side != bins:
-        shares = np.zeros((bins, side), np.float32)
-        for at in range(bins):
-            first, end = at * side // bins, math.ceil((at + 1) * side / bins)
-            shares[at, first:end] = 1 / (end - first)
-        kernel = np.tensordot(np.kron(shares, shares).T, kernel.reshape(bins**2, -1), 1)
+        pooling = np.zeros((bins, side), np.float32)  # Along one axis.
+        for index in range(bins):
+            first = index * side // bins
+            end = math.ceil((index + 1) * side / bins)
+            pooling[index, first:end] = 1 / (end - first)
+        kernel = np.kron(pooling, pooling).T @ kernel.reshape(bins**2, -1)
     return kernel.reshape(-1, units)

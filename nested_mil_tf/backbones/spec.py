@@ -38,6 +38,8 @@ class BackboneSpec:
     gigaflops: float
     """Billions of operations for one photo of 224 px."""
 
+    strength: int = 0
+    """Its rank by the accuracy of a linear probe on whole photos. `auto` prefers the highest."""
     has_coarse_map: bool = True
     """Whether its maps shrink stage by stage, so that regions can do without the coarsest."""
     float_layers: int = 0

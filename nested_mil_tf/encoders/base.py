@@ -1,41 +1,48 @@
 """What shared code may ask of an input, and of its encoders."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.encoders.embedders import Embedder, EmbedderSpec, InstanceBatch, Part
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
-from nested_mil_tf.encoders.instances import InstanceKind
+from nested_mil_tf.encoders.feature_store import FeatureStore
+from tf_records.bag import Bag
+from tf_records.errors import InputError
 from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.dataset import Loaded
 from tf_records.records import Records
+from tf_records.sources.names import listing
+from tf_records.tables.table import column_key
 
-Tensors = Mapping[str, tf.Tensor]
-Instances = Callable[[Sequence[BatchPlan]], Iterable[Loaded]]
-"""Gives each layout's instances, [instances, ...], and its slots once they are filled."""
-Extras = Callable[[BatchPlan], Mapping[str, np.ndarray]]
-"""Gives what a batch has beside its instances, by name."""
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
 
+    from tf_records.pipeline.dataset import Loaded
 
-class Part(NamedTuple):
-    """Some of an encoder's work, on the numbers of one photo."""
-
-    function: Callable[[tf.Tensor], tf.Tensor]
-    shape: Sequence[int | None]
+Tensors: TypeAlias = Mapping[str, "tf.Tensor"]
+Instances: TypeAlias = Callable[[Sequence[BatchPlan]], Iterable["Loaded"]]
+"""Loads the instances [instances, ...] of each planned batch, and fills its slots."""
+Extras: TypeAlias = Callable[[BatchPlan], Mapping[str, np.ndarray]]
+"""Gives, by name, what a planned batch has beside its instances, such as region proposals."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Encoder(ABC):
-    """The frozen part of a member. A subclass's own fields are its plan, which a model stores."""
+    """Is the frozen part of a member, which turns an instance into features.
+
+    The fields that a subclass adds are its plan. Models store it, so they keep their names.
+    """
 
     kind: ClassVar[str]
+    """Names the subclass in a stored plan."""
     has_regions: ClassVar[bool] = False
     same_units: ClassVar[bool]
     """Whether its features are all measured alike, as a backbone's are."""
@@ -44,79 +51,200 @@ class Encoder(ABC):
     backbone: Backbone | None = None
 
     def plan(self) -> dict[str, Any]:
-        own = fields(self)[len(fields(Encoder)) :]
-        return {"kind": self.kind, **{part.name: getattr(self, part.name) for part in own}}
+        """Returns the JSON from which `Input.stored_encoder` makes this encoder again."""
+        added_fields = fields(self)[len(fields(Encoder)) :]
+        settings = {field.name: getattr(self, field.name) for field in added_fields}
+        return {"kind": self.kind, **settings}
 
     @property
     def frozen(self) -> bool:
-        """A backbone that is fine-tuned belongs to the network, and pixels pass through."""
+        """Whether it gives features. If its backbone is fine-tuned, pixels pass through instead."""
         return not self.config.fine_tune
 
     @property
     @abstractmethod
-    def feature_width(self) -> int: ...
+    def feature_width(self) -> int:
+        """Returns the number of features of one instance, or of one region."""
 
     @property
     @abstractmethod
     def key(self) -> str:
-        """Equal for encoders that give the same features."""
+        """Returns a text that is equal for encoders that give the same features."""
 
     @property
     def blocks(self) -> Sequence[keras.Model]:
-        """Those that it runs itself."""
+        """Returns the backbone's blocks that it runs itself, and that never learn."""
         return []
 
     @property
     def takes_proposals(self) -> bool:
+        """Whether its regions are those that the user brings."""
         return False
 
     @abstractmethod
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """From what `raw` gives to what a network takes."""
+        """Encodes inside a graph: from what `raw` loads to what a network takes."""
+
+    # Training reads instances from the records, by row.
 
     @abstractmethod
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
-        """Of any of these rows, as they are before encoding."""
+        """Returns a loader of any of these rows, as they are before encoding."""
 
     @abstractmethod
-    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
-        """Of any of these rows, each encoded once."""
+    def feature_store(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> FeatureStore:
+        """Returns the features of these rows, each computed once. It must be `frozen`."""
 
-    def parts(self) -> dict[str, Part]:
-        """For a runtime that decodes photos itself."""
-        return {}
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+        """Returns a loader of any of these rows, as a network takes them."""
+        return self.feature_store(records, rows, workers)
 
     def extras(self, records: Records) -> Sequence[Extras]:
+        """Returns the loaders of whatever else it needs of a batch."""
         return ()
 
+    # Prediction embeds the instances of prepared bags.
 
-class Input(InstanceKind):
+    @property
+    @abstractmethod
+    def spec(self) -> EmbedderSpec:
+        """Returns what an embedder must know of it."""
+
+    def parts(self) -> dict[str, Part]:
+        """Returns the pieces of its backbone's work, under the names in `spec.parts`."""
+        return {}
+
+    @abstractmethod
+    def embedder(self) -> Embedder:
+        """Returns an embedder that computes features: by Keras, or by LiteRT if they are int8."""
+
+    def cached_embedder(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> Embedder:
+        """Returns an embedder for the instances of these rows, which uses the cache if it can."""
+        return self.embedder()
+
+    def pixel_embedder(self) -> Embedder:
+        """Returns an embedder that stops short of any backbone, and gives what that would take."""
+        return self.embedder()
+
+
+# TEMPORARY(embed): this becomes `Schema` once nobody passes a Description or an Interface.
+class _Schema(Protocol):
+    @property
+    def input(self) -> str: ...
+    @property
+    def feature_width(self) -> int | None: ...
+    @property
+    def feature_names(self) -> Sequence[str]: ...
+    @property
+    def stored_size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Input(ABC):
+    """Is a kind of instance that bags may hold. `INPUTS` lists the kinds."""
+
+    schema: _Schema
+
+    noun: ClassVar[str]
+    """What messages call one instance."""
+    instances_per_request: ClassVar[int]
+    """How many instances are worked on at once."""
     needs_backbone: ClassVar[bool]
-    encoders: ClassVar[Sequence[type[Encoder]]]
     explains_instances: ClassVar[bool]
-    """Whether they are few enough to answer again without each."""
+    """Whether a bag has few enough instances to answer it again without each."""
+    encoders: ClassVar[Sequence[type[Encoder]]]
+
+    @abstractmethod
+    def described(self) -> str:
+        """Returns the words for its instances. `describe_instances` has the same for a bag."""
+
+    def check_features(self, names: Sequence[str], source: str) -> None:
+        """Raises an InputError if `source` names other features than training did."""
+        trained_names = self.schema.feature_names
+        if not (trained_names and names):
+            return
+        trained_keys = [column_key(name) for name in trained_names]
+        keys = [column_key(name) for name in names]
+        if keys == trained_keys:
+            return
+        missing = [name for name in trained_names if column_key(name) not in keys]
+        added = [name for name in names if column_key(name) not in trained_keys]
+        if missing or added:
+            problem = f"It lacks {listing(missing) or 'none'}, and adds {listing(added) or 'none'}."
+        else:
+            problem = "They are in another order."
+        raise InputError(
+            f"{source} does not have the features that this model was trained on. {problem} Give "
+            f"it these, as in training: {listing(trained_names)}."
+        )
 
     @abstractmethod
     def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
-        """For a new member."""
+        """Chooses and plans the encoder of a new member."""
 
     def stored_encoder(
         self, plan: Mapping[str, Any], config: ModelConfig, backbone: Backbone | None
     ) -> Encoder:
-        kind = next(kind for kind in self.encoders if kind.kind == plan["kind"])
-        own = {name: value for name, value in plan.items() if name != "kind"}
-        return kind(config=config, backbone=backbone, **own)
+        """Makes an encoder again from its stored `plan`."""
+        settings = dict(plan)
+        types_by_kind = {encoder_type.kind: encoder_type for encoder_type in self.encoders}
+        encoder_type = types_by_kind[settings.pop("kind")]
+        return encoder_type(config=config, backbone=backbone, **settings)
+
+    # Prediction in Python.
+
+    @abstractmethod
+    def instances(self, bags: Sequence[Bag]) -> InstanceBatch:
+        """Returns the instances of prepared bags, one bag after another."""
+
+    def extras(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """Returns what a network may need of each instance beside its features."""
+        return {}
+
+    def embed(
+        self, bags: Sequence[Bag], embedders: Mapping[str, Embedder]
+    ) -> dict[str, np.ndarray]:
+        """Returns each embedder's features [instances, ...] of prepared bags, under its key.
+
+        All embedders take one batch before the next begins. So a photo is decoded once, and few
+        are held decoded at a time.
+        """
+        instances = self.instances(bags)
+        features: dict[str, list[np.ndarray]] = {key: [] for key in embedders}
+        # Without any instance, one empty batch gives the results their shapes.
+        for start in range(0, max(len(instances), 1), self.instances_per_request):
+            batch = instances[start : start + self.instances_per_request]
+            for key, embedder in embedders.items():
+                features[key].append(embedder.embed(batch))
+        return {key: np.concatenate(batches) for key, batches in features.items()}
+
+    @abstractmethod
+    def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
+        """Returns an embedder that runs the files that `write_litert_files` wrote at `stem`."""
+
+    # A SavedModel's request, in which each tensor is [bags, instances, ...].
+
+    @abstractmethod
+    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """Returns a request's values by name, a row an instance, not yet padded by bag."""
 
     @abstractmethod
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
-        """Of one instance. Each tensor of a request is [bags, instances] of these."""
+        """Returns what a request holds for one instance."""
 
     @abstractmethod
     def given(self, request: Tensors) -> tf.Tensor:
-        """[bags, instances]: which places are not padding."""
+        """Marks the places [bags, instances] of a request that are not padding."""
 
     @abstractmethod
     def read(
         self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """For each encoder, the usable instances at `places`; and each place's status."""
+        """Reads the instances at `places` [n, 2] of a request.
+
+        Returns the usable ones as each of the encoders takes them, and each place's status as text.
+        """

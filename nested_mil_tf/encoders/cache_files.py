@@ -1,8 +1,8 @@
-"""Values kept by key in files that any number of machines may share.
+"""Keeps values by key, in files that any number of machines may share.
 
-A file is its keys' digests, and then each value behind a checksum of the digest and the value.
-Its name gives its subject and its values' size. One process writes it, once, under a name of its
-own, so nothing depends on locks, which network folders get wrong. Whatever is damaged, half
+A file holds its keys' digests, and then each value behind a checksum of the digest and the value.
+Its name gives its namespace and its values' size. One process writes it, once, under a name that no
+other has, so nothing depends on locks, which network folders get wrong. Whatever is damaged, half
 written or gone is a miss.
 """
 
@@ -16,49 +16,61 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_DIGEST_BYTES, _CHECKSUM_BYTES = 16, 4
-_FILE_BYTES = 16 * 2**20
-_LEAST_FILES = 16
+_DIGEST_BYTES = 16
+_CHECKSUM_BYTES = 4
+_MOST_FILE_BYTES = 16 * 2**20
+# A full cache has at least so many files, so that dropping one loses little.
+_FEWEST_FILES = 16
 _MOST_UNSAVED_SECONDS = 30
 _FILE_NAME = re.compile(r"[0-9a-f]{32}-[0-9]+-[0-9a-f]{32}\.pack")
 
 
 class CacheFiles:
-    """The files of one `subject`. `cap` is the most bytes for the files of all subjects."""
+    """Reads and writes the values of one namespace, such as one crop by one encoder."""
 
-    def __init__(self, folder: Path, subject: str, cap: int) -> None:
-        self._folder, self._subject, self._cap = folder, subject, cap
-        self._prefix = self._digest("").hex()
+    def __init__(self, folder: Path, namespace: str, size_limit: int) -> None:
+        """Takes a `size_limit` in bytes, for the files of all namespaces together."""
+        self._folder = folder
+        self._namespace = namespace
+        self._size_limit = size_limit
+        self._file_prefix = self._digest("").hex()
         self._unsaved: dict[bytes, bytes] = {}
-        self._saved_at = time.monotonic()
+        self._last_flush = time.monotonic()
 
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        """Each of these keys that has a sound value, once."""
+        """Yields each of these keys that has a sound value, once, with that value."""
         wanted = {self._digest(key): key for key in keys}
-        for path in self._paths():
-            if wanted and path.name.startswith(self._prefix):
+        for path in self._all_paths():
+            if wanted and path.name.startswith(self._file_prefix):
                 with suppress(OSError):
-                    yield from self._take(path, wanted)
+                    yield from _take_from_file(path, wanted)
 
     def add(self, key: str, value: bytes) -> None:
-        """Values added between two flushes have one size. Call `flush` after the last."""
+        """Adds a value, and writes a file when enough has gathered or enough time has passed.
+
+        Values that are added between two flushes must have one size. Call `flush` after the last.
+        """
         self._unsaved[self._digest(key)] = value
-        room = min(_FILE_BYTES, self._cap // _LEAST_FILES)
-        is_due = time.monotonic() - self._saved_at > _MOST_UNSAVED_SECONDS
-        if is_due or len(self._unsaved) * len(value) >= room:
+        file_bytes = min(_MOST_FILE_BYTES, self._size_limit // _FEWEST_FILES)
+        is_full = len(self._unsaved) * len(value) >= file_bytes
+        is_due = time.monotonic() - self._last_flush > _MOST_UNSAVED_SECONDS
+        if is_full or is_due:
             self.flush()
 
     def flush(self) -> None:
-        values, self._unsaved, self._saved_at = self._unsaved, {}, time.monotonic()
-        if not values:
+        """Writes the unsaved values to a new file, and drops old files that no longer fit."""
+        values_by_digest = self._unsaved
+        self._unsaved = {}
+        self._last_flush = time.monotonic()
+        if not values_by_digest:
             return
-        (size,) = set(map(len, values.values()))
-        path = self._folder / f"{self._prefix}-{size}-{uuid.uuid4().hex}.pack"
+        (value_size,) = {len(value) for value in values_by_digest.values()}
+        path = self._folder / f"{self._file_prefix}-{value_size}-{uuid.uuid4().hex}.pack"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
-                file.writelines(values)
-                for digest, value in values.items():
+                file.writelines(values_by_digest.keys())
+                for digest, value in values_by_digest.items():
                     file.writelines((_checksum(digest, value), value))
         except OSError as error:
             with suppress(OSError):
@@ -70,41 +82,50 @@ class CacheFiles:
         self._drop_oldest()
 
     def _digest(self, key: str) -> bytes:
-        return hashlib.sha256(f"{self._subject}\n{key}".encode()).digest()[:_DIGEST_BYTES]
+        return hashlib.sha256(f"{self._namespace}\n{key}".encode()).digest()[:_DIGEST_BYTES]
 
-    def _paths(self) -> list[Path]:
+    def _all_paths(self) -> list[Path]:
+        """Returns the files of all namespaces, and nothing else that is in the folder."""
         try:
             names = os.listdir(self._folder)
         except OSError:
             return []
         return [self._folder / name for name in names if _FILE_NAME.fullmatch(name)]
 
-    def _take(self, path: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
-        """Removes from `wanted` what it yields."""
-        size = int(path.name.split("-")[1])
-        count = path.stat().st_size // (_DIGEST_BYTES + _CHECKSUM_BYTES + size)
-        with path.open("rb") as file:
-            digests = file.read(count * _DIGEST_BYTES)
-            for place in range(count):
-                digest = digests[place * _DIGEST_BYTES : (place + 1) * _DIGEST_BYTES]
-                if digest in wanted:
-                    file.seek(len(digests) + place * (_CHECKSUM_BYTES + size))
-                    checksum, value = file.read(_CHECKSUM_BYTES), file.read(size)
-                    if checksum == _checksum(digest, value):
-                        yield wanted.pop(digest), value
-
     def _drop_oldest(self) -> None:
-        found = []
-        for path in self._paths():
+        """Keeps the newest files that fit in the size limit, and deletes the rest."""
+        files = []
+        for path in self._all_paths():
             with suppress(OSError):  # Another process may have dropped it.
                 status = path.stat()
-                found.append((status.st_mtime_ns, status.st_size, path))
-        total = 0
-        for _, size, path in sorted(found, reverse=True):
-            total += size
-            if total > self._cap:
+                files.append((status.st_mtime_ns, status.st_size, path))
+        total_size = 0
+        for _, size, path in sorted(files, reverse=True):
+            total_size += size
+            if total_size > self._size_limit:
                 with suppress(OSError):
                     path.unlink()
+
+
+def _take_from_file(path: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
+    """Yields the keys of `wanted`, which are by digest, that have a sound value in this file.
+
+    It removes from `wanted` what it yields.
+    """
+    value_size = int(path.name.split("-")[1])
+    entry_size = _CHECKSUM_BYTES + value_size
+    entry_count = path.stat().st_size // (_DIGEST_BYTES + entry_size)
+    with path.open("rb") as file:
+        digests = file.read(entry_count * _DIGEST_BYTES)
+        for index in range(entry_count):
+            digest = digests[index * _DIGEST_BYTES : (index + 1) * _DIGEST_BYTES]
+            if digest not in wanted:
+                continue
+            file.seek(len(digests) + index * entry_size)
+            checksum = file.read(_CHECKSUM_BYTES)
+            value = file.read(value_size)
+            if checksum == _checksum(digest, value):
+                yield wanted.pop(digest), value
 
 
 def _checksum(digest: bytes, value: bytes) -> bytes:

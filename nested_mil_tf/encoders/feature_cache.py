@@ -1,119 +1,107 @@
-"""A frozen encoder's features, kept on disk from one command to the next."""
+"""Keeps a frozen encoder's features on disk from one command to the next.
+
+They are found by the encoder's key, the crop and the photo's content, so any records share them.
+"""
 
 import hashlib
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nested_mil_tf.encoders.cache_files import CacheFiles
-from nested_mil_tf.layers.devices import together
+from nested_mil_tf.encoders.feature_store import RowFeatures
 from nested_mil_tf.storage.cache_folder import cache_folder
 from tf_records.errors import InputError
-from tf_records.pipeline.batch_plans import row_plan
-from tf_records.pipeline.filling import CENTRE
-from tf_records.progress import progress
+from tf_records.pipeline.batch_plans import CENTRE
 from tf_records.records import Records
 
 if TYPE_CHECKING:
     from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 
 _DEFAULT_GIGABYTES = 20
-_TIMED_SECONDS, _MOST_TIMED_BATCHES = 1.0, 6
-
-
-def _cap_in_bytes() -> int:
-    gigabytes = os.environ.get("NESTED_MIL_CACHE_GB") or _DEFAULT_GIGABYTES
-    try:
-        return int(float(gigabytes) * 2**30)
-    except (OverflowError, ValueError):
-        raise InputError(f"NESTED_MIL_CACHE_GB={gigabytes} is not a number. Try 20.") from None
+_TIMED_SECONDS = 1.0
+_MOST_TIMED_BATCHES = 6
 
 
 def cached_features(
     records: Records,
     encoder: "PhotoEncoder",
-    proposals: np.ndarray | None,
     devices: Sequence[str | None],
     rows: np.ndarray,
     crop: int,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields (some of `rows`, their features), and computes only what the cache lacks."""
-    keys, files = _keys(records, proposals, rows), _files(encoder, crop)
+) -> Iterator[RowFeatures]:
+    """Yields the features of one crop of all the rows, and computes those that the cache lacks."""
+    files = _cache_files(encoder, crop)
+    missing_keys = _keys_by_row(records, encoder, rows)
     rows_by_key = defaultdict(list)
-    for row, key in keys.items():
+    for row, key in missing_keys.items():
         rows_by_key[key].append(row)
+
     for key, content in files.read(rows_by_key):
         features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
         for row in rows_by_key[key]:
-            del keys[row]
-            yield np.array([row]), features
+            del missing_keys[row]
+            yield RowFeatures(np.array([row]), features)
+    if not missing_keys:
+        return
+
     try:
-        for part, features in _computed(records, encoder, proposals, devices, list(keys), crop):
-            for row, own in zip(part.tolist(), features, strict=True):
-                files.add(keys[row], own.tobytes())
-            yield part, features
+        for batch in encoder.compute_features(records, np.array(list(missing_keys)), crop, devices):
+            for row, row_features in zip(batch.rows.tolist(), batch.features, strict=True):
+                files.add(missing_keys[row], row_features.tobytes())
+            yield batch
     finally:
         files.flush()
 
 
-def lacking(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> int:
-    """How many of these rows the cache has no features for."""
-    keys = set(_keys(records, encoder.proposals(records), rows).values())
-    return len(keys) - sum(1 for _ in _files(encoder, CENTRE).read(keys))
+def count_uncached(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> int:
+    """Returns how many different photos of these rows have no centre crop in the cache."""
+    keys = set(_keys_by_row(records, encoder, rows).values())
+    cached_count = sum(1 for _ in _cache_files(encoder, CENTRE).read(keys))
+    return len(keys) - cached_count
+
+
+lacking = count_uncached  # TEMPORARY(embed)
 
 
 def seconds_a_photo(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> float:
-    """Timed on some of these rows, after a batch that also waits for the graph to be built."""
-    sample = np.resize(rows, _MOST_TIMED_BATCHES * encoder.batch_size).tolist()
-    ends: list[float] = []
-    for _ in _computed(records, encoder, encoder.proposals(records), [None], sample, CENTRE, False):
-        ends.append(time.perf_counter())
-        if ends[-1] - ends[0] > _TIMED_SECONDS:
+    """Times what an uncached photo costs, on a few batches of these rows.
+
+    The first batch does not count, since it also waits for the graph to be built.
+    """
+    sample = np.resize(rows, _MOST_TIMED_BATCHES * encoder.batch_size)
+    end_times = []
+    for _ in encoder.compute_features(records, sample, CENTRE, [None], show_progress=False):
+        end_times.append(time.perf_counter())
+        if end_times[-1] - end_times[0] > _TIMED_SECONDS:
             break
-    return float(np.median(np.diff(ends))) / encoder.batch_size
+    return float(np.median(np.diff(end_times))) / encoder.batch_size
 
 
-def _keys(records: Records, proposals: np.ndarray | None, rows: np.ndarray) -> dict[int, str]:
-    keys = {row: records.photo_hashes[row] for row in rows.tolist()}
-    if proposals is None:
-        return keys
-    return {r: f"{key}/{hashlib.sha256(proposals[r]).hexdigest()}" for r, key in keys.items()}
+def _keys_by_row(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> dict[int, str]:
+    """Returns each row's key: its photo's hash, and its proposals' if the encoder takes them."""
+    proposals = encoder.proposals(records)
+    keys = {}
+    for row in rows.tolist():
+        keys[row] = records.photo_hashes[row]
+        if proposals is not None:
+            keys[row] += "/" + hashlib.sha256(proposals[row]).hexdigest()
+    return keys
 
 
-def _files(encoder: "PhotoEncoder", crop: int) -> CacheFiles:
-    return CacheFiles(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _cap_in_bytes())
+def _cache_files(encoder: "PhotoEncoder", crop: int) -> CacheFiles:
+    return CacheFiles(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _size_limit())
 
 
-def _computed(
-    records: Records,
-    encoder: "PhotoEncoder",
-    proposals: np.ndarray | None,
-    devices: Sequence[str | None],
-    rows: Sequence[int],
-    crop: int,
-    is_shown: bool = True,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    if not rows:
-        return
-    size = encoder.batch_size
-    parts = np.split(np.array(rows), range(size, len(rows), size))
-    # Every batch is full, so that a photo's features do not depend on its company.
-    padded = [row_plan(np.resize(part, size), crop) for part in parts]
-    title = f"Features ({encoder.backbone.name}, {encoder.largest_side} px)"
-    shown = progress(parts, title, len(parts), "batches") if is_shown else parts
-    batches = zip(shown, padded, encoder.raw(records, np.array(rows))(padded), strict=True)
-    encoders = [encoder.compiled(device) for device in devices]
-    while turn := list(islice(batches, len(encoders))):
-        jobs = [
-            partial(encode, batch.instances, None if proposals is None else proposals[layout.rows])
-            for encode, (_, layout, batch) in zip(encoders, turn, strict=False)
-        ]
-        for (part, _, _), features in zip(turn, together(jobs), strict=True):
-            yield part, features[: len(part)]
+def _size_limit() -> int:
+    """Returns the most bytes that the cached features may take."""
+    gigabytes = os.environ.get("NESTED_MIL_CACHE_GB") or _DEFAULT_GIGABYTES
+    try:
+        return int(float(gigabytes) * 2**30)
+    except (OverflowError, ValueError):
+        raise InputError(f"NESTED_MIL_CACHE_GB={gigabytes} is not a number. Try 20.") from None

@@ -1,53 +1,77 @@
-"""Features held by row for the length of a command, in temporary files and not in memory."""
+"""Holds features by row for the length of a command, in temporary files and not in memory."""
+
+from __future__ import annotations
 
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.storage.cache_folder import cache_folder
-from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.dataset import Loaded
-from tf_records.pipeline.plan_stage import filled_plans
+from tf_records.pipeline.batch_plans import CENTRE, BatchPlan
 
-Computer = Callable[[np.ndarray, int], Iterable[tuple[np.ndarray, np.ndarray]]]
-"""Takes rows and a crop, and yields (some of the rows, their features) until all are done."""
+if TYPE_CHECKING:
+    from tf_records.pipeline.dataset import Loaded
+
+
+class RowFeatures(NamedTuple):
+    """Holds the features [rows, ...] of some rows of the records."""
+
+    rows: np.ndarray
+    features: np.ndarray
+
+
+ComputeFeatures = Callable[[np.ndarray, int], Iterable[tuple[np.ndarray, np.ndarray]]]
+"""Takes rows and a crop's number, and yields `RowFeatures` in any order until all are done."""
 
 
 class FeatureStore:
-    """Computes a crop for all its rows when one is first asked for, so that what a row's
-    features are never depends on the order of the asking."""
+    """Gives the features of any of a fixed set of rows.
 
-    def __init__(self, rows: np.ndarray, compute: Computer) -> None:
+    When a crop is first asked for, it is computed for all the rows. So a row's features never
+    depend on the order of the asking.
+    """
+
+    def __init__(self, rows: np.ndarray, compute: ComputeFeatures) -> None:
         self._rows = np.sort(rows)
         self._compute = compute
-        self._crops: dict[int, np.ndarray] = {}
+        self._features_by_crop: dict[int, np.ndarray] = {}
 
-    def __call__(self, layouts: Sequence[BatchPlan]) -> Iterator[Loaded]:
-        return (Loaded(self.fetch(layout), layout.slots) for layout in filled_plans(layouts))
+    def features(self, rows: np.ndarray, crop: int = CENTRE) -> np.ndarray:
+        """Returns a new array [rows, ...] of one crop of each of these rows."""
+        if crop not in self._features_by_crop:
+            self._features_by_crop[crop] = self._compute_all(crop)
+        return self._features_by_crop[crop][np.searchsorted(self._rows, rows)]
 
-    def fetch(self, layout: BatchPlan) -> np.ndarray:
-        places = np.searchsorted(self._rows, layout.rows)
-        features = self._of_crop(int(layout.crops[0]))[places]
-        for crop in set(layout.crops.tolist()) - {layout.crops[0]}:
-            chosen = layout.crops == crop
-            features[chosen] = self._of_crop(crop)[places[chosen]]
+    def fetch(self, plan: BatchPlan) -> np.ndarray:
+        """Returns the features of a planned batch's rows, each in its planned crop."""
+        first_crop = int(plan.crops[0])
+        features = self.features(plan.rows, first_crop)
+        for crop in set(plan.crops.tolist()) - {first_crop}:
+            has_crop = plan.crops == crop
+            features[has_crop] = self.features(plan.rows[has_crop], crop)
         return features
 
-    def _of_crop(self, crop: int) -> np.ndarray:
-        if crop not in self._crops:
-            self._crops[crop] = self._filled(crop)
-        return self._crops[crop]
+    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[Loaded]:
+        """Fills each plan's slots, and loads its features."""
+        # These import TensorFlow, which the methods above do without.
+        from tf_records.pipeline.dataset import Loaded
+        from tf_records.pipeline.fill import filled_plans
 
-    def _filled(self, crop: int) -> np.ndarray:
+        return (Loaded(self.fetch(plan), plan.slots) for plan in filled_plans(plans))
+
+    def _compute_all(self, crop: int) -> np.ndarray:
+        """Returns one crop's features of all the rows, mapped from a temporary file."""
         os.makedirs(cache_folder(), exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
             # Written, and only then mapped: a full disk is an error here, and a crash in a map.
             for rows, features in self._compute(self._rows, crop):
-                for place, own in zip(np.searchsorted(self._rows, rows), features, strict=True):
-                    file.seek(int(place) * own.nbytes)
-                    file.write(own.tobytes())
+                positions = np.searchsorted(self._rows, rows).tolist()
+                for position, row_features in zip(positions, features, strict=True):
+                    file.seek(position * row_features.nbytes)
+                    file.write(row_features.tobytes())
             file.flush()
             shape = (len(self._rows), *features.shape[1:])
             return np.asarray(np.memmap(file, features.dtype, "r", shape=shape))

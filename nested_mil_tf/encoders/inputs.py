@@ -1,10 +1,159 @@
-"""The kinds of instance that a bag may have."""
+"""The kinds of instance that a bag may have: photos and vectors.
 
-from nested_mil_tf.encoders.base import Input
-from nested_mil_tf.encoders.photos import Photos
-from nested_mil_tf.encoders.vectors import Vectors
+To add a kind, write its `Input` here and its `Encoder` in a new file, and list it in `INPUTS`.
+"""
 
-INPUTS: dict[str, type[Input]] = {
-    "photos": Photos,
-    "vectors": Vectors,
-}
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.encoders.base import Encoder, Input, Tensors, _Schema
+from nested_mil_tf.encoders.embedders import (
+    Embedder,
+    EmbedderSpec,
+    LiteRtRuntime,
+    PhotoBatch,
+    PhotoEmbedder,
+    VectorEmbedder,
+)
+from nested_mil_tf.encoders.litert_files import part_path
+from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.encoders.proposals import padded_proposals
+from nested_mil_tf.encoders.regions import RegionEncoder
+from nested_mil_tf.encoders.squares import SquareEmbedder, SquareEncoder
+from nested_mil_tf.encoders.vectors import VectorEncoder
+from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
+from nested_mil_tf.lazy_imports import tf
+from tf_records.bag import Bag
+
+
+class Photos(Input):
+    """Is the input of photos, which a backbone sees whole, as regions, or as small squares."""
+
+    noun = "photo"
+    instances_per_request = 32
+    needs_backbone = True
+    explains_instances = True
+    encoders = (WholePhotoEncoder, RegionEncoder, SquareEncoder)
+
+    def described(self) -> str:
+        return "photos"
+
+    def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
+        assert backbone
+        if config.square_side:
+            return SquareEncoder.planned_for(config, backbone, self.schema.stored_size)
+        if config.region_choice:
+            return RegionEncoder.planned(config, backbone)
+        return WholePhotoEncoder.planned(config, backbone)
+
+    def instances(self, bags: Sequence[Bag]) -> PhotoBatch:
+        photos = [photo for bag in bags for photo in bag.photos]
+        contents = [cast(bytes, photo.content) for photo in photos]
+        return PhotoBatch(contents, padded_proposals(photos))
+
+    def extras(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        return {"regions": self.instances(bags).proposals}
+
+    def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
+        if not spec.parts:
+            return PhotoEmbedder(spec, runtime=None)
+        runtime = LiteRtRuntime({part: part_path(stem, part) for part in spec.parts})
+        return SquareEmbedder(spec, runtime) if spec.side else PhotoEmbedder(spec, runtime)
+
+    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        photos = self.instances(bags)
+        return {"photos": np.array(photos.contents, object), "proposals": photos.proposals}
+
+    def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        return {"photos": tf.TensorSpec([], tf.string), "sub_bags": tf.TensorSpec([], tf.string)}
+
+    def given(self, request: Tensors) -> tf.Tensor:
+        return request["photos"] != b""
+
+    def read(
+        self, request: Tensors, places: tf.Tensor, encoders: Sequence[PhotoEncoder]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """Decodes each photo once, and scales it once to each size that an encoder needs."""
+        from tf_records.photos.decoding import OK, PHOTO_STATUSES, decode_photos
+
+        sides = tuple(sorted({encoder.scaled_size for encoder in encoders}))
+        files = tf.gather_nd(request["photos"], places)
+        scaled, status_codes = decode_photos(files, self.schema.stored_size, sides)
+        scaled_by_side = dict(zip(sides, scaled, strict=True))
+        usable_files = files[status_codes == OK]
+        photos = [
+            encoder.from_request(scaled_by_side[encoder.scaled_size], usable_files)
+            for encoder in encoders
+        ]
+        return photos, tf.gather(PHOTO_STATUSES, status_codes)
+
+
+class Vectors(Input):
+    """Is the input of vectors, which are features already."""
+
+    noun = "vector"
+    instances_per_request = 4096
+    needs_backbone = False
+    explains_instances = False
+    encoders = (VectorEncoder,)
+
+    @property
+    def width(self) -> int:
+        assert self.schema.feature_width
+        return self.schema.feature_width
+
+    def described(self) -> str:
+        return f"vectors of width {self.width}"
+
+    def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
+        return VectorEncoder(config=config, width=self.width)
+
+    def instances(self, bags: Sequence[Bag]) -> np.ndarray:
+        by_sub_bag = [vectors.values for bag in bags for vectors in bag.vectors]
+        no_vectors = np.zeros((0, self.width), np.float32)
+        return np.concatenate([no_vectors, *by_sub_bag])
+
+    def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
+        return VectorEmbedder()
+
+    def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        vectors = self.instances(bags)
+        return {"features": vectors, "mask": np.ones(len(vectors), bool)}
+
+    def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        specs = {"features": tf.TensorSpec([self.width]), "mask": tf.TensorSpec([], tf.bool)}
+        if reads_sub_bags:
+            specs["sub_bags"] = tf.TensorSpec([], tf.string)
+        return specs
+
+    def given(self, request: Tensors) -> tf.Tensor:
+        return request["mask"]
+
+    def read(
+        self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """Takes a vector as usable if all its values are finite."""
+        vectors = tf.gather_nd(request["features"], places)
+        is_finite = tf.reduce_all(tf.math.is_finite(vectors), axis=1)
+        return [vectors[is_finite]] * len(encoders), tf.where(is_finite, "ok", "not_finite")
+
+
+INPUTS: dict[str, type[Input]] = {"photos": Photos, "vectors": Vectors}
+
+
+def input_for(schema: _Schema) -> Input:
+    return INPUTS[schema.input](schema)
+
+
+def describe_instances(bag: Bag) -> set[str]:
+    """Returns what kinds of instance a bag holds, in the words of `Input.described`."""
+    kinds = {f"vectors of width {vectors.values.shape[1]}" for vectors in bag.vectors}
+    if bag.photos:
+        kinds.add("photos")
+    return kinds

@@ -1,136 +1,250 @@
-"""What the encoders that run a backbone over photos share."""
+"""What the encoders that run a backbone over photos share.
+
+tf_records' pipeline imports TensorFlow, so it is imported only where photos are read through it.
+"""
+
+from __future__ import annotations
 
 import json
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.encoders.base import Encoder, Instances, Part, Tensors
+from nested_mil_tf.encoders.base import Encoder, Instances, Tensors
+from nested_mil_tf.encoders.embedders import (
+    WHOLE_PHOTO_PART,
+    CachedEmbedder,
+    Embedder,
+    EmbedderSpec,
+    KerasRuntime,
+    Part,
+    PhotoEmbedder,
+)
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.encoders.feature_cache import cached_features
-from nested_mil_tf.encoders.quantised import in_int8, int8_features, lite_file
-from tf_records.pipeline.dataset import Framing, RepeatedPhotos, pixel_batches
+from nested_mil_tf.encoders.feature_store import FeatureStore, RowFeatures
+from nested_mil_tf.encoders.quantised import in_int8, int8_runtime
+from nested_mil_tf.lazy_imports import tf
+from tf_records.pipeline.batch_plans import row_plan
+from tf_records.progress import progress
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    import keras
+
+    from tf_records.pipeline.dataset import Framing
 
 # Raise it when the same photo, weights and plan would give other features.
 _FEATURES_VERSION = 1
+_MOST_PHOTOS_A_BATCH = 64
+_PIXELS_A_BATCH = 2**20
+# A transformer's activations leave the processor's cache at far fewer photos.
+_PIXELS_A_TRANSFORMER_BATCH = 2**19
 
-Compiled = Callable[[tf.Tensor, np.ndarray | None], np.ndarray]
-"""Takes a batch of photos, and any proposals, to features."""
+BatchEncoder: TypeAlias = Callable[["tf.Tensor", np.ndarray | None], np.ndarray]
+"""Takes a batch of photos as `raw` loads them, and any region proposals, to their features."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PhotoEncoder(Encoder):
+    """Scales and crops photos, and runs a backbone on them. A subclass says which features."""
+
     same_units = True
+    embedder_type: ClassVar[type[PhotoEmbedder]] = PhotoEmbedder
 
     backbone: Backbone
     scaled_size: int
-
-    @property
-    def framing(self) -> Framing:
-        return Framing(self.backbone.image_size, self.scaled_size)
-
-    @property
-    def largest_side(self) -> int:
-        return self.backbone.image_size
-
-    def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
-        """What `raw` would give, from the usable photos at `scaled_size` and as they came."""
-        return self.framing.crop(scaled)
-
-    @cached_property
-    def key(self) -> str:
-        plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"
-        precision = "int8" if in_int8(self.config) else self.config.precision
-        parts = (self.backbone.fingerprint, self.scaled_size, precision, plan)
-        return "-".join(map(str, [*parts, _FEATURES_VERSION]))
+    """The side that a photo is scaled to. The backbone's square is then cropped from it."""
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of one photo's features; -1 stands for the number of regions."""
+        """Returns the shape of one photo's features, with -1 for the number of proposals."""
 
     @property
     def dtype(self) -> np.dtype:
-        """Of stored features."""
+        """Returns the type in which features are stored."""
         return np.dtype("float32")
+
+    @abstractmethod
+    def features(
+        self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
+    ) -> tf.Tensor:
+        """Runs `blocks` on [photos, size, size, 3] from 0 to 255, and returns [photos, *shape]."""
+
+    @cached_property
+    def key(self) -> str:
+        """Returns the name of its features. The feature cache stores them under it."""
+        plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"
+        precision = "int8" if in_int8(self.config) else self.config.precision
+        fingerprint = self.backbone.fingerprint
+        return f"{fingerprint}-{self.scaled_size}-{precision}-{plan}-{_FEATURES_VERSION}"
+
+    @property
+    def framing(self) -> Framing:
+        """Returns how a photo is scaled and cropped inside a graph."""
+        from tf_records.pipeline.dataset import Framing
+
+        return Framing(self.backbone.image_size, self.scaled_size)
+
+    @property
+    def largest_side(self) -> int:
+        """Returns the most pixels across that its backbone sees of a photo."""
+        return self.backbone.image_size
 
     @cached_property
     def blocks(self) -> Sequence[keras.Model]:
         return self.copy_blocks() if self.frozen else []
 
     def copy_blocks(self) -> list[keras.Model]:
+        """Builds the blocks that `features` takes, with new variables."""
         return self.backbone.copy_blocks(self.config.precision)
-
-    @abstractmethod
-    def features(
-        self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
-    ) -> tf.Tensor:
-        """Takes [photos, size, size, 3] in [0, 255]."""
 
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
         if not self.frozen:
             return tf.cast(instances, tf.float32)
         return self.features(self.blocks, instances, extras)
 
+    def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
+        """Returns what `raw` would load, given a request's photos at `scaled_size` and as files."""
+        return self.framing.crop(scaled)
+
+    # Training reads photos from the records, by row.
+
+    def proposals(self, records: Records) -> np.ndarray | None:
+        """Returns every row's region proposals [rows, regions, 4], if it takes any."""
+        return None
+
+    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+        from tf_records.pipeline.dataset import pixel_batches
+
+        return partial(pixel_batches, records, self.framing)
+
+    def feature_store(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> FeatureStore:
+        return workers.store(rows, partial(cached_features, records, self, workers.devices))
+
+    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+        if self.frozen:
+            return self.feature_store(records, rows, workers)
+        from tf_records.pipeline.dataset import RepeatedPhotos
+
+        return RepeatedPhotos(records, self.framing, rows)
+
     @property
     def batch_size(self) -> int:
-        """A transformer's activations leave the processor's cache at far fewer photos."""
-        pixels = 2**19 if self.backbone.embedding == "tokens" else 2**20
-        return int(np.clip(pixels // self.framing.size**2, 1, 64))
+        """Returns how many photos `compute_features` encodes at once."""
+        is_transformer = self.backbone.embedding == "tokens"
+        pixels = _PIXELS_A_TRANSFORMER_BATCH if is_transformer else _PIXELS_A_BATCH
+        return int(np.clip(pixels // self.backbone.image_size**2, 1, _MOST_PHOTOS_A_BATCH))
+
+    def compute_features(
+        self,
+        records: Records,
+        rows: np.ndarray,
+        crop: int,
+        devices: Sequence[str | None],
+        show_progress: bool = True,
+    ) -> Iterator[RowFeatures]:
+        """Yields the features of one crop of these rows, batch by batch. It uses no cache.
+
+        Each of the `devices` encodes a batch at the same time. There must be a row.
+        """
+        from nested_mil_tf.layers.devices import together
+
+        size = self.batch_size
+        row_batches = np.split(rows, range(size, len(rows), size))
+        # The last batch is filled with repeats, so that no photo's features depend on its company.
+        plans = [row_plan(np.resize(batch_rows, size), crop) for batch_rows in row_batches]
+        title = f"Features ({self.backbone.name}, {self.largest_side} px)"
+        shown = (
+            progress(row_batches, title, len(plans), "batches") if show_progress else row_batches
+        )
+        batches = zip(shown, plans, self.raw(records, rows)(plans), strict=True)
+        proposals = self.proposals(records)
+        encoders = [self.compiled(device) for device in devices]
+
+        while concurrent_batches := list(islice(batches, len(devices))):
+            jobs = []
+            for encode, (_, plan, loaded) in zip(encoders, concurrent_batches, strict=False):
+                batch_proposals = None if proposals is None else proposals[plan.rows]
+                jobs.append(partial(encode, loaded.instances, batch_proposals))
+            for (batch_rows, _, _), features in zip(
+                concurrent_batches, together(jobs), strict=True
+            ):
+                yield RowFeatures(batch_rows, features[: len(batch_rows)])
 
     @cached_property
-    def compiled(self) -> Callable[[str | None], Compiled]:
-        """For a device, once."""
+    def compiled(self) -> Callable[[str | None], BatchEncoder]:
+        """Returns `_compiled`, which then runs only once for each device."""
         return cache(self._compiled)
 
-    def _compiled(self, device: str | None) -> Compiled:
-        """For batches of one size. On a CPU, XLA pays only for transformers in float32."""
+    def _compiled(self, device: str | None) -> BatchEncoder:
+        """Makes the function that encodes batches of one size on `device`."""
         if in_int8(self.config):
-            exact = replace(self, config=replace(self.config, precision="float32"))
-            return int8_features(
-                self.key, lambda: lite_file(exact.parts()["whole"], self.config, True)
+            runtime = int8_runtime(self)
+            return lambda pixels, proposals: runtime.run(
+                WHOLE_PHOTO_PART, pixels.numpy(), proposals
             )
-        uses_xla = self.backbone.embedding == "tokens" and self.config.precision == "float32"
         with tf.device(device):
             blocks = self.copy_blocks() if device else self.blocks
+        # On a CPU, XLA pays only for transformers in float32.
+        uses_xla = self.backbone.embedding == "tokens" and self.config.precision == "float32"
 
         @tf.function(autograph=False, jit_compile=uses_xla)
         def encode(pixels: tf.Tensor, proposals: tf.Tensor | None) -> tf.Tensor:
             extras = {} if proposals is None else {"regions": proposals}
             return self.features(blocks, pixels, extras)
 
-        def on_device(pixels: tf.Tensor, proposals: np.ndarray | None) -> np.ndarray:
+        def encode_on_device(pixels: tf.Tensor, proposals: np.ndarray | None) -> np.ndarray:
             with tf.device(device):
                 return encode(pixels, proposals).numpy().astype(self.dtype)
 
-        return on_device
+        return encode_on_device
+
+    # Prediction embeds prepared photos.
+
+    @property
+    def spec(self) -> EmbedderSpec:
+        if not self.frozen:
+            return self._pixel_spec
+        size = self.backbone.image_size
+        return EmbedderSpec(self.shape, [WHOLE_PHOTO_PART], size, self.scaled_size)
+
+    @property
+    def _pixel_spec(self) -> EmbedderSpec:
+        size = self.backbone.image_size
+        return EmbedderSpec((size, size, 3), image_size=size, scaled_size=self.scaled_size)
 
     def parts(self) -> dict[str, Part]:
         if not self.frozen:
             return {}
-        # Blocks that were first made inside a graph would never be given their weights.
-        whole = partial(self.features, self.blocks, extras={})
-        return {"whole": Part(whole, [1, *[self.backbone.image_size] * 2, 3])}
+        # The blocks are built here: if first made inside a graph, they would never get weights.
+        features = partial(self.features, self.blocks)
+        return {WHOLE_PHOTO_PART: Part(features, self._pixel_spec.shape)}
 
-    def proposals(self, records: Records) -> np.ndarray | None:
-        """By row, if it takes any."""
-        return None
-
-    def raw(self, records: Records, rows: np.ndarray) -> Instances:
-        return partial(pixel_batches, records, self.framing)
-
-    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+    def embedder(self) -> Embedder:
         if not self.frozen:
-            return RepeatedPhotos(records, self.framing, rows)
-        proposals = self.proposals(records)
-        return workers.store(
-            rows, partial(cached_features, records, self, proposals, workers.devices)
-        )
+            return self.pixel_embedder()
+        runtime = int8_runtime(self) if in_int8(self.config) else KerasRuntime(self.parts())
+        return self.embedder_type(self.spec, runtime)
+
+    def cached_embedder(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> Embedder:
+        """Looks up whole photos only: regions may differ between two rows with the same photo."""
+        if not self.frozen or self.has_regions:
+            return self.embedder()
+        rows_by_hash = {records.photo_hashes[row]: row for row in rows.tolist()}
+        return CachedEmbedder(self.spec, self.feature_store(records, rows, workers), rows_by_hash)
+
+    def pixel_embedder(self) -> Embedder:
+        return PhotoEmbedder(self._pixel_spec, runtime=None)

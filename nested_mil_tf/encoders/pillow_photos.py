@@ -1,4 +1,4 @@
-"""A photo to an encoder's features, with Pillow in place of TensorFlow's image ops."""
+"""TEMPORARY(embed): until the light export uses `Input.litert_embedder`."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nested_mil_tf.encoders.instances import MARGIN, SQUARE, STRIP
+from nested_mil_tf.encoders.squares import MARGIN_ROWS as MARGIN
+from nested_mil_tf.encoders.squares import SQUARE
+from nested_mil_tf.encoders.squares import STRIP_ROWS as STRIP
 
 Function = Callable[[np.ndarray], np.ndarray]
 

@@ -1,28 +1,49 @@
-"""The regions that users bring."""
+"""The region proposals that users bring, as arrays padded with zeros."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.encoders.instances import WHOLE_PHOTO, padded_proposals
+from nested_mil_tf.lazy_imports import tf
 from tf_records.bag import Photo
 from tf_records.records import Records
 
+_MOST_PROPOSALS = 500
+_WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
-def or_whole_photo(proposals: tf.Tensor) -> tf.Tensor:
-    """The same rule for a request's [photos, regions, 4]."""
+
+def padded_proposals(photos: Sequence[Photo]) -> np.ndarray:
+    """Returns corners [photos, regions, 4]. A photo without proposals is one whole region."""
+    by_photo = [
+        _WHOLE_PHOTO if photo.proposals is None else photo.proposals[:_MOST_PROPOSALS]
+        for photo in photos
+    ]
+    padded = np.zeros((len(photos), max(map(len, by_photo), default=1), 4), np.float32)
+    for row, proposals in enumerate(by_photo):
+        padded[row, : len(proposals)] = proposals
+    return padded
+
+
+def or_whole_photo(proposals: "tf.Tensor") -> "tf.Tensor":
+    """Adds a region to a request's [photos, regions, 4]: the whole of a photo that has no other."""
     has_none = ~tf.reduce_any(proposals != 0, axis=[1, 2], keepdims=True)
-    return tf.concat([proposals, tf.cast(has_none, tf.float32) * WHOLE_PHOTO], axis=1)
+    return tf.concat([proposals, tf.cast(has_none, tf.float32) * _WHOLE_PHOTO], axis=1)
 
 
-def annotations(records: Records, bags: np.ndarray) -> Iterator[Photo]:
-    """The bags' photos, without their pixels."""
+def read_annotations(records: Records, bags: np.ndarray) -> Iterator[Photo]:
+    """Yields the bags' photos with their boxes and proposals, and without their pixels."""
     for bag in records.read_all(bags):
-        yield from (Photo("", b"", "", "", p.boxes, p.proposals) for p in bag.photos)
+        for photo in bag.photos:
+            yield replace(photo, content=b"")
+
+
+annotations = read_annotations  # TEMPORARY(embed)
 
 
 @lru_cache(maxsize=1)
 def proposals_by_row(records: Records) -> np.ndarray:
-    return padded_proposals(list(annotations(records, np.arange(len(records.entries)))))
+    """Returns the corners [rows, regions, 4] of all the records' photos."""
+    all_bags = np.arange(len(records.entries))
+    return padded_proposals(list(read_annotations(records, all_bags)))

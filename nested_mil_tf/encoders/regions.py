@@ -1,13 +1,16 @@
-"""A photo's regions, and their features from one pass of the backbone."""
+"""Encodes a photo as regions, whose features all come from one pass of the backbone.
+
+A region is four corners, (top, left, bottom, right), as fractions of the photo. Padding is zeros.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.dense_layers import dense_layers, dense_width
@@ -16,29 +19,39 @@ from nested_mil_tf.encoders.base import Extras, Tensors
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.proposals import proposals_by_row
 from nested_mil_tf.encoders.roi_pooling import roi_pool
+from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    import keras
 
 _GRID_STRIDE = 16
 
 
 def windows(grid: int) -> list[list[int]]:
-    """Corners, on the map, of squares of side 2, 4, 8..., half overlapping, and of the whole."""
+    """Returns sliding windows on a map of side `grid`, as corners counted in its positions.
+
+    They are squares of side 2, 4, 8 and so on that overlap by half, and last the whole map.
+    """
     corners = []
     size = 2
     while size < grid:
         starts = sorted({*range(0, grid - size + 1, size // 2), grid - size})
-        corners += [[y, x, y + size, x + size] for y in starts for x in starts]
+        corners += [[top, left, top + size, left + size] for top in starts for left in starts]
         size *= 2
     return [*corners, [0, 0, grid, grid]]
 
 
 def has_area(regions: tf.Tensor) -> tf.Tensor:
-    """Which of the corners [..., 4] are regions; padding is all zeros."""
+    """Marks the corners [..., 4] that are regions, and not padding."""
     return (regions[..., 2] > regions[..., 0]) & (regions[..., 3] > regions[..., 1])
 
 
 def mean_of_regions(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
-    """[instances, width] from a network's `embed`: a photo of regions is their mean."""
+    """Averages [instances, regions, width] over each photo's regions, leaving out padding.
+
+    Embeddings [instances, width] have no regions, and come back as they are, in float32.
+    """
     embedded = tf.cast(embedded, tf.float32)
     if embedded.shape.rank == 2:
         return embedded
@@ -50,17 +63,22 @@ def mean_of_regions(embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
 
 
 def overlaps(regions: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
-    """Intersection over union of [..., regions, 4] and [..., boxes, 4]: [..., regions, boxes]."""
-    a, b = regions[..., :, None, :], boxes[..., None, :, :]
-    sides = tf.minimum(a[..., 2:], b[..., 2:]) - tf.maximum(a[..., :2], b[..., :2])
-    shared = tf.reduce_prod(tf.nn.relu(sides), axis=-1)
-    area_a, area_b = (tf.reduce_prod(c[..., 2:] - c[..., :2], axis=-1) for c in (a, b))
-    return tf.math.divide_no_nan(shared, area_a + area_b - shared)
+    """Returns the intersection over union [..., regions, boxes] of two lists of corners."""
+    regions = regions[..., :, None, :]
+    boxes = boxes[..., None, :, :]
+    top_left = tf.maximum(regions[..., :2], boxes[..., :2])
+    bottom_right = tf.minimum(regions[..., 2:], boxes[..., 2:])
+    intersection = tf.reduce_prod(tf.nn.relu(bottom_right - top_left), axis=-1)
+    return tf.math.divide_no_nan(intersection, _area(regions) + _area(boxes) - intersection)
+
+
+def _area(corners: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_prod(corners[..., 2:] - corners[..., :2], axis=-1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RegionEncoder(PhotoEncoder):
-    """Stacks some of a backbone's maps on one grid, and ROI-pools them.
+    """Stacks some of a backbone's maps on one grid, and ROI-pools each region from them.
 
     With dense layers it is Fast R-CNN: ROI pooling takes the place of the last pooling, and they
     follow it as one more block.
@@ -70,26 +88,38 @@ class RegionEncoder(PhotoEncoder):
     has_regions = True
 
     grid: int
+    """The side of the stacked map."""
     taps: Sequence[int]
     """The blocks whose maps are stacked."""
     bins: int
+    """A region is pooled to so many bins each way."""
     windows: Sequence[Sequence[int]] | None
-    """None where the regions are the user's proposals."""
+    """Every photo's regions, on the grid. None where the regions are the user's proposals."""
 
     @classmethod
     def planned(cls, config: ModelConfig, backbone: Backbone) -> Self:
-        """With the maps from stride 8 on: the finer see small marks that the coarsest has lost."""
-        choice, shapes = config.region_choice, backbone.block_shapes
+        """Plans the encoder of a new member.
+
+        Of a convolutional backbone it stacks the maps from stride 8 on, since the finer ones see
+        small marks that the coarsest has lost.
+        """
+        choice = config.region_choice
         assert choice
+        sides = [shape[0] for shape in backbone.block_shapes]
+        taps = [backbone.depth - 1]
         if config.dense_layers:
-            grid, taps = shapes[-2][0], [backbone.depth - 1]
+            grid = sides[-2]  # The last block's map has this side until it is pooled.
         elif backbone.embedding == "tokens":
-            grid, taps = math.isqrt(shapes[-1][0] - 1), [backbone.depth - 1]
+            grid = math.isqrt(sides[-1] - 1)  # One token stands for the whole photo.
         else:
-            last_of_side = {shape[0]: position for position, shape in enumerate(shapes)}
-            grid = min(last_of_side, key=lambda s: abs(s - backbone.image_size / _GRID_STRIDE))
-            least = 0 if choice.with_coarsest_map else grid
-            taps = [at for side, at in last_of_side.items() if least <= side <= 2 * grid + 1]
+            last_block_by_side = {side: block for block, side in enumerate(sides)}
+            ideal_grid = backbone.image_size / _GRID_STRIDE
+            grid = min(last_block_by_side, key=lambda side: abs(side - ideal_grid))
+            smallest = 0 if choice.with_coarsest_map else grid
+            largest = 2 * grid + 1
+            taps = [
+                block for side, block in last_block_by_side.items() if smallest <= side <= largest
+            ]
         return cls(
             config=config,
             backbone=backbone,
@@ -104,15 +134,21 @@ class RegionEncoder(PhotoEncoder):
     def feature_width(self) -> int:
         if self.config.dense_layers:
             return dense_width(self.backbone.dense_weights)
-        return sum(self.backbone.block_shapes[tap][-1] for tap in self.taps) * self.bins**2
+        channels = sum(self.backbone.block_shapes[tap][-1] for tap in self.taps)
+        return channels * self.bins**2
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (-1, self.feature_width)
+        region_count = -1 if self.windows is None else len(self.windows)
+        return (region_count, self.feature_width)
 
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(self.config.precision)
+
+    @property
+    def batch_size(self) -> int:
+        return max(super().batch_size // self.bins, 1)
 
     @property
     def takes_proposals(self) -> bool:
@@ -122,46 +158,53 @@ class RegionEncoder(PhotoEncoder):
         return proposals_by_row(records) if self.takes_proposals else None
 
     def extras(self, records: Records) -> Sequence[Extras]:
-        by_row = self.proposals(records)
-        return [] if by_row is None else [lambda layout: {"regions": by_row[layout.rows]}]
+        proposals = self.proposals(records)
+        if proposals is None:
+            return []
+        return [lambda plan: {"regions": proposals[plan.rows]}]
 
     def regions(self, extras: Tensors) -> tf.Tensor:
-        """Corners: the proposals [photos, regions, 4], or every photo's windows [regions, 4]."""
+        """Returns the proposals [photos, regions, 4], or every photo's windows [regions, 4]."""
         if self.windows is None:
             return extras["regions"]
         return tf.constant(np.array(self.windows, np.float32) / self.grid)
 
     def copy_blocks(self) -> list[keras.Model]:
+        """Builds the blocks up to the last tap, and then any dense layers as one more."""
+        import keras
+
         blocks = super().copy_blocks()[: max(self.taps) + 1]
         if not self.config.dense_layers:
             return blocks
-        unpooled = keras.Model(blocks[-1].inputs[0], blocks[-1].layers[-1].input)
+        without_pooling = keras.Model(blocks[-1].inputs[0], blocks[-1].layers[-1].input)
         dense = dense_layers(self.backbone.dense_weights, self.bins, self.config.precision)
         pooled = keras.Input((None, dense[0].kernel.shape[0]), dtype=self.config.precision)
-        return [*blocks[:-1], unpooled, keras.Sequential([pooled, *dense])]
-
-    @property
-    def batch_size(self) -> int:
-        return max(super().batch_size // self.bins, 1)
+        return [*blocks[:-1], without_pooling, keras.Sequential([pooled, *dense])]
 
     def features(
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
-        """[photos, regions, width]."""
-        flowing, maps = pixels, []
-        for position in range(max(self.taps) + 1):
-            flowing = self.backbone.run_block(blocks, position, flowing)
-            if position in self.taps:
-                maps.append(self._on_grid(flowing))
+        """Returns [photos, regions, feature_width]."""
+        activations = pixels
+        maps = []
+        for block in range(max(self.taps) + 1):
+            activations = self.backbone.run_block(blocks, block, activations)
+            if block in self.taps:
+                maps.append(self._resample_to_grid(activations))
         pooled = roi_pool(tf.concat(maps, axis=-1), self.regions(extras), self.bins)
         return blocks[-1](pooled) if self.config.dense_layers else pooled
 
-    def _on_grid(self, output: tf.Tensor) -> tf.Tensor:
+    def _resample_to_grid(self, output: tf.Tensor) -> tf.Tensor:
+        """Brings a block's tokens or map to [photos, grid, grid, channels].
+
+        A finer map is max-pooled once. If the side still differs, nearest neighbours are taken.
+        """
         grid = self.grid
         if output.shape.rank == 3:
-            return tf.reshape(output[:, -(grid**2) :], [-1, grid, grid, output.shape[-1]])
+            patch_tokens = output[:, -(grid**2) :]
+            return tf.reshape(patch_tokens, [-1, grid, grid, output.shape[-1]])
         if output.shape[1] > grid:
-            output = tf.nn.max_pool2d(output, 2, 2, "SAME")
+            output = tf.nn.max_pool2d(output, ksize=2, strides=2, padding="SAME")
         if output.shape[1] == grid:
             return output
         nearest = np.arange(grid) * output.shape[1] // grid

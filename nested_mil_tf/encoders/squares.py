@@ -1,67 +1,130 @@
-"""A photo in its own shape as a grid of small regions, beside its embedding as a whole."""
+"""Encodes a photo in its own shape as a grid of small squares, in which marks are looked for.
+
+A photo's features are one row of float16:
+
+    the grid's rows and columns | the whole photo's embedding | each square's features | zeros
+
+The zeros stand for the squares that a square photo would have beyond this one's. A large photo goes
+through the backbone in strips, so that only one strip's maps are in memory at a time.
+`SquareEncoder.features` does this in a graph, and `SquareEmbedder` in Python.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Instances, Part, Tensors
-from nested_mil_tf.encoders.instances import MARGIN, SQUARE, STRIP
+from nested_mil_tf.encoders.base import Instances, Tensors
+from nested_mil_tf.encoders.embedders import (
+    WHOLE_PHOTO_PART,
+    EmbedderSpec,
+    Part,
+    PhotoBatch,
+    PhotoEmbedder,
+)
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
-from tf_records.photos.decoding import decode_as_stored, resize_photo
-from tf_records.pipeline.dataset import pixel_batches
+from nested_mil_tf.lazy_imports import tf
+from tf_records.photos.resizing import resize_with_antialiasing
 from tf_records.records import Records
 
-_STRIDES = (8, 16)
+if TYPE_CHECKING:
+    import keras
+
+SQUARE = 32
+"""The side of a square, in pixels."""
+STRIP_ROWS = 24
+"""The rows of squares in a strip."""
+MARGIN_ROWS = 2
+"""The rows above and below that are run with a strip, so that its edges see what is around."""
+_STRIP_PART = "strip"
+_GRID_VALUES = 2  # A row of features begins with the grid's rows and columns.
+_MAP_STRIDES = (8, 16)
+
+
+class SquareEmbedder(PhotoEmbedder):
+    """Gives in Python what `SquareEncoder.features` gives in a graph."""
+
+    def embed(self, instances: PhotoBatch) -> np.ndarray:
+        """Returns float16 [photos, *spec.shape]."""
+        embeddings = super().embed(instances)
+        features = np.zeros((len(instances), *self._spec.shape), np.float16)
+        largest = np.finfo(np.float16).max
+        for index, pixels in enumerate(instances.decoded):
+            rows, columns = self._grid(pixels)
+            scaled = resize_with_antialiasing(pixels, rows * SQUARE, columns * SQUARE)
+            squares = self._scan(scaled, instances.proposals[index, None])
+            values = np.concatenate([[rows, columns], embeddings[index], squares])
+            features[index, : len(values)] = values.clip(-largest, largest)
+        return features
+
+    def _grid(self, pixels: np.ndarray) -> list[int]:
+        """Returns a photo's rows and columns of squares. It may shrink, but is not enlarged."""
+        size_in_squares = np.array(pixels.shape[:2], np.float32) / SQUARE
+        scale = min(np.float32(self._spec.side) / size_in_squares.max(), 1)
+        return np.maximum((size_in_squares * scale).round(), 1).astype(int).tolist()
+
+    def _scan(self, photo: np.ndarray, proposals: np.ndarray) -> np.ndarray:
+        """Returns the features of the squares of [height, width, 3], flat, row by row."""
+        assert self._runtime
+        strips = []
+        for top in range(0, len(photo) // SQUARE, STRIP_ROWS):
+            rows_above = min(top, MARGIN_ROWS)
+            first = top - rows_above
+            end = top + STRIP_ROWS + MARGIN_ROWS
+            pixels = photo[None, first * SQUARE : end * SQUARE]
+            squares = self._runtime.run(_STRIP_PART, pixels, proposals)
+            strips.append(squares[rows_above : rows_above + STRIP_ROWS].ravel())
+        return np.concatenate(strips)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SquareEncoder(WholePhotoEncoder):
-    """Takes encoded photos, and holds one's pixels and one strip's maps at a time.
-
-    A photo's features are one row: its grid's height and width, its whole embedding, and its
-    squares, with zeros for those that a square photo would have beyond its own.
-    """
+    """Takes photos as files, since their shapes differ, and decodes one at a time."""
 
     kind = "cells"  # As runs store it.
     has_regions = True
+    embedder_type = SquareEmbedder
 
     side: int
-    """In squares: the most that a photo has each way."""
+    """The most squares that a photo has each way."""
     taps: Sequence[tuple[int, int]]
-    """The blocks whose maps describe a square, each with its stride."""
+    """Each block whose map describes a square, and that map's stride in pixels."""
     stored_size: int
+    """The records' `stored_size`, to which a request's photos are reduced first."""
 
     @classmethod
     def planned_for(cls, config: ModelConfig, backbone: Backbone, stored_size: int) -> Self:
-        last_of_stride = {
-            2 ** round(math.log2(backbone.image_size / shape[0])): position
-            for position, shape in enumerate(backbone.block_shapes)
-        }
+        """Plans the encoder of a new member, with the last map at each of two strides."""
+        last_block_by_stride = {}
+        for block, shape in enumerate(backbone.block_shapes):
+            stride = 2 ** round(math.log2(backbone.image_size / shape[0]))
+            last_block_by_stride[stride] = block
+        strides = [stride for stride in _MAP_STRIDES if stride in last_block_by_stride]
         return cls(
             config=config,
             backbone=backbone,
             scaled_size=backbone.image_size,
             middle_block=WholePhotoEncoder.planned(config, backbone).middle_block,
-            side=-(-config.square_side // SQUARE),
-            taps=[(last_of_stride[own], own) for own in _STRIDES if own in last_of_stride],
+            side=math.ceil(config.square_side / SQUARE),
+            taps=[(last_block_by_stride[stride], stride) for stride in strides],
             stored_size=stored_size,
         )
 
     @property
     def square_width(self) -> int:
+        """Returns the number of features of one square."""
         return sum(self.backbone.block_shapes[block][-1] for block, _ in self.taps)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (2 + self.feature_width + self.side**2 * self.square_width,)
+        return (_GRID_VALUES + self.feature_width + self.side**2 * self.square_width,)
 
     @property
     def dtype(self) -> np.dtype:
@@ -76,82 +139,103 @@ class SquareEncoder(WholePhotoEncoder):
         return self.side * SQUARE
 
     def whole(self, features: tf.Tensor) -> tf.Tensor:
-        return tf.cast(features[:, 2 : 2 + self.feature_width], tf.float32)
+        """Returns the whole photos' embeddings, [photos, feature_width], from rows of features."""
+        return tf.cast(features[:, _GRID_VALUES : _GRID_VALUES + self.feature_width], tf.float32)
 
     def squares(self, features: tf.Tensor) -> tf.Tensor:
-        """[photos, squares, square_width]."""
-        squares = tf.cast(features[:, 2 + self.feature_width :], tf.float32)
+        """Returns [photos, squares, square_width] from rows of features."""
+        squares = tf.cast(features[:, _GRID_VALUES + self.feature_width :], tf.float32)
         return tf.reshape(squares, [-1, self.side**2, self.square_width])
 
     def corners(self, features: tf.Tensor) -> tf.Tensor:
-        """[photos, squares, 4], with zeros for padding."""
-        grid = tf.cast(features[:, None, :2], tf.float32)
-        square = tf.range(self.side**2, dtype=tf.float32)
-        first = tf.stack([square // grid[..., 1], square % grid[..., 1]], axis=-1)
-        corners = tf.concat([first / grid, (first + 1) / grid], axis=-1)
-        return tf.where(first[..., :1] < grid[..., :1], corners, 0.0)
+        """Returns each square's corners [photos, squares, 4], with zeros for padding."""
+        grid = tf.cast(features[:, None, :_GRID_VALUES], tf.float32)
+        rows = grid[..., 0]
+        columns = grid[..., 1]
+        indices = tf.range(self.side**2, dtype=tf.float32)
+        row_and_column = tf.stack([indices // columns, indices % columns], axis=-1)
+        corners = tf.concat([row_and_column / grid, (row_and_column + 1) / grid], axis=-1)
+        is_in_photo = row_and_column[..., :1] < rows[..., None]
+        return tf.where(is_in_photo, corners, 0.0)
 
     def copy_blocks(self) -> list[keras.Model]:
         return self.backbone.copy_blocks(self.config.precision, any_size=True)
 
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
+        """Returns a loader of the photos' files, undecoded."""
+        from tf_records.pipeline.dataset import pixel_batches
+
         return partial(pixel_batches, records, None)
 
     def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
         return encoded
 
+    @property
+    def spec(self) -> EmbedderSpec:
+        return replace(super().spec, parts=[WHOLE_PHOTO_PART, _STRIP_PART], side=self.side)
+
+    def parts(self) -> dict[str, Part]:
+        whole_features = partial(super().features, self.blocks)
+        strip_features = partial(self._strip_features, self.blocks)
+        return {
+            WHOLE_PHOTO_PART: Part(whole_features, [self.scaled_size, self.scaled_size, 3]),
+            _STRIP_PART: Part(strip_features, [None, None, 3]),
+        }
+
     def features(
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
+        """Returns [photos, *shape]. For this encoder, `pixels` are files: strings [photos]."""
+        from tf_records.photos.decoding import decode_as_stored, resize_photo
+
         whole_features = super().features
 
-        def one(encoded: tf.Tensor) -> tf.Tensor:
-            photo, _ = decode_as_stored(encoded, self.stored_size)
-            whole = whole_features(blocks, resize_photo(photo, self.scaled_size)[None], {})[0]
-            size = tf.cast(tf.shape(photo)[:2], tf.float32) / SQUARE
-            grid = tf.maximum(tf.round(size * tf.minimum(self.side / tf.reduce_max(size), 1)), 1)
+        def encode_one(file: tf.Tensor) -> tf.Tensor:
+            photo, _ = decode_as_stored(file, self.stored_size)
+            embedding = whole_features(blocks, resize_photo(photo, self.scaled_size)[None], {})[0]
+            size_in_squares = tf.cast(tf.shape(photo)[:2], tf.float32) / SQUARE
+            scale = tf.minimum(self.side / tf.reduce_max(size_in_squares), 1)
+            grid = tf.maximum(tf.round(size_in_squares * scale), 1)
             scaled = tf.image.resize(photo, tf.cast(grid, tf.int32) * SQUARE, antialias=True)
-            row = tf.concat([grid, whole, self._scanned(blocks, scaled)], axis=0)
-            row = tf.pad(row, [[0, self.shape[0] - tf.size(row)]])
-            return tf.ensure_shape(tf.saturate_cast(row, tf.float16), self.shape)
+            values = tf.concat([grid, embedding, self._scan(blocks, scaled)], axis=0)
+            padded = tf.pad(values, [[0, self.shape[0] - tf.size(values)]])
+            return tf.ensure_shape(tf.saturate_cast(padded, tf.float16), self.shape)
 
-        row = tf.TensorSpec(self.shape, tf.float16)
-        return tf.map_fn(one, pixels, fn_output_signature=row, parallel_iterations=1)
+        row_spec = tf.TensorSpec(self.shape, tf.float16)
+        return tf.map_fn(encode_one, pixels, fn_output_signature=row_spec, parallel_iterations=1)
 
-    def of_strip(self, blocks: Sequence[keras.Model], pixels: tf.Tensor) -> tf.Tensor:
-        """From [1, height, width, 3] to [rows, columns, square_width]."""
-        flowing, maps, strides = pixels, [], dict(self.taps)
-        for block in range(max(strides) + 1):
-            flowing = self.backbone.run_block(blocks, block, flowing)
-            if block in strides:
-                window = SQUARE // strides[block]
-                maps.append(tf.nn.avg_pool2d(tf.cast(flowing, tf.float32), window, window, "SAME"))
-        return tf.concat(maps, axis=-1)[0]
+    def _scan(self, blocks: Sequence[keras.Model], photo: tf.Tensor) -> tf.Tensor:
+        """Returns the features of the squares of [height, width, 3], flat, row by row."""
+        row_count = tf.shape(photo)[0] // SQUARE
 
-    def parts(self) -> dict[str, Part]:
-        whole = Part(
-            partial(WholePhotoEncoder.features, self, self.blocks, extras={}),
-            [1, *[self.scaled_size] * 2, 3],
-        )
-        return {
-            "whole": whole,
-            "strip": Part(partial(self.of_strip, self.blocks), [1, None, None, 3]),
-        }
+        def add_strip(top: tf.Tensor, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            rows_above = tf.minimum(top, MARGIN_ROWS)
+            first = top - rows_above
+            end = top + STRIP_ROWS + MARGIN_ROWS
+            pixels = photo[None, first * SQUARE : end * SQUARE]
+            squares = self._strip_features(blocks, pixels, {})[rows_above : rows_above + STRIP_ROWS]
+            return top + STRIP_ROWS, tf.concat([features, tf.reshape(squares, [-1])], axis=0)
 
-    def _scanned(self, blocks: Sequence[keras.Model], photo: tf.Tensor) -> tf.Tensor:
-        """The squares' features, flat, row by row."""
-        rows = tf.shape(photo)[0] // SQUARE
-
-        def strip(top: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            above = tf.minimum(top, MARGIN)
-            pixels = photo[None, (top - above) * SQUARE : (top + STRIP + MARGIN) * SQUARE]
-            squares = self.of_strip(blocks, pixels)[above : above + STRIP]
-            return top + STRIP, tf.concat([done, tf.reshape(squares, [-1])], axis=0)
-
-        return tf.while_loop(
-            lambda top, _: top < rows,
-            strip,
-            (0, tf.zeros([0])),
-            (tf.TensorShape([]), tf.TensorShape([None])),
+        _, features = tf.while_loop(
+            cond=lambda top, _: top < row_count,
+            body=add_strip,
+            loop_vars=(0, tf.zeros([0])),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
             parallel_iterations=1,
-        )[1]
+        )
+        return features
+
+    def _strip_features(
+        self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
+    ) -> tf.Tensor:
+        """Averages the tapped maps of [1, height, width, 3] to [rows, columns, square_width]."""
+        strides_by_block = dict(self.taps)
+        activations = pixels
+        maps = []
+        for block in range(max(strides_by_block) + 1):
+            activations = self.backbone.run_block(blocks, block, activations)
+            if block in strides_by_block:
+                window = SQUARE // strides_by_block[block]
+                in_float32 = tf.cast(activations, tf.float32)
+                maps.append(tf.nn.avg_pool2d(in_float32, window, window, "SAME"))
+        return tf.concat(maps, axis=-1)[0]

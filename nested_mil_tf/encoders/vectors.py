@@ -1,25 +1,28 @@
-"""Instances that are features already."""
+"""The encoder of instances that are features already."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Encoder, Input, Instances, Tensors
+from nested_mil_tf.encoders.base import Encoder, Instances, Tensors
+from nested_mil_tf.encoders.embedders import Embedder, EmbedderSpec, VectorEmbedder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
-from nested_mil_tf.encoders.feature_store import FeatureStore
-from nested_mil_tf.encoders.instances import VectorKind
-from tf_records.photos.decoding import PHOTO_STATUSES
-from tf_records.pipeline.read_stage import stored_vectors
+from nested_mil_tf.encoders.feature_store import FeatureStore, RowFeatures
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class VectorEncoder(Encoder):
+    """Passes vectors on as they are."""
+
     kind = "vectors"
     same_units = False
 
@@ -37,35 +40,26 @@ class VectorEncoder(Encoder):
         return instances
 
     def raw(self, records: Records, rows: np.ndarray) -> Instances:
-        def read(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            bags = np.unique(records.locate(rows)[0])
-            for bag, values in zip(bags, stored_vectors(records, bags), strict=True):
-                yield records.first_rows[bag, 0] + np.arange(len(values)), values
+        return self.feature_store(records, rows, EncodingWorkers())
 
-        return FeatureStore(rows, read)
+    def feature_store(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> FeatureStore:
+        """Holds the vectors of these rows, which must be those of whole bags."""
+        return FeatureStore(rows, partial(_read_vectors, records))
 
-    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
-        return self.raw(records, rows)
+    @property
+    def spec(self) -> EmbedderSpec:
+        return EmbedderSpec(shape=(self.width,))
+
+    def embedder(self) -> Embedder:
+        return VectorEmbedder()
 
 
-class Vectors(VectorKind, Input):
-    needs_backbone = False
-    encoders = (VectorEncoder,)
-    explains_instances = False
+def _read_vectors(records: Records, rows: np.ndarray, crop: int) -> Iterator[RowFeatures]:
+    """Yields the vectors of each bag that has any of the rows. Vectors have no crops."""
+    from tf_records.pipeline.read import stored_vectors  # It imports TensorFlow.
 
-    def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
-        return VectorEncoder(config=config, width=self.width)
-
-    def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
-        specs = {"features": tf.TensorSpec([self.width]), "mask": tf.TensorSpec([], tf.bool)}
-        return specs | ({"sub_bags": tf.TensorSpec([], tf.string)} if reads_sub_bags else {})
-
-    def given(self, request: Tensors) -> tf.Tensor:
-        return request["mask"]
-
-    def read(
-        self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
-    ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        vectors = tf.gather_nd(request["features"], places)
-        finite = tf.reduce_all(tf.math.is_finite(vectors), axis=1)
-        return [vectors[finite]] * len(encoders), tf.where(finite, PHOTO_STATUSES[0], "not_finite")
+    bags = np.unique(records.locate(rows)[0])
+    for bag, vectors in zip(bags, stored_vectors(records, bags), strict=True):
+        yield RowFeatures(records.first_rows[bag, 0] + np.arange(len(vectors)), vectors)

@@ -1,32 +1,40 @@
-"""A photo as one embedding."""
+"""Encodes a photo as one embedding."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
-
-import keras
-import tensorflow as tf
+from typing import TYPE_CHECKING, Self
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.lazy_imports import tf
+
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WholePhotoEncoder(PhotoEncoder):
+    """Gives the backbone's embedding, and then the mean map of a middle block, if it has one."""
+
     kind = "whole_photos"
 
     middle_block: int | None
-    """The block whose mean follows the backbone's own embedding."""
 
     @classmethod
     def planned(cls, config: ModelConfig, backbone: Backbone) -> Self:
-        size = backbone.image_size
-        # To about 8/7 of the size, as in the paper.
-        margin = 2 * round(size / 14) if config.crops_photos else 0
-        middle = None if config.fine_tune else _middle_block(backbone)
-        return cls(config=config, backbone=backbone, scaled_size=size + margin, middle_block=middle)
+        """Plans the encoder of a new member."""
+        scaled_size = backbone.image_size
+        if config.crops_photos:
+            # A margin on each side makes it about 8/7 of the crop, as in the paper.
+            scaled_size += 2 * round(backbone.image_size / 14)
+        middle_block = None if config.fine_tune else _choose_middle_block(backbone)
+        return cls(
+            config=config, backbone=backbone, scaled_size=scaled_size, middle_block=middle_block
+        )
 
     @property
     def feature_width(self) -> int:
@@ -42,19 +50,20 @@ class WholePhotoEncoder(PhotoEncoder):
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
         if self.middle_block is None:
-            return self.backbone.run(blocks, pixels, 0, None)
-        middle = self.backbone.run(blocks, pixels, 0, self.middle_block + 1)
-        last = self.backbone.run(blocks, middle, self.middle_block + 1, None)
-        return tf.concat([last, tf.reduce_mean(tf.cast(middle, tf.float32), axis=[1, 2])], axis=-1)
+            return self.backbone.run(blocks, pixels, start=0, stop=None)
+        middle_map = self.backbone.run(blocks, pixels, start=0, stop=self.middle_block + 1)
+        embedding = self.backbone.run(blocks, middle_map, start=self.middle_block + 1, stop=None)
+        middle_mean = tf.reduce_mean(tf.cast(middle_map, tf.float32), axis=[1, 2])
+        return tf.concat([embedding, middle_mean], axis=-1)
 
 
-def _middle_block(backbone: Backbone) -> int | None:
-    """The last block before the coarsest map.
+def _choose_middle_block(backbone: Backbone) -> int | None:
+    """Returns the last block before the coarsest map, for a backbone that averages that map.
 
     A frozen backbone's top is tuned to ImageNet's classes, and the stage below adds what it drops.
     """
     if backbone.embedding != "mean":
         return None
-    last_side = backbone.block_shapes[-1][0]
-    finer = [at for at, shape in enumerate(backbone.block_shapes) if shape[0] > last_side]
-    return finer[-1] if finer else None
+    sides = [shape[0] for shape in backbone.block_shapes]
+    finer_blocks = [block for block, side in enumerate(sides) if side > sides[-1]]
+    return finer_blocks[-1] if finer_blocks else None

@@ -1,4 +1,9 @@
-"""Comparing typed names inside a graph, as the source readers compare them."""
+"""String operations for a graph, which give what Python's give on the same text.
+
+TensorFlow can neither fold case nor normalise accents, so those are done from tables of characters.
+"""
+
+from __future__ import annotations
 
 import re
 import unicodedata
@@ -8,24 +13,31 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
+
+from nested_mil_tf.lazy_imports import tf
 
 # No later character has a case, a decomposition, a combining class or a digit's value.
-_LAST_CHANGING = 0x2FA1D
+_LAST_CHANGING_CHARACTER = 0x2FA1D
+_COMBINING_CLASS_COUNT = 256
 _OUTER_SPACE = r"^[\s\pZ\x0b\x1c-\x1f\x85]+|[\s\pZ\x0b\x1c-\x1f\x85]+$"
 
 
-def folded(texts: tf.Tensor) -> tf.Tensor:
-    """Strings of any shape, made equal wherever `sub_bag_name` would make them equal.
+def folded_text(text: str) -> str:
+    """Returns a name in the form in which names are compared: case-folded, NFD and stripped."""
+    return unicodedata.normalize("NFD", text.casefold()).strip()
 
-    TensorFlow can neither fold case nor compose accents, so each character is replaced from a
-    table of its folded, decomposed form.
+
+def folded(texts: tf.Tensor) -> tf.Tensor:
+    """Does to strings of any shape what `folded_text` does to one.
+
+    Two names come out equal wherever `sub_bag_name` would make them equal.
     """
-    return stripped(_marks_in_order(_folding()(texts)))
+    decomposed = _folding_table().replace(texts)
+    return stripped(_sort_combining_marks(decomposed))
 
 
 def stripped(texts: tf.Tensor) -> tf.Tensor:
-    """As `str.strip`."""
+    """Removes the white space that `str.strip` would."""
     return tf.strings.regex_replace(texts, _OUTER_SPACE, "")
 
 
@@ -34,67 +46,85 @@ def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:
 
 
 def joined(marks: tf.Tensor, names: Sequence[str], separator: str) -> tf.Tensor:
-    """For each row of `marks` [n, names], the marked names."""
-    texts = tf.strings.reduce_join(tf.where(marks, [separator + n for n in names], ""), axis=1)
+    """Returns, for each row of the booleans `marks` [rows, names], its marked names as one text."""
+    prefixed_names = [separator + name for name in names]
+    texts = tf.strings.reduce_join(tf.where(marks, prefixed_names, ""), axis=1)
     return tf.strings.regex_replace(texts, f"^{re.escape(separator)}", "")
 
 
-def places_in(names: Sequence[str], texts: tf.Tensor) -> tf.Tensor:
-    """Where each of the strings [n] is among the names, or -1. It needs no table initialised."""
+def positions_in(names: Sequence[str], texts: tf.Tensor) -> tf.Tensor:
+    """Returns the position among `names` of each of the strings `texts` [n], or -1.
+
+    Unlike a lookup table, this needs no initialising when a SavedModel is loaded.
+    """
     if not names:
         return tf.fill(tf.shape(texts), -1)
     listed = tf.constant(list(names))
-    # Only numbers can be searched.
-    hashes, wanted = (tf.strings.to_hash_bucket_fast(each, 2**62) for each in (listed, texts))
-    order = tf.argsort(hashes)
-    places = tf.gather(order, tf.searchsorted(tf.gather(hashes, order[:-1]), wanted))
-    return tf.where(tf.gather(listed, places) == texts, places, -1)
+    # Only numbers can be searched, so the search is among hashes, and its result is checked.
+    name_hashes = tf.strings.to_hash_bucket_fast(listed, 2**62)
+    text_hashes = tf.strings.to_hash_bucket_fast(texts, 2**62)
+    order = tf.argsort(name_hashes)
+    # Leaving out the last hash keeps every result of the search in range.
+    ranks = tf.searchsorted(tf.gather(name_hashes, order[:-1]), text_hashes)
+    positions = tf.gather(order, ranks)
+    return tf.where(tf.gather(listed, positions) == texts, positions, -1)
 
 
 @dataclass(frozen=True)
-class Replacements:
-    """Replaces characters in strings of any shape. Bytes that are not UTF-8 become U+FFFD."""
+class CharacterTable:
+    """Holds what a Python function makes of each character, so that a graph can do the same."""
 
-    characters: np.ndarray
+    code_points: np.ndarray
+    """The characters that change, in rising order."""
     replacements: np.ndarray
+    """The UTF-8 bytes that each becomes."""
 
     @classmethod
     def of(cls, change: Callable[[str], str]) -> Self:
-        forms = ((code, change(chr(code))) for code in range(_LAST_CHANGING + 1))
-        changed = {code: form.encode() for code, form in forms if form != chr(code)}
+        """Tabulates `change`, which takes one character."""
+        changed = {}
+        for code_point in range(_LAST_CHANGING_CHARACTER + 1):
+            replacement = change(chr(code_point))
+            if replacement != chr(code_point):
+                changed[code_point] = replacement.encode()
         return cls(np.array(list(changed), np.int32), np.array(list(changed.values()), object))
 
-    def __call__(self, texts: tf.Tensor) -> tf.Tensor:
-        codes = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
-        characters = tf.constant(self.characters)
-        at = tf.searchsorted(characters[:-1], codes.values)
-        unchanged = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
-        is_listed = tf.gather(characters, at) == codes.values
-        pieces = tf.where(is_listed, tf.gather(self.replacements, at), unchanged)
-        joined = tf.strings.unsorted_segment_join(pieces, codes.value_rowids(), codes.nrows())
-        return tf.reshape(joined, tf.shape(texts))
-
-
-def _marks_in_order(texts: tf.Tensor) -> tf.Tensor:
-    """Sorts the accents on each letter as NFD does. Vietnamese is typed in either order."""
-    codes = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
-    starts, classes = _combining_classes()
-    kinds = tf.gather(classes, tf.searchsorted(starts, codes.values, side="right") - 1)
-    letters = tf.cumsum(tf.cast(kinds == 0, tf.int64)) + codes.value_rowids()
-    order = tf.argsort(letters * 256 + kinds, stable=True)
-    ordered = tf.strings.unicode_encode(codes.with_values(tf.gather(codes.values, order)), "UTF-8")
-    return tf.reshape(ordered, tf.shape(texts))
+    def replace(self, texts: tf.Tensor) -> tf.Tensor:
+        """Replaces characters in strings of any shape. Bytes that are not UTF-8 become U+FFFD."""
+        characters = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
+        code_points = tf.constant(self.code_points)
+        nearest = tf.searchsorted(code_points[:-1], characters.values)
+        is_listed = tf.gather(code_points, nearest) == characters.values
+        unchanged = tf.strings.unicode_encode(characters.values[:, None], "UTF-8")
+        pieces = tf.where(is_listed, tf.gather(self.replacements, nearest), unchanged)
+        replaced = tf.strings.unsorted_segment_join(
+            pieces, characters.value_rowids(), characters.nrows()
+        )
+        return tf.reshape(replaced, tf.shape(texts))
 
 
 @cache
-def _combining_classes() -> tuple[np.ndarray, np.ndarray]:
-    """The first character of each stretch that shares a class, and that class."""
-    characters = map(chr, range(_LAST_CHANGING + 1))
+def _folding_table() -> CharacterTable:
+    return CharacterTable.of(lambda character: unicodedata.normalize("NFD", character.casefold()))
+
+
+def _sort_combining_marks(texts: tf.Tensor) -> tf.Tensor:
+    """Sorts the accents on each letter as NFD does. Vietnamese is typed in either order."""
+    characters = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
+    range_starts, range_classes = _combining_class_ranges()
+    ranges = tf.searchsorted(range_starts, characters.values, side="right") - 1
+    classes = tf.gather(range_classes, ranges)
+    # A letter has class 0. It shares its number with the marks that follow it in its string.
+    letter_numbers = tf.cumsum(tf.cast(classes == 0, tf.int64)) + characters.value_rowids()
+    order = tf.argsort(letter_numbers * _COMBINING_CLASS_COUNT + classes, stable=True)
+    ordered = characters.with_values(tf.gather(characters.values, order))
+    return tf.reshape(tf.strings.unicode_encode(ordered, "UTF-8"), tf.shape(texts))
+
+
+@cache
+def _combining_class_ranges() -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first code point of each range that shares a combining class, and the classes."""
+    characters = map(chr, range(_LAST_CHANGING_CHARACTER + 1))
     classes = np.fromiter(map(unicodedata.combining, characters), np.int64)
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
     return starts.astype(np.int32), classes[starts]
-
-
-@cache
-def _folding() -> Replacements:
-    return Replacements.of(lambda character: unicodedata.normalize("NFD", character.casefold()))

@@ -1,1 +1,1 @@
-"""Making and running LiteRT files, for light exports and for training's features."""
+"""Makes and runs LiteRT files. Making one needs TensorFlow; running one does not."""

@@ -1,61 +1,108 @@
-"""What every kind of column can do."""
+"""What every kind of column must provide."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
 
-from tf_records.bag import Column
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from tf_records.schema import Column
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
 class Coding(ABC):
-    """How one column becomes features. Each kind is a dataclass of plain JSON values."""
+    """Reads one kind of column, and holds what training found out about one such column.
 
-    nothing: ClassVar[Any] = np.float64("nan")
-    """What `numbers` gives for a blank."""
+    A subclass is a dataclass, whose fields a model stores as JSON.
+
+    Reading is in Python. Each of its two steps has a twin that ends in `_in_graph`, which only a
+    SavedModel uses. The features are written once, for arrays and for tensors.
+    """
+
+    value_type: ClassVar[type] = np.float64
+    """The dtype of an array of parsed values: float64, or `object` for strings."""
+    blank_number: ClassVar[float] = np.nan
+    """What `look_up` gives for a blank."""
 
     @staticmethod
     @abstractmethod
-    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        """What the strings [bags, columns] say, for all the columns of this kind at once."""
+    def parse(cell: str, column: Column) -> float | str:
+        """Returns the value of a stripped cell: NaN or "" if it is blank or can't be read."""
 
     @staticmethod
-    def blank(values: tf.Tensor) -> tf.Tensor:
-        """Where `read` found nothing: it gives "" for strings, and NaN for numbers."""
-        return tf.equal(values, "") if values.dtype == tf.string else tf.math.is_nan(values)
+    @abstractmethod
+    def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """Parses strings [cases, columns], for all the columns of this kind at once."""
 
     @staticmethod
     def placeholders(column: Column) -> Sequence[float]:
-        """The column's, as `read` gives them."""
+        """Returns the values, such as -999, that stand for a blank in this column."""
         return ()
+
+    @staticmethod
+    def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
+        """Turns one column's values [cases] into numbers [cases, ...], which hold no text."""
+        return values
+
+    @staticmethod
+    def look_up_in_graph(values: tf.Tensor, vocabulary: Sequence[str]) -> tf.Tensor:
+        return values
 
     @classmethod
     @abstractmethod
-    def fitted(cls, values: np.ndarray) -> Self:
-        """From one column's training values without the blank ones, of which none may remain."""
+    def fit(cls, values: np.ndarray) -> Self:
+        """Learns from one column's training values that are not blank. There may be none."""
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        """Returns the names or terms that training kept, for `look_up`."""
+        return []
 
     @property
     @abstractmethod
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """Returns the number of features."""
 
-    def numbers(self, values: tf.Tensor) -> tf.Tensor:
-        """From one column of `read` to what the methods below take, which holds no text."""
-        return values
-
-    @abstractmethod
-    def features(self, values: tf.Tensor) -> tf.Tensor:
-        """Float32 [bags, width], centred on the training values. A blank gives zeros."""
-
-    def unknown(self, values: tf.Tensor) -> tf.Tensor:
-        """Bool [bags]: with no name or word that was kept. A blank may give either."""
-        return tf.zeros(tf.shape(values)[:1], tf.bool)
-
-    def far_out(self, values: tf.Tensor) -> tf.Tensor:
-        """Bool [bags]: far beyond the training values."""
-        return tf.zeros(tf.shape(values)[:1], tf.bool)
+    @property
+    def survives_float32(self) -> bool:
+        """Whether its features stay as they are if its numbers are rounded to float32."""
+        return True
 
     @abstractmethod
-    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        """Float32 [bags, few]."""
+    def features(self, numbers: Array) -> Array:
+        """Returns float32 [cases, width], centred on the training values. A blank gives zeros."""
+
+    @abstractmethod
+    def for_trees(self, numbers: Array) -> Array:
+        """Returns the few float32 features [cases, few] that suit decision trees."""
+
+    def is_unknown(self, numbers: Array) -> Array:
+        """Marks the cases that have nothing from the vocabulary. A blank may be marked or not."""
+        return no_marks(numbers)
+
+    def is_far_out(self, numbers: Array) -> Array:
+        """Marks the cases whose value is far beyond those of training."""
+        return no_marks(numbers)
+
+
+def no_marks(numbers: Array) -> Array:
+    """Returns False for each case."""
+    xp = namespace_of(numbers)
+    return xp.zeros(xp.shape(numbers)[:1], bool)
+
+
+def no_features(numbers: Array) -> Array:
+    """Returns float32 [cases, 0]."""
+    xp = namespace_of(numbers)
+    return xp.zeros([xp.shape(numbers)[0], 0], np.float32)
+
+
+def one_hot(positions: Array, width: int) -> Array:
+    """Returns float32 [cases, width] for int32 `positions`. One out of range gives zeros."""
+    is_chosen = positions[:, None] == np.arange(width, dtype=np.int32)
+    return namespace_of(positions).astype(is_chosen, np.float32)

@@ -1,5 +1,7 @@
 """Columns of names or codes."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,56 +9,86 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.layers.text import folded, places_in, shortened
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.layers.text import folded, folded_text, positions_in, shortened
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tabular import text_rules as rules
-from nested_mil_tf.tabular.base import Coding
-from tf_records.bag import Column
+from nested_mil_tf.tabular.base import Coding, one_hot
+from tf_records.schema import Column
 
 _MOST_NAMES = 512
-_MOST_FOR_TREES = 12
+_MOST_NAMES_FOR_TREES = 12
+_MOST_NAME_CHARACTERS = 256
+# Each is a pattern and its replacement, which undo what other programs do to a code.
+_CODE_REWRITES = (
+    # A spreadsheet or a data frame turns the code 7 into 7.0. But 7.000 may be thousands.
+    (r"^(-?[0-9]+)[.,]00?$", r"\1"),
+    # Excel saves the postcode 02134 as 2134.
+    (r"^0+([0-9]+)$", r"\1"),
+)
 
 
 @dataclass(frozen=True)
 class Category(Coding):
-    """One feature a name. Any other name gives zeros, as a blank does."""
+    """Gives one feature for each common name. Any other name gives zeros, as a blank does."""
 
-    nothing = -1
+    value_type = object
+    blank_number = -1
 
     names: list[str]
-    """Folded, the commonest first. Rare names are not kept."""
+    """The parsed names, the commonest first. Rare names are not kept."""
     shares: list[float]
-    """Of the training cells that hold one of the names."""
+    """Each name's share of the training cells that hold one of the names."""
 
     @staticmethod
-    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        names = folded(shortened(cells, rules.MOST_NAME_CHARACTERS))
-        names = tf.strings.regex_replace(names, *rules.POINT_ZERO)
-        return tf.strings.regex_replace(names, *rules.LEADING_ZEROS)
+    def parse(cell: str, column: Column) -> str:
+        name = folded_text(cell[:_MOST_NAME_CHARACTERS])
+        for pattern, replacement in _CODE_REWRITES:
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    @staticmethod
+    def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        names = folded(shortened(cells, _MOST_NAME_CHARACTERS))
+        for pattern, replacement in _CODE_REWRITES:
+            names = tf.strings.regex_replace(names, pattern, replacement)
+        return names
+
+    @staticmethod
+    def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
+        """Returns int32 [cases]: each name's first position in the vocabulary, or -1."""
+        positions: dict[str, int] = {}
+        for position, name in enumerate(vocabulary):
+            positions.setdefault(name, position)
+        return np.array([positions.get(name, -1) for name in values], np.int32)
+
+    @staticmethod
+    def look_up_in_graph(values: tf.Tensor, vocabulary: Sequence[str]) -> tf.Tensor:
+        return positions_in(vocabulary, values)
 
     @classmethod
-    def fitted(cls, values: np.ndarray) -> Self:
+    def fit(cls, values: np.ndarray) -> Self:
+        # Sorting makes the order of equally common names independent of that of the cases.
         commonest = Counter(sorted(values)).most_common(_MOST_NAMES)
-        counts = {name.decode(): count for name, count in commonest if count >= FEWEST_CASES}
+        counts = {name: count for name, count in commonest if count >= FEWEST_CASES}
         total = sum(counts.values())
-        return cls(list(counts), [count / total for count in counts.values()])
+        return cls(names=list(counts), shares=[count / total for count in counts.values()])
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        return self.names
 
     @property
     def width(self) -> int:
         return len(self.names)
 
-    def numbers(self, values: tf.Tensor) -> tf.Tensor:
-        """Each name's place, or -1. Version 2 kept the zeros in its names."""
-        return places_in([re.sub(*rules.LEADING_ZEROS, name) for name in self.names], values)
+    def features(self, numbers: Array) -> Array:
+        centred = one_hot(numbers, self.width) - np.array(self.shares, np.float32)
+        return namespace_of(numbers).where(numbers[:, None] >= 0, centred, 0.0)
 
-    def features(self, values: tf.Tensor) -> tf.Tensor:
-        centred = tf.one_hot(values, self.width) - tf.constant(self.shares, tf.float32)
-        return tf.where(values[:, None] >= 0, centred, 0.0)
+    def for_trees(self, numbers: Array) -> Array:
+        return one_hot(numbers, min(self.width, _MOST_NAMES_FOR_TREES))
 
-    def unknown(self, values: tf.Tensor) -> tf.Tensor:
-        return values < 0
-
-    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(values, min(self.width, _MOST_FOR_TREES))
+    def is_unknown(self, numbers: Array) -> Array:
+        return numbers < 0

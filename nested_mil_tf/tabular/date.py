@@ -1,86 +1,145 @@
-"""Columns of dates."""
+"""Columns of dates. A date's value is its number of days since 1970."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.tabular.base import Coding
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.tabular.base import Coding, no_marks, one_hot
+from nested_mil_tf.tabular.graph_grammar import (
+    UNREADABLE,
+    choose_reading,
+    rewrite,
+    simplify,
+    split_numbers,
+)
 from nested_mil_tf.tabular.number import Number
-from nested_mil_tf.tabular.typed_cells import typed_dates
-from tf_records.bag import Column
+from tf_records.schema import Column
+from tf_records.tables.conventions import spelling
+from tf_records.tables.typed_dates import DATE_PARTS, WITH_POINTS, YEAR_MONTH_DAY
 
 _DAYS_A_YEAR = 365.2425
+_THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
+_DAYS_FROM_MARCH_0000_TO_1970 = 719_468
 # Over less than about a year, a season can't be told from the trend.
 _FEWEST_DAYS_FOR_SEASONS = 330
-_WAVE_SIZES = (0.25, 0.125)
-_WEEKDAY_SIZE = 0.3
-_YEARS_AWAY = 10
-_CALENDARS_START = "1904-01-01"  # The latest of Excel's and SQL Server's first days.
+# One wave has a period of a year, and one of half a year.
+_WAVE_RADIANS_A_YEAR = np.array([2 * np.pi, 4 * np.pi], np.float32)
+_WAVE_AMPLITUDES = np.array([0.25, 0.125], np.float32)
+_WEEKDAY_AMPLITUDE = 0.3
+_FAR_DAYS = 10 * _DAYS_A_YEAR
+# An empty date may be saved as a calendar's first day. This is the latest of Excel's and SQL
+# Server's.
+_CALENDAR_START = "1904-01-01"
 
 
 @dataclass(frozen=True)
 class Date(Coding):
-    """The trend, the season and the weekday."""
+    """Gives the trend over time, the weekday and the season."""
 
-    trend: dict[str, Any]
-    """The fields of the `Number` that codes the days since 1970."""
+    trend: Number
     has_seasons: bool
     cycle_means: list[float]
-    """Empty if the column never varied."""
+    """The means of the weekday's and the season's features. Empty if the column never varied."""
 
     @staticmethod
-    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return typed_dates(cells, columns)
+    def parse(cell: str, column: Column) -> float:
+        iso_date = spelling("date", cell).meaning(column)
+        return _days_since_1970(iso_date) if iso_date else np.nan
+
+    @staticmethod
+    def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        texts = simplify(cells)
+        parts = rewrite(texts, DATE_PARTS)
+        day_first = _days_in_graph(rewrite(parts, YEAR_MONTH_DAY[True]))
+        month_first = _days_in_graph(rewrite(parts, YEAR_MONTH_DAY[False]))
+        has_points = tf.strings.regex_full_match(texts, WITH_POINTS)
+        return choose_reading(day_first, month_first, columns, suggests_convention=has_points)
 
     @staticmethod
     def placeholders(column: Column) -> Sequence[float]:
-        return list(map(_days, column.placeholders))
+        return [_days_since_1970(placeholder) for placeholder in column.placeholders]
 
     @classmethod
-    def fitted(cls, values: np.ndarray) -> Self:
-        trend = Number.fitted(values)
+    def fit(cls, values: np.ndarray) -> Self:
+        trend = Number.fit(values)
         if not trend.width:
-            return cls(asdict(trend), False, [])
+            return cls(trend, has_seasons=False, cycle_means=[])
         has_seasons = bool(np.ptp(values) >= _FEWEST_DAYS_FOR_SEASONS)
-        means = np.mean(_cycles(tf.constant(values), has_seasons), axis=0)
-        return cls(asdict(trend), has_seasons, means.tolist())
+        return cls(trend, has_seasons, _cycles(values, has_seasons).mean(axis=0).tolist())
 
     @property
     def width(self) -> int:
-        return Number(**self.trend).width + len(self.cycle_means)
+        return self.trend.width + len(self.cycle_means)
 
-    def features(self, values: tf.Tensor) -> tf.Tensor:
-        trend = Number(**self.trend).features(values)
+    def features(self, numbers: Array) -> Array:
+        trend = self.trend.features(numbers)
         if not self.cycle_means:
             return trend
-        cycles = _cycles(values, self.has_seasons) - self.cycle_means
-        return tf.concat([trend, tf.where(self.blank(values)[:, None], 0.0, cycles)], axis=1)
+        xp = namespace_of(numbers)
+        is_blank = xp.isnan(numbers)
+        days = xp.where(is_blank, xp.zeros_like(numbers), numbers)
+        centred = _cycles(days, self.has_seasons) - np.array(self.cycle_means, np.float32)
+        return xp.concat([trend, xp.where(is_blank[:, None], 0.0, centred)], axis=1)
 
-    def far_out(self, values: tf.Tensor) -> tf.Tensor:
-        """New cases come after the training ones, so only by years; or at a calendar's start."""
-        if not (knots := self.trend["knots"]):
-            return super().far_out(values)
-        margin = max(knots[-1] - knots[0], _YEARS_AWAY * _DAYS_A_YEAR)
+    def for_trees(self, numbers: Array) -> Array:
+        return self.trend.for_trees(numbers)
+
+    def is_far_out(self, numbers: Array) -> Array:
+        """Marks dates that are many years from those of training, or at a calendar's start.
+
+        The margin is wide because new cases always come after the training ones.
+        """
+        knots = self.trend.knots
+        if not knots:
+            return no_marks(numbers)
+        margin = max(knots[-1] - knots[0], _FAR_DAYS)
         earliest = knots[0] - margin
-        if knots[0] > _days(_CALENDARS_START) + _YEARS_AWAY * _DAYS_A_YEAR:
-            earliest = max(earliest, _days(_CALENDARS_START) + 1)
-        return (values < earliest) | (values > knots[-1] + margin)
-
-    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        return Number(**self.trend).for_trees(values)
+        calendar_start = _days_since_1970(_CALENDAR_START)
+        if knots[0] > calendar_start + _FAR_DAYS:
+            earliest = max(earliest, calendar_start + 1)
+        return (numbers < earliest) | (numbers > knots[-1] + margin)
 
 
-def _days(day: str) -> float:
-    return float(np.datetime64(day, "D").astype(np.int64))
+def _days_since_1970(iso_date: str) -> float:
+    return float(np.datetime64(iso_date, "D").astype(np.int64))
 
 
-def _cycles(days: tf.Tensor, has_seasons: bool) -> tf.Tensor:
-    """The weekday from Monday, one-hot, and then waves of a year and of half a year."""
-    weekday = tf.one_hot(tf.cast((days + 3) % 7, tf.int32), 7, on_value=_WEEKDAY_SIZE)
+def _cycles(days: Array, has_seasons: bool) -> Array:
+    """Returns float32 [cases, 7 or 11]: the one-hot weekday, then any seasons' waves."""
+    xp = namespace_of(days)
+    weekdays = _WEEKDAY_AMPLITUDE * one_hot(xp.astype((days + _THURSDAY) % 7, np.int32), 7)
     if not has_seasons:
-        return weekday
-    angle = tf.cast(days / _DAYS_A_YEAR % 1, tf.float32)[:, None] * [2 * np.pi, 4 * np.pi]
-    return tf.concat([weekday, tf.sin(angle) * _WAVE_SIZES, tf.cos(angle) * _WAVE_SIZES], axis=1)
+        return weekdays
+    part_of_year = xp.astype(days / _DAYS_A_YEAR % 1, np.float32)
+    angles = part_of_year[:, None] * _WAVE_RADIANS_A_YEAR
+    sines = xp.sin(angles) * _WAVE_AMPLITUDES
+    cosines = xp.cos(angles) * _WAVE_AMPLITUDES
+    return xp.concat([weekdays, sines, cosines], axis=1)
+
+
+def _days_in_graph(year_month_day: tf.Tensor) -> tf.Tensor:
+    """Turns texts `YEAR MONTH DAY` into float64 days since 1970: NaN if there is no such day."""
+    year, month, day = split_numbers(year_month_day, 3, tf.int32)
+    days = _first_of_month(year, month) + day - 1
+    is_real = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1)
+    is_real &= days < _first_of_month(year, month + 1)
+    return tf.where(is_real, tf.cast(days, tf.float64), UNREADABLE)
+
+
+def _first_of_month(year: tf.Tensor, month: tf.Tensor) -> tf.Tensor:
+    """Returns the days from 1970 to a month's first day. Month 13 is the next January.
+
+    Years are counted from March, which puts the leap day last. From March on, every five months
+    have 153 days.
+    """
+    years = year + (month - 3) // 12
+    months_since_march = (month - 3) % 12
+    leap_days = years // 4 - years // 100 + years // 400
+    days_since_march = (153 * months_since_march + 2) // 5
+    return 365 * years + leap_days + days_since_march - _DAYS_FROM_MARCH_0000_TO_1970

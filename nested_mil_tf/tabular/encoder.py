@@ -1,158 +1,166 @@
-"""All of a model's columns, side by side."""
+"""Puts the features of all of a model's columns side by side."""
 
-import re
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
 import numpy as np
-import tensorflow as tf
 
-from nested_mil_tf.layers.text import stripped
-from nested_mil_tf.tabular.base import Coding
-from nested_mil_tf.tabular.category import Category
-from nested_mil_tf.tabular.date import Date
-from nested_mil_tf.tabular.number import Number
-from nested_mil_tf.tabular.text import Text
-from nested_mil_tf.tabular.typed_cells import truth_digits
-from tf_records.bag import Column, ColumnKind
-from tf_records.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
-from tf_records.tables.column_kinds import blanks_among
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.storage.migrations.column_encoders import upgrade_column_encoder
+from nested_mil_tf.tabular.base import Coding, no_features
+from nested_mil_tf.tabular.reader import CODINGS, CellReader, ReadCells, parse_column
+from tf_records.schema import Column
 
-Cells: TypeAlias = tf.Tensor | np.ndarray
-"""Strings [bags, columns], with "" for a blank."""
+if TYPE_CHECKING:
+    import tensorflow as tf
 
-_BLANK_FLAG_SIZE = 0.5
+_BLANK_FLAG_SCALE = 0.5
 _MOST_UNKNOWN_SHARE = 0.005
-_CODINGS: dict[ColumnKind, type[Coding]] = {
-    "number": Number,
-    "category": Category,
-    "date": Date,
-    "text": Text,
-}
 
 
-class ReadCells(NamedTuple):
-    numbers: Sequence[tf.Tensor]
-    """For each column, its coding's."""
-    blank: tf.Tensor
-    """[bags, columns]; an unreadable cell is blank too."""
-    unreadable: tf.Tensor
+# TEMPORARY(embed): until no caller says `.numpy()`.
+class _Plain(np.ndarray):
+    def numpy(self) -> np.ndarray:
+        return np.asarray(self)
+
+
+def _plain(array: Array) -> Array:
+    return array.view(_Plain) if isinstance(array, np.ndarray) else array
 
 
 @dataclass(frozen=True)
 class ColumnEncoder:
-    """Raw cells to features. It takes any bytes, and no bag's result depends on another's."""
+    """Turns cells into features. No case's features depend on another's.
+
+    The methods that take `ReadCells` return arrays for arrays, and tensors for tensors.
+    """
 
     columns: tuple[Column, ...]
     codings: tuple[Coding, ...]
     blank_shares: tuple[float, ...]
-    """Of each column's training cells."""
+    """For each column, the share of its training cells that were blank."""
     watched: tuple[bool, ...]
-    """Whether unknown names or words were so rare in training that one makes a case unfamiliar."""
+    """For each column, whether unknown names or words were so rare in training that one counts
+    as strange."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
-        codings, shares, unknown = [], [], []
-        for column, (values, _) in zip(columns, _read(columns, cells), strict=True):
-            blank = Coding.blank(values).numpy()
-            codings.append(_CODINGS[column.kind].fitted(values.numpy()[~blank]))
-            shares.append(float(blank.mean()) if len(blank) else 1.0)
-            is_unknown = codings[-1].unknown(codings[-1].numbers(values))
-            unknown.append(np.sum(is_unknown.numpy() & ~blank))
-        order = np.argsort(unknown, kind="stable")
-        watched = np.zeros(len(columns), bool)
-        watched[order] = np.cumsum(np.sort(unknown)) <= _MOST_UNKNOWN_SHARE * len(cells)
-        return cls(tuple(columns), tuple(codings), tuple(shares), tuple(watched.tolist()))
+        """Fits each column's coding to the training strings [cases, columns]."""
+        codings, blank_shares, unknown_counts = [], [], []
+        for column, texts in zip(columns, cells.T, strict=True):
+            parsed = parse_column(column, texts)
+            values = parsed.values[~parsed.blank]
+            coding = CODINGS[column.kind].fit(values)
+            codings.append(coding)
+            blank_shares.append(float(parsed.blank.mean()) if len(cells) else 1.0)
+            unknown_counts.append(
+                coding.is_unknown(coding.look_up(values, coding.vocabulary)).sum()
+            )
+        watched = _choose_watched(unknown_counts, case_count=len(cells))
+        return cls(tuple(columns), tuple(codings), tuple(blank_shares), watched)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [asdict(column) for column in self.columns],
-            "codings": [dict(vars(coding)) for coding in self.codings],
-            "blank_shares": list(self.blank_shares),
-            "watched": list(self.watched),
-        }
+        return msgspec.to_builtins(self)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        columns = tuple(Column(**fields) for fields in stored["columns"])
-        pairs = zip(columns, stored["codings"], strict=True)
-        codings = tuple(_CODINGS[column.kind](**fields) for column, fields in pairs)
+        """Reads what `to_json` gave. A coding's type is not stored: its column's kind gives it."""
+        stored = upgrade_column_encoder(stored)
+        columns = msgspec.convert(stored["columns"], tuple[Column, ...])
+        codings = tuple(
+            msgspec.convert(fields, CODINGS[column.kind])
+            for column, fields in zip(columns, stored["codings"], strict=True)
+        )
         return cls(columns, codings, tuple(stored["blank_shares"]), tuple(stored["watched"]))
 
-    def read(self, cells: Cells) -> ReadCells:
-        """The one step that handles text."""
-        read = _read(self.columns, cells)
-        none = tf.zeros([tf.shape(cells)[0], 0], tf.bool)
-        return ReadCells(
-            [coding.numbers(own.values) for coding, own in zip(self.codings, read, strict=True)],
-            tf.concat([none, *(Coding.blank(own.values)[:, None] for own in read)], axis=1),
-            tf.concat([none, *(own.is_unreadable[:, None] for own in read)], axis=1),
-        )
+    @property
+    def vocabularies(self) -> list[Sequence[str]]:
+        """Returns all that a `CellReader` needs of training."""
+        return [coding.vocabulary for coding in self.codings]
 
-    def blanked(self, cells: ReadCells, marks: tf.Tensor) -> ReadCells:
-        """With the columns that `marks` [columns] marks left blank."""
-        pairs = enumerate(zip(self.codings, cells.numbers, strict=True))
-        numbers = [
-            tf.where(marks[at], tf.cast(coding.nothing, own.dtype), own)
-            for at, (coding, own) in pairs
-        ]
+    @property
+    def survives_float32(self) -> bool:
+        """Whether LiteRT, which has no float64, reads every column's numbers well enough."""
+        return all(coding.survives_float32 for coding in self.codings)
+
+    def read(self, cells: np.ndarray) -> ReadCells:
+        """Reads strings [cases, columns], in which "" is a blank."""
+        # TEMPORARY(embed): until the SavedModel calls `read_in_graph`.
+        if not isinstance(cells, np.ndarray):
+            return self.read_in_graph(cells)
+        read = CellReader(self.columns, self.vocabularies).read(cells)
+        return read._replace(blank=_plain(read.blank))
+
+    def read_in_graph(self, cells: tf.Tensor) -> ReadCells:
+        """Gives what `read` gives, inside a SavedModel."""
+        return CellReader(self.columns, self.vocabularies).read_in_graph(cells)
+
+    def blanked(self, cells: ReadCells, marks: Array) -> ReadCells:
+        """Returns the cells with those columns left blank that the booleans `marks` mark."""
+        xp = namespace_of(cells.blank)
+        numbers = []
+        for index, coding in enumerate(self.codings):
+            blank_number = xp.asarray(coding.blank_number, cells.numbers[index].dtype)
+            numbers.append(xp.where(marks[index], blank_number, cells.numbers[index]))
         return cells._replace(numbers=numbers, blank=cells.blank | marks)
 
-    def features(self, cells: ReadCells) -> tf.Tensor:
-        """Float32 [bags, width], centred, for linear models with one penalty on all weights."""
-        return self._side_by_side(cells, for_trees=False)
+    def features(self, cells: ReadCells) -> Array:
+        """Returns float32 [cases, width], centred, for a linear model with one penalty."""
+        blocks = []
+        for index, coding in enumerate(self.codings):
+            blocks.append(coding.features(cells.numbers[index]))
+            if self._has_blank_flag(index):
+                centred_flag = _blank_flag(cells, index) - self.blank_shares[index]
+                blocks.append(centred_flag * _BLANK_FLAG_SCALE)
+        return _plain(_side_by_side(blocks, cells))
 
-    def for_trees(self, cells: ReadCells) -> tf.Tensor:
-        """Float32 [bags, few]: ranks, the commonest categories and flags for blanks."""
-        return self._side_by_side(cells, for_trees=True)
+    def for_trees(self, cells: ReadCells) -> Array:
+        """Returns float32 [cases, few]: ranks, the commonest categories and flags for blanks."""
+        blocks = []
+        for index, coding in enumerate(self.codings):
+            blocks.append(coding.for_trees(cells.numbers[index]))
+            if self._has_blank_flag(index):
+                blocks.append(_blank_flag(cells, index))
+        return _plain(_side_by_side(blocks, cells))
 
-    def strange(self, cells: ReadCells) -> tf.Tensor:
-        """Bool [bags, columns]: unreadable, far out, or unknown in a watched column."""
-        is_unlike = [
-            coding.far_out(own) | (coding.unknown(own) & is_watched)
-            for coding, is_watched, own in zip(
-                self.codings, self.watched, cells.numbers, strict=True
-            )
-        ]
-        return cells.unreadable | (~cells.blank & tf.stack(is_unlike, axis=1))
+    def strange(self, cells: ReadCells) -> Array:
+        """Marks the cells [cases, columns] that are unreadable, far out, or unknown and watched."""
+        is_unlike_training = []
+        for coding, numbers, is_watched in zip(
+            self.codings, cells.numbers, self.watched, strict=True
+        ):
+            marks = coding.is_far_out(numbers)
+            if is_watched:
+                marks = marks | coding.is_unknown(numbers)
+            is_unlike_training.append(marks)
+        by_column = namespace_of(cells.blank).stack(is_unlike_training, axis=1)
+        return _plain(cells.unreadable | (~cells.blank & by_column))
 
-    def _side_by_side(self, cells: ReadCells, for_trees: bool) -> tf.Tensor:
-        blocks = [tf.zeros([tf.shape(cells.blank)[0], 0])]
-        for at, (coding, share) in enumerate(zip(self.codings, self.blank_shares, strict=True)):
-            blocks.append((coding.for_trees if for_trees else coding.features)(cells.numbers[at]))
-            if 0 < share < 1:
-                flag = tf.cast(cells.blank[:, at, None], tf.float32)
-                blocks.append(flag if for_trees else (flag - share) * _BLANK_FLAG_SIZE)
-        return tf.concat([own for own in blocks if own.shape[1]] or blocks, axis=1)
-
-
-class _Read(NamedTuple):
-    values: tf.Tensor
-    """[bags]."""
-    is_unreadable: tf.Tensor
-    """Blank, though the cell holds something that is no way to say so."""
+    def _has_blank_flag(self, index: int) -> bool:
+        """Whether training saw both blank and filled cells in this column."""
+        return 0 < self.blank_shares[index] < 1
 
 
-def _read(columns: Sequence[Column], cells: Cells) -> list[_Read]:
-    """Of each column. A kind is read once, so a graph holds its tables once."""
-    cells = tf.ensure_shape(tf.convert_to_tensor(cells, tf.string), [None, len(columns)])
-    cells = stripped(tf.strings.regex_replace(cells, ESCAPED_RETURN, "\r"))
-    if any(are_boolean := [column.is_boolean for column in columns]):
-        cells = tf.where(are_boolean, truth_digits(cells), cells)
-    read: dict[int, _Read] = {}
-    for kind, coding in _CODINGS.items():
-        if not (places := [at for at, column in enumerate(columns) if column.kind == kind]):
-            continue
-        texts = tf.gather(cells, places, axis=1)
-        blanks = "|".join(map(re.escape, sorted(blanks_among(kind))))
-        is_filled = ~tf.strings.regex_full_match(texts, f"(?i){blanks}")
-        is_sound = is_filled & ~tf.strings.regex_full_match(texts, SPREADSHEET_ERROR)
-        values = coding.read(tf.where(is_sound, texts, ""), [columns[at] for at in places])
-        is_unreadable = is_filled & Coding.blank(values)
-        for order, at in enumerate(places):
-            own = values[:, order]
-            for placeholder in coding.placeholders(columns[at]):
-                own = tf.where(own == placeholder, np.float64("nan"), own)
-            read[at] = _Read(own, is_unreadable[:, order])
-    return [read[at] for at in range(len(columns))]
+def _choose_watched(unknown_counts: Sequence[int], case_count: int) -> tuple[bool, ...]:
+    """Marks the columns with the fewest unknown cells, while together these flag few cases."""
+    order = np.argsort(unknown_counts, kind="stable")
+    watched = np.zeros(len(unknown_counts), bool)
+    watched[order] = np.cumsum(np.sort(unknown_counts)) <= _MOST_UNKNOWN_SHARE * case_count
+    return tuple(watched.tolist())
+
+
+def _blank_flag(cells: ReadCells, index: int) -> Array:
+    """Returns float32 [cases, 1]: 1 where this column is blank."""
+    return namespace_of(cells.blank).astype(cells.blank[:, index, None], np.float32)
+
+
+def _side_by_side(blocks: Sequence[Array], cells: ReadCells) -> Array:
+    """Joins blocks [cases, n] of features. Empty ones are left out of the graph."""
+    blocks = [block for block in blocks if block.shape[1]]
+    if not blocks:
+        return no_features(cells.blank)
+    return namespace_of(cells.blank).concat(blocks, axis=1)

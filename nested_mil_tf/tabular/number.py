@@ -1,104 +1,189 @@
 """Columns of numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tabular.base import Coding
-from nested_mil_tf.tabular.typed_cells import typed_numbers
-from tf_records.bag import Column
+from nested_mil_tf.tabular.base import Coding, no_features, no_marks
+from nested_mil_tf.tabular.graph_grammar import (
+    UNREADABLE,
+    choose_reading,
+    rewrite,
+    simplify,
+    split_numbers,
+)
+from tf_records.schema import Column
+from tf_records.tables.conventions import LARGEST, spelling
+from tf_records.tables.typed_durations import DAY, DURATION_PARTS, PARTS_IN_A_DAY
+from tf_records.tables.typed_numbers import DIGITS_AND_UNIT, FLOAT, PLAIN_UNIT, UNIT
 
 _MOST_KNOTS = 65
-_BUMP_CENTRES = np.linspace(0, 1, 5)
-# Each part's deviation, beside the length of 1 that a category or a text has. The five bumps are
-# one part, so the penalty prefers a straight line to a curve.
-_PART_SIZE = 0.18
+_BUMP_CENTRES, _BUMP_SPACING = np.linspace(0, 1, 5, retstep=True)
+# The standard deviation of each of the three parts, beside the length of 1 that a category or a
+# text has. The five bumps are one part, so the penalty prefers a straight line to a curve.
+_PART_DEVIATION = 0.18
+_NOTICEABLE_CHANGE = 1e-4
 
 
 @dataclass(frozen=True)
 class Number(Coding):
-    """The value with its outliers pulled in, its rank, and five bumps along the ranks.
+    """Gives three parts: the value with its outliers clipped, its rank, and five bumps along ranks.
 
-    All run straight between knots, and stay level beyond them. A knot is the mean of a few
-    neighbouring training values, so that none is one case's own.
+    All are linear between knots, and level beyond them. A knot is the mean of a few neighbouring
+    training values, so that a model holds no single case's value.
     """
 
     knots: list[float]
-    """Rising. Empty if the column never varied."""
+    """They rise. There are none if the column never varied."""
     ranks: list[float]
+    """The share of the training values that lie below each knot."""
     heights: list[list[float]]
     """[knots, width]: the features at each knot."""
 
     @staticmethod
-    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return typed_numbers(cells, columns)
+    def parse(cell: str, column: Column) -> float:
+        canonical = spelling("number", cell).meaning(column)
+        return float(canonical) if canonical else np.nan
+
+    @staticmethod
+    def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """Returns float64 [cases, columns]. A duration, such as 36:00, is a number of days."""
+        texts = simplify(cells)
+        digits_and_unit = rewrite(texts, DIGITS_AND_UNIT)
+        durations = rewrite(texts, DURATION_PARTS)
+        is_duration = durations != ""
+        days = _duration_in_days(durations)
+        units = tf.where(is_duration, DAY, rewrite(digits_and_unit, UNIT))
+        percent_divisors = np.array([1.0 if c.counts_percent else 100.0 for c in columns])
+
+        def read_with(decimal_mark: str) -> tf.Tensor:
+            digits = rewrite(digits_and_unit, FLOAT[decimal_mark])
+            values = tf.strings.to_number(tf.where(digits == "", "nan", digits), tf.float64)
+            values = tf.where(units == "%", values / percent_divisors, values)
+            values = tf.where(is_duration, days, values)
+            return tf.where(tf.abs(values) <= LARGEST, values, UNREADABLE)
+
+        values = choose_reading(read_with(","), read_with("."), columns, suggests_convention=False)
+        return tf.where(_unit_fits(units, columns), values, UNREADABLE)
 
     @staticmethod
     def placeholders(column: Column) -> Sequence[float]:
-        return list(map(float, column.placeholders))
+        return [float(placeholder) for placeholder in column.placeholders]
 
     @classmethod
-    def fitted(cls, values: np.ndarray) -> Self:
+    def fit(cls, values: np.ndarray) -> Self:
+        """Places the knots, and standardises each part on the training values."""
         values = np.sort(values)
-        means = _means_along(values)
+        means = _neighbour_means(values)
         if len(set(means)) < 2:
-            return cls([], [], [])
+            return cls(knots=[], ranks=[], heights=[])
+        # Beyond the fences, a value counts as an outlier.
         low, high = np.quantile(means, [0.1, 0.9])
-        fences = np.clip([low - (high - low), high + (high - low)], means[0], means[-1])
+        spread = high - low
+        fences = np.clip([low - spread, high + spread], means[0], means[-1])
         knots = np.union1d(means, fences)
-        below, up_to = np.searchsorted(values, knots), np.searchsorted(values, knots, "right")
-        ranks = (below + up_to) / (2 * len(values))
-        fenced = (np.clip(knots, *fences) - fences[0]) / (np.ptp(fences) or 1)
-        bumps = np.maximum(0, 1 - abs(ranks[:, None] - _BUMP_CENTRES) / _BUMP_CENTRES[1])
-        parts = (fenced[:, None], ranks[:, None], bumps)
-        heights = _PART_SIZE * np.hstack([_standardised(part, knots, values) for part in parts])
-        return cls(knots.tolist(), ranks.tolist(), heights.tolist())
+
+        clipped = (np.clip(knots, *fences) - fences[0]) / (np.ptp(fences) or 1)
+        # Values that equal a knot count half.
+        count_below = np.searchsorted(values, knots, "left")
+        count_up_to = np.searchsorted(values, knots, "right")
+        ranks = (count_below + count_up_to) / (2 * len(values))
+        bumps = np.maximum(0, 1 - abs(ranks[:, None] - _BUMP_CENTRES) / _BUMP_SPACING)
+
+        parts = (clipped[:, None], ranks[:, None], bumps)
+        heights = _PART_DEVIATION * np.hstack([_standardise(part, knots, values) for part in parts])
+        return cls(knots=knots.tolist(), ranks=ranks.tolist(), heights=heights.tolist())
 
     @property
     def width(self) -> int:
         return len(self.heights[0]) if self.knots else 0
 
-    def features(self, values: tf.Tensor) -> tf.Tensor:
-        return self._between_knots(values, np.array(self.heights))
-
-    def far_out(self, values: tf.Tensor) -> tf.Tensor:
-        """By more than their whole range, or as -999 is among numbers that were never negative."""
+    @property
+    def survives_float32(self) -> bool:
+        """Whether rounding moves no feature noticeably. It does for timestamps and long ids."""
         if not self.knots:
-            return super().far_out(values)
-        low, high = self.knots[0], self.knots[-1]
-        least = max(low - (high - low), 0) if low >= 0 else low - (high - low)
-        return (values < least) | (values > high + (high - low))
+            return True
+        rounding_steps = np.spacing(np.abs(np.array(self.knots[1:], np.float32)))
+        slopes = np.abs(np.diff(self.heights, axis=0)).max(axis=1) / np.diff(self.knots)
+        return bool(np.max(rounding_steps * slopes) <= _NOTICEABLE_CHANGE)
 
-    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        return self._between_knots(values, np.array(self.ranks)[:, None] - 0.5)
+    def features(self, numbers: Array) -> Array:
+        return self._interpolate(numbers, np.array(self.heights))
 
-    def _between_knots(self, values: tf.Tensor, heights: np.ndarray) -> tf.Tensor:
+    def for_trees(self, numbers: Array) -> Array:
+        """Returns the rank alone, centred so that a blank lies in the middle."""
+        return self._interpolate(numbers, np.array(self.ranks)[:, None] - 0.5)
+
+    def is_far_out(self, numbers: Array) -> Array:
+        """Marks values that lie beyond those of training by more than their whole range.
+
+        Where none was negative, any negative one, such as -999, is marked too.
+        """
         if not self.knots:
-            return tf.zeros([tf.shape(values)[0], 0])
-        knots, blank = tf.constant(self.knots, values.dtype), self.blank(values)
-        values = tf.clip_by_value(tf.where(blank, knots[0], values), knots[0], knots[-1])
-        at = tf.reduce_sum(tf.cast(knots[1:] < values[:, None], tf.int32), axis=1)
-        low, high = tf.gather(knots, at), tf.gather(knots, at + 1)
-        along = tf.math.divide_no_nan(values - low, high - low)[:, None]
-        heights = heights.astype(values.dtype.as_numpy_dtype)
-        result = (1 - along) * tf.gather(heights, at) + along * tf.gather(heights, at + 1)
-        return tf.where(blank[:, None], 0.0, tf.cast(result, tf.float32))
+            return no_marks(numbers)
+        spread = self.knots[-1] - self.knots[0]
+        lowest = self.knots[0] - spread
+        if self.knots[0] >= 0:
+            lowest = max(lowest, 0)
+        return (numbers < lowest) | (numbers > self.knots[-1] + spread)
+
+    def _interpolate(self, numbers: Array, heights: np.ndarray) -> Array:
+        """Returns float32 [cases, n] from the `heights` [knots, n]. A blank gives zeros."""
+        if not self.knots:
+            return no_features(numbers)
+        xp = namespace_of(numbers)
+        knots = xp.asarray(self.knots, numbers.dtype)
+        heights = xp.asarray(heights, numbers.dtype)
+        is_blank = xp.isnan(numbers)
+        numbers = xp.clip(xp.where(is_blank, knots[0], numbers), knots[0], knots[-1])
+
+        left = xp.sum(xp.astype(knots[1:] < numbers[:, None], np.int32), axis=1)
+        left_knots = xp.take(knots, left, axis=0)
+        gaps = xp.take(knots, left + 1, axis=0) - left_knots
+        # In the float32 of a light export, two knots may be equal.
+        fractions = (numbers - left_knots) / xp.where(gaps > 0, gaps, xp.ones_like(gaps))
+        from_left = (1 - fractions[:, None]) * xp.take(heights, left, axis=0)
+        from_right = fractions[:, None] * xp.take(heights, left + 1, axis=0)
+        return xp.where(is_blank[:, None], 0.0, xp.astype(from_left + from_right, np.float32))
 
 
-def _means_along(ranked: np.ndarray) -> np.ndarray:
-    """Of stretches that don't overlap, evenly spread from the lowest values to the highest."""
-    count = min(_MOST_KNOTS, len(ranked) // FEWEST_CASES)
-    starts = np.linspace(0, len(ranked) - FEWEST_CASES, count).astype(int)
-    stretches = ranked[starts[:, None] + np.arange(FEWEST_CASES)]
+def _neighbour_means(sorted_values: np.ndarray) -> np.ndarray:
+    """Returns the means of short stretches that are evenly spread, and don't overlap."""
+    count = min(_MOST_KNOTS, len(sorted_values) // FEWEST_CASES)
+    starts = np.linspace(0, len(sorted_values) - FEWEST_CASES, count).astype(int)
+    stretches = sorted_values[starts[:, None] + np.arange(FEWEST_CASES)]
     # Rounding must not move the mean of equal values off them.
     return stretches.mean(axis=1).clip(stretches[:, 0], stretches[:, -1])
 
 
-def _standardised(heights: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Heights [knots, n] that give the values a mean of 0 and, if any, a total variance of 1."""
-    seen = np.stack([np.interp(values, knots, each) for each in heights.T], axis=1)
-    return (heights - seen.mean(axis=0)) / (np.sqrt(seen.var(axis=0).sum()) or 1)
+def _standardise(heights: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Shifts and scales `heights` [knots, n], so that the features of the `values` have means of 0.
+
+    Their variances add up to 1, unless all are 0.
+    """
+    features = np.stack([np.interp(values, knots, curve) for curve in heights.T], axis=1)
+    deviation = np.sqrt(features.var(axis=0).sum())
+    return (heights - features.mean(axis=0)) / (deviation or 1)
+
+
+def _duration_in_days(durations: tf.Tensor) -> tf.Tensor:
+    """Adds up texts of the form `DAYS HOURS MINUTES SECONDS`. An empty text gives 0."""
+    parts = split_numbers(durations, len(PARTS_IN_A_DAY), tf.float64)
+    return sum(part / per_day for part, per_day in zip(parts, PARTS_IN_A_DAY, strict=True))
+
+
+def _unit_fits(units: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+    """Marks the cells [cases, columns] that have no unit, or their column's.
+
+    A column without a unit also takes any currency, and percentages.
+    """
+    column_units = tf.constant([column.unit for column in columns])
+    is_plain = tf.strings.regex_full_match(units, PLAIN_UNIT)
+    return (units == "") | (units == column_units) | (is_plain & (column_units == ""))

@@ -1,103 +1,185 @@
-"""Columns of free text."""
+"""Columns of free text, as a bag of words and of character n-grams."""
 
+from __future__ import annotations
+
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
+import regex
 
-from nested_mil_tf.layers.text import folded, places_in, shortened
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.layers.text import folded, folded_text, positions_in, shortened
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tabular import text_rules as rules
-from nested_mil_tf.tabular.base import Coding
-from tf_records.bag import Column
+from nested_mil_tf.tabular.base import Coding, no_features
+from tf_records.schema import Column
 
 _MOST_TERMS = 2048
 _MOST_BYTES_TO_FIT = 500_000
+_MOST_CHARACTERS = 2000
+_MOST_WORD_CHARACTERS = 32
+_WORD_NGRAM_LENGTH = 4
+
+_ACCENTS = "[\u0300-\u036f]"
+# Chinese and Japanese, with the voicing and length marks that belong to no script.
+_UNSPACED_SIGNS = "\\p{Han}\\p{Hiragana}\\p{Katakana}\u3099\u309a\u30fc"
+# These have no spaces either, but letters: a word is several of them.
+_UNSPACED_LETTERS = "\\p{Thai}\\p{Lao}\\p{Khmer}\\p{Myanmar}"
+_BETWEEN_WORDS = rf"[^\pL\pM\pN]|[{_UNSPACED_SIGNS}]"
+# For each family of scripts without spaces: what separates its runs, and their n-grams' lengths.
+_NGRAM_LENGTHS_BY_SEPARATOR = {f"[^{_UNSPACED_SIGNS}]+": [1, 2], f"[^{_UNSPACED_LETTERS}]+": [3]}
 
 
 @dataclass(frozen=True)
 class Text(Coding):
-    """Which of the commonest words and pieces of words a text has, scaled to a length of 1.
+    """Marks which of the commonest terms a text has, and scales the marks to a length of 1.
 
-    A text with none of them gives zeros, as a blank does. Rare terms get no extra weight, since
-    IDF cross-validated worse: the penalty ought to hold back what few cases support.
+    A term is a word or an n-gram of characters. A text with none of them gives zeros, as a blank
+    does. Rare terms get no extra weight, since IDF cross-validated worse: the penalty ought to hold
+    back what few cases support.
     """
 
-    nothing = 0.0
+    value_type = object
+    blank_number = 0.0
 
     terms: list[str]
+    """The commonest comes first."""
     means: list[float]
+    """Each term's mean scaled mark, over the training texts that have any term."""
 
     @staticmethod
-    def read(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        return folded(shortened(cells, rules.MOST_CHARACTERS))
+    def parse(cell: str, column: Column) -> str:
+        return folded_text(cell[:_MOST_CHARACTERS])
+
+    @staticmethod
+    def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        return folded(shortened(cells, _MOST_CHARACTERS))
+
+    @staticmethod
+    def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
+        """Returns float32 [cases, terms]: 1 for each term that a text has."""
+        positions = {term: position for position, term in enumerate(vocabulary)}
+        marks = np.zeros((len(values), len(vocabulary)), np.float32)
+        for row, text in enumerate(values):
+            marks[row, [positions[term] for term in _terms(text) if term in positions]] = 1
+        return marks
+
+    @staticmethod
+    def look_up_in_graph(values: tf.Tensor, vocabulary: Sequence[str]) -> tf.Tensor:
+        terms = _terms_in_graph(values)
+        positions = positions_in(vocabulary, terms.strings)
+        hits = tf.boolean_mask(tf.stack([terms.rows, positions], axis=1), positions >= 0)
+        shape = [tf.shape(values)[0], len(vocabulary)]
+        counts = tf.scatter_nd(hits, tf.ones_like(hits[:, 0], tf.float32), shape)
+        return tf.sign(counts)
 
     @classmethod
-    def fitted(cls, values: np.ndarray) -> Self:
+    def fit(cls, values: np.ndarray) -> Self:
+        """Keeps the terms that the most texts have, in a random sample of bounded size."""
         shuffled = np.random.default_rng(0).permutation(np.sort(values))
-        sample = shuffled[np.cumsum([len(text) for text in shuffled]) <= _MOST_BYTES_TO_FIT]
-        found, rows = _terms(tf.constant(sample, tf.string))
-        terms, places = (each.numpy() for each in tf.unique(found))
-        rows, places = np.divmod(
-            np.unique(np.int64(len(terms)) * rows.numpy() + places), len(terms)
-        )
-        counts = np.bincount(places, minlength=len(terms))
-        kept = np.lexsort((terms, -counts))[: min(_MOST_TERMS, np.sum(counts >= FEWEST_CASES))]
-        is_kept = np.isin(places, kept)
-        rows, places = rows[is_kept], places[is_kept]
-        sums = np.bincount(places, np.bincount(rows)[rows] ** -0.5, len(terms))
-        return cls([term.decode() for term in terms[kept]], (sums[kept] / len(set(rows))).tolist())
+        total_bytes = np.cumsum([len(text.encode()) for text in shuffled])
+        term_sets = [_terms(text) for text in shuffled[total_bytes <= _MOST_BYTES_TO_FIT]]
+
+        counts = Counter(term for terms in term_sets for term in terms)
+        common = [term for term, count in counts.items() if count >= FEWEST_CASES]
+        kept = sorted(common, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
+
+        sums = dict.fromkeys(kept, 0.0)
+        texts_with_terms = 0
+        for terms in term_sets:
+            present = terms & sums.keys()
+            if present:
+                texts_with_terms += 1
+            for term in present:
+                sums[term] += len(present) ** -0.5
+        return cls(terms=kept, means=[total / texts_with_terms for total in sums.values()])
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        return self.terms
 
     @property
     def width(self) -> int:
         return len(self.terms)
 
-    def numbers(self, values: tf.Tensor) -> tf.Tensor:
-        """[bags, terms]: 1 for those that a text has."""
-        found, rows = _terms(values)
-        places = places_in(self.terms, found)
-        hits = tf.boolean_mask(tf.stack([rows, places], axis=1), places >= 0)
-        shape = [tf.shape(values)[0], self.width]
-        return tf.sign(tf.scatter_nd(hits, tf.ones_like(hits[:, 0], tf.float32), shape))
+    def features(self, numbers: Array) -> Array:
+        xp = namespace_of(numbers)
+        term_counts = xp.sum(numbers, axis=1)[:, None]
+        unit_length = numbers / xp.sqrt(xp.maximum(term_counts, 1.0))
+        return xp.where(term_counts == 0, 0.0, unit_length - np.array(self.means, np.float32))
 
-    def features(self, values: tf.Tensor) -> tf.Tensor:
-        centred = tf.math.l2_normalize(values, axis=1) - tf.constant(self.means, tf.float32)
-        return tf.where(self.unknown(values)[:, None], 0.0, centred)
+    def for_trees(self, numbers: Array) -> Array:
+        return no_features(numbers)
 
-    def unknown(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(values, axis=1) == 0
-
-    def for_trees(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.zeros([tf.shape(values)[0], 0])
+    def is_unknown(self, numbers: Array) -> Array:
+        return namespace_of(numbers).sum(numbers, axis=1) == 0
 
 
-def _terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every term of the texts, and the row that each came from."""
-    spaced = tf.strings.regex_replace(texts, rules.ACCENTS, "")
-    spaced = tf.strings.regex_replace(spaced, rules.BETWEEN_WORDS, " ")
-    words, word_rows = _split(spaced)
-    words = " " + shortened(words, rules.MOST_WORD_CHARACTERS) + " "
-    found = [(words, word_rows), _pieces(words, word_rows, [rules.PIECE_LENGTH])]
-    for between, lengths in rules.BETWEEN_RUNS.items():
-        runs = tf.strings.regex_replace(texts, between, " ")
-        found.append(_pieces(*_split(runs), lengths))
-    terms, rows = zip(*found, strict=True)
-    return tf.concat(terms, 0), tf.concat(rows, 0)
+def _terms(text: str) -> set[str]:
+    """Returns a folded text's words, each between two spaces, and its n-grams."""
+    terms = set()
+    spaced = regex.sub(_BETWEEN_WORDS, " ", re.sub(_ACCENTS, "", text))
+    for word in spaced.split():
+        padded = f" {word[:_MOST_WORD_CHARACTERS]} "
+        terms.add(padded)
+        terms.update(_ngrams(padded, [_WORD_NGRAM_LENGTH]))
+    for separator, lengths in _NGRAM_LENGTHS_BY_SEPARATOR.items():
+        for run in regex.split(separator, text):
+            terms.update(_ngrams(run, lengths))
+    return terms
 
 
-def _split(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    split = tf.raw_ops.StringSplitV2(input=texts, sep="")
-    return split.values, tf.cast(split.indices[:, 0], tf.int32)
+def _ngrams(text: str, lengths: Sequence[int]) -> list[str]:
+    """Returns every stretch of the text that has one of the lengths."""
+    ngrams = []
+    for length in lengths:
+        ngrams += [text[start : start + length] for start in range(len(text) - length + 1)]
+    return ngrams
 
 
-def _pieces(words: tf.Tensor, rows: tf.Tensor, lengths: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every stretch of the words that has one of the lengths, and its row."""
-    room = tf.strings.length(words, unit="UTF8_CHAR")[:, None] - lengths
-    fits = tf.cast(tf.where(tf.sequence_mask(room + 1)), tf.int32)
-    word, length, start = tf.unstack(fits, 3, axis=1)
-    pieces = tf.strings.substr(
-        tf.gather(words, word), start, tf.gather(lengths, length), unit="UTF8_CHAR"
+class _Pieces(NamedTuple):
+    """Holds pieces of several texts in one flat list."""
+
+    strings: tf.Tensor
+    rows: tf.Tensor
+    """The text that each piece came from."""
+
+
+def _terms_in_graph(texts: tf.Tensor) -> _Pieces:
+    """Finds what `_terms` finds in each of the strings [cases], with repeats."""
+    without_accents = tf.strings.regex_replace(texts, _ACCENTS, "")
+    words = _split_in_graph(without_accents, _BETWEEN_WORDS)
+    padded = words._replace(strings=" " + shortened(words.strings, _MOST_WORD_CHARACTERS) + " ")
+    found = [padded, _ngrams_in_graph(padded, [_WORD_NGRAM_LENGTH])]
+    for separator, lengths in _NGRAM_LENGTHS_BY_SEPARATOR.items():
+        found.append(_ngrams_in_graph(_split_in_graph(texts, separator), lengths))
+    return _Pieces(
+        strings=tf.concat([pieces.strings for pieces in found], axis=0),
+        rows=tf.concat([pieces.rows for pieces in found], axis=0),
     )
-    return pieces, tf.gather(rows, word)
+
+
+def _split_in_graph(texts: tf.Tensor, separator: str) -> _Pieces:
+    """Splits strings [cases] wherever the pattern `separator` matches."""
+    spaced = tf.strings.regex_replace(texts, separator, " ")
+    split = tf.raw_ops.StringSplitV2(input=spaced, sep="")
+    return _Pieces(split.values, tf.cast(split.indices[:, 0], tf.int32))
+
+
+def _ngrams_in_graph(words: _Pieces, lengths: list[int]) -> _Pieces:
+    """Finds what `_ngrams` finds in each of the words."""
+    # [words, lengths]: how many n-grams of each length a word has.
+    counts = tf.strings.length(words.strings, unit="UTF8_CHAR")[:, None] - lengths + 1
+    indices = tf.cast(tf.where(tf.sequence_mask(counts)), tf.int32)
+    word_indices, length_indices, starts = tf.unstack(indices, 3, axis=1)
+    ngrams = tf.strings.substr(
+        tf.gather(words.strings, word_indices),
+        starts,
+        tf.gather(lengths, length_indices),
+        unit="UTF8_CHAR",
+    )
+    return _Pieces(ngrams, tf.gather(words.rows, word_indices))

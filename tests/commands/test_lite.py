@@ -12,17 +12,9 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.litert.converting import converted
-from nested_mil_tf.litert.float_layers import with_float_layers
-from nested_mil_tf.litert.graph import Graph
-from nested_mil_tf.tabular.encoder import ColumnEncoder
-from nested_mil_tf.tabular.python_cells import CellReader
-from tests import spellings
 from tests.commands import samples
-from tf_records.bag import Column
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"
@@ -45,31 +37,6 @@ def test_a_stored_light_export_answers_without_importing_tensorflow(tmp_path):
     out, page = f"--out={tmp_path / 'out.csv'}", f"--page={tmp_path / 'page.html'}"
     subprocess.check_call([sys.executable, "-c", script, "predict", *FLAGS, out, page], cwd=ROOT)
     assert_gives_the_stored_answers(tmp_path / "out")
-
-
-def test_cells_become_the_graphs_numbers():
-    words = [
-        "Straße  kaputt!",
-        "ÉTÉ 007",
-        "007",
-        "7.0",
-        "壊れた窓 ok",
-        "กระจกแตก",
-        "Tiếng Việt",
-        "x" * 40,
-    ]
-    texts = [*words, *spellings.EVERY, *spellings.mistyped(300)]
-    columns = [
-        Column(kind, kind, placeholders=["7"] * (kind == "number"))
-        for kind in ("number", "date", "category", "text")
-    ]
-    cells = np.array([[text] * 4 for text in texts], object)
-    encoder = ColumnEncoder.fitted(columns, np.tile(cells[:60], (5, 1)))
-    reader = CellReader(columns, [[], [], encoder.codings[2].names, encoder.codings[3].terms])
-    ours, theirs = list(map(reader, cells)), encoder.read(cells)
-    expected = {f"column_{at}": own for at, own in enumerate(theirs.numbers)}
-    for name, own in (expected | {"blank": theirs.blank, "unreadable": theirs.unreadable}).items():
-        np.testing.assert_allclose(np.concatenate([case[name] for case in ours]), own, rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -98,21 +65,6 @@ def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
     with pytest.raises(mil.InputError, match="the promise can't be kept"):
         mil.export(nested.run, tmp_path / "int8", **aims)
     assert os.listdir(tmp_path / "int8") == ["1"]
-
-
-def test_a_layer_that_is_put_back_computes_in_float(tmp_path):
-    first, second, pixels = np.random.default_rng(0).normal(size=(3, 64, 64)).astype(np.float32)
-    specs = {"pixels": tf.TensorSpec([64, 64], name="pixels")}
-
-    def network(inputs):
-        return {"features": tf.nn.relu(inputs["pixels"] @ first) @ second}
-
-    files, errors = [converted(network, specs, own)[0] for own in (True, False)], []
-    for count in range(3):
-        (path := tmp_path / f"{count}.tflite").write_bytes(with_float_layers(*files, count))
-        found = Graph(str(path), ["features"], True)({"pixels": pixels})["features"]
-        errors.append(np.abs(found - np.maximum(pixels @ first, 0) @ second).mean())
-    assert errors[0] > errors[1] > 1e-3 > errors[2]
 
 
 def test_what_a_format_cannot_do_is_refused(tmp_path):

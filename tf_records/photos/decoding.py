@@ -9,7 +9,7 @@ from tf_records.photos.orientation import TURNS, UPRIGHT
 from tf_records.photos.stored_form import JPEG_QUALITY
 
 PHOTO_STATUSES = ("ok", "unsupported_format", "unreadable_photo", "too_large")
-_OK, _UNSUPPORTED, _UNREADABLE, _TOO_LARGE = range(len(PHOTO_STATUSES))
+OK, _UNSUPPORTED, _UNREADABLE, _TOO_LARGE = range(len(PHOTO_STATUSES))
 
 
 def decode_stored(encoded: tf.Tensor) -> tf.Tensor:
@@ -63,7 +63,7 @@ def decode_photos(
     status = tf.tensor_scatter_nd_update(
         tf.fill([count], _UNREADABLE), positions[:, tf.newaxis], statuses
     )
-    decoded = tf.where(tf.equal(statuses, _OK))[:, 0]
+    decoded = tf.where(tf.equal(statuses, OK))[:, 0]
     return tuple(tf.gather(photos, decoded) for photos in resized), status[:-1]
 
 
@@ -80,11 +80,11 @@ def decode_as_stored(encoded: tf.Tensor, stored_size: int) -> tuple[tf.Tensor, t
     header = read_header(encoded, stored_size)
     area = tf.cast(header.width, tf.float64) * tf.cast(header.height, tf.float64)
     length = tf.strings.length(encoded)
-    status = tf.where((area > MAX_PHOTO_PIXELS) | (length > MAX_PHOTO_BYTES), _TOO_LARGE, _OK)
+    status = tf.where((area > MAX_PHOTO_PIXELS) | (length > MAX_PHOTO_BYTES), _TOO_LARGE, OK)
     status = tf.where(tf.equal(header.decoder, NO_DECODER), _UNSUPPORTED, status)
     status = tf.where(length > 0, status, _UNREADABLE)
 
-    pixels = decode_pixels(encoded, tf.where(tf.equal(status, _OK), header.decoder, NO_DECODER))
+    pixels = decode_pixels(encoded, tf.where(tf.equal(status, OK), header.decoder, NO_DECODER))
     (pixels,) = tf.while_loop(
         lambda pixels: tf.reduce_max(tf.shape(pixels)[:2]) >= 2 * stored_size,
         lambda pixels: (_halve(pixels),),

@@ -38,7 +38,7 @@ def test_squares_tile_a_photo_in_its_own_shape_and_never_enlarge_it(encoder, siz
 
 def test_strips_give_what_one_pass_gives(encoder, monkeypatch):
     in_one_pass = encoder(encoded(192, 64), {}).numpy()
-    monkeypatch.setattr(squares, "STRIP", 1)
+    monkeypatch.setattr(squares, "STRIP_ROWS", 1)
     assert encoder.squares(in_one_pass).numpy()[0, :12].std(axis=0).max() > 0
     np.testing.assert_allclose(encoder(encoded(192, 64), {}), in_one_pass, atol=2e-3, rtol=2e-3)
 

@@ -3,7 +3,7 @@ import unicodedata
 
 import tensorflow as tf
 
-from nested_mil_tf.layers.text import folded, places_in
+from nested_mil_tf.layers.text import folded, positions_in
 from tf_records.sources.names import sub_bag_name
 
 AWKWARD = (
@@ -30,9 +30,9 @@ def test_folded_keeps_any_shape_and_survives_broken_bytes():
     assert graph(tf.zeros([0, 3], tf.string)).shape == (0, 3)
 
 
-def test_places_in_finds_each_name_and_no_other():
+def test_positions_in_finds_each_name_and_no_other():
     names = [f"name {number}" for number in range(50)]
     texts = tf.constant([*names, *(name.upper() for name in names)])
-    assert places_in(names, texts).numpy().tolist() == [*range(50), *[-1] * 50]
-    assert places_in(names[:1], texts[:2]).numpy().tolist() == [0, -1]
-    assert places_in([], texts[:2]).numpy().tolist() == [-1, -1]
+    assert positions_in(names, texts).numpy().tolist() == [*range(50), *[-1] * 50]
+    assert positions_in(names[:1], texts[:2]).numpy().tolist() == [0, -1]
+    assert positions_in([], texts[:2]).numpy().tolist() == [-1, -1]

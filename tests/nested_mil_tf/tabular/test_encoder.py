@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from nested_mil_tf.tabular.encoder import ColumnEncoder
-from tf_records.bag import Column
+from tf_records.schema import Column
 
 COLUMNS = [Column(kind, kind) for kind in ("number", "category", "date", "text")]
 WORDS = ["dent", "crack", "rear", "door", "Außen", "玻璃破裂", "трещина"]
@@ -40,19 +40,25 @@ def encoder(cells):
 
 
 def test_features_are_centred_and_each_column_keeps_to_its_span(encoder, cells):
-    features = coded(encoder, cells).numpy()
+    features = coded(encoder, cells)
     ends = np.cumsum([0, *(coding.width for coding in encoder.codings)])
     assert features.shape == (80, ends[-1])
     np.testing.assert_allclose(features.mean(axis=0), 0, atol=1e-4)
-    for at, span in enumerate(map(slice, ends, ends[1:])):
+    for column, span in enumerate(map(slice, ends, ends[1:])):
         without = cells.copy()
-        without[:, at] = ""
+        without[:, column] = ""
         expected = features.copy()
         expected[:, span] = 0
         assert features[:, span].any()
         np.testing.assert_array_equal(coded(encoder, without), expected)
-        blanked = encoder.blanked(encoder.read(cells), np.arange(4) == at)
+        blanked = encoder.blanked(encoder.read(cells), np.arange(4) == column)
         np.testing.assert_array_equal(encoder.features(blanked), expected)
+
+
+def all_outputs(encoder, read):
+    half_blank = encoder.blanked(read, np.array([True, False, False, True]))
+    features = encoder.features(read), encoder.features(half_blank), encoder.for_trees(read)
+    return *features, read.blank, encoder.strange(read)
 
 
 def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_path):
@@ -60,23 +66,16 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
     assert stored == encoder
     module = tf.Module()
     module.run = tf.function(
-        lambda cells: (
-            coded(stored, cells),
-            stored.for_trees(stored.read(cells)),
-            stored.read(cells).blank,
-        ),
+        lambda cells: all_outputs(stored, stored.read_in_graph(cells)),
         input_signature=[tf.TensorSpec([None, 4], tf.string)],
         autograph=False,
     )
     tf.saved_model.save(module, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
-    for some in (cells, cells[:1], cells[:0]):
-        expected = (
-            coded(encoder, some),
-            encoder.for_trees(encoder.read(some)),
-            encoder.read(some).blank,
-        )
+    for some in (cells, cells[:0], table(["-999", "new", "1900-01-01", "?"])):
+        expected = all_outputs(encoder, encoder.read(some))
         for got, wanted in zip(loaded.run(tf.constant(some, tf.string)), expected, strict=True):
+            assert isinstance(wanted, np.ndarray) and got.dtype == wanted.dtype
             np.testing.assert_allclose(got, wanted, atol=1e-6)
     traced = module.run.get_concrete_function().structured_outputs[0]
     assert traced.shape[1] == coded(encoder, cells).shape[1]
@@ -85,7 +84,7 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
 def fitted_on(kind, texts):
     """The encoder of one column, as a function of texts."""
     encoder = ColumnEncoder.fitted([Column("only", kind)], np.array(texts, object)[:, None])
-    return lambda some: coded(encoder, np.array(some, object)[:, None]).numpy()
+    return lambda some: coded(encoder, np.array(some, object)[:, None])
 
 
 def unexplained(features, target):
@@ -109,11 +108,23 @@ def test_any_bytes_give_finite_features_that_ignore_their_neighbours(encoder, ce
     ]
     odd += [b"\x80" * 5000, "\u0301".encode(), rng.bytes(40)]
     mixed = np.concatenate([table(*([cell] * 4 for cell in odd)), cells[:2]])
-    together = coded(encoder, mixed).numpy()
+
+    def coded_in_graph(cells):
+        return encoder.features(encoder.read_in_graph(tf.constant(cells))).numpy()
+
+    together = coded_in_graph(mixed)
     assert np.abs(together).max() < 3
-    for at in (0, 6, 10):
-        np.testing.assert_allclose(coded(encoder, mixed[at : at + 1])[0], together[at], atol=1e-6)
-    assert np.isfinite(coded(ColumnEncoder.fitted(COLUMNS, np.tile(mixed, (2, 1))), mixed)).all()
+    for row in (0, 6, 10):
+        np.testing.assert_allclose(coded_in_graph(mixed[row, None])[0], together[row], atol=1e-6)
+    as_text = table(*([cell.decode(errors="replace")] * 4 for cell in odd), *cells[:2])
+    fitted_on_them = ColumnEncoder.fitted(COLUMNS, np.tile(as_text, (2, 1)))
+    assert np.isfinite(coded(fitted_on_them, as_text)).all()
+
+
+def test_long_numbers_do_not_survive_float32(encoder):
+    timestamps = table(*([str(1_700_000_000 + 60 * minute)] for minute in range(100)))
+    assert not ColumnEncoder.fitted(COLUMNS[:1], timestamps).survives_float32
+    assert encoder.survives_float32
 
 
 def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
@@ -121,11 +132,11 @@ def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
     holed[:20, 0] = "n/a"
     flagged = ColumnEncoder.fitted(COLUMNS, holed)
     assert coded(flagged, cells).shape[1] == coded(encoder, cells).shape[1] + 1
-    features = coded(flagged, holed).numpy()[:, : flagged.codings[0].width + 1]
+    features = coded(flagged, holed)[:, : flagged.codings[0].width + 1]
     assert not features[:20, :-1].any()
     np.testing.assert_allclose(features[:, -1], ((np.arange(80) < 20) - 0.25) / 2)
     asked = table(["n/a", " ", "31/2/2024", "\n"], ["3", "unseen", "13/2/2024", "unseen"])
-    assert encoder.read(asked).blank.numpy().tolist() == [[True] * 4, [False] * 4]
+    assert encoder.read(asked).blank.tolist() == [[True] * 4, [False] * 4]
 
 
 @pytest.mark.parametrize("rows", [[], [[""] * 4] * 3, [["1", "a", "2024-01-01", "?"]]])
@@ -197,7 +208,7 @@ def test_nothing_that_fewer_than_five_cases_had_is_kept():
     ]
     number, category, date, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).codings
     assert not {*number.knots} & {*salaries}
-    assert not {date.trend["knots"][0], date.trend["knots"][-1]} & {*days.astype(int)}
+    assert not {date.trend.knots[0], date.trend.knots[-1]} & {*days.astype(int)}
     assert category.names == ["none", "jones"]
     assert " jones " in text.terms and not [term for term in text.terms if "mit" in term]
 
@@ -232,7 +243,7 @@ def test_trees_get_ranks_common_categories_and_flags():
 
 
 def test_what_is_stored_does_not_grow_with_the_training_set():
-    rows = [[str(at), f"c{at // 5}", "", f"w{at // 5} x{at // 5}"] for at in range(6000)]
+    rows = [[str(n), f"c{n // 5}", "", f"w{n // 5} x{n // 5}"] for n in range(6000)]
     number, category, _, text = ColumnEncoder.fitted(COLUMNS, table(*rows)).to_json()["codings"]
     assert len(number["knots"]) <= 67
     assert (len(category["names"]), len(text["terms"])) == (512, 2048)
@@ -240,12 +251,12 @@ def test_what_is_stored_does_not_grow_with_the_training_set():
 
 def test_cells_unlike_any_in_training_are_strange_unless_such_cells_were_common():
     columns = [Column("age", "number"), Column("make", "category"), Column("code", "category")]
-    cells = np.array([[str(at % 10), "ab"[at % 2], f"c{at}"] for at in range(100)], object)
+    cells = np.array([[str(n % 10), "ab"[n % 2], f"c{n}"] for n in range(100)], object)
     encoder = ColumnEncoder.fitted(columns, cells)
     new = np.array(
         [["12", "A", "new"], ["400", "z", ""], ["old", "", "c1"], ["n/a", " ", ""]], object
     )
-    assert encoder.strange(encoder.read(new)).numpy().tolist() == [
+    assert encoder.strange(encoder.read(new)).tolist() == [
         [False, False, False],
         [True, True, False],
         [True, False, False],

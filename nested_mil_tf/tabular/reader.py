@@ -1,0 +1,169 @@
+"""Reads the cells of a model's columns as numbers.
+
+Training, `predict`, the server and a light export all use `CellReader.read`. A SavedModel takes
+strings, so it has the same steps in graph ops, in `CellReader.read_in_graph`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.layers.text import stripped
+from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.tabular.base import Coding
+from nested_mil_tf.tabular.category import Category
+from nested_mil_tf.tabular.date import Date
+from nested_mil_tf.tabular.number import Number
+from nested_mil_tf.tabular.text import Text
+from tf_records.schema import Column, ColumnKind
+from tf_records.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR, tidied
+from tf_records.tables.column_kinds import as_truth_digit, blanks_among
+from tf_records.tables.typed_truths import TRUTH_DIGITS
+
+CODINGS: dict[ColumnKind, type[Coding]] = {
+    "number": Number,
+    "category": Category,
+    "date": Date,
+    "text": Text,
+}
+
+
+class ReadCells(NamedTuple):
+    """Holds some cases' cells without any text, as arrays or as tensors."""
+
+    numbers: Sequence[Array]
+    """For each column, [cases, ...], as its coding's `look_up` gives them."""
+    blank: Array
+    """Booleans [cases, columns]. An unreadable cell is blank too."""
+    unreadable: Array
+    """Booleans [cases, columns]: the cell holds something, which is no value of its column."""
+
+
+class ParsedColumn(NamedTuple):
+    """Holds what one column's cells say. Each field is [cases]."""
+
+    values: Array
+    """Floats or strings, with NaN or "" for a blank."""
+    blank: Array
+    unreadable: Array
+
+
+@dataclass(frozen=True)
+class CellReader:
+    """Reads strings [cases, columns], in which "" is a blank. No text makes it fail."""
+
+    columns: Sequence[Column]
+    vocabularies: Sequence[Sequence[str]]
+    """For each column, its coding's `vocabulary`."""
+
+    def read(self, cells: np.ndarray) -> ReadCells:
+        """Parses the cells, and looks their names and terms up."""
+        numbers = []
+        blank = np.zeros(cells.shape, bool)
+        unreadable = np.zeros(cells.shape, bool)
+        for index, (column, texts) in enumerate(zip(self.columns, cells.T, strict=True)):
+            parsed = parse_column(column, texts)
+            numbers.append(CODINGS[column.kind].look_up(parsed.values, self.vocabularies[index]))
+            blank[:, index] = parsed.blank
+            unreadable[:, index] = parsed.unreadable
+        return ReadCells(numbers, blank, unreadable)
+
+    def read_in_graph(self, cells: tf.Tensor) -> ReadCells:
+        """Gives what `read` gives, as tensors. It takes any bytes."""
+        cells = tf.ensure_shape(cells, [None, len(self.columns)])
+        numbers = []
+        no_columns = tf.zeros([tf.shape(cells)[0], 0], tf.bool)
+        blank, unreadable = [no_columns], [no_columns]
+        for index, parsed in enumerate(_parse_columns_in_graph(self.columns, cells)):
+            coding = CODINGS[self.columns[index].kind]
+            numbers.append(coding.look_up_in_graph(parsed.values, self.vocabularies[index]))
+            blank.append(parsed.blank[:, None])
+            unreadable.append(parsed.unreadable[:, None])
+        return ReadCells(numbers, tf.concat(blank, axis=1), tf.concat(unreadable, axis=1))
+
+
+def parse_column(column: Column, cells: Sequence[str] | np.ndarray) -> ParsedColumn:
+    """Parses one column's cells, each distinct text once."""
+    coding = CODINGS[column.kind]
+    blank_words = blanks_among(column.kind)
+    values = {}
+    is_filled = {}
+    for cell in set(cells):
+        # As a plain `str`, it is read by its characters alone, which is all that a graph gets.
+        text = tidied(str(cell))
+        if column.is_boolean:
+            text = as_truth_digit(text)
+        is_filled[cell] = text.casefold() not in blank_words
+        if not is_filled[cell] or re.fullmatch(SPREADSHEET_ERROR, text):
+            text = ""
+        values[cell] = coding.parse(text, column)
+    return _mark_blanks(
+        column,
+        values=np.array([values[cell] for cell in cells], coding.value_type),
+        is_filled=np.array([is_filled[cell] for cell in cells], bool),
+    )
+
+
+def _parse_columns_in_graph(columns: Sequence[Column], cells: tf.Tensor) -> list[ParsedColumn]:
+    """Gives what `parse_column` gives, for each column of the strings [cases, columns].
+
+    All columns of a kind are parsed together, so that the graph holds that kind's tables once.
+    """
+    cells = stripped(tf.strings.regex_replace(cells, ESCAPED_RETURN, "\r"))
+    is_boolean = [column.is_boolean for column in columns]
+    if any(is_boolean):
+        cells = tf.where(is_boolean, _truth_digits_in_graph(cells), cells)
+
+    parsed = {}
+    for kind, coding in CODINGS.items():
+        indices = [index for index, column in enumerate(columns) if column.kind == kind]
+        if not indices:
+            continue
+        texts = tf.gather(cells, indices, axis=1)
+        is_filled = ~_is_one_of(texts, sorted(blanks_among(kind)))
+        is_error = tf.strings.regex_full_match(texts, SPREADSHEET_ERROR)
+        texts = tf.where(is_filled & ~is_error, texts, "")
+        values = coding.parse_in_graph(texts, [columns[index] for index in indices])
+        for position, index in enumerate(indices):
+            parsed[index] = _mark_blanks(
+                columns[index], values[:, position], is_filled[:, position]
+            )
+    return [parsed[index] for index in range(len(columns))]
+
+
+def _mark_blanks(column: Column, values: Array, is_filled: Array) -> ParsedColumn:
+    """Blanks the column's placeholders, and marks the blank and the unreadable cells.
+
+    `is_filled` marks the cells that held more than a word for a blank, such as n/a.
+    """
+    coding = CODINGS[column.kind]
+    xp = namespace_of(values)
+
+    def is_missing(values: Array) -> Array:
+        return values == "" if coding.value_type is object else xp.isnan(values)
+
+    unreadable = is_filled & is_missing(values)
+    for placeholder in coding.placeholders(column):
+        values = xp.where(values == placeholder, np.float64("nan"), values)
+    return ParsedColumn(values, is_missing(values), unreadable)
+
+
+def _truth_digits_in_graph(cells: tf.Tensor) -> tf.Tensor:
+    """Does to strings of any shape what `as_truth_digit` does to one."""
+    words_by_digit = {"": sorted(blanks_among("number"))}
+    for word, digit in TRUTH_DIGITS.items():
+        words_by_digit.setdefault(digit, []).append(word)
+    for digit, words in words_by_digit.items():
+        cells = tf.where(_is_one_of(cells, words), digit, cells)
+    return cells
+
+
+def _is_one_of(texts: tf.Tensor, words: Iterable[str]) -> tf.Tensor:
+    """Marks the strings that are one of the words, in any letter case."""
+    return tf.strings.regex_full_match(texts, "(?i)" + "|".join(map(re.escape, words)))
