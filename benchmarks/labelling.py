@@ -19,11 +19,10 @@ from nested_mil_tf.prediction.active_learning import choose
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE
 from nested_mil_tf.train_loop.machine import best_precision
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
-from nested_mil_tf.training.defaults import assignment_for, starting_config
-from nested_mil_tf.training.fixed import fixed_recipe
-from nested_mil_tf.training.with_columns import with_columns
+from nested_mil_tf.training.features import fit_summary, summarise_bags
+from nested_mil_tf.training.recipes import deal_folds, fit_ensemble, fixed_plan
+from nested_mil_tf.training.target_setup import assignment_for, starting_config
 from nested_mil_tf.trials.runner import TrialRunner
-from nested_mil_tf.trials.scoring import adapted_summary, scores_of, summaries
 from tf_records.records import Records
 
 _COUNTS, _DRAWS = (0, 25, 50, 100), 5
@@ -38,7 +37,7 @@ class _Rounds:
         every = np.union1d(self._train, self.test)
         self._whole = workspace = Workspace(records, every, models=self._models)
         encoder = workspace.encoder(self._config)
-        looks = summaries(workspace, encoder, adapted_summary(workspace, encoder, every), every)
+        looks = summarise_bags(workspace, encoder, fit_summary(workspace, encoder, every), every)
         self._looks = dict(zip(every, looks, strict=True))
 
     def scores(self, labelled: np.ndarray, pool: np.ndarray, named: bool) -> list[np.ndarray]:
@@ -54,11 +53,11 @@ class _Rounds:
         workspace = Workspace(records, pool, models=self._models)
         workspace.memo = self._whole.memo
         with tempfile.TemporaryDirectory() as folder:
-            runner = TrialRunner(workspace, folder)
-            recipe = fixed_recipe(runner, replace(self._config, tries_names=named), _OPTIONS, 5)
-            recipe = with_columns(runner, recipe, 0) if data.columns else recipe
-            chosen = recipe((np.sort(labelled), labelled[:0]), "", None)
-            return [scores_of(runner, chosen, bags)[0] for bags in (pool, self.test)]
+            plan = fixed_plan(replace(self._config, tries_names=named), _OPTIONS, 5)
+            split = np.sort(labelled), labelled[:0]
+            runner = TrialRunner(workspace.with_folds(deal_folds(workspace, split, plan)), folder)
+            ensemble = fit_ensemble(runner, plan, split)
+            return [ensemble.score(runner, bags)[0] for bags in (pool, self.test)]
 
     def accuracies(self, seed: int, named: bool) -> list[float]:
         random = np.random.default_rng(seed)

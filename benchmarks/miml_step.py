@@ -16,7 +16,7 @@ from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.train_loop.steps import Steps
-from nested_mil_tf.training.defaults import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import assignment_for, starting_config
 from tf_records.bag import ONLY_SUB_BAG, Bag, Source, Vectors
 from tf_records.writing.writer import write_records
 

@@ -13,14 +13,15 @@ from itertools import permutations
 import numpy as np
 
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.learners.linear import fit_linear
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.tasks.base import HeldOut
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training.defaults import assignment_for, starting_config
-from nested_mil_tf.trials.scoring import adapted_summary, summaries
+from nested_mil_tf.training.features import fit_summary, summarise_bags
+from nested_mil_tf.training.target_setup import assignment_for, starting_config
 from tf_records.records import Records
+from tf_records.splitting.folds import Folds
 
 
 def main(folder: str, backbone: str, image_size: int, target_accuracy: float) -> None:
@@ -35,23 +36,24 @@ def main(folder: str, backbone: str, image_size: int, target_accuracy: float) ->
         "bfloat16": workspace.encoder(replace(exact, precision="bfloat16")),
         "int8": workspace.encoder(replace(exact, may_quantise=True)),
     }
-    truth, folds = task.truth(records, bags), workspace.folds.of_rows(bags)
+    assignment = Folds.deal(records, bags, seed=0)
+    truth, folds = task.truth(records, bags), assignment.of_rows(bags)
     error_cues = error_cues_from(records.counts[bags])
     print(f"{len(bags)} held-out cases, {backbone} at {image_size} px, target {target_accuracy}")
     for trained, served in permutations(encoders, 2):
-        summary = adapted_summary(workspace, encoders[trained], bags)
-        features = summaries(workspace, encoders[trained], summary, bags)
-        fit = fit_linear(features, Objective.of(task, truth), folds)
-        served_features = summaries(workspace, encoders[served], summary, bags)
-        served_scores = fit.scores.copy()
-        for head, (_, rows) in zip(fit.by_fold, folds, strict=True):
+        summary = fit_summary(workspace, encoders[trained], bags)
+        features = summarise_bags(workspace, encoders[trained], summary, bags)
+        fit = LinearLearner().fit(features, Targets.unweighted(task, truth), folds)
+        served_features = summarise_bags(workspace, encoders[served], summary, bags)
+        served_scores = fit.out_of_fold.scores.copy()
+        for head, (_, rows) in zip(fit.fold_models, folds, strict=True):
             served_scores[rows] = head(served_features[rows])
         held_out = HeldOut(
             bags,
-            fit.scores,
+            fit.out_of_fold.scores,
             error_cues,
             truth,
-            folds=workspace.folds.numbers[bags],
+            folds=assignment.numbers[bags],
             trained_on=truth,
             groups=records.group_numbers[bags],
             recorded=truth.targets,
@@ -59,13 +61,13 @@ def main(folder: str, backbone: str, image_size: int, target_accuracy: float) ->
         )
         calibration = task.calibrate(held_out, {"target_accuracy": target_accuracy})
         given, passes, outcomes = [], [], []
-        for scores in (fit.scores, served_scores):
+        for scores in (fit.out_of_fold.scores, served_scores):
             decision = calibration.decide(calibration.estimates(scores, error_cues))
             given.append(decision.given.numpy())
             passes.append(~decision.unsure.numpy())
             right = (given[-1] == truth.targets).all(axis=1)[passes[-1]]
             outcomes.append(f"{right.sum()} of {len(right)}")
-        move = np.std(served_scores - fit.scores) / np.std(fit.scores)
+        move = np.std(served_scores - fit.out_of_fold.scores) / np.std(fit.out_of_fold.scores)
         print(
             f"Trained in {trained}, served in {served}: scores move by {move:.1%} of their spread; "
             f"{(given[0] != given[1]).any(axis=1).sum()} answers and "

@@ -22,7 +22,7 @@ from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.amount_scale import Scale
 from nested_mil_tf.tasks.base import ErrorCues, HeldOut, Truth
 from nested_mil_tf.tasks.one_label import OneLabel
-from nested_mil_tf.training.drift import for_the_time_to_come
+from nested_mil_tf.training.drift import extrapolate_drift
 from tf_records.splitting.folds import Folds
 
 Random = np.random.Generator
@@ -164,7 +164,7 @@ class Amounts(NamedTuple):
         )
         if self.drift:
             held_out = held_out._replace(folds=bags * 5 // self.cases, is_forward=True)
-            held_out = for_the_time_to_come(task, held_out, bags)
+            held_out = extrapolate_drift(task, held_out, bags)
         calibration = task.calibrate(held_out, self.flags)
         values, cues, amounts = self.drawn(random, random.uniform(1, 1.1, _NEW_CASES), 1)
         estimates = calibration.estimates(scale.scores(values)[:, None], cues).numpy()
@@ -212,7 +212,7 @@ def _calibrated(
     held_out = HeldOut(bags, *_scores(margins), truth, bags % 5, truth, bags, targets, is_evidence)
     if dates is not None:
         held_out = held_out._replace(folds=dates // 200, is_forward=True)
-        held_out = for_the_time_to_come(_TASK, held_out, dates)
+        held_out = extrapolate_drift(_TASK, held_out, dates)
     return _TASK.calibrate(held_out, flags or {})
 
 

@@ -34,12 +34,12 @@ def train_from_source(
     has_test = any(len(target.labelled("test")) for target in records.by_target)
     scores_test = has_test and not reports_folds
     with own_keras_settings(), part_of(step="step 3 of 3, the report"):
-        from nested_mil_tf.search.deadline import OtherWork
+        from nested_mil_tf.search.deadline import OtherWork, Stopwatch
         from nested_mil_tf.search.plan import evaluates_in_float32
         from nested_mil_tf.training.train import train_run
 
         with part_of(step="step 2 of 3, training"):
-            train_run(records, own_run, options, OtherWork(started, scores_test))
+            train_run(records, own_run, options, OtherWork(Stopwatch(started), scores_test))
         if scores_test and not evaluates_in_float32(own_run.targets[0].file(PLAN_FILE)):
             _log.info(
                 "Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32."

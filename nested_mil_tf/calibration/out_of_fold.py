@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+_LEAST_SPREAD = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class OutOfFoldScores:
@@ -38,3 +40,19 @@ class OutOfFoldScores:
         """Returns the scores of those of its bags that are among `bags`."""
         is_kept = np.isin(self.bags, bags)
         return OutOfFoldScores(self.bags[is_kept], self.scores[is_kept])
+
+
+def move_to_served(held_out: np.ndarray, by_fold: np.ndarray, by_served: np.ndarray) -> np.ndarray:
+    """Returns what to add to a fold's `held_out` scores for them to spread as the served model's.
+
+    The served model learnt from more cases than the fold's, and is surer. The other two arguments
+    are both models' scores of the same cases, which both have learnt. So whatever they know by
+    heart flatters them alike. All are [cases, outputs].
+    """
+    if len(by_fold) < 2:
+        return np.zeros_like(held_out)
+    fold_spread = np.sqrt(by_fold.var(axis=0).sum())
+    served_spread = np.sqrt(by_served.var(axis=0).sum())
+    factor = served_spread / fold_spread if fold_spread > _LEAST_SPREAD else 1.0
+    moved = by_served.mean(axis=0) + factor * (held_out - by_fold.mean(axis=0))
+    return np.nan_to_num(moved - held_out, posinf=0, neginf=0)

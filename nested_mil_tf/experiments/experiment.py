@@ -8,10 +8,10 @@ from functools import partial
 from nested_mil_tf.experiments import miml_tables, nested_tables
 from nested_mil_tf.experiments.bench import Bench
 from nested_mil_tf.options import RecipeName, TrainOptions
-from nested_mil_tf.runs.work_folder import WorkFolder
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.run_settings import TargetRequest
 from nested_mil_tf.train_loop.placement import make_placement
-from nested_mil_tf.training.column_choice import without_ignored
-from nested_mil_tf.training.start import as_started, resolve
+from nested_mil_tf.training.target_setup import resolve, without_ignored_columns
 from tf_records.errors import InputError
 from tf_records.records import Records
 
@@ -34,19 +34,20 @@ _SET_BY_CELLS = (
 
 
 def run_experiment(
-    name: str, records: Records, out: WorkFolder, options: TrainOptions, seeds: int
+    name: str, records: Records, out: RunFolder, options: TrainOptions, seeds: int
 ) -> str:
     is_miml = name in _MIML_TABLES
     # The nested tables are by the paper's phases; no table searches.
     recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
-    records = without_ignored(records, options)
+    records = without_ignored_columns(records, options).by_target[0]
     _check(name, records, options, seeds)
     options = replace(options, recipe=recipe, model="miml" if is_miml else "nested")
     placement = make_placement(options.placement, options.devices)
     if placement.workers > 1:
         raise InputError("`experiment` runs on one machine. Unset TF_CONFIG.")
-    with out.claimed(options, records, partial(resolve, records, options)):
-        _, start, options = as_started(out, records, options)
+    with out.claim(records, [TargetRequest(options, partial(resolve, records, options))]):
+        (folder,) = out.targets
+        start, options = folder.setup.config, folder.first_options(options)
         bench = Bench(
             records, out.path, replace(start, privileged="none"), options, seeds, placement
         )

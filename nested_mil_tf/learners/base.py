@@ -1,28 +1,37 @@
-"""What every learner is: a function from rows and folds to a model and its held-out scores."""
+"""The protocol that every learner keeps, and what a fit gives."""
 
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.learners.targets import Targets
 from tf_records.splitting.folds import Fold
 
-Fitted = TypeVar("Fitted", covariant=True)
-"""A dataclass of arrays, which takes a tensor of features to scores inside a graph."""
+FittedModel = TypeVar("FittedModel", covariant=True)
+"""A dataclass of arrays. Called on features [rows, ...], it returns scores [rows, outputs]."""
 
 
-class Fit(NamedTuple, Generic[Fitted]):
-    model: Fitted
-    """Of all rows."""
-    scores: np.ndarray
-    """[rows, outputs]: what each row got from the model of the fold that held it out."""
-    by_fold: Sequence[Fitted] = ()
-    """Those models, if the learner keeps them."""
+class Fit(NamedTuple, Generic[FittedModel]):
+    """What a learner returns."""
+
+    model: FittedModel
+    """The model that learnt from all rows."""
+    out_of_fold: OutOfFoldScores
+    """What each held-out row got from the model of its fold. Its `bags` are row numbers."""
+    fold_models: Sequence[FittedModel] = ()
+    """The model of each fold, or none if the learner does not keep them."""
 
 
-class Learner(Protocol[Fitted]):
-    def __call__(
-        self, features: np.ndarray, objective: Objective, folds: Sequence[Fold]
-    ) -> Fit[Fitted]:
-        """The `folds` also choose whatever it has to choose, such as a penalty."""
+class Learner(Protocol[FittedModel]):
+    """An estimator on arrays. Its fields are its settings, and it holds nothing that it learnt."""
+
+    def fit(
+        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+    ) -> Fit[FittedModel]:
+        """Fits a model to all the rows of `features` [rows, ...], and one to each fold.
+
+        The folds hold row numbers. They also choose whatever the learner has to choose, such as a
+        penalty. With no folds it makes a safe choice.
+        """

@@ -1,60 +1,84 @@
-"""Held-out scores that owe nothing to later periods, not even a choice of penalty."""
+"""Out-of-fold scores that owe nothing to later periods, not even a choice of penalty."""
 
 from collections.abc import Sequence
-from typing import Protocol, Self, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.base import Fit, Learner
-from nested_mil_tf.learners.objective import Objective
-from tf_records.splitting.folds import Fold, held_out_rows
+from nested_mil_tf.learners.targets import Targets
+from tf_records.splitting.folds import Fold
 
 _MOST_SCALE = 8.0
 
 
 class Scalable(Protocol):
+    """A fitted model whose temperature can be changed."""
+
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> Self:
         """Returns the model whose scores are this one's times `factor`, plus `offsets`."""
 
 
-Fitted = TypeVar("Fitted", bound=Scalable)
+ScalableModel = TypeVar("ScalableModel", bound=Scalable)
 
 
-def as_of_each_fold(learner: Learner[Fitted], rescales: bool = True) -> Learner[Fitted]:
-    """Returns the learner for folds that go forward in time, the latest first.
+@dataclass(frozen=True)
+class ForwardInTime(Generic[ScalableModel]):
+    """Wraps a learner for folds that go forward in time, listed with the latest first.
 
     A learner chooses its settings on all its folds. So each earlier fold gets its scores from a
-    fit of its own, to the rows that there were by then. Those fits may choose other penalties, and
-    `rescales` brings them to one temperature, so that one calibration suits them all.
+    fit of its own, to the rows that there were by then.
     """
 
-    def once(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> Fit[Fitted]:
-        fit = learner(features, objective, folds)
-        return _at_its_temperature(fit, objective, folds) if rescales and folds else fit
+    learner: Learner[ScalableModel]
+    rescales: bool = True
+    """Whether to bring those fits to one temperature, so that one calibration suits them all."""
 
-    def fitted(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> Fit[Fitted]:
-        whole = once(features, objective, folds)
-        scores, by_fold = whole.scores.copy(), list(whole.by_fold)
+    def fit(
+        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+    ) -> Fit[ScalableModel]:
+        """Fits once to all rows, and once more for each fold but the latest."""
+        latest = self._fit_once(features, targets, folds)
+        scores = latest.out_of_fold.scores.copy()
+        fold_models = list(latest.fold_models)
         for number in range(1, len(folds)):
-            so_far = folds[number:]
-            rows = np.unique(np.concatenate([side for fold in so_far for side in fold]))
-            narrowed = [(rows.searchsorted(train), rows.searchsorted(out)) for train, out in so_far]
-            then = once(features[rows], objective.of_rows(rows), narrowed)
-            scores[folds[number][1]] = then.scores[narrowed[0][1]]
-            if by_fold:
-                by_fold[number] = then.by_fold[0]
-        return Fit(whole.model, scores, by_fold)
+            rows, earlier_folds = _rows_and_renumbered_folds(folds[number:])
+            earlier = self._fit_once(features[rows], targets.of_rows(rows), earlier_folds)
+            places = np.searchsorted(latest.out_of_fold.bags, folds[number][1])
+            scores[places] = earlier.out_of_fold.scores_of(earlier_folds[0][1])
+            if fold_models:
+                fold_models[number] = earlier.fold_models[0]
+        return Fit(latest.model, OutOfFoldScores(latest.out_of_fold.bags, scores), fold_models)
 
-    return fitted
+    def _fit_once(
+        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+    ) -> Fit[ScalableModel]:
+        """Returns the wrapped learner's fit, at its best temperature if that is asked for."""
+        fit = self.learner.fit(features, targets, folds)
+        if self.rescales and folds:
+            return _with_best_temperature(fit, targets)
+        return fit
 
 
-def _at_its_temperature(
-    fit: Fit[Fitted], objective: Objective, folds: Sequence[Fold]
-) -> Fit[Fitted]:
-    """Scales the scores around the prior, which a stack takes each expert to hold just once."""
-    rows = held_out_rows(folds)
-    best = objective.task.blend_scale(fit.scores[rows], objective.truth.of_bags(rows))
-    factor = np.float32(np.clip(best, 1 / _MOST_SCALE, _MOST_SCALE))
-    offsets = (1 - factor) * objective.prior().astype(np.float32)
-    by_fold = [model.scaled(factor, offsets) for model in fit.by_fold]
-    return Fit(fit.model.scaled(factor, offsets), fit.scores * factor + offsets, by_fold)
+def _rows_and_renumbered_folds(folds: Sequence[Fold]) -> tuple[np.ndarray, list[Fold]]:
+    """Returns the rows that these folds use, and the folds as positions among those rows."""
+    rows = np.unique(np.concatenate([np.concatenate(fold) for fold in folds]))
+    renumbered = [
+        (rows.searchsorted(train), rows.searchsorted(held_out)) for train, held_out in folds
+    ]
+    return rows, renumbered
+
+
+def _with_best_temperature(fit: Fit[ScalableModel], targets: Targets) -> Fit[ScalableModel]:
+    """Scales a fit's scores around the prior, which a stack takes each expert to hold just once."""
+    rows, scores = fit.out_of_fold.bags, fit.out_of_fold.scores
+    best_factor = targets.task.blend_scale(scores, targets.truth.of_bags(rows))
+    factor = np.float32(np.clip(best_factor, 1 / _MOST_SCALE, _MOST_SCALE))
+    offsets = (1 - factor) * targets.prior().astype(np.float32)
+    return Fit(
+        fit.model.scaled(factor, offsets),
+        OutOfFoldScores(rows, scores * factor + offsets),
+        [model.scaled(factor, offsets) for model in fit.fold_models],
+    )

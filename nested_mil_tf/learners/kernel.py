@@ -1,85 +1,118 @@
 """A Gaussian-kernel model: linear in a row, and in how near it is to some averages of cases."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 from scipy import linalg
-from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.base import Fit
-from nested_mil_tf.learners.linear import Linear, fit_linear
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.storage import FEWEST_CASES
 from tf_records.splitting.folds import Fold
 
-# Two rows at the usual distance apart have a nearness of 1/e.
+# Two rows at the usual distance apart have a kernel value of 1/e.
 _SHARPNESS = 0.5
 _MOST_LANDMARKS = 750
+# A direction with less than this share of the largest eigenvalue is rounding error.
+_LEAST_EIGENVALUE_SHARE = 1e-5
+_LEAST_VARIANCE = 1e-9
 
 
 @dataclass(frozen=True)
 class KernelModel:
+    """A weighted sum of Gaussians around the landmarks, plus a linear term."""
+
     landmarks: np.ndarray
     """[landmarks, width]."""
     sharpness: np.ndarray
+    """A scalar: the kernel is exp(-sharpness * squared distance)."""
     weights: np.ndarray
     """[landmarks, outputs]."""
     bias: np.ndarray
     slopes: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """[width, outputs]. Version 2 has none."""
+    """[width, outputs], or empty for a model without the linear term."""
 
     @cached_property
-    def _landmarks(self) -> tf.Tensor:
-        """Made outside any graph, so that an export holds one copy."""
+    def _landmark_tensor(self) -> tf.Tensor:
+        """Returns the landmarks as a tensor made outside any graph, so an export has one copy."""
         with tf.init_scope():
             return tf.constant(self.landmarks)
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        scores = _nearness(features, self._landmarks, self.sharpness) @ self.weights + self.bias
-        return scores + tf.matmul(features, self.slopes) if len(self.slopes) else scores
+        """Returns the scores [rows, outputs] of features [rows, width]."""
+        landmarks = self._landmark_tensor
+        squares = tf.reduce_sum(features**2, axis=1)[:, None] + tf.reduce_sum(landmarks**2, axis=1)
+        squared_distances = squares - 2 * tf.matmul(features, landmarks, transpose_b=True)
+        nearness = tf.exp(-self.sharpness * tf.maximum(squared_distances, 0))
+        scores = nearness @ self.weights + self.bias
+        if len(self.slopes):
+            scores += tf.matmul(features, self.slopes)
+        return scores
 
-    def scaled(self, factor: np.float32, offsets: np.ndarray) -> "KernelModel":
-        weights, slopes = self.weights * factor, self.slopes * factor
-        return replace(self, weights=weights, slopes=slopes, bias=self.bias * factor + offsets)
+    def scaled(self, factor: np.float32, offsets: np.ndarray) -> KernelModel:
+        """Returns the model whose scores are this one's times `factor`, plus `offsets`."""
+        return replace(
+            self,
+            weights=self.weights * factor,
+            slopes=self.slopes * factor,
+            bias=self.bias * factor + offsets,
+        )
+
+
+@dataclass(frozen=True)
+class KernelLearner:
+    """Fits a kernel model by Nystroem's method: a linear model of the nearness to landmarks."""
+
+    landmarks: np.ndarray
+    """[landmarks, width], as from `averaged_landmarks`."""
+
+    def fit(
+        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+    ) -> Fit[KernelModel]:
+        """Fits on the landmarks' whitened kernel values, beside the features themselves.
+
+        So few landmarks miss most directions of a wide row. The features make up for that, scaled
+        as the linear term of the kernel's own expansion.
+        """
+        variance = max(features.var(axis=0).sum(), _LEAST_VARIANCE)
+        sharpness = np.array(_SHARPNESS / variance, np.float32)
+        eigenvalues, vectors = linalg.eigh(rbf_kernel(self.landmarks, gamma=float(sharpness)))
+        is_kept = eigenvalues > _LEAST_EIGENVALUE_SHARE * eigenvalues.max()
+        whitening = vectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])
+        mapped = rbf_kernel(features, self.landmarks, gamma=float(sharpness)) @ whitening
+        linear_gain = np.sqrt(2 * sharpness / np.e)
+        fit = LinearLearner().fit(np.hstack([mapped, linear_gain * features]), targets, folds)
+
+        def as_kernel_model(linear: Linear) -> KernelModel:
+            weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
+            return KernelModel(
+                self.landmarks, sharpness, whitening @ weights, linear.bias, linear_gain * slopes
+            )
+
+        fold_models = [as_kernel_model(linear) for linear in fit.fold_models]
+        return Fit(as_kernel_model(fit.model), fit.out_of_fold, fold_models)
 
 
 def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each is the mean of some neighbours. No case is in two, so none can be solved for."""
+    """Returns landmarks [landmarks, width], each the mean of a few neighbouring `cases`.
+
+    A model stores them. No case is in two, so no case's row can be solved for.
+    """
     cases = cases[random.permutation(len(cases))[: _MOST_LANDMARKS * FEWEST_CASES]]
-    distances, landmarks = euclidean_distances(cases), []
-    left = np.arange(len(cases))
-    while len(left) >= FEWEST_CASES:
-        nearest = np.argsort(distances[left[0], left], kind="stable")[:FEWEST_CASES]
-        own, left = cases[left[nearest]], np.delete(left, nearest)
+    distances = euclidean_distances(cases)
+    landmarks = []
+    unused = np.arange(len(cases))
+    while len(unused) >= FEWEST_CASES:
+        nearest = np.argsort(distances[unused[0], unused], kind="stable")[:FEWEST_CASES]
+        neighbours = cases[unused[nearest]]
+        unused = np.delete(unused, nearest)
         # What a case lacks is zero, and a mean with zeros would show what the others have.
-        landmarks.append(own.mean(axis=0) * own.all(axis=0))
+        landmarks.append(np.where(neighbours.all(axis=0), neighbours.mean(axis=0), 0))
     return np.stack(landmarks)
-
-
-def fit_kernel(
-    features: np.ndarray, objective: Objective, folds: Sequence[Fold], landmarks: np.ndarray
-) -> Fit[KernelModel]:
-    """By Nystroem's method. So few landmarks miss most directions of a wide row,
-    so the kernel's own linear term stands beside them."""
-    sharpness = np.array(_SHARPNESS / max(features.var(axis=0).sum(), 1e-9), np.float32)
-    sizes, vectors = linalg.eigh(_nearness(landmarks, landmarks, sharpness).numpy())
-    kept = sizes > 1e-5 * sizes.max()
-    whitening = vectors[:, kept] / np.sqrt(sizes[kept])
-    mapped = _nearness(features, landmarks, sharpness).numpy() @ whitening
-    gain = np.sqrt(2 * sharpness / np.e)
-    fit = fit_linear(np.hstack([mapped, gain * features]), objective, folds)
-
-    def as_kernel_model(linear: Linear) -> KernelModel:
-        weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
-        return KernelModel(landmarks, sharpness, whitening @ weights, linear.bias, gain * slopes)
-
-    return Fit(as_kernel_model(fit.model), fit.scores, list(map(as_kernel_model, fit.by_fold)))
-
-
-def _nearness(rows: tf.Tensor, landmarks: tf.Tensor, sharpness: np.ndarray) -> tf.Tensor:
-    lengths = tf.reduce_sum(rows**2, axis=1)[:, None] + tf.reduce_sum(landmarks**2, axis=1)
-    distances = lengths - 2 * tf.matmul(rows, landmarks, transpose_b=True)
-    return tf.exp(-sharpness * tf.maximum(distances, 0))

@@ -1,125 +1,177 @@
-"""A linear model for any task, with its penalty chosen on held-out rows."""
+"""A linear model for any task, with its L2 penalty chosen on held-out rows."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from scipy import linalg
 
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.base import Fit
-from nested_mil_tf.learners.objective import EXACT, Objective, minimised
+from nested_mil_tf.learners.targets import TIGHT_TOLERANCE, Targets, minimise
 from tf_records.splitting.folds import Fold
 
 # In units of the loss's curvature times a row's squared length, so that they suit any task.
 _PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64)
+_DEFAULT_PENALTY = 1.0
 # The penalty is chosen on the widest axes: so many, or more while rows x axes x outputs is small.
-_FEWEST_AXES, _MOST_PRODUCTS = 256, 20_000_000
-_ROUGH = 1e-4
-# On top of offsets: a few chosen cases say little of the classes' shares.
+_FEWEST_AXES = 256
+_MOST_PRODUCTS = 20_000_000
+_ROUGH_TOLERANCE = 1e-4
+# On top of offsets the bias is penalised too: a few chosen cases say little of the classes' shares.
 _BIAS_PENALTY = 2.0
+# An axis with less than this share of the widest one's variance is rounding error.
+_LEAST_VARIANCE_SHARE = 1e-5
+_TINY = 1e-9
 
 
 @dataclass(frozen=True)
 class Linear:
+    """A fitted linear model."""
+
     kernel: np.ndarray
+    """[width, outputs]."""
     bias: np.ndarray
+    """[outputs]."""
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns the scores [rows, outputs] of features [rows, width]."""
         # Columns that never vary give no features, and oneDNN aborts on an empty fused product.
         if not len(self.kernel):
             return tf.tile(self.bias[None], [tf.shape(features)[0], 1])
         return tf.matmul(features, self.kernel) + self.bias
 
-    def scaled(self, factor: np.float32, offsets: np.ndarray) -> "Linear":
+    def scaled(self, factor: np.float32, offsets: np.ndarray) -> Linear:
+        """Returns the model whose scores are this one's times `factor`, plus `offsets`."""
         return Linear(self.kernel * factor, self.bias * factor + offsets)
 
 
-def fit_linear(features: np.ndarray, objective: Objective, folds: Sequence[Fold]) -> Fit[Linear]:
-    """The penalty is chosen on rough solutions, from which the final ones then start."""
-    centre = features.mean(axis=0)
-    axes = _principal_axes(features - centre)
-    turned, prior = (features - centre) @ axes, objective.prior()
-    curvature = objective.curvature(np.tile(prior, (len(features), 1)))
-    unit = curvature * max(float(np.square(turned).sum(axis=1).mean()), 1e-9)
-    with_ones = np.column_stack([turned, np.ones(len(turned), np.float32)])
-    whole = _Problem(with_ones, objective, curvature)
-    guess = np.vstack([np.zeros((axes.shape[1], len(prior))), prior])
+class LinearLearner:
+    """Fits logistic or robust linear regression, whichever the task's loss makes it."""
 
-    penalty, starts = _best_penalty(whole, folds, unit, guess)
-    tolerance = EXACT if with_ones.size * len(prior) <= _MOST_PRODUCTS else _ROUGH
-    scores, by_fold = np.tile(prior, (len(features), 1)).astype(np.float32), []
-    for (train, scored), start in zip(folds, starts, strict=True):
-        by_fold.append(whole.of_rows(train).solved(penalty, start, tolerance))
-        scores[scored] = with_ones[scored] @ by_fold[-1]
+    def fit(self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
+        """Chooses the penalty on rough solutions, from which the final ones then start.
 
-    def turned_back(weights: np.ndarray) -> Linear:
-        kernel = axes @ weights[:-1].astype(np.float32)
-        return Linear(kernel.astype(np.float32), (weights[-1] - centre @ kernel).astype(np.float32))
+        All of them are solved along the features' principal axes, so one decomposition serves
+        every fold and penalty.
+        """
+        centre = features.mean(axis=0)
+        axes = _principal_axes(features - centre)
+        rotated = (features - centre) @ axes
+        prior = targets.prior()
+        curvature = targets.curvature(np.tile(prior, (len(features), 1)))
+        with_ones = np.column_stack([rotated, np.ones(len(rotated), np.float32)])
+        problem = _Problem(with_ones, targets, curvature)
 
-    model = turned_back(whole.solved(penalty, np.mean(by_fold or [guess], axis=0), tolerance))
-    return Fit(model, scores, list(map(turned_back, by_fold)))
+        penalty_unit = curvature * max(float(np.square(rotated).sum(axis=1).mean()), _TINY)
+        first_guess = np.vstack([np.zeros((axes.shape[1], len(prior))), prior])
+        penalty, rough_weights = _choose_penalty(problem, folds, penalty_unit, first_guess)
+        is_small = with_ones.size * len(prior) <= _MOST_PRODUCTS
+        tolerance = TIGHT_TOLERANCE if is_small else _ROUGH_TOLERANCE
+
+        fold_weights, fold_scores = [], []
+        for (train, held_out), start in zip(folds, rough_weights, strict=True):
+            weights = _solve(problem.of_rows(train), penalty, start, tolerance)
+            fold_weights.append(weights)
+            scores = (with_ones[held_out] @ weights).astype(np.float32)
+            fold_scores.append(OutOfFoldScores(held_out, scores))
+        start = np.mean(fold_weights, axis=0) if folds else first_guess
+        weights = _solve(problem, penalty, start, tolerance)
+        return Fit(
+            _rotate_back(weights, axes, centre),
+            OutOfFoldScores.from_folds(fold_scores, len(prior)),
+            [_rotate_back(weights, axes, centre) for weights in fold_weights],
+        )
 
 
 class _Problem(NamedTuple):
+    """What the solver is given."""
+
     features: np.ndarray
-    """Along principal axes, the widest last, and then a column of ones."""
-    objective: Objective
+    """[rows, axes + 1]: along principal axes with the widest last, and then a column of ones."""
+    targets: Targets
     curvature: float
 
-    def of_rows(self, rows: np.ndarray) -> "_Problem":
-        return _Problem(self.features[rows], self.objective.of_rows(rows), self.curvature)
-
-    def solved(self, penalty: float, start: np.ndarray, tolerance: float) -> np.ndarray:
-        """Weights [features, outputs]."""
-        features, objective = self.features, self.objective
-        of_bias = 0 if objective.offsets is None else _BIAS_PENALTY
-        penalties = np.append(np.full(features.shape[1] - 1, penalty), of_bias)[:, None]
-        # Along principal axes this is nearly the whole Hessian, so the solver needs few steps.
-        squares = objective.weights.astype(np.float32) @ np.square(features)
-        stretch = (self.curvature * squares[:, None] + penalties) ** -0.5
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = flat.reshape(start.shape) * stretch
-            value, by_score = objective(features @ weights.astype(np.float32))
-            gradient = features.T @ by_score.astype(np.float32) + penalties * weights
-            return value + float((penalties * weights**2).sum()) / 2, (gradient * stretch).ravel()
-
-        found = minimised(loss, (start / stretch).ravel(), tolerance=tolerance)
-        return found.reshape(start.shape) * stretch
+    def of_rows(self, rows: np.ndarray) -> _Problem:
+        return _Problem(self.features[rows], self.targets.of_rows(rows), self.curvature)
 
 
-def _best_penalty(
-    whole: _Problem, folds: Sequence[Fold], unit: float, guess: np.ndarray
+def _solve(problem: _Problem, penalty: float, start: np.ndarray, tolerance: float) -> np.ndarray:
+    """Returns the weights [axes + 1, outputs] with the least penalised loss. The bias is last."""
+    features, targets, curvature = problem
+    bias_penalty = 0 if targets.offsets is None else _BIAS_PENALTY
+    penalties = np.append(np.full(features.shape[1] - 1, penalty), bias_penalty)[:, None]
+    # Along principal axes the Hessian is nearly diagonal, so dividing that out leaves few steps.
+    squares = targets.weights.astype(np.float32) @ np.square(features)
+    preconditioner = (curvature * squares[:, None] + penalties) ** -0.5
+
+    def penalised_loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(start.shape) * preconditioner
+        loss, score_gradient = targets.loss_and_gradient(features @ weights.astype(np.float32))
+        loss += float((penalties * weights**2).sum()) / 2
+        gradient = features.T @ score_gradient.astype(np.float32) + penalties * weights
+        return loss, (gradient * preconditioner).ravel()
+
+    flat = minimise(penalised_loss, (start / preconditioner).ravel(), tolerance=tolerance)
+    return flat.reshape(start.shape) * preconditioner
+
+
+def _choose_penalty(
+    problem: _Problem, folds: Sequence[Fold], unit: float, first_guess: np.ndarray
 ) -> tuple[float, list[np.ndarray]]:
-    """With each fold's rough solution. Each penalty starts from that of the stronger one before."""
-    kept = max(_FEWEST_AXES, _MOST_PRODUCTS // (len(whole.features) * guess.shape[1]))
-    narrow = whole._replace(features=whole.features[:, -kept:])
-    problems = [narrow.of_rows(train) for train, _ in folds]
-    weights = [guess[-kept:]] * len(folds)
-    best_loss, best_penalty, best = np.inf, 1.0, weights
-    for penalty in _PENALTIES if folds else ():
-        weights = [
-            problem.solved(penalty * unit, before, _ROUGH)
-            for problem, before in zip(problems, weights, strict=True)
+    """Returns the penalty with the least out-of-fold loss, and each fold's rough weights for it.
+
+    It goes from the strongest penalty to the weakest, and each starts from the solution before.
+    """
+    if not folds:
+        return _DEFAULT_PENALTY * unit, []
+    outputs = first_guess.shape[1]
+    width = max(_FEWEST_AXES, _MOST_PRODUCTS // (len(problem.features) * outputs))
+    narrow = problem._replace(features=problem.features[:, -width:])
+    fold_problems = [narrow.of_rows(train) for train, _ in folds]
+    held_out_targets = problem.targets.of_rows(np.concatenate([rows for _, rows in folds]))
+
+    fold_weights = [first_guess[-width:]] * len(folds)
+    best_loss, best_penalty, best_weights = np.inf, _DEFAULT_PENALTY, fold_weights
+    for penalty in _PENALTIES:
+        fold_weights = [
+            _solve(fold_problem, penalty * unit, start, _ROUGH_TOLERANCE)
+            for fold_problem, start in zip(fold_problems, fold_weights, strict=True)
         ]
         scores = [
-            narrow.features[rows] @ own for (_, rows), own in zip(folds, weights, strict=True)
+            narrow.features[held_out] @ weights
+            for (_, held_out), weights in zip(folds, fold_weights, strict=True)
         ]
-        held_out = np.concatenate([rows for _, rows in folds])
-        loss = whole.objective.of_rows(held_out).judged(np.concatenate(scores))
-        if loss > best_loss and penalty <= 1:
+        loss = held_out_targets.validation_loss(np.concatenate(scores))
+        if loss > best_loss and penalty <= _DEFAULT_PENALTY:
             break
         if loss < best_loss:
-            best_loss, best_penalty, best = loss, penalty, weights
-    return best_penalty * unit, [np.vstack([guess[:-kept], own]) for own in best]
+            best_loss, best_penalty, best_weights = loss, penalty, fold_weights
+    narrow_axes = first_guess[:-width]
+    return best_penalty * unit, [np.vstack([narrow_axes, weights]) for weights in best_weights]
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:
-    """[width, axes], orthonormal and spanning the rows: turning to them changes no solution."""
-    wide = centred.shape[1] > len(centred)
-    products = centred @ centred.T if wide else centred.T @ centred
+    """Returns orthonormal axes [width, axes] that span the rows, with the widest last.
+
+    Rotating the rows to them changes no solution.
+    """
+    is_wide = centred.shape[1] > len(centred)
+    # Either product has the same variances, so the smaller one is decomposed.
+    products = centred @ centred.T if is_wide else centred.T @ centred
     variances, vectors = linalg.eigh(products, driver="evd")
-    kept = variances > max(1e-5 * variances.max(initial=0), 1e-9)
-    return centred.T @ (vectors[:, kept] / np.sqrt(variances[kept])) if wide else vectors[:, kept]
+    is_kept = variances > max(_LEAST_VARIANCE_SHARE * variances.max(initial=0), _TINY)
+    if is_wide:
+        return centred.T @ (vectors[:, is_kept] / np.sqrt(variances[is_kept]))
+    return vectors[:, is_kept]
+
+
+def _rotate_back(weights: np.ndarray, axes: np.ndarray, centre: np.ndarray) -> Linear:
+    """Returns the model of the original features, from weights along the centred `axes`."""
+    kernel = axes @ weights[:-1].astype(np.float32)
+    bias = weights[-1] - centre @ kernel
+    return Linear(kernel.astype(np.float32), bias.astype(np.float32))

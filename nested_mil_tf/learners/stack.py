@@ -1,58 +1,72 @@
-"""The members' scores and the columns' experts, added with weights that suit what a case has."""
+"""The stack: the members' scores and the columns' models, weighted to suit what a case has.
+
+An expert is any one of those models. They are always in this order: the members, the linear model
+of the columns, the trees, and any joint model of columns and instances.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary
 from nested_mil_tf.learners.trees import Trees
-from nested_mil_tf.tabular.encoder import ColumnEncoder, ReadCells
+from nested_mil_tf.tabular.encoder import ColumnEncoder
+from nested_mil_tf.tabular.reader import ReadCells
 
+# What a case has, of photos and columns. These number the rows of a `Mix`'s arrays.
 BOTH, PHOTOS_ALONE, COLUMNS_ALONE = range(3)
 
 
 class SeenColumns(NamedTuple):
+    """What the models of the columns make of some bags' cells."""
+
     features: tf.Tensor
+    """[bags, width]."""
     scores: Sequence[tf.Tensor]
-    """Of the linear model, and of the trees."""
+    """The linear model's and the trees', each [bags, outputs]."""
     blank: tf.Tensor
-    """[bags, columns]."""
+    """[bags, columns]: which cells are blank."""
 
 
 @dataclass(frozen=True)
 class Mix:
-    """Each row is for one of BOTH, PHOTOS_ALONE and COLUMNS_ALONE."""
+    """The experts' weights. Each array has a row for BOTH, PHOTOS_ALONE and COLUMNS_ALONE."""
 
     weights: np.ndarray
-    """[3, experts]: of the members, the linear model, the trees, and any joint model."""
+    """[3, experts]."""
     prior: np.ndarray
     """[outputs]. Each expert's scores hold it, and the sum must hold it only once."""
     losses: np.ndarray
-    """[3]: on held-out cases."""
+    """[3]: the out-of-fold loss."""
     blank_losses: np.ndarray
-    """[3, columns]: how much higher that is with each column blank."""
+    """[3, columns]: how much higher that loss is with each column blank."""
     offsets: np.ndarray = field(default_factory=lambda: np.zeros((3, 1), np.float32))
     """[3, outputs]."""
 
     def __call__(
-        self, experts: Sequence[tf.Tensor], has_instances: tf.Tensor, blank: tf.Tensor
+        self, expert_scores: Sequence[tf.Tensor], has_instances: tf.Tensor, blank: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The scores, and each bag's expected error over that of a whole case."""
+        """Returns the scores [bags, outputs], and each bag's expected error over a whole case's.
+
+        It takes each expert's [bags, outputs], a mark [bags], and marks [bags, columns].
+        """
         has_instances = tf.convert_to_tensor(has_instances)
-        with_photos = tf.where(tf.reduce_all(blank, axis=1), PHOTOS_ALONE, BOTH)
-        kind = tf.where(has_instances, with_photos, COLUMNS_ALONE)
-        evidence = tf.stack(list(experts), axis=1) - self.prior
-        scores = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * evidence, axis=1)
-        of_blanks = tf.gather(self.blank_losses, kind) * tf.cast(blank, tf.float32)
-        loss = tf.gather(self.losses, kind) + tf.reduce_sum(of_blanks, axis=1)
-        return scores + tf.gather(self.prior + self.offsets, kind), tf.sqrt(
-            loss / self.losses[BOTH]
-        )
+        kind_with_photos = tf.where(tf.reduce_all(blank, axis=1), PHOTOS_ALONE, BOTH)
+        kind = tf.where(has_instances, kind_with_photos, COLUMNS_ALONE)
+        evidence = tf.stack(list(expert_scores), axis=1) - self.prior
+        weighted = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * evidence, axis=1)
+        scores = weighted + tf.gather(self.prior + self.offsets, kind)
+
+        blank_losses = tf.gather(self.blank_losses, kind) * tf.cast(blank, tf.float32)
+        expected_loss = tf.gather(self.losses, kind) + tf.reduce_sum(blank_losses, axis=1)
+        return scores, tf.sqrt(expected_loss / self.losses[BOTH])
 
 
 @dataclass(frozen=True)
@@ -65,19 +79,25 @@ class Experts:
     joint_member: int | None = None
     """The member whose encoder's features the joint model sees beside the columns."""
     summary: Summary | None = None
+    """Pools those features."""
     joint: KernelModel | None = None
 
     @property
     def count(self) -> int:
+        """Returns how many experts these are."""
         return 3 if self.joint else 2
 
     def see(self, cells: ReadCells) -> SeenColumns:
+        """Returns the cells' features, and the scores of the models that see nothing else."""
         features = self.encoder.features(cells)
         scores = [self.linear(features), self.trees(self.encoder.for_trees(cells))]
         return SeenColumns(features, scores, cells.blank)
 
     def summarise(self, encoded: Sequence[tf.Tensor], slots: tf.Tensor) -> tf.Tensor | None:
-        """For the joint model, from each member's features."""
+        """Returns the joint model's pooled features, from each member's [instances, width].
+
+        Without a joint model it returns None.
+        """
         if self.summary is None or self.joint_member is None:
             return None
         return self.summary.of_bags(encoded[self.joint_member], slots)
@@ -85,18 +105,21 @@ class Experts:
 
 @dataclass(frozen=True)
 class Stack:
+    """All that a model with columns has beside its members."""
+
     experts: Experts
     mix: Mix
 
     def __call__(
         self,
-        members: Sequence[tf.Tensor],
+        member_scores: Sequence[tf.Tensor],
         summary: tf.Tensor | None,
         has_instances: tf.Tensor,
-        seen: SeenColumns,
+        columns: SeenColumns,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """As `Mix`, from the members' scores."""
-        scores = [*members, *seen.scores]
+        """Returns what the `Mix` does, after running any joint model on `summary` and columns."""
+        expert_scores = [*member_scores, *columns.scores]
         if self.experts.joint:
-            scores.append(self.experts.joint(tf.concat([seen.features, summary], axis=1)))
-        return self.mix(scores, has_instances, seen.blank)
+            joint_features = tf.concat([columns.features, summary], axis=1)
+            expert_scores.append(self.experts.joint(joint_features))
+        return self.mix(expert_scores, has_instances, columns.blank)

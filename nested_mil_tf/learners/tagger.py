@@ -1,7 +1,6 @@
 """Giving a view to a photo that came without one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -12,34 +11,32 @@ from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.summary import Summary
 from nested_mil_tf.methods.member import MemberSpec
-from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.retagged import Retagged
 
 
 @dataclass(frozen=True)
 class Tagger:
-    """A logistic regression on a frozen encoder, over the model's sub-bags."""
+    """A logistic regression from a frozen encoder's features of a photo to the model's views."""
 
     blueprint: MemberSpec
+    """Says which encoder that is."""
     backbone: Backbone | None
     summary: Summary
     linear: Linear
     accuracy: float | None
-    """On tagged photos that it did not train on."""
-    without_bag: Mapping[int, Linear] = field(default_factory=dict)
-    """Only while training: for each bag, a model that never saw it."""
+    """Out of fold, on tagged photos. None if there was only one group of them."""
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """Each photo's sub-bag, int32 [photos]."""
+        """Returns each photo's view by position, int32 [photos], from features [photos, width]."""
         scores = self.linear(self.summary.of_instances(features))
         return tf.argmax(scores, axis=1, output_type=tf.int32)
 
     def tags(self, records: Records, encoder: Encoder) -> np.ndarray:
-        """For `Retagged`."""
-        return self(features_of(records, encoder, Retagged.untagged_rows(records))).numpy()
+        """Returns the views of the records' untagged photos, as `Retagged` takes them."""
+        return self(features_of_rows(records, encoder, Retagged.untagged_rows(records))).numpy()
 
 
-def features_of(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    (loaded,) = encoder.encoded(records, rows, EncodingWorkers())([row_plan(rows)])
-    return loaded.instances
+def features_of_rows(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
+    """Returns a frozen encoder's features [rows, width] of these photos of the records."""
+    return encoder.feature_store(records, rows, EncodingWorkers()).features(rows)

@@ -1,1 +1,1 @@
-"""What to train, in which order, and the model made of it."""
+"""The recipe `auto`: an ordered list of steps (plan.py), taken (auto.py) until a deadline."""

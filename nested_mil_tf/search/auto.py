@@ -1,37 +1,41 @@
-"""The recipe `auto`: tries what there is time for, keeps what clearly helps, and blends it."""
+"""The recipe `auto`: takes the plan's steps while there is time, and keeps what clearly helps.
+
+`_AutoSearch.run` has the steps in their order.
+"""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.methods.base import Assignment
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.search.clock import Clock
-from nested_mil_tf.search.costs import Costs, features_of, photo_work
-from nested_mil_tf.search.deadline import OtherWork
-from nested_mil_tf.search.plan import Plan, read_plan
-from nested_mil_tf.search.planner import new_plan
-from nested_mil_tf.search.race import finalists
-from nested_mil_tf.search.steps import Step
+from nested_mil_tf.search.deadline import Deadline, OtherWork
+from nested_mil_tf.search.following import plan_file
+from nested_mil_tf.search.plan import Plan, Step, new_plan, read_plan, write_plan
+from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.candidates import Candidate, best_of
-from nested_mil_tf.trials.outcome import Chosen, OnCandidate, Recipe
 from nested_mil_tf.trials.privileged import first_config, with_slack
-from nested_mil_tf.trials.runner import TrialRunner
-from nested_mil_tf.trials.search import Search, search_folds
+from nested_mil_tf.trials.search import Recipe, Search
 from tf_records import storage
-from tf_records.splitting.folds import Fold
 
 _log = logging.getLogger(__name__)
+
 _MOST_MEMBERS = 3
-_SOLVED_LOSS = 0.03
-_SOLVED_BAGS = 100
+# A candidate with so low a loss on so many held-out cases leaves nothing to gain.
+_UNBEATABLE_LOSS = 0.03
+_LEAST_CASES_TO_BE_UNBEATABLE = 100
+# What follows the search, counted in candidates' time: the columns and checks, and a later target.
+_CANDIDATES_TO_FINISH = 3
+_CANDIDATES_A_TARGET = 8
+# A variation may be slower than the slowest candidate so far.
+_CANDIDATES_A_VARIATION = 2
 
 
 class Auto:
-    """One target's search. It reads the plan at `plan_path`, or makes one and writes it there."""
+    """One target's plan and deadline. It decides whether each step has time, and records that."""
 
     def __init__(
         self,
@@ -42,159 +46,279 @@ class Auto:
         plan_path: str,
         other: OtherWork,
     ) -> None:
-        self._options, self._path, self._other = options, plan_path, other
-        self._costs = Costs(workspace)
-        if not storage.exists(plan_path):
-            plan = new_plan(assignment, config, options, self._costs, other)
-            storage.write_json(plan_path, asdict(plan))
-        self._plan = read_plan(plan_path, config)
-        self.first_config = self._plan.encoders[0].applied_to(config)
-        self.ends_at = other.began + 60 * self._plan.minutes - self._plan.seconds_spent
+        """Goes on with the plan at `plan_path`, or else repeats that of --plan, or makes one."""
+        self.options = options
+        self.other = other
+        self.timings = Timings(workspace, other)
+        self._plan_path = plan_path
+        start = first_config(config, options)
+        target_name = assignment.records.schema.target.name
+        if storage.exists(plan_path):
+            self.plan = read_plan(plan_path, start)
+            other.stopwatch.add(self.plan.seconds_spent)
+        elif options.plan and (repeated_path := plan_file(options.plan, target_name)):
+            self.plan = read_plan(repeated_path, start)
+            self.plan.minutes = options.time_budget or self.plan.minutes
+        else:
+            self.plan = new_plan(assignment, config, options, self.timings, other)
+        self._save_plan()
+        self.deadline = Deadline(self.plan.minutes, other.stopwatch)
+        self.first_config = self.plan.first_encoder.applied_to(config)
+        """The config of the first candidate, whose features will be computed in any case."""
+        self.timings.load(self.first_config)
 
-    def recipe(self, runner: TrialRunner, config: ModelConfig) -> Recipe:
-        clock = Clock(self._plan, self._path, runner, self._costs, self._other)
-        return auto_recipe(runner, config, self._options, clock)
+    @property
+    def folds(self) -> int:
+        """Returns how many folds to search on. 1 stands for the validation split."""
+        return self.plan.folds
+
+    @property
+    def evidence_folds(self) -> int:
+        """Returns how many folds score the winner of a search on the validation split."""
+        return self.plan.evidence_folds
+
+    @property
+    def ends_at(self) -> float:
+        """Returns when the budget ends, by `time.monotonic`."""
+        return self.deadline.moment
+
+    def recipe(self, config: ModelConfig) -> Recipe:
+        """Returns the recipe that searches from `config`."""
+        return lambda search: _AutoSearch(self, search, config).run()
+
+    def has_time(
+        self, step: Step, search: Search, served: ModelConfig, estimate: Callable[[], float]
+    ) -> bool:
+        """Whether a step fits before the deadline, with the work that must follow the search.
+
+        `estimate` gives the step's seconds, and `served` is the config that the model may have
+        afterwards. A step that was decided before keeps its decision, and nothing is timed.
+        """
+        if step.has_time is None:
+            self.plan.candidate_seconds = max(self.plan.candidate_seconds, search.runner.slowest)
+            for config in [self.first_config, *(tried.config for tried in search.tried)]:
+                self.timings.time(config)
+            seconds = estimate()
+            seconds_over = seconds + self._seconds_to_finish(served) - self.deadline.seconds_left
+            if step.kind == "spare_encoder":
+                seconds_over = max(seconds_over, seconds - self.deadline.seconds_to_spare)
+            step.has_time = self.timings.agreed(seconds_over) <= 0
+            self._save_plan()
+        return step.has_time
+
+    def seconds_for(self, candidates: float) -> float:
+        """Returns the time of so many candidates beside their features, in every repeat too."""
+        return candidates * self.plan.candidate_seconds * (1 + self.other.repeats)
+
+    def _seconds_to_finish(self, served: ModelConfig) -> float:
+        """Returns the time that the command needs after the search, for a model of `served`."""
+        candidates = _CANDIDATES_TO_FINISH + _CANDIDATES_A_TARGET * self.other.later_targets
+        scoring = self.timings.rescoring(served) + self.timings.evaluation(served)
+        return self.seconds_for(candidates) + scoring
+
+    def _save_plan(self) -> None:
+        self.plan.seconds_spent = self.other.stopwatch.seconds
+        write_plan(self._plan_path, self.plan)
 
 
-def auto_recipe(
-    runner: TrialRunner, asked: ModelConfig, options: TrainOptions, clock: Clock
-) -> Recipe:
-    # Trials run to their last epoch: stopping by the held-out bags would flatter their scores.
-    start, plan = replace(first_config(asked, options), keep_best=False), clock.plan
+class _AutoSearch:
+    """One pass through the plan's steps, on the cases of one `Search`."""
 
-    def recipe(split: Fold, prefix: str, on_usable: OnCandidate | None) -> Chosen:
-        folds = search_folds(runner.records, split, plan.folds, asked.seed)
-        search = Search(runner, prefix, folds, on_usable is not None, split=split)
-        best = _best_encoder(search, clock, start, on_usable)
-        # The variations were chosen for the first design, with regions or without.
-        if not _is_solved(best) and bool(best.config.square_side) == bool(start.square_side):
-            best = _varied(search, best, clock)
-        best = with_slack(search, best, asked, options, _lambdas(best, clock, options))
-        if not _is_solved(best):
-            best = _with_fine_tuning(search, _blended(search, best, clock), start, clock)
-        count = plan.evidence_folds * (plan.folds == 1)
-        if count > 1 and _has_time(clock, "folds for the promise", best, count):
-            best = search.cross_fitted(best, search_folds(runner.records, split, count, asked.seed))
-        if plan.refit:
-            best = search.refitted(best)
-        if on_usable and (left_out := clock.left_out()):
+    def __init__(self, auto: Auto, search: Search, asked: ModelConfig) -> None:
+        self._auto = auto
+        self._plan = auto.plan
+        self._search = search
+        self._asked = asked
+        # Trials run to their last epoch: stopping by the held-out cases would flatter their scores.
+        self._start = replace(first_config(asked, auto.options), keep_best=False)
+        self._served_passes = {backbone_pass(config) for config in auto.other.served}
+
+    def run(self) -> Candidate:
+        """Returns the candidate that becomes the model."""
+        self._choose_folds()
+        best = self._try_encoders()
+        best = self._try_variations(best)
+        best = self._try_slack(best)
+        if not _is_unbeatable(best):
+            best = self._blend(best)
+            best = self._try_fine_tuning(best)
+        best = self._score_out_of_fold(best)
+        if self._plan.refit:
+            best = self._search.refitted(best)
+        self._say_what_was_left_out()
+        self._choose_evaluation_precision(best)
+        return best
+
+    def _has_time(self, step: Step, served: ModelConfig, candidates: float) -> bool:
+        """Whether there is time for a step that takes as long as so many candidates."""
+        estimate = partial(self._auto.seconds_for, candidates)
+        return self._auto.has_time(step, self._search, served, estimate)
+
+    def _choose_folds(self) -> None:
+        """Times one fold of a head that trains by steps, and keeps to it if time is short."""
+        first = self._plan.first_encoder.applied_to(self._start)
+        other_folds = len(self._search.folds) - 1
+        if other_folds and not first.is_solved:
+            for step in self._plan.steps_of("all_folds"):
+                self._search.pilot(first)
+                self._search.first_fold_only = not self._has_time(step, first, other_folds)
+
+    def _try_encoders(self) -> Candidate:
+        """Returns the best backbone or regions. The first tried becomes a usable model at once."""
+        for step in self._plan.steps_of("encoder", "spare_encoder"):
+            config = step.applied_to(self._start)
+            estimate = partial(self._seconds_for_encoder, config)
+            is_first = step is self._plan.first_encoder
+            if is_first or self._auto.has_time(step, self._search, config, estimate):
+                self._auto.timings.load(config)
+                candidate = self._search.attempt(config.label(), config)
+                self._search.publish(candidate)
+                if _is_unbeatable(candidate):
+                    break
+        tried = self._search.tried
+        best = best_of(tried)
+        # A backbone that no earlier target needs would slow every answer, so it must win by more.
+        shared = [one for one in tried if backbone_pass(one.config) in self._served_passes]
+        if shared and not best.clearly_beats(best_of(shared), standard_errors=2):
+            return best_of(shared)
+        return best
+
+    def _seconds_for_encoder(self, config: ModelConfig) -> float:
+        """Returns the time of the config's features, and of a candidate on them."""
+        candidates = 1.0
+        if config.can_use_boxes:
+            # Regions slow a trial too, by no more than they slow the method's usual backbone.
+            candidates = max(gigaflops_a_photo(config) / gigaflops_a_photo(self._start), 1)
+        return self._auto.timings.features(config) + self._auto.seconds_for(candidates)
+
+    def _try_variations(self, best: Candidate) -> Candidate:
+        """Returns `best` with every variation that clearly improves it, tried one at a time."""
+        # The method listed them for the starting config, so with squares or without.
+        is_like_the_start = bool(best.config.square_side) == bool(self._start.square_side)
+        if _is_unbeatable(best) or not is_like_the_start:
+            return best
+        base_label = best.label
+        kept: list[Step] = []
+        for step in self._plan.steps_of("variation"):
+            if not self._has_time(step, best.config, _CANDIDATES_A_VARIATION):
+                continue
+            # The label leaves out an earlier step whose every change this one replaces.
+            in_force = [earlier for earlier in kept if earlier.changes.keys() - step.changes.keys()]
+            in_force.append(step)
+            label = ", ".join([base_label, *(applied.label for applied in in_force)])
+            candidate = self._search.attempt(label, step.applied_to(best.config))
+            if candidate.clearly_beats(best):
+                best, kept = candidate, in_force
+        return best
+
+    def _try_slack(self, best: Candidate) -> Candidate:
+        """Returns the best use of privileged data, among the lambdas that there is time for."""
+        options = self._auto.options
+        is_asked_for = (
+            options.privileged or options.privileged_method or options.slack_lambda is not None
+        )
+        is_required = is_asked_for and best.config.privileged == "none"
+        lambdas = []
+        for earlier_count, step in enumerate(self._plan.steps_of("slack")):
+            # All run together, after one trial without privileged data.
+            candidates = earlier_count + 2
+            if (is_required and not earlier_count) or self._has_time(step, best.config, candidates):
+                lambdas.append(step.changes["slack_lambda"])
+        return with_slack(self._search, best, self._asked, options, tuple(lambdas))
+
+    def _blend(self, best: Candidate) -> Candidate:
+        """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
+        partners = [
+            candidate
+            for candidate in self._search.tried
+            if candidate is not best and _may_blend(candidate.config, best.config)
+        ]
+        while partners and len(best.members) < _MOST_MEMBERS:
+            blends = [best.blended_with(partner) for partner in partners]
+            blend = best_of(blends)
+            partner = partners.pop(blends.index(blend))
+            if not _is_servable(blend, self._plan):
+                continue
+            running = self._served_passes | {backbone_pass(one.config) for one in best.members}
+            is_free = backbone_pass(partner.config) in running
+            if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
+                break
+            best = blend
+        return best
+
+    def _try_fine_tuning(self, best: Candidate) -> Candidate:
+        """Returns a fine-tuned candidate, alone or blended with `best`, if it wins by far.
+
+        Fine-tuning runs on one fold, so it must win by more, and is then judged on that fold alone.
+        """
+        for step in self._plan.steps_of("fine_tuning"):
+            config = step.applied_to(self._start)
+            estimate = partial(self._auto.timings.fine_tuning, config)
+            if not self._auto.has_time(step, self._search, best.config, estimate):
+                continue
+            self._auto.timings.load(config)
+            tuned = self._search.attempt(config.label(), config, first_fold_only=True)
+            frozen = best.on(tuned.out_of_fold.bags)
+            challengers = [tuned, frozen.blended_with(tuned)]
+            challenger = best_of([one for one in challengers if _is_servable(one, self._plan)])
+            if challenger.clearly_beats(frozen, standard_errors=2):
+                return challenger
+        return best
+
+    def _score_out_of_fold(self, best: Candidate) -> Candidate:
+        """Returns `best` with a score for every case, if it was chosen on the validation split.
+
+        The review threshold then has more evidence.
+        """
+        if self._plan.folds == 1 and self._plan.evidence_folds > 1:
+            for step in self._plan.steps_of("evidence_folds"):
+                if self._has_time(step, best.config, self._plan.evidence_folds):
+                    return self._search.cross_fitted(best)
+        return best
+
+    def _say_what_was_left_out(self) -> None:
+        """Logs the steps that there was no time for, except inside a cross-validation."""
+        left_out = [
+            step.label
+            for step in self._plan.steps
+            if step.has_time is False and step.kind != "float32_evaluation"
+        ]
+        if left_out and self._search.announce:
             _log.info("A larger --time_budget would also try: %s.", "; ".join(left_out))
-        clock.choose_evaluation(best.config)
-        return Chosen(best, search.leaderboard(best))
 
-    return recipe
+    def _choose_evaluation_precision(self, best: Candidate) -> None:
+        """Decides on float32, which takes longer than the time that was kept for the evaluation."""
+        timings = self._auto.timings
 
+        def extra_seconds() -> float:
+            return timings.evaluation_in_float32(best.config) - timings.evaluation(best.config)
 
-def _has_time(clock: Clock, step: str, best: Candidate, candidates: float) -> bool:
-    return clock.allows(step, best.config, lambda: candidates * clock.candidate)
-
-
-def _lambdas(best: Candidate, clock: Clock, options: TrainOptions) -> tuple[float, ...]:
-    """The first also needs a trial without privileged data. It stays if the user asked for it."""
-    is_asked = best.config.privileged == "none" and bool(
-        options.privileged or options.privileged_method or options.slack_lambda is not None
-    )
-    return tuple(
-        value
-        for at, value in enumerate(clock.plan.lambdas)
-        if (is_asked and not at) or _has_time(clock, f"the slack loss at {value:g}", best, at + 2)
-    )
+        if self._auto.other.evaluates and best.config.precision != "float32":
+            for step in self._plan.steps_of("float32_evaluation"):
+                self._auto.has_time(step, self._search, best.config, extra_seconds)
 
 
-def _is_solved(candidate: Candidate) -> bool:
-    """Nothing further could show itself better: no bags to judge by, or no errors to mend."""
-    count = len(candidate.held_out)
-    return not count or (count >= _SOLVED_BAGS and candidate.bag_losses.mean() < _SOLVED_LOSS)
-
-
-def _best_encoder(
-    search: Search, clock: Clock, start: ModelConfig, on_usable: OnCandidate | None
-) -> Candidate:
-    first, *others = (step.applied_to(start) for step in clock.plan.encoders)
-    if len(search.folds) > 1 and not first.is_solved:
-        search.pilot(first)
-        more = len(search.folds) - 1
-        search.first_fold_only = not clock.allows("folds", first, lambda: more * clock.candidate)
-
-    def seconds(config: ModelConfig) -> float:
-        # Regions make a trial slower too, by no more than they slow the backbone.
-        slower = max(photo_work(config) / photo_work(first), 1) if config.can_use_boxes else 1
-        return clock.costs.features(config) + slower * clock.candidate
-
-    affordable = (own for own in others if clock.allows(own.label(), own, partial(seconds, own)))
-    racing = finalists(search, clock, start) if clock.plan.entrants else ()
-    for config in chain([first], affordable, racing):
-        clock.load(config)
-        candidate = search.attempt(config.label(), config)
-        if on_usable:
-            on_usable(candidate)
-        # The first encoder is only the cheapest, so a second always gets its turn.
-        if _is_solved(candidate) and (len(search.tried) > 1 or clock.served):
-            break
-    best = best_of(search.tried)
-    # Another backbone would slow every answer, so it must be clearly better.
-    shared = [own for own in search.tried if features_of(own.config) in clock.served]
-    return best_of(shared) if shared and not best.clearly_beats(best_of(shared), 2) else best
-
-
-def _varied(search: Search, best: Candidate, clock: Clock) -> Candidate:
-    base = best.label
-    kept: list[Step] = []
-    for step in clock.plan.variations:
-        if not _has_time(clock, step.label, best, 2):
-            continue
-        # The label leaves out a step that this one undoes.
-        steps = [*(own for own in kept if own.changes.keys() - step.changes.keys()), step]
-        label = ", ".join([base, *(own.label for own in steps)])
-        candidate = search.attempt(label, step.applied_to(best.config))
-        if candidate.clearly_beats(best):
-            best, kept = candidate, steps
-    return best
-
-
-def _blended(search: Search, best: Candidate, clock: Clock) -> Candidate:
-    """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
-    others = [c for c in search.tried if c is not best and _same_privileged(c, best)]
-    while others and len(best.parts) < _MOST_MEMBERS:
-        blends = [best.blended_with(other) for other in others]
-        blend = best_of(blends)
-        partner = others.pop(blends.index(blend))
-        if not _is_servable(blend, clock.plan):
-            continue
-        is_free = features_of(partner.config) in {
-            *clock.served,
-            *(features_of(p.config) for p in best.parts),
-        }
-        if not blend.clearly_beats(best, standard_errors=0 if is_free else 1):
-            break
-        best = blend
-    return best
+def _is_unbeatable(candidate: Candidate) -> bool:
+    """Whether nothing could show itself better: no cases to judge by, or no errors to mend."""
+    count = len(candidate.out_of_fold.bags)
+    if count < _LEAST_CASES_TO_BE_UNBEATABLE:
+        return count == 0
+    return bool(candidate.bag_losses.mean() < _UNBEATABLE_LOSS)
 
 
 def _is_servable(candidate: Candidate, plan: Plan) -> bool:
-    work = {features_of(part.config): photo_work(part.config) for part in candidate.parts}
-    return plan.most_photo_work is None or sum(work.values()) <= plan.most_photo_work
+    """Whether the candidate's backbones together keep to --max_photo_ms."""
+    configs = [member.config for member in candidate.members]
+    gigaflops = {backbone_pass(config): gigaflops_a_photo(config) for config in configs}
+    return plan.most_gigaflops is None or sum(gigaflops.values()) <= plan.most_gigaflops
 
 
-def _same_privileged(one: Candidate, other: Candidate) -> bool:
-    """A blend of methods could be credited to neither."""
-    a, b = one.config, other.config
-    if "boxes" in (a.privileged, b.privileged) and not (a.can_use_boxes and b.can_use_boxes):
+def _may_blend(one: ModelConfig, other: ModelConfig) -> bool:
+    """Whether two configs use privileged data alike. A blend of two ways would credit neither.
+
+    A config that has no regions can't use boxes at all, and so may join one that does.
+    """
+    either_uses_boxes = "boxes" in (one.privileged, other.privileged)
+    if either_uses_boxes and not (one.can_use_boxes and other.can_use_boxes):
         return True
-    return (a.privileged, a.privileged_method) == (b.privileged, b.privileged_method)
-
-
-def _with_fine_tuning(
-    search: Search, best: Candidate, start: ModelConfig, clock: Clock
-) -> Candidate:
-    """Fine-tuning is tried on one fold, so it must win by more, and is then judged on that fold."""
-    plan = clock.plan
-    if plan.fine_tuning is None:
-        return best
-    config = plan.fine_tuning.applied_to(start)
-    if not clock.allows("fine-tuning", best.config, partial(clock.costs.fine_tuning, config)):
-        return best
-    tuned = search.attempt(config.label(), config, first_fold_only=True)
-    frozen = best.on(tuned.held_out)
-    challenger = best_of([c for c in (tuned, frozen.blended_with(tuned)) if _is_servable(c, plan)])
-    return challenger if challenger.clearly_beats(frozen, standard_errors=2) else best
+    return (one.privileged, one.privileged_method) == (other.privileged, other.privileged_method)

@@ -1,62 +1,337 @@
-"""The steps that `auto` may take, and what the clock said to each, as a run stores them."""
+"""The ordered list of steps that `auto` may take for one target, which a run keeps as plan.json."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.search.steps import Step
+from nested_mil_tf.encoders.quantised import unquantised
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.methods.base import Assignment, Settings
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.search.deadline import Deadline, OtherWork
+from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
+from nested_mil_tf.storage import FORMAT_VERSION
+from nested_mil_tf.storage.migrations.plans import current_plan
+from nested_mil_tf.trials.privileged import first_config, slack_lambdas
+from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.records import Records
+
+_DEFAULT_MINUTES = 15.0
+# With so many validation cases, candidates are compared on those alone, and not on folds.
+_ENOUGH_VALIDATION_BAGS = 200
+# The first backbone may take this share of the time left. The rest is for heads and columns.
+_SHARE_FOR_THE_BACKBONE = 0.75
+# However late it is, a weaker backbone or fewer photos are not worth a saving smaller than this.
+_NEGLIGIBLE_SECONDS = 10
+_LEAST_PHOTOS_A_CASE = 2
+
+StepKind = Literal[
+    "encoder",  # Fit a head on a backbone's features, of whole photos or of regions.
+    "all_folds",  # Judge the candidates on every fold, and not on the first alone.
+    "spare_encoder",  # Another backbone or size, tried only with time to spare.
+    "variation",  # Change one setting of the best candidate.
+    "slack",  # Learn from privileged data through the slack stream, at one lambda.
+    "fine_tuning",  # Train the backbone too.
+    "evidence_folds",  # After a search on the validation split, score the winner out of fold.
+    "float32_evaluation",  # Score the test cases in float32, and not in training's precision.
+]
+
+
+@dataclass
+class Step:
+    """One thing that `auto` does if there is time for it."""
+
+    kind: StepKind
+    label: str
+    """Its name in messages."""
+    changes: Settings = field(default_factory=dict)
+    """The settings in which its config differs from the one that it starts from."""
+    has_time: bool | None = None
+    """None until it is decided. A decision stands, so that a run that goes on, the folds of a
+    cross-validation and a run with --plan all take the same steps, whatever their clock says."""
+
+    def applied_to(self, config: ModelConfig) -> ModelConfig:
+        return replace(config, **self.changes)
 
 
 @dataclass
 class Plan:
-    folds: int
-    """1 stands for the records' own validation split."""
-    encoders: list[Step]
-    variations: list[Step]
-    lambdas: list[float]
-    fine_tuning: Step | None
-    refit: bool
+    """The content of plan.json."""
+
+    steps: list[Step]
     minutes: float
-    """The budget."""
+    """The budget of the whole command."""
+    folds: int
+    """How many folds candidates are compared on. 1 stands for the validation split."""
     evidence_folds: int = 1
-    """After a search on the validation split, the winner runs on this many, for the review bar."""
-    entrants: list[Step] = field(default_factory=list)
-    """Backbones that race on `race_bags` bags."""
-    race_bags: int = 0
-    most_photo_work: float | None = None
-    """What --max_photo_ms allows the whole model, in the units of `photo_work`."""
-    verdicts: dict[str, bool] | None = None
-    """Whether there was time for each step so far. Before version 3 a plan held only steps that
-    would fit, and has None."""
-    final_seconds: float = 0.0
-    """What such a plan has for its entrants' `seconds`."""
+    """How many folds the step of that kind uses."""
+    refit: bool = True
+    """Whether the chosen candidate is trained again, with its held-out cases too."""
+    most_gigaflops: float | None = None
+    """What --max_photo_ms allows all of the model's backbones together for one photo."""
     seconds_spent: float = 0.0
-    trial_seconds: float = 0.0
-    """That the slowest candidate took, beside its features."""
+    """How much of the budget was spent at the latest decision."""
+    candidate_seconds: float = 0.0
+    """How long the slowest candidate has taken, beside its features."""
+
+    def steps_of(self, *kinds: StepKind) -> list[Step]:
+        return [step for step in self.steps if step.kind in kinds]
+
+    @property
+    def first_encoder(self) -> Step:
+        """Returns the step that gives the first model. It is taken however late it is."""
+        return next(step for step in self.steps_of("encoder") if step.has_time is not False)
+
+
+def new_plan(
+    assignment: Assignment,
+    asked: ModelConfig,
+    options: TrainOptions,
+    timings: Timings,
+    other: OtherWork,
+) -> Plan:
+    """Returns the steps for a target, of which only the choice of the first encoder is decided.
+
+    `asked` is the config that the flags and the defaults give. No step changes a given flag.
+    """
+    records = assignment.records
+    start = first_config(asked, options)
+    deadline = Deadline(options.time_budget or _DEFAULT_MINUTES, other.stopwatch)
+    offered = _offered_encoders(assignment, start)
+    most_gigaflops = None
+    if options.max_photo_ms is not None:
+        configs = [step.applied_to(start) for step in offered]
+        most_gigaflops = _gigaflops_within(options.max_photo_ms, configs, timings)
+
+    def is_servable(step: Step) -> bool:
+        return most_gigaflops is None or gigaflops_a_photo(step.applied_to(start)) <= most_gigaflops
+
+    offered = list(filter(is_servable, offered))
+    shared = _shared_encoders(offered, start, other.served)
+    steps = [
+        *_ordered_encoders(offered, shared, start, records, timings, deadline),
+        Step("all_folds", "folds"),
+        *_variations(assignment, start),
+    ]
+    for value in slack_lambdas(asked, options):
+        steps.append(Step("slack", f"the slack loss at {value:g}", {"slack_lambda": value}))
+    fine_tuning = Step("fine_tuning", "fine-tuning", {"fine_tune": True})
+    if _may_fine_tune(assignment, start) and is_servable(fine_tuning) and not shared:
+        steps.append(fine_tuning)
+    steps.append(Step("evidence_folds", "folds for the promise"))
+    steps.append(Step("float32_evaluation", "evaluating in float32"))
+
+    leading = (shared or offered)[0].applied_to(start)
+    folds = evidence_folds(records, replace(leading, fine_tune=False))
+    is_validation_enough = len(records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS
+    return Plan(
+        steps,
+        deadline.minutes,
+        folds=1 if is_validation_enough else folds,
+        evidence_folds=folds,
+        refit=not start.fine_tune,
+        most_gigaflops=most_gigaflops,
+    )
 
 
 def read_plan(path: str, start: ModelConfig) -> Plan:
-    stored: Any = storage.read_json(path)
+    """Returns the plan at `path`, and refuses one whose steps can't be taken from `start`."""
+    stored = storage.read_json(path)
     try:
-        stored.pop("beyond_budget", None)
-        for name in ("encoders", "entrants", "variations"):
-            stored[name] = [Step(**step) for step in stored.get(name, ())]
-        stored["fine_tuning"] = stored["fine_tuning"] and Step(**stored["fine_tuning"])
-        plan = Plan(**stored)
-        for step in (*plan.encoders, *plan.entrants, *plan.variations):
+        stored = current_plan(stored, path, lambda changes: replace(start, **changes).label())
+        storage.check_format_version(path, stored["format_version"], FORMAT_VERSION)
+        plan = storage.from_json(stored, Plan, path)
+        for step in plan.steps:
             step.applied_to(start)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is not a plan for the {start.method} model ({error}). Give the plan.json of "
-            "a run like this one."
-        ) from error
+    except (AttributeError, LookupError, TypeError) as error:
+        raise _not_a_plan(path, start, str(error)) from error
+    if all(step.has_time is False for step in plan.steps_of("encoder")):
+        raise _not_a_plan(path, start, "it has no encoder to try")
     return plan
+
+
+def write_plan(path: str, plan: Plan) -> None:
+    storage.write_json(path, {"format_version": FORMAT_VERSION, **storage.to_json(plan)})
 
 
 def evaluates_in_float32(path: str) -> bool:
     """Whether the plan at `path`, if there is one, left time to evaluate in float32."""
     if not storage.exists(path):
         return True
-    return (storage.read_json(path).get("verdicts") or {}).get("evaluating in float32", True)
+    plan = storage.from_json(current_plan(storage.read_json(path), path, str), Plan, path)
+    return all(step.has_time is not False for step in plan.steps_of("float32_evaluation"))
+
+
+def _not_a_plan(path: str, start: ModelConfig, reason: str) -> InputError:
+    """Returns the error for a file that `auto` can't follow."""
+    return InputError(
+        f"{path} is not a plan for the {start.method} model ({reason}). Give the plan.json of a "
+        "run like this one."
+    )
+
+
+def _encoder_step(start: ModelConfig, changes: Settings) -> Step:
+    return Step("encoder", replace(start, **changes).label(), changes)
+
+
+def _offered_encoders(assignment: Assignment, start: ModelConfig) -> list[Step]:
+    """Returns the backbones, sizes and regions that the method suggests, the cheapest first."""
+    if start.backbone is None or start.fine_tune:
+        return [_encoder_step(start, {})]
+    suggested = method_named(start.method).encoders_to_try(assignment, start)
+    return [_encoder_step(start, changes) for changes in suggested]
+
+
+def _gigaflops_within(milliseconds: float, configs: list[ModelConfig], timings: Timings) -> float:
+    """Returns the work that a served backbone does in that time, by timing the lightest config.
+
+    Raises if even that one takes longer for a photo.
+    """
+    lightest = unquantised(min(configs, key=gigaflops_a_photo))
+    timings.time(lightest)
+    least_milliseconds = 1000 * timings.a_photo(lightest)
+    if least_milliseconds > milliseconds:
+        raise InputError(
+            f"--max_photo_ms={milliseconds:g} leaves no backbone: the quickest takes about "
+            f"{least_milliseconds:.1f} ms a photo here. Raise it, or lower --image_size."
+        )
+    return gigaflops_a_photo(lightest) * milliseconds / least_milliseconds
+
+
+def _shared_encoders(
+    offered: list[Step], start: ModelConfig, served: Sequence[ModelConfig]
+) -> list[Step]:
+    """Returns the steps whose features an earlier target has, on as many photos as it saw."""
+    photos_seen = {backbone_pass(config): config.photos_a_view for config in served}
+    shared = []
+    for step in offered:
+        photos_a_view = photos_seen.get(backbone_pass(step.applied_to(start)))
+        if photos_a_view is not None and step.changes:
+            shared.append(_encoder_step(start, step.changes | {"photos_a_view": photos_a_view}))
+    return shared
+
+
+def _ordered_encoders(
+    offered: list[Step],
+    shared: list[Step],
+    start: ModelConfig,
+    records: Records,
+    timings: Timings,
+    deadline: Deadline,
+) -> list[Step]:
+    """Returns the steps that try encoders: the one to start with, regions, and spare backbones.
+
+    The search starts with the `shared` encoders, or else with regions if the method puts those
+    first (for boxes, and for MIML), or else with the strongest backbone that fits.
+    """
+    shared_passes = {backbone_pass(step.applied_to(start)) for step in shared}
+    others = [s for s in offered if backbone_pass(s.applied_to(start)) not in shared_passes]
+    regions = [step for step in others if step.applied_to(start).can_use_boxes]
+    whole_photos = [step for step in others if step not in regions]
+    whole_photos.sort(key=lambda step: -_strength(step.applied_to(start)))
+
+    if shared or offered[0] in regions:
+        leading = [*shared, *regions]
+        weaker = whole_photos
+    elif start.backbone is None or start.fine_tune:
+        leading = whole_photos
+        weaker = []
+    else:
+        # The cheapest backbone's timing stands for the others, until one looks like the choice.
+        timings.time(offered[0].applied_to(start))
+        choice = _strongest_that_fits(whole_photos, regions, start, records, timings, deadline)
+        too_slow = [replace(step, has_time=False) for step in whole_photos[: choice.rank]]
+        if choice.step.label != whole_photos[choice.rank].label:
+            too_slow.append(replace(whole_photos[choice.rank], has_time=False))
+        leading = [*too_slow, choice.step, *regions]
+        weaker = whole_photos[choice.rank + 1 :]
+    return [*leading, *(replace(step, kind="spare_encoder") for step in weaker)]
+
+
+def _strength(config: ModelConfig) -> int:
+    # TEMPORARY(auto): getattr, until the catalogue has the field.
+    return getattr(spec_for(config.backbone), "strength", 0) if config.backbone else 0
+
+
+class _Choice(NamedTuple):
+    """One way to start: a backbone, on all photos or on some of each view's."""
+
+    rank: int
+    """The backbone's position among them all, the strongest first."""
+    step: Step
+
+
+def _strongest_that_fits(
+    backbones: list[Step],
+    regions: list[Step],
+    start: ModelConfig,
+    records: Records,
+    timings: Timings,
+    deadline: Deadline,
+) -> _Choice:
+    """Returns the first of the `backbones` that there is time for, or else the quickest choice.
+
+    A stronger backbone on two photos of a case tends to beat a weaker one on all of them, so each
+    is offered with fewer and fewer photos before the next. A choice that rests on another
+    backbone's timing is timed itself, and then the choice is made again.
+    """
+    choices = []
+    for rank, step in enumerate(backbones):
+        choices.append(_Choice(rank, step))
+        for cap in _photo_caps(records):
+            thinned = _encoder_step(start, step.changes | {"photos_a_view": cap})
+            choices.append(_Choice(rank, thinned))
+
+    def seconds_for(choice: _Choice) -> float:
+        config = choice.step.applied_to(start)
+        return timings.features(config) + timings.rescoring(config) + timings.evaluation(config)
+
+    while True:
+        allowed = _SHARE_FOR_THE_BACKBONE * timings.agreed(deadline.seconds_left - timings.checks())
+        # Large photos were stored for the sake of small marks, so regions keep their time.
+        region_seconds = timings.features(regions[0].applied_to(start)) if regions else 0
+        if region_seconds < allowed:
+            allowed -= region_seconds
+        quickest = min(map(seconds_for, choices))
+        allowed = max(allowed, quickest + _NEGLIGIBLE_SECONDS)
+        chosen = next(choice for choice in choices if seconds_for(choice) <= allowed)
+        if timings.is_timed(chosen.step.applied_to(start)):
+            return chosen
+        timings.time(chosen.step.applied_to(start))
+
+
+def _photo_caps(records: Records) -> list[int]:
+    """Returns ever lower limits on a view's photos, each of which leaves a typical case two.
+
+    They are three quarters, a half and a quarter of a well-filled view, and the lowest allowed.
+    """
+    counts = records.counts
+    well_filled = int(np.percentile(counts[counts > 0], 90))
+    views_a_case = (counts > 0).sum(axis=1).mean()
+    lowest = 1 if views_a_case >= _LEAST_PHOTOS_A_CASE else _LEAST_PHOTOS_A_CASE
+    caps = {max(well_filled * quarters // 4, lowest) for quarters in (3, 2, 1, 0)}
+    return sorted((cap for cap in caps if cap < well_filled), reverse=True)
+
+
+def _variations(assignment: Assignment, start: ModelConfig) -> list[Step]:
+    """Returns the method's variations that suit the data, change something and no given flag."""
+    steps = []
+    for variation in method_named(start.method).variations(assignment, start):
+        step = Step("variation", variation.label, variation.changes)
+        changes_a_flag = any(name in assignment.given for name in step.changes)
+        if variation.suits and not changes_a_flag and step.applied_to(start) != start:
+            steps.append(step)
+    return steps
+
+
+def _may_fine_tune(assignment: Assignment, start: ModelConfig) -> bool:
+    """Whether the backbone is pretrained, sees no squares, and is frozen only by default."""
+    if "fine_tune" in assignment.given or start.fine_tune or start.square_side:
+        return False
+    return start.backbone is not None and spec_for(start.backbone).pretrained

@@ -1,13 +1,230 @@
-"""How long work would take, from what has been timed on this machine."""
+"""How long work would take, from the backbones that have been timed on this machine."""
 
-from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.search import clock, costs
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.config import ModelConfig, RegionChoice
+from nested_mil_tf.encoders.feature_cache import lacking, seconds_a_photo
+from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.train_loop.workspace import Workspace
+from tf_records.bag import UNTAGGED_SUB_BAG
 
-MOST_RESCORED_PHOTOS = costs.MOST_RESCORED_PHOTOS
+MOST_RESCORED_PHOTOS = 5000
+"""So many held-out photos are scored again in float32 after training in int8."""
+
+# A backbone's gigaflops are listed for a photo of this side.
+_LISTED_SIDE = 224
+# How many times as fast as each precision int8 is, and how many times as slow float32 is.
+_INT8_SPEEDUP = {"float32": 2.5, "bfloat16": 1.5}
+_FLOAT32_SLOWDOWN = {"float32": 1.0, "bfloat16": 2.5}
+# Converting a backbone to int8 takes as long as embedding this many photos.
+_PHOTOS_FOR_CONVERSION = 1600
+# An epoch of fine-tuning, counted in forward passes over the photos.
+_PASSES_TO_TUNE_THE_TOP = 1
+_PASSES_TO_TRAIN_FROM_SCRATCH = 4
+_PASSES_OF_THE_PAPERS_PHASES = 6
+_SECONDS_TO_TRACE_FINE_TUNING = 60
+# The checks after training, such as the search for reused photos.
+_CHECKS_SECONDS_A_PHOTO = 0.003
+_LEAST_GIGAFLOPS_WORTH_TIMING = 10_000
+
+
+class BackbonePass(NamedTuple):
+    """What a backbone computes for a config. Configs with equal passes share their features."""
+
+    backbone: str | None
+    image_size: int
+    precision: str
+    is_int8: bool
+    region_choice: RegionChoice | None
+    square_side: int
+    tuned_for: str | None
+    """The whole config, if it fine-tunes the backbone, which no other can then share."""
+
+
+def backbone_pass(config: ModelConfig) -> BackbonePass:
+    """Returns a key that is equal for configs that can share one pass of a backbone."""
+    return BackbonePass(
+        config.backbone,
+        config.image_size,
+        config.precision,
+        in_int8(config),
+        config.region_choice,
+        config.square_side,
+        tuned_for=repr(config) if config.fine_tune else None,
+    )
+
+
+def gigaflops_a_photo(config: ModelConfig) -> float:
+    """Returns the backbone's work for one photo, seen whole and, if asked for, as squares."""
+    if config.backbone is None:
+        return 0.0
+    pixels = config.image_size**2 + config.square_side**2
+    return spec_for(config.backbone).gigaflops * pixels / _LISTED_SIDE**2
+
+
+class _Timing(NamedTuple):
+    """How fast one backbone ran."""
+
+    config: ModelConfig
+    seconds_a_gigaflop: float
+    """In the config's floating-point precision, even if it was timed in int8."""
+
+
+class Timings:
+    """Estimates in seconds, which are the same on every machine of a cluster.
+
+    A backbone that has not been timed is taken to do its gigaflops as fast as one that has. So
+    none is downloaded or converted only to learn that it is too slow.
+    """
+
+    def __init__(self, workspace: Workspace, other: OtherWork) -> None:
+        self._workspace = workspace
+        self._other = other
+        self._encoders: dict[BackbonePass, PhotoEncoder] = {}
+        self._timings: dict[BackbonePass, _Timing] = {}
+
+    def load(self, config: ModelConfig) -> PhotoEncoder | None:
+        """Returns the config's frozen encoder of photos, or None if the cases hold vectors.
+
+        From now on, the features that the cache has of it cost nothing. The download is not
+        counted against the budget, so that a slow line costs no accuracy.
+        """
+        frozen = _frozen(config)
+        with self._other.stopwatch.paused():
+            encoder = self._workspace.encoder(frozen)
+        if not isinstance(encoder, PhotoEncoder):
+            return None
+        return self._encoders.setdefault(backbone_pass(frozen), encoder)
+
+    def is_timed(self, config: ModelConfig) -> bool:
+        return config.backbone is None or backbone_pass(_frozen(config)) in self._timings
+
+    def time(self, config: ModelConfig) -> None:
+        """Loads the config's backbone and runs it on a few photos, unless that has been done."""
+        if not self.is_timed(config):
+            frozen = _frozen(config)
+            seconds = self.agreed(self._measure(frozen)) * _int8_speedup(frozen)
+            timing = _Timing(frozen, seconds / gigaflops_a_photo(frozen))
+            self._timings[backbone_pass(frozen)] = timing
+
+    def a_photo(self, config: ModelConfig) -> float:
+        """Returns the time of one photo's pass in the config's precision, without int8."""
+        if config.backbone is None:
+            return 0.0
+        if not self._timings:
+            self.time(config)
+        timing = self._timings.get(backbone_pass(_frozen(config)))
+        if timing is None:
+            # Decoding the photos distorts the timing of the heaviest backbone least.
+            timing = max(
+                self._timings.values(),
+                key=lambda timed: (
+                    timed.config.precision == config.precision,
+                    gigaflops_a_photo(timed.config),
+                ),
+            )
+        return timing.seconds_a_gigaflop * gigaflops_a_photo(config)
+
+    def features(self, config: ModelConfig) -> float:
+        """Returns the time to compute the training photos' features that the cache lacks."""
+        rows = self._rows_to_embed(config)
+        encoder = self._encoders.get(backbone_pass(_frozen(config)))
+        photos: float = len(rows)
+        if encoder:
+            photos = self.agreed(lacking(self._workspace.records, encoder, rows))
+        if not photos:
+            return 0.0
+        if config.sampling().mirror:
+            photos *= 2
+        if in_int8(config) and not encoder:
+            photos += _PHOTOS_FOR_CONVERSION
+        return photos * self.a_photo(config) / _int8_speedup(config)
+
+    def fine_tuning(self, config: ModelConfig) -> float:
+        """Returns the time of one trial that trains the backbone too."""
+        assert config.backbone
+        if not spec_for(config.backbone).pretrained:
+            passes_an_epoch = _PASSES_TO_TRAIN_FROM_SCRATCH
+        elif config.paper_schedule:
+            passes_an_epoch = _PASSES_OF_THE_PAPERS_PHASES
+        else:
+            passes_an_epoch = _PASSES_TO_TUNE_THE_TOP
+        photos = passes_an_epoch * config.epochs * self.photo_count
+        return _SECONDS_TO_TRACE_FINE_TUNING + photos * self.a_photo(config)
+
+    def rescoring(self, config: ModelConfig) -> float:
+        """Returns the time to score held-out cases again in float32, after training in int8."""
+        if not in_int8(config):
+            return 0.0
+        photos = min(len(self._workspace.seen_rows(config.photos_a_view)), MOST_RESCORED_PHOTOS)
+        return photos * self.a_photo(config) * _FLOAT32_SLOWDOWN[config.precision]
+
+    def evaluation(self, config: ModelConfig) -> float:
+        """Returns the time to score the test cases in training's precision, if the command will."""
+        if not self._other.evaluates:
+            return 0.0
+        records = self._workspace.records
+        return int(records.counts[records.labelled("test")].sum()) * self.a_photo(config)
+
+    def evaluation_in_float32(self, config: ModelConfig) -> float:
+        return self.evaluation(config) * _FLOAT32_SLOWDOWN[config.precision]
+
+    def checks(self) -> float:
+        return _CHECKS_SECONDS_A_PHOTO * self.photo_count
+
+    @property
+    def photo_count(self) -> int:
+        """Returns the number of photos in the cases that training sees."""
+        return len(self._workspace.seen_rows(0))
+
+    def agreed(self, figure: float) -> float:
+        """Returns the chief's figure, so that all machines of a cluster take the same steps."""
+        return float(self._workspace.placement.agreed(np.array([figure], np.float32))[0])
+
+    def _measure(self, config: ModelConfig) -> float:
+        """Returns the seconds that a photo takes, by running the backbone on a few."""
+        encoder = self.load(config)
+        assert encoder
+        return seconds_a_photo(self._workspace.records, encoder, self._workspace.seen_rows(0))
+
+    def _rows_to_embed(self, config: ModelConfig) -> np.ndarray:
+        """Returns the photos that the config trains on, and those that must be given a view."""
+        rows = self._workspace.seen_rows(config.photos_a_view)
+        records = self._workspace.records
+        views = records.schema.sub_bags
+        has_views_to_learn = len(set(views) - {UNTAGGED_SUB_BAG}) > 1
+        if UNTAGGED_SUB_BAG in views and has_views_to_learn:
+            every_row = self._workspace.seen_rows(0)
+            _, view_numbers = records.locate(every_row)
+            rows = np.union1d(rows, every_row[view_numbers == views.index(UNTAGGED_SUB_BAG)])
+        return rows
 
 
 def expected_seconds(workspace: Workspace, config: ModelConfig, other: OtherWork) -> float:
     """Returns about how long a recipe without a budget takes, or 0 if it is not worth timing."""
-    return clock.expected_seconds(costs.Costs(workspace), config, other)
+    timings = Timings(workspace, other)
+    passes = config.epochs if config.fine_tune else 1
+    if passes * timings.photo_count * gigaflops_a_photo(config) < _LEAST_GIGAFLOPS_WORTH_TIMING:
+        return 0
+    if config.fine_tune:
+        trainings = (1 + other.repeats) * (1 + other.later_targets)
+        training = trainings * timings.fine_tuning(config)
+    else:
+        timings.load(config)
+        training = timings.features(config) + timings.rescoring(config)
+    return training + timings.evaluation_in_float32(config) + timings.checks()
+
+
+def _frozen(config: ModelConfig) -> ModelConfig:
+    """Returns the config with its backbone frozen. One that fine-tunes stays out of int8."""
+    return replace(config, fine_tune=False, may_quantise=in_int8(config))
+
+
+def _int8_speedup(config: ModelConfig) -> float:
+    return _INT8_SPEEDUP[config.precision] if in_int8(config) else 1.0

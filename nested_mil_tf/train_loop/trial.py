@@ -1,4 +1,4 @@
-"""One design trained on one fold: its state, and what it shares with the design's other folds."""
+"""One config trained on one fold: its state, and what it shares with the config's other folds."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -18,35 +18,48 @@ from tf_records.records import Records
 
 @dataclass(frozen=True)
 class Trial(Generic[AnyConfig]):
+    """All that a method and the training loop are given to train one network."""
+
     config: AnyConfig
     encoder: Encoder
     workspace: Workspace
     train: np.ndarray
+    """The bags to learn from."""
     validation: np.ndarray
+    """The bags that are held out, of which there may be none."""
     checkpoint: Checkpoint
     board: Board
     across_folds: Memo = field(default_factory=Memo)
+    """Keeps what `reused` made for the config's earlier folds."""
     is_watched: bool = True
-    """Whether its curves are kept. Those of a design's later folds would only cost time."""
+    """Whether its curves are kept. Those of a config's later folds would only cost time."""
 
     @property
     def records(self) -> Records:
         return self.workspace.records
 
     def reused(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        """A design's folds share their layers and graphs: a head is slower to trace than to train.
+        """Returns what `make` gave on an earlier fold, or calls it if it can't be shared.
 
-        Whatever is made here must not depend on the fold, and its variables must be tracked.
+        A config's folds share their layers and graphs, since a head is slower to trace than to
+        train. What is made must not depend on the fold, and its variables must be tracked.
         """
-        return self.across_folds.get(key, make) if self.config.shares_graphs else make()
+        if self.config.shares_graphs:
+            return self.across_folds.get(key, make)
+        return make()
 
     def track(self, name: str, variables: Mapping[str, keras.Variable]) -> None:
-        """Gives the variables the checkpoint's values, or else those that they were made with."""
+        """Gives the variables the checkpoint's values, or else those that they were made with.
+
+        The checkpoint saves them under `name` from then on.
+        """
         weights = Weights(variables)
         weights.restore(self.reused(("first values", name), weights.state))
         self.checkpoint.track(name, weights)
 
     def backbone_rate(self, share: float) -> float:
-        """A `share` of the head's rate for pretrained weights, and all of it for random ones."""
+        """Returns a `share` of the head's learning rate, or all of it for a random backbone."""
         backbone = self.encoder.backbone
-        return self.config.learning_rate * (share if backbone and backbone.pretrained else 1)
+        if backbone and backbone.pretrained:
+            return share * self.config.learning_rate
+        return self.config.learning_rate

@@ -16,7 +16,8 @@ from nested_mil_tf.train_loop.validation import validation_figures
 from tf_records.pipeline.batch_plans import BatchPlan, whole_bag_plans
 
 FEATURES_PER_BATCH = 2048
-_PHOTOS_PER_BATCH, _PHOTOS_OF_REGIONS_PER_BATCH = 48, 16
+_PHOTOS_PER_BATCH = 48
+_PHOTOS_WITH_REGIONS_PER_BATCH = 16
 _STATISTICS_BAGS = 2000
 _COSTLY_STATISTICS_BAGS = 100
 
@@ -26,56 +27,72 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class TrialData:
+    """Feeds a trial's bags to its network outside the training steps, and makes the steps' feed."""
+
     trial: Trial
 
     def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
-        """By default of the encoder's own instances."""
+        """Returns the feed of these `instances`, or by default of what the encoder gives."""
         workspace, encoder = self.trial.workspace, self.trial.encoder
         instances = instances or workspace.instances(encoder)
-        extras = [*encoder.extras(workspace.records), *extras]
-        return make_feed(workspace.records, workspace.task, instances, extras)
+        all_extras = [*encoder.extras(workspace.records), *extras]
+        return make_feed(workspace.records, workspace.task, instances, all_extras)
 
     def whole_bag_plans(self, bags: np.ndarray) -> list[BatchPlan]:
+        """Returns batches of the bags in order, with all their instances, sized for the encoder."""
         encoder = self.trial.encoder
-        size = FEATURES_PER_BATCH if encoder.frozen else _PHOTOS_PER_BATCH
         if encoder.has_regions:
-            size = _PHOTOS_OF_REGIONS_PER_BATCH
-        return whole_bag_plans(self.trial.records, bags, size)
+            instances_per_batch = _PHOTOS_WITH_REGIONS_PER_BATCH
+        elif encoder.frozen:
+            instances_per_batch = FEATURES_PER_BATCH
+        else:
+            instances_per_batch = _PHOTOS_PER_BATCH
+        return whole_bag_plans(self.trial.records, bags, instances_per_batch)
 
-    def scorer(self, key: Hashable, scores: Callable[[Batch], tf.Tensor], feed: Feed) -> Scorer:
+    def scorer(
+        self, key: Hashable, score_batch: Callable[[Batch], tf.Tensor], feed: Feed
+    ) -> Scorer:
+        """Returns a scorer of whole bags. `score_batch` is traced once, and kept under `key`."""
         workspace = self.trial.workspace
-        traced = self.trial.reused(("scorer", key), lambda: any_size(scores))
+        traced = self.trial.reused(("scorer", key), lambda: any_size(score_batch))
 
         def score(bags: np.ndarray) -> np.ndarray:
-            none = np.zeros((0, workspace.task.outputs), np.float32)
-            scored = np.concatenate([none, *map(traced, feed(self.whole_bag_plans(bags)))])
-            return workspace.placement.agreed(scored)
+            scores = [np.zeros((0, workspace.task.outputs), np.float32)]
+            scores += [traced(batch) for batch in feed(self.whole_bag_plans(bags))]
+            return workspace.placement.agreed(np.concatenate(scores))
 
         return score
 
     def network_scorer(self, network: Network) -> Scorer:
-        def scores(batch: Batch) -> tf.Tensor:
+        """Returns a scorer that runs the whole network, with whatever weights it has then."""
+
+        def score_batch(batch: Batch) -> tf.Tensor:
             embedded = network.embed(batch.instances, batch.slots, batch.extras)
             return network.scores(embedded, batch.slots, batch.extras)
 
-        return self.scorer("network", scores, self.feed())
+        return self.scorer("network", score_batch, self.feed())
 
     def embedded(self, network: Network, bags: np.ndarray) -> Iterator[tuple[BatchPlan, Batch]]:
-        """The bags in order, in batches whose instances the network has embedded."""
-        embed = self.trial.reused(
-            "embed", lambda: any_size(lambda b: network.embed(b.instances, b.slots, b.extras))
-        )
-        layouts = self.whole_bag_plans(bags)
-        for layout, batch in zip(layouts, self.feed()(layouts), strict=True):
-            yield layout, batch._replace(instances=embed(batch))
+        """Yields the bags in order, as plans and batches whose instances the network embedded."""
+
+        def embed(batch: Batch) -> tf.Tensor:
+            return network.embed(batch.instances, batch.slots, batch.extras)
+
+        traced = self.trial.reused("embed", lambda: any_size(embed))
+        plans = self.whole_bag_plans(bags)
+        for plan, batch in zip(plans, self.feed()(plans), strict=True):
+            yield plan, batch._replace(instances=traced(batch))
 
     def head(self, network: Network) -> Callable[[Batch], np.ndarray]:
-        """Scores the batches of `embedded`."""
-        return self.trial.reused(
-            "head", lambda: any_size(lambda b: network.scores(b.instances, b.slots, b.extras))
-        )
+        """Returns the function that scores the batches of `embedded`."""
+
+        def score_batch(batch: Batch) -> tf.Tensor:
+            return network.scores(batch.instances, batch.slots, batch.extras)
+
+        return self.trial.reused("head", lambda: any_size(score_batch))
 
     def validator(self, scorer: Scorer) -> Callable[[], Mapping[str, float]]:
+        """Returns the function that gives the validation bags' figures, or none without bags."""
         workspace, bags = self.trial.workspace, self.trial.validation
 
         def validate() -> Mapping[str, float]:
@@ -86,11 +103,12 @@ class TrialData:
         return validate
 
     def sample_features(self, network: Network) -> Iterator[np.ndarray]:
-        """Batches [instances, width] of training features, evenly spread, for statistics."""
+        """Yields batches [instances, width] of evenly spread training bags, for statistics."""
         encoder, train = self.trial.encoder, self.trial.train
         is_costly = encoder.has_regions or not encoder.frozen
-        every = math.ceil(len(train) / (_COSTLY_STATISTICS_BAGS if is_costly else _STATISTICS_BAGS))
-        for batch in self.feed()(self.whole_bag_plans(train[::every])):
+        most_bags = _COSTLY_STATISTICS_BAGS if is_costly else _STATISTICS_BAGS
+        sample = train[:: math.ceil(len(train) / most_bags)]
+        for batch in self.feed()(self.whole_bag_plans(sample)):
             batch = on_host(batch)
             features = np.asarray(network.embed(batch.instances, batch.slots, batch.extras))
             if "regions" in batch.extras:

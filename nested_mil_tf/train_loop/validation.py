@@ -1,4 +1,4 @@
-"""The figures by which epochs and trials are compared."""
+"""The figures by which epochs and candidates are compared."""
 
 import numpy as np
 
@@ -11,19 +11,28 @@ _MOST_CONFIGURATIONS = 16
 def validation_figures(
     task: Task, records: Records, bags: np.ndarray, scores: np.ndarray
 ) -> Figures:
+    """Returns the task's figures for the bags' scores [bags, outputs], also by configuration.
+
+    A higher "score" is better. It is NaN, and the only figure, if the network has diverged.
+    """
     if not np.isfinite(scores).all():
         return {"score": np.nan}
-    return task.figures(scores, task.truth(records, bags), _by_configuration(records, bags))
+    subsets = _configuration_subsets(records, bags)
+    return task.figures(scores, task.truth(records, bags), subsets)
 
 
-def _by_configuration(records: Records, bags: np.ndarray) -> dict[str, np.ndarray]:
+def _configuration_subsets(records: Records, bags: np.ndarray) -> dict[str, np.ndarray]:
+    """Marks the complete bags and those of each common set of views, by a suffix for figures."""
     present = records.counts[bags] > 0
     if present.shape[1] < 2:
         return {}
-    complete = present.all(axis=1)
-    subsets = {"_complete": complete} if complete.any() else {}
-    configurations, kinds = np.unique(present, axis=0, return_inverse=True)
-    for kind in np.argsort(-np.bincount(kinds), kind="stable")[:_MOST_CONFIGURATIONS]:
-        name = configuration_name(records.description.sub_bags, configurations[kind])
-        subsets[f"/{name}"] = kinds == kind
+    subsets = {}
+    is_complete = present.all(axis=1)
+    if is_complete.any():
+        subsets["_complete"] = is_complete
+    configurations, number_by_bag = np.unique(present, axis=0, return_inverse=True)
+    commonest_first = np.argsort(-np.bincount(number_by_bag), kind="stable")
+    for number in commonest_first[:_MOST_CONFIGURATIONS]:
+        name = configuration_name(records.schema.sub_bags, configurations[number])
+        subsets[f"/{name}"] = number_by_bag == number
     return subsets

@@ -1,8 +1,8 @@
 """What the trials of one command share: backbones, features and annotations, each made once."""
 
-from collections.abc import Callable, Hashable
+import copy
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +11,11 @@ from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.catalogue import load_backbone, spec_for
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder, Instances
-from nested_mil_tf.encoders.inputs import INPUTS
+from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.train_loop.placement import Placement
+from tf_records.pipeline.batch_plans import BatchPlan
+from tf_records.pipeline.dataset import Loaded
 from tf_records.records import Records
 from tf_records.splitting.folds import Folds
 
@@ -27,91 +29,115 @@ class Memo:
         self._made: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """Returns what is kept under `key`, and calls `make` if there is nothing yet."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
 
 
 class Workspace:
+    """One target's records and task, with the folds and the features of the bags in use."""
+
     def __init__(
         self,
         records: Records,
         bags: np.ndarray,
         placement: Placement | None = None,
         task: Task | None = None,
-        seed: int = 0,
         models: Memo | None = None,
     ) -> None:
-        """Features are computed for `bags` alone, and `seed` deals them into folds.
+        """Features are computed for `bags` alone.
 
         `models` holds the backbones and encoders of another workspace on the same photos.
         """
         self.records = records
-        self._all_bags, self._seed = np.sort(bags), seed
-        self.bags = self._all_bags[records.counts[self._all_bags].any(axis=1)]
+        self.all_bags = np.sort(bags)
+        self.bags = with_instances(records, self.all_bags)
+        """The bags that have features. The rest of `all_bags` have columns alone."""
         self.placement = placement or Placement()
-        self.task = task or TASKS[records.description.task].of(records)
-        self.input = INPUTS[records.description.input](records.description)
+        self.task = task or TASKS[records.schema.target.task].of(records)
+        self.input = input_for(records.schema)
         self.memo = Memo()
+        """Keeps what is made of these records and bags, such as features."""
         self._models = models or Memo()
+        self._folds: Folds | None = None
 
-    @cached_property
+    @property
     def folds(self) -> Folds:
-        return Folds.of(self.records, self._all_bags, self._seed)
+        """Returns the assignment that `with_folds` gave. A trial on a given fold needs none."""
+        assert self._folds, "No folds were dealt."
+        return self._folds
 
-    def go_forward(self, dates: np.ndarray) -> None:
-        """By dates that the records did not have."""
-        self.records.dates = dates
-        self.folds = Folds.of(self.records, self._all_bags, self._seed)
+    def with_folds(self, folds: Folds) -> "Workspace":
+        """Returns a workspace with these folds, which shares all else, features too."""
+        dealt = copy.copy(self)
+        dealt._folds = folds
+        return dealt
 
-    def of_some(self, bags: np.ndarray) -> "Workspace":
-        """With the same backbones, encoders and folds, and features for these bags alone."""
-        return self._like(self.records, bags)
+    def with_bags(self, bags: np.ndarray) -> "Workspace":
+        """Returns a workspace with the same backbones and folds, and features for other bags."""
+        return self._with_new_features(self.records, bags)
 
     def with_records(self, records: Records) -> "Workspace":
-        """The same, for these bags with their photos in other views."""
-        return self._like(records, self._all_bags)
+        """Returns the workspace for the same bags, where their photos are in other views."""
+        return self._with_new_features(records, self.all_bags)
 
-    def _like(self, records: Records, bags: np.ndarray) -> "Workspace":
-        other = Workspace(records, bags, self.placement, self.task, models=self._models)
-        other.folds = self.folds
+    def _with_new_features(self, records: Records, bags: np.ndarray) -> "Workspace":
+        """Returns a workspace that shares this one's backbones, encoders and folds."""
+        other = Workspace(records, bags, self.placement, self.task, self._models)
+        other._folds = self._folds
         return other
 
-    def backbone(
-        self, name: str | None, size: int, seed: int, with_dense: bool = False
-    ) -> Backbone | None:
+    def backbone_of(self, config: ModelConfig) -> Backbone | None:
+        """Returns the config's backbone, if it has one, and loads each only once."""
+        name, size, with_dense = config.backbone, config.image_size, config.dense_layers
         if name is None:
             return None
-        key = ("backbone", name, size, None if spec_for(name).pretrained else seed, with_dense)
-        return self._models.get(key, lambda: load_backbone(name, size, seed, with_dense))
-
-    def backbone_of(self, config: ModelConfig) -> Backbone | None:
-        return self.backbone(config.backbone, config.image_size, config.seed, config.dense_layers)
+        seed_of_weights = None if spec_for(name).pretrained else config.seed
+        key = ("backbone", name, size, seed_of_weights, with_dense)
+        return self._models.get(key, lambda: load_backbone(name, size, config.seed, with_dense))
 
     def encoder(self, config: ModelConfig, plan: dict[str, Any] | None = None) -> Encoder:
-        """By a stored plan, or else by a new one."""
+        """Returns the config's encoder, by a stored plan or else by a new one.
+
+        Frozen encoders that give the same features are one object.
+        """
         backbone = self.backbone_of(config)
-        made = (
-            self.input.stored_encoder(plan, config, backbone)
-            if plan
-            else self.input.plan_encoder(config, backbone)
-        )
-        key = ("encoder", made.key, config.photos_a_view)
-        return self._models.get(key, lambda: made) if made.frozen else made
+        if plan:
+            encoder = self.input.stored_encoder(plan, config, backbone)
+        else:
+            encoder = self.input.plan_encoder(config, backbone)
+        if not encoder.frozen:
+            return encoder
+        return self._models.get(("encoder", encoder.key, config.photos_a_view), lambda: encoder)
 
     def instances(self, encoder: Encoder) -> Instances:
-        """What the encoder's network takes: features, or pixels for a backbone that learns."""
-        records, most = self.records, encoder.config.photos_a_view
+        """Returns the loader of what the encoder's network takes: features, or else pixels.
 
-        def made() -> Instances:
-            encoded = encoder.encoded(
-                records, self.seen_rows(most), self.placement.encoding_workers
-            )
-            return lambda layouts: encoded(
-                [replace(own, rows=records.stand_ins(own.rows, most)) for own in layouts]
-            )
+        A photo past the config's `photos_a_view` is replaced by an earlier one of its view.
+        """
+        photos_a_view = encoder.config.photos_a_view
 
-        return self.memo.get(("instances", encoder.key, most), made)
+        def make_loader() -> Instances:
+            rows = self.seen_rows(photos_a_view)
+            load = encoder.encoded(self.records, rows, self.placement.encoding_workers)
+
+            def load_capped(plans: Sequence[BatchPlan]) -> Iterable[Loaded]:
+                capped_plans = [
+                    replace(plan, rows=self.records.capped_rows(plan.rows, photos_a_view))
+                    for plan in plans
+                ]
+                return load(capped_plans)
+
+            return load_capped
+
+        return self.memo.get(("instances", encoder.key, photos_a_view), make_loader)
 
     def seen_rows(self, photos_a_view: int) -> np.ndarray:
-        return np.unique(self.records.stand_ins(self.records.rows(self.bags), photos_a_view))
+        """Returns the rows that are encoded, if so many of each view's are; 0 stands for all."""
+        return np.unique(self.records.capped_rows(self.records.rows(self.bags), photos_a_view))
+
+
+def with_instances(records: Records, bags: np.ndarray) -> np.ndarray:
+    """Returns those of `bags` that have a photo or a vector."""
+    return bags[records.counts[bags].any(axis=1)]

@@ -1,1 +1,1 @@
-"""One training run, from the records to a stored model."""
+"""One training run, from the records to a stored model. `train.train_target` shows the steps."""

@@ -1,4 +1,4 @@
-"""`train --folds`: a model for each fold, made without that fold's bags."""
+"""`train --folds`: a model for each outer fold, made without its bags and scored on them."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,58 +7,61 @@ from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.reports.metrics import beside_guess, cross_validated_metrics, setting
 from nested_mil_tf.reports.results import judge, save_folds
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.training.calibrated import to_model
-from nested_mil_tf.trials.outcome import Chosen, Recipe
+from nested_mil_tf.runs.run_folder import TargetFolder
+from nested_mil_tf.training.calibrating import calibrate_model
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.recipes import TrainingPlan, deal_folds, fit_ensemble
 from nested_mil_tf.trials.runner import TrialRunner
-from nested_mil_tf.trials.scoring import scores_of
 from nested_mil_tf.trials.search import Search
 from tf_records import storage
 from tf_records.records import Records
 from tf_records.splitting.folds import Fold, group_count, make_folds, validation_split
 
 _log = logging.getLogger(__name__)
-_INNER_FOLDS = 7
+# One in so many of an outer fold's training cases is for validation.
+_VALIDATION_PARTS = 7
+
+FoldEnsembles = Iterator[tuple[TrialRunner, Ensemble]]
+"""For each outer fold, the ensemble that never saw it, and the runner that has its inner folds."""
 
 
 def validated_bags(records: Records) -> np.ndarray:
-    """All labelled bags but a test split that the source itself names."""
-    if records.description.source_names_test:
+    """Returns the bags to cross-validate on: all labelled ones but a test split of the source's."""
+    if records.info.source_names_test:
         return records.labelled("train", "validation")
     return records.labelled("train", "validation", "test", "unused")
 
 
 def cross_validate(
     runner: TrialRunner,
-    recipe: Recipe,
-    sole: ModelConfig | None,
-    options: TrainOptions,
-    run: RunFolder,
-    prefix: str,
+    plan: TrainingPlan,
+    fold_count: int,
+    policy: TargetPolicy,
+    folder: TargetFolder,
 ) -> dict[str, Any]:
-    """`sole` is the recipe's only design, if it has nothing to choose."""
+    """Writes the outer folds' answers and metrics.json, and returns the numbers in that."""
     records = runner.records
-    assert options.folds
-    folds = make_folds(records, validated_bags(records), options.folds, options.seed)
-    outcomes = (
-        _calibrated_by_the_others(runner, sole, folds)
-        if sole
-        else _chosen_anew(runner, recipe, folds, options.seed, prefix)
-    )
+    folds = make_folds(records, validated_bags(records), fold_count, plan.seed)
+    if plan.sole_config and not records.schema.columns and records.dates is None:
+        ensembles = _train_one_network_a_fold(runner, plan.sole_config, folds)
+    else:
+        ensembles = _run_recipe_on_each_fold(runner, plan, folds)
     results = []
-    for chosen, (_, scored) in zip(outcomes, folds, strict=True):
-        model, scored = to_model(runner, chosen, options), scored[records.fair(scored)]
-        if not len(scored):
-            continue
-        estimates = model.calibration.estimates(*scores_of(runner, chosen, scored))
-        results.append(judge(model, records, scored, estimates.numpy(), records.counts[scored] > 0))
-    save_folds(run, results)
+    for (fold_runner, ensemble), (_, held_out) in zip(ensembles, folds, strict=True):
+        model = calibrate_model(fold_runner, ensemble, policy)
+        bags = held_out[records.is_fair_sample(held_out)]
+        if len(bags):
+            estimates = model.calibration.estimates(*ensemble.score(fold_runner, bags))
+            present = records.counts[bags] > 0
+            results.append(judge(model, records, bags, np.asarray(estimates), present))
+    save_folds(folder, results)
     metrics = {**setting("folds"), **cross_validated_metrics(results, model)}
-    storage.write_json(run.file("metrics.json"), metrics)
+    storage.write_json(folder.file("metrics.json"), metrics)
     name = runner.task.headline
     _log.info(
         "%d folds: %s %.3f, spread %.3f", len(folds), name, metrics[name], metrics[f"{name}_std"]
@@ -67,26 +70,32 @@ def cross_validate(
     return {key: value for key, value in metrics.items() if type(value) in (int, float)}
 
 
-def _chosen_anew(
-    runner: TrialRunner, recipe: Recipe, folds: Sequence[Fold], seed: int, prefix: str
-) -> Iterator[Chosen]:
-    for number, (rest, _) in enumerate(folds, 1):
-        yield recipe(_inner_split(runner.records, rest, seed), f"{prefix}cv{number}/", None)
+def _run_recipe_on_each_fold(
+    runner: TrialRunner, plan: TrainingPlan, folds: Sequence[Fold]
+) -> FoldEnsembles:
+    """Yields what the whole recipe makes of each fold's training bags, dealt into inner folds."""
+    for number, (train, _) in enumerate(folds, 1):
+        split = _inner_split(runner.records, train, plan.seed)
+        fold_runner = runner.with_folds(deal_folds(runner.workspace, split, plan))
+        yield fold_runner, fit_ensemble(fold_runner, plan, split, prefix=f"cv{number}/")
         _log.info("Fold %d of %d is done.", number, len(folds))
 
 
-def _calibrated_by_the_others(
+def _train_one_network_a_fold(
     runner: TrialRunner, config: ModelConfig, folds: Sequence[Fold]
-) -> Iterator[Chosen]:
-    """One network a fold. The other folds' held-out scores stand in for folds of its own."""
+) -> FoldEnsembles:
+    """Yields each fold's network, with the other folds' out-of-fold scores to calibrate it on."""
     _log.info("Training on each of %d folds.", len(folds))
-    on_all = Search(runner, "cv/", folds, announce=False).attempt(config.label(), config)
-    for trial, (rest, _) in zip(on_all.leading.trials, folds, strict=True):
-        served = replace(trial, fold=(rest, rest[:0]))
-        yield Chosen(replace(on_all.on(rest), parts=[replace(on_all.leading, refit=served)]), [])
+    candidate = Search(runner, "cv/", folds, announce=False).attempt(config.label(), config)
+    no_scores = OutOfFoldScores.from_folds([], runner.task.outputs)
+    for trial in candidate.leading.trials:
+        # The bags that it holds out are the outer fold's, and must not count as seen.
+        member = replace(candidate.leading, refit=replace(trial, out_of_fold=no_scores))
+        yield runner, Ensemble.of_candidate(replace(candidate.on(trial.train), members=[member]))
 
 
 def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:
-    if group_count(records, bags) < _INNER_FOLDS:
+    """Returns training and validation bags. With too few groups, all are for training."""
+    if group_count(records, bags) < _VALIDATION_PARTS:
         return bags, bags[:0]
-    return validation_split(records, bags, _INNER_FOLDS, seed)
+    return validation_split(records, bags, _VALIDATION_PARTS, seed)

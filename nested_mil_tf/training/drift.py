@@ -1,72 +1,109 @@
 """Whether later cases are harder than earlier ones, and what follows from that."""
 
+import logging
+import shlex
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 from scipy import stats
 
-from nested_mil_tf.calibration.shares import pieces_of_evidence
+from nested_mil_tf.calibration.calibration_set import CalibrationSet
+from nested_mil_tf.calibration.statistics import effective_sample_size
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.learners.linear import fit_linear
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.tabular.encoder import ColumnEncoder
-from nested_mil_tf.tasks.base import HeldOut, Task
+from nested_mil_tf.tasks.base import Task
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.trials.scoring import adapted_summary, cells_of, summaries
-from tf_records.splitting.folds import FOLDS, row_folds
+from nested_mil_tf.training.features import can_summarise, cells_of, fit_summary, summarise_bags
+from tf_records.splitting.folds import FOLDS, Fold, validation_split
 from tf_records.splitting.time_order import shares_before
 
+_log = logging.getLogger(__name__)
 _STANDARD_ERRORS = 2.0
 # Mistakes among sure answers grow faster than the loss does.
 _PERIODS_AHEAD = 3
-_LEAST_CASES, _MOST_CASES = 100, 2000
+_LEAST_CASES = 100
+_MOST_CASES = 2000
+_LEAST_LOSS = 1e-9
 
 
-def for_the_time_to_come(task: Task, held_out: HeldOut, dates: np.ndarray) -> HeldOut:
-    """If losses rise with time, only the latest period is evidence, and the rise is to go on.
+class Drift(NamedTuple):
+    """An input column of dates, by which later cases are clearly harder."""
 
-    The rise need not be clear: one too slight to prove is enough to break a promise.
-    """
-    fair = held_out.is_evidence
-    if fair.sum() < _LEAST_CASES or len(set(dates[fair])) < 2:
-        return held_out
-    before, losses = (
-        shares_before(dates, dates[fair]),
-        task.bag_losses(held_out.scores, held_out.truth),
-    )
-    trend = stats.linregress(before[fair], losses[fair])
-    if trend.slope <= 0:
-        return held_out
-    latest = fair & (dates >= _start_of_latest_period(dates[fair]))
-    growth = (1 + trend.slope / FOLDS / max(losses[fair].mean(), 1e-9)) ** _PERIODS_AHEAD
-    return held_out._replace(is_evidence=latest, growth=float(growth))
+    column: str
+    dates: np.ndarray
+    """Its cell in every bag of the records."""
 
 
-def drifting_dates(workspace: Workspace, config: ModelConfig) -> tuple[str, np.ndarray] | None:
-    """The first input column of dates by which later cases are clearly harder, and its cells.
+def find_drift(workspace: Workspace, config: ModelConfig) -> Drift | None:
+    """Returns the first input column that shows drift, in records without dates of their own.
 
-    A linear model answers the latest fifth from the rest, and each fold from the other folds.
+    A linear model scores the latest fifth of the cases from the rest, and all cases out of fold.
     """
     records, task = workspace.records, workspace.task
-    names = [column.name for column in records.description.columns if column.kind == "date"]
-    bags = workspace.bags[records.fair(workspace.bags)]
-    if records.dates is not None or not names or len(bags) < _LEAST_CASES:
+    date_columns = [column.name for column in records.schema.columns if column.kind == "date"]
+    bags = workspace.bags[records.is_fair_sample(workspace.bags)]
+    if records.dates is not None or not date_columns or len(bags) < _LEAST_CASES:
         return None
     bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_CASES])
-    features, truth = _features(workspace, config, bags), task.truth(records, bags)
-    objective, groups = Objective.of(task, truth), records.group_numbers[bags]
-    at_random = fit_linear(features, objective, row_folds(workspace.folds.numbers[bags])).scores
-    for name in names:
-        dates = np.array([entry.columns.get(name, "") for entry in records.entries])
+    features = _features(workspace, config, bags)
+    targets = Targets.of_bags(task, records, bags)
+    groups = records.group_numbers[bags]
+    at_random = LinearLearner().fit(features, targets, workspace.folds.of_rows(bags)).out_of_fold
+    for column in date_columns:
+        dates = np.array([entry.columns.get(column, "") for entry in records.entries])
         latest = np.flatnonzero(dates[bags] >= _start_of_latest_period(dates[bags]))
         earlier = np.flatnonzero(~np.isin(groups, groups[latest]))
-        if not (len(latest) and len(earlier)):
+        if not (len(latest) and len(earlier) and len(at_random.bags)):
             continue
-        forward = fit_linear(features, objective, [(earlier, latest)]).scores[latest]
-        rows = np.append(latest, np.arange(len(bags)))
-        losses = task.bag_losses(np.vstack([forward, at_random]), truth.of_bags(rows))
-        of_latest, of_all = np.split(losses, [len(latest)])
-        if _is_clearly_higher((of_latest, groups[latest]), (of_all, groups)):
-            return name, dates
+        forward = LinearLearner().fit(features, targets, [(earlier, latest)]).out_of_fold
+        # In one call, so that both are judged at one calibration.
+        truth = targets.truth.of_bags(np.append(latest, at_random.bags))
+        losses = task.bag_losses(np.vstack([forward.scores, at_random.scores]), truth)
+        forward_losses, random_losses = np.split(losses, [len(latest)])
+        variance = _variance_of_mean(forward_losses, groups[latest])
+        variance += _variance_of_mean(random_losses, groups[at_random.bags])
+        if forward_losses.mean() - random_losses.mean() > _STANDARD_ERRORS * variance**0.5:
+            return Drift(column, dates)
     return None
+
+
+def go_forward_in_time(
+    workspace: Workspace, split: Fold, drift: Drift, seed: int
+) -> tuple[Workspace, Fold]:
+    """Warns of the drift, and returns a workspace with its dates and a split at the latest ones."""
+    _log.warning(
+        "Later cases are clearly harder, by the column %r. So the held-out figures and the promise "
+        "come from models of earlier cases. The test cases were drawn from all dates, and flatter "
+        "the model: give `records` --date_column=%s to test on the latest.",
+        drift.column,
+        shlex.quote(drift.column),
+    )
+    records = workspace.records.view()
+    records.dates = drift.dates
+    bags = np.sort(np.concatenate(split))
+    return workspace.with_records(records), validation_split(records, bags, FOLDS, seed)
+
+
+def extrapolate_drift(task: Task, cases: CalibrationSet, dates: np.ndarray) -> CalibrationSet:
+    """Returns the cases with only the latest period as evidence, if their losses rise with time.
+
+    The rise is then taken to go on. It need not be clear: one too slight to prove is enough to
+    break a promise. `dates` has the date of each case.
+    """
+    is_evidence = cases.is_evidence
+    if is_evidence.sum() < _LEAST_CASES or len(set(dates[is_evidence])) < 2:
+        return cases
+    times = shares_before(dates[is_evidence], dates[is_evidence])
+    losses = task.bag_losses(cases.scores, cases.truth)[is_evidence]
+    slope = stats.linregress(times, losses).slope
+    if slope <= 0:
+        return cases
+    is_latest = is_evidence & (dates >= _start_of_latest_period(dates[is_evidence]))
+    growth_a_period = 1 + slope / FOLDS / max(losses.mean(), _LEAST_LOSS)
+    return replace(cases, is_evidence=is_latest, growth=float(growth_a_period**_PERIODS_AHEAD))
 
 
 def _start_of_latest_period(dates: np.ndarray) -> np.generic:
@@ -75,18 +112,17 @@ def _start_of_latest_period(dates: np.ndarray) -> np.generic:
 
 
 def _features(workspace: Workspace, config: ModelConfig, bags: np.ndarray) -> np.ndarray:
-    """Of the columns, and of the instances too if their encoder is frozen and sees them whole."""
-    cells, encoder = cells_of(workspace.records, bags), workspace.encoder(config)
-    columns = ColumnEncoder.fitted(workspace.records.description.columns, cells)
-    parts = [columns.features(columns.read(cells)).numpy()]
-    if encoder.frozen and not encoder.has_regions:
-        parts.append(summaries(workspace, encoder, adapted_summary(workspace, encoder, bags), bags))
-    return np.hstack(parts)
+    """Returns the features of the bags' columns, and of their instances if those can be pooled."""
+    cells = cells_of(workspace.records, bags)
+    column_encoder = ColumnEncoder.fitted(workspace.records.schema.columns, cells)
+    features = column_encoder.features(column_encoder.read(cells))
+    encoder = workspace.encoder(config)
+    if not can_summarise(encoder):
+        return features
+    summary = fit_summary(workspace, encoder, bags)
+    return np.hstack([features, summarise_bags(workspace, encoder, summary, bags)])
 
 
-def _is_clearly_higher(*samples: tuple[np.ndarray, np.ndarray]) -> bool:
-    """The first mean than the second. Each sample is its losses and their groups."""
-    if not all(len(losses) for losses, _ in samples):
-        return False
-    variance = sum(losses.var() / pieces_of_evidence(groups) for losses, groups in samples)
-    return bool(samples[0][0].mean() - samples[1][0].mean() > _STANDARD_ERRORS * variance**0.5)
+def _variance_of_mean(losses: np.ndarray, groups: np.ndarray) -> float:
+    """Returns the variance of the losses' mean, where cases of one group are not independent."""
+    return losses.var() / effective_sample_size(groups)

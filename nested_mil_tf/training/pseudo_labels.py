@@ -1,90 +1,112 @@
-"""With few labels, the columns learn from what the photos' model says of unlabelled cases.
+"""With few labels, the columns learn from pseudo-labels: the photos' answers for unlabelled cases.
 
-Its mistakes come from the photos, so the columns can't follow them, and learn the classes.
+The mistakes in those come from the photos, so the columns can't follow them, and learn the classes.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.learners.linear import Linear, fit_linear
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
+from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.methods.named_classes import needs_names, unlabelled_pool
 from nested_mil_tf.tabular.encoder import ColumnEncoder
-from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.labels import LabelTask
-from nested_mil_tf.trials.outcome import Chosen, ScoredBags
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.features import cells_of
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
-from nested_mil_tf.trials.scoring import cells_of
+from tf_records.records import Records
 
 _FEWEST_BAGS = 100
-# From about here, a stack of what the labels alone teach does as well.
+# From about here, a stack that learns from the labels alone does as well.
 _MOST_LABELS = 250
-_LABELLED_WEIGHT, _GUESSED_WEIGHT = 0.75, 0.25
-# Of the photos' model, the linear model and the trees: with both, photos alone and columns alone.
-_WEIGHTS = np.array([[1, 0.8, 0], [1, 0, 0], [0, 1, 0]], np.float32)
-# The columns are used until the held-out labels speak against them by this much.
-_NATS_OF_TRUST = 2.0
+_LABEL_WEIGHT = 0.75
+_PSEUDO_LABEL_WEIGHT = 0.25
+# Rows: with both, photos alone and columns alone. Columns: the photos, the linear model, the trees.
+_MIX_WEIGHTS = np.array([[1, 0.8, 0], [1, 0, 0], [0, 1, 0]], np.float32)
+# The columns are used unless they raise the out-of-fold loss, summed over the cases, by more.
+_MARGIN_IN_NATS = 2.0
 
 
-def photos_should_teach(runner: TrialRunner, chosen: Chosen) -> bool:
-    records, labelled = runner.records, len(chosen.seen)
-    is_one_head = len(chosen.candidate.parts) == 1 and chosen.candidate.config.is_solved
-    has_few = labelled < min(len(unlabelled_pool(records)), _MOST_LABELS)
-    return needs_names(records) or (is_one_head and has_few)
+def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
+    """Whether the labels are too few for the columns to learn from them alone."""
+    is_one_probe = len(ensemble.members) == 1 and ensemble.candidate.config.is_solved
+    has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), _MOST_LABELS)
+    return needs_names(records) or (is_one_probe and has_few_labels)
 
 
-def with_pseudo_labels(runner: TrialRunner, chosen: Chosen) -> Chosen:
-    records, task, bags = runner.records, runner.task, runner.workspace.bags
-    photos, (part,) = chosen.candidate, chosen.candidate.parts
+def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
+    """Returns an ensemble of one member with a linear model of the columns, at fixed weights.
+
+    It comes back as it is if the cases are too few, or the held-out labels speak against that.
+    """
+    records, bags = runner.records, runner.workspace.bags
     if len(bags) < _FEWEST_BAGS:
-        return chosen
-    encoder = ColumnEncoder.fitted(records.description.columns, cells := cells_of(records, bags))
-    read = encoder.read(cells)
-    features, blank = encoder.features(read).numpy(), read.blank.numpy()
-    plain = Objective.of(task, task.truth(records, bags[:0]))
+        return ensemble
+    (member,) = ensemble.members
+    cells = cells_of(records, bags)
+    encoder = ColumnEncoder.fitted(records.schema.columns, cells)
+    features = encoder.features(encoder.read(cells))
 
-    def taught_by(trial: TrialResult) -> tuple[Linear, Mix]:
-        is_known = np.isin(bags, trial.fold[0])
-        weights = np.where(is_known, _LABELLED_WEIGHT, _GUESSED_WEIGHT)
-        truth = _guessed(runner, trial, bags, is_known)
-        objective = replace(plain, truth=truth, weights=weights)
-        no_losses = np.zeros((3, blank.shape[1]), np.float32)
-        mix = Mix(_WEIGHTS, objective.prior().astype(np.float32), np.ones(3, "f4"), no_losses)
-        return fit_linear(features, objective, []).model, mix
+    # Each fold has pseudo-labels of its own, lest a held-out label reach its own score by them.
+    by_fold = []
+    for trial in member.trials:
+        if len(trial.held_out):
+            stack = _fit_stack(runner, trial, encoder, features)
+            columns = stack.experts.see(encoder.read(cells_of(records, trial.held_out)))
+            has_instances = np.ones(len(trial.held_out), bool)
+            scores, _ = stack([trial.out_of_fold.scores], None, has_instances, columns)
+            by_fold.append(OutOfFoldScores(trial.held_out, scores.numpy()))
+    out_of_fold = OutOfFoldScores.from_folds(by_fold, runner.task.outputs)
+    held_out = Targets.of_bags(runner.task, records, out_of_fold.bags)
+    loss_without_columns = held_out.loss(ensemble.out_of_fold.scores)
+    if held_out.loss(out_of_fold.scores) > loss_without_columns + _MARGIN_IN_NATS:
+        return ensemble
 
-    # A held-out case's label must not reach its own score by way of the guesses.
-    scores = photos.scores.copy()
-    for trial in (own for own in part.trials if len(own.fold[1])):
-        linear, mix = taught_by(trial)
-        rows, own = (
-            np.searchsorted(bags, trial.fold[1]),
-            np.searchsorted(photos.held_out, trial.fold[1]),
-        )
-        experts = [scores[own], linear(features[rows]), np.zeros_like(scores[own])]
-        scores[own] = mix(experts, np.ones(len(own), bool), blank[rows])[0].numpy()
-    judge = Objective.of(task, task.truth(records, photos.held_out))
-    if judge(scores)[0] > judge(photos.scores)[0] + _NATS_OF_TRUST:
-        return chosen
-    linear, mix = taught_by(part.served)
-    stack = Stack(Experts(encoder, linear, Trees.none(task.outputs)), mix)
-    held_out = ScoredBags(photos.held_out, scores, error_cues_from(records.counts[photos.held_out]))
-    row = replace(photos, label="photos, and columns that they taught", scores=scores).row()
-    return Chosen(photos, [row, *chosen.leaderboard] if len(scores) else [], stack, held_out)
+    leaderboard = []
+    if len(out_of_fold.bags):
+        label = "photos, and columns that they taught"
+        stacked = replace(ensemble.candidate, label=label, out_of_fold=out_of_fold)
+        leaderboard = [stacked.leaderboard_row(), *ensemble.leaderboard]
+    stack = _fit_stack(runner, member.served, encoder, features)
+    return replace(ensemble, out_of_fold=out_of_fold, leaderboard=leaderboard, stack=stack)
 
 
-def _guessed(
-    runner: TrialRunner, trial: TrialResult, bags: np.ndarray, is_known: np.ndarray
-) -> Truth:
-    """The labels of the known bags, and the trial's answers for the others."""
-    task, scores = runner.task, runner.scorer(trial)(bags)
-    assert isinstance(task, LabelTask)
-    plain = task.plain_calibration()
-    estimates = plain.estimates(scores, error_cues_from(runner.records.counts[bags]))
-    targets = plain.decide(estimates).given.numpy().astype(np.float32)
-    truth = Truth(targets, np.ones_like(targets))
-    truth.targets[is_known], truth.known[is_known] = task.truth(runner.records, bags[is_known])
-    return truth
+def _fit_stack(
+    runner: TrialRunner, trial: TrialResult, encoder: ColumnEncoder, features: np.ndarray
+) -> Stack:
+    """Returns a stack that learnt from the trial's labels, and from its answers for other bags.
+
+    `features` has the columns' features of all the workspace's bags.
+    """
+    bags = runner.workspace.bags
+    is_labelled = np.isin(bags, trial.train)
+    truth = _pseudo_labels(runner, trial, bags)
+    labels = runner.task.truth(runner.records, bags[is_labelled])
+    truth.targets[is_labelled] = labels.targets
+    truth.known[is_labelled] = labels.known
+    weights = np.where(is_labelled, _LABEL_WEIGHT, _PSEUDO_LABEL_WEIGHT)
+    targets = Targets(runner.task, truth, weights)
+    linear = LinearLearner().fit(features, targets, folds=[]).model
+    mix = Mix(
+        weights=_MIX_WEIGHTS,
+        prior=targets.prior().astype(np.float32),
+        losses=np.ones(len(_MIX_WEIGHTS), np.float32),
+        blank_losses=np.zeros((len(_MIX_WEIGHTS), len(encoder.columns)), np.float32),
+    )
+    return Stack(Experts(encoder, linear, Trees.none(runner.task.outputs)), mix)
+
+
+def _pseudo_labels(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Truth:
+    """Returns the trial's uncalibrated answers for the bags, as if they were their labels."""
+    assert isinstance(runner.task, LabelTask)
+    calibration = runner.task.plain_calibration()
+    error_cues = error_cues_from(runner.records.counts[bags])
+    estimates = calibration.estimates(runner.scorer(trial)(bags), error_cues)
+    answers = np.array(calibration.decide(estimates).given, np.float32)
+    return Truth(answers, np.ones_like(answers))

@@ -1,120 +1,184 @@
 """Learning the views from the tagged photos, and tagging the others."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.learners.linear import fit_linear
-from nested_mil_tf.learners.objective import Objective
+from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.summary import Summary
-from nested_mil_tf.learners.tagger import Tagger, features_of
+from nested_mil_tf.learners.tagger import Tagger, features_of_rows
+from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods.member import MemberSpec
 from nested_mil_tf.methods.nested.config import NestedConfig
-from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tasks.base import Truth
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.features import can_summarise
+from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.retagged import Retagged, named_views
-from tf_records.splitting.folds import held_out_rows
 
 _log = logging.getLogger(__name__)
 _TAGS_FILE = "tags.safetensors"
 _MOST_PHOTOS = 2000
 
 
+class _FittedTagger(NamedTuple):
+    """A tagger, with the models of its folds."""
+
+    tagger: Tagger
+    model_without_bag: Mapping[int, Linear]
+    """For each of the workspace's bags, a model that never saw it."""
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """Fits one tagger for each encoder that is asked for, on the records as they are stored."""
+
+    as_stored: Workspace
+    seed: int
+
+    def tagged_workspace(self, config: ModelConfig, folder: TargetFolder) -> Workspace:
+        """Returns the workspace with every photo in a named view, by the config's features.
+
+        The folder keeps the tags, so that a stopped run goes on with the same ones.
+        """
+        workspace, records = self.as_stored, self.as_stored.records
+        if UNTAGGED_SUB_BAG not in records.schema.sub_bags:
+            return workspace
+        path = folder.file(_TAGS_FILE)
+        if not (folder.run.has_progress and storage.exists(path)):
+            encoder = _tagging_encoder(workspace, [workspace.encoder(config)])
+            _log.info("Giving a view to the photos that have none.")
+            tags = self._fitted(encoder).tagger.tags(records, encoder)
+            storage.write_arrays(path, {"views": tags})
+        return workspace.with_records(Retagged(records, storage.read_arrays(path)["views"]))
+
+    def tagger_for(self, runner: TrialRunner, ensemble: Ensemble) -> Tagger:
+        """Returns the tagger to serve with this ensemble."""
+        return self._fitted(_encoder_for(runner, ensemble)).tagger
+
+    def as_if_untagged(self, runner: TrialRunner, ensemble: Ensemble) -> Retagged:
+        """Returns the runner's records with each photo in use in the view that is guessed for it.
+
+        The guess is out of fold: it is that of a tagger which never saw the photo's case.
+        """
+        encoder = _encoder_for(runner, ensemble)
+        tagger, model_without_bag = self._fitted(encoder)
+        rows = runner.records.rows(runner.workspace.bags)
+        row_bags, _ = runner.records.locate(rows)
+        row_models = [model_without_bag[bag] for bag in row_bags.tolist()]
+        distinct_models = {id(model): model for model in row_models}.values()
+        tags = np.zeros(len(rows), int)
+        for model in distinct_models:
+            uses_model = np.array([row_model is model for row_model in row_models])
+            (loaded,) = runner.workspace.instances(encoder)([row_plan(rows[uses_model])])
+            tags[uses_model] = replace(tagger, linear=model)(loaded.instances)
+        return Retagged(runner.records, tags, rows)
+
+    def _fitted(self, encoder: Encoder) -> _FittedTagger:
+        """Returns the encoder's tagger, which is fitted when it is first asked for."""
+        return self.as_stored.memo.get(
+            ("tagger", encoder.key), lambda: _fit_tagger(self.as_stored, encoder, self.seed)
+        )
+
+
 def can_tag(records: Records) -> bool:
-    """With fewer than two views to learn, `untagged` stays a sub-bag of its own."""
-    return records.holds_photos and len(_learnable(records)) > 1
+    """Whether there are two views to learn. If not, `untagged` stays a sub-bag of its own."""
+    return records.holds_photos and len(_learnable_views(records)) > 1
 
 
-def _learnable(records: Records) -> list[str]:
-    """The weights for a view of fewer cases would be those cases' own features."""
-    cases = (records.counts[records.labelled("train")] > 0).sum(axis=0)
-    counts = dict(zip(records.description.sub_bags, cases, strict=True))
-    return [name for name in named_views(records) if counts[name] >= FEWEST_CASES]
+def without_untagged_view(config: ModelConfig, records: Records) -> ModelConfig:
+    """Returns the config for the same records once all their photos are tagged."""
+    slots_by_view = zip(records.schema.sub_bags, config.slots, strict=True)
+    slots = [count for view, count in slots_by_view if view != UNTAGGED_SUB_BAG]
+    return replace(config, slots=slots)
 
 
-def tagging_encoder(workspace: Workspace, members: Sequence[Encoder]) -> Encoder:
-    """A member's own where one will do, so that tagging costs no second pass of a backbone."""
-    for encoder in members:
-        if encoder.frozen and not encoder.has_regions:
+def _learnable_views(records: Records) -> list[str]:
+    """Returns the named views that enough training cases have.
+
+    The weights for a view of fewer cases would be those cases' own features.
+    """
+    case_counts = (records.counts[records.labelled("train")] > 0).sum(axis=0)
+    cases_by_view = dict(zip(records.schema.sub_bags, case_counts, strict=True))
+    return [view for view in named_views(records) if cases_by_view[view] >= FEWEST_CASES]
+
+
+def _encoder_for(runner: TrialRunner, ensemble: Ensemble) -> Encoder:
+    """Returns the encoder by which a model of this ensemble tags photos."""
+    encoders = [runner.encoder(member.served) for member in ensemble.members]
+    return _tagging_encoder(runner.workspace, encoders)
+
+
+def _tagging_encoder(workspace: Workspace, member_encoders: Sequence[Encoder]) -> Encoder:
+    """Returns a member's encoder where one will do, to save a second pass of a backbone.
+
+    Otherwise it is the first member's backbone, frozen, on whole photos.
+    """
+    for encoder in member_encoders:
+        if can_summarise(encoder):
             return encoder
-    config = members[0].config
+    config = member_encoders[0].config
     assert config.backbone
     size = min(config.image_size, spec_for(config.backbone).photo_size)
     return workspace.encoder(config.for_method(NestedConfig, fine_tune=False, image_size=size))
 
 
-def fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> Tagger:
-    """From tagged photos of the training and validation bags, as many of each view as fit."""
-    records = workspace.records
-    views, random = named_views(records), np.random.default_rng(seed)
-    rows = random.permutation(records.rows(records.labelled("train", "validation")))
-    rows = rows[records.stand_ins(rows, encoder.config.photos_a_view) == rows]
-    names = np.array(records.description.sub_bags)[records.locate(rows)[1]]
-    by_view = [
-        rows[names == view][: _MOST_PHOTOS // len(views)] for view in _learnable(records) or views
-    ]
-    rows = np.sort(np.concatenate(by_view))
-    bags, sub_bags = records.locate(rows)
-    targets = (np.array(records.description.sub_bags)[sub_bags, None] == views).astype(np.float32)
-    features = features_of(records, encoder, rows)
-    summary = Summary.adapted([features], encoder.feature_width, encoder.same_units)
-    folds = workspace.folds.of_held_out(bags)
-    folds = [(train, held_out) for train, held_out in folds if len(train)]
-    objective = Objective.of(OneLabel(views), Truth(targets, np.ones_like(targets)))
-    linear, scores, by_fold = fit_linear(summary.of_instances(features).numpy(), objective, folds)
-    right = scores.argmax(axis=1) == targets.argmax(axis=1)
-    accuracy = float(right[held_out_rows(folds)].mean()) if folds else None
-    blueprint = MemberSpec(encoder.config, encoder.plan())
-    numbers = workspace.folds.numbers
-    # A bag that no fold holds out taught none, and takes any tagger of its own fold or period.
-    by_number = {numbers[bags[rows[0]]]: its for (_, rows), its in zip(folds, by_fold, strict=True)}
-    without = {bag: by_number.get(numbers[bag], linear) for bag in workspace.bags.tolist()}
-    for (_, held_out), of_fold in zip(folds, by_fold, strict=True):
-        without |= dict.fromkeys(bags[held_out].tolist(), of_fold)
-    return Tagger(blueprint, encoder.backbone, summary, linear, accuracy, without)
+def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTagger:
+    """Fits a logistic regression from the encoder's features of tagged photos to their views."""
+    records, views = workspace.records, named_views(workspace.records)
+    rows = _tagged_rows(records, encoder.config.photos_a_view, seed)
+    row_bags, row_sub_bags = records.locate(rows)
+    row_views = np.array(records.schema.sub_bags)[row_sub_bags]
+    one_hot = (row_views[:, None] == views).astype(np.float32)
+    targets = Targets.unweighted(OneLabel(views), Truth(one_hot, np.ones_like(one_hot)))
+    features = features_of_rows(records, encoder, rows)
+    summary = Summary.fitted([features], encoder.feature_width, encoder.same_units)
+    folds = [fold for fold in workspace.folds.of_held_out(row_bags) if len(fold[0])]
+    fit = LinearLearner().fit(summary.of_instances(features).numpy(), targets, folds)
+
+    accuracy = None
+    if folds:
+        true_views = one_hot[fit.out_of_fold.bags].argmax(axis=1)
+        accuracy = float(np.mean(fit.out_of_fold.scores.argmax(axis=1) == true_views))
+    spec = MemberSpec(encoder.config, encoder.plan())
+    tagger = Tagger(spec, encoder.backbone, summary, fit.model, accuracy)
+
+    fold_numbers = workspace.folds.numbers
+    model_by_number: dict[int, Linear] = {}
+    model_without_bag: dict[int, Linear] = {}
+    for (_, held_out), fold_model in zip(folds, fit.fold_models, strict=True):
+        model_by_number[fold_numbers[row_bags[held_out[0]]]] = fold_model
+        model_without_bag |= dict.fromkeys(row_bags[held_out].tolist(), fold_model)
+    # A bag that no fold holds out taught none, and takes any model of its own fold or period.
+    for bag in workspace.bags.tolist():
+        model_without_bag.setdefault(bag, model_by_number.get(fold_numbers[bag], fit.model))
+    return _FittedTagger(tagger, model_without_bag)
 
 
-def retagged(
-    workspace: Workspace, config: ModelConfig, tagger: Callable[[Encoder], Tagger], run: RunFolder
-) -> Retagged:
-    """The workspace's records with every photo tagged. The run keeps the tags, to go on with."""
-    records, path = workspace.records, run.file(_TAGS_FILE)
-    if not (run.has_progress and storage.exists(path)):
-        encoder = tagging_encoder(workspace, [workspace.encoder(config)])
-        _log.info("Giving a view to the photos that have none.")
-        tags = tagger(encoder).tags(records, encoder)
-        storage.write_arrays(path, {"views": tags})
-    return Retagged(records, storage.read_arrays(path)["views"])
+def _tagged_rows(records: Records, photos_a_view: int, seed: int) -> np.ndarray:
+    """Returns a sample of the training and validation bags' photos, with a limit for each view.
 
-
-def as_if_untagged(workspace: Workspace, tagger: Tagger, encoder: Encoder) -> Retagged:
-    """With every training photo in the view that a tagger which never saw its case gives it."""
-    records = workspace.records
-    rows = records.rows(workspace.bags)
-    taggers = [
-        tagger.without_bag.get(bag, tagger.linear) for bag in records.locate(rows)[0].tolist()
-    ]
-    tags = np.zeros(len(rows), int)
-    for linear in {id(linear): linear for linear in taggers}.values():
-        is_its = np.array([other is linear for other in taggers])
-        (loaded,) = workspace.instances(encoder)([row_plan(rows[is_its])])
-        tags[is_its] = replace(tagger, linear=linear)(loaded.instances)
-    return Retagged(records, tags, rows)
-
-
-def without_untagged(config: ModelConfig, records: Records) -> ModelConfig:
-    """For the same records once all their photos are tagged."""
-    slots = zip(records.description.sub_bags, config.slots, strict=True)
-    return replace(config, slots=[count for name, count in slots if name != UNTAGGED_SUB_BAG])
+    It keeps to the first `photos_a_view` of a bag's view, whose features are made in any case.
+    """
+    rows = records.rows(records.labelled("train", "validation"))
+    rows = np.random.default_rng(seed).permutation(rows)
+    rows = rows[records.capped_rows(rows, photos_a_view) == rows]
+    _, row_sub_bags = records.locate(rows)
+    row_views = np.array(records.schema.sub_bags)[row_sub_bags]
+    most_a_view = _MOST_PHOTOS // len(named_views(records))
+    views = _learnable_views(records) or named_views(records)
+    return np.sort(np.concatenate([rows[row_views == view][:most_a_view] for view in views]))

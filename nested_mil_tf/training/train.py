@@ -1,31 +1,55 @@
-"""`train`: a run folder claimed, and a model trained into it for each target."""
+"""`train`: claims a run folder, and trains a model into it for each target."""
 
 import logging
-import time
-from contextlib import ExitStack
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from nested_mil_tf.config import Precision
+import numpy as np
+import tensorflow as tf
+
 from nested_mil_tf.encoders.quantised import in_int8
-from nested_mil_tf.inference.model_files import stored_configs
+from nested_mil_tf.inference.held_out import save_held_out
+from nested_mil_tf.inference.model_files import save_model, stored_configs
 from nested_mil_tf.inference.policy_changes import settle_review_share
-from nested_mil_tf.inference.policy_flags import shared_out
-from nested_mil_tf.methods.member import config_from_json
-from nested_mil_tf.options import AIMS, CONFIG_FLAGS, TrainOptions
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.search.clock import OtherWork
+from nested_mil_tf.methods.named_classes import unlabelled_pool
+from nested_mil_tf.options import TrainOptions
+from nested_mil_tf.runs.run_folder import RECORDS_FOLDER, RunFolder, TargetFolder
+from nested_mil_tf.runs.run_settings import TargetRequest
+from nested_mil_tf.runs.seen_cases import save_seen
+from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.search.following import with_planned_flags
 from nested_mil_tf.train_loop.machine import device_line
-from nested_mil_tf.train_loop.placement import make_placement
-from nested_mil_tf.train_loop.workspace import Memo
-from nested_mil_tf.training.column_choice import without_ignored
-from nested_mil_tf.training.start import resolve
-from nested_mil_tf.training.target_training import TargetTraining
-from nested_mil_tf.training.workers import own_copy
+from nested_mil_tf.train_loop.placement import Placement, make_placement
+from nested_mil_tf.train_loop.workspace import Memo, Workspace
+from nested_mil_tf.training.calibrating import (
+    calibrate_model,
+    calibration_cases,
+    untagged_calibration_cases,
+)
+from nested_mil_tf.training.cross_validation import cross_validate, validated_bags
+from nested_mil_tf.training.drift import find_drift, go_forward_in_time
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.outcome import log_outcome, training_record
+from nested_mil_tf.training.recipes import deal_folds, fit_ensemble, plan_training
+from nested_mil_tf.training.review_checks import fit_review_checks
+from nested_mil_tf.training.served_scores import rescore_in_float32, with_served_moves
+from nested_mil_tf.training.tagging import Tagging
+from nested_mil_tf.training.target_setup import (
+    options_by_target,
+    resolve,
+    stored_task,
+    without_ignored_columns,
+)
+from nested_mil_tf.trials.candidates import Candidate
+from nested_mil_tf.trials.runner import TrialRunner
+from tf_records import storage
 from tf_records.inspection.data_warnings import warnings_of_all_targets
 from tf_records.inspection.summary import headline
+from tf_records.progress import part_of
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
@@ -34,55 +58,158 @@ _log = logging.getLogger(__name__)
 def train_run(
     records: Records, run: RunFolder, options: TrainOptions, other: OtherWork | None = None
 ) -> None:
+    """Trains each target of the records that `run` has not finished, as if it were the only one.
+
+    `other` says what else the command must do within its time budget.
+    """
     options = with_planned_flags(options, run)
-    aims = {name: value for name, value in options.given().items() if name in AIMS}
-    other = replace(other or OtherWork(time.monotonic()), repeats=options.folds or 0)
-    targets = [without_ignored(own, options) for own in records.by_target]
-    asked = _options_by_target(records, options)
-    placement, models = make_placement(options.placement, options.devices), Memo()
+    other = replace(other or OtherWork(), repeats=options.folds or 0)
+    records = without_ignored_columns(records, options)
+    requests = [
+        TargetRequest(target_options, partial(resolve, target_records, target_options))
+        for target_records, target_options in zip(
+            records.by_target, options_by_target(records, options), strict=True
+        )
+    ]
+    placement = make_placement(options.placement, options.devices)
     with ExitStack() as held:
-        folders = [run.of_target(number) for number in range(len(targets))]
-        for target, folder, its_options in zip(targets, folders, asked, strict=True):
-            if placement.is_chief:
-                resolver = partial(_resolved, target, its_options, aims)
-                held.enter_context(folder.claimed(its_options, target, resolver))
-        folders = [held.enter_context(own_copy(folder, placement)) for folder in folders]
-        if all(folder.is_finished for folder in folders):
-            _log.info("%s is already trained.", run.path)
-            if placement.is_chief:  # It may have been stopped just before this last step.
-                settle_review_share(run, options.review_share)
-            return
-        unfinished = [folder for folder in folders if not folder.is_finished]
-        is_int8 = any(in_int8(config_from_json(folder.started())) for folder in unfinished)
-        _log.info("%s\n%s", headline(targets[0]), device_line(options.devices, is_int8))
-        for warning in warnings_of_all_targets(targets[0]):
-            _log.warning("%s", warning)
-        for number, (own, folder) in enumerate(zip(targets, folders, strict=True)):
-            if not folder.is_finished:
-                later = len(targets) - number - 1
-                served = [own for done in folders[:number] for own in stored_configs(done)]
-                if name := own.description.target_name:
-                    _log.info("Target %d of %d: %s.", number + 1, len(targets), name)
-                work = replace(other, later_targets=later, served=served)
-                TargetTraining(own, folder, asked[number], placement, models).finish(work)
         if placement.is_chief:
-            settle_review_share(run, options.review_share)
+            held.enter_context(run.claim(records, requests, options.review_policy.given()))
+        working_run = held.enter_context(_folder_for_this_worker(run, placement))
+        if all(folder.is_finished for folder in working_run.targets):
+            _log.info("%s is already trained.", run.path)
+        else:
+            _train_unfinished_targets(records, working_run, requests, placement, other)
+        if placement.is_chief:  # Even a finished run may have been stopped just before this.
+            settle_review_share(run, options.review_policy)
 
 
-def _resolved(
-    records: Records, options: TrainOptions, aims: dict[str, Any], precision: Precision | None
-) -> dict[str, Any]:
-    """Also keeps the command's `aims` before they were shared out, for a run that repeats it."""
-    return resolve(records, options, precision) | {"aims": aims}
+def train_target(
+    workspace: Workspace, folder: TargetFolder, options: TrainOptions, other: OtherWork
+) -> None:
+    """Takes one target from its cases to a stored model. A stopped run starts here again."""
+    # Cases.
+    records = workspace.records
+    save_seen(folder, records)
+    split = records.labelled("train"), records.labelled("validation")
+    policy = workspace.task.read_policy(options.review_policy, records.schema.target.name)
+    plan = plan_training(workspace, folder, options, other)
+
+    with part_of(deadline=plan.deadline, expected_end=plan.expected_end):
+        # Folds. They go forward in time if the cases have dates, or later ones prove harder.
+        workspace = workspace.with_folds(deal_folds(workspace, split, plan))
+        drift = find_drift(workspace, plan.first_config)
+        if drift:
+            workspace, split = go_forward_in_time(workspace, split, drift, plan.seed)
+            workspace = workspace.with_folds(deal_folds(workspace, split, plan))
+
+        # Features. The workspace makes them when they are first asked for, by view.
+        tagging = Tagging(workspace, plan.seed) if folder.setup.tags_photos else None
+        if tagging:
+            workspace = tagging.tagged_workspace(plan.first_config, folder)
+        runner = TrialRunner(workspace, folder.path)
+
+        def publish_early(candidate: Candidate) -> None:
+            if not folder.has_model:
+                early = Ensemble.of_candidate(candidate)
+                save_model(calibrate_model(runner, early, policy, tagging), folder)
+
+        # Learners: the networks or linear probes that the recipe chooses, and any of the columns.
+        ensemble = fit_ensemble(runner, plan, split, publish=publish_early)
+
+        # Out-of-fold scores, made as like the served model's as they can be.
+        ensemble = with_served_moves(runner, ensemble)
+        ensemble = rescore_in_float32(runner, ensemble, folder)
+
+        # Calibration, and the thresholds that the review policy asks for.
+        cases = calibration_cases(runner, ensemble)
+        model = calibrate_model(runner, ensemble, policy, tagging)
+
+        # The rest of the review policy: thresholds for untagged photos, and the other checks.
+        untagged_cases = None
+        if tagging and len(cases.bags):
+            untagged_cases = untagged_calibration_cases(runner, ensemble, tagging)
+            untagged = runner.task.apply_policy(model.calibration, untagged_cases, policy)
+            model = replace(model, untagged_calibration=untagged)
+        model, curve = fit_review_checks(model, runner, ensemble, folder, records, plan.seed)
+
+        # Model.
+        save_held_out(cases, untagged_cases, folder)
+        save_model(model, folder)
+        log_outcome(model, ensemble, cases)
+        record = training_record(model, runner, ensemble, cases, curve, drift)
+        if options.folds:
+            record["cross_validation"] = cross_validate(runner, plan, options.folds, policy, folder)
+        folder.finish(record)
 
 
-def _options_by_target(records: Records, options: TrainOptions) -> list[TrainOptions]:
-    shares = shared_out(options.given(), records.description.questions)
-    no_aims: dict[str, Any] = dict.fromkeys(AIMS)
-    every = [replace(options, **no_aims | own) for own in shares]
-    if options.privileged == "captions" or not any(own.has_boxes for own in records.entries):
-        return every
-    # Boxes show the first target's classes, and teach no other.
-    needing = [n for n, own in CONFIG_FLAGS.items() if own.metadata.get("needs") == "privileged"]
-    unset: dict[str, Any] = dict.fromkeys(["privileged", *needing])
-    return [every[0], *(replace(own, **unset) for own in every[1:])]
+def _train_unfinished_targets(
+    records: Records,
+    run: RunFolder,
+    requests: list[TargetRequest],
+    placement: Placement,
+    other: OtherWork,
+) -> None:
+    """Describes the records and the machine, and trains the targets in turn on shared backbones."""
+    folders = run.targets
+    uses_int8 = any(in_int8(folder.setup.config) for folder in folders if not folder.is_finished)
+    _log.info("%s\n%s", headline(records), device_line(requests[0].options.devices, uses_int8))
+    for warning in warnings_of_all_targets(records):
+        _log.warning("%s", warning)
+    models = Memo()
+    for position, target_records in enumerate(records.by_target):
+        folder = folders[position]
+        if folder.is_finished:
+            continue
+        if name := target_records.schema.target.name:
+            _log.info("Target %d of %d: %s.", position + 1, len(folders), name)
+        options = folder.first_options(requests[position].options)
+        task = stored_task(target_records, folder)
+        bags = _bags_in_use(target_records, options)
+        workspace = Workspace(target_records, bags, placement, task, models)
+        served = [config for done in folders[:position] for config in stored_configs(done)]
+        other_work = replace(other, later_targets=len(folders) - position - 1, served=served)
+        train_target(workspace, folder, options, other_work)
+
+
+def _bags_in_use(records: Records, options: TrainOptions) -> np.ndarray:
+    """Returns the bags that training needs features of."""
+    labelled = validated_bags(records) if options.folds else records.labelled("train", "validation")
+    return np.concatenate([labelled, unlabelled_pool(records)])
+
+
+@contextmanager
+def _folder_for_this_worker(run: RunFolder, placement: Placement) -> Iterator[RunFolder]:
+    """Gives the run itself to the chief of several machines, and a copy of it to each other one.
+
+    So every worker starts from the chief's last checkpoint, whoever stopped first last time.
+    """
+    if placement.workers == 1:
+        yield run
+        return
+
+    def wait_for_all_workers() -> None:
+        placement.agreed(np.ones(1, np.float32))
+
+    try:
+        with tempfile.TemporaryDirectory() as copy:
+            wait_for_all_workers()
+            if not placement.is_chief:
+                run.settings()  # It raises if this worker can't see the chief's folder.
+                _copy_state(run.path.rstrip("/"), copy)
+            wait_for_all_workers()
+            yield run if placement.is_chief else RunFolder(copy)
+            wait_for_all_workers()
+    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+        raise OSError(
+            "Another worker stopped. Run the same command on every worker to go on from the last "
+            "checkpoint."
+        ) from error
+
+
+def _copy_state(source: str, destination: str) -> None:
+    """Copies a run folder, without its curves and any records in it."""
+    for path in storage.files_under(source):
+        inside = path.removeprefix(source).lstrip("/" + os.sep)
+        if not inside.startswith(("tensorboard", RECORDS_FOLDER)):
+            storage.write_bytes(os.path.join(destination, inside), storage.read_bytes(path))

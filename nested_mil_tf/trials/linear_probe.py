@@ -1,83 +1,129 @@
-"""A linear head on frozen features, solved for all its folds at once and not trained by steps."""
+"""The linear probe: a linear head on frozen features, solved for all folds at once.
+
+The network pools the bags into one matrix, a learner solves on that, and the solution goes back
+into the network's head whenever the network is needed. Nothing is written.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
+import tensorflow as tf
 
 from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.encoders.class_vectors import class_vectors
 from nested_mil_tf.learners.base import Fit, Learner
-from nested_mil_tf.learners.forward import as_of_each_fold
-from nested_mil_tf.learners.linear import Linear, fit_linear
-from nested_mil_tf.learners.names import fit_with_names, names_model
-from nested_mil_tf.learners.objective import Objective
-from nested_mil_tf.train_loop.feeds import any_size
+from nested_mil_tf.learners.class_names import ClassNameLearner, zero_shot_model
+from nested_mil_tf.learners.forward import ForwardInTime
+from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.storage.weights import Arrays, Weights
+from nested_mil_tf.train_loop.feeds import Batch, any_size
 from nested_mil_tf.train_loop.network import LinearHeaded
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import TrialData
 from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
 from tf_records.splitting.folds import Fold
 
-_ALTERED_COPIES = 2
+_AUGMENTED_COPIES = 2
 _BAGS_A_BATCH = 256
 _MOST_POOL_BAGS = 2000
 
 
-def fit_linear_probe(network: LinearHeaded, trial: Trial, folds: Sequence[Fold]) -> Fit[Linear]:
-    """Its scores are those of `trial.train`, which has the bags of all the folds, in order.
+@dataclass(frozen=True)
+class LinearProbe:
+    """The weights of a network whose head was solved for."""
 
-    Each bag is a row as it is, and further rows with photos and views hidden, or mirrored.
+    frozen_weights: Arrays
+    """The network's variables before its head is set. They hold the features' statistics."""
+    head: Linear
+
+    def load_into(self, network: LinearHeaded) -> None:
+        """Gives these weights to the network, and so to each of its configuration graphs."""
+        Weights(network.variables).restore(self.frozen_weights)
+        network.set_head(self.head.kernel, self.head.bias)
+
+
+def fit_linear_probe(
+    network: LinearHeaded, trial: Trial, folds: Sequence[Fold]
+) -> Fit[LinearProbe]:
+    """Solves for a head on all of `trial.train`, which is sorted, and for one on each fold of it.
+
+    The folds, and the out-of-fold scores that come back, name bags of the records. Each bag is a
+    row as it is, and further rows with photos and views hidden, or mirrored.
     """
-    data, bags, task = TrialData(trial), trial.train, trial.workspace.task
-    pool = trial.workspace.bags if trial.config.reads_names else bags
-    network.standardise(list(TrialData(replace(trial, train=pool)).sample_features(network)))
-    layouts = [*data.whole_bag_plans(bags), *_altered(trial)]
-    head_inputs = trial.reused(
-        "head inputs", lambda: any_size(lambda b: network.head_inputs(b.instances, b.slots))
-    )
+    workspace, bags = trial.workspace, trial.train
+    # Zero-shot scores need the statistics of the unlabelled cases too.
+    statistics_bags = workspace.bags if trial.config.reads_names else bags
+    statistics_data = TrialData(replace(trial, train=statistics_bags))
+    network.standardise(list(statistics_data.sample_features(network)))
 
-    def inputs_of(layouts: Sequence[BatchPlan]) -> np.ndarray:
-        none = np.zeros((0, network.head_input_width), np.float32)
-        return np.concatenate([none, *map(head_inputs, data.feed()(layouts))])
+    plans = [*TrialData(trial).whole_bag_plans(bags), *_augmented_plans(trial)]
+    features = _pooled_features(network, trial, plans)
+    row_bags = np.concatenate([bags[:0], *(plan.bags for plan in plans)])
+    # All the rows of a bag together count as much as one bag.
+    row_weights = np.full(len(row_bags), len(bags) / max(len(row_bags), 1))
+    targets = Targets(workspace.task, workspace.task.truth(trial.records, row_bags), row_weights)
+    row_folds = [
+        (np.flatnonzero(np.isin(row_bags, train)), np.searchsorted(bags, held_out))
+        for train, held_out in folds
+    ]
+    fit = _learner(network, trial).fit(features, targets, row_folds)
 
-    learner: Learner[Linear] = fit_linear
+    agreed = workspace.placement.agreed
+    frozen_weights = Weights(network.variables).state()
+
+    def as_probe(head: Linear) -> LinearProbe:
+        return LinearProbe(frozen_weights, Linear(agreed(head.kernel), agreed(head.bias)))
+
+    out_of_fold = OutOfFoldScores(bags[fit.out_of_fold.bags], agreed(fit.out_of_fold.scores))
+    return Fit(as_probe(fit.model), out_of_fold, [as_probe(head) for head in fit.fold_models])
+
+
+def _learner(network: LinearHeaded, trial: Trial) -> Learner[Linear]:
+    """Returns the learner that suits the config and the folds."""
+    learner: Learner[Linear] = LinearLearner()
     if trial.config.reads_names:
-        assert trial.config.backbone
-        described = trial.records.description
-        vectors = class_vectors(spec_for(trial.config.backbone), described)
-        sample = pool[:: len(pool) // _MOST_POOL_BAGS + 1]
-        names = names_model(
-            network.head_directions(vectors), inputs_of(data.whole_bag_plans(sample))
-        )
-        learner = partial(fit_with_names, names, bool(described.class_descriptions))
+        are_names_given = bool(trial.records.schema.target.class_descriptions)
+        learner = ClassNameLearner(_zero_shot_head(network, trial), are_names_given)
     if trial.workspace.folds.is_forward:
         # A few labels must not set the temperature of what the names say.
-        learner = as_of_each_fold(learner, rescales=not trial.config.reads_names)
-    features = inputs_of(layouts)
-    owners = np.concatenate([bags[:0], *(layout.bags for layout in layouts)])
-
-    objective = Objective.of(task, task.truth(trial.records, owners))
-    objective = replace(objective, weights=np.full(len(owners), len(bags) / max(len(owners), 1)))
-    rows = [
-        (np.flatnonzero(np.isin(owners, train)), np.searchsorted(bags, held_out))
-        for train, held_out in folds
-        if len(held_out)
-    ]
-    fit = learner(features, objective, rows)
-    return fit._replace(scores=fit.scores[: len(bags)])
+        return ForwardInTime(learner, rescales=not trial.config.reads_names)
+    return learner
 
 
-def _altered(trial: Trial) -> list[BatchPlan]:
-    sampling, random = trial.config.sampling(), np.random.default_rng(trial.config.seed)
-    can_hide = (
-        sampling.hide_rate and trial.records.counts[trial.train].sum(axis=1).max(initial=0) > 1
-    )
-    return [
-        layout
-        for _ in range(_ALTERED_COPIES if can_hide or sampling.mirror else 0)
-        for layout in epoch_plans(
-            trial.records, trial.train, sampling, _BAGS_A_BATCH, random, by_configuration=False
-        )
-    ]
+def _zero_shot_head(network: LinearHeaded, trial: Trial) -> Linear:
+    """Returns the head that the classes' names give, centred on a sample of all the bags."""
+    assert trial.config.backbone
+    name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.description)
+    bags = trial.workspace.bags
+    sample = bags[:: len(bags) // _MOST_POOL_BAGS + 1]
+    pool = _pooled_features(network, trial, TrialData(trial).whole_bag_plans(sample))
+    return zero_shot_model(network.head_directions(name_vectors), pool)
+
+
+def _pooled_features(network: LinearHeaded, trial: Trial, plans: Sequence[BatchPlan]) -> np.ndarray:
+    """Returns what the network's head takes, [rows, width], with a row for each planned bag."""
+
+    def pool(batch: Batch) -> tf.Tensor:
+        return network.head_inputs(batch.instances, batch.slots)
+
+    traced = trial.reused("head inputs", lambda: any_size(pool))
+    rows = [np.zeros((0, network.head_input_width), np.float32)]
+    rows += [traced(batch) for batch in TrialData(trial).feed()(plans)]
+    return np.concatenate(rows)
+
+
+def _augmented_plans(trial: Trial) -> list[BatchPlan]:
+    """Returns plans for copies of the training bags, or none if a copy could not differ."""
+    records, bags = trial.records, trial.train
+    sampling = trial.config.sampling()
+    can_hide = sampling.hide_rate > 0 and records.counts[bags].sum(axis=1).max(initial=0) > 1
+    if not (can_hide or sampling.mirror):
+        return []
+    random = np.random.default_rng(trial.config.seed)
+    plans = []
+    for _ in range(_AUGMENTED_COPIES):
+        plans += epoch_plans(records, bags, sampling, _BAGS_A_BATCH, random, by_configuration=False)
+    return plans

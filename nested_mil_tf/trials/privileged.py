@@ -7,24 +7,28 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.search import Search
 
+# The likeliest comes first.
 _LAMBDAS = (0.01, 0.1, 1.0)
 
 
 def first_config(config: ModelConfig, options: TrainOptions) -> ModelConfig:
-    """The design to search with: direct targets where they may be used, or else no slack yet."""
-    if config.privileged == "boxes" and _method(options) != "slack":
+    """Returns the config to search with: boxes as direct targets if allowed, and no slack yet."""
+    if config.privileged == "boxes" and _required_method(options) != "slack":
         return replace(config, privileged_method="direct")
-    return _plain(config)
+    return _without_privileged_data(config)
 
 
 def slack_lambdas(config: ModelConfig, options: TrainOptions) -> tuple[float, ...]:
-    """The values to try; none if the slack stream is ruled out."""
-    if config.privileged == "none" or _method(options) == "direct":
+    """Returns the weights of the slack loss to try, or none if the slack stream is ruled out."""
+    method = _required_method(options)
+    if config.privileged == "none" or method == "direct":
         return ()
     if options.slack_lambda is not None:
         return (options.slack_lambda,)
-    # Against direct targets, which usually win by far, the likeliest value is trial enough.
-    return _LAMBDAS[:1] if config.privileged == "boxes" and not _method(options) else _LAMBDAS
+    if config.privileged == "boxes" and method is None:
+        # Against direct targets, which usually win by far, the likeliest value is trial enough.
+        return _LAMBDAS[:1]
+    return _LAMBDAS
 
 
 def with_slack(
@@ -34,27 +38,33 @@ def with_slack(
     options: TrainOptions,
     lambdas: tuple[float, ...],
 ) -> Candidate:
-    """Tries each lambda from one shared first phase. `best` stays if it wins and is allowed to."""
+    """Tries the slack stream at each lambda, and returns the best that the options allow.
+
+    All go on from one trial of `best`'s config without privileged data. `asked` is the config that
+    the run started from, which says what kind of privileged data there is.
+    """
     if not lambdas or (asked.privileged == "boxes" and not best.config.can_use_boxes):
         return best
-    plain = search.attempt(
-        f"{_plain(best.config).label()}, no privileged data", _plain(best.config)
-    )
-    configs = [
-        replace(plain.config, privileged=asked.privileged, slack_lambda=value) for value in lambdas
-    ]
-    slack = [search.attempt(config.label(), config, plain) for config in configs]
-    allowed = [best] if best.config.privileged != "none" else []
-    if not (options.privileged or _method(options)):
+    plain_config = _without_privileged_data(best.config)
+    plain = search.attempt(f"{plain_config.label()}, no privileged data", plain_config)
+    allowed = []
+    if best.config.privileged != "none":
+        allowed.append(best)
+    if not (options.privileged or _required_method(options)):
         allowed.append(plain)
-    return best_of([*allowed, *slack])
+    for slack_lambda in lambdas:
+        config = replace(plain.config, privileged=asked.privileged, slack_lambda=slack_lambda)
+        allowed.append(search.attempt(config.label(), config, after=plain))
+    return best_of(allowed)
 
 
-def _method(options: TrainOptions) -> str | None:
-    asks_for_slack = options.slack_lambda is not None or options.slack_output is not None
-    by_default = "slack" if asks_for_slack or options.recipe == "paper" else None
-    return options.privileged_method or by_default
+def _required_method(options: TrainOptions) -> str | None:
+    """Returns "slack" or "direct" if the options settle that, and None if validation decides."""
+    if options.privileged_method:
+        return options.privileged_method
+    has_slack_flag = options.slack_lambda is not None or options.slack_output is not None
+    return "slack" if has_slack_flag or options.recipe == "paper" else None
 
 
-def _plain(config: ModelConfig) -> ModelConfig:
+def _without_privileged_data(config: ModelConfig) -> ModelConfig:
     return replace(config, privileged="none", privileged_method="slack", slack_lambda=0.0)

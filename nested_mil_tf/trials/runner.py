@@ -1,22 +1,25 @@
-"""The trial runner, which model search, folds and experiments share."""
+"""Training one config on one fold, or solving it on all, and opening the network that results."""
 
+import copy
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.inference.model import StoredMember
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.methods.member import Member, MemberSpec, build_member
-from nested_mil_tf.runs.work_folder import CHECKPOINT_FILE
-from nested_mil_tf.storage import FORMAT_VERSION, version_1
+from nested_mil_tf.runs.run_folder import CHECKPOINT_FILE
+from nested_mil_tf.storage import FORMAT_VERSION
+from nested_mil_tf.storage.weights import Arrays, Weights
 from nested_mil_tf.train_loop.board import Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint, Progress
 from nested_mil_tf.train_loop.fit import fit
@@ -24,44 +27,86 @@ from nested_mil_tf.train_loop.network import LinearHeaded, Network
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
-from nested_mil_tf.trials.linear_probe import fit_linear_probe
+from nested_mil_tf.trials.linear_probe import LinearProbe, fit_linear_probe
 from tf_records import storage
 from tf_records.pipeline.batch_plans import row_plan
-from tf_records.splitting.folds import Fold
+from tf_records.splitting.folds import Fold, Folds
 
 _log = logging.getLogger(__name__)
 _SCORES_FILE = "held_out.safetensors"
-_BLUEPRINT_FILE = "design.json"
+_SPEC_FILE = "design.json"
+_NETWORK_PART = "network"
 
 
 @dataclass(frozen=True)
 class TrialResult:
+    """A trained network, and its scores on the bags that it did not learn from."""
+
     name: str
-    blueprint: MemberSpec
-    fold: Fold
-    scores: np.ndarray
-    """Of the fold's held-out bags."""
+    """The name of the folder that has its checkpoint, unless it is a linear probe."""
+    spec: MemberSpec
+    train: np.ndarray
+    """The bags that it learnt from."""
+    out_of_fold: OutOfFoldScores
+    probe: LinearProbe | None = None
+    """The weights of a linear probe, which are kept in memory alone."""
 
     @property
     def config(self) -> ModelConfig:
-        return self.blueprint.config
+        return self.spec.config
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return self.out_of_fold.bags
+
+    @property
+    def scores(self) -> np.ndarray:  # TEMPORARY(learners)
+        return self.out_of_fold.scores
+
+
+class SolvedTrials(NamedTuple):
+    """The linear probes of one config."""
+
+    by_fold: list[TrialResult]
+    on_all_bags: TrialResult
+
+
+class OpenedNetwork(NamedTuple):
+    """A network with a trial's weights, and the means to feed it bags."""
+
+    network: Network
+    data: TrialData
 
 
 class TrialRunner:
-    """A trial is known by its name: a finished one is read back, and a broken one goes on.
+    """Runs trials, each in a folder of its name: a finished one is read back, a broken one goes on.
 
-    Either keeps the blueprint that it began with, whatever design is asked for now.
+    Either keeps the config and the encoder that it began with, whatever is asked for now.
     """
 
     def __init__(self, workspace: Workspace, folder: str) -> None:
         self.workspace = workspace
-        self.records, self.task = workspace.records, workspace.task
+        self.records = workspace.records
+        self.task = workspace.task
         self._folder = folder
-        self._latest: MemberSpec | None = None
+        self._latest_spec: MemberSpec | None = None
         self._across_folds = Memo()
-        self.slowest = 0.0
-        """The most seconds that the trials of one design took together, beside their features."""
-        self._seconds: dict[str, float] = defaultdict(float)
+        self._seconds_by_config: dict[str, float] = defaultdict(float)
+
+    @property
+    def slowest(self) -> float:
+        """Returns the most seconds that one config's trials took together, beside its features."""
+        return max(self._seconds_by_config.values(), default=0.0)
+
+    def with_workspace(self, workspace: Workspace) -> "TrialRunner":
+        """Returns a runner that opens the same trials on other bags or views."""
+        return TrialRunner(workspace, self._folder)
+
+    def with_folds(self, folds: Folds) -> "TrialRunner":
+        """Returns a runner with another fold assignment, which shares features and graphs."""
+        runner = copy.copy(self)
+        runner.workspace = self.workspace.with_folds(folds)
+        return runner
 
     def run(
         self,
@@ -72,148 +117,156 @@ class TrialRunner:
         announce: bool = False,
         like: str | None = None,
     ) -> TrialResult:
-        """`continues` names a finished trial whose phases are this one's first, to start from.
-        `like` names one of the same design on another fold, whose encoder it takes."""
-        blueprint = self._blueprint(name, config, continues or like)
-        path = self._path(name, _SCORES_FILE)
-        if not storage.exists(path):
-            member, trial = self._open(name, blueprint, fold, continues)
-            trial = replace(trial, is_watched=not (like and len(trial.validation)))
-            with self._timed(trial):
-                for phase in self._fitted(name, member, trial):
-                    if announce:
-                        kept = trial.checkpoint.phases[phase].kept
-                        words = f"validation {self.task.described(kept)}" if kept else "done"
-                        _log.info("%-14s %s", phase, words)
-            scores = TrialData(trial).network_scorer(member.network)(trial.validation)
-            storage.write_arrays(path, {"scores": scores})
-        return TrialResult(name, blueprint, fold, storage.read_arrays(path)["scores"])
+        """Trains a network by steps on the fold's first bags, and scores it on the second.
 
-    def solved(
-        self,
-        names: Sequence[str],
-        config: ModelConfig,
-        folds: Sequence[Fold],
-        whole: str,
-        bags: np.ndarray | None = None,
-    ) -> list[TrialResult]:
-        """Returns a trial for each fold, and last the one named `whole`.
-
-        That one trains on `bags`, which by default are those of the first fold.
+        `continues` names a finished trial whose phases are this one's first, to start from.
+        `like` names a trial of the same config on another fold, whose encoder it takes.
+        `announce` logs the end of each phase.
         """
-        bags = np.sort(np.concatenate(folds[0]) if bags is None else bags)
-        trials = dict(zip([*names, whole], [*folds, (bags, bags[:0])], strict=True))
-        if not storage.exists(self._path(whole, _SCORES_FILE)):
-            blueprint = MemberSpec(config, self.workspace.encoder(config).plan())
-            member, trial = self._open(whole, blueprint, trials[whole])
-            network = cast(LinearHeaded, member.network)
+        train, held_out = fold
+        spec = self._spec(name, config, continues or like)
+        scores_path = self._path(name, _SCORES_FILE)
+        if not storage.exists(scores_path):
+            member, trial = self._build(name, spec, fold, continues)
+            is_later_fold = like is not None and len(held_out) > 0
+            trial = replace(trial, is_watched=not is_later_fold)
             with self._timed(trial):
-                fit, agreed = (
-                    fit_linear_probe(network, trial, folds),
-                    self.workspace.placement.agreed,
-                )
-            # A fold that holds nothing out has the bags of them all.
-            heads = [*(fit.by_fold or [fit.model]), fit.model]
-            for (name, (_, held_out)), head in zip(trials.items(), heads, strict=True):
-                network.set_head(agreed(head.kernel), agreed(head.bias))
-                self._write_blueprint(name, blueprint)
-                trial.checkpoint.path = self._path(name, CHECKPOINT_FILE)
-                trial.checkpoint.save()
-                scores = agreed(fit.scores[np.searchsorted(bags, held_out)])
-                storage.write_arrays(self._path(name, _SCORES_FILE), {"scores": scores})
-        return [self.run(name, config, fold) for name, fold in trials.items()]
+                for phase in self._fit_phases(name, member, trial):
+                    if announce:
+                        self._announce(phase, trial)
+            scores = TrialData(trial).network_scorer(member.network)(held_out)
+            storage.write_arrays(scores_path, {"scores": scores})
+        scores = storage.read_arrays(scores_path)["scores"]
+        return TrialResult(name, spec, train, OutOfFoldScores(held_out, scores))
 
     def stepwise(
         self, name: str, config: ModelConfig, fold: Fold, continues: str | None = None
     ) -> Iterator[tuple[str, Member, Trial]]:
-        """Pauses after each phase. On resuming, finished phases pass with the later weights."""
-        member, trial = self._open(name, self._blueprint(name, config, continues), fold, continues)
-        return ((phase, member, trial) for phase in self._fitted(name, member, trial))
+        """Trains as `run` does, and yields each phase's name when that phase is over.
 
-    def remembered(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """Held-out scores that take no trial."""
-        path = self._path(name, _SCORES_FILE)
-        if not storage.exists(path):
-            storage.write_arrays(path, {"scores": self.workspace.placement.agreed(compute())})
-        return storage.read_arrays(path)["scores"]
+        On resuming, the phases that were finished pass with the later weights.
+        """
+        member, trial = self._build(name, self._spec(name, config, continues), fold, continues)
+        return ((phase, member, trial) for phase in self._fit_phases(name, member, trial))
 
-    def stored_member(self, result: TrialResult, weight: float) -> StoredMember:
-        trained = Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored("network")
-        config, variables = method_named(result.config.method).served(result.config, trained)
-        blueprint = replace(result.blueprint, config=config)
-        return StoredMember(blueprint, weight, self.workspace.backbone_of(config), variables)
+    def solve(
+        self, name: str, config: ModelConfig, folds: Sequence[Fold], bags: np.ndarray
+    ) -> SolvedTrials:
+        """Solves for a linear probe on each fold, and on all the sorted `bags`.
 
-    def encoder(self, result: TrialResult) -> Encoder:
-        return self.workspace.encoder(result.config, result.blueprint.encoder_plan)
+        It writes nothing. A run that goes on solves again, and finds the same weights.
+        """
+        spec = MemberSpec(config, self.workspace.encoder(config).plan())
+        member, trial = self._build(name, spec, (bags, bags[:0]))
+        scored_folds = [(train, held_out) for train, held_out in folds if len(held_out)]
+        with self._timed(trial):
+            fitted = fit_linear_probe(cast(LinearHeaded, member.network), trial, scored_folds)
+        by_fold = [
+            TrialResult(name, spec, train, fitted.out_of_fold.among(held_out), probe)
+            for (train, held_out), probe in zip(scored_folds, fitted.fold_models, strict=True)
+        ]
+        no_scores = OutOfFoldScores.from_folds([], self.task.outputs)
+        on_all_bags = TrialResult(name, spec, bags, no_scores, fitted.model)
+        # A fold that holds nothing out trains on all the bags.
+        return SolvedTrials(by_fold or [on_all_bags], on_all_bags)
 
-    def opened(self, result: TrialResult) -> tuple[Network, TrialData]:
-        """Good until the next trial is run or opened, since folds share one network."""
-        member, trial = self._open(result.name, result.blueprint, result.fold)
-        return member.network, TrialData(trial)
+    def opened(self, result: TrialResult) -> OpenedNetwork:
+        """Returns the trial's network. It is good until the next trial is run or opened."""
+        member, trial = self._build(result.name, result.spec, (result.train, result.held_out))
+        if result.probe:
+            result.probe.load_into(cast(LinearHeaded, member.network))
+        return OpenedNetwork(member.network, TrialData(trial))
 
     def scorer(self, result: TrialResult) -> Scorer:
+        """Returns the trial's scorer. It is good until the next trial is run or opened."""
         network, data = self.opened(result)
         return data.network_scorer(network)
 
+    def encoder(self, result: TrialResult) -> Encoder:
+        return self.workspace.encoder(result.config, result.spec.encoder_plan)
+
+    def stored_member(self, result: TrialResult, weight: float) -> StoredMember:
+        """Returns the trial's network as a member of a model, without what only training needs."""
+        method = method_named(result.config.method)
+        config, variables = method.served(result.config, self._variables(result))
+        spec = replace(result.spec, config=config)
+        return StoredMember(spec, weight, self.workspace.backbone_of(config), variables)
+
     def history(self, result: TrialResult) -> dict[str, Progress]:
+        """Returns each phase's figures, by its name. A linear probe has no phases."""
+        if result.probe:
+            return {}
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).phases
 
-    @contextmanager
-    def _timed(self, trial: Trial) -> Iterator[None]:
-        if trial.encoder.frozen:
-            list(
-                self.workspace.instances(trial.encoder)([row_plan(self.workspace.seen_rows(1)[:1])])
-            )
-        began = time.monotonic()
-        yield
-        self._seconds[config := repr(trial.config)] += time.monotonic() - began
-        self.slowest = max(self.slowest, self._seconds[config])
+    def _variables(self, result: TrialResult) -> Arrays:
+        """Returns the values of the trained network's variables, by name."""
+        if result.probe:
+            return Weights(self.opened(result).network.variables).state()
+        return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored(_NETWORK_PART)
 
-    def _blueprint(self, name: str, config: ModelConfig, earlier: str | None) -> MemberSpec:
+    def _spec(self, name: str, config: ModelConfig, earlier_trial: str | None) -> MemberSpec:
+        """Returns the spec that the trial began with, or else one with a new or shared encoder."""
         if storage.exists(self._path(name, CHECKPOINT_FILE)):
-            return self._stored_blueprint(name)
-        if earlier:
-            return MemberSpec(config, self._stored_blueprint(earlier).encoder_plan)
+            return self._stored_spec(name)
+        if earlier_trial:
+            return MemberSpec(config, self._stored_spec(earlier_trial).encoder_plan)
         return MemberSpec(config, self.workspace.encoder(config).plan())
 
-    def _stored_blueprint(self, name: str) -> MemberSpec:
-        stored = storage.read_json(self._path(name, _BLUEPRINT_FILE))
-        if "format_version" not in stored:
-            backbone = self.workspace.backbone(
-                version_1.backbone_name(stored["backbone"]), stored["image_size"], stored["seed"]
-            )
-            stored = version_1.blueprint(stored, self.records.description.feature_width, backbone)
-        return MemberSpec.from_json(stored)
+    def _stored_spec(self, name: str) -> MemberSpec:
+        return MemberSpec.from_json(storage.read_json(self._path(name, _SPEC_FILE)))
 
-    def _open(
-        self, name: str, blueprint: MemberSpec, fold: Fold, continues: str | None = None
+    def _build(
+        self, name: str, spec: MemberSpec, fold: Fold, continues: str | None = None
     ) -> tuple[Member, Trial]:
-        workspace, config = self.workspace, blueprint.config
-        start = continues and self._path(continues, CHECKPOINT_FILE)
-        checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start)
+        """Returns the trial and its member, with the weights of any checkpoint. Writes nothing.
+
+        Trials of the same spec in a row share one network and its traced graphs.
+        """
+        workspace, config = self.workspace, spec.config
+        start_path = self._path(continues, CHECKPOINT_FILE) if continues else None
+        checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start_path)
         board = Board(storage.join(self._folder, "tensorboard", name))
-        if blueprint != self._latest:
-            self._latest, self._across_folds = blueprint, Memo()
-        encoder = workspace.encoder(config, blueprint.encoder_plan)
+        if spec != self._latest_spec:
+            self._latest_spec = spec
+            self._across_folds = Memo()
+        encoder = workspace.encoder(config, spec.encoder_plan)
         trial = Trial(config, encoder, workspace, *fold, checkpoint, board, self._across_folds)
-        sub_bags, devices = self.records.description.sub_bags, workspace.placement.devices
+
+        def new_member() -> Member:
+            sub_bags = self.records.schema.sub_bags
+            return build_member(config, encoder, self.task, sub_bags, workspace.placement.devices)
+
         with workspace.placement.scope():
-            member = trial.reused(
-                "member", lambda: build_member(config, encoder, self.task, sub_bags, devices)
-            )
-        trial.track("network", member.network.variables)
+            member = trial.reused("member", new_member)
+        trial.track(_NETWORK_PART, member.network.variables)
         return member, trial
 
-    def _fitted(self, name: str, member: Member, trial: Trial) -> Iterator[str]:
-        self._write_blueprint(name, MemberSpec(member.config, member.encoder.plan()))
+    def _fit_phases(self, name: str, member: Member, trial: Trial) -> Iterator[str]:
+        """Writes the trial's spec, then fits the method's phases, and yields each one's name."""
+        spec = MemberSpec(member.config, member.encoder.plan())
+        stored_spec = {"format_version": FORMAT_VERSION, **spec.to_json()}
+        storage.write_json(self._path(name, _SPEC_FILE), stored_spec)
         with closing(trial.board):
             for phase in method_named(member.config.method).phases(member.network, trial):
                 fit(phase, trial)
                 yield phase.name
 
-    def _write_blueprint(self, name: str, blueprint: MemberSpec) -> None:
-        described = {"format_version": FORMAT_VERSION, **blueprint.to_json()}
-        storage.write_json(self._path(name, _BLUEPRINT_FILE), described)
+    def _announce(self, phase: str, trial: Trial) -> None:
+        """Logs that the phase is over, with any validation figures of the weights that it kept."""
+        figures = trial.checkpoint.phases[phase].kept
+        outcome = f"validation {self.task.described(figures)}" if figures else "done"
+        _log.info("%-14s %s", phase, outcome)
+
+    @contextmanager
+    def _timed(self, trial: Trial) -> Iterator[None]:
+        """Adds the block's seconds to those of the trial's config, but not its features'."""
+        if trial.encoder.frozen:
+            # Loading one row makes the features of all, before the clock starts.
+            first_row = row_plan(self.workspace.seen_rows(photos_a_view=1)[:1])
+            list(self.workspace.instances(trial.encoder)([first_row]))
+        began = time.monotonic()
+        yield
+        self._seconds_by_config[repr(trial.config)] += time.monotonic() - began
 
     def _path(self, name: str, file: str) -> str:
         return storage.join(self._folder, "trials", name, file)

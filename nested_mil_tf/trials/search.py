@@ -1,37 +1,45 @@
-"""Trying designs on the same folds, one after another."""
+"""Trying configs on the same folds, one after another. A recipe says which."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.trials.candidates import Candidate, Part, described
+from nested_mil_tf.trials.candidates import Candidate, CandidateMember, LeaderboardRow, described
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from tf_records.progress import part_of
 from tf_records.records import Records
-from tf_records.splitting.folds import Fold, group_count, make_folds, single_fold
+from tf_records.splitting.folds import FOLDS, Fold
 
 _log = logging.getLogger(__name__)
-_ENOUGH_EVIDENCE_BAGS = 2000
+_ENOUGH_VALIDATION_BAGS = 2000
+_FOLDS_WITH_REGIONS = 3
 
 
 @dataclass
 class Search:
-    """Trials are numbered in the order asked for, so asking again in that order resumes."""
+    """Trains candidates on some folds, and remembers them.
+
+    Trials are numbered in the order asked for, so asking again in that order resumes.
+    """
 
     runner: TrialRunner
     prefix: str
+    """What the names of its trials begin with."""
     folds: Sequence[Fold]
     announce: bool
-    """Tell the user of each candidate."""
-    tried: list[Candidate] = field(default_factory=list)
-    first_fold_only: bool = False
-    """For want of time."""
+    """Whether to tell the user of each candidate."""
     split: Fold | None = None
-    """What the folds were made of. Forward in time, no one fold need have all its bags."""
+    """The training and validation bags, by default the first fold's. Forward in time, no one fold
+    need have them all."""
+    publish: Callable[[Candidate], None] = lambda candidate: None
+    """Takes a usable candidate, to save as an early model."""
+    first_fold_only: bool = False
+    """Whether there is time for one fold alone."""
+    tried: list[Candidate] = field(default_factory=list)
 
     @property
     def bags(self) -> np.ndarray:
@@ -39,8 +47,8 @@ class Search:
         return np.sort(np.concatenate(self.split or self.folds[0]))
 
     def pilot(self, config: ModelConfig) -> None:
-        """The first trial of the first candidate, which shows how long one takes."""
-        self.runner.run(f"{self.prefix}1-fold1", config, self.folds[0])
+        """Runs the first trial of the first candidate, which shows how long one takes."""
+        self.runner.run(self._trial_name(fold_number=0), config, self.folds[0])
 
     def attempt(
         self,
@@ -49,83 +57,105 @@ class Search:
         after: Candidate | None = None,
         first_fold_only: bool = False,
     ) -> Candidate:
-        """`after` is a candidate whose phases are this design's first."""
+        """Returns the config's candidate, and trains it on each fold unless it was tried before.
+
+        `after` is a candidate whose phases are this config's first, to start from.
+        """
         for candidate in self.tried:
             if candidate.config == config:
                 return candidate
         folds = self.folds[:1] if first_fold_only or self.first_fold_only else self.folds
-        stem = f"{self.prefix}{len(self.tried) + 1}"
-        names = [stem + f"-fold{at + 1}" * (len(self.folds) > 1) for at in range(len(folds))]
         if config.is_solved:
-            *trials, whole = self.runner.solved(names, config, folds, f"{stem}-whole", self.bags)
-            part = Part(trials, refit=whole)
+            solved = self.runner.solve(f"{self._next_name()}-probe", config, folds, self.bags)
+            member = CandidateMember(solved.by_fold, refit=solved.on_all_bags)
         else:
-            part = Part(self._trained(names, config, folds, after))
-        held_out = np.sort(np.concatenate([own.fold[1] for own in part.trials]))
-        task, records = self.runner.task, self.runner.records
-        candidate = Candidate(label, task, records, held_out, part.scores(held_out), [part])
+            member = CandidateMember(self._train_by_steps(config, folds, after))
+        task = self.runner.task
+        candidate = Candidate(label, task, self.runner.records, member.out_of_fold, [member])
         self.tried.append(candidate)
         if self.announce:
             _log.info("%s: %s", label, described(task, candidate.figures))
         return candidate
 
-    def _trained(
-        self,
-        names: Sequence[str],
-        config: ModelConfig,
-        folds: Sequence[Fold],
-        after: Candidate | None,
-    ) -> list[TrialResult]:
-        trials: list[TrialResult] = []
-        for at, (name, fold) in enumerate(zip(names, folds, strict=True)):
-            continues = after.leading.trials[at].name if after else None
-            by_phase = self.announce and config.paper_schedule
-            like = trials[0].name if trials else None
-            with part_of(turns_after=len(folds) - at - 1):
-                trials.append(self.runner.run(name, config, fold, continues, by_phase, like))
-        return trials
+    def cross_fitted(self, candidate: Candidate) -> Candidate:
+        """Returns the same configs and weights, trained and scored on the workspace's folds.
 
-    def cross_fitted(self, candidate: Candidate, folds: Sequence[Fold]) -> Candidate:
-        """The same designs and weights, judged on other folds, unless one is fine-tuned."""
-        if len(folds) < 2 or any(part.config.fine_tune for part in candidate.parts):
+        That gives more evidence than a search on the validation split left. A candidate that
+        fine-tunes comes back as it is.
+        """
+        folds = self.runner.workspace.folds.of_bags(self.bags)
+        if len(folds) < 2 or any(member.config.fine_tune for member in candidate.members):
             return candidate
-        wider = Search(self.runner, f"{self.prefix}evidence", folds, False, split=self.split)
-        again = [wider.attempt(candidate.label, part.config) for part in candidate.parts]
-        parts = [
-            replace(own.leading, weight=part.weight)
-            for own, part in zip(again, candidate.parts, strict=True)
+        wider = Search(self.runner, f"{self.prefix}evidence", folds, False, self.split)
+        members = [
+            replace(wider.attempt(candidate.label, member.config).leading, weight=member.weight)
+            for member in candidate.members
         ]
-        held_out = again[0].held_out
-        scores = np.sum([part.weight * part.scores(held_out) for part in parts], axis=0)
-        return replace(candidate, held_out=held_out, scores=scores, parts=parts)
+        scores = np.sum([member.weight * member.out_of_fold.scores for member in members], axis=0)
+        out_of_fold = OutOfFoldScores(members[0].out_of_fold.bags, scores)
+        return replace(candidate, out_of_fold=out_of_fold, members=members)
 
     def refitted(self, candidate: Candidate) -> Candidate:
-        """Trained anew with the held-out bags too; a design that fine-tunes, only if it asks."""
-        everything = (self.bags, np.zeros(0, int))
-        parts = list(candidate.parts)
-        for at, part in enumerate(parts):
-            if not part.refit and (part.config.ends_on_all_bags or not part.config.fine_tune):
-                name, like = f"{self.prefix}refit{at + 1}", part.trials[0].name
-                refit = self.runner.run(name, part.config, everything, like=like)
-                parts[at] = replace(part, refit=refit)
-        return replace(candidate, parts=parts)
+        """Returns the candidate with each member trained anew on all bags, held-out ones too.
 
-    def leaderboard(self, chosen: Candidate) -> list[dict[str, Any]]:
-        """The model first, then every candidate, best first."""
+        A member that fine-tunes is trained anew only if its config asks for that.
+        """
+        all_bags = (self.bags, np.zeros(0, int))
+        members = []
+        for number, member in enumerate(candidate.members, 1):
+            config = member.config
+            if member.refit is None and (config.ends_on_all_bags or not config.fine_tune):
+                name = f"{self.prefix}refit{number}"
+                refit = self.runner.run(name, config, all_bags, like=member.trials[0].name)
+                member = replace(member, refit=refit)
+            members.append(member)
+        return replace(candidate, members=members)
+
+    def leaderboard(self, chosen: Candidate) -> list[LeaderboardRow]:
+        """Returns the row of the chosen candidate, and then those of the others, best first."""
         others = [candidate for candidate in self.tried if candidate.label != chosen.label]
-        return [own.row() for own in (chosen, *sorted(others, key=lambda c: -c.figures["score"]))]
+        others.sort(key=lambda candidate: -candidate.figures["score"])
+        return [candidate.leaderboard_row() for candidate in (chosen, *others)]
+
+    def _train_by_steps(
+        self, config: ModelConfig, folds: Sequence[Fold], after: Candidate | None
+    ) -> list[TrialResult]:
+        """Runs a trial on each fold, which goes on from that fold's trial of `after`, if given."""
+        trials: list[TrialResult] = []
+        for number, fold in enumerate(folds):
+            with part_of(turns_after=len(folds) - number - 1):
+                trial = self.runner.run(
+                    self._trial_name(number),
+                    config,
+                    fold,
+                    continues=after.leading.trials[number].name if after else None,
+                    announce=self.announce and config.paper_schedule,
+                    like=trials[0].name if trials else None,
+                )
+            trials.append(trial)
+        return trials
+
+    def _next_name(self) -> str:
+        """Returns the name of the candidate that is tried next."""
+        return f"{self.prefix}{len(self.tried) + 1}"
+
+    def _trial_name(self, fold_number: int) -> str:
+        """Returns the name of the next candidate's trial on the fold with this number, from 0."""
+        if len(self.folds) == 1:
+            return self._next_name()
+        return f"{self._next_name()}-fold{fold_number + 1}"
 
 
-def search_folds(records: Records, split: Fold, count: int, seed: int) -> list[Fold]:
-    """Deals the split's training and validation cases into folds. One is its `single_fold`."""
-    bags = np.sort(np.concatenate(split))
-    count = min(count, group_count(records, bags))
-    return make_folds(records, bags, count, seed) if count > 1 else [single_fold(records, split)]
+Recipe = Callable[[Search], Candidate]
+"""Tries whatever configs it likes in the search, and returns the one to serve."""
 
 
 def evidence_folds(records: Records, config: ModelConfig) -> int:
-    """For every training bag to be held out once; 1 where that is too dear, or needless."""
-    has_enough = len(records.labelled("validation")) >= _ENOUGH_EVIDENCE_BAGS
+    """Returns how many folds a config is worth, so that every training bag is held out once.
+
+    It is 1, for the validation split, where folds are too dear or that split is large enough.
+    """
+    has_enough = len(records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS
     if config.fine_tune or config.paper_schedule or has_enough:
         return 1
-    return 3 if config.backbone and config.can_use_boxes else 5
+    return _FOLDS_WITH_REGIONS if config.backbone and config.can_use_boxes else FOLDS

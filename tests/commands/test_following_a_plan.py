@@ -4,7 +4,6 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,7 +31,7 @@ def settings_of(run):
 @pytest.fixture
 def untrained(monkeypatch):
     """`train` settles each target's flags, and then trains nothing."""
-    monkeypatch.setattr(train, "TargetTraining", lambda *_: SimpleNamespace(finish=lambda _: None))
+    monkeypatch.setattr(train, "train_target", lambda *_: None)
     monkeypatch.setattr(train, "stored_configs", lambda _: [])
     monkeypatch.setattr(train, "settle_review_share", lambda *_: None)
 

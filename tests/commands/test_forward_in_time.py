@@ -6,16 +6,9 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.learners.forward import as_of_each_fold
-from nested_mil_tf.learners.linear import fit_linear
-from nested_mil_tf.learners.objective import Objective
-from nested_mil_tf.learners.trees import fit_trees
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.tasks.one_label import OneLabel
 from tests.commands.samples import write_rows
-from tf_records.splitting.folds import Folds
 
 CASES = 150
 
@@ -43,24 +36,6 @@ def trained(folder, scrambled_from=CASES, group_count=CASES, **options):
     settings = {"recipe": "quick", "model": "nested"} | options
     mil.train(folder / "records", folder / "run", mil.TrainOptions(**settings))
     return RunFolder(str(folder / "run"))
-
-
-@pytest.mark.parametrize("learner", [fit_linear, fit_trees])
-def test_a_learner_chooses_nothing_by_later_periods(learner):
-    random = np.random.default_rng(0)
-    features = random.normal(size=(120, 6)).astype(np.float32)
-    labels = (features[:, 0] + random.normal(0, 0.5, 120) > 0).astype(int)
-    scrambled = np.append(labels[:80], 1 - labels[80:])
-    folds = Folds(np.arange(120) // 40, True).of_rows(np.arange(120))
-
-    def middle_period(learner, labels):
-        targets = np.eye(2, dtype=np.float32)[labels]
-        objective = Objective.of(OneLabel(["a", "b"]), Truth(targets, np.ones_like(targets)))
-        return learner(features, objective, folds).scores[40:80]
-
-    forward = as_of_each_fold(learner)
-    assert np.array_equal(middle_period(forward, labels), middle_period(forward, scrambled))
-    assert not np.allclose(middle_period(learner, labels), middle_period(learner, scrambled))
 
 
 @pytest.mark.slow

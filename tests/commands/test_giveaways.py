@@ -1,7 +1,6 @@
 """`train` and an input column that gives the target away."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +8,7 @@ import nested_mil_tf as mil
 from launch.main import main
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.training import start, train
+from nested_mil_tf.training import target_setup, train
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
 from tf_records.records import Records
@@ -43,11 +42,10 @@ def trained_on(monkeypatch):
     """The columns of each call that got as far as training, which is not done."""
     calls = []
 
-    def note(records, *_):
-        calls.append([column.name for column in records.description.columns])
-        return SimpleNamespace(finish=lambda work: None)
+    def note(workspace, *_):
+        calls.append([column.name for column in workspace.records.schema.columns])
 
-    monkeypatch.setattr(train, "TargetTraining", note)
+    monkeypatch.setattr(train, "train_target", note)
     return calls
 
 
@@ -69,8 +67,9 @@ def test_train_stops_as_inspect_says_and_either_flag_goes_on(records, tmp_path, 
 
 def test_a_run_that_began_before_the_check_goes_on(records, tmp_path, trained_on, monkeypatch):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(start, "check_columns", lambda *_: None)
+        earlier_release.setattr(target_setup, "_check_columns", lambda *_: None)
         mil.train(records, tmp_path, TrainOptions(**QUICK))
+    (tmp_path / "checkpoint.safetensors").touch()
     mil.train(records, tmp_path, TrainOptions(**QUICK))
     assert trained_on == [["Paid out", "age"]] * 2
 

@@ -74,23 +74,23 @@ def test_with_nothing_to_choose_a_fold_takes_one_network_and_the_others_scores(
     vectors, tmp_path, monkeypatch
 ):
     calibrated = []
-    to_model = cross_validation.to_model
+    calibrate_model = cross_validation.calibrate_model
 
-    def watched(runner, chosen, options):
-        calibrated.append(chosen)
-        return to_model(runner, chosen, options)
+    def watched(runner, ensemble, policy):
+        calibrated.append(ensemble)
+        return calibrate_model(runner, ensemble, policy)
 
-    monkeypatch.setattr(cross_validation, "to_model", watched)
+    monkeypatch.setattr(cross_validation, "calibrate_model", watched)
     mil.train(vectors.records, tmp_path, mil.TrainOptions(recipe="quick", epochs=2, folds=3))
     assert len(list(tmp_path.glob("trials/cv*/*"))) == 3
-    for chosen, scored in zip(
+    for ensemble, scored in zip(
         calibrated, load_folds(RunFolder(str(tmp_path)), Records(str(vectors.records))), strict=True
     ):
         others = set(range(60)) - set(scored.bags)
-        assert set(chosen.held_out.bags) == set(chosen.seen) == others
-        served = chosen.candidate.leading.served
-        (trial,) = (own for own in chosen.candidate.leading.trials if own.name == served.name)
-        assert set(trial.fold[0]) == others
+        assert set(ensemble.out_of_fold.bags) == set(ensemble.seen_bags) == others
+        member = ensemble.candidate.leading
+        (trial,) = (trial for trial in member.trials if trial.name == member.served.name)
+        assert set(trial.train) == others
 
 
 def test_nothing_is_fitted_or_chosen_on_the_fold_being_scored(nested, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """Folds that keep each group together: stratified, or forward in time.
 
-This file alone says which rows may teach which: never one of the same group, and with dates never
-one of a later period.
+This file alone says which rows may train a model that scores which: never a row of the same group,
+and with dates never a row of a later period.
 """
 
 import warnings
@@ -11,115 +11,126 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
 from tf_records.records import Records
 from tf_records.splitting.splits import HELD_OUT_SHARE
 from tf_records.splitting.time_order import best_cut, moments, shares_before
 
 Fold = tuple[np.ndarray, np.ndarray]
-"""The bags to train on, and the bags held out."""
+"""The bags or rows to train on, and those that are held out."""
 
 FOLDS = 5
+_NOT_DEALT = -1
 _MOST_QUANTILES = 10
-# Of the cases. If whole dates leave fewer than this to hold out, a date is divided among periods.
+# If whole dates leave less than this share of the cases to hold out, a date is divided.
 _LEAST_HELD_OUT_SHARE = 0.25
-# Of the earlier rows: those that one fold may lose because their groups are held out in it.
+# The share of the earlier rows that one fold may lose because their groups are held out in it.
 _MOST_LOST_SHARE = 1 / 3
 
 
+@dataclass(frozen=True)
+class Folds:
+    """The one assignment of bags to folds that all the parts of a model are fitted on."""
+
+    numbers: np.ndarray
+    """The fold of every bag of the records, or -1. Without dates, a group has one number."""
+    is_forward: bool
+    """Whether the numbers are periods, so that a fold learns only from lower numbers."""
+    groups: np.ndarray | None = None
+    """The group of every bag of the records. By default each bag is a group."""
+
+    @classmethod
+    def deal(
+        cls,
+        records: Records,
+        bags: np.ndarray,
+        seed: int,
+        count: int = FOLDS,
+        followers: np.ndarray | None = None,
+    ) -> Self:
+        """Deals `bags` into up to `count` stratified folds, or by date into `count` + 1 periods.
+
+        `followers` get a number too, and change that of no other bag. So the cases that a network
+        learns from are spread evenly, however many others have no photo or no label.
+        """
+        followers = bags[:0] if followers is None else np.setdiff1d(followers, bags)
+        numbers = np.full(len(records.entries), _NOT_DEALT)
+        periods = _periods(records, bags, min(count, group_count(records, bags)) + 1)
+        if periods is None:
+            numbers[bags] = _stratified_numbers(records, bags, count, seed)
+            numbers[followers] = _numbers_by_group(records, numbers, followers)
+            in_new_groups = followers[numbers[followers] == _NOT_DEALT]
+            numbers[in_new_groups] = _stratified_numbers(records, in_new_groups, count, seed)
+        else:
+            numbers[bags] = periods
+            numbers[followers] = _periods_by_date(records, numbers, followers)
+        return cls(numbers, periods is not None, records.group_numbers)
+
+    of = deal  # TEMPORARY(learners)
+
+    def of_bags(self, bags: np.ndarray) -> list[Fold]:
+        """Returns the folds of a model that learns from these bags; none if they can't be split."""
+        return [(bags[train], bags[held_out]) for train, held_out in self.of_rows(bags)]
+
+    def of_rows(
+        self, row_bags: np.ndarray, scored: int | None = None, wanted: np.ndarray | None = None
+    ) -> list[Fold]:
+        """Returns the folds of a model that learns from rows, of which each belongs to a bag.
+
+        Rows past the first `scored` are altered copies, which are trained on and never held out.
+        Forward in time, not all of a group's bags need be held out, and `wanted` bags come first.
+        """
+        numbers = self.numbers[row_bags]
+        if not self.is_forward:
+            return row_folds(numbers, scored)
+        is_wanted = None if wanted is None else np.isin(row_bags, wanted)
+        folds = _forward_folds(numbers, self._groups_of(row_bags), is_wanted)
+        limit = len(row_bags) if scored is None else scored
+        return [(train, held_out[held_out < limit]) for train, held_out in folds]
+
+    def of_held_out(self, row_bags: np.ndarray) -> list[Fold]:
+        """Returns the `held_out_folds` of rows, of which each belongs to one of these bags."""
+        return held_out_folds(self.numbers[row_bags], self._groups_of(row_bags), self.is_forward)
+
+    def _groups_of(self, bags: np.ndarray) -> np.ndarray:
+        return bags if self.groups is None else self.groups[bags]
+
+
 def group_count(records: Records, bags: np.ndarray) -> int:
-    return len(set(_groups(records, bags)))
+    return len(set(_group_names(records, bags)))
 
 
 def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Holds each of `bags` out once. A fold has its share of every class, or quantile.
-
-    Dated bags are cut into periods instead, and get `_forward_folds`, which hold only some out.
-    """
-    if (periods := _periods(records, bags, count + 1)) is not None:
-        forward = _forward_folds(periods, records.group_numbers[bags])
-        return [(bags[train], bags[held_out]) for train, held_out in forward]
-    if records.description.value_name:
-        strata = _quantiles(records.values(bags), min(_MOST_QUANTILES, len(bags) // count))
-    else:
-        strata = _rarest_classes(records.targets(bags))
-    if np.unique(strata, return_counts=True)[1].max() < count:
-        strata[:] = 0
-    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        folds = list(splitter.split(bags, strata, _groups(records, bags)))
-    return [(bags[train], bags[held_out]) for train, held_out in folds if len(held_out)]
+    """Returns folds that hold each of `bags` out once, or with dates, the later ones only."""
+    return Folds.deal(records, bags, seed, count).of_bags(bags)
 
 
 def validation_split(records: Records, bags: np.ndarray, count: int, seed: int) -> Fold:
     """Divides all `bags` in two, by whether the first of `count` folds holds their group out."""
-    held_out = make_folds(records, bags, count, seed)[0][1]
+    _, held_out = make_folds(records, bags, count, seed)[0]
     is_validation = np.isin(records.group_numbers[bags], records.group_numbers[held_out])
     return bags[~is_validation], bags[is_validation]
 
 
 def single_fold(records: Records, split: Fold) -> Fold:
-    """Returns the split itself, or if it would hold out earlier bags than it trains on, a cut."""
+    """Returns the split itself, or a cut in time if it would train on later bags than it holds out.
+
+    A split that the source itself states is always kept.
+    """
     train, validation = split
     if records.dates is None or not len(validation):
         return split
-    is_stated = records.description.source_names_splits and all(
+    is_stated = records.info.source_names_splits and all(
         records.entries[bag].split == "validation" for bag in validation
     )
-    latest_taught = max(records.dates[train[records.fair(train)]], default="")
-    if is_stated or latest_taught <= min(records.dates[validation]):
+    latest_training_date = max(records.dates[train[records.is_fair_sample(train)]], default="")
+    if is_stated or latest_training_date <= min(records.dates[validation]):
         return split
     bags = np.sort(np.concatenate(split))
-    is_fair, wanted = records.fair(bags), max(round(HELD_OUT_SHARE * len(bags)), 1)
+    is_fair = records.is_fair_sample(bags)
+    wanted = max(round(HELD_OUT_SHARE * len(bags)), 1)
     cut = best_cut(records.dates[bags], _shuffled_groups(records, bags), wanted, is_fair, ~is_fair)
     return bags[cut.teaches], bags[cut.is_held_out]
-
-
-@dataclass(frozen=True)
-class Folds:
-    """One dealing of bags into folds, for all that is fitted beside the networks."""
-
-    numbers: np.ndarray
-    """For every bag of the records; -1 if it was not dealt. Without dates, a group has one."""
-    is_forward: bool
-    """The numbers are then periods, and a fold learns only from earlier ones."""
-    groups: np.ndarray | None = None
-    """For every bag of the records. By default each is its own."""
-
-    @classmethod
-    def of(cls, records: Records, bags: np.ndarray, seed: int) -> Self:
-        numbers, count = np.full(len(records.entries), -1), min(FOLDS, group_count(records, bags))
-        periods = _periods(records, bags, count + 1)
-        numbers[bags] = 0 if periods is None else periods
-        if periods is None and count > 1:
-            for number, (_, held_out) in enumerate(make_folds(records, bags, count, seed)):
-                numbers[held_out] = number
-        return cls(numbers, periods is not None, records.group_numbers)
-
-    def of_rows(
-        self, owners: np.ndarray, scored: int | None = None, wanted: np.ndarray | None = None
-    ) -> list[Fold]:
-        """Returns the folds for a model, as positions among rows that belong to these bags.
-
-        `scored` is as in `row_folds`. Forward in time, not all of a group's bags need be held out,
-        and those that are `wanted` come first.
-        """
-        numbers = self.numbers[owners]
-        if not self.is_forward:
-            return row_folds(numbers, scored)
-        is_wanted = None if wanted is None else np.isin(owners, wanted)
-        folds = _forward_folds(numbers, self._groups_of(owners), is_wanted)
-        limit = len(owners) if scored is None else scored
-        return [(train, held_out[held_out < limit]) for train, held_out in folds]
-
-    def of_held_out(self, owners: np.ndarray) -> list[Fold]:
-        """Returns the `held_out_folds` of rows that belong to these bags."""
-        return held_out_folds(self.numbers[owners], self._groups_of(owners), self.is_forward)
-
-    def _groups_of(self, owners: np.ndarray) -> np.ndarray:
-        return owners if self.groups is None else self.groups[owners]
 
 
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
@@ -128,9 +139,9 @@ def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
 
 
 def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
-    """As positions among rows that have these fold numbers. Rows of only one number give none.
+    """Returns a fold for each of the rows' fold `numbers`, or none if they all have the same.
 
-    Rows past the first `scored` are altered copies, which are trained on and never scored.
+    Rows past the first `scored` are altered copies, which are trained on and never held out.
     """
     folds = [
         (np.flatnonzero(numbers != number), np.flatnonzero(numbers[:scored] == number))
@@ -140,7 +151,7 @@ def row_folds(numbers: np.ndarray, scored: int | None = None) -> list[Fold]:
 
 
 def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) -> list[Fold]:
-    """Returns the folds for a fit on held-out scores, such as a stack's weights or a calibration.
+    """Returns the folds for a fit on out-of-fold scores, such as a stack's or a calibration's.
 
     They are positions among rows with these fold `numbers` and `groups`. Forward in time, every
     row is held out once, and never learns from a later period or from its own group. A period with
@@ -154,12 +165,83 @@ def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) ->
         rows = np.flatnonzero(numbers == period)
         is_earlier = numbers < period
         if is_earlier.sum() >= len(rows) / 2:
-            folds.append(_apart(is_earlier, rows, groups))
+            folds.append(_fold_without_shared_groups(is_earlier, rows, groups))
             continue
-        parts = np.unique(groups[rows], return_inverse=True)[1] % FOLDS
-        for part in np.unique(parts):
-            folds.append(_apart(numbers <= period, rows[parts == part], groups))
+        for held_out in _divide_by_group(rows, groups, FOLDS):
+            folds.append(_fold_without_shared_groups(numbers <= period, held_out, groups))
     return folds
+
+
+def _stratified_numbers(records: Records, bags: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Returns each bag's fold, so that a fold has its share of every class or quantile."""
+    # Imported here, since a light install imports this module and has no scikit-learn.
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    numbers = np.zeros(len(bags), int)
+    count = min(count, group_count(records, bags))
+    if count < 2:
+        return numbers
+    if records.schema.target.amount:
+        strata = _quantiles(records.amounts(bags), min(_MOST_QUANTILES, len(bags) // count))
+    else:
+        strata = _rarest_classes(records.label_matrix(bags))
+    _, stratum_sizes = np.unique(strata, return_counts=True)
+    if stratum_sizes.max() < count:
+        strata[:] = 0
+    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        folds = splitter.split(bags, strata, _group_names(records, bags))
+        held_out_by_fold = [held_out for _, held_out in folds if len(held_out)]
+    for number, held_out in enumerate(held_out_by_fold):
+        numbers[held_out] = number
+    return numbers
+
+
+def _rarest_classes(targets: np.ndarray) -> np.ndarray:
+    """Returns each row's rarest class from marks [rows, classes], or -1 if it has none."""
+    rarity = targets / (targets.sum(axis=0) + 1)
+    return np.where(targets.any(axis=1), rarity.argmax(axis=1), -1)
+
+
+def _quantiles(values: np.ndarray, count: int) -> np.ndarray:
+    """Returns which of `count` quantiles each value is in. Equal values share one."""
+    return np.searchsorted(np.sort(values), values) * count // len(values)
+
+
+def _numbers_by_group(records: Records, numbers: np.ndarray, bags: np.ndarray) -> np.ndarray:
+    """Returns the fold that each bag's group has among `numbers`, or -1 if it has none yet."""
+    groups = records.group_numbers
+    is_dealt = numbers != _NOT_DEALT
+    number_of_group = dict(zip(groups[is_dealt], numbers[is_dealt], strict=True))
+    return np.array([number_of_group.get(group, _NOT_DEALT) for group in groups[bags]], int)
+
+
+def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
+    """Returns each bag's period, of up to `count` of about equal size. None if no fold results."""
+    if records.dates is None or len(set(records.dates[bags])) < 2:
+        return None
+    dates = records.dates[bags]
+    periods = (shares_before(dates, dates) * count).astype(int)
+    # The first period is all that the second learns from, so it must not be tiny.
+    first_period = np.sort(periods)[len(periods) // (2 * count)]
+    periods = np.maximum(periods, first_period)
+    if np.mean(periods > first_period) < _LEAST_HELD_OUT_SHARE:
+        times = moments(dates, _shuffled_groups(records, bags))
+        periods = (shares_before(times, times) * count).astype(int)
+    return periods if _forward_folds(periods, records.group_numbers[bags]) else None
+
+
+def _periods_by_date(records: Records, periods: np.ndarray, bags: np.ndarray) -> np.ndarray:
+    """Returns for each bag the first of the `periods` dealt so far that reaches its date.
+
+    A bag that is later than them all gets the last.
+    """
+    assert records.dates is not None
+    dealt = np.flatnonzero(periods != _NOT_DEALT)
+    in_order = dealt[np.lexsort((periods[dealt], records.dates[dealt]))]
+    places = np.searchsorted(records.dates[in_order], records.dates[bags])
+    return periods[in_order[np.minimum(places, len(in_order) - 1)]]
 
 
 def _forward_folds(
@@ -168,11 +250,13 @@ def _forward_folds(
     """Holds out each period but the first, latest first, from the earlier rows of other groups.
 
     Where that would leave too few rows to learn from, only some of a period's groups are held out.
+    Within a group that has rows marked by `is_wanted`, just those rows are.
     """
     if not len(periods):
         return []
 
     def lost_share(period: int, held_out: np.ndarray) -> float:
+        """Returns the share of the earlier rows that are in a group with a held-out row."""
         return float(np.isin(groups[periods < period], groups[held_out]).mean())
 
     later_periods = np.unique(periods)[:0:-1]
@@ -184,10 +268,10 @@ def _forward_folds(
         is_held_out = np.where(np.isin(groups, groups[is_wanted]), is_wanted, is_held_out)
     folds = []
     for period in later_periods:
-        rows, is_earlier = np.flatnonzero(is_held_out & (periods == period)), periods < period
-        count = max(int(np.ceil(lost_share(period, rows) / _MOST_LOST_SHARE)), 1)
-        parts = np.unique(groups[rows], return_inverse=True)[1] % count
-        folds += [_apart(is_earlier, rows[parts == part], groups) for part in np.unique(parts)]
+        rows = np.flatnonzero(is_held_out & (periods == period))
+        part_count = max(int(np.ceil(lost_share(period, rows) / _MOST_LOST_SHARE)), 1)
+        for held_out in _divide_by_group(rows, groups, part_count):
+            folds.append(_fold_without_shared_groups(periods < period, held_out, groups))
     return [(train, held_out) for train, held_out in folds if len(train)]
 
 
@@ -196,37 +280,34 @@ def _held_out_in_one_period(periods: np.ndarray, groups: np.ndarray) -> np.ndarr
 
     Holding a group out of every period would leave nothing to learn from, if groups last long.
     """
-    choices: dict[int, list[int]] = defaultdict(list)
     is_later = periods > periods.min()
     pairs = np.unique(np.column_stack([groups, periods])[is_later], axis=0)
+    periods_of_group: dict[int, list[int]] = defaultdict(list)
     for group, period in pairs[::-1].tolist():
-        choices[group].append(period)
-    chosen: dict[int, int] = {}
-    taken: Counter[int] = Counter()
-    for group in sorted(choices, key=lambda group: len(choices[group])):
-        chosen[group] = min(choices[group], key=taken.__getitem__)
-        taken[chosen[group]] += 1
-    return is_later & (periods == [chosen.get(group, -1) for group in groups.tolist()])
+        periods_of_group[group].append(period)
+
+    # Groups with the least choice go first, and each takes the period that has the fewest so far.
+    chosen_period: dict[int, int] = {}
+    group_counts: Counter[int] = Counter()
+    for group in sorted(periods_of_group, key=lambda group: len(periods_of_group[group])):
+        period = min(periods_of_group[group], key=lambda period: group_counts[period])
+        chosen_period[group] = period
+        group_counts[period] += 1
+    chosen_by_row = [chosen_period.get(group, _NOT_DEALT) for group in groups.tolist()]
+    return is_later & (periods == chosen_by_row)
 
 
-def _apart(may_teach: np.ndarray, held_out: np.ndarray, groups: np.ndarray) -> Fold:
+def _divide_by_group(rows: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """Divides `rows` into up to `count` parts, and keeps each group in one."""
+    parts = np.unique(groups[rows], return_inverse=True)[1] % count
+    return [rows[parts == part] for part in np.unique(parts)]
+
+
+def _fold_without_shared_groups(
+    may_train: np.ndarray, held_out: np.ndarray, groups: np.ndarray
+) -> Fold:
     """Returns the fold that holds these rows out, and learns from no row of their groups."""
-    return np.flatnonzero(may_teach & ~np.isin(groups, groups[held_out])), held_out
-
-
-def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
-    """Numbers up to `count` periods of about equal size. None if they would give no fold."""
-    if records.dates is None or len(set(records.dates[bags])) < 2:
-        return None
-    dates = records.dates[bags]
-    periods = (shares_before(dates, dates) * count).astype(int)
-    # The first period is all that the second learns from, so it must not be tiny.
-    first = np.sort(periods)[len(periods) // (2 * count)]
-    periods = np.maximum(periods, first)
-    if np.mean(periods > first) < _LEAST_HELD_OUT_SHARE:
-        times = moments(dates, _shuffled_groups(records, bags))
-        periods = (shares_before(times, times) * count).astype(int)
-    return periods if _forward_folds(periods, records.group_numbers[bags]) else None
+    return np.flatnonzero(may_train & ~np.isin(groups, groups[held_out])), held_out
 
 
 def _shuffled_groups(records: Records, bags: np.ndarray) -> np.ndarray:
@@ -235,15 +316,5 @@ def _shuffled_groups(records: Records, bags: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers]
 
 
-def _rarest_classes(targets: np.ndarray) -> np.ndarray:
-    rarity = targets / (targets.sum(axis=0) + 1)
-    return np.where(targets.any(axis=1), rarity.argmax(axis=1), -1)
-
-
-def _quantiles(values: np.ndarray, count: int) -> np.ndarray:
-    """Equal amounts share one."""
-    return np.searchsorted(np.sort(values), values) * count // len(values)
-
-
-def _groups(records: Records, bags: np.ndarray) -> list[str]:
+def _group_names(records: Records, bags: np.ndarray) -> list[str]:
     return [records.groups[bag].name for bag in bags]

@@ -35,8 +35,10 @@ def test_a_fold_is_the_same_after_another_and_is_not_traced_again(
     words = write_word_vectors(tmp_path / "words.txt")
     config = tiny_config(slots=[2, 2], slack_lambda=0.1, caption_encoder=words, **settings)
     alone, after = (TrialRunner(Workspace(records, BAGS), str(tmp_path / n)) for n in "ab")
-    expected = alone.run("second", config, FOLDS[1]).scores
+    expected = alone.run("second", config, FOLDS[1]).out_of_fold.scores
     after.run("first", config, FOLDS[0])
     if shares:
         monkeypatch.delattr(steps.Steps, "_step")
-    np.testing.assert_array_equal(after.run("second", config, FOLDS[1]).scores, expected)
+    np.testing.assert_array_equal(
+        after.run("second", config, FOLDS[1]).out_of_fold.scores, expected
+    )

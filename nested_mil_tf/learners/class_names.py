@@ -1,0 +1,112 @@
+"""A linear model that starts from zero-shot scores, which the classes' names give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.learners.base import Fit
+from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.storage import FEWEST_CASES
+from tf_records.splitting.folds import Fold
+
+# The spread of the zero-shot scores, in logits. The default stays unless another one has an
+# out-of-fold loss, summed over the rows, that is lower by more than the margin.
+_DEFAULT_SPREAD = 2.0
+_OTHER_SPREADS = (0.0, 1.0)
+_MARGIN_IN_NATS = 2.0
+_SELF_TRAINING_ROUNDS = 10
+# How much the cases that a class wins count beside its name.
+_WEIGHT_OF_WON_CASES = 2
+# A class with this score has next to no probability, and so no gradient.
+_HIDDEN_SCORE = -30.0
+_NEGLIGIBLE_GRADIENT = 1e-3
+_LEAST_SPREAD = 1e-6
+
+
+def zero_shot_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
+    """Returns a model of the names' `directions` [width, classes], made without any label.
+
+    Its scores have mean 0 and spread 1 over the `pool` [cases, width]: without that mean, one name
+    tends to win every case. Each direction is then drawn towards the cases that it wins, which
+    finds classes that stand apart in the pool.
+    """
+    centred = pool - pool.mean(axis=0)
+
+    def standardised(kernel: np.ndarray) -> np.ndarray:
+        kernel = kernel - kernel.mean(axis=1, keepdims=True)
+        spread = np.sqrt((centred @ kernel).var(axis=0).mean())
+        return (kernel / (spread if spread > _LEAST_SPREAD else 1)).astype(np.float32)
+
+    name_kernel = standardised(directions)
+    kernel = name_kernel
+    # A smaller pool would leave its cases' own features in the model.
+    if len(pool) >= 2 * FEWEST_CASES * kernel.shape[1]:
+        for _ in range(_SELF_TRAINING_ROUNDS):
+            probabilities = special.softmax(_DEFAULT_SPREAD * centred @ kernel, axis=1)
+            class_means = centred.T @ probabilities / probabilities.sum(axis=0)
+            kernel = standardised(name_kernel + _WEIGHT_OF_WON_CASES * standardised(class_means))
+    return Linear(kernel, -pool.mean(axis=0) @ kernel)
+
+
+@dataclass(frozen=True)
+class ClassNameLearner:
+    """Fits a linear model on top of zero-shot scores, as far as the folds reward those."""
+
+    zero_shot: Linear
+    keeps_unseen_classes: bool
+    """Whether a class without an example is scored by its name alone."""
+
+    def fit(self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
+        """Fits once for each spread of the zero-shot scores, and returns the best fit."""
+        default = self._fit_with_spread(_DEFAULT_SPREAD, features, targets, folds)
+        if not folds:
+            return default
+        others = [
+            self._fit_with_spread(spread, features, targets, folds) for spread in _OTHER_SPREADS
+        ]
+        fits = [default, *others]
+        truth = targets.truth.of_bags(default.out_of_fold.bags)
+        held_out = Targets.unweighted(targets.task, truth)
+        losses = np.array([held_out.loss(fit.out_of_fold.scores) for fit in fits])
+        losses[0] -= _MARGIN_IN_NATS
+        return fits[losses.argmin()]
+
+    def _fit_with_spread(
+        self, spread: float, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+    ) -> Fit[Linear]:
+        """Fits a linear model on top of the zero-shot scores times `spread`, and adds the two."""
+        class_count = self.zero_shot.kernel.shape[1]
+        is_unseen = (targets.truth.targets.sum(axis=0) == 0) & self.keeps_unseen_classes
+        spreads = np.where(is_unseen, _DEFAULT_SPREAD, spread).astype(np.float32)
+        # Of several labels, most are absent, so each starts at an equal share.
+        equal_share = np.full(class_count, -np.log(class_count), np.float32)
+        start = Linear(self.zero_shot.kernel * spreads, self.zero_shot.bias * spreads + equal_share)
+        if not len(features):
+            return Fit(start, OutOfFoldScores.from_folds([], class_count))
+        offsets = features @ start.kernel + start.bias
+        fit = LinearLearner().fit(features, _with_offsets(targets, offsets, is_unseen), folds)
+
+        def added_to_start(model: Linear) -> Linear:
+            return Linear(model.kernel + start.kernel, model.bias + start.bias)
+
+        rows = fit.out_of_fold.bags
+        return Fit(
+            added_to_start(fit.model),
+            OutOfFoldScores(rows, fit.out_of_fold.scores + offsets[rows]),
+            [added_to_start(model) for model in fit.fold_models],
+        )
+
+
+def _with_offsets(targets: Targets, offsets: np.ndarray, is_unseen: np.ndarray) -> Targets:
+    """Returns the targets on top of `offsets`, with the unseen classes hidden.
+
+    So nothing is learnt against those. A class stays if the loss gives it a share even so, as it
+    does the neighbours of an ordered class.
+    """
+    hidden = np.where(is_unseen, _HIDDEN_SCORE, offsets)
+    has_no_share = np.abs(targets.gradient(hidden)).sum(axis=0) < _NEGLIGIBLE_GRADIENT
+    return replace(targets, offsets=np.where(has_no_share, hidden, offsets))

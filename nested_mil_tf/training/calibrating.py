@@ -1,0 +1,128 @@
+"""Turning an ensemble into a model: calibrating its scores, and fitting the review policy."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from nested_mil_tf.calibration.base import Calibration
+from nested_mil_tf.calibration.calibration_set import CalibrationSet
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.methods.named_classes import FEW_LABELS, needs_names
+from nested_mil_tf.review.other_reasons import other_reasons
+from nested_mil_tf.review.reasons import UnfamiliarViews
+from nested_mil_tf.tasks.labels import LabelTask
+from nested_mil_tf.training.drift import extrapolate_drift
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.features import cells_of
+from nested_mil_tf.training.tagging import Tagging
+from nested_mil_tf.trials.runner import TrialRunner
+from tf_records.records import Records
+
+_STAND_INS = 1000
+
+
+def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
+    """Returns the ensemble's out-of-fold scores, with all that a calibration needs beside them."""
+    records, task, folds = runner.records, runner.task, runner.workspace.folds
+    bags = ensemble.out_of_fold.bags
+    cases = CalibrationSet(
+        bags=bags,
+        scores=ensemble.out_of_fold.scores,
+        error_cues=ensemble.error_cues,
+        truth=task.truth(records, bags),
+        folds=folds.numbers[bags],
+        trained_on=task.truth(records, ensemble.seen_bags),
+        groups=records.group_numbers[bags],
+        recorded=task.recorded(records, bags).targets,
+        is_evidence=records.is_fair_sample(bags) & ~np.isin(bags, ensemble.scored_in_int8),
+        is_forward=folds.is_forward,
+        other_reasons=_other_reasons(records, ensemble, records.counts[bags] > 0),
+        served_moves=ensemble.served_moves,
+    )
+    if records.dates is None:
+        return cases
+    return extrapolate_drift(task, cases, records.dates[bags])
+
+
+def calibrate_model(
+    runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy, tagging: Tagging | None = None
+) -> TargetModel:
+    """Returns the ensemble as a model that can answer, and flag answers as the policy asks."""
+    records = runner.records
+    return TargetModel(
+        schema=records.schema,
+        task=runner.task,
+        members=[runner.stored_member(member.served, member.weight) for member in ensemble.members],
+        calibration=_fit_calibration(runner, ensemble, policy),
+        views=UnfamiliarViews.fitted(records.counts[ensemble.familiar_bags] > 0),
+        stack=ensemble.stack,
+        tagger=tagging.tagger_for(runner, ensemble) if tagging else None,
+        trained_on=records.info,
+    )
+
+
+def untagged_calibration_cases(
+    runner: TrialRunner, ensemble: Ensemble, tagging: Tagging
+) -> CalibrationSet:
+    """Returns the calibration cases as they would be if the tagger had given all their views."""
+    cases = calibration_cases(runner, ensemble)
+    retagged = tagging.as_if_untagged(runner, ensemble)
+    retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged))
+    # The column models have seen these bags, so only the difference is taken over.
+    before, _ = ensemble.score(runner, cases.bags, by_folds=True)
+    after, _ = ensemble.score(retagged_runner, cases.bags, by_folds=True)
+    reasons = _other_reasons(runner.records, ensemble, retagged.counts[cases.bags] > 0)
+    return replace(cases, scores=cases.scores + after - before, other_reasons=reasons)
+
+
+def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy) -> Calibration:
+    """Returns the calibration and its review rule, from the best evidence that there is."""
+    records, task = runner.records, runner.task
+    cases = calibration_cases(runner, ensemble)
+    leans_on_names = (
+        records.schema.target.class_descriptions and ensemble.candidate.config.reads_names
+    )
+    if leans_on_names and (needs_names(records) or cases.is_evidence.sum() < FEW_LABELS):
+        return cast(LabelTask, task).uncalibrated(cases, policy)
+    if len(cases.bags):
+        return task.calibrate(cases, policy)
+    # Stand-ins prove no threshold, so the review rule is fitted on no cases.
+    calibration = task.calibrate(_stand_in_cases(runner, ensemble), policy)
+    return task.apply_policy(calibration, cases, policy)
+
+
+def _stand_in_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
+    """Returns training bags, repeated, to calibrate on when no bag was held out.
+
+    They show where the scores lie. But a network may only have learnt them by heart, so half of
+    them get another's target.
+    """
+    random = np.random.default_rng(0)
+    bags = np.sort(random.permutation(ensemble.seen_bags)[:_STAND_INS])
+    scores, error_cues = ensemble.score(runner, bags)
+    as_if_held_out = replace(
+        ensemble,
+        out_of_fold=OutOfFoldScores(bags, scores),
+        error_cues=error_cues,
+        served_moves=None,
+    )
+    cases = calibration_cases(runner, as_if_held_out)
+    rows = np.tile(np.arange(len(bags)), _STAND_INS // len(bags))
+    half_shuffled = np.append(rows, random.permutation(rows))
+    return replace(cases.of_rows(np.tile(rows, 2)), truth=cases.truth.of_bags(half_shuffled))
+
+
+def _other_reasons(records: Records, ensemble: Ensemble, present: np.ndarray) -> np.ndarray:
+    """Returns each out-of-fold bag's chance of a flag for any reason but doubt.
+
+    `present` [bags, sub_bags] marks the views that each is answered with.
+    """
+    bags = ensemble.out_of_fold.bags
+    has_odd_cell = np.zeros(len(bags), bool)
+    if ensemble.stack and len(bags):
+        encoder = ensemble.stack.experts.encoder
+        has_odd_cell = encoder.strange(encoder.read(cells_of(records, bags))).any(axis=1)
+    return other_reasons(records, ensemble.familiar_bags, bags, present, has_odd_cell)

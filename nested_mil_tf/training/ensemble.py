@@ -1,0 +1,94 @@
+"""The ensemble: the members and the stack that training chose, before they are calibrated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from nested_mil_tf.calibration.calibration_set import ErrorCues
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.learners.combining import SeenInstances, combined, error_cues_from
+from nested_mil_tf.learners.stack import Stack
+from nested_mil_tf.methods.named_classes import unlabelled_pool
+from nested_mil_tf.training.features import cells_of, summarise_bags
+from nested_mil_tf.trials.candidates import Candidate, CandidateMember, LeaderboardRow
+from nested_mil_tf.trials.runner import TrialRunner
+
+
+def _no_bags() -> np.ndarray:
+    return np.zeros(0, int)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """All that gives a model's scores, with its out-of-fold scores to calibrate it on."""
+
+    candidate: Candidate
+    """Its members are the model's."""
+    out_of_fold: OutOfFoldScores
+    """The whole ensemble's, which with a stack are not the candidate's."""
+    error_cues: ErrorCues
+    """For the bags of `out_of_fold`."""
+    leaderboard: Sequence[LeaderboardRow] = ()
+    stack: Stack | None = None
+    stack_bags: np.ndarray = field(default_factory=_no_bags)
+    """The bags that the stack learnt from, which may have no photos."""
+    scored_in_int8: np.ndarray = field(default_factory=_no_bags)
+    """Held-out bags that were not scored again as the model answers, and so prove nothing."""
+    served_moves: np.ndarray | None = None
+    """Added to the out-of-fold scores, these make them as sure as the served model's."""
+
+    @classmethod
+    def of_candidate(cls, candidate: Candidate, leaderboard: Sequence[LeaderboardRow] = ()) -> Self:
+        """Returns the ensemble of the candidate's members, without a stack."""
+        error_cues = error_cues_from(candidate.records.counts[candidate.out_of_fold.bags])
+        return cls(candidate, candidate.out_of_fold, error_cues, leaderboard)
+
+    @property
+    def members(self) -> Sequence[CandidateMember]:
+        return self.candidate.members
+
+    @property
+    def seen_bags(self) -> np.ndarray:
+        """Returns the bags that it was trained or chosen on."""
+        served = self.candidate.leading.served
+        return np.unique(np.concatenate([served.train, served.held_out, self.stack_bags]))
+
+    @property
+    def familiar_bags(self) -> np.ndarray:
+        """Returns the bags that show the model what is usual, with labels or without."""
+        return np.union1d(self.seen_bags, unlabelled_pool(self.candidate.records))
+
+    def score(
+        self, runner: TrialRunner, bags: np.ndarray, by_folds: bool = False
+    ) -> tuple[np.ndarray, ErrorCues]:
+        """Returns the scores [bags, outputs] of bags in the runner's records, and their cues.
+
+        The members are the served networks, or `by_folds` those that held each bag out. Their
+        scores are combined by the same function as in prediction.
+        """
+        member_scores = [_member_scores(runner, member, bags, by_folds) for member in self.members]
+        summary = columns = None
+        if self.stack:
+            experts = self.stack.experts
+            columns = experts.see(experts.encoder.read(cells_of(runner.records, bags)))
+            if experts.summary and experts.joint_member is not None:
+                encoder = runner.encoder(self.members[experts.joint_member].served)
+                summary = summarise_bags(runner.workspace, encoder, experts.summary, bags)
+        instances = SeenInstances(member_scores, summary, runner.records.counts[bags])
+        scores, error_cues = combined(self.stack, instances, columns)
+        return scores.numpy(), error_cues
+
+
+def _member_scores(
+    runner: TrialRunner, member: CandidateMember, bags: np.ndarray, by_folds: bool
+) -> np.ndarray:
+    """Returns a member's weighted scores [bags, outputs], and zeros where no network gives any."""
+    scores = np.zeros((len(bags), runner.task.outputs), np.float32)
+    for trial in member.trials if by_folds else [member.served]:
+        is_scored = runner.records.counts[bags].any(axis=1)
+        if by_folds:
+            is_scored &= np.isin(bags, trial.held_out)
+        scores[is_scored] = member.weight * runner.scorer(trial)(bags[is_scored])
+    return scores

@@ -1,0 +1,48 @@
+"""The bags of the records as arrays for the learners: their cells, and their pooled features."""
+
+import numpy as np
+import tensorflow as tf
+
+from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.train_loop.trial_data import FEATURES_PER_BATCH
+from nested_mil_tf.train_loop.workspace import Workspace, with_instances
+from tf_records.pipeline.batch_plans import whole_bag_plans
+from tf_records.records import Records
+
+
+def cells_of(records: Records, bags: np.ndarray) -> np.ndarray:
+    """Returns the bags' input cells as strings [bags, columns], with "" for a blank."""
+    names = [column.name for column in records.schema.columns]
+    rows = [[records.entries[bag].columns.get(name, "") for name in names] for bag in bags]
+    return np.array(rows, object).reshape(len(bags), len(names))
+
+
+def can_summarise(encoder: Encoder) -> bool:
+    """Whether the encoder gives fixed features of whole instances, which a `Summary` pools."""
+    return encoder.frozen and not encoder.has_regions
+
+
+def fit_summary(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> Summary:
+    """Returns the summary that standardises the encoder's features as they are in these bags."""
+    records = workspace.records
+    plans = whole_bag_plans(records, with_instances(records, bags), FEATURES_PER_BATCH)
+    batches = (batch.instances for batch in workspace.instances(encoder)(plans))
+    return Summary.fitted(batches, encoder.feature_width, encoder.same_units)
+
+
+def summarise_bags(
+    workspace: Workspace, encoder: Encoder, summary: Summary, bags: np.ndarray
+) -> np.ndarray:
+    """Returns the bags' pooled features [bags, width], with zeros for a bag without instances."""
+    records = workspace.records
+    has_instances = records.counts[bags].any(axis=1)
+    pooled = np.zeros((len(bags), summary.width(len(records.schema.sub_bags))), np.float32)
+    if has_instances.any():
+        plans = whole_bag_plans(records, bags[has_instances], FEATURES_PER_BATCH)
+        batches = [
+            summary.of_bags(tf.constant(features), tf.constant(slots)).numpy()
+            for features, slots in workspace.instances(encoder)(plans)
+        ]
+        pooled[has_instances] = np.concatenate(batches)
+    return pooled

@@ -1,0 +1,297 @@
+"""Fitting what a review draws on: unfamiliar cases, reused photos, and what a view is worth."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from nested_mil_tf.inference.held_out import save_edited_copies
+from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.learners.learning_curve import CurvePoint, learning_curve
+from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.review.out_of_distribution import OutOfDistribution
+from nested_mil_tf.review.reuse.fingerprints import PhotoDescriptors
+from nested_mil_tf.review.reuse.photo_index import PhotoIndex, index_other_cases
+from nested_mil_tf.review.reuse.similarity import fit_copy_threshold
+from nested_mil_tf.review.view_worth import ViewWorth
+from nested_mil_tf.runs.run_folder import TargetFolder
+from nested_mil_tf.storage import FEWEST_CASES
+from nested_mil_tf.train_loop.workspace import with_instances
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.trials.candidates import CandidateMember
+from nested_mil_tf.trials.runner import TrialResult, TrialRunner
+from tf_records.bag import Bag
+from tf_records.pipeline.batch_plans import EMPTY
+from tf_records.records import Records
+from tf_records.splitting.folds import Folds, row_folds
+
+_log = logging.getLogger(__name__)
+_MOST_INSTANCES = 10_000
+_LEAST_BAGS = 20
+# Cases of rare classes are left out of the sample, unless they are more than this share.
+_MOST_RARE_SHARE = 0.05
+_PHOTOS_FOR_THE_COPY_THRESHOLD = 500
+_MOST_CURVE_CASES = 1000
+_MOST_VIEW_WORTH_CASES = 2000
+_CHANCE_TO_KEEP_A_VIEW = 0.6
+
+
+class _Instances(NamedTuple):
+    """Some whole bags' instances, as a network sees them."""
+
+    bags: np.ndarray
+    """[instances]: the bag of each."""
+    features: np.ndarray
+    """[instances, width]."""
+
+
+class _HiddenViews(NamedTuple):
+    """The scores of some held-out bags, with each view hidden in turn."""
+
+    bags: np.ndarray
+    is_shown: np.ndarray
+    """[bags, sub_bags]: the views that each bag starts with."""
+    scores: np.ndarray
+    """[bags, 1 + sub_bags, outputs]: with all of those, and then without each."""
+
+
+def fit_review_checks(
+    model: TargetModel,
+    runner: TrialRunner,
+    ensemble: Ensemble,
+    folder: TargetFolder,
+    stored_records: Records,
+    seed: int,
+) -> tuple[TargetModel, list[CurvePoint]]:
+    """Returns the model with its checks, and a learning curve from the same features.
+
+    What is unfamiliar, and what is a copy, is the same for every target. So the target that is
+    trained first fits those checks for all, and writes the run's index of its photos.
+    """
+    _log.info("Fitting the checks for review.")
+    records, member = runner.records, ensemble.candidate.leading
+    model = replace(model, view_worth=_fit_view_worth(runner, member, seed))
+    bags = with_instances(records, ensemble.familiar_bags)
+    batches = list(_embed(runner, member.served, _sample_bags(runner, bags, seed)))
+    sample = _Instances(
+        bags=np.concatenate([batch.bags for batch in batches]),
+        features=np.concatenate([batch.features for batch in batches]),
+    )
+    # A backbone that has learnt these labels would flatter every point.
+    curve = [] if member.config.fine_tune else _learning_curve(runner, sample, seed)
+    if folder != folder.run.targets[0]:
+        return model, curve
+
+    same_units = runner.encoder(member.served).same_units
+    detector, sample_scores = fit_out_of_distribution(
+        sample.features, sample.bags, same_units, runner.workspace.folds
+    )
+    model = replace(model, familiarity=detector)
+    if not records.holds_photos:
+        return model, curve
+
+    def described_bags() -> Iterator[tuple[Bag, PhotoDescriptors]]:
+        yield from _describe(records, member, detector, sample, sample_scores)
+        rest = _embed(runner, member.served, np.setdiff1d(bags, sample.bags))
+        for batch in chain(rest, _embed_other_targets_bags(runner, member, stored_records)):
+            scores = np.asarray(detector.scores(batch.features))
+            yield from _describe(records, member, detector, batch, scores)
+
+    index_folder = folder.run.photo_index
+    PhotoIndex.write(index_folder, described_bags())
+    index_other_cases(index_folder, records)
+    similarities = _highest_similarities(records, bags, index_folder, seed)
+    threshold = fit_copy_threshold(np.array(list(chain(*similarities.values()))))
+    save_edited_copies(
+        _share_with_edited_copies(records, bags, similarities, threshold), folder.run
+    )
+    return replace(model, copy_bar=threshold), curve
+
+
+def fit_out_of_distribution(
+    features: np.ndarray, row_bags: np.ndarray, same_units: bool, folds: Folds
+) -> tuple[OutOfDistribution, np.ndarray]:
+    """Returns a detector fitted on features [instances, width], and each instance's score.
+
+    The scores, and the thresholds that they set, are out of fold. With too few bags for that they
+    are the detector's own, and it flags nothing.
+    """
+    detector = OutOfDistribution.fit(features, row_bags, same_units)
+    scores = np.array(detector.scores(features))
+    instance_folds = row_folds(folds.numbers[row_bags])
+    if len(np.unique(row_bags)) < _LEAST_BAGS or not instance_folds:
+        return detector, scores
+    for train, held_out in instance_folds:
+        fold_detector = OutOfDistribution.fit(
+            features[train], row_bags[train], same_units, with_prints=False
+        )
+        scores[held_out] = fold_detector.scores(features[held_out])
+    return detector.with_thresholds(scores, row_bags), scores
+
+
+def _sample_bags(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
+    """Returns a sample of the bags, in order, to learn what is usual from.
+
+    It lacks the odd few of a class too rare to have been learnt, whose like should be flagged.
+    """
+    records = runner.records
+    if runner.task.marks_classes:
+        has_class = records.label_matrix(bags) > 0
+        is_rare_class = has_class.sum(axis=0) < 2 * FEWEST_CASES
+        has_only_rare = has_class.any(axis=1) & ~has_class[:, ~is_rare_class].any(axis=1)
+        if has_only_rare.mean() <= _MOST_RARE_SHARE:
+            bags = bags[~has_only_rare]
+    shuffled = np.random.default_rng(seed).permutation(bags)
+    instances_so_far = np.cumsum(records.counts[shuffled].sum(axis=1))
+    count = max(np.sum(instances_so_far <= _MOST_INSTANCES), _LEAST_BAGS)
+    return np.sort(shuffled[:count])
+
+
+def _embed(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Iterator[_Instances]:
+    """Yields, in batches, what each instance of these bags looks like to the trial's network."""
+    network, data = runner.opened(trial)
+    for plan, batch in data.embedded(network, bags):
+        row_bags, _ = runner.records.locate(plan.rows)
+        features = network.overviews(tf.constant(batch.instances), batch.extras).numpy()
+        yield _Instances(row_bags, features)
+
+
+def _embed_other_targets_bags(
+    runner: TrialRunner, member: CandidateMember, stored_records: Records
+) -> Iterator[_Instances]:
+    """Yields the instances of the cases that other targets train on, and that lack this one."""
+    is_labelled = np.array([entry.has_target for entry in stored_records.entries])
+    is_in_training = np.array(
+        [
+            entry.has_any_target and entry.split != "test"
+            for entry in stored_records.with_all_targets.entries
+        ]
+    )
+    bags = with_instances(runner.records, np.flatnonzero(is_in_training & ~is_labelled))
+    if len(bags):
+        other_runner = runner.with_workspace(runner.workspace.with_bags(bags))
+        yield from _embed(other_runner, member.served, bags)
+
+
+def _describe(
+    records: Records,
+    member: CandidateMember,
+    detector: OutOfDistribution,
+    instances: _Instances,
+    scores: np.ndarray,
+) -> Iterator[tuple[Bag, PhotoDescriptors]]:
+    """Yields each bag with its photos' fingerprints and out-of-distribution `scores`."""
+    bags = np.unique(instances.bags)
+    rows = records.rows(bags)
+    # A photo that the backbone never saw has another's features, and must not look unfamiliar.
+    was_seen = records.capped_rows(rows, member.config.photos_a_view) == rows
+    scores = np.where(was_seen, scores, scores.min())
+    fingerprints = np.asarray(detector.fingerprints(instances.features))
+    for bag in bags:
+        is_in_bag = instances.bags == bag
+        yield records.read(bag), PhotoDescriptors(fingerprints[is_in_bag], scores[is_in_bag])
+
+
+def _highest_similarities(
+    records: Records, bags: np.ndarray, index_folder: str, seed: int
+) -> dict[int, list[float]]:
+    """Returns, for a sample of the bags, each photo's highest similarity to another case's."""
+    similarities = {}
+    photo_count = 0
+    with PhotoIndex(index_folder) as index:
+        for position in np.random.default_rng(seed).permutation(bags):
+            bag = records.read(position)
+            if descriptors := index.stored_descriptors(bag):
+                similarities[position] = index.highest_similarities(bag, descriptors)
+                photo_count += len(similarities[position])
+            if photo_count >= _PHOTOS_FOR_THE_COPY_THRESHOLD:
+                break
+    return similarities
+
+
+def _share_with_edited_copies(
+    records: Records, bags: np.ndarray, similarities: dict[int, list[float]], threshold: float
+) -> float:
+    """Returns the share of cases whose reuse of a photo the records' hashes do not show."""
+    holders = Counter(digest for bag in bags for digest in set(records.entries[bag].photo_hashes))
+    alike_cases = 0
+    for bag, photo_similarities in similarities.items():
+        has_exact_copy = any(holders[digest] > 1 for digest in records.entries[bag].photo_hashes)
+        if max(photo_similarities, default=0) >= threshold and not has_exact_copy:
+            alike_cases += 1
+    # A copy and its original are both alike, and only the later one is flagged.
+    return alike_cases / 2 / max(len(similarities), 1)
+
+
+def _learning_curve(runner: TrialRunner, instances: _Instances, seed: int) -> list[CurvePoint]:
+    """Returns the learning curve of the labelled cases' mean features."""
+    records, random = runner.records, np.random.default_rng(seed)
+    means = pd.DataFrame(instances.features).groupby(instances.bags).mean()
+    means = means[[records.entries[bag].has_target for bag in means.index]]
+    means = means.iloc[np.sort(random.permutation(len(means))[:_MOST_CURVE_CASES])]
+    bags = means.index.to_numpy()
+    is_fair = records.is_fair_sample(bags)
+    folds = [
+        (train, held_out[is_fair[held_out]])
+        for train, held_out in runner.workspace.folds.of_rows(bags)
+    ]
+    targets = Targets.of_bags(runner.task, records, bags)
+    return learning_curve(means.to_numpy(), targets, folds, random)
+
+
+def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> ViewWorth | None:
+    """Returns a model of what each view adds to held-out cases, found by hiding it."""
+    task, records = runner.task, runner.records
+    if len(records.schema.sub_bags) < 2:
+        return None
+    batches = list(_score_with_hidden_views(runner, member, seed))
+    if not batches:
+        return None
+    bags = np.concatenate([batch.bags for batch in batches])
+    is_shown = np.concatenate([batch.is_shown for batch in batches])
+    scores = np.concatenate([batch.scores for batch in batches])
+    truth = task.truth(records, bags)
+
+    # In one call, so that all are judged at one calibration.
+    repeated_truth = truth.of_bags(np.repeat(np.arange(len(bags)), scores.shape[1]))
+    losses = task.bag_losses(np.concatenate(scores), repeated_truth).reshape(scores.shape[:2])
+    # The root keeps a few hopeless cases from outweighing those that a view would settle.
+    root_losses = np.sqrt(np.maximum(losses, 0))
+    can_hide = is_shown & (is_shown.sum(axis=1, keepdims=True) > 1)
+    gains = np.where(can_hide, root_losses[:, 1:] - root_losses[:, :1], np.nan)
+    classes = truth.targets if task.marks_classes else np.zeros_like(truth.targets)
+    return ViewWorth.fit(classes, is_shown, gains)
+
+
+def _score_with_hidden_views(
+    runner: TrialRunner, member: CandidateMember, seed: int
+) -> Iterator[_HiddenViews]:
+    """Yields batches of held-out bags: whole, and again with fewer views, as flagged ones have."""
+    random = np.random.default_rng(seed)
+    view_numbers = np.arange(len(runner.records.schema.sub_bags))
+    most_bags = _MOST_VIEW_WORTH_CASES // len(member.trials)
+    for trial in member.trials:
+        network, data = runner.opened(trial)
+        score = data.head(network)
+        bags = np.sort(random.permutation(trial.held_out)[:most_bags])
+        for plan, batch in data.embedded(network, bags):
+            all_views = runner.records.counts[plan.bags] > 0
+            fewer_views = all_views & (random.random(all_views.shape) < _CHANCE_TO_KEEP_A_VIEW)
+            every_bag = np.ones(len(plan.bags), bool)
+            is_new = (fewer_views != all_views).any(axis=1) & (fewer_views.sum(axis=1) > 1)
+            for is_shown, is_kept in ((all_views, every_bag), (fewer_views, is_new)):
+                if not is_kept.any():
+                    continue
+                masks = [is_shown, *(is_shown & (view_numbers != view) for view in view_numbers)]
+                scores = [
+                    score(batch._replace(slots=np.where(mask[..., None], plan.slots, EMPTY)))
+                    for mask in masks
+                ]
+                stacked = np.stack(scores, axis=1)
+                yield _HiddenViews(plan.bags[is_kept], is_shown[is_kept], stacked[is_kept])

@@ -1,0 +1,112 @@
+"""Bringing out-of-fold scores nearer to those that the served model will give.
+
+That model learns from more cases than a fold's, so it is surer. And it answers in float32, even if
+the search ran on int8 features.
+"""
+
+import hashlib
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
+from nested_mil_tf.encoders.quantised import in_int8, unquantised
+from nested_mil_tf.inference.float32_moves import save_float32_moves
+from nested_mil_tf.learners.stack import BOTH
+from nested_mil_tf.runs.run_folder import TargetFolder
+from nested_mil_tf.search.timings import MOST_RESCORED_PHOTOS
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.trials.candidates import CandidateMember
+from nested_mil_tf.trials.runner import TrialResult, TrialRunner
+from tf_records.records import Records
+
+_log = logging.getLogger(__name__)
+_CASES_TO_COMPARE_ON = 100
+_FEWEST_RESCORED_CASES = 500
+
+
+def with_served_moves(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
+    """Returns the ensemble with the members' part of `served_moves` added to that of any stack."""
+    moves = np.zeros_like(ensemble.out_of_fold.scores)
+    if ensemble.served_moves is not None:
+        moves += ensemble.served_moves
+    for position, member in enumerate(ensemble.members):
+        stack_weight = ensemble.stack.mix.weights[BOTH, position] if ensemble.stack else 1.0
+        if stack_weight and member.refit:
+            member_moves = _member_moves(runner, member, ensemble.out_of_fold.bags)
+            moves += stack_weight * member.weight * member_moves
+    return replace(ensemble, served_moves=moves)
+
+
+def _member_moves(runner: TrialRunner, member: CandidateMember, bags: np.ndarray) -> np.ndarray:
+    """Returns what makes the member's scores of `bags` as sure as its served network's."""
+    moves = np.zeros((len(bags), runner.task.outputs), np.float32)
+    random = np.random.default_rng(0)
+    for trial in member.trials:
+        is_held_out = np.isin(bags, trial.held_out)
+        if is_held_out.any() and len(trial.train):
+            sample = np.sort(random.permutation(trial.train)[:_CASES_TO_COMPARE_ON])
+            # Trials of one config may share a network, so each scorer is used at once.
+            by_fold = runner.scorer(trial)(sample)
+            by_served = runner.scorer(member.served)(sample)
+            scores = trial.out_of_fold.scores_of(bags[is_held_out])
+            moves[is_held_out] = move_to_served(scores, by_fold, by_served)
+    return moves
+
+
+def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFolder) -> Ensemble:
+    """Returns the ensemble with out-of-fold scores in float32, if it was searched for in int8.
+
+    The model's promise must rest on such scores. Cases past a limit keep theirs, and are marked as
+    no evidence. How far the scores moved is written to the folder.
+    """
+    if not any(in_int8(member.config) for member in ensemble.members):
+        return ensemble
+    records, out_of_fold = runner.records, ensemble.out_of_fold
+    fair_bags = _shuffled_by_id(records, out_of_fold.bags[records.is_fair_sample(out_of_fold.bags)])
+    photos_so_far = np.cumsum(records.counts[fair_bags].sum(axis=1))
+    count = max(np.sum(photos_so_far <= MOST_RESCORED_PHOTOS), _FEWEST_RESCORED_CASES)
+    has_photos = records.counts[out_of_fold.bags].any(axis=1)
+    is_rescored = has_photos & np.isin(out_of_fold.bags, fair_bags[:count])
+    bags = out_of_fold.bags[is_rescored]
+    if not len(bags):
+        return ensemble
+    _log.info("Scoring %d held-out cases again in float32, in which the model answers.", len(bags))
+
+    exact_members = [_in_float32(member) for member in ensemble.members]
+    exact = replace(ensemble, candidate=replace(ensemble.candidate, members=exact_members))
+    exact_runner = runner.with_workspace(runner.workspace.with_bags(bags))
+    exact_scores, _ = exact.score(exact_runner, bags, by_folds=True)
+    int8_scores, _ = ensemble.score(runner, bags, by_folds=True)
+    # The column models have seen these bags, so only the difference is taken over.
+    moves = np.zeros_like(out_of_fold.scores)
+    moves[is_rescored] = exact_scores - int8_scores
+    save_float32_moves(moves, folder)
+    return replace(
+        ensemble,
+        out_of_fold=OutOfFoldScores(out_of_fold.bags, out_of_fold.scores + moves),
+        scored_in_int8=np.sort(fair_bags[count:]),
+    )
+
+
+def _in_float32(member: CandidateMember) -> CandidateMember:
+    """Returns the member with the same weights, on features from the float32 backbone."""
+    if not in_int8(member.config):
+        return member
+
+    def unquantised_trial(trial: TrialResult) -> TrialResult:
+        return replace(trial, spec=replace(trial.spec, config=unquantised(trial.config)))
+
+    trials = [unquantised_trial(trial) for trial in member.trials]
+    refit = unquantised_trial(member.refit) if member.refit else None
+    return replace(member, trials=trials, refit=refit)
+
+
+def _shuffled_by_id(records: Records, bags: np.ndarray) -> np.ndarray:
+    """Orders bags by a hash of their ids, so that after an append the first are mostly cached."""
+
+    def hash_of(bag: int) -> bytes:
+        return hashlib.sha256(ascii((0, records.entries[bag].id)).encode()).digest()
+
+    return np.array(sorted(bags, key=hash_of), int)

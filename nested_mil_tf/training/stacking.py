@@ -1,0 +1,252 @@
+"""Stacking a recipe's choice for the photos with models of the cases' columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.learners.combining import error_cues_from
+from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
+from nested_mil_tf.learners.stack_weights import ExpertWeights, StackLearner
+from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.tabular.reader import ReadCells
+from nested_mil_tf.training.column_models import ColumnModels, fit_column_models
+from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.features import cells_of
+from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
+from nested_mil_tf.trials.runner import TrialRunner
+from tf_records.splitting.folds import Fold, Folds
+
+_MOST_BAGS = 20_000
+_LEAST_LOSS = 1e-6
+
+
+@dataclass(frozen=True)
+class _StackInputs:
+    """The experts' out-of-fold scores side by side, from which the stack learns."""
+
+    bags: np.ndarray
+    targets: Targets
+    prior: np.ndarray
+    """[outputs]. It stands in where an expert has no score."""
+    scores: np.ndarray
+    """[bags, experts, outputs], with the members first."""
+    served_moves: np.ndarray
+    """[bags, experts, outputs]: the column models' moves, and zeros for the members."""
+    member_count: int
+    has_column_scores: np.ndarray
+    """Marks the bags that the column models held out. Forward in time, not all were."""
+    has_all_scores: np.ndarray
+    """Marks those that the members held out too."""
+
+
+class _Weighing(NamedTuple):
+    """The weights of some of the experts, and how they do out of fold."""
+
+    model: ExpertWeights
+    out_of_fold: OutOfFoldScores
+    loss: float
+
+
+class _Weighings(NamedTuple):
+    """The first three are fitted on the bags that have all scores, so their losses compare."""
+
+    both: _Weighing
+    photos_alone: _Weighing
+    columns_alone: _Weighing
+    without_photos: _Weighing
+    """The columns alone again, fitted on all the bags that have their scores."""
+
+
+def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, seed: int) -> Ensemble:
+    """Returns the ensemble with models of the columns, and weights for all its experts.
+
+    They learn from the training and validation bags of `split`, with photos or without.
+    """
+    records, folds = runner.records, runner.workspace.folds
+    # The stack weighs the members anew, and takes each one's scores to hold the prior once.
+    members = [replace(member, weight=1.0) for member in ensemble.members]
+    candidate = replace(ensemble.candidate, members=members)
+    bags = _limit_bags(np.concatenate(split), candidate.out_of_fold.bags, seed)
+    targets = Targets.of_bags(runner.task, records, bags)
+    column_models = fit_column_models(runner, candidate, bags, targets, seed)
+    inputs = _stack_inputs(candidate, column_models, bags, targets, folds)
+    weighings = _weigh_as_of_each_period(inputs, folds)
+
+    scores = np.tile(inputs.prior, (len(bags), 1))
+    scores[inputs.has_column_scores] = weighings.without_photos.out_of_fold.scores
+    scores[inputs.has_all_scores] = weighings.both.out_of_fold.scores
+    cells = column_models.experts.encoder.read(cells_of(records, bags))
+    blank = cells.blank
+    stack = Stack(column_models.experts, _mix(weighings, inputs.prior, blank.shape[1]))
+    blank_losses = _measure_blanks(stack, cells, column_models.pooled_features, scores, targets)
+    stack = replace(stack, mix=replace(stack.mix, blank_losses=blank_losses))
+    has_no_cells = inputs.has_all_scores & blank.all(axis=1)
+    scores[has_no_cells] = weighings.photos_alone.out_of_fold.scores_of(bags[has_no_cells])
+
+    has_photos = records.counts[bags].any(axis=1)
+    is_evidence = _evidence(inputs, has_photos, is_validation=np.isin(bags, split[1]))
+    sure_scores = inputs.scores + inputs.served_moves
+    served_scores, error_factor = stack.mix(list(sure_scores.swapaxes(0, 1)), has_photos, blank)
+    evidence = bags[is_evidence]
+    return Ensemble(
+        candidate=candidate,
+        out_of_fold=OutOfFoldScores(evidence, scores[is_evidence]),
+        error_cues=error_cues_from(records.counts[evidence], error_factor.numpy()[is_evidence]),
+        leaderboard=[*_leaderboard_rows(candidate, weighings), *ensemble.leaderboard],
+        stack=stack,
+        stack_bags=bags,
+        served_moves=(served_scores.numpy() - scores)[is_evidence],
+    )
+
+
+def _limit_bags(bags: np.ndarray, preferred: np.ndarray, seed: int) -> np.ndarray:
+    """Returns the bags in order, or if too many, a sample that is up to half `preferred` ones."""
+    shuffled = np.random.default_rng(seed).permutation(bags)
+    first = shuffled[np.isin(shuffled, preferred)][: _MOST_BAGS // 2]
+    others = shuffled[~np.isin(shuffled, first)][: _MOST_BAGS - len(first)]
+    return np.sort(np.concatenate([first, others]))
+
+
+def _stack_inputs(
+    candidate: Candidate, models: ColumnModels, bags: np.ndarray, targets: Targets, folds: Folds
+) -> _StackInputs:
+    """Lays the members' and the column models' out-of-fold scores of `bags` side by side."""
+    member_count = len(candidate.members)
+    prior = targets.prior().astype(np.float32)
+    scores = np.tile(prior, (len(bags), member_count + len(models.scores), 1))
+    served_moves = np.zeros_like(scores)
+    # Without dates every bag is held out, unless all are one group. Then the prior is its score.
+    has_column_scores = np.full(len(bags), not folds.is_forward)
+    for expert, (out_of_fold, moves) in enumerate(models.scores, member_count):
+        scores[out_of_fold.bags, expert] = out_of_fold.scores
+        served_moves[out_of_fold.bags, expert] = moves
+        has_column_scores[out_of_fold.bags] = True
+    has_all_scores = has_column_scores & np.isin(bags, candidate.out_of_fold.bags)
+    for expert, member in enumerate(candidate.members):
+        scores[has_all_scores, expert] = member.out_of_fold.scores_of(bags[has_all_scores])
+    return _StackInputs(
+        bags, targets, prior, scores, served_moves, member_count, has_column_scores, has_all_scores
+    )
+
+
+def _weigh_as_of_each_period(inputs: _StackInputs, folds: Folds) -> _Weighings:
+    """Returns the weights from all bags, with out-of-fold scores that know of no later period.
+
+    Forward in time, not even the prior or the choice among the weighings may come from one.
+    """
+    weighings = _weigh(inputs, folds, is_known=np.ones(len(inputs.bags), bool))
+    if not folds.is_forward:
+        return weighings
+    periods = folds.numbers[inputs.bags]
+    for period in np.unique(periods[inputs.has_column_scores])[:-1]:
+        earlier_weighings = _weigh(inputs, folds, is_known=periods <= period)
+        updated = []
+        for final, earlier in zip(weighings, earlier_weighings, strict=True):
+            bags, scores = final.out_of_fold.bags, final.out_of_fold.scores.copy()
+            is_in_period = folds.numbers[bags] == period
+            scores[is_in_period] = earlier.out_of_fold.scores_of(bags[is_in_period])
+            updated.append(final._replace(out_of_fold=OutOfFoldScores(bags, scores)))
+        weighings = _Weighings(*updated)
+    return weighings
+
+
+def _weigh(inputs: _StackInputs, folds: Folds, is_known: np.ndarray) -> _Weighings:
+    """Weighs the experts for each thing that a case may have, on the bags marked as known."""
+    prior = inputs.targets.of_rows(is_known).prior().astype(np.float32)
+
+    def weigh(experts: Sequence[int], has_scores: np.ndarray) -> _Weighing:
+        rows = has_scores & is_known
+        bags, targets = inputs.bags[rows], inputs.targets.of_rows(rows)
+        learner = StackLearner(prior, experts)
+        fit = learner.fit(inputs.scores[rows], targets, folds.of_held_out(bags))
+        loss = targets.validation_loss(fit.out_of_fold.scores) if len(bags) else 1.0
+        return _Weighing(fit.model, OutOfFoldScores(bags, fit.out_of_fold.scores), loss)
+
+    linear_and_trees = range(inputs.member_count, inputs.member_count + 2)
+    all_experts = weigh(range(inputs.scores.shape[1]), inputs.has_all_scores)
+    photos_alone = weigh(range(inputs.member_count), inputs.has_all_scores)
+    columns_alone = weigh(linear_and_trees, inputs.has_all_scores)
+    # Never worse than the better alone: weights that don't carry over to other cases lose here.
+    both = min(all_experts, photos_alone, columns_alone, key=lambda weighing: weighing.loss)
+    without_photos = weigh(linear_and_trees, inputs.has_column_scores)
+    return _Weighings(both, photos_alone, columns_alone, without_photos)
+
+
+def _mix(weighings: _Weighings, prior: np.ndarray, column_count: int) -> Mix:
+    """Returns the mix of these weighings, as yet with no loss for a blank column."""
+    both, photos_alone, columns_alone, without_photos = weighings
+    models = [both.model, photos_alone.model, without_photos.model]
+    least_loss = max(both.loss, _LEAST_LOSS)
+    losses = np.maximum([both.loss, photos_alone.loss, columns_alone.loss], least_loss)
+    return Mix(
+        weights=np.stack([model.weights for model in models]),
+        prior=prior,
+        losses=losses.astype(np.float32),
+        blank_losses=np.zeros((len(models), column_count), np.float32),
+        offsets=np.stack([model.offsets for model in models]),
+    )
+
+
+def _measure_blanks(
+    stack: Stack,
+    cells: ReadCells,
+    pooled_features: np.ndarray | None,
+    scores: np.ndarray,
+    targets: Targets,
+) -> np.ndarray:
+    """Returns the mix's `blank_losses`, from how far blanking a column moves the stack's scores.
+
+    The experts have trained on these bags, so each move is added to the out-of-fold `scores` in
+    both directions: that keeps its size, and drops what it knows of the answer.
+    """
+    # The members' scores cancel out of a move, so any will do.
+    member_scores = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
+
+    def scores_by_kind(cells: ReadCells) -> dict[int, np.ndarray]:
+        columns = stack.experts.see(cells)
+        # With no cell marked as blank, the weights of the kind that is asked for are used.
+        columns = columns._replace(blank=np.zeros_like(columns.blank))
+        by_kind = {}
+        for kind in (BOTH, COLUMNS_ALONE):
+            has_instances = np.full(len(scores), kind == BOTH)
+            by_kind[kind] = stack(member_scores, pooled_features, has_instances, columns)[0].numpy()
+        return by_kind
+
+    as_given = scores_by_kind(cells)
+    loss = targets.validation_loss(scores)
+    blank_losses = np.zeros_like(stack.mix.blank_losses)
+    for column, is_blanked in enumerate(np.eye(blank_losses.shape[1], dtype=bool)):
+        blanked = scores_by_kind(stack.experts.encoder.blanked(cells, is_blanked))
+        for kind in blanked:
+            move = blanked[kind] - as_given[kind]
+            moved_losses = [targets.validation_loss(scores + sign * move) for sign in (1, -1)]
+            blank_losses[kind, column] = max(np.mean(moved_losses) - loss, 0)
+    return blank_losses
+
+
+def _evidence(
+    inputs: _StackInputs, has_photos: np.ndarray, is_validation: np.ndarray
+) -> np.ndarray:
+    """Marks the bags to calibrate on. Those without photos join in the others' proportion."""
+    columns_only = inputs.has_column_scores & ~has_photos
+    every_photo_case_is_held_out = inputs.has_all_scores[
+        inputs.has_column_scores & has_photos
+    ].all()
+    if not every_photo_case_is_held_out:
+        columns_only &= is_validation
+    return inputs.has_all_scores | columns_only
+
+
+def _leaderboard_rows(candidate: Candidate, weighings: _Weighings) -> list[LeaderboardRow]:
+    """Returns the rows of the whole stack and of the columns alone."""
+    by_label = {
+        "photos and columns, stacked": weighings.both,
+        "columns alone": weighings.columns_alone,
+    }
+    return [
+        replace(candidate, label=label, out_of_fold=weighing.out_of_fold).leaderboard_row()
+        for label, weighing in by_label.items()
+    ]

@@ -1,0 +1,66 @@
+"""One run on vectors and columns, in which some cases have columns alone."""
+
+import numpy as np
+import pytest
+
+import nested_mil_tf as mil
+from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.training import train
+from tests.commands.samples import write_rows
+
+CASES = 60
+OPTIONS = mil.TrainOptions(recipe="quick", model="nested", head_width=0)
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("training"), np.random.default_rng(0)
+    features, ages = random.normal(size=(CASES, 2)), random.normal(size=CASES).round(2)
+    labels = (features[:, 0] + ages + random.normal(size=CASES) > 0).astype(int)
+    cases = [
+        {"bag_id": f"{case:02d}", "label": "ab"[labels[case]], "age": ages[case], "split": "train"}
+        for case in range(CASES)
+    ]
+    vectors = [
+        {"bag_id": f"{case:02d}", "x": features[case, 0], "y": features[case, 1]}
+        for case in range(CASES)
+        if case % 4
+    ]
+    source = mil.SourceOptions(
+        cases=write_rows(folder / "cases.csv", cases), input_columns=("age",)
+    )
+    mil.records(write_rows(folder / "vectors.csv", vectors), folder / "records", source)
+    return folder / "records"
+
+
+@pytest.fixture(scope="module")
+def finished(records, tmp_path_factory):
+    """Returns an unbroken run, and its ensemble."""
+    folder, ensembles = tmp_path_factory.mktemp("whole"), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            train, "log_outcome", lambda model, ensemble, cases: ensembles.append(ensemble)
+        )
+        mil.train(records, folder, OPTIONS)
+    return RunFolder(str(folder)), ensembles[0]
+
+
+def test_the_members_and_the_calibration_have_one_fold_assignment(finished):
+    run, ensemble = finished
+    cases, _ = load_held_out(run.targets[0], "the test")
+    assert len(cases.bags) == CASES and len(ensemble.candidate.leading.trials) == 5
+    for number, trial in enumerate(ensemble.candidate.leading.trials):
+        has_vectors = cases.bags % 4 > 0
+        assert trial.held_out.tolist() == cases.bags[has_vectors & (cases.folds == number)].tolist()
+
+
+def test_a_run_stopped_after_solving_ends_with_the_unbroken_model(
+    records, finished, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as stopping, pytest.raises(ZeroDivisionError):
+        stopping.setattr(train, "with_served_moves", lambda *_: 1 / 0)
+        mil.train(records, tmp_path, OPTIONS)
+    assert not (tmp_path / "trials").exists() and not RunFolder(str(tmp_path)).has_progress
+    mil.train(records, tmp_path, OPTIONS)
+    assert RunFolder(str(tmp_path)).model_id == finished[0].model_id
