@@ -1,6 +1,6 @@
 """The bag: what every source yields, and what both methods learn from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +12,10 @@ from tf_records.schema import Schema
 from tf_records.schema import TargetSpec as TargetSpec  # TEMPORARY(schema)
 
 Split = Literal["train", "validation", "test", "unused"]
-"""No source states "unused". It is for a dated case whose group is on the test's other side."""
+"""No source states "unused". Splitting by date gives it to a case that fits on neither side.
+
+Such a case is early and its group is tested on, or it is late and its group is trained on.
+"""
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
@@ -31,7 +34,9 @@ A case's tf.train.Example holds the labels of this target too.
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 ONLY_SUB_BAG = "all"
+"""The one sub-bag of a source that names no views."""
 UNTAGGED_SUB_BAG = "untagged"
+"""The sub-bag of the photos without a view, in a source where others have one."""
 LABEL_SEPARATOR = "|"
 NO_LABELS = "(none)"
 """How a table says that none of the labels applies; a blank cell means unknown."""
@@ -39,12 +44,16 @@ NO_LABELS = "(none)"
 
 @dataclass(frozen=True, slots=True)
 class Box:
+    """A region of a photo that shows one class of the annotated target."""
+
     label: str
     corners: Corners
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
+    """One photo of a case, and what has been marked on it."""
+
     sub_bag: str
     content: str | bytes
     """An absolute path, or the encoded photo itself."""
@@ -62,7 +71,7 @@ class Photo:
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """Instances that are already features."""
+    """The instances of one sub-bag, where they are features already."""
 
     sub_bag: str
     values: np.ndarray
@@ -146,10 +155,30 @@ class Bag(OldTargets):
         return any(value is not None for value in self.targets) or bool(self.further)
 
     @property
+    def has_content(self) -> bool:
+        """Whether it has anything that records keep in a shard, and not in their index."""
+        return bool(self.photos or self.vectors or self.captions)
+
+    @property
     def instance_sub_bags(self) -> list[str]:
         """Returns the sub-bag of each photo or vector, in order."""
-        of_vectors = [part.sub_bag for part in self.vectors for _ in part.values]
-        return [photo.sub_bag for photo in self.photos] + of_vectors
+        photo_sub_bags = [photo.sub_bag for photo in self.photos]
+        vector_sub_bags = [part.sub_bag for part in self.vectors for _ in part.values]
+        return photo_sub_bags + vector_sub_bags
+
+
+@dataclass(frozen=True)
+class LazyBags:
+    """Bags that are too large to hold, and so are read anew on each pass."""
+
+    read: Callable[[], Iterator[Bag]]
+    count: int
+
+    def __iter__(self) -> Iterator[Bag]:
+        return self.read()
+
+    def __len__(self) -> int:
+        return self.count
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +188,7 @@ class LeftOut:
     kind: str
     """A singular noun whose plural adds an s: row, sheet, list, folder, file, photo, box label."""
     name: str
-    """As the user would recognise it."""
+    """What the user would recognise it by."""
     origin: str
     """Where the source has it: "claims.csv, row 14"."""
     reason: str

@@ -1,9 +1,9 @@
-"""How far long work has got: a bar on a terminal, and plain lines in a log."""
+"""Shows how far long work has got: a bar on a terminal, and plain lines in a log."""
 
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
@@ -12,93 +12,111 @@ from typing import Any, NamedTuple, TypeVar
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+
 _log = logging.getLogger(__name__)
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 60
+
+# The wait between two lines of a log doubles from the first to the longest.
+_FIRST_WAIT_SECONDS = 5
+_LONGEST_WAIT_SECONDS = 60
 
 
-class _Whole(NamedTuple):
-    """What is known of the command that some work is part of."""
+class _Command(NamedTuple):
+    """What is known of the whole command that some work is part of. Times are `monotonic()`."""
 
     step: str = ""
+    """Words such as "step 2 of 3, training"."""
     deadline: float | None = None
+    """When the command's time budget ends."""
     expected_end: float | None = None
     turns_after: int = 0
-    """How often work like this is still to come."""
+    """How many more times work like this is still to come, as for further folds."""
 
 
-_whole = ContextVar("whole", default=_Whole())  # noqa: B039 (a tuple)
+_command = ContextVar("command", default=_Command())  # noqa: B039 (a tuple)
 
 
 @contextmanager
 def part_of(**known: Any) -> Iterator[None]:
-    """Lets progress inside it speak of the whole command, by the fields of `_Whole`."""
-    token = _whole.set(_whole.get()._replace(**known))
+    """Lets progress inside the block speak of the whole command. Takes fields of `_Command`."""
+    token = _command.set(_command.get()._replace(**known))
     try:
         yield
     finally:
-        _whole.reset(token)
-
-
-def _of_the_whole(left: float, size: float) -> str:
-    """For work of `size` seconds, of which some are `left`."""
-    step, deadline, expected_end, turns_after = _whole.get()
-    said = [step] * bool(step)
-    if deadline is not None:
-        said.append(f"at most about {_clock(max(deadline - monotonic(), left))} left in all")
-    elif expected_end is not None or turns_after:
-        expected = expected_end - monotonic() if expected_end else 0
-        said.append(f"about {_clock(max(expected, left + turns_after * size))} left in all")
-    return f" ({'; '.join(said)})" * bool(said)
-
-
-def _clock(seconds: float) -> timedelta:
-    return timedelta(seconds=round(seconds))
+        _command.reset(token)
 
 
 def progress(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
     """Yields `items`, of which there are `total`. `unit` is plural. Quick work shows nothing."""
     if sys.stderr and sys.stderr.isatty():
-        with tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) as bar:
-            for item in bar:
-                yield item
-                pace = bar.format_dict["elapsed"] / max(bar.n, 1)
-                bar.set_postfix_str(_of_the_whole(pace * (total - bar.n), pace * total), False)
-        return
-    began = monotonic()
-    due = wait = _FIRST_WAIT_SECONDS
+        yield from _with_bar(items, title, total, unit)
+    else:
+        yield from _with_log_lines(items, title, total, unit)
+
+
+def _with_bar(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
+    """Yields `items` under a bar that appears after a second, and is cleared at the end."""
+    with tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) as shown:
+        for item in shown:
+            yield item
+            seconds_per_item = shown.format_dict["elapsed"] / max(shown.n, 1)
+            seconds_left = seconds_per_item * (total - shown.n)
+            note = _note_on_command(seconds_left, seconds_per_item * total)
+            shown.set_postfix_str(note, refresh=False)
+
+
+def _with_log_lines(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
+    """Yields `items`, and logs the time left ever more rarely."""
+    start = monotonic()
+    wait = _FIRST_WAIT_SECONDS
     for done, item in enumerate(items, 1):
         yield item
-        spent = monotonic() - began
+        elapsed = monotonic() - start
         # The first item also waits for the work to start, so it says nothing of the pace.
         if done == 1:
-            first, due = spent, round(spent) + wait
-        elif spent >= due and done < total:
-            pace = (spent - first) / (done - 1)
-            left, whole = (
-                _clock(pace * (total - done)),
-                _of_the_whole(pace * (total - done), pace * total),
-            )
-            _log.info("%s", f"{title}: {done:,} of {total:,} {unit}, about {left} left{whole}")
+            first_item_seconds = elapsed
+            next_line_due = round(elapsed) + wait
+        elif elapsed >= next_line_due and done < total:
+            seconds_per_item = (elapsed - first_item_seconds) / (done - 1)
+            seconds_left = seconds_per_item * (total - done)
+            note = _note_on_command(seconds_left, seconds_per_item * total)
+            line = f"{title}: {done:,} of {total:,} {unit}, about {_clock(seconds_left)} left"
+            _log.info("%s", line + note)
             wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
-            due = round(spent) + wait
+            next_line_due = round(elapsed) + wait
+
+
+def _note_on_command(seconds_left: float, total_seconds: float) -> str:
+    """Returns the command's step and time left in brackets, given the times of the current work."""
+    command = _command.get()
+    parts = [command.step] if command.step else []
+    if command.deadline is not None:
+        left_in_all = max(command.deadline - monotonic(), seconds_left)
+        parts.append(f"at most about {_clock(left_in_all)} left in all")
+    elif command.expected_end is not None or command.turns_after:
+        expected = command.expected_end - monotonic() if command.expected_end else 0
+        left_in_all = max(expected, seconds_left + command.turns_after * total_seconds)
+        parts.append(f"about {_clock(left_in_all)} left in all")
+    return f" ({'; '.join(parts)})" if parts else ""
+
+
+def _clock(seconds: float) -> timedelta:
+    """Returns a duration that prints as 0:03:14."""
+    return timedelta(seconds=round(seconds))
 
 
 @contextmanager
 def shown_progress() -> Iterator[None]:
     """Prints the product's messages, as in a notebook, unless the program listens to them."""
-    loggers = [logging.getLogger(name) for name in ("nested_mil_tf", "tf_records")]
-    silent = {
-        own: (own.level, own.propagate) for own in loggers if not own.isEnabledFor(logging.INFO)
-    }
     handler = logging.StreamHandler(sys.stdout)
-    for own in silent:
-        own.addHandler(handler)
-        own.setLevel(logging.INFO)
-        own.propagate = False
-    try:
+    with ExitStack() as restore:
+        for name in ("nested_mil_tf", "tf_records"):
+            logger = logging.getLogger(name)
+            if logger.isEnabledFor(logging.INFO):
+                continue
+            restore.callback(logger.setLevel, logger.level)
+            restore.callback(logger.removeHandler, handler)
+            restore.callback(setattr, logger, "propagate", logger.propagate)
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
+            logger.propagate = False
         yield
-    finally:
-        for own, (level, propagates) in silent.items():
-            own.propagate = propagates
-            own.removeHandler(handler)
-            own.setLevel(level)

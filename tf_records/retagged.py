@@ -1,7 +1,8 @@
-"""Records as they would be if their untagged photos had come with these views."""
+"""Records as they would be if their untagged photos had come with the views that a tagger gave."""
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,47 +10,78 @@ from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 from tf_records.records import Records
 
 
+class _TaggedPhoto(NamedTuple):
+    """A photo's view, and its position among the photos of its stored bag."""
+
+    view: str
+    position: int
+
+
 def named_views(records: Records) -> list[str]:
-    return [name for name in records.description.sub_bags if name != UNTAGGED_SUB_BAG]
+    """Returns the records' sub-bags, without the one of untagged photos."""
+    return [name for name in records.schema.sub_bags if name != UNTAGGED_SUB_BAG]
 
 
 class Retagged(Records):
+    """The same bags with some photos in other sub-bags. Nothing is written."""
+
     def __init__(self, stored: Records, tags: np.ndarray, rows: np.ndarray | None = None) -> None:
-        """`tags` gives `rows`, or the untagged ones, views by position among the named ones."""
-        self.folder, self._stored = stored.folder, stored
-        self.earlier, self.has_grown, self.groups = stored.earlier, stored.has_grown, stored.groups
-        self.dates, names = stored.dates, stored.description.sub_bags
+        """Moves `rows` of `stored`, by default the untagged ones, to the views in `tags`.
+
+        A tag is a position in `named_views(stored)`.
+        """
         views = named_views(stored)
-        self._names = np.array(names, object)[stored.locate(np.arange(stored.row_count))[1]]
-        self._names[self.untagged_rows(stored) if rows is None else rows] = np.array(views, object)[
-            tags
-        ]
-        self.description = replace(stored.description, sub_bags=views)
-        self.entries, places = [], []
+        if rows is None:
+            rows = self.untagged_rows(stored)
+        self._stored = stored
+        self._view_of_row = _sub_bag_of_each_row(stored)
+        self._view_of_row[rows] = np.array(views, object)[tags]
+
+        self.folder = stored.folder
+        self.schema = replace(stored.schema, sub_bags=tuple(views))
+        self.info = stored.info
+        self.revisions = stored.revisions
+        self.has_grown = stored.has_grown
+        self.groups = stored.groups
+        self.dates = stored.dates
+        self._unnarrowed = stored.with_all_targets
+        self._hidden_targets = stored._hidden_targets  # TEMPORARY(schema)
+
+        self.entries = []
+        stored_positions = []
         for bag, entry in enumerate(stored.entries):
-            tagged = self._tagged(bag)
-            counts = dict(Counter(view for view, _ in tagged))
-            hashes = [entry.photo_hashes[place] for _, place in tagged]
+            photos = self._tagged_photos(bag)
+            counts = dict(Counter(photo.view for photo in photos))
+            hashes = [entry.photo_hashes[photo.position] for photo in photos]
             self.entries.append(replace(entry, counts=counts, photo_hashes=hashes))
-            places += [place for _, place in tagged]
-        self._places = np.array(places, int)
+            stored_positions += [photo.position for photo in photos]
+        self._stored_positions = np.array(stored_positions, int)
         self._count_rows()
 
     @staticmethod
     def untagged_rows(records: Records) -> np.ndarray:
-        sub_bags = records.locate(np.arange(records.row_count))[1]
-        return np.flatnonzero(np.array(records.description.sub_bags)[sub_bags] == UNTAGGED_SUB_BAG)
+        return np.flatnonzero(_sub_bag_of_each_row(records) == UNTAGGED_SUB_BAG)
 
-    def _tagged(self, bag: int) -> list[tuple[str, int]]:
-        """Each photo's view and its place in the stored bag, in the order of the views."""
-        rows = self._stored.rows(np.array([bag]))
-        return sorted(zip(self._names[rows], range(len(rows)), strict=True))
+    def _tagged_photos(self, bag: int) -> list[_TaggedPhoto]:
+        """Returns a bag's photos in the order of their new views."""
+        views = self._view_of_row[self._stored.rows(np.array([bag]))]
+        return sorted(_TaggedPhoto(view, position) for position, view in enumerate(views))
 
     def stored_places(self, rows: np.ndarray) -> np.ndarray:
-        first_rows = self.first_rows[self.locate(rows)[0], 0]
-        return self._stored.stored_places(first_rows + self._places[rows])
+        bags, _ = self.locate(rows)
+        stored_rows = self.first_rows[bags, 0] + self._stored_positions[rows]
+        return self._stored.stored_places(stored_rows)
 
     def read(self, bag: int) -> Bag:
         stored = self._stored.read(bag)
-        photos = [replace(stored.photos[place], sub_bag=view) for view, place in self._tagged(bag)]
-        return replace(stored, photos=tuple(photos))
+        photos = tuple(
+            replace(stored.photos[position], sub_bag=view)
+            for view, position in self._tagged_photos(bag)
+        )
+        return replace(stored, photos=photos)
+
+
+def _sub_bag_of_each_row(records: Records) -> np.ndarray:
+    """Returns [rows] object: the name of each instance's sub-bag."""
+    _, sub_bags = records.locate(np.arange(records.row_count))
+    return np.array(records.schema.sub_bags, object)[sub_bags]

@@ -1,69 +1,120 @@
-"""What a case brings from the review page, in columns that the records keep as metadata."""
+"""The columns that a case brings from the review page, which the records keep as metadata."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from decimal import Decimal
 from typing import NamedTuple
 
 from tf_records.bag import Split
 from tf_records.sources.manifests.label_cells import ticked
 
-SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID = "spot_check", "review", "predicted_on", "answered_by"
+SPOT_CHECK = "spot_check"
+"""Whether the case was drawn at random, and not picked for being hard."""
+FLAGGED = "review"
+"""Whether the model flagged the case for review."""
+PREDICTED_ON = "predicted_on"
+MODEL_ID = "answered_by"
 PHOTO_CHECKSUMS = "photo_checksums"
 """Tells the photos that the reviewer saw from others that were put in their place."""
-EXACT_ID, EXACT_ID_START = "exact_id", "id "
-"""The case's id after a word, since a spreadsheet saves 007 again as 7."""
+EXACT_ID = "exact_id"
+"""The case's id after `EXACT_ID_START`, since a spreadsheet saves a bare 007 again as 7."""
+EXACT_ID_START = "id "
 INPUT_PREFIX = "input."
-"""Before the name of an input column, if the page has a column of that name itself."""
+"""Goes before the name of an input column, if the page has a column of that name itself."""
 
-# Each target has these, after its prefix.
-ANSWER, PROMISED, IN_DOUBT, MODEL_VALUE = "model_answer", "promised", "in_doubt", "model_value"
+# Each target has these columns, after its prefix.
+ANSWER = "model_answer"
+PROMISED = "promised"
+IN_DOUBT = "in_doubt"
+MODEL_VALUE = "model_value"
 
+MODEL_DIGITS = 7
+"""The significant digits of a model's amount. Last zeros are dropped, so a tenth show fewer."""
+
+# The SPOT_CHECK cell of a case that had a target before it was drawn.
 _ALREADY_LABELLED = "already labelled"
-_COLUMNS = (SPOT_CHECK, FLAGGED, PREDICTED_ON, MODEL_ID, ANSWER, PROMISED, IN_DOUBT, MODEL_VALUE)
+_REVIEW_COLUMNS = (
+    SPOT_CHECK,
+    FLAGGED,
+    PREDICTED_ON,
+    MODEL_ID,
+    ANSWER,
+    PROMISED,
+    IN_DOUBT,
+    MODEL_VALUE,
+)
 
 
 class Review(NamedTuple):
+    """Why a case was shown to a reviewer."""
+
     is_spot_check: bool
-    """Otherwise the case was picked for being hard, and is no fair sample."""
+    """If not, the case was picked for being hard, and is no fair sample."""
 
     @property
     def split(self) -> Split:
+        """Returns the split that such a case belongs in."""
         return "test" if self.is_spot_check else "train"
 
 
+class StatedAmount(NamedTuple):
+    """The amount that a table gives for one target of a case, and the case's other cells."""
+
+    case_id: str
+    amount: float
+    metadata: Mapping[str, str]
+
+
 def review_in(metadata: Mapping[str, str]) -> Review | None:
-    was_drawn = ticked(metadata[SPOT_CHECK]) if SPOT_CHECK in metadata else None
+    """Returns the review that brought a case into the records, or None if none did."""
+    if SPOT_CHECK not in metadata:
+        return None
+    was_drawn = ticked(metadata[SPOT_CHECK])
     return None if was_drawn is None else Review(was_drawn)
 
 
-def is_from_the_page(metadata: Mapping[str, str]) -> bool:
-    return SPOT_CHECK in metadata and PREDICTED_ON in metadata
+def is_from_the_page(column_names: Container[str]) -> bool:
+    """Whether a table's header, or a case's metadata, is one that the review page saved."""
+    return SPOT_CHECK in column_names and PREDICTED_ON in column_names
 
 
 def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:
-    """Whether the model flagged this target. Earlier pages say only that it flagged the case."""
-    return bool(ticked(metadata.get(prefix + IN_DOUBT, metadata.get(FLAGGED, ""))))
+    """Whether the model flagged the target with this prefix, or the case if no column says that."""
+    cell = metadata.get(prefix + IN_DOUBT, metadata.get(FLAGGED, ""))
+    return bool(ticked(cell))
 
 
 def is_spot_check(metadata: Mapping[str, str]) -> bool:
-    review = review_in(metadata)
-    return review.is_spot_check if review else metadata.get(SPOT_CHECK) == _ALREADY_LABELLED
+    """Whether the case was drawn at random for review, even if it had a target before."""
+    if review := review_in(metadata):
+        return review.is_spot_check
+    return metadata.get(SPOT_CHECK) == _ALREADY_LABELLED
 
 
-def for_a_labelled_case(metadata: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
-    """Returns what to keep of a source's metadata for a case that had a target already.
+def metadata_for_labelled_case(
+    given: Mapping[str, str], stored: Mapping[str, str]
+) -> dict[str, str]:
+    """Returns what to keep of a source's metadata for a stored case that has a target already.
 
-    It was not brought in for being hard or for the test, so its review must not place it. Its
-    first spot check still counts for the alarm.
+    The case was not brought in for being hard or for the test, so its review must not decide its
+    split. Its first spot check still counts for the alarm.
     """
-    review = review_in(metadata)
+    review = review_in(given)
     if not review:
-        return dict(metadata)
+        return dict(given)
     if review.is_spot_check and SPOT_CHECK not in stored:
-        return {**metadata, SPOT_CHECK: _ALREADY_LABELLED}
-    return {
-        name: cell for name, cell in metadata.items() if name.rpartition(".")[2] not in _COLUMNS
-    }
+        return {**given, SPOT_CHECK: _ALREADY_LABELLED}
+    return {name: cell for name, cell in given.items() if not _is_review_column(name)}
+
+
+def _is_review_column(name: str) -> bool:
+    without_prefix = name.rpartition(".")[2]
+    return without_prefix in _REVIEW_COLUMNS
+
+
+def significant_digits(amount: float) -> int:
+    """Counts the digits of an amount, without zeros at either end."""
+    return len(Decimal(repr(amount)).normalize().as_tuple().digits)
 
 
 def photo_checksum(path: str) -> str | None:

@@ -103,8 +103,9 @@ class Schema:
     `group_column` on to the writer, which finds them in the cases and the flags.
     """
 
-    targets: tuple[TargetSpec, ...]
-    method: str
+    targets: tuple[TargetSpec, ...] = ()
+    """Empty for a source that is read only to be predicted."""
+    method: str = "nested"
     """The name of the method that suits the source: nested or miml."""
     input: str = "photos"
     """The name of the kind of instance: photos or vectors."""
@@ -146,17 +147,18 @@ class Schema:
     def of_target(self, position: int) -> Self:
         """Returns the schema as it would be with only the target at this position."""
         target = self.targets[position]
+        # MIML scores labels only.
         method = "nested" if target.amount else self.method
         return replace(self, targets=(target,), method=method)
 
     def remembering(self, source_flags: Mapping[str, Any]) -> Self:
         """Returns the schema with the table format and column names of one more source."""
-        formats = [*table_formats([source_flags]), *self.table_formats]
-        distinct = [flags for n, flags in enumerate(formats) if flags not in formats[:n]]
+        latest = table_formats([source_flags])
+        others = [flags for flags in self.table_formats if flags not in latest]
         return replace(
             self,
             group_column=source_flags.get("group_column", self.group_column),
-            table_formats=tuple(distinct),
+            table_formats=(*latest, *others),
             role_columns=tuple(sorted({*self.role_columns, *role_columns([source_flags])})),
         )
 
@@ -180,7 +182,7 @@ class RecordsInfo:
 
 
 def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Keeps the flags that say where a source has its ids and photos, the latest source first."""
+    """Returns each source's flags that locate its ids and photos, the latest first, once each."""
     formats: list[dict[str, Any]] = []
     for flags in reversed(source_flags):
         kept = {name: flags[name] for name in _FORMAT_FLAGS if name in flags}
@@ -190,7 +192,7 @@ def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, A
 
 
 def role_columns(source_flags: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Returns the columns that the flags gave a role which describes a whole case."""
+    """Returns the columns that the sources' flags named as targets, groups, dates and the like."""
     names: set[str] = set()
     for flags in source_flags:
         for value in filter(None, map(flags.get, _ROLE_FLAGS)):
@@ -298,7 +300,9 @@ class Description:
     @classmethod
     def of(cls, schema: Schema, info: RecordsInfo) -> Self:
         first, *further = schema.targets
-        flat = vars(schema) | vars(first) | vars(info) | {"further_targets": further}
+        flat = {
+            f.name: getattr(own, f.name) for own in (schema, first, info) for f in fields(own)
+        } | {"further_targets": further}
         flat["target_name"] = flat.pop("name")
         del flat["targets"]
         listed: Any = {name: list(v) if isinstance(v, tuple) else v for name, v in flat.items()}

@@ -46,7 +46,7 @@ class Desk:
 
     def cases(self):
         records = self.records
-        return {name: records.whole(at) for name, at in records.positions.items()}
+        return {name: records.read_case(index) for name, index in records.positions.items()}
 
 
 @pytest.fixture

@@ -4,8 +4,10 @@ import socket
 import subprocess
 import sys
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tf_records import storage
@@ -42,7 +44,8 @@ def test_every_kind_of_path_keeps_one_contract(folder):
 
 def test_local_files_need_no_tensorflow(tmp_path):
     done = python(
-        "import sys; from tf_records import storage, tf_example\n"
+        "import sys; from tf_records import storage\n"
+        "from tf_records.records import tf_example\n"
         "from tf_records.tables import write\n"
         "storage.write_json(sys.argv[1], 7)\n"
         "print(storage.read_json(sys.argv[1]), 'tensorflow' in sys.modules)",
@@ -150,3 +153,38 @@ def test_a_lock_that_another_machine_left_is_named_and_deleting_it_helps(tmp_pat
     with storage.locked(str(tmp_path), "Busy."):
         storage.write_bytes(str(tmp_path / "out"), b"")
     assert os.listdir(tmp_path) == ["out"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    name: str
+    values: tuple[float, ...] = ()
+
+
+NOT_UTF_8 = b"caf\xe9.jpg".decode(errors="surrogateescape")
+
+
+def test_typed_json_keeps_infinity_nan_numpy_values_and_any_file_name(tmp_path):
+    path = str(tmp_path / "a.json")
+    storage.write_json(path, storage.to_json(Measured(NOT_UTF_8, np.array([np.inf, np.nan, 2]))))
+    read = storage.from_json(storage.read_json(path), Measured, path)
+    assert read.name == NOT_UTF_8
+    np.testing.assert_array_equal(read.values, [np.inf, np.nan, 2])
+
+
+@pytest.mark.parametrize("last", [Measured("b"), Measured(NOT_UTF_8), Measured("b", (np.inf,))])
+def test_json_lines_come_back_as_they_were_written(tmp_path, last):
+    path = str(tmp_path / "a.jsonl")
+    lines = [Measured("é", (1.5,)), last]
+    storage.write_json_lines(path, map(storage.to_json, lines))
+    assert storage.read_json_lines(path, Measured) == lines
+
+
+@pytest.mark.parametrize(
+    "line", [b'{"name": 7}', b"{}", b"[]", b'{"name": "a', b'{"name": "\xff"}']
+)
+def test_json_of_another_shape_is_damage(tmp_path, line):
+    path = tmp_path / "a.jsonl"
+    path.write_bytes(b'{"name": "a"}\n' + line)
+    with pytest.raises(InputError, match=r"a\.jsonl is missing or damaged"):
+        storage.read_json_lines(str(path), Measured)

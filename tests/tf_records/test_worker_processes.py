@@ -19,7 +19,7 @@ def jpeg(size, grey=0):
 
 
 def bag_of(*contents):
-    return Bag("id", ("a",), tuple(Photo("all", content, "name", "row") for content in contents))
+    return Bag("id", (("a",),), tuple(Photo("all", content, "name", "row") for content in contents))
 
 
 @pytest.mark.parametrize(

@@ -3,169 +3,288 @@
 import csv
 import io
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_records import storage
-from tf_records.bag import SPLITS, Split
-from tf_records.inspection.date_checks import date_warnings
+from tf_records.bag import SPLITS, Split, labels_in
 from tf_records.inspection.target_leakage import column_warnings
-from tf_records.records import REJECTIONS_FILE, Entry, Records, added_name
+from tf_records.records import Entry, Records
+from tf_records.records.revisions import REJECTIONS_FILE, revision_file
 from tf_records.splitting.groups import stock_photos
 from tf_records.tables.amounts import amount_text, wild_outliers
 from tf_records.tables.write import csv_rows
 
+_FEW_TRAINING_CASES = 50
+_FEW_CASES_OF_A_CLASS = 5
+_MOST_EXAMPLES = 5
+
+
+class _Row(NamedTuple):
+    """A row of warnings.csv: one case or class that a warning is about, or one pair of cases."""
+
+    warning: str
+    name: str
+    split: str = ""
+    other_name: str = ""
+    other_split: str = ""
+
+
 WARNINGS_FILE = "warnings.csv"
-WARNINGS_HEADER = ("warning", "name", "split", "other_name", "other_split")
-_FEW_BAGS = 50
-_TINY_CLASS = 5
-_EXAMPLES = 5
+WARNINGS_HEADER = _Row._fields
 
 
 def warnings_of_all_targets(records: Records) -> list[str]:
-    """One that not all the targets share starts with its target's name."""
-    found = {own.description.target_name: data_warnings(own) for own in records.by_target}
-    said = (
-        warning if all(warning in others for others in found.values()) else f"{name}: {warning}"
-        for name, own in found.items()
-        for warning in own
-    )
-    return list(dict.fromkeys(said))
+    """Returns each warning once. One that not all targets share starts with its target's name."""
+    by_target = {view.schema.target.name: data_warnings(view) for view in records.by_target}
+    worded = []
+    for name, warnings in by_target.items():
+        for warning in warnings:
+            is_shared = all(warning in others for others in by_target.values())
+            worded.append(warning if is_shared else f"{name}: {warning}")
+    return list(dict.fromkeys(worded))
 
 
 def data_warnings(records: Records) -> list[str]:
-    description = records.description
-    train = records.labelled("train")
-    thin, is_named = _thin_classes(records), bool(description.class_descriptions)
-    absent = [repr(name) for name, count in thin.items() if not count]
-    tiny = [f"{name!r} ({count})" for name, count in thin.items() if count]
-    # With class names, few labels are the plan.
-    unlabelled = sum(not (entry.has_target or is_named) for entry in records.entries)
-    empty = [split for split in SPLITS if not (len(records.labelled(split)) or is_named)]
-    leaks = [
-        f"cases {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
-        for first, second in _photos_in_two_splits(records)
+    """Returns the warnings about records of one target, each a few sentences for the user."""
+    return [
+        *_shared_photo_warnings(records),
+        *_target_warnings(records),
+        *_rejection_warnings(records),
+        *_date_warnings(records),
+        *column_warnings(records),
     ]
-    stock = [
-        f"one that {len(bags):,} cases have, such as {bags[0].id!r}" for bags in _stock(records)
-    ]
-    wild = [f"{entry.id!r} ({amount_text(entry.value or 0)})" for entry in _wild_cases(records)]
-    target = "an amount" if description.value_name else "a label"
-    is_listed = storage.exists(storage.join(records.folder, WARNINGS_FILE))
-
-    def some(items: Sequence[str]) -> str:
-        listed = f" ({WARNINGS_FILE} in the records folder lists them all)" * is_listed
-        more = f", and {len(items) - _EXAMPLES:,} more{listed}" * (len(items) > _EXAMPLES)
-        return ", ".join(items[:_EXAMPLES]) + more
-
-    found = [
-        leaks
-        and f"The same photo is in two splits, which flatters the results: {some(leaks)}. "
-        "Give such cases one `group`, or remove the copies.",
-        stock
-        and "These photos are taken for stock pictures, which don't keep their cases in one split: "
-        f"{some(stock)}. If such cases do show one subject, give them one `group`.",
-        (len(train) < _FEW_BAGS and not is_named)
-        and f"Only {len(train)} labelled training cases: expect a weak model and rough figures.",
-        empty and f"No labelled cases in: {', '.join(empty)}.",
-        absent and f"No training case has these classes, so they can't be learnt: {some(absent)}.",
-        tiny and f"Classes with fewer than {_TINY_CLASS} training cases: {some(tiny)}.",
-        unlabelled and f"Cases without {target}, left out of training and metrics: {unlabelled:,}.",
-        wild and f"Amounts far beyond all the rest, to check for a slip: {some(wild)}.",
-        description.rejected_photos and _rejections_warning(records),
-    ]
-    warnings = [warning for warning in found if isinstance(warning, str)]
-    return [*warnings, *date_warnings(records), *column_warnings(records)]
 
 
 def write_warning_lists(records: Records) -> None:
-    """Every case and class that a warning is about, if there is any."""
+    """Writes warnings.csv with every case and class that a warning is about, if there is any."""
     rows = [
-        ["the same photo in two splits", first.id, first.split, second.id, second.split]
-        for first, second in _photos_in_two_splits(records)
+        _Row("the same photo in two splits", first.id, first.split, second.id, second.split)
+        for first, second in _pairs_with_a_photo_in_two_splits(records)
     ]
+    for cases in _cases_by_stock_photo(records):
+        rows += [_Row("a stock picture", entry.id, entry.split) for entry in cases]
+    for view in records.by_target:
+        rows += _target_rows(view)
     rows += [
-        ["a stock picture", entry.id, entry.split, "", ""]
-        for bags in _stock(records)
-        for entry in bags
-    ]
-    for name, count in _thin_classes(records).items():
-        amount = f"fewer than {_TINY_CLASS}" if count else "no"
-        rows.append([f"a class with {amount} training cases", name, "", "", ""])
-    rows += [["a wild amount", entry.id, entry.split, "", ""] for entry in _wild_cases(records)]
-    target = "an amount" if records.description.value_name else "a label"
-    rows += [
-        [f"a case without {target}", entry.id, entry.split, "", ""]
-        for entry in records.entries
-        if not (entry.has_target or records.description.class_descriptions)
-    ]
-    rows += [
-        ["unused, to keep the test later than training", entry.id, entry.split, "", ""]
+        _Row("unused, to keep the test later than training", entry.id, entry.split)
         for entry in records.entries
         if entry.split == "unused"
     ]
     path = storage.join(records.folder, WARNINGS_FILE)
     if rows:
-        with csv_rows(path, WARNINGS_HEADER) as write:
+        with csv_rows(path, WARNINGS_HEADER) as write_row:
             for row in rows:
-                write(row)
+                write_row(row)
     elif storage.exists(path):
         storage.remove(path)
 
 
-def _thin_classes(records: Records) -> dict[str, int]:
-    """The classes with too few training bags, and how many they have."""
-    train = (entry for entry in records.entries if entry.split == "train")
-    counts = Counter(label for entry in train for label in entry.labels or ())
-    data = records.description
-    classes = [name for name in data.classes if name not in data.class_descriptions]
-    return {name: counts[name] for name in classes if counts[name] < _TINY_CLASS}
+def _examples(items: Sequence[str], records: Records) -> str:
+    """Lists the first few items, and says where the others are."""
+    text = ", ".join(items[:_MOST_EXAMPLES])
+    if len(items) > _MOST_EXAMPLES:
+        text += f", and {len(items) - _MOST_EXAMPLES:,} more"
+        if storage.exists(storage.join(records.folder, WARNINGS_FILE)):
+            text += f" ({WARNINGS_FILE} in the records folder lists them all)"
+    return text
 
 
-def _wild_cases(records: Records) -> list[Entry]:
-    known = [entry for entry in records.entries if entry.value is not None]
-    return [known[at] for at in wild_outliers(np.array([entry.value for entry in known]))]
+# Photos.
 
 
-def _rejections_warning(records: Records) -> str:
-    """Each append has its own list."""
-    totals = [0, *(stage.rejected_photos for stage in (*records.earlier, records.description))]
-    files = [
-        added_name(number, REJECTIONS_FILE) if number else REJECTIONS_FILE
-        for number in np.flatnonzero(np.diff(totals)).tolist()
+def _shared_photo_warnings(records: Records) -> Iterator[str]:
+    """Yields warnings about photos that several cases have."""
+    pairs = [
+        f"cases {first.id!r} ({first.split}) and {second.id!r} ({second.split})"
+        for first, second in _pairs_with_a_photo_in_two_splits(records)
     ]
+    if pairs:
+        yield (
+            "The same photo is in two splits, which flatters the results: "
+            f"{_examples(pairs, records)}. Give such cases one `group`, or remove the copies."
+        )
+    stock = [
+        f"one that {len(cases):,} cases have, such as {cases[0].id!r}"
+        for cases in _cases_by_stock_photo(records)
+    ]
+    if stock:
+        yield (
+            "These photos are taken for stock pictures, which don't keep their cases in one split: "
+            f"{_examples(stock, records)}. If such cases do show one subject, give them one "
+            "`group`."
+        )
+
+
+def _cases_by_stock_photo(records: Records) -> list[list[Entry]]:
+    """Returns the cases that have each stock photo."""
+    return [
+        [entry for entry in records.entries if digest in entry.photo_hashes]
+        for digest in sorted(stock_photos(records.entries))
+    ]
+
+
+def _pairs_with_a_photo_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
+    """Pairs each case with the first case of each other split that has one of its photos."""
+    entries = records.entries
+    stock = stock_photos(entries)
+    bags_by_photo: dict[str, list[int]] = defaultdict(list)
+    for bag, entry in enumerate(entries):
+        if entry.split != "unused":
+            for digest in set(entry.photo_hashes) - stock:
+                bags_by_photo[digest].append(bag)
+    pairs: set[tuple[int, int]] = set()
+    for bags in bags_by_photo.values():
+        if len(bags) == 1:
+            continue
+        first_by_split: dict[Split, int] = {entries[bag].split: bag for bag in reversed(bags)}
+        for bag in bags:
+            others = (
+                other for split, other in first_by_split.items() if split != entries[bag].split
+            )
+            pairs.update((min(bag, other), max(bag, other)) for other in others)
+    return [(entries[first], entries[second]) for first, second in sorted(pairs)]
+
+
+def _rejection_warnings(records: Records) -> Iterator[str]:
+    """Yields a warning if any revision rejected photos, with the first of the latest list."""
+    running_totals = [0, *(revision.info.rejected_photos for revision in records.revisions)]
+    revisions_with_rejections = np.flatnonzero(np.diff(running_totals)).tolist()
+    files = [revision_file(number, REJECTIONS_FILE) for number in revisions_with_rejections]
+    if not files:
+        return
     text = storage.read_bytes(storage.join(records.folder, files[-1])).decode()
-    first = next(csv.DictReader(io.StringIO(text)))
-    return (
-        f"Photos that could not be used: {totals[-1]:,}. {'One' if files[1:] else 'The first'} is "
-        f"{first['row']}: {first['path']!r}: {first['reason']}. The records folder lists them in "
+    example = next(csv.DictReader(io.StringIO(text)))
+    which = "One" if len(files) > 1 else "The first"
+    yield (
+        f"Photos that could not be used: {running_totals[-1]:,}. {which} is {example['row']}: "
+        f"{example['path']!r}: {example['reason']}. The records folder lists them in "
         f"{', '.join(files)}; mend them and run that `records` command again."
     )
 
 
-def _stock(records: Records) -> list[list[Entry]]:
-    """The bags that have each stock picture."""
-    digests = sorted(stock_photos(records.entries))
-    return [[own for own in records.entries if digest in own.photo_hashes] for digest in digests]
+# The target.
 
 
-def _photos_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
-    """Every bag concerned is in a pair, though not with each bag that it shares a photo with."""
-    holders: dict[str, list[int]] = defaultdict(list)
-    stock = stock_photos(records.entries)
-    for position, entry in enumerate(records.entries):
-        if entry.split == "unused":
-            continue
-        for digest in set(entry.photo_hashes) - stock:
-            holders[digest].append(position)
-    pairs = set[tuple[int, int]]()
-    for bags in (bags for bags in holders.values() if len(bags) > 1):
-        firsts: dict[Split, int] = {records.entries[bag].split: bag for bag in reversed(bags)}
-        pairs.update(
-            (min(bag, first), max(bag, first))
-            for bag in bags
-            for split, first in firsts.items()
-            if split != records.entries[bag].split
+def _target_warnings(records: Records) -> Iterator[str]:
+    """Yields warnings about too few labels, and about amounts that may be slips."""
+    if not _expects_few_labels(records):
+        training_count = len(records.labelled("train"))
+        if training_count < _FEW_TRAINING_CASES:
+            yield (
+                f"Only {training_count} labelled training cases: expect a weak model and rough "
+                "figures."
+            )
+        if empty := [split for split in SPLITS if not len(records.labelled(split))]:
+            yield f"No labelled cases in: {', '.join(empty)}."
+    rare = _rare_classes(records)
+    if absent := [repr(name) for name, count in rare.items() if not count]:
+        listed = _examples(absent, records)
+        yield f"No training case has these classes, so they can't be learnt: {listed}."
+    if small := [f"{name!r} ({count})" for name, count in rare.items() if count]:
+        listed = _examples(small, records)
+        yield f"Classes with fewer than {_FEW_CASES_OF_A_CLASS} training cases: {listed}."
+    if missing := len(_cases_missing_the_target(records)):
+        kind = _target_noun(records)
+        yield f"Cases without {kind}, left out of training and metrics: {missing:,}."
+    if wild := [f"{entry.id!r} ({amount_text(amount)})" for entry, amount in _outliers(records)]:
+        yield f"Amounts far beyond all the rest, to check for a slip: {_examples(wild, records)}."
+
+
+def _target_rows(records: Records) -> list[_Row]:
+    """Returns the rows for `_target_warnings`. They start with the target's name, if it has one."""
+    name = records.schema.target.name
+    prefix = f"{name}: " if name else ""
+    rows = []
+    for class_name, count in _rare_classes(records).items():
+        how_many = f"fewer than {_FEW_CASES_OF_A_CLASS}" if count else "no"
+        rows.append(_Row(f"{prefix}a class with {how_many} training cases", class_name))
+    for entry, _ in _outliers(records):
+        rows.append(_Row(f"{prefix}a wild amount", entry.id, entry.split))
+    for entry in _cases_missing_the_target(records):
+        rows.append(_Row(f"{prefix}a case without {_target_noun(records)}", entry.id, entry.split))
+    return rows
+
+
+def _expects_few_labels(records: Records) -> bool:
+    """Whether the user named the classes, so that few labels or none are the plan."""
+    return bool(records.schema.target.class_descriptions)
+
+
+def _target_noun(records: Records) -> str:
+    return "an amount" if records.schema.target.amount else "a label"
+
+
+def _cases_missing_the_target(records: Records) -> list[Entry]:
+    """Returns the cases whose target is unknown, unless that is the plan."""
+    if _expects_few_labels(records):
+        return []
+    return [entry for entry in records.entries if not entry.has_target]
+
+
+def _rare_classes(records: Records) -> dict[str, int]:
+    """Returns the number of training cases of each class that has too few and no description."""
+    target = records.schema.target
+    training = (entry for entry in records.entries if entry.split == "train")
+    counts = Counter(label for entry in training for label in labels_in(entry.target))
+    undescribed = [name for name in target.classes if name not in target.class_descriptions]
+    return {name: counts[name] for name in undescribed if counts[name] < _FEW_CASES_OF_A_CLASS}
+
+
+def _outliers(records: Records) -> list[tuple[Entry, float]]:
+    """Returns each case whose amount is far beyond all the rest, with that amount."""
+    if not records.schema.target.amount:
+        return []
+    bags = np.flatnonzero([entry.has_target for entry in records.entries])
+    amounts = records.amounts(bags)
+    return [(records.entries[bags[row]], float(amounts[row])) for row in wild_outliers(amounts)]
+
+
+# Dates.
+
+
+def _date_warnings(records: Records) -> Iterator[str]:
+    """Yields what it cost to keep the test later than training, and where it is not later."""
+    if not records.schema.dates:
+        return
+    if undated := sum(not entry.date for entry in records.entries):
+        yield f"Cases without a date, which count as the earliest: {undated:,}."
+    if unused := len(records.labelled("unused")):
+        yield (
+            f"Labelled cases that are unused, in neither training nor the test: {unused:,}. Their "
+            "groups have both early and late cases, and the test must be later than training and "
+            "share no group with it. They can join training as later cases are appended. To use "
+            "them all now, and test on cases of any date, leave out --date_column."
         )
-    return [(records.entries[first], records.entries[second]) for first, second in sorted(pairs)]
+    training = [records.entries[bag] for bag in records.labelled("train", "validation")]
+    tested = [records.entries[bag] for bag in records.labelled("test")]
+    # A spot check is of a case that came after the model, so it is recent even without a date.
+    test_dates = [entry.date or "" for entry in tested if entry.date or not entry.review]
+    if not (training and test_dates):
+        return
+    latest = max(entry.date or "" for entry in training)
+    if older := sum(date < latest for date in test_dates):
+        test_start = min(test_dates)
+        late_training = [entry for entry in training if (entry.date or "") > test_start]
+        yield (
+            f"{older:,} of the {len(tested):,} test cases are older than the latest training case "
+            f"({latest}), so the test may flatter the model if cases change with time. "
+            f"{_why_trained_on(late_training, records)}"
+        )
+    elif tied := test_dates.count(latest):
+        yield (
+            f"{tied:,} of the {len(tested):,} test cases are no later than the latest training "
+            f"cases ({latest or 'no date'}), since the dates are too coarse to cut between. So "
+            "the test may flatter the model, if cases change with time."
+        )
+
+
+def _why_trained_on(late_training: Sequence[Entry], records: Records) -> str:
+    """Returns a sentence that explains why cases later than some test case are trained on."""
+    if records.info.source_names_test:
+        return "The source names the test cases. Remove its split column to test on the latest."
+    if all(entry.review for entry in late_training):
+        return "Reviewed cases that can't be tested on are trained on, whatever their dates."
+    return "A case is trained on if it was before, was reviewed, or is a class's first."

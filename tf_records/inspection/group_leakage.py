@@ -1,4 +1,4 @@
-"""Whether a column tells the classes of a few groups that each have one answer.
+"""Target leakage among a few groups, each of whose cases nearly all have the same labels.
 
 The cases of such a group may all show one subject, so they are one piece of evidence. They show how
 closely a column follows the classes, and only the groups can show that it is no accident.
@@ -10,68 +10,91 @@ from collections.abc import Sequence
 import numpy as np
 
 # More groups than this are enough for the checks that take one case of each.
-_MOST_GROUPS, _MOST_VALUES = 100, 50
+_MOST_GROUPS = 100
+_MOST_VALUES = 50
 _NEARLY_ALL = 0.9
 _SHUFFLES = 5_000
 
 
-def tells_the_groups_classes(
+def predicts_classes_of_groups(
     values: np.ndarray,
     labels: Sequence[Sequence[str]],
     groups: np.ndarray,
-    closeness: float,
-    chance: float,
+    max_error: float,
+    significance: float,
 ) -> bool:
-    """Whether a case's value tells a class by what it means in the other groups.
+    """Whether a column predicts a group's class from what its values mean in the other groups.
 
-    `closeness` is the share of a class that may be told wrongly. With the answers shuffled among
-    the groups, as many classes must be told less often than `chance`.
+    Args:
+        values: [cases], the column.
+        labels: Each case's labels.
+        groups: [cases], each case's group number.
+        max_error: The share of a class that may be predicted wrongly.
+        significance: The level of a permutation test. With the labels shuffled among the groups,
+            as many classes must be predicted less often than this.
     """
-    if len(set(groups)) > min(_MOST_GROUPS, len(groups) / 2):
+    group_count = len(set(groups))
+    if group_count > min(_MOST_GROUPS, len(groups) / 2):
         return False
-    answers = _sole_answers(labels, groups)
-    classes = sorted({name for answer in answers.values() for name in answer})
-    if 2 * len(answers) <= len(set(groups)) or not classes:
+    group_labels = _labels_of_uniform_groups(labels, groups)
+    classes = sorted({name for names in group_labels.values() for name in names})
+    if 2 * len(group_labels) <= group_count or not classes:
         return False
-    members = np.array([[name in answer for answer in answers.values()] for name in classes])
-    codes = np.unique(values, return_inverse=True)[1]
-    counts = np.array([np.bincount(codes[groups == g], minlength=codes.max() + 1) for g in answers])
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    needed = len(classes) if _is_a_trait_with_few_values(shares, len(classes)) else 1
+    has_class = np.array([[name in names for names in group_labels.values()] for name in classes])
 
-    commonest = np.argsort(-shares.sum(axis=0), kind="stable")[:_MOST_VALUES]
-    shares = shares[:, commonest]
-    told = _classes_told(shares, members, closeness)
-    if told < needed:
+    distinct, codes = np.unique(values, return_inverse=True)
+    counts = np.array(
+        [np.bincount(codes[groups == group], minlength=len(distinct)) for group in group_labels]
+    )
+    value_shares = counts / counts.sum(axis=1, keepdims=True)
+    # An honest category of the groups often fits one class, so it must fit them all to count.
+    needed = len(classes) if _is_a_category_of_groups(value_shares, len(classes)) else 1
+    commonest = np.argsort(-value_shares.sum(axis=0), kind="stable")[:_MOST_VALUES]
+    value_shares = value_shares[:, commonest]
+
+    predicted = _count_predicted_classes(value_shares, has_class, max_error)
+    if predicted < needed:
         return False
     random = np.random.default_rng(0)
-    shuffled = (random.permutation(members, axis=1) for _ in range(_SHUFFLES))
-    as_many = sum(_classes_told(shares, marks, closeness) >= told for marks in shuffled)
-    return as_many < chance * _SHUFFLES
+    as_many_by_chance = 0
+    for _ in range(_SHUFFLES):
+        shuffled = random.permutation(has_class, axis=1)
+        if _count_predicted_classes(value_shares, shuffled, max_error) >= predicted:
+            as_many_by_chance += 1
+    return as_many_by_chance < significance * _SHUFFLES
 
 
-def _sole_answers(labels: Sequence[Sequence[str]], groups: np.ndarray) -> dict[int, Sequence[str]]:
-    """Returns the answer of each group in which nearly all cases have the same."""
-    answers: dict[int, Sequence[str]] = {}
+def _labels_of_uniform_groups(
+    labels: Sequence[Sequence[str]], groups: np.ndarray
+) -> dict[int, Sequence[str]]:
+    """Returns the labels of each group in which nearly all cases have the same."""
+    group_labels: dict[int, Sequence[str]] = {}
     for group in np.unique(groups):
-        given = [tuple(labels[row]) for row in np.flatnonzero(groups == group).tolist()]
-        commonest, count = Counter(given).most_common(1)[0]
-        if count >= _NEARLY_ALL * len(given):
-            answers[group] = commonest
-    return answers
+        answers = [tuple(labels[row]) for row in np.flatnonzero(groups == group).tolist()]
+        commonest, count = Counter(answers).most_common(1)[0]
+        if count >= _NEARLY_ALL * len(answers):
+            group_labels[group] = commonest
+    return group_labels
 
 
-def _is_a_trait_with_few_values(shares: np.ndarray, classes: int) -> bool:
-    """Whether the column is a category of the groups. An honest one often fits one class."""
-    is_constant = shares.max(axis=1).mean() >= _NEARLY_ALL
-    return bool(is_constant and 2 < len(set(shares.argmax(axis=1))) <= 2 * classes)
+def _is_a_category_of_groups(value_shares: np.ndarray, class_count: int) -> bool:
+    """Whether each group keeps to one value, of a few. `value_shares` is [groups, values]."""
+    is_constant_in_groups = value_shares.max(axis=1).mean() >= _NEARLY_ALL
+    value_count = len(set(value_shares.argmax(axis=1)))
+    return bool(is_constant_in_groups and 2 < value_count <= 2 * class_count)
 
 
-def _classes_told(shares: np.ndarray, members: np.ndarray, closeness: float) -> int:
-    """Takes each value's share of a group, [groups, values], and marks [classes, groups]."""
-    votes = np.where(members, 1, -1)[:, :, None] * shares
-    by_the_others = votes.sum(axis=1, keepdims=True) - votes
-    shown = (shares * (by_the_others > 1e-9)).sum(axis=2)
-    wrong = np.abs(members - shown).sum(axis=1)
-    fewer = np.minimum(members.sum(axis=1), (~members).sum(axis=1))
-    return int(np.sum((fewer > 1) & (wrong <= closeness * fewer)))
+def _count_predicted_classes(
+    value_shares: np.ndarray, has_class: np.ndarray, max_error: float
+) -> int:
+    """Counts the classes that the values predict, leaving out one group at a time.
+
+    A value predicts a class if the other groups that have it vote for the class, each by the
+    value's share of its cases. `value_shares` is [groups, values], `has_class` [classes, groups].
+    """
+    votes = np.where(has_class, 1, -1)[:, :, None] * value_shares  # [classes, groups, values]
+    votes_of_others = votes.sum(axis=1, keepdims=True) - votes
+    predicted_shares = np.where(votes_of_others > 1e-9, value_shares, 0).sum(axis=2)
+    errors = np.abs(has_class - predicted_shares).sum(axis=1)
+    minority_sizes = np.minimum(has_class.sum(axis=1), (~has_class).sum(axis=1))
+    return int(np.sum((minority_sizes > 1) & (errors <= max_error * minority_sizes)))

@@ -1,63 +1,42 @@
-"""What `records` and `inspect` print."""
+"""What `records` and `inspect` print about a records folder."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from tf_records import storage
-from tf_records.bag import NO_LABELS, SPLITS, Split, TargetSpec
+from tf_records.bag import NO_LABELS, SPLITS, Split, labels_in
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records, configuration_name
+from tf_records.schema import TargetSpec
 from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.tables.amounts import amount_text
 
 _MOST_ROWS = 100
+_LONGEST_CELL = 30
 _PERCENTILES = {"least": 0, "5%": 5, "25%": 25, "median": 50, "75%": 75, "95%": 95, "most": 100}
 
 
 def headline(records: Records) -> str:
-    description = records.description
-    splits = [entry.split for entry in records.entries]
-    by_split = ", ".join(f"{splits.count(split):,} {split}" for split in _shown(splits))
-    kind = "photos" if records.holds_photos else f"vectors of width {description.feature_width}"
-    target = "; ".join(map(_asked, description.questions))
-    line = (
-        f"{len(splits):,} cases ({by_split}); {records.row_count:,} {kind}; "
-        f"{target}; "
-        f"views: {', '.join(description.sub_bags)}"
-    )
-    for name in ("boxes", "proposals", "captions"):
-        if count := sum(getattr(entry, f"has_{name}") for entry in records.entries):
-            line += f"; {count:,} cases with {name}"
-    if description.columns:
-        line += f"; input columns: {', '.join(column.name for column in description.columns)}"
-    if count := sum(not entry.counts for entry in records.entries):
-        line += f"; {count:,} with columns alone"
-    if count := sum(
-        own.name != (e.group or e.id)
-        for own, e in zip(records.groups, records.entries, strict=True)
-    ):
-        line += f"; {count:,} grouped with a case that they share a photo with"
-    return line
-
-
-def _shown(splits: Collection[str]) -> list[Split]:
-    return [*SPLITS, "unused"] if "unused" in splits else list(SPLITS)
-
-
-def _asked(own: TargetSpec) -> str:
-    if own.amount:
-        return f"an amount, {own.amount.name!r}"
-    name = own.target_name and f"{own.target_name!r}: "
-    if own.task == "ordered":
-        return f"{name}classes in the order {' < '.join(own.classes)}"
-    return f"{name}{len(own.classes)} classes, {own.task.replace('_', ' ')} a case"
+    """Returns one line with the numbers of cases and instances, the targets and the inputs."""
+    schema = records.schema
+    split_sizes = Counter(entry.split for entry in records.entries)
+    by_split = ", ".join(f"{split_sizes[split]:,} {split}" for split in _splits_shown(split_sizes))
+    instances = "photos" if records.holds_photos else f"vectors of width {schema.feature_width}"
+    parts = [
+        f"{len(records.entries):,} cases ({by_split})",
+        f"{records.row_count:,} {instances}",
+        *map(_target_text, schema.targets),
+        f"views: {', '.join(schema.sub_bags)}",
+        *_extras(records),
+    ]
+    return "; ".join(parts)
 
 
 def source_account(records: Records) -> str:
-    """What the source of newly written records had, against what they hold."""
+    """Returns what the source of newly written records had, against what they hold."""
     path = storage.join(records.folder, LEFT_OUT_FILE)
     instance = "photo" if records.holds_photos else "vector"
     stored = {"case": len(records.entries), instance: records.row_count}
@@ -65,72 +44,124 @@ def source_account(records: Records) -> str:
 
 
 def summary(records: Records) -> str:
-    names = records.description.sub_bags
-    by_configuration = [
-        (configuration_name(names, counts > 0) or "(columns alone)", entry.split)
-        for entry, counts in zip(records.entries, records.counts, strict=True)
-    ]
-    present = np.ma.masked_equal(records.counts, 0)
-    sizes = pd.DataFrame(
-        {
-            "bags": present.count(axis=0),
-            "least": present.min(axis=0).data,
-            "median": np.ma.median(present, axis=0).data,
-            "most": present.max(axis=0).data,
-            "slots": default_slots(records),
-        },
-        index=list(names),
-    )
-    sections = {
-        **dict(_amounts(o) if o.description.value_name else _classes(o) for o in records.by_target),
-        "Cases by configuration": _by_split(by_configuration),
-        f"{'Photos' if records.holds_photos else 'Vectors'} per view": sizes,
+    """Returns the headline, and tables of the targets, configurations, views and columns."""
+    tables = {}
+    for view in records.by_target:
+        target = view.schema.target
+        if target.amount:
+            tables[f"Amounts of {target.amount_name!r}"] = _amount_table(view)
+        else:
+            title = f"Cases by class of {target.name!r}" if target.name else "Cases by class"
+            tables[title] = _class_table(view)
+    tables["Cases by configuration"] = _configuration_table(records)
+    instances = "Photos" if records.holds_photos else "Vectors"
+    tables[f"{instances} per view"] = _view_table(records)
+    if records.schema.columns:
+        tables["Input columns"] = _column_table(records)
+    texts = [f"{title}\n{table.to_string(max_rows=_MOST_ROWS)}" for title, table in tables.items()]
+    return "\n\n".join([headline(records), *texts])
+
+
+def _splits_shown(in_use: Collection[str]) -> list[Split]:
+    return [*SPLITS, "unused"] if "unused" in in_use else list(SPLITS)
+
+
+def _target_text(target: TargetSpec) -> str:
+    """Describes a target in a few words, such as "3 classes, one label a case"."""
+    if target.amount:
+        return f"an amount, {target.amount_name!r}"
+    prefix = f"{target.name!r}: " if target.name else ""
+    if target.task == "ordered":
+        return f"{prefix}classes in the order {' < '.join(target.classes)}"
+    return f"{prefix}{len(target.classes)} classes, {target.task.replace('_', ' ')} a case"
+
+
+def _extras(records: Records) -> Iterator[str]:
+    """Yields the parts of the headline that only some records have."""
+    entries = records.entries
+    annotated = {
+        "boxes": sum(entry.has_boxes for entry in entries),
+        "proposals": sum(entry.has_proposals for entry in entries),
+        "captions": sum(entry.has_captions for entry in entries),
     }
-    if records.description.columns:
-        sections["Input columns"] = _columns(records)
-    tables = [f"{title}\n{t.to_string(max_rows=_MOST_ROWS)}" for title, t in sections.items()]
-    return "\n\n".join([headline(records), *tables])
+    for annotation, count in annotated.items():
+        if count:
+            yield f"{count:,} cases with {annotation}"
+    if records.schema.columns:
+        yield f"input columns: {', '.join(column.name for column in records.schema.columns)}"
+    if without_instances := sum(not entry.counts for entry in entries):
+        yield f"{without_instances:,} with columns alone"
+    groups = zip(records.groups, entries, strict=True)
+    if regrouped := sum(group.name != (entry.group or entry.id) for group, entry in groups):
+        yield f"{regrouped:,} grouped with a case that they share a photo with"
 
 
-def _classes(records: Records) -> tuple[str, pd.DataFrame]:
-    table = _by_split(
-        [
-            (label, entry.split)
-            for entry in records.entries
-            for label in (["(unknown)"] if entry.labels is None else entry.labels or [NO_LABELS])
-        ]
-    )
-    if records.description.task == "ordered":
-        order = dict.fromkeys([*records.description.classes, *table.index])
+def _class_table(records: Records) -> pd.DataFrame:
+    """Counts the cases of each class in each split, for records of one target."""
+    labels_and_splits = []
+    for entry in records.entries:
+        without_labels = NO_LABELS if entry.has_target else "(unknown)"
+        labels = labels_in(entry.target) or (without_labels,)
+        labels_and_splits += [(label, entry.split) for label in labels]
+    table = _count_by_split(labels_and_splits)
+    target = records.schema.target
+    if target.task == "ordered":
+        order = dict.fromkeys([*target.classes, *table.index])
         table = table.reindex(list(order), fill_value=0)
-    name = records.description.target_name
-    return "Cases by class" + (name and f" of {name!r}"), table
+    return table
 
 
-def _amounts(records: Records) -> tuple[str, pd.DataFrame]:
+def _amount_table(records: Records) -> pd.DataFrame:
+    """Gives the percentiles of the amounts in each split, for records of one target."""
+    split_sizes = Counter(entry.split for entry in records.entries)
     table = {}
-    for split in _shown([entry.split for entry in records.entries]):
-        values = records.values(records.labelled(split))
-        unknown = sum(entry.split == split for entry in records.entries) - len(values)
-        table[split] = [f"{len(values):,}", f"{unknown:,}"] + [
-            amount_text(np.percentile(values, at)) if len(values) else ""
-            for at in _PERCENTILES.values()
-        ]
-    rows = ["known", "unknown", *_PERCENTILES]
-    return f"Amounts of {records.description.value_name!r}", pd.DataFrame(table, index=rows)
+    for split in _splits_shown(split_sizes):
+        amounts = records.amounts(records.labelled(split))
+        cells = [f"{len(amounts):,}", f"{split_sizes[split] - len(amounts):,}"]
+        for percent in _PERCENTILES.values():
+            cells.append(amount_text(np.percentile(amounts, percent)) if len(amounts) else "")
+        table[split] = cells
+    return pd.DataFrame(table, index=["known", "unknown", *_PERCENTILES])
 
 
-def _columns(records: Records) -> pd.DataFrame:
+def _configuration_table(records: Records) -> pd.DataFrame:
+    """Counts the cases that have each set of views, in each split."""
+    names_and_splits = []
+    for entry, counts in zip(records.entries, records.counts, strict=True):
+        name = configuration_name(records.schema.sub_bags, counts > 0)
+        names_and_splits.append((name or "(columns alone)", entry.split))
+    return _count_by_split(names_and_splits)
+
+
+def _view_table(records: Records) -> pd.DataFrame:
+    """Gives each view's number of instances, among the bags that have any."""
+    present = np.ma.masked_equal(records.counts, 0)
+    columns = {
+        "bags": present.count(axis=0),
+        "least": present.min(axis=0).data,
+        "median": np.ma.median(present, axis=0).data,
+        "most": present.max(axis=0).data,
+        "slots": default_slots(records.by_target[0]),
+    }
+    return pd.DataFrame(columns, index=list(records.schema.sub_bags))
+
+
+def _column_table(records: Records) -> pd.DataFrame:
+    """Gives each input column's kind, its blanks, its distinct values and the commonest."""
     rows = {}
-    for column in records.description.columns:
-        cells = [e.columns[column.name] for e in records.entries if column.name in e.columns]
+    for column in records.schema.columns:
+        name = column.name
+        cells = [entry.columns[name] for entry in records.entries if name in entry.columns]
         counts = Counter(" ".join(cell.casefold().split()) for cell in cells)
-        commonest = max(counts, key=counts.__getitem__, default="")[:30]
-        rows[column.name] = [column.kind, len(records.entries) - len(cells), len(counts), commonest]
+        commonest = max(counts, key=counts.__getitem__, default="")
+        blanks = len(records.entries) - len(cells)
+        rows[name] = [column.kind, blanks, len(counts), commonest[:_LONGEST_CELL]]
     return pd.DataFrame.from_dict(rows, "index", columns=["kind", "blank", "values", "commonest"])
 
 
-def _by_split(pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
-    counts = pd.DataFrame(pairs).value_counts().unstack(fill_value=0)
-    counts = counts.reindex(columns=_shown(counts.columns), fill_value=0).rename_axis(None, axis=0)
-    return counts.rename_axis(None, axis=1).sort_values("train", ascending=False, kind="stable")
+def _count_by_split(names_and_splits: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """Counts the pairs, with a row a name and a column a split, the most training cases first."""
+    counts = pd.DataFrame(names_and_splits).value_counts().unstack(fill_value=0)
+    counts = counts.reindex(columns=_splits_shown(counts.columns), fill_value=0)
+    counts = counts.rename_axis(index=None, columns=None)
+    return counts.sort_values("train", ascending=False, kind="stable")

@@ -1,99 +1,143 @@
-"""Input columns that would mislead a model: ids, constants, and those that give the target away.
+"""Input columns that would mislead a model: ids, constants, and those that leak the target.
 
-A row is only ever judged by a row of another group, its neighbour in some order. A column with a
-value of its own for each case or group therefore earns nothing by it. Where there are too few rows
-for that, only a copy of the target is found. `group_leaks.py` judges a few groups of many rows.
+A case is only ever predicted from a case of another group, its neighbour in some order. A column
+with a distinct value for each case or group therefore predicts nothing. Where there are too few
+cases for that, only a copy of the target is found. group_leakage.py judges a few large groups.
+
+All functions here take records of one target.
 """
 
 import math
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_records.bag import LABEL_SEPARATOR, Column
-from tf_records.inspection.group_leakage import tells_the_groups_classes
+from tf_records.bag import LABEL_SEPARATOR, labels_in
+from tf_records.inspection.group_leakage import predicts_classes_of_groups
 from tf_records.records import Entry, Records
+from tf_records.schema import Column
 from tf_records.tables.column_kinds import is_like_an_id
 from tf_records.tables.table import column_key
 
 _MOST_CASES = 5_000
 _FEWEST_CASES = 20
-_MOST_BINS, _MOST_CLASSES = 50, 100
+_MOST_CLASSES = 100
+# A column with more distinct values than this can't be predicted from the target.
+_MOST_BINS = 50
+# A text column with more wordings for each target value than this is prose.
 _MOST_WORDINGS = 3
-# Neighbours' disagreement, as a share of that between any two rows, below which it is no accident.
-_CLOSE_CLASSES, _CLOSE_RANKS = 0.1, 0.02
-_FEWEST_FOR_A_COPY, _FEWEST_AMOUNTS = 5, 8
-# How often shuffled cells may match the target as well, and a copied amount's rank correlation.
-_CHANCE_OF_A_COPY, _COPIED_RANKS = 0.01, 0.995
-# Among a few groups: the share of all rows that may be slips, and of a class that may be mistold.
-_MOST_SLIPS, _CLOSE_IN_GROUPS = 0.03, 0.05
 
-_Sign = tuple[np.ndarray, np.ndarray]
-"""Which rows have a class, and which show what would tell it."""
+# Neighbours' disagreement, as a share of that between any two cases, below which it is no accident.
+_MAX_CLASS_ERROR = 0.1
+_MAX_RANK_ERROR = 0.02
+
+_FEWEST_FOR_A_COPY = 5
+# How often shuffled cells may match the target as well as a copy does.
+_SIGNIFICANCE = 0.01
+# An amount's copy in other units has this rank correlation, and this share of its distinct values.
+_COPY_CORRELATION = 0.995
+_COPY_DISTINCT_SHARE = 0.8
+_FEWEST_DISTINCT_AMOUNTS = 8
+
+# Among a few groups: the share of all cases that may be slips, and the error allowed for a class.
+_MOST_SLIPS = 0.03
+_MAX_ERROR_IN_GROUPS = 0.05
 
 
-class _Sample(NamedTuple):
-    """Labelled cases in a random order."""
+@dataclass(frozen=True)
+class _Sample:
+    """Cases with a known target, in a random order. A row is a position among them."""
 
     cases: list[Entry]
     groups: np.ndarray
+    """[cases], each one's group number."""
+    is_amount: bool
+
+    def __len__(self) -> int:
+        return len(self.cases)
 
     def of_rows(self, rows: Iterable[int]) -> "_Sample":
+        """Returns these rows in their order, and no more of them than is worth checking."""
         kept = sorted(rows)[:_MOST_CASES]
-        return _Sample([self.cases[row] for row in kept], self.groups[kept])
+        return _Sample([self.cases[row] for row in kept], self.groups[kept], self.is_amount)
+
+    @cached_property
+    def labels(self) -> list[tuple[str, ...]]:
+        return [labels_in(entry.target) for entry in self.cases]
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """Returns [cases]: each one's amount, or its labels as one string."""
+        if self.is_amount:
+            return np.array([entry.target for entry in self.cases])
+        return np.array([LABEL_SEPARATOR.join(labels) for labels in self.labels])
+
+    def cells(self, column: Column) -> np.ndarray:
+        """Returns [cases] object: the cells in lower case with single spaces, and "" if blank."""
+        cells = (entry.columns.get(column.name, "") for entry in self.cases)
+        return np.array([" ".join(cell.casefold().split()) for cell in cells], object)
+
+
+class _Clue(NamedTuple):
+    """Two [cases] bool arrays: which cases have a class, and which show a supposed sign of it."""
+
+    has_class: np.ndarray
+    shows_sign: np.ndarray
 
 
 def column_warnings(records: Records) -> Iterator[str]:
-    if not records.description.columns:
+    """Yields a warning for each input column that leaks the target, is an id or is constant."""
+    if not records.schema.columns:
         return
-    cases, leaking = _one_of_each_group(_shuffled(records)).cases, giveaways(records)
-    for column in records.description.columns:
-        cells = _cells(column, cases)
+    sample = _one_of_each_group(_shuffled(records))
+    leaking = giveaways(records)
+    for column in records.schema.columns:
+        cells = sample.cells(column)
         remedy = f"give `train` {_flag('ignore_columns', [column.name])}"
         if column.name in leaking:
             yield giveaway_message([column.name])
-        elif is_like_an_id(column.kind, list(filter(None, cells))):
+        elif is_like_an_id(column.kind, [cell for cell in cells if cell]):
             yield (
                 f"The input column {column.name!r} looks like an id: nearly every case has a value "
                 f"of its own, which says nothing of a new case. If so, {remedy}."
             )
-        elif len(set(cells)) == 1 and len(cases) >= _FEWEST_CASES:
+        elif len(set(cells)) == 1 and len(sample) >= _FEWEST_CASES:
             yield f"The input column {column.name!r} is the same for every case, so {remedy}."
 
 
 def giveaways(records: Records) -> list[str]:
-    """The names of the input columns that give the target away."""
-    if not records.description.columns:
+    """Returns the names of the input columns that leak the target."""
+    if not records.schema.columns:
         return []
-    everything = _shuffled(records)
-    sample, unrelated = (
-        everything.of_rows(range(len(everything.cases))),
-        _one_of_each_group(everything),
-    )
+    all_cases = _shuffled(records)
+    sample = all_cases.of_rows(range(len(all_cases)))
+    unrelated = _one_of_each_group(all_cases)
 
     def leaks(column: Column) -> bool:
-        if _repeats_the_target(column, sample.cases) or _gives_away(column, unrelated):
+        if _repeats_the_target(column, sample) or _predicts_the_target(column, unrelated):
             return True
         distinct = _without_repeats(column, sample)
-        if len(distinct.cases) > len(unrelated.cases) and _gives_away(column, distinct):
+        if len(distinct) > len(unrelated) and _predicts_the_target(column, distinct):
             return True
         if _is_a_copy(column, distinct) or _is_a_copy_with_slips(column, sample):
             return True
-        return _tells_the_groups_apart(column, sample)
+        return _predicts_groups(column, sample)
 
-    return [column.name for column in records.description.columns if leaks(column)]
+    return [column.name for column in records.schema.columns if leaks(column)]
 
 
 def giveaway_message(names: Sequence[str]) -> str:
-    subject = "column {} gives" if len(names) == 1 else "columns {} give"
+    """Returns the message that these columns leak the target, with the flags that settle it."""
+    listed = ", ".join(map(repr, names))
+    subject = f"column {listed} gives" if len(names) == 1 else f"columns {listed} give"
     return (
-        f"The input {subject.format(', '.join(map(repr, names)))} the target away, which would "
+        f"The input {subject} the target away, which would "
         "flatter the results, so `train` stops unless it is told what to do. Give it "
         f"{_flag('ignore_columns', names)} to train without, or {_flag('keep_columns', names)} "
         "for what is truly known before the answer is. Neither changes the records."
@@ -101,224 +145,274 @@ def giveaway_message(names: Sequence[str]) -> str:
 
 
 def with_only(records: Records, columns: Iterable[Column]) -> Records:
-    """As a model of these columns sees them. The stored records stay as they are."""
-    keys, narrowed = {column_key(column.name) for column in columns}, copy(records)
-    kept = [own for own in records.description.columns if column_key(own.name) in keys]
-    dropped = [column.name for column in records.description.columns if column not in kept]
-    ignored = [*records.description.ignored_columns, *dropped]
-    narrowed.description = replace(records.description, columns=kept, ignored_columns=ignored)
-    return narrowed
+    """Returns the records as a model of only these input columns sees them. Nothing is written."""
+    schema = records.schema
+    keys = {column_key(column.name) for column in columns}
+    kept = tuple(column for column in schema.columns if column_key(column.name) in keys)
+    dropped = tuple(column.name for column in schema.columns if column not in kept)
+    narrowed = replace(schema, columns=kept, ignored_columns=schema.ignored_columns + dropped)
+    return records.view(narrowed)
 
 
 def _flag(name: str, columns: Sequence[str]) -> str:
-    items = (f'"{own}"' if "," in own else own for own in columns)
+    """Returns a flag that lists these columns, quoted so that it can be pasted into a shell."""
+    items = (f'"{column}"' if "," in column else column for column in columns)
     return f"--{name}={shlex.quote(','.join(items))}"
 
 
+# Samples.
+
+
 def _shuffled(records: Records) -> _Sample:
-    known = np.flatnonzero([entry.has_target for entry in records.entries])
-    bags = np.random.default_rng(0).permutation(known)
-    return _Sample([records.entries[bag] for bag in bags], records.group_numbers[bags])
+    """Returns all cases with a known target, in a random order that is the same each time."""
+    labelled = np.flatnonzero([entry.has_target for entry in records.entries])
+    bags = np.random.default_rng(0).permutation(labelled)
+    cases = [records.entries[bag] for bag in bags]
+    return _Sample(cases, records.group_numbers[bags], bool(records.schema.target.amount))
 
 
 def _one_of_each_group(sample: _Sample) -> _Sample:
-    return sample.of_rows({group: row for row, group in enumerate(sample.groups)}.values())
+    last_rows = {group: row for row, group in enumerate(sample.groups)}
+    return sample.of_rows(last_rows.values())
 
 
 def _without_repeats(column: Column, sample: _Sample) -> _Sample:
     """Keeps each cell once in a group that has one target: the rest may be the same subject."""
-    targets: dict[int, set] = defaultdict(set)
-    for group, target in zip(sample.groups, _targets(sample.cases), strict=True):
-        targets[group].add(target)
-    rows = {}
-    for row, (group, cell) in enumerate(
-        zip(sample.groups, _cells(column, sample.cases), strict=True)
-    ):
-        rows[(group, cell) if len(targets[group]) == 1 else row] = row
-    return sample.of_rows(rows.values())
+    targets_by_group: dict[int, set] = defaultdict(set)
+    for group, target in zip(sample.groups, sample.targets, strict=True):
+        targets_by_group[group].add(target)
+    kept_rows: dict[Hashable, int] = {}
+    for row, (group, cell) in enumerate(zip(sample.groups, sample.cells(column), strict=True)):
+        has_one_target = len(targets_by_group[group]) == 1
+        kept_rows[(group, cell) if has_one_target else row] = row
+    return sample.of_rows(kept_rows.values())
 
 
-def _targets(cases: Sequence[Entry]) -> np.ndarray:
-    if cases and cases[0].value is not None:
-        return np.array([entry.value for entry in cases])
-    return np.array([LABEL_SEPARATOR.join(entry.labels or ()) for entry in cases])
+def _all_rows_and_filled_rows(cells: np.ndarray) -> list[np.ndarray]:
+    """Returns both, since a blank may leak, and a copy is one however seldom it is filled in."""
+    return [np.arange(len(cells)), np.flatnonzero(cells != "")]
 
 
-def _values(column: Column, cells: np.ndarray) -> np.ndarray:
-    """Returns the cells in a form that sorts as they do, with blanks first."""
+def _distinct_rows(groups: np.ndarray, cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns one of each set of rows that are alike in group, cell and target, all numbers."""
+    _, rows = np.unique(np.column_stack([groups, cells, targets]), axis=0, return_index=True)
+    return rows
+
+
+def _sortable(column: Column, cells: np.ndarray) -> np.ndarray:
+    """Returns the cells in a form that sorts as their values do, with blanks first."""
     if column.kind == "number":
         return np.array([float(cell or "-inf") for cell in cells])
     return cells
 
 
-def _repeats_the_target(column: Column, cases: Sequence[Entry]) -> bool:
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Returns how many values are less than each, so that equal values share a rank."""
+    return np.searchsorted(np.sort(values), values)
+
+
+def _plain_words(text: str) -> str:
+    return " ".join(text.casefold().replace("_", " ").split())
+
+
+def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the cells describe cases in many wordings, which is evidence even if they recur."""
+    return column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(targets))
+
+
+# Copies of the target, which a few cases can show.
+
+
+def _repeats_the_target(column: Column, sample: _Sample) -> bool:
     """Whether the filled cells are, but for a few, the target itself."""
 
     def meaning(text: str) -> str | float:
         try:
             return float(text)
         except ValueError:
-            return " ".join(text.casefold().replace("_", " ").split())
+            return _plain_words(text)
 
-    pairs = zip(_cells(column, cases), _targets(cases).tolist(), strict=True)
+    pairs = zip(sample.cells(column), sample.targets.tolist(), strict=True)
     filled = [(meaning(cell), meaning(str(target))) for cell, target in pairs if cell]
     if len(filled) < _FEWEST_FOR_A_COPY:
         return False
     # A column of zeros also matches a target that is nearly always zero.
-    unusual = len(filled) - max(Counter(target for _, target in filled).values())
-    wrong = sum(cell != target for cell, target in filled)
-    return unusual > 1 and wrong <= _CLOSE_CLASSES * unusual
+    unusual_targets = len(filled) - max(Counter(target for _, target in filled).values())
+    mismatches = sum(cell != target for cell, target in filled)
+    return unusual_targets > 1 and mismatches <= _MAX_CLASS_ERROR * unusual_targets
 
 
 def _is_a_copy(column: Column, sample: _Sample) -> bool:
     """Whether the column is the target in other words or units, beyond what chance would give."""
-    cases = sample.cases
-    if len(cases) < _FEWEST_FOR_A_COPY:
+    if len(sample) < _FEWEST_FOR_A_COPY:
         return False
-    cells, targets = np.array(_cells(column, cases), object), _targets(cases)
-    for rows in (np.arange(len(cells)), np.flatnonzero(cells != "")):
-        given, wanted = _ranks(_values(column, cells[rows])), _ranks(targets[rows])
-        once = _once_a_group(sample.groups[rows], given, wanted)
-        if _chance_of_matching(given[once], wanted[once]) < _CHANCE_OF_A_COPY:
+    cells = sample.cells(column)
+    may_be_in_other_units = sample.is_amount and column.kind == "number"
+    for rows in _all_rows_and_filled_rows(cells):
+        cell_ranks = _ranks(_sortable(column, cells[rows]))
+        target_ranks = _ranks(sample.targets[rows])
+        distinct = _distinct_rows(sample.groups[rows], cell_ranks, target_ranks)
+        if _chance_of_matching(cell_ranks[distinct], target_ranks[distinct]) < _SIGNIFICANCE:
             return True
-        amounts = len(set(wanted)) if cases[0].value is not None else 0
-        is_as_fine = column.kind == "number" and len(set(given)) >= 0.8 * amounts
-        is_comparable = amounts >= _FEWEST_AMOUNTS and is_as_fine
-        if is_comparable and abs(np.corrcoef(given, wanted)[0, 1]) >= _COPIED_RANKS:
+        if may_be_in_other_units and _have_the_same_order(cell_ranks, target_ranks):
             return True
     return False
+
+
+def _have_the_same_order(cell_ranks: np.ndarray, amount_ranks: np.ndarray) -> bool:
+    """Whether numbers are nearly as fine as the amounts, and rank the cases almost as those do."""
+    distinct_amounts = len(set(amount_ranks))
+    if distinct_amounts < _FEWEST_DISTINCT_AMOUNTS:
+        return False
+    if len(set(cell_ranks)) < _COPY_DISTINCT_SHARE * distinct_amounts:
+        return False
+    return bool(abs(np.corrcoef(cell_ranks, amount_ranks)[0, 1]) >= _COPY_CORRELATION)
+
+
+def _chance_of_matching(cells: np.ndarray, targets: np.ndarray) -> float:
+    """Returns how often shuffled cells would match the targets one to one, or 1 if these don't."""
+    pair_counts = Counter(zip(cells.tolist(), targets.tolist(), strict=True))
+    if not len(pair_counts) == len(set(cells)) == len(set(targets)):
+        return 1.0
+    # Rows may swap within a value, and values with equally many rows may swap names.
+    swappable = [*pair_counts.values(), *Counter(pair_counts.values()).values()]
+    log_matching_orders = sum(math.lgamma(count + 1) for count in swappable)
+    log_all_orders = math.lgamma(len(cells) + 1)
+    return math.exp(log_matching_orders - log_all_orders)
 
 
 def _is_a_copy_with_slips(column: Column, sample: _Sample) -> bool:
     """Whether it is a copy without the few rows that differ from the rest of their group."""
-    pairs = list(zip(_cells(column, sample.cases), _targets(sample.cases).tolist(), strict=True))
-    counts: dict[int, Counter] = defaultdict(Counter)
+    pairs = list(zip(sample.cells(column), sample.targets.tolist(), strict=True))
+    pair_counts: dict[int, Counter] = defaultdict(Counter)
     for group, pair in zip(sample.groups, pairs, strict=True):
-        counts[group][pair] += 1
-    usual = {group: its_counts.most_common(1)[0][0] for group, its_counts in counts.items()}
-    kept = [row for row, group in enumerate(sample.groups) if pairs[row] == usual[group]]
-    if not 0 < len(pairs) - len(kept) <= _MOST_SLIPS * len(pairs):
+        pair_counts[group][pair] += 1
+    usual_pairs = {group: counts.most_common(1)[0][0] for group, counts in pair_counts.items()}
+    kept = [row for row, group in enumerate(sample.groups) if pairs[row] == usual_pairs[group]]
+    slips = len(pairs) - len(kept)
+    if not 0 < slips <= _MOST_SLIPS * len(pairs):
         return False
     return _is_a_copy(column, _without_repeats(column, sample.of_rows(kept)))
 
 
-def _tells_the_groups_apart(column: Column, sample: _Sample) -> bool:
-    cases = sample.cases
-    cells = np.array(_cells(column, cases), object)
-    if len(cases) < _FEWEST_CASES or _is_prose(column, cells, _targets(cases)):
+# Columns that predict the target almost without error, which takes more cases to show.
+
+
+def _predicts_groups(column: Column, sample: _Sample) -> bool:
+    """Whether the column predicts the classes of a few large groups."""
+    cells = sample.cells(column)
+    if len(sample) < _FEWEST_CASES or _is_prose(column, cells, sample.targets):
         return False
-    labels = [entry.labels or () for entry in cases]
-    return tells_the_groups_classes(
-        _values(column, cells), labels, sample.groups, _CLOSE_IN_GROUPS, _CHANCE_OF_A_COPY
+    return predicts_classes_of_groups(
+        _sortable(column, cells), sample.labels, sample.groups, _MAX_ERROR_IN_GROUPS, _SIGNIFICANCE
     )
 
 
-def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
-    """Descriptions in many wordings are evidence, even if each wording comes up again."""
-    return column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(targets))
-
-
-def _once_a_group(groups: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Returns one of the rows that are alike in group, cell and target."""
-    return np.unique(np.column_stack([groups, given, wanted]), axis=0, return_index=True)[1]
-
-
-def _chance_of_matching(given: np.ndarray, wanted: np.ndarray) -> float:
-    """Returns 1, unless the values match one to one. Then, how often shuffled ones would."""
-    sizes = Counter(zip(given.tolist(), wanted.tolist(), strict=True))
-    if not len(sizes) == len(set(given)) == len(set(wanted)):
-        return 1.0
-    # Rows may swap within a value, and values of equal size may swap names.
-    swaps = [*sizes.values(), *Counter(sizes.values()).values()]
-    return math.exp(sum(math.lgamma(count + 1) for count in swaps) - math.lgamma(len(given) + 1))
-
-
-def _cells(column: Column, cases: Sequence[Entry]) -> list[str]:
-    return [" ".join(entry.columns.get(column.name, "").casefold().split()) for entry in cases]
-
-
-def _gives_away(column: Column, sample: _Sample) -> bool:
-    cases = sample.cases
-    if len(cases) < _FEWEST_CASES:
+def _predicts_the_target(column: Column, sample: _Sample) -> bool:
+    """Whether the column names or marks a class, predicts the target, or is a binning of it."""
+    if len(sample) < _FEWEST_CASES:
         return False
-    cells, is_amount = np.array(_cells(column, cases), object), cases[0].value is not None
-    target = _targets(cases)
-    # One class is enough, as with a cost that is zero just for the undamaged.
-    sizes = Counter(label for entry in cases for label in entry.labels or ())
-    classes = {
-        name: np.array([name in (entry.labels or ()) for entry in cases])
-        for name, _ in sizes.most_common(_MOST_CLASSES)
-    }
-    if column.kind in ("text", "category") and _match_a_class(_mentions(cells, classes)):
+    cells = sample.cells(column)
+    has_class = _class_marks(sample)
+    if column.kind in ("text", "category") and _reveal_a_class(_mentions(cells, has_class)):
         return True
     is_ordered = column.kind in ("number", "date")
-    is_prose = _is_prose(column, cells, target)
-    values = _values(column, cells)
-    # A blank may tell as much as a value, and a copy is one however seldom it is filled in.
-    for rows in (np.arange(len(cells)), np.flatnonzero(cells != "")):
-        given, wanted, groups = _ranks(values[rows]), _ranks(target[rows]), sample.groups[rows]
-        once = _once_a_group(groups, given, wanted)
-        members = (marks[rows][once] for marks in classes.values())
-        if _match_a_class(_usual_values(given[once], members)):
+    is_prose = _is_prose(column, cells, sample.targets)
+    values = _sortable(column, cells)
+    for rows in _all_rows_and_filled_rows(cells):
+        cell_ranks = _ranks(values[rows])
+        target_ranks = _ranks(sample.targets[rows])
+        groups = sample.groups[rows]
+        # One class is enough, as with a cost that is zero just for the undamaged.
+        distinct = _distinct_rows(groups, cell_ranks, target_ranks)
+        marks = (marked[rows][distinct] for marked in has_class.values())
+        if _reveal_a_class(_usual_values(cell_ranks[distinct], marks)):
             return True
-        if not is_prose and _follows(wanted, given, groups, is_amount, by_nearest=is_ordered):
+        if not is_prose and _neighbours_agree(
+            cell_ranks, target_ranks, groups, by_nearest=is_ordered, by_distance=sample.is_amount
+        ):
             return True
-        is_binned = len(set(given)) <= _MOST_BINS
-        if is_binned and _follows(given, wanted, groups, is_ordered=False, by_nearest=is_amount):
+        is_binned = len(set(cell_ranks)) <= _MOST_BINS
+        if is_binned and _neighbours_agree(
+            target_ranks, cell_ranks, groups, by_nearest=sample.is_amount, by_distance=False
+        ):
             return True
     return False
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share one."""
-    return np.searchsorted(np.sort(values), values)
+def _class_marks(sample: _Sample) -> dict[str, np.ndarray]:
+    """Returns [cases] bool for each of the commonest classes: which cases have it."""
+    sizes = Counter(label for labels in sample.labels for label in labels)
+    return {
+        name: np.array([name in labels for labels in sample.labels])
+        for name, _ in sizes.most_common(_MOST_CLASSES)
+    }
 
 
-def _follows(
-    effect: np.ndarray, cause: np.ndarray, groups: np.ndarray, is_ordered: bool, by_nearest: bool
+def _neighbours_agree(
+    keys: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, by_nearest: bool, by_distance: bool
 ) -> bool:
-    """Whether a row's `effect` is told by another group's with the same `cause`, or the nearest."""
-    order = np.argsort(cause, kind="stable")
-    first, second = order[:-1], order[1:]
-    is_pair = groups[first] != groups[second]
+    """Whether cases of different groups that are neighbours by `keys` agree in their `outcomes`.
+
+    Args:
+        keys: [cases] ranks to sort by.
+        outcomes: [cases] ranks to compare.
+        groups: [cases] group numbers.
+        by_nearest: Whether the next key makes a neighbour too, and not only an equal one.
+        by_distance: Whether outcomes agree by being close, and not only by being equal.
+    """
+    order = np.argsort(keys, kind="stable")
+    are_neighbours = groups[order[:-1]] != groups[order[1:]]
     if not by_nearest:
-        is_pair &= cause[first] == cause[second]
-    first, second = first[is_pair], second[is_pair]
-    if len(first) < max(_FEWEST_CASES - 1, len(cause) / 2):
+        are_neighbours &= keys[order[:-1]] == keys[order[1:]]
+    first = order[:-1][are_neighbours]
+    second = order[1:][are_neighbours]
+    if len(first) < max(_FEWEST_CASES - 1, len(keys) / 2):
         return False
-    paired = effect[np.union1d(first, second)]
-    chance = 1 - np.sum((np.unique(paired, return_counts=True)[1] / len(paired)) ** 2)
-    if chance * len(first) < _FEWEST_CASES / 2:  # Too few rows differ at all.
+    paired = outcomes[np.union1d(first, second)]
+    _, counts = np.unique(paired, return_counts=True)
+    chance_disagreement = 1 - np.sum((counts / len(paired)) ** 2)
+    if chance_disagreement * len(first) < _FEWEST_CASES / 2:  # Too few cases differ at all.
         return False
-    if is_ordered:
-        return bool(
-            np.mean((effect[first] - effect[second]) ** 2) < _CLOSE_RANKS * 2 * paired.var()
-        )
-    return bool(np.mean(effect[first] != effect[second]) < _CLOSE_CLASSES * chance)
+    if by_distance:
+        mean_square = np.mean((outcomes[first] - outcomes[second]) ** 2)
+        return bool(mean_square < _MAX_RANK_ERROR * 2 * paired.var())
+    disagreement = np.mean(outcomes[first] != outcomes[second])
+    return bool(disagreement < _MAX_CLASS_ERROR * chance_disagreement)
 
 
-def _match_a_class(signs: Iterable[_Sign]) -> bool:
-    """Whether the rows that show some class's sign are, but for a few, just its own."""
-    counts = np.array(
-        [(np.sum(has != shows), min(has.sum(), (~has).sum())) for has, shows in signs]
-    ).reshape(-1, 2)
-    # Classes that are each too small to tell by may tell together.
-    wrong, fewer = np.vstack([counts, counts.sum(axis=0) / 2]).T
-    return bool(np.any((fewer >= _FEWEST_CASES / 4) & (wrong <= _CLOSE_CLASSES * fewer)))
+def _reveal_a_class(clues: Iterable[_Clue]) -> bool:
+    """Whether, for some class, the cases that show its sign are nearly just those that have it."""
+    errors = []
+    minority_sizes = []
+    for has_class, shows_sign in clues:
+        errors.append(np.sum(has_class != shows_sign))
+        minority_sizes.append(min(has_class.sum(), (~has_class).sum()))
+    # Classes that are each too small to judge by are also judged together.
+    errors.append(sum(errors) / 2)
+    minority_sizes.append(sum(minority_sizes) / 2)
+    return any(
+        size >= _FEWEST_CASES / 4 and wrong <= _MAX_CLASS_ERROR * size
+        for wrong, size in zip(errors, minority_sizes, strict=True)
+    )
 
 
-def _usual_values(ranks: np.ndarray, classes: Iterable[np.ndarray]) -> Iterator[_Sign]:
-    """Such as a cost of zero for the undamaged. A value that comes once is no sign."""
-    for members in classes:
-        if members.sum() > 1:
-            yield members, ranks == np.bincount(ranks[members]).argmax()
+def _usual_values(cell_ranks: np.ndarray, class_marks: Iterable[np.ndarray]) -> Iterator[_Clue]:
+    """Yields each class's commonest cell as its sign. A class of one case has none."""
+    for has_class in class_marks:
+        if has_class.sum() > 1:
+            commonest = np.bincount(cell_ranks[has_class]).argmax()
+            yield _Clue(has_class, cell_ranks == commonest)
 
 
-def _mentions(texts: np.ndarray, classes: Mapping[str, np.ndarray]) -> Iterator[_Sign]:
-    spelt = {name: " ".join(name.casefold().replace("_", " ").split()) for name in classes}
+def _mentions(texts: np.ndarray, class_marks: Mapping[str, np.ndarray]) -> Iterator[_Clue]:
+    """Yields, for the filled cells, a mention of each class's name as its sign."""
+    words = {name: _plain_words(name) for name in class_marks}
     # The longest first, so that "not damaged" is not "damaged". Some scripts have no spaces.
-    names = "|".join(map(re.escape, sorted(spelt.values(), key=len, reverse=True)))
-    pattern, filled = re.compile(rf"(?<![a-z\d])(?:{names})(?![a-z\d])"), texts != ""
-    found = [pattern.findall(text.replace("_", " ")) for text in texts[filled]]
-    for name, members in classes.items():
-        yield members[filled], np.array([spelt[name] in own for own in found], bool)
+    any_name = "|".join(map(re.escape, sorted(words.values(), key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![a-z\d])(?:{any_name})(?![a-z\d])")
+    is_filled = texts != ""
+    mentioned = [pattern.findall(text.replace("_", " ")) for text in texts[is_filled]]
+    for name, has_class in class_marks.items():
+        mentions_it = np.array([words[name] in names for names in mentioned], bool)
+        yield _Clue(has_class[is_filled], mentions_it)

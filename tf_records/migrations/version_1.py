@@ -1,4 +1,4 @@
-"""The migration of version 1 records. Their index and shards are read as they are."""
+"""TEMPORARY(schema): descriptions.schema_json takes its place."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The account of a source: what was used, and what was left out and why."""
+"""What was left out of a source and why: the tables that list it, and a summary for the user."""
 
 import csv
 import io
@@ -14,33 +14,47 @@ from tf_records.tables.write import table_rows
 
 LEFT_OUT_FILE = "left_out.csv"
 LEFT_OUT_HEADER = ("kind", "name", "origin", "reason")
-_MOST_REASONS = 8
-_PARTICULARS = re.compile(r" \(.*\)", re.DOTALL)
+REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
+
+_MOST_REASONS_SHOWN = 8
+_DETAILS_IN_BRACKETS = re.compile(r" \(.*\)", re.DOTALL)
 
 
 def all_left_out(
     source: Source, rejections: Sequence[Rejection], empty_cases: Iterable[str] = ()
 ) -> list[LeftOut]:
-    """`empty_cases` are the ids of the cases that were dropped for having nothing usable."""
-    origins = {rejection.bag_id: rejection.origin for rejection in reversed(rejections)}
-    cases = [
-        LeftOut("case", name, origins[name], "none of its photos can be used")
-        if name in origins
-        else LeftOut("case", name, source.name, "it has no photo or vector")
-        for name in empty_cases
-    ]
+    """Returns the dropped cases, what the source's reader left out, and the rejected photos.
+
+    `empty_cases` are the ids of the cases that were dropped for having nothing usable.
+    """
+    first_origins = {rejection.bag_id: rejection.origin for rejection in reversed(rejections)}
+    cases = []
+    for case_id in empty_cases:
+        if case_id in first_origins:
+            origin, reason = first_origins[case_id], "none of its photos can be used"
+        else:
+            origin, reason = source.name, "it has no photo or vector"
+        cases.append(LeftOut("case", case_id, origin, reason))
     photos = [LeftOut("photo", photo.path, photo.origin, photo.reason) for photo in rejections]
     return [*cases, *source.left_out, *photos]
 
 
 def write_left_out(path: str, left_out: Iterable[LeftOut]) -> None:
-    with table_rows(path, LEFT_OUT_HEADER) as write:
+    """Writes a table with a row for each thing that was left out."""
+    with table_rows(path, LEFT_OUT_HEADER) as write_row:
         for item in left_out:
-            write(astuple(item))
+            write_row(astuple(item))
+
+
+def write_rejections(path: str, rejections: Iterable[Rejection]) -> None:
+    """Writes a table with a row for each photo that can't be used."""
+    with table_rows(path, REJECTIONS_HEADER) as write_row:
+        for rejection in rejections:
+            write_row(astuple(rejection))
 
 
 def read_left_out(path: str) -> list[LeftOut]:
-    """From a CSV file, which is absent when nothing was left out."""
+    """Reads the CSV file of `write_left_out`, which is absent when nothing was left out."""
     if not storage.exists(path):
         return []
     rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode(), newline=""))
@@ -48,23 +62,35 @@ def read_left_out(path: str) -> list[LeftOut]:
 
 
 def account(used: Mapping[str, int], verb: str, left_out: Sequence[LeftOut], path: str) -> str:
-    """The sum, in lines. `used` counts by kind, as {"case": 9, "photo": 30}; `path` lists all."""
+    """Returns lines that say how much was found, how much was used, and why the rest was not.
+
+    Args:
+        used: The count of each kind of thing, such as {"case": 9, "photo": 30}.
+        verb: What was done with those, such as "stored".
+        left_out: All that was not used.
+        path: The table that lists `left_out`.
+    """
     lost = Counter(item.kind for item in left_out)
     found = " and ".join(_counted(count + lost[kind], kind) for kind, count in used.items())
-    kept = " and ".join(_counted(count, kind) for kind, count in used.items())
     if not left_out:
         return f"Found {found}, and {verb} them all."
+    kept = " and ".join(_counted(count, kind) for kind, count in used.items())
     lines = [f"Found {found}, and {verb} {kept}. {path} lists what was left out:"]
-    for kind, count in lost.items():
-        reasons = Counter(item.reason for item in left_out if item.kind == kind)
-        if len(reasons) > _MOST_REASONS:
-            reasons = Counter(_PARTICULARS.sub("", reason) for reason in reasons.elements())
-        commonest = reasons.most_common(_MOST_REASONS)
-        lines += [f"  {_counted(number, kind)}: {reason}" for reason, number in commonest]
-        if others := count - sum(number for _, number in commonest):
-            lines.append(f"  {_counted(others, kind)}: other reasons")
+    for kind in lost:
+        lines += _reason_lines(kind, [item.reason for item in left_out if item.kind == kind])
     return "\n".join(lines)
 
 
+def _reason_lines(kind: str, reasons: Sequence[str]) -> list[str]:
+    """Returns a line for each of the commonest reasons, and one for all the others."""
+    if len(set(reasons)) > _MOST_REASONS_SHOWN:
+        reasons = [_DETAILS_IN_BRACKETS.sub("", reason) for reason in reasons]
+    commonest = Counter(reasons).most_common(_MOST_REASONS_SHOWN)
+    lines = [f"  {_counted(count, kind)}: {reason}" for reason, count in commonest]
+    if others := len(reasons) - sum(count for _, count in commonest):
+        lines.append(f"  {_counted(others, kind)}: other reasons")
+    return lines
+
+
 def _counted(count: int, kind: str) -> str:
-    return f"{count:,} {kind}{'s' * (count != 1)}"
+    return f"1 {kind}" if count == 1 else f"{count:,} {kind}s"

@@ -1,22 +1,27 @@
-"""The cases that must stay together: those of one `group`, and those that share a photo."""
+"""The cases that must stay in one split or fold: those of a group, and those that share a photo."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-# Shares of all groups. Past them, joining would leave too little to make splits of.
-_STOCK_SHARE, _LARGEST_SHARE = 0.1, 0.25
+# Both are shares of all groups. Past them, joining would leave too little to make splits of.
+_STOCK_PHOTO_SHARE = 0.1
+_LARGEST_JOINED_SHARE = 0.25
+# This many groups may be joined, however few there are in all.
 _ALWAYS_JOINED = 5
 
 
 class Group(NamedTuple):
-    """A bag without a group is its own, apart from any group that is named like its id."""
+    """The key of a group. A case without one is a group by itself, named by its id."""
 
     name: str
     is_lone_bag: bool
+    """Keeps such a case apart from a group whose name equals its id."""
 
 
 class Member(Protocol):
+    """What grouping needs to know of a case."""
+
     @property
     def id(self) -> str: ...
 
@@ -30,55 +35,80 @@ class Member(Protocol):
     def photo_hashes(self) -> Sequence[str]: ...
 
 
+def stated_group(bag: Member) -> Group:
+    """Returns the group that the source gave a case, before any are joined."""
+    if bag.group is None:
+        return Group(bag.id, is_lone_bag=True)
+    return Group(bag.group, is_lone_bag=False)
+
+
 def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[Group]:
-    """Each bag's. Groups that share a photo go by the first of their names."""
-    own = list(map(stated_group, bags))
-    splits: dict[Group, set[str]] = {group: set() for group in own}
-    for bag, group in zip(bags, own, strict=True):
-        if bag.split and bag.split != "unused" and not across_splits:
-            splits[group].add(bag.split)
-    most = max(_ALWAYS_JOINED, _LARGEST_SHARE * len(splits))
-    leaders = {group: group for group in own}
-    followers = {group: [group] for group in own}
+    """Returns each bag's group. Groups that share a photo become the one whose name sorts first.
 
-    def join(first: Group, second: Group) -> bool:
-        first, second = sorted((leaders[first], leaders[second]))
-        if first == second:
-            return True
-        size = len(followers[first]) + len(followers[second])
-        if size > most or len(splits[first] | splits[second]) > 1:
-            return False
-        splits[first] |= splits[second]
-        leaders.update(dict.fromkeys(followers[second], first))
-        followers[first] += followers.pop(second)
-        return True
-
-    holders, stock = _holders(bags), stock_photos(bags)
-    for digest in sorted(holders.keys() - stock):
-        apart: list[Group] = []
-        for group in sorted(holders[digest]):
-            if not any(join(other, group) for other in apart):
-                apart.append(group)
-    return [leaders[group] for group in own]
+    A stock photo joins nothing, and no joined group grows too large. Groups in different splits
+    are joined only with `across_splits`.
+    """
+    stated = [stated_group(bag) for bag in bags]
+    splits: dict[Group, set[str]] = {group: set() for group in stated}
+    if not across_splits:
+        for bag, group in zip(bags, stated, strict=True):
+            if bag.split and bag.split != "unused":
+                splits[group].add(bag.split)
+    joiner = _GroupJoiner(splits)
+    groups_by_photo = _groups_by_shared_photo(bags)
+    for digest in sorted(groups_by_photo.keys() - _stock_among(groups_by_photo, len(splits))):
+        unjoined: list[Group] = []
+        for group in sorted(groups_by_photo[digest]):
+            if not any(joiner.try_join(other, group) for other in unjoined):
+                unjoined.append(group)
+    return [joiner.leaders[group] for group in stated]
 
 
 def stock_photos(bags: Sequence[Member]) -> set[str]:
-    """The hashes of those, like a "no photo" picture, that too many cases have to be of any one."""
-    most = max(_ALWAYS_JOINED, _STOCK_SHARE * len(set(map(stated_group, bags))))
-    return {digest for digest, groups in _holders(bags).items() if len(groups) > most}
+    """Returns the hashes of photos, like a "no photo" picture, that too many groups have."""
+    group_count = len({stated_group(bag) for bag in bags})
+    return _stock_among(_groups_by_shared_photo(bags), group_count)
 
 
-def stated_group(bag: Member) -> Group:
-    return Group(bag.id, True) if bag.group is None else Group(bag.group, False)
+class _GroupJoiner:
+    """A union-find over groups, in which each set is led by the group that sorts first."""
+
+    def __init__(self, splits: dict[Group, set[str]]) -> None:
+        """`splits` has every group, with the splits that its cases are bound to."""
+        self.leaders = {group: group for group in splits}
+        self._members = {group: [group] for group in splits}
+        self._splits = splits
+        self._largest = max(_ALWAYS_JOINED, _LARGEST_JOINED_SHARE * len(splits))
+
+    def try_join(self, first: Group, second: Group) -> bool:
+        """Joins two groups' sets, unless that is too large or spans splits. True if now one."""
+        leader, follower = sorted((self.leaders[first], self.leaders[second]))
+        if leader == follower:
+            return True
+        size = len(self._members[leader]) + len(self._members[follower])
+        splits = self._splits[leader] | self._splits[follower]
+        if size > self._largest or len(splits) > 1:
+            return False
+        self._splits[leader] = splits
+        for group in self._members.pop(follower):
+            self.leaders[group] = leader
+            self._members[leader].append(group)
+        return True
 
 
-def _holders(bags: Sequence[Member]) -> dict[str, set[Group]]:
-    """Of the photos that several groups have."""
-    firsts: dict[str, Group] = {}
-    holders: dict[str, set[Group]] = defaultdict(set)
+def _stock_among(groups_by_photo: Mapping[str, set[Group]], group_count: int) -> set[str]:
+    most = max(_ALWAYS_JOINED, _STOCK_PHOTO_SHARE * group_count)
+    return {digest for digest, groups in groups_by_photo.items() if len(groups) > most}
+
+
+def _groups_by_shared_photo(bags: Sequence[Member]) -> dict[str, set[Group]]:
+    """Returns the groups that have each photo, by its hash, for the photos that several have."""
+    first_groups: dict[str, Group] = {}
+    shared: dict[str, set[Group]] = defaultdict(set)
     for bag in bags:
         group = stated_group(bag)
         for digest in bag.photo_hashes:
-            if firsts.setdefault(digest, group) != group:
-                holders[digest] |= {firsts[digest], group}
-    return holders
+            first_group = first_groups.setdefault(digest, group)
+            if first_group != group:
+                shared[digest] |= {first_group, group}
+    return shared

@@ -5,86 +5,122 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _CUTS_TRIED = 100
-# A cut is worth its held-out cases times its teaching cases to this power. So where every group
+# A cut is worth its held-out cases times its training cases to this power. So where every group
 # spans all dates, a quarter of the groups are held out, on the latest quarter of the time.
-_TEACHING_POWER = 3
-# What is left of that if a teaching case is as late as a held-out one. So the latest date is held
+_TRAINING_POWER = 3
+# What is left of that if a training case is as late as a held-out one. So the latest date is held
 # out whole if it has between about a twentieth and a third of the cases.
 _WORTH_OUT_OF_ORDER = 0.45
 
 
 class Cut(NamedTuple):
-    """Marks by case. A case with neither mark is on the other side of the cut from its group."""
+    """Two [cases] bool arrays. A case in neither is on the other side of the cut from its group."""
 
     teaches: np.ndarray
+    """Whether the case is trained on."""
     is_held_out: np.ndarray
 
 
+class _Start(NamedTuple):
+    """A place at which the held-out time may start."""
+
+    rank: int
+    """The rank in time of the first late case."""
+    divides_a_date: bool
+
+
 def shares_before(dates: Any, among: Any) -> np.ndarray:
-    """For each date, the share of `among` that is earlier. Those of the same day count half."""
+    """Returns, for each date, the share of `among` that is earlier. The same day counts half."""
     ranked = np.sort(among)
-    return (ranked.searchsorted(dates) + ranked.searchsorted(dates, "right")) / (2 * len(ranked))
+    earlier = ranked.searchsorted(dates)
+    earlier_or_same = ranked.searchsorted(dates, "right")
+    return (earlier + earlier_or_same) / (2 * len(ranked))
 
 
 def moments(dates: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Ranks cases by date, and those of one date by their group's number."""
-    days = np.unique(dates, return_inverse=True)[1]
-    return days * (int(groups.max()) + 1) + groups
+    """Returns [cases] int that sort the cases by date, and within a date by group number."""
+    _, day_numbers = np.unique(dates, return_inverse=True)
+    return day_numbers * (int(groups.max()) + 1) + groups
 
 
 def best_cut(
-    dates: np.ndarray, groups: np.ndarray, wanted: int, counts: np.ndarray, must_teach: np.ndarray
+    dates: np.ndarray,
+    groups: np.ndarray,
+    wanted: int,
+    is_counted: np.ndarray,
+    must_train: np.ndarray,
 ) -> Cut:
-    """Holds out about `wanted` of the latest cases, and lets earlier cases of other groups teach.
+    """Holds out about `wanted` of the latest cases, and trains on earlier cases of other groups.
 
-    `groups` are numbers from 0, whose order decides where a date has to be divided. Only the cases
-    marked in `counts` are counted. A case that `must_teach` does so whatever its date.
+    Args:
+        dates: [cases], in a form that sorts by time.
+        groups: [cases] numbers from 0, whose order decides where a date has to be divided.
+        wanted: How many cases to hold out.
+        is_counted: [cases] bool, the cases that count towards the size of either side.
+        must_train: [cases] bool, the cases that are trained on whatever their date.
     """
-    times = moments(dates, groups)
-    best_worth, best = 0.0, Cut(np.ones(len(dates), bool), np.zeros(len(dates), bool))
-    for start, divides_a_date in _starts(dates, times, counts):
-        is_late = times >= start
-        cut = _cut_at(is_late, groups, wanted, counts, must_teach)
-        teaching = np.sum(cut.teaches & counts & ~is_late)
-        worth = _worth(np.sum(cut.is_held_out & counts), teaching, wanted)
-        if divides_a_date or (is_late & must_teach).any():
+    ranks = moments(dates, groups)
+    best = Cut(teaches=np.ones(len(dates), bool), is_held_out=np.zeros(len(dates), bool))
+    best_worth = 0.0
+    for start in _possible_starts(dates, ranks, is_counted):
+        is_late = ranks >= start.rank
+        cut = _cut_before(is_late, groups, wanted, is_counted, must_train)
+        held_out_count = np.sum(cut.is_held_out & is_counted)
+        training_count = np.sum(cut.teaches & is_counted & ~is_late)
+        worth = _worth(held_out_count, training_count, wanted)
+        if start.divides_a_date or (is_late & must_train).any():
             worth *= _WORTH_OUT_OF_ORDER
         if worth > best_worth:
-            best_worth, best = worth, cut
+            best, best_worth = cut, worth
     return best
 
 
-def _starts(dates: np.ndarray, times: np.ndarray, counts: np.ndarray) -> list[tuple[int, bool]]:
-    """Returns the moments at which the held-out time may start, and whether each divides a date."""
-    order = np.flatnonzero(counts)[np.argsort(times[counts])]
-    if not len(order):
+def _possible_starts(dates: np.ndarray, ranks: np.ndarray, is_counted: np.ndarray) -> list[_Start]:
+    """Returns evenly spaced starts, and those just before and after their dates, latest first."""
+    in_time_order = np.flatnonzero(is_counted)[np.argsort(ranks[is_counted])]
+    if not len(in_time_order):
         return []
-    tried = order[np.arange(_CUTS_TRIED) * len(order) // _CUTS_TRIED]
-    divides_a_date = dict.fromkeys(times[tried].tolist(), True)
+    tried = in_time_order[np.arange(_CUTS_TRIED) * len(in_time_order) // _CUTS_TRIED]
+    divides_a_date = dict.fromkeys(ranks[tried].tolist(), True)
     for date in np.unique(dates[tried]):
         for is_late in (dates >= date, dates > date):
             if is_late.any():
-                divides_a_date[int(times[is_late].min())] = False
-    return sorted(divides_a_date.items(), reverse=True)
+                divides_a_date[int(ranks[is_late].min())] = False
+    return [_Start(rank, divides_a_date[rank]) for rank in sorted(divides_a_date, reverse=True)]
 
 
-def _cut_at(
-    is_late: np.ndarray, groups: np.ndarray, wanted: int, counts: np.ndarray, must_teach: np.ndarray
+def _cut_before(
+    is_late: np.ndarray,
+    groups: np.ndarray,
+    wanted: int,
+    is_counted: np.ndarray,
+    must_train: np.ndarray,
 ) -> Cut:
-    """Holds out the groups that have only late cases, and as many of the others as pays."""
-    late = np.bincount(groups, counts & is_late)
-    early = np.bincount(groups, counts & ~is_late)
-    may_be_held = (np.bincount(groups, is_late) > 0) & (np.bincount(groups, must_teach) == 0)
-    is_held = may_be_held & (early == 0)
+    """Holds out the groups that have only late cases, and as many of the others as pays.
 
-    on_both_sides = np.flatnonzero(may_be_held & (early > 0) & (late > 0))
-    costs = early[on_both_sides] / late[on_both_sides]
+    Holding out a group that is on both sides gains its late cases, and costs its early ones.
+    """
+    late_counts = np.bincount(groups, is_counted & is_late)
+    early_counts = np.bincount(groups, is_counted & ~is_late)
+    may_be_held = (np.bincount(groups, is_late) > 0) & (np.bincount(groups, must_train) == 0)
+    is_group_held = may_be_held & (early_counts == 0)
+
+    on_both_sides = np.flatnonzero(may_be_held & (early_counts > 0) & (late_counts > 0))
+    costs = early_counts[on_both_sides] / late_counts[on_both_sides]
     cheapest_first = on_both_sides[np.argsort(costs, kind="stable")]
-    held_out = np.cumsum([late[is_held].sum(), *late[cheapest_first]])
-    teaching = early.sum() - np.cumsum([0, *early[cheapest_first]])
-    is_held[cheapest_first[: np.argmax(_worth(held_out, teaching, wanted))]] = True
-    return Cut(must_teach | (~is_held[groups] & ~is_late), is_held[groups] & is_late)
+    # The sizes of the two sides, after holding out none, one, two... of those groups.
+    held_out_counts = np.cumsum([late_counts[is_group_held].sum(), *late_counts[cheapest_first]])
+    training_counts = early_counts.sum() - np.cumsum([0, *early_counts[cheapest_first]])
+    best_number = np.argmax(_worth(held_out_counts, training_counts, wanted))
+    is_group_held[cheapest_first[:best_number]] = True
+
+    is_in_held_group = is_group_held[groups]
+    return Cut(
+        teaches=must_train | (~is_in_held_group & ~is_late),
+        is_held_out=is_in_held_group & is_late,
+    )
 
 
-def _worth(held_out: Any, teaching: Any, wanted: int) -> Any:
-    return np.minimum(held_out, wanted) * np.float64(teaching) ** _TEACHING_POWER
+def _worth(held_out_count: Any, training_count: Any, wanted: int) -> Any:
+    """Scores the sizes of a cut's sides, which may be arrays. Holding out more gains nothing."""
+    return np.minimum(held_out_count, wanted) * np.float64(training_count) ** _TRAINING_POWER

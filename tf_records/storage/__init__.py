@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any, BinaryIO, TypeVar
@@ -20,7 +20,9 @@ from tf_records.storage import local_files
 _Value = TypeVar("_Value")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_LOCK_FILE, _PARTIAL_SUFFIX = ".lock", ".partial"
+_LOCK_FILE = ".lock"
+_PARTIAL_SUFFIX = ".partial"
+# The names that `locked` and `scratch` use.
 _UNFINISHED = re.compile(r"\.lock|\..+\.partial(\.lock)?")
 _LITTER = re.compile(
     r"\.ds_store|\._.*|__macosx|icon\r|\.localized|(eh)?thumbs\.db|desktop\.ini|\.directory|@eadir"
@@ -29,8 +31,8 @@ _LITTER = re.compile(
 )
 
 
-def _files(path: str) -> ModuleType:
-    """The module that serves this path. Only an address imports TensorFlow."""
+def _backend(path: str) -> ModuleType:
+    """Returns the module that serves this path. Only an address imports TensorFlow."""
     if not (scheme := _SCHEME.match(path)):
         return local_files
     from tf_records.storage import remote_files
@@ -44,25 +46,25 @@ def _files(path: str) -> ModuleType:
 
 
 def join(folder: str, *names: str) -> str:
-    return _files(folder).join(folder, *names)
+    return _backend(folder).join(folder, *names)
 
 
 def exists(path: str) -> bool:
-    return _files(path).exists(path)
+    return _backend(path).exists(path)
 
 
 def is_folder(path: str) -> bool:
-    return _files(path).is_folder(path)
+    return _backend(path).is_folder(path)
 
 
 def is_file(path: str) -> bool:
-    """False for a device or a pipe too, which reading could wait on for ever."""
-    return _files(path).is_file(path)
+    """Whether it is a plain file: not a device or a pipe, on which reading could wait for ever."""
+    return _backend(path).is_file(path)
 
 
 def resolve(path: str) -> str:
-    """The same place from any current folder, with no link in it and no separator at its end."""
-    return _files(path).resolve(path)
+    """Returns the absolute path, with no link in it and no separator at its end."""
+    return _backend(path).resolve(path)
 
 
 def is_litter(name: str) -> bool:
@@ -71,51 +73,60 @@ def is_litter(name: str) -> bool:
 
 
 def names_in(folder: str) -> list[str]:
-    """What a folder holds, without litter, locks and unfinished files; nothing if it is absent."""
+    """Returns a folder's sorted names, without litter or unfinished files; none if it is absent."""
     if not exists(folder):
         return []
     if not is_folder(folder):
         raise InputError(f"{folder} is a file, and a folder is needed. Give another path.")
-    names = _files(folder).names_in(folder)
+    names = _backend(folder).names_in(folder)
     return sorted(name for name in names if not (is_litter(name) or _UNFINISHED.fullmatch(name)))
 
 
 def files_under(folder: str) -> Iterator[str]:
-    """The path of each file at any depth, from `names_in`. Each begins with `folder`."""
+    """Yields the path of each file that `names_in` finds at any depth, starting with `folder`."""
     for name in names_in(folder):
         path = join(folder, name)
-        yield from files_under(path) if is_folder(path) else [path]
+        if is_folder(path):
+            yield from files_under(path)
+        else:
+            yield path
 
 
 def make_folder(folder: str) -> None:
-    _files(folder).make_folder(folder)
+    _backend(folder).make_folder(folder)
 
 
 def remove(path: str) -> None:
-    _files(path).remove(path)
+    """Removes a file, or a folder with all that it holds. An absent path is no error."""
+    _backend(path).remove(path)
 
 
 def move(source: str, target: str) -> None:
-    _files(source).move(source, target)
+    """Renames a file or folder. A file at `target` is replaced."""
+    _backend(source).move(source, target)
 
 
 def check_writable(path: str) -> None:
-    """Finds, before the work and without writing, what would stop a file or folder being made."""
+    """Raises, before the work and without writing, if a file or folder could not be made there."""
     with explained_failures(path):
-        _files(path).check_writable(path)
+        _backend(path).check_writable(path)
 
 
 @contextmanager
 def locked(folder: str, message_if_taken: str) -> Iterator[None]:
-    """Keeps other processes out, except on a bucket. Makes the folder, and leaves it if used."""
-    files, is_new = _files(folder), not exists(folder)
+    """Keeps other processes out of a folder during the block, except on a bucket.
+
+    An absent folder is made, and is removed again if the block leaves it empty. Raises InputError
+    with `message_if_taken` if another process has the lock.
+    """
+    backend = _backend(folder)
     with ExitStack() as held:
-        if is_new:
-            held.callback(files.remove_if_empty, folder)
+        if not exists(folder):
+            held.callback(backend.remove_if_empty, folder)
         with explained_failures(folder):
-            files.make_folder(folder)
+            backend.make_folder(folder)
             lock_file = join(folder, _LOCK_FILE)
-            if not held.enter_context(files.lock(lock_file)):
+            if not held.enter_context(backend.lock(lock_file)):
                 raise InputError(
                     f"{message_if_taken} If no such process is left on any machine, as after a "
                     f"crash on a network drive, delete {lock_file}."
@@ -126,10 +137,11 @@ def locked(folder: str, message_if_taken: str) -> Iterator[None]:
 @contextmanager
 def scratch(path: str) -> Iterator[str]:
     """Gives a hidden name beside `path` that no other writer has, and clears it afterwards."""
-    files, name = _files(path), os.path.basename(path)
+    backend = _backend(path)
+    name = os.path.basename(path)
     folder = path.removesuffix(name)  # os.path.split would turn `ram://name` into `ram:`.
-    files.make_folder(folder)
-    with files.own_name(f"{folder}.{name}", _PARTIAL_SUFFIX) as partial:
+    backend.make_folder(folder)
+    with backend.unused_name(f"{folder}.{name}", _PARTIAL_SUFFIX) as partial:
         try:
             remove(partial)
             yield partial
@@ -153,7 +165,7 @@ def whole_or_nothing(path: str) -> Iterator[str]:
 
 @contextmanager
 def explained_failures(path: str) -> Iterator[None]:
-    """Gives the system's and TensorFlow's errors in writing `path` a remedy."""
+    """Raises the system's and TensorFlow's errors in writing `path` again, with a remedy."""
     try:
         yield
     except Exception as error:
@@ -172,8 +184,8 @@ def explained_failures(path: str) -> Iterator[None]:
 
 @contextmanager
 def new_file(path: str) -> Iterator[BinaryIO]:
-    """Open for writing; it appears only if the block ends well."""
-    with whole_or_nothing(path) as partial, _files(path).writer(partial) as file:
+    """Gives a file that is open for writing. It appears at `path` only if the block ends well."""
+    with whole_or_nothing(path) as partial, _backend(path).writer(partial) as file:
         yield file
 
 
@@ -187,9 +199,9 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_range(path: str, offset: int, length: int) -> bytes:
-    """Fewer bytes where the file ends sooner. A length of -1 reads to the end."""
+    """Returns `length` bytes from `offset`, or fewer if the file ends. -1 reads to the end."""
     try:
-        with _files(path).reader(path) as file:
+        with _backend(path).reader(path) as file:
             file.seek(offset)
             return file.read(length)
     except OSError as error:
@@ -204,8 +216,28 @@ def write_json(path: str, value: Any) -> None:
 
 
 def read_json(path: str) -> Any:
+    """Returns a file's plain JSON values. `from_json` makes dataclasses of those."""
     try:
         return json.loads(read_bytes(path))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise damaged(path, str(error)) from error
+
+
+def write_json_lines(path: str, values: Iterable[Any]) -> None:
+    """Writes each plain JSON value on a line, in ASCII."""
+    with new_file(path) as file:
+        for value in values:
+            file.write(json.dumps(value).encode() + b"\n")
+
+
+def read_json_lines(path: str, line_type: type[_Value]) -> list[_Value]:
+    """Returns each line of a file as `line_type`, or raises that the file is damaged."""
+    content = read_bytes(path)
+    # This is several times as fast, but refuses NaN and lone surrogates as it does damage.
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.Decoder(line_type).decode_lines(content)
+    try:
+        return [from_json(json.loads(line), line_type, path) for line in content.splitlines()]
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise damaged(path, str(error)) from error
 
@@ -242,11 +274,13 @@ def _as_builtin(value: Any) -> Any:
 
 
 def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes named arrays as a safetensors file."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     write_bytes(path, safetensors.numpy.save(contiguous))
 
 
 def read_arrays(path: str) -> dict[str, np.ndarray]:
+    """Returns the arrays of a safetensors file, by name."""
     try:
         return safetensors.numpy.load(read_bytes(path))
     except safetensors.SafetensorError as error:
@@ -254,6 +288,7 @@ def read_arrays(path: str) -> dict[str, np.ndarray]:
 
 
 def damaged(path: str, detail: str) -> InputError:
+    """Returns the error for a stored file that can't be read."""
     return InputError(
         f"{path} is missing or damaged ({detail}). Restore it from a copy, or make its folder "
         "again."
@@ -261,6 +296,7 @@ def damaged(path: str, detail: str) -> InputError:
 
 
 def check_format_version(path: str, found: int, supported: int) -> None:
+    """Raises InputError if a later release wrote the file."""
     if found > supported:
         raise InputError(
             f"{path} has format version {found}, and this nested-mil reads up to {supported}. "

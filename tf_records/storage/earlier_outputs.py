@@ -1,4 +1,4 @@
-"""Writing over an earlier output, and never over someone else's file of the same name."""
+"""Lets a command write over its earlier output, and never over someone else's file of that name."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,22 +10,24 @@ _SIGN_WITHIN_BYTES = 4096
 
 
 def check_is_own(path: str, sign: bytes) -> None:
-    """A file of ours has the `sign` near its start."""
+    """Raises unless `path` can be written, and is absent, empty or has `sign` near its start."""
     if storage.exists(path):
-        start = storage.read_range(path, 0, _SIGN_WITHIN_BYTES) if storage.is_file(path) else None
-        if start is None or (start and sign not in start):
-            raise _not_ours(path)
+        if not storage.is_file(path):
+            raise _foreign_file_error(path)
+        start = storage.read_range(path, 0, _SIGN_WITHIN_BYTES)
+        if start and sign not in start:
+            raise _foreign_file_error(path)
     storage.check_writable(path)
 
 
 def check_is_own_table(path: str, *headers: Sequence[str]) -> None:
-    """A table of ours has one of these headers. With a further column, it is the user's."""
+    """Raises if `path` exists with none of these headers. One more column makes it the user's."""
     if storage.exists(path) and not any(has_header(path, header) for header in headers):
-        raise _not_ours(path)
+        raise _foreign_file_error(path)
 
 
 def own_paths(folder: str, signs: Mapping[str, bytes]) -> list[str]:
-    """Of the files that `signs` names, each checked."""
+    """Returns the path of each file that `signs` names, once it is known that it may be written."""
     if not folder:
         raise InputError("--out is empty. Give the folder to write to.")
     for name, sign in signs.items():
@@ -33,7 +35,8 @@ def own_paths(folder: str, signs: Mapping[str, bytes]) -> list[str]:
     return [storage.join(folder, name) for name in signs]
 
 
-def _not_ours(path: str) -> InputError:
+def _foreign_file_error(path: str) -> InputError:
+    """Returns the refusal to write over a file."""
     return InputError(
         f"{path} exists and this command did not write it as it is, so it is left alone. Move it, "
         "or give another name."

@@ -25,9 +25,12 @@ def make_folder(folder: str) -> None:
 
 
 def remove(path: str) -> None:
-    """Of a link, only the link."""
+    """Removes a file or a whole folder, if it exists. A link goes, and what it points to stays."""
     with suppress(FileNotFoundError):
-        (shutil.rmtree if is_folder(path) and not os.path.islink(path) else os.remove)(path)
+        if is_folder(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.remove(path)
 
 
 def remove_if_empty(folder: str) -> None:
@@ -36,6 +39,7 @@ def remove_if_empty(folder: str) -> None:
 
 
 def check_writable(path: str) -> None:
+    """Raises OSError unless the nearest folder that exists, at or above `path`, can be written."""
     nearest = resolve(path)
     if exists(path) and not is_folder(path):
         if not is_file(path):
@@ -55,6 +59,7 @@ def reader(path: str) -> BinaryIO:
 
 @contextmanager
 def writer(path: str) -> Iterator[BinaryIO]:
+    """Gives a file that is open for writing, and waits until its content is on the disk."""
     with open(path, "wb") as file:
         yield file
         # Without this, a machine that loses power can keep the name and lose the content.
@@ -64,8 +69,9 @@ def writer(path: str) -> Iterator[BinaryIO]:
 
 @contextmanager
 def lock(path: str) -> Iterator[bool]:
-    """Gives whether the lock was free. It ends with the process, even one that is killed.
+    """Takes the lock at `path` for the block if it is free, and gives whether it was.
 
+    A lock ends with its process, even one that is killed.
     On a file system without `flock` the file itself is the lock, and another machine's stays.
     """
     held = filelock.FileLock(path, blocking=False)
@@ -77,18 +83,20 @@ def lock(path: str) -> Iterator[bool]:
 
 
 def _remove_lock_file(path: str) -> None:
-    # While it is still held: filelock does not accept a lock on a file that has been removed.
+    """Removes the file while it is locked. That is safe: filelock locks no removed file."""
     with suppress(OSError):
         os.remove(path)
 
 
 @contextmanager
-def own_name(stem: str, suffix: str) -> Iterator[str]:
-    """The first name that no living writer has, so that what a killed one left is written over."""
+def unused_name(stem: str, suffix: str) -> Iterator[str]:
+    """Gives the first name that no living writer has, so a killed one's file is written over."""
     with ExitStack() as locks:
         try:
-            names = (f"{stem}.{n}{suffix}" if n else stem + suffix for n in itertools.count())
-            name = next(name for name in names if locks.enter_context(lock(f"{name}.lock")))
+            for number in itertools.count():
+                name = f"{stem}.{number}{suffix}" if number else stem + suffix
+                if locks.enter_context(lock(f"{name}.lock")):
+                    break
         except OSError:  # Some network folders have no locks.
             name = f"{stem}.{uuid.uuid4().hex[:12]}{suffix}"
         yield name

@@ -15,6 +15,7 @@ schemes = tf.io.gfile.get_registered_schemes
 
 @contextmanager
 def _os_errors() -> Iterator[None]:
+    """Raises TensorFlow's errors as the OSError that a local file would give."""
     try:
         yield
     except tf.errors.OpError as error:
@@ -38,6 +39,7 @@ def is_file(path: str) -> bool:
 
 @_os_errors()
 def names_in(folder: str) -> list[str]:
+    """Returns the names of the files and folders in a folder."""
     names = [name.rstrip("/") for name in tf.io.gfile.listdir(resolve(folder))]
     if folder.startswith("ram://"):  # It lists `a.b` as `.b` in the folder `a`.
         return [name for name in names if name and exists(join(folder, name))]
@@ -46,7 +48,7 @@ def names_in(folder: str) -> list[str]:
 
 @_os_errors()
 def move(source: str, target: str) -> None:
-    """Folders go file by file, since not every such file system renames what they hold."""
+    """Moves a folder file by file, since not every such file system renames what it holds."""
     if not is_folder(source):
         tf.io.gfile.rename(source, target, overwrite=True)
         return
@@ -68,16 +70,20 @@ def make_folder(folder: str) -> None:
 
 @_os_errors()
 def remove(path: str) -> None:
+    """Removes a file or a whole folder, if it exists."""
     with suppress(tf.errors.NotFoundError):
-        (tf.io.gfile.rmtree if is_folder(path) else tf.io.gfile.remove)(path)
+        if is_folder(path):
+            tf.io.gfile.rmtree(path)
+        else:
+            tf.io.gfile.remove(path)
 
 
 def remove_if_empty(folder: str) -> None:
-    """Leaves it: there is no way to ask for that in one step."""
+    """Does nothing: a bucket can't check and remove in one step."""
 
 
 def check_writable(path: str) -> None:
-    """Only a write can tell."""
+    """Does nothing: on a bucket, only a write can tell."""
 
 
 @contextmanager
@@ -88,15 +94,17 @@ def reader(path: str) -> Iterator[Any]:
 
 @contextmanager
 def writer(path: str) -> Iterator[Any]:
+    """Gives a file that is open for writing."""
     with _os_errors(), tf.io.gfile.GFile(path, "wb") as file:
         file.write(b"")  # The file is made by the first write.
         yield file
 
 
 def lock(path: str) -> AbstractContextManager[bool]:
-    """Buckets have no locks."""
+    """Gives True always, since buckets have no locks."""
     return nullcontext(True)
 
 
-def own_name(stem: str, suffix: str) -> AbstractContextManager[str]:
+def unused_name(stem: str, suffix: str) -> AbstractContextManager[str]:
+    """Gives a random name, since no lock can tell which names are in use."""
     return nullcontext(f"{stem}.{uuid.uuid4().hex[:12]}{suffix}")

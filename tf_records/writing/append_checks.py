@@ -1,79 +1,95 @@
 """A source that is to join records: spelt as they are, and checked against what they hold."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Source, TargetSpec
+from tf_records.bag import (
+    ANNOTATED_TARGET,
+    ONLY_SUB_BAG,
+    UNTAGGED_SUB_BAG,
+    Bag,
+    LazyBags,
+    Source,
+    labels_in,
+)
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.schema import Description
+from tf_records.schema import Schema, TargetSpec
 from tf_records.sources.class_spellings import equal_in_value, matching_classes
 from tf_records.sources.label_values import number_in
-from tf_records.sources.lazy import LazyBags
 from tf_records.sources.names import listing
-from tf_records.sources.respelling import labels_by_target, respelt
 from tf_records.tables.cells import without_point_zero
 from tf_records.tables.table import column_key
-from tf_records.writing import writer
+from tf_records.writing.facts import NO_VIEW
+from tf_records.writing.survey import Survey
+
+Spellings = Mapping[str, str]
+"""The stored spelling of each of a source's labels for one target."""
 
 
-def in_the_records_terms(source: Source, earlier: Records) -> Source:
+def spelt_as_stored(source: Source, records: Records) -> Source:
     """Returns the source with the records' spelling of classes, views, ids and groups."""
-    data = earlier.description
-    labels = labels_by_target(source.bags)
-    stored = {question.target_name: question.classes for question in data.further_targets}
-    stored[""] = tuple(data.classes)
-    declared = {new.target_name: new.declared_classes for new in source.further_targets}
-    declared[""] = source.classes
-    spellings = {
-        target: matching_classes(declared.get(target, ()), classes)
-        | _stored_spellings(labels[target], classes, source.name)
-        for target, classes in stored.items()
-    }
-    stored_id = _speller(earlier.positions)
-    ids = {bag.id: stored_id(bag.id) for bag in source.bags}
-    if len(set(ids.values())) < len(ids):
-        twice = next(name for typed, name in ids.items() if typed != name and name in ids)
-        raise InputError(f"{source.name} spells the id {twice!r} in two ways. Spell them alike.")
-    stored_group = _speller({entry.group for entry in earlier.entries if entry.group})
-    no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in data.sub_bags else UNTAGGED_SUB_BAG
-
-    def spelt(label: str, target: str = "") -> str:
-        return spellings.get(target, {}).get(label, label)
-
-    def named(owner: Source | TargetSpec, target: str) -> dict[str, str]:
-        return {spelt(name, target): words for name, words in owner.class_descriptions.items()}
-
-    def view(name: str) -> str:
-        return no_view if name in (ONLY_SUB_BAG, UNTAGGED_SUB_BAG) else name
+    spellings = _class_spellings(source, records.schema)
+    ids = _id_spellings(source, records)
+    stored_group = _speller({entry.group for entry in records.entries if entry.group})
+    no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in records.schema.sub_bags else UNTAGGED_SUB_BAG
 
     def bags() -> Iterator[Bag]:
-        for listed in source.bags:
-            group = listed.group and stored_group(listed.group)
-            bag = replace(listed, id=ids[listed.id], group=group)
-            photos = [
-                replace(photo, sub_bag=view(photo.sub_bag))
+        for bag in source.bags:
+            case_id = ids[bag.id]
+            photos = tuple(
+                replace(photo, sub_bag=no_view) if photo.sub_bag in NO_VIEW else photo
                 for photo in bag.photos
                 # For a stored case, a blank path says nothing and is no mistake.
-                if photo.name or bag.id not in earlier.positions
-            ]
-            yield respelt(replace(bag, photos=tuple(photos)), spelt)
+                if photo.name or case_id not in records.positions
+            )
+            group = stored_group(bag.group) if bag.group else bag.group
+            yield _respelt(replace(bag, id=case_id, group=group, photos=photos), spellings)
 
-    further = [
-        replace(
-            own,
-            declared_classes=tuple(spelt(name, own.target_name) for name in own.declared_classes),
-            class_descriptions=named(own, own.target_name),
-        )
-        for own in source.further_targets
-    ]
-    return replace(
-        source,
-        bags=LazyBags(bags, len(ids)),
-        classes=tuple(map(spelt, source.classes)),
-        class_descriptions=named(source, ""),
-        further_targets=tuple(further),
-    )
+    targets = tuple(map(_respelt_target, source.schema.targets, spellings))
+    schema = replace(source.schema, targets=targets)
+    return replace(source, bags=LazyBags(bags, len(ids)), schema=schema)
+
+
+def check_fits(source: Source, survey: Survey, stored: Schema) -> None:
+    """Raises InputError if the source's instances or targets are not of the records' kind."""
+    source_features = list(map(column_key, source.schema.feature_names))
+    stored_features = list(map(column_key, stored.feature_names))
+    if survey.sub_bags and survey.feature_width != stored.feature_width:
+        given = _instances_text(survey.feature_width)
+        problem = f"has {given}, and the records hold {_instances_text(stored.feature_width)}"
+    elif source_features and stored_features and source_features != stored_features:
+        problem = f"has other features than the records' {listing(stored.feature_names)}"
+    elif _mixes_labels_and_amounts(survey, stored):
+        problem = "and the records differ in their target: one has amounts, the other labels"
+    else:
+        return
+    raise InputError(f"{source.name} {problem}. Correct it, or write new records without --append.")
+
+
+def _instances_text(feature_width: int | None) -> str:
+    return f"vectors of width {feature_width}" if feature_width else "photos"
+
+
+def _mixes_labels_and_amounts(survey: Survey, stored: Schema) -> bool:
+    """Whether the source gives labels for a stored amount, or amounts for stored labels."""
+    for position, target in enumerate(stored.targets):
+        if target.amount:
+            if any(isinstance(case.targets[position], tuple) for case in survey.outlines):
+                return True
+        elif survey.targets[position].amount:
+            return True
+    return False
+
+
+def _id_spellings(source: Source, records: Records) -> dict[str, str]:
+    """Returns the stored spelling of each of the source's ids. Raises if two are one case."""
+    stored_id = _speller(records.positions)
+    ids = {bag.id: stored_id(bag.id) for bag in source.bags}
+    if len(set(ids.values())) < len(ids):
+        twice = next(stored for typed, stored in ids.items() if typed != stored and stored in ids)
+        raise InputError(f"{source.name} spells the id {twice!r} in two ways. Spell them alike.")
+    return ids
 
 
 def _speller(stored: Collection[str]) -> Callable[[str], str]:
@@ -82,60 +98,106 @@ def _speller(stored: Collection[str]) -> Callable[[str], str]:
     return lambda name: name if name in stored else by_key.get(without_point_zero(name), name)
 
 
-def _stored_spellings(
+def _class_spellings(source: Source, stored: Schema) -> list[Spellings]:
+    """Returns the spellings for each of the source's targets. A new target keeps its own."""
+    given = source.schema.targets
+    labels = _labels_by_target(source.bags, len(given))
+    spellings: list[Spellings] = [{} for _ in given]
+    for position, target in enumerate(stored.targets):
+        declared = matching_classes(given[position].declared_classes, target.classes)
+        in_use = _label_spellings(labels[position], target.classes, source.name)
+        spellings[position] = declared | in_use
+    return spellings
+
+
+def _respelt_target(target: TargetSpec, spellings: Spellings) -> TargetSpec:
+    """Returns the target with its declared and described classes in their stored spelling."""
+    declared = tuple(spellings.get(name, name) for name in target.declared_classes)
+    descriptions = {
+        spellings.get(name, name): words for name, words in target.class_descriptions.items()
+    }
+    return replace(target, declared_classes=declared, class_descriptions=descriptions)
+
+
+def _label_spellings(
     labels: Collection[str], classes: Collection[str], source_name: str
 ) -> dict[str, str]:
-    """Maps each label to the stored class that it is, or else to itself as a new class."""
+    """Maps each label to the stored class that it is, or else to itself as a new class.
+
+    Raises InputError for a label that equals a class as a number or date, and may or may not be it.
+    """
     matches = matching_classes(labels, classes)
     spellings = {}
     for label in sorted(labels):
-        spellings[label] = name = matches.get(label, label)
-        if label in classes or not (equal := equal_in_value(label, classes)):
+        spellings[label] = matches.get(label, label)
+        if label in classes or not (equal_classes := equal_in_value(label, classes)):
             continue
-        value = number_in(label)
-        if value is None or value == value.to_integral_value() or number_in(equal[0]) is None:
+        if not _is_fraction(label) or number_in(equal_classes[0]) is None:
             is_clear = label in matches
-        elif label not in matches or _is_numbered_like_versions(label, name, labels):
-            spellings[label], is_clear = label, True
-        elif _decimals(label) == _decimals(name):
+        elif label not in matches or _is_numbered_like_versions(label, matches[label], labels):
+            spellings[label] = label
             is_clear = True
         else:
-            # Only a fixed number of decimals shows that the zero in 1.50 is mere padding.
-            padded = labels if _decimals(label) > _decimals(name) else classes
-            is_clear = len(padded) > 1 and len(set(map(_decimals, padded))) == 1
+            is_clear = _differ_only_by_padding(label, matches[label], labels, classes)
         if not is_clear:
             raise InputError(
-                f"{source_name} has the label {label!r}, and the records have {listing(equal)}. If "
-                "they are one class, spell it as the records do. If it is a new class, give it a "
-                "name that is not a number or a date."
+                f"{source_name} has the label {label!r}, and the records have "
+                f"{listing(equal_classes)}. If they are one class, spell it as the records do. If "
+                "it is a new class, give it a name that is not a number or a date."
             )
     return spellings
 
 
-def _is_numbered_like_versions(label: str, stored_name: str, labels: Collection[str]) -> bool:
+def _is_fraction(label: str) -> bool:
+    """Whether the label is a number, and not a whole one."""
+    number = number_in(label)
+    return number is not None and number != number.to_integral_value()
+
+
+def _is_numbered_like_versions(label: str, stored_class: str, labels: Collection[str]) -> bool:
     """Whether the label's last zero is meant, as that of 1.10 is beside 1.9."""
-    fewest = min(filter(None, map(_decimals, labels)))
-    return _decimals(label) > max(_decimals(stored_name), fewest)
+    fewest = min(decimals for decimals in map(_decimals, labels) if decimals)
+    return _decimals(label) > max(_decimals(stored_class), fewest)
+
+
+def _differ_only_by_padding(
+    label: str, stored_class: str, labels: Collection[str], classes: Collection[str]
+) -> bool:
+    """Whether 1.50 is surely 1.5. Only a fixed number of decimals on its side shows that."""
+    if _decimals(label) == _decimals(stored_class):
+        return True
+    padded_side = labels if _decimals(label) > _decimals(stored_class) else classes
+    return len(padded_side) > 1 and len(set(map(_decimals, padded_side))) == 1
 
 
 def _decimals(label: str) -> int:
+    """Counts the characters after a decimal point or comma."""
     return len(label.replace(",", ".").partition(".")[2])
 
 
-def check_fits(source: Source, survey: writer.Survey, data: Description) -> None:
-    def held(width: int | None) -> str:
-        return f"vectors of width {width}" if width else "photos"
+# TEMPORARY(schema): until sources/respelling.py goes by position.
+def _labels_by_target(bags: Iterable[Bag], count: int) -> list[set[str]]:
+    labels: list[set[str]] = [set() for _ in range(count)]
+    for bag in bags:
+        for position, value in enumerate(bag.targets):
+            labels[position].update(labels_in(value))
+        boxes = (box.label for photo in bag.photos for box in photo.boxes or ())
+        labels[ANNOTATED_TARGET].update(bag.unsure_labels, boxes)
+    return labels
 
-    names = [list(map(column_key, own)) for own in (source.feature_names, data.feature_names)]
-    has_labels = any(own.labels is not None for own in survey.outlines)
-    if survey.sub_bags and survey.feature_width != data.feature_width:
-        problem = (
-            f"has {held(survey.feature_width)}, and the records hold {held(data.feature_width)}"
+
+def _respelt(bag: Bag, spellings: Sequence[Spellings]) -> Bag:
+    spelt = spellings[ANNOTATED_TARGET]
+    targets = tuple(
+        tuple(s.get(label, label) for label in value) if isinstance(value, tuple) else value
+        for value, s in zip(bag.targets, spellings, strict=True)
+    )
+    photos = tuple(
+        replace(
+            p,
+            boxes=p.boxes and tuple(replace(b, label=spelt.get(b.label, b.label)) for b in p.boxes),
         )
-    elif all(names) and names[0] != names[1]:
-        problem = f"has other features than the records' {listing(data.feature_names)}"
-    elif has_labels if data.value_name else source.value_name:
-        problem = "and the records differ in their target: one has amounts, the other labels"
-    else:
-        return
-    raise InputError(f"{source.name} {problem}. Correct it, or write new records without --append.")
+        for p in bag.photos
+    )
+    unsure = tuple(spelt.get(label, label) for label in bag.unsure_labels)
+    return replace(bag, targets=targets, photos=photos, unsure_labels=unsure)

@@ -1,68 +1,49 @@
-"""Adding cases to records, and correcting those that they have.
+"""Adds a source's new cases to records, and corrects those that they have.
 
-An append only adds files, and counts once records.json names it. So a kill loses nothing, and
-the records can still be opened as they were before.
+An append only adds files, and counts once records.json names its revision. So a kill loses nothing,
+and the records can still be opened as they were before.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from tf_records import storage
-from tf_records.bag import Bag, Source, TargetSpec
+from tf_records.bag import LazyBags, Source, Split
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import write_warning_lists
-from tf_records.photos.prepared_bags import PreparedBag, Rejection, check_size, prepare_bags
-from tf_records.progress import progress
-from tf_records.records import Entry, Records, added_name
-from tf_records.schema import Description
-from tf_records.sources.lazy import LazyBags
+from tf_records.records import Entry, Records
+from tf_records.records.revisions import Revision, revision_file, write_revisions
+from tf_records.schema import Schema
 from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
 from tf_records.sources.names import listing
-from tf_records.splitting.splits import BagOutline, added_splits, with_photos
+from tf_records.splitting.outlines import BagOutline, with_photo_hashes
+from tf_records.splitting.splits import added_splits
 from tf_records.writing import writer
-from tf_records.writing.append_checks import check_fits, in_the_records_terms
+from tf_records.writing.append_checks import check_fits, spelt_as_stored
 from tf_records.writing.beam_shards import BeamJob
-from tf_records.writing.destination import adding
-from tf_records.writing.merging import (
-    differences,
-    facts,
-    is_stranger,
-    merged,
-    target_facts,
-    without_facts,
-)
+from tf_records.writing.corrections import Corrections
+from tf_records.writing.destination import building_revision, locked_records
+from tf_records.writing.fingerprint import fingerprint
 from tf_records.writing.review_checks import Guesses
-from tf_records.writing.shards import ShardWriter, in_splits
+from tf_records.writing.shards import move_to_splits
+from tf_records.writing.survey import Survey, check_view_count, survey_source
 from tf_records.writing.table_history import TableHistory
-from tf_records.writing.targets import further_targets, grown
+from tf_records.writing.targets import settled_targets
 
 
 class Appended(NamedTuple):
+    """The records after an append, and the lines to show the user."""
+
     records: Records
     notes: Sequence[str]
     warnings: Sequence[str]
 
 
-@dataclass
-class _Corrections:
-    """What a source does to the stored cases that it names."""
-
-    entries: list[Entry] = field(default_factory=list)
-    in_index: list[Entry] = field(default_factory=list)
-    """Those whose record stays as it is, since it holds no further target."""
-    rejections: list[Rejection] = field(default_factory=list)
-    changed: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The ids, by what changed."""
-    strangers: list[str] = field(default_factory=list)
-    instances: int = 0
-
-
 def append_records(
     source: Source,
-    folder: str,
+    earlier: Records | str,
     max_rejected: float,
     beam: BeamJob | None,
     overwrite: bool,
@@ -70,186 +51,242 @@ def append_records(
     table: str | None,
     guesses: Guesses,
 ) -> Appended:
-    """`table` is the path that the source's values are remembered under. A DataFrame has none."""
-    with adding(folder) as (earlier, building):
-        before, number = earlier.description, len(earlier.earlier) + 1
-        source = in_the_records_terms(writer.with_further(source), earlier)
-        survey = writer.surveyed(source)
-        check_fits(source, survey, before)
-        known = {own.id for own in survey.outlines if own.id in earlier.positions}
-        history = TableHistory(earlier, source.bags, known, table, overwrite)
-        corrections = _corrected(_only(source, known), earlier, history, guesses, building)
-        if corrections.strangers and not overwrite:
-            raise InputError(
-                f"{source.name} gives wholly other {before.input} to cases that the records have, "
-                f"which would be lost: {listing(corrections.strangers)}. If they are new cases, "
-                f"give them ids of their own. To add to a case, list its earlier {before.input} "
-                "too. To replace it, give --overwrite."
-            )
-        corrected = *corrections.entries, *corrections.in_index
-        latest = {entry.id: entry for entry in (*earlier.entries, *corrected)}
-        stored = list(map(BagOutline.of, latest.values()))
-        outlines = [own for own in survey.outlines if own.id not in known]
-        makes_test = not (before.source_names_splits or before.source_names_test)
-        unlabelled = {own.id for own in earlier.entries if not (own.has_target or own.further)}
-        first_splits = added_splits(outlines, stored, makes_test, unlabelled)
-        written, rejections = writer.write_bags(
-            replace(source, bags=_only(source, {own.id for own in outlines})),
+    """Writes the next revision of the records.
+
+    Args:
+        source: The cases. Its targets are the records' in their order, and then any new ones.
+        earlier: The records, as `locked_records` gives them.
+        max_rejected: The share of the source's photos that may be unusable.
+        beam: The job that writes the new cases' shards, in place of local processes.
+        overwrite: Whether the source wins even over later corrections, and may reuse ids.
+        source_flags: The flags that the source was read with, for the records to remember.
+        table: The path that the source's values are remembered under. A DataFrame has none.
+        guesses: The model's amounts that were taken out of the source.
+    """
+    if isinstance(earlier, str):  # TEMPORARY(schema)
+        with locked_records(earlier) as opened:
+            rest = max_rejected, beam, overwrite, source_flags, table, guesses
+            return append_records(source, opened, *rest)
+    source = writer.aligned(source, earlier.schema.targets)  # TEMPORARY(schema)
+    source = spelt_as_stored(source, earlier)
+    survey = survey_source(source)
+    check_fits(source, survey, earlier.schema)
+    earlier = earlier.with_new_targets(source.schema.targets[len(earlier.schema.targets) :])
+    stored_ids = {case.id for case in survey.outlines if case.id in earlier.positions}
+    new_cases = [case for case in survey.outlines if case.id not in stored_ids]
+
+    with building_revision(earlier) as building:
+        history = TableHistory(earlier, source, stored_ids, table, overwrite)
+        corrections = Corrections(earlier, source.schema, history, guesses)
+        corrections.write(_bags_with_ids(source, stored_ids), building)
+        if not overwrite:
+            _check_no_id_is_reused(source, earlier, corrections)
+
+        splitter = _Splitter(earlier, corrections)
+        first_splits = splitter.splits_with(new_cases)
+        new_splits = {case.id: first_splits[case.id] for case in new_cases}
+        new_entries, rejections = writer.write_bags(
+            _bags_with_ids(source, new_splits),
+            new_splits,
             survey,
-            {own.id: first_splits[own.id] for own in outlines},
             building,
-            before.stored_size,
-            beam if outlines else None,
+            earlier.schema.stored_size,
+            beam if new_cases else None,
         )
         rejections += corrections.rejections
-        writer.check_rejections(rejections, survey, max_rejected, folder)
-        splits = added_splits(with_photos(outlines, written), stored, makes_test, unlabelled)
-        entries = in_splits([*written, *corrections.entries], splits, building)
-        added = [replace(entry, shard=added_name(number, entry.shard)) for entry in entries]
-        added += [replace(own, split=splits.get(own.id, own.split)) for own in corrections.in_index]
-        moved = splits.keys() & earlier.positions.keys() - {entry.id for entry in added}
-        added += [replace(latest[name], split=splits[name]) for name in sorted(moved)]
-        writer.write_lists(source, survey, added, rejections, building, known)
+        writer.check_rejections(rejections, survey, max_rejected, earlier.folder)
+
+        # Cases that share a photo must share a split, and only now is it known which do.
+        splits = splitter.splits_with(with_photo_hashes(new_cases, new_entries))
+        index = _changed_entries(earlier, new_entries, corrections, splits, building)
+        moved = _moved_entries(earlier, splits, index)
+        index += moved
+        writer.write_lists(source, survey, index, rejections, building, stored_ids)
         history.write(building)
-        after = _described(earlier, source, added, len(rejections), source_flags)
-        writer.check_limits(source, after.classes, after.sub_bags)
-        for name in storage.names_in(building):
-            storage.move(
-                storage.join(building, name), storage.join(folder, added_name(number, name))
-            )
-        writer.write_description(folder, after, [*earlier.earlier, before])
-        records = Records(folder)
-        write_warning_lists(records)
-    now_trained = [n for n in sorted(moved) if splits[n] == "train" and latest[n].has_target]
-    splits = {name: latest[name].split for name in known} | splits
-    stay = [own.id for own in survey.outlines if own.split not in (None, "train", splits[own.id])]
-    kept = f"These cases keep their earlier split, and not the source's: {listing(stay)}."
-    notes = list(_notes(earlier, records, written, corrections, len(known)))
-    freed = f"Later cases are now held out, so {len(now_trained):,} earlier ones join training."
-    if now_trained:
-        notes.append(freed)
-    warnings = [kept] if stay else []
-    for kind, ids in history.outdated.items():
-        warnings.append(
-            f"Kept the corrections to {kind} of {len(ids):,}: {listing(ids)}. The source has other "
-            "values, which are older or may be. To take those, give --overwrite."
-        )
-    return Appended(records, notes, warnings)
+        revision = _next_revision(earlier, source, index, len(rejections), source_flags)
+        records = _commit(earlier, revision, index, building)
+
+    notes = list(_notes(records, new_entries, corrections, len(stored_ids), moved))
+    return Appended(records, notes, list(_warnings(records, survey, splits, history)))
 
 
-def _only(source: Source, ids: Collection[str]) -> LazyBags:
+class _Splitter:
+    """Assigns splits to an append's new cases, beside the stored ones as it has corrected them."""
+
+    def __init__(self, earlier: Records, corrections: Corrections) -> None:
+        latest = {entry.id: entry for entry in (*earlier.entries, *corrections.entries)}
+        self._stored = [BagOutline.of(entry) for entry in latest.values()]
+        self._unlabelled = {entry.id for entry in earlier.entries if not entry.has_target}
+        self._makes_test = not (earlier.info.source_names_splits or earlier.info.source_names_test)
+
+    def splits_with(self, new_cases: Sequence[BagOutline]) -> dict[str, Split]:
+        """Returns the splits, by id, of the new cases and of the stored ones that move."""
+        return added_splits(new_cases, self._stored, self._makes_test, self._unlabelled)
+
+
+def _bags_with_ids(source: Source, ids: Collection[str]) -> LazyBags:
+    """Returns these cases of the source, which is read no further than the last of them."""
     return LazyBags(
         lambda: islice((bag for bag in source.bags if bag.id in ids), len(ids)), len(ids)
     )
 
 
-def _corrected(
-    bags: LazyBags, earlier: Records, history: TableHistory, guesses: Guesses, building: str
-) -> _Corrections:
-    """Writes the cases that change. A stored photo keeps its bytes: only the source's are read."""
-    done = _Corrections()
-    prepared = prepare_bags(bags, earlier.description.stored_size)
-    with ShardWriter(building) as shards:
-        for new in progress(prepared, "Correcting", len(bags), "cases"):
-            entry = earlier.entries[earlier.positions[new.bag.id]]
-            done.rejections += new.rejections
-            done.instances += len(new.bag.instance_sub_bags)
-            # A running table repeats every case, and the index alone can tell that.
-            has_content = bool(new.bag.instance_sub_bags or new.bag.captions)
-            stored = earlier.whole_of(entry) if has_content else entry.bag
-            if has_content and is_stranger(stored, new.bag, earlier.photo_holders):
-                done.strangers.append(entry.id)
-                done.entries.append(shards.write(replace(new, rejections=()), entry.split))
-                continue
-            news = history.news_in(new.bag, stored)
-            corrected = merged(_without_guesses(stored, guesses), news)
-            changes = _changes(stored, corrected)
-            for kind in changes:
-                done.changed[kind].append(entry.id)
-            if not changes:
-                continue
-            if not _changes(replace(stored, further=corrected.further), corrected):
-                done.in_index.append(replace(entry, further=corrected.further))
-                continue
-            if not has_content:
-                corrected = merged(_without_guesses(earlier.whole_of(entry), guesses), news)
-            check_size(corrected)
-            side = max(new.photo_side, entry.photo_side)
-            done.entries.append(shards.write(PreparedBag(corrected, (), side), entry.split))
-    return done
+def _check_no_id_is_reused(source: Source, earlier: Records, corrections: Corrections) -> None:
+    """Raises InputError if the source would replace a stored case by another."""
+    if corrections.replaced_ids:
+        instances = earlier.schema.input
+        raise InputError(
+            f"{source.name} gives wholly other {instances} to cases that the records have, which "
+            f"would be lost: {listing(corrections.replaced_ids)}. If they are new cases, give them "
+            f"ids of their own. To add to a case, list its earlier {instances} too. To replace "
+            "it, give --overwrite."
+        )
 
 
-def _without_guesses(stored: Bag, guesses: Guesses) -> Bag:
-    """Takes out the model's own amounts that an earlier release stored from the same table."""
-    known = target_facts(stored)
-    guessed = guesses.get(stored.id, {})
-    return without_facts(stored, {key for key in guessed if known.get(key) == guessed[key]})
+def _changed_entries(
+    earlier: Records,
+    new_entries: Sequence[Entry],
+    corrections: Corrections,
+    splits: Mapping[str, Split],
+    building: str,
+) -> list[Entry]:
+    """Moves the new and corrected cases to their final splits, and returns their entries.
+
+    The entries name their shards as those will be called once the revision is committed.
+    """
+    number = len(earlier.revisions)
+    written = move_to_splits([*new_entries, *corrections.rewritten], splits, building)
+    entries = [replace(entry, shard=revision_file(number, entry.shard)) for entry in written]
+    for entry in corrections.reindexed:
+        entries.append(replace(entry, split=splits.get(entry.id, entry.split)))
+    return entries
 
 
-def _changes(before: Bag, after: Bag) -> list[str]:
-    kinds = dict.fromkeys(str(key[0]) for key in differences(facts(before), facts(after)))
-    # A new photo has a view, which is no news.
-    return [kind for kind in kinds if kind != "views" or not kinds.keys() & {"photos", "vectors"}]
+def _moved_entries(
+    earlier: Records, splits: Mapping[str, Split], changed: Sequence[Entry]
+) -> list[Entry]:
+    """Returns new entries for the stored cases that get another split, and no other change."""
+    moved_ids = (splits.keys() & earlier.positions.keys()) - {entry.id for entry in changed}
+    return [
+        replace(earlier.entries[earlier.positions[case_id]], split=splits[case_id])
+        for case_id in sorted(moved_ids)
+    ]
 
 
-def _described(
+def _next_revision(
     earlier: Records,
     source: Source,
-    added: Sequence[Entry],
-    rejected: int,
+    index: Sequence[Entry],
+    rejected_photos: int,
     source_flags: Mapping[str, Any],
-) -> Description:
-    before = earlier.description
-    entries = list({entry.id: entry for entry in (*earlier.entries, *added)}.values())
-    name = f"With {source.name}, {earlier.folder}"
-    had = replace(before.questions[0], declared_classes=tuple(earlier.declared_classes))
-    given = TargetSpec(
-        "", source.task, (), source.classes, source.amount, "", source.class_descriptions
+) -> Revision:
+    """Returns the revision whose index this is. Raises if its cases can't train a model."""
+    before = earlier.revisions[-1]
+    entries = list({entry.id: entry for entry in (*earlier.entries, *index)}.values())
+    subject = f"With {source.name}, {earlier.folder}"
+    # The source may have settled how a column's cells are written.
+    source_columns = {column.name: column for column in source.schema.columns}
+    schema = replace(
+        before.schema.remembering(source_flags),
+        targets=settled_targets(subject, before.schema.targets, source.schema.targets, entries),
+        sub_bags=writer.sub_bags_of(entries),
+        columns=tuple(source_columns.get(column.name, column) for column in before.schema.columns),
+        dates=source.schema.dates or before.schema.dates,
     )
-    first = grown(name, had, given, entries)
-    further = further_targets(name, before.further_targets, source.further_targets, entries)
-    is_same = not added and all(
-        (tuple(old.classes), old.class_descriptions) == (new.classes, new.class_descriptions)
-        for old, new in zip(before.questions, [first, *further], strict=False)
-    )
-    settled = {column.name: column for column in source.columns}
-    return replace(
-        before,
-        columns=[settled.get(column.name, column) for column in before.columns],
-        target_name=before.target_name or source.target_name,
-        **{name: value for name, value in vars(first).items() if name != "name"},
-        further_targets=further,
-        dates=source.dates or before.dates,
-        group_column=source_flags.get("group_column", before.group_column),
-        sub_bags=sorted({name for entry in entries for name in entry.counts}),
-        rejected_photos=before.rejected_photos + rejected,
+    check_view_count(source, schema.sub_bags)
+    new_fingerprint = before.info.fingerprint
+    if index or _classes_differ(before.schema, schema):
+        new_fingerprint = fingerprint(index, source.schema, before.info.fingerprint)
+    info = replace(
+        before.info,
         bag_count=len(entries),
-        fingerprint=before.fingerprint
-        if is_same
-        else writer.fingerprint(added, before.fingerprint + writer.named_classes(source)),
+        fingerprint=new_fingerprint,
+        rejected_photos=before.info.rejected_photos + rejected_photos,
         source_flags=source_flags,
     )
+    return Revision(info, schema)
+
+
+def _classes_differ(before: Schema, after: Schema) -> bool:
+    """Whether a target of `before` has other classes or class descriptions in `after`."""
+    return any(
+        old.classes != new.classes or old.class_descriptions != new.class_descriptions
+        for old, new in zip(before.targets, after.targets, strict=False)
+    )
+
+
+def _commit(earlier: Records, revision: Revision, index: Sequence[Entry], building: str) -> Records:
+    """Moves a revision's files into the records folder, makes it count, and returns the records."""
+    number = len(earlier.revisions)
+    for name in storage.names_in(building):
+        final_path = storage.join(earlier.folder, revision_file(number, name))
+        storage.move(storage.join(building, name), final_path)
+    records = earlier.with_revision(revision, index)
+    write_revisions(records.folder, records.revisions)
+    write_warning_lists(records)
+    return records
 
 
 def _notes(
-    earlier: Records, records: Records, new: Sequence[Entry], corrections: _Corrections, known: int
+    records: Records,
+    new_entries: Sequence[Entry],
+    corrections: Corrections,
+    stored_count: int,
+    moved: Sequence[Entry],
 ) -> Iterator[str]:
-    path = storage.join(records.folder, added_name(len(records.earlier), LEFT_OUT_FILE))
-    instances = corrections.instances + sum(sum(entry.counts.values()) for entry in new)
-    stored = {"case": len(new) + known, "photo" if records.holds_photos else "vector": instances}
-    yield account(stored, "stored", read_left_out(path), path)
-    changed = len(corrections.entries) + len(corrections.in_index)
-    yield f"New cases: {len(new):,}. Changed: {changed:,}. Already as given: {known - changed:,}."
-    for kind, ids in corrections.changed.items():
-        yield f"Changed {kind} of {len(ids):,}: {listing(ids)}."
-    if ids := corrections.strangers:
+    """Yields what an append did. `stored_count` of the source's cases were in the records."""
+    path = storage.join(records.folder, revision_file(len(records.revisions) - 1, LEFT_OUT_FILE))
+    new_instances = sum(sum(entry.counts.values()) for entry in new_entries)
+    used = {
+        "case": len(new_entries) + stored_count,
+        "photo" if records.holds_photos else "vector": new_instances + corrections.instance_count,
+    }
+    yield account(used, "stored", read_left_out(path), path)
+    changed = len(corrections.entries)
+    yield (
+        f"New cases: {len(new_entries):,}. Changed: {changed:,}. "
+        f"Already as given: {stored_count - changed:,}."
+    )
+    for fact, ids in corrections.changed_ids.items():
+        yield f"Changed {fact} of {len(ids):,}: {listing(ids)}."
+    if ids := corrections.replaced_ids:
         yield f"Replaced {len(ids):,} by other cases: {listing(ids)}."
-    had_targets = len(earlier.description.further_targets)
-    if targets := records.description.further_targets[had_targets:]:
-        yield f"New targets: {listing(own.target_name for own in targets)}."
-    for kind, own in (("classes", "classes"), ("views", "sub_bags")):
-        had, has = (getattr(stage.description, own) for stage in (earlier, records))
-        if names := [name for name in has if name not in had]:
-            yield f"New {kind}: {listing(names)}."
-        if names := [name for name in had if name not in has]:
-            yield f"No case has these {kind} any longer, so they are gone: {listing(names)}."
+    yield from _schema_notes(records.revisions[-2].schema, records.schema)
+    if now_training := sum(entry.split == "train" and entry.has_target for entry in moved):
+        yield f"Later cases are now held out, so {now_training:,} earlier ones join training."
+
+
+def _schema_notes(before: Schema, after: Schema) -> Iterator[str]:
+    """Yields the targets, classes and views that have come or gone."""
+    if new_targets := after.target_names[len(before.targets) :]:
+        yield f"New targets: {listing(new_targets)}."
+    for old, new in zip(before.targets, after.targets, strict=False):
+        things = f"classes of {new.name!r}" if new.name else "classes"
+        yield from _came_and_went(things, old.classes, new.classes)
+    yield from _came_and_went("views", before.sub_bags, after.sub_bags)
+
+
+def _came_and_went(things: str, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+    """Yields a note on the names that are new, and one on those that are gone."""
+    if came := [name for name in after if name not in before]:
+        yield f"New {things}: {listing(came)}."
+    if went := [name for name in before if name not in after]:
+        yield f"No case has these {things} any longer, so they are gone: {listing(went)}."
+
+
+def _warnings(
+    records: Records, survey: Survey, new_splits: Mapping[str, Split], history: TableHistory
+) -> Iterator[str]:
+    """Yields what the source said and the append did not take."""
+
+    def split_of(case_id: str) -> Split:
+        return new_splits.get(case_id) or records.entries[records.positions[case_id]].split
+
+    held_out = [case for case in survey.outlines if case.split not in (None, "train")]
+    if ids := [case.id for case in held_out if case.split != split_of(case.id)]:
+        yield f"These cases keep their earlier split, and not the source's: {listing(ids)}."
+    for fact, ids in history.outdated.items():
+        yield (
+            f"Kept the corrections to {fact} of {len(ids):,}: {listing(ids)}. The source has other "
+            "values, which are older or may be. To take those, give --overwrite."
+        )

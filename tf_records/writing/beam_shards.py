@@ -18,19 +18,20 @@ from typing import Any
 from tf_records import storage
 from tf_records.bag import Bag, Split
 from tf_records.errors import InputError
-from tf_records.photos.prepared_bags import Rejection, prepare_bag
+from tf_records.photos.prepared_bags import prepare_bag
 from tf_records.progress import progress
-from tf_records.records import Entry
 from tf_records.writing.shards import SHARD_BYTES, Written, free_shard_name, write_shards
 
 _TYPICAL_STORED_PHOTO_BYTES = 2**17
-_BAGS_FILE, _REPORT_FILE = "bags.pickle", "report.pickle"
+_BAGS_FILE = "bags.pickle"
+_REPORT_FILE = "report.pickle"
 
 
 class BeamJob:
-    """Checks the runner and its options when made, before any work is done."""
+    """One run of a Beam pipeline that prepares photos and writes shards."""
 
     def __init__(self, runner: str, options: str) -> None:
+        """Raises InputError for a bad runner or options at once, before any work is done."""
         try:
             import apache_beam as beam
         except ImportError as error:
@@ -50,31 +51,35 @@ class BeamJob:
     def write_shards(
         self, bags: Iterable[Bag], splits: Mapping[str, Split], folder: str, stored_size: int
     ) -> Written:
-        """As `shards.write_shards`, from bags that are not yet prepared."""
-        # Workers have their own current folder.
-        work = storage.join(storage.resolve(folder), "beam")
-        batches = []
+        """Does what `shards.write_shards` does, for bags whose photos are not yet prepared."""
+        # An absolute path, since a worker's current folder is another.
+        staging = storage.join(storage.resolve(folder), "beam")
+        batch_folders = []
         shown = progress(bags, "Staging", len(splits), "cases")
         for number, batch in enumerate(_batches(shown, splits)):
-            batches.append(storage.join(work, str(number)))
-            staged = pickle.dumps((batch, {bag.id: splits[bag.id] for bag in batch}))
-            storage.write_bytes(storage.join(batches[-1], _BAGS_FILE), staged)
-        self._run(batches, stored_size)
-        entries, rejections = _gather(batches, folder)
-        storage.remove(work)
-        return entries, rejections
+            batch_folder = storage.join(staging, str(number))
+            batch_splits = {bag.id: splits[bag.id] for bag in batch}
+            staged = pickle.dumps((batch, batch_splits))
+            storage.write_bytes(storage.join(batch_folder, _BAGS_FILE), staged)
+            batch_folders.append(batch_folder)
+        self._run(batch_folders, stored_size)
+        written = _gather(batch_folders, folder)
+        storage.remove(staging)
+        return written
 
-    def _run(self, batches: Sequence[str], stored_size: int) -> None:
+    def _run(self, batch_folders: Sequence[str], stored_size: int) -> None:
+        """Runs `write_batch` on each staged folder, and waits for the job to end."""
         beam = self._beam
         try:
             with self._pipeline as pipeline:
-                listed = pipeline | "List batches" >> beam.Create(batches, reshuffle=True)
+                listed = pipeline | "List batches" >> beam.Create(batch_folders, reshuffle=True)
                 listed | "Write shards" >> beam.Map(write_batch, stored_size)
         except Exception as error:  # Each runner has its own types of exception.
-            raise _failed(repr(error)) from error
+            raise _job_error(repr(error)) from error
 
 
 def _parsed_options(flags: str) -> Any:
+    """Returns Beam's PipelineOptions for a line of flags. Raises ValueError for a bad one."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     # Beam leaves a bad value to argparse, which prints pages of usage and exits.
@@ -87,17 +92,17 @@ def _parsed_options(flags: str) -> Any:
     return options
 
 
-def write_batch(batch: str, stored_size: int) -> None:
-    """A worker's attempt at the staged folder `batch`."""
-    bags, splits = pickle.loads(storage.read_bytes(storage.join(batch, _BAGS_FILE)))
-    attempt = storage.join(batch, uuid.uuid4().hex)
+def write_batch(batch_folder: str, stored_size: int) -> None:
+    """Writes a staged batch's shards into a new folder inside it. A worker runs this."""
+    bags, splits = pickle.loads(storage.read_bytes(storage.join(batch_folder, _BAGS_FILE)))
+    attempt = storage.join(batch_folder, uuid.uuid4().hex)
     storage.make_folder(attempt)
     written = write_shards((prepare_bag(bag, stored_size) for bag in bags), splits, attempt)
     storage.write_bytes(storage.join(attempt, _REPORT_FILE), pickle.dumps(written))
 
 
 def _batches(bags: Iterable[Bag], splits: Mapping[str, Split]) -> Iterator[list[Bag]]:
-    """Each of one split and about a shard's size, so that shards stay few."""
+    """Yields batches that are each of one split and about a shard's size, so shards stay few."""
     waiting: dict[Split, list[Bag]] = defaultdict(list)
     sizes: Counter[Split] = Counter()
     for bag in bags:
@@ -111,30 +116,33 @@ def _batches(bags: Iterable[Bag], splits: Mapping[str, Split]) -> Iterator[list[
     yield from waiting.values()
 
 
-def _gather(batches: Sequence[str], folder: str) -> Written:
+def _gather(batch_folders: Sequence[str], folder: str) -> Written:
     """Moves the shards of one finished attempt at each batch into `folder`."""
-    entries, rejections = list[Entry](), list[Rejection]()
-    for batch in progress(batches, "Gathering", len(batches), "batches"):
-        attempt = _finished_attempt(batch)
-        written, rejected = pickle.loads(storage.read_bytes(storage.join(attempt, _REPORT_FILE)))
-        names = {}
-        for shard, split in {entry.shard: entry.split for entry in written}.items():
-            names[shard] = free_shard_name(split, folder)
-            storage.move(storage.join(attempt, shard), storage.join(folder, names[shard]))
-        entries += [replace(entry, shard=names[entry.shard]) for entry in written]
-        rejections += rejected
-    return entries, rejections
+    gathered = Written([], [])
+    for batch_folder in progress(batch_folders, "Gathering", len(batch_folders), "batches"):
+        attempt = _finished_attempt(batch_folder)
+        entries, rejections = pickle.loads(storage.read_bytes(storage.join(attempt, _REPORT_FILE)))
+        shard_splits = {entry.shard: entry.split for entry in entries}
+        new_names = {}
+        for shard, split in shard_splits.items():
+            new_names[shard] = free_shard_name(split, folder)
+            storage.move(storage.join(attempt, shard), storage.join(folder, new_names[shard]))
+        gathered.entries.extend(replace(entry, shard=new_names[entry.shard]) for entry in entries)
+        gathered.rejections.extend(rejections)
+    return gathered
 
 
-def _finished_attempt(batch: str) -> str:
-    for name in storage.names_in(batch):
-        attempt = storage.join(batch, name)
+def _finished_attempt(batch_folder: str) -> str:
+    """Returns the folder of an attempt at this batch that wrote its report."""
+    for name in storage.names_in(batch_folder):
+        attempt = storage.join(batch_folder, name)
         if name != _BAGS_FILE and storage.exists(storage.join(attempt, _REPORT_FILE)):
             return attempt
-    raise _failed(f"no worker finished {batch}")
+    raise _job_error(f"no worker finished {batch_folder}")
 
 
-def _failed(reason: str) -> OSError:
+def _job_error(reason: str) -> OSError:
+    """Returns the error for a job that did not finish."""
     return OSError(
         f"The Beam job failed ({reason}). Check the runner's log, and that its workers have "
         "nested-mil installed and can write to --out. Then run the same command again."

@@ -1,50 +1,53 @@
-"""The folder that records are written to: whether it may be used, and replacing what it holds.
+"""The folder that records are written to: whether it may be used, its lock, and replacing it.
 
-New records are built in a hidden folder inside it, so the folder itself stays: it may be a link,
-a mount point or the current folder.
+New files are built in a hidden folder inside it, so the folder itself stays: it may be a link, a
+mount point or the current folder.
 """
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.inspection.contact_sheet import is_contact_sheet
 from tf_records.inspection.data_warnings import WARNINGS_FILE, WARNINGS_HEADER
-from tf_records.records import (
+from tf_records.records import Records
+from tf_records.records.revisions import (
     CONTACT_SHEET_FILE,
     DESCRIPTION_FILE,
     INDEX_FILE,
     REJECTIONS_FILE,
     TABLE_FILE,
-    Records,
-    added_name,
+    read_revisions,
+    revision_file,
 )
-from tf_records.sources.left_out import LEFT_OUT_FILE, LEFT_OUT_HEADER
-from tf_records.tables.write import REJECTIONS_HEADER, has_header
+from tf_records.sources.left_out import LEFT_OUT_FILE, LEFT_OUT_HEADER, REJECTIONS_HEADER
+from tf_records.tables.write import has_header
 from tf_records.writing.shards import SHARD_NAME
 
-_TABLES = {
+_TABLE_HEADERS = {
     REJECTIONS_FILE: REJECTIONS_HEADER,
     LEFT_OUT_FILE: LEFT_OUT_HEADER,
     WARNINGS_FILE: WARNINGS_HEADER,
 }
-# Keys in the first line of an index, and in a description. Either file marks a records folder.
+# Keys near the start of these files. Either file with its keys marks a folder as one of records.
 _SIGNS = {
     INDEX_FILE: (b'{"id": ', b'"unsure_labels": '),
-    DESCRIPTION_FILE: (b'"format_version": ', b'"source": ', b'"method": ', b'"classes": '),
+    DESCRIPTION_FILE: (b'"format_version": ', b'"source": ', b'"classes": '),
 }
 _SIGNS_WITHIN_BYTES = 2**16
+_APPENDED_NAME = re.compile(r"added-[1-9][0-9]*\.(?P<name>.+)")
 
 
 def check_destination(folder: str) -> None:
-    """Refuses what would stop `replacing`, and makes nothing."""
+    """Raises for anything that would stop `replacing`, and makes nothing."""
     if not folder:
         raise InputError("--out is empty. Give the records folder to write.")
-    _earlier_files(folder)
+    _replaceable_files(folder)
     storage.check_writable(folder)
     if storage.exists(folder):
-        with storage.locked(folder, _taken(folder)):
+        with _locked(folder):
             pass
 
 
@@ -52,52 +55,75 @@ def check_destination(folder: str) -> None:
 def replacing(folder: str) -> Iterator[str]:
     """Gives a folder to build in. If the block ends well, its files replace those of `folder`."""
     with (
-        storage.locked(folder, _taken(folder)),
+        _locked(folder),
         storage.explained_failures(folder),
         storage.scratch(storage.join(folder, "new")) as building,
-        storage.scratch(storage.join(folder, "old")) as aside,
+        storage.scratch(storage.join(folder, "old")) as set_aside,
     ):
         storage.make_folder(building)
         yield building
-        storage.make_folder(aside)
+        storage.make_folder(set_aside)
+        old_files = _in_order_of_arrival(_replaceable_files(folder))
+        new_files = _in_order_of_arrival(storage.names_in(building))
         with ExitStack() as undo:
-            _move(_in_order(_earlier_files(folder))[::-1], folder, aside, undo)
-            _move(_in_order(storage.names_in(building)), building, folder, undo)
+            _move_files(old_files[::-1], folder, set_aside, undo)
+            _move_files(new_files, building, folder, undo)
             undo.pop_all()
 
 
 @contextmanager
-def adding(folder: str) -> Iterator[tuple[Records, str]]:
-    """Gives the records, which no one else can now change, and a folder to build in."""
-    Records(folder)  # Refuses a folder without records, before the lock would make one.
+def locked_records(folder: str) -> Iterator[Records]:
+    """Gives the folder's records, which no other process can change during the block."""
+    read_revisions(folder)  # Refuses a folder without records, before the lock would make one.
+    with _locked(folder):
+        yield Records(folder)
+
+
+@contextmanager
+def building_revision(records: Records) -> Iterator[str]:
+    """Gives a folder to build the next revision's files in. The records must be locked.
+
+    It first removes what an append that was killed left of that revision.
+    """
+    folder = records.folder
     with (
-        storage.locked(folder, _taken(folder)),
         storage.explained_failures(folder),
         storage.scratch(storage.join(folder, "new")) as building,
     ):
-        records = Records(folder)
-        unfinished = added_name(len(records.earlier) + 1, "")
+        prefix = revision_file(len(records.revisions), "")
         for name in storage.names_in(folder):
-            if name.startswith(unfinished) and is_added(name):
+            if name.startswith(prefix) and is_appended_file(name):
                 storage.remove(storage.join(folder, name))
         storage.make_folder(building)
-        yield records, building
+        yield building
 
 
-def is_added(name: str) -> bool:
-    number, _, own = name.removeprefix("added-").partition(".")
-    is_ours = SHARD_NAME.fullmatch(own) or own in (INDEX_FILE, TABLE_FILE, *_TABLES)
-    return bool(is_ours and number.isdecimal() and name == added_name(int(number), own))
+def is_appended_file(name: str) -> bool:
+    """Whether an append would give one of its files this name."""
+    match = _APPENDED_NAME.fullmatch(name)
+    if not match:
+        return False
+    is_shard = SHARD_NAME.fullmatch(match["name"]) is not None
+    return is_shard or match["name"] in (INDEX_FILE, TABLE_FILE, *_TABLE_HEADERS)
 
 
-def _in_order(names: Sequence[str]) -> list[str]:
-    """The index first, since it marks the others as ours; last the sign that they are whole."""
+def _locked(folder: str) -> AbstractContextManager[None]:
+    message = (
+        f"Another process is writing to {folder}. Wait for it, stop it, or give another --out."
+    )
+    return storage.locked(folder, message)
+
+
+def _in_order_of_arrival(names: Sequence[str]) -> list[str]:
+    """Puts first the index, which marks files as ours, and last the sign that all is whole."""
     return sorted(names, key=lambda name: (name != INDEX_FILE, name == DESCRIPTION_FILE))
 
 
-def _move(names: Sequence[str], source: str, target: str, undo: ExitStack) -> None:
+def _move_files(names: Sequence[str], source: str, target: str, undo: ExitStack) -> None:
+    """Moves files between two folders in order, and tells `undo` how to move each back."""
     for name in names:
-        before, after = storage.join(source, name), storage.join(target, name)
+        before = storage.join(source, name)
+        after = storage.join(target, name)
         undo.callback(_move_back, after, before)
         storage.move(before, after)
 
@@ -107,13 +133,14 @@ def _move_back(after: str, before: str) -> None:
         storage.move(after, before)
 
 
-def _earlier_files(folder: str) -> list[str]:
-    """All that the folder holds, if `records` and `inspect` wrote it all."""
+def _replaceable_files(folder: str) -> list[str]:
+    """Returns all that the folder holds. Raises unless `records` and `inspect` wrote it all."""
     names = storage.names_in(folder)
     holds_records = any(_has_signs(folder, name) for name in _SIGNS)
-    shards = _shards(folder, names) if holds_records else set()
+    shards = _first_shards(folder, names) if holds_records else set()
     for name in names:
-        if not (name in shards or (holds_records and _accompanies_shards(folder, name))):
+        is_ours = name in shards or (holds_records and _is_other_file_of_records(folder, name))
+        if not is_ours:
             raise InputError(
                 f"{folder} holds {name!r}, which `records` did not make, so it is left alone. "
                 "Move that away, or give --out a new or empty folder."
@@ -122,26 +149,28 @@ def _earlier_files(folder: str) -> list[str]:
 
 
 def _has_signs(folder: str, name: str) -> bool:
+    """Whether the folder has this file, with the keys that ours would start with."""
     path = storage.join(folder, name)
-    start = storage.read_range(path, 0, _SIGNS_WITHIN_BYTES) if storage.is_file(path) else b""
+    if not storage.is_file(path):
+        return False
+    start = storage.read_range(path, 0, _SIGNS_WITHIN_BYTES)
     return all(sign in start for sign in _SIGNS[name])
 
 
-def _shards(folder: str, names: Sequence[str]) -> set[str]:
+def _first_shards(folder: str, names: Sequence[str]) -> set[str]:
+    """Returns the names of the shards of revision 0, among the `names` that the folder holds."""
     # Damaged records can be made again, and then the shards' names are all there is to go by.
     with suppress(Exception):
-        return {entry.shard for entry in Records(folder).as_first_written().entries}
+        first = Records(folder, read_revisions(folder)[0].info.fingerprint)
+        return {entry.shard for entry in first.entries}
     return set(filter(SHARD_NAME.fullmatch, names))
 
 
-def _accompanies_shards(folder: str, name: str) -> bool:
+def _is_other_file_of_records(folder: str, name: str) -> bool:
+    """Whether a file is an append's, or a table, picture or index that records come with."""
     path = storage.join(folder, name)
-    if is_added(name):
-        return True
-    if name in _TABLES:
-        return has_header(path, _TABLES[name])
-    return is_contact_sheet(path) if name == CONTACT_SHEET_FILE else name in _SIGNS
-
-
-def _taken(folder: str) -> str:
-    return f"Another process is writing to {folder}. Wait for it, stop it, or give another --out."
+    if name in _TABLE_HEADERS:
+        return has_header(path, _TABLE_HEADERS[name])
+    if name == CONTACT_SHEET_FILE:
+        return is_contact_sheet(path)
+    return name in (INDEX_FILE, DESCRIPTION_FILE) or is_appended_file(name)

@@ -1,197 +1,114 @@
-"""Two accounts of one id: whether they are of one case, how they differ, and both as one."""
+"""A stored case and a source's case of the same id: whether they are one, and both as one."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Vectors
-from tf_records.reviews import for_a_labelled_case, review_in
-from tf_records.writing.shards import photo_hash
-
-FactKey = tuple[Hashable, ...]
-"""It starts with what a user calls that kind of fact."""
-Facts = dict[FactKey, object]
-"""All that is known of a case."""
-
-AMOUNT = ("the amount",)
-_LABEL, _GROUP, _DATE, _CAPTIONS = ("the label",), ("the group",), ("the date",), ("captions",)
+from tf_records.bag import ANNOTATED_TARGET, Bag, Photo, Vectors, labels_in
+from tf_records.reviews import metadata_for_labelled_case, review_in
+from tf_records.writing.facts import NO_VIEW, content_hash, instances_of, single_vectors
 
 _Instance = TypeVar("_Instance", Photo, Vectors)
-_Any = TypeVar("_Any", bound=Photo | Vectors)
-_NO_VIEW = (ONLY_SUB_BAG, UNTAGGED_SUB_BAG)
 
 
-def is_stranger(stored: Bag, new: Bag, holders: Mapping[str, int]) -> bool:
-    """Whether they have wholly other photos or vectors.
+def is_another_case(stored: Bag, new: Bag, cases_per_photo: Mapping[str, int]) -> bool:
+    """Whether the two have wholly other photos or vectors, and so only share their id.
 
-    `holders` counts the stored cases that have each photo: one that others have proves nothing.
+    `cases_per_photo` counts the stored cases by photo hash. A photo that several have, like a
+    stock picture, does not show that the two are one.
     """
-    ours, theirs = ({_identity(own) for own in _instances(bag)} for bag in (stored, new))
-    if ours <= theirs or theirs <= ours:
+    stored_hashes = set(map(content_hash, instances_of(stored)))
+    new_hashes = set(map(content_hash, instances_of(new)))
+    if stored_hashes <= new_hashes or new_hashes <= stored_hashes:
         return False
-    return all(holders.get(digest, 1) > 1 for digest in ours & theirs)
+    return all(cases_per_photo.get(digest, 1) > 1 for digest in stored_hashes & new_hashes)
 
 
 def merged(stored: Bag, new: Bag) -> Bag:
-    """What `new` says, and what it is silent about as it was. Both hold prepared photos."""
-    labels = stored.labels if new.labels is None else new.labels
-    unsure = tuple(x for x in new.unsure_labels or stored.unsure_labels if x not in (labels or ()))
-    is_reviewed = review_in(new.metadata)
-    metadata = new.metadata
-    if target_facts(stored):
-        metadata = for_a_labelled_case(metadata, stored.metadata)
-    photos = []
-    for old, listed in _pairs(stored.photos, new.photos, _identity, lambda p: (p.sub_bag, p.name)):
-        photo = _placed(old, listed)
-        if old.content == listed.content:
-            boxes = old.boxes if listed.boxes is None else listed.boxes
-            proposals = old.proposals if listed.proposals is None else listed.proposals
-            photo = replace(photo, name=old.name, boxes=boxes, proposals=proposals)
-        if photo.boxes:
-            true = tuple(box for box in photo.boxes if box.label in (*(labels or ()), *unsure))
-            photo = replace(photo, boxes=true or None)
-        photos.append(photo)
-    rows: dict[str, list[np.ndarray]] = defaultdict(list)
-    for pair in _pairs(_rows(stored), _rows(new), _identity):
-        rows[_placed(*pair).sub_bag].append(pair[1].values)
+    """Returns what `new` says, and what it is silent about as `stored` has it.
+
+    Both must hold prepared photos. The case keeps its split.
+    """
+    targets = tuple(
+        old if value is None else value
+        for old, value in zip(stored.targets, new.targets, strict=True)
+    )
+    labels = labels_in(targets[ANNOTATED_TARGET])
+    unsure = tuple(name for name in new.unsure_labels or stored.unsure_labels if name not in labels)
+    new_metadata = new.metadata
+    if stored.has_target:
+        new_metadata = metadata_for_labelled_case(new.metadata, stored.metadata)
+    # A review does not change when a case happened.
+    keeps_date = stored.date and review_in(new.metadata)
     return Bag(
         id=stored.id,
-        labels=labels,
-        photos=tuple(sorted(photos, key=lambda photo: photo.sub_bag)),
-        vectors=tuple(Vectors(view, np.concatenate(rows[view])) for view in sorted(rows)),
+        targets=targets,
+        photos=_merged_photos(stored.photos, new.photos, {*labels, *unsure}),
+        vectors=_merged_vectors(single_vectors(stored), single_vectors(new)),
         unsure_labels=unsure,
         captions=new.captions or stored.captions,
         split=stored.split,
         group=new.group or stored.group,
-        metadata={**stored.metadata, **metadata},
-        value=stored.value if new.value is None else new.value,
+        metadata={**stored.metadata, **new_metadata},
         columns={**stored.columns, **new.columns},
-        date=stored.date if is_reviewed and stored.date else new.date or stored.date,
-        further={**stored.further, **new.further},
+        date=stored.date if keeps_date else new.date or stored.date,
     )
 
 
-def target_key(name: str) -> FactKey:
-    """Returns the key of a target after the first."""
-    return (f"the target {name!r}",)
+def _merged_photos(
+    stored: Sequence[Photo], new: Sequence[Photo], labels: Collection[str]
+) -> tuple[Photo, ...]:
+    """Returns the photos of both, by view. Boxes of a class that is not in `labels` are dropped.
+
+    A new photo takes the place of a stored one with the same bytes, or else the same view and name.
+    """
+    photos = []
+    for old, given in _pair_up(
+        stored, new, content_hash, lambda photo: (photo.sub_bag, photo.name)
+    ):
+        photo = replace(given, sub_bag=_view(old, given))
+        if old.content == given.content:
+            boxes = old.boxes if given.boxes is None else given.boxes
+            proposals = old.proposals if given.proposals is None else given.proposals
+            photo = replace(photo, name=old.name, boxes=boxes, proposals=proposals)
+        if photo.boxes:
+            kept_boxes = tuple(box for box in photo.boxes if box.label in labels)
+            photo = replace(photo, boxes=kept_boxes or None)
+        photos.append(photo)
+    return tuple(sorted(photos, key=lambda photo: photo.sub_bag))
 
 
-def _column_key(name: str) -> FactKey:
-    return (f"the column {name!r}",)
+def _merged_vectors(stored: Sequence[Vectors], new: Sequence[Vectors]) -> tuple[Vectors, ...]:
+    """Returns the single vectors of both, each once, stacked by view."""
+    rows_by_view: dict[str, list[np.ndarray]] = defaultdict(list)
+    for old, given in _pair_up(stored, new, content_hash):
+        rows_by_view[_view(old, given)].append(given.values)
+    return tuple(Vectors(view, np.concatenate(rows_by_view[view])) for view in sorted(rows_by_view))
 
 
-def target_facts(bag: Bag) -> Facts:
-    """Returns what is known of the case's targets."""
-    found: Facts = {}
-    if bag.labels is not None:
-        found[_LABEL] = tuple(sorted(bag.labels))
-    if bag.value is not None:
-        found[AMOUNT] = bag.value
-    for name, answer in bag.further.items():
-        found[target_key(name)] = sorted(answer) if isinstance(answer, Sequence) else answer
-    return found
-
-
-def facts(bag: Bag) -> Facts:
-    found: Facts = {
-        **target_facts(bag),
-        _GROUP: bag.group,
-        _DATE: bag.date,
-        _CAPTIONS: bag.captions or None,
-        **{(*_LABEL, name): "unsure" for name in bag.unsure_labels},
-        **{_column_key(name): cell for name, cell in bag.columns.items()},
-        **{("metadata", name): cell for name, cell in bag.metadata.items()},
-    }
-    for key, instance in _keyed(_instances(bag)):
-        found["photos" if bag.photos else "vectors", key] = True
-        found["views", key] = None if instance.sub_bag in _NO_VIEW else instance.sub_bag
-        if not isinstance(instance, Photo):
-            continue
-        if instance.boxes is not None:
-            found["boxes", key] = [(box.label, _as_stored(box.corners)) for box in instance.boxes]
-        if instance.proposals is not None:
-            found["proposals", key] = _as_stored(instance.proposals)
-    return {key: fact for key, fact in found.items() if fact is not None}
-
-
-def without_facts(bag: Bag, keys: Collection[FactKey]) -> Bag:
-    """Returns the case as a source that is silent about these facts would give it."""
-    if not keys:
-        return bag
-    photos = [
-        replace(
-            photo,
-            sub_bag=UNTAGGED_SUB_BAG if ("views", key) in keys else photo.sub_bag,
-            boxes=None if ("boxes", key) in keys else photo.boxes,
-            proposals=None if ("proposals", key) in keys else photo.proposals,
-        )
-        for key, photo in _keyed(bag.photos)
-    ]
-    return replace(
-        bag,
-        photos=tuple(photos),
-        labels=None if _LABEL in keys else bag.labels,
-        value=None if AMOUNT in keys else bag.value,
-        group=None if _GROUP in keys else bag.group,
-        date=None if _DATE in keys else bag.date,
-        captions=() if _CAPTIONS in keys else bag.captions,
-        further={name: it for name, it in bag.further.items() if target_key(name) not in keys},
-        columns={name: it for name, it in bag.columns.items() if _column_key(name) not in keys},
-        metadata={name: it for name, it in bag.metadata.items() if ("metadata", name) not in keys},
-    )
-
-
-def _keyed(instances: Iterable[_Any]) -> Iterator[tuple[tuple[str, int], _Any]]:
-    """Gives each instance with its content's identity, and which copy of that content it is."""
-    copies = Counter[str]()
-    for instance in instances:
-        copies[digest := _identity(instance)] += 1
-        yield (digest, copies[digest]), instance
-
-
-def differences(first: Facts, second: Facts) -> list[FactKey]:
-    return [key for key in first | second if first.get(key) != second.get(key)]
-
-
-def _pairs(
+def _pair_up(
     stored: Sequence[_Instance], new: Sequence[_Instance], *keys: Callable[[_Instance], Hashable]
 ) -> list[tuple[_Instance, _Instance]]:
-    """Each stored instance with the new one that stands for it, by the first key that finds one.
+    """Pairs each stored instance with a new one of equal key, trying the `keys` in turn.
 
-    The other new ones follow. An instance without a partner is its own.
+    The new instances that are left follow. An instance without a partner is paired with itself.
     """
     partners: dict[int, _Instance] = {}
-    spare = dict(enumerate(new))
+    unpaired = dict(enumerate(new))
     for key in keys:
-        waiting: dict[Hashable, list[int]] = defaultdict(list)
-        for at in reversed(spare):
-            waiting[key(spare[at])].append(at)
-        for at, own in enumerate(stored):
-            if at not in partners and (found := waiting[key(own)]):
-                partners[at] = spare.pop(found.pop())
-    paired = [(own, partners.get(at, own)) for at, own in enumerate(stored)]
-    return paired + [(own, own) for own in spare.values()]
+        candidates: dict[Hashable, list[int]] = defaultdict(list)
+        for position in reversed(unpaired):  # So that `pop` gives the earliest.
+            candidates[key(unpaired[position])].append(position)
+        for position, instance in enumerate(stored):
+            if position not in partners and (matches := candidates[key(instance)]):
+                partners[position] = unpaired.pop(matches.pop())
+    pairs = [(old, partners.get(position, old)) for position, old in enumerate(stored)]
+    return pairs + [(instance, instance) for instance in unpaired.values()]
 
 
-def _placed(stored: _Instance, new: _Instance) -> _Instance:
-    return replace(new, sub_bag=stored.sub_bag) if new.sub_bag in _NO_VIEW else new
-
-
-def _instances(bag: Bag) -> list[Photo | Vectors]:
-    return [*bag.photos, *_rows(bag)]
-
-
-def _rows(bag: Bag) -> list[Vectors]:
-    return [Vectors(part.sub_bag, row[None]) for part in bag.vectors for row in part.values]
-
-
-def _identity(own: Photo | Vectors) -> str:
-    content = own.content if isinstance(own, Photo) else _as_stored(own.values)
-    return photo_hash(content) if isinstance(content, bytes) else content
-
-
-def _as_stored(numbers: Sequence[float] | np.ndarray) -> bytes:
-    return np.asarray(numbers, np.float32).tobytes()
+def _view(stored: _Instance, new: _Instance) -> str:
+    """Returns the new instance's sub-bag, unless that names no view."""
+    return stored.sub_bag if new.sub_bag in NO_VIEW else new.sub_bag

@@ -6,63 +6,90 @@ from dataclasses import replace
 from tf_records import storage
 from tf_records.bag import Bag
 from tf_records.errors import InputError
-from tf_records.records import DESCRIPTION_FILE, Records
+from tf_records.records import DESCRIPTION_FILE, Entry, Records
 from tf_records.sources.names import listing
-from tf_records.writing.destination import is_added
-from tf_records.writing.merging import differences, facts, is_stranger
+from tf_records.writing.destination import is_appended_file
+from tf_records.writing.facts import Facts, differences, facts
+from tf_records.writing.merging import is_another_case
 
 
 def records_to_keep(folder: str) -> Records | None:
-    """None if there are none, or damaged ones that a single source can make again."""
+    """Returns the folder's records, or None if it has none, or damaged ones of a single source."""
+    if not storage.exists(storage.join(folder, DESCRIPTION_FILE)):
+        return None
     try:
-        return Records(folder) if storage.exists(storage.join(folder, DESCRIPTION_FILE)) else None
-    except (InputError, KeyError, TypeError) as error:
-        if any(map(is_added, storage.names_in(folder))):
+        return Records(folder)
+    except InputError as error:
+        if any(map(is_appended_file, storage.names_in(folder))):
             raise InputError(
                 f"{error} Cases were appended to {folder}, so replacing it needs --overwrite."
             ) from error
         return None
 
 
-def check_ids_stay(old: Records, ids: Collection[str], source: str) -> None:
-    if lost := [entry.id for entry in old.entries if entry.id not in ids]:
-        raise _refusal(old, source, "cases that it lacks", lost)
+def check_ids_stay(old: Records, new_ids: Collection[str], source_name: str) -> None:
+    """Raises InputError if the old records have a case that is not among `new_ids`."""
+    if lost := [entry.id for entry in old.entries if entry.id not in new_ids]:
+        raise _refusal(old, source_name, "cases that it lacks", lost)
 
 
 def check_nothing_is_lost(old: Records, new: Records) -> None:
-    source = new.description.source
-    check_ids_stay(old, new.positions, source)
-    first = old.as_first_written()
-    by_name = old.description.stored_size != new.description.stored_size
+    """Raises InputError if `new` lacks a case of `old`, reuses its id, or undoes an append."""
+    check_ids_stay(old, new.positions, new.info.source)
+    # At another stored size a photo has other bytes, and is known by its name.
+    by_name = old.schema.stored_size != new.schema.stored_size
 
-    def case(records: Records, name: str) -> Bag:
-        """At another stored size a photo has other bytes, and is known by its name."""
-        bag = records.whole(records.positions[name])
-        named = tuple(replace(photo, content=photo.name) for photo in bag.photos)
-        return replace(bag, photos=named) if by_name else bag
+    def read(records: Records, entry: Entry) -> Bag:
+        bag = records.read_entry(entry)
+        if by_name:
+            photos = tuple(replace(photo, content=photo.name) for photo in bag.photos)
+            return replace(bag, photos=photos)
+        return bag
 
-    strangers, undone = [], []
-    for entry in old.entries:
-        name = entry.id
-        is_first = name in first.positions and first.entries[first.positions[name]] == entry
-        if is_first and entry.checksum == new.entries[new.positions[name]].checksum:
+    history = old.entry_history(old.positions)
+    reused_ids = []
+    undone_ids = []
+    for old_entry in old.entries:
+        new_entry = new.entries[new.positions[old_entry.id]]
+        first_entry = history[old_entry.id].get(0)
+        is_as_first_written = old_entry == first_entry
+        if is_as_first_written and old_entry.checksum == new_entry.checksum:
             continue
-        now, then = case(old, name), case(new, name)
-        if is_stranger(now, then, old.photo_holders):
-            strangers.append(name)
-        elif not is_first:
-            had, has = facts(case(first, name)) if name in first.positions else {}, facts(now)
-            if set(differences(had, has)).intersection(differences(has, facts(then))):
-                undone.append(name)
-    if strangers:
-        other = f"cases whose ids it gives to other {old.description.input}"
-        raise _refusal(old, source, other, strangers)
-    if undone:
-        raise _refusal(old, source, "what appends added to or corrected in these cases", undone)
+        old_case = read(old, old_entry)
+        new_case = _with_targets_in_old_order(read(new, new_entry), old, new)
+        if is_another_case(old_case, new_case, old.cases_per_photo):
+            reused_ids.append(old_entry.id)
+        elif not is_as_first_written:
+            first_facts = facts(read(old, first_entry)) if first_entry else {}
+            if _undoes_a_change(first_facts, facts(old_case), facts(new_case)):
+                undone_ids.append(old_entry.id)
+    if reused_ids:
+        lost = f"cases whose ids it gives to other {old.schema.input}"
+        raise _refusal(old, new.info.source, lost, reused_ids)
+    if undone_ids:
+        lost = "what appends added to or corrected in these cases"
+        raise _refusal(old, new.info.source, lost, undone_ids)
 
 
-def _refusal(old: Records, source: str, what: str, ids: Sequence[str]) -> InputError:
+def _with_targets_in_old_order(case: Bag, old: Records, new: Records) -> Bag:
+    """Returns a case of `new` with a value for each target of `old`, so that the two compare.
+
+    Targets go by name. A lone target has none, and is taken for the other records' first.
+    """
+    values = dict(zip(new.schema.target_names, case.targets, strict=True))
+    values.setdefault(old.schema.target_names[0], case.targets[0])
+    return replace(case, targets=tuple(map(values.get, old.schema.target_names)))
+
+
+def _undoes_a_change(first: Facts, current: Facts, new: Facts) -> bool:
+    """Whether `new` differs from `current` in a fact that has changed since `first`."""
+    return not set(differences(first, current)).isdisjoint(differences(current, new))
+
+
+def _refusal(old: Records, source_name: str, lost: str, ids: Sequence[str]) -> InputError:
+    """Returns the error that names what would be lost, and in which cases."""
     return InputError(
-        f"Writing {source} over the records in {old.folder} would lose {what}: {listing(ids)}. "
-        "Add to the records with --append, write to another folder, or allow it with --overwrite."
+        f"Writing {source_name} over the records in {old.folder} would lose {lost}: "
+        f"{listing(ids)}. Add to the records with --append, write to another folder, or allow it "
+        "with --overwrite."
     )

@@ -1,46 +1,63 @@
-"""Keeping what a table from `predict` or the review page stores to what a person said."""
+"""Keeps a model's answers out of the records, when a table from `predict` or a review is stored."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tf_records.bag import Bag, Source
+from tf_records.bag import Bag, LazyBags, Source
 from tf_records.errors import InputError
-from tf_records.reviews import EXACT_ID, EXACT_ID_START, PHOTO_CHECKSUMS, photo_checksum, review_in
-from tf_records.sources.lazy import LazyBags
+from tf_records.migrations.review_tables import accepted_guesses
+from tf_records.reviews import (
+    EXACT_ID,
+    EXACT_ID_START,
+    MODEL_DIGITS,
+    MODEL_VALUE,
+    PHOTO_CHECKSUMS,
+    StatedAmount,
+    photo_checksum,
+    review_in,
+    significant_digits,
+)
 from tf_records.sources.names import listing
-from tf_records.tables.typed_numbers import is_float
-from tf_records.writing.merging import AMOUNT, FactKey, target_facts, target_key, without_facts
-from tf_records.writing.model_guesses import StatedAmount, guessed_cases
+from tf_records.tables.typed_numbers import is_float, readings
+from tf_records.writing.facts import Fact, Facts, without_facts
 
-Guesses = Mapping[str, Mapping[FactKey, object]]
-"""By case id, the amounts that were the model's own."""
+Guesses = Mapping[str, Facts]
+"""The amounts in a source that only repeat the model's, by case id."""
 
-_ONLY_IN_ANSWERS = "photos_used"
+# A column that only the output of `predict` has.
+_PREDICTION_COLUMN = "photos_used"
+# Each column of answers in that output, by another column that always comes with it.
+_ANSWER_COLUMNS = {"confidence": "label", "value_low": "value"}
+# These have done their work once the source is checked.
+_CHECKING_COLUMNS = (Fact("metadata", PHOTO_CHECKSUMS), Fact("metadata", EXACT_ID))
 
 
 def as_people_said(source: Source) -> tuple[Source, Guesses]:
-    """Returns the source without the model's own amounts, and those amounts.
+    """Returns the source without the amounts that are a model's answers, and those amounts.
 
-    It refuses the model's own labels, and decisions on photos that have since been replaced.
+    Raises InputError for a model's labels, and for decisions on photos that were since replaced.
     """
-    count, answered = 0, []
+    from tf_records.writing.writer import aligned  # TEMPORARY(schema)
+
+    source = aligned(source, ())  # TEMPORARY(schema)
+    case_count = 0
+    answered = []
     for bag in source.bags:
-        count += 1
-        if review_in(bag.metadata) or {_ONLY_IN_ANSWERS, PHOTO_CHECKSUMS} & bag.metadata.keys():
+        case_count += 1
+        if _was_answered_by_a_model(bag):
             answered.append(replace(bag, id=_exact_id(bag), vectors=()))
     if not answered:
         return source, {}
     _check_targets_are_no_answers(source, answered)
     _check_photos_are_those_reviewed(source, answered)
-    guesses = _guesses(source, answered)
+    guesses = _find_guesses(source, answered)
 
-    def bags() -> Iterator[Bag]:
+    def cleaned_bags() -> Iterator[Bag]:
         for bag in source.bags:
             case = replace(bag, id=_exact_id(bag))
-            used_up = {("metadata", PHOTO_CHECKSUMS), ("metadata", EXACT_ID)}
-            yield without_facts(case, {*used_up, *guesses.get(case.id, ())})
+            yield without_facts(case, {*_CHECKING_COLUMNS, *guesses.get(case.id, ())})
 
     warnings = list(source.warnings)
     if guesses:
@@ -48,7 +65,35 @@ def as_people_said(source: Source) -> tuple[Source, Guesses]:
             f"{len(guesses):,} amounts only repeat the model's own answer, so they are left "
             f"blank: {listing(guesses)}. If one is true, append a table of its id and amount."
         )
-    return replace(source, bags=LazyBags(bags, count), warnings=tuple(warnings)), guesses
+    cleaned = replace(source, bags=LazyBags(cleaned_bags, case_count), warnings=tuple(warnings))
+    return cleaned, guesses
+
+
+def guessed_cases(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
+    """Returns the ids of the cases whose amount only repeats the model's.
+
+    `prefix` goes before the name of each column that is about this target.
+    """
+    guessed = []
+    without_model_value = []
+    for stated in amounts:
+        is_from_predict = prefix + "value_low" in stated.metadata
+        model_cell = stated.metadata.get(prefix + ("value" if is_from_predict else MODEL_VALUE))
+        if model_cell is None:
+            without_model_value.append(stated)
+            continue
+        # A person may well type a round amount, such as 0, that the model gave too.
+        is_round = significant_digits(stated.amount) < MODEL_DIGITS - 2
+        if not is_round and stated.amount in readings(model_cell).values():
+            guessed.append(stated.case_id)
+    return guessed + accepted_guesses(without_model_value, prefix)
+
+
+def _was_answered_by_a_model(bag: Bag) -> bool:
+    """Whether a case's row comes from `predict` or from the review page."""
+    if review_in(bag.metadata):
+        return True
+    return _PREDICTION_COLUMN in bag.metadata or PHOTO_CHECKSUMS in bag.metadata
 
 
 def _exact_id(bag: Bag) -> str:
@@ -62,48 +107,56 @@ def _exact_id(bag: Bag) -> str:
 
 
 def _check_targets_are_no_answers(source: Source, bags: Sequence[Bag]) -> None:
-    """A column that was read as a target is not among the metadata, where its partner is."""
+    """Raises InputError if a column of the model's answers was read as a target.
+
+    Such a column is missing from the metadata, while the column that comes with it is there.
+    """
     for bag in bags:
-        if _ONLY_IN_ANSWERS not in bag.metadata or not target_facts(bag):
+        if _PREDICTION_COLUMN not in bag.metadata or not bag.has_target:
             continue
         for name in bag.metadata:
-            for partner, answer in (("confidence", "label"), ("value_low", "value")):
-                column = name.removesuffix(partner) + answer
-                if name.rpartition(".")[2] == partner and column not in bag.metadata:
-                    raise InputError(
-                        f"{source.name}: the column {column!r} holds the model's answers, which "
-                        "are no truth to learn from. Write what people decided in a column of its "
-                        "own, and name that in --label_column or --value_column."
-                    )
+            without_prefix = name.rpartition(".")[2]
+            if without_prefix not in _ANSWER_COLUMNS:
+                continue
+            column = name.removesuffix(without_prefix) + _ANSWER_COLUMNS[without_prefix]
+            if column not in bag.metadata:
+                raise InputError(
+                    f"{source.name}: the column {column!r} holds the model's answers, which "
+                    "are no truth to learn from. Write what people decided in a column of its "
+                    "own, and name that in --label_column or --value_column."
+                )
 
 
 def _check_photos_are_those_reviewed(source: Source, bags: Sequence[Bag]) -> None:
-    replaced: dict[str, str] = {}
+    """Raises InputError if a photo's file has changed since a reviewer saw it."""
+    changed_photo_by_id: dict[str, str] = {}
     for bag in bags:
-        if not (reviewed := bag.metadata.get(PHOTO_CHECKSUMS, "").split()):
+        reviewed_checksums = bag.metadata.get(PHOTO_CHECKSUMS, "").split()
+        if not reviewed_checksums:
             continue
         for photo in bag.photos:
             # A photo that is gone is rejected later, as in any source.
             checksum = photo_checksum(photo.content) if isinstance(photo.content, str) else None
-            if checksum and checksum not in reviewed:
-                replaced.setdefault(bag.id, photo.name)
-    if replaced:
+            if checksum and checksum not in reviewed_checksums:
+                changed_photo_by_id.setdefault(bag.id, photo.name)
+    if changed_photo_by_id:
+        first_photo = next(iter(changed_photo_by_id.values()))
         raise InputError(
-            f"{source.name}: {next(iter(replaced.values()))} is no longer the photo that was "
-            f"reviewed, so the decision is not about it. That holds for {listing(replaced)}. Put "
+            f"{source.name}: {first_photo} is no longer the photo that was reviewed, so the "
+            f"decision is not about it. That holds for {listing(changed_photo_by_id)}. Put "
             "the reviewed photos back, correct the paths, or delete those cases' rows."
         )
 
 
-def _guesses(source: Source, bags: Sequence[Bag]) -> Guesses:
-    prefixes = {target_key(t.target_name): f"{t.target_name}." for t in source.further_targets}
-    prefixes[AMOUNT] = f"{source.target_name}." if source.target_name else ""
-    guesses: dict[str, dict[FactKey, object]] = defaultdict(dict)
-    for key, prefix in prefixes.items():
+def _find_guesses(source: Source, bags: Sequence[Bag]) -> Guesses:
+    """Returns the amounts of any target that only repeat the model's."""
+    guesses: dict[str, Facts] = defaultdict(dict)
+    for position, target in enumerate(source.schema.targets):
         stated = {}
         for bag in bags:
-            if isinstance(amount := target_facts(bag).get(key), float):
+            if isinstance(amount := bag.targets[position], float):
                 stated[bag.id] = StatedAmount(bag.id, amount, bag.metadata)
+        prefix = f"{target.name}." if target.name else ""
         for case_id in guessed_cases(stated.values(), prefix):
-            guesses[case_id][key] = stated[case_id].amount
+            guesses[case_id][Fact("target", position)] = stated[case_id].amount
     return dict(guesses)

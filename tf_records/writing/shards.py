@@ -1,4 +1,4 @@
-"""Writing bags to TFRecord shards, each of one split."""
+"""Writes bags to TFRecord shards, each of one split, and makes their index entries."""
 
 import hashlib
 import itertools
@@ -7,103 +7,116 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from tf_records import storage
-from tf_records import tf_example as schema
 from tf_records.bag import Split
 from tf_records.photos.prepared_bags import PreparedBag, Rejection
-from tf_records.records import Entry
-
-Written = tuple[list[Entry], list[Rejection]]
+from tf_records.records import Entry, tf_example
 
 SHARD_BYTES = 128 * 2**20
-SHARD_NAME = re.compile(r"(train|validation|test)-\d{5,}\.tfrecord")
+SHARD_NAME = re.compile(r"(train|validation|test|unused)-\d{5,}\.tfrecord")
+
 # A TFRecord has its length and that length's checksum before the data, and a checksum after.
-_RECORD_HEAD, _RECORD_TAIL = 12, 4
+_BYTES_BEFORE_RECORD = 12
+_BYTES_AFTER_RECORD = 4
+
+
+class Written(NamedTuple):
+    """The entries of the bags that were stored, and the photos that could not be used."""
+
+    entries: list[Entry]
+    rejections: list[Rejection]
 
 
 def write_shards(bags: Iterable[PreparedBag], splits: Mapping[str, Split], folder: str) -> Written:
-    """Returns the index entries, and the rejected photos. A bag with nothing usable is left out."""
-    entries, rejections = list[Entry](), list[Rejection]()
+    """Writes each bag to a shard of its split. A bag with nothing usable is left out."""
+    written = Written([], [])
     with ShardWriter(folder) as shards:
         for prepared in bags:
-            rejections += prepared.rejections
-            if prepared.bag.photos or prepared.bag.vectors or prepared.bag.columns:
-                entries.append(shards.write(prepared, splits[prepared.bag.id]))
-    return entries, rejections
+            bag = prepared.bag
+            written.rejections.extend(prepared.rejections)
+            if bag.photos or bag.vectors or bag.columns:
+                written.entries.append(shards.write(prepared, splits[bag.id]))
+    return written
 
 
-def in_splits(entries: Sequence[Entry], splits: Mapping[str, Split], folder: str) -> list[Entry]:
-    """Moves the bags that were written in another split than `splits` has for them.
+def move_to_splits(
+    entries: Sequence[Entry], splits: Mapping[str, Split], folder: str
+) -> list[Entry]:
+    """Rewrites each shard that holds a bag of another split than `splits` now gives it.
 
-    Which bags share a photo is known only once the photos are prepared.
+    Returns the entries, in the same order, with their new places.
     """
-    stale = {entry.shard for entry in entries if entry.split != splits.get(entry.id, entry.split)}
+
+    def split_of(entry: Entry) -> Split:
+        return splits.get(entry.id, entry.split)
+
+    stale_shards = {entry.shard for entry in entries if entry.split != split_of(entry)}
     with ShardWriter(folder) as shards:
-        placed = [
-            shards.copy(own, splits.get(own.id, own.split)) if own.shard in stale else own
-            for own in entries
+        moved = [
+            shards.copy(entry, split_of(entry)) if entry.shard in stale_shards else entry
+            for entry in entries
         ]
-    for name in stale:
+    for name in stale_shards:
         storage.remove(storage.join(folder, name))
-    return placed
+    return moved
 
 
 def photo_hash(content: bytes) -> str:
+    """Returns the hash by which an index knows a stored photo."""
     return hashlib.sha256(content).hexdigest()[:24]
 
 
 def free_shard_name(split: Split, folder: str) -> str:
+    """Returns the first name for a shard of this split that the folder does not have."""
     taken = set(storage.names_in(folder))
     names = (f"{split}-{number:05d}.tfrecord" for number in itertools.count())
     return next(name for name in names if name not in taken)
 
 
 @dataclass
-class _Shard:
+class _OpenShard:
+    """A shard that is being written, and its size so far in bytes."""
+
     name: str
     writer: Any
     size: int = 0
 
 
 class ShardWriter:
+    """Keeps one shard of each split open, and starts another when that is full."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._open: dict[Split, _Shard] = {}
+        self._open: dict[Split, _OpenShard] = {}
 
-    def __enter__(self) -> "ShardWriter":
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         while self._open:
-            self._open.popitem()[1].writer.close()
+            _, shard = self._open.popitem()
+            shard.writer.close()
 
     def write(self, prepared: PreparedBag, split: Split) -> Entry:
+        """Writes a bag, and returns its entry for the index."""
         bag = prepared.bag
         counts = Counter(photo.sub_bag for photo in bag.photos)
         for part in bag.vectors:
             counts[part.sub_bag] += len(part.values)
-        record = schema.serialise(bag)
-        shard, offset = self._put(record, split)
+        encoded_photos = [photo.content for photo in bag.photos if isinstance(photo.content, bytes)]
+        record = tf_example.serialise(bag)
+        shard, offset = self._append(record, split)
         return Entry(
             id=bag.id,
-            labels=bag.labels,
-            unsure_labels=bag.unsure_labels,
+            targets=bag.targets,
+            unsure_labels=list(bag.unsure_labels),
             split=split,
             group=bag.group,
             metadata=dict(bag.metadata),
-            value=bag.value,
-            columns=dict(bag.columns),
-            date=bag.date,
-            further=dict(bag.further),
             counts=dict(counts),
-            photo_hashes=[
-                photo_hash(photo.content)
-                for photo in bag.photos
-                if isinstance(photo.content, bytes)
-            ],
+            photo_hashes=[photo_hash(encoded) for encoded in encoded_photos],
             photo_side=prepared.photo_side,
             has_boxes=any(photo.boxes is not None for photo in bag.photos),
             has_proposals=any(photo.proposals is not None for photo in bag.photos),
@@ -112,27 +125,33 @@ class ShardWriter:
             offset=offset,
             length=len(record),
             checksum=zlib.crc32(record),
+            columns=dict(bag.columns),
+            date=bag.date,
         )
 
     def copy(self, entry: Entry, split: Split) -> Entry:
-        """From another shard of this folder."""
+        """Copies a bag from another shard of this folder, and returns its new entry."""
         path = storage.join(self._folder, entry.shard)
-        shard, offset = self._put(storage.read_range(path, entry.offset, entry.length), split)
+        record = storage.read_range(path, entry.offset, entry.length)
+        shard, offset = self._append(record, split)
         return replace(entry, split=split, shard=shard, offset=offset)
 
-    def _put(self, record: bytes, split: Split) -> tuple[str, int]:
+    def _append(self, record: bytes, split: Split) -> tuple[str, int]:
+        """Writes a record, and returns the name of its shard and the offset of its data there."""
         shard = self._shard_for(split)
         shard.writer.write(record)
-        offset = shard.size + _RECORD_HEAD
-        shard.size = offset + len(record) + _RECORD_TAIL
+        offset = shard.size + _BYTES_BEFORE_RECORD
+        shard.size = offset + len(record) + _BYTES_AFTER_RECORD
         return shard.name, offset
 
-    def _shard_for(self, split: Split) -> _Shard:
+    def _shard_for(self, split: Split) -> _OpenShard:
+        """Returns the split's open shard, which is a new one if the last was full."""
         import tensorflow as tf  # Here, so that checking a destination does not wait for it.
 
         if split in self._open and self._open[split].size >= SHARD_BYTES:
             self._open.pop(split).writer.close()
         if split not in self._open:
             name = free_shard_name(split, self._folder)
-            self._open[split] = _Shard(name, tf.io.TFRecordWriter(storage.join(self._folder, name)))
+            writer = tf.io.TFRecordWriter(storage.join(self._folder, name))
+            self._open[split] = _OpenShard(name, writer)
         return self._open[split]

@@ -1,181 +1,228 @@
 """What each table last said of a case, so that saying it again undoes no later correction.
 
-The records' indexes hold every value that changed a case. Beside each append's index is a small
-file that names its table, and lists what that said of corrected cases without changing them.
+Users append the same running table week after week, and correct single cases from other tables in
+between. The records' indexes hold every value that changed a case. Beside each append's index,
+table.json names its table, and lists what that said of corrected cases without changing them.
 """
 
 import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tf_records import storage
-from tf_records.bag import Bag
-from tf_records.records import TABLE_FILE, Records, added_name
+from tf_records.bag import Bag, Source
+from tf_records.records import Records
+from tf_records.records.revisions import TABLE_FILE, revision_file
 from tf_records.reviews import is_from_the_page
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.remembered_flags import fitting_flags
 from tf_records.tables.memory_table import MemoryTable, located
-from tf_records.writing.merging import FactKey, Facts, facts, merged, target_facts, without_facts
+from tf_records.writing.facts import Fact, Facts, fact_name, facts, without_facts
+from tf_records.writing.merging import merged
 
-# In place of a path. Browsers save each copy of reviewed.csv under another name.
-_REVIEWS, _RUNNING_DATAFRAME, _UNKNOWN = "the review page", "a running DataFrame", ""
+# These take the place of a table's path. Browsers save each reviewed.csv under another name.
+_REVIEW_PAGE = "the review page"
+_RUNNING_DATAFRAME = "a running DataFrame"
+_UNKNOWN_TABLE = ""
 
 
-class _Stage(NamedTuple):
-    """The first source of the records, or one append."""
+@dataclass(frozen=True)
+class _TableLog:
+    """The content of table.json: which table a revision came from, and what that said."""
 
     table: str
     content: str = ""
     """A digest of all that the table said."""
-    without_effect: dict[str, dict[str, str]] | None = None
-    """By case id and the fact's key, the digest of a value that changed nothing."""
+    without_effect: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The digest of each value that changed nothing, by case id and the fact as JSON."""
 
 
 class _Statement(NamedTuple):
+    """A value that one table gave for one fact of a case."""
+
     table: str
     value_digest: str
     had_effect: bool
 
 
-class _Survey(NamedTuple):
+class _TableTraits(NamedTuple):
+    """What a source looks like as a whole."""
+
     is_review: bool
     is_running_table: bool
-    """Most of what it says is about new cases, or is as the records have it."""
+    """Whether most of what it says is about new cases, or is as the records have it."""
     content: str
+    """A digest of all that it says."""
 
 
 class TableHistory:
-    """Decides which of one source's values are news to the records."""
+    """Decides which of one source's values are news to the records, and which are outdated.
+
+    Attributes:
+        outdated: The ids of the cases for which a value did not win, by the fact's name.
+    """
 
     def __init__(
         self,
         records: Records,
-        bags: Iterable[Bag],
-        known: Collection[str],
+        source: Source,
+        stored_ids: Collection[str],
         path: str | None,
         overwrite: bool,
     ) -> None:
-        """`path` is the source's table, if it is a file. With `overwrite`, all its values win."""
-        self._records, self._overwrite = records, overwrite
-        self._versions = records.versions(known)
-        self._stages = _read_stages(records)
-        self._survey = _survey(bags, records)
-        if self._survey.is_review:
-            self._table = _REVIEWS
+        """Reads what earlier tables said.
+
+        Args:
+            records: The records before the append.
+            source: What is being appended.
+            stored_ids: The ids in the source that the records have.
+            path: The source's table, if that is a file.
+            overwrite: Whether all the source's values win, even outdated ones.
+        """
+        self._records = records
+        self._schema = source.schema
+        self._overwrite = overwrite
+        self._entry_history = records.entry_history(stored_ids)
+        self._earlier_logs = _read_logs(records)
+        self._traits = _traits_of(source.bags, records)
+        repeats_most_cases = 2 * len(stored_ids) > len(records.entries)
+        if self._traits.is_review:
+            self._table = _REVIEW_PAGE
         elif path:
             self._table = path
-        elif self._survey.is_running_table and 2 * len(known) > len(records.entries):
+        elif self._traits.is_running_table and repeats_most_cases:
             self._table = _RUNNING_DATAFRAME
         else:
-            self._table = _UNKNOWN
+            self._table = _UNKNOWN_TABLE
         self._without_effect: dict[str, dict[str, str]] = defaultdict(dict)
         self.outdated: dict[str, list[str]] = defaultdict(list)
-        """By the kind of fact, the cases for which the source's value did not win."""
 
-    def news_in(self, bag: Bag, stored: Bag) -> Bag:
-        """Returns the case without the values that would undo a correction of the `stored` one."""
-        versions = self._versions[bag.id]
-        came_by_review = is_from_the_page(versions[0][1].metadata)
-        if len(versions) == 1 and not (came_by_review or self._survey.is_review):
+    def without_outdated(self, bag: Bag, stored: Bag) -> Bag:
+        """Returns the case without the values that would undo a correction of the `stored` one.
+
+        Also notes what the source said of the case, for `outdated` and for `write`.
+        """
+        entries = self._entry_history[bag.id]
+        came_by_review = is_from_the_page(entries[min(entries)].metadata)
+        if len(entries) == 1 and not (came_by_review or self._traits.is_review):
             return bag
-        has_content = bool(bag.instance_sub_bags or bag.captions)
-        states = {
-            stage: facts(self._records.whole_of(entry) if has_content else entry.bag)
-            for stage, entry in versions
+        facts_by_revision = {
+            number: facts(self._records.read_entry(entry) if bag.has_content else entry.bag)
+            for number, entry in entries.items()
         }
-        history = self._statements(bag.id, states)
-        current, given, outcome = facts(stored), facts(bag), facts(merged(stored, bag))
-        targets, outdated = target_facts(bag), set()
-        for key in given.keys() & current.keys():
-            is_reviewers = came_by_review and key in targets
-            if outcome.get(key) != current[key] and not self._overwrite:
-                # A reviewer decides targets. The other cells only came along.
-                came_along = self._survey.is_review and key not in targets and key[0] != "metadata"
-                if came_along or self._is_outdated(given[key], history[key], is_reviewers):
-                    outdated.add(key)
-            is_disputed = is_reviewers or len(history[key]) > 1
-            if is_disputed and (key in outdated or given[key] == current[key]):
-                self._without_effect[bag.id][json.dumps(key)] = _digest(given[key])
-        for kind in sorted({str(key[0]) for key in outdated}):
-            self.outdated[kind].append(bag.id)
+        statements = self._statements(bag.id, facts_by_revision)
+        current = facts(stored)
+        given = facts(bag)
+        if_accepted = facts(merged(stored, bag))
+        outdated = set()
+        for fact in given.keys() & current.keys():
+            is_reviewers = came_by_review and fact.kind == "target"
+            is_contested = if_accepted.get(fact) != current[fact] and not self._overwrite
+            if is_contested and self._is_outdated(
+                fact, given[fact], statements[fact], is_reviewers
+            ):
+                outdated.add(fact)
+            has_no_effect = fact in outdated or given[fact] == current[fact]
+            if has_no_effect and (is_reviewers or len(statements[fact]) > 1):
+                self._without_effect[bag.id][json.dumps(fact)] = _digest(given[fact])
+        for name in sorted({fact_name(fact, self._schema) for fact in outdated}):
+            self.outdated[name].append(bag.id)
         return without_facts(bag, outdated)
 
     def write(self, folder: str) -> None:
-        stage = _Stage(self._table, self._survey.content, self._without_effect)
-        storage.write_json(storage.join(folder, TABLE_FILE), stage._asdict())
+        """Writes this append's table.json."""
+        log = _TableLog(self._table, self._traits.content, dict(self._without_effect))
+        storage.write_json(storage.join(folder, TABLE_FILE), storage.to_json(log))
 
     def _statements(
-        self, case_id: str, states: dict[int, Facts]
-    ) -> dict[FactKey, list[_Statement]]:
-        """Lists who said what of each fact, in order. `states` has the case after each change."""
-        statements: dict[FactKey, list[_Statement]] = defaultdict(list)
-        state: Facts = {}
-        for number, stage in enumerate(self._stages):
-            before, state = state, states.get(number, state)
-            without_effect = (stage.without_effect or {}).get(case_id, {})
-            for key, value in state.items():
-                if value != before.get(key):
-                    statements[key].append(_Statement(stage.table, _digest(value), True))
-                elif digest := without_effect and without_effect.get(json.dumps(key)):
-                    statements[key].append(_Statement(stage.table, digest, False))
+        self, case_id: str, facts_by_revision: Mapping[int, Facts]
+    ) -> dict[Fact, list[_Statement]]:
+        """Returns what each table said of each fact of a case, the oldest first.
+
+        `facts_by_revision` has the case as it was after each revision that changed it.
+        """
+        statements: dict[Fact, list[_Statement]] = defaultdict(list)
+        before: Facts = {}
+        for number, log in enumerate(self._earlier_logs):
+            after = facts_by_revision.get(number, before)
+            without_effect = log.without_effect.get(case_id)
+            for fact, value in after.items():
+                if value != before.get(fact):
+                    statements[fact].append(_Statement(log.table, _digest(value), had_effect=True))
+                elif without_effect and (digest := without_effect.get(json.dumps(fact))):
+                    statements[fact].append(_Statement(log.table, digest, had_effect=False))
+            before = after
         return statements
 
     def _is_outdated(
-        self, value: object, history: Sequence[_Statement], is_reviewers: bool
+        self, fact: Fact, value: object, statements: Sequence[_Statement], is_reviewers: bool
     ) -> bool:
+        """Whether the source's `value`, which is not the stored one, is or may be the older.
+
+        `is_reviewers` says that the fact is a target of a case that came by a review.
+        """
+        if self._traits.is_review and fact.kind not in ("target", "metadata"):
+            return True  # A reviewer decides targets. The other cells only came along.
         # The records know their first source by its file's name alone.
-        names = {self._table, os.path.basename(self._table)} - {_UNKNOWN}
-        by_this_table = [said for said in history if said.table in names]
+        names = {self._table, os.path.basename(self._table)} - {_UNKNOWN_TABLE}
+        by_this_table = [statement for statement in statements if statement.table in names]
         if by_this_table:
             return by_this_table[-1].value_digest == _digest(value)
-        if any(stage.content == self._survey.content for stage in self._stages):
+        if any(log.content == self._traits.content for log in self._earlier_logs):
             return True
-        if self._survey.is_review or not self._survey.is_running_table:
+        if self._traits.is_review or not self._traits.is_running_table:
             return False
         # A running table under a new name may be any of the earlier ones.
-        if any(said.value_digest == _digest(value) for said in history):
+        if any(statement.value_digest == _digest(value) for statement in statements):
             return True
         # The first that it says of a reviewed case may be older than the review.
-        return is_reviewers and all(said.had_effect or said.table == _REVIEWS for said in history)
+        return is_reviewers and all(
+            statement.had_effect or statement.table == _REVIEW_PAGE for statement in statements
+        )
 
 
 def table_path(source: str | MemoryTable, options: SourceOptions, records: Records) -> str | None:
     """Returns the file or folder whose values an append gives, or None for a DataFrame."""
-    stages = (records.description, *reversed(records.earlier))
-    remembered = fitting_flags(located(source), options, [stage.source_flags for stage in stages])
+    latest_first = [revision.info.source_flags for revision in reversed(records.revisions)]
+    remembered = fitting_flags(located(source), options, latest_first)
     table = located(options.cases or remembered.get("cases") or source)
     return None if isinstance(table, MemoryTable) else str(table.absolute())
 
 
-def _survey(bags: Iterable[Bag], records: Records) -> _Survey:
-    is_review, content = False, hashlib.sha256()
-    said, changed = 0, 0
+def _traits_of(bags: Iterable[Bag], records: Records) -> _TableTraits:
+    """Compares a source with the records' index, without opening a photo."""
+    is_review = False
+    content = hashlib.sha256()
+    fact_count = 0
+    changed_count = 0
     for bag in bags:
         is_review |= is_from_the_page(bag.metadata)
         given = facts(replace(bag, photos=(), vectors=()))
         photos = [(photo.sub_bag, photo.name, photo.boxes) for photo in bag.photos]
         content.update(ascii((bag.id, given, photos)).encode())
-        said += len(given) + len(photos)
+        fact_count += len(given) + len(photos)
         if bag.id in records.positions:
             stored = facts(records.entries[records.positions[bag.id]].bag)
-            changed += sum(stored.get(key) != value for key, value in given.items())
-    return _Survey(is_review, 2 * changed < said, content.hexdigest()[:24])
+            changed_count += sum(stored.get(fact) != value for fact, value in given.items())
+    is_running_table = 2 * changed_count < fact_count
+    return _TableTraits(is_review, is_running_table, content.hexdigest()[:24])
 
 
-def _read_stages(records: Records) -> list[_Stage]:
-    stages = []
-    for number, description in enumerate((*records.earlier, records.description)):
-        path = storage.join(records.folder, added_name(number, TABLE_FILE))
+def _read_logs(records: Records) -> list[_TableLog]:
+    """Returns each revision's log. One without table.json, like the first, has only a name."""
+    logs = []
+    for number, revision in enumerate(records.revisions):
+        path = storage.join(records.folder, revision_file(number, TABLE_FILE))
         if number and storage.exists(path):
-            stages.append(_Stage(**storage.read_json(path)))
-        else:  # The first source, or an append before version 4.
-            name = _UNKNOWN if number else description.source
-            stages.append(_Stage(description.source_flags.get("cases", name)))
-    return stages
+            logs.append(storage.from_json(storage.read_json(path), _TableLog, path))
+        else:
+            source_name = _UNKNOWN_TABLE if number else revision.info.source
+            logs.append(_TableLog(revision.info.source_flags.get("cases", source_name)))
+    return logs
 
 
 def _digest(value: object) -> str:

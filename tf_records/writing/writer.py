@@ -1,41 +1,41 @@
-"""From a source to a records folder."""
+"""Writes a source as a new records folder. appending.py shares the steps after `write_records`."""
 
-import hashlib
 import itertools
-import json
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tf_records import limits, records, storage
-from tf_records.bag import Bag, Source, Split
+from tf_records import storage
+from tf_records.bag import Bag, LazyBags, Source, Split
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import write_warning_lists
-from tf_records.photos.prepared_bags import Rejection, check_size, prepare_bags
+from tf_records.photos.prepared_bags import Rejection, prepare_bags
 from tf_records.progress import progress
 from tf_records.records import Entry, Records
-from tf_records.schema import Description
-from tf_records.sources.left_out import LEFT_OUT_FILE, all_left_out, write_left_out
-from tf_records.splitting.splits import BagOutline, assign_splits, with_photos
-from tf_records.tables.write import REJECTIONS_HEADER, has_header, write_rejections
+from tf_records.records.index import write_index
+from tf_records.records.revisions import INDEX_FILE, REJECTIONS_FILE, Revision, write_revisions
+from tf_records.schema import RecordsInfo, Schema, TargetSpec
+from tf_records.sources.left_out import (
+    LEFT_OUT_FILE,
+    REJECTIONS_HEADER,
+    all_left_out,
+    write_left_out,
+    write_rejections,
+)
+from tf_records.splitting.outlines import with_photo_hashes
+from tf_records.splitting.splits import assign_splits
+from tf_records.tables.write import has_header
 from tf_records.writing.beam_shards import BeamJob
 from tf_records.writing.destination import check_destination, replacing
+from tf_records.writing.fingerprint import fingerprint
 from tf_records.writing.overwrite_guard import (
     check_ids_stay,
     check_nothing_is_lost,
     records_to_keep,
 )
-from tf_records.writing.shards import Written, in_splits, write_shards
-from tf_records.writing.targets import check_count, check_targets, further_targets
-
-
-@dataclass(frozen=True)
-class Survey:
-    outlines: Sequence[BagOutline]
-    classes: Sequence[str]
-    sub_bags: Collection[str]
-    photo_count: int
-    feature_width: int | None
+from tf_records.writing.shards import Written, move_to_splits, write_shards
+from tf_records.writing.survey import Survey, check_first_source, survey_source
+from tf_records.writing.targets import labels_in_use, settled_targets
 
 
 def write_records(
@@ -47,118 +47,110 @@ def write_records(
     overwrite: bool = False,
     source_flags: Mapping[str, Any] | None = None,
 ) -> Records:
-    """Earlier records in `folder` stay until the new ones are whole."""
+    """Writes and returns the records. Earlier ones in `folder` stay until the new are whole.
+
+    Args:
+        source: The cases.
+        folder: Where the records go.
+        stored_size: The longest side, in pixels, that photos are reduced to.
+        max_rejected: The share of the photos that may be unusable.
+        beam: The job that writes the shards, in place of local processes.
+        overwrite: Whether earlier records may be replaced even if that loses something.
+        source_flags: The flags that the source was read with, for the records to remember.
+    """
     check_destination(folder)
-    source = with_further(source)
-    survey = surveyed(source)
-    _check_survey(source, survey)
+    source = aligned(source, source.schema.targets)  # TEMPORARY(schema)
+    survey = survey_source(source)
+    check_first_source(source, survey)
     with replacing(folder) as building:
         old = None if overwrite else records_to_keep(folder)
         if old:
             check_ids_stay(old, {outline.id for outline in survey.outlines}, source.name)
         splits = assign_splits(survey.outlines)
-        entries, rejections = write_bags(source, survey, splits, building, stored_size, beam)
+        entries, rejections = write_bags(source.bags, splits, survey, building, stored_size, beam)
         check_rejections(rejections, survey, max_rejected, folder)
-        if not source.class_descriptions:
-            check_targets(source.name, source.value_name, entries)
-        entries = in_splits(entries, assign_splits(with_photos(survey.outlines, entries)), building)
+        schema = _first_schema(source, survey, entries, stored_size)
+
+        # Cases that share a photo must share a split, and only now is it known which do.
+        splits = assign_splits(with_photo_hashes(survey.outlines, entries))
+        entries = move_to_splits(entries, splits, building)
         write_lists(source, survey, entries, rejections, building)
-        description = Description(
+        info = RecordsInfo(
             source=source.name,
-            method=source.method,
-            classes=survey.classes,
-            task=source.task,
-            input="vectors" if survey.feature_width else "photos",
-            feature_names=source.feature_names,
-            sub_bags=sorted({name for entry in entries for name in entry.counts}),
-            feature_width=survey.feature_width,
-            stored_size=stored_size,
-            source_names_test=any(outline.split == "test" for outline in survey.outlines),
-            rejected_photos=len(rejections),
             bag_count=len(entries),
-            fingerprint=fingerprint(entries, named_classes(source)),
-            columns=source.columns,
-            amount=source.amount,
-            dates=source.dates,
-            group_column=(source_flags or {}).get("group_column"),
+            fingerprint=fingerprint(entries, source.schema),
+            rejected_photos=len(rejections),
+            source_names_test=any(outline.split == "test" for outline in survey.outlines),
             source_names_splits=any(outline.split for outline in survey.outlines),
-            declared_classes=source.classes,
             source_flags=source_flags or {},
-            target_name=source.target_name,
-            label_type=source.label_type,
-            class_descriptions=source.class_descriptions,
-            further_targets=further_targets(source.name, (), source.further_targets, entries),
         )
-        write_description(building, description)
-        write_warning_lists(new := Records(building))
+        write_revisions(building, [Revision(info, schema.remembering(info.source_flags))])
+        new = Records(building)
+        write_warning_lists(new)
         if old:
             check_nothing_is_lost(old, new)
     return Records(folder)
 
 
-def surveyed(source: Source) -> Survey:
-    """One pass over the source that opens no photo."""
-    outlines, photo_count, width = [], 0, None
-    classes, sub_bags = set[str](), set[str]()
-    for bag in source.bags:
-        check_size(bag)
-        outlines.append(BagOutline.of(bag))
-        classes.update(bag.labels or (), bag.unsure_labels)
-        sub_bags.update([p.sub_bag for p in bag.photos], [v.sub_bag for v in bag.vectors])
-        photo_count += len(bag.photos)
-        width = bag.vectors[0].values.shape[1] if bag.vectors else width
-    ordered = [*source.classes, *sorted(classes - set(source.classes))]
-    return Survey(outlines, ordered, sub_bags, photo_count, width)
+def aligned(source: Source, stored: Sequence[TargetSpec]) -> Source:  # TEMPORARY(schema)
+    given = {target.name: target for target in source.schema.targets[1:]}
+    blank = {t.name: TargetSpec(t.name, t.task, amount=t.amount) for t in stored[1:]}
+    others = blank | given
+    if not others:
+        return source
+
+    def filled(bag: Bag) -> Bag:
+        known: Any = dict(zip(given, bag.targets[1:], strict=False)) | dict(bag.further)
+        return replace(bag, targets=(bag.targets[0], *map(known.get, others)), further={})
+
+    schema = replace(source.schema, targets=(source.schema.targets[0], *others.values()))
+    bags = LazyBags(lambda: map(filled, source.bags), sum(1 for _ in source.bags))
+    return replace(source, bags=bags, schema=schema)
 
 
-def _check_survey(source: Source, survey: Survey) -> None:
-    if not survey.sub_bags and source.columns:
-        raise InputError(
-            f"{source.name} has no photo, and columns alone train no model. Fill in the paths, or "
-            "give the folder of photos as --source and the table as --cases."
-        )
-    for column in source.columns:
-        if not any(column.name in bag.columns for bag in source.bags):
-            raise InputError(
-                f"{source.name}: the input column {column.name!r} is blank. Fill it in, or take "
-                "it out of --input_columns."
-            )
-    check_limits(source, survey.classes, survey.sub_bags)
-    if not source.class_descriptions:
-        check_targets(source.name, source.value_name, survey.outlines)
+def _first_schema(
+    source: Source, survey: Survey, entries: Sequence[Entry], stored_size: int
+) -> Schema:
+    """Returns the source's schema, with all that follows from the cases that were stored."""
+    listed_targets = []
+    for position, target in enumerate(survey.targets):
+        # A class whose cases were all unusable stays, so that a warning names it.
+        in_use = labels_in_use(entries, position)
+        unstored = [name for name in target.classes if name not in in_use]
+        listed_targets.append(replace(target, declared_classes=tuple(unstored)))
+    return replace(
+        source.schema,
+        targets=settled_targets(source.name, listed_targets, source.schema.targets, entries),
+        input="vectors" if survey.feature_width else "photos",
+        sub_bags=sub_bags_of(entries),
+        feature_width=survey.feature_width,
+        stored_size=stored_size,
+    )
 
 
-def check_limits(source: Source, classes: Collection[str], sub_bags: Collection[str]) -> None:
-    check_count(source.name, "classes", "label", len(classes), limits.MAX_CLASSES)
-    check_count(source.name, "views", "sub_bag", len(sub_bags), limits.MAX_SUB_BAGS)
+def sub_bags_of(entries: Iterable[Entry]) -> tuple[str, ...]:
+    return tuple(sorted({name for entry in entries for name in entry.counts}))
 
 
 def write_bags(
-    source: Source,
-    survey: Survey,
+    bags: Iterable[Bag],
     splits: Mapping[str, Split],
+    survey: Survey,
     folder: str,
     stored_size: int,
     beam: BeamJob | None,
 ) -> Written:
+    """Prepares the bags' photos and writes their shards. `splits` has the id of each bag."""
     if beam:
-        entries, rejections = beam.write_shards(source.bags, splits, folder, stored_size)
+        entries, rejections = beam.write_shards(bags, splits, folder, stored_size)
     else:
-        prepared = prepare_bags(source.bags, stored_size)
-        shown = progress(prepared, "Writing", len(splits), "cases")
-        entries, rejections = write_shards(shown, splits, folder)
-    positions = {outline.id: position for position, outline in enumerate(survey.outlines)}
-    rejections.sort(key=lambda rejection: positions[rejection.bag_id])
+        prepared = progress(prepare_bags(bags, stored_size), "Writing", len(splits), "cases")
+        entries, rejections = write_shards(prepared, splits, folder)
+    source_order = {outline.id: position for position, outline in enumerate(survey.outlines)}
+    rejections.sort(key=lambda rejection: source_order[rejection.bag_id])
     # In order of id, so that the order of the source's rows changes no model.
-    return sorted(entries, key=lambda entry: entry.id), rejections
-
-
-def check_rejections(
-    rejections: Sequence[Rejection], survey: Survey, max_rejected: float, folder: str
-) -> None:
-    are_all = len(rejections) == survey.photo_count
-    if rejections and (are_all or len(rejections) > max_rejected * survey.photo_count):
-        raise _too_many_rejected(rejections, survey.photo_count, max_rejected, folder)
+    entries.sort(key=lambda entry: entry.id)
+    return Written(entries, rejections)
 
 
 def write_lists(
@@ -167,85 +159,42 @@ def write_lists(
     entries: Sequence[Entry],
     rejections: Sequence[Rejection],
     folder: str,
-    known: Collection[str] = (),
+    earlier_ids: Collection[str] = (),
 ) -> None:
-    """The index, and what was left out. The `known` ids are in the records already."""
-    write_rejections(storage.join(folder, records.REJECTIONS_FILE), rejections)
-    stored = {*known, *(entry.id for entry in entries)}
-    empty = [outline.id for outline in survey.outlines if outline.id not in stored]
-    if left_out := all_left_out(source, rejections, empty):
+    """Writes the index and the lists of what was left out. `earlier_ids` are stored already."""
+    write_rejections(storage.join(folder, REJECTIONS_FILE), rejections)
+    stored_ids = {*earlier_ids, *(entry.id for entry in entries)}
+    dropped_ids = [outline.id for outline in survey.outlines if outline.id not in stored_ids]
+    if left_out := all_left_out(source, rejections, dropped_ids):
         write_left_out(storage.join(folder, LEFT_OUT_FILE), left_out)
-    write_index(storage.join(folder, records.INDEX_FILE), entries)
+    write_index(storage.join(folder, INDEX_FILE), entries)
 
 
-def _flat(entry: Entry) -> dict[str, Any]:  # TEMPORARY(schema)
-    names = "id labels unsure_labels split group metadata counts photo_hashes photo_side has_boxes "
-    names += "has_proposals has_captions shard offset length checksum value columns date further"
-    return {name: getattr(entry, name) for name in names.split()}
-
-
-def with_further(source: Source) -> Source:  # TEMPORARY(schema)
-    def filled(bag: Bag) -> Bag:
-        further = dict(zip(source.schema.target_names[1:], bag.targets[1:], strict=False))
-        known = {name: value for name, value in further.items() if value is not None}
-        return replace(bag, further={**bag.further, **known})
-
-    if len(source.schema.targets) == 1:
-        return source
-    return replace(source, bags=list(map(filled, source.bags)))
-
-
-def write_index(path: str, entries: Sequence[Entry]) -> None:
-    storage.write_bytes(path, "".join(json.dumps(_flat(e)) + "\n" for e in entries).encode())
-
-
-def write_description(
-    folder: str, description: Description, earlier: Sequence[Description] = ()
+def check_rejections(
+    rejections: Sequence[Rejection], survey: Survey, max_rejected: float, folder: str
 ) -> None:
-    described = {"format_version": records.FORMAT_VERSION, **asdict(description)}
-    described |= {"earlier": list(map(asdict, earlier))} if earlier else {}
-    storage.write_json(storage.join(folder, records.DESCRIPTION_FILE), described)
-
-
-def _too_many_rejected(
-    rejections: Sequence[Rejection], photo_count: int, max_rejected: float, folder: str
-) -> InputError:
-    path = _rejections_beside(folder)
+    """Raises InputError if all photos or too many are unusable, and lists them beside `folder`."""
+    all_are_rejected = len(rejections) == survey.photo_count
+    too_many_are_rejected = len(rejections) > max_rejected * survey.photo_count
+    if not rejections or not (all_are_rejected or too_many_are_rejected):
+        return
+    path = _rejections_path_beside(folder)
     write_rejections(path, rejections)
     first = rejections[0]
-    allow = "" if len(rejections) == photo_count else ", or allow it with --max_rejected=1"
-    return InputError(
-        f"{len(rejections):,} of {photo_count:,} photos can't be used, which is more than "
+    other_remedy = "" if all_are_rejected else ", or allow it with --max_rejected=1"
+    raise InputError(
+        f"{len(rejections):,} of {survey.photo_count:,} photos can't be used, which is more than "
         f"{min(max_rejected, 0.99):.0%}. The first is {first.origin}: {first.path!r}: "
         f"{first.reason}. {path} lists them all. Mend the paths (they are absolute, or relative "
-        f"to the manifest){allow}."
+        f"to the manifest){other_remedy}."
     )
 
 
-def _rejections_beside(folder: str) -> str:
-    """OUT.rejections.csv, or OUT.2.rejections.csv and so on where a user's file has that name."""
+def _rejections_path_beside(folder: str) -> str:
+    """Returns OUT.rejections.csv, or OUT.2.rejections.csv and so on if a user's file is there."""
     stem = storage.resolve(folder)
-    numbers = itertools.chain([""], (f".{number}" for number in itertools.count(2)))
-    paths = (f"{stem}{number}.{records.REJECTIONS_FILE}" for number in numbers)
-    return next(p for p in paths if not storage.exists(p) or has_header(p, REJECTIONS_HEADER))
-
-
-def named_classes(source: Source) -> str:
-    """For the fingerprint: they teach a model as labels do."""
-    named = [source.class_descriptions, *(own.class_descriptions for own in source.further_targets)]
-    return json.dumps(named) * any(named)
-
-
-def fingerprint(entries: Sequence[Entry], before: str = "") -> str:
-    digest = hashlib.sha256(before.encode())
-    for entry in entries:
-        content = _flat(replace(entry, shard="", offset=0, metadata={}))
-        # Left out when unused, so that a version 1 run knows its records when they are made again.
-        if entry.value is None and not entry.columns:
-            del content["value"], content["columns"]
-        if entry.date is None:
-            del content["date"]
-        if not entry.further:
-            del content["further"]
-        digest.update(json.dumps(content).encode())
-    return digest.hexdigest()[:16]
+    path = f"{stem}.{REJECTIONS_FILE}"
+    numbers = itertools.count(2)
+    while storage.exists(path) and not has_header(path, REJECTIONS_HEADER):
+        path = f"{stem}.{next(numbers)}.{REJECTIONS_FILE}"
+    return path

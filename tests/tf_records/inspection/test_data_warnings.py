@@ -1,4 +1,5 @@
 import csv
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -39,3 +40,14 @@ def test_few_bags_and_thin_classes_are_reported(tmp_path):
 def test_sound_records_give_no_warning(tmp_path):
     bags = alternating_bags(vector_bag, [{"all": 1}] * 100, split=None)
     assert data_warnings(records_of(tmp_path / "records", bags)) == []
+
+
+def test_the_file_lists_the_cases_that_lack_any_of_several_targets(desk):
+    rows = desk.rows(range(12), cost="")
+    rows[0]["label"] = ""
+    rows[0]["cost"], rows[1]["cost"] = 5, 7
+    desk.write(rows, label_column="label", value_column="cost")
+    with (desk.out / "warnings.csv").open() as file:
+        counts = Counter(row["warning"] for row in csv.DictReader(file))
+    assert counts["label: a case without a label"] == 1
+    assert counts["cost: a case without an amount"] == 10

@@ -7,8 +7,8 @@ import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import write_rows
-from tf_records.bag import Column
 from tf_records.inspection.target_leakage import giveaways
+from tf_records.schema import Column, Schema, TargetSpec
 
 NAMES = np.array(["dent", "rust", "hole"])
 DAYS = [f"2024-03-{day}" for day in range(10, 30)]
@@ -20,14 +20,16 @@ def accused(columns, targets, groups):
     entries = [
         SimpleNamespace(
             has_target=True,
-            labels=None if is_amount else (str(target),),
-            value=target if is_amount else None,
-            columns={name: str(cells[at]) for name, (_, cells) in columns.items()},
+            target=target if is_amount else (str(target),),
+            columns={name: str(cells[index]) for name, (_, cells) in columns.items()},
         )
-        for at, target in enumerate(targets)
+        for index, target in enumerate(targets)
     ]
-    description = SimpleNamespace(columns=[Column(name, own[0]) for name, own in columns.items()])
-    records = SimpleNamespace(entries=entries, group_numbers=groups, description=description)
+    schema = Schema(
+        targets=(TargetSpec("", "", amount=Column("price", "number") if is_amount else None),),
+        columns=tuple(Column(name, kind) for name, (kind, _) in columns.items()),
+    )
+    records = SimpleNamespace(entries=entries, group_numbers=groups, schema=schema)
     return set(giveaways(records))
 
 
@@ -49,7 +51,7 @@ def honest_columns(signal, groups, random):
         "shop size": ("number", random.normal(size=groups.max() + 1)[groups]),
         "latitude": ("number", groups + random.normal(0, 0.01, count)),
         "region": ("category", groups // 4),
-        "note": ("text", [f"claim {at}" for at in range(count)]),
+        "note": ("text", [f"claim {index}" for index in range(count)]),
         "coin": ("number", random.integers(2, size=count)),
         "constant": ("number", np.zeros(count)),
     }
@@ -64,7 +66,7 @@ def test_leaks_are_found_where_labels_vary_within_groups(group_count, classes, s
     leaks = copies_of(kinds) | {
         "with slips": ("category", NAMES[np.where(np.arange(200) < 3, 1 - kinds % 2, kinds)]),
         "paid": ("number", kinds * 100 + random.random(200)),
-        "verdict": ("text", [f"Claim {at}: {name}" for at, name in enumerate(NAMES[kinds])]),
+        "verdict": ("text", [f"Claim {index}: {name}" for index, name in enumerate(NAMES[kinds])]),
         "seldom": ("category", np.where(random.random(200) < 0.1, NAMES[kinds], "")),
     }
     columns = leaks | honest_columns(kinds, groups, random)
@@ -112,13 +114,19 @@ def test_a_few_subjects_seen_many_times_accuse_no_column():
     assert not accused(ages, random.uniform(10, 99, 24)[subjects], subjects // 2)
 
 
-def test_train_stops_for_a_copy_of_a_further_target_in_twelve_groups(tmp_path):
+def test_train_stops_for_a_copy_of_a_second_target_in_twelve_groups(tmp_path):
     random = np.random.default_rng(0)
     cases = [
-        {"bag_id": at, "group": at % 12, "label": "ab"[at % 7 % 2], "part": part, "copy": part}
-        for at, part in enumerate(random.choice(NAMES, 200))
+        {
+            "bag_id": index,
+            "group": index % 12,
+            "label": "ab"[index % 7 % 2],
+            "part": part,
+            "copy": part,
+        }
+        for index, part in enumerate(random.choice(NAMES, 200))
     ]
-    vectors = [{"bag_id": at, "x": at % 5, "y": 1} for at in range(200)]
+    vectors = [{"bag_id": index, "x": index % 5, "y": 1} for index in range(200)]
     reading = mil.SourceOptions(
         cases=write_rows(tmp_path / "cases.csv", cases),
         label_column="label,part",

@@ -40,7 +40,7 @@ def test_the_latest_cases_are_the_test_even_after_an_append(tmp_path):
     grown = written(tmp_path, range(100, 200), append=True)
     assert numbers_in(grown, "test") == list(range(170, 200))
     assert numbers_in(grown, "train") == list(range(140))
-    as_it_was = Records(grown.folder, first.description.fingerprint)
+    as_it_was = Records(grown.folder, first.info.fingerprint)
     assert numbers_in(as_it_was, "test") == list(range(85, 100))
 
 
@@ -50,7 +50,9 @@ def test_a_fold_learns_only_from_earlier_cases(tmp_path):
     by_rows = [(bags[a], bags[b]) for a, b in Folds.of(records, bags, 0).of_rows(bags)]
     for folds in (make_folds(records, bags, 5, 0), by_rows):
         assert len(folds) == 5 and sorted(np.concatenate(folds[0])) == list(bags)
-        assert all(max(records.dates[train]) < min(records.dates[own]) for train, own in folds)
+        assert all(
+            max(records.dates[train]) < min(records.dates[held_out]) for train, held_out in folds
+        )
 
 
 def test_a_cell_that_is_no_date_is_refused(tmp_path):

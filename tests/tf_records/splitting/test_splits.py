@@ -3,11 +3,14 @@ from collections import Counter, defaultdict
 import pytest
 
 from tf_records.errors import InputError
-from tf_records.splitting.splits import BagOutline, assign_splits
+from tf_records.splitting.outlines import BagOutline
+from tf_records.splitting.splits import assign_splits
 
 
 def outlines(count, split=None, prefix="bag"):
-    return [BagOutline(f"{prefix}{at}", ("ab"[at % 2],), split, None) for at in range(count)]
+    return [
+        BagOutline(f"{prefix}{index}", (("ab"[index % 2],),), split, None) for index in range(count)
+    ]
 
 
 def test_about_15_percent_go_to_each_held_out_split():
@@ -24,7 +27,10 @@ def test_adding_or_reordering_rows_moves_no_bag():
 
 def test_a_group_shares_a_split_that_follows_from_its_name():
     def splits_by_group(prefix):
-        bags = [BagOutline(f"{prefix}{at}", ("a",), None, f"g{at % 50}") for at in range(200)]
+        bags = [
+            BagOutline(f"{prefix}{index}", (("a",),), None, f"g{index % 50}")
+            for index in range(200)
+        ]
         splits, found = assign_splits(bags), defaultdict(set)
         for bag in bags:
             found[bag.group].add(splits[bag.id])
@@ -36,12 +42,12 @@ def test_a_group_shares_a_split_that_follows_from_its_name():
 
 
 def test_a_bag_is_not_in_the_group_that_is_named_like_its_id():
-    bags = [BagOutline("7", ("a",), "test", None), BagOutline("8", ("b",), "train", "7")]
+    bags = [BagOutline("7", (("a",),), "test", None), BagOutline("8", (("b",),), "train", "7")]
     assert assign_splits(bags) == {"7": "test", "8": "train"}
 
 
 def test_every_class_is_in_training():
-    rare = [BagOutline(f"rare{at}", (f"class {at}",), None, None) for at in range(40)]
+    rare = [BagOutline(f"rare{index}", ((f"class {index}",),), None, None) for index in range(40)]
     splits = assign_splits(outlines(100) + rare)
     assert {splits[bag.id] for bag in rare} == {"train"}
 
@@ -64,7 +70,7 @@ def test_a_handful_of_bags_fills_every_split(count):
         bags = outlines(count, prefix=f"{naming}-")
         splits = assign_splits(bags)
         assert set(splits.values()) == {"train", "validation", "test"}
-        assert {bag.labels for bag in bags if splits[bag.id] == "train"} == {("a",), ("b",)}
+        assert {bag.targets[0] for bag in bags if splits[bag.id] == "train"} == {("a",), ("b",)}
 
 
 def test_one_bag_a_class_all_train():
@@ -72,6 +78,6 @@ def test_one_bag_a_class_all_train():
 
 
 def test_a_group_stated_in_two_splits_is_refused():
-    bags = [BagOutline("x", ("a",), "train", "ann"), BagOutline("y", ("b",), "test", "ann")]
+    bags = [BagOutline("x", (("a",),), "train", "ann"), BagOutline("y", (("b",),), "test", "ann")]
     with pytest.raises(InputError, match="'ann' has case 'x' in train and case 'y' in test"):
         assign_splits(bags)

@@ -15,7 +15,8 @@ from tf_records.inspection.summary import summary
 from tf_records.records import Records
 from tf_records.reviews import Review
 from tf_records.splitting.folds import Folds, held_out_folds, held_out_rows, make_folds, single_fold
-from tf_records.splitting.splits import BagOutline, added_splits, assign_splits
+from tf_records.splitting.outlines import BagOutline
+from tf_records.splitting.splits import added_splits, assign_splits
 
 LEARNT = ("train", "validation")
 GROUPINGS = {
@@ -33,8 +34,8 @@ def day(number):
 def outlines(days, groups=None, first=0):
     groups = range(first, first + len(days)) if groups is None else groups
     return [
-        BagOutline(f"c{at}", ("ab"[at // 12 % 2],), None, f"g{group}", date=day(number))
-        for at, (number, group) in enumerate(zip(days, groups, strict=True), first)
+        BagOutline(f"c{index}", (("ab"[index // 12 % 2],),), None, f"g{group}", date=day(number))
+        for index, (number, group) in enumerate(zip(days, groups, strict=True), first)
     ]
 
 
@@ -72,8 +73,8 @@ def test_a_test_outlasts_weeks_of_reviews_from_every_group():
     tested = in_splits(bags[:400], splits, "test")
     for start in range(400, 580, 60):
         week = range(start, start + 60)
-        for at in week:
-            bags[at] = replace(bags[at], review=Review(is_spot_check=at % 7 == 0))
+        for index in week:
+            bags[index] = replace(bags[index], review=Review(is_spot_check=index % 7 == 0))
         earlier = [replace(bag, split=splits[bag.id]) for bag in bags[:start]]
         splits |= added_splits(bags[start : start + 60], earlier, makes_test=True)
     test_groups = {bag.group for bag in in_splits(bags, splits, "test")}
@@ -131,17 +132,17 @@ def test_undated_cases_are_trained_on_but_an_undated_spot_check_is_tested():
 
 def test_the_first_case_of_a_late_class_is_trained_on():
     bags = outlines(range(100))
-    bags[87] = replace(bags[87], labels=("new",))
+    bags[87] = replace(bags[87], targets=(("new",),))
     splits = assign_splits(bags)
     assert in_splits(bags, splits, "test") == bags[88:] and splits["c87"] == "train"
 
 
 def written(folder, days, groups=None, append=False, first=0, **columns):
     rows = [
-        {"bag_id": bag.id, "label": bag.labels[0], "group": bag.group, "when": bag.date or ""}
-        | {name: cells[at] for name, cells in columns.items()}
-        | {"x": at, "y": 1}
-        for at, bag in enumerate(outlines(days, groups, first))
+        {"bag_id": bag.id, "label": bag.targets[0][0], "group": bag.group, "when": bag.date or ""}
+        | {name: cells[index] for name, cells in columns.items()}
+        | {"x": index, "y": 1}
+        for index, bag in enumerate(outlines(days, groups, first))
     ]
     features = [{name: row.pop(name) for name in "xy"} | {"bag_id": row["bag_id"]} for row in rows]
     options = mil.SourceOptions(cases=write_rows(folder / "cases.csv", rows), date_column="when")
@@ -149,32 +150,45 @@ def written(folder, days, groups=None, append=False, first=0, **columns):
     return Records(str(folder / "records"))
 
 
-def said(records):
+def warnings_on_test(records):
     return "\n".join(warning for warning in data_warnings(records) if "test" in warning)
 
 
 def test_unused_cases_are_said_listed_and_freed_by_an_append(tmp_path):
     records = written(tmp_path, range(120), np.arange(120) % 12)
     unused = records.labelled("unused")
-    assert f"in neither training nor the test: {len(unused)}." in said(records)
-    assert "flatter" not in said(records) and f"{len(unused)} unused" in summary(records)
+    assert f"in neither training nor the test: {len(unused)}." in warnings_on_test(records)
+    assert "flatter" not in warnings_on_test(records) and f"{len(unused)} unused" in summary(
+        records
+    )
     assert (tmp_path / "records" / "warnings.csv").read_text().count(",unused,") == len(unused)
     grown = written(tmp_path, range(120, 200), append=True, first=120)
-    assert not len(grown.labelled("unused")) and not said(grown)
+    assert not len(grown.labelled("unused")) and not warnings_on_test(grown)
+
+
+def test_records_can_be_made_again_after_an_append_of_unused_cases(tmp_path):
+    written(tmp_path, range(120), np.arange(120) % 12)
+    written(tmp_path, range(120, 180), np.arange(60) % 12, append=True, first=120)
+    assert list(tmp_path.glob("records/added-1.unused-*"))
+    options = mil.SourceOptions(cases=tmp_path / "cases.csv")
+    mil.records(tmp_path / "x.csv", tmp_path / "records", options, overwrite=True)
+    assert not list(tmp_path.glob("records/added*"))
 
 
 def test_it_is_said_where_the_test_is_not_later(tmp_path):
     for name in ("tied", "stated", "reviewed"):
         (tmp_path / name).mkdir()
     tied = written(tmp_path / "tied", [0] * 50 + [31] * 50)
-    assert "15 of the 15 test cases are no later than" in said(tied)
+    assert "15 of the 15 test cases are no later than" in warnings_on_test(tied)
     stated = written(tmp_path / "stated", range(100), split=["test"] * 20 + ["train"] * 80)
-    assert "20 of the 20 test cases are older" in said(stated) and "source names" in said(stated)
+    assert "20 of the 20 test cases are older" in warnings_on_test(
+        stated
+    ) and "source names" in warnings_on_test(stated)
     written(tmp_path / "reviewed", range(100))
     picked = {"spot_check": ["false"], "review": ["true"]}
     reviewed = written(tmp_path / "reviewed", [100], append=True, first=100, **picked)
-    assert "15 of the 15 test cases are older" in said(reviewed)
-    assert "can't be tested on are trained on" in said(reviewed)
+    assert "15 of the 15 test cases are older" in warnings_on_test(reviewed)
+    assert "can't be tested on are trained on" in warnings_on_test(reviewed)
 
 
 def dated(days, groups):

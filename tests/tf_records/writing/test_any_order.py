@@ -40,11 +40,11 @@ def contents(records):
     names = {content: name for name, content in PIXELS.items()}
     return {
         bag.id: {
-            "label": "".join(bag.labels or ()),
+            "label": "".join(bag.targets[0] or ()),
             "age": bag.columns.get("age", ""),
             "photos": {names[photo.content] for photo in bag.photos},
         }
-        for bag in map(records.whole, range(len(records.entries)))
+        for bag in map(records.read_case, range(len(records.entries)))
     }
 
 
@@ -125,10 +125,10 @@ class Weeks(RuleBasedStateMachine):
         records = Records(str(self.folder / "records"))
         assert contents(records) == self.cases
         labels = {case["label"] for case in self.cases.values()} - {""}
-        assert sorted(records.description.classes) == sorted(labels)
+        assert sorted(records.schema.target.classes) == sorted(labels)
         for entry in records.entries:
             assert self.splits.setdefault(entry.id, entry.split) == entry.split
-        self.history.setdefault(records.description.fingerprint, copy.deepcopy(self.cases))
+        self.history.setdefault(records.info.fingerprint, copy.deepcopy(self.cases))
         for mark, cases in self.history.items():
             assert contents(Records(records.folder, mark)) == cases
 

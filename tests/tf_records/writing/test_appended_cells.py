@@ -11,6 +11,7 @@ from tests.stored_formats.examples import STORED
 from tests.tf_records.photos.samples import noise
 from tf_records.records import Records
 from tf_records.sources import read_source
+from tf_records.writing.review_checks import as_people_said
 
 
 @pytest.fixture
@@ -21,14 +22,14 @@ def add(tmp_path):
         folder = tmp_path / "records"
         start = len(Records(str(folder)).entries) if folder.exists() else 0
         rows = [
-            {"bag_id": f"{at:02d}", "f1": 1, "x": cell, "cost": cost or at}
-            for at, cell in enumerate(cells, start)
+            {"bag_id": f"{index:02d}", "f1": 1, "x": cell, "cost": cost or index}
+            for index, cell in enumerate(cells, start)
         ]
         options |= {} if start else {"input_columns": ("x",), "value_column": "cost"}
         source = write_rows(tmp_path / "t.csv", rows)
         mil.records(source, folder, mil.SourceOptions(**options), append=bool(start))
         added = Records(str(folder)).entries[start:]
-        return [entry.value if cost else entry.columns.get("x") for entry in added]
+        return [entry.target if cost else entry.columns.get("x") for entry in added]
 
     return add_cells
 
@@ -61,7 +62,7 @@ def test_the_unit_and_the_placeholders_are_kept(add):
 
 def test_version_2_settled_only_what_was_not_its_default(tmp_path):
     folder = shutil.copytree(STORED / "v2/sources/photos_amount/records", tmp_path / "records")
-    km, _, day, _ = Records(str(folder)).description.columns
+    km, _, day, _ = Records(str(folder)).schema.columns
     assert (km.decimal_comma, day.day_first) == (True, None)
 
 
@@ -91,8 +92,14 @@ def test_bare_numbers_do_not_join_percentages_on_another_scale(add):
 
 def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
     rows = [
-        {"bag_id": at, "f1": at, "label": at % 2, "cost": f"{at + 1},500", "day": "2025-03-01"}
-        for at in range(12)
+        {
+            "bag_id": index,
+            "f1": index,
+            "label": index % 2,
+            "cost": f"{index + 1},500",
+            "day": "2025-03-01",
+        }
+        for index in range(12)
     ]
     rows[0] |= {"cost": "-999", "day": "1900-01-01"}
     options = mil.SourceOptions(
@@ -103,7 +110,8 @@ def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
         keep_placeholders=("cost", "day"),
     )
     source = read_source(str(write_rows(tmp_path / "t.csv", rows)), options)
-    assert [bag.further["cost"] for bag in source.bags][:2] == [-999, 2.5]
+    source = as_people_said(source)[0]  # TEMPORARY(schema)
+    assert [bag.targets[1] for bag in source.bags][:2] == [-999, 2.5]
     assert source.bags[0].date == "1900-01-01"
     with pytest.raises(mil.InputError, match="can only be a number"):
         read_source(str(tmp_path / "t.csv"), replace(options, column_kinds=("cost:text",)))
@@ -112,11 +120,13 @@ def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
 @pytest.mark.parametrize("blank", [["outcome"], ["cost"], ["outcome", "cost"]])
 @pytest.mark.parametrize("order", [(), ("low", "high")])
 def test_a_reviewed_table_may_lack_inputs_and_leave_targets_blank(tmp_path, blank, order):
-    def case(at):
-        noise(8, 8, seed=at).save(tmp_path / f"{at}.png")
-        return {"bag_id": f"c{at}", "path": f"{at}.png", "age": at, "cost": at + 1}
+    def case(index):
+        noise(8, 8, seed=index).save(tmp_path / f"{index}.png")
+        return {"bag_id": f"c{index}", "path": f"{index}.png", "age": index, "cost": index + 1}
 
-    rows = [case(at) | {"payout": at, "outcome": ["low", "high"][at % 2]} for at in range(6)]
+    rows = [
+        case(index) | {"payout": index, "outcome": ["low", "high"][index % 2]} for index in range(6)
+    ]
     options = mil.SourceOptions(
         label_column="outcome",
         value_column="cost",
@@ -133,8 +143,8 @@ def test_a_reviewed_table_may_lack_inputs_and_leave_targets_blank(tmp_path, blan
     records = Records(str(folder))
     entry = records.entries[records.positions["c6"]]
     assert entry.columns == {"age": "6"}
-    assert (entry.labels is None, "cost" not in entry.further) == (
+    assert tuple(value is None for value in entry.targets) == (
         "outcome" in blank,
         "cost" in blank,
     )
-    assert [column.name for column in records.description.columns] == ["age", "payout"]
+    assert [column.name for column in records.schema.columns] == ["age", "payout"]

@@ -9,10 +9,8 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from tests.tf_records.builders import alternating_bags, vector_bag
-from tf_records import tf_example as schema
-from tf_records.bag import Source
-from tf_records.records import Records
+from tests.tf_records.builders import alternating_bags, source_of, vector_bag
+from tf_records.records import Records, tf_example
 from tf_records.sources import read_source
 from tf_records.writing import beam_shards
 from tf_records.writing.beam_shards import BeamJob
@@ -52,10 +50,12 @@ def features(tmp_path):
 def assert_same_as_local(source, folder):
     mil.records(source, folder.with_name("local"))
     local, other = Records(str(folder.with_name("local"))), Records(str(folder))
-    assert other.description == local.description
+    assert (other.schema, other.info) == (local.schema, local.info)
     for position, (ours, theirs) in enumerate(zip(other.entries, local.entries, strict=True)):
         assert replace(ours, shard=theirs.shard, offset=theirs.offset) == theirs
-        assert schema.serialise(other.read(position)) == schema.serialise(local.read(position))
+        assert tf_example.serialise(other.read(position)) == tf_example.serialise(
+            local.read(position)
+        )
     kinds = {(entry.shard, entry.split) for entry in other.entries}
     names = {path.name for path in folder.iterdir()}
     others = {path.name for path in Path(local.folder).iterdir() if path.suffix != ".tfrecord"}
@@ -91,20 +91,18 @@ def test_failed_and_repeated_attempts_leave_no_trace(manifest, tmp_path, monkeyp
 
     job = StandInJob(fail_then_run_twice)
     written = write_records(read_source(str(manifest)), str(tmp_path / "beam"), 448, 0.1, job)
-    assert (len(written.entries), written.description.rejected_photos) == (23, 3)
+    assert (len(written.entries), written.info.rejected_photos) == (23, 3)
     assert_same_as_local(manifest, tmp_path / "beam")
 
 
 def test_many_configurations_share_a_shard_a_split(tmp_path):
     random = np.random.default_rng(0)
     counts = [{"v0": 1} | {f"v{v}": random.integers(2) for v in range(1, 8)} for _ in range(1000)]
-    source = Source(
-        "a.csv", alternating_bags(vector_bag, counts, split=None), "nested", "one_label"
-    )
+    source = source_of(alternating_bags(vector_bag, counts, split=None))
     fingerprints = set()
     for name, job in (("local", None), ("beam", StandInJob(beam_shards.write_batch))):
         written = write_records(source, str(tmp_path / name), 448, 0.1, job)
-        fingerprints.add(written.description.fingerprint)
+        fingerprints.add(written.info.fingerprint)
         assert len(list((tmp_path / name).glob("*.tfrecord"))) == 3
     assert len(fingerprints) == 1
 

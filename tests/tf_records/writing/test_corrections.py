@@ -11,7 +11,7 @@ from PIL import Image
 import nested_mil_tf as mil
 from tests.commands import samples
 from tf_records.records import Records
-from tf_records.writing.merging import facts
+from tf_records.writing.facts import Fact, facts
 
 
 def test_a_missing_photo_is_named_and_the_records_stay_usable(desk, caplog):
@@ -33,13 +33,13 @@ def test_a_running_table_corrects_old_cases_and_leaves_their_photos(desk, caplog
     rows[0]["age"], rows[1]["label"], rows[2]["age"], rows[3]["label"] = 70, "a", "", ""
     after = desk.append("week", cases=desk.table(rows))
     assert [len(case.photos) for case in after.values()] == [1] * 6
-    assert after["c1"] == replace(before["c1"], labels=("a",))
+    assert after["c1"] == replace(before["c1"], targets=(("a",),))
     assert {**after["c0"].columns, **after["c0"].metadata} == {"age": "70"}
     assert (after["c2"], after["c3"]) == (before["c2"], before["c3"])
     assert "New cases: 2. Changed: 2. Already as given: 2." in caplog.text
     assert "Changed the label of 1: 'c1'." in caplog.text
     rows[2]["label"] = "b"
-    assert desk.append(rows)["c2"] == replace(before["c2"], labels=("b",))
+    assert desk.append(rows)["c2"] == replace(before["c2"], targets=(("b",),))
 
 
 def test_a_remembered_table_speaks_only_for_the_folders_cases(desk):
@@ -52,7 +52,7 @@ def test_a_remembered_table_speaks_only_for_the_folders_cases(desk):
     desk.append("week")
     with pytest.raises(mil.InputError, match=r"'c7' are no classes.*--cases"):
         desk.append("late")
-    labels = {name: case.labels[0] for name, case in desk.append("sorted").items()}
+    labels = {name: case.targets[0][0] for name, case in desk.append("sorted").items()}
     assert labels == {"c0": "b", "c1": "b", "c2": "a", "c4": "a", "c8": "a"}
 
 
@@ -66,8 +66,8 @@ def test_what_a_source_is_silent_about_stays(desk):
     boxes, proposals = desk.table([box | {"label": "a"}], "b.csv"), desk.table([box], "p.csv")
     how = {"input_columns": ("age", "km"), "boxes": boxes, "proposals": proposals}
     before = facts(desk.write(rows, stored_size=64, **how)["c0"])
-    assert {key[0] for key in before} >= {"boxes", "proposals", "captions", "the group", "metadata"}
-    mark = desk.records.description.fingerprint
+    assert {fact.kind for fact in before} >= {"boxes", "proposals", "captions", "group", "metadata"}
+    mark = desk.records.info.fingerprint
     for silent in (
         {"bag_id": "c0", "path": "p0.png"},
         {"bag_id": "c0", "path": "", "label": ""},
@@ -75,9 +75,9 @@ def test_what_a_source_is_silent_about_stays(desk):
         {"bag_id": "c0", "label": "", "km": ""},
     ):
         assert facts(desk.append([silent])["c0"]) == before
-    assert desk.records.description.fingerprint == mark
+    assert desk.records.info.fingerprint == mark
     after = desk.append([{"bag_id": "c0", "km": 12}])["c0"]
-    assert facts(after) == before | {("the column 'km'",): "12"}
+    assert facts(after) == before | {Fact("column", "km"): "12"}
     more = [{"bag_id": "c0", "sub_bag": "top", "path": p} for p in ("p0.png", desk.photo("n.png"))]
     photos = desk.append(more)["c0"].photos
     assert [(p.sub_bag, p.name, bool(p.boxes)) for p in photos] == [
@@ -93,11 +93,11 @@ def test_an_amount_stays_unless_another_is_given(desk):
     desk.append([rows[0] | {"cost": ""}])
     desk.append([{"bag_id": "c1", "age": 50, "label": "a"}])
     cases = desk.append([{"bag_id": "c2", "cost": 0}])
-    assert [(c.value, c.columns["age"], c.labels) for c in cases.values()] == [
-        (10, "0", None),
-        (11, "50", None),
-        (0, "2", None),
-        (13, "3", None),
+    assert [(*c.targets, c.columns["age"]) for c in cases.values()] == [
+        (10, "0"),
+        (11, "50"),
+        (0, "2"),
+        (13, "3"),
     ]
 
 
@@ -106,7 +106,7 @@ def test_vectors_are_kept_corrected_and_not_replaced_by_strangers(desk):
     desk.write(rows)
     desk.append([{"bag_id": "c0", "label": "b", "checked": 1}])
     case = desk.append([rows[0] | {"label": ""}, rows[0] | {"label": "", "x": 9}])["c0"]
-    assert (case.labels, case.vectors[0].values[:, 0].tolist()) == (("b",), [0, 1, 9])
+    assert (case.targets[0], case.vectors[0].values[:, 0].tolist()) == (("b",), [0, 1, 9])
     with pytest.raises(mil.InputError, match=r"wholly other vectors .*'c1'"):
         desk.append([rows[2] | {"x": 77}])
 
@@ -133,7 +133,7 @@ def test_flags_are_remembered_where_they_fit_and_one_given_now_wins(desk, caplog
     desk.append(reviewed)
     desk.append([{"nr": "c0", "szkoda": "ł", "verdict": "ż"}], label_column="verdict")
     cases = desk.append(polish("week.csv", [4]))
-    assert [(cases[name].labels, cases[name].group) for name in ("r", "c0", "c4")] == [
+    assert [(cases[name].targets[0], cases[name].group) for name in ("r", "c0", "c4")] == [
         (("ż",), "k9"),
         (("ż",), "k0"),
         (("ł",), "k4"),
@@ -144,10 +144,10 @@ def test_flags_are_remembered_where_they_fit_and_one_given_now_wins(desk, caplog
 def test_a_sheet_and_columns_of_views_and_ticks_are_remembered(desk):
     def workbook(name, numbers):
         book = openpyxl.Workbook()
-        for title, own in (("Old", [99]), ("Claims", numbers)):
+        for title, sheet_numbers in (("Old", [99]), ("Claims", numbers)):
             sheet = book.create_sheet(title)
             sheet.append(["bag_id", "front", "dent", "rust"])
-            for n in own:
+            for n in sheet_numbers:
                 sheet.append([f"c{n}", desk.photo(f"p{n}.png"), n % 2, 1])
         book.save(desk.folder / name)
         return name
@@ -156,7 +156,7 @@ def test_a_sheet_and_columns_of_views_and_ticks_are_remembered(desk):
     desk.write(workbook("first.xlsx", range(4)), **flags)
     desk.append([{"bag_id": "c0", "label": "(none)"}])
     cases = desk.append(workbook("week.xlsx", [5]))
-    assert (len(cases), cases["c0"].labels, cases["c5"].labels) == (5, (), ("dent", "rust"))
+    assert (len(cases), cases["c0"].targets[0], cases["c5"].targets[0]) == (5, (), ("dent", "rust"))
 
 
 def test_a_layout_is_remembered_for_folders_that_have_it(desk):
@@ -164,7 +164,7 @@ def test_a_layout_is_remembered_for_folders_that_have_it(desk):
         desk.photo(f"{name}/{name.replace('/', '')}.png")
     desk.write("first", folder_layout="split/label/photo")
     assert desk.append("week")["weektest-2b.png"].split == "test"
-    assert desk.append("flat")["flatb.png"].labels == ("b",)
+    assert desk.append("flat")["flatb.png"].targets[0] == ("b",)
 
 
 def test_records_that_version_2_broke_by_an_append_open_and_grow(desk):
@@ -173,17 +173,17 @@ def test_records_that_version_2_broke_by_an_append_open_and_grow(desk):
     before = desk.cases()
     name, label = next(iter(before)), "another"
     assert desk.append([{"bag_id": name, "label": label}]) == before | {
-        name: replace(before[name], labels=(label,))
+        name: replace(before[name], targets=((label,),))
     }
 
 
 def test_a_class_goes_with_its_last_case_but_not_from_an_earlier_state(desk):
     desk.write([*desk.rows(range(4)), *desk.rows([4], label="bb")])
-    mark = desk.records.description.fingerprint
+    mark = desk.records.info.fingerprint
     desk.append([{"bag_id": "c4", "label": "b"}])
-    assert desk.records.description.classes == ["a", "b"]
+    assert desk.records.schema.target.classes == ("a", "b")
     assert "bb" not in (desk.out / "warnings.csv").read_text()
-    assert Records(str(desk.out), mark).description.classes == ["a", "b", "bb"]
+    assert Records(str(desk.out), mark).schema.target.classes == ("a", "b", "bb")
 
 
 def test_an_order_keeps_its_classes_until_another_is_given(desk):
@@ -191,9 +191,9 @@ def test_an_order_keeps_its_classes_until_another_is_given(desk):
     with pytest.raises(mil.InputError, match="--class_order lacks 'c'"):
         desk.append([{"bag_id": "c0", "label": "b"}], class_order=("b", "a"))
     desk.append([{"bag_id": "c4", "label": "b"}])
-    assert desk.records.description.classes == ["c", "b", "a"]
+    assert desk.records.schema.target.classes == ("c", "b", "a")
     desk.append([{"bag_id": "c4", "label": "b"}], class_order=("b", "a"))
-    assert desk.records.description.classes == ["b", "a"]
+    assert desk.records.schema.target.classes == ("b", "a")
 
 
 def test_a_formats_classes_stay_and_a_corrected_label_loses_its_boxes(desk):
@@ -201,9 +201,9 @@ def test_a_formats_classes_stay_and_a_corrected_label_loses_its_boxes(desk):
     after = desk.append(
         [{"bag_id": name, "label": ("red", "blue")[n % 2]} for n, name in enumerate(before)]
     )
-    assert desk.records.description.classes == ["red", "green", "blue"]
+    assert desk.records.schema.target.classes == ("red", "green", "blue")
     for name, case in after.items():
-        true = [box for box in before[name].photos[0].boxes if box.label in case.labels]
+        true = [box for box in before[name].photos[0].boxes if box.label in case.targets[0]]
         assert (list(case.photos[0].boxes or ()), case.captions) == (true, before[name].captions)
 
 

@@ -10,9 +10,8 @@ from PIL import Image
 import nested_mil_tf as mil
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
 from tf_records import storage
-from tf_records import tf_example as schema
 from tf_records.errors import InputError
-from tf_records.records import Records
+from tf_records.records import Records, tf_example
 
 
 @pytest.fixture
@@ -54,14 +53,14 @@ def test_any_spelling_of_a_folder_is_written_and_written_again(folder, monkeypat
 
 
 def test_a_second_writer_is_refused_and_the_first_ends_whole(folder, monkeypatch):
-    serialise = schema.serialise
+    serialise = tf_example.serialise
 
     def meanwhile(bag):
         with pytest.raises(InputError, match="Another process is writing"):
             records_of(folder, bags(4))
         return serialise(bag)
 
-    monkeypatch.setattr(schema, "serialise", meanwhile)
+    monkeypatch.setattr(tf_example, "serialise", meanwhile)
     records_of(folder, bags(6))
     assert stored(folder) == 6
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
-from tf_records.bag import Bag, LeftOut, Source
+from tests.tf_records.builders import alternating_bags, photo_bag, records_of, source_of, vector_bag
+from tf_records.bag import Bag, LeftOut
 from tf_records.errors import InputError
 from tf_records.inspection.summary import source_account
 from tf_records.sources.left_out import account, read_left_out
@@ -13,12 +13,12 @@ from tf_records.writing.writer import write_records
 def test_what_was_found_is_what_was_stored_and_what_was_left_out(tmp_path):
     bags = alternating_bags(photo_bag, [{"all": 2}] * 6)
     bags[0] = replace(bags[0], photos=tuple(replace(p, content=b"") for p in bags[0].photos))
-    bags.append(Bag("bare", ("a",)))
+    bags.append(Bag("bare", (("a",),)))
     unread = (
         LeftOut("photo", "stray.jpg", "photos", "it is in no row"),
         LeftOut("row", "Total", "a.csv, row 9", "it is a total"),
     )
-    source = Source("a.csv", bags, "nested", "one_label", left_out=unread)
+    source = source_of(bags, name="a.csv", left_out=unread)
     records = write_records(source, str(tmp_path), 32, 0.5)
     path = str(tmp_path / "left_out.csv")
     assert source_account(records).splitlines() == [
@@ -49,4 +49,4 @@ def test_many_reasons_still_add_up():
 
 def test_a_source_of_empty_cases_is_refused(tmp_path):
     with pytest.raises(InputError, match="no labelled case"):
-        records_of(tmp_path, [Bag("1", ("a",)), Bag("2", ("b",))])
+        records_of(tmp_path, [Bag("1", (("a",),)), Bag("2", (("b",),))])

@@ -5,9 +5,9 @@ import pytest
 
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
 from tf_records import limits
-from tf_records import tf_example as schema
 from tf_records.errors import InputError
-from tf_records.records import REJECTIONS_FILE, Records
+from tf_records.records import Records, tf_example
+from tf_records.records.revisions import REJECTIONS_FILE
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def vector_bags(count):
 def bags_with_broken_photos(broken):
     """Ten bags of two photos."""
     bags = alternating_bags(photo_bag, [{"all": 2}] * 10)
-    for at, bag in enumerate(bags[:broken]):
-        bags[at] = replace(bag, photos=(replace(bag.photos[0], content=b"text"), bag.photos[1]))
+    for index, bag in enumerate(bags[:broken]):
+        bags[index] = replace(bag, photos=(replace(bag.photos[0], content=b"text"), bag.photos[1]))
     return bags
 
 
@@ -32,14 +32,14 @@ def names_in(folder):
 
 
 def interrupt_at_the_third_bag(monkeypatch):
-    serialise = schema.serialise
+    serialise = tf_example.serialise
 
     def interrupted(bag):
         if bag.id == "0002":
             raise KeyboardInterrupt
         return serialise(bag)
 
-    monkeypatch.setattr(schema, "serialise", interrupted)
+    monkeypatch.setattr(tf_example, "serialise", interrupted)
 
 
 def test_an_interrupted_write_leaves_nothing(folder, monkeypatch):
@@ -112,13 +112,13 @@ def test_limits_are_named(folder, monkeypatch, limit, make_bag, message):
 @pytest.mark.parametrize(("labels", "message"), [(("a",), "one class only"), (None, "no labelled")])
 def test_labels_that_teach_nothing_are_refused(folder, labels, message):
     with pytest.raises(InputError, match=message):
-        records_of(folder, [replace(bag, labels=labels) for bag in vector_bags(4)])
+        records_of(folder, [replace(bag, targets=(labels,)) for bag in vector_bags(4)])
 
 
 def test_the_fingerprint_follows_content_and_not_row_order(folder):
     bags = vector_bags(8)
-    relabelled = [replace(bags[0], labels=("b",)), *bags[1:]]
+    relabelled = [replace(bags[0], targets=(("b",),)), *bags[1:]]
     first, reordered, changed = (
-        records_of(folder, own).description.fingerprint for own in (bags, bags[::-1], relabelled)
+        records_of(folder, cases).info.fingerprint for cases in (bags, bags[::-1], relabelled)
     )
     assert first == reordered != changed

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from tests.tf_records.builders import alternating_bags, records_of, vector_bag
-from tf_records import tf_example as schema
 from tf_records.errors import InputError
-from tf_records.records import DESCRIPTION_FILE, INDEX_FILE, Records
+from tf_records.records import Records, tf_example
+from tf_records.records.revisions import DESCRIPTION_FILE, INDEX_FILE
 from tf_records.writing import shards
 
 COUNTS = [{"side": 2, "front": 1}, {"side": 3}, {"front": 2}]
@@ -31,7 +31,9 @@ def test_shards_are_tfrecords_of_one_split(folder, monkeypatch, limit):
     records = records_of(folder, bags)
     entries, seen = {entry.id: entry for entry in records.entries}, []
     for shard in folder.glob("*.tfrecord"):
-        ids = [schema.parse(record.numpy()).id for record in tf.data.TFRecordDataset(str(shard))]
+        ids = [
+            tf_example.parse(record.numpy()).id for record in tf.data.TFRecordDataset(str(shard))
+        ]
         assert len({entries[name].split for name in ids}) == 1
         seen += ids
     assert sorted(seen) == [bag.id for bag in bags]
@@ -39,7 +41,7 @@ def test_shards_are_tfrecords_of_one_split(folder, monkeypatch, limit):
 
 
 def test_rows_number_instances_by_bag_and_then_sub_bag(records):
-    assert records.description.sub_bags == ["front", "side"]
+    assert records.schema.sub_bags == ("front", "side")
     assert records.rows(np.array([2, 0])).tolist() == [6, 7, 0, 1, 2]
     bags, sub_bags = records.locate(np.arange(8))
     assert bags.tolist() == [0, 0, 0, 1, 1, 1, 2, 2]
@@ -56,8 +58,8 @@ def test_unknown_and_unsure_labels_are_left_out(folder):
     records = records_of(folder, bags, task="several_labels")
     labelled = records.labelled("train", "validation")
     assert labelled.tolist() == [0, 2]
-    assert records.targets(labelled).tolist() == [[1, 1], [0, 0]]
-    assert records.known(labelled, records.class_positions).tolist() == [[1, 1], [1, 0]]
+    assert records.label_matrix(labelled).tolist() == [[1, 1], [0, 0]]
+    assert records.label_mask(labelled, records.class_positions).tolist() == [[1, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from nested_mil_tf.tasks.amount_scale import Scale
 from tests.commands.samples import read_rows
 from tests.stored_formats.examples import STORED
 from tests.tf_records.builders import noise_photo
-from tf_records.reviews import photo_checksum
-from tf_records.writing.model_guesses import StatedAmount, guessed_cases
+from tf_records.reviews import StatedAmount, photo_checksum
+from tf_records.writing.review_checks import guessed_cases
 
 FLAGGED = {"spot_check": "false", "review": "true", "predicted_on": "2027-01-06"}
 
@@ -35,12 +35,12 @@ def version_3_rows(knee, typical, count, random):
 def test_an_earlier_pages_guesses_are_told_from_amounts_typed_close_to_them(typical, knee_share):
     random = np.random.default_rng(0)
     rows = version_3_rows(knee_share and knee_share * typical, typical, 200, random)
-    stated = [StatedAmount(f"guess {at}", *row) for at, row in enumerate(rows[:100])]
-    for at, (value, metadata) in enumerate(rows[100:]):
+    stated = [StatedAmount(f"guess {index}", *row) for index, row in enumerate(rows[:100])]
+    for index, (value, metadata) in enumerate(rows[100:]):
         typed = round(value * random.uniform(0.9, 1.1), 2)
         if metadata["model_answer"].startswith("0 to"):  # Then only a short amount is surely typed.
             typed = float(f"{typed:.4g}")
-        stated.append(StatedAmount(f"typed {at}", typed, metadata))
+        stated.append(StatedAmount(f"typed {index}", typed, metadata))
     assert sorted(guessed_cases(stated, "")) == sorted(case.case_id for case in stated[:100])
 
 
@@ -72,7 +72,7 @@ def test_an_input_column_may_have_the_name_of_one_of_the_pages(desk, name):
     assert len(set(header)) == len(header)
     row = dict.fromkeys(header, "") | desk.rows([5])[0] | FLAGGED | {header[3]: "lovely"}
     case = desk.append([row])["c5"]
-    assert (case.labels, case.columns) == (("b",), {name: "lovely"})
+    assert (case.targets[0], case.columns) == (("b",), {name: "lovely"})
 
 
 def test_what_a_version_3_page_stored_goes_when_its_table_is_appended_again(desk, caplog):
@@ -83,22 +83,23 @@ def test_what_a_version_3_page_stored_goes_when_its_table_is_appended_again(desk
     reviewed = [name for name, case in before.items() if "spot_check" in case.metadata]
     assert len(reviewed) > len(typed) > 0
     for name in reviewed:
-        assert "cost" in before[name].further
-        assert after[name].further == ({"cost": float(typed[name])} if name in typed else {})
-        assert after[name].labels == before[name].labels
+        assert before[name].targets[1] is not None
+        assert after[name].targets[1] == (float(typed[name]) if name in typed else None)
+        assert after[name].targets[0] == before[name].targets[0]
     assert "only repeat the model's own answer" in caplog.text
 
 
 def test_todays_page_keeps_every_typed_amount_but_a_copy_of_the_models(desk):
     desk.write(
-        [row | {"cost": 5 + at} for at, row in enumerate(desk.rows(range(4)))], value_column="cost"
+        [row | {"cost": 5 + index} for index, row in enumerate(desk.rows(range(4)))],
+        value_column="cost",
     )
     answered = FLAGGED | {"model_answer": "100 to 400", "model_value": "212.3456"}
     rows = desk.rows(range(4, 8), **answered)
     for row, cost in zip(rows, ["212.3456", "212.3457", "212", "0"], strict=True):
         row |= {"cost": cost, "model_value": "0" if cost == "0" else row["model_value"]}
     cases = desk.append(rows)
-    assert [cases[f"c{n}"].value for n in range(4, 8)] == [None, 212.3457, 212, 0]
+    assert [cases[f"c{n}"].targets[0] for n in range(4, 8)] == [None, 212.3457, 212, 0]
 
 
 def test_a_table_of_answers_gives_no_labels_but_a_persons_own_column_does(desk):
@@ -106,7 +107,7 @@ def test_a_table_of_answers_gives_no_labels_but_a_persons_own_column_does(desk):
     answers = [{"bag_id": "c4", "label": "a", "confidence": 0.6, "photos_used": 1, "mine": "b"}]
     with pytest.raises(mil.InputError, match="'label' holds the model's answers"):
         desk.append(answers)
-    assert desk.append(answers, label_column="mine")["c4"].labels == ("b",)
+    assert desk.append(answers, label_column="mine")["c4"].targets[0] == ("b",)
 
 
 @pytest.mark.parametrize("append", [True, False])

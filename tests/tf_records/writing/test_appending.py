@@ -1,4 +1,6 @@
 import itertools
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,9 +8,13 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
+from tests.tf_records.builders import alternating_bags, records_of, source_of, vector_bag
 from tf_records import storage
 from tf_records.records import Records
-from tf_records.splitting.splits import BagOutline, added_splits, assign_splits
+from tf_records.splitting.outlines import BagOutline
+from tf_records.splitting.splits import added_splits, assign_splits
+from tf_records.writing.appending import append_records
+from tf_records.writing.destination import locked_records
 
 
 @pytest.fixture
@@ -35,7 +41,7 @@ def contents(records):
     return {
         entry.id: (
             entry.split,
-            bag.labels,
+            bag.targets[0],
             entry.columns,
             [(p.sub_bag, p.content) for p in bag.photos],
         )
@@ -52,7 +58,7 @@ def test_appending_gives_what_writing_all_at_once_gives_and_touches_no_shard(wee
     mil.records(write_rows(tmp_path / "all.csv", week), tmp_path / "whole", options)
     assert contents(grown) == contents(Records(str(tmp_path / "whole")))
     assert shards == {path: path.stat().st_mtime_ns for path in shards}
-    assert contents(Records(grown.folder, before.description.fingerprint)) == contents(before)
+    assert contents(Records(grown.folder, before.info.fingerprint)) == contents(before)
 
     mil.records(tmp_path / "first.csv", tmp_path / "records", options, overwrite=True)
     assert not list(tmp_path.glob("records/added*"))
@@ -60,7 +66,7 @@ def test_appending_gives_what_writing_all_at_once_gives_and_touches_no_shard(wee
 
 def test_a_replaced_case_keeps_its_split_and_may_bring_a_class_and_a_view(week, tmp_path, caplog):
     before = contents(Records(str(tmp_path / "records")))
-    case = next(name for name, own in before.items() if own[0] == "validation")
+    case = next(name for name, stored in before.items() if stored[0] == "validation")
     again = {"bag_id": case, "sub_bag": "Roof", "path": "1_0.png", "label": "RED", "age": ""}
     new = again | {"bag_id": "new", "label": "hail"}
     rows = [again | {"split": "test"}, new | {"split": "", "path": "2_0.png"}]
@@ -70,9 +76,9 @@ def test_a_replaced_case_keeps_its_split_and_may_bring_a_class_and_a_view(week, 
     after = contents(records)
     assert after.pop(case)[:3] == ("validation", ("red",), {})
     assert after.pop("new")[:2] == (before["002"][0], ("hail",))
-    assert after == {name: own for name, own in before.items() if name != case}
-    assert records.description.classes == ["blue", "green", "red", "hail"]
-    assert records.description.sub_bags == ["front", "roof", "side"]
+    assert after == {name: stored for name, stored in before.items() if name != case}
+    assert records.schema.target.classes == ("blue", "green", "red", "hail")
+    assert records.schema.sub_bags == ("front", "roof", "side")
     assert "keep their earlier split" in caplog.text
 
 
@@ -127,11 +133,44 @@ def test_a_stop_at_any_move_loses_nothing_and_the_append_can_be_repeated(
 def test_no_earlier_bag_moves_and_no_group_is_parted(seed):
     random = np.random.default_rng(seed)
     bags = [
-        BagOutline(str(n), (str(random.integers(3)),), None, str(random.integers(40)))
+        BagOutline(str(n), ((str(random.integers(3)),),), None, str(random.integers(40)))
         for n in range(90)
     ]
     first = assign_splits(bags[:60])
-    earlier = [BagOutline(bag.id, bag.labels, first[bag.id], bag.group) for bag in bags[:60]]
+    earlier = [BagOutline(bag.id, bag.targets, first[bag.id], bag.group) for bag in bags[:60]]
     splits = first | added_splits(bags[50:], earlier, makes_test=True)
     assert all(splits[name] == split for name, split in first.items())
     assert len({(bag.group, splits[bag.id]) for bag in bags}) == len({bag.group for bag in bags})
+
+
+def test_an_append_reads_each_index_once_and_returns_what_it_stored(tmp_path, monkeypatch):
+    bags = alternating_bags(vector_bag, [{"all": 1}] * 9)
+    folder = records_of(tmp_path, bags[:3]).folder
+
+    def append_bags(cases):
+        with locked_records(folder) as earlier:
+            return append_records(source_of(cases), earlier, 0, None, False, {}, None, {}).records
+
+    append_bags(bags[3:6])
+    paths, read_bytes = [], storage.read_bytes
+    monkeypatch.setattr(storage, "read_bytes", lambda path: paths.append(path) or read_bytes(path))
+    grown = append_bags([replace(bags[4], targets=(("b",),)), *bags[6:]])
+    indexes = [Path(path).name for path in paths if path.endswith(".jsonl")]
+    assert indexes == ["index.jsonl", "added-1.index.jsonl"]
+    stored = Records(folder)
+    assert (grown.entries, grown.revisions) == (stored.entries, stored.revisions)
+
+
+def test_a_target_that_comes_later_is_unknown_for_the_earlier_cases(desk, caplog):
+    desk.write(desk.rows(range(4)))
+    grades = [{"bag_id": "c0", "grade": "x"}, {"bag_id": "c1", "grade": "y"}]
+    desk.append(grades, label_column="label,grade")
+    cases = desk.append([{"bag_id": "c2", "grade": "z"}])
+    assert [case.targets[1] for case in cases.values()] == [("x",), ("y",), ("z",), None]
+    assert [view.schema.target.classes for view in desk.records.by_target] == [
+        ("a", "b"),
+        ("x", "y", "z"),
+    ]
+    assert "New classes of 'grade': 'z'." in caplog.text
+    first = Records(str(desk.out), desk.records.revisions[0].info.fingerprint)
+    assert first.entries[0].targets == (("a",),)

@@ -4,32 +4,34 @@ import numpy as np
 import pytest
 
 from tests.tf_records.builders import noise_photo, vector_bag
-from tf_records import tf_example as schema
 from tf_records.bag import Bag, Box
+from tf_records.records import tf_example
 
 
 def stored_and_read(bag):
-    return schema.parse(schema.serialise(bag))
+    return tf_example.parse(tf_example.serialise(bag))
 
 
 @pytest.mark.parametrize("labels", [None, (), ("dent", "Riß")])
 def test_unknown_labels_differ_from_none(labels):
-    bag = Bag("案件 7", labels, captions=("a dent", "é"))
+    bag = Bag("案件 7", (labels,), captions=("a dent", "é"))
     assert stored_and_read(bag) == bag
 
 
 def test_each_photo_keeps_its_own_boxes():
     dent, crack = Box("dent", (0, 0.25, 0.5, 1)), Box("crack", (0.5, 0.5, 0.75, 0.625))
     boxes = [None, (dent, crack), (), None, (crack,)]
-    photos = tuple(noise_photo(f"{at}.png", "side", boxes=own) for at, own in enumerate(boxes))
-    read = stored_and_read(Bag("x", ("dent",), photos)).photos
+    photos = tuple(
+        noise_photo(f"{index}.png", "side", boxes=marked) for index, marked in enumerate(boxes)
+    )
+    read = stored_and_read(Bag("x", (("dent",),), photos)).photos
     assert read == tuple(replace(photo, origin=photo.name) for photo in photos)
 
 
 def test_each_photo_keeps_its_own_proposals():
     first, last = np.split(np.random.default_rng(0).random((5, 4), np.float32), [3])
-    photos = tuple(noise_photo("p", proposals=own) for own in (first, None, last))
-    read = stored_and_read(Bag("x", (), photos)).photos
+    photos = tuple(noise_photo("p", proposals=regions) for regions in (first, None, last))
+    read = stored_and_read(Bag("x", ((),), photos)).photos
     np.testing.assert_array_equal(read[0].proposals, first)
     assert read[1].proposals is None
     np.testing.assert_array_equal(read[2].proposals, last)
@@ -45,5 +47,5 @@ def test_vectors_are_exact():
 
 def test_a_file_name_that_is_not_utf_8_survives():
     name = b"caf\xe9.jpg".decode(errors="surrogateescape")
-    read = stored_and_read(Bag(name, (), (replace(noise_photo("p"), name=name),)))
+    read = stored_and_read(Bag(name, ((),), (replace(noise_photo("p"), name=name),)))
     assert (read.id, read.photos[0].name) == (name, name)

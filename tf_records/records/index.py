@@ -1,0 +1,121 @@
+"""The index: a line of JSON for each case that a revision added or changed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from tf_records import storage
+from tf_records.bag import ANNOTATED_TARGET, Answer, Bag, OldTargets, Split, TargetValue
+from tf_records.migrations.records import entries_json
+from tf_records.records.revisions import FORMAT_VERSION, Revision
+from tf_records.reviews import Review, review_in
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Entry(OldTargets):
+    """All that is known of a case without reading its shard. `Bag` explains the shared fields."""
+
+    id: str
+    targets: tuple[TargetValue, ...]
+    """A value for each of the schema's targets, in order."""
+    unsure_labels: Sequence[str]
+    split: Split
+    group: str | None
+    metadata: Mapping[str, str]
+    counts: Mapping[str, int]
+    """The number of instances in each sub-bag. They are stored in the order of those names."""
+    photo_hashes: Sequence[str]
+    photo_side: int
+    """The longest side among the stored photos, in pixels."""
+    has_boxes: bool
+    has_proposals: bool
+    has_captions: bool
+    shard: str
+    """The name of the TFRecord file that holds the case."""
+    offset: int
+    """The byte of the shard at which the case's tf.train.Example starts."""
+    length: int
+    checksum: int
+    """The CRC-32 of those `length` bytes."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    date: str | None = None
+
+    # TEMPORARY(schema)
+    further: Mapping[str, Answer] = field(default_factory=dict)
+    if TYPE_CHECKING:
+        labels: tuple[str, ...] | None = None
+        value: float | None = None
+
+    def __init__(self, *args: Any, **given: Any) -> None:  # TEMPORARY(schema)
+        self._init(args, given)
+
+    @property
+    def has_any_target(self) -> bool:  # TEMPORARY(schema)
+        return self.has_target
+
+    def of_target(self, position: int) -> "Entry":
+        """Returns the entry as it would be with only the target at this position."""
+        targets = (self.targets[position],)
+        if position == ANNOTATED_TARGET:
+            return replace(self, targets=targets)
+        return replace(self, targets=targets, unsure_labels=(), has_boxes=False, further={})
+
+    @property
+    def target(self) -> TargetValue:
+        """Returns the value of the only target. Raises ValueError if there are several."""
+        if len(self.targets) != 1:
+            raise ValueError(f"Case {self.id!r} has several targets. Use Records.of_target.")
+        return self.targets[0]
+
+    @property
+    def has_target(self) -> bool:
+        """Whether any of its targets is known."""
+        return any(value is not None for value in self.targets)
+
+    @property
+    def review(self) -> Review | None:
+        """Returns how the case came to be reviewed, or None if it did not come by a review."""
+        return review_in(self.metadata)
+
+    @property
+    def was_picked(self) -> bool:
+        """Whether it was reviewed for being hard. It is then trained on, and in no metric."""
+        review = self.review
+        return review is not None and not review.is_spot_check
+
+    @property
+    def bag(self) -> Bag:
+        """Returns the case without its instances and captions, which are in the shard."""
+        return Bag(
+            id=self.id,
+            targets=self.targets,
+            unsure_labels=tuple(self.unsure_labels),
+            split=self.split,
+            group=self.group,
+            metadata=self.metadata,
+            columns=self.columns,
+            date=self.date,
+            further=self.further,  # TEMPORARY(schema)
+        )
+
+
+def read_index(path: str, revision: Revision) -> list[Entry]:
+    """Returns the entries in the index that `revision` wrote."""
+    if revision.index_version < FORMAT_VERSION:
+        converted = entries_json(path, revision.schema.target_names)
+        return storage.from_json(converted, list[Entry], path)
+    return storage.read_json_lines(path, Entry)
+
+
+def write_index(path: str, entries: Iterable[Entry]) -> None:
+    lines = map(storage.to_json, entries)
+    lines = ({k: v for k, v in line.items() if k != "further"} for line in lines)  # type: ignore[assignment]  # TEMPORARY(schema)
+    storage.write_json_lines(path, lines)
+
+
+def with_target_count(entries: Sequence[Entry], count: int) -> Sequence[Entry]:
+    """Returns one revision's entries with None for each target that a later revision added."""
+    if not entries or len(entries[0].targets) == count:
+        return entries
+    unknown = (None,) * (count - len(entries[0].targets))
+    return [replace(entry, targets=entry.targets + unknown) for entry in entries]

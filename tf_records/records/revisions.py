@@ -1,0 +1,72 @@
+"""The files of a records folder, and records.json, which lists the folder's revisions.
+
+The first source makes revision 0, and each append makes one more. An append only adds files, so
+every revision can still be opened.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tf_records import storage
+from tf_records.errors import InputError
+from tf_records.migrations.records import records_json
+from tf_records.schema import RecordsInfo, Schema
+
+FORMAT_VERSION = 4
+
+DESCRIPTION_FILE = "records.json"
+CONTACT_SHEET_FILE = "contact_sheet.png"
+# Each revision has its own of these, named by `revision_file`.
+INDEX_FILE = "index.jsonl"
+TABLE_FILE = "table.json"
+REJECTIONS_FILE = "rejections.csv"
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The records as they were after their first source, or after one append."""
+
+    info: RecordsInfo
+    schema: Schema
+    index_version: int = FORMAT_VERSION
+    """The format of the index that this revision wrote, which no later one rewrites."""
+
+
+@dataclass(frozen=True)
+class _Header:
+    format_version: int
+
+
+@dataclass(frozen=True)
+class _DescriptionFile(_Header):
+    revisions: list[Revision]
+
+
+def revision_file(number: int, name: str) -> str:
+    """Returns what a revision calls a file: `name` in revision 0, and added-1.`name` in 1."""
+    return f"added-{number}.{name}" if number else name
+
+
+def read_revisions(folder: str) -> list[Revision]:
+    """Returns the folder's revisions, the oldest first, without reading any index."""
+    path = storage.join(folder, DESCRIPTION_FILE)
+    if not storage.exists(path):
+        raise InputError(
+            f"{folder} holds no finished records ({DESCRIPTION_FILE} is missing). Make them "
+            f"with: nested-mil records --source=PATH --out={folder}"
+        )
+    stored = storage.read_json(path)
+    version = storage.from_json(stored, _Header, path).format_version
+    storage.check_format_version(path, version, FORMAT_VERSION)
+    if version < FORMAT_VERSION:
+        stored = records_json(stored, path, storage.join(folder, INDEX_FILE))
+    revisions = storage.from_json(stored, _DescriptionFile, path).revisions
+    if not revisions:
+        raise storage.damaged(path, "it lists no revision")
+    return revisions
+
+
+def write_revisions(folder: str, revisions: Sequence[Revision]) -> None:
+    """Writes records.json. A revision counts from this moment, so its other files come first."""
+    content = _DescriptionFile(FORMAT_VERSION, list(revisions))
+    storage.write_json(storage.join(folder, DESCRIPTION_FILE), storage.to_json(content))

@@ -1,0 +1,107 @@
+"""Applies an appended source to the stored cases that it names again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tf_records.bag import ANNOTATED_TARGET, Bag, LazyBags
+from tf_records.photos.prepared_bags import PreparedBag, Rejection, check_size, prepare_bags
+from tf_records.progress import progress
+from tf_records.records import Entry, Records
+from tf_records.schema import Schema
+from tf_records.writing.facts import (
+    Fact,
+    differences,
+    fact_name,
+    facts,
+    target_facts,
+    without_facts,
+)
+from tf_records.writing.merging import is_another_case, merged
+from tf_records.writing.review_checks import Guesses
+from tf_records.writing.shards import ShardWriter
+from tf_records.writing.table_history import TableHistory
+
+
+class Corrections:
+    """Merges a source's cases into the stored ones, and keeps count of what that changes.
+
+    Attributes:
+        rewritten: The entries of the cases that were written to a new shard.
+        reindexed: The entries of the changed cases that stay in their old shard.
+        replaced_ids: The cases whose id the source gives to wholly other photos or vectors.
+        changed_ids: The other changed cases, by the name of the fact that changed.
+        rejections: The source's photos of these cases that can't be used.
+        instance_count: The source's usable photos or vectors of these cases.
+    """
+
+    def __init__(
+        self, records: Records, source_schema: Schema, history: TableHistory, guesses: Guesses
+    ) -> None:
+        self._records = records
+        self._schema = source_schema
+        self._history = history
+        self._guesses = guesses
+        self.rewritten: list[Entry] = []
+        self.reindexed: list[Entry] = []
+        self.replaced_ids: list[str] = []
+        self.changed_ids: dict[str, list[str]] = defaultdict(list)
+        self.rejections: list[Rejection] = []
+        self.instance_count = 0
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Returns the new entry of every case that changed."""
+        return self.rewritten + self.reindexed
+
+    def write(self, bags: LazyBags, folder: str) -> None:
+        """Writes the cases that these bags change. A stored photo keeps its bytes."""
+        prepared = prepare_bags(bags, self._records.schema.stored_size)
+        with ShardWriter(folder) as shards:
+            for new in progress(prepared, "Correcting", len(bags), "cases"):
+                self.rejections += new.rejections
+                self.instance_count += len(new.bag.instance_sub_bags)
+                self._correct(new, shards)
+
+    def _correct(self, new: PreparedBag, shards: ShardWriter) -> None:
+        """Merges one case into the stored one of its id, and writes it if that changes it."""
+        records = self._records
+        entry = records.entries[records.positions[new.bag.id]]
+        # A running table repeats every case, and the index alone can tell that nothing changed.
+        stored = records.read_entry(entry) if new.bag.has_content else entry.bag
+        if new.bag.has_content and is_another_case(stored, new.bag, records.cases_per_photo):
+            self.replaced_ids.append(entry.id)
+            self.rewritten.append(shards.write(new, entry.split))
+            return
+
+        news = self._history.without_outdated(new.bag, stored)
+        corrected = merged(self._without_guesses(stored), news)
+        changes = differences(facts(stored), facts(corrected))
+        if not changes:
+            return
+        for name in self._names_of(changes):
+            self.changed_ids[name].append(entry.id)
+        if all(fact.kind == "target" and fact.which != ANNOTATED_TARGET for fact in changes):
+            # The shard holds none of these targets.
+            self.reindexed.append(replace(entry, targets=corrected.targets))
+            return
+
+        if not new.bag.has_content:
+            corrected = merged(self._without_guesses(records.read_entry(entry)), news)
+        check_size(corrected)
+        photo_side = max(new.photo_side, entry.photo_side)
+        self.rewritten.append(shards.write(PreparedBag(corrected, (), photo_side), entry.split))
+
+    def _without_guesses(self, stored: Bag) -> Bag:
+        """Takes out any stored amount that the source shows to be only the model's answer."""
+        known = target_facts(stored)
+        guesses = self._guesses.get(stored.id, {})
+        stored_guesses = {fact for fact, amount in guesses.items() if known.get(fact) == amount}
+        return without_facts(stored, stored_guesses)
+
+    def _names_of(self, changes: Sequence[Fact]) -> list[str]:
+        """Returns what the user is told has changed in a case, each name once."""
+        if any(fact.kind in ("photos", "vectors") for fact in changes):
+            # A new photo has a view, which is no news.
+            changes = [fact for fact in changes if fact.kind != "views"]
+        return list(dict.fromkeys(fact_name(fact, self._schema) for fact in changes))
