@@ -127,7 +127,7 @@ def test_the_audits_page_and_its_command_correct_a_label(folder, tmp_path, caplo
     typed = [row | {"label": "box"} if row["bag_id"] == "c000" else row for row in rows]
     write_rows(run / "corrections.csv", typed)
     run_as_printed(command)
-    assert Records(str(run / "records")).entries[0].labels == ["box"]
+    assert Records(str(run / "records")).entries[0].targets == (("box",),)
     assert mil.audit(run, records=run / "records")["conflicting_copies"] == 0
 
 

@@ -223,7 +223,7 @@ def test_photos_that_came_as_bytes_reach_the_records(open_tab, tmp_path):
     records = shutil.copytree(STORED / "v3/sources/two_targets/records", tmp_path / "records")
     mil.records(tmp_path / "reviewed.csv", records, append=True)
     entries = {entry.id: entry for entry in Records(str(records)).entries}
-    assert entries["0100"].labels == ["red"] and len(entries["0100"].photo_hashes) == 1
+    assert entries["0100"].targets[0] == ("red",) and len(entries["0100"].photo_hashes) == 1
 
 
 def test_saving_names_the_cases_that_are_not_confirmed(open_tab, two_targets):
@@ -248,13 +248,13 @@ def test_other_photos_under_the_same_names_are_open_cases(open_tab, tmp_path):
 def test_what_was_typed_reaches_the_records_and_nothing_else(open_tab, two_targets, tmp_path):
     tab = open_tab(two_targets)
     expected = {}
-    for bursts, labels, further in (
-        (("3", "Enter", "1.250,5\n"), ["red"], {"cost": 1250.5}),
-        (("?", "Enter", "0\n"), None, {"cost": 0}),
-        (("2", "Enter", "Enter"), ["green"], {}),
-        (("?", "Enter", "?", "Enter"), None, {}),
+    for bursts, targets in (
+        (("3", "Enter", "1.250,5\n"), (("red",), 1250.5)),
+        (("?", "Enter", "0\n"), (None, 0)),
+        (("2", "Enter", "Enter"), (("green",), None)),
+        (("?", "Enter", "?", "Enter"), (None, None)),
     ):
-        expected[tab.case] = (labels, further)
+        expected[tab.case] = targets
         tab.keys(*bursts)
     with tab.page.expect_download() as download:
         tab.keys("s")
@@ -262,7 +262,7 @@ def test_what_was_typed_reaches_the_records_and_nothing_else(open_tab, two_targe
     records = shutil.copytree(STORED / "v3/sources/two_targets/records", tmp_path / "records")
     mil.records(tmp_path / "reviewed.csv", records, append=True)
     added = [entry for entry in Records(str(records)).entries if entry.id.startswith("c")]
-    assert {entry.id: (entry.labels, entry.further) for entry in added} == expected
+    assert {entry.id: entry.targets for entry in added} == expected
 
 
 class Reviewer:

@@ -83,7 +83,8 @@ def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
     mil.records(table, records, append=True)
     for folder, count in ((tmp_path / "alone", 2), (records, 60)):
         entries = {entry.id: entry for entry in Records(str(folder)).entries}
-        assert (entries[first].labels, entries[second].labels) == ([answers[0]["label"]], ["-hail"])
+        assert entries[first].target == (answers[0]["label"],)
+        assert entries[second].target == ("-hail",)
         assert len(entries) == count + (HOSTILE in (first, second)) * (folder == records)
         assert sum(entries[second].counts.values()) == int(answers[1]["photos_used"])
 
@@ -158,4 +159,4 @@ def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amo
     mil.records(saved(page, tmp_path), tmp_path / "records", append=True)
     records = Records(str(tmp_path / "records"))
     entry = records.entries[records.positions[name]]
-    assert entry.value == 1250.5 if is_amount else entry.labels == ["blue", "green", "red"]
+    assert entry.target == (1250.5 if is_amount else ("blue", "green", "red"))

@@ -188,7 +188,7 @@ def test_a_target_joins_records_without_their_photos(tmp_path):
     assert not list(tmp_path.glob("added-*.tfrecord"))
     mil.records(cases([31]).assign(path=[photo(31)]), tmp_path, append=True)
     entry = (grown := Records(str(tmp_path))).entries[grown.positions["c31"]]
-    assert (entry.labels, entry.further) == (["green"], {"price": 203})
+    assert entry.targets == (("green",), 203)
 
 
 def test_a_column_may_have_a_comma_in_its_name(tmp_path):

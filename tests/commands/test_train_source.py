@@ -6,6 +6,7 @@ import pytest
 import nested_mil_tf as mil
 from launch.main import main
 from tests.commands import samples
+from tf_records.records import Records
 
 QUICK = ["--recipe=quick", "--epochs=15"]
 
@@ -37,7 +38,7 @@ def test_records_that_would_lose_a_case_need_overwrite(vectors, tmp_path, capsys
         main(command)
     assert "cases that it lacks: '58', '59'" in capsys.readouterr().err
     main([*command, "--overwrite", "--recipe=quick", "--epochs=1"])
-    assert json.loads((records / "records.json").read_text())["bag_count"] == 58
+    assert Records(str(records)).info.bag_count == 58
 
 
 def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):

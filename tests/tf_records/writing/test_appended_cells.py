@@ -112,7 +112,7 @@ def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
     source = read_source(str(write_rows(tmp_path / "t.csv", rows)), options)
     source = as_people_said(source)[0]  # TEMPORARY(schema)
     assert [bag.targets[1] for bag in source.bags][:2] == [-999, 2.5]
-    assert source.bags[0].date == "1900-01-01"
+    assert next(iter(source.bags)).date == "1900-01-01"
     with pytest.raises(mil.InputError, match="can only be a number"):
         read_source(str(tmp_path / "t.csv"), replace(options, column_kinds=("cost:text",)))
 
