@@ -48,12 +48,12 @@ def part_of(**known: Any) -> Iterator[None]:
 def progress(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
     """Yields `items`, of which there are `total`. `unit` is plural. Quick work shows nothing."""
     if sys.stderr and sys.stderr.isatty():
-        yield from _with_bar(items, title, total, unit)
+        yield from _with_progress_bar(items, title, total, unit)
     else:
         yield from _with_log_lines(items, title, total, unit)
 
 
-def _with_bar(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
+def _with_progress_bar(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
     """Yields `items` under a bar that appears after a second, and is cleared at the end."""
     with tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) as shown:
         for item in shown:

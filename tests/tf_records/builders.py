@@ -46,7 +46,7 @@ def vector_bag(name, counts, target=("a",), split="train", **fields):
 
 
 def alternating_bags(make_bag, counts_by_bag, **fields):
-    """Of classes a and b in turn, with ids that sort in the given order."""
+    """Returns bags of classes a and b in turn, with ids that sort in the given order."""
     return [
         make_bag(f"{index:04d}", counts, ("ab"[index % 2],), **fields)
         for index, counts in enumerate(counts_by_bag)

@@ -1,6 +1,8 @@
 """The index: a line of JSON for each case that a revision added or changed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -99,6 +101,19 @@ class Entry(OldTargets):
         )
 
 
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Spares a large index the search for cycles, of which it has none. That takes most time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_garbage_collection_paused()
 def read_index(path: str, revision: Revision) -> list[Entry]:
     """Returns the entries in the index that `revision` wrote."""
     if revision.index_version < FORMAT_VERSION:
@@ -108,6 +123,7 @@ def read_index(path: str, revision: Revision) -> list[Entry]:
 
 
 def write_index(path: str, entries: Iterable[Entry]) -> None:
+    """Writes an index in today's format."""
     lines = map(storage.to_json, entries)
     lines = ({k: v for k, v in line.items() if k != "further"} for line in lines)  # type: ignore[assignment]  # TEMPORARY(schema)
     storage.write_json_lines(path, lines)

@@ -34,11 +34,15 @@ class Revision:
 
 @dataclass(frozen=True)
 class _Header:
+    """What records.json has in every version."""
+
     format_version: int
 
 
 @dataclass(frozen=True)
 class _DescriptionFile(_Header):
+    """The content of records.json."""
+
     revisions: list[Revision]
 
 

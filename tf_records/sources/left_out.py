@@ -30,10 +30,9 @@ def all_left_out(
     first_origins = {rejection.bag_id: rejection.origin for rejection in reversed(rejections)}
     cases = []
     for case_id in empty_cases:
-        if case_id in first_origins:
-            origin, reason = first_origins[case_id], "none of its photos can be used"
-        else:
-            origin, reason = source.name, "it has no photo or vector"
+        had_photos = case_id in first_origins
+        reason = "none of its photos can be used" if had_photos else "it has no photo or vector"
+        origin = first_origins.get(case_id, source.name)
         cases.append(LeftOut("case", case_id, origin, reason))
     photos = [LeftOut("photo", photo.path, photo.origin, photo.reason) for photo in rejections]
     return [*cases, *source.left_out, *photos]

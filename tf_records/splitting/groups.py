@@ -74,7 +74,7 @@ class _GroupJoiner:
     """A union-find over groups, in which each set is led by the group that sorts first."""
 
     def __init__(self, splits: dict[Group, set[str]]) -> None:
-        """`splits` has every group, with the splits that its cases are bound to."""
+        """Starts with each group alone. `splits` gives the splits that its cases are bound to."""
         self.leaders = {group: group for group in splits}
         self._members = {group: [group] for group in splits}
         self._splits = splits

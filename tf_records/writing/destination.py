@@ -108,6 +108,7 @@ def is_appended_file(name: str) -> bool:
 
 
 def _locked(folder: str) -> AbstractContextManager[None]:
+    """Locks the folder for the block, or raises InputError if another process has it."""
     message = (
         f"Another process is writing to {folder}. Wait for it, stop it, or give another --out."
     )

@@ -1,4 +1,4 @@
-"""With dates, what is held out is later than what is learnt from, and shares no group with it."""
+"""Dated cases that are held out are later than those learnt from, and share no group with them."""
 
 from collections import Counter
 from dataclasses import replace
@@ -198,8 +198,8 @@ def dated(days, groups):
         group_numbers=np.asarray(groups),
         groups=[SimpleNamespace(name=group) for group in groups],
         entries=days,
-        fair=lambda bags: np.ones(len(bags), bool),
-        description=SimpleNamespace(source_names_splits=False),
+        is_fair_sample=lambda bags: np.ones(len(bags), bool),
+        info=SimpleNamespace(source_names_splits=False),
     )
 
 
@@ -211,7 +211,7 @@ def test_a_fold_is_later_than_its_teachers_and_apart_from_them(grouping, step):
     records = dated(bags // step * step, groups)
     folds = make_folds(records, bags, 5, seed=0)
     held_out = held_out_rows(folds)
-    for train, scored in [*folds, *Folds.of(records, bags, 0).of_rows(bags)]:
+    for train, scored in [*folds, *Folds.deal(records, bags, 0).of_rows(bags)]:
         assert max(records.dates[train]) < min(records.dates[scored])
         assert set(groups[train]).isdisjoint(groups[scored]) and len(train) >= 20
     assert len(set(held_out)) == len(held_out)
