@@ -1,4 +1,4 @@
-"""Graph surgery on a Keras backbone: folding batch norm, and cutting it into blocks."""
+"""Rebuilds a Keras backbone as a chain of blocks, with its batch norms folded in."""
 
 from collections import Counter
 from typing import Any
@@ -8,105 +8,130 @@ import numpy as np
 
 
 def fold_batch_norm(model: keras.Model) -> keras.Model:
-    """An equal model in which each convolution absorbs the stored statistics that follow it."""
-    readers = Counter(id(tensor) for op in model.operations for tensor in _inputs(op))
-    convolutions = {id(op.output): op for op in model.operations if type(op) is keras.layers.Conv2D}
-    norm_after = {
-        convolutions[id(op.input)].name: op
-        for op in model.operations
-        if isinstance(op, keras.layers.BatchNormalization)
-        and id(op.input) in convolutions
-        and readers[id(op.input)] == 1
-        and convolutions[id(op.input)].activation is keras.activations.linear
-    }
-    if not norm_after:
-        return model
-    absorbed = {norm.name for norm in norm_after.values()}
+    """Returns an equal model in which convolutions have absorbed the batch norms that follow them.
 
-    def rebuild(layer: keras.Operation, *inputs: Any, **options: Any) -> Any:
-        if layer.name in absorbed:
+    It is equal at inference, where a batch norm uses its stored statistics.
+    """
+    norms_by_convolution = _foldable_norms(model)
+    if not norms_by_convolution:
+        return model
+    absorbed_names = {norm.name for norm in norms_by_convolution.values()}
+
+    def call_replacement(operation: keras.Operation, *inputs: Any, **options: Any) -> Any:
+        if operation.name in absorbed_names:
             return inputs[0]
-        if layer.name in norm_after:
-            return _folded(layer, norm_after[layer.name])(*inputs)
-        copy = type(layer).from_config(layer.get_config())
+        if operation.name in norms_by_convolution:
+            return _absorb_norm(operation, norms_by_convolution[operation.name])(*inputs)
+        copy = type(operation).from_config(operation.get_config())
         outputs = copy(*inputs, **options)
-        if isinstance(layer, keras.Layer):  # Not so for `a + b` and the like.
-            copy.set_weights(layer.get_weights())
+        if isinstance(operation, keras.Layer):  # `a + b` and the like are no layers.
+            copy.set_weights(operation.get_weights())
         return outputs
 
-    plain = keras.Model(model.inputs[0], model.outputs[0])
-    return keras.models.clone_model(plain, clone_function=lambda same: same, call_function=rebuild)
+    return keras.models.clone_model(
+        keras.Model(model.inputs[0], model.outputs[0]),
+        clone_function=lambda operation: operation,
+        call_function=call_replacement,
+    )
 
 
-def _folded(conv: keras.layers.Conv2D, norm: keras.layers.BatchNormalization) -> keras.Layer:
-    gain = (np.asarray(norm.gamma) if norm.scale else 1.0) / np.sqrt(
-        np.asarray(norm.moving_variance) + norm.epsilon
-    )
-    bias = (np.asarray(conv.bias) if conv.use_bias else 0.0) - np.asarray(norm.moving_mean)
-    shift = np.asarray(norm.beta) if norm.center else 0.0
-    folded = keras.layers.Conv2D.from_config(
-        {**conv.get_config(), "use_bias": True, "kernel_initializer": "zeros"}
-    )
-    folded.build(conv.input.shape)
-    folded.set_weights([np.asarray(conv.kernel) * gain, bias * gain + shift])
+def _foldable_norms(model: keras.Model) -> dict[str, keras.layers.BatchNormalization]:
+    """Returns the batch norms that are the only reader of a linear convolution, by its name."""
+    reader_counts: Counter[int] = Counter()
+    convolutions_by_output = {}
+    for operation in model.operations:
+        reader_counts.update(_input_ids(operation))
+        is_convolution = type(operation) is keras.layers.Conv2D
+        if is_convolution and operation.activation is keras.activations.linear:
+            convolutions_by_output[id(operation.output)] = operation
+
+    norms = {}
+    for operation in model.operations:
+        if isinstance(operation, keras.layers.BatchNormalization):
+            source = id(operation.input)
+            if source in convolutions_by_output and reader_counts[source] == 1:
+                norms[convolutions_by_output[source].name] = operation
+    return norms
+
+
+def _absorb_norm(
+    convolution: keras.layers.Conv2D, norm: keras.layers.BatchNormalization
+) -> keras.Layer:
+    """Returns one convolution that computes `norm(convolution(x))`."""
+    gamma = np.asarray(norm.gamma) if norm.scale else 1.0
+    beta = np.asarray(norm.beta) if norm.center else 0.0
+    bias = np.asarray(convolution.bias) if convolution.use_bias else 0.0
+    gain = gamma / np.sqrt(np.asarray(norm.moving_variance) + norm.epsilon)
+    new_kernel = np.asarray(convolution.kernel) * gain
+    new_bias = (bias - np.asarray(norm.moving_mean)) * gain + beta
+
+    config = {**convolution.get_config(), "use_bias": True, "kernel_initializer": "zeros"}
+    folded = keras.layers.Conv2D.from_config(config)
+    folded.build(convolution.input.shape)
+    folded.set_weights([new_kernel, new_bias])
     return folded
 
 
 def cut_into_blocks(model: keras.Model) -> list[keras.Model]:
-    """Cuts wherever one tensor carries everything: each layer of VGG, each residual block.
+    """Cuts a model wherever one tensor carries everything: at VGG's layers, or a ResNet's blocks.
 
-    Stretches without weights, such as pooling, stay with the block before them.
+    A stretch without weights, such as a pooling, stays with the block before it.
     """
-    steps = [op for op in model.operations if not isinstance(op, keras.layers.InputLayer)]
-    unread = Counter(id(tensor) for op in steps for tensor in _inputs(op))
+    operations = [op for op in model.operations if not isinstance(op, keras.layers.InputLayer)]
+    reads_left = Counter(tensor for operation in operations for tensor in _input_ids(operation))
+    # The ids of the tensors that have been computed, and that a later operation needs.
     live = {id(model.inputs[0])}
-    ends: list[keras.KerasTensor] = []
-    has_weights = False
-    for op in steps:
-        unread.subtract(id(tensor) for tensor in _inputs(op))
-        outputs = keras.tree.flatten(op.output)
-        live = {tensor for tensor in live if unread[tensor]} | {id(out) for out in outputs}
-        has_weights |= bool(getattr(op, "weights", ()))
-        if len(live) > 1 and op is not steps[-1]:
+    block_outputs: list[keras.KerasTensor] = []
+    stretch_has_weights = False
+    for operation in operations:
+        reads_left.subtract(_input_ids(operation))
+        outputs = keras.tree.flatten(operation.output)
+        live = {tensor for tensor in live if reads_left[tensor]} | set(map(id, outputs))
+        if getattr(operation, "weights", ()):
+            stretch_has_weights = True
+        can_cut_here = len(live) == 1 or operation is operations[-1]
+        if not can_cut_here:
             continue
-        if has_weights:
-            ends.append(outputs[0])
-        elif ends:
-            ends[-1] = outputs[0]
-        has_weights = False
-    starts = [model.inputs[0], *ends[:-1]]
-    return [keras.Model(start, end) for start, end in zip(starts, ends, strict=True)]
+        if stretch_has_weights:
+            block_outputs.append(outputs[0])
+        elif block_outputs:
+            block_outputs[-1] = outputs[0]
+        stretch_has_weights = False
+    block_inputs = [model.inputs[0], *block_outputs[:-1]]
+    return [keras.Model(start, end) for start, end in zip(block_inputs, block_outputs, strict=True)]
 
 
 def chain_into_blocks(groups: list[list[keras.Layer]], image_size: int) -> list[keras.Model]:
-    """One block for each group of layers, which feed one another in order."""
+    """Returns one block for each group of layers. All the layers feed one another in order."""
     blocks = []
     shape = (image_size, image_size, 3)
     for layers in groups:
-        flowing = start = keras.Input(shape)
+        block_input = keras.Input(shape)
+        activations = block_input
         for layer in layers:
-            flowing = layer(flowing)
-        blocks.append(keras.Model(start, flowing))
-        shape = flowing.shape[1:]
+            activations = layer(activations)
+        blocks.append(keras.Model(block_input, activations))
+        shape = activations.shape[1:]
     return blocks
 
 
-def with_one_leading_token(block: keras.Model, patches: int) -> keras.Model:
-    """A transformer's last block, changed to give a class token and then only the patches.
+def with_one_leading_token(block: keras.Model, patch_count: int) -> keras.Model:
+    """Returns a transformer's last block, changed to give a class token and then only the patches.
 
-    Register tokens are dropped. The patches' mean stands in for no class token.
+    Register tokens are dropped. If there is no class token, the patches' mean stands in for it.
     """
     tokens = block.outputs[0]
-    leading = tokens.shape[1] - patches
-    if leading == 1:
+    leading_count = tokens.shape[1] - patch_count
+    if leading_count == 1:
         return block
-    if leading == 0:
-        parts = [keras.layers.GlobalAveragePooling1D(keepdims=True)(tokens), tokens]
+    if leading_count == 0:
+        class_token = keras.layers.GlobalAveragePooling1D(keepdims=True)(tokens)
+        patches = tokens
     else:
-        crops = (0, tokens.shape[1] - 1), (leading, 0)
-        parts = [keras.layers.Cropping1D(crop)(tokens) for crop in crops]
-    return keras.Model(block.inputs[0], keras.layers.Concatenate(axis=1)(parts))
+        class_token = keras.layers.Cropping1D((0, tokens.shape[1] - 1))(tokens)
+        patches = keras.layers.Cropping1D((leading_count, 0))(tokens)
+    return keras.Model(block.inputs[0], keras.layers.Concatenate(axis=1)([class_token, patches]))
 
 
-def _inputs(op: keras.Operation) -> list[keras.KerasTensor]:
-    return keras.tree.flatten(op.input)
+def _input_ids(operation: keras.Operation) -> list[int]:
+    return [id(tensor) for tensor in keras.tree.flatten(operation.input)]

@@ -1,21 +1,33 @@
-"""From a spec to a backbone."""
+"""Builds a `Backbone` from its spec, and keeps a copy on disk so that a later command is quick."""
 
+from __future__ import annotations
+
+import hashlib
 import json
-from typing import Any
-
-import keras
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.backbones.backbone import Backbone, Embedding, block_weights
 from nested_mil_tf.backbones.spec import BackboneSpec
+from nested_mil_tf.storage.cache_folder import cache_folder
 from tf_records.errors import InputError
 
-# keras-hub writes these into its layers' descriptions, and then refuses to read them.
+if TYPE_CHECKING:
+    import keras
+
+# Raise it when a copy in the cache must not be used, as when the same weights build differently.
+_CACHE_VERSION = 2
+# keras-hub writes these settings into its layers' configurations, and then refuses to read them.
 _UNREADABLE_SETTINGS = {"ViTPatchingAndEmbedding": ("num_patches", "num_positions")}
 
 
 def build_backbone(
     spec: BackboneSpec, image_size: int, seed: int, with_dense: bool = False
 ) -> Backbone:
+    """Reads a backbone's weights, and those of its fully connected layers if `with_dense`."""
     spec.check_size(image_size)
     blocks = spec.weights.blocks(spec.name, image_size, seed)
     return Backbone(
@@ -23,30 +35,53 @@ def build_backbone(
         image_size=image_size,
         pixel_scale=list(spec.pixels.scale),
         pixel_offset=list(spec.pixels.offset),
-        embedding=_embedding(spec, blocks[-1]),
+        embedding=_choose_embedding(spec, blocks[-1]),
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
-        block_configs=[_description(spec.name, block) for block in blocks],
+        block_configs=[_serialise_block(spec.name, block) for block in blocks],
         block_weights=[block_weights(block).state() for block in blocks],
         dense_weights=spec.dense_weights(spec.name) if with_dense and spec.dense_weights else {},
     )
 
 
-def _description(name: str, block: keras.Model) -> dict[str, Any]:
+def load_or_build(spec: BackboneSpec, image_size: int, build: Callable[[], Backbone]) -> Backbone:
+    """Returns the cache's copy of a backbone, or else calls `build` and keeps its result there.
+
+    An empty file that is named for the fingerprint vouches for a copy. One that is missing, damaged
+    or can't be written only costs time.
+    """
+    key = hashlib.sha256(repr((spec.weights, spec.pixels, _CACHE_VERSION)).encode()).hexdigest()
+    stem = os.path.join(cache_folder(), "backbones", f"{spec.name}-{image_size}-{key[:8]}")
+    with suppress(InputError, OSError):
+        backbone = Backbone.load(stem)
+        if os.path.exists(f"{stem}.{backbone.fingerprint}"):
+            return backbone
+    backbone = build()
+    with suppress(InputError, OSError):
+        backbone.save(stem)
+        Path(f"{stem}.{backbone.fingerprint}").touch()
+    return backbone
+
+
+def _serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:
+    """Returns the JSON from which Keras can build the block again, without its weights."""
+    import keras
+
     try:
-        described = json.loads(json.dumps(keras.saving.serialize_keras_object(block)))
+        config = json.loads(json.dumps(keras.saving.serialize_keras_object(block)))
     except (AttributeError, TypeError) as error:
         raise InputError(
-            f"--backbone={name} can't be stored in a run, because keras-hub fails to describe its "
-            f"layers ({error}). Use another, such as resnet18 or dinov2_small."
+            f"--backbone={backbone_name} can't be stored in a run, because keras-hub fails to "
+            f"describe its layers ({error}). Use another, such as resnet18 or dinov2_small."
         ) from error
-    for layer in described["config"]["layers"]:
+    for layer in config["config"]["layers"]:
         for setting in _UNREADABLE_SETTINGS.get(layer["class_name"], ()):
             layer["config"].pop(setting, None)
-    return described
+    return config
 
 
-def _embedding(spec: BackboneSpec, last_block: keras.Model) -> Embedding:
+def _choose_embedding(spec: BackboneSpec, last_block: keras.Model) -> Embedding:
+    """Returns how the last block's output, which is tokens or a map, becomes one vector."""
     if len(last_block.outputs[0].shape) == 3:
         return "tokens"
     return "flatten" if spec.flattened else "mean"

@@ -1,35 +1,38 @@
-"""Backbones by name. The built-in ones' specs are read without importing TensorFlow."""
+"""Finds backbones by name. The built-in ones' specs are read without importing TensorFlow."""
 
 import os
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
-from nested_mil_tf.backbones import pixels
-from nested_mil_tf.backbones.keras_vgg16 import KerasVgg16
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.building import build_backbone, load_or_build
 from nested_mil_tf.backbones.preset import Preset
 from nested_mil_tf.backbones.preset_spec import preset_spec
 from nested_mil_tf.backbones.small_cnn import SmallCnn
-from nested_mil_tf.backbones.spec import BackboneSpec
-from nested_mil_tf.backbones.timm_vgg16 import TimmVgg16
+from nested_mil_tf.backbones.spec import (
+    IMAGENET,
+    MINUS_ONE_TO_ONE,
+    TIMM_IMAGENET,
+    VGG_CENTRED,
+    BackboneSpec,
+)
 from nested_mil_tf.backbones.transformers import Dinov2, Siglip
+from nested_mil_tf.backbones.vgg16 import KerasVgg16, TimmVgg16
 from tf_records.errors import InputError
-
-if TYPE_CHECKING:
-    from nested_mil_tf.backbones.backbone import Backbone
 
 SMALL_CNN = "small_cnn"
 KNOWS_NAMES = "siglip2_base"
-_SIGLIP = Siglip("hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
+"""The backbone that also embeds texts, and so can recognise a class by its name."""
 KERAS_VGG16 = "vgg16_keras"
-"""No new run can choose it, but stored runs name it."""
+"""VGG16 from Keras's download. No new run can choose it, but stored runs name it."""
 
+_SIGLIP = Siglip("hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 _VGG16_WEIGHTS = TimmVgg16("hf://timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
 _VGG16 = BackboneSpec(
     name="vgg16",
     weights=_VGG16_WEIGHTS,
     dense_weights=_VGG16_WEIGHTS.dense_weights,
-    pixels=pixels.TIMM_IMAGENET,
+    pixels=TIMM_IMAGENET,
     gigaflops=30.7,
     flattened=True,
     smallest_size=32,
@@ -38,7 +41,7 @@ _VGG16 = BackboneSpec(
 _DINOV2_SMALL = BackboneSpec(
     name="dinov2_small",
     weights=Dinov2("hf://facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-    pixels=pixels.IMAGENET,
+    pixels=IMAGENET,
     gigaflops=12.2,
     strength=2,
     trains_in_int8=True,
@@ -55,7 +58,7 @@ BACKBONES = (
     BackboneSpec(
         name="resnet18",
         weights=Preset("hf://timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-        pixels=pixels.TIMM_IMAGENET,
+        pixels=TIMM_IMAGENET,
         gigaflops=3.6,
         strength=1,
         trains_in_int8=True,
@@ -67,10 +70,11 @@ BACKBONES = (
         name=KNOWS_NAMES,
         weights=_SIGLIP,
         embed_texts=_SIGLIP.embed_texts,
-        pixels=pixels.MINUS_ONE_TO_ONE,
+        pixels=MINUS_ONE_TO_ONE,
         gigaflops=35.4,
         strength=4,
-        # The patches and the first block: they raise the cosine to float32 from 0.963 to 0.995.
+        # The patches and the first block. In float, they raise the features' cosine to
+        # those in float32 from 0.963 to 0.995.
         float_layers=5,
         trains_in_int8=True,
         has_coarse_map=False,
@@ -92,14 +96,14 @@ BACKBONES = (
     BackboneSpec(
         name="resnet50",
         weights=Preset("hf://timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
-        pixels=pixels.TIMM_IMAGENET,
+        pixels=TIMM_IMAGENET,
         gigaflops=8.2,
     ),
     _VGG16,
     BackboneSpec(
         name=SMALL_CNN,
         weights=SmallCnn(),
-        pixels=pixels.MINUS_ONE_TO_ONE,
+        pixels=MINUS_ONE_TO_ONE,
         pretrained=False,
         gigaflops=0.7,
         photo_size=64,
@@ -111,16 +115,14 @@ BACKBONES = (
 
 @cache
 def spec_for(name: str) -> BackboneSpec:
-    """`name` is a built-in backbone, a keras-hub preset or folder, or a VGG16 weights file."""
+    """Returns the spec of a built-in backbone, a keras-hub preset or folder, or a VGG16 file."""
     built_in = {spec.name: spec for spec in BACKBONES}
     if name in built_in:
         return built_in[name]
     if name.endswith(".h5") or name == KERAS_VGG16:
         weights = KerasVgg16("imagenet" if name == KERAS_VGG16 else name)
-        return replace(
-            _VGG16, name=name, weights=weights, dense_weights=None, pixels=pixels.VGG_CENTRED
-        )
-    if "://" in name or os.path.isdir(name) or _is_named_by_keras_hub(name):
+        return replace(_VGG16, name=name, weights=weights, dense_weights=None, pixels=VGG_CENTRED)
+    if "://" in name or os.path.isdir(name) or _is_keras_hub_preset(name):
         return preset_spec(name)
     raise InputError(
         f"--backbone={name} is not known. Use one of {', '.join(built_in)}, a keras-hub preset "
@@ -128,20 +130,21 @@ def spec_for(name: str) -> BackboneSpec:
     )
 
 
-def load_backbone(
-    name: str, image_size: int, seed: int = 0, with_dense: bool = False
-) -> "Backbone":
-    from nested_mil_tf.backbones.building import build_backbone
-    from nested_mil_tf.backbones.converted import converted_once
+def load_backbone(name: str, image_size: int, seed: int = 0, with_dense: bool = False) -> Backbone:
+    """Returns a backbone for photos of this side, and downloads its weights if need be.
 
+    The `seed` matters only if it is not pretrained. `with_dense` adds its fully connected layers.
+    """
     spec = spec_for(name)
-    convert = partial(build_backbone, spec, image_size, seed, with_dense)
-    # The user's own files may change, and dense layers are no quicker to read from a copy.
-    is_kept = spec in BACKBONES and spec.pretrained and not with_dense
-    return converted_once(spec, image_size, convert) if is_kept else convert()
+    build = partial(build_backbone, spec, image_size, seed, with_dense)
+    # A user's files may change, and dense layers are no quicker to read from a copy.
+    if spec in BACKBONES and spec.pretrained and not with_dense:
+        return load_or_build(spec, image_size, build)
+    return build()
 
 
-def _is_named_by_keras_hub(name: str) -> bool:
+def _is_keras_hub_preset(name: str) -> bool:
+    """Whether keras-hub has a preset of this name. Asking imports TensorFlow."""
     import keras_hub
 
     return name in keras_hub.models.Backbone.presets

@@ -49,6 +49,7 @@ def wrong_files(folder: str, revision: str) -> list[str]:
 
 
 def _checksum(path: Path) -> str | None:
+    """Returns a file's SHA-256, or None if there is no such file."""
     if not path.exists():
         return None
     with open(path, "rb") as file:

@@ -1,7 +1,9 @@
-"""A keras-hub preset's files, from the local cache when they are there.
+"""Finds a keras-hub preset's files, in the local cache when they are there.
 
 Given an hf:// name, keras-hub asks the hub about every file on every load, and without a network
 each question waits out its retries. Given a folder, it asks nothing.
+
+The hub's client is slow to import, and a light install lacks it, so it is imported where used.
 """
 
 import json
@@ -15,42 +17,71 @@ from typing import Any
 
 from nested_mil_tf.backbones.checksums import wrong_files
 
-_HUB = "hf://"
+_HUB_SCHEME = "hf://"
 _READ_BY_KERAS_HUB = ["*.json", "*.txt", "*.model", "*.safetensors", "*.weights.h5", "assets/*"]
 _PATIENCE_SECONDS = 3
-_ANNOUNCED_BYTES = 10**8
+_FEWEST_ANNOUNCED_BYTES = 10**8
 
 _log = logging.getLogger(__name__)
 
 
 def local_preset(preset: str, revision: str | None = None) -> str:
-    """What to give `from_preset`: an hf:// preset's folder in the cache, or any other as it is.
+    """Returns what to give `from_preset`: an hf:// preset's local folder, or any other as it is.
 
-    Downloads only what the cache lacks, and raises the hub client's own errors. With a
+    It downloads only what the cache lacks, and passes on the errors of the hub's client. Given a
     `revision`, the files have that one's checksums, whichever branch they came from.
     """
-    if not preset.startswith(_HUB):
+    if not preset.startswith(_HUB_SCHEME):
         return preset
-    repository = preset.removeprefix(_HUB)
+    repository = preset.removeprefix(_HUB_SCHEME)
     folder = _snapshot(repository, revision, _READ_BY_KERAS_HUB)
     if revision and wrong_files(folder, revision):
-        return _repaired(repository, revision, folder)
+        return _repair(repository, revision, folder)
     return folder
 
 
-def _repaired(repository: str, revision: str, folder: str) -> str:
+def preset_json(preset: str, file_name: str) -> dict[str, Any] | None:
+    """Returns one of a preset's JSON files, or None if it has no such file. Fetches no weights."""
+    if preset.startswith(_HUB_SCHEME):
+        preset = _snapshot(preset.removeprefix(_HUB_SCHEME), None, ["*.json"])
+    try:
+        if os.path.isdir(preset):
+            path = os.path.join(preset, file_name)
+        else:
+            from keras_hub.src.utils.preset_utils import get_file
+
+            path = get_file(preset, file_name)
+        return json.loads(Path(path).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str:
+    """Returns a folder with the files that match `patterns`, and asks the hub only if it must."""
+    folder = _cached_folder(repository, revision, patterns)
+    if folder and _has_file_list(repository, revision):
+        return folder
+    # What is left may lack files, or be another revision: the hub knows, if it can be reached.
+    folder = folder or _cached_folder(repository, None, patterns)
+    if folder and not _hub_answers(repository):
+        return folder
+    _announce_large_download(repository, revision, patterns)
+    return _download(repository, revision, patterns)
+
+
+def _repair(repository: str, revision: str, folder: str) -> str:
     """Downloads the files whose checksums are wrong again, and returns their folder.
 
     Deleting them would not do: the hub's client would link its shared copy of them back.
     """
     import huggingface_hub as hub
 
-    wrong = wrong_files(folder, revision)
-    problem = f"{Path(folder, wrong[0])} does not have the checksum of revision {revision}"
+    wrong_names = wrong_files(folder, revision)
+    problem = f"{Path(folder, wrong_names[0])} does not have the checksum of revision {revision}"
     if not _hub_answers(repository):
         raise ValueError(f"{problem}; run this again where the hub can be reached, to replace it")
     _log.warning("%s, so it is downloaded again.", problem)
-    folder = _downloaded(repository, revision, wrong, force=True)
+    folder = _download(repository, revision, wrong_names, force=True)
     if wrong_files(folder, revision):
         raise ValueError(
             f"{problem}, even when downloaded again from {hub.constants.ENDPOINT}; set "
@@ -59,38 +90,10 @@ def _repaired(repository: str, revision: str, folder: str) -> str:
     return folder
 
 
-def preset_json(preset: str, file: str) -> dict[str, Any] | None:
-    """One of a preset's descriptions, or None if it has no such file. Fetches no weights."""
-    if preset.startswith(_HUB):
-        preset = _snapshot(preset.removeprefix(_HUB), None, ["*.json"])
-    try:
-        path = os.path.join(preset, file) if os.path.isdir(preset) else _fetched(preset, file)
-        return json.loads(Path(path).read_bytes())
-    except FileNotFoundError:
-        return None
-
-
-def _fetched(preset: str, file: str) -> str:
-    from keras_hub.src.utils.preset_utils import get_file
-
-    return get_file(preset, file)
-
-
-def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str:
-    cached = _cached(repository, revision, patterns)
-    if cached and _has_file_list(repository, revision):
-        return cached
-    # What is left may lack files, or be another revision: the hub knows, if it can be reached.
-    cached = cached or _cached(repository, None, patterns)
-    if cached and not _hub_answers(repository):
-        return cached
-    _announce(repository, revision, patterns)
-    return _downloaded(repository, revision, patterns)
-
-
-def _downloaded(
+def _download(
     repository: str, revision: str | None, patterns: list[str], force: bool = False
 ) -> str:
+    """Downloads the files that match `patterns`, cached ones too if `force`, to a folder."""
     import huggingface_hub as hub
 
     download = partial(
@@ -105,8 +108,8 @@ def _downloaded(
         return download()
 
 
-def _cached(repository: str, revision: str | None, patterns: list[str]) -> str | None:
-    """None if the cache has nothing, or its list of the repository's files shows a gap."""
+def _cached_folder(repository: str, revision: str | None, patterns: list[str]) -> str | None:
+    """Returns None if the cache has nothing, or its list of the repository's files shows a gap."""
     import huggingface_hub as hub
 
     try:
@@ -118,7 +121,7 @@ def _cached(repository: str, revision: str | None, patterns: list[str]) -> str |
 
 
 def _has_file_list(repository: str, revision: str | None) -> bool:
-    """A cache that was filled one file at a time has none."""
+    """Whether the cache lists the repository's files. One that was filled file by file does not."""
     import huggingface_hub as hub
 
     try:
@@ -128,6 +131,7 @@ def _has_file_list(repository: str, revision: str | None) -> bool:
 
 
 def _hub_answers(repository: str) -> bool:
+    """Whether the hub can be reached within a few seconds, and knows the repository."""
     import huggingface_hub as hub
 
     try:
@@ -137,15 +141,19 @@ def _hub_answers(repository: str) -> bool:
     return True
 
 
-def _announce(repository: str, revision: str | None, patterns: list[str]) -> None:
+def _announce_large_download(repository: str, revision: str | None, patterns: list[str]) -> None:
+    """Logs the size of the files that match `patterns`, if the user will notice the wait."""
     import huggingface_hub as hub
 
     with suppress(Exception):  # The download itself will say what is wrong.
         info = hub.HfApi().model_info(
             repository, revision=revision, files_metadata=True, timeout=_PATIENCE_SECONDS
         )
-        files = [f for f in info.siblings or () if any(fnmatch(f.rfilename, p) for p in patterns)]
-        if (size := sum(file.size or 0 for file in files)) >= _ANNOUNCED_BYTES:
+        size = 0
+        for file in info.siblings or ():
+            if any(fnmatch(file.rfilename, pattern) for pattern in patterns):
+                size += file.size or 0
+        if size >= _FEWEST_ANNOUNCED_BYTES:
             _log.info(
                 "Downloading %s from the Hugging Face hub, once: %.1f GB.", repository, size / 2**30
             )

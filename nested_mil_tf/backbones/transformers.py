@@ -1,7 +1,12 @@
-"""DINOv2 and SigLIP's towers, from weights in the format of Hugging Face's transformers."""
+"""Reads DINOv2 and SigLIP from weights in the format of Hugging Face's transformers.
+
+They become the layers of `transformer_layers.py`. Whatever is linear is folded into the product
+beside it: a norm's gain and offset, the scale of the queries, and the patches' bias.
+"""
 
 import math
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,157 +15,225 @@ import numpy as np
 import safetensors
 
 from nested_mil_tf.backbones.preset_files import local_preset
-from nested_mil_tf.backbones.spec import unavailable
+from nested_mil_tf.backbones.spec import unavailable_error
 
 if TYPE_CHECKING:
     import keras
 
 Arrays = dict[str, np.ndarray]
-Reader = Callable[[str], np.ndarray]
+ReadWeight = Callable[[str], np.ndarray]
+"""Reads one of a checkpoint's arrays by its name."""
+
+_WEIGHTS_FILE = "model.safetensors"
 _DEPTH = 12
-_TEXT_LENGTH, _TEXTS_A_BATCH = 64, 64
-_QUERY_SCALE = 64**-0.5
+_QUERY_SCALE = 64**-0.5  # A head is 64 wide.
+_TOKENS_A_TEXT = 64
+_TEXTS_A_BATCH = 64
+_BICUBIC_COEFFICIENT = -0.75  # PyTorch's.
 
 
 @dataclass(frozen=True)
-class _Transformer:
+class _Transformer(ABC):
+    """Reads a vision transformer of `_DEPTH` layers from a folder or an hf:// repository."""
+
     source: str
     revision: str | None = None
 
     def blocks(self, name: str, image_size: int, seed: int) -> "list[keras.Model]":
+        """Returns a block for each layer. The last also has what follows its attention."""
         from nested_mil_tf.backbones.blocks import chain_into_blocks
 
         try:
-            path = os.path.join(local_preset(self.source, self.revision), "model.safetensors")
+            path = os.path.join(local_preset(self.source, self.revision), _WEIGHTS_FILE)
             with safetensors.safe_open(path, "numpy") as file:
                 layers = list(self._layers(file.get_tensor, image_size))
-        except Exception as error:  # Each hub client has its own errors.
-            raise unavailable(name, error) from error
-        groups = [*([layer] for layer in layers[:_DEPTH]), layers[_DEPTH:]]
+        except Exception as error:  # Hub clients share no type of error.
+            raise unavailable_error(name, error) from error
+        groups = [[layer] for layer in layers[:_DEPTH]]
+        groups.append(layers[_DEPTH:])
         return chain_into_blocks(groups, image_size)
 
-    def _layers(self, read: Reader, image_size: int) -> "Iterator[keras.Layer]":
-        raise NotImplementedError
+    @abstractmethod
+    def _layers(self, read: ReadWeight, image_size: int) -> "Iterator[keras.Layer]":
+        """Yields the patches' layer, `_DEPTH` attention blocks, and whatever follows them."""
 
 
 class Dinov2(_Transformer):
-    def _layers(self, read: Reader, image_size: int) -> "Iterator[keras.Layer]":
-        patches = _patches(read, "embeddings.patch_embeddings.projection")
-        stored = read("embeddings.position_embeddings")[0]
-        on_grid = _resized(stored[1:], image_size // len(patches["kernel"])) + patches.pop("bias")
-        positions = np.vstack([stored[:1] + read("embeddings.cls_token")[0], on_grid])
-        yield _loaded("PatchTokens", patches | {"positions": positions})
-        for at in range(_DEPTH):
-            own = f"encoder.layer.{at}"
-            inputs = [f"{own}.attention.attention.{part}" for part in ("query", "key", "value")]
-            arrays = _attention(read, f"{own}.norm1", inputs, f"{own}.attention.output.dense")
-            arrays |= _hidden_layer(read, f"{own}.norm2", f"{own}.mlp")
-            arrays["out_scale"] = read(f"{own}.layer_scale1.lambda1")
-            arrays["down_scale"] = read(f"{own}.layer_scale2.lambda1")
-            yield _loaded("AttentionBlock", arrays)
+    """Reads DINOv2, which has a class token, and scales each branch before adding it."""
+
+    def _layers(self, read: ReadWeight, image_size: int) -> "Iterator[keras.Layer]":
+        """Yields the patches' layer, the attention blocks and the last norm."""
+        stored_positions = read("embeddings.position_embeddings")[0]
+        class_token = stored_positions[:1] + read("embeddings.cls_token")[0]
+        convolution = "embeddings.patch_embeddings.projection"
+        weights = _patch_weights(read, convolution, stored_positions[1:], image_size)
+        weights["positions"] = np.vstack([class_token, weights["positions"]])
+        yield _make_layer("PatchTokens", weights)
+        for index in range(_DEPTH):
+            yield _dinov2_block(read, f"encoder.layer.{index}")
         yield _last_norm(read, "layernorm")
 
 
 class Siglip(_Transformer):
-    def _layers(self, read: Reader, image_size: int) -> "Iterator[keras.Layer]":
-        patches = _patches(read, "vision_model.embeddings.patch_embedding")
-        stored = read("vision_model.embeddings.position_embedding.weight")
-        positions = _resized(stored, image_size // len(patches["kernel"])) + patches.pop("bias")
-        yield _loaded("PatchTokens", patches | {"positions": positions})
-        for at in range(_DEPTH):
-            yield _siglip_block(read, f"vision_model.encoder.layers.{at}")
-        yield _last_norm(read, "vision_model.post_layernorm")
+    """Reads SigLIP, whose tower for texts embeds them in the same space as photos."""
 
-        head, width = "vision_model.head", stored.shape[1]
-        kernel, bias = (read(f"{head}.attention.in_proj_{n}").T for n in ("weight", "bias"))
-        query = read(f"{head}.probe")[0, 0] @ kernel[:, :width] + bias[:width]
-        arrays = {"query": query * _QUERY_SCALE, "in_kernel": kernel[:, width:]}
-        arrays |= {"in_bias": bias[width:], **_dense(read, "out", [f"{head}.attention.out_proj"])}
-        arrays |= _hidden_layer(read, f"{head}.layernorm", f"{head}.mlp")
-        yield _loaded("AttentionPool", arrays, tanh_gelu=True)
+    def _layers(self, read: ReadWeight, image_size: int) -> "Iterator[keras.Layer]":
+        stored_positions = read("vision_model.embeddings.position_embedding.weight")
+        convolution = "vision_model.embeddings.patch_embedding"
+        weights = _patch_weights(read, convolution, stored_positions, image_size)
+        yield _make_layer("PatchTokens", weights)
+        for index in range(_DEPTH):
+            yield _siglip_block(read, f"vision_model.encoder.layers.{index}")
+        yield _last_norm(read, "vision_model.post_layernorm")
+        yield _siglip_pool(read, "vision_model.head")
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """[texts, width], in the space of the photos' embeddings. Layers are held one at a time."""
-        import sentencepiece
+        """Returns [texts, width], in the space of the photos' embeddings.
 
+        To save memory it holds one layer at a time, and reads only the tokens that the texts have.
+        """
         try:
             folder = local_preset(self.source, self.revision)
-        except Exception as error:  # Each hub client has its own errors.
-            raise unavailable("siglip2_base", error) from error
-        words = sentencepiece.SentencePieceProcessor(os.path.join(folder, "tokenizer.model"))
-        ids = np.full((len(texts), _TEXT_LENGTH), words.pad_id())
-        for row, text in zip(ids, texts, strict=True):
-            own = [*words.encode(text.lower())[: _TEXT_LENGTH - 1], words.eos_id()]
-            row[: len(own)] = own
-        with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "numpy") as file:
-            read, table = (
-                file.get_tensor,
-                file.get_slice("text_model.embeddings.token_embedding.weight"),
-            )
-            rows = {own: table[own : own + 1][0] for own in set(ids.ravel().tolist())}
-            tokens = np.array([[rows[own] for own in row] for row in ids])
+        except Exception as error:  # Hub clients share no type of error.
+            raise unavailable_error("siglip2_base", error) from error
+        token_ids = _tokenise(texts, os.path.join(folder, "tokenizer.model"))
+        with safetensors.safe_open(os.path.join(folder, _WEIGHTS_FILE), "numpy") as file:
+            read = file.get_tensor
+            table = file.get_slice("text_model.embeddings.token_embedding.weight")
+            used_ids, positions = np.unique(token_ids, return_inverse=True)
+            used_rows = np.concatenate([table[row : row + 1] for row in used_ids.tolist()])
+            tokens = used_rows[positions.reshape(token_ids.shape)]
             tokens += read("text_model.embeddings.position_embedding.weight")
-            for at in range(_DEPTH):
-                block = _siglip_block(read, f"text_model.encoder.layers.{at}")
-                parts = np.split(tokens, range(_TEXTS_A_BATCH, len(tokens), _TEXTS_A_BATCH))
-                tokens = np.concatenate([block(part) for part in parts])
-            last = np.asarray(_last_norm(read, "text_model.final_layer_norm")(tokens))[:, -1]
-            return last @ read("text_model.head.weight").T + read("text_model.head.bias")
+            for index in range(_DEPTH):
+                block = _siglip_block(read, f"text_model.encoder.layers.{index}")
+                batches = np.split(tokens, range(_TEXTS_A_BATCH, len(tokens), _TEXTS_A_BATCH))
+                tokens = np.concatenate([block(batch) for batch in batches])
+            last_tokens = np.asarray(_last_norm(read, "text_model.final_layer_norm")(tokens))[:, -1]
+            return last_tokens @ read("text_model.head.weight").T + read("text_model.head.bias")
 
 
-def _siglip_block(read: Reader, name: str) -> "keras.Layer":
-    inputs = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
-    arrays = _attention(read, f"{name}.layer_norm1", inputs, f"{name}.self_attn.out_proj")
-    arrays |= _hidden_layer(read, f"{name}.layer_norm2", f"{name}.mlp")
-    return _loaded("AttentionBlock", arrays, tanh_gelu=True)
+def _tokenise(texts: Sequence[str], tokenizer_path: str) -> np.ndarray:
+    """Returns ids [texts, tokens] as SigLIP was trained: in lower case, ended and padded."""
+    import sentencepiece
+
+    tokenizer = sentencepiece.SentencePieceProcessor(tokenizer_path)
+    token_ids = np.full((len(texts), _TOKENS_A_TEXT), tokenizer.pad_id())
+    for row, text in enumerate(texts):
+        ids = [*tokenizer.encode(text.lower())[: _TOKENS_A_TEXT - 1], tokenizer.eos_id()]
+        token_ids[row, : len(ids)] = ids
+    return token_ids
 
 
-def _loaded(kind: str, arrays: Arrays, tanh_gelu: bool = False) -> "keras.Layer":
+def _dinov2_block(read: ReadWeight, prefix: str) -> "keras.Layer":
+    """Makes the attention block whose weights' names begin with `prefix`."""
+    projections = [f"{prefix}.attention.attention.{part}" for part in ("query", "key", "value")]
+    output = f"{prefix}.attention.output.dense"
+    weights = _attention_weights(read, f"{prefix}.norm1", projections, output)
+    weights |= _feed_forward_weights(read, f"{prefix}.norm2", f"{prefix}.mlp")
+    weights["out_scale"] = read(f"{prefix}.layer_scale1.lambda1")
+    weights["down_scale"] = read(f"{prefix}.layer_scale2.lambda1")
+    return _make_layer("AttentionBlock", weights)
+
+
+def _siglip_block(read: ReadWeight, prefix: str) -> "keras.Layer":
+    """Makes the attention block whose weights' names begin with `prefix`."""
+    projections = [f"{prefix}.self_attn.{part}" for part in ("q_proj", "k_proj", "v_proj")]
+    output = f"{prefix}.self_attn.out_proj"
+    weights = _attention_weights(read, f"{prefix}.layer_norm1", projections, output)
+    weights |= _feed_forward_weights(read, f"{prefix}.layer_norm2", f"{prefix}.mlp")
+    return _make_layer("AttentionBlock", weights, tanh_gelu=True)
+
+
+def _siglip_pool(read: ReadWeight, prefix: str) -> "keras.Layer":
+    """Makes the attention pooling. Its query is the same for every photo, so is projected here."""
+    # These hold the projections of the query, the keys and the values side by side.
+    kernel = read(f"{prefix}.attention.in_proj_weight").T
+    bias = read(f"{prefix}.attention.in_proj_bias")
+    width = len(kernel)
+    query = read(f"{prefix}.probe")[0, 0] @ kernel[:, :width] + bias[:width]
+    weights = {
+        "query": query * _QUERY_SCALE,
+        "in_kernel": kernel[:, width:],
+        "in_bias": bias[width:],
+    }
+    weights |= _dense_weights(read, "out", [f"{prefix}.attention.out_proj"])
+    weights |= _feed_forward_weights(read, f"{prefix}.layernorm", f"{prefix}.mlp")
+    return _make_layer("AttentionPool", weights, tanh_gelu=True)
+
+
+def _last_norm(read: ReadWeight, norm: str) -> "keras.Layer":
+    return _make_layer("LastNorm", {"gain": read(f"{norm}.weight"), "offset": read(f"{norm}.bias")})
+
+
+def _make_layer(class_name: str, weights: Arrays, tanh_gelu: bool = False) -> "keras.Layer":
+    """Makes a layer of one of the classes of `transformer_layers`, with these weights."""
     from nested_mil_tf.backbones import transformer_layers
 
-    shapes = {name: list(array.shape) for name, array in arrays.items()}
-    layer = getattr(transformer_layers, kind)(shapes, tanh_gelu)
-    for name, array in arrays.items():
-        layer.own[name].assign(array.astype(np.float32))
+    shapes = {name: list(weight.shape) for name, weight in weights.items()}
+    layer = getattr(transformer_layers, class_name)(shapes, tanh_gelu)
+    for name, weight in weights.items():
+        layer.named_weights[name].assign(weight.astype(np.float32))
     return layer
 
 
-def _patches(read: Reader, name: str) -> Arrays:
-    return {"kernel": read(f"{name}.weight").transpose(2, 3, 1, 0), "bias": read(f"{name}.bias")}
+def _patch_weights(
+    read: ReadWeight, convolution: str, stored_positions: np.ndarray, image_size: int
+) -> Arrays:
+    """Returns the patches' kernel, and their position embeddings for photos of `image_size`."""
+    kernel = read(f"{convolution}.weight").transpose(2, 3, 1, 0)
+    patches_a_side = image_size // len(kernel)
+    positions = _resize_positions(stored_positions, patches_a_side) + read(f"{convolution}.bias")
+    return {"kernel": kernel, "positions": positions}
 
 
-def _last_norm(read: Reader, name: str) -> "keras.Layer":
-    return _loaded("LastNorm", {"gain": read(f"{name}.weight"), "offset": read(f"{name}.bias")})
+def _attention_weights(read: ReadWeight, norm: str, projections: list[str], output: str) -> Arrays:
+    """Returns the products `in`, which gives the scaled queries, keys and values, and `out`."""
+    weights = _dense_weights(read, "in", projections, norm)
+    for weight in weights.values():
+        query_width = weight.shape[-1] // len(projections)
+        weight[..., :query_width] *= _QUERY_SCALE
+    return weights | _dense_weights(read, "out", [output])
 
 
-def _attention(read: Reader, norm: str, inputs: list[str], output: str) -> Arrays:
-    arrays = _dense(read, "in", inputs, norm)
-    for array in arrays.values():
-        array[..., : array.shape[-1] // 3] *= _QUERY_SCALE
-    return arrays | _dense(read, "out", [output])
+def _feed_forward_weights(read: ReadWeight, norm: str, prefix: str) -> Arrays:
+    """Returns the products `up` and `down`, between which the hidden layer lies."""
+    up = _dense_weights(read, "up", [f"{prefix}.fc1"], norm)
+    return up | _dense_weights(read, "down", [f"{prefix}.fc2"])
 
 
-def _hidden_layer(read: Reader, norm: str, name: str) -> Arrays:
-    return _dense(read, "up", [f"{name}.fc1"], norm) | _dense(read, "down", [f"{name}.fc2"])
+def _dense_weights(
+    read: ReadWeight, name: str, linear_layers: list[str], norm: str | None = None
+) -> Arrays:
+    """Returns one product called `name` that gives the outputs of `linear_layers` side by side.
 
-
-def _dense(read: Reader, name: str, parts: list[str], norm: str | None = None) -> Arrays:
-    """The `parts` side by side, with the gain and offset of the `norm` before them."""
-    kernel, bias = (np.concatenate([read(f"{p}.{n}") for p in parts]).T for n in ("weight", "bias"))
+    It absorbs the gain and the offset of the `norm` before them.
+    """
+    kernel = np.concatenate([read(f"{layer}.weight") for layer in linear_layers]).T
+    bias = np.concatenate([read(f"{layer}.bias") for layer in linear_layers])
     if norm:
         bias = bias + read(f"{norm}.bias") @ kernel
         kernel = read(f"{norm}.weight")[:, None] * kernel
     return {f"{name}_kernel": kernel, f"{name}_bias": bias}
 
 
-def _resized(positions: np.ndarray, side: int) -> np.ndarray:
-    """A square grid's [points, width], by PyTorch's bicubic rule, as the publishers resize it."""
-    before = math.isqrt(len(positions))
-    centres = (np.arange(side) + 0.5) * before / side - 0.5
-    near = np.floor(centres)[:, None] + np.arange(-1, 3)
-    gap, a = np.abs(near - centres[:, None]), -0.75
-    weights = np.where(
-        gap <= 1, ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4)
-    )
-    one_way = np.einsum("sn,snb->sb", weights, np.eye(before)[near.clip(0, before - 1).astype(int)])
-    return np.kron(one_way, one_way) @ positions
+def _resize_positions(positions: np.ndarray, side: int) -> np.ndarray:
+    """Resizes a square grid's embeddings [points, width] to [side * side, width].
+
+    It follows PyTorch's bicubic interpolation, as the publishers' code does.
+    """
+    old_side = math.isqrt(len(positions))
+    centres = (np.arange(side) + 0.5) * old_side / side - 0.5
+    neighbours = np.floor(centres)[:, None] + np.arange(-1, 3)
+    weights = _bicubic_kernel(np.abs(neighbours - centres[:, None]))
+    # A neighbour beyond the edge counts as the edge.
+    one_hot_neighbours = np.eye(old_side)[neighbours.clip(0, old_side - 1).astype(int)]
+    along_one_axis = np.einsum("sn,snb->sb", weights, one_hot_neighbours)
+    return np.kron(along_one_axis, along_one_axis) @ positions
+
+
+def _bicubic_kernel(distance: np.ndarray) -> np.ndarray:
+    """Returns the weights of Keys's cubic convolution, for distances from 0 to 2."""
+    a = _BICUBIC_COEFFICIENT
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, far)

@@ -1,10 +1,11 @@
-"""Each class's name or description as a direction among a backbone's embeddings."""
+"""Embeds the classes' names or descriptions as directions among a backbone's photo embeddings."""
 
 import hashlib
 import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -12,23 +13,32 @@ from nested_mil_tf.backbones.spec import BackboneSpec
 from nested_mil_tf.storage.cache_folder import cache_folder
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.schema import Description
+
+_BETWEEN_WORDS_OF_A_NAME = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
 
-def class_vectors(backbone: BackboneSpec, data: Description) -> np.ndarray:
-    """[classes, width], each of length 1."""
-    texts = [_caption(name, data.class_descriptions.get(name, name)) for name in data.classes]
-    vectors = _embedded(backbone, texts)
+# TEMPORARY(embed): `target` becomes a TargetSpec once nobody passes a Description.
+def class_vectors(backbone: BackboneSpec, target: Any) -> np.ndarray:
+    """Returns [classes, width], each of length 1. The backbone must have a tower for texts."""
+    captions = [
+        _caption(name, target.class_descriptions.get(name, name)) for name in target.classes
+    ]
+    vectors = _embed_with_cache(backbone, captions)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def _caption(name: str, description: str) -> str:
-    """A description may be in another language, so it stays as it is."""
-    words = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name)
-    return f"a photo of {words}." if description == name else description
+    """Returns the text that stands for a class, such as "a photo of broken glass." for a name.
+
+    A description may be in another language, so it stays as it is.
+    """
+    if description != name:
+        return description
+    return f"a photo of {_BETWEEN_WORDS_OF_A_NAME.sub(' ', name)}."
 
 
-def _embedded(backbone: BackboneSpec, texts: Sequence[str]) -> np.ndarray:
+def _embed_with_cache(backbone: BackboneSpec, texts: Sequence[str]) -> np.ndarray:
+    """Returns float32 [texts, width]. A damaged or read-only cache only costs time."""
     assert backbone.embed_texts
     digest = hashlib.sha256(json.dumps([backbone.name, texts]).encode()).hexdigest()[:24]
     path = storage.join(cache_folder(), "texts", f"{digest}.safetensors")
@@ -36,6 +46,6 @@ def _embedded(backbone: BackboneSpec, texts: Sequence[str]) -> np.ndarray:
         if storage.exists(path):
             return storage.read_arrays(path)["vectors"]
     vectors = backbone.embed_texts(texts).astype(np.float32)
-    with suppress(InputError):  # A cache that can't be written only costs time.
+    with suppress(InputError):
         storage.write_arrays(path, {"vectors": vectors})
     return vectors

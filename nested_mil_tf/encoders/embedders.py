@@ -135,6 +135,7 @@ class CachedEmbedder:
         self._rows_by_hash = rows_by_hash
 
     def embed(self, instances: PhotoBatch) -> np.ndarray:
+        """Returns [photos, *spec.shape]. Each photo must be that of one of the store's rows."""
         if not len(instances):
             return _no_features(self._spec, instances)
         rows = [self._rows_by_hash[photo_hash(content)] for content in instances.contents]

@@ -50,7 +50,9 @@ class ColumnEncoder:
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
         """Fits each column's coding to the training strings [cases, columns]."""
-        codings, blank_shares, unknown_counts = [], [], []
+        codings = []
+        blank_shares = []
+        unknown_counts = []
         for column, texts in zip(columns, cells.T, strict=True):
             parsed = parse_column(column, texts)
             values = parsed.values[~parsed.blank]

@@ -79,7 +79,8 @@ class CellReader:
         cells = tf.ensure_shape(cells, [None, len(self.columns)])
         numbers = []
         no_columns = tf.zeros([tf.shape(cells)[0], 0], tf.bool)
-        blank, unreadable = [no_columns], [no_columns]
+        blank = [no_columns]
+        unreadable = [no_columns]
         for index, parsed in enumerate(_parse_columns_in_graph(self.columns, cells)):
             coding = CODINGS[self.columns[index].kind]
             numbers.append(coding.look_up_in_graph(parsed.values, self.vocabularies[index]))

@@ -1,20 +1,26 @@
-"""Photos to pixels with graph ops only, so that the same steps run in a SavedModel."""
+"""Turns photos into pixels with graph ops only, for the tf.data pipeline and for a SavedModel."""
 
 import tensorflow as tf
 
 from tf_records.limits import MAX_PHOTO_BYTES, MAX_PHOTO_PIXELS
-from tf_records.photos.exif import exif_orientation
-from tf_records.photos.formats import NO_DECODER, decode_jpeg, decode_pixels, read_header
+from tf_records.photos.graph_exif import exif_orientation
+from tf_records.photos.graph_formats import (
+    NO_DECODER,
+    Header,
+    decode_jpeg,
+    decode_pixels,
+    read_header,
+)
 from tf_records.photos.orientation import TURNS, UPRIGHT
-from tf_records.photos.stored_form import JPEG_QUALITY
+from tf_records.photos.preparation import JPEG_QUALITY
 
 PHOTO_STATUSES = ("ok", "unsupported_format", "unreadable_photo", "too_large")
 OK, _UNSUPPORTED, _UNREADABLE, _TOO_LARGE = range(len(PHOTO_STATUSES))
 
 
-def decode_stored(encoded: tf.Tensor) -> tf.Tensor:
+def decode_stored(file: tf.Tensor) -> tf.Tensor:
     """Decodes one photo that `prepare_photo` stored to uint8 [height, width, 3]."""
-    return decode_jpeg(encoded)  # The op reads PNG too.
+    return decode_jpeg(file)  # The op reads PNG too.
 
 
 def resize_photo(pixels: tf.Tensor, side: int) -> tf.Tensor:
@@ -30,85 +36,97 @@ def resize_photo(pixels: tf.Tensor, side: int) -> tf.Tensor:
 
 @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
 def decode_photos(
-    encoded: tf.Tensor, stored_size: int, sides: tuple[int, ...]
+    files: tf.Tensor, stored_size: int, sides: tuple[int, ...]
 ) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
-    """Decodes users' own files to the pixels that training sees. No photo can fail the batch.
+    """Decodes users' files to the pixels that training sees. No photo can fail the batch.
 
     Args:
-        encoded: string [photos], original or prepared; there may be none.
+        files: strings [photos], original or prepared. There may be none.
         stored_size: that of the records that the model was trained on.
         sides: the sizes to return.
 
     Returns:
-        For each side, uint8 [decoded, side, side, 3]: the photos whose status is 0, in order.
+        For each side, uint8 [decoded, side, side, 3]: the photos whose status is `OK`, in order.
         And int32 [photos], each photo's index into `PHOTO_STATUSES`.
     """
 
-    def decode(position: tf.Tensor, photo: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        pixels, status = decode_as_stored(photo, stored_size)
+    def decode(position: tf.Tensor, file: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        pixels, status = decode_as_stored(file, stored_size)
         return position, status, *(resize_photo(pixels, side) for side in sides)
 
-    # Only tf.data can survive a failed op. It can't return an empty batch, so a last entry
-    # is added that is always refused, and never fails.
-    padded = tf.concat([encoded, [b""]], axis=0)
+    # Only tf.data can survive a failed op, and it drops that photo. It can't return an empty batch,
+    # so a last entry is added that is always refused, and never fails.
+    padded = tf.concat([files, [b""]], axis=0)
     count = tf.size(padded)
-    positions, statuses, *resized = (
+    positions, survivor_statuses, *survivors_by_side = (
         tf.data.Dataset.from_tensor_slices((tf.range(count), padded))
         .map(decode)
         .ignore_errors()
         .batch(tf.cast(count, tf.int64))
-        .with_options(_without_rewrites())
+        .with_options(_without_tuning())
         .get_single_element()
     )
-    status = tf.tensor_scatter_nd_update(
-        tf.fill([count], _UNREADABLE), positions[:, tf.newaxis], statuses
+    statuses = tf.tensor_scatter_nd_update(
+        tf.fill([count], _UNREADABLE), positions[:, tf.newaxis], survivor_statuses
     )
-    decoded = tf.where(tf.equal(statuses, OK))[:, 0]
-    return tuple(tf.gather(photos, decoded) for photos in resized), status[:-1]
+    usable = tf.where(tf.equal(survivor_statuses, OK))[:, 0]
+    return tuple(tf.gather(photos, usable) for photos in survivors_by_side), statuses[:-1]
 
 
-def _without_rewrites() -> tf.data.Options:
-    """The pipeline is built anew on every call, so tuning it costs more than it saves."""
+def _without_tuning() -> tf.data.Options:
+    """Returns options for a pipeline that is built on every call, where tuning would not pay."""
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     return options
 
 
-def decode_as_stored(encoded: tf.Tensor, stored_size: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The graph's `prepare_photo`: uint8 [height, width, 3], and a status."""
-    header = read_header(encoded, stored_size)
-    area = tf.cast(header.width, tf.float64) * tf.cast(header.height, tf.float64)
-    length = tf.strings.length(encoded)
-    status = tf.where((area > MAX_PHOTO_PIXELS) | (length > MAX_PHOTO_BYTES), _TOO_LARGE, OK)
-    status = tf.where(tf.equal(header.decoder, NO_DECODER), _UNSUPPORTED, status)
-    status = tf.where(length > 0, status, _UNREADABLE)
+def decode_as_stored(file: tf.Tensor, stored_size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the uint8 [height, width, 3] that `prepare_photo` would store, and a status.
 
-    pixels = decode_pixels(encoded, tf.where(tf.equal(status, OK), header.decoder, NO_DECODER))
+    Unless the status is `OK`, the photo is one black pixel. The op fails on a damaged file.
+    """
+    header = read_header(file, stored_size)
+    status = _status(file, header)
+    pixels = decode_pixels(file, tf.where(tf.equal(status, OK), header.decoder, NO_DECODER))
     (pixels,) = tf.while_loop(
-        lambda pixels: tf.reduce_max(tf.shape(pixels)[:2]) >= 2 * stored_size,
-        lambda pixels: (_halve(pixels),),
-        (pixels,),
+        cond=lambda pixels: tf.reduce_max(tf.shape(pixels)[:2]) >= 2 * stored_size,
+        body=lambda pixels: (_halve(pixels),),
+        loop_vars=(pixels,),
     )
     upright = _turn_upright(pixels, exif_orientation(header.exif))
     was_reduced = tf.maximum(header.width, header.height) >= 2 * stored_size
-    return tf.cond(was_reduced, lambda: _through_jpeg(upright), lambda: upright), status
+    return tf.cond(was_reduced, lambda: _pass_through_jpeg(upright), lambda: upright), status
+
+
+def _status(file: tf.Tensor, header: Header) -> tf.Tensor:
+    """Returns the index into `PHOTO_STATUSES` that the file's length and header give."""
+    pixel_count = tf.cast(header.width, tf.float64) * tf.cast(header.height, tf.float64)
+    byte_count = tf.strings.length(file)
+    is_too_large = (pixel_count > MAX_PHOTO_PIXELS) | (byte_count > MAX_PHOTO_BYTES)
+    status = tf.where(is_too_large, _TOO_LARGE, OK)
+    status = tf.where(tf.equal(header.decoder, NO_DECODER), _UNSUPPORTED, status)
+    return tf.where(byte_count > 0, status, _UNREADABLE)
 
 
 def _halve(pixels: tf.Tensor) -> tf.Tensor:
-    """Pillow's `reduce(2)`: the mean of each 2 x 2 block, with an odd edge kept."""
-    even = tf.pad(pixels, (tf.shape(pixels) % [2, 2, 1])[:, tf.newaxis] * [0, 1], "SYMMETRIC")
-    rows = tf.cast(even[::2], tf.int16) + tf.cast(even[1::2], tf.int16)
-    halved = tf.cast((rows[:, ::2] + rows[:, 1::2] + 2) // 4, tf.uint8)
-    return tf.ensure_shape(halved, [None, None, 3])
+    """Averages each 2 x 2 block, as Pillow's `reduce(2)` does. An odd edge is kept."""
+    height_and_width_are_odd = tf.shape(pixels) % [2, 2, 1]
+    even = tf.pad(pixels, height_and_width_are_odd[:, tf.newaxis] * [0, 1], "SYMMETRIC")
+    row_sums = tf.cast(even[::2], tf.int16) + tf.cast(even[1::2], tf.int16)
+    block_sums = row_sums[:, ::2] + row_sums[:, 1::2]
+    return tf.ensure_shape(tf.cast((block_sums + 2) // 4, tf.uint8), [None, None, 3])
 
 
 def _turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Takes the steps of the `Turn` of an EXIF orientation, 1 to 8."""
     turn = tf.gather(tf.constant(list(TURNS.values())), orientation - UPRIGHT)
-    swapped = tf.transpose(pixels, tf.where(turn[0], [1, 0, 2], [0, 1, 2]))
-    return tf.ensure_shape(tf.reverse(swapped, tf.where(turn[1:])[:, 0]), [None, None, 3])
+    swaps_axes = turn[0]
+    flipped_axes = tf.where(turn[1:])[:, 0]
+    swapped = tf.transpose(pixels, tf.where(swaps_axes, [1, 0, 2], [0, 1, 2]))
+    return tf.ensure_shape(tf.reverse(swapped, flipped_axes), [None, None, 3])
 
 
-def _through_jpeg(pixels: tf.Tensor) -> tf.Tensor:
+def _pass_through_jpeg(pixels: tf.Tensor) -> tf.Tensor:
     """Loses exactly what storing a reduced photo loses."""
     return decode_stored(tf.io.encode_jpeg(pixels, quality=JPEG_QUALITY, chroma_downsampling=False))

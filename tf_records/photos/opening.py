@@ -10,23 +10,30 @@ from tf_records.limits import MAX_PHOTO_PIXELS
 from tf_records.photos.orientation import ORIENTATION_TAG, TURNS, UPRIGHT, read_orientation
 
 pillow_heif.register_heif_opener()
-# Pillow's own limit would refuse a 200-megapixel phone photo.
+# Pillow's limit would refuse a 200-megapixel phone photo.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PHOTO_PIXELS)
 
 # AVIF goes before HEIF, whose reader would claim some AVIF files and then fail on them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
+JPEG_FORMATS = ("JPEG", "MPO")
+"""Pillow calls a JPEG that holds several pictures MPO."""
 TURNED_BY_THEIR_DECODER = ("HEIF", "TIFF")
+"""The formats that Pillow gives upright already."""
 
 
 def open_photo(file: IO[bytes]) -> Image.Image:
+    """Reads the header of a photo in a supported format. Its pixels are decoded when needed."""
     return Image.open(file, formats=_FORMATS)
 
 
 def orientation_of(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8. Where the graph decodes too, XMP's is ignored."""
+    """Returns the EXIF orientation, 1 to 8. Call it before the pixels of a TIFF are loaded.
+
+    In the formats that a graph decodes too, an orientation in XMP is ignored, as it is there.
+    """
     if image.format == "TIFF":
-        value = image.getexif().get(ORIENTATION_TAG)  # Loading removes it.
+        value = image.getexif().get(ORIENTATION_TAG)
     elif image.format == "HEIF":
         value = image.info.get("original_orientation")
     else:
@@ -35,7 +42,11 @@ def orientation_of(image: Image.Image) -> int:
 
 
 def drawable_sizes(path: str) -> list[tuple[int, int]]:
-    """The upright width and height, then the file's own if it lies sideways; none if unreadable."""
+    """Returns each (width, height) at which a program may have shown the photo to an annotator.
+
+    The upright size is first. If the file's pixels lie sideways, their size follows. An unreadable
+    file has none.
+    """
     try:
         with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
             image = open_photo(file)
@@ -44,6 +55,7 @@ def drawable_sizes(path: str) -> list[tuple[int, int]]:
         return []
     if not is_sideways:
         return [image.size]
-    swapped = (image.height, image.width)
-    is_upright = image.format in TURNED_BY_THEIR_DECODER
-    return [image.size, swapped] if is_upright else [swapped, image.size]
+    swapped_size = (image.height, image.width)
+    if image.format in TURNED_BY_THEIR_DECODER:
+        return [image.size, swapped_size]
+    return [swapped_size, image.size]

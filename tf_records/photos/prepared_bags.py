@@ -1,11 +1,11 @@
-"""Bags made ready to store or to answer: photos read, checked and reduced, in local processes."""
+"""Makes bags ready to store or to answer: reads, checks and reduces their photos, on every core."""
 
 import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from itertools import islice
 
 import joblib
 from PIL import Image
@@ -25,68 +25,88 @@ _STRETCH_PHOTOS = 512
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
+    """Names a photo that could not be used, and says why."""
+
     bag_id: str
     origin: str
+    """Where the source lists it, such as "claims.csv, row 14"."""
     path: str
     reason: str
 
 
 @dataclass(frozen=True)
 class PreparedBag:
+    """Holds a bag whose photos have been prepared, and those that were rejected."""
+
     bag: Bag
-    """Holds the usable photos as stored bytes, and instances in the order of their sub-bags."""
+    """It has the usable photos as stored bytes, and instances in the order of their sub-bags."""
     rejections: Sequence[Rejection]
     photo_side: int
+    """The longest side among its photos, or 0."""
 
 
 def check_size(bag: Bag) -> None:
-    vectors = sum(len(part.values) for part in bag.vectors)
-    for kind, count, limit in (
+    """Raises an InputError if the bag has more photos or vectors than a case may."""
+    vector_count = sum(len(vectors.values) for vectors in bag.vectors)
+    for noun, count, limit in (
         ("photos", len(bag.photos), limits.MAX_PHOTOS_PER_BAG),
-        ("vectors", vectors, limits.MAX_VECTORS_PER_BAG),
+        ("vectors", vector_count, limits.MAX_VECTORS_PER_BAG),
     ):
         if count > limit:
             raise InputError(
-                f"Case {bag.id!r} has {count:,} {kind}, and the limit is {limit:,}. Check that "
+                f"Case {bag.id!r} has {count:,} {noun}, and the limit is {limit:,}. Check that "
                 "the bag_id column names cases, or split the case."
             )
 
 
 def prepare_bag(bag: Bag, stored_size: int) -> PreparedBag:
+    """Prepares one bag in this process."""
     return _assemble(bag, (_prepare_or_reject(photo, stored_size) for photo in bag.photos))
 
 
 def prepare_bags(bags: Iterable[Bag], stored_size: int) -> Iterator[PreparedBag]:
-    """In order, at most one stretch ahead of the reader."""
-    in_workers = False
-    for stretch in _stretches(bags):
-        in_workers = in_workers or _is_worth_workers(stretch)
-        if in_workers:
+    """Yields the bags prepared, in order, and reads at most one stretch of them ahead.
+
+    Worker processes start at the first stretch that is worth it, and then do all the rest.
+    """
+    uses_workers = False
+    for stretch in _split_into_stretches(bags):
+        uses_workers = uses_workers or _is_worth_workers(stretch)
+        if uses_workers:
             yield from _prepare_in_workers(stretch, stored_size)
         else:
             yield from (prepare_bag(bag, stored_size) for bag in stretch)
 
 
-def _stretches(bags: Iterable[Bag]) -> Iterator[list[Bag]]:
-    stretch, photo_count = [], 0
+def _split_into_stretches(bags: Iterable[Bag]) -> Iterator[list[Bag]]:
+    """Yields the bags in lists that hold about `_STRETCH_PHOTOS` photos."""
+    stretch = []
+    photo_count = 0
     for bag in bags:
         stretch.append(bag)
         photo_count += len(bag.photos)
         # Vectors need no workers, and many bags of them may not fit in memory.
         if photo_count >= _STRETCH_PHOTOS or bag.vectors:
             yield stretch
-            stretch, photo_count = [], 0
+            stretch = []
+            photo_count = 0
     if stretch:
         yield stretch
 
 
 def _is_worth_workers(bags: Sequence[Bag]) -> bool:
-    work = (_WORK_TO_OPEN_A_PHOTO + _pixels(photo) for bag in bags for photo in bag.photos)
-    return any(total >= _WORTH_WORKERS for total in accumulate(work))
+    """Whether these photos are enough work to start processes for. It reads only their headers."""
+    work = 0
+    for bag in bags:
+        for photo in bag.photos:
+            work += _WORK_TO_OPEN_A_PHOTO + _pixel_count(photo)
+            if work >= _WORTH_WORKERS:
+                return True
+    return False
 
 
-def _pixels(photo: Photo) -> int:
-    """From the header alone; 0 for a photo that will be rejected unread."""
+def _pixel_count(photo: Photo) -> int:
+    """Returns the pixels that a photo's header states, or 0 if it can't be read."""
     content = photo.content
     if isinstance(content, str) and not os.path.isfile(content):
         return 0
@@ -100,15 +120,16 @@ def _pixels(photo: Photo) -> int:
 
 def _prepare_in_workers(bags: Sequence[Bag], stored_size: int) -> list[PreparedBag]:
     """Shares out photos, not bags, so that even one large bag keeps every core busy."""
-    task = joblib.delayed(_prepare_or_reject)
-    # A list, not joblib's generator: closing that early kills busy workers, which can crash the
-    # thread that manages them.
-    parallel = in_workers(max_nbytes=None)
-    outcomes = iter(parallel(task(photo, stored_size) for bag in bags for photo in bag.photos))
+    job = joblib.delayed(_prepare_or_reject)
+    # It gives a list, not joblib's generator: closing that early kills busy workers, which can
+    # crash the thread that manages them.
+    run_jobs = in_workers(max_nbytes=None)
+    outcomes = iter(run_jobs(job(photo, stored_size) for bag in bags for photo in bag.photos))
     return [_assemble(bag, islice(outcomes, len(bag.photos))) for bag in bags]
 
 
 def _prepare_or_reject(photo: Photo, stored_size: int) -> PreparedPhoto | str:
+    """Returns the prepared photo, or the reason why it is rejected."""
     try:
         return prepare_photo(photo, stored_size)
     except RejectedPhoto as reason:
@@ -116,24 +137,26 @@ def _prepare_or_reject(photo: Photo, stored_size: int) -> PreparedPhoto | str:
 
 
 def _assemble(bag: Bag, outcomes: Iterable[PreparedPhoto | str]) -> PreparedBag:
-    photos, rejections, side = [], [], 0
-    for photo, ready in zip(bag.photos, outcomes, strict=True):
-        if isinstance(ready, str):
-            rejections.append(Rejection(bag.id, photo.origin, photo.name, ready))
+    """Puts a bag together again from what `_prepare_or_reject` gave for each of its photos."""
+    photos = []
+    rejections = []
+    longest_side = 0
+    for photo, outcome in zip(bag.photos, outcomes, strict=True):
+        if isinstance(outcome, str):
+            rejections.append(Rejection(bag.id, photo.origin, photo.name, reason=outcome))
             continue
-        side = max(side, ready.width, ready.height)
-        photos.append(
-            replace(
-                photo,
-                content=ready.encoded,
-                boxes=ready.boxes,
-                proposals=ready.proposals,
-                annotated_size=None,
-            )
+        longest_side = max(longest_side, outcome.width, outcome.height)
+        prepared = replace(
+            photo,
+            content=outcome.encoded,
+            boxes=outcome.boxes,
+            proposals=outcome.proposals,
+            annotated_size=None,
         )
+        photos.append(prepared)
     ordered = replace(
         bag,
         photos=tuple(sorted(photos, key=lambda photo: photo.sub_bag)),
-        vectors=tuple(sorted(bag.vectors, key=lambda part: part.sub_bag)),
+        vectors=tuple(sorted(bag.vectors, key=lambda vectors: vectors.sub_bag)),
     )
-    return PreparedBag(ordered, rejections, side)
+    return PreparedBag(ordered, rejections, longest_side)

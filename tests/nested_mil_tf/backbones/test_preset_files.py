@@ -12,9 +12,9 @@ import pytest
 from huggingface_hub import constants, errors
 
 from nested_mil_tf.backbones import preset_files
+from nested_mil_tf.backbones.building import load_or_build
 from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
 from nested_mil_tf.backbones.checksums import CHECKSUMS
-from nested_mil_tf.backbones.converted import converted_once
 from nested_mil_tf.backbones.preset_files import local_preset, preset_json
 from nested_mil_tf.methods.miml.captions import sentence_vectors
 from nested_mil_tf.options import CONFIG_FLAGS
@@ -169,7 +169,7 @@ def test_a_copy_converted_before_there_were_checksums_is_not_used(tmp_path, monk
     stem = tmp_path / "backbones" / "resnet18-160-e1c2d2ea"
     unchecked.save(str(stem))
     Path(f"{stem}.{unchecked.fingerprint}").touch()
-    assert converted_once(spec_for("resnet18"), 160, lambda: right) is right
+    assert load_or_build(spec_for("resnet18"), 160, lambda: right) is right
 
 
 def test_reading_a_description_fetches_no_weights_and_they_follow_later(hub):

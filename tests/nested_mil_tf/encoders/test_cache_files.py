@@ -26,9 +26,9 @@ def test_no_damage_gives_a_wrong_value(tmp_path):
     files = filled(tmp_path)
     (file,) = tmp_path.iterdir()
     sound = file.read_bytes()
-    flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in range(len(sound))]
+    flipped = [sound[:n] + bytes([sound[n] ^ 1]) + sound[n + 1 :] for n in range(len(sound))]
     swapped_keys = sound[16:32] + sound[:16] + sound[32:]
-    for damaged in (*flipped, *(sound[:at] for at in range(len(sound))), swapped_keys):
+    for damaged in (*flipped, *(sound[:n] for n in range(len(sound))), swapped_keys):
         file.write_bytes(damaged)
         assert dict(files.read(VALUES)).items() < VALUES.items()
     filled(tmp_path)

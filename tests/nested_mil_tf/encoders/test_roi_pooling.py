@@ -20,8 +20,8 @@ def cells(low, high, side, bins):
 def numpy_pool(maps, regions, bins):
     """The pooled features, and how often each value of the maps is taken."""
     side, pooled, taken = maps.shape[1], [], np.zeros_like(maps)
-    for photo, own in enumerate(regions):
-        for top, left, bottom, right in own:
+    for photo, corners in enumerate(regions):
+        for top, left, bottom, right in corners:
             rows, columns = cells(top, bottom, side, bins), cells(left, right, side, bins)
             for y, x in itertools.product(rows, columns):
                 pooled.append(maps[photo, y, x].max(axis=(0, 1)))

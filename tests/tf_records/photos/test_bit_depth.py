@@ -72,7 +72,10 @@ def test_opacity_has_a_depth_of_its_own(opaque, channels, expected):
 def test_a_bright_mark_is_seen_and_leaves_the_rest_as_it_was(levels, mark):
     marked = levels.copy()
     marked[:3, :3] = mark
-    file_of = png if levels.dtype == np.uint16 else lambda own: encode(Image.fromarray(own), "TIFF")
+
+    def file_of(values):
+        return png(values) if values.dtype == np.uint16 else encode(Image.fromarray(values), "TIFF")
+
     before, after = seen(file_of(levels)), seen(file_of(marked))
     assert before.std() > 50 and (after[:3, :3] == 255).all()
     np.testing.assert_allclose(after[3:].astype(int), before[3:], atol=5)

@@ -35,5 +35,5 @@ tokens = transformers.AutoTokenizer.from_pretrained(CASES[-1][1])(
 with torch.inference_mode():
     tower = transformers.SiglipTextModel.from_pretrained(CASES[-1][1])
     vectors = tower(torch.tensor(tokens["input_ids"])).pooler_output[:, ::32].tolist()
-texts = {text: [round(value, 4) for value in own] for text, own in zip(TEXTS, vectors, strict=True)}
+texts = {text: [round(value, 4) for value in row] for text, row in zip(TEXTS, vectors, strict=True)}
 Path(__file__).with_name("texts.json").write_text(json.dumps(texts) + "\n")

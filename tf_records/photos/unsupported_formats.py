@@ -31,15 +31,17 @@ _HEADER_BYTES = 1024
 _SENSOR_MOSAIC = 32803
 
 
-def other_format(content: bytes) -> str | None:
-    """The format that the first bytes show, if it is a known one that is not read."""
+def name_unsupported_format(content: bytes) -> str | None:
+    """Returns the format that a file's first bytes show, if it is a known one that is not read."""
     header = content[:_HEADER_BYTES]
-    matching = (name for name, start in _SIGNATURES.items() if re.match(start, header, re.DOTALL))
-    return next(matching, None) or (_CAMERA_RAW if _is_raw_in_tiff(content) else None)
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, header, re.DOTALL):
+            return name
+    return _CAMERA_RAW if _is_raw_in_tiff(content) else None
 
 
 def _is_raw_in_tiff(content: bytes) -> bool:
-    """DNG, NEF and ARW are TIFF files, of which Pillow would read only the thumbnail."""
+    """Whether the file is a DNG, NEF or ARW: a TIFF of which Pillow reads only the thumbnail."""
     if not content.startswith((LITTLE_ENDIAN, BIG_ENDIAN)):
         return False
     tags = Image.Exif()

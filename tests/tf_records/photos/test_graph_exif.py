@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tests.tf_records.photos.samples import encode, noise, png_chunk
-from tf_records.photos.exif import exif_orientation, jpeg_exif, png_exif, webp_exif
+from tf_records.photos.graph_exif import exif_orientation, jpeg_exif, png_exif, webp_exif
 from tf_records.photos.orientation import read_orientation
 
 

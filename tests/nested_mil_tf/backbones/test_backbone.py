@@ -9,8 +9,8 @@ from keras import layers
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.blocks import cut_into_blocks, fold_batch_norm
+from nested_mil_tf.backbones.building import load_or_build
 from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone, spec_for
-from nested_mil_tf.backbones.converted import converted_once
 from tests.nested_mil_tf.builders import noise_pixels, normal, randomise, small_cnn
 from tf_records.errors import InputError
 
@@ -163,7 +163,7 @@ def test_a_converted_backbone_is_kept_and_a_damaged_copy_is_made_again(tmp_path,
     spec, made = spec_for("small_cnn"), []
 
     def loaded():
-        return converted_once(spec, 16, lambda: made.append(None) or small_cnn(16)).fingerprint
+        return load_or_build(spec, 16, lambda: made.append(None) or small_cnn(16)).fingerprint
 
     assert (loaded(), len(made)) == (loaded(), 1) and len(made) == 1
     (weights,) = tmp_path.glob("backbones/*.safetensors")
