@@ -12,7 +12,7 @@ from benchmarks.processes import own_process
 from benchmarks.rows import Row
 from benchmarks.timing import median_seconds, timed
 from benchmarks.training_parts import records_of
-from nested_mil_tf.inference.lite_model import LiteModel
+from nested_mil_tf.exports.lite_format import open_lite
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.model_choice import ModelChoice
 
@@ -41,15 +41,13 @@ def run(bench: Bench) -> list[Row]:
     test = list(map(records.whole, records.labelled("test")))
 
     def accuracy(export: str) -> float:
-        given = answers(ModelChoice(None, export, {}, "float32").opened(), test, False)
+        given = answers(ModelChoice(saved_model=export).open(), test)
         return sum((own["label"].decode(),) == bag.labels for bag, own in given) / len(test)
 
-    model, sample = LiteModel(lite), test[:48]
+    model, sample = open_lite(lite), test[:48]
     paths = photos["path"][photos["bag_id"].isin([bag.id for bag in sample])].tolist()
     with own_process("benchmarks.peers.dinov2:embeddings_of", paths, side, bench.precision) as peer:
-        seconds = median_seconds(
-            lambda: list(answers(model, sample, False)), peer, repeats=bench.repeats
-        )
+        seconds = median_seconds(lambda: list(answers(model, sample)), peer, repeats=bench.repeats)
     shared: dict[str, Any] = {"against": "the SavedModel", "lower_wins": True, "sizes": "one case"}
     return [
         Row(

@@ -21,12 +21,12 @@ def run(bench: Bench) -> list[Row]:
         recipe="quick", epochs=1, backbone="dinov2_small", image_size=side
     )
     nested_mil_tf.train(records_of(photos, bench.scratch).folder, folder, options)
-    served = ModelChoice(folder, None, {}, bench.precision).opened()
+    served = ModelChoice(folder, precision=bench.precision).open()
     bags = list(read_source(str(bench.scratch / "manifest.csv")).bags)
 
     def ours() -> None:
-        with EarlierPhotos(None, served.interface.copy_bar) as earlier:
-            list(predictions(served, bags, False, earlier, 0))
+        with EarlierPhotos(None, served.card.copy_threshold) as earlier:
+            list(predictions(served, bags, earlier))
 
     arguments = photos["path"].tolist(), side, bench.precision
     with own_process("benchmarks.peers.dinov2:embeddings_of", *arguments) as peer:

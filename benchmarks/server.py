@@ -53,14 +53,14 @@ def run(bench: Bench) -> list[Row]:
 
     side = bench.size(160, smoke=32)
     folder = trained(side)
-    loaded, served = nested_mil_tf.load(folder), ModelChoice(folder, None, {}, "float32").opened()
-    prepared = [prepare_bag(bag, served.interface.stored_size).bag for bag in bags]
+    loaded, served = nested_mil_tf.load(folder), ModelChoice(folder).open(for_requests=True)
+    prepared = [prepare_bag(bag, served.card.stored_size).bag for bag in bags]
     with _serving(folder) as (client, _):
         together, predicting, alone, in_the_model = median_seconds(
             lambda: _ask(client, forms, _CLIENTS),
             lambda: loaded.predict(source),
             lambda: _ask(client, forms, 1),
-            lambda: [list(answers(served, [bag], explain=False)) for bag in prepared],
+            lambda: [list(answers(served, [bag])) for bag in prepared],
             repeats=bench.repeats,
         )
     with _serving(trained(32)) as (client, process):

@@ -1,7 +1,7 @@
 """Answers cases over HTTP."""
 
 from nested_mil_tf.api.commands import serve
-from nested_mil_tf.options import aims_among
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.serving.options import ServerOptions
 
@@ -18,7 +18,7 @@ FLAGS = binary.flags
 def main() -> None:
     flags = binary.model_flags()
     precision = flags.pop("precision")
-    choice = ModelChoice(FLAGS.run, FLAGS.saved_model, aims_among(flags), precision)
+    choice = ModelChoice(FLAGS.run, FLAGS.saved_model, ReviewPolicy.from_flags(flags), precision)
     serve(choice, binary.collect(ServerOptions))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import nested_mil_tf
 from benchmarks.faults.figures import Figures
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag
@@ -18,8 +18,8 @@ from tf_records.records import Records
 def run(scratch: Path, run: str, whole: str) -> Figures:
     """Each test case is cut down to each of its views in turn, so that there is a choice."""
     folder = RunFolder(run)
-    predictor, records = Predictor(load_model(folder)), folder.records()
-    views = list(predictor.interface.sub_bags)
+    predictor, records = run_predictor(load_run_model(folder), folder), folder.records()
+    views = list(predictor.card.sub_bags)
     nested_mil_tf.records(whole, scratch / "whole")
     complete = Records(str(scratch / "whole"))
     positions = {entry.id: position for position, entry in enumerate(complete.entries)}
@@ -31,14 +31,14 @@ def run(scratch: Path, run: str, whole: str) -> Figures:
         view_of(bag, view) for bag in records.read_all(records.labelled("test")) for view in views
     ]
     asked, settled, right = [], [], []
-    for bag, answer in answers(predictor, (bag for bag in cut if bag.photos), False):
+    for bag, answer in answers(predictor, (bag for bag in cut if bag.photos)):
         if not answer["ask_for"]:
             continue
         missing = [view for view in views if view != bag.photos[0].sub_bag]
         source = complete.read(positions[bag.id])
         added = [replace(bag, photos=bag.photos + view_of(source, v).photos) for v in missing]
         own_settled, own_right = np.full((2, len(views)), np.nan)
-        for view, (_, after) in zip(missing, answers(predictor, added, False), strict=True):
+        for view, (_, after) in zip(missing, answers(predictor, added), strict=True):
             is_right = (after["label"].decode(),) == bag.labels
             own_right[views.index(view)] = is_right
             own_settled[views.index(view)] = is_right and not after["review"]

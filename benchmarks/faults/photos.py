@@ -11,12 +11,14 @@ from benchmarks.faults.copies import edited_copies, with_pixels
 from benchmarks.faults.edits import EDITS
 from benchmarks.faults.figures import Figures, share
 from benchmarks.timing import median_seconds
-from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.inference.cases import read_stored_case
+from nested_mil_tf.inference.model import Model
+from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.inference.predictor import Predictor
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
+from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.rows import Prediction, predictions, reasons_in
-from nested_mil_tf.reports.stored_cases import case_of
 from nested_mil_tf.review.reasons import ReusedPhoto, UnfamiliarCase
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.bag import Bag
 
@@ -25,17 +27,18 @@ _CASES_A_FOLDER, _TIMED_PHOTOS = 12, 100
 
 def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
     folder, random = RunFolder(run), np.random.default_rng(1)
-    model, records = load_model(folder), folder.records()
-    checked = Predictor(model)
+    (model,) = load_run_model(folder).targets
+    records = folder.records()
+    checked = run_predictor(Model([model]))
 
     def predicted(bags: Sequence[Bag], predictor: Predictor = checked) -> list[Prediction]:
-        with EarlierPhotos(folder, predictor.interface.copy_bar) as earlier:
-            return list(predictions(predictor, bags, False, earlier, 0))
+        with EarlierPhotos(folder.photo_index, predictor.card.copy_threshold) as earlier:
+            return list(predictions(predictor, bags, earlier))
 
     def given(reason: str, made: Sequence[Prediction]) -> list[bool]:
         return [reason in reasons_in(own.row) for own in made]
 
-    ordinary = [case_of(records, bag, checked.interface) for bag in records.labelled("test")]
+    ordinary = [read_stored_case(records, bag, checked.card) for bag in records.labelled("test")]
     made = predicted(ordinary)
     yield "Ordinary cases accused of reuse", share(given(ReusedPhoto.reason, made))
     yield "  which", ", ".join(f"{p.bag.id}={p.row['reused_from']}" for p in made if p.reuses)
@@ -70,7 +73,9 @@ def run(scratch: Path, run: str, foreign: Sequence[Path]) -> Figures:
     excesses = [model.familiarity.excess(own.answer["photo_oddness"][0]) for own in lone]
     yield "  with that photo named", share([excess > 1 for excess in excesses])
 
-    unchecked = Predictor(replace(model, familiarity=None, view_worth=None, copy_bar=None))
+    unchecked = run_predictor(
+        Model([replace(model, familiarity=None, view_worth=None, copy_bar=None)])
+    )
     timed = ordinary[: _TIMED_PHOTOS // len(ordinary[0].photos)]
     with_checks, without = median_seconds(
         lambda: predicted(timed), lambda: predicted(timed, unchecked), repeats=3

@@ -6,9 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import Share, TrainOptions, aims_among
+from nested_mil_tf.options import Share, TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -196,14 +197,14 @@ def evaluate(
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
     check_choice("precision", precision, Precision)
-    aims = aims_among(locals())
+    policy = ReviewPolicy.from_flags(locals())
     from nested_mil_tf.reports.evaluate import evaluate_run
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
     how = split, protocol == "paper", ap == "voc2007"
     return evaluate_run(
-        folder, opened, *how, aims, precision, None if out is None else os.fspath(out)
+        folder, opened, *how, policy, precision, None if out is None else os.fspath(out)
     )
 
 
@@ -264,8 +265,8 @@ def predict(
     `page` names an HTML file on which a person can review the flagged cases and spot checks.
     With `label_next`, it holds so many cases whose labels would teach most.
     """
-    aims = aims_among(locals())
-    choice = ModelChoice(run, saved_model, aims, precision)
+    policy = ReviewPolicy.from_flags(locals())
+    choice = ModelChoice(run, saved_model, policy, precision)
     from nested_mil_tf.api.predict import PredictOptions, run_prediction
 
     page, memory = (None if own is None else os.fspath(own) for own in (page, memory))
@@ -304,23 +305,24 @@ def export(
     format: ExportFormat = "saved_model",
 ) -> str:
     """Writes the model as the next numbered folder in `out`, and returns that folder."""
-    aims = aims_among(locals())
-    from nested_mil_tf.export.folder import check_destination
-    from nested_mil_tf.export.lite import export_lite
-    from nested_mil_tf.export.saved_model import check_shareable, export_model
-    from nested_mil_tf.inference.policy_changes import aimed_models
-    from nested_mil_tf.inference.predictor import Predictor
+    policy = ReviewPolicy.from_flags(locals())
+    from nested_mil_tf.exports.folder import check_destination
+    from nested_mil_tf.exports.lite import export_lite, export_lite_in_int8
+    from nested_mil_tf.exports.saved_model import check_shareable, export_saved_model
+    from nested_mil_tf.inference.policy_changes import model_with_policy
 
     check_choice("precision", precision, ExportPrecision)
     check_choice("format", format, ExportFormat)
     folder, out = RunFolder(os.fspath(run)), os.fspath(out)
     check_destination(out)
-    folder.check_has_model()
-    check_shareable(folder)
-    if format == "lite" and precision != "bfloat16":
-        path = export_lite(folder, aims, precision == "int8", out)
+    model = model_with_policy(folder, policy)
+    check_shareable(model, folder)
+    if format == "lite" and precision == "float32":
+        path = export_lite(model, folder, out)
+    elif format == "lite" and precision == "int8":
+        path = export_lite_in_int8(model, folder, policy, out)
     elif format == "saved_model" and precision != "int8":
-        path = export_model(Predictor(*aimed_models(folder, aims), precision=precision), out)
+        path = export_saved_model(model, out, precision)
     else:
         raise InputError(f"--precision={precision} is not for --format={format}. Remove one.")
     _log.info("Wrote %s", path)

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.api.commands import PathLike, SourceLike, records
 from nested_mil_tf.api.from_source import train_from_source
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import Precision
-from nested_mil_tf.options import Share, TrainOptions, aims_among
+from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.model_card import target_prefix
+from nested_mil_tf.options import Share, TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.portable_model import PortableModel
 from nested_mil_tf.prediction.reading import announced, read_for
@@ -48,10 +51,10 @@ def load(
     memory: PathLike | None = None,
 ) -> "LoadedModel":
     """Loads a run folder or an export."""
-    aims = aims_among(locals())
+    policy = ReviewPolicy.from_flags(locals())
     is_run = RunFolder(os.fspath(path)).has_started
     run, saved_model = (path, None) if is_run else (None, path)
-    return LoadedModel(ModelChoice(run, saved_model, aims, precision), spot_share, memory)
+    return LoadedModel(ModelChoice(run, saved_model, policy, precision), spot_share, memory)
 
 
 def fit(
@@ -83,16 +86,19 @@ class LoadedModel:
         self._path = choice.run or choice.saved_model
 
     def __repr__(self) -> str:
-        interface = self._model.interface
+        from nested_mil_tf.inference.outputs import task_of
+
+        card = self._model.card
         lines = [f"A nested-mil model, from {self._path}"]
-        for own in interface.targets:
+        for own in card.targets:
             asked = f"one of {listing(own.classes, 8)}" if own.classes else "an amount"
-            asked = asked.replace("one of", "any of", own.kind.entry == "several_classes")
-            aim = f"; unflagged answers should be {own.promised:.0%} right" if own.promised else ""
-            lines.append(f"  {own.name or own.value_name or 'label'}: {asked}{aim}")
-        lines.append(f"  views: {', '.join(interface.sub_bags)}")
-        if interface.columns:
-            lines.append(f"  columns: {', '.join(own.name for own in interface.columns)}")
+            asked = asked.replace("one of", "any of", task_of(own).entry == "several_classes")
+            promised = card.promises.get(own.name)
+            aim = f"; unflagged answers should be {promised:.0%} right" if promised else ""
+            lines.append(f"  {own.name or own.amount_name or 'label'}: {asked}{aim}")
+        lines.append(f"  views: {', '.join(card.sub_bags)}")
+        if card.columns:
+            lines.append(f"  columns: {', '.join(own.name for own in card.columns)}")
         return "\n".join(lines)
 
     def predict(self, source: SourceLike, options: SourceOptions | None = None) -> "pd.DataFrame":
@@ -103,17 +109,19 @@ class LoadedModel:
         import pandas as pd
 
         from nested_mil_tf.prediction.ranked_rows import RankedRows
-        from nested_mil_tf.prediction.rows import header
+        from nested_mil_tf.prediction.rows import header, number_columns
 
-        interface = self._model.interface
+        card = self._model.card
         with self._alone(), RankedRows() as ranked:
             read = self._read(source, options)
             for prediction in self._predictions(read, explain=False):
                 ranked.add(prediction)
             rows = [list(row.values()) for row in ranked]
-        answers = _frame(rows, header(interface), interface.number_columns)
-        for own in (own for own in interface.targets if own.label_type != "str"):
-            answers[own.prefix + "label"] = _typed(answers[own.prefix + "label"], own.label_type)
+        answers = _frame(rows, header(card), number_columns(card))
+        for own in (own for own in card.targets if own.label_type != "str"):
+            answers[target_prefix(own) + "label"] = _typed(
+                answers[target_prefix(own) + "label"], own.label_type
+            )
         if isinstance(source, str | os.PathLike):
             return answers
         if isinstance(source, pd.DataFrame):
@@ -131,7 +139,7 @@ class LoadedModel:
             rows = [
                 evidence_cells(prediction.bag, item)
                 for prediction in self._predictions(self._read(source, options), explain=True)
-                for item in prediction.evidence(self._model.interface)
+                for item in prediction.evidence(self._model.card)
             ]
         return _frame(rows, EVIDENCE_HEADER[:-1], {"effect", "top", "left", "bottom", "right"})
 
@@ -143,9 +151,9 @@ class LoadedModel:
     def _read(self, source: SourceLike, options: SourceOptions | None) -> Source:
         from nested_mil_tf.prediction.predictions import check_source
 
-        interface = self._model.interface
-        read = announced(read_for(interface, held(source), options))
-        check_source(read, interface)
+        card = self._model.card
+        read = announced(read_for(Interface.from_card(card), held(source), options))
+        check_source(read, card)
         for item in read.left_out:
             _log.warning(
                 "%s: the %s %r is left out: %s.", item.origin, item.kind, item.name, item.reason
@@ -153,12 +161,14 @@ class LoadedModel:
         return read
 
     def _predictions(self, read: Source, explain: bool) -> "Iterator[Prediction]":
-        from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
         from nested_mil_tf.prediction.rows import predictions
+        from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 
-        served, run = self._model.served(), self._model.choice.run_folder
-        with EarlierPhotos(run, served.interface.copy_bar, self._memory) as earlier:
-            for prediction in predictions(served, read.bags, explain, earlier, self._spot_share):
+        served, index = self._model.served(), self._model.choice.photo_index
+        with EarlierPhotos(index, served.card.copy_threshold, self._memory) as earlier:
+            for prediction in predictions(
+                served, read.bags, earlier, explain=explain, spot_share=self._spot_share
+            ):
                 for own in prediction.rejections:
                     _log.warning("%s: %r can't be used: %s.", own.origin, own.path, own.reason)
                 yield prediction

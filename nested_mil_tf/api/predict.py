@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.inference.interface import Served
+from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.predictions import write_predictions
 from nested_mil_tf.prediction.reading import announced, read_for
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
@@ -54,14 +55,14 @@ def run_prediction(
             )
         with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
             served, read = _unlabelled(Records(source), choice)
-        earlier = EarlierPhotos(choice.run_folder, served.interface.copy_bar)
+        earlier = EarlierPhotos(choice.photo_index, served.card.copy_threshold)
     else:
-        served = choice.opened()
-        read = announced(read_for(served.interface, source, options))
+        served = choice.open()
+        read = announced(read_for(Interface.from_card(served.card), source, options))
         earlier = EarlierPhotos(
-            choice.run_folder, served.interface.copy_bar, predict_options.memory
+            choice.photo_index, served.card.copy_threshold, predict_options.memory
         )
-    to_label = ActiveLearner(served.interface, count, predict_options.spot_share) if count else None
+    to_label = ActiveLearner(served.card, count, predict_options.spot_share) if count else None
     with earlier, ExitStack() as opened:
         on_case = None
         if predict_options.page:
@@ -88,4 +89,4 @@ def _unlabelled(records: Records, choice: ModelChoice) -> tuple[Served, Source]:
     source = Source(
         data.source, cases, data.method, data.task, feature_names=names, is_prepared=True
     )
-    return choice.opened_on(records, bags), source
+    return choice.open_for_stored(records, bags), source

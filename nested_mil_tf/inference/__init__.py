@@ -1,1 +1,1 @@
-"""The stored model, its one graph, and its export."""
+"""A trained model, and the one predictor that answers with it."""

@@ -8,44 +8,88 @@ import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
-from nested_mil_tf.inference.cases import Cases
+from nested_mil_tf.inference.case_tensors import CaseTensors
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.network import NestedNetwork
 
-_MOST_OUTPUTS = 4
+_MOST_OUTPUTS_WITH_A_REGION = 4
+# A position belongs to the region if it is this far along the way from the map's mean to its peak.
 _SHARE_OF_THE_PEAK = 0.6
 
 
+def supports_hirescam(member: Member) -> bool:
+    """Whether the member pools a backbone's last map, and has no regions of its own."""
+    if member.encoder.has_regions:
+        return False
+    sees_whole_photos = isinstance(member.encoder, WholePhotoEncoder)
+    return sees_whole_photos and isinstance(member.network, NestedNetwork)
+
+
 def hirescam_regions(
-    member: Member, pixels: tf.Tensor, cases: Cases, estimates: tf.Tensor, photo_effects: tf.Tensor
+    cases: CaseTensors, pixels: tf.Tensor, estimates: tf.Tensor, photo_effects: tf.Tensor
 ) -> Tensors:
-    """As a network's `winners`, of the first member. Only a bag's highest outputs get a region."""
-    network, encoder, embedded = member.network, member.encoder, cases.embedded[0]
-    if not (isinstance(network, NestedNetwork) and isinstance(encoder, WholePhotoEncoder)):
-        return {}
-    outputs, numbers = network.task.outputs, cases.request.numbers
-    effects = tf.where(numbers[..., None] >= 0, photo_effects[..., :outputs], tf.float32.min)
-    best = tf.argmax(tf.pad(effects, [[0, 0], [0, 1], [0, 0]], constant_values=tf.float32.min), 1)
-    photos = tf.maximum(tf.gather(tf.pad(numbers, [[0, 0], [0, 1]]), best, batch_dims=1), 0)
-    maps, scores = network.last_maps(pixels, cases.slots), network.scores(embedded, cases.slots, {})
-    highest = tf.math.top_k(estimates[:, :outputs], min(outputs, _MOST_OUTPUTS)).indices
-    regions = tf.zeros([tf.shape(scores)[0], outputs, 4])
-    for output in tf.unstack(highest, min(outputs, _MOST_OUTPUTS), axis=1):
-        chosen, photo = tf.one_hot(output, outputs), tf.gather(photos, output, batch_dims=1)
-        (gradient,) = tf.gradients(tf.reduce_sum(scores * chosen), embedded)
+    """Returns the photo and the region that speak most for each output, by the first member.
+
+    "instance" [cases, outputs] is the row of the photo with the largest effect. "region"
+    [cases, outputs, 4] has corners in that photo for a case's few highest outputs, and zeros for
+    the others. `pixels` is [photos, size, size, 3], and `photo_effects` [cases, places, estimates].
+    """
+    network = cases.members[0].network
+    encoder = cases.members[0].encoder
+    assert isinstance(network, NestedNetwork) and isinstance(encoder, WholePhotoEncoder)
+    embeddings = cases.embeddings[0]
+    output_count = network.task.outputs
+    region_count = min(output_count, _MOST_OUTPUTS_WITH_A_REGION)
+
+    best_photos = _photos_with_largest_effect(cases.layout.rows, photo_effects[..., :output_count])
+    maps = network.last_maps(pixels, cases.slots)
+    scores = network.scores(embeddings, cases.slots, {})
+    highest_outputs = tf.math.top_k(estimates[:, :output_count], region_count).indices
+    regions = tf.zeros([tf.shape(scores)[0], output_count, 4])
+    for output in tf.unstack(highest_outputs, region_count, axis=1):
+        is_output = tf.one_hot(output, output_count)
+        photo = tf.gather(best_photos, output, batch_dims=1)
+        (gradient,) = tf.gradients(tf.reduce_sum(scores * is_output), embeddings)
+        # The embedding may go on with the features of an earlier block, which has another map.
         directions = tf.gather(tf.convert_to_tensor(gradient), photo)[:, : encoder.backbone.width]
-        corners = around_the_peak(encoder.backbone.shares(tf.gather(maps, photo), directions))
-        size, scaled = encoder.framing.size, encoder.framing.scaled_size
-        regions += chosen[..., None] * (corners[:, None] * size + (scaled - size) / 2) / scaled
-    return {"instance": photos, "region": regions}
+        contributions = encoder.backbone.shares(tf.gather(maps, photo), directions)
+        corners = _in_the_whole_photo(around_the_peak(contributions), encoder)
+        regions += is_output[..., None] * corners[:, None]
+    return {"instance": best_photos, "region": regions}
 
 
-def around_the_peak(shares: tf.Tensor) -> tf.Tensor:
-    """[photos, 4]: the box around the positions [photos, side, side] that stand out the most."""
-    peak, mean = (own(shares, [1, 2], keepdims=True) for own in (tf.reduce_max, tf.reduce_mean))
-    is_high = shares >= tf.minimum(mean + _SHARE_OF_THE_PEAK * (peak - mean), peak)
-    side = shares.shape[1]
-    lines = tf.stack([tf.reduce_any(is_high, axis=2), tf.reduce_any(is_high, axis=1)], axis=1)
-    starts = tf.range(side, dtype=tf.float32) / side
-    first = tf.reduce_min(tf.where(lines, starts, 1.0), axis=-1)
-    return tf.concat([first, tf.reduce_max(tf.where(lines, starts + 1 / side, 0.0), axis=-1)], 1)
+def around_the_peak(contributions: tf.Tensor) -> tf.Tensor:
+    """Returns the box around the positions that stand out in maps [photos, side, side].
+
+    It is [photos, 4]: top, left, bottom and right, as fractions of the side.
+    """
+    peak = tf.reduce_max(contributions, [1, 2], keepdims=True)
+    mean = tf.reduce_mean(contributions, [1, 2], keepdims=True)
+    is_high = contributions >= tf.minimum(mean + _SHARE_OF_THE_PEAK * (peak - mean), peak)
+    high_rows = tf.reduce_any(is_high, axis=2)
+    high_columns = tf.reduce_any(is_high, axis=1)
+    high_lines = tf.stack([high_rows, high_columns], axis=1)
+    side = contributions.shape[1]
+    line_starts = tf.range(side, dtype=tf.float32) / side
+    top_left = tf.reduce_min(tf.where(high_lines, line_starts, 1.0), axis=-1)
+    bottom_right = tf.reduce_max(tf.where(high_lines, line_starts + 1 / side, 0.0), axis=-1)
+    return tf.concat([top_left, bottom_right], axis=1)
+
+
+def _photos_with_largest_effect(rows: tf.Tensor, effects: tf.Tensor) -> tf.Tensor:
+    """Returns one of `rows` [cases, places] for each output of `effects` [cases, places, outputs].
+
+    A case without a photo gets row 0.
+    """
+    effects = tf.where(rows[..., None] >= 0, effects, tf.float32.min)
+    # One more place, since a batch may have none, and argmax needs one.
+    effects = tf.pad(effects, [[0, 0], [0, 1], [0, 0]], constant_values=tf.float32.min)
+    rows = tf.pad(rows, [[0, 0], [0, 1]])
+    return tf.maximum(tf.gather(rows, tf.argmax(effects, axis=1), batch_dims=1), 0)
+
+
+def _in_the_whole_photo(corners: tf.Tensor, encoder: WholePhotoEncoder) -> tf.Tensor:
+    """Turns fractions of the central crop that the backbone saw into fractions of the photo."""
+    crop_size = encoder.framing.size
+    photo_size = encoder.framing.scaled_size
+    return (corners * crop_size + (photo_size - crop_size) / 2) / photo_size

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.inference.interface import Target
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
@@ -119,19 +118,6 @@ class TargetModel:
     @property
     def format_version(self) -> int:
         return 3 if self.claims_unnamed_spot_checks else 4
-
-    @cached_property
-    def target(self) -> Target:
-        spec = self.spec
-        return Target(
-            spec.task,
-            self.task.classes,
-            spec.amount_name,
-            spec.name,
-            self.calibration.rule.promised,
-            self.unmarked_class,
-            spec.label_type,
-        )
 
 
 def _init(self: Any, *values: Any, _real: Any = TargetModel.__init__, **named: Any) -> None:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from nested_mil_tf.inference.interface import OK, Interface
+from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.inference.outputs import OK, estimates_in
 from nested_mil_tf.prediction.rows import Prediction, lot
 
 _CANDIDATES_A_PICK = 5
@@ -15,8 +16,8 @@ _KEPT_FOR_DRAWS = 0.25
 
 
 class ActiveLearner:
-    def __init__(self, interface: Interface, count: int, spot_share: float) -> None:
-        self._interface, self._count, self._spot_share = interface, count, spot_share
+    def __init__(self, card: ModelCard, count: int, spot_share: float) -> None:
+        self._card, self._count, self._spot_share = card, count, spot_share
         self._ids: list[str] = []
         self._groups: list[str] = []
         self._lots: list[float] = []
@@ -27,12 +28,10 @@ class ActiveLearner:
         answer, photos = prediction.answer, len(prediction.bag.photos)
         if prediction.row["status"] != OK or prediction.reuses:
             return
-        if self._interface.describes_photos:
+        if self._card.gives_fingerprints:
             look = answer["photo_prints"][:photos].sum(axis=0)
         else:
-            look = np.hstack(
-                [own.kind.estimates_in(own.own(answer)) for own in self._interface.targets]
-            )
+            look = np.hstack([estimates_in(answer, own) for own in self._card.targets])
         self._ids.append(prediction.bag.id)
         self._groups.append(prediction.as_given.group or prediction.bag.id)
         self._lots.append(lot(prediction.bag))

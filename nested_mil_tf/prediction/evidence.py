@@ -5,89 +5,116 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from nested_mil_tf.inference.answer_kinds import Answer
-from nested_mil_tf.inference.interface import Interface, Target
-from nested_mil_tf.prediction.answers import is_answered
-from nested_mil_tf.review.photo_index import Reuse
+from nested_mil_tf.encoders.inputs import input_for
+from nested_mil_tf.inference.model_card import ModelCard, without_prefix
+from nested_mil_tf.inference.outputs import is_answered, task_of
+from nested_mil_tf.review.reuse.photo_index import Reuse
+from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag, Box, Corners
 from tf_records.inspection.contact_sheet import thumbnail
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """A part of a case that bears on its answer or its review: a row of the evidence table."""
+
     label: str
+    """The class that it bears on, or "value". For a reused photo, the id of the earlier case."""
     kind: str
-    """sub_bag, photo, region, vector or column; or one of `oddities`."""
+    """sub_bag, photo, region, vector, column, odd_photo, odd_vector, odd_column or reused_photo."""
     sub_bag: str
-    """Or the column's name."""
+    """The view, or the column's name."""
     instance: int | None = None
-    """The position of the photo or vector in the bag."""
+    """The position of the photo or vector in the case."""
     effect: float | None = None
-    """How much lower the label's estimate is without this sub-bag or photo."""
+    """How much lower the label's estimate is without this part."""
     corners: Corners | None = None
+    """The region in the photo."""
     target: str = ""
-    """Its name, where a model has several."""
+    """The target's name, where a model has several."""
 
 
-def served_sub_bags(bag: Bag, answer: Answer, interface: Interface) -> list[str]:
-    """Of each instance, with the views that the model gave to untagged photos."""
-    names = bag.instance_sub_bags
-    if not interface.tags_photos:
-        return names
-    return [
-        served.decode() or name
-        for name, served in zip(names, answer["photo_sub_bags"], strict=False)
-    ]
+def served_sub_bags(bag: Bag, answer: Answer, card: ModelCard) -> list[str]:
+    """Returns each instance's view, with those that the model gave to untagged photos."""
+    given_views = bag.instance_sub_bags
+    if not card.tags_photos:
+        return given_views
+    # The model's list may be padded, and has an empty name for a photo that it could not use.
+    pairs = zip(given_views, answer["photo_sub_bags"], strict=False)
+    return [served.decode() or given for given, served in pairs]
 
 
-def evidence(bag: Bag, answer: Answer, interface: Interface) -> Iterator[Evidence]:
+def answer_evidence(bag: Bag, answer: Answer, card: ModelCard) -> Iterator[Evidence]:
+    """Yields what speaks for and against each label or amount of an explained answer."""
     if not is_answered(answer):
         return
-    for target in interface.targets:
-        found = _of_target(bag, target.own(answer), target, interface)
-        yield from (replace(own, target=target.name) for own in found)
+    views = served_sub_bags(bag, answer, card)
+    for target in card.targets:
+        outputs = without_prefix(answer, target)
+        for label, estimate in task_of(target).explained(outputs).items():
+            found = [
+                *_effects(label, estimate, outputs, bag, views, card),
+                *_winner(label, estimate, outputs, views, card),
+            ]
+            yield from (replace(evidence, target=target.name) for evidence in found)
 
 
-def _of_target(
-    bag: Bag, answer: Answer, target: Target, interface: Interface
+def review_evidence(
+    bag: Bag, answer: Answer, card: ModelCard, reuses: Sequence[Reuse]
 ) -> Iterator[Evidence]:
-    owners = served_sub_bags(bag, answer, interface)
-    for label, column in target.kind.explained(answer).items():
-        for name, effects in zip(interface.sub_bags, answer["sub_bag_effects"], strict=True):
-            if interface.reads_sub_bags and name in owners:
-                yield Evidence(label, "sub_bag", name, effect=float(effects[column]))
-        noun = interface.instances.noun
-        for position, effects in enumerate(answer.get("photo_effects", ())[: len(owners)]):
-            yield Evidence(label, noun, owners[position], position, float(effects[column]))
-        for own, effects in zip(interface.columns, answer.get("column_effects", ()), strict=False):
-            if own.name in bag.columns:
-                yield Evidence(label, "column", own.name, effect=float(effects[column]))
-        if "winning_instance" in answer and owners:
-            winner = int(answer["winning_instance"][column])
-            found = Evidence(label, noun, owners[winner], winner)
-            if "winning_region" in answer:
-                corners = tuple(answer["winning_region"][column].tolist())
-                found = replace(found, kind="region", corners=corners)
-            if found.corners is None or any(found.corners):
-                yield found
-
-
-def oddities(
-    bag: Bag, answer: Answer, interface: Interface, reuses: Sequence[Reuse]
-) -> Iterator[Evidence]:
-    """What is unfamiliar or reused. A reused photo's label is the id of the earlier case."""
-    owners = served_sub_bags(bag, answer, interface)
+    """Yields the instances and cells that are unfamiliar, and the photos that are reused."""
+    views = served_sub_bags(bag, answer, card)
     for position, is_odd in enumerate(answer.get("odd_instances", ())):
         if is_odd:
-            yield Evidence("", f"odd_{interface.instances.noun}", owners[position], position)
-    for column, is_odd in zip(interface.columns, answer.get("odd_columns", ()), strict=False):
+            yield Evidence("", f"odd_{input_for(card).noun}", views[position], position)
+    for column, is_odd in zip(card.columns, answer.get("odd_columns", ()), strict=False):
         if is_odd:
             yield Evidence("", "odd_column", column.name)
     for reuse in reuses:
-        yield Evidence(reuse.case, "reused_photo", owners[reuse.position], reuse.position)
+        yield Evidence(reuse.case, "reused_photo", views[reuse.position], reuse.position)
 
 
 def drawn_regions(bag: Bag, found: Sequence[Evidence], position: int, side: int) -> Image.Image:
-    """One of the bag's photos, with the regions in it that won a label."""
-    boxes = [Box(e.label, e.corners) for e in found if e.corners and e.instance == position]
+    """Returns the case's photo at `position`, at most `side` pixels wide, with its regions."""
+    boxes = [
+        Box(evidence.label, evidence.corners)
+        for evidence in found
+        if evidence.corners and evidence.instance == position
+    ]
     return thumbnail(bag.photos[position], side, boxes)
+
+
+def _effects(
+    label: str, estimate: int, outputs: Answer, bag: Bag, views: Sequence[str], card: ModelCard
+) -> Iterator[Evidence]:
+    """Yields the effect of each view, photo and filled cell that the case has.
+
+    `estimate` is the label's position among the target's estimates, and `views` has each
+    instance's view.
+    """
+    for view, effects in zip(card.sub_bags, outputs["sub_bag_effects"], strict=True):
+        if card.reads_sub_bags and view in views:
+            yield Evidence(label, "sub_bag", view, effect=float(effects[estimate]))
+    noun = input_for(card).noun
+    # The outputs may be padded to the size of a larger case.
+    for position, effects in enumerate(outputs.get("photo_effects", ())[: len(views)]):
+        yield Evidence(label, noun, views[position], position, float(effects[estimate]))
+    for column, effects in zip(card.columns, outputs.get("column_effects", ()), strict=False):
+        if column.name in bag.columns:
+            yield Evidence(label, "column", column.name, effect=float(effects[estimate]))
+
+
+def _winner(
+    label: str, estimate: int, outputs: Answer, views: Sequence[str], card: ModelCard
+) -> Iterator[Evidence]:
+    """Yields the instance or the region that decided the estimate, if the model names one."""
+    if "winning_instance" not in outputs or not views:
+        return
+    position = int(outputs["winning_instance"][estimate])
+    if "winning_region" not in outputs:
+        yield Evidence(label, input_for(card).noun, views[position], position)
+        return
+    corners = tuple(outputs["winning_region"][estimate].tolist())
+    # Zeros say that this estimate has no region.
+    if any(corners):
+        yield Evidence(label, "region", views[position], position, corners=corners)

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import Precision
-from nested_mil_tf.export.folder import GRAPH_FILE, LITE_FILE, is_lite, newest
+from nested_mil_tf.exports.folder import LITE_FILE, SAVED_MODEL_FILE, is_lite, newest_export
 from nested_mil_tf.keras_settings import own_keras_settings, tensorflow_would_hang
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
@@ -19,16 +19,20 @@ from tf_records.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from nested_mil_tf.inference.interface import Served
+    from nested_mil_tf.inference.predictor import Served
     from tf_records.records import Records
-
 
 SPOT_SHARE = 0.05
 SPOT_SHARE_HELP = "The share of all cases that are drawn as spot checks, by a hash of their ids."
 MEMORY_HELP = "A folder of the photos seen before, to find reuse in. This call adds to it."
 
+# The files of an export that change with its weights, thresholds and precision.
+_LITE_FILES_TO_HASH = (LITE_FILE, "answer.tflite")
+_SAVED_MODEL_FILES_TO_HASH = (SAVED_MODEL_FILE, "variables/variables.index")
+
 
 def checked_spot_share(share: float) -> float:
+    """Returns `share`, and refuses one outside 0 to 1."""
     if not 0 <= share <= 1:
         raise InputError(f"--spot_share={share} is not a share. Give one from 0 to 1.")
     return share
@@ -36,55 +40,60 @@ def checked_spot_share(share: float) -> float:
 
 @dataclass(frozen=True)
 class ModelChoice:
-    run: str | os.PathLike[str] | None
-    saved_model: str | os.PathLike[str] | None
-    aims: Mapping[str, Any]
-    precision: Precision
+    """Names either a run or an export. Only a run can take another policy or precision."""
+
+    run: str | os.PathLike[str] | None = None
+    saved_model: str | os.PathLike[str] | None = None
+    """An export of either format."""
+    policy: ReviewPolicy = field(default_factory=ReviewPolicy)
+    """The flags that replace those of the run's own review policy."""
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         if bool(self.run) == bool(self.saved_model):
             raise InputError("Give one of --run and --saved_model: the model to predict with.")
         check_choice("precision", self.precision, Precision)
-        changed = [*sorted(self.aims), *["precision"] * (self.precision != "float32")]
-        if changed and self.saved_model:
+        changed_flags = sorted(self.policy.given())
+        if self.precision != "float32":
+            changed_flags.append("precision")
+        if changed_flags and self.saved_model:
             raise InputError(
-                f"--{changed[0]} is fixed inside an export. Give it to `export`, or predict with "
-                "--run."
+                f"--{changed_flags[0]} is fixed inside an export. Give it to `export`, or predict "
+                "with --run."
             )
 
     @property
     def run_folder(self) -> RunFolder | None:
         return RunFolder(os.fspath(self.run)) if self.run else None
 
+    @property
+    def photo_index(self) -> str | None:
+        """Returns the folder in which to look for reused training photos. An export has none."""
+        return self.run_folder.photo_index if self.run_folder else None
+
     @cached_property
     def is_lite(self) -> bool:
-        return bool(self.saved_model and is_lite(os.fspath(self.saved_model)))
+        return bool(self.saved_model) and is_lite(self._export_folder())
 
     def pinned(self) -> Self:
         """Returns a choice of the same model from any current folder, and after later exports."""
-        aims = dict(self.aims)
-        if "costs" in aims:
-            aims["costs"] = storage.resolve(aims["costs"])
-        if self.saved_model:
-            version = newest(os.fspath(self.saved_model))
-            return replace(self, saved_model=storage.resolve(version))
-        assert self.run
-        return replace(self, run=storage.resolve(os.fspath(self.run)), aims=aims)
+        if not self.run:
+            return replace(self, saved_model=storage.resolve(self._export_folder()))
+        policy = self.policy
+        if policy.costs is not None:
+            policy = replace(policy, costs=storage.resolve(policy.costs))
+        return replace(self, run=storage.resolve(os.fspath(self.run)), policy=policy)
 
     def fingerprint(self) -> str:
         """Returns a text that changes with the model's files, and with its table of costs."""
         if run := self.run_folder:
-            costs = storage.read_bytes(self.aims["costs"]) if "costs" in self.aims else b""
+            costs = b"" if self.policy.costs is None else storage.read_bytes(self.policy.costs)
             return run.model_id + hashlib.sha256(costs).hexdigest()
         # Exports of one run share its id, but not its thresholds or precision.
-        assert self.saved_model
-        folder = newest(os.fspath(self.saved_model))
-        if self.is_lite:
-            names = [LITE_FILE, "answer.tflite"]
-        else:
-            names = [GRAPH_FILE, "variables/variables.index"]
-        files = [storage.read_bytes(storage.join(folder, name)) for name in names]
-        return hashlib.sha256(b"".join(files)).hexdigest()
+        folder = self._export_folder()
+        names = _LITE_FILES_TO_HASH if self.is_lite else _SAVED_MODEL_FILES_TO_HASH
+        contents = [storage.read_bytes(storage.join(folder, name)) for name in names]
+        return hashlib.sha256(b"".join(contents)).hexdigest()
 
     def settings(self) -> AbstractContextManager:
         """Returns the context to open and use the model in."""
@@ -92,29 +101,41 @@ class ModelChoice:
             return nullcontext()
         return own_keras_settings()
 
-    def opened_on(self, records: "Records", bags: "np.ndarray") -> "Served":
-        """For these stored cases alone."""
-        if not (run := self.run_folder):
-            return self.opened()
-        from nested_mil_tf.inference.policy_changes import aimed_models
-        from nested_mil_tf.inference.stored_predictor import StoredPredictor
+    def open(self, *, for_requests: bool = False) -> "Served":
+        """Returns the model, ready to answer. It imports only what that model needs.
 
-        return StoredPredictor(aimed_models(run, self.aims), records, bags)
+        `for_requests` says that it will answer beside other threads, as in a server. A run then
+        converts a LiteRT graph only here, since converting hides those threads' error output.
+        """
+        if self.is_lite:
+            from nested_mil_tf.exports.lite_format import open_lite
 
-    def opened(self) -> "Served":
-        if self.saved_model and self.is_lite:
-            from nested_mil_tf.inference.lite_model import LiteModel
-
-            return LiteModel(os.fspath(self.saved_model))
+            return open_lite(self._export_folder())
         if tensorflow_would_hang():
             from nested_mil_tf.prediction.model_process import ModelProcess
 
             return ModelProcess(self)
-        from nested_mil_tf.export.saved_model import SavedPredictor
-        from nested_mil_tf.inference.policy_changes import aimed_models
-        from nested_mil_tf.inference.predictor import Predictor
-
         if run := self.run_folder:
-            return Predictor(*aimed_models(run, self.aims), precision=self.precision)
+            from nested_mil_tf.inference.policy_changes import model_with_policy
+            from nested_mil_tf.inference.run_predictor import run_predictor
+
+            model = model_with_policy(run, self.policy)
+            return run_predictor(model, run, precision=self.precision, for_requests=for_requests)
+        from nested_mil_tf.exports.saved_model import LoadedSavedModel
+
+        return LoadedSavedModel(self._export_folder())
+
+    def open_for_stored(self, records: "Records", bags: "np.ndarray") -> "Served":
+        """Returns the model for these stored cases alone. A run uses its cached features."""
+        run = self.run_folder
+        if run is None:
+            return self.open()
+        from nested_mil_tf.inference.policy_changes import model_with_policy
+        from nested_mil_tf.inference.run_predictor import cached_predictor
+
+        return cached_predictor(model_with_policy(run, self.policy), run, records, bags)
+
+    def _export_folder(self) -> str:
+        """Returns the chosen export's own folder."""
         assert self.saved_model
-        return SavedPredictor(os.fspath(self.saved_model))
+        return newest_export(os.fspath(self.saved_model))

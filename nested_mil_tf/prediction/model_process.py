@@ -1,6 +1,6 @@
 """A model in a newly started process, for a forked one in which TensorFlow would hang.
 
-multiprocessing can't start it, since a pool's workers may have no children of that kind.
+It is started by subprocess, since multiprocessing allows a pool's workers no children.
 """
 
 import os
@@ -8,14 +8,15 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.tasks.base import Answer
+from tf_records.bag import Bag
 
 if TYPE_CHECKING:
     from nested_mil_tf.prediction.model_choice import ModelChoice
@@ -34,16 +35,17 @@ class ModelProcess:
                 pass_fds=[other_end.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             )
-        interface, self._device_line = self._ask(choice)
-        self.interface: Interface = interface
+        card, self._device_line = self._ask(choice)
+        self.card: ModelCard = card
 
-    def answer(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._ask((signature, inputs))
+    def answer(self, bags: Sequence[Bag], detail: Detail) -> list[Answer]:
+        return self._ask((bags, detail))
 
     def device_line(self) -> str:
         return self._device_line
 
     def _ask(self, request: Any) -> Any:
+        """Sends a message, and returns the process's reply or raises the error that it met."""
         try:
             with self._one_request:
                 self._connection.send(request)
@@ -63,16 +65,16 @@ def _answer_requests(connection: Connection) -> None:
     choice = connection.recv()
     try:
         with choice.settings():
-            model = choice.opened()
-            connection.send((model.interface, model.device_line()))
+            model = choice.open()
+            connection.send((model.card, model.device_line()))
     except Exception as error:
         connection.send(error)
         return
     while True:
-        signature, inputs = connection.recv()
+        bags, detail = connection.recv()
         try:
             with choice.settings():
-                reply = model.answer(signature, inputs)
+                reply: list[Answer] | Exception = model.answer(bags, detail)
         except Exception as error:
             reply = error
         connection.send(reply)

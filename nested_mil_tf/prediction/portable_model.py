@@ -2,19 +2,28 @@
 
 import copy
 import os
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from nested_mil_tf.inference.interface import Served
+from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from tf_records.errors import InputError
 
-# By process id: the last model that was opened again, with the fingerprint and choice behind it.
+
+class _Reopened(NamedTuple):
+    """A model that was opened again, and what identifies it."""
+
+    fingerprint: str
+    choice: ModelChoice
+    served: Served
+
+
+# By process id: the last model that was opened again.
 # A pool unpickles its function anew for each task, and must not load the model each time.
-_last_reopened: dict[int, tuple[str, ModelChoice, Served]] = {}
+_last_reopened: dict[int, _Reopened] = {}
 
 
 class PortableModel:
-    """What travels is the model's place on disk. Each process opens it there when it first asks.
+    """A model that travels as its place on disk. Each process opens it there when it first asks.
 
     It does not open while it is unpickled, since an error there would leave a pool waiting.
     """
@@ -22,8 +31,8 @@ class PortableModel:
     def __init__(self, choice: ModelChoice) -> None:
         self.choice = choice.pinned()
         with self.choice.settings():
-            served = self.choice.opened()
-        self.interface = served.interface
+            served = self.choice.open(for_requests=True)
+        self.card = served.card
         self._fingerprint = self.choice.fingerprint()
         # A parent's model is never used or freed in a fork, which lacks that model's threads.
         self._by_process = {os.getpid(): served}
@@ -41,13 +50,14 @@ class PortableModel:
         """Returns this process's model. Call it within the choice's settings."""
         process = os.getpid()
         if process not in self._by_process:
-            self._by_process[process] = self._reopened()
+            self._by_process[process] = self._reopen()
         return self._by_process[process]
 
-    def _reopened(self) -> Served:
+    def _reopen(self) -> Served:
+        """Opens the model in this process. Refuses files that have changed since it was loaded."""
         last = _last_reopened.get(os.getpid())
-        if last and last[:2] == (self._fingerprint, self.choice):
-            return last[2]
+        if last and last.fingerprint == self._fingerprint and last.choice == self.choice:
+            return last.served
         try:
             is_unchanged = self.choice.fingerprint() == self._fingerprint
         except InputError:
@@ -57,6 +67,6 @@ class PortableModel:
                 f"This model was loaded from {self.choice.run or self.choice.saved_model}, and its "
                 "files are gone or have changed. Put them back, or call `load` again."
             )
-        served = self.choice.opened()
-        _last_reopened[os.getpid()] = self._fingerprint, self.choice, served
+        served = self.choice.open(for_requests=True)
+        _last_reopened[os.getpid()] = _Reopened(self._fingerprint, self.choice, served)
         return served

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nested_mil_tf.inference.interface import Target
+from nested_mil_tf.inference.model_card import target_prefix
+from nested_mil_tf.inference.outputs import task_of
 from nested_mil_tf.tasks import TASKS
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.schema import TargetSpec
 from tf_records.sources.left_out import LEFT_OUT_HEADER
 from tf_records.sources.names import listing
 from tf_records.tables.write import REJECTIONS_HEADER, first_row, has_header
@@ -26,8 +28,8 @@ _PICTURE_NAME = re.compile(r"\d{6,}_[\w-]*_\d+\.jpg")
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl", ".gz")
 
 
-def first_columns(targets: Sequence[Target]) -> list[str]:
-    answers = (own.prefix + name for own in targets for name in own.kind.answer_columns)
+def first_columns(targets: Sequence[TargetSpec]) -> list[str]:
+    answers = (target_prefix(own) + name for own in targets for name in task_of(own).answer_columns)
     return ["bag_id", *answers, "review"]
 
 

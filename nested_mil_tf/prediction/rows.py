@@ -7,26 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.inference.answer_kinds import Answer
-from nested_mil_tf.inference.interface import OK, Interface, Served
-from nested_mil_tf.prediction.answers import answers, is_answered
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-from nested_mil_tf.prediction.evidence import Evidence, evidence, oddities
+from nested_mil_tf.inference.model_card import ModelCard, target_prefix, without_prefix
+from nested_mil_tf.inference.outputs import is_answered, review_reasons, task_of
+from nested_mil_tf.inference.predictor import Served
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.prediction.evidence import Evidence, answer_evidence, review_evidence
 from nested_mil_tf.prediction.prediction_files import first_columns
 from nested_mil_tf.review.base import Signs
-from nested_mil_tf.review.photo_index import Reuse
-from nested_mil_tf.review.reasons import (
-    SEPARATOR,
-    LowConfidence,
-    NoAnswer,
-    PhotosRejected,
-    ReusedPhoto,
-    in_order,
-)
+from nested_mil_tf.review.reasons import SEPARATOR, NoAnswer, PhotosRejected, ReusedPhoto, in_order
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
+from nested_mil_tf.review.reuse.photo_index import Reuse
+from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag, Rejection, prepare_bags
 
-_ALL_REJECTED = "all_photos_rejected"
+_ALL_REJECTED_STATUS = "all_photos_rejected"
+_LOT_BYTES = 6
 
 Row = dict[str, Any]
 """By column, in the order of `header`. A blank cell is "", as `review_rank` is until the end."""
@@ -35,28 +32,32 @@ Urgency = tuple[float, ...]
 
 
 class Prediction(NamedTuple):
+    """A case, with all that was found out about it."""
+
     bag: Bag
-    """With the photos that were usable, as the model saw them."""
+    """The case as the model saw it, with its usable photos alone."""
     rejections: Sequence[Rejection]
     answer: Answer
     reuses: Sequence[Reuse]
     row: Row
     as_given: Bag
-    """With paths in place of photos, where the source has them."""
+    """The case as the source gave it, which may be with paths in place of photos."""
 
-    def evidence(self, interface: Interface) -> list[Evidence]:
-        """For an answer that was explained."""
-        bag, answer = self.bag, self.answer
-        return [*evidence(bag, answer, interface), *oddities(bag, answer, interface, self.reuses)]
+    def evidence(self, card: ModelCard) -> list[Evidence]:
+        """Returns the evidence for the answer and for its review. It must have been explained."""
+        return [
+            *answer_evidence(self.bag, self.answer, card),
+            *review_evidence(self.bag, self.answer, card, self.reuses),
+        ]
 
     @property
     def priority(self) -> float:
-        """An export before version 3 gives none."""
-        return float(self.answer.get("review_priority", 1 - self.answer.get("confidence", 0)))
+        """Returns how much a review of the answer is worth, by the model's review policy."""
+        return float(self.answer["review_priority"])
 
     @property
     def urgency(self) -> Urgency:
-        """A suspected fraud, or no answer at all, comes before any doubt."""
+        """Returns the key to rank by. Suspected fraud, or no answer, comes before any doubt."""
         reasons = reasons_in(self.row)
         return (
             ReusedPhoto.reason in reasons,
@@ -66,99 +67,120 @@ class Prediction(NamedTuple):
         )
 
 
-def header(interface: Interface) -> list[str]:
-    targets = interface.targets
-    return [
-        *first_columns(targets),
-        *("review_reason", *["review_targets"] * (len(targets) > 1), "review_rank", "spot_check"),
-        *("reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
-        *(own.prefix + name for own in targets for name in own.kind.further_columns),
-    ]
+def header(card: ModelCard) -> list[str]:
+    """Returns the columns of predictions.csv."""
+    columns = [*first_columns(card.targets), "review_reason"]
+    if len(card.targets) > 1:
+        columns.append("review_targets")
+    columns += ["review_rank", "spot_check", "reused_from", "ask_for"]
+    columns += ["status", "photos_used", "photos_rejected"]
+    for target in card.targets:
+        columns += [target_prefix(target) + name for name in task_of(target).detail_columns]
+    return columns
+
+
+def number_columns(card: ModelCard) -> set[str]:
+    """Returns the columns of the targets' answers that hold numbers."""
+    columns = set()
+    for target in card.targets:
+        columns |= {target_prefix(target) + name for name in task_of(target).number_columns}
+    return columns
 
 
 def predictions(
     served: Served,
     bags: Iterable[Bag],
-    explain: bool,
     earlier: EarlierPhotos,
-    spot_share: float,
+    *,
+    explain: bool = False,
+    spot_share: float = 0.0,
     are_prepared: bool = False,
 ) -> Iterator[Prediction]:
-    """One for each of a source's bags, in one pass. Their photos join the `earlier` ones."""
+    """Yields a prediction for each of a source's cases, in one pass.
+
+    Args:
+        earlier: the photos to find reuse in. Each case's photos then join them.
+        spot_share: the share of all cases that are drawn as spot checks.
+        are_prepared: whether the photos are as records store them, and need no preparation.
+    """
     as_given, to_prepare = tee(bags)
-    prepared, to_answer = tee(
-        (PreparedBag(bag, (), 0) for bag in to_prepare)
-        if are_prepared
-        else prepare_bags(to_prepare, served.interface.stored_size)
-    )
-    answered = answers(served, (own.bag for own in to_answer), explain)
-    for (bag, answer), given, ready in zip(answered, as_given, prepared, strict=True):
-        made = predicted(served.interface, bag, ready.rejections, answer, earlier, spot_share)
-        yield made._replace(as_given=given)
-        earlier.add(bag, answer, made.reuses)
+    if are_prepared:
+        prepared_once: Iterator[PreparedBag] = (PreparedBag(bag, (), 0) for bag in to_prepare)
+    else:
+        prepared_once = prepare_bags(to_prepare, served.card.stored_size)
+    prepared, to_answer = tee(prepared_once)
+    detail = Detail.REGIONS if explain else Detail.ANSWER
+    answered = answers(served, (case.bag for case in to_answer), detail)
+    for (bag, answer), given, case in zip(answered, as_given, prepared, strict=True):
+        prediction = prediction_for(case, answer, served.card, earlier, spot_share)
+        yield prediction._replace(as_given=given)
+        earlier.add(bag, answer, prediction.reuses)
 
 
-def predicted(
-    interface: Interface,
-    bag: Bag,
-    rejections: Sequence[Rejection],
-    answer: Answer,
-    earlier: EarlierPhotos,
-    spot_share: float,
+def prediction_for(
+    case: PreparedBag, answer: Answer, card: ModelCard, earlier: EarlierPhotos, spot_share: float
 ) -> Prediction:
-    reuses = earlier.reuses(bag, answer)
-    row = answer_row(interface, bag, answer, len(rejections), reuses)
-    row["spot_check"] = lot(bag) < spot_share
-    return Prediction(bag, rejections, answer, reuses, row, as_given=bag)
+    """Looks for an answered case's photos among the `earlier` ones, and makes its row."""
+    reuses = earlier.reuses(case.bag, answer)
+    row = answer_row(card, case.bag, answer, len(case.rejections), reuses)
+    row["spot_check"] = lot(case.bag) < spot_share
+    return Prediction(case.bag, case.rejections, answer, reuses, row, as_given=case.bag)
 
 
 def answer_row(
-    interface: Interface,
+    card: ModelCard,
     bag: Bag,
     answer: Answer,
-    rejected_before: int,
+    rejected_before: int = 0,
     reuses: Sequence[Reuse] = (),
 ) -> Row:
-    """`rejected_before` counts the photos that never reached the model."""
+    """Returns a case's row, with the reasons for review that the model can't know of.
+
+    `rejected_before` counts the photos that preparation left out, which never reached the model.
+    """
     used = int(answer["photos_used"])
     rejected = rejected_before + len(bag.instance_sub_bags) - used
     signs = Signs(used=used, rejected=rejected, reused=len(reuses))
-    found_here = [own.reason for own in (PhotosRejected(), ReusedPhoto()) if own.flags(signs)]
-    reasons = in_order([*filter(None, _reasons_given(answer).split(SEPARATOR)), *found_here])
-    row: Row = dict.fromkeys(header(interface), "")
+    found_here = [check.reason for check in (PhotosRejected(), ReusedPhoto()) if check.flags(signs)]
+    reasons = in_order([*review_reasons(answer), *found_here])
+
+    row: Row = dict.fromkeys(header(card), "")
     if is_answered(answer):
-        for target in interface.targets:
-            cells = target.kind.cells(target.own(answer))
-            row |= {target.prefix + name: cell for name, cell in cells.items()}
-    status = answer["status"].decode()
-    # The model can't know of photos that never reached it, and an earlier export says "ok"
-    # whenever the columns answered.
-    if rejected and not used and (rejected_before or status == OK):
-        status = _ALL_REJECTED
-    if "review_targets" in row:
-        every = SEPARATOR.join(own.name for own in interface.targets)
-        row["review_targets"] = every if found_here else answer["review_targets"].decode()
+        for target in card.targets:
+            cells = task_of(target).cells(without_prefix(answer, target))
+            row |= {target_prefix(target) + name: cell for name, cell in cells.items()}
+    if len(card.targets) > 1:
+        every_target = SEPARATOR.join(card.target_names)
+        row["review_targets"] = every_target if found_here else answer["review_targets"].decode()
+    lost_every_photo = rejected_before > 0 and used == 0
     return row | {
         "bag_id": bag.id,
         "review": bool(reasons),
-        "status": status,
+        "status": _ALL_REJECTED_STATUS if lost_every_photo else answer["status"].decode(),
         "photos_used": used,
         "photos_rejected": rejected,
         "review_reason": SEPARATOR.join(reasons),
         "reused_from": reuses[0].case if reuses else "",
-        "ask_for": "" if reuses else answer.get("ask_for", b"").decode(),
+        "ask_for": "" if reuses else answer["ask_for"].decode(),
     }
 
 
 def lot(bag: Bag) -> float:
-    """From 0 to 1, by the case's id alone; or without an id, by its content."""
-    content = bag.id or ([photo.content for photo in bag.photos], dict(bag.columns))
-    return int.from_bytes(hashlib.sha256(f"spot:{content!a}".encode()).digest()[:6]) / 2**48
+    """Returns a number from 0 to 1 that is as if drawn at random, but always the same for a case.
+
+    It is a hash of the case's id alone; or without an id, of its content.
+    """
+    identity = bag.id or ([photo.content for photo in bag.photos], dict(bag.columns))
+    digest = hashlib.sha256(f"spot:{identity!a}".encode()).digest()
+    return int.from_bytes(digest[:_LOT_BYTES]) / 256**_LOT_BYTES
 
 
 def ranks(urgencies: Sequence[Urgency]) -> list[int]:
-    """1 for the most urgent. Of equals, the earlier comes first."""
-    order = np.lexsort(-np.array(urgencies).T[::-1]) if urgencies else np.zeros(0, int)
+    """Returns each case's rank, which is 1 for the most urgent. Of equals, the earlier is first."""
+    if not urgencies:
+        return []
+    # lexsort sorts upwards, and by its last key first.
+    order = np.lexsort(-np.array(urgencies).T[::-1])
     return (np.argsort(order) + 1).tolist()
 
 
@@ -169,12 +191,3 @@ def reasons_in(row: Row) -> list[str]:
 def has_answer(row: Row) -> bool:
     """Whether the model answered. Columns can, whatever `status` says of the photos."""
     return NoAnswer.reason not in reasons_in(row)
-
-
-def _reasons_given(answer: Answer) -> str:
-    if "review_reason" in answer:
-        return answer["review_reason"].decode()
-    # A version 1 export has one flag for an unsure answer and for unfamiliar views.
-    if not is_answered(answer):
-        return NoAnswer.reason
-    return LowConfidence.reason if answer["review"] else ""

@@ -7,12 +7,14 @@ from itertools import chain
 
 import numpy as np
 
+from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.inference.model_files import load_models
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.outputs import estimates_in
 from nested_mil_tf.inference.predictor import Predictor
-from nested_mil_tf.prediction.answers import answers, described_in
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
+from nested_mil_tf.inference.run_predictor import run_predictor
+from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.reports.copied_cases import conflicting_copies
 from nested_mil_tf.reports.corrections import Corrections, write_corrections
 from nested_mil_tf.reports.findings import (
@@ -27,13 +29,13 @@ from nested_mil_tf.reports.pages import AUDIT_COUNTS, AUDIT_PAGE, link_audit, wr
 from nested_mil_tf.reports.pages.numbers import counted
 from nested_mil_tf.reports.results import judge, right_bags
 from nested_mil_tf.reports.stored_cases import (
-    case_of,
     check_records,
     is_blank,
     judged_bags,
     say_if_grown,
 )
 from nested_mil_tf.review.photo_index import Described, PhotoIndex
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos, descriptors_in
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.tasks.base import Results
@@ -56,12 +58,13 @@ Estimates = dict[int, np.ndarray]
 
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     check_is_own_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
-    predictor = Predictor(*load_models(run))
-    models = predictor.models
+    model = load_run_model(run)
+    predictor = run_predictor(model, run)
+    models = model.targets
     targets = [records.of_target(model.data.target_name) for model in models]
     now = same_cases(run, records)
     estimates = list(map(partial(_held_out, now), run.by_target, models))
-    check_records(predictor.interface, records)
+    check_records(predictor.card, records)
     labelled = [
         judged_bags(m.task, own, own.labelled(*SPLITS))
         for m, own in zip(models, targets, strict=True)
@@ -74,13 +77,13 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     unanswered = {
         bag for bags, own in zip(labelled, estimates, strict=True) for bag in set(bags) - own.keys()
     }
-    with EarlierPhotos(run, predictor.interface.copy_bar) as earlier:
+    with EarlierPhotos(run.photo_index, predictor.card.copy_threshold) as earlier:
         photos = _Photos(models[0], records, earlier.index)
         described = _described(predictor, records, earlier.index, estimates, unanswered)
         findings = [finding for own in described for finding in photos.findings(*own)]
     results = list(map(_judged, models, targets, labelled, estimates))
     findings += chain.from_iterable(map(_suspects, models, results))
-    by_name = {model.target.name: view for model, view in zip(models, targets, strict=True)}
+    by_name = {model.spec.name: view for model, view in zip(models, targets, strict=True)}
     findings += conflicting_copies(by_name, findings)
     findings.sort(key=lambda own: (KINDS.index(own.kind), -own.score))
     counts = {kind: sum(own.kind == kind for own in findings) for kind in KINDS}
@@ -126,7 +129,7 @@ def _described(
 ) -> Iterator[tuple[int, Bag, Described]]:
     """Every bag with photos. The model answers only those that `train` kept too little of, and
     its answers fill in `estimates`."""
-    interface, unknown = predictor.interface, []
+    card, unknown = predictor.card, []
     known = progress(range(len(records.entries)), "Auditing", len(records.entries), "cases")
     for position in known:
         is_held_out = position not in unanswered and any(position in own for own in estimates)
@@ -135,16 +138,16 @@ def _described(
             yield position, bag, described
         elif not bag or bag.photos:
             unknown.append(position)
-    answered = answers(predictor, (case_of(records, at, interface) for at in unknown), False)
+    answered = answers(predictor, (read_stored_case(records, at, card) for at in unknown))
     shown = progress(answered, "Answering the other cases", len(unknown), "cases")
     for position, (bag, answer) in zip(unknown, shown, strict=True):
-        for target, own in zip(interface.targets, estimates, strict=True):
+        for target, own in zip(card.targets, estimates, strict=True):
             if not is_blank(bag):
-                own.setdefault(position, target.kind.estimates_in(target.own(answer)))
-        if interface.describes_photos and bag.photos:
-            yield position, bag, described_in(answer)
+                own.setdefault(position, estimates_in(answer, target))
+        if card.gives_fingerprints and bag.photos:
+            yield position, bag, descriptors_in(answer)
             if not index.stored(bag):
-                index.add(bag, described_in(answer))
+                index.add(bag, descriptors_in(answer))
 
 
 class _Photos:
@@ -176,7 +179,7 @@ def _suspects(model: TargetModel, results: Results) -> Iterator[Finding]:
     suspicion = model.task.suspicion(results)
     for row in np.flatnonzero(~right_bags(model, results) & (suspicion >= _LEAST_SUSPICION)):
         bag, score = int(results.bags[row]), float(suspicion[row])
-        yield Finding(SUSPECT_LABEL, bag, score, row=int(row), target=model.target.name)
+        yield Finding(SUSPECT_LABEL, bag, score, row=int(row), target=model.spec.name)
 
 
 def _write_table(

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from nested_mil_tf.calibration.statistics import mean_or_none
+from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.inference.model_files import load_models
+from nested_mil_tf.inference.model_card import target_prefix
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.outputs import estimates_in, task_of
 from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Row, answer_row
 from nested_mil_tf.reports.outcomes import Flags, Outcome, case_outcome, flags_in, target_outcome
@@ -26,7 +30,6 @@ from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.reports.recommendation import recommend
 from nested_mil_tf.reports.results import judge, measured_bags
 from nested_mil_tf.reports.stored_cases import (
-    case_of,
     check_records,
     of_learnt_classes,
     recorded_answer,
@@ -76,7 +79,9 @@ class _Side:
 def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> dict[str, Any]:
     summary_path, table_path, page_path = own_paths(out, _FILES)
     check_is_own_table(table_path, _HEADER, [*_HEADER, "target"])
-    models = load_models(old), load_models(new)
+    old_model = load_run_model(old)
+    new_model = load_run_model(new)
+    models = old_model.targets, new_model.targets
     pairs = _paired(old, new, *models)
     seen_by_old, seen_by_new = (_seen_for_any_target(run, records) for run in (old, new))
     views = [records.of_target(pair[1].data.target_name) for pair in pairs]
@@ -88,7 +93,8 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
             f"{records.folder} has no labelled test case that neither run was trained on. Give "
             "other --records."
         )
-    before, after = (_answered(of_run, records, cases) for of_run in models)
+    before = _answered(run_predictor(old_model, old), records, cases)
+    after = _answered(run_predictor(new_model, new), records, cases)
     parts, sides, untested = [], [], []
     for pair, view, bags in zip(pairs, views, unseen, strict=True):
         if len(bags):
@@ -129,13 +135,13 @@ def _paired(
         (first, second)
         for first in earlier
         for second in later
-        if first.target.name == second.target.name
+        if first.spec.name == second.spec.name
     ] or [(earlier[0], later[0])]
     both_have_several = len(earlier) > 1 and len(later) > 1
     for first, second in pairs:
-        names_differ = both_have_several and first.target.name != second.target.name
+        names_differ = both_have_several and first.spec.name != second.spec.name
         if first.task.noun != second.task.noun or names_differ:
-            was, now = (model.target.name or model.task.noun for model in (first, second))
+            was, now = (model.spec.name or model.task.noun for model in (first, second))
             raise InputError(
                 f"{old.path} gives {was}, and {new.path} gives {now}. Compare runs with the same "
                 "target."
@@ -161,25 +167,27 @@ def _seen_for_any_target(run: RunFolder, records: Records) -> np.ndarray:
     return np.any([seen_by(folder, records) for folder in run.by_target], axis=0)
 
 
-def _answered(models: Sequence[TargetModel], records: Records, cases: np.ndarray) -> _Answered:
+def _answered(predictor: Predictor, records: Records, cases: np.ndarray) -> _Answered:
     """Asks all of a run's targets, since any may flag a case. Unlearnt views are left out."""
-    predictor = Predictor(*models)
-    interface = predictor.interface
-    check_records(interface, records)
-    stored = (case_of(records, bag, interface) for bag in cases)
-    shown = progress(answers(predictor, stored, False), "Scoring", len(cases), "cases")
+    card = predictor.card
+    check_records(card, records)
+    stored = (read_stored_case(records, bag, card) for bag in cases)
+    shown = progress(answers(predictor, stored), "Scoring", len(cases), "cases")
     rows, outputs, flags = {}, {}, {}
     for bag, (case, answer) in zip(cases.tolist(), shown, strict=True):
-        rows[bag] = answer_row(interface, case, answer, 0)
+        rows[bag] = answer_row(card, case, answer)
         outputs[bag] = {name: output for name, output in answer.items() if name != "photo_prints"}
-        flags[bag] = flags_in(answer, interface)
+        flags[bag] = flags_in(answer, card)
     return _Answered(rows, outputs, flags)
 
 
 def _side(model: TargetModel, records: Records, bags: np.ndarray, answered: _Answered) -> _Side:
-    target = model.target
-    estimates = np.stack([target.kind.estimates_in(target.own(answered.outputs[b])) for b in bags])
-    shown = [answered.rows[bag][target.prefix + target.kind.answer_columns[0]] for bag in bags]
+    target = model.spec
+    estimates = np.stack([estimates_in(answered.outputs[b], target) for b in bags])
+    shown = [
+        answered.rows[bag][target_prefix(target) + task_of(target).answer_columns[0]]
+        for bag in bags
+    ]
     # A case without an answer gets the guess that needs no model.
     estimates[[answer == "" for answer in shown]] = model.calibration.prior
     # A class that the model has not learnt is missed, by one step where classes have an order.

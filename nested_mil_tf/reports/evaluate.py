@@ -1,18 +1,22 @@
 """`evaluate`: a run's model on labelled bags, as metrics.json and report.html."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.config import Precision
-from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.inference.policy_changes import aimed_models
+from nested_mil_tf.inference.cases import read_stored_case
+from nested_mil_tf.inference.model import Model, TargetModel
+from nested_mil_tf.inference.policy_changes import model_with_policy
 from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.run_predictor import run_predictor
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.evidence import evidence
+from nested_mil_tf.prediction.evidence import answer_evidence
 from nested_mil_tf.reports.evaluation import Evaluation, Report
 from nested_mil_tf.reports.metrics import (
     all_metrics,
@@ -27,11 +31,11 @@ from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.reports.results import load_folds, pooled, right_bags
 from nested_mil_tf.reports.scoring import (
     Scored,
-    by_the_papers_protocol,
-    flags_beside,
-    with_every_photo,
+    complete_flags,
+    score_by_paper_protocol,
+    score_with_every_photo,
 )
-from nested_mil_tf.reports.stored_cases import case_of, check_records, judged_bags, say_if_grown
+from nested_mil_tf.reports.stored_cases import check_records, judged_bags, say_if_grown
 from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
@@ -55,23 +59,22 @@ def evaluate_run(
     split: str | None,
     paper_protocol: bool,
     eleven_point: bool,
-    aims: Mapping[str, Any],
+    policy: ReviewPolicy,
     precision: Precision,
     out: str | None,
 ) -> Metrics:
     metrics_path, report_path = _paths(run, out)
-    models = aimed_models(run, aims)
-    is_own = records.description.fingerprint == models[0].data.fingerprint
+    model = model_with_policy(run, policy)
+    is_own = records.description.fingerprint == model.targets[0].trained_on.fingerprint
     has_folds = is_own and "cross_validation" in run.training()
     if split is None:
         use_folds = has_folds and not (records.description.source_names_test or paper_protocol)
         split = "folds" if use_folds else "test"
     if split == "folds":
-        _check_folds(has_folds and not paper_protocol, aims, precision)
-        report = _on_folds(models, run, records, eleven_point)
+        _check_folds(has_folds and not paper_protocol, policy, precision)
+        report = _on_folds(model, run, records, eleven_point)
     else:
-        predictor = Predictor(*models, precision=precision)
-        report = _on_split(predictor, run, records, split, paper_protocol, eleven_point)
+        report = _on_split(model, run, records, split, paper_protocol, eleven_point, precision)
     for folder, target in zip(run.by_target, report.targets, strict=True):
         seen = 0
         if split != "folds":
@@ -103,29 +106,28 @@ def _promise_and_periods(target: Evaluation, was_seen: bool) -> Metrics:
     return figures
 
 
-def _check_folds(are_there: bool, aims: Mapping[str, Any], precision: Precision) -> None:
+def _check_folds(are_there: bool, policy: ReviewPolicy, precision: Precision) -> None:
     if not are_there:
         raise InputError(
             "--split=folds needs a finished `train --folds` run, its own records and the "
             "default --protocol. Use --split=test."
         )
-    if aims or precision != "float32":
+    if not policy.is_empty or precision != "float32":
         raise InputError(
-            f"--{min(aims or ['precision'])} can't change the folds' own models. "
+            f"--{min(policy.given() or ['precision'])} can't change the folds' own models. "
             "Remove it, or use --split=test."
         )
 
 
-def _on_folds(
-    models: Sequence[TargetModel], run: RunFolder, records: Records, eleven_point: bool
-) -> Report:
+def _on_folds(whole_model: Model, run: RunFolder, records: Records, eleven_point: bool) -> Report:
+    models = whole_model.targets
     targets = [records.of_target(model.data.target_name) for model in models]
     scored = []
     for model, folder, of_target in zip(models, run.by_target, targets, strict=True):
         folds = load_folds(folder, of_target)
         scored.append(Scored(pooled(folds), cross_validated_metrics(folds, model, eleven_point)))
     cases = np.unique(np.concatenate([found.results.bags for found in scored]))
-    flags = flags_beside(scored, models, records, cases)
+    flags = complete_flags(scored, run_predictor(whole_model, run), records, cases)
     parts = []
     for at, (model, (results, metrics)) in enumerate(zip(models, scored, strict=True)):
         outcome = target_outcome(model, records, np.sort(results.bags), results, flags)
@@ -138,24 +140,26 @@ def _on_folds(
 
 
 def _on_split(
-    predictor: Predictor,
+    whole_model: Model,
     run: RunFolder,
     records: Records,
     split: str,
     paper_protocol: bool,
     eleven_point: bool,
+    precision: Precision,
 ) -> Report:
-    models = predictor.models
+    predictor = run_predictor(whole_model, run, precision=precision)
+    models = whole_model.targets
     targets = [records.of_target(model.data.target_name) for model in models]
     labelled = _labelled(targets, split)
     learnt = list(map(judged_bags, (model.task for model in models), targets, labelled))
     cases = np.unique(np.concatenate(labelled))
-    check_records(predictor.interface, records)
+    check_records(predictor.card, records)
     if paper_protocol:
-        scored = by_the_papers_protocol(predictor, targets, learnt)
-        flags = flags_beside(scored, models, records, cases)
+        scored = score_by_paper_protocol(ScoringGraph(whole_model, precision), targets, learnt)
+        flags = complete_flags(scored, predictor, records, cases)
     else:
-        scored, flags = with_every_photo(predictor, targets, learnt, cases)
+        scored, flags = score_with_every_photo(predictor, whole_model, targets, learnt, cases)
     parts = []
     for at, (model, found) in enumerate(zip(models, scored, strict=True)):
         results = found.results if found else None
@@ -238,13 +242,13 @@ def _worst(model: TargetModel, results: Results) -> Sequence[int]:
 def _explained(
     predictor: Predictor, model: TargetModel, records: Records, results: Results
 ) -> list[Mistake]:
-    rows, interface = _worst(model, results), predictor.interface
-    cases = (case_of(records, bag, interface) for bag in results.bags[rows])
+    rows, card = _worst(model, results), predictor.card
+    cases = (read_stored_case(records, bag, card) for bag in results.bags[rows])
     return [
         Mistake(
             row,
             bag,
-            [own for own in evidence(bag, answer, interface) if own.target == model.target.name],
+            [own for own in answer_evidence(bag, answer, card) if own.target == model.spec.name],
         )
-        for row, (bag, answer) in zip(rows, answers(predictor, cases, explain=True), strict=True)
+        for row, (bag, answer) in zip(rows, answers(predictor, cases, Detail.REGIONS), strict=True)
     ]

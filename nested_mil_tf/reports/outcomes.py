@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
-from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.inference.outputs import is_in_doubt, review_reasons
 from nested_mil_tf.reports.results import right_bags
-from nested_mil_tf.review.reasons import SEPARATOR, in_order
+from nested_mil_tf.review.reasons import in_order
 from nested_mil_tf.tasks.base import Answer, Metrics, Results
 from tf_records.records import Records
 
@@ -45,10 +46,9 @@ class Outcome(NamedTuple):
         return mean_or_none(self.right[~self.flagged])
 
 
-def flags_in(answer: Answer, interface: Interface) -> CaseFlags:
-    flagged = frozenset(target.name for target in interface.targets if target.is_in_doubt(answer))
-    reasons = answer["review_reason"].decode()
-    return CaseFlags(flagged, reasons.split(SEPARATOR) if reasons else ())
+def flags_in(answer: Answer, card: ModelCard) -> CaseFlags:
+    flagged = frozenset(target.name for target in card.targets if is_in_doubt(answer, target))
+    return CaseFlags(flagged, review_reasons(answer))
 
 
 def target_outcome(

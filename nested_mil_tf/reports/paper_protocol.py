@@ -25,37 +25,50 @@ def sampled_scores(
     hidden: Sequence[int | None] = (None,),
     encoded: Feed | None = None,
 ) -> np.ndarray:
-    """[hidden, samples, bags, classes]: the scores without each `hidden` sub-bag; None hides none.
+    """Returns the member's scores [hidden, samples, bags, classes] on several draws of each case.
 
-    `bags` are in ascending order, and the run's seed fixes the draws. `encoded` gives a frozen
-    encoder's features with their slots filled, where they are known already.
+    The run's seed fixes the draws.
+
+    Args:
+        bags: positions in the records, in ascending order.
+        hidden: the position of a view to hide, for each set of scores. None hides no view.
+        encoded: gives a frozen encoder's features with their slots filled, if those are known.
     """
-    config, encoder, network = member.config, member.encoder, member.network
+    config = member.config
+    encoder = member.encoder
+    network = member.network
     assert isinstance(network, NestedNetwork)
     sampling = replace(config.sampling(), mirror=False, hide_rate=0.0)
-    feed = encoded or make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
-    if sampling.fill == "optimization" and not encoded:
-        feed = neutral_fill_for(network, encoder).feed(feed)
+    feed = encoded
+    if feed is None:
+        feed = make_feed(records, network.task, encoder.raw(records, records.rows(bags)))
+        if sampling.fill == "optimization":
+            feed = neutral_fill_for(network, encoder).feed(feed)
 
-    def scores(batch: Batch) -> tf.Tensor:
-        instances = batch.instances if encoded else encoder(batch.instances, {})
-        embedded = network.embed(instances, batch.slots, {})
-        shown = [np.arange(network.sub_bag_count)[:, None] != sub_bag for sub_bag in hidden]
-        return tf.stack([network.scores(embedded, tf.where(s, batch.slots, -1), {}) for s in shown])
+    def score_batch(batch: Batch) -> tf.Tensor:
+        features = batch.instances if encoded else encoder(batch.instances, {})
+        embeddings = network.embed(features, batch.slots, {})
+        scores = []
+        for hidden_view in hidden:
+            is_shown = np.arange(network.sub_bag_count)[:, None] != hidden_view
+            scores.append(network.scores(embeddings, tf.where(is_shown, batch.slots, -1), {}))
+        return tf.stack(scores)
 
-    traced = any_size(scores)
-    overfull = (records.counts[bags] > sampling.slots).any()
-    count = _SAMPLES if overfull or sampling.fill in ("reproduction", "random") else 1
-    samples = np.zeros((len(hidden), count, len(bags), network.task.outputs), np.float32)
-    for sample in progress(range(count), "Sampling", count, "samples"):
-        random = np.random.default_rng([config.seed, sample])
-        layouts = epoch_plans(records, bags, sampling, _BATCH_SIZE, random)
-        for layout, batch in zip(layouts, feed(layouts), strict=True):
-            samples[:, sample, np.searchsorted(bags, layout.bags)] = traced(batch)
-    return samples[:, np.arange(_SAMPLES) % count]
+    traced = any_size(score_batch)
+    # Where chance plays no part, every sample is the same, and one is drawn.
+    has_spare_photos = (records.counts[bags] > sampling.slots).any()
+    is_random = has_spare_photos or sampling.fill in ("reproduction", "random")
+    draw_count = _SAMPLES if is_random else 1
+    draws = np.zeros((len(hidden), draw_count, len(bags), network.task.outputs), np.float32)
+    for draw in progress(range(draw_count), "Sampling", draw_count, "samples"):
+        random = np.random.default_rng([config.seed, draw])
+        plans = epoch_plans(records, bags, sampling, _BATCH_SIZE, random)
+        for plan, batch in zip(plans, feed(plans), strict=True):
+            draws[:, draw, np.searchsorted(bags, plan.bags)] = traced(batch)
+    return np.repeat(draws, _SAMPLES // draw_count, axis=1)
 
 
 def surest(probabilities: np.ndarray) -> np.ndarray:
-    """Of [samples, bags, classes], each bag's vector with the largest maximum."""
-    best = probabilities.max(axis=-1).argmax(axis=0)
-    return probabilities[best, np.arange(len(best))]
+    """Returns [bags, classes]: of [samples, bags, classes], each bag's with the largest maximum."""
+    surest_samples = probabilities.max(axis=-1).argmax(axis=0)
+    return probabilities[surest_samples, np.arange(len(surest_samples))]

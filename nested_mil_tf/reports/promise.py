@@ -8,6 +8,7 @@ import numpy as np
 from nested_mil_tf.calibration.alarm import first_alarm
 from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.reports.periods import mondays
 from nested_mil_tf.tasks.base import Metrics
 from tf_records.bag import Column
@@ -55,7 +56,7 @@ def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
 
 
 def _spot_checks(model: TargetModel, records: Records) -> Iterator[_SpotCheck]:
-    prefix = model.target.prefix
+    prefix = target_prefix(model.spec)
     for bag in _answered_by(model, records):
         cells = records.entries[bag].metadata
         if was_in_doubt(cells, prefix):

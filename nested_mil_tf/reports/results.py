@@ -1,4 +1,4 @@
-"""A model's answers on labelled bags, beside the truth."""
+"""A model's answers on labelled cases, beside the truth."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -7,13 +7,14 @@ import numpy as np
 
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.review.base import Signs
-from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.storage import version_1
+from nested_mil_tf.runs.run_folder import TargetFolder
+from nested_mil_tf.storage.migrations import version_1
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
 from tf_records.records import Records
 
 _FOLDS_FILE = "cross_validation.safetensors"
+_FIELD_NAMES = [field.name for field in fields(Results)]
 
 
 def judge(
@@ -23,43 +24,59 @@ def judge(
     estimates: np.ndarray,
     present: np.ndarray,
 ) -> Results:
-    """`present` says which of the model's views each bag has, once its photos are tagged."""
+    """Returns the answers and flags that follow from the `estimates`, with the recorded truth.
+
+    `bags` are positions in the records. `present` [bags, views] says which of the model's views
+    each case has, once its photos are tagged.
+    """
     decision = model.calibration.decide(estimates)
-    reasons = model.reasons(Signs(unsure=decision.unsure, present=present))
+    by_reason = model.reasons(Signs(unsure=decision.unsure, present=present))
+    truth = model.task.recorded(records, bags)
     return Results(
-        bags,
-        *model.task.recorded(records, bags),
-        present,
-        estimates,
-        decision.given.numpy(),
-        decision.confidence.numpy(),
-        np.any(list(reasons.values()), axis=0),
-        records.group_numbers[bags],
+        bags=bags,
+        targets=truth.targets,
+        known=truth.known,
+        present=present,
+        estimates=estimates,
+        given=decision.given.numpy(),
+        confidence=decision.confidence.numpy(),
+        review=np.any(list(by_reason.values()), axis=0),
+        groups=records.group_numbers[bags],
     )
 
 
 def right_bags(model: TargetModel, results: Results) -> np.ndarray:
+    """Marks the cases whose answer is right."""
     return model.task.is_right(results.given, results.truth)
 
 
 def measured_bags(model: TargetModel, results: Results) -> np.ndarray:
+    """Returns each case's part in the task's main measure, such as its error."""
     return model.task.measured(results.given, results.truth)
 
 
 def pooled(folds: Sequence[Results]) -> Results:
-    return Results(*(np.concatenate([getattr(r, f.name) for r in folds]) for f in fields(Results)))
+    """Returns the results of all folds, one after another."""
+    arrays = {
+        name: np.concatenate([getattr(fold, name) for fold in folds]) for name in _FIELD_NAMES
+    }
+    return Results(**arrays)
 
 
-def save_folds(run: RunFolder, folds: Sequence[Results]) -> None:
-    arrays = {f"{at}/{name}": a for at, fold in enumerate(folds) for name, a in vars(fold).items()}
-    storage.write_arrays(run.file(_FOLDS_FILE), arrays)
+def save_folds(folder: TargetFolder, folds: Sequence[Results]) -> None:
+    """Writes each fold's results of a cross-validation, with arrays named FOLD/FIELD."""
+    arrays: dict[str, np.ndarray] = {}
+    for number, fold in enumerate(folds):
+        arrays |= {f"{number}/{name}": getattr(fold, name) for name in _FIELD_NAMES}
+    storage.write_arrays(folder.file(_FOLDS_FILE), arrays)
 
 
-def load_folds(run: RunFolder, records: Records) -> list[Results]:
-    arrays = version_1.fold_results(storage.read_arrays(run.file(_FOLDS_FILE)))
-    names = [field.name for field in fields(Results)]
-    for name in [name for name in arrays if name.endswith("/bags")]:
-        arrays[name.replace("bags", "groups")] = records.group_numbers[arrays[name]]
-    return [
-        Results(*(arrays[f"{at}/{n}"] for n in names)) for at in range(len(arrays) // len(names))
-    ]
+def load_folds(folder: TargetFolder, records: Records) -> list[Results]:
+    """Returns what `save_folds` wrote, with the groups that the records give those cases."""
+    arrays = version_1.fold_results(storage.read_arrays(folder.file(_FOLDS_FILE)))
+    fold_count = sum(name.endswith("/bags") for name in arrays)
+    folds = []
+    for number in range(fold_count):
+        arrays[f"{number}/groups"] = records.group_numbers[arrays[f"{number}/bags"]]
+        folds.append(Results(**{name: arrays[f"{number}/{name}"] for name in _FIELD_NAMES}))
+    return folds

@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from nested_mil_tf.inference.interface import Interface
+from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.prediction.evidence_table import evidence_cells
 from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
-from nested_mil_tf.prediction.rows import Prediction
+from nested_mil_tf.prediction.rows import Prediction, number_columns
 from nested_mil_tf.serving.access import refuse_web_pages, token_check
 from nested_mil_tf.serving.batcher import Batcher
 from nested_mil_tf.serving.forms import Field, FormCase, form_schema, read_form
@@ -38,8 +38,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def make_app(interface: Interface, batcher: Batcher, options: ServerOptions) -> FastAPI:
-    app, metrics = FastAPI(title="nested-mil", redoc_url=None), Metrics(interface)
+def make_app(card: ModelCard, batcher: Batcher, options: ServerOptions) -> FastAPI:
+    app, metrics = FastAPI(title="nested-mil", redoc_url=None), Metrics(card)
     refuse_web_pages(app, options)
     # A large photo takes much memory to decode, so only as many as there are cores are.
     decoders = ThreadPoolExecutor(joblib.cpu_count())
@@ -68,18 +68,18 @@ def make_app(interface: Interface, batcher: Batcher, options: ServerOptions) -> 
             with metrics.in_progress.track_inprogress():
                 fields = await _fields(request, options.max_request_mb)
                 try:
-                    case = await asyncio.wrap_future(decoders.submit(read_form, fields, interface))
+                    case = await asyncio.wrap_future(decoders.submit(read_form, fields, card))
                 except InputError as error:
                     raise HTTPException(422, str(error)) from error
                 prediction = await asyncio.wrap_future(batcher.submit(case.prepared, explain))
         metrics.count(prediction.row)
-        return _reply(prediction, case, interface, explain)
+        return _reply(prediction, case, card, explain)
 
     @app.post(
         "/predict",
         dependencies=guards,
         responses=_REFUSALS,
-        openapi_extra={"requestBody": form_schema(interface)},
+        openapi_extra={"requestBody": form_schema(card)},
     )
     async def predict(
         request: Request, explain: Annotated[bool, Query(description="Add the evidence.")] = False
@@ -144,9 +144,9 @@ async def _fields(request: Request, most_megabytes: float) -> list[Field]:
 
 
 def _reply(
-    prediction: Prediction, case: FormCase, interface: Interface, explain: bool
+    prediction: Prediction, case: FormCase, card: ModelCard, explain: bool
 ) -> dict[str, Any]:
-    numbers = interface.number_columns
+    numbers = number_columns(card)
     reply = {n: None if n in numbers and own == "" else own for n, own in prediction.row.items()}
     # One case has no rank. Its priority lets the caller rank it among others.
     del reply["review_rank"]
@@ -157,7 +157,7 @@ def _reply(
             dict(zip(("kind", "name", "reason"), o, strict=True)) for o in left_out
         ]
     if explain:
-        rows = (evidence_cells(prediction.bag, item) for item in prediction.evidence(interface))
+        rows = (evidence_cells(prediction.bag, item) for item in prediction.evidence(card))
         reply["evidence"] = [
             {
                 name: cell

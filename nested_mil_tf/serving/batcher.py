@@ -9,12 +9,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
 
-from nested_mil_tf.inference.interface import Served
-from nested_mil_tf.inference.sample_case import sample_bag
+from nested_mil_tf.encoders.inputs import input_for
+from nested_mil_tf.inference.cases import sample_bag
+from nested_mil_tf.inference.predictor import Served
+from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-from nested_mil_tf.prediction.rows import Prediction, predicted
+from nested_mil_tf.prediction.rows import Prediction, prediction_for
 from nested_mil_tf.review.photo_index import content_of
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag
 
@@ -51,8 +53,8 @@ class Batcher:
 
     def _work(self, give_up: Callable[[], None]) -> None:
         try:
-            for explain in (False, True):
-                list(answers(self._served, [sample_bag(self._served.interface)], explain))
+            for detail in (Detail.ANSWER, Detail.REGIONS):
+                list(answers(self._served, [sample_bag(self._served.card)], detail))
         except Exception as error:
             self.warm_up_error = error
             give_up()
@@ -66,17 +68,20 @@ class Batcher:
                     self._answer(own)
 
     def _next_batch(self) -> list[_Job]:
-        jobs, full = [self._waiting.get()], self._served.interface.instances.instances_per_request
+        jobs, full = [self._waiting.get()], input_for(self._served.card).instances_per_request
         while not self._waiting.empty() and sum(len(j.prepared.bag.photos) for j in jobs) < full:
             jobs.append(self._waiting.get())
         return [job for job in jobs if job.done.set_running_or_notify_cancel()]
 
     def _answer(self, jobs: Sequence[_Job]) -> None:
         try:
-            answered = answers(self._served, [job.prepared.bag for job in jobs], jobs[0].explain)
-            for job, (bag, answer) in zip(jobs, answered, strict=True):
-                own = bag, job.prepared.rejections, answer, self._earlier, self._spot_share
-                job.done.set_result(predicted(self._served.interface, *own))
+            detail = Detail.REGIONS if jobs[0].explain else Detail.ANSWER
+            answered = answers(self._served, [job.prepared.bag for job in jobs], detail)
+            for job, (_, answer) in zip(jobs, answered, strict=True):
+                prediction = prediction_for(
+                    job.prepared, answer, self._served.card, self._earlier, self._spot_share
+                )
+                job.done.set_result(prediction)
         except Exception as error:
             # One case's failure must not be its neighbours'.
             for job in (job for job in jobs if not job.done.done()):

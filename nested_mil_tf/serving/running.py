@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import uvicorn
 
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.serving.access import checked_token, in_url
 from nested_mil_tf.serving.app import make_app
 from nested_mil_tf.serving.batcher import Batcher
@@ -23,16 +23,16 @@ _IDLE_SECONDS = 75
 def run_server(choice: ModelChoice, options: ServerOptions) -> None:
     token = checked_token(options)
     with _listening(options) as listener:
-        served = choice.opened()
-        interface = served.interface
-        if interface.feature_width or interface.takes_proposals:
+        served = choice.open(for_requests=True)
+        card = served.card
+        if card.feature_width or card.takes_proposals:
             raise InputError(
                 "`serve` takes photos and columns, and this model takes feature vectors or "
                 "proposals. Use `predict`, or TensorFlow Serving."
             )
-        with EarlierPhotos(choice.run_folder, interface.copy_bar, options.memory) as earlier:
+        with EarlierPhotos(choice.photo_index, card.copy_threshold, options.memory) as earlier:
             batcher = Batcher(served, earlier, options.spot_share)
-            app = make_app(interface, batcher, replace(options, token=token))
+            app = make_app(card, batcher, replace(options, token=token))
             host, port = listener.getsockname()[:2]
             _log.info("Listening on http://%s:%d; /docs describes the routes.", in_url(host), port)
             config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)

@@ -141,11 +141,11 @@ def finish(process):
     return out, errors
 
 
-def assert_lite_agrees(run, source, folder, reading=None):
+def assert_lite_agrees(run, source, folder, reading=None, saved_model=None):
     """With the SavedModel, in every column, and all evidence but a whole photo's regions."""
     # In photos this tiny, a pixel that rounds the other way shows in the answer.
     lite = mil.export(run, folder / "lite", format="lite")
-    models = mil.load(mil.export(run, folder / "whole")), mil.load(lite)
+    models = mil.load(saved_model or mil.export(run, folder / "whole")), mil.load(lite)
     ours, theirs = (own.predict(source, reading).drop(columns="review_rank") for own in models)
     if "value_low" in ours:  # It may lie near zero, so it is judged by its distance from the value.
         for answers in (ours, theirs):

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from PIL import ImageOps
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.lite_model import LiteModel
+from nested_mil_tf.exports.lite_format import open_lite
 from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.memory import Memory
 from nested_mil_tf.review.palette import described_by_colours
@@ -67,12 +67,12 @@ def test_a_case_that_comes_back_with_anothers_photo_stays_flagged(copy, tmp_path
 
 @contextmanager
 def serving(memory):
-    model = LiteModel(str(LIGHT_EXPORT))
-    with EarlierPhotos(None, model.interface.copy_bar, str(memory)) as earlier:
+    model = open_lite(str(LIGHT_EXPORT))
+    with EarlierPhotos(None, model.card.copy_threshold, str(memory)) as earlier:
         batcher = Batcher(model, earlier, spot_share=0.5)
         batcher.start(give_up=lambda: None)
         assert batcher.is_ready.wait(60)
-        app = make_app(model.interface, batcher, ServerOptions())
+        app = make_app(model.card, batcher, ServerOptions())
 
         def ask(*photos, name="a.jpg", **fields):
             files = [("front", (name, photo)) for photo in photos]

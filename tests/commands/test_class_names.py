@@ -169,6 +169,6 @@ def test_columns_learn_from_the_photos_of_unlabelled_cases(photos, tmp_path, lab
 def test_the_records_own_cases_are_answered_without_decoding_a_photo(photos, tmp_path, monkeypatch):
     mil.train(tmp_path / "records", tmp_path / "run", OPTIONS)
     monkeypatch.delattr("tf_records.photos.prepared_bags.prepare_photo")
-    monkeypatch.delattr("nested_mil_tf.encoders.photos.decode_photos")
+    monkeypatch.delattr("nested_mil_tf.encoders.embedders.PhotoBatch.decoded")
     mil.predict(tmp_path / "records", tmp_path / "out.csv", run=tmp_path / "run")
     assert accuracy(read_rows(tmp_path / "out.csv")) > 0.8

@@ -3,12 +3,14 @@
 import itertools
 from functools import partial
 
-import numpy as np
+import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.encoders.inputs import INPUTS
+from nested_mil_tf.inference.model_files import stored_configs
 from nested_mil_tf.methods import CONFIGS
+from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
@@ -23,10 +25,11 @@ TARGETS = {
     "amount": (samples.priced_claims, {"value_column": "price"}, "r2"),
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
+EPOCHS = {"nested": (None, 10), "miml": (10,)}
 EVERYDAY = {
-    ("ordered", "vectors", "nested"),
-    ("amount", "vectors", "nested"),
-    ("several_labels", "vectors", "miml"),
+    ("ordered", "vectors", "nested", 10),
+    ("amount", "photos", "nested", None),
+    ("several_labels", "vectors", "miml", 10),
 }
 
 
@@ -46,47 +49,56 @@ def as_vectors(manifest):
 SOURCES = {"photos": as_photos, "vectors": as_vectors}
 
 
-def figures(path):
-    columns = zip(*(row.values() for row in read_rows(path)), strict=True)
-    return np.array([cells for cells in columns if "." in "".join(cells)], float).T
-
-
 def combinations():
+    """The nested method solves its default model, and trains by steps if it is given epochs."""
     for task, kind, method in itertools.product(TASKS, INPUTS, CONFIGS):
-        is_slow = (task, kind, method) not in EVERYDAY
-        yield pytest.param(task, kind, method, marks=[pytest.mark.slow] * is_slow)
+        for epochs in EPOCHS[method]:
+            marks = () if (task, kind, method, epochs) in EVERYDAY else pytest.mark.slow
+            yield pytest.param(task, kind, method, epochs, marks=marks)
 
 
-@pytest.mark.parametrize(("task", "kind", "method"), [*combinations()])
-def test_it_learns_and_the_export_gives_the_runs_answers(tmp_path, monkeypatch, task, kind, method):
+def assert_same_table(found, expected):
+    """Texts and flags are equal, and numbers are close. Equal priorities may rank either way."""
+    found, expected = (
+        pd.read_csv(path).drop(columns=["review_rank", "picture"], errors="ignore")
+        for path in (found, expected)
+    )
+    assert len(expected)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("task", "kind", "method", "epochs"), [*combinations()])
+def test_it_learns_and_both_exports_give_the_runs_answers(
+    tmp_path, monkeypatch, task, kind, method, epochs
+):
     sample, reading, figure = TARGETS[task]
     source, flags = SOURCES[kind](sample(tmp_path / "data"))
     records, run, reading = tmp_path / "records", tmp_path / "run", mil.SourceOptions(**reading)
     mil.records(source, records, reading)
-    data = Records(str(records)).description
-    assert (data.task, data.input) == (task, kind)
+    schema = Records(str(records)).schema
+    assert (schema.target.task, schema.input) == (task, kind)
 
-    options = mil.TrainOptions(recipe="quick", model=method, epochs=10, **flags)
+    options = mil.TrainOptions(recipe="quick", model=method, epochs=epochs, **flags)
     if refusal := REFUSED.get((task, method)):
         with pytest.raises(InputError, match=refusal):
             mil.train(records, run, options)
         return
     mil.train(records, run, options)
+    (config,) = stored_configs(RunFolder(str(run)).targets[0])
+    assert config.is_solved == (epochs is None)
     assert mil.evaluate(run)[figure] > 0.85
     assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
 
     export = mil.export(run, tmp_path / "export")
-    mil.predict(source, tmp_path / "run.csv", reading, run=run, explain=True)
-    mil.predict(source, tmp_path / "export.csv", reading, saved_model=export, explain=True)
-    assert {row["status"] for row in read_rows(tmp_path / "export.csv")} == {"ok"}
-    assert figures(tmp_path / "run.csv").std(axis=0).max() > 0.1
-    np.testing.assert_allclose(
-        figures(tmp_path / "export.csv"), figures(tmp_path / "run.csv"), atol=1e-4, rtol=1e-4
-    )
-    from_run, from_export = (read_rows(tmp_path / f"{n}.evidence.csv") for n in ("run", "export"))
-    assert [row["kind"] for row in from_run] == [row["kind"] for row in from_export] != []
+    for name, model in {"run": {"run": run}, "export": {"saved_model": export}}.items():
+        mil.predict(source, tmp_path / f"{name}.csv", reading, explain=True, **model)
+    answers = pd.read_csv(tmp_path / "run.csv")
+    assert set(answers["status"]) == {"ok"}
+    assert answers["value" if task == "amount" else "label"].nunique() >= 3
+    assert_same_table(tmp_path / "export.csv", tmp_path / "run.csv")
+    assert_same_table(tmp_path / "export.evidence.csv", tmp_path / "run.evidence.csv")
 
-    samples.assert_lite_agrees(run, source, tmp_path, reading)
+    samples.assert_lite_agrees(run, source, tmp_path, reading, saved_model=export)
 
     # Every case a suspect, so that the task's own part of the page is drawn.
     monkeypatch.setattr("nested_mil_tf.reports.audit._LEAST_SUSPICION", 0)

@@ -10,9 +10,8 @@ import pytest
 import tensorflow as tf
 
 import nested_mil_tf as mil
-from nested_mil_tf.export.saved_model import export_model
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.exports import saved_model
+from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT, probabilities
 from tf_records import storage
@@ -21,9 +20,9 @@ STORED = ROOT / "tests" / "stored" / "v1"
 RUN, EXPORT = STORED / "vectors" / "run", STORED / "vectors" / "saved_model"
 
 
-def assert_answers_as_stored(saved_model, tmp_path):
+def assert_answers_as_stored(export, tmp_path):
     source = STORED / "sources" / "vectors" / "cases.csv"
-    mil.predict(source, tmp_path / "p.csv", saved_model=saved_model)
+    mil.predict(source, tmp_path / "p.csv", saved_model=export)
     expected = probabilities(STORED / "vectors" / "predictions.csv")
     assert probabilities(tmp_path / "p.csv") == pytest.approx(expected, abs=1e-5)
 
@@ -36,7 +35,7 @@ def no_graph(monkeypatch):
         Path(folder).mkdir()
         Path(folder, "saved_model.pb").write_text(folder)
 
-    monkeypatch.setattr(Predictor, "signature_names", [])
+    monkeypatch.setattr(saved_model, "trace_signatures", lambda graph: {})
     monkeypatch.setattr(tf.saved_model, "save", save)
 
 
@@ -92,9 +91,11 @@ def test_two_exports_that_choose_one_number_both_arrive(tmp_path, monkeypatch):
         move(source, target)
 
     monkeypatch.setattr(storage, "move", move_together)
-    predictor = Predictor(load_model(RunFolder(str(RUN))))
+    model = load_run_model(RunFolder(str(RUN)))
     with ThreadPoolExecutor(2) as threads:
-        written = list(threads.map(export_model, [predictor] * 2, [str(tmp_path)] * 2))
+        written = list(
+            threads.map(saved_model.export_saved_model, [model] * 2, [str(tmp_path)] * 2)
+        )
     assert sorted(written) == [str(tmp_path / "1"), str(tmp_path / "2")]
     assert sorted(os.listdir(tmp_path)) == ["1", "2"]
     assert len({Path(path, "saved_model.pb").read_text() for path in written}) == 2
@@ -113,7 +114,7 @@ def test_two_exports_that_choose_one_number_both_arrive(tmp_path, monkeypatch):
 def test_the_destination_is_checked_before_the_graph_is_made(tmp_path, monkeypatch, out, message):
     monkeypatch.chdir(tmp_path)
     Path("notes.txt").write_text("mine")
-    monkeypatch.setattr(Predictor, "signature", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(saved_model, "ScoringGraph", lambda *_: pytest.fail("The work began."))
     with pytest.raises((mil.InputError, OSError), match=message):
         mil.export(RUN, out)
     assert os.listdir() == ["notes.txt"]

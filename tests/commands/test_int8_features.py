@@ -13,27 +13,27 @@ import nested_mil_tf as mil
 from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.encoders import quantised
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
-from nested_mil_tf.export import lite as export
+from nested_mil_tf.exports import int8_refit
 from nested_mil_tf.inference.float32_moves import load_float32_moves
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.model_files import load_model, load_run_model
+from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training import defaults, served_precision, train
+from nested_mil_tf.training import served_scores, target_setup, train
 from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
-from tf_records.splitting.folds import make_folds
+from tf_records.splitting.folds import Folds
 
 
 @pytest.fixture
 def frame(tmp_path, monkeypatch):
     monkeypatch.setattr(quantised, "_MEASURED", {"small_cnn"})
-    monkeypatch.setattr(defaults, "has_quick_int8", lambda: True)
-    monkeypatch.setattr(defaults, "_PHOTOS_FOR_INT8", {"float32": 40, "bfloat16": 40})
+    monkeypatch.setattr(target_setup, "has_quick_int8", lambda: True)
+    monkeypatch.setattr(target_setup, "_PHOTOS_FOR_INT8", {"float32": 40, "bfloat16": 40})
     pixels = np.random.default_rng(0).integers(0, 120, (40, 16, 16, 3), np.uint8)
     for number, own in enumerate(pixels):
         own[..., number % 2] += 110
@@ -49,7 +49,7 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
 
     run = RunFolder(str(tmp_path / "run"))
     workspace = Workspace(run.records(), np.arange(40))
-    (served,) = Predictor(load_model(run)).encoders.values()
+    (served,) = ScoringGraph(load_run_model(run)).encoders.values()
     trained = workspace.encoder(load_model(run).members[0].blueprint.config)
     rough, exact = (
         next(workspace.instances(own)([row_plan(np.arange(40))])).instances
@@ -70,14 +70,15 @@ def noisy_run(frame, folder, **flags):
 
 
 def fold_scores(run, to_config):
-    """Each case's score by the head that held it out, on the features of `to_design`."""
+    """Each case's score by the head that held it out, on the features of `to_config`."""
     records, scores = run.records(), np.zeros((40, 2), np.float32)
-    runner = TrialRunner(Workspace(records, np.arange(40)), run.path)
     config = load_model(run).members[0].blueprint.config
-    for number, fold in enumerate(make_folds(records, np.arange(40), 5, config.seed), 1):
-        trial = runner.run(f"1-fold{number}", config, fold)
-        trial = replace(trial, blueprint=replace(trial.blueprint, config=to_config(config)))
-        scores[fold[1]] = runner.scorer(trial)(fold[1])
+    bags = np.arange(40)
+    assignment = Folds.deal(records, bags, config.seed)
+    runner = TrialRunner(Workspace(records, bags).with_folds(assignment), run.path)
+    for trial in runner.solve("probe", config, assignment.of_bags(bags), bags).by_fold:
+        trial = replace(trial, spec=replace(trial.spec, config=to_config(config)))
+        scores[trial.held_out] = runner.scorer(trial)(trial.held_out)
     return scores
 
 
@@ -86,37 +87,45 @@ def test_each_precisions_promise_rests_on_scores_of_that_precision(frame, tmp_pa
     run = noisy_run(frame, tmp_path / "run")
     in_int8, in_float32 = (fold_scores(run, own) for own in (replace, quantised.unquantised))
     assert np.abs(in_int8 - in_float32).max() > 1e-3
-    np.testing.assert_allclose(load_held_out(run, "")[0].scores, in_float32, atol=1e-4)
+    np.testing.assert_allclose(load_held_out(run.targets[0], "")[0].scores, in_float32, atol=1e-4)
 
     certified = []
-    monkeypatch.setattr(export, "_compare", lambda *fits: certified.append(fits[-1].scores))
+    decide = int8_refit._decide
+
+    def record_scores(model, cases):
+        certified.append(cases.scores)
+        return decide(model, cases)
+
+    # Each export decides on the scores as they were, and then as they are in int8.
+    monkeypatch.setattr(int8_refit, "_decide", record_scores)
     mil.export(run.path, tmp_path / "light", format="lite", precision="int8")
-    np.testing.assert_allclose(certified[0], in_int8, atol=1e-4)
+    np.testing.assert_allclose(certified[1], in_int8, atol=1e-4)
 
     # An earlier release's run has its held-out scores as int8 gave them.
     (tmp_path / "run" / "float32_moves.safetensors").unlink()
     mil.export(run.path, tmp_path / "light", format="lite", precision="int8")
-    np.testing.assert_array_equal(certified[1], load_held_out(run, "")[0].scores)
+    np.testing.assert_array_equal(certified[3], load_held_out(run.targets[0], "")[0].scores)
 
 
 def test_only_cases_that_were_scored_again_are_evidence(frame, tmp_path, monkeypatch):
-    monkeypatch.setattr(served_precision, "MOST_RESCORED_PHOTOS", 25)
-    monkeypatch.setattr(served_precision, "_FEWEST_CASES", 10)
+    monkeypatch.setattr(served_scores, "MOST_RESCORED_PHOTOS", 25)
+    monkeypatch.setattr(served_scores, "_FEWEST_RESCORED_CASES", 10)
     run = noisy_run(frame, tmp_path / "run")
-    held_out = load_held_out(run, "")[0]
+    held_out = load_held_out(run.targets[0], "")[0]
     assert (len(held_out.bags), held_out.is_evidence.sum()) == (40, 25)
     assert np.array_equal(load_float32_moves(run).any(axis=1), held_out.is_evidence)
 
 
 def test_a_run_that_began_in_int8_does_not_claim_the_gpu(frame, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(train, "TargetTraining", lambda *_: SimpleNamespace(finish=lambda _: None))
+    monkeypatch.setattr(train, "train_target", lambda *_: None)
     mil.records(frame, tmp_path / "records")
     options = mil.TrainOptions(backbone="small_cnn", fine_tune=False)
     mil.train(tmp_path / "records", tmp_path / "run", options)
+    (tmp_path / "run" / "checkpoint.safetensors").touch()  # Without progress, it starts afresh.
     gpu = SimpleNamespace(name="/physical_device:GPU:0")
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [gpu])
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {})
-    monkeypatch.setattr(defaults, "has_quick_int8", lambda: False)
+    monkeypatch.setattr(target_setup, "has_quick_int8", lambda: False)
     for run, told in (("run", "its backbone stays on the CPU"), ("new", "Computing on the GPU")):
         caplog.clear()
         with caplog.at_level("INFO"):
@@ -159,5 +168,5 @@ def test_int8_is_for_many_photos_and_a_frozen_measured_backbone(
 ):
     mil.records(frame[:cases], tmp_path / "records")
     options = mil.TrainOptions(**{"backbone": "small_cnn", "fine_tune": False} | flags)
-    assignment = defaults.assignment_for(Records(str(tmp_path / "records")), options)
-    assert quantised.in_int8(defaults.starting_config(assignment, "float32")) == expected
+    assignment = target_setup.assignment_for(Records(str(tmp_path / "records")), options)
+    assert quantised.in_int8(target_setup.starting_config(assignment, "float32")) == expected

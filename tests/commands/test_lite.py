@@ -58,10 +58,10 @@ def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
     assert (ours["label"] == theirs["label"]).mean() > 0.9
     assert json.loads(Path(quantised, "nested_mil_lite.json").read_text())["precision"] == "int8"
 
-    def ruined(predictor, model, records, bags):
+    def ruined(graph, quantised, as_trained, records, bags):
         return [100 * np.random.default_rng(0).normal(size=(len(bags), 3)).astype(np.float32)]
 
-    monkeypatch.setattr("nested_mil_tf.export.lite._moves", ruined)
+    monkeypatch.setattr("nested_mil_tf.exports.int8_refit._score_moves", ruined)
     with pytest.raises(mil.InputError, match="the promise can't be kept"):
         mil.export(nested.run, tmp_path / "int8", **aims)
     assert os.listdir(tmp_path / "int8") == ["1"]

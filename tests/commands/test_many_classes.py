@@ -3,12 +3,15 @@
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.interface import EXPLAIN
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.exports.serving_graph import EXPLAIN, trace_signatures
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.run_predictor import run_predictor
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import write_rows
@@ -31,32 +34,35 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["nested", "miml"])
-def predictor(request, folder):
+def model(request, folder):
     small = {"nested": {"head_width": 8}, "miml": {"filters": 8}}[request.param]
     options = mil.TrainOptions(
         recipe="quick", model=request.param, epochs=1, batch_size=256, **small
     )
     mil.train(folder / "records", folder / request.param, options)
-    return Predictor(load_model(RunFolder(str(folder / request.param))))
+    return load_run_model(RunFolder(str(folder / request.param)))
 
 
-def test_no_constant_or_tensor_of_the_graph_is_square(predictor):
-    graph = predictor.signature(EXPLAIN).graph.as_graph_def(add_shapes=True)
-    nodes = [*graph.node, *(node for own in graph.library.function for node in own.node_def)]
+def test_no_constant_or_tensor_of_the_graph_is_square(model):
+    graph = trace_signatures(ScoringGraph(model))[EXPLAIN].graph.as_graph_def(add_shapes=True)
+    nodes = [
+        *graph.node,
+        *(node for function in graph.library.function for node in function.node_def),
+    ]
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     largest = max(math.prod(max(axis.size, 1) for axis in shape.dim) for shape in shapes)
     assert CLASSES <= largest < TOO_MANY
 
 
-def test_a_case_of_every_class_is_not_asked_about_at_once(predictor, folder):
-    sizes = []
+def test_a_case_of_every_class_is_not_asked_about_at_once(model, folder):
+    predictor, sizes = run_predictor(model), []
 
     def measured(*request):
-        outputs = predictor.answer(*request)
-        sizes.extend(output.size for output in outputs.values())
-        return outputs
+        batch = predictor.answer(*request)
+        sizes.extend(len(batch) * np.size(output) for output in batch[0].values())
+        return batch
 
-    served = SimpleNamespace(interface=predictor.interface, answer=measured)
+    served = SimpleNamespace(card=model.card, answer=measured)
     bags = read_source(str(folder / "cases.csv")).bags
-    assert sum(1 for _ in answers(served, bags, explain=True)) == CLASSES + 4
+    assert sum(1 for _ in answers(served, bags, Detail.REGIONS)) == CLASSES + 4
     assert max(sizes) < TOO_MANY

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.export import saved_model as export
+from nested_mil_tf.exports import saved_model as export
 from tests.commands.samples import ROOT, probabilities, read_rows, write_rows
 
 STORED = ROOT / "tests" / "stored" / "v1"
@@ -19,7 +19,7 @@ VECTORS, MARKS = (STORED / "sources" / name / "cases.csv" for name in ("vectors"
 @pytest.fixture(scope="module")
 def loaded():
     return {
-        name: export.SavedPredictor(str(STORED / name / "saved_model"))
+        name: export.LoadedSavedModel(str(STORED / name / "saved_model"))
         for name in ("vectors", "windows")
     }
 
@@ -28,7 +28,7 @@ def loaded():
 def predict(loaded, tmp_path, monkeypatch):
     """In an empty current folder, and without loading an export anew for every call."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(export, "SavedPredictor", loaded.get)
+    monkeypatch.setattr(export, "LoadedSavedModel", loaded.get)
 
     def call(out, source=VECTORS, model="vectors", explain=False, **options):
         mil.predict(source, out, mil.SourceOptions(**options), saved_model=model, explain=explain)

@@ -3,9 +3,13 @@
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.exports.requests import request_for
+from nested_mil_tf.exports.serving_graph import ANSWER, trace_signatures
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.outputs import split_by_case
+from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.prediction.rows import has_answer
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import read_rows, write_rows
 from tests.commands.test_asking_again import COLUMNS, STORED, serving
 from tf_records.bag import Bag, Photo
@@ -42,13 +46,13 @@ def test_the_server_says_so_too(tmp_path):
     assert reply["cost.value"] > 0
 
 
+@pytest.mark.slow
 def test_the_graph_that_is_exported_names_the_photos_trouble():
-    choice = ModelChoice(MODEL / "run", None, {}, "float32")
-    broken = Bag("broken", None, (Photo("front", b"no photo", "a.jpg", ""),), columns=COLUMNS)
-    with choice.settings():
-        model = choice.opened()
-        cases = [broken, Bag("none sent", None, (), columns=COLUMNS)]
-        (_, rejected), (_, none_sent) = answers(model, cases, explain=False)
+    model = load_run_model(RunFolder(str(MODEL / "run")))
+    broken = Bag("broken", photos=(Photo("front", b"no photo", "a.jpg", ""),), columns=COLUMNS)
+    request = request_for([broken, Bag("none sent", columns=COLUMNS)], model.card)
+    outputs = trace_signatures(ScoringGraph(model))[ANSWER](**request)
+    rejected, none_sent = split_by_case({name: outputs[name].numpy() for name in outputs})
     assert (rejected["status"], none_sent["status"]) == (b"unsupported_format", b"ok")
     assert rejected["review"] and rejected["cost.value"] == none_sent["cost.value"]
 

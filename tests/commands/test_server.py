@@ -216,7 +216,7 @@ def test_a_failed_warm_up_ends_the_server(priced, monkeypatch):
     monkeypatch.setattr(batcher, "answers", fail)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(mil.InputError, match=r"failed to warm up.*no room"):
-        running.run_server(ModelChoice(str(priced.run), None, {}, "float32"), ServerOptions(port=0))
+        running.run_server(ModelChoice(str(priced.run)), ServerOptions(port=0))
 
 
 def test_a_body_of_no_stated_length_is_cut_off(client):

@@ -14,7 +14,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.lite_model import LiteModel
+from nested_mil_tf.exports.lite_format import open_lite
+from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.litert import graph
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.reading import read_for
@@ -27,12 +28,12 @@ SLOW = pytest.mark.slow
 
 
 def test_threads_that_share_a_light_model_get_their_own_answers():
-    model = LiteModel(str(MODEL / "lite"))
-    source = read_for(model.interface, str(SOURCE), None)
-    bags = [ready.bag for ready in prepare_bags(source.bags, model.interface.stored_size)]
+    model = open_lite(str(MODEL / "lite"))
+    source = read_for(Interface.from_card(model.card), str(SOURCE), None)
+    bags = [ready.bag for ready in prepare_bags(source.bags, model.card.stored_size)]
 
     def cost_of(bag):
-        ((_, answer),) = answers(model, [bag], explain=False)
+        ((_, answer),) = answers(model, [bag])
         return answer["cost.value"]
 
     expected = list(map(cost_of, bags))

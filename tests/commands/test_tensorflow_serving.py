@@ -12,14 +12,15 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from nested_mil_tf.export.warm_up import write_warm_up
-from nested_mil_tf.inference.interface import Interface
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.exports.serving_graph import trace_signatures
+from nested_mil_tf.exports.warm_up import write_warm_up
+from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT
 from tests.commands.test_manual import example
-from tf_records.bag import Column
+from tf_records.schema import Column
 
 STORED = ROOT / "tests" / "stored" / "v1"
 
@@ -55,18 +56,18 @@ def test_an_exports_warm_up_request_decodes_a_photo_of_every_view(nested, signat
 
 @pytest.mark.parametrize("stored", ["vectors", "proposals"])
 def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
-    predictor = Predictor(load_model(RunFolder(str(STORED / stored / "run"))))
-    write_warm_up(predictor.interface, str(tmp_path / "requests"))
+    model = load_run_model(RunFolder(str(STORED / stored / "run")))
+    write_warm_up(model.card, str(tmp_path / "requests"))
     name, inputs = warm_up_request(tmp_path / "requests")
-    answer = predictor.signature(name)(**inputs)
-    assert answer["photos_used"].numpy().tolist() == [len(predictor.interface.sub_bags)]
+    answer = trace_signatures(ScoringGraph(model))[name](**inputs)
+    assert answer["photos_used"].numpy().tolist() == [len(model.card.sub_bags)]
     assert np.isfinite(answer["probabilities"]).all()
 
 
 def test_any_further_input_is_sent_blank(tmp_path):
-    columns = [Column(name, "text") for name in "abc"]
-    interface = Interface([], "photos", ["front", "side"], None, (), 64, False, columns)
-    write_warm_up(interface, str(tmp_path / "requests"))
+    columns = tuple(Column(name, "text") for name in "abc")
+    card = ModelCard((), "nested", input="photos", sub_bags=("front", "side"), columns=columns)
+    write_warm_up(card, str(tmp_path / "requests"))
     assert warm_up_request(tmp_path / "requests")[1]["columns"].numpy().tolist() == [[b""] * 3]
 
 
@@ -83,7 +84,9 @@ def test_the_manuals_rest_request(nested, signatures, tmp_path, monkeypatch, cap
         )["instances"]
         inputs = {name: tf.constant([case[name] for case in cases]) for name in cases[0]}
         outputs = signatures["serving_default"](**inputs)
-        rows = [{n: own[at].numpy() for n, own in outputs.items()} for at in range(len(cases))]
+        rows = [
+            {name: outputs[name][case].numpy() for name in outputs} for case in range(len(cases))
+        ]
         return io.StringIO(json.dumps({"predictions": rows}, default=plain))
 
     monkeypatch.chdir(tmp_path)

@@ -46,8 +46,8 @@ def write_audit_page(
     corrections: Corrections | None,
 ) -> None:
     records = targets[0][1]
-    views = {model.target.name: view for model, view, _ in targets}
-    judged = {model.target.name: (model, results) for model, _, results in targets}
+    views = {model.spec.name: view for model, view, _ in targets}
+    judged = {model.spec.name: (model, results) for model, _, results in targets}
 
     def shown(bag: int, photo_name: str) -> ShownCase:
         """Shows the photo of that name, or with no name the case's first few."""

@@ -9,7 +9,9 @@ from contextlib import ExitStack
 from importlib import resources
 from typing import Any, Self
 
-from nested_mil_tf.inference.interface import Served
+from nested_mil_tf.inference.outputs import task_of
+from nested_mil_tf.inference.predictor import Served
+from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
 from nested_mil_tf.reports.review_page.cards import card
@@ -37,12 +39,12 @@ class ReviewPage:
         self._path, self._served, self._source = path, served, source.name
         self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
         self._is_explained = is_explained
-        self._header = saved_header(served.interface)
+        self._header = saved_header(served.card)
         self._cases: list[dict[str, Any]] = []
         self._places: list[tuple[bool, float, Urgency]] = []
         self._targets = [
-            {"name": own.name, "entry": own.kind.entry, "classes": own.classes}
-            for own in served.interface.targets
+            {"name": own.name, "entry": task_of(own).entry, "classes": own.classes}
+            for own in served.card.targets
         ]
         self._script = _asset("page.js")
 
@@ -60,18 +62,18 @@ class ReviewPage:
 
     def add(self, prediction: Prediction) -> None:
         if not self._is_explained:
-            ((_, answer),) = answers(self._served, [prediction.bag], explain=True)
+            ((_, answer),) = answers(self._served, [prediction.bag], Detail.REGIONS)
             prediction = prediction._replace(answer=answer)
-        interface, row = self._served.interface, prediction.row
-        self._write(f"case-{len(self._cases)}", card(prediction, interface))
-        rows = saved_rows(prediction, interface, self._photo_folder)
+        model_card, row = self._served.card, prediction.row
+        self._write(f"case-{len(self._cases)}", card(prediction, model_card))
+        rows = saved_rows(prediction, model_card, self._photo_folder)
         # The same case finds its decision again, on any page of the same model.
         # Other photos or cells under the same names are another case.
         bag = prediction.bag
         photos = [photo_hash(it.content) for it in bag.photos if isinstance(it.content, bytes)]
         vectors = [photo_hash(part.values.tobytes()) for part in bag.vectors]
         identity: list[object] = [bag.id, photos, vectors, bag.columns, bool(row["spot_check"])]
-        identity += [interface.model_id, self._header, self._targets]
+        identity += [model_card.model_id, self._header, self._targets]
         self._cases.append(
             {
                 "id": prediction.bag.id,

@@ -1,1 +1,0 @@
-"""Writing a light export, which takes TensorFlow."""

@@ -1,0 +1,1 @@
+"""Writing and opening the two kinds of export: the SavedModel, and the light export."""

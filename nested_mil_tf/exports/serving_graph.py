@@ -1,0 +1,121 @@
+"""The SavedModel's signatures: the scoring graph, inside a graph of bytes and strings.
+
+Decoding photos, reading cells and wording outputs are the twins of what `Predictor` does in
+Python. They exist so that the export needs nothing but TensorFlow, and tests hold the two equal.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from nested_mil_tf.encoders.base import Encoder, Tensors
+from nested_mil_tf.exports.requests import decode_request, request_specs
+from nested_mil_tf.inference.case_tensors import CaseLayout
+from nested_mil_tf.inference.model_card import ModelCard, target_prefix, without_prefix
+from nested_mil_tf.inference.outputs import NO_PHOTOS, OK, task_of
+from nested_mil_tf.inference.scorers import TO_TAG
+from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
+from nested_mil_tf.layers.text import joined
+from nested_mil_tf.review.reasons import CHECKS, SEPARATOR
+
+# The signatures' names.
+ANSWER = "serving_default"
+DESCRIBE = "describe"
+EXPLAIN = "explain"
+BARE_PHOTO = "photo"
+
+# A server's replies would be mostly these, so only DESCRIBE and EXPLAIN give them.
+_PHOTO_DESCRIPTIONS = ("photo_prints", "photo_oddness")
+
+Signature: TypeAlias = tf.types.experimental.ConcreteFunction
+
+
+def trace_signatures(graph: ScoringGraph) -> dict[str, Signature]:
+    """Returns the signatures by name. Each takes and gives tensors by name."""
+    card = graph.model.card
+    specs = request_specs(card)
+    describe = _trace(partial(_answer, graph, explains=False), specs)
+    signatures = {ANSWER: describe, EXPLAIN: _trace(partial(_answer, graph, explains=True), specs)}
+
+    def without_descriptions(request: Tensors) -> Outputs:
+        outputs = describe(**request)
+        return {name: outputs[name] for name in outputs if name not in _PHOTO_DESCRIPTIONS}
+
+    def bare_photo(request: Tensors) -> Outputs:
+        photos = request["photo"][:, None]
+        # The model reads no views, so any strings of that shape will do.
+        return signatures[ANSWER](photos=photos, sub_bags=photos)
+
+    if card.gives_fingerprints:
+        signatures[DESCRIBE] = describe
+        signatures[ANSWER] = _trace(without_descriptions, specs)
+    if set(specs) == {"photos", "sub_bags"} and not card.reads_sub_bags:
+        one_photo_a_case = {"photo": tf.TensorSpec([None], tf.string, "photo")}
+        signatures[BARE_PHOTO] = _trace(bare_photo, one_photo_a_case)
+    return signatures
+
+
+def _trace(function: Callable[[Tensors], Outputs], specs: Mapping[str, tf.TensorSpec]) -> Signature:
+    """Traces a function of a request as one of keyword arguments, which a signature must be."""
+
+    def signature(**request: tf.Tensor) -> Outputs:
+        return function(request)
+
+    return tf.function(signature, autograph=False).get_concrete_function(**specs)
+
+
+def _answer(graph: ScoringGraph, request: Tensors, explains: bool) -> Outputs:
+    """Takes a request through the steps of `Predictor`: prepare, embed, score and decide, word."""
+    card = graph.model.card
+    decoded = decode_request(request, card, list(graph.encoders.values()))
+    cells = [
+        target.stack.experts.encoder.read_in_graph(request["columns"]) if target.stack else None
+        for target in graph.model.targets
+    ]
+    instances = dict(zip(graph.encoders, decoded.instances, strict=True))
+    features = {}
+    for key, encoder in graph.encoders.items():
+        if graph.only_tags(encoder):
+            features[key] = _embed_if_untagged(encoder, instances[key], decoded.layout)
+        else:
+            features[key] = encoder(instances[key], decoded.layout.extras)
+    inputs = GraphInputs(decoded.layout, features, cells, pixels=instances)
+    outputs = _word(graph.outputs(inputs, explains), card, decoded.status)
+    if explains:
+        outputs["photo_status"] = decoded.photo_status
+    return outputs
+
+
+def _embed_if_untagged(encoder: Encoder, photos: tf.Tensor, layout: CaseLayout) -> tf.Tensor:
+    """Returns the photos' features if any lacks its view. Otherwise zeros save the work."""
+    return tf.cond(
+        tf.reduce_any((layout.views == TO_TAG) & layout.is_used),
+        lambda: encoder(photos, {}),
+        lambda: tf.zeros([tf.shape(photos)[0], encoder.feature_width]),
+    )
+
+
+def _word(numeric: Outputs, card: ModelCard, status: tf.Tensor) -> Outputs:
+    """Puts names in place of positions and marks, as `word_outputs` does in Python.
+
+    `status` [cases] is that of the photos alone.
+    """
+    outputs = dict(numeric)
+    for target in card.targets:
+        of_target = without_prefix(numeric, target)
+        for name, texts in task_of(target).text_outputs_in_graph(of_target).items():
+            outputs[target_prefix(target) + name] = texts
+    for name in outputs.keys() & {"ask_for", "photo_sub_bags"}:
+        # NO_VIEW, which is -1, picks the empty name at the start.
+        outputs[name] = tf.gather(["", *card.sub_bags], outputs[name] + 1)
+    reasons = outputs.pop("reasons")
+    outputs["review"] = tf.reduce_any(reasons, axis=1)
+    outputs["review_reason"] = joined(reasons, list(CHECKS), SEPARATOR)
+    in_doubt = outputs.pop("in_doubt")
+    if len(card.targets) > 1:
+        outputs["review_targets"] = joined(in_doubt, card.target_names, SEPARATOR)
+    # Columns alone may answer. That is in order only for a case that brought no photo.
+    outputs["status"] = tf.where(outputs.pop("answered") & (status == NO_PHOTOS), OK, status)
+    return outputs

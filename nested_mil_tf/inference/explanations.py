@@ -1,0 +1,113 @@
+"""The part of the scoring graph that says why: each part's effect, and the deciding instances."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from nested_mil_tf.encoders.base import Tensors
+from nested_mil_tf.inference.case_tensors import CaseTensors
+from nested_mil_tf.inference.hirescam import hirescam_regions
+
+
+def explain(
+    cases: CaseTensors, estimates: tf.Tensor, hides_instances: bool, pixels: tf.Tensor | None
+) -> dict[str, tf.Tensor]:
+    """Returns the outputs that explain the `estimates` [cases, estimates].
+
+    An effect is how much lower each estimate is without one part of the case. Each output of
+    effects is [cases, parts, estimates].
+
+    Args:
+        hides_instances: whether each instance gets an effect. Vectors are too many for that.
+        pixels: the photos as the first member's backbone takes them, to find regions in.
+    """
+    outputs = {"sub_bag_effects": _view_effects(cases, estimates)}
+    if hides_instances:
+        outputs["photo_effects"] = _instance_effects(cases, estimates)
+    if cases.cells:
+        outputs |= _column_effects(cases, estimates)
+    winners = _members_winners(cases)
+    if not winners and pixels is not None:
+        winners = hirescam_regions(cases, pixels, estimates, outputs["photo_effects"])
+    if "instance" in winners:
+        outputs["winning_instance"] = _places_of(winners["instance"], cases.layout.rows)
+    if "region" in winners:
+        outputs["winning_region"] = winners["region"]
+    return outputs
+
+
+def _view_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
+    """Returns the effect of each of the model's views."""
+    view_count = len(cases.model.schema.sub_bags)
+
+    def without_view(view: tf.Tensor) -> tf.Tensor:
+        return _estimates_without(cases, tf.range(view_count)[:, None] == view)
+
+    return _effects(estimates, without_view, view_count)
+
+
+def _instance_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
+    """Returns the effect of the instance in each place."""
+    rows = cases.layout.rows
+
+    def without_place(place: tf.Tensor) -> tf.Tensor:
+        return _estimates_without(cases, cases.slots == rows[:, place, None, None])
+
+    return _effects(estimates, without_place, tf.shape(rows)[1])
+
+
+def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Returns each column's effect, and as `input_effects` that of all photos, then all columns."""
+    assert cases.cells
+    column_count = len(cases.cells.numbers)
+
+    def without_column(column: tf.Tensor) -> tf.Tensor:
+        # One more turn of the loop blanks them all.
+        is_hidden = (tf.range(column_count) == column) | (column == column_count)
+        return cases.estimates(cases.instances, cases.score_columns_without(is_hidden))
+
+    effects = _effects(estimates, without_column, column_count + 1)
+    of_all_photos = estimates - cases.estimates(cases.instances.none(), cases.columns)
+    of_all_columns = effects[:, column_count]
+    return {
+        "column_effects": effects[:, :column_count],
+        "input_effects": tf.stack([of_all_photos, of_all_columns], axis=1),
+    }
+
+
+def _estimates_without(cases: CaseTensors, is_hidden: tf.Tensor) -> tf.Tensor:
+    """Returns the estimates with the slots emptied that `is_hidden` [..., views, slots] marks."""
+    slots = tf.where(is_hidden, -1, cases.slots)
+    return cases.estimates(cases.score_instances(slots), cases.columns)
+
+
+def _effects(
+    estimates: tf.Tensor,
+    estimates_without: Callable[[tf.Tensor], tf.Tensor],
+    part_count: tf.Tensor | int,
+) -> tf.Tensor:
+    """Returns [cases, parts, estimates]: the estimates, less those without each part in turn."""
+    by_part = tf.map_fn(
+        lambda part: estimates - estimates_without(part),
+        tf.range(part_count),
+        fn_output_signature=tf.TensorSpec(estimates.shape),
+    )
+    # With nothing to hide, the loop can't know its results' shape.
+    shape = tf.concat([[part_count], tf.shape(estimates)], axis=0)
+    return tf.transpose(tf.reshape(by_part, shape), [1, 0, 2])
+
+
+def _members_winners(cases: CaseTensors) -> Tensors:
+    """Returns `Network.winners` of the first member in which one instance decides each output."""
+    for member, embeddings in zip(cases.members, cases.embeddings, strict=True):
+        if winners := member.network.winners(embeddings, cases.slots, cases.layout.extras):
+            return winners
+    return {}
+
+
+def _places_of(wanted_rows: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Returns where each of `wanted_rows` [cases, outputs] lies in `rows` [cases, places]."""
+    # One more place, since a batch may have none, and argmax needs one.
+    padded_rows = tf.pad(rows, [[0, 0], [0, 1]])
+    is_there = padded_rows[:, None] == wanted_rows[..., None]
+    return tf.argmax(tf.cast(is_there, tf.int32), axis=-1, output_type=tf.int32)

@@ -1,0 +1,78 @@
+"""Every way of embedding and scoring gives one answer, output by output."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nested_mil_tf.exports.saved_model import LoadedSavedModel, export_saved_model
+from nested_mil_tf.inference.cases import read_stored_case
+from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.run_predictor import cached_predictor, run_predictor
+from nested_mil_tf.inference.scorers import TO_TAG, Detail, EmbeddedCases
+from nested_mil_tf.runs.run_folder import RunFolder
+from tests.commands.samples import ROOT
+from tf_records.bag import UNTAGGED_SUB_BAG
+
+STORED = ROOT / "tests" / "stored" / "v3"
+
+
+def test_a_batch_and_its_single_cases_number_their_instances():
+    views = [np.array([1, TO_TAG]), np.array([], int), np.array([0])]
+    features = np.array([[10.0], [11.0], [12.0]])
+    batch = EmbeddedCases(views, {"features": features}, {"cell": np.array([5, 6, 7])})
+    inputs = batch.graph_inputs()
+    assert inputs["numbers"].tolist() == [[0, 1], [-1, -1], [2, -1]]
+    assert inputs["sub_bags"].tolist() == [[1, TO_TAG], [0, 0], [0, 0]]
+    _, empty, last = (case.graph_inputs() for case in batch.one_by_one())
+    assert (empty["numbers"].tolist(), empty["features"].tolist()) == ([[-1]], [[0]])
+    assert (last["numbers"].tolist(), last["features"].tolist()) == ([[0]], [[12]])
+    assert last["cell"].tolist() == [7]
+
+
+def assert_same_answer(found, expected, instance_count):
+    for name, value in found.items():
+        wanted = expected[name]
+        if "photo_" in name or name == "odd_instances":
+            value, wanted = value[:instance_count], wanted[:instance_count]
+        if np.asarray(value).dtype.kind == "f":
+            np.testing.assert_allclose(value, wanted, rtol=1e-4, atol=1e-2, err_msg=name)
+        else:
+            np.testing.assert_array_equal(value, wanted, err_msg=name)
+
+
+@pytest.mark.slow
+def test_tensorflow_litert_the_cache_and_the_saved_model_agree_on_every_output(tmp_path):
+    for folder in ("two_targets/run", "sources/two_targets/records"):
+        shutil.copytree(
+            STORED / folder, tmp_path / folder, ignore=shutil.ignore_patterns("scoring")
+        )
+    run = RunFolder(str(tmp_path / "two_targets" / "run"))
+    model, records, bags = load_run_model(run), run.records(), np.arange(6)
+    cases = [read_stored_case(records, bag, model.card) for bag in bags]
+    untagged = tuple(replace(photo, sub_bag=UNTAGGED_SUB_BAG) for photo in cases[0].photos)
+    cases += [
+        replace(cases[0], photos=untagged),
+        replace(cases[1], photos=()),
+        replace(cases[2], columns={}),
+        replace(cases[3], photos=(), columns={}),
+    ]
+    saved_model = LoadedSavedModel(export_saved_model(model, str(tmp_path / "export")))
+    expected = saved_model.answer(cases, Detail.REGIONS)
+    assert {answer["review"] for answer in expected} == {True, False}
+
+    predictors = [
+        (run_predictor(model), Detail.REGIONS),
+        (run_predictor(model, run), Detail.ANSWER),
+        (run_predictor(model, run), Detail.EFFECTS),
+        (cached_predictor(model, run, records, bags), Detail.ANSWER),
+    ]
+    for predictor, detail in predictors:
+        for case, found, wanted in zip(
+            cases, predictor.answer(cases, detail), expected, strict=True
+        ):
+            assert_same_answer(found, wanted, len(case.photos))
+            if detail is Detail.REGIONS:
+                assert wanted.keys() - found.keys() == {"photo_status", "colour.class_names"}
+    assert len(list((tmp_path / "two_targets" / "run").glob("scoring/**/*.tflite"))) == 3
