@@ -21,42 +21,48 @@ __all__ = [
     "privileged_loss",
     "square_loss",
 ]
-_stored = keras.saving.register_keras_serializable("nested_mil")
+
+# So that a saved Keras model that holds one of these can be loaded again.
+_serializable = keras.saving.register_keras_serializable("nested_mil")
 for _pooling in (AttentionPooling, MaxPooling, MeanPooling):
-    _stored(_pooling)
+    _serializable(_pooling)
 
 
-@_stored
+@_serializable
 class NeutralInstance(keras.layers.Layer):
-    """Takes photos [bags, slots, side, side, 3] in [0, 255] and which are present [bags, slots].
+    """Solves for each bag's neutral instance: equation 3 of the nested paper.
 
-    Gives each bag a photo [bags, side, side, 3] that `tower` embeds near the mean of the bag's
-    own. It is a constant: no gradient passes through it.
+    It takes photos [bags, slots, side, side, 3] in [0, 255], and which are present [bags, slots].
+    It gives each bag a photo [bags, side, side, 3] that `tower` embeds near the mean of the bag's
+    embeddings, after `steps` steps of descent. That is a constant: no gradient passes through it.
     """
 
     def __init__(self, tower: keras.Layer, steps: int = 100, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.tower, self.steps = tower, steps
+        self.tower = tower
+        self.steps = steps
 
     def build(self, photos_shape: Any) -> None:
         side = photos_shape[2]
         width = self.tower(keras.Input((side, side, 3))).shape[-1]
         with tf.init_scope():
-            self._solver = NeutralSolver(lambda own: self.tower(own, training=False), side, width)
+            self._solver = NeutralSolver(
+                lambda photos: self.tower(photos, training=False), side, width
+            )
 
     def call(self, photos: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        solved = tf.py_function(self._solved, [tf.stop_gradient(photos), present], tf.float32)
+        solved = tf.py_function(self._solve, [tf.stop_gradient(photos), present], tf.float32)
         return tf.stop_gradient(tf.ensure_shape(solved, self.compute_output_shape(photos.shape)))
 
-    def _solved(self, photos: tf.Tensor, present: tf.Tensor) -> np.ndarray:
-        embedded = self._solver.embed(tf.reshape(photos, [-1, *photos.shape[2:]]))
-        embedded = tf.reshape(embedded, [*present.shape, -1])
-        means = weighted_mean(embedded, tf.cast(present, tf.float32))
-        gaps = tf.where(present, tf.norm(embedded - means[:, None], axis=-1), np.inf)
-        nearest = tf.gather(photos, tf.argmin(gaps, axis=1), batch_dims=1)
-        return self._solver.solve(
-            nearest, means, np.zeros(len(means), np.float32), self.steps
-        ).pixels
+    def _solve(self, photos: tf.Tensor, present: tf.Tensor) -> np.ndarray:
+        """Runs all the steps, eagerly, from the photo whose embedding is nearest each mean."""
+        embeddings = self._solver.embed(tf.reshape(photos, [-1, *photos.shape[2:]]))
+        embeddings = tf.reshape(embeddings, [*present.shape, -1])
+        means = weighted_mean(embeddings, tf.cast(present, tf.float32))
+        distances = tf.where(present, tf.norm(embeddings - means[:, None], axis=-1), np.inf)
+        nearest_photos = tf.gather(photos, tf.argmin(distances, axis=1), batch_dims=1)
+        tolerances = np.zeros(len(means), np.float32)
+        return self._solver.solve(nearest_photos, means, tolerances, self.steps).pixels
 
     def compute_output_shape(self, photos_shape: Any, present_shape: Any = None) -> Any:
         return (photos_shape[0], *photos_shape[2:])
@@ -67,15 +73,17 @@ class NeutralInstance(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "NeutralInstance":
-        return cls(**config | {"tower": keras.saving.deserialize_keras_object(config["tower"])})
+        tower = keras.saving.deserialize_keras_object(config["tower"])
+        return cls(**{**config, "tower": tower})
 
 
-@_stored
+@_serializable
 class MimlStream(keras.layers.Layer):
-    """Takes instances [bags, instances, width] and which are present [bags, instances].
+    """One stream of MIML-FCN+, with its global max pooling: equation 4 of that paper.
 
-    Gives each label's highest score [bags, labels], and zeros for an empty bag. With `neighbours`
-    it is the graph form, whose first filters also see that many nearest instances.
+    It takes instances [bags, instances, width], and which are present [bags, instances]. It gives
+    each label's highest score [bags, labels], and zeros for an empty bag. With `neighbours` it is
+    the graph form, whose first filters also see that many nearest instances.
     """
 
     def __init__(
@@ -88,43 +96,56 @@ class MimlStream(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.labels, self.layer_pairs, self.filters = labels, layer_pairs, filters
-        self.neighbours, self.seed = neighbours, seed
+        self.labels = labels
+        self.layer_pairs = layer_pairs
+        self.filters = filters
+        self.neighbours = neighbours
+        self.seed = seed
 
     def build(self, instances_shape: Any) -> None:
-        unused: dict[str, Any] = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": [1]}
-        config = MimlConfig(**self._shape(), **unused)
+        # A config must have settings for training too, which a stream never reads.
+        config = MimlConfig(
+            **self._stream_settings(), epochs=1, batch_size=1, learning_rate=1.0, slots=[1]
+        )
         self.stream = Stream(config, instances_shape[-1], self.labels)
 
     def call(self, instances: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        rows = tf.where(present, tf.reshape(tf.range(tf.size(present)), tf.shape(present)), -1)
-        return self.stream.score(tf.reshape(instances, [-1, instances.shape[-1]]), rows).maxima()
+        return self.stream.score_padded(instances, present).maxima()
 
     def compute_output_shape(self, instances_shape: Any, present_shape: Any = None) -> Any:
         return (instances_shape[0], self.labels)
 
-    def _shape(self) -> dict[str, Any]:
-        return {n: getattr(self, n) for n in ("layer_pairs", "filters", "neighbours", "seed")}
-
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"labels": self.labels, **self._shape()}
+        return super().get_config() | {"labels": self.labels, **self._stream_settings()}
+
+    def _stream_settings(self) -> dict[str, Any]:
+        return {
+            "layer_pairs": self.layer_pairs,
+            "filters": self.filters,
+            "neighbours": self.neighbours,
+            "seed": self.seed,
+        }
 
 
-@_stored
+@_serializable
 def square_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    """[bags], from [bags, labels]. Targets of 1 and 0 pull scores to +1 and -1."""
-    return tf.reduce_sum(_label_losses(targets, scores).values, axis=1)
+    """Returns each bag's loss, from [bags, labels]. Targets of 1 and 0 pull scores to +1 and -1."""
+    return _square_losses(targets, scores).by_bag()
 
 
 def privileged_loss(
     targets: tf.Tensor, scores: tf.Tensor, slack_scores: tf.Tensor, slack_lambda: float
 ) -> tf.Tensor:
-    """[bags]: L + lambda (L - F*)^2, for the square loss L and the slack stream's summed F*."""
-    own = _label_losses(targets, scores)
-    gap = losses.slack_gap(own, slack_scores, per_label=False)[:, 0]
-    return tf.reduce_sum(own.values, axis=1) + slack_lambda * gap**2
+    """Returns each bag's L + lambda (L - F*)^2: equation 10 of the MIML-FCN+ paper.
+
+    L is the square loss, and F* is the sum of the slack stream's scores [bags, labels].
+    """
+    label_losses = _square_losses(targets, scores)
+    gap = losses.slack_gap(label_losses, slack_scores, per_label=False)[:, 0]
+    return label_losses.by_bag() + slack_lambda * gap**2
 
 
-def _label_losses(targets: tf.Tensor, scores: tf.Tensor) -> losses.LabelLosses:
+def _square_losses(targets: tf.Tensor, scores: tf.Tensor) -> losses.LabelLosses:
+    """Returns the square loss of arrays or tensors, with every label known."""
     scores = tf.convert_to_tensor(scores)
-    return losses.square_loss(scores, tf.cast(targets, scores.dtype), tf.ones_like(scores))
+    return losses.square_loss(scores, tf.cast(targets, scores.dtype), known=tf.ones_like(scores))

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 from nested_mil_tf.backbones.catalogue import BackboneSpec
 from nested_mil_tf.config import AnyConfig
@@ -18,7 +18,7 @@ from nested_mil_tf.train_loop.trial import Trial
 from tf_records.records import Entry, Records
 
 Settings = dict[str, Any]
-"""Of a design, by field. The design refuses a name that it does not have."""
+"""Some of a config's fields, by name. The config refuses a name that it does not have."""
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,36 @@ class Assignment:
     task: Task
     input: Input
     given: Mapping[str, Any]
-    """The flags that the user gave."""
+    """The flags that the user gave, by name."""
 
     @property
     def training_entries(self) -> list[Entry]:
+        """Returns the index's entries of the labelled training bags."""
         return [self.records.entries[bag] for bag in self.records.labelled("train")]
 
     def epochs_for(self, steps: int, batch_size: int, least: int, most: int) -> int:
-        """A small set needs more passes to get as many steps."""
-        bags = max(len(self.records.labelled("train")), 1)
-        return min(max(math.ceil(steps * batch_size / bags), least), most)
+        """Returns the epochs that make about `steps` steps, held between `least` and `most`."""
+        bag_count = max(len(self.records.labelled("train")), 1)
+        epochs = math.ceil(steps * batch_size / bag_count)
+        return min(max(epochs, least), most)
 
 
 class Variation(NamedTuple):
-    """A change that `auto` may try."""
+    """A change to a config that `auto` may try."""
 
     suits: bool
+    """Whether it could help on this data. `auto` skips it if not."""
     label: str
+    """The words for it in the plan and the leaderboard."""
     changes: Settings
 
 
 class Method(ABC, Generic[AnyConfig]):
+    """One paper's way to judge a bag: its network, its training, its defaults and its limits."""
+
+    has_sampling_protocol: ClassVar[bool] = False
+    """Whether `evaluate --protocol=paper` can test it, on several samples of each bag's photos."""
+
     @abstractmethod
     def network(
         self,
@@ -58,42 +67,51 @@ class Method(ABC, Generic[AnyConfig]):
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
-    ) -> Network: ...
+    ) -> Network:
+        """Returns a new, untrained network on what `encoder` gives."""
 
     @abstractmethod
     def phases(self, network: Any, trial: Trial[AnyConfig]) -> Iterable[Phase]:
-        """Each is asked for when the one before has been fitted."""
+        """Returns the phases that train `network`. Fit each before asking for the next."""
 
     def served(self, config: AnyConfig, variables: Arrays) -> tuple[AnyConfig, Arrays]:
-        """A trained network without the parts that only training needs."""
+        """Returns a trained network's config and weights without what only training needs."""
         return config, variables
 
     @abstractmethod
-    def image_size(self, backbone: BackboneSpec, paper: bool) -> int: ...
+    def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
+        """Returns the default side of the backbone's input; `paper` is for --recipe=paper."""
 
     @abstractmethod
     def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
-        """For what the recipe and the user have not `settled`."""
+        """Returns the settings that suit this data and what is `settled`.
+
+        The recipe and the user have settled those, and they win over any that is returned.
+        """
 
     @abstractmethod
     def conflicts(self, assignment: Assignment, config: AnyConfig) -> Iterator[str]:
-        """A message for each flag that it can't obey."""
+        """Yields a message for each flag that the method can't obey."""
 
     @abstractmethod
     def encoders_to_try(self, assignment: Assignment, start: AnyConfig) -> list[Settings]:
-        """Changes to a design with a frozen backbone, the cheapest first."""
+        """Returns changes to `start` that each give it a frozen encoder, the cheapest first."""
 
     @abstractmethod
     def variations(self, assignment: Assignment, start: AnyConfig) -> list[Variation]:
-        """In order of usual worth."""
+        """Returns the other changes to `start` that `auto` may try, in order of usual worth."""
 
 
 def backbones_to_try(
-    assignment: Assignment, listed: Iterable[tuple[BackboneSpec, int]]
+    assignment: Assignment, backbones_and_sizes: Iterable[tuple[BackboneSpec, int]]
 ) -> list[Settings]:
-    """The listed backbones and sizes, or each at the size that the user gave, if it fits."""
-    sized = [(spec, assignment.given.get("image_size", size)) for spec, size in listed]
-    # If none fits, loading the first will say which sizes do.
-    fitting = [(spec, size) for spec, size in sized if spec.fits(size)] or sized[:1]
-    pairs = dict.fromkeys((spec.name, size) for spec, size in fitting)
-    return [{"backbone": name, "image_size": size} for name, size in pairs]
+    """Returns the settings for each backbone at its size, or at the user's --image_size.
+
+    Repeats are left out, and so is a backbone that can't take its size.
+    """
+    sized = [(spec, assignment.given.get("image_size", size)) for spec, size in backbones_and_sizes]
+    fitting = [(spec, size) for spec, size in sized if spec.fits(size)]
+    if not fitting:
+        fitting = sized[:1]  # Loading it will tell the user which sizes do fit.
+    distinct = dict.fromkeys((spec.name, size) for spec, size in fitting)
+    return [{"backbone": name, "image_size": size} for name, size in distinct]

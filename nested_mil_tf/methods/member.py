@@ -1,15 +1,25 @@
-"""A member of a model: one design's encoder and network."""
+"""A member of a model: one config's frozen encoder, and the network that is trained on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import Devices
-from nested_mil_tf.methods import CONFIGS, method_named
+from nested_mil_tf.methods import method_named, read_config
 from nested_mil_tf.tasks import Task
 from nested_mil_tf.train_loop.network import Network
+from tf_records import storage
+
+
+@dataclass(frozen=True)
+class _StoredSpec:
+    """A `MemberSpec` by the keys that files have. `method` says which config `design` is."""
+
+    method: str
+    design: dict[str, Any]
+    encoder: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -18,25 +28,32 @@ class MemberSpec:
 
     config: ModelConfig
     encoder_plan: dict[str, Any]
+    """What `Encoder.plan` gave: its kind, and the crops, blocks or windows that it takes."""
 
     def to_json(self) -> dict[str, Any]:
-        return {**config_to_json(self.config), "encoder": self.encoder_plan}
+        """Returns the plain values that a trial's and a model's files hold."""
+        fields = storage.to_json(self.config)
+        return storage.to_json(_StoredSpec(self.config.method, fields, self.encoder_plan))
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(config_from_json(stored), stored["encoder"])
+    def from_json(cls, stored: Mapping[str, Any], path: str = "A member's stored config") -> Self:
+        """Reads what `to_json` gave, or raises that the file at `path` is damaged."""
+        spec = storage.from_json(stored, _StoredSpec, path)
+        return cls(read_config(spec.method, spec.design, path), spec.encoder)
 
 
-def config_to_json(config: ModelConfig) -> dict[str, Any]:
-    return {"method": config.method, "design": asdict(config)}
+def config_to_json(config: ModelConfig) -> dict[str, Any]:  # TEMPORARY(methods)
+    return {"method": config.method, "design": storage.to_json(config)}
 
 
-def config_from_json(stored: Mapping[str, Any]) -> ModelConfig:
-    return CONFIGS[stored["method"]](**stored["design"])
+def config_from_json(stored: Mapping[str, Any]) -> ModelConfig:  # TEMPORARY(methods)
+    return read_config(stored["method"], stored["design"], "run.json")
 
 
 @dataclass(frozen=True)
 class Member:
+    """A config, built. A model adds up the scores of one or more members."""
+
     config: ModelConfig
     encoder: Encoder
     network: Network
@@ -49,6 +66,7 @@ def build_member(
     sub_bags: Sequence[str],
     devices: Devices | None = None,
 ) -> Member:
+    """Returns a member with a new, untrained network of the config's method."""
     method = method_named(config.method)
     network = method.network(config, encoder, task, sub_bags, devices or Devices())
     return Member(config, encoder, network)

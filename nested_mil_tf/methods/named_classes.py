@@ -1,4 +1,7 @@
-"""What changes while a model must lean on the names that the user gave its classes."""
+"""When a model must lean on the descriptions that the user gave its classes, and on which cases.
+
+A backbone with a text tower can score photos against those descriptions without any label.
+"""
 
 import hashlib
 
@@ -7,24 +10,33 @@ import numpy as np
 from tf_records.records import Records
 
 FEW_LABELS = 100
-_MOST_UNLABELLED = 1000
+_MOST_SAMPLED_CASES = 1000
 
 
 def needs_names(records: Records) -> bool:
-    """With few labels, or a class without any, held-out cases can't choose or calibrate a model."""
-    if not records.description.class_descriptions:
+    """Whether the classes are described, and there are few labels or a class without any.
+
+    Held-out cases then can't choose or calibrate a model.
+    """
+    if not records.schema.target.class_descriptions:
         return False
     bags = records.labelled("train", "validation")
-    return len(bags) < FEW_LABELS or not records.targets(bags).any(axis=0).all()
+    if len(bags) < FEW_LABELS:
+        return True
+    class_has_example = records.label_matrix(bags).any(axis=0)
+    return not class_has_example.all()
 
 
 def unlabelled_pool(records: Records) -> np.ndarray:
-    """Cases that show what is usual. By a hash of their ids, so that each round has the same."""
-    if not records.description.class_descriptions:
+    """Returns unlabelled bags that show what is usual; none unless the classes are described.
+
+    They are those with instances and no target in a sample of all bags. The sample goes by a hash
+    of the ids, so that each round of labelling has the same.
+    """
+    if not records.schema.target.class_descriptions:
         return np.zeros(0, int)
-    places = [hashlib.sha256(ascii(entry.id).encode()).digest() for entry in records.entries]
-    drawn = sorted(range(len(places)), key=places.__getitem__)[:_MOST_UNLABELLED]
     entries = records.entries
-    return np.array(
-        sorted(at for at in drawn if entries[at].counts and not entries[at].has_target), int
-    )
+    hashes = [hashlib.sha256(ascii(entry.id).encode()).digest() for entry in entries]
+    sample = sorted(range(len(entries)), key=hashes.__getitem__)[:_MOST_SAMPLED_CASES]
+    unlabelled = [bag for bag in sample if entries[bag].counts and not entries[bag].has_target]
+    return np.array(sorted(unlabelled), int)

@@ -93,7 +93,9 @@ class _PhaseRun:
 
     def train(self, received_signals: Sequence[int]) -> None:
         """Runs the remaining epochs, takes the weights that the phase keeps, and saves them."""
-        phase, progress, checkpoint = self._phase, self._progress, self._checkpoint
+        phase = self._phase
+        progress = self._progress
+        checkpoint = self._checkpoint
         step_count = len(self._plan_epoch(0)) * (phase.epochs - len(progress.epochs))
         ticks = with_progress_bar(
             range(step_count), f"Training ({phase.name})", step_count, "steps"
@@ -118,7 +120,8 @@ class _PhaseRun:
 
     def _train_epoch(self, received_signals: Sequence[int], ticks: Iterator[int]) -> None:
         """Takes the remaining steps of the epoch under way, each of which advances `ticks`."""
-        phase, progress = self._phase, self._progress
+        phase = self._phase
+        progress = self._progress
         epoch = len(progress.epochs)
         plans = self._plan_epoch(epoch)
         remaining = plans[progress.step :]
@@ -152,7 +155,9 @@ class _PhaseRun:
 
     def _end_epoch(self, is_last: bool) -> None:
         """Validates if anything needs the figures, remembers better weights, and logs the epoch."""
-        phase, progress, trial = self._phase, self._progress, self._trial
+        phase = self._phase
+        progress = self._progress
+        trial = self._trial
         needs_validation = is_last or trial.is_watched or phase.keep != "last"
         validation = dict(phase.validate()) if needs_validation else {}
         if any(math.isnan(value) for value in validation.values()):

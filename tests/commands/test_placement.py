@@ -14,12 +14,12 @@ import nested_mil_tf as mil
 from nested_mil_tf.api.commands import check_devices
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, together
-from nested_mil_tf.methods.nested.towers import Tower
+from nested_mil_tf.methods.nested.layers import Tower
 from nested_mil_tf.train_loop.placement import Placement
 from tests.commands import samples
 from tests.commands.test_nested_flow import weights
 from tf_records.pipeline.batch_plans import row_plan
-from tf_records.pipeline.plan_stage import HOST
+from tf_records.pipeline.parallel import HOST
 
 PAPER = {"recipe": "paper", "backbone": "small_cnn", "image_size": 16, "epochs": 2}
 # Every replica would draw the same dropout mask for other bags, and bfloat16 rounds by batch.

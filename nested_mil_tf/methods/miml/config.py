@@ -9,6 +9,8 @@ from nested_mil_tf.settings import flag
 
 @dataclass(frozen=True, kw_only=True)
 class MimlConfig(ModelConfig):
+    """The shape of a stream, its loss, and the regions that are a photo's instances."""
+
     method: ClassVar[str] = "miml"
 
     layer_pairs: int = flag("1x1 convolution and ReLU pairs.", 1, least=0)
@@ -36,13 +38,14 @@ class MimlConfig(ModelConfig):
     deep_regions: bool = True
     """Describe regions by a convolutional backbone's coarsest map too."""
     warm_up_epochs: int = 0
-    """With the mean for the max: a key instance that starts low would never get a gradient."""
+    """First epochs that pool by the mean. Under the max, a key instance that starts low would
+    never get a gradient."""
     feature_noise: float = 0.0
     """Gaussian noise on the features in training, in standard deviations."""
     feature_limit: float | None = None
     """Standardised features are cut off here, so that a rare spike can't win every max."""
     marked_class: int = 1
-    """Of two exclusive classes, the one that an instance can show; the other is its absence."""
+    """The one of two exclusive classes that an instance can show; the other is its absence."""
 
     @property
     def region_choice(self) -> RegionChoice:

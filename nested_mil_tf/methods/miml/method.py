@@ -16,11 +16,19 @@ from nested_mil_tf.train_loop.trial import Trial
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records
 
-_MOST_VECTORS = 500
+# The paper's choices, from section 5.2.
+_PAPER_MOST_INSTANCES = 500
+_PAPER_FILTERS = 2048
+_PAPER_NEIGHBOURS = 5
+
+_BATCH_SIZE = 16
 _RARE_LABEL_SHARE = 0.15
+_EPOCHS_PER_WARM_UP_EPOCH = 10
 
 
 class Miml(Method[MimlConfig]):
+    """The `Method` of --model=miml."""
+
     def network(
         self,
         config: MimlConfig,
@@ -38,35 +46,36 @@ class Miml(Method[MimlConfig]):
         return backbone.region_size
 
     def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
-        records, on_photos = assignment.records, "backbone" in settled
-        own: Settings = {"batch_size": 16, "weight_decay": 0.05}
+        """Returns settings that use the records' proposals and boxes, and suit their instances."""
+        is_on_photos = "backbone" in settled
+        defaults: Settings = {"batch_size": _BATCH_SIZE, "weight_decay": 0.05}
         if any(entry.has_proposals for entry in assignment.training_entries):
-            own["regions"] = "proposals"
+            defaults["regions"] = "proposals"
         if any(entry.has_boxes for entry in assignment.training_entries):
-            own["privileged"] = "boxes"
-        if on_photos:
-            epochs = assignment.epochs_for(800, 16, 4, 24)
-            own |= {"slots": default_slots(records), "learning_rate": 2e-3, "epochs": epochs}
+            defaults["privileged"] = "boxes"
+        if is_on_photos:
+            defaults |= _photo_defaults(assignment, settled)
         else:
-            slots = records.counts.max(axis=0).clip(max=_MOST_VECTORS).tolist()
-            own |= {"slots": slots, "learning_rate": 3e-3, "epochs": 20}
-        if on_photos and spec_for(settled["backbone"]).dense_weights:
-            own |= {"dense_layers": True, "roi_bins": 7}
-            # A photo's pooled regions take 70 MB, and the backward pass keeps several copies.
-            own |= {"batch_size": 2} if settled.get("fine_tune") else {}
+            defaults |= _vector_defaults(assignment.records)
         if settled["paper_schedule"]:
-            return own | {"filters": 2048, "learning_rate": 3e-4, "ends_on_all_bags": True}
-        if not on_photos:
-            own |= {"dropout": 0.2, "feature_noise": 0.5, "feature_limit": 3.0}
+            paper = {"filters": _PAPER_FILTERS, "learning_rate": 3e-4, "ends_on_all_bags": True}
+            return defaults | paper
+
+        # The rest departs from the paper, for data sets far smaller than its own.
+        if not is_on_photos:
+            defaults |= {"dropout": 0.2, "feature_noise": 0.5, "feature_limit": 3.0}
             if settled.get("layer_pairs") != 0:
-                return own | {"pool_filters": True}
-        elif _has_rare_labels(records):
+                # Each filter has a winner of its own, so this needs no warm-up.
+                return defaults | {"pool_filters": True}
+        elif _has_rare_labels(assignment.records):
             # With few positives a label, a hidden layer overfits and negatives swamp the square
             # loss.
-            own |= {"layer_pairs": 0, "loss": "logistic", "unit_length": True}
-        return own | {"warm_up_epochs": _warm_up_epochs((own | settled)["epochs"])}
+            defaults |= {"layer_pairs": 0, "loss": "logistic", "unit_length": True}
+        epochs = (defaults | settled)["epochs"]
+        return defaults | {"warm_up_epochs": _warm_up_epochs(epochs)}
 
     def conflicts(self, assignment: Assignment, config: MimlConfig) -> Iterator[str]:
+        """Refuses an amount, proposals that the records lack, and a device for each tower."""
         if not assignment.task.marks_classes:
             yield (
                 "--model=miml finds the instances that show each label, and can't give "
@@ -79,39 +88,86 @@ class Miml(Method[MimlConfig]):
             yield "--placement=towers is for the nested model. Use --placement=replicas."
 
     def encoders_to_try(self, assignment: Assignment, start: MimlConfig) -> list[Settings]:
-        listed = [(spec, size) for spec in BACKBONES for size in spec.searched_region_sizes]
+        """Returns the backbones that suit regions, and the first again without its coarsest map."""
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
-        changes = backbones_to_try(assignment, listed)
-        if spec_for(changes[0]["backbone"]).has_coarse_map and not start.dense_layers:
-            changes.insert(1, changes[0] | {"deep_regions": False})
-        return changes
+        else:
+            listed = [(spec, size) for spec in BACKBONES for size in spec.searched_region_sizes]
+        encoders = backbones_to_try(assignment, listed)
+        if spec_for(encoders[0]["backbone"]).has_coarse_map and not start.dense_layers:
+            encoders.insert(1, encoders[0] | {"deep_regions": False})
+        return encoders
 
     def variations(self, assignment: Assignment, start: MimlConfig) -> list[Variation]:
-        task, photos, pooled = assignment.task, bool(start.backbone), start.pool_filters
-        two_classes = task.is_either_or
-        by_scores = {"pool_filters": False, "warm_up_epochs": _warm_up_epochs(start.epochs)}
-        plain = {"feature_noise": 0.0, "feature_limit": None}
-        first_class = f"instances that show {task.classes[0]!r}"
+        """Returns other shapes of the stream, and other amounts of regularisation."""
+        task = assignment.task
+        is_on_photos = bool(start.backbone)
+        is_multi_label_vectors = not is_on_photos and not task.is_either_or
         return [
-            Variation(two_classes and not pooled, first_class, {"marked_class": 0}),
-            Variation(photos, "one layer pair", {"layer_pairs": 1}),
-            Variation(photos, "stronger weight decay", {"weight_decay": 1.0}),
-            Variation(not photos, "without noise or limit", plain),
-            Variation(pooled, "the max of scores", by_scores),
-            Variation(pooled and not two_classes, "two layer pairs", {"layer_pairs": 2}),
-            Variation(not (photos or two_classes), "longer", {"epochs": 2 * start.epochs}),
-            Variation(not (photos or two_classes), "the neighbour graph", {"neighbours": 5}),
+            Variation(
+                suits=task.is_either_or and not start.pool_filters,
+                label=f"instances that show {task.classes[0]!r}",
+                changes={"marked_class": 0},
+            ),
+            Variation(suits=is_on_photos, label="one layer pair", changes={"layer_pairs": 1}),
+            Variation(
+                suits=is_on_photos, label="stronger weight decay", changes={"weight_decay": 1.0}
+            ),
+            Variation(
+                suits=not is_on_photos,
+                label="without noise or limit",
+                changes={"feature_noise": 0.0, "feature_limit": None},
+            ),
+            Variation(
+                suits=start.pool_filters,
+                label="the max of scores",
+                changes={"pool_filters": False, "warm_up_epochs": _warm_up_epochs(start.epochs)},
+            ),
+            Variation(
+                suits=start.pool_filters and not task.is_either_or,
+                label="two layer pairs",
+                changes={"layer_pairs": 2},
+            ),
+            Variation(
+                suits=is_multi_label_vectors, label="longer", changes={"epochs": 2 * start.epochs}
+            ),
+            Variation(
+                suits=is_multi_label_vectors,
+                label="the neighbour graph",
+                changes={"neighbours": _PAPER_NEIGHBOURS},
+            ),
         ]
 
 
+def _photo_defaults(assignment: Assignment, settled: Settings) -> Settings:
+    """Returns the settings for regions of photos. VGG16 gets Fast R-CNN's ROI pooling."""
+    defaults: Settings = {
+        "slots": default_slots(assignment.records),
+        "learning_rate": 2e-3,
+        "epochs": assignment.epochs_for(steps=800, batch_size=_BATCH_SIZE, least=4, most=24),
+    }
+    if spec_for(settled["backbone"]).dense_weights:
+        defaults |= {"dense_layers": True, "roi_bins": 7}
+        if settled.get("fine_tune"):
+            # A photo's pooled regions take 70 MB, and the backward pass keeps several copies.
+            defaults["batch_size"] = 2
+    return defaults
+
+
+def _vector_defaults(records: Records) -> Settings:
+    """Returns the settings for bags of feature vectors, with a slot for each up to the paper's."""
+    slots = records.counts.max(axis=0).clip(max=_PAPER_MOST_INSTANCES).tolist()
+    return {"slots": slots, "learning_rate": 3e-3, "epochs": 20}
+
+
 def _has_rare_labels(records: Records) -> bool:
-    targets = records.targets(records.labelled("train"))
-    return targets.sum() < _RARE_LABEL_SHARE * targets.size
+    """Whether the average label is on only a small share of the training bags."""
+    labels = records.label_matrix(records.labelled("train"))
+    return labels.sum() < _RARE_LABEL_SHARE * labels.size
 
 
 def _warm_up_epochs(epochs: int) -> int:
-    return math.ceil(epochs / 10)
+    return math.ceil(epochs / _EPOCHS_PER_WARM_UP_EPOCH)
 
 
 METHOD = Miml()

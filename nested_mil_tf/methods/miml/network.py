@@ -1,4 +1,4 @@
-"""MIML-FCN: the loss stream, which is all that prediction needs."""
+"""MIML-FCN (section 3.1): the loss stream, which is all that prediction needs."""
 
 import keras
 import numpy as np
@@ -7,89 +7,111 @@ import tensorflow as tf
 from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.encoders.regions import RegionEncoder, has_area, mean_of_regions
 from nested_mil_tf.methods.miml.config import MimlConfig
-from nested_mil_tf.methods.miml.stream import InstanceScores, Needed, Stream
+from nested_mil_tf.methods.miml.stream import InstanceScores, MarkNeeded, Stream
 from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 
+# Under the logistic loss, each of many labels starts as a rare one: about 5%.
 _RARE_LABEL_LOGIT = -3.0
 
 
 class MimlNetwork:
-    """Its instances are a photo's regions, or vectors."""
+    """A `Network` that scores each instance, and gives a bag the highest score for each label.
+
+    The paper's instances are a photo's regions, or else plain vectors. Sub-bags mean nothing here.
+    """
 
     share_of_best_iou = 1.0
     """Where no region fits a box, those with this much of the best IoU stand in."""
 
     def __init__(self, config: MimlConfig, encoder: Encoder, task: Task, width: int = 0) -> None:
+        """Makes a stream for instances of `width`, which by default is the encoder's."""
         self.config = config
         self.width = width or encoder.feature_width
-        self._regions = encoder if isinstance(encoder, RegionEncoder) else None
-        self.blocks = self._regions.copy_blocks() if self._regions and config.fine_tune else []
+        self._region_encoder = encoder if isinstance(encoder, RegionEncoder) else None
+        self.blocks: list[keras.Model] = []
+        """The network's own copy of the backbone, if that is fine-tuned."""
+        if self._region_encoder and config.fine_tune:
+            self.blocks = self._region_encoder.copy_blocks()
+        self.stream = Stream(config, self.width, task.outputs)
+        if config.loss == "logistic" and task.outputs > 2:
+            self.stream.biases[-1].assign(np.full(task.outputs, _RARE_LABEL_LOGIT, np.float32))
+
         classes = np.arange(task.outputs)
-        self.stream = Stream(config, self.width, len(classes))
-        if config.loss == "logistic" and len(classes) > 2:
-            self.stream.biases[-1].assign(np.full(len(classes), _RARE_LABEL_LOGIT, np.float32))
-        # Classic MIL: no instance shows that a bag is negative, so one output decides both classes.
         self.deciding_outputs = np.full(2, config.marked_class) if task.is_either_or else classes
+        """The stream's output that decides each class. In classic multi-instance learning no
+        instance shows that a bag is negative, so one output decides both of two classes."""
         self.trained_outputs = (self.deciding_outputs == classes).astype(np.float32)
+        """[classes]: 1 for the outputs that decide anything, and 0 for the other."""
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        blocks = {f"block{at}": block.variables for at, block in enumerate(self.blocks)}
+        """Returns every variable, by the name that it is stored under."""
+        blocks = {f"block{index}": block.variables for index, block in enumerate(self.blocks)}
         return by_name({**blocks, "stream": self.stream.variables})
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """[photos, regions, width] for photos; vectors stay [vectors, width]."""
-        if self._regions and self.blocks:
-            return self._regions.features(self.blocks, instances, extras)
+        """Returns [photos, regions, width] or [vectors, width].
+
+        A frozen encoder has given just that. Pixels go through the fine-tuned backbone.
+        """
+        if self._region_encoder and self.blocks:
+            return self._region_encoder.features(self.blocks, instances, extras)
         return instances
 
     def rows_by_bag(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """Each bag's rows of the flattened features, [bags, instances]; -1 is padding."""
-        own = tf.reshape(slots, [tf.shape(slots)[0], -1])
-        # Sub-bags mean nothing here, so their padding is moved to the end and cut off.
-        most = tf.reduce_max(tf.reduce_sum(tf.cast(own >= 0, tf.int32), axis=1))
-        own = tf.sort(own, direction="DESCENDING")[:, : tf.maximum(most, 1)]
+        """Returns each bag's rows of `embedded` as [rows, width]: [bags, instances], -1 padded."""
+        bag_count = tf.shape(slots)[0]
+        positions = tf.reshape(slots, [bag_count, -1])
+        # The sub-bags' padding is moved to the end and cut off.
+        largest_bag = tf.reduce_max(tf.reduce_sum(tf.cast(positions >= 0, tf.int32), axis=1))
+        positions = tf.sort(positions, direction="DESCENDING")[:, : tf.maximum(largest_bag, 1)]
         if embedded.shape.rank == 2:
-            return own
-        count = tf.shape(embedded)[1]
-        rows = own[..., None] * count + tf.range(count)
+            return positions
+
+        regions_a_photo = tf.shape(embedded)[1]
+        rows = positions[..., None] * regions_a_photo + tf.range(regions_a_photo)
         if "regions" in extras:
-            rows = tf.where(tf.gather(has_area(extras["regions"]), tf.maximum(own, 0)), rows, -1)
-        return tf.reshape(tf.maximum(rows, -1), [tf.shape(slots)[0], -1])
+            is_real = tf.gather(has_area(extras["regions"]), tf.maximum(positions, 0))
+            rows = tf.where(is_real, rows, -1)
+        return tf.reshape(tf.maximum(rows, -1), [bag_count, -1])
 
     def instance_scores(
         self,
         embedded: tf.Tensor,
         rows_by_bag: tf.Tensor,
         training: bool = False,
-        needed: Needed | None = None,
+        mark_needed: MarkNeeded | None = None,
     ) -> InstanceScores:
+        """Runs `Stream.score` on what `embed` gave."""
         features = tf.reshape(embedded, [-1, self.width])
-        return self.stream.score(features, rows_by_bag, training, needed)
+        return self.stream.score(features, rows_by_bag, training, mark_needed)
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """[bags, classes], positive for the labels that a bag has."""
+        """Returns F(X) of equation 4: [bags, classes], positive for the labels that a bag has."""
         maxima = self.instance_scores(embedded, self.rows_by_bag(embedded, slots, extras)).maxima()
-        return tf.gather(maxima, self.deciding_outputs, axis=1) * (2 * self.trained_outputs - 1)
+        # A class that is only the other's absence gets minus the other's score.
+        signs = 2 * self.trained_outputs - 1
+        return tf.gather(maxima, self.deciding_outputs, axis=1) * signs
 
     def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return mean_of_regions(embedded, extras)
 
     def corners(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """[photos, regions, 4]."""
-        if not self._regions:
+        """Returns the corners of each photo's regions, [photos, regions, 4]."""
+        if not self._region_encoder:
             return extras["regions"]
-        return tf.broadcast_to(
-            self._regions.regions(extras), [*tf.unstack(tf.shape(embedded))[:2], 4]
-        )
+        shape = tf.shape(embedded)
+        return tf.broadcast_to(self._region_encoder.regions(extras), [shape[0], shape[1], 4])
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
+        """Returns the vector, or the photo and its region, that wins each class's max."""
         rows_by_bag = self.rows_by_bag(embedded, slots, extras)
         by_output = self.instance_scores(embedded, rows_by_bag).winners()
-        positions = tf.gather(by_output, self.deciding_outputs, axis=1)
-        rows = tf.maximum(tf.gather(rows_by_bag, positions, batch_dims=1), 0)
-        if not self._regions:
+        by_class = tf.gather(by_output, self.deciding_outputs, axis=1)
+        rows = tf.maximum(tf.gather(rows_by_bag, by_class, batch_dims=1), 0)
+        if not self._region_encoder:
             return {"instance": rows}
+        regions_a_photo = tf.shape(embedded)[1]
         corners = tf.reshape(self.corners(embedded, extras), [-1, 4])
-        return {"instance": rows // tf.shape(embedded)[1], "region": tf.gather(corners, rows)}
+        return {"instance": rows // regions_a_photo, "region": tf.gather(corners, rows)}

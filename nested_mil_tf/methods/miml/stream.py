@@ -1,4 +1,9 @@
-"""One stream of MIML-FCN+: layer pairs and a classifier, run on every instance of a bag."""
+"""One stream of MIML-FCN+ (Figure 2): layer pairs and a classifier, run on every instance.
+
+A layer pair is a 1x1 convolution and a ReLU. Over a bag's instances, a 1x1 convolution is a dense
+layer. The k x 1 convolution of the graph form (section 3.3) is a dense layer over an instance and
+its neighbours side by side.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,81 +11,101 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from nested_mil_tf.layers.pooling import masked_max
+from nested_mil_tf.layers.pooling import FAR_BELOW, masked_max
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.miml.config import MimlConfig
-from nested_mil_tf.methods.miml.graph import neighbourhoods
 from nested_mil_tf.train_loop.optimiser import VariableGroup
 
-FAR_BELOW = -1e30
+# The classifier starts small, so that the max over many instances starts near zero.
+_CLASSIFIER_VARIANCE_SCALE = 0.02
+MEAN_SQUARE_EPSILON = 1e-6
+"""Added to an instance's mean square before the instance is scaled to one length."""
 
 
 class InstanceScores(NamedTuple):
+    """Each instance's score for each output: f(x) of equation 1."""
+
     values: tf.Tensor
     """[bags, instances, outputs]."""
     present: tf.Tensor
-    """[bags, instances]."""
+    """[bags, instances] bool: False for padding."""
 
     def maxima(self) -> tf.Tensor:
-        """The global max pooling: [bags, outputs]."""
+        """Returns the global max pooling, F(X) of equation 4: [bags, outputs]."""
         return masked_max(self.values, self.present)
 
     def winners(self, among: tf.Tensor | None = None) -> tf.Tensor:
-        """The position of each output's highest instance: [bags, outputs]."""
-        allowed = self.present[..., None] if among is None else self.present[..., None] & among
-        return tf.argmax(tf.where(allowed, self.values, FAR_BELOW), axis=1, output_type=tf.int32)
+        """Returns the position of each output's highest instance: [bags, outputs].
 
-    def mark(self, positions: tf.Tensor) -> tf.Tensor:
-        """Turns positions [bags, any] into a mask [bags, instances]."""
-        return tf.reduce_any(positions[..., None] == tf.range(tf.shape(self.values)[1]), axis=1)
+        `among` [bags, instances, outputs] marks those that may win, if not all may.
+        """
+        may_win = self.present[..., None]
+        if among is not None:
+            may_win &= among
+        return tf.argmax(tf.where(may_win, self.values, FAR_BELOW), axis=1, output_type=tf.int32)
+
+    def is_winner(self, among: tf.Tensor | None = None) -> tf.Tensor:
+        """Marks the [bags, instances] that are among the `winners` of any output."""
+        positions = tf.range(tf.shape(self.values)[1])
+        return tf.reduce_any(self.winners(among)[..., None] == positions, axis=1)
 
 
-Needed = Callable[[InstanceScores], tf.Tensor]
+MarkNeeded = Callable[[InstanceScores], tf.Tensor]
 """Marks the [bags, instances] on which a loss depends."""
 
 
 class Stream(keras.layers.Layer):
-    """A 1x1 convolution over instances is a dense layer, and the graph's k x 1 convolution is a
-    dense layer over an instance and its neighbours side by side."""
+    """Scores instances of `width` features for each of `outputs` labels.
+
+    The last of `kernels` and `biases` are the classifier's (W of equation 1), and the others are
+    the layer pairs' (equation 6).
+    """
 
     def __init__(self, config: MimlConfig, width: int, outputs: int) -> None:
+        """Makes the weights, from the config's seed."""
         super().__init__(autocast=False)
-        seed = config.seed
-        self.neighbours = neighbours = config.neighbours
-        self._near_copies = neighbours + 1 if config.backbone else 1
+        self.neighbours = config.neighbours
+        self._neighbours_overlap = bool(config.backbone)
         self.standardiser = Standardiser(width)
-        sizes = [width * (neighbours + 1), *[config.filters] * config.layer_pairs, outputs]
-        # The classifier starts small, so that the max over many instances starts near zero.
-        gains = [*[1.0] * config.layer_pairs, 0.02]
+
+        hidden_widths = [config.filters] * config.layer_pairs
+        widths = [width * (config.neighbours + 1), *hidden_widths, outputs]
+        scales = [1.0] * config.layer_pairs + [_CLASSIFIER_VARIANCE_SCALE]
         self.kernels = [
             self.add_weight(
-                sizes[at : at + 2],
-                keras.initializers.VarianceScaling(gain, seed=seed + at),
-                name=f"kernel{at}",
+                (widths[layer], widths[layer + 1]),
+                keras.initializers.VarianceScaling(scale, seed=config.seed + layer),
+                name=f"kernel{layer}",
             )
-            for at, gain in enumerate(gains)
+            for layer, scale in enumerate(scales)
         ]
         self.biases = [
-            self.add_weight((size,), "zeros", name=f"bias{at}") for at, size in enumerate(sizes[1:])
+            self.add_weight((units,), "zeros", name=f"bias{layer}")
+            for layer, units in enumerate(widths[1:])
         ]
-        self.dropout = keras.layers.Dropout(config.dropout, seed=seed) if config.dropout else None
-        self.noise = (
-            keras.layers.GaussianNoise(config.feature_noise, seed=seed)
-            if config.feature_noise
-            else None
-        )
-        self.limit = config.feature_limit
+
+        self.dropout: keras.Layer | None = None
+        if config.dropout:
+            self.dropout = keras.layers.Dropout(config.dropout, seed=config.seed)
+        self.noise: keras.Layer | None = None
+        if config.feature_noise:
+            self.noise = keras.layers.GaussianNoise(config.feature_noise, seed=config.seed)
+        self.feature_limit = config.feature_limit
         self.unit_length = config.unit_length
         self.pool_filters = config.pool_filters
         self.built = True
 
     def variable_groups(self, rate: float, weight_decay: float = 0.0) -> list[VariableGroup]:
-        """A region's neighbours overlap it, so at the full rate the graph's first layer would
-        take k + 1 steps at once."""
-        first, *others = self.kernels
+        """Returns the stream's weights for the optimiser, with the first kernel by itself.
+
+        A region's k neighbours overlap it, so at the full rate the graph's first layer would take
+        k + 1 steps at once. Its rate is divided by that.
+        """
+        first_kernel, *later_kernels = self.kernels
+        first_rate = rate / (self.neighbours + 1) if self._neighbours_overlap else rate
         return [
-            VariableGroup([*others, *self.biases], rate, weight_decay),
-            VariableGroup([first], rate / self._near_copies, weight_decay),
+            VariableGroup([*later_kernels, *self.biases], rate, weight_decay),
+            VariableGroup([first_kernel], first_rate, weight_decay),
         ]
 
     def score(
@@ -88,79 +113,138 @@ class Stream(keras.layers.Layer):
         features: tf.Tensor,
         rows_by_bag: tf.Tensor,
         training: bool = False,
-        needed: Needed | None = None,
+        mark_needed: MarkNeeded | None = None,
     ) -> InstanceScores:
-        """Scores features [rows, width], which `rows_by_bag` [bags, instances] place in bags.
+        """Scores every instance of some bags.
 
-        A negative member is padding. With `needed`, everything is scored without a gradient, in
-        the features' own precision, and only what it marks is scored again and stays present.
+        Args:
+            features: [rows, width].
+            rows_by_bag: [bags, instances]: a row of `features`, or negative for padding.
+            training: whether to apply noise and dropout, and to compute in float32.
+            mark_needed: a shortcut, since only the winners of a max get a gradient. Everything
+                is scored without a gradient, in the features' own precision. Only the instances
+                that this marks are then scored again, with the same dropout, and stay present.
         """
         if training and self.noise:
             noise = self.noise(tf.zeros_like(features), training=True)
             features += tf.math.divide_no_nan(noise, self.standardiser.gain)
         present = rows_by_bag >= 0
-        places = tf.where(present)
-        rows = tf.gather_nd(rows_by_bag, places)[:, None]
-        if self.neighbours:
-            padded = tf.stop_gradient(tf.gather(features, tf.maximum(rows_by_bag, 0)))
-            in_space = self.standardiser(tf.cast(padded, tf.float32))
-            near = neighbourhoods(in_space, present, self.neighbours)
-            rows = tf.gather_nd(tf.gather(rows_by_bag, near, batch_dims=1), places)
-        keeps = [
-            self.dropout(tf.ones([tf.shape(rows)[0], kernel.shape[1]]), training=True)
+        places = tf.where(present)  # [real instances, 2]: a bag, and a position in it.
+        rows = tf.gather_nd(self._with_neighbours(features, rows_by_bag), places)
+        dropout_masks = self._dropout_masks(tf.shape(rows)[0]) if training else []
+
+        if mark_needed:
+            all_scores = self._classify(self._layer_pairs(tf.gather(features, rows), dropout_masks))
+            all_scores = tf.stop_gradient(_into_bags(all_scores, places, present))
+            present &= mark_needed(InstanceScores(all_scores, present))
+            needed = tf.where(tf.gather_nd(present, places))[:, 0]
+            rows = tf.gather(rows, needed)
+            places = tf.gather(places, needed)
+            dropout_masks = [tf.gather(mask, needed) for mask in dropout_masks]
+
+        inputs = tf.gather(features, rows)
+        if training:
+            inputs = tf.cast(inputs, tf.float32)
+        filters = self._layer_pairs(inputs, dropout_masks)
+        if self.pool_filters:
+            filters = _into_bags(filters, places, present)
+            return self._classify_pooled_filters(filters, present, training)
+        return InstanceScores(_into_bags(self._classify(filters), places, present), present)
+
+    def score_padded(
+        self, instances: tf.Tensor, present: tf.Tensor, training: bool = False
+    ) -> InstanceScores:
+        """Scores instances [bags, instances, width], of which `present` marks the real ones."""
+        features = tf.reshape(instances, [-1, instances.shape[-1]])
+        rows = tf.reshape(tf.range(tf.size(present)), tf.shape(present))
+        return self.score(features, tf.where(present, rows, -1), training)
+
+    def _with_neighbours(self, features: tf.Tensor, rows_by_bag: tf.Tensor) -> tf.Tensor:
+        """Returns each instance's row and then its neighbours' rows: [bags, instances, k + 1]."""
+        if not self.neighbours:
+            return rows_by_bag[..., None]
+        by_bag = tf.stop_gradient(tf.gather(features, tf.maximum(rows_by_bag, 0)))
+        standardised = self.standardiser(tf.cast(by_bag, tf.float32))
+        positions = neighbourhoods(standardised, rows_by_bag >= 0, self.neighbours)
+        return tf.gather(rows_by_bag, positions, batch_dims=1)
+
+    def _dropout_masks(self, instance_count: tf.Tensor) -> list[tf.Tensor]:
+        """Draws a factor [instances, filters] for each layer pair, or none without dropout."""
+        if not self.dropout:
+            return []
+        return [
+            self.dropout(tf.ones([instance_count, kernel.shape[1]]), training=True)
             for kernel in self.kernels[:-1]
-            if training and self.dropout
         ]
 
-        def in_bags(values: tf.Tensor, at: tf.Tensor) -> tf.Tensor:
-            shape = tf.concat([tf.shape(rows_by_bag, tf.int64), [values.shape[-1]]], axis=0)
-            return tf.ensure_shape(tf.scatter_nd(at, values, shape), [None, None, values.shape[-1]])
+    def _layer_pairs(self, inputs: tf.Tensor, dropout_masks: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Returns phi(x) of equation 6, [instances, filters], from [instances, k + 1, width]."""
+        dtype = inputs.dtype
+        values = self.standardiser(inputs)
+        if self.unit_length:
+            mean_square = tf.reduce_mean(tf.cast(values**2, tf.float32), axis=-1, keepdims=True)
+            values *= tf.cast(tf.math.rsqrt(mean_square + MEAN_SQUARE_EPSILON), dtype)
+        values = tf.reshape(values, [-1, self.kernels[0].shape[0]])
+        if self.feature_limit:
+            values = tf.clip_by_value(values, -self.feature_limit, self.feature_limit)
+        for layer in range(len(self.kernels) - 1):
+            values = tf.nn.relu(self._dense(values, layer))
+            if dropout_masks:
+                values *= tf.cast(dropout_masks[layer], dtype)
+        return values
 
-        if needed:
-            everything = self._classify(self._filters(tf.gather(features, rows), keeps))
-            first_pass = InstanceScores(tf.stop_gradient(in_bags(everything, places)), present)
-            present &= needed(first_pass)
-            chosen = tf.where(tf.gather_nd(present, places))[:, 0]
-            rows, places, *keeps = (tf.gather(part, chosen) for part in (rows, places, *keeps))
-        inputs = tf.gather(features, rows)
-        filters = self._filters(tf.cast(inputs, tf.float32) if training else inputs, keeps)
-        if self.pool_filters:
-            return self._pooled_scores(in_bags(filters, places), present, training)
-        return InstanceScores(in_bags(self._classify(filters), places), present)
+    def _classify(self, filters: tf.Tensor) -> tf.Tensor:
+        """Returns phi(x) W of equation 1, with a bias, in float32."""
+        return tf.cast(self._dense(filters, layer=-1), tf.float32)
 
-    def _pooled_scores(
+    def _dense(self, inputs: tf.Tensor, layer: int) -> tf.Tensor:
+        """Applies a layer's kernel and bias, in the precision of the inputs."""
+        kernel = tf.cast(self.kernels[layer], inputs.dtype)
+        bias = tf.cast(self.biases[layer], inputs.dtype)
+        return tf.nn.bias_add(inputs @ kernel, bias)
+
+    def _classify_pooled_filters(
         self, filters: tf.Tensor, present: tf.Tensor, training: bool
     ) -> InstanceScores:
-        """Classifies each filter's max, as MI-Net does. The instance whose won filters add most
-        to a score gets that score, and the others get less by as much as they add less."""
+        """Takes the max of `filters` [bags, instances, filters], then classifies, as in MI-Net.
+
+        That gives one score a bag, which is all that training needs. Otherwise it is shared out,
+        so that `winners` still names an instance. The instance whose winning filters add most to
+        a score gets that score, and the others get less by as much as they add less.
+        """
         # After a ReLU, padding's zeros change no max.
         maxima = tf.reduce_max(filters, axis=1)
         scores = self._classify(maxima)[:, None]
         if training:
             return InstanceScores(scores, tf.reduce_any(present, axis=1, keepdims=True))
-        won = tf.where(filters == maxima[:, None], filters, 0.0)
-        shares = tf.tensordot(won, self.kernels[-1], 1)
-        shortfalls = masked_max(shares, present)[:, None] - shares
+        winning_filters = tf.where(filters == maxima[:, None], filters, 0.0)
+        contributions = tf.tensordot(winning_filters, self.kernels[-1], 1)
+        shortfalls = masked_max(contributions, present)[:, None] - contributions
         return InstanceScores(scores - shortfalls, present)
 
-    def _classify(self, filters: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self._layer(filters, -1), tf.float32)
 
-    def _layer(self, inputs: tf.Tensor, at: int) -> tf.Tensor:
-        kernel, bias = (tf.cast(own[at], inputs.dtype) for own in (self.kernels, self.biases))
-        return tf.nn.bias_add(inputs @ kernel, bias)
+def _into_bags(values: tf.Tensor, places: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    """Scatters [real instances, width] to their `places` in [*present.shape, width] of zeros."""
+    width = values.shape[-1]
+    shape = tf.concat([tf.shape(present, tf.int64), [width]], axis=0)
+    return tf.ensure_shape(tf.scatter_nd(places, values, shape), [None, None, width])
 
-    def _filters(self, inputs: tf.Tensor, keeps: Sequence[tf.Tensor]) -> tf.Tensor:
-        """[instances, neighbours + 1, width] to the classifier's input, [instances, filters]."""
-        dtype = inputs.dtype
-        flowing = self.standardiser(inputs)
-        if self.unit_length:
-            mean_square = tf.reduce_mean(tf.cast(flowing**2, tf.float32), axis=-1, keepdims=True)
-            flowing *= tf.cast(tf.math.rsqrt(mean_square + 1e-6), dtype)
-        flowing = tf.reshape(flowing, [-1, self.kernels[0].shape[0]])
-        if self.limit:
-            flowing = tf.clip_by_value(flowing, -self.limit, self.limit)
-        for at in range(len(self.kernels) - 1):
-            flowing = tf.nn.relu(self._layer(flowing, at))
-            flowing = flowing * tf.cast(keeps[at], dtype) if keeps else flowing
-        return flowing
+
+def neighbourhoods(features: tf.Tensor, present: tf.Tensor, k: int) -> tf.Tensor:
+    """Returns the nearest-neighbour graph of section 3.3, for features [bags, instances, width].
+
+    It is int32 [bags, instances, k + 1]: each instance's position, then its k nearest, in order.
+    Padding is never a neighbour; in a bag too small to have k, the instance stands in for the rest.
+    """
+    positions = tf.range(tf.shape(features)[1])
+    # Squared distances, less the instance's own squared length, which changes no order.
+    squared_lengths = tf.reduce_sum(features**2, axis=-1)
+    distances = squared_lengths[:, None] - 2 * tf.matmul(features, features, transpose_b=True)
+    is_candidate = present[:, None] & (positions[:, None] != positions)
+    closeness = tf.where(is_candidate, -distances, FAR_BELOW)
+    # top_k needs at least k to choose from.
+    closeness = tf.pad(closeness, [[0, 0], [0, 0], [0, k]], constant_values=FAR_BELOW)
+    nearest = tf.math.top_k(closeness, k)
+    itself = tf.zeros_like(nearest.indices) + positions[:, None]
+    neighbours = tf.where(nearest.values > FAR_BELOW, nearest.indices, itself)
+    return tf.concat([itself[..., :1], neighbours], axis=-1)

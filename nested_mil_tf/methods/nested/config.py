@@ -6,14 +6,15 @@ from typing import ClassVar, Literal
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.settings import flag
-from tf_records.pipeline.batch_plans import Sampling
-from tf_records.pipeline.filling import Fill
+from tf_records.pipeline.batch_plans import Fill, Sampling
 
 Pooling = Literal["mean", "max", "attention"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class NestedConfig(ModelConfig):
+    """How sub-bags are filled, embedded and pooled, and the shape of the head."""
+
     method: ClassVar[str] = "nested"
 
     fill: Fill = flag(
@@ -30,15 +31,18 @@ class NestedConfig(ModelConfig):
     )
     pooling: Pooling = flag("How photos' embeddings are merged.", "mean")
     attention_units: int = 64
+    """The hidden width of attention pooling."""
     pool_over: Literal["sub_bag", "bag", "both"] = flag(
         "Merge within each view, over the whole case, or give the head both.", "sub_bag"
     )
     sub_bag_weight: float = 0.4
-    """Beside the whole bag's embedding, a sub-bag's has few bags to learn from, and counts less."""
+    """Scales the sub-bags' embeddings beside the whole bag's: fewer bags teach them."""
     head_width: int = flag("Hidden units of the head; 0 for a linear head.", 0, least=0)
     mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
     hide_rate: float = 0.0
+    """The chance that training leaves out each sub-bag, and each photo."""
     balance_classes: bool = False
+    """Whether rare classes weigh more in the loss."""
     region_side: int = flag(
         "Also look for small marks, in photos scaled to this long side; 0 for not. By default "
         "with --boxes, and auto tries it on large photos.",
@@ -48,29 +52,31 @@ class NestedConfig(ModelConfig):
         needs="backbone",
     )
     marked_class: int = 1
-    """Of two exclusive classes, the one that a region can show; the other is its absence."""
+    """The one of two exclusive classes that a region can show; the other is its absence."""
     whole_weight: float = 0.25
-    """Beside regions, a photo's whole embedding can learn its training bags by heart."""
+    """Scales the whole photos' scores beside the regions': they can learn the bags by heart."""
     keeps_classifiers: bool = True
-    """Pretraining's; the paper cuts them off."""
+    """Whether the network still has pretraining's classifiers. The paper cuts them off."""
     phases_alone: bool = False
     """Individual nets go on through the nested network's phases, each on single photos."""
 
     solves_head: bool = False
-    """Where it is linear, and all before it is fixed."""
+    """Whether to fit the head as a linear probe, where it is linear and all before it is fixed."""
     tries_names: bool = False
     """Whether a solved head starts from the classes' names, if its backbone knows names."""
 
     @property
     def reads_names(self) -> bool:
-        may = self.tries_names and self.is_solved and self.pooling == "mean"
-        return bool(may and self.backbone and spec_for(self.backbone).embed_texts)
+        if not (self.tries_names and self.is_solved and self.pooling == "mean" and self.backbone):
+            return False
+        return bool(spec_for(self.backbone).embed_texts)
 
     @property
     def is_solved(self) -> bool:
-        is_fixed = not (self.fine_tune or self.region_side or self.pooling == "attention")
-        is_plain = self.fill == "masked" and self.towers == "shared" and not self.balance_classes
-        return self.solves_head and is_fixed and is_plain and not self.head_width
+        learns_below_head = self.fine_tune or self.region_side or self.pooling == "attention"
+        needs_steps = self.fill != "masked" or self.towers != "shared" or self.balance_classes
+        is_linear = self.head_width == 0
+        return self.solves_head and is_linear and not learns_below_head and not needs_steps
 
     @property
     def square_side(self) -> int:
@@ -78,11 +84,12 @@ class NestedConfig(ModelConfig):
 
     @property
     def has_classifiers(self) -> bool:
+        """Whether each tower has a classifier of single photos."""
         return self.towers == "individual" or (self.paper_schedule and self.keeps_classifiers)
 
     @property
     def shares_graphs(self) -> bool:
-        """Class weights are a fold's own."""
+        """Whether all folds can use one traced graph. Class weights differ by fold, so not then."""
         return super().shares_graphs and not self.balance_classes
 
     @property
@@ -90,9 +97,14 @@ class NestedConfig(ModelConfig):
         return self.fine_tune or self.fill != "masked"
 
     def sampling(self, random_crops: bool = False) -> Sampling:
+        """Returns how training draws each bag's instances into its slots."""
         # A copy never changes a max, so max pooling leaves nothing to solve.
         nothing_to_solve = self.fill == "optimization" and self.pooling == "max"
-        fill = "masked" if nothing_to_solve else self.fill
         return Sampling(
-            self.slots, fill, self.whole_rounds, random_crops, self.mirror, self.hide_rate
+            slots=self.slots,
+            fill="masked" if nothing_to_solve else self.fill,
+            whole_rounds=self.whole_rounds,
+            random_crops=random_crops,
+            mirror=self.mirror,
+            hide_rate=self.hide_rate,
         )

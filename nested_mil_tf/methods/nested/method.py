@@ -17,7 +17,8 @@ from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.methods.nested.region_choices import (
     region_conflicts,
     region_defaults,
-    with_region_candidates,
+    region_variations,
+    with_region_encoders,
 )
 from nested_mil_tf.methods.nested.region_network import RegionNetwork
 from nested_mil_tf.methods.nested.region_phases import region_phases
@@ -26,15 +27,27 @@ from nested_mil_tf.tasks import Task
 from nested_mil_tf.train_loop.phase import Phase
 from nested_mil_tf.train_loop.trial import Trial
 from tf_records.pipeline.batch_plans import default_slots
+from tf_records.records import Records
 
+_BATCH_SIZE = 32
+_BATCH_SIZE_FROM_SCRATCH = 16
+# Classes are uneven if the largest has this many times the bags of the smallest.
 _UNEVEN_CLASSES = 5
+# A linear probe takes no steps, so these flags rule it out.
 _FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dropout"}
-_MOST_SOLVED_EMBEDDINGS, _MOST_OUTPUTS = 8_000, 50
+# Past either of these, steps are quicker than a linear probe.
+_MOST_PROBE_EMBEDDINGS = 8_000
+_MOST_PROBE_OUTPUTS = 50
+# The second image size that `auto` tries with the user's own backbone.
 _LARGER_SIZE = 224
-_WIDE_INPUT = 768
+_TYPICAL_BACKBONE_WIDTH = 768
 
 
 class Nested(Method[NestedConfig]):
+    """The `Method` of --model=nested."""
+
+    has_sampling_protocol = True
+
     def network(
         self,
         config: NestedConfig,
@@ -53,50 +66,37 @@ class Nested(Method[NestedConfig]):
         return nested_phases(network, trial)
 
     def served(self, config: NestedConfig, variables: Arrays) -> tuple[NestedConfig, Arrays]:
+        """Cuts off pretraining's classifiers, unless they are the model, as in individual nets."""
         if config.towers == "individual" or not config.paper_schedule:
             return config, variables
-        kept = {name: own for name, own in variables.items() if not name.startswith("classifier")}
+        kept = {
+            name: array for name, array in variables.items() if not name.startswith("classifier")
+        }
         return replace(config, keeps_classifiers=False, dense_layers=False), kept
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         return backbone.paper_size if paper else backbone.photo_size
 
     def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
-        records, backbone = assignment.records, settled.get("backbone")
-        own: Settings = {"slots": default_slots(records), "learning_rate": 1e-3, "batch_size": 32}
-        # Towers that do not learn would all be the same one.
-        own["fine_tune"] = settled.get("towers") == "separate" and bool(backbone)
-        fine_tune = settled.get("fine_tune", own["fine_tune"])
-        from_scratch = fine_tune and backbone and not spec_for(backbone).pretrained
-        own |= region_defaults(assignment, settled)
+        """Returns the paper's settings for its recipe, and otherwise ours for small data."""
+        backbone = settled.get("backbone")
+        defaults: Settings = {
+            "slots": default_slots(assignment.records),
+            "learning_rate": 1e-3,
+            "batch_size": _BATCH_SIZE,
+            # Separate towers that do not learn would all be the same one.
+            "fine_tune": settled.get("towers") == "separate" and bool(backbone),
+            **region_defaults(assignment, settled),
+        }
+        tuned_backbone = None
+        if backbone and settled.get("fine_tune", defaults["fine_tune"]):
+            tuned_backbone = spec_for(backbone)
         if settled["paper_schedule"]:
-            own |= {"towers": "separate", "head_width": 1024, "dropout": 0.5, "weight_decay": 0.05}
-            if backbone:
-                own["dense_layers"] = bool(fine_tune and spec_for(backbone).dense_weights)
-                own["fill"] = "optimization" if _can_solve(assignment) else "masked"
-            return own | ({"epochs": 20} if from_scratch else {"epochs": 6, "learning_rate": 2e-3})
-        fill = settled.get("fill", "masked")
-        # Only an affine map keeps a neutral instance neutral.
-        own["unit_length"] = bool(backbone) and fill != "optimization"
-        own["pool_over"] = "both" if len(records.description.sub_bags) > 1 else "sub_bag"
-        if from_scratch:
-            epochs = assignment.epochs_for(600, 16, 10, 60)
-            return own | {"batch_size": 16, "epochs": epochs, "weight_decay": 0.05}
-        if not backbone:
-            own["head_width"] = 256
-        elif fill == "masked":
-            own["hide_rate"] = 0.2
-        own["solves_head"] = _can_solve_head(assignment, backbone)
-        is_asked = bool(records.description.class_descriptions)
-        own["tries_names"] = is_asked or (
-            assignment.task.marks_classes and assignment.given["recipe"] == "auto"
-        )
-        own |= {"epochs": assignment.epochs_for(500, 32, 5, 40), "weight_decay": 1.0}
-        if assignment.task.marks_classes:
-            return own
-        return own | _for_regression(records.description.feature_width)
+            return defaults | _paper_defaults(assignment, settled, tuned_backbone)
+        return defaults | _our_defaults(assignment, settled, tuned_backbone)
 
     def conflicts(self, assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+        """Refuses a fill, towers, regions or privileged data that the other flags rule out."""
         solves = config.fill == "optimization"
         if solves and not config.backbone:
             yield (
@@ -122,64 +122,150 @@ class Nested(Method[NestedConfig]):
             yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
     def encoders_to_try(self, assignment: Assignment, start: NestedConfig) -> list[Settings]:
-        listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
-        # Another backbone is likelier to help than another size.
-        listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
-        # The backbone that knows the names has seen the photos in earlier rounds.
-        if assignment.records.description.class_descriptions:
-            listed.sort(key=lambda pair: not pair[0].embed_texts)
+        """Returns the user's backbone at two sizes or else the catalogue's, and any regions."""
         if name := assignment.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
-        return with_region_candidates(assignment, start, backbones_to_try(assignment, listed))
+        else:
+            listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
+            # Every backbone's first size comes first: another backbone is likelier to help than
+            # another size.
+            listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
+            if assignment.records.schema.target.class_descriptions:
+                # The backbone that knows the names has seen the photos in earlier rounds.
+                listed.sort(key=lambda pair: not pair[0].embed_texts)
+        return with_region_encoders(assignment, start, backbones_to_try(assignment, listed))
 
     def variations(self, assignment: Assignment, start: NestedConfig) -> list[Variation]:
-        records = assignment.records
+        """Returns other heads, poolings, class weights and towers."""
         if start.region_side:
-            is_unsure = assignment.task.is_either_or and start.privileged != "boxes"
-            other = {"marked_class": 1 - start.marked_class}
-            return [Variation(is_unsure, "regions that show the other class", other)]
-        several, masked = len(records.description.sub_bags) > 1, start.fill == "masked"
-        sizes = records.targets(records.labelled("train")).sum(axis=0)
-        uneven = len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
-        several_a_bag = bool(records.counts.max() > 1)
-        steps = not start.is_solved
-        regresses = steps and not assignment.task.marks_classes
-        closer = {"learning_rate": 3 * start.learning_rate, "weight_decay": start.weight_decay / 10}
-        linear = {"head_width": 0, "dropout": 0.0, "weight_decay": 10.0}
+            return region_variations(assignment, start)
+        records = assignment.records
+        has_several_instances = bool(records.counts.max() > 1)
+        takes_steps = not start.is_solved
+        regresses_by_steps = takes_steps and not assignment.task.marks_classes
+        closer_fit = {
+            "learning_rate": 3 * start.learning_rate,
+            "weight_decay": start.weight_decay / 10,
+        }
         return [
-            Variation(regresses, "a closer fit", closer),
-            Variation(regresses and start.head_width > 0, "a linear head", linear),
-            Variation(several_a_bag, "max pooling", {"pooling": "max"}),
-            Variation(several_a_bag and masked, "attention pooling", {"pooling": "attention"}),
-            Variation(uneven and steps, "rare classes weighted", {"balance_classes": True}),
-            Variation(several and start.fine_tune, "separate towers", {"towers": "separate"}),
+            Variation(suits=regresses_by_steps, label="a closer fit", changes=closer_fit),
+            Variation(
+                suits=regresses_by_steps and start.head_width > 0,
+                label="a linear head",
+                changes={"head_width": 0, "dropout": 0.0, "weight_decay": 10.0},
+            ),
+            Variation(suits=has_several_instances, label="max pooling", changes={"pooling": "max"}),
+            Variation(
+                suits=has_several_instances and start.fill == "masked",
+                label="attention pooling",
+                changes={"pooling": "attention"},
+            ),
+            Variation(
+                suits=takes_steps and _has_uneven_classes(records),
+                label="rare classes weighted",
+                changes={"balance_classes": True},
+            ),
+            Variation(
+                suits=len(records.schema.sub_bags) > 1 and start.fine_tune,
+                label="separate towers",
+                changes={"towers": "separate"},
+            ),
         ]
 
 
-def _can_solve(assignment: Assignment) -> bool:
-    given = assignment.given
-    return given.get("pooling") != "attention" and given["placement"] != "replicas"
+def _paper_defaults(
+    assignment: Assignment, settled: Settings, tuned_backbone: BackboneSpec | None
+) -> Settings:
+    """Returns the paper's design: separate towers, a hidden layer, and neutral instances.
 
-
-def _can_solve_head(assignment: Assignment, backbone: str | None) -> bool:
-    """Not if a flag or a slack stream asks for steps, nor if steps would be quicker."""
-    records, given = assignment.records, assignment.given
-    has_captions = any(entry.has_captions for entry in assignment.training_entries)
-    if _FLAGS_OF_STEPS & given.keys() or (has_captions and given.get("privileged") != "none"):
-        return False
-    embeddings = len(records.labelled("train", "validation")) * (records.counts.shape[1] + 1)
-    is_small = embeddings <= _MOST_SOLVED_EMBEDDINGS and assignment.task.outputs <= _MOST_OUTPUTS
-    is_small |= needs_names(records)
-    return is_small and not (backbone and spec_for(backbone).flattened)
-
-
-def _for_regression(feature_width: int | None) -> Settings:
-    """A class's loss fades once it is right, but a squared error goes on fitting noise.
-
-    So a wide input, such as a backbone's, learns gently. A few features need larger weights.
+    `tuned_backbone` is None unless the backbone learns. The paper gives no widths or rates.
     """
-    haste = float(np.clip((_WIDE_INPUT / (feature_width or _WIDE_INPUT)) ** 0.5, 1, 10))
-    return {"learning_rate": 5e-4 * haste, "weight_decay": 5.0 / haste}
+    defaults: Settings = {
+        "towers": "separate",
+        "head_width": 1024,
+        "dropout": 0.5,
+        "weight_decay": 0.05,
+    }
+    if settled.get("backbone"):
+        given = assignment.given
+        can_solve = given.get("pooling") != "attention" and given["placement"] != "replicas"
+        defaults["fill"] = "optimization" if can_solve else "masked"
+        defaults["dense_layers"] = bool(tuned_backbone and tuned_backbone.dense_weights)
+    if tuned_backbone and not tuned_backbone.pretrained:
+        return defaults | {"epochs": 20}
+    return defaults | {"epochs": 6, "learning_rate": 2e-3}
+
+
+def _our_defaults(
+    assignment: Assignment, settled: Settings, tuned_backbone: BackboneSpec | None
+) -> Settings:
+    """Returns settings for hundreds of bags: shared towers, and a small head with strong decay.
+
+    `tuned_backbone` is None unless the backbone learns.
+    """
+    schema = assignment.records.schema
+    backbone = settled.get("backbone")
+    fill = settled.get("fill", "masked")
+    defaults: Settings = {
+        # Only an affine map keeps a neutral instance neutral.
+        "unit_length": bool(backbone) and fill != "optimization",
+        "pool_over": "both" if len(schema.sub_bags) > 1 else "sub_bag",
+    }
+    if tuned_backbone and not tuned_backbone.pretrained:
+        batch_size = _BATCH_SIZE_FROM_SCRATCH
+        epochs = assignment.epochs_for(steps=600, batch_size=batch_size, least=10, most=60)
+        return defaults | {"batch_size": batch_size, "epochs": epochs, "weight_decay": 0.05}
+
+    if not backbone:
+        defaults["head_width"] = 256
+    elif fill == "masked":
+        defaults["hide_rate"] = 0.2
+    auto_may_try_names = assignment.task.marks_classes and assignment.given["recipe"] == "auto"
+    defaults |= {
+        "solves_head": _suits_linear_probe(assignment, backbone),
+        "tries_names": bool(schema.target.class_descriptions) or auto_may_try_names,
+        "epochs": assignment.epochs_for(steps=500, batch_size=_BATCH_SIZE, least=5, most=40),
+        "weight_decay": 1.0,
+    }
+    if not assignment.task.marks_classes:
+        defaults |= _regression_defaults(schema.feature_width)
+    return defaults
+
+
+def _suits_linear_probe(assignment: Assignment, backbone: str | None) -> bool:
+    """Whether to solve for the head: not if a flag or captions need steps, or steps are quicker."""
+    records = assignment.records
+    given = assignment.given
+    if _FLAGS_OF_STEPS & given.keys():
+        return False
+    has_captions = any(entry.has_captions for entry in assignment.training_entries)
+    if has_captions and given.get("privileged") != "none":
+        return False
+    if backbone and spec_for(backbone).flattened:
+        return False  # Its embedding is a whole feature map.
+    embeddings_a_bag = records.counts.shape[1] + 1
+    embeddings = len(records.labelled("train", "validation")) * embeddings_a_bag
+    is_small = (
+        embeddings <= _MOST_PROBE_EMBEDDINGS and assignment.task.outputs <= _MOST_PROBE_OUTPUTS
+    )
+    return is_small or needs_names(records)
+
+
+def _regression_defaults(feature_width: int | None) -> Settings:
+    """Returns the learning rate and weight decay for an amount. Photos have no `feature_width`.
+
+    A class's loss fades once it is right, but a squared error goes on fitting noise. So a wide
+    input, such as a backbone's, learns gently. A few features need larger weights.
+    """
+    narrowness = _TYPICAL_BACKBONE_WIDTH / (feature_width or _TYPICAL_BACKBONE_WIDTH)
+    speed_up = float(np.clip(narrowness**0.5, 1, 10))
+    return {"learning_rate": 5e-4 * speed_up, "weight_decay": 5.0 / speed_up}
+
+
+def _has_uneven_classes(records: Records) -> bool:
+    """Whether one class has several times the training bags of another. An amount has none."""
+    sizes = records.label_matrix(records.labelled("train")).sum(axis=0)
+    return len(sizes) > 0 and sizes.max() > _UNEVEN_CLASSES * sizes.min()
 
 
 METHOD = Nested()

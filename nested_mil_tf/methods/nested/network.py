@@ -1,4 +1,9 @@
-"""The nested network: one set of weights, and a Keras functional graph for each configuration."""
+"""The nested network: one set of weights, and a Keras functional graph for each configuration.
+
+A tower C_j embeds each instance of sub-bag j, pooling merges them into O_j, and the head H takes
+all the O_j side by side (Figure 1). A configuration is the set of sub-bags that a bag has. Its
+graph holds only their towers, and gives the head zeros for the others ("Sub-bag dropout").
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,29 +17,35 @@ from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.layers.devices import Devices, call_on
 from nested_mil_tf.layers.pooling import make_pooling
 from nested_mil_tf.methods.nested.config import NestedConfig
-from nested_mil_tf.methods.nested.head import (
+from nested_mil_tf.methods.nested.layers import (
     AveragedScores,
-    EachPresent,
+    ClassifyPresent,
+    Tower,
     make_classifier,
     make_head,
 )
-from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.storage.weights import by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
 
 
-class _Embedded(NamedTuple):
+class _TowerOutput(NamedTuple):
     """One tower's part of a configuration's graph."""
 
     tower: int
     sub_bags: Sequence[int]
+    """The tower's sub-bags that the configuration has."""
     embeddings: keras.KerasTensor
+    """[bags, sub_bags, slots, width]."""
     present: keras.KerasTensor
+    """[bags, sub_bags, slots] bool."""
 
 
 class NestedNetwork:
-    """From a frozen encoder, instances arrive as embeddings and the towers have no blocks."""
+    """A `Network` of towers, pooling and a head. With a linear head it is `LinearHeaded` too.
+
+    From a frozen encoder, instances arrive as embeddings and the towers have no blocks.
+    """
 
     def __init__(
         self,
@@ -44,116 +55,177 @@ class NestedNetwork:
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> None:
-        self.config, self.task, self._encoder = config, task, encoder
-        self.backbone = backbone = None if encoder.frozen else encoder.backbone
-        self.depth = backbone.depth if backbone else 0
-        self.width = width = encoder.feature_width
-        self.sub_bag_count = count = len(sub_bags)
-        separate = config.towers == "individual" or (config.towers == "separate" and self.depth > 0)
-        self.served = [[j] for j in range(count)] if separate else [list(range(count))]
-        """The sub-bags of each tower."""
-        self._tower_names = [f":{name}" for name in sub_bags] if separate else [""]
-        self.tower_devices = [devices.tower(at, len(self.served)) for at in range(len(self.served))]
-        self._head_device = devices.head
-        outputs = task.outputs
+        """Makes every weight, each on its device. Graphs are built when they are first needed."""
+        self.config = config
+        self.task = task
+        self._encoder = encoder
+        self.backbone = None if encoder.frozen else encoder.backbone
+        """The backbone that the towers copy, if they learn."""
+        self.depth = self.backbone.depth if self.backbone else 0
+        """How many blocks a tower has."""
+        self.width = encoder.feature_width
+        self.sub_bag_count = len(sub_bags)
+
+        # Separate towers without blocks would all be the same one.
+        if config.towers == "individual" or (config.towers == "separate" and self.depth > 0):
+            self._sub_bags_of_tower = [[sub_bag] for sub_bag in range(self.sub_bag_count)]
+            self._name_suffixes = [f":{name}" for name in sub_bags]
+        else:
+            self._sub_bags_of_tower = [list(range(self.sub_bag_count))]
+            self._name_suffixes = [""]
         self.towers: list[Tower] = []
         self.classifiers: list[keras.Sequential] = []
-        for at, device in enumerate(self.tower_devices):
-            with tf.device(device):
-                self.towers.append(
-                    Tower(backbone, config.precision, width, config.unit_length, device, devices)
-                )
-                if config.has_classifiers:
-                    self.classifiers.append(make_classifier(config, backbone, width, outputs, at))
+        """One for each tower, or none."""
+        for position in range(len(self._sub_bags_of_tower)):
+            self._add_tower(position, devices)
+
+        self._head_device = devices.head
         with tf.device(devices.head):
-            self.pooling = make_pooling(config.pooling, config.attention_units, config.seed)
-            self.pooling(tf.zeros([1, 1, width]), tf.ones([1, 1], tf.bool))
-            inputs = width * {"sub_bag": count, "bag": 1, "both": count + 1}[config.pool_over]
-            self.head = make_head(inputs, config.head_width, outputs, config.dropout, config.seed)
+            self._make_pooling_and_head()
         self._graphs: dict[tuple[Configuration, int, bool], keras.Model] = {}
+
+    def _add_tower(self, position: int, devices: Devices) -> None:
+        """Makes a tower on its device, and its classifier if the config has those."""
+        config = self.config
+        backbone = self.backbone
+        width = self.width
+        device = devices.tower(position, len(self._sub_bags_of_tower))
+        with tf.device(device):
+            tower = Tower(backbone, config.precision, width, config.unit_length, device, devices)
+            self.towers.append(tower)
+            if config.has_classifiers:
+                classifier = make_classifier(config, backbone, width, self.task.outputs, position)
+                self.classifiers.append(classifier)
+
+    def _make_pooling_and_head(self) -> None:
+        """Makes the pooling, and a head as wide as the embeddings that `pool_over` gives it."""
+        config = self.config
+        self.pooling = make_pooling(config.pooling, config.attention_units, config.seed)
+        # A first call makes the weights of attention pooling.
+        self.pooling(tf.zeros([1, 1, self.width]), tf.ones([1, 1], tf.bool))
+        embedding_counts = {"sub_bag": self.sub_bag_count, "bag": 1, "both": self.sub_bag_count + 1}
+        self.head = make_head(
+            self.width * embedding_counts[config.pool_over],
+            self.task.outputs,
+            hidden_width=config.head_width,
+            dropout=config.dropout,
+            seed=config.seed,
+        )
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        layers = {
-            **{f"tower{n}": own for n, own in zip(self._tower_names, self.towers, strict=True)},
-            "pooling": self.pooling,
-            "head": self.head,
-            **{
-                f"classifier{self._tower_names[at]}": own for at, own in enumerate(self.classifiers)
-            },
-        }
-        return by_name({name: layer.variables for name, layer in layers.items()})
+        """Returns every variable, by the name that it is stored under."""
+        parts = {}
+        for suffix, tower in zip(self._name_suffixes, self.towers, strict=True):
+            parts[f"tower{suffix}"] = tower.variables
+        parts["pooling"] = self.pooling.variables
+        parts["head"] = self.head.variables
+        for suffix, classifier in zip(self._name_suffixes, self.classifiers, strict=False):
+            parts[f"classifier{suffix}"] = classifier.variables
+        return by_name(parts)
 
     @property
     def head_variables(self) -> list[keras.Variable]:
+        """Returns all that learns above the towers."""
         return [*self.head.trainable_variables, *self.pooling.trainable_variables]
 
     def graph(
         self, configuration: Configuration | None, start: int = 0, individual: bool = False
     ) -> keras.Model:
-        """Takes [instances, slots] to logits [bags, classes], holding only the present towers.
+        """Returns the model that takes [instances, slots] to logits [bags, outputs].
 
-        Without a configuration, the graph holds every tower and masks by presence. Instances
-        enter at block `start`. `individual` averages the single-photo classifiers instead.
+        Args:
+            configuration: the sub-bags whose towers the graph holds. With None it holds every
+                tower, and serves any bag by masking.
+            start: the block at which instances enter. At `depth`, they are embeddings.
+            individual: whether to average the single-photo classifiers, and leave out the head.
         """
-        individual |= self.config.towers == "individual"
-        key = (configuration or (True,) * self.sub_bag_count, start, individual)
+        configuration = configuration or self._full_configuration
+        individual = individual or self.config.towers == "individual"
+        key = (configuration, start, individual)
         if key not in self._graphs:
-            self._graphs[key] = self._build(*key)
+            self._graphs[key] = self._build_graph(configuration, start, individual)
         return self._graphs[key]
 
-    def _build(self, configuration: Configuration, start: int, individual: bool) -> keras.Model:
-        inputs, embedded = self._towers_of(configuration, start)
-        if individual:
-            return keras.Model(inputs, self._averaged(embedded))
-        return keras.Model(inputs, call_on(self._head_device, self.head, self._joined(embedded)))
+    @property
+    def _full_configuration(self) -> Configuration:
+        return (True,) * self.sub_bag_count
 
-    def _towers_of(
-        self, configuration: Configuration, start: int
-    ) -> tuple[list[keras.KerasTensor], list[_Embedded]]:
-        if self.backbone and start < self.depth:
-            entry = self.towers[0].blocks[start].inputs[0]
-            instances = keras.Input(entry.shape[1:], dtype=entry.dtype if start else "float32")
+    def _build_graph(
+        self, configuration: Configuration, start: int, individual: bool
+    ) -> keras.Model:
+        """Builds a new model for `graph`, on the weights that all share."""
+        instances, slots = self._graph_inputs(start)
+        tower_outputs = self._run_towers(instances, slots, configuration, start)
+        if individual:
+            logits = self._average_classifiers(tower_outputs)
+        else:
+            logits = call_on(self._head_device, self.head, self._pool(tower_outputs))
+        return keras.Model([instances, slots], logits)
+
+    def _graph_inputs(self, start: int) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        """Returns the inputs for instances that enter at block `start`, and for their slots."""
+        if start < self.depth:
+            block_input = self.towers[0].blocks[start].inputs[0]
+            dtype = block_input.dtype if start else "float32"
+            instances = keras.Input(block_input.shape[1:], dtype=dtype)
         else:
             instances = keras.Input((self.width,))
-        slots = keras.Input((self.sub_bag_count, None), dtype="int32")
-        embedded = []
-        for position, served in enumerate(self.served):
-            if here := [j for j in served if configuration[j]]:
-                own = ops.take(slots, here, axis=1)
-                embeddings = self.towers[position](instances, own, start=start)
-                embedded.append(_Embedded(position, here, embeddings, own >= 0))
-        return [instances, slots], embedded
+        return instances, keras.Input((self.sub_bag_count, None), dtype="int32")
 
-    def _joined(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
+    def _run_towers(
+        self,
+        instances: keras.KerasTensor,
+        slots: keras.KerasTensor,
+        configuration: Configuration,
+        start: int,
+    ) -> list[_TowerOutput]:
+        """Adds to a graph the towers of the sub-bags that `configuration` has."""
+        outputs = []
+        for position, tower in enumerate(self.towers):
+            sub_bags = [j for j in self._sub_bags_of_tower[position] if configuration[j]]
+            if sub_bags:
+                tower_slots = ops.take(slots, sub_bags, axis=1)
+                embeddings = tower(instances, tower_slots, start=start)
+                outputs.append(_TowerOutput(position, sub_bags, embeddings, tower_slots >= 0))
+        return outputs
+
+    def _pool(self, tower_outputs: Sequence[_TowerOutput]) -> keras.KerasTensor:
+        """Returns the head's input, [bags, head_input_width].
+
+        In the paper it is D_c: each sub-bag's pooled embedding, side by side. `pool_over` may put
+        the whole bag's pooled embedding in their place, or in front of them.
+        """
         parts = []
         if self.config.pool_over != "bag":
-            pooled: dict[int, keras.KerasTensor] = {}
-            for position, here, embeddings, present in embedded:
-                merged = call_on(self.tower_devices[position], self.pooling, embeddings, present)
-                by_sub_bag = ops.unstack(merged, len(here), axis=1)
-                pooled.update(zip(here, by_sub_bag, strict=True))
-            absent = ops.zeros_like(next(iter(pooled.values())))
-            parts = [pooled.get(j, absent) for j in range(self.sub_bag_count)]
+            parts = self._pool_each_sub_bag(tower_outputs)
         if self.config.pool_over != "sub_bag":
-            whole = self.pooling(
-                _by_bag([part.embeddings for part in embedded], self.width),
-                _by_bag([part.present for part in embedded]),
-            )
-            parts = [whole, *(part * self.config.sub_bag_weight for part in parts)]
+            embeddings = _merge_sub_bags([output.embeddings for output in tower_outputs])
+            present = _merge_sub_bags([output.present for output in tower_outputs])
+            whole_bag = self.pooling(embeddings, present)
+            parts = [whole_bag, *(part * self.config.sub_bag_weight for part in parts)]
         return ops.concatenate(parts, axis=-1)
 
-    def _averaged(self, embedded: Sequence[_Embedded]) -> keras.KerasTensor:
-        logits = [
-            call_on(self.tower_devices[at], EachPresent(self.classifiers[at]), embeddings, present)
-            for at, _, embeddings, present in embedded
-        ]
-        return AveragedScores(self.task)(
-            _by_bag(logits, logits[0].shape[-1]), _by_bag([part.present for part in embedded])
-        )
+    def _pool_each_sub_bag(self, tower_outputs: Sequence[_TowerOutput]) -> list[keras.KerasTensor]:
+        """Returns O_j, [bags, width], for every sub-bag in order; zeros for an absent one."""
+        by_sub_bag: dict[int, keras.KerasTensor] = {}
+        for output in tower_outputs:
+            device = self.towers[output.tower].device
+            pooled = call_on(device, self.pooling, output.embeddings, output.present)
+            unstacked = ops.unstack(pooled, len(output.sub_bags), axis=1)
+            by_sub_bag.update(zip(output.sub_bags, unstacked, strict=True))
+        zeros = ops.zeros_like(next(iter(by_sub_bag.values())))
+        return [by_sub_bag.get(sub_bag, zeros) for sub_bag in range(self.sub_bag_count)]
 
-    def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        return self.advance(instances, slots)
+    def _average_classifiers(self, tower_outputs: Sequence[_TowerOutput]) -> keras.KerasTensor:
+        """Returns the "individual nets" baseline: the mean estimate of a bag's single photos."""
+        logits = []
+        for output in tower_outputs:
+            device = self.towers[output.tower].device
+            classify = ClassifyPresent(self.classifiers[output.tower])
+            logits.append(call_on(device, classify, output.embeddings, output.present))
+        present = [output.present for output in tower_outputs]
+        return AveragedScores(self.task)(_merge_sub_bags(logits), _merge_sub_bags(present))
 
     def advance(
         self,
@@ -163,62 +235,80 @@ class NestedNetwork:
         stop: int | None = None,
         pooled: bool = True,
     ) -> tf.Tensor:
-        """Runs each instance through blocks `start` to `stop` of its own sub-bag's tower."""
+        """Runs each instance through blocks `start` up to `stop` of its own sub-bag's tower.
+
+        The outputs keep the instances' order, so `slots` holds for them too.
+        """
         if len(self.towers) == 1:
             return self.towers[0].advance(instances, start, stop, pooled)
-        named = [tf.unique(own[own >= 0]).y for own in tf.unstack(slots, self.sub_bag_count, 1)]
-        outputs = [
-            tower.advance(tower.own(instances, own), start, stop, pooled)
-            for tower, own in zip(self.towers, named, strict=True)
-        ]
-        places = tf.concat(named, axis=0)[:, None]
+        slots_by_tower = tf.unstack(slots, self.sub_bag_count, axis=1)
+        positions = []
+        outputs = []
+        for tower, tower_slots in zip(self.towers, slots_by_tower, strict=True):
+            named, _ = tf.unique(tower_slots[tower_slots >= 0])
+            positions.append(named)
+            outputs.append(
+                tower.advance(tower.gather_on_host(instances, named), start, stop, pooled)
+            )
         shape = tf.concat([tf.shape(instances)[:1], tf.shape(outputs[0])[1:]], axis=0)
-        joined = tf.scatter_nd(places, tf.concat(outputs, axis=0), shape)
-        return tf.ensure_shape(joined, [None, *outputs[0].shape[1:]])
+        places = tf.concat(positions, axis=0)[:, None]
+        in_order = tf.scatter_nd(places, tf.concat(outputs, axis=0), shape)
+        return tf.ensure_shape(in_order, [None, *outputs[0].shape[1:]])
+
+    def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        return self.advance(instances, slots)
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        return self.graph(None, self.depth)([embedded, slots], training=False)
+        return self.graph(None, start=self.depth)([embedded, slots], training=False)
+
+    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        return embedded
+
+    def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
+        """Returns nothing, since all of a bag's instances share in each score."""
+        return {}
+
+    def last_maps(self, pixels: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        """Returns each photo's last feature map, from the towers if they learnt, or the encoder."""
+        if self.backbone:
+            return self.advance(pixels, slots, pooled=False)
+        assert self._encoder.backbone
+        return self._encoder.backbone.run(self._encoder.blocks, pixels, 0, None, pooled=False)
 
     def standardise(self, features: Sequence[np.ndarray]) -> None:
+        """Gives every tower the statistics of these batches of [instances, width]."""
         for tower in self.towers:
             tower.standardiser.adapt(features, self._encoder.same_units)
 
     def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        inputs, towers = self._towers_of((True,) * self.sub_bag_count, self.depth)
-        return keras.Model(inputs, self._joined(towers))([embedded, slots])
+        """Returns what the head takes for these bags, [bags, head_input_width]."""
+        inputs = self._graph_inputs(self.depth)
+        tower_outputs = self._run_towers(*inputs, self._full_configuration, self.depth)
+        return keras.Model(list(inputs), self._pool(tower_outputs))([embedded, slots])
 
     @property
     def head_input_width(self) -> int:
         return self.head.input_shape[-1]
 
     def head_directions(self, vectors: np.ndarray) -> np.ndarray:
+        """Returns a kernel [head_input_width, vectors] that projects a bag onto each vector.
+
+        It reads the whole bag's embedding if the head has that, and else each sub-bag's.
+        """
         gain = self.towers[0].standardiser.gain.numpy()
         # A text matches the embedding's first part, the token for the whole photo.
-        vectors = np.pad(vectors, [(0, 0), (0, len(gain) - vectors.shape[1])])
+        vectors = np.pad(vectors, [(0, 0), (0, self.width - vectors.shape[1])])
         # Standardising stretched each feature by its gain, which this undoes.
-        own = np.divide(vectors, gain, np.zeros_like(vectors), where=gain > 0).T
-        copies = self.sub_bag_count if self.config.pool_over == "sub_bag" else 1
-        return np.pad(
-            np.tile(own, (copies, 1)), [(0, self.head_input_width - copies * len(own)), (0, 0)]
-        )
+        directions = np.divide(vectors, gain, np.zeros_like(vectors), where=gain > 0).T
+        if self.config.pool_over == "sub_bag":
+            return np.tile(directions, (self.sub_bag_count, 1))
+        return np.pad(directions, [(0, self.head_input_width - self.width), (0, 0)])
 
     def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None:
         self.head.set_weights([kernel, bias])
 
-    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        return embedded
 
-    def last_maps(self, pixels: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """The backbone's output before it is pooled, from towers that learnt or else frozen."""
-        if self.backbone:
-            return self.advance(pixels, slots, pooled=False)
-        assert self._encoder.backbone
-        return self._encoder.backbone.run(self._encoder.blocks, pixels, 0, None, pooled=False)
-
-    def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
-        return {}
-
-
-def _by_bag(parts: Sequence[keras.KerasTensor], *width: int) -> keras.KerasTensor:
-    """Joins [bags, sub_bags, slots, ...] tensors into [bags, all slots, ...]."""
-    return keras.layers.Reshape((-1, *width), dtype=parts[0].dtype)(ops.concatenate(parts, axis=1))
+def _merge_sub_bags(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
+    """Joins tensors [bags, sub_bags, slots, ...] into one of [bags, all slots, ...]."""
+    merge = keras.layers.Reshape((-1, *parts[0].shape[3:]), dtype=parts[0].dtype)
+    return merge(ops.concatenate(parts, axis=1))

@@ -1,168 +1,230 @@
-"""Filling a batch's open slots with neutral instances, before the training step sees it."""
+"""The paper's "optimization" fill: gives a batch's open slots neutral instances (Figure 2).
+
+A neutral instance embeds as the mean of its sub-bag's photos. It is solved for before the training
+step sees the batch, so it is a constant there.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import together
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.methods.nested.solver import Embedder, NeutralSolver
+from nested_mil_tf.methods.nested.solver import NeutralSolver
 from nested_mil_tf.train_loop.board import SolverLog
 from nested_mil_tf.train_loop.feeds import Batch, Feed
-from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.filling import OPEN
+from tf_records.pipeline.batch_plans import OPEN, BatchPlan
 from tf_records.progress import progress
 
 FIRST_STEPS = 100
-_LATER_STEPS = 5
+"""The most steps of a sub-bag's first solve."""
+_STEPS_FROM_KEPT_SOLUTION = 5
 _TOLERANCE = 0.12
-_SHARE_OF_A_COPY = 0.6
-_KEPT_BYTES = 2**30
+_SHARE_OF_A_COPYS_RESIDUAL = 0.6
+_MOST_KEPT_BYTES = 2**30
 _GREY = 127.5
-_SHOWN = 5
+_GREY_NOISE = _GREY / 16
+_MOST_PICTURES = 5
 
-Place = tuple[int, int]
-"""A bag and one of its sub-bags."""
+
+class SubBagKey(NamedTuple):
+    """Names one sub-bag of one bag of the records."""
+
+    bag: int
+    sub_bag: int
+
+
+class _Solved(NamedTuple):
+    """One sub-bag's neutral instance, and its residual after each step."""
+
+    key: SubBagKey
+    pixels: np.ndarray
+    residuals: np.ndarray
 
 
 class NeutralFill:
-    """Keeps each solution, to start the same sub-bag's next solve from."""
+    """Solves for the open slots of batches, with one of `solvers` for each sub-bag.
+
+    It keeps each solution, to start the same sub-bag's next solve from, and a checkpoint can hold
+    those. With `stops_early`, a solve ends once its residual is small.
+    """
 
     def __init__(self, solvers: Sequence[NeutralSolver], stops_early: bool = True) -> None:
-        self._solvers, self._stops_early = solvers, stops_early
-        self._kept: dict[Place, np.ndarray] = {}
+        self._solvers = solvers
+        self._stops_early = stops_early
+        self._kept: dict[SubBagKey, np.ndarray] = {}
         self._curves: list[np.ndarray] = []
         self._pictures: list[np.ndarray] = []
 
     def feed(self, pixels: Feed) -> Feed:
-        """`pixels`, with open slots solved against the towers' weights of the moment."""
+        """Returns the feed `pixels`, with open slots solved against the weights of the moment."""
 
-        def filled(layouts: Sequence[BatchPlan]) -> Iterator[Batch]:
-            for layout, batch in zip(layouts, pixels(layouts), strict=True):
-                yield with_neutrals(layout, batch, self._solve(layout, batch, keep=True))
+        def filled(plans: Sequence[BatchPlan]) -> Iterator[Batch]:
+            for plan, batch in zip(plans, pixels(plans), strict=True):
+                solutions = self._solve_batch(plan, batch)
+                self._keep(solutions)
+                yield with_neutrals(plan, batch, solutions)
 
         return filled
 
-    def embeddings(self, pixels: Feed, layouts: Sequence[BatchPlan]) -> dict[Place, np.ndarray]:
-        """Of the solutions for `layouts`. None is kept, so a resumed phase finds the same ones."""
-        shown = progress(layouts, "Neutral instances", len(layouts), "batches")
-        embedded: dict[Place, np.ndarray] = {}
-        for layout, batch in zip(shown, pixels(layouts), strict=True):
-            solved = self._solve(layout, batch, keep=False)
-            for solver, places in self._by_solver(solved).items():
-                photos = np.stack([solved[place] for place in places])
-                embedded.update(zip(places, solver.embed(photos).numpy(), strict=True))
-        return embedded
+    def embeddings(self, pixels: Feed, plans: Sequence[BatchPlan]) -> dict[SubBagKey, np.ndarray]:
+        """Solves for every open sub-bag of the plans, and returns the solutions' embeddings.
 
-    def _by_solver(self, places: Iterable[Place]) -> dict[NeutralSolver, list[Place]]:
+        No solution is kept, so a resumed phase finds the same ones.
+        """
+        shown_plans = progress(plans, "Neutral instances", len(plans), "batches")
+        embeddings: dict[SubBagKey, np.ndarray] = {}
+        for plan, batch in zip(shown_plans, pixels(plans), strict=True):
+            solutions = self._solve_batch(plan, batch)
+            for solver, keys in self._by_solver(solutions).items():
+                photos = np.stack([solutions[key] for key in keys])
+                embeddings.update(zip(keys, solver.embed(photos).numpy(), strict=True))
+        return embeddings
+
+    def _by_solver(self, keys: Iterable[SubBagKey]) -> dict[NeutralSolver, list[SubBagKey]]:
+        """Groups sub-bags by the solver of their tower."""
         groups = defaultdict(list)
-        for place in places:
-            groups[self._solvers[place[1]]].append(place)
+        for key in keys:
+            groups[self._solvers[key.sub_bag]].append(key)
         return groups
 
-    def _solve(self, layout: BatchPlan, batch: Batch, keep: bool) -> dict[Place, np.ndarray]:
-        """The towers' solvers run together."""
-        pixels, photos = np.asarray(batch.instances, np.float32), {}
-        for row, sub_bag in _open_places(batch):
-            named = batch.slots[row, sub_bag]
-            photos[int(layout.bags[row]), sub_bag] = pixels[np.unique(named[named >= 0])]
+    def _solve_batch(self, plan: BatchPlan, batch: Batch) -> dict[SubBagKey, np.ndarray]:
+        """Returns and logs the neutral pixels of each open sub-bag. The towers solve at once."""
+        pixels = np.asarray(batch.instances, np.float32)
+        photos = {}
+        for key, slots in _open_sub_bags(plan, batch.slots):
+            photos[key] = pixels[np.unique(slots[slots >= 0])]
         jobs = [
-            partial(self._solve_tower, solver, {place: photos[place] for place in places})
-            for solver, places in self._by_solver(photos).items()
+            partial(self._solve_tower, solver, {key: photos[key] for key in keys})
+            for solver, keys in self._by_solver(photos).items()
         ]
-        solved = {}
-        for place, photo, curve in chain(*together(jobs)):
-            solved[place] = photo
-            if keep and (place in self._kept or len(self._kept) * photo.size < _KEPT_BYTES):
-                self._kept[place] = photo.round().astype(np.uint8)
-            if len(self._pictures) < _SHOWN:
-                self._pictures.append(np.hstack([*photos[place], photo]).astype(np.uint8))
-            self._curves.append(curve)
-        return solved
+        solutions = {}
+        for solved in chain.from_iterable(together(jobs)):
+            solutions[solved.key] = solved.pixels
+            self._curves.append(solved.residuals)
+            if len(self._pictures) < _MOST_PICTURES:
+                side_by_side = np.hstack([*photos[solved.key], solved.pixels])
+                self._pictures.append(side_by_side.astype(np.uint8))
+        return solutions
 
     def _solve_tower(
-        self, solver: NeutralSolver, photos: Mapping[Place, np.ndarray]
-    ) -> list[tuple[Place, np.ndarray, np.ndarray]]:
-        """Each place with its solution and its residuals. It changes nothing that is shared."""
-        embedded = solver.embed(np.concatenate(list(photos.values()))).numpy()
-        ends = np.cumsum([len(own) for own in photos.values()])
-        embeddings = dict(zip(photos, np.split(embedded, ends[:-1]), strict=True))
-        solved: list[tuple[Place, np.ndarray, np.ndarray]] = []
-        for is_kept, steps in ((False, FIRST_STEPS), (True, _LATER_STEPS)):
-            if places := [place for place in photos if (place in self._kept) == is_kept]:
-                starts = [
-                    self._kept[place] if is_kept else _start(photos[place], embeddings[place])
-                    for place in places
-                ]
-                solution = solver.solve(
-                    np.stack(starts).astype(np.float32),
-                    np.stack([embeddings[place].mean(axis=0) for place in places]),
-                    np.array(
-                        [self._stops_early * _goal(embeddings[c]) for c in places], np.float32
-                    ),
-                    steps,
-                )
-                solved += zip(places, solution.pixels, solution.residuals.T, strict=True)
-        return solved
+        self, solver: NeutralSolver, photos: Mapping[SubBagKey, np.ndarray]
+    ) -> list[_Solved]:
+        """Solves for some sub-bags of one tower, from their `photos` [photos, side, side, 3].
+
+        It runs in a thread, so it changes nothing that is shared.
+        """
+        all_embeddings = solver.embed(np.concatenate(list(photos.values()))).numpy()
+        ends = np.cumsum([len(of_sub_bag) for of_sub_bag in photos.values()])
+        embeddings = dict(zip(photos, np.split(all_embeddings, ends[:-1]), strict=True))
+
+        def solve(starts: Mapping[SubBagKey, np.ndarray], steps: int) -> list[_Solved]:
+            if not starts:
+                return []
+            means = np.stack([embeddings[key].mean(axis=0) for key in starts])
+            tolerances = np.zeros(len(starts), np.float32)
+            if self._stops_early:
+                tolerances[:] = [_tolerance(embeddings[key]) for key in starts]
+            start_pixels = np.stack(list(starts.values())).astype(np.float32)
+            solution = solver.solve(start_pixels, means, tolerances, steps)
+            return list(map(_Solved, starts, solution.pixels, solution.residuals.T))
+
+        kept_starts = {key: self._kept[key] for key in photos if key in self._kept}
+        new_starts = {
+            key: _first_start(photos[key], embeddings[key])
+            for key in photos
+            if key not in kept_starts
+        }
+        return solve(new_starts, FIRST_STEPS) + solve(kept_starts, _STEPS_FROM_KEPT_SOLUTION)
+
+    def _keep(self, solutions: Mapping[SubBagKey, np.ndarray]) -> None:
+        """Keeps the solutions as bytes. Once memory is full, only those kept before are updated."""
+        for key, pixels in solutions.items():
+            if key in self._kept or len(self._kept) * pixels.size < _MOST_KEPT_BYTES:
+                self._kept[key] = pixels.round().astype(np.uint8)
 
     def take_log(self) -> SolverLog:
-        """Since the last call: each solve's residuals, and a few solutions beside their photos."""
+        """Returns what has been solved since the last call."""
         log = SolverLog(self._curves, self._pictures)
-        self._curves, self._pictures = [], []
+        self._curves = []
+        self._pictures = []
         return log
 
     def state(self) -> dict[str, np.ndarray]:
-        return {f"{bag}/{sub_bag}": photo for (bag, sub_bag), photo in self._kept.items()}
+        """Returns the kept solutions, each named BAG/SUB_BAG."""
+        return {f"{key.bag}/{key.sub_bag}": pixels for key, pixels in self._kept.items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        places = {tuple(map(int, name.split("/"))): photo for name, photo in state.items()}
-        self._kept = {(place[0], place[1]): photo for place, photo in places.items()}
+        """Replaces the kept solutions by what `state` gave."""
+        self._kept = {}
+        for name, pixels in state.items():
+            bag, sub_bag = name.split("/")
+            self._kept[SubBagKey(int(bag), int(sub_bag))] = pixels
 
 
 def neutral_fill_for(
     network: NestedNetwork, encoder: Encoder, stops_early: bool = True
 ) -> NeutralFill:
-    embedders: list[Embedder] = [tower.advance for tower in network.towers]
+    """Returns a fill that solves through the network's towers, or through a frozen encoder."""
+    side = network.config.image_size
     if encoder.blocks:
-        embedders = [lambda pixels: encoder(pixels, {})]
-    solvers = [
-        NeutralSolver(embed, network.config.image_size, network.width, device)
-        for embed, device in zip(embedders, network.tower_devices, strict=False)
+        device = network.towers[0].device
+        solvers = [NeutralSolver(lambda pixels: encoder(pixels, {}), side, network.width, device)]
+    else:
+        solvers = [
+            NeutralSolver(tower.advance, side, network.width, tower.device)
+            for tower in network.towers
+        ]
+    if len(solvers) == 1:
+        solvers *= network.sub_bag_count
+    return NeutralFill(solvers, stops_early)
+
+
+def with_neutrals(plan: BatchPlan, batch: Batch, neutrals: Mapping[SubBagKey, np.ndarray]) -> Batch:
+    """Adds one instance to the batch for each sub-bag with open slots, and points them all at it.
+
+    `neutrals` are pixels or embeddings, as the batch's instances are.
+    """
+    all_slots = batch.slots.copy()
+    added: list[np.ndarray] = []
+    for key, slots in _open_sub_bags(plan, all_slots):
+        slots[slots == OPEN] = len(batch.instances) + len(added)
+        added.append(neutrals[key][None])
+    instances = np.concatenate([np.asarray(batch.instances, np.float32), *added])
+    return batch._replace(instances=instances, slots=all_slots)
+
+
+def _open_sub_bags(plan: BatchPlan, slots: np.ndarray) -> list[tuple[SubBagKey, np.ndarray]]:
+    """Returns each sub-bag that has an open slot, with a view of its part of `slots`."""
+    return [
+        (SubBagKey(int(plan.bags[position]), sub_bag), slots[position, sub_bag])
+        for position, sub_bag in np.argwhere((slots == OPEN).any(axis=-1)).tolist()
     ]
-    return NeutralFill(solvers * (network.sub_bag_count // len(solvers)), stops_early)
 
 
-def _open_places(batch: Batch) -> list[list[int]]:
-    return np.argwhere((batch.slots == OPEN).any(axis=-1)).tolist()
-
-
-def _start(photos: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-    """The photo nearest the mean; grey for a lone photo, which would already be the answer."""
+def _first_start(photos: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+    """Returns the photo that embeds nearest the mean; grey for a lone photo, which is the mean."""
     if len(photos) == 1:
         # A little noise, because flat grey can leave every ReLU without a gradient.
-        return np.random.default_rng(0).normal(_GREY, _GREY / 16, photos[0].shape)
-    return photos[np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1).argmin()]
+        return np.random.default_rng(0).normal(_GREY, _GREY_NOISE, photos[0].shape)
+    distances = np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1)
+    return photos[distances.argmin()]
 
 
-def _goal(embeddings: np.ndarray) -> float:
-    """Where embeddings lie close together, a mere copy of a photo would meet the tolerance."""
+def _tolerance(embeddings: np.ndarray) -> float:
+    """Returns the residual at which the solve for a sub-bag with these embeddings may stop.
+
+    Where they lie close together, a mere copy of a photo would meet the usual tolerance, so the
+    solution must then do clearly better than a copy.
+    """
     mean = embeddings.mean(axis=0)
-    nearest = np.linalg.norm(embeddings - mean, axis=1).min()
-    if not nearest:
+    nearest_distance = np.linalg.norm(embeddings - mean, axis=1).min()
+    if not nearest_distance:
         return _TOLERANCE
-    return min(_TOLERANCE, _SHARE_OF_A_COPY * float(nearest / np.linalg.norm(mean)))
-
-
-def with_neutrals(layout: BatchPlan, batch: Batch, solved: Mapping[Place, np.ndarray]) -> Batch:
-    """Adds one instance for each sub-bag with open slots, and points them all at it."""
-    slots, added = batch.slots.copy(), list[np.ndarray]()
-    for row, sub_bag in _open_places(batch):
-        own = slots[row, sub_bag]
-        own[own == OPEN] = len(batch.instances) + len(added)
-        added.append(solved[int(layout.bags[row]), sub_bag][None])
-    instances = np.concatenate([np.asarray(batch.instances, np.float32), *added])
-    return batch._replace(instances=instances, slots=slots)
+    copys_residual = float(nearest_distance / np.linalg.norm(mean))
+    return min(_TOLERANCE, _SHARE_OF_A_COPYS_RESIDUAL * copys_residual)

@@ -1,4 +1,8 @@
-"""How the nested network is trained: the paper's schedule, or the head and then the top blocks."""
+"""How the nested network is trained.
+
+The paper's schedule is pretraining, Phase 1, and Phase 2 with its steps FC1, CL and FC2. Ours, for
+far fewer bags, is the head and then the towers' top blocks.
+"""
 
 import math
 from collections import Counter
@@ -12,7 +16,7 @@ import tensorflow as tf
 from nested_mil_tf.encoders.base import Instances
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses
-from nested_mil_tf.methods.miml.slack import BothStreams, alternation, caption_slack, caption_stream
+from nested_mil_tf.methods.miml.privileged import BothStreams, CaptionSlack, alternating_phases
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
@@ -21,195 +25,294 @@ from nested_mil_tf.train_loop.optimiser import VariableGroup
 from nested_mil_tf.train_loop.phase import MASKING_GRAPH, Phase, exponential_decay, warm_cosine
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import TrialData
-from tf_records.pipeline.batch_plans import epoch_plans, single_photo_layouts
+from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans, single_photo_plans
 
 MOST_GRAPHS = 16
-_TOWER_RATE = 0.03
-_PHASE_2_RATE = 0.3
-_PHOTOS_A_TOWER = 32
+"""The commonest configurations get a graph each, and the rest share one that masks."""
+
+# Pretrained towers learn at this share of the head's rate.
+_TOWER_SHARE_OF_RATE = 0.03
+# What has learnt in an earlier phase goes on at this share of its rate.
+_SLOWDOWN = 0.3
+_SINGLE_PHOTOS_A_TOWER = 32
 _PHASE_1_BAGS_PER_CLASS = 5
 
 
 def nested_phases(network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterator[Phase]:
-    """Lazily, because a phase's cached inputs follow from the weights that the last one left."""
-    planner = _Planner(network, trial)
+    """Yields the phases that the trial's config asks for.
+
+    Fit each before asking for the next: its cached inputs follow from the weights left before it.
+    """
     config = trial.config
-    if config.paper_schedule or config.towers == "individual":
-        yield planner.pretraining()
+    builder = _PhaseBuilder(network, trial)
     if config.towers == "individual":
-        yield from planner.paper() if config.phases_alone else ()
+        yield builder.pretraining()
+        if config.phases_alone:
+            yield from builder.phases_1_and_2()
         return
-    last = None
-    for last in planner.paper() if config.paper_schedule else planner.head_then_top():
-        yield last
-    if config.uses_slack and last:
-        stream, adapt = caption_stream(trial, config.for_method(MimlConfig, unit_length=False))
 
-        def streams(batch: Batch, graph: Hashable, slack_learns: bool) -> BothStreams:
-            losses = planner.label_losses(batch, graph, planner.start, training=not slack_learns)
-            return BothStreams(losses, *caption_slack(stream, batch, slack_learns))
-
-        yield from alternation(last, stream, streams, config, adapt)
+    if config.paper_schedule:
+        yield builder.pretraining()
+        phases = builder.phases_1_and_2()
+    else:
+        phases = builder.head_then_top_blocks()
+    for phase in phases:
+        yield phase
+    if config.uses_slack:
+        yield from builder.turns_with_captions(last_phase=phase)
 
 
 def head_phase(network: NestedNetwork, trial: Trial[NestedConfig], embedded: Instances) -> Phase:
-    """The head alone, on instances that are embedded already."""
-    return next(_Planner(network, trial, embedded).head_then_top())
+    """Returns a phase of the head alone, on instances that are embedded already."""
+    return next(_PhaseBuilder(network, trial, embedded).head_then_top_blocks())
 
 
 def phase_1_bags(counts: np.ndarray, enough: int) -> np.ndarray:
-    """Marks the complete bags, widened to the next richest until there are `enough`."""
-    richness = (counts > 0).sum(axis=1)
-    return richness >= np.sort(richness)[::-1][min(enough, len(richness)) - 1]
+    """Marks the bags that Phase 1 trains on, from their `counts` [bags, sub_bags] of instances.
+
+    The paper takes those of the full configuration. Where they are not `enough`, those with one
+    sub-bag fewer join them, and so on.
+    """
+    sub_bag_counts = (counts > 0).sum(axis=1)
+    richest_first = np.sort(sub_bag_counts)[::-1]
+    fewest_sub_bags = richest_first[min(enough, len(counts)) - 1]
+    return sub_bag_counts >= fewest_sub_bags
 
 
-class _Planner:
+class _PhaseBuilder:
+    """Makes the phases of one network and trial, which share their inputs' caches."""
+
     def __init__(
         self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None = None
     ) -> None:
-        self._network, self._trial, self._config = network, trial, trial.config
+        self._network = network
+        self._trial = trial
+        self._config = trial.config
         self._inputs = TowerInputs(network, trial, instances)
-        counts = trial.records.counts[trial.train]
-        commonest = Counter(map(tuple, (counts > 0).tolist())).most_common(MOST_GRAPHS)
-        self._own_graphs = {configuration for configuration, _ in commonest}
-        self._class_weights = self._balance() if self._config.balance_classes else None
-        self.start = 0
+        has_sub_bag = trial.records.counts[trial.train] > 0
+        commonest = Counter(map(tuple, has_sub_bag.tolist())).most_common(MOST_GRAPHS)
+        self._common_configurations = {configuration for configuration, _ in commonest}
+        self._class_weights = _class_weights(trial) if trial.config.balance_classes else None
+        self._latest_start = 0
         """The block at which the latest phase's instances enter."""
 
-    def _balance(self) -> np.ndarray:
-        """Square roots of inverse frequencies, scaled so that an average label weighs 1."""
-        counts = self._trial.records.targets(self._trial.train).sum(axis=0)
-        weights = np.maximum(counts, 1) ** -0.5
-        return (weights * counts.sum() / max(weights @ counts, 1)).astype(np.float32)
-
-    def label_losses(
-        self, batch: Batch, graph: Hashable, start: int, training: bool, individual: bool = False
-    ) -> LabelLosses:
-        configuration = graph if isinstance(graph, tuple) else None
-        model = self._network.graph(configuration, start, individual)
-        logits = model([batch.instances, batch.slots], training=training)
-        losses = self._network.task.losses(logits, batch.targets, batch.known)
-        if self._class_weights is not None:
-            losses *= 1 + batch.targets * (self._class_weights - 1)
-        return LabelLosses(losses, batch.known)
-
     def pretraining(self) -> Phase:
-        """Each tower and its classifier on single photos."""
-        groups = [*self._classifiers(), *self._towers(0)]
-        phase = self._phase("pretraining", groups, 0, self._config.epochs, individual=True)
-        # Pretrained dense layers take the embeddings as they are.
-        return phase if self._config.dense_layers else replace(phase, prepare=self._standardise)
-
-    def paper(self) -> Iterator[Phase]:
-        network, trial, epochs = self._network, self._trial, self._config.epochs
-        enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
-        complete = trial.train[phase_1_bags(trial.records.counts[trial.train], enough)]
-        alone = self._config.phases_alone
-        head = self._classifiers() if alone else [self._head_group(network.head_variables)]
-        groups = [*head, *self._towers(0, _PHASE_2_RATE)]
-        phase_1 = self._phase(
-            "phase 1", groups, 0, math.ceil(epochs / 2), complete, individual=alone
+        """Returns the phase in which each tower and its classifier learn from single photos."""
+        phase = self._phase(
+            "pretraining",
+            [*self._classifier_groups(), *self._tower_groups(lowest_unlocked=0)],
+            lowest_unlocked=0,
+            epochs=self._config.epochs,
+            individual=True,
         )
-        yield phase_1 if alone else replace(phase_1, prepare=self._standardise)
-        yield self._phase_2("FC1", head, network.depth, 2 * epochs)
-        for unlocked in range(1, network.depth + 1):
-            start = network.depth - unlocked
-            groups = self._towers(start, _PHASE_2_RATE**2)
-            yield self._phase_2(f"CL {unlocked}", groups, start, math.ceil(epochs / 8))
-        yield self._phase_2("FC2", head, network.depth, 2 * epochs)
+        if self._config.dense_layers:
+            return phase  # Pretrained dense layers take the embeddings as they are.
+        return replace(phase, prepare=self._standardise)
 
-    def head_then_top(self) -> Iterator[Phase]:
-        network, config = self._network, self._config
-        head = self._head_group(network.head_variables)
-        from_scratch = network.backbone and not network.backbone.pretrained
-        if from_scratch:
-            phase = self._phase("all layers", [head, *self._towers(0)], 0, config.epochs)
+    def phases_1_and_2(self) -> Iterator[Phase]:
+        """Yields the phases of the paper's section "Training phases".
+
+        Phase 1 trains everything, on the bags that have every sub-bag. Phase 2 takes all bags: FC1
+        trains the head, each CL step unlocks one more block from the top, and FC2 is as FC1.
+        Individual nets take the same phases on single photos, with classifiers for the head.
+        """
+        network = self._network
+        trial = self._trial
+        epochs = self._config.epochs
+        individual = self._config.phases_alone
+        if individual:
+            head = self._classifier_groups()
         else:
-            phase = self._phase("head", [head], network.depth, config.epochs)
+            head = [self._head_group(network.head_variables)]
+
+        enough = _PHASE_1_BAGS_PER_CLASS * network.task.outputs
+        phase_1 = self._phase(
+            "phase 1",
+            [*head, *self._tower_groups(lowest_unlocked=0, rate_factor=_SLOWDOWN)],
+            lowest_unlocked=0,
+            epochs=math.ceil(epochs / 2),
+            bags=trial.train[phase_1_bags(trial.records.counts[trial.train], enough)],
+            individual=individual,
+        )
+        yield phase_1 if individual else replace(phase_1, prepare=self._standardise)
+
+        yield self._phase_2_step("FC1", head, network.depth, epochs=2 * epochs)
+        for unlocked_count in range(1, network.depth + 1):
+            lowest = network.depth - unlocked_count
+            towers = self._tower_groups(lowest, rate_factor=_SLOWDOWN**2)
+            name = f"CL {unlocked_count}"
+            yield self._phase_2_step(name, towers, lowest, epochs=math.ceil(epochs / 8))
+        yield self._phase_2_step("FC2", head, network.depth, epochs=2 * epochs)
+
+    def head_then_top_blocks(self) -> Iterator[Phase]:
+        """Yields the head's phase, and for towers that learn, one for their upper half too.
+
+        Towers that start from random weights instead learn with the head, in one phase.
+        """
+        network = self._network
+        epochs = self._config.epochs
+        head = self._head_group(network.head_variables)
+        if network.backbone and not network.backbone.pretrained:
+            groups = [head, *self._tower_groups(lowest_unlocked=0)]
+            phase = self._phase("all layers", groups, lowest_unlocked=0, epochs=epochs)
+            yield replace(phase, schedule=warm_cosine, prepare=self._standardise)
+            return
+
+        phase = self._phase("head", [head], lowest_unlocked=network.depth, epochs=epochs)
         yield replace(phase, schedule=warm_cosine, prepare=self._standardise)
-        if network.depth and not from_scratch:
-            start = network.depth // 2
-            groups = [
-                replace(head, learning_rate=head.learning_rate * _PHASE_2_RATE),
-                *self._towers(start),
-            ]
-            phase = self._phase("fine-tuning", groups, start, math.ceil(config.epochs / 5))
+        if network.depth:
+            lowest = network.depth // 2
+            slower_head = replace(head, learning_rate=head.learning_rate * _SLOWDOWN)
+            groups = [slower_head, *self._tower_groups(lowest)]
+            phase = self._phase(
+                "fine-tuning", groups, lowest_unlocked=lowest, epochs=math.ceil(epochs / 5)
+            )
             yield replace(phase, schedule=warm_cosine)
 
-    def _phase_2(
-        self, name: str, groups: Sequence[VariableGroup], start: int, epochs: int
+    def turns_with_captions(self, last_phase: Phase) -> list[Phase]:
+        """Returns MIML-FCN+'s turns after `last_phase`, with this network as the loss stream."""
+        config = self._config
+        start = self._latest_start
+        captions = CaptionSlack(self._trial, config.for_method(MimlConfig, unit_length=False))
+
+        def run_streams(batch: Batch, graph: Hashable, slack_learns: bool) -> BothStreams:
+            losses = self._label_losses(batch, graph, start, training=not slack_learns)
+            return captions.beside(losses, batch, slack_learns)
+
+        return alternating_phases(
+            last_phase, config, captions.stream, captions.standardise, run_streams
+        )
+
+    def _phase_2_step(
+        self, name: str, groups: Sequence[VariableGroup], lowest_unlocked: int, epochs: int
     ) -> Phase:
-        alone = self._config.phases_alone
-        phase = self._phase(name, groups, start, epochs, richest_first=True, individual=alone)
+        """Returns a step of Phase 2: all bags, richest first. One that helps nothing is undone."""
+        phase = self._phase(
+            name,
+            groups,
+            lowest_unlocked=lowest_unlocked,
+            epochs=epochs,
+            richest_first=True,
+            individual=self._config.phases_alone,
+        )
         return replace(phase, keep="best_or_start" if self._config.keep_best else "last")
 
     def _phase(
         self,
         name: str,
         groups: Sequence[VariableGroup],
+        *,
         lowest_unlocked: int,
         epochs: int,
         bags: np.ndarray | None = None,
         richest_first: bool = False,
         individual: bool = False,
     ) -> Phase:
-        trial, config = self._trial, self._config
-        chosen = trial.train if bags is None else bags
-        start, feed, scorer = self._inputs.entering_at(lowest_unlocked, individual)
-        self.start = start
-        sampling = config.sampling(random_crops=start == 0 and self._network.depth > 0)
+        """Returns a phase that trains `groups`, with the paper's exponential decay.
+
+        `lowest_unlocked` is the lowest block among them, or the towers' depth if there is none.
+        `bags` are by default all training bags. An `individual` phase takes their photos singly,
+        through the classifiers and not the head.
+        """
+        trial = self._trial
+        config = self._config
+        chosen_bags = trial.train if bags is None else bags
+        inputs = self._inputs.entering_at(lowest_unlocked, individual)
+        self._latest_start = inputs.start
+        feeds_pixels = inputs.start == 0 and self._network.depth > 0
+        sampling = config.sampling(random_crops=feeds_pixels)
+        batch_size = config.batch_size
+        if individual:
+            batch_size = _SINGLE_PHOTOS_A_TOWER * len(self._network.towers)
+
+        def plan_epoch(random: np.random.Generator) -> Sequence[BatchPlan]:
+            records = trial.records
+            if individual:
+                return single_photo_plans(records, chosen_bags, sampling, batch_size, random)
+            return epoch_plans(records, chosen_bags, sampling, batch_size, random, richest_first)
 
         def loss(batch: Batch, graph: Hashable) -> dict[str, tf.Tensor]:
-            losses = self.label_losses(batch, graph, start, True, individual)
-            return {"loss": tf.reduce_sum(losses.values, axis=1)}
+            losses = self._label_losses(
+                batch, graph, inputs.start, training=True, individual=individual
+            )
+            return {"loss": losses.by_bag()}
 
-        phase = Phase(
+        return Phase(
             name=name,
             groups=groups,
-            plan_epoch=lambda random: epoch_plans(
-                trial.records, chosen, sampling, config.batch_size, random, richest_first
-            ),
-            feed=feed,
+            plan_epoch=plan_epoch,
+            feed=inputs.feed,
             loss=loss,
             epochs=epochs,
-            batch_size=config.batch_size,
+            batch_size=batch_size,
             schedule=exponential_decay,
-            validate=TrialData(trial).validator(scorer),
+            validate=TrialData(trial).validator(inputs.scorer),
             keep="best" if config.keep_best else "last",
-            graph_of=lambda layout: (
-                layout.configuration if layout.configuration in self._own_graphs else MASKING_GRAPH
-            ),
-        )
-        if not individual:
-            return phase
-        photos = _PHOTOS_A_TOWER * len(self._network.towers)
-        return replace(
-            phase,
-            plan_epoch=lambda random: single_photo_layouts(
-                trial.records, chosen, sampling, photos, random
-            ),
-            batch_size=photos,
-            graph_of=lambda layout: (
-                layout.configuration if all(layout.configuration) else MASKING_GRAPH
-            ),
+            graph_of=_graph_of_single_photos if individual else self._graph_of_bags,
         )
 
-    def _classifiers(self) -> list[VariableGroup]:
-        """Dense layers that come pretrained learn at the towers' rate."""
-        layers = [classifier.layers for classifier in self._network.classifiers]
-        new = [variable for own in layers for variable in own[-1].trainable_variables]
-        dense = [v for own in layers for layer in own[:-1] for v in layer.trainable_variables]
-        rate = self._trial.backbone_rate(_TOWER_RATE)
-        return [self._head_group(new), *[VariableGroup(dense, rate)] * bool(dense)]
+    def _graph_of_bags(self, plan: BatchPlan) -> Hashable:
+        """Returns the batch's configuration if that has a graph of its own."""
+        is_common = plan.configuration in self._common_configurations
+        return plan.configuration if is_common else MASKING_GRAPH
+
+    def _label_losses(
+        self, batch: Batch, graph: Hashable, start: int, *, training: bool, individual: bool = False
+    ) -> LabelLosses:
+        """Returns the task's loss through the graph with this key. For one label it is equation 2.
+
+        The batch's instances enter at block `start`.
+        """
+        configuration = graph if isinstance(graph, tuple) else None
+        model = self._network.graph(configuration, start, individual)
+        logits = model([batch.instances, batch.slots], training=training)
+        losses = self._network.task.losses(logits, batch.targets, batch.known)
+        if self._class_weights is not None:
+            # The labels that a bag has take their weights, and the others keep a weight of 1.
+            losses *= 1 + batch.targets * (self._class_weights - 1)
+        return LabelLosses(losses, batch.known)
 
     def _head_group(self, variables: Sequence[keras.Variable]) -> VariableGroup:
         return VariableGroup(variables, self._config.learning_rate, self._config.weight_decay)
 
-    def _towers(self, start: int, factor: float = 1) -> list[VariableGroup]:
-        blocks = [block for tower in self._network.towers for block in tower.blocks[start:]]
-        variables = [variable for block in blocks for variable in block.trainable_variables]
-        rate = factor * self._trial.backbone_rate(_TOWER_RATE)
-        return [VariableGroup(variables, rate)] if variables else []
+    def _classifier_groups(self) -> list[VariableGroup]:
+        """Returns the output layers at the head's rate, and any pretrained ones at the towers'."""
+        new = []
+        pretrained = []
+        for classifier in self._network.classifiers:
+            *lower_layers, output_layer = classifier.layers
+            new += output_layer.trainable_variables
+            for layer in lower_layers:
+                pretrained += layer.trainable_variables
+        groups = [self._head_group(new)]
+        if pretrained:
+            rate = self._trial.backbone_rate(_TOWER_SHARE_OF_RATE)
+            groups.append(VariableGroup(pretrained, rate))
+        return groups
+
+    def _tower_groups(self, lowest_unlocked: int, rate_factor: float = 1) -> list[VariableGroup]:
+        """Returns one group of all towers' blocks from `lowest_unlocked` up, if there are any."""
+        variables = []
+        for tower in self._network.towers:
+            for block in tower.blocks[lowest_unlocked:]:
+                variables += block.trainable_variables
+        if not variables:
+            return []
+        rate = rate_factor * self._trial.backbone_rate(_TOWER_SHARE_OF_RATE)
+        return [VariableGroup(variables, rate)]
 
     def _standardise(self) -> None:
+        """Gives the towers the statistics of the training embeddings, as they are now."""
         self._network.standardise(list(TrialData(self._trial).sample_features(self._network)))
+
+
+def _graph_of_single_photos(plan: BatchPlan) -> Hashable:
+    """Returns the full configuration, or the masking graph if some tower has no photo."""
+    return plan.configuration if all(plan.configuration) else MASKING_GRAPH
+
+
+def _class_weights(trial: Trial) -> np.ndarray:
+    """Returns the square roots of inverse frequencies, scaled so that an average label weighs 1."""
+    counts = trial.records.label_matrix(trial.train).sum(axis=0)
+    weights = np.maximum(counts, 1) ** -0.5
+    return (weights * counts.sum() / max(weights @ counts, 1)).astype(np.float32)

@@ -1,76 +1,119 @@
-"""When the nested model looks at regions, at what size, and what that rules out."""
+"""When the nested model looks at regions, at what size, and what that rules out.
 
+Its regions are the squares of a grid over the photo, which is scaled to `region_side` pixels.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.encoders.squares import SQUARE
-from nested_mil_tf.methods.base import Assignment, Settings
+from nested_mil_tf.methods.base import Assignment, Settings, Variation
 from nested_mil_tf.methods.nested.config import NestedConfig
 
+_SMALLEST_SIDE = 2 * SQUARE
 _LARGEST_SIDE = 2048
+# From this long side on, a mark may be lost when the photo is scaled to the backbone's input.
 _LARGE_PHOTO = 512
+_PHOTO_SIDE_PERCENTILE = 90
 _BAGS_READ_FOR_BOXES = 20
-_OF_BOXES = ("privileged_method", "slack_lambda", "slack_output")
+_FLAGS_THAT_NEED_BOXES = ("privileged_method", "slack_lambda", "slack_output")
 
 
 def region_defaults(assignment: Assignment, settled: Settings) -> Settings:
-    """Boxes are used by default where they came with --boxes; VOC's and COCO's suit MIML."""
+    """Returns the class that regions show, and if boxes are used, the size that they need.
+
+    Boxes are used by default where they came with --boxes. Those of VOC and COCO suit MIML.
+    """
     if not (settled.get("backbone") and assignment.task.marks_classes):
         return {}
-    has_boxes = any(entry.has_boxes for entry in assignment.training_entries)
-    is_free = settled.get("region_side") != 0 and not any(_objections(settled))
-    by_default = has_boxes and is_free and assignment.records.description.method == "nested"
-    uses_boxes = settled.get("privileged", "boxes" if by_default else "none") == "boxes"
-    own: Settings = {"marked_class": _marked_class(assignment, uses_boxes)}
-    return own | (
-        {"privileged": "boxes", "region_side": _own_side(assignment)} if uses_boxes else {}
-    )
+    if "privileged" in settled:
+        uses_boxes = settled["privileged"] == "boxes"
+    else:
+        has_boxes = any(entry.has_boxes for entry in assignment.training_entries)
+        may_use_regions = settled.get("region_side") != 0 and not any(_obstacles(settled))
+        suits_nested = assignment.records.schema.method == NestedConfig.method
+        uses_boxes = has_boxes and may_use_regions and suits_nested
+    defaults: Settings = {"marked_class": _marked_class(assignment, uses_boxes)}
+    if uses_boxes:
+        defaults |= {"privileged": "boxes", "region_side": _photos_side(assignment)}
+    return defaults
 
 
 def region_conflicts(assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+    """Yields a message for each flag that can't go with regions, or that needs them."""
     if not config.region_side:
         if config.privileged == "boxes":
             yield "--privileged=boxes needs regions: photos, classes, and no --region_side=0."
         return
     asked = "--region_side" if "region_side" in assignment.given else "--privileged=boxes"
-    for objection in _objections(vars(config)):
-        yield f"{asked} looks at regions, which rules out {objection}. Remove either."
+    for obstacle in _obstacles(asdict(config)):
+        yield f"{asked} looks at regions, which rules out {obstacle}. Remove either."
     if not assignment.task.marks_classes:
         yield f"{asked} finds where a class shows, and not {assignment.task.noun}. Remove it."
-    stored = assignment.records.description.stored_size
-    if config.region_side < 2 * SQUARE:
-        yield f"--region_side={config.region_side} is too small. Give {2 * SQUARE} or more."
-    if config.region_side > max(2 * stored, 2 * SQUARE) + SQUARE:
+    if config.region_side < _SMALLEST_SIDE:
+        yield f"--region_side={config.region_side} is too small. Give {_SMALLEST_SIDE} or more."
+    # Records keep a long side of up to twice their stored size.
+    longest_stored_side = 2 * assignment.records.schema.stored_size
+    if config.region_side > max(longest_stored_side, _SMALLEST_SIDE) + SQUARE:
         yield (
             f"--region_side={config.region_side} is more than these records keep of a photo. Run "
-            f"`records` again with --stored_size={-(-config.region_side // 2)}."
+            f"`records` again with --stored_size={math.ceil(config.region_side / 2)}."
         )
 
 
-def with_region_candidates(
-    assignment: Assignment, start: NestedConfig, whole: list[Settings]
+def with_region_encoders(
+    assignment: Assignment, start: NestedConfig, whole_photos: list[Settings]
 ) -> list[Settings]:
-    """Regions come first where they were asked for or have boxes, and else after two backbones."""
-    given, own_side = assignment.given, _own_side(assignment)
-    side = start.region_side or own_side
-    sides = [side, _in_squares(side / 2)] if side >= 2 * _LARGE_PHOTO else [side]
+    """Returns the encoders for `auto` to try: those of `whole_photos`, and any with regions.
+
+    The user's --region_side leaves no choice. With boxes, regions come first. Without, they come
+    last, and only for large photos.
+    """
+    given = assignment.given
     if "region_side" in given:
-        return [{}] if start.region_side else whole
+        return [{}] if start.region_side else whole_photos
+
     if start.region_side:
-        needs_boxes = given.get("privileged") == "boxes" or given.keys() & _OF_BOXES
-        plain = {"region_side": 0, "privileged": "none", "privileged_method": "slack"}
-        others = [] if needs_boxes else [own | plain for own in whole]
-        return [*({"region_side": own} for own in sides), *others]
-    suits = assignment.task.marks_classes and start.privileged == "none"
-    if not suits or own_side < _LARGE_PHOTO or any(_objections(vars(start))):
-        return whole
-    return [*whole[:2], *({"region_side": own} for own in reversed(sides)), *whole[2:]]
+        regions = _sides_to_try(start.region_side)
+        if given.get("privileged") == "boxes" or given.keys() & _FLAGS_THAT_NEED_BOXES:
+            return regions
+        without_boxes = {"region_side": 0, "privileged": "none", "privileged_method": "slack"}
+        return regions + [encoder | without_boxes for encoder in whole_photos]
+
+    side = _photos_side(assignment)
+    suits_regions = assignment.task.marks_classes and start.privileged == "none"
+    if not suits_regions or side < _LARGE_PHOTO or any(_obstacles(asdict(start))):
+        return whole_photos
+    cheapest_first = _sides_to_try(side)[::-1]
+    return whole_photos + cheapest_first
 
 
-def _objections(settings: Settings) -> Iterator[str]:
+def region_variations(assignment: Assignment, start: NestedConfig) -> list[Variation]:
+    """Returns the other guess at which of two classes shows in a region, unless boxes settle it."""
+    return [
+        Variation(
+            suits=assignment.task.is_either_or and start.privileged != "boxes",
+            label="regions that show the other class",
+            changes={"marked_class": 1 - start.marked_class},
+        )
+    ]
+
+
+def _sides_to_try(side: int) -> list[Settings]:
+    """Returns regions at `side`, and then at half of it if that is still a large photo."""
+    sides = [side]
+    if side >= 2 * _LARGE_PHOTO:
+        sides.append(_round_up_to_squares(side / 2))
+    return [{"region_side": region_side} for region_side in sides]
+
+
+def _obstacles(settings: Settings) -> Iterator[str]:
+    """Yields each of the settings that rules out regions, in words for a message."""
     spec = spec_for(settings["backbone"])
     if not spec.has_coarse_map:
         yield f"a transformer, as --backbone={spec.name} is"
@@ -78,30 +121,41 @@ def _objections(settings: Settings) -> Iterator[str]:
         yield "--recipe=paper"
     if settings.get("fine_tune"):
         yield "a backbone that is fine-tuned"
-    for name, only in (("towers", "shared"), ("fill", "masked")):
-        if settings.get(name, only) != only:
-            yield f"--{name}={settings[name]}"
+    if settings.get("towers", "shared") != "shared":
+        yield f"--towers={settings['towers']}"
+    if settings.get("fill", "masked") != "masked":
+        yield f"--fill={settings['fill']}"
     if settings.get("mirror"):
         yield "--mirror"
 
 
-def _own_side(assignment: Assignment) -> int:
+def _photos_side(assignment: Assignment) -> int:
+    """Returns the `region_side` at which most training photos need not be scaled down."""
     sides = [entry.photo_side for entry in assignment.training_entries]
-    return _in_squares(min(np.percentile(sides or [0], 90), _LARGEST_SIDE))
+    usual_side = np.percentile(sides or [0], _PHOTO_SIDE_PERCENTILE)
+    return _round_up_to_squares(min(usual_side, _LARGEST_SIDE))
 
 
-def _in_squares(side: float) -> int:
-    return max(int(-(-side // SQUARE)), 2) * SQUARE
+def _round_up_to_squares(side: float) -> int:
+    return max(math.ceil(side / SQUARE) * SQUARE, _SMALLEST_SIDE)
 
 
 def _marked_class(assignment: Assignment, uses_boxes: bool) -> int:
-    """The class that boxes show, or else the rarer."""
+    """Returns which of two exclusive classes shows in a region: the one boxed most, or the rarer.
+
+    Other tasks never read it, and get the config's default.
+    """
+    if not assignment.task.is_either_or:
+        return NestedConfig.marked_class
     records = assignment.records
     train = records.labelled("train")
-    if not assignment.task.is_either_or:
-        return 1
-    boxed = train[[uses_boxes and records.entries[bag].has_boxes for bag in train]]
-    photos = (p for bag in records.read_all(boxed[:_BAGS_READ_FOR_BOXES]) for p in bag.photos)
-    if shown := Counter(box.label for photo in photos for box in photo.boxes or ()):
-        return records.class_positions[shown.most_common(1)[0][0]]
-    return int(records.targets(train).sum(axis=0).argmin())
+    box_counts = Counter[str]()
+    if uses_boxes:
+        boxed_bags = train[[records.entries[bag].has_boxes for bag in train]]
+        for bag in records.read_all(boxed_bags[:_BAGS_READ_FOR_BOXES]):
+            for photo in bag.photos:
+                box_counts.update(box.label for box in photo.boxes or ())
+    if box_counts:
+        ((commonest_label, _),) = box_counts.most_common(1)
+        return records.class_positions[commonest_label]
+    return int(records.label_matrix(train).sum(axis=0).argmin())

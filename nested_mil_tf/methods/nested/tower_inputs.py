@@ -1,103 +1,148 @@
-"""What a phase feeds the towers: pixels, or the stored output of the blocks that are locked."""
+"""What a phase feeds the towers: pixels, or the cached output of the blocks that are locked.
+
+A locked block gives the same output in every epoch. So where memory allows, instances go through
+the locked blocks once, and each step starts at the lowest unlocked block.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Instances
 from nested_mil_tf.encoders.feature_store import FeatureStore
-from nested_mil_tf.methods.miml.annotations import privileged_extras
+from nested_mil_tf.methods.miml.privileged import privileged_extras
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.methods.nested.neutral import NeutralFill, Place, neutral_fill_for, with_neutrals
+from nested_mil_tf.methods.nested.neutral import (
+    NeutralFill,
+    SubBagKey,
+    neutral_fill_for,
+    with_neutrals,
+)
 from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
 from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
 
-_MOST_STORED_BYTES = 8 * 2**30
-_SOLVE_BATCH = 128
+_MOST_CACHED_BYTES = 8 * 2**30
+_BAGS_A_SOLVE = 128
+
+
+class PhaseInputs(NamedTuple):
+    """How one phase gets its batches."""
+
+    start: int
+    """The block at which their instances enter the towers."""
+    feed: Feed
+    """The training batches, with any neutral instances and privileged data."""
+    scorer: Scorer
+    """Scores whole bags, for validation."""
 
 
 class TowerInputs:
+    """Gives each of a trial's phases its inputs, and keeps the caches that they can share."""
+
     def __init__(
         self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None
     ) -> None:
-        """`instances` enter block 0, if they are not the encoder's own."""
+        """Takes in `instances` what enters block 0, if that is not what the encoder gives."""
+        self._network = network
+        self._trial = trial
         self._instances = instances
-        self._network, self._trial, self._data = network, trial, TrialData(trial)
+        self._data = TrialData(trial)
         self._bags = np.concatenate([trial.train, trial.validation])
-        self._stores: dict[int, Instances] = {}
-        self._sampling = sampling = trial.config.sampling()
-        solves = sampling.fill == "optimization"
-        has_open = sampling.left_over(trial.records.counts).any()
-        self._neutral = self._make_neutral_fill() if solves and has_open else None
-        self._only_centre_crops = sampling.fill == "masked" or (solves and not has_open)
+        self._cached_inputs_of_block: dict[int, Instances] = {}
+        self._sampling = trial.config.sampling()
 
-    def entering_at(self, lowest_unlocked: int, individual: bool) -> tuple[int, Feed, Scorer]:
-        """The block at which instances will enter, the training feed, and a scorer."""
-        network, trial = self._network, self._trial
-        start = lowest_unlocked if self._can_store(lowest_unlocked) else 0
-        instances = self._stored(start) if start else self._instances
+        solves = self._sampling.fill == "optimization"
+        has_open_slots = self._sampling.left_over(trial.records.counts).any()
+        self._neutral_fill = self._make_neutral_fill() if solves and has_open_slots else None
+        only_copies = solves and not has_open_slots
+        self._fill_adds_no_crops = self._sampling.fill == "masked" or only_copies
+
+    def entering_at(self, lowest_unlocked: int, individual: bool) -> PhaseInputs:
+        """Returns the inputs of a phase that trains the blocks from `lowest_unlocked` up.
+
+        An `individual` phase trains on single photos, which need no neutral instances.
+        """
+        network = self._network
+        start = lowest_unlocked if self._can_cache(lowest_unlocked) else 0
+        instances = self._cached_inputs(start) if start else self._instances
         # What lies above the lowest unlocked block is about to go stale.
-        self._stores = {at: store for at, store in self._stores.items() if at <= lowest_unlocked}
-        feed = self._data.feed(instances, privileged_extras(trial))
-        if self._neutral and not individual:
-            feed = self._with_solved(feed) if start == network.depth else self._neutral.feed(feed)
+        self._cached_inputs_of_block = {
+            block: cached
+            for block, cached in self._cached_inputs_of_block.items()
+            if block <= lowest_unlocked
+        }
+
+        feed = self._data.feed(instances, privileged_extras(self._trial))
+        if self._neutral_fill and not individual:
+            if start == network.depth:
+                feed = self._with_neutral_embeddings(feed, self._neutral_fill)
+            else:
+                feed = self._neutral_fill.feed(feed)
 
         def scores(batch: Batch) -> tf.Tensor:
             graph = network.graph(None, start, individual)
             return graph([batch.instances, batch.slots], training=False)
 
-        return (
-            start,
-            feed,
-            self._data.scorer((start, individual), scores, self._data.feed(instances)),
-        )
+        scorer = self._data.scorer((start, individual), scores, self._data.feed(instances))
+        return PhaseInputs(start, feed, scorer)
 
-    def _can_store(self, start: int) -> bool:
-        """A fill's crops and solves are worth storing only for the head's many epochs."""
-        network = self._network
-        if not network.backbone or not start:
+    def _can_cache(self, block: int) -> bool:
+        """Whether to cache what enters `block`. For the head's many epochs it always pays."""
+        if not self._network.backbone or block == 0:
             return False
-        return start == network.depth or self._stores_every_block
+        return block == self._network.depth or self._caches_every_block
 
     @cached_property
-    def _stores_every_block(self) -> bool:
-        """Blocks unlock from the top, so one pass gives the inputs of all the later phases."""
-        backbone, trial = self._network.backbone, self._trial
-        assert backbone
-        values = sum(int(np.prod(shape)) for shape in backbone.block_shapes)
-        size = (
-            values
-            * tf.as_dtype(trial.config.precision).size
-            * trial.records.counts[self._bags].sum()
-        )
-        return trial.config.paper_schedule and self._only_centre_crops and size < _MOST_STORED_BYTES
+    def _caches_every_block(self) -> bool:
+        """Whether the paper's CL steps get caches: if they fit, and the fill adds no crops.
 
-    def _stored(self, stop: int) -> Instances:
-        if stop in self._stores:
-            return self._stores[stop]
-        network, trial = self._network, self._trial
-        start = stop - 1 if self._stores_every_block else 0
-        feed = self._data.feed(self._stored(start) if start else None)
-        advance = any_size(lambda batch: network.advance(batch.instances, batch.slots, start, stop))
+        Blocks unlock from the top, so one pass gives the inputs of all those steps.
+        """
+        backbone = self._network.backbone
+        trial = self._trial
+        assert backbone
+        if not (trial.config.paper_schedule and self._fill_adds_no_crops):
+            return False
+        values_a_photo = sum(int(np.prod(shape)) for shape in backbone.block_shapes)
+        bytes_a_photo = values_a_photo * tf.as_dtype(trial.config.precision).size
+        return bytes_a_photo * trial.records.counts[self._bags].sum() < _MOST_CACHED_BYTES
+
+    def _cached_inputs(self, block: int) -> Instances:
+        """Returns a cache of what enters `block`, which computes each crop when first asked.
+
+        If every block is cached, it computes from the cache below, and otherwise from pixels.
+        """
+        if block in self._cached_inputs_of_block:
+            return self._cached_inputs_of_block[block]
+        network = self._network
+        start = block - 1 if self._caches_every_block else 0
+        feed = self._data.feed(self._cached_inputs(start) if start else None)
+        run_blocks = any_size(
+            lambda batch: network.advance(batch.instances, batch.slots, start, stop=block)
+        )
 
         def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            layouts = [
-                replace(layout, crops=np.full_like(layout.crops, crop))
-                for layout in self._data.whole_bag_plans(self._bags)
+            # Whole bags, since only an instance's sub-bag says which tower it takes.
+            plans = [
+                replace(plan, crops=np.full_like(plan.crops, crop))
+                for plan in self._data.whole_bag_plans(self._bags)
             ]
-            for layout, batch in zip(layouts, feed(layouts), strict=True):
-                yield layout.rows, advance(batch)
+            for plan, batch in zip(plans, feed(plans), strict=True):
+                yield plan.rows, run_blocks(batch)
 
-        self._stores[stop] = FeatureStore(trial.records.rows(self._bags), compute)
-        return self._stores[stop]
+        cached = FeatureStore(self._trial.records.rows(self._bags), compute)
+        self._cached_inputs_of_block[block] = cached
+        return cached
 
     def _make_neutral_fill(self) -> NeutralFill:
+        """Returns a fill that logs to TensorBoard, and is in the checkpoint if the towers learn."""
         trial = self._trial
         fill = neutral_fill_for(self._network, trial.encoder)
         trial.board.solver_log = fill.take_log
@@ -105,26 +150,31 @@ class TowerInputs:
             trial.checkpoint.track("neutral", fill)
         return fill
 
-    def _with_solved(self, embeddings: Feed) -> Feed:
-        """Locked towers are solved once a phase, and a frozen backbone once for all trials."""
-        trial, workspace = self._trial, self._trial.workspace
-        encoder, neutral = trial.encoder, self._neutral
-        assert neutral
+    def _with_neutral_embeddings(self, embeddings: Feed, fill: NeutralFill) -> Feed:
+        """Returns the feed `embeddings`, with neutral instances' embeddings in its open slots.
+
+        Locked towers are solved for once a phase, and a frozen backbone once for all trials.
+        """
+        trial = self._trial
+        records = trial.records
+        encoder = trial.encoder
         sampling = replace(self._sampling, mirror=False)
-        bags = workspace.bags if encoder.frozen else trial.train
-        bags = bags[sampling.left_over(trial.records.counts[bags]).any(axis=1)]
+        bags = trial.workspace.bags if encoder.frozen else trial.train
+        open_bags = bags[sampling.left_over(records.counts[bags]).any(axis=1)]
 
         @cache
-        def solve() -> dict[Place, np.ndarray]:
+        def solve() -> dict[SubBagKey, np.ndarray]:
             random = np.random.default_rng(0)
-            layouts = epoch_plans(trial.records, bags, sampling, _SOLVE_BATCH, random)
-            photos = self._data.feed(encoder.raw(trial.records, trial.records.rows(bags)))
-            return neutral.embeddings(photos, layouts)
+            plans = epoch_plans(records, open_bags, sampling, _BAGS_A_SOLVE, random)
+            pixels = self._data.feed(encoder.raw(records, records.rows(open_bags)))
+            return fill.embeddings(pixels, plans)
 
-        def filled(layouts: Sequence[BatchPlan]) -> Iterator[Batch]:
-            key = ("neutral", encoder.key, repr(sampling))
-            solved = workspace.memo.get(key, solve) if encoder.frozen else solve()
-            for layout, batch in zip(layouts, embeddings(layouts), strict=True):
-                yield with_neutrals(layout, batch, solved)
+        def filled(plans: Sequence[BatchPlan]) -> Iterator[Batch]:
+            if encoder.frozen:
+                neutrals = trial.workspace.memo.get(("neutral", encoder.key, repr(sampling)), solve)
+            else:
+                neutrals = solve()
+            for plan, batch in zip(plans, embeddings(plans), strict=True):
+                yield with_neutrals(plan, batch, neutrals)
 
         return filled

@@ -23,8 +23,9 @@ SCORES[:, 5] = 9
 
 
 def matches(each_box, members=ONE_PHOTO_A_BAG):
-    parts = (REGIONS, BOXES, BOX_CLASSES, np.float32([1, 0]), members)
-    return match_regions(*map(tf.constant, parts), each_box)
+    extras = {"boxes": BOXES, "box_classes": BOX_CLASSES, "annotated": np.float32([1, 0])}
+    extras = {name: tf.constant(array) for name, array in extras.items()}
+    return match_regions(tf.constant(REGIONS), extras, tf.constant(members), each_box)
 
 
 def marked(mask):

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from nested_mil_tf.methods.miml.annotations import Captions
-from nested_mil_tf.methods.miml.captions import sentence_vectors
+from nested_mil_tf.methods.miml.captions import CaptionExtras, sentence_vectors
 from tests.nested_mil_tf.builders import WORD_VECTORS, write_word_vectors
 from tests.tf_records.builders import records_of, vector_bag
 from tf_records.errors import InputError
@@ -41,7 +40,7 @@ def test_only_training_bags_have_captions(tmp_path):
     bags = [vector_bag(f"{n}", {"all": 1}, (f"{n}",), captions=c) for n, c in enumerate(captions)]
     records = records_of(tmp_path / "records", bags)
     (plan,) = whole_bag_plans(records, np.arange(4), 100)
-    extras = Captions(records, np.arange(3), write_word_vectors(tmp_path / "words.txt"))(plan)
+    extras = CaptionExtras(records, np.arange(3), write_word_vectors(tmp_path / "words.txt"))(plan)
     assert extras["has_caption"].sum(axis=1).tolist() == [2, 0, 1, 0]
     found = extras["captions"][extras["has_caption"]]
     np.testing.assert_allclose(found, [DENT, CRACK, CRACK], atol=1e-6)

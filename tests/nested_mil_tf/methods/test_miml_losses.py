@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from nested_mil_tf.methods.miml.losses import logistic_loss, ranking_loss, square_loss
-from nested_mil_tf.methods.miml.slack import BothStreams, privileged_loss
+from nested_mil_tf.methods.miml.privileged import BothStreams, privileged_loss
 from tests.nested_mil_tf.builders import normal, tiny_config
 
 BAGS, CLASSES, LAMBDA = 60, 7, 0.3

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.methods.miml.graph import neighbourhoods
-from nested_mil_tf.methods.miml.stream import Stream
+from nested_mil_tf.methods.miml.stream import Stream, neighbourhoods
 from nested_mil_tf.train_loop.optimiser import Optimiser
 from tests.nested_mil_tf.builders import new_network, normal, randomise, tiny_config
 
@@ -30,20 +29,20 @@ def maxima(stream, training=False):
 def last_features(stream, rows):
     """Equation 6, on one bag."""
     mean, gain = stream.standardiser.get_weights()
-    flowing = (FEATURES[rows[rows >= 0]] - mean) * gain
-    flowing = flowing[nearest(flowing, stream.neighbours)].reshape(len(flowing), -1)
+    values = (FEATURES[rows[rows >= 0]] - mean) * gain
+    values = values[nearest(values, stream.neighbours)].reshape(len(values), -1)
     for kernel, bias in zip(stream.kernels[:-1], stream.biases, strict=False):
-        flowing = np.maximum(flowing @ kernel.numpy() + bias.numpy(), 0)
-    return flowing
+        values = np.maximum(values @ kernel.numpy() + bias.numpy(), 0)
+    return values
 
 
 @pytest.mark.parametrize("k", [1, 3, 9])
 def test_neighbours_are_the_nearest_real_instances_in_order(k):
     present = ROWS_BY_BAG >= 0
     found = neighbourhoods(tf.constant(FEATURES[ROWS_BY_BAG]), tf.constant(present), k).numpy()
-    for rows, own, near in zip(ROWS_BY_BAG, present, found, strict=True):
-        expected = np.flatnonzero(own)[nearest(FEATURES[rows[own]], k)]
-        np.testing.assert_array_equal(near[own], expected)
+    for rows, is_real, near in zip(ROWS_BY_BAG, present, found, strict=True):
+        expected = np.flatnonzero(is_real)[nearest(FEATURES[rows[is_real]], k)]
+        np.testing.assert_array_equal(near[is_real], expected)
 
 
 @pytest.mark.parametrize(("layer_pairs", "neighbours"), [(0, 0), (1, 0), (2, 0), (1, 4)])
@@ -53,10 +52,10 @@ def test_equation_4_and_its_gradient_equal_numpy(layer_pairs, neighbours):
     with tf.GradientTape() as tape:
         found = maxima(stream)
     winning_features = 0
-    for rows, own in zip(ROWS_BY_BAG, found, strict=True):
+    for rows, bag_scores in zip(ROWS_BY_BAG, found, strict=True):
         features = last_features(stream, rows)
         scores = features @ classifier.numpy() + bias.numpy()
-        np.testing.assert_allclose(own, scores.max(axis=0), atol=1e-4)
+        np.testing.assert_allclose(bag_scores, scores.max(axis=0), atol=1e-4)
         winning_features += features[scores.argmax(axis=0)].T
     np.testing.assert_allclose(tape.gradient(found, classifier), winning_features, atol=1e-4)
 
@@ -66,9 +65,9 @@ def test_pooled_filters_and_their_winners_equal_numpy(layer_pairs):
     stream = make_stream(layer_pairs=layer_pairs, pool_filters=True)
     classifier, bias = stream.kernels[-1].numpy(), stream.biases[-1].numpy()
     found = stream.score(tf.constant(FEATURES), tf.constant(ROWS_BY_BAG))
-    for rows, own, winners in zip(ROWS_BY_BAG, found.maxima(), found.winners(), strict=True):
+    for rows, bag_scores, winners in zip(ROWS_BY_BAG, found.maxima(), found.winners(), strict=True):
         features = last_features(stream, rows)
-        np.testing.assert_allclose(own, features.max(axis=0) @ classifier + bias, atol=1e-4)
+        np.testing.assert_allclose(bag_scores, features.max(axis=0) @ classifier + bias, atol=1e-4)
         shares = (features * (features == features.max(axis=0))) @ classifier
         np.testing.assert_array_equal(winners, np.flatnonzero(rows >= 0)[shares.argmax(axis=0)])
     np.testing.assert_allclose(maxima(stream, training=True), found.maxima(), atol=1e-5)
@@ -92,7 +91,7 @@ def test_a_bags_rows_are_the_real_regions_of_all_its_photos():
     proposals = np.tile(np.float32([0, 0, 1, 1]), (3, 2, 1))
     proposals[1, 1] = 0
     rows = network.rows_by_bag(tf.constant(normal(3, 2, 6)), slots, {"regions": proposals}).numpy()
-    assert [sorted(own[own >= 0]) for own in rows] == [[0, 1, 2], [4, 5]]
+    assert [sorted(bag[bag >= 0]) for bag in rows] == [[0, 1, 2], [4, 5]]
 
 
 @pytest.mark.parametrize("marked_class", [0, 1])

@@ -54,11 +54,12 @@ def test_pooling_concatenation_and_head_equal_numpy(pooling, merge, pool_over):
     mean, gain = network.towers[0].standardiser.get_weights()
     hidden, hidden_bias, output, output_bias = network.head.get_weights()
 
-    def merged(own):
-        return merge((VECTORS[own[own >= 0]] - mean) * gain, 0) if own.max() >= 0 else np.zeros(6)
+    def merged(slots):
+        rows = slots[slots >= 0]
+        return merge((VECTORS[rows] - mean) * gain, 0) if len(rows) else np.zeros(6)
 
     for slots, found in zip(SLOTS, logits(network, VECTORS, SLOTS), strict=True):
-        parts, whole = np.concatenate([merged(own) for own in slots]), merged(slots)
+        parts, whole = np.concatenate([merged(sub_bag) for sub_bag in slots]), merged(slots)
         joined = {"sub_bag": parts, "bag": whole, "both": [*whole, *0.4 * parts]}[pool_over]
         expected = np.maximum(joined @ hidden + hidden_bias, 0) @ output + output_bias
         np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -75,7 +76,7 @@ def test_individual_nets_average_their_probabilities(task):
         return chances((vector - mean) * gain @ kernel + bias)
 
     for slots, found in zip(SLOTS, logits(network, VECTORS, SLOTS), strict=True):
-        each = [alone(j, VECTORS[slots[j, at]]) for j, at in np.argwhere(slots >= 0)]
+        each = [alone(j, VECTORS[slots[j, k]]) for j, k in np.argwhere(slots >= 0)]
         np.testing.assert_allclose(chances(found), np.mean(each, axis=0), atol=1e-5)
 
 
@@ -101,19 +102,19 @@ def test_a_photos_sub_bag_changes_the_answer(network):
     assert (np.abs(moved - logits(network, PHOTOS, SLOTS)).max(axis=1) > 1e-2).all()
 
 
-@pytest.mark.parametrize("own_graph", [True, False])
-def test_a_bag_alone_gets_the_masking_graphs_answer_in_company(network, own_graph):
+@pytest.mark.parametrize("by_configuration", [True, False])
+def test_a_bag_alone_gets_the_masking_graphs_answer_in_company(network, by_configuration):
     for slots, expected in zip(SLOTS, logits(network, PHOTOS, SLOTS), strict=True):
-        configuration = tuple((slots >= 0).any(axis=1).tolist()) if own_graph else None
-        own = slots[slots >= 0]
-        renumbered = np.where(slots >= 0, slots - own[0], -1)[None]
-        found = logits(network, PHOTOS[own], renumbered, configuration)
+        configuration = tuple((slots >= 0).any(axis=1).tolist()) if by_configuration else None
+        rows = slots[slots >= 0]
+        renumbered = np.where(slots >= 0, slots - rows[0], -1)[None]
+        found = logits(network, PHOTOS[rows], renumbered, configuration)
         np.testing.assert_allclose(found[0], expected, atol=1e-5)
 
 
 def test_graphs_share_variables_and_hold_only_present_towers(network):
     for configuration in [(True, True, True), (True, False, True), (False, True, False)]:
-        layers = [network.head, *(network.towers[at] for at in np.flatnonzero(configuration))]
+        layers = [network.head, *(network.towers[j] for j in np.flatnonzero(configuration))]
         graph = network.graph(configuration)
         assert ids(graph.weights) == ids(weight for layer in layers for weight in layer.weights)
         assert network.graph(configuration) is graph

@@ -25,10 +25,10 @@ def paper_phases(records, folder):
     """The phases by name, and the network's layers by name."""
     network, trial = open_trial(records, tiny_config(slots=[2, 2], **TUNED_CNN, **PAPER), folder)
     layers = {"head": network.head}
-    for at, name in enumerate(["front", "side"]):
-        layers[f"{name} classifier"] = network.classifiers[at]
-        layers[f"{name} statistics"] = network.towers[at].standardiser
-        layers |= {f"{name} {n}": block for n, block in enumerate(network.towers[at].blocks)}
+    for j, name in enumerate(["front", "side"]):
+        layers[f"{name} classifier"] = network.classifiers[j]
+        layers[f"{name} statistics"] = network.towers[j].standardiser
+        layers |= {f"{name} {n}": block for n, block in enumerate(network.towers[j].blocks)}
     return {phase.name: phase for phase in nested_phases(network, trial)}, layers
 
 
@@ -38,7 +38,7 @@ def paper(records, tmp_path_factory):
 
 
 def blocks(start, towers=("front", "side")):
-    return {f"{tower} {at}" for tower in towers for at in range(start, 4)}
+    return {f"{tower} {block}" for tower in towers for block in range(start, 4)}
 
 
 def an_epoch(phase, configuration=None):
@@ -65,8 +65,8 @@ def test_the_paper_schedule_unlocks_what_the_paper_says(paper):
 def test_individual_nets_can_have_the_same_phases_on_single_photos(paper, records, tmp_path):
     alone = PAPER | {"towers": "individual", "phases_alone": True}
     config = tiny_config(slots=[2, 2], **TUNED_CNN, **alone)
-    own = list(nested_phases(*open_trial(records, config, tmp_path)))
-    for ours, nested in zip(own, paper[0].values(), strict=True):
+    individual = list(nested_phases(*open_trial(records, config, tmp_path)))
+    for ours, nested in zip(individual, paper[0].values(), strict=True):
         assert (ours.name, ours.epochs, ours.keep) == (nested.name, nested.epochs, nested.keep)
         seen = [sorted(np.concatenate([x.rows for x in an_epoch(p)])) for p in (ours, nested)]
         assert seen[0] == seen[1]
@@ -80,7 +80,7 @@ def test_even_untrained_towers_learn_more_slowly_in_each_later_phase(paper):
 
 def test_phase_1_sees_complete_bags_and_phase_2_all_from_the_richest(paper):
     for name, phase in list(paper[0].items())[1:]:
-        richness = [sum(own.configuration) for own in an_epoch(phase) for _ in own.bags]
+        richness = [sum(plan.configuration) for plan in an_epoch(phase) for _ in plan.bags]
         assert richness == [2] * 11 + ([] if name == "phase 1" else [1] * 5)
 
 

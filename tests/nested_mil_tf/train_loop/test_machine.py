@@ -42,6 +42,12 @@ def test_tf32_is_off_within_a_command_and_put_back():
     assert is_on()
 
 
+def test_tensorflows_error_for_memory_gets_a_remedy():
+    with pytest.raises(MemoryError, match="lower --batch_size"), own_keras_settings():
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+
+
+@pytest.mark.slow  # TensorFlow waits ten seconds for memory to come free.
 def test_running_out_of_memory_has_a_remedy():
     with pytest.raises(MemoryError, match="lower --batch_size"), own_keras_settings():
         tf.fill([2**20, 2**20, 2**18], 1.0)

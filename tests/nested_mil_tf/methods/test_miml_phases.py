@@ -1,12 +1,12 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.methods.miml.annotations import privileged_extras
 from nested_mil_tf.methods.miml.phases import MimlObjective, miml_phases
-from nested_mil_tf.methods.miml.slack import privileged_loss
+from nested_mil_tf.methods.miml.privileged import privileged_extras, privileged_loss
 from nested_mil_tf.methods.miml.stream import Stream
 from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.train_loop.fit import fit
@@ -42,11 +42,11 @@ def boxed_records(tmp_path_factory):
     spans = [(0, 0.5), (0.5, 1), (0, 1)]
     proposals = np.float32([(y[0], x[0], y[1], x[1]) for y in spans for x in spans])
     bags = []
-    for at, boxes in enumerate([(DENT,), (DENT, CRACK), (), None]):
-        photo = noise_photo(f"{at}", boxes=boxes, proposals=proposals[: 9 - at])
+    for number, boxes in enumerate([(DENT,), (DENT, CRACK), (), None]):
+        photo = noise_photo(f"{number}", boxes=boxes, proposals=proposals[: 9 - number])
         labels = ("crack",) if boxes is None else tuple(box.label for box in boxes)
         captions = () if boxes is None else ("the", *labels)
-        bags.append(Bag(f"{at}", labels, (photo,), captions=captions, split="train"))
+        bags.append(Bag(f"{number}", labels, (photo,), captions=captions, split="train"))
     return records_of(tmp_path_factory.mktemp("records"), bags, task="several_labels")
 
 
@@ -80,14 +80,9 @@ def test_the_winners_alone_give_the_full_gradient(boxed_records, tmp_path, setti
     for winners_only in (True, False):
         network, trial = open_trial(boxed_records, config, tmp_path)
         randomise(network.stream.trainable_variables, scale=0.1)
-        objective, slack = (
-            MimlObjective(network, winners_only),
-            Stream(replace(config, neighbours=0, seed=1), network.width, 2),
-        )
-
-        def streams(batch, graph, slack_learns, objective=objective, slack=slack):
-            return objective.both_streams(slack, batch, slack_learns)
-
+        objective = MimlObjective(network, winners_only)
+        slack = Stream(replace(config, neighbours=0, seed=1), network.width, 2)
+        streams = partial(objective.streams_with_boxes, slack)
         loss = objective.loss if learner == "plain" else privileged_loss(streams, config, False)
         variables = [
             v for part in (*network.blocks, network.stream) for v in part.trainable_weights
@@ -99,11 +94,10 @@ def test_the_winners_alone_give_the_full_gradient(boxed_records, tmp_path, setti
 def test_the_slack_streams_shortcut_changes_no_output(boxed_records, tmp_path):
     config = tiny_config("miml", **ON_PROPOSALS, privileged="boxes")
     network, trial = open_trial(boxed_records, config, tmp_path)
-    slack, objective = (
-        Stream(replace(config, neighbours=2, seed=1), network.width, 2),
-        MimlObjective(network, True),
-    )
-    short, full = (objective.both_streams(slack, whole_batch(trial), own) for own in (True, False))
+    slack = Stream(replace(config, neighbours=2, seed=1), network.width, 2)
+    objective, batch = MimlObjective(network, winners_only=True), whole_batch(trial)
+    short = objective.streams_with_boxes(slack, batch, None, slack_learns=True)
+    full = objective.streams_with_boxes(slack, batch, None, slack_learns=False)
     np.testing.assert_allclose(short.slack, full.slack, atol=1e-5)
     assert full.has_privileged.numpy().tolist() == [1, 1, 1, 0]
 
@@ -182,8 +176,8 @@ def test_the_key_instance_wins_the_max(tmp_path, loss, fewest, seed):
     for phase in miml_phases(network, replace(trial, train=trial.train[:120])):
         fit(phase, trial)
     won = []
-    for bag, own in zip(bags[120:], keys[120:], strict=True):
+    for bag, key_places in zip(bags[120:], keys[120:], strict=True):
         values = tf.constant(bag.vectors[0].values)
         winners = network.instance_scores(values, tf.range(len(values))[None]).winners()[0].numpy()
-        won += [winners[label] == place for label, place in own.items()]
+        won += [winners[label] == place for label, place in key_places.items()]
     assert np.mean(won) >= 0.95

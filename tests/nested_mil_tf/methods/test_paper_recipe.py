@@ -1,6 +1,6 @@
 """What `--recipe=paper` and VGG16 mean."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,12 +12,10 @@ from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.backbones.dense_layers import dense_layers
 from nested_mil_tf.encoders.regions import RegionEncoder
 from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.methods.nested.head import make_classifier
+from nested_mil_tf.methods.nested.layers import make_classifier
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.storage import version_1
 from nested_mil_tf.train_loop.checkpoint import Checkpoint
 from nested_mil_tf.training.defaults import assignment_for, starting_config
-from nested_mil_tf.training.start import resolve
 from tests.commands import samples
 from tests.nested_mil_tf.builders import noise_pixels, normal, small_cnn, tiny_config
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
@@ -33,7 +31,7 @@ DENSE = {
 def by_hand(maps, weights):
     """PyTorch's adaptive average pooling to 7 x 7, and then both layers."""
     side = maps.shape[1]
-    spans = [slice(at * side // 7, -(-(at + 1) * side // 7)) for at in range(7)]
+    spans = [slice(i * side // 7, -(-(i + 1) * side // 7)) for i in range(7)]
     pooled = np.array([[maps[:, y, x].mean(axis=(1, 2)) for x in spans] for y in spans])
     hidden = np.maximum(
         np.einsum("yxnc,yxcu->nu", pooled, weights["kernel0"]) + weights["bias0"], 0
@@ -77,18 +75,6 @@ def test_the_papers_recipe_solves_for_neutral_instances_wherever_it_can(photos, 
     assert paper_config(vectors, model="nested").fill == "masked"
 
 
-@pytest.mark.parametrize(
-    ("model", "expected"),
-    [("nested", {"fill": "masked"}), ("miml", {"roi_bins": 1, "batch_size": 16})],
-)
-def test_a_version_1_run_goes_on_with_what_paper_and_vgg16_meant_then(photos, model, expected):
-    config = resolve(photos, mil.TrainOptions(recipe="paper", model=model), "float32")["design"]
-    then = {"backbone": "vgg16_keras", "dense_layers": False, "ends_on_all_bags": False} | expected
-    assert {name: config[name] for name in then} == then
-    flat = asdict(tiny_config(backbone="vgg16", fine_tune=True)) | {"model": "nested"}
-    assert version_1.blueprint(flat, None, small_cnn())["design"]["backbone"] == "vgg16_keras"
-
-
 @pytest.mark.slow
 def test_mimls_paper_recipe_ends_on_the_validation_bags_too(tmp_path):
     mil.records(samples.marked_photos(tmp_path / "data", 24), tmp_path / "records")
@@ -123,12 +109,12 @@ def test_vgg16_equals_keras_hubs_conversion_and_its_regions_are_fast_r_cnns():
         by_hand(maps, backbone.dense_weights),
         {"backbone": "vgg16", "dense_layers": True},
     )
-    flowing = flat
+    values = flat
     for layer in make_classifier(tiny_config(**settings), backbone, backbone.width, 2, 0).layers[
         :-1
     ]:
-        flowing = layer(flowing)
-    np.testing.assert_allclose(flowing, expected, atol=1e-3)
+        values = layer(values)
+    np.testing.assert_allclose(values, expected, atol=1e-3)
     config = tiny_config("miml", roi_bins=7, regions="proposals", **settings)
     whole_photo = {"regions": tf.constant([[[0.0, 0, 1, 1]]])}
     regions = RegionEncoder.planned(config, backbone)(tf.constant(pixels), whole_photo)

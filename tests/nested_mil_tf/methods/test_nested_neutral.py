@@ -3,10 +3,10 @@ import threading
 import numpy as np
 import pytest
 
+from nested_mil_tf.methods.nested.layers import Tower
 from nested_mil_tf.methods.nested.neutral import FIRST_STEPS, NeutralFill
 from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.methods.nested.solver import CAPACITY, NeutralSolver
-from nested_mil_tf.methods.nested.towers import Tower
 from nested_mil_tf.train_loop.feeds import Batch
 from tests.nested_mil_tf.builders import (
     IMAGE_SIZE,
@@ -43,7 +43,7 @@ def residuals(solver, pixels, targets):
     return np.linalg.norm(errors, axis=1) / np.linalg.norm(targets, axis=1)
 
 
-def goals(count):
+def tolerances(count):
     return np.full(count, 0.12, np.float32)
 
 
@@ -56,7 +56,7 @@ def filled(fill, photos=PHOTOS):
 def test_solving_lowers_the_residual_in_range_and_changes_no_weight(tower, solver):
     targets = solver.embed(PHOTOS).numpy().reshape(2, 2, -1).mean(axis=1)
     watcher = Watcher({"tower": tower})
-    pixels, curve = solver.solve(PHOTOS[::2], targets, goals(2), 60)
+    pixels, curve = solver.solve(PHOTOS[::2], targets, tolerances(2), 60)
     np.testing.assert_allclose(curve[0], residuals(solver, PHOTOS[::2], targets), rtol=1e-4)
     np.testing.assert_allclose(curve[-1], residuals(solver, pixels, targets), rtol=1e-4)
     assert curve.shape == (61, 2)
@@ -69,8 +69,8 @@ def test_solving_lowers_the_residual_in_range_and_changes_no_weight(tower, solve
 def test_a_solution_does_not_depend_on_its_company(solver):
     targets = solver.embed(PHOTOS).numpy()
     chosen = np.arange(CAPACITY + 1) % 3
-    together = solver.solve(PHOTOS[chosen], targets[[1, 1, 3]][chosen], goals(len(chosen)), 3)
-    alone = solver.solve(PHOTOS[2:3], targets[3:], goals(1), 3)
+    together = solver.solve(PHOTOS[chosen], targets[[1, 1, 3]][chosen], tolerances(len(chosen)), 3)
+    alone = solver.solve(PHOTOS[2:3], targets[3:], tolerances(1), 3)
     np.testing.assert_allclose(together.residuals[:, [2, -1]] - alone.residuals, 0, atol=1e-3)
     np.testing.assert_array_equal(together.pixels[1], PHOTOS[1])
 
@@ -89,12 +89,12 @@ def test_the_towers_solvers_run_at_the_same_time(tower, solver):
     other, both_begun = NeutralSolver(tower.advance, IMAGE_SIZE, tower.width), threading.Barrier(2)
 
     class Waiting:
-        def __init__(self, own):
-            self.own, self.embed = own, own.embed
+        def __init__(self, solver):
+            self.solver, self.embed = solver, solver.embed
 
         def solve(self, *arguments):
             both_begun.wait(timeout=60)
-            return self.own.solve(*arguments)
+            return self.solver.solve(*arguments)
 
     together = filled(NeutralFill([Waiting(solver), Waiting(other)]))
     np.testing.assert_allclose(
@@ -105,7 +105,7 @@ def test_the_towers_solvers_run_at_the_same_time(tower, solver):
 def test_photos_that_look_alike_are_still_solved_for(solver):
     fill = NeutralFill([solver, solver])
     filled(fill, 0.6 * PHOTOS[3] + 0.4 * noise_pixels(4))
-    curve = fill.take_log()[0][0]
+    curve = fill.take_log().curves[0]
     assert curve[-1] < 0.61 * curve[0] < 0.61 * 0.12
 
 
@@ -113,7 +113,7 @@ def test_a_lone_photo_is_solved_through_an_untrained_tower():
     new = Tower(small_cnn(), "float32", small_cnn().width, unit_length=False)
     fill = NeutralFill([NeutralSolver(new.advance, IMAGE_SIZE, new.width)] * 2)
     filled(fill)
-    assert max(curve[-1] for curve in fill.take_log()[0]) < 0.18
+    assert max(curve[-1] for curve in fill.take_log().curves) < 0.18
 
 
 def test_later_solves_start_from_kept_solutions_even_after_a_restart(solver):
@@ -121,7 +121,7 @@ def test_later_solves_start_from_kept_solutions_even_after_a_restart(solver):
     filled(first)
     resumed.restore(first.state())
     filled(resumed)
-    before, after = (np.array(fill.take_log()[0]) for fill in (first, resumed))
+    before, after = (np.array(fill.take_log().curves) for fill in (first, resumed))
     assert after.shape[1] < before.shape[1] == FIRST_STEPS + 1
     np.testing.assert_allclose(after[:, 0], before[:, -1], atol=0.005)
 
@@ -154,4 +154,4 @@ def test_locked_towers_are_solved_once_a_phase(tmp_path):
         (batch,) = phase.feed(phase.plan_epoch(np.random.default_rng(epoch)))
         assert batch.instances.shape == (6, network.width)
         assert (batch.slots >= 0).all()
-    assert len(trial.board.solver_log()[0]) == 2
+    assert len(trial.board.solver_log().curves) == 2

@@ -1,0 +1,165 @@
+"""The nested network's layers: a sub-bag's tower, the head, and those of the individual nets."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.dense_layers import dense_layers
+from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.standardiser import Standardiser
+from nested_mil_tf.methods.nested.config import NestedConfig
+from nested_mil_tf.tasks import Task
+from tf_records.pipeline.parallel import HOST
+
+
+class Tower(keras.layers.Layer):
+    """The paper's C_j, which embeds the photos of a sub-bag: a copy of the backbone's blocks.
+
+    Without a backbone it has no blocks, and its instances are embeddings already. Either way it
+    then standardises them, and with `unit_length` scales each to a mean square of 1.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | None,
+        precision: str,
+        width: int,
+        unit_length: bool,
+        device: str | None = None,
+        devices: Devices | None = None,
+    ) -> None:
+        """Makes a tower that computes on `device`, and pads its batches as `devices` says."""
+        super().__init__(autocast=False)
+        self.backbone = backbone
+        self.blocks = backbone.copy_blocks(precision) if backbone else []
+        self.standardiser = Standardiser(width)
+        self.width = width
+        self.device = device
+        self._padded_count = (devices or Devices()).padded_count
+        self.unit_length = unit_length
+        self.built = True
+
+    def advance(
+        self, instances: tf.Tensor, start: int = 0, stop: int | None = None, pooled: bool = True
+    ) -> tf.Tensor:
+        """Runs blocks `start` up to `stop`. Pixels enter block 0, and embeddings leave the last.
+
+        Without `pooled`, the last block gives its feature map instead.
+        """
+        if not self.backbone:
+            return instances
+        count = tf.shape(instances)[0]
+        other_axes = [[0, 0]] * (instances.shape.rank - 1)
+        padding = [[0, self._padded_count(count) - count], *other_axes]
+        with tf.device(self.device):
+            padded = tf.pad(instances, padding)
+            return self.backbone.run(self.blocks, padded, start, stop, pooled)[:count]
+
+    def gather_on_host(self, instances: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        """Picks this tower's instances on the host, so that its device is sent no other's."""
+        with tf.device(HOST if self.device else None):
+            return tf.gather(instances, positions)
+
+    def call(self, instances: tf.Tensor, slots: tf.Tensor, start: int) -> tf.Tensor:
+        """Returns the embedding in each of `slots`, and zeros in empty ones: [*slots.shape, width].
+
+        `instances` enter at block `start`. Each goes through once, and only if a slot names it.
+        """
+        if start < len(self.blocks):
+            is_filled = slots >= 0
+            named, new_positions = tf.unique(slots[is_filled])
+            instances = self.advance(self.gather_on_host(instances, named), start)
+            slots = tf.tensor_scatter_nd_update(slots, tf.where(is_filled), new_positions)
+        with tf.device(self.device):
+            embeddings = self.standardiser(instances)
+            if self.unit_length:
+                embeddings = tf.math.l2_normalize(embeddings, axis=-1) * self.width**0.5
+            zeros_then_embeddings = tf.pad(embeddings, [[1, 0], [0, 0]])
+            return tf.gather(zeros_then_embeddings, tf.maximum(slots, -1) + 1)
+
+    def compute_output_spec(self, instances: Any, slots: Any, start: int) -> keras.KerasTensor:
+        return keras.KerasTensor((*slots.shape, self.width))
+
+
+def make_head(
+    inputs: int, outputs: int, *, hidden_width: int, dropout: float, seed: int, number: int = 0
+) -> keras.Sequential:
+    """Returns the paper's H, from [..., inputs] to logits [..., outputs].
+
+    It is linear if `hidden_width` is 0. Heads in one graph each need their own `number`.
+    """
+    layers: list[keras.Layer] = [keras.Input((inputs,))]
+    if hidden_width:
+        glorot = keras.initializers.GlorotUniform(seed)
+        layers.append(
+            keras.layers.Dense(hidden_width, "relu", kernel_initializer=glorot, name="hidden")
+        )
+    if dropout:
+        layers.append(keras.layers.Dropout(dropout, seed=seed))
+    # A linear head is convex, so it has no symmetry for random weights to break.
+    start = keras.initializers.GlorotUniform(seed + 1) if hidden_width else "zeros"
+    layers.append(keras.layers.Dense(outputs, kernel_initializer=start, name=f"output_{number}"))
+    return keras.Sequential(layers)
+
+
+def make_classifier(
+    config: NestedConfig, backbone: Backbone | None, inputs: int, outputs: int, number: int
+) -> keras.Sequential:
+    """Returns the classifier of single photos with which tower `number` is pretrained.
+
+    It is linear, after the backbone's pretrained dense layers if the config has them. With its
+    tower it makes the paper's C-bar, one of the "individual nets".
+    """
+    if not (backbone and config.dense_layers):
+        return make_head(
+            inputs, outputs, hidden_width=0, dropout=0.0, seed=config.seed, number=number
+        )
+    map_side = backbone.block_shapes[-1][0]
+    pretrained = dense_layers(backbone.dense_weights, map_side, config.precision)
+    layers: list[keras.Layer] = [keras.Input((inputs,))]
+    for index, layer in enumerate(pretrained):
+        layers += [layer, keras.layers.Dropout(config.dropout, seed=config.seed + index)]
+    layers.append(keras.layers.Dense(outputs, kernel_initializer="zeros", name=f"output_{number}"))
+    return keras.Sequential(layers)
+
+
+class ClassifyPresent(keras.layers.Layer):
+    """Classifies the present embeddings [..., width], and gives the others logits of zero."""
+
+    def __init__(self, classifier: keras.Sequential) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.built = True
+
+    def call(
+        self, embeddings: tf.Tensor, present: tf.Tensor, training: bool | None = None
+    ) -> tf.Tensor:
+        places = tf.where(present)
+        logits = self.classifier(tf.gather_nd(embeddings, places), training=training)
+        outputs = logits.shape[-1]
+        shape = tf.concat([tf.shape(present, tf.int64), [outputs]], axis=0)
+        return tf.ensure_shape(tf.scatter_nd(places, logits, shape), [*present.shape, outputs])
+
+    def compute_output_spec(
+        self, embeddings: Any, present: Any, training: Any = None
+    ) -> keras.KerasTensor:
+        return keras.KerasTensor((*present.shape, self.classifier.output_shape[-1]))
+
+
+class AveragedScores(keras.layers.Layer):
+    """Averages the estimates of a bag's present photos, as the paper's "individual nets" do.
+
+    It takes logits [bags, slots, outputs], and gives the scores [bags, outputs] of that mean.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._averaged = task.averaged
+
+    def call(self, logits: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        return self._averaged(logits, present)
+
+    def compute_output_shape(self, logits_shape: Any, present_shape: Any) -> Any:
+        return (logits_shape[0], logits_shape[-1])
