@@ -1,12 +1,11 @@
 """`experiment`: named tables run into one folder, which they resume from and share."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from nested_mil_tf.experiments import miml_tables, nested_tables
-from nested_mil_tf.experiments.bench import Bench
+from nested_mil_tf.experiments.context import ExperimentContext
 from nested_mil_tf.options import RecipeName, TrainOptions
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.run_settings import TargetRequest
@@ -16,56 +15,68 @@ from tf_records.errors import InputError
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
-_TABLES = {
+
+# By the value of --name, the function that yields its tables.
+_NESTED_EXPERIMENTS = {
     "fills": nested_tables.fills,
     "fills_uneven": nested_tables.fills_uneven,
     "dropping": nested_tables.dropping,
     "pooling": nested_tables.pooling,
     "slots": nested_tables.slots,
     "solver": nested_tables.solver,
-    "privileged": miml_tables.privileged,
-    "depth": miml_tables.depth,
 }
-_MIML_TABLES = ("privileged", "depth")
-_SET_BY_CELLS = (
-    *("folds", "fill", "whole_rounds", "towers", "pooling", "neighbours", "privileged"),
-    *("privileged_method", "plan"),
+_MIML_EXPERIMENTS = {"privileged": miml_tables.privileged, "depth": miml_tables.depth}
+_FLAGS_SET_BY_CELLS = (
+    "folds",
+    "fill",
+    "whole_rounds",
+    "towers",
+    "pooling",
+    "neighbours",
+    "privileged",
+    "privileged_method",
+    "plan",
 )
 
 
 def run_experiment(
     name: str, records: Records, out: RunFolder, options: TrainOptions, seeds: int
 ) -> str:
-    is_miml = name in _MIML_TABLES
-    # The nested tables are by the paper's phases; no table searches.
-    recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
+    """Writes the experiment's tables into `out`, and returns them as Markdown.
+
+    Each cell is trained once for each of so many `seeds`, on the records' first target.
+    """
     records = without_ignored_columns(records, options).by_target[0]
-    _check(name, records, options, seeds)
+    _check_suits(name, records, options, seeds)
+    is_miml = name in _MIML_EXPERIMENTS
+    # No table searches, and the nested ones are about the paper's phases.
+    recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
     options = replace(options, recipe=recipe, model="miml" if is_miml else "nested")
     placement = make_placement(options.placement, options.devices)
     if placement.workers > 1:
         raise InputError("`experiment` runs on one machine. Unset TF_CONFIG.")
+    make_tables = (_NESTED_EXPERIMENTS | _MIML_EXPERIMENTS)[name]
+    texts = []
     with out.claim(records, [TargetRequest(options, partial(resolve, records, options))]):
         (folder,) = out.targets
-        start, options = folder.setup.config, folder.first_options(options)
-        bench = Bench(
-            records, out.path, replace(start, privileged="none"), options, seeds, placement
-        )
-        texts = []
-        for table in _TABLES[name](bench):
-            table.notes.insert(0, bench.size())
+        start = replace(folder.setup.config, privileged="none")
+        options = folder.first_options(options)
+        context = ExperimentContext(records, out.path, start, options, seeds, placement)
+        for table in make_tables(context):
+            table.notes.insert(0, context.describe())
             table.write(out.path)
             texts.append(table.markdown())
             _log.info("Wrote %s.md, .csv and .png", out.file(table.name))
     return "\n".join(texts)
 
 
-def _check(name: str, records: Records, options: TrainOptions, seeds: int) -> None:
-    data = records.description
-    fixed: Sequence[str] = [flag for flag in _SET_BY_CELLS if flag in options.given()]
-    if fixed:
-        raise InputError(f"--{fixed[0]} is set by the experiment's own cells. Remove it.")
-    if data.columns:
+def _check_suits(name: str, records: Records, options: TrainOptions, seeds: int) -> None:
+    """Refuses flags and records with which the experiment can't be run."""
+    schema = records.schema
+    for flag in _FLAGS_SET_BY_CELLS:
+        if flag in options.given():
+            raise InputError(f"--{flag} is set by the experiment's own cells. Remove it.")
+    if schema.columns:
         raise InputError(f"The papers' tables use no columns. Make {records.folder} without them.")
     if seeds < 1:
         raise InputError(f"--seeds={seeds} would run nothing. Give 1 or more.")
@@ -75,7 +86,8 @@ def _check(name: str, records: Records, options: TrainOptions, seeds: int) -> No
         raise InputError(
             f"--name={name} needs photos, and {records.folder} holds vectors. Try --name=depth."
         )
-    if name not in _MIML_TABLES and (data.task != "one_label" or len(data.sub_bags) < 2):
+    suits_the_nested_paper = schema.target.task == "one_label" and len(schema.sub_bags) > 1
+    if name in _NESTED_EXPERIMENTS and not suits_the_nested_paper:
         raise InputError(
             f"--name={name} needs several sub-bags and one label a bag, which {records.folder} "
             "does not have. Give records of a manifest with a sub_bag column."

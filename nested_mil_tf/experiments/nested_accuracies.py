@@ -1,115 +1,183 @@
-"""One cell of the nested paper's tables: a design's test accuracy after each phase."""
+"""One cell of the nested paper's tables: a config's test accuracy after each stage of training."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from scipy.special import softmax
 
-from nested_mil_tf.experiments.bench import Bench
+from nested_mil_tf.experiments.context import ExperimentContext
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
 from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
-from nested_mil_tf.train_loop.feeds import Feed, any_size, make_feed
+from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed
 from nested_mil_tf.train_loop.trial import Trial
-from tf_records import storage
 from tf_records.bag import SPLITS
-from tf_records.pipeline.batch_plans import Sampling, single_photo_layouts
+from tf_records.pipeline.batch_plans import Sampling, single_photo_plans
 
-STAGES = ("Phase 1", "Phase 2, FC1", "Phase 2, CL", "Phase 2, FC2")
 PRETRAINING = "Pretraining"
-_BATCH = 64
+STAGES = ("Phase 1", "Phase 2, FC1", "Phase 2, CL", "Phase 2, FC2")
+"""The paper's names for the points, after pretraining, at which it tests the network."""
+FIRST_STAGE = STAGES[0]
+LAST_STAGE = STAGES[-1]
+
+_PHOTOS_A_BATCH = 64
 
 
-def accuracies(bench: Bench, config: NestedConfig) -> dict[str, dict[str, Any]]:
-    """By stage: the percentage right on "all" test bags and on "complete" ones, and which are
-    "right". The last stage also has the complete bags' percentage with each sub-bag hidden, under
-    its position.
+class Accuracy(NamedTuple):
+    """How a network did on the test bags at one stage. A percentage that is unknown is NaN."""
 
-    Individual nets are the paper's baseline after pretraining. They then get the same phases as
-    the nested network, so that neither has had more training.
+    of_all: float
+    """The percentage of all test bags that it got right."""
+    is_right: list[bool]
+    """Whether it was right, for each test bag. It is empty if the folder does not say."""
+    of_complete: float
+    """The percentage among the bags that have every view."""
+    with_view_hidden: list[float]
+    """For each view, that percentage without its photos. Only the last stage measures these."""
+
+
+def accuracies(context: ExperimentContext, config: NestedConfig) -> dict[str, Accuracy]:
+    """Returns the config's accuracy by stage. It is trained unless the folder has its results.
+
+    Individual nets are the paper's baseline after pretraining, which is then a stage too. They go
+    on through the same phases as the nested network, so that neither has had more training.
     """
-    found = {}
+    result_names = {}
     if config.towers == "individual":
-        config = replace(config, fill="masked")
-        tested = partial(_tested_after_pretraining, bench, config)
-        found[PRETRAINING] = bench.remembered(bench.trial_name(config), tested)
-        config = replace(config, phases_alone=True)
-    name = bench.trial_name(config)
-    if not storage.exists(bench.result_path(f"{name}/{STAGES[-1]}")):
-        pretraining, _ = _pretraining(bench, config)
-        for phase, member, trial in bench.runner.stepwise(name, config, bench.split, pretraining):
-            assert isinstance(member.network, NestedNetwork)
-            ends = ("phase 1", "FC1", f"CL {member.network.depth}", "FC2")
-            if phase in ends:
-                stage = STAGES[ends.index(phase)]
-                encoded = _frozen_feed(member.network, trial)
-                tested = partial(_tested, bench, member, phase == ends[-1], encoded)
-                bench.remembered(f"{name}/{stage}", tested)
-    paths = {stage: bench.result_path(f"{name}/{stage}") for stage in STAGES}
-    return found | {s: storage.read_json(path) for s, path in paths.items() if storage.exists(path)}
+        baseline = replace(config, fill="masked")
+        name = result_names[PRETRAINING] = context.trial_name(baseline)
+        context.compute_once(name, lambda: _test(context, individual_nets(context, baseline)))
+        config = replace(baseline, phases_alone=True)
+    result_names |= {stage: f"{context.trial_name(config)}/{stage}" for stage in STAGES}
+    if not context.has_result(result_names[LAST_STAGE]):
+        _train_and_test_each_stage(context, config, result_names)
+    view_count = len(context.records.schema.sub_bags)
+    return {
+        stage: _parse_accuracy(context.read_result(name), view_count)
+        for stage, name in result_names.items()
+        if context.has_result(name)
+    }
 
 
-def pretrained(bench: Bench, config: NestedConfig) -> Member:
-    """The individual nets."""
-    return _pretraining(bench, replace(config, towers="individual"))[1]
+def individual_nets(context: ExperimentContext, config: NestedConfig) -> Member:
+    """Returns a network for each view, pretrained on single photos with the config's seed."""
+    return _pretrain(context, replace(config, towers="individual")).member
 
 
-def _tested_after_pretraining(bench: Bench, config: NestedConfig) -> dict[str, Any]:
-    return _tested(bench, pretrained(bench, config))
-
-
-def relevance(bench: Bench) -> np.ndarray:
-    """By row: the probability that a photo's own individual net gives to its bag's class."""
-    records, member = bench.records, pretrained(bench, bench.start)
-    network, bags = member.network, records.labelled(*SPLITS)
-    layouts = single_photo_layouts(
-        records, bags, Sampling(bench.start.slots), _BATCH, np.random.default_rng(0)
+def relevance(context: ExperimentContext) -> np.ndarray:
+    """Returns [rows]: the probability that each photo's individual net gives its bag's class."""
+    records = context.records
+    member = individual_nets(context, context.start)
+    plans = single_photo_plans(
+        records,
+        records.labelled(*SPLITS),
+        Sampling(context.start.slots),
+        _PHOTOS_A_BATCH,
+        np.random.default_rng(0),
     )
-    score = any_size(
-        lambda batch: network.scores(
-            network.embed(batch.instances, batch.slots, {}), batch.slots, {}
-        )
-    )
-    values = np.zeros(records.row_count)
-    feed = make_feed(records, bench.runner.task, bench.runner.workspace.instances(member.encoder))
-    for layout, batch in zip(layouts, feed(layouts), strict=True):
-        values[layout.rows] = (softmax(score(batch), axis=1) * batch.targets).sum(axis=1)
-    return values
+
+    def score(batch: Batch) -> tf.Tensor:
+        embeddings = member.network.embed(batch.instances, batch.slots, {})
+        return member.network.scores(embeddings, batch.slots, {})
+
+    traced_score = any_size(score)
+    instances = context.runner.workspace.instances(member.encoder)
+    feed = make_feed(records, context.runner.task, instances)
+    probabilities = np.zeros(records.row_count)
+    for plan, batch in zip(plans, feed(plans), strict=True):
+        of_each_class = softmax(traced_score(batch), axis=1)
+        probabilities[plan.rows] = (of_each_class * batch.targets).sum(axis=1)
+    return probabilities
 
 
-def _pretraining(bench: Bench, config: NestedConfig) -> tuple[str, Member]:
-    """Single photos know nothing of fills, slots or pooling, so all such cells share it."""
-    is_one = config.towers == "shared" or (config.towers == "separate" and not config.fine_tune)
-    towers = "shared" if is_one else "individual"
+def _train_and_test_each_stage(
+    context: ExperimentContext, config: NestedConfig, result_names: dict[str, str]
+) -> None:
+    """Trains on from the pretraining, and stores a test's result at the end of each stage."""
+    pretraining = _pretrain(context, config)
+    name = context.trial_name(config)
+    phases = context.runner.stepwise(name, config, context.split, pretraining.trial_name)
+    for phase, member, trial in phases:
+        assert isinstance(member.network, NestedNetwork)
+        closing_phases = ("phase 1", "FC1", f"CL {member.network.depth}", "FC2")
+        if phase not in closing_phases:
+            continue
+        stage = STAGES[closing_phases.index(phase)]
+        feed = _frozen_feed(member.network, trial)
+        test = partial(_test, context, member, hides_views=stage == LAST_STAGE, frozen_feed=feed)
+        context.compute_once(result_names[stage], test)
+
+
+class _Pretraining(NamedTuple):
+    """A trial that has finished its first phase, on single photos."""
+
+    trial_name: str
+    member: Member
+
+
+def _pretrain(context: ExperimentContext, config: NestedConfig) -> _Pretraining:
+    """Runs the config's pretraining, or reads it back.
+
+    Single photos know nothing of fills, slots or pooling, so all cells with the same seed and the
+    same number of towers share one.
+    """
+    are_frozen_copies = config.towers == "separate" and not config.fine_tune
+    towers = "shared" if config.towers == "shared" or are_frozen_copies else "individual"
     # Cells take this trial's encoder, and a frozen one leaves room for crops only if a fill asks.
     fill = "masked" if config.fine_tune else "reproduction"
-    common = replace(bench.start, seed=config.seed, towers=towers, fill=fill)
+    common = replace(context.start, seed=config.seed, towers=towers, fill=fill)
     name = f"pretraining-{towers}-seed{config.seed}"
-    return name, next(bench.runner.stepwise(name, common, bench.split))[1]
+    _, member, _ = next(context.runner.stepwise(name, common, context.split))
+    return _Pretraining(name, member)
 
 
 def _frozen_feed(network: NestedNetwork, trial: Trial) -> Feed | None:
-    """A frozen backbone's features and neutral instances are the same for every test."""
+    """Returns a feed of features and neutral instances, or None if the backbone learns.
+
+    A frozen backbone's are the same for every test, so they need not be computed from pixels.
+    """
     if not trial.encoder.frozen:
         return None
-    return TowerInputs(network, trial, None).entering_at(0, individual=False)[1]
+    _, feed, _ = TowerInputs(network, trial, None).entering_at(0, individual=False)
+    return feed
 
 
-def _tested(
-    bench: Bench, member: Member, with_hiding: bool = False, encoded: Feed | None = None
+def _test(
+    context: ExperimentContext,
+    member: Member,
+    hides_views: bool = False,
+    frozen_feed: Feed | None = None,
 ) -> dict[str, Any]:
-    records, test = bench.records, bench.records.labelled("test")
-    truth = records.targets(test).argmax(axis=1)
-    complete = (records.counts[test] > 0).all(axis=1)
-    hidden = [None, *range(records.counts.shape[1] if with_hiding else 0)]
-    samples = sampled_scores(member, records, test, hidden, encoded)
-    right = [surest(softmax(own, axis=-1)).argmax(axis=1) == truth for own in samples]
-    figures = {"all": 100 * float(right[0].mean()), "right": right[0].tolist()}
-    if complete.any():
-        for key, own in zip(["complete", *map(str, hidden[1:])], right, strict=True):
-            figures[key] = 100 * float(own[complete].mean())
-    return figures
+    """Tests the member by the paper's protocol, and returns what `_parse_accuracy` reads."""
+    records = context.records
+    bags = records.labelled("test")
+    true_classes = records.label_matrix(bags).argmax(axis=1)
+    hidden_views = range(len(records.schema.sub_bags)) if hides_views else []
+
+    def is_right(samples: np.ndarray) -> np.ndarray:
+        return surest(softmax(samples, axis=-1)).argmax(axis=1) == true_classes
+
+    scores = sampled_scores(member, records, bags, [None, *hidden_views], frozen_feed)
+    with_all_views, *with_one_hidden = map(is_right, scores)
+    stored = {"all": 100 * float(with_all_views.mean()), "right": with_all_views.tolist()}
+    is_complete = (records.counts[bags] > 0).all(axis=1)
+    if is_complete.any():
+        stored["complete"] = 100 * float(with_all_views[is_complete].mean())
+        for view, without_it in enumerate(with_one_hidden):
+            stored[str(view)] = 100 * float(without_it[is_complete].mean())
+    return stored
+
+
+def _parse_accuracy(stored: dict[str, Any], view_count: int) -> Accuracy:
+    """Returns the accuracy in a result that `_test` made."""
+    return Accuracy(
+        of_all=stored["all"],
+        is_right=stored.get("right", []),
+        of_complete=stored.get("complete", np.nan),
+        with_view_hidden=[stored.get(str(view), np.nan) for view in range(view_count)],
+    )

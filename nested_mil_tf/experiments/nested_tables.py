@@ -1,4 +1,4 @@
-"""The nested paper's Tables 1 to 5 and Figure 3."""
+"""Tables 1 to 5 and Figure 3 of the nested paper. Its "Case 1" and "Case 2" are two data sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,235 +7,277 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.experiments.bench import Bench
-from nested_mil_tf.experiments.gaps import paired_gap
+from nested_mil_tf.experiments.context import ExperimentContext
 from nested_mil_tf.experiments.nested_accuracies import (
+    FIRST_STAGE,
+    LAST_STAGE,
     PRETRAINING,
     STAGES,
     accuracies,
-    pretrained,
+    individual_nets,
     relevance,
 )
-from nested_mil_tf.experiments.table import Cell, Table
+from nested_mil_tf.experiments.table import Cell, Table, paired_gap
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
 from nested_mil_tf.train_loop.feeds import make_feed
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
-from tf_records.pipeline.batch_plans import Sampling, epoch_plans
-from tf_records.pipeline.filling import EMPTY, OPEN
+from tf_records.pipeline.batch_plans import EMPTY, OPEN, Sampling, epoch_plans
 
 Columns = Mapping[str, Mapping[str, Any]]
+"""By a column's name, its changes to the starting config."""
 
 _OPTIMIZATION = {"fill": "optimization"}
-_FILLS: Columns = {
+_FILL_COLUMNS: Columns = {
+    "Individual nets": {"towers": "individual"},
     "Reproduction": {"fill": "reproduction"},
     "Random fill": {"fill": "random"},
     "Optimization": _OPTIMIZATION,
     "Shared sub-bags": {**_OPTIMIZATION, "towers": "shared"},
-    "Individual nets": {"towers": "individual"},
     "Masked (ours)": {"fill": "masked"},
 }
-_CASE_1 = (
-    (68.4, 72.2, 75.0, 75.6),
-    (68.5, 72.3, 75.1, 75.7),
-    (68.8, 72.5, 75.3, 75.9),
-    (67.9, 71.5, 73.3, 74.1),
-)
-_CASE_1_INDIVIDUAL = 67.5
-# After FC2; a None is a figure that is illegible in our copy of the paper.
-_SHAPENET = {
-    "random": (91.8, None, 90.9, 90.2),
-    "most relevant": (84.6, 84.5, 83.4, None),
-    "least relevant": (87.5, 87.4, 86.8, 85.3),
+
+# The paper's accuracies in Case 1, at each of the `STAGES`.
+_PAPER_FILLS = {
+    "Reproduction": (68.4, 72.2, 75.0, 75.6),
+    "Random fill": (68.5, 72.3, 75.1, 75.7),
+    "Optimization": (68.8, 72.5, 75.3, 75.9),
+    "Shared sub-bags": (67.9, 71.5, 73.3, 74.1),
 }
-_CASE_2_POOLING = ((84.1, 63.7, 68.0, 68.3, 68.3), (84.5, 64.2, 68.4, 68.6, 68.7))
-_MOST_DROPPED, _MOST_KEPT = 4, 5
-_SOLVED_BAGS = 32
+_PAPER_INDIVIDUAL_NETS = 67.5
+# Those on ShapeNet, by the photos that are dropped. Two are illegible in our copy of the paper.
+_PAPER_DROPPING = {
+    "random": {"Reproduction": 91.8, "Shared sub-bags": 90.9, "Individual nets": 90.2},
+    "most relevant": {"Reproduction": 84.6, "Optimization": 84.5, "Shared sub-bags": 83.4},
+    "least relevant": {
+        "Reproduction": 87.5,
+        "Optimization": 87.4,
+        "Shared sub-bags": 86.8,
+        "Individual nets": 85.3,
+    },
+}
+# Those in Case 2: on complete bags after phase 1, and then on all bags at each of the `STAGES`.
+_PAPER_POOLING = {"Max": (84.1, 63.7, 68.0, 68.3, 68.3), "Average": (84.5, 64.2, 68.4, 68.6, 68.7)}
+# Those in Case 1, by the number of slots.
+_PAPER_SLOTS = {2: 75.7, 3: 75.9, 4: 75.9}
+
+_MOST_PHOTOS_DROPPED_A_BAG = 4
+_MOST_PHOTOS_KEPT_A_VIEW = 5
+_BAGS_TO_SOLVE_FOR = 32
+_SOLVER_STEPS_SHOWN = (0, 5, 10, 25, 50, 75, 100)
+_RESIDUAL_PERCENTILES = {"Median": 50, "Best tenth": 10, "Worst tenth": 90}
 
 
-def _quoted(
-    rows: Sequence[str], columns: Sequence[str], figures: Sequence[Sequence[float]]
-) -> dict[Cell, float]:
-    """A short column belongs to the last rows."""
-    return {
-        (row, column): value
-        for column, values in zip(columns, figures, strict=False)
-        for row, value in zip(rows[-len(values) :], values, strict=True)
-    }
-
-
-def _by_stage(table: Table, bench: Bench, columns: Columns, prefix: str = "") -> None:
-    for column, changes in columns.items():
-        for config in bench.configs(**changes):
-            for stage, figures in accuracies(bench, config).items():
-                table.add(prefix + stage, column, figures["all"])
-
-
-def _open_share(bench: Bench) -> str:
-    counts, slots = bench.records.counts[bench.split[0]], bench.start.slots
-    short, uneven = (
-        Sampling(slots, whole_rounds=rounds).left_over(counts)[counts > 0]
-        for rounds in (False, True)
-    )
-    return (
-        f"With {','.join(map(str, slots))} slots, {short.mean():.0%} of the training "
-        f"sub-bags are short of photos, and {uneven.mean():.0%} still have open slots after "
-        "whole rounds."
-    )
-
-
-def fills(bench: Bench) -> Iterator[Table]:
-    columns = dict(_FILLS)
-    if not Sampling(bench.start.slots, whole_rounds=False).left_over(bench.records.counts).any():
-        # With nothing to fill, the fills are all one.
+def fills(context: ExperimentContext) -> Iterator[Table]:
+    """Yields Tables 1 and 2 as one: the accuracy at each stage, by how open slots are filled."""
+    columns = dict(_FILL_COLUMNS)
+    sampling = Sampling(context.start.slots, whole_rounds=False)
+    if not sampling.left_over(context.records.counts).any():
+        # With no slot to fill, these would be the same as "Optimization".
         del columns["Reproduction"], columns["Random fill"], columns["Masked (ours)"]
-    if not bench.start.fine_tune:
-        # Frozen towers are all one too.
+    if not context.start.fine_tune:
+        # Frozen towers are the same whether they are shared or not.
         del columns["Shared sub-bags"]
-    paper = _quoted(STAGES, list(_FILLS), _CASE_1)
-    paper[PRETRAINING, "Individual nets"] = _CASE_1_INDIVIDUAL
+    paper = _paper_cells(STAGES, _PAPER_FILLS)
+    paper[PRETRAINING, "Individual nets"] = _PAPER_INDIVIDUAL_NETS
     title = "Tables 1 and 2: test accuracy by fill (the paper's is Case 1)"
-    table = Table("fills", title, paper, [_open_share(bench)], True)
-    individual = {"Individual nets": columns.pop("Individual nets")}
-    _by_stage(table, bench, individual | columns)
-    table.notes += _gaps(bench, individual | columns)
+    table = Table("fills", title, paper, [_open_slots_note(context)], rows_are_ordered=True)
+    _add_stages(table, context, columns)
+    if note := _gaps_note(context, columns):
+        table.notes.append(note)
     yield table
 
 
-def _gaps(bench: Bench, columns: Columns) -> list[str]:
-    """The paper's own column against every other, and against its own first phase."""
+def fills_uneven(context: ExperimentContext) -> Iterator[Table]:
+    """Yields the table of fills for a copy of the records with 1 to 5 photos of each view."""
+    records = context.records
 
-    def right(column: str, stage: str) -> list[Any]:
-        cells = [accuracies(bench, config) for config in bench.configs(**columns[column])]
-        return [cell.get(stage, {}).get("right") for cell in cells]
+    def kept_rows() -> Iterator[int]:
+        random = np.random.default_rng(context.start.seed)
+        for first_row, count in zip(records.first_rows.flat, records.counts.flat, strict=True):
+            shuffled_rows = first_row + random.permutation(count)
+            yield from shuffled_rows[: random.integers(1, _MOST_PHOTOS_KEPT_A_VIEW + 1)]
 
-    last = STAGES[-1]
-    rivals = {column: right(column, last) for column in columns if column != "Optimization"}
-    rivals["Individual nets after pretraining"] = right("Individual nets", PRETRAINING)
-    rivals["its own Phase 1"] = right("Optimization", STAGES[0])
-    ours = right("Optimization", last)
-    # Version 1 kept no answers by bag.
-    gaps = {name: paired_gap(ours, own) for name, own in rivals.items() if all([*ours, *own])}
-    listed = "; ".join(f"{name} {gap:+.1f} ± {half:.1f}" for name, (gap, half) in gaps.items())
-    return [f"The lead of Optimization after FC2, with 95% intervals, over: {listed}."] * bool(gaps)
+    for table in fills(context.with_fewer_photos("uneven", kept_rows)):
+        title = f"{table.title}, with 1 to 5 photos a sub-bag"
+        yield replace(table, name="fills_uneven", title=title)
 
 
-def fills_uneven(bench: Bench) -> Iterator[Table]:
-    def kept() -> Iterator[int]:
-        random = np.random.default_rng(bench.start.seed)
-        for first, count in zip(
-            bench.records.first_rows.flat, bench.records.counts.flat, strict=True
-        ):
-            yield from first + random.permutation(count)[: random.integers(1, _MOST_KEPT + 1)]
-
-    for table in fills(bench.with_fewer_photos("uneven", kept)):
-        yield replace(
-            table, name="fills_uneven", title=f"{table.title}, with 1 to 5 photos a sub-bag"
-        )
-
-
-def dropping(bench: Bench) -> Iterator[Table]:
-    """Copies would fill the paper's two slots exactly; the solver is made to work anyway."""
-    names = ("Reproduction", "Optimization", "Shared sub-bags", "Individual nets")
-    solving = {name: {"whole_rounds": False} for name in names[1:3]}
-    columns = {name: {**_FILLS[name], **solving.get(name, {})} for name in names}
-    paper = {
-        (f"{way}: {PRETRAINING if name == names[-1] else STAGES[-1]}", name): value
-        for way, values in _SHAPENET.items()
-        for name, value in zip(names, values, strict=True)
-        if value
+def dropping(context: ExperimentContext) -> Iterator[Table]:
+    """Yields Table 3: the accuracy without random, the most or the least relevant photos."""
+    # Whole rounds of copies would fill the paper's two slots exactly, and leave nothing to solve.
+    columns: Columns = {
+        "Reproduction": _FILL_COLUMNS["Reproduction"],
+        "Optimization": {**_FILL_COLUMNS["Optimization"], "whole_rounds": False},
+        "Shared sub-bags": {**_FILL_COLUMNS["Shared sub-bags"], "whole_rounds": False},
+        "Individual nets": _FILL_COLUMNS["Individual nets"],
     }
+    paper = {}
+    for dropped, figures in _PAPER_DROPPING.items():
+        for column, figure in figures.items():
+            stage = PRETRAINING if column == "Individual nets" else LAST_STAGE
+            paper[f"{dropped}: {stage}", column] = figure
     table = Table("dropping", "Table 3: test accuracy with 0 to 4 photos a bag dropped", paper)
-    for way in _SHAPENET:
-        thinned = bench.with_fewer_photos(
-            way.replace(" ", "_"), partial(_after_dropping, bench, way)
-        )
-        table.notes.append(
-            f"Complete bags, {way}: {(thinned.records.counts > 0).all(axis=1).mean():.0%}."
-        )
-        _by_stage(table, thinned, columns, f"{way}: ")
+    for dropped in _PAPER_DROPPING:
+        kept_rows = partial(_rows_after_dropping, context, dropped)
+        thinned = context.with_fewer_photos(dropped.replace(" ", "_"), kept_rows)
+        complete_share = (thinned.records.counts > 0).all(axis=1).mean()
+        table.notes.append(f"Complete bags, {dropped}: {complete_share:.0%}.")
+        _add_stages(table, thinned, columns, row_prefix=f"{dropped}: ")
     yield table
 
 
-def _after_dropping(bench: Bench, way: str) -> Iterator[int]:
-    records, random = bench.records, np.random.default_rng(bench.start.seed)
-    first_to_go = random.random(records.row_count)
-    if way != "random":
-        first_to_go = relevance(bench) * (-1 if way == "most relevant" else 1)
-    for bag in records.labelled(*SPLITS):
-        rows = records.rows(np.array([bag]))
-        dropped = min(random.integers(_MOST_DROPPED + 1), len(rows) - 1)
-        yield from rows[np.argsort(first_to_go[rows])[dropped:]]
-
-
-def pooling(bench: Bench) -> Iterator[Table]:
+def pooling(context: ExperimentContext) -> Iterator[Table]:
+    """Yields Table 4: max pooling against average pooling."""
     columns: Columns = {"Max": {"pooling": "max", "fill": "random"}, "Average": _OPTIMIZATION}
-    rows = ("Phase 1, complete bags", *STAGES)
+    complete_row = "Phase 1, complete bags"
+    paper = _paper_cells([complete_row, *STAGES], _PAPER_POOLING)
     title = "Table 4: test accuracy by pooling (the paper's is Case 2)"
-    table = Table("pooling", title, _quoted(rows, list(columns), _CASE_2_POOLING), [], True)
+    table = Table("pooling", title, paper, rows_are_ordered=True)
     for column, changes in columns.items():
-        for config in bench.configs(**changes):
-            table.add(rows[0], column, accuracies(bench, config)[STAGES[0]].get("complete", np.nan))
-    _by_stage(table, bench, columns)
+        for config in context.configs(**changes):
+            table.add(complete_row, column, accuracies(context, config)[FIRST_STAGE].of_complete)
+    _add_stages(table, context, columns)
     yield table
 
 
-def slots(bench: Bench) -> Iterator[Table]:
-    names = bench.records.description.sub_bags
-    rows = {count: f"{count} slots" for count in (2, 3, 4)}
-    paper = _quoted(list(rows.values()), ["Accuracy"], [(75.7, 75.9, 75.9)])
-    table = Table(
-        "slots", "Table 5a: test accuracy by slots (the paper's is Case 1)", paper, [], True
-    )
-    for count, row in rows.items():
-        for config in bench.configs(slots=[count] * len(names), **_OPTIMIZATION):
-            table.add(row, "Accuracy", accuracies(bench, config)[STAGES[-1]]["all"])
+def slots(context: ExperimentContext) -> Iterator[Table]:
+    """Yields Table 5's halves: the accuracy by the number of slots, and each view's worth."""
+    views = context.records.schema.sub_bags
+    paper = {(f"{count} slots", "Accuracy"): figure for count, figure in _PAPER_SLOTS.items()}
+    title = "Table 5a: test accuracy by slots (the paper's is Case 1)"
+    table = Table("slots", title, paper, rows_are_ordered=True)
+    for count in _PAPER_SLOTS:
+        for config in context.configs(slots=[count] * len(views), **_OPTIMIZATION):
+            table.add(f"{count} slots", "Accuracy", accuracies(context, config)[LAST_STAGE].of_all)
     yield table
+
+    title = "Table 5b: points that complete bags lose without a sub-bag"
     note = "On ShapeNet the paper's three sub-bags lose 4.9, 9.2 and 2.5."
-    table = Table(
-        "hiding", "Table 5b: points that complete bags lose without a sub-bag", notes=[note]
-    )
-    for config in bench.configs(**_OPTIMIZATION):
-        last = accuracies(bench, config)[STAGES[-1]]
-        for at, name in enumerate(names):
-            table.add(name, "Drop", last.get("complete", np.nan) - last.get(str(at), np.nan))
+    table = Table("hiding", title, notes=[note])
+    for config in context.configs(**_OPTIMIZATION):
+        final = accuracies(context, config)[LAST_STAGE]
+        for view, without_it in zip(views, final.with_view_hidden, strict=True):
+            table.add(view, "Drop", final.of_complete - without_it)
     yield table
 
 
-def solver(bench: Bench) -> Iterator[Table]:
+def solver(context: ExperimentContext) -> Iterator[Table]:
+    """Yields Figure 3: how a neutral instance's embedding nears its target, step by step."""
     title = "Figure 3: the neutral instances' residual, in percent of the target's length"
     table = Table("solver", title, rows_are_ordered=True)
-    for config in bench.configs():
-        curves = np.array(
-            bench.remembered(f"solver-seed{config.seed}", partial(_curves, bench, config))
-        )
-        for step in (0, 5, 10, 25, 50, 75, 100):
-            for column, share in (("Median", 50), ("Best tenth", 10), ("Worst tenth", 90)):
-                table.add(f"step {step}", column, 100 * np.percentile(curves[:, step], share))
+    for config in context.configs():
+        solve = partial(_residual_curves, context, config)
+        curves = np.array(context.compute_once(f"solver-seed{config.seed}", solve))
+        for step in _SOLVER_STEPS_SHOWN:
+            for column, percentile in _RESIDUAL_PERCENTILES.items():
+                table.add(f"step {step}", column, 100 * np.percentile(curves[:, step], percentile))
     yield table
 
 
-def _curves(bench: Bench, config: NestedConfig) -> list[list[float]]:
-    """Against the pretrained towers, with one more slot than there are photos."""
-    records, member = bench.records, pretrained(bench, config)
+def _paper_cells(rows: Sequence[str], columns: Mapping[str, Sequence[float]]) -> dict[Cell, float]:
+    """Returns the paper's figures by cell, from each column's figure for each of the rows."""
+    cells = {}
+    for column, figures in columns.items():
+        for row, figure in zip(rows, figures, strict=True):
+            cells[row, column] = figure
+    return cells
+
+
+def _add_stages(
+    table: Table, context: ExperimentContext, columns: Columns, row_prefix: str = ""
+) -> None:
+    """Adds each column's accuracy on all test bags to the table, with a row for each stage."""
+    for column, changes in columns.items():
+        for config in context.configs(**changes):
+            for stage, accuracy in accuracies(context, config).items():
+                table.add(row_prefix + stage, column, accuracy.of_all)
+
+
+def _open_slots_note(context: ExperimentContext) -> str:
+    """Returns a sentence on how many training sub-bags have slots to fill."""
+    counts = context.records.counts[context.records.labelled("train")]
+    slots = context.start.slots
+
+    def share_with_open_slots(whole_rounds: bool) -> float:
+        return Sampling(slots, whole_rounds=whole_rounds).left_over(counts)[counts > 0].mean()
+
+    return (
+        f"With {','.join(map(str, slots))} slots, {share_with_open_slots(whole_rounds=False):.0%} "
+        "of the training sub-bags are short of photos, and "
+        f"{share_with_open_slots(whole_rounds=True):.0%} still have open slots after whole rounds."
+    )
+
+
+def _gaps_note(context: ExperimentContext, columns: Columns) -> str | None:
+    """Returns a sentence on the lead of the paper's method over each rival, and over its phase 1.
+
+    A rival without answers by bag is left out, and None means that all are.
+    """
+
+    def right_by_seed(column: str, stage: str) -> list[list[bool]]:
+        by_seed = [accuracies(context, config) for config in context.configs(**columns[column])]
+        return [by_stage[stage].is_right if stage in by_stage else [] for by_stage in by_seed]
+
+    rivals = {column: right_by_seed(column, LAST_STAGE) for column in columns}
+    ours = rivals.pop("Optimization")
+    rivals["Individual nets after pretraining"] = right_by_seed("Individual nets", PRETRAINING)
+    rivals["its own Phase 1"] = right_by_seed("Optimization", FIRST_STAGE)
+    gaps = []
+    for name, theirs in rivals.items():
+        if all(ours) and all(theirs):
+            gap = paired_gap(ours, theirs)
+            gaps.append(f"{name} {gap.gain:+.1f} ± {gap.half_width:.1f}")
+    if not gaps:
+        return None
+    return f"The lead of Optimization after FC2, with 95% intervals, over: {'; '.join(gaps)}."
+
+
+def _rows_after_dropping(context: ExperimentContext, dropped: str) -> Iterator[int]:
+    """Yields the photos that stay when each bag loses up to four, and keeps at least one.
+
+    `dropped` says which go first: "random", "most relevant" or "least relevant".
+    """
+    records = context.records
+    random = np.random.default_rng(context.start.seed)
+    # The lowest go first. They are drawn in any case, so that a bag loses as many in each table.
+    keep_scores = random.random(records.row_count)
+    if dropped == "most relevant":
+        keep_scores = -relevance(context)
+    elif dropped == "least relevant":
+        keep_scores = relevance(context)
+    for bag in records.labelled(*SPLITS):
+        rows = records.rows(np.array([bag]))
+        count = min(random.integers(_MOST_PHOTOS_DROPPED_A_BAG + 1), len(rows) - 1)
+        yield from rows[np.argsort(keep_scores[rows])[count:]]
+
+
+def _residual_curves(context: ExperimentContext, config: NestedConfig) -> list[list[float]]:
+    """Returns [solves, steps]: the residuals of neutral instances for the pretrained towers.
+
+    Each sub-bag with two photos or more keeps two, and gets a third slot to solve for.
+    """
+    records = context.records
+    train_bags = records.labelled("train")
+    member = individual_nets(context, config)
     assert isinstance(member.network, NestedNetwork)
     fill = neutral_fill_for(member.network, member.encoder, stops_early=False)
     sampling = replace(config.sampling(), slots=[3] * len(config.slots), fill="masked")
-    layouts = epoch_plans(
-        records,
-        bench.split[0][:_SOLVED_BAGS],
-        sampling,
-        _SOLVED_BAGS,
-        np.random.default_rng(config.seed),
-    )
-    for layout in layouts:
-        layout.slots[..., 2] = np.where(layout.slots[..., 1] >= 0, OPEN, EMPTY)
-    photos = member.encoder.raw(records, records.rows(bench.split[0]))
-    list(fill.feed(make_feed(records, bench.runner.task, photos))(layouts))
-    if curves := fill.take_log()[0]:
-        return [curve.tolist() for curve in curves]
-    raise InputError(
-        f"{records.folder} has no sub-bag with two photos to solve for. Give other --records."
-    )
+    random = np.random.default_rng(config.seed)
+    bags = train_bags[:_BAGS_TO_SOLVE_FOR]
+    plans = epoch_plans(records, bags, sampling, _BAGS_TO_SOLVE_FOR, random)
+    for plan in plans:
+        has_second_photo = plan.slots[..., 1] >= 0
+        plan.slots[..., 2] = np.where(has_second_photo, OPEN, EMPTY)
+    photos = member.encoder.raw(records, records.rows(train_bags))
+    filled_feed = fill.feed(make_feed(records, context.runner.task, photos))
+    for _ in filled_feed(plans):
+        pass  # Filling a batch runs the solver, which logs its residuals.
+    curves = fill.take_log().curves
+    if not curves:
+        raise InputError(
+            f"{records.folder} has no sub-bag with two photos to solve for. Give other --records."
+        )
+    return [curve.tolist() for curve in curves]

@@ -1,82 +1,99 @@
-"""A table of results over seeds, written as Markdown, CSV and a figure."""
+"""A table of results over seeds, written as Markdown, CSV and a figure, and gaps between cells."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from tf_records import storage
 from tf_records.tables.write import csv_rows
 
 Cell = tuple[str, str]
-"""A row and a column."""
+"""The name of a row and the name of a column."""
+
+_MARKUP_CHARACTERS = "\\|<>[]*`"
+# In the figure, a row's points lie this far apart, so that their error bars don't overlap.
+_COLUMN_SPACING = 0.06
 
 
 @dataclass
 class Table:
-    """Values are percentages, unless the title says otherwise."""
+    """One of the papers' tables. Values are percentages, unless the title says otherwise."""
 
     name: str
+    """The name of its files, without the extension."""
     title: str
     paper: Mapping[Cell, float] = field(default_factory=dict)
-    """The paper's own figures, on its own data."""
+    """The figures that the paper reports, on the paper's data."""
     notes: list[str] = field(default_factory=list)
     rows_are_ordered: bool = False
-    """Draw a line for each column, and not points."""
+    """Whether the figure joins each column's points by a line."""
     values: dict[Cell, list[float]] = field(default_factory=dict)
+    """Each cell's value for each seed."""
 
     def add(self, row: str, column: str, value: float) -> None:
+        """Adds one seed's value to a cell. Rows and columns appear in the order of first use."""
         self.values.setdefault((row, column), []).append(value)
 
-    def _axes(self) -> tuple[list[str], list[str]]:
-        rows, columns = zip(*self.values, strict=True)
-        return list(dict.fromkeys(rows)), list(dict.fromkeys(columns))
+    @property
+    def rows(self) -> list[str]:
+        return list(dict.fromkeys(row for row, _ in self.values))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for _, column in self.values))
 
     def markdown(self) -> str:
-        rows, columns = self._axes()
-        lines = [["", *columns], ["---"] * (len(columns) + 1)]
-        lines += [[row, *(self._shown((row, column)) for column in columns)] for row in rows]
-        grid = "\n".join("| " + " | ".join(map(_as_text, line)) + " |" for line in lines)
-        key = "Mean ± standard deviation over seeds" + "; the paper's figure in brackets" * bool(
-            self.paper
-        )
-        return (
-            "\n\n".join(
-                [f"### {self.title}", grid, " ".join([f"{key}.", *map(_as_text, self.notes)])]
-            )
-            + "\n"
-        )
-
-    def _shown(self, cell: Cell) -> str:
-        if cell not in self.values:
-            return ""
-        values = self.values[cell]
-        spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
-        return f"{np.mean(values):.1f}{spread}" + (
-            f" ({self.paper[cell]})" if cell in self.paper else ""
-        )
+        """Returns the title, the table and the notes."""
+        header = ["", *self.columns]
+        lines = [header, ["---"] * len(header)]
+        for row in self.rows:
+            lines.append([row, *(self._cell_text((row, column)) for column in self.columns)])
+        grid = "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines)
+        key = "Mean ± standard deviation over seeds"
+        if self.paper:
+            key += "; the paper's figure in brackets"
+        notes = " ".join([f"{key}.", *map(_escape, self.notes)])
+        return f"### {self.title}\n\n{grid}\n\n{notes}\n"
 
     def write(self, folder: str) -> None:
+        """Writes NAME.md, NAME.csv and NAME.png into the folder."""
         stem = storage.join(folder, self.name)
         storage.write_bytes(f"{stem}.md", self.markdown().encode())
         with csv_rows(f"{stem}.csv", ["row", "column", "mean", "std", "seeds", "paper"]) as write:
             for cell, values in self.values.items():
                 spread = np.std(values, ddof=1) if len(values) > 1 else ""
                 write([*cell, np.mean(values), spread, len(values), self.paper.get(cell, "")])
-        storage.write_bytes(f"{stem}.png", self._figure())
+        storage.write_bytes(f"{stem}.png", self._draw_png())
 
-    def _figure(self) -> bytes:
-        rows, columns = self._axes()
+    def _cell_text(self, cell: Cell) -> str:
+        """Returns a cell as "72.0 ± 2.8 (75.9)": mean, deviation, and the paper's figure."""
+        if cell not in self.values:
+            return ""
+        values = self.values[cell]
+        text = f"{np.mean(values):.1f}"
+        if len(values) > 1:
+            text += f" ± {np.std(values, ddof=1):.1f}"
+        if cell in self.paper:
+            text += f" ({self.paper[cell]})"
+        return text
+
+    def _draw_png(self) -> bytes:
+        """Returns a chart with the rows along the bottom, and a series for each column."""
+        rows = self.rows
         figure = Figure(figsize=(max(7, 0.7 * len(rows)), 4.2), layout="constrained")
         axes = figure.subplots()
-        for at, column in enumerate(columns):
+        style = "o-" if self.rows_are_ordered else "o"
+        middle = (len(self.columns) - 1) / 2
+        for position, column in enumerate(self.columns):
             cells = [self.values.get((row, column), [np.nan]) for row in rows]
-            places = np.arange(len(rows)) + 0.06 * (at - (len(columns) - 1) / 2)
-            spreads = [np.std(cell, ddof=1) if len(cell) > 1 else 0 for cell in cells]
-            style = "o-" if self.rows_are_ordered else "o"
-            means = [np.mean(cell) for cell in cells]
+            places = np.arange(len(rows)) + _COLUMN_SPACING * (position - middle)
+            means = [np.mean(values) for values in cells]
+            spreads = [np.std(values, ddof=1) if len(values) > 1 else 0 for values in cells]
             axes.errorbar(places, means, np.array(spreads), fmt=style, capsize=3, label=column)
         axes.set_xticks(range(len(rows)), rows, rotation=20, ha="right", parse_math=False)
         axes.set_title(self.title, fontsize=10)
@@ -87,6 +104,34 @@ class Table:
         return encoded.getvalue()
 
 
-def _as_text(words: str) -> str:
+class Gap(NamedTuple):
+    """How far one cell's accuracy lies above another's, in points."""
+
+    gain: float
+    half_width: float
+    """Half the width of the gain's 95% interval."""
+
+
+def paired_gap(ours: Sequence[Sequence[bool]], theirs: Sequence[Sequence[bool]]) -> Gap:
+    """Returns the lead of `ours`. Both are [seeds, test bags]: whether the answer was right.
+
+    The variance between bags and that between seeds are added, as by Welch and Satterthwaite.
+    That counts their common part twice, so the interval errs on the wide side.
+    """
+    gains = 100 * (np.array(ours, float) - np.array(theirs, float))
+    gain_by_bag = gains.mean(axis=0)
+    gain_by_seed = gains.mean(axis=1)
+    samples = [sample for sample in (gain_by_bag, gain_by_seed) if len(sample) > 1]
+    sizes = np.array([len(sample) for sample in samples])
+    variances_of_means = np.array([sample.var(ddof=1) for sample in samples]) / sizes
+    variance = variances_of_means.sum()
+    if not variance:
+        return Gap(float(gains.mean()), 0.0)
+    degrees_of_freedom = variance**2 / (variances_of_means**2 / (sizes - 1)).sum()
+    half_width = stats.t.ppf(0.975, degrees_of_freedom) * variance**0.5
+    return Gap(float(gains.mean()), float(half_width))
+
+
+def _escape(text: str) -> str:
     """Keeps a user's names from being read as Markdown or HTML."""
-    return "".join(f"\\{letter}" if letter in "\\|<>[]*`" else letter for letter in words)
+    return "".join(f"\\{letter}" if letter in _MARKUP_CHARACTERS else letter for letter in text)

@@ -7,9 +7,9 @@ import pytest
 
 import nested_mil_tf as mil
 from launch.main import main
-from nested_mil_tf.experiments.gaps import paired_gap
-from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.inference.model_files import load_model
+from nested_mil_tf.experiments.nested_accuracies import Accuracy
+from nested_mil_tf.experiments.table import Table, paired_gap
+from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import read_rows
@@ -66,8 +66,8 @@ def test_a_frozen_backbones_fills_score_the_same_from_features_as_from_pixels(
     mil.experiment("fills", nested.records, tmp_path / "pixels", frozen, seeds=1)
     assert means(tmp_path / "pixels" / "fills.csv") == fills
     assert {("Phase 2, FC2", "Optimization"), ("Phase 2, FC2", "Random fill")} <= fills.keys()
-    configs = [json.loads(own.read_text()) for own in tmp_path.glob("trials/*/design.json")]
-    assert {own["encoder"]["scaled_size"] for own in configs} == {18}
+    configs = [json.loads(path.read_text()) for path in tmp_path.glob("trials/*/design.json")]
+    assert {config["encoder"]["scaled_size"] for config in configs} == {18}
     assert "Shared sub-bags" not in {column for _, column in fills}
 
 
@@ -93,14 +93,18 @@ def test_the_nested_tables_share_their_cells_and_resume(nested, tmp_path, monkey
 
     mil.experiment("pooling", nested.records, tmp_path, TINY, seeds=1)
     assert means(tmp_path / "pooling.csv")["Phase 1", "Average"] == fills["Phase 1", "Optimization"]
+    # The table of fills has trained this number of slots already.
+    monkeypatch.setattr("nested_mil_tf.experiments.nested_tables._PAPER_SLOTS", {3: 75.9})
     mil.experiment("slots", nested.records, tmp_path, TINY, seeds=1)
+    by_slots = means(tmp_path / "slots.csv")
+    assert by_slots == {("3 slots", "Accuracy"): fills["Phase 2, FC2", "Optimization"]}
     drops = means(tmp_path / "hiding.csv")
     assert drops["front", "Drop"] > 30 > drops["side", "Drop"]
 
 
 @pytest.mark.slow
 def test_dropping_takes_the_photos_that_it_says(nested, tmp_path, monkeypatch):
-    last = {"Phase 2, FC2": {"all": 0.0}}
+    last = {"Phase 2, FC2": Accuracy(0.0, [], np.nan, [])}
     monkeypatch.setattr("nested_mil_tf.experiments.nested_tables.accuracies", lambda *_: last)
     mil.experiment("dropping", nested.records, tmp_path, TINY, seeds=1)
     most, least = (
@@ -142,15 +146,11 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
     keras.applications.VGG16(include_top=False, weights=None).save_weights(weights)
     smaller = [f"--backbone={weights}", "--image_size=32", "--epochs=1"]
     if "shapenet" in config.name:
-        source, smaller = (
-            samples.claims(tmp_path / "data", bags=9),
-            [*smaller, "--devices=CPU:0", "--towers=shared"],
-        )
+        source = samples.claims(tmp_path / "data", bags=9)
+        smaller += ["--devices=CPU:0", "--towers=shared"]
     else:
-        source, smaller = (
-            samples.marked_photos(tmp_path / "data", 8),
-            [*smaller, "--filters=8", "--slack_lambda=0.1"],
-        )
+        source = samples.marked_photos(tmp_path / "data", 8)
+        smaller += ["--filters=8", "--slack_lambda=0.1"]
     mil.records(source, tmp_path / "records")
     main(
         [
@@ -162,5 +162,5 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
         ]
     )
     run = RunFolder(str(tmp_path / "run"))
-    assert load_model(run).members[0].blueprint.config.fine_tune
-    assert run.training()["phases"][-1]["name"] in ("FC2", "loss stream 2")
+    assert load_run_model(run).targets[0].members[0].blueprint.config.fine_tune
+    assert run.targets[0].training()["phases"][-1]["name"] in ("FC2", "loss stream 2")
