@@ -5,7 +5,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from nested_mil_tf.options import AIMS, RIVALS, TrainOptions
+from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS, RIVALS
+from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import PLAN_FILE, RunFolder
 from tf_records import storage
 from tf_records.errors import InputError
@@ -90,7 +91,7 @@ def _flags_of(run: RunFolder) -> dict[str, Any]:
     settings = run.settings()
     first_target = settings.targets[0]
     # A target's options hold only its part of the review policy, so that is taken whole.
-    names = [name for name in first_target.asked if name not in AIMS]
+    names = [name for name in first_target.asked if name not in POLICY_FLAGS]
     return {name: first_target.options[name] for name in names} | settings.policy_flags
 
 

@@ -255,8 +255,7 @@ def _ordered_encoders(
 
 
 def _strength(config: ModelConfig) -> int:
-    # TEMPORARY(auto): getattr, until the catalogue has the field.
-    return getattr(spec_for(config.backbone), "strength", 0) if config.backbone else 0
+    return spec_for(config.backbone).strength if config.backbone else 0
 
 
 class _Choice(NamedTuple):

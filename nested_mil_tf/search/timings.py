@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.config import ModelConfig, RegionChoice
-from nested_mil_tf.encoders.feature_cache import lacking, seconds_a_photo
+from nested_mil_tf.encoders.feature_cache import count_uncached, seconds_a_photo
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.search.deadline import OtherWork
@@ -137,7 +137,7 @@ class Timings:
         encoder = self._encoders.get(backbone_pass(_frozen(config)))
         photos: float = len(rows)
         if encoder:
-            photos = self.agreed(lacking(self._workspace.records, encoder, rows))
+            photos = self.agreed(count_uncached(self._workspace.records, encoder, rows))
         if not photos:
             return 0.0
         if config.sampling().mirror:

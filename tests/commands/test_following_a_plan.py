@@ -17,14 +17,10 @@ from tests.stored_formats.examples import FINISHED, Example
 
 
 def settings_of(run):
-    """Each target's flags, but for those that a plan does not repeat."""
+    """Returns each target's flags, but for those that a plan does not repeat."""
     return [
-        {
-            name: value
-            for name, value in folder.started()["options"].items()
-            if name in folder.started()["asked"] and name not in ("plan", "time_budget")
-        }
-        for folder in RunFolder(str(run)).by_target
+        {name: target.options[name] for name in target.asked if name not in ("plan", "time_budget")}
+        for target in RunFolder(str(run)).settings().targets
     ]
 
 
@@ -56,8 +52,8 @@ def test_a_given_flag_wins_and_another_recipe_is_refused(nested, tmp_path):
 @pytest.fixture
 def two_targets(tmp_path):
     random = np.random.default_rng(0)
-    vectors = [{"bag_id": at, "x": random.normal(at % 2), "y": at % 7} for at in range(60)]
-    cases = [{"bag_id": at, "kind": "ab"[at % 2], "price": 10 + at % 7} for at in range(60)]
+    vectors = [{"bag_id": n, "x": random.normal(n % 2), "y": n % 7} for n in range(60)]
+    cases = [{"bag_id": n, "kind": "ab"[n % 2], "price": 10 + n % 7} for n in range(60)]
     reading = mil.SourceOptions(
         cases=write_rows(tmp_path / "cases.csv", cases), label_column="kind", value_column="price"
     )
@@ -65,7 +61,7 @@ def two_targets(tmp_path):
     return tmp_path / "records"
 
 
-def test_each_target_gets_its_own_aims_again(two_targets, tmp_path, untrained):
+def test_each_target_gets_its_review_policy_again(two_targets, tmp_path, untrained):
     first = mil.TrainOptions(recipe="quick", target_accuracy="kind:0.8", tolerance="price:3")
     mil.train(two_targets, tmp_path / "run", first)
     mil.train(two_targets, tmp_path / "run2", mil.TrainOptions(plan=f"{tmp_path}/run/plan.json"))
@@ -88,7 +84,7 @@ def test_each_target_follows_its_own_steps_even_once_the_first_run_is_gone(two_t
     shutil.rmtree(first)
     (second / "targets" / "2" / "training.json").unlink()
     mil.train(two_targets, second, options)
-    assert RunFolder(str(second / "targets" / "2")).is_finished
+    assert RunFolder(str(second)).targets[1].is_finished
 
 
 @pytest.mark.parametrize("name", [name for name in FINISHED if name.startswith("v3")])

@@ -173,9 +173,13 @@ def test_auto_starts_a_later_target_from_the_backbone_that_is_served(mixed, tmp_
     mil.train(mixed / "records", tmp_path, mil.TrainOptions(**flags))
     first, second, *_ = RunFolder(str(tmp_path)).by_target
     plan = json.loads(Path(second.file("plan.json")).read_text())
-    served = {own.image_size for own in stored_configs(first)}
-    assert {step["changes"]["image_size"] for step in plan["encoders"]} == served
-    assert {step["changes"]["image_size"] for step in plan["entrants"]} == {16, 24, 32} - served
+    served = {config.image_size for config in stored_configs(first)}
+
+    def sizes_of(kind):
+        return {step["changes"]["image_size"] for step in plan["steps"] if step["kind"] == kind}
+
+    assert sizes_of("encoder") == served
+    assert sizes_of("spare_encoder") == {16, 24, 32} - served
 
 
 def test_a_target_joins_records_without_their_photos(tmp_path):

@@ -51,8 +51,8 @@ def test_a_flag_of_records_needs_a_source(vectors, tmp_path, capsys):
 def test_the_evaluation_runs_in_the_precision_of_training_only_for_want_of_time(
     nested, tmp_path, monkeypatch, minutes, precision
 ):
-    monkeypatch.setattr("nested_mil_tf.search.costs.Costs.evaluation", lambda *_: 60)
-    monkeypatch.setattr("nested_mil_tf.search.planner.variation_steps", lambda *_: [])
+    monkeypatch.setattr("nested_mil_tf.search.timings.Timings.evaluation", lambda *_: 60)
+    monkeypatch.setattr("nested_mil_tf.search.plan._variations", lambda *_: [])
     flags = samples.FROZEN | {"precision": "bfloat16", "time_budget": minutes}
     monkeypatch.setattr("nested_mil_tf.methods.nested.method._LARGER_SIZE", 16)
     words = [f"--{name}={value}" for name, value in flags.items()]
