@@ -42,14 +42,6 @@ class MemberSpec:
         return cls(read_config(spec.method, spec.design, path), spec.encoder)
 
 
-def config_to_json(config: ModelConfig) -> dict[str, Any]:  # TEMPORARY(methods)
-    return {"method": config.method, "design": storage.to_json(config)}
-
-
-def config_from_json(stored: Mapping[str, Any]) -> ModelConfig:  # TEMPORARY(methods)
-    return read_config(stored["method"], stored["design"], "run.json")
-
-
 @dataclass(frozen=True)
 class Member:
     """A config, built. A model adds up the scores of one or more members."""

@@ -1,4 +1,7 @@
-"""How every stage of a tf.data pipeline runs: on the host, on all cores, and in order."""
+"""How every stage of a tf.data pipeline runs: on the host, on all cores, and in order.
+
+The order matters: a batch is matched to its plan, and so to its targets, by position alone.
+"""
 
 from collections.abc import Callable
 from typing import Any

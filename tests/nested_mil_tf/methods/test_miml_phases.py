@@ -46,7 +46,7 @@ def boxed_records(tmp_path_factory):
         photo = noise_photo(f"{number}", boxes=boxes, proposals=proposals[: 9 - number])
         labels = ("crack",) if boxes is None else tuple(box.label for box in boxes)
         captions = () if boxes is None else ("the", *labels)
-        bags.append(Bag(f"{number}", labels, (photo,), captions=captions, split="train"))
+        bags.append(Bag(f"{number}", (labels,), (photo,), captions=captions, split="train"))
     return records_of(tmp_path_factory.mktemp("records"), bags, task="several_labels")
 
 
@@ -162,7 +162,7 @@ def bag_with_keys(number, fewest):
     for label, place in keys.items():
         values[place, label] = 5
     labels = tuple(map(str, keys))
-    return Bag(f"{number:03d}", labels, vectors=(Vectors("all", values),), split="train"), keys
+    return Bag(f"{number:03d}", (labels,), vectors=(Vectors("all", values),), split="train"), keys
 
 
 @pytest.mark.parametrize(("fewest", "seed"), [(1, 0), (4, 1), (4, 2)])

@@ -76,7 +76,7 @@ def test_modelnet_folders_give_labels_and_splits(meshes, out):
     write_mesh(meshes / "sofa/sofa_2.off")
     write_mesh(meshes / "__MACOSX/sofa/sofa_2.off")
     (meshes / "sofa/loop").symlink_to(meshes)
-    assert [(bag.id, bag.labels, bag.split) for bag in render(meshes, out)] == [
+    assert [(bag.id, *bag.targets, bag.split) for bag in render(meshes, out)] == [
         ("bed/test/bed_3", ("bed",), "test"),
         ("bed/train/bed_1", ("bed",), "train"),
         ("bed/train/bed_2", ("bed",), "train"),
@@ -88,7 +88,7 @@ def test_modelnet_folders_give_labels_and_splits(meshes, out):
 def test_a_model_under_two_synsets_is_two_bags_of_one_group(tmp_path, out):
     for synset in ("0123", "0456"):
         write_mesh(tmp_path / "meshes" / synset / "abc/model.obj")
-    assert [(bag.id, bag.labels, bag.group) for bag in render(tmp_path / "meshes", out)] == [
+    assert [(bag.id, *bag.targets, bag.group) for bag in render(tmp_path / "meshes", out)] == [
         ("0123/abc", ("0123",), "abc"),
         ("0456/abc", ("0456",), "abc"),
     ]
@@ -145,7 +145,7 @@ def test_resuming_draws_only_what_is_missing_or_half_written(meshes, out):
 
 @pytest.mark.parametrize(("share", "labels"), [(0.25, {"bed", "sofa"}), (0.26, {"bed"})])
 def test_classes_under_the_share_are_not_drawn(meshes, out, share, labels):
-    assert {bag.labels[0] for bag in render(meshes, out, min_class_share=share)} == labels
+    assert {bag.targets[0][0] for bag in render(meshes, out, min_class_share=share)} == labels
     assert {path.name for path in (out / "views").iterdir()} == labels
 
 
