@@ -214,9 +214,6 @@ def single_photo_plans(
     return plans
 
 
-single_photo_layouts = single_photo_plans  # TEMPORARY(methods)
-
-
 def _number_slots(is_used: np.ndarray) -> np.ndarray:
     """Returns a table of slots that has 0, 1, 2, ... where `is_used`, and EMPTY elsewhere."""
     slots = np.full(is_used.shape, EMPTY, np.int32)
