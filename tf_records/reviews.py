@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from tf_records.bag import Split
-from tf_records.sources.manifests.label_cells import ticked
+from tf_records.tables.truth_values import parse_tick
 
 SPOT_CHECK = "spot_check"
 """Whether the case was drawn at random, and not picked for being hard."""
@@ -69,7 +69,7 @@ def review_in(metadata: Mapping[str, str]) -> Review | None:
     """Returns the review that brought a case into the records, or None if none did."""
     if SPOT_CHECK not in metadata:
         return None
-    was_drawn = ticked(metadata[SPOT_CHECK])
+    was_drawn = parse_tick(metadata[SPOT_CHECK])
     return None if was_drawn is None else Review(was_drawn)
 
 
@@ -81,7 +81,7 @@ def is_from_the_page(column_names: Container[str]) -> bool:
 def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:
     """Whether the model flagged the target with this prefix, or the case if no column says that."""
     cell = metadata.get(prefix + IN_DOUBT, metadata.get(FLAGGED, ""))
-    return bool(ticked(cell))
+    return bool(parse_tick(cell))
 
 
 def is_spot_check(metadata: Mapping[str, str]) -> bool:

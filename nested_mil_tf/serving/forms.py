@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nested_mil_tf.inference.cases import check_fits
-from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.prediction.reading import read_for
 from tf_records.bag import UNTAGGED_SUB_BAG, LeftOut
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.photos.prepared_bags import PreparedBag, check_size, prepare_bag
-from tf_records.sources.names import listing, sub_bag_name
+from tf_records.sources import read_source
+from tf_records.sources.names import sub_bag_name
 from tf_records.tables.memory_table import MemoryTable, Upload
 from tf_records.tables.table import column_key
 
@@ -36,7 +35,7 @@ def read_form(fields: Sequence[Field], card: ModelCard) -> FormCase:
         )
     header = ["bag_id", "sub_bag", "path", *(column.name for column in card.columns)]
     rows = [["case", *photo, *cells] for photo in photos or [["", ""]]]
-    source = read_for(Interface.from_card(card), MemoryTable("the request", header, rows), None)
+    source = read_source(MemoryTable("the request", header, rows), schema=card)
     (bag,) = source.bags
     bag = replace(bag, id=texts.get(column_key(_ID_FIELD), ""))
     check_size(bag)

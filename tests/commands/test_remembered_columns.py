@@ -3,11 +3,10 @@
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.interface import Interface
-from nested_mil_tf.prediction.reading import read_for
 from tests.commands.samples import write_rows
 from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
+from tf_records.sources import read_source
 
 
 def table(path, id_column, path_column, numbers):
@@ -26,12 +25,11 @@ def test_the_columns_of_ids_and_paths_outlast_an_append_that_has_the_usual_ones(
     records = tmp_path / "records"
     mil.records(table(tmp_path / "first.csv", "Claim", "front", range(4)), records, options)
     mil.records(table(tmp_path / "reviewed.csv", "bag_id", "path", [4]), records, append=True)
-    description = Records(str(records)).description
-    interface = Interface.of(description, targets=[], takes_proposals=False)
+    schema = Records(str(records)).schema
 
     for columns in (("claim", "front"), ("bag_id", "path")):
-        source = read_for(interface, table(tmp_path / "new.csv", *columns, [7]), None)
+        source = read_source(table(tmp_path / "new.csv", *columns, [7]), schema=schema)
         assert [(bag.id, bag.photos[0].name) for bag in source.bags] == [("c7", "7.png")]
     (tmp_path / "week/c8").mkdir(parents=True)
     (tmp_path / "7.png").rename(tmp_path / "week/c8/7.png")
-    assert [bag.id for bag in read_for(interface, str(tmp_path / "week"), None).bags] == ["c8"]
+    assert [bag.id for bag in read_source(str(tmp_path / "week"), schema=schema).bags] == ["c8"]

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.interface import Interface
-from nested_mil_tf.prediction.reading import read_for
 from tf_records.inspection.target_leakage import with_only
 from tf_records.records import Records
-from tf_records.tables.memory_table import held
+from tf_records.sources import read_source
+from tf_records.tables.memory_table import as_table_source
 
 ROLES = {
     "date_column": "day",
@@ -27,7 +26,7 @@ TARGETS = [
 
 def cases(targets):
     number = np.arange(40)
-    table = pd.DataFrame({"bag_id": [f"c{at}" for at in number], "x": number % 7})
+    table = pd.DataFrame({"bag_id": [f"c{n}" for n in number], "x": number % 7})
     # These features are named like roles that other columns have.
     table = table.assign(split=number % 3, caption=number % 4, age=20 + number, payout=number % 5)
     table = table.assign(day=pd.date_range("2024-01-01", periods=40).astype(str))
@@ -37,18 +36,18 @@ def cases(targets):
     return table.assign(remark="a scratch", **{str(name): answers[name] for name in names})
 
 
-def interface_of(folder):
-    """Returns that of a model which ignores the payout."""
+def schema_without_payout(folder):
+    """Returns the schema of a model that ignores the payout."""
     records = Records(str(folder))
-    data = with_only(records, records.description.columns[:1]).description
-    return Interface.of(data, targets=[], takes_proposals=False)
+    return with_only(records, records.schema.columns[:1]).schema
 
 
 @pytest.mark.parametrize("targets", TARGETS)
 def test_a_column_that_had_a_role_is_no_feature(targets, tmp_path):
     table = cases(targets)
     mil.records(table, tmp_path / "records", mil.SourceOptions(**ROLES, **targets))
-    source = read_for(interface_of(tmp_path / "records"), held(table, "new cases"), None)
+    schema = schema_without_payout(tmp_path / "records")
+    source = read_source(as_table_source(table, "new cases"), schema=schema)
     assert source.feature_names == ("caption", "split", "x")
     metadata = next(iter(source.bags)).metadata
     assert (metadata["day"], metadata["payout"]) == ("2024-01-01", "0")

@@ -15,12 +15,11 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nested_mil_tf as mil
 from nested_mil_tf.exports.lite_format import open_lite
-from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.litert import graph
 from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.reading import read_for
 from tests.commands.samples import ROOT, read_rows, write_rows
 from tf_records.photos.prepared_bags import prepare_bags
+from tf_records.sources import read_source
 
 STORED = ROOT / "tests" / "stored" / "v3"
 MODEL, SOURCE = STORED / "two_targets", STORED / "sources" / "two_targets" / "cases.csv"
@@ -29,7 +28,7 @@ SLOW = pytest.mark.slow
 
 def test_threads_that_share_a_light_model_get_their_own_answers():
     model = open_lite(str(MODEL / "lite"))
-    source = read_for(Interface.from_card(model.card), str(SOURCE), None)
+    source = read_source(str(SOURCE), schema=model.card)
     bags = [ready.bag for ready in prepare_bags(source.bags, model.card.stored_size)]
 
     def cost_of(bag):

@@ -70,8 +70,8 @@ def write(tmp_path):
 
 @pytest.fixture
 def read():
-    def read_with_options(source, need_labels=True, **options):
-        return read_source(str(source), SourceOptions(**options), need_labels=need_labels)
+    def read_with_options(source, schema=None, **options):
+        return read_source(str(source), SourceOptions(**options), schema)
 
     return read_with_options
 

@@ -1,33 +1,44 @@
-"""Readers that turn a user's data into bags, one reader a format."""
+"""Turns a user's data, in any of many formats, into a `Source` of bags.
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+Training, appends and prediction all take these steps, which `reader.py` puts together:
 
-from tf_records.bag import Column, Source
+    planning.py, additions.py   the flags and any stored schema -> a ReadPlan
+    formats.list_cases          one pass over the files -> a CaseList, with cells as they were typed
+    infer_schema.infer_schema   the CaseList -> a Schema. Prediction has the model's instead.
+    read.read                   the CaseList and the Schema -> a Source
+
+Each format has its reader in `manifests/`, `folders/`, `annotated/` or `vectors/`.
+"""
+
+from tf_records.bag import Source
+from tf_records.schema import Schema
 from tf_records.sources.options import SourceOptions
-
-if TYPE_CHECKING:
-    from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.memory_table import MemoryTable
 
 __all__ = ["SourceOptions", "read_source"]
 
 
 def read_source(
-    source: "str | MemoryTable",
+    source: str | MemoryTable,
     options: SourceOptions | None = None,
-    *,
-    need_labels: bool = True,
-    columns: Sequence[Column] | None = None,
-    views: Sequence[str] | None = None,
+    schema: Schema | None = None,
+    need_labels: bool = True,  # TEMPORARY(tables)
 ) -> Source:
-    """Recognises what `source` is, a path or `tfds:NAME`, and reads it.
+    """Recognises what `source` is, a path, `tfds:NAME` or a table in memory, and reads it.
 
-    Without `need_labels`, as for prediction, every bag is read whether or not it has a label.
-    `columns` and `views` are then the model's: those columns are read, with their kinds, and a
-    photo named after one of the views is tagged with it.
+    Without a `schema`, as for training, it infers one from the source and the `options`. With a
+    model's, it reads cases to predict: they need no targets, their columns are read as the
+    model's were, and a photo that is named after one of the model's views is tagged with it.
+
     No photo is decoded or checked. A mistake in the data raises `InputError`.
     """
     # Imported here so that importing the options loads no reader.
-    from tf_records.sources.formats import read_any_format
+    from tf_records.sources.planning import plan_prediction, plan_training
+    from tf_records.sources.reader import read_planned
 
-    return read_any_format(source, options or SourceOptions(), need_labels, columns, views)
+    options = options or SourceOptions()
+    if schema is None and not need_labels:  # TEMPORARY(tables)
+        schema = Schema()
+    if schema is None:
+        return read_planned(source, plan_training(source, options))
+    return read_planned(source, plan_prediction(source, options, schema))

@@ -1,4 +1,4 @@
-"""Reading a source that is to join records: as their own were read, or as corrections to them."""
+"""Reads a source that is to join records: with their stored schema, or as corrections to them."""
 
 import shlex
 from collections import defaultdict
@@ -6,229 +6,213 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Column, Source
-from tf_records.errors import InputError
+from tf_records.bag import ANNOTATED_TARGET, Source, labels_in
+from tf_records.errors import InputError, listing
 from tf_records.records import Records
-from tf_records.schema import Description
-from tf_records.sources import read_source
-from tf_records.sources.class_names import with_class_names
+from tf_records.schema import Column, Schema, TargetSpec
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.manifests.bag_table import BagTable
-from tf_records.sources.manifests.cases_table import NoCaseMatchesError, open_cases
-from tf_records.sources.manifests.collector import BagCollector
-from tf_records.sources.manifests.columns import find_role_columns, missing_role, open_bag_table
-from tf_records.sources.manifests.id_matching import match_ids
-from tf_records.sources.manifests.layout_hints import LayoutHints
-from tf_records.sources.manifests.model_columns import with_model_columns
-from tf_records.sources.names import listing
-from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
-from tf_records.sources.remembered_flags import Flags, fitting_flags, own_table
-from tf_records.sources.target_flags import TICKED_LABELS, listed_targets, with_targets
-from tf_records.sources.usable_flags import COLUMN_OPTIONS, allow_only, file_options
-from tf_records.sources.vectors.feature_table import feature_cases, is_headerless_features
-from tf_records.tables.conventions import canonical_number
-from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.sources.column_flags import with_stated_kinds, with_stored_inputs
+from tf_records.sources.corrections import read_corrections
+from tf_records.sources.manifests.cases_table import NoCaseMatchesError
+from tf_records.sources.manifests.columns import table_of
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan, TargetColumn
+from tf_records.sources.reader import read_planned
+from tf_records.sources.remembered_flags import Flags, fitting_flags
+from tf_records.sources.target_flags import TICKED_LABELS, flagged_targets, with_class_flags
+from tf_records.tables.memory_table import MemoryTable, expand_path
+from tf_records.tables.parse_values import canonical_number
 from tf_records.tables.table import column_key
-
-_TARGETS = ("label_column", "value_column")
 
 
 def read_addition(source: str | MemoryTable, given: SourceOptions, records: Records) -> Source:
-    path = Path(located(source))
-    earlier = [stage.source_flags for stage in (records.description, *reversed(records.earlier))]
-    if records.description.further_targets:  # The description knows their columns.
-        earlier = [{n: own for n, own in flags.items() if n not in _TARGETS} for flags in earlier]
-    flags = fitting_flags(located(source), given, earlier)
+    """Reads a source as the records' own were read. The flags that are `given` win over theirs."""
+    earlier_flags = _earlier_flags(records)
+    remembered = fitting_flags(expand_path(source), given, earlier_flags)
     while True:
         try:
-            read = _read(source, given, flags, records)
+            addition = _read_with_flags(source, given, remembered, records)
             break
         except NoCaseMatchesError:
             # The earlier table may lack these cases, and folders as deep may mean something else.
-            doubtful = [name for name in ("cases", "folder_layout") if name in flags]
+            doubtful = [name for name in ("cases", "folder_layout") if name in remembered]
             if not doubtful:
                 raise
-            del flags[doubtful[0]]
-    options = replace(given, **flags)
-    had_table = any("cases" in own for own in earlier)
-    is_bare = path.is_dir() and not (own_table(path) or options.cases or options.folder_layout)
-    if had_table and is_bare and not options.class_names:
-        _check_folders_are_classes(read, records.description)
-    return read
+            del remembered[doubtful[0]]
+
+    options = replace(given, **remembered)
+    path = Path(expand_path(source))
+    targets_came_from_a_table = any("cases" in flags for flags in earlier_flags)
+    is_described = table_of(path) or options.cases or options.folder_layout or options.class_names
+    if targets_came_from_a_table and path.is_dir() and not is_described:
+        _check_folders_are_classes(addition, records.schema.targets[ANNOTATED_TARGET])
+    return addition
 
 
-def _check_folders_are_classes(read: Source, data: Description) -> None:
-    labels = sorted({label for bag in read.bags for label in bag.labels or ()})
-    if not matching_classes(labels, data.classes):
+def _earlier_flags(records: Records) -> list[Flags]:
+    """Returns the flags of each of the records' sources, the latest first."""
+    earlier = [dict(revision.info.source_flags) for revision in reversed(records.revisions)]
+    if len(records.schema.targets) > 1:  # Several targets go by their names in the schema.
+        for flags in earlier:
+            flags.pop("label_column", None)
+            flags.pop("value_column", None)
+    return earlier
+
+
+def _check_folders_are_classes(addition: Source, target: TargetSpec) -> None:
+    """Refuses folders that were read as classes, if none of them is a class of the records."""
+    labels = {label for bag in addition.bags for label in labels_in(bag.targets[ANNOTATED_TARGET])}
+    if not matching_classes(labels, target.classes):
         raise InputError(
-            f"{read.name}: the folders {listing(labels, 3)} are no classes of the records, whose "
-            "targets came from a table. Give this source's table as --cases; or, if they are new "
-            "classes, say so with --folder_layout."
+            f"{addition.name}: the folders {listing(sorted(labels), 3)} are no classes of the "
+            "records, whose targets came from a table. Give this source's table as --cases; or, if "
+            "they are new classes, say so with --folder_layout."
         )
 
 
-def _read(
-    source: str | MemoryTable, given: SourceOptions, flags: Flags, records: Records
+def _read_with_flags(
+    source: str | MemoryTable, given: SourceOptions, remembered: Flags, records: Records
 ) -> Source:
-    options = _as_the_records_were_read(
-        _with_the_targets_of(records, replace(given, **flags), source), given, records
-    )
+    """Reads the source with the `remembered` flags too, and names them in a note or an error."""
+    plan = _plan_append(source, given, replace(given, **remembered), records)
+    reminders = [_reminder(remembered)] if remembered else []
     try:
-        read = _corrections(located(source), options, records) or read_source(
-            source, options, views=records.description.sub_bags
-        )
+        corrections = read_corrections(expand_path(source), plan, records)
+        addition = corrections or read_planned(source, plan)
     except InputError as error:
-        raise type(error)(" ".join([str(error), *_remembered(flags)])) from error
-    return replace(read, notes=(*_remembered(flags), *read.notes))
+        raise type(error)(" ".join([str(error), *reminders])) from error
+    return replace(addition, notes=(*reminders, *addition.notes))
 
 
-def _remembered(flags: Flags) -> list[str]:
-    words = [
-        f"--{name}={shlex.quote(','.join(own) if isinstance(own, tuple) else str(own))}"
-        for name, own in flags.items()
-    ]
-    return [f"The records remember {' '.join(words)}; a flag given now wins."] * bool(words)
+def _reminder(remembered: Flags) -> str:
+    """Returns a sentence that gives the remembered flags as they would be typed."""
+    words = []
+    for name, value in remembered.items():
+        text = ",".join(value) if isinstance(value, tuple) else str(value)
+        words.append(f"--{name}={shlex.quote(text)}")
+    return f"The records remember {' '.join(words)}; a flag given now wins."
 
 
-def _as_the_records_were_read(
-    options: ReadingOptions, given: SourceOptions, records: Records
-) -> ReadingOptions:
-    data = records.description
-    named = set(map(column_key, given.input_columns))
-    columns = [own for own in data.columns if column_key(own.name) in named or not named]
-    if len(columns) < len(named):
+def _plan_append(
+    source: str | MemoryTable, given: SourceOptions, options: SourceOptions, records: Records
+) -> ReadPlan:
+    """Returns the plan to read with the records' schema. `options` has remembered flags too."""
+    stored = records.schema
+    target_columns = _target_columns(source, given, options, records)
+    inputs = _wanted_inputs(stored.columns, given)
+    dates = stored.dates
+    if dates and options.date_column:
+        dates = replace(dates, name=options.date_column)
+    targets = tuple(column.target for column in target_columns)
+    schema = Schema(targets, stored.method, sub_bags=stored.sub_bags, columns=inputs, dates=dates)
+
+    # A remembered --keep_placeholders may name a column that is not read this time.
+    amounts = [column.target.amount for column in target_columns if column.is_stored]
+    keys = {column_key(column.name) for column in (*inputs, *amounts, dates) if column}
+    kept = tuple(name for name in options.keep_placeholders if column_key(name) in keys)
+    options = replace(options, keep_placeholders=given.keep_placeholders or kept)
+    plan = ReadPlan(
+        with_stored_inputs(options, inputs),
+        given,
+        schema,
+        target_columns,
+        stored_ids=frozenset(records.positions),
+        stored_values=_stored_values(records, schema),
+    )
+    return with_stated_kinds(plan)
+
+
+def _wanted_inputs(stored: Sequence[Column], given: SourceOptions) -> tuple[Column, ...]:
+    """Returns the records' input columns, or those of them that --input_columns names."""
+    keys = set(map(column_key, given.input_columns))
+    if not keys:
+        return tuple(stored)
+    inputs = tuple(column for column in stored if column_key(column.name) in keys)
+    if len(inputs) < len(keys):
         raise InputError(
             f"--input_columns names {listing(given.input_columns, 20)}, but the records have "
-            f"{listing((own.name for own in data.columns), 20) or 'none'}. Leave the flag out."
+            f"{listing((column.name for column in stored), 20) or 'none'}. Leave the flag out."
         )
-    amount = data.amount and replace(data.amount, name=options.value_column or data.value_name)
-    dates = data.dates and replace(data.dates, name=options.date_column or data.dates.name)
-    amounts = [own.amount for own in data.further_targets]
-    read = {column_key(own.name) for own in (*columns, amount, dates, *amounts) if own}
-    kept = tuple(name for name in options.keep_placeholders if column_key(name) in read)
-    options = replace(options, keep_placeholders=given.keep_placeholders or kept)
-    reading = with_model_columns(options, columns, amount, dates, *amounts)
-    implied = tuple(name for name in vars(given) if getattr(reading, name) != getattr(given, name))
-    stored_cells = _stored_cells(records, amount, dates)
-    return replace(reading, implied=implied, stored_cells=stored_cells)
+    return inputs
 
 
-def _stored_cells(
-    records: Records, amount: Column | None, dates: Column | None
-) -> dict[str, dict[str, str]]:
-    """Returns the records' inputs, amounts and dates, by the column's key and the case."""
-    cells: dict[str, dict[str, str]] = defaultdict(dict)
+def _stored_values(records: Records, schema: Schema) -> dict[str, dict[str, str]]:
+    """Returns the records' inputs, amounts and dates, by the key in `schema` and by case."""
+    values: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in records.entries:
-        known = {**entry.columns}
-        if amount and entry.value is not None:
-            known[amount.name] = canonical_number(entry.value)
-        if dates and entry.date:
-            known[dates.name] = entry.date
-        for target, answer in entry.further.items():
-            if not isinstance(answer, Sequence):
-                known[target] = canonical_number(answer)
-        for name, cell in known.items():
-            cells[column_key(name)][entry.id] = cell
-    return dict(cells)
+        for name, cell in entry.columns.items():
+            values[column_key(name)][entry.id] = cell
+        # The schema may have new targets after the stored ones.
+        for target, value in zip(schema.targets, entry.targets, strict=False):
+            if target.amount and isinstance(value, int | float):
+                values[column_key(target.amount.name)][entry.id] = canonical_number(value)
+        if schema.dates and entry.date:
+            values[column_key(schema.dates.name)][entry.id] = entry.date
+    return dict(values)
 
 
-def _with_the_targets_of(
-    records: Records, options: SourceOptions, source: str | MemoryTable
-) -> ReadingOptions:
-    """One column of the records' own kind is their one target, whatever it is called here.
-    Other columns are targets by name, and new ones if the records lack them."""
-    data, listed = records.description, listed_targets(options, source)
-    reading = replace(ReadingOptions.of(options), stored_ids=frozenset(records.positions))
-    stored = [
-        TargetColumn(
-            own.target_name, bool(own.amount), False, tuple(own.classes) * (own.task == "ordered")
-        )
-        for own in data.questions
-    ]
-    is_alone = not data.further_targets and [own.is_amount for own in listed] in (
-        [],
-        [bool(data.amount)],
-    )
-    if is_alone:
-        stored[0] = stored[0]._replace(name=listed[0].name if listed else data.value_name)
+def _target_columns(
+    source: str | MemoryTable, given: SourceOptions, options: SourceOptions, records: Records
+) -> tuple[TargetColumn, ...]:
+    """Returns the columns of the records' targets, in their order, and then of any new targets.
+
+    If the records have one target, one flagged column of its kind is that target, whatever it is
+    called here. Otherwise columns are targets by name, and new ones if the records lack them.
+    """
+    stored = records.schema.targets
+    flagged = flagged_targets(source, options)
+    flagged_kinds = [column.is_amount for column in flagged]
+    if len(stored) == 1 and flagged_kinds in ([], [stored[0].amount is not None]):
+        columns = [_stored_column(stored[0], flagged[0].name if flagged else stored[0].amount_name)]
     else:
-        stored[0] = stored[0]._replace(name=data.target_name or _first_name(records))
-        known = {column_key(own.name): own.is_amount for own in stored}
-        for own in listed:
-            if column_key(own.name) not in known:
-                stored.append(own)
-            elif known[column_key(own.name)] != own.is_amount:
-                raise InputError(
-                    f"The source and the records differ in the target {own.name!r}: one has "
-                    "amounts, the other labels. Correct the flag."
-                )
-    reading = with_targets(reading, stored, not is_alone)
-    orders = [reading.class_order, *(own.order for own in reading.further)]
-    if any(
-        now and not own.order
-        for now, own in zip(orders, stored[: len(data.questions)], strict=False)
-    ):
-        raise InputError("--class_order can't order records whose classes are not. Leave it out.")
-    return reading
+        columns = [_stored_column(it, it.name or _name_of_only_target(records)) for it in stored]
+        columns += _new_targets(flagged, columns)
+
+    # A new case needs its first target, and a flag that names that target must find it.
+    first_flag = given.value_column if columns[0].is_amount else given.label_column
+    is_asked_for = first_flag == columns[0].name or given.label_columns or given.class_order
+    columns[0] = replace(columns[0], required="always" if is_asked_for else "for_new_cases")
+    completed = with_class_flags(columns, options)
+    for column, target in zip(completed, stored, strict=False):
+        if column.target.declared_classes and target.task != "ordered":
+            raise InputError(
+                "--class_order can't order records whose classes are not. Leave it out."
+            )
+    return completed
 
 
-def _first_name(records: Records) -> str:
-    flags = (*records.earlier, records.description)[0].source_flags
-    usual = TICKED_LABELS if "label_columns" in flags else "label"
-    return records.description.value_name or flags.get("label_column", usual)
+def _stored_column(stored: TargetSpec, name: str) -> TargetColumn:
+    """Returns the column of a stored target. A blank `name` means the usual one for labels."""
+    if stored.amount:
+        target = TargetSpec(name, "amount", amount=replace(stored.amount, name=name))
+    else:
+        order = stored.classes if stored.task == "ordered" else ()
+        target = TargetSpec(name, stored.task, declared_classes=order)
+    return TargetColumn(
+        name or USUAL_LABEL_COLUMN, target, is_named=bool(name), is_stored=True, required="never"
+    )
 
 
-def _corrections(
-    source: Path | MemoryTable, options: ReadingOptions, records: Records
-) -> Source | None:
-    """From a table of ids that lists no photos and holds no features."""
-    path = own_table(source)
-    if not path or options.view_columns or options.path_column or options.cases:
-        return None
-    cases = _table_of_ids(path, options, records)
-    if not cases:
-        return None
-    name, usable = cases.table.name, (*COLUMN_OPTIONS, *file_options(Path(path)), "class_order")
-    allow_only(options, f"the corrections in {path}", *usable)
-    if options.boxes or options.proposals:
-        raise InputError(
-            f"{name} has no column of paths, so no region can be placed. List the photos too."
-        )
-    if not (cases.found_roles - {"bag_id", "split"} or cases.inputs or cases.further):
-        raise missing_role(cases.table, "value" if options.value_column else "label", options)
-    collector = BagCollector(options, need_labels=True)
-    ids = list(dict.fromkeys(bag_id for bag_id, _ in collector.read_rows(cases)))
-    known = match_ids(ids, {own: own for own in options.stored_ids}, name)
-    if unknown := [bag_id for bag_id in ids if bag_id not in known]:
-        raise InputError(
-            f"{name} has no column of paths, so it is read as corrections, but the records "
-            f"have no case {listing(unknown)}. Correct the ids, or list new cases' photos."
-        )
-    if len(set(known.values())) < len(ids):
-        raise InputError(f"{name} spells one case's id in two ways. Spell them as the records do.")
-    collector.join_cases()
-    collector.notes.append("It has no paths, so it corrects cases; a blank cell changes nothing.")
-    bags = [replace(collector.bag(bag_id), id=known[bag_id]) for bag_id in ids]
-    return with_class_names(collector.source(Path(path), bags, records.description.method), options)
+def _new_targets(
+    flagged: Sequence[TargetColumn], stored: Sequence[TargetColumn]
+) -> list[TargetColumn]:
+    """Returns the flagged targets that the records lack. The others must be of the stored kind."""
+    stored_by_key = {column_key(column.name): column for column in stored}
+    new = []
+    for column in flagged:
+        stored_column = stored_by_key.get(column_key(column.name))
+        if stored_column is None:
+            new.append(column)
+        elif stored_column.is_amount != column.is_amount:
+            raise InputError(
+                f"The source and the records differ in the target {column.name!r}: one has "
+                "amounts, the other labels. Correct the flag."
+            )
+    return new
 
 
-def _table_of_ids(
-    path: Path | MemoryTable, options: ReadingOptions, records: Records
-) -> BagTable | None:
-    table = open_bag_table(path, options)
-    roles = find_role_columns(table, options)
-    if "path" in roles or is_headerless_features(table):
-        return None
-    if "bag_id" not in roles:
-        if options.bag_id_column or LayoutHints(table, options).lists_photos():
-            return None
-        as_cases = replace(options, cases=path, cases_sheet=table.sheet)
-        try:
-            return open_cases(as_cases, {own: own for own in options.stored_ids}, need_labels=True)
-        except NoCaseMatchesError:
-            return None
-    if not records.holds_photos and feature_cases(table, options, need_labels=True):
-        features = set(map(column_key, records.description.feature_names))
-        if not features or features.intersection(map(column_key, table.header)):
-            return None
-    return BagTable(table, options, need_labels=True)
+def _name_of_only_target(records: Records) -> str:
+    """Returns a name for the records' one target as it gains company: that of its first column."""
+    flags = records.revisions[0].info.source_flags
+    usual = TICKED_LABELS if "label_columns" in flags else USUAL_LABEL_COLUMN
+    return records.schema.target.amount_name or flags.get("label_column", usual)

@@ -1,87 +1,102 @@
-"""Classes that the user names, so that a source needs few labels or none."""
+"""Classes that the user names with --class_names, so that a source needs few labels or none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tf_records.bag import LABEL_SEPARATOR, Bag, Source
-from tf_records.errors import InputError
-from tf_records.sources.class_spellings import matching_classes
+from tf_records.bag import LABEL_SEPARATOR, Bag, LazyBags, Source
+from tf_records.errors import InputError, listing
+from tf_records.schema import TargetSpec
+from tf_records.sources.class_spellings import labels_by_target, matching_classes, respell
 from tf_records.sources.folders.tree import TABLE_SUFFIXES
-from tf_records.sources.lazy import LazyBags
-from tf_records.sources.manifests.columns import find_column, require_column
-from tf_records.sources.names import label_key, label_spelling, listing
-from tf_records.sources.options import ReadingOptions
-from tf_records.sources.respelling import labels_by_target, respelt
-from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.sources.names import label_key, label_spelling
+from tf_records.sources.plan import ReadPlan
+from tf_records.tables.memory_table import MemoryTable, expand_path
+from tf_records.tables.table import find_column, require_column
 from tf_records.tables.table_files import open_table
 
 
-def named_classes(given: Sequence[str | MemoryTable], encoding: str | None) -> dict[str, str]:
-    """Each class with its description, or else its name."""
-    pairs = [(str(name), "") for name in given]
-    is_table = len(given) == 1 and (
-        isinstance(given[0], MemoryTable) or Path(given[0]).suffix.lower() in TABLE_SUFFIXES
-    )
-    if is_table:
-        table = open_table(located(given[0]), ("class", "description"), encoding=encoding)
-        names = require_column(table, "class", "Give --class_names a table with a row a class.")
-        words = find_column(table, "description")
-        pairs = [(row[names], "" if words is None else row[words]) for _, row in table.rows()]
-    classes = {label_spelling(name): str(words or name) for name, words in pairs}
-    keys = set(filter(None, map(label_key, classes)))
-    if given and (len(keys) < max(len(pairs), 2) or LABEL_SEPARATOR in "".join(classes)):
+def read_class_names(items: Sequence[str | MemoryTable], encoding: str | None) -> dict[str, str]:
+    """Returns each class of --class_names with its description, or else with its name.
+
+    The `items` are the names, or one table with the columns class and description.
+    """
+    if not items:
+        return {}
+    first = items[0]
+    is_table = isinstance(first, MemoryTable) or Path(first).suffix.lower() in TABLE_SUFFIXES
+    if is_table and len(items) == 1:
+        described = _read_class_table(expand_path(first), encoding)
+    else:
+        described = [(str(name), "") for name in items]
+    classes = {label_spelling(name): str(description or name) for name, description in described}
+    distinct_count = len(set(filter(None, map(label_key, classes))))
+    if distinct_count < max(len(described), 2) or any(LABEL_SEPARATOR in name for name in classes):
+        names = listing([name for name, _ in described], 20)
         raise InputError(
-            f"--class_names gives {listing([name for name, _ in pairs], 20) or 'no class'}. Name "
-            f"two or more classes, each once and without {LABEL_SEPARATOR}, or give a table."
+            f"--class_names gives {names or 'no class'}. Name two or more classes, each once and "
+            f"without {LABEL_SEPARATOR}, or give a table."
         )
     return classes
 
 
-def with_class_names(source: Source, options: ReadingOptions) -> Source:
-    """The named classes are declared, and the labels take their spelling."""
-    named = {own.name: own.named_classes for own in options.further} | {"": options.named_classes}
-    if not any(named.values()):
+def _read_class_table(path: Path | MemoryTable, encoding: str | None) -> list[tuple[str, str]]:
+    """Returns the class and the description, which may be blank, of each row."""
+    table = open_table(path, ("class", "description"), encoding=encoding)
+    name_index = require_column(table, "class", "Give --class_names a table with a row a class.")
+    description_index = find_column(table, "description")
+    return [
+        (cells[name_index], "" if description_index is None else cells[description_index])
+        for _, cells in table.rows()
+    ]
+
+
+def with_class_names(source: Source, plan: ReadPlan) -> Source:
+    """Declares the named classes, and gives the labels their spelling. Refuses any other label."""
+    named_classes = [target.class_descriptions for target in plan.schema.targets]
+    if not any(named_classes):
         return source
     if any(bag.vectors for bag in source.bags):
         raise InputError(f"--class_names are for photos, and {source.name} holds vectors.")
     labels = labels_by_target(source.bags)
-    labels[""].update(source.classes)
-    for question in source.further_targets:
-        labels[question.target_name].update(question.declared_classes)
-    spellings = {target: matching_classes(labels[target], names) for target, names in named.items()}
+    spellings = [
+        matching_classes({*labels[position], *target.declared_classes}, named_classes[position])
+        for position, target in enumerate(source.schema.targets)
+    ]
 
-    def spelt(where: str, label: str, target: str) -> str:
-        if named[target] and label not in spellings[target]:
+    def spell(where: str, label: str, position: int) -> str:
+        if named_classes[position] and label not in spellings[position]:
             raise InputError(
-                f"{source.name}: {where} has the label {label!r}, which is not in "
-                f"--class_names ({listing(named[target], 20)}). Add it there, or correct it."
+                f"{source.name}: {where} has the label {label!r}, which is not in --class_names "
+                f"({listing(named_classes[position], 20)}). Add it there, or correct it."
             )
-        return spellings[target].get(label, label)
+        return spellings[position].get(label, label)
 
     def bags() -> Iterator[Bag]:
-        return (respelt(bag, partial(spelt, f"case {bag.id!r}")) for bag in source.bags)
+        return (respell(bag, partial(spell, f"case {bag.id!r}")) for bag in source.bags)
 
-    def settled(target: str, task: str, order: Sequence[str]) -> tuple[str, tuple, Mapping]:
-        names = named[target]
-        if task != "ordered":
-            is_several = names and options.several_labels
-            return "several_labels" if is_several else task, tuple(names or order), names
-        if names and (options.several_labels or len(order) != len(names)):
+    targets = []
+    for position, target in enumerate(source.schema.targets):
+        target = _with_named_classes(target, named_classes[position], plan.options.several_labels)
+        if target.task == "ordered":
+            order = (spell("--class_order", name, position) for name in target.declared_classes)
+            target = replace(target, declared_classes=tuple(order))
+        targets.append(target)
+    bag_count = sum(1 for _ in bags())  # This pass also finds any label that was not named.
+    schema = replace(source.schema, targets=tuple(targets))
+    return replace(source, bags=LazyBags(bags, bag_count), schema=schema)
+
+
+def _with_named_classes(
+    target: TargetSpec, named: Mapping[str, str], several_labels: bool
+) -> TargetSpec:
+    """Returns the target with the `named` classes and their descriptions. An order stays."""
+    if not named:
+        return target
+    if target.task == "ordered":
+        if several_labels or len(target.declared_classes) != len(named):
             raise InputError("--class_order must name all the --class_names, and takes one a case.")
-        return task, tuple(spelt("--class_order", own, target) for own in order), names
-
-    further = []
-    for own in source.further_targets:
-        task, classes, names = settled(own.target_name, own.task, own.declared_classes)
-        further.append(replace(own, task=task, declared_classes=classes, class_descriptions=names))
-    task, classes, names = settled("", source.task, source.classes)
-    return replace(
-        source,
-        bags=LazyBags(bags, sum(1 for _ in bags())),
-        task=task,
-        classes=classes,
-        class_descriptions=names,
-        further_targets=tuple(further),
-    )
+        return replace(target, class_descriptions=named)
+    task = "several_labels" if several_labels else target.task
+    return replace(target, task=task, declared_classes=tuple(named), class_descriptions=named)

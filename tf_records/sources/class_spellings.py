@@ -1,15 +1,21 @@
-"""Classes that programs respell: 1 becomes 1.0, 10% becomes 0.1, and true becomes TRUE or 1."""
+"""Matches labels to classes, though programs respell them: 1 as 1.0, 10% as 0.1, true as TRUE."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 
+from tf_records.bag import ANNOTATED_TARGET, Bag, Photo, TargetValue, labels_in
 from tf_records.sources.label_values import have_one_value, percentage_in
 from tf_records.sources.names import label_key
-from tf_records.tables.typed_truths import TRUTH_DIGITS, are_truth_values
+from tf_records.tables.truth_values import TRUTH_DIGITS, are_truth_values
 
 _ZERO_DECIMALS = re.compile(r"^(-?[0-9]+)\.00?$")
 _MIDNIGHT = re.compile(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t?00:00(?::00(?:\.0+)?)?$")
+
+Speller = Callable[[str, int], str]
+"""Takes a label and the position of its target, and returns the label's new spelling."""
 
 
 def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
@@ -19,33 +25,41 @@ def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     labels are truth values. But 007 and 7, or 1.10 and 1.1, stay apart: a source that has both may
     mean two classes.
     """
-    as_truths = _are_truth_values(counts)
+    as_truth_value = _are_truth_values(counts)
     commonest_first = sorted(counts, key=lambda label: (-counts[label], len(label), label))
-    chosen: dict[str, str] = {}
-    return {
-        label: chosen.setdefault(_sure_key(label, as_truths), label) for label in commonest_first
-    }
+    first_by_key: dict[str, str] = {}
+    spellings = {}
+    for label in commonest_first:
+        spellings[label] = first_by_key.setdefault(_meaning_key(label, as_truth_value), label)
+    return spellings
 
 
 def matching_classes(labels: Collection[str], classes: Collection[str]) -> dict[str, str]:
     """Returns the class that each label names, for those labels that name one.
 
-    A label names the class that is spelt like it, apart from case and spaces. Failing that, it
-    names the only class with its value, as 1.0 and 01 name 1, unless another label names that.
+    A label names the class that is spelt like it, apart from case and spaces, or else one that
+    surely means the same. Failing that, it names the only class with its value, as 01 names 1,
+    unless another label names that class too.
     """
-    as_truths = _are_truth_values(classes)
-    matches: dict[str, str] = {}
-    for key_of in (label_key, lambda label: _sure_key(label, as_truths)):
-        by_key = {key_of(name): name for name in classes}
-        found = {label: by_key[key] for label in labels if (key := key_of(label)) in by_key}
-        matches = found | matches
-    named = set(matches.values())
+    meaning_key = partial(_meaning_key, as_truth_value=_are_truth_values(classes))
+    class_by_spelling = {label_key(name): name for name in classes}
+    class_by_meaning = {meaning_key(name): name for name in classes}
+    matches = {}
+    for label in labels:
+        name = class_by_spelling.get(label_key(label), class_by_meaning.get(meaning_key(label)))
+        if name is not None:
+            matches[label] = name
+
+    taken = set(matches.values())
     claims: dict[str, list[str]] = defaultdict(list)
     for label in set(labels) - matches.keys():
-        equal = equal_in_value(label, classes)
-        if len(equal) == 1 and equal[0] not in named:
-            claims[equal[0]].append(label)
-    return matches | {claimants[0]: name for name, claimants in claims.items() if not claimants[1:]}
+        equal_classes = equal_in_value(label, classes)
+        if len(equal_classes) == 1 and equal_classes[0] not in taken:
+            claims[equal_classes[0]].append(label)
+    for name, claimants in claims.items():
+        if len(claimants) == 1:
+            matches[claimants[0]] = name
+    return matches
 
 
 def equal_in_value(label: str, classes: Collection[str]) -> list[str]:
@@ -53,13 +67,50 @@ def equal_in_value(label: str, classes: Collection[str]) -> list[str]:
     return [name for name in classes if have_one_value(label, name)]
 
 
-def _sure_key(label: str, as_truth: bool) -> str:
+def labels_by_target(bags: Iterable[Bag]) -> dict[int, set[str]]:
+    """Returns every label of the cases and their boxes, by the position of its target.
+
+    The result gives an empty set for any other position.
+    """
+    labels: dict[int, set[str]] = defaultdict(set)
+    for bag in bags:
+        for position, value in enumerate(bag.targets):
+            labels[position].update(labels_in(value))
+        box_labels = (box.label for photo in bag.photos for box in photo.boxes or ())
+        labels[ANNOTATED_TARGET].update(bag.unsure_labels, box_labels)
+    return labels
+
+
+def respell(bag: Bag, spell: Speller) -> Bag:
+    """Returns the case with every label respelt: its targets', its unsure ones and its boxes'."""
+
+    def respell_value(value: TargetValue, position: int) -> TargetValue:
+        if not isinstance(value, tuple):
+            return value
+        return tuple(spell(label, position) for label in value)
+
+    def respell_boxes(photo: Photo) -> Photo:
+        if not photo.boxes:
+            return photo
+        boxes = (replace(box, label=spell(box.label, ANNOTATED_TARGET)) for box in photo.boxes)
+        return replace(photo, boxes=tuple(boxes))
+
+    return replace(
+        bag,
+        targets=tuple(respell_value(value, position) for position, value in enumerate(bag.targets)),
+        unsure_labels=tuple(spell(label, ANNOTATED_TARGET) for label in bag.unsure_labels),
+        photos=tuple(map(respell_boxes, bag.photos)),
+    )
+
+
+def _meaning_key(label: str, as_truth_value: bool) -> str:
+    """Returns a key that labels share only if they surely mean the same, as 1 and 1.0 do."""
     key = _ZERO_DECIMALS.sub(r"\1", label_key(label))
     key = _MIDNIGHT.sub(r"\1", key)
     if (share := percentage_in(key)) is not None:
         key = f"{share.normalize():f}"
-    return TRUTH_DIGITS.get(key, key) if as_truth else key
+    return TRUTH_DIGITS.get(key, key) if as_truth_value else key
 
 
 def _are_truth_values(labels: Collection[str]) -> bool:
-    return are_truth_values({_sure_key(label, as_truth=False) for label in labels})
+    return are_truth_values({_meaning_key(label, as_truth_value=False) for label in labels})

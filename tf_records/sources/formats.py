@@ -1,89 +1,69 @@
-"""Recognises a source's format and hands it to that format's reader."""
+"""Recognises a source's format, and has that format's reader list its cases."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Column, Source
 from tf_records.errors import InputError
-from tf_records.sources.annotated.box_table import with_boxes
-from tf_records.sources.annotated.choice import read_annotated, read_coco_file
+from tf_records.sources.annotated.choice import list_annotated_folder, list_coco_file
 from tf_records.sources.annotated.coco_files import is_coco
-from tf_records.sources.annotated.proposals import with_proposals
-from tf_records.sources.class_names import with_class_names
+from tf_records.sources.case_list import CaseList, list_annotated
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.file_formats import read_file, read_table
-from tf_records.sources.folders.name_tags import with_name_tags
-from tf_records.sources.folders.sorted_photos import read_folders
+from tf_records.sources.folders.sorted_photos import list_folders
 from tf_records.sources.folders.suggestions import (
     check_classes,
     suggesting_a_folder,
     suggesting_a_layout,
 )
 from tf_records.sources.folders.tree import FolderTree
-from tf_records.sources.joined_source import with_cases
-from tf_records.sources.lazy import LazyBags
-from tf_records.sources.manifests.columns import open_bag_table
-from tf_records.sources.manifests.model_columns import with_model_columns
-from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.sources.target_flags import one_target_first
-from tf_records.sources.usable_flags import allow_only, joining, joining_annotated
-from tf_records.sources.vectors.npy import with_arrays_loaded
-from tf_records.tables.column_kinds import stated_kinds
-from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.sources.manifests.bag_table import BagTable
+from tf_records.sources.manifests.columns import (
+    MANIFEST_FILE,
+    SOURCE_TABLE_SUFFIXES,
+    find_role_columns,
+    missing_role,
+    open_source_table,
+)
+from tf_records.sources.manifests.layout_hints import LayoutHints
+from tf_records.sources.manifests.manifest import list_cases_without_photos, list_manifest
+from tf_records.sources.plan import ReadPlan
+from tf_records.sources.usable_flags import COLUMN_FLAGS, allow_only, cases_flags, file_flags
+from tf_records.sources.vectors import feature_table
+from tf_records.sources.vectors.arff import read_arff
+from tf_records.sources.vectors.musk import list_musk
+from tf_records.sources.vectors.prtools import list_prtools
+from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.table import Table, column_key
 
 _TFDS_PREFIX = "tfds:"
+_FEATURE_FILE_READERS = {".mat": list_prtools, ".data": list_musk}
 
 
-def read_any_format(
-    source: str | MemoryTable,
-    options: SourceOptions,
-    need_labels: bool,
-    columns: Sequence[Column] | None,
-    views: Sequence[str] | None,
-) -> Source:
-    options = one_target_first(options, source)
-    if columns is not None:
-        options = with_model_columns(options, columns)
-    if options.boxes and not need_labels:
-        raise InputError("--boxes are for training alone: a model needs none. Leave them out.")
-    stated_kinds(options)  # refuses a mistake before anything is read
+def list_cases(source: str | MemoryTable, plan: ReadPlan) -> CaseList:
+    """Lists the cases of a table in memory, a TensorFlow data set, a folder or a file."""
     if isinstance(source, MemoryTable):
-        result = read_table(open_bag_table(source, options), options, need_labels)
-    elif source.startswith(_TFDS_PREFIX):
-        allow_only(options, source, *joining_annotated(options))
-        from tf_records.sources.annotated.tfds_sets import (
-            read_tfds,  # the one reader that needs TensorFlow
-        )
+        return _list_table(open_source_table(source, plan.options, plan.target_columns), plan)
+    if source.startswith(_TFDS_PREFIX):
+        allow_only(plan, source, *cases_flags(plan.options))
+        # This is the one reader that needs TensorFlow.
+        from tf_records.sources.annotated.tfds_sets import read_tfds
 
-        result = read_tfds(source.removeprefix(_TFDS_PREFIX), need_labels)
-        result = with_cases(result, options, need_labels)
-    elif (path := _local_path(source)).is_dir():
-        result = _read_folder(path, options, need_labels)
-    elif path.suffix.lower() == ".json" and is_coco(path):
-        result = read_coco_file(path, options, need_labels)
-    else:
-        with suggesting_a_folder(path, options, need_labels):
-            result = read_file(path, options, need_labels)
-    # Annotated photos and arrays are read anew on each pass, and have no views to name.
-    may_have_views = result.method == "nested" and not isinstance(result.bags, LazyBags)
-    if may_have_views and not options.ignore_file_names and (need_labels or views):
-        result = with_name_tags(result, views)
-    if need_labels:
-        result = with_class_names(result, options)
-    if options.boxes:
-        result = with_boxes(result, located(options.boxes), options.encoding)
-    if options.proposals:
-        return with_proposals(result, located(options.proposals), options.encoding)
-    return result
+        return list_annotated(read_tfds(source.removeprefix(_TFDS_PREFIX), plan), plan)
+    path = _existing_path(source)
+    if path.is_dir():
+        return _list_folder(path, plan)
+    if path.suffix.lower() == ".json" and is_coco(path):
+        return list_coco_file(path, plan)
+    with suggesting_a_folder(path, plan):
+        return _list_file(path, plan)
 
 
-def _local_path(source: str) -> Path:
+def _existing_path(source: str) -> Path:
+    """Returns the path that the user means, or raises an InputError that says why there is none."""
     # Windows shells turn the end of "C:\photos\" into a quotation mark.
     for spelling in (source, source.rstrip('\\/"')):
-        if spelling and os.path.exists(path := os.path.expanduser(spelling)):
+        path = os.path.expanduser(spelling)
+        if os.path.exists(path):
             return Path(path)
     if scheme := re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", source):
         raise InputError(
@@ -96,22 +76,94 @@ def _local_path(source: str) -> Path:
     )
 
 
-def _read_folder(root: Path, options: SourceOptions, need_labels: bool) -> Source:
-    if not options.folder_layout and (root / "manifest.csv").is_file():
-        return read_file(root / "manifest.csv", options, need_labels)
+def _list_folder(root: Path, plan: ReadPlan) -> CaseList:
+    """Reads a folder by its manifest, or else by its annotations, or else by its folders' names."""
+    options = plan.options
+    if not options.folder_layout and (root / MANIFEST_FILE).is_file():
+        return _list_file(root / MANIFEST_FILE, plan)
     tree = FolderTree(root)
-    annotated, doubts = read_annotated(tree, options, need_labels)
+    annotated, doubts = list_annotated_folder(tree, plan)
     if annotated:
         return annotated
-    usable = ("folder_layout", "ignore_file_names", *joining(options))
-    allow_only(options, f"the folder of photos {root}", *usable)
-    if names := ReadingOptions.of(options).named_classes:
-        has_classes = matching_classes({parts[-1] for parts in tree.folders}, names)
-        need_labels &= bool(
-            has_classes or options.cases or "label" in (options.folder_layout or "")
+
+    usable = ("folder_layout", "ignore_file_names", "class_order", *cases_flags(options))
+    allow_only(plan, f"the folder of photos {root}", *usable)
+    if _has_only_class_names(tree, plan):
+        plan = plan.without_targets()
+    with suggesting_a_layout(tree, plan):
+        case_list = list_folders(tree, plan)
+    labels_are_explained = options.cases or options.folder_layout or options.class_names
+    if plan.wants_targets and not labels_are_explained:
+        doubts += check_classes(tree, case_list, plan)
+    case_list.collector.warnings += doubts
+    return case_list
+
+
+def _has_only_class_names(tree: FolderTree, plan: ReadPlan) -> bool:
+    """Whether --class_names are all that is known of the classes, so that no folder is one."""
+    class_names = plan.target_columns[0].target.class_descriptions
+    if not class_names or plan.options.cases or "label" in (plan.options.folder_layout or ""):
+        return False
+    return not matching_classes({parts[-1] for parts in tree.folders}, class_names)
+
+
+def _list_file(path: Path, plan: ReadPlan) -> CaseList:
+    """Chooses a file's reader by its suffix."""
+    options = plan.options
+    suffix = path.suffix.lower()
+    if suffix == ".arff":
+        allow_only(plan, f"the ARFF file {path}", "encoding", "arff_labels", *cases_flags(options))
+        return list_annotated(read_arff(path, plan), plan)
+    if suffix in _FEATURE_FILE_READERS:
+        usable = (*file_flags(path), "class_order", *cases_flags(options))
+        allow_only(plan, f"the feature file {path}", *usable)
+        return _FEATURE_FILE_READERS[suffix](path, plan)
+    if suffix not in SOURCE_TABLE_SUFFIXES:
+        raise InputError(
+            f"{path}: a {suffix} file is not a source. Give a table saved as .csv, .tsv, .xlsx, "
+            ".parquet or .jsonl; features as .arff, .mat or .data; or the root folder of photos, "
+            "VOC or COCO."
         )
-    with suggesting_a_layout(tree, options, need_labels):
-        source = read_folders(tree, options, need_labels)
-    if need_labels and not (options.cases or options.folder_layout or names):
-        doubts += check_classes(tree, source, options)
-    return with_arrays_loaded(replace(source, warnings=(*source.warnings, *doubts)))
+    return _list_table(open_source_table(path, options, plan.target_columns), plan)
+
+
+def _list_table(table: Table, plan: ReadPlan) -> CaseList:
+    """Reads a table as a manifest of photos, as features, or as cases with columns alone."""
+    options = plan.options
+    usable = (*file_flags(table.path), "class_order", *cases_flags(options))
+    if feature_table.is_headerless_features(table):
+        allow_only(plan, f"{table.path}, which has no header", *usable)
+        return feature_table.list_headerless_features(table, plan)
+    usable += COLUMN_FLAGS
+    if options.view_columns:
+        allow_only(plan, f"{table.path}, read by --view_columns", *usable, "view_columns")
+    else:
+        usable += ("sub_bag_column", "path_column", "ignore_file_names")
+        allow_only(plan, f"the table {table.path}", *usable)
+
+    roles = find_role_columns(table, options)
+    if "bag_id" not in roles:
+        raise missing_role(table, "bag_id", options, LayoutHints(table, plan).for_source())
+    if "path" in roles or options.view_columns:
+        return list_manifest(table, plan)
+    features = feature_table.as_feature_table(table, plan)
+    if not options.path_column:
+        if _is_answered_from_columns(table, features, plan):
+            return list_cases_without_photos(table, plan)
+        if features:
+            return feature_table.list_feature_table(features, plan)
+    raise missing_role(table, "path", options, LayoutHints(table, plan).for_source())
+
+
+def _is_answered_from_columns(table: Table, features: BagTable | None, plan: ReadPlan) -> bool:
+    """Whether a table with no paths has a row a case, for a model that can do with its columns.
+
+    `features` is the table read as features, if its other columns hold numbers.
+    """
+    if plan.wants_targets or not plan.schema.columns:
+        return False
+    feature_keys = set(map(column_key, plan.schema.feature_names))
+    has_models_features = not feature_keys.isdisjoint(map(column_key, table.header))
+    if features and (plan.options.cases or has_models_features):
+        return False
+    return LayoutHints(table, plan).has_a_row_a_case_and_no_photos()

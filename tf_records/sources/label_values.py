@@ -1,21 +1,44 @@
-"""The value that a spreadsheet or pandas sees in a label, and then writes in its own way."""
+"""The value that a spreadsheet or pandas sees in a label, and then writes in its own way.
+
+Labels have no column whose convention could be inferred, so only what is safe under any is read.
+"""
 
 import re
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
+from typing import NamedTuple
 
 from tf_records.sources.names import label_key, label_spelling
-from tf_records.tables.typed_dates import date_readings
+from tf_records.tables.date_grammar import date_readings
 
 # A comma before three digits may mark thousands, and 2e5 may be a code.
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+|[0-9]*\.[0-9]+(?:e[-+][0-9]{2})?|[0-9]+,[0-9]{1,2})")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_WITH_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _CURRENCY = re.compile("[$€£¥]")
 _TIME = re.compile(r"(?:^|(?<=[0-9])[ t])([0-9]{1,2}):([0-9]{1,2})(?::([0-9]{2}))?(?: ?([ap])m)?$")
+_OTHER_TIME = re.compile(r"[:時]|[0-9]h[0-9]|[ap]m$")
 _MONTH_AND_YEAR = re.compile(r"[^\W\d]+[- ][0-9]{2}")
 _TWO_NUMBERS = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})")
 _LEAP_YEAR = 2000
+
+
+class _Price(NamedTuple):
+    """A label such as $1,000."""
+
+    currency: str
+    amount: Decimal
+
+
+class _Moment(NamedTuple):
+    """A label that is a date, a time of day, or both."""
+
+    seconds: int
+    """Since midnight."""
+    day: date | None = None
+    day_first: bool | None = None
+    """The order that the day was read in. Two labels are compared under one order, so that
+    01/02/2024 is never 02/01/2024."""
 
 
 def number_in(label: str) -> Decimal | None:
@@ -27,21 +50,17 @@ def number_in(label: str) -> Decimal | None:
 def percentage_in(label: str) -> Decimal | None:
     """Returns 0.1 for 10%, and None for a label that is no percentage."""
     key = label_key(label)
-    number = number_in(key.removesuffix("%").strip()) if key.endswith("%") else None
+    number = number_in(key.removesuffix("%")) if key.endswith("%") else None
     return None if number is None else number / 100
 
 
 def have_one_value(first: str, second: str) -> bool:
     """Whether a program that read one of these labels may have written the other."""
-    if not _values(first).isdisjoint(_values(second)):
-        return True
-    if not all(map(_has_digits, (first, second))):
+    if not (_has_digits(first) and _has_digits(second)):
         return False
-    return _may_become(first, second) or _may_become(second, first)
-
-
-def _with_spaces(label: str) -> str:
-    return label_spelling(label).casefold()
+    if not _possible_values(first).isdisjoint(_possible_values(second)):
+        return True
+    return _may_be_saved_as(first, second) or _may_be_saved_as(second, first)
 
 
 def _has_digits(label: str) -> bool:
@@ -49,60 +68,54 @@ def _has_digits(label: str) -> bool:
 
 
 @lru_cache(maxsize=2**16)
-def _values(label: str) -> frozenset[object]:
+def _possible_values(label: str) -> frozenset[Decimal | _Price | _Moment]:
     """Returns each value that the label can be read as."""
     key = label_key(label)
-    if not _has_digits(key):
-        return frozenset()
-    for number in (_amount_in(key), percentage_in(key)):
-        if number is not None:
-            return frozenset([number])
-    if (price := _price_in(key)) is not None:
-        return frozenset([price])
-    day, seconds = _without_time(_with_spaces(label))
-    if not day:
-        return frozenset([("time", seconds)])
-    if _MONTH_AND_YEAR.fullmatch(day):
-        day = f"1 {day}"
-    # Under one order for both, 01/02/2024 is never 02/01/2024.
-    return frozenset((*reading, seconds) for reading in date_readings(day).items())
+    for value in (_amount_in(key), percentage_in(key), _price_in(key)):
+        if value is not None:
+            return frozenset([value])
+    return frozenset(_moments_in(label_spelling(label).casefold()))
 
 
 def _amount_in(key: str) -> Decimal | None:
-    return Decimal(key.replace(",", "")) if _THOUSANDS.fullmatch(key) else number_in(key)
+    """Returns the number in a label's key, which may have commas for thousands."""
+    return Decimal(key.replace(",", "")) if _WITH_THOUSANDS.fullmatch(key) else number_in(key)
 
 
-def _price_in(key: str) -> tuple[str, Decimal] | None:
-    signs = _CURRENCY.findall(key)
-    amount = _amount_in(_CURRENCY.sub("", key).strip())
-    return (signs[0], amount) if len(signs) == 1 and amount is not None else None
+def _price_in(key: str) -> _Price | None:
+    currencies = _CURRENCY.findall(key)
+    amount = _amount_in(_CURRENCY.sub("", key))
+    return _Price(currencies[0], amount) if len(currencies) == 1 and amount is not None else None
 
 
-def _without_time(key: str) -> tuple[str, int]:
-    """Returns the text before a time of day, and that time in seconds. No time is midnight."""
-    if not (time := _TIME.search(key)):
-        # `date_readings` would drop a time that is written in another way.
-        has_other_time = re.search(r"[:時]|[0-9]h[0-9]|[ap]m$", key)
-        return ("no date" if has_other_time else key), 0
-    hours, minutes, seconds = (int(part or 0) for part in time.groups()[:3])
-    if time[4]:
-        hours = hours % 12 + (12 if time[4] == "p" else 0)
-    return key[: time.start()], 3600 * hours + 60 * minutes + seconds
+def _moments_in(text: str) -> list[_Moment]:
+    """Returns the moments that a lower-case text can be. A date alone is its midnight."""
+    day_text, seconds = text, 0
+    if time := _TIME.search(text):
+        hours, minutes, seconds = (int(part or 0) for part in time.groups()[:3])
+        if half_of_day := time[4]:
+            hours = hours % 12 + (12 if half_of_day == "p" else 0)
+        seconds += 3600 * hours + 60 * minutes
+        day_text = text[: time.start()]
+    elif _OTHER_TIME.search(text):  # `date_readings` would drop a time that is written so.
+        return []
+    if not day_text:
+        return [_Moment(seconds)]
+    if _MONTH_AND_YEAR.fullmatch(day_text):
+        day_text = f"1 {day_text}"
+    return [_Moment(seconds, day, day_first) for day_first, day in date_readings(day_text).items()]
 
 
 @lru_cache(maxsize=2**16)
-def _may_become(typed: str, saved: str) -> bool:
+def _may_be_saved_as(typed: str, saved: str) -> bool:
     """Whether a spreadsheet loses so much of a label: $10 becomes 10, and 3-5 a day of the year."""
-    typed, saved_key = label_key(typed), label_key(saved)
-    if price := _price_in(typed):
-        return price[1] == _amount_in(saved_key)
-    numbers = _TWO_NUMBERS.fullmatch(typed)
-    if not numbers or _TWO_NUMBERS.fullmatch(saved_key) or number_in(saved) is not None:
+    if price := _price_in(label_key(typed)):
+        return price.amount == _amount_in(label_key(saved))
+    two_numbers = _TWO_NUMBERS.fullmatch(label_key(typed))
+    if not two_numbers or _TWO_NUMBERS.fullmatch(label_key(saved)) or number_in(saved) is not None:
         return False
-    wanted = sorted(map(int, numbers.groups()))
-    return any(sorted([day.day, day.month]) == wanted for day in _days_in(_with_spaces(saved)))
-
-
-def _days_in(key: str) -> list[date]:
-    """Returns the days that a date can be. A spreadsheet may show one without its year."""
-    return [*(date_readings(key) or date_readings(f"{key} {_LEAP_YEAR}")).values()]
+    text = label_spelling(saved).casefold()
+    # A spreadsheet may show a date without its year.
+    days = date_readings(text) or date_readings(f"{text} {_LEAP_YEAR}")
+    day_and_month = sorted(map(int, two_numbers.groups()))
+    return any(sorted([day.day, day.month]) == day_and_month for day in days.values())

@@ -1,18 +1,4 @@
-"""Bags that are too large to hold, and so are read anew on each pass."""
+# TEMPORARY(tables): old names
+from tf_records.bag import LazyBags
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-
-from tf_records.bag import Bag
-
-
-@dataclass(frozen=True)
-class LazyBags:
-    read: Callable[[], Iterator[Bag]]
-    count: int
-
-    def __iter__(self) -> Iterator[Bag]:
-        return self.read()
-
-    def __len__(self) -> int:
-        return self.count
+__all__ = ["LazyBags"]

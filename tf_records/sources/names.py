@@ -1,12 +1,14 @@
-"""One spelling for each sub-bag, split and label."""
+"""Gives each view, split, label and case id one spelling."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
+from tf_records.errors import listing as listing  # TEMPORARY(tables)
 from tf_records.tables.table import column_key
-from tf_records.tables.typed_truths import TRUTH_DIGITS
+from tf_records.tables.truth_values import TRUTH_DIGITS
 
 SPLIT_SPELLINGS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -16,20 +18,22 @@ SPLIT_SPELLINGS: dict[str, Split] = {
 
 
 def sub_bag_name(text: str) -> str:
-    """The name that a sub-bag is stored and looked up by; a blank one is `untagged`."""
+    """Returns the name that a view is stored and looked up by. A blank one is `untagged`."""
     return unicodedata.normalize("NFC", text.strip().casefold()) or UNTAGGED_SUB_BAG
 
 
 def label_spelling(text: str) -> str:
+    """Returns a label as it is stored: without surrounding spaces, and with composed accents."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def label_key(text: str) -> str:
-    """The same for labels that differ only in letter case or spaces."""
+    """Returns a key that is the same for labels that differ only in letter case or spaces."""
     return "".join(label_spelling(text).casefold().split())
 
 
-def split_name(text: str, where: str) -> Split:
+def parse_split(text: str, where: str) -> Split:
+    """Returns the split that a word such as `val` means. `where` is its place, for the error."""
     if text.casefold() not in SPLIT_SPELLINGS:
         raise InputError(
             f"{where}: {text!r} is not a split. Write train, validation or test, or leave it blank."
@@ -42,37 +46,39 @@ def split_off_name(text: str, names: Iterable[str]) -> tuple[str | None, str]:
 
     Returns that name as `names` spells it and the rest, or else None and the whole text.
     """
-    by_key = {column_key(name): name for name in names if name}
-    colons = [at for at, character in enumerate(text) if character == ":"]
-    for at in reversed(colons):
-        if name := by_key.get(column_key(text[:at])):
-            return name, text[at + 1 :]
+    name_by_key = {column_key(name): name for name in names if name}
+    colons = [index for index, character in enumerate(text) if character == ":"]
+    for colon in reversed(colons):
+        if name := name_by_key.get(column_key(text[:colon])):
+            return name, text[colon + 1 :]
     return None, text
 
 
-def listing(names: Iterable[object], most: int = 8) -> str:
-    """The first few names, quoted, for a message."""
-    quoted = [repr(str(name)[:80]) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
-
-
 def unique_ids(short_ids: Sequence[str], long_ids: Sequence[str]) -> Sequence[str]:
-    """The short ids, unless two bags would share one."""
+    """Returns the short ids, or the long ones if two cases would share a short one."""
     return short_ids if len(set(short_ids)) == len(short_ids) else long_ids
 
 
+class _FirstUse(NamedTuple):
+    """How a label was first spelt, and where."""
+
+    label: str
+    where: str
+
+
 class LabelNames:
-    """The labels of one source. Refuses two that differ only in letter case or spaces."""
+    """The labels of one target in one source. Refuses two that differ only in case or spaces."""
 
     def __init__(self) -> None:
-        self._first_seen: dict[str, tuple[str, str]] = {}
+        self._first_uses: dict[str, _FirstUse] = {}
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(label for label, _ in self._first_seen.values())
+        """Returns the labels so far, in the order that they first came."""
+        return tuple(first.label for first in self._first_uses.values())
 
     def add(self, text: str, where: str) -> str:
+        """Checks a label that was found at `where`, and returns it as it was first spelt."""
         label = label_spelling(text)
         if not label or LABEL_SEPARATOR in label or label.casefold() == NO_LABELS:
             raise InputError(
@@ -80,18 +86,19 @@ class LabelNames:
                 f"{NO_LABELS!r}, and has no {LABEL_SEPARATOR!r}."
             )
         key = label_key(label)
-        first, first_where = self._first_seen.setdefault(key, (label, where))
+        first = self._first_uses.setdefault(key, _FirstUse(label, where))
         is_truth_word = key in TRUTH_DIGITS and len(key) > 1  # Excel writes TRUE, and pandas True
-        if first != label and not is_truth_word:
+        if first.label != label and not is_truth_word:
             raise InputError(
-                f"{where}: label {label!r} differs from {first!r} ({first_where}) only in letter "
-                "case or spaces. Spell them alike, or rename one if they are two classes."
+                f"{where}: label {label!r} differs from {first.label!r} ({first.where}) only in "
+                "letter case or spaces. Spell them alike, or rename one if they are two classes."
             )
-        return first
+        return first.label
 
     def parse_cell(self, cell: str, where: str) -> tuple[str, ...]:
-        """The sorted labels of a cell such as `dent|crack` or `(none)`."""
+        """Adds the labels of a cell such as `dent|crack` or `(none)`, and returns them sorted."""
         if cell.casefold() == NO_LABELS:
             return ()
+        # A cell of separators alone goes to `add` whole, to be refused.
         parts = [part for part in cell.split(LABEL_SEPARATOR) if part.strip()] or [cell]
         return tuple(sorted({self.add(part, where) for part in parts}))

@@ -1,19 +1,24 @@
-"""How to read a source. Imports no reader, so that `--help` stays quick."""
+"""The flags that say how to read a source. Imports no reader, so that `--help` stays quick."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-from tf_records.bag import Column
-from tf_records.tables.memory_table import MemoryTable, held
+from tf_records.tables.memory_table import MemoryTable, as_table_source
+
+TABLE_OPTIONS = ("cases", "boxes", "proposals")
+"""The options whose value is a table: a path, or a DataFrame."""
 
 
 def _option(description: str, default: tuple[str, ...] | bool | None = None) -> Any:
+    """Declares a field, with the text that `--help` shows for its flag."""
     return field(default=default, metadata={"help": description})
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
+    """How to read a source. Each field is a flag of the commands that take `--source`."""
+
     bag_id_column: str | None = _option("The column of case ids, if it is not `bag_id`.")
     sub_bag_column: str | None = _option("The column of view names, if it is not `sub_bag`.")
     path_column: str | None = _option("The column of photo paths, if it is not `path`.")
@@ -88,64 +93,28 @@ class SourceOptions:
     )
 
     def __post_init__(self) -> None:
-        """Python may give a list for names, a name for a list, and a DataFrame for a table."""
+        """Gives each value the form of its flag, whatever form Python gave it in."""
         for option in fields(SourceOptions):
-            name, value = option.name, getattr(self, option.name)
-            if name in ("cases", "boxes", "proposals") and value is not None:
-                value = held(value, f"the DataFrame of {name}")
-            elif name in ("label_column", "value_column") and isinstance(value, list | tuple):
-                value = ",".join(
-                    '"' + own.replace('"', '""') + '"' if "," in own else own for own in value
-                )
-            elif option.default == () and isinstance(value, list | tuple):
-                value = tuple(own if isinstance(own, MemoryTable) else str(own) for own in value)
-            elif option.default == () and value is not None:
-                value = (held(value, f"the DataFrame of {name}"),)
-            object.__setattr__(self, name, value)
+            value = getattr(self, option.name)
+            if value is not None:
+                value = _as_flag_value(option.name, value, takes_list=option.default == ())
+                object.__setattr__(self, option.name, value)
 
 
-class TargetColumn(NamedTuple):
-    """Of a target after the first."""
-
-    name: str
-    is_amount: bool
-    is_needed: bool = True
-    order: tuple[str, ...] = ()
-    named_classes: Mapping[str, str] = {}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadingOptions(SourceOptions):
-    """With what the records or the model know, which the user need not repeat."""
-
-    known_columns: tuple[Column, ...] = ()
-    """Those whose meaning was settled before this source."""
-    stored_cells: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
-    """What the records that this source joins have in those, by the column's key and the case."""
-    stored_ids: frozenset[str] = frozenset()
-    feature_names: tuple[str, ...] = ()
-    """A model's. Such a column is a feature, even if it is named like a role."""
-    unused_columns: tuple[str, ...] = ()
-    """Those that a model's records had for another purpose, and so are no features."""
-    implied: tuple[str, ...] = ()
-    """The flags that the user did not give."""
-    target_name: str | None = None
-    """Of the first target, if there are several; None until the flags have been taken apart."""
-    named_classes: Mapping[str, str] = field(default_factory=dict)
-    """The first target's, each with its description."""
-    further: tuple[TargetColumn, ...] = ()
-
-    @classmethod
-    def of(cls, options: SourceOptions) -> Self:
-        return cls(**vars(options))
-
-    def implying(self, **flags: Any) -> Self:
-        """With those that are left open. A source that has no use for one does not refuse it."""
-        taken = {name: own for name, own in flags.items() if own and not getattr(self, name)}
-        return replace(self, **taken, implied=(*self.implied, *taken))
+def _as_flag_value(name: str, value: Any, *, takes_list: bool) -> Any:
+    """Converts a DataFrame given for a table, a list given for names, or a name for a list."""
+    is_list = isinstance(value, list | tuple)
+    if name in TABLE_OPTIONS:
+        return as_table_source(value, f"the DataFrame of {name}")
+    if name in ("label_column", "value_column") and is_list:
+        return _join_with_commas(value)
+    if takes_list and is_list:
+        return tuple(item if isinstance(item, MemoryTable) else str(item) for item in value)
+    if takes_list:
+        return (as_table_source(value, f"the DataFrame of {name}"),)
+    return value
 
 
-def as_given(options: SourceOptions) -> SourceOptions:
-    implied = ReadingOptions.of(options).implied
-    names = [own.name for own in fields(SourceOptions) if own.name not in implied]
-    return SourceOptions(**{name: getattr(options, name) for name in names})
+def _join_with_commas(names: Iterable[str]) -> str:
+    """Joins column names as CSV does, with quotes around any that holds a comma."""
+    return ",".join('"' + name.replace('"', '""') + '"' if "," in name else name for name in names)

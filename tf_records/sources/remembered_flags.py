@@ -1,27 +1,29 @@
-"""The flags that described the records' earlier sources, as far as they describe a new one."""
+"""The flags that described the records' earlier sources, as far as they fit a new one.
+
+Appends and prediction use them, so that the user need not repeat how their tables are laid out.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from tf_records.errors import InputError
-from tf_records.sources.file_formats import TABLE_SUFFIXES
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
-from tf_records.sources.manifests.columns import open_bag_table, open_cases_table
-from tf_records.sources.options import SourceOptions, as_given
-from tf_records.sources.usable_flags import file_options
+from tf_records.sources.manifests.columns import open_cases_table, open_source_table, table_of
+from tf_records.sources.options import TABLE_OPTIONS, SourceOptions
+from tf_records.sources.usable_flags import file_flags
 from tf_records.tables.memory_table import MemoryTable
 from tf_records.tables.table import column_key
 from tf_records.tables.table_files import open_table
-from tf_records.tables.text_encoding import WESTERN, detected_encoding, find_encoding
+from tf_records.tables.text_encoding import WESTERN, detect_encoding, find_encoding
 
 Flags = dict[str, Any]
+"""Values of the fields of `SourceOptions`, by name."""
 
-_FILES = ("cases", "boxes", "proposals")
-# The files belong to one source, and the description has the others.
-_FORGOTTEN = (
+# The first three name files that belong to one source. The schema holds what the others say.
+_NOT_REMEMBERED = (
     "boxes",
     "proposals",
     "arff_labels",
@@ -31,114 +33,144 @@ _FORGOTTEN = (
     "class_names",
     "several_labels",
 )
-# Of flags that say one thing in different ways, only one can hold.
+# The flags of each group say one thing in different ways, so only one of them can hold.
 _RIVALS = (
     ("label_column", "label_columns", "value_column"),
     ("view_columns", "path_column"),
     ("view_columns", "sub_bag_column"),
 )
+_ANNOTATION_SUFFIXES = {"voc": ".xml", "coco": ".json"}
 
 
 def flags_to_remember(options: SourceOptions) -> Flags:
-    kept = {
-        name: own for name, own in vars(as_given(options)).items() if own and name not in _FORGOTTEN
-    }
-    if isinstance(cases := kept.pop("cases", None), str):
-        kept["cases"] = str(Path(cases).expanduser().absolute())
-    return kept
+    """Returns the flags to store with records. A table of cases is kept by its absolute path."""
+    flags = {}
+    for option in fields(options):
+        if option.name not in _NOT_REMEMBERED and (value := getattr(options, option.name)):
+            flags[option.name] = value
+    cases = flags.pop("cases", None)
+    if isinstance(cases, str):  # A DataFrame can't be found again.
+        flags["cases"] = str(Path(cases).expanduser().absolute())
+    return flags
 
 
 def fitting_flags(
-    source: Path | MemoryTable, given: SourceOptions, earlier: Sequence[Mapping]
+    source: Path | MemoryTable, given: SourceOptions, earlier: Sequence[Mapping[str, Any]]
 ) -> Flags:
-    """Those that `given` leaves open. `earlier` has each source's flags, the latest first."""
-    taken = _running_table(Path(source), given, earlier)
+    """Returns the remembered flags that fit the source, among those that `given` leaves open.
+
+    `earlier` has the flags of each earlier source, the latest first, which is the one that wins.
+    """
+    taken = _remembered_cases_table(Path(source), given, earlier)
     given = replace(given, **taken)
-    for flags in (own for at, own in enumerate(earlier) if own not in earlier[:at]):
-        options = replace(given, **taken)
-        offers: Flags = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in flags.items()
-            if _is_open(name, options) and name != "cases"
-        }
-        columns = {name: offers.pop(name) for name in list(offers) if "_column" in name}
-        taken |= {
-            name: own for name, own in offers.items() if _fits(name, own, Path(source), given)
-        }
-        if columns:
-            taken |= _found(columns, header_keys(source, replace(given, **taken, **columns)))
+    for position, flags in enumerate(earlier):
+        if flags in earlier[:position]:
+            continue
+        in_force = replace(given, **taken)
+        column_flags: Flags = {}
+        for name, value in flags.items():
+            if name == "cases" or not _is_open(name, in_force):
+                continue
+            value = tuple(value) if isinstance(value, list) else value
+            if "_column" in name:
+                column_flags[name] = value
+            elif _fits(name, value, Path(source), given):
+                taken[name] = value
+        # The header can be found only once the encoding and the sheet are known.
+        if column_flags:
+            keys = header_keys(source, replace(given, **taken, **column_flags))
+            taken |= _flags_with_columns(column_flags, keys)
     return taken
 
 
-def own_table(source: Path | MemoryTable) -> Path | MemoryTable | None:
-    if isinstance(source, MemoryTable):
-        return source
-    path = source / "manifest.csv" if source.is_dir() else source
-    return path if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
-
-
-def _running_table(source: Path, given: SourceOptions, earlier: Sequence[Mapping]) -> Flags:
-    """The latest table of cases, for a folder that comes without one."""
-    table = next((flags["cases"] for flags in earlier if "cases" in flags), None)
-    wants_one = source.is_dir() and not own_table(source) and not given.cases
-    return {"cases": table} if wants_one and table and own_table(Path(table)) else {}
-
-
-def _is_open(name: str, options: SourceOptions) -> bool:
-    rivals = [rival for names in _RIVALS if name in names for rival in names]
-    return not any(getattr(options, own) for own in (name, *rivals))
-
-
-def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
-    files = {own: Path(file).expanduser() for own in _FILES if (file := getattr(given, own))}
-    files[""] = Path(own_table(source) or source)
-    files = {own: path for own, path in files.items() if path.is_file()}
-    try:
-        if name == "encoding":
-            texts = [path for path in files.values() if name in file_options(path)]
-            return any(map(_hides_its_encoding, texts)) and all(
-                find_encoding(path, value) for path in texts
-            )
-        if name.endswith("sheet"):
-            path = files.get(name.removesuffix("sheet").rstrip("_"))
-            return bool(
-                path and name in file_options(path, name) and open_table(path, (), sheet=value)
-            )
-    except InputError:
-        return False
-    return name != "folder_layout" or _has_layout(source, value)
-
-
-def _hides_its_encoding(path: Path) -> bool:
-    return detected_encoding(path.read_bytes()) in (WESTERN, None)
-
-
-def _has_layout(source: Path, layout: str) -> bool:
-    if not source.is_dir() or own_table(source):
-        return False
-    files = FolderTree(source).files
-    if suffix := {"voc": ".xml", "coco": ".json"}.get(layout.casefold()):
-        return any(parts[-1].lower().endswith(suffix) for parts in files)
-    levels = layout.strip("/ ").split("/")
-    depth = max(map(len, filter(is_named_as_photo, files)), default=len(levels))
-    return depth in (len(levels), len(levels) - ("sub_bag" in levels))
-
-
 def header_keys(source: Path | MemoryTable, options: SourceOptions) -> set[str]:
-    """Of all its tables. What is wrong with one is said when it is read."""
+    """Returns the column keys of the source's table and of --cases.
+
+    A table that can't be opened has none. What is wrong with it is said when it is read.
+    """
     names: list[str] = []
-    with suppress(InputError):
-        names += open_bag_table(path, options).header if (path := own_table(source)) else []
-    with suppress(InputError):
-        names += open_cases_table(options).header if options.cases else []
+    if table := table_of(source):
+        with suppress(InputError):
+            names += open_source_table(table, options).header
+    if options.cases:
+        with suppress(InputError):
+            names += open_cases_table(options).header
     return set(map(column_key, names))
 
 
-def _found(columns: Flags, header: set[str]) -> Flags:
-    found: Flags = {}
-    for flag, value in columns.items():
+def _remembered_cases_table(
+    source: Path, given: SourceOptions, earlier: Sequence[Mapping[str, Any]]
+) -> Flags:
+    """Returns the latest --cases, if it still exists and the source is a folder with no table."""
+    cases = next((flags["cases"] for flags in earlier if "cases" in flags), None)
+    lacks_table = source.is_dir() and not table_of(source) and not given.cases
+    return {"cases": cases} if lacks_table and cases and table_of(Path(cases)) else {}
+
+
+def _is_open(name: str, options: SourceOptions) -> bool:
+    """Whether neither this flag nor a rival of it has a value."""
+    rivals = [rival for group in _RIVALS if name in group for rival in group]
+    return not any(getattr(options, flag) for flag in (name, *rivals))
+
+
+def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
+    """Whether a remembered flag that names no column makes sense for this source."""
+    source_file = Path(table_of(source) or source)
+    if name == "encoding":
+        tables = filter(None, (getattr(given, option) for option in TABLE_OPTIONS))
+        return _needs_encoding([source_file, *(Path(it).expanduser() for it in tables)], value)
+    if name == "sheet":
+        return _has_sheet(source_file, value)
+    if name == "cases_sheet":
+        return bool(given.cases) and _has_sheet(Path(given.cases).expanduser(), value)
+    if name == "folder_layout":
+        return _has_layout(source, value)
+    return True
+
+
+def _needs_encoding(paths: Sequence[Path], encoding: str) -> bool:
+    """Whether the encoding reads all the text files among these, and one of them is not Unicode."""
+    text_files = [path for path in paths if path.is_file() and "encoding" in file_flags(path)]
+    if not any(detect_encoding(path.read_bytes()) in (WESTERN, None) for path in text_files):
+        return False
+    try:
+        for path in text_files:
+            find_encoding(path, encoding)
+    except InputError:
+        return False
+    return True
+
+
+def _has_sheet(path: Path, sheet: str) -> bool:
+    """Whether the path is a workbook with anything on a sheet of this name."""
+    if not path.is_file() or "sheet" not in file_flags(path):
+        return False
+    try:
+        open_table(path, (), sheet=sheet)
+    except InputError:
+        return False
+    return True
+
+
+def _has_layout(source: Path, layout: str) -> bool:
+    """Whether a folder has the annotations, or the depth, that a --folder_layout speaks of."""
+    if not source.is_dir() or table_of(source):
+        return False
+    files = FolderTree(source).files
+    if suffix := _ANNOTATION_SUFFIXES.get(layout.casefold()):
+        return any(parts[-1].lower().endswith(suffix) for parts in files)
+    levels = layout.strip("/ ").split("/")
+    depth = max(map(len, filter(is_named_as_photo, files)), default=len(levels))
+    lacks_only_views = "sub_bag" in levels and depth == len(levels) - 1
+    return depth == len(levels) or lacks_only_views
+
+
+def _flags_with_columns(column_flags: Flags, keys: set[str]) -> Flags:
+    """Returns the flags that name a column whose key is among the header's `keys`."""
+    fitting: Flags = {}
+    for flag, value in column_flags.items():
         names = (value,) if isinstance(value, str) else value
-        if present := tuple(name for name in names if column_key(name) in header):
-            # A view may be missing, but some ticks alone would take the other labels away.
-            found[flag] = present if flag == "view_columns" else value
-    return found
+        if present := tuple(name for name in names if column_key(name) in keys):
+            # A view may be missing, but some tick columns alone would take the other labels away.
+            fitting[flag] = present if flag == "view_columns" else value
+    return fitting

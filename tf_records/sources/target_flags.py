@@ -1,94 +1,96 @@
-"""Takes apart the flags that may name several targets."""
+"""Takes apart the flags that name targets and their classes, each of which may name several."""
 
 import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tf_records.errors import InputError
-from tf_records.sources.class_names import named_classes
-from tf_records.sources.names import listing, split_off_name
-from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
+from tf_records.errors import InputError, listing
+from tf_records.schema import Column, TargetSpec
+from tf_records.sources.class_names import read_class_names
+from tf_records.sources.names import split_off_name
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import TargetColumn
 from tf_records.sources.remembered_flags import header_keys
-from tf_records.tables.memory_table import MemoryTable, located
+from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.table import column_key
 
 TICKED_LABELS = "labels"
-"""The name of the target that --label_columns make, among several."""
+"""The name of the target that --label_columns make, if it is one of several."""
 
 
-def one_target_first(given: SourceOptions, source: str | MemoryTable) -> ReadingOptions:
-    """The usual flags then speak of the first target alone, and `further` has the others."""
-    options = ReadingOptions.of(given)
-    if options.target_name is not None:
-        return options
-    targets = listed_targets(options, source)
-    return with_targets(options, targets or [TargetColumn("", False)], len(targets) > 1)
-
-
-def listed_targets(options: SourceOptions, source: str | MemoryTable) -> list[TargetColumn]:
-    """Labels come before amounts."""
-
-    def names(flag: str | None) -> list[str]:
-        if not flag or "," not in flag or column_key(flag) in header_keys(located(source), options):
-            return [flag] if flag else []
-        return [own.strip() for own in next(csv.reader([flag], skipinitialspace=True))]
-
-    labels = names(options.label_column) or [TICKED_LABELS] * bool(options.label_columns)
-    amounts = names(options.value_column)
-    if len(set(filter(None, map(column_key, labels + amounts)))) < len(labels + amounts):
+def flagged_targets(source: str | MemoryTable, options: SourceOptions) -> list[TargetColumn]:
+    """Returns the targets of --label_column or --label_columns, and then of --value_column."""
+    labels = _column_names(options.label_column, source, options)
+    if options.label_columns and not labels:
+        labels = [TICKED_LABELS]
+    amounts = _column_names(options.value_column, source, options)
+    names = labels + amounts
+    if len(set(filter(None, map(column_key, names)))) < len(names):
         raise InputError(
-            f"--label_column and --value_column name {listing(labels + amounts, 20)}. Name each "
-            "column once."
+            f"--label_column and --value_column name {listing(names, 20)}. Name each column once."
         )
-    return [TargetColumn(name, name in amounts) for name in labels + amounts]
+    specs = [TargetSpec(name, "one_label") for name in labels]
+    specs += [TargetSpec(name, "amount", amount=Column(name, "number")) for name in amounts]
+    return [TargetColumn(spec.name, spec) for spec in specs]
 
 
-def with_targets(
-    options: ReadingOptions, targets: Sequence[TargetColumn], are_named: bool
-) -> ReadingOptions:
-    orders = _by_target("class_order", options.class_order, targets, are_named)
-    names = _by_target("class_names", options.class_names, targets, are_named)
-    first, *further = (
-        own._replace(
-            order=tuple(orders.get(own.name, own.order)),
-            named_classes=named_classes(names.get(own.name, ()), options.encoding),
+def with_class_flags(
+    columns: Sequence[TargetColumn], options: SourceOptions
+) -> tuple[TargetColumn, ...]:
+    """Gives each target its part of --class_order, --class_names and --label_columns.
+
+    It also names the targets: after their columns if there are several, and a lone one "".
+    """
+    orders = _items_by_target("class_order", options.class_order, columns)
+    class_names = _items_by_target("class_names", options.class_names, columns)
+    completed = []
+    for column in columns:
+        target = replace(
+            column.target,
+            name=column.name if len(columns) > 1 else "",
+            declared_classes=tuple(orders.get(column.name, column.target.declared_classes)),
+            class_descriptions=read_class_names(class_names.get(column.name, ()), options.encoding),
         )
-        for own in targets
-    )
-    if options.several_labels and not (names or options.stored_ids):
-        raise InputError("--several_labels is for --class_names. Give them, or leave it out.")
-    is_ticked = first.name == TICKED_LABELS and options.label_columns
-    return replace(
-        options,
-        label_column=None if first.is_amount or is_ticked else first.name or None,
-        value_column=first.name if first.is_amount else None,
-        class_order=first.order,
-        named_classes=first.named_classes,
-        target_name=first.name * are_named,
-        further=tuple(further),
-    )
+        tick_columns = options.label_columns if column.name == TICKED_LABELS else ()
+        completed.append(replace(column, target=target, tick_columns=tick_columns))
+
+    first = completed[0]
+    if options.label_columns and not (first.tick_columns or first.is_amount):
+        raise InputError(
+            "--label_column and --label_columns both say where the labels are. Give one of them."
+        )
+    return tuple(completed)
 
 
-def _by_target(
-    flag: str, items: Sequence[Any], targets: Sequence[TargetColumn], are_named: bool
+def _column_names(flag: str | None, source: str | MemoryTable, options: SourceOptions) -> list[str]:
+    """Splits a flag's value at its commas, unless a table has a column of that whole name."""
+    if not flag:
+        return []
+    if "," not in flag or column_key(flag) in header_keys(expand_path(source), options):
+        return [flag]
+    return [name.strip() for name in next(csv.reader([flag], skipinitialspace=True))]
+
+
+def _items_by_target(
+    flag: str, items: Sequence[Any], columns: Sequence[TargetColumn]
 ) -> dict[str, list[Any]]:
-    """Sorts `damage:light,heavy,size:small,large` by target. A name holds until the next."""
-    of_labels = [target.name for target in targets if not target.is_amount]
-    if items and not of_labels:
+    """Sorts `damage:light,heavy,size:small,large` by column name. A name holds until the next."""
+    label_columns = [column.name for column in columns if not column.is_amount]
+    if items and not label_columns:
         raise InputError(
             f"--value_column and --{flag} ask for an amount and for classes. Give one of them."
         )
-    target = of_labels[0] if len(of_labels) == 1 else None
-    found: dict[str, list[Any]] = {}
+    current = label_columns[0] if len(label_columns) == 1 else None
+    by_target: dict[str, list[Any]] = {}
     for item in items:
-        name, rest = split_off_name(str(item), of_labels)
-        if are_named and name:
-            target, item = name, rest
-        if target is None:
+        name, rest = split_off_name(str(item), label_columns)
+        if name and len(columns) > 1:
+            current, item = name, rest
+        if current is None:
             raise InputError(
                 f"--{flag} does not say which target it is for. Put one of "
-                f"{listing(of_labels)} and a colon before the first class."
+                f"{listing(label_columns)} and a colon before the first class."
             )
-        found.setdefault(target, []).append(item)
-    return found
+        by_target.setdefault(current, []).append(item)
+    return by_target

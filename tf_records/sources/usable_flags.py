@@ -1,17 +1,27 @@
-"""Which flags each kind of source can obey. The others are refused."""
+"""Which flags each kind of source can obey. The others are refused, never ignored."""
 
 from dataclasses import fields
 from pathlib import Path
 
 from tf_records.errors import InputError
-from tf_records.sources.manifests.columns import BAG_ROLES
-from tf_records.sources.options import SourceOptions, as_given
-from tf_records.tables.table import column_key
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import ReadPlan
 from tf_records.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
-COLUMN_OPTIONS = ("bag_id_column", "label_columns", *(f"{role}_column" for role in BAG_ROLES))
-# Where a source has no table, the error for these says which table to give.
-_ALWAYS = (
+COLUMN_FLAGS = (
+    "bag_id_column",
+    "label_column",
+    "label_columns",
+    "value_column",
+    "split_column",
+    "group_column",
+    "caption_column",
+    "date_column",
+)
+"""The flags that name a column of any table of cases."""
+
+# Where a source has no table, a later error for these says which table to give.
+_ALWAYS_ALLOWED = (
     "proposals",
     "boxes",
     "input_columns",
@@ -22,43 +32,40 @@ _ALWAYS = (
 )
 
 
-def file_options(path: Path, sheet_option: str = "sheet") -> tuple[str, ...]:
-    """A workbook has sheets, and a text file an encoding."""
+def allow_only(plan: ReadPlan, source_name: str, *allowed: str) -> None:
+    """Refuses each flag that the user gave, unless it is `allowed` or fits any source.
+
+    `source_name` is what the message calls the source: "the table claims.csv".
+    """
+    options = plan.options
+    usable = {*allowed, *_ALWAYS_ALLOWED}
+    # --encoding serves these tables too.
+    for table in (options.proposals, options.boxes, *options.class_names[:1]):
+        if table and "encoding" in file_flags(Path(table)):
+            usable.add("encoding")
+    for option in fields(plan.given):
+        value = getattr(plan.given, option.name)
+        if value and option.name not in usable:
+            remedy = "Leave it out"
+            if option.name in COLUMN_FLAGS and not options.cases:
+                remedy += ", or give the table that has the column as --cases"
+            raise InputError(
+                f"--{option.name} ({value!r}) does not apply to {source_name}. {remedy}."
+            )
+
+
+def file_flags(path: Path, sheet_flag: str = "sheet") -> tuple[str, ...]:
+    """Returns the flags for a file's format: `sheet_flag` for a workbook, and encoding for text."""
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
-        return (sheet_option,)
-    return () if suffix in (".mat", *PARQUET_SUFFIXES) else ("encoding",)
+        return (sheet_flag,)
+    if suffix in (".mat", *PARQUET_SUFFIXES):
+        return ()
+    return ("encoding",)
 
 
-def joining(options: SourceOptions) -> tuple[str, ...]:
-    """A source with no columns of its own takes column flags only for its table of cases."""
-    if not (path := options.cases):
-        return ("class_order",)
-    return ("cases", "class_order", *COLUMN_OPTIONS, *file_options(Path(path), "cases_sheet"))
-
-
-def joining_annotated(options: SourceOptions) -> tuple[str, ...]:
-    """For a source that brings its own classes, and takes a table only as --cases."""
-    return joining(options) if options.cases else ()
-
-
-def allow_only(options: SourceOptions, source: str, *allowed: str) -> None:
-    if options.label_column and options.label_columns:
-        raise InputError(
-            "--label_column and --label_columns both say where the labels are. Give one of them."
-        )
-    keys = list(map(column_key, options.input_columns))
-    if len(set(filter(None, keys))) < len(keys):
-        raise InputError(
-            f"--input_columns is {','.join(options.input_columns)!r}. Name each column once."
-        )
-    for regions in filter(None, (options.proposals, options.boxes, *options.class_names[:1])):
-        allowed += file_options(Path(regions), sheet_option="")
-    given = as_given(options)
-    for option in fields(given):
-        value = getattr(given, option.name)
-        if value and option.name not in (*allowed, *_ALWAYS):
-            remedy = "Leave it out"
-            if option.name in COLUMN_OPTIONS and not options.cases:
-                remedy += ", or give the table that has the column as --cases"
-            raise InputError(f"--{option.name} ({value!r}) does not apply to {source}. {remedy}.")
+def cases_flags(options: SourceOptions) -> tuple[str, ...]:
+    """Returns the flags that describe the table of --cases, or none if there is no such table."""
+    if not options.cases:
+        return ()
+    return ("cases", "class_order", *COLUMN_FLAGS, *file_flags(Path(options.cases), "cases_sheet"))

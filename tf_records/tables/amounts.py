@@ -1,27 +1,41 @@
-"""Showing amounts, and finding those that are probably slips."""
+"""Formatting amounts, and finding those that are probably typing mistakes."""
 
 import numpy as np
 
-_WILD_SPREADS = 20
-_FEWEST_TO_JUDGE = 8
+_LEAST_WITHOUT_DECIMALS = 1e5
+# An outlier lies this many times the range of the middle 90% outside that range.
+_OUTLIER_RANGES = 20
+_MIN_DISTINCT_AMOUNTS = 8
 
 
-def amount_text(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.6g}"
+def format_amount(value: float) -> str:
+    """Returns the amount with thousands separators, to six significant digits or whole."""
+    if abs(value) >= _LEAST_WITHOUT_DECIMALS:
+        return f"{value:,.0f}"
+    return f"{value:,.6g}"
 
 
-def wild_outliers(values: np.ndarray) -> np.ndarray:
-    """The positions of the amounts that lie far beyond all the rest, the furthest first."""
-    distinct = np.unique(values)  # so that a mass of zeros does not make every other amount wild
-    if len(distinct) < _FEWEST_TO_JUDGE:
+def decimal_places(amount: float, digits: int) -> int:
+    """Returns how many decimals it takes to show `digits` significant digits of the amount."""
+    if not amount:
+        return 0
+    exponent = int(f"{amount:.{digits - 1}e}".partition("e")[2])
+    return max(digits - 1 - exponent, 0)
+
+
+def extreme_outliers(values: np.ndarray) -> np.ndarray:
+    """Returns the positions of the amounts that lie far beyond all the rest, furthest first."""
+    distinct = np.unique(values)  # so that a mass of zeros does not make every other amount extreme
+    if len(distinct) < _MIN_DISTINCT_AMOUNTS:
         return np.zeros(0, int)
     low = np.percentile(distinct, 5, method="higher")
     high = np.percentile(distinct, 95, method="lower")
-    beyond = np.maximum(values - high, low - values) / (high - low)
-    return np.argsort(-beyond, kind="stable")[: np.sum(beyond > _WILD_SPREADS)]
+    ranges_outside = np.maximum(values - high, low - values) / (high - low)
+    outlier_count = np.sum(ranges_outside > _OUTLIER_RANGES)
+    return np.argsort(-ranges_outside, kind="stable")[:outlier_count]
 
 
-def places(amount: float, digits: int) -> int:
-    """The decimals that show so many significant digits."""
-    exponent = int(f"{amount:.{digits - 1}e}".partition("e")[2])
-    return max(digits - 1 - exponent, 0) if amount else 0
+# TEMPORARY(tables)
+amount_text = format_amount
+places = decimal_places
+wild_outliers = extreme_outliers

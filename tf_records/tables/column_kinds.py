@@ -1,46 +1,52 @@
-"""Whether a column holds numbers, categories, dates or text: as inferred, or as the user says."""
+"""Infers whether a column holds numbers, categories, dates or text."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from tf_records.bag import ColumnKind
-from tf_records.errors import InputError
-from tf_records.sources.names import listing
-from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.tables.cells import fault
-from tf_records.tables.table import column_key
-from tf_records.tables.typed_dates import date_readings
-from tf_records.tables.typed_numbers import PLAIN_UNIT, readings_and_unit
-from tf_records.tables.typed_truths import TRUTH_DIGITS, are_truth_values
+from tf_records.schema import ColumnKind
+from tf_records.tables.cells import cell_fault
+from tf_records.tables.date_grammar import date_readings
+from tf_records.tables.number_grammar import is_plain_unit, parse_quantity
+from tf_records.tables.parse_values import BLANKS, blanks_among
+from tf_records.tables.truth_values import TRUTH_DIGITS, are_truth_values
 
-BLANKS = frozenset(("", "-", "--", "\u2013", "\u2014", "?", "n/a", "n.a.", "nan", "null", "<na>"))
-"""In any letter case, what people type for a blank."""
-# Among categories, NA may be North America and None an answer.
-_BLANKS_AMONG_NUMBERS = BLANKS | {"na", "nat", "none", "unknown", "missing", "."}
-_NO_DATES = {"0000-00-00", "0000-00-00 00:00:00", "00/00/0000", "00.00.0000", "1/0/1900"}
-
-_CODE_NAME = re.compile(
+_NAME_OF_CODES = re.compile(
     r".*\b(zip|zipcode|postcode|postal|postalcode|plz|sku|fips|phone)\b.*"
     r"|.*\b(id|code|type|category|region|district)"
 )
-_WHOLE = re.compile(r"\d+(\.0)?")
+_WHOLE_NUMBER = re.compile(r"\d+(\.0)?")
+_ZERO_DECIMALS = re.compile(r"(?<=^[01])[.,]00?$")
+_SHORT_CLOCK = re.compile(r"\d+:\d\d")
+_LONG_CLOCK = re.compile(r"\d+:\d\d:\d\d")
+
 # Without spaces, Chinese and Japanese have about two characters a word; Thai, Lao, Burmese and
 # Khmer have about five.
-_SIGNS, _UNSPACED = "\u3040-\u9fff", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
-_WORD = re.compile(rf"[{_SIGNS}]{{1,2}}|[{_UNSPACED}]{{1,5}}|[^\s{_SIGNS}{_UNSPACED}]+")
-_ZERO_DECIMALS = re.compile(r"(?<=^[01])[.,]00?$")
-_SHORT_CLOCK, _LONG_CLOCK = re.compile(r"\d+:\d\d"), re.compile(r"\d+:\d\d:\d\d")
-_MOST_UNITS = 4
+_CJK = "\u3040-\u9fff"
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_WORD = re.compile(rf"[{_CJK}]{{1,2}}|[{_UNSPACED}]{{1,5}}|[^\s{_CJK}{_UNSPACED}]+")
+_WORDS_OF_SURE_TEXT = 5
+_WORDS_OF_VARIED_TEXT = 2
+_MANY_VALUES = 100
+
 _FEW_VALUES = 12
-_FEWEST_TO_JUDGE = 20
+# Among 1, 2, 3 and a common `4+`, the word is one more answer and no slip.
+_STRAY_SHARE_AMONG_FEW_VALUES = 0.05
+_STRAY_SHARE = 0.25
+_MAX_MIXED_UNITS = 4
+_MIN_CODE_DIGITS = 4
+_ROUND_SHARE_OF_PRICES = 0.8
+_MIN_CELLS_OF_IDS = 20
+_DISTINCT_SHARE_OF_IDS = 0.95
 
 
 class StatedKind(NamedTuple):
+    """What a word of --column_kinds says of a column."""
+
     kind: ColumnKind
     convention: bool | None = None
-    """Whether a number has a decimal comma, or a date its day first."""
+    """Whether a number has a decimal comma, or a date its day first. None leaves that open."""
 
 
 KINDS = {
@@ -48,132 +54,119 @@ KINDS = {
     "category": StatedKind("category"),
     "date": StatedKind("date"),
     "text": StatedKind("text"),
-    "number_point": StatedKind("number", False),
-    "number_comma": StatedKind("number", True),
-    "date_dmy": StatedKind("date", True),
-    "date_mdy": StatedKind("date", False),
+    "number_point": StatedKind("number", convention=False),
+    "number_comma": StatedKind("number", convention=True),
+    "date_dmy": StatedKind("date", convention=True),
+    "date_mdy": StatedKind("date", convention=False),
 }
+"""The words that --column_kinds takes."""
 
 
-def blanks_among(kind: ColumnKind) -> frozenset[str]:
-    """In any letter case."""
-    return _BLANKS_AMONG_NUMBERS | _NO_DATES if kind in ("number", "date") else BLANKS
+def infer_kind(name: str, cells: Collection[str]) -> ColumnKind:
+    """Returns the kind of a column, from its cells and from whether its name speaks of codes."""
+    blanks = blanks_among("number")
+    counts = Counter(cell for cell in cells if cell.casefold() not in blanks)
+    if not counts:
+        return "category"
+    is_named_as_code = _is_named_as_code(name)
+    numbers = _cells_with_numbers(counts)
+    dates = [cell for cell in counts if date_readings(cell)]
+    if _are_nearly_all(dates, counts) and len(dates) >= len(numbers) and not is_named_as_code:
+        return "date"
+    if _are_nearly_all(numbers, counts):
+        are_whole = all(map(_WHOLE_NUMBER.fullmatch, numbers))
+        are_codes = are_whole and (is_named_as_code or _look_like_codes(numbers, counts.total()))
+        return "category" if are_codes else "number"
+
+    mean_words = sum(len(_WORD.findall(cell)) for cell in counts) / len(counts)
+    if mean_words >= _WORDS_OF_SURE_TEXT:
+        return "text"
+    is_varied = len(counts) > counts.total() / 2 or len(counts) > _MANY_VALUES
+    if mean_words >= _WORDS_OF_VARIED_TEXT and is_varied and not is_named_as_code:
+        return "text"
+    return "category"
 
 
 def holds_truth_values(cells: Iterable[str]) -> bool:
     """Whether the cells say only true and false, apart from those that say nothing."""
-    words = {_ZERO_DECIMALS.sub("", cell.casefold()) for cell in set(cells) if not fault(cell)}
+    sound_cells = (cell for cell in set(cells) if not cell_fault(cell))
+    words = {_ZERO_DECIMALS.sub("", cell.casefold()) for cell in sound_cells}
     answers = words - blanks_among("number")
     if not are_truth_values(answers):
         return False
-    # Beside Yes alone, None is the other answer.
-    return len({TRUTH_DIGITS[word] for word in answers}) == 2 or words - BLANKS == answers
-
-
-def as_truth_digit(cell: str) -> str:
-    """Turns a boolean column's cell into 1, 0 or a blank. Any other text stays as it is."""
-    word = cell.casefold()
-    return "" if word in blanks_among("number") else TRUTH_DIGITS.get(word, cell)
-
-
-def stated_kinds(options: SourceOptions) -> dict[str, StatedKind]:
-    """What --column_kinds says, by the column's key."""
-    inputs = set(map(column_key, options.input_columns))
-    further = [target.name for target in ReadingOptions.of(options).further if target.is_amount]
-    other_kinds = {column_key(name): "number" for name in (options.value_column, *further) if name}
-    if options.date_column:
-        other_kinds[column_key(options.date_column)] = "date"
-    for name in options.keep_placeholders:
-        if column_key(name) not in {*inputs, *other_kinds}:
-            raise InputError(
-                f"--keep_placeholders has {name!r}, which is not among --input_columns, "
-                "--value_column or --date_column. Leave it out."
-            )
-    kinds: dict[str, StatedKind] = {}
-    for item in options.column_kinds:
-        name, _, word = item.rpartition(":")
-        key, stated = column_key(name), KINDS.get(word.strip().casefold())
-        if not key or not stated:
-            raise InputError(
-                f"--column_kinds has {item!r}. Write COLUMN:KIND, where KIND is one of "
-                f"{', '.join(KINDS)}."
-            )
-        if key in other_kinds and key not in inputs and other_kinds[key] != stated.kind:
-            raise InputError(
-                f"--column_kinds has {item!r}, but {name!r} is no input, and can only be a "
-                f"{other_kinds[key]}. Leave it out."
-            )
-        if key not in {*inputs, *other_kinds}:
-            raise InputError(
-                f"--column_kinds has {item!r}, but {name!r} is not among --input_columns "
-                f"({listing(options.input_columns, 20) or 'none'}). Add it there, or leave it out."
-            )
-        if kinds.setdefault(key, stated) != stated:
-            raise InputError(f"--column_kinds gives {name!r} two kinds. Give it one.")
-    return kinds
-
-
-def infer_kind(name: str, cells: Collection[str]) -> ColumnKind:
-    counts = Counter(cell for cell in cells if cell.casefold() not in blanks_among("number"))
-    if not counts:
-        return "category"
-    words = " ".join(re.findall(r"[^\W\d_]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).casefold()))
-    is_named_as_code = bool(_CODE_NAME.fullmatch(words))
-    numbers = _numbers(counts)
-    dates = [cell for cell in counts if date_readings(cell)]
-    if _nearly_all(dates, counts) and len(dates) >= len(numbers) and not is_named_as_code:
-        return "date"
-    if _nearly_all(numbers, counts):
-        is_whole = all(map(_WHOLE.fullmatch, numbers))
-        is_code = is_whole and (is_named_as_code or _look_like_codes(numbers, counts.total()))
-        return "category" if is_code else "number"
-    length = sum(len(_WORD.findall(cell)) for cell in counts) / len(counts)
-    is_varied = len(counts) > counts.total() / 2 or len(counts) > 100
-    is_text = length >= 5 or (length >= 2 and is_varied and not is_named_as_code)
-    return "text" if is_text else "category"
+    has_both_values = len({TRUTH_DIGITS[word] for word in answers}) == 2
+    # Beside Yes alone, a word such as None is the other answer, and no blank.
+    has_word_like_none = words - BLANKS != answers
+    return has_both_values or not has_word_like_none
 
 
 def is_like_an_id(kind: ColumnKind, cells: Sequence[str]) -> bool:
-    """Whether nearly every case has a category of its own, or the next whole number."""
+    """Whether nearly every case has a category to itself, or the next whole number."""
     distinct = set(cells)
-    if len(cells) < _FEWEST_TO_JUDGE or len(distinct) < 0.95 * len(cells):
+    if len(cells) < _MIN_CELLS_OF_IDS or len(distinct) < _DISTINCT_SHARE_OF_IDS * len(cells):
         return False
-    if kind == "number" and all(map(_WHOLE.fullmatch, distinct)):
-        return max(map(float, distinct)) - min(map(float, distinct)) < 2 * len(distinct)
+    if kind == "number" and all(map(_WHOLE_NUMBER.fullmatch, distinct)):
+        span = max(map(float, distinct)) - min(map(float, distinct))
+        return span < 2 * len(distinct)
     return kind == "category"
 
 
-def _numbers(counts: Counter[str]) -> list[str]:
-    """Measures count if they have one unit, or look like those that mix a few: 12A is a flat."""
+def _is_named_as_code(name: str) -> bool:
+    """Whether a column's name, such as ZipCode or store_id, says that its digits are codes."""
+    spaced = re.sub("([a-z])([A-Z])", r"\1 \2", name)
+    words = re.findall(r"[^\W\d_]+", spaced.casefold())
+    return bool(_NAME_OF_CODES.fullmatch(" ".join(words)))
+
+
+def _cells_with_numbers(counts: Counter[str]) -> list[str]:
+    """Returns the distinct cells that count as numbers.
+
+    Cells with a unit of measure count only if they are most of the column, and either share one
+    unit or look like a mix of a few real ones. So 604 kg is a number, and the flat 12A is not.
+    """
     if any(map(_SHORT_CLOCK.fullmatch, counts)) and any(map(_LONG_CLOCK.fullmatch, counts)):
         return []  # Beside 1:02:03, 45:10 may be minutes or hours.
-    parsed = ((cell, *readings_and_unit(cell)) for cell in counts)
-    units = {cell: unit for cell, values, unit in parsed if values}
-    bare = [cell for cell, unit in units.items() if re.fullmatch(PLAIN_UNIT, unit)]
-    measures = set(units.values()) - {units[cell] for cell in bare}
+    unit_by_cell = {}
+    for cell in counts:
+        values, unit = parse_quantity(cell)
+        if values:
+            unit_by_cell[cell] = unit
+    measures = {unit for unit in set(unit_by_cell.values()) if not is_plain_unit(unit)}
+    plain_numbers = [cell for cell, unit in unit_by_cell.items() if unit not in measures]
+    if 2 * sum(counts[cell] for cell in plain_numbers) > counts.total():
+        return plain_numbers
+
     is_varied = len(counts) > min(_FEW_VALUES, counts.total() / 2)
-    are_mixed = (
-        is_varied and len(measures) <= _MOST_UNITS and max(map(len, measures), default=0) > 1
-    )
-    are_most = 2 * sum(counts[cell] for cell in bare) <= counts.total()
-    return list(units) if are_most and (len(measures) == 1 or are_mixed) else bare
+    has_unit_of_several_letters = any(len(unit) > 1 for unit in measures)
+    mixes_units = is_varied and len(measures) <= _MAX_MIXED_UNITS and has_unit_of_several_letters
+    return list(unit_by_cell) if len(measures) == 1 or mixes_units else plain_numbers
 
 
-def _nearly_all(read: Collection[str], counts: Counter[str]) -> bool:
-    strays = counts.total() - sum(counts[cell] for cell in read)
+def _are_nearly_all(readable: Collection[str], counts: Counter[str]) -> bool:
+    """Whether so few of a column's cells are not `readable` that they can pass for slips."""
+    strays = counts.total() - sum(counts[cell] for cell in readable)
     if strays <= 1:
         return strays < counts.total() / 2
-    # Among 1, 2, 3 and a common `4+`, the word is one more answer and no slip.
-    return strays <= counts.total() * (0.05 if len(counts) <= _FEW_VALUES else 0.25)
+    allowed_share = _STRAY_SHARE_AMONG_FEW_VALUES if len(counts) <= _FEW_VALUES else _STRAY_SHARE
+    return strays <= counts.total() * allowed_share
 
 
 def _look_like_codes(numbers: Collection[str], cell_count: int) -> bool:
-    digits = [number.removesuffix(".0") for number in numbers]
-    widths = set(map(len, digits))
-    if max(widths) > 2 and any(text.startswith("0") and text != "0" for text in digits):
+    """Whether distinct whole numbers look like postcodes, rather than years, prices or counts.
+
+    Codes have leading zeros, or else are long, of one length, and repeat among the cells.
+    """
+    codes = [number.removesuffix(".0") for number in numbers]
+    lengths = set(map(len, codes))
+    if max(lengths) > 2 and any(code.startswith("0") and code != "0" for code in codes):
         return True
-    if len(widths) > 1 or max(widths) < 4 or len(digits) > cell_count / 2:
+    if len(lengths) > 1 or max(lengths) < _MIN_CODE_DIGITS or len(codes) > cell_count / 2:
         return False
-    are_years = all(len(text) == 4 and "1500" <= text <= "2100" for text in digits)
-    are_round = sum(text.endswith(("0", "5", "9")) for text in digits) > 0.8 * len(digits)
-    return not (are_years or are_round)
+    are_years = all(len(code) == 4 and "1500" <= code <= "2100" for code in codes)
+    round_count = sum(code.endswith(("0", "5", "9")) for code in codes)
+    are_prices = round_count > _ROUND_SHARE_OF_PRICES * len(codes)
+    return not (are_years or are_prices)
+
+
+# TEMPORARY(tables)
+from tf_records.tables.parse_values import as_truth_digit as as_truth_digit  # noqa: E402

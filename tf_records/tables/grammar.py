@@ -1,7 +1,7 @@
-"""A grammar of cells is a list of rewrites, which the readers and a model's graph both run.
+"""A grammar of cells is a list of regex rewrites, which Python and an exported graph both run.
 
 So a pattern must mean the same to Python's `re` and to TensorFlow's RE2: it has no lookaround,
-and its classes such as \\d are ASCII.
+and its classes such as \\d are ASCII. `number_grammar` and `date_grammar` hold the rewrites.
 """
 
 import re
@@ -10,18 +10,18 @@ from collections.abc import Sequence
 from functools import cache
 
 Rewrites = Sequence[tuple[str, str]]
-"""Each is a pattern, and what every match becomes."""
+"""Pairs of a pattern and what every match of it becomes, to be applied in order."""
 
-LONGEST = 400
+MAX_CELL_LENGTH = 400
 """A cell with more characters is no number and no date."""
 
-_SIGNS = {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2019": "'"}
+_ASCII_SIGNS = {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2019": "'"}
 _INVISIBLE = "\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 
-def plain_character(character: str) -> str:
-    """In lower case and without accents, with plain forms for wide digits and thin spaces."""
+def normalize_character(character: str) -> str:
+    """Returns it in lower case and without accents. Wide digits and thin spaces become ASCII."""
     if character in _INVISIBLE:
         return ""
     if character.isdecimal():
@@ -31,26 +31,35 @@ def plain_character(character: str) -> str:
     # 1½ is not 11/2, nor 5² 52.
     if unicodedata.decomposition(character).startswith(("<fraction>", "<super>", "<sub>")):
         return character
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", character).casefold())
-    return _SIGNS.get(bare) or unicodedata.normalize("NFC", bare)
+    unaccented = _ACCENTS.sub("", unicodedata.normalize("NFKD", character).casefold())
+    return _ASCII_SIGNS.get(unaccented) or unicodedata.normalize("NFC", unaccented)
 
 
-def plain(cell: str) -> str:
-    """What a grammar starts from."""
-    return "".join(map(_cached_plain_character, cell)) if len(cell) <= LONGEST else ""
+# An export tabulates the function for all of Unicode, which should not fill a cache.
+_cached_normalize_character = cache(normalize_character)
 
 
-def rewritten(text: str, rewrites: Rewrites) -> str:
+def normalize_cell(cell: str) -> str:
+    """Returns the text that every grammar starts from, or "" for a cell that is too long."""
+    if len(cell) > MAX_CELL_LENGTH:
+        return ""
+    return "".join(map(_cached_normalize_character, cell))
+
+
+def apply_rewrites(text: str, rewrites: Rewrites) -> str:
+    """Returns what is left of the text after each rewrite in turn."""
     for rewrite in rewrites:
-        pattern, replacement = _compiled(*rewrite)
+        pattern, replacement = _compile(*rewrite)
         text = pattern.sub(replacement, text)
     return text
 
 
-_cached_plain_character = cache(plain_character)
-
-
 @cache
-def _compiled(pattern: str, replacement: str) -> tuple[re.Pattern[str], str]:
-    """To RE2, \\10 is the first group and then a zero."""
+def _compile(pattern: str, replacement: str) -> tuple[re.Pattern[str], str]:
+    """Translates a rewrite for Python. To RE2, \\10 is the first group and then a zero."""
     return re.compile(pattern, re.ASCII), re.sub(r"\\(\d)", r"\\g<\1>", replacement)
+
+
+# TEMPORARY(tables)
+LONGEST = MAX_CELL_LENGTH
+plain_character = normalize_character

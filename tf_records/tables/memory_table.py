@@ -1,4 +1,4 @@
-"""A table that a program holds, whose cells may be photos themselves."""
+"""A table that a program holds, such as a DataFrame or a request. Its cells may be photos."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tf_records.tables.cells import NotANumber
+
+# From the words of pandas' `infer_dtype`.
+_PYTHON_TYPES = {"integer": "int", "floating": "float", "boolean": "bool"}
 
 
 class Upload(NamedTuple):
@@ -18,14 +21,17 @@ class Upload(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MemoryTable:
-    """As a path it is its name, so that its own paths start from the current folder."""
+    """A header and rows of Python values.
+
+    Used as a path it gives its name, so the paths in its cells start from the current folder.
+    """
 
     name: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]] = field(repr=False)
     """A cell is None, a plain value, a path, a photo itself, an `Upload` or a list of them."""
     types: Mapping[str, str] = field(default_factory=dict)
-    """int, float or bool, for the columns that are not text."""
+    """The type of each column's values, by name: int, float, bool or str."""
 
     def __fspath__(self) -> str:
         return self.name
@@ -34,37 +40,52 @@ class MemoryTable:
         return self.name
 
 
-def held(given: Any, name: str = "the DataFrame") -> "str | MemoryTable":
-    """Returns a path as text, and a frame of pandas, Polars or Arrow as a table."""
+class _FrameColumn(NamedTuple):
+    """One column of a DataFrame."""
+
+    name: str
+    values: Sequence[Any]
+
+
+def as_table_source(given: Any, name: str = "the DataFrame") -> str | MemoryTable:
+    """Returns a path as text, and a frame of pandas, Polars or Arrow as a table called `name`."""
     if isinstance(given, str | MemoryTable):
         return given
     if isinstance(given, os.PathLike):
         return os.fspath(given)
     import pandas as pd
 
-    columns = _pandas_columns(given) if isinstance(given, pd.DataFrame) else _other_columns(given)
-    kinds = {"integer": "int", "floating": "float", "boolean": "bool"}
+    is_pandas = isinstance(given, pd.DataFrame)
+    columns = _pandas_columns(given) if is_pandas else _narwhals_columns(given)
     types = {}
-    for column, cells in columns:
-        filled = [cell for cell in cells if not isinstance(cell, NotANumber | None)]
-        types[column] = kinds.get(pd.api.types.infer_dtype(filled), "str")
-    rows = list(zip(*(cells for _, cells in columns), strict=True))
-    return MemoryTable(name, [column for column, _ in columns], rows, types)
+    for column in columns:
+        filled = [value for value in column.values if not isinstance(value, NotANumber | None)]
+        types[column.name] = _PYTHON_TYPES.get(pd.api.types.infer_dtype(filled), "str")
+    rows = list(zip(*(column.values for column in columns), strict=True))
+    return MemoryTable(name, [column.name for column in columns], rows, types)
 
 
-def _pandas_columns(frame: Any) -> list[tuple[str, Sequence[Any]]]:
+def expand_path(source: str | MemoryTable) -> Path | MemoryTable:
+    """Returns a path as a `Path` with any ~ expanded, and a table in memory as it is."""
+    return source if isinstance(source, MemoryTable) else Path(source).expanduser()
+
+
+def _pandas_columns(frame: Any) -> list[_FrameColumn]:
+    """Returns a pandas frame's columns, with any named index, and `NotANumber` for each NaN."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    columns: list[tuple[str, Sequence[Any]]] = []
+    columns = []
     for name, series in frame.items():
-        cells = list(series.array)
+        values = list(series.array)
         for position in series.isna().to_numpy().nonzero()[0]:
-            cells[position] = None if cells[position] is None else NotANumber()
-        columns.append((str(name), cells))
+            if values[position] is not None:
+                values[position] = NotANumber()
+        columns.append(_FrameColumn(str(name), values))
     return columns
 
 
-def _other_columns(given: Any) -> list[tuple[str, Sequence[Any]]]:
+def _narwhals_columns(given: Any) -> list[_FrameColumn]:
+    """Returns the columns of any frame that narwhals knows. Raises TypeError for anything else."""
     import narwhals as nw
 
     frame = nw.from_native(given, pass_through=True)
@@ -75,17 +96,20 @@ def _other_columns(given: Any) -> list[tuple[str, Sequence[Any]]]:
             f"A table is a path, or a frame of pandas, Polars or Arrow, and not a "
             f"{type(given).__name__}."
         )
-    columns: list[tuple[str, Sequence[Any]]] = []
+    columns = []
     for series in frame.iter_columns():
         innermost = series.dtype
         while isinstance(innermost, nw.List | nw.Array):
             innermost = innermost.inner  # type: ignore[assignment]
         # As Python's numbers, pixels would fill the memory, and a float32 would gain stray digits.
-        is_array = innermost.is_numeric() and series.dtype.is_nested()
-        as_numpy = is_array or innermost == nw.Float32
-        columns.append((series.name, list(series.to_numpy()) if as_numpy else series.to_list()))
+        holds_arrays = innermost.is_numeric() and series.dtype.is_nested()
+        if holds_arrays or innermost == nw.Float32:
+            columns.append(_FrameColumn(series.name, list(series.to_numpy())))
+        else:
+            columns.append(_FrameColumn(series.name, series.to_list()))
     return columns
 
 
-def located(table: "str | MemoryTable") -> "Path | MemoryTable":
-    return table if isinstance(table, MemoryTable) else Path(table).expanduser()
+# TEMPORARY(tables)
+held = as_table_source
+located = expand_path

@@ -1,134 +1,139 @@
-"""The sheets of an xlsx file as rows of cells."""
+"""Reads the sheets of an xlsx file as rows of cells."""
 
 import re
 import warnings
 import zipfile
 from collections import defaultdict
-from datetime import date, time, timedelta
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import openpyxl
-from openpyxl.utils.datetime import to_excel
-from openpyxl.utils.escape import unescape
 from openpyxl.worksheet.cell_range import CellRange
 
 from tf_records import limits
 from tf_records.errors import InputError
-from tf_records.sources.files import check_size, parsing, reading
-from tf_records.tables.cells import (
-    UNSAVED_FORMULA,
-    Formatted,
-    Link,
-    Number,
-    Percentage,
-    Row,
-    cell_text,
-)
-from tf_records.tables.links import is_link_formula, link_arguments
-from tf_records.tables.number_formats import has_digit_places, is_in_percent, shown_digits
+from tf_records.tables.cells import UNSAVED_FORMULA, Link, Row
+from tf_records.tables.workbook_cells import is_link_formula, link_arguments, workbook_cell_text
+from tf_records.user_files import check_size, parsing, reading
 
-_AREA = re.compile(rb'(?:mergeCell|hyperlink)\b[^>]*\bref="([A-Z]+\d+:[A-Z]+\d+)"')
-# openpyxl gives the same for such a formula as for one whose value is empty text.
-_TEXT_WITHOUT_VALUE = re.compile(rb't="str"[^>]*><f[^>]*>[^<]*</f></c>')
-_MOST_CELLS_IN_AREAS = 2_000_000
+_MERGED_OR_LINKED_AREA = re.compile(rb'(?:mergeCell|hyperlink)\b[^>]*\bref="([A-Z]+\d+:[A-Z]+\d+)"')
+_MAX_CELLS_IN_AREAS = 2_000_000
+_FORMULA = re.compile(rb"<(\w+:)?f[ >]")
+_TEXT_FORMULA_WITHOUT_VALUE = re.compile(rb't="str"[^>]*><f[^>]*>[^<]*</f></c>')
+_CALCULATE_ON_LOAD = re.compile(rb'fullCalcOnLoad="(1|true)"')
+
+
+class _SavedValue(NamedTuple):
+    """What openpyxl gives as the result of a formula."""
+
+    data_type: str
+    value: object
 
 
 def read_sheets(path: Path) -> list["Sheet"]:
+    """Returns every sheet of a workbook. Refuses one that is damaged or would fill the memory."""
     remedy = "Save it again as xlsx without a password, or as CSV."
     # openpyxl warns of styles and extensions that it drops; only values matter here.
     with parsing(path, "a workbook", remedy), warnings.catch_warnings(action="ignore"):
-        with reading(path, limits.MAX_WORKBOOK_BYTES), zipfile.ZipFile(path) as archive:
-            parts = [own for own in archive.infolist() if own.filename.endswith(".xml")]
-            size = sum(own.file_size for own in parts)
-            check_size(f"{path}, unpacked,", size, limits.MAX_WORKBOOK_BYTES)
-            xml = b"".join(map(archive.read, parts))
-        areas = [CellRange(ref.decode()).size for ref in _AREA.findall(xml)]
-        if sum(own["rows"] * own["columns"] for own in areas) > _MOST_CELLS_IN_AREAS:
-            raise InputError(f"{path} merges or links millions of cells. Save it as CSV.")
-        unsaved: list[tuple] = [("n", None)] + [("str", None)] * bool(
-            _TEXT_WITHOUT_VALUE.search(xml)
-        )
-        # Libraries that calculate nothing set this, and XlsxWriter saves 0 for every formula.
-        unsaved += [("n", 0)] * bool(re.search(rb'fullCalcOnLoad="(1|true)"', xml))
+        xml = _read_checked_xml(path)
         # One load gives either the formulas or their values.
         values = openpyxl.load_workbook(path, data_only=True)
-        typed = openpyxl.load_workbook(path) if re.search(rb"<(\w+:)?f[ >]", xml) else values
-        return [Sheet(own, typed[own.title], unsaved) for own in values.worksheets]
+        formulas = openpyxl.load_workbook(path) if _FORMULA.search(xml) else values
+        unsaved = _values_of_unsaved_formulas(xml)
+        return [Sheet(sheet, formulas[sheet.title], unsaved) for sheet in values.worksheets]
+
+
+def _read_checked_xml(path: Path) -> bytes:
+    """Returns all the XML in a workbook, once it is known that openpyxl can afford to load it."""
+    with reading(path, limits.MAX_WORKBOOK_BYTES), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".xml")]
+        unpacked_size = sum(member.file_size for member in members)
+        check_size(f"{path}, unpacked,", unpacked_size, limits.MAX_WORKBOOK_BYTES)
+        xml = b"".join(map(archive.read, members))
+    sizes = [CellRange(area.decode()).size for area in _MERGED_OR_LINKED_AREA.findall(xml)]
+    if sum(size["rows"] * size["columns"] for size in sizes) > _MAX_CELLS_IN_AREAS:
+        raise InputError(f"{path} merges or links millions of cells. Save it as CSV.")
+    return xml
+
+
+def _values_of_unsaved_formulas(xml: bytes) -> list[_SavedValue]:
+    """Returns the results that, in this workbook, mean that a formula was never calculated."""
+    unsaved = [_SavedValue("n", None)]
+    # openpyxl gives the same for such a formula as for one whose value is empty text.
+    if _TEXT_FORMULA_WITHOUT_VALUE.search(xml):
+        unsaved.append(_SavedValue("str", None))
+    # Libraries that calculate nothing set this, and XlsxWriter saves 0 for every formula.
+    if _CALCULATE_ON_LOAD.search(xml):
+        unsaved.append(_SavedValue("n", 0))
+    return unsaved
 
 
 class Sheet:
-    """Rows and columns count from 1."""
+    """One sheet's cells as text, with links followed and merged cells filled in.
 
-    def __init__(self, values: Any, typed: Any, unsaved: list[tuple]) -> None:
-        """`unsaved` has the types and values that stand for a formula's lack of one."""
+    Rows and columns count from 1.
+    """
+
+    def __init__(self, values: Any, formulas: Any, unsaved: Collection[_SavedValue]) -> None:
+        """`values` and `formulas` are openpyxl's two views of the sheet."""
         self.name: str = values.title
-        self.hidden: bool = values.sheet_state != "visible"
+        self.is_hidden: bool = values.sheet_state != "visible"
         self._cells: dict[int, dict[int, str]] = defaultdict(dict)
         link_formulas = {}
         # Unlike `iter_rows`, this makes no cell for the blanks up to a stray one far away.
-        for (row, column), cell in sorted(typed._cells.items()):
+        for (row, column), cell in sorted(formulas._cells.items()):
             saved = values.cell(row, column)
-            text = _text(saved)
+            text = workbook_cell_text(saved)
             if cell.data_type == "f":
-                if (saved.data_type, saved.value) in unsaved:
+                if _SavedValue(saved.data_type, saved.value) in unsaved:
                     text = UNSAVED_FORMULA
-                if is_link_formula(formula := getattr(cell.value, "text", cell.value) or ""):
+                formula = (
+                    getattr(cell.value, "text", cell.value) or ""
+                )  # An array formula has text.
+                if is_link_formula(formula):
                     link_formulas[row, column] = formula
-            if text:
-                target = cell.hyperlink and cell.hyperlink.target
-                self._cells[row][column] = _linked(text, target) if target else text
+            if text and cell.hyperlink and cell.hyperlink.target:
+                self._cells[row][column] = _make_link(text, cell.hyperlink.target)
+            elif text:
+                self._cells[row][column] = text
         for (row, column), formula in link_formulas.items():
-            self._follow(row, column, formula)
+            self._follow_link(row, column, formula)
         for area in values.merged_cells.ranges:
-            self._merge(area)
-        self.rows: list[Row] = [
-            (number, [cells.get(column, "") for column in range(1, max(cells) + 1)])
+            self._fill_merged(area)
+
+        self.rows = [
+            Row(number, [cells.get(column, "") for column in range(1, max(cells) + 1)])
             for number, cells in self._cells.items()
         ]
-        """Those that are not empty."""
-        self.hidden_rows = [n for n in self._cells if values.row_dimensions[n].hidden]
+        """The rows that are not empty."""
+        self.hidden_rows = [row for row in self._cells if values.row_dimensions[row].hidden]
 
-    def _cell(self, row: int, column: int) -> str:
+    def _get_cell(self, row: int, column: int) -> str:
         return self._cells.get(row, {}).get(column, "")
 
-    def _follow(self, row: int, column: int, formula: str) -> None:
-        arguments, text = link_arguments(formula, self._cell), self._cell(row, column)
-        if text:
-            shown = arguments[-1] if arguments and text == UNSAVED_FORMULA else text
-            self._cells[row][column] = _linked(shown, arguments[0] if arguments else None)
+    def _follow_link(self, row: int, column: int, formula: str) -> None:
+        """Makes a `Link` of a cell that has a HYPERLINK formula, unless it shows nothing."""
+        arguments = link_arguments(formula, self._get_cell)
+        text = self._get_cell(row, column)
+        if arguments and text == UNSAVED_FORMULA:
+            self._cells[row][column] = _make_link(arguments[-1], arguments[0])
+        elif text:
+            self._cells[row][column] = _make_link(text, arguments[0] if arguments else None)
 
-    def _merge(self, area: CellRange) -> None:
-        value = self._cell(area.min_row, area.min_col)
-        for row in range(area.min_row, area.max_row + 1) if value else ():
-            cells = self._cells.get(row)
-            is_heading = row == area.min_row and cells and len(cells) == 1
+    def _fill_merged(self, area: CellRange) -> None:
+        """Copies a merged area's value to each of its cells, but for empty rows and headings."""
+        value = self._get_cell(area.min_row, area.min_col)
+        if not value:
+            return
+        for row in range(area.min_row, area.max_row + 1):
+            cells = self._cells.get(row, {})
+            is_heading = row == area.min_row and len(cells) == 1
             if cells and not is_heading:
-                cells |= dict.fromkeys(range(area.min_col, area.max_col + 1), value)
+                cells.update(dict.fromkeys(range(area.min_col, area.max_col + 1), value))
 
 
-def _linked(text: str, target: str | None) -> Link:
+def _make_link(text: str, target: str | None) -> Link:
     link = Link(text)
     link.target = target
     return link
-
-
-def _text(cell: Any) -> str:
-    value = cell.value
-    # openpyxl takes the d in a format such as ID-0000 for a day.
-    if isinstance(value, date | time | timedelta) and has_digit_places(cell.number_format):
-        value = round(to_excel(value, cell.parent.parent.epoch), 6)
-    text = cell_text(unescape(value) if isinstance(value, str) else value)
-    if isinstance(text, Number) and is_in_percent(cell.number_format):
-        return Percentage(text)
-    is_whole = isinstance(text, Number) and text.isdecimal()
-    return _formatted(Number(text), cell.number_format) if is_whole else text
-
-
-def _formatted(digits: Number, number_format: str) -> Number:
-    shown = shown_digits(digits, number_format)
-    if shown == digits:
-        return digits
-    cell = Formatted(shown if shown.isdecimal() else digits)
-    cell.shown = shown
-    return cell

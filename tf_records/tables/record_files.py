@@ -1,4 +1,4 @@
-"""Parquet and JSON Lines files as rows of cells. Their column names are row 0."""
+"""Reads Parquet and JSON Lines files as rows of cells. Their column names are row 0."""
 
 import json
 from collections.abc import Generator, Iterable, Iterator
@@ -7,10 +7,12 @@ from typing import Any
 
 from tf_records import limits
 from tf_records.errors import InputError
-from tf_records.sources.files import check_size, parsing, reading
-from tf_records.sources.manifests.photo_cells import CellMaker
 from tf_records.tables.cells import Row, cell_text
 from tf_records.tables.memory_table import Upload
+from tf_records.tables.photo_cells import CellMaker
+from tf_records.user_files import check_size, parsing, reading
+
+_PARQUET_BATCH_ROWS = 64  # Few, since a row may hold photos.
 
 
 def parquet_rows(path: Path, uploads: dict[str, Upload]) -> Generator[Row]:
@@ -27,26 +29,27 @@ def parquet_rows(path: Path, uploads: dict[str, Upload]) -> Generator[Row]:
     ):
         file = pyarrow.parquet.ParquetFile(stream)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        unpacked = sum(group.total_byte_size for group in groups)
-        check_size(f"{path}, unpacked,", unpacked, limits.MAX_TABLE_BYTES)
+        unpacked_size = sum(group.total_byte_size for group in groups)
+        check_size(f"{path}, unpacked,", unpacked_size, limits.MAX_TABLE_BYTES)
+        # pandas saves an index without a name as __index_level_0__.
         names = file.schema_arrow.names
-        yield 0, ["" if name.startswith("__index_level_") else name.strip() for name in names]
+        yield Row(0, ["" if name.startswith("__index_level_") else name.strip() for name in names])
+
         maker = CellMaker(uploads, bytes_may_be_paths=True)
-        batches = file.iter_batches(batch_size=64)
-        rows = (
-            values
-            for batch in batches
-            for values in zip(*map(_arrow_values, batch.columns), strict=True)
-        )
-        for number, values in enumerate(rows, start=1):
-            if any(cells := list(map(maker.cell, values))):
-                yield number, cells
+        number = 0
+        for batch in file.iter_batches(batch_size=_PARQUET_BATCH_ROWS):
+            for values in zip(*map(_python_values, batch.columns), strict=True):
+                number += 1
+                cells = list(map(maker.cell, values))
+                if any(cells):
+                    yield Row(number, cells)
 
 
-def _arrow_values(column: Any) -> Iterable[Any]:
+def _python_values(column: Any) -> Iterable[Any]:
+    """Returns the values of an Arrow array, in the types that a pandas DataFrame would give."""
     import pyarrow
 
-    if pyarrow.types.is_float32(column.type):
+    if pyarrow.types.is_float32(column.type):  # As Python's floats they would gain stray digits.
         return column.to_numpy(zero_copy_only=False)
     if getattr(column.type, "extension_name", "").startswith("pandas."):
         return column.to_pandas().astype(object).where(column.is_valid().to_pylist(), None)
@@ -56,24 +59,30 @@ def _arrow_values(column: Any) -> Iterable[Any]:
 
 
 def json_lines_names(path: Path, codec: str) -> list[str]:
-    return list(dict.fromkeys(name for _, record in _records(path, codec) for name in record))
+    """Returns every key that any line of the file has, in the order that they first appear."""
+    return list(dict.fromkeys(name for _, record in _json_objects(path, codec) for name in record))
 
 
 def json_lines_rows(path: Path, codec: str, names: list[str]) -> Generator[Row]:
+    """Yields the `names` as a header, and then each line's values for them."""
     if names:
-        yield 0, [name.strip() for name in names]
-    for number, record in _records(path, codec):
-        if any(cells := [cell_text(record.get(name)) for name in names]):
-            yield number, cells
+        yield Row(0, [name.strip() for name in names])
+    for number, record in _json_objects(path, codec):
+        cells = [cell_text(record.get(name)) for name in names]
+        if any(cells):
+            yield Row(number, cells)
 
 
-def _records(path: Path, codec: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_objects(path: Path, codec: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the number and the object of each line that is not blank."""
     remedy = 'Write one object a line, such as {"bag_id": "007", "path": "a.jpg"}.'
     with reading(path, limits.MAX_TABLE_BYTES), path.open(encoding=codec) as file:
         for number, line in enumerate(file, start=1):
-            if text := line.removeprefix("\ufeff").strip():
-                with parsing(f"{path.name}, row {number}", "JSON", remedy):
-                    record = json.loads(text)
-                if not isinstance(record, dict):
-                    raise InputError(f"{path.name}, row {number} is not an object. {remedy}")
-                yield number, record
+            text = line.removeprefix("\ufeff").strip()
+            if not text:
+                continue
+            with parsing(f"{path.name}, row {number}", "JSON", remedy):
+                record = json.loads(text)
+            if not isinstance(record, dict):
+                raise InputError(f"{path.name}, row {number} is not an object. {remedy}")
+            yield number, record

@@ -1,19 +1,18 @@
-"""Writing tables that are safe to open in a spreadsheet: CSV, or a workbook."""
+"""Writes tables that are safe to open in a spreadsheet: CSV, or a workbook."""
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import astuple
+from typing import Self
 
 from tf_records import storage
-from tf_records.photos.prepared_bags import Rejection
-from tf_records.tables.formulas import as_text
+from tf_records.tables.cells import escape_formula
 from tf_records.tables.write_workbook import workbook_header, workbook_rows
 
 RowWriter = Callable[[Sequence[object]], object]
-_LONGEST_HEADER = 2**16
-REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
+"""Writes one row."""
+_MAX_HEADER_BYTES = 2**16
 
 
 class Rounded(float):
@@ -21,7 +20,7 @@ class Rounded(float):
 
     _text: str
 
-    def __new__(cls, value: float, places: int) -> "Rounded":
+    def __new__(cls, value: float, places: int) -> Self:
         text = f"{value:.{places}f}"
         rounded = super().__new__(cls, text)
         rounded._text = text
@@ -32,26 +31,34 @@ class Rounded(float):
 
 
 def table_rows(path: str, header: Sequence[str]) -> AbstractContextManager[RowWriter]:
-    """As `csv_rows`, but a path that ends in .xlsx gets a workbook, where a string stays text."""
-    return (workbook_rows if _is_workbook(path) else csv_rows)(path, header)
+    """Works as `csv_rows`, but writes a workbook if the path ends in .xlsx. Strings stay text."""
+    if _is_workbook(path):
+        return workbook_rows(path, header)
+    return csv_rows(path, header)
 
 
 @contextmanager
 def csv_rows(path: str, header: Sequence[str]) -> Iterator[RowWriter]:
     """Gives a function that writes one row. The file appears only if the block ends well."""
     with storage.new_file(path) as file:
-        file.write(_line(header))
-        yield lambda row: file.write(_line(row))
+        file.write(_csv_line(header))
+        yield lambda row: file.write(_csv_line(row))
 
 
 def first_row(path: str) -> list[str]:
-    """Of an existing file: empty if the file is, and [""] if it is no table of `table_rows`'s."""
+    """Returns the header of a table that `table_rows` may have written at an existing path.
+
+    It is [] for an empty file, and [""] for a folder or a file that can't be such a table.
+    """
     if not storage.is_file(path):
         return [""]
-    start = storage.read_range(path, 0, _LONGEST_HEADER)
-    if _is_workbook(path) and start:
+    start = storage.read_range(path, 0, _MAX_HEADER_BYTES)
+    if not start:
+        return []
+    if _is_workbook(path):
         return workbook_header(path)
-    return next(csv.reader(start.decode(errors="replace").splitlines()[:1]), [""] * bool(start))
+    first_line = start.decode(errors="replace").splitlines()[:1]
+    return next(csv.reader(first_line), [""])
 
 
 def has_header(path: str, header: Sequence[str]) -> bool:
@@ -59,17 +66,22 @@ def has_header(path: str, header: Sequence[str]) -> bool:
     return first_row(path) in ([], list(header))
 
 
-def write_rejections(path: str, rejections: Iterable[Rejection]) -> None:
-    with table_rows(path, REJECTIONS_HEADER) as write:
-        for rejection in rejections:
-            write(astuple(rejection))
-
-
 def _is_workbook(path: str) -> bool:
     return path.lower().endswith(".xlsx")
 
 
-def _line(cells: Sequence[object]) -> bytes:
+def _csv_line(cells: Sequence[object]) -> bytes:
+    """Returns one line of CSV in UTF-8, in which no cell can run as a formula."""
     line = io.StringIO()
-    csv.writer(line).writerow([as_text(str(cell)) for cell in cells])
+    csv.writer(line).writerow([escape_formula(str(cell)) for cell in cells])
     return line.getvalue().encode(errors="backslashreplace")
+
+
+# TEMPORARY(tables)
+REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
+
+
+def write_rejections(path: str, rejections: Sequence) -> None:
+    from tf_records.sources import left_out
+
+    left_out.write_rejections(path, rejections)

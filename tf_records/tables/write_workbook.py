@@ -1,4 +1,4 @@
-"""Writing Excel workbooks a row at a time, with text that stays text."""
+"""Writes Excel workbooks a row at a time, with text that stays text."""
 
 import io
 import math
@@ -14,8 +14,12 @@ from openpyxl.cell import WriteOnlyCell
 from tf_records import storage
 from tf_records.errors import InputError
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_576, 16_384, 32_767
-_MOST_EXACT = 10**15
+# Excel's limits.
+_MAX_ROWS = 1_048_576
+_MAX_COLUMNS = 16_384
+_MAX_CHARACTERS = 32_767
+_MAX_EXACT_NUMBER = 10**15
+
 _TEXT_FORMAT = "@"
 # What XML can't carry is written as _x0001_, so the same form in a text needs escaping too.
 _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -23,27 +27,28 @@ _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}
 
 @contextmanager
 def workbook_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
-    """Rows past Excel's limit go on in a further sheet, under the same header."""
-    if len(header) > _MOST_COLUMNS:
-        raise _too_large(path, f"{len(header):,} columns", _MOST_COLUMNS)
-    book, room = openpyxl.Workbook(write_only=True), 0
+    """Gives a function that writes one row. Rows past Excel's limit go on in another sheet."""
+    if len(header) > _MAX_COLUMNS:
+        raise _too_large_error(path, f"{len(header):,} columns", _MAX_COLUMNS)
+    book = openpyxl.Workbook(write_only=True)
+    free_rows = 0
 
     def append(row: Sequence[object]) -> None:
         sheet = book.worksheets[-1]
-        sheet.append([_cell(sheet, value, path) for value in row])
+        sheet.append([_make_cell(sheet, value, path) for value in row])
 
     def start_sheet() -> None:
-        nonlocal room
+        nonlocal free_rows
         book.create_sheet(f"Sheet{len(book.worksheets) + 1}").freeze_panes = "A2"
         append(header)
-        room = _MOST_ROWS - 1
+        free_rows = _MAX_ROWS - 1
 
     def write(row: Sequence[object]) -> None:
-        nonlocal room
-        if not room:
+        nonlocal free_rows
+        if not free_rows:
             start_sheet()
         append(row)
-        room -= 1
+        free_rows -= 1
 
     with storage.new_file(path) as file:
         zipped = io.BytesIO()  # A file in a bucket can't be sought in, as a zip archive needs.
@@ -56,33 +61,41 @@ def workbook_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequen
 
 
 def workbook_header(path: str) -> list[str]:
-    """That every sheet begins with; or [""], since a sheet that a user added makes it theirs."""
+    """Returns the row that every sheet begins with, or [""] if they differ or it is no workbook.
+
+    So a workbook to which a user added a sheet does not pass for one of ours.
+    """
     try:
         book = openpyxl.load_workbook(io.BytesIO(storage.read_bytes(path)), read_only=True)
-        (top,) = {next(book[name].values) for name in book.sheetnames}
+        (header,) = {next(book[name].values) for name in book.sheetnames}
     except Exception:  # What is not a workbook raises errors of almost any type.
         return [""]
-    return list(map(str, top))
+    return list(map(str, header))
 
 
-def _cell(sheet: Any, value: object, path: str) -> object:
-    if isinstance(value, Real) and math.isfinite(value) and abs(float(value)) < _MOST_EXACT:
+def _make_cell(sheet: Any, value: object, path: str) -> object:
+    """Returns a number that Excel holds exactly as it is, and any other value as a text cell."""
+    if isinstance(value, Real) and math.isfinite(value) and abs(float(value)) < _MAX_EXACT_NUMBER:
         return value
-    text = _escaped(str(value))
-    if len(text) > _MOST_CHARACTERS:
-        raise _too_large(path, f"a cell of {len(text):,} characters", _MOST_CHARACTERS)
+    text = _escape_for_xml(str(value))
+    if not text:
+        return None
+    if len(text) > _MAX_CHARACTERS:
+        raise _too_large_error(path, f"a cell of {len(text):,} characters", _MAX_CHARACTERS)
     cell = WriteOnlyCell(sheet, text)
-    # openpyxl would take =A1 for a formula and #N/A for an error.
-    cell.data_type, cell.number_format = "s", _TEXT_FORMAT
-    return cell if text else None
+    cell.data_type = "s"  # openpyxl would take =A1 for a formula and #N/A for an error.
+    cell.number_format = _TEXT_FORMAT
+    return cell
 
 
-def _escaped(text: str) -> str:
+def _escape_for_xml(text: str) -> str:
     encodable = text.encode(errors="backslashreplace").decode()
-    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", encodable)
+    return _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", encodable)
 
 
-def _too_large(path: str, what: str, limit: int) -> InputError:
+def _too_large_error(path: str, excess: str, limit: int) -> InputError:
+    """Returns the error for a workbook that would have `excess`, such as "20,000 columns"."""
     return InputError(
-        f"{path} would have {what}, and Excel's limit is {limit:,}. Give a name that ends in .csv."
+        f"{path} would have {excess}, and Excel's limit is {limit:,}. Give a name that ends in "
+        ".csv."
     )

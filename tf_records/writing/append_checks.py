@@ -1,23 +1,25 @@
 """A source that is to join records: spelt as they are, and checked against what they hold."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 from tf_records.bag import (
-    ANNOTATED_TARGET,
     ONLY_SUB_BAG,
     UNTAGGED_SUB_BAG,
     Bag,
     LazyBags,
     Source,
-    labels_in,
 )
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.records import Records
 from tf_records.schema import Schema, TargetSpec
-from tf_records.sources.class_spellings import equal_in_value, matching_classes
+from tf_records.sources.class_spellings import (
+    equal_in_value,
+    labels_by_target,
+    matching_classes,
+    respell,
+)
 from tf_records.sources.label_values import number_in
-from tf_records.sources.names import listing
 from tf_records.tables.cells import without_point_zero
 from tf_records.tables.table import column_key
 from tf_records.writing.facts import NO_VIEW
@@ -34,6 +36,9 @@ def spelt_as_stored(source: Source, records: Records) -> Source:
     stored_group = _speller({entry.group for entry in records.entries if entry.group})
     no_view = ONLY_SUB_BAG if ONLY_SUB_BAG in records.schema.sub_bags else UNTAGGED_SUB_BAG
 
+    def spell(label: str, position: int) -> str:
+        return spellings[position].get(label, label)
+
     def bags() -> Iterator[Bag]:
         for bag in source.bags:
             case_id = ids[bag.id]
@@ -44,7 +49,7 @@ def spelt_as_stored(source: Source, records: Records) -> Source:
                 if photo.name or case_id not in records.positions
             )
             group = stored_group(bag.group) if bag.group else bag.group
-            yield _respelt(replace(bag, id=case_id, group=group, photos=photos), spellings)
+            yield respell(replace(bag, id=case_id, group=group, photos=photos), spell)
 
     targets = tuple(map(_respelt_target, source.schema.targets, spellings))
     schema = replace(source.schema, targets=targets)
@@ -101,7 +106,7 @@ def _speller(stored: Collection[str]) -> Callable[[str], str]:
 def _class_spellings(source: Source, stored: Schema) -> list[Spellings]:
     """Returns the spellings for each of the source's targets. A new target keeps its own."""
     given = source.schema.targets
-    labels = _labels_by_target(source.bags, len(given))
+    labels = labels_by_target(source.bags)
     spellings: list[Spellings] = [{} for _ in given]
     for position, target in enumerate(stored.targets):
         declared = matching_classes(given[position].declared_classes, target.classes)
@@ -173,31 +178,3 @@ def _differ_only_by_padding(
 def _decimals(label: str) -> int:
     """Counts the characters after a decimal point or comma."""
     return len(label.replace(",", ".").partition(".")[2])
-
-
-# TEMPORARY(schema): until sources/respelling.py goes by position.
-def _labels_by_target(bags: Iterable[Bag], count: int) -> list[set[str]]:
-    labels: list[set[str]] = [set() for _ in range(count)]
-    for bag in bags:
-        for position, value in enumerate(bag.targets):
-            labels[position].update(labels_in(value))
-        boxes = (box.label for photo in bag.photos for box in photo.boxes or ())
-        labels[ANNOTATED_TARGET].update(bag.unsure_labels, boxes)
-    return labels
-
-
-def _respelt(bag: Bag, spellings: Sequence[Spellings]) -> Bag:
-    spelt = spellings[ANNOTATED_TARGET]
-    targets = tuple(
-        tuple(s.get(label, label) for label in value) if isinstance(value, tuple) else value
-        for value, s in zip(bag.targets, spellings, strict=True)
-    )
-    photos = tuple(
-        replace(
-            p,
-            boxes=p.boxes and tuple(replace(b, label=spelt.get(b.label, b.label)) for b in p.boxes),
-        )
-        for p in bag.photos
-    )
-    unsure = tuple(spelt.get(label, label) for label in bag.unsure_labels)
-    return replace(bag, targets=targets, photos=photos, unsure_labels=unsure)

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 from tf_records import storage
 from tf_records.bag import LazyBags, Source, Split
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.records import Entry, Records
 from tf_records.records.revisions import Revision, revision_file, write_revisions
 from tf_records.schema import Schema
 from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
-from tf_records.sources.names import listing
 from tf_records.splitting.outlines import BagOutline, with_photo_hashes
 from tf_records.splitting.splits import added_splits
 from tf_records.writing import writer

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from tf_records import storage
 from tf_records.bag import Bag
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.records import DESCRIPTION_FILE, Entry, Records
-from tf_records.sources.names import listing
 from tf_records.writing.destination import is_appended_file
 from tf_records.writing.facts import Facts, differences, facts
 from tf_records.writing.merging import is_another_case

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tf_records.bag import Bag, LazyBags, Source
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.migrations.review_tables import accepted_guesses
 from tf_records.reviews import (
     EXACT_ID,
@@ -19,8 +19,7 @@ from tf_records.reviews import (
     review_in,
     significant_digits,
 )
-from tf_records.sources.names import listing
-from tf_records.tables.typed_numbers import is_float, readings
+from tf_records.tables.number_grammar import is_float, number_readings
 from tf_records.writing.facts import Fact, Facts, without_facts
 
 Guesses = Mapping[str, Facts]
@@ -84,7 +83,7 @@ def guessed_cases(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
             continue
         # A person may well type a round amount, such as 0, that the model gave too.
         is_round = significant_digits(stated.amount) < MODEL_DIGITS - 2
-        if not is_round and stated.amount in readings(model_cell).values():
+        if not is_round and stated.amount in number_readings(model_cell).values():
             guessed.append(stated.case_id)
     return guessed + accepted_guesses(without_model_value, prefix)
 

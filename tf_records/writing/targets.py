@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from tf_records import limits
 from tf_records.bag import ANNOTATED_TARGET, LABEL_SEPARATOR, TargetValue, labels_in
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.records import Entry
 from tf_records.schema import TargetSpec
-from tf_records.sources.names import listing
 
 
 def labels_in_use(entries: Sequence[Entry], position: int) -> set[str]:

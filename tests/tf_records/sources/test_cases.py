@@ -6,8 +6,8 @@ import shlex
 import numpy as np
 import pytest
 
-from tf_records.bag import Column
 from tf_records.errors import InputError
+from tf_records.schema import Column, Schema
 from tf_records.sources import SourceOptions, read_source
 
 CASES = 'bag_id,label,Car Age,price\na,dent,3,£950\nb,rust,,"£1,250"\nc,dent,5,N/A\n'
@@ -27,13 +27,13 @@ def cases(write):
 
 
 def predicted(source, columns, **options):
-    return read_source(str(source), SourceOptions(**options), need_labels=False, columns=columns)
+    return read_source(str(source), SourceOptions(**options), Schema(columns=columns))
 
 
 def test_a_case_may_lack_its_photos_or_its_row(photos, cases, read):
     source = read(photos, cases=cases, input_columns=("car_age",))
-    assert source.columns == AGE
-    assert [(b.id, b.labels, len(b.photos), b.columns) for b in source.bags] == [
+    assert source.schema.columns == AGE
+    assert [(b.id, b.targets[0], len(b.photos), b.columns) for b in source.bags] == [
         ("a", ("dent",), 1, {"Car Age": "3"}),
         ("b", ("rust",), 1, {}),
         ("d", None, 1, {}),
@@ -52,7 +52,7 @@ def test_class_folders_take_columns_from_a_table(write, read, tmp_path):
     write("p/dent/a/1.jpg"), write("p/rust/b/1.jpg")
     table = str(write("t.csv", "bag_id,age\na,1\nb,2\n"))
     source = read(tmp_path / "p", cases=table, input_columns=("age",))
-    assert [(*bag.labels, bag.columns["age"]) for bag in source.bags] == [
+    assert [(*bag.targets[0], bag.columns["age"]) for bag in source.bags] == [
         ("dent", "1"),
         ("rust", "2"),
     ]
@@ -66,19 +66,23 @@ def test_coco_keeps_its_labels_unless_the_table_has_a_target(write, read):
     write("d/1.jpg"), write("d/2.jpg")
     table = {"cases": str(write("t.csv", "bag_id,age,cost\n1,7,10\n2,8,0\n"))}
     source = read(path, input_columns=("age",), **table)
-    assert [(b.labels, b.columns["age"]) for b in source.bags] == [(("dent",), "7"), ((), "8")]
+    assert [(b.targets[0], b.columns["age"]) for b in source.bags] == [(("dent",), "7"), ((), "8")]
     source = read(path, value_column="cost", **table)
-    assert (source.task, source.method, source.classes) == ("amount", "nested", ())
-    assert [(b.labels, b.value, b.photos[0].boxes) for b in source.bags] == [
-        (None, 10, None),
-        (None, 0, None),
+    assert (
+        source.schema.target.task,
+        source.schema.method,
+        source.schema.target.declared_classes,
+    ) == ("amount", "nested", ())
+    assert [(*b.targets, b.photos[0].boxes) for b in source.bags] == [
+        (10, None),
+        (0, None),
     ]
 
 
 def test_an_input_or_an_amount_is_no_feature(write, read):
     path = write("f.csv", "bag_id,label,age,cost,f1\na,x,3,5,.1\na,x,3,5,.2\nb,y,4,6,.3\n")
     source = read(path, input_columns=("age",), value_column="cost")
-    assert source.feature_names == ("f1",) and source.method == "nested"
+    assert source.schema.feature_names == ("f1",) and source.schema.method == "nested"
     np.testing.assert_allclose(source.bags[0].vectors[0].values, [[0.1], [0.2]])
 
 
@@ -92,14 +96,10 @@ def test_columns_in_a_manifest(write, read, refusal):
 
 def test_amounts(photos, cases, write, read, refusal):
     source = read(photos, cases=cases, value_column="PRICE")
-    assert (source.task, source.value_name) == ("amount", "price")
-    assert [(bag.labels, bag.value) for bag in source.bags] == [
-        (None, 950),
-        (None, 1250),
-        (None, None),
-    ]
+    assert (source.schema.target.task, source.schema.target.amount_name) == ("amount", "price")
+    assert [bag.targets for bag in source.bags] == [(950,), (1250,), (None,)]
     table = str(write("t.csv", "bag_id;v\na;0\nb;(1.250,5)\nd;-\n"))
-    assert [bag.value for bag in read(photos, cases=table, value_column="v").bags] == [
+    assert [bag.targets[0] for bag in read(photos, cases=table, value_column="v").bags] == [
         0,
         -1250.5,
         None,
@@ -110,7 +110,10 @@ def test_amounts(photos, cases, write, read, refusal):
 
 def test_ordered_classes(photos, cases, write, read, refusal):
     source = read(photos, cases=cases, class_order=("Rust", "hole", "dent"))
-    assert (source.task, source.classes) == ("ordered", ("rust", "hole", "dent"))
+    assert (source.schema.target.task, source.schema.target.declared_classes) == (
+        "ordered",
+        ("rust", "hole", "dent"),
+    )
     table = str(write("t.csv", "bag_id,label\na,x|y\nb,x\n"))
     assert "row 2" in refusal(photos, cases=table, class_order=("x", "y"))
 
@@ -174,8 +177,8 @@ def test_a_new_file_is_read_as_in_training_unless_the_user_says(write):
 def test_a_placeholder_among_amounts_is_not_learnt(photos, write, read):
     table = {"cases": str(write("t.csv", "bag_id,v\na,900\nb,-999\nd,50\n")), "value_column": "v"}
     source = read(photos, **table)
-    assert [bag.value for bag in source.bags] == [900, None, 50] and "B3" in source.warnings[0]
-    assert read(photos, keep_placeholders=("v",), **table).bags[1].value == -999
+    assert [bag.targets[0] for bag in source.bags] == [900, None, 50] and "B3" in source.warnings[0]
+    assert read(photos, keep_placeholders=("v",), **table).bags[1].targets[0] == -999
 
 
 def test_prediction_keeps_each_cases_group(photos, write):

@@ -13,26 +13,26 @@ from tf_records.sources.class_spellings import matching_classes
 def add(tmp_path):
     """Writes or appends a case for each label. Returns the labels as stored, and the classes."""
 
-    def add_labels(labels, further=False, **options):
-        folder, column = tmp_path / "records", "grade" if further else "label"
+    def add_labels(labels, as_second_target=False, **options):
+        folder, column = tmp_path / "records", "grade" if as_second_target else "label"
         start = len(Records(str(folder)).entries) if folder.exists() else 0
         rows = [
-            {"bag_id": f"c{at}", "f1": at, "label": "ab"[at % 2], column: label}
-            for at, label in enumerate(labels, start)
+            {"bag_id": f"c{number}", "f1": number, "label": "ab"[number % 2], column: label}
+            for number, label in enumerate(labels, start)
         ]
-        if further and not start:
+        if as_second_target and not start:
             options["label_column"] = "label,grade"
         source = write_rows(tmp_path / "t.csv", rows)
         mil.records(source, folder, mil.SourceOptions(**options), append=bool(start))
         records = Records(str(folder))
         added = sorted(records.entries, key=lambda entry: int(entry.id[1:]))[start:]
-        stored = ["|".join(entry.further["grade"] if further else entry.labels) for entry in added]
-        return stored, list(records.description.questions[-1].classes)
+        stored = ["|".join(entry.targets[-1]) for entry in added]
+        return stored, list(records.schema.targets[-1].classes)
 
     return add_labels
 
 
-@pytest.mark.parametrize("further", [False, True])
+@pytest.mark.parametrize("as_second_target", [False, True])
 @pytest.mark.parametrize(
     ("first", "later"),
     [
@@ -59,16 +59,20 @@ def add(tmp_path):
         (["1-2", "3-5"], ["02-Jan", "2026-03-05"]),
     ],
 )
-def test_an_append_takes_the_records_spelling(add, first, later, further):
-    _, classes = add(first, further)
-    assert add(later, further) == (first, classes)
+def test_an_append_takes_the_records_spelling(add, first, later, as_second_target):
+    _, classes = add(first, as_second_target)
+    assert add(later, as_second_target) == (first, classes)
 
 
-@pytest.mark.parametrize("further", [False, True])
-def test_ordered_classes_are_matched_by_value(add, further):
-    order = ("grade:2" if further else "2", "1", "0")
-    assert add(["0.0", "1.0", "2.0"], further, class_order=order)[1] == ["2.0", "1.0", "0.0"]
-    assert add(["2", "01"], further) == (["2.0", "1.0"], ["2.0", "1.0", "0.0"])
+@pytest.mark.parametrize("as_second_target", [False, True])
+def test_ordered_classes_are_matched_by_value(add, as_second_target):
+    order = ("grade:2" if as_second_target else "2", "1", "0")
+    assert add(["0.0", "1.0", "2.0"], as_second_target, class_order=order)[1] == [
+        "2.0",
+        "1.0",
+        "0.0",
+    ]
+    assert add(["2", "01"], as_second_target) == (["2.0", "1.0"], ["2.0", "1.0", "0.0"])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,7 @@ def test_one_table_merges_only_what_is_surely_the_same(add, labels, classes):
 def test_the_rows_of_a_case_may_spell_its_label_in_two_ways(read, write, refusal):
     table = "bag_id,path,label\na,1.jpg,1\na,2.jpg,{}\nb,3.jpg,0\n"
     bags = read(write("m.csv", table.format("1.0"))).bags
-    assert [bag.labels for bag in bags] == [("1",), ("0",)]
+    assert [bag.targets[0] for bag in bags] == [("1",), ("0",)]
     assert "Give a case one label" in refusal(write("m.csv", table.format("0.0")))
 
 
@@ -120,7 +124,7 @@ def test_named_classes_and_boxes_are_matched_by_value(read, write):
     header = "path,label,xmin,ymin,xmax,ymax,photo_width,photo_height\n"
     boxes = write("b.csv", header + "2.jpg,1.0,1,1,5,5,9,9\n")
     bags = list(read(table, class_names=("0", "1", "2"), boxes=boxes).bags)
-    assert [bag.labels for bag in bags] == [("0",), ("1",)]
+    assert [bag.targets[0] for bag in bags] == [("0",), ("1",)]
     assert bags[1].photos[0].boxes[0].label == "1"
 
 
@@ -153,7 +157,7 @@ def test_cells_formatted_as_percentages_join_the_classes_that_were_typed(add, tm
     book.active["C2"].number_format = book.active["C3"].number_format = "0%"
     book.save(tmp_path / "later.xlsx")
     mil.records(tmp_path / "later.xlsx", tmp_path / "records", append=True)
-    assert list(Records(str(tmp_path / "records")).description.classes) == ["10%", "20%"]
+    assert list(Records(str(tmp_path / "records")).schema.target.classes) == ["10%", "20%"]
 
 
 @pytest.mark.parametrize(

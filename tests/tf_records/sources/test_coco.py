@@ -4,6 +4,7 @@ import pytest
 
 from tests.tf_records.sources.exports import left_out, photo
 from tf_records.bag import Box
+from tf_records.schema import Schema
 
 
 def document(*annotations):
@@ -28,12 +29,21 @@ def test_boxes_crowds_and_captions(write, read, tmp_path):
     path = write("images/train2017/a.jpg")
     source = read(tmp_path)
     a, b = source.bags
-    assert (a.id, a.labels, a.captions, a.split) == ("a.jpg", ("cat", "dog"), ("A dog.",), "train")
+    assert (a.id, a.targets[0], a.captions, a.split) == (
+        "a.jpg",
+        ("cat", "dog"),
+        ("A dog.",),
+        "train",
+    )
     corners = (0.1, 0.1, 0.5, 0.5)
     assert a.photos[0].boxes == (Box("dog", corners), Box("cat", corners))
     assert (a.photos[0].content, a.photos[0].annotated_size) == (str(path), (200, 100))
-    assert (b.labels, b.captions, b.photos[0].boxes) == ((), (), ())
-    assert (source.method, source.task, source.classes) == (
+    assert (b.targets[0], b.captions, b.photos[0].boxes) == ((), (), ())
+    assert (
+        source.schema.method,
+        source.schema.target.task,
+        source.schema.target.declared_classes,
+    ) == (
         "miml",
         "several_labels",
         ("dog", "cat"),
@@ -54,7 +64,7 @@ def test_splits(layout, test_annotations, expected, write, read, tmp_path):
     assert {bag.id: bag.split for bag in read(tmp_path).bags} == {
         f"{part}/{name}": split for part, split in expected.items() for name in ("a.jpg", "b.jpg")
     }
-    assert len(read(tmp_path, need_labels=False).bags) == 6
+    assert len(read(tmp_path, schema=Schema()).bags) == 6
 
 
 @pytest.mark.parametrize(
@@ -142,7 +152,7 @@ def test_an_unused_category_is_no_class(parent, write, read, tmp_path):
         content["categories"].insert(0, {"id": 7, "name": parent, "supercategory": "none"})
         write(f"{part}/_annotations.coco.json", json.dumps(content))
     source = read(tmp_path)
-    assert source.classes == ("dog", "cat")
+    assert source.schema.target.declared_classes == ("dog", "cat")
     assert left_out(source) == {("category name", parent, "no annotation uses it")}
 
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.io
 
 from tf_records import limits
+from tf_records.schema import Schema
 
 ARFF_HEADER = """% A comment
 @relation r
@@ -76,17 +77,17 @@ def test_random_bags_come_back(save, seed, write, read):
         for bag_id in ("007", "7", "NA", "1e5")
     ]
     source = read(write(*save(bags)))
-    assert (source.method, source.task) == ("miml", "one_label")
+    assert (source.schema.method, source.schema.target.task) == ("miml", "one_label")
     for bag, (bag_id, label, values) in zip(source.bags, bags, strict=True):
         [vectors] = bag.vectors
-        assert (bag.id, bag.labels, vectors.sub_bag) == (bag_id, (label,), "all")
+        assert (bag.id, bag.targets[0], vectors.sub_bag) == (bag_id, (label,), "all")
         np.testing.assert_array_equal(vectors.values, values, strict=True)
 
 
 def test_one_positive_instance_makes_a_prtools_bag_positive(write, read):
     bags = [(bag, label, np.ones((1, 2))) for bag, label in ((1.0, "0"), (1.0, "1"), (2.0, "0"))]
     source = read(write(*as_prtools(bags, names=("negative", "positive"))))
-    assert [(b.id, *b.labels) for b in source.bags] == [("1", "positive"), ("2", "negative")]
+    assert [(b.id, *b.targets[0]) for b in source.bags] == [("1", "positive"), ("2", "negative")]
 
 
 def test_arff_labels(write, read, refusal):
@@ -95,12 +96,15 @@ def test_arff_labels(write, read, refusal):
     xml = '<labels xmlns="urn:x"><label name="forêt"/><label name="{}"/></labels>'
     write("f.xml", xml.format("sea, calm"))
     source = read(path)
-    assert [(bag.id, bag.labels, bag.vectors[0].values.tolist()) for bag in source.bags] == [
+    assert [(bag.id, bag.targets[0], bag.vectors[0].values.tolist()) for bag in source.bags] == [
         ("a b", ("forêt", "sea, calm"), [[1, 2], [3, 4]]),
         ("c", (), [[5, 6]]),
         ("d", None, [[7, 8]]),
     ]
-    assert (source.task, source.classes) == ("several_labels", ("sea, calm", "forêt"))
+    assert (source.schema.target.task, source.schema.target.declared_classes) == (
+        "several_labels",
+        ("sea, calm", "forêt"),
+    )
     assert "names 'sky'" in refusal(path, arff_labels=str(write("other.xml", xml.format("sky"))))
 
 
@@ -124,10 +128,10 @@ def test_a_manifest_of_arrays(write, read, tmp_path):
         np.save(tmp_path / f"{name}.npy", values)
     text = "bag_id,sub_bag,path,label\nq,L,a.npy,x\nq,R,c.npy,x\nq,l,b.npy,x\n"
     source = read(write("m.csv", text))
-    assert source.method == "miml"
+    assert source.schema.method == "miml"
     for _ in range(2):
         [bag] = source.bags
-        assert (bag.labels, bag.photos) == (("x",), ())
+        assert (bag.targets[0], bag.photos) == (("x",), ())
         assert [(v.sub_bag, v.values.tolist()) for v in bag.vectors] == [
             ("l", [[1, 2], [3, 4], [5.5, 6]]),
             ("r", [[7, 8]]),
@@ -186,9 +190,12 @@ def test_the_width_is_limited(write, refusal, monkeypatch):
 
 
 def test_features_keep_their_names(write, read):
-    assert read(write("f.csv", "f10,bag_id,F2,label\n1,a,2,x\n")).feature_names == ("F2", "f10")
-    assert read(write("f.arff", ARFF_HEADER + "a,'1,2',0,1")).feature_names == ("f1", "f2")
-    assert read(write("f.csv", "1,a,1,2\n")).feature_names == ()
+    assert read(write("f.csv", "f10,bag_id,F2,label\n1,a,2,x\n")).schema.feature_names == (
+        "F2",
+        "f10",
+    )
+    assert read(write("f.arff", ARFF_HEADER + "a,'1,2',0,1")).schema.feature_names == ("f1", "f2")
+    assert read(write("f.csv", "1,a,1,2\n")).schema.feature_names == ()
 
 
 @pytest.mark.parametrize("header", ["label,bag_id,f,g\n", ""])
@@ -207,7 +214,7 @@ def test_arff_comments_and_weights(write, read, refusal):
     header = ARFF_HEADER.replace("@data", "@data % it's next").replace("{0,1}", "{0,1} % yes")
     path = write("f.arff", header + "'5% a','1,2,{3}\\n3,4',0,1, {0.5} % Ann's\nb,'5,6',1,0%\n")
     source = read(path)
-    assert [(bag.id, bag.labels, bag.vectors[0].values.tolist()) for bag in source.bags] == [
+    assert [(bag.id, bag.targets[0], bag.vectors[0].values.tolist()) for bag in source.bags] == [
         ("5% a", ("forêt",), [[1, 2], [3, 4]]),
         ("b", ("sea, calm",), [[5, 6]]),
     ]
@@ -215,4 +222,4 @@ def test_arff_comments_and_weights(write, read, refusal):
         ("weight", "0.5"),
         ("weight", "3"),
     ]
-    assert "absent.xml" in refusal(path, need_labels=False, arff_labels="absent.xml")
+    assert "absent.xml" in refusal(path, schema=Schema(), arff_labels="absent.xml")

@@ -2,6 +2,7 @@ import pytest
 
 from tests.tf_records.sources.exports import left_out
 from tf_records.bag import SPLITS
+from tf_records.schema import Schema
 
 
 @pytest.fixture
@@ -15,7 +16,10 @@ def tree(write, tmp_path):
 
 
 def contents(source):
-    return [(b.id, b.labels, b.split, [p.sub_bag for p in b.photos]) for b in source.bags]
+    return [
+        (b.id, b.targets[0] if b.targets else None, b.split, [p.sub_bag for p in b.photos])
+        for b in source.bags
+    ]
 
 
 def test_label_bag_sub_bag_photo(tree, read):
@@ -39,13 +43,13 @@ def test_label_bag_sub_bag_photo(tree, read):
         ("x/y/p.jpg", {}, ("y", ("x",), None, ["all"])),
         ("val/x/p.jpg", {}, ("p.jpg", ("x",), "validation", ["all"])),
         ("test/x/y/z/p.jpg", {}, ("y", ("x",), "test", ["z"])),
-        ("p.jpg", {"need_labels": False}, ("p.jpg", None, None, ["all"])),
-        ("x/p.jpg", {"need_labels": False}, ("x", None, None, ["all"])),
-        ("x/y/p.jpg", {"need_labels": False}, ("x", None, None, ["y"])),
-        ("x/y/z/p.jpg", {"need_labels": False}, ("y", None, None, ["z"])),
+        ("p.jpg", {"schema": Schema()}, ("p.jpg", None, None, ["all"])),
+        ("x/p.jpg", {"schema": Schema()}, ("x", None, None, ["all"])),
+        ("x/y/p.jpg", {"schema": Schema()}, ("x", None, None, ["y"])),
+        ("x/y/z/p.jpg", {"schema": Schema()}, ("y", None, None, ["z"])),
         (
             "x/y/p.jpg",
-            {"need_labels": False, "folder_layout": "label/bag/photo"},
+            {"schema": Schema(), "folder_layout": "label/bag/photo"},
             ("y", None, None, ["all"]),
         ),
     ],
@@ -55,13 +59,13 @@ def test_the_depth_gives_the_layout(name, options, expected, tree, read):
 
 
 def test_folders_that_may_be_classes_are_pointed_out(tree, read):
-    [warning] = read(tree("x/p.jpg"), need_labels=False).warnings
+    [warning] = read(tree("x/p.jpg"), schema=Schema()).warnings
     assert "--folder_layout=label/photo" in warning
 
 
 def test_folders_that_a_table_names_are_surely_cases(tree, write, read):
     table = write("cases.csv", "bag_id,label\nx,dent\n")
-    source = read(tree("x/p.jpg"), need_labels=False, cases=str(table))
+    source = read(tree("x/p.jpg"), schema=Schema(), cases=str(table))
     assert not any("--folder_layout" in warning for warning in source.warnings)
 
 
@@ -121,7 +125,7 @@ def test_splits_at_either_level(names, below, order, tree, read):
         for label in ("dent", "rust")
     }
     source = read(tree(*expected.values()))
-    found = {(bag.id.removesuffix(".jpg"), bag.labels, bag.split) for bag in source.bags}
+    found = {(bag.id.removesuffix(".jpg"), bag.targets[0], bag.split) for bag in source.bags}
     assert (found, source.left_out, source.warnings) == (set(expected), (), ())
 
 
@@ -135,7 +139,7 @@ def test_splits_at_either_level(names, below, order, tree, read):
 )
 def test_classes_and_cases_may_be_named_like_splits(names, tree, read):
     bags = read(tree(*names)).bags
-    assert sorted((bag.labels[0], bag.split) for bag in bags) == sorted(
+    assert sorted((bag.targets[0][0], bag.split) for bag in bags) == sorted(
         (name.split("/")[0], None) for name in names
     )
 
@@ -158,10 +162,10 @@ def test_a_lone_split_name_among_few_classes_is_pointed_out(tree, read):
 def test_an_unlabelled_split_is_left_out_but_predicted(training, unlabelled, tree, read):
     root = tree(training.format("dent", 1), training.format("rust", 2), unlabelled)
     source = read(root)
-    assert [bag.labels for bag in source.bags] == [("dent",), ("rust",)]
+    assert [bag.targets[0] for bag in source.bags] == [("dent",), ("rust",)]
     assert left_out(source) == {("photo", unlabelled, "its split has no class folders")}
     assert f"{unlabelled.split('/')[0]}/: left out" in source.notes[-1]
-    photos = [photo.name for bag in read(root, need_labels=False).bags for photo in bag.photos]
+    photos = [photo.name for bag in read(root, schema=Schema()).bags for photo in bag.photos]
     assert len(photos) == 3
     assert unlabelled in photos
 
@@ -173,7 +177,7 @@ def test_a_test_split_may_have_classes_of_its_own(tree, read):
 
 def test_photos_in_an_unlabeled_folder_have_no_label(tree, read):
     source = read(tree("_unlabeled/1.jpg", "a/2.jpg", "b/3.jpg"))
-    assert [bag.labels for bag in source.bags] == [None, ("a",), ("b",)]
+    assert [bag.targets[0] for bag in source.bags] == [None, ("a",), ("b",)]
 
 
 def test_everything_is_in_a_bag_or_left_out(tree, read):

@@ -4,7 +4,8 @@ import unicodedata
 
 import pytest
 
-from tf_records.sources.manifests.label_cells import joined_label_warnings
+from tf_records.schema import Schema
+from tf_records.sources.manifests.advice import joined_label_warnings
 
 MANIFEST = "bag_id,path\na,1.jpg\nb,2.jpg\n"
 
@@ -29,14 +30,14 @@ def advised(message):
 def test_ids_join_however_they_are_written(ours, theirs, write, read):
     labels = write("l.csv", f"bag_id,label\n{theirs},dent\n")
     source = read(write("m.csv", f"bag_id,path\n{ours},1.jpg\n"), cases=str(labels))
-    assert [(bag.id, bag.labels) for bag in source.bags] == [(ours, ("dent",))]
+    assert [(bag.id, bag.targets[0]) for bag in source.bags] == [(ours, ("dent",))]
 
 
 def test_a_loose_id_never_takes_another_case(write, read, refusal):
     path = write("m.csv", "bag_id,path\n1.jpg,1.jpg\n1.png,1.png\n")
     assert "'1.jpg', '1.png'" in refusal(path, cases=str(write("l.csv", "bag_id,label\n1,x\n")))
     source = read(path, cases=str(write("l.csv", "bag_id,label\n1.jpg,x\n1.gif,y\n")))
-    assert [bag.labels for bag in source.bags] == [("x",), None]
+    assert [bag.targets[0] for bag in source.bags] == [("x",), None]
 
 
 def test_all_that_did_not_join_is_listed(write, read):
@@ -49,16 +50,16 @@ def test_all_that_did_not_join_is_listed(write, read):
 
 def test_prediction_checks_a_labels_table_that_it_does_not_need(write, read, refusal):
     path, others = write("m.csv", MANIFEST), str(write("l.csv", "bag_id,damage\nz,dent\n"))
-    source = read(path, need_labels=False, cases=others, label_column="damage")
-    assert [bag.labels for bag in source.bags] == [None, None]
+    source = read(path, schema=Schema(), cases=others, label_column="damage")
+    assert [bag.targets for bag in source.bags] == [(), ()]
     assert "prediction uses none of it" in source.warnings[0]
-    assert "absent.csv can't be read" in refusal(path, need_labels=False, cases="absent.csv")
+    assert "absent.csv can't be read" in refusal(path, schema=Schema(), cases="absent.csv")
 
 
-@pytest.mark.parametrize("need_labels", [True, False])
+@pytest.mark.parametrize("schema", [None, Schema()])
 @pytest.mark.parametrize("flag", ["sheet", "cases_sheet", "folder_layout"])
-def test_a_flag_with_no_use_is_refused(flag, need_labels, write, refusal):
-    message = refusal(write("m.csv", MANIFEST), need_labels=need_labels, **{flag: "x"})
+def test_a_flag_with_no_use_is_refused(flag, schema, write, refusal):
+    message = refusal(write("m.csv", MANIFEST), schema=schema, **{flag: "x"})
     assert f"--{flag} ('x') does not apply" in message
 
 
@@ -72,19 +73,19 @@ def test_one_column_a_label(write, read, refusal):
     text = "bag_id,path,Dent,rust\na,1,1.0,TRUE\nb,2,0,no\nc,3,,x\nd,4,,\n"
     columns = {"label_columns": ("dent", "rust")}
     source = read(write("m.csv", text), **columns)
-    assert [bag.labels for bag in source.bags] == [("Dent", "rust"), (), ("rust",), None]
-    assert source.task == "several_labels" and not source.bags[0].metadata
+    assert [bag.targets[0] for bag in source.bags] == [("Dent", "rust"), (), ("rust",), None]
+    assert source.schema.target.task == "several_labels" and not source.bags[0].metadata
     assert "cell C6 ('Dent') is '2'" in refusal(write("m.csv", text + "e,5,2,0\n"), **columns)
     assert "no column 'dent'" in refusal(write("m.csv", MANIFEST), **columns)
     assert "Give one of them" in refusal(write("m.csv", text), label_column="rust", **columns)
-    assert len(read(write("m.csv", MANIFEST), need_labels=False, **columns).bags) == 2
+    assert len(read(write("m.csv", MANIFEST), schema=Schema(), **columns).bags) == 2
 
 
 def test_the_first_error_says_how_to_read_label_columns(write, read, refusal):
     path = write("l.csv", "file,dent,rust\n1.jpg,1,0\n2.jpg,1,1\n")
     write("1.jpg"), write("2.jpg")
     source = read(path, **advised(refusal(path)))
-    assert [(bag.photos[0].name, bag.labels) for bag in source.bags] == [
+    assert [(bag.photos[0].name, bag.targets[0]) for bag in source.bags] == [
         ("1.jpg", ("dent",)),
         ("2.jpg", ("dent", "rust")),
     ]
@@ -104,7 +105,7 @@ def test_a_table_of_cases_is_pointed_to_its_folder(text, write, read, refusal):
     write("other/c9/1.jpg"), write("my photos/c1/1.jpg"), write("my photos/c2/1.jpg")
     flags = advised(refusal(path))
     source = read(flags.pop("source"), **flags)
-    assert [(bag.id, *bag.labels, len(bag.photos)) for bag in source.bags] == [
+    assert [(bag.id, *bag.targets[0], len(bag.photos)) for bag in source.bags] == [
         ("c1", "x", 1),
         ("c2", "y", 1),
     ]

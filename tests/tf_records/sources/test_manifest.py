@@ -8,12 +8,13 @@ import pytest
 
 from tf_records import limits
 from tf_records.bag import Bag, Photo
+from tf_records.schema import Schema
 
 HEADER = "bag_id,sub_bag,path,label\n"
 
 
 def contents(source):
-    return [(b.id, b.labels, [(p.sub_bag, p.name) for p in b.photos]) for b in source.bags]
+    return [(b.id, *b.targets, [(p.sub_bag, p.name) for p in b.photos]) for b in source.bags]
 
 
 def test_every_column_reaches_the_bag(write, read, tmp_path):
@@ -32,7 +33,7 @@ def test_every_column_reaches_the_bag(write, read, tmp_path):
     assert list(source.bags) == [
         Bag(
             "007",
-            ("1e5",),
+            (("1e5",),),
             (first, Photo("back", "", "", "claims.csv, row 4")),
             captions=("Dented", "Rusty"),
             split="validation",
@@ -41,11 +42,11 @@ def test_every_column_reaches_the_bag(write, read, tmp_path):
         ),
         Bag(
             "7",
-            ("NA",),
+            (("NA",),),
             (Photo("untagged", "/photos/b.jpg", "/photos/b.jpg", "claims.csv, row 3"),),
         ),
     ]
-    assert (source.method, source.task) == ("nested", "one_label")
+    assert (source.schema.method, source.schema.target.task) == ("nested", "one_label")
     assert "Column 'city': kept as metadata." in source.notes
 
 
@@ -57,7 +58,7 @@ def test_several_none_and_unknown_labels(write, read):
         ("b", (), [("all", "3")]),
         ("c", None, [("all", "4")]),
     ]
-    assert source.task == "several_labels"
+    assert source.schema.target.task == "several_labels"
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -105,7 +106,7 @@ def test_workbook_numbers_read_as_they_are_shown(read, refusal, tmp_path):
     workbook.active["A2"].number_format = "000"
     workbook.save(tmp_path / "m.xlsx")
     bags = read(tmp_path / "m.xlsx").bags
-    assert [(b.id, *b.labels) for b in bags] == [("007", "2"), ("7", "1"), ("2.5", "TRUE")]
+    assert [(b.id, *b.targets[0]) for b in bags] == [("007", "2"), ("7", "1"), ("2.5", "TRUE")]
     workbook.copy_worksheet(workbook.active)
     workbook.save(tmp_path / "m.xlsx")
     assert "sheets 'Sheet' and 'Sheet Copy'" in refusal(tmp_path / "m.xlsx")
@@ -138,11 +139,11 @@ def test_joined_labels_name_what_did_not_match(write, read, refusal):
     path = write("m.csv", "bag_id,path\n007,1\nb,2\n")
     labels = str(write("labels.csv", "claim;label;split\n7;dent|rust;\nb;crack;test\n"))
     source = read(path, cases=labels, bag_id_column="claim")
-    assert [(b.id, b.labels, b.split) for b in source.bags] == [
+    assert [(b.id, b.targets[0], b.split) for b in source.bags] == [
         ("007", None, None),
         ("b", ("crack",), "test"),
     ]
-    assert source.task == "one_label"
+    assert source.schema.target.task == "one_label"
     assert source.warnings == (
         "Cases with no row in labels.csv: '007'.",
         "Rows of labels.csv that match no case: '7'.",
@@ -153,9 +154,9 @@ def test_joined_labels_name_what_did_not_match(write, read, refusal):
 
 def test_prediction_needs_no_labels_and_minds_no_bad_ones(write, read):
     for text in ("bag_id,path\nb,1\na,2\nb,3\n", "bag_id,path,label,split\nb,1,x,?\na,2\nb,3,X\n"):
-        assert contents(read(write("m.csv", text), need_labels=False)) == [
-            ("b", None, [("all", "1"), ("all", "3")]),
-            ("a", None, [("all", "2")]),
+        assert contents(read(write("m.csv", text), schema=Schema())) == [
+            ("b", [("all", "1"), ("all", "3")]),
+            ("a", [("all", "2")]),
         ]
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tf_records.schema import Schema
 from tf_records.sources import SourceOptions, read_source
 
 
@@ -16,7 +17,8 @@ def views_of(write):
             for pattern in patterns
         ]
         path = str(write("m.csv", "bag_id,path,label\n" + "".join(rows)))
-        source = read_source(path, SourceOptions(**options), need_labels=model is None, views=model)
+        schema = None if model is None else Schema(sub_bags=tuple(model))
+        source = read_source(path, SourceOptions(**options), schema)
         return [photo.sub_bag for photo in source.bags[0].photos]
 
     return views

@@ -34,7 +34,7 @@ def test_the_flags_suggested_for_a_table_of_cases_work(
     labels = write(place, table(header))
     flags = suggested_flags(refusal(tmp_path / given))
     assert (flags["source"], flags["cases"]) == (str(tmp_path / "work/my photos"), str(labels))
-    assert {bag.id: bag.labels[0] for bag in read(**flags).bags} == CASES
+    assert {bag.id: bag.targets[0][0] for bag in read(**flags).bags} == CASES
 
 
 def test_the_parent_given_with_labels_is_corrected(write, refusal, tmp_path):
@@ -59,7 +59,7 @@ def test_class_folders_beside_another_table_are_read(content, write, read, tmp_p
         write(f"photos/{label}/{case}/{case}.jpg")
     write("other.csv", content)
     source = read(tmp_path / "photos")
-    assert ({bag.id: bag.labels[0] for bag in source.bags}, source.warnings) == (CASES, ())
+    assert ({bag.id: bag.targets[0][0] for bag in source.bags}, source.warnings) == (CASES, ())
 
 
 def test_a_manifest_beside_the_folders_is_pointed_out(write, read, tmp_path):

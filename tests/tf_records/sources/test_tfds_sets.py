@@ -8,6 +8,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from tf_records.bag import Box
+from tf_records.schema import Schema
 
 
 def png(shade):
@@ -44,15 +45,19 @@ def test_classified_images_are_bags_of_one_photo(prepare, read):
     }
     name = prepare("tiny_classes", features, splits)
     source = read(name)
-    assert (source.method, source.task, source.classes) == ("nested", "one_label", ("a", "b"))
+    assert (
+        source.schema.method,
+        source.schema.target.task,
+        source.schema.target.declared_classes,
+    ) == ("nested", "one_label", ("a", "b"))
     assert [(item.name, item.reason) for item in source.left_out] == [("test", "it has no labels")]
     for _ in range(2):
-        assert [(b.id, b.labels, b.split, b.photos[0].content) for b in source.bags] == [
+        assert [(b.id, b.targets[0], b.split, b.photos[0].content) for b in source.bags] == [
             ("train/0", ("b",), "train", png(2)),
             ("train/1", ("a",), "train", png(1)),
             ("validation/0", ("a",), "validation", png(1)),
         ]
-    assert {bag.id: bag.labels for bag in read(name, need_labels=False).bags}["test/0"] is None
+    assert {bag.id: bag.targets for bag in read(name, schema=Schema()).bags}["test/0"] == ()
 
 
 def test_boxes_difficult_objects_and_captions(prepare, read):
@@ -81,8 +86,12 @@ def test_boxes_difficult_objects_and_captions(prepare, read):
     splits = {"train": [example(1, 0)], "validation": [example(1)], "test": [example()]}
     source = read(prepare("tiny_boxes", features, splits))
     train, validation = source.bags
-    assert (source.method, source.task) == ("miml", "several_labels")
-    assert (train.labels, train.unsure_labels, train.captions) == (("dog",), ("cat",), ("A dog.",))
+    assert (source.schema.method, source.schema.target.task) == ("miml", "several_labels")
+    assert (train.targets[0], train.unsure_labels, train.captions) == (
+        ("dog",),
+        ("cat",),
+        ("A dog.",),
+    )
     assert train.photos[0].boxes == (Box("dog", corners), Box("cat", corners))
     assert (train.photos[0].name, train.split, validation.split) == ("a.jpg", "train", "test")
 

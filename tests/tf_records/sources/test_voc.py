@@ -2,6 +2,7 @@ import pytest
 
 from tests.tf_records.sources.exports import element, left_out, photo, voc_xml
 from tf_records.bag import Box
+from tf_records.schema import Schema
 
 
 @pytest.fixture
@@ -24,13 +25,17 @@ def test_objects_parts_and_difficult_ones(voc, read):
     root = voc({"a": person + hard, "b": "", "c": None})
     source = read(root)
     a, b, c = source.bags
-    assert (a.labels, a.unsure_labels) == (("person",), ("dog",))
+    assert (a.targets[0], a.unsure_labels) == (("person",), ("dog",))
     assert a.photos[0].boxes[0] == Box("person", (0.1, 0.1, 1.0, 0.5))
     assert a.photos[0].annotated_size == (200, 100)
     assert a.photos[0].content == str(root / "VOCdevkit/V/JPEGImages/a.png")
-    assert (b.labels, b.photos[0].boxes) == ((), ())
-    assert (c.labels, c.photos[0].boxes) == (None, None)
-    assert (source.method, source.task, source.classes) == (
+    assert (b.targets[0], b.photos[0].boxes) == ((), ())
+    assert (c.targets[0], c.photos[0].boxes) == (None, None)
+    assert (
+        source.schema.method,
+        source.schema.target.task,
+        source.schema.target.declared_classes,
+    ) == (
         "miml",
         "several_labels",
         ("dog", "person"),
@@ -45,14 +50,14 @@ def test_val_is_tested_on_only_without_a_labelled_test(test_objects, expected, v
     lists = {"train": "a", "val": "b", "trainval": "ab", "test": "c"}
     root = voc({"a": element("x"), "b": element("y"), "c": test_objects}, lists)
     assert {bag.id: bag.split for bag in read(root).bags} == expected
-    assert [bag.id for bag in read(root, need_labels=False).bags] == ["a", "b", "c"]
+    assert [bag.id for bag in read(root, schema=Schema()).bags] == ["a", "b", "c"]
 
 
 def test_boxes_are_cut_to_the_photo_and_keep_their_label(voc, read):
     source = read(voc({"a": element("x", (101, -9, 300, 50)) + element("y", (300, 1, 400, 9))}))
     assert left_out(source) == {("annotation", "y", "its box has no area on the photo")}
     [bag] = source.bags
-    assert (bag.labels, bag.photos[0].boxes) == (("x", "y"), (Box("x", (0.0, 0.5, 0.5, 1.0)),))
+    assert (bag.targets[0], bag.photos[0].boxes) == (("x", "y"), (Box("x", (0.0, 0.5, 0.5, 1.0)),))
     assert source.warnings == (
         "Boxes cut at their photo's edge: 1. The first is in a.xml, object 1.",
         "Boxes left out for having no area on their photo: 1. The first is in a.xml, object 2.",
@@ -130,7 +135,7 @@ def test_whole_lists_overrule_those_of_a_class_named_train(voc, read):
 def test_cvat_tags_are_labels(voc, read):
     lists = {"default": "ab", "dent_default": ["a  1", "b -1"], "rust_default": ["a  1", "b  1"]}
     source = read(voc({"a": "", "b": ""}, lists))
-    assert [(bag.labels, bag.split) for bag in source.bags] == [
+    assert [(bag.targets[0], bag.split) for bag in source.bags] == [
         (("dent", "rust"), None),
         (("rust",), None),
     ]
@@ -156,7 +161,7 @@ def test_what_no_split_holds_is_left_out(voc, write, read):
 def test_of_two_photos_with_one_id_the_other_is_left_out(voc, write, read):
     write("VOCdevkit/V/JPEGImages/a.jpg")
     source = read(voc({"a": element("x")}))
-    assert [(bag.photos[0].name, bag.labels) for bag in source.bags] == [("a.png", ("x",))]
+    assert [(bag.photos[0].name, bag.targets[0]) for bag in source.bags] == [("a.png", ("x",))]
     assert [item.name for item in source.left_out] == ["VOCdevkit/V/JPEGImages/a.jpg"]
 
 
@@ -186,10 +191,10 @@ def test_layouts_of_labelling_tools(photos, xml, write, read, tmp_path):
         box = Box(label, (0, 0, 0.5, 0.25))
         expected[str(path)] = ((label,), (box,), split if "split" in photos else None)
     source = read(tmp_path)
-    found = {b.photos[0].content: (b.labels, b.photos[0].boxes, b.split) for b in source.bags}
+    found = {b.photos[0].content: (b.targets[0], b.photos[0].boxes, b.split) for b in source.bags}
     assert (found, source.left_out, source.warnings) == (expected, (), ())
     assert len(splits(source)) == 3
-    assert splits(read(tmp_path, need_labels=False)) == splits(source)
+    assert splits(read(tmp_path, schema=Schema())) == splits(source)
 
 
 def test_photos_without_xml_beside_them(write, read, tmp_path):
@@ -197,7 +202,7 @@ def test_photos_without_xml_beside_them(write, read, tmp_path):
         write(name)
     write("train/a.xml", voc_xml(element("x")))
     source = read(tmp_path)
-    assert [(bag.id, bag.labels) for bag in source.bags] == [("a.jpg", ("x",)), ("b.jpg", None)]
+    assert [(bag.id, bag.targets[0]) for bag in source.bags] == [("a.jpg", ("x",)), ("b.jpg", None)]
     assert left_out(source) == {("photo", "test/c.jpg", "no photo in its folder has an XML file")}
     assert "'b.jpg'" in source.warnings[0]
 
@@ -207,7 +212,7 @@ def test_class_folders_stay_classes_unless_the_flag_says_voc(write, read, tmp_pa
         write(f"{label}/{label}.jpg")
         write(f"{label}/{label}.xml", voc_xml(element(label)))
     source = read(tmp_path)
-    assert source.method == "nested"
+    assert source.schema.method == "nested"
     assert "--folder_layout=voc" in source.warnings[0]
     assert all(bag.photos[0].boxes for bag in read(tmp_path, folder_layout="voc").bags)
 

@@ -7,7 +7,7 @@ HEADER = "bag_id,path,label\n"
 
 
 def contents(source):
-    return [(bag.id, bag.labels, [photo.name for photo in bag.photos]) for bag in source.bags]
+    return [(bag.id, bag.targets[0], [photo.name for photo in bag.photos]) for bag in source.bags]
 
 
 def left_out(source):
@@ -22,13 +22,16 @@ def left_out(source):
         ("cp1252", "rayé à côté", "cp1252"),
         ("cp1252", "daño", "cp1252"),
         ("cp1252", "€€€€", "cp1252"),
-        *(("cp1252", own, "cp1252") for own in ("£1", "20°", "20 °C", "8 m²", "5 µm", "€ 3", "1½")),
+        *(
+            ("cp1252", text, "cp1252")
+            for text in ("£1", "20°", "20 °C", "8 m²", "5 µm", "€ 3", "1½")
+        ),
     ],
 )
 def test_the_encodings_that_excel_saves(encoding, label, told, write, read):
     rows = [f"{n},{n}.jpg,{label if n > 300 else 'x'}\r\n" for n in range(306)]
     source = read(write("m.csv", (HEADER + "".join(rows)).encode(encoding)))
-    assert source.bags[-1].labels == (label,)
+    assert source.bags[-1].targets[0] == (label,)
     assert f"read as {told}" in source.notes[0]
     assert any(label in warning for warning in source.warnings) == told.startswith("cp")
 
@@ -41,13 +44,13 @@ def test_another_script_is_shown_as_it_was_read(encoding, label, write, read):
     (warning,) = read(path).warnings
     assert repr(path.read_text("cp1252").splitlines()[1]) in warning
     assert "--encoding" in warning
-    assert read(path, encoding=encoding).bags[0].labels == (label,)
+    assert read(path, encoding=encoding).bags[0].targets[0] == (label,)
 
 
 def test_a_stated_encoding_is_obeyed_or_refused(write, read, refusal):
     text = HEADER + "a,1.jpg,pęknięcie\n"
     path = write("m.csv", text.encode("cp1250"))
-    assert read(path, encoding="cp1250").bags[0].labels == ("pęknięcie",)
+    assert read(path, encoding="cp1250").bags[0].targets[0] == ("pęknięcie",)
     assert "can't be read as utf-8" in refusal(path, encoding="utf-8")
     assert "not an encoding" in refusal(path, encoding="polish")
     assert "is UTF-8" in refusal(write("m.csv", text), encoding="cp1250")

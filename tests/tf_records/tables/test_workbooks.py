@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from tf_records.tables.number_formats import shown_digits
+from tf_records.schema import Schema
+from tf_records.tables.workbook_cells import shown_digits
 
 HEADER = ["bag_id", "sub_bag", "path", "label", "split", "group"]
 ROWS = [HEADER, *(["a", "top", f"{n}.jpg", "dent", "test", "g"] for n in range(3))]
@@ -43,7 +44,7 @@ def test_merged_titles_headers_and_ids(save_sheets, read):
     rows = [["Claims"], ["bag_id", "Photos", None, "label"], [None, "front", "back"]]
     path = save_sheets(merge, S=[*rows, ["a", "1.jpg", "2.jpg", "x"], [None, "3.jpg"]])
     source = read(path, view_columns=("front", "back"))
-    assert [(bag.id, bag.labels, len(bag.photos)) for bag in source.bags] == [("a", ("x",), 3)]
+    assert [(bag.id, bag.targets[0], len(bag.photos)) for bag in source.bags] == [("a", ("x",), 3)]
     assert [item.origin for item in source.left_out] == ["m.xlsx, row 1", "m.xlsx, row 2"]
 
 
@@ -53,7 +54,7 @@ def test_a_cell_without_a_value_is_refused_where_it_is_used(
 ):
     path = save_sheets(S=[["bag_id", "path", "label", "note"], ["a", "1.jpg", value]])
     assert "cell C2" in refusal(path) and cause in refusal(path)
-    assert paths(read(path, need_labels=False)) == ["1.jpg"]
+    assert paths(read(path, schema=Schema())) == ["1.jpg"]
     path = save_sheets(S=[["bag_id", "path", "label", "note"], ["a", "1.jpg", "x", value]])
     [warning] = read(path).warnings
     assert "cell D2" in warning and cause in warning
@@ -67,9 +68,9 @@ def test_saved_formulas_give_their_values(save_sheets, read, refusal):
         cell = f'<c r="C2" t="{kind}"><f>X1</f><v>{value}</v></c>'
         return rewrite(path, (r'<c r="C2".*?</c>', cell), *more)
 
-    assert read(saved("str", "dent")).bags[0].labels == ("dent",)
-    assert read(saved("str", "")).bags[0].labels is None
-    assert read(saved("n", 0, (' fullCalcOnLoad="1"', ""))).bags[0].labels == ("0",)
+    assert read(saved("str", "dent")).bags[0].targets[0] == ("dent",)
+    assert read(saved("str", "")).bags[0].targets[0] is None
+    assert read(saved("n", 0, (' fullCalcOnLoad="1"', ""))).bags[0].targets[0] == ("0",)
     assert "no saved value" in refusal(saved("n", 0))  # XlsxWriter's stand-in
     assert "no saved value" in refusal(saved("str", "", ("<v></v>", "")))
 
@@ -106,8 +107,8 @@ def test_link_formulas_as_excel_saves_them(save_sheets, read, refusal):
         first = f'<f t="shared" ref="B2:B3" si="0">HYPERLINK({target},"Open")</f>'
         formulas = {"B2": first, "B3": '<f t="shared" si="0"/>'}
         cells = (
-            (f'<c r="{at}".*?</c>', f'<c r="{at}" t="str">{formula}<v>Open</v></c>')
-            for at, formula in formulas.items()
+            (f'<c r="{cell}".*?</c>', f'<c r="{cell}" t="str">{formula}<v>Open</v></c>')
+            for cell, formula in formulas.items()
         )
         return rewrite(path, *cells)
 
@@ -136,11 +137,11 @@ def test_source_and_labels_on_two_sheets(save_sheets, read, refusal):
     }
     path = save_sheets(**sheets)
     source = read(path, cases=str(path))
-    assert (source.bags[0].labels, paths(source), source.left_out) == (("dent",), ["1.jpg"], ())
+    assert (source.bags[0].targets[0], paths(source), source.left_out) == (("dent",), ["1.jpg"], ())
     assert f"--cases={path}" in refusal(path)
     path = save_sheets(**sheets, Checked=[["bag_id", "label"], ["a", "rust"]])
     assert "--cases_sheet" in refusal(path, cases=str(path))
-    assert read(path, cases=str(path), cases_sheet="Checked").bags[0].labels == ("rust",)
+    assert read(path, cases=str(path), cases_sheet="Checked").bags[0].targets[0] == ("rust",)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_formats_name_ids_and_leave_features_alone(number_format, save_sheets, r
     ]
     for bag_id in ("CLM-0008", "8"):
         manifest = write("m.csv", f"bag_id,path\n{bag_id},1.jpg\n")
-        assert read(manifest, cases=str(path)).bags[0].labels == ("x",)
+        assert read(manifest, cases=str(path)).bags[0].targets[0] == ("x",)
 
 
 def test_hidden_rows_are_read_with_a_warning(save_sheets, read):

@@ -63,7 +63,7 @@ def test_numbers_are_numbers_in_a_workbook_and_keep_their_places_in_csv(tmp_path
 
 
 def test_rows_past_a_sheets_limit_go_on_in_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "_MOST_ROWS", 3)
+    monkeypatch.setattr(workbook, "_MAX_ROWS", 3)
     path = write_table(tmp_path / "p.xlsx", ["n"], [1], [2], [3], [4])
     sheets = [[cell for (cell,) in sheet.values] for sheet in openpyxl.load_workbook(path)]
     assert sheets == [["n", 1, 2], ["n", 3, 4]]

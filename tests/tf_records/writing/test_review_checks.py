@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.interface import Interface, Target
+from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.reports.review_page.saved_table import saved_header
 from nested_mil_tf.tasks.amount_scale import Scale
 from tests.commands.samples import read_rows
@@ -66,9 +66,8 @@ def test_an_earlier_pages_zero_is_the_models_if_its_interval_is_low():
 def test_an_input_column_may_have_the_name_of_one_of_the_pages(desk, name):
     rows = [row | {"kind": row.pop("label"), name: "fine"} for row in desk.rows(range(4))]
     desk.write(rows, label_column="kind", input_columns=(name,))
-    target = Target("one_label", ["a", "b"])
-    interface = Interface.of(desk.records.description, targets=[target], takes_proposals=False)
-    header = saved_header(interface)
+    schema = desk.records.schema
+    header = saved_header(ModelCard(schema.targets, columns=schema.columns))
     assert len(set(header)) == len(header)
     row = dict.fromkeys(header, "") | desk.rows([5])[0] | FLAGGED | {header[3]: "lovely"}
     case = desk.append([row])["c5"]

@@ -4,25 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Bag, Box, LeftOut, Photo, Source
-from tf_records.errors import InputError
+from tf_records.bag import ANNOTATED_TARGET, Bag, Box, LazyBags, LeftOut, Photo, Source, labels_in
+from tf_records.errors import InputError, listing
 from tf_records.sources.annotated.region_table import RegionTable
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.lazy import LazyBags
-from tf_records.sources.names import listing
 from tf_records.tables.memory_table import MemoryTable
 from tf_records.tables.table import column_key
 
 
 def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -> Source:
     """A photo without a row is not annotated, which is not to say that it shows nothing."""
-    if source.value_name:
+    target = source.schema.targets[ANNOTATED_TARGET]
+    if target.amount:
         raise InputError(
-            f"--boxes show where a class is, and the target {source.value_name!r} is an amount. "
+            f"--boxes show where a class is, and the target {target.amount.name!r} is an amount. "
             "Leave them out."
         )
     table = RegionTable(path, "boxes", encoding, labelled=True)
-    classes = sorted({*source.classes, *(name for bag in source.bags for name in bag.labels or ())})
+    labels = {label for bag in source.bags for label in labels_in(bag.targets[ANNOTATED_TARGET])}
+    classes = sorted({*target.declared_classes, *labels})
     by_key = {column_key(name): name for name in classes}
     contradicted: dict[str, LeftOut] = {}
 
@@ -38,7 +38,7 @@ def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -
                     f"{where}: the box's label {typed!r} is not a class of the cases "
                     f"({listing(classes)}). Give it the class that it shows."
                 )
-            if label in (bag.labels or ()):
+            if label in labels_in(bag.targets[ANNOTATED_TARGET]):
                 boxes.append(Box(label, tuple(corners)))
             else:
                 contradicted[where] = LeftOut(

@@ -4,42 +4,39 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tf_records.bag import Source
+from tf_records.bag import ANNOTATED_TARGET, Source
 from tf_records.errors import InputError
 from tf_records.sources.annotated.coco import read_coco
 from tf_records.sources.annotated.coco_files import as_parts, named_coco_files, other_coco_files
 from tf_records.sources.annotated.voc import read_voc
 from tf_records.sources.annotated.voc_files import find_voc_files
+from tf_records.sources.case_list import CaseList, list_annotated
 from tf_records.sources.folders.folder_names import is_container, split_mentioned
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
-from tf_records.sources.joined_source import with_cases
 from tf_records.sources.manifests.cases_table import NoCaseMatchesError
-from tf_records.sources.options import SourceOptions
-from tf_records.sources.usable_flags import allow_only, joining_annotated
+from tf_records.sources.plan import ReadPlan
+from tf_records.sources.usable_flags import allow_only, cases_flags
 
-Reader = Callable[[bool], Source]
-"""Takes whether labels are needed."""
+Reader = Callable[[ReadPlan], Source]
 
 
-def read_coco_file(path: Path, options: SourceOptions, need_labels: bool) -> Source:
-    allow_only(options, f"the COCO file {path}", *joining_annotated(options))
+def list_coco_file(path: Path, plan: ReadPlan) -> CaseList:
+    allow_only(plan, f"the COCO file {path}", *cases_flags(plan.options))
     path = path.absolute()
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    source = read_coco(FolderTree(root), as_parts([path.relative_to(root).parts]), need_labels)
-    return with_cases(source, options, need_labels)
+    source = read_coco(FolderTree(root), as_parts([path.relative_to(root).parts]), plan)
+    return list_annotated(source, plan)
 
 
-def read_annotated(
-    tree: FolderTree, options: SourceOptions, need_labels: bool
-) -> tuple[Source | None, list[str]]:
+def list_annotated_folder(tree: FolderTree, plan: ReadPlan) -> tuple[CaseList | None, list[str]]:
     """The source, if its annotations describe it; or else a warning of any that go unused."""
-    stated = (options.folder_layout or "").casefold()
+    stated = (plan.options.folder_layout or "").casefold()
     if stated not in ("", "voc", "coco"):
         return None, []
     found = _find_reader(tree, stated)
     if found is None and stated:
         raise InputError(
-            f"--folder_layout is {options.folder_layout!r}, but {tree.root} holds no "
+            f"--folder_layout is {plan.options.folder_layout!r}, but {tree.root} holds no "
             f"{stated.upper()} annotations. Give the folder that holds them, or drop the flag."
         )
     if found is None:
@@ -49,13 +46,11 @@ def read_annotated(
         f"The folders' names are read, and the {name} annotations are not. To read those instead, "
         f"pass --folder_layout={name.lower()}."
     ]
-    if not (is_certain or stated) and _is_sorted_by_hand(tree, read):
+    if not (is_certain or stated) and _is_sorted_by_hand(tree, read, plan):
         return None, unused
-    allow_only(
-        options, f"the {name} folder {tree.root}", "folder_layout", *joining_annotated(options)
-    )
+    allow_only(plan, f"the {name} folder {tree.root}", "folder_layout", *cases_flags(plan.options))
     try:
-        return with_cases(read(need_labels), options, need_labels), []
+        return list_annotated(read(plan), plan), []
     except NoCaseMatchesError:
         if is_certain or stated:
             raise
@@ -74,7 +69,7 @@ def _find_reader(tree: FolderTree, stated: str) -> tuple[str, Reader, bool] | No
     return ("VOC", partial(read_voc, tree, voc), False) if voc else None
 
 
-def _is_sorted_by_hand(tree: FolderTree, read: Reader) -> bool:
+def _is_sorted_by_hand(tree: FolderTree, read: Reader, plan: ReadPlan) -> bool:
     """Whether folders that could be classes or cases say more than the annotations do."""
     photos = list(filter(is_named_as_photo, tree.files))
     folders = {name.casefold() for path in {parts[:-1] for parts in photos} for name in path}
@@ -82,8 +77,9 @@ def _is_sorted_by_hand(tree: FolderTree, read: Reader) -> bool:
     if len(names) < 2:
         return False
     try:
-        source = read(True)
+        source = read(plan.with_targets())
     except InputError:
         return True
-    annotated = sum(bag.labels is not None for bag in source.bags)
-    return annotated <= len(photos) / 2 or any(name.casefold() in names for name in source.classes)
+    annotated = sum(bag.targets[ANNOTATED_TARGET] is not None for bag in source.bags)
+    classes = source.schema.target.declared_classes
+    return annotated <= len(photos) / 2 or any(name.casefold() in names for name in classes)

@@ -10,13 +10,15 @@ from typing import Any
 
 from tf_records import limits
 from tf_records.bag import ONLY_SUB_BAG, Bag, LeftOut, Photo, Source
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
+from tf_records.schema import Schema, TargetSpec
 from tf_records.sources.annotated.boxes import detection_split, pixel_numbers
 from tf_records.sources.annotated.coco_files import CocoFile, locate_photos
 from tf_records.sources.annotated.photo_sizes import BoxMeasurer, PixelBox
-from tf_records.sources.files import open_text, parsing
 from tf_records.sources.folders.tree import FolderTree
-from tf_records.sources.names import LabelNames, label_spelling, listing, unique_ids
+from tf_records.sources.names import LabelNames, label_spelling, unique_ids
+from tf_records.sources.plan import ReadPlan
+from tf_records.user_files import open_text, parsing
 
 Entry = dict[str, Any]
 
@@ -33,14 +35,14 @@ class _Part:
 
     @property
     def is_labelled(self) -> bool:
-        return any(bag.labels for bag in self.bags)
+        return any(bag.targets[0] for bag in self.bags)
 
 
-def read_coco(tree: FolderTree, files: list[CocoFile], need_labels: bool) -> Source:
-    labels, measurer = LabelNames(), BoxMeasurer(first_pixel=0, open_photos=need_labels)
+def read_coco(tree: FolderTree, files: list[CocoFile], plan: ReadPlan) -> Source:
+    labels, measurer = LabelNames(), BoxMeasurer(first_pixel=0, open_photos=plan.wants_targets)
     parts = [_read_part(tree, file, labels, measurer) for file in files]
     labelled_splits = {part.file.split for part in parts if part.is_labelled}
-    if not any(part.bags for part in parts) or (need_labels and not labelled_splits):
+    if not any(part.bags for part in parts) or (plan.wants_targets and not labelled_splits):
         raise InputError(
             f"{tree.root}: {listing(file.title for file in files)} hold no annotated image. "
             "Export the images with their boxes, as COCO instances."
@@ -48,7 +50,7 @@ def read_coco(tree: FolderTree, files: list[CocoFile], need_labels: bool) -> Sou
     bags, long_ids, notes, left_out = list[Bag](), [], [], []
     for part in parts:
         name, known = part.file.name, part.is_labelled
-        if need_labels and not known:
+        if plan.wants_targets and not known:
             notes.append(f"{name}: left out, as it has no annotations.")
             reason = "its COCO file has no annotations"
             left_out += [LeftOut("photo", b.id, b.photos[0].origin, reason) for b in part.bags]
@@ -63,25 +65,26 @@ def read_coco(tree: FolderTree, files: list[CocoFile], need_labels: bool) -> Sou
             f"{name}: {len(new):,} COCO images, {captioned:,} with captions; "
             f"split {split or 'not stated'}."
         )
-        bags += [replace(bag, split=split, labels=bag.labels if known else None) for bag in new]
+        bags += [
+            replace(bag, split=split, targets=bag.targets if known else (None,)) for bag in new
+        ]
         long_ids += [f"{name}/{bag.id}" for bag in new]
     ids = unique_ids([bag.id for bag in bags], long_ids)
     categories = {name: where for part in parts for name, where in part.categories}
-    if need_labels:
+    if plan.wants_targets:
         left_out += [
             LeftOut("category name", name, where, "no annotation uses it")
             for name, where in categories.items()
             if name not in labels.classes
         ]
+    classes = tuple(name for name in categories if name in labels.classes)
     return Source(
         name=tree.name,
         bags=[
             replace(bag, id=bag_id, photos=(replace(bag.photos[0], name=bag_id),))
             for bag, bag_id in zip(bags, ids, strict=True)
         ],
-        method="miml",
-        task="several_labels",
-        classes=tuple(name for name in categories if name in labels.classes),
+        schema=Schema((TargetSpec("", "several_labels", declared_classes=classes),), "miml"),
         notes=tuple(notes),
         warnings=measurer.warnings,
         left_out=(*left_out, *measurer.left_out, *_unused_files(tree, parts)),
@@ -97,7 +100,7 @@ def _without_repeats(part: _Part, earlier: list[Bag]) -> tuple[list[Bag], list[L
         first = by_photo.get(photo.content)
         if first is None:
             new.append(bag)
-        elif first.labels in (bag.labels, None):
+        elif first.targets in (bag.targets, (None,)):
             reason = "another COCO file has the same photo"
             repeats.append(LeftOut("repeated image", bag.id, photo.origin, reason))
         else:
@@ -154,7 +157,7 @@ def _read_part(
         boxes, size = measurer.measure(drawn[key], *stated, path, f"{origin} ({name})")
         photo = Photo(ONLY_SUB_BAG, path, name, origin, boxes, annotated_size=size)
         present = tuple(sorted({label for label, _, _ in drawn[key]}))
-        bags.append(Bag(name, present, (photo,), captions=tuple(captions[key])))
+        bags.append(Bag(name, targets=(present,), photos=(photo,), captions=tuple(captions[key])))
     return _Part(file, bags, list(categories.values()))
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tf_records.bag import Split
-from tf_records.sources.files import absolute_path
 from tf_records.sources.folders.folder_names import is_container, split_mentioned, split_of_folders
 from tf_records.sources.folders.tree import FolderTree, Parts, is_named_as_photo, stem, suffix
+from tf_records.user_files import absolute_path
 
 _INSTANCES = "instances_"
 _ROBOFLOW_FILE = "_annotations.coco.json"

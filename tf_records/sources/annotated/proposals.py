@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tf_records.bag import Bag, LeftOut, Photo, Source
+from tf_records.bag import Bag, LazyBags, LeftOut, Photo, Source
+from tf_records.errors import listing
 from tf_records.sources.annotated.region_table import RegionTable
-from tf_records.sources.lazy import LazyBags
-from tf_records.sources.names import listing
 from tf_records.tables.memory_table import MemoryTable
 
 

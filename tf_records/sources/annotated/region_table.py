@@ -9,15 +9,14 @@ import numpy as np
 
 from tf_records import limits
 from tf_records.bag import LeftOut, Photo
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.sources.annotated.boxes import BoxScaler, photo_size, pixel_numbers
-from tf_records.sources.files import absolute_path
-from tf_records.sources.manifests.case_rows import TOTAL_REASON, composed, is_total
-from tf_records.sources.manifests.columns import require_column
-from tf_records.sources.names import listing
+from tf_records.sources.manifests.case_rows import TOTAL_REASON, is_total
+from tf_records.tables.cells import compose_accents
 from tf_records.tables.memory_table import MemoryTable
-from tf_records.tables.table import left_out_of
+from tf_records.tables.table import left_out_of, require_column
 from tf_records.tables.table_files import open_table
+from tf_records.user_files import absolute_path
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _COLUMNS = ("path", *_CORNERS, "photo_width", "photo_height")
@@ -87,14 +86,15 @@ class RegionTable:
         table, remedy = self._table, f"A table of {self._flag} needs {', '.join(names)}."
         columns = [require_column(table, name, remedy) for name in names]
         found: dict[str, Regions] = {}
-        for number, cells in table.rows():
+        for row in table.rows():
+            number, cells = row
             where = table.where(number)
             typed, *box, width, height = (cells[index] for index in columns[: len(_COLUMNS)])
             if is_total(typed):
-                table.leave_out((number, cells), TOTAL_REASON)
+                table.leave_out(row, TOTAL_REASON)
                 continue
             label_columns = columns[len(_COLUMNS) :]
-            table.check_cells((number, cells), [columns[0], *label_columns])
+            table.check_cells(row, [columns[0], *label_columns])
             size = photo_size(width, height, where)
             own = found.setdefault(_key(typed), Regions(size, number))
             if own.size != size:
@@ -104,7 +104,7 @@ class RegionTable:
                 )
             corners = self._scaler.corners(pixel_numbers(box, _CORNERS, where), size, where)
             if not corners:
-                table.leave_out((number, cells), "its region has no area on the photo")
+                table.leave_out(row, "its region has no area on the photo")
                 continue
             own.numbers.extend(corners)
             own.labels.extend((cells[index], where) for index in label_columns)
@@ -117,4 +117,4 @@ class RegionTable:
 
 
 def _key(name: str) -> str:
-    return composed(name).replace("\\", "/")
+    return compose_accents(name).replace("\\", "/")

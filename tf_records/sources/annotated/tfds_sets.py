@@ -11,12 +11,13 @@ os.environ.setdefault("NO_GCE_CHECK", "true")  # or TensorFlow looks for a cloud
 
 import tensorflow_datasets as tfds
 
-from tf_records.bag import ONLY_SUB_BAG, Bag, Box, LeftOut, Photo, Source, Split
-from tf_records.errors import InputError
+from tf_records.bag import ONLY_SUB_BAG, Bag, Box, LazyBags, LeftOut, Photo, Source, Split
+from tf_records.errors import InputError, listing
+from tf_records.schema import Schema, TargetSpec
 from tf_records.sources.annotated.boxes import clip_to_photo, detection_split
-from tf_records.sources.files import parsing
-from tf_records.sources.lazy import LazyBags
-from tf_records.sources.names import SPLIT_SPELLINGS, listing
+from tf_records.sources.names import SPLIT_SPELLINGS
+from tf_records.sources.plan import ReadPlan
+from tf_records.user_files import parsing
 
 Example = dict[str, Any]
 _SPLITS: dict[str, Split] = {**SPLIT_SPELLINGS, "restval": "train"}
@@ -24,7 +25,7 @@ _EXAMPLES_SEARCHED_FOR_LABELS = 100
 _UNUSUAL = "it is none of the usual splits, and may repeat their photos"
 
 
-def read_tfds(name: str, need_labels: bool) -> Source:
+def read_tfds(name: str, plan: ReadPlan) -> Source:
     title = f"tfds:{name}"
     explained = partial(
         parsing,
@@ -56,19 +57,23 @@ def read_tfds(name: str, need_labels: bool) -> Source:
                 bag_id = f"{part}/{index}"
                 file_name = example.get("image/filename", b"").decode() or bag_id
                 photo = Photo(ONLY_SUB_BAG, example[image_key], file_name, f"{title}, {bag_id}")
-                yield annotate(Bag(bag_id, None, (photo,)), example)
+                yield annotate(Bag(bag_id, targets=(None,), photos=(photo,)), example)
 
     parts = sorted(builder.info.splits, key=lambda part: _SPLITS.get(part) != "train")
     labelled = [
         part
         for part in parts
         if builder.info.splits[part].num_examples
-        and any(bag.labels for bag in islice(part_bags(part), _EXAMPLES_SEARCHED_FOR_LABELS))
+        and any(bag.targets[0] for bag in islice(part_bags(part), _EXAMPLES_SEARCHED_FOR_LABELS))
     ]
-    if need_labels and not labelled:
+    if plan.wants_targets and not labelled:
         raise InputError(f"{title} has no labelled split. Choose a set that has labels.")
     # Beside the usual splits, others (`extra`, `sample`) may repeat their photos.
-    wanted = ([part for part in labelled if part in _SPLITS] or labelled) if need_labels else parts
+    wanted = (
+        ([part for part in labelled if part in _SPLITS] or labelled)
+        if plan.wants_targets
+        else parts
+    )
     splits = {part: _SPLITS.get(part) for part in wanted}
     if not label_key:
         labelled_splits = [_SPLITS.get(part) for part in labelled]
@@ -80,14 +85,16 @@ def read_tfds(name: str, need_labels: bool) -> Source:
     def bags() -> Iterator[Bag]:
         for part, split in splits.items():
             for bag in part_bags(part):
-                yield replace(bag, split=split, labels=bag.labels if part in labelled else None)
+                yield replace(
+                    bag, split=split, targets=bag.targets if part in labelled else (None,)
+                )
 
+    task = "one_label" if label_key else "several_labels"
+    target = TargetSpec("", task, declared_classes=tuple(dict.fromkeys(classes)))
     return Source(
         name=title,
         bags=LazyBags(bags, sum(builder.info.splits[part].num_examples for part in splits)),
-        method="nested" if label_key else "miml",
-        task="one_label" if label_key else "several_labels",
-        classes=tuple(dict.fromkeys(classes)),
+        schema=Schema((target,), "nested" if label_key else "miml"),
         notes=tuple(
             f"{part}: split {splits[part] or 'not stated'}."
             if part in splits
@@ -139,7 +146,7 @@ def _feature_keys(info: Any, title: str) -> tuple[str, str | None]:
 
 def _with_class(classes: list[str], label_key: str, bag: Bag, example: Example) -> Bag:
     number = example[label_key]
-    return replace(bag, labels=(classes[number],)) if number >= 0 else bag
+    return replace(bag, targets=((classes[number],),)) if number >= 0 else bag
 
 
 def _with_objects(classes: list[str], bag: Bag, example: Example) -> Bag:
@@ -156,7 +163,7 @@ def _with_objects(classes: list[str], bag: Bag, example: Example) -> Bag:
     texts = example["captions"]["text"] if "captions" in example else ()
     return replace(
         bag,
-        labels=tuple(sorted(sure)),
+        targets=(tuple(sorted(sure)),),
         unsure_labels=tuple(sorted(set(labels) - sure)),
         photos=(replace(bag.photos[0], boxes=tuple(boxes)),),
         captions=tuple(filter(None, (text.decode().strip() for text in texts))),

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tf_records.bag import ONLY_SUB_BAG, Bag, LeftOut, Photo, Source, Split
+from tf_records.bag import ONLY_SUB_BAG, Bag, LeftOut, Photo, Source, Split, labels_in
 from tf_records.errors import InputError
+from tf_records.schema import Schema, TargetSpec
 from tf_records.sources.annotated.boxes import detection_split, pixel_numbers
 from tf_records.sources.annotated.photo_sizes import BoxMeasurer, PixelBox
 from tf_records.sources.annotated.voc_files import VocFiles, image_key
 from tf_records.sources.annotated.voc_lists import ImageLists
-from tf_records.sources.files import read_xml
 from tf_records.sources.folders.folder_names import split_of_folders, splits_among
 from tf_records.sources.folders.tree import FolderTree, Parts, stem
 from tf_records.sources.names import LabelNames, unique_ids
+from tf_records.sources.plan import ReadPlan
+from tf_records.user_files import read_xml
 
 _CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -28,16 +30,16 @@ class _Image:
     origin: str
 
 
-def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
+def read_voc(tree: FolderTree, files: VocFiles, plan: ReadPlan) -> Source:
     lists = ImageLists(tree, {image_key(parts) for parts in (*files.photos, *files.orphans)})
-    images, reasons = _choose_images(files, lists, need_labels)
+    images, reasons = _choose_images(files, lists, plan)
     notes = [f"{files.name}: VOC annotations.", *lists.notes]
 
     sizes = Counter(image.split for image in images)
     annotated = Counter(image.split for image in images if image.xml or image.key in lists.marks)
     # A few stray annotation files do not make a test list labelled.
     labelled_splits = {split for split in sizes if annotated[split] > sizes[split] / 2}
-    if need_labels and sizes["test"] and "test" not in labelled_splits:
+    if plan.wants_targets and sizes["test"] and "test" not in labelled_splits:
         notes.append("The test split is left out, as most of its photos have no XML file.")
         unlabelled = [image.photo for image in images if image.split == "test"]
         reasons |= dict.fromkeys(unlabelled, "most of its split has no XML file")
@@ -57,34 +59,33 @@ def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
     bags = []
     for image, bag_id in zip(images, _ids(images, files), strict=True):
         photo = Photo(ONLY_SUB_BAG, tree.path(image.photo), image.photo[-1], image.origin)
-        bag = Bag(bag_id, None, (photo,), split=image.split)
-        if need_labels and image.xml:
+        bag = Bag(bag_id, targets=(None,), photos=(photo,), split=image.split)
+        if plan.wants_targets and image.xml:
             bag = _annotate(bag, tree, image.xml, labels, measurer)
         bags.append(bag)
     unused_marks: list[LeftOut] = []
-    if need_labels and labels.classes:
+    if plan.wants_targets and labels.classes:
         unused_marks = _marks_without_objects(bags, images, lists)
-    elif need_labels and lists.marks:
+    elif plan.wants_targets and lists.marks:
         notes.append("No XML file has an object, so the labels are those of the classes' lists.")
         bags = _with_marks_as_labels(bags, images, lists, labels)
-    if not bags or (need_labels and not labels.classes):
+    if not bags or (plan.wants_targets and not labels.classes):
         raise InputError(
             f"{tree.root}: no listed image has an annotated object. Give each photo an XML file "
             "that is named like it, beside it or in Annotations; export the photos too."
         )
     warnings = measurer.warnings
-    if need_labels and (unknown := [bag.id for bag in bags if bag.labels is None]):
+    if plan.wants_targets and (unknown := [bag.id for bag in bags if bag.targets[0] is None]):
         warnings += (
             f"Photos with no XML file, kept without a label: {len(unknown):,}. The first is "
             f"{unknown[0]!r}.",
         )
     left_out = _unused_files(tree, files, images, lists, reasons)
+    classes = tuple(sorted(labels.classes))
     return Source(
         name=files.name,
         bags=bags,
-        method="miml",
-        task="several_labels",
-        classes=tuple(sorted(labels.classes)),
+        schema=Schema((TargetSpec("", "several_labels", declared_classes=classes),), "miml"),
         notes=tuple(notes),
         warnings=warnings,
         left_out=(*left_out, *lists.left_out, *unused_marks, *measurer.left_out),
@@ -92,14 +93,14 @@ def read_voc(tree: FolderTree, files: VocFiles, need_labels: bool) -> Source:
 
 
 def _choose_images(
-    files: VocFiles, lists: ImageLists, need_labels: bool
+    files: VocFiles, lists: ImageLists, plan: ReadPlan
 ) -> tuple[list[_Image], dict[Parts, str]]:
     """The images to read, and why each other photo is not."""
     reasons: dict[Parts, str] = {}
     photos: dict[str, Parts] = {}
     annotated_folders = {photo[:-1] for photo in files.annotations}
     for photo in sorted(files.photos, key=lambda photo: photo not in files.annotations):
-        if need_labels and not files.is_devkit and photo[:-1] not in annotated_folders:
+        if plan.wants_targets and not files.is_devkit and photo[:-1] not in annotated_folders:
             reasons[photo] = "no photo in its folder has an XML file"
         elif photos.setdefault(image_key(photo), photo) != photo:
             reasons[photo] = "another photo has the same image id"
@@ -159,7 +160,9 @@ def _with_marks_as_labels(
     for bag, image in zip(bags, images, strict=True):
         names = sorted(labels.add(*mark) for mark in lists.marks.get(image.key, {}).items())
         if names:
-            bag = replace(bag, labels=tuple(names), photos=(replace(bag.photos[0], boxes=None),))
+            bag = replace(
+                bag, targets=(tuple(names),), photos=(replace(bag.photos[0], boxes=None),)
+            )
         tagged.append(bag)
     return tagged
 
@@ -171,7 +174,7 @@ def _marks_without_objects(
         LeftOut("label", label, where, "the image has no object of that class")
         for bag, image in zip(bags, images, strict=True)
         for label, where in lists.marks.get(image.key, {}).items()
-        if label not in (*(bag.labels or ()), *bag.unsure_labels)
+        if label not in (*labels_in(bag.targets[0]), *bag.unsure_labels)
     ]
 
 
@@ -201,7 +204,7 @@ def _annotate(
     boxes, size = measurer.measure(drawn, width, height, str(photo.content), name)
     return replace(
         bag,
-        labels=tuple(sorted(sure)),
+        targets=(tuple(sorted(sure)),),
         unsure_labels=tuple(sorted(difficult - sure)),
         photos=(replace(photo, boxes=boxes, annotated_size=size),),
     )

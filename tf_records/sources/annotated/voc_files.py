@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from tf_records import limits
-from tf_records.errors import InputError
-from tf_records.sources.files import read_xml, reading
+from tf_records.errors import InputError, listing
 from tf_records.sources.folders.folder_names import is_container, split_of_folders
 from tf_records.sources.folders.tree import (
     FolderTree,
@@ -19,7 +18,7 @@ from tf_records.sources.folders.tree import (
     stem,
     suffix,
 )
-from tf_records.sources.names import listing
+from tf_records.user_files import read_xml, reading
 
 _PHOTO_FOLDER = "jpegimages"
 _FILES_SNIFFED = 20

@@ -10,9 +10,9 @@ from tf_records import limits
 from tf_records.bag import SPLITS, LeftOut, Split
 from tf_records.errors import InputError
 from tf_records.sources.annotated.voc_files import image_key
-from tf_records.sources.files import open_text
 from tf_records.sources.folders.folder_names import split_mentioned, split_named
 from tf_records.sources.folders.tree import FolderTree, Parts, stem, suffix
+from tf_records.user_files import open_text
 
 _MARKED_LINE = re.compile(r"(.+?)\s+(-1|0|1)")
 

@@ -13,6 +13,7 @@ from tf_records.sources.folders.folder_names import (
     splits_among,
 )
 from tf_records.sources.folders.tree import Parts
+from tf_records.sources.plan import ReadPlan
 
 LEVELS = ("split", "label", "bag", "sub_bag")
 UNLABELLED_NAMES = ("unlabeled", "unlabelled", "_unlabeled")
@@ -37,7 +38,7 @@ class FolderLevels:
         return ("split", "bag", "sub_bag") if parts and parts[0] in self.unlabelled else self.roles
 
 
-def stated_levels(layout: str, photos: Sequence[Parts]) -> FolderLevels:
+def stated_levels(layout: str, photos: Sequence[Parts], plan: ReadPlan) -> FolderLevels:
     *roles, last = layout.strip("/ ").split("/")
     in_order = [level for level in LEVELS if level in roles]
     swapped = ["split", "label", *roles[2:]] if roles[:2] == ["label", "split"] else roles
@@ -56,15 +57,16 @@ def stated_levels(layout: str, photos: Sequence[Parts]) -> FolderLevels:
         )
     levels = FolderLevels(tuple(roles), splits)
     if roles[:2] == ["split", "label"]:
-        return replace(levels, unlabelled=_without_classes(photos, splits))
+        return replace(levels, unlabelled=_without_classes(photos, splits, plan.with_targets()))
     return levels
 
 
-def usual_levels(photos: Sequence[Parts], need_labels: bool, has_table: bool) -> FolderLevels:
+def usual_levels(photos: Sequence[Parts], plan: ReadPlan) -> FolderLevels:
     """From the folders' names, and the depth of the deepest photo."""
-    labelled = need_labels and not has_table
+    has_table = bool(plan.options.cases)
+    labelled = plan.wants_targets and not has_table
     if splits := splits_among(_names_at(0, photos)):
-        unlabelled = frozenset() if has_table else _without_classes(photos, splits, need_labels)
+        unlabelled = frozenset() if has_table else _without_classes(photos, splits, plan)
         inside = [parts for parts in photos if parts[0] in splits and parts[0] not in unlabelled]
         roles = _by_depth(max(map(len, inside)) - 2, labelled or bool(unlabelled))
         return FolderLevels(("split", *roles), splits, unlabelled)
@@ -83,7 +85,7 @@ def _names_at(level: int, photos: Sequence[Parts]) -> set[str]:
 
 
 def _without_classes(
-    photos: Sequence[Parts], splits: dict[str, Split], need_labels: bool = True
+    photos: Sequence[Parts], splits: dict[str, Split], plan: ReadPlan
 ) -> frozenset[str]:
     """The held-out folders that hold none of training's classes, nor others in their place."""
     inside = defaultdict(list)
@@ -102,6 +104,6 @@ def _without_classes(
         first = min(names)
         is_made_up = is_container(first) or split_named(first) or first in ("unknown", "all")
         is_shallower = max(map(len, held_out)) < min(map(len, training))
-        return need_labels and (is_shallower or (len(names) == 1 and bool(is_made_up)))
+        return plan.wants_targets and (is_shallower or (len(names) == 1 and bool(is_made_up)))
 
     return frozenset(name for name in splits if lacks_classes(inside[name]))

@@ -5,10 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from tf_records.bag import ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Source
-from tf_records.sources.manifests.case_rows import composed
+from tf_records.bag import (
+    ANNOTATED_TARGET,
+    ONLY_SUB_BAG,
+    UNTAGGED_SUB_BAG,
+    Bag,
+    Photo,
+    Source,
+    labels_in,
+)
+from tf_records.errors import listing
 from tf_records.sources.manifests.path_cells import PHOTO_EXTENSION
-from tf_records.sources.names import listing
+from tf_records.tables.cells import compose_accents
 
 Words = tuple[str, ...]
 
@@ -61,7 +69,7 @@ def with_name_tags(source: Source, views: Sequence[str] | None) -> Source:
 def _split(text: str) -> Words:
     """Runs of letters, and runs of digits."""
     spaced = re.sub("([a-z])([A-Z])", r"\1 \2", text)
-    return tuple(re.findall(r"[^\W\d_]+|\d+", composed(spaced.casefold())))
+    return tuple(re.findall(r"[^\W\d_]+|\d+", compose_accents(spaced.casefold())))
 
 
 def _words(path: str, bag_id: str) -> Words:
@@ -114,8 +122,10 @@ def _words_that_tell_photos_apart(cases: Collection[list[Words]], fewest: float)
 def _class_words(bags: Sequence[Bag], by_case: Mapping[str, list[Words]]) -> set[str]:
     """Those that are nearly always in their case's label, so that a view would give it away."""
     seen, in_label = Counter[str](), Counter[str]()
-    for bag in (bag for bag in bags if bag.labels is not None):
+    for bag in (bag for bag in bags if isinstance(bag.targets[ANNOTATED_TARGET], tuple)):
         words = {word for words in by_case.get(bag.id, ()) for word in words}
         seen.update(words)
-        in_label.update(words.intersection(_split(" ".join(bag.labels or ()))))
+        in_label.update(
+            words.intersection(_split(" ".join(labels_in(bag.targets[ANNOTATED_TARGET]))))
+        )
     return {word for word, count in in_label.items() if count >= _NEARLY_ALL * seen[word]}

@@ -20,8 +20,9 @@ from tf_records.sources.folders.tree import (
     stem,
     suffix,
 )
-from tf_records.sources.manifests.columns import open_bag_table
+from tf_records.sources.manifests.columns import open_source_table
 from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import ReadPlan
 from tf_records.tables.table import column_key
 
 # Every folder of photos is checked against the tables around it, so the search stays small.
@@ -41,18 +42,18 @@ class CaseTable:
     """The columns that could hold the labels."""
     lists_photos: bool
 
-    def suggestion(self, need_labels: bool) -> str:
+    def suggestion(self, plan: ReadPlan) -> str:
         if self.lists_photos:
             return (
                 f"{self.path.name} lists the photos. Give: --source={shlex.quote(str(self.path))}"
             )
         flags = {"source": self.holder}
-        if need_labels:
+        if plan.wants_targets:
             flags["cases"] = self.path
         text = " ".join(f"--{flag}={shlex.quote(str(path))}" for flag, path in flags.items())
-        if need_labels and column_key(self.id_column) not in ("bagid", "bag"):
+        if plan.wants_targets and column_key(self.id_column) not in ("bagid", "bag"):
             text += f" --bag_id_column={shlex.quote(self.id_column)}"
-        if need_labels and "label" not in map(column_key, self.label_columns):
+        if plan.wants_targets and "label" not in map(column_key, self.label_columns):
             first, *others = map(shlex.quote, self.label_columns or ["COLUMN"])
             text += f" --label_column={first}" + (f" (or {', '.join(others)})" if others else "")
         return f"{self.path.name} has a row for each case in {self.holder.name}/. Give: {text}"
@@ -101,7 +102,7 @@ def _columns(path: Path, places: dict[str, set[Parts]]) -> dict[str, list[str]]:
     try:
         if path.stat().st_size > _LARGEST_TABLE:
             return {}
-        table = open_bag_table(path, SourceOptions())
+        table = open_source_table(path, SourceOptions())
         rows = ([unicodedata.normalize("NFC", cell) for cell in row] for _, row in table.rows())
         first = list(islice(rows, _FIRST_ROWS))
         if not any(cell in places for row in first for cell in row):

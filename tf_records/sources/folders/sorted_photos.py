@@ -1,10 +1,10 @@
 """Photos sorted into folders, whose names give each one's split, label, bag and sub-bag."""
 
 from contextlib import suppress
-from dataclasses import replace
 
-from tf_records.bag import ONLY_SUB_BAG, Photo, Source
+from tf_records.bag import ONLY_SUB_BAG, Bag, Photo
 from tf_records.errors import InputError
+from tf_records.sources.case_list import CaseList, list_collected
 from tf_records.sources.folders.folder_levels import (
     LEVELS,
     UNLABELLED_NAMES,
@@ -23,21 +23,22 @@ from tf_records.sources.folders.tree import (
 from tf_records.sources.manifests.cases_table import NoCaseMatchesError
 from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.names import sub_bag_name, unique_ids
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import ReadPlan
 
 
-def read_folders(tree: FolderTree, options: SourceOptions, need_labels: bool) -> Source:
+def list_folders(tree: FolderTree, plan: ReadPlan) -> CaseList:
     photos = _photos(tree)
-    if options.folder_layout:
-        levels = stated_levels(options.folder_layout, photos)
-        return _read_as(levels, tree, photos, options, need_labels)
-    levels = usual_levels(photos, need_labels, has_table=bool(options.cases))
+    if plan.options.folder_layout:
+        levels = stated_levels(plan.options.folder_layout, photos, plan)
+        return _read_as(levels, tree, photos, plan)
+    levels = usual_levels(photos, plan)
     try:
-        return _read_as(levels, tree, photos, options, need_labels)
+        return _read_as(levels, tree, photos, plan)
     except NoCaseMatchesError:
         # The table may give only columns, for cases that lie in class folders.
         with suppress(InputError):
-            return _read_as(usual_levels(photos, True, False), tree, photos, options, need_labels)
+            with_class_folders = usual_levels(photos, ReadPlan.for_usual_columns())
+            return _read_as(with_class_folders, tree, photos, plan)
         raise
 
 
@@ -45,15 +46,14 @@ def _read_as(
     levels: FolderLevels,
     tree: FolderTree,
     photos: list[Parts],
-    options: SourceOptions,
-    need_labels: bool,
-) -> Source:
-    if need_labels and not options.cases and "label" not in levels.roles:
+    plan: ReadPlan,
+) -> CaseList:
+    if plan.wants_targets and not plan.options.cases and "label" not in levels.roles:
         raise InputError(
             f"{tree.root} is laid out as {levels}, which gives no labels. Put each class in a "
             "folder of its own, or give a table of them as --cases."
         )
-    reasons = {parts: _why_left_out(parts[:-1], levels, need_labels) for parts in photos}
+    reasons = {parts: _why_left_out(parts[:-1], levels, plan) for parts in photos}
     photos = [parts for parts in photos if not reasons[parts] and _fits(parts, levels, tree)]
     listed: dict[Parts, list[Photo]] = {}
     for parts in photos:
@@ -62,18 +62,18 @@ def _read_as(
     if not listed:
         raise InputError(f"{tree.root} holds no photos that fit the layout {levels}.")
     for folder in tree.folders:
-        if folder == _bag_folder(folder, levels) and not _why_left_out(folder, levels, need_labels):
+        if folder == _bag_folder(folder, levels) and not _why_left_out(folder, levels, plan):
             listed.setdefault(folder, [])
 
-    source = _collect(tree, dict(sorted(listed.items())), levels, options, need_labels)
+    case_list = _collect(tree, dict(sorted(listed.items())), levels, plan)
     used = {*photos, *listed}
-    left_out = tree.unused(used, lambda parts: reasons[parts])
-    notes = [
+    case_list.collector.left_out += tree.unused(used, lambda parts: reasons[parts])
+    case_list.collector.notes += [
         f"{name}/: left out, as its photos are not in class folders."
         for name in sorted(levels.unlabelled)
-        if need_labels
+        if plan.wants_targets
     ]
-    return replace(source, notes=(*source.notes, *notes), left_out=(*source.left_out, *left_out))
+    return case_list
 
 
 def _photos(tree: FolderTree) -> list[Parts]:
@@ -93,11 +93,11 @@ def _photos(tree: FolderTree) -> list[Parts]:
     return photos
 
 
-def _why_left_out(folders: Parts, levels: FolderLevels, need_labels: bool) -> str:
+def _why_left_out(folders: Parts, levels: FolderLevels, plan: ReadPlan) -> str:
     split_folder = levels.name_at("split", folders)
     if split_folder and split_folder not in levels.splits:
         return "its folder is beside the splits, and is not named as one"
-    if need_labels and split_folder in levels.unlabelled:
+    if plan.wants_targets and split_folder in levels.unlabelled:
         return "its split has no class folders"
     return ""
 
@@ -133,22 +133,21 @@ def _collect(
     tree: FolderTree,
     listed: dict[Parts, list[Photo]],
     levels: FolderLevels,
-    options: SourceOptions,
-    need_labels: bool,
-) -> Source:
-    collector = BagCollector(options, need_labels)
+    plan: ReadPlan,
+) -> CaseList:
+    collector = BagCollector(plan)
     collector.notes.append(f"Folders read as {levels}; --folder_layout changes that.")
     collector.notes += [
         f"{name}/: split {split}."
         for name, split in sorted(levels.splits.items())
-        if need_labels and name != split and name not in levels.unlabelled
+        if plan.wants_targets and name != split and name not in levels.unlabelled
     ]
     short_ids = [parts[-1] for parts in listed]
     ids = unique_ids(short_ids, ["/".join(parts) for parts in listed])
     if ids is not short_ids:
         collector.notes.append(f"Names repeat, so a case's id is its path, such as {ids[0]!r}.")
-    if not options.folder_layout:
-        collector.warnings += _doubts(list(listed), levels, need_labels, bool(options.cases))
+    if not plan.options.folder_layout:
+        collector.warnings += _doubts(list(listed), levels, plan)
     for bag_id, parts in zip(ids, listed, strict=True):
         label = levels.name_at("label", parts)
         collector.add(
@@ -157,20 +156,18 @@ def _collect(
             split=levels.splits.get(levels.name_at("split", parts), ""),
             label="" if label.casefold() in UNLABELLED_NAMES else label,
         )
-    collector.join_cases()
     bags = [
-        collector.bag(bag_id, photos) for bag_id, photos in zip(ids, listed.values(), strict=True)
+        Bag(bag_id, photos=tuple(photos))
+        for bag_id, photos in zip(ids, listed.values(), strict=True)
     ]
-    return collector.source(tree.root, bags, "nested")
+    return list_collected(tree.root.name, bags, collector, "nested")
 
 
-def _doubts(
-    bags: list[Parts], levels: FolderLevels, need_labels: bool, has_table: bool
-) -> list[str]:
+def _doubts(bags: list[Parts], levels: FolderLevels, plan: ReadPlan) -> list[str]:
     """Where the folders could be read another way."""
     doubts = []
     if (
-        not (need_labels or has_table)
+        not (plan.wants_targets or plan.options.cases)
         and levels.roles[-1:] == ("bag",)
         and "label" not in levels.roles
     ):
@@ -186,7 +183,7 @@ def _doubts(
                 f"The folder {like_splits[0]!r} is taken as a {use}. If it is a split, name the "
                 "folders beside it train, validation or test."
             )
-    if need_labels and any(levels.name_at("label", parts) == "no_label" for parts in bags):
+    if plan.wants_targets and any(levels.name_at("label", parts) == "no_label" for parts in bags):
         doubts.append(
             "The folder 'no_label' is taken as a class. If it holds the photos that were not "
             "labelled, as in an export from CVAT, rename it 'unlabelled'."

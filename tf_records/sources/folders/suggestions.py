@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tf_records.bag import Source
-from tf_records.errors import InputError
+from tf_records.bag import ANNOTATED_TARGET
+from tf_records.errors import InputError, listing
+from tf_records.sources.case_list import CaseList
 from tf_records.sources.folders.nearby_tables import case_tables, tables_near
 from tf_records.sources.folders.tree import (
     TABLE_SUFFIXES,
@@ -16,8 +17,7 @@ from tf_records.sources.folders.tree import (
     stem,
     suffix,
 )
-from tf_records.sources.names import listing
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import ReadPlan
 
 _EXPORT_AGAIN = "which is not read. Export the data as COCO or PASCAL VOC."
 _FILES_OF_OTHER_FORMATS = {
@@ -33,38 +33,37 @@ _SIDECARS_OF_OTHER_FORMATS = {
 
 
 @contextmanager
-def suggesting_a_layout(
-    tree: FolderTree, options: SourceOptions, need_labels: bool
-) -> Iterator[None]:
+def suggesting_a_layout(tree: FolderTree, plan: ReadPlan) -> Iterator[None]:
     """Adds to an error from reading a folder of photos."""
     try:
         yield
     except InputError as error:
-        if suggestion := _suggestion(tree, options, need_labels):
+        if suggestion := _suggestion(tree, plan):
             raise InputError(f"{error} {suggestion}") from error
         raise
 
 
 @contextmanager
-def suggesting_a_folder(table: Path, options: SourceOptions, need_labels: bool) -> Iterator[None]:
+def suggesting_a_folder(table: Path, plan: ReadPlan) -> Iterator[None]:
     """Adds to an error from reading a table that lists no photos, but cases that have folders."""
     try:
         yield
     except InputError as error:
+        options = plan.options
         names_photos = options.path_column or options.view_columns or options.cases
         is_advised = "--label_columns" in str(error) or "table of photos" in str(error)
         if suffix(table.parts) in TABLE_SUFFIXES and not (names_photos or is_advised):
             for found in case_tables(FolderTree(table.parent, deepest=2), [table.absolute()]):
                 if not found.lists_photos:
-                    raise InputError(f"{error} {found.suggestion(need_labels)}") from error
+                    raise InputError(f"{error} {found.suggestion(plan)}") from error
         raise
 
 
-def check_classes(tree: FolderTree, source: Source, options: SourceOptions) -> list[str]:
+def check_classes(tree: FolderTree, case_list: CaseList, plan: ReadPlan) -> list[str]:
     """Refuses folders as classes where a table labels them as cases; returns lesser doubts."""
-    classes = sorted({label for bag in source.bags for label in bag.labels or ()})
+    classes = sorted(case_list.collector.classes(ANNOTATED_TARGET))
     if len(classes) < 2:
-        if suggestion := _suggestion(tree, options, need_labels=True):
+        if suggestion := _suggestion(tree, plan):
             raise InputError(f"{tree.root} has one class only: {listing(classes)}. {suggestion}")
         return []
     for table in case_tables(tree, tables_near(tree)):
@@ -72,7 +71,7 @@ def check_classes(tree: FolderTree, source: Source, options: SourceOptions) -> l
             continue
         doubt = (
             f"The folders of {tree.root}, such as {classes[0]!r}, may not be classes. If they "
-            f"are, say so with --folder_layout. {table.suggestion(need_labels=True)}"
+            f"are, say so with --folder_layout. {table.suggestion(plan)}"
         )
         if table.label_columns and not table.lists_photos:
             raise InputError(doubt)
@@ -87,16 +86,17 @@ def _has_more_photos(tree: FolderTree, holder: Path) -> bool:
     return sum(parts[: len(inside)] != inside for parts in photos) > len(photos) / 10
 
 
-def _suggestion(tree: FolderTree, options: SourceOptions, need_labels: bool) -> str | None:
+def _suggestion(tree: FolderTree, plan: ReadPlan) -> str | None:
+    options = plan.options
     file = options.cases and str(options.cases)
     given = file and Path(file).expanduser().absolute()
     for table in case_tables(tree, [given] if given else tables_near(tree)):
-        if table.holder != tree.root or (need_labels and not given):
-            return table.suggestion(need_labels)
+        if table.holder != tree.root or (plan.wants_targets and not given):
+            return table.suggestion(plan)
     if given or options.folder_layout:
         return None
     photos = list(filter(is_named_as_photo, tree.files))
-    return (need_labels and _other_format(tree)) or _inner_folder(tree, photos)
+    return (plan.wants_targets and _other_format(tree)) or _inner_folder(tree, photos)
 
 
 def _other_format(tree: FolderTree) -> str | None:

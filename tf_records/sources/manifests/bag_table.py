@@ -1,4 +1,4 @@
-"""A table whose columns have been given their roles."""
+"""A table whose columns have been given their uses: roles, targets, inputs and metadata."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,21 +6,20 @@ from tf_records.errors import InputError
 from tf_records.reviews import INPUT_PREFIX
 from tf_records.sources.manifests.case_rows import case_rows
 from tf_records.sources.manifests.columns import (
-    BAG_ROLES,
-    ROLES,
-    find_column,
+    CASE_ROLES,
+    INSTANCE_ROLES,
     find_role_columns,
     flagged_name,
     missing_role,
 )
-from tf_records.sources.manifests.label_cells import LabelColumns, joined_labels
-from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.tables.cells import UNSAVED_FORMULA, Row, as_shown, fault
-from tf_records.tables.table import Table, column_key
+from tf_records.sources.manifests.label_cells import TickColumns, join_listed_labels
+from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan
+from tf_records.tables.cells import UNSAVED_FORMULA, Row, as_shown, cell_fault
+from tf_records.tables.table import Table, column_key, find_column
 
-_NO_INPUTS = {
-    "label": "the target",
-    "value": "the target",
+# A case to predict keeps its group, so that it has one when it comes back from review.
+_ROLES_WITHOUT_TARGETS = ("bag_id", *INSTANCE_ROLES, "group")
+_ROLES_THAT_ARE_NO_INPUTS = {
     "split": "the split",
     "group": "the group",
     "path": "a column of photos",
@@ -29,175 +28,222 @@ _NO_INPUTS = {
 
 
 class BagTable:
-    """Reads what each row says of its case. The reader of a format takes the other columns."""
+    """Finds the columns that a plan asks for, and reads what each row says of its case.
+
+    The format's reader takes the instances from the same rows. All attributes hold the indices of
+    columns that this table has.
+
+    Attributes:
+        roles: The column of each role that is read.
+        label_columns: The column of each wanted target of labels, by the target's position.
+        amount_columns: The same for amounts.
+        input_columns: Each input's column, by its name in the plan's options.
+        feature_columns: The columns that have no other use, if they are features.
+    """
 
     def __init__(
         self,
         table: Table,
-        options: SourceOptions,
-        need_labels: bool,
+        plan: ReadPlan,
         *,
         instance_roles: Collection[str] = (),
         view_columns: Collection[int] = (),
         others_are_features: bool = False,
         id_column: int | None = None,
     ) -> None:
+        """The keywords say how the reader finds instances: by these roles, in a column for each
+        view, or as features. `id_column` stands in if no column has the name for ids."""
         self.table = table
-        self._options, self._need_labels = options, need_labels
-        self._view_columns, self._others_are_features = view_columns, others_are_features
-        reading = ReadingOptions.of(options)
-        features = _columns_named(table, reading.feature_names if others_are_features else ())
-        self.roles = {
-            role: index
-            for role, index in find_role_columns(table, options).items()
-            if role in ("bag_id", *instance_roles, *BAG_ROLES) and (need_labels or role != "date")
-        }
-        for role in set(BAG_ROLES) & self.roles.keys():
-            if self.roles[role] in features and not flagged_name(role, options):
-                del self.roles[role]
-        if id_column is not None:
-            self.roles = {"bag_id": id_column, **self.roles}
-        if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
-            raise missing_role(table, "sub_bag", options)
-        ticks = [find_column(table, name) for name in options.label_columns]
-        self._label_columns = None
-        if need_labels and any(index is not None for index in ticks):
-            self._label_columns = LabelColumns(table, options.label_columns)
-        found = {name: _input_column(table, name) for name in options.input_columns}
-        self.inputs = {name: index for name, index in found.items() if index is not None}
-        targets = reading.further
-        self.further = {
-            own.name: at for own in targets if (at := find_column(table, own.name)) is not None
-        }
-        """The columns of the targets after the first."""
-        if need_labels:
+        self._plan = plan
+        self._view_columns = view_columns
+        self._others_are_features = others_are_features
+        # A model's feature stays one, even if it has the usual name of a role or of the labels.
+        feature_names = plan.schema.feature_names if others_are_features else ()
+        self._known_features = _columns_named(table, feature_names)
+
+        self.roles: dict[str, int] = {} if id_column is None else {"bag_id": id_column}
+        self.label_columns: dict[int, int] = {}
+        self.amount_columns: dict[int, int] = {}
+        self._tick_columns: dict[int, TickColumns] = {}
+        self._unneeded_columns: list[int] = []
+        self._find_roles(instance_roles)
+        self._find_targets()
+        self.input_columns = self._find_inputs()
+        if plan.wants_targets:
             self._check_inputs()
-        taken = {
-            *self.roles.values(),
-            *view_columns,
-            *ticks,
-            *self.inputs.values(),
-            *self.further.values(),
-        }
-        label = find_column(table, "label") if others_are_features else None
-        if options.value_column and label is not None and label not in taken | features:
-            table.leave_out_column(label, "the target is an amount, and a label is no feature")
-            taken.add(label)
-        self.other_columns = [i for i, name in enumerate(table.header) if name and i not in taken]
-        self._metadata_columns = self.other_columns
+        self.feature_columns: list[int] = []
+        self._metadata_columns = self._columns_without_use()
         if others_are_features:
-            unused = _columns_named(table, [*reading.unused_columns, options.date_column or ""])
-            unused -= features
-            self._metadata_columns = [index for index in self.other_columns if index in unused]
-            self.other_columns = [index for index in self.other_columns if index not in unused]
-        # A reviewed case takes its group with it.
-        self._wanted = set(ROLES) if need_labels else set(ROLES) - set(BAG_ROLES) | {"group"}
-        self._facts = {
-            role: index for role, index in self.roles.items() if role in self._wanted & {*BAG_ROLES}
-        }
-        self.typed_columns = dict(self.inputs)
-        """The inputs, the amount and the date, by the names that the options give them."""
-        for role in self._facts.keys() & {"value", "date"}:
-            self.typed_columns[flagged_name(role, options) or ""] = self._facts.pop(role)
-        self._further_labels: dict[str, int] = {}
-        for own in (own for own in targets if need_labels and own.name in self.further):
-            kept = self.typed_columns if own.is_amount else self._further_labels
-            kept[own.name] = self.further[own.name]
-        self._faulty_metadata: set[int] = set()
+            self._separate_features()
+        self._metadata_with_faults: set[int] = set()
+
+    def _find_roles(self, instance_roles: Collection[str]) -> None:
+        """Fills `roles`, and notes the columns of roles that the plan has no use for."""
+        options = self._plan.options
+        for role, index in find_role_columns(self.table, options).items():
+            if role in INSTANCE_ROLES and role not in instance_roles:
+                continue
+            is_feature = index in self._known_features and not flagged_name(role, options)
+            if role in CASE_ROLES and is_feature:
+                continue
+            if self._plan.wants_targets or role in _ROLES_WITHOUT_TARGETS:
+                self.roles[role] = index
+            elif role != "date":  # A new case's date is kept as metadata.
+                self._unneeded_columns.append(index)
+        if "sub_bag" in instance_roles and options.sub_bag_column and "sub_bag" not in self.roles:
+            raise missing_role(self.table, "sub_bag", options)
+
+    def _find_targets(self) -> None:
+        """Finds the columns of the schema's targets, and notes those of other targets."""
+        for position, target in enumerate(self._plan.target_columns):
+            found = (find_column(self.table, name) for name in target.tick_columns or [target.name])
+            indices = [index for index in found if index is not None]
+            if not indices or (indices[0] in self._known_features and not target.is_named):
+                continue
+            if not self._plan.wants_targets:
+                self._unneeded_columns += indices
+            elif target.tick_columns:
+                self._tick_columns[position] = TickColumns(self.table, target.tick_columns)
+            elif target.is_amount:
+                self.amount_columns[position] = indices[0]
+            else:
+                self.label_columns[position] = indices[0]
+
+    def _find_inputs(self) -> dict[str, int]:
+        """Finds the inputs. The review page puts a prefix before one that is named like its own."""
+        indices = {}
+        for name in self._plan.options.input_columns:
+            index = find_column(self.table, INPUT_PREFIX + name)
+            if index is None:
+                index = find_column(self.table, name)
+            if index is not None:
+                indices[name] = index
+        return indices
 
     def _check_inputs(self) -> None:
-        uses = dict.fromkeys([*self._tick_columns, *self.further.values()], "the target")
+        """Refuses an input that is also a target, a split, a group, a path or a view."""
+        uses = dict.fromkeys(self._target_indices, "the target")
         uses |= dict.fromkeys(self._view_columns, "a column of photos")
-        uses |= {
-            index: _NO_INPUTS[role] for role, index in self.roles.items() if role in _NO_INPUTS
-        }
-        for name, index in self.inputs.items():
+        for role, use in _ROLES_THAT_ARE_NO_INPUTS.items():
+            if role in self.roles:
+                uses[self.roles[role]] = use
+        for name, index in self.input_columns.items():
             if index in uses:
                 raise InputError(
                     f"--input_columns names {name!r}, which in {self.table.name} is {uses[index]}, "
                     "so a model must not learn from it. Take it out of --input_columns."
                 )
 
+    def _columns_without_use(self) -> list[int]:
+        """Returns the named columns that are no role, target, input or view."""
+        taken = {*self.roles.values(), *self._target_indices, *self._unneeded_columns}
+        taken.update(self.input_columns.values(), self._view_columns)
+        return [
+            index for index, name in enumerate(self.table.header) if name and index not in taken
+        ]
+
+    def _separate_features(self) -> None:
+        """Makes features of the metadata, but for the columns that had another use in training."""
+        schema = self._plan.schema
+        label = find_column(self.table, USUAL_LABEL_COLUMN)
+        is_spare_label = label in self._metadata_columns and label not in self._known_features
+        if label is not None and is_spare_label and self._plan.target_columns[0].is_amount:
+            self.table.leave_out_column(label, "the target is an amount, and a label is no feature")
+            self._metadata_columns.remove(label)
+        names = [
+            *schema.role_columns,
+            *schema.ignored_columns,
+            self._plan.options.date_column or "",
+        ]
+        no_features = _columns_named(self.table, names) - self._known_features
+        others = self._metadata_columns
+        self.feature_columns = [index for index in others if index not in no_features]
+        self._metadata_columns = [index for index in others if index in no_features]
+
+    @property
+    def _tick_indices(self) -> list[int]:
+        return [index for ticks in self._tick_columns.values() for index in ticks.indices]
+
+    @property
+    def _target_indices(self) -> list[int]:
+        return [*self.label_columns.values(), *self.amount_columns.values(), *self._tick_indices]
+
+    @property
+    def found_targets(self) -> set[int]:
+        """Returns the positions of the wanted targets that this table has."""
+        return {*self.label_columns, *self.amount_columns, *self._tick_columns}
+
     @property
     def found_roles(self) -> set[str]:
-        """Those that this table answers for: under the flag's name, where one was given."""
-        roles = {
-            role
-            for role, index in self.roles.items()
-            if column_key(flagged_name(role, self._options) or self.table.header[index])
-            == column_key(self.table.header[index])
-        }
-        return roles | {"label"} if self._label_columns else roles
+        """Returns the roles that this table has, under the flag's name if a flag gave one."""
+        found = set()
+        for role, index in self.roles.items():
+            name = flagged_name(role, self._plan.options)
+            if not name or column_key(name) == column_key(self.table.header[index]):
+                found.add(role)
+        return found
 
     def notes(self) -> list[str]:
-        header, number = self.table.header, self.table.header_number
-        uses = [
-            (index, role if role in self._wanted else "not needed")
-            for role, index in self.roles.items()
-            if role == "bag_id" or index not in self.inputs.values()
-        ]
-        uses += [(index, "one label") for index in self._tick_columns]
-        uses += [
-            (at, "a target" if self._need_labels else "not needed") for at in self.further.values()
-        ]
+        """Returns a line on the table, and one on the use of each column that is no input."""
+        has_one_target = len(self._plan.target_columns) == 1
+        uses = [(index, role) for role, index in self.roles.items() if role not in CASE_ROLES]
+        for columns, use in ((self.label_columns, "label"), (self.amount_columns, "value")):
+            uses += [(index, use if has_one_target else "a target") for index in columns.values()]
+        uses += [(index, role) for role, index in self.roles.items() if role in CASE_ROLES]
+        uses += [(index, "one label") for index in self._tick_indices]
+        uses += [(index, "not needed") for index in self._unneeded_columns]
         uses += [(index, "kept as metadata") for index in self._metadata_columns]
-        return [
-            self.table.description + (f": the header is row {number}." if number else "."),
-            *(f"Column {header[index]!r}: {use}." for index, use in uses),
-        ]
 
-    @property
-    def _tick_columns(self) -> list[int]:
-        return self._label_columns.columns if self._label_columns else []
+        table = self.table
+        header_place = f": the header is row {table.header_number}" if table.header_number else ""
+        notes = [f"{table.description}{header_place}."]
+        for index, use in uses:
+            if use == "bag_id" or index not in self.input_columns.values():
+                notes.append(f"Column {table.header[index]!r}: {use}.")
+        return notes
 
     def rows(self) -> Iterator[Row]:
-        used = [index for role, index in self.roles.items() if role in self._wanted]
-        used += [*self._view_columns, *self._tick_columns, *self._further_labels.values()]
-        row = None
+        """Yields the rows that speak of a case, with checked ids, roles and labels."""
+        checked = [*self.roles.values(), *self._view_columns, *self._target_indices]
+        is_empty = True
         # Two instances may well have the same features.
-        for row in case_rows(self.table, self.roles["bag_id"], used, self._others_are_features):
+        for row in case_rows(
+            self.table, self.roles["bag_id"], checked, keep_repeats=self._others_are_features
+        ):
+            is_empty = False
             yield row
-        if row is None:
+        if is_empty:
             raise InputError(f"{self.table.path} has a header and no rows. Add the cases under it.")
 
     def id_cell(self, row: Row) -> str:
-        return row[1][self.roles["bag_id"]]
+        return row.cells[self.roles["bag_id"]]
 
-    def facts(self, row: Row) -> dict[str, str]:
-        """The row's label, split, group and caption, as far as the table has them."""
-        facts = {role: str(row[1][index]) for role, index in self._facts.items()}
-        if "group" in facts:
-            facts["group"] = str(as_shown(row[1][self._facts["group"]]))
-        if self._label_columns:
-            facts["label"] = self._label_columns.label(row)
-        elif "label" in facts:
-            facts["label"] = joined_labels(facts["label"])
-        return facts
+    def role_cell(self, row: Row, role: str) -> str:
+        """Returns the row's cell for a role, or "" if that is not read. A group is as shown."""
+        if role not in self.roles:
+            return ""
+        cell = row.cells[self.roles[role]]
+        return str(as_shown(cell) if role == "group" else cell)
 
-    def further_labels(self, row: Row) -> dict[str, str]:
-        return {name: joined_labels(str(row[1][at])) for name, at in self._further_labels.items()}
-
-    def label_type(self, target: str) -> str | None:
-        """Of a further target, or with no name of the first. None if it is not in this table."""
-        index = self.further.get(target) if target else self.roles.get("label")
-        return None if index is None else self.table.types.get(self.table.header[index], "str")
+    def label_cells(self, row: Row) -> Iterator[tuple[int, str]]:
+        """Yields each label target's position, with the row's labels in the form `dent|crack`."""
+        for position, ticks in self._tick_columns.items():
+            yield position, ticks.label_cell(row)
+        for position, index in self.label_columns.items():
+            yield position, join_listed_labels(str(row.cells[index]))
 
     def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
-        number, cells = row
+        """Yields the name and text of the row's metadata. Warns of each column's first fault."""
         for index in self._metadata_columns:
-            cell = cells[index]
-            if index not in self._faulty_metadata and (problem := fault(cell)):
-                self._faulty_metadata.add(index)
-                self.table.warnings.append(f"{self.table.cell_name(number, index)} {problem}")
+            cell = row.cells[index]
+            if index not in self._metadata_with_faults and (fault := cell_fault(cell)):
+                self._metadata_with_faults.add(index)
+                self.table.warnings.append(f"{self.table.cell_name(row.number, index)} {fault}")
             if cell and cell != UNSAVED_FORMULA:
                 yield self.table.header[index], str(cell)
 
 
 def _columns_named(table: Table, names: Collection[str]) -> set[int]:
+    """Returns the indices of the columns that have any of these names."""
     keys = set(map(column_key, filter(None, names)))
     return {index for index, name in enumerate(table.header) if column_key(name) in keys}
-
-
-def _input_column(table: Table, name: str) -> int | None:
-    as_reviewed = find_column(table, INPUT_PREFIX + name)
-    return find_column(table, name) if as_reviewed is None else as_reviewed

@@ -1,42 +1,207 @@
-"""The table with a row a case that --cases joins to a source."""
+"""Joins the table of --cases, which has a row a case, to a source's cases by their ids."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from tf_records.errors import InputError
+from tf_records.bag import ANNOTATED_TARGET, LeftOut
+from tf_records.errors import InputError, listing
 from tf_records.sources.manifests.bag_table import BagTable
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.manifests.columns import find_role_columns, missing_role, open_cases_table
-from tf_records.sources.manifests.id_matching import match_ids
-from tf_records.sources.manifests.layout_hints import LayoutHints
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.manifests.layout_hints import MIN_DISTINCT_SHARE_OF_IDS, LayoutHints
+from tf_records.sources.manifests.path_cells import PHOTO_EXTENSION
+from tf_records.sources.plan import ReadPlan
+from tf_records.tables.cells import as_shown, compose_accents, without_point_zero
 from tf_records.tables.table import Table
 
 
 class NoCaseMatchesError(InputError):
-    """The table may yet fit the source read in another way."""
+    """The table has none of the source's ids. It may yet fit the source read in another way."""
 
 
-def open_cases(options: SourceOptions, ids: Mapping[str, str], need_labels: bool) -> BagTable:
-    """`ids` maps the source's ids to their cells. They tell an id column by any name."""
-    table = open_cases_table(options)
-    id_column = None
-    if "bag_id" not in find_role_columns(table, options):
-        id_column = _column_of_ids(table, ids)
-        if id_column is None:
-            hint = LayoutHints(table, options).for_labels()
-            raise NoCaseMatchesError(str(missing_role(table, "bag_id", options, hint)))
-    return BagTable(table, options, need_labels, id_column=id_column)
+def join_cases_table(collector: BagCollector) -> None:
+    """Gives the collector the rows of --cases, if there is such a table, and settles its labels."""
+    plan = collector.plan
+    if plan.options.cases and (plan.wants_targets or plan.options.input_columns):
+        _join_rows(collector)
+    elif plan.options.cases:
+        _join_groups_only(collector)
+    collector.merge_label_spellings()
 
 
-def _column_of_ids(table: Table, ids: Mapping[str, str]) -> int | None:
-    """The one column that names the most cases, among those whose cells seldom repeat."""
-    rows = [cells for _, cells in table.rows()]
-    matched = {}
+def open_cases(plan: ReadPlan, id_cells: Mapping[str, str]) -> BagTable:
+    """Opens the table of --cases. `id_cells` maps the source's ids to their cells.
+
+    If no column has the name for ids, the one that holds those ids is taken.
+    """
+    table = open_cases_table(plan.options, plan.target_columns)
+    if "bag_id" in find_role_columns(table, plan.options):
+        return BagTable(table, plan)
+    id_column = _find_column_of_ids(table, id_cells)
+    if id_column is None:
+        hint = LayoutHints(table, plan).for_labels()
+        raise NoCaseMatchesError(str(missing_role(table, "bag_id", plan.options, hint)))
+    return BagTable(table, plan, id_column=id_column)
+
+
+def _find_column_of_ids(table: Table, id_cells: Mapping[str, str]) -> int | None:
+    """Returns the one column that names the most cases, if that is over half and seldom twice."""
+    rows = [row.cells for row in table.rows()]
+    match_counts = {}
     for index, name in enumerate(table.header):
         cells = [row[index] for row in rows if row[index]]
-        if name and len(set(cells)) >= 0.9 * len(cells):
+        if name and len(set(cells)) >= MIN_DISTINCT_SHARE_OF_IDS * len(cells):
             with suppress(InputError):
-                matched[index] = len(match_ids(cells, ids, table.name))
-    most = max(matched.values(), default=0)
-    best = [index for index, count in matched.items() if count == most]
-    return best[0] if len(best) == 1 and 2 * most > min(len(ids), len(rows)) else None
+                match_counts[index] = len(match_ids(cells, id_cells, table.name))
+    most = max(match_counts.values(), default=0)
+    best = [index for index, count in match_counts.items() if count == most]
+    return best[0] if len(best) == 1 and 2 * most > min(len(id_cells), len(rows)) else None
+
+
+def _join_rows(collector: BagCollector) -> None:
+    """Adds each row to its case. A row of no case is kept as one if it has inputs to go on."""
+    plan = collector.plan
+    source_ids = collector.id_cells()
+    bag_table = open_cases(plan, source_ids)
+    table = bag_table.table
+    collector.begin_table(bag_table)
+    rows = list(bag_table.rows())
+    id_cells = [bag_table.id_cell(row) for row in rows]
+    matches = match_ids(id_cells, source_ids, table.name)
+    if not matches:
+        raise NoCaseMatchesError(
+            f"{table.name}: none of its case ids ({listing(map(as_shown, id_cells), 3)}) is in the "
+            f"source ({listing(source_ids, 3)}). Ids are compared as text, so spell them alike."
+        )
+    if plan.given.cases:  # In an append, its other rows may correct stored cases.
+        other_cells = [cell for cell in id_cells if as_shown(cell) not in matches]
+        stored = match_stored_ids(other_cells, plan, "The source")
+        matches |= stored
+        stored_ids = dict.fromkeys(stored.values())
+        collector.without_instances += [case for case in stored_ids if case not in source_ids]
+    else:  # A remembered table may be older than the corrections to the cases in its other rows.
+        rows = [row for row in rows if as_shown(bag_table.id_cell(row)) in matches]
+
+    spare_ids: dict[str, None] = {}
+    for row in rows:
+        typed_id = str(as_shown(bag_table.id_cell(row)))
+        if typed_id in matches or not typed_id:  # The collector refuses a blank.
+            collector.add_row(matches.get(typed_id, ""), bag_table, row)
+            continue
+        spare_ids[typed_id] = None
+        if bag_table.input_columns:
+            collector.add_row(typed_id, bag_table, row)
+        else:
+            table.leave_out(row, "it matches no case of the source", name=typed_id)
+    if bag_table.input_columns:
+        collector.without_instances += spare_ids
+    matched_ids = set(matches.values())
+    absent_ids = [bag_id for bag_id in source_ids if bag_id not in matched_ids]
+    _report_unmatched(collector, bag_table, absent_ids, list(spare_ids))
+
+
+def _report_unmatched(
+    collector: BagCollector,
+    bag_table: BagTable,
+    absent_ids: Sequence[str],
+    spare_ids: Sequence[str],
+) -> None:
+    """Warns of the cases that have no row (`absent_ids`), and the rows that have no case."""
+    name = bag_table.table.name
+    has_labels = ANNOTATED_TARGET in bag_table.found_targets - bag_table.amount_columns.keys()
+    lacking = "label" if has_labels else "row"
+    reason = f"its case has no row in {name}"
+    for bag_id in absent_ids:
+        collector.left_out.append(LeftOut(lacking, bag_id, collector.facts[bag_id].origin, reason))
+    if absent_ids:
+        collector.warnings.append(f"Cases with no row in {name}: {listing(absent_ids)}.")
+    if spare_ids and bag_table.input_columns:
+        collector.warnings.append(
+            f"Rows of {name} that match no case of the source, and are kept with their columns "
+            f"alone: {listing(spare_ids)}."
+        )
+    elif spare_ids:
+        collector.warnings.append(f"Rows of {name} that match no case: {listing(spare_ids)}.")
+
+
+def _join_groups_only(collector: BagCollector) -> None:
+    """Checks a table that a model uses no column of, and takes its groups if it has any.
+
+    Its cases need not be the source's: one set of options may serve both training and prediction.
+    """
+    training_plan = collector.plan.with_targets()
+    name = Path(collector.plan.options.cases).name
+
+    def report_unused(finding: str) -> None:
+        collector.warnings.append(f"--cases: {name} {finding}.")
+        collector.left_out.append(LeftOut("table", name, "--cases", "the model uses no column"))
+
+    try:
+        bag_table = open_cases(training_plan, collector.id_cells())
+    except NoCaseMatchesError:
+        report_unused("has no column of these cases' ids, and prediction uses none of it")
+        return
+    rows = [row for _, row in BagCollector(training_plan).read_rows(bag_table)]
+    if "group" not in bag_table.roles:
+        report_unused("was checked, but prediction uses none of it")
+        return
+    table = bag_table.table
+    matches = match_ids([bag_table.id_cell(row) for row in rows], collector.id_cells(), table.name)
+    for row in rows:
+        if bag_id := matches.get(as_shown(bag_table.id_cell(row))):
+            collector.add(bag_id, table.where(row.number), group=bag_table.role_cell(row, "group"))
+    collector.notes.append(f"Of {table.name}, prediction uses only the groups.")
+
+
+def match_stored_ids(cells: Collection[str], plan: ReadPlan, table_name: str) -> dict[str, str]:
+    """Returns the records' id for each of these that the records of an append have."""
+    return match_ids(cells, {bag_id: bag_id for bag_id in plan.stored_ids}, table_name)
+
+
+def match_ids(
+    cells: Collection[str], id_cells: Mapping[str, str], table_name: str
+) -> dict[str, str]:
+    """Maps each of a table's id `cells`, as it is shown, to the source's id, if it has one.
+
+    `id_cells` maps the source's ids to their cells. An id that is not there as typed may differ
+    in how accents are stored, in its slashes, in a number's format, or by a photo's extension on
+    one side. Raises an InputError if it then fits several cases.
+    """
+    matches = {shown: shown for shown in map(as_shown, cells) if shown in id_cells}
+    exact = set(matches)
+    ids_by_key: dict[str, set[str]] = defaultdict(set)
+    ids_by_stem: dict[str, set[str]] = defaultdict(set)
+    for bag_id, cell in id_cells.items():
+        for key in _id_keys(cell):
+            ids_by_key[key].add(bag_id)
+            ids_by_stem[PHOTO_EXTENSION.sub("", key)].add(bag_id)
+
+    for cell in cells:
+        if as_shown(cell) in exact:
+            continue
+        keys = _id_keys(cell)
+        candidates = _look_up(ids_by_key, keys)
+        if not candidates:
+            stems = [PHOTO_EXTENSION.sub("", key) for key in keys]
+            # So loose a match never takes a case that another row names exactly.
+            candidates = (_look_up(ids_by_stem, keys) or _look_up(ids_by_key, stems)) - exact
+        if len(candidates) > 1:
+            raise InputError(
+                f"{table_name}: the id {str(cell)!r} fits the cases {listing(sorted(candidates))}. "
+                "Write it in full."
+            )
+        if candidates:
+            matches[as_shown(cell)] = candidates.pop()
+    return matches
+
+
+def _id_keys(cell: str) -> set[str]:
+    """Returns the cell's value and its shown text, each in a form that loose spellings share."""
+    texts = (cell, as_shown(cell))
+    return {without_point_zero(compose_accents(text).replace("\\", "/")) for text in texts}
+
+
+def _look_up(ids_by_key: Mapping[str, set[str]], keys: Iterable[str]) -> set[str]:
+    return {bag_id for key in keys for bag_id in ids_by_key.get(key, ())}

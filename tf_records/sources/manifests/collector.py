@@ -1,351 +1,237 @@
-"""Gathers a table's rows into bags, and refuses rows of one bag that disagree."""
+"""Gathers what a source says of each case, and refuses rows of one case that disagree."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tf_records.bag import (
-    LABEL_SEPARATOR,
-    NO_LABELS,
-    Bag,
-    LeftOut,
-    Photo,
-    Source,
-    TargetSpec,
-    Vectors,
-)
+from tf_records.bag import ANNOTATED_TARGET, LABEL_SEPARATOR, LeftOut
 from tf_records.errors import InputError
-from tf_records.reviews import is_from_the_page
 from tf_records.sources.class_spellings import merged_spellings
 from tf_records.sources.manifests.bag_table import BagTable
-from tf_records.sources.manifests.case_columns import CaseColumns
-from tf_records.sources.manifests.case_rows import composed
-from tf_records.sources.manifests.cases_table import NoCaseMatchesError, open_cases
-from tf_records.sources.manifests.column_advice import usable_columns_note
-from tf_records.sources.manifests.id_matching import match_ids
-from tf_records.sources.manifests.label_cells import joined_label_warnings, lookalike_warnings
-from tf_records.sources.manifests.targets import amount_warnings, ordered_classes
-from tf_records.sources.manifests.wanted_columns import (
-    check_inputs_found,
-    check_roles_found,
-    check_targets_found,
-)
-from tf_records.sources.names import LabelNames, listing, split_name
-from tf_records.sources.options import ReadingOptions, SourceOptions, as_given
-from tf_records.tables.cells import Row, as_shown
-from tf_records.tables.table import Table, left_out_of
+from tf_records.sources.names import LabelNames, parse_split
+from tf_records.sources.plan import ReadPlan
+from tf_records.tables.cells import Row, as_shown, compose_accents
+from tf_records.tables.read import ColumnCells
+from tf_records.tables.table import Table
+
+_SHOWN_RESPELLINGS = 8
+
+
+class Statement(NamedTuple):
+    """What a source says of a case's labels, split or group, and where it first says so."""
+
+    value: Any
+    """A tuple of labels, the name of a split, or a group."""
+    text: str
+    """The cell as it was typed."""
+    where: str
 
 
 @dataclass(slots=True)
-class _Facts:
+class CaseFacts:
+    """All that is known of one case, apart from its instances, inputs, amounts and date."""
+
     id_cell: str
+    """The id's cell, which in a workbook may be a number that is shown otherwise."""
     origin: str
-    stated: dict[str, tuple[Any, str, str]] = field(default_factory=dict)
-    """For the label, split and group: the value, the text as typed, and where."""
+    """Where the source first has the case."""
+    labels: dict[int, Statement] = field(default_factory=dict)
+    """The known labels, by the position of their target."""
+    split: Statement | None = None
+    group: Statement | None = None
     captions: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
 
 
 class BagCollector:
-    """What a source says of each bag, in the order that the bags first appear."""
+    """Takes a source's rows or folders one by one. It keeps only what the plan asks for.
 
-    def __init__(self, options: SourceOptions, need_labels: bool) -> None:
+    Attributes:
+        facts: What is known of each case, by id, in the order that the cases first appear.
+        inputs: The cells of each input, by its name in the plan's options.
+        amounts: The cells of each target that is an amount, by the target's position.
+        dates: The cells that say when each case happened.
+        first_rows: The number of each case's first row in the source's own table.
+        without_instances: The cases that only the table of --cases has.
+        varying_metadata: The metadata columns that differ between the rows of some case.
+        bag_tables: The tables whose rows were taken.
+        tables: The tables whose warnings, and whatever they left out, become the source's.
+    """
+
+    def __init__(self, plan: ReadPlan) -> None:
+        self.plan = plan
+        self.facts: dict[str, CaseFacts] = {}
+        self.inputs: dict[str, ColumnCells] = {}
+        self.amounts: dict[int, ColumnCells] = {}
+        self.dates: ColumnCells | None = None
+        self.first_rows: dict[str, int] = {}
+        self.without_instances: list[str] = []
+        self.varying_metadata: set[str] = set()
+        self.bag_tables: list[BagTable] = []
+        self.tables: list[Table] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.left_out: list[LeftOut] = []
-        self.tables: list[Table] = []
-        """Their warnings, and what they left out, become the source's."""
-        self._options = options
-        self._need_labels = need_labels
-        self._stored_ids = ReadingOptions.of(options).stored_ids
-        self._labels = LabelNames()
-        self._further = ReadingOptions.of(options).further
-        self._further_labels = {f"{own.name} label": LabelNames() for own in self._further}
-        self._facts: dict[str, _Facts] = {}
-        self._bag_tables: list[BagTable] = []
-        self._columns = CaseColumns(options, need_labels)
-        self._first_rows: dict[str, int] = {}
-        self._without_photos: list[str] = []
-        """The cases that only the joined table has."""
-        self._varying: set[str] = set()
-        """The metadata that differs between the rows of a case."""
+        self._label_names: dict[int, LabelNames] = defaultdict(LabelNames)
 
-    def add(self, bag_id: str, where: str, **cells: str) -> None:
-        """Notes a bag, with its `label`, `split`, `group` or `caption`. A blank says nothing."""
+    def add(
+        self, bag_id: str, where: str, *, label: str = "", split: str = "", group: str = ""
+    ) -> CaseFacts:
+        """Notes a case that the source has at `where`. A blank value says nothing.
+
+        `label` is for formats with one place for labels, such as a folder's name. Those are the
+        first target's, and are passed over if that is an amount or no target is wanted.
+        """
         if not bag_id:
             raise InputError(
                 f"{where}: the case id is blank. Give every row its case's id, or delete the row."
             )
-        facts = self._facts.get(bag_id) or self._facts.setdefault(bag_id, _Facts(bag_id, where))
-        for role, text in cells.items():
-            is_wanted = self._need_labels or role == "group"
-            if not (text and is_wanted) or (role == "label" and self._options.value_column):
-                continue
-            if role == "caption":
-                facts.captions += () if text in facts.captions else (text,)
-            elif role not in facts.stated or facts.stated[role][1] != text:
-                self._state(bag_id, facts, role, text, where)
+        if bag_id not in self.facts:
+            self.facts[bag_id] = CaseFacts(bag_id, where)
+        facts = self.facts[bag_id]
+        targets = self.plan.schema.targets
+        if label and targets and not targets[ANNOTATED_TARGET].amount:
+            self._add_labels(bag_id, ANNOTATED_TARGET, label, where)
+        if split and targets:
+            statement = Statement(parse_split(split, where), split, where)
+            facts.split = _agreed(bag_id, "split", facts.split, statement)
+        if group:
+            statement = Statement(compose_accents(group), group, where)
+            facts.group = _agreed(bag_id, "group", facts.group, statement)
+        return facts
 
-    def _state(self, bag_id: str, facts: _Facts, role: str, text: str, where: str) -> None:
-        value: Any = composed(text)
-        if names := self._labels if role == "label" else self._further_labels.get(role):
-            value = names.parse_cell(text, where)
-        elif role == "split":
-            value = split_name(text, where)
-        first, first_text, first_where = facts.stated.setdefault(role, (value, text, where))
-        if first != value and not (names and _are_same_labels(first, value, names)):
-            remedy = f"Give a case one {role}"
-            if role == "label" and first and value:
-                both = LABEL_SEPARATOR.join(sorted({*first, *value}))
-                remedy += f", or write {both!r} in each of its rows"
-            raise InputError(
-                f"{where}: case {bag_id!r} has {role} {text!r} here and {first_text!r} in "
-                f"{first_where}. {remedy}."
-            )
-
-    def read_rows(self, cases: BagTable) -> Iterator[tuple[str, Row]]:
-        """Adds each row's bag, and yields the bag's id with the row."""
-        self._begin(cases)
-        spellings: dict[str, str] = {}
-        for row in cases.rows():
-            cell = cases.id_cell(row)
+    def read_rows(self, bag_table: BagTable) -> Iterator[tuple[str, Row]]:
+        """Takes each row of the source's own table, and yields its case's id with the row."""
+        self.begin_table(bag_table)
+        first_spellings: dict[str, str] = {}
+        for row in bag_table.rows():
+            cell = bag_table.id_cell(row)
             shown = str(as_shown(cell))
-            bag_id = spellings.setdefault(composed(shown), shown)
-            self._add_row(bag_id, cases, row)
-            self._facts[bag_id].id_cell = cell
-            self._first_rows.setdefault(bag_id, row[0])
+            bag_id = first_spellings.setdefault(compose_accents(shown), shown)
+            self.add_row(bag_id, bag_table, row)
+            self.facts[bag_id].id_cell = cell
+            self.first_rows.setdefault(bag_id, row.number)
             yield bag_id, row
 
-    def _begin(self, cases: BagTable) -> None:
-        self.tables.append(cases.table)
-        self._bag_tables.append(cases)
-        self.notes += cases.notes()
+    def begin_table(self, bag_table: BagTable) -> None:
+        """Prepares for a table's rows. A stored column keeps its name, whatever the header's."""
+        table = bag_table.table
+        self.tables.append(table)
+        self.bag_tables.append(bag_table)
+        self.notes += bag_table.notes()
+        schema = self.plan.schema
+        for name, index in bag_table.input_columns.items():
+            column_name = name if schema.columns else table.header[index]
+            self.inputs.setdefault(name, ColumnCells(column_name, table))
+        for position, index in bag_table.amount_columns.items():
+            target = self.plan.target_columns[position]
+            column_name = target.target.amount_name if target.is_stored else table.header[index]
+            self.amounts.setdefault(position, ColumnCells(column_name, table))
+        if "date" in bag_table.roles and not self.dates:
+            in_header = table.header[bag_table.roles["date"]]
+            self.dates = ColumnCells(schema.dates.name if schema.dates else in_header, table)
 
-    def _add_row(self, bag_id: str, cases: BagTable, row: Row) -> None:
-        further = {f"{name} label": text for name, text in cases.further_labels(row).items()}
-        self.add(bag_id, cases.table.where(row[0]), **cases.facts(row), **further)
-        for name, text in cases.metadata(row):
-            if self._facts[bag_id].metadata.setdefault(name, text) != text:
-                self._varying.add(name)
-        for name, index in cases.typed_columns.items():
-            self._columns.add(bag_id, name, cases.table, row, index)
+    def add_row(self, bag_id: str, bag_table: BagTable, row: Row) -> None:
+        """Takes all that a row says, as being about the case `bag_id`."""
+        table = bag_table.table
+        where = table.where(row.number)
+        split = bag_table.role_cell(row, "split")
+        facts = self.add(bag_id, where, split=split, group=bag_table.role_cell(row, "group"))
+        for position, text in bag_table.label_cells(row):
+            if text:
+                self._add_labels(bag_id, position, text, where)
+        caption = bag_table.role_cell(row, "caption")
+        if caption and caption not in facts.captions:
+            facts.captions += (caption,)
+        for name, text in bag_table.metadata(row):
+            if facts.metadata.setdefault(name, text) != text:
+                self.varying_metadata.add(name)
+        for name, index in bag_table.input_columns.items():
+            self.inputs[name].add(bag_id, table, row, index)
+        for position, index in bag_table.amount_columns.items():
+            self.amounts[position].add(bag_id, table, row, index)
+        if self.dates and "date" in bag_table.roles:
+            self.dates.add(bag_id, table, row, bag_table.roles["date"])
 
-    def join_cases(self, needs_target: bool = True) -> None:
-        """Takes in the table of cases, if any, and checks that the wanted columns were found."""
-        options = self._options
-        if options.cases and (self._need_labels or options.input_columns):
-            self._join()
-        elif options.cases:
-            self._check_unused()
-        for role in ("label", *self._further_labels):
-            self._merge_spellings(role)
-        if self._stored_ids and len(self._stored(self._facts)) == len(self._facts):
-            # Of stored cases, a source may say as little as it likes.
-            options, needs_target = as_given(options), False
-        check_inputs_found(self._bag_tables, options, self._need_labels)
-        if self._need_labels:
-            needs_label = (needs_target or bool(options.class_order)) and not options.value_column
-            needs_label &= not options.class_names
-            check_targets_found(self._bag_tables, self._further)
-            # Class folders give labels with no column of them.
-            check_roles_found(self._bag_tables, options, needs_label and not self._labels.classes)
-            if needs_label and not (self._stated_labels() or self._stored_ids):
-                raise InputError(
-                    f"{self.tables[-1].path if self.tables else 'The source'}: every label is "
-                    f"blank. Fill in the known ones; {NO_LABELS} says that none of the labels "
-                    "applies."
-                )
-        self._columns.finish()
-
-    def _merge_spellings(self, role: str) -> None:
-        """Makes one class of labels such as 1 and 1.0."""
-        counts = Counter(label for labels, _, _ in self._stated_labels(role) for label in labels)
-        spellings = merged_spellings(counts)
-        changes = [f"{label!r} as {name!r}" for label, name in spellings.items() if label != name]
-        if not changes:
+    def _add_labels(self, bag_id: str, position: int, text: str, where: str) -> None:
+        """Takes a cell such as `dent|crack`. A later row must mean the same as the first."""
+        known_labels = self.facts[bag_id].labels
+        if position in known_labels and known_labels[position].text == text:
             return
-        self.notes.append(f"Labels that are read as another spelling: {', '.join(changes[:8])}.")
-        for facts in self._facts.values():
-            if role in facts.stated:
-                labels, text, where = facts.stated[role]
-                merged = tuple(sorted({spellings[label] for label in labels}))
-                facts.stated[role] = merged, text, where
+        names = self._label_names[position]
+        statement = Statement(names.parse_cell(text, where), text, where)
+        first = known_labels.setdefault(position, statement)
+        if first.value == statement.value:
+            return
+        spellings = merged_spellings(Counter(names.classes))
+        if set(map(spellings.get, first.value)) == set(map(spellings.get, statement.value)):
+            return
+        alternative = ""
+        if first.value and statement.value:
+            both = LABEL_SEPARATOR.join(sorted({*first.value, *statement.value}))
+            alternative = f", or write {both!r} in each of its rows"
+        what = f"{self.plan.schema.targets[position].name} label".strip()
+        raise _disagreement(bag_id, what, first, statement, alternative)
 
-    def _classes(self, role: str) -> list[str]:
-        stated = self._stated_labels(role)
-        return list(dict.fromkeys(label for labels, _, _ in stated for label in labels))
-
-    def _stored(self, ids: Collection[str]) -> dict[str, str]:
-        """The records' id for each of these that they have."""
-        return match_ids(ids, {own: own for own in self._stored_ids}, "The source")
-
-    def _stated_labels(self, role: str = "label") -> list[tuple[Any, str, str]]:
-        return [facts.stated[role] for facts in self._facts.values() if role in facts.stated]
-
-    def _id_cells(self) -> dict[str, str]:
-        return {bag_id: facts.id_cell for bag_id, facts in self._facts.items()}
-
-    def _check_unused(self) -> None:
-        # Its cases need not be these: one set of options may serve both training and prediction.
-        try:
-            cases = open_cases(self._options, self._id_cells(), need_labels=True)
-            rows = [row for _, row in BagCollector(self._options, True).read_rows(cases)]
-            if "group" in cases.roles:
-                self._take_groups(cases, rows)
-                return
-            use = "was checked, but prediction uses none of it"
-        except NoCaseMatchesError:
-            use = "has no column of these cases' ids, and prediction uses none of it"
-        name = Path(self._options.cases or "").name
-        self.warnings.append(f"--cases: {name} {use}.")
-        self.left_out.append(LeftOut("table", name, "--cases", "the model uses no column"))
-
-    def _take_groups(self, cases: BagTable, rows: Sequence[Row]) -> None:
-        matches = match_ids(list(map(cases.id_cell, rows)), self._id_cells(), cases.table.name)
-        for row in rows:
-            if bag_id := matches.get(as_shown(cases.id_cell(row))):
-                self.add(bag_id, cases.table.where(row[0]), group=cases.facts(row)["group"])
-        self.notes.append(f"Of {cases.table.name}, prediction uses only the groups.")
-
-    def _join(self) -> None:
-        ours = self._id_cells()
-        cases = open_cases(self._options, ours, self._need_labels)
-        self._begin(cases)
-        table, rows = cases.table, list(cases.rows())
-        theirs = [cases.id_cell(row) for row in rows]
-        matches = match_ids(theirs, ours, table.name)
-        if not matches:
-            raise NoCaseMatchesError(
-                f"{table.name}: none of its case ids ({listing(map(as_shown, theirs), 3)}) is in "
-                f"the source ({listing(ours, 3)}). Ids are compared as text, so spell them alike."
-            )
-        if not as_given(self._options).cases:
-            # A remembered table may be older than the corrections to the cases in its other rows.
-            rows = [row for row in rows if as_shown(cases.id_cell(row)) in matches]
-            theirs = [cases.id_cell(row) for row in rows]
-        stored = self._stored([cell for cell in theirs if as_shown(cell) not in matches])
-        matches |= stored
-        self._without_photos = [own for own in dict.fromkeys(stored.values()) if own not in ours]
-        spare: dict[str, None] = {}
-        for row, typed in zip(rows, map(as_shown, theirs), strict=True):
-            if typed in matches or not typed:  # `add` refuses a blank
-                self._add_row(matches.get(typed, ""), cases, row)
+    def merge_label_spellings(self) -> None:
+        """Makes one class of labels such as 1 and 1.0. Call it once every row is in."""
+        for position in sorted(self._label_names):
+            statements = self.stated_labels(position)
+            counts = Counter(label for statement in statements for label in statement.value)
+            spellings = merged_spellings(counts)
+            changes = [f"{old!r} as {new!r}" for old, new in spellings.items() if old != new]
+            if not changes:
                 continue
-            spare[str(typed)] = None
-            if cases.inputs:
-                self._add_row(str(typed), cases, row)
-            else:
-                table.leave_out(row, "it matches no case of the source", name=typed)
-        matched = set(matches.values())
-        self._report_unmatched(cases, [it for it in ours if it not in matched], list(spare))
+            shown = ", ".join(changes[:_SHOWN_RESPELLINGS])
+            self.notes.append(f"Labels that are read as another spelling: {shown}.")
+            for facts in self.facts.values():
+                if statement := facts.labels.get(position):
+                    merged = tuple(sorted({spellings[label] for label in statement.value}))
+                    facts.labels[position] = statement._replace(value=merged)
 
-    def _report_unmatched(self, cases: BagTable, absent: list[str], spare: list[str]) -> None:
-        name = cases.table.name
-        kind = "label" if self._need_labels and "label" in cases.found_roles else "row"
-        reason = f"its case has no row in {name}"
-        self.left_out += [LeftOut(kind, it, self._facts[it].origin, reason) for it in absent]
-        if absent:
-            self.warnings.append(f"Cases with no row in {name}: {listing(absent)}.")
-        if spare and cases.inputs:
-            self._without_photos += spare
-            self.warnings.append(
-                f"Rows of {name} that match no case of the source, and are kept with their columns "
-                f"alone: {listing(spare)}."
-            )
-        elif spare:
-            self.warnings.append(f"Rows of {name} that match no case: {listing(spare)}.")
+    def stated_labels(self, position: int) -> list[Statement]:
+        """Returns the labels of each case that has them, for the target at this position."""
+        return [facts.labels[position] for facts in self.facts.values() if position in facts.labels]
 
-    def bag(
-        self, bag_id: str, photos: Sequence[Photo] = (), vectors: Sequence[Vectors] = ()
-    ) -> Bag:
-        facts = self._facts[bag_id]
-        values = {role: stated[0] for role, stated in facts.stated.items()}
-        amounts = self._columns.values
-        further = {
-            own.name: amounts[own.name].get(bag_id, values.get(f"{own.name} label"))
-            for own in self._further
-        }
-        return Bag(
-            id=bag_id,
-            labels=values.get("label"),
-            photos=tuple(photos),
-            vectors=tuple(vectors),
-            captions=facts.captions,
-            split=values.get("split"),
-            group=values.get("group"),
-            metadata=facts.metadata,
-            value=amounts[self._options.value_column].get(bag_id),
-            columns=self._columns.cells.get(bag_id, {}),
-            date=self._columns.days.get(bag_id),
-            further={name: own for name, own in further.items() if own is not None},
-        )
+    def classes(self, position: int) -> list[str]:
+        """Returns a target's distinct labels, in the order of the cases."""
+        statements = self.stated_labels(position)
+        return list(dict.fromkeys(label for statement in statements for label in statement.value))
 
-    def _question(self, name: str, amount_name: str, order: Sequence[str]) -> TargetSpec:
-        """Of a further target, or with no name of the first."""
-        if amount := self._columns.amounts.get(amount_name):
-            return TargetSpec(name, "amount", amount=amount)
-        labels = self._stated_labels(f"{name} label".strip())
-        task = "one_label" if all(len(own) == 1 for own, _, _ in labels) else "several_labels"
-        classes = ordered_classes(order, labels) if order and self._need_labels else ()
-        types = filter(None, (cases.label_type(name) for cases in self._bag_tables))
-        label_type = next(types, "str") if task == "one_label" else "str"
-        return TargetSpec(name, "ordered" if classes else task, (), classes, None, label_type)
+    def has_target(self, position: int) -> bool:
+        """Whether any case has labels or an amount for the target at this position."""
+        if position in self.amounts:
+            return bool(self.amounts[position].filled)
+        return bool(self.stated_labels(position))
 
-    def source(self, path: Path, bags: Iterable[Bag], method: str) -> Source:
-        options, columns = self._options, self._columns
-        first = self._question("", options.value_column, options.class_order)
-        further = [
-            self._question(own.name, own.name, own.order)
-            for own in self._further
-            if own.named_classes or any(own.name in cases.further for cases in self._bag_tables)
-        ]
-        notes = [*self.notes, *columns.notes]
-        if self._need_labels and not options.input_columns:
-            metadata = (facts.metadata for facts in self._facts.values())
-            of_users = (cells for cells in metadata if not is_from_the_page(cells))
-            notes += usable_columns_note(of_users, self._varying)
-        warnings = (
-            *(warning for table in self.tables for warning in table.warnings),
-            *self.warnings,
-            *columns.warnings,
-            *self._label_warnings(),
-        )
-        return Source(
-            name=path.name,
-            bags=[*bags, *map(self.bag, self._without_photos)],
-            method="nested" if first.amount else method,
-            task=first.task,
-            classes=tuple(first.declared_classes),
-            label_type=first.label_type,
-            target_name=ReadingOptions.of(options).target_name or "",
-            further_targets=tuple(further),
-            notes=tuple(notes),
-            warnings=tuple(dict.fromkeys(warnings)),
-            left_out=(*left_out_of(self.tables), *self.left_out, *columns.left_out),
-            columns=tuple(columns.columns),
-            amount=first.amount,
-            dates=columns.dates,
-            first_rows=self._first_rows,
-        )
+    def label_type(self, position: int) -> str:
+        """Returns the name of the Python type that a target's labels came as: str from a file."""
+        for bag_table in self.bag_tables:
+            if position in bag_table.label_columns:
+                table = bag_table.table
+                return table.types.get(table.header[bag_table.label_columns[position]], "str")
+        return "str"
 
-    def _label_warnings(self) -> list[str]:
-        options, has_column = self._options, any("label" in own.roles for own in self._bag_tables)
-        column = (options.label_column or "label") * (has_column and not options.class_order)
-        found = _class_warnings(self._classes("label"), column)
-        for target in self._further:
-            classes = self._classes(f"{target.name} label")
-            found += _class_warnings(classes, "" if target.order else target.name)
-        return found
+    def id_cells(self) -> dict[str, str]:
+        """Returns the cell that each id came from, by id."""
+        return {bag_id: facts.id_cell for bag_id, facts in self.facts.items()}
 
 
-def _are_same_labels(first: Sequence[str], second: Sequence[str], names: LabelNames) -> bool:
-    spellings = merged_spellings(Counter(names.classes))
-    return {spellings[label] for label in first} == {spellings[label] for label in second}
+def _agreed(bag_id: str, what: str, first: Statement | None, later: Statement) -> Statement:
+    """Returns the first statement of a case's split or group, or refuses a later one's conflict."""
+    if first is None:
+        return later
+    if first.value != later.value:
+        raise _disagreement(bag_id, what, first, later)
+    return first
 
 
-def _class_warnings(classes: Any, column: str) -> list[str]:
-    """With the name of their `column`, classes are also suspected of being amounts."""
-    as_amounts = list(amount_warnings(classes, column)) if column else []
-    return as_amounts or [*joined_label_warnings(classes), *lookalike_warnings("label", classes)]
+def _disagreement(
+    bag_id: str, what: str, first: Statement, later: Statement, alternative: str = ""
+) -> InputError:
+    """Returns the error for two rows that give a case different values for `what`."""
+    return InputError(
+        f"{later.where}: case {bag_id!r} has {what} {later.text!r} here and {first.text!r} in "
+        f"{first.where}. Give a case one {what}{alternative}."
+    )

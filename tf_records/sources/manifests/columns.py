@@ -1,129 +1,172 @@
-"""Which column of a table plays which role."""
+"""Opens a table of cases, and finds which of its columns plays which role.
 
+A role is a column that the readers know by name, such as `path`. The flag --ROLE_column gives it
+another name. Targets and inputs are not roles: the `ReadPlan` lists them.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 
 from tf_records.errors import InputError
-from tf_records.sources.names import listing
-from tf_records.sources.options import ReadingOptions, SourceOptions
-from tf_records.tables.memory_table import MemoryTable, located
-from tf_records.tables.table import Table, column_key
-from tf_records.tables.table_files import open_table
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan, TargetColumn
+from tf_records.tables.memory_table import MemoryTable, expand_path
+from tf_records.tables.table import Table, column_key, missing_column
+from tf_records.tables.table import find_column as find_column
+from tf_records.tables.table import require_column as require_column  # TEMPORARY(tables)
+from tf_records.tables.table_files import (
+    JSON_LINES_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    open_table,
+)
 
-BAG_ROLES = ("label", "value", "split", "group", "caption", "date")
-"""Roles that describe a whole bag."""
-ROLES = ("bag_id", "sub_bag", "path", *BAG_ROLES)
-# The columns of amounts and dates are only ever known by their flags.
-_USUAL_NAMES = ("bag", *(role for role in ROLES if role not in ("value", "date")))
+MANIFEST_FILE = "manifest.csv"
+"""A folder that has this file is read by it."""
+SOURCE_TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".txt", ""),
+    *WORKBOOK_SUFFIXES,
+    *PARQUET_SUFFIXES,
+    *JSON_LINES_SUFFIXES,
+)
+
+INSTANCE_ROLES = ("sub_bag", "path")
+"""The roles that describe one photo or vector."""
+CASE_ROLES = ("split", "group", "caption", "date")
+"""The roles that describe a whole case."""
+ROLES = ("bag_id", *INSTANCE_ROLES, *CASE_ROLES)
+# A column of dates is only ever known by its flag.
+_USUAL_NAMES = ("bag", USUAL_LABEL_COLUMN, *(role for role in ROLES if role != "date"))
 
 
-def flagged_name(role: str, options: SourceOptions) -> str | None:
-    return getattr(options, f"{role}_column")
+def table_of(source: Path | MemoryTable) -> Path | MemoryTable | None:
+    """Returns the source if it is a table, or a folder's manifest if it has one, or else None."""
+    if isinstance(source, MemoryTable):
+        return source
+    path = source / MANIFEST_FILE if source.is_dir() else source
+    return path if path.is_file() and path.suffix.lower() in SOURCE_TABLE_SUFFIXES else None
 
 
-def open_bag_table(path: Path | MemoryTable, options: SourceOptions) -> Table:
-    paths = [options.path_column or "path", *options.view_columns]
-    # A sheet of features has no paths, and has labels unless another table does.
-    telling = [paths] if options.cases else [paths, _label_names(options)]
-    return _open(path, options, options.sheet, "--sheet", telling)
+def open_source_table(
+    path: Path | MemoryTable, options: SourceOptions, targets: Sequence[TargetColumn] = ()
+) -> Table:
+    """Opens the table of --source. Without a plan's `targets`, it goes by the flags as given."""
+    sought = [[options.path_column or "path", *options.view_columns]]
+    if not options.cases:  # A sheet of features has no paths, but has the targets.
+        sought.append(_first_target_names(options, targets))
+    return _open(path, options, targets, options.sheet, "--sheet", sought)
 
 
-def open_cases_table(options: SourceOptions) -> Table:
-    path = located(options.cases)
-    telling = [_label_names(options), list(options.input_columns)]
-    table = _open(path, options, options.cases_sheet, "--cases_sheet", telling)
-    if table.other_sheets:  # the source may be one of them
+def open_cases_table(options: SourceOptions, targets: Sequence[TargetColumn] = ()) -> Table:
+    """Opens the table of --cases. Without a plan's `targets`, it goes by the flags as given."""
+    sought = [_first_target_names(options, targets), list(options.input_columns)]
+    path = expand_path(options.cases)
+    table = _open(path, options, targets, options.cases_sheet, "--cases_sheet", sought)
+    if table.other_sheets:  # The source may be one of them.
         table.name += f", sheet {table.sheet!r}"
     return table
-
-
-def _label_names(options: SourceOptions) -> list[str]:
-    return list(options.label_columns) or [options.value_column or options.label_column or "label"]
-
-
-def _id_names(options: SourceOptions) -> list[str]:
-    flagged = [options.bag_id_column] if options.bag_id_column else []
-    # Of two joined tables, only one may need the flag.
-    return flagged if flagged and not options.cases else [*flagged, "bag_id", "bag"]
 
 
 def _open(
     path: Path | MemoryTable,
     options: SourceOptions,
+    targets: Sequence[TargetColumn],
     sheet: str | None,
-    flag: str,
-    telling: list[list[str]],
+    sheet_flag: str,
+    sought: Sequence[Sequence[str]],
 ) -> Table:
-    """Of a workbook, the sheet with ids and with a name from the earliest list in `telling`."""
+    """Opens a table in which the columns that the flags name, and the usual ones, are expected.
 
-    def fitness(keys: frozenset[str]) -> int:
+    Unless a workbook's `sheet` is named, the best is one with a column of ids and a column from
+    the earliest list of names in `sought`.
+    """
+
+    def sheet_score(keys: frozenset[str]) -> int:
         if keys.isdisjoint(map(column_key, _id_names(options))):
             return 0
-        has = [not keys.isdisjoint(map(column_key, names)) for names in telling]
-        return len(has) + 1 - [*has, True].index(True)
+        for rank, names in enumerate(sought):
+            if not keys.isdisjoint(map(column_key, names)):
+                return 1 + len(sought) - rank
+        return 1
 
-    flagged = filter(None, (flagged_name(role, options) for role in ROLES))
-    names = [*_USUAL_NAMES, *flagged, *options.view_columns, *options.label_columns]
-    names += [*options.input_columns, *(own.name for own in ReadingOptions.of(options).further)]
+    flagged = [options.label_column, options.value_column]
+    flagged += [flagged_name(role, options) for role in ROLES]
+    expected = [*_USUAL_NAMES, *filter(None, flagged), *options.view_columns]
+    expected += [*options.label_columns, *options.input_columns]
+    expected += [target.name for target in targets if not target.tick_columns]
     return open_table(
-        path, names, encoding=options.encoding, sheet=sheet, sheet_flag=flag, fitness=fitness
+        path,
+        expected,
+        encoding=options.encoding,
+        sheet=sheet,
+        sheet_flag=sheet_flag,
+        sheet_score=sheet_score,
     )
 
 
-def find_column(table: Table, name: str) -> int | None:
-    key = column_key(name)
-    found = [index for index, cell in enumerate(table.header) if column_key(cell) == key]
-    if len(found) > 1:
-        raise InputError(
-            f"{table.where(table.header_number)}: columns {found[0] + 1} and {found[1] + 1} are "
-            f"both called {name!r}. Rename or delete one."
-        )
-    return found[0] if found else None
+def _first_target_names(options: SourceOptions, targets: Sequence[TargetColumn]) -> list[str]:
+    """Returns the names of the column or columns that hold the first target."""
+    if options.label_columns:
+        return list(options.label_columns)
+    if targets:
+        return [targets[0].name]
+    return [options.value_column or options.label_column or USUAL_LABEL_COLUMN]
 
 
-def missing_column(table: Table, name: str, remedy: str) -> InputError:
-    return InputError(
-        f"{table.where(table.header_number)}: there is no column {name!r}; the columns are "
-        f"{listing(filter(None, table.header), most=20)}. {remedy}"
-    )
+def _id_names(options: SourceOptions) -> list[str]:
+    """Returns the names that a column of ids may have, the preferred first."""
+    usual = ["bag_id", "bag"]
+    if not options.bag_id_column:
+        return usual
+    # Of two joined tables, only one may need the flag.
+    return [options.bag_id_column, *usual] if options.cases else [options.bag_id_column]
 
 
-def require_column(table: Table, name: str, remedy: str) -> int:
-    index = find_column(table, name)
-    if index is None:
-        raise missing_column(table, name, remedy)
-    return index
-
-
-def missing_role(table: Table, role: str, options: SourceOptions, hint: str = "") -> InputError:
-    if role == "label" and options.label_columns:
-        return missing_column(
-            table, options.label_columns[0], "Give --label_columns some of those."
-        )
-    if name := flagged_name(role, options):
-        return missing_column(table, name, f"Give --{role}_column one of those.{hint}")
-    alternative = {
-        "path": " If each view has its own column, list them in --view_columns.",
-        "label": " If each label has a column of 0s and 1s, list them in --label_columns."
-        + " To predict an amount, name its column with --value_column."
-        + " If the labels are in another table, give it as --cases." * (not options.cases),
-    }.get(role, "")
-    remedy = f"Add it, or name yours with --{role}_column.{hint or alternative}"
-    return missing_column(table, role, remedy)
+def flagged_name(role: str, options: SourceOptions) -> str | None:
+    """Returns the name that --ROLE_column gives the role's column, if any."""
+    return getattr(options, f"{role}_column")
 
 
 def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
-    """The column of each role that the table has."""
-    names = {role: [flagged_name(role, options) or role] for role in ROLES}
-    names["bag_id"] = _id_names(options)
-    if options.label_columns or options.value_column:
-        del names["label"]
-    for role in ("value", "date"):
-        if not flagged_name(role, options):
-            del names[role]
-    roles = {}
-    for role, choices in names.items():
-        for name in choices:
+    """Returns the index of each role's column, for the roles that the table has."""
+    names_by_role = {role: [flagged_name(role, options) or role] for role in ROLES}
+    names_by_role["bag_id"] = _id_names(options)
+    if not options.date_column:
+        del names_by_role["date"]
+    indices = {}
+    for role, names in names_by_role.items():
+        for name in names:
             if (index := find_column(table, name)) is not None:
-                roles[role] = index
+                indices[role] = index
                 break
-    return roles
+    return indices
+
+
+def missing_role(table: Table, role: str, options: SourceOptions, hint: str = "") -> InputError:
+    """Returns the error for a role that has no column. A `hint` from `LayoutHints` ends it."""
+    if name := flagged_name(role, options):
+        return missing_column(table, name, f"Give --{role}_column one of those.{hint}")
+    if role == "path" and not hint:
+        hint = " If each view has its own column, list them in --view_columns."
+    return missing_column(table, role, f"Add it, or name yours with --{role}_column.{hint}")
+
+
+def missing_target(
+    table: Table, target: TargetColumn, plan: ReadPlan, hint: str = ""
+) -> InputError:
+    """Returns the error for a target that has no column. A `hint` from `LayoutHints` ends it."""
+    if target.tick_columns:
+        return missing_column(table, target.tick_columns[0], "Give --label_columns some of those.")
+    if target.is_named:
+        how_many = "one" if len(plan.target_columns) == 1 else "some"
+        return missing_column(
+            table, target.name, f"Give --{target.flag} {how_many} of those.{hint}"
+        )
+    if not hint:
+        hint = (
+            " If each label has a column of 0s and 1s, list them in --label_columns."
+            " To predict an amount, name its column with --value_column."
+        )
+        if not plan.options.cases:
+            hint += " If the labels are in another table, give it as --cases."
+    return missing_column(table, target.name, f"Add it, or name yours with --label_column.{hint}")

@@ -1,67 +1,120 @@
-"""Refuses a source whose tables lack a column that the flags or the model ask for."""
+"""Refuses a source whose tables lack a column that the flags, the records or the model ask for."""
 
 from collections.abc import Sequence
 
-from tf_records.errors import InputError
-from tf_records.reviews import PREDICTED_ON, SPOT_CHECK
+from tf_records.bag import ANNOTATED_TARGET, NO_LABELS
+from tf_records.errors import InputError, listing
+from tf_records.reviews import is_from_the_page
 from tf_records.sources.manifests.bag_table import BagTable
+from tf_records.sources.manifests.cases_table import match_stored_ids
+from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.manifests.columns import (
-    BAG_ROLES,
-    find_column,
+    CASE_ROLES,
     flagged_name,
-    missing_column,
     missing_role,
+    missing_target,
 )
 from tf_records.sources.manifests.layout_hints import LayoutHints
-from tf_records.sources.names import listing
-from tf_records.sources.options import ReadingOptions, SourceOptions, TargetColumn
+from tf_records.sources.options import SourceOptions
+from tf_records.sources.plan import ReadPlan, TargetColumn
+from tf_records.tables.table import column_key, missing_column
 
 
-def check_roles_found(
-    tables: Sequence[BagTable], options: SourceOptions, needs_label: bool
-) -> None:
-    found = {role for cases in tables for role in cases.found_roles}
-    needs_label = needs_label or bool(options.label_columns)
-    for role in ("bag_id", *BAG_ROLES):
-        is_flagged = flagged_name(role, options) and not (role == "label" and options.class_names)
-        wanted = (role == "label" and needs_label) or is_flagged
-        if tables and wanted and role not in found:
-            table = tables[-1].table
-            hint = LayoutHints(table, options).for_labels() if role == "label" else ""
-            raise missing_role(table, role, options, hint)
+def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> None:
+    """Raises an InputError for an input, a target or a flagged role that no table has.
 
-
-def check_targets_found(tables: Sequence[BagTable], further: Sequence[TargetColumn]) -> None:
-    for own in further:
-        is_found = any(own.name in cases.further for cases in tables)
-        if tables and own.is_needed and not (is_found or own.named_classes):
-            flag = "value_column" if own.is_amount else "label_column"
-            raise missing_column(tables[-1].table, own.name, f"Give --{flag} some of those.")
-
-
-def check_inputs_found(
-    tables: Sequence[BagTable], options: SourceOptions, need_labels: bool
-) -> None:
-    missing = [
-        name for name in options.input_columns if all(name not in it.inputs for it in tables)
-    ]
-    # The review page saves only the columns that its model used.
-    is_append = bool(ReadingOptions.of(options).stored_ids)
-    if not missing or (is_append and any(map(_is_from_the_review_page, tables))):
+    `has_annotations` says that the format brings labels, so that the tables need not have any.
+    """
+    plan = collector.plan
+    stored_count = (
+        len(match_stored_ids(collector.facts, plan, "The source")) if plan.stored_ids else 0
+    )
+    has_new_cases = stored_count < len(collector.facts)
+    # Of stored cases, a source may say as little as it likes.
+    options = plan.options if has_new_cases else plan.given
+    _check_inputs_found(collector.bag_tables, options, plan)
+    if not plan.wants_targets:
         return
-    asker = "--input_columns names" if need_labels else "The model uses the columns"
+
+    if collector.bag_tables:
+        _check_roles_found(collector.bag_tables, ["bag_id"], options)
+        for position, target in enumerate(plan.target_columns):
+            is_required = target.required == "always"
+            is_required |= target.required == "for_new_cases" and has_new_cases
+            if is_required and not _has_stand_in(collector, position, target, has_annotations):
+                _check_target_found(collector.bag_tables, position, plan)
+        _check_roles_found(collector.bag_tables, CASE_ROLES, options)
+    if not plan.stored_ids:
+        _check_has_labels(collector, has_annotations)
+
+
+def _has_stand_in(
+    collector: BagCollector, position: int, target: TargetColumn, has_annotations: bool
+) -> bool:
+    """Whether class names, class folders or annotations make a target's column needless."""
+    if target.is_amount or target.tick_columns:
+        return False
+    if target.target.class_descriptions:
+        return True
+    if target.is_named:
+        return False
+    is_ordered = bool(target.target.declared_classes)
+    return bool(collector.classes(position)) or (has_annotations and not is_ordered)
+
+
+def _check_target_found(tables: Sequence[BagTable], position: int, plan: ReadPlan) -> None:
+    """Refuses tables of which none has the target at this position."""
+    if any(position in bag_table.found_targets for bag_table in tables):
+        return
+    target = plan.target_columns[position]
+    table = tables[-1].table
+    hint = "" if target.is_amount else LayoutHints(table, plan).for_labels()
+    raise missing_target(table, target, plan, hint)
+
+
+def _check_roles_found(
+    tables: Sequence[BagTable], roles: Sequence[str], options: SourceOptions
+) -> None:
+    """Refuses tables of which none has the column that a flag names for one of these roles."""
+    found = {role for bag_table in tables for role in bag_table.found_roles}
+    for role in roles:
+        if flagged_name(role, options) and role not in found:
+            raise missing_role(tables[-1].table, role, options)
+
+
+def _check_has_labels(collector: BagCollector, has_annotations: bool) -> None:
+    """Refuses a first source in which nothing says what the first target's classes are."""
+    target = collector.plan.schema.targets[ANNOTATED_TARGET]
+    can_use_annotations = has_annotations and not target.declared_classes
+    if target.amount or collector.plan.options.class_names or can_use_annotations:
+        return
+    if not collector.has_target(ANNOTATED_TARGET):
+        place = collector.tables[-1].path if collector.tables else "The source"
+        raise InputError(
+            f"{place}: every label is blank. Fill in the known ones; {NO_LABELS} says that none of "
+            "the labels applies."
+        )
+
+
+def _check_inputs_found(tables: Sequence[BagTable], options: SourceOptions, plan: ReadPlan) -> None:
+    """Refuses tables that lack one of the inputs in `options`."""
+    found = {column_key(name) for bag_table in tables for name in bag_table.input_columns}
+    missing = [name for name in options.input_columns if column_key(name) not in found]
+    # The review page saves only the columns that its model used.
+    has_review = any(is_from_the_page(bag_table.table.header) for bag_table in tables)
+    if not missing or (plan.stored_ids and has_review):
+        return
+    if plan.wants_targets:
+        asker = "--input_columns names"
+        remedy = "Give --input_columns some of those."
+    else:
+        asker = "The model uses the columns"
+        remedy = f"The model uses {listing(missing, 20)}: add each, blank where it is unknown."
     if not tables:
         raise InputError(
             f"{asker} {listing(missing, 20)}, and the source has no table of them. Give one with a "
             "row a case as --cases=FILE."
         )
-    remedy = "Give --input_columns some of those."
-    if not need_labels:
-        remedy = f"The model uses {listing(missing, 20)}: add each, blank where it is unknown."
     if not options.cases:
         remedy += " If the columns are in another table, give it as --cases."
     raise missing_column(tables[-1].table, missing[0], remedy)
-
-
-def _is_from_the_review_page(cases: BagTable) -> bool:
-    return all(find_column(cases.table, name) is not None for name in (SPOT_CHECK, PREDICTED_ON))

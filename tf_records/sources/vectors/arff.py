@@ -6,18 +6,21 @@ refuses string ids and accented names, and gives no line numbers.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tf_records import limits
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, ONLY_SUB_BAG, LeftOut, Source
-from tf_records.errors import InputError
-from tf_records.sources.files import read_xml, reading
+from tf_records.errors import InputError, listing
+from tf_records.schema import Schema, TargetSpec
+from tf_records.sources.infer_schema import infer_schema
 from tf_records.sources.manifests.collector import BagCollector
-from tf_records.sources.names import LabelNames, listing
-from tf_records.sources.options import SourceOptions
-from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
+from tf_records.sources.names import LabelNames
+from tf_records.sources.plan import ReadPlan
+from tf_records.sources.read import read
+from tf_records.sources.vectors.features import FeatureChecker, Instances, list_vectors
 from tf_records.tables.text_encoding import find_encoding
+from tf_records.user_files import read_xml, reading
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
@@ -34,11 +37,16 @@ class _Header:
     features: list[str] = field(default_factory=list)
 
 
-def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
+def read_arff(path: Path, plan: ReadPlan) -> Source:
+    options = plan.options
     label_file = (
         Path(options.arff_labels).expanduser() if options.arff_labels else path.with_suffix(".xml")
     )
-    collector, checker = BagCollector(SourceOptions(), need_labels), FeatureChecker()
+    # The file's own labels are read whatever the flags say of a table of cases.
+    file_plan = ReadPlan.for_usual_columns()
+    if not plan.wants_targets:
+        file_plan = file_plan.without_targets()
+    collector, checker = BagCollector(file_plan), FeatureChecker()
     encoding = find_encoding(path, options.encoding)
     collector.warnings += encoding.warnings
 
@@ -53,7 +61,7 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
         lines = _lines(path, file)
         header = _read_header(path, lines)
         names = header.attributes[2:]
-        if options.arff_labels or (need_labels and label_file.exists()):
+        if options.arff_labels or (plan.wants_targets and label_file.exists()):
             names = _declared_labels(label_file, names, path)
         labels = LabelNames()
         columns = {labels.add(name, path.name): header.attributes.index(name, 2) for name in names}
@@ -77,18 +85,24 @@ def read_arff(path: Path, options: SourceOptions, need_labels: bool) -> Source:
                         f"{where}: case {bag_id!r} is also in {seen[bag_id]}. Give each its own id."
                     )
                 cells = {name: values[index] for name, index in columns.items()}
-                collector.add(bag_id, where, label=_label_cell(cells, where) if need_labels else "")
+                collector.add(
+                    bag_id, where, label=_label_cell(cells, where) if plan.wants_targets else ""
+                )
                 for number, text in enumerate(values[1].removesuffix("\\n").split("\\n"), start=1):
                     place = f"{where}, instance {number}"
                     texts = without_weight(text.removesuffix("\\r"), place).split(",")
                     _check_count(place, len(texts), len(header.features), "features")
                     yield bag_id, (ONLY_SUB_BAG, checker.parse(texts, place, header.features))
 
-        source = feature_source(path, collector, instances())
-    source = replace(source, feature_names=tuple(header.features))
-    return (
-        replace(source, task="several_labels", classes=labels.classes) if len(names) > 1 else source
-    )
+        case_list = list_vectors(path, collector, instances(), header.features)
+    if not plan.wants_targets:
+        schema = Schema((), "miml")
+    elif len(names) > 1:
+        target = TargetSpec("", "several_labels", declared_classes=labels.classes)
+        schema = Schema((target,), "miml")
+    else:
+        schema = infer_schema(case_list, file_plan)
+    return read(case_list, schema, file_plan)
 
 
 def _lines(path: Path, file: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from tf_records import limits
-from tf_records.bag import Source, Vectors
+from tf_records.bag import Bag, Vectors
 from tf_records.errors import InputError
+from tf_records.sources.case_list import CaseList, list_collected
 from tf_records.sources.manifests.collector import BagCollector
-from tf_records.tables.typed_numbers import is_float
+from tf_records.tables.number_grammar import is_float
 
 
 class FeatureChecker:
@@ -76,17 +77,17 @@ def stack_sub_bags(pieces: Iterable[Instances]) -> list[Vectors]:
     return [Vectors(name, np.concatenate(arrays)) for name, arrays in by_sub_bag.items()]
 
 
-def feature_source(
-    path: Path, collector: BagCollector, instances: Iterable[tuple[str, Instances]]
-) -> Source:
+def list_vectors(
+    path: Path,
+    collector: BagCollector,
+    instances: Iterable[tuple[str, Instances]],
+    feature_names: Sequence[str] = (),
+) -> CaseList:
     """Bags from pairs of a bag id and instances; the collector knows the rest about them."""
     pieces = defaultdict(list)
     for bag_id, piece in instances:
         pieces[bag_id].append(piece)
     if not pieces:
         raise InputError(f"{path} holds no cases. Check that it is the right file, and whole.")
-    collector.join_cases()
-    bags = [
-        collector.bag(bag_id, vectors=stack_sub_bags(parts)) for bag_id, parts in pieces.items()
-    ]
-    return collector.source(path, bags, "miml")
+    bags = [Bag(bag_id, vectors=tuple(stack_sub_bags(parts))) for bag_id, parts in pieces.items()]
+    return list_collected(path.name, bags, collector, "miml", tuple(feature_names))

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from tf_records import limits
-from tf_records.bag import Bag, Photo, Source
+from tf_records.bag import Bag, LazyBags, Photo, Source
 from tf_records.errors import InputError
-from tf_records.sources.files import parsing, reading
-from tf_records.sources.lazy import LazyBags
 from tf_records.sources.vectors.features import FeatureChecker, stack_sub_bags
+from tf_records.user_files import parsing, reading
 
 
 def _is_array(file: Photo) -> bool:
@@ -36,8 +35,10 @@ def with_arrays_loaded(source: Source) -> Source:
             vectors = stack_sub_bags((file.sub_bag, _load(file, checker)) for file in bag.photos)
             yield replace(bag, photos=(), vectors=tuple(vectors))
 
-    method = source.method if source.value_name else "miml"
-    return replace(source, bags=LazyBags(bags, len(listed)), method=method)
+    schema = source.schema
+    if not (schema.targets and schema.targets[0].amount):
+        schema = replace(schema, method="miml")
+    return replace(source, bags=LazyBags(bags, len(listed)), schema=schema)
 
 
 def _load(file: Photo, checker: FeatureChecker) -> np.ndarray:

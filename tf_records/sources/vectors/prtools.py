@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from tf_records import limits
-from tf_records.bag import ONLY_SUB_BAG, Source
+from tf_records.bag import ONLY_SUB_BAG
 from tf_records.errors import InputError
-from tf_records.sources.files import parsing, reading
+from tf_records.sources.case_list import CaseList
 from tf_records.sources.manifests.collector import BagCollector
-from tf_records.sources.options import SourceOptions
-from tf_records.sources.vectors.features import FeatureChecker, Instances, feature_source
+from tf_records.sources.plan import ReadPlan
+from tf_records.sources.vectors.features import FeatureChecker, Instances, list_vectors
+from tf_records.user_files import parsing, reading
 
 
-def read_prtools(path: Path, options: SourceOptions, need_labels: bool) -> Source:
+def list_prtools(path: Path, plan: ReadPlan) -> CaseList:
     remedy = "Save one PRTools multi-instance data set in it, with MATLAB's `save -v7`."
     with parsing(path, "a PRTools data set", remedy), reading(path, limits.MAX_TABLE_BYTES):
         rows = _instance_rows(_only_data_set(path, remedy))
-    collector, checker = BagCollector(options, need_labels), FeatureChecker()
+    collector, checker = BagCollector(plan), FeatureChecker()
     collector.notes.append(f"{path.name}: a PRTools data set; `milbag` gives the case ids.")
     # By the multi-instance rule, one positive instance makes its bag positive.
     positive_bags = {bag_id for bag_id, label, _ in rows if label == "positive"}
@@ -30,7 +31,7 @@ def read_prtools(path: Path, options: SourceOptions, need_labels: bool) -> Sourc
             collector.add(bag_id, where, label="positive" if bag_id in positive_bags else label)
             yield bag_id, (ONLY_SUB_BAG, checker.check(values[np.newaxis], where))
 
-    return feature_source(path, collector, instances())
+    return list_vectors(path, collector, instances())
 
 
 def _only_data_set(path: Path, remedy: str) -> np.void:

@@ -15,11 +15,11 @@ from PIL import Image
 
 from tests import spellings
 from tests.tf_records.photos.samples import encode, pixels_of
-from tf_records.bag import Column
 from tf_records.errors import InputError
+from tf_records.schema import Column, Schema
 from tf_records.sources import SourceOptions, read_source
-from tf_records.tables.conventions import spelling
-from tf_records.tables.memory_table import held
+from tf_records.tables.memory_table import as_table_source
+from tf_records.tables.parse_values import spelling_of
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8)
 PNG = encode(Image.fromarray(PIXELS), "PNG")
@@ -30,30 +30,30 @@ def cases(**columns):
 
 
 def learnt(table):
-    source = read_source(held(table), SourceOptions(input_columns=("x",)))
-    return source.columns[0], [bag.columns.get("x") for bag in source.bags]
+    source = read_source(as_table_source(table), SourceOptions(input_columns=("x",)))
+    return source.schema.columns[0], [bag.columns.get("x") for bag in source.bags]
 
 
 def sent(table, column):
-    source = read_source(held(table), need_labels=False, columns=[column])
+    source = read_source(as_table_source(table), schema=Schema(columns=(column,)))
     return [bag.columns.get("x") for bag in source.bags]
 
 
 def photos_in(table):
-    bags = read_source(held(table), need_labels=False).bags
+    bags = read_source(as_table_source(table), schema=Schema()).bags
     return [photo.content for photo in bags[0].photos]
 
 
 @pytest.mark.parametrize(("text", "hours"), spellings.DURATIONS_IN_HOURS.items())
 def test_a_duration_is_a_number_of_days(text, hours):
-    meaning = spelling("number", text).meaning(Column("x", "number", unit="day"))
+    meaning = spelling_of("number", text).meaning(Column("x", "number", unit="day"))
     assert float(meaning) == pytest.approx(hours / 24)
-    assert not spelling("number", text).meaning(Column("x", "number"))
+    assert not spelling_of("number", text).meaning(Column("x", "number"))
 
 
 @pytest.mark.parametrize("text", spellings.NO_DURATIONS)
 def test_other_text_with_a_colon_is_no_duration(text):
-    assert not spelling("number", text).readings
+    assert not spelling_of("number", text).readings
 
 
 def test_clocks_that_may_be_minutes_or_hours_are_no_numbers():
@@ -90,7 +90,7 @@ def test_a_typed_column_is_the_same_in_a_frame_in_parquet_and_in_csv(
         assert learnt(table)[1] == stored
         texts = sent(table, column)
         if kind in ("number", "date"):
-            texts = [text and spelling(kind, text).meaning(column) for text in texts]
+            texts = [text and spelling_of(kind, text).meaning(column) for text in texts]
         assert texts == stored
 
 
@@ -208,7 +208,7 @@ def test_arrow_polars_and_parquet_hold_photos(cell, tmp_path):
     pyarrow.parquet.write_table(table, path)
     polars = pl.from_arrow(table)
     for source in (table, path, pd.read_parquet(path), polars, polars.lazy()):
-        first, second = read_source(held(source), need_labels=False).bags
+        first, second = read_source(as_table_source(source), schema=Schema()).bags
         assert (first.id, second.photos[0].content) == ("a", "")
         np.testing.assert_array_equal(pixels_of(first.photos[0].content), PIXELS)
 
@@ -230,4 +230,4 @@ def test_an_array_that_is_no_photo_is_refused_only_as_one(cell, problem):
 @pytest.mark.parametrize("given", [PIXELS, [PNG], pd.Series(["a.jpg"]), pl.Series(["a.jpg"])])
 def test_what_is_no_table_is_refused_in_one_sentence(given):
     with pytest.raises(TypeError, match=f"not a {type(given).__name__}.$"):
-        held(given)
+        as_table_source(given)

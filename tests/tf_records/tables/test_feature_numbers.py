@@ -1,10 +1,10 @@
 import pytest
 
-from tf_records.tables.typed_numbers import NumberReader
+from tf_records.tables.feature_numbers import FeatureNumbers
 
 
-def column(texts, semicolons=False):
-    reader = NumberReader(lambda: ([text] for text in texts), semicolons)
+def column(texts, delimiter=","):
+    reader = FeatureNumbers(lambda: ([text] for text in texts), delimiter)
     return [reader.number(text, 0) for text in texts]
 
 
@@ -27,7 +27,7 @@ def column(texts, semicolons=False):
     ],
 )
 def test_numbers_with_one_reading(text, value):
-    assert column([text]) == column([text], semicolons=True) == [value]
+    assert column([text]) == column([text], delimiter=";") == [value]
 
 
 @pytest.mark.parametrize("text", ["", "1,2,3", "1.2.3", "01.02.2024", "12 34", "5 kg", "--1", "$"])

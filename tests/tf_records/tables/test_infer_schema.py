@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 from tests.spellings import NO_DATES, NO_NUMBERS, NUMBERS, THE_24TH_OF_MARCH_2025
-from tf_records.bag import Column
 from tf_records.errors import InputError
+from tf_records.schema import Column, Schema
 from tf_records.sources import read_source
-from tf_records.tables.cells import tidied
+from tf_records.tables.cells import tidy_text
 from tf_records.tables.column_kinds import infer_kind
-from tf_records.tables.conventions import canonical_number, spelling
+from tf_records.tables.date_grammar import date_readings
 from tf_records.tables.memory_table import MemoryTable
-from tf_records.tables.typed_dates import date_readings
-from tf_records.tables.typed_numbers import readings
+from tf_records.tables.number_grammar import number_readings
+from tf_records.tables.parse_values import canonical_number, spelling_of
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def column(write, read):
 
     def read_cells(cells, delimiter=",", **options):
         text = io.StringIO()
-        rows = [(at, "1.jpg", "a", cell) for at, cell in enumerate(cells)]
+        rows = [(number, "1.jpg", "a", cell) for number, cell in enumerate(cells)]
         csv.writer(text, delimiter=delimiter).writerows([("bag_id", "path", "label", "x"), *rows])
         source = read(write("m.csv", text.getvalue()), input_columns=("x",), **options)
         return source, [bag.columns.get("x") for bag in source.bags]
@@ -75,14 +75,16 @@ def test_kinds(name, cells, kind):
 def test_numbers(cells, delimiter, meant, decimal_comma, column):
     source, read = column(cells, delimiter)
     assert read == meant and not source.warnings
-    assert source.columns[0].decimal_comma is decimal_comma
+    assert source.schema.columns[0].decimal_comma is decimal_comma
 
 
 def test_no_convention_can_misread_a_canonical_number():
     random = np.random.default_rng(0)
     for value in random.normal(size=300) * 10.0 ** random.integers(-6, 9, 300):
         rounded = round(value, int(random.integers(6)))
-        assert list(set(readings(canonical_number(rounded)).values())) == [pytest.approx(rounded)]
+        assert list(set(number_readings(canonical_number(rounded)).values())) == [
+            pytest.approx(rounded)
+        ]
 
 
 def test_a_stray_word_is_blank_and_is_told(column):
@@ -97,12 +99,14 @@ def test_categories_stay_as_typed(column):
 
 
 def test_each_spelling_has_its_meaning():
-    for column in (Column("x", "number", own) for own in (None, True, False)):
-        meanings = {text: spelling("number", tidied(text)).meaning(column) for text in NUMBERS}
+    for column in (Column("x", "number", comma) for comma in (None, True, False)):
+        meanings = {
+            text: spelling_of("number", tidy_text(text)).meaning(column) for text in NUMBERS
+        }
         assert meanings == {text: canonical_number(value) for text, value in NUMBERS.items()}
     for text in THE_24TH_OF_MARCH_2025:
         assert set(date_readings(text).values()) == {datetime.date(2025, 3, 24)}, text
-    assert [text for text in NO_NUMBERS if spelling("number", text).readings] == []
+    assert [text for text in NO_NUMBERS if spelling_of("number", text).readings] == []
     assert [text for text in NO_DATES if date_readings(text)] == []
     for text in ("Sept 2025", "2025-09", "9/2025", "2025年9月"):
         assert set(date_readings(text).values()) == {datetime.date(2025, 9, 1)}, text
@@ -110,10 +114,14 @@ def test_each_spelling_has_its_meaning():
 
 def test_the_order_of_dates(column):
     source, read = column(["03/04/2025", "03/25/2025"])
-    assert (read[0], source.columns[0].day_first, source.warnings) == ("2025-03-04", False, ())
+    assert (read[0], source.schema.columns[0].day_first, source.warnings) == (
+        "2025-03-04",
+        False,
+        (),
+    )
     assert column(["03.04.2025"])[1] == ["2025-04-03"]
     assert column(["03/04/2025"], column_kinds=("x:date_mdy",))[1] == ["2025-03-04"]
-    assert column(["2025-03-04"])[0].columns[0].day_first is None
+    assert column(["2025-03-04"])[0].schema.columns[0].day_first is None
 
 
 @pytest.mark.parametrize(
@@ -147,7 +155,11 @@ def test_what_nothing_settles_is_refused(cells, delimiter, told, column):
 )
 def test_units(cells, meant, unit, column):
     source, read = column(cells)
-    assert (read, source.columns[0].unit, bool(source.warnings)) == (meant, unit, None in meant)
+    assert (read, source.schema.columns[0].unit, bool(source.warnings)) == (
+        meant,
+        unit,
+        None in meant,
+    )
 
 
 AGES, DAYS = [str(20 + 5 * n) for n in range(9)], ["2025-03-01", "2024-01-31"]
@@ -167,8 +179,8 @@ AGES, DAYS = [str(20 + 5 * n) for n in range(9)], ["2025-03-01", "2024-01-31"]
 )
 def test_a_placeholder_is_named_and_blank_unless_it_is_kept(others, cell, is_placeholder, column):
     source, read = column([*others, cell])
-    assert (read[-1] is None, bool(source.columns[0].placeholders)) == (is_placeholder,) * 2
-    assert any(cell in own and "--keep_placeholders=x" in own for own in source.warnings) == (
+    assert (read[-1] is None, bool(source.schema.columns[0].placeholders)) == (is_placeholder,) * 2
+    assert any(cell in text and "--keep_placeholders=x" in text for text in source.warnings) == (
         is_placeholder
     )
     assert column([*others, cell], keep_placeholders=("x",))[1][-1]
@@ -177,11 +189,9 @@ def test_a_placeholder_is_named_and_blank_unless_it_is_kept(others, cell, is_pla
 def test_typed_values_are_not_read_as_text():
     values = [Decimal("1.250"), 1.25, np.float32(1.25), Fraction(5, 4), "1.250"]
     table = MemoryTable("t", ["bag_id", "x"], list(enumerate(values)))
-    columns = [Column("x", "number", decimal_comma=True)]
-    cells = [
-        bag.columns["x"] for bag in read_source(table, need_labels=False, columns=columns).bags
-    ]
-    assert [spelling("number", cell).meaning(columns[0]) for cell in cells] == [
+    columns = (Column("x", "number", decimal_comma=True),)
+    cells = [bag.columns["x"] for bag in read_source(table, schema=Schema(columns=columns)).bags]
+    assert [spelling_of("number", cell).meaning(columns[0]) for cell in cells] == [
         *["1.25"] * 4,
         "1250",
     ]
@@ -191,7 +201,7 @@ def test_an_escaped_return_is_no_text(column, save_sheets, read):
     assert column(["dent_x000D_", "a_x000D_\nb"])[1] == ["dent", "a\r\nb"]
     rows = [["bag_id", "path", "label"], ["a_x000D_", "1.jpg", "dent_x0009_"]]
     [bag] = read(save_sheets(Cases=rows)).bags
-    assert (bag.id, bag.labels) == ("a", ("dent",))
+    assert (bag.id, bag.targets[0]) == ("a", ("dent",))
 
 
 def test_a_workbooks_dates_and_numbers(save_sheets, read):

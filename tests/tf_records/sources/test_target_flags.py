@@ -35,7 +35,7 @@ def test_flags_take_names_with_colons(read, write):
         input_columns=("Q2: age",),
         column_kinds=("Q2: age:category",),
     )
-    (damage,) = source.further_targets
-    assert source.classes == ("roof", "door")
+    part, damage = source.schema.targets
+    assert part.declared_classes == ("roof", "door")
     assert (damage.task, damage.declared_classes) == ("ordered", ("light", "heavy"))
-    assert [column.kind for column in source.columns] == ["category"]
+    assert [column.kind for column in source.schema.columns] == ["category"]
