@@ -73,7 +73,8 @@ def _rows_and_renumbered_folds(folds: Sequence[Fold]) -> tuple[np.ndarray, list[
 
 def _with_best_temperature(fit: Fit[ScalableModel], targets: Targets) -> Fit[ScalableModel]:
     """Scales a fit's scores around the prior, which a stack takes each expert to hold just once."""
-    rows, scores = fit.out_of_fold.bags, fit.out_of_fold.scores
+    rows = fit.out_of_fold.bags
+    scores = fit.out_of_fold.scores
     best_factor = targets.task.blend_scale(scores, targets.truth.of_bags(rows))
     factor = np.float32(np.clip(best_factor, 1 / _MOST_SCALE, _MOST_SCALE))
     offsets = (1 - factor) * targets.prior().astype(np.float32)

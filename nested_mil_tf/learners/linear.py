@@ -73,7 +73,8 @@ class LinearLearner:
         is_small = with_ones.size * len(prior) <= _MOST_PRODUCTS
         tolerance = TIGHT_TOLERANCE if is_small else _ROUGH_TOLERANCE
 
-        fold_weights, fold_scores = [], []
+        fold_weights = []
+        fold_scores = []
         for (train, held_out), start in zip(folds, rough_weights, strict=True):
             weights = _solve(problem.of_rows(train), penalty, start, tolerance)
             fold_weights.append(weights)
@@ -136,7 +137,9 @@ def _choose_penalty(
     held_out_targets = problem.targets.of_rows(np.concatenate([rows for _, rows in folds]))
 
     fold_weights = [first_guess[-width:]] * len(folds)
-    best_loss, best_penalty, best_weights = np.inf, _DEFAULT_PENALTY, fold_weights
+    best_loss = np.inf
+    best_penalty = _DEFAULT_PENALTY
+    best_weights = fold_weights
     for penalty in _PENALTIES:
         fold_weights = [
             _solve(fold_problem, penalty * unit, start, _ROUGH_TOLERANCE)

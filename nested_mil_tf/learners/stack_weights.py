@@ -71,7 +71,8 @@ class StackLearner:
     def _solve(self, features: np.ndarray, targets: Targets, with_offsets: bool) -> ExpertWeights:
         """Returns the weights with the least penalised loss, which for no rows are equal ones."""
         # The optimiser's vector holds the used experts' weights, and then the offsets.
-        count, outputs = len(self.used), len(self.prior)
+        count = len(self.used)
+        outputs = len(self.prior)
         start = np.append(np.full(count, 1 / count), np.zeros(outputs))
         lower_bounds = np.append(np.zeros(count), np.full(outputs, -np.inf))
         evidence = features.swapaxes(0, 1)[list(self.used)] - self.prior

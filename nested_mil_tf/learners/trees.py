@@ -96,7 +96,8 @@ def _choose_rounds(
     """
     held_out = held_out_rows(folds)
     scores = np.tile(prior, (len(features), 1))
-    best_loss, best_rounds = np.inf, 1
+    best_loss = np.inf
+    best_rounds = 1
     best = OutOfFoldScores(held_out, scores[held_out].astype(np.float32))
     if not folds:
         return best_rounds, best

@@ -33,7 +33,8 @@ class TrialData:
 
     def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
         """Returns the feed of these `instances`, or by default of what the encoder gives."""
-        workspace, encoder = self.trial.workspace, self.trial.encoder
+        workspace = self.trial.workspace
+        encoder = self.trial.encoder
         instances = instances or workspace.instances(encoder)
         all_extras = [*encoder.extras(workspace.records), *extras]
         return make_feed(workspace.records, workspace.task, instances, all_extras)
@@ -93,7 +94,8 @@ class TrialData:
 
     def validator(self, scorer: Scorer) -> Callable[[], Mapping[str, float]]:
         """Returns the function that gives the validation bags' figures, or none without bags."""
-        workspace, bags = self.trial.workspace, self.trial.validation
+        workspace = self.trial.workspace
+        bags = self.trial.validation
 
         def validate() -> Mapping[str, float]:
             if not len(bags):
@@ -104,7 +106,8 @@ class TrialData:
 
     def sample_features(self, network: Network) -> Iterator[np.ndarray]:
         """Yields batches [instances, width] of evenly spread training bags, for statistics."""
-        encoder, train = self.trial.encoder, self.trial.train
+        encoder = self.trial.encoder
+        train = self.trial.train
         is_costly = encoder.has_regions or not encoder.frozen
         most_bags = _COSTLY_STATISTICS_BAGS if is_costly else _STATISTICS_BAGS
         sample = train[:: math.ceil(len(train) / most_bags)]

@@ -90,7 +90,9 @@ class Workspace:
 
     def backbone_of(self, config: ModelConfig) -> Backbone | None:
         """Returns the config's backbone, if it has one, and loads each only once."""
-        name, size, with_dense = config.backbone, config.image_size, config.dense_layers
+        name = config.backbone
+        size = config.image_size
+        with_dense = config.dense_layers
         if name is None:
             return None
         seed_of_weights = None if spec_for(name).pretrained else config.seed

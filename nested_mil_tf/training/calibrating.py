@@ -26,7 +26,9 @@ _STAND_INS = 1000
 
 def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
     """Returns the ensemble's out-of-fold scores, with all that a calibration needs beside them."""
-    records, task, folds = runner.records, runner.task, runner.workspace.folds
+    records = runner.records
+    task = runner.task
+    folds = runner.workspace.folds
     bags = ensemble.out_of_fold.bags
     cases = CalibrationSet(
         bags=bags,
@@ -65,9 +67,14 @@ def calibrate_model(
 
 
 def untagged_calibration_cases(
-    runner: TrialRunner, ensemble: Ensemble, tagging: Tagging
-) -> CalibrationSet:
-    """Returns the calibration cases as they would be if the tagger had given all their views."""
+    runner: TrialRunner, ensemble: Ensemble, tagging: Tagging | None
+) -> CalibrationSet | None:
+    """Returns the calibration cases as they would be if the tagger had given all their views.
+
+    Without a tagger, or without such cases, it returns None.
+    """
+    if tagging is None or not len(ensemble.out_of_fold.bags):
+        return None
     cases = calibration_cases(runner, ensemble)
     retagged = tagging.as_if_untagged(runner, ensemble)
     retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged))
@@ -80,7 +87,8 @@ def untagged_calibration_cases(
 
 def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy) -> Calibration:
     """Returns the calibration and its review rule, from the best evidence that there is."""
-    records, task = runner.records, runner.task
+    records = runner.records
+    task = runner.task
     cases = calibration_cases(runner, ensemble)
     leans_on_names = (
         records.schema.target.class_descriptions and ensemble.candidate.config.reads_names

@@ -42,7 +42,8 @@ def find_drift(workspace: Workspace, config: ModelConfig) -> Drift | None:
 
     A linear model scores the latest fifth of the cases from the rest, and all cases out of fold.
     """
-    records, task = workspace.records, workspace.task
+    records = workspace.records
+    task = workspace.task
     date_columns = [column.name for column in records.schema.columns if column.kind == "date"]
     bags = workspace.bags[records.is_fair_sample(workspace.bags)]
     if records.dates is not None or not date_columns or len(bags) < _LEAST_CASES:

@@ -1,6 +1,7 @@
-"""With few labels, the columns learn from pseudo-labels: the photos' answers for unlabelled cases.
+"""Fitting the columns to pseudo-labels, the photos' answers for unlabelled cases.
 
-The mistakes in those come from the photos, so the columns can't follow them, and learn the classes.
+That is for runs with few labels. The mistakes in those answers come from the photos, so the columns
+can't follow them, and learn the classes.
 """
 
 from dataclasses import replace
@@ -45,7 +46,8 @@ def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
 
     It comes back as it is if the cases are too few, or the held-out labels speak against that.
     """
-    records, bags = runner.records, runner.workspace.bags
+    records = runner.records
+    bags = runner.workspace.bags
     if len(bags) < _FEWEST_BAGS:
         return ensemble
     (member,) = ensemble.members

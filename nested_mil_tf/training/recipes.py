@@ -53,7 +53,8 @@ def plan_training(
     workspace: Workspace, folder: TargetFolder, options: TrainOptions, other: OtherWork
 ) -> TrainingPlan:
     """Returns the plan of the recipe in `options`. That of `auto` is kept in the folder."""
-    records, config = workspace.records, folder.setup.config
+    records = workspace.records
+    config = folder.setup.config
     tagged_config = without_untagged_view(config, records) if folder.setup.tags_photos else config
     # With few labels, held-out cases can't choose among configs.
     if options.recipe == "auto" and not needs_names(records):

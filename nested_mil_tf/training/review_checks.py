@@ -75,7 +75,8 @@ def fit_review_checks(
     trained first fits those checks for all, and writes the run's index of its photos.
     """
     _log.info("Fitting the checks for review.")
-    records, member = runner.records, ensemble.candidate.leading
+    records = runner.records
+    member = ensemble.candidate.leading
     model = replace(model, view_worth=_fit_view_worth(runner, member, seed))
     bags = with_instances(records, ensemble.familiar_bags)
     batches = list(_embed(runner, member.served, _sample_bags(runner, bags, seed)))
@@ -231,7 +232,8 @@ def _share_with_edited_copies(
 
 def _learning_curve(runner: TrialRunner, instances: _Instances, seed: int) -> list[CurvePoint]:
     """Returns the learning curve of the labelled cases' mean features."""
-    records, random = runner.records, np.random.default_rng(seed)
+    records = runner.records
+    random = np.random.default_rng(seed)
     means = pd.DataFrame(instances.features).groupby(instances.bags).mean()
     means = means[[records.entries[bag].has_target for bag in means.index]]
     means = means.iloc[np.sort(random.permutation(len(means))[:_MOST_CURVE_CASES])]
@@ -247,7 +249,8 @@ def _learning_curve(runner: TrialRunner, instances: _Instances, seed: int) -> li
 
 def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> ViewWorth | None:
     """Returns a model of what each view adds to held-out cases, found by hiding it."""
-    task, records = runner.task, runner.records
+    task = runner.task
+    records = runner.records
     if len(records.schema.sub_bags) < 2:
         return None
     batches = list(_score_with_hidden_views(runner, member, seed))

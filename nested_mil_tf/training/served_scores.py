@@ -63,7 +63,8 @@ def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFo
     """
     if not any(in_int8(member.config) for member in ensemble.members):
         return ensemble
-    records, out_of_fold = runner.records, ensemble.out_of_fold
+    records = runner.records
+    out_of_fold = ensemble.out_of_fold
     fair_bags = _shuffled_by_id(records, out_of_fold.bags[records.is_fair_sample(out_of_fold.bags)])
     photos_so_far = np.cumsum(records.counts[fair_bags].sum(axis=1))
     count = max(np.sum(photos_so_far <= MOST_RESCORED_PHOTOS), _FEWEST_RESCORED_CASES)

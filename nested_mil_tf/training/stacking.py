@@ -1,4 +1,8 @@
-"""Stacking a recipe's choice for the photos with models of the cases' columns."""
+"""Stacking a recipe's choice for the photos with models of the cases' columns.
+
+Those are a linear model, trees, and a joint model that sees the photos' features too. With the
+members they are the stack's experts, which are weighed by their out-of-fold scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,21 +10,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
+from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
+from nested_mil_tf.learners.forward import ForwardInTime, ScalableModel
+from nested_mil_tf.learners.kernel import KernelLearner, averaged_landmarks
+from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Experts, Mix, Stack
 from nested_mil_tf.learners.stack_weights import ExpertWeights, StackLearner
 from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.learners.trees import TreeLearner
+from nested_mil_tf.storage import FEWEST_CASES
+from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells
-from nested_mil_tf.training.column_models import ColumnModels, fit_column_models
 from nested_mil_tf.training.ensemble import Ensemble
-from nested_mil_tf.training.features import cells_of
+from nested_mil_tf.training.features import can_summarise, cells_of, fit_summary, summarise_bags
 from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, Folds
 
 _MOST_BAGS = 20_000
 _LEAST_LOSS = 1e-6
+# Each bag has a second row, in which this share of the cells is blank, and which counts for less.
+_BLANK_RATE = 0.2
+_BLANKED_WEIGHT = 0.25
+
+
+class _ExpertScores(NamedTuple):
+    """One column model's scores of the bags that its folds held out."""
+
+    out_of_fold: OutOfFoldScores
+    """Its `bags` are positions among the bags that were fitted on."""
+    served_moves: np.ndarray
+    """What would make each of those scores as sure as the model that learnt from all the bags."""
+
+
+@dataclass(frozen=True)
+class _ColumnModels:
+    """The fitted models of the columns, and what a stack needs to weigh them."""
+
+    experts: Experts
+    scores: list[_ExpertScores]
+    """In the order of a stack's experts. All hold out the same bags."""
+    pooled_features: np.ndarray | None
+    """[bags, width]: what the joint model sees of each bag's instances, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +98,14 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
 
     They learn from the training and validation bags of `split`, with photos or without.
     """
-    records, folds = runner.records, runner.workspace.folds
+    records = runner.records
+    folds = runner.workspace.folds
     # The stack weighs the members anew, and takes each one's scores to hold the prior once.
     members = [replace(member, weight=1.0) for member in ensemble.members]
     candidate = replace(ensemble.candidate, members=members)
     bags = _limit_bags(np.concatenate(split), candidate.out_of_fold.bags, seed)
     targets = Targets.of_bags(runner.task, records, bags)
-    column_models = fit_column_models(runner, candidate, bags, targets, seed)
+    column_models = _fit_column_models(runner, candidate, bags, targets, seed)
     inputs = _stack_inputs(candidate, column_models, bags, targets, folds)
     weighings = _weigh_as_of_each_period(inputs, folds)
 
@@ -110,8 +144,77 @@ def _limit_bags(bags: np.ndarray, preferred: np.ndarray, seed: int) -> np.ndarra
     return np.sort(np.concatenate([first, others]))
 
 
+def _fit_column_models(
+    runner: TrialRunner, candidate: Candidate, bags: np.ndarray, targets: Targets, seed: int
+) -> _ColumnModels:
+    """Fits the models on these bags, whose `targets` are in the same order.
+
+    The joint model sees the features of the first of the candidate's members that has fixed ones.
+    """
+    workspace = runner.workspace
+    count = len(bags)
+    random = np.random.default_rng(seed)
+    cells = cells_of(runner.records, bags)
+    column_encoder = ColumnEncoder.fitted(runner.records.schema.columns, cells)
+    blanked_cells = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
+    rows = column_encoder.read(np.concatenate([cells, blanked_cells]))
+    row_targets = replace(
+        targets.of_rows(np.tile(np.arange(count), 2)),
+        weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count),
+    )
+    folds = workspace.folds.of_rows(np.tile(bags, 2), count, wanted=candidate.out_of_fold.bags)
+
+    def fit(
+        learner: Learner[ScalableModel], features: np.ndarray
+    ) -> tuple[ScalableModel, _ExpertScores]:
+        if workspace.folds.is_forward:
+            learner = ForwardInTime(learner)
+        fitted = learner.fit(features, row_targets, folds)
+        moves = _served_moves(fitted, features[:count], folds)
+        return fitted.model, _ExpertScores(fitted.out_of_fold, moves)
+
+    column_features = column_encoder.features(rows)
+    linear, linear_scores = fit(LinearLearner(), column_features)
+    trees, tree_scores = fit(TreeLearner(seed), column_encoder.for_trees(rows))
+    experts = Experts(column_encoder, linear, trees)
+
+    # A backbone that learnt from these bags would flatter the joint model.
+    encoders = [runner.encoder(member.served) for member in candidate.members]
+    usable = [position for position, encoder in enumerate(encoders) if can_summarise(encoder)]
+    if not usable or count < FEWEST_CASES:
+        return _ColumnModels(experts, [linear_scores, tree_scores], None)
+    encoder = encoders[usable[0]]
+    summary = fit_summary(workspace, encoder, bags)
+    pooled_features = summarise_bags(workspace, encoder, summary, bags)
+    joint_features = np.hstack([column_features, np.tile(pooled_features, (2, 1))])
+    landmarks = averaged_landmarks(joint_features[:count], random)
+    joint, joint_scores = fit(KernelLearner(landmarks), joint_features)
+    experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
+    return _ColumnModels(experts, [linear_scores, tree_scores, joint_scores], pooled_features)
+
+
+def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
+    """Returns a move for each out-of-fold score, or zeros if the folds' models were not kept.
+
+    `features` has the bags' first rows alone, and the models are compared on those.
+    """
+    out_of_fold = fit.out_of_fold
+    moves = np.zeros_like(out_of_fold.scores)
+    if not fit.fold_models:
+        return moves
+    for fold_model, (train, held_out) in zip(fit.fold_models, folds, strict=True):
+        learnt = features[train[train < len(features)]]
+        places = np.searchsorted(out_of_fold.bags, held_out)
+        moves[places] = move_to_served(
+            out_of_fold.scores[places],
+            np.asarray(fold_model(learnt)),
+            np.asarray(fit.model(learnt)),
+        )
+    return moves
+
+
 def _stack_inputs(
-    candidate: Candidate, models: ColumnModels, bags: np.ndarray, targets: Targets, folds: Folds
+    candidate: Candidate, models: _ColumnModels, bags: np.ndarray, targets: Targets, folds: Folds
 ) -> _StackInputs:
     """Lays the members' and the column models' out-of-fold scores of `bags` side by side."""
     member_count = len(candidate.members)
@@ -145,7 +248,8 @@ def _weigh_as_of_each_period(inputs: _StackInputs, folds: Folds) -> _Weighings:
         earlier_weighings = _weigh(inputs, folds, is_known=periods <= period)
         updated = []
         for final, earlier in zip(weighings, earlier_weighings, strict=True):
-            bags, scores = final.out_of_fold.bags, final.out_of_fold.scores.copy()
+            bags = final.out_of_fold.bags
+            scores = final.out_of_fold.scores.copy()
             is_in_period = folds.numbers[bags] == period
             scores[is_in_period] = earlier.out_of_fold.scores_of(bags[is_in_period])
             updated.append(final._replace(out_of_fold=OutOfFoldScores(bags, scores)))
@@ -159,7 +263,8 @@ def _weigh(inputs: _StackInputs, folds: Folds, is_known: np.ndarray) -> _Weighin
 
     def weigh(experts: Sequence[int], has_scores: np.ndarray) -> _Weighing:
         rows = has_scores & is_known
-        bags, targets = inputs.bags[rows], inputs.targets.of_rows(rows)
+        bags = inputs.bags[rows]
+        targets = inputs.targets.of_rows(rows)
         learner = StackLearner(prior, experts)
         fit = learner.fit(inputs.scores[rows], targets, folds.of_held_out(bags))
         loss = targets.validation_loss(fit.out_of_fold.scores) if len(bags) else 1.0

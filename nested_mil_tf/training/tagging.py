@@ -55,7 +55,8 @@ class Tagging:
 
         The folder keeps the tags, so that a stopped run goes on with the same ones.
         """
-        workspace, records = self.as_stored, self.as_stored.records
+        workspace = self.as_stored
+        records = self.as_stored.records
         if UNTAGGED_SUB_BAG not in records.schema.sub_bags:
             return workspace
         path = folder.file(_TAGS_FILE)
@@ -139,7 +140,8 @@ def _tagging_encoder(workspace: Workspace, member_encoders: Sequence[Encoder]) -
 
 def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTagger:
     """Fits a logistic regression from the encoder's features of tagged photos to their views."""
-    records, views = workspace.records, named_views(workspace.records)
+    records = workspace.records
+    views = named_views(workspace.records)
     rows = _tagged_rows(records, encoder.config.photos_a_view, seed)
     row_bags, row_sub_bags = records.locate(rows)
     row_views = np.array(records.schema.sub_bags)[row_sub_bags]

@@ -1,9 +1,14 @@
-"""What the flags leave open for a target, settled once: its columns, task and starting config."""
+"""Settling what the flags leave open for a target, and refusing flags that can't be obeyed."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
+from itertools import chain
 from typing import Any
 
-from nested_mil_tf.backbones.catalogue import KNOWS_NAMES, spec_for
+import numpy as np
+
+from nested_mil_tf.backbones.catalogue import KERAS_VGG16, KNOWS_NAMES, spec_for
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import ModelConfig, Precision
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.methods import CONFIGS, method_named
@@ -15,7 +20,6 @@ from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.runs.run_settings import TargetSetup
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.train_loop.machine import best_precision, has_quick_int8
-from nested_mil_tf.training.conflicts import check_combination, flags_for_privileged_data
 from nested_mil_tf.training.tagging import can_tag
 from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
@@ -24,6 +28,7 @@ from tf_records.errors import InputError
 from tf_records.inspection.target_leakage import giveaway_message, giveaways, with_only
 from tf_records.records import Records
 from tf_records.sources.names import listing
+from tf_records.splitting.folds import group_count
 from tf_records.tables.table import column_key
 
 # Enough photos to win back the time of converting the backbone, and of scoring some in float32.
@@ -37,7 +42,7 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
     """
     assignment = assignment_for(records, options)
     config = starting_config(assignment, precision or best_precision())
-    check_combination(assignment, config, options.review_policy)
+    _check_combination(assignment, config, options.review_policy)
     _check_columns(records, options)
     folds = evidence_folds(records, config)
     return TargetSetup.from_config(config, asdict(assignment.task), can_tag(records), folds)
@@ -58,7 +63,9 @@ def options_by_target(records: Records, options: TrainOptions) -> list[TrainOpti
     """Returns the options of each target, with its part of the review policy."""
     policies = split_policy(options.review_policy, records.schema.targets)
     uses_boxes = options.privileged != "captions" and any(e.has_boxes for e in records.entries)
-    no_privileged_data: dict[str, Any] = dict.fromkeys(["privileged", *flags_for_privileged_data()])
+    no_privileged_data: dict[str, Any] = dict.fromkeys(
+        ["privileged", *_flags_for_privileged_data()]
+    )
     by_target = []
     for position, policy in enumerate(policies):
         target_options = replace(options, **asdict(policy))
@@ -73,7 +80,8 @@ def starting_config(assignment: Assignment, precision: Precision) -> ModelConfig
 
     The user's flags come first, then what the recipe settles, and then the method's defaults.
     """
-    given, records = assignment.given, assignment.records
+    given = assignment.given
+    records = assignment.records
     usual_method = "nested" if needs_names(records) else records.schema.method
     method_name = given.get("model", usual_method)
     settled: Settings = {"paper_schedule": given["recipe"] == "paper"}
@@ -92,7 +100,8 @@ def starting_config(assignment: Assignment, precision: Precision) -> ModelConfig
 
 def _backbone_settings(assignment: Assignment, method_name: str, precision: Precision) -> Settings:
     """Returns the backbone that the recipe starts with, with its size and its precision."""
-    given, records = assignment.given, assignment.records
+    given = assignment.given
+    records = assignment.records
     is_paper = given["recipe"] == "paper"
     if is_paper:
         usual_backbone = "vgg16"
@@ -171,3 +180,101 @@ def _columns_named_by(flag: str, records: Records, options: TrainOptions) -> lis
             f"{listing(list(name_by_key.values())) or 'none'}. Correct the name, or remove it."
         )
     return [name_by_key[column_key(name)] for name in given]
+
+
+def _check_combination(assignment: Assignment, config: ModelConfig, policy: ReviewPolicy) -> None:
+    """Raises an InputError for the first conflict among the flags, the records and the config."""
+    assignment.task.read_policy(policy, assignment.records.schema.target.name)
+    messages = chain(
+        _task_conflicts(assignment),
+        _label_conflicts(assignment, config),
+        _flag_conflicts(assignment, config),
+        method_named(config.method).conflicts(assignment, config),
+        _privileged_conflicts(assignment, config),
+    )
+    if message := next(messages, None):
+        raise InputError(message)
+
+
+def _flags_for_privileged_data() -> list[str]:
+    """Returns the names of the flags that do nothing without privileged data."""
+    return [
+        name for name, flag in CONFIG_FLAGS.items() if flag.metadata.get("needs") == "privileged"
+    ]
+
+
+def _task_conflicts(assignment: Assignment) -> Iterator[str]:
+    """Yields a message for each given flag that belongs to another task."""
+    task = assignment.task
+    defaults = TrainOptions().given()
+    for other_task in TASKS.values():
+        for name in other_task.policy_flags:
+            if name not in task.policy_flags and assignment.given.get(name) != defaults.get(name):
+                instead = " or ".join(f"--{flag}" for flag in task.policy_flags)
+                yield (
+                    f"--{name} is for {other_task.noun}, and {assignment.records.folder} has "
+                    f"{task.noun}. Remove it, or use {instead}."
+                )
+
+
+def _label_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+    """Yields a message if the labels are too few for the config to learn from."""
+    records = assignment.records
+    if needs_names(records):
+        if not config.reads_names:
+            yield (
+                f"{records.folder} has few labels, or a class without any, so the model must know "
+                f"its --class_names. Only a linear head on a frozen {KNOWS_NAMES} does. Remove the "
+                "flags that choose another, or label more cases."
+            )
+        return
+    targets = assignment.task.truth(records, records.labelled("train")).targets
+    if len(np.unique(targets, axis=0)) < 2:
+        yield (
+            f"{records.folder} has fewer than two classes or amounts among its training cases. "
+            "Correct the split column, or remove it, and run `records` again."
+        )
+
+
+def _flag_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+    """Yields a message for each flag, of those that all methods have, that can't be obeyed."""
+    given = assignment.given
+    records = assignment.records
+    if config.backbone == KERAS_VGG16:
+        yield f"--backbone={KERAS_VGG16} is not known. Use vgg16, or give Keras's .h5 weights file."
+    if "max_photo_ms" in given and ("plan" in given or not assignment.input.needs_backbone):
+        yield "--max_photo_ms is for planning among backbones: photos, and no --plan. Remove it."
+    for name in ("time_budget", "max_photo_ms"):
+        if name in given and given["recipe"] != "auto":
+            yield f"--{name} is for --recipe=auto, not {given['recipe']}. Remove one of them."
+    sub_bags = records.schema.sub_bags
+    if len(config.slots) != len(sub_bags) or min(config.slots) < 1:
+        yield (
+            f"--slots={','.join(map(str, given['slots']))} does not suit the views "
+            f"{', '.join(sub_bags)}. Give one number, or one for each, of at least 1."
+        )
+    if given.get("devices") and given["placement"] == "single":
+        yield "--devices needs --placement=towers or --placement=replicas. Add one, or remove it."
+    groups = group_count(records, records.labelled("train", "validation"))
+    if given.get("folds", 0) > groups:
+        yield f"--folds={given['folds']} is more than the {groups} labelled groups. Use fewer."
+
+
+def _privileged_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+    """Yields a message for each flag about privileged data that can't be obeyed."""
+    given = assignment.given
+    kind = config.privileged
+    if kind == "none":
+        for name in _flags_for_privileged_data():
+            if name in given:
+                yield (
+                    f"--{name} needs privileged data, and none is used. Remove it, or give "
+                    "--privileged."
+                )
+    elif not any(getattr(entry, f"has_{kind}") for entry in assignment.training_entries):
+        yield f"--privileged={kind}: no training case has {kind}. Use --privileged=none."
+    if given.get("privileged_method") == "direct":
+        if kind == "captions":
+            yield "--privileged_method=direct is for boxes. For captions, use slack."
+        if "slack_lambda" in given or "slack_output" in given:
+            yield "--slack_lambda and --slack_output need --privileged_method=slack. Remove them."

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
+from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.inference.held_out import save_held_out
 from nested_mil_tf.inference.model_files import save_model, stored_configs
@@ -109,13 +110,9 @@ def train_target(
             workspace = tagging.tagged_workspace(plan.first_config, folder)
         runner = TrialRunner(workspace, folder.path)
 
-        def publish_early(candidate: Candidate) -> None:
-            if not folder.has_model:
-                early = Ensemble.of_candidate(candidate)
-                save_model(calibrate_model(runner, early, policy, tagging), folder)
-
         # Learners: the networks or linear probes that the recipe chooses, and any of the columns.
-        ensemble = fit_ensemble(runner, plan, split, publish=publish_early)
+        publish = partial(_save_early_model, runner, policy, tagging, folder)
+        ensemble = fit_ensemble(runner, plan, split, publish=publish)
 
         # Out-of-fold scores, made as like the served model's as they can be.
         ensemble = with_served_moves(runner, ensemble)
@@ -126,9 +123,8 @@ def train_target(
         model = calibrate_model(runner, ensemble, policy, tagging)
 
         # The rest of the review policy: thresholds for untagged photos, and the other checks.
-        untagged_cases = None
-        if tagging and len(cases.bags):
-            untagged_cases = untagged_calibration_cases(runner, ensemble, tagging)
+        untagged_cases = untagged_calibration_cases(runner, ensemble, tagging)
+        if untagged_cases is not None:
             untagged = runner.task.apply_policy(model.calibration, untagged_cases, policy)
             model = replace(model, untagged_calibration=untagged)
         model, curve = fit_review_checks(model, runner, ensemble, folder, records, plan.seed)
@@ -141,6 +137,19 @@ def train_target(
         if options.folds:
             record["cross_validation"] = cross_validate(runner, plan, options.folds, policy, folder)
         folder.finish(record)
+
+
+def _save_early_model(
+    runner: TrialRunner,
+    policy: TargetPolicy,
+    tagging: Tagging | None,
+    folder: TargetFolder,
+    candidate: Candidate,
+) -> None:
+    """Saves a candidate as a model to use while the search goes on, unless there is one already."""
+    if not folder.has_model:
+        ensemble = Ensemble.of_candidate(candidate)
+        save_model(calibrate_model(runner, ensemble, policy, tagging), folder)
 
 
 def _train_unfinished_targets(

@@ -111,7 +111,8 @@ class Candidate:
 
     def blended_with(self, other: "Candidate") -> "Candidate":
         """Returns the blend in which every member counts equally, at its own best temperature."""
-        scores, other_scores = self.out_of_fold.scores, other.out_of_fold.scores
+        scores = self.out_of_fold.scores
+        other_scores = other.out_of_fold.scores
         share = len(self.members) / (len(self.members) + len(other.members))
         factor = share * self.task.blend_scale(scores, self.truth)
         other_factor = (1 - share) * self.task.blend_scale(other_scores, other.truth)

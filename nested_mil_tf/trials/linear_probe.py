@@ -53,7 +53,8 @@ def fit_linear_probe(
     The folds, and the out-of-fold scores that come back, name bags of the records. Each bag is a
     row as it is, and further rows with photos and views hidden, or mirrored.
     """
-    workspace, bags = trial.workspace, trial.train
+    workspace = trial.workspace
+    bags = trial.train
     # Zero-shot scores need the statistics of the unlabelled cases too.
     statistics_bags = workspace.bags if trial.config.reads_names else bags
     statistics_data = TrialData(replace(trial, train=statistics_bags))
@@ -117,7 +118,8 @@ def _pooled_features(network: LinearHeaded, trial: Trial, plans: Sequence[BatchP
 
 def _augmented_plans(trial: Trial) -> list[BatchPlan]:
     """Returns plans for copies of the training bags, or none if a copy could not differ."""
-    records, bags = trial.records, trial.train
+    records = trial.records
+    bags = trial.train
     sampling = trial.config.sampling()
     can_hide = sampling.hide_rate > 0 and records.counts[bags].sum(axis=1).max(initial=0) > 1
     if not (can_hide or sampling.mirror):

@@ -222,7 +222,8 @@ class TrialRunner:
 
         Trials of the same spec in a row share one network and its traced graphs.
         """
-        workspace, config = self.workspace, spec.config
+        workspace = self.workspace
+        config = spec.config
         start_path = self._path(continues, CHECKPOINT_FILE) if continues else None
         checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start_path)
         board = Board(storage.join(self._folder, "tensorboard", name))
