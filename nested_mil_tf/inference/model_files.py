@@ -27,6 +27,7 @@ from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder, TargetFolder
 from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.storage.migrations.models import current_model
+from nested_mil_tf.storage.migrations.stacks import current_stack_arrays
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tasks import TASKS, Task
@@ -281,7 +282,7 @@ def _write_stack(stack: Stack, files: _ArrayFiles) -> _StackEntry:
 
 def _read_stack(entry: _StackEntry, files: _ArrayFiles) -> Stack:
     """Returns the stack that an entry of model.json describes."""
-    parts = _parts(files.read(entry.variables))
+    parts = _parts(current_stack_arrays(files.read(entry.variables)))
     mix = parts.pop("mix")
     encoder = ColumnEncoder.from_json(entry.encoder)
     return Stack(Experts(encoder, joint_member=entry.joint_member, **parts), mix)

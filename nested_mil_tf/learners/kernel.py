@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,8 +36,8 @@ class KernelModel:
     weights: np.ndarray
     """[landmarks, outputs]."""
     bias: np.ndarray
-    slopes: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """[width, outputs], or empty for a model without the linear term."""
+    slopes: np.ndarray
+    """[width, outputs]."""
 
     @cached_property
     def _landmark_tensor(self) -> tf.Tensor:
@@ -51,10 +51,7 @@ class KernelModel:
         squares = tf.reduce_sum(features**2, axis=1)[:, None] + tf.reduce_sum(landmarks**2, axis=1)
         squared_distances = squares - 2 * tf.matmul(features, landmarks, transpose_b=True)
         nearness = tf.exp(-self.sharpness * tf.maximum(squared_distances, 0))
-        scores = nearness @ self.weights + self.bias
-        if len(self.slopes):
-            scores += tf.matmul(features, self.slopes)
-        return scores
+        return nearness @ self.weights + self.bias + tf.matmul(features, self.slopes)
 
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> KernelModel:
         """Returns the model whose scores are this one's times `factor`, plus `offsets`."""

@@ -7,7 +7,7 @@ of the columns, the trees, and any joint model of columns and instances.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class Mix:
     """[3]: the out-of-fold loss."""
     blank_losses: np.ndarray
     """[3, columns]: how much higher that loss is with each column blank."""
-    offsets: np.ndarray = field(default_factory=lambda: np.zeros((3, 1), np.float32))
+    offsets: np.ndarray
     """[3, outputs]."""
 
     def __call__(

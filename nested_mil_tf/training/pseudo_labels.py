@@ -100,6 +100,7 @@ def _fit_stack(
         prior=targets.prior().astype(np.float32),
         losses=np.ones(len(_MIX_WEIGHTS), np.float32),
         blank_losses=np.zeros((len(_MIX_WEIGHTS), len(encoder.columns)), np.float32),
+        offsets=np.zeros((len(_MIX_WEIGHTS), runner.task.outputs), np.float32),
     )
     return Stack(Experts(encoder, linear, Trees.none(runner.task.outputs)), mix)
 

@@ -170,7 +170,7 @@ def _embed_other_targets_bags(
     is_labelled = np.array([entry.has_target for entry in stored_records.entries])
     is_in_training = np.array(
         [
-            entry.has_any_target and entry.split != "test"
+            entry.has_target and entry.split != "test"
             for entry in stored_records.with_all_targets.entries
         ]
     )

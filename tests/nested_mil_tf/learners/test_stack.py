@@ -29,10 +29,11 @@ def test_weights_add_independent_evidence_and_drop_noise():
 
 def test_the_mix_follows_what_each_case_has():
     weights, prior = np.float32([[0.5, 0.7], [1.2, 0], [0, 0.9]]), np.float32([1, -1])
-    mix = Mix(weights, prior, np.float32([1, 4, 2]), np.float32([[3, 0], [0, 0], [0, 7]]))
+    blank_losses, offsets = np.float32([[3, 0], [0, 0], [0, 7]]), normal(3, 2, seed=1)
+    mix = Mix(weights, prior, np.float32([1, 4, 2]), blank_losses, offsets)
     experts = normal(2, 4, 2)
     blank = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], bool)
     scores, factor = mix(list(experts), np.array([True, True, True, False]), blank)
     expected = prior + np.einsum("be,ebo->bo", weights[[0, 0, 1, 2]], experts - prior)
-    np.testing.assert_allclose(scores, expected, atol=1e-6)
+    np.testing.assert_allclose(scores, expected + offsets[[0, 0, 1, 2]], atol=1e-6)
     np.testing.assert_allclose(factor, [1, 2, 2, 3], atol=1e-6)
