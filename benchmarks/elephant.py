@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-import nested_mil_tf
-from benchmarks.bench import Bench
-from benchmarks.processes import own_process
-from benchmarks.rows import Row
-from benchmarks.timing import timed
+import nested_mil_tf as mil
+from benchmarks.benchmark import Accuracies, Conditions, Row
+from benchmarks.measuring import separate_process, timed
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.training.cross_validation import validated_bags
 from nested_mil_tf.training.train import train_run
@@ -17,45 +15,50 @@ from tf_records.records import Records
 from tf_records.splitting.folds import make_folds
 
 
-def run(bench: Bench) -> list[Row]:
-    fold_count, peer_epochs = bench.size((10, 30), smoke=(2, 1))
-    nested_mil_tf.records(bench.elephant, bench.scratch / "records")
-    records = Records(str(bench.scratch / "records"))
-    options = nested_mil_tf.TrainOptions(
-        recipe="quick", folds=fold_count, epochs=bench.size(None, smoke=1)
+def run(conditions: Conditions) -> list[Row]:
+    """Times our cross-validation and torchmil's, each in a process of its own."""
+    fold_count = conditions.size(10, smoke=2)
+    peer_epochs = conditions.size(30, smoke=1)
+    options = mil.TrainOptions(
+        recipe="quick", folds=fold_count, epochs=conditions.size(None, smoke=1)
     )
-    our_arguments = records.folder, str(bench.scratch / "run"), options
-    with own_process("benchmarks.elephant:cross_validation", *our_arguments) as ours:
-        our_seconds, our_accuracy = timed(ours)
+    mil.records(conditions.elephant, conditions.scratch / "records")
+    records = Records(str(conditions.scratch / "records"))
+    our_arguments = (records.folder, str(conditions.scratch / "run"), options)
+    with separate_process("benchmarks.elephant:cross_validation", *our_arguments) as work:
+        ours = timed(work)
 
-    every_bag = np.arange(len(records.entries))
-    bags = [bag.vectors[0].values for bag in records.read_all(every_bag)]
+    positions = np.arange(len(records.entries))
+    bags = [bag.vectors[0].values for bag in records.read_all(positions)]
+    is_positive = records.label_matrix(positions)[:, -1]
     folds = make_folds(records, validated_bags(records), fold_count, options.seed)
-    arguments = bags, records.targets(every_bag)[:, -1], folds, peer_epochs
-    with own_process("benchmarks.peers.abmil:cross_validation", *arguments) as peer:
-        peer_seconds, peer_accuracy = timed(peer)
+    peer_arguments = (bags, is_positive, folds, peer_epochs)
+    with separate_process("benchmarks.peers.abmil:cross_validation", *peer_arguments) as work:
+        peer = timed(work)
     return [
         Row(
             work=f"{fold_count} folds on Elephant, `--recipe=quick`, float32",
             against=f"torchmil's ABMIL ({peer_epochs} epochs)",
-            ours=our_seconds,
-            peer=peer_seconds,
+            ours=ours.seconds,
+            peer=peer.seconds,
             unit="s",
             lower_wins=True,
             at_least=3,
-            accuracies=(our_accuracy, peer_accuracy),
+            accuracies=Accuracies(ours.result, peer.result),
             sizes=f"{len(bags)} bags; ours also trains and saves the final model",
         )
     ]
 
 
 def cross_validation(
-    records_folder: str, run_folder: str, options: nested_mil_tf.TrainOptions
+    records_folder: str, run_path: str, options: mil.TrainOptions
 ) -> Callable[[], float]:
-    records, folder = Records(records_folder), RunFolder(run_folder)
+    """Returns work that trains the run, and gives its mean accuracy over the folds."""
+    records = Records(records_folder)
+    run_folder = RunFolder(run_path)
 
     def work() -> float:
-        train_run(records, folder, options)
-        return storage.read_json(folder.file("metrics.json"))["accuracy"]
+        train_run(records, run_folder, options)
+        return storage.read_json(run_folder.file("metrics.json"))["accuracy"]
 
     return work

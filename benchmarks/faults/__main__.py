@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 
-def _arguments() -> argparse.Namespace:
+def _parse_arguments() -> argparse.Namespace:
+    """Returns the chosen check's name as `check`, and its flags."""
     parser = argparse.ArgumentParser("python -m benchmarks.faults", description=__doc__)
     checks = parser.add_subparsers(dest="check", required=True)
     photos = checks.add_parser("photos", help="edited copies, strange cases, and the time taken")
@@ -28,7 +29,8 @@ def _arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments = vars(_arguments())
+    """Runs the chosen check in a scratch folder, and prints its figures as they come."""
+    arguments = vars(_parse_arguments())
     check = importlib.import_module(f"benchmarks.faults.{arguments.pop('check')}")
     with tempfile.TemporaryDirectory(prefix="nested-mil-faults-") as scratch:
         for name, figure in check.run(Path(scratch), **arguments):

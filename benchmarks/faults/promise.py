@@ -1,46 +1,52 @@
 """The whole recipe on bags where no answer can be as accurate as the target.
 
-The search, the blend, the calibration and the refit all see the bags that the bar is tested on.
+The search, the blend, the calibration and the refit all see the bags that the threshold is tested
+on, so this shows whether they flatter it.
 """
 
 from pathlib import Path
 
 import numpy as np
 
-import nested_mil_tf
-from benchmarks.faults.figures import Figures, share
-from nested_mil_tf.calibration.threshold import REVIEW_EVERYTHING
-from nested_mil_tf.inference.model_files import load_model
+import nested_mil_tf as mil
+from benchmarks.faults import Figures, describe_share
+from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
+from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.options import RecipeName
 from nested_mil_tf.runs.run_folder import RunFolder
 
-_BAGS, _TARGET = 300, 0.95
-# Labels are flipped whatever the features, so that no bar can leave the flipped ones out.
-_FLIPPED = 0.052
+_BAG_COUNT = 300
+_TARGET_ACCURACY = 0.95
+# Labels are flipped whatever the features, so that no threshold can leave the flipped ones out.
+_FLIPPED_SHARE = 0.052
+_RUNS_A_REPORT = 10
 
 
 def run(scratch: Path, runs: int, recipe: RecipeName) -> Figures:
-    certified = []
+    """Trains on new bags in each run, and counts the runs that promise the target all the same."""
+    options = mil.TrainOptions(
+        recipe=recipe, model="nested", target_accuracy=_TARGET_ACCURACY, epochs=4
+    )
+    is_certified = []
     for seed in range(runs):
         folder = scratch / str(seed)
         folder.mkdir()
         _write_bags(folder / "bags.csv", np.random.default_rng(seed))
-        nested_mil_tf.records(folder / "bags.csv", folder / "records")
-        options = nested_mil_tf.TrainOptions(
-            recipe=recipe, model="nested", target_accuracy=_TARGET, epochs=4
-        )
-        nested_mil_tf.train(folder / "records", folder / "run", options)
-        calibration = load_model(RunFolder(str(folder / "run"))).calibration
-        certified.append(calibration.review_below != REVIEW_EVERYTHING)
-        if (seed + 1) % 10 == 0 or seed + 1 == runs:
-            yield "Runs that certified the target", share(certified)
+        mil.records(folder / "bags.csv", folder / "records")
+        mil.train(folder / "records", folder / "run", options)
+        (model,) = load_run_model(RunFolder(str(folder / "run"))).targets
+        is_certified.append(model.calibration.rule.review_below != REVIEW_EVERYTHING)
+        if len(is_certified) % _RUNS_A_REPORT == 0 or len(is_certified) == runs:
+            yield "Runs that certified the target", describe_share(is_certified)
 
 
 def _write_bags(path: Path, random: np.random.Generator) -> None:
-    """Label, bag and features."""
+    """Writes bags of two instances, each a line with its label, its bag and eight features."""
     lines = []
-    for bag in range(_BAGS):
-        label = (bag % 2) ^ (random.random() < _FLIPPED)
-        for features in random.normal(bag % 2 * 1.5, 1, (2, 8)):
-            lines.append(",".join(map(str, [int(label), bag, *features])))
+    for bag in range(_BAG_COUNT):
+        true_class = bag % 2
+        is_flipped = random.random() < _FLIPPED_SHARE
+        label = 1 - true_class if is_flipped else true_class
+        for features in random.normal(1.5 * true_class, 1, (2, 8)):
+            lines.append(",".join(map(str, [label, bag, *features])))
     path.write_text("\n".join(lines) + "\n")

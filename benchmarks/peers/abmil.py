@@ -8,7 +8,7 @@ from torch import nn
 from torchmil.models import ABMIL
 
 _BATCH_SIZE = 16
-_HIDDEN = 256
+_HIDDEN_UNITS = 256
 
 
 def cross_validation(
@@ -17,15 +17,20 @@ def cross_validation(
     folds: Sequence[tuple[np.ndarray, np.ndarray]],
     epochs: int,
 ) -> Callable[[], float]:
-    """The work gives the mean accuracy on the held-out folds."""
+    """Returns work that trains on each fold, and gives the mean accuracy on the held-out bags.
+
+    Each bag is [instances, width], and `positive` is [bags] of 1 and 0. A fold is the positions of
+    its training bags and of its held-out bags.
+    """
     padded = nn.utils.rnn.pad_sequence([torch.tensor(bag) for bag in bags], batch_first=True)
     present = torch.arange(padded.shape[1]) < torch.tensor([[len(bag)] for bag in bags])
-    labels, width = torch.from_numpy(positive), padded.shape[-1]
+    labels = torch.from_numpy(positive)
+    width = padded.shape[-1]
 
     def accuracy(train: torch.Tensor, held_out: torch.Tensor) -> float:
         deviation, mean = torch.std_mean(padded[train][present[train]], dim=0)
         features = torch.where(deviation > 0, (padded - mean) / deviation, 0)
-        extractor = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(0.5))
+        extractor = nn.Sequential(nn.Linear(width, _HIDDEN_UNITS), nn.ReLU(), nn.Dropout(0.5))
         model = ABMIL((width,), att_dim=64, feat_ext=extractor)
         optimiser = torch.optim.AdamW(model.parameters(), 5e-4, weight_decay=0.05, fused=True)
         for _ in range(epochs):
@@ -41,4 +46,5 @@ def cross_validation(
 
     # The first optimiser imports a second of PyTorch's code, and imports are not timed.
     torch.optim.AdamW([nn.Parameter(torch.zeros(1))])
-    return lambda: float(np.mean([accuracy(*map(torch.from_numpy, fold)) for fold in folds]))
+    tensor_folds = [(torch.from_numpy(train), torch.from_numpy(rest)) for train, rest in folds]
+    return lambda: float(np.mean([accuracy(train, held_out) for train, held_out in tensor_folds]))

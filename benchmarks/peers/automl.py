@@ -21,13 +21,22 @@ from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
 from benchmarks.manifests import read_manifest
-from benchmarks.peers.photos import decoded, scaled
+from benchmarks.peers.photos import decoded_batches
 
 _COLUMNS = [
-    *("title", "location", "guests", "beds", "bedrooms", "bathrooms"),
-    *("amenities", "cleanliness", "value_rating"),
+    "title",
+    "location",
+    "guests",
+    "beds",
+    "bedrooms",
+    "bathrooms",
+    "amenities",
+    "cleanliness",
+    "value_rating",
 ]
-_BATCH_SIZE, _COMPONENTS, _FOLDS = 16, 32, 5
+_BATCH_SIZE = 16
+_PRINCIPAL_COMPONENTS = 32
+_FOLDS = 5
 # The test of further stack levels and the start of Ray would take much of the minutes left.
 _SETTINGS = {
     "presets": "best_quality",
@@ -38,6 +47,7 @@ _SETTINGS = {
 
 
 def main() -> None:
+    """Embeds the photos once, and prints the test figure of a predictor for each target."""
     parser = argparse.ArgumentParser("python -m benchmarks.peers.automl", description=__doc__)
     parser.add_argument("data", type=Path, help="has manifest.csv and cases.csv")
     parser.add_argument("--backbone", default="facebook/dinov2-base")
@@ -51,9 +61,9 @@ def main() -> None:
     model = AutoModel.from_pretrained(arguments.backbone, dtype=getattr(torch, arguments.precision))
 
     started = time.monotonic()
-    features = pd.DataFrame(_embedded(model, paths, arguments.image_size), photos.index)
+    features = pd.DataFrame(_embed(model, paths, arguments.image_size), photos.index)
     is_known = cases["split"] != "test"
-    by_case = _pooled(features, cases.index[is_known]).loc[cases.index]
+    by_case = _pool_by_case(features, cases.index[is_known]).loc[cases.index]
     backbone_seconds = time.monotonic() - started
     print(f"The backbone took {backbone_seconds:.0f} s, which both targets are charged.")
 
@@ -73,22 +83,28 @@ def main() -> None:
 
 
 @torch.inference_mode()
-def _embedded(model: torch.nn.Module, paths: list[str], side: int) -> np.ndarray:
-    parts = []
-    for at in range(0, len(paths), _BATCH_SIZE):
-        pixels = scaled(decoded(paths[at : at + _BATCH_SIZE], side)).to(model.dtype)
-        tokens = model(pixels).last_hidden_state.float()
-        parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
-    return torch.cat(parts).numpy()
+def _embed(model: torch.nn.Module, paths: list[str], side: int) -> np.ndarray:
+    """Returns [photos, 2 * width]: the class token beside the mean of the patches' tokens."""
+    batches = []
+    for pixels in decoded_batches(paths, side, _BATCH_SIZE):
+        tokens = model(pixels.to(model.dtype)).last_hidden_state.float()
+        batches.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
+    return torch.cat(batches).numpy()
 
 
-def _pooled(features: pd.DataFrame, known: pd.Index) -> pd.DataFrame:
-    mean, deviation = features.loc[known].mean(), features.loc[known].std()
+def _pool_by_case(features: pd.DataFrame, known: pd.Index) -> pd.DataFrame:
+    """Returns each case's mean of unit features, standardised by the `known` cases' photos.
+
+    `features` has a row a photo, indexed by its case's id.
+    """
+    mean = features.loc[known].mean()
+    deviation = features.loc[known].std()
     scaled_features = normalize((features - mean) / (deviation + deviation.mean()))
     return pd.DataFrame(scaled_features, features.index).groupby(level=0).mean()
 
 
 def _fold_numbers(groups: pd.Series) -> pd.Series:
+    """Returns the number of the fold that holds each case out. A group is held out as one."""
     numbers = pd.Series(0, groups.index)
     for number, (_, held_out) in enumerate(GroupKFold(_FOLDS).split(groups, groups=groups)):
         numbers.iloc[held_out] = number
@@ -98,16 +114,18 @@ def _fold_numbers(groups: pd.Series) -> pd.Series:
 def _photo_columns(
     by_case: pd.DataFrame, target: pd.Series, folds: pd.Series, probe: BaseEstimator
 ) -> pd.DataFrame:
-    """Principal components, and the probe's answers, which are held out for the known cases."""
+    """Returns the probe's answers and principal components, as columns for every case.
+
+    For the cases in `target`, which the probe learns from, its answers are out of fold.
+    """
     known = by_case.loc[target.index]
     method = "predict_proba" if hasattr(probe, "predict_proba") else "predict"
     answers = pd.DataFrame(getattr(probe.fit(known, target), method)(by_case), by_case.index)
     held_out = cross_val_predict(probe, known, target, cv=PredefinedSplit(folds), method=method)
     answers.loc[target.index] = held_out.reshape(len(known), -1)
-    components = PCA(_COMPONENTS, random_state=0).fit(known).transform(by_case)
-    return answers.add_prefix("probe_").join(
-        pd.DataFrame(components, by_case.index).add_prefix("component_")
-    )
+    components = PCA(_PRINCIPAL_COMPONENTS, random_state=0).fit(known).transform(by_case)
+    component_columns = pd.DataFrame(components, by_case.index).add_prefix("component_")
+    return answers.add_prefix("probe_").join(component_columns)
 
 
 if __name__ == "__main__":

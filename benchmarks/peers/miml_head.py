@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.timing import Work
+from benchmarks.measuring import Work
 
 
 def step_on(features: np.ndarray, targets: np.ndarray, filters: int, precision: str) -> Work:
-    """`features` is [bags, instances, width], and `targets` [bags, classes] of 1 and 0."""
+    """Returns work that takes one training step on all the bags.
+
+    `features` is [bags, instances, width], and `targets` [bags, classes] of 1 and 0.
+    """
     inputs = torch.from_numpy(features).to(getattr(torch, precision))
     signs = 2 * torch.from_numpy(targets) - 1
     head = nn.Sequential(
@@ -22,14 +25,16 @@ def step_on(features: np.ndarray, targets: np.ndarray, filters: int, precision: 
         nn.Linear(filters, signs.shape[-1]),
     )
     optimiser = torch.optim.AdamW(head.parameters(), 3e-4, fused=True)
+    is_mixed = precision == "bfloat16"
 
     def work() -> None:
-        mixed = partial(torch.autocast, "cpu", torch.bfloat16, enabled=precision == "bfloat16")
-        with torch.no_grad(), mixed():
-            winners = head(inputs).argmax(dim=1)
-        with mixed():
-            won = inputs[torch.arange(len(inputs))[:, None], winners]
-            maxima = head(won).diagonal(dim1=1, dim2=2)
+        autocast = partial(torch.autocast, "cpu", torch.bfloat16, enabled=is_mixed)
+        with torch.no_grad(), autocast():
+            winners = head(inputs).argmax(dim=1)  # [bags, classes]
+        with autocast():
+            winning_inputs = inputs[torch.arange(len(inputs))[:, None], winners]
+            # Each class takes the score of its own winner.
+            maxima = head(winning_inputs).diagonal(dim1=1, dim2=2)
         optimiser.zero_grad()
         (maxima.float() - signs).square().sum(dim=1).mean().backward()
         optimiser.step()

@@ -17,6 +17,8 @@ WIDTH = 512
 
 
 class _Residual(nn.Module):
+    """A basic block. One that doubles the channels halves the map's side."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
@@ -24,15 +26,18 @@ class _Residual(nn.Module):
         self.bn1 = nn.BatchNorm2d(outputs)
         self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
         self.bn2 = nn.BatchNorm2d(outputs)
-        projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential(*projection) if stride > 1 else nn.Identity()
+        self.downsample: nn.Module = nn.Identity()
+        if stride > 1:
+            projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.downsample = nn.Sequential(projection, nn.BatchNorm2d(outputs))
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         inner = self.bn1(self.conv1(maps)).relu_()
         return self.bn2(self.conv2(inner)).add_(self.downsample(maps)).relu_()
 
 
-def _published() -> nn.Sequential:
+def _load_published() -> nn.Sequential:
+    """Returns the network with timm's weights, and without its classifier."""
     net = nn.Sequential()
     net.add_module("conv1", nn.Conv2d(3, 64, 7, 2, 3, bias=False))
     net.add_module("bn1", nn.BatchNorm2d(64))
@@ -42,17 +47,19 @@ def _published() -> nn.Sequential:
         stage = nn.Sequential(_Residual(inputs, outputs), _Residual(outputs, outputs))
         net.add_module(f"layer{number}", stage)
     weights = load_file(hf_hub_download(_WEIGHTS, "model.safetensors"))
-    net.load_state_dict({name: w for name, w in weights.items() if not name.startswith("fc.")})
+    kept = {name: value for name, value in weights.items() if not name.startswith("fc.")}
+    net.load_state_dict(kept)
     return net
 
 
 def resnet18() -> nn.Sequential:
-    net = _published().eval()
+    """Returns the pretrained network, which takes [photos, 3, side, side] to its last map."""
+    net = _load_published().eval()
     for module in list(net.modules()):
-        for (name, first), (after, second) in pairwise(list(module.named_children())):
+        for (first_name, first), (second_name, second) in pairwise(list(module.named_children())):
             if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
-                setattr(module, name, fuse_conv_bn_eval(first, second))
-                setattr(module, after, nn.Identity())
+                setattr(module, first_name, fuse_conv_bn_eval(first, second))
+                setattr(module, second_name, nn.Identity())
     for weight in net.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)

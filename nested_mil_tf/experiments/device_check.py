@@ -74,7 +74,7 @@ def _write_demo_records(folder: str) -> Records:
     """Renders a few of the demo's objects into the folder, and returns their records."""
     manifest = write_demo_manifest(os.path.join(folder, "data"), _BAG_COUNT)
     options = SourceOptions(cases=os.path.join(folder, "data", CASES_FILE))
-    source = read_source(manifest, options, need_labels=True)
+    source = read_source(manifest, options)
     return write_records(source, os.path.join(folder, "records"), 2 * _IMAGE_SIZE, max_rejected=0)
 
 
