@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from nested_mil_tf.encoders.embedders import Embedder, EmbedderSpec, InstanceBat
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.encoders.feature_store import FeatureStore
 from tf_records.bag import Bag
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.pipeline.batch_plans import BatchPlan
 from tf_records.records import Records
-from tf_records.sources.names import listing
+from tf_records.schema import Schema
 from tf_records.tables.table import column_key
 
 if TYPE_CHECKING:
@@ -131,23 +131,11 @@ class Encoder(ABC):
         return self.embedder()
 
 
-# TEMPORARY(embed): this becomes `Schema` once nobody passes a Description or an Interface.
-class _Schema(Protocol):
-    @property
-    def input(self) -> str: ...
-    @property
-    def feature_width(self) -> int | None: ...
-    @property
-    def feature_names(self) -> Sequence[str]: ...
-    @property
-    def stored_size(self) -> int: ...
-
-
 @dataclass(frozen=True)
 class Input(ABC):
     """Is a kind of instance that bags may hold. `INPUTS` lists the kinds."""
 
-    schema: _Schema
+    schema: Schema
 
     noun: ClassVar[str]
     """What messages call one instance."""

@@ -66,9 +66,6 @@ def count_uncached(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) 
     return len(keys) - cached_count
 
 
-lacking = count_uncached  # TEMPORARY(embed)
-
-
 def seconds_a_photo(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> float:
     """Times what an uncached photo costs, on a few batches of these rows.
 

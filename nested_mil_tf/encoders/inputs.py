@@ -12,7 +12,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Encoder, Input, Tensors, _Schema
+from nested_mil_tf.encoders.base import Encoder, Input, Tensors
 from nested_mil_tf.encoders.embedders import (
     Embedder,
     EmbedderSpec,
@@ -30,6 +30,7 @@ from nested_mil_tf.encoders.vectors import VectorEncoder
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.lazy_imports import tf
 from tf_records.bag import Bag
+from tf_records.schema import Schema
 
 
 class Photos(Input):
@@ -147,7 +148,7 @@ class Vectors(Input):
 INPUTS: dict[str, type[Input]] = {"photos": Photos, "vectors": Vectors}
 
 
-def input_for(schema: _Schema) -> Input:
+def input_for(schema: Schema) -> Input:
     return INPUTS[schema.input](schema)
 
 

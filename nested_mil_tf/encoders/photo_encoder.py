@@ -170,7 +170,7 @@ class PhotoEncoder(Encoder):
         )
         batches = zip(shown, plans, self.raw(records, rows)(plans), strict=True)
         proposals = self.proposals(records)
-        encoders = [self.compiled(device) for device in devices]
+        encoders = [self.batch_encoder(device) for device in devices]
 
         while concurrent_batches := list(islice(batches, len(devices))):
             jobs = []
@@ -183,11 +183,11 @@ class PhotoEncoder(Encoder):
                 yield RowFeatures(batch_rows, features[: len(batch_rows)])
 
     @cached_property
-    def compiled(self) -> Callable[[str | None], BatchEncoder]:
-        """Returns `_compiled`, which then runs only once for each device."""
-        return cache(self._compiled)
+    def batch_encoder(self) -> Callable[[str | None], BatchEncoder]:
+        """Returns `_make_batch_encoder` with a memory, so that a device gets only one graph."""
+        return cache(self._make_batch_encoder)
 
-    def _compiled(self, device: str | None) -> BatchEncoder:
+    def _make_batch_encoder(self, device: str | None) -> BatchEncoder:
         """Makes the function that encodes batches of one size on `device`."""
         if in_int8(self.config):
             runtime = int8_runtime(self)

@@ -39,9 +39,6 @@ def read_annotations(records: Records, bags: np.ndarray) -> Iterator[Photo]:
             yield replace(photo, content=b"")
 
 
-annotations = read_annotations  # TEMPORARY(embed)
-
-
 @lru_cache(maxsize=1)
 def proposals_by_row(records: Records) -> np.ndarray:
     """Returns the corners [rows, regions, 4] of all the records' photos."""

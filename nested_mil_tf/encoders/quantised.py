@@ -12,15 +12,13 @@ from nested_mil_tf.storage.cache_folder import cache_folder
 from tf_records import storage
 
 # The backbones on whose int8 features a head was measured to answer as well as on float32 ones.
-_MEASURED = {spec.name for spec in BACKBONES if spec.trains_in_int8}
-
-lite_file = convert_part  # TEMPORARY(embed): until the light export calls `write_litert_files`.
+_INT8_BACKBONES = {spec.name for spec in BACKBONES if spec.trains_in_int8}
 
 
 def in_int8(config: ModelConfig) -> bool:
     """Whether the features of this configuration are computed in int8."""
     sees_whole_photos = not (config.fine_tune or config.can_use_boxes)
-    return config.may_quantise and sees_whole_photos and config.backbone in _MEASURED
+    return config.may_quantise and sees_whole_photos and config.backbone in _INT8_BACKBONES
 
 
 def unquantised(config: ModelConfig) -> ModelConfig:

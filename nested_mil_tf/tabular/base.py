@@ -31,18 +31,19 @@ class Coding(ABC):
 
     @staticmethod
     @abstractmethod
-    def parse(cell: str, column: Column) -> float | str:
-        """Returns the value of a stripped cell: NaN or "" if it is blank or can't be read."""
+    def parse(text: str) -> float | str:
+        """Returns the value of a text that tf_records' `parse_cell` gave: NaN or "" for "".
+
+        That parser has dealt with blanks, and has put a number or a date in its canonical form.
+        """
 
     @staticmethod
     @abstractmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        """Parses strings [cases, columns], for all the columns of this kind at once."""
+        """Parses stripped cells [cases, columns] as typed, for all columns of this kind at once.
 
-    @staticmethod
-    def placeholders(column: Column) -> Sequence[float]:
-        """Returns the values, such as -999, that stand for a blank in this column."""
-        return ()
+        A blank has become "" already, and placeholders are blanked afterwards.
+        """
 
     @staticmethod
     def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:

@@ -42,8 +42,8 @@ class Category(Coding):
     """Each name's share of the training cells that hold one of the names."""
 
     @staticmethod
-    def parse(cell: str, column: Column) -> str:
-        name = folded_text(cell[:_MOST_NAME_CHARACTERS])
+    def parse(text: str) -> str:
+        name = folded_text(text[:_MOST_NAME_CHARACTERS])
         for pattern, replacement in _CODE_REWRITES:
             name = re.sub(pattern, replacement, name)
         return name

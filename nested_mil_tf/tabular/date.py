@@ -14,14 +14,13 @@ from nested_mil_tf.tabular.base import Coding, no_marks, one_hot
 from nested_mil_tf.tabular.graph_grammar import (
     UNREADABLE,
     choose_reading,
+    normalize_cells,
     rewrite,
-    simplify,
     split_numbers,
 )
 from nested_mil_tf.tabular.number import Number
 from tf_records.schema import Column
-from tf_records.tables.conventions import spelling
-from tf_records.tables.typed_dates import DATE_PARTS, WITH_POINTS, YEAR_MONTH_DAY
+from tf_records.tables.date_grammar import DATE_PARTS, WITH_POINTS, YEAR_MONTH_DAY
 
 _DAYS_A_YEAR = 365.2425
 _THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
@@ -48,22 +47,17 @@ class Date(Coding):
     """The means of the weekday's and the season's features. Empty if the column never varied."""
 
     @staticmethod
-    def parse(cell: str, column: Column) -> float:
-        iso_date = spelling("date", cell).meaning(column)
-        return _days_since_1970(iso_date) if iso_date else np.nan
+    def parse(text: str) -> float:
+        return _days_since_1970(text) if text else np.nan
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        texts = simplify(cells)
+        texts = normalize_cells(cells)
         parts = rewrite(texts, DATE_PARTS)
         day_first = _days_in_graph(rewrite(parts, YEAR_MONTH_DAY[True]))
         month_first = _days_in_graph(rewrite(parts, YEAR_MONTH_DAY[False]))
         has_points = tf.strings.regex_full_match(texts, WITH_POINTS)
         return choose_reading(day_first, month_first, columns, suggests_convention=has_points)
-
-    @staticmethod
-    def placeholders(column: Column) -> Sequence[float]:
-        return [_days_since_1970(placeholder) for placeholder in column.placeholders]
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-import msgspec
 import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.storage.migrations.column_encoders import upgrade_column_encoder
 from nested_mil_tf.tabular.base import Coding, no_features
 from nested_mil_tf.tabular.reader import CODINGS, CellReader, ReadCells, parse_column
+from tf_records import storage
 from tf_records.schema import Column
 
 if TYPE_CHECKING:
@@ -20,16 +20,6 @@ if TYPE_CHECKING:
 
 _BLANK_FLAG_SCALE = 0.5
 _MOST_UNKNOWN_SHARE = 0.005
-
-
-# TEMPORARY(embed): until no caller says `.numpy()`.
-class _Plain(np.ndarray):
-    def numpy(self) -> np.ndarray:
-        return np.asarray(self)
-
-
-def _plain(array: Array) -> Array:
-    return array.view(_Plain) if isinstance(array, np.ndarray) else array
 
 
 @dataclass(frozen=True)
@@ -66,15 +56,18 @@ class ColumnEncoder:
         return cls(tuple(columns), tuple(codings), tuple(blank_shares), watched)
 
     def to_json(self) -> dict[str, Any]:
-        return msgspec.to_builtins(self)
+        return storage.to_json(self)
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Reads what `to_json` gave. A coding's type is not stored: its column's kind gives it."""
+    def from_json(cls, stored: Mapping[str, Any], path: str = "model.json") -> Self:
+        """Reads what `to_json` gave, or raises that the file at `path` is damaged.
+
+        A coding's type is not stored, so each is read as the one for its column's kind.
+        """
         stored = upgrade_column_encoder(stored)
-        columns = msgspec.convert(stored["columns"], tuple[Column, ...])
+        columns = storage.from_json(stored["columns"], tuple[Column, ...], path)
         codings = tuple(
-            msgspec.convert(fields, CODINGS[column.kind])
+            storage.from_json(fields, CODINGS[column.kind], path)
             for column, fields in zip(columns, stored["codings"], strict=True)
         )
         return cls(columns, codings, tuple(stored["blank_shares"]), tuple(stored["watched"]))
@@ -91,11 +84,7 @@ class ColumnEncoder:
 
     def read(self, cells: np.ndarray) -> ReadCells:
         """Reads strings [cases, columns], in which "" is a blank."""
-        # TEMPORARY(embed): until the SavedModel calls `read_in_graph`.
-        if not isinstance(cells, np.ndarray):
-            return self.read_in_graph(cells)
-        read = CellReader(self.columns, self.vocabularies).read(cells)
-        return read._replace(blank=_plain(read.blank))
+        return CellReader(self.columns, self.vocabularies).read(cells)
 
     def read_in_graph(self, cells: tf.Tensor) -> ReadCells:
         """Gives what `read` gives, inside a SavedModel."""
@@ -118,7 +107,7 @@ class ColumnEncoder:
             if self._has_blank_flag(index):
                 centred_flag = _blank_flag(cells, index) - self.blank_shares[index]
                 blocks.append(centred_flag * _BLANK_FLAG_SCALE)
-        return _plain(_side_by_side(blocks, cells))
+        return _side_by_side(blocks, cells)
 
     def for_trees(self, cells: ReadCells) -> Array:
         """Returns float32 [cases, few]: ranks, the commonest categories and flags for blanks."""
@@ -127,7 +116,7 @@ class ColumnEncoder:
             blocks.append(coding.for_trees(cells.numbers[index]))
             if self._has_blank_flag(index):
                 blocks.append(_blank_flag(cells, index))
-        return _plain(_side_by_side(blocks, cells))
+        return _side_by_side(blocks, cells)
 
     def strange(self, cells: ReadCells) -> Array:
         """Marks the cells [cases, columns] that are unreadable, far out, or unknown and watched."""
@@ -140,7 +129,7 @@ class ColumnEncoder:
                 marks = marks | coding.is_unknown(numbers)
             is_unlike_training.append(marks)
         by_column = namespace_of(cells.blank).stack(is_unlike_training, axis=1)
-        return _plain(cells.unreadable | (~cells.blank & by_column))
+        return cells.unreadable | (~cells.blank & by_column)
 
     def _has_blank_flag(self, index: int) -> bool:
         """Whether training saw both blank and filled cells in this column."""

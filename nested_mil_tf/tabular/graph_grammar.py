@@ -10,20 +10,20 @@ import numpy as np
 from nested_mil_tf.layers.text import CharacterTable
 from nested_mil_tf.lazy_imports import tf
 from tf_records.schema import Column
-from tf_records.tables.grammar import LONGEST, Rewrites, plain_character
+from tf_records.tables.grammar import MAX_CELL_LENGTH, Rewrites, normalize_character
 
 UNREADABLE = np.float64("nan")
 
 
-def simplify(cells: tf.Tensor) -> tf.Tensor:
+def normalize_cells(cells: tf.Tensor) -> tf.Tensor:
     """Returns what a grammar starts from: plain characters, or "" for a cell that is too long."""
-    is_short = tf.strings.length(cells, unit="UTF8_CHAR") <= LONGEST
-    return _plain_characters().replace(tf.where(is_short, cells, ""))
+    is_short = tf.strings.length(cells, unit="UTF8_CHAR") <= MAX_CELL_LENGTH
+    return _normal_forms().replace(tf.where(is_short, cells, ""))
 
 
 @cache
-def _plain_characters() -> CharacterTable:
-    return CharacterTable.of(plain_character)
+def _normal_forms() -> CharacterTable:
+    return CharacterTable.of(normalize_character)
 
 
 def rewrite(texts: tf.Tensor, rewrites: Rewrites) -> tf.Tensor:

@@ -15,14 +15,21 @@ from nested_mil_tf.tabular.base import Coding, no_features, no_marks
 from nested_mil_tf.tabular.graph_grammar import (
     UNREADABLE,
     choose_reading,
+    normalize_cells,
     rewrite,
-    simplify,
     split_numbers,
 )
 from tf_records.schema import Column
-from tf_records.tables.conventions import LARGEST, spelling
-from tf_records.tables.typed_durations import DAY, DURATION_PARTS, PARTS_IN_A_DAY
-from tf_records.tables.typed_numbers import DIGITS_AND_UNIT, FLOAT, PLAIN_UNIT, UNIT
+from tf_records.tables.number_grammar import (
+    DAY,
+    DIGITS_AND_UNIT,
+    DURATION_PARTS,
+    FLOAT,
+    PARTS_IN_A_DAY,
+    PLAIN_UNIT,
+    UNIT,
+)
+from tf_records.tables.parse_values import LARGEST_NUMBER
 
 _MOST_KNOTS = 65
 _BUMP_CENTRES, _BUMP_SPACING = np.linspace(0, 1, 5, retstep=True)
@@ -48,34 +55,29 @@ class Number(Coding):
     """[knots, width]: the features at each knot."""
 
     @staticmethod
-    def parse(cell: str, column: Column) -> float:
-        canonical = spelling("number", cell).meaning(column)
-        return float(canonical) if canonical else np.nan
+    def parse(text: str) -> float:
+        return float(text) if text else np.nan
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
         """Returns float64 [cases, columns]. A duration, such as 36:00, is a number of days."""
-        texts = simplify(cells)
+        texts = normalize_cells(cells)
         digits_and_unit = rewrite(texts, DIGITS_AND_UNIT)
         durations = rewrite(texts, DURATION_PARTS)
         is_duration = durations != ""
         days = _duration_in_days(durations)
         units = tf.where(is_duration, DAY, rewrite(digits_and_unit, UNIT))
-        percent_divisors = np.array([1.0 if c.counts_percent else 100.0 for c in columns])
+        percent_divisors = np.array([1.0 if column.counts_percent else 100.0 for column in columns])
 
         def read_with(decimal_mark: str) -> tf.Tensor:
             digits = rewrite(digits_and_unit, FLOAT[decimal_mark])
             values = tf.strings.to_number(tf.where(digits == "", "nan", digits), tf.float64)
             values = tf.where(units == "%", values / percent_divisors, values)
             values = tf.where(is_duration, days, values)
-            return tf.where(tf.abs(values) <= LARGEST, values, UNREADABLE)
+            return tf.where(tf.abs(values) <= LARGEST_NUMBER, values, UNREADABLE)
 
         values = choose_reading(read_with(","), read_with("."), columns, suggests_convention=False)
         return tf.where(_unit_fits(units, columns), values, UNREADABLE)
-
-    @staticmethod
-    def placeholders(column: Column) -> Sequence[float]:
-        return [float(placeholder) for placeholder in column.placeholders]
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:

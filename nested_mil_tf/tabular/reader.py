@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.layers.arrays import Array
 from nested_mil_tf.layers.text import stripped
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tabular.base import Coding
@@ -22,9 +22,9 @@ from nested_mil_tf.tabular.date import Date
 from nested_mil_tf.tabular.number import Number
 from nested_mil_tf.tabular.text import Text
 from tf_records.schema import Column, ColumnKind
-from tf_records.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR, tidied
-from tf_records.tables.column_kinds import as_truth_digit, blanks_among
-from tf_records.tables.typed_truths import TRUTH_DIGITS
+from tf_records.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
+from tf_records.tables.parse_values import blanks_among, parse_cell
+from tf_records.tables.truth_values import TRUTH_DIGITS
 
 CODINGS: dict[ColumnKind, type[Coding]] = {
     "number": Number,
@@ -92,22 +92,13 @@ class CellReader:
 def parse_column(column: Column, cells: Sequence[str] | np.ndarray) -> ParsedColumn:
     """Parses one column's cells, each distinct text once."""
     coding = CODINGS[column.kind]
-    blank_words = blanks_among(column.kind)
-    values = {}
-    is_filled = {}
-    for cell in set(cells):
-        # As a plain `str`, it is read by its characters alone, which is all that a graph gets.
-        text = tidied(str(cell))
-        if column.is_boolean:
-            text = as_truth_digit(text)
-        is_filled[cell] = text.casefold() not in blank_words
-        if not is_filled[cell] or re.fullmatch(SPREADSHEET_ERROR, text):
-            text = ""
-        values[cell] = coding.parse(text, column)
-    return _mark_blanks(
-        column,
+    # As a plain `str`, a cell is read by its characters alone, which is all that a graph gets.
+    parsed = {cell: parse_cell(str(cell), column) for cell in set(cells)}
+    values = {cell: coding.parse(parsed[cell].text) for cell in parsed}
+    return ParsedColumn(
         values=np.array([values[cell] for cell in cells], coding.value_type),
-        is_filled=np.array([is_filled[cell] for cell in cells], bool),
+        blank=np.array([not parsed[cell].text for cell in cells], bool),
+        unreadable=np.array([parsed[cell].is_unreadable for cell in cells], bool),
     )
 
 
@@ -132,27 +123,24 @@ def _parse_columns_in_graph(columns: Sequence[Column], cells: tf.Tensor) -> list
         texts = tf.where(is_filled & ~is_error, texts, "")
         values = coding.parse_in_graph(texts, [columns[index] for index in indices])
         for position, index in enumerate(indices):
-            parsed[index] = _mark_blanks(
+            parsed[index] = _mark_blanks_in_graph(
                 columns[index], values[:, position], is_filled[:, position]
             )
     return [parsed[index] for index in range(len(columns))]
 
 
-def _mark_blanks(column: Column, values: Array, is_filled: Array) -> ParsedColumn:
-    """Blanks the column's placeholders, and marks the blank and the unreadable cells.
+def _mark_blanks_in_graph(column: Column, values: tf.Tensor, is_filled: tf.Tensor) -> ParsedColumn:
+    """Marks the blank and the unreadable cells, and blanks placeholders such as -999.
 
     `is_filled` marks the cells that held more than a word for a blank, such as n/a.
     """
-    coding = CODINGS[column.kind]
-    xp = namespace_of(values)
-
-    def is_missing(values: Array) -> Array:
-        return values == "" if coding.value_type is object else xp.isnan(values)
-
-    unreadable = is_filled & is_missing(values)
-    for placeholder in coding.placeholders(column):
-        values = xp.where(values == placeholder, np.float64("nan"), values)
-    return ParsedColumn(values, is_missing(values), unreadable)
+    if values.dtype == tf.string:
+        return ParsedColumn(values, blank=values == "", unreadable=is_filled & (values == ""))
+    unreadable = is_filled & tf.math.is_nan(values)
+    for placeholder in column.placeholders:
+        is_placeholder = values == CODINGS[column.kind].parse(placeholder)
+        values = tf.where(is_placeholder, np.float64("nan"), values)
+    return ParsedColumn(values, blank=tf.math.is_nan(values), unreadable=unreadable)
 
 
 def _truth_digits_in_graph(cells: tf.Tensor) -> tf.Tensor:

@@ -52,8 +52,8 @@ class Text(Coding):
     """Each term's mean scaled mark, over the training texts that have any term."""
 
     @staticmethod
-    def parse(cell: str, column: Column) -> str:
-        return folded_text(cell[:_MOST_CHARACTERS])
+    def parse(text: str) -> str:
+        return folded_text(text[:_MOST_CHARACTERS])
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:

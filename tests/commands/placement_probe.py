@@ -56,7 +56,7 @@ def watch():
     from nested_mil_tf.methods.nested.solver import NeutralSolver
     from nested_mil_tf.train_loop.steps import Steps
 
-    step, solve, compiled = Steps.run, NeutralSolver.solve, PhotoEncoder._compiled
+    step, solve, compiled = Steps.run, NeutralSolver.solve, PhotoEncoder._make_batch_encoder
     # Each is passed only if all the devices' first jobs are under way at once.
     solvers, encoders = threading.Barrier(3), threading.Barrier(len(DEVICES))
 
@@ -85,7 +85,7 @@ def watch():
 
         return watched
 
-    Steps.run, NeutralSolver.solve, PhotoEncoder._compiled = (
+    Steps.run, NeutralSolver.solve, PhotoEncoder._make_batch_encoder = (
         watched_step,
         watched_solve,
         watched_compiled,

@@ -31,7 +31,7 @@ from tf_records.splitting.folds import Folds
 
 @pytest.fixture
 def frame(tmp_path, monkeypatch):
-    monkeypatch.setattr(quantised, "_MEASURED", {"small_cnn"})
+    monkeypatch.setattr(quantised, "_INT8_BACKBONES", {"small_cnn"})
     monkeypatch.setattr(target_setup, "has_quick_int8", lambda: True)
     monkeypatch.setattr(target_setup, "_PHOTOS_FOR_INT8", {"float32": 40, "bfloat16": 40})
     pixels = np.random.default_rng(0).integers(0, 120, (40, 16, 16, 3), np.uint8)
@@ -134,7 +134,7 @@ def test_a_run_that_began_in_int8_does_not_claim_the_gpu(frame, tmp_path, monkey
 
 
 def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
-    monkeypatch.setattr(quantised, "_MEASURED", {"small_cnn"})
+    monkeypatch.setattr(quantised, "_INT8_BACKBONES", {"small_cnn"})
     fresh = load_backbone("small_cnn", 16)
     weights = [
         {name: -array if array.ndim > 1 else array for name, array in own.items()}
@@ -147,7 +147,7 @@ def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
     rough, exact = (
         WholePhotoEncoder.planned(
             replace(config, may_quantise=own), replace(fresh, block_weights=weights)
-        ).compiled(None)(pixels, None)
+        ).batch_encoder(None)(pixels, None)
         for own in (True, False)
     )
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)

@@ -63,7 +63,7 @@ def exported(tmp_path_factory):
 def test_no_array_holds_a_cases_columns(exported):
     model, _, typed, arrays = exported
     encoder = model.stack.experts.encoder
-    assert closest(encoder.features(encoder.read(tf.constant(typed))).numpy(), arrays) < 0.95
+    assert closest(encoder.features(encoder.read(typed.astype(object))), arrays) < 0.95
 
 
 def test_no_array_holds_a_cases_features(exported):

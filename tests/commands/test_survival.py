@@ -113,9 +113,9 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
 @pytest.mark.slow
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
-    compiled, calls = PhotoEncoder._compiled, []
+    compiled, calls = PhotoEncoder._make_batch_encoder, []
     monkeypatch.setattr(
-        PhotoEncoder, "_compiled", lambda *given: calls.append(None) or compiled(*given)
+        PhotoEncoder, "_make_batch_encoder", lambda *given: calls.append(None) or compiled(*given)
     )
     rows = samples.read_rows(nested.source)
     renamed = [

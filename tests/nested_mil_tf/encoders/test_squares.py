@@ -8,8 +8,7 @@ from PIL import Image
 from nested_mil_tf.encoders import squares
 from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.inference.hirescam import around_the_peak
-from nested_mil_tf.methods.nested.region_network import Marks
-from nested_mil_tf.methods.nested.square_stream import Whitener
+from nested_mil_tf.methods.nested.region_network import Marks, Whitener
 from tests.nested_mil_tf.builders import normal, small_cnn, tiny_config
 
 

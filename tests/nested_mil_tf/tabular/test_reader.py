@@ -12,8 +12,7 @@ from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import CODINGS, CellReader
 from tests import spellings
 from tf_records.schema import Column
-from tf_records.tables.cells import tidied
-from tf_records.tables.conventions import spelling
+from tf_records.tables.parse_values import parse_cell
 
 EPOCH = date(1970, 1, 1)
 CONVENTIONS = (None, True, False)
@@ -71,7 +70,7 @@ def test_python_and_the_graph_parse_any_text_alike(columns):
     assert np.isfinite(expected[:, 0]).sum() > 500
     assert [texts[row] for row in np.flatnonzero(~agree)] == []
     # What `records` stores means the same in every column.
-    stored = [spelling(columns[0].kind, tidied(text)).meaning(columns[0]) for text in texts]
+    stored = [parse_cell(text, columns[0]).text for text in texts]
     again = np.column_stack(reader.read_in_graph(tf.constant(in_every_column(stored))).numbers)
     np.testing.assert_allclose(again, expected[:, :1].repeat(len(columns), axis=1), rtol=1e-12)
 
