@@ -61,7 +61,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     model = load_run_model(run)
     predictor = run_predictor(model, run)
     models = model.targets
-    targets = [records.of_target(model.data.target_name) for model in models]
+    targets = [records.of_target(model.spec.name) for model in models]
     now = same_cases(run, records)
     estimates = list(map(partial(_held_out, now), run.by_target, models))
     check_records(predictor.card, records)
@@ -113,7 +113,7 @@ def _judged(
     model: TargetModel, records: Records, bags: np.ndarray, estimates: Estimates
 ) -> Results:
     bags = bags[np.isin(bags, list(estimates))]
-    present = np.ones((len(bags), len(model.data.sub_bags)), bool)
+    present = np.ones((len(bags), len(model.schema.sub_bags)), bool)
     stacked = np.reshape(
         [estimates[bag] for bag in bags], (len(bags), len(model.calibration.prior))
     )

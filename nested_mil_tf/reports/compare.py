@@ -84,7 +84,7 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
     models = old_model.targets, new_model.targets
     pairs = _paired(old, new, *models)
     seen_by_old, seen_by_new = (_seen_for_any_target(run, records) for run in (old, new))
-    views = [records.of_target(pair[1].data.target_name) for pair in pairs]
+    views = [records.of_target(pair[1].spec.name) for pair in pairs]
     tests = [view.labelled("test") for view in views]
     unseen = [bags[~(seen_by_old | seen_by_new)[bags]] for bags in tests]
     cases = np.unique(np.concatenate(unseen))
@@ -153,14 +153,14 @@ def _unpaired(pairs: Sequence[_Pair], models: Sequence[Sequence[TargetModel]]) -
     """Names the targets that only one run has."""
     unpaired = {}
     for at, side in enumerate(("old", "new")):
-        paired = {pair[at].data.target_name for pair in pairs}
-        names = [model.data.target_name for model in models[at]]
+        paired = {pair[at].spec.name for pair in pairs}
+        names = [model.spec.name for model in models[at]]
         unpaired[f"{side}_only_targets"] = [name for name in names if name not in paired]
     return unpaired
 
 
 def _name(pair: _Pair) -> str:
-    return pair[1].data.target_name or pair[0].data.target_name
+    return pair[1].spec.name or pair[0].spec.name
 
 
 def _seen_for_any_target(run: RunFolder, records: Records) -> np.ndarray:
@@ -194,7 +194,7 @@ def _side(model: TargetModel, records: Records, bags: np.ndarray, answered: _Ans
     measured = np.full(len(bags), 1.0 if model.task.lower_is_better else 0.0)
     results, is_learnt = None, of_learnt_classes(model.task, records, bags)
     if is_learnt.any():
-        present = np.ones((is_learnt.sum(), len(model.data.sub_bags)), bool)
+        present = np.ones((is_learnt.sum(), len(model.schema.sub_bags)), bool)
         results = judge(model, records, bags[is_learnt], estimates[is_learnt], present)
         measured[is_learnt] = measured_bags(model, results)
     outcome = target_outcome(model, records, bags, results, answered.flags)

@@ -50,9 +50,10 @@ def write_corrections(
 
 def _column_name(target: Records) -> str:
     """Gives the name under which `records --append` looks for this target."""
-    data = target.description
-    remembered = (stage.source_flags.get("label_column") for stage in (data, *target.earlier[::-1]))
-    return data.target_name or data.value_name or next(filter(None, remembered), "label")
+    spec = target.schema.target
+    latest_first = [revision.info.source_flags for revision in reversed(target.revisions)]
+    remembered = (flags.get("label_column") for flags in latest_first)
+    return spec.name or spec.amount_name or next(filter(None, remembered), "label")
 
 
 def _free_path(run: RunFolder, header: Sequence[str]) -> str:

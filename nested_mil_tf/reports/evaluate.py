@@ -65,10 +65,10 @@ def evaluate_run(
 ) -> Metrics:
     metrics_path, report_path = _paths(run, out)
     model = model_with_policy(run, policy)
-    is_own = records.description.fingerprint == model.targets[0].trained_on.fingerprint
+    is_own = records.info.fingerprint == model.targets[0].trained_on.fingerprint
     has_folds = is_own and "cross_validation" in run.training()
     if split is None:
-        use_folds = has_folds and not (records.description.source_names_test or paper_protocol)
+        use_folds = has_folds and not (records.info.source_names_test or paper_protocol)
         split = "folds" if use_folds else "test"
     if split == "folds":
         _check_folds(has_folds and not paper_protocol, policy, precision)
@@ -121,7 +121,7 @@ def _check_folds(are_there: bool, policy: ReviewPolicy, precision: Precision) ->
 
 def _on_folds(whole_model: Model, run: RunFolder, records: Records, eleven_point: bool) -> Report:
     models = whole_model.targets
-    targets = [records.of_target(model.data.target_name) for model in models]
+    targets = [records.of_target(model.spec.name) for model in models]
     scored = []
     for model, folder, of_target in zip(models, run.by_target, targets, strict=True):
         folds = load_folds(folder, of_target)
@@ -132,7 +132,8 @@ def _on_folds(whole_model: Model, run: RunFolder, records: Records, eleven_point
     for at, (model, (results, metrics)) in enumerate(zip(models, scored, strict=True)):
         outcome = target_outcome(model, records, np.sort(results.bags), results, flags)
         mistakes = [
-            Mistake(row, targets[at].whole(results.bags[row]), []) for row in _worst(model, results)
+            Mistake(row, targets[at].read_case(results.bags[row]), [])
+            for row in _worst(model, results)
         ]
         training = run.of_target(at).training()
         parts.append(Evaluation(model, targets[at], results, outcome, metrics, training, mistakes))
@@ -150,7 +151,7 @@ def _on_split(
 ) -> Report:
     predictor = run_predictor(whole_model, run, precision=precision)
     models = whole_model.targets
-    targets = [records.of_target(model.data.target_name) for model in models]
+    targets = [records.of_target(model.spec.name) for model in models]
     labelled = _labelled(targets, split)
     learnt = list(map(judged_bags, (model.task for model in models), targets, labelled))
     cases = np.unique(np.concatenate(labelled))

@@ -30,7 +30,7 @@ class Evaluation:
 
     @property
     def name(self) -> str:
-        return self.model.data.target_name
+        return self.model.spec.name
 
 
 @dataclass

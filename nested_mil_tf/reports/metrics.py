@@ -55,7 +55,7 @@ def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False
             model.calibration, results.estimates, results.given, results.truth
         )[1],
         "per_configuration": {
-            configuration_name(model.data.sub_bags, configurations[kind]) or "(none)": {
+            configuration_name(model.schema.sub_bags, configurations[kind]) or "(none)": {
                 "bags": int((kinds == kind).sum()),
                 task.right_name: mean_or_none(right[kinds == kind]),
                 task.measure: mean_or_none(measured[kinds == kind]),
@@ -115,11 +115,11 @@ def input_worth(
 def hiding_losses(results: Results, model: TargetModel, sub_bag_effects: np.ndarray) -> Metrics:
     """The paper's Table 5b: what complete bags lose when each sub-bag is hidden."""
     complete = results.present.all(axis=1)
-    if len(model.data.sub_bags) < 2 or not complete.any():
+    if len(model.schema.sub_bags) < 2 or not complete.any():
         return {}
     with_all = float(measured_bags(model, results)[complete].mean())
     losses = {}
-    for at, sub_bag in enumerate(model.data.sub_bags):
+    for at, sub_bag in enumerate(model.schema.sub_bags):
         hidden = _with_estimates(results, model, results.estimates - sub_bag_effects[:, at])
         without = float(measured_bags(model, hidden)[complete].mean())
         losses[sub_bag] = {

@@ -61,7 +61,7 @@ def target_outcome(
     right = np.zeros(len(bags), bool)
     if results is not None:
         right[bags.searchsorted(results.bags)] = right_bags(model, results)
-    flagged = np.array([model.data.target_name in flags[bag].targets for bag in bags], bool)
+    flagged = np.array([model.spec.name in flags[bag].targets for bag in bags], bool)
     return Outcome(bags, right, flagged, records.group_numbers[bags])
 
 

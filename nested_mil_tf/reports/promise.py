@@ -11,9 +11,9 @@ from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.reports.periods import mondays
 from nested_mil_tf.tasks.base import Metrics
-from tf_records.bag import Column
 from tf_records.records import Records
 from tf_records.reviews import ANSWER, MODEL_ID, PREDICTED_ON, PROMISED, is_spot_check, was_in_doubt
+from tf_records.schema import Column
 from tf_records.tables.conventions import shown_convention, spelling
 from tf_records.tables.typed_numbers import readings
 
@@ -85,10 +85,10 @@ def _answered_by(model: TargetModel, records: Records) -> list[int]:
     if not bags:
         return []
     # A case that had its answer before the model was trained can't check it.
-    at_training = Records(records.folder, model.data.fingerprint)
-    if at_training.description.fingerprint != model.data.fingerprint:
+    at_training = Records(records.folder, model.trained_on.fingerprint)
+    if at_training.info.fingerprint != model.trained_on.fingerprint:
         return [bag for bag in bags if MODEL_ID in records.entries[bag].metadata]
-    known = {entry.id for entry in at_training.entries if entry.has_target or entry.further}
+    known = {entry.id for entry in at_training.entries if entry.has_target}
     return [bag for bag in bags if records.entries[bag].id not in known]
 
 

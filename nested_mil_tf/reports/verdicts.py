@@ -58,7 +58,7 @@ def _judged_recalls(
 ) -> Metrics:
     recalls = {}
     for name, promised in model.calibration.rule.promised_recalls.items():
-        column = model.data.classes.index(name)
+        column = model.spec.classes.index(name)
         has_class = results.targets[:, column] > 0
         caught = results.given[has_class, column] | flagged[has_class]
         recalls[name] = _judged(caught, results.groups[has_class], promised, was_seen)

@@ -101,7 +101,7 @@ def test_a_clients_retry_gets_the_same_reply_with_or_without_an_id(tmp_path):
 
 
 def bag_of(case, *photos):
-    return Bag(case, None, tuple(Photo("all", photo, "photo.jpg", "") for photo in photos))
+    return Bag(case, photos=tuple(Photo("all", photo, "photo.jpg", "") for photo in photos))
 
 
 def run_with(folder, *bags):

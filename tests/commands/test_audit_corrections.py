@@ -109,7 +109,7 @@ def test_a_table_that_was_typed_into_is_never_written_over(tmp_path):
 
 
 def conflicts(records, findings=()):
-    targets = {target.description.target_name: target for target in records.by_target}
+    targets = {target.schema.target.name: target for target in records.by_target}
     found = conflicting_copies(targets, findings)
     return {(records.entries[one.bag].id, one.other_case, one.target) for one in found}
 

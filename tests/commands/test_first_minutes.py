@@ -62,7 +62,7 @@ def test_a_table_of_bare_names_beside_its_photos(
         flags |= dict(own.split("=") for own in shlex.split(advice[0]))
         run()
     records = Records("records")
-    assert (list(records.description.classes), len(records.entries)) == (["cat", "dog"], 12)
+    assert (list(records.schema.target.classes), len(records.entries)) == (["cat", "dog"], 12)
     first_photo = records.read(max(records.positions.values())).photos[0].content
     assert Image.open(io.BytesIO(first_photo)).getpixel((9, 9))[0] > 100
 

@@ -110,7 +110,7 @@ def test_a_version_3_run_takes_the_spot_checks_without_a_model_that_came_after_i
     records = Records(str(folder))
     model = load_run_model(RunFolder(str(STORED / "v3/two_targets/run"))).targets[0]
     assert promise_in_use(model, records)["bags"] == 7
-    assert promise_in_use(replace(model, data=records.description), records) is None
+    assert promise_in_use(replace(model, trained_on=records.info), records) is None
     assert promise_in_use(replace(model, format_version=4), records) is None
 
 

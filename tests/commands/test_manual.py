@@ -112,7 +112,7 @@ def test_the_tutorials_table(tmp_path):
     flags = {"label_column": "damage", "input_columns": ("make", "age", "notes")}
     options = SourceOptions(cases=str(tmp_path / "claims.csv"), **flags)
     bags = read_source(str(tmp_path / "photos"), options).bags
-    assert [(bag.id, bag.labels, len(bag.photos), len(bag.columns)) for bag in bags] == [
+    assert [(bag.id, bag.targets[0], len(bag.photos), len(bag.columns)) for bag in bags] == [
         ("007", ("dent",), 1, 3),
         ("008", ("crack",), 1, 2),
     ]

@@ -75,7 +75,7 @@ def test_targets_that_doubt_the_same_cases_may_each_doubt_more(second_bags, orde
 def test_rare_views_and_repeated_photos_are_foreseen(tmp_path):
     usual = [photo_bag(f"a{at}", {"front": 1}, ("ab"[at % 2],)) for at in range(6)]
     rare = [photo_bag(f"b{at}", {"front": 1, "back": 1}) for at in range(5)]
-    copy = Bag("c", ("a",), photos=(noise_photo("a0/front/0", "front"),), split="train")
+    copy = Bag("c", (("a",),), photos=(noise_photo("a0/front/0", "front"),), split="train")
     records, bags = records_of(tmp_path / "records", [*usual, *rare, copy]), np.arange(12)
     chances = other_reasons(records, bags, bags, records.counts > 0)
     by_id = {entry.id: chance for entry, chance in zip(records.entries, chances, strict=True)}

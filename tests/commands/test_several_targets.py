@@ -64,7 +64,7 @@ def mixed(tmp_path_factory):
 
 def test_each_target_has_its_own_task_and_cases(mixed):
     targets = Records(str(mixed / "records")).by_target
-    assert [(own.description.target_name, own.description.task) for own in targets] == [
+    assert [(own.schema.target.name, own.schema.target.task) for own in targets] == [
         ("colour", "one_label"),
         ("size", "ordered"),
         ("marks", "several_labels"),
@@ -187,8 +187,8 @@ def test_a_target_joins_records_without_their_photos(tmp_path):
     mil.records(frame, tmp_path, mil.SourceOptions(label_column="colour"))
     mil.records(cases(range(30)), tmp_path, mil.SourceOptions(value_column="price"), append=True)
     colour, price = Records(str(tmp_path)).by_target
-    assert colour.description.target_name == "colour"
-    assert [price.entries[price.positions[name]].value for name in ("c0", "c1")] == [None, 201]
+    assert colour.schema.target.name == "colour"
+    assert [price.entries[price.positions[name]].target for name in ("c0", "c1")] == [None, 201]
     assert not list(tmp_path.glob("added-*.tfrecord"))
     mil.records(cases([31]).assign(path=[photo(31)]), tmp_path, append=True)
     entry = (grown := Records(str(tmp_path))).entries[grown.positions["c31"]]
@@ -203,10 +203,7 @@ def test_a_column_may_have_a_comma_in_its_name(tmp_path):
     )
     mil.records(frame, tmp_path / "one", mil.SourceOptions(label_column="size, cm"))
     mil.records(frame, tmp_path / "two", mil.SourceOptions(label_column=["size, cm", "colour"]))
-    names = [
-        [own.target_name for own in Records(str(tmp_path / n)).description.questions]
-        for n in ("one", "two")
-    ]
+    names = [Records(str(tmp_path / n)).schema.target_names for n in ("one", "two")]
     assert names == [[""], ["size, cm", "colour"]]
 
 

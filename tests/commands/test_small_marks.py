@@ -72,7 +72,7 @@ def found_share(data, out):
 
 @pytest.mark.slow
 def test_boxes_teach_the_photo_and_the_place_and_the_export_agrees(data, tmp_path):
-    assert Records(str(data.records)).description.stored_size == 1024
+    assert Records(str(data.records)).schema.stored_size == 1024
     run = trained(data, tmp_path / "run", privileged_method="direct")
     from_run, from_export = tmp_path / "run.csv", tmp_path / "export.csv"
     mil.predict(data.source, from_run, run=run, explain=True)

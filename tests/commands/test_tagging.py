@@ -35,7 +35,7 @@ def test_untagged_photos_train_as_if_they_had_been_tagged(nested, tmp_path):
     )
     mil.train(tmp_path / "records", tmp_path / "run", nested.options)
     model = load_model(RunFolder(str(tmp_path / "run")))
-    assert (model.data.sub_bags, model.tagger.accuracy) == (["front", "side"], 1)
+    assert (model.schema.sub_bags, model.tagger.accuracy) == (("front", "side"), 1)
     assert np.corrcoef(weights(tmp_path / "run"), weights(nested.run))[0, 1] > 0.99
     metrics = mil.evaluate(tmp_path / "run")
     assert metrics["accuracy"] == mil.evaluate(tmp_path / "run", protocol="paper")["accuracy"] == 1

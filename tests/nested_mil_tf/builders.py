@@ -19,7 +19,7 @@ from nested_mil_tf.train_loop.checkpoint import Checkpoint
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.workspace import Workspace
 from tests.tf_records.builders import VECTOR_WIDTH
-from tf_records.schema import Description
+from tf_records.schema import RecordsInfo, Schema, TargetSpec
 
 IMAGE_SIZE = 16
 TUNED_CNN = {"backbone": SMALL_CNN, "image_size": IMAGE_SIZE, "fine_tune": True}
@@ -31,38 +31,39 @@ def tiny_config(model="nested", **settings):
     return CONFIGS[model](**defaults | narrow | settings)
 
 
-def describe(sub_bags, classes, task="one_label"):
-    return Description(
-        source="bags.csv",
-        method="nested",
-        task=task,
-        classes=[f"class{at}" for at in range(classes)],
+def describe(sub_bags, classes, task="one_label", **of_target):
+    """Returns a schema of vectors with these numbers of views and classes."""
+    names = tuple(f"class{number}" for number in range(classes))
+    return Schema(
+        targets=(TargetSpec("", task, names, **of_target),),
         input="vectors",
-        sub_bags=[f"view{at}" for at in range(sub_bags)],
+        sub_bags=tuple(f"view{number}" for number in range(sub_bags)),
         feature_width=VECTOR_WIDTH,
-        feature_names=(),
         stored_size=IMAGE_SIZE,
-        source_names_test=False,
-        rejected_photos=0,
-        bag_count=0,
-        fingerprint="",
     )
+
+
+def with_target(schema, **changes):
+    return replace(schema, targets=(replace(schema.target, **changes),))
 
 
 def new_network(config, sub_bags, classes, task="one_label"):
     """On the small CNN if the design has a backbone, and otherwise on vectors."""
-    data = describe(sub_bags, classes, task)
+    schema = describe(sub_bags, classes, task)
     if config.backbone:
         encoder = WholePhotoEncoder.planned(config, small_cnn())
     else:
         encoder = VectorEncoder(config=config, width=VECTOR_WIDTH)
-    return build_member(config, encoder, TASKS[task](data.classes), data.sub_bags).network
+    return build_member(
+        config, encoder, TASKS[task](schema.target.classes), schema.sub_bags
+    ).network
 
 
-def model_without_members(data, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
-    task = TASKS[data.task](data.classes)
+def model_without_members(schema, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
+    task = TASKS[schema.target.task](schema.target.classes)
     rule = LabelRule(target_accuracy=target_accuracy, review_below=review_below)
-    return TargetModel(data, task, [], replace(task.plain_calibration(), rule=rule), [])
+    calibration = replace(task.plain_calibration(), rule=rule)
+    return TargetModel(schema, task, [], calibration, [], trained_on=RecordsInfo("bags.csv", 0, ""))
 
 
 def with_rule(model, **changes):
@@ -108,7 +109,7 @@ def open_trial(records, config, folder):
     checkpoint, board = Checkpoint(str(folder / "checkpoint")), Board(str(folder / "board"))
     workspace = Workspace(records, bags)
     trial = Trial(config, workspace.encoder(config), workspace, bags, bags[:0], checkpoint, board)
-    member = build_member(config, trial.encoder, workspace.task, records.description.sub_bags)
+    member = build_member(config, trial.encoder, workspace.task, records.schema.sub_bags)
     trial.track("network", member.network.variables)
     return member.network, trial
 

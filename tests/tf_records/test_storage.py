@@ -188,3 +188,8 @@ def test_json_of_another_shape_is_damage(tmp_path, line):
     path.write_bytes(b'{"name": "a"}\n' + line)
     with pytest.raises(InputError, match=r"a\.jsonl is missing or damaged"):
         storage.read_json_lines(str(path), Measured)
+
+
+def test_a_field_that_took_its_default_is_stored_again():
+    read = storage.from_json({"inner": [{"name": "a"}]}, dict[str, list[Measured]], "a.json")
+    assert storage.to_json(read) == {"inner": [{"name": "a", "values": []}]}

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, on this machine or at an address such as gs://."""
 
+import dataclasses
 import json
 import os
 import re
@@ -248,7 +249,7 @@ def to_json(value: Any) -> Any:
     msgspec only converts here, and the standard library reads and writes the text, since
     msgspec's own text has no NaN, no Infinity and no lone surrogates.
     """
-    return msgspec.to_builtins(value, enc_hook=_as_builtin)
+    return msgspec.to_builtins(_with_all_fields(value), enc_hook=_as_builtin)
 
 
 def from_json(stored: Any, value_type: type[_Value], path: str) -> _Value:
@@ -262,14 +263,23 @@ def from_json(stored: Any, value_type: type[_Value], path: str) -> _Value:
         raise damaged(path, str(error)) from error
 
 
+def _with_all_fields(value: Any) -> Any:
+    """Turns dataclasses into dicts. msgspec would skip a field that `from_json` had defaulted."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _with_all_fields(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_all_fields(item) for item in value]
+    return value
+
+
 def _as_builtin(value: Any) -> Any:
     """Converts the types that msgspec does not know."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, str):
         return str(value)
-    if isinstance(value, Mapping):
-        return dict(value)
     raise TypeError(f"A {type(value).__name__} can't be stored as JSON.")
 
 

@@ -66,7 +66,6 @@ def append_records(
         with locked_records(earlier) as opened:
             rest = max_rejected, beam, overwrite, source_flags, table, guesses
             return append_records(source, opened, *rest)
-    source = writer.aligned(source, earlier.schema.targets)  # TEMPORARY(schema)
     source = spelt_as_stored(source, earlier)
     survey = survey_source(source)
     check_fits(source, survey, earlier.schema)

@@ -38,9 +38,6 @@ def as_people_said(source: Source) -> tuple[Source, Guesses]:
 
     Raises InputError for a model's labels, and for decisions on photos that were since replaced.
     """
-    from tf_records.writing.writer import aligned  # TEMPORARY(schema)
-
-    source = aligned(source, ())  # TEMPORARY(schema)
     case_count = 0
     answered = []
     for bag in source.bags:

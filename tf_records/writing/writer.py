@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tf_records import storage
-from tf_records.bag import Bag, LazyBags, Source, Split
+from tf_records.bag import Bag, Source, Split
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.photos.prepared_bags import Rejection, prepare_bags
@@ -14,7 +14,7 @@ from tf_records.progress import progress
 from tf_records.records import Entry, Records
 from tf_records.records.index import write_index
 from tf_records.records.revisions import INDEX_FILE, REJECTIONS_FILE, Revision, write_revisions
-from tf_records.schema import RecordsInfo, Schema, TargetSpec
+from tf_records.schema import RecordsInfo, Schema
 from tf_records.sources.left_out import (
     LEFT_OUT_FILE,
     REJECTIONS_HEADER,
@@ -59,7 +59,6 @@ def write_records(
         source_flags: The flags that the source was read with, for the records to remember.
     """
     check_destination(folder)
-    source = aligned(source, source.schema.targets)  # TEMPORARY(schema)
     survey = survey_source(source)
     check_first_source(source, survey)
     with replacing(folder) as building:
@@ -90,22 +89,6 @@ def write_records(
         if old:
             check_nothing_is_lost(old, new)
     return Records(folder)
-
-
-def aligned(source: Source, stored: Sequence[TargetSpec]) -> Source:  # TEMPORARY(schema)
-    given = {target.name: target for target in source.schema.targets[1:]}
-    blank = {t.name: TargetSpec(t.name, t.task, amount=t.amount) for t in stored[1:]}
-    others = blank | given
-    if not others:
-        return source
-
-    def filled(bag: Bag) -> Bag:
-        known: Any = dict(zip(given, bag.targets[1:], strict=False)) | dict(bag.further)
-        return replace(bag, targets=(bag.targets[0], *map(known.get, others)), further={})
-
-    schema = replace(source.schema, targets=(source.schema.targets[0], *others.values()))
-    bags = LazyBags(lambda: map(filled, source.bags), sum(1 for _ in source.bags))
-    return replace(source, bags=bags, schema=schema)
 
 
 def _first_schema(

@@ -47,7 +47,7 @@ def label_errors(model: TargetModel, results: Results, row: int) -> LabelErrors:
     def labels(chosen: np.ndarray) -> dict[str, float]:
         columns = np.flatnonzero(chosen).tolist()
         columns.sort(key=lambda at: -abs(probabilities[at] - true[at]))
-        return {model.data.classes[at]: float(probabilities[at]) for at in columns}
+        return {model.spec.classes[at]: float(probabilities[at]) for at in columns}
 
     added, missed = labels(given & ~true & known), labels(~given & true & known)
     return LabelErrors(added, missed, list(labels(given & true)))
@@ -64,7 +64,7 @@ def class_rows(metrics: Metrics, key: str, in_order: bool) -> list[tuple[str, Me
 
 def confusion(model: TargetModel, results: Results) -> Confusion:
     """Of too many classes to draw, the matrix keeps those in the commonest mix-ups."""
-    names, counts = model.data.classes, answer_counts(results)
+    names, counts = model.spec.classes, answer_counts(results)
     pairs = [(pair, count) for pair, count in counts.most_common() if pair[0] != pair[1]]
     by_interest = dict.fromkeys([*(at for pair, _ in pairs for at in pair), *range(len(names))])
     kept = sorted(list(by_interest)[:_MOST_IN_MATRIX])
@@ -77,10 +77,10 @@ def confusion(model: TargetModel, results: Results) -> Confusion:
 
 def precision_recall_curves(model: TargetModel, results: Results, metrics: Metrics) -> list[Chart]:
     """For the labels that some bag has, commonest first."""
-    bags = np.array([metrics["per_class"][name]["bags"] for name in model.data.classes])
+    bags = np.array([metrics["per_class"][name]["bags"] for name in model.spec.classes])
     charts = []
     for at in np.argsort(-bags, kind="stable")[: min(np.count_nonzero(bags), _MOST_CURVES)]:
-        name, known = model.data.classes[at], results.known[:, at] > 0
+        name, known = model.spec.classes[at], results.known[:, at] > 0
         precision, recall, _ = precision_recall_curve(
             results.targets[known, at], results.estimates[known, at], drop_intermediate=True
         )

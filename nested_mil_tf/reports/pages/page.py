@@ -59,9 +59,9 @@ def _section(target: Evaluation, number: int, case_count: int) -> Markup:
         "target.html",
         number,
         **vars(target),
-        source=records.description.source,
+        source=records.info.source,
         case_count=case_count,
         configurations=views.configurations(model, results),
         mistake_count=int((~right_bags(model, results)).sum()),
-        warnings=data_warnings(with_only(records, model.data.columns)),
+        warnings=data_warnings(with_only(records, model.schema.columns)),
     )

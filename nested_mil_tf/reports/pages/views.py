@@ -26,7 +26,7 @@ class ConfigurationRow:
 
 def configurations(model: TargetModel, results: Results) -> list[ConfigurationRow]:
     """Commonest first, with the rarest together in a last row. Empty for one sub-bag."""
-    names = np.array(model.data.sub_bags, object)
+    names = np.array(model.schema.sub_bags, object)
     if len(names) < 2:
         return []
     measured = measured_bags(model, results)

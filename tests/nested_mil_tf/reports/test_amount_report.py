@@ -20,7 +20,8 @@ from tests.nested_mil_tf.calibration.test_amounts import AMOUNTS, NORMAL, truth_
 from tests.nested_mil_tf.reports import test_report
 from tests.nested_mil_tf.reports.test_metrics import assert_figures
 from tests.nested_mil_tf.reports.test_report import drawn, photo, table, text
-from tf_records.bag import Bag, Column
+from tf_records.bag import Bag
+from tf_records.schema import Column
 
 records, report = test_report.records, test_report.report
 PRICES = AMOUNTS["prices"][0]
@@ -42,9 +43,9 @@ def valued(amounts, noise=0.4, later_noise=None, **flags):
     estimates = calibration.estimates(scores, error_cues).numpy()
     decision, bags = [part.numpy() for part in calibration.decide(estimates)[:3]], np.arange(count)
     present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
-    data = replace(describe(2, 0, "amount"), amount=Column("<b>price", "number"))
+    schema = describe(2, 0, "amount", amount=Column("<b>price", "number"))
     results = Results(bags, *truth_of(amounts), present, estimates, *decision, bags)
-    return TargetModel(data, task, [], calibration, []), results
+    return TargetModel(schema, task, [], calibration, []), results
 
 
 def test_figures_equal_scikit_learn():
@@ -134,7 +135,7 @@ def test_a_tolerance_that_cannot_be_had_is_named_as_the_cause(report):
 
 def test_a_miss_shows_effects_in_the_amounts_units(report):
     model, results = valued(np.append(PRICES[1:], 12345))
-    bag = Bag("007", None, (photo("view0", 0), photo("view1", 9)), value=12345)
+    bag = Bag("007", (12345,), (photo("view0", 0), photo("view1", 9)))
     evidence = [Evidence("value", "photo", f"view{at}", at, e) for at, e in enumerate((1500, -2))]
     said = text(report(model, results, {}, [Mistake(399, bag, evidence)]), "mistakes")
     assert re.search("Truth ?12,345 .*view0 \\+1,500 view1 \N{MINUS SIGN}2.00", said)

@@ -11,7 +11,7 @@ from nested_mil_tf.reports.metrics import cross_validated_metrics
 from nested_mil_tf.reports.outcomes import CaseFlags
 from nested_mil_tf.reports.pages import opening_text, write_report
 from nested_mil_tf.tasks.base import Results
-from tests.nested_mil_tf.builders import with_rule
+from tests.nested_mil_tf.builders import with_rule, with_target
 from tests.nested_mil_tf.reports import test_report
 from tests.nested_mil_tf.reports.test_report import evaluated, text, two_classes, words
 
@@ -79,7 +79,7 @@ def test_only_whole_cases_go_without_a_person(records, tmp_path, seed):
     for at, name in enumerate(names):
         every = vars(replace(results, review=flagged[:, at])).values()
         known = Results(*(array[is_known[:, at]] for array in every))
-        named = replace(model, data=replace(model.data, target_name=name))
+        named = replace(model, schema=with_target(model.schema, name=name))
         parts.append(evaluated(records, named, known, flags))
     whole = Report(parts, flags)
     write_report(str(tmp_path / "report.html"), "run", whole)

@@ -21,8 +21,9 @@ from nested_mil_tf.reports.pages import Mistake, write_report
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.reports.verdicts import judged_promise
 from nested_mil_tf.tasks.base import Results
-from tests.nested_mil_tf.builders import model_without_members
-from tf_records.bag import Bag, Photo, Source, Vectors
+from tests.nested_mil_tf.builders import model_without_members, with_target
+from tests.tf_records.builders import source_of
+from tf_records.bag import Bag, Photo, Vectors
 from tf_records.writing.writer import write_records
 
 AWKWARD = ("<b>&", "$1 or $2 {{ x }}", "傷あり", "خدش")
@@ -41,13 +42,13 @@ def photo(sub_bag, grey):
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
     bags = [
-        Bag(f"bag{at}", (label,), (photo("front", grey),), split=split)
+        Bag(f"bag{at}", ((label,),), (photo("front", grey),), split=split)
         for at, (label, grey, split) in enumerate(
             [("dent", 0, "train"), ("crack", 90, "train"), ("dent", 0, "test")]
         )
     ]
     folder = tmp_path_factory.mktemp("report") / "records"
-    return write_records(Source("claims.csv", bags, "nested", "one_label"), str(folder), 64, 0)
+    return write_records(source_of(bags, name="claims.csv"), str(folder), 64, 0)
 
 
 def scored(records, classes, targets, probabilities, present=None, bar=0.8, multi_label=False):
@@ -55,8 +56,8 @@ def scored(records, classes, targets, probabilities, present=None, bar=0.8, mult
     present = np.ones((len(targets), 1), bool) if present is None else np.array(present, bool)
     sub_bags = [f"view{at}" for at in range(present.shape[1])]
     task = "several_labels" if multi_label else "one_label"
-    data = replace(records.description, classes=classes, sub_bags=sub_bags, task=task)
-    model = model_without_members(data, 0.9, bar)
+    schema = with_target(replace(records.schema, sub_bags=sub_bags), classes=classes, task=task)
+    model = replace(model_without_members(schema, 0.9, bar), trained_on=records.info)
     probabilities, targets = np.array(probabilities), np.array(targets, float)
     given, confidence, *_ = (part.numpy() for part in model.calibration.decide(probabilities))
     known, bags = np.ones_like(targets), np.arange(len(targets))
@@ -221,8 +222,8 @@ def test_mistake_shows_its_columns_as_text_and_the_views_given(report, records):
     ]
     tagged = [Evidence("dent", "photo", "view1", 0, 0.1)]
     mistakes = [
-        Mistake(12, Bag("no photos", ("crack",), columns=columns), evidence),
-        Mistake(12, Bag("no tags", ("crack",), (photo("untagged", 0),)), tagged),
+        Mistake(12, Bag("no photos", (("crack",),), columns=columns), evidence),
+        Mistake(12, Bag("no tags", (("crack",),), (photo("untagged", 0),)), tagged),
     ]
     page = report(*two_classes(records, present=np.ones((20, 2))), mistakes=mistakes)
     said = text(page, "mistakes")
@@ -233,7 +234,7 @@ def test_mistake_shows_its_columns_as_text_and_the_views_given(report, records):
 def test_ordered_classes_keep_their_order(report, records):
     truth, given = np.eye(3)[[0, 0, 1, 1, 2, 2]], np.eye(3)[[0, 0, 1, 2, 0, 0]]
     model, results = scored(records, ["low", "mid", "high"], truth, given)
-    page = report(model_without_members(replace(model.data, task="ordered")), results)
+    page = report(model_without_members(with_target(model.schema, task="ordered")), results)
     assert [row[0] for row in table(page, "per-class")] == ["low", "mid", "high"]
     assert [row[0] for row in table(page, "matrix")] == ["low", "mid", "high"]
     assert re.search("0.83 .* class: 0.67. 66.7% were within one step", text(page, "steps"))
@@ -304,7 +305,7 @@ def test_training_without_validation(report, records):
 
 
 def test_mistake_shows_the_photos_that_mattered(report, records):
-    bag = Bag("007", ("crack",), tuple(photo("view0", 20 * at) for at in range(9)))
+    bag = Bag("007", (("crack",),), tuple(photo("view0", 20 * at) for at in range(9)))
     evidence = [Evidence("dent", "photo", "view0", at, at / 100) for at in range(9)]
     page = report(*two_classes(records), mistakes=[Mistake(12, bag, evidence)])
     said = text(page, "mistakes")
@@ -319,7 +320,9 @@ def test_only_the_wrong_labels_region_is_drawn(report, records):
         Evidence("cat", "region", "all", 0, corners=(0.1, 0.1, 0.9, 0.4)),
         Evidence("dog", "region", "all", 0, corners=(0.1, 0.6, 0.9, 0.9)),
     ]
-    page = report(*judged, mistakes=[Mistake(0, Bag("a", ("cat",), (photo("all", 0),)), evidence)])
+    page = report(
+        *judged, mistakes=[Mistake(0, Bag("a", (("cat",),), (photo("all", 0),)), evidence)]
+    )
     left, right = np.split(pictures(page)[0][..., 0], 2, axis=1)
     assert left.max() < 30 < right.max()
     assert "where it saw dog" in text(page, "mistakes")
@@ -327,7 +330,7 @@ def test_only_the_wrong_labels_region_is_drawn(report, records):
 
 @pytest.mark.parametrize("evidence", [[], [Evidence("dent", "vector", "all", 2)]])
 def test_mistake_on_features(report, records, evidence):
-    bag = Bag("a", ("crack",), vectors=(Vectors("all", np.zeros((3, 2), np.float32)),))
+    bag = Bag("a", (("crack",),), vectors=(Vectors("all", np.zeros((3, 2), np.float32)),))
     page = report(*two_classes(records), mistakes=[Mistake(19, bag, evidence)])
     assert "Flagged for review" in text(page, "mistakes")
     assert ("instance 3 for dent" in text(page, "mistakes")) == bool(evidence)
@@ -337,8 +340,8 @@ def test_mistake_on_features(report, records, evidence):
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_names_stay_text_and_nothing_is_fetched(report, records, multi_label):
     model, results = random_results(records, AWKWARD, 40, 3, multi_label)
-    model = replace(model, data=replace(model.data, sub_bags=AWKWARD[:3]))
-    bag = Bag("<b>&", (), (photo("<b>&", 0),))
+    model = replace(model, schema=replace(model.schema, sub_bags=AWKWARD[:3]))
+    bag = Bag("<b>&", ((),), (photo("<b>&", 0),))
     page = report(
         model, results, mistakes=[Mistake(np.argmin(right_bags(model, results)), bag, [])]
     )
@@ -365,7 +368,7 @@ def test_large_results_are_cut_and_say_so(report, records, multi_label, said):
 def test_page_does_not_scroll_sideways(report, records, tmp_path, count, multi_label):
     classes = [*AWKWARD, *(f"{'long_' * 20}{at}" for at in range(count - len(AWKWARD)))]
     model, results = random_results(records, classes, 300, 4, multi_label)
-    bag = Bag("x" * 200, (), (photo("view0", 0),))
+    bag = Bag("x" * 200, ((),), (photo("view0", 0),))
     page = report(
         model, results, mistakes=[Mistake(np.argmin(right_bags(model, results)), bag, [])]
     )

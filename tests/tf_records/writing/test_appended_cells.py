@@ -11,7 +11,6 @@ from tests.stored_formats.examples import STORED
 from tests.tf_records.photos.samples import noise
 from tf_records.records import Records
 from tf_records.sources import read_source
-from tf_records.writing.review_checks import as_people_said
 
 
 @pytest.fixture
@@ -110,7 +109,6 @@ def test_the_advised_flags_are_taken_for_any_amount_and_the_date(tmp_path):
         keep_placeholders=("cost", "day"),
     )
     source = read_source(str(write_rows(tmp_path / "t.csv", rows)), options)
-    source = as_people_said(source)[0]  # TEMPORARY(schema)
     assert [bag.targets[1] for bag in source.bags][:2] == [-999, 2.5]
     assert next(iter(source.bags)).date == "1900-01-01"
     with pytest.raises(mil.InputError, match="can only be a number"):
