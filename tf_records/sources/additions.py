@@ -103,11 +103,11 @@ def _plan_append(
     dates = stored.dates
     if dates and options.date_column:
         dates = replace(dates, name=options.date_column)
-    targets = tuple(column.target for column in target_columns)
+    targets = tuple(column.spec for column in target_columns)
     schema = Schema(targets, stored.method, sub_bags=stored.sub_bags, columns=inputs, dates=dates)
 
     # A remembered --keep_placeholders may name a column that is not read this time.
-    amounts = [column.target.amount for column in target_columns if column.is_stored]
+    amounts = [column.spec.amount for column in target_columns if column.is_stored]
     keys = {column_key(column.name) for column in (*inputs, *amounts, dates) if column}
     kept = tuple(name for name in options.keep_placeholders if column_key(name) in keys)
     options = replace(options, keep_placeholders=given.keep_placeholders or kept)
@@ -163,9 +163,13 @@ def _target_columns(
     flagged = flagged_targets(source, options)
     flagged_kinds = [column.is_amount for column in flagged]
     if len(stored) == 1 and flagged_kinds in ([], [stored[0].amount is not None]):
-        columns = [_stored_column(stored[0], flagged[0].name if flagged else stored[0].amount_name)]
+        name = flagged[0].name if flagged else stored[0].amount_name
+        columns = [_stored_column(stored[0], name)]
     else:
-        columns = [_stored_column(it, it.name or _name_of_only_target(records)) for it in stored]
+        columns = [
+            _stored_column(target, target.name or _name_of_only_target(records))
+            for target in stored
+        ]
         columns += _new_targets(flagged, columns)
 
     # A new case needs its first target, and a flag that names that target must find it.
@@ -174,7 +178,7 @@ def _target_columns(
     columns[0] = replace(columns[0], required="always" if is_asked_for else "for_new_cases")
     completed = with_class_flags(columns, options)
     for column, target in zip(completed, stored, strict=False):
-        if column.target.declared_classes and target.task != "ordered":
+        if column.spec.declared_classes and target.task != "ordered":
             raise InputError(
                 "--class_order can't order records whose classes are not. Leave it out."
             )
@@ -212,7 +216,7 @@ def _new_targets(
 
 
 def _name_of_only_target(records: Records) -> str:
-    """Returns a name for the records' one target as it gains company: that of its first column."""
+    """Returns the name for the records' one target beside new ones: its first column's."""
     flags = records.revisions[0].info.source_flags
     usual = TICKED_LABELS if "label_columns" in flags else USUAL_LABEL_COLUMN
     return records.schema.target.amount_name or flags.get("label_column", usual)

@@ -82,7 +82,7 @@ def _list_folder(root: Path, plan: ReadPlan) -> CaseList:
     if not options.folder_layout and (root / MANIFEST_FILE).is_file():
         return _list_file(root / MANIFEST_FILE, plan)
     tree = FolderTree(root)
-    annotated, doubts = list_annotated_folder(tree, plan)
+    annotated, warnings = list_annotated_folder(tree, plan)
     if annotated:
         return annotated
 
@@ -94,14 +94,14 @@ def _list_folder(root: Path, plan: ReadPlan) -> CaseList:
         case_list = list_folders(tree, plan)
     labels_are_explained = options.cases or options.folder_layout or options.class_names
     if plan.wants_targets and not labels_are_explained:
-        doubts += check_classes(tree, case_list, plan)
-    case_list.collector.warnings += doubts
+        warnings += check_classes(tree, case_list, plan)
+    case_list.collector.warnings += warnings
     return case_list
 
 
 def _has_only_class_names(tree: FolderTree, plan: ReadPlan) -> bool:
     """Whether --class_names are all that is known of the classes, so that no folder is one."""
-    class_names = plan.target_columns[0].target.class_descriptions
+    class_names = plan.target_columns[0].spec.class_descriptions
     if not class_names or plan.options.cases or "label" in (plan.options.folder_layout or ""):
         return False
     return not matching_classes({parts[-1] for parts in tree.folders}, class_names)

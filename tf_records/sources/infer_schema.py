@@ -6,7 +6,7 @@ nothing.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tf_records.bag import ANNOTATED_TARGET
 from tf_records.errors import InputError, listing
@@ -21,27 +21,34 @@ from tf_records.tables.read import ColumnCells
 from tf_records.tables.table import column_key
 
 
+class _InferredColumns(NamedTuple):
+    """The columns whose cells have a format, by their use."""
+
+    inputs: tuple[Column, ...]
+    amounts: dict[int, Column]
+    """By the position of their target."""
+    dates: Column | None
+
+
 def infer_schema(case_list: CaseList, plan: ReadPlan) -> Schema:
     """Returns the schema to read these cases with. It has the plan's targets, in order."""
     collector = case_list.collector
-    inputs, amounts, dates = _infer_columns(collector, plan)
+    columns = _infer_columns(collector, plan)
     targets = []
     for position, target in enumerate(plan.schema.targets):
         if position == ANNOTATED_TARGET and case_list.annotated_target:
             targets.append(replace(case_list.annotated_target, name=target.name))
         elif target.amount:
-            targets.append(replace(target, amount=amounts.get(position, target.amount)))
+            targets.append(replace(target, amount=columns.amounts.get(position, target.amount)))
         else:
             targets.append(_infer_label_target(target, collector, position))
     # MIML looks for the instances that show a class, which an amount has none of.
     method = "nested" if targets[0].amount else case_list.method
-    return Schema(tuple(targets), method, columns=inputs, dates=dates)
+    return Schema(tuple(targets), method, columns=columns.inputs, dates=columns.dates)
 
 
-def _infer_columns(
-    collector: BagCollector, plan: ReadPlan
-) -> tuple[tuple[Column, ...], dict[int, Column], Column | None]:
-    """Returns the inputs, each amount by its target's position, and the column of dates."""
+def _infer_columns(collector: BagCollector, plan: ReadPlan) -> _InferredColumns:
+    """Infers all the collected columns together, since one may settle how another is written."""
     placeholder_keys = set(map(column_key, plan.options.keep_placeholders))
 
     def request(
@@ -65,16 +72,19 @@ def _infer_columns(
     ]
     for position, cells in collector.amounts.items():
         column = plan.target_columns[position]
-        stored = column.target.amount if column.is_stored else None
+        stored = column.spec.amount if column.is_stored else None
         requests.append(request(cells, "amount", stored))
     if collector.dates:
         requests.append(request(collector.dates, "date", plan.schema.dates))
 
-    # The columns come back in the order of the requests.
-    columns = iter(table_schema.infer_schema(requests))
-    inputs = tuple(next(columns) for _ in collector.inputs)
-    amounts = {position: next(columns) for position in collector.amounts}
-    return inputs, amounts, next(columns, None)
+    by_use: dict[str, list[Column]] = {"input": [], "amount": [], "date": []}
+    for asked, inferred in zip(requests, table_schema.infer_schema(requests), strict=True):
+        by_use[asked.use].append(inferred)
+    return _InferredColumns(
+        inputs=tuple(by_use["input"]),
+        amounts=dict(zip(collector.amounts, by_use["amount"], strict=True)),
+        dates=by_use["date"][0] if by_use["date"] else None,
+    )
 
 
 def _infer_label_target(asked: TargetSpec, collector: BagCollector, position: int) -> TargetSpec:

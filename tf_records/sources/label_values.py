@@ -83,6 +83,7 @@ def _amount_in(key: str) -> Decimal | None:
 
 
 def _price_in(key: str) -> _Price | None:
+    """Returns the price in a label's key, if it is a number with one currency sign."""
     currencies = _CURRENCY.findall(key)
     amount = _amount_in(_CURRENCY.sub("", key))
     return _Price(currencies[0], amount) if len(currencies) == 1 and amount is not None else None

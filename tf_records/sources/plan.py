@@ -17,7 +17,7 @@ class TargetColumn:
 
     name: str
     """The column's name, as the flags or the records spell it."""
-    target: TargetSpec
+    spec: TargetSpec
     """What is known of the target before any cell is read: that it is an amount, or the order
     (`declared_classes`) and the names (`class_descriptions`) that its classes were given."""
     is_named: bool = True
@@ -31,7 +31,7 @@ class TargetColumn:
 
     @property
     def is_amount(self) -> bool:
-        return self.target.amount is not None
+        return self.spec.amount is not None
 
     @property
     def flag(self) -> str:
@@ -60,13 +60,13 @@ class ReadPlan:
     stored_ids: frozenset[str] = frozenset()
     """The ids of the records that the source joins. Empty unless it is an append."""
     stored_values: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
-    """Those records' inputs, amounts and dates, by the column's key and then the case's id."""
+    """The stored cases' inputs, amounts and dates, by the column's key and then the case's id."""
 
     @classmethod
     def for_usual_columns(cls) -> Self:
         """Returns the plan for training with no flags: the one target is the `label` column."""
         column = usual_label_column()
-        return cls(SourceOptions(), SourceOptions(), Schema((column.target,), "nested"), (column,))
+        return cls(SourceOptions(), SourceOptions(), Schema((column.spec,), "nested"), (column,))
 
     @property
     def wants_targets(self) -> bool:
@@ -84,7 +84,7 @@ class ReadPlan:
 
     def with_targets(self) -> Self:
         """Returns the plan to read every target too, as training does."""
-        targets = tuple(column.target for column in self.target_columns)
+        targets = tuple(column.spec for column in self.target_columns)
         return replace(self, schema=replace(self.schema, targets=targets))
 
 

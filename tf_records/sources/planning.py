@@ -16,7 +16,7 @@ from tf_records.tables.table import column_key
 def plan_training(source: str | MemoryTable, given: SourceOptions) -> ReadPlan:
     """Returns the plan for a first source, whose schema is still to be inferred."""
     target_columns = _target_columns(source, given)
-    schema = Schema(tuple(column.target for column in target_columns), method="nested")
+    schema = Schema(tuple(column.spec for column in target_columns), method="nested")
     return with_stated_kinds(ReadPlan(given, given, schema, target_columns))
 
 

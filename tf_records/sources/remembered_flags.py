@@ -118,7 +118,8 @@ def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
     source_file = Path(table_of(source) or source)
     if name == "encoding":
         tables = filter(None, (getattr(given, option) for option in TABLE_OPTIONS))
-        return _needs_encoding([source_file, *(Path(it).expanduser() for it in tables)], value)
+        other_files = [Path(table).expanduser() for table in tables]
+        return _needs_encoding([source_file, *other_files], value)
     if name == "sheet":
         return _has_sheet(source_file, value)
     if name == "cases_sheet":

@@ -47,13 +47,13 @@ def with_class_flags(
     completed = []
     for column in columns:
         target = replace(
-            column.target,
+            column.spec,
             name=column.name if len(columns) > 1 else "",
-            declared_classes=tuple(orders.get(column.name, column.target.declared_classes)),
+            declared_classes=tuple(orders.get(column.name, column.spec.declared_classes)),
             class_descriptions=read_class_names(class_names.get(column.name, ()), options.encoding),
         )
         tick_columns = options.label_columns if column.name == TICKED_LABELS else ()
-        completed.append(replace(column, target=target, tick_columns=tick_columns))
+        completed.append(replace(column, spec=target, tick_columns=tick_columns))
 
     first = completed[0]
     if options.label_columns and not (first.tick_columns or first.is_amount):

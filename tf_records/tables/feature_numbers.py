@@ -23,7 +23,7 @@ class FeatureNumbers:
     """
 
     def __init__(self, rows: Callable[[], Iterable[Sequence[str]]], delimiter: str | None) -> None:
-        """`rows` gives the feature cells of every row. `delimiter` is that of a CSV file."""
+        """Takes a function that gives every row's feature cells, and a CSV file's delimiter."""
         self._rows = rows
         # Spreadsheets separate by semicolons just where the comma is the decimal mark.
         self._usual_mark = "," if delimiter == ";" else "."

@@ -29,7 +29,10 @@ class CellMaker:
     """
 
     def __init__(self, uploads: dict[str, Upload], *, bytes_may_be_paths: bool) -> None:
-        """In a file, text may be kept as bytes. A program's bytes may be a stranger's upload."""
+        """Starts a pass, which will fill `uploads`.
+
+        Only a file's bytes may be paths: a program's may be a stranger's upload.
+        """
         self._uploads = uploads
         self._bytes_may_be_paths = bytes_may_be_paths
         self._photo_count = 0

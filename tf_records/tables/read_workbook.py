@@ -76,7 +76,10 @@ class Sheet:
     """
 
     def __init__(self, values: Any, formulas: Any, unsaved: Collection[_SavedValue]) -> None:
-        """`values` and `formulas` are openpyxl's two views of the sheet."""
+        """Reads the sheet from openpyxl's two views of it, with `values` and with `formulas`.
+
+        A formula whose result is among `unsaved` becomes `UNSAVED_FORMULA`.
+        """
         self.name: str = values.title
         self.is_hidden: bool = values.sheet_state != "visible"
         self._cells: dict[int, dict[int, str]] = defaultdict(dict)
@@ -134,6 +137,7 @@ class Sheet:
 
 
 def _make_link(text: str, target: str | None) -> Link:
+    """Returns a cell that shows `text` and leads to `target`."""
     link = Link(text)
     link.target = target
     return link

@@ -5,6 +5,9 @@ import sys
 import pytest
 
 from tf_records.errors import InputError
+from tf_records.tables import parse_values
+from tf_records.tables import read as table_reading
+from tf_records.tables.table import Table
 
 SAMPLES = {
     "m.csv": 'bag_id,sub_bag,path,label,split\na,top,"1,2.jpg",x|y,train\nb,,2.jpg,y,val\n',
@@ -59,3 +62,20 @@ def test_only_what_is_needed_is_imported(write):
 def test_a_split_column_takes_the_names_that_folders_do(write, read):
     table = write("m.csv", "bag_id,path,label,split\na,1,x,Training\nb,2,x,dev\nc,3,y,HOLDOUT\n")
     assert [bag.split for bag in read(table).bags] == ["train", "validation", "test"]
+
+
+def test_inferring_and_reading_share_one_pass_and_one_parse(write, read, monkeypatch):
+    calls = []
+
+    def count_calls(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or function(*args))
+
+    count_calls(Table, "rows")
+    count_calls(parse_values, "spelling_of")
+    count_calls(table_reading, "spelling_of")
+    table = write("m.csv", "bag_id,path,label,size\na,p/1.jpg,x,1.5\nb,p/2.jpg,y,2.5\n")
+    schema = read(table, input_columns=("size",)).schema
+    assert calls == ["rows", "spelling_of", "spelling_of"]
+    assert [bag.columns["size"] for bag in read(table, schema).bags] == ["1.5", "2.5"]
+    assert calls == ["rows", "spelling_of", "spelling_of"] * 2

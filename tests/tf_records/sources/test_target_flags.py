@@ -1,4 +1,4 @@
-"""A column's name may hold the colon that flags put after it."""
+"""The flags that name targets and their classes. A column's name may hold a colon."""
 
 import pytest
 
@@ -39,3 +39,24 @@ def test_flags_take_names_with_colons(read, write):
     assert part.declared_classes == ("roof", "door")
     assert (damage.task, damage.declared_classes) == ("ordered", ("light", "heavy"))
     assert [column.kind for column in source.schema.columns] == ["category"]
+
+
+def test_targets_are_one_list_with_labels_before_amounts(read, write):
+    table = write("m.csv", "bag_id,path,cost,kind,part\na,1.jpg,5,x,\nb,2.jpg,,y,door|roof\n")
+    source = read(table, value_column="cost", label_column="part,kind")
+    assert [(target.name, target.task) for target in source.schema.targets] == [
+        ("part", "several_labels"),
+        ("kind", "one_label"),
+        ("cost", "amount"),
+    ]
+    assert [bag.targets for bag in source.bags] == [
+        (None, ("x",), 5),
+        (("door", "roof"), ("y",), None),
+    ]
+
+
+def test_named_classes_keep_their_order_in_a_folder_with_no_labels(read, write, tmp_path):
+    write("photos/a/1.jpg")
+    flags = {"class_names": ("heavy", "light"), "class_order": ("light", "heavy")}
+    target = read(tmp_path / "photos", **flags).schema.target
+    assert (target.task, target.declared_classes) == ("ordered", ("light", "heavy"))

@@ -65,7 +65,7 @@ def label_warnings(collector: BagCollector) -> list[str]:
     for position, column in enumerate(collector.plan.wanted_targets):
         classes = collector.classes(position)
         has_column = any(position in table.label_columns for table in collector.bag_tables)
-        is_ordered = bool(column.target.declared_classes)
+        is_ordered = bool(column.spec.declared_classes)
         if has_column and not is_ordered and _look_like_amounts(classes):
             warnings.append(_amounts_warning(classes, column.name))
         else:

@@ -51,8 +51,12 @@ class BagTable:
         others_are_features: bool = False,
         id_column: int | None = None,
     ) -> None:
-        """The keywords say how the reader finds instances: by these roles, in a column for each
-        view, or as features. `id_column` stands in if no column has the name for ids."""
+        """Gives each column its use.
+
+        The first three keywords say where the format has its instances: in the columns of these
+        roles, in a column for each view, or as features in every column that has no other use.
+        `id_column` stands in if no column has the name for ids.
+        """
         self.table = table
         self._plan = plan
         self._view_columns = view_columns

@@ -126,7 +126,7 @@ class BagCollector:
             self.inputs.setdefault(name, ColumnCells(column_name, table))
         for position, index in bag_table.amount_columns.items():
             target = self.plan.target_columns[position]
-            column_name = target.target.amount_name if target.is_stored else table.header[index]
+            column_name = target.spec.amount_name if target.is_stored else table.header[index]
             self.amounts.setdefault(position, ColumnCells(column_name, table))
         if "date" in bag_table.roles and not self.dates:
             in_header = table.header[bag_table.roles["date"]]

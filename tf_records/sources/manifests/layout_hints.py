@@ -110,7 +110,8 @@ class LayoutHints:
         has_label_column = self._target_index is not None and not self._target.is_amount
         if self._target.is_amount and self._target_index is not None:
             taken.add(self._target_index)
-        ticks = [it for it in self._filled_cells if it not in taken and self._holds_ticks(it)]
+        free_columns = [index for index in self._filled_cells if index not in taken]
+        ticks = list(filter(self._holds_ticks, free_columns))
         names_one_of_the_ticks = self._target.is_named and self._target_index in ticks
         if len(ticks) < 2 or (has_label_column and not names_one_of_the_ticks):
             return []

@@ -26,10 +26,7 @@ def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> N
     `has_annotations` says that the format brings labels, so that the tables need not have any.
     """
     plan = collector.plan
-    stored_count = (
-        len(match_stored_ids(collector.facts, plan, "The source")) if plan.stored_ids else 0
-    )
-    has_new_cases = stored_count < len(collector.facts)
+    has_new_cases = _has_new_cases(collector)
     # Of stored cases, a source may say as little as it likes.
     options = plan.options if has_new_cases else plan.given
     _check_inputs_found(collector.bag_tables, options, plan)
@@ -38,14 +35,23 @@ def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> N
 
     if collector.bag_tables:
         _check_roles_found(collector.bag_tables, ["bag_id"], options)
+        requirements = ("always", "for_new_cases") if has_new_cases else ("always",)
         for position, target in enumerate(plan.target_columns):
-            is_required = target.required == "always"
-            is_required |= target.required == "for_new_cases" and has_new_cases
-            if is_required and not _has_stand_in(collector, position, target, has_annotations):
+            if target.required in requirements and not _has_stand_in(
+                collector, position, target, has_annotations
+            ):
                 _check_target_found(collector.bag_tables, position, plan)
         _check_roles_found(collector.bag_tables, CASE_ROLES, options)
     if not plan.stored_ids:
         _check_has_labels(collector, has_annotations)
+
+
+def _has_new_cases(collector: BagCollector) -> bool:
+    """Whether the source has a case that no records have. Only an append may have none."""
+    if not collector.plan.stored_ids:
+        return True
+    stored = match_stored_ids(collector.facts, collector.plan, "The source")
+    return len(stored) < len(collector.facts)
 
 
 def _has_stand_in(
@@ -54,11 +60,11 @@ def _has_stand_in(
     """Whether class names, class folders or annotations make a target's column needless."""
     if target.is_amount or target.tick_columns:
         return False
-    if target.target.class_descriptions:
+    if target.spec.class_descriptions:
         return True
     if target.is_named:
         return False
-    is_ordered = bool(target.target.declared_classes)
+    is_ordered = bool(target.spec.declared_classes)
     return bool(collector.classes(position)) or (has_annotations and not is_ordered)
 
 
