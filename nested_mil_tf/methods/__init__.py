@@ -6,7 +6,7 @@ that base.py lets shared code ask.
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.config import ModelConfig
@@ -37,6 +37,4 @@ def read_config(method: str, stored_fields: Mapping[str, Any], path: str) -> Mod
     for field in fields(CONFIGS[method]):
         if field.type is bool and field.name in values:
             values[field.name] = bool(values[field.name])
-    config = storage.from_json(values, CONFIGS[method], path)
-    # msgspec leaves unset a field that took its default, and would not store it again.
-    return replace(config)
+    return storage.from_json(values, CONFIGS[method], path)

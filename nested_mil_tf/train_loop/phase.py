@@ -74,7 +74,3 @@ class Phase:
     def variables(self) -> list[keras.Variable]:
         """Returns the variables of all groups, in order."""
         return [variable for group in self.groups for variable in group.variables]
-
-    @property
-    def layouts(self) -> Callable[[np.random.Generator], Sequence[BatchPlan]]:
-        return self.plan_epoch  # TEMPORARY(methods)

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import joblib
 
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.progress import progress
 from tf_records.rendering.mesh_files import MeshFile, find_meshes, load_upright
 from tf_records.rendering.render_folder import RenderFolder
 from tf_records.rendering.views import render_views
-from tf_records.sources.names import listing
 from tf_records.workers import in_workers
 
 _SMALLEST_SIDE = 16

@@ -10,7 +10,7 @@ import trimesh
 from trimesh.resolvers import FilePathResolver
 
 from tf_records.errors import InputError
-from tf_records.sources.files import visible_entries
+from tf_records.user_files import visible_entries
 
 Axis = tuple[int, int, int]
 
