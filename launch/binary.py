@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 from absl import flags
 
 from nested_mil_tf import InputError
+from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS
 from nested_mil_tf.config import Precision
-from nested_mil_tf.options import AIMS, TrainOptions
+from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.settings import choices
 
 Options = TypeVar("Options")
@@ -89,7 +90,7 @@ class Binary:
     def define_model_flags(self, precisions: Any = Precision, precision_note: str = "") -> None:
         """Adds the flags that change how a run's model answers: its review policy and precision."""
         for option in fields(TrainOptions):
-            if option.name in AIMS:
+            if option.name in POLICY_FLAGS:
                 self.define(option.name, option.type, None, option.metadata["help"])
         help_text = (
             "Of the backbone. bfloat16 is faster where the processor has it, and moves answers a "
@@ -99,7 +100,7 @@ class Binary:
 
     def model_flags(self) -> dict[str, Any]:
         """Returns the values of the flags that `define_model_flags` added, by keyword."""
-        return {name: self.flags[name].value for name in (*AIMS, "precision")}
+        return {name: self.flags[name].value for name in (*POLICY_FLAGS, "precision")}
 
     def run(self, command: Callable[[], object], arguments: Sequence[str] | None = None) -> None:
         """Parses the arguments and calls `command`. A user's mistake exits with one message."""

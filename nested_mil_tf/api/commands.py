@@ -1,4 +1,7 @@
-"""The commands as functions. TensorFlow is imported on the first call, to keep `--help` quick."""
+"""A function for each command, which checks its arguments and hands over to the library.
+
+Each imports what it needs when it is called, so that `--help` does not wait for TensorFlow.
+"""
 
 import importlib.util
 import logging
@@ -6,25 +9,22 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
 from nested_mil_tf.config import Precision
 from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.options import Share, TrainOptions
+from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
-from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.options import ServerOptions
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import CONTACT_SHEET_FILE, Records
-from tf_records.sources import SourceOptions, read_source
-from tf_records.tables.memory_table import MemoryTable, held
+from tf_records.sources import SourceOptions
+from tf_records.tables.memory_table import as_table_source
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from tf_records.writing.beam_shards import BeamJob
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ ExportFormat = Literal["saved_model", "lite"]
 ExportPrecision = Literal["float32", "bfloat16", "int8"]
 AveragePrecision = Literal["area", "voc2007"]
 
-STORED_SIZE, STORED_SIZE_FOR_MARKS = 448, 1024
+STORED_SIZE = 448
+STORED_SIZE_FOR_MARKS = 1024
 MAX_REJECTED = 0.1
 RENDERED_SIZE = 224
 SEEDS = 3
@@ -70,67 +71,13 @@ def records(
         raise InputError(f"--max_rejected={max_rejected} is not a share. Give one from 0 to 1.")
     if beam_options and not beam_runner:
         raise InputError("--beam_options has no effect alone. Give --beam_runner too.")
-    from tf_records.inspection.data_warnings import warnings_of_all_targets
-    from tf_records.inspection.summary import headline, source_account
-    from tf_records.sources.remembered_flags import flags_to_remember
+    from nested_mil_tf.api import write_records
     from tf_records.writing.beam_shards import BeamJob
-    from tf_records.writing.destination import check_destination
-    from tf_records.writing.review_checks import as_people_said
-    from tf_records.writing.writer import write_records
 
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
-    options = options or SourceOptions()
-    if append:
-        _append(held(source), os.fspath(out), options, stored_size, max_rejected, beam, overwrite)
-        return
-    check_destination(os.fspath(out))
-    read, _ = as_people_said(read_source(held(source), options))
-    announced(read)
-    size = stored_size or (STORED_SIZE_FOR_MARKS if options.boxes else STORED_SIZE)
-    flags = flags_to_remember(options)
-    written = write_records(read, os.fspath(out), size, max_rejected, beam, overwrite, flags)
-    _log.info("%s", source_account(written))
-    _log.info("Wrote %s: %s", written.folder, headline(written))
-    if size <= max(entry.photo_side for entry in written.entries) and size < STORED_SIZE_FOR_MARKS:
-        _log.info(
-            "No photo is kept at %d px or more. To find small marks in larger ones, give "
-            "--stored_size=%d.",
-            2 * size,
-            STORED_SIZE_FOR_MARKS,
-        )
-    for warning in warnings_of_all_targets(written):
-        _log.warning("%s", warning)
-
-
-def _append(
-    source: str | MemoryTable,
-    folder: str,
-    options: SourceOptions,
-    stored_size: int | None,
-    max_rejected: float,
-    beam: "BeamJob | None",
-    overwrite: bool,
-) -> None:
-    from tf_records.inspection.data_warnings import warnings_of_all_targets
-    from tf_records.inspection.summary import headline
-    from tf_records.sources.additions import read_addition
-    from tf_records.sources.remembered_flags import flags_to_remember
-    from tf_records.writing.appending import append_records
-    from tf_records.writing.review_checks import as_people_said
-    from tf_records.writing.table_history import table_path
-
-    earlier = Records(folder)
-    if stored_size not in (None, own_size := earlier.description.stored_size):
-        raise InputError(f"--stored_size={stored_size} is not the records' {own_size}. Remove it.")
-    read, guesses = as_people_said(read_addition(source, options, earlier))
-    announced(read)
-    flags, table = flags_to_remember(options), table_path(source, options, earlier)
-    written, notes, warnings = append_records(
-        read, folder, max_rejected, beam, overwrite, flags, table, guesses
-    )
-    _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(written))
-    for warning in (*warnings, *warnings_of_all_targets(written)):
-        _log.warning("%s", warning)
+    writing = write_records.WriteOptions(stored_size, max_rejected, beam, overwrite)
+    write = write_records.append if append else write_records.write_new
+    write(as_table_source(source), os.fspath(out), options or SourceOptions(), writing)
 
 
 @own_keras_settings()
@@ -202,9 +149,15 @@ def evaluate(
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
-    how = split, protocol == "paper", ap == "voc2007"
     return evaluate_run(
-        folder, opened, *how, policy, precision, None if out is None else os.fspath(out)
+        folder,
+        opened,
+        split,
+        paper_protocol=protocol == "paper",
+        eleven_point=ap == "voc2007",
+        policy=policy,
+        precision=precision,
+        out=_optional_path(out),
     )
 
 
@@ -234,8 +187,9 @@ def compare(
     """
     from nested_mil_tf.reports.compare import compare_runs
 
-    old, new = RunFolder(os.fspath(run)), RunFolder(os.fspath(new_run))
-    old.settings()
+    old = RunFolder(os.fspath(run))
+    new = RunFolder(os.fspath(new_run))
+    old.settings()  # Refuses a folder that is no run, before the records are read.
     opened = Records(os.fspath(records) if records else new.records().folder)
     return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
 
@@ -269,19 +223,26 @@ def predict(
     choice = ModelChoice(run, saved_model, policy, precision)
     from nested_mil_tf.api.predict import PredictOptions, run_prediction
 
-    page, memory = (None if own is None else os.fspath(own) for own in (page, memory))
     predict_options = PredictOptions(
-        explain, page, checked_spot_share(spot_share), memory, label_next
+        explain=explain,
+        page=_optional_path(page),
+        spot_share=checked_spot_share(spot_share),
+        memory=_optional_path(memory),
+        label_next=label_next,
     )
     with choice.settings():
         run_prediction(
-            choice, held(source), options or SourceOptions(), os.fspath(out), predict_options
+            choice,
+            as_table_source(source),
+            options or SourceOptions(),
+            os.fspath(out),
+            predict_options,
         )
 
 
 def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
     """Removes these cases' photos from the folder that `predict` or `serve` took as `memory`."""
-    from nested_mil_tf.review.memory import Memory
+    from nested_mil_tf.review.reuse.memory import Memory
 
     if not Memory.exists(os.fspath(memory)):
         raise InputError(f"--memory={memory} holds no memory. Give the folder that `predict` had.")
@@ -313,7 +274,8 @@ def export(
 
     check_choice("precision", precision, ExportPrecision)
     check_choice("format", format, ExportFormat)
-    folder, out = RunFolder(os.fspath(run)), os.fspath(out)
+    folder = RunFolder(os.fspath(run))
+    out = os.fspath(out)
     check_destination(out)
     model = model_with_policy(folder, policy)
     check_shareable(model, folder)
@@ -371,7 +333,8 @@ def experiment(
     check_choice("name", name, Experiment)
     from nested_mil_tf.experiments.experiment import run_experiment
 
-    opened, folder = Records(os.fspath(records)), RunFolder(os.fspath(out), flag="--out")
+    opened = Records(os.fspath(records))
+    folder = RunFolder(os.fspath(out), flag="--out")
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
 
 
@@ -388,3 +351,7 @@ def check_devices(devices: Sequence[str] | None = None) -> bool:
     if not any("GPU" in name for name in used):
         _log.warning("No GPU was checked. docs/scale.md says how to let TensorFlow see one.")
     return all(difference <= TOLERANCE for difference in differences.values())
+
+
+def _optional_path(path: PathLike | None) -> str | None:
+    return None if path is None else os.fspath(path)

@@ -16,7 +16,9 @@ from tf_records.sources import SourceOptions
 _log = logging.getLogger(__name__)
 DEMO_FOLDER = "nested-mil-demo"
 _MARK = ".nested-mil-demo"
-_BAGS, _NEW, _COPIES = 400, 40, 3
+_HOUSES = 400
+_NEW_HOUSES = 40
+_COPIES = 3
 _TRAINING: dict[str, Any] = {
     "recipe": "quick",
     "backbone": "small_cnn",
@@ -39,37 +41,43 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
         raise InputError(f"{folder} is not empty, and not the demo's. Give --out a new folder.")
     os.makedirs(folder, exist_ok=True)
     Path(folder, _MARK).touch()
-    data, records, run, model, predictions = (
-        os.path.join(folder, name)
-        for name in ("data", "records", "run", "model", "predictions.csv")
-    )
-    _log.info("Rendering %d houses from three sides, with photos and views missing.", _BAGS)
-    manifest = write_demo_manifest(data, _BAGS)
+    data = os.path.join(folder, "data")
+    records = os.path.join(folder, "records")
+    run = os.path.join(folder, "run")
+    model = os.path.join(folder, "model")
+    predictions = os.path.join(folder, "predictions.csv")
+    page = os.path.join(folder, "review.html")
+
+    _log.info("Rendering %d houses from three sides, with photos and views missing.", _HOUSES)
+    manifest = write_demo_manifest(data, _HOUSES)
     cases = os.path.join(data, CASES_FILE)
-    _show(
+    _show_command(
         "records", source=manifest, cases=cases, input_columns=",".join(INPUT_COLUMNS), out=records
     )
     commands.records(manifest, records, SourceOptions(cases=cases, input_columns=INPUT_COLUMNS))
-    _show("inspect", records=records)
+    _show_command("inspect", records=records)
     _log.info("%s", commands.inspect(records))
-    _show("train", records=records, run=run, **_TRAINING)
+    _show_command("train", records=records, run=run, **_TRAINING)
     commands.train(records, run, TrainOptions(**_TRAINING))
-    _show("evaluate", run=run)
+    _show_command("evaluate", run=run)
     metrics = commands.evaluate(run)
 
-    _log.info("\nRendering %d new houses, of which %d reuse an earlier one's photo.", _NEW, _COPIES)
-    new = write_demo_manifest(os.path.join(folder, "new"), _NEW, seed=1, stem="new")
+    _log.info(
+        "\nRendering %d new houses, of which %d reuse an earlier one's photo.", _NEW_HOUSES, _COPIES
+    )
+    new = write_demo_manifest(os.path.join(folder, "new"), _NEW_HOUSES, seed=1, stem="new")
     trained = [entry.id for entry in Records(records).entries if entry.split == "train"]
     plant_copies(manifest, trained[:_COPIES], new)
-    cases, page = os.path.join(folder, "new", CASES_FILE), os.path.join(folder, "review.html")
-    _show("predict", run=run, source=new, cases=cases, out=predictions, page=page)
+    cases = os.path.join(folder, "new", CASES_FILE)
+    _show_command("predict", run=run, source=new, cases=cases, out=predictions, page=page)
     commands.predict(new, predictions, SourceOptions(cases=cases), run=run, page=page)
-    _show("export", run=run, out=model)
+    _show_command("export", run=run, out=model)
     commands.export(run, model)
     _log.info("\nNow open %s and %s", os.path.join(run, "report.html"), page)
     return metrics
 
 
-def _show(command: str, **flags: object) -> None:
+def _show_command(command: str, **flags: object) -> None:
+    """Logs the command line that would do what the demo does next."""
     words = ["nested-mil", command, *(f"--{name}={value}" for name, value in flags.items())]
     _log.info("\n$ %s", shlex.join(words))

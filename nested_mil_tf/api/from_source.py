@@ -18,19 +18,22 @@ from tf_records.records import Records
 _log = logging.getLogger(__name__)
 
 RecordsWriter = Callable[[str], None]
+"""Writes the source's records into the folder that it is given."""
 
 
 def train_from_source(
-    write_records: RecordsWriter, folder: str | None, run: str, options: TrainOptions
+    write_records: RecordsWriter, records_folder: str | None, run_path: str, options: TrainOptions
 ) -> None:
-    """By default the records go into the run."""
-    started, own_run = time.monotonic(), RunFolder(run)
+    """Writes records, trains on them and evaluates. By default the records go into the run."""
+    started = time.monotonic()
+    run = RunFolder(run_path)
     if os.environ.get("TF_CONFIG"):
         raise InputError("--source would have every worker write the records. Run `records` first.")
-    own_run.check_is_ours()
+    run.check_is_ours()
     with part_of(step="step 1 of 3, the records"):
-        records = _written(write_records, folder or own_run.file(RECORDS_FOLDER), own_run)
-    reports_folds = bool(options.folds) and not records.description.source_names_test
+        records = _write_or_reuse(write_records, records_folder or run.file(RECORDS_FOLDER), run)
+
+    reports_folds = bool(options.folds) and not records.info.source_names_test
     has_test = any(len(target.labelled("test")) for target in records.by_target)
     scores_test = has_test and not reports_folds
     with own_keras_settings(), part_of(step="step 3 of 3, the report"):
@@ -39,24 +42,26 @@ def train_from_source(
         from nested_mil_tf.training.train import train_run
 
         with part_of(step="step 2 of 3, training"):
-            train_run(records, own_run, options, OtherWork(Stopwatch(started), scores_test))
-        if scores_test and not evaluates_in_float32(own_run.targets[0].file(PLAN_FILE)):
+            train_run(records, run, options, OtherWork(Stopwatch(started), scores_test))
+        if scores_test and not evaluates_in_float32(run.targets[0].file(PLAN_FILE)):
             _log.info(
                 "Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32."
             )
-            evaluate(run, records=records.folder, precision="bfloat16")
+            evaluate(run_path, records=records.folder, precision="bfloat16")
         elif scores_test or options.folds:
-            evaluate(run, records=records.folder)
+            evaluate(run_path, records=records.folder)
         else:
             _log.info("There are no labelled test cases, so there is no report.")
 
 
-def _written(write_records: RecordsWriter, folder: str, run: RunFolder) -> Records:
+def _write_or_reuse(write_records: RecordsWriter, folder: str, run: RunFolder) -> Records:
+    """Returns the records in `folder`. A run that goes on keeps those that it began with."""
     if run.has_progress:
-        # The run's own records must outlive a source that has changed.
+        # Written elsewhere first, so that a source that has changed does not replace them.
         with tempfile.TemporaryDirectory() as scratch:
             write_records(scratch)
             run.check_same_bags(Records(scratch))
-    if not (run.has_progress and storage.names_in(folder)):
-        write_records(folder)
+        if storage.names_in(folder):
+            return Records(folder)
+    write_records(folder)
     return Records(folder)

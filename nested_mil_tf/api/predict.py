@@ -5,28 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.inference.interface import Interface
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.predictions import write_predictions
-from nested_mil_tf.prediction.reading import announced, read_for
+from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records import storage
-from tf_records.bag import Source
+from tf_records.bag import LazyBags, Source
 from tf_records.errors import InputError
 from tf_records.records import DESCRIPTION_FILE, Records
-from tf_records.sources import SourceOptions
-from tf_records.sources.lazy import LazyBags
+from tf_records.sources import SourceOptions, read_source
 from tf_records.tables.memory_table import MemoryTable
 
 _MOST_TO_LABEL = 1000
 
 
 class PredictOptions(NamedTuple):
+    """The flags of `predict` that say what to write beside the answers, and what to check."""
+
     explain: bool
     page: str | None
     spot_share: float
@@ -37,56 +37,61 @@ class PredictOptions(NamedTuple):
 def run_prediction(
     choice: ModelChoice,
     source: str | MemoryTable,
-    options: SourceOptions,
+    reading: SourceOptions,
     out: str,
-    predict_options: PredictOptions,
+    options: PredictOptions,
 ) -> None:
-    files, count = PredictionFiles(out, predict_options.explain), predict_options.label_next
-    files.check()
-    if predict_options.page is not None:
-        check_page(predict_options.page, files.out)
-    if count is not None and not 1 <= count <= _MOST_TO_LABEL:
-        raise InputError(f"--label_next={count} is out of range. Give 1 to {_MOST_TO_LABEL:,}.")
+    """Answers every case of the source, and writes the table `out` and any review page."""
+    files = PredictionFiles(out, options.explain)
+    _check_outputs(files, options)
     if isinstance(source, str) and storage.exists(storage.join(source, DESCRIPTION_FILE)):
-        if options != SourceOptions() or predict_options.memory or choice.precision != "float32":
+        if reading != SourceOptions() or options.memory or choice.precision != "float32":
             raise InputError(
                 f"{source} holds records, so --memory, --precision and the flags that read a "
                 "source have no effect. Remove them."
             )
         with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
-            served, read = _unlabelled(Records(source), choice)
-        earlier = EarlierPhotos(choice.photo_index, served.card.copy_threshold)
+            model, cases = _open_for_unlabelled(Records(source), choice)
     else:
-        served = choice.open()
-        read = announced(read_for(Interface.from_card(served.card), source, options))
-        earlier = EarlierPhotos(
-            choice.photo_index, served.card.copy_threshold, predict_options.memory
+        model = choice.open()
+        cases = announced(read_source(source, reading, model.card))
+
+    with ExitStack() as opened:
+        earlier_photos = opened.enter_context(
+            EarlierPhotos(choice.photo_index, model.card.copy_threshold, options.memory)
         )
-    to_label = ActiveLearner(served.card, count, predict_options.spot_share) if count else None
-    with earlier, ExitStack() as opened:
-        on_case = None
-        if predict_options.page:
-            page = ReviewPage(
-                predict_options.page, served, read, predict_options.explain or bool(count)
-            )
-            on_case = opened.enter_context(page).add
+        active_learner = None
+        if options.label_next:
+            active_learner = ActiveLearner(model.card, options.label_next, options.spot_share)
+        add_to_page = None
+        if options.page:
+            has_evidence = options.explain or active_learner is not None
+            page = opened.enter_context(ReviewPage(options.page, model, cases, has_evidence))
+            add_to_page = page.add
         write_predictions(
-            served, read, files, earlier, predict_options.spot_share, on_case, to_label
+            model, cases, files, earlier_photos, options.spot_share, add_to_page, active_learner
         )
 
 
-def _unlabelled(records: Records, choice: ModelChoice) -> tuple[Served, Source]:
-    bags = np.flatnonzero([not (own.has_target or own.further) for own in records.entries])
+def _check_outputs(files: PredictionFiles, options: PredictOptions) -> None:
+    """Refuses, before any work, outputs that can't be written or would replace a user's files."""
+    files.check()
+    if options.page is not None:
+        check_page(options.page, files.out)
+    if options.label_next is not None and not 1 <= options.label_next <= _MOST_TO_LABEL:
+        raise InputError(
+            f"--label_next={options.label_next} is out of range. Give 1 to {_MOST_TO_LABEL:,}."
+        )
+
+
+def _open_for_unlabelled(records: Records, choice: ModelChoice) -> tuple[Served, Source]:
+    """Returns the model, which may use cached features, and the records' cases without a target."""
+    bags = np.flatnonzero([not entry.has_target for entry in records.entries])
     if not len(bags):
         raise InputError(
             f"Every case in {records.folder} is labelled. Give --source new cases, or score these "
             "with `evaluate`."
         )
-
-    data = records.description
-    cases = LazyBags(lambda: map(records.whole, bags.tolist()), len(bags))
-    names = tuple(data.feature_names)
-    source = Source(
-        data.source, cases, data.method, data.task, feature_names=names, is_prepared=True
-    )
+    cases = LazyBags(lambda: map(records.read_case, bags.tolist()), len(bags))
+    source = Source(records.info.source, cases, records.schema, is_prepared=True)
     return choice.open_for_stored(records, bags), source

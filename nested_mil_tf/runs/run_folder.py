@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -88,7 +88,7 @@ class RunFolder:
                 folder = os.path.normpath(self.file(path))
             if storage.exists(storage.join(folder, DESCRIPTION_FILE)):
                 records = Records(folder, reference.fingerprint)
-                if records.description.fingerprint == reference.fingerprint:
+                if records.info.fingerprint == reference.fingerprint:
                     return records
         raise InputError(
             f"The records of {self.path} are no longer at {reference.paths[-1]}, or have changed. "
@@ -115,10 +115,10 @@ class RunFolder:
 
     def check_same_bags(self, records: Records) -> None:
         """Refuses other records than those that the run began with."""
-        if self.settings().records.fingerprint != records.description.fingerprint:
+        if self.settings().records.fingerprint != records.info.fingerprint:
             raise InputError(
                 f"{self.path} was started on other cases, labels or splits than "
-                f"{records.description.source} has now. Give a new {self.flag} folder."
+                f"{records.info.source} has now. Give a new {self.flag} folder."
             )
 
     @contextmanager
@@ -138,10 +138,16 @@ class RunFolder:
             f"{self.flag}."
         )
         with storage.locked(self.path, message_if_taken):
-            if self.has_started and self.has_progress:
-                self._go_on(records, requests)
-            else:
+            differences = self._differences(records, requests) if self.has_started else []
+            if differences and self.has_progress:
+                raise InputError(
+                    f"{self.path} was started differently: {'; '.join(differences)}. Use the "
+                    f"first settings to go on, or give a new {self.flag} folder."
+                )
+            if differences or not self.has_started:
                 self._start(records, requests, dict(policy_flags or {}))
+            else:
+                self._convert_if_earlier(records, requests)
             yield
 
     def _start(
@@ -153,24 +159,24 @@ class RunFolder:
             TargetSettings.from_request(number, names[number], request)
             for number, request in enumerate(requests)
         ]
-        reference = RecordsReference(records.description.fingerprint, self._paths_to(records))
+        reference = RecordsReference(records.info.fingerprint, self._paths_to(records))
         for settings in targets:
             storage.remove(self._target(settings).file(PLAN_FILE))
         self._write(RunSettings(reference, targets, policy_flags))
 
-    def _go_on(self, records: Records, requests: Sequence[TargetRequest]) -> None:
-        """Refuses a command that differs from the first, and readies the run for today's code."""
+    def _differences(self, records: Records, requests: Sequence[TargetRequest]) -> list[str]:
+        """Returns a phrase for each way in which this command differs from the first."""
         settings = self.settings()
-        differences = []
+        phrases = []
         for target, request in zip(settings.targets, requests, strict=False):
-            differences += target.differences(request.options)
-        if settings.records.fingerprint != records.description.fingerprint:
-            differences.append(f"--records={records.folder} holds other cases, labels or splits")
-        if differences:
-            raise InputError(
-                f"{self.path} was started differently: {'; '.join(dict.fromkeys(differences))}. "
-                f"Use the first settings to go on, or give a new {self.flag} folder."
-            )
+            phrases += target.differences(request.options)
+        has_same_cases = settings.records.fingerprint == records.info.fingerprint
+        if not has_same_cases or len(settings.targets) != len(requests):
+            phrases.append(f"--records={records.folder} holds other cases, labels or splits")
+        return list(dict.fromkeys(phrases))
+
+    def _convert_if_earlier(self, records: Records, requests: Sequence[TargetRequest]) -> None:
+        """Readies a stopped run of an earlier version to go on under today's code."""
         stored = self._stored_settings()
         is_finished = all(target.is_finished for target in self.targets)
         if stored["format_version"] < FORMAT_VERSION and not is_finished:
@@ -222,56 +228,12 @@ class RunFolder:
     def by_target(self) -> list["TargetFolder"]:
         return self.targets
 
-    def of_target(self, number: int) -> Any:
-        if self.has_started and number < len(self.targets):
-            return self.targets[number]
-        return self._target(
-            TargetSettings("", f"targets/{number + 1}" if number else "", {}, [], None)
-        )
+    def of_target(self, number: int) -> "TargetFolder":
+        return self.targets[number]
 
     @property
     def _first(self) -> "TargetFolder":
         return next(target for target in self.targets if target.path == self.path)
-
-    @contextmanager
-    def claimed(self, options: TrainOptions, records: Records, resolve: Any) -> Iterator[None]:
-        flags: dict[str, Any] = {}
-
-        def resolved(precision: Any) -> TargetSetup:
-            flat = resolve(precision)
-            flags.update(flat.get("aims", {}))
-            names = ("method", "design", "task", "tags_photos", "fixed_folds")
-            return TargetSetup(*(flat[name] for name in names))
-
-        request = TargetRequest(options, resolved)
-        run = self.run if isinstance(self, TargetFolder) else self
-        if run.path == self.path:
-            with run.claim(records, [request]):
-                if flags:
-                    run._write(replace(run.settings(), policy_flags=flags))
-                yield
-            return
-        number = int(os.path.basename(self.path)) - 1
-        settings = run.settings()
-        if number == len(settings.targets):
-            settings.targets.append(
-                TargetSettings.from_request(number, records.schema.target.name, request)
-            )
-            run._write(settings)
-        elif differences := settings.targets[number].differences(options):
-            raise InputError(f"{self.path} was started differently: {'; '.join(differences)}.")
-        yield
-
-    def started(self) -> dict[str, Any]:
-        target = self._first
-        whole = asdict(target.run.settings())
-        setup = target.stored.setup
-        flat = asdict(setup) | {"design": setup.config_fields} if setup else {}
-        flags = {"aims": whole["policy_flags"], "watches_dates": True, "dates_each_case": True}
-        return whole | asdict(target.stored) | flat | flags
-
-    def first_options(self, options: TrainOptions) -> TrainOptions:
-        return self._first.first_options(options)
 
     @property
     def is_finished(self) -> bool:
@@ -310,7 +272,7 @@ class TargetFolder(RunFolder):  # TEMPORARY(lead): it will be no RunFolder.
 
     def first_options(self, options: TrainOptions) -> TrainOptions:
         """Returns `options` with the values, defaults included, that the run began with."""
-        return replace(options, **self._first.stored.options)
+        return replace(options, **self.stored.options)
 
     @property
     def model_file(self) -> str:

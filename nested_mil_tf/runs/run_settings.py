@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 from nested_mil_tf.config import ModelConfig, Precision
-from nested_mil_tf.methods import CONFIGS
+from nested_mil_tf.methods import read_config
 from nested_mil_tf.options import TrainOptions
 
 # Where a run trains is no part of what it learns, so these may change when it goes on.
@@ -39,7 +39,7 @@ class TargetSetup:
 
     @property
     def config(self) -> ModelConfig:
-        return CONFIGS[self.method](**self.config_fields)
+        return read_config(self.method, self.config_fields, "run.json")
 
 
 class TargetRequest(NamedTuple):

@@ -13,7 +13,7 @@ ContentById = dict[str, list[str]]
 """For each case's id, the hashes of its photos, or the checksum of its vectors."""
 
 
-def save_seen(target: RunFolder, records: Records) -> None:
+def save_seen(target: TargetFolder, records: Records) -> None:
     """Writes which cases the target's model learns from, so that they are known without records."""
     storage.write_json(target.file(SEEN_FILE), _training_cases(records))
 
@@ -24,8 +24,7 @@ def seen_by(target: TargetFolder, records: Records) -> np.ndarray:
     In other records than the run's own, an id may be another case's, so the content must match too.
     """
     fingerprint = target.run.settings().records.fingerprint
-    stages = (*records.earlier, records.description)
-    are_run_records = fingerprint in [stage.fingerprint for stage in stages]
+    are_run_records = fingerprint in [revision.info.fingerprint for revision in records.revisions]
     if storage.exists(target.file(SEEN_FILE)):
         seen = storage.read_json(target.file(SEEN_FILE))
     else:
@@ -57,12 +56,12 @@ def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
 
 
 def _records_as_trained_on(run: RunFolder, records: Records) -> Records | None:
-    """Returns the run's records, as an earlier stage of `records` or from where the run says."""
+    """Returns the run's records, as an earlier revision of `records` or from where the run says."""
     fingerprint = run.settings().records.fingerprint
     try:
-        stage = Records(records.folder, fingerprint)
-        if stage.description.fingerprint == fingerprint:
-            return stage
+        revision = Records(records.folder, fingerprint)
+        if revision.info.fingerprint == fingerprint:
+            return revision
         return run.records()
     except InputError:
         return None

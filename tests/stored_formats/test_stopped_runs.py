@@ -48,7 +48,7 @@ def test_trials_on_other_folds_are_set_aside(tmp_path, version, fixed_folds, dat
         "format_version": version,
         "options": {"recipe": "quick", "seed": 0},
         "asked": ["recipe"],
-        "records": {"fingerprint": records.description.fingerprint, "paths": [records.folder]},
+        "records": {"fingerprint": records.info.fingerprint, "paths": [records.folder]},
         "joins_shared_photos": version == 3,
         "method": "nested",
         "design": {},

@@ -24,8 +24,7 @@ from nested_mil_tf.review.reuse.photo_index import (
 )
 from tf_records import storage
 from tf_records.bag import Bag, Photo
-from tf_records.errors import InputError
-from tf_records.sources.names import listing
+from tf_records.errors import InputError, listing
 
 _FILE = "memory.sqlite"
 _FORMAT_VERSION = 2

@@ -130,7 +130,7 @@ def _convert_trials(
         backbone = None
         if name := version_1.backbone_name(flat["backbone"]):
             backbone = load_backbone(name, flat["image_size"], flat["seed"])
-        spec = version_1.blueprint(flat, records.description.feature_width, backbone)
+        spec = version_1.blueprint(flat, records.schema.feature_width, backbone)
         storage.write_json(path, {"format_version": 2, **spec})
 
 
@@ -138,7 +138,7 @@ def _had_other_folds(stored: Json, target: Json, records: Records) -> bool:
     """Whether the target's trials were run on other folds than today's code would deal."""
     if records.dates is not None:  # Folds could see later cases.
         return True
-    has_date_column = any(column.kind == "date" for column in records.description.columns)
+    has_date_column = any(column.kind == "date" for column in records.schema.columns)
     if has_date_column and not stored.get("watches_dates"):
         return True  # Before version 3, an input column's dates never sent folds forward in time.
     options = target["options"]

@@ -71,13 +71,6 @@ def _rank_of_part(weight_name: str) -> int:
     return 0
 
 
-def weight_names(listed: int | list[str]) -> list[str]:
-    """Returns the names of a backbone block's weights, for which version 1 gave only a count."""
-    if isinstance(listed, list):
-        return listed
-    return [str(position) for position in range(listed)]
-
-
 def backbone_name(name: str | None) -> str | None:
     """Returns today's name for the backbone that version 1 called `name`."""
     return _RENAMED_BACKBONES.get(name or "", name)
@@ -206,12 +199,3 @@ def model(stored: Json, backbone_named: Callable[[str | None], Any]) -> Json:
 def fold_results(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Returns cross-validation's arrays, in which estimates were called probabilities."""
     return {name.replace("/probabilities", "/estimates"): array for name, array in arrays.items()}
-
-
-def interface(stored: Json) -> Json:  # TEMPORARY(lead)
-    kept = {name: value for name, value in stored.items() if name != "multi_label"}
-    return kept | {
-        "task": "several_labels" if stored["multi_label"] else "one_label",
-        "input": "vectors" if stored["feature_width"] else "photos",
-        "feature_names": [],
-    }

@@ -20,7 +20,7 @@ def drawn(number):
 
 
 def case(name, *photos):
-    return Bag(name, None, tuple(Photo("all", jpeg(image), f"{name}.jpg", "") for image in photos))
+    return Bag(name, photos=tuple(Photo("all", jpeg(image), f"{name}.jpg", "") for image in photos))
 
 
 def earlier(folder, bag):

@@ -59,7 +59,7 @@ def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
 
 def case(name, image, random):
     """With a print that tells nothing, so that the outline alone must find it."""
-    bag = Bag(name, None, (Photo("all", jpeg(image), f"{name}.jpg", ""),))
+    bag = Bag(name, photos=(Photo("all", jpeg(image), f"{name}.jpg", ""),))
     return bag, PhotoDescriptors(
         random.normal(size=(1, FINGERPRINT_WIDTH)).astype(np.float32), np.zeros(1)
     )
@@ -117,7 +117,7 @@ def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
     with PhotoIndex(folder) as index:
 
         def originals(*images):
-            bag = Bag("7", None, tuple(Photo("all", jpeg(image), "7.jpg", "") for image in images))
+            bag = Bag("7", photos=tuple(Photo("all", jpeg(image), "7.jpg", "") for image in images))
             described = PhotoDescriptors(
                 random.normal(size=(len(images), FINGERPRINT_WIDTH)), np.zeros(len(images))
             )

@@ -1,0 +1,91 @@
+"""`records`: reading a source, writing or appending it, and telling the user what was done."""
+
+import logging
+from typing import NamedTuple
+
+from nested_mil_tf.api.commands import STORED_SIZE, STORED_SIZE_FOR_MARKS
+from nested_mil_tf.prediction.reading import announced
+from tf_records.errors import InputError
+from tf_records.inspection.data_warnings import warnings_of_all_targets
+from tf_records.inspection.summary import headline, source_account
+from tf_records.sources import SourceOptions, read_source
+from tf_records.sources.additions import read_addition
+from tf_records.sources.remembered_flags import flags_to_remember
+from tf_records.tables.memory_table import MemoryTable
+from tf_records.writing.appending import append_records
+from tf_records.writing.beam_shards import BeamJob
+from tf_records.writing.destination import check_destination, locked_records
+from tf_records.writing.review_checks import as_people_said
+from tf_records.writing.table_history import table_path
+from tf_records.writing.writer import write_records
+
+_log = logging.getLogger(__name__)
+
+
+class WriteOptions(NamedTuple):
+    """The flags of `records` that say how to store a source, and not how to read it."""
+
+    stored_size: int | None
+    max_rejected: float
+    beam: BeamJob | None
+    overwrite: bool
+
+
+def write_new(
+    source: str | MemoryTable, folder: str, reading: SourceOptions, writing: WriteOptions
+) -> None:
+    """Writes the source as the records in `folder`."""
+    check_destination(folder)
+    cases, _ = as_people_said(read_source(source, reading))
+    announced(cases)
+    default_size = STORED_SIZE_FOR_MARKS if reading.boxes else STORED_SIZE
+    stored_size = writing.stored_size or default_size
+    records = write_records(
+        cases,
+        folder,
+        stored_size,
+        writing.max_rejected,
+        writing.beam,
+        writing.overwrite,
+        flags_to_remember(reading),
+    )
+
+    _log.info("%s", source_account(records))
+    _log.info("Wrote %s: %s", records.folder, headline(records))
+    longest_side = max(entry.photo_side for entry in records.entries)
+    if stored_size <= longest_side and stored_size < STORED_SIZE_FOR_MARKS:
+        _log.info(
+            "No photo is kept at %d px or more. To find small marks in larger ones, give "
+            "--stored_size=%d.",
+            2 * stored_size,
+            STORED_SIZE_FOR_MARKS,
+        )
+    for warning in warnings_of_all_targets(records):
+        _log.warning("%s", warning)
+
+
+def append(
+    source: str | MemoryTable, folder: str, reading: SourceOptions, writing: WriteOptions
+) -> None:
+    """Adds the source's new cases to the records in `folder`, and corrects those they have."""
+    with locked_records(folder) as earlier:
+        stored_size = earlier.schema.stored_size
+        if writing.stored_size not in (None, stored_size):
+            raise InputError(
+                f"--stored_size={writing.stored_size} is not the records' {stored_size}. Remove it."
+            )
+        cases, guesses = as_people_said(read_addition(source, reading, earlier))
+        announced(cases)
+        records, notes, warnings = append_records(
+            cases,
+            earlier,
+            writing.max_rejected,
+            writing.beam,
+            writing.overwrite,
+            flags_to_remember(reading),
+            table_path(source, reading, earlier),
+            guesses,
+        )
+    _log.info("%s\nWrote %s: %s", "\n".join(notes), folder, headline(records))
+    for warning in (*warnings, *warnings_of_all_targets(records)):
+        _log.warning("%s", warning)
