@@ -1,18 +1,14 @@
 """What a user can ask of `train`. Imports no TensorFlow, so that `--help` is quick."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import Field, dataclass, field, fields, make_dataclass
 from typing import Any, Literal, cast
 
-from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS, ReviewPolicy
-from nested_mil_tf.calibration.policy.review_policy import RIVALS as RIVALS  # TEMPORARY(policy)
-from nested_mil_tf.calibration.policy.review_policy import Share as Share  # TEMPORARY(policy)
+from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.methods import CONFIGS
 from nested_mil_tf.settings import check_flags, flag
 
 RecipeName = Literal["auto", "quick", "paper"]
-
-AIMS = POLICY_FLAGS  # TEMPORARY(policy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +103,3 @@ class TrainOptions(_ConfigFlags, _WorkFlags, _PolicyFlags, _RecipeFlags):
         """Returns the flags that have a value, by name."""
         values = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
-
-
-def aims_among(arguments: Mapping[str, Any]) -> dict[str, Any]:  # TEMPORARY(policy)
-    return ReviewPolicy.from_flags(arguments).given()

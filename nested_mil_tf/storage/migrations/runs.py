@@ -138,9 +138,8 @@ def _had_other_folds(stored: Json, target: Json, records: Records) -> bool:
     """Whether the target's trials were run on other folds than today's code would deal."""
     if records.dates is not None:  # Folds could see later cases.
         return True
-    has_date_column = any(column.kind == "date" for column in records.schema.columns)
-    if has_date_column and not stored.get("watches_dates"):
-        return True  # Before version 3, an input column's dates never sent folds forward in time.
+    if any(column.kind == "date" for column in records.schema.columns):
+        return True  # Such a column may send folds forward in time, which it did otherwise then.
     options = target["options"]
     deals_folds = (
         target["setup"]["fixed_folds"] > 1 or options["recipe"] == "auto" or "folds" in options
