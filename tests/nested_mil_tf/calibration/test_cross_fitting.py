@@ -1,4 +1,4 @@
-"""With dates, no held-out case is judged by a fit that has seen a later period."""
+"""No held-out case is judged by a fit that has seen a later period, if there are dates."""
 
 from dataclasses import replace
 
