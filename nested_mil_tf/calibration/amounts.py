@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nested_mil_tf.calibration.conformal import (
 from nested_mil_tf.calibration.policy.interval_rule import IntervalRule
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
-from tf_records.tables.conventions import LARGEST
+from tf_records.tables.parse_values import LARGEST_NUMBER
 
 # On the scale: rounding must not put an exact answer outside its interval.
 _LEAST_HALF_WIDTH = 1e-4
@@ -43,11 +43,6 @@ class AmountCalibration:
     rule: IntervalRule
     mean_shift: float | None = None
     """The expected amount is the value plus this many widths of its interval, if that is known."""
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY(policy)
-        if name.startswith("_") or name == "rule":
-            raise AttributeError(name)
-        return getattr(self.rule, name)
 
     @classmethod
     def fit(
@@ -124,7 +119,7 @@ class AmountCalibration:
         centre = self.correction.centres(tf.clip_by_value(score, scale.lowest, scale.highest))
         centre = tf.clip_by_value(centre, scale.lowest, scale.highest)
         on_scale = tf.stack([centre, centre - half_width, centre + half_width], axis=1)
-        return tf.clip_by_value(scale.amounts(on_scale, tf.math), -LARGEST, LARGEST)
+        return tf.clip_by_value(scale.amounts(on_scale, tf.math), -LARGEST_NUMBER, LARGEST_NUMBER)
 
     def cross_fitted_estimates(self, intervals: CrossFittedIntervals) -> np.ndarray:
         """Returns the estimates [cases, 3] that these intervals have at its `half_width`."""

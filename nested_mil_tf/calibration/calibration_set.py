@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-
-Fold = tuple[np.ndarray, np.ndarray]  # TEMPORARY(policy)
+from tf_records.splitting.folds import Fold, held_out_folds
 
 _FEWEST_FOR_A_SHARE = 100
 
@@ -70,8 +69,6 @@ class CalibrationSet(OutOfFoldScores):
 
     def cross_fits(self) -> list[Fold]:
         """Returns, for each fold, the rows to fit on and the rows to try that fit on."""
-        from tf_records.splitting.folds import held_out_folds  # TEMPORARY(policy)
-
         return held_out_folds(self.folds, self.groups, self.is_forward)
 
     def of_rows(self, rows: np.ndarray) -> Self:
@@ -99,6 +96,3 @@ class CalibrationSet(OutOfFoldScores):
         if cases.served_moves is None:
             return cases
         return replace(cases, scores=cases.scores + cases.served_moves, served_moves=None)
-
-    def _replace(self, **changes: Any) -> Self:  # TEMPORARY(policy)
-        return replace(self, **changes)

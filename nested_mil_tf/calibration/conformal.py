@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nested_mil_tf.calibration.amount_scale import AmountScale
-from nested_mil_tf.calibration.calibration_set import CalibrationSet, Fold
+from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.statistics import (
     RISK,
     binomial_tail,
@@ -24,6 +24,7 @@ from nested_mil_tf.calibration.statistics import (
     is_clear_gain,
 )
 from nested_mil_tf.lazy_imports import optimize, special, tf
+from tf_records.splitting.folds import Fold
 
 # Cues make an interval at most four times wider, or narrower, than the usual one.
 _MOST_LOG_WIDTH = math.log(4)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,11 +51,6 @@ class LabelCalibration(ABC):
     commonest: list[bool] | None = None
     """Marks the labels of the best constant answer. It is None unless `fit` made the scaling."""
     rule: LabelRule = field(default_factory=LabelRule)
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY(policy)
-        if name.startswith("_") or name == "rule":
-            raise AttributeError(name)
-        return getattr(self.rule, name)
 
     @abstractmethod
     def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:

@@ -27,7 +27,7 @@ class HeldOutCases(NamedTuple):
 
 
 def save_held_out(
-    cases: CalibrationSet, untagged: CalibrationSet | None, folder: RunFolder
+    cases: CalibrationSet, untagged: CalibrationSet | None, folder: TargetFolder
 ) -> None:
     """Writes a target's calibration set, and what differs in it if photos lack their views."""
     arrays = {
@@ -63,13 +63,11 @@ def save_edited_copies(share: float, run: RunFolder) -> None:
     storage.write_json(run.file(_COPIES_FILE), {"share": share})
 
 
-def load_held_out(folder: RunFolder, wanted_by: str) -> HeldOutCases:
+def load_held_out(folder: TargetFolder, wanted_by: str) -> HeldOutCases:
     """Returns a target's calibration sets, or raises InputError if its run kept none.
 
     `wanted_by` is the flag or the command that needs them, for that message.
     """
-    if not isinstance(folder, TargetFolder):  # TEMPORARY(policy), as is the annotation
-        folder = folder.targets[0]
     arrays = _read_arrays(folder, wanted_by)
     copies_file = folder.run.file(_COPIES_FILE)
     copy_share = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0

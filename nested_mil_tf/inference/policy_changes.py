@@ -54,17 +54,11 @@ def model_with_policy(run: RunFolder, change: ReviewPolicy) -> Model:
     return replace(stored, targets=[target.model for target in targets])
 
 
-def models_with_policy(run: RunFolder, change: ReviewPolicy) -> list[TargetModel]:
-    return list(model_with_policy(run, change).targets)  # TEMPORARY(policy)
-
-
-def settle_review_share(run: RunFolder, policy: Any) -> None:
+def settle_review_share(run: RunFolder, policy: ReviewPolicy) -> None:
     """Fits the `--review_share` that the run was trained with again, and stores the result.
 
     Only once every target is trained is it known what all targets and checks flag together.
     """
-    if not isinstance(policy, ReviewPolicy):  # TEMPORARY(policy), as is Any
-        policy = ReviewPolicy(review_share=policy)
     if policy.review_share is None:
         return
     stored = load_run_model(run).targets
@@ -237,21 +231,3 @@ def _log_shares(models: Sequence[TargetModel]) -> None:
             _log.warning(_OVER_THE_SHARE, 100 * flagged_anyway, share)
         else:
             _log.info(_WITHIN_THE_SHARE, 100 * flagged_anyway, share)
-
-
-# TEMPORARY(policy): from here on.
-say_what_to_expect = log_review_outlook
-
-
-def aimed_models(run: RunFolder, aims: Any) -> list[TargetModel]:
-    policy = aims if isinstance(aims, ReviewPolicy) else ReviewPolicy.from_flags(aims)
-    return models_with_policy(run, policy)
-
-
-def flags_in_force(run: Any, model: TargetModel, aims: Any) -> Any:
-    folder = run if isinstance(run, TargetFolder) else run.targets[0]
-    return _with_part_of_share(_changed_policy(folder, model, ReviewPolicy.from_flags(aims)), model)
-
-
-def asked_share(models: Sequence[TargetModel]) -> float | None:
-    return max(filter(None, (model.calibration.review_share for model in models)), default=None)

@@ -36,7 +36,7 @@ from nested_mil_tf.reports.stored_cases import (
 )
 from nested_mil_tf.review.photo_index import Described, PhotoIndex
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos, descriptors_in
-from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from nested_mil_tf.tasks.base import Results
 from tf_records import storage
@@ -63,7 +63,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     models = model.targets
     targets = [records.of_target(model.spec.name) for model in models]
     now = same_cases(run, records)
-    estimates = list(map(partial(_held_out, now), run.by_target, models))
+    estimates = list(map(partial(_held_out, now), run.targets, models))
     check_records(predictor.card, records)
     labelled = [
         judged_bags(m.task, own, own.labelled(*SPLITS))
@@ -103,8 +103,8 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     return counts
 
 
-def _held_out(now: Mapping[int, int], run: RunFolder, model: TargetModel) -> Estimates:
-    held_out = load_held_out(run, "`audit`")[0]
+def _held_out(now: Mapping[int, int], folder: TargetFolder, model: TargetModel) -> Estimates:
+    held_out = load_held_out(folder, "`audit`").tagged
     estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
     return {now[bag]: own for bag, own in zip(held_out.bags, estimates, strict=True) if bag in now}
 

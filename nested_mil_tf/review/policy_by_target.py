@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from nested_mil_tf.calibration.policy.costs import targets_with_costs
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.tasks import TASKS
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.schema import TargetSpec
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.names import listing, split_off_name
+from tf_records.sources.names import split_off_name
 
 # Each of these flags is one value, or a list of VALUE and TARGET:VALUE with commas between.
 _ONE_VALUE_FLAGS = ("target_accuracy", "review_share", "interval_share", "tolerance")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
 from nested_mil_tf.tasks.base import Answer, Cells, Figures, Metrics, Results, Task
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.tables.amounts import places
+from tf_records.tables.amounts import decimal_places
 from tf_records.tables.write import Rounded
 
 _MEAN_COLUMN = "value_mean"
@@ -50,7 +50,6 @@ class Amount(Task):
     marks_classes = False
     calibration_type = AmountCalibration
     policy_flags = ("interval_share", "tolerance", "review_share")
-    flags = policy_flags  # TEMPORARY(policy)
     entry = "number"
     answer_columns = ("value", "value_low", "value_high")
     headline = "mean_absolute_error"
@@ -62,14 +61,6 @@ class Amount(Task):
     # A small fold's R2 is mostly chance.
     pooled_figures = ("interval_share", "r2", "r2_log")
     page = "amount.html"
-
-    if TYPE_CHECKING:  # TEMPORARY(policy)
-
-        def __init__(self, classes: Any, scale: Any = None) -> None: ...
-
-    def __post_init__(self) -> None:  # TEMPORARY(policy)
-        if isinstance(self.scale, dict):
-            object.__setattr__(self, "scale", AmountScale(**self.scale))
 
     @classmethod
     def of(cls, records: Records) -> Self:
@@ -143,8 +134,7 @@ class Amount(Task):
             review_share=read_share(policy.review_share),
         )
 
-    def calibrate(self, cases: CalibrationSet, policy: Any) -> AmountCalibration:
-        policy = self._temporary_policy(policy)  # TEMPORARY(policy), as is Any
+    def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> AmountCalibration:
         return self._with_intervals(fit_correction(cases, self.scale), cases, policy)
 
     def apply_policy(
@@ -184,7 +174,10 @@ class Amount(Task):
 
     def cells(self, answer: Answer) -> Cells:
         names = [name for name in (*self.answer_columns, _MEAN_COLUMN) if name in answer]
-        return {name: Rounded(answer[name], places(answer[name], _CELL_DIGITS)) for name in names}
+        return {
+            name: Rounded(answer[name], decimal_places(answer[name], _CELL_DIGITS))
+            for name in names
+        }
 
     def explained(self, answer: Answer) -> Mapping[str, int]:
         return {"value": 0}
@@ -273,7 +266,7 @@ def _totals(results: Results, calibration: AmountCalibration) -> Metrics:
 
 def _to_digits(amount: float, digits: int) -> str:
     """Writes an amount for a sentence, with at least so many significant digits."""
-    return f"{amount:,.{places(amount, digits)}f}"
+    return f"{amount:,.{decimal_places(amount, digits)}f}"
 
 
 def _pseudo_huber(errors: Any) -> Any:

@@ -15,7 +15,6 @@ import numpy as np
 
 from nested_mil_tf.calibration.base import Calibration, Decision
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
-from nested_mil_tf.calibration.calibration_set import ErrorCues as ErrorCues  # TEMPORARY(policy)
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
 from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.lazy_imports import tf
@@ -28,8 +27,6 @@ Answer = Mapping[str, Any]
 """One case's part of each of a model's outputs, by the output's name."""
 Cells = Mapping[str, Any]
 """One case's row of predictions.csv, by column."""
-
-HeldOut = CalibrationSet  # TEMPORARY(policy)
 
 
 @dataclass(frozen=True)
@@ -183,7 +180,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def calibrate(self, cases: CalibrationSet, policy: Any) -> Calibration:  # TEMPORARY(policy)
+    def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> Calibration:
         """Returns a calibration and its review rule, fitted on these cases. There may be none.
 
         On these cases, its answers are no worse than its baseline's.
@@ -292,24 +289,3 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, results: Results, calibration: Any, eleven_point: bool) -> Metrics:
         """Returns its part of metrics.json. `eleven_point` is as in `average_precision`."""
-
-    # TEMPORARY(policy): from here on.
-    flags: ClassVar[Sequence[str]]
-
-    def _temporary_policy(self, flags: Any) -> TargetPolicy:
-        if isinstance(flags, TargetPolicy):
-            return flags
-        return self.read_policy(ReviewPolicy.from_flags(flags), flags.get("target", ""))
-
-    def check_flags(self, flags: Any) -> None:
-        self._temporary_policy(flags)
-
-    def aimed(self, calibration: Any, cases: Any, flags: Any) -> Any:
-        return self.apply_policy(calibration, cases, self._temporary_policy(flags))
-
-    def worded(self, outputs: Any) -> Any:
-        return self.text_outputs_in_graph(outputs)
-
-    @property
-    def further_columns(self) -> Sequence[str]:
-        return self.detail_columns

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from nested_mil_tf.calibration.policy.review_policy import (
     read_share,
 )
 from nested_mil_tf.calibration.statistics import mean_or_none
+from nested_mil_tf.layers.text import joined
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Answer, Cells, Figures, Metrics, Results, Task
@@ -57,7 +58,6 @@ class LabelTask(Task):
     calibration_type: ClassVar[type[LabelCalibration]]
     costs_type: ClassVar[type[Costs]]
     policy_flags = ("target_accuracy", "costs", "target_recall", "review_share")
-    flags = policy_flags  # TEMPORARY(policy)
     answer_columns = ("label", "confidence")
     # A small fold's largest class, and its calibration error, are mostly chance.
     pooled_figures: ClassVar[Sequence[str]] = (
@@ -99,16 +99,14 @@ class LabelTask(Task):
             review_share=read_share(policy.review_share),
         )
 
-    def calibrate(self, cases: CalibrationSet, policy: Any) -> LabelCalibration:
-        policy = self._temporary_policy(policy)  # TEMPORARY(policy), as is Any
+    def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> LabelCalibration:
         return self.apply_policy(self.calibration_type.fit(cases), cases, policy)
 
-    def uncalibrated(self, cases: CalibrationSet, policy: Any) -> LabelCalibration:
+    def uncalibrated(self, cases: CalibrationSet, policy: TargetPolicy) -> LabelCalibration:
         """Returns a calibration that takes the scores as logits, with a fitted review rule.
 
         It is for a model with so few labels that a fit would follow a few hard cases.
         """
-        policy = self._temporary_policy(policy)  # TEMPORARY(policy), as is Any
         targets = cases.trained_on.targets
         # Laplace's rule keeps the prior above zero for a class that has no labels yet.
         prior = (targets.sum(axis=0) + 1) / (len(targets) + self.outputs)
@@ -142,9 +140,6 @@ class LabelTask(Task):
         return {"label": np.array([text.encode() for text in texts], object)}
 
     def text_outputs_in_graph(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        # Imported here, since that module needs TensorFlow.
-        from nested_mil_tf.layers.text import joined
-
         label = joined(outputs["label"], self.classes, LABEL_SEPARATOR)
         return {
             "label": tf.where(outputs["answered"] & (label == b""), NO_LABELS, label),

@@ -35,7 +35,7 @@ def trained(folder, scrambled_from=CASES, group_count=CASES, **options):
     mil.records(write_rows(folder / "vectors.csv", vectors), folder / "records", reading)
     settings = {"recipe": "quick", "model": "nested"} | options
     mil.train(folder / "records", folder / "run", mil.TrainOptions(**settings))
-    return RunFolder(str(folder / "run"))
+    return RunFolder(str(folder / "run")).targets[0]
 
 
 @pytest.mark.slow

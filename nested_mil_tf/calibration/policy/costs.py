@@ -16,13 +16,13 @@ import numpy as np
 
 from nested_mil_tf.lazy_imports import tf
 from tf_records.bag import NO_LABELS
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.schema import Column
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.manifests.columns import find_column, require_column
-from tf_records.sources.names import label_key, listing
-from tf_records.tables.conventions import shown_convention, spelling
-from tf_records.tables.table import Table, column_key
+from tf_records.sources.names import label_key
+from tf_records.tables.infer_schema import infer_convention
+from tf_records.tables.parse_values import spelling_of
+from tf_records.tables.table import Table, column_key, find_column, require_column
 from tf_records.tables.table_files import open_table
 
 _ANY = "*"
@@ -57,8 +57,8 @@ class CostTable:
                 "--costs can't tell the class 'review' from a review. Rename the class."
             )
         rows = _rows_of_target(table, target_name)
-        typed_costs = {number: spelling("number", cells[cost_column]) for number, cells in rows}
-        decimal_comma = shown_convention(list(typed_costs.values()), (), table.delimiter)
+        typed_costs = {number: spelling_of("number", cells[cost_column]) for number, cells in rows}
+        decimal_comma = infer_convention(list(typed_costs.values()), (), table.delimiter)
         labels = {cells[column] for _, cells in rows for column in (truth_column, answer_column)}
         meant_class = {NO_LABELS: _ANY, **matching_classes(labels, classes)}
 

@@ -11,7 +11,7 @@ from nested_mil_tf.calibration.base import Decision, ReviewRule
 from nested_mil_tf.calibration.policy.review_policy import Tolerance
 from nested_mil_tf.calibration.statistics import fewest_cases_to_prove
 from nested_mil_tf.lazy_imports import tf
-from tf_records.tables.conventions import canonical_number
+from tf_records.tables.parse_values import canonical_number
 
 _LEAST_TOLERANCE = 1e-12
 

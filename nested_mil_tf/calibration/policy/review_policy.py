@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from nested_mil_tf.calibration.policy.costs import Costs
 from nested_mil_tf.settings import check_flags, flag
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.sources.class_spellings import matching_classes
-from tf_records.sources.names import listing
-from tf_records.tables.typed_numbers import readings
+from tf_records.tables.number_grammar import number_readings
 
 Share = float | str
 """A number, or text that names targets, as in `part:0.9,damage:0.99`."""
@@ -146,7 +145,7 @@ class Tolerance(NamedTuple):
     def read(cls, typed: str | float) -> Self:
         """Reads `--tolerance`. It has a decimal point, unless only a comma makes sense of it."""
         text = str(typed).strip()
-        by_decimal_mark = readings(text)
+        by_decimal_mark = number_readings(text)
         size = by_decimal_mark.get(".", by_decimal_mark.get(",", 0.0))
         if not 0 < size < float("inf"):
             raise InputError(
@@ -172,7 +171,7 @@ def read_recalls(items: Sequence[str], classes: Sequence[str]) -> dict[str, floa
                 f"--target_recall={item} names no class. Write CLASS:SHARE, with one of "
                 f"{listing(classes, _MOST_CLASSES_LISTED)}."
             )
-        share = readings(typed_share).get(".", 0)
+        share = number_readings(typed_share).get(".", 0)
         if not 0 < share < 1 or shares.get(name, share) != share:
             raise InputError(f"--target_recall={item}: give each class one share, such as 0.9.")
         shares[name] = share

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.review_shares import flagged_shares
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
-from nested_mil_tf.learners.sureness import move_to_served
+from nested_mil_tf.calibration.out_of_fold import move_to_served
 from nested_mil_tf.tasks.one_label import OneLabel
 from tests.nested_mil_tf.calibration.builders import calibrate
 
