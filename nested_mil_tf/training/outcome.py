@@ -14,7 +14,7 @@ from nested_mil_tf.reports.periods import by_period
 from nested_mil_tf.reports.results import judge
 from nested_mil_tf.training.drift import Drift
 from nested_mil_tf.training.ensemble import Ensemble
-from nested_mil_tf.trials.candidates import described
+from nested_mil_tf.trials.candidates import describe_figures
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.records import Records
 
@@ -26,7 +26,7 @@ def log_outcome(model: TargetModel, ensemble: Ensemble, cases: CalibrationSet) -
     """Logs the leaderboard, the model's out-of-fold figures, and what to expect of review."""
     if len(ensemble.leaderboard) > 1:
         lines = [
-            f"{'*' if rank == 0 else ' '} {described(model.task, row)} on "
+            f"{'*' if rank == 0 else ' '} {describe_figures(model.task, row)} on "
             f"{row['held_out_bags']:,} cases: {row['candidate']}"
             for rank, row in enumerate(ensemble.leaderboard)
         ]

@@ -24,10 +24,9 @@ from nested_mil_tf.training.tagging import can_tag
 from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
 from tf_records.bag import ANNOTATED_TARGET
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.inspection.target_leakage import giveaway_message, giveaways, with_only
 from tf_records.records import Records
-from tf_records.sources.names import listing
 from tf_records.splitting.folds import group_count
 from tf_records.tables.table import column_key
 

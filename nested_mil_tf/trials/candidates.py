@@ -133,7 +133,7 @@ def best_of(candidates: Sequence[Candidate]) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.figures["score"])
 
 
-def described(task: Task, figures: Figures) -> str:
+def describe_figures(task: Task, figures: Figures) -> str:
     """Returns a candidate's figures in a few words, for the log."""
     if task.headline not in figures:
         return "trained, with no validation cases to judge it on"

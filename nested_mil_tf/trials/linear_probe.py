@@ -97,7 +97,7 @@ def _learner(network: LinearHeaded, trial: Trial) -> Learner[Linear]:
 def _zero_shot_head(network: LinearHeaded, trial: Trial) -> Linear:
     """Returns the head that the classes' names give, centred on a sample of all the bags."""
     assert trial.config.backbone
-    name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.description)
+    name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.schema.target)
     bags = trial.workspace.bags
     sample = bags[:: len(bags) // _MOST_POOL_BAGS + 1]
     pool = _pooled_features(network, trial, TrialData(trial).whole_bag_plans(sample))

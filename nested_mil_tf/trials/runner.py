@@ -59,10 +59,6 @@ class TrialResult:
     def held_out(self) -> np.ndarray:
         return self.out_of_fold.bags
 
-    @property
-    def scores(self) -> np.ndarray:  # TEMPORARY(learners)
-        return self.out_of_fold.scores
-
 
 class SolvedTrials(NamedTuple):
     """The linear probes of one config."""

@@ -8,7 +8,12 @@ import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.trials.candidates import Candidate, CandidateMember, LeaderboardRow, described
+from nested_mil_tf.trials.candidates import (
+    Candidate,
+    CandidateMember,
+    LeaderboardRow,
+    describe_figures,
+)
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from tf_records.progress import part_of
 from tf_records.records import Records
@@ -74,7 +79,7 @@ class Search:
         candidate = Candidate(label, task, self.runner.records, member.out_of_fold, [member])
         self.tried.append(candidate)
         if self.announce:
-            _log.info("%s: %s", label, described(task, candidate.figures))
+            _log.info("%s: %s", label, describe_figures(task, candidate.figures))
         return candidate
 
     def cross_fitted(self, candidate: Candidate) -> Candidate:

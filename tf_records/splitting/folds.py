@@ -66,8 +66,6 @@ class Folds:
             numbers[followers] = _periods_by_date(records, numbers, followers)
         return cls(numbers, periods is not None, records.group_numbers)
 
-    of = deal  # TEMPORARY(learners)
-
     def of_bags(self, bags: np.ndarray) -> list[Fold]:
         """Returns the folds of a model that learns from these bags; none if they can't be split."""
         return [(bags[train], bags[held_out]) for train, held_out in self.of_rows(bags)]
