@@ -1,5 +1,7 @@
 """One run on vectors and columns, in which some cases have columns alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,18 @@ def test_a_run_stopped_after_solving_ends_with_the_unbroken_model(
     assert not (tmp_path / "trials").exists() and not RunFolder(str(tmp_path)).has_progress
     mil.train(records, tmp_path, OPTIONS)
     assert RunFolder(str(tmp_path)).model_id == finished[0].model_id
+
+
+def test_a_stopped_search_keeps_its_plan_and_solves_again_to_the_same_model(
+    records, tmp_path, monkeypatch
+):
+    options = replace(OPTIONS, recipe="auto")
+    with monkeypatch.context() as stopping, pytest.raises(ZeroDivisionError):
+        stopping.setattr(train, "with_served_moves", lambda *_: 1 / 0)
+        mil.train(records, tmp_path / "broken", options)
+    assert RunFolder(str(tmp_path / "broken")).has_progress
+    for name in ("broken", "whole"):
+        mil.train(records, tmp_path / name, options)
+    assert not (tmp_path / "broken" / "trials").exists()
+    broken, whole = (RunFolder(str(tmp_path / name)) for name in ("broken", "whole"))
+    assert broken.model_id == whole.model_id
