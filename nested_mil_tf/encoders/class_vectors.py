@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,12 @@ from nested_mil_tf.backbones.spec import BackboneSpec
 from nested_mil_tf.storage.cache_folder import cache_folder
 from tf_records import storage
 from tf_records.errors import InputError
+from tf_records.schema import TargetSpec
 
 _BETWEEN_WORDS_OF_A_NAME = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
 
-# TEMPORARY(embed): `target` becomes a TargetSpec once nobody passes a Description.
-def class_vectors(backbone: BackboneSpec, target: Any) -> np.ndarray:
+def class_vectors(backbone: BackboneSpec, target: TargetSpec) -> np.ndarray:
     """Returns [classes, width], each of length 1. The backbone must have a tower for texts."""
     captions = [
         _caption(name, target.class_descriptions.get(name, name)) for name in target.classes
