@@ -1,15 +1,15 @@
-"""The bag: what every source yields, and what both methods learn from."""
+"""The case, here called a bag: what every source yields, and what both methods learn from.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+A bag holds instances, which are photos or vectors, in named sub-bags, which users call views.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from tf_records.schema import Column as Column  # TEMPORARY(schema)
-from tf_records.schema import ColumnKind as ColumnKind  # TEMPORARY(schema)
 from tf_records.schema import Schema
-from tf_records.schema import TargetSpec as TargetSpec  # TEMPORARY(schema)
 
 Split = Literal["train", "validation", "test", "unused"]
 """No source states "unused". Splitting by date gives it to a case that fits on neither side.
@@ -19,7 +19,6 @@ Such a case is early and its group is tested on, or it is late and its group is 
 Corners = tuple[float, float, float, float]
 """Top, left, bottom and right, as fractions of a photo's height and width."""
 
-Answer = Sequence[str] | float  # TEMPORARY(schema)
 TargetValue = tuple[str, ...] | float | None
 """What is known of one target of a case: its labels, its amount, or None for unknown.
 
@@ -83,45 +82,8 @@ def labels_in(value: TargetValue) -> tuple[str, ...]:
     return value if isinstance(value, tuple) else ()
 
 
-def _fill(instance: Any, given: dict[str, Any]) -> None:  # TEMPORARY(schema)
-    for own in fields(instance):
-        if own.name in given:
-            value = given.pop(own.name)
-        else:
-            value = own.default if own.default_factory is MISSING else own.default_factory()
-        assert value is not MISSING, own.name
-        object.__setattr__(instance, own.name, value)
-    assert not given, given
-
-
-class OldTargets:  # TEMPORARY(schema): `labels`, `value` and `further` as arguments.
-    __slots__ = ()
-
-    def _init(self: Any, args: tuple, given: dict[str, Any]) -> None:
-        given |= dict(zip((own.name for own in fields(self)), args, strict=False))
-        if len(args) > 1 and (not args[1] or isinstance(args[1][0], str)):
-            given["labels"] = given.pop("targets")
-        if "labels" in given or "value" in given:
-            first, *rest = given.get("targets") or (None,)
-            labels = given.pop("labels", first if isinstance(first, tuple) else None)
-            value = given.pop("value", None if isinstance(first, tuple) else first)
-            first = value if value is not None or labels is None else tuple(labels)
-            given["targets"] = (first, *rest)
-        _fill(self, given)
-
-    if not TYPE_CHECKING:
-
-        @property
-        def labels(self) -> Any:
-            return self.targets[0] if self.targets and isinstance(self.targets[0], tuple) else None
-
-        @property
-        def value(self) -> Any:
-            return self.targets[0] if self.targets and self.labels is None else None
-
-
-@dataclass(frozen=True, slots=True, init=False)
-class Bag(OldTargets):
+@dataclass(frozen=True, slots=True)
+class Bag:
     """One case. It holds photos or vectors, never both."""
 
     id: str
@@ -140,19 +102,10 @@ class Bag(OldTargets):
     date: str | None = None
     """When it happened, as 2025-03-24."""
 
-    # TEMPORARY(schema)
-    further: Mapping[str, Answer] = field(default_factory=dict)
-    if TYPE_CHECKING:
-        labels: tuple[str, ...] | None = None
-        value: float | None = None
-
-    def __init__(self, *args: Any, **given: Any) -> None:  # TEMPORARY(schema)
-        self._init(args, given)
-
     @property
     def has_target(self) -> bool:
         """Whether any of its targets is known."""
-        return any(value is not None for value in self.targets) or bool(self.further)
+        return any(value is not None for value in self.targets)
 
     @property
     def has_content(self) -> bool:
@@ -195,18 +148,7 @@ class LeftOut:
     """The same words for all that are left out for one cause, so that they can be counted."""
 
 
-_OLD_OF_TARGET = {  # TEMPORARY(schema)
-    "task": "task",
-    "classes": "declared_classes",
-    "amount": "amount",
-    "target_name": "name",
-    "label_type": "label_type",
-    "class_descriptions": "class_descriptions",
-}
-_OLD_OF_SCHEMA = ("method", "feature_names", "columns", "dates")  # TEMPORARY(schema)
-
-
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Source:
     """The cases that a reader found at a path or in a table, and what it has to tell the user."""
 
@@ -222,45 +164,3 @@ class Source:
     """The number of each case's first row in the source's table, by id."""
     is_prepared: bool = False
     """Whether its photos come from records, and so are upright, reduced and sound already."""
-
-    # TEMPORARY(schema): everything from here on.
-    if TYPE_CHECKING:
-        method: str = ""
-        task: str = ""
-        classes: tuple[str, ...] = ()
-        feature_names: tuple[str, ...] = ()
-        columns: tuple[Column, ...] = ()
-        amount: Column | None = None
-        dates: Column | None = None
-        target_name: str = ""
-        further_targets: tuple[TargetSpec, ...] = ()
-        label_type: str = "str"
-        class_descriptions: Mapping[str, str] = field(default_factory=dict)
-    else:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in _OLD_OF_TARGET:
-                return getattr(self.schema.targets[0], _OLD_OF_TARGET[name])
-            if name in _OLD_OF_SCHEMA:
-                return getattr(self.schema, name)
-            if name == "further_targets":
-                return self.schema.targets[1:]
-            raise AttributeError(name)
-
-    def __init__(self, *args: Any, **given: Any) -> None:
-        names = [own.name for own in fields(self)]
-        if len(args) > 2 and isinstance(args[2], str):
-            names = ["name", "bags", "method", "task", "classes"]
-        given |= dict(zip(names, args, strict=False))
-        schema = given.get("schema") or Schema((TargetSpec("", ""),), "")
-        of_target = {new: given.pop(old) for old, new in _OLD_OF_TARGET.items() if old in given}
-        of_schema = {name: given.pop(name) for name in _OLD_OF_SCHEMA if name in given}
-        if of_target or of_schema or "further_targets" in given:
-            further = given.pop("further_targets", schema.targets[1:])
-            targets = (replace(schema.targets[0], **of_target), *further)
-            given["schema"] = replace(schema, targets=targets, **of_schema)
-        _fill(self, given)
-
-    @property
-    def value_name(self) -> str:
-        return self.schema.targets[0].amount_name

@@ -45,7 +45,6 @@ class Retagged(Records):
         self.groups = stored.groups
         self.dates = stored.dates
         self._unnarrowed = stored.with_all_targets
-        self._hidden_targets = stored._hidden_targets  # TEMPORARY(schema)
 
         self.entries = []
         stored_positions = []

@@ -1,7 +1,7 @@
 """The schema: what the cases of a source, of records or of a model consist of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 ColumnKind = Literal["number", "category", "date", "text"]
@@ -90,10 +90,6 @@ class TargetSpec:
         """Returns the name of the column of amounts, or "" for a target of labels."""
         return self.amount.name if self.amount else ""
 
-    @property
-    def target_name(self) -> str:  # TEMPORARY(schema)
-        return self.name
-
 
 @dataclass(frozen=True)
 class Schema:
@@ -165,7 +161,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class RecordsInfo:
-    """What is known of a records folder besides its schema. A model needs none of it."""
+    """What is known of a records folder besides its schema."""
 
     source: str
     """The name of the first source."""
@@ -198,118 +194,3 @@ def role_columns(source_flags: Sequence[Mapping[str, Any]]) -> list[str]:
         for value in filter(None, map(flags.get, _ROLE_FLAGS)):
             names.update([value] if isinstance(value, str) else value)
     return sorted(names)
-
-
-# TEMPORARY(schema): everything from here on.
-@dataclass(frozen=True)
-class Description:
-    source: str
-    method: str
-    """The one that suits the source. It, the task and the input are known by name alone here."""
-    task: str
-    classes: Sequence[str]
-    input: str
-    sub_bags: Sequence[str]
-    feature_width: int | None
-    """None for photos."""
-    feature_names: Sequence[str]
-    """Empty where the source gave none."""
-    stored_size: int
-    source_names_test: bool
-    rejected_photos: int
-    bag_count: int
-    fingerprint: str
-    """Follows the bags' content, labels and splits, and not where they are stored."""
-    columns: Sequence[Column] = ()
-    amount: Column | None = None
-    group_column: str | None = None
-    """The user's own name for it, which prediction looks for."""
-    source_names_splits: bool = False
-    """If it named any, appended cases are never made test cases."""
-    declared_classes: Sequence[str] = ()
-    """Those of a format or an order, which stay though no case has them."""
-    source_flags: Mapping[str, Any] = field(default_factory=dict)
-    """The flags that the user described the latest source with."""
-    dates: Column | None = None
-    target_name: str = ""
-    """Only where there are several targets."""
-    label_type: str = "str"
-    """The name of the Python type that the labels came as."""
-    class_descriptions: Mapping[str, str] = field(default_factory=dict)
-    """Of the classes that the user named, each in the words that it is looked for by."""
-    further_targets: Sequence[TargetSpec] = ()
-    table_formats: Sequence[Mapping[str, Any]] = ()
-    """How the sources so far listed their cases, as flags. `predict` reads new ones that way."""
-    role_columns: Sequence[str] = ()
-    """What the sources so far called their targets, groups, dates, splits and captions."""
-    ignored_columns: Sequence[str] = ()
-    """In a model's description, the records' input columns that it was told to leave out."""
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        columns = [Column(**column) for column in stored.get("columns", ())]
-        own: dict[str, Any] = {**stored, "columns": columns}
-        # Version 2 kept only the name of the amount.
-        if name := own.pop("value_name", ""):
-            own["amount"] = {"name": name, "kind": "number"}
-        own |= {name: own.get(name) and Column(**own[name]) for name in ("amount", "dates")}
-        own["further_targets"] = [
-            TargetSpec(**_temporary_target(target)) for target in own.get("further_targets", ())
-        ]
-        return cls(**own)
-
-    @property
-    def questions(self) -> list[TargetSpec]:
-        first = TargetSpec(
-            self.target_name,
-            self.task,
-            tuple(self.classes),
-            tuple(self.declared_classes),
-            self.amount,
-            self.label_type,
-            self.class_descriptions,
-        )
-        return [first, *self.further_targets]
-
-    @property
-    def value_name(self) -> str:
-        return self.amount.name if self.amount else ""
-
-    @property
-    def schema(self) -> Schema:
-        return Schema(
-            tuple(self.questions),
-            self.method,
-            self.input,
-            tuple(self.sub_bags),
-            self.feature_width,
-            tuple(self.feature_names),
-            self.stored_size,
-            tuple(self.columns),
-            self.dates,
-            self.group_column,
-            tuple(self.table_formats),
-            tuple(self.role_columns),
-            tuple(self.ignored_columns),
-        )
-
-    @property
-    def info(self) -> RecordsInfo:
-        return RecordsInfo(**{own.name: getattr(self, own.name) for own in fields(RecordsInfo)})
-
-    @classmethod
-    def of(cls, schema: Schema, info: RecordsInfo) -> Self:
-        first, *further = schema.targets
-        flat = {
-            f.name: getattr(own, f.name) for own in (schema, first, info) for f in fields(own)
-        } | {"further_targets": further}
-        flat["target_name"] = flat.pop("name")
-        del flat["targets"]
-        listed: Any = {name: list(v) if isinstance(v, tuple) else v for name, v in flat.items()}
-        return cls(**listed)
-
-
-def _temporary_target(target: Mapping[str, Any]) -> dict[str, Any]:
-    own = {"name" if name == "target_name" else name: value for name, value in target.items()}
-    own |= {name: tuple(own[name]) for name in ("classes", "declared_classes")}
-    return own | {"amount": target["amount"] and Column(**target["amount"])}

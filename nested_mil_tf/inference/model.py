@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,7 +25,7 @@ from nested_mil_tf.review.reasons import (
 from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from tf_records.schema import Description, RecordsInfo, Schema, TargetSpec
+from tf_records.schema import RecordsInfo, Schema, TargetSpec
 
 
 @dataclass(frozen=True)
@@ -101,32 +101,9 @@ class TargetModel:
         return {check.reason: check.flags(marks) | tf.zeros_like(signs.unsure) for check in checks}
 
     # TEMPORARY(lead): everything from here to the end of the class.
-    if TYPE_CHECKING:
-
-        def __init__(self, *values: Any, **named: Any) -> None: ...
-
-    def __post_init__(self) -> None:
-        given: Any = self.schema
-        if isinstance(given, Description):
-            object.__setattr__(self, "schema", given.schema.of_target(0))
-            object.__setattr__(self, "trained_on", given.info)
-
-    @property
-    def data(self) -> Description:
-        return Description.of(replace(self.schema, targets=(self.spec,)), replace(self.trained_on))
-
     @property
     def format_version(self) -> int:
         return 3 if self.claims_unnamed_spot_checks else 4
-
-
-def _init(self: Any, *values: Any, _real: Any = TargetModel.__init__, **named: Any) -> None:
-    if "data" in named:  # TEMPORARY(lead)
-        named["schema"] = named.pop("data")
-    _real(self, *values, **named)
-
-
-TargetModel.__init__ = _init  # type: ignore[method-assign]
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def _show(served: Served, source: Source, chosen: Mapping[str, bool], for_a_pers
 
 def check_source(source: Source, card: ModelCard) -> int:
     """Counts the bags, and finds what would stop the job before a photo is opened."""
-    input_for(card).check_features(source.feature_names, source.name)
+    input_for(card).check_features(source.schema.feature_names, source.name)
     total, has_proposals = 0, False
     for bag in source.bags:
         check_size(bag)

@@ -48,7 +48,7 @@ def test_a_column_that_had_a_role_is_no_feature(targets, tmp_path):
     mil.records(table, tmp_path / "records", mil.SourceOptions(**ROLES, **targets))
     schema = schema_without_payout(tmp_path / "records")
     source = read_source(as_table_source(table, "new cases"), schema=schema)
-    assert source.feature_names == ("caption", "split", "x")
+    assert source.schema.feature_names == ("caption", "split", "x")
     metadata = next(iter(source.bags)).metadata
     assert (metadata["day"], metadata["payout"]) == ("2024-01-01", "0")
 

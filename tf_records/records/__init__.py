@@ -23,7 +23,7 @@ from tf_records.records.revisions import (
     read_revisions,
     revision_file,
 )
-from tf_records.schema import Description, Schema, TargetSpec
+from tf_records.schema import Schema, TargetSpec
 from tf_records.splitting.groups import Group, joined_groups
 
 __all__ = [
@@ -59,7 +59,6 @@ class Records:
     """
 
     _unnarrowed: "Records | None" = None
-    _hidden_targets: tuple[TargetSpec, ...] = ()  # TEMPORARY(schema)
 
     def __init__(self, folder: str, fingerprint: str | None = None) -> None:
         """Opens the revision that has this `fingerprint`, or else the latest."""
@@ -92,10 +91,6 @@ class Records:
             problem = f"it lists {len(by_id)} of {self.info.bag_count} cases"
             raise storage.damaged(_index_path(folder, len(revisions) - 1), problem)
         self.entries = [by_id[case_id] for case_id in sorted(by_id)]
-        if names := self.schema.target_names[1:]:  # TEMPORARY(schema)
-            for entry in self.entries:
-                pairs = zip(names, entry.targets[1:], strict=True)
-                object.__setattr__(entry, "further", {n: v for n, v in pairs if v is not None})
         self._count_rows()
 
     def _count_rows(self) -> None:
@@ -128,8 +123,6 @@ class Records:
         """
         names = self.schema.target_names
         if name and name not in names:
-            if self._hidden_targets:  # TEMPORARY(schema)
-                return self.with_all_targets.of_target(name)
             raise InputError(
                 f"{self.folder} lacks the model's target {name!r}. Name its column in "
                 "--label_column or --value_column, and run `records` again."
@@ -140,8 +133,6 @@ class Records:
     @property
     def by_target(self) -> list["Records"]:
         """Returns `of_target` for each target, in order."""
-        if self._hidden_targets:  # TEMPORARY(schema)
-            return [self, *self.with_all_targets.by_target[1:]]
         return [self.of_target(name) for name in self.schema.target_names]
 
     @cached_property
@@ -152,7 +143,6 @@ class Records:
             entries = [entry.of_target(position) for entry in self.entries]
             view = self.view(self.schema.of_target(position), entries)
             view._unnarrowed = self
-            view._hidden_targets = () if position else self.schema.targets[1:]  # TEMPORARY(schema)
             views.append(view)
         return views
 
@@ -333,33 +323,6 @@ class Records:
         if zlib.crc32(record) != entry.checksum:
             raise storage.damaged(path, f"case {entry.id!r} does not match its checksum")
         return replace(tf_example.parse(record), targets=entry.targets)
-
-    # TEMPORARY(schema): the rest of the class.
-    fair = is_fair_sample
-    stand_ins = capped_rows
-    values = amounts
-    targets = label_matrix
-    known = label_mask
-    whole = read_case
-
-    @property
-    def earlier(self) -> list[Description]:
-        return [Description.of(own.schema, own.info) for own in self.revisions[:-1]]
-
-    @property
-    def description(self) -> Description:
-        made = vars(self).get("_description")
-        if not made or made[0] is not self.schema or made[1] is not self.info:
-            whole = replace(self.schema, targets=self.schema.targets + self._hidden_targets)
-            made = self._description = (self.schema, self.info, Description.of(whole, self.info))
-        return made[2]
-
-    @description.setter
-    def description(self, description: Description) -> None:
-        vars(self).pop("_target_views", None)
-        self.schema, self.info = description.schema, description.info
-        if self._hidden_targets:
-            self.schema = self.schema.of_target(0)
 
 
 def configuration_name(sub_bags: Sequence[str], present: Sequence[bool]) -> str:

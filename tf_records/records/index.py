@@ -4,17 +4,16 @@ import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
 
 from tf_records import storage
-from tf_records.bag import ANNOTATED_TARGET, Answer, Bag, OldTargets, Split, TargetValue
+from tf_records.bag import ANNOTATED_TARGET, Bag, Split, TargetValue
 from tf_records.migrations.records import entries_json
 from tf_records.records.revisions import FORMAT_VERSION, Revision
 from tf_records.reviews import Review, review_in
 
 
-@dataclass(frozen=True, slots=True, init=False)
-class Entry(OldTargets):
+@dataclass(frozen=True, slots=True)
+class Entry:
     """All that is known of a case without reading its shard. `Bag` explains the shared fields."""
 
     id: str
@@ -42,25 +41,12 @@ class Entry(OldTargets):
     columns: Mapping[str, str] = field(default_factory=dict)
     date: str | None = None
 
-    # TEMPORARY(schema)
-    further: Mapping[str, Answer] = field(default_factory=dict)
-    if TYPE_CHECKING:
-        labels: tuple[str, ...] | None = None
-        value: float | None = None
-
-    def __init__(self, *args: Any, **given: Any) -> None:  # TEMPORARY(schema)
-        self._init(args, given)
-
-    @property
-    def has_any_target(self) -> bool:  # TEMPORARY(schema)
-        return self.has_target
-
     def of_target(self, position: int) -> "Entry":
         """Returns the entry as it would be with only the target at this position."""
         targets = (self.targets[position],)
         if position == ANNOTATED_TARGET:
             return replace(self, targets=targets)
-        return replace(self, targets=targets, unsure_labels=(), has_boxes=False, further={})
+        return replace(self, targets=targets, unsure_labels=(), has_boxes=False)
 
     @property
     def target(self) -> TargetValue:
@@ -68,6 +54,11 @@ class Entry(OldTargets):
         if len(self.targets) != 1:
             raise ValueError(f"Case {self.id!r} has several targets. Use Records.of_target.")
         return self.targets[0]
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """Returns the labels of the only target, or None if it is unknown or an amount."""
+        return self.target if isinstance(self.target, tuple) else None
 
     @property
     def has_target(self) -> bool:
@@ -97,7 +88,6 @@ class Entry(OldTargets):
             metadata=self.metadata,
             columns=self.columns,
             date=self.date,
-            further=self.further,  # TEMPORARY(schema)
         )
 
 
@@ -124,9 +114,7 @@ def read_index(path: str, revision: Revision) -> list[Entry]:
 
 def write_index(path: str, entries: Iterable[Entry]) -> None:
     """Writes an index in today's format."""
-    lines = map(storage.to_json, entries)
-    lines = ({k: v for k, v in line.items() if k != "further"} for line in lines)  # type: ignore[assignment]  # TEMPORARY(schema)
-    storage.write_json_lines(path, lines)
+    storage.write_json_lines(path, map(storage.to_json, entries))
 
 
 def with_target_count(entries: Sequence[Entry], count: int) -> Sequence[Entry]:

@@ -23,7 +23,7 @@ from tf_records.writing import writer
 from tf_records.writing.append_checks import check_fits, spelt_as_stored
 from tf_records.writing.beam_shards import BeamJob
 from tf_records.writing.corrections import Corrections
-from tf_records.writing.destination import building_revision, locked_records
+from tf_records.writing.destination import building_revision
 from tf_records.writing.fingerprint import fingerprint
 from tf_records.writing.review_checks import Guesses
 from tf_records.writing.shards import move_to_splits
@@ -42,7 +42,7 @@ class Appended(NamedTuple):
 
 def append_records(
     source: Source,
-    earlier: Records | str,
+    earlier: Records,
     max_rejected: float,
     beam: BeamJob | None,
     overwrite: bool,
@@ -62,16 +62,11 @@ def append_records(
         table: The path that the source's values are remembered under. A DataFrame has none.
         guesses: The model's amounts that were taken out of the source.
     """
-    if isinstance(earlier, str):  # TEMPORARY(schema)
-        with locked_records(earlier) as opened:
-            rest = max_rejected, beam, overwrite, source_flags, table, guesses
-            return append_records(source, opened, *rest)
     source = spelt_as_stored(source, earlier)
     survey = survey_source(source)
     check_fits(source, survey, earlier.schema)
     earlier = earlier.with_new_targets(source.schema.targets[len(earlier.schema.targets) :])
     stored_ids = {case.id for case in survey.outlines if case.id in earlier.positions}
-    new_cases = [case for case in survey.outlines if case.id not in stored_ids]
 
     with building_revision(earlier) as building:
         history = TableHistory(earlier, source, stored_ids, table, overwrite)
@@ -80,22 +75,17 @@ def append_records(
         if not overwrite:
             _check_no_id_is_reused(source, earlier, corrections)
 
-        splitter = _Splitter(earlier, corrections)
-        first_splits = splitter.splits_with(new_cases)
-        new_splits = {case.id: first_splits[case.id] for case in new_cases}
+        splitter = _Splitter(earlier, corrections, survey)
+        new_splits = splitter.provisional_splits()
+        new_bags = _bags_with_ids(source, new_splits)
+        job = beam if new_splits else None
         new_entries, rejections = writer.write_bags(
-            _bags_with_ids(source, new_splits),
-            new_splits,
-            survey,
-            building,
-            earlier.schema.stored_size,
-            beam if new_cases else None,
+            new_bags, new_splits, survey, building, earlier.schema.stored_size, job
         )
         rejections += corrections.rejections
         writer.check_rejections(rejections, survey, max_rejected, earlier.folder)
 
-        # Cases that share a photo must share a split, and only now is it known which do.
-        splits = splitter.splits_with(with_photo_hashes(new_cases, new_entries))
+        splits = splitter.final_splits(new_entries)
         index = _changed_entries(earlier, new_entries, corrections, splits, building)
         moved = _moved_entries(earlier, splits, index)
         index += moved
@@ -111,14 +101,24 @@ def append_records(
 class _Splitter:
     """Assigns splits to an append's new cases, beside the stored ones as it has corrected them."""
 
-    def __init__(self, earlier: Records, corrections: Corrections) -> None:
+    def __init__(self, earlier: Records, corrections: Corrections, survey: Survey) -> None:
+        self._new = [case for case in survey.outlines if case.id not in earlier.positions]
         latest = {entry.id: entry for entry in (*earlier.entries, *corrections.entries)}
         self._stored = [BagOutline.of(entry) for entry in latest.values()]
         self._unlabelled = {entry.id for entry in earlier.entries if not entry.has_target}
         self._makes_test = not (earlier.info.source_names_splits or earlier.info.source_names_test)
 
-    def splits_with(self, new_cases: Sequence[BagOutline]) -> dict[str, Split]:
-        """Returns the splits, by id, of the new cases and of the stored ones that move."""
+    def provisional_splits(self) -> dict[str, Split]:
+        """Returns the split that each new case is first written to, by id."""
+        splits = added_splits(self._new, self._stored, self._makes_test, self._unlabelled)
+        return {case.id: splits[case.id] for case in self._new}
+
+    def final_splits(self, new_entries: Sequence[Entry]) -> dict[str, Split]:
+        """Returns the splits, by id, of the new cases and of the stored ones that move.
+
+        Cases that share a photo must share a split, and only their entries show which do.
+        """
+        new_cases = with_photo_hashes(self._new, new_entries)
         return added_splits(new_cases, self._stored, self._makes_test, self._unlabelled)
 
 
@@ -180,6 +180,7 @@ def _next_revision(
 ) -> Revision:
     """Returns the revision whose index this is. Raises if its cases can't train a model."""
     before = earlier.revisions[-1]
+    source_flags = storage.to_json(source_flags)  # So that they compare with the stored ones.
     entries = list({entry.id: entry for entry in (*earlier.entries, *index)}.values())
     subject = f"With {source.name}, {earlier.folder}"
     # The source may have settled how a column's cells are written.

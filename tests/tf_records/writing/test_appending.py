@@ -174,3 +174,9 @@ def test_a_target_that_comes_later_is_unknown_for_the_earlier_cases(desk, caplog
     assert "New classes of 'grade': 'z'." in caplog.text
     first = Records(str(desk.out), desk.records.revisions[0].info.fingerprint)
     assert first.entries[0].targets == (("a",),)
+
+
+def test_a_table_format_that_comes_again_is_remembered_once(desk):
+    desk.write(desk.rows(range(4)), view_columns=("path",))
+    desk.append(desk.rows(range(4, 6)), view_columns=("path",))
+    assert desk.records.schema.table_formats == ({"view_columns": ["path"]},)

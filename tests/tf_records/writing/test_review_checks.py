@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.calibration.amount_scale import AmountScale
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.reports.review_page.saved_table import saved_header
-from nested_mil_tf.tasks.amount_scale import Scale
 from tests.commands.samples import read_rows
 from tests.stored_formats.examples import STORED
 from tests.tf_records.builders import noise_photo
@@ -20,7 +20,7 @@ FLAGGED = {"spot_check": "false", "review": "true", "predicted_on": "2027-01-06"
 
 def version_3_rows(knee, typical, count, random):
     """Returns each case's value and metadata, as the page of version 3 saved them."""
-    scale = Scale(knee=knee, sign=1)
+    scale = AmountScale(knee=knee, sign=1)
     scores = scale.scores(typical * random.lognormal(0, 0.7, count))
     half_widths = random.uniform(0.3, 0.9, count) * (1 if knee else scores)
     ends = scale.amounts(np.float32([scores, scores - half_widths, scores + half_widths]))
