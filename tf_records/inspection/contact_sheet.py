@@ -14,7 +14,7 @@ from tf_records import storage
 from tf_records.bag import ANNOTATED_TARGET, LABEL_SEPARATOR, Box, Photo, TargetValue, labels_in
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records
-from tf_records.tables.amounts import amount_text
+from tf_records.tables.amounts import format_amount
 
 _MOST_BAGS = 16
 _MOST_PHOTOS_PER_VIEW = 4
@@ -181,4 +181,4 @@ def _target_text(value: TargetValue) -> str:
     """Returns a target's value as a caption."""
     if value is None:
         return "(unknown)"
-    return LABEL_SEPARATOR.join(value) if isinstance(value, tuple) else amount_text(value)
+    return LABEL_SEPARATOR.join(value) if isinstance(value, tuple) else format_amount(value)

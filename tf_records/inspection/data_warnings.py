@@ -14,7 +14,7 @@ from tf_records.inspection.target_leakage import column_warnings
 from tf_records.records import Entry, Records
 from tf_records.records.revisions import REJECTIONS_FILE, revision_file
 from tf_records.splitting.groups import stock_photos
-from tf_records.tables.amounts import amount_text, wild_outliers
+from tf_records.tables.amounts import extreme_outliers, format_amount
 from tf_records.tables.write import csv_rows
 
 _FEW_TRAINING_CASES = 50
@@ -189,7 +189,7 @@ def _target_warnings(records: Records) -> Iterator[str]:
     if missing := len(_cases_missing_the_target(records)):
         kind = _target_noun(records)
         yield f"Cases without {kind}, left out of training and metrics: {missing:,}."
-    if wild := [f"{entry.id!r} ({amount_text(amount)})" for entry, amount in _outliers(records)]:
+    if wild := [f"{entry.id!r} ({format_amount(amount)})" for entry, amount in _outliers(records)]:
         yield f"Amounts far beyond all the rest, to check for a slip: {_examples(wild, records)}."
 
 
@@ -239,7 +239,7 @@ def _outliers(records: Records) -> list[tuple[Entry, float]]:
         return []
     bags = np.flatnonzero([entry.has_target for entry in records.entries])
     amounts = records.amounts(bags)
-    return [(records.entries[bags[row]], float(amounts[row])) for row in wild_outliers(amounts)]
+    return [(records.entries[bags[row]], float(amounts[row])) for row in extreme_outliers(amounts)]
 
 
 # Dates.

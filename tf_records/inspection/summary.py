@@ -12,7 +12,7 @@ from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records, configuration_name
 from tf_records.schema import TargetSpec
 from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
-from tf_records.tables.amounts import amount_text
+from tf_records.tables.amounts import format_amount
 
 _MOST_ROWS = 100
 _LONGEST_CELL = 30
@@ -119,7 +119,7 @@ def _amount_table(records: Records) -> pd.DataFrame:
         amounts = records.amounts(records.labelled(split))
         cells = [f"{len(amounts):,}", f"{split_sizes[split] - len(amounts):,}"]
         for percent in _PERCENTILES.values():
-            cells.append(amount_text(np.percentile(amounts, percent)) if len(amounts) else "")
+            cells.append(format_amount(np.percentile(amounts, percent)) if len(amounts) else "")
         table[split] = cells
     return pd.DataFrame(table, index=["known", "unknown", *_PERCENTILES])
 
