@@ -107,11 +107,11 @@ def test_a_version_3_run_takes_the_spot_checks_without_a_model_that_came_after_i
     passed = (week / "reviewed.csv").read_text().replace('"true","true"', '"true","false"')
     (week / "reviewed.csv").write_text(passed.replace('\n"1', '\n"new 1'))
     mil.records(week / "reviewed.csv", folder, append=True)
-    records = Records(str(folder))
+    records = Records(str(folder)).by_target[0]
     model = load_run_model(RunFolder(str(STORED / "v3/two_targets/run"))).targets[0]
     assert promise_in_use(model, records)["bags"] == 7
     assert promise_in_use(replace(model, trained_on=records.info), records) is None
-    assert promise_in_use(replace(model, format_version=4), records) is None
+    assert promise_in_use(replace(model, claims_unnamed_spot_checks=False), records) is None
 
 
 def test_later_cases_that_are_harder_are_noticed_without_a_flag(tmp_path, caplog):
