@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS, RIVALS
+from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS, ReviewPolicy
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import PLAN_FILE, RunFolder
 from tf_records import storage
@@ -36,8 +36,7 @@ def with_planned_flags(options: TrainOptions, run: RunFolder) -> TrainOptions:
         )
     if repeated is None:
         return options
-    overridden = _overridden_flags(options)
-    flags = {name: value for name, value in _flags_of(repeated).items() if name not in overridden}
+    flags = _flags_to_repeat(repeated, options)
     if flags and not goes_on:
         typed = " ".join(_as_typed(name, value) for name, value in flags.items())
         _log.info("Repeating %s, with its %s.", repeated.path, typed)
@@ -75,24 +74,20 @@ def _run_named_by(plan: str) -> RunFolder | None:
     return None
 
 
-def _overridden_flags(options: TrainOptions) -> set[str]:
-    """Returns the flags not to take over: those that the options give, and their rivals."""
-    defaults = TrainOptions().given()
-    given = {name for name, value in options.given().items() if value != defaults.get(name)}
-    overridden = {*given, *_FLAGS_NOT_REPEATED}
-    for rivals in RIVALS:
-        if given.intersection(rivals):
-            overridden.update(rivals)
-    return overridden
-
-
-def _flags_of(run: RunFolder) -> dict[str, Any]:
-    """Returns the flags that the run's command gave, by name."""
-    settings = run.settings()
+def _flags_to_repeat(repeated: RunFolder, options: TrainOptions) -> dict[str, Any]:
+    """Returns the flags of the repeated run's command, by name, that `options` don't override."""
+    settings = repeated.settings()
     first_target = settings.targets[0]
     # A target's options hold only its part of the review policy, so that is taken whole.
     names = [name for name in first_target.asked if name not in POLICY_FLAGS]
-    return {name: first_target.options[name] for name in names} | settings.policy_flags
+    flags = {name: first_target.options[name] for name in names}
+    policy = ReviewPolicy.from_flags(settings.policy_flags)
+    flags |= policy.overridden_by(options.review_policy).given()
+    defaults = TrainOptions().given()
+    given = [name for name, value in options.given().items() if value != defaults.get(name)]
+    for name in (*given, *_FLAGS_NOT_REPEATED):
+        flags.pop(name, None)
+    return flags
 
 
 def _as_typed(name: str, value: Any) -> str:

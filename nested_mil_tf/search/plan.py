@@ -130,7 +130,7 @@ def new_plan(
     leading = (shared or offered)[0].applied_to(start)
     folds = evidence_folds(records, replace(leading, fine_tune=False))
     is_validation_enough = len(records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS
-    return Plan(
+    plan = Plan(
         steps,
         deadline.minutes,
         folds=1 if is_validation_enough else folds,
@@ -138,6 +138,8 @@ def new_plan(
         refit=not start.fine_tune,
         most_gigaflops=most_gigaflops,
     )
+    plan.first_encoder.has_time = True
+    return plan
 
 
 def read_plan(path: str, start: ModelConfig) -> Plan:
