@@ -3,9 +3,6 @@
 import logging
 
 from tf_records.bag import Source
-from tf_records.schema import Schema
-from tf_records.sources import SourceOptions, read_source
-from tf_records.tables.memory_table import MemoryTable
 
 _log = logging.getLogger(__name__)
 
@@ -17,8 +14,3 @@ def announced(source: Source) -> Source:
     for warning in source.warnings:
         _log.warning("%s", warning)
     return source
-
-
-# TEMPORARY(tables): call read_source(source, options, card).
-def read_for(card: Schema, source: str | MemoryTable, options: SourceOptions | None) -> Source:
-    return read_source(source, options, card)

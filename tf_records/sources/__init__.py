@@ -22,7 +22,6 @@ def read_source(
     source: str | MemoryTable,
     options: SourceOptions | None = None,
     schema: Schema | None = None,
-    need_labels: bool = True,  # TEMPORARY(tables)
 ) -> Source:
     """Recognises what `source` is, a path, `tfds:NAME` or a table in memory, and reads it.
 
@@ -37,8 +36,6 @@ def read_source(
     from tf_records.sources.reader import read_planned
 
     options = options or SourceOptions()
-    if schema is None and not need_labels:  # TEMPORARY(tables)
-        schema = Schema()
     if schema is None:
         return read_planned(source, plan_training(source, options))
     return read_planned(source, plan_prediction(source, options, schema))

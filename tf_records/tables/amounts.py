@@ -36,6 +36,4 @@ def extreme_outliers(values: np.ndarray) -> np.ndarray:
 
 
 # TEMPORARY(tables)
-amount_text = format_amount
 places = decimal_places
-wild_outliers = extreme_outliers

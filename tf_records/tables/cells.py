@@ -134,7 +134,3 @@ def unescape_formula(cell: str) -> str:
     if cell.startswith("'") and escape_formula(cell[1:]) == cell:
         return cell[1:]
     return cell
-
-
-# TEMPORARY(tables)
-tidied = tidy_text

@@ -166,7 +166,3 @@ def _look_like_codes(numbers: Collection[str], cell_count: int) -> bool:
     round_count = sum(code.endswith(("0", "5", "9")) for code in codes)
     are_prices = round_count > _ROUND_SHARE_OF_PRICES * len(codes)
     return not (are_years or are_prices)
-
-
-# TEMPORARY(tables)
-from tf_records.tables.parse_values import as_truth_digit as as_truth_digit  # noqa: E402

@@ -58,8 +58,3 @@ def apply_rewrites(text: str, rewrites: Rewrites) -> str:
 def _compile(pattern: str, replacement: str) -> tuple[re.Pattern[str], str]:
     """Translates a rewrite for Python. To RE2, \\10 is the first group and then a zero."""
     return re.compile(pattern, re.ASCII), re.sub(r"\\(\d)", r"\\g<\1>", replacement)
-
-
-# TEMPORARY(tables)
-LONGEST = MAX_CELL_LENGTH
-plain_character = normalize_character

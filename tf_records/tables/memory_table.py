@@ -108,8 +108,3 @@ def _narwhals_columns(given: Any) -> list[_FrameColumn]:
         else:
             columns.append(_FrameColumn(series.name, series.to_list()))
     return columns
-
-
-# TEMPORARY(tables)
-held = as_table_source
-located = expand_path

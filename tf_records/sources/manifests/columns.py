@@ -11,9 +11,7 @@ from tf_records.errors import InputError
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan, TargetColumn
 from tf_records.tables.memory_table import MemoryTable, expand_path
-from tf_records.tables.table import Table, column_key, missing_column
-from tf_records.tables.table import find_column as find_column
-from tf_records.tables.table import require_column as require_column  # TEMPORARY(tables)
+from tf_records.tables.table import Table, column_key, find_column, missing_column
 from tf_records.tables.table_files import (
     JSON_LINES_SUFFIXES,
     PARQUET_SUFFIXES,

@@ -37,9 +37,8 @@ def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> N
         _check_roles_found(collector.bag_tables, ["bag_id"], options)
         requirements = ("always", "for_new_cases") if has_new_cases else ("always",)
         for position, target in enumerate(plan.target_columns):
-            if target.required in requirements and not _has_stand_in(
-                collector, position, target, has_annotations
-            ):
+            has_stand_in = _has_stand_in(collector, position, target, has_annotations)
+            if target.required in requirements and not has_stand_in:
                 _check_target_found(collector.bag_tables, position, plan)
         _check_roles_found(collector.bag_tables, CASE_ROLES, options)
     if not plan.stored_ids:

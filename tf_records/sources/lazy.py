@@ -1,4 +1,0 @@
-# TEMPORARY(tables): old names
-from tf_records.bag import LazyBags
-
-__all__ = ["LazyBags"]
