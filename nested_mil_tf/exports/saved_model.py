@@ -82,7 +82,7 @@ class LoadedSavedModel:
     """A SavedModel of any release, which answers as a `Predictor` does."""
 
     def __init__(self, folder: str) -> None:
-        """`folder` is the export's own, or the one above, whose newest version is opened."""
+        """Opens the export in `folder`, or the newest version there."""
         folder = newest_export(folder)
         path = storage.join(folder, *_CARD_FILE)
         if not storage.exists(path):

@@ -47,14 +47,14 @@ def hirescam_regions(
     highest_outputs = tf.math.top_k(estimates[:, :output_count], region_count).indices
     regions = tf.zeros([tf.shape(scores)[0], output_count, 4])
     for output in tf.unstack(highest_outputs, region_count, axis=1):
-        is_output = tf.one_hot(output, output_count)
+        one_hot_output = tf.one_hot(output, output_count)
         photo = tf.gather(best_photos, output, batch_dims=1)
-        (gradient,) = tf.gradients(tf.reduce_sum(scores * is_output), embeddings)
+        (gradient,) = tf.gradients(tf.reduce_sum(scores * one_hot_output), embeddings)
         # The embedding may go on with the features of an earlier block, which has another map.
         directions = tf.gather(tf.convert_to_tensor(gradient), photo)[:, : encoder.backbone.width]
         contributions = encoder.backbone.shares(tf.gather(maps, photo), directions)
         corners = _in_the_whole_photo(around_the_peak(contributions), encoder)
-        regions += is_output[..., None] * corners[:, None]
+        regions += one_hot_output[..., None] * corners[:, None]
     return {"instance": best_photos, "region": regions}
 
 

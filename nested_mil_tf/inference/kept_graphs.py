@@ -31,7 +31,7 @@ class KeptGraphs:
     """
 
     def __init__(self, run: RunFolder, model: "Model", precision: Precision | None) -> None:
-        """`precision` is the one that the scoring graph is built with."""
+        """Finds the place of the graphs that are built with this `precision`, and makes nothing."""
         self._run_path = storage.resolve(run.path)
         self._all_versions = storage.join(self._run_path, _FOLDER)
         self._version = f"{model.id}-{_code_version()}"

@@ -1,7 +1,8 @@
-"""The one path from cases to answers: prepare, embed, score and decide, and word.
+"""The one path from cases to answers: prepare, embed, score, decide, and rows.
 
 A run, its cache of features and a light export all answer through `Predictor`. They differ in the
-embedders that they give it, and in the runtime of the scoring graph. Imports no TensorFlow.
+embedders that they give it, and in the runtime of the scoring graph, which both scores and decides.
+prediction/rows.py makes rows of the answers. Imports no TensorFlow.
 """
 
 from collections.abc import Sequence
@@ -65,7 +66,7 @@ class Predictor:
         scorer: Scorer,
         device_line: str,
     ) -> None:
-        """`cell_readers` has an item for each target: None if its model has no columns."""
+        """Takes one of `cell_readers` for each target, which is None if its model has no columns."""
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers

@@ -134,6 +134,7 @@ class _RunScorer:
         self._scorers: dict[Detail, Scorer] = {}
 
     def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
+        """Returns the graph's outputs, with the effects alone where it can find no regions."""
         if detail is Detail.REGIONS and not self._finds_regions:
             detail = Detail.EFFECTS
         return self.scorer_for(detail).score(cases, detail)

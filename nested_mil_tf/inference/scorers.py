@@ -112,7 +112,7 @@ class LiteRTScorer:
     """
 
     def __init__(self, folder: str, output_names: Mapping[str, Sequence[str]]) -> None:
-        """`output_names` lists each file's outputs in order, by the value of its `Detail`."""
+        """Takes the names of each file's outputs in order, by the value of its `Detail`."""
         self._folder = folder
         self._output_names = output_names
         self._graphs: dict[Detail, Graph] = {}

@@ -75,7 +75,7 @@ class ScoringGraph:
     """A model's networks, with their weights. It sees every photo: sampling belongs to training."""
 
     def __init__(self, model: Model, precision: Precision | None = "float32") -> None:
-        """`precision` is that of the backbones. With None, each keeps that of its training."""
+        """Builds the backbones in this `precision`, or with None each in that of its training."""
         self.model = model
         self.precision = precision
         self.encoders: dict[str, Encoder] = {}

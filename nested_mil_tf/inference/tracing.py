@@ -55,6 +55,7 @@ class TensorFlowScorer:
         self._traced: dict[Detail, TracedFunction] = {}
 
     def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
+        """Returns the graph's outputs for all the cases in one batch."""
         if detail not in self._traced:
             outputs = partial(self._graph.outputs, explains=detail is not Detail.ANSWER)
             self._traced[detail] = TracedFunction(self._graph, detail, outputs)
