@@ -66,7 +66,7 @@ class Predictor:
         scorer: Scorer,
         device_line: str,
     ) -> None:
-        """Takes one of `cell_readers` for each target, which is None if its model has no columns."""
+        """Takes a reader of cells for each target, or None where its model has no columns."""
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers

@@ -14,6 +14,7 @@ from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import ScoringGraph, TargetGraph
 from nested_mil_tf.learners.combining import error_cues_from
+from nested_mil_tf.methods import method_named
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.reports.metrics import hiding_losses, input_worth
 from nested_mil_tf.reports.outcomes import CaseFlags, Flags, flags_in
@@ -173,9 +174,9 @@ def _score_samples(
     needs_tags = has_untagged and tuple(named_views(records)) == views
     if model.tagger and target.tagger_encoder and needs_tags:
         records = Retagged(records, model.tagger.tags(records, target.tagger_encoder))
-    is_nested = target.members[0].config.method == "nested"
+    has_protocol = method_named(target.members[0].config.method).has_sampling_protocol
     has_same_views = records.schema.sub_bags == views
-    if not (is_nested and has_same_views and model.spec.classes) or model.schema.columns:
+    if not (has_protocol and has_same_views and model.spec.classes) or model.schema.columns:
         raise InputError(
             "--protocol=paper is the nested paper's test. It needs a nested model of classes "
             f"without columns, and records with its views ({', '.join(views)}). Remove the flag."

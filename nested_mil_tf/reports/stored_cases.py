@@ -10,9 +10,8 @@ from nested_mil_tf.inference.cases import check_fits, knows_view
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.tasks.base import Task
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.records import Entry, Records
-from tf_records.sources.names import listing
 from tf_records.tables.table import column_key
 
 _log = logging.getLogger(__name__)

@@ -25,9 +25,10 @@ TARGETS = {
     "amount": (samples.priced_claims, {"value_column": "price"}, "r2"),
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
-EPOCHS = {"nested": (None, 10), "miml": (10,)}
+# None gives the default model. For photos that is a linear probe, and epochs train by steps.
+EPOCHS = {("photos", "nested"): (None, 10), ("vectors", "nested"): (None,)}
 EVERYDAY = {
-    ("ordered", "vectors", "nested", 10),
+    ("ordered", "vectors", "nested", None),
     ("amount", "photos", "nested", None),
     ("several_labels", "vectors", "miml", 10),
 }
@@ -50,9 +51,8 @@ SOURCES = {"photos": as_photos, "vectors": as_vectors}
 
 
 def combinations():
-    """The nested method solves its default model, and trains by steps if it is given epochs."""
     for task, kind, method in itertools.product(TASKS, INPUTS, CONFIGS):
-        for epochs in EPOCHS[method]:
+        for epochs in EPOCHS.get((kind, method), (10,)):
             marks = () if (task, kind, method, epochs) in EVERYDAY else pytest.mark.slow
             yield pytest.param(task, kind, method, epochs, marks=marks)
 
@@ -85,7 +85,7 @@ def test_it_learns_and_both_exports_give_the_runs_answers(
         return
     mil.train(records, run, options)
     (config,) = stored_configs(RunFolder(str(run)).targets[0])
-    assert config.is_solved == (epochs is None)
+    assert config.is_solved == (kind == "photos" and epochs is None)
     assert mil.evaluate(run)[figure] > 0.85
     assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -146,7 +147,9 @@ def test_each_export_is_the_next_version_and_predict_takes_the_newest(vectors, n
     (tmp_path / "models" / "9").mkdir(parents=True)
     assert mil.export(vectors.run, tmp_path / "models") == str(tmp_path / "models" / "10")
     mil.predict(vectors.source, tmp_path / "p.csv", saved_model=tmp_path / "models")
-    assert read_rows(tmp_path / "p.csv") == read_rows(vectors.predictions)
+    # The run scores in LiteRT and the SavedModel in TensorFlow, so the last digit may differ.
+    found, expected = pd.read_csv(tmp_path / "p.csv"), pd.read_csv(vectors.predictions)
+    pd.testing.assert_frame_equal(found, expected, rtol=0, atol=1.5e-6)
 
 
 @pytest.mark.slow

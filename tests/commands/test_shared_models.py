@@ -101,8 +101,8 @@ import multiprocessing, sys
 from concurrent.futures import ProcessPoolExecutor
 import joblib
 import nested_mil_tf as mil
-from nested_mil_tf import loaded
-from tf_records import preparation
+from nested_mil_tf.api import loaded
+from tf_records.photos import prepared_bags
 
 def inherited(source):
     return model.predict(source)
@@ -112,7 +112,7 @@ def loaded_anew(source):
 
 if __name__ == "__main__":
     path, source = sys.argv[1:]
-    preparation._WORTH_WORKERS = 1
+    prepared_bags._WORTH_WORKERS = 1
     model = mil.load(path)
     expected = model.predict(source)
     fork = multiprocessing.get_context("fork")

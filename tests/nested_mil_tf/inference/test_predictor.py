@@ -12,8 +12,9 @@ from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.inference.run_predictor import cached_predictor, run_predictor
 from nested_mil_tf.inference.scorers import TO_TAG, Detail, EmbeddedCases
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.storage.migrations.saved_model_outputs import current_outputs
 from tests.commands.samples import ROOT
-from tf_records.bag import UNTAGGED_SUB_BAG
+from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 
 STORED = ROOT / "tests" / "stored" / "v3"
 
@@ -29,6 +30,28 @@ def test_a_batch_and_its_single_cases_number_their_instances():
     assert (empty["numbers"].tolist(), empty["features"].tolist()) == ([[-1]], [[0]])
     assert (last["numbers"].tolist(), last["features"].tolist()) == ([[0]], [[12]])
     assert last["cell"].tolist() == [7]
+
+
+def test_a_model_of_proposals_says_that_a_case_has_no_photo():
+    model = load_run_model(RunFolder(str(STORED.with_name("v1") / "proposals" / "run")))
+    (answer,) = run_predictor(model).answer([Bag("empty")], Detail.REGIONS)
+    assert (answer["status"], answer["review_reason"]) == (b"no_photos", b"no_answer")
+
+
+def test_an_earlier_saved_models_outputs_are_brought_up_to_date():
+    outputs = {
+        "status": np.array([b"ok", b"ok", b"no_photos"], object),
+        "review": np.array([False, True, True]),
+        "confidence": np.array([0.75, 0.5, 0]),
+        "photos_used": np.array([2, 1, 0]),
+    }
+    current = current_outputs(outputs, 1, instance_counts=np.array([2, 1, 0]))
+    assert current["review_reason"].tolist() == [b"", b"low_confidence", b"no_answer"]
+    assert current["review_priority"].tolist() == [0.25, 0.5, 1]
+
+    by_columns_alone = {"status": np.array([b"ok", b"ok"], object), "photos_used": np.zeros(2)}
+    current = current_outputs(by_columns_alone, 3, instance_counts=np.array([0, 2]))
+    assert current["status"].tolist() == [b"ok", b"all_photos_rejected"]
 
 
 def assert_same_answer(found, expected, instance_count):
