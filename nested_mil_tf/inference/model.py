@@ -13,13 +13,11 @@ from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import MemberSpec
-from nested_mil_tf.review.base import Signs
 from nested_mil_tf.review.out_of_distribution import OutOfDistribution
 from nested_mil_tf.review.reasons import (
-    LowConfidence,
-    NoAnswer,
-    PhotosRejected,
-    UnfamiliarCase,
+    CHECKS,
+    Check,
+    Signs,
     UnfamiliarViews,
 )
 from nested_mil_tf.review.view_worth import ViewWorth
@@ -95,10 +93,16 @@ class TargetModel:
         return self.task.classes[1 - marked]
 
     def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
-        """Returns a mask [bags] for each reason for review that a graph can know of."""
-        checks = (LowConfidence(), self.views, UnfamiliarCase(), PhotosRejected(), NoAnswer())
-        marks = signs._replace(answered=signs.answered & tf.ones_like(signs.unsure))
-        return {check.reason: check.flags(marks) | tf.zeros_like(signs.unsure) for check in checks}
+        """Returns a mask [bags] for each reason for review, in the order of `CHECKS`."""
+        # A sign that was left at its default is one value for all bags.
+        none = tf.zeros_like(signs.unsure)
+        signs = signs._replace(answered=signs.answered & ~none)
+        fitted: dict[str, Check] = {self.views.reason: self.views}
+        masks = {}
+        for reason, check_type in CHECKS.items():
+            check = fitted.get(reason) or check_type()
+            masks[reason] = none | check.flags(signs)
+        return masks
 
     # TEMPORARY(lead): everything from here to the end of the class.
     @property

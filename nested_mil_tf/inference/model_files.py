@@ -102,7 +102,7 @@ class _ModelJson:
     claims_unnamed_spot_checks: bool = False
 
 
-def save_model(model: TargetModel, folder: RunFolder) -> None:
+def save_model(model: TargetModel, folder: TargetFolder) -> None:
     """Writes a target's model into its folder, in place of any earlier one.
 
     Arrays are named by their content and model.json comes last, so the change is a single step.
@@ -134,8 +134,7 @@ def save_model(model: TargetModel, folder: RunFolder) -> None:
         claims_unnamed_spot_checks=model.claims_unnamed_spot_checks,
     )
     stored = {"format_version": FORMAT_VERSION, **storage.to_json(content)}
-    stored["data"] = {"target_name": model.spec.name}  # TEMPORARY(lead)
-    storage.write_json(folder.file(MODEL_FOLDER, MODEL_FILE), stored)
+    storage.write_json(folder.model_file, stored)
     files.remove_unused()
 
 
@@ -148,10 +147,12 @@ def load_run_model(run: RunFolder) -> Model:
     return Model(targets, model_id)
 
 
-def stored_configs(folder: RunFolder) -> list[ModelConfig]:
+def stored_configs(folder: TargetFolder) -> list[ModelConfig]:
     """Returns the config of each member of a target's model, without reading any weights."""
     content = _read_model_json(folder, cache(Backbone.load))
-    return [MemberSpec.from_json(member.spec).config for member in content.members]
+    return [
+        MemberSpec.from_json(member.spec, folder.model_file).config for member in content.members
+    ]
 
 
 def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: str) -> TargetModel:
@@ -165,7 +166,7 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
 
     members = [
         StoredMember(
-            MemberSpec.from_json(member.spec),
+            MemberSpec.from_json(member.spec, path),
             member.weight,
             files.read_backbone(member.backbone),
             files.read(member.variables),
@@ -197,13 +198,13 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
     )
 
 
-def _read_model_json(folder: RunFolder, load_backbone: BackboneLoader) -> _ModelJson:
+def _read_model_json(folder: TargetFolder, load_backbone: BackboneLoader) -> _ModelJson:
     """Returns a target's model.json in today's form, whatever version wrote it."""
 
     def backbone_named(name: str | None) -> Backbone | None:
         return load_backbone(folder.backbone_file(name)) if name else None
 
-    path = folder.file(MODEL_FOLDER, MODEL_FILE)
+    path = folder.model_file
     stored = current_model(storage.read_json(path), backbone_named)
     return storage.from_json(stored, _ModelJson, path)
 
@@ -212,12 +213,13 @@ class _ArrayFiles:
     """The files beside a model.json, each of which is named for its kind and its content."""
 
     def __init__(
-        self, folder: RunFolder, axes: np.ndarray, load_backbone: BackboneLoader = Backbone.load
+        self, folder: TargetFolder, axes: np.ndarray, load_backbone: BackboneLoader = Backbone.load
     ) -> None:
         self._folder = folder
         self._axes = axes
         self._load_backbone = load_backbone
         self._written: set[str] = set()
+        self.model_file = folder.model_file
 
     def write(self, kind: str, arrays: Arrays) -> str:
         """Writes the arrays with the model's axes, and returns the file's name."""
@@ -269,7 +271,7 @@ def _write_tagger(tagger: Tagger, files: _ArrayFiles) -> _TaggerEntry:
 
 def _read_tagger(entry: _TaggerEntry, files: _ArrayFiles) -> Tagger:
     """Returns the tagger that an entry of model.json describes."""
-    spec = MemberSpec.from_json(entry.spec)
+    spec = MemberSpec.from_json(entry.spec, files.model_file)
     parts = _parts(files.read(entry.variables))
     return Tagger(spec, files.read_backbone(entry.backbone), accuracy=entry.accuracy, **parts)
 
@@ -331,4 +333,4 @@ def load_model(run: RunFolder) -> TargetModel:
 
 
 def holds_training_rows(run: RunFolder) -> bool:
-    return _read_model_json(run, cache(Backbone.load)).holds_training_rows
+    return _read_model_json(run._first, cache(Backbone.load)).holds_training_rows

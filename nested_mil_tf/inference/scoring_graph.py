@@ -27,8 +27,7 @@ from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.inference.scorers import NO_VIEW, TO_TAG
 from nested_mil_tf.methods.member import Member, MemberSpec, build_member
-from nested_mil_tf.review.base import Signs
-from nested_mil_tf.review.reasons import CHECKS, UnfamiliarCase
+from nested_mil_tf.review.reasons import Signs, UnfamiliarCase
 from nested_mil_tf.storage.weights import Weights
 from nested_mil_tf.tabular.reader import ReadCells
 
@@ -202,8 +201,7 @@ class TargetGraph:
         answer = cases.calibrated(lambda calibration: task.served(calibration, estimates, decision))
         signs = _signs(cases, decision.unsure, unfamiliar)
         by_reason = self.model.reasons(signs)
-        never = tf.zeros_like(signs.answered)
-        reasons = tf.stack([by_reason.get(name, never) for name in CHECKS], axis=1)
+        reasons = tf.stack(list(by_reason.values()), axis=1)
         # No further photo would make an unfamiliar case familiar.
         could_be_settled = tf.reduce_any(reasons, axis=1) & ~by_reason[UnfamiliarCase.reason]
         missing_view = self._most_useful_missing_view(estimates, signs.present)

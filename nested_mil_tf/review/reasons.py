@@ -1,19 +1,81 @@
-"""Why a case needs a person: a class for each reason. Imports no TensorFlow."""
+"""Why a case needs a person: a `Check` for each reason. Imports no TensorFlow.
 
+To add a reason, write a `Check`, and put it last in `CHECKS`. If it looks at something new, add a
+field to `Signs`, and fill it in where that is known: in inference/scoring_graph.py for what the
+model computes, or in prediction/rows.py for what only Python knows, such as a reused photo.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.review.base import Check, Facts, Signs
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
 
 SEPARATOR = "|"
+"""It stands between a case's reasons in the column `review_reason`."""
+
+_MOST_NAMES_LISTED = 3
+
+
+class Signs(NamedTuple):
+    """What the checks look at: tensors [bags, ...] in the graph, or one case's plain values.
+
+    A field's default flags nothing, so a caller gives only what it knows.
+    """
+
+    answered: Any = True
+    """Whether the model had anything to answer from."""
+    unsure: Any = False
+    """Whether the review policy finds the answer too doubtful."""
+    present: Any = None
+    """[bags, sub_bags]: which views the case has."""
+    odd_instances: Any = False
+    """Whether its photos or vectors are out of distribution."""
+    odd_columns: Any = False
+    """Whether any of its cells is unlike those of training."""
+    used: Any = 0
+    """How many of its photos were used."""
+    rejected: Any = 0
+    """How many could not be opened."""
+    reused: Any = 0
+    """How many are copies of another case's."""
+
+
+class Facts(NamedTuple):
+    """What the sentences for a reviewer may say of one case."""
+
+    doubt: str = ""
+    """The task's sentence on what the model hesitates between."""
+    missing_views: Sequence[str] = ()
+    odd_photos: Sequence[str] = ()
+    odd_columns: Sequence[str] = ()
+    reused_from: Sequence[str] = ()
+    """The ids of the earlier cases that have one of its photos."""
+    rejected: int = 0
+
+
+class Check(ABC):
+    """One reason for review."""
+
+    reason: ClassVar[str]
+    """Its name in the column `review_reason`."""
+
+    @abstractmethod
+    def flags(self, signs: Signs) -> Any:
+        """Returns, for each case, whether this reason holds. It must run on tensors too."""
+
+    @staticmethod
+    @abstractmethod
+    def explain(facts: Facts) -> str:
+        """Returns one sentence: why the case needs a person, and what to look at."""
 
 
 class LowConfidence(Check):
-    """The task fits the rule, with its calibration."""
+    """The answer is too doubtful, by the rule that the review policy was fitted into."""
 
     reason = "low_confidence"
 
@@ -27,54 +89,54 @@ class LowConfidence(Check):
 
 @dataclass(frozen=True)
 class UnfamiliarViews(Check):
+    """Too few training cases had just these views."""
+
     reason = "unfamiliar_views"
 
     familiar: Sequence[Sequence[bool]]
-    """The sets of views that enough training cases had."""
+    """Each set of views that enough training cases had, as a mask."""
 
     @classmethod
     def fitted(cls, present: np.ndarray) -> Self:
-        found, counts = np.unique(present, axis=0, return_counts=True)
-        return cls(found[counts >= FEWEST_CASES].tolist())
+        """Returns the check for training cases that have the views `present` [bags, sub_bags]."""
+        view_sets, counts = np.unique(present, axis=0, return_counts=True)
+        return cls(view_sets[counts >= FEWEST_CASES].tolist())
 
     def flags(self, signs: Signs) -> Any:
-        import tensorflow as tf
-
         present = tf.cast(signs.present, tf.int32)
         # The last row, which no case matches, keeps the list from being empty.
         familiar = np.array([*self.familiar, [-1] * present.shape[1]], np.int32)
-        differences = tf.reduce_sum(tf.abs(present[:, None] - familiar), axis=-1)
-        return (tf.reduce_min(differences, axis=-1) > 0) & signs.answered
+        differing_views = tf.reduce_sum(tf.abs(present[:, None] - familiar), axis=-1)
+        return (tf.reduce_min(differing_views, axis=-1) > 0) & signs.answered
 
     @staticmethod
     def explain(facts: Facts) -> str:
         if not facts.missing_views:
             return "Few training cases had all these views, so check the answer against the photos."
         return (
-            f"The model has seen few cases without {_listed(facts.missing_views)}, so check that "
+            f"The model has seen few cases without {_in_words(facts.missing_views)}, so check that "
             "what is here is enough to decide on."
         )
 
 
 class UnfamiliarCase(Check):
-    """`OutOfDistribution` learns what is odd in a photo, and the `ColumnEncoder` in a cell."""
+    """A photo or a cell is unlike those of training, by `OutOfDistribution` or `ColumnEncoder`."""
 
     reason = "unfamiliar_case"
 
     def flags(self, signs: Signs) -> Any:
-        return signs.answered & signs.odd_instances | signs.answered & signs.odd_columns
+        return (signs.answered & signs.odd_instances) | (signs.answered & signs.odd_columns)
 
     @staticmethod
     def explain(facts: Facts) -> str:
-        odd = [*facts.odd_photos, *(f"the value of {name}" for name in facts.odd_columns)]
-        return (
-            f"Check {_listed(odd) if odd else 'this case'}: the model met nothing like "
-            f"{'them' if len(odd) > 1 else 'it'} in training."
-        )
+        unfamiliar = [*facts.odd_photos, *(f"the value of {name}" for name in facts.odd_columns)]
+        subject = _in_words(unfamiliar) if unfamiliar else "this case"
+        pronoun = "them" if len(unfamiliar) > 1 else "it"
+        return f"Check {subject}: the model met nothing like {pronoun} in training."
 
 
 class ReusedPhoto(Check):
-    """The `PhotoIndex` finds copies, outside the graph, by a bar that `copy_bar` learns."""
+    """A photo is a copy of an earlier case's. The folder reuse/ finds those, outside the graph."""
 
     reason = "reused_photo"
 
@@ -83,12 +145,12 @@ class ReusedPhoto(Check):
 
     @staticmethod
     def explain(facts: Facts) -> str:
-        cases = _listed(list(dict.fromkeys(facts.reused_from)))
+        cases = _in_words(list(dict.fromkeys(facts.reused_from)))
         return f"A photo here was also sent with case {cases}, so compare the two side by side."
 
 
 class PhotosRejected(Check):
-    """More than a third."""
+    """More than a third of the case's photos could not be opened."""
 
     reason = "photos_rejected"
 
@@ -104,6 +166,8 @@ class PhotosRejected(Check):
 
 
 class NoAnswer(Check):
+    """The case has no usable photo, and no cell that the model reads."""
+
     reason = "no_answer"
 
     def flags(self, signs: Signs) -> Any:
@@ -117,17 +181,30 @@ class NoAnswer(Check):
 CHECKS: dict[str, type[Check]] = {
     check.reason: check
     for check in (
-        *(LowConfidence, UnfamiliarViews, UnfamiliarCase),
-        *(ReusedPhoto, PhotosRejected, NoAnswer),
+        LowConfidence,
+        UnfamiliarViews,
+        UnfamiliarCase,
+        ReusedPhoto,
+        PhotosRejected,
+        NoAnswer,
     )
 }
-"""In the order in which a case lists them."""
+"""By reason, in the order in which a case lists them.
+
+A light export knows a reason by its position here, so a new one goes last.
+"""
 
 
 def in_order(reasons: Iterable[str]) -> list[str]:
+    """Returns the distinct reasons in the order of `CHECKS`."""
     return sorted(set(reasons), key=list(CHECKS).index)
 
 
-def _listed(names: Sequence[str], most: int = 3) -> str:
-    shown = [*names[:most], *[f"{len(names) - most} more"] * (len(names) > most)]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def _in_words(names: Sequence[str]) -> str:
+    """Returns the names as in a sentence: "a", "a and b", or "a, b, c and 2 more"."""
+    shown = list(names[:_MOST_NAMES_LISTED])
+    if len(names) > _MOST_NAMES_LISTED:
+        shown.append(f"{len(names) - _MOST_NAMES_LISTED} more")
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} and {shown[-1]}"
