@@ -296,7 +296,7 @@ def serve(choice: ModelChoice, options: ServerOptions) -> None:
     needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
     if not all(map(importlib.util.find_spec, needed)):
         raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
-    from nested_mil_tf.serving.running import run_server
+    from nested_mil_tf.serving.server import run_server
 
     with choice.settings():
         run_server(choice, options)

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from nested_mil_tf.inference.model_card import ModelCard, target_prefix
-from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER
+from nested_mil_tf.prediction.evidence_table import CORNER_COLUMNS, EVIDENCE_HEADER
 from nested_mil_tf.prediction.rows import header, number_columns
 
-_EVIDENCE_NUMBERS = ("effect", "top", "left", "bottom", "right")
+_EVIDENCE_NUMBERS = ("effect", *CORNER_COLUMNS)
 
 
 def answers_frame(rows: list[list[Any]], card: ModelCard) -> pd.DataFrame:

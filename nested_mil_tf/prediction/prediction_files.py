@@ -1,130 +1,131 @@
-"""The files that `predict` writes, and telling its own earlier ones from the user's."""
+"""Names the files that `predict` writes, and lets it replace only its earlier ones."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.inference.outputs import task_of
-from nested_mil_tf.tasks import TASKS
+from nested_mil_tf.prediction.added_columns import added_columns, is_table_of_predictions
+from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, is_picture_name
 from tf_records import storage
-from tf_records.errors import InputError
+from tf_records.errors import InputError, listing
 from tf_records.schema import TargetSpec
-from tf_records.sources.left_out import LEFT_OUT_HEADER
-from tf_records.sources.names import listing
-from tf_records.tables.write import REJECTIONS_HEADER, first_row, has_header
+from tf_records.sources.left_out import LEFT_OUT_HEADER, REJECTIONS_HEADER
+from tf_records.tables.write import first_row, has_header
 
-EVIDENCE_HEADER = (
-    *("bag_id", "label", "kind", "sub_bag", "instance", "effect"),
-    *("top", "left", "bottom", "right", "picture"),
-)
-_CASE_COLUMNS = (
-    *("review", "review_reason", "review_targets", "review_rank", "spot_check", "label_next"),
-    *("reused_from", "ask_for", "status", "photos_used", "photos_rejected"),
-)
-_PICTURE_NAME = re.compile(r"\d{6,}_[\w-]*_\d+\.jpg")
+# CSV under one of these names would mislead whatever opens it.
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl", ".gz")
 
 
 def first_columns(targets: Sequence[TargetSpec]) -> list[str]:
-    answers = (target_prefix(own) + name for own in targets for name in task_of(own).answer_columns)
-    return ["bag_id", *answers, "review"]
+    """Returns the columns that the table of predictions starts with."""
+    columns = ["bag_id"]
+    for target in targets:
+        columns += [target_prefix(target) + name for name in task_of(target).answer_columns]
+    return [*columns, "review"]
 
 
 @dataclass(frozen=True)
 class PredictionFiles:
-    """The tables beside a workbook are workbooks too."""
+    """The paths of the table of predictions, and of the files beside it."""
 
     out: str
+    """The table of predictions."""
     explain: bool
-
-    def _beside(self, name: str) -> str:
-        stem, suffix = os.path.splitext(self.out)
-        return f"{stem}.{name}{suffix if suffix.lower() == '.xlsx' else '.csv'}"
+    """Whether the evidence and its pictures are to be written."""
 
     @property
     def evidence(self) -> str:
-        return self._beside("evidence")
+        return self._table_beside("evidence")
 
     @property
     def rejections(self) -> str:
-        return self._beside("rejections")
+        return self._table_beside("rejections")
 
     @property
     def left_out(self) -> str:
-        return self._beside("left_out")
+        return self._table_beside("left_out")
 
     @property
     def pictures(self) -> str:
-        return f"{os.path.splitext(self.out)[0]}.regions"
+        """Returns the folder for the pictures of the evidence's regions."""
+        stem, _ = os.path.splitext(self.out)
+        return f"{stem}.regions"
 
     def check(self) -> None:
-        """Before any work: that each file that may be written is new, or one of `predict`'s."""
-        if not os.path.basename(self.out) or storage.is_folder(self.out):
-            raise InputError(
-                f"--out={self.out} does not name a file. Give a name such as "
-                f"{storage.join(self.out, 'predictions.csv')}."
-            )
-        if self.out.lower().endswith(_OTHER_FORMATS):
-            raise InputError(
-                f"--out={self.out} names a format that `predict` does not write. Give a name that "
-                "ends in .csv, or in .xlsx for Excel."
-            )
+        """Raises an InputError unless each file that may be written is new, or is `predict`'s."""
+        _check_names_a_table(self.out)
         storage.check_writable(self.out)
-        if storage.exists(self.out):
-            _check_holds_only_answers(self.out)
-        _check_is_ours(self.rejections, REJECTIONS_HEADER)
-        _check_is_ours(self.left_out, LEFT_OUT_HEADER)
+        _check_holds_only_predictions(self.out)
+        _check_is_absent_or_has_header(self.rejections, REJECTIONS_HEADER)
+        _check_is_absent_or_has_header(self.left_out, LEFT_OUT_HEADER)
         if self.explain:
-            _check_is_ours(self.evidence, EVIDENCE_HEADER)
-            if not all(map(_PICTURE_NAME.fullmatch, storage.names_in(self.pictures))):
-                raise _left_alone(self.pictures)
+            _check_is_absent_or_has_header(self.evidence, EVIDENCE_HEADER)
+            if not _holds_only_pictures(self.pictures):
+                raise _foreign_file_error(self.pictures)
 
     def remove_earlier_evidence(self) -> None:
-        """It would seem to explain the new answers."""
-        if self.explain or has_header(self.evidence, EVIDENCE_HEADER):
-            storage.remove(self.evidence)
-            names = storage.names_in(self.pictures) if storage.is_folder(self.pictures) else None
-            if names is not None and all(map(_PICTURE_NAME.fullmatch, names)):
-                storage.remove(self.pictures)
+        """Removes an earlier call's evidence, which would seem to explain the new answers.
+
+        Without `explain`, `check` has not looked at these files, and they may be the user's.
+        """
+        if not self.explain and not has_header(self.evidence, EVIDENCE_HEADER):
+            return
+        storage.remove(self.evidence)
+        if storage.is_folder(self.pictures) and _holds_only_pictures(self.pictures):
+            storage.remove(self.pictures)
+
+    def _table_beside(self, name: str) -> str:
+        """Returns a path such as predictions.NAME.csv. Beside a workbook it is a workbook too."""
+        stem, suffix = os.path.splitext(self.out)
+        if suffix.lower() != ".xlsx":
+            suffix = ".csv"
+        return f"{stem}.{name}{suffix}"
 
 
-def _check_holds_only_answers(path: str) -> None:
-    """Passes an empty file, and the answers of any model by any release."""
+def _check_names_a_table(out: str) -> None:
+    """Raises an InputError if `out` names a folder, or a format other than CSV and xlsx."""
+    if not os.path.basename(out) or storage.is_folder(out):
+        raise InputError(
+            f"--out={out} does not name a file. Give a name such as "
+            f"{storage.join(out, 'predictions.csv')}."
+        )
+    if out.lower().endswith(_OTHER_FORMATS):
+        raise InputError(
+            f"--out={out} names a format that `predict` does not write. Give a name that "
+            "ends in .csv, or in .xlsx for Excel."
+        )
+
+
+def _check_holds_only_predictions(path: str) -> None:
+    """Raises an InputError unless the file is absent, empty, or any model's by any release."""
+    if not storage.exists(path):
+        return
     header = first_row(path)
     if not header:
         return
-    if header[0] != "bag_id" or "review" not in header[3:]:
-        raise _left_alone(path)
-    added = [name for name in header[1:] if not _is_written_by_predict(name, header)]
-    added += [name for name, count in Counter(header).items() if count > 1]
-    if added:
+    if not is_table_of_predictions(header):
+        raise _foreign_file_error(path)
+    if added := added_columns(path, header):
         raise InputError(
             f"{path} has columns that `predict` did not write, so it is left alone: "
             f"{listing(added)}. Move it, or give another --out."
         )
 
 
-def _is_written_by_predict(name: str, header: Sequence[str]) -> bool:
-    if name in _CASE_COLUMNS:
-        return True
-    for task in TASKS.values():
-        # A target shows itself by its second column, whose name no user would choose.
-        sign = task.answer_columns[1]
-        prefixes = [it.removesuffix(sign) for it in header if it.rpartition(".")[2] == sign]
-        if any(name.startswith(it) and task.has_column(name[len(it) :]) for it in prefixes):
-            return True
-    return False
-
-
-def _check_is_ours(path: str, header: Sequence[str]) -> None:
+def _check_is_absent_or_has_header(path: str, header: Sequence[str]) -> None:
     if storage.exists(path) and not has_header(path, header):
-        raise _left_alone(path)
+        raise _foreign_file_error(path)
 
 
-def _left_alone(path: str) -> InputError:
+def _holds_only_pictures(folder: str) -> bool:
+    """Whether every file in the folder is named as `predict` names its pictures of regions."""
+    return all(is_picture_name(name) for name in storage.names_in(folder))
+
+
+def _foreign_file_error(path: str) -> InputError:
+    """Returns the refusal to write over a file or folder that may be the user's."""
     return InputError(
         f"{path} exists and `predict` did not write it, or not all of it, so it is left alone. "
         "Move it, or give another --out."

@@ -1,153 +1,165 @@
-"""`predict`: a row of answers for each bag of a source."""
+"""Writes the files of `predict`: a row for each case of a source, and the tables beside it.
+
+`predictions` in rows.py takes each case from the source to its row. Here the rows are ranked and
+written, and totals.py sums them up for the user.
+"""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.cases import check_fits
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.prediction.active_learning import ActiveLearner
-from nested_mil_tf.prediction.evidence_table import evidence_rows
-from nested_mil_tf.prediction.prediction_files import EVIDENCE_HEADER, PredictionFiles
+from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_rows
+from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.ranked_rows import RankedRows
-from nested_mil_tf.prediction.rows import Prediction, has_answer, header, predictions, reasons_in
-from nested_mil_tf.review.reasons import CHECKS, LowConfidence
+from nested_mil_tf.prediction.rows import Prediction, Row, header, predictions
+from nested_mil_tf.prediction.totals import Totals, report_totals
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
-from tf_records.photos.prepared_bags import Rejection, check_size
+from tf_records.photos.prepared_bags import check_size
 from tf_records.progress import progress
-from tf_records.sources.left_out import account, all_left_out, write_left_out
-from tf_records.tables.write import table_rows, write_rejections
+from tf_records.tables.write import RowWriter, table_rows
 
 _log = logging.getLogger(__name__)
 
-OnCase = Callable[[Prediction], None]
-
 
 def write_predictions(
-    served: Served,
+    model: Served,
     source: Source,
     files: PredictionFiles,
-    earlier: EarlierPhotos,
+    earlier_photos: EarlierPhotos,
     spot_share: float,
-    for_a_person: OnCase | None = None,
-    to_label: ActiveLearner | None = None,
+    add_to_page: Callable[[Prediction], None] | None = None,
+    active_learner: ActiveLearner | None = None,
 ) -> None:
-    card, total = served.card, check_source(source, served.card)
-    _log.info("%s", served.device_line())
-    rejections, tally = list[Rejection](), Counter[str]()
-    with ExitStack() as open_files:
-        rows = open_files.enter_context(RankedRows())
-        write = open_files.enter_context(
-            table_rows(files.out, [*header(card), *["label_next"] * bool(to_label)])
-        )
-        if files.explain:
-            files.remove_earlier_evidence()
-            write_evidence = open_files.enter_context(table_rows(files.evidence, EVIDENCE_HEADER))
-        made = predictions(
-            served,
+    """Answers every case of the source, writes the `files`, and logs a summary.
+
+    The tables of predictions and evidence appear only if every case has been answered.
+
+    Args:
+        earlier_photos: the photos to find reuse in.
+        spot_share: the share of all cases that are drawn as spot checks.
+        add_to_page: is called with each case that a person should see. Those are the flagged
+            cases and the spot checks; or with an active learner, the cases that it chooses.
+        active_learner: chooses the cases to mark in `label_next`, and which are spot checks.
+    """
+    card = model.card
+    case_count = check_source(source, card)
+    _log.info("%s", model.device_line())
+    totals = Totals()
+    columns = header(card)
+    if active_learner:
+        columns.append("label_next")
+
+    with (
+        RankedRows() as ranked_rows,
+        table_rows(files.out, columns) as write_row,
+        _evidence_writer(files, card) as write_evidence,
+    ):
+        stream = predictions(
+            model,
             source.bags,
-            earlier,
+            earlier_photos,
             explain=files.explain,
             spot_share=spot_share,
             are_prepared=source.is_prepared,
         )
-        for number, prediction in enumerate(progress(made, "Predicting", total, "cases"), 1):
-            bag, row = prediction.bag, prediction.row
-            if to_label:
-                to_label.add(prediction)
-            elif for_a_person and (row["review"] or row["spot_check"]):
-                for_a_person(prediction)
-            rejections += prediction.rejections
-            rows.add(prediction)
-            tally.update(review=int(row["review"]), unanswered=int(not has_answer(row)))
-            tally.update(reasons_in(row), spot_checks=int(row["spot_check"]))
-            if set(reasons_in(row)) - {LowConfidence.reason}:
-                tally["flagged_anyway"] += 1
-            untagged = [p for p in bag.photos if p.sub_bag not in card.sub_bags]
-            tally.update(photo=len(bag.photos), tagged=len(untagged) * card.tags_photos)
-            if files.explain:
-                found = prediction.evidence(card)
-                for cells in evidence_rows(bag, found, files.pictures, number):
-                    write_evidence(cells)
-        chosen = to_label.chosen() if to_label else {}
-        for row in rows:
-            if to_label:
-                row |= {
-                    "spot_check": chosen.get(row["bag_id"], False),
-                    "label_next": row["bag_id"] in chosen,
-                }
-                tally["spot_checks"] = sum(chosen.values())
-            write([str(own).lower() if isinstance(own, bool) else own for own in row.values()])
-        if for_a_person and chosen:
-            _show(served, source, chosen, for_a_person)
-    counts = total, tally["review"], tally["spot_checks"]
-    _log.info("Wrote %s: %d cases, %d of them for review, and %d spot checks.", files.out, *counts)
-    if reasons := [
-        f"{reason.replace('_', ' ')} {tally[reason]:,}" for reason in CHECKS if tally[reason]
-    ]:
-        _log.info("The reasons: %s.", ", ".join(reasons))
-    if card.review_share and tally["flagged_anyway"] > card.review_share * total:
-        _log.warning(
-            "%d of the %d cases are flagged for reasons other than low confidence, which alone is "
-            "more than --review_share=%g.",
-            *(tally["flagged_anyway"], total, card.review_share),
-        )
-    if files.explain:
-        _log.info("The evidence is in %s.", files.evidence)
-    else:
+        for prediction in progress(stream, "Predicting", case_count, "cases"):
+            if active_learner:
+                active_learner.add(prediction)
+            elif add_to_page and (prediction.row["review"] or prediction.row["spot_check"]):
+                add_to_page(prediction)
+            ranked_rows.add(prediction)
+            totals.add(prediction, card)
+            write_evidence(prediction)
+
+        # Ranks, and the cases to label, are known only once every case has been seen.
+        to_label = active_learner.chosen_cases() if active_learner else None
+        totals.spot_checks = _write_rows(ranked_rows, to_label, write_row)
+        if add_to_page and to_label:
+            for prediction in _explain_cases_to_label(model, source, to_label):
+                add_to_page(prediction)
+
+    if not files.explain:
         files.remove_earlier_evidence()
-    _report_left_out(source, rejections, {"case": total, "photo": tally["photo"]}, files)
-    if tally["tagged"]:
-        accuracy = card.tagging_accuracy
-        record = f" It was right on {accuracy:.0%} of held-out photos." if accuracy else ""
-        _log.info("The model gave a view to %d photos that had none.%s", tally["tagged"], record)
-    if tally["unanswered"]:
-        _log.warning(
-            "Cases without an answer: %d. The status column says why.", tally["unanswered"]
-        )
-
-
-def _show(served: Served, source: Source, chosen: Mapping[str, bool], for_a_person: OnCase) -> None:
-    bags = [bag for bag in source.bags if bag.id in chosen]
-    with EarlierPhotos() as none:
-        for own in predictions(served, bags, none, explain=True, are_prepared=source.is_prepared):
-            marks = {"spot_check": chosen[own.bag.id], "label_next": True}
-            for_a_person(own._replace(row=own.row | marks))
+    report_totals(totals, source, card, files)
 
 
 def check_source(source: Source, card: ModelCard) -> int:
-    """Counts the bags, and finds what would stop the job before a photo is opened."""
+    """Returns the count of cases. Raises an InputError for any that the model could not take.
+
+    It opens no photo, so a mistake in the last case is told before the work on the first.
+    """
     input_for(card).check_features(source.schema.feature_names, source.name)
-    total, has_proposals = 0, False
+    case_count = 0
+    has_proposals = False
     for bag in source.bags:
         check_size(bag)
         check_fits(bag, card)
         has_proposals |= any(photo.proposals is not None for photo in bag.photos)
-        total += 1
+        case_count += 1
     if card.takes_proposals and not has_proposals:
         raise InputError("This model was trained on region proposals. Give them with --proposals.")
-    return total
+    return case_count
 
 
-def _report_left_out(
-    source: Source, rejections: Sequence[Rejection], used: dict[str, int], files: PredictionFiles
-) -> None:
-    if rejections or storage.exists(files.rejections):
-        write_rejections(files.rejections, rejections)
-    if rejections:
-        first = rejections[0]
-        _log.warning(
-            "Photos that could not be used: %d. The first is %s: %r: %s. %s lists them all.",
-            *(len(rejections), first.origin, first.path, first.reason, files.rejections),
-        )
-    storage.remove(files.left_out)
-    if source.left_out:
-        items = all_left_out(source, rejections)
-        write_left_out(files.left_out, items)
-        _log.info("%s", account(used, "used", items, files.left_out))
+@contextmanager
+def _evidence_writer(
+    files: PredictionFiles, card: ModelCard
+) -> Iterator[Callable[[Prediction], None]]:
+    """Gives a function that writes the next case's evidence, or does nothing without `explain`."""
+    if not files.explain:
+        yield lambda prediction: None
+        return
+    files.remove_earlier_evidence()
+    case_number = 0
+    with table_rows(files.evidence, EVIDENCE_HEADER) as write_row:
+
+        def write_evidence(prediction: Prediction) -> None:
+            nonlocal case_number
+            case_number += 1
+            found = prediction.evidence(card)
+            for row in evidence_rows(prediction.bag, found, files.pictures, case_number):
+                write_row(row)
+
+        yield write_evidence
+
+
+def _write_rows(
+    rows: Iterable[Row], to_label: Mapping[str, bool] | None, write_row: RowWriter
+) -> int:
+    """Writes the rows, with any choice of cases to label. Returns how many are spot checks."""
+    spot_checks = 0
+    for row in rows:
+        if to_label is not None:
+            row = _marked_for_labelling(row, to_label)
+        if row["spot_check"]:
+            spot_checks += 1
+        write_row([str(cell).lower() if isinstance(cell, bool) else cell for cell in row.values()])
+    return spot_checks
+
+
+def _marked_for_labelling(row: Row, to_label: Mapping[str, bool]) -> Row:
+    """Returns the row with `label_next`, and as a spot check only if the active learner drew it.
+
+    `to_label` says, by the id of each chosen case, whether it was drawn at random.
+    """
+    case_id = row["bag_id"]
+    return row | {"spot_check": to_label.get(case_id, False), "label_next": case_id in to_label}
+
+
+def _explain_cases_to_label(
+    model: Served, source: Source, to_label: Mapping[str, bool]
+) -> Iterator[Prediction]:
+    """Yields the chosen cases, answered again with evidence, since their photos were not kept."""
+    bags = [bag for bag in source.bags if bag.id in to_label]
+    with EarlierPhotos() as no_photos:
+        for prediction in predictions(
+            model, bags, no_photos, explain=True, are_prepared=source.is_prepared
+        ):
+            yield prediction._replace(row=_marked_for_labelling(prediction.row, to_label))

@@ -1,11 +1,12 @@
-"""Who may use the server: the token, and the names and web pages that a request may come by."""
+"""Decides who may use the server: by the token, and by a request's host and origin."""
 
 import ipaddress
 import os
 import re
 import secrets
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import JSONResponse
@@ -18,61 +19,94 @@ from nested_mil_tf.serving.options import TOKEN_VARIABLE, ServerOptions
 from tf_records.errors import InputError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_PORT_SUFFIX = re.compile(r":\d+$")
 
 
 def checked_token(options: ServerOptions) -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE) if options.token is None else options.token
-    if token is not None and not (token.isascii() and token.split() == [token]):
+    """Returns the token from the flag, or else the environment, or None if neither has one.
+
+    Raises an InputError if a header could not carry it, or if there is none and other machines
+    could reach the server.
+    """
+    token = options.token
+    if token is None:
+        token = os.environ.get(TOKEN_VARIABLE)
+    if token is None:
+        if not _is_loopback(options.host):
+            raise InputError(
+                f"--host={options.host} lets other machines in, so it needs a token. Set "
+                f"{TOKEN_VARIABLE} or give --token, or use --host=127.0.0.1."
+            )
+        return None
+    is_one_word = token.split() == [token]
+    if not (is_one_word and token.isascii()):
         raise InputError("The token is empty, or has spaces or accents. Give a long, plain one.")
-    if token is None and not _is_loopback(options.host):
-        raise InputError(
-            f"--host={options.host} lets other machines in, so it needs a token. Set "
-            f"{TOKEN_VARIABLE} or give --token, or use --host=127.0.0.1."
-        )
     return token
 
 
+def make_token_check(token: str) -> Callable[..., Awaitable[None]]:
+    """Returns a FastAPI dependency that refuses a request without this bearer token."""
+    bearer = Depends(HTTPBearer(auto_error=False))
+
+    async def check_token(given: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> None:
+        """Compares in constant time, so that the delay of a refusal tells nothing of the token."""
+        if given is None or not secrets.compare_digest(given.credentials.encode(), token.encode()):
+            raise HTTPException(
+                HTTPStatus.UNAUTHORIZED,
+                "Send the header `Authorization: Bearer TOKEN`.",
+                headers={"WWW-Authenticate": "Bearer"},
+            )
+
+    return check_token
+
+
+def refuse_web_pages(app: FastAPI, options: ServerOptions) -> None:
+    """Makes the app refuse what another site's page sends through the user's browser.
+
+    A page may post a form to any address (cross-site request forgery), which `Origin` shows. Or
+    it may point its site's name at this machine (DNS rebinding), which only `Host` shows.
+    """
+    app.add_middleware(_SameOriginMiddleware, allowed_hosts=options.allowed_hosts)
+    # Beyond loopback the server can't know its names unless it is told, and the token guards it.
+    if options.allowed_hosts or _is_loopback(options.host):
+        names = [*_LOOPBACK_NAMES, host_in_url(options.host), *options.allowed_hosts]
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
+
+
+def host_in_url(host: str) -> str:
+    """Returns the host as a URL spells it, which puts an IPv6 address in brackets."""
+    return f"[{host}]" if ":" in host else host
+
+
 def _is_loopback(host: str) -> bool:
+    """Whether only this machine can reach a server that listens on `host`."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
 
 
-def in_url(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
+class _SameOriginMiddleware:
+    """Refuses a request from a web page, unless this server or an allowed host gave the page."""
 
-
-def refuse_web_pages(app: FastAPI, options: ServerOptions) -> None:
-    """A page may post a form anywhere, which `Origin` tells. Or it may point its own name at this
-    machine, which only `Host` tells."""
-    app.add_middleware(_OwnOrigin, allowed_hosts=options.allowed_hosts)
-    # Beyond loopback the server can't know its names unless it is told, and the token guards it.
-    if options.allowed_hosts or _is_loopback(options.host):
-        names = [*_LOOPBACK_NAMES, in_url(options.host), *options.allowed_hosts]
-        app.add_middleware(TrustedHostMiddleware, allowed_hosts=names, www_redirect=False)
-
-
-class _OwnOrigin:
     def __init__(self, app: ASGIApp, allowed_hosts: Sequence[str]) -> None:
-        self._app, self._allowed = app, {name.lower() for name in allowed_hosts}
+        self._app = app
+        self._allowed_hosts = {name.lower() for name in allowed_hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app, headers = self._app, Headers(raw=scope.get("headers", []))
-        if origin := headers.get("origin"):
-            site = origin.lower().rpartition("://")[2]
-            is_own = site == headers.get("host", "").lower()
-            if not is_own and re.sub(r":\d+$", "", site) not in self._allowed:
-                app = JSONResponse({"detail": f"Pages from {origin} may not use this server."}, 403)
-        await app(scope, receive, send)
+        """Passes the request on to the app, or replies with 403. Only browsers send an origin."""
+        headers = Headers(raw=scope.get("headers", []))
+        origin = headers.get("origin")
+        if origin and not self._is_trusted(origin, headers.get("host", "")):
+            detail = f"Pages from {origin} may not use this server."
+            refusal = JSONResponse({"detail": detail}, HTTPStatus.FORBIDDEN)
+            await refusal(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
-
-def token_check(token: str) -> Any:
-    bearer = Depends(HTTPBearer(auto_error=False))
-
-    async def check(given: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> None:
-        if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
-            message = "Send the header `Authorization: Bearer TOKEN`."
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-    return check
+    def _is_trusted(self, origin: str, requested_host: str) -> bool:
+        """Whether `origin` is the very host and port that was asked, or an allowed host."""
+        _scheme, _, host_and_port = origin.lower().rpartition("://")
+        if host_and_port == requested_host.lower():
+            return True
+        return _PORT_SUFFIX.sub("", host_and_port) in self._allowed_hosts

@@ -15,87 +15,125 @@ from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Prediction, prediction_for
-from nested_mil_tf.review.photo_index import content_of
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
+from nested_mil_tf.review.reuse.fingerprints import photo_bytes
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag
 
 _log = logging.getLogger(__name__)
 
+# What a request without and with `explain` asks of the model.
+_DETAILS = (Detail.ANSWER, Detail.REGIONS)
+_ID_DIGITS = 32
+
 
 class _Job(NamedTuple):
-    prepared: PreparedBag
-    explain: bool
-    done: Future[Prediction]
+    """A case that waits for the model, and the future through which its request is answered."""
+
+    case: PreparedBag
+    detail: Detail
+    future: Future[Prediction]
 
 
 class Batcher:
-    """It never waits for company: a batch is whatever came while the last one ran.
+    """Answers the cases that any thread submits, in batches.
 
-    Without a memory, no request changes another's answer.
+    It never waits for a batch to fill: a batch is whatever came while the last one ran. Unless
+    `earlier_photos` has a memory folder, no request changes another's answer.
+
+    Attributes:
+        is_ready: set once the model has warmed up.
+        warm_up_error: what stopped the model from warming up, if anything did.
     """
 
-    def __init__(self, served: Served, earlier: EarlierPhotos, spot_share: float) -> None:
-        self._served, self._earlier, self._spot_share = served, earlier, spot_share
+    def __init__(self, model: Served, earlier_photos: EarlierPhotos, spot_share: float) -> None:
+        self._model = model
+        self._earlier_photos = earlier_photos
+        self._spot_share = spot_share
         self._waiting: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.is_ready = threading.Event()
         self.warm_up_error: Exception | None = None
 
-    def start(self, give_up: Callable[[], None]) -> None:
-        threading.Thread(target=self._work, args=[give_up], name="model", daemon=True).start()
+    def start(self, on_failed_warm_up: Callable[[], None]) -> None:
+        """Starts the model's thread, which lasts as long as the process, and returns at once."""
+        thread = threading.Thread(
+            target=self._run, args=[on_failed_warm_up], name="model", daemon=True
+        )
+        thread.start()
 
-    def submit(self, prepared: PreparedBag, explain: bool) -> Future[Prediction]:
-        if self._earlier.memory and not prepared.bag.id:  # A later case must be able to name it.
-            prepared = replace(prepared, bag=replace(prepared.bag, id=_id_by_content(prepared.bag)))
-        job = _Job(prepared, explain, Future())
+    def submit(self, case: PreparedBag, explain: bool) -> Future[Prediction]:
+        """Queues a case, and returns the future of its prediction."""
+        if self._earlier_photos.memory and not case.bag.id:
+            # The memory keeps it, and a later case that reuses its photo must be able to name it.
+            case = replace(case, bag=replace(case.bag, id=_id_from_content(case.bag)))
+        job = _Job(case, Detail.REGIONS if explain else Detail.ANSWER, Future())
         self._waiting.put(job)
-        return job.done
+        return job.future
 
-    def _work(self, give_up: Callable[[], None]) -> None:
+    def _run(self, on_failed_warm_up: Callable[[], None]) -> None:
+        """Warms the model up, and then answers batch after batch."""
         try:
-            for detail in (Detail.ANSWER, Detail.REGIONS):
-                list(answers(self._served, [sample_bag(self._served.card)], detail))
+            self._warm_up()
         except Exception as error:
             self.warm_up_error = error
-            give_up()
+            on_failed_warm_up()
             return
         self.is_ready.set()
         _log.info("Ready.")
         while True:
-            jobs = self._next_batch()
-            for explain in (False, True):
-                if own := [job for job in jobs if job.explain == explain]:
-                    self._answer(own)
+            batch = self._take_batch()
+            for detail in _DETAILS:
+                jobs = [job for job in batch if job.detail is detail]
+                if jobs:
+                    self._finish_jobs(jobs, detail)
 
-    def _next_batch(self) -> list[_Job]:
-        jobs, full = [self._waiting.get()], input_for(self._served.card).instances_per_request
-        while not self._waiting.empty() and sum(len(j.prepared.bag.photos) for j in jobs) < full:
-            jobs.append(self._waiting.get())
-        return [job for job in jobs if job.done.set_running_or_notify_cancel()]
+    def _warm_up(self) -> None:
+        """Answers a made-up case, so that no request waits for a graph to be built."""
+        for detail in _DETAILS:
+            list(answers(self._model, [sample_bag(self._model.card)], detail))
 
-    def _answer(self, jobs: Sequence[_Job]) -> None:
+    def _take_batch(self) -> list[_Job]:
+        """Waits for one job, and takes those behind it until they have a batch's worth of photos.
+
+        Returns them without any that has been cancelled meanwhile.
+        """
+        full_batch = input_for(self._model.card).instances_per_request
+        jobs = [self._waiting.get()]
+        photo_count = len(jobs[0].case.bag.photos)
+        while photo_count < full_batch and not self._waiting.empty():
+            job = self._waiting.get()
+            jobs.append(job)
+            photo_count += len(job.case.bag.photos)
+        return [job for job in jobs if job.future.set_running_or_notify_cancel()]
+
+    def _finish_jobs(self, jobs: Sequence[_Job], detail: Detail) -> None:
+        """Gives each job's future its prediction, or the error that its case alone causes."""
         try:
-            detail = Detail.REGIONS if jobs[0].explain else Detail.ANSWER
-            answered = answers(self._served, [job.prepared.bag for job in jobs], detail)
-            for job, (_, answer) in zip(jobs, answered, strict=True):
-                prediction = prediction_for(
-                    job.prepared, answer, self._served.card, self._earlier, self._spot_share
-                )
-                job.done.set_result(prediction)
+            self._predict(jobs, detail)
         except Exception as error:
-            # One case's failure must not be its neighbours'.
-            for job in (job for job in jobs if not job.done.done()):
+            unfinished = [job for job in jobs if not job.future.done()]
+            for job in unfinished:
                 if len(jobs) == 1:
-                    job.done.set_exception(error)
+                    job.future.set_exception(error)
                 else:
-                    self._answer([job])
+                    # Any case of the batch may be at fault, so each is tried by itself.
+                    self._finish_jobs([job], detail)
+
+    def _predict(self, jobs: Sequence[_Job], detail: Detail) -> None:
+        """Has the model answer the jobs' cases together, and sets each future's result."""
+        answered = answers(self._model, [job.case.bag for job in jobs], detail)
+        for job, (_, answer) in zip(jobs, answered, strict=True):
+            prediction = prediction_for(
+                job.case, answer, self._model.card, self._earlier_photos, self._spot_share
+            )
+            job.future.set_result(prediction)
 
 
-def _id_by_content(bag: Bag) -> str:
-    """Names a case by its photos and columns, so that a retry is known as the same case.
+def _id_from_content(bag: Bag) -> str:
+    """Returns a hash of the case's photos and columns, so that a retry is known as the same case.
 
     File names and the order of the fields are left out, since clients make those up afresh.
     """
-    photos = [(photo.sub_bag, hashlib.sha256(content_of(photo)).digest()) for photo in bag.photos]
+    photos = [(photo.sub_bag, hashlib.sha256(photo_bytes(photo)).digest()) for photo in bag.photos]
     content = ascii([sorted(photos), sorted(bag.columns.items())])
-    return hashlib.sha256(content.encode()).hexdigest()[:32]
+    return hashlib.sha256(content.encode()).hexdigest()[:_ID_DIGITS]

@@ -1,4 +1,4 @@
-"""What a user can ask of `serve`."""
+"""The flags of `serve`, apart from those that choose the model."""
 
 import re
 from collections.abc import Sequence
@@ -14,10 +14,16 @@ from nested_mil_tf.settings import check_flags, flag
 from tf_records.errors import InputError
 
 TOKEN_VARIABLE = "NESTED_MIL_TOKEN"
+"""The environment variable that gives the token, where other users can't list it."""
+
+# A name or an IPv4 address, or an IPv6 address in brackets.
+_HOST_NAME = re.compile(r"[\w.-]+|\[[\da-fA-F:]+\]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
+    """Says where the server listens, who may use it, and how much it takes on."""
+
     host: str = flag(
         "The address to listen on; 0.0.0.0 lets other machines in, and needs a token.", "127.0.0.1"
     )
@@ -37,7 +43,7 @@ class ServerOptions:
         check_flags(self)
         checked_spot_share(self.spot_share)
         for name in self.allowed_hosts:
-            if not re.fullmatch(r"[\w.-]+|\[[\da-fA-F:]+\]", name):
+            if not _HOST_NAME.fullmatch(name):
                 raise InputError(
                     f"--allowed_hosts={name} is not a host's name. Give each in full, with no "
                     "scheme or port, such as models.example.com."

@@ -36,8 +36,9 @@ from tf_records.tables.write import Rounded
 
 PROBABILITY_PREFIX = "p_"
 """A class's column in predictions.csv is this, and then its name."""
+PROBABILITY_PLACES = 6
+"""The decimals that a probability has there."""
 
-_PROBABILITY_PLACES = 6
 # A finite stand-in for the logarithm of zero, which keeps gradients finite.
 _LOG_OF_NEVER = -1e4
 
@@ -164,8 +165,8 @@ class LabelTask(Task):
     def cells(self, answer: Answer) -> Cells:
         cells = {"label": answer["label"].decode()}
         for column, probability in zip(self.detail_columns, answer["probabilities"], strict=True):
-            cells[column] = Rounded(probability, _PROBABILITY_PLACES)
-        cells["confidence"] = Rounded(answer["confidence"], _PROBABILITY_PLACES)
+            cells[column] = Rounded(probability, PROBABILITY_PLACES)
+        cells["confidence"] = Rounded(answer["confidence"], PROBABILITY_PLACES)
         return cells
 
     def explained(self, answer: Answer) -> Mapping[str, int]:

@@ -12,10 +12,10 @@ from PIL import ImageOps
 
 import nested_mil_tf as mil
 from nested_mil_tf.exports.lite_format import open_lite
-from nested_mil_tf.prediction.earlier_photos import EarlierPhotos
-from nested_mil_tf.review.memory import Memory
-from nested_mil_tf.review.palette import described_by_colours
-from nested_mil_tf.review.photo_index import PhotoIndex
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
+from nested_mil_tf.review.reuse.fingerprints import describe_by_colours
+from nested_mil_tf.review.reuse.memory import Memory
+from nested_mil_tf.review.reuse.photo_index import PhotoIndex
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.app import make_app
 from nested_mil_tf.serving.batcher import Batcher
@@ -27,7 +27,7 @@ from tf_records.bag import Bag, Photo
 STORED = ROOT / "tests" / "stored" / "v3"
 LIGHT_EXPORT = STORED / "two_targets" / "lite"
 COLUMNS = {"km": "7.1", "make": "Fiat", "day": "2025-08-05", "notes": "hail"}
-BAR = 0.45
+COPY_THRESHOLD = 0.45
 
 
 def drawn(number):
@@ -43,6 +43,7 @@ def mirrored(number):
 
 
 def accused(model, **photos_by_case):
+    """Returns, for each case that is flagged for reuse, the case that it copied from."""
     rows = [
         {"bag_id": case, "sub_bag": "front", "path": photo, **COLUMNS}
         for case, photos in photos_by_case.items()
@@ -70,7 +71,7 @@ def serving(memory):
     model = open_lite(str(LIGHT_EXPORT))
     with EarlierPhotos(None, model.card.copy_threshold, str(memory)) as earlier:
         batcher = Batcher(model, earlier, spot_share=0.5)
-        batcher.start(give_up=lambda: None)
+        batcher.start(on_failed_warm_up=lambda: None)
         assert batcher.is_ready.wait(60)
         app = make_app(model.card, batcher, ServerOptions())
 
@@ -106,17 +107,18 @@ def bag_of(case, *photos):
 
 def run_with(folder, *bags):
     run = RunFolder(str(folder / "run"))
-    PhotoIndex.write(run.photo_index, ((bag, described_by_colours(bag)) for bag in bags))
+    PhotoIndex.write(run.photo_index, ((bag, describe_by_colours(bag)) for bag in bags))
     return run
 
 
 def one_call(run, memory, *bags):
-    """Returns each case's origins. Colours stand in for a model's prints."""
+    """Returns each case's origins. Colours stand in for a model's fingerprints."""
     origins = []
-    with EarlierPhotos(run, BAR, memory and str(memory)) as earlier:
+    index_folder = run.photo_index if run else None
+    with EarlierPhotos(index_folder, COPY_THRESHOLD, str(memory) if memory else None) as earlier:
         for bag in bags:
-            prints, oddness = described_by_colours(bag)
-            answer = {"photo_prints": prints, "photo_oddness": oddness}
+            fingerprints, ood_scores = describe_by_colours(bag)
+            answer = {"photo_prints": fingerprints, "photo_oddness": ood_scores}
             reuses = earlier.reuses(bag, answer)
             earlier.add(bag, answer, reuses)
             origins.append({reuse.position: reuse.case for reuse in reuses})
@@ -133,7 +135,9 @@ def test_whoever_brought_a_photo_first_is_its_origin_in_every_later_call(seed, t
             numbers = random.permutation(len(PHOTOS))[:2].tolist()
             holders = [first_holder.setdefault(number, case) for number in numbers]
             bags.append(bag_of(case, *(PHOTOS[number] for number in numbers)))
-            expected.append({at: holder for at, holder in enumerate(holders) if holder != case})
+            expected.append(
+                {place: holder for place, holder in enumerate(holders) if holder != case}
+            )
         assert one_call(run, tmp_path / "memory", *bags) == expected
 
 
@@ -175,6 +179,6 @@ def test_a_version_1_memory_keeps_its_photos_and_who_was_first(tmp_path):
     with closing(sqlite3.connect(tmp_path / "memory.sqlite")) as file:
         file.executescript("DROP TABLE originals; PRAGMA user_version = 1")
     with Memory(str(tmp_path)) as memory:
-        assert memory.check_and_add(b, BAR) == []
-        assert [reuse.case for reuse in memory.check_and_add(a, BAR)] == ["B"]
+        assert memory.check_and_add(b, COPY_THRESHOLD) == []
+        assert [reuse.case for reuse in memory.check_and_add(a, COPY_THRESHOLD)] == ["B"]
     assert stored_photos()[:-3] == as_released

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.exports import saved_model as export
+from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from tests.commands.samples import ROOT, probabilities, read_rows, write_rows
 
 STORED = ROOT / "tests" / "stored" / "v1"
@@ -26,7 +28,7 @@ def loaded():
 
 @pytest.fixture
 def predict(loaded, tmp_path, monkeypatch):
-    """In an empty current folder, and without loading an export anew for every call."""
+    """Gives a `predict` that works in an empty current folder, and loads each export once."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(export, "LoadedSavedModel", loaded.get)
 
@@ -134,11 +136,11 @@ def test_a_workbook_has_ids_as_text_and_probabilities_as_numbers(predict):
     predict("p.xlsx", write_rows("cases.csv", renamed))
     header, *cases = openpyxl.load_workbook("p.xlsx").active.rows
     assert [(row[0].value, row[0].data_type) for row in cases[:2]] == [("00", "s"), ("=1+1", "s")]
-    columns = [at for at, cell in enumerate(header) if cell.value.startswith("p_")]
-    assert {row[at].data_type for row in cases for at in columns} == {"n"}
+    columns = [index for index, cell in enumerate(header) if cell.value.startswith("p_")]
+    assert {row[index].data_type for row in cases for index in columns} == {"n"}
     expected = probabilities(STORED / "vectors" / "predictions.csv")
     assert expected == pytest.approx(
-        np.array([[row[at].value for at in columns] for row in cases]), abs=1e-5
+        np.array([[row[index].value for index in columns] for row in cases]), abs=1e-5
     )
 
 
@@ -165,3 +167,78 @@ def test_the_answers_of_any_release_are_written_over(predict):
         shutil.copy(STORED.parent / earlier / "predictions.csv", "out.csv")
         predict("out.csv")
         assert len(read_rows("out.csv")) == 12
+
+
+def test_every_stored_table_of_predictions_may_be_written_over_even_if_saved_again(tmp_path):
+    stored = sorted(STORED.parent.glob("v*/*/predictions.csv"))
+    assert len(stored) > 30
+    for path in stored:
+        table = pd.read_csv(path)  # This drops the last zeros, and may respell labels.
+        table.to_csv(tmp_path / "p.csv", index=False)
+        table.to_excel(tmp_path / "p.xlsx", index=False)
+        for out in (shutil.copy(path, tmp_path), tmp_path / "p.csv", tmp_path / "p.xlsx"):
+            PredictionFiles(str(out), explain=False).check()
+
+
+def earlier_predictions():
+    """Returns two answered cases, and one without an answer."""
+    columns = ["bag_id", "label", "confidence", "review", "photos_rejected", "p_dent", "p_hail"]
+    rows = [
+        ["a", "dent", 0.7, "false", 0, 0.7, 0.3],
+        ["b", "hail", 0.6, "true", 0, 0.4, 0.6],
+        ["c", None, None, "true", 1, None, None],
+    ]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def save(table, path):
+    if path.suffix == ".xlsx":
+        table.to_excel(path, index=False)
+    else:
+        table.to_csv(path, index=False)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    ("position", "cells"),
+    [
+        pytest.param(7, ["Ann", None, None], id="text"),
+        pytest.param(7, [0.1, 250, None], id="over 1"),
+        pytest.param(7, [0.1, -0.1, None], id="negative"),
+        pytest.param(7, [0.1, None, None], id="blank beside an answer"),
+        pytest.param(7, [0.1, 0.1, 0.1], id="filled beside no answer"),
+        pytest.param(7, [0.1, 1 / 7, None], id="not rounded"),
+        pytest.param(7, [0, 1, None], id="more than the answer leaves"),
+        pytest.param(6, [0.1, 0.5, None], id="likewise, between the classes"),
+        pytest.param(3, [0.1, 0.1, None], id="apart from the classes"),
+    ],
+)
+def test_a_users_column_that_is_named_as_a_probability_is_left_alone(
+    tmp_path, suffix, position, cells
+):
+    out = tmp_path / f"out.{suffix}"
+    table = earlier_predictions()
+    save(table, out)
+    PredictionFiles(str(out), explain=False).check()
+
+    table.insert(position, "p_fraud", cells)
+    save(table, out)
+    content = out.read_bytes()
+    with pytest.raises(mil.InputError, match=r"left alone: 'p_fraud'\. Move it"):
+        mil.predict("no source", out, run="no run")
+    assert out.read_bytes() == content
+
+
+def test_a_users_probability_under_one_of_several_targets_is_left_alone(tmp_path):
+    table = pd.read_csv(STORED.parent / "v3" / "two_targets" / "predictions.csv")
+    prefix = next(name for name in table if name.endswith(".label")).removesuffix("label")
+    table[f"{prefix}p_mine"] = 0.5
+    save(table, tmp_path / "out.csv")
+    with pytest.raises(mil.InputError, match=rf"left alone: '{prefix}p_mine'\. Move it"):
+        mil.predict("no source", tmp_path / "out.csv", run="no run")
+
+
+def test_a_table_too_long_to_read_whole_may_be_written_over(tmp_path):
+    table = pd.concat([earlier_predictions()] * 200).assign(bag_id="x" * 5000)
+    save(table, tmp_path / "out.csv")
+    PredictionFiles(str(tmp_path / "out.csv"), explain=False).check()

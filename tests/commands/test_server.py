@@ -18,7 +18,7 @@ from PIL import Image
 
 import nested_mil_tf as mil
 from nested_mil_tf.prediction.model_choice import ModelChoice
-from nested_mil_tf.serving import batcher, running
+from nested_mil_tf.serving import batcher, server
 from nested_mil_tf.serving.access import checked_token, refuse_web_pages
 from nested_mil_tf.serving.options import ServerOptions
 from tests.commands import samples
@@ -29,6 +29,7 @@ TOKEN = {"Authorization": "Bearer sesame"}
 
 @pytest.fixture(scope="module")
 def priced(tmp_path_factory):
+    """Gives a run that answers an amount from photos and a column, with its predictions."""
     folder = tmp_path_factory.mktemp("priced")
     rows = read_rows(samples.priced_claims(folder))
     source = write_rows(folder / "m.csv", [r | {"age": f"{int(r['bag_id']) % 7},5"} for r in rows])
@@ -42,6 +43,7 @@ def priced(tmp_path_factory):
 
 @contextmanager
 def serving(**flags):
+    """Starts `serve` on a free port, and gives its process and a client once it is ready."""
     process = samples.start("serve", {"NESTED_MIL_TOKEN": "sesame"}, port=0, **flags)
     try:
         address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
@@ -61,11 +63,12 @@ def serving(**flags):
 def client(priced):
     with serving(
         run=priced.run, max_request_mb=1, max_queue=8, allowed_hosts="proxy.example"
-    ) as server:
-        yield server.client
+    ) as started:
+        yield started.client
 
 
 def form(made, case):
+    """Returns the keywords for httpx that send this case of the source."""
     rows = [row for row in read_rows(made.source) if row["bag_id"] == case]
     files = [
         (r["sub_bag"], (r["path"], (made.source.parent / r["path"]).read_bytes())) for r in rows
@@ -74,6 +77,7 @@ def form(made, case):
 
 
 def assert_predicts_answers(client, made):
+    """Asks about every case, six at a time, and compares each reply with its row from `predict`."""
     expected = read_rows(made.predictions)
 
     def ask(row):
@@ -83,11 +87,11 @@ def assert_predicts_answers(client, made):
         for reply, row in zip(clients.map(ask, expected), expected, strict=True):
             assert reply.pop("review_priority") >= 0
             assert list(reply) == [name for name in row if name != "review_rank"]
-            for name, own in reply.items():
-                if isinstance(own, float):
-                    assert own == pytest.approx(float(row[name]), rel=1e-4, abs=1e-4)
+            for name, cell in reply.items():
+                if isinstance(cell, float):
+                    assert cell == pytest.approx(float(row[name]), rel=1e-4, abs=1e-4)
                 else:
-                    assert str(own).lower() == row[name]
+                    assert str(cell).lower() == row[name]
 
 
 @contextmanager
@@ -108,6 +112,7 @@ def half_sent(client, request):
 
 
 def wait_for(client, line):
+    """Waits until /metrics has the line."""
     deadline = time.monotonic() + 30
     while line not in client.get("/metrics").text:
         assert time.monotonic() < deadline
@@ -131,7 +136,7 @@ def test_heic_evidence_a_bad_photo_and_columns_alone(client, priced):
     files = [("photo", ("a.heic", heic.getvalue())), ("side", ("/etc/hosts", b"no photo"))]
     reply = client.post("/predict?explain=true", files=files, data={"age": "", "note": "x"}).json()
     assert reply["value"] > 500 and (reply["photos_used"], reply["photos_rejected"]) == (1, 1)
-    assert [own["name"] for own in reply["left_out"]] == ["note", "/etc/hosts"]
+    assert [item["name"] for item in reply["left_out"]] == ["note", "/etc/hosts"]
     assert {("photo", "front"), ("region", "front")} < {
         (e["kind"], e["sub_bag"]) for e in reply["evidence"]
     }
@@ -191,11 +196,11 @@ def test_a_container_answers_to_any_name_unless_told_its_own_and_to_no_page(allo
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", "192.0.2.1", "models.example"])
 def test_beyond_loopback_nothing_is_bound_without_a_token(monkeypatch, host):
     monkeypatch.delenv("NESTED_MIL_TOKEN", raising=False)
-    monkeypatch.setattr(running, "_listening", lambda _: pytest.fail("It would have listened."))
+    monkeypatch.setattr(server, "_open_port", lambda _: pytest.fail("It would have listened."))
     with pytest.raises(mil.InputError, match="needs a token"):
-        running.run_server(None, ServerOptions(host=host))
+        server.run_server(None, ServerOptions(host=host))
     assert checked_token(ServerOptions(host=host, token="sesame")) == "sesame"
-    assert not any(checked_token(ServerOptions(host=own)) for own in ("::1", "localhost"))
+    assert not any(checked_token(ServerOptions(host=local)) for local in ("::1", "localhost"))
 
 
 def test_a_form_cut_anywhere_gets_no_answer(client, priced):
@@ -216,7 +221,7 @@ def test_a_failed_warm_up_ends_the_server(priced, monkeypatch):
     monkeypatch.setattr(batcher, "answers", fail)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(mil.InputError, match=r"failed to warm up.*no room"):
-        running.run_server(ModelChoice(str(priced.run)), ServerOptions(port=0))
+        server.run_server(ModelChoice(str(priced.run)), ServerOptions(port=0))
 
 
 def test_a_body_of_no_stated_length_is_cut_off(client):
@@ -229,14 +234,15 @@ def test_a_body_of_no_stated_length_is_cut_off(client):
 
 @pytest.mark.slow
 def test_a_full_queue_refuses_and_sigterm_finishes_what_is_in_flight(nested):
-    with serving(saved_model=nested.export, max_queue=1) as server:
-        client, asked = server.client, form(nested, "001")
+    with serving(saved_model=nested.export, max_queue=1) as started:
+        client = started.client
+        asked = form(nested, "001")
         assert client.post("/predict", **asked).json()["label"] == "green"
         assert 'nested_mil_answers_total{label="green"} 1.0' in client.get("/metrics").text
         with half_sent(client, client.build_request("POST", "/predict", **asked)) as finish:
             wait_for(client, "nested_mil_cases_in_progress 1.0")
             assert client.post("/predict", **asked).status_code == 503
-            server.process.send_signal(signal.SIGTERM)
+            started.process.send_signal(signal.SIGTERM)
             time.sleep(0.5)
             assert finish() == 200
-        assert server.process.wait(30) == 0
+        assert started.process.wait(30) == 0
