@@ -104,7 +104,7 @@ class LoadedModel:
         From a pandas DataFrame, each answer has the index of its case's first row.
         """
         from nested_mil_tf.api import frames
-        from nested_mil_tf.prediction.ranked_rows import RankedRows
+        from nested_mil_tf.prediction.rows import RankedRows
 
         with self._exclusive_use(), RankedRows() as ranked:
             cases = self._read(source, options)
@@ -136,7 +136,7 @@ class LoadedModel:
 
     def _read(self, source: SourceLike, options: SourceOptions | None) -> Source:
         """Returns the source's cases, once checked, and warns of all that it left out."""
-        from nested_mil_tf.prediction.predictions import check_source
+        from nested_mil_tf.prediction.write_predictions import check_source
 
         card = self._model.card
         cases = announced(read_source(as_table_source(source), options, card))

@@ -10,8 +10,8 @@ from nested_mil_tf.keras_settings import own_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
-from nested_mil_tf.prediction.predictions import write_predictions
 from nested_mil_tf.prediction.reading import announced
+from nested_mil_tf.prediction.write_predictions import write_predictions
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records import storage

@@ -24,7 +24,7 @@ from tf_records.tables.cells import cell_text
 _Cells = Mapping[str, str]
 """One row's cells, by the names of their columns."""
 
-# The columns that are about the whole case, and not about one target.
+# The columns of any release that are about the whole case. A new one in rows.py belongs here too.
 _CASE_COLUMNS = (
     "review",
     "review_reason",

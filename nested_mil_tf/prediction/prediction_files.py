@@ -4,26 +4,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nested_mil_tf.inference.model_card import target_prefix
-from nested_mil_tf.inference.outputs import task_of
 from nested_mil_tf.prediction.added_columns import added_columns, is_table_of_predictions
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, is_picture_name
 from tf_records import storage
 from tf_records.errors import InputError, listing
-from tf_records.schema import TargetSpec
 from tf_records.sources.left_out import LEFT_OUT_HEADER, REJECTIONS_HEADER
 from tf_records.tables.write import first_row, has_header
 
 # CSV under one of these names would mislead whatever opens it.
 _OTHER_FORMATS = (".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl", ".gz")
-
-
-def first_columns(targets: Sequence[TargetSpec]) -> list[str]:
-    """Returns the columns that the table of predictions starts with."""
-    columns = ["bag_id"]
-    for target in targets:
-        columns += [target_prefix(target) + name for name in task_of(target).answer_columns]
-    return [*columns, "review"]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""The rows of predictions.csv as plain values, whatever they are then written to."""
+"""Makes the rows of predictions.csv as plain values, and ranks them for review."""
 
 import hashlib
+import json
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import Evidence, answer_evidence, review_evidence
-from nested_mil_tf.prediction.prediction_files import first_columns
 from nested_mil_tf.review.base import Signs
 from nested_mil_tf.review.reasons import SEPARATOR, NoAnswer, PhotosRejected, ReusedPhoto, in_order
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -21,6 +22,7 @@ from nested_mil_tf.review.reuse.photo_index import Reuse
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag, Rejection, prepare_bags
+from tf_records.tables.write import Rounded
 
 _ALL_REJECTED_STATUS = "all_photos_rejected"
 _LOT_BYTES = 6
@@ -69,7 +71,10 @@ class Prediction(NamedTuple):
 
 def header(card: ModelCard) -> list[str]:
     """Returns the columns of predictions.csv."""
-    columns = [*first_columns(card.targets), "review_reason"]
+    columns = ["bag_id"]
+    for target in card.targets:
+        columns += [target_prefix(target) + name for name in task_of(target).answer_columns]
+    columns += ["review", "review_reason"]
     if len(card.targets) > 1:
         columns.append("review_targets")
     columns += ["review_rank", "spot_check", "reused_from", "ask_for"]
@@ -103,6 +108,7 @@ def predictions(
         spot_share: the share of all cases that are drawn as spot checks.
         are_prepared: whether the photos are as records store them, and need no preparation.
     """
+    # The model reads a batch ahead, so `tee` keeps a case's earlier forms until it is answered.
     as_given, to_prepare = tee(bags)
     if are_prepared:
         prepared_once: Iterator[PreparedBag] = (PreparedBag(bag, (), 0) for bag in to_prepare)
@@ -175,6 +181,16 @@ def lot(bag: Bag) -> float:
     return int.from_bytes(digest[:_LOT_BYTES]) / 256**_LOT_BYTES
 
 
+def reasons_in(row: Row) -> list[str]:
+    """Returns the row's reasons for review."""
+    return row["review_reason"].split(SEPARATOR) if row["review_reason"] else []
+
+
+def has_answer(row: Row) -> bool:
+    """Whether the model answered. Columns can, whatever `status` says of the photos."""
+    return NoAnswer.reason not in reasons_in(row)
+
+
 def ranks(urgencies: Sequence[Urgency]) -> list[int]:
     """Returns each case's rank, which is 1 for the most urgent. Of equals, the earlier is first."""
     if not urgencies:
@@ -184,10 +200,44 @@ def ranks(urgencies: Sequence[Urgency]) -> list[int]:
     return (np.argsort(order) + 1).tolist()
 
 
-def reasons_in(row: Row) -> list[str]:
-    return row["review_reason"].split(SEPARATOR) if row["review_reason"] else []
+class RankedRows:
+    """Takes all the predictions of a source, and then gives their rows with `review_rank`.
+
+    Use it as a context manager. The rows wait in a temporary file, and only each case's urgency
+    stays in memory.
+    """
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile("w+")
+        self._urgencies: list[Urgency] = []
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+
+    def add(self, prediction: Prediction) -> None:
+        """Stores the case's row, as a line of JSON."""
+        self._urgencies.append(prediction.urgency)
+        stored = {name: _cell_to_json(cell) for name, cell in prediction.row.items()}
+        self._file.write(json.dumps(stored) + "\n")
+
+    def __iter__(self) -> Iterator[Row]:
+        """Yields the rows in the order in which they were added."""
+        self._file.seek(0)
+        for line, rank in zip(self._file, ranks(self._urgencies), strict=True):
+            row = {name: _cell_from_json(stored) for name, stored in json.loads(line).items()}
+            row["review_rank"] = rank
+            yield row
 
 
-def has_answer(row: Row) -> bool:
-    """Whether the model answered. Columns can, whatever `status` says of the photos."""
-    return NoAnswer.reason not in reasons_in(row)
+def _cell_to_json(cell: Any) -> Any:
+    """Returns a cell as JSON can hold it. As a number, a `Rounded` would lose its last zeros."""
+    return {"rounded": str(cell)} if isinstance(cell, Rounded) else cell
+
+
+def _cell_from_json(stored: Any) -> Any:
+    """Returns the cell that `_cell_to_json` was given."""
+    if not isinstance(stored, dict):
+        return stored
+    _, _, decimals = stored["rounded"].partition(".")
+    return Rounded(float(stored["rounded"]), places=len(decimals))

@@ -15,8 +15,7 @@ from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_rows
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
-from nested_mil_tf.prediction.ranked_rows import RankedRows
-from nested_mil_tf.prediction.rows import Prediction, Row, header, predictions
+from nested_mil_tf.prediction.rows import Prediction, RankedRows, Row, header, predictions
 from nested_mil_tf.prediction.totals import Totals, report_totals
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records.bag import Source
