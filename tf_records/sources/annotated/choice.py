@@ -3,83 +3,133 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from tf_records.bag import ANNOTATED_TARGET, Source
+from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.sources.annotated.coco import read_coco
-from tf_records.sources.annotated.coco_files import as_parts, named_coco_files, other_coco_files
+from tf_records.sources.annotated.coco_files import (
+    describe_coco_files,
+    find_coco_by_content,
+    find_coco_by_name,
+)
+from tf_records.sources.annotated.detection import has_known_labels
 from tf_records.sources.annotated.voc import read_voc
 from tf_records.sources.annotated.voc_files import find_voc_files
 from tf_records.sources.case_list import CaseList, list_annotated
 from tf_records.sources.folders.folder_names import is_container, split_mentioned
-from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
+from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.manifests.cases_table import NoCaseMatchesError
 from tf_records.sources.plan import ReadPlan
 from tf_records.sources.usable_flags import allow_only, cases_flags
 
-Reader = Callable[[ReadPlan], Source]
+
+class FolderChoice(NamedTuple):
+    """The outcome of looking for annotations in a folder."""
+
+    case_list: CaseList | None
+    """The annotated cases, or None if the folder is to be read by its folders' names."""
+    warnings: list[str]
+    """In that case, a warning about any annotations that go unread."""
+
+
+class _Annotations(NamedTuple):
+    """The annotations that were found in a folder."""
+
+    format_name: str
+    read: Callable[[ReadPlan], Source]
+    has_standard_layout: bool
+    """Whether the files have names that only this format uses, so that no doubt is left."""
 
 
 def list_coco_file(path: Path, plan: ReadPlan) -> CaseList:
+    """Lists the cases of one COCO file. Its photos are sought from above any annotations/."""
     allow_only(plan, f"the COCO file {path}", *cases_flags(plan.options))
     path = path.absolute()
-    root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    source = read_coco(FolderTree(root), as_parts([path.relative_to(root).parts]), plan)
-    return list_annotated(source, plan)
+    root = path.parent
+    if root.name.lower() == "annotations":
+        root = root.parent
+    files = describe_coco_files([path.relative_to(root).parts])
+    return list_annotated(read_coco(FolderTree(root), files, plan), plan)
 
 
-def list_annotated_folder(tree: FolderTree, plan: ReadPlan) -> tuple[CaseList | None, list[str]]:
-    """The source, if its annotations describe it; or else a warning of any that go unused."""
-    stated = (plan.options.folder_layout or "").casefold()
-    if stated not in ("", "voc", "coco"):
-        return None, []
-    found = _find_reader(tree, stated)
-    if found is None and stated:
-        raise InputError(
-            f"--folder_layout is {plan.options.folder_layout!r}, but {tree.root} holds no "
-            f"{stated.upper()} annotations. Give the folder that holds them, or drop the flag."
-        )
-    if found is None:
-        return None, []
-    name, read, is_certain = found
-    unused = [
+def list_annotated_folder(tree: FolderTree, plan: ReadPlan) -> FolderChoice:
+    """Lists a folder's cases by its annotations, if it has some and they are what is meant.
+
+    They surely are if --folder_layout says so, or they lie in the format's standard layout.
+    Otherwise they give way to class folders, and to a table of --cases that matches none of them.
+    """
+    stated_format = (plan.options.folder_layout or "").casefold()
+    if stated_format not in ("", "voc", "coco"):
+        return FolderChoice(None, [])
+    annotations = _find_annotations(tree, stated_format)
+    if annotations is None:
+        if stated_format:
+            raise InputError(
+                f"--folder_layout is {plan.options.folder_layout!r}, but {tree.root} holds no "
+                f"{stated_format.upper()} annotations. Give the folder that holds them, or drop "
+                "the flag."
+            )
+        return FolderChoice(None, [])
+
+    name = annotations.format_name
+    is_certain = annotations.has_standard_layout or bool(stated_format)
+    unread_warning = (
         f"The folders' names are read, and the {name} annotations are not. To read those instead, "
         f"pass --folder_layout={name.lower()}."
-    ]
-    if not (is_certain or stated) and _is_sorted_by_hand(tree, read, plan):
-        return None, unused
+    )
+    if not is_certain and _is_sorted_into_folders(tree, annotations, plan):
+        return FolderChoice(None, [unread_warning])
     allow_only(plan, f"the {name} folder {tree.root}", "folder_layout", *cases_flags(plan.options))
     try:
-        return list_annotated(read(plan), plan), []
+        return FolderChoice(list_annotated(annotations.read(plan), plan), [])
     except NoCaseMatchesError:
-        if is_certain or stated:
+        if is_certain:
             raise
-        return None, unused
+        return FolderChoice(None, [unread_warning])
 
 
-def _find_reader(tree: FolderTree, stated: str) -> tuple[str, Reader, bool] | None:
-    """The format's name, its reader, and whether the files have names that only it uses."""
-    if stated != "voc" and (files := named_coco_files(tree)):
-        return "COCO", partial(read_coco, tree, files), True
-    voc = None if stated == "coco" else find_voc_files(tree)
-    if voc and voc.is_devkit and (voc.annotations or not other_coco_files(tree)):
-        return "VOC", partial(read_voc, tree, voc), True
-    if stated != "voc" and (files := other_coco_files(tree)):
-        return "COCO", partial(read_coco, tree, files), False
-    return ("VOC", partial(read_voc, tree, voc), False) if voc else None
+def _find_annotations(tree: FolderTree, stated_format: str) -> _Annotations | None:
+    """Looks for standard layouts first, and for COCO before VOC. `stated_format` may be blank."""
+    may_be_coco = stated_format != "voc"
+    may_be_voc = stated_format != "coco"
+    if may_be_coco and (coco_files := find_coco_by_name(tree)):
+        return _Annotations("COCO", partial(read_coco, tree, coco_files), has_standard_layout=True)
+
+    voc_files = find_voc_files(tree) if may_be_voc else None
+    # A JPEGImages folder without any XML file may hold the photos of a COCO file.
+    if (
+        voc_files
+        and voc_files.is_devkit
+        and (voc_files.xml_by_photo or not find_coco_by_content(tree))
+    ):
+        return _Annotations("VOC", partial(read_voc, tree, voc_files), has_standard_layout=True)
+
+    if may_be_coco and (coco_files := find_coco_by_content(tree)):
+        return _Annotations("COCO", partial(read_coco, tree, coco_files), has_standard_layout=False)
+    if voc_files:
+        return _Annotations("VOC", partial(read_voc, tree, voc_files), has_standard_layout=False)
+    return None
 
 
-def _is_sorted_by_hand(tree: FolderTree, read: Reader, plan: ReadPlan) -> bool:
-    """Whether folders that could be classes or cases say more than the annotations do."""
-    photos = list(filter(is_named_as_photo, tree.files))
-    folders = {name.casefold() for path in {parts[:-1] for parts in photos} for name in path}
-    names = {name for name in folders if not (is_container(name) or split_mentioned(name))}
-    if len(names) < 2:
+def _is_sorted_into_folders(tree: FolderTree, annotations: _Annotations, plan: ReadPlan) -> bool:
+    """Whether folders that could be classes or cases say more than the annotations do.
+
+    They do if the annotations can't be read, cover at most half the photos, or have a class that
+    one of the folders is named after.
+    """
+    folder_names = {name.casefold() for photo in tree.photos for name in photo[:-1]}
+    meaningful_names = {
+        name for name in folder_names if not is_container(name) and not split_mentioned(name)
+    }
+    if len(meaningful_names) < 2:
         return False
     try:
-        source = read(plan.with_targets())
+        source = annotations.read(plan.with_targets())
     except InputError:
         return True
-    annotated = sum(bag.targets[ANNOTATED_TARGET] is not None for bag in source.bags)
+    annotated_count = sum(map(has_known_labels, source.bags))
+    if annotated_count <= len(tree.photos) / 2:
+        return True
     classes = source.schema.target.declared_classes
-    return annotated <= len(photos) / 2 or any(name.casefold() in names for name in classes)
+    return any(name.casefold() in meaningful_names for name in classes)

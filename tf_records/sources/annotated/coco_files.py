@@ -3,7 +3,6 @@
 import mmap
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,47 +11,60 @@ from urllib.parse import unquote
 
 from tf_records.bag import Split
 from tf_records.sources.folders.folder_names import is_container, split_mentioned, split_of_folders
-from tf_records.sources.folders.tree import FolderTree, Parts, is_named_as_photo, stem, suffix
+from tf_records.sources.folders.tree import FolderTree, TreePath, stem, suffix
+from tf_records.tables.cells import compose_accents
 from tf_records.user_files import absolute_path
 
-_INSTANCES = "instances_"
+_INSTANCES_PREFIX = "instances_"
+_PREFIXES_OF_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _ROBOFLOW_FILE = "_annotations.coco.json"
-_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
-_DEEPEST = 3
-_PHOTOS_TRIED = 20
+_DEEPEST_FOLDER_SEARCHED = 3
+_PHOTOS_SAMPLED = 20
 
 
 @dataclass(frozen=True)
 class CocoFile:
-    instances: Parts
-    name: str
-    """Of the part of the data that it holds, such as `train2017`."""
+    """A JSON file of images and boxes, which holds one part of a data set."""
+
+    path: TreePath
+    part_name: str
+    """What that part is called, such as `train2017` or `export/valid`."""
+
+    @property
+    def base_folder(self) -> TreePath:
+        """Returns the folder that its photos are usually in or below."""
+        return _base_folder(self.path)
 
     @property
     def title(self) -> str:
-        return "/".join(self.instances) if self.base else self.instances[-1]
+        """Returns what messages call the file: its path, or its name where that is enough."""
+        return "/".join(self.path) if self.base_folder else self.path[-1]
 
     @property
     def split(self) -> Split | None:
-        return next(filter(None, map(split_mentioned, reversed(self.name.split("/")))), None)
+        """Returns the innermost split that the part's name mentions."""
+        for name in reversed(self.part_name.split("/")):
+            if split := split_mentioned(name):
+                return split
+        return None
 
     @property
-    def captions(self) -> Parts:
-        part = self.instances[-1].removeprefix(_INSTANCES)
-        return (*self.instances[:-1], f"captions_{part}")
-
-    @property
-    def base(self) -> Parts:
-        """The folder that its photos are usually in or below."""
-        return _base(self.instances)
+    def captions_path(self) -> TreePath:
+        """Returns where its captions would be: captions_X.json beside instances_X.json."""
+        ending = self.path[-1].removeprefix(_INSTANCES_PREFIX)
+        return (*self.path[:-1], f"captions_{ending}")
 
 
-def _base(file: Parts) -> Parts:
-    return file[:-2] if len(file) > 1 and is_container(file[-2]) else file[:-1]
+def _base_folder(file: TreePath) -> TreePath:
+    """Returns a file's folder, or the one above if that is only called `annotations` or such."""
+    folder = file[:-1]
+    if folder and is_container(folder[-1]):
+        return folder[:-1]
+    return folder
 
 
 def is_coco(path: Path | str) -> bool:
-    """Judged without parsing, so that a damaged file is explained as COCO."""
+    """Whether a file has COCO's keys. It is not parsed, so a damaged one is explained as COCO."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
             return all(text.find(key) >= 0 for key in (b'"images"', b'"file_name"'))
@@ -60,82 +72,135 @@ def is_coco(path: Path | str) -> bool:
         return False
 
 
-def named_coco_files(tree: FolderTree) -> list[CocoFile]:
-    """Those with the names that only COCO has."""
-    files = [parts for parts in tree.files if len(parts) == 2 and suffix(parts) == ".json"]
-    official = [f for f in files if f[0].lower() == "annotations" and f[1].startswith(_INSTANCES)]
-    return as_parts(official or [parts for parts in files if parts[1] == _ROBOFLOW_FILE])
+def find_coco_by_name(tree: FolderTree) -> list[CocoFile]:
+    """Returns the files annotations/instances_*.json, or else Roboflow's in each subfolder."""
+    official = []
+    roboflow = []
+    for file in tree.files:
+        if len(file) != 2 or suffix(file) != ".json":
+            continue
+        folder, name = file
+        if folder.lower() == "annotations" and name.startswith(_INSTANCES_PREFIX):
+            official.append(file)
+        elif name == _ROBOFLOW_FILE:
+            roboflow.append(file)
+    return describe_coco_files(official or roboflow)
 
 
-def other_coco_files(tree: FolderTree) -> list[CocoFile]:
-    """Those of any name, such as Label Studio's result.json and FiftyOne's labels.json."""
-    return as_parts(
-        [
-            parts
-            for parts in tree.files
-            if len(parts) <= _DEEPEST + 1
-            and suffix(parts) == ".json"
-            and not parts[-1].startswith(_OTHER_TASKS)
-            and is_coco(tree.path(parts))
-        ]
-    )
+def find_coco_by_content(tree: FolderTree) -> list[CocoFile]:
+    """Returns COCO files of any name, as Label Studio's result.json or FiftyOne's labels.json."""
+    found = []
+    for file in tree.files:
+        if suffix(file) != ".json" or len(file[:-1]) > _DEEPEST_FOLDER_SEARCHED:
+            continue
+        if not file[-1].startswith(_PREFIXES_OF_OTHER_TASKS) and is_coco(tree.path(file)):
+            found.append(file)
+    return describe_coco_files(found)
 
 
-def as_parts(files: Sequence[Parts]) -> list[CocoFile]:
-    """Training parts come first, and those with no split last."""
-    in_base = Counter(map(_base, files))
+def describe_coco_files(paths: Sequence[TreePath]) -> list[CocoFile]:
+    """Names each file's part, and returns training's first and those with no split last.
 
-    def part_name(file: Parts) -> str:
-        base, own = _base(file), stem(file).removeprefix(_INSTANCES)
-        is_named_by_folder = base and in_base[base] == 1 and not split_mentioned(own)
-        return "/".join(base if is_named_by_folder else (*base, own))
+    A file that is alone in its base folder is named by that, unless its own name has a split.
+    """
+    file_counts = Counter(map(_base_folder, paths))
+    files = []
+    for path in paths:
+        folder = _base_folder(path)
+        short_name = stem(path).removeprefix(_INSTANCES_PREFIX)
+        if folder and file_counts[folder] == 1 and not split_mentioned(short_name):
+            part_name = "/".join(folder)
+        else:
+            part_name = "/".join((*folder, short_name))
+        files.append(CocoFile(path, part_name))
+    return sorted(files, key=lambda file: (file.split != "train", file.split is None))
 
-    parts = (CocoFile(file, part_name(file)) for file in files)
-    return sorted(parts, key=lambda part: (part.split != "train", part.split is None))
 
+def locate_photos(tree: FolderTree, file: CocoFile, file_names: list[str]) -> list[str]:
+    """Returns the absolute path of each `file_name` of a COCO file, whether or not it exists.
 
-def locate_photos(tree: FolderTree, file: CocoFile, names: list[str]) -> list[str]:
-    """The path of each `file_name`, which may be one on the machine where it was labelled."""
-    base, own = file.base, file.name.rpartition("/")[2]
-    usual = [(*base, own), (*base, "images", own), (*base, "images"), base, file.instances[:-1]]
-    usual += [("images", own), ("images",), ()]
-    folder, found = _best_folder(tree, usual, names)
-    if not found:
-        others = [folder for folder in tree.folders if _may_serve(folder, file)]
-        folder, found = _best_folder(tree, [*usual, *others], names)
-    paths = [absolute_path(folder, name) for name in names]
-    # A photo that is missing from a folder that exists is only missing.
-    folders = {os.path.dirname(path) for path in paths}
-    lost = {folder for folder in folders if not found or not os.path.isdir(folder)}
-    if not lost:
+    The names are taken to start from the folder that holds the most of them. But a name may be a
+    path or a URL on the machine where the photo was labelled, and is then sought by its last part.
+    """
+    folder = _find_photo_folder(tree, file, file_names)
+    paths = [absolute_path(folder, name) for name in file_names]
+    parents = {os.path.dirname(path) for path in paths}
+    if _count_found(folder, file_names):
+        # A photo that is missing from a folder that exists is only missing.
+        doubtful_parents = {parent for parent in parents if not os.path.isdir(parent)}
+    else:
+        doubtful_parents = parents
+    if not doubtful_parents:
         return paths
-    by_name = defaultdict(list)
-    for parts in tree.files:
-        if is_named_as_photo(parts) and _may_serve(parts[:-1], file):
-            by_name[_bare_name(parts[-1])].append(tree.path(parts))
-    wanted = Counter(map(_bare_name, names))
-    for index, name in enumerate(map(_bare_name, names)):
-        if os.path.dirname(paths[index]) in lost and wanted[name] == len(by_name[name]) == 1:
-            paths[index] = paths[index] if os.path.isfile(paths[index]) else by_name[name][0]
-    return paths
+
+    path_by_bare_name = _match_bare_names(tree, file, file_names)
+    located = []
+    for name, path in zip(file_names, paths, strict=True):
+        if os.path.dirname(path) in doubtful_parents and not os.path.isfile(path):
+            path = path_by_bare_name.get(_bare_name(name), path)
+        located.append(path)
+    return located
 
 
-def _best_folder(tree: FolderTree, choices: list[Parts], names: list[str]) -> tuple[str, int]:
-    """The first of those that hold most of the first photos, and how many it holds."""
+def _find_photo_folder(tree: FolderTree, file: CocoFile, file_names: list[str]) -> str:
+    """Returns the absolute path of the folder that holds most of the first photos.
 
-    def held(folder: str) -> int:
-        return sum(os.path.isfile(absolute_path(folder, name)) for name in names[:_PHOTOS_TRIED])
+    It tries the usual places, and every other only if those hold none. The first wins a tie.
+    """
+    base = file.base_folder
+    part = file.part_name.rpartition("/")[2]
+    usual_folders = [
+        (*base, part),
+        (*base, "images", part),
+        (*base, "images"),
+        base,
+        file.path[:-1],
+        ("images", part),
+        ("images",),
+        (),
+    ]
 
-    best = max(map(tree.path, choices), key=held)
-    return best, held(best)
+    def best_of(folders: list[TreePath]) -> str:
+        return max(map(tree.path, folders), key=lambda folder: _count_found(folder, file_names))
+
+    best = best_of(usual_folders)
+    if _count_found(best, file_names):
+        return best
+    other_folders = [folder for folder in tree.folders if _may_hold_photos_of(file, folder)]
+    return best_of(usual_folders + other_folders)
 
 
-def _may_serve(folder: Parts, file: CocoFile) -> bool:
-    """Another split may have another photo of the same name."""
-    split = split_of_folders(folder)
-    is_below = folder[: len(file.base)] == file.base
-    return split == file.split if split and file.split else is_below
+def _count_found(folder: str, file_names: list[str]) -> int:
+    """Returns how many of the first few names lead from `folder` to a file."""
+    sample = file_names[:_PHOTOS_SAMPLED]
+    return sum(os.path.isfile(absolute_path(folder, name)) for name in sample)
 
 
-def _bare_name(typed: str) -> str:
-    return unicodedata.normalize("NFC", re.split(r"[/\\]|\?d=", unquote(typed))[-1])
+def _match_bare_names(tree: FolderTree, file: CocoFile, file_names: list[str]) -> dict[str, str]:
+    """Returns the path for each bare name that just one image and just one photo have."""
+    paths_by_bare_name = defaultdict(list)
+    for photo in tree.photos:
+        if _may_hold_photos_of(file, photo[:-1]):
+            paths_by_bare_name[_bare_name(photo[-1])].append(tree.path(photo))
+    image_counts = Counter(map(_bare_name, file_names))
+    return {
+        name: paths[0]
+        for name, paths in paths_by_bare_name.items()
+        if len(paths) == 1 and image_counts[name] == 1
+    }
+
+
+def _may_hold_photos_of(file: CocoFile, folder: TreePath) -> bool:
+    """Whether a folder is in the file's split, or if either has none, is below its base folder.
+
+    Another split may have another photo of the same name.
+    """
+    folder_split = split_of_folders(folder)
+    if folder_split and file.split:
+        return folder_split == file.split
+    return folder[: len(file.base_folder)] == file.base_folder
+
+
+def _bare_name(file_name: str) -> str:
+    """Returns the last part of a path, or of a URL such as Label Studio's /files/?d=a%20b.jpg."""
+    return compose_accents(re.split(r"[/\\]|\?d=", unquote(file_name))[-1])

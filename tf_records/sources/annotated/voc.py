@@ -1,217 +1,311 @@
-"""PASCAL VOC: an XML file for each photo, with splits from lists or from folders."""
+"""Reads PASCAL VOC: an XML file for each photo, with splits from lists or from folders."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tf_records.bag import ONLY_SUB_BAG, Bag, LeftOut, Photo, Source, Split, labels_in
+from tf_records.bag import Bag, LeftOut, Source, Split
 from tf_records.errors import InputError
-from tf_records.schema import Schema, TargetSpec
-from tf_records.sources.annotated.boxes import detection_split, pixel_numbers
-from tf_records.sources.annotated.photo_sizes import BoxMeasurer, PixelBox
-from tf_records.sources.annotated.voc_files import VocFiles, image_key
+from tf_records.sources.annotated.boxes import CORNER_NAMES, BoxMeasurer, parse_box
+from tf_records.sources.annotated.detection import (
+    detection_schema,
+    has_known_labels,
+    labels_of,
+    single_photo_bag,
+    split_for_validation_photos,
+    with_objects,
+)
+from tf_records.sources.annotated.voc_files import VocFiles, image_id, image_key
 from tf_records.sources.annotated.voc_lists import ImageLists
 from tf_records.sources.folders.folder_names import split_of_folders, splits_among
-from tf_records.sources.folders.tree import FolderTree, Parts, stem
+from tf_records.sources.folders.tree import FolderTree, TreePath, stem
 from tf_records.sources.names import LabelNames, unique_ids
 from tf_records.sources.plan import ReadPlan
 from tf_records.user_files import read_xml
 
-_CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
+_DIFFICULT_WORDS = ("1", "true")
+_NOT_DIFFICULT_WORDS = ("", "0", "false", "unspecified")
+
+
+def read_voc(tree: FolderTree, files: VocFiles, plan: ReadPlan) -> Source:
+    """Reads each photo as a case. Its labels are the classes of the objects in its XML file."""
+    return _VocReader(tree, files, wants_labels=plan.wants_targets).read()
 
 
 @dataclass(frozen=True, slots=True)
 class _Image:
+    """A photo that will be a case, before its XML file is read."""
+
     key: str
-    photo: Parts
-    xml: Parts | None
+    """Its `image_key`, by which the lists know it."""
+    photo: TreePath
+    xml: TreePath | None
     split: Split | None
     origin: str
 
 
-def read_voc(tree: FolderTree, files: VocFiles, plan: ReadPlan) -> Source:
-    lists = ImageLists(tree, {image_key(parts) for parts in (*files.photos, *files.orphans)})
-    images, reasons = _choose_images(files, lists, plan)
-    notes = [f"{files.name}: VOC annotations.", *lists.notes]
+class _VocReader:
+    """Reads one VOC data set, and gathers the notes and what is left out on the way."""
 
-    sizes = Counter(image.split for image in images)
-    annotated = Counter(image.split for image in images if image.xml or image.key in lists.marks)
-    # A few stray annotation files do not make a test list labelled.
-    labelled_splits = {split for split in sizes if annotated[split] > sizes[split] / 2}
-    if plan.wants_targets and sizes["test"] and "test" not in labelled_splits:
-        notes.append("The test split is left out, as most of its photos have no XML file.")
-        unlabelled = [image.photo for image in images if image.split == "test"]
-        reasons |= dict.fromkeys(unlabelled, "most of its split has no XML file")
-        images = [image for image in images if image.split != "test"]
-    # Only the benchmark's own name brings its protocol, and only val.txt itself is trained on.
-    split = detection_split("validation", labelled_splits)
-    val = {
-        key
-        for key, listed in lists.images.items()
-        if listed.part.casefold() == "val" and not (listed.is_of_one_class and split == "train")
-    }
-    if val:
-        notes.append(f"The val list: split {split}. Name it validation to make it that split.")
-        images = [replace(image, split=split) if image.key in val else image for image in images]
+    def __init__(self, tree: FolderTree, files: VocFiles, *, wants_labels: bool) -> None:
+        self._tree = tree
+        self._files = files
+        self._wants_labels = wants_labels
+        self._lists = ImageLists(tree, {image_key(file) for file in files.photos + files.orphans})
+        self._label_names = LabelNames()
+        self._measurer = BoxMeasurer(first_pixel=1)
+        self._notes = [f"{files.name}: VOC annotations.", *self._lists.notes]
+        self._reason_by_skipped_photo: dict[TreePath, str] = {}
 
-    labels, measurer = LabelNames(), BoxMeasurer(first_pixel=1)
-    bags = []
-    for image, bag_id in zip(images, _ids(images, files), strict=True):
-        photo = Photo(ONLY_SUB_BAG, tree.path(image.photo), image.photo[-1], image.origin)
-        bag = Bag(bag_id, targets=(None,), photos=(photo,), split=image.split)
-        if plan.wants_targets and image.xml:
-            bag = _annotate(bag, tree, image.xml, labels, measurer)
-        bags.append(bag)
-    unused_marks: list[LeftOut] = []
-    if plan.wants_targets and labels.classes:
-        unused_marks = _marks_without_objects(bags, images, lists)
-    elif plan.wants_targets and lists.marks:
-        notes.append("No XML file has an object, so the labels are those of the classes' lists.")
-        bags = _with_marks_as_labels(bags, images, lists, labels)
-    if not bags or (plan.wants_targets and not labels.classes):
-        raise InputError(
-            f"{tree.root}: no listed image has an annotated object. Give each photo an XML file "
-            "that is named like it, beside it or in Annotations; export the photos too."
-        )
-    warnings = measurer.warnings
-    if plan.wants_targets and (unknown := [bag.id for bag in bags if bag.targets[0] is None]):
-        warnings += (
-            f"Photos with no XML file, kept without a label: {len(unknown):,}. The first is "
-            f"{unknown[0]!r}.",
-        )
-    left_out = _unused_files(tree, files, images, lists, reasons)
-    classes = tuple(sorted(labels.classes))
-    return Source(
-        name=files.name,
-        bags=bags,
-        schema=Schema((TargetSpec("", "several_labels", declared_classes=classes),), "miml"),
-        notes=tuple(notes),
-        warnings=warnings,
-        left_out=(*left_out, *lists.left_out, *unused_marks, *measurer.left_out),
-    )
+    def read(self) -> Source:
+        """Chooses the images and their splits, and then reads their labels if those are wanted."""
+        images = self._list_images()
+        labelled_splits = self._find_labelled_splits(images)
+        if self._wants_labels and "test" not in labelled_splits:
+            images = self._drop_test_images(images)
+        images = self._move_val_list(images, split_for_validation_photos(labelled_splits))
 
-
-def _choose_images(
-    files: VocFiles, lists: ImageLists, plan: ReadPlan
-) -> tuple[list[_Image], dict[Parts, str]]:
-    """The images to read, and why each other photo is not."""
-    reasons: dict[Parts, str] = {}
-    photos: dict[str, Parts] = {}
-    annotated_folders = {photo[:-1] for photo in files.annotations}
-    for photo in sorted(files.photos, key=lambda photo: photo not in files.annotations):
-        if plan.wants_targets and not files.is_devkit and photo[:-1] not in annotated_folders:
-            reasons[photo] = "no photo in its folder has an XML file"
-        elif photos.setdefault(image_key(photo), photo) != photo:
-            reasons[photo] = "another photo has the same image id"
-    orphans = {image_key(xml): xml for xml in files.orphans}
-    images = []
-    for key, listed in lists.images.items():
-        # A listed photo that is missing goes on, to be rejected with its line.
-        photo = photos.pop(key, ("JPEGImages", f"{key.rpartition('/')[2]}.jpg"))
-        xml = files.annotations.get(photo) or orphans.get(key)
-        images.append(_Image(key, photo, xml, listed.split, listed.where))
-    top_splits = splits_among(photo[0] for photo in files.photos if len(photo) > 1)
-    for key, photo in sorted(photos.items()):
-        split = top_splits.get(photo[0]) or split_of_folders(photo[:-1])
-        if lists.images and not split:
-            reasons[photo] = "in no split's list"
-        else:
-            origin = "/".join(photo[:-1]) or files.name
-            images.append(_Image(key, photo, files.annotations.get(photo), split, origin))
-    return images, reasons
-
-
-def _ids(images: list[_Image], files: VocFiles) -> list[str]:
-    """VOC's image ids. Photos with their XML beside them keep the ids of any folder of photos."""
-    is_beside = all(photo[:-1] == xml[:-1] for photo, xml in files.annotations.items())
-    if is_beside and not files.is_devkit:
-        names = [image.photo[-1] for image in images]
-        return list(unique_ids(names, ["/".join(image.photo) for image in images]))
-    return list(unique_ids([stem(image.photo) for image in images], [i.key for i in images]))
-
-
-def _unused_files(
-    tree: FolderTree,
-    files: VocFiles,
-    images: list[_Image],
-    lists: ImageLists,
-    reasons: dict[Parts, str],
-) -> list[LeftOut]:
-    spare_xml = dict.fromkeys(files.annotations.values(), "its photo is left out")
-    spare_xml |= dict.fromkeys(files.orphans, "it has no photo")
-    used = {*spare_xml, *lists.files, *(image.photo for image in images)}
-    read_xml_files = {image.xml for image in images}
-    return [
-        *tree.unused(used, lambda photo: reasons.get(photo, "outside JPEGImages")),
-        *(
-            tree.left_out("XML file", xml, reason)
-            for xml, reason in spare_xml.items()
-            if xml not in read_xml_files
-        ),
-    ]
-
-
-def _with_marks_as_labels(
-    bags: list[Bag], images: list[_Image], lists: ImageLists, labels: LabelNames
-) -> list[Bag]:
-    """CVAT writes the tags of whole images only to the classes' lists."""
-    tagged = []
-    for bag, image in zip(bags, images, strict=True):
-        names = sorted(labels.add(*mark) for mark in lists.marks.get(image.key, {}).items())
-        if names:
-            bag = replace(
-                bag, targets=(tuple(names),), photos=(replace(bag.photos[0], boxes=None),)
+        ids = self._choose_ids(images)
+        bags = [self._read_image(image, bag_id) for image, bag_id in zip(images, ids, strict=True)]
+        unused_marks = []
+        if self._wants_labels and self._label_names.classes:
+            unused_marks = self._list_marks_without_objects(bags, images)
+        elif self._wants_labels and self._lists.marked_labels:
+            bags = self._label_by_marks(bags, images)
+        if not bags or (self._wants_labels and not self._label_names.classes):
+            raise InputError(
+                f"{self._tree.root}: no listed image has an annotated object. Give each photo an "
+                "XML file that is named like it, beside it or in Annotations; export the photos "
+                "too."
             )
-        tagged.append(bag)
-    return tagged
+
+        return Source(
+            name=self._files.name,
+            bags=bags,
+            schema=detection_schema(sorted(self._label_names.classes)),
+            notes=tuple(self._notes),
+            warnings=(*self._measurer.warnings, *self._warn_of_unlabelled(bags)),
+            left_out=(
+                *self._list_unused_files(images),
+                *self._lists.left_out,
+                *unused_marks,
+                *self._measurer.left_out,
+            ),
+        )
+
+    def _list_images(self) -> list[_Image]:
+        """Returns the images in the splits' lists, and then any others that are to be read.
+
+        Where there are such lists, a photo that is in none is read only from a split's folder.
+        """
+        files = self._files
+        placements = self._lists.placements
+        photo_by_key = self._choose_photos()
+        orphan_by_key = {image_key(xml): xml for xml in files.orphans}
+        images = []
+        for key, placement in placements.items():
+            # A listed photo that is missing goes on, to be rejected with its line.
+            photo = photo_by_key.get(key, ("JPEGImages", f"{image_id(key)}.jpg"))
+            xml = files.xml_by_photo.get(photo) or orphan_by_key.get(key)
+            images.append(_Image(key, photo, xml, placement.split, placement.where))
+
+        top_level_splits = splits_among(photo[0] for photo in files.photos if len(photo) > 1)
+        for key in sorted(photo_by_key.keys() - placements.keys()):
+            photo = photo_by_key[key]
+            split = top_level_splits.get(photo[0]) or split_of_folders(photo[:-1])
+            if placements and not split:
+                self._reason_by_skipped_photo[photo] = "in no split's list"
+            else:
+                origin = "/".join(photo[:-1]) or files.name
+                images.append(_Image(key, photo, files.xml_by_photo.get(photo), split, origin))
+        return images
+
+    def _choose_photos(self) -> dict[str, TreePath]:
+        """Returns one photo for each image key, preferring one that has an XML file.
+
+        Outside a devkit, training skips the folders in which no photo is annotated.
+        """
+        files = self._files
+        annotated_folders = {photo[:-1] for photo in files.xml_by_photo}
+        needs_annotated_folder = self._wants_labels and not files.is_devkit
+        photo_by_key: dict[str, TreePath] = {}
+        for photo in sorted(files.photos, key=lambda photo: photo not in files.xml_by_photo):
+            key = image_key(photo)
+            if needs_annotated_folder and photo[:-1] not in annotated_folders:
+                self._reason_by_skipped_photo[photo] = "no photo in its folder has an XML file"
+            elif key in photo_by_key:
+                self._reason_by_skipped_photo[photo] = "another photo has the same image id"
+            else:
+                photo_by_key[key] = photo
+        return photo_by_key
+
+    def _find_labelled_splits(self, images: list[_Image]) -> set[Split | None]:
+        """Returns the splits in which most images are annotated. A few stray files don't count."""
+        image_counts = Counter(image.split for image in images)
+        annotated_counts = Counter(
+            image.split for image in images if image.xml or image.key in self._lists.marked_labels
+        )
+        return {
+            split for split, count in image_counts.items() if annotated_counts[split] > count / 2
+        }
+
+    def _drop_test_images(self, images: list[_Image]) -> list[_Image]:
+        """Returns the images outside the test split, and notes that any in it lack labels."""
+        test_images = [image for image in images if image.split == "test"]
+        if test_images:
+            self._notes.append(
+                "The test split is left out, as most of its photos have no XML file."
+            )
+        for image in test_images:
+            self._reason_by_skipped_photo[image.photo] = "most of its split has no XML file"
+        return [image for image in images if image.split != "test"]
+
+    def _move_val_list(self, images: list[_Image], split: Split) -> list[_Image]:
+        """Returns the images with those of the `val` list in `split`, as the benchmark uses them.
+
+        Only that name brings the benchmark's protocol. And only val.txt itself is trained on,
+        never a class's list such as dent_val.txt.
+        """
+        moved_keys = set()
+        for key, placement in self._lists.placements.items():
+            must_stay_held_out = placement.is_from_class_list and split == "train"
+            if placement.part_name.casefold() == "val" and not must_stay_held_out:
+                moved_keys.add(key)
+        if not moved_keys:
+            return images
+        self._notes.append(
+            f"The val list: split {split}. Name it validation to make it that split."
+        )
+        return [
+            replace(image, split=split) if image.key in moved_keys else image for image in images
+        ]
+
+    def _choose_ids(self, images: list[_Image]) -> Sequence[str]:
+        """Returns the cases' ids, which are VOC's image ids.
+
+        But photos with their XML files beside them keep the ids that any folder of photos gives.
+        """
+        files = self._files
+        has_xml_beside = all(photo[:-1] == xml[:-1] for photo, xml in files.xml_by_photo.items())
+        if has_xml_beside and not files.is_devkit:
+            short_ids = [image.photo[-1] for image in images]
+            long_ids = ["/".join(image.photo) for image in images]
+        else:
+            short_ids = [stem(image.photo) for image in images]
+            long_ids = [image.key for image in images]
+        return unique_ids(short_ids, long_ids)
+
+    def _read_image(self, image: _Image, bag_id: str) -> Bag:
+        """Returns an image's case, with the objects of its XML file if labels are wanted."""
+        photo_path = self._tree.path(image.photo)
+        bag = single_photo_bag(
+            bag_id, photo_path, name=image.photo[-1], origin=image.origin, split=image.split
+        )
+        if not self._wants_labels or image.xml is None:
+            return bag
+
+        annotation = _read_annotation(Path(self._tree.path(image.xml)))
+        # Each split's folder may have a file of this name.
+        title = "/".join(image.xml) if split_of_folders(image.xml[:-1]) else image.xml[-1]
+        labels = []
+        difficult_labels = []
+        boxes = []
+        # Only direct children: a <part> has a name and a box too, and is not an object.
+        for number, element in enumerate(annotation.findall("object"), start=1):
+            where = f"{title}, object {number}"
+            label = self._label_names.add(element.findtext("name", ""), where)
+            if _is_difficult(element, where):
+                difficult_labels.append(label)
+            else:
+                labels.append(label)
+            corners = [element.findtext(f"bndbox/{name}") for name in CORNER_NAMES]
+            boxes.append(parse_box(corners, label, where))
+        measured = self._measurer.measure(
+            boxes,
+            photo_path,
+            width=annotation.findtext("size/width"),
+            height=annotation.findtext("size/height"),
+            where=title,
+        )
+        return with_objects(
+            bag,
+            labels,
+            measured.boxes,
+            difficult_labels=difficult_labels,
+            annotated_size=measured.size,
+        )
+
+    def _label_by_marks(self, bags: list[Bag], images: list[_Image]) -> list[Bag]:
+        """Returns the cases labelled by the classes' lists, for a set without a single object.
+
+        CVAT writes the tags of whole images only to those lists.
+        """
+        self._notes.append(
+            "No XML file has an object, so the labels are those of the classes' lists."
+        )
+        labelled_bags = []
+        for bag, image in zip(bags, images, strict=True):
+            marks = self._lists.marked_labels.get(image.key, {})
+            labels = sorted(self._label_names.add(label, where) for label, where in marks.items())
+            if labels:
+                photo_without_boxes = replace(bag.photos[0], boxes=None)
+                bag = replace(bag, targets=(tuple(labels),), photos=(photo_without_boxes,))
+            labelled_bags.append(bag)
+        return labelled_bags
+
+    def _list_marks_without_objects(self, bags: list[Bag], images: list[_Image]) -> list[LeftOut]:
+        """Returns a notice for each class that a list gives an image, and its XML file doesn't."""
+        reason = "the image has no object of that class"
+        unused = []
+        for bag, image in zip(bags, images, strict=True):
+            for label, where in self._lists.marked_labels.get(image.key, {}).items():
+                if label not in labels_of(bag) and label not in bag.unsure_labels:
+                    unused.append(LeftOut("label", label, where, reason))
+        return unused
+
+    def _warn_of_unlabelled(self, bags: list[Bag]) -> list[str]:
+        """Returns a warning if labels are wanted, and some cases' are unknown."""
+        unlabelled_ids = [bag.id for bag in bags if not has_known_labels(bag)]
+        if not self._wants_labels or not unlabelled_ids:
+            return []
+        return [
+            f"Photos with no XML file, kept without a label: {len(unlabelled_ids):,}. The first is "
+            f"{unlabelled_ids[0]!r}."
+        ]
+
+    def _list_unused_files(self, images: list[_Image]) -> list[LeftOut]:
+        """Returns a notice for each file that none of the `images` uses, with XML files last."""
+        files = self._files
+        reason_by_xml = dict.fromkeys(files.xml_by_photo.values(), "its photo is left out")
+        reason_by_xml |= dict.fromkeys(files.orphans, "it has no photo")
+        photo_reasons = self._reason_by_skipped_photo
+        unused = self._tree.list_unused(
+            used={*reason_by_xml, *self._lists.files, *(image.photo for image in images)},
+            reason_for_photo=lambda photo: photo_reasons.get(photo, "outside JPEGImages"),
+        )
+        used_xml = {image.xml for image in images}
+        for xml, reason in reason_by_xml.items():
+            if xml not in used_xml:
+                unused.append(self._tree.left_out("XML file", xml, reason))
+        return unused
 
 
-def _marks_without_objects(
-    bags: list[Bag], images: list[_Image], lists: ImageLists
-) -> list[LeftOut]:
-    return [
-        LeftOut("label", label, where, "the image has no object of that class")
-        for bag, image in zip(bags, images, strict=True)
-        for label, where in lists.marks.get(image.key, {}).items()
-        if label not in (*labels_in(bag.targets[0]), *bag.unsure_labels)
-    ]
-
-
-def _annotate(
-    bag: Bag, tree: FolderTree, xml: Parts, labels: LabelNames, measurer: BoxMeasurer
-) -> Bag:
-    path = Path(tree.path(xml))
+def _read_annotation(path: Path) -> Element:
+    """Returns the <annotation> element of an XML file, or refuses a file of another format."""
     annotation = read_xml(path)
     if annotation.tag != "annotation":
         raise InputError(
             f"{path}: the outer element is <{annotation.tag}>, where VOC has <annotation>. "
             "Export the annotations as PASCAL VOC."
         )
-    name = "/".join(xml) if split_of_folders(xml[:-1]) else path.name
-    sure: set[str] = set()
-    difficult: set[str] = set()
-    drawn: list[PixelBox] = []
-    # Only direct children: a <part> has a name and a box too, and is not an object.
-    for number, element in enumerate(annotation.findall("object"), start=1):
-        where = f"{name}, object {number}"
-        label = labels.add(element.findtext("name", ""), where)
-        (difficult if _is_difficult(element, where) else sure).add(label)
-        texts = [element.findtext(f"bndbox/{tag}") for tag in _CORNER_TAGS]
-        drawn.append((label, pixel_numbers(texts, _CORNER_TAGS, where), where))
-    [photo] = bag.photos
-    width, height = annotation.findtext("size/width"), annotation.findtext("size/height")
-    boxes, size = measurer.measure(drawn, width, height, str(photo.content), name)
-    return replace(
-        bag,
-        targets=(tuple(sorted(sure)),),
-        unsure_labels=tuple(sorted(difficult - sure)),
-        photos=(replace(photo, boxes=boxes, annotated_size=size),),
-    )
+    return annotation
 
 
 def _is_difficult(element: Element, where: str) -> bool:
+    """Whether an <object> is marked as difficult. Refuses a mark that means neither yes nor no."""
     text = element.findtext("difficult", "").strip()
-    if text.casefold() not in ("", "0", "1", "false", "true", "unspecified"):
+    if text.casefold() not in _DIFFICULT_WORDS + _NOT_DIFFICULT_WORDS:
         raise InputError(f"{where}: <difficult> is {text!r}. Write 0 or 1.")
-    return text.casefold() in ("1", "true")
+    return text.casefold() in _DIFFICULT_WORDS

@@ -1,10 +1,13 @@
-"""Finds VOC's XML files and their photos, wherever a labelling tool puts them."""
+"""Finds VOC's XML files and their photos, wherever a labelling tool puts them.
+
+A devkit is VOC's standard layout: a folder with JPEGImages, Annotations and ImageSets in it.
+"""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from tf_records import limits
@@ -12,108 +15,149 @@ from tf_records.errors import InputError, listing
 from tf_records.sources.folders.folder_names import is_container, split_of_folders
 from tf_records.sources.folders.tree import (
     FolderTree,
-    Parts,
+    TreePath,
     is_named_as_photo,
     may_be_photo,
     stem,
     suffix,
 )
+from tf_records.tables.cells import compose_accents
 from tf_records.user_files import read_xml, reading
 
 _PHOTO_FOLDER = "jpegimages"
-_FILES_SNIFFED = 20
+_DEEPEST_DEVKIT = 3
+_XML_FILES_SAMPLED = 20
+_BYTES_SAMPLED = 1024
 
 
 @dataclass(frozen=True)
 class VocFiles:
+    """The photos and XML files of one VOC data set."""
+
     name: str
-    photos: list[Parts]
-    annotations: dict[Parts, Parts]
+    photos: list[TreePath]
+    xml_by_photo: dict[TreePath, TreePath]
     """The XML file of each photo that has one."""
-    orphans: list[Parts]
-    """The XML files of no photo."""
+    orphans: list[TreePath]
+    """The XML files that belong to no photo."""
     is_devkit: bool
     """Whether the photos are in JPEGImages, which only VOC has."""
 
 
-def image_key(parts: Parts) -> str:
-    """The same for a photo, its XML file and its line in a list: `train/a`, `a`."""
-    name = parts[-1]
-    if suffix(parts) == ".xml":
-        name = stem(parts)
+def image_key(path: TreePath) -> str:
+    """Returns the key that a photo, its XML file and its line in a list share.
+
+    It is the path without extensions, or folders that only name a kind of file. So
+    JPEGImages/day1/a.jpg and Annotations/day1/a.jpg.xml both give `day1/a`.
+    """
+    name = stem(path) if suffix(path) == ".xml" else path[-1]
     if is_named_as_photo((name,)):
         name = stem((name,))
-    folders = (folder for folder in parts[:-1] if not is_container(folder))
-    return unicodedata.normalize("NFC", "/".join((*folders, name)))
+    folders = [folder for folder in path[:-1] if not is_container(folder)]
+    return compose_accents("/".join((*folders, name)))
+
+
+def image_id(key: str) -> str:
+    """Returns what VOC calls an image: its key without the folders."""
+    return key.rpartition("/")[2]
 
 
 def find_voc_files(tree: FolderTree) -> VocFiles | None:
-    devkits = [f[:-1] for f in tree.folders if f[-1].casefold() == _PHOTO_FOLDER and len(f) < 5]
-    devkits = [folder for folder in devkits if len(folder) == min(map(len, devkits))]
+    """Returns the files of the tree's devkit, or else of the whole tree if it has VOC's XML."""
+    devkits = _find_devkits(tree)
+    name = tree.name
+    if devkits:
+        depth = len(devkits[0])
+        files = [file for file in tree.files if file[:depth] in devkits]
+        xml_files = [file for file in files if suffix(file) == ".xml"]
+        photos = [
+            file for file in files if file[depth].casefold() == _PHOTO_FOLDER and may_be_photo(file)
+        ]
+        if len(devkits) == 1 and depth > 0:
+            name = devkits[0][-1]
+    else:
+        xml_files = [file for file in tree.files if suffix(file) == ".xml"]
+        if not any(_is_voc_xml(Path(tree.path(file))) for file in xml_files[:_XML_FILES_SAMPLED]):
+            return None
+        photos = tree.photos
+
+    xml_by_photo = _pair_photos_with_xml(tree, photos, xml_files)
+    paired_xml = set(xml_by_photo.values())
+    orphans = [file for file in xml_files if file not in paired_xml]
+    return VocFiles(name, photos, xml_by_photo, orphans, is_devkit=bool(devkits))
+
+
+def _find_devkits(tree: FolderTree) -> list[TreePath]:
+    """Returns the outermost folders that hold a JPEGImages. Several must each be a split."""
+    parents = [folder[:-1] for folder in tree.folders if folder[-1].casefold() == _PHOTO_FOLDER]
+    depth = min(map(len, parents), default=0)
+    if depth > _DEEPEST_DEVKIT:
+        return []
+    devkits = [folder for folder in parents if len(folder) == depth]
     if len(devkits) > 1 and not all(map(split_of_folders, devkits)):
         raise InputError(
             f"{tree.root} holds several VOC sets: {listing(folder[-1] for folder in devkits)}. "
             f"Give one of them, such as {tree.path(devkits[0])}."
         )
-    files = tree.files
-    if devkits:
-        depth = len(devkits[0])
-        files = [parts for parts in files if parts[:depth] in devkits]
-        photos = [
-            parts
-            for parts in files
-            if parts[depth].casefold() == _PHOTO_FOLDER and may_be_photo(parts)
-        ]
-    xml_files = [parts for parts in files if suffix(parts) == ".xml"]
-    if not devkits:
-        if not any(_is_voc(Path(tree.path(parts))) for parts in xml_files[:_FILES_SNIFFED]):
-            return None
-        photos = list(filter(is_named_as_photo, files))
-    annotations = _pair(tree, photos, xml_files)
-    paired = set(annotations.values())
-    name = devkits[0][-1] if len(devkits) == 1 and devkits[0] else tree.name
-    orphans = [parts for parts in xml_files if parts not in paired]
-    return VocFiles(name, photos, annotations, orphans, is_devkit=bool(devkits))
+    return devkits
 
 
-def _is_voc(path: Path) -> bool:
+def _is_voc_xml(path: Path) -> bool:
+    """Whether an XML file has VOC's <annotation> near its start."""
     with reading(path, limits.MAX_JSON_BYTES), path.open("rb") as file:
-        start = file.read(1024).replace(b"\0", b"")  # so that UTF-16 shows its letters too
+        start = file.read(_BYTES_SAMPLED).replace(b"\0", b"")  # so that UTF-16 shows its letters
     return re.search(rb"<annotation[\s>]", start) is not None
 
 
-def _pair(tree: FolderTree, photos: list[Parts], xml_files: list[Parts]) -> dict[Parts, Parts]:
-    """By place and name; then by name alone; then by the <filename> inside the XML file."""
+def _pair_photos_with_xml(
+    tree: FolderTree, photos: list[TreePath], xml_files: list[TreePath]
+) -> dict[TreePath, TreePath]:
+    """Returns the XML file of each photo that has one.
 
-    def by_name(parts: Parts) -> Hashable:
-        return split_of_folders(parts[:-1]), image_key(parts[-1:])
+    Files are paired by place and name; those that are left by name alone; and the rest by the
+    <filename> inside the XML file. Each round pairs only what is unambiguous.
+    """
+    xml_by_photo: dict[TreePath, TreePath] = {}
+    for key_of in (image_key, _split_and_name, partial(_split_and_photo_name, tree)):
+        paired_xml = set(xml_by_photo.values())
+        free_photos = _by_unique_key([file for file in photos if file not in xml_by_photo], key_of)
+        free_xml = _by_unique_key([file for file in xml_files if file not in paired_xml], key_of)
+        for key, xml in free_xml.items():
+            if key in free_photos:
+                xml_by_photo[free_photos[key]] = xml
+    if len(xml_by_photo) == len(xml_files):
+        return xml_by_photo
 
-    def by_file_name(parts: Parts) -> Hashable:
-        name = parts[-1]
-        if suffix(parts) == ".xml" and _is_voc(path := Path(tree.path(parts))):
-            name = PureWindowsPath(read_xml(path).findtext("filename", "").strip()).name
-        return split_of_folders(parts[:-1]), unicodedata.normalize("NFC", name)
-
-    pairs: dict[Parts, Parts] = {}
-    for key in (image_key, by_name, by_file_name):
-        paired = set(pairs.values())
-        free_photos = _alone(key, (parts for parts in photos if parts not in pairs))
-        free_xml = _alone(key, (parts for parts in xml_files if parts not in paired))
-        pairs |= {free_photos[name]: xml for name, xml in free_xml.items() if name in free_photos}
-    if len(pairs) == len(xml_files):
-        return pairs
     # Of a.jpg and a.png, or of two copies of a.xml, one is still read.
-    taken = {image_key(parts) for pair in pairs.items() for parts in pair}
-    last_photos = {image_key(parts): parts for parts in photos}
+    paired_keys = {image_key(file) for file in (*xml_by_photo, *xml_by_photo.values())}
+    last_photo_by_key = {image_key(photo): photo for photo in photos}
     for xml in xml_files:
-        if (name := image_key(xml)) not in taken and name in last_photos:
-            pairs.setdefault(last_photos[name], xml)
-    return pairs
+        key = image_key(xml)
+        if key not in paired_keys and key in last_photo_by_key:
+            xml_by_photo.setdefault(last_photo_by_key[key], xml)
+    return xml_by_photo
 
 
-def _alone(key: Callable[[Parts], Hashable], files: Iterable[Parts]) -> dict[Hashable, Parts]:
-    """The files that share their key with no other."""
-    groups = defaultdict(list)
-    for parts in files:
-        groups[key(parts)].append(parts)
-    return {name: group[0] for name, group in groups.items() if len(group) == 1}
+def _split_and_name(file: TreePath) -> Hashable:
+    """Returns a key of the file's split and its name without extensions."""
+    return split_of_folders(file[:-1]), image_key(file[-1:])
+
+
+def _split_and_photo_name(tree: FolderTree, file: TreePath) -> Hashable:
+    """Returns a key of the file's split and its name, or for XML, the name of its photo."""
+    name = file[-1]
+    if suffix(file) == ".xml":
+        path = Path(tree.path(file))
+        if _is_voc_xml(path):
+            name = PureWindowsPath(read_xml(path).findtext("filename", "").strip()).name
+    return split_of_folders(file[:-1]), compose_accents(name)
+
+
+def _by_unique_key(
+    files: Iterable[TreePath], key_of: Callable[[TreePath], Hashable]
+) -> dict[Hashable, TreePath]:
+    """Returns the files that share their key with no other, by that key."""
+    files_by_key = defaultdict(list)
+    for file in files:
+        files_by_key[key_of(file)].append(file)
+    return {key: group[0] for key, group in files_by_key.items() if len(group) == 1}

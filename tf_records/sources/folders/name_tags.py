@@ -1,9 +1,13 @@
-"""Views that photos' names supply, as in kitchen.jpg, front_2.jpg and 0007_front.jpg."""
+"""Takes photos' views from their file names, as in kitchen.jpg, front_2.jpg and 0007_front.jpg.
+
+A photo's tag is the name of its view, which the code calls a sub-bag.
+"""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tf_records.bag import (
     ANNOTATED_TARGET,
@@ -12,120 +16,192 @@ from tf_records.bag import (
     Bag,
     Photo,
     Source,
-    labels_in,
 )
 from tf_records.errors import listing
 from tf_records.sources.manifests.path_cells import PHOTO_EXTENSION
 from tf_records.tables.cells import compose_accents
 
 Words = tuple[str, ...]
+"""The runs of letters and the runs of digits in a name, in lower case."""
 
-_NO_TAG = (ONLY_SUB_BAG, UNTAGGED_SUB_BAG)
-_SAYS_NOTHING = re.compile(
+_NO_VIEW = (ONLY_SUB_BAG, UNTAGGED_SUB_BAG)
+# What cameras, apps and people put in any photo's name.
+_STOP_WORD = re.compile(
     r"img|image|dsc[fn]?|dcim|pxl|mvimg|gopr|dji|photo|foto|pic|picture|bild|imagen|screenshot|"
-    r"whatsapp|whats|app|scan|file|frame|shot|view|cam|camera|copy|edited|final|original|scaled|small|large|"
-    r"thumb|thumbnail|hdr|jpe?g|png|case|train|test|val|valid|[a-z]{1,2}"
+    r"whatsapp|whats|app|scan|file|frame|shot|view|cam|camera|copy|edited|final|original|scaled|"
+    r"small|large|thumb|thumbnail|hdr|jpe?g|png|case|train|test|val|valid|[a-z]{1,2}"
 )
 _MOST_VIEWS = 24
-_LEAST_SHARE_OF_CASES = 0.05
-_NEARLY_ALL = 0.9
+_FEWEST_CASES_OF_A_VIEW = 2
+_LEAST_SHARE_OF_CASES_OF_A_VIEW = 0.05
+_SHARE_IN_LABEL_OF_A_CLASS_WORD = 0.9
+
+
+class _PhotoKey(NamedTuple):
+    """Identifies one photo of a source."""
+
+    bag_id: str
+    name: str
 
 
 def with_name_tags(source: Source, views: Sequence[str] | None) -> Source:
-    """Tags photos that have none with one of `views`, or else with a view that the source has.
+    """Returns the source with a view for each untagged photo whose file name gives one.
 
-    Where it has none either, the views are the words that recur in the names.
+    Args:
+        source: Cases of photos.
+        views: The only views to look for, such as a model's. None stands for those that the
+            source's other photos have, or if there are none, for words that recur in the names.
     """
     bags = list(source.bags)
-    tagged = {photo.sub_bag for bag in bags for photo in bag.photos}
-    known = set(tagged if views is None else views) - set(_NO_TAG)
-    names = {
-        (bag.id, photo.name): _words(photo.name, bag.id)
-        for bag in bags
-        for photo in bag.photos
-        if photo.sub_bag in _NO_TAG
-    }
-    if known or views is not None:
-        by_words = {_split(view): view for view in known}
-        tags = {key: tag for key, words in names.items() if (tag := _view_in(words, by_words))}
+    words_by_photo: dict[_PhotoKey, Words] = {}
+    stated_views = set()
+    for bag in bags:
+        for photo in bag.photos:
+            if photo.sub_bag in _NO_VIEW:
+                words_by_photo[_PhotoKey(bag.id, photo.name)] = _file_name_words(photo.name, bag.id)
+            else:
+                stated_views.add(photo.sub_bag)
+
+    if views is not None:
+        tags = _match_views(words_by_photo, set(views) - set(_NO_VIEW))
+    elif stated_views:
+        tags = _match_views(words_by_photo, stated_views)
     else:
-        tags = _recurring_tags(bags, names)
+        tags = _discover_views(words_by_photo, bags)
     if not tags:
         return source
 
-    def with_tag(bag: Bag, photo: Photo) -> Photo:
-        if photo.sub_bag not in _NO_TAG:
-            return photo
-        return replace(photo, sub_bag=tags.get((bag.id, photo.name), UNTAGGED_SUB_BAG))
-
     note = (
-        f"Of {len(names):,} photos with no view, {len(tags):,} take theirs from their names: "
-        f"{listing(sorted(set(tags.values())), _MOST_VIEWS)}. --ignore_file_names turns that off."
+        f"Of {len(words_by_photo):,} photos with no view, {len(tags):,} take theirs from their "
+        f"names: {listing(sorted(set(tags.values())), _MOST_VIEWS)}. --ignore_file_names turns "
+        "that off."
     )
-    bags = [replace(bag, photos=tuple(with_tag(bag, p) for p in bag.photos)) for bag in bags]
-    return replace(source, bags=bags, notes=(*source.notes, note))
+    tagged_bags = [_with_tags(bag, tags) for bag in bags]
+    return replace(source, bags=tagged_bags, notes=(*source.notes, note))
 
 
-def _split(text: str) -> Words:
-    """Runs of letters, and runs of digits."""
+def _with_tags(bag: Bag, tags: Mapping[_PhotoKey, str]) -> Bag:
+    """Returns the bag with each photo that had no view put in its tag's, or else in `untagged`."""
+    photos: list[Photo] = []
+    for photo in bag.photos:
+        if photo.sub_bag in _NO_VIEW:
+            tag = tags.get(_PhotoKey(bag.id, photo.name), UNTAGGED_SUB_BAG)
+            photo = replace(photo, sub_bag=tag)
+        photos.append(photo)
+    return replace(bag, photos=tuple(photos))
+
+
+def _split_into_words(text: str) -> Words:
+    """Returns ("front", "left", "2") for `frontLeft_2`."""
     spaced = re.sub("([a-z])([A-Z])", r"\1 \2", text)
     return tuple(re.findall(r"[^\W\d_]+|\d+", compose_accents(spaced.casefold())))
 
 
-def _words(path: str, bag_id: str) -> Words:
-    """Those of the file's name, less the case's id at its start."""
-    stem = PHOTO_EXTENSION.sub("", re.split(r"[/\\]", path)[-1])
-    rest = stem.removeprefix(bag_id)
-    return _split(stem if rest[:1].isalnum() else rest)
+def _file_name_words(path: str, bag_id: str) -> Words:
+    """Returns the words of a file's name, without its extension or the case's id at its start."""
+    file_name = re.split(r"[/\\]", path)[-1]
+    stem = PHOTO_EXTENSION.sub("", file_name)
+    after_id = stem.removeprefix(bag_id)
+    cuts_a_word = after_id[:1].isalnum()
+    return _split_into_words(stem if cuts_a_word else after_id)
 
 
-def _view_in(words: Words, views: Mapping[Words, str]) -> str | None:
-    """The view whose name is the longest run of the words; None if there are two."""
+def _match_views(
+    words_by_photo: Mapping[_PhotoKey, Words], views: Iterable[str]
+) -> dict[_PhotoKey, str]:
+    """Returns the view of each photo whose name holds one of the `views`."""
+    view_by_words = {_split_into_words(view): view for view in views}
+    tags = {}
+    for photo, words in words_by_photo.items():
+        if view := _longest_view_in(words, view_by_words):
+            tags[photo] = view
+    return tags
+
+
+def _longest_view_in(words: Words, view_by_words: Mapping[Words, str]) -> str | None:
+    """Returns the view that matches the longest run of `words`, or None if two tie or none does."""
     for length in range(len(words), 0, -1):
-        runs = (words[at : at + length] for at in range(len(words) - length + 1))
-        # A view called 1 or b would be found in any camera's names.
-        found = {views[run] for run in runs if run in views and len("".join(run)) > 1}
-        if found := {view for view in found if not view.isdecimal()}:
-            return found.pop() if len(found) == 1 else None
+        matches = set()
+        for start in range(len(words) - length + 1):
+            run = words[start : start + length]
+            view = view_by_words.get(run)
+            # A view called 1 or b would be found in any camera's names.
+            if view and len("".join(run)) > 1 and not view.isdecimal():
+                matches.add(view)
+        if matches:
+            return matches.pop() if len(matches) == 1 else None
     return None
 
 
-def _recurring_tags(
-    bags: Sequence[Bag], names: Mapping[tuple[str, str], Words]
-) -> dict[tuple[str, str], str]:
-    by_case: dict[str, list[Words]] = defaultdict(list)
-    for (bag_id, _), words in names.items():
-        by_case[bag_id].append(words)
-    fewest = max(2, _LEAST_SHARE_OF_CASES * len(by_case))
-    telling = _words_that_tell_photos_apart(by_case.values(), fewest) - _class_words(bags, by_case)
-    tags = {key: "_".join(filter(telling.__contains__, words)) for key, words in names.items()}
-    cases = Counter(tag for _, tag in {(bag_id, tag) for (bag_id, _), tag in tags.items()})
-    views = {tag for tag, count in cases.items() if tag and count >= fewest}
-    tags = {key: tag for key, tag in tags.items() if tag in views}
-    return tags if 1 < len(views) <= _MOST_VIEWS and len(tags) > len(names) / 2 else {}
+def _discover_views(
+    words_by_photo: Mapping[_PhotoKey, Words], bags: Sequence[Bag]
+) -> dict[_PhotoKey, str]:
+    """Returns each photo's view, made of the words in its name that recur across the cases.
+
+    It returns none unless there are several views, not too many, and most photos have one.
+    """
+    names_by_case: dict[str, list[Words]] = defaultdict(list)
+    for photo, words in words_by_photo.items():
+        names_by_case[photo.bag_id].append(words)
+    fewest_cases = max(
+        _FEWEST_CASES_OF_A_VIEW, _LEAST_SHARE_OF_CASES_OF_A_VIEW * len(names_by_case)
+    )
+    view_words = _words_that_tell_photos_apart(names_by_case.values(), fewest_cases)
+    view_words -= _class_words(bags, names_by_case)
+
+    candidates = {}
+    cases_by_tag = defaultdict(set)
+    for photo, words in words_by_photo.items():
+        if tag := "_".join(word for word in words if word in view_words):
+            candidates[photo] = tag
+            cases_by_tag[tag].add(photo.bag_id)
+    views = {tag for tag, cases in cases_by_tag.items() if len(cases) >= fewest_cases}
+    tags = {photo: tag for photo, tag in candidates.items() if tag in views}
+
+    if 1 < len(views) <= _MOST_VIEWS and len(tags) > len(words_by_photo) / 2:
+        return tags
+    return {}
 
 
-def _words_that_tell_photos_apart(cases: Collection[list[Words]], fewest: float) -> set[str]:
-    """A word on every photo of its cases, such as a car's make, is about the case and no view."""
-    on_some, on_all = Counter[str](), Counter[str]()
-    for photos in (photos for photos in cases if len(photos) > 1):
-        for word, count in Counter(word for words in photos for word in set(words)).items():
-            (on_all if count == len(photos) else on_some)[word] += 1
+def _words_that_tell_photos_apart(cases: Iterable[list[Words]], fewest_cases: float) -> set[str]:
+    """Returns the words that, in enough cases, are in some of the photos' names but not in all.
+
+    A word on every photo of its cases, such as a car's make, is about the case and is no view.
+    `cases` has the words of each photo's name, for each case.
+    """
+    cases_with_it_on_some = Counter[str]()
+    cases_with_it_on_all = Counter[str]()
+    for names in cases:
+        if len(names) < 2:
+            continue
+        photo_counts = Counter(word for words in names for word in set(words))
+        for word, photo_count in photo_counts.items():
+            if photo_count == len(names):
+                cases_with_it_on_all[word] += 1
+            else:
+                cases_with_it_on_some[word] += 1
+
+    found = set()
+    for word, case_count in cases_with_it_on_some.items():
+        is_common = case_count >= max(fewest_cases, cases_with_it_on_all[word] / 2)
+        if is_common and not word.isdecimal() and not _STOP_WORD.fullmatch(word):
+            found.add(word)
+    return found
+
+
+def _class_words(bags: Sequence[Bag], names_by_case: Mapping[str, list[Words]]) -> set[str]:
+    """Returns the words that are nearly always in their case's label, which a view would leak."""
+    cases_with_it = Counter[str]()
+    cases_labelled_with_it = Counter[str]()
+    for bag in bags:
+        labels = bag.targets[ANNOTATED_TARGET]
+        if not isinstance(labels, tuple):
+            continue
+        name_words = {word for words in names_by_case.get(bag.id, ()) for word in words}
+        cases_with_it.update(name_words)
+        cases_labelled_with_it.update(name_words.intersection(_split_into_words(" ".join(labels))))
     return {
         word
-        for word, count in on_some.items()
-        if count >= max(fewest, on_all[word] / 2)
-        and not (word.isdecimal() or _SAYS_NOTHING.fullmatch(word))
+        for word, case_count in cases_labelled_with_it.items()
+        if case_count >= _SHARE_IN_LABEL_OF_A_CLASS_WORD * cases_with_it[word]
     }
-
-
-def _class_words(bags: Sequence[Bag], by_case: Mapping[str, list[Words]]) -> set[str]:
-    """Those that are nearly always in their case's label, so that a view would give it away."""
-    seen, in_label = Counter[str](), Counter[str]()
-    for bag in (bag for bag in bags if isinstance(bag.targets[ANNOTATED_TARGET], tuple)):
-        words = {word for words in by_case.get(bag.id, ()) for word in words}
-        seen.update(words)
-        in_label.update(
-            words.intersection(_split(" ".join(labels_in(bag.targets[ANNOTATED_TARGET]))))
-        )
-    return {word for word, count in in_label.items() if count >= _NEARLY_ALL * seen[word]}

@@ -1,8 +1,7 @@
-"""Notices a table with a row a case that belongs to a folder of photos, and gives the flags."""
+"""Finds a table with a row a case that belongs to a folder of photos, and the flags to use it."""
 
 import os
 import shlex
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,131 +11,175 @@ from pathlib import Path
 from tf_records import limits
 from tf_records.errors import InputError
 from tf_records.sources.folders.folder_names import split_named
-from tf_records.sources.folders.tree import (
-    TABLE_SUFFIXES,
-    FolderTree,
-    Parts,
-    is_named_as_photo,
-    stem,
-    suffix,
-)
+from tf_records.sources.folders.tree import TABLE_SUFFIXES, FolderTree, TreePath, stem, suffix
 from tf_records.sources.manifests.columns import open_source_table
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import ReadPlan
+from tf_records.tables.cells import compose_accents
 from tf_records.tables.table import column_key
 
 # Every folder of photos is checked against the tables around it, so the search stays small.
 _MOST_TABLES = 8
 _LARGEST_TABLE = 16 * limits.MEGABYTE
-_FIRST_ROWS = 200
+_ROWS_SEARCHED_FOR_A_NAME = 200
+
 _CLASS_WORDS = ("label", "class", "categor", "species", "synset", "wnid", "target")
+_LEAST_SHARE_OF_DISTINCT_IDS = 0.9
+
+_ParentsByName = Mapping[str, set[TreePath]]
+"""For each name of a folder or photo in a tree, the folders that hold something so named."""
 
 
 @dataclass(frozen=True)
 class CaseTable:
+    """A table with a column that names the subfolders, or the photos, of one folder."""
+
     path: Path
-    holder: Path
-    """The folder whose folders or photos the rows name."""
+    photo_folder: Path
+    """That folder."""
     id_column: str
+    """That column."""
     label_columns: list[str]
-    """The columns that could hold the labels."""
+    """The columns that could hold the labels, the likeliest first."""
     lists_photos: bool
+    """Whether it has a `path` column, and so is a manifest."""
 
     def suggestion(self, plan: ReadPlan) -> str:
+        """Returns a sentence with the flags that would read the photos as this table says."""
+        table = shlex.quote(str(self.path))
         if self.lists_photos:
-            return (
-                f"{self.path.name} lists the photos. Give: --source={shlex.quote(str(self.path))}"
-            )
-        flags = {"source": self.holder}
+            return f"{self.path.name} lists the photos. Give: --source={table}"
+        flags = [f"--source={shlex.quote(str(self.photo_folder))}"]
         if plan.wants_targets:
-            flags["cases"] = self.path
-        text = " ".join(f"--{flag}={shlex.quote(str(path))}" for flag, path in flags.items())
-        if plan.wants_targets and column_key(self.id_column) not in ("bagid", "bag"):
-            text += f" --bag_id_column={shlex.quote(self.id_column)}"
-        if plan.wants_targets and "label" not in map(column_key, self.label_columns):
-            first, *others = map(shlex.quote, self.label_columns or ["COLUMN"])
-            text += f" --label_column={first}" + (f" (or {', '.join(others)})" if others else "")
-        return f"{self.path.name} has a row for each case in {self.holder.name}/. Give: {text}"
+            flags += [f"--cases={table}", *self._column_flags()]
+        return (
+            f"{self.path.name} has a row for each case in {self.photo_folder.name}/. "
+            f"Give: {' '.join(flags)}"
+        )
+
+    def _column_flags(self) -> list[str]:
+        """Returns the flags for the columns of ids and labels, where their names are unusual."""
+        flags = []
+        if column_key(self.id_column) not in ("bagid", "bag"):
+            flags.append(f"--bag_id_column={shlex.quote(self.id_column)}")
+        if "label" not in map(column_key, self.label_columns):
+            likeliest, *others = map(shlex.quote, self.label_columns or ["COLUMN"])
+            flags.append(f"--label_column={likeliest}")
+            if others:
+                flags.append(f"(or {', '.join(others)})")
+        return flags
 
 
 def tables_near(tree: FolderTree) -> list[Path]:
-    """Those in the folder or one level down, then those beside it."""
-    inside = [Path(tree.path(parts)) for parts in sorted(tree.files, key=len) if len(parts) <= 2]
+    """Returns the first few tables in the folder or one level down, and then beside it."""
+    shallow_files = sorted((file for file in tree.files if len(file) <= 2), key=len)
+    inside = [Path(tree.path(file)) for file in shallow_files]
     beside = sorted(Path(os.path.abspath(tree.root)).parent.glob("[!.~]*"))
-    tables = (path for path in (*inside, *beside) if suffix((path.name,)) in TABLE_SUFFIXES)
-    return list(islice(tables, _MOST_TABLES))
+    tables = [path for path in inside + beside if suffix((path.name,)) in TABLE_SUFFIXES]
+    return tables[:_MOST_TABLES]
 
 
 def case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]:
-    """The tables with a column that names the folders, or photos, of one folder in the tree."""
-    places = _places_by_name(tree) if paths else {}
+    """Yields each table at `paths` that names the subfolders or photos of a folder in the tree."""
+    if not paths:
+        return
+    parents_by_name = _index_names(tree)
     for path in paths:
-        columns = _columns(path, places)
-        lists_photos = "path" in map(column_key, columns)
+        columns = _read_columns(path, parents_by_name)
         for name, cells in columns.items():
-            if (holder := _holder(name, cells, places, path)) is not None:
-                labels = [other for other in likely_labels(columns) if other != name]
-                yield CaseTable(path, Path(tree.path(holder)), name, labels, lists_photos)
+            if not _holds_case_ids(name, cells, parents_by_name):
+                continue
+            folder = _common_parent(cells, parents_by_name, path)
+            if folder is not None:
+                yield CaseTable(
+                    path,
+                    photo_folder=Path(tree.path(folder)),
+                    id_column=name,
+                    label_columns=[other for other in likely_labels(columns) if other != name],
+                    lists_photos="path" in map(column_key, columns),
+                )
                 break
 
 
-def _places_by_name(tree: FolderTree) -> dict[str, set[Parts]]:
-    """For each name, the folders that hold something of that name; splits count as one."""
-    names = [(parts[-1], parts[:-1]) for parts in tree.folders]
-    for parts in filter(is_named_as_photo, tree.files):
-        names += [(parts[-1], parts[:-1]), (stem(parts), parts[:-1])]
-    folder_names = {parts[-1] for parts in tree.folders}
-    places = defaultdict(set)
-    for index, (name, holder) in enumerate(names):
-        # Case 1 may well hold a photo 1.jpg.
-        if index < len(tree.folders) or name not in folder_names:
-            is_split = holder and split_named(holder[-1])
-            places[unicodedata.normalize("NFC", name)].update(
-                [holder, holder[:-1]] if is_split else [holder]
-            )
-    return dict(places)
+def _index_names(tree: FolderTree) -> _ParentsByName:
+    """Returns the parents of the folders and photos, by name. A photo has its stem as a name too.
+
+    What lies in a split's folder also counts as lying in the folder of all the splits.
+    """
+    parents_by_name: dict[str, set[TreePath]] = defaultdict(set)
+
+    def add(name: str, parent: TreePath) -> None:
+        parents = parents_by_name[compose_accents(name)]
+        parents.add(parent)
+        if parent and split_named(parent[-1]):
+            parents.add(parent[:-1])
+
+    for folder in tree.folders:
+        add(folder[-1], folder[:-1])
+    folder_names = {folder[-1] for folder in tree.folders}
+    for photo in tree.photos:
+        for name in (photo[-1], stem(photo)):
+            if name not in folder_names:  # Case 1 may well hold a photo 1.jpg.
+                add(name, photo[:-1])
+    return dict(parents_by_name)
 
 
-def _columns(path: Path, places: dict[str, set[Parts]]) -> dict[str, list[str]]:
-    """The cells of each named column; none if the first rows name nothing in the tree."""
+def _read_columns(path: Path, parents_by_name: _ParentsByName) -> dict[str, list[str]]:
+    """Returns the filled cells of each named column.
+
+    It returns none if the table is large or unreadable, or its first rows name nothing in the tree.
+    """
     try:
         if path.stat().st_size > _LARGEST_TABLE:
             return {}
         table = open_source_table(path, SourceOptions())
-        rows = ([unicodedata.normalize("NFC", cell) for cell in row] for _, row in table.rows())
-        first = list(islice(rows, _FIRST_ROWS))
-        if not any(cell in places for row in first for cell in row):
+        unread_rows = (list(map(compose_accents, row.cells)) for row in table.rows())
+        rows = list(islice(unread_rows, _ROWS_SEARCHED_FOR_A_NAME))
+        if not any(cell in parents_by_name for row in rows for cell in row):
             return {}
-        columns = zip(table.header, zip(*first, *rows, strict=False), strict=False)
-        return {name: list(filter(None, cells)) for name, cells in columns if name}
+        rows += unread_rows
     except (InputError, OSError):  # It was only a guess that this table matters.
         return {}
+    columns = {}
+    for name, cells in zip(table.header, zip(*rows, strict=False), strict=False):
+        if name:
+            columns[name] = [cell for cell in cells if cell]
+    return columns
 
 
-def _holder(
-    column: str, cells: list[str], places: dict[str, set[Parts]], table: Path
-) -> Parts | None:
-    is_about_classes = any(word in column_key(column) for word in _CLASS_WORDS)
-    matched = [cell for cell in cells if cell in places]
-    is_mostly_names = len(matched) >= len(cells) / 2 and len(set(cells)) >= 0.9 * len(cells)
-    if is_about_classes or len(set(matched)) < 2:
-        return None
-    if not is_mostly_names and column_key(column) != "bagid":
-        return None
-    holders = set.intersection(*(places[cell] for cell in matched))
+def _holds_case_ids(column: str, cells: list[str], parents_by_name: _ParentsByName) -> bool:
+    """Whether a column's cells name things in the tree as cases, and not as classes."""
+    known_names = [cell for cell in cells if cell in parents_by_name]
+    if _is_named_for_classes(column) or len(set(known_names)) < 2:
+        return False
+    if column_key(column) == "bagid":
+        return True
+    is_mostly_known = len(known_names) >= len(cells) / 2
+    return is_mostly_known and len(set(cells)) >= _LEAST_SHARE_OF_DISTINCT_IDS * len(cells)
+
+
+def _common_parent(ids: list[str], parents_by_name: _ParentsByName, table: Path) -> TreePath | None:
+    """Returns the outermost folder that holds all of the `ids` that the tree has, if one does."""
+    parents = set.intersection(*(parents_by_name[name] for name in ids if name in parents_by_name))
     # train.csv speaks of trainImages/, though testImages/ may have the same names.
-    split = split_named(table.stem)
-    own = [parts for parts in holders if split and parts and split_named(parts[-1]) == split]
-    return min(own or holders, key=len, default=None)
+    if split := split_named(table.stem):
+        in_same_split = {path for path in parents if path and split_named(path[-1]) == split}
+        parents = in_same_split or parents
+    return min(parents, key=len, default=None)
 
 
 def likely_labels(columns: Mapping[str, list[str]]) -> list[str]:
-    """The columns that could hold labels, those that are called so first."""
+    """Returns the names of the columns that could hold labels, with those that say so first."""
     possible = [name for name, cells in columns.items() if _may_hold_labels(name, cells)]
-    return sorted(possible, key=lambda name: not any(w in column_key(name) for w in _CLASS_WORDS))
+    return sorted(possible, key=_is_named_for_classes, reverse=True)
+
+
+def _is_named_for_classes(column: str) -> bool:
+    return any(word in column_key(column) for word in _CLASS_WORDS)
 
 
 def _may_hold_labels(column: str, cells: list[str]) -> bool:
+    """Whether a column is called `label`, or has no other role and several values that repeat."""
     if column_key(column) in ("split", "group"):
         return False
     return column_key(column) == "label" or 1 < len(set(cells)) < len(cells)

@@ -1,21 +1,15 @@
-"""Photos sorted into folders, whose names give each one's split, label, bag and sub-bag."""
+"""Lists the cases in a folder of photos, whose subfolders give splits, labels, cases and views."""
 
 from contextlib import suppress
 
 from tf_records.bag import ONLY_SUB_BAG, Bag, Photo
 from tf_records.errors import InputError
 from tf_records.sources.case_list import CaseList, list_collected
-from tf_records.sources.folders.folder_levels import (
-    LEVELS,
-    UNLABELLED_NAMES,
-    FolderLevels,
-    stated_levels,
-    usual_levels,
-)
+from tf_records.sources.folders.folder_levels import ROLES, FolderLevels, infer_levels, parse_levels
 from tf_records.sources.folders.folder_names import split_named
 from tf_records.sources.folders.tree import (
     FolderTree,
-    Parts,
+    TreePath,
     is_named_as_photo,
     may_be_photo,
     suffix,
@@ -25,167 +19,192 @@ from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.names import sub_bag_name, unique_ids
 from tf_records.sources.plan import ReadPlan
 
+_UNLABELLED_FOLDERS = ("unlabeled", "unlabelled", "_unlabeled")
+# Among many classes, `train` is a vehicle. Above this share of a level, such names raise a doubt.
+_DOUBTFUL_SHARE_OF_SPLIT_NAMES = 0.25
+
 
 def list_folders(tree: FolderTree, plan: ReadPlan) -> CaseList:
-    photos = _photos(tree)
-    if plan.options.folder_layout:
-        levels = stated_levels(plan.options.folder_layout, photos, plan)
-        return _read_as(levels, tree, photos, plan)
-    levels = usual_levels(photos, plan)
+    """Lists the cases by the levels that --folder_layout states, or else by inferred ones."""
+    photos = _find_photos(tree)
+    options = plan.options
+    if options.folder_layout:
+        return _list_by_levels(tree, photos, parse_levels(options.folder_layout, photos), plan)
+    levels = infer_levels(
+        photos, wants_labels=plan.wants_targets, has_cases_table=bool(options.cases)
+    )
     try:
-        return _read_as(levels, tree, photos, plan)
+        return _list_by_levels(tree, photos, levels, plan)
     except NoCaseMatchesError:
         # The table may give only columns, for cases that lie in class folders.
         with suppress(InputError):
-            with_class_folders = usual_levels(photos, ReadPlan.for_usual_columns())
-            return _read_as(with_class_folders, tree, photos, plan)
+            levels = infer_levels(photos, wants_labels=True, has_cases_table=False)
+            return _list_by_levels(tree, photos, levels, plan)
         raise
 
 
-def _read_as(
-    levels: FolderLevels,
-    tree: FolderTree,
-    photos: list[Parts],
-    plan: ReadPlan,
-) -> CaseList:
-    if plan.wants_targets and not plan.options.cases and "label" not in levels.roles:
-        raise InputError(
-            f"{tree.root} is laid out as {levels}, which gives no labels. Put each class in a "
-            "folder of its own, or give a table of them as --cases."
-        )
-    reasons = {parts: _why_left_out(parts[:-1], levels, plan) for parts in photos}
-    photos = [parts for parts in photos if not reasons[parts] and _fits(parts, levels, tree)]
-    listed: dict[Parts, list[Photo]] = {}
-    for parts in photos:
-        photo = Photo(_sub_bag(parts, levels), tree.path(parts), "/".join(parts), tree.name)
-        listed.setdefault(_bag_folder(parts[:-1], levels) or parts, []).append(photo)
-    if not listed:
-        raise InputError(f"{tree.root} holds no photos that fit the layout {levels}.")
-    for folder in tree.folders:
-        if folder == _bag_folder(folder, levels) and not _why_left_out(folder, levels, plan):
-            listed.setdefault(folder, [])
-
-    case_list = _collect(tree, dict(sorted(listed.items())), levels, plan)
-    used = {*photos, *listed}
-    case_list.collector.left_out += tree.unused(used, lambda parts: reasons[parts])
-    case_list.collector.notes += [
-        f"{name}/: left out, as its photos are not in class folders."
-        for name in sorted(levels.unlabelled)
-        if plan.wants_targets
-    ]
-    return case_list
-
-
-def _photos(tree: FolderTree) -> list[Parts]:
-    for folder, trouble in tree.unopened.items():
+def _find_photos(tree: FolderTree) -> list[TreePath]:
+    """Returns the files that may be photos. Refuses a tree that no layout could describe."""
+    if tree.unopened:
+        folder, trouble = next(iter(tree.unopened.items()))
         raise InputError(f"{tree.path(folder)} {trouble}. Mend that, or move it away.")
-    photos = list(filter(may_be_photo, tree.files))
+    photos = [file for file in tree.files if may_be_photo(file)]
     if not photos:
         raise InputError(
             f"{tree.root} holds no photos. Give a manifest file, a VOC or COCO root, or photos in "
             "label/bag/sub_bag folders."
         )
-    if len(deepest := max(photos, key=len)[:-1]) > len(LEVELS):
+    deepest_folder = max(photos, key=len)[:-1]
+    if len(deepest_folder) > len(ROLES):
         raise InputError(
-            f"{tree.path(deepest)} lies deeper than {'/'.join(LEVELS)}. Give the folder that "
-            "holds the classes, or list the photos in a manifest."
+            f"{tree.path(deepest_folder)} lies deeper than {'/'.join(ROLES)}. Give the folder "
+            "that holds the classes, or list the photos in a manifest."
         )
     return photos
 
 
-def _why_left_out(folders: Parts, levels: FolderLevels, plan: ReadPlan) -> str:
-    split_folder = levels.name_at("split", folders)
+def _list_by_levels(
+    tree: FolderTree, photos: list[TreePath], levels: FolderLevels, plan: ReadPlan
+) -> CaseList:
+    """Lists the cases that the `photos` make if the folders mean what `levels` says."""
+    if plan.wants_targets and not plan.options.cases and "label" not in levels.roles:
+        raise InputError(
+            f"{tree.root} is laid out as {levels}, which gives no labels. Put each class in a "
+            "folder of its own, or give a table of them as --cases."
+        )
+    used_photos = []
+    for photo in photos:
+        if not _reason_to_skip(photo[:-1], levels, plan) and _check_depth(tree, photo, levels):
+            used_photos.append(photo)
+    if not used_photos:
+        raise InputError(f"{tree.root} holds no photos that fit the layout {levels}.")
+
+    photos_by_case = _group_into_cases(tree, used_photos, levels, plan)
+    case_list = _list_cases(tree, photos_by_case, levels, plan)
+
+    collector = case_list.collector
+    collector.left_out += tree.list_unused(
+        used={*used_photos, *photos_by_case},
+        reason_for_photo=lambda photo: _reason_to_skip(photo[:-1], levels, plan),
+    )
+    if plan.wants_targets:
+        for name in sorted(levels.unlabelled_splits):
+            collector.notes.append(f"{name}/: left out, as its photos are not in class folders.")
+    return case_list
+
+
+def _reason_to_skip(folder: TreePath, levels: FolderLevels, plan: ReadPlan) -> str:
+    """Returns why the photos in a folder are left out, or a blank if they are read."""
+    split_folder = levels.folder_for("split", folder)
     if split_folder and split_folder not in levels.splits:
         return "its folder is beside the splits, and is not named as one"
-    if plan.wants_targets and split_folder in levels.unlabelled:
+    if plan.wants_targets and split_folder in levels.unlabelled_splits:
         return "its split has no class folders"
     return ""
 
 
-def _fits(parts: Parts, levels: FolderLevels, tree: FolderTree) -> bool:
-    """A photo at the wrong depth is refused; another file there, such as LICENSE, is not."""
-    roles, depth = levels.roles_of(parts), len(parts) - 1
+def _check_depth(tree: FolderTree, file: TreePath, levels: FolderLevels) -> bool:
+    """Returns whether a file lies as deep as the levels say. It may lack a view's folder.
+
+    A photo or an array at another depth is refused. Any other file there, such as LICENSE, is not.
+    """
+    roles = levels.roles_along(file)
+    depth = len(file) - 1
     if depth == len(roles) or roles[depth:] == ("sub_bag",):
         return True
-    if parts[0] in levels.unlabelled and depth < len(roles):
+    if file[0] in levels.unlabelled_splits and depth < len(roles):
         return True
-    if not is_named_as_photo(parts) and suffix(parts) != ".npy":
+    if not is_named_as_photo(file) and suffix(file) != ".npy":
         return False
     raise InputError(
-        f"{tree.root}: {'/'.join(parts)!r} does not fit the layout {levels}. "
+        f"{tree.root}: {'/'.join(file)!r} does not fit the layout {levels}. "
         "Put every photo at one depth, or say what the levels are with --folder_layout."
     )
 
 
-def _bag_folder(folders: Parts, levels: FolderLevels) -> Parts:
-    """Empty where there is none, so that each photo is a bag."""
-    roles = levels.roles_of(folders)[: len(folders)]
-    return folders[: roles.index("bag") + 1] if "bag" in roles else ()
+def _group_into_cases(
+    tree: FolderTree, files: list[TreePath], levels: FolderLevels, plan: ReadPlan
+) -> dict[TreePath, list[Photo]]:
+    """Returns the photos of each case, by the case's path and in the order of those paths.
+
+    A case's path is that of its folder, which may be empty. A photo in no case's folder is a
+    case by itself, under its own path.
+    """
+    photos_by_case: dict[TreePath, list[Photo]] = {}
+    for file in files:
+        folder = file[:-1]
+        sub_bag = ONLY_SUB_BAG
+        if "sub_bag" in levels.roles:
+            sub_bag = sub_bag_name(levels.folder_for("sub_bag", folder))
+        photo = Photo(sub_bag, content=tree.path(file), name="/".join(file), origin=tree.name)
+        case_path = levels.bag_folder(folder) or file
+        photos_by_case.setdefault(case_path, []).append(photo)
+    for folder in tree.folders:
+        if folder == levels.bag_folder(folder) and not _reason_to_skip(folder, levels, plan):
+            photos_by_case.setdefault(folder, [])
+    return dict(sorted(photos_by_case.items()))
 
 
-def _sub_bag(parts: Parts, levels: FolderLevels) -> str:
-    if "sub_bag" not in levels.roles:
-        return ONLY_SUB_BAG
-    return sub_bag_name(levels.name_at("sub_bag", parts[:-1]))
-
-
-def _collect(
+def _list_cases(
     tree: FolderTree,
-    listed: dict[Parts, list[Photo]],
+    photos_by_case: dict[TreePath, list[Photo]],
     levels: FolderLevels,
     plan: ReadPlan,
 ) -> CaseList:
+    """Gives each case its id, and the split and the label that its path names."""
     collector = BagCollector(plan)
     collector.notes.append(f"Folders read as {levels}; --folder_layout changes that.")
-    collector.notes += [
-        f"{name}/: split {split}."
-        for name, split in sorted(levels.splits.items())
-        if plan.wants_targets and name != split and name not in levels.unlabelled
-    ]
-    short_ids = [parts[-1] for parts in listed]
-    ids = unique_ids(short_ids, ["/".join(parts) for parts in listed])
-    if ids is not short_ids:
+    if plan.wants_targets:
+        for name, split in sorted(levels.splits.items()):
+            if name != split and name not in levels.unlabelled_splits:
+                collector.notes.append(f"{name}/: split {split}.")
+
+    case_paths = list(photos_by_case)
+    names = [path[-1] for path in case_paths]
+    ids = unique_ids(names, long_ids=["/".join(path) for path in case_paths])
+    if ids != names:
         collector.notes.append(f"Names repeat, so a case's id is its path, such as {ids[0]!r}.")
     if not plan.options.folder_layout:
-        collector.warnings += _doubts(list(listed), levels, plan)
-    for bag_id, parts in zip(ids, listed, strict=True):
-        label = levels.name_at("label", parts)
+        collector.warnings += _warn_of_other_readings(case_paths, levels, plan)
+
+    bags = []
+    for bag_id, path in zip(ids, case_paths, strict=True):
+        label = levels.folder_for("label", path)
         collector.add(
             bag_id,
-            f"folder {'/'.join(parts[: len(levels.roles)])}",
-            split=levels.splits.get(levels.name_at("split", parts), ""),
-            label="" if label.casefold() in UNLABELLED_NAMES else label,
+            where=f"folder {'/'.join(path[: len(levels.roles)])}",
+            split=levels.splits.get(levels.folder_for("split", path), ""),
+            label="" if label.casefold() in _UNLABELLED_FOLDERS else label,
         )
-    bags = [
-        Bag(bag_id, photos=tuple(photos))
-        for bag_id, photos in zip(ids, listed.values(), strict=True)
-    ]
+        bags.append(Bag(bag_id, photos=tuple(photos_by_case[path])))
     return list_collected(tree.root.name, bags, collector, "nested")
 
 
-def _doubts(bags: list[Parts], levels: FolderLevels, plan: ReadPlan) -> list[str]:
-    """Where the folders could be read another way."""
-    doubts = []
-    if (
-        not (plan.wants_targets or plan.options.cases)
-        and levels.roles[-1:] == ("bag",)
-        and "label" not in levels.roles
-    ):
-        doubts.append(
-            f"Each folder, such as {bags[0][-1]!r}, is taken as one case. If the folders are "
+def _warn_of_other_readings(
+    case_paths: list[TreePath], levels: FolderLevels, plan: ReadPlan
+) -> list[str]:
+    """Returns a warning for each sign that the inferred levels are not what the user means."""
+    warnings = []
+    cases_may_be_classes = levels.roles[-1:] == ("bag",) and "label" not in levels.roles
+    if cases_may_be_classes and not plan.wants_targets and not plan.options.cases:
+        warnings.append(
+            f"Each folder, such as {case_paths[0][-1]!r}, is taken as one case. If the folders are "
             f"classes, pass --folder_layout={str(levels).replace('bag', 'label')}."
         )
-    for role, use in (("label", "class"), ("bag", "case")):
-        names = {levels.name_at(role, parts) for parts in bags}
-        like_splits = sorted(filter(split_named, names))
-        if len(like_splits) >= len(names) / 4:  # Among many classes, `train` is a vehicle.
-            doubts.append(
-                f"The folder {like_splits[0]!r} is taken as a {use}. If it is a split, name the "
-                "folders beside it train, validation or test."
+
+    class_folders = {levels.folder_for("label", path) for path in case_paths}
+    case_folders = {levels.folder_for("bag", path) for path in case_paths}
+    for meaning, folders in (("class", class_folders), ("case", case_folders)):
+        split_names = sorted(name for name in folders if split_named(name))
+        if len(split_names) >= _DOUBTFUL_SHARE_OF_SPLIT_NAMES * len(folders):
+            warnings.append(
+                f"The folder {split_names[0]!r} is taken as a {meaning}. If it is a split, name "
+                "the folders beside it train, validation or test."
             )
-    if plan.wants_targets and any(levels.name_at("label", parts) == "no_label" for parts in bags):
-        doubts.append(
+
+    if plan.wants_targets and "no_label" in class_folders:
+        warnings.append(
             "The folder 'no_label' is taken as a class. If it holds the photos that were not "
             "labelled, as in an export from CVAT, rename it 'unlabelled'."
         )
-    return doubts
+    return warnings

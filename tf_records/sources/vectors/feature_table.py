@@ -1,8 +1,12 @@
-"""A table with one row an instance: named columns, or label, bag and features with no header."""
+"""Reads a table of features with a row an instance.
+
+It has either named columns, or no header and the columns label, case id and features.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -13,150 +17,191 @@ from tf_records.sources.case_list import CaseList
 from tf_records.sources.manifests.advice import lookalike_warnings
 from tf_records.sources.manifests.bag_table import BagTable
 from tf_records.sources.manifests.case_rows import TOTAL_REASON, is_total
-from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.manifests.layout_hints import LayoutHints
 from tf_records.sources.names import sub_bag_name
 from tf_records.sources.plan import ReadPlan
-from tf_records.sources.vectors.features import FeatureChecker, Instances, list_vectors
+from tf_records.sources.vectors.features import FeatureChecker, VectorCollector
 from tf_records.tables.cells import Row, as_shown
 from tf_records.tables.feature_numbers import FeatureNumbers
 from tf_records.tables.number_grammar import is_number
 from tf_records.tables.table import Table, column_key
 
+# The columns of a table with no header.
+_LABEL_COLUMN = 0
+_ID_COLUMN = 1
+_FIRST_FEATURE_COLUMN = 2
+
+_ROWS_SAMPLED = 5
+# The keys of the columns in which pandas and others write the rows' numbers.
 _ROW_COUNTER = re.compile(r"unnamed:\d+(\.\d+)?|index|level0|id|row")
 
 
 def is_headerless_features(table: Table) -> bool:
-    return bool(table.header_number) and not table.known_keys and _mostly_numbers(table.header[2:])
+    """Whether the row that was taken for a header names no known column, and holds features."""
+    if not table.header_number or table.known_keys:
+        return False
+    return _are_mostly_numbers(table.header[_FIRST_FEATURE_COLUMN:])
 
 
 def as_feature_table(table: Table, plan: ReadPlan) -> BagTable | None:
-    """None unless the columns that have no role hold numbers."""
-    cases = BagTable(table, plan, instance_roles=("sub_bag",), others_are_features=True)
-    cells = [row[index] for _, row in islice(cases.rows(), 5) for index in cases.feature_columns]
-    return cases if _mostly_numbers(cells) else None
+    """Returns the table with every column that has no role as a feature, if those hold numbers."""
+    bag_table = BagTable(table, plan, instance_roles=("sub_bag",), others_are_features=True)
+    sample = []
+    for row in islice(bag_table.rows(), _ROWS_SAMPLED):
+        sample += [row.cells[column] for column in bag_table.feature_columns]
+    return bag_table if _are_mostly_numbers(sample) else None
 
 
-def list_feature_table(cases: BagTable, plan: ReadPlan) -> CaseList:
-    table, roles = cases.table, cases.roles
-    collector, checker = BagCollector(plan), FeatureChecker()
-    # By name, so that a table to predict on may have its columns in another order.
-    columns = sorted(cases.feature_columns, key=lambda index: _by_name(table.header[index]))
-    names = [table.header[index] for index in columns]
-    numbers = FeatureNumbers(
-        lambda: ([cells[index] for index in columns] for _, cells in cases.rows()),
-        table.delimiter,
-    )
+def _are_mostly_numbers(cells: Iterable[str]) -> bool:
+    """Whether some cells are filled, and at least half of those hold numbers."""
+    filled = [cell for cell in cells if cell]
+    return bool(filled) and sum(map(is_number, filled)) >= len(filled) / 2
+
+
+def list_feature_table(bag_table: BagTable, plan: ReadPlan) -> CaseList:
+    """Lists the cases of a table with named columns, as `as_feature_table` returned it."""
+    table = bag_table.table
+    # Sorted by name, so that a table to predict on may have its columns in another order.
+    columns = sorted(bag_table.feature_columns, key=lambda index: _natural_key(table.header[index]))
+    feature_names = [table.header[column] for column in columns]
+
+    def feature_cells() -> Iterator[list[str]]:
+        for row in bag_table.rows():
+            yield [row.cells[column] for column in columns]
+
+    checker = FeatureChecker(feature_names)
+    parser = _RowParser(table, FeatureNumbers(feature_cells, table.delimiter), checker)
     hints = LayoutHints(table, plan)
-    collector.warnings += _doubts(table, columns, hints, plan)
+    collector = VectorCollector(plan)
+    collector.warnings += _check_meant_as_features(table, columns, hints, plan)
 
-    def instances() -> Iterator[tuple[str, Instances]]:
-        sub_bags: dict[str, None] = {}
-        for bag_id, row in collector.read_rows(cases):
-            sub_bag = sub_bag_name(row[1][roles["sub_bag"]]) if "sub_bag" in roles else ONLY_SUB_BAG
-            sub_bags[sub_bag] = None
-            try:
-                values = _values(table, row, columns, numbers, names)
-            except InputError as error:
-                raise InputError(f"{error}{hints.for_source()}") from None
-            yield bag_id, (sub_bag, checker.check(values, table.where(row[0]), names))
-        collector.notes.append(f"Columns {listing(names)}: features.")
-        collector.warnings += lookalike_warnings("view", sub_bags)
+    sub_bags = []
+    for bag_id, row in collector.read_rows(bag_table):
+        sub_bag = ONLY_SUB_BAG
+        if "sub_bag" in bag_table.roles:
+            sub_bag = sub_bag_name(row.cells[bag_table.roles["sub_bag"]])
+        sub_bags.append(sub_bag)
+        try:
+            values = parser.parse(row, columns)
+        except InputError as error:
+            raise InputError(f"{error}{hints.for_source()}") from None
+        collector.add_instances(bag_id, checker.check(values, table.where(row.number)), sub_bag)
+    collector.notes.append(f"Columns {listing(feature_names)}: features.")
+    collector.warnings += lookalike_warnings("view", dict.fromkeys(sub_bags))
+    return collector.list_cases(table.path, feature_names)
 
-    return list_vectors(table.path, collector, instances(), names)
+
+def _natural_key(name: str) -> str:
+    """Returns a key that sorts the column f2 before f10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), column_key(name))
 
 
-def _doubts(table: Table, columns: list[int], hints: LayoutHints, plan: ReadPlan) -> Iterator[str]:
-    """Signs that the numbers were not meant as features."""
-    if cases := hints.folder_of_its_cases():
+def _check_meant_as_features(
+    table: Table, columns: list[int], hints: LayoutHints, plan: ReadPlan
+) -> list[str]:
+    """Returns a warning for each sign that the numbers in `columns` were not meant as features.
+
+    Refuses a table of only 0s and 1s whose ids name photos nearby, since those are likely labels.
+    """
+    warnings = []
+    if case_table := hints.folder_of_its_cases():
         problem = (
-            f"{table.name} has no column of paths, so it is read as features and no photo is "
-            f"used, though its ids are named like the contents of {cases.holder.absolute()}."
+            f"{table.name} has no column of paths, so it is read as features and no photo is used, "
+            f"though its ids are named like the contents of {case_table.photo_folder.absolute()}."
         )
         if hints.has_only_ticks(columns):
             raise InputError(
                 f"{problem} If its 0s and 1s are features, move it elsewhere.{hints.for_source()}"
             )
-        yield f"{problem} {cases.suggestion(plan.with_targets())}"
-    for index in columns:
-        if _ROW_COUNTER.fullmatch(column_key(table.header[index])):
-            yield (
-                f"{table.name}: column {table.header[index]!r} is read as a feature, and looks "
-                "like the rows' numbers. If it is, delete it: a model would learn from their order."
+        warnings.append(f"{problem} {case_table.suggestion(plan.with_targets())}")
+    for column in columns:
+        name = table.header[column]
+        if _ROW_COUNTER.fullmatch(column_key(name)):
+            warnings.append(
+                f"{table.name}: column {name!r} is read as a feature, and looks like the rows' "
+                "numbers. If it is, delete it: a model would learn from their order."
             )
+    return warnings
 
 
 def list_headerless_features(table: Table, plan: ReadPlan) -> CaseList:
-    collector, checker = BagCollector(plan), FeatureChecker()
+    """Lists the cases of a table whose unnamed columns are the label, the case id and features."""
+    collector = VectorCollector(plan)
     collector.tables.append(table)
     collector.notes.append(
         f"{table.description}: no header, so from row {table.header_number} on the columns are "
         "label, case id and features."
     )
-    numbers = FeatureNumbers(
-        lambda: (cells[2:] for _, cells in _headerless_rows(table)), table.delimiter
-    )
 
-    def instances() -> Iterator[tuple[str, Instances]]:
+    def feature_cells() -> Iterator[list[str]]:
         for row in _headerless_rows(table):
-            where, cells = table.where(row[0]), row[1]
-            values = checker.check(_values(table, row, range(2, len(cells)), numbers), where)
-            table.check_cells(row, (0, 1) if plan.wants_targets else (1,))
-            bag_id = str(as_shown(cells[1]))
-            collector.add(bag_id, where, label=str(cells[0]))
-            yield bag_id, (ONLY_SUB_BAG, values)
+            yield row.cells[_FIRST_FEATURE_COLUMN:]
 
-    return list_vectors(table.path, collector, instances())
+    checker = FeatureChecker()
+    parser = _RowParser(table, FeatureNumbers(feature_cells, table.delimiter), checker)
+    text_columns = (_LABEL_COLUMN, _ID_COLUMN) if plan.wants_targets else (_ID_COLUMN,)
+    for row in _headerless_rows(table):
+        where = table.where(row.number)
+        feature_columns = range(_FIRST_FEATURE_COLUMN, len(row.cells))
+        values = checker.check(parser.parse(row, feature_columns), where)
+        table.check_cells(row, text_columns)
+        bag_id = str(as_shown(row.cells[_ID_COLUMN]))
+        collector.add(bag_id, where, label=str(row.cells[_LABEL_COLUMN]))
+        collector.add_instances(bag_id, values)
+    return collector.list_cases(table.path)
 
 
 def _headerless_rows(table: Table) -> Iterator[Row]:
+    """Yields the rows that are instances, without the blank cells at their ends."""
     # pandas writes 0, 1, 2, ... above columns that have no names.
-    numbered = [str(index) for index in range(len(table.header))]
+    column_numbers = [str(index) for index in range(len(table.header))]
     for row in table.rows_from_header():
-        number, cells = row
-        label, bag_id = [*cells, ""][:2]
-        if cells == numbered == table.header:
+        if row.cells == table.header == column_numbers:
             table.leave_out(row, "it numbers the columns")
-        elif (is_total(label) and (not bag_id or is_number(table.header[0]))) or (
-            is_total(bag_id) and not label
-        ):
+        elif _is_row_of_totals(row, table):
             table.leave_out(row, TOTAL_REASON)
         else:
-            width = next(end for end in range(len(cells), 0, -1) if cells[end - 1])
-            yield Row(number, cells[:width])
+            width = len(row.cells)
+            while width and not row.cells[width - 1]:
+                width -= 1
+            yield Row(row.number, row.cells[:width])
 
 
-def _values(
-    table: Table,
-    row: Row,
-    columns: Sequence[int],
-    numbers: FeatureNumbers,
-    names: Sequence[str] = (),
-) -> np.ndarray:
-    """The row's features as [1, width]."""
-    texts = [row[1][index] for index in columns]
-    if (plain := numbers.plain_row(texts)) is not None:
-        with suppress(ValueError):
-            return np.array([plain], dtype=np.float64)
-    values = []
-    for position, text in enumerate(texts):
-        try:
-            values.append(numbers.number(text, position))
-        except ValueError as error:
-            table.check_cells(row, [columns[position]])
-            raise InputError(
-                f"{table.where(row[0])}: feature "
-                f"{repr(names[position]) if names else position + 1} {error}, or remove the "
-                "column if it is not a feature."
-            ) from None
-    return np.array([values])
+def _is_row_of_totals(row: Row, table: Table) -> bool:
+    """Whether a row of a headerless table says "Total" where that can't be a label or an id."""
+    label = row.cells[_LABEL_COLUMN]
+    bag_id = row.cells[_ID_COLUMN] if len(row.cells) > _ID_COLUMN else ""
+    if is_total(label):
+        return not bag_id or is_number(table.header[_LABEL_COLUMN])
+    return is_total(bag_id) and not label
 
 
-def _by_name(name: str) -> str:
-    """Sorts f2 before f10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), column_key(name))
+@dataclass(frozen=True)
+class _RowParser:
+    """Turns the feature cells of one table's rows into numbers."""
 
+    table: Table
+    numbers: FeatureNumbers
+    checker: FeatureChecker
+    """Names the features in errors."""
 
-def _mostly_numbers(cells: list[str]) -> bool:
-    filled = list(filter(None, cells))
-    return sum(map(is_number, filled)) >= len(filled) / 2 > 0
+    def parse(self, row: Row, columns: Sequence[int]) -> np.ndarray:
+        """Returns the row's cells in `columns` as float64 [1, width]. Refuses any non-number."""
+        cells = [row.cells[column] for column in columns]
+        # Most rows need only `float`. The others are read cell by cell.
+        plain_cells = self.numbers.plain_row(cells)
+        if plain_cells is not None:
+            with suppress(ValueError):
+                return np.array([plain_cells], dtype=np.float64)
+        values = []
+        for position, cell in enumerate(cells):
+            try:
+                values.append(self.numbers.number(cell, position))
+            except ValueError as error:
+                self.table.check_cells(row, [columns[position]])  # It may be a spreadsheet's error.
+                feature = self.checker.describe_feature(position)
+                raise InputError(
+                    f"{self.table.where(row.number)}: feature {feature} {error}, or remove the "
+                    "column if it is not a feature."
+                ) from None
+        return np.array([values])

@@ -1,69 +1,84 @@
-"""A MATLAB file with a PRTools data set whose `milbag` identifier names each instance's bag."""
+"""Reads a MATLAB file with a PRTools data set, whose `milbag` names each instance's bag."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_records import limits
-from tf_records.bag import ONLY_SUB_BAG
 from tf_records.errors import InputError
 from tf_records.sources.case_list import CaseList
-from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.plan import ReadPlan
-from tf_records.sources.vectors.features import FeatureChecker, Instances, list_vectors
+from tf_records.sources.vectors.features import FeatureChecker, VectorCollector
 from tf_records.user_files import parsing, reading
+
+_DATA_SET_FIELDS = {"data", "nlab", "ident"}
+_REMEDY = "Save one PRTools multi-instance data set in it, with MATLAB's `save -v7`."
+
+
+class _Instance(NamedTuple):
+    """One row of a data set. PRTools labels instances, and not bags."""
+
+    bag_id: str
+    label: str
+    features: np.ndarray
+    """[width] float64."""
 
 
 def list_prtools(path: Path, plan: ReadPlan) -> CaseList:
-    remedy = "Save one PRTools multi-instance data set in it, with MATLAB's `save -v7`."
-    with parsing(path, "a PRTools data set", remedy), reading(path, limits.MAX_TABLE_BYTES):
-        rows = _instance_rows(_only_data_set(path, remedy))
-    collector, checker = BagCollector(plan), FeatureChecker()
+    """Lists the bags of the file's data set. One positive instance makes its bag positive."""
+    with parsing(path, "a PRTools data set", _REMEDY), reading(path, limits.MAX_TABLE_BYTES):
+        instances = _read_instances(_load_data_set(path))
+    positive_bags = {instance.bag_id for instance in instances if instance.label == "positive"}
+
+    collector = VectorCollector(plan)
     collector.notes.append(f"{path.name}: a PRTools data set; `milbag` gives the case ids.")
-    # By the multi-instance rule, one positive instance makes its bag positive.
-    positive_bags = {bag_id for bag_id, label, _ in rows if label == "positive"}
-
-    def instances() -> Iterator[tuple[str, Instances]]:
-        for number, (bag_id, label, values) in enumerate(rows, start=1):
-            where = f"{path.name}, instance {number}"
-            collector.add(bag_id, where, label="positive" if bag_id in positive_bags else label)
-            yield bag_id, (ONLY_SUB_BAG, checker.check(values[np.newaxis], where))
-
-    return list_vectors(path, collector, instances())
+    checker = FeatureChecker()
+    for number, (bag_id, label, features) in enumerate(instances, start=1):
+        where = f"{path.name}, instance {number}"
+        collector.add(bag_id, where, label="positive" if bag_id in positive_bags else label)
+        collector.add_instances(bag_id, checker.check(features[np.newaxis], where))
+    return collector.list_cases(path)
 
 
-def _only_data_set(path: Path, remedy: str) -> np.void:
-    import scipy.io  # Here, since a light install lacks it.
+def _load_data_set(path: Path) -> np.void:
+    """Returns the file's one struct with a PRTools data set's fields. Refuses none, or several."""
+    import scipy.io  # Imported here because a light install lacks it.
 
-    data_sets = [
-        value[0, 0]
-        for value in scipy.io.loadmat(path).values()
-        if isinstance(value, np.ndarray)
-        and {"data", "nlab", "ident"} <= {*(value.dtype.names or ())}
-    ]
+    data_sets = []
+    for variable in scipy.io.loadmat(path).values():
+        fields = variable.dtype.names if isinstance(variable, np.ndarray) else None
+        if fields and _DATA_SET_FIELDS.issubset(fields):
+            data_sets.append(variable[0, 0])
     if len(data_sets) != 1:
-        raise InputError(f"{path} holds {len(data_sets)} PRTools data sets. {remedy}")
+        raise InputError(f"{path} holds {len(data_sets)} PRTools data sets. {_REMEDY}")
     return data_sets[0]
 
 
-def _instance_rows(data_set: np.void) -> list[tuple[str, str, np.ndarray]]:
-    """Each instance's bag id, label and features."""
-    data = data_set["data"]
-    features = np.asarray(data.toarray() if hasattr(data, "toarray") else data, np.float64)
-    names = data_set["lablist"]
-    if names.dtype == object:  # PRTools 4 and later keep several lists; the first is the default
-        names = names[0, 0]
-    labels = ["", *_texts(names)]  # label number 0 means unlabelled
-    numbers = data_set["nlab"][:, 0].astype(int)
-    bag_ids = _texts(data_set["ident"][0, 0]["milbag"])
-    return list(zip(bag_ids, (labels[number] for number in numbers), features, strict=True))
+def _read_instances(data_set: np.void) -> list[_Instance]:
+    """Returns the data set's rows. Its `nlab` numbers each one's label in `lablist`, from 1."""
+    matrix = data_set["data"]
+    if hasattr(matrix, "toarray"):  # It is sparse.
+        matrix = matrix.toarray()
+    features = np.asarray(matrix, np.float64)
+
+    label_list = data_set["lablist"]
+    if label_list.dtype == object:  # PRTools 4 and later keep several. The first is the default.
+        label_list = label_list[0, 0]
+    label_by_number = ["", *_as_texts(label_list)]  # Number 0 means unlabelled.
+    label_numbers = data_set["nlab"][:, 0].astype(int)
+
+    bag_ids = _as_texts(data_set["ident"][0, 0]["milbag"])
+    labels = (label_by_number[number] for number in label_numbers)
+    return [_Instance(*row) for row in zip(bag_ids, labels, features, strict=True)]
 
 
-def _texts(matlab_array: Any) -> list[str]:
-    """Numbers or space-padded strings, as text."""
-    return [
-        str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
-        for value in matlab_array.ravel().tolist()
-    ]
+def _as_texts(matlab_array: np.ndarray) -> list[str]:
+    """Returns MATLAB's numbers or space-padded strings as plain texts; 7.0 becomes `7`."""
+    texts = []
+    for value in matlab_array.ravel().tolist():
+        if isinstance(value, float):
+            texts.append(str(value).removesuffix(".0"))
+        else:
+            texts.append(str(value).strip())
+    return texts

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.io
 
+from tests.tf_records.sources.samples import labels
 from tf_records import limits
 from tf_records.schema import Schema
 
@@ -52,13 +53,13 @@ def as_arff(bags):
 
 
 def as_prtools(bags, names=("0", "1")):
-    ids, labels, features = zip(*instance_rows(bags), strict=True)
+    ids, row_labels, features = zip(*instance_rows(bags), strict=True)
     lists = np.empty((2, 4), dtype=object)
     lists.fill(np.empty(0))
     lists[0, 0] = np.array(names)
     data_set = {
         "data": np.array(features),
-        "nlab": np.array([[int(label) + 1] for label in labels]),
+        "nlab": np.array([[int(label) + 1] for label in row_labels]),
         "lablist": lists,
         "ident": {"milbag": np.array(ids)},
     }
@@ -80,14 +81,14 @@ def test_random_bags_come_back(save, seed, write, read):
     assert (source.schema.method, source.schema.target.task) == ("miml", "one_label")
     for bag, (bag_id, label, values) in zip(source.bags, bags, strict=True):
         [vectors] = bag.vectors
-        assert (bag.id, bag.targets[0], vectors.sub_bag) == (bag_id, (label,), "all")
+        assert (bag.id, labels(bag), vectors.sub_bag) == (bag_id, (label,), "all")
         np.testing.assert_array_equal(vectors.values, values, strict=True)
 
 
 def test_one_positive_instance_makes_a_prtools_bag_positive(write, read):
     bags = [(bag, label, np.ones((1, 2))) for bag, label in ((1.0, "0"), (1.0, "1"), (2.0, "0"))]
     source = read(write(*as_prtools(bags, names=("negative", "positive"))))
-    assert [(b.id, *b.targets[0]) for b in source.bags] == [("1", "positive"), ("2", "negative")]
+    assert [(b.id, *labels(b)) for b in source.bags] == [("1", "positive"), ("2", "negative")]
 
 
 def test_arff_labels(write, read, refusal):
@@ -96,7 +97,7 @@ def test_arff_labels(write, read, refusal):
     xml = '<labels xmlns="urn:x"><label name="forêt"/><label name="{}"/></labels>'
     write("f.xml", xml.format("sea, calm"))
     source = read(path)
-    assert [(bag.id, bag.targets[0], bag.vectors[0].values.tolist()) for bag in source.bags] == [
+    assert [(bag.id, labels(bag), bag.vectors[0].values.tolist()) for bag in source.bags] == [
         ("a b", ("forêt", "sea, calm"), [[1, 2], [3, 4]]),
         ("c", (), [[5, 6]]),
         ("d", None, [[7, 8]]),
@@ -131,7 +132,7 @@ def test_a_manifest_of_arrays(write, read, tmp_path):
     assert source.schema.method == "miml"
     for _ in range(2):
         [bag] = source.bags
-        assert (bag.targets[0], bag.photos) == (("x",), ())
+        assert (labels(bag), bag.photos) == (("x",), ())
         assert [(v.sub_bag, v.values.tolist()) for v in bag.vectors] == [
             ("l", [[1, 2], [3, 4], [5.5, 6]]),
             ("r", [[7, 8]]),
@@ -214,7 +215,7 @@ def test_arff_comments_and_weights(write, read, refusal):
     header = ARFF_HEADER.replace("@data", "@data % it's next").replace("{0,1}", "{0,1} % yes")
     path = write("f.arff", header + "'5% a','1,2,{3}\\n3,4',0,1, {0.5} % Ann's\nb,'5,6',1,0%\n")
     source = read(path)
-    assert [(bag.id, bag.targets[0], bag.vectors[0].values.tolist()) for bag in source.bags] == [
+    assert [(bag.id, labels(bag), bag.vectors[0].values.tolist()) for bag in source.bags] == [
         ("5% a", ("forêt",), [[1, 2], [3, 4]]),
         ("b", ("sea, calm",), [[5, 6]]),
     ]

@@ -2,6 +2,8 @@ import shlex
 
 import pytest
 
+from tests.tf_records.sources.samples import labels
+
 CASES = {"c1": "dent", "c2": "rust", "c3": "dent"}
 
 
@@ -31,18 +33,18 @@ def test_the_flags_suggested_for_a_table_of_cases_work(
 ):
     for case in CASES:
         write(f"work/my photos/{photos.format(case)}")
-    labels = write(place, table(header))
+    cases = write(place, table(header))
     flags = suggested_flags(refusal(tmp_path / given))
-    assert (flags["source"], flags["cases"]) == (str(tmp_path / "work/my photos"), str(labels))
-    assert {bag.id: bag.targets[0][0] for bag in read(**flags).bags} == CASES
+    assert (flags["source"], flags["cases"]) == (str(tmp_path / "work/my photos"), str(cases))
+    assert {bag.id: labels(bag)[0] for bag in read(**flags).bags} == CASES
 
 
 def test_the_parent_given_with_labels_is_corrected(write, refusal, tmp_path):
     for case in CASES:
         write(f"work/photos/{case}/a.jpg")
-    labels = str(write("work/cases.csv", table("bag_id,label")))
-    flags = suggested_flags(refusal(tmp_path / "work", cases=labels))
-    assert flags == {"source": str(tmp_path / "work/photos"), "cases": labels}
+    cases = str(write("work/cases.csv", table("bag_id,label")))
+    flags = suggested_flags(refusal(tmp_path / "work", cases=cases))
+    assert flags == {"source": str(tmp_path / "work/photos"), "cases": cases}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_class_folders_beside_another_table_are_read(content, write, read, tmp_p
         write(f"photos/{label}/{case}/{case}.jpg")
     write("other.csv", content)
     source = read(tmp_path / "photos")
-    assert ({bag.id: bag.targets[0][0] for bag in source.bags}, source.warnings) == (CASES, ())
+    assert ({bag.id: labels(bag)[0] for bag in source.bags}, source.warnings) == (CASES, ())
 
 
 def test_a_manifest_beside_the_folders_is_pointed_out(write, read, tmp_path):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.tf_records.sources.exports import left_out, photo
+from tests.tf_records.sources.samples import labels, left_out, method_task_and_classes, photo
 from tf_records.bag import Box
 from tf_records.schema import Schema
 
@@ -29,7 +29,7 @@ def test_boxes_crowds_and_captions(write, read, tmp_path):
     path = write("images/train2017/a.jpg")
     source = read(tmp_path)
     a, b = source.bags
-    assert (a.id, a.targets[0], a.captions, a.split) == (
+    assert (a.id, labels(a), a.captions, a.split) == (
         "a.jpg",
         ("cat", "dog"),
         ("A dog.",),
@@ -38,16 +38,8 @@ def test_boxes_crowds_and_captions(write, read, tmp_path):
     corners = (0.1, 0.1, 0.5, 0.5)
     assert a.photos[0].boxes == (Box("dog", corners), Box("cat", corners))
     assert (a.photos[0].content, a.photos[0].annotated_size) == (str(path), (200, 100))
-    assert (b.targets[0], b.captions, b.photos[0].boxes) == ((), (), ())
-    assert (
-        source.schema.method,
-        source.schema.target.task,
-        source.schema.target.declared_classes,
-    ) == (
-        "miml",
-        "several_labels",
-        ("dog", "cat"),
-    )
+    assert (labels(b), b.captions, b.photos[0].boxes) == ((), (), ())
+    assert method_task_and_classes(source) == ("miml", "several_labels", ("dog", "cat"))
 
 
 @pytest.mark.parametrize("layout", ["annotations/instances_{}.json", "{}/_annotations.coco.json"])

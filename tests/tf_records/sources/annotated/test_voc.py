@@ -1,6 +1,13 @@
 import pytest
 
-from tests.tf_records.sources.exports import element, left_out, photo, voc_xml
+from tests.tf_records.sources.samples import (
+    element,
+    labels,
+    left_out,
+    method_task_and_classes,
+    photo,
+    voc_xml,
+)
 from tf_records.bag import Box
 from tf_records.schema import Schema
 
@@ -25,21 +32,13 @@ def test_objects_parts_and_difficult_ones(voc, read):
     root = voc({"a": person + hard, "b": "", "c": None})
     source = read(root)
     a, b, c = source.bags
-    assert (a.targets[0], a.unsure_labels) == (("person",), ("dog",))
+    assert (labels(a), a.unsure_labels) == (("person",), ("dog",))
     assert a.photos[0].boxes[0] == Box("person", (0.1, 0.1, 1.0, 0.5))
     assert a.photos[0].annotated_size == (200, 100)
     assert a.photos[0].content == str(root / "VOCdevkit/V/JPEGImages/a.png")
-    assert (b.targets[0], b.photos[0].boxes) == ((), ())
-    assert (c.targets[0], c.photos[0].boxes) == (None, None)
-    assert (
-        source.schema.method,
-        source.schema.target.task,
-        source.schema.target.declared_classes,
-    ) == (
-        "miml",
-        "several_labels",
-        ("dog", "person"),
-    )
+    assert (labels(b), b.photos[0].boxes) == ((), ())
+    assert (labels(c), c.photos[0].boxes) == (None, None)
+    assert method_task_and_classes(source) == ("miml", "several_labels", ("dog", "person"))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_boxes_are_cut_to_the_photo_and_keep_their_label(voc, read):
     source = read(voc({"a": element("x", (101, -9, 300, 50)) + element("y", (300, 1, 400, 9))}))
     assert left_out(source) == {("annotation", "y", "its box has no area on the photo")}
     [bag] = source.bags
-    assert (bag.targets[0], bag.photos[0].boxes) == (("x", "y"), (Box("x", (0.0, 0.5, 0.5, 1.0)),))
+    assert (labels(bag), bag.photos[0].boxes) == (("x", "y"), (Box("x", (0.0, 0.5, 0.5, 1.0)),))
     assert source.warnings == (
         "Boxes cut at their photo's edge: 1. The first is in a.xml, object 1.",
         "Boxes left out for having no area on their photo: 1. The first is in a.xml, object 2.",
@@ -135,7 +134,7 @@ def test_whole_lists_overrule_those_of_a_class_named_train(voc, read):
 def test_cvat_tags_are_labels(voc, read):
     lists = {"default": "ab", "dent_default": ["a  1", "b -1"], "rust_default": ["a  1", "b  1"]}
     source = read(voc({"a": "", "b": ""}, lists))
-    assert [(bag.targets[0], bag.split) for bag in source.bags] == [
+    assert [(labels(bag), bag.split) for bag in source.bags] == [
         (("dent", "rust"), None),
         (("rust",), None),
     ]
@@ -161,7 +160,7 @@ def test_what_no_split_holds_is_left_out(voc, write, read):
 def test_of_two_photos_with_one_id_the_other_is_left_out(voc, write, read):
     write("VOCdevkit/V/JPEGImages/a.jpg")
     source = read(voc({"a": element("x")}))
-    assert [(bag.photos[0].name, bag.targets[0]) for bag in source.bags] == [("a.png", ("x",))]
+    assert [(bag.photos[0].name, labels(bag)) for bag in source.bags] == [("a.png", ("x",))]
     assert [item.name for item in source.left_out] == ["VOCdevkit/V/JPEGImages/a.jpg"]
 
 
@@ -191,7 +190,7 @@ def test_layouts_of_labelling_tools(photos, xml, write, read, tmp_path):
         box = Box(label, (0, 0, 0.5, 0.25))
         expected[str(path)] = ((label,), (box,), split if "split" in photos else None)
     source = read(tmp_path)
-    found = {b.photos[0].content: (b.targets[0], b.photos[0].boxes, b.split) for b in source.bags}
+    found = {b.photos[0].content: (labels(b), b.photos[0].boxes, b.split) for b in source.bags}
     assert (found, source.left_out, source.warnings) == (expected, (), ())
     assert len(splits(source)) == 3
     assert splits(read(tmp_path, schema=Schema())) == splits(source)
@@ -202,7 +201,7 @@ def test_photos_without_xml_beside_them(write, read, tmp_path):
         write(name)
     write("train/a.xml", voc_xml(element("x")))
     source = read(tmp_path)
-    assert [(bag.id, bag.targets[0]) for bag in source.bags] == [("a.jpg", ("x",)), ("b.jpg", None)]
+    assert [(bag.id, labels(bag)) for bag in source.bags] == [("a.jpg", ("x",)), ("b.jpg", None)]
     assert left_out(source) == {("photo", "test/c.jpg", "no photo in its folder has an XML file")}
     assert "'b.jpg'" in source.warnings[0]
 
@@ -239,6 +238,8 @@ def test_a_stated_size_is_checked(stated, box, orientation, size, warning, write
     [found] = source.bags[0].photos
     assert found.boxes == (Box("x", (0, 0, box[3] / size[1], box[2] / size[0])),)
     assert found.annotated_size == size
-    assert [warning in text and "a.xml" in text for text in source.warnings] == [True] * bool(
-        warning
-    )
+    if warning is None:
+        assert source.warnings == ()
+    else:
+        [text] = source.warnings
+        assert warning in text and "a.xml" in text

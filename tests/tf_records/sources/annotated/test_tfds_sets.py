@@ -7,6 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from tests.tf_records.sources.samples import labels, method_task_and_classes
 from tf_records.bag import Box
 from tf_records.schema import Schema
 
@@ -38,21 +39,17 @@ def prepare(tmp_path, monkeypatch):
 
 def test_classified_images_are_bags_of_one_photo(prepare, read):
     features = {"img": tfds.features.Image(), "kind": tfds.features.ClassLabel(names=["a", "b"])}
-    labels = {"train": [1, 0], "validation": [0], "test": [-1]}
+    class_numbers = {"train": [1, 0], "validation": [0], "test": [-1]}
     splits = {
         name: [{"img": io.BytesIO(png(label + 1)), "kind": label} for label in numbers]
-        for name, numbers in labels.items()
+        for name, numbers in class_numbers.items()
     }
     name = prepare("tiny_classes", features, splits)
     source = read(name)
-    assert (
-        source.schema.method,
-        source.schema.target.task,
-        source.schema.target.declared_classes,
-    ) == ("nested", "one_label", ("a", "b"))
+    assert method_task_and_classes(source) == ("nested", "one_label", ("a", "b"))
     assert [(item.name, item.reason) for item in source.left_out] == [("test", "it has no labels")]
     for _ in range(2):
-        assert [(b.id, b.targets[0], b.split, b.photos[0].content) for b in source.bags] == [
+        assert [(b.id, labels(b), b.split, b.photos[0].content) for b in source.bags] == [
             ("train/0", ("b",), "train", png(2)),
             ("train/1", ("a",), "train", png(1)),
             ("validation/0", ("a",), "validation", png(1)),
@@ -74,12 +71,12 @@ def test_boxes_difficult_objects_and_captions(prepare, read):
     }
     corners = (0.25, 0.0, 0.5, 1.0)
 
-    def example(*labels):
+    def example(*class_numbers):
         box = tfds.features.BBox(*corners)
         return {
             "image": io.BytesIO(png(9)),
             "image/filename": "a.jpg",
-            "objects": [{"label": n, "bbox": box, "is_difficult": n == 0} for n in labels],
+            "objects": [{"label": n, "bbox": box, "is_difficult": n == 0} for n in class_numbers],
             "captions": [{"text": "A dog."}],
         }
 
@@ -87,7 +84,7 @@ def test_boxes_difficult_objects_and_captions(prepare, read):
     source = read(prepare("tiny_boxes", features, splits))
     train, validation = source.bags
     assert (source.schema.method, source.schema.target.task) == ("miml", "several_labels")
-    assert (train.targets[0], train.unsure_labels, train.captions) == (
+    assert (labels(train), train.unsure_labels, train.captions) == (
         ("dog",),
         ("cat",),
         ("A dog.",),

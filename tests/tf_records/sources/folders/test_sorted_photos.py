@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tf_records.sources.exports import left_out
+from tests.tf_records.sources.samples import labels, left_out
 from tf_records.bag import SPLITS
 from tf_records.schema import Schema
 
@@ -16,8 +16,9 @@ def tree(write, tmp_path):
 
 
 def contents(source):
+    """Returns each case's id, labels, split and views."""
     return [
-        (b.id, b.targets[0] if b.targets else None, b.split, [p.sub_bag for p in b.photos])
+        (b.id, labels(b) if b.targets else None, b.split, [p.sub_bag for p in b.photos])
         for b in source.bags
     ]
 
@@ -74,8 +75,8 @@ def test_a_name_used_under_two_labels_is_two_bags(tree, read):
 
 
 def test_labels_from_a_table(tree, write, read):
-    labels = str(write("labels.csv", "bag_id,label\n1,dent\n"))
-    assert contents(read(tree("1/top/p.jpg"), cases=labels)) == [("1", ("dent",), None, ["top"])]
+    table = str(write("labels.csv", "bag_id,label\n1,dent\n"))
+    assert contents(read(tree("1/top/p.jpg"), cases=table)) == [("1", ("dent",), None, ["top"])]
 
 
 def test_a_manifest_in_the_folder_is_read_instead(tree, write, read):
@@ -125,7 +126,7 @@ def test_splits_at_either_level(names, below, order, tree, read):
         for label in ("dent", "rust")
     }
     source = read(tree(*expected.values()))
-    found = {(bag.id.removesuffix(".jpg"), bag.targets[0], bag.split) for bag in source.bags}
+    found = {(bag.id.removesuffix(".jpg"), labels(bag), bag.split) for bag in source.bags}
     assert (found, source.left_out, source.warnings) == (set(expected), (), ())
 
 
@@ -139,7 +140,7 @@ def test_splits_at_either_level(names, below, order, tree, read):
 )
 def test_classes_and_cases_may_be_named_like_splits(names, tree, read):
     bags = read(tree(*names)).bags
-    assert sorted((bag.targets[0][0], bag.split) for bag in bags) == sorted(
+    assert sorted((labels(bag)[0], bag.split) for bag in bags) == sorted(
         (name.split("/")[0], None) for name in names
     )
 
@@ -162,7 +163,7 @@ def test_a_lone_split_name_among_few_classes_is_pointed_out(tree, read):
 def test_an_unlabelled_split_is_left_out_but_predicted(training, unlabelled, tree, read):
     root = tree(training.format("dent", 1), training.format("rust", 2), unlabelled)
     source = read(root)
-    assert [bag.targets[0] for bag in source.bags] == [("dent",), ("rust",)]
+    assert [labels(bag) for bag in source.bags] == [("dent",), ("rust",)]
     assert left_out(source) == {("photo", unlabelled, "its split has no class folders")}
     assert f"{unlabelled.split('/')[0]}/: left out" in source.notes[-1]
     photos = [photo.name for bag in read(root, schema=Schema()).bags for photo in bag.photos]
@@ -177,7 +178,7 @@ def test_a_test_split_may_have_classes_of_its_own(tree, read):
 
 def test_photos_in_an_unlabeled_folder_have_no_label(tree, read):
     source = read(tree("_unlabeled/1.jpg", "a/2.jpg", "b/3.jpg"))
-    assert [bag.targets[0] for bag in source.bags] == [None, ("a",), ("b",)]
+    assert [labels(bag) for bag in source.bags] == [None, ("a",), ("b",)]
 
 
 def test_everything_is_in_a_bag_or_left_out(tree, read):
