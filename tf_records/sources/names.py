@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, UNTAGGED_SUB_BAG, Split
 from tf_records.errors import InputError
-from tf_records.errors import listing as listing  # TEMPORARY(tables)
 from tf_records.tables.table import column_key
 from tf_records.tables.truth_values import TRUTH_DIGITS
 

@@ -75,13 +75,3 @@ def _csv_line(cells: Sequence[object]) -> bytes:
     line = io.StringIO()
     csv.writer(line).writerow([escape_formula(str(cell)) for cell in cells])
     return line.getvalue().encode(errors="backslashreplace")
-
-
-# TEMPORARY(tables)
-REJECTIONS_HEADER = ("bag_id", "row", "path", "reason")
-
-
-def write_rejections(path: str, rejections: Sequence) -> None:
-    from tf_records.sources import left_out
-
-    left_out.write_rejections(path, rejections)
