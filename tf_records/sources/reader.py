@@ -2,8 +2,7 @@
 
 from tf_records.bag import LazyBags, Source
 from tf_records.schema import Schema
-from tf_records.sources.annotated.box_table import with_boxes
-from tf_records.sources.annotated.proposals import with_proposals
+from tf_records.sources.annotated.region_tables import with_boxes, with_proposals
 from tf_records.sources.class_names import with_class_names
 from tf_records.sources.folders.name_tags import with_name_tags
 from tf_records.sources.formats import list_cases

@@ -1,3 +1,0 @@
-"""TEMPORARY(readers): reader.py still imports this."""
-
-from tf_records.sources.annotated.region_tables import with_proposals as with_proposals
