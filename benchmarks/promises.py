@@ -26,7 +26,7 @@ from nested_mil_tf.calibration.policy.thresholds import (
     accuracy_threshold,
 )
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.reports.paired import paired_interval, verdict_on
+from nested_mil_tf.reports.compare.paired import paired_interval, verdict_on
 from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.base import Task
 from nested_mil_tf.tasks.one_label import OneLabel

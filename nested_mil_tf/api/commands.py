@@ -145,7 +145,7 @@ def evaluate(
     check_choice("ap", ap, AveragePrecision)
     check_choice("precision", precision, Precision)
     policy = ReviewPolicy.from_flags(locals())
-    from nested_mil_tf.reports.evaluate import evaluate_run
+    from nested_mil_tf.reports.evaluate.command import evaluate_run
 
     folder = RunFolder(os.fspath(run))
     opened = Records(os.fspath(records)) if records else folder.records()
@@ -167,7 +167,7 @@ def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
 
     Writes audit.csv and audit.html into the run folder, and returns the counts.
     """
-    from nested_mil_tf.reports.audit import audit_run
+    from nested_mil_tf.reports.audit.command import audit_run
 
     folder = RunFolder(os.fspath(run))
     return audit_run(folder, Records(os.fspath(records)) if records else folder.records())
@@ -185,7 +185,7 @@ def compare(
 
     Writes comparison.html, .csv and .json into `out`, or else into the new run's folder.
     """
-    from nested_mil_tf.reports.compare import compare_runs
+    from nested_mil_tf.reports.compare.command import compare_runs
 
     old = RunFolder(os.fspath(run))
     new = RunFolder(os.fspath(new_run))

@@ -13,7 +13,7 @@ from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
-from nested_mil_tf.reports.paper_protocol import sampled_scores, surest
+from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
 from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed
 from nested_mil_tf.train_loop.trial import Trial
 from tf_records.bag import SPLITS

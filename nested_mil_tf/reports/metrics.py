@@ -1,4 +1,4 @@
-"""The figures of metrics.json that every task has. A task adds its own."""
+"""The figures of metrics.json that every task has. `Task.metrics` adds the rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,17 +8,13 @@ import numpy as np
 
 from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.reports.results import measured_bags, pooled, right_bags
+from nested_mil_tf.reports.results import measured_bags, pool_folds, right_bags
 from nested_mil_tf.tasks.base import Figures, Metrics, Results, Task
 from tf_records.records import configuration_name
 
-
-def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = False) -> Metrics:
-    protocol = "paper" if paper_protocol else "every_photo"
-    return {"split": split, "protocol": protocol, "seen_in_training": seen_in_training}
-
-
-_WORDS = {
+_MOST_PERIODS = 12
+_DAYS_FROM_MONDAY_TO_THURSDAY = 3
+_FIGURE_TITLES = {
     "unflagged_share": "share not flagged",
     "unflagged_accuracy": "accuracy when not flagged",
     "mean_ap": "mean average precision",
@@ -29,21 +25,36 @@ _WORDS = {
 }
 
 
-def in_words(figures: Mapping[str, Any], names: Iterable[str]) -> str:
-    known = (name for name in names if figures.get(name) is not None)
-    return ", ".join(f"{_WORDS.get(n, n.replace('_', ' '))} {figures[n]:.3f}" for n in known)
+def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = False) -> Metrics:
+    """Returns the entries of metrics.json that say on which cases, and how, it was measured."""
+    protocol = "paper" if paper_protocol else "every_photo"
+    return {"split": split, "protocol": protocol, "seen_in_training": seen_in_training}
 
 
-def beside_guess(own: Figures, guess: Figures) -> str:
-    """The figures that `guess` has."""
+def format_figures(figures: Mapping[str, Any], names: Iterable[str]) -> str:
+    """Returns a text such as "accuracy 0.912, F1 0.870", without the figures that are unknown."""
+    phrases = []
+    for name in names:
+        if figures.get(name) is not None:
+            title = _FIGURE_TITLES.get(name, name.replace("_", " "))
+            phrases.append(f"{title} {figures[name]:.3f}")
+    return ", ".join(phrases)
 
-    return f"{in_words(own, guess)}. Always giving the same answer: {in_words(guess, guess)}."
+
+def beside_guess(figures: Figures, baseline: Figures) -> str:
+    """Returns a text with the figures that a constant baseline has, for the model and for it."""
+    of_model = format_figures(figures, names=baseline)
+    of_baseline = format_figures(baseline, names=baseline)
+    return f"{of_model}. Always giving the same answer: {of_baseline}."
 
 
 def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False) -> Metrics:
-    task, right = model.task, right_bags(model, results)
-    measured = measured_bags(model, results)
-    configurations, kinds = np.unique(results.present, axis=0, return_inverse=True)
+    """Returns all figures of one target. `eleven_point` asks for VOC 2007's average precision."""
+    task = model.task
+    right = right_bags(model, results)
+    constant_baseline = task.against_guess(
+        model.calibration, results.estimates, results.given, results.truth
+    ).baseline
     return {
         "bags": len(right),
         task.right_name: mean_or_none(right),
@@ -51,31 +62,42 @@ def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False
         "unflagged_bags": int((~results.review).sum()),
         "unflagged_share": mean_or_none(~results.review),
         **task.metrics(results, model.calibration, eleven_point),
-        "constant_baseline": task.against_guess(
-            model.calibration, results.estimates, results.given, results.truth
-        )[1],
-        "per_configuration": {
-            configuration_name(model.schema.sub_bags, configurations[kind]) or "(none)": {
-                "bags": int((kinds == kind).sum()),
-                task.right_name: mean_or_none(right[kinds == kind]),
-                task.measure: mean_or_none(measured[kinds == kind]),
-            }
-            for kind in np.argsort(-np.bincount(kinds), kind="stable")
-        },
+        "constant_baseline": constant_baseline,
+        "per_configuration": _per_configuration(results, model),
     }
+
+
+def _per_configuration(results: Results, model: TargetModel) -> Metrics:
+    """Returns the main figures for each set of views that cases came with, commonest first."""
+    right = right_bags(model, results)
+    measured = measured_bags(model, results)
+    configurations, configuration_of_bag, counts = np.unique(
+        results.present, axis=0, return_inverse=True, return_counts=True
+    )
+    figures = {}
+    for number in np.argsort(-counts, kind="stable"):
+        name = configuration_name(model.schema.sub_bags, configurations[number]) or "(none)"
+        has_configuration = configuration_of_bag == number
+        figures[name] = {
+            "bags": int(counts[number]),
+            model.task.right_name: mean_or_none(right[has_configuration]),
+            model.task.measure: mean_or_none(measured[has_configuration]),
+        }
+    return figures
 
 
 def cross_validated_metrics(
     folds: Sequence[Results], model: TargetModel, eleven_point: bool = False
 ) -> Metrics:
-    """Gives each figure's mean over the folds and its standard deviation.
+    """Returns each figure's mean over the folds, and its standard deviation as NAME_std.
 
     Tables are of all bags together. So are the figures of the unflagged ones, since a fold may
     have few of those or none.
     """
-    metrics = {"folds": len(folds), **all_metrics(pooled(folds), model, eleven_point)}
+    metrics = {"folds": len(folds), **all_metrics(pool_folds(folds), model, eleven_point)}
     by_fold = [all_metrics(fold, model, eleven_point) for fold in folds]
-    for name in [name for name, value in metrics.items() if isinstance(value, float)]:
+    scalar_names = [name for name, value in metrics.items() if isinstance(value, float)]
+    for name in scalar_names:
         values = [fold[name] for fold in by_fold if fold[name] is not None]
         if name in model.task.pooled_figures or not values:
             continue
@@ -85,10 +107,42 @@ def cross_validated_metrics(
     return metrics
 
 
-def main_figures(results: Results, model: TargetModel, estimates: np.ndarray) -> Metrics:
-    """The task's main figures, had the model given these estimates for the same bags."""
-    metrics = all_metrics(_with_estimates(results, model, estimates), model)
-    return {name: metrics[name] for name in model.task.main_figures}
+def by_period(model: TargetModel, results: Results, dates: np.ndarray) -> list[Metrics]:
+    """Returns the main figures for each period, the earliest first.
+
+    `dates` has one for each row of the results. Cases without a date are left out.
+    """
+    periods = _periods_of(dates)
+    measured = measured_bags(model, results)
+    rows = []
+    for period in np.unique(periods[~np.isnat(periods)]):
+        in_period = periods == period
+        interval = model.task.measure_interval(measured[in_period], results.groups[in_period])
+        rows.append(
+            {
+                "period": str(period),
+                "bags": int(in_period.sum()),
+                "measure": float(measured[in_period].mean()),
+                "interval": interval,
+                "unflagged_share": float((~results.review[in_period]).mean()),
+            }
+        )
+    return rows
+
+
+def _periods_of(dates: np.ndarray) -> np.ndarray:
+    """Returns each date's day, week, month or year: the shortest that gives few enough periods."""
+    days = dates.astype("datetime64[D]")
+    for periods in (days, mondays(days), days.astype("datetime64[M]")):
+        if len(np.unique(periods)) <= _MOST_PERIODS:
+            return periods
+    return days.astype("datetime64[Y]")
+
+
+def mondays(days: np.ndarray) -> np.ndarray:
+    """Returns the Monday that begins each day's week. NumPy's own weeks begin on Thursdays."""
+    thursdays = (days + _DAYS_FROM_MONDAY_TO_THURSDAY).astype("datetime64[W]")
+    return thursdays.astype("datetime64[D]") - _DAYS_FROM_MONDAY_TO_THURSDAY
 
 
 def input_worth(
@@ -98,43 +152,64 @@ def input_worth(
     columns_alone: np.ndarray,
     without_each: Mapping[str, np.ndarray],
 ) -> Metrics:
-    """From the estimates with all columns hidden, all photos hidden, and each column hidden."""
-    both, measure = main_figures(results, model, results.estimates), model.task.measure
-    without = {name: main_figures(results, model, own) for name, own in without_each.items()}
+    """Returns the main figures with the photos, the columns or one column hidden: an ablation.
+
+    Args:
+        photos_alone: the estimates [bags, estimates] with all columns hidden.
+        columns_alone: the estimates with all photos hidden.
+        without_each: by a column's name, the estimates with only that column hidden.
+    """
+    measure = model.task.measure
+    with_all = _main_figures(results, model, results.estimates)
+    hiding_each_column = {}
+    for name, estimates in without_each.items():
+        figures = _main_figures(results, model, estimates)
+        figures["drop"] = _worsening(model.task, with_all[measure], figures[measure])
+        hiding_each_column[name] = figures
     return {
-        "photos_alone": main_figures(results, model, photos_alone),
-        "columns_alone": main_figures(results, model, columns_alone),
-        "both": both,
-        "hiding_each_column": {
-            name: {**figures, "drop": _drop(model.task, both[measure], figures[measure])}
-            for name, figures in without.items()
-        },
+        "photos_alone": _main_figures(results, model, photos_alone),
+        "columns_alone": _main_figures(results, model, columns_alone),
+        "both": with_all,
+        "hiding_each_column": hiding_each_column,
     }
 
 
 def hiding_losses(results: Results, model: TargetModel, sub_bag_effects: np.ndarray) -> Metrics:
-    """The paper's Table 5b: what complete bags lose when each sub-bag is hidden."""
-    complete = results.present.all(axis=1)
-    if len(model.schema.sub_bags) < 2 or not complete.any():
+    """Returns, by view, what complete cases lose when it is hidden: the nested paper's Table 5b.
+
+    `sub_bag_effects` [bags, views, estimates] is what each view adds to the estimates. The result
+    is empty if the model has one view, or if no case has them all.
+    """
+    is_complete = results.present.all(axis=1)
+    if len(model.schema.sub_bags) < 2 or not is_complete.any():
         return {}
-    with_all = float(measured_bags(model, results)[complete].mean())
+    with_all = float(measured_bags(model, results)[is_complete].mean())
     losses = {}
-    for at, sub_bag in enumerate(model.schema.sub_bags):
-        hidden = _with_estimates(results, model, results.estimates - sub_bag_effects[:, at])
-        without = float(measured_bags(model, hidden)[complete].mean())
-        losses[sub_bag] = {
-            "bags": int(complete.sum()),
+    for position, view in enumerate(model.schema.sub_bags):
+        hidden = _with_estimates(results, model, results.estimates - sub_bag_effects[:, position])
+        without = float(measured_bags(model, hidden)[is_complete].mean())
+        losses[view] = {
+            "bags": int(is_complete.sum()),
             model.task.measure: without,
-            "drop": _drop(model.task, with_all, without),
+            "drop": _worsening(model.task, with_all, without),
         }
     return losses
 
 
+def _main_figures(results: Results, model: TargetModel, estimates: np.ndarray) -> Metrics:
+    """Returns the task's main figures, had the model given these estimates for the same bags."""
+    metrics = all_metrics(_with_estimates(results, model, estimates), model)
+    return {name: metrics[name] for name in model.task.main_figures}
+
+
 def _with_estimates(results: Results, model: TargetModel, estimates: np.ndarray) -> Results:
-    given, confidence, *_ = (part.numpy() for part in model.calibration.decide(estimates))
-    return replace(results, estimates=estimates, given=given, confidence=confidence)
+    """Returns the results with other estimates and the answers that follow. The flags stay."""
+    decision = model.calibration.decide(estimates).as_arrays()
+    return replace(
+        results, estimates=estimates, given=decision.given, confidence=decision.confidence
+    )
 
 
-def _drop(task: Task, with_all: float, without: float) -> float:
-    """How much worse the task's measure is without something."""
+def _worsening(task: Task, with_all: float, without: float) -> float:
+    """Returns how much worse the task's measure is without an input. Negative is better."""
     return without - with_all if task.lower_is_better else with_all - without

@@ -55,7 +55,7 @@ def measured_bags(model: TargetModel, results: Results) -> np.ndarray:
     return model.task.measured(results.given, results.truth)
 
 
-def pooled(folds: Sequence[Results]) -> Results:
+def pool_folds(folds: Sequence[Results]) -> Results:
     """Returns the results of all folds, one after another."""
     arrays = {
         name: np.concatenate([getattr(fold, name) for fold in folds]) for name in _FIELD_NAMES

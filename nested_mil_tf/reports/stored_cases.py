@@ -38,7 +38,7 @@ def check_records(card: ModelCard, records: Records) -> None:
     _log.warning("The model goes without views that it has not learnt: %s.", listing(unknown))
 
 
-def say_if_grown(records: Records, verb: str) -> None:
+def log_if_grown(records: Records, verb: str) -> None:
     """Says how to `verb` the later cases too, if the records were opened as they once were."""
     if records.has_grown:
         _log.info(
@@ -49,18 +49,18 @@ def say_if_grown(records: Records, verb: str) -> None:
         )
 
 
-def of_learnt_classes(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
+def has_learnt_classes(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
     """Marks the cases that have no class but the model's."""
     classes = set(task.classes)
     return np.array([classes.issuperset(records.entries[bag].labels or ()) for bag in bags], bool)
 
 
-def judged_bags(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
+def scorable_bags(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
     """Returns those of `bags` that have no class but the model's.
 
     Before any work, it refuses a target that the model can't give, or classes that are all new.
     """
-    learnt = bags[of_learnt_classes(task, records, bags)]
+    learnt = bags[has_learnt_classes(task, records, bags)]
     task.truth(records, learnt if len(learnt) else bags)
     return learnt
 

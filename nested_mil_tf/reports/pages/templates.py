@@ -1,67 +1,80 @@
-"""The pages' templates, and the formats and figures that they may ask for."""
+"""Renders the pages' Jinja templates, which are named by their path under reports/."""
 
+import base64
+import io
 import re
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from PIL import Image
 
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.reports.pages import amounts, classes, confidence, history, numbers
-from nested_mil_tf.reports.pages.mistakes import mistake_card
+from nested_mil_tf.reports.pages import errors, numbers
 
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader("nested_mil_tf.reports", own) for own in ("pages", "")]
-    ),
+_JPEG_QUALITY = 80
+_START_OF_ID_OR_LINK = re.compile(r'( id="| href="#)')
+_NUMBER_FORMATS = {
+    "amount": numbers.amount,
+    "counted": numbers.counted,
+    "decimal": numbers.decimal,
+    "grouped": numbers.grouped,
+    "percent": numbers.percent,
+    "points": numbers.points,
+    "promised_percent": numbers.promised_percent,
+    "ratio": numbers.ratio,
+    "signed_amount": numbers.signed_amount,
+    "signed_decimal": numbers.signed_decimal,
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("nested_mil_tf.reports", ""),
+    extensions=["jinja2.ext.do"],
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FORMATS = {
-    written.__name__: written
-    for written in (
-        *(numbers.percent, numbers.points, numbers.ratio, numbers.decimal, numbers.signed_decimal),
-        *(numbers.amount, numbers.signed_amount, numbers.counted, numbers.grouped),
-        numbers.promised_percent,
-    )
-}
-TEMPLATES.filters.update(_FORMATS)
-# A task's template chooses its sections and formats, and each section asks for its own figures.
-TEMPLATES.globals.update(
-    _FORMATS,
-    amount_verdict=amounts.amount_verdict,
-    bands=amounts.bands,
-    miss=amounts.miss,
-    most_dots=amounts.MOST_DOTS,
-    predicted_against_true=amounts.predicted_against_true,
-    class_rows=classes.class_rows,
-    confusion_of=classes.confusion,
-    label_errors=classes.label_errors,
-    precision_recall_curves=classes.precision_recall_curves,
-    calibration_chart=confidence.calibration_chart,
-    ladder_chart=confidence.ladder_chart,
-    coverage_chart=confidence.coverage_chart,
-    labels_chart=history.labels_chart,
-    phase_charts=history.phase_charts,
-    mistake_card=mistake_card,
+# A format is a filter, and also a value, so that a task's template can choose one.
+_TEMPLATES.filters.update(_NUMBER_FORMATS)
+_TEMPLATES.globals.update(
+    _NUMBER_FORMATS, label_errors=errors.label_errors, amount_error=errors.amount_error
 )
 
 
-def task_words(model: TargetModel, **context: Any) -> Any:
-    """Returns the words and macros of the model's task, as a template would import them."""
-    template = TEMPLATES.get_template(f"tasks/{model.task.page}")
-    return template.make_module({"model": model, **context})
+def render(template: str, /, **context: Any) -> Markup:
+    """Returns a template's HTML, marked so that another template does not escape it again."""
+    return Markup(_TEMPLATES.get_template(template).render(**context))
+
+
+def import_template(template: str, /, **context: Any) -> Any:
+    """Returns an object whose attributes are the variables and macros that a template defines."""
+    return _TEMPLATES.get_template(template).make_module(context)
+
+
+def task_words(model: TargetModel) -> Any:
+    """Returns the words and macros of the model's task. tasks/base.html lists them."""
+    return import_template(f"pages/tasks/{model.task.page}", model=model)
+
+
+def with_target_ids(html: Markup, position: int) -> Markup:
+    """Returns the HTML of the target at this position, with ids that no other target's has.
+
+    From the second target on, ids and the links to them start with "t2-", "t3-" and so on.
+    """
+    if position == 0:
+        return html
+    return Markup(_START_OF_ID_OR_LINK.sub(rf"\g<1>t{position + 1}-", str(html)))
 
 
 def plain_text(html: str) -> str:
     """Returns a piece of a page for the terminal, with a line for each paragraph."""
-    paragraphs = (Markup(paragraph).striptags() for paragraph in html.split("</p>"))
-    return "\n".join(filter(None, paragraphs))
+    paragraphs = [Markup(paragraph).striptags() for paragraph in html.split("</p>")]
+    return "\n".join(paragraph for paragraph in paragraphs if paragraph)
 
 
-def target_section(template: str, number: int, **context: Any) -> Markup:
-    """The ids in it get the number of any target but the first, so that a page has each once."""
-    html = TEMPLATES.get_template(template).render(**context)
-    return Markup(re.sub(r'( id="| href="#)', rf"\g<1>t{number + 1}-", html) if number else html)
+def jpeg_base64(image: Image.Image) -> str:
+    """Returns an image as the text of a `data:` address, so that a page needs no other file."""
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=_JPEG_QUALITY)
+    return base64.b64encode(encoded.getvalue()).decode()

@@ -1,6 +1,10 @@
-"""The manifest that the page saves. Its script adds each case's decisions as the last cells."""
+"""The table that the review page saves, which `records --append` reads as a manifest.
+
+All its cells are made here but the last ones, the decisions, which page.js adds.
+"""
 
 from datetime import date
+from typing import NamedTuple
 
 from nested_mil_tf.inference.model_card import ModelCard, target_prefix, without_prefix
 from nested_mil_tf.inference.outputs import task_of
@@ -9,52 +13,86 @@ from nested_mil_tf.review.reasons import SEPARATOR
 from tf_records import reviews, storage
 from tf_records.bag import Bag
 from tf_records.schema import TargetSpec
-from tf_records.tables.formulas import as_text
+from tf_records.tables.cells import escape_formula
 from tf_records.tables.table import column_key
 from tf_records.writing.shards import photo_hash
 
 
+class _PhotoFile(NamedTuple):
+    """Says where a photo lies, and which view it was given as."""
+
+    view: str
+    path: str
+
+
 def saved_header(card: ModelCard) -> list[str]:
-    before = ["bag_id", "sub_bag", "path"]
-    after = ["group", reviews.EXACT_ID, reviews.PHOTO_CHECKSUMS, reviews.SPOT_CHECK]
-    after += [reviews.FLAGGED, reviews.PREDICTED_ON, reviews.MODEL_ID]
+    """Returns the columns: the photo's, the case's, the review's, and a decision a target."""
+    photo_columns = ["bag_id", "sub_bag", "path"]
+    review_columns = [
+        "group",
+        reviews.EXACT_ID,
+        reviews.PHOTO_CHECKSUMS,
+        reviews.SPOT_CHECK,
+        reviews.FLAGGED,
+        reviews.PREDICTED_ON,
+        reviews.MODEL_ID,
+    ]
     for target in card.targets:
-        after += [target_prefix(target) + name for name in _answer_columns(target)]
-    after += [target.name or target.amount_name or "label" for target in card.targets]
-    taken = set(map(column_key, (*before, *after, "label")))
+        review_columns += [target_prefix(target) + name for name in _answer_columns(target)]
+    decision_columns = [target.name or target.amount_name or "label" for target in card.targets]
+
+    # A case's column gets a prefix if its name means something else in this table.
+    reserved = [*photo_columns, *review_columns, *decision_columns, "label"]
+    reserved_keys = {column_key(name) for name in reserved}
     case_columns = [
-        reviews.INPUT_PREFIX + name if column_key(name) in taken else name
+        reviews.INPUT_PREFIX + name if column_key(name) in reserved_keys else name
         for name in _case_columns(card)
     ]
-    return list(map(as_text, (*before, *case_columns, *after)))
+    header = [*photo_columns, *case_columns, *review_columns, *decision_columns]
+    return [escape_formula(name) for name in header]
 
 
 def saved_rows(prediction: Prediction, card: ModelCard, photo_folder: str) -> list[list[str]]:
-    """Returns a row a photo. Paths are absolute, so the table can be anywhere."""
-    case, row, today = prediction.as_given, prediction.row, date.today().isoformat()
-    # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
-    is_ordinary = row["spot_check"] and row.get("label_next")
-    spot_check = "drawn" if is_ordinary else _written(row["spot_check"])
-    files = _photo_files(prediction, photo_folder)
-    checksums = [reviews.photo_checksum(path) for _, path in files]
+    """Returns a row for each usable photo, or one if there is none, in the order of the header.
 
-    cells = [
+    Paths are absolute, so the table can be anywhere. `photo_folder` is as in `_photo_files`.
+    """
+    case = prediction.as_given
+    row = prediction.row
+    today = date.today().isoformat()
+    files = _photo_files(prediction, photo_folder)
+    checksums = [reviews.photo_checksum(file.path) for file in files]
+    # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
+    is_drawn_to_label = row["spot_check"] and row.get("label_next")
+    shared_cells = [
         *_case_cells(case, card, today),
         case.group or "",
         reviews.EXACT_ID_START + case.id,
+        " ".join(filter(None, checksums)),
+        "drawn" if is_drawn_to_label else _true_or_false(row["spot_check"]),
+        _true_or_false(row["review"]),
+        today,
+        card.model_id,
     ]
-    cells += [" ".join(filter(None, checksums)), spot_check, _written(row["review"])]
-    cells += [today, card.model_id]
     for target in card.targets:
-        answered = _answer_cells(target, row, card.promises.get(target.name))
-        cells += [answered.get(name, "") for name in _answer_columns(target)]
-    return [list(map(as_text, [case.id, *file, *cells])) for file in files or [("", "")]]
+        shared_cells += _answer_cells(target, row, card.promises.get(target.name))
+
+    rows = []
+    for file in files or [_PhotoFile("", "")]:
+        cells = [case.id, file.view, file.path, *shared_cells]
+        rows.append([escape_formula(cell) for cell in cells])
+    return rows
 
 
-def _photo_files(prediction: Prediction, photo_folder: str) -> list[tuple[str, str]]:
-    """Returns the view and the path of each usable photo.
+def targets_in_doubt(row: Row) -> list[str]:
+    """Returns the names of the flagged targets in a row of predictions, for a model of several."""
+    return row.get("review_targets", "").split(SEPARATOR)
 
-    One that came as bytes is written into `photo_folder`. Without a folder, the records have it.
+
+def _photo_files(prediction: Prediction, photo_folder: str) -> list[_PhotoFile]:
+    """Returns the files of the usable photos, and writes those that came as bytes.
+
+    They are written into `photo_folder`. If that is "", records hold them, and they are left out.
     """
     rejected = {rejection.path for rejection in prediction.rejections}
     files = []
@@ -62,33 +100,37 @@ def _photo_files(prediction: Prediction, photo_folder: str) -> list[tuple[str, s
         if photo.name in rejected:
             continue
         if isinstance(photo.content, str):
-            files.append((photo.sub_bag, photo.content))
+            files.append(_PhotoFile(photo.sub_bag, photo.content))
         elif photo_folder:
             # Named by its content, it replaces no photo of an earlier page.
             path = storage.join(photo_folder, photo_hash(photo.content))
             storage.write_bytes(path, photo.content)
-            files.append((photo.sub_bag, storage.resolve(path)))
+            files.append(_PhotoFile(photo.sub_bag, storage.resolve(path)))
     return files
 
 
 def _case_columns(card: ModelCard) -> list[str]:
-    """Names the records' input columns, used by the model or not, and their column of dates."""
+    """Returns the records' input columns, used by the model or not, and their column of dates."""
     names = [*(column.name for column in card.columns), *card.ignored_columns]
-    dates = card.dates.name if card.dates else ""
-    if dates and column_key(dates) not in map(column_key, names):
-        names.append(dates)
+    if card.dates and column_key(card.dates.name) not in map(column_key, names):
+        names.append(card.dates.name)
     return names
 
 
 def _case_cells(case: Bag, card: ModelCard, today: str) -> list[str]:
-    cells = {column_key(name): cell for name, cell in {**case.metadata, **case.columns}.items()}
-    inputs = {column_key(column.name) for column in card.columns}
-    if (dates := column_key(card.dates.name if card.dates else "")) and dates not in inputs:
-        cells[dates] = case.date or cells.get(dates, today)
+    """Returns the cells of `_case_columns`. An undated case gets today, unless that is an input."""
+    given = {**case.metadata, **case.columns}
+    cells = {column_key(name): cell for name, cell in given.items()}
+    if card.dates:
+        date_key = column_key(card.dates.name)
+        is_input = any(column_key(column.name) == date_key for column in card.columns)
+        if not is_input:
+            cells[date_key] = case.date or cells.get(date_key, today)
     return [cells.get(column_key(name), "") for name in _case_columns(card)]
 
 
 def _answer_columns(target: TargetSpec) -> list[str]:
+    """Returns the columns that keep what the model said of a target, without their prefix."""
     names = [reviews.ANSWER, reviews.PROMISED]
     if target.name:
         names.append(reviews.IN_DOUBT)
@@ -97,18 +139,18 @@ def _answer_columns(target: TargetSpec) -> list[str]:
     return names
 
 
-def _answer_cells(target: TargetSpec, row: Row, promised: float | None) -> dict[str, str]:
-    doubted = row.get("review_targets", "").split(SEPARATOR)
+def _answer_cells(target: TargetSpec, row: Row, promised: float | None) -> list[str]:
+    """Returns the cells of `_answer_columns`, from a row of predictions."""
     cells = {
         reviews.PROMISED: str(promised or ""),
-        reviews.IN_DOUBT: _written(target.name in doubted),
+        reviews.IN_DOUBT: _true_or_false(target.name in targets_in_doubt(row)),
     }
     if has_answer(row):
         answer = without_prefix(row, target)
         cells[reviews.ANSWER] = task_of(target).as_answered(answer)
         cells[reviews.MODEL_VALUE] = str(answer.get("value", ""))
-    return cells
+    return [cells.get(name, "") for name in _answer_columns(target)]
 
 
-def _written(is_true: bool) -> str:
+def _true_or_false(is_true: bool) -> str:
     return "true" if is_true else "false"

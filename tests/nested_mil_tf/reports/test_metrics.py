@@ -8,36 +8,17 @@ from sklearn import metrics as sk
 from nested_mil_tf.reports import metrics
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.tasks import label_metrics
-from nested_mil_tf.tasks.base import Results
 from nested_mil_tf.tasks.label_metrics import average_precisions
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.train_loop.validation import validation_figures
-from tests.nested_mil_tf.builders import describe, model_without_members
+from tests.nested_mil_tf.reports.builders import (
+    BAGS,
+    CLASSES,
+    assert_figures,
+    results_and_model,
+    single_label,
+)
 from tests.tf_records.builders import alternating_bags, records_of, vector_bag
-
-BAGS, CLASSES = 80, 4
-
-
-def judged(targets, probabilities, multi_label, known=None):
-    """Results and their model; every fourth bag lacks the second sub-bag."""
-    count, classes = targets.shape
-    model = model_without_members(
-        describe(2, classes, "several_labels" if multi_label else "one_label")
-    )
-    given, confidence, *_ = (part.numpy() for part in model.calibration.decide(probabilities))
-    present = np.stack([np.ones(count, bool), np.arange(count) % 4 > 0], axis=1)
-    known = np.ones_like(targets) if known is None else known
-    review = confidence < 0.6
-    bags = np.arange(count)
-    return Results(
-        bags, targets, known, present, probabilities, given, confidence, review, bags
-    ), model
-
-
-def single_label(seed=0):
-    random = np.random.default_rng(seed)
-    targets = np.eye(CLASSES)[random.choice(CLASSES, BAGS, p=[0.5, 0.25, 0.15, 0.1])]
-    return targets, special.softmax(1.5 * targets + random.normal(size=targets.shape), axis=1)
 
 
 def multi_label(seed=0):
@@ -46,13 +27,9 @@ def multi_label(seed=0):
     return targets, special.expit(2 * targets - 1 + random.normal(size=targets.shape))
 
 
-def assert_figures(found, **expected):
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
-
-
 def test_single_label_figures_equal_scikit_learn():
     targets, probabilities = single_label()
-    found = metrics.all_metrics(*judged(targets, probabilities, False))
+    found = metrics.all_metrics(*results_and_model(targets, probabilities, False))
     true, given = targets.argmax(axis=1), probabilities.argmax(axis=1)
     sure = probabilities.max(axis=1) >= 0.6
     assert_figures(
@@ -77,7 +54,9 @@ def test_single_label_figures_equal_scikit_learn():
 
 def test_many_classes_get_a_list_in_place_of_the_matrix():
     classes = np.eye(400)
-    found = metrics.all_metrics(*judged(classes[[7, 7, 9, 7]], classes[[7, 3, 9, 3]], False))
+    found = metrics.all_metrics(
+        *results_and_model(classes[[7, 7, 9, 7]], classes[[7, 3, 9, 3]], False)
+    )
     assert "confusion_matrix" not in found
     cells = [["class7", "class3", 2], ["class7", "class7", 1], ["class9", "class9", 1]]
     assert found["confusion_cells"] == cells
@@ -85,7 +64,7 @@ def test_many_classes_get_a_list_in_place_of_the_matrix():
 
 def test_multi_label_figures_equal_scikit_learn():
     targets, probabilities = multi_label()
-    found = metrics.all_metrics(*judged(targets, probabilities, True))
+    found = metrics.all_metrics(*results_and_model(targets, probabilities, True))
     given = probabilities >= 0.5
     mixed = targets.std(axis=1) > 0
     ranked = np.take_along_axis(targets, np.argsort(-probabilities), axis=1)[mixed]
@@ -109,7 +88,7 @@ def test_a_label_with_no_positives_is_named_and_left_out_of_the_means():
     targets, probabilities = multi_label()
     targets[:, 3] = 0
     probabilities[:, 0] /= 2
-    found = metrics.all_metrics(*judged(targets, probabilities, True))
+    found = metrics.all_metrics(*results_and_model(targets, probabilities, True))
     assert found["labels_without_positives"] == ["class3"]
     assert found["per_class"]["class3"]["ap"] is None
     assert_figures(
@@ -121,7 +100,7 @@ def test_a_label_with_no_positives_is_named_and_left_out_of_the_means():
 
 def test_a_lone_label_is_scored_as_itself():
     targets, probabilities = (part[:, :1] for part in multi_label())
-    found = metrics.all_metrics(*judged(targets, probabilities, True))
+    found = metrics.all_metrics(*results_and_model(targets, probabilities, True))
     assert_figures(found, micro_f1=sk.f1_score(targets[:, 0], probabilities[:, 0] >= 0.5))
     assert found["coverage"] is None
 
@@ -130,7 +109,9 @@ def test_answers_for_unsure_labels_change_no_figure():
     targets, probabilities = multi_label()
     unsure = (np.random.default_rng(1).random(targets.shape) < 0.3) & (targets == 0)
     found = [
-        metrics.all_metrics(*judged(targets, np.where(unsure, said, probabilities), True, ~unsure))
+        metrics.all_metrics(
+            *results_and_model(targets, np.where(unsure, said, probabilities), True, ~unsure)
+        )
         for said in (0.01, 0.99)
     ]
     assert found[0] == found[1]
@@ -156,7 +137,9 @@ def test_calibration_error_weighs_bins_by_their_size():
 
 
 def test_cross_validation_gives_means_and_spreads():
-    folds, models = zip(*(judged(*single_label(seed), False) for seed in range(3)), strict=True)
+    folds, models = zip(
+        *(results_and_model(*single_label(seed), False) for seed in range(3)), strict=True
+    )
     found = metrics.cross_validated_metrics(folds, models[0])
     accuracies = [right_bags(models[0], fold).mean() for fold in folds]
     assert_figures(found, accuracy=np.mean(accuracies), accuracy_std=np.std(accuracies), bags=240)
@@ -164,7 +147,7 @@ def test_cross_validation_gives_means_and_spreads():
 
 def test_hiding_losses_are_of_complete_bags():
     targets, probabilities = single_label()
-    results, model = judged(targets, probabilities, False)
+    results, model = results_and_model(targets, probabilities, False)
     always_wrong = np.roll(targets, 1, axis=1)
     effects = np.stack([0 * probabilities, probabilities - always_wrong], axis=1)
     found = metrics.hiding_losses(results, model, effects)
@@ -179,8 +162,8 @@ def test_validation_average_precisions_equal_scikit_learn(decimals):
     targets[:, 3], scores = 0, scores.round(decimals)
     known = np.random.default_rng(1).random(targets.shape) > 0.2
     expected = [
-        sk.average_precision_score(targets[known[:, at], at], scores[known[:, at], at])
-        for at in range(3)
+        sk.average_precision_score(targets[known[:, index], index], scores[known[:, index], index])
+        for index in range(3)
     ]
     np.testing.assert_allclose(average_precisions(targets, known, scores), [*expected, np.nan])
 

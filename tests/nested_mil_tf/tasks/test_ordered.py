@@ -8,7 +8,7 @@ from nested_mil_tf.methods.miml.losses import square_loss
 from nested_mil_tf.reports import metrics
 from nested_mil_tf.tasks.ordered import Ordered
 from tests.nested_mil_tf.builders import describe, model_without_members
-from tests.nested_mil_tf.reports.test_metrics import assert_figures, judged, single_label
+from tests.nested_mil_tf.reports.builders import assert_figures, results_and_model, single_label
 from tests.tf_records.builders import records_of, vector_bag
 
 TASK = Ordered(list("abcd"))
@@ -42,7 +42,7 @@ def test_of_equally_accurate_models_the_nearer_is_chosen():
 
 def test_figures_equal_scikit_learn():
     targets, probabilities = single_label()
-    results, _ = judged(targets, probabilities, False)
+    results, _ = results_and_model(targets, probabilities, False)
     true, given = targets.argmax(axis=1), probabilities.argmax(axis=1)
     assert_figures(
         metrics.all_metrics(results, model_without_members(describe(2, 4, "ordered"))),

@@ -1,0 +1,1 @@
+"""`audit`: likely mistakes in the data. Start at command.py."""

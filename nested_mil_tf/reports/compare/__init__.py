@@ -1,0 +1,1 @@
+"""`compare`: which of two models to use. Start at command.py."""

@@ -1,0 +1,1 @@
+"""`evaluate`: metrics.json and report.html. Start at command.py."""

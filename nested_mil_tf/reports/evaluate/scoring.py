@@ -1,0 +1,195 @@
+"""Each target's results on its stored cases, from one pass through the model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.inference.cases import check_fits, read_stored_case
+from nested_mil_tf.inference.model import Model, TargetModel
+from nested_mil_tf.inference.model_card import ModelCard, without_prefix
+from nested_mil_tf.inference.outputs import estimates_in, is_in_doubt
+from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.inference.scoring_graph import ScoringGraph, TargetGraph
+from nested_mil_tf.learners.combining import error_cues_from
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
+from nested_mil_tf.reports.metrics import hiding_losses, input_worth
+from nested_mil_tf.reports.outcomes import CaseFlags, Flags, flags_in
+from nested_mil_tf.reports.results import judge
+from nested_mil_tf.reports.stored_cases import is_blank
+from nested_mil_tf.tasks.base import Answer, Metrics, Results
+from tf_records.bag import UNTAGGED_SUB_BAG, Bag
+from tf_records.errors import InputError
+from tf_records.progress import progress
+from tf_records.records import Records
+from tf_records.retagged import Retagged, named_views
+
+
+class Scored(NamedTuple):
+    """How a model did on one target."""
+
+    results: Results
+    figures: Metrics
+    """The figures that the results alone don't give, such as what each view and column is worth."""
+
+
+class _CaseScores(NamedTuple):
+    """The part of an explained answer that one target's figures need."""
+
+    estimates: np.ndarray
+    is_flagged: bool
+    has_view: list[bool]
+    """For each of the model's views, once the photos are tagged."""
+    view_effects: np.ndarray
+    """[views, estimates]."""
+    column_effects: np.ndarray | None
+    """[columns, estimates]. None for a model without columns."""
+    input_effects: np.ndarray | None
+    """[2, estimates]: the effect of all photos, and of all columns. None likewise."""
+
+
+def score_with_every_photo(
+    predictor: Predictor,
+    model: Model,
+    targets: Sequence[Records],
+    bags: Sequence[np.ndarray],
+    cases: np.ndarray,
+) -> tuple[list[Scored | None], Flags]:
+    """Returns each target's results, or None if it has no `bags`; and the flags of the `cases`.
+
+    Args:
+        targets: the records as each target sees them.
+        bags: for each target, the positions in the records of the cases to judge it on.
+        cases: the positions of all the cases to answer, sorted. They include all the `bags`.
+    """
+    card = predictor.card
+    stored = (read_stored_case(targets[0], bag, card) for bag in cases)
+    answered = progress(
+        answers(predictor, stored, Detail.EFFECTS), "Evaluating", len(cases), "cases"
+    )
+    flags = {}
+    scores_by_target: list[dict[int, _CaseScores]] = [{} for _ in targets]
+    for bag, (case, answer) in zip(cases.tolist(), answered, strict=True):
+        flags[bag] = flags_in(answer, card)
+        for target, scores in zip(model.targets, scores_by_target, strict=True):
+            scores[bag] = _case_scores(target, case, answer)
+    scored: list[Scored | None] = []
+    for target, records, labelled, scores in zip(
+        model.targets, targets, bags, scores_by_target, strict=True
+    ):
+        if len(labelled):
+            scored.append(_judge(target, records, labelled, [scores[bag] for bag in labelled]))
+        else:
+            scored.append(None)
+    return scored, flags
+
+
+def score_by_paper_protocol(
+    graph: ScoringGraph, targets: Sequence[Records], bags: Sequence[np.ndarray]
+) -> list[Scored | None]:
+    """Returns each target's results by the nested paper's test, or None if it has no `bags`."""
+    return [
+        _score_samples(target, graph.model.card, records, labelled) if len(labelled) else None
+        for target, records, labelled in zip(graph.targets, targets, bags, strict=True)
+    ]
+
+
+def complete_flags(
+    scored: Sequence[Scored | None], predictor: Predictor, records: Records, cases: np.ndarray
+) -> Flags:
+    """Returns the cases' flags, for results that did not come from one pass through the model.
+
+    A target that was not scored on a case may still flag it, so the predictor is asked about those.
+    """
+    card = predictor.card
+    is_flagged: dict[str, dict[int, bool]] = {name: {} for name in card.target_names}
+    for name, target in zip(card.target_names, scored, strict=True):
+        if target:
+            is_flagged[name].update(zip(target.results.bags, target.results.review, strict=True))
+    unscored = [
+        bag for bag in cases.tolist() if any(bag not in by_bag for by_bag in is_flagged.values())
+    ]
+    stored = (read_stored_case(records, bag, card) for bag in unscored)
+    for bag, (_, answer) in zip(unscored, answers(predictor, stored), strict=True):
+        for spec in card.targets:
+            is_flagged[spec.name].setdefault(bag, is_in_doubt(answer, spec))
+    return {
+        bag: CaseFlags(frozenset(name for name in is_flagged if is_flagged[name][bag]))
+        for bag in cases.tolist()
+    }
+
+
+def _case_scores(target: TargetModel, case: Bag, answer: Answer) -> _CaseScores:
+    """Returns what the target's figures need of an answer, so that the rest can be let go."""
+    spec = target.spec
+    if is_blank(case):
+        # A case with nothing but unlearnt views gets the guess that needs no model.
+        estimates = np.array(target.calibration.prior, np.float32)
+    else:
+        estimates = estimates_in(answer, spec)
+    outputs = without_prefix(answer, spec)
+    return _CaseScores(
+        estimates,
+        is_in_doubt(answer, spec),
+        [view.encode() in answer["photo_sub_bags"] for view in target.schema.sub_bags],
+        outputs["sub_bag_effects"],
+        outputs.get("column_effects"),
+        outputs.get("input_effects"),
+    )
+
+
+def _judge(
+    target: TargetModel, records: Records, bags: np.ndarray, cases: Sequence[_CaseScores]
+) -> Scored:
+    """Sets the scores of these `bags` beside the truth, and finds what each input is worth."""
+    estimates = np.stack([case.estimates for case in cases])
+    has_view = np.array([case.has_view for case in cases])
+    results = judge(target, records, bags, estimates, has_view)
+    # The predictor's flags include reasons that the estimates alone don't show.
+    results = replace(results, review=np.array([case.is_flagged for case in cases]))
+    view_effects = np.stack([case.view_effects for case in cases])
+    figures = {"hiding_each_sub_bag": hiding_losses(results, target, view_effects)}
+    if cases[0].input_effects is not None:
+        # These are [parts, bags, estimates].
+        input_effects = np.array([case.input_effects for case in cases]).swapaxes(0, 1)
+        column_effects = np.array([case.column_effects for case in cases]).swapaxes(0, 1)
+        columns_alone, photos_alone = estimates - input_effects
+        names = [column.name for column in target.schema.columns]
+        without_each = dict(zip(names, estimates - column_effects, strict=True))
+        figures["inputs"] = input_worth(results, target, photos_alone, columns_alone, without_each)
+    return Scored(results, figures)
+
+
+def _score_samples(
+    target: TargetGraph, card: ModelCard, records: Records, bags: np.ndarray
+) -> Scored:
+    """Returns the results of the surest of each case's samples, as the nested paper tests."""
+    model = target.model
+    views = model.schema.sub_bags
+    has_untagged = UNTAGGED_SUB_BAG in records.schema.sub_bags
+    needs_tags = has_untagged and tuple(named_views(records)) == views
+    if model.tagger and target.tagger_encoder and needs_tags:
+        records = Retagged(records, model.tagger.tags(records, target.tagger_encoder))
+    has_protocol = method_named(target.members[0].config.method).has_sampling_protocol
+    has_same_views = records.schema.sub_bags == views
+    if not (has_protocol and has_same_views and model.spec.classes) or model.schema.columns:
+        raise InputError(
+            "--protocol=paper is the nested paper's test. It needs a nested model of classes "
+            f"without columns, and records with its views ({', '.join(views)}). Remove the flag."
+        )
+    check_fits(records.read(bags[0]), card)
+    weighted_scores = [
+        stored.weight * sampled_scores(member, records, bags)[0]
+        for stored, member in zip(model.members, target.members, strict=True)
+    ]
+    counts = records.counts[bags]
+    samples = [
+        model.calibration.estimates(scores, error_cues_from(counts))
+        for scores in np.sum(weighted_scores, axis=0)
+    ]
+    results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
+    return Scored(results, {"hiding_each_sub_bag": {}})
