@@ -33,7 +33,3 @@ def extreme_outliers(values: np.ndarray) -> np.ndarray:
     ranges_outside = np.maximum(values - high, low - values) / (high - low)
     outlier_count = np.sum(ranges_outside > _OUTLIER_RANGES)
     return np.argsort(-ranges_outside, kind="stable")[:outlier_count]
-
-
-# TEMPORARY(tables)
-places = decimal_places
