@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import numpy as np
 import tensorflow as tf
@@ -59,7 +60,7 @@ class Replicas(Placement):
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster)
             worker = _worker_number(cluster)
         else:
-            self._strategy = tf.distribute.MirroredStrategy(existing_devices(devices))
+            self._strategy = _mirrored_strategy(tuple(existing_devices(devices)))
             worker = 0
         local_devices = self._strategy.extended.worker_devices
         per_worker = len(local_devices)
@@ -90,6 +91,16 @@ class Replicas(Placement):
 
         contributions = self._strategy.experimental_distribute_values_from_function(contribution)
         return self._strategy.reduce(tf.distribute.ReduceOp.SUM, contributions, axis=None).numpy()
+
+
+@cache
+def _mirrored_strategy(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    """Returns this process's one strategy for these devices.
+
+    Each new strategy numbers its collective ops from the same start, and TensorFlow refuses a
+    number that it has seen with another shape. A second training with a new one would abort.
+    """
+    return tf.distribute.MirroredStrategy(list(devices))
 
 
 def _worker_number(cluster: tf.distribute.cluster_resolver.ClusterResolver) -> int:
