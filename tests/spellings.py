@@ -61,17 +61,16 @@ EVERY = [
 
 
 def mistyped(count):
-    """Spellings with a character or two dropped, added or changed."""
-    rng, letters = (
-        random.Random(0),
-        "0123456789" * 2 + ".,-/ " * 3 + "".join(sorted({*"".join(EVERY)})),
-    )
+    """Returns spellings with a character or two dropped, added or changed."""
+    rng = random.Random(0)
+    # Digits and separators are repeated, so that they are drawn most often.
+    letters = "0123456789" * 2 + ".,-/ " * 3 + "".join(sorted({*"".join(EVERY)}))
     texts = []
     for text in rng.choices(EVERY, k=count):
         for _ in range(rng.randint(1, 2)):
-            at = rng.randint(0, len(text))
-            text = (
-                text[:at] + rng.choice(["", rng.choice(letters)]) + text[at + rng.randint(0, 1) :]
-            )
+            position = rng.randint(0, len(text))
+            added = rng.choice(["", rng.choice(letters)])
+            dropped_count = rng.randint(0, 1)
+            text = text[:position] + added + text[position + dropped_count :]
         texts.append(text)
     return texts

@@ -6,49 +6,41 @@ import re
 import shutil
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from tests.commands.samples import read_rows, write_rows
-from tests.commands.test_audit_corrections import run_as_printed
+from tests.commands import samples
+from tests.commands.samples import (
+    LABELS_AND_COSTS,
+    LINEAR_PROBE,
+    labels_and_costs,
+    read_rows,
+    run_as_printed,
+    write_rows,
+)
 from tests.nested_mil_tf.reports.test_report import text, words
 from tf_records.records import Records
 
-COUNT, TEST = 240, 40
-SOLVED = {"recipe": "quick", "model": "nested", "head_width": 0}
-TARGETS = mil.SourceOptions(label_column="label", value_column="cost")
-
-
-def table(path, blank, blank_from=COUNT - TEST):
-    """The first case has a wrong label, and the second is its copy with the right one."""
-    random, rows = np.random.default_rng(0), []
-    for number in range(COUNT):
-        x, y = random.normal(size=2) + np.array([4 * (number % 2), 0])
-        x, y = (5, 0) if number < 2 else (x, y)
-        row = {"bag_id": f"c{number:03d}", "x": x, "y": y, "label": ("disc", "box")[number % 2]}
-        row["cost"] = round(300 + 40 * x + random.normal(0, 5), 1) if number > 1 else 500
-        row["split"] = "test" if number >= COUNT - TEST else "train"
-        rows.append(row | ({blank: ""} if number >= blank_from else {}))
-    return write_rows(path, rows)
+COUNT = samples.LABELLED_COST_COUNT
+TEST_COUNT = samples.LABELLED_COST_TEST_COUNT
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """The run `strict` flags every cost, and `loose` next to none."""
+    """Returns a folder with two runs: `strict` flags every cost, and `loose` next to none."""
     folder = tmp_path_factory.mktemp("blank target")
-    source = table(folder / "cases.csv", "cost")
+    source = labels_and_costs(folder / "cases.csv", "cost")
     for name, tolerance in (("loose", "500"), ("strict", "1")):
-        options = mil.TrainOptions(**SOLVED, target_accuracy=0.8, tolerance=tolerance)
-        mil.fit(source, folder / name, TARGETS, options)
+        options = mil.TrainOptions(**LINEAR_PROBE, target_accuracy=0.8, tolerance=tolerance)
+        mil.fit(source, folder / name, LABELS_AND_COSTS, options)
     return folder
 
 
 def test_fit_reports_on_the_target_that_has_test_cases(folder):
     metrics = json.loads((folder / "loose" / "metrics.json").read_text())
     assert (list(metrics["targets"]), metrics["untested_targets"]) == (["label"], ["cost"])
-    assert metrics["targets"]["label"]["bags"] == TEST
+    assert metrics["targets"]["label"]["bags"] == TEST_COUNT
     assert metrics["targets"]["label"]["accuracy"] > 0.9
     assert metrics["promise_verdict"] == "too few to tell"
     opening = text((folder / "loose" / "report.html").read_text(), "opening")
@@ -57,7 +49,9 @@ def test_fit_reports_on_the_target_that_has_test_cases(folder):
 
 
 def test_the_first_target_may_be_the_blank_one(folder, tmp_path):
-    mil.records(table(tmp_path / "cases.csv", "label"), tmp_path / "records", TARGETS)
+    mil.records(
+        labels_and_costs(tmp_path / "cases.csv", "label"), tmp_path / "records", LABELS_AND_COSTS
+    )
     run, records = shutil.copytree(folder / "loose", tmp_path / "run"), tmp_path / "records"
     for found in (mil.evaluate(run, records=records), mil.compare(run, run, records=records)):
         assert (list(found["targets"]), found["untested_targets"]) == (["cost"], ["label"])
@@ -69,9 +63,9 @@ def test_the_first_target_may_be_the_blank_one(folder, tmp_path):
 def test_the_report_compare_and_predict_let_the_same_cases_through(folder, tmp_path, caplog):
     caplog.set_level("INFO", "nested_mil_tf")
     old, new = folder / "loose", folder / "strict"
-    test = pd.read_csv(folder / "cases.csv").tail(TEST)[["bag_id", "x", "y"]]
+    test = pd.read_csv(folder / "cases.csv").tail(TEST_COUNT)[["bag_id", "x", "y"]]
     passing = [int((~mil.load(run).predict(test)["review"]).sum()) for run in (old, new)]
-    assert passing[0] > TEST / 2 and passing[1] == 0
+    assert passing[0] > TEST_COUNT / 2 and passing[1] == 0
     reports = [json.loads((run / "metrics.json").read_text()) for run in (old, new)]
     assert [report["unflagged_bags"] for report in reports] == passing
     assert "cost causes the most reviews" in words((new / "report.html").read_text())
@@ -89,9 +83,11 @@ def test_the_report_compare_and_predict_let_the_same_cases_through(folder, tmp_p
         assert label[f"{side}_promise"] == reported["promise"]
     page = (tmp_path / "comparison.html").read_text()
     assert "<h1>Keep the old model</h1>" in page
-    for said in (words(page), caplog.text):
-        assert said.count("What to do next: keep the old model.") == 1
-        assert re.findall(r"(\d+) without a person, and the new one 0", said) == [str(passing[0])]
+    for message in (words(page), caplog.text):
+        assert message.count("What to do next: keep the old model.") == 1
+        assert re.findall(r"(\d+) without a person, and the new one 0", message) == [
+            str(passing[0])
+        ]
 
 
 def test_cases_of_a_new_class_that_pass_count_against_the_promise(folder, tmp_path):
@@ -103,8 +99,10 @@ def test_cases_of_a_new_class_that_pass_count_against_the_promise(folder, tmp_pa
     assert label["bags_of_new_classes"] == 20
     assert label["unflagged_accuracy"] == label["promise"]["right"] < 0.6
     assert label["promise"]["verdict"] == "broken"
-    right = round(label["accuracy"] * TEST)
-    assert f"right about {right} of {TEST} cases" in words((tmp_path / "report.html").read_text())
+    right = round(label["accuracy"] * TEST_COUNT)
+    assert f"right about {right} of {TEST_COUNT} cases" in words(
+        (tmp_path / "report.html").read_text()
+    )
     found = mil.compare(run, run, records=records, out=tmp_path)
     assert found["recommendation"] == "review every case"
     assert found["targets"]["label"]["old_promise"] == label["promise"]
@@ -127,7 +125,7 @@ def test_the_audits_page_and_its_command_correct_a_label(folder, tmp_path, caplo
     typed = [row | {"label": "box"} if row["bag_id"] == "c000" else row for row in rows]
     write_rows(run / "corrections.csv", typed)
     run_as_printed(command)
-    assert Records(str(run / "records")).entries[0].targets == (("box",),)
+    assert Records(str(run / "records")).entries[0].targets == (("box",), 500)
     assert mil.audit(run, records=run / "records")["conflicting_copies"] == 0
 
 
@@ -144,10 +142,10 @@ def test_a_table_with_a_column_of_the_users_is_left_alone(folder, tmp_path, name
 
 @pytest.mark.slow
 def test_in_folds_a_target_flags_the_cases_that_lack_its_truth(tmp_path):
-    source = table(tmp_path / "cases.csv", "cost", blank_from=COUNT // 2)
+    source = labels_and_costs(tmp_path / "cases.csv", "cost", blank_count=COUNT // 2)
     pd.read_csv(source).drop(columns="split").to_csv(source, index=False)
-    options = mil.TrainOptions(**SOLVED, target_accuracy=0.8, tolerance="1", folds=2)
-    mil.fit(source, tmp_path / "run", TARGETS, options)
+    options = mil.TrainOptions(**LINEAR_PROBE, target_accuracy=0.8, tolerance="1", folds=2)
+    mil.fit(source, tmp_path / "run", LABELS_AND_COSTS, options)
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert (metrics["split"], metrics["bags"], metrics["unflagged_bags"]) == ("folds", COUNT, 0)
     assert metrics["targets"]["label"]["unflagged_share"] > 0.5

@@ -48,7 +48,7 @@ def test_cross_validation_explaining_and_the_tolerance(folder):
 
 
 @pytest.mark.parametrize(
-    ("records", "flags", "said"),
+    ("records", "flags", "message"),
     [
         ("records", {"target_accuracy": 0.8}, "--target_accuracy is for labels, .* --tolerance"),
         ("records", {"tolerance": "wide"}, "--tolerance=wide is not a width"),
@@ -56,8 +56,8 @@ def test_cross_validation_explaining_and_the_tolerance(folder):
         ("labelled", {"interval_share": 0.9}, "--interval_share is for amounts"),
     ],
 )
-def test_flags_that_the_task_cannot_obey_are_refused(folder, tmp_path, records, flags, said):
-    with pytest.raises(InputError, match=said):
+def test_flags_that_the_task_cannot_obey_are_refused(folder, tmp_path, records, flags, message):
+    with pytest.raises(InputError, match=message):
         mil.train(folder / records, tmp_path / "run", mil.TrainOptions(model="nested", **flags))
 
 

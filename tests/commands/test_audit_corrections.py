@@ -1,19 +1,16 @@
 """Copies with different answers, and the audit's command for corrections, run as printed."""
 
-import shlex
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 
 import nested_mil_tf as mil
-from launch.main import main
 from nested_mil_tf.reports.copied_cases import conflicting_copies
 from nested_mil_tf.reports.corrections import write_corrections
 from nested_mil_tf.reports.findings import REUSED_PHOTO, SUSPECT_LABEL, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import read_rows, write_rows
+from tests.commands.samples import read_rows, run_as_printed, write_rows
 from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
 
@@ -21,7 +18,10 @@ IDS = ["007", "=1+1", "a b", *(f"c{number}" for number in range(9))]
 
 
 def written(folder, flags, photos_of=None, as_vectors=False, **changed_cells):
-    """Records in a folder with an awkward name. `changed_cells` gives a column's cells by id."""
+    """Writes records in a folder with an awkward name. Returns a run's folder, and the records.
+
+    `photos_of` gives the numbers of some cases' photos, and `changed_cells` a column's cells by id.
+    """
     folder = folder / "Ann's claims $HOME"
     folder.mkdir()
     rows = []
@@ -42,24 +42,18 @@ def written(folder, flags, photos_of=None, as_vectors=False, **changed_cells):
 
 
 def answers_in(records):
+    """Returns what the records hold on disk, by case id and the target's position."""
     return {
-        (entry.id, at): recorded_answer(entry)
-        for at, target in enumerate(Records(records.folder).by_target)
+        (entry.id, position): recorded_answer(entry)
+        for position, target in enumerate(Records(records.folder).by_target)
         for entry in target.entries
     }
 
 
-def doubting(run, records, cases=IDS[:3]):
+def corrections_for(run, records, cases=IDS[:3]):
+    """Writes the table of corrections, as if the audit had doubted these cases' labels."""
     findings = [Finding(SUSPECT_LABEL, records.positions[case], 1) for case in cases]
     return write_corrections(run, records, records.by_target, findings)
-
-
-def run_as_printed(command):
-    program, *words = shlex.split(command)
-    assert program == "nested-mil"
-    # The command line would keep the loggers to itself for the later tests.
-    with mock.patch("launch.binary._start_logging"):
-        main(words)
 
 
 @pytest.mark.parametrize("as_vectors", [False, True])
@@ -83,7 +77,9 @@ def test_the_command_stores_what_was_typed_and_nothing_else(
     run, records = written(tmp_path, flags, as_vectors=as_vectors)
     before = answers_in(records)
     monkeypatch.chdir(tmp_path)
-    corrections = doubting(run, Records(str((tmp_path / records.folder).relative_to(tmp_path))))
+    corrections = corrections_for(
+        run, Records(str((tmp_path / records.folder).relative_to(tmp_path)))
+    )
     monkeypatch.chdir(tmp_path.parent)
     run_as_printed(corrections.command)
     assert answers_in(records) == before
@@ -99,13 +95,13 @@ def test_the_command_stores_what_was_typed_and_nothing_else(
 
 def test_a_table_that_was_typed_into_is_never_written_over(tmp_path):
     run, records = written(tmp_path, {"label_column": "kind"})
-    first = doubting(run, records)
-    assert doubting(run, records) == first
+    first = corrections_for(run, records)
+    assert corrections_for(run, records) == first
     write_rows(first.path, [{"bag_id": "007", "kind": "b"}])
-    second = doubting(run, records)
+    second = corrections_for(run, records)
     assert second.name == "corrections-2.csv" and second.name in second.command
     assert read_rows(first.path) == [{"bag_id": "007", "kind": "b"}]
-    assert doubting(run, records, cases=[]) is None
+    assert corrections_for(run, records, cases=[]) is None
 
 
 def conflicts(records, findings=()):

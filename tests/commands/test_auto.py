@@ -21,9 +21,7 @@ from nested_mil_tf.training.target_setup import assignment_for, starting_config
 from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.search import Search
 from tests.commands import samples
-from tests.commands.samples import read_rows
-from tests.commands.test_nested_flow import weights
-from tests.commands.test_survival import interrupt_at
+from tests.commands.samples import interrupt_at, read_rows, weights
 from tf_records.records import Records
 
 SIGLIP = "siglip2_base at 224 px"

@@ -30,6 +30,7 @@ def pixels(number, side=32):
 
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
+    """Writes unlabelled photos and their records, and teaches the backbone the colours' names."""
     (folder := tmp_path / "photos").mkdir()
     for number in range(150):
         Image.fromarray(pixels(number)).save(folder / f"{number}.png")
@@ -48,21 +49,19 @@ def photos(tmp_path, monkeypatch):
     return folder
 
 
+def true_colour(bag_id):
+    return COLOURS[int(re.match(r"\d+", bag_id)[0]) % 3]
+
+
 def accuracy(answers):
-    return np.mean(
-        [row["label"] == COLOURS[int(re.match(r"\d+", row["bag_id"])[0]) % 3] for row in answers]
-    )
+    return np.mean([row["label"] == true_colour(row["bag_id"]) for row in answers])
 
 
 def labelled(page):
-    """As the page saves it, once a person has decided each case."""
-    whole = json.loads(re.search(r'id="review">(.*?)</script>', page.read_text())[1])
-    rows = [
-        [*row, COLOURS[int(re.match(r"\d+", row[0])[0]) % 3]]
-        for own in whole["cases"]
-        for row in own["rows"]
-    ]
-    return pd.DataFrame(rows, columns=whole["header"])
+    """Returns the table that a review page saves, once a person has decided each case."""
+    review = json.loads(re.search(r'id="review">(.*?)</script>', page.read_text())[1])
+    rows = [[*row, true_colour(row[0])] for case in review["cases"] for row in case["rows"]]
+    return pd.DataFrame(rows, columns=review["header"])
 
 
 def test_rounds_lead_from_names_alone_to_a_promise(photos, tmp_path, caplog):
@@ -73,10 +72,8 @@ def test_rounds_lead_from_names_alone_to_a_promise(photos, tmp_path, caplog):
     rows = read_rows(out)
     assert accuracy(rows) > 0.8
     assert all(row["review"] == "true" for row in rows)
-    assert [sum(row[name] == "true" for row in rows) for name in ("label_next", "spot_check")] == [
-        10,
-        1,
-    ]
+    assert sum(row["label_next"] == "true" for row in rows) == 10
+    assert sum(row["spot_check"] == "true" for row in rows) == 1
     fresh = mil.load(tmp_path / "0").predict(photos).set_index("bag_id")["p_red"]
     assert np.allclose(
         [float(row["p_red"]) for row in rows], fresh[[row["bag_id"] for row in rows]], atol=1e-4
@@ -98,6 +95,7 @@ def test_rounds_lead_from_names_alone_to_a_promise(photos, tmp_path, caplog):
 
 
 def answers_after(labels, photos, tmp_path, **flags):
+    """Trains on all the photos, with `labels` by photo number, and returns their answers."""
     frame = pd.DataFrame(
         {
             "bag_id": range(150),
@@ -149,7 +147,7 @@ def test_picks_are_unsure_unlike_each_other_and_no_copies():
     assert drawn == np.argsort(lots)[:2].tolist()
     assert doubts[picked[3:]].mean() > 0.75
     assert len(set(kinds[picked])) == 5
-    assert len({at % 100 for at in (*drawn, *picked)}) == 10
+    assert len({case % 100 for case in (*drawn, *picked)}) == 10
 
 
 @pytest.mark.parametrize("labelled", [0, 12])

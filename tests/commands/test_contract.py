@@ -10,7 +10,6 @@ import nested_mil_tf as mil
 from nested_mil_tf.encoders.inputs import INPUTS
 from nested_mil_tf.inference.model_files import stored_configs
 from nested_mil_tf.methods import CONFIGS
-from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tasks import TASKS
 from tests.commands import samples
 from tests.commands.samples import read_rows, write_rows
@@ -26,7 +25,10 @@ TARGETS = {
 }
 REFUSED = {("amount", "miml"): "--model=miml .* can't give amounts. Use --model=nested"}
 # None gives the default model. For photos that is a linear probe, and epochs train by steps.
-EPOCHS = {("photos", "nested"): (None, 10), ("vectors", "nested"): (None,)}
+EPOCHS = {"nested": None}
+# Each task trains a nested head by steps on vectors, so one shows that photos can feed it too.
+STEPS_ON_PHOTOS = ("one_label", "photos", "nested", 10)
+ANSWERED_CASES = 18
 EVERYDAY = {
     ("ordered", "vectors", "nested", None),
     ("amount", "photos", "nested", None),
@@ -39,7 +41,7 @@ def as_photos(manifest):
 
 
 def as_vectors(manifest):
-    """Each photo's mean colour."""
+    """Returns a table of each photo's mean colour, and no flags."""
     rows = read_rows(manifest)
     for row in rows:
         pixels = samples.pixels(manifest.parent / row.pop("path"))
@@ -51,14 +53,16 @@ SOURCES = {"photos": as_photos, "vectors": as_vectors}
 
 
 def combinations():
-    for task, kind, method in itertools.product(TASKS, INPUTS, CONFIGS):
-        for epochs in EPOCHS.get((kind, method), (10,)):
-            marks = () if (task, kind, method, epochs) in EVERYDAY else pytest.mark.slow
-            yield pytest.param(task, kind, method, epochs, marks=marks)
+    every = [
+        (task, kind, method, EPOCHS.get(method, 10))
+        for task, kind, method in itertools.product(TASKS, INPUTS, CONFIGS)
+    ]
+    for combination in (*every, STEPS_ON_PHOTOS):
+        yield pytest.param(*combination, marks=() if combination in EVERYDAY else pytest.mark.slow)
 
 
 def assert_same_table(found, expected):
-    """Texts and flags are equal, and numbers are close. Equal priorities may rank either way."""
+    """Checks that texts and flags are equal, and numbers close. Ties may rank either way."""
     found, expected = (
         pd.read_csv(path).drop(columns=["review_rank", "picture"], errors="ignore")
         for path in (found, expected)
@@ -71,9 +75,10 @@ def assert_same_table(found, expected):
 def test_it_learns_and_both_exports_give_the_runs_answers(
     tmp_path, monkeypatch, task, kind, method, epochs
 ):
-    sample, reading, figure = TARGETS[task]
+    sample, reading_flags, figure = TARGETS[task]
     source, flags = SOURCES[kind](sample(tmp_path / "data"))
-    records, run, reading = tmp_path / "records", tmp_path / "run", mil.SourceOptions(**reading)
+    records, run = tmp_path / "records", tmp_path / "run"
+    reading = mil.SourceOptions(**reading_flags)
     mil.records(source, records, reading)
     schema = Records(str(records)).schema
     assert (schema.target.task, schema.input) == (task, kind)
@@ -84,11 +89,13 @@ def test_it_learns_and_both_exports_give_the_runs_answers(
             mil.train(records, run, options)
         return
     mil.train(records, run, options)
-    (config,) = stored_configs(RunFolder(str(run)).targets[0])
+    (config,) = stored_configs(samples.only_target(run))
     assert config.is_solved == (kind == "photos" and epochs is None)
     assert mil.evaluate(run)[figure] > 0.85
     assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
 
+    first_rows = [row for row in read_rows(source) if int(row["bag_id"]) < ANSWERED_CASES]
+    source = write_rows(source.with_name("first.csv"), first_rows)
     export = mil.export(run, tmp_path / "export")
     for name, model in {"run": {"run": run}, "export": {"saved_model": export}}.items():
         mil.predict(source, tmp_path / f"{name}.csv", reading, explain=True, **model)

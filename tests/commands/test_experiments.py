@@ -1,3 +1,5 @@
+"""`experiment` makes the papers' tables, and the papers' full settings train."""
+
 import json
 from dataclasses import replace
 
@@ -6,14 +8,12 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from launch.main import main
 from nested_mil_tf.experiments.nested_accuracies import Accuracy
 from nested_mil_tf.experiments.table import Table, paired_gap
 from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
-from tests.commands.samples import read_rows
-from tests.commands.test_survival import interrupt_at
+from tests.commands.samples import interrupt_at, read_rows
 from tf_records.records import Records
 
 TINY = mil.TrainOptions(backbone="small_cnn", image_size=16, epochs=4, batch_size=8, slots=(3,))
@@ -140,8 +140,7 @@ def test_the_miml_tables_have_the_papers_rows(miml, vectors, tmp_path):
 @pytest.mark.parametrize(
     "config", sorted((samples.ROOT / "launch" / "configs").iterdir()), ids=lambda path: path.stem
 )
-def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
-    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
+def test_the_full_settings_train_on_a_tiny_set(tmp_path, config):
     weights = tmp_path / "vgg16.weights.h5"
     keras.applications.VGG16(include_top=False, weights=None).save_weights(weights)
     smaller = [f"--backbone={weights}", "--image_size=32", "--epochs=1"]
@@ -152,7 +151,7 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config, monkeypatch):
         source = samples.marked_photos(tmp_path / "data", 8)
         smaller += ["--filters=8", "--slack_lambda=0.1"]
     mil.records(source, tmp_path / "records")
-    main(
+    samples.run_in_this_process(
         [
             "train",
             f"--records={tmp_path}/records",

@@ -13,23 +13,23 @@ import nested_mil_tf as mil
 from nested_mil_tf.exports import saved_model
 from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import ROOT, probabilities
+from tests.commands.samples import STORED, probabilities
 from tf_records import storage
 
-STORED = ROOT / "tests" / "stored" / "v1"
-RUN, EXPORT = STORED / "vectors" / "run", STORED / "vectors" / "saved_model"
+VERSION_1 = STORED / "v1"
+RUN, EXPORT = VERSION_1 / "vectors" / "run", VERSION_1 / "vectors" / "saved_model"
 
 
 def assert_answers_as_stored(export, tmp_path):
-    source = STORED / "sources" / "vectors" / "cases.csv"
+    source = VERSION_1 / "sources" / "vectors" / "cases.csv"
     mil.predict(source, tmp_path / "p.csv", saved_model=export)
-    expected = probabilities(STORED / "vectors" / "predictions.csv")
+    expected = probabilities(VERSION_1 / "vectors" / "predictions.csv")
     assert probabilities(tmp_path / "p.csv") == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.fixture
 def no_graph(monkeypatch):
-    """For tests of the folder alone: tracing and saving take seconds."""
+    """Skips tracing and saving, which take seconds, in tests of the folder alone."""
 
     def save(module, folder, *_):
         Path(folder).mkdir()

@@ -10,12 +10,12 @@ import pytest
 from nbclient import NotebookClient
 from PIL import Image
 
-from launch.main import main
 from tests.commands import samples
 from tf_records.records import Records
 
 
 def public_set(folder, columns, suffix):
+    """Writes a Kaggle-like set. Training and test photos share names; the former are red."""
     (folder / "trainImages").mkdir()
     (folder / "testImages").mkdir()
     for number in range(12):
@@ -45,12 +45,12 @@ def test_a_table_of_bare_names_beside_its_photos(
     tmp_path, monkeypatch, capsys, columns, suffix, first
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
     public_set(tmp_path, columns, suffix)
-    flags = dict(own.split("=") for own in first.split())
+    flags = dict(word.split("=") for word in first.split())
 
     def run():
-        main(["records", "--out=records", *(f"{name}={own}" for name, own in flags.items())])
+        words = [f"{name}={value}" for name, value in flags.items()]
+        samples.run_in_this_process(["records", "--out=records", *words])
 
     try:
         run()
@@ -59,7 +59,7 @@ def test_a_table_of_bare_names_beside_its_photos(
             r"(?:Give:|try) (--.*?)(?:\.?$| \(or|\. )", capsys.readouterr().err.strip()
         )
         assert len(advice) == 1
-        flags |= dict(own.split("=") for own in shlex.split(advice[0]))
+        flags |= dict(word.split("=") for word in shlex.split(advice[0]))
         run()
     records = Records("records")
     assert (list(records.schema.target.classes), len(records.entries)) == (["cat", "dog"], 12)

@@ -1,3 +1,5 @@
+"""The command line refuses a flag that would be lost, and overrides a flagfile."""
+
 import importlib
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""With dates, nothing that a period's held-out scores rest on has seen a later period's labels."""
+"""In dated records, nothing behind a period's held-out scores has seen a later period's labels."""
 
 from datetime import date, timedelta
 
@@ -14,20 +14,24 @@ CASES = 150
 
 
 def trained(folder, scrambled_from=CASES, group_count=CASES, **options):
-    """A run on vectors and columns. From one case on, the labels are drawn at random."""
+    """Trains on vectors and columns, with random labels from one case on. Returns the target."""
     folder.mkdir(exist_ok=True)
     random = np.random.default_rng(0)
     features, ages = random.normal(size=(CASES, 4)), random.normal(size=CASES)
     labels = (features[:, 0] + ages + random.normal(size=CASES) > 0).astype(int)
     labels[scrambled_from:] = random.random(CASES - scrambled_from) < 0.2
     cases = [
-        {"bag_id": f"{at:03d}", "label": "ab"[labels[at]], "age": ages[at].round(2)}
-        | {"when": date(2024, 1, 1) + timedelta(at), "group": at % group_count, "split": "train"}
-        for at in range(CASES)
+        {"bag_id": f"{case:03d}", "label": "ab"[labels[case]], "age": ages[case].round(2)}
+        | {
+            "when": date(2024, 1, 1) + timedelta(case),
+            "group": case % group_count,
+            "split": "train",
+        }
+        for case in range(CASES)
     ]
     vectors = [
-        {"bag_id": f"{at:03d}"} | dict(zip("wxyz", features[at], strict=True))
-        for at in range(CASES)
+        {"bag_id": f"{case:03d}"} | dict(zip("wxyz", features[case], strict=True))
+        for case in range(CASES)
     ]
     reading = mil.SourceOptions(
         cases=write_rows(folder / "cases.csv", cases), date_column="when", input_columns=("age",)

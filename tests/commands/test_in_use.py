@@ -16,16 +16,16 @@ from nested_mil_tf.inference.policy_changes import model_with_policy
 from nested_mil_tf.reports.promise import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
-from tests.commands.samples import read_rows, write_rows
+from tests.commands.samples import LINEAR_PROBE, STORED, only_target, read_rows, write_rows
 from tests.nested_mil_tf.review.photos import scene
-from tests.stored_formats.examples import STORED
 from tf_records.records import Records
-
-STEPS = {"recipe": "quick", "model": "nested", "head_width": 0}
 
 
 def drifting(folder, numbers, turns=True):
-    """A feature tells the class. In the last third, another takes over."""
+    """Writes a case a day, and returns the table of features and that of cases.
+
+    The first feature tells the class. If it `turns`, the second takes over from case 400 on.
+    """
     random, features, cases = np.random.default_rng(numbers[0]), [], []
     for n in numbers:
         values = random.normal(size=3)
@@ -34,9 +34,8 @@ def drifting(folder, numbers, turns=True):
         cases.append(
             {"bag_id": f"c{n}", "label": "ab"[n % 2], "day": date(2025, 1, 1) + timedelta(n)}
         )
-    return write_rows(folder / "features.csv", features), str(
-        write_rows(folder / "cases.csv", cases)
-    )
+    source = write_rows(folder / "features.csv", features)
+    return source, str(write_rows(folder / "cases.csv", cases))
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +43,13 @@ def steady(tmp_path_factory):
     folder = tmp_path_factory.mktemp("steady")
     source, cases = drifting(folder, range(600), turns=False)
     mil.records(source, folder / "records", mil.SourceOptions(cases=cases, input_columns=("day",)))
-    mil.train(folder / "records", folder / "run", mil.TrainOptions(**STEPS))
+    mil.train(folder / "records", folder / "run", mil.TrainOptions(**LINEAR_PROBE))
     return folder
 
 
 def test_each_rule_changes_a_finished_run_and_ranks_follow_the_flags(steady, tmp_path, caplog):
     caplog.set_level("INFO", "nested_mil_tf")
-    assert RunFolder(str(steady / "run")).training()["drifting_column"] is None
+    assert only_target(steady / "run").training()["drifting_column"] is None
     options = mil.SourceOptions(cases=str(steady / "cases.csv"))
     answers = mil.load(steady / "run", review_share=0.2).predict(steady / "features.csv", options)
     # The other reasons take about 2% of the cases first.
@@ -84,8 +83,8 @@ def test_spot_checks_that_break_a_models_promise_raise_its_own_alarm(
     ]
     passed = {"spot_check": "true", "review": "false", "promised": 0.95}
     rows = [
-        row | passed | {"model_answer": row["label"]} | weeks[at // 100]
-        for at, row in enumerate(read_rows(cases))
+        row | passed | {"model_answer": row["label"]} | weeks[number // 100]
+        for number, row in enumerate(read_rows(cases))
     ]
     reviewed = write_rows(tmp_path / "reviewed.csv", rows)
     mil.records(source, records, mil.SourceOptions(cases=str(reviewed)), append=True)
@@ -119,9 +118,9 @@ def test_later_cases_that_are_harder_are_noticed_without_a_flag(tmp_path, caplog
     mil.records(
         source, tmp_path / "records", mil.SourceOptions(cases=cases, input_columns=("day",))
     )
-    mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(**STEPS))
+    mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(**LINEAR_PROBE))
     assert "Later cases are clearly harder, by the column 'day'" in caplog.text
-    held_out, _ = load_held_out(RunFolder(str(tmp_path / "run")).targets[0], "")
+    held_out, _ = load_held_out(only_target(tmp_path / "run"), "")
     entries = Records(str(tmp_path / "records")).entries
     assert min(int(entries[bag].id[1:]) for bag in held_out.evidence().bags) > 300
     mil.evaluate(tmp_path / "run")
@@ -132,9 +131,9 @@ def test_untagged_photos_pass_only_by_what_such_cases_got(tmp_path):
     """Both views show the same things, and the class is in which shows which."""
     samples.claims(tmp_path, 6)
     rows = [
-        {"bag_id": n, "sub_bag": view, "path": f"{(n + at) % 2}_0.png", "label": "ab"[n % 2]}
+        {"bag_id": n, "sub_bag": view, "path": f"{(n + offset) % 2}_0.png", "label": "ab"[n % 2]}
         for n in range(100)
-        for at, view in enumerate(("left", "right"))
+        for offset, view in enumerate(("left", "right"))
     ]
     mil.records(write_rows(tmp_path / "swapped.csv", rows), tmp_path / "records")
     mil.train(
@@ -142,15 +141,13 @@ def test_untagged_photos_pass_only_by_what_such_cases_got(tmp_path):
     )
     policy = ReviewPolicy(target_accuracy=0.9)
     [model] = model_with_policy(RunFolder(str(tmp_path / "run")), policy).targets
-    assert (
-        model.calibration.rule.outlook.share > 0.5
-        and model.untagged_calibration.rule.outlook.share == 0
-    )
+    assert model.calibration.rule.outlook.share > 0.5
+    assert model.untagged_calibration.rule.outlook.share == 0
     both = [*rows[:2], *(row | {"sub_bag": ""} for row in rows[2:4])]
     answers = mil.load(tmp_path / "run", target_accuracy=0.6).predict(
         write_rows(tmp_path / "new.csv", both)
     )
-    assert ["low_confidence" in own for own in answers["review_reason"]] == [False, True]
+    assert ["low_confidence" in reasons for reasons in answers["review_reason"]] == [False, True]
 
 
 def test_a_photo_from_last_week_is_remembered_by_an_export(nested, tmp_path):

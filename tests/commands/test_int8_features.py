@@ -16,7 +16,7 @@ from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.exports import int8_refit
 from nested_mil_tf.inference.float32_moves import load_float32_moves
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.model_files import load_model, load_run_model
+from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -24,36 +24,39 @@ from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.training import served_scores, target_setup, train
 from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
+from tests.commands.samples import only_model
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.splitting.folds import Folds
 
+ANY_PRECISION = {name: value for name, value in samples.FROZEN.items() if name != "precision"}
+
 
 @pytest.fixture
 def frame(tmp_path, monkeypatch):
+    """Returns 40 cases, and makes that many enough for the tiny backbone to run in int8."""
     monkeypatch.setattr(quantised, "_INT8_BACKBONES", {"small_cnn"})
     monkeypatch.setattr(target_setup, "has_quick_int8", lambda: True)
     monkeypatch.setattr(target_setup, "_PHOTOS_FOR_INT8", {"float32": 40, "bfloat16": 40})
     pixels = np.random.default_rng(0).integers(0, 120, (40, 16, 16, 3), np.uint8)
-    for number, own in enumerate(pixels):
-        own[..., number % 2] += 110
-        Image.fromarray(own).save(tmp_path / f"{number}.png")
+    for number, photo in enumerate(pixels):
+        photo[..., number % 2] += 110
+        Image.fromarray(photo).save(tmp_path / f"{number}.png")
     rows = [(n, str(tmp_path / f"{n}.png"), ("red", "green")[n % 2]) for n in range(40)]
     return pd.DataFrame(rows, columns=["bag_id", "path", "label"])
 
 
 def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_path):
-    settings = {name: own for name, own in samples.FROZEN.items() if name != "precision"}
-    model = mil.fit(frame, tmp_path / "run", mil.SourceOptions(), mil.TrainOptions(**settings))
+    model = mil.fit(frame, tmp_path / "run", mil.SourceOptions(), mil.TrainOptions(**ANY_PRECISION))
     assert model.predict(frame)["label"].tolist() == frame["label"].tolist()
 
     run = RunFolder(str(tmp_path / "run"))
     workspace = Workspace(run.records(), np.arange(40))
     (served,) = ScoringGraph(load_run_model(run)).encoders.values()
-    trained = workspace.encoder(load_model(run).members[0].blueprint.config)
+    trained = workspace.encoder(only_model(run.path).members[0].blueprint.config)
     rough, exact = (
-        next(workspace.instances(own)([row_plan(np.arange(40))])).instances
-        for own in (trained, served)
+        next(workspace.instances(encoder)([row_plan(np.arange(40))])).instances
+        for encoder in (trained, served)
     )
     assert "int8" in trained.key
     assert "float32" in served.key
@@ -61,18 +64,17 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
 
 
 def noisy_run(frame, folder, **flags):
-    """A run whose labels are partly wrong, so that its scores are not all extreme."""
+    """Returns a run whose labels are partly wrong, so that its scores are not all extreme."""
     frame = frame.assign(label=frame["label"].where(frame.index % 5 > 0, "red"), split="train")
-    settings = {name: own for name, own in samples.FROZEN.items() if name != "precision"}
-    options = mil.TrainOptions(recipe="quick", target_accuracy=0.6, **settings | flags)
+    options = mil.TrainOptions(recipe="quick", target_accuracy=0.6, **ANY_PRECISION | flags)
     mil.fit(frame, folder, mil.SourceOptions(), options)
     return RunFolder(str(folder))
 
 
 def fold_scores(run, to_config):
-    """Each case's score by the head that held it out, on the features of `to_config`."""
+    """Returns each case's score by the head that held it out, on the features of `to_config`."""
     records, scores = run.records(), np.zeros((40, 2), np.float32)
-    config = load_model(run).members[0].blueprint.config
+    config = only_model(run.path).members[0].blueprint.config
     bags = np.arange(40)
     assignment = Folds.deal(records, bags, config.seed)
     runner = TrialRunner(Workspace(records, bags).with_folds(assignment), run.path)
@@ -85,7 +87,8 @@ def fold_scores(run, to_config):
 @pytest.mark.slow
 def test_each_precisions_promise_rests_on_scores_of_that_precision(frame, tmp_path, monkeypatch):
     run = noisy_run(frame, tmp_path / "run")
-    in_int8, in_float32 = (fold_scores(run, own) for own in (replace, quantised.unquantised))
+    in_int8 = fold_scores(run, lambda config: config)
+    in_float32 = fold_scores(run, quantised.unquantised)
     assert np.abs(in_int8 - in_float32).max() > 1e-3
     np.testing.assert_allclose(load_held_out(run.targets[0], "")[0].scores, in_float32, atol=1e-4)
 
@@ -113,7 +116,7 @@ def test_only_cases_that_were_scored_again_are_evidence(frame, tmp_path, monkeyp
     run = noisy_run(frame, tmp_path / "run")
     held_out = load_held_out(run.targets[0], "")[0]
     assert (len(held_out.bags), held_out.is_evidence.sum()) == (40, 25)
-    assert np.array_equal(load_float32_moves(run).any(axis=1), held_out.is_evidence)
+    assert np.array_equal(load_float32_moves(run.targets[0]).any(axis=1), held_out.is_evidence)
 
 
 def test_a_run_that_began_in_int8_does_not_claim_the_gpu(frame, tmp_path, monkeypatch, caplog):
@@ -137,8 +140,8 @@ def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
     monkeypatch.setattr(quantised, "_INT8_BACKBONES", {"small_cnn"})
     fresh = load_backbone("small_cnn", 16)
     weights = [
-        {name: -array if array.ndim > 1 else array for name, array in own.items()}
-        for own in fresh.block_weights
+        {name: -array if array.ndim > 1 else array for name, array in block.items()}
+        for block in fresh.block_weights
     ]
     config = NestedConfig(
         slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, backbone="small_cnn"
@@ -146,9 +149,9 @@ def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
     pixels = tf.random.stateless_uniform([2, 16, 16, 3], [0, 0], maxval=255)
     rough, exact = (
         WholePhotoEncoder.planned(
-            replace(config, may_quantise=own), replace(fresh, block_weights=weights)
+            replace(config, may_quantise=may_quantise), replace(fresh, block_weights=weights)
         ).batch_encoder(None)(pixels, None)
-        for own in (True, False)
+        for may_quantise in (True, False)
     )
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
 

@@ -15,18 +15,16 @@ import pytest
 
 import nested_mil_tf as mil
 from tests.commands import samples
+from tests.commands.samples import ROOT, STORED
 
-ROOT = Path(__file__).parents[2]
-STORED = ROOT / "tests" / "stored"
 SOURCE = STORED / "v2" / "sources" / "photos_one_label"
 FLAGS = [f"--source={SOURCE / 'cases.csv'}", f"--saved_model={STORED / 'v3' / 'lite'}", "--explain"]
 
 
 def assert_gives_the_stored_answers(out):
     for suffix in (".csv", ".evidence.csv"):
-        found, stored = (
-            pd.read_csv(own.with_suffix(suffix)) for own in (out, STORED / "v3" / "exported")
-        )
+        found = pd.read_csv(out.with_suffix(suffix))
+        stored = pd.read_csv(STORED / "v3" / f"exported{suffix}")
         pd.testing.assert_frame_equal(found[stored.columns], stored, atol=1e-3)
 
 
@@ -43,7 +41,7 @@ def test_a_stored_light_export_answers_without_importing_tensorflow(tmp_path):
 @pytest.mark.parametrize("example", ["photos_amount", "photos_one_label", "small_marks"])
 def test_columns_untagged_photos_and_small_marks_agree(example, tmp_path):
     source = STORED / "v2" / "sources" / example
-    flags = samples.FROZEN | {"region_side": 96 * (example == "small_marks")}
+    flags = samples.FROZEN | {"region_side": 96 if example == "small_marks" else 0}
     mil.train(source / "records", tmp_path / "run", mil.TrainOptions(recipe="quick", **flags))
     samples.assert_lite_agrees(tmp_path / "run", source / "cases.csv", tmp_path)
 
@@ -51,11 +49,12 @@ def test_columns_untagged_photos_and_small_marks_agree(example, tmp_path):
 @pytest.mark.slow
 def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
     caplog.set_level("INFO", "nested_mil_tf")
-    aims = {"format": "lite", "precision": "int8", "target_accuracy": 0.6}
-    quantised = mil.export(nested.run, tmp_path / "int8", **aims)
+    flags = {"format": "lite", "precision": "int8", "target_accuracy": 0.6}
+    quantised = mil.export(nested.run, tmp_path / "int8", **flags)
     assert "change their answer" in caplog.text
-    ours, theirs = (mil.load(own).predict(nested.source) for own in (nested.run, quantised))
-    assert (ours["label"] == theirs["label"]).mean() > 0.9
+    from_run = mil.load(nested.run).predict(nested.source)
+    from_export = mil.load(quantised).predict(nested.source)
+    assert (from_run["label"] == from_export["label"]).mean() > 0.9
     assert json.loads(Path(quantised, "nested_mil_lite.json").read_text())["precision"] == "int8"
 
     def ruined(graph, quantised, as_trained, records, bags):
@@ -63,7 +62,7 @@ def test_int8_is_refitted_or_refused(nested, tmp_path, caplog, monkeypatch):
 
     monkeypatch.setattr("nested_mil_tf.exports.int8_refit._score_moves", ruined)
     with pytest.raises(mil.InputError, match="the promise can't be kept"):
-        mil.export(nested.run, tmp_path / "int8", **aims)
+        mil.export(nested.run, tmp_path / "int8", **flags)
     assert os.listdir(tmp_path / "int8") == ["1"]
 
 
@@ -104,12 +103,12 @@ def test_a_light_install_predicts_and_serves(tmp_path):
     serve = [programs / "nested-mil", "serve", FLAGS[1], "--port=0"]
     with subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
         try:
-            said = ""
+            printed = ""
             for line in server.stdout:
-                said += line
-                if "Ready." in said and "http://" in said:
+                printed += line
+                if "Ready." in printed and "http://" in printed:
                     break
-            address = re.search(r"http://[^;]+", said)[0]
+            address = re.search(r"http://[^;]+", printed)[0]
             photo = next(SOURCE.rglob("*.png")).read_bytes()
             files = {"untagged": ("photo.png", photo)}
             assert (

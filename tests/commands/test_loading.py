@@ -1,3 +1,5 @@
+"""`mil.load` answers for DataFrames as `predict` does for files."""
+
 import subprocess
 import sys
 

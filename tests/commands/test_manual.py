@@ -11,28 +11,19 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
-from launch.main import main
 from launch.reference import reference
 from nested_mil_tf.methods.nested.method import Nested
 from tests.commands import samples
-from tests.commands.samples import read_rows
-from tests.commands.test_review_page import needs_chromium, saved
+from tests.commands.samples import manual_example, needs_chromium, read_rows, save_review
 from tf_records.records import Records
 from tf_records.sources import SourceOptions, read_source
 
 
-def example(page, language, containing):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if containing in block)
-    return block
-
-
 def readme_cases(folder):
-    """In the README's layout. Returns each case's label."""
+    """Writes photos and a table in the README's layout, and returns each case's label."""
     truth = {}
-    for row in read_rows(samples.claims(folder / "flat")):
+    for row in read_rows(samples.claims(folder / "flat", bags=30)):
         (folder / "photos" / row["bag_id"]).mkdir(parents=True, exist_ok=True)
         (folder / "flat" / row["path"]).rename(folder / "photos" / row["bag_id"] / row["path"])
         truth[row["bag_id"]] = row["label"]
@@ -43,22 +34,24 @@ def readme_cases(folder):
 
 
 def commands_of(page):
+    """Returns the lines of a page's shell blocks."""
     blocks = re.findall(r"```sh\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
     return [line for block in blocks for line in block.splitlines()]
 
 
-def decide_on(page_file, folder, truth):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto((folder / page_file).as_uri())
-        for _ in range((folder / page_file).read_text().count('id="case-')):
-            page.keyboard.type(f"t{truth[page.locator('#name').text_content()]}\n")
-        saved(page, folder)
+def decide_on(browser, page_file, truth):
+    """Types each case's true label into a review page, and saves the decisions beside it."""
+    page = browser.new_page()
+    page.goto(page_file.as_uri())
+    for _ in range(page_file.read_text().count('id="case-')):
+        page.keyboard.type(f"t{truth[page.locator('#name').text_content()]}\n")
+    save_review(page, page_file.parent)
+    page.close()
 
 
 @pytest.mark.slow
 @needs_chromium
-def test_the_tutorial_runs_as_printed_from_a_wheel(tmp_path):
+def test_the_tutorial_runs_as_printed_from_a_wheel(browser, tmp_path):
     """The wheel's folder comes before the checkout. The libraries are this environment's."""
     source, installed, folder = (tmp_path / name for name in ("source", "installed", "work"))
     shutil.copytree(
@@ -83,13 +76,11 @@ def test_the_tutorial_runs_as_printed_from_a_wheel(tmp_path):
     for line in commands_of("docs/tutorial.md"):
         subprocess.check_call(shlex.split(line), cwd=folder, env=environment)
         if "--page" in line:
-            decide_on("review.html", folder, truth | {"103": "red"})
+            decide_on(browser, folder / "review.html", truth | {"103": "red"})
     assert {entry.id for entry in Records(str(folder / "records")).entries} == {*truth, "103"}
     assert json.loads((folder / "run" / "metrics.json").read_text())["accuracy"] == 1
-    assert (
-        json.loads((folder / "run2" / "comparison.json").read_text())["verdict"]
-        == "too close to tell"
-    )
+    comparison = json.loads((folder / "run2" / "comparison.json").read_text())
+    assert comparison["verdict"] == "too close to tell"
     assert (folder / "model" / "1" / "saved_model.pb").exists()
 
 
@@ -105,7 +96,7 @@ def test_the_reference_is_that_of_todays_flags():
 
 
 def test_the_tutorials_table(tmp_path):
-    (tmp_path / "claims.csv").write_text(example("docs/tutorial.md", "csv", "claim"))
+    (tmp_path / "claims.csv").write_text(manual_example("docs/tutorial.md", "csv", "claim"))
     for case in ("007", "008"):
         (tmp_path / "photos" / case).mkdir(parents=True)
         (tmp_path / "photos" / case / "a.jpg").touch()
@@ -122,7 +113,7 @@ def test_the_tutorials_table(tmp_path):
 def test_the_api_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     samples.claims(tmp_path / "nested-mil-demo" / "data")
-    exec(example("docs/api.md", "python", "mil.fit"))
+    exec(manual_example("docs/api.md", "python", "mil.fit"))
     assert "1  green" in capsys.readouterr().out
 
 
@@ -131,7 +122,7 @@ def test_the_serving_example(nested, tmp_path, monkeypatch, capsys):
     shutil.copytree(nested.export, "model")
     shutil.copy(nested.source.parent / "2_0.png", "front.jpg")
     shutil.copy(nested.source.parent / "2_1.png", "side.jpg")
-    exec(example("docs/serving.md", "python", "tf.saved_model.load"))
+    exec(manual_example("docs/serving.md", "python", "tf.saved_model.load"))
     assert capsys.readouterr().out.startswith("[b'blue']")
 
 
@@ -148,9 +139,8 @@ def test_links_between_pages_lead_somewhere():
 
 @pytest.mark.slow
 @needs_chromium
-def test_unlabelled_photos_become_a_promise_by_the_day_one_page(tmp_path, monkeypatch):
+def test_unlabelled_photos_become_a_promise_by_the_day_one_page(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
     # The real backbone, on small pictures and with a short search.
     monkeypatch.setattr(Nested, "image_size", lambda *_: 64)
     monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 64}])
@@ -163,13 +153,11 @@ def test_unlabelled_photos_become_a_promise_by_the_day_one_page(tmp_path, monkey
         Image.fromarray(pixels).save(folder / "1.png")
         truth[folder.name] = ("red", "green", "blue")[number % 3]
     for line in commands_of("docs/day-one.md"):
-        main(shlex.split(line.replace("dent,crack,scratch", "red,green,blue"))[1:])
+        samples.run_as_printed(line.replace("dent,crack,scratch", "red,green,blue"))
         if "--page" in line:
-            assert (
-                np.mean([row["label"] == truth[row["bag_id"]] for row in read_rows("answers.csv")])
-                > 0.9
-            )
-            decide_on("label.html", tmp_path, truth)
+            answers = read_rows("answers.csv")
+            assert np.mean([row["label"] == truth[row["bag_id"]] for row in answers]) > 0.9
+            decide_on(browser, tmp_path / "label.html", truth)
     metrics = json.loads((tmp_path / "run3" / "metrics.json").read_text())
     assert metrics["unflagged_share"] > 0.5
     assert metrics["unflagged_accuracy"] > 0.9

@@ -25,9 +25,9 @@ TOO_MANY = CLASSES**2 // 2
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classes")
     rows = [
-        {"bag_id": at, "label": f"c{at % CLASSES}", "a": at % 7, "b": at % 11}
-        | {"split": "train" if at < CLASSES else "validation"}
-        for at in range(CLASSES + 4)
+        {"bag_id": case, "label": f"c{case % CLASSES}", "a": case % 7, "b": case % 11}
+        | {"split": "train" if case < CLASSES else "validation"}
+        for case in range(CLASSES + 4)
     ]
     mil.records(write_rows(folder / "cases.csv", rows), folder / "records")
     return folder

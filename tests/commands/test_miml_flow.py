@@ -1,3 +1,5 @@
+"""The MIML model, from records to predictions and exports, and cross-validation."""
+
 import json
 
 import numpy as np
@@ -5,13 +7,11 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.reports.results import load_folds
-from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.training import cross_validation
 from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
-from tests.commands.samples import probabilities, read_rows
+from tests.commands.samples import only_model, only_target, read_rows
 from tf_records.records import Records
 
 
@@ -40,12 +40,12 @@ def test_a_test_bags_boxes_and_captions_change_no_prediction(miml, tmp_path, pri
     if privileged == "captions":
         options["caption_encoder"] = samples.word_vectors(tmp_path / "words.txt")
     mil.records(
-        samples.marked_photos(tmp_path / "data", shift_test_boxes=True), tmp_path / "changed"
+        samples.marked_photos(tmp_path / "data", spoil_test_annotations=True), tmp_path / "changed"
     )
     losses = []
     for name, records in (("a", miml.records), ("b", tmp_path / "changed")):
         mil.train(records, tmp_path / name, mil.TrainOptions(**options))
-        (member,) = load_model(RunFolder(str(tmp_path / name))).members
+        (member,) = only_model(tmp_path / name).members
         assert member.blueprint.config.privileged == privileged
         # The standardiser's two, and two layers' four: no slack stream.
         assert len(member.variables) == 6
@@ -83,9 +83,8 @@ def test_with_nothing_to_choose_a_fold_takes_one_network_and_the_others_scores(
     monkeypatch.setattr(cross_validation, "calibrate_model", watched)
     mil.train(vectors.records, tmp_path, mil.TrainOptions(recipe="quick", epochs=2, folds=3))
     assert len(list(tmp_path.glob("trials/cv*/*"))) == 3
-    for ensemble, scored in zip(
-        calibrated, load_folds(RunFolder(str(tmp_path)), Records(str(vectors.records))), strict=True
-    ):
+    folds = load_folds(only_target(tmp_path), Records(str(vectors.records)))
+    for ensemble, scored in zip(calibrated, folds, strict=True):
         others = set(range(60)) - set(scored.bags)
         assert set(ensemble.out_of_fold.bags) == set(ensemble.seen_bags) == others
         member = ensemble.candidate.leading
@@ -130,12 +129,7 @@ def test_the_papers_variants_learn_and_export(miml, tmp_path, options):
     asked = miml.options.given() | {"privileged_method": "slack"} | options
     mil.train(miml.records, tmp_path / "run", mil.TrainOptions(**asked))
     assert mil.evaluate(tmp_path / "run", ap="voc2007")["mean_ap"] > 0.85
-    mil.export(tmp_path / "run", tmp_path / "export")
-    mil.predict(miml.source, tmp_path / "run.csv", run=tmp_path / "run")
-    mil.predict(miml.source, tmp_path / "export.csv", saved_model=tmp_path / "export")
-    np.testing.assert_allclose(
-        probabilities(tmp_path / "export.csv"), probabilities(tmp_path / "run.csv"), atol=1e-4
-    )
+    samples.assert_export_agrees(tmp_path / "run", miml.source, tmp_path)
 
 
 @pytest.mark.slow
@@ -144,8 +138,8 @@ def test_the_users_proposals_are_the_regions_in_training_and_in_the_export(miml,
     rows = [
         {"path": path.name, **dict(zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True))}
         | {"photo_width": 64, "photo_height": 64}
-        for at, path in enumerate(sorted(miml.source.glob("*/*.png")))
-        for corners in [*quarters, (16, 16, 48, 48)][: 4 + at % 2]
+        for number, path in enumerate(sorted(miml.source.glob("*/*.png")))
+        for corners in [*quarters, (16, 16, 48, 48)][: 4 + number % 2]
     ]
     reading = mil.SourceOptions(proposals=str(samples.write_rows(tmp_path / "proposals.csv", rows)))
     mil.records(miml.source, tmp_path / "records", reading)

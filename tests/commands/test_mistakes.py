@@ -9,18 +9,19 @@ import filelock
 import pytest
 
 import nested_mil_tf as mil
-from launch.main import COMMANDS, main
+from launch.main import COMMANDS
 from tests.commands import samples
-from tests.commands.samples import read_rows, write_rows
+from tests.commands.samples import write_rows
 
 
 @pytest.fixture
-def refused(capsys, monkeypatch):
-    monkeypatch.setattr("launch.binary._start_logging", lambda verbose: None)
+def refused(capsys):
+    """Returns a function that runs a command, which must fail, and returns its message."""
 
     def run(command, *words, **flags):
+        flag_words = [f"--{name}={value}" for name, value in flags.items()]
         with pytest.raises(SystemExit) as stopped:
-            main([command, *words, *(f"--{name}={value}" for name, value in flags.items())])
+            samples.run_in_this_process([command, *words, *flag_words])
         assert stopped.value.code == 2
         return capsys.readouterr().err
 
@@ -29,16 +30,16 @@ def refused(capsys, monkeypatch):
 
 @pytest.fixture
 def rows(nested):
-    return [{**row, "path": nested.source.parent / row["path"]} for row in read_rows(nested.source)]
+    return samples.rows_with_full_paths(nested.source)
 
 
 @pytest.mark.parametrize(
     ("change", "cause", "remedy"),
     [
-        (lambda at, row: {k: v for k, v in row.items() if k != "label"}, "label", "--label_column"),
-        (lambda at, row: row | {"path": f"gone{at}.png"}, "row 2: 'gone0.png'", "Mend the paths"),
-        (lambda at, row: row | {"label": "red"} if at == 2 else row, "case '001'", "one label"),
-        (lambda at, row: row | {"label": "red"}, "one class only", "Add cases"),
+        (lambda _, row: {k: v for k, v in row.items() if k != "label"}, "label", "--label_column"),
+        (lambda n, row: row | {"path": f"gone{n}.png"}, "row 2: 'gone0.png'", "Mend the paths"),
+        (lambda n, row: row | {"label": "red"} if n == 2 else row, "case '001'", "one label"),
+        (lambda _, row: row | {"label": "red"}, "one class only", "Add cases"),
     ],
 )
 def test_a_bad_manifest(refused, rows, tmp_path, change, cause, remedy):
@@ -75,7 +76,7 @@ def test_a_run_that_never_began_takes_the_corrected_flag(refused, vectors, tmp_p
     flags = {"records": vectors.records, "run": tmp_path / "run"}
     assert "missing or damaged" in refused("train", plan=tmp_path / "no.json", **flags)
     mil.train(vectors.records, tmp_path / "run", mil.TrainOptions(recipe="quick", epochs=1))
-    assert json.loads((tmp_path / "run" / "run.json").read_text())["options"]["epochs"] == 1
+    assert samples.only_target(tmp_path / "run").stored.options["epochs"] == 1
 
 
 def test_an_unknown_sub_bag(refused, nested, rows, tmp_path):

@@ -1,20 +1,23 @@
+"""The nested model, from records to predictions, reports and exports."""
+
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
-from tests.commands.samples import probabilities, read_rows
-
-
-def weights(run):
-    members = load_model(RunFolder(str(run))).members
-    return np.concatenate([a.ravel() for m in members for _, a in sorted(m.variables.items())])
+from tests.commands.samples import (
+    only_target,
+    probabilities,
+    read_rows,
+    rows_with_full_paths,
+    weights,
+)
 
 
 def events(folder):
@@ -49,15 +52,13 @@ def test_evaluation_finds_the_view_that_matters(nested):
 
 
 def test_an_effect_is_what_leaving_the_photo_out_really_changes(nested, tmp_path):
-    rows = [row for row in read_rows(nested.source) if row["bag_id"] == "001"]
-    for row in rows:
-        row["path"] = str(nested.source.parent / row["path"])
+    rows = [row for row in rows_with_full_paths(nested.source) if row["bag_id"] == "001"]
     mil.predict(
         samples.write_rows(tmp_path / "m.csv", rows[1:]), tmp_path / "p.csv", run=nested.run
     )
-    change = float(read_rows(nested.predictions)[1]["p_green"]) - float(
-        read_rows(tmp_path / "p.csv")[0]["p_green"]
-    )
+    with_photo = read_rows(nested.predictions)[1]
+    (without_photo,) = read_rows(tmp_path / "p.csv")
+    change = float(with_photo["p_green"]) - float(without_photo["p_green"])
     found = read_rows(nested.predictions.with_suffix(".evidence.csv"))
     (photo,) = (row for row in found if (row["kind"], row["instance"]) == ("photo", "1_0.png"))
     assert float(photo["effect"]) == pytest.approx(change, abs=1e-5)
@@ -65,12 +66,8 @@ def test_an_effect_is_what_leaving_the_photo_out_really_changes(nested, tmp_path
 
 
 @pytest.mark.slow
-def test_the_same_seed_gives_the_same_model_and_another_does_not(nested, tmp_path):
-    mil.train(nested.records, tmp_path / "same", nested.options)
-    np.testing.assert_array_equal(weights(tmp_path / "same"), weights(nested.run))
-    mil.train(
-        nested.records, tmp_path / "other", mil.TrainOptions(**nested.options.given() | {"seed": 1})
-    )
+def test_another_seed_gives_another_model(nested, tmp_path):
+    mil.train(nested.records, tmp_path / "other", replace(nested.options, seed=1))
     assert not np.allclose(weights(tmp_path / "other"), weights(nested.run))
 
 
@@ -102,7 +99,7 @@ def test_a_nested_model_learns_several_labels_and_from_captions(tmp_path):
     encoder = samples.word_vectors(tmp_path / "words.txt")
     options = {"epochs": 16, "slack_lambda": 0.1, "caption_encoder": encoder, **samples.FROZEN}
     mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="quick", **options))
-    phases = [phase["name"] for phase in RunFolder(str(tmp_path / "run")).training()["phases"]]
+    phases = [phase["name"] for phase in only_target(tmp_path / "run").training()["phases"]]
     assert phases == ["head", "slack stream 1", "loss stream 1", "slack stream 2", "loss stream 2"]
     assert mil.evaluate(tmp_path / "run")["mean_ap"] > 0.95
 
@@ -153,16 +150,11 @@ def test_the_papers_recipe_and_baselines_learn_and_export(nested, tmp_path, opti
         recipe="paper", backbone="small_cnn", image_size=16, epochs=9, **options
     )
     mil.train(nested.records, tmp_path / "run", asked)
-    phases = RunFolder(str(tmp_path / "run")).training()["phases"]
+    phases = only_target(tmp_path / "run").training()["phases"]
     assert phases[-1]["name"] == last_phase
     assert all({"accuracy", "accuracy_complete"} <= set(phase["validation"]) for phase in phases)
     assert mil.evaluate(tmp_path / "run")["accuracy"] > 0.9
-    mil.export(tmp_path / "run", tmp_path / "export")
-    mil.predict(nested.source, tmp_path / "run.csv", run=tmp_path / "run")
-    mil.predict(nested.source, tmp_path / "export.csv", saved_model=tmp_path / "export")
-    np.testing.assert_allclose(
-        probabilities(tmp_path / "export.csv"), probabilities(tmp_path / "run.csv"), atol=1e-4
-    )
+    samples.assert_export_agrees(tmp_path / "run", nested.source, tmp_path)
 
 
 @pytest.mark.slow

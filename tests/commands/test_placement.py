@@ -1,10 +1,11 @@
+"""Training on several devices and workers gives the weights that one device gives."""
+
 import json
-import os
+import multiprocessing
 import socket
-import subprocess
-import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,8 @@ from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices, together
 from nested_mil_tf.methods.nested.layers import Tower
 from nested_mil_tf.train_loop.placement import Placement
-from tests.commands import samples
-from tests.commands.test_nested_flow import weights
+from tests.commands import placement_probe, samples
+from tests.commands.samples import weights
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.pipeline.parallel import HOST
 
@@ -32,16 +33,13 @@ EXACT = {"dropout": 0.0, "precision": "float32"}
 )
 def test_fewer_devices_than_towers_are_shared(count, towers, head):
     devices = Devices([str(number) for number in range(count)])
-    assert ("".join(devices.tower(at, 3) for at in range(3)), devices.head) == (towers, head)
+    assert ("".join(devices.tower(view, 3) for view in range(3)), devices.head) == (towers, head)
 
 
 @pytest.fixture(scope="module")
 def three_views(nested, tmp_path_factory):
     folder = tmp_path_factory.mktemp("three_views")
-    rows = [
-        row | {"path": nested.source.parent / row["path"]}
-        for row in samples.read_rows(nested.source)
-    ]
+    rows = samples.rows_with_full_paths(nested.source)
     rows += [
         row | {"sub_bag": "top"}
         for row in rows
@@ -51,33 +49,34 @@ def three_views(nested, tmp_path_factory):
     return folder / "records"
 
 
-def on_four_devices(records, run, options):
-    command = [
-        sys.executable,
-        "-m",
-        "tests.commands.placement_probe",
-        records,
-        run,
-        json.dumps(options),
-    ]
-    own_cache = os.environ | {"NESTED_MIL_CACHE": str(run.parent / "cache")}
-    return json.loads(subprocess.check_output(command, cwd=samples.ROOT, env=own_cache))
+@pytest.fixture(scope="module")
+def on_four_devices():
+    """Yields a function that calls any other in a process that has four logical devices.
+
+    The tests share the process, so they also show that one program can train on replicas twice.
+    """
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, initializer=placement_probe.split_the_cpu) as process:
+        yield lambda function, *arguments: process.submit(function, *arguments).result()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("placement", ["towers", "replicas"])
-def test_all_devices_compute_a_frozen_backbones_features_at_once(three_views, tmp_path, placement):
+def test_all_devices_compute_a_frozen_backbones_features_at_once(
+    on_four_devices, three_views, tmp_path, placement
+):
     options = samples.FROZEN | EXACT | {"recipe": "quick", "epochs": 2}
-    places = on_four_devices(three_views, tmp_path / "four", options | {"placement": placement})
+    places = on_four_devices(
+        placement_probe.train, three_views, tmp_path / "four", options | {"placement": placement}
+    )
     assert places["features"] == ["1", "2", "3", "4"]
     mil.train(three_views, tmp_path / "one", mil.TrainOptions(**options))
     np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=2e-4)
 
 
 @pytest.mark.slow
-def test_the_check_passes_on_sound_devices():
-    command = [sys.executable, "-m", "tests.commands.placement_probe", "check"]
-    assert subprocess.run(command, cwd=samples.ROOT, check=False).returncode == 0
+def test_the_check_passes_on_sound_devices(on_four_devices):
+    assert on_four_devices(check_devices, placement_probe.DEVICES)
 
 
 @pytest.mark.slow
@@ -107,9 +106,9 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
     meeting = threading.Barrier(2)
 
     def work(worker):
-        def compute(own, crop):
-            asked.extend(own)
-            yield own, np.float32(own[:, None] * [1, -1])
+        def compute(share, crop):
+            asked.extend(share)
+            yield share, np.float32(share[:, None] * [1, -1])
 
         def summed(values):
             given[worker] = values
@@ -127,12 +126,14 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
 
 @pytest.mark.slow
 def test_towers_live_run_and_learn_on_their_own_devices_with_one_devices_weights(
-    three_views, tmp_path
+    on_four_devices, three_views, tmp_path
 ):
     options = PAPER | EXACT | {"fill": "optimization", "whole_rounds": False, "slots": [2]}
-    places = on_four_devices(three_views, tmp_path / "four", options | {"placement": "towers"})
+    places = on_four_devices(
+        placement_probe.train, three_views, tmp_path / "four", options | {"placement": "towers"}
+    )
     towers = ["1", "2", "3"]
-    assert places["phase 1: variables"] == [[2, "4"], *([4, tower] for tower in towers)]
+    assert places["phase 1: variables"] == [(2, "4"), *((4, tower) for tower in towers)]
     for phase in ("pretraining", "phase 1"):
         for op in ("Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput"):
             assert places[f"{phase}: {op}"] == towers, (phase, op)
@@ -148,16 +149,18 @@ def test_towers_live_run_and_learn_on_their_own_devices_with_one_devices_weights
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nested", "miml"])
 def test_replicas_give_one_devices_weights_even_when_some_have_no_bags(
-    three_views, miml, tmp_path, kind
+    on_four_devices, three_views, miml, tmp_path, kind
 ):
-    records, options = three_views, {"recipe": "quick", "backbone": "small_cnn", "image_size": 16}
-    if kind == "miml":
-        records, options = (
-            miml.records,
-            miml.options.given() | {"privileged_method": "slack", "slack_lambda": 0.1},
-        )
+    if kind == "nested":
+        records = three_views
+        options = {"recipe": "quick", "backbone": "small_cnn", "image_size": 16}
+    else:
+        records = miml.records
+        options = miml.options.given() | {"privileged_method": "slack", "slack_lambda": 0.1}
     options |= EXACT | {"epochs": 2, "batch_size": 7}
-    on_four_devices(records, tmp_path / "four", options | {"placement": "replicas"})
+    on_four_devices(
+        placement_probe.train, records, tmp_path / "four", options | {"placement": "replicas"}
+    )
     mil.train(records, tmp_path / "one", mil.TrainOptions(**options))
     np.testing.assert_allclose(weights(tmp_path / "four"), weights(tmp_path / "one"), atol=2e-4)
 
@@ -165,19 +168,11 @@ def test_replicas_give_one_devices_weights_even_when_some_have_no_bags(
 def start_two_workers(**flags):
     with socket.create_server(("localhost", 0)) as a, socket.create_server(("localhost", 0)) as b:
         cluster = {"worker": [f"localhost:{server.getsockname()[1]}" for server in (a, b)]}
-    return [
-        samples.start(
-            "train",
-            {
-                "TF_CONFIG": json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": at}}
-                )
-            },
-            placement="replicas",
-            **flags,
-        )
-        for at in range(2)
-    ]
+    workers = []
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        workers.append(samples.start("train", {"TF_CONFIG": config}, placement="replicas", **flags))
+    return workers
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ ORIENTATION = 0x0112
 
 
 def saved_another_way(image, path, way):
+    """Saves the same pixels in one of five lossless ways, whatever the path's suffix says."""
     if way == 0:
         exif = Image.Exif()
         exif[ORIENTATION] = 6
@@ -33,15 +34,15 @@ def messy(nested, tmp_path_factory):
     photos = folder / "fotós [1] 100% #2"
     photos.mkdir()
     lines = []
-    for at, row in enumerate(read_rows(nested.source)):
+    for number, row in enumerate(read_rows(nested.source)):
         saved_another_way(
-            Image.open(nested.source.parent / row["path"]), photos / f"{at}.jpg", at % 5
+            Image.open(nested.source.parent / row["path"]), photos / f"{number}.jpg", number % 5
         )
-        view = f" {row['sub_bag'].upper()} " if at % 2 else row["sub_bag"]
+        view = f" {row['sub_bag'].upper()} " if number % 2 else row["sub_bag"]
         cells = [
             row["bag_id"],
             view,
-            f"{photos.name}\\{at}.jpg",
+            f"{photos.name}\\{number}.jpg",
             row["label"],
             row["split"].title(),
         ]
@@ -77,7 +78,7 @@ def test_records_training_and_prediction_match_the_clean_files(nested, messy, tm
     rejections = read_rows(tmp_path / "p.rejections.csv")
     assert rejections == read_rows(tmp_path / "records" / "rejections.csv")
     assert [(row["row"], row["path"]) for row in rejections] == [
-        (f"claims.csv, row {at}", f"{name}.jpg")
-        for at, name in enumerate(("empty", "notes", "cut", "gone"), 4)
+        (f"claims.csv, row {number}", f"{name}.jpg")
+        for number, name in enumerate(("empty", "notes", "cut", "gone"), 4)
     ]
     assert len({row["reason"] for row in rejections}) == 4

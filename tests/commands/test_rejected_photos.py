@@ -10,11 +10,11 @@ from nested_mil_tf.inference.outputs import split_by_case
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.prediction.rows import has_answer
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import read_rows, write_rows
-from tests.commands.test_asking_again import COLUMNS, STORED, serving
+from tests.commands.samples import STORED, read_rows, serving, write_rows
 from tf_records.bag import Bag, Photo
 
-MODEL = STORED / "two_targets"
+MODEL = STORED / "v3" / "two_targets"
+COLUMNS = {"km": "7.1", "make": "Fiat", "day": "2025-08-05", "notes": "hail"}
 
 
 @pytest.mark.parametrize("kind", ["lite", pytest.param("saved_model", marks=pytest.mark.slow)])
@@ -39,9 +39,10 @@ def test_the_status_tells_and_the_columns_answer_goes_to_a_person(kind, tmp_path
     assert not has_answer(nothing)
 
 
-def test_the_server_says_so_too(tmp_path):
-    with serving(tmp_path) as ask:
-        reply = ask(b"no photo")
+def test_the_server_says_so_too():
+    files = {"front": ("a.jpg", b"no photo")}
+    with serving(saved_model=MODEL / "lite") as server:
+        reply = server.client.post("/predict", files=files, data=COLUMNS).json()
     assert (reply["status"], reply["review"]) == ("all_photos_rejected", True)
     assert reply["cost.value"] > 0
 

@@ -1,4 +1,4 @@
-"""Reasons for review, the view to ask for, other targets, and the audit."""
+"""Reasons for review, the view to ask for, other target accuracies, and the audit."""
 
 import json
 import shutil
@@ -22,7 +22,10 @@ def junk():
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """The front has the class's tint, and the side and the top are grey."""
+    """Returns a run on cases with one wrong label, one junk photo and one mirrored copy.
+
+    The front has the class's tint, and the side and the top are grey.
+    """
     folder, random, rows = tmp_path_factory.mktemp("review"), np.random.default_rng(0), []
     for number in range(100):
         case, label = f"{number:03d}", list(TINTS)[number % 2]
@@ -103,12 +106,12 @@ def test_an_export_holds_no_training_photo_and_keeps_the_other_checks(made, week
         mil.predict(week, tmp_path / "out.csv", saved_model=tmp_path / "model", target_accuracy=0.9)
 
 
-def test_every_training_case_is_evidence_and_the_run_says_which_target_can_be_had(made):
+def test_every_training_case_is_evidence_and_the_run_says_which_accuracy_can_be_had(made):
     training = json.loads((made.run / "training.json").read_text())
     assert training["leaderboard"][0]["held_out_bags"] == 80
     model = (made.run / "model" / "model.json").read_text()
     reachable = next(
-        own for own, share in json.loads(model)["calibration"]["rule"]["ladder"] if share
+        accuracy for accuracy, share in json.loads(model)["calibration"]["rule"]["ladder"] if share
     )
     assert mil.evaluate(made.run)["unflagged_share"] == 0
     assert f"--target_accuracy={reachable} can be had" in (made.run / "report.html").read_text()
@@ -118,16 +121,16 @@ def test_every_training_case_is_evidence_and_the_run_says_which_target_can_be_ha
 
 
 @pytest.mark.parametrize(
-    ("targets", "said"),
+    ("policy", "message"),
     [({"target_accuracy": 95}, "--target_accuracy=95"), ({"tolerance": "5%"}, "does not apply")],
 )
-def test_a_target_that_makes_no_sense_is_refused(made, targets, said):
-    with pytest.raises(mil.InputError, match=said):
-        mil.evaluate(made.run, **targets)
+def test_a_policy_that_makes_no_sense_is_refused(made, policy, message):
+    with pytest.raises(mil.InputError, match=message):
+        mil.evaluate(made.run, **policy)
 
 
-def test_a_released_run_says_why_it_takes_no_other_target(tmp_path):
-    run = shutil.copytree(samples.ROOT / "tests/stored/v1/nested", tmp_path / "old") / "run"
+def test_a_released_run_says_why_it_takes_no_other_policy(tmp_path):
+    run = shutil.copytree(samples.STORED / "v1/nested", tmp_path / "old") / "run"
     with pytest.raises(mil.InputError, match="was trained without them"):
         mil.export(run, tmp_path / "model", target_accuracy=0.8)
 

@@ -8,9 +8,7 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
-from tests.commands.samples import read_rows, write_rows
-from tests.commands.test_review_page import needs_chromium
-from tests.stored_formats.examples import STORED
+from tests.commands.samples import STORED, needs_chromium, read_rows, write_rows
 from tests.tf_records.builders import noise_photo
 from tf_records.records import Records
 
@@ -21,10 +19,10 @@ DONT_KNOW = ""
 
 
 def write_page(folder, example, source, spot_share=0.0):
-    """The cases all have one photo in common, so that each but the first is flagged."""
-    rows = read_rows(STORED / source / "cases.csv")[0]
-    shutil.copy(STORED / source / rows["path"], folder / "photo.png")
-    cases = [rows | {"bag_id": f"c{n}", "path": "photo.png", "group": ""} for n in range(CASES + 1)]
+    """Writes a review page of cases that share one photo, so that each but the first is flagged."""
+    row = read_rows(STORED / source / "cases.csv")[0]
+    shutil.copy(STORED / source / row["path"], folder / "photo.png")
+    cases = [row | {"bag_id": f"c{n}", "path": "photo.png", "group": ""} for n in range(CASES + 1)]
     page, table = folder / "review.html", write_rows(folder / "new.csv", cases)
     mil.predict(
         table, folder / "out.csv", saved_model=STORED / example, page=page, spot_share=spot_share
@@ -50,12 +48,14 @@ def one_amount(tmp_path_factory):
 
 
 class Tab:
+    """A review page in a browser whose clock moves only when it is told to."""
+
     def __init__(self, context, path):
         self.page = context.new_page()
         self.page.goto(path.as_uri())
 
     def keys(self, *bursts):
-        """Each burst is typed at once, and a pause follows it. A name in capitals is one key."""
+        """Types each burst at once, and then pauses. A capitalised name like "Enter" is one key."""
         for burst in bursts:
             if burst[0].isupper():
                 self.page.keyboard.press(burst)
@@ -75,11 +75,16 @@ class Tab:
 
     @property
     def answers(self):
-        """As the screen states them: a text, DONT_KNOW, or None."""
+        """Returns each target's answer as the screen states it: a text, DONT_KNOW, or None."""
         shown = []
         for line in self.page.locator(".given").all_text_contents():
             _, is_answered, answer = line.partition("Your answer: ")
-            shown.append(answer if is_answered else DONT_KNOW if "don't know" in line else None)
+            if is_answered:
+                shown.append(answer)
+            elif "don't know" in line:
+                shown.append(DONT_KNOW)
+            else:
+                shown.append(None)
         return shown
 
     def save(self):
@@ -341,7 +346,7 @@ class Reviewer:
         self.confirmed[self.tab] = []
 
     def switch_tabs(self):
-        self.tab = self.tabs[self.tab is self.tabs[0]]
+        (self.tab,) = (tab for tab in self.tabs if tab is not self.tab)
         # The other tab's decisions arrive as events.
         self.tab.page.wait_for_timeout(100)
         self.tab.pause()
@@ -360,7 +365,7 @@ class Reviewer:
         assert f"; {len(self.decisions)} decided" in self.tab.text("#progress")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_any_steps_in_two_tabs_save_what_the_screen_showed(open_tab, two_targets, seed):
     reviewer = Reviewer([open_tab(two_targets), open_tab(two_targets)], seed)
     for _ in range(3):

@@ -9,11 +9,16 @@ from playwright.sync_api import expect
 import nested_mil_tf as mil
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
-from tests.commands.samples import read_rows, write_rows
+from tests.commands.samples import (
+    needs_chromium,
+    read_rows,
+    rows_with_full_paths,
+    save_review,
+    write_rows,
+)
 from tf_records.records import Records
 
 HOSTILE = '=1+1 </script><img src=x onerror="document.title=1">, 车'
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
 
 @pytest.fixture
@@ -28,24 +33,18 @@ def page(browser):
 
 @pytest.fixture(scope="module")
 def written(nested, tmp_path_factory):
-    """At this target every case is flagged."""
+    """Returns a page of three cases. At this target accuracy, every case is flagged."""
     folder = tmp_path_factory.mktemp("review")
-    rows = [row for row in read_rows(nested.source) if row["bag_id"] in ("002", "005", "010")]
+    rows = [
+        row for row in rows_with_full_paths(nested.source) if row["bag_id"] in ("002", "005", "010")
+    ]
     for row in rows:
-        row["path"] = nested.source.parent / row["path"]
         row["bag_id"] = row["bag_id"].replace("002", HOSTILE)
     source, path = write_rows(folder / "new.csv", rows), folder / "review.html"
     mil.predict(
         source, folder / "out.csv", run=nested.run, page=path, target_accuracy=0.999, spot_share=0
     )
     return path
-
-
-def saved(page, folder):
-    with page.expect_download() as download:
-        page.keyboard.press("s")
-    download.value.save_as(folder / "reviewed.csv")
-    return folder / "reviewed.csv"
 
 
 def test_the_page_is_one_file_and_replaces_only_its_own_kind(nested, written, tmp_path):
@@ -78,34 +77,37 @@ def test_decisions_by_keyboard_outlive_a_reload_and_go_into_records(
     expect(page.locator("#progress")).to_have_text("Case 3 of 3; 2 decided")
     assert page.title() == "Review: new.csv"
 
-    table, records = saved(page, tmp_path), shutil.copytree(nested.records, tmp_path / "records")
+    table, records = (
+        save_review(page, tmp_path),
+        shutil.copytree(nested.records, tmp_path / "records"),
+    )
     mil.records(table, tmp_path / "alone")
     mil.records(table, records, append=True)
-    for folder, count in ((tmp_path / "alone", 2), (records, 60)):
+    # The case with the hostile id is the only one that the records don't have yet.
+    grown_count = 61 if HOSTILE in (first, second) else 60
+    for folder, count in ((tmp_path / "alone", 2), (records, grown_count)):
         entries = {entry.id: entry for entry in Records(str(folder)).entries}
         assert entries[first].target == (answers[0]["label"],)
         assert entries[second].target == ("-hail",)
-        assert len(entries) == count + (HOSTILE in (first, second)) * (folder == records)
+        assert len(entries) == count
         assert sum(entries[second].counts.values()) == int(answers[1]["photos_used"])
 
 
 @needs_chromium
 def test_a_spot_check_hides_the_answer_and_joins_the_test_cases(nested, page, tmp_path):
-    rows = [row for row in read_rows(nested.source) if row["bag_id"] == "005"]
-    rows = [row | {"bag_id": "new", "path": nested.source.parent / row["path"]} for row in rows]
+    rows = [row for row in rows_with_full_paths(nested.source) if row["bag_id"] == "005"]
+    rows = [row | {"bag_id": "new"} for row in rows]
     source, path = write_rows(tmp_path / "new.csv", rows), tmp_path / "review.html"
     mil.predict(source, tmp_path / "out.csv", saved_model=nested.export, page=path, spot_share=1)
     page.goto(path.as_uri())
     expect(page.locator("#why")).to_contain_text("drawn at random")
-    assert (
-        page.locator(".answer").text_content() == ""
-        and not page.locator("[aria-pressed=true]").count()
-    )
+    assert page.locator(".answer").text_content() == ""
+    assert not page.locator("[aria-pressed=true]").count()
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("Give an answer first, or choose Don't know.")
     page.get_by_role("button", name="blue").click()
     records = shutil.copytree(nested.records, tmp_path / "records")
-    mil.records(saved(page, tmp_path), records, append=True)
+    mil.records(save_review(page, tmp_path), records, append=True)
     entry = Records(str(records)).entries[-1]
     assert (entry.id, entry.split, entry.metadata["model_answer"]) == ("new", "test", "blue")
     assert entry.metadata["answered_by"] == RunFolder(str(nested.run)).model_id
@@ -131,11 +133,16 @@ def test_two_thousand_cases_at_a_phones_width(written, page, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("is_amount", [True, False])
 def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amount):
-    source = samples.priced_claims(tmp_path) if is_amount else samples.claims(tmp_path, 60, True)
-    reading = mil.SourceOptions(value_column="price" if is_amount else None)
-    targets = {"tolerance": "0.01"} if is_amount else {"target_accuracy": 0.999}
+    if is_amount:
+        source = samples.priced_claims(tmp_path)
+        reading = mil.SourceOptions(value_column="price")
+        policy = {"tolerance": "0.01"}
+    else:
+        source = samples.claims(tmp_path, several_labels=True)
+        reading = mil.SourceOptions()
+        policy = {"target_accuracy": 0.999}
     mil.records(source, tmp_path / "records", reading)
-    options = mil.TrainOptions(recipe="quick", **samples.FROZEN, **targets)
+    options = mil.TrainOptions(recipe="quick", **samples.FROZEN, **policy)
     mil.train(tmp_path / "records", tmp_path / "run", options)
     mil.predict(
         source,
@@ -156,7 +163,7 @@ def test_an_amount_is_typed_and_several_labels_are_ticked(page, tmp_path, is_amo
             if (button := page.get_by_role("button", name=label, pressed=False)).count():
                 button.click()
         page.keyboard.press("Enter")
-    mil.records(saved(page, tmp_path), tmp_path / "records", append=True)
+    mil.records(save_review(page, tmp_path), tmp_path / "records", append=True)
     records = Records(str(tmp_path / "records"))
     entry = records.entries[records.positions[name]]
     assert entry.target == (1250.5 if is_amount else ("blue", "green", "red"))

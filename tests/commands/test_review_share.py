@@ -19,17 +19,17 @@ from tf_records import storage
 from tf_records.bag import Bag
 
 LABEL, AMOUNT = "Q1: damage", "Q2: cost"
-OPTIONS = mil.TrainOptions(recipe="quick", model="nested", head_width=0, review_share=0.3)
+OPTIONS = mil.TrainOptions(**samples.LINEAR_PROBE, review_share=0.3)
 
 
-def clflags(count, seed):
-    """One case in ten has a rare set of views. Both targets are in doubt where x is near 0."""
+def claims(count, seed):
+    """Returns cases of which one in ten has rare views. Both targets are in doubt near x = 0."""
     random, rows = np.random.default_rng(seed), []
     for number in range(count):
         x, y, noise = random.normal(size=3)
         views = ["main"]
         if number % 10 == 0:
-            views += [f"extra{at}" for at in range(7) if random.random() < 0.5]
+            views += [f"extra{view}" for view in range(7) if random.random() < 0.5]
         answers = {LABEL: ("light", "heavy")[int(x + noise / 2 > 0)]}
         answers[AMOUNT] = 100 + 20 * np.exp(-x * x) * (3 + noise)
         features = {"x": x, "y": y, "bump": np.exp(-x * x)}
@@ -40,10 +40,10 @@ def clflags(count, seed):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("share")
-    clflags(700, seed=0).to_csv(folder / "clflags.csv", index=False)
-    clflags(1000, seed=1).drop(columns=[LABEL, AMOUNT]).to_csv(folder / "new.csv", index=False)
+    claims(700, seed=0).to_csv(folder / "claims.csv", index=False)
+    claims(1000, seed=1).drop(columns=[LABEL, AMOUNT]).to_csv(folder / "new.csv", index=False)
     targets = mil.SourceOptions(label_column=LABEL, value_column=AMOUNT)
-    mil.records(folder / "clflags.csv", folder / "records", targets)
+    mil.records(folder / "claims.csv", folder / "records", targets)
     mil.train(folder / "records", folder / "run", OPTIONS)
     return folder
 
@@ -73,14 +73,14 @@ def test_targets_that_doubt_the_same_cases_may_each_doubt_more(second_bags, orde
 
 
 def test_rare_views_and_repeated_photos_are_foreseen(tmp_path):
-    usual = [photo_bag(f"a{at}", {"front": 1}, ("ab"[at % 2],)) for at in range(6)]
-    rare = [photo_bag(f"b{at}", {"front": 1, "back": 1}) for at in range(5)]
+    usual = [photo_bag(f"a{n}", {"front": 1}, ("ab"[n % 2],)) for n in range(6)]
+    rare = [photo_bag(f"b{n}", {"front": 1, "back": 1}) for n in range(5)]
     copy = Bag("c", (("a",),), photos=(noise_photo("a0/front/0", "front"),), split="train")
     records, bags = records_of(tmp_path / "records", [*usual, *rare, copy]), np.arange(12)
     chances = other_reasons(records, bags, bags, records.counts > 0)
     by_id = {entry.id: chance for entry, chance in zip(records.entries, chances, strict=True)}
-    assert {by_id[f"b{at}"] for at in range(5)} == {1}
-    assert {by_id[f"a{at}"] for at in range(1, 6)} == {0.02}
+    assert {by_id[f"b{n}"] for n in range(5)} == {1}
+    assert {by_id[f"a{n}"] for n in range(1, 6)} == {0.02}
     assert sorted([by_id["a0"], by_id["c"]]) == [0.02, 1]
 
 

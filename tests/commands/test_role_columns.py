@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import nested_mil_tf as mil
+from tests.commands.samples import LINEAR_PROBE
 from tf_records.inspection.target_leakage import with_only
 from tf_records.records import Records
 from tf_records.sources import read_source
@@ -59,9 +60,7 @@ def test_predict_takes_the_training_table_and_a_renamed_date(tmp_path):
     table, run = cases(targets), tmp_path / "run"
     mil.records(table, tmp_path / "records", mil.SourceOptions(**ROLES, **targets))
     options = mil.TrainOptions(
-        recipe="quick",
-        model="nested",
-        head_width=0,
+        **LINEAR_PROBE,
         ignore_columns=("payout",),
         keep_columns=("age",),
     )

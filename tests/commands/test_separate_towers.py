@@ -4,18 +4,15 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import ROOT
+from tests.commands.samples import STORED, only_model
 
-STORED = ROOT / "tests" / "stored" / "v1"
 SEPARATE = {"recipe": "quick", "model": "nested", "towers": "separate", "epochs": 1}
 SMALL = {"backbone": "small_cnn", "image_size": 16, "precision": "float32"}
 
 
 def test_each_view_gets_a_tower_that_learns(tmp_path):
-    mil.train(STORED / "nested" / "records", tmp_path, mil.TrainOptions(**SEPARATE, **SMALL))
-    (member,) = load_model(RunFolder(str(tmp_path))).members
+    mil.train(STORED / "v1" / "nested" / "records", tmp_path, mil.TrainOptions(**SEPARATE, **SMALL))
+    (member,) = only_model(tmp_path).members
     assert member.blueprint.config.fine_tune
     first, second = (
         np.concatenate([a.ravel() for name, a in sorted(member.variables.items()) if tower in name])
@@ -30,4 +27,6 @@ def test_each_view_gets_a_tower_that_learns(tmp_path):
 )
 def test_towers_that_cannot_learn_are_refused(tmp_path, records, flags):
     with pytest.raises(mil.InputError, match="--towers=separate needs a backbone that learns"):
-        mil.train(STORED / records / "records", tmp_path, mil.TrainOptions(**SEPARATE, **flags))
+        mil.train(
+            STORED / "v1" / records / "records", tmp_path, mil.TrainOptions(**SEPARATE, **flags)
+        )

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import httpx
 import pillow_heif
 import pytest
 from fastapi import FastAPI
@@ -22,9 +21,9 @@ from nested_mil_tf.serving import batcher, server
 from nested_mil_tf.serving.access import checked_token, refuse_web_pages
 from nested_mil_tf.serving.options import ServerOptions
 from tests.commands import samples
-from tests.commands.samples import read_rows, write_rows
+from tests.commands.samples import read_rows, serving, write_rows
 
-TOKEN = {"Authorization": "Bearer sesame"}
+TOKEN = {"Authorization": f"Bearer {samples.TOKEN}"}
 
 
 @pytest.fixture(scope="module")
@@ -39,24 +38,6 @@ def priced(tmp_path_factory):
     mil.train(folder / "records", folder / "run", options)
     mil.predict(source, folder / "out.csv", run=folder / "run")
     return SimpleNamespace(source=source, run=folder / "run", predictions=folder / "out.csv")
-
-
-@contextmanager
-def serving(**flags):
-    """Starts `serve` on a free port, and gives its process and a client once it is ready."""
-    process = samples.start("serve", {"NESTED_MIL_TOKEN": "sesame"}, port=0, **flags)
-    try:
-        address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
-        assert address, process.stderr.read()
-        with httpx.Client(
-            base_url=address[0], headers=TOKEN, timeout=60, trust_env=False
-        ) as client:
-            while client.get("/health").status_code == 503:
-                time.sleep(0.1)
-            yield SimpleNamespace(client=client, process=process)
-    finally:
-        process.kill()
-        process.communicate()
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,5 @@
+"""The SavedModel's signatures, called as a program with TensorFlow alone calls them."""
+
 import io
 import json
 import subprocess
@@ -21,20 +23,21 @@ OUTPUTS = {
     "review",
     "status",
     "photos_used",
+    "review_reason",
+    "ask_for",
 }
-OUTPUTS |= {"review_reason", "ask_for"}
 
 
 @pytest.fixture(scope="module")
 def ask(nested):
+    """Returns a function that sends bags, each a list of (view, photo bytes), as one batch."""
     loaded = tf.saved_model.load(str(nested.export / "1"))
 
     def call(*bags):
         width = max(map(len, bags))
         padded = [[*bag, *[("", b"")] * (width - len(bag))] for bag in bags]
-        names, photos = (
-            tf.constant([[p[at] for p in bag] for bag in padded], tf.string) for at in (0, 1)
-        )
+        names = tf.constant([[view for view, _ in bag] for bag in padded], tf.string)
+        photos = tf.constant([[photo for _, photo in bag] for bag in padded], tf.string)
         outputs = loaded.signatures["serving_default"](photos=photos, sub_bags=names)
         return {name: value.numpy() for name, value in outputs.items()}
 
@@ -121,7 +124,7 @@ def test_a_configuration_that_training_never_had_is_flagged(ask, bags):
 
 def test_a_miml_export_takes_a_bare_photo(miml):
     loaded = tf.saved_model.load(str(miml.export / "1"))
-    photos = [(miml.source / "train" / f"train{at}.png").read_bytes() for at in (0, 1)]
+    photos = [(miml.source / "train" / f"train{number}.png").read_bytes() for number in (0, 1)]
     answers = loaded.signatures["photo"](photo=tf.constant(photos))
     np.testing.assert_allclose(
         answers["probabilities"], probabilities(miml.predictions)[:2], atol=1e-5

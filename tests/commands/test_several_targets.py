@@ -14,8 +14,7 @@ from nested_mil_tf.inference.model_files import stored_configs
 from nested_mil_tf.methods.nested.method import Nested
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
-from tests.commands.samples import read_rows
-from tests.commands.test_server import serving
+from tests.commands.samples import read_rows, serving
 from tf_records.records import Records
 
 QUICK = {"recipe": "quick", **samples.FROZEN}
@@ -29,7 +28,7 @@ COUNT = 120
 
 
 def photo(number):
-    """Its colour, its brightness and a bar each answer one question."""
+    """Returns a photo whose colour, brightness and bar each give one target."""
     pixels = np.random.default_rng(number).integers(0, 20, (32, 32, 3))
     pixels[..., number % 2] += 60 + 70 * (number % 3)
     pixels[:12, :, 2] += 200 * (number % 5 < 2)
@@ -57,20 +56,25 @@ def mixed(tmp_path_factory):
         photo(number).save(folder / f"{number}.png")
     cases().assign(path=[f"{n}.png" for n in range(COUNT)]).to_csv(folder / "all.csv", index=False)
     mil.records(folder / "all.csv", folder / "records", mil.SourceOptions(**MIXED))
-    aims = {"target_accuracy": "colour:0.6,size:0.5,marks:0.5", "tolerance": "price:90%"}
-    mil.train(folder / "records", folder / "run", mil.TrainOptions(**QUICK, **aims))
+    policy = {"target_accuracy": "colour:0.6,size:0.5,marks:0.5", "tolerance": "price:90%"}
+    mil.train(folder / "records", folder / "run", mil.TrainOptions(**QUICK, **policy))
     return folder
 
 
-def test_each_target_has_its_own_task_and_cases(mixed):
+@pytest.fixture(scope="module")
+def saved_model(mixed):
+    return mil.export(mixed / "run", mixed / "export")
+
+
+def test_each_target_has_its_task_and_cases(mixed):
     targets = Records(str(mixed / "records")).by_target
-    assert [(own.schema.target.name, own.schema.target.task) for own in targets] == [
+    assert [(view.schema.target.name, view.schema.target.task) for view in targets] == [
         ("colour", "one_label"),
         ("size", "ordered"),
         ("marks", "several_labels"),
         ("price", "amount"),
     ]
-    known = [len(own.labelled("train", "validation", "test")) for own in targets]
+    known = [len(view.labelled("train", "validation", "test")) for view in targets]
     assert known == cases()[["colour", "size", "marks", "price"]].count().tolist()
     assert not any(entry.metadata for entry in targets[0].entries)
     assert "Amounts of 'price'" in mil.inspect(mixed / "records")
@@ -79,21 +83,23 @@ def test_each_target_has_its_own_task_and_cases(mixed):
 
 def test_one_report_has_every_target_and_the_whole_case(mixed):
     metrics = mil.evaluate(mixed / "run")
-    own = metrics["targets"]
-    assert [own[name]["target_accuracy"] for name in ("colour", "size")] == [0.6, 0.5]
-    assert own["colour"]["accuracy"] > 0.9
-    assert (
-        own["price"]["mean_absolute_error"] < own["price"]["median_baseline"]["mean_absolute_error"]
-    )
-    assert metrics["unflagged_share"] <= own["size"]["unflagged_share"]
+    by_target = metrics["targets"]
+    assert [by_target[name]["target_accuracy"] for name in ("colour", "size")] == [0.6, 0.5]
+    assert by_target["colour"]["accuracy"] > 0.9
+    price = by_target["price"]
+    assert price["mean_absolute_error"] < price["median_baseline"]["mean_absolute_error"]
+    assert metrics["unflagged_share"] <= by_target["size"]["unflagged_share"]
     page = (mixed / "run" / "report.html").read_text()
     assert page.count('class="target"') == 4
     assert "were right in every answer" in page
 
 
-def test_predictions_are_prefixed_and_the_export_agrees(mixed, tmp_path):
+def test_predictions_are_prefixed_and_the_export_agrees(mixed, saved_model, tmp_path):
+    # These have every combination of colour, size and marks.
+    source = mixed / "first.csv"
+    pd.read_csv(mixed / "all.csv").head(30).to_csv(source, index=False)
     page, out = tmp_path / "review.html", tmp_path / "answers.csv"
-    mil.predict(mixed / "all.csv", out, run=mixed / "run", explain=True, page=page, tolerance="1")
+    mil.predict(source, out, run=mixed / "run", explain=True, page=page, tolerance="1")
     rows = read_rows(out)
     assert {"colour.label", "size.p_large", "marks.p_bar", "price.value_mean"} <= rows[0].keys()
     assert all(row["review"] == "true" and "price" in row["review_targets"] for row in rows)
@@ -105,20 +111,20 @@ def test_predictions_are_prefixed_and_the_export_agrees(mixed, tmp_path):
     model = mil.load(mixed / "run")
     splits = {entry.id: entry.split for entry in Records(str(mixed / "records")).entries}
     found = model.predict(again.assign(bag_id=range(len(again))))["reused_from"]
-    assert {name for name in splits if splits[name] != "test" and int(name[1:]) % 11 == 0} <= set(
-        found
-    )
-    exported = mil.load(mil.export(mixed / "run", tmp_path / "export"))
-    theirs, ours = (own.predict(mixed / "all.csv") for own in (exported, model))
-    assert np.allclose(theirs["price.value"], ours["price.value"], rtol=1e-4)
-    assert theirs["marks.label"].tolist() == ours["marks.label"].tolist()
+    blank_colours = {f"c{n}" for n in range(0, COUNT, 11)}
+    assert {name for name in blank_colours if splits[name] != "test"} <= set(found)
+    exported = mil.load(saved_model)
+    from_export = exported.predict(source)
+    from_run = model.predict(source)
+    assert np.allclose(from_export["price.value"], from_run["price.value"], rtol=1e-4)
+    assert from_export["marks.label"].tolist() == from_run["marks.label"].tolist()
     assert "price: an amount" in repr(exported)
 
 
 @pytest.mark.slow
-def test_a_light_export_answers_every_target(mixed, tmp_path):
+def test_a_light_export_answers_every_target(mixed, saved_model, tmp_path):
     new = cases(range(20)).assign(bag_id=range(20), path=[photo(n + 600) for n in range(20)])
-    samples.assert_lite_agrees(mixed / "run", new, tmp_path)
+    samples.assert_lite_agrees(mixed / "run", new, tmp_path, saved_model=saved_model)
 
 
 @pytest.mark.slow
@@ -133,14 +139,14 @@ def test_the_server_answers_every_target(mixed):
     assert {"marks.label", "review_targets"} <= reply.keys()
 
 
-def test_aims_and_costs_go_to_their_targets(mixed, tmp_path):
+def test_policy_flags_and_costs_go_to_their_targets(mixed, tmp_path):
     (costs := tmp_path / "costs.csv").write_text(
         "target,truth,answer,cost\ncolour,*,*,9\ncolour,*,review,1\n"
     )
-    aims = {"costs": costs, "target_recall": ["large:0.5"], "interval_share": 0.7}
-    own = mil.evaluate(mixed / "run", out=tmp_path, **aims)["targets"]
-    assert [name for name in own if "cost_a_case" in own[name]] == ["colour"]
-    assert own["price"]["interval_share"] == 0.7
+    policy = {"costs": costs, "target_recall": ["large:0.5"], "interval_share": 0.7}
+    by_target = mil.evaluate(mixed / "run", out=tmp_path, **policy)["targets"]
+    assert [name for name in by_target if "cost_a_case" in by_target[name]] == ["colour"]
+    assert by_target["price"]["interval_share"] == 0.7
     with pytest.raises(mil.InputError, match="names no target"):
         mil.evaluate(mixed / "run", tolerance="cost:5")
     with pytest.raises(mil.InputError, match="--tolerance does not apply"):
@@ -160,7 +166,7 @@ def test_audit_and_compare_cover_each_target(mixed, tmp_path):
         (row["bag_id"], row["target"]) for row in suspects
     }
     summary = mil.compare(mixed / "run", mixed / "run", out=tmp_path / "compared")
-    assert {name: own["change"] for name, own in summary["targets"].items()} == dict.fromkeys(
+    assert {name: target["change"] for name, target in summary["targets"].items()} == dict.fromkeys(
         ["colour", "size", "marks", "price"], 0
     )
 
@@ -171,7 +177,7 @@ def test_auto_starts_a_later_target_from_the_backbone_that_is_served(mixed, tmp_
     monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: sizes)
     flags = samples.FROZEN | {"image_size": None, "time_budget": 10}
     mil.train(mixed / "records", tmp_path, mil.TrainOptions(**flags))
-    first, second, *_ = RunFolder(str(tmp_path)).by_target
+    first, second, *_ = RunFolder(str(tmp_path)).targets
     plan = json.loads(Path(second.file("plan.json")).read_text())
     served = {config.image_size for config in stored_configs(first)}
 
@@ -191,7 +197,8 @@ def test_a_target_joins_records_without_their_photos(tmp_path):
     assert [price.entries[price.positions[name]].target for name in ("c0", "c1")] == [None, 201]
     assert not list(tmp_path.glob("added-*.tfrecord"))
     mil.records(cases([31]).assign(path=[photo(31)]), tmp_path, append=True)
-    entry = (grown := Records(str(tmp_path))).entries[grown.positions["c31"]]
+    grown = Records(str(tmp_path))
+    entry = grown.entries[grown.positions["c31"]]
     assert entry.targets == (("green",), 203)
 
 
@@ -208,7 +215,7 @@ def test_a_column_may_have_a_comma_in_its_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         ({"label_column": "colour,shape"}, "no column 'shape'"),
         ({"label_column": "colour", "value_column": "colour"}, "Name each column once"),
@@ -216,8 +223,8 @@ def test_a_column_may_have_a_comma_in_its_name(tmp_path):
         ({**MIXED, "class_order": ("small", "large")}, "which target"),
     ],
 )
-def test_mistaken_targets_are_refused(mixed, tmp_path, flags, said):
-    with pytest.raises(mil.InputError, match=said):
+def test_mistaken_targets_are_refused(mixed, tmp_path, flags, message):
+    with pytest.raises(mil.InputError, match=message):
         mil.records(mixed / "all.csv", tmp_path, mil.SourceOptions(**flags))
 
 

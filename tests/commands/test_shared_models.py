@@ -17,12 +17,12 @@ import nested_mil_tf as mil
 from nested_mil_tf.exports.lite_format import open_lite
 from nested_mil_tf.litert import graph
 from nested_mil_tf.prediction.answers import answers
-from tests.commands.samples import ROOT, read_rows, write_rows
+from tests.commands.samples import ROOT, STORED, read_rows, write_rows
 from tf_records.photos.prepared_bags import prepare_bags
 from tf_records.sources import read_source
 
-STORED = ROOT / "tests" / "stored" / "v3"
-MODEL, SOURCE = STORED / "two_targets", STORED / "sources" / "two_targets" / "cases.csv"
+MODEL = STORED / "v3" / "two_targets"
+SOURCE = STORED / "v3" / "sources" / "two_targets" / "cases.csv"
 SLOW = pytest.mark.slow
 
 
@@ -86,7 +86,7 @@ def test_a_pickle_and_a_copy_answer_alike_from_any_folder(kind, tmp_path, monkey
 def test_a_pickle_never_answers_with_another_model(tmp_path):
     folder = shutil.copytree(MODEL / "lite", tmp_path / "light")
     pickled = pickle.dumps(mil.load(folder))
-    shutil.copytree(STORED / "lite" / "1", folder / "2")
+    shutil.copytree(STORED / "v3" / "lite" / "1", folder / "2")
     shutil.move(folder / "1", tmp_path / "first")
     for _ in ("gone", "replaced"):
         with pytest.raises(mil.InputError, match="gone or have changed"):
@@ -122,14 +122,19 @@ if __name__ == "__main__":
         with ProcessPoolExecutor(1, fork) as pool:
             found += pool.map(inherited, [source])
             found += pool.map(loaded_anew, [source])
-    for method in ("fork", "spawn"):
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            found += pool.map(model.predict, [source] * 2, chunksize=1)
-    found += joblib.Parallel(2)([joblib.delayed(model.predict)(source)])
-    assert len(found) == 7 and all(answers.equals(expected) for answers in found)
+    with fork.Pool(1) as pool:
+        found += pool.map(model.predict, [source] * 2, chunksize=1)
     if "tensorflow" in sys.modules:
         with fork.Pool(1) as pool:
             pool.apply_async(mil.evaluate, [path], error_callback=print).wait()
+        assert len(found) == 4
+    else:
+        # These workers start afresh from a pickle, which is the same for every kind of model.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            found += pool.map(model.predict, [source] * 2, chunksize=1)
+        found += joblib.Parallel(2)([joblib.delayed(model.predict)(source)])
+        assert len(found) == 7
+    assert all(answers.equals(expected) for answers in found)
 """
 
 

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
-from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import probabilities, read_rows, write_rows
 from tf_records.records import Records
@@ -34,7 +33,8 @@ def data(tmp_path_factory):
                 )
                 box = {"xmin": x, "ymin": y, "xmax": x + MARK, "ymax": y + MARK, "label": label}
                 size = {"photo_width": WIDTH, "photo_height": HEIGHT}
-                boxes += [{"path": path, **box, **size}] * (bag % 8 != 1)
+                if bag % 8 != 1:
+                    boxes.append({"path": path, **box, **size})
             Image.fromarray(pixels.astype(np.uint8)).save(folder / path, quality=90)
             split = "test" if bag % 3 == 0 else "train"
             rows.append(
@@ -58,6 +58,7 @@ def regions(out):
 
 
 def found_share(data, out):
+    """Returns the share of marks that the evidence's region touches, in the right photo."""
     found = 0
     for bag, row in regions(out).items():
         path, box = data.places.get(bag, ("", None))
@@ -103,7 +104,9 @@ def test_auto_tries_boxes_first_and_reports_the_methods_apart(data, tmp_path):
     mil.train(
         data.records, tmp_path / "run", mil.TrainOptions(**samples.FROZEN, privileged="boxes")
     )
-    tried = [row["candidate"] for row in RunFolder(str(tmp_path / "run")).training()["leaderboard"]]
+    tried = [
+        row["candidate"] for row in samples.only_target(tmp_path / "run").training()["leaderboard"]
+    ]
     for way in ("boxes as direct targets", "boxes through the slack stream"):
         assert any(f"regions at {WIDTH} px, {way}" in label for label in tried)
 
@@ -126,7 +129,7 @@ def test_boxes_are_refused_in_prediction(data, nested, tmp_path):
         mil.predict(data.source, tmp_path / "out.csv", data.reading, run=nested.run)
 
 
-def test_a_model_of_whole_photos_draws_a_place_in_the_telling_photo(nested):
+def test_a_model_of_whole_photos_draws_a_place_in_the_photo_that_shows_the_class(nested):
     rows = read_rows(nested.predictions.with_suffix(".evidence.csv"))
     drawn = [row for row in rows if row["kind"] == "region"]
     assert len(drawn) == len(read_rows(nested.predictions))

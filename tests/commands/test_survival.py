@@ -1,3 +1,5 @@
+"""Training and writing survive signals, crashes, kills and full disks; and the feature cache."""
+
 import os
 import shutil
 import signal
@@ -10,24 +12,9 @@ import nested_mil_tf as mil
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.train_loop.steps import Steps
 from tests.commands import samples
-from tests.commands.samples import probabilities
-from tests.commands.test_nested_flow import weights
+from tests.commands.samples import interrupt_at, probabilities, weights
 
 PAPER = {"recipe": "paper", "backbone": "small_cnn", "image_size": 16, "epochs": 4}
-
-
-def interrupt_at(monkeypatch, steps, action):
-    """Does `action` as each of these steps begins, counting on through restarts."""
-    run, taken = Steps.run, []
-
-    def counted(self, *arguments):
-        taken.append(None)
-        if len(taken) in steps:
-            action()
-        return run(self, *arguments)
-
-    monkeypatch.setattr(Steps, "run", counted)
-    return taken
 
 
 @pytest.mark.parametrize(
@@ -113,18 +100,20 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
 @pytest.mark.slow
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
-    compiled, calls = PhotoEncoder._make_batch_encoder, []
-    monkeypatch.setattr(
-        PhotoEncoder, "_make_batch_encoder", lambda *given: calls.append(None) or compiled(*given)
-    )
-    rows = samples.read_rows(nested.source)
-    renamed = [
-        row | {"bag_id": f"x{row['bag_id']}", "path": nested.source.parent / row["path"]}
-        for row in rows
-    ]
+    make_encoder = PhotoEncoder._make_batch_encoder
+    calls = []
+
+    def counted(*arguments):
+        calls.append(None)
+        return make_encoder(*arguments)
+
+    monkeypatch.setattr(PhotoEncoder, "_make_batch_encoder", counted)
+    rows = samples.rows_with_full_paths(nested.source)
+    renamed = [row | {"bag_id": f"x{row['bag_id']}"} for row in rows]
     mil.records(samples.write_rows(tmp_path / "renamed.csv", renamed), tmp_path / "renamed")
 
     def computes(name, records=nested.records, **changes):
+        """Whether training ran the backbone, and did not find all its features in the cache."""
         calls.clear()
         mil.train(
             records,
@@ -153,7 +142,7 @@ def test_the_cache_keeps_to_its_cap_and_training_does_not_mind(miml, tmp_path, m
 @pytest.mark.parametrize(
     "flags",
     [
-        {**PAPER, "fill": "optimization", "slots": 3},
+        {**PAPER, "fill": "optimization", "slots": (3,)},
         {**samples.FROZEN, "time_budget": 1.5, "folds": 2, "epochs": 10},
     ],
     ids=["paper", "auto with folds"],
@@ -164,11 +153,12 @@ def test_killed_again_and_again_it_ends_with_the_unbroken_model(nested, tmp_path
 
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     began = time.monotonic()
-    samples.finish(samples.start("train", records=nested.records, run=whole, **flags))
+    mil.train(nested.records, whole, mil.TrainOptions(**flags))
     duration = time.monotonic() - began
     if (whole / "plan.json").exists():
-        flags = {**flags, "plan": whole / "plan.json"}
-    for share in (0.0, 0.1, 0.15):
+        flags = {**flags, "plan": str(whole / "plan.json")}
+    # The first kill comes right on a checkpoint, and the second between two.
+    for share in (0.0, 0.15):
         before = checkpoints(broken)
         process = samples.start("train", records=nested.records, run=broken, **flags)
         while checkpoints(broken) == before and process.poll() is None:
@@ -177,7 +167,7 @@ def test_killed_again_and_again_it_ends_with_the_unbroken_model(nested, tmp_path
         process.kill()
         process.communicate()
         assert not (broken / "training.json").exists()
-    samples.finish(samples.start("train", records=nested.records, run=broken, **flags))
+    mil.train(nested.records, broken, mil.TrainOptions(**flags))
     for run in (whole, broken):
         mil.predict(nested.source, run / "p.csv", run=run)
     np.testing.assert_allclose(

@@ -4,17 +4,23 @@ import numpy as np
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.inference.model_files import load_model
-from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import probabilities, read_rows, write_rows
-from tests.commands.test_nested_flow import weights
+from tests.commands.samples import (
+    only_model,
+    probabilities,
+    read_rows,
+    rows_with_full_paths,
+    weights,
+    write_rows,
+)
 
 
-def untagged(nested, path, is_untagged=lambda at: True):
-    rows = [row | {"path": nested.source.parent / row["path"]} for row in read_rows(nested.source)]
-    return write_rows(
-        path, [r | {"sub_bag": ""} if is_untagged(at) else r for at, r in enumerate(rows)]
-    )
+def untagged(nested, path, is_untagged=lambda row_number: True):
+    """Writes the model's manifest with the view left blank in some rows, or in all."""
+    rows = rows_with_full_paths(nested.source)
+    for row_number, row in enumerate(rows):
+        if is_untagged(row_number):
+            row["sub_bag"] = ""
+    return write_rows(path, rows)
 
 
 def test_the_export_tags_photos_and_the_evidence_shows_how(nested, tmp_path):
@@ -24,17 +30,18 @@ def test_the_export_tags_photos_and_the_evidence_shows_how(nested, tmp_path):
         probabilities(tmp_path / "p.csv"), probabilities(nested.predictions), atol=1e-5
     )
     found = [row for row in read_rows(tmp_path / "p.evidence.csv") if row["kind"] == "photo"]
-    views = {str(nested.source.parent / r["path"]): r["sub_bag"] for r in read_rows(nested.source)}
+    views = {str(row["path"]): row["sub_bag"] for row in rows_with_full_paths(nested.source)}
     assert {row["instance"]: row["sub_bag"] for row in found} == views
 
 
 @pytest.mark.slow
 def test_untagged_photos_train_as_if_they_had_been_tagged(nested, tmp_path):
     mil.records(
-        untagged(nested, tmp_path / "some.csv", lambda at: at % 4 == 3), tmp_path / "records"
+        untagged(nested, tmp_path / "some.csv", lambda number: number % 4 == 3),
+        tmp_path / "records",
     )
     mil.train(tmp_path / "records", tmp_path / "run", nested.options)
-    model = load_model(RunFolder(str(tmp_path / "run")))
+    model = only_model(tmp_path / "run")
     assert (model.schema.sub_bags, model.tagger.accuracy) == (("front", "side"), 1)
     assert np.corrcoef(weights(tmp_path / "run"), weights(nested.run))[0, 1] > 0.99
     metrics = mil.evaluate(tmp_path / "run")
@@ -44,7 +51,9 @@ def test_untagged_photos_train_as_if_they_had_been_tagged(nested, tmp_path):
 
 def test_with_one_view_untagged_stays_a_view_and_takes_a_source_that_names_none(nested, tmp_path):
     rows = read_rows(nested.source)
-    source = untagged(nested, tmp_path / "some.csv", lambda at: rows[at]["sub_bag"] == "front")
+    source = untagged(
+        nested, tmp_path / "some.csv", lambda number: rows[number]["sub_bag"] == "front"
+    )
     mil.records(source, tmp_path / "records")
     mil.train(tmp_path / "records", tmp_path / "run", nested.options)
     fronts = [row for row in read_rows(source) if not row.pop("sub_bag")]

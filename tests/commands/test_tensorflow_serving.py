@@ -18,14 +18,12 @@ from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.runs.run_folder import RunFolder
-from tests.commands.samples import ROOT
-from tests.commands.test_manual import example
+from tests.commands.samples import STORED, manual_example
 from tf_records.schema import Column
-
-STORED = ROOT / "tests" / "stored" / "v1"
 
 
 def fields(message, number):
+    """Returns the values of a serialised protocol buffer's field with this number."""
     return [f.data for f in UnknownFieldSet(Empty.FromString(message)) if f.field_number == number]
 
 
@@ -56,7 +54,7 @@ def test_an_exports_warm_up_request_decodes_a_photo_of_every_view(nested, signat
 
 @pytest.mark.parametrize("stored", ["vectors", "proposals"])
 def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
-    model = load_run_model(RunFolder(str(STORED / stored / "run")))
+    model = load_run_model(RunFolder(str(STORED / "v1" / stored / "run")))
     write_warm_up(model.card, str(tmp_path / "requests"))
     name, inputs = warm_up_request(tmp_path / "requests")
     answer = trace_signatures(ScoringGraph(model))[name](**inputs)
@@ -64,7 +62,7 @@ def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
     assert np.isfinite(answer["probabilities"]).all()
 
 
-def test_any_further_input_is_sent_blank(tmp_path):
+def test_the_columns_are_sent_blank(tmp_path):
     columns = tuple(Column(name, "text") for name in "abc")
     card = ModelCard((), "nested", input="photos", sub_bags=("front", "side"), columns=columns)
     write_warm_up(card, str(tmp_path / "requests"))
@@ -93,5 +91,5 @@ def test_the_manuals_rest_request(nested, signatures, tmp_path, monkeypatch, cap
     monkeypatch.setattr("urllib.request.urlopen", serve)
     shutil.copy(nested.source.parent / "2_0.png", "front.jpg")
     shutil.copy(nested.source.parent / "2_1.png", "side.jpg")
-    exec(example("docs/serving.md", "python", "b64"), {})
+    exec(manual_example("docs/serving.md", "python", "b64"), {})
     assert capsys.readouterr().out.split()[:3] == ["blue", "ok", "2"]

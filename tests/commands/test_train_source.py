@@ -1,3 +1,5 @@
+"""`train --source` makes the records, trains and evaluates in one command."""
+
 import json
 import shutil
 

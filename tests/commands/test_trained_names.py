@@ -53,7 +53,10 @@ def test_the_saved_model_takes_every_spelling_of_a_view(trained):
 
 def test_predict_takes_every_spelling_of_a_view(trained, tmp_path):
     names = [name for spellings in SPELLINGS.values() for name in spellings]
-    rows = [{"bag_id": at, "sub_bag": n, "Width": 1, "HEIGHT": 2} for at, n in enumerate(names)]
+    rows = [
+        {"bag_id": case, "sub_bag": view, "Width": 1, "HEIGHT": 2}
+        for case, view in enumerate(names)
+    ]
     mil.predict(write_rows(tmp_path / "new.csv", rows), tmp_path / "p.csv", run=trained / "run")
     assert [row["status"] for row in read_rows(tmp_path / "p.csv")] == ["ok"] * len(names)
 

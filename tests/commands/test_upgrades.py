@@ -11,16 +11,14 @@ from safetensors.numpy import load_file, save_file
 import nested_mil_tf as mil
 from nested_mil_tf.methods.nested.method import Nested
 from nested_mil_tf.runs import run_settings
-from tests.commands.samples import probabilities
-from tests.commands.test_nested_flow import weights
-from tests.commands.test_survival import interrupt_at
+from tests.commands.samples import interrupt_at, probabilities, weights
 
 
 def change_the_rules(monkeypatch):
     defaults = Nested.defaults
     changes = {"unit_length": False, "head_width": 7, "sub_bag_weight": 2.0}
     monkeypatch.setattr(Nested, "defaults", lambda *given: defaults(*given) | changes)
-    monkeypatch.setattr("nested_mil_tf.encoders.whole_photos._middle_block", lambda backbone: 0)
+    monkeypatch.setattr("nested_mil_tf.encoders.whole_photos._choose_middle_block", lambda _: 0)
     monkeypatch.setattr("nested_mil_tf.encoders.regions.windows", lambda grid: [[0, 0, 1, 1]])
 
 
@@ -47,9 +45,12 @@ def test_a_stopped_run_goes_on_as_it_began_under_new_defaults(nested, tmp_path, 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda a: a.pop("head/output/bias"), "'head/output/bias' is absent in the file"),
-        (lambda a: a.update(spare=np.zeros(2)), "'spare' is .* absent in the network"),
-        (lambda a: a.update({"head/output/bias": np.zeros(1)}), r"\(1,\) in the file and \(3,\)"),
+        (lambda arrays: arrays.pop("head/output/bias"), "'head/output/bias' is absent in the file"),
+        (lambda arrays: arrays.update(spare=np.zeros(2)), "'spare' is .* absent in the network"),
+        (
+            lambda arrays: arrays.update({"head/output/bias": np.zeros(1)}),
+            r"\(1,\) in the file and \(3,\)",
+        ),
     ],
 )
 def test_weights_are_checked_by_name_shape_and_count(nested, tmp_path, damage, message):

@@ -18,7 +18,7 @@ def claims(path, signal, one_group):
             {"bag_id": case, "label": "whole" if is_whole else "damaged"}
             | {"split": "test" if is_test else "train"}
             | {"group": "all" if one_group and not is_test else f"g{case}"}
-            | {f"f{at}": round(value, 3) for at, value in enumerate(values)}
+            | {f"f{number}": round(value, 3) for number, value in enumerate(values)}
         )
     return write_rows(path, rows)
 

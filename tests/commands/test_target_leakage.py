@@ -1,4 +1,4 @@
-"""`train` and an input column that gives the target away."""
+"""`train` and an input column that gives the target away (target leakage)."""
 
 import json
 
@@ -17,15 +17,23 @@ QUICK = {"recipe": "quick", "epochs": 2, **samples.FROZEN}
 
 
 def paid_claims(folder):
-    """Nothing is paid for just the red ones. A few cases have no photo."""
+    """Writes claims of which just the red ones are paid nothing. Two cases have no photo."""
     rows = read_rows(samples.claims(folder))
     rows += [
-        {**rows[0], "bag_id": str(at), "sub_bag": "", "path": "", "label": label, "split": split}
-        for at, (label, split) in enumerate([("red", "train"), ("blue", "test")], 100)
+        {
+            **rows[0],
+            "bag_id": str(number),
+            "sub_bag": "",
+            "path": "",
+            "label": label,
+            "split": split,
+        }
+        for number, (label, split) in enumerate([("red", "train"), ("blue", "test")], 100)
     ]
     for row in rows:
         number = int(row["bag_id"])
-        row |= {"Paid out": (row["label"] != "red") * (50 + number * 37 % 101), "age": number % 7}
+        paid = 0 if row["label"] == "red" else 50 + number * 37 % 101
+        row |= {"Paid out": paid, "age": number % 7}
     return write_rows(folder / "manifest.csv", rows)
 
 
@@ -39,7 +47,7 @@ def records(tmp_path_factory):
 
 @pytest.fixture
 def trained_on(monkeypatch):
-    """The columns of each call that got as far as training, which is not done."""
+    """Skips the training itself, and lists the columns of each call that got that far."""
     calls = []
 
     def note(workspace, *_):
