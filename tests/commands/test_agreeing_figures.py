@@ -19,7 +19,7 @@ from tests.commands.samples import (
     run_as_printed,
     write_rows,
 )
-from tests.nested_mil_tf.reports.test_report import text, words
+from tests.nested_mil_tf.reports.read_page import text, words
 from tf_records.records import Records
 
 COUNT = samples.LABELLED_COST_COUNT

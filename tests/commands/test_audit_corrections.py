@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import nested_mil_tf as mil
-from nested_mil_tf.reports.copied_cases import conflicting_copies
-from nested_mil_tf.reports.corrections import write_corrections
-from nested_mil_tf.reports.findings import REUSED_PHOTO, SUSPECT_LABEL, Finding
+from nested_mil_tf.reports.audit.copied_cases import conflicting_copies
+from nested_mil_tf.reports.audit.corrections import write_corrections
+from nested_mil_tf.reports.audit.findings import REUSED_PHOTO, SUSPECT_LABEL, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import read_rows, run_as_printed, write_rows

@@ -108,9 +108,9 @@ def test_it_learns_and_both_exports_give_the_runs_answers(
     samples.assert_lite_agrees(run, source, tmp_path, reading, saved_model=export)
 
     # Every case a suspect, so that the task's own part of the page is drawn.
-    monkeypatch.setattr("nested_mil_tf.reports.audit._LEAST_SUSPICION", 0)
+    monkeypatch.setattr("nested_mil_tf.reports.audit.command._SUSPECT_THRESHOLD", 0)
     monkeypatch.setattr(
-        "nested_mil_tf.reports.audit.right_bags", lambda _, results: results.bags < 0
+        "nested_mil_tf.reports.audit.command.right_bags", lambda _, results: results.bags < 0
     )
     assert mil.audit(run)["suspect_label"] == 60
     assert (run / "audit.html").read_text().count("<dl>") == 40

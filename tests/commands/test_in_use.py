@@ -13,7 +13,7 @@ from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model_files import load_run_model
 from nested_mil_tf.inference.policy_changes import model_with_policy
-from nested_mil_tf.reports.promise import promise_in_use
+from nested_mil_tf.reports.spot_checks import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import LINEAR_PROBE, STORED, only_target, read_rows, write_rows
