@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from nested_mil_tf.backbones.catalogue import KNOWS_NAMES
+from nested_mil_tf.backbones.catalogue import TEXT_BACKBONE
 from nested_mil_tf.options import TrainOptions
-from nested_mil_tf.prediction.active_learning import choose
+from nested_mil_tf.prediction.active_learning import choose_cases
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE
 from nested_mil_tf.train_loop.machine import best_precision
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
 from nested_mil_tf.training.features import fit_summary, summarise_bags
 from nested_mil_tf.training.recipes import deal_folds, fit_ensemble, fixed_plan
-from nested_mil_tf.training.target_setup import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.records import Records
 from tf_records.splitting.folds import FOLDS
@@ -28,7 +28,7 @@ from tf_records.splitting.folds import FOLDS
 # How many cases are labelled, in all, by the end of each round.
 _LABEL_COUNTS = (0, 25, 50, 100)
 _DRAWS = 5
-_OPTIONS = TrainOptions(recipe="quick", backbone=KNOWS_NAMES)
+_OPTIONS = TrainOptions(recipe="quick", backbone=TEXT_BACKBONE)
 _USES_NAMES_BY_TITLE = {"Drawn at random, without names": False, "With names, and chosen": True}
 
 
@@ -58,7 +58,7 @@ class _LabellingRounds:
         self._records = records
         self._train_bags = records.labelled("train", "validation")
         self._test_bags = records.labelled("test")
-        self._config: Any = starting_config(assignment_for(records, _OPTIONS), best_precision())
+        self._config: Any = starting_config(learning_problem(records, _OPTIONS), best_precision())
         self._models = Memo()
         bags = np.union1d(self._train_bags, self._test_bags)
         self._workspace = Workspace(records, bags, models=self._models)
@@ -85,7 +85,7 @@ class _LabellingRounds:
             if count:
                 left = np.flatnonzero(~is_labelled)
                 wanted = count - is_labelled.sum()
-                drawn, picked = choose(
+                drawn, picked = choose_cases(
                     lots[left], doubts[left], embeddings[left], groups[left], wanted, random_share
                 )
                 is_labelled[left[[*drawn, *picked]]] = True

@@ -14,7 +14,7 @@ from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.train_loop.steps import Steps
-from nested_mil_tf.training.target_setup import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from tf_records.bag import ONLY_SUB_BAG, Bag, Source, Vectors
 from tf_records.records import Records
 from tf_records.schema import Schema, TargetSpec
@@ -36,7 +36,7 @@ def _compare_steps(records: Records, precision: str, conditions: Conditions) -> 
     """Times our step and PyTorch's on one batch that holds all the records' bags."""
     bag_count = len(records.entries)
     options = TrainOptions(recipe="paper", batch_size=bag_count)
-    config = starting_config(assignment_for(records, options), "float32")
+    config = starting_config(learning_problem(records, options), "float32")
     network, trial = open_trial(records, config, conditions.scratch)
     assert isinstance(config, MimlConfig) and isinstance(network, MimlNetwork)
     (phase,) = miml_phases(network, trial)

@@ -16,25 +16,25 @@ from nested_mil_tf.calibration.base import Decision
 from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.encoders.quantised import unquantised
+from nested_mil_tf.encoders.quantised import float32_config
 from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.training.features import fit_summary, summarise_bags
-from nested_mil_tf.training.target_setup import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from tf_records.records import Records
-from tf_records.splitting.folds import Folds
+from tf_records.splitting.folds import FoldAssignment
 
 
 def main(records_folder: str, backbone: str, image_size: int, target_accuracy: float) -> None:
     """Prints a line for each precision to train in and each other one to answer in."""
     records = Records(records_folder)
     workspace = Workspace(records, records.labelled("train", "validation"))
-    workspace = workspace.with_folds(Folds.deal(records, workspace.bags, seed=0))
+    workspace = workspace.with_folds(FoldAssignment.deal(records, workspace.bags, seed=0))
     options = TrainOptions(recipe="quick", backbone=backbone, image_size=image_size)
-    in_float32 = unquantised(starting_config(assignment_for(records, options), "float32"))
+    in_float32 = float32_config(starting_config(learning_problem(records, options), "float32"))
     encoders = {
         "float32": workspace.encoder(in_float32),
         "bfloat16": workspace.encoder(replace(in_float32, precision="bfloat16")),

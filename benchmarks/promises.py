@@ -31,7 +31,7 @@ from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.tasks.base import Task
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.training.drift import extrapolate_drift
-from tf_records.splitting.folds import Fold, Folds
+from tf_records.splitting.folds import Fold, FoldAssignment
 
 Random = np.random.Generator
 
@@ -108,7 +108,7 @@ def misses_after_drift(random: Random, *, is_forward: bool, speed: float) -> boo
     known = draw(np.linspace(0, 1, case_count))
     positions = np.arange(case_count)
     fold_numbers = positions // cases_a_period if is_forward else positions % _FOLDS
-    folds = Folds(fold_numbers, is_forward).of_rows(positions)
+    folds = FoldAssignment(fold_numbers, is_forward).of_rows(positions)
     margins = _out_of_fold_margins(known, folds)
     scored = np.concatenate([held_out for _, held_out in folds])
     cases = _two_class_set(margins[scored], known.labels[scored])
@@ -137,7 +137,7 @@ def misses_over_weekly_rounds(random: Random) -> bool:
     unflagged_are_right: list[bool] = []
     for _ in range(12):
         positions = np.arange(len(known.labels))
-        folds = Folds(positions % _FOLDS, False).of_rows(positions)
+        folds = FoldAssignment(positions % _FOLDS, False).of_rows(positions)
         cases = _two_class_set(_out_of_fold_margins(known, folds), known.labels)
         # Cases that were labelled because they were flagged are no fair sample.
         cases = replace(cases, is_evidence=positions < first_count)

@@ -104,12 +104,12 @@ class ModelConfig:
     )
 
     @property
-    def reads_names(self) -> bool:
+    def uses_class_names(self) -> bool:
         """Whether the head starts from the backbone's text embeddings of the classes' names."""
         return False
 
     @property
-    def is_solved(self) -> bool:
+    def is_linear_probe(self) -> bool:
         """Whether the head is a linear probe, which a solver fits without any epochs."""
         return False
 
@@ -119,7 +119,7 @@ class ModelConfig:
         return self.privileged != "none" and self.privileged_method == "slack"
 
     @property
-    def shares_graphs(self) -> bool:
+    def reuses_graphs_across_folds(self) -> bool:
         """Whether all folds can use one traced graph.
 
         Fine-tuning can't: its optimiser is too large to keep.

@@ -42,7 +42,7 @@ if sys.platform != "win32":
 
 
 @contextmanager
-def own_keras_settings() -> Iterator[None]:
+def default_keras_settings() -> Iterator[None]:
     """Imports Keras, and runs the block with its defaults. Then the caller's settings return.
 
     Importing TensorFlow imports Keras, so the first import of either belongs inside. Only the

@@ -14,7 +14,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.keras_settings import default_keras_settings
 
 __all__ = ["optimize", "sklearn_metrics", "special", "stats", "tf"]
 
@@ -31,7 +31,7 @@ class _LazyModule:
             raise AttributeError(attribute)
         if self._module_name == "tensorflow" and "tensorflow" not in sys.modules:
             # This imports it quietly and with the right Keras backend, or says how to install it.
-            with own_keras_settings():
+            with default_keras_settings():
                 pass
         return getattr(importlib.import_module(self._module_name), attribute)
 

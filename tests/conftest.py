@@ -34,7 +34,7 @@ unpack_stored_examples()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_feature_cache(tmp_path_factory):
+def separate_feature_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NESTED_MIL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield

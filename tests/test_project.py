@@ -15,31 +15,47 @@ import nested_mil_tf
 ROOT = Path(__file__).parents[1]
 
 
-# A part imports only from its own row and the rows before it.
-ORDER = [
-    ["settings", "config", "storage", "keras_settings", "lazy_imports"],
-    ["litert", "layers"],
-    ["calibration"],
-    ["tasks"],
-    ["backbones"],
-    ["encoders"],
-    ["tabular"],
-    ["train_loop"],
-    ["methods"],
-    ["learners"],
-    ["review"],
-    ["options", "runs"],
-    ["inference"],
-    ["exports"],
-    ["prediction"],
-    ["serving", "reports"],
-    ["trials"],
-    ["search"],
-    ["training"],
-    ["experiments"],
-    ["api", "parts", "__init__"],
-]
-ROW_OF = {part: row for row, parts in enumerate(ORDER) for part in parts}
+# A part imports only from its own row and the rows before it, as docs/architecture.md says.
+IMPORT_ORDER = {
+    "tf_records": [
+        ["errors", "limits", "progress", "storage", "user_files"],
+        ["schema", "bag"],
+        ["tables"],
+        ["reviews", "migrations"],
+        ["photos"],
+        ["records"],
+        ["splitting"],
+        ["sources"],
+        ["pipeline"],
+        ["inspection"],
+        ["writing"],
+        ["rendering", "__init__"],
+    ],
+    "nested_mil_tf": [
+        ["settings", "config", "keras_settings", "lazy_imports"],
+        ["storage"],
+        ["litert", "layers"],
+        ["calibration"],
+        ["tasks"],
+        ["backbones"],
+        ["encoders"],
+        ["tabular"],
+        ["train_loop"],
+        ["methods"],
+        ["learners"],
+        ["review"],
+        ["options", "runs"],
+        ["inference"],
+        ["exports"],
+        ["prediction"],
+        ["serving", "reports"],
+        ["trials"],
+        ["search"],
+        ["training"],
+        ["experiments"],
+        ["api", "parts", "__init__"],
+    ],
+}
 
 
 def imported_modules(path):
@@ -55,13 +71,15 @@ def imported_packages(folder):
     return {name.partition(".")[0] for path in paths for name in imported_modules(path)}
 
 
-def test_every_part_of_the_library_imports_only_from_those_before_it():
+@pytest.mark.parametrize("library", IMPORT_ORDER)
+def test_every_part_of_a_library_imports_only_from_those_before_it(library):
+    row_of = {part: row for row, parts in enumerate(IMPORT_ORDER[library]) for part in parts}
     backwards = []
-    for path in (ROOT / "nested_mil_tf").rglob("*.py"):
-        part = path.relative_to(ROOT / "nested_mil_tf").with_suffix("").parts[0]
+    for path in (ROOT / library).rglob("*.py"):
+        part = path.relative_to(ROOT / library).with_suffix("").parts[0]
         for name in imported_modules(path):
             package, _, rest = name.partition(".")
-            if package == "nested_mil_tf" and ROW_OF[rest.partition(".")[0]] > ROW_OF[part]:
+            if package == library and row_of[rest.partition(".")[0]] > row_of[part]:
                 backwards.append(f"{path.name} imports {name}")
     assert backwards == []
 
@@ -118,5 +136,7 @@ def public_surface():
 def test_the_public_names_are_those_that_were_promised():
     """A name leaves public_api.json only with an upgrade step in CHANGELOG.md."""
     promised = json.loads((ROOT / "tests" / "public_api.json").read_text())
-    by_keyword = {name: sorted(own) for name, own in promised.items() if name.endswith("Options")}
+    by_keyword = {
+        name: sorted(flags) for name, flags in promised.items() if name.endswith("Options")
+    }
     assert public_surface() == promised | by_keyword

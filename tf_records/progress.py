@@ -105,7 +105,7 @@ def _clock(seconds: float) -> timedelta:
 
 
 @contextmanager
-def shown_progress() -> Iterator[None]:
+def print_messages() -> Iterator[None]:
     """Prints the product's messages, as in a notebook, unless the program listens to them."""
     handler = logging.StreamHandler(sys.stdout)
     with ExitStack() as restore:

@@ -8,7 +8,7 @@ import numpy as np
 
 import nested_mil_tf as mil
 from benchmarks.faults import Figures
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.answers import answers
@@ -30,7 +30,7 @@ def run(scratch: Path, run: str, whole: str) -> Figures:
     The added photos come from the manifest `whole`.
     """
     folder = RunFolder(run)
-    predictor = run_predictor(load_run_model(folder), folder)
+    predictor = run_predictor(load_model(folder), folder)
     views = list(predictor.card.sub_bags)
     mil.records(whole, scratch / "whole")
     complete = Records(str(scratch / "whole"))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.faults import Figures, describe_share
 from benchmarks.faults.edits import EDITS, Random, edited_copies, with_pixels
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.review.reuse.earlier_photos import descriptors_in
@@ -65,7 +65,7 @@ def _made_up_cases(
 def _search_index(scratch: Path, folder: RunFolder, random: Random) -> Figures:
     """Yields how fast the index in `scratch` opens and answers, and how many copies it finds."""
     records = folder.records()
-    predictor = run_predictor(load_run_model(folder), folder)
+    predictor = run_predictor(load_model(folder), folder)
     threshold = predictor.card.copy_threshold or 1.0
     ordinary_bags = records.read_all(records.labelled("test")[:_ORDINARY_CASES])
     ordinary = list(answers(predictor, ordinary_bags))

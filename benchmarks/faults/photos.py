@@ -12,7 +12,7 @@ from benchmarks.faults.edits import EDITS, Random, edited_copies, with_pixels
 from benchmarks.measuring import median_seconds
 from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import Model
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.prediction.rows import Prediction, predictions, reasons_in
@@ -44,7 +44,7 @@ class _Checks:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._records = folder.records()
-        (self._model,) = load_run_model(folder).targets
+        (self._model,) = load_model(folder).targets
         self._predictor = run_predictor(Model([self._model]))
         self._ordinary = [
             read_stored_case(self._records, bag, self._predictor.card)
@@ -90,7 +90,7 @@ class _Checks:
             yield f"  {folder.name}", _share_with(reason, made)
         yield "Cases of other photos called unfamiliar", _share_with(reason, all_foreign)
         yield "Cases with one such photo called unfamiliar", _share_with(reason, one_foreign)
-        detector = self._model.familiarity
+        detector = self._model.out_of_distribution
         assert detector
         scores = [prediction.answer["photo_oddness"][0] for prediction in one_foreign]
         is_named = [detector.excess(score) > 1 for score in scores]
@@ -98,7 +98,9 @@ class _Checks:
 
     def measure_added_time(self) -> Figures:
         """Yields how much longer predictions take than by the same model without its checks."""
-        bare_model = replace(self._model, familiarity=None, view_worth=None, copy_bar=None)
+        bare_model = replace(
+            self._model, out_of_distribution=None, view_worth=None, copy_threshold=None
+        )
         unchecked = run_predictor(Model([bare_model]))
         bags = self._ordinary[: _TIMED_PHOTOS // len(self._ordinary[0].photos)]
         with_checks, without = median_seconds(

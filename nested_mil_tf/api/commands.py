@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
 from nested_mil_tf.config import Precision
-from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -46,7 +46,7 @@ RENDERED_SIZE = 224
 SEEDS = 3
 
 
-@own_keras_settings()
+@default_keras_settings()
 def records(
     source: SourceLike,
     out: PathLike,
@@ -80,7 +80,7 @@ def records(
     write(as_table_source(source), os.fspath(out), options or SourceOptions(), writing)
 
 
-@own_keras_settings()
+@default_keras_settings()
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
     from tf_records.inspection.contact_sheet import contact_sheet, is_contact_sheet
@@ -114,7 +114,7 @@ def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     return "\n\n".join(parts)
 
 
-@own_keras_settings()
+@default_keras_settings()
 def train(records: PathLike, run: PathLike, options: TrainOptions | None = None) -> None:
     """Trains a model into the folder `run`, or goes on from where that run stopped."""
     from nested_mil_tf.training.train import train_run
@@ -122,7 +122,7 @@ def train(records: PathLike, run: PathLike, options: TrainOptions | None = None)
     train_run(Records(os.fspath(records)), RunFolder(os.fspath(run)), options or TrainOptions())
 
 
-@own_keras_settings()
+@default_keras_settings()
 def evaluate(
     run: PathLike,
     *,
@@ -161,7 +161,7 @@ def evaluate(
     )
 
 
-@own_keras_settings()
+@default_keras_settings()
 def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
     """Looks through every split for wrong labels, reused photos and odd photos.
 
@@ -173,7 +173,7 @@ def audit(run: PathLike, *, records: PathLike | None = None) -> dict[str, int]:
     return audit_run(folder, Records(os.fspath(records)) if records else folder.records())
 
 
-@own_keras_settings()
+@default_keras_settings()
 def compare(
     run: PathLike,
     new_run: PathLike,
@@ -251,7 +251,7 @@ def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
         _log.info("Forgot %d photos of %d cases.", opened.forget(cases), len(cases))
 
 
-@own_keras_settings()
+@default_keras_settings()
 def export(
     run: PathLike,
     out: PathLike,
@@ -320,7 +320,7 @@ def render(
     return rendered.manifest
 
 
-@own_keras_settings()
+@default_keras_settings()
 def experiment(
     name: Experiment,
     records: PathLike,
@@ -338,7 +338,7 @@ def experiment(
     return run_experiment(name, opened, folder, options or TrainOptions(), seeds)
 
 
-@own_keras_settings()
+@default_keras_settings()
 def check_devices(devices: Sequence[str] | None = None) -> bool:
     """Whether a short training and the solver give on these devices what they give on the CPU."""
     from nested_mil_tf.experiments.device_check import TOLERANCE, device_differences

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from nested_mil_tf.api.commands import evaluate
-from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import PLAN_FILE, RECORDS_FOLDER, RunFolder
 from tf_records import storage
@@ -36,7 +36,7 @@ def train_from_source(
     reports_folds = bool(options.folds) and not records.info.source_names_test
     has_test = any(len(target.labelled("test")) for target in records.by_target)
     scores_test = has_test and not reports_folds
-    with own_keras_settings(), part_of(step="step 3 of 3, the report"):
+    with default_keras_settings(), part_of(step="step 3 of 3, the report"):
         from nested_mil_tf.search.deadline import OtherWork, Stopwatch
         from nested_mil_tf.search.plan import evaluates_in_float32
         from nested_mil_tf.training.train import train_run

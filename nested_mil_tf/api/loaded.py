@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 from nested_mil_tf.api.commands import PathLike, SourceLike, records
 from nested_mil_tf.api.from_source import train_from_source
+from nested_mil_tf.api.source_notes import log_source_notes
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
 from nested_mil_tf.config import Precision
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.portable_model import PortableModel
-from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import listing
-from tf_records.progress import shown_progress
+from tf_records.progress import print_messages
 from tf_records.schema import TargetSpec
 from tf_records.sources import SourceOptions, read_source
 from tf_records.tables.memory_table import as_table_source
@@ -66,7 +66,7 @@ def fit(
 ) -> "LoadedModel":
     """Writes records into the folder `run`, trains and evaluates there, and loads the model."""
     write = partial(records, source, options=source_options)
-    with shown_progress():
+    with print_messages():
         train_from_source(write, None, os.fspath(run), train_options or TrainOptions())
     return load(run)
 
@@ -139,7 +139,7 @@ class LoadedModel:
         from nested_mil_tf.prediction.write_predictions import check_source
 
         card = self._model.card
-        cases = announced(read_source(as_table_source(source), options, card))
+        cases = log_source_notes(read_source(as_table_source(source), options, card))
         check_source(cases, card)
         for item in cases.left_out:
             _log.warning(

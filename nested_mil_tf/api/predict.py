@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nested_mil_tf.api.source_notes import log_source_notes
 from nested_mil_tf.inference.predictor import Served
-from nested_mil_tf.keras_settings import own_keras_settings
+from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
-from nested_mil_tf.prediction.reading import announced
 from nested_mil_tf.prediction.write_predictions import write_predictions
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -50,11 +50,11 @@ def run_prediction(
                 f"{source} holds records, so --memory, --precision and the flags that read a "
                 "source have no effect. Remove them."
             )
-        with own_keras_settings():  # Records are read with TensorFlow, whatever the model.
+        with default_keras_settings():  # Records are read with TensorFlow, whatever the model.
             model, cases = _open_for_unlabelled(Records(source), choice)
     else:
         model = choice.open()
-        cases = announced(read_source(source, reading, model.card))
+        cases = log_source_notes(read_source(source, reading, model.card))
 
     with ExitStack() as opened:
         earlier_photos = opened.enter_context(

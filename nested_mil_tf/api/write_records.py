@@ -4,10 +4,10 @@ import logging
 from typing import NamedTuple
 
 from nested_mil_tf.api.commands import STORED_SIZE, STORED_SIZE_FOR_MARKS
-from nested_mil_tf.prediction.reading import announced
+from nested_mil_tf.api.source_notes import log_source_notes
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import warnings_of_all_targets
-from tf_records.inspection.summary import headline, source_account
+from tf_records.inspection.summary import headline, source_summary
 from tf_records.sources import SourceOptions, read_source
 from tf_records.sources.additions import read_addition
 from tf_records.sources.remembered_flags import flags_to_remember
@@ -15,7 +15,7 @@ from tf_records.tables.memory_table import MemoryTable
 from tf_records.writing.appending import append_records
 from tf_records.writing.beam_shards import BeamJob
 from tf_records.writing.destination import check_destination, locked_records
-from tf_records.writing.review_checks import as_people_said
+from tf_records.writing.review_checks import without_model_answers
 from tf_records.writing.table_history import table_path
 from tf_records.writing.writer import write_records
 
@@ -36,8 +36,8 @@ def write_new(
 ) -> None:
     """Writes the source as the records in `folder`."""
     check_destination(folder)
-    cases, _ = as_people_said(read_source(source, reading))
-    announced(cases)
+    cases, _ = without_model_answers(read_source(source, reading))
+    log_source_notes(cases)
     default_size = STORED_SIZE_FOR_MARKS if reading.boxes else STORED_SIZE
     stored_size = writing.stored_size or default_size
     records = write_records(
@@ -50,7 +50,7 @@ def write_new(
         flags_to_remember(reading),
     )
 
-    _log.info("%s", source_account(records))
+    _log.info("%s", source_summary(records))
     _log.info("Wrote %s: %s", records.folder, headline(records))
     longest_side = max(entry.photo_side for entry in records.entries)
     if stored_size <= longest_side and stored_size < STORED_SIZE_FOR_MARKS:
@@ -74,8 +74,8 @@ def append(
             raise InputError(
                 f"--stored_size={writing.stored_size} is not the records' {stored_size}. Remove it."
             )
-        cases, guesses = as_people_said(read_addition(source, reading, earlier))
-        announced(cases)
+        cases, guesses = without_model_answers(read_addition(source, reading, earlier))
+        log_source_notes(cases)
         records, notes, warnings = append_records(
             cases,
             earlier,

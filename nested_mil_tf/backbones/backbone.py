@@ -16,7 +16,7 @@ import numpy as np
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage.migrations.backbones import upgrade_backbone
-from nested_mil_tf.storage.weights import Arrays, Weights, by_name
+from nested_mil_tf.storage.weights import Arrays, Weights, variables_by_name
 from tf_records import storage
 from tf_records.errors import InputError
 
@@ -181,7 +181,7 @@ class Backbone:
 
 def block_weights(block: keras.Model) -> Weights:
     """Returns a block's variables under the names that they are stored by."""
-    return Weights(by_name({"block": block.weights}))
+    return Weights(variables_by_name({"block": block.weights}))
 
 
 def dtype_policy(precision: str) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.backbones.backbone import Backbone, Embedding, block_weights
 from nested_mil_tf.backbones.spec import BackboneSpec
-from nested_mil_tf.storage.cache_folder import cache_folder
+from nested_mil_tf.storage import cache_folder
 from tf_records.errors import InputError
 
 if TYPE_CHECKING:

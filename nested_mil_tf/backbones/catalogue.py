@@ -21,7 +21,7 @@ from nested_mil_tf.backbones.vgg16 import KerasVgg16, TimmVgg16
 from tf_records.errors import InputError
 
 SMALL_CNN = "small_cnn"
-KNOWS_NAMES = "siglip2_base"
+TEXT_BACKBONE = "siglip2_base"
 """The backbone that also embeds texts, and so can recognise a class by its name."""
 KERAS_VGG16 = "vgg16_keras"
 """VGG16 from Keras's download. No new run can choose it, but stored runs name it."""
@@ -67,7 +67,7 @@ BACKBONES = (
     ),
     _DINOV2_SMALL,
     BackboneSpec(
-        name=KNOWS_NAMES,
+        name=TEXT_BACKBONE,
         weights=_SIGLIP,
         embed_texts=_SIGLIP.embed_texts,
         pixels=MINUS_ONE_TO_ONE,

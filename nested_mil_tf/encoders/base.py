@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
-    from tf_records.pipeline.dataset import Loaded
+    from tf_records.pipeline.dataset import LoadedBatch
 
 Tensors: TypeAlias = Mapping[str, "tf.Tensor"]
-Instances: TypeAlias = Callable[[Sequence[BatchPlan]], Iterable["Loaded"]]
+InstanceLoader: TypeAlias = Callable[[Sequence[BatchPlan]], Iterable["LoadedBatch"]]
 """Loads the instances [instances, ...] of each planned batch, and fills its slots."""
-Extras: TypeAlias = Callable[[BatchPlan], Mapping[str, np.ndarray]]
+ExtrasLoader: TypeAlias = Callable[[BatchPlan], Mapping[str, np.ndarray]]
 """Gives, by name, what a planned batch has beside its instances, such as region proposals."""
 
 
@@ -88,7 +88,7 @@ class Encoder(ABC):
     # Training reads instances from the records, by row.
 
     @abstractmethod
-    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+    def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
         """Returns a loader of any of these rows, as they are before encoding."""
 
     @abstractmethod
@@ -97,11 +97,13 @@ class Encoder(ABC):
     ) -> FeatureStore:
         """Returns the features of these rows, each computed once. It must be `frozen`."""
 
-    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+    def encoded(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> InstanceLoader:
         """Returns a loader of any of these rows, as a network takes them."""
         return self.feature_store(records, rows, workers)
 
-    def extras(self, records: Records) -> Sequence[Extras]:
+    def extras(self, records: Records) -> Sequence[ExtrasLoader]:
         """Returns the loaders of whatever else it needs of a batch."""
         return ()
 

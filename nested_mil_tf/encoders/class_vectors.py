@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from nested_mil_tf.backbones.spec import BackboneSpec
-from nested_mil_tf.storage.cache_folder import cache_folder
+from nested_mil_tf.storage import cache_folder
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.schema import TargetSpec

@@ -15,7 +15,7 @@ import numpy as np
 
 from nested_mil_tf.encoders.cache_files import CacheFiles
 from nested_mil_tf.encoders.feature_store import RowFeatures
-from nested_mil_tf.storage.cache_folder import cache_folder
+from nested_mil_tf.storage import cache_folder
 from tf_records.errors import InputError
 from tf_records.pipeline.batch_plans import CENTRE
 from tf_records.records import Records

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.storage.cache_folder import cache_folder
+from nested_mil_tf.storage import cache_folder
 from tf_records.pipeline.batch_plans import CENTRE, BatchPlan
 
 if TYPE_CHECKING:
-    from tf_records.pipeline.dataset import Loaded
+    from tf_records.pipeline.dataset import LoadedBatch
 
 
 class RowFeatures(NamedTuple):
@@ -54,13 +54,13 @@ class FeatureStore:
             features[has_crop] = self.features(plan.rows[has_crop], crop)
         return features
 
-    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[Loaded]:
+    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[LoadedBatch]:
         """Fills each plan's slots, and loads its features."""
         # These import TensorFlow, which the methods above do without.
-        from tf_records.pipeline.dataset import Loaded
+        from tf_records.pipeline.dataset import LoadedBatch
         from tf_records.pipeline.fill import filled_plans
 
-        return (Loaded(self.fetch(plan), plan.slots) for plan in filled_plans(plans))
+        return (LoadedBatch(self.fetch(plan), plan.slots) for plan in filled_plans(plans))
 
     def _compute_all(self, crop: int) -> np.ndarray:
         """Returns one crop's features of all the rows, mapped from a temporary file."""

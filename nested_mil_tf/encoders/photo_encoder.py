@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.encoders.base import Encoder, Instances, Tensors
+from nested_mil_tf.encoders.base import Encoder, InstanceLoader, Tensors
 from nested_mil_tf.encoders.embedders import (
     WHOLE_PHOTO_PART,
     CachedEmbedder,
@@ -122,7 +122,7 @@ class PhotoEncoder(Encoder):
         """Returns every row's region proposals [rows, regions, 4], if it takes any."""
         return None
 
-    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+    def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
         from tf_records.pipeline.dataset import pixel_batches
 
         return partial(pixel_batches, records, self.framing)
@@ -132,7 +132,9 @@ class PhotoEncoder(Encoder):
     ) -> FeatureStore:
         return workers.store(rows, partial(cached_features, records, self, workers.devices))
 
-    def encoded(self, records: Records, rows: np.ndarray, workers: EncodingWorkers) -> Instances:
+    def encoded(
+        self, records: Records, rows: np.ndarray, workers: EncodingWorkers
+    ) -> InstanceLoader:
         if self.frozen:
             return self.feature_store(records, rows, workers)
         from tf_records.pipeline.dataset import RepeatedPhotos
@@ -158,7 +160,7 @@ class PhotoEncoder(Encoder):
 
         Each of the `devices` encodes a batch at the same time. There must be a row.
         """
-        from nested_mil_tf.layers.devices import together
+        from nested_mil_tf.layers.devices import run_concurrently
 
         size = self.batch_size
         row_batches = np.split(rows, range(size, len(rows), size))
@@ -178,7 +180,7 @@ class PhotoEncoder(Encoder):
                 batch_proposals = None if proposals is None else proposals[plan.rows]
                 jobs.append(partial(encode, loaded.instances, batch_proposals))
             for (batch_rows, _, _), features in zip(
-                concurrent_batches, together(jobs), strict=True
+                concurrent_batches, run_concurrently(jobs), strict=True
             ):
                 yield RowFeatures(batch_rows, features[: len(batch_rows)])
 

@@ -26,7 +26,7 @@ def padded_proposals(photos: Sequence[Photo]) -> np.ndarray:
     return padded
 
 
-def or_whole_photo(proposals: "tf.Tensor") -> "tf.Tensor":
+def add_whole_photo_if_none(proposals: "tf.Tensor") -> "tf.Tensor":
     """Adds a region to a request's [photos, regions, 4]: the whole of a photo that has no other."""
     has_none = ~tf.reduce_any(proposals != 0, axis=[1, 2], keepdims=True)
     return tf.concat([proposals, tf.cast(has_none, tf.float32) * _WHOLE_PHOTO], axis=1)

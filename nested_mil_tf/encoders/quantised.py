@@ -8,7 +8,7 @@ from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, LiteRtRuntime
 from nested_mil_tf.encoders.litert_files import convert_part
-from nested_mil_tf.storage.cache_folder import cache_folder
+from nested_mil_tf.storage import cache_folder
 from tf_records import storage
 
 # The backbones on whose int8 features a head was measured to answer as well as on float32 ones.
@@ -21,7 +21,7 @@ def in_int8(config: ModelConfig) -> bool:
     return config.may_quantise and sees_whole_photos and config.backbone in _INT8_BACKBONES
 
 
-def unquantised(config: ModelConfig) -> ModelConfig:
+def float32_config(config: ModelConfig) -> ModelConfig:
     """Returns the configuration as a model serves it by default: in float32."""
     return replace(config, precision="float32", may_quantise=False)
 

@@ -15,7 +15,7 @@ import numpy as np
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.dense_layers import dense_layers, dense_width
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Extras, Tensors
+from nested_mil_tf.encoders.base import ExtrasLoader, Tensors
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.proposals import proposals_by_row
 from nested_mil_tf.encoders.roi_pooling import roi_pool
@@ -157,7 +157,7 @@ class RegionEncoder(PhotoEncoder):
     def proposals(self, records: Records) -> np.ndarray | None:
         return proposals_by_row(records) if self.takes_proposals else None
 
-    def extras(self, records: Records) -> Sequence[Extras]:
+    def extras(self, records: Records) -> Sequence[ExtrasLoader]:
         proposals = self.proposals(records)
         if proposals is None:
             return []

@@ -21,7 +21,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Instances, Tensors
+from nested_mil_tf.encoders.base import InstanceLoader, Tensors
 from nested_mil_tf.encoders.embedders import (
     WHOLE_PHOTO_PART,
     EmbedderSpec,
@@ -161,7 +161,7 @@ class SquareEncoder(WholePhotoEncoder):
     def copy_blocks(self) -> list[keras.Model]:
         return self.backbone.copy_blocks(self.config.precision, any_size=True)
 
-    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+    def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
         """Returns a loader of the photos' files, undecoded."""
         from tf_records.pipeline.dataset import pixel_batches
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nested_mil_tf.encoders.base import Encoder, Instances, Tensors
+from nested_mil_tf.encoders.base import Encoder, InstanceLoader, Tensors
 from nested_mil_tf.encoders.embedders import Embedder, EmbedderSpec, VectorEmbedder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.encoders.feature_store import FeatureStore, RowFeatures
@@ -39,7 +39,7 @@ class VectorEncoder(Encoder):
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return instances
 
-    def raw(self, records: Records, rows: np.ndarray) -> Instances:
+    def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
         return self.feature_store(records, rows, EncodingWorkers())
 
     def feature_store(

@@ -120,7 +120,7 @@ def _solver_residuals(network: NestedNetwork, photos: np.ndarray) -> np.ndarray:
     starts, partners = np.split(photos, 2)
     curves = []
     for tower in network.towers:
-        solver = NeutralSolver(tower.advance, _IMAGE_SIZE, network.width, tower.device)
+        solver = NeutralSolver(tower.run_blocks, _IMAGE_SIZE, network.width, tower.device)
         means = (solver.embed(starts).numpy() + solver.embed(partners).numpy()) / 2
         # With no residual low enough to stop at, every solve takes every step.
         good_enough = np.zeros(len(starts), np.float32)

@@ -13,7 +13,7 @@ from nested_mil_tf.experiments.context import ExperimentContext
 from nested_mil_tf.experiments.table import Table
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.tasks.label_metrics import average_precisions
-from nested_mil_tf.trials.privileged import slack_lambdas, with_slack
+from nested_mil_tf.trials.privileged import slack_lambdas, try_slack_stream
 from nested_mil_tf.trials.search import Search
 
 
@@ -118,7 +118,7 @@ def _train_and_test(context: ExperimentContext, config: ModelConfig) -> dict[str
         search.prefix += f"{config.privileged}-"
         flags: dict[str, Any] = {"privileged": config.privileged, "privileged_method": "slack"}
         options = replace(context.options, **flags)
-        best = with_slack(search, best, config, options, slack_lambdas(config, options))
+        best = try_slack_stream(search, best, config, options, slack_lambdas(config, options))
     if config.ends_on_all_bags:
         best = search.refitted(best)
 

@@ -14,7 +14,7 @@ from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.tower_inputs import TowerInputs
 from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
-from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed
+from nested_mil_tf.train_loop.feeds import Batch, Feed, make_feed, trace_for_any_size
 from nested_mil_tf.train_loop.trial import Trial
 from tf_records.bag import SPLITS
 from tf_records.pipeline.batch_plans import Sampling, single_photo_plans
@@ -85,7 +85,7 @@ def relevance(context: ExperimentContext) -> np.ndarray:
         embeddings = member.network.embed(batch.instances, batch.slots, {})
         return member.network.scores(embeddings, batch.slots, {})
 
-    traced_score = any_size(score)
+    traced_score = trace_for_any_size(score)
     instances = context.runner.workspace.instances(member.encoder)
     feed = make_feed(records, context.runner.task, instances)
     probabilities = np.zeros(records.row_count)
@@ -143,7 +143,7 @@ def _frozen_feed(network: NestedNetwork, trial: Trial) -> Feed | None:
     """
     if not trial.encoder.frozen:
         return None
-    _, feed, _ = TowerInputs(network, trial, None).entering_at(0, individual=False)
+    _, feed, _ = TowerInputs(network, trial, None).for_phase(0, individual=False)
     return feed
 
 

@@ -15,15 +15,14 @@ from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.inference.cases import read_stored_case
-from nested_mil_tf.inference.float32_moves import load_float32_moves
-from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.inference.held_out import load_float32_moves, load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.policy_changes import log_review_outlook, policies_in_force
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.inference.tracing import TracedFunction
-from nested_mil_tf.learners.combining import combined
+from nested_mil_tf.learners.combining import combine_scores
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.errors import InputError
 from tf_records.progress import progress
@@ -41,7 +40,7 @@ def encoders_trained_in_int8(graph: ScoringGraph) -> set[str]:
     stored_members = [member for target in graph.model.targets for member in target.members]
     keys = {member.encoder.key for member in graph.members}
     for member, stored in zip(graph.members, stored_members, strict=True):
-        if not in_int8(stored.blueprint.config):
+        if not in_int8(stored.spec.config):
             keys.discard(member.encoder.key)
     return keys
 
@@ -98,7 +97,7 @@ def _score_moves(
         by_name = {}
         for target, cells in zip(graph.targets, inputs.cells, strict=True):
             cases = target.score(inputs.layout, inputs.features, cells)
-            scores, _ = combined(target.model.stack, cases.instances, cases.columns)
+            scores, _ = combine_scores(target.model.stack, cases.instances, cases.columns)
             by_name[target.model.spec.name] = scores
         return by_name
 

@@ -74,8 +74,8 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
         for vocabularies in description.known_cells
     ]
     scorer = LiteRTScorer(folder, description.outputs)
-    device_line = f"Running the light export on {joblib.cpu_count()} cores."
-    return Predictor(card, sources, cell_readers, scorer, device_line)
+    describe_device = f"Running the light export on {joblib.cpu_count()} cores."
+    return Predictor(card, sources, cell_readers, scorer, describe_device)
 
 
 def encoder_stem(folder: str, position: int) -> str:

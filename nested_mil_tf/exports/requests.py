@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.encoders.inputs import input_for
-from nested_mil_tf.encoders.proposals import or_whole_photo
+from nested_mil_tf.encoders.proposals import add_whole_photo_if_none
 from nested_mil_tf.inference.case_tensors import CaseLayout
 from nested_mil_tf.inference.cases import cells_of, served_view
 from nested_mil_tf.inference.model_card import ModelCard
@@ -89,7 +89,7 @@ def decode_request(
 
     extras = {}
     if card.takes_proposals:
-        proposals = or_whole_photo(tf.gather_nd(request["proposals"], usable))
+        proposals = add_whole_photo_if_none(tf.gather_nd(request["proposals"], usable))
         extras["regions"] = _never_empty(proposals, usable_count)
     return DecodedRequest(
         CaseLayout(views, rows, extras, rejected_count, has_unknown_view),

@@ -29,7 +29,7 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.storage.migrations.saved_model_outputs import current_outputs
 from nested_mil_tf.tasks.base import Answer
-from nested_mil_tf.train_loop.machine import device_line
+from nested_mil_tf.train_loop.machine import describe_device
 from tf_records import storage
 from tf_records.bag import Bag
 from tf_records.errors import InputError
@@ -112,8 +112,8 @@ class LoadedSavedModel:
         instance_counts = np.array([len(bag.instance_sub_bags) for bag in bags])
         return list(split_by_case(current_outputs(outputs, self._version, instance_counts)))
 
-    def device_line(self) -> str:
-        return device_line()
+    def describe_device(self) -> str:
+        return describe_device()
 
 
 def _load(folder: str) -> Any:

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.learners.combining import SeenInstances, combined
-from nested_mil_tf.learners.stack import SeenColumns
+from nested_mil_tf.learners.combining import InstanceScores, combine_scores
+from nested_mil_tf.learners.stack import ColumnScores
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.tabular.reader import ReadCells
 
@@ -88,9 +88,9 @@ class CaseTensors:
             for member, member_features in zip(members, self._features, strict=True)
         ]
         self.instances = self.score_instances(self.slots)
-        self.columns = model.stack.experts.see(cells) if model.stack and cells else None
+        self.columns = model.stack.experts.score_columns(cells) if model.stack and cells else None
 
-    def score_instances(self, slots: tf.Tensor) -> SeenInstances:
+    def score_instances(self, slots: tf.Tensor) -> InstanceScores:
         """Returns what the members make of the instances in `slots` [cases, views, slots]."""
         scores = []
         for stored, member, embeddings in zip(
@@ -102,17 +102,17 @@ class CaseTensors:
         if self.model.stack:
             summary = self.model.stack.experts.summarise(self._features, slots)
         counts = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
-        return SeenInstances(scores, summary, counts)
+        return InstanceScores(scores, summary, counts)
 
-    def score_columns_without(self, is_hidden: tf.Tensor) -> SeenColumns:
+    def score_columns_without(self, is_hidden: tf.Tensor) -> ColumnScores:
         """Returns what the models of columns make of the cells, with the marked columns blank."""
         assert self.model.stack and self.cells
         experts = self.model.stack.experts
-        return experts.see(experts.encoder.blanked(self.cells, is_hidden))
+        return experts.score_columns(experts.encoder.blanked(self.cells, is_hidden))
 
-    def estimates(self, instances: SeenInstances, columns: SeenColumns | None) -> tf.Tensor:
+    def estimates(self, instances: InstanceScores, columns: ColumnScores | None) -> tf.Tensor:
         """Returns the calibrated estimates [cases, estimates]. An empty case gets the prior."""
-        scores, error_cues = combined(self.model.stack, instances, columns)
+        scores, error_cues = combine_scores(self.model.stack, instances, columns)
         estimates = self.calibrated(lambda calibration: calibration.estimates(scores, error_cues))
         is_answerable = has_any_input(instances, columns)
         return tf.where(is_answerable[:, None], estimates, self.model.calibration.prior)
@@ -130,7 +130,7 @@ class CaseTensors:
         return tf.nest.map_structure(partial(where_case, self._was_untagged), for_untagged, usual)
 
 
-def has_any_input(instances: SeenInstances, columns: SeenColumns | None) -> tf.Tensor:
+def has_any_input(instances: InstanceScores, columns: ColumnScores | None) -> tf.Tensor:
     """Marks the cases that have an instance or a filled cell to answer from."""
     has_instances = tf.reduce_any(instances.counts > 0, axis=1)
     if columns is None:

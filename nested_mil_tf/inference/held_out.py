@@ -14,6 +14,7 @@ from tf_records import storage
 from tf_records.errors import InputError
 
 _HELD_OUT_FILE = "held_out.safetensors"
+_MOVES_FILE = "float32_moves.safetensors"
 _COPIES_FILE = "edited_copies.json"
 
 
@@ -114,3 +115,14 @@ def _read_arrays(folder: TargetFolder, wanted_by: str) -> dict[str, np.ndarray]:
         read_training=folder.training,
         other_reasons=other_reasons,
     )
+
+
+def save_float32_moves(moves: np.ndarray, folder: TargetFolder) -> None:
+    """Writes how far the scores [held-out bags, outputs] moved from int8 to float32."""
+    storage.write_arrays(folder.file(_MOVES_FILE), {"moves": moves})
+
+
+def load_float32_moves(folder: TargetFolder) -> np.ndarray | float:
+    """Returns what to take from the held-out scores, to have them as training's features gave."""
+    path = folder.file(_MOVES_FILE)
+    return storage.read_arrays(path)["moves"] if storage.exists(path) else 0.0

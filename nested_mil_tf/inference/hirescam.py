@@ -53,12 +53,12 @@ def hirescam_regions(
         # The embedding may go on with the features of an earlier block, which has another map.
         directions = tf.gather(tf.convert_to_tensor(gradient), photo)[:, : encoder.backbone.width]
         contributions = encoder.backbone.shares(tf.gather(maps, photo), directions)
-        corners = _in_the_whole_photo(around_the_peak(contributions), encoder)
+        corners = _in_the_whole_photo(box_around_peak(contributions), encoder)
         regions += one_hot_output[..., None] * corners[:, None]
     return {"instance": best_photos, "region": regions}
 
 
-def around_the_peak(contributions: tf.Tensor) -> tf.Tensor:
+def box_around_peak(contributions: tf.Tensor) -> tf.Tensor:
     """Returns the box around the positions that stand out in maps [photos, side, side].
 
     It is [photos, 4]: top, left, bottom and right, as fractions of the side.

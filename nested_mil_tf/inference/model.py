@@ -30,7 +30,7 @@ from tf_records.schema import RecordsInfo, Schema, TargetSpec
 class StoredMember:
     """One trained network of a target's model, with its frozen encoder."""
 
-    blueprint: MemberSpec
+    spec: MemberSpec
     weight: float
     """The model's scores are the members' scores, added with these weights."""
     backbone: Backbone | None
@@ -39,7 +39,7 @@ class StoredMember:
     @property
     def takes_proposals(self) -> bool:
         """Whether its regions are the user's own."""
-        regions = self.blueprint.config.region_choice
+        regions = self.spec.config.region_choice
         return regions is not None and regions.from_proposals
 
 
@@ -58,11 +58,11 @@ class TargetModel:
     stack: Stack | None = None
     """The models of the columns, and the weights that join them with the members."""
     tagger: Tagger | None = None
-    familiarity: OutOfDistribution | None = None
+    out_of_distribution: OutOfDistribution | None = None
     """Fitted on the first member's features. One target has it for all; an early model lacks it."""
     view_worth: ViewWorth | None = None
-    copy_bar: float | None = None
-    """The similarity from which a photo is another's copy. It goes with `familiarity`."""
+    copy_threshold: float | None = None
+    """The similarity from which a photo is another's copy. It goes with `out_of_distribution`."""
     untagged_calibration: Any = None
     """The calibration for cases with a photo that the tagger gave its view."""
     trained_on: RecordsInfo = field(default=RecordsInfo("", 0, ""), kw_only=True)
@@ -86,7 +86,7 @@ class TargetModel:
         """
         if not self.task.is_either_or:
             return None
-        config = self.members[0].blueprint.config
+        config = self.members[0].spec.config
         marked = getattr(config, "marked_class", 1) if config.can_use_boxes else None
         if marked is None:
             return self.task.classes[int(np.argmax(self.calibration.prior))]
@@ -104,11 +104,6 @@ class TargetModel:
             masks[reason] = none | check.flags(signs)
         return masks
 
-    # TEMPORARY(lead): everything from here to the end of the class.
-    @property
-    def format_version(self) -> int:
-        return 3 if self.claims_unnamed_spot_checks else 4
-
 
 @dataclass(frozen=True)
 class Model:
@@ -125,7 +120,9 @@ class Model:
         members = [member for target in self.targets for member in target.members]
         # Every target has the same tagger or none, and one has the threshold for all.
         tagger = self.targets[0].tagger
-        thresholds = [target.copy_bar for target in self.targets if target.copy_bar is not None]
+        thresholds = [
+            target.copy_threshold for target in self.targets if target.copy_threshold is not None
+        ]
         shares = [target.calibration.rule.review_share for target in self.targets]
         return ModelCard(
             **vars(schema),

@@ -17,7 +17,7 @@ from nested_mil_tf.inference.model import Model, StoredMember, TargetModel
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.methods.member import MemberSpec
@@ -26,7 +26,7 @@ from nested_mil_tf.review.reasons import UnfamiliarViews
 from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.runs.run_folder import MODEL_FILE, MODEL_FOLDER, RunFolder, TargetFolder
 from nested_mil_tf.storage import FORMAT_VERSION
-from nested_mil_tf.storage.migrations.models import current_model
+from nested_mil_tf.storage.migrations.models import current_model, current_screening
 from nested_mil_tf.storage.migrations.stacks import current_stack_arrays
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tabular.encoder import ColumnEncoder
@@ -45,10 +45,10 @@ _FILE_KINDS = ("member", "backbone", "stack", "tagger", "screening")
 _PART_TYPES = {
     "linear": Linear,
     "trees": Trees,
-    "summary": Summary,
+    "summary": FeaturePooling,
     "joint": KernelModel,
     "mix": Mix,
-    "familiarity": OutOfDistribution,
+    "out_of_distribution": OutOfDistribution,
     "view_worth": ViewWorth,
 }
 
@@ -110,7 +110,7 @@ def save_model(model: TargetModel, folder: TargetFolder) -> None:
     files = _ArrayFiles(folder, _axes(model.schema, model.task))
     members = [
         _MemberEntry(
-            member.blueprint.to_json(),
+            member.spec.to_json(),
             member.weight,
             files.write_backbone(member.backbone),
             files.write("member", member.variables),
@@ -129,7 +129,7 @@ def save_model(model: TargetModel, folder: TargetFolder) -> None:
         tagger=_write_tagger(model.tagger, files) if model.tagger else None,
         stack=_write_stack(model.stack, files) if model.stack else None,
         screening=files.write("screening", screening) if screening else None,
-        copy_threshold=model.copy_bar,
+        copy_threshold=model.copy_threshold,
         holds_training_rows=model.holds_training_rows,
         claims_unnamed_spot_checks=model.claims_unnamed_spot_checks,
     )
@@ -138,7 +138,7 @@ def save_model(model: TargetModel, folder: TargetFolder) -> None:
     files.remove_unused()
 
 
-def load_run_model(run: RunFolder) -> Model:
+def load_model(run: RunFolder) -> Model:
     """Returns the run's whole model. Targets that use one backbone share it."""
     run.check_has_model()
     load_backbone = cache(Backbone.load)
@@ -173,7 +173,9 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
         )
         for member in content.members
     ]
-    screening = _parts(files.read(content.screening)) if content.screening else {}
+    screening = {}
+    if content.screening:
+        screening = _parts(current_screening(files.read(content.screening)))
     untagged_calibration = None
     if content.untagged_calibration:
         untagged_calibration = storage.from_json(
@@ -187,9 +189,9 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
         views=UnfamiliarViews(content.familiar_configurations),
         stack=_read_stack(content.stack, files) if content.stack else None,
         tagger=_read_tagger(content.tagger, files) if content.tagger else None,
-        familiarity=screening.get("familiarity"),
+        out_of_distribution=screening.get("out_of_distribution"),
         view_worth=screening.get("view_worth"),
-        copy_bar=content.copy_threshold,
+        copy_threshold=content.copy_threshold,
         untagged_calibration=untagged_calibration,
         trained_on=content.trained_on,
         id=model_id,
@@ -266,7 +268,7 @@ def _write_tagger(tagger: Tagger, files: _ArrayFiles) -> _TaggerEntry:
     """Writes the tagger's backbone and arrays, and returns its entry for model.json."""
     backbone = files.write_backbone(tagger.backbone)
     variables = files.write("tagger", _flattened(vars(tagger)))
-    return _TaggerEntry(tagger.blueprint.to_json(), tagger.accuracy, backbone, variables)
+    return _TaggerEntry(tagger.spec.to_json(), tagger.accuracy, backbone, variables)
 
 
 def _read_tagger(entry: _TaggerEntry, files: _ArrayFiles) -> Tagger:
@@ -321,16 +323,3 @@ def _axes(schema: Schema, task: Task) -> np.ndarray:
         "columns": [column.name for column in schema.columns],
     }
     return np.frombuffer(json.dumps(names).encode(), np.uint8)
-
-
-# TEMPORARY(lead): everything from here on.
-def load_models(run: RunFolder) -> list[TargetModel]:
-    return list(load_run_model(run).targets)
-
-
-def load_model(run: RunFolder) -> TargetModel:
-    return _load_target(run._first, cache(Backbone.load), "")
-
-
-def holds_training_rows(run: RunFolder) -> bool:
-    return _read_model_json(run._first, cache(Backbone.load)).holds_training_rows

@@ -11,7 +11,7 @@ from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetP
 from nested_mil_tf.calibration.policy.review_share import Doubts, divide_share
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
-from nested_mil_tf.inference.model_files import load_run_model, save_model
+from nested_mil_tf.inference.model_files import load_model, save_model
 from nested_mil_tf.review.policy_by_target import joint_share, split_policy
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from tf_records.errors import InputError
@@ -43,7 +43,7 @@ def model_with_policy(run: RunFolder, change: ReviewPolicy) -> Model:
 
     It logs what to expect of each new rule. The run's files stay as they are.
     """
-    stored = load_run_model(run)
+    stored = load_model(run)
     if change.is_empty:
         return stored
     targets = _refit(run, stored.targets, change)
@@ -61,7 +61,7 @@ def settle_review_share(run: RunFolder, policy: ReviewPolicy) -> None:
     """
     if policy.review_share is None:
         return
-    stored = load_run_model(run).targets
+    stored = load_model(run).targets
     # A rule that counted no other reasons has no part of the share to correct.
     if all(model.calibration.rule.flagged_anyway is None for model in stored):
         return

@@ -31,7 +31,7 @@ class Served(Protocol):
     def answer(self, bags: Sequence[Bag], detail: Detail) -> list[Answer]:
         """Returns an answer for each of a batch of cases, whose photos have been prepared."""
 
-    def device_line(self) -> str:
+    def describe_device(self) -> str:
         """Returns a sentence for the user on where the model runs."""
 
 
@@ -64,14 +64,14 @@ class Predictor:
         sources: Sequence[FeatureSource],
         cell_readers: Sequence[CellReader | None],
         scorer: Scorer,
-        device_line: str,
+        describe_device: str,
     ) -> None:
         """Takes a reader of cells for each target, or None where its model has no columns."""
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers
         self._scorer = scorer
-        self._device_line = device_line
+        self._device_line = describe_device
         self._input = input_for(card)
         self._folded_views = [folded_text(view) for view in card.sub_bags]
 
@@ -84,7 +84,7 @@ class Predictor:
             answers += split_by_case(word_outputs(outputs, self.card))
         return answers
 
-    def device_line(self) -> str:
+    def describe_device(self) -> str:
         return self._device_line
 
     def prepare(self, bags: Sequence[Bag]) -> PreparedCases:

@@ -25,7 +25,7 @@ from nested_mil_tf.inference.tracing import TensorFlowScorer, convert_to_litert
 from nested_mil_tf.litert.graph import Arrays
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tabular.reader import CellReader
-from nested_mil_tf.train_loop.machine import best_precision, device_line
+from nested_mil_tf.train_loop.machine import best_precision, describe_device
 from nested_mil_tf.train_loop.placement import Placement
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -114,7 +114,7 @@ def _predictor(model: Model, sources: list[FeatureSource], scorer: Scorer) -> Pr
             cell_readers.append(CellReader(encoder.columns, encoder.vocabularies))
         else:
             cell_readers.append(None)
-    return Predictor(model.card, sources, cell_readers, scorer, device_line())
+    return Predictor(model.card, sources, cell_readers, scorer, describe_device())
 
 
 class _RunScorer:

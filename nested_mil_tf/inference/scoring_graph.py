@@ -143,14 +143,14 @@ class TargetGraph:
         self.model = model
         self.members: list[Member] = []
         for stored in model.members:
-            encoder = encoder_for(stored.blueprint, stored.backbone)
-            config = replace(stored.blueprint.config, precision=encoder.config.precision)
+            encoder = encoder_for(stored.spec, stored.backbone)
+            config = replace(stored.spec.config, precision=encoder.config.precision)
             member = build_member(config, encoder, model.task, model.schema.sub_bags)
             Weights(member.network.variables).restore(stored.variables)
             self.members.append(member)
         self.tagger_encoder = None
         if model.tagger:
-            self.tagger_encoder = encoder_for(model.tagger.blueprint, model.tagger.backbone)
+            self.tagger_encoder = encoder_for(model.tagger.spec, model.tagger.backbone)
 
     def score(self, layout: CaseLayout, features: Tensors, cells: ReadCells | None) -> CaseTensors:
         """Gives each untagged photo a view, and runs the members and the models of columns."""
@@ -182,12 +182,14 @@ class TargetGraph:
         odd_cases: tf.Tensor | bool = False
         odd_instances = odd_columns = None
         photo_descriptions = {}
-        if detector := self.model.familiarity:
-            overviews = self.members[0].network.overviews(cases.embeddings[0], layout.extras)
-            ood_scores = layout.by_place(detector.scores(overviews))
+        if detector := self.model.out_of_distribution:
+            instance_features = self.members[0].network.instance_features(
+                cases.embeddings[0], layout.extras
+            )
+            ood_scores = layout.by_place(detector.scores(instance_features))
             odd_cases, odd_instances = detector.flag(ood_scores, layout.is_used)
-            if self.model.copy_bar is not None:
-                fingerprints = layout.by_place(detector.fingerprints(overviews))
+            if self.model.copy_threshold is not None:
+                fingerprints = layout.by_place(detector.fingerprints(instance_features))
                 photo_descriptions["photo_prints"] = fingerprints
                 photo_descriptions["photo_oddness"] = ood_scores
         if self.model.stack and cases.cells:

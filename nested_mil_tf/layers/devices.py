@@ -49,7 +49,7 @@ class Devices:
         return self.names[position % min(tower_count, len(self.names))]
 
 
-def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+def run_concurrently(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """Runs jobs for different devices at once, and returns their results in order.
 
     Threads are enough, since a call of a TensorFlow graph lets other threads run.

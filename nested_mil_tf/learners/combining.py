@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from nested_mil_tf.calibration.calibration_set import ErrorCues
 from nested_mil_tf.lazy_imports import tf
-from nested_mil_tf.learners.stack import SeenColumns, Stack
+from nested_mil_tf.learners.stack import ColumnScores, Stack
 
 
-class SeenInstances(NamedTuple):
+class InstanceScores(NamedTuple):
     """What a model's members make of some bags' instances."""
 
     scores: Sequence[tf.Tensor]
@@ -20,13 +20,13 @@ class SeenInstances(NamedTuple):
     counts: tf.Tensor
     """[bags, sub_bags]: how many instances were seen."""
 
-    def none(self) -> SeenInstances:
+    def none(self) -> InstanceScores:
         """Returns the same with no instance counted, so that a stack uses the columns alone."""
         return self._replace(counts=tf.zeros_like(self.counts))
 
 
-def combined(
-    stack: Stack | None, instances: SeenInstances, columns: SeenColumns | None
+def combine_scores(
+    stack: Stack | None, instances: InstanceScores, columns: ColumnScores | None
 ) -> tuple[tf.Tensor, ErrorCues]:
     """Returns a model's scores [bags, outputs], and the cues to how far off they may be."""
     if stack is None or columns is None:

@@ -15,7 +15,7 @@ import numpy as np
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells
@@ -24,7 +24,7 @@ from nested_mil_tf.tabular.reader import ReadCells
 BOTH, PHOTOS_ALONE, COLUMNS_ALONE = range(3)
 
 
-class SeenColumns(NamedTuple):
+class ColumnScores(NamedTuple):
     """What the models of the columns make of some bags' cells."""
 
     features: tf.Tensor
@@ -78,7 +78,7 @@ class Experts:
     trees: Trees
     joint_member: int | None = None
     """The member whose encoder's features the joint model sees beside the columns."""
-    summary: Summary | None = None
+    summary: FeaturePooling | None = None
     """Pools those features."""
     joint: KernelModel | None = None
 
@@ -87,11 +87,11 @@ class Experts:
         """Returns how many experts these are."""
         return 3 if self.joint else 2
 
-    def see(self, cells: ReadCells) -> SeenColumns:
+    def score_columns(self, cells: ReadCells) -> ColumnScores:
         """Returns the cells' features, and the scores of the models that see nothing else."""
         features = self.encoder.features(cells)
-        scores = [self.linear(features), self.trees(self.encoder.for_trees(cells))]
-        return SeenColumns(features, scores, cells.blank)
+        scores = [self.linear(features), self.trees(self.encoder.tree_features(cells))]
+        return ColumnScores(features, scores, cells.blank)
 
     def summarise(self, encoded: Sequence[tf.Tensor], slots: tf.Tensor) -> tf.Tensor | None:
         """Returns the joint model's pooled features, from each member's [instances, width].
@@ -115,7 +115,7 @@ class Stack:
         member_scores: Sequence[tf.Tensor],
         summary: tf.Tensor | None,
         has_instances: tf.Tensor,
-        columns: SeenColumns,
+        columns: ColumnScores,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns what the `Mix` does, after running any joint model on `summary` and columns."""
         expert_scores = [*member_scores, *columns.scores]

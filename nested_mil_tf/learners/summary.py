@@ -14,7 +14,7 @@ _MOST_SEPARATE_SUB_BAGS = 8
 
 
 @dataclass(frozen=True)
-class Summary:
+class FeaturePooling:
     """Holds the statistics [width] by which features are standardised before they are pooled."""
 
     mean: np.ndarray

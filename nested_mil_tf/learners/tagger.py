@@ -9,20 +9,20 @@ from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.learners.linear import Linear
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.methods.member import MemberSpec
 from tf_records.records import Records
-from tf_records.retagged import Retagged
+from tf_records.records.retagged import Retagged
 
 
 @dataclass(frozen=True)
 class Tagger:
     """A logistic regression from a frozen encoder's features of a photo to the model's views."""
 
-    blueprint: MemberSpec
+    spec: MemberSpec
     """Says which encoder that is."""
     backbone: Backbone | None
-    summary: Summary
+    summary: FeaturePooling
     linear: Linear
     accuracy: float | None
     """Out of fold, on tagged photos. None if there was only one group of them."""

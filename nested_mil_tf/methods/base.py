@@ -22,7 +22,7 @@ Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Assignment:
+class LearningProblem:
     """What a method is asked to learn."""
 
     records: Records
@@ -83,33 +83,33 @@ class Method(ABC, Generic[AnyConfig]):
         """Returns the default side of the backbone's input; `paper` is for --recipe=paper."""
 
     @abstractmethod
-    def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
+    def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
         """Returns the settings that suit this data and what is `settled`.
 
         The recipe and the user have settled those, and they win over any that is returned.
         """
 
     @abstractmethod
-    def conflicts(self, assignment: Assignment, config: AnyConfig) -> Iterator[str]:
+    def conflicts(self, problem: LearningProblem, config: AnyConfig) -> Iterator[str]:
         """Yields a message for each flag that the method can't obey."""
 
     @abstractmethod
-    def encoders_to_try(self, assignment: Assignment, start: AnyConfig) -> list[Settings]:
+    def encoders_to_try(self, problem: LearningProblem, start: AnyConfig) -> list[Settings]:
         """Returns changes to `start` that each give it a frozen encoder, the cheapest first."""
 
     @abstractmethod
-    def variations(self, assignment: Assignment, start: AnyConfig) -> list[Variation]:
+    def variations(self, problem: LearningProblem, start: AnyConfig) -> list[Variation]:
         """Returns the other changes to `start` that `auto` may try, in order of usual worth."""
 
 
 def backbones_to_try(
-    assignment: Assignment, backbones_and_sizes: Iterable[tuple[BackboneSpec, int]]
+    problem: LearningProblem, backbones_and_sizes: Iterable[tuple[BackboneSpec, int]]
 ) -> list[Settings]:
     """Returns the settings for each backbone at its size, or at the user's --image_size.
 
     Repeats are left out, and so is a backbone that can't take its size.
     """
-    sized = [(spec, assignment.given.get("image_size", size)) for spec, size in backbones_and_sizes]
+    sized = [(spec, problem.given.get("image_size", size)) for spec, size in backbones_and_sizes]
     fitting = [(spec, size) for spec, size in sized if spec.fits(size)]
     if not fitting:
         fitting = sized[:1]  # Loading it will tell the user which sizes do fit.

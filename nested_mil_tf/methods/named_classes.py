@@ -13,7 +13,7 @@ FEW_LABELS = 100
 _MOST_SAMPLED_CASES = 1000
 
 
-def needs_names(records: Records) -> bool:
+def needs_class_descriptions(records: Records) -> bool:
     """Whether the classes are described, and there are few labels or a class without any.
 
     Held-out cases then can't choose or calibrate a model.

@@ -26,7 +26,7 @@ _LEAST_NORM = 1e-9
 
 
 class _Candidate(NamedTuple):
-    """What is kept of a case that may be chosen. `choose` says what each field means."""
+    """What is kept of a case that may be chosen. `choose_cases` says what each field means."""
 
     id: str
     lot: float
@@ -71,7 +71,7 @@ class ActiveLearner:
         candidates = self._candidates
         if not candidates:
             return {}
-        drawn, picked = choose(
+        drawn, picked = choose_cases(
             lots=np.array([case.lot for case in candidates]),
             uncertainties=np.array([case.uncertainty for case in candidates]),
             embeddings=np.stack([case.embedding for case in candidates]),
@@ -90,7 +90,7 @@ class ActiveLearner:
         return np.hstack([estimates_in(answer, target) for target in self._card.targets])
 
 
-def choose(
+def choose_cases(
     lots: np.ndarray,
     uncertainties: np.ndarray,
     embeddings: np.ndarray,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import Precision
 from nested_mil_tf.exports.folder import LITE_FILE, SAVED_MODEL_FILE, is_lite, newest_export
-from nested_mil_tf.keras_settings import own_keras_settings, tensorflow_would_hang
+from nested_mil_tf.keras_settings import default_keras_settings, tensorflow_would_hang
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
@@ -99,7 +99,7 @@ class ModelChoice:
         """Returns the context to open and use the model in."""
         if self.is_lite or tensorflow_would_hang():
             return nullcontext()
-        return own_keras_settings()
+        return default_keras_settings()
 
     def open(self, *, for_requests: bool = False) -> "Served":
         """Returns the model, ready to answer. It imports only what that model needs.

@@ -41,7 +41,7 @@ class ModelProcess:
     def answer(self, bags: Sequence[Bag], detail: Detail) -> list[Answer]:
         return self._ask((bags, detail))
 
-    def device_line(self) -> str:
+    def describe_device(self) -> str:
         return self._device_line
 
     def _ask(self, request: Any) -> Any:
@@ -66,7 +66,7 @@ def _answer_requests(connection: Connection) -> None:
     try:
         with choice.settings():
             model = choice.open()
-            connection.send((model.card, model.device_line()))
+            connection.send((model.card, model.describe_device()))
     except Exception as error:
         connection.send(error)
         return

@@ -15,8 +15,14 @@ from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import Evidence, answer_evidence, review_evidence
-from nested_mil_tf.review.base import Signs
-from nested_mil_tf.review.reasons import SEPARATOR, NoAnswer, PhotosRejected, ReusedPhoto, in_order
+from nested_mil_tf.review.reasons import (
+    SEPARATOR,
+    NoAnswer,
+    PhotosRejected,
+    ReusedPhoto,
+    Signs,
+    in_order,
+)
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.photo_index import Reuse
 from nested_mil_tf.tasks.base import Answer

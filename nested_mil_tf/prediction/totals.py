@@ -11,7 +11,12 @@ from nested_mil_tf.review.reasons import CHECKS, LowConfidence
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.photos.prepared_bags import Rejection
-from tf_records.sources.left_out import account, all_left_out, write_left_out, write_rejections
+from tf_records.sources.left_out import (
+    all_left_out,
+    usage_summary,
+    write_left_out,
+    write_rejections,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -110,7 +115,7 @@ def _report_left_out(source: Source, totals: Totals, path: str) -> None:
         left_out = all_left_out(source, totals.rejections)
         write_left_out(path, left_out)
         used = {"case": totals.cases, "photo": totals.photos}
-        _log.info("%s", account(used, "used", left_out, path))
+        _log.info("%s", usage_summary(used, "used", left_out, path))
 
 
 def _log_tagged_and_unanswered(totals: Totals, card: ModelCard) -> None:

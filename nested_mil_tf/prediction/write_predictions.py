@@ -49,7 +49,7 @@ def write_predictions(
     """
     card = model.card
     case_count = check_source(source, card)
-    _log.info("%s", model.device_line())
+    _log.info("%s", model.describe_device())
     totals = Totals()
     columns = header(card)
     if active_learner:

@@ -25,7 +25,9 @@ _FIGURE_TITLES = {
 }
 
 
-def setting(split: str, paper_protocol: bool = False, seen_in_training: bool = False) -> Metrics:
+def measurement_conditions(
+    split: str, paper_protocol: bool = False, seen_in_training: bool = False
+) -> Metrics:
     """Returns the entries of metrics.json that say on which cases, and how, it was measured."""
     protocol = "paper" if paper_protocol else "every_photo"
     return {"split": split, "protocol": protocol, "seen_in_training": seen_in_training}
@@ -41,7 +43,7 @@ def format_figures(figures: Mapping[str, Any], names: Iterable[str]) -> str:
     return ", ".join(phrases)
 
 
-def beside_guess(figures: Figures, baseline: Figures) -> str:
+def format_beside_baseline(figures: Figures, baseline: Figures) -> str:
     """Returns a text with the figures that a constant baseline has, for the model and for it."""
     of_model = format_figures(figures, names=baseline)
     of_baseline = format_figures(baseline, names=baseline)
@@ -52,7 +54,7 @@ def all_metrics(results: Results, model: TargetModel, eleven_point: bool = False
     """Returns all figures of one target. `eleven_point` asks for VOC 2007's average precision."""
     task = model.task
     right = right_bags(model, results)
-    constant_baseline = task.against_guess(
+    constant_baseline = task.compare_with_baseline(
         model.calibration, results.estimates, results.given, results.truth
     ).baseline
     return {

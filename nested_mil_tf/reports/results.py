@@ -6,7 +6,7 @@ from dataclasses import fields
 import numpy as np
 
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.review.base import Signs
+from nested_mil_tf.review.reasons import Signs
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.storage.migrations import version_1
 from nested_mil_tf.tasks.base import Results
@@ -17,7 +17,7 @@ _FOLDS_FILE = "cross_validation.safetensors"
 _FIELD_NAMES = [field.name for field in fields(Results)]
 
 
-def judge(
+def make_results(
     model: TargetModel,
     records: Records,
     bags: np.ndarray,

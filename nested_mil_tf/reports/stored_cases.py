@@ -40,7 +40,7 @@ def check_records(card: ModelCard, records: Records) -> None:
 
 def log_if_grown(records: Records, verb: str) -> None:
     """Says how to `verb` the later cases too, if the records were opened as they once were."""
-    if records.has_grown:
+    if records.has_later_revisions:
         _log.info(
             "These are the records as the run knew them. To %s what was appended since, give "
             "--records=%s.",

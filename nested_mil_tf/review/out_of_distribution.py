@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class OutOfDistribution:
     """[FINGERPRINT_WIDTH]: the training features' standard deviation along each axis."""
     usual_axes: np.ndarray
     """[1]: how many of the first axes an instance is reconstructed from."""
-    bars: np.ndarray
+    thresholds: np.ndarray
     """[3]: the thresholds for a case's mean score, for its highest, and for naming an instance."""
 
     @classmethod
@@ -56,7 +56,7 @@ class OutOfDistribution:
         features: np.ndarray,
         owners: np.ndarray,
         same_units: bool,
-        with_prints: bool = True,
+        with_fingerprints: bool = True,
     ) -> Self:
         """Returns the axes of `features` [instances, width], whose cases are `owners` [instances].
 
@@ -71,7 +71,7 @@ class OutOfDistribution:
         scaled = _scaled(features, scale).numpy()
         centre = scaled.mean(axis=0)
 
-        wanted = FINGERPRINT_WIDTH if with_prints else 2 * _MOST_RECONSTRUCTION_AXES
+        wanted = FINGERPRINT_WIDTH if with_fingerprints else 2 * _MOST_RECONSTRUCTION_AXES
         principal = _principal_axes(scaled - centre, owners, wanted)
         principal_count = principal.shape[1]
         at_random = np.random.default_rng(0).normal(
@@ -96,7 +96,7 @@ class OutOfDistribution:
         for_mean = _threshold(means, _SHARE_OF_CASES_BY_MEAN)
         for_highest = _threshold(highest, _SHARE_OF_CASES_BY_WORST)
         for_naming = min(_threshold(scores, _SHARE_OF_INSTANCES_NAMED), for_highest)
-        return replace(self, bars=np.array([for_mean, for_highest, for_naming], np.float32))
+        return replace(self, thresholds=np.array([for_mean, for_highest, for_naming], np.float32))
 
     def scores(self, features: tf.Tensor) -> tf.Tensor:
         """Returns [instances]: the logarithm of each one's squared reconstruction error."""
@@ -110,7 +110,7 @@ class OutOfDistribution:
 
     def excess(self, score: float) -> float:
         """Returns an instance's error as a multiple of that from which instances are named."""
-        return float(np.exp((score - self.bars[2]) / 2))
+        return float(np.exp((score - self.thresholds[2]) / 2))
 
     def fingerprints(self, features: tf.Tensor) -> tf.Tensor:
         """Returns [instances, FINGERPRINT_WIDTH] of length 1, to look for reused photos by."""
@@ -124,7 +124,7 @@ class OutOfDistribution:
 
         `scores` and `is_used`, which is false for padding, are [bags, instances].
         """
-        for_mean, for_highest, for_naming = self.bars.tolist()
+        for_mean, for_highest, for_naming = self.thresholds.tolist()
         total = tf.reduce_sum(tf.where(is_used, scores, 0.0), axis=1)
         count = tf.reduce_sum(tf.cast(is_used, tf.float32), axis=1)
         # A bag without instances has NaN, which is above no threshold.
@@ -132,13 +132,6 @@ class OutOfDistribution:
         has_high_instance = tf.reduce_any(is_used & (scores > for_highest), axis=1)
         is_named = (scores > for_naming) | (has_high_mean[:, None] & (scores > for_mean))
         return has_high_mean | has_high_instance, is_used & is_named
-
-    # TEMPORARY(lead): these five.
-    fitted: ClassVar[Any] = fit
-    with_bars: ClassVar[Any] = with_thresholds
-    oddness: ClassVar[Any] = scores
-    prints: ClassVar[Any] = fingerprints
-    judge: ClassVar[Any] = flag
 
 
 def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:

@@ -63,6 +63,8 @@ class Check(ABC):
 
     reason: ClassVar[str]
     """Its name in the column `review_reason`."""
+    phrase: ClassVar[str]
+    """How the report ends the sentence "In 12 cases ..."."""
 
     @abstractmethod
     def flags(self, signs: Signs) -> Any:
@@ -78,6 +80,7 @@ class LowConfidence(Check):
     """The answer is too doubtful, by the rule that the review policy was fitted into."""
 
     reason = "low_confidence"
+    phrase = "an answer was too unsure"
 
     def flags(self, signs: Signs) -> Any:
         return signs.unsure & signs.answered
@@ -92,6 +95,7 @@ class UnfamiliarViews(Check):
     """Too few training cases had just these views."""
 
     reason = "unfamiliar_views"
+    phrase = "the set of views was rare in training"
 
     familiar: Sequence[Sequence[bool]]
     """Each set of views that enough training cases had, as a mask."""
@@ -123,6 +127,7 @@ class UnfamiliarCase(Check):
     """A photo or a cell is unlike those of training, by `OutOfDistribution` or `ColumnEncoder`."""
 
     reason = "unfamiliar_case"
+    phrase = "something was unlike the training cases"
 
     def flags(self, signs: Signs) -> Any:
         return (signs.answered & signs.odd_instances) | (signs.answered & signs.odd_columns)
@@ -139,6 +144,7 @@ class ReusedPhoto(Check):
     """A photo is a copy of an earlier case's. The folder reuse/ finds those, outside the graph."""
 
     reason = "reused_photo"
+    phrase = "a photo had been sent with another case"
 
     def flags(self, signs: Signs) -> Any:
         return signs.reused > 0
@@ -153,6 +159,7 @@ class PhotosRejected(Check):
     """More than a third of the case's photos could not be opened."""
 
     reason = "photos_rejected"
+    phrase = "photos could not be used"
 
     def flags(self, signs: Signs) -> Any:
         return 2 * signs.rejected > signs.used
@@ -169,6 +176,7 @@ class NoAnswer(Check):
     """The case has no usable photo, and no cell that the model reads."""
 
     reason = "no_answer"
+    phrase = "there was nothing to answer from"
 
     def flags(self, signs: Signs) -> Any:
         return ~signs.answered

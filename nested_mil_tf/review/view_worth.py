@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -55,5 +55,3 @@ class ViewWorth:
         gains = tf.where(present, 0.0, inputs @ self.weights + self.offsets)
         best = tf.argmax(gains, axis=1, output_type=tf.int32)
         return tf.where(tf.reduce_max(gains, axis=1) > 0, best, -1)
-
-    fitted: ClassVar[Any] = fit  # TEMPORARY(lead)

@@ -37,7 +37,7 @@ class RunFolder:
     """A run: its settings, a folder for each target, and the index of the training photos."""
 
     path: str
-    flag: str = field(default="--run", kw_only=True)
+    flag: str = "--run"
     """The flag that named the folder, for messages."""
 
     def file(self, *names: str) -> str:
@@ -219,47 +219,15 @@ class RunFolder:
         stored = {"format_version": FORMAT_VERSION, **storage.to_json(settings)}
         storage.write_json(self.file(_SETTINGS_FILE), stored)
 
-    # TEMPORARY(lead): everything from here to the end of the class.
-    @property
-    def holder(self) -> "RunFolder | None":
-        return None
-
-    @property
-    def by_target(self) -> list["TargetFolder"]:
-        return self.targets
-
-    def of_target(self, number: int) -> "TargetFolder":
-        return self.targets[number]
-
-    @property
-    def _first(self) -> "TargetFolder":
-        return next(target for target in self.targets if target.path == self.path)
-
-    @property
-    def is_finished(self) -> bool:
-        return storage.exists(self.file(_TRAINING_FILE))
-
-    @property
-    def has_model(self) -> bool:
-        return storage.exists(self.file(MODEL_FOLDER, MODEL_FILE))
-
-    def training(self) -> dict[str, Any]:
-        return self._first.training()
-
-    def finish(self, training: dict[str, Any]) -> None:
-        self._first.finish(training)
-
-    def backbone_file(self, name: str) -> str:
-        return self._first.backbone_file(name)
-
 
 @dataclass(frozen=True)
-class TargetFolder(RunFolder):  # TEMPORARY(lead): it will be no RunFolder.
+class TargetFolder:
     """The part of a run that belongs to one target: its trials, its model and how it was chosen."""
 
     path: str
     run: RunFolder
     stored: TargetSettings = field(compare=False)
+    """Its entry in run.json."""
 
     def file(self, *names: str) -> str:
         return storage.join(self.path, *names)
@@ -307,21 +275,6 @@ class TargetFolder(RunFolder):  # TEMPORARY(lead): it will be no RunFolder.
         if not self.is_finished:
             return {}
         return storage.read_json(self.file(_TRAINING_FILE))
-
-    # TEMPORARY(lead): everything from here to the end of the class.
-    @property
-    def holder(self) -> RunFolder | None:
-        return self.run if self.stored.folder else None
-
-    def settings(self) -> RunSettings:
-        return self.run.settings()
-
-    @property
-    def targets(self) -> list["TargetFolder"]:
-        return self.run.targets
-
-    def records(self) -> Records:
-        return self.run.records()
 
 
 def _has_progress(folder: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.methods.base import Assignment
+from nested_mil_tf.methods.base import LearningProblem
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.deadline import Deadline, OtherWork
 from nested_mil_tf.search.following import plan_file
@@ -17,7 +17,7 @@ from nested_mil_tf.search.plan import Plan, Step, new_plan, read_plan, write_pla
 from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.candidates import Candidate, best_of
-from nested_mil_tf.trials.privileged import first_config, with_slack
+from nested_mil_tf.trials.privileged import first_config, try_slack_stream
 from nested_mil_tf.trials.search import Recipe, Search
 from tf_records import storage
 
@@ -39,7 +39,7 @@ class Auto:
 
     def __init__(
         self,
-        assignment: Assignment,
+        problem: LearningProblem,
         config: ModelConfig,
         options: TrainOptions,
         workspace: Workspace,
@@ -52,7 +52,7 @@ class Auto:
         self.timings = Timings(workspace, other)
         self._plan_path = plan_path
         start = first_config(config, options)
-        target_name = assignment.records.schema.target.name
+        target_name = problem.records.schema.target.name
         if storage.exists(plan_path):
             self.plan = read_plan(plan_path, start)
             other.stopwatch.add(self.plan.seconds_spent)
@@ -60,7 +60,7 @@ class Auto:
             self.plan = read_plan(repeated_path, start)
             self.plan.minutes = options.time_budget or self.plan.minutes
         else:
-            self.plan = new_plan(assignment, config, options, self.timings, other)
+            self.plan = new_plan(problem, config, options, self.timings, other)
         self._save_plan()
         self.deadline = Deadline(self.plan.minutes, other.stopwatch)
         self.first_config = self.plan.first_encoder.applied_to(config)
@@ -158,7 +158,7 @@ class _AutoSearch:
         """Times one fold of a head that trains by steps, and keeps to it if time is short."""
         first = self._plan.first_encoder.applied_to(self._start)
         other_folds = len(self._search.folds) - 1
-        if other_folds and not first.is_solved:
+        if other_folds and not first.is_linear_probe:
             for step in self._plan.steps_of("all_folds"):
                 self._search.pilot(first)
                 self._search.first_fold_only = not self._has_time(step, first, other_folds)
@@ -224,7 +224,7 @@ class _AutoSearch:
             candidates = earlier_count + 2
             if (is_required and not earlier_count) or self._has_time(step, best.config, candidates):
                 lambdas.append(step.changes["slack_lambda"])
-        return with_slack(self._search, best, self._asked, options, tuple(lambdas))
+        return try_slack_stream(self._search, best, self._asked, options, tuple(lambdas))
 
     def _blend(self, best: Candidate) -> Candidate:
         """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""

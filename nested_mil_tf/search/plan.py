@@ -8,9 +8,9 @@ import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.quantised import unquantised
+from nested_mil_tf.encoders.quantised import float32_config
 from nested_mil_tf.methods import method_named
-from nested_mil_tf.methods.base import Assignment, Settings
+from nested_mil_tf.methods.base import LearningProblem, Settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.deadline import Deadline, OtherWork
 from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
@@ -90,7 +90,7 @@ class Plan:
 
 
 def new_plan(
-    assignment: Assignment,
+    problem: LearningProblem,
     asked: ModelConfig,
     options: TrainOptions,
     timings: Timings,
@@ -100,10 +100,10 @@ def new_plan(
 
     `asked` is the config that the flags and the defaults give. No step changes a given flag.
     """
-    records = assignment.records
+    records = problem.records
     start = first_config(asked, options)
     deadline = Deadline(options.time_budget or _DEFAULT_MINUTES, other.stopwatch)
-    offered = _offered_encoders(assignment, start)
+    offered = _offered_encoders(problem, start)
     most_gigaflops = None
     if options.max_photo_ms is not None:
         configs = [step.applied_to(start) for step in offered]
@@ -117,12 +117,12 @@ def new_plan(
     steps = [
         *_ordered_encoders(offered, shared, start, records, timings, deadline),
         Step("all_folds", "folds"),
-        *_variations(assignment, start),
+        *_variations(problem, start),
     ]
     for value in slack_lambdas(asked, options):
         steps.append(Step("slack", f"the slack loss at {value:g}", {"slack_lambda": value}))
     fine_tuning = Step("fine_tuning", "fine-tuning", {"fine_tune": True})
-    if _may_fine_tune(assignment, start) and is_servable(fine_tuning) and not shared:
+    if _may_fine_tune(problem, start) and is_servable(fine_tuning) and not shared:
         steps.append(fine_tuning)
     steps.append(Step("evidence_folds", "folds for the promise"))
     steps.append(Step("float32_evaluation", "evaluating in float32"))
@@ -182,11 +182,11 @@ def _encoder_step(start: ModelConfig, changes: Settings) -> Step:
     return Step("encoder", replace(start, **changes).label(), changes)
 
 
-def _offered_encoders(assignment: Assignment, start: ModelConfig) -> list[Step]:
+def _offered_encoders(problem: LearningProblem, start: ModelConfig) -> list[Step]:
     """Returns the backbones, sizes and regions that the method suggests, the cheapest first."""
     if start.backbone is None or start.fine_tune:
         return [_encoder_step(start, {})]
-    suggested = method_named(start.method).encoders_to_try(assignment, start)
+    suggested = method_named(start.method).encoders_to_try(problem, start)
     return [_encoder_step(start, changes) for changes in suggested]
 
 
@@ -195,7 +195,7 @@ def _gigaflops_within(milliseconds: float, configs: list[ModelConfig], timings: 
 
     Raises if even that one takes longer for a photo.
     """
-    lightest = unquantised(min(configs, key=gigaflops_a_photo))
+    lightest = float32_config(min(configs, key=gigaflops_a_photo))
     timings.time(lightest)
     least_milliseconds = 1000 * timings.a_photo(lightest)
     if least_milliseconds > milliseconds:
@@ -320,19 +320,19 @@ def _photo_caps(records: Records) -> list[int]:
     return sorted((cap for cap in caps if cap < well_filled), reverse=True)
 
 
-def _variations(assignment: Assignment, start: ModelConfig) -> list[Step]:
+def _variations(problem: LearningProblem, start: ModelConfig) -> list[Step]:
     """Returns the method's variations that suit the data, change something and no given flag."""
     steps = []
-    for variation in method_named(start.method).variations(assignment, start):
+    for variation in method_named(start.method).variations(problem, start):
         step = Step("variation", variation.label, variation.changes)
-        changes_a_flag = any(name in assignment.given for name in step.changes)
+        changes_a_flag = any(name in problem.given for name in step.changes)
         if variation.suits and not changes_a_flag and step.applied_to(start) != start:
             steps.append(step)
     return steps
 
 
-def _may_fine_tune(assignment: Assignment, start: ModelConfig) -> bool:
+def _may_fine_tune(problem: LearningProblem, start: ModelConfig) -> bool:
     """Whether the backbone is pretrained, sees no squares, and is frozen only by default."""
-    if "fine_tune" in assignment.given or start.fine_tune or start.square_side:
+    if "fine_tune" in problem.given or start.fine_tune or start.square_side:
         return False
     return start.backbone is not None and spec_for(start.backbone).pretrained

@@ -13,7 +13,7 @@ from tf_records.errors import InputError
 Arrays = Mapping[str, np.ndarray]
 
 
-def by_name(parts: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+def variables_by_name(parts: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
     """Returns the Keras variables of a network's `parts` by the names that they are stored under.
 
     A name is PART/LAYER/VARIABLE, or PART/VARIABLE where the layer is called as its part. A name

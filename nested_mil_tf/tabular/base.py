@@ -79,7 +79,7 @@ class Coding(ABC):
         """Returns float32 [cases, width], centred on the training values. A blank gives zeros."""
 
     @abstractmethod
-    def for_trees(self, numbers: Array) -> Array:
+    def tree_features(self, numbers: Array) -> Array:
         """Returns the few float32 features [cases, few] that suit decision trees."""
 
     def is_unknown(self, numbers: Array) -> Array:

@@ -87,7 +87,7 @@ class Category(Coding):
         centred = one_hot(numbers, self.width) - np.array(self.shares, np.float32)
         return namespace_of(numbers).where(numbers[:, None] >= 0, centred, 0.0)
 
-    def for_trees(self, numbers: Array) -> Array:
+    def tree_features(self, numbers: Array) -> Array:
         return one_hot(numbers, min(self.width, _MOST_NAMES_FOR_TREES))
 
     def is_unknown(self, numbers: Array) -> Array:

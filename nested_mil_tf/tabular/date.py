@@ -81,8 +81,8 @@ class Date(Coding):
         centred = _cycles(days, self.has_seasons) - np.array(self.cycle_means, np.float32)
         return xp.concat([trend, xp.where(is_blank[:, None], 0.0, centred)], axis=1)
 
-    def for_trees(self, numbers: Array) -> Array:
-        return self.trend.for_trees(numbers)
+    def tree_features(self, numbers: Array) -> Array:
+        return self.trend.tree_features(numbers)
 
     def is_far_out(self, numbers: Array) -> Array:
         """Marks dates that are many years from those of training, or at a calendar's start.

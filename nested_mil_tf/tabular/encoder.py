@@ -109,11 +109,11 @@ class ColumnEncoder:
                 blocks.append(centred_flag * _BLANK_FLAG_SCALE)
         return _side_by_side(blocks, cells)
 
-    def for_trees(self, cells: ReadCells) -> Array:
+    def tree_features(self, cells: ReadCells) -> Array:
         """Returns float32 [cases, few]: ranks, the commonest categories and flags for blanks."""
         blocks = []
         for index, coding in enumerate(self.codings):
-            blocks.append(coding.for_trees(cells.numbers[index]))
+            blocks.append(coding.tree_features(cells.numbers[index]))
             if self._has_blank_flag(index):
                 blocks.append(_blank_flag(cells, index))
         return _side_by_side(blocks, cells)

@@ -119,7 +119,7 @@ class Number(Coding):
     def features(self, numbers: Array) -> Array:
         return self._interpolate(numbers, np.array(self.heights))
 
-    def for_trees(self, numbers: Array) -> Array:
+    def tree_features(self, numbers: Array) -> Array:
         """Returns the rank alone, centred so that a blank lies in the middle."""
         return self._interpolate(numbers, np.array(self.ranks)[:, None] - 0.5)
 

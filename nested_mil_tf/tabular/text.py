@@ -112,7 +112,7 @@ class Text(Coding):
         unit_length = numbers / xp.sqrt(xp.maximum(term_counts, 1.0))
         return xp.where(term_counts == 0, 0.0, unit_length - np.array(self.means, np.float32))
 
-    def for_trees(self, numbers: Array) -> Array:
+    def tree_features(self, numbers: Array) -> Array:
         return no_features(numbers)
 
     def is_unknown(self, numbers: Array) -> Array:

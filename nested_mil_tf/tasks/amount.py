@@ -190,7 +190,7 @@ class Amount(Task):
             "from the photos and the details."
         )
 
-    def as_answered(self, cells: Cells) -> str:
+    def answer_text(self, cells: Cells) -> str:
         return f"{cells['value_low']} to {cells['value_high']}"
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
@@ -211,12 +211,12 @@ class Amount(Task):
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         return mean_interval(measured, groups)
 
-    def badness(self, results: Results) -> np.ndarray:
+    def mistake_severity(self, results: Results) -> np.ndarray:
         """Returns the error on the scale, so that the largest amounts don't crowd out the rest."""
         value = self.scale.scores(results.given[:, 0])
         return np.abs(value - self.scale.scores(results.targets[:, 0]))
 
-    def suspicion(self, results: Results) -> np.ndarray:
+    def label_error_scores(self, results: Results) -> np.ndarray:
         """Returns a half at the interval's end, and 0.9 about twice as far from the value."""
         value, low, high = self.scale.scores(results.given.astype(np.float64)).T
         error = self.scale.scores(results.targets[:, 0]) - value

@@ -243,12 +243,12 @@ class Task(ABC):
         """Returns a sentence on why such an answer needs a person, and what to look for."""
 
     @abstractmethod
-    def as_answered(self, cells: Cells) -> str:
+    def answer_text(self, cells: Cells) -> str:
         """Returns the answer as one text, which a reviewed case keeps."""
 
     @abstractmethod
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
-        """Whether a text from `as_answered` agrees with the truth that this bag has now."""
+        """Whether a text from `answer_text` agrees with the truth that this bag has now."""
 
     # Measuring answers. `given` is as in a `Decision`, and the truth is the `recorded` one.
 
@@ -264,7 +264,7 @@ class Task(ABC):
         """Returns the 95% interval for the mean of `measured`, if the bags allow one."""
         return wilson_interval(measured, groups)
 
-    def against_guess(
+    def compare_with_baseline(
         self, calibration: Calibration, estimates: np.ndarray, given: np.ndarray, truth: Truth
     ) -> BaselineComparison:
         """Returns the figures in which no model may lose to a constant answer, for both of them."""
@@ -279,11 +279,11 @@ class Task(ABC):
         return {self.measure: float(self.measured(given, truth).mean())}
 
     @abstractmethod
-    def badness(self, results: Results) -> np.ndarray:
+    def mistake_severity(self, results: Results) -> np.ndarray:
         """Returns a number for each bag that orders the mistakes, with the worst highest."""
 
     @abstractmethod
-    def suspicion(self, results: Results) -> np.ndarray:
+    def label_error_scores(self, results: Results) -> np.ndarray:
         """Returns how strongly each bag's estimates speak against its recorded truth, 0 to 1."""
 
     @abstractmethod

@@ -111,10 +111,10 @@ class LabelTask(Task):
         targets = cases.trained_on.targets
         # Laplace's rule keeps the prior above zero for a class that has no labels yet.
         prior = (targets.sum(axis=0) + 1) / (len(targets) + self.outputs)
-        calibration = replace(self.plain_calibration(), prior=prior.tolist())
+        calibration = replace(self.identity_calibration(), prior=prior.tolist())
         return self.apply_policy(calibration, cases, policy)
 
-    def plain_calibration(self) -> LabelCalibration:
+    def identity_calibration(self) -> LabelCalibration:
         """Returns the calibration that takes the scores as logits, and flags every answer."""
         return self.calibration_type.identity(self.outputs)
 
@@ -176,7 +176,7 @@ class LabelTask(Task):
             labels = [self.classes[answer["probabilities"].argmax()]]
         return {label: self._class_positions[label] for label in labels}
 
-    def as_answered(self, cells: Cells) -> str:
+    def answer_text(self, cells: Cells) -> str:
         return cells["label"]
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
@@ -193,12 +193,12 @@ class LabelTask(Task):
         log_loss = float(self.calibration_type.log_losses(estimates, truth).mean())
         return super()._baseline_figures(estimates, given, truth) | {"log_loss": log_loss}
 
-    def suspicion(self, results: Results) -> np.ndarray:
+    def label_error_scores(self, results: Results) -> np.ndarray:
         """Returns the model's probability that a bag's least likely known label is wrong."""
         return (np.abs(results.estimates - results.targets) * results.known).max(axis=1)
 
     @abstractmethod
-    def calibration_pairs(self, results: Results) -> Forecasts:
+    def forecasts(self, results: Results) -> Forecasts:
         """Returns the probabilities by which its calibration is judged, with their outcomes."""
 
     def metrics(
@@ -208,7 +208,7 @@ class LabelTask(Task):
         log_losses = calibration.log_losses(results.estimates, results.truth)
         right = self.is_right(results.given, results.truth)
         _, answer_counts = np.unique(results.targets, axis=0, return_counts=True)
-        stated, came_true, _ = self.calibration_pairs(results)
+        stated, came_true, _ = self.forecasts(results)
         return {
             "log_loss": float(log_losses.mean()),
             "unflagged_accuracy": mean_or_none(right[~results.review]),

@@ -150,11 +150,11 @@ class OneLabel(LabelTask):
             f"that it is not {runner_up}."
         )
 
-    def badness(self, results: Results) -> np.ndarray:
+    def mistake_severity(self, results: Results) -> np.ndarray:
         """Ranks the surest mistakes as the worst."""
         return results.confidence
 
-    def calibration_pairs(self, results: Results) -> Forecasts:
+    def forecasts(self, results: Results) -> Forecasts:
         """Returns each bag's confidence, with whether its answer was right."""
         right = self.is_right(results.given, results.truth)
         return Forecasts(results.confidence, right, results.groups)

@@ -128,7 +128,7 @@ class Ordered(OneLabel):
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         return mean_interval(measured, groups)
 
-    def badness(self, results: Results) -> np.ndarray:
+    def mistake_severity(self, results: Results) -> np.ndarray:
         """Ranks the furthest off as the worst, and of those the surest."""
         return _steps_off(results.given, results.truth) + results.confidence / 2
 

@@ -125,10 +125,10 @@ class SeveralLabels(LabelTask):
         weakest = max(self.classes, key=chance_of_being_wrong)
         return f"The model can't settle whether {weakest} applies, so look for that."
 
-    def badness(self, results: Results) -> np.ndarray:
-        return self.suspicion(results)
+    def mistake_severity(self, results: Results) -> np.ndarray:
+        return self.label_error_scores(results)
 
-    def calibration_pairs(self, results: Results) -> Forecasts:
+    def forecasts(self, results: Results) -> Forecasts:
         """Returns the probability of every known label of every bag, with whether it applied."""
         rows, columns = np.nonzero(results.known)
         came_true = results.targets[rows, columns] > 0

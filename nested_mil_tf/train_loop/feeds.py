@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.encoders.base import Extras, Instances
+from nested_mil_tf.encoders.base import ExtrasLoader, InstanceLoader
 from nested_mil_tf.tasks import Task
 from tf_records.pipeline.batch_plans import BatchPlan
 from tf_records.pipeline.parallel import HOST
@@ -33,7 +33,7 @@ Feed = Callable[[Sequence[BatchPlan]], Iterator[Batch]]
 
 
 def make_feed(
-    records: Records, task: Task, instances: Instances, extras: Sequence[Extras] = ()
+    records: Records, task: Task, instances: InstanceLoader, extras: Sequence[ExtrasLoader] = ()
 ) -> Feed:
     """Returns a feed that joins each plan's `instances` with its bags' targets and its `extras`.
 
@@ -67,7 +67,7 @@ def spec_of_any_length(tensor: tf.Tensor) -> tf.TensorSpec:
     return tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype)
 
 
-def any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.ndarray]:
+def trace_for_any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.ndarray]:
     """Traces `function` on its first batch, for any number of bags, instances and slots."""
     traced = None
 

@@ -14,7 +14,7 @@ from nested_mil_tf.config import Precision
 _BFLOAT16_COMPUTE_CAPABILITY = 8
 
 
-def device_line(devices: Sequence[str] | None = None, in_int8: bool = False) -> str:
+def describe_device(devices: Sequence[str] | None = None, in_int8: bool = False) -> str:
     """Names what computes, and says why if that is not the GPU that the machine seems to have.
 
     `devices` are those that the user chose. A backbone `in_int8` computes only on the CPU.

@@ -27,7 +27,7 @@ class Network(Protocol):
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns [bags, outputs] from what `embed` gave, for any mix of configurations."""
 
-    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns one vector for each whole photo or vector: [instances, width] float32."""
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
@@ -38,7 +38,7 @@ class Network(Protocol):
         """
 
 
-class LinearHeaded(Network, Protocol):
+class LinearProbeNetwork(Network, Protocol):
     """A network whose head is a linear probe, which a solver can fit on arrays and put back."""
 
     def standardise(self, features: Sequence[np.ndarray]) -> None:

@@ -44,7 +44,7 @@ class Trial(Generic[AnyConfig]):
         A config's folds share their layers and graphs, since a head is slower to trace than to
         train. What is made must not depend on the fold, and its variables must be tracked.
         """
-        if self.config.shares_graphs:
+        if self.config.reuses_graphs_across_folds:
             return self.across_folds.get(key, make)
         return make()
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.encoders.base import Extras, Instances
+from nested_mil_tf.encoders.base import ExtrasLoader, InstanceLoader
 from nested_mil_tf.encoders.regions import has_area
-from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed, on_host
+from nested_mil_tf.train_loop.feeds import Batch, Feed, make_feed, on_host, trace_for_any_size
 from nested_mil_tf.train_loop.network import Network
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.validation import validation_figures
@@ -31,7 +31,9 @@ class TrialData:
 
     trial: Trial
 
-    def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
+    def feed(
+        self, instances: InstanceLoader | None = None, extras: Sequence[ExtrasLoader] = ()
+    ) -> Feed:
         """Returns the feed of these `instances`, or by default of what the encoder gives."""
         workspace = self.trial.workspace
         encoder = self.trial.encoder
@@ -55,7 +57,7 @@ class TrialData:
     ) -> Scorer:
         """Returns a scorer of whole bags. `score_batch` is traced once, and kept under `key`."""
         workspace = self.trial.workspace
-        traced = self.trial.reused(("scorer", key), lambda: any_size(score_batch))
+        traced = self.trial.reused(("scorer", key), lambda: trace_for_any_size(score_batch))
 
         def score(bags: np.ndarray) -> np.ndarray:
             scores = [np.zeros((0, workspace.task.outputs), np.float32)]
@@ -79,7 +81,7 @@ class TrialData:
         def embed(batch: Batch) -> tf.Tensor:
             return network.embed(batch.instances, batch.slots, batch.extras)
 
-        traced = self.trial.reused("embed", lambda: any_size(embed))
+        traced = self.trial.reused("embed", lambda: trace_for_any_size(embed))
         plans = self.whole_bag_plans(bags)
         for plan, batch in zip(plans, self.feed()(plans), strict=True):
             yield plan, batch._replace(instances=traced(batch))
@@ -90,7 +92,7 @@ class TrialData:
         def score_batch(batch: Batch) -> tf.Tensor:
             return network.scores(batch.instances, batch.slots, batch.extras)
 
-        return self.trial.reused("head", lambda: any_size(score_batch))
+        return self.trial.reused("head", lambda: trace_for_any_size(score_batch))
 
     def validator(self, scorer: Scorer) -> Callable[[], Mapping[str, float]]:
         """Returns the function that gives the validation bags' figures, or none without bags."""

@@ -10,14 +10,14 @@ import numpy as np
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.catalogue import load_backbone, spec_for
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Encoder, Instances
+from nested_mil_tf.encoders.base import Encoder, InstanceLoader
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.train_loop.placement import Placement
 from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.dataset import Loaded
+from tf_records.pipeline.dataset import LoadedBatch
 from tf_records.records import Records
-from tf_records.splitting.folds import Folds
+from tf_records.splitting.folds import FoldAssignment
 
 Made = TypeVar("Made")
 
@@ -60,15 +60,15 @@ class Workspace:
         self.memo = Memo()
         """Keeps what is made of these records and bags, such as features."""
         self._models = models or Memo()
-        self._folds: Folds | None = None
+        self._folds: FoldAssignment | None = None
 
     @property
-    def folds(self) -> Folds:
+    def folds(self) -> FoldAssignment:
         """Returns the assignment that `with_folds` gave. A trial on a given fold needs none."""
         assert self._folds, "No folds were dealt."
         return self._folds
 
-    def with_folds(self, folds: Folds) -> "Workspace":
+    def with_folds(self, folds: FoldAssignment) -> "Workspace":
         """Returns a workspace with these folds, which shares all else, features too."""
         dealt = copy.copy(self)
         dealt._folds = folds
@@ -113,18 +113,18 @@ class Workspace:
             return encoder
         return self._models.get(("encoder", encoder.key, config.photos_a_view), lambda: encoder)
 
-    def instances(self, encoder: Encoder) -> Instances:
+    def instances(self, encoder: Encoder) -> InstanceLoader:
         """Returns the loader of what the encoder's network takes: features, or else pixels.
 
         A photo past the config's `photos_a_view` is replaced by an earlier one of its view.
         """
         photos_a_view = encoder.config.photos_a_view
 
-        def make_loader() -> Instances:
+        def make_loader() -> InstanceLoader:
             rows = self.seen_rows(photos_a_view)
             load = encoder.encoded(self.records, rows, self.placement.encoding_workers)
 
-            def load_capped(plans: Sequence[BatchPlan]) -> Iterable[Loaded]:
+            def load_capped(plans: Sequence[BatchPlan]) -> Iterable[LoadedBatch]:
                 capped_plans = [
                     replace(plan, rows=self.records.capped_rows(plan.rows, photos_a_view))
                     for plan in plans

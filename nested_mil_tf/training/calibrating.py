@@ -10,7 +10,7 @@ from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.methods.named_classes import FEW_LABELS, needs_names
+from nested_mil_tf.methods.named_classes import FEW_LABELS, needs_class_descriptions
 from nested_mil_tf.review.other_reasons import other_reasons
 from nested_mil_tf.review.reasons import UnfamiliarViews
 from nested_mil_tf.tasks.labels import LabelTask
@@ -91,9 +91,11 @@ def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPoli
     task = runner.task
     cases = calibration_cases(runner, ensemble)
     leans_on_names = (
-        records.schema.target.class_descriptions and ensemble.candidate.config.reads_names
+        records.schema.target.class_descriptions and ensemble.candidate.config.uses_class_names
     )
-    if leans_on_names and (needs_names(records) or cases.is_evidence.sum() < FEW_LABELS):
+    if leans_on_names and (
+        needs_class_descriptions(records) or cases.is_evidence.sum() < FEW_LABELS
+    ):
         return cast(LabelTask, task).uncalibrated(cases, policy)
     if len(cases.bags):
         return task.calibrate(cases, policy)

@@ -10,8 +10,12 @@ import numpy as np
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.reports.metrics import beside_guess, cross_validated_metrics, setting
-from nested_mil_tf.reports.results import judge, save_folds
+from nested_mil_tf.reports.metrics import (
+    cross_validated_metrics,
+    format_beside_baseline,
+    measurement_conditions,
+)
+from nested_mil_tf.reports.results import make_results, save_folds
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.training.calibrating import calibrate_model
 from nested_mil_tf.training.ensemble import Ensemble
@@ -58,15 +62,17 @@ def cross_validate(
         if len(bags):
             estimates = model.calibration.estimates(*ensemble.score(fold_runner, bags))
             present = records.counts[bags] > 0
-            results.append(judge(model, records, bags, np.asarray(estimates), present))
+            results.append(make_results(model, records, bags, np.asarray(estimates), present))
     save_folds(folder, results)
-    metrics = {**setting("folds"), **cross_validated_metrics(results, model)}
+    metrics = {**measurement_conditions("folds"), **cross_validated_metrics(results, model)}
     storage.write_json(folder.file("metrics.json"), metrics)
     name = runner.task.headline
     _log.info(
         "%d folds: %s %.3f, spread %.3f", len(folds), name, metrics[name], metrics[f"{name}_std"]
     )
-    _log.info("The folds' models: %s", beside_guess(metrics, metrics["constant_baseline"]))
+    _log.info(
+        "The folds' models: %s", format_beside_baseline(metrics, metrics["constant_baseline"])
+    )
     return {key: value for key, value in metrics.items() if type(value) in (int, float)}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.train_loop.trial_data import FEATURES_PER_BATCH
 from nested_mil_tf.train_loop.workspace import Workspace, with_instances
 from tf_records.pipeline.batch_plans import whole_bag_plans
@@ -19,20 +19,20 @@ def cells_of(records: Records, bags: np.ndarray) -> np.ndarray:
 
 
 def can_summarise(encoder: Encoder) -> bool:
-    """Whether the encoder gives fixed features of whole instances, which a `Summary` pools."""
+    """Whether the encoder gives fixed features of whole instances, for `FeaturePooling`."""
     return encoder.frozen and not encoder.has_regions
 
 
-def fit_summary(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> Summary:
+def fit_summary(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> FeaturePooling:
     """Returns the summary that standardises the encoder's features as they are in these bags."""
     records = workspace.records
     plans = whole_bag_plans(records, with_instances(records, bags), FEATURES_PER_BATCH)
     batches = (batch.instances for batch in workspace.instances(encoder)(plans))
-    return Summary.fitted(batches, encoder.feature_width, encoder.same_units)
+    return FeaturePooling.fitted(batches, encoder.feature_width, encoder.same_units)
 
 
 def summarise_bags(
-    workspace: Workspace, encoder: Encoder, summary: Summary, bags: np.ndarray
+    workspace: Workspace, encoder: Encoder, summary: FeaturePooling, bags: np.ndarray
 ) -> np.ndarray:
     """Returns the bags' pooled features [bags, width], with zeros for a bag without instances."""
     records = workspace.records

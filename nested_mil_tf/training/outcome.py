@@ -9,9 +9,8 @@ from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.policy_changes import log_review_outlook
 from nested_mil_tf.learners.learning_curve import CurvePoint
-from nested_mil_tf.reports.metrics import beside_guess
-from nested_mil_tf.reports.periods import by_period
-from nested_mil_tf.reports.results import judge
+from nested_mil_tf.reports.metrics import by_period, format_beside_baseline
+from nested_mil_tf.reports.results import make_results
 from nested_mil_tf.training.drift import Drift
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.trials.candidates import describe_figures
@@ -44,8 +43,8 @@ def log_outcome(model: TargetModel, ensemble: Ensemble, cases: CalibrationSet) -
         estimates = np.asarray(model.calibration.estimates(evidence.scores, evidence.error_cues))
         answers = np.asarray(model.calibration.decide(estimates).given)
         truth = Truth(evidence.recorded, np.sign(evidence.truth.known))
-        comparison = model.task.against_guess(model.calibration, estimates, answers, truth)
-        _log.info("The model, on %d held-out cases: %s", count, beside_guess(*comparison))
+        comparison = model.task.compare_with_baseline(model.calibration, estimates, answers, truth)
+        _log.info("The model, on %d held-out cases: %s", count, format_beside_baseline(*comparison))
     if model.tagger and model.tagger.accuracy is not None:
         _log.info(
             "It gives a view to photos that have none, and was right on %.0f%% of held-out photos.",
@@ -84,5 +83,5 @@ def _figures_by_period(
     if records.dates is None or not len(fair.bags):
         return []
     estimates = np.asarray(model.calibration.estimates(fair.scores, fair.error_cues))
-    results = judge(model, records, fair.bags, estimates, records.counts[fair.bags] > 0)
+    results = make_results(model, records, fair.bags, estimates, records.counts[fair.bags] > 0)
     return by_period(model, results, records.dates[fair.bags])

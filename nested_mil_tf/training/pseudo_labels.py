@@ -15,7 +15,7 @@ from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import Trees
-from nested_mil_tf.methods.named_classes import needs_names, unlabelled_pool
+from nested_mil_tf.methods.named_classes import needs_class_descriptions, unlabelled_pool
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tasks.labels import LabelTask
 from nested_mil_tf.training.ensemble import Ensemble
@@ -36,9 +36,9 @@ _MARGIN_IN_NATS = 2.0
 
 def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
     """Whether the labels are too few for the columns to learn from them alone."""
-    is_one_probe = len(ensemble.members) == 1 and ensemble.candidate.config.is_solved
+    is_one_probe = len(ensemble.members) == 1 and ensemble.candidate.config.is_linear_probe
     has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), _MOST_LABELS)
-    return needs_names(records) or (is_one_probe and has_few_labels)
+    return needs_class_descriptions(records) or (is_one_probe and has_few_labels)
 
 
 def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
@@ -60,7 +60,7 @@ def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
     for trial in member.trials:
         if len(trial.held_out):
             stack = _fit_stack(runner, trial, encoder, features)
-            columns = stack.experts.see(encoder.read(cells_of(records, trial.held_out)))
+            columns = stack.experts.score_columns(encoder.read(cells_of(records, trial.held_out)))
             has_instances = np.ones(len(trial.held_out), bool)
             scores, _ = stack([trial.out_of_fold.scores], None, has_instances, columns)
             by_fold.append(OutOfFoldScores(trial.held_out, scores.numpy()))
@@ -108,7 +108,7 @@ def _fit_stack(
 def _pseudo_labels(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Truth:
     """Returns the trial's uncalibrated answers for the bags, as if they were their labels."""
     assert isinstance(runner.task, LabelTask)
-    calibration = runner.task.plain_calibration()
+    calibration = runner.task.identity_calibration()
     error_cues = error_cues_from(runner.records.counts[bags])
     estimates = calibration.estimates(runner.scorer(trial)(bags), error_cues)
     answers = np.array(calibration.decide(estimates).given, np.float32)

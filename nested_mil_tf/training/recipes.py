@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.methods.named_classes import needs_names
+from nested_mil_tf.methods.named_classes import needs_class_descriptions
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import PLAN_FILE, TargetFolder
 from nested_mil_tf.search.auto import Auto
@@ -19,12 +19,12 @@ from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.pseudo_labels import should_use_pseudo_labels, stack_by_pseudo_labels
 from nested_mil_tf.training.stacking import stack_with_columns
 from nested_mil_tf.training.tagging import without_untagged_view
-from nested_mil_tf.training.target_setup import assignment_for
+from nested_mil_tf.training.target_setup import learning_problem
 from nested_mil_tf.trials.candidates import Candidate
-from nested_mil_tf.trials.privileged import first_config, slack_lambdas, with_slack
+from nested_mil_tf.trials.privileged import first_config, slack_lambdas, try_slack_stream
 from nested_mil_tf.trials.runner import TrialRunner
 from nested_mil_tf.trials.search import Recipe, Search
-from tf_records.splitting.folds import FOLDS, Fold, Folds, single_fold
+from tf_records.splitting.folds import FOLDS, Fold, FoldAssignment, single_fold
 
 _log = logging.getLogger(__name__)
 
@@ -57,9 +57,9 @@ def plan_training(
     config = folder.setup.config
     tagged_config = without_untagged_view(config, records) if folder.setup.tags_photos else config
     # With few labels, held-out cases can't choose among configs.
-    if options.recipe == "auto" and not needs_names(records):
-        assignment = replace(assignment_for(records, options), task=workspace.task)
-        auto = Auto(assignment, config, options, workspace, folder.file(PLAN_FILE), other)
+    if options.recipe == "auto" and not needs_class_descriptions(records):
+        problem = replace(learning_problem(records, options), task=workspace.task)
+        auto = Auto(problem, config, options, workspace, folder.file(PLAN_FILE), other)
         return TrainingPlan(
             recipe=auto.recipe(tagged_config),
             first_config=auto.first_config,
@@ -85,15 +85,15 @@ def fixed_plan(config: ModelConfig, options: TrainOptions, folds: int) -> Traini
 
     def recipe(search: Search) -> Candidate:
         best = search.attempt(first.label(), first)
-        best = with_slack(search, best, config, options, lambdas)
+        best = try_slack_stream(search, best, config, options, lambdas)
         return search.refitted(best) if refits else best
 
-    has_a_choice = folds == 1 or config.is_solved or len(lambdas) > 0
+    has_a_choice = folds == 1 or config.is_linear_probe or len(lambdas) > 0
     sole_config = None if has_a_choice else first
     return TrainingPlan(recipe, config, options.seed, search_folds=folds, sole_config=sole_config)
 
 
-def deal_folds(workspace: Workspace, split: Fold, plan: TrainingPlan) -> Folds:
+def deal_folds(workspace: Workspace, split: Fold, plan: TrainingPlan) -> FoldAssignment:
     """Returns the one fold assignment of a model that learns from the bags of `split`.
 
     Its networks, column models, stack, tagger and calibration all use it, so that no group is on
@@ -106,7 +106,9 @@ def deal_folds(workspace: Workspace, split: Fold, plan: TrainingPlan) -> Folds:
     else:
         count = FOLDS
     bags = with_instances(workspace.records, np.sort(np.concatenate(split)))
-    return Folds.deal(workspace.records, bags, plan.seed, count, followers=workspace.all_bags)
+    return FoldAssignment.deal(
+        workspace.records, bags, plan.seed, count, followers=workspace.all_bags
+    )
 
 
 def fit_ensemble(

@@ -29,7 +29,7 @@ from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from tf_records.bag import Bag
 from tf_records.pipeline.batch_plans import EMPTY
 from tf_records.records import Records
-from tf_records.splitting.folds import Folds, row_folds
+from tf_records.splitting.folds import FoldAssignment, row_folds
 
 _log = logging.getLogger(__name__)
 _MOST_INSTANCES = 10_000
@@ -93,7 +93,7 @@ def fit_review_checks(
     detector, sample_scores = fit_out_of_distribution(
         sample.features, sample.bags, same_units, runner.workspace.folds
     )
-    model = replace(model, familiarity=detector)
+    model = replace(model, out_of_distribution=detector)
     if not records.holds_photos:
         return model, curve
 
@@ -112,11 +112,11 @@ def fit_review_checks(
     save_edited_copies(
         _share_with_edited_copies(records, bags, similarities, threshold), folder.run
     )
-    return replace(model, copy_bar=threshold), curve
+    return replace(model, copy_threshold=threshold), curve
 
 
 def fit_out_of_distribution(
-    features: np.ndarray, row_bags: np.ndarray, same_units: bool, folds: Folds
+    features: np.ndarray, row_bags: np.ndarray, same_units: bool, folds: FoldAssignment
 ) -> tuple[OutOfDistribution, np.ndarray]:
     """Returns a detector fitted on features [instances, width], and each instance's score.
 
@@ -130,7 +130,7 @@ def fit_out_of_distribution(
         return detector, scores
     for train, held_out in instance_folds:
         fold_detector = OutOfDistribution.fit(
-            features[train], row_bags[train], same_units, with_prints=False
+            features[train], row_bags[train], same_units, with_fingerprints=False
         )
         scores[held_out] = fold_detector.scores(features[held_out])
     return detector.with_thresholds(scores, row_bags), scores
@@ -159,7 +159,7 @@ def _embed(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Iterato
     network, data = runner.opened(trial)
     for plan, batch in data.embedded(network, bags):
         row_bags, _ = runner.records.locate(plan.rows)
-        features = network.overviews(tf.constant(batch.instances), batch.extras).numpy()
+        features = network.instance_features(tf.constant(batch.instances), batch.extras).numpy()
         yield _Instances(row_bags, features)
 
 

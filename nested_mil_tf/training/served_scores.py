@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
-from nested_mil_tf.encoders.quantised import in_int8, unquantised
-from nested_mil_tf.inference.float32_moves import save_float32_moves
+from nested_mil_tf.encoders.quantised import float32_config, in_int8
+from nested_mil_tf.inference.held_out import save_float32_moves
 from nested_mil_tf.learners.stack import BOTH
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.search.timings import MOST_RESCORED_PHOTOS
@@ -97,7 +97,7 @@ def _in_float32(member: CandidateMember) -> CandidateMember:
         return member
 
     def unquantised_trial(trial: TrialResult) -> TrialResult:
-        return replace(trial, spec=replace(trial.spec, config=unquantised(trial.config)))
+        return replace(trial, spec=replace(trial.spec, config=float32_config(trial.config)))
 
     trials = [unquantised_trial(trial) for trial in member.trials]
     refit = unquantised_trial(member.refit) if member.refit else None

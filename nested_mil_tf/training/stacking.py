@@ -27,7 +27,7 @@ from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.features import can_summarise, cells_of, fit_summary, summarise_bags
 from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
-from tf_records.splitting.folds import Fold, Folds
+from tf_records.splitting.folds import Fold, FoldAssignment
 
 _MOST_BAGS = 20_000
 _LEAST_LOSS = 1e-6
@@ -175,7 +175,7 @@ def _fit_column_models(
 
     column_features = column_encoder.features(rows)
     linear, linear_scores = fit(LinearLearner(), column_features)
-    trees, tree_scores = fit(TreeLearner(seed), column_encoder.for_trees(rows))
+    trees, tree_scores = fit(TreeLearner(seed), column_encoder.tree_features(rows))
     experts = Experts(column_encoder, linear, trees)
 
     # A backbone that learnt from these bags would flatter the joint model.
@@ -214,7 +214,11 @@ def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.n
 
 
 def _stack_inputs(
-    candidate: Candidate, models: _ColumnModels, bags: np.ndarray, targets: Targets, folds: Folds
+    candidate: Candidate,
+    models: _ColumnModels,
+    bags: np.ndarray,
+    targets: Targets,
+    folds: FoldAssignment,
 ) -> _StackInputs:
     """Lays the members' and the column models' out-of-fold scores of `bags` side by side."""
     member_count = len(candidate.members)
@@ -235,7 +239,7 @@ def _stack_inputs(
     )
 
 
-def _weigh_as_of_each_period(inputs: _StackInputs, folds: Folds) -> _Weighings:
+def _weigh_as_of_each_period(inputs: _StackInputs, folds: FoldAssignment) -> _Weighings:
     """Returns the weights from all bags, with out-of-fold scores that know of no later period.
 
     Forward in time, not even the prior or the choice among the weighings may come from one.
@@ -257,7 +261,7 @@ def _weigh_as_of_each_period(inputs: _StackInputs, folds: Folds) -> _Weighings:
     return weighings
 
 
-def _weigh(inputs: _StackInputs, folds: Folds, is_known: np.ndarray) -> _Weighings:
+def _weigh(inputs: _StackInputs, folds: FoldAssignment, is_known: np.ndarray) -> _Weighings:
     """Weighs the experts for each thing that a case may have, on the bags marked as known."""
     prior = inputs.targets.of_rows(is_known).prior().astype(np.float32)
 
@@ -311,7 +315,7 @@ def _measure_blanks(
     member_scores = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
 
     def scores_by_kind(cells: ReadCells) -> dict[int, np.ndarray]:
-        columns = stack.experts.see(cells)
+        columns = stack.experts.score_columns(cells)
         # With no cell marked as blank, the weights of the kind that is asked for are used.
         columns = columns._replace(blank=np.zeros_like(columns.blank))
         by_kind = {}

@@ -12,7 +12,7 @@ from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.learners.linear import Linear, LinearLearner
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.tagger import Tagger, features_of_rows
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods.member import MemberSpec
@@ -28,7 +28,7 @@ from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
-from tf_records.retagged import Retagged, named_views
+from tf_records.records.retagged import Retagged, named_views
 
 _log = logging.getLogger(__name__)
 _TAGS_FILE = "tags.safetensors"
@@ -148,7 +148,7 @@ def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTag
     one_hot = (row_views[:, None] == views).astype(np.float32)
     targets = Targets.unweighted(OneLabel(views), Truth(one_hot, np.ones_like(one_hot)))
     features = features_of_rows(records, encoder, rows)
-    summary = Summary.fitted([features], encoder.feature_width, encoder.same_units)
+    summary = FeaturePooling.fitted([features], encoder.feature_width, encoder.same_units)
     folds = [fold for fold in workspace.folds.of_held_out(row_bags) if len(fold[0])]
     fit = LinearLearner().fit(summary.of_instances(features).numpy(), targets, folds)
 

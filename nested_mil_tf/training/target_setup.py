@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.backbones.catalogue import KERAS_VGG16, KNOWS_NAMES, spec_for
+from nested_mil_tf.backbones.catalogue import KERAS_VGG16, TEXT_BACKBONE, spec_for
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import ModelConfig, Precision
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.methods import CONFIGS, method_named
-from nested_mil_tf.methods.base import Assignment, Settings
-from nested_mil_tf.methods.named_classes import needs_names
+from nested_mil_tf.methods.base import LearningProblem, Settings
+from nested_mil_tf.methods.named_classes import needs_class_descriptions
 from nested_mil_tf.options import CONFIG_FLAGS, TrainOptions
 from nested_mil_tf.review.policy_by_target import split_policy
 from nested_mil_tf.runs.run_folder import TargetFolder
@@ -25,7 +25,7 @@ from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
 from tf_records.bag import ANNOTATED_TARGET
 from tf_records.errors import InputError, listing
-from tf_records.inspection.target_leakage import giveaway_message, giveaways, with_only
+from tf_records.inspection.target_leakage import leakage_message, leaking_columns, with_only_columns
 from tf_records.records import Records
 from tf_records.splitting.folds import group_count
 from tf_records.tables.table import column_key
@@ -39,18 +39,18 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
 
     A `precision` of None stands for this machine's best.
     """
-    assignment = assignment_for(records, options)
-    config = starting_config(assignment, precision or best_precision())
-    _check_combination(assignment, config, options.review_policy)
+    problem = learning_problem(records, options)
+    config = starting_config(problem, precision or best_precision())
+    _check_combination(problem, config, options.review_policy)
     _check_columns(records, options)
     folds = evidence_folds(records, config)
-    return TargetSetup.from_config(config, asdict(assignment.task), can_tag(records), folds)
+    return TargetSetup.from_config(config, asdict(problem.task), can_tag(records), folds)
 
 
-def assignment_for(records: Records, options: TrainOptions) -> Assignment:
+def learning_problem(records: Records, options: TrainOptions) -> LearningProblem:
     """Returns what a method is asked to learn from the records of one target."""
     task = TASKS[records.schema.target.task].of(records)
-    return Assignment(records, task, input_for(records.schema), options.given())
+    return LearningProblem(records, task, input_for(records.schema), options.given())
 
 
 def stored_task(records: Records, folder: TargetFolder) -> Task:
@@ -74,38 +74,40 @@ def options_by_target(records: Records, options: TrainOptions) -> list[TrainOpti
     return by_target
 
 
-def starting_config(assignment: Assignment, precision: Precision) -> ModelConfig:
+def starting_config(problem: LearningProblem, precision: Precision) -> ModelConfig:
     """Returns the recipe's config before any search.
 
     The user's flags come first, then what the recipe settles, and then the method's defaults.
     """
-    given = assignment.given
-    records = assignment.records
-    usual_method = "nested" if needs_names(records) else records.schema.method
+    given = problem.given
+    records = problem.records
+    usual_method = "nested" if needs_class_descriptions(records) else records.schema.method
     method_name = given.get("model", usual_method)
     settled: Settings = {"paper_schedule": given["recipe"] == "paper"}
-    if assignment.input.needs_backbone:
-        settled |= _backbone_settings(assignment, method_name, precision)
-    settled |= _config_flags(assignment, method_name)
-    settings = method_named(method_name).defaults(assignment, settled) | settled
+    if problem.input.needs_backbone:
+        settled |= _backbone_settings(problem, method_name, precision)
+    settled |= _config_flags(problem, method_name)
+    settings = method_named(method_name).defaults(problem, settled) | settled
 
     slots = list(settings["slots"])
     settings["slots"] = slots * len(records.schema.sub_bags) if len(slots) == 1 else slots
-    has_captions = any(entry.has_captions for entry in assignment.training_entries)
+    has_captions = any(entry.has_captions for entry in problem.training_entries)
     if has_captions and given.get("towers") != "individual":
         settings.setdefault("privileged", "captions")
     return CONFIGS[method_name](**settings)
 
 
-def _backbone_settings(assignment: Assignment, method_name: str, precision: Precision) -> Settings:
+def _backbone_settings(
+    problem: LearningProblem, method_name: str, precision: Precision
+) -> Settings:
     """Returns the backbone that the recipe starts with, with its size and its precision."""
-    given = assignment.given
-    records = assignment.records
+    given = problem.given
+    records = problem.records
     is_paper = given["recipe"] == "paper"
     if is_paper:
         usual_backbone = "vgg16"
     elif records.schema.target.class_descriptions:
-        usual_backbone = KNOWS_NAMES
+        usual_backbone = TEXT_BACKBONE
     else:
         usual_backbone = "resnet18"
     backbone = spec_for(given.get("backbone", usual_backbone))
@@ -121,9 +123,9 @@ def _backbone_settings(assignment: Assignment, method_name: str, precision: Prec
     return settings
 
 
-def _config_flags(assignment: Assignment, method_name: str) -> Settings:
+def _config_flags(problem: LearningProblem, method_name: str) -> Settings:
     """Returns the given flags that are settings of a config, or raises for one that is useless."""
-    flags = {name: value for name, value in assignment.given.items() if name in CONFIG_FLAGS}
+    flags = {name: value for name, value in problem.given.items() if name in CONFIG_FLAGS}
     setting_names = {setting.name for setting in fields(CONFIGS[method_name])}
     for name, value in flags.items():
         if name not in setting_names:
@@ -132,9 +134,9 @@ def _config_flags(assignment: Assignment, method_name: str) -> Settings:
                 "with --model."
             )
         is_for_photos = CONFIG_FLAGS[name].metadata.get("needs") == "backbone"
-        if value and is_for_photos and not assignment.input.needs_backbone:
+        if value and is_for_photos and not problem.input.needs_backbone:
             raise InputError(
-                f"--{name} is for photos, and these records hold {assignment.input.described()}. "
+                f"--{name} is for photos, and these records hold {problem.input.described()}. "
                 "Remove it."
             )
     return flags
@@ -146,7 +148,7 @@ def without_ignored_columns(records: Records, options: TrainOptions) -> Records:
     if not ignored:
         return records
     columns = [column for column in records.schema.columns if column.name not in ignored]
-    narrowed = with_only(records, columns)
+    narrowed = with_only_columns(records, columns)
     if columns:
         return narrowed
     # A case that had columns alone has nothing left to learn from, so it counts as unlabelled.
@@ -160,8 +162,8 @@ def without_ignored_columns(records: Records, options: TrainOptions) -> Records:
 def _check_columns(records: Records, options: TrainOptions) -> None:
     """Refuses input columns that leak the target, unless they are kept, and any for a paper."""
     kept = _columns_named_by("keep_columns", records, options)
-    if leaking := [name for name in giveaways(records) if name not in kept]:
-        raise InputError(giveaway_message(leaking))
+    if leaking := [name for name in leaking_columns(records) if name not in kept]:
+        raise InputError(leakage_message(leaking))
     if records.schema.columns and options.recipe == "paper":
         raise InputError(
             f"{records.folder} has input columns, which the papers' recipes do not use. Use "
@@ -181,15 +183,15 @@ def _columns_named_by(flag: str, records: Records, options: TrainOptions) -> lis
     return [name_by_key[column_key(name)] for name in given]
 
 
-def _check_combination(assignment: Assignment, config: ModelConfig, policy: ReviewPolicy) -> None:
+def _check_combination(problem: LearningProblem, config: ModelConfig, policy: ReviewPolicy) -> None:
     """Raises an InputError for the first conflict among the flags, the records and the config."""
-    assignment.task.read_policy(policy, assignment.records.schema.target.name)
+    problem.task.read_policy(policy, problem.records.schema.target.name)
     messages = chain(
-        _task_conflicts(assignment),
-        _label_conflicts(assignment, config),
-        _flag_conflicts(assignment, config),
-        method_named(config.method).conflicts(assignment, config),
-        _privileged_conflicts(assignment, config),
+        _task_conflicts(problem),
+        _label_conflicts(problem, config),
+        _flag_conflicts(problem, config),
+        method_named(config.method).conflicts(problem, config),
+        _privileged_conflicts(problem, config),
     )
     if message := next(messages, None):
         raise InputError(message)
@@ -202,32 +204,32 @@ def _flags_for_privileged_data() -> list[str]:
     ]
 
 
-def _task_conflicts(assignment: Assignment) -> Iterator[str]:
+def _task_conflicts(problem: LearningProblem) -> Iterator[str]:
     """Yields a message for each given flag that belongs to another task."""
-    task = assignment.task
+    task = problem.task
     defaults = TrainOptions().given()
     for other_task in TASKS.values():
         for name in other_task.policy_flags:
-            if name not in task.policy_flags and assignment.given.get(name) != defaults.get(name):
+            if name not in task.policy_flags and problem.given.get(name) != defaults.get(name):
                 instead = " or ".join(f"--{flag}" for flag in task.policy_flags)
                 yield (
-                    f"--{name} is for {other_task.noun}, and {assignment.records.folder} has "
+                    f"--{name} is for {other_task.noun}, and {problem.records.folder} has "
                     f"{task.noun}. Remove it, or use {instead}."
                 )
 
 
-def _label_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+def _label_conflicts(problem: LearningProblem, config: ModelConfig) -> Iterator[str]:
     """Yields a message if the labels are too few for the config to learn from."""
-    records = assignment.records
-    if needs_names(records):
-        if not config.reads_names:
+    records = problem.records
+    if needs_class_descriptions(records):
+        if not config.uses_class_names:
             yield (
                 f"{records.folder} has few labels, or a class without any, so the model must know "
-                f"its --class_names. Only a linear head on a frozen {KNOWS_NAMES} does. Remove the "
-                "flags that choose another, or label more cases."
+                f"its --class_names. Only a linear head on a frozen {TEXT_BACKBONE} does. Remove "
+                "the flags that choose another, or label more cases."
             )
         return
-    targets = assignment.task.truth(records, records.labelled("train")).targets
+    targets = problem.task.truth(records, records.labelled("train")).targets
     if len(np.unique(targets, axis=0)) < 2:
         yield (
             f"{records.folder} has fewer than two classes or amounts among its training cases. "
@@ -235,13 +237,13 @@ def _label_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[st
         )
 
 
-def _flag_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+def _flag_conflicts(problem: LearningProblem, config: ModelConfig) -> Iterator[str]:
     """Yields a message for each flag, of those that all methods have, that can't be obeyed."""
-    given = assignment.given
-    records = assignment.records
+    given = problem.given
+    records = problem.records
     if config.backbone == KERAS_VGG16:
         yield f"--backbone={KERAS_VGG16} is not known. Use vgg16, or give Keras's .h5 weights file."
-    if "max_photo_ms" in given and ("plan" in given or not assignment.input.needs_backbone):
+    if "max_photo_ms" in given and ("plan" in given or not problem.input.needs_backbone):
         yield "--max_photo_ms is for planning among backbones: photos, and no --plan. Remove it."
     for name in ("time_budget", "max_photo_ms"):
         if name in given and given["recipe"] != "auto":
@@ -259,9 +261,9 @@ def _flag_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str
         yield f"--folds={given['folds']} is more than the {groups} labelled groups. Use fewer."
 
 
-def _privileged_conflicts(assignment: Assignment, config: ModelConfig) -> Iterator[str]:
+def _privileged_conflicts(problem: LearningProblem, config: ModelConfig) -> Iterator[str]:
     """Yields a message for each flag about privileged data that can't be obeyed."""
-    given = assignment.given
+    given = problem.given
     kind = config.privileged
     if kind == "none":
         for name in _flags_for_privileged_data():
@@ -270,7 +272,7 @@ def _privileged_conflicts(assignment: Assignment, config: ModelConfig) -> Iterat
                     f"--{name} needs privileged data, and none is used. Remove it, or give "
                     "--privileged."
                 )
-    elif not any(getattr(entry, f"has_{kind}") for entry in assignment.training_entries):
+    elif not any(getattr(entry, f"has_{kind}") for entry in problem.training_entries):
         yield f"--privileged={kind}: no training case has {kind}. Use --privileged=none."
     if given.get("privileged_method") == "direct":
         if kind == "captions":

@@ -23,7 +23,7 @@ from nested_mil_tf.runs.run_settings import TargetRequest
 from nested_mil_tf.runs.seen_cases import save_seen
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.search.following import with_planned_flags
-from nested_mil_tf.train_loop.machine import device_line
+from nested_mil_tf.train_loop.machine import describe_device
 from nested_mil_tf.train_loop.placement import Placement, make_placement
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
 from nested_mil_tf.training.calibrating import (
@@ -162,7 +162,7 @@ def _train_unfinished_targets(
     """Describes the records and the machine, and trains the targets in turn on shared backbones."""
     folders = run.targets
     uses_int8 = any(in_int8(folder.setup.config) for folder in folders if not folder.is_finished)
-    _log.info("%s\n%s", headline(records), device_line(requests[0].options.devices, uses_int8))
+    _log.info("%s\n%s", headline(records), describe_device(requests[0].options.devices, uses_int8))
     for warning in warnings_of_all_targets(records):
         _log.warning("%s", warning)
     models = Memo()

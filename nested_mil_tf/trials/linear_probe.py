@@ -19,8 +19,8 @@ from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.storage.weights import Arrays, Weights
-from nested_mil_tf.train_loop.feeds import Batch, any_size
-from nested_mil_tf.train_loop.network import LinearHeaded
+from nested_mil_tf.train_loop.feeds import Batch, trace_for_any_size
+from nested_mil_tf.train_loop.network import LinearProbeNetwork
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import TrialData
 from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
@@ -39,14 +39,14 @@ class LinearProbe:
     """The network's variables before its head is set. They hold the features' statistics."""
     head: Linear
 
-    def load_into(self, network: LinearHeaded) -> None:
+    def load_into(self, network: LinearProbeNetwork) -> None:
         """Gives these weights to the network, and so to each of its configuration graphs."""
         Weights(network.variables).restore(self.frozen_weights)
         network.set_head(self.head.kernel, self.head.bias)
 
 
 def fit_linear_probe(
-    network: LinearHeaded, trial: Trial, folds: Sequence[Fold]
+    network: LinearProbeNetwork, trial: Trial, folds: Sequence[Fold]
 ) -> Fit[LinearProbe]:
     """Solves for a head on all of `trial.train`, which is sorted, and for one on each fold of it.
 
@@ -56,7 +56,7 @@ def fit_linear_probe(
     workspace = trial.workspace
     bags = trial.train
     # Zero-shot scores need the statistics of the unlabelled cases too.
-    statistics_bags = workspace.bags if trial.config.reads_names else bags
+    statistics_bags = workspace.bags if trial.config.uses_class_names else bags
     statistics_data = TrialData(replace(trial, train=statistics_bags))
     network.standardise(list(statistics_data.sample_features(network)))
 
@@ -82,19 +82,19 @@ def fit_linear_probe(
     return Fit(as_probe(fit.model), out_of_fold, [as_probe(head) for head in fit.fold_models])
 
 
-def _learner(network: LinearHeaded, trial: Trial) -> Learner[Linear]:
+def _learner(network: LinearProbeNetwork, trial: Trial) -> Learner[Linear]:
     """Returns the learner that suits the config and the folds."""
     learner: Learner[Linear] = LinearLearner()
-    if trial.config.reads_names:
+    if trial.config.uses_class_names:
         are_names_given = bool(trial.records.schema.target.class_descriptions)
         learner = ClassNameLearner(_zero_shot_head(network, trial), are_names_given)
     if trial.workspace.folds.is_forward:
         # A few labels must not set the temperature of what the names say.
-        return ForwardInTime(learner, rescales=not trial.config.reads_names)
+        return ForwardInTime(learner, rescales=not trial.config.uses_class_names)
     return learner
 
 
-def _zero_shot_head(network: LinearHeaded, trial: Trial) -> Linear:
+def _zero_shot_head(network: LinearProbeNetwork, trial: Trial) -> Linear:
     """Returns the head that the classes' names give, centred on a sample of all the bags."""
     assert trial.config.backbone
     name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.schema.target)
@@ -104,13 +104,15 @@ def _zero_shot_head(network: LinearHeaded, trial: Trial) -> Linear:
     return zero_shot_model(network.head_directions(name_vectors), pool)
 
 
-def _pooled_features(network: LinearHeaded, trial: Trial, plans: Sequence[BatchPlan]) -> np.ndarray:
+def _pooled_features(
+    network: LinearProbeNetwork, trial: Trial, plans: Sequence[BatchPlan]
+) -> np.ndarray:
     """Returns what the network's head takes, [rows, width], with a row for each planned bag."""
 
     def pool(batch: Batch) -> tf.Tensor:
         return network.head_inputs(batch.instances, batch.slots)
 
-    traced = trial.reused("head inputs", lambda: any_size(pool))
+    traced = trial.reused("head inputs", lambda: trace_for_any_size(pool))
     rows = [np.zeros((0, network.head_input_width), np.float32)]
     rows += [traced(batch) for batch in TrialData(trial).feed()(plans)]
     return np.concatenate(rows)

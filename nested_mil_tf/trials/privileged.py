@@ -31,7 +31,7 @@ def slack_lambdas(config: ModelConfig, options: TrainOptions) -> tuple[float, ..
     return _LAMBDAS
 
 
-def with_slack(
+def try_slack_stream(
     search: Search,
     best: Candidate,
     asked: ModelConfig,

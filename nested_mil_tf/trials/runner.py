@@ -23,14 +23,14 @@ from nested_mil_tf.storage.weights import Arrays, Weights
 from nested_mil_tf.train_loop.board import Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint, Progress
 from nested_mil_tf.train_loop.fit import fit
-from nested_mil_tf.train_loop.network import LinearHeaded, Network
+from nested_mil_tf.train_loop.network import LinearProbeNetwork, Network
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
 from nested_mil_tf.trials.linear_probe import LinearProbe, fit_linear_probe
 from tf_records import storage
 from tf_records.pipeline.batch_plans import row_plan
-from tf_records.splitting.folds import Fold, Folds
+from tf_records.splitting.folds import Fold, FoldAssignment
 
 _log = logging.getLogger(__name__)
 _SCORES_FILE = "held_out.safetensors"
@@ -98,7 +98,7 @@ class TrialRunner:
         """Returns a runner that opens the same trials on other bags or views."""
         return TrialRunner(workspace, self._folder)
 
-    def with_folds(self, folds: Folds) -> "TrialRunner":
+    def with_folds(self, folds: FoldAssignment) -> "TrialRunner":
         """Returns a runner with another fold assignment, which shares features and graphs."""
         runner = copy.copy(self)
         runner.workspace = self.workspace.with_folds(folds)
@@ -156,7 +156,7 @@ class TrialRunner:
         member, trial = self._build(name, spec, (bags, bags[:0]))
         scored_folds = [(train, held_out) for train, held_out in folds if len(held_out)]
         with self._timed(trial):
-            fitted = fit_linear_probe(cast(LinearHeaded, member.network), trial, scored_folds)
+            fitted = fit_linear_probe(cast(LinearProbeNetwork, member.network), trial, scored_folds)
         by_fold = [
             TrialResult(name, spec, train, fitted.out_of_fold.among(held_out), probe)
             for (train, held_out), probe in zip(scored_folds, fitted.fold_models, strict=True)
@@ -170,7 +170,7 @@ class TrialRunner:
         """Returns the trial's network. It is good until the next trial is run or opened."""
         member, trial = self._build(result.name, result.spec, (result.train, result.held_out))
         if result.probe:
-            result.probe.load_into(cast(LinearHeaded, member.network))
+            result.probe.load_into(cast(LinearProbeNetwork, member.network))
         return OpenedNetwork(member.network, TrialData(trial))
 
     def scorer(self, result: TrialResult) -> Scorer:

@@ -70,7 +70,7 @@ class Search:
             if candidate.config == config:
                 return candidate
         folds = self.folds[:1] if first_fold_only or self.first_fold_only else self.folds
-        if config.is_solved:
+        if config.is_linear_probe:
             solved = self.runner.solve(f"{self._next_name()}-probe", config, folds, self.bags)
             member = CandidateMember(solved.by_fold, refit=solved.on_all_bags)
         else:

@@ -62,7 +62,7 @@ def new_network(config, sub_bags, classes, task="one_label"):
 def model_without_members(schema, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
     task = TASKS[schema.target.task](schema.target.classes)
     rule = LabelRule(target_accuracy=target_accuracy, review_below=review_below)
-    calibration = replace(task.plain_calibration(), rule=rule)
+    calibration = replace(task.identity_calibration(), rule=rule)
     return TargetModel(schema, task, [], calibration, [], trained_on=RecordsInfo("bags.csv", 0, ""))
 
 

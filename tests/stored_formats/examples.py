@@ -92,7 +92,7 @@ class Example:
         return np.sqrt(1 - np.clip(agreement, 0, 1) ** 2).max()
 
     def largest_change(self):
-        """Of any estimate, from the stored one."""
+        """Returns how far any estimate now lies from the stored one."""
         stored = estimates(self.folder / "predictions.csv")
         return np.abs(estimates(self.predict()) - stored).max()
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nested_mil_tf.inference.model_card import read_card
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.stored_formats.examples import EXPORTED, STORED
 
@@ -15,7 +15,7 @@ def test_a_stored_export_has_the_card_of_its_run(name):
     (path,) = (STORED / name / "saved_model").rglob("nested_mil.json")
     stored = json.loads(path.read_text())
     card = read_card(stored, stored["format_version"], str(path))
-    of_run = load_run_model(RunFolder(str(STORED / name / "run"))).card
+    of_run = load_model(RunFolder(str(STORED / name / "run"))).card
 
     def essentials(card):
         targets = [(t.name, t.task, t.classes, t.amount_name) for t in card.targets]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.stored_formats.examples import (
     FINISHED,
@@ -54,7 +54,7 @@ def assert_each_swap_shows(example, stems):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["v1/ensemble"])
 def test_each_member_of_the_ensemble_counts_on_a_backbone_of_its_own(example):
-    (model,) = load_run_model(RunFolder(str(example.run))).targets
+    (model,) = load_model(RunFolder(str(example.run))).targets
     assert len({member.backbone.fingerprint for member in model.members}) == 2
     path = example.run / "model" / "model.json"
     whole = path.read_text()

@@ -28,7 +28,7 @@ def folder(request, tmp_path):
 
 def test_every_kind_of_path_keeps_one_contract(folder):
     assert storage.names_in(folder) == []
-    with storage.whole_or_nothing(folder) as building:
+    with storage.atomic_write(folder) as building:
         storage.write_bytes(storage.join(building, "inner", "deep.bin"), b"0123456789")
         storage.write_bytes(storage.join(building, "empty"), b"")
         assert not storage.exists(folder)
@@ -99,7 +99,7 @@ def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
 
 def test_a_link_is_written_through_and_removed_alone(tmp_path):
     (tmp_path / "link").symlink_to("real")
-    with storage.whole_or_nothing(str(tmp_path / "link")) as building:
+    with storage.atomic_write(str(tmp_path / "link")) as building:
         storage.write_bytes(storage.join(building, "a"), b"kept")
     storage.remove(str(tmp_path / "link"))
     assert (os.listdir(tmp_path), (tmp_path / "real" / "a").read_bytes()) == (["real"], b"kept")

@@ -23,16 +23,16 @@ def bag_of(*contents):
 
 
 @pytest.mark.parametrize(
-    ("size", "bags", "photos", "in_workers"),
+    ("size", "bags", "photos", "uses_workers"),
     [((4000, 3000), 1, 4, True), ((96, 96), 40, 2, False), ((96, 96), 200, 2, True)],
 )
 def test_workers_start_by_the_weight_of_the_work(
-    size, bags, photos, in_workers, tmp_path, monkeypatch
+    size, bags, photos, uses_workers, tmp_path, monkeypatch
 ):
     (tmp_path / "photo.jpg").write_bytes(jpeg(size))
     bag = bag_of(*[str(tmp_path / "photo.jpg")] * photos)
     monkeypatch.setattr(preparation, "_prepare_in_workers", lambda *_: ["in workers"])
-    assert (next(prepare_bags([bag] * bags, 448)) == "in workers") == in_workers
+    assert (next(prepare_bags([bag] * bags, 448)) == "in workers") == uses_workers
 
 
 def test_workers_give_what_one_process_gives(monkeypatch):
@@ -66,8 +66,8 @@ def test_workers_need_no_tensorflow():
 def test_a_child_process_that_used_workers_ends():
     script = (
         "import multiprocessing;"
-        "work = 'import joblib; from tf_records.workers import in_workers;'"
-        " 'in_workers()(joblib.delayed(abs)(n) for n in range(9))';"
+        "work = 'import joblib; from tf_records.photos.workers import worker_pool;'"
+        " 'worker_pool()(joblib.delayed(abs)(n) for n in range(9))';"
         "child = multiprocessing.get_context('spawn').Process(target=exec, args=(work, {}));"
         "child.start(); child.join(); raise SystemExit(child.exitcode)"
     )

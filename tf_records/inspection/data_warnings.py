@@ -12,8 +12,8 @@ from tf_records import storage
 from tf_records.bag import SPLITS, Split, labels_in
 from tf_records.inspection.target_leakage import column_warnings
 from tf_records.records import Entry, Records
+from tf_records.records.groups import stock_photos
 from tf_records.records.revisions import REJECTIONS_FILE, revision_file
-from tf_records.splitting.groups import stock_photos
 from tf_records.tables.amounts import extreme_outliers, format_amount
 from tf_records.tables.write import csv_rows
 

@@ -11,7 +11,7 @@ from tf_records.bag import NO_LABELS, SPLITS, Split, labels_in
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records, configuration_name
 from tf_records.schema import TargetSpec
-from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
+from tf_records.sources.left_out import LEFT_OUT_FILE, read_left_out, usage_summary
 from tf_records.tables.amounts import format_amount
 
 _MOST_ROWS = 100
@@ -35,12 +35,12 @@ def headline(records: Records) -> str:
     return "; ".join(parts)
 
 
-def source_account(records: Records) -> str:
+def source_summary(records: Records) -> str:
     """Returns what the source of newly written records had, against what they hold."""
     path = storage.join(records.folder, LEFT_OUT_FILE)
     instance = "photo" if records.holds_photos else "vector"
     stored = {"case": len(records.entries), instance: records.row_count}
-    return account(stored, "stored", read_left_out(path), path)
+    return usage_summary(stored, "stored", read_left_out(path), path)
 
 
 def summary(records: Records) -> str:

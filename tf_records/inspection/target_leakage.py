@@ -96,12 +96,12 @@ def column_warnings(records: Records) -> Iterator[str]:
     if not records.schema.columns:
         return
     sample = _one_of_each_group(_shuffled(records))
-    leaking = giveaways(records)
+    leaking = leaking_columns(records)
     for column in records.schema.columns:
         cells = sample.cells(column)
         remedy = f"give `train` {_flag('ignore_columns', [column.name])}"
         if column.name in leaking:
-            yield giveaway_message([column.name])
+            yield leakage_message([column.name])
         elif is_like_an_id(column.kind, [cell for cell in cells if cell]):
             yield (
                 f"The input column {column.name!r} looks like an id: nearly every case has a value "
@@ -111,7 +111,7 @@ def column_warnings(records: Records) -> Iterator[str]:
             yield f"The input column {column.name!r} is the same for every case, so {remedy}."
 
 
-def giveaways(records: Records) -> list[str]:
+def leaking_columns(records: Records) -> list[str]:
     """Returns the names of the input columns that leak the target."""
     if not records.schema.columns:
         return []
@@ -132,7 +132,7 @@ def giveaways(records: Records) -> list[str]:
     return [column.name for column in records.schema.columns if leaks(column)]
 
 
-def giveaway_message(names: Sequence[str]) -> str:
+def leakage_message(names: Sequence[str]) -> str:
     """Returns the message that these columns leak the target, with the flags that settle it."""
     listed = ", ".join(map(repr, names))
     subject = f"column {listed} gives" if len(names) == 1 else f"columns {listed} give"
@@ -144,7 +144,7 @@ def giveaway_message(names: Sequence[str]) -> str:
     )
 
 
-def with_only(records: Records, columns: Iterable[Column]) -> Records:
+def with_only_columns(records: Records, columns: Iterable[Column]) -> Records:
     """Returns the records as a model of only these input columns sees them. Nothing is written."""
     schema = records.schema
     keys = {column_key(column.name) for column in columns}

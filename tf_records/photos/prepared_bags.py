@@ -14,7 +14,7 @@ from tf_records import limits
 from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError
 from tf_records.photos.preparation import PreparedPhoto, RejectedPhoto, prepare_photo
-from tf_records.workers import in_workers
+from tf_records.photos.workers import worker_pool
 
 # Work is counted in pixels. Less than this would not win back the start of worker processes.
 _WORTH_WORKERS = 40_000_000
@@ -123,7 +123,7 @@ def _prepare_in_workers(bags: Sequence[Bag], stored_size: int) -> list[PreparedB
     job = joblib.delayed(_prepare_or_reject)
     # It gives a list, not joblib's generator: closing that early kills busy workers, which can
     # crash the thread that manages them.
-    run_jobs = in_workers(max_nbytes=None)
+    run_jobs = worker_pool(max_nbytes=None)
     outcomes = iter(run_jobs(job(photo, stored_size) for bag in bags for photo in bag.photos))
     return [_assemble(bag, islice(outcomes, len(bag.photos))) for bag in bags]
 

@@ -42,7 +42,7 @@ _MOST_BYTES_IN_MEMORY = 2 * 2**30
 _PHOTOS_PER_READ = 64
 
 
-class Loaded(NamedTuple):
+class LoadedBatch(NamedTuple):
     """A planned batch with its sub-bags filled and its instances read."""
 
     instances: Any
@@ -72,7 +72,7 @@ class Framing:
 
 def pixel_batches(
     records: Records, framing: Framing | None, plans: Sequence[BatchPlan]
-) -> Iterator[Loaded]:
+) -> Iterator[LoadedBatch]:
     """Yields each plan's photos, as float32 [instances, size, size, 3] in the host's memory.
 
     They are read ahead. Without a `framing` the photos stay encoded, as strings [instances].
@@ -82,7 +82,7 @@ def pixel_batches(
     rows = all_rows(plans)
     bag_of_row, _ = records.locate(rows)
     bags, record_of_row = np.unique(bag_of_row, return_inverse=True)
-    addresses = np.stack([record_of_row, records.stored_places(rows)], axis=1)
+    addresses = np.stack([record_of_row, records.positions_in_record(rows)], axis=1)
     with tf.device(HOST):
         pipeline = _pipeline_from_records(framing, fill_rule(plans))
         batches = iter(pipeline(pack_plans(plans, addresses), record_locations(records, bags)))
@@ -99,7 +99,7 @@ class RepeatedPhotos:
         self._rows = np.sort(rows)
         self._shape = (len(rows), framing.scaled_size, framing.scaled_size, 3)
 
-    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[Loaded]:
+    def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[LoadedBatch]:
         if not plans or np.prod(self._shape) > _MOST_BYTES_IN_MEMORY:
             return pixel_batches(self._records, self._framing, plans)
         addresses = np.searchsorted(self._rows, all_rows(plans))[:, None]
@@ -125,7 +125,7 @@ class RepeatedPhotos:
 def _pipeline_from_records(
     framing: Framing | None, rule: FillRule | None
 ) -> tf.types.experimental.PolymorphicFunction:
-    """Returns a traced function from plans and record locations to a data set of `Loaded`.
+    """Returns a traced function from plans and record locations to a data set of `LoadedBatch`.
 
     A photo's address is its record's position among the locations, and its own in that record.
     """
@@ -135,7 +135,7 @@ def _pipeline_from_records(
             filled_batches(packed, rule), lambda batch: _read_photos(batch, locations)
         )
         if framing is None:
-            loaded = parallel_map(encoded, lambda batch, photos: Loaded(photos, batch.slots))
+            loaded = parallel_map(encoded, lambda batch, photos: LoadedBatch(photos, batch.slots))
         else:
             loaded = _crop_photos(_decode_photos(encoded, framing.scaled_size), framing)
         return read_ahead(loaded)
@@ -148,7 +148,7 @@ def _pipeline_from_records(
 def _pipeline_from_memory(
     framing: Framing, rule: FillRule | None
 ) -> tf.types.experimental.PolymorphicFunction:
-    """Returns a traced function from plans and scaled photos to a data set of `Loaded`.
+    """Returns a traced function from plans and scaled photos to a data set of `LoadedBatch`.
 
     A photo's address is its position among the scaled photos.
     """
@@ -190,16 +190,16 @@ def _decode_photos(encoded: tf.data.Dataset, side: int) -> tf.data.Dataset:
 
 
 def _crop_photos(scaled: tf.data.Dataset, framing: Framing) -> tf.data.Dataset:
-    """Turns each (batch, scaled photos) into a `Loaded`, cropped and mirrored as planned."""
+    """Turns each (batch, scaled photos) into a `LoadedBatch`, cropped and mirrored as planned."""
 
     def crop_one(photo_and_crop: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         photo, crop = photo_and_crop
         pixels = framing.crop(photo, crop)
         return tf.cond(crop >= MIRRORED, lambda: tf.reverse(pixels, [1]), lambda: pixels)
 
-    def crop_all(batch: PlannedBatch, photos: tf.Tensor) -> Loaded:
+    def crop_all(batch: PlannedBatch, photos: tf.Tensor) -> LoadedBatch:
         spec = tf.TensorSpec([framing.size, framing.size, 3], tf.uint8)
         cropped = tf.map_fn(crop_one, (photos, batch.crops), fn_output_signature=spec)
-        return Loaded(tf.cast(cropped, tf.float32), batch.slots)
+        return LoadedBatch(tf.cast(cropped, tf.float32), batch.slots)
 
     return parallel_map(scaled, crop_all)

@@ -14,6 +14,7 @@ from tf_records import storage
 from tf_records.bag import Bag, Split, labels_in
 from tf_records.errors import InputError
 from tf_records.records import tf_example
+from tf_records.records.groups import Group, joined_groups
 from tf_records.records.index import Entry, read_index, with_target_count
 from tf_records.records.revisions import (
     CONTACT_SHEET_FILE,
@@ -24,7 +25,6 @@ from tf_records.records.revisions import (
     revision_file,
 )
 from tf_records.schema import Schema, TargetSpec
-from tf_records.splitting.groups import Group, joined_groups
 
 __all__ = [
     "CONTACT_SHEET_FILE",
@@ -55,7 +55,7 @@ class Records:
         first_rows: [bags, sub_bags], the row of the first instance.
         row_count: The number of instances in all.
         revisions: The first source's revision and each append's, up to the one that is open.
-        has_grown: Whether the folder has grown since the one that is open.
+        has_later_revisions: Whether the folder has grown since the one that is open.
     """
 
     _unnarrowed: "Records | None" = None
@@ -71,7 +71,7 @@ class Records:
             for number, revision in enumerate(revisions)
         ]
         self._open(folder, revisions, indexes, revisions[-1].schema)
-        self.has_grown: bool = self.info.fingerprint != fingerprints[-1]
+        self.has_later_revisions: bool = self.info.fingerprint != fingerprints[-1]
 
     def _open(
         self,
@@ -153,7 +153,7 @@ class Records:
 
     def latest(self) -> "Records":
         """Returns the folder's latest revision. Records of one target keep to that target."""
-        if not self.has_grown:
+        if not self.has_later_revisions:
             return self
         latest = Records(self.folder)
         if len(self.schema.targets) > 1:
@@ -177,7 +177,7 @@ class Records:
         """Returns records of this folder that are made from indexes in memory."""
         records = object.__new__(Records)
         records._open(self.folder, revisions, indexes, schema)
-        records.has_grown = False
+        records.has_later_revisions = False
         return records
 
     def entry_history(self, ids: Collection[str]) -> dict[str, dict[int, Entry]]:
@@ -284,7 +284,7 @@ class Records:
         first_rows = self.first_rows[self.locate(rows)]
         return first_rows + (rows - first_rows) % most
 
-    def stored_places(self, rows: np.ndarray) -> np.ndarray:
+    def positions_in_record(self, rows: np.ndarray) -> np.ndarray:
         """Returns each row's position among the instances of its bag's tf.train.Example."""
         bags, _ = self.locate(rows)
         return rows - self.first_rows[bags, 0]

@@ -10,11 +10,11 @@ from pathlib import Path
 import joblib
 
 from tf_records.errors import InputError, listing
+from tf_records.photos.workers import worker_pool
 from tf_records.progress import progress
 from tf_records.rendering.mesh_files import MeshFile, find_meshes, load_upright
 from tf_records.rendering.render_folder import RenderFolder
 from tf_records.rendering.views import render_views
-from tf_records.workers import in_workers
 
 _SMALLEST_SIDE = 16
 _LARGEST_SIDE = 2048
@@ -107,7 +107,7 @@ def _draw_all(
     meshes: Sequence[MeshFile], folder: RenderFolder, side: int
 ) -> Mapping[MeshFile, str]:
     """Draws the meshes in local processes, and returns those that failed, with their reasons."""
-    parallel = in_workers(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
+    parallel = worker_pool(n_jobs=-1 if len(meshes) > 1 else 1, return_as="generator")
     reasons = parallel(joblib.delayed(_draw)(mesh, folder, side) for mesh in meshes)
     reasons = progress(reasons, "Rendering", len(meshes), "meshes")
     return {mesh: reason for mesh, reason in zip(meshes, reasons, strict=True) if reason}

@@ -60,7 +60,9 @@ def read_left_out(path: str) -> list[LeftOut]:
     return [LeftOut(*(row[column] for column in LEFT_OUT_HEADER)) for row in rows]
 
 
-def account(used: Mapping[str, int], verb: str, left_out: Sequence[LeftOut], path: str) -> str:
+def usage_summary(
+    used: Mapping[str, int], verb: str, left_out: Sequence[LeftOut], path: str
+) -> str:
     """Returns lines that say how much was found, how much was used, and why the rest was not.
 
     Args:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_records.bag import Split
-from tf_records.splitting.groups import Group
+from tf_records.records.groups import Group
 from tf_records.splitting.outlines import (
     BagOutline,
     Groups,
@@ -110,7 +110,7 @@ def _cut_in_time(groups: Groups, wanted: int, learnt: Collection[str]) -> list[_
         cut = best_cut(dates, group_numbers, wanted, is_ordinary, must_train)
 
     is_held_out = cut.is_held_out & ~is_picked
-    is_training = cut.teaches | (is_reviewed & ~any_in_group(is_held_out))
+    is_training = cut.is_training | (is_reviewed & ~any_in_group(is_held_out))
     return [
         _Side(bag, ordered[group_numbers[row]], is_training[row], is_held_out[row])
         for row, bag in enumerate(bags)
@@ -121,7 +121,7 @@ def _first_cases_of_untrained_classes(
     bags: Sequence[BagOutline], dates: np.ndarray, cut: Cut
 ) -> list[int]:
     """Returns the position of the earliest case of each class that the cut does not train on."""
-    trained = classes_of(bags[row] for row in np.flatnonzero(cut.teaches).tolist())
+    trained = classes_of(bags[row] for row in np.flatnonzero(cut.is_training).tolist())
     firsts = []
     for row in np.argsort(dates, kind="stable").tolist():
         if not trained.issuperset(bags[row].classes):

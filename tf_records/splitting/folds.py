@@ -14,7 +14,7 @@ import numpy as np
 
 from tf_records.records import Records
 from tf_records.splitting.splits import HELD_OUT_SHARE
-from tf_records.splitting.time_order import best_cut, moments, shares_before
+from tf_records.splitting.time_order import best_cut, shares_before, time_ranks
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The bags or rows to train on, and those that are held out."""
@@ -29,7 +29,7 @@ _MOST_LOST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
-class Folds:
+class FoldAssignment:
     """The one assignment of bags to folds that all the parts of a model are fitted on."""
 
     numbers: np.ndarray
@@ -100,7 +100,7 @@ def group_count(records: Records, bags: np.ndarray) -> int:
 
 def make_folds(records: Records, bags: np.ndarray, count: int, seed: int) -> list[Fold]:
     """Returns folds that hold each of `bags` out once, or with dates, the later ones only."""
-    return Folds.deal(records, bags, seed, count).of_bags(bags)
+    return FoldAssignment.deal(records, bags, seed, count).of_bags(bags)
 
 
 def validation_split(records: Records, bags: np.ndarray, count: int, seed: int) -> Fold:
@@ -128,7 +128,7 @@ def single_fold(records: Records, split: Fold) -> Fold:
     is_fair = records.is_fair_sample(bags)
     wanted = max(round(HELD_OUT_SHARE * len(bags)), 1)
     cut = best_cut(records.dates[bags], _shuffled_groups(records, bags), wanted, is_fair, ~is_fair)
-    return bags[cut.teaches], bags[cut.is_held_out]
+    return bags[cut.is_training], bags[cut.is_held_out]
 
 
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
@@ -225,7 +225,7 @@ def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | Non
     first_period = np.sort(periods)[len(periods) // (2 * count)]
     periods = np.maximum(periods, first_period)
     if np.mean(periods > first_period) < _LEAST_HELD_OUT_SHARE:
-        times = moments(dates, _shuffled_groups(records, bags))
+        times = time_ranks(dates, _shuffled_groups(records, bags))
         periods = (shares_before(times, times) * count).astype(int)
     return periods if _forward_folds(periods, records.group_numbers[bags]) else None
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 from tf_records.bag import SPLITS, Bag, Split, TargetValue
 from tf_records.errors import InputError
 from tf_records.records import Entry
+from tf_records.records.groups import Group, joined_groups
 from tf_records.reviews import Review, review_in
-from tf_records.splitting.groups import Group, joined_groups
 
 
 class TargetClass(NamedTuple):

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from tf_records.bag import Split
+from tf_records.records.groups import Group
 from tf_records.splitting.dated_splits import have_dates, split_by_date
-from tf_records.splitting.groups import Group
 from tf_records.splitting.outlines import (
     BagOutline,
     Groups,

@@ -16,7 +16,7 @@ _WORTH_OUT_OF_ORDER = 0.45
 class Cut(NamedTuple):
     """Two [cases] bool arrays. A case in neither is on the other side of the cut from its group."""
 
-    teaches: np.ndarray
+    is_training: np.ndarray
     """Whether the case is trained on."""
     is_held_out: np.ndarray
 
@@ -37,7 +37,7 @@ def shares_before(dates: Any, among: Any) -> np.ndarray:
     return (earlier + earlier_or_same) / (2 * len(ranked))
 
 
-def moments(dates: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def time_ranks(dates: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Returns [cases] int that sort the cases by date, and within a date by group number."""
     _, day_numbers = np.unique(dates, return_inverse=True)
     return day_numbers * (int(groups.max()) + 1) + groups
@@ -59,14 +59,14 @@ def best_cut(
         is_counted: [cases] bool, the cases that count towards the size of either side.
         must_train: [cases] bool, the cases that are trained on whatever their date.
     """
-    ranks = moments(dates, groups)
-    best = Cut(teaches=np.ones(len(dates), bool), is_held_out=np.zeros(len(dates), bool))
+    ranks = time_ranks(dates, groups)
+    best = Cut(is_training=np.ones(len(dates), bool), is_held_out=np.zeros(len(dates), bool))
     best_worth = 0.0
     for start in _possible_starts(dates, ranks, is_counted):
         is_late = ranks >= start.rank
         cut = _cut_before(is_late, groups, wanted, is_counted, must_train)
         held_out_count = np.sum(cut.is_held_out & is_counted)
-        training_count = np.sum(cut.teaches & is_counted & ~is_late)
+        training_count = np.sum(cut.is_training & is_counted & ~is_late)
         worth = _worth(held_out_count, training_count, wanted)
         if start.divides_a_date or (is_late & must_train).any():
             worth *= _WORTH_OUT_OF_ORDER
@@ -116,7 +116,7 @@ def _cut_before(
 
     is_in_held_group = is_group_held[groups]
     return Cut(
-        teaches=must_train | (~is_in_held_group & ~is_late),
+        is_training=must_train | (~is_in_held_group & ~is_late),
         is_held_out=is_in_held_group & is_late,
     )
 

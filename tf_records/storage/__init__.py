@@ -152,7 +152,7 @@ def scratch(path: str) -> Iterator[str]:
 
 
 @contextmanager
-def whole_or_nothing(path: str) -> Iterator[str]:
+def atomic_write(path: str) -> Iterator[str]:
     """Gives a name to write a file or folder under; it becomes `path` if the block ends well.
 
     A link stays, and what it points to is replaced.
@@ -186,7 +186,7 @@ def explained_failures(path: str) -> Iterator[None]:
 @contextmanager
 def new_file(path: str) -> Iterator[BinaryIO]:
     """Gives a file that is open for writing. It appears at `path` only if the block ends well."""
-    with whole_or_nothing(path) as partial, _backend(path).writer(partial) as file:
+    with atomic_write(path) as partial, _backend(path).writer(partial) as file:
         yield file
 
 

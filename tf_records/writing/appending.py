@@ -16,7 +16,7 @@ from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.records import Entry, Records
 from tf_records.records.revisions import Revision, revision_file, write_revisions
 from tf_records.schema import Schema
-from tf_records.sources.left_out import LEFT_OUT_FILE, account, read_left_out
+from tf_records.sources.left_out import LEFT_OUT_FILE, read_left_out, usage_summary
 from tf_records.splitting.outlines import BagOutline, with_photo_hashes
 from tf_records.splitting.splits import added_splits
 from tf_records.writing import writer
@@ -240,7 +240,7 @@ def _notes(
         "case": len(new_entries) + stored_count,
         "photo" if records.holds_photos else "vector": new_instances + corrections.instance_count,
     }
-    yield account(used, "stored", read_left_out(path), path)
+    yield usage_summary(used, "stored", read_left_out(path), path)
     changed = len(corrections.entries)
     yield (
         f"New cases: {len(new_entries):,}. Changed: {changed:,}. "

@@ -33,7 +33,7 @@ _ANSWER_COLUMNS = {"confidence": "label", "value_low": "value"}
 _CHECKING_COLUMNS = (Fact("metadata", PHOTO_CHECKSUMS), Fact("metadata", EXACT_ID))
 
 
-def as_people_said(source: Source) -> tuple[Source, Guesses]:
+def without_model_answers(source: Source) -> tuple[Source, Guesses]:
     """Returns the source without the amounts that are a model's answers, and those amounts.
 
     Raises InputError for a model's labels, and for decisions on photos that were since replaced.

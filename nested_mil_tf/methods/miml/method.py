@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import Devices
-from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
+from nested_mil_tf.methods.base import (
+    LearningProblem,
+    Method,
+    Settings,
+    Variation,
+    backbones_to_try,
+)
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.miml.phases import miml_phases
@@ -45,18 +51,18 @@ class Miml(Method[MimlConfig]):
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         return backbone.region_size
 
-    def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
+    def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
         """Returns settings that use the records' proposals and boxes, and suit their instances."""
         is_on_photos = "backbone" in settled
         defaults: Settings = {"batch_size": _BATCH_SIZE, "weight_decay": 0.05}
-        if any(entry.has_proposals for entry in assignment.training_entries):
+        if any(entry.has_proposals for entry in problem.training_entries):
             defaults["regions"] = "proposals"
-        if any(entry.has_boxes for entry in assignment.training_entries):
+        if any(entry.has_boxes for entry in problem.training_entries):
             defaults["privileged"] = "boxes"
         if is_on_photos:
-            defaults |= _photo_defaults(assignment, settled)
+            defaults |= _photo_defaults(problem, settled)
         else:
-            defaults |= _vector_defaults(assignment.records)
+            defaults |= _vector_defaults(problem.records)
         if settled["paper_schedule"]:
             paper = {"filters": _PAPER_FILTERS, "learning_rate": 3e-4, "ends_on_all_bags": True}
             return defaults | paper
@@ -67,40 +73,40 @@ class Miml(Method[MimlConfig]):
             if settled.get("layer_pairs") != 0:
                 # Each filter has a winner of its own, so this needs no warm-up.
                 return defaults | {"pool_filters": True}
-        elif _has_rare_labels(assignment.records):
+        elif _has_rare_labels(problem.records):
             # With few positives a label, a hidden layer overfits and negatives swamp the square
             # loss.
             defaults |= {"layer_pairs": 0, "loss": "logistic", "unit_length": True}
         epochs = (defaults | settled)["epochs"]
         return defaults | {"warm_up_epochs": _warm_up_epochs(epochs)}
 
-    def conflicts(self, assignment: Assignment, config: MimlConfig) -> Iterator[str]:
+    def conflicts(self, problem: LearningProblem, config: MimlConfig) -> Iterator[str]:
         """Refuses an amount, proposals that the records lack, and a device for each tower."""
-        if not assignment.task.marks_classes:
+        if not problem.task.marks_classes:
             yield (
                 "--model=miml finds the instances that show each label, and can't give "
-                f"{assignment.task.noun}. Use --model=nested."
+                f"{problem.task.noun}. Use --model=nested."
             )
-        has_proposals = any(entry.has_proposals for entry in assignment.training_entries)
+        has_proposals = any(entry.has_proposals for entry in problem.training_entries)
         if config.regions == "proposals" and not has_proposals:
             yield "--regions=proposals: the records have none. Give `records` --proposals."
-        if assignment.given["placement"] == "towers":
+        if problem.given["placement"] == "towers":
             yield "--placement=towers is for the nested model. Use --placement=replicas."
 
-    def encoders_to_try(self, assignment: Assignment, start: MimlConfig) -> list[Settings]:
+    def encoders_to_try(self, problem: LearningProblem, start: MimlConfig) -> list[Settings]:
         """Returns the backbones that suit regions, and the first again without its coarsest map."""
-        if name := assignment.given.get("backbone"):
+        if name := problem.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
         else:
             listed = [(spec, size) for spec in BACKBONES for size in spec.searched_region_sizes]
-        encoders = backbones_to_try(assignment, listed)
+        encoders = backbones_to_try(problem, listed)
         if spec_for(encoders[0]["backbone"]).has_coarse_map and not start.dense_layers:
             encoders.insert(1, encoders[0] | {"deep_regions": False})
         return encoders
 
-    def variations(self, assignment: Assignment, start: MimlConfig) -> list[Variation]:
+    def variations(self, problem: LearningProblem, start: MimlConfig) -> list[Variation]:
         """Returns other shapes of the stream, and other amounts of regularisation."""
-        task = assignment.task
+        task = problem.task
         is_on_photos = bool(start.backbone)
         is_multi_label_vectors = not is_on_photos and not task.is_either_or
         return [
@@ -139,12 +145,12 @@ class Miml(Method[MimlConfig]):
         ]
 
 
-def _photo_defaults(assignment: Assignment, settled: Settings) -> Settings:
+def _photo_defaults(problem: LearningProblem, settled: Settings) -> Settings:
     """Returns the settings for regions of photos. VGG16 gets Fast R-CNN's ROI pooling."""
     defaults: Settings = {
-        "slots": default_slots(assignment.records),
+        "slots": default_slots(problem.records),
         "learning_rate": 2e-3,
-        "epochs": assignment.epochs_for(steps=800, batch_size=_BATCH_SIZE, least=4, most=24),
+        "epochs": problem.epochs_for(steps=800, batch_size=_BATCH_SIZE, least=4, most=24),
     }
     if spec_for(settled["backbone"]).dense_weights:
         defaults |= {"dense_layers": True, "roi_bins": 7}

@@ -8,7 +8,7 @@ from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.encoders.regions import RegionEncoder, has_area, mean_of_regions
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import InstanceScores, MarkNeeded, Stream
-from nested_mil_tf.storage.weights import by_name
+from nested_mil_tf.storage.weights import variables_by_name
 from nested_mil_tf.tasks import Task
 
 # Under the logistic loss, each of many labels starts as a rare one: about 5%.
@@ -48,7 +48,7 @@ class MimlNetwork:
     def variables(self) -> dict[str, keras.Variable]:
         """Returns every variable, by the name that it is stored under."""
         blocks = {f"block{index}": block.variables for index, block in enumerate(self.blocks)}
-        return by_name({**blocks, "stream": self.stream.variables})
+        return variables_by_name({**blocks, "stream": self.stream.variables})
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns [photos, regions, width] or [vectors, width].
@@ -94,7 +94,7 @@ class MimlNetwork:
         signs = 2 * self.trained_outputs - 1
         return tf.gather(maxima, self.deciding_outputs, axis=1) * signs
 
-    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return mean_of_regions(embedded, extras)
 
     def corners(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:

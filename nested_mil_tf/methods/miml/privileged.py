@@ -12,13 +12,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Extras
+from nested_mil_tf.encoders.base import ExtrasLoader
 from nested_mil_tf.methods.miml.boxes import BoxExtras
 from nested_mil_tf.methods.miml.captions import CaptionExtras
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses, slack_gap
 from nested_mil_tf.methods.miml.stream import Stream
-from nested_mil_tf.storage.weights import by_name
+from nested_mil_tf.storage.weights import variables_by_name
 from nested_mil_tf.train_loop.feeds import Batch
 from nested_mil_tf.train_loop.phase import Loss, Phase, no_preparation, no_validation
 from nested_mil_tf.train_loop.trial import Trial
@@ -47,7 +47,7 @@ RunBothStreams = Callable[[Batch, Hashable, bool], BothStreams]
 """Takes a batch, its graph's key, and whether it is the slack stream's turn to learn."""
 
 
-def privileged_extras(trial: Trial) -> list[Extras]:
+def privileged_extras(trial: Trial) -> list[ExtrasLoader]:
     """Returns what adds the config's privileged data to batches. Only training bags get any."""
     if trial.config.privileged == "boxes":
         key = ("boxes", trial.train.tobytes())
@@ -70,7 +70,7 @@ def make_slack_stream(trial: Trial, config: MimlConfig, width: int) -> Stream:
     outputs = trial.workspace.task.outputs
     with trial.workspace.placement.scope():
         stream = trial.reused("slack", lambda: Stream(reseeded, width, outputs))
-    trial.track("slack", by_name({"stream": stream.variables}))
+    trial.track("slack", variables_by_name({"stream": stream.variables}))
     return stream
 
 

@@ -66,13 +66,15 @@ class NestedConfig(ModelConfig):
     """Whether a solved head starts from the classes' names, if its backbone knows names."""
 
     @property
-    def reads_names(self) -> bool:
-        if not (self.tries_names and self.is_solved and self.pooling == "mean" and self.backbone):
+    def uses_class_names(self) -> bool:
+        if not (
+            self.tries_names and self.is_linear_probe and self.pooling == "mean" and self.backbone
+        ):
             return False
         return bool(spec_for(self.backbone).embed_texts)
 
     @property
-    def is_solved(self) -> bool:
+    def is_linear_probe(self) -> bool:
         learns_below_head = self.fine_tune or self.region_side or self.pooling == "attention"
         needs_steps = self.fill != "masked" or self.towers != "shared" or self.balance_classes
         is_linear = self.head_width == 0
@@ -88,9 +90,9 @@ class NestedConfig(ModelConfig):
         return self.towers == "individual" or (self.paper_schedule and self.keeps_classifiers)
 
     @property
-    def shares_graphs(self) -> bool:
+    def reuses_graphs_across_folds(self) -> bool:
         """Whether all folds can use one traced graph. Class weights differ by fold, so not then."""
-        return super().shares_graphs and not self.balance_classes
+        return super().reuses_graphs_across_folds and not self.balance_classes
 
     @property
     def crops_photos(self) -> bool:

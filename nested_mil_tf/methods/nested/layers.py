@@ -41,7 +41,7 @@ class Tower(keras.layers.Layer):
         self.unit_length = unit_length
         self.built = True
 
-    def advance(
+    def run_blocks(
         self, instances: tf.Tensor, start: int = 0, stop: int | None = None, pooled: bool = True
     ) -> tf.Tensor:
         """Runs blocks `start` up to `stop`. Pixels enter block 0, and embeddings leave the last.
@@ -70,7 +70,7 @@ class Tower(keras.layers.Layer):
         if start < len(self.blocks):
             is_filled = slots >= 0
             named, new_positions = tf.unique(slots[is_filled])
-            instances = self.advance(self.gather_on_host(instances, named), start)
+            instances = self.run_blocks(self.gather_on_host(instances, named), start)
             slots = tf.tensor_scatter_nd_update(slots, tf.where(is_filled), new_positions)
         with tf.device(self.device):
             embeddings = self.standardiser(instances)

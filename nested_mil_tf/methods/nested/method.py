@@ -9,8 +9,14 @@ from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
-from nested_mil_tf.methods.base import Assignment, Method, Settings, Variation, backbones_to_try
-from nested_mil_tf.methods.named_classes import needs_names
+from nested_mil_tf.methods.base import (
+    LearningProblem,
+    Method,
+    Settings,
+    Variation,
+    backbones_to_try,
+)
+from nested_mil_tf.methods.named_classes import needs_class_descriptions
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.phases import nested_phases
@@ -77,25 +83,25 @@ class Nested(Method[NestedConfig]):
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         return backbone.paper_size if paper else backbone.photo_size
 
-    def defaults(self, assignment: Assignment, settled: Settings) -> Settings:
+    def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
         """Returns the paper's settings for its recipe, and otherwise ours for small data."""
         backbone = settled.get("backbone")
         defaults: Settings = {
-            "slots": default_slots(assignment.records),
+            "slots": default_slots(problem.records),
             "learning_rate": 1e-3,
             "batch_size": _BATCH_SIZE,
             # Separate towers that do not learn would all be the same one.
             "fine_tune": settled.get("towers") == "separate" and bool(backbone),
-            **region_defaults(assignment, settled),
+            **region_defaults(problem, settled),
         }
         tuned_backbone = None
         if backbone and settled.get("fine_tune", defaults["fine_tune"]):
             tuned_backbone = spec_for(backbone)
         if settled["paper_schedule"]:
-            return defaults | _paper_defaults(assignment, settled, tuned_backbone)
-        return defaults | _our_defaults(assignment, settled, tuned_backbone)
+            return defaults | _paper_defaults(problem, settled, tuned_backbone)
+        return defaults | _our_defaults(problem, settled, tuned_backbone)
 
-    def conflicts(self, assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+    def conflicts(self, problem: LearningProblem, config: NestedConfig) -> Iterator[str]:
         """Refuses a fill, towers, regions or privileged data that the other flags rule out."""
         solves = config.fill == "optimization"
         if solves and not config.backbone:
@@ -108,41 +114,41 @@ class Nested(Method[NestedConfig]):
                 "--fill=optimization makes instances that are neutral for the mean, not for "
                 "--pooling=attention. Use --pooling=mean, or --fill=masked."
             )
-        if solves and assignment.given["placement"] == "replicas":
+        if solves and problem.given["placement"] == "replicas":
             yield "--fill=optimization keeps its solutions in one process. Use --placement=towers."
         if not solves and not config.whole_rounds:
             yield "--nowhole_rounds is for --fill=optimization. Add that, or remove it."
-        if assignment.given.get("towers") == "separate" and not config.fine_tune:
+        if problem.given.get("towers") == "separate" and not config.fine_tune:
             yield (
                 "--towers=separate needs a backbone that learns: frozen towers would all be the "
                 "same one. Remove it, or give photos and --fine_tune."
             )
-        yield from region_conflicts(assignment, config)
+        yield from region_conflicts(problem, config)
         if config.privileged != "none" and config.towers == "individual":
             yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
-    def encoders_to_try(self, assignment: Assignment, start: NestedConfig) -> list[Settings]:
+    def encoders_to_try(self, problem: LearningProblem, start: NestedConfig) -> list[Settings]:
         """Returns the user's backbone at two sizes or else the catalogue's, and any regions."""
-        if name := assignment.given.get("backbone"):
+        if name := problem.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
         else:
             listed = [(spec, size) for spec in BACKBONES for size in spec.searched_photo_sizes]
             # Every backbone's first size comes first: another backbone is likelier to help than
             # another size.
             listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
-            if assignment.records.schema.target.class_descriptions:
+            if problem.records.schema.target.class_descriptions:
                 # The backbone that knows the names has seen the photos in earlier rounds.
                 listed.sort(key=lambda pair: not pair[0].embed_texts)
-        return with_region_encoders(assignment, start, backbones_to_try(assignment, listed))
+        return with_region_encoders(problem, start, backbones_to_try(problem, listed))
 
-    def variations(self, assignment: Assignment, start: NestedConfig) -> list[Variation]:
+    def variations(self, problem: LearningProblem, start: NestedConfig) -> list[Variation]:
         """Returns other heads, poolings, class weights and towers."""
         if start.region_side:
-            return region_variations(assignment, start)
-        records = assignment.records
+            return region_variations(problem, start)
+        records = problem.records
         has_several_instances = bool(records.counts.max() > 1)
-        takes_steps = not start.is_solved
-        regresses_by_steps = takes_steps and not assignment.task.marks_classes
+        takes_steps = not start.is_linear_probe
+        regresses_by_steps = takes_steps and not problem.task.marks_classes
         closer_fit = {
             "learning_rate": 3 * start.learning_rate,
             "weight_decay": start.weight_decay / 10,
@@ -174,7 +180,7 @@ class Nested(Method[NestedConfig]):
 
 
 def _paper_defaults(
-    assignment: Assignment, settled: Settings, tuned_backbone: BackboneSpec | None
+    problem: LearningProblem, settled: Settings, tuned_backbone: BackboneSpec | None
 ) -> Settings:
     """Returns the paper's design: separate towers, a hidden layer, and neutral instances.
 
@@ -187,7 +193,7 @@ def _paper_defaults(
         "weight_decay": 0.05,
     }
     if settled.get("backbone"):
-        given = assignment.given
+        given = problem.given
         can_solve = given.get("pooling") != "attention" and given["placement"] != "replicas"
         defaults["fill"] = "optimization" if can_solve else "masked"
         defaults["dense_layers"] = bool(tuned_backbone and tuned_backbone.dense_weights)
@@ -197,13 +203,13 @@ def _paper_defaults(
 
 
 def _our_defaults(
-    assignment: Assignment, settled: Settings, tuned_backbone: BackboneSpec | None
+    problem: LearningProblem, settled: Settings, tuned_backbone: BackboneSpec | None
 ) -> Settings:
     """Returns settings for hundreds of bags: shared towers, and a small head with strong decay.
 
     `tuned_backbone` is None unless the backbone learns.
     """
-    schema = assignment.records.schema
+    schema = problem.records.schema
     backbone = settled.get("backbone")
     fill = settled.get("fill", "masked")
     defaults: Settings = {
@@ -213,42 +219,40 @@ def _our_defaults(
     }
     if tuned_backbone and not tuned_backbone.pretrained:
         batch_size = _BATCH_SIZE_FROM_SCRATCH
-        epochs = assignment.epochs_for(steps=600, batch_size=batch_size, least=10, most=60)
+        epochs = problem.epochs_for(steps=600, batch_size=batch_size, least=10, most=60)
         return defaults | {"batch_size": batch_size, "epochs": epochs, "weight_decay": 0.05}
 
     if not backbone:
         defaults["head_width"] = 256
     elif fill == "masked":
         defaults["hide_rate"] = 0.2
-    auto_may_try_names = assignment.task.marks_classes and assignment.given["recipe"] == "auto"
+    auto_may_try_names = problem.task.marks_classes and problem.given["recipe"] == "auto"
     defaults |= {
-        "solves_head": _suits_linear_probe(assignment, backbone),
+        "solves_head": _suits_linear_probe(problem, backbone),
         "tries_names": bool(schema.target.class_descriptions) or auto_may_try_names,
-        "epochs": assignment.epochs_for(steps=500, batch_size=_BATCH_SIZE, least=5, most=40),
+        "epochs": problem.epochs_for(steps=500, batch_size=_BATCH_SIZE, least=5, most=40),
         "weight_decay": 1.0,
     }
-    if not assignment.task.marks_classes:
+    if not problem.task.marks_classes:
         defaults |= _regression_defaults(schema.feature_width)
     return defaults
 
 
-def _suits_linear_probe(assignment: Assignment, backbone: str | None) -> bool:
+def _suits_linear_probe(problem: LearningProblem, backbone: str | None) -> bool:
     """Whether to solve for the head: not if a flag or captions need steps, or steps are quicker."""
-    records = assignment.records
-    given = assignment.given
+    records = problem.records
+    given = problem.given
     if _FLAGS_OF_STEPS & given.keys():
         return False
-    has_captions = any(entry.has_captions for entry in assignment.training_entries)
+    has_captions = any(entry.has_captions for entry in problem.training_entries)
     if has_captions and given.get("privileged") != "none":
         return False
     if backbone and spec_for(backbone).flattened:
         return False  # Its embedding is a whole feature map.
     embeddings_a_bag = records.counts.shape[1] + 1
     embeddings = len(records.labelled("train", "validation")) * embeddings_a_bag
-    is_small = (
-        embeddings <= _MOST_PROBE_EMBEDDINGS and assignment.task.outputs <= _MOST_PROBE_OUTPUTS
-    )
-    return is_small or needs_names(records)
+    is_small = embeddings <= _MOST_PROBE_EMBEDDINGS and problem.task.outputs <= _MOST_PROBE_OUTPUTS
+    return is_small or needs_class_descriptions(records)
 
 
 def _regression_defaults(feature_width: int | None) -> Settings:

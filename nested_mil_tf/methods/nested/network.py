@@ -24,7 +24,7 @@ from nested_mil_tf.methods.nested.layers import (
     make_classifier,
     make_head,
 )
-from nested_mil_tf.storage.weights import by_name
+from nested_mil_tf.storage.weights import variables_by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
 
@@ -42,7 +42,7 @@ class _TowerOutput(NamedTuple):
 
 
 class NestedNetwork:
-    """A `Network` of towers, pooling and a head. With a linear head it is `LinearHeaded` too.
+    """A `Network` of towers, pooling and a head. With a linear head it is `LinearProbeNetwork` too.
 
     From a frozen encoder, instances arrive as embeddings and the towers have no blocks.
     """
@@ -122,7 +122,7 @@ class NestedNetwork:
         parts["head"] = self.head.variables
         for suffix, classifier in zip(self._name_suffixes, self.classifiers, strict=False):
             parts[f"classifier{suffix}"] = classifier.variables
-        return by_name(parts)
+        return variables_by_name(parts)
 
     @property
     def head_variables(self) -> list[keras.Variable]:
@@ -227,7 +227,7 @@ class NestedNetwork:
         present = [output.present for output in tower_outputs]
         return AveragedScores(self.task)(_merge_sub_bags(logits), _merge_sub_bags(present))
 
-    def advance(
+    def run_blocks(
         self,
         instances: tf.Tensor,
         slots: tf.Tensor,
@@ -240,7 +240,7 @@ class NestedNetwork:
         The outputs keep the instances' order, so `slots` holds for them too.
         """
         if len(self.towers) == 1:
-            return self.towers[0].advance(instances, start, stop, pooled)
+            return self.towers[0].run_blocks(instances, start, stop, pooled)
         slots_by_tower = tf.unstack(slots, self.sub_bag_count, axis=1)
         positions = []
         outputs = []
@@ -248,7 +248,7 @@ class NestedNetwork:
             named, _ = tf.unique(tower_slots[tower_slots >= 0])
             positions.append(named)
             outputs.append(
-                tower.advance(tower.gather_on_host(instances, named), start, stop, pooled)
+                tower.run_blocks(tower.gather_on_host(instances, named), start, stop, pooled)
             )
         shape = tf.concat([tf.shape(instances)[:1], tf.shape(outputs[0])[1:]], axis=0)
         places = tf.concat(positions, axis=0)[:, None]
@@ -256,12 +256,12 @@ class NestedNetwork:
         return tf.ensure_shape(in_order, [None, *outputs[0].shape[1:]])
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        return self.advance(instances, slots)
+        return self.run_blocks(instances, slots)
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return self.graph(None, start=self.depth)([embedded, slots], training=False)
 
-    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return embedded
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
@@ -271,7 +271,7 @@ class NestedNetwork:
     def last_maps(self, pixels: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
         """Returns each photo's last feature map, from the towers if they learnt, or the encoder."""
         if self.backbone:
-            return self.advance(pixels, slots, pooled=False)
+            return self.run_blocks(pixels, slots, pooled=False)
         assert self._encoder.backbone
         return self._encoder.backbone.run(self._encoder.blocks, pixels, 0, None, pooled=False)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.layers.devices import together
+from nested_mil_tf.layers.devices import run_concurrently
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import NeutralSolver
 from nested_mil_tf.train_loop.board import SolverLog
@@ -104,7 +104,7 @@ class NeutralFill:
             for solver, keys in self._by_solver(photos).items()
         ]
         solutions = {}
-        for solved in chain.from_iterable(together(jobs)):
+        for solved in chain.from_iterable(run_concurrently(jobs)):
             solutions[solved.key] = solved.pixels
             self._curves.append(solved.residuals)
             if len(self._pictures) < _MOST_PICTURES:
@@ -177,7 +177,7 @@ def neutral_fill_for(
         solvers = [NeutralSolver(lambda pixels: encoder(pixels, {}), side, network.width, device)]
     else:
         solvers = [
-            NeutralSolver(tower.advance, side, network.width, tower.device)
+            NeutralSolver(tower.run_blocks, side, network.width, tower.device)
             for tower in network.towers
         ]
     if len(solvers) == 1:

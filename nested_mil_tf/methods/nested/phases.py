@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.encoders.base import Instances
+from nested_mil_tf.encoders.base import InstanceLoader
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses
 from nested_mil_tf.methods.miml.privileged import BothStreams, CaptionSlack, alternating_phases
@@ -62,7 +62,9 @@ def nested_phases(network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterato
         yield from builder.turns_with_captions(last_phase=phase)
 
 
-def head_phase(network: NestedNetwork, trial: Trial[NestedConfig], embedded: Instances) -> Phase:
+def head_phase(
+    network: NestedNetwork, trial: Trial[NestedConfig], embedded: InstanceLoader
+) -> Phase:
     """Returns a phase of the head alone, on instances that are embedded already."""
     return next(_PhaseBuilder(network, trial, embedded).head_then_top_blocks())
 
@@ -83,7 +85,10 @@ class _PhaseBuilder:
     """Makes the phases of one network and trial, which share their inputs' caches."""
 
     def __init__(
-        self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None = None
+        self,
+        network: NestedNetwork,
+        trial: Trial[NestedConfig],
+        instances: InstanceLoader | None = None,
     ) -> None:
         self._network = network
         self._trial = trial
@@ -217,7 +222,7 @@ class _PhaseBuilder:
         trial = self._trial
         config = self._config
         chosen_bags = trial.train if bags is None else bags
-        inputs = self._inputs.entering_at(lowest_unlocked, individual)
+        inputs = self._inputs.for_phase(lowest_unlocked, individual)
         self._latest_start = inputs.start
         feeds_pixels = inputs.start == 0 and self._network.depth > 0
         sampling = config.sampling(random_crops=feeds_pixels)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.encoders.squares import SQUARE
-from nested_mil_tf.methods.base import Assignment, Settings, Variation
+from nested_mil_tf.methods.base import LearningProblem, Settings, Variation
 from nested_mil_tf.methods.nested.config import NestedConfig
 
 _SMALLEST_SIDE = 2 * SQUARE
@@ -24,41 +24,41 @@ _BAGS_READ_FOR_BOXES = 20
 _FLAGS_THAT_NEED_BOXES = ("privileged_method", "slack_lambda", "slack_output")
 
 
-def region_defaults(assignment: Assignment, settled: Settings) -> Settings:
+def region_defaults(problem: LearningProblem, settled: Settings) -> Settings:
     """Returns the class that regions show, and if boxes are used, the size that they need.
 
     Boxes are used by default where they came with --boxes. Those of VOC and COCO suit MIML.
     """
-    if not (settled.get("backbone") and assignment.task.marks_classes):
+    if not (settled.get("backbone") and problem.task.marks_classes):
         return {}
     if "privileged" in settled:
         uses_boxes = settled["privileged"] == "boxes"
     else:
-        has_boxes = any(entry.has_boxes for entry in assignment.training_entries)
+        has_boxes = any(entry.has_boxes for entry in problem.training_entries)
         may_use_regions = settled.get("region_side") != 0 and not any(_obstacles(settled))
-        suits_nested = assignment.records.schema.method == NestedConfig.method
+        suits_nested = problem.records.schema.method == NestedConfig.method
         uses_boxes = has_boxes and may_use_regions and suits_nested
-    defaults: Settings = {"marked_class": _marked_class(assignment, uses_boxes)}
+    defaults: Settings = {"marked_class": _marked_class(problem, uses_boxes)}
     if uses_boxes:
-        defaults |= {"privileged": "boxes", "region_side": _photos_side(assignment)}
+        defaults |= {"privileged": "boxes", "region_side": _photos_side(problem)}
     return defaults
 
 
-def region_conflicts(assignment: Assignment, config: NestedConfig) -> Iterator[str]:
+def region_conflicts(problem: LearningProblem, config: NestedConfig) -> Iterator[str]:
     """Yields a message for each flag that can't go with regions, or that needs them."""
     if not config.region_side:
         if config.privileged == "boxes":
             yield "--privileged=boxes needs regions: photos, classes, and no --region_side=0."
         return
-    asked = "--region_side" if "region_side" in assignment.given else "--privileged=boxes"
+    asked = "--region_side" if "region_side" in problem.given else "--privileged=boxes"
     for obstacle in _obstacles(asdict(config)):
         yield f"{asked} looks at regions, which rules out {obstacle}. Remove either."
-    if not assignment.task.marks_classes:
-        yield f"{asked} finds where a class shows, and not {assignment.task.noun}. Remove it."
+    if not problem.task.marks_classes:
+        yield f"{asked} finds where a class shows, and not {problem.task.noun}. Remove it."
     if config.region_side < _SMALLEST_SIDE:
         yield f"--region_side={config.region_side} is too small. Give {_SMALLEST_SIDE} or more."
     # Records keep a long side of up to twice their stored size.
-    longest_stored_side = 2 * assignment.records.schema.stored_size
+    longest_stored_side = 2 * problem.records.schema.stored_size
     if config.region_side > max(longest_stored_side, _SMALLEST_SIDE) + SQUARE:
         yield (
             f"--region_side={config.region_side} is more than these records keep of a photo. Run "
@@ -67,14 +67,14 @@ def region_conflicts(assignment: Assignment, config: NestedConfig) -> Iterator[s
 
 
 def with_region_encoders(
-    assignment: Assignment, start: NestedConfig, whole_photos: list[Settings]
+    problem: LearningProblem, start: NestedConfig, whole_photos: list[Settings]
 ) -> list[Settings]:
     """Returns the encoders for `auto` to try: those of `whole_photos`, and any with regions.
 
     The user's --region_side leaves no choice. With boxes, regions come first. Without, they come
     last, and only for large photos.
     """
-    given = assignment.given
+    given = problem.given
     if "region_side" in given:
         return [{}] if start.region_side else whole_photos
 
@@ -85,19 +85,19 @@ def with_region_encoders(
         without_boxes = {"region_side": 0, "privileged": "none", "privileged_method": "slack"}
         return regions + [encoder | without_boxes for encoder in whole_photos]
 
-    side = _photos_side(assignment)
-    suits_regions = assignment.task.marks_classes and start.privileged == "none"
+    side = _photos_side(problem)
+    suits_regions = problem.task.marks_classes and start.privileged == "none"
     if not suits_regions or side < _LARGE_PHOTO or any(_obstacles(asdict(start))):
         return whole_photos
     cheapest_first = _sides_to_try(side)[::-1]
     return whole_photos + cheapest_first
 
 
-def region_variations(assignment: Assignment, start: NestedConfig) -> list[Variation]:
+def region_variations(problem: LearningProblem, start: NestedConfig) -> list[Variation]:
     """Returns the other guess at which of two classes shows in a region, unless boxes settle it."""
     return [
         Variation(
-            suits=assignment.task.is_either_or and start.privileged != "boxes",
+            suits=problem.task.is_either_or and start.privileged != "boxes",
             label="regions that show the other class",
             changes={"marked_class": 1 - start.marked_class},
         )
@@ -129,9 +129,9 @@ def _obstacles(settings: Settings) -> Iterator[str]:
         yield "--mirror"
 
 
-def _photos_side(assignment: Assignment) -> int:
+def _photos_side(problem: LearningProblem) -> int:
     """Returns the `region_side` at which most training photos need not be scaled down."""
-    sides = [entry.photo_side for entry in assignment.training_entries]
+    sides = [entry.photo_side for entry in problem.training_entries]
     usual_side = np.percentile(sides or [0], _PHOTO_SIDE_PERCENTILE)
     return _round_up_to_squares(min(usual_side, _LARGEST_SIDE))
 
@@ -140,14 +140,14 @@ def _round_up_to_squares(side: float) -> int:
     return max(math.ceil(side / SQUARE) * SQUARE, _SMALLEST_SIDE)
 
 
-def _marked_class(assignment: Assignment, uses_boxes: bool) -> int:
+def _marked_class(problem: LearningProblem, uses_boxes: bool) -> int:
     """Returns which of two exclusive classes shows in a region: the one boxed most, or the rarer.
 
     Other tasks never read it, and get the config's default.
     """
-    if not assignment.task.is_either_or:
+    if not problem.task.is_either_or:
         return NestedConfig.marked_class
-    records = assignment.records
+    records = problem.records
     train = records.labelled("train")
     box_counts = Counter[str]()
     if uses_boxes:

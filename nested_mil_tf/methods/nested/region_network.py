@@ -22,7 +22,7 @@ from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.network import MimlNetwork
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.storage.weights import by_name
+from nested_mil_tf.storage.weights import variables_by_name
 from nested_mil_tf.tasks import Task
 from tf_records.records import Configuration
 
@@ -75,7 +75,7 @@ class SquareNetwork(MimlNetwork):
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        return super().variables | by_name({"whitener": self.whitener.variables})
+        return super().variables | variables_by_name({"whitener": self.whitener.variables})
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns the whitened squares, [photos, squares, width], of what the encoder gave."""
@@ -138,7 +138,11 @@ class RegionNetwork(NestedNetwork):
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
-        return super().variables | self.squares.variables | by_name({"marks": self.marks.variables})
+        return (
+            super().variables
+            | self.squares.variables
+            | variables_by_name({"marks": self.marks.variables})
+        )
 
     @property
     def head_variables(self) -> list[keras.Variable]:
@@ -169,7 +173,7 @@ class RegionNetwork(NestedNetwork):
         marks = scores.maxima() * self.squares.trained_outputs
         return tf.concat([encoder.whole(instances), marks, winning_corners], axis=1)
 
-    def overviews(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+    def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return embedded[:, : self._marks_start]
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.encoders.base import Extras, Instances
+from nested_mil_tf.encoders.base import ExtrasLoader, InstanceLoader
 from nested_mil_tf.encoders.feature_store import FeatureStore
 from nested_mil_tf.encoders.regions import has_area
 from nested_mil_tf.encoders.squares import SquareEncoder
@@ -78,7 +78,9 @@ def region_phases(network: RegionNetwork, trial: Trial[NestedConfig]) -> Iterato
 class _SquareData(TrialData):
     """Gives batches that have each square's corners as "regions", as if they were proposals."""
 
-    def feed(self, instances: Instances | None = None, extras: Sequence[Extras] = ()) -> Feed:
+    def feed(
+        self, instances: InstanceLoader | None = None, extras: Sequence[ExtrasLoader] = ()
+    ) -> Feed:
         plain_feed = super().feed(instances, extras)
         encoder = self.trial.encoder
         assert isinstance(encoder, SquareEncoder)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.encoders.base import Instances
+from nested_mil_tf.encoders.base import InstanceLoader
 from nested_mil_tf.encoders.feature_store import FeatureStore
 from nested_mil_tf.methods.miml.privileged import privileged_extras
 from nested_mil_tf.methods.nested.config import NestedConfig
@@ -23,7 +23,7 @@ from nested_mil_tf.methods.nested.neutral import (
     neutral_fill_for,
     with_neutrals,
 )
-from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size
+from nested_mil_tf.train_loop.feeds import Batch, Feed, trace_for_any_size
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
 from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
@@ -47,7 +47,7 @@ class TowerInputs:
     """Gives each of a trial's phases its inputs, and keeps the caches that they can share."""
 
     def __init__(
-        self, network: NestedNetwork, trial: Trial[NestedConfig], instances: Instances | None
+        self, network: NestedNetwork, trial: Trial[NestedConfig], instances: InstanceLoader | None
     ) -> None:
         """Takes in `instances` what enters block 0, if that is not what the encoder gives."""
         self._network = network
@@ -55,7 +55,7 @@ class TowerInputs:
         self._instances = instances
         self._data = TrialData(trial)
         self._bags = np.concatenate([trial.train, trial.validation])
-        self._cached_inputs_of_block: dict[int, Instances] = {}
+        self._cached_inputs_of_block: dict[int, InstanceLoader] = {}
         self._sampling = trial.config.sampling()
 
         solves = self._sampling.fill == "optimization"
@@ -64,7 +64,7 @@ class TowerInputs:
         only_copies = solves and not has_open_slots
         self._fill_adds_no_crops = self._sampling.fill == "masked" or only_copies
 
-    def entering_at(self, lowest_unlocked: int, individual: bool) -> PhaseInputs:
+    def for_phase(self, lowest_unlocked: int, individual: bool) -> PhaseInputs:
         """Returns the inputs of a phase that trains the blocks from `lowest_unlocked` up.
 
         An `individual` phase trains on single photos, which need no neutral instances.
@@ -114,7 +114,7 @@ class TowerInputs:
         bytes_a_photo = values_a_photo * tf.as_dtype(trial.config.precision).size
         return bytes_a_photo * trial.records.counts[self._bags].sum() < _MOST_CACHED_BYTES
 
-    def _cached_inputs(self, block: int) -> Instances:
+    def _cached_inputs(self, block: int) -> InstanceLoader:
         """Returns a cache of what enters `block`, which computes each crop when first asked.
 
         If every block is cached, it computes from the cache below, and otherwise from pixels.
@@ -124,8 +124,8 @@ class TowerInputs:
         network = self._network
         start = block - 1 if self._caches_every_block else 0
         feed = self._data.feed(self._cached_inputs(start) if start else None)
-        run_blocks = any_size(
-            lambda batch: network.advance(batch.instances, batch.slots, start, stop=block)
+        run_blocks = trace_for_any_size(
+            lambda batch: network.run_blocks(batch.instances, batch.slots, start, stop=block)
         )
 
         def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

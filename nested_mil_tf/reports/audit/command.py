@@ -12,7 +12,7 @@ import numpy as np
 from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.outputs import estimates_in
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.run_predictor import run_predictor
@@ -31,7 +31,7 @@ from nested_mil_tf.reports.audit.findings import (
 from nested_mil_tf.reports.audit.page import COUNTS_FILE, PAGE_FILE, link_audit, write_audit_page
 from nested_mil_tf.reports.audit.photos import PhotoChecker
 from nested_mil_tf.reports.pages.numbers import counted
-from nested_mil_tf.reports.results import judge, right_bags
+from nested_mil_tf.reports.results import make_results, right_bags
 from nested_mil_tf.reports.stored_cases import check_records, is_blank, log_if_grown, scorable_bags
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos, descriptors_in
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
@@ -40,7 +40,7 @@ from tf_records import storage
 from tf_records.bag import SPLITS
 from tf_records.progress import progress
 from tf_records.records import Records
-from tf_records.storage.earlier_outputs import check_is_own_table
+from tf_records.tables.earlier_outputs import check_may_overwrite_table
 from tf_records.tables.write import Rounded, table_rows
 
 _log = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ _Estimates = dict[int, np.ndarray]
 
 def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     """Writes audit.csv, .html, .json and a table for corrections, and returns the counts."""
-    check_is_own_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
-    model = load_run_model(run)
+    check_may_overwrite_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
+    model = load_model(run)
     predictor = run_predictor(model, run)
     position_today = same_cases(run, records)
     estimates_by_target = [
@@ -183,14 +183,14 @@ def _audited_target(
     stacked = np.array([estimates[bag] for bag in bags], np.float32).reshape(shape)
     # The views that a case has bear only on its flag, which an audit does not use.
     all_present = np.ones((len(bags), len(model.schema.sub_bags)), bool)
-    results = judge(model, target_records, bags, stacked, all_present)
+    results = make_results(model, target_records, bags, stacked, all_present)
     return AuditedTarget(model, target_records, results)
 
 
 def _suspect_labels(target: AuditedTarget) -> Iterator[Finding]:
     """Yields the cases whose estimates speak strongly against their recorded answer."""
     model, _, results = target
-    scores = model.task.suspicion(results)
+    scores = model.task.label_error_scores(results)
     is_suspect = ~right_bags(model, results) & (scores >= _SUSPECT_THRESHOLD)
     for row in np.flatnonzero(is_suspect).tolist():
         bag = int(results.bags[row])

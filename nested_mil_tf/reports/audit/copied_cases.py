@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from nested_mil_tf.reports.audit.findings import CONFLICTING_COPIES, REUSED_PHOTO, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
 from tf_records.records import Entry, Records
-from tf_records.splitting.groups import stock_photos
+from tf_records.records.groups import stock_photos
 
 _Pair = tuple[int, int]
 """The positions of two cases in the records, the lower first."""

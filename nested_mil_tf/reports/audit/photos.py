@@ -15,7 +15,7 @@ class PhotoChecker:
 
     def __init__(self, model: Model, records: Records, index: PhotoIndex) -> None:
         # The first target keeps the out-of-distribution model for all.
-        self._out_of_distribution = model.targets[0].familiarity
+        self._out_of_distribution = model.targets[0].out_of_distribution
         self._copy_threshold = model.card.copy_threshold
         self._index = index
         self._split_of_case = {entry.id: entry.split for entry in records.entries}
@@ -47,7 +47,7 @@ class PhotoChecker:
             yield Finding(
                 REUSED_PHOTO,
                 position,
-                score=reuse.likeness,
+                score=reuse.similarity,
                 photo=name,
                 other_case=reuse.case,
                 other_photo=reuse.photo,

@@ -10,7 +10,7 @@ from nested_mil_tf.calibration.statistics import mean_or_none
 from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import target_prefix
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.outputs import estimates_in
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.run_predictor import run_predictor
@@ -34,7 +34,7 @@ from nested_mil_tf.reports.compare.paired import (
 from nested_mil_tf.reports.compare.recommendation import recommend
 from nested_mil_tf.reports.outcomes import Flags, Outcome, case_outcome, flags_in, target_outcome
 from nested_mil_tf.reports.promises import check_promise
-from nested_mil_tf.reports.results import judge, measured_bags
+from nested_mil_tf.reports.results import make_results, measured_bags
 from nested_mil_tf.reports.spot_checks import promise_in_use
 from nested_mil_tf.reports.stored_cases import check_records, has_learnt_classes, recorded_answer
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -44,7 +44,7 @@ from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.progress import progress
 from tf_records.records import Records
-from tf_records.storage.earlier_outputs import check_is_own_table, own_paths
+from tf_records.tables.earlier_outputs import check_may_overwrite_table, checked_output_paths
 from tf_records.tables.write import table_rows
 
 _log = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ class _TargetScores:
 
 def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> Metrics:
     """Writes comparison.json, .csv and .html into `out`, and returns the content of the first."""
-    summary_path, table_path, page_path = own_paths(out, _SIGN_OF_FILE)
-    check_is_own_table(table_path, _HEADER, [*_HEADER, "target"])
+    summary_path, table_path, page_path = checked_output_paths(out, _SIGN_OF_FILE)
+    check_may_overwrite_table(table_path, _HEADER, [*_HEADER, "target"])
     comparison = _compare(old, new, records)
     storage.write_json(summary_path, comparison.summary)
     _write_table(table_path, records, comparison.targets, with_target=comparison.pair_count > 1)
@@ -93,8 +93,8 @@ def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> 
 
 def _compare(old: RunFolder, new: RunFolder, records: Records) -> Comparison:
     """Answers the test cases that neither run has seen with both, and returns the findings."""
-    old_model = load_run_model(old)
-    new_model = load_run_model(new)
+    old_model = load_model(old)
+    new_model = load_model(new)
     pairs = _pair_targets(old_model, new_model)
     _check_same_targets(pairs, old, new)
 
@@ -221,7 +221,7 @@ def _score_target(
     if is_learnt.any():
         # The views bear only on the results' flags, and the run's real flags are used instead.
         all_present = np.ones((is_learnt.sum(), len(model.schema.sub_bags)), bool)
-        results = judge(model, records, bags[is_learnt], estimates[is_learnt], all_present)
+        results = make_results(model, records, bags[is_learnt], estimates[is_learnt], all_present)
         measured[is_learnt] = measured_bags(model, results)
 
     outcome = target_outcome(model, records, bags, results, run_answers.flags)

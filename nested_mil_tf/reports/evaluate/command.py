@@ -31,7 +31,7 @@ from nested_mil_tf.reports.metrics import (
     by_period,
     cross_validated_metrics,
     format_figures,
-    setting,
+    measurement_conditions,
 )
 from nested_mil_tf.reports.outcomes import Outcome, target_outcome
 from nested_mil_tf.reports.promises import check_promise
@@ -45,7 +45,7 @@ from tf_records import storage
 from tf_records.bag import SPLITS
 from tf_records.errors import InputError
 from tf_records.records import Records
-from tf_records.storage.earlier_outputs import own_paths
+from tf_records.tables.earlier_outputs import checked_output_paths
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def evaluate_run(
     if out is None:
         metrics_path, report_path = (run.file(name) for name in _SIGN_OF_FILE)
     else:
-        metrics_path, report_path = own_paths(out, _SIGN_OF_FILE)
+        metrics_path, report_path = checked_output_paths(out, _SIGN_OF_FILE)
     model = model_with_policy(run, policy)
     has_folds = _has_folds_on(records, run, model)
     can_use_folds = has_folds and not paper_protocol
@@ -100,7 +100,9 @@ def evaluate_run(
             if has_folds:
                 target.metrics["cross_validation"] = target.training["cross_validation"]
         was_seen = seen_count > 0
-        conditions = setting(split, paper_protocol, was_seen) | {"seen_bags": seen_count}
+        conditions = measurement_conditions(split, paper_protocol, was_seen) | {
+            "seen_bags": seen_count
+        }
         target.metrics = conditions | target.metrics | _promise_and_periods(target, was_seen)
 
     storage.write_json(metrics_path, report.metrics)
@@ -261,7 +263,7 @@ def _figures_with_new_classes(model: TargetModel, metrics: Metrics, outcome: Out
 def _worst_rows(model: TargetModel, results: Results) -> list[int]:
     """Returns the rows of the results that hold the few worst mistakes, the worst first."""
     wrong_rows = np.flatnonzero(~right_bags(model, results))
-    severity = model.task.badness(results)[wrong_rows]
+    severity = model.task.mistake_severity(results)[wrong_rows]
     return wrong_rows[np.argsort(-severity, kind="stable")][:_MOST_MISTAKES].tolist()
 
 

@@ -21,10 +21,11 @@ from nested_mil_tf.reports.pages.templates import (
 )
 from nested_mil_tf.reports.promises import falls_short, worst_verdict
 from nested_mil_tf.reports.results import right_bags
+from nested_mil_tf.review.reasons import CHECKS
 from nested_mil_tf.tasks.base import Metrics
 from tf_records import storage
 from tf_records.inspection.data_warnings import data_warnings
-from tf_records.inspection.target_leakage import with_only
+from tf_records.inspection.target_leakage import with_only_columns
 
 # A task's template chooses the sections, and each section calls for the figures that it shows.
 _FOR_SECTIONS = {
@@ -110,7 +111,7 @@ def _render_opening(report: Report) -> Markup:
         )
         for target in report.targets
     ]
-    return render("evaluate/opening.html", cases=cases, targets=targets)
+    return render("evaluate/opening.html", cases=cases, targets=targets, checks=CHECKS)
 
 
 def _render_target(target: Evaluation, case_count: int) -> Markup:
@@ -130,6 +131,6 @@ def _render_target(target: Evaluation, case_count: int) -> Markup:
         source=target.records.info.source,
         case_count=case_count,
         configurations=views.configuration_rows(model, results),
-        warnings=data_warnings(with_only(target.records, model.schema.columns)),
+        warnings=data_warnings(with_only_columns(target.records, model.schema.columns)),
         **_FOR_SECTIONS,
     )

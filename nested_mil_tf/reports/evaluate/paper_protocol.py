@@ -9,7 +9,7 @@ import tensorflow as tf
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.neutral import neutral_fill_for
-from nested_mil_tf.train_loop.feeds import Batch, Feed, any_size, make_feed
+from nested_mil_tf.train_loop.feeds import Batch, Feed, make_feed, trace_for_any_size
 from tf_records.pipeline.batch_plans import epoch_plans
 from tf_records.progress import progress
 from tf_records.records import Records
@@ -54,7 +54,7 @@ def sampled_scores(
             scores.append(network.scores(embeddings, tf.where(is_shown, batch.slots, -1), {}))
         return tf.stack(scores)
 
-    traced = any_size(score_batch)
+    traced = trace_for_any_size(score_batch)
     # Where chance plays no part, every sample is the same, and one is drawn.
     has_spare_photos = (records.counts[bags] > sampling.slots).any()
     is_random = has_spare_photos or sampling.fill in ("reproduction", "random")

@@ -19,14 +19,14 @@ from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
 from nested_mil_tf.reports.metrics import hiding_losses, input_worth
 from nested_mil_tf.reports.outcomes import CaseFlags, Flags, flags_in
-from nested_mil_tf.reports.results import judge
+from nested_mil_tf.reports.results import make_results
 from nested_mil_tf.reports.stored_cases import is_blank
 from nested_mil_tf.tasks.base import Answer, Metrics, Results
 from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
 from tf_records.progress import progress
 from tf_records.records import Records
-from tf_records.retagged import Retagged, named_views
+from tf_records.records.retagged import Retagged, named_views
 
 
 class Scored(NamedTuple):
@@ -148,7 +148,7 @@ def _judge(
     """Sets the scores of these `bags` beside the truth, and finds what each input is worth."""
     estimates = np.stack([case.estimates for case in cases])
     has_view = np.array([case.has_view for case in cases])
-    results = judge(target, records, bags, estimates, has_view)
+    results = make_results(target, records, bags, estimates, has_view)
     # The predictor's flags include reasons that the estimates alone don't show.
     results = replace(results, review=np.array([case.is_flagged for case in cases]))
     view_effects = np.stack([case.view_effects for case in cases])
@@ -191,5 +191,5 @@ def _score_samples(
         model.calibration.estimates(scores, error_cues_from(counts))
         for scores in np.sum(weighted_scores, axis=0)
     ]
-    results = judge(model, records, bags, surest(np.stack(samples)), counts > 0)
+    results = make_results(model, records, bags, surest(np.stack(samples)), counts > 0)
     return Scored(results, {"hiding_each_sub_bag": {}})

@@ -13,8 +13,7 @@ from nested_mil_tf.inference.outputs import task_of
 from nested_mil_tf.prediction.evidence import Evidence, served_sub_bags
 from nested_mil_tf.prediction.rows import Prediction, Row, reasons_in
 from nested_mil_tf.reports.review_page.saved_table import targets_in_doubt
-from nested_mil_tf.review.base import Facts
-from nested_mil_tf.review.reasons import CHECKS, LowConfidence, NoAnswer, ReusedPhoto
+from nested_mil_tf.review.reasons import CHECKS, Facts, LowConfidence, NoAnswer, ReusedPhoto
 from tf_records.bag import NO_LABELS, Corners
 from tf_records.schema import TargetSpec
 

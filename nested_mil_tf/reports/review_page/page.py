@@ -19,7 +19,7 @@ from nested_mil_tf.reports.review_page.saved_table import saved_header, saved_ro
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
-from tf_records.storage.earlier_outputs import check_is_own
+from tf_records.tables.earlier_outputs import check_may_overwrite
 from tf_records.writing.shards import photo_hash
 
 _log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def check_page(path: str, predictions: str) -> None:
     """Refuses a --page that is no .html, is the `predictions` file, or is someone else's file."""
     if not path.lower().endswith((".html", ".htm")) or path == predictions:
         raise InputError(f"--page={path} would be a web page. Give it a name that ends in .html.")
-    check_is_own(path, _SIGN)
+    check_may_overwrite(path, _SIGN)
 
 
 class ReviewPage:

@@ -147,7 +147,7 @@ def _answer_cells(target: TargetSpec, row: Row, promised: float | None) -> list[
     }
     if has_answer(row):
         answer = without_prefix(row, target)
-        cells[reviews.ANSWER] = task_of(target).as_answered(answer)
+        cells[reviews.ANSWER] = task_of(target).answer_text(answer)
         cells[reviews.MODEL_VALUE] = str(answer.get("value", ""))
     return [cells.get(name, "") for name in _answer_columns(target)]
 

@@ -50,14 +50,6 @@ class PhotoDescriptors(NamedTuple):
     ood_scores: np.ndarray
     """[photos]: their out-of-distribution scores."""
 
-    @property
-    def prints(self) -> np.ndarray:  # TEMPORARY(lead)
-        return self.fingerprints
-
-    @property
-    def oddness(self) -> np.ndarray:  # TEMPORARY(lead)
-        return self.ood_scores
-
 
 def photo_bytes(photo: Photo) -> bytes:
     """Returns the encoded content of a photo that has been prepared."""

@@ -46,7 +46,7 @@ class _Original(NamedTuple):
 
     case: str
     photo: str
-    likeness: float
+    similarity: float
     picture: bytes
 
 
@@ -154,13 +154,13 @@ class Memory(PhotoIndex):
         row = self._database.execute(query, [number]).fetchone()
         if row is None:
             return None
-        case, name, likeness, picture = row
-        return _Original(_decoded(case), _decoded(name), likeness, picture)
+        case, name, similarity, picture = row
+        return _Original(_decoded(case), _decoded(name), similarity, picture)
 
     def _note_original(self, number: int, match: Reuse) -> None:
         """Stores the matched photo as the original of the photo `number`, for good."""
         picture = self._thumbnail(match.picture).jpeg
-        row = (number, _encoded(match.case), _encoded(match.photo), match.likeness, picture)
+        row = (number, _encoded(match.case), _encoded(match.photo), match.similarity, picture)
         self._database.execute("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", row)
 
     def forget(self, cases: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import joblib
 import numpy as np
@@ -44,7 +44,7 @@ class Reuse(NamedTuple):
     """The earlier case's id."""
     photo: str
     """The earlier photo's name."""
-    likeness: float
+    similarity: float
     picture: bytes
     """The earlier photo, or its thumbnail."""
     in_records: bool = False
@@ -248,16 +248,13 @@ class PhotoIndex:
                 score = 1.0
             yield key, score
 
-    stored: Any = stored_descriptors  # TEMPORARY(lead)
-    likenesses: Any = highest_similarities  # TEMPORARY(lead)
-
 
 def one_for_each_photo(matches: Iterable[Reuse]) -> list[Reuse]:
     """Keeps each photo's first match, and puts the surest photo first."""
     by_position: dict[int, Reuse] = {}
     for match in matches:
         by_position.setdefault(match.position, match)
-    return sorted(by_position.values(), key=lambda reuse: (-reuse.likeness, reuse.position))
+    return sorted(by_position.values(), key=lambda reuse: (-reuse.similarity, reuse.position))
 
 
 def other_cases_folder(index_folder: str) -> str:

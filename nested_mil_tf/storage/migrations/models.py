@@ -1,7 +1,9 @@
 """A run's model.json, and an export's description of its model, of versions 1 to 3."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from nested_mil_tf.storage.migrations import version_1
 from nested_mil_tf.storage.migrations.calibrations import current_calibration
@@ -69,6 +71,15 @@ def current_card(stored: Json, version: int) -> Json:
         "promises": _by_target(old_targets, "promised"),
         "unmarked_classes": _by_target(old_targets, "unmarked_class"),
     }
+
+
+def current_screening(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns the arrays of a model's checks for review under today's names."""
+    renamed = {}
+    for name, array in arrays.items():
+        name = name.replace("familiarity/", "out_of_distribution/").replace("/bars", "/thresholds")
+        renamed[name] = array
+    return renamed
 
 
 def _by_target(targets: list[Json], field: str) -> Json:

@@ -12,7 +12,7 @@ from typing import Any
 from nested_mil_tf.storage.migrations import version_1
 from tf_records import storage
 from tf_records.records import Records
-from tf_records.splitting.groups import stated_group
+from tf_records.records.groups import stated_group
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nested_mil_tf.backbones.catalogue import BACKBONES, load_backbone, spec_for
-from nested_mil_tf.storage import version_1
+from nested_mil_tf.storage.migrations import version_1
 from tests.nested_mil_tf.backbones.test_backbone import (
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,

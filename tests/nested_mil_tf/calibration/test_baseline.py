@@ -42,7 +42,7 @@ def cases(random, kind, shares, count, signal):
 def beside_baseline(task, calibration, scores, truth, error_cues=None):
     estimates = calibration.estimates(scores, error_cues).numpy()
     given = calibration.decide(estimates).given.numpy()
-    return estimates, *task.against_guess(calibration, estimates, given, truth)
+    return estimates, *task.compare_with_baseline(calibration, estimates, given, truth)
 
 
 def assert_no_worse(model, guess, margin):

@@ -7,7 +7,7 @@ from PIL import Image
 
 from nested_mil_tf.encoders import squares
 from nested_mil_tf.encoders.squares import SquareEncoder
-from nested_mil_tf.inference.hirescam import around_the_peak
+from nested_mil_tf.inference.hirescam import box_around_peak
 from nested_mil_tf.methods.nested.region_network import Marks, Whitener
 from tests.nested_mil_tf.builders import normal, small_cnn, tiny_config
 
@@ -65,5 +65,5 @@ def test_a_place_is_the_box_around_what_stands_out():
     shares = np.zeros((2, 4, 4), np.float32)
     shares[0, 1, 2:] = 5, 4
     np.testing.assert_allclose(
-        around_the_peak(tf.constant(shares)), [[0.25, 0.5, 0.5, 1], [0, 0, 1, 1]]
+        box_around_peak(tf.constant(shares)), [[0.25, 0.5, 0.5, 1], [0, 0, 1, 1]]
     )

@@ -11,7 +11,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.inference import kept_graphs, run_predictor
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import ROOT
 from tf_records import storage
@@ -133,6 +133,6 @@ cases = EmbeddedCases([np.zeros(2, int)], {features_input(0): np.ones((2, width)
 assert outputs["photos_used"] == [2] and np.isclose(outputs["probabilities"].sum(), 1)
 sys.exit("tensorflow" in sys.modules)
 """
-    width = load_run_model(RunFolder(str(run))).card.feature_width
+    width = load_model(RunFolder(str(run))).card.feature_width
     arguments = [kept_files(run)[0].parent, str(width)]
     subprocess.check_call([sys.executable, "-c", script, *arguments], cwd=ROOT)

@@ -8,7 +8,7 @@ import pytest
 
 from nested_mil_tf.exports.saved_model import LoadedSavedModel, export_saved_model
 from nested_mil_tf.inference.cases import read_stored_case
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.run_predictor import cached_predictor, run_predictor
 from nested_mil_tf.inference.scorers import TO_TAG, Detail, EmbeddedCases
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -33,7 +33,7 @@ def test_a_batch_and_its_single_cases_number_their_instances():
 
 
 def test_a_model_of_proposals_says_that_a_case_has_no_photo():
-    model = load_run_model(RunFolder(str(STORED.with_name("v1") / "proposals" / "run")))
+    model = load_model(RunFolder(str(STORED.with_name("v1") / "proposals" / "run")))
     (answer,) = run_predictor(model).answer([Bag("empty")], Detail.REGIONS)
     assert (answer["status"], answer["review_reason"]) == (b"no_photos", b"no_answer")
 
@@ -72,7 +72,7 @@ def test_tensorflow_litert_the_cache_and_the_saved_model_agree_on_every_output(t
             STORED / folder, tmp_path / folder, ignore=shutil.ignore_patterns("scoring")
         )
     run = RunFolder(str(tmp_path / "two_targets" / "run"))
-    model, records, bags = load_run_model(run), run.records(), np.arange(6)
+    model, records, bags = load_model(run), run.records(), np.arange(6)
     cases = [read_stored_case(records, bag, model.card) for bag in bags]
     untagged = tuple(replace(photo, sub_bag=UNTAGGED_SUB_BAG) for photo in cases[0].photos)
     cases += [

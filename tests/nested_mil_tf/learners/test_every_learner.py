@@ -21,7 +21,7 @@ from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import TreeLearner
 from nested_mil_tf.tasks import TASKS
 from tests.nested_mil_tf.learners.builders import accuracy, class_targets, halves
-from tf_records.splitting.folds import Folds, held_out_rows
+from tf_records.splitting.folds import FoldAssignment, held_out_rows
 
 ROWS, WIDTH = 90, 4
 
@@ -77,7 +77,7 @@ def test_it_learns_and_its_scores_are_those_of_its_folds_models(name, task_name)
     learner, features = every_learner(normal(ROWS, WIDTH), targets.task.outputs)[name]
     folds = halves(ROWS)
     if name == "ForwardInTime":
-        folds = Folds(np.arange(ROWS) // 30, is_forward=True).of_rows(np.arange(ROWS))
+        folds = FoldAssignment(np.arange(ROWS) // 30, is_forward=True).of_rows(np.arange(ROWS))
     given = features.copy()
     model, out_of_fold, fold_models = learner.fit(features, targets, folds)
 

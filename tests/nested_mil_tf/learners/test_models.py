@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 
 from nested_mil_tf.learners import kernel, linear, trees
 from nested_mil_tf.learners.forward import ForwardInTime
-from nested_mil_tf.learners.summary import Summary
+from nested_mil_tf.learners.summary import FeaturePooling
 from tests.nested_mil_tf.builders import normal
 from tests.nested_mil_tf.learners.builders import accuracy, class_targets, drawn_targets, halves
-from tf_records.splitting.folds import Folds
+from tf_records.splitting.folds import FoldAssignment
 
 
 @pytest.mark.parametrize("shape", [(200, 6), (40, 90)], ids=["tall", "wide"])
@@ -69,7 +69,7 @@ def test_forward_in_time_a_learner_chooses_nothing_by_later_periods(learner):
     features = random.normal(size=(120, 6)).astype(np.float32)
     labels = (features[:, 0] + random.normal(0, 0.5, 120) > 0).astype(int)
     scrambled = np.append(labels[:80], 1 - labels[80:])
-    folds = Folds(np.arange(120) // 40, is_forward=True).of_rows(np.arange(120))
+    folds = FoldAssignment(np.arange(120) // 40, is_forward=True).of_rows(np.arange(120))
 
     def middle_period(learner, labels):
         fit = learner.fit(features, class_targets(labels), folds)
@@ -81,7 +81,7 @@ def test_forward_in_time_a_learner_chooses_nothing_by_later_periods(learner):
 
 
 def test_a_summary_is_the_bags_mean_beside_each_sub_bags():
-    features, summary = normal(4, 5), Summary(normal(5, seed=1), normal(5, seed=2))
+    features, summary = normal(4, 5), FeaturePooling(normal(5, seed=1), normal(5, seed=2))
     unit = (features - summary.mean) * summary.gain
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
     found = summary.of_bags(features, tf.constant([[[0, 1], [2, -1]], [[-1, -1], [3, -1]]]))

@@ -123,6 +123,6 @@ def test_graphs_share_variables_and_hold_only_present_towers(network):
 
 @pytest.mark.parametrize("start", [2, 4])
 def test_stored_outputs_of_the_lower_blocks_give_the_same_answer(network, start):
-    stored = network.advance(tf.constant(PHOTOS), tf.constant(SLOTS), stop=start)
+    stored = network.run_blocks(tf.constant(PHOTOS), tf.constant(SLOTS), stop=start)
     found = network.graph(None, start)([stored, tf.constant(SLOTS)])
     np.testing.assert_allclose(found, logits(network, PHOTOS, SLOTS), atol=1e-5)

@@ -35,7 +35,7 @@ def tower():
 
 @pytest.fixture(scope="module")
 def solver(tower):
-    return NeutralSolver(tower.advance, IMAGE_SIZE, tower.width)
+    return NeutralSolver(tower.run_blocks, IMAGE_SIZE, tower.width)
 
 
 def residuals(solver, pixels, targets):
@@ -86,7 +86,10 @@ def test_open_slots_get_an_instance_that_keeps_the_sub_bags_mean(solver):
 
 
 def test_the_towers_solvers_run_at_the_same_time(tower, solver):
-    other, both_begun = NeutralSolver(tower.advance, IMAGE_SIZE, tower.width), threading.Barrier(2)
+    other, both_begun = (
+        NeutralSolver(tower.run_blocks, IMAGE_SIZE, tower.width),
+        threading.Barrier(2),
+    )
 
     class Waiting:
         def __init__(self, solver):
@@ -111,7 +114,7 @@ def test_photos_that_look_alike_are_still_solved_for(solver):
 
 def test_a_lone_photo_is_solved_through_an_untrained_tower():
     new = Tower(small_cnn(), "float32", small_cnn().width, unit_length=False)
-    fill = NeutralFill([NeutralSolver(new.advance, IMAGE_SIZE, new.width)] * 2)
+    fill = NeutralFill([NeutralSolver(new.run_blocks, IMAGE_SIZE, new.width)] * 2)
     filled(fill)
     assert max(curve[-1] for curve in fill.take_log().curves) < 0.18
 

@@ -11,11 +11,11 @@ from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.backbones.dense_layers import dense_layers
 from nested_mil_tf.encoders.regions import RegionEncoder
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.methods.nested.layers import make_classifier
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.train_loop.checkpoint import Checkpoint
-from nested_mil_tf.training.target_setup import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from tests.commands import samples
 from tests.nested_mil_tf.builders import noise_pixels, normal, small_cnn, tiny_config
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
@@ -63,7 +63,7 @@ def photos(tmp_path_factory):
 
 def paper_config(records, **flags):
     options = mil.TrainOptions(recipe="paper", **flags)
-    return starting_config(assignment_for(records, options), "float32")
+    return starting_config(learning_problem(records, options), "float32")
 
 
 def test_the_papers_recipe_solves_for_neutral_instances_wherever_it_can(photos, tmp_path):
@@ -86,7 +86,7 @@ def test_mimls_paper_recipe_ends_on_the_validation_bags_too(tmp_path):
         "privileged": "none",
     }
     mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="paper", **flags))
-    served = load_run_model(RunFolder(str(tmp_path / "run"))).targets[0].members[0].variables
+    served = load_model(RunFolder(str(tmp_path / "run"))).targets[0].members[0].variables
     refit = Checkpoint(str(tmp_path / "run/trials/refit1/checkpoint.safetensors"))
     np.testing.assert_equal(dict(served), refit.stored("network"))
     assert not refit.phases["loss stream"].kept
@@ -130,7 +130,7 @@ def test_vgg16_goes_from_training_to_an_export(tmp_path, model):
     flags = {"model": model, "image_size": 32, "epochs": 1, "privileged": "none"}
     flags |= {"roi_bins": 1, "filters": 8} if model == "miml" else {}
     mil.train(tmp_path / "records", tmp_path / "run", mil.TrainOptions(recipe="paper", **flags))
-    (member,) = load_run_model(RunFolder(str(tmp_path / "run"))).targets[0].members
+    (member,) = load_model(RunFolder(str(tmp_path / "run"))).targets[0].members
     assert any("dense1" in name for name in member.variables) == (model == "miml")
     mil.predict(source, tmp_path / "a.csv", run=tmp_path / "run")
     mil.predict(

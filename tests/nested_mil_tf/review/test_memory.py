@@ -11,7 +11,7 @@ from nested_mil_tf.review.reuse.memory import Memory
 from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 
-BAR = 0.45
+THRESHOLD = 0.45
 
 
 def drawn(number):
@@ -25,7 +25,7 @@ def case(name, *photos):
 
 def earlier(folder, bag):
     with Memory(str(folder)) as memory:
-        return [reuse.case for reuse in memory.check_and_add(bag, BAR)]
+        return [reuse.case for reuse in memory.check_and_add(bag, THRESHOLD)]
 
 
 def test_a_copy_is_found_in_a_later_call_until_its_case_is_forgotten(tmp_path):
@@ -38,17 +38,19 @@ def test_a_copy_is_found_in_a_later_call_until_its_case_is_forgotten(tmp_path):
     assert earlier(tmp_path, case("week1-3", photo)) == []
 
     with Memory(str(tmp_path)) as running:
-        assert running.check_and_add(case("a", drawn(4)), BAR)
+        assert running.check_and_add(case("a", drawn(4)), THRESHOLD)
         with pytest.raises(mil.InputError, match="no case 'b', so none"):
             mil.forget(tmp_path, ["week1-4", "b"])
         mil.forget(tmp_path, ["week1-4", "a"])
         assert b"week1-4" not in (tmp_path / "memory.sqlite").read_bytes()
-        assert not running.check_and_add(case("c", drawn(4)), BAR)
+        assert not running.check_and_add(case("c", drawn(4)), THRESHOLD)
 
 
 def write(folder, name, dies):
     with Memory(folder) as memory:
-        found = sum(len(memory.check_and_add(case(f"{name}{n}", drawn(n)), BAR)) for n in range(15))
+        found = sum(
+            len(memory.check_and_add(case(f"{name}{n}", drawn(n)), THRESHOLD)) for n in range(15)
+        )
         if dies:
             memory._database.execute("BEGIN IMMEDIATE")
             memory._database.execute("DELETE FROM photos")

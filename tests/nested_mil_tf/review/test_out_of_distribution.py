@@ -35,11 +35,11 @@ def test_few_ordinary_cases_are_unfamiliar_and_one_strange_instance_is_named():
     new = features(random, 3000)
     new[1] = random.normal(5, 2, 40)
     new[3] = 5 + 30 * MIXING[0]
-    oddness = tf.reshape(fitted.scores(new), [-1, 3])
-    unfamiliar, named = fitted.flag(oddness, tf.ones_like(oddness, tf.bool))
+    scores = tf.reshape(fitted.scores(new), [-1, 3])
+    unfamiliar, named = fitted.flag(scores, tf.ones_like(scores, tf.bool))
     assert np.all(unfamiliar[:2]) and named[0, 1] and named[1, 0]
     assert np.mean(unfamiliar[2:]) < 0.03
-    assert not np.any(fitted.flag(oddness, tf.zeros_like(oddness, tf.bool))[0])
+    assert not np.any(fitted.flag(scores, tf.zeros_like(scores, tf.bool))[0])
 
 
 def test_its_size_does_not_grow_with_the_training_set():
@@ -75,7 +75,7 @@ def test_the_view_asked_for_follows_the_class_and_is_never_a_useless_one():
     assert asked.numpy().tolist() == [0, 1, -1]
 
 
-def test_the_bars_stay_within_reach_when_oddness_has_a_long_low_tail():
-    oddness = -np.random.default_rng(0).exponential(size=3000)
+def test_the_thresholds_stay_within_reach_when_the_score_has_a_long_low_tail():
+    scores = -np.random.default_rng(0).exponential(size=3000)
     fitted = fitted_to(features(np.random.default_rng(0), 30), same_units=True)
-    assert fitted.with_thresholds(oddness, np.arange(3000) // 5).bars.max() < 0.01
+    assert fitted.with_thresholds(scores, np.arange(3000) // 5).thresholds.max() < 0.01

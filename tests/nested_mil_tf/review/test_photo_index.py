@@ -15,7 +15,7 @@ from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError
 
-BAR = fit_copy_threshold(np.zeros(100))
+THRESHOLD = fit_copy_threshold(np.zeros(100))
 
 
 def compared(photo, earlier):
@@ -29,7 +29,7 @@ def test_an_edited_photo_is_like_its_original_and_no_other(edit):
     random = np.random.default_rng(0)
     for _ in range(3):
         original, other = scene(random), scene(random)
-        assert compared(edit(original, random), original) > BAR
+        assert compared(edit(original, random), original) > THRESHOLD
         assert compared(edit(original, random), other) < 0.2
 
 
@@ -50,7 +50,7 @@ def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
 
 def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
     unrelated = np.zeros(480)
-    assert fit_copy_threshold(np.append(unrelated, np.linspace(0.88, 1, 20))) == BAR
+    assert fit_copy_threshold(np.append(unrelated, np.linspace(0.88, 1, 20))) == THRESHOLD
     assert fit_copy_threshold(np.append(unrelated, np.linspace(0.3, 0.9, 20))) == pytest.approx(
         0.95
     )
@@ -58,7 +58,7 @@ def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
 
 
 def case(name, image, random):
-    """With a print that tells nothing, so that the outline alone must find it."""
+    """Uses a fingerprint that tells nothing, so that the outline alone must find it."""
     bag = Bag(name, photos=(Photo("all", jpeg(image), f"{name}.jpg", ""),))
     return bag, PhotoDescriptors(
         random.normal(size=(1, FINGERPRINT_WIDTH)).astype(np.float32), np.zeros(1)
@@ -72,7 +72,7 @@ def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
     with PhotoIndex(str(tmp_path)) as index:
 
         def originals(name, image):
-            return [reuse.case for reuse in index.reuses(*case(name, image, random), BAR)]
+            return [reuse.case for reuse in index.reuses(*case(name, image, random), THRESHOLD)]
 
         assert originals("new", mirrored(images[7], None)) == ["7"]
         assert originals("7", images[7]) == originals("new", images[40]) == []
@@ -97,7 +97,7 @@ def test_a_photo_is_found_however_it_is_turned_or_flipped(crowd, turn):
     with PhotoIndex(folder) as index:
         index.add(*case("added", added := scene(random), random))
         for image, expected in ((images[3], ["3"]), (added, ["added"]), (scene(random), [])):
-            reuses = index.reuses(*case("new", image.transpose(turn), random), BAR)
+            reuses = index.reuses(*case("new", image.transpose(turn), random), THRESHOLD)
             assert [reuse.case for reuse in reuses] == expected
 
 
@@ -108,7 +108,7 @@ def test_copies_of_copies_are_traced_to_the_first():
         index.add(*case("first", image, random))
         for turn in Image.Transpose:
             copy = case(turn.name, image.transpose(turn), random)
-            assert [reuse.case for reuse in index.reuses(*copy, BAR)] == ["first"]
+            assert [reuse.case for reuse in index.reuses(*copy, THRESHOLD)] == ["first"]
             index.add(*copy)
 
 
@@ -121,7 +121,7 @@ def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
             described = PhotoDescriptors(
                 random.normal(size=(len(images), FINGERPRINT_WIDTH)), np.zeros(len(images))
             )
-            return [reuse.case for reuse in index.reuses(bag, described, BAR)]
+            return [reuse.case for reuse in index.reuses(bag, described, THRESHOLD)]
 
         for edit in (mirrored, recompressed, resized):
             assert originals(edit(images[7], random)) == ["7"]
@@ -137,6 +137,6 @@ def test_a_photo_that_very_many_cases_have_is_still_found():
     random = np.random.default_rng(0)
     image = scene(random)
     with PhotoIndex() as index:
-        for at in range(30):
-            index.add(*case(str(at), image, random))
-        assert index.reuses(*case("new", image, random), BAR)
+        for number in range(30):
+            index.add(*case(str(number), image, random))
+        assert index.reuses(*case("new", image, random), THRESHOLD)

@@ -57,7 +57,7 @@ def test_features_are_centred_and_each_column_keeps_to_its_span(encoder, cells):
 
 def all_outputs(encoder, read):
     half_blank = encoder.blanked(read, np.array([True, False, False, True]))
-    features = encoder.features(read), encoder.features(half_blank), encoder.for_trees(read)
+    features = encoder.features(read), encoder.features(half_blank), encoder.tree_features(read)
     return *features, read.blank, encoder.strange(read)
 
 
@@ -142,7 +142,9 @@ def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
 @pytest.mark.parametrize("rows", [[], [[""] * 4] * 3, [["1", "a", "2024-01-01", "?"]]])
 def test_columns_that_teach_nothing_have_no_features(rows, cells):
     encoder = ColumnEncoder.fitted(COLUMNS, table(*rows).reshape(-1, 4))
-    assert coded(encoder, cells).shape == encoder.for_trees(encoder.read(cells)).shape == (80, 0)
+    assert (
+        coded(encoder, cells).shape == encoder.tree_features(encoder.read(cells)).shape == (80, 0)
+    )
 
 
 def test_no_columns_give_no_features(cells):
@@ -238,7 +240,7 @@ def test_trees_get_ranks_common_categories_and_flags():
     ranks, flags = [-1 / 3, 0, 1 / 3, 0], [0, 0, 0, 1]
     expected = np.column_stack([ranks, flags, [1, 1, 1, 0], flags, np.arange(3, -4, -2) / 8])
     encoder = ColumnEncoder.fitted(COLUMNS, np.tile(rows, (5, 1)))
-    features = encoder.for_trees(encoder.read(rows))
+    features = encoder.tree_features(encoder.read(rows))
     np.testing.assert_allclose(features, expected, atol=1e-6)
 
 

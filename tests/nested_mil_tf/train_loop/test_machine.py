@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.keras_settings import own_keras_settings
-from nested_mil_tf.train_loop.machine import device_line
+from nested_mil_tf.keras_settings import default_keras_settings
+from nested_mil_tf.train_loop.machine import describe_device
 
 
 @pytest.mark.parametrize(
@@ -24,30 +24,30 @@ def test_the_device_line_says_why_no_gpu_is_used(monkeypatch, driver, cuda, visi
     monkeypatch.setattr("shutil.which", lambda name: driver)
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: cuda)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert device_line().endswith(told)
+    assert describe_device().endswith(told)
 
 
 def test_the_device_line_names_the_gpu_only_if_it_computes(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [SimpleNamespace(name="G")])
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
-    assert device_line() == device_line(["CPU:0", "gpu:0"]) == "Computing on the GPU, G."
-    assert device_line(["CPU:0"]).startswith("Computing on the CPU")
-    assert device_line(in_int8=True).startswith("Computing on the CPU")
+    assert describe_device() == describe_device(["CPU:0", "gpu:0"]) == "Computing on the GPU, G."
+    assert describe_device(["CPU:0"]).startswith("Computing on the CPU")
+    assert describe_device(in_int8=True).startswith("Computing on the CPU")
 
 
 def test_tf32_is_off_within_a_command_and_put_back():
     is_on = tf.config.experimental.tensor_float_32_execution_enabled
-    with own_keras_settings():
+    with default_keras_settings():
         assert not is_on()
     assert is_on()
 
 
 def test_tensorflows_error_for_memory_gets_a_remedy():
-    with pytest.raises(MemoryError, match="lower --batch_size"), own_keras_settings():
+    with pytest.raises(MemoryError, match="lower --batch_size"), default_keras_settings():
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
 
 @pytest.mark.slow  # TensorFlow waits ten seconds for memory to come free.
 def test_running_out_of_memory_has_a_remedy():
-    with pytest.raises(MemoryError, match="lower --batch_size"), own_keras_settings():
+    with pytest.raises(MemoryError, match="lower --batch_size"), default_keras_settings():
         tf.fill([2**20, 2**20, 2**18], 1.0)

@@ -7,10 +7,10 @@ from nested_mil_tf.trials import linear_probe
 from nested_mil_tf.trials.runner import TrialRunner
 from tests.nested_mil_tf.builders import tiny_config
 from tests.tf_records.builders import alternating_bags, records_of, vector_bag
-from tf_records.splitting.folds import Folds
+from tf_records.splitting.folds import FoldAssignment
 
 BAGS = np.arange(24)
-ASSIGNMENT = Folds(BAGS // 8, is_forward=False)
+ASSIGNMENT = FoldAssignment(BAGS // 8, is_forward=False)
 FOLDS = ASSIGNMENT.of_bags(BAGS)
 
 
@@ -23,7 +23,7 @@ def records(tmp_path_factory):
 
 def solve(records, folder, **settings):
     config = tiny_config(slots=[2, 3], head_width=0, fill="masked", solves_head=True, **settings)
-    assert config.is_solved
+    assert config.is_linear_probe
     runner = TrialRunner(Workspace(records, BAGS).with_folds(ASSIGNMENT), str(folder))
     return runner, runner.solve("probe", config, FOLDS, BAGS)
 

@@ -7,7 +7,7 @@ import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import write_rows
-from tf_records.inspection.target_leakage import giveaways
+from tf_records.inspection.target_leakage import leaking_columns
 from tf_records.schema import Column, Schema, TargetSpec
 
 NAMES = np.array(["dent", "rust", "hole"])
@@ -30,7 +30,7 @@ def accused(columns, targets, groups):
         columns=tuple(Column(name, kind) for name, (kind, _) in columns.items()),
     )
     records = SimpleNamespace(entries=entries, group_numbers=groups, schema=schema)
-    return set(giveaways(records))
+    return set(leaking_columns(records))
 
 
 def copies_of(kinds):

@@ -21,7 +21,7 @@ from tf_records.pipeline.batch_plans import (
 from tf_records.pipeline.dataset import Framing, RepeatedPhotos, pixel_batches
 from tf_records.pipeline.fill import fill_rule, filled_plans
 from tf_records.pipeline.parallel import read_ahead
-from tf_records.retagged import Retagged
+from tf_records.records.retagged import Retagged
 
 CROPPED = Framing(28, 32)
 

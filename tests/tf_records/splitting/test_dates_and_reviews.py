@@ -8,7 +8,7 @@ import pytest
 import nested_mil_tf as mil
 from tests.commands.samples import write_rows
 from tf_records.records import Records
-from tf_records.splitting.folds import Folds, make_folds
+from tf_records.splitting.folds import FoldAssignment, make_folds
 
 
 def table(path, numbers, **more):
@@ -47,7 +47,7 @@ def test_the_latest_cases_are_the_test_even_after_an_append(tmp_path):
 def test_a_fold_learns_only_from_earlier_cases(tmp_path):
     records = written(tmp_path, range(100), "Seen on")
     bags = records.labelled("train", "validation")
-    by_rows = [(bags[a], bags[b]) for a, b in Folds.deal(records, bags, 0).of_rows(bags)]
+    by_rows = [(bags[a], bags[b]) for a, b in FoldAssignment.deal(records, bags, 0).of_rows(bags)]
     for folds in (make_folds(records, bags, 5, 0), by_rows):
         assert len(folds) == 5 and sorted(np.concatenate(folds[0])) == list(bags)
         assert all(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.tf_records.builders import records_of, vector_bag
-from tf_records.splitting.folds import Folds, group_count, make_folds, row_folds
+from tf_records.splitting.folds import FoldAssignment, group_count, make_folds, row_folds
 
 
 def labelled_records(folder, labels, groups=None, task="one_label"):
@@ -49,8 +49,8 @@ def test_followers_move_no_other_bag_and_stay_with_their_groups(tmp_path):
     labels = [("ab"[bag % 2],) for bag in range(60)]
     records = labelled_records(tmp_path, labels, [f"g{bag // 2}" for bag in range(60)])
     first = np.arange(0, 40, 2)
-    alone = Folds.deal(records, first, seed=0).numbers
-    numbers = Folds.deal(records, first, seed=0, followers=np.arange(60)).numbers
+    alone = FoldAssignment.deal(records, first, seed=0).numbers
+    numbers = FoldAssignment.deal(records, first, seed=0, followers=np.arange(60)).numbers
     assert numbers[first].tolist() == alone[first].tolist()
     assert numbers[::2].tolist() == numbers[1::2].tolist()
     assert np.bincount(numbers[40:]).tolist() == [4] * 5
@@ -60,9 +60,12 @@ def test_dated_followers_take_the_period_of_their_date(tmp_path):
     records = labelled_records(tmp_path, [("ab"[bag % 2],) for bag in range(60)])
     records.dates = np.array([f"day {bag // 2:02d}" for bag in range(60)])
     first = np.arange(4, 52, 2)
-    folds = Folds.deal(records, first, seed=0, followers=np.arange(60))
+    folds = FoldAssignment.deal(records, first, seed=0, followers=np.arange(60))
     assert folds.is_forward and (np.diff(folds.numbers) >= 0).all()
-    assert folds.numbers[first].tolist() == Folds.deal(records, first, 0).numbers[first].tolist()
+    assert (
+        folds.numbers[first].tolist()
+        == FoldAssignment.deal(records, first, 0).numbers[first].tolist()
+    )
     assert folds.numbers[::2].tolist() == folds.numbers[1::2].tolist()
     assert set(folds.numbers) == set(range(6))
 

@@ -14,7 +14,13 @@ from tf_records.inspection.data_warnings import data_warnings
 from tf_records.inspection.summary import summary
 from tf_records.records import Records
 from tf_records.reviews import Review
-from tf_records.splitting.folds import Folds, held_out_folds, held_out_rows, make_folds, single_fold
+from tf_records.splitting.folds import (
+    FoldAssignment,
+    held_out_folds,
+    held_out_rows,
+    make_folds,
+    single_fold,
+)
 from tf_records.splitting.outlines import BagOutline
 from tf_records.splitting.splits import added_splits, assign_splits
 
@@ -211,7 +217,7 @@ def test_a_fold_is_later_than_its_teachers_and_apart_from_them(grouping, step):
     records = dated(bags // step * step, groups)
     folds = make_folds(records, bags, 5, seed=0)
     held_out = held_out_rows(folds)
-    for train, scored in [*folds, *Folds.deal(records, bags, 0).of_rows(bags)]:
+    for train, scored in [*folds, *FoldAssignment.deal(records, bags, 0).of_rows(bags)]:
         assert max(records.dates[train]) < min(records.dates[scored])
         assert set(groups[train]).isdisjoint(groups[scored]) and len(train) >= 20
     assert len(set(held_out)) == len(held_out)

@@ -6,7 +6,7 @@ from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.inspection.contact_sheet import contact_sheet
 from tf_records.inspection.data_warnings import data_warnings
-from tf_records.inspection.summary import source_account, summary
+from tf_records.inspection.summary import source_summary, summary
 from tf_records.inspection.target_leakage import column_warnings
 from tf_records.schema import Column, Schema, TargetSpec
 from tf_records.splitting.folds import make_folds
@@ -132,7 +132,7 @@ def amounts(tmp_path_factory):
 
 def test_cases_with_columns_alone_are_stored_and_shown(amounts):
     assert [entry.counts for entry in amounts.entries[:2]] == [{}, {"front": 1}]
-    assert source_account(amounts) == "Found 40 cases and 32 photos, and stored them all."
+    assert source_summary(amounts) == "Found 40 cases and 32 photos, and stored them all."
     assert "8 with columns alone" in summary(amounts) and "1,000,000,000" in summary(amounts)
     assert contact_sheet(amounts).startswith(b"\x89PNG")
 

@@ -78,7 +78,7 @@ def _parse_roles(layout: str) -> tuple[str, ...]:
     if last != "photo" or not is_in_order or has_views_without_cases:
         raise InputError(
             f"--folder_layout is {layout!r}. Write split/label/bag/sub_bag/photo, less the "
-            "levels that your folders lack; sub_bag needs case, and label may come before split. "
+            "levels that your folders lack; sub_bag needs bag, and label may come before split. "
             "For annotated photos, write voc or coco."
         )
     return tuple(roles)

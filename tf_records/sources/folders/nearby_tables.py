@@ -79,7 +79,7 @@ def tables_near(tree: FolderTree) -> list[Path]:
     return tables[:_MOST_TABLES]
 
 
-def case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]:
+def find_case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]:
     """Yields each table at `paths` that names the subfolders or photos of a folder in the tree."""
     if not paths:
         return
@@ -95,7 +95,9 @@ def case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]:
                     path,
                     photo_folder=Path(tree.path(folder)),
                     id_column=name,
-                    label_columns=[other for other in likely_labels(columns) if other != name],
+                    label_columns=[
+                        other for other in likely_label_columns(columns) if other != name
+                    ],
                     lists_photos="path" in map(column_key, columns),
                 )
                 break
@@ -168,7 +170,7 @@ def _common_parent(ids: list[str], parents_by_name: _ParentsByName, table: Path)
     return min(parents, key=len, default=None)
 
 
-def likely_labels(columns: Mapping[str, list[str]]) -> list[str]:
+def likely_label_columns(columns: Mapping[str, list[str]]) -> list[str]:
     """Returns the names of the columns that could hold labels, with those that say so first."""
     possible = [name for name, cells in columns.items() if _may_hold_labels(name, cells)]
     return sorted(possible, key=_is_named_for_classes, reverse=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tf_records.bag import ANNOTATED_TARGET
 from tf_records.errors import InputError, listing
 from tf_records.sources.case_list import CaseList
-from tf_records.sources.folders.nearby_tables import case_tables, tables_near
+from tf_records.sources.folders.nearby_tables import find_case_tables, tables_near
 from tf_records.sources.folders.tree import TABLE_SUFFIXES, FolderTree, TreePath, stem, suffix
 from tf_records.sources.plan import ReadPlan
 
@@ -48,7 +48,7 @@ def suggesting_a_folder(path: Path, plan: ReadPlan) -> Iterator[None]:
         has_advice = "--label_columns" in str(error) or "table of photos" in str(error)
         if not is_table or flags_state_the_layout or has_advice:
             raise
-        for table in case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]):
+        for table in find_case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]):
             if not table.lists_photos:
                 raise InputError(f"{error} {table.suggestion(plan)}") from error
         raise
@@ -65,7 +65,7 @@ def check_classes(tree: FolderTree, case_list: CaseList, plan: ReadPlan) -> list
         if suggestion := _suggest_layout(tree, plan):
             raise InputError(f"{tree.root} has one class only: {listing(classes)}. {suggestion}")
         return []
-    for table in case_tables(tree, tables_near(tree)):
+    for table in find_case_tables(tree, tables_near(tree)):
         if not _holds_nearly_all_photos(table.photo_folder, tree):
             continue
         doubt = (
@@ -90,12 +90,12 @@ def _suggest_layout(tree: FolderTree, plan: ReadPlan) -> str | None:
     options = plan.options
     if options.cases:
         given_table = Path(str(options.cases)).expanduser().absolute()
-        for table in case_tables(tree, [given_table]):
+        for table in find_case_tables(tree, [given_table]):
             if table.photo_folder != tree.root:
                 return table.suggestion(plan)
         return None
 
-    for table in case_tables(tree, tables_near(tree)):
+    for table in find_case_tables(tree, tables_near(tree)):
         if table.photo_folder != tree.root or plan.wants_targets:
             return table.suggestion(plan)
     if options.folder_layout:

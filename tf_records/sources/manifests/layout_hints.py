@@ -4,7 +4,11 @@ import shlex
 from collections.abc import Sequence
 from itertools import islice
 
-from tf_records.sources.folders.nearby_tables import CaseTable, case_tables, likely_labels
+from tf_records.sources.folders.nearby_tables import (
+    CaseTable,
+    find_case_tables,
+    likely_label_columns,
+)
 from tf_records.sources.folders.tree import FolderTree
 from tf_records.sources.manifests.columns import find_role_columns
 from tf_records.sources.manifests.path_cells import PHOTO_EXTENSION
@@ -79,7 +83,7 @@ class LayoutHints:
         if "bag_id" in self._roles and not self._is_distinct(self._roles["bag_id"]):
             return None
         path = self._table.path
-        return next(case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]), None)
+        return next(find_case_tables(FolderTree(path.parent, deepest=2), [path.absolute()]), None)
 
     def _hint_to_give_it_as_cases(self, id_column: int) -> str:
         """Returns the hint for a table with a row a case, whose photos were not found."""
@@ -129,7 +133,7 @@ class LayoutHints:
             # An id that has several photos repeats, as a label does.
             if index not in taken and not self._is_named_like_ids(index)
         }
-        names = likely_labels(candidates)
+        names = likely_label_columns(candidates)
         return [self._flag("label_column", header.index(names[0]))] if names else []
 
     def _flag(self, name: str, *columns: int) -> str:

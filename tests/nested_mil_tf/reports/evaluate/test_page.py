@@ -23,7 +23,7 @@ from tests.nested_mil_tf.reports.builders import (
 )
 from tests.nested_mil_tf.reports.read_page import drawn, element, pictures, table, text
 from tf_records.bag import Bag, Vectors
-from tf_records.storage.earlier_outputs import own_paths
+from tf_records.tables.earlier_outputs import checked_output_paths
 
 AWKWARD = ("<b>&", "$1 or $2 {{ x }}", "傷あり", "خدش")
 
@@ -294,4 +294,4 @@ def test_a_class_without_cases_is_named_and_flatters_no_balanced_accuracy(report
 
 def test_evaluate_knows_its_own_page_and_so_may_replace_it(report, records, tmp_path):
     report(*two_classes(records))
-    assert str(tmp_path / "report.html") in own_paths(str(tmp_path), _SIGN_OF_FILE)
+    assert str(tmp_path / "report.html") in checked_output_paths(str(tmp_path), _SIGN_OF_FILE)

@@ -7,7 +7,7 @@ from tf_records.bag import Source
 _log = logging.getLogger(__name__)
 
 
-def announced(source: Source) -> Source:
+def log_source_notes(source: Source) -> Source:
     """Logs the source's notes and warnings, and returns it."""
     for note in source.notes:
         _log.info("%s", note)

@@ -10,7 +10,7 @@ _IDLE_SECONDS = 10
 _IMPORTING_PROCESS = os.getpid()
 
 
-def in_workers(n_jobs: int = -1, **options: Any) -> joblib.Parallel:
+def worker_pool(n_jobs: int = -1, **options: Any) -> joblib.Parallel:
     """Returns a runner of tasks, which by default has a process for each core.
 
     A forked process does the work itself: it would wait for ever on its parent's workers.

@@ -9,7 +9,7 @@ from tf_records.tables.write import has_header
 _SIGN_WITHIN_BYTES = 4096
 
 
-def check_is_own(path: str, sign: bytes) -> None:
+def check_may_overwrite(path: str, sign: bytes) -> None:
     """Raises unless `path` can be written, and is absent, empty or has `sign` near its start."""
     if storage.exists(path):
         if not storage.is_file(path):
@@ -20,18 +20,18 @@ def check_is_own(path: str, sign: bytes) -> None:
     storage.check_writable(path)
 
 
-def check_is_own_table(path: str, *headers: Sequence[str]) -> None:
+def check_may_overwrite_table(path: str, *headers: Sequence[str]) -> None:
     """Raises if `path` exists with none of these headers. One more column makes it the user's."""
     if storage.exists(path) and not any(has_header(path, header) for header in headers):
         raise _foreign_file_error(path)
 
 
-def own_paths(folder: str, signs: Mapping[str, bytes]) -> list[str]:
+def checked_output_paths(folder: str, signs: Mapping[str, bytes]) -> list[str]:
     """Returns the path of each file that `signs` names, once it is known that it may be written."""
     if not folder:
         raise InputError("--out is empty. Give the folder to write to.")
     for name, sign in signs.items():
-        check_is_own(storage.join(folder, name), sign)
+        check_may_overwrite(storage.join(folder, name), sign)
     return [storage.join(folder, name) for name in signs]
 
 

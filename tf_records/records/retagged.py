@@ -41,7 +41,7 @@ class Retagged(Records):
         self.schema = replace(stored.schema, sub_bags=tuple(views))
         self.info = stored.info
         self.revisions = stored.revisions
-        self.has_grown = stored.has_grown
+        self.has_later_revisions = stored.has_later_revisions
         self.groups = stored.groups
         self.dates = stored.dates
         self._unnarrowed = stored.with_all_targets
@@ -66,10 +66,10 @@ class Retagged(Records):
         views = self._view_of_row[self._stored.rows(np.array([bag]))]
         return sorted(_TaggedPhoto(view, position) for position, view in enumerate(views))
 
-    def stored_places(self, rows: np.ndarray) -> np.ndarray:
+    def positions_in_record(self, rows: np.ndarray) -> np.ndarray:
         bags, _ = self.locate(rows)
         stored_rows = self.first_rows[bags, 0] + self._stored_positions[rows]
-        return self._stored.stored_places(stored_rows)
+        return self._stored.positions_in_record(stored_rows)
 
     def read(self, bag: int) -> Bag:
         stored = self._stored.read(bag)

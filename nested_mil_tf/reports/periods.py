@@ -1,3 +1,0 @@
-"""TEMPORARY(reports)."""
-
-from nested_mil_tf.reports.metrics import by_period  # noqa: F401

@@ -1,3 +1,0 @@
-"""TEMPORARY(lead): see reasons.py."""
-
-from nested_mil_tf.review.reasons import Facts, Signs  # noqa: F401
