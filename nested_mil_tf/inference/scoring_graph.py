@@ -78,6 +78,7 @@ class ScoringGraph:
         self.model = model
         self.precision = precision
         self.encoders: dict[str, Encoder] = {}
+        """By key. Building the targets fills it, through `_shared_encoder`."""
         self.targets = [TargetGraph(target, self._shared_encoder) for target in model.targets]
         self.members = [member for target in self.targets for member in target.members]
 

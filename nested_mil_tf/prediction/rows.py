@@ -16,9 +16,9 @@ from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import Evidence, answer_evidence, review_evidence
 from nested_mil_tf.review.reasons import (
+    CHECKS,
     SEPARATOR,
     NoAnswer,
-    PhotosRejected,
     ReusedPhoto,
     Signs,
     in_order,
@@ -153,7 +153,9 @@ def answer_row(
     used = int(answer["photos_used"])
     rejected = rejected_before + len(bag.instance_sub_bags) - used
     signs = Signs(used=used, rejected=rejected, reused=len(reuses))
-    found_here = [check.reason for check in (PhotosRejected(), ReusedPhoto()) if check.flags(signs)]
+    found_here = [
+        reason for reason, check in CHECKS.items() if check.runs_in_python and check().flags(signs)
+    ]
     reasons = in_order([*review_reasons(answer), *found_here])
 
     row: Row = dict.fromkeys(header(card), "")

@@ -30,7 +30,8 @@ def make_results(
     each case has, once its photos are tagged.
     """
     decision = model.calibration.decide(estimates)
-    by_reason = model.reasons(Signs(unsure=decision.unsure, present=present))
+    used = records.counts[bags].sum(axis=1)
+    by_reason = model.reasons(Signs(unsure=decision.unsure, present=present, used=used))
     truth = model.task.recorded(records, bags)
     return Results(
         bags=bags,

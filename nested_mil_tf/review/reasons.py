@@ -1,8 +1,9 @@
 """Why a case needs a person: a `Check` for each reason. Imports no TensorFlow.
 
 To add a reason, write a `Check`, and put it last in `CHECKS`. If it looks at something new, add a
-field to `Signs`, and fill it in where that is known: in inference/scoring_graph.py for what the
-model computes, or in prediction/rows.py for what only Python knows, such as a reused photo.
+field to `Signs`. Three places fill those in: inference/scoring_graph.py inside the model,
+prediction/rows.py for the checks that run in Python, and reports/results.py for stored out-of-fold
+scores. What its sentence names is a field of `Facts`, from reports/review_page/cards.py.
 """
 
 from abc import ABC, abstractmethod
@@ -65,6 +66,10 @@ class Check(ABC):
     """Its name in the column `review_reason`."""
     phrase: ClassVar[str]
     """How the report ends the sentence "In 12 cases ..."."""
+    gravity: ClassVar[int]
+    """Of a case's reasons, the review page explains the one for which this is highest."""
+    runs_in_python: ClassVar[bool] = False
+    """Whether it is also asked of each answered case, with what the model itself can't know."""
 
     @abstractmethod
     def flags(self, signs: Signs) -> Any:
@@ -81,6 +86,7 @@ class LowConfidence(Check):
 
     reason = "low_confidence"
     phrase = "an answer was too unsure"
+    gravity = 1
 
     def flags(self, signs: Signs) -> Any:
         return signs.unsure & signs.answered
@@ -96,6 +102,7 @@ class UnfamiliarViews(Check):
 
     reason = "unfamiliar_views"
     phrase = "the set of views was rare in training"
+    gravity = 2
 
     familiar: Sequence[Sequence[bool]]
     """Each set of views that enough training cases had, as a mask."""
@@ -128,6 +135,7 @@ class UnfamiliarCase(Check):
 
     reason = "unfamiliar_case"
     phrase = "something was unlike the training cases"
+    gravity = 3
 
     def flags(self, signs: Signs) -> Any:
         return (signs.answered & signs.odd_instances) | (signs.answered & signs.odd_columns)
@@ -145,6 +153,8 @@ class ReusedPhoto(Check):
 
     reason = "reused_photo"
     phrase = "a photo had been sent with another case"
+    gravity = 6
+    runs_in_python = True
 
     def flags(self, signs: Signs) -> Any:
         return signs.reused > 0
@@ -160,6 +170,8 @@ class PhotosRejected(Check):
 
     reason = "photos_rejected"
     phrase = "photos could not be used"
+    gravity = 4
+    runs_in_python = True
 
     def flags(self, signs: Signs) -> Any:
         return 2 * signs.rejected > signs.used
@@ -177,6 +189,7 @@ class NoAnswer(Check):
 
     reason = "no_answer"
     phrase = "there was nothing to answer from"
+    gravity = 5
 
     def flags(self, signs: Signs) -> Any:
         return ~signs.answered

@@ -57,7 +57,10 @@ class Category(Coding):
 
     @staticmethod
     def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
-        """Returns int32 [cases]: each name's first position in the vocabulary, or -1."""
+        """Returns int32 [cases]: each name's position in the vocabulary, or -1.
+
+        A converted model of version 2 may list a name twice, as 007 and 7. The first counts.
+        """
         positions: dict[str, int] = {}
         for position, name in enumerate(vocabulary):
             positions.setdefault(name, position)

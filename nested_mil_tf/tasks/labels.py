@@ -115,7 +115,10 @@ class LabelTask(Task):
         return self.apply_policy(calibration, cases, policy)
 
     def identity_calibration(self) -> LabelCalibration:
-        """Returns the calibration that takes the scores as logits, and flags every answer."""
+        """Returns the calibration that leaves scores as they are, as logits.
+
+        No review policy has been fitted to it yet, so to be safe it flags every answer.
+        """
         return self.calibration_type.identity(self.outputs)
 
     def apply_policy(

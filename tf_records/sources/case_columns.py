@@ -125,7 +125,11 @@ class CaseColumns:
             )
 
     def _warn_of_another_convention(self, cells: ColumnCells, column: Column) -> None:
-        """Warns if a cell is read by training's convention while another cell contradicts that."""
+        """Warns if a cell is read by training's convention while another cell contradicts that.
+
+        A column's convention is whether its comma is the decimal mark, or its dates have the day
+        first. An ambiguous cell, such as 1,200, has a reading for False and one for True.
+        """
         if column.convention is None:
             return
         ambiguous_case = cells.first_ambiguous(column)

@@ -83,7 +83,7 @@ def _why(
         return _WHY_SPOT_CHECK
     if not reasons or (row.get("label_next") and reasons == [LowConfidence.reason]):
         return _WHY_TO_LEARN_FROM
-    gravest = ReusedPhoto.reason if prediction.reuses else reasons[-1]
+    gravest = max(reasons, key=lambda reason: CHECKS[reason].gravity)
     sentence = CHECKS[gravest].explain(_facts(prediction, evidence, target, model))
     if target.name and gravest == LowConfidence.reason:
         return f"{target.name}: {sentence}"
