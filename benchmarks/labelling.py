@@ -18,7 +18,7 @@ from nested_mil_tf.prediction.active_learning import choose_cases
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE
 from nested_mil_tf.train_loop.machine import best_precision
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
-from nested_mil_tf.training.features import fit_summary, summarise_bags
+from nested_mil_tf.training.features import fit_feature_pooling, summarise_bags
 from nested_mil_tf.training.recipes import deal_folds, fit_ensemble, fixed_plan
 from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from nested_mil_tf.trials.runner import TrialRunner
@@ -63,7 +63,7 @@ class _LabellingRounds:
         bags = np.union1d(self._train_bags, self._test_bags)
         self._workspace = Workspace(records, bags, models=self._models)
         encoder = self._workspace.encoder(self._config)
-        summary = fit_summary(self._workspace, encoder, bags)
+        summary = fit_feature_pooling(self._workspace, encoder, bags)
         embeddings = summarise_bags(self._workspace, encoder, summary, bags)
         self._embedding_by_bag = dict(zip(bags, embeddings, strict=True))
 

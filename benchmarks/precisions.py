@@ -22,7 +22,7 @@ from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training.features import fit_summary, summarise_bags
+from nested_mil_tf.training.features import fit_feature_pooling, summarise_bags
 from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from tf_records.records import Records
 from tf_records.splitting.folds import FoldAssignment
@@ -54,7 +54,7 @@ def _describe_changes(
     bags = workspace.bags
     truth = workspace.task.truth(workspace.records, bags)
     folds = workspace.folds.of_rows(bags)
-    summary = fit_summary(workspace, trained_on, bags)
+    summary = fit_feature_pooling(workspace, trained_on, bags)
     features = summarise_bags(workspace, trained_on, summary, bags)
     fit = LinearLearner().fit(features, Targets.unweighted(workspace.task, truth), folds)
     trained_scores = fit.out_of_fold.scores

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.inference.model import TargetModel
-from nested_mil_tf.learners.combining import InstanceScores, combine_scores
+from nested_mil_tf.learners.combining import MemberScores, combine_scores
 from nested_mil_tf.learners.stack import ColumnScores
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.tabular.reader import ReadCells
@@ -59,7 +59,7 @@ class CaseLayout(NamedTuple):
 class CaseTensors:
     """The cases as one target's members and models of columns see them.
 
-    The costly part of each network runs once, here. `score_instances` and `score_columns_without`
+    The costly part of each network runs once, here. `score_members` and `score_columns_without`
     then give what the model would see of the same cases with some part hidden.
     """
 
@@ -87,10 +87,10 @@ class CaseTensors:
             member.network.embed(member_features, self.slots, layout.extras)
             for member, member_features in zip(members, self._features, strict=True)
         ]
-        self.instances = self.score_instances(self.slots)
+        self.instances = self.score_members(self.slots)
         self.columns = model.stack.experts.score_columns(cells) if model.stack and cells else None
 
-    def score_instances(self, slots: tf.Tensor) -> InstanceScores:
+    def score_members(self, slots: tf.Tensor) -> MemberScores:
         """Returns what the members make of the instances in `slots` [cases, views, slots]."""
         scores = []
         for stored, member, embeddings in zip(
@@ -102,7 +102,7 @@ class CaseTensors:
         if self.model.stack:
             summary = self.model.stack.experts.summarise(self._features, slots)
         counts = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
-        return InstanceScores(scores, summary, counts)
+        return MemberScores(scores, summary, counts)
 
     def score_columns_without(self, is_hidden: tf.Tensor) -> ColumnScores:
         """Returns what the models of columns make of the cells, with the marked columns blank."""
@@ -110,7 +110,7 @@ class CaseTensors:
         experts = self.model.stack.experts
         return experts.score_columns(experts.encoder.blanked(self.cells, is_hidden))
 
-    def estimates(self, instances: InstanceScores, columns: ColumnScores | None) -> tf.Tensor:
+    def estimates(self, instances: MemberScores, columns: ColumnScores | None) -> tf.Tensor:
         """Returns the calibrated estimates [cases, estimates]. An empty case gets the prior."""
         scores, error_cues = combine_scores(self.model.stack, instances, columns)
         estimates = self.calibrated(lambda calibration: calibration.estimates(scores, error_cues))
@@ -130,7 +130,7 @@ class CaseTensors:
         return tf.nest.map_structure(partial(where_case, self._was_untagged), for_untagged, usual)
 
 
-def has_any_input(instances: InstanceScores, columns: ColumnScores | None) -> tf.Tensor:
+def has_any_input(instances: MemberScores, columns: ColumnScores | None) -> tf.Tensor:
     """Marks the cases that have an instance or a filled cell to answer from."""
     has_instances = tf.reduce_any(instances.counts > 0, axis=1)
     if columns is None:

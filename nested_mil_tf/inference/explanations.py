@@ -78,7 +78,7 @@ def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Te
 def _estimates_without(cases: CaseTensors, is_hidden: tf.Tensor) -> tf.Tensor:
     """Returns the estimates with the slots emptied that `is_hidden` [..., views, slots] marks."""
     slots = tf.where(is_hidden, -1, cases.slots)
-    return cases.estimates(cases.score_instances(slots), cases.columns)
+    return cases.estimates(cases.score_members(slots), cases.columns)
 
 
 def _effects(

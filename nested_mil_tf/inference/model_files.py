@@ -14,10 +14,10 @@ import numpy as np
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.inference.model import Model, StoredMember, TargetModel
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
-from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.methods.member import MemberSpec

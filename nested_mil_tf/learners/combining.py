@@ -10,7 +10,7 @@ from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.stack import ColumnScores, Stack
 
 
-class InstanceScores(NamedTuple):
+class MemberScores(NamedTuple):
     """What a model's members make of some bags' instances."""
 
     scores: Sequence[tf.Tensor]
@@ -20,13 +20,13 @@ class InstanceScores(NamedTuple):
     counts: tf.Tensor
     """[bags, sub_bags]: how many instances were seen."""
 
-    def none(self) -> InstanceScores:
+    def none(self) -> MemberScores:
         """Returns the same with no instance counted, so that a stack uses the columns alone."""
         return self._replace(counts=tf.zeros_like(self.counts))
 
 
 def combine_scores(
-    stack: Stack | None, instances: InstanceScores, columns: ColumnScores | None
+    stack: Stack | None, instances: MemberScores, columns: ColumnScores | None
 ) -> tuple[tf.Tensor, ErrorCues]:
     """Returns a model's scores [bags, outputs], and the cues to how far off they may be."""
     if stack is None or columns is None:

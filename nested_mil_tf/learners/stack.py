@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
-from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells

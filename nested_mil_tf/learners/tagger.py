@@ -8,8 +8,8 @@ import tensorflow as tf
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.linear import Linear
-from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.methods.member import MemberSpec
 from tf_records.records import Records
 from tf_records.records.retagged import Retagged

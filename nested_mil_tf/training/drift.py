@@ -16,7 +16,12 @@ from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tasks.base import Task
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training.features import can_summarise, cells_of, fit_summary, summarise_bags
+from nested_mil_tf.training.features import (
+    can_summarise,
+    cells_of,
+    fit_feature_pooling,
+    summarise_bags,
+)
 from tf_records.splitting.folds import FOLDS, Fold, validation_split
 from tf_records.splitting.time_order import shares_before
 
@@ -120,7 +125,7 @@ def _features(workspace: Workspace, config: ModelConfig, bags: np.ndarray) -> np
     encoder = workspace.encoder(config)
     if not can_summarise(encoder):
         return features
-    summary = fit_summary(workspace, encoder, bags)
+    summary = fit_feature_pooling(workspace, encoder, bags)
     return np.hstack([features, summarise_bags(workspace, encoder, summary, bags)])
 
 

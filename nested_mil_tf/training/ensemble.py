@@ -8,7 +8,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.calibration_set import ErrorCues
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-from nested_mil_tf.learners.combining import InstanceScores, combine_scores, error_cues_from
+from nested_mil_tf.learners.combining import MemberScores, combine_scores, error_cues_from
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.methods.named_classes import unlabelled_pool
 from nested_mil_tf.training.features import cells_of, summarise_bags
@@ -76,7 +76,7 @@ class Ensemble:
             if experts.summary and experts.joint_member is not None:
                 encoder = runner.encoder(self.members[experts.joint_member].served)
                 summary = summarise_bags(runner.workspace, encoder, experts.summary, bags)
-        instances = InstanceScores(member_scores, summary, runner.records.counts[bags])
+        instances = MemberScores(member_scores, summary, runner.records.counts[bags])
         scores, error_cues = combine_scores(self.stack, instances, columns)
         return scores.numpy(), error_cues
 

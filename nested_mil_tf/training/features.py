@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.learners.summary import FeaturePooling
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.train_loop.trial_data import FEATURES_PER_BATCH
 from nested_mil_tf.train_loop.workspace import Workspace, with_instances
 from tf_records.pipeline.batch_plans import whole_bag_plans
@@ -23,7 +23,7 @@ def can_summarise(encoder: Encoder) -> bool:
     return encoder.frozen and not encoder.has_regions
 
 
-def fit_summary(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> FeaturePooling:
+def fit_feature_pooling(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> FeaturePooling:
     """Returns the summary that standardises the encoder's features as they are in these bags."""
     records = workspace.records
     plans = whole_bag_plans(records, with_instances(records, bags), FEATURES_PER_BATCH)

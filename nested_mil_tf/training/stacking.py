@@ -24,7 +24,12 @@ from nested_mil_tf.storage import FEWEST_CASES
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells
 from nested_mil_tf.training.ensemble import Ensemble
-from nested_mil_tf.training.features import can_summarise, cells_of, fit_summary, summarise_bags
+from nested_mil_tf.training.features import (
+    can_summarise,
+    cells_of,
+    fit_feature_pooling,
+    summarise_bags,
+)
 from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, FoldAssignment
@@ -184,7 +189,7 @@ def _fit_column_models(
     if not usable or count < FEWEST_CASES:
         return _ColumnModels(experts, [linear_scores, tree_scores], None)
     encoder = encoders[usable[0]]
-    summary = fit_summary(workspace, encoder, bags)
+    summary = fit_feature_pooling(workspace, encoder, bags)
     pooled_features = summarise_bags(workspace, encoder, summary, bags)
     joint_features = np.hstack([column_features, np.tile(pooled_features, (2, 1))])
     landmarks = averaged_landmarks(joint_features[:count], random)

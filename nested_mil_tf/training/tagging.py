@@ -11,8 +11,8 @@ from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.linear import Linear, LinearLearner
-from nested_mil_tf.learners.summary import FeaturePooling
 from nested_mil_tf.learners.tagger import Tagger, features_of_rows
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods.member import MemberSpec

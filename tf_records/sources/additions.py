@@ -18,7 +18,7 @@ from tf_records.sources.manifests.columns import table_of
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan, TargetColumn
 from tf_records.sources.reader import read_planned
-from tf_records.sources.remembered_flags import Flags, fitting_flags
+from tf_records.sources.remembered_flags import Flags, applicable_flags
 from tf_records.sources.target_flags import TICKED_LABELS, flagged_targets, with_class_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.parse_values import canonical_number
@@ -28,7 +28,7 @@ from tf_records.tables.table import column_key
 def read_addition(source: str | MemoryTable, given: SourceOptions, records: Records) -> Source:
     """Reads a source as the records' own were read. The flags that are `given` win over theirs."""
     earlier_flags = _earlier_flags(records)
-    remembered = fitting_flags(expand_path(source), given, earlier_flags)
+    remembered = applicable_flags(expand_path(source), given, earlier_flags)
     while True:
         try:
             addition = _read_with_flags(source, given, remembered, records)

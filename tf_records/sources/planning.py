@@ -7,7 +7,7 @@ from tf_records.schema import Schema
 from tf_records.sources.column_flags import with_stated_kinds, with_stored_inputs
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import ReadPlan, TargetColumn, usual_label_column
-from tf_records.sources.remembered_flags import fitting_flags
+from tf_records.sources.remembered_flags import applicable_flags
 from tf_records.sources.target_flags import flagged_targets, with_class_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.table import column_key
@@ -55,7 +55,7 @@ def _with_remembered_flags(
     source: str | MemoryTable, given: SourceOptions, schema: Schema
 ) -> SourceOptions:
     """Fills the flags that the user left open with the model's, as far as they fit the source."""
-    options = replace(given, **fitting_flags(expand_path(source), given, schema.table_formats))
+    options = replace(given, **applicable_flags(expand_path(source), given, schema.table_formats))
     # A table of features may hold the targets' columns too, and they are no features.
     labels = [target.name for target in schema.targets if target.name and not target.amount]
     amounts = [target.amount.name for target in schema.targets if target.amount]

@@ -54,7 +54,7 @@ def flags_to_remember(options: SourceOptions) -> Flags:
     return flags
 
 
-def fitting_flags(
+def applicable_flags(
     source: Path | MemoryTable, given: SourceOptions, earlier: Sequence[Mapping[str, Any]]
 ) -> Flags:
     """Returns the remembered flags that fit the source, among those that `given` leaves open.

@@ -19,7 +19,7 @@ from tf_records.records import Records
 from tf_records.records.revisions import TABLE_FILE, revision_file
 from tf_records.reviews import is_from_the_page
 from tf_records.sources.options import SourceOptions
-from tf_records.sources.remembered_flags import fitting_flags
+from tf_records.sources.remembered_flags import applicable_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.writing.facts import Fact, Facts, fact_name, facts, without_facts
 from tf_records.writing.merging import merged
@@ -188,7 +188,7 @@ class TableHistory:
 def table_path(source: str | MemoryTable, options: SourceOptions, records: Records) -> str | None:
     """Returns the file or folder whose values an append gives, or None for a DataFrame."""
     latest_first = [revision.info.source_flags for revision in reversed(records.revisions)]
-    remembered = fitting_flags(expand_path(source), options, latest_first)
+    remembered = applicable_flags(expand_path(source), options, latest_first)
     table = expand_path(options.cases or remembered.get("cases") or source)
     return None if isinstance(table, MemoryTable) else str(table.absolute())
 

@@ -7,8 +7,8 @@ from scipy import special
 from sklearn.linear_model import LogisticRegression
 
 from nested_mil_tf.learners import kernel, linear, trees
+from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.forward import ForwardInTime
-from nested_mil_tf.learners.summary import FeaturePooling
 from tests.nested_mil_tf.builders import normal
 from tests.nested_mil_tf.learners.builders import accuracy, class_targets, drawn_targets, halves
 from tf_records.splitting.folds import FoldAssignment
