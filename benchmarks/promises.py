@@ -21,7 +21,7 @@ from nested_mil_tf.calibration.base import Calibration
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.calibration.policy.thresholds import (
-    REVIEW_EVERYTHING,
+    UNREACHABLE,
     Answers,
     accuracy_threshold,
 )
@@ -67,7 +67,7 @@ def certifies_false_target(random: Random, group_size: int) -> bool:
     confidence = np.repeat(random.beta(8, 0.5, group_count), group_size)
     is_right = np.repeat(random.random(group_count) < 0.94, group_size)
     groups = np.repeat(np.arange(group_count), group_size)
-    return accuracy_threshold(Answers(confidence, is_right, groups), 0.95) != REVIEW_EVERYTHING
+    return accuracy_threshold(Answers(confidence, is_right, groups), 0.95) != UNREACHABLE
 
 
 def misses_with_rare_class(random: Random, recall: float | None = None) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 import nested_mil_tf as mil
 from benchmarks.faults import Figures, describe_share
-from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.thresholds import UNREACHABLE
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.options import RecipeName
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -35,7 +35,7 @@ def run(scratch: Path, runs: int, recipe: RecipeName) -> Figures:
         mil.records(folder / "bags.csv", folder / "records")
         mil.train(folder / "records", folder / "run", options)
         (model,) = load_model(RunFolder(str(folder / "run"))).targets
-        is_certified.append(model.calibration.rule.review_below != REVIEW_EVERYTHING)
+        is_certified.append(model.calibration.rule.review_below != UNREACHABLE)
         if len(is_certified) % _RUNS_A_REPORT == 0 or len(is_certified) == runs:
             yield "Runs that certified the target", describe_share(is_certified)
 

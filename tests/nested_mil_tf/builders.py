@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.backbones.catalogue import SMALL_CNN, load_backbone
 from nested_mil_tf.calibration.policy.label_rule import LabelRule
-from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.thresholds import UNREACHABLE
 from nested_mil_tf.encoders.vectors import VectorEncoder
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.inference.model import TargetModel
@@ -59,7 +59,7 @@ def new_network(config, sub_bags, classes, task="one_label"):
     ).network
 
 
-def model_without_members(schema, target_accuracy=0.95, review_below=REVIEW_EVERYTHING):
+def model_without_members(schema, target_accuracy=0.95, review_below=UNREACHABLE):
     task = TASKS[schema.target.task](schema.target.classes)
     rule = LabelRule(target_accuracy=target_accuracy, review_below=review_below)
     calibration = replace(task.identity_calibration(), rule=rule)

@@ -24,7 +24,7 @@ from nested_mil_tf.calibration.policy.label_rule import (
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.calibration.policy.review_share import priority_threshold
 from nested_mil_tf.calibration.policy.thresholds import (
-    REVIEW_EVERYTHING,
+    UNREACHABLE,
     Answers,
     accuracy_threshold,
     more_cases_needed,
@@ -130,7 +130,7 @@ def _accuracy_rule(
         target_accuracy=target,
         review_below=threshold,
         ladder=accuracy_ladder(answers, target, baseline_accuracy),
-        more_cases=more_cases_needed(answers, target) if threshold == REVIEW_EVERYTHING else None,
+        more_cases=more_cases_needed(answers, target) if threshold == UNREACHABLE else None,
     )
 
 
@@ -143,7 +143,7 @@ def _recall_thresholds(
 ) -> list[float]:
     """Returns a threshold for every class. One without a target recall gets one out of reach."""
     given = _decide(calibration, rule, probabilities).given
-    thresholds = [REVIEW_EVERYTHING] * len(classes)
+    thresholds = [UNREACHABLE] * len(classes)
     for name, recall in rule.target_recall.items():
         column = classes.index(name)
         has_class = evidence.truth.targets[:, column] > 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nested_mil_tf.calibration.base import Decision, ReviewRule
 from nested_mil_tf.calibration.policy.costs import Costs
-from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.thresholds import UNREACHABLE
 from nested_mil_tf.lazy_imports import tf
 
 DEFAULT_ACCURACY = 0.95
@@ -45,7 +45,7 @@ class LabelRule(ReviewRule):
     """Flags answers by their confidence, or by their priority, and also for a class's recall."""
 
     target_accuracy: float = DEFAULT_ACCURACY
-    review_below: float = REVIEW_EVERYTHING
+    review_below: float = UNREACHABLE
     """The confidence threshold that keeps the target accuracy."""
     flag_above: float | None = None
     """The priority threshold of costs or a share. If set, it decides in place of `review_below`."""
@@ -122,7 +122,7 @@ class LabelRule(ReviewRule):
         cases = f"The {count} held-out cases"
         if self.flag_above == FLAG_ALL:
             return f"{cases} are too few to judge by, so all will be flagged. Add labelled cases."
-        if self.promised and self.review_below == REVIEW_EVERYTHING:
+        if self.promised and self.review_below == UNREACHABLE:
             return (
                 f"{cases} can't show that any answers are {100 * self.target_accuracy:g}% "
                 f"accurate, so all will be flagged for review. {self.way_out}"

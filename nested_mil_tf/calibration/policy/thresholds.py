@@ -12,7 +12,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.statistics import RISK, binomial_tail, effective_sample_size
 
-REVIEW_EVERYTHING = 2.0
+UNREACHABLE = 2.0
 """A threshold that no confidence or probability reaches."""
 
 # Good answers could carry a few coin tosses past the target, but a toss is for a person.
@@ -54,15 +54,15 @@ def share_to_prove(promised: float, growth: float) -> float:
 def accuracy_threshold(answers: Answers, target: float) -> float:
     """Returns the lowest confidence down to which the answers are proven `target` accurate.
 
-    It is `REVIEW_EVERYTHING` if no threshold passes its test.
+    It is `UNREACHABLE` if no threshold passes its test.
     """
     needed = share_to_prove(target, answers.growth)
     candidates = _candidates(answers, needed)
     if not len(candidates.thresholds):
-        return REVIEW_EVERYTHING
+        return UNREACHABLE
     p_values = binomial_tail(candidates.accuracies, candidates.sample_sizes, needed)
     risks = _allotted_risks(candidates, needed)
-    lowest = REVIEW_EVERYTHING
+    lowest = UNREACHABLE
     handed_on = 0.0
     for threshold, p_value, allotted in zip(candidates.thresholds, p_values, risks, strict=True):
         risk = allotted + handed_on
@@ -112,7 +112,7 @@ def recall_threshold(
         return 0.0
     highest = 0.0
     # Each higher threshold lets one more case slip through.
-    for missed, threshold in enumerate([*np.sort(probabilities[~is_given]), REVIEW_EVERYTHING]):
+    for missed, threshold in enumerate([*np.sort(probabilities[~is_given]), UNREACHABLE]):
         if binomial_tail(1 - missed / len(is_given), sample_size, recall) > RISK:
             break
         highest = float(threshold)

@@ -5,7 +5,7 @@ from sklearn.metrics import f1_score
 
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.calibration.policy.thresholds import (
-    REVIEW_EVERYTHING,
+    UNREACHABLE,
     Answers,
     accuracy_threshold,
 )
@@ -98,7 +98,7 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
 def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_label):
     targets = np.eye(2, dtype=np.float32)[np.arange(count) % 2]
     calibration = fitted(8 * targets - 4, targets, multi_label)
-    assert calibration.rule.review_below == REVIEW_EVERYTHING
+    assert calibration.rule.review_below == UNREACHABLE
     assert calibration.estimates(np.array([[4.0, -4.0]]), None).numpy().max() < 0.9999
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from nested_mil_tf.calibration.policy.label_fitting import accuracy_ladder
 from nested_mil_tf.calibration.policy.thresholds import (
-    REVIEW_EVERYTHING,
     RISK,
+    UNREACHABLE,
     Answers,
     accuracy_threshold,
     more_cases_needed,
@@ -26,7 +26,7 @@ def test_a_target_that_cannot_be_had_is_seldom_certified(count):
         threshold_for(random.beta(8, 0.5, count), random.random(count) < 0.949, 0.95)
         for _ in range(600)
     ]
-    assert np.mean(np.array(thresholds) != REVIEW_EVERYTHING) <= RISK
+    assert np.mean(np.array(thresholds) != UNREACHABLE) <= RISK
 
 
 def test_the_threshold_is_seldom_too_low_where_accuracy_falls_with_confidence():

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nested_mil_tf.calibration.policy.thresholds import REVIEW_EVERYTHING
+from nested_mil_tf.calibration.policy.thresholds import UNREACHABLE
 from nested_mil_tf.prediction.evidence import Evidence
 from nested_mil_tf.reports.evaluate.command import _SIGN_OF_FILE
 from nested_mil_tf.reports.evaluate.evaluation import Mistake
@@ -50,7 +50,7 @@ def test_headline(report, records):
 
 
 def test_says_when_the_target_cannot_be_had(report, records):
-    page = report(*two_classes(records, threshold=REVIEW_EVERYTHING))
+    page = report(*two_classes(records, threshold=UNREACHABLE))
     assert "The 90% target can't be had" in text(page, "target")
     assert 'id="target"' not in report(*two_classes(records))
 
