@@ -16,9 +16,11 @@ from tests.commands.samples import probabilities, read_rows, write_rows
 
 COLUMNS = ("weight", "shop", "sold", "note")
 CASES, WITHOUT_PHOTO, WITHOUT_COLUMNS = 120, "007", "008"
+FIRST_TEST_CASE = 96
 
 
-def write_cases(folder):
+def write_cases(folder, validation_count=0):
+    """Writes photos and a table. Without a `validation_count`, `records` draws those cases."""
     random, rows = np.random.default_rng(0), []
     for number in range(CASES):
         name, colour, is_big = f"{number:03d}", ["red", "blue"][number % 2], number // 2 % 2
@@ -26,10 +28,16 @@ def write_cases(folder):
         cells = [f"£{weight:,.2f}", random.choice(["North", "south"]), "2024-05-01", "seen it"]
         cells = [""] * len(cells) if name == WITHOUT_COLUMNS else cells
         price = (10 + 20 * is_big + 40 * (colour == "red")) * random.uniform(0.95, 1.05)
+        if number >= FIRST_TEST_CASE:
+            split = "test"
+        elif number >= FIRST_TEST_CASE - validation_count:
+            split = "validation"
+        else:
+            split = "train"
         rows.append(
             {"bag_id": name, **dict(zip(COLUMNS, cells, strict=True))}
             | {"label": f"{['small', 'big'][is_big]}_{colour}", "price": round(price, 2)}
-            | {"split": "test" if number >= 96 else "train"}
+            | {"split": split}
         )
         if name != WITHOUT_PHOTO:
             (folder / "photos" / name).mkdir(parents=True)
@@ -38,8 +46,10 @@ def write_cases(folder):
     return write_rows(folder / "cases.csv", rows)
 
 
-def trained(folder, reading=None, **options):
-    made = SimpleNamespace(cases=write_cases(folder), photos=folder / "photos", run=folder / "run")
+def trained(folder, reading=None, validation_count=0, **options):
+    """Trains and predicts. Returns the paths, and the answers by case as `rows`."""
+    cases = write_cases(folder, validation_count)
+    made = SimpleNamespace(cases=cases, photos=folder / "photos", run=folder / "run")
     made.records, made.predictions = folder / "records", folder / "p.csv"
     made.reading = mil.SourceOptions(cases=str(made.cases))
     reading = mil.SourceOptions(cases=str(made.cases), input_columns=COLUMNS, **reading or {})
@@ -170,7 +180,12 @@ def test_an_amounts_interval_is_wider_where_half_the_case_is_missing(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [{"model": "miml"}, {"fine_tune": True}, {"recipe": "auto", "time_budget": 1, "folds": 2}],
+    [
+        {"model": "miml"},
+        # A fine-tuned network scores only the validation cases, and the stack learns from those.
+        {"fine_tune": True, "validation_count": 36},
+        {"recipe": "auto", "time_budget": 1, "folds": 2},
+    ],
     ids=["miml", "fine-tuned", "auto with folds"],
 )
 def test_columns_stack_with_any_model_of_the_photos(tmp_path, options):
