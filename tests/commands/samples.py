@@ -299,9 +299,9 @@ def only_target(run):
 
 def only_model(run):
     """Returns the `TargetModel` of a run that has one target."""
-    from nested_mil_tf.inference.model_files import load_run_model
+    from nested_mil_tf.inference.model_files import load_model
 
-    (model,) = load_run_model(RunFolder(str(run))).targets
+    (model,) = load_model(RunFolder(str(run))).targets
     return model
 
 

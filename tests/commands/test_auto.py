@@ -9,7 +9,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search.auto import Auto
 from nested_mil_tf.search.deadline import OtherWork
@@ -17,7 +17,7 @@ from nested_mil_tf.search.plan import Plan, Step, evaluates_in_float32, write_pl
 from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training.target_setup import assignment_for, starting_config
+from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.search import Search
 from tests.commands import samples
@@ -152,11 +152,11 @@ def search(machine, four_photos, tmp_path, monkeypatch):
 
     def run(name="run", scores=None, candidate_seconds=1, other=None, records=four_photos, **flags):
         options, records = mil.TrainOptions(**flags), Records(str(records))
-        assignment = assignment_for(records, options)
-        config = starting_config(assignment, "float32")
+        problem = learning_problem(records, options)
+        config = starting_config(problem, "float32")
         workspace = Workspace(records, records.labelled("train", "validation"))
         path = str(tmp_path / f"{name}.json")
-        auto = Auto(assignment, config, options, workspace, path, other or OtherWork())
+        auto = Auto(problem, config, options, workspace, path, other or OtherWork())
         scripted = ScriptedSearch(machine, scores or {}, candidate_seconds)
         best = auto.recipe(config)(scripted)
         labels = [candidate.label for candidate in scripted.tried]
@@ -435,8 +435,8 @@ def test_an_ensemble_of_pretrained_backbones_and_a_fine_tuned_one_exports(
     write_plan(str(tmp_path / "plan.json"), Plan(steps, minutes=100, folds=1))
     options = mil.TrainOptions(plan=str(tmp_path / "plan.json"), epochs=10)
     mil.train(nested.records, tmp_path / "run", options)
-    (model,) = load_run_model(RunFolder(str(tmp_path / "run"))).targets
-    assert [member.blueprint.config.fine_tune for member in model.members] == [False, False, True]
+    (model,) = load_model(RunFolder(str(tmp_path / "run"))).targets
+    assert [member.spec.config.fine_tune for member in model.members] == [False, False, True]
     assert mil.evaluate(tmp_path / "run")["accuracy"] > 0.9
     mil.export(tmp_path / "run", tmp_path / "export")
     mil.predict(nested.source, tmp_path / "run.csv", run=tmp_path / "run")

@@ -12,7 +12,7 @@ from PIL import Image
 import nested_mil_tf as mil
 from nested_mil_tf.backbones import catalogue
 from nested_mil_tf.methods.nested.config import NestedConfig
-from nested_mil_tf.prediction.active_learning import choose
+from nested_mil_tf.prediction.active_learning import choose_cases
 from nested_mil_tf.train_loop.workspace import Workspace
 from tests.commands import samples
 from tests.commands.samples import read_rows
@@ -143,7 +143,7 @@ def test_picks_are_unsure_unlike_each_other_and_no_copies():
     looks = np.eye(16)[kinds] + 0.15 * random.normal(size=(200, 16))
     looks[100:] = looks[:100]
     doubts, lots = np.tile(random.random(100), 2), random.random(200)
-    drawn, picked = choose(lots, doubts, looks, np.arange(200), 10, 0.2)
+    drawn, picked = choose_cases(lots, doubts, looks, np.arange(200), 10, 0.2)
     assert drawn == np.argsort(lots)[:2].tolist()
     assert doubts[picked[3:]].mean() > 0.75
     assert len(set(kinds[picked])) == 5

@@ -90,7 +90,7 @@ def test_it_learns_and_both_exports_give_the_runs_answers(
         return
     mil.train(records, run, options)
     (config,) = stored_configs(samples.only_target(run))
-    assert config.is_solved == (kind == "photos" and epochs is None)
+    assert config.is_linear_probe == (kind == "photos" and epochs is None)
     assert mil.evaluate(run)[figure] > 0.85
     assert "How far to trust" in (run / "report.html").read_text(encoding="utf-8")
 

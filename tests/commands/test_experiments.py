@@ -10,7 +10,7 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.experiments.nested_accuracies import Accuracy
 from nested_mil_tf.experiments.table import Table, paired_gap
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
 from tests.commands.samples import interrupt_at, read_rows
@@ -161,5 +161,5 @@ def test_the_full_settings_train_on_a_tiny_set(tmp_path, config):
         ]
     )
     run = RunFolder(str(tmp_path / "run"))
-    assert load_run_model(run).targets[0].members[0].blueprint.config.fine_tune
+    assert load_model(run).targets[0].members[0].spec.config.fine_tune
     assert run.targets[0].training()["phases"][-1]["name"] in ("FC2", "loss stream 2")

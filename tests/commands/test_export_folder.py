@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import nested_mil_tf as mil
 from nested_mil_tf.exports import saved_model
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import STORED, probabilities
 from tf_records import storage
@@ -91,7 +91,7 @@ def test_two_exports_that_choose_one_number_both_arrive(tmp_path, monkeypatch):
         move(source, target)
 
     monkeypatch.setattr(storage, "move", move_together)
-    model = load_run_model(RunFolder(str(RUN)))
+    model = load_model(RunFolder(str(RUN)))
     with ThreadPoolExecutor(2) as threads:
         written = list(
             threads.map(saved_model.export_saved_model, [model] * 2, [str(tmp_path)] * 2)

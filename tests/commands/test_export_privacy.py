@@ -81,7 +81,7 @@ def test_no_array_holds_a_cases_features(exported):
 
 
 def test_no_axes_span_the_cases(exported):
-    axes = exported.model.familiarity.axes
+    axes = exported.model.out_of_distribution.axes
     matrices = [array for array in exported.arrays if np.ndim(array) == 2]
     assert any(np.array_equal(axes[:, : matrix.shape[1]], matrix) for matrix in matrices)
     assert np.square(unit(exported.vectors) @ axes).sum(axis=1).max() < 0.95

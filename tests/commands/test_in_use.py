@@ -11,7 +11,7 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.policy_changes import model_with_policy
 from nested_mil_tf.reports.spot_checks import promise_in_use
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -96,7 +96,7 @@ def test_spot_checks_that_break_a_models_promise_raise_its_own_alarm(
     assert in_use["alarm"] == "2027-01-11"
     assert "The promise was broken" in (tmp_path / "out" / "report.html").read_text()
 
-    (model,) = load_run_model(RunFolder(str(steady / "run"))).targets
+    (model,) = load_model(RunFolder(str(steady / "run"))).targets
     assert promise_in_use(replace(model, id="model-next"), Records(str(records))) is None
 
 
@@ -107,7 +107,7 @@ def test_a_version_3_run_takes_the_spot_checks_without_a_model_that_came_after_i
     (week / "reviewed.csv").write_text(passed.replace('\n"1', '\n"new 1'))
     mil.records(week / "reviewed.csv", folder, append=True)
     records = Records(str(folder)).by_target[0]
-    model = load_run_model(RunFolder(str(STORED / "v3/two_targets/run"))).targets[0]
+    model = load_model(RunFolder(str(STORED / "v3/two_targets/run"))).targets[0]
     assert promise_in_use(model, records)["bags"] == 7
     assert promise_in_use(replace(model, trained_on=records.info), records) is None
     assert promise_in_use(replace(model, claims_unnamed_spot_checks=False), records) is None

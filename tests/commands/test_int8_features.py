@@ -14,9 +14,8 @@ from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.encoders import quantised
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.exports import int8_refit
-from nested_mil_tf.inference.float32_moves import load_float32_moves
-from nested_mil_tf.inference.held_out import load_held_out
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.held_out import load_float32_moves, load_held_out
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -27,7 +26,7 @@ from tests.commands import samples
 from tests.commands.samples import only_model
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
-from tf_records.splitting.folds import Folds
+from tf_records.splitting.folds import FoldAssignment
 
 ANY_PRECISION = {name: value for name, value in samples.FROZEN.items() if name != "precision"}
 
@@ -52,8 +51,8 @@ def test_a_model_learns_from_int8_features_and_answers_in_float32(frame, tmp_pat
 
     run = RunFolder(str(tmp_path / "run"))
     workspace = Workspace(run.records(), np.arange(40))
-    (served,) = ScoringGraph(load_run_model(run)).encoders.values()
-    trained = workspace.encoder(only_model(run.path).members[0].blueprint.config)
+    (served,) = ScoringGraph(load_model(run)).encoders.values()
+    trained = workspace.encoder(only_model(run.path).members[0].spec.config)
     rough, exact = (
         next(workspace.instances(encoder)([row_plan(np.arange(40))])).instances
         for encoder in (trained, served)
@@ -74,11 +73,11 @@ def noisy_run(frame, folder, **flags):
 def fold_scores(run, to_config):
     """Returns each case's score by the head that held it out, on the features of `to_config`."""
     records, scores = run.records(), np.zeros((40, 2), np.float32)
-    config = only_model(run.path).members[0].blueprint.config
+    config = only_model(run.path).members[0].spec.config
     bags = np.arange(40)
-    assignment = Folds.deal(records, bags, config.seed)
-    runner = TrialRunner(Workspace(records, bags).with_folds(assignment), run.path)
-    for trial in runner.solve("probe", config, assignment.of_bags(bags), bags).by_fold:
+    folds = FoldAssignment.deal(records, bags, config.seed)
+    runner = TrialRunner(Workspace(records, bags).with_folds(folds), run.path)
+    for trial in runner.solve("probe", config, folds.of_bags(bags), bags).by_fold:
         trial = replace(trial, spec=replace(trial.spec, config=to_config(config)))
         scores[trial.held_out] = runner.scorer(trial)(trial.held_out)
     return scores
@@ -88,7 +87,7 @@ def fold_scores(run, to_config):
 def test_each_precisions_promise_rests_on_scores_of_that_precision(frame, tmp_path, monkeypatch):
     run = noisy_run(frame, tmp_path / "run")
     in_int8 = fold_scores(run, lambda config: config)
-    in_float32 = fold_scores(run, quantised.unquantised)
+    in_float32 = fold_scores(run, quantised.float32_config)
     assert np.abs(in_int8 - in_float32).max() > 1e-3
     np.testing.assert_allclose(load_held_out(run.targets[0], "")[0].scores, in_float32, atol=1e-4)
 
@@ -171,5 +170,5 @@ def test_int8_is_for_many_photos_and_a_frozen_measured_backbone(
 ):
     mil.records(frame[:cases], tmp_path / "records")
     options = mil.TrainOptions(**{"backbone": "small_cnn", "fine_tune": False} | flags)
-    assignment = target_setup.assignment_for(Records(str(tmp_path / "records")), options)
-    assert quantised.in_int8(target_setup.starting_config(assignment, "float32")) == expected
+    problem = target_setup.learning_problem(Records(str(tmp_path / "records")), options)
+    assert quantised.in_int8(target_setup.starting_config(problem, "float32")) == expected

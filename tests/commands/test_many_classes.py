@@ -8,7 +8,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.exports.serving_graph import EXPLAIN, trace_signatures
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
@@ -40,7 +40,7 @@ def model(request, folder):
         recipe="quick", model=request.param, epochs=1, batch_size=256, **small
     )
     mil.train(folder / "records", folder / request.param, options)
-    return load_run_model(RunFolder(str(folder / request.param)))
+    return load_model(RunFolder(str(folder / request.param)))
 
 
 def test_no_constant_or_tensor_of_the_graph_is_square(model):

@@ -46,7 +46,7 @@ def test_a_test_bags_boxes_and_captions_change_no_prediction(miml, tmp_path, pri
     for name, records in (("a", miml.records), ("b", tmp_path / "changed")):
         mil.train(records, tmp_path / name, mil.TrainOptions(**options))
         (member,) = only_model(tmp_path / name).members
-        assert member.blueprint.config.privileged == privileged
+        assert member.spec.config.privileged == privileged
         # The standardiser's two, and two layers' four: no slack stream.
         assert len(member.variables) == 6
         losses.append(mil.evaluate(tmp_path / name)["calibration_error"])

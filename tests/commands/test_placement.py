@@ -14,7 +14,7 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.api.commands import check_devices
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
-from nested_mil_tf.layers.devices import Devices, together
+from nested_mil_tf.layers.devices import Devices, run_concurrently
 from nested_mil_tf.methods.nested.layers import Tower
 from nested_mil_tf.train_loop.placement import Placement
 from tests.commands import placement_probe, samples
@@ -81,14 +81,14 @@ def test_the_check_passes_on_sound_devices(on_four_devices):
 
 @pytest.mark.slow
 def test_the_check_fails_on_a_device_that_computes_wrongly(monkeypatch, caplog):
-    advance = Tower.advance
+    run_blocks = Tower.run_blocks
 
     def wrongly(self, *arguments):
-        return advance(self, *arguments) + (0.05 if self.device == HOST else 0)
+        return run_blocks(self, *arguments) + (0.05 if self.device == HOST else 0)
 
     # The reference runs on the same device, under another spelling.
     monkeypatch.setattr("nested_mil_tf.experiments.device_check.HOST", "/cpu:0")
-    monkeypatch.setattr(Tower, "advance", wrongly)
+    monkeypatch.setattr(Tower, "run_blocks", wrongly)
     with caplog.at_level("INFO"):
         assert not check_devices(["CPU:0"])
     assert "solver DIFFERS" in caplog.text
@@ -119,7 +119,7 @@ def test_workers_compute_a_share_of_the_features_each_and_all_get_them_all():
             EncodingWorkers((None,), worker, 2, summed).store(rows, compute).fetch(row_plan(rows))
         )
 
-    for features in together([partial(work, 0), partial(work, 1)]):
+    for features in run_concurrently([partial(work, 0), partial(work, 1)]):
         np.testing.assert_array_equal(features, rows[:, None] * [1, -1])
     assert sorted(asked) == list(rows)
 

@@ -5,7 +5,7 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.exports.requests import request_for
 from nested_mil_tf.exports.serving_graph import ANSWER, trace_signatures
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.outputs import split_by_case
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.prediction.rows import has_answer
@@ -49,7 +49,7 @@ def test_the_server_says_so_too():
 
 @pytest.mark.slow
 def test_the_graph_that_is_exported_names_the_photos_trouble():
-    model = load_run_model(RunFolder(str(MODEL / "run")))
+    model = load_model(RunFolder(str(MODEL / "run")))
     broken = Bag("broken", photos=(Photo("front", b"no photo", "a.jpg", ""),), columns=COLUMNS)
     request = request_for([broken, Bag("none sent", columns=COLUMNS)], model.card)
     outputs = trace_signatures(ScoringGraph(model))[ANSWER](**request)

@@ -6,7 +6,7 @@ import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import LINEAR_PROBE
-from tf_records.inspection.target_leakage import with_only
+from tf_records.inspection.target_leakage import with_only_columns
 from tf_records.records import Records
 from tf_records.sources import read_source
 from tf_records.tables.memory_table import as_table_source
@@ -40,7 +40,7 @@ def cases(targets):
 def schema_without_payout(folder):
     """Returns the schema of a model that ignores the payout."""
     records = Records(str(folder))
-    return with_only(records, records.schema.columns[:1]).schema
+    return with_only_columns(records, records.schema.columns[:1]).schema
 
 
 @pytest.mark.parametrize("targets", TARGETS)

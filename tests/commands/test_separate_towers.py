@@ -13,7 +13,7 @@ SMALL = {"backbone": "small_cnn", "image_size": 16, "precision": "float32"}
 def test_each_view_gets_a_tower_that_learns(tmp_path):
     mil.train(STORED / "v1" / "nested" / "records", tmp_path, mil.TrainOptions(**SEPARATE, **SMALL))
     (member,) = only_model(tmp_path).members
-    assert member.blueprint.config.fine_tune
+    assert member.spec.config.fine_tune
     first, second = (
         np.concatenate([a.ravel() for name, a in sorted(member.variables.items()) if tower in name])
         for tower in ("tower:front", "tower:side")

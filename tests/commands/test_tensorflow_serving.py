@@ -15,7 +15,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from nested_mil_tf.exports.serving_graph import trace_signatures
 from nested_mil_tf.exports.warm_up import write_warm_up
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.inference.model_files import load_run_model
+from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import STORED, manual_example
@@ -54,7 +54,7 @@ def test_an_exports_warm_up_request_decodes_a_photo_of_every_view(nested, signat
 
 @pytest.mark.parametrize("stored", ["vectors", "proposals"])
 def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
-    model = load_run_model(RunFolder(str(STORED / "v1" / stored / "run")))
+    model = load_model(RunFolder(str(STORED / "v1" / stored / "run")))
     write_warm_up(model.card, str(tmp_path / "requests"))
     name, inputs = warm_up_request(tmp_path / "requests")
     answer = trace_signatures(ScoringGraph(model))[name](**inputs)
