@@ -48,6 +48,7 @@ class Binary:
         self.flags.set_gnu_getopt()
         self.help: list[FlagHelp] = []
         self._required: list[str] = []
+        # Each flag's first value in the arguments being parsed, for `_refuse_repeats`.
         self._parsed_values: dict[str, object] = {}
         self.define("verbose", bool, False, "Show TensorFlow's own messages, and tracebacks.")
 
@@ -88,7 +89,10 @@ class Binary:
         return options(**values)
 
     def define_model_flags(self, precisions: Any = Precision, precision_note: str = "") -> None:
-        """Adds the flags that change how a run's model answers: its review policy and precision."""
+        """Adds the flags that change how a run's model answers: its review policy and precision.
+
+        `precisions` is a Literal of the choices, and `precision_note` is added to their help.
+        """
         for option in fields(TrainOptions):
             if option.name in POLICY_FLAGS:
                 self.define(option.name, option.type, None, option.metadata["help"])
@@ -157,10 +161,12 @@ class Binary:
         flag.parse = parse_once
 
     def _parse(self, arguments: Sequence[str]) -> None:
-        """Sets the flags from any flag files, and then from the command line, which so wins."""
+        """Sets the flags from any flag files and then from the command line, so the latter wins."""
         see_help = f"See `nested-mil {self._name} --help`."
         self.flags.unparse_flags()
         for group in _flagfiles_and_others(arguments):
+            # A flag may be in both a file and the command line. Only a repeat within one is
+            # refused.
             self._parsed_values.clear()
             try:
                 _, *left_over = self.flags([self._name, *group])

@@ -14,7 +14,11 @@ from nested_mil_tf.serving.options import ServerOptions
 
 
 def is_ready(command_line: str) -> bool:
-    """Asks the server directly, since urllib would go through any `http_proxy`."""
+    """Whether the server's /health replies 200.
+
+    `command_line` is as in /proc/PID/cmdline, with NUL between the arguments. The request uses
+    http.client, since urllib would go through any `http_proxy`.
+    """
     given = re.search(r"\0--?port[=\0](\d+)", command_line)
     port = int(given[1]) if given else ServerOptions().port
     with closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection:

@@ -59,7 +59,10 @@ class ModelConfig:
     """Use the backbone's pretrained fully connected layers where the method's paper does."""
 
     photos_a_view: int = 0
-    """The most that a frozen backbone sees in training, to save time; 0 for all."""
+    """The most photos of each view that a frozen backbone embeds in training; 0 for all.
+
+    A limit saves time.
+    """
 
     epochs: int = flag("Of the main phase; other phases follow from it.", least=1)
     batch_size: int = flag("Cases a step.", least=1)
@@ -133,7 +136,7 @@ class ModelConfig:
 
     @property
     def square_side(self) -> int:
-        """Returns the long side at which photos are also seen as a grid of squares, or else 0."""
+        """Returns the long side in pixels at which a photo is also cut into squares, or else 0."""
         return 0
 
     @property
@@ -153,7 +156,7 @@ class ModelConfig:
     def for_method(self, config_type: type[AnyConfig], **changes: Any) -> AnyConfig:
         """Returns another method's config, with the shared settings taken from this one."""
         shared = {setting.name: getattr(self, setting.name) for setting in fields(ModelConfig)}
-        shared["dense_layers"] = False  # Each method has them in another place.
+        shared["dense_layers"] = False  # Each method puts those layers in a different place.
         return config_type(**shared | changes)
 
     def label(self) -> str:

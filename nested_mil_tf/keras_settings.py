@@ -63,13 +63,16 @@ def default_keras_settings() -> Iterator[None]:
             set_setting = getattr(config, f"set_{name}")
             afterwards.callback(set_setting, get_setting())
             set_setting(value)
-        afterwards.enter_context(_on_any_device())
+        afterwards.enter_context(_exact_float32_and_memory_advice())
         yield
 
 
 @contextmanager
-def _on_any_device() -> Iterator[None]:
-    """Gives a GPU the CPU's precision, and running out of memory a remedy."""
+def _exact_float32_and_memory_advice() -> Iterator[None]:
+    """Runs the block with TF32 off, so that a GPU multiplies as precisely as a CPU.
+
+    It also turns TensorFlow's out-of-memory error into a MemoryError that says what to do.
+    """
     import tensorflow as tf
 
     # By default a recent GPU rounds float32 to 10 bits in products, which moves stored answers.
@@ -106,8 +109,8 @@ def _keras_on_tensorflow() -> ModuleType:
             )
         _share_the_machine()
     if "keras" not in sys.modules:
-        # `import tensorflow` hides Keras's failure to find a backend, and leaves these behind
-        # with that backend still chosen.
+        # If Keras's backend is not installed, `import tensorflow` swallows the error, and leaves
+        # Keras's submodules imported with that backend chosen. They are dropped, to import afresh.
         for name in [name for name in sys.modules if name.startswith("keras.")]:
             del sys.modules[name]
     try:
@@ -150,9 +153,11 @@ def _import_keras_quietly() -> ModuleType:
 
 @contextmanager
 def silenced_errors() -> Iterator[None]:
-    """Hides what TensorFlow writes straight to the descriptor as it is imported or converts.
+    """Discards all output to stderr's file descriptor, where TensorFlow's C++ code writes.
 
     It hides every other thread's errors too, so it is not for anything that answers requests.
+
+    TensorFlow is noisy there as it is imported, and as it converts a graph to LiteRT.
     """
     saved = os.dup(2)
     try:

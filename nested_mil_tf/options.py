@@ -41,7 +41,7 @@ class _RecipeFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class _WorkFlags:
-    """Holds the flags that say which columns are used, how often, and on which devices."""
+    """Holds the flags for cross-validation, for which columns are used, and for devices."""
 
     folds: int | None = flag(
         "Also cross-validate the whole recipe in this many folds.", None, least=2
@@ -64,7 +64,11 @@ class _WorkFlags:
 
 
 def _optional_flags(class_name: str, declared: Iterable[Field]) -> Any:
-    """Returns a dataclass with these fields of other dataclasses, each of which may be unset."""
+    """Returns a dataclass with these fields of other dataclasses, each of which may be None.
+
+    A field's default is None, or the value that its `flag` declared as `unset`. So `TrainOptions`
+    can tell what the user gave from what is left to the recipe.
+    """
     optional = []
     for setting in declared:
         unset = field(default=setting.metadata.get("unset"), metadata=setting.metadata)
@@ -96,7 +100,7 @@ class TrainOptions(_ConfigFlags, _WorkFlags, _PolicyFlags, _RecipeFlags):
 
     @property
     def review_policy(self) -> ReviewPolicy:
-        """Returns the flags that say which answers need a person."""
+        """Returns the options that say which answers need a person."""
         return ReviewPolicy.from_flags(vars(self))
 
     def given(self) -> dict[str, Any]:

@@ -190,6 +190,7 @@ def compare(
     old = RunFolder(os.fspath(run))
     new = RunFolder(os.fspath(new_run))
     old.settings()  # Refuses a folder that is no run, before the records are read.
+    # The new run's records are opened again by their folder, to include later appends.
     opened = Records(os.fspath(records) if records else new.records().folder)
     return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
 
@@ -217,7 +218,7 @@ def predict(
     """Writes a row of answers for every bag of `source`, from a run folder or from an export.
 
     `page` names an HTML file on which a person can review the flagged cases and spot checks.
-    With `label_next`, it holds so many cases whose labels would teach most.
+    With `label_next`, it holds that number of cases instead: those whose labels would teach most.
     """
     policy = ReviewPolicy.from_flags(locals())
     choice = ModelChoice(run, saved_model, policy, precision)
@@ -340,7 +341,10 @@ def experiment(
 
 @default_keras_settings()
 def check_devices(devices: Sequence[str] | None = None) -> bool:
-    """Whether a short training and the solver give on these devices what they give on the CPU."""
+    """Whether these devices give the same results as the CPU, within a tolerance.
+
+    It runs a short training, and the solver of the nested paper's neutral instances, on both.
+    """
     from nested_mil_tf.experiments.device_check import TOLERANCE, device_differences
 
     used, differences = device_differences(devices)

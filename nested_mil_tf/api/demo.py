@@ -15,7 +15,8 @@ from tf_records.sources import SourceOptions
 
 _log = logging.getLogger(__name__)
 DEMO_FOLDER = "nested-mil-demo"
-_MARK = ".nested-mil-demo"
+# An empty file that shows a folder to be an earlier demo's, which may be written over.
+_MARKER_FILE = ".nested-mil-demo"
 _HOUSES = 400
 _NEW_HOUSES = 40
 _COPIES = 3
@@ -37,10 +38,10 @@ def demo(out: commands.PathLike = DEMO_FOLDER) -> dict[str, Any]:
     )
 
     folder = os.fspath(out)
-    if storage.names_in(folder) and _MARK not in storage.names_in(folder):
+    if storage.names_in(folder) and _MARKER_FILE not in storage.names_in(folder):
         raise InputError(f"{folder} is not empty, and not the demo's. Give --out a new folder.")
     os.makedirs(folder, exist_ok=True)
-    Path(folder, _MARK).touch()
+    Path(folder, _MARKER_FILE).touch()
     data = os.path.join(folder, "data")
     records = os.path.join(folder, "records")
     run = os.path.join(folder, "run")

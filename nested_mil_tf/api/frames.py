@@ -71,6 +71,7 @@ def _index_of_first_rows(
 ) -> pd.Index:
     """Returns, for each answer, the index that its case's first row has in `source`."""
     has_row = [case in first_rows for case in answers["bag_id"]]
+    # A case without a row borrows the first row's index here, and gets None below.
     positions = [first_rows.get(case, 1) - 1 for case in answers["bag_id"]]
     index = source.index[positions]
     if not all(has_row):  # A case that only the table `cases` has is in no row.

@@ -33,9 +33,12 @@ def train_from_source(
     with part_of(step="step 1 of 3, the records"):
         records = _write_or_reuse(write_records, records_folder or run.file(RECORDS_FOLDER), run)
 
+    # `evaluate` will report the cross-validation if there is one, unless the source itself named
+    # test cases. Scoring the test split takes time, which training must leave for it.
     reports_folds = bool(options.folds) and not records.info.source_names_test
     has_test = any(len(target.labelled("test")) for target in records.by_target)
     scores_test = has_test and not reports_folds
+    # The inner `part_of` labels training as step 2. All that follows it is step 3.
     with default_keras_settings(), part_of(step="step 3 of 3, the report"):
         from nested_mil_tf.search.deadline import OtherWork, Stopwatch
         from nested_mil_tf.search.plan import evaluates_in_float32

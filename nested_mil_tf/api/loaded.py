@@ -49,7 +49,11 @@ def load(
     spot_share: float = SPOT_SHARE,
     memory: PathLike | None = None,
 ) -> "LoadedModel":
-    """Loads a run folder or an export."""
+    """Loads a run folder or an export.
+
+    The keywords mean what the options of the same names do in `nested-mil predict`.
+    """
+    # This picks the review policy's keywords out of the arguments.
     policy = ReviewPolicy.from_flags(locals())
     if RunFolder(os.fspath(path)).has_started:
         choice = ModelChoice(path, None, policy, precision)

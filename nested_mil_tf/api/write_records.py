@@ -53,6 +53,8 @@ def write_new(
     _log.info("%s", source_summary(records))
     _log.info("Wrote %s: %s", records.folder, headline(records))
     longest_side = max(entry.photo_side for entry in records.entries)
+    # Photos are halved until they are under twice `stored_size`. One that is at least `stored_size`
+    # may have been halved, and so have lost small details.
     if stored_size <= longest_side and stored_size < STORED_SIZE_FOR_MARKS:
         _log.info(
             "No photo is kept at %d px or more. To find small marks in larger ones, give "

@@ -20,7 +20,8 @@ _TYPICAL_SAMPLE_SIZE = 1000
 _UNSURE_CANDIDATES_PER_PICK = 5
 # Two cases with a higher cosine similarity would teach the same thing.
 _NEAR_DUPLICATE_SIMILARITY = 0.98
-# Cases with a lower lot are left for later random draws, which would otherwise hold no hard case.
+# Cases whose `lot` is below this are not picked for teaching. Later calls draw their random sample
+# from the lowest lots, and it would be too easy if the hard cases there had been labelled already.
 _RESERVED_LOTS = 0.25
 _LEAST_NORM = 1e-9
 
@@ -82,7 +83,10 @@ class ActiveLearner:
         return {candidates[position].id: position in drawn for position in (*drawn, *picked)}
 
     def _embedding_of(self, prediction: Prediction) -> np.ndarray:
-        """Returns the sum of the photos' fingerprints; or if the model has none, its estimates."""
+        """Returns a vector that is near those of similar cases, by which picks are kept diverse.
+
+        It is the sum of the photos' fingerprints or, if the model gives none, the case's estimates.
+        """
         answer = prediction.answer
         if self._card.gives_fingerprints:
             # The output may be padded to the size of a larger case.
@@ -119,12 +123,14 @@ def choose_cases(
     by_uncertainty = pool[np.argsort(-uncertainties[pool], kind="stable")]
 
     directions = _centred_unit_vectors(embeddings)
-    # Unsure cases can't show that a model is sure and wrong, as one from class names often is.
+    # Typical cases are picked too, from a random sample. Unsure cases alone would never show where
+    # the model is confident and wrong, as a model made only from the classes' names often is.
     sample = by_uncertainty[np.argsort(lots[by_uncertainty], kind="stable")][:_TYPICAL_SAMPLE_SIZE]
     typical = _representatives(sample, directions, round(_TYPICAL_SHARE * pick_count))
     most_uncertain = by_uncertainty[: _UNSURE_CANDIDATES_PER_PICK * pick_count]
     unsure = _representatives(most_uncertain, directions, pick_count)
 
+    # The two lists may overlap. The rest of the pool follows, in case some are skipped below.
     by_preference = dict.fromkeys([*typical, *unsure, *by_uncertainty.tolist()])
     picked: list[int] = []
     for case in by_preference:

@@ -67,7 +67,8 @@ def added_columns(path: str, header: Sequence[str]) -> list[str]:
 def _find_targets(header: Sequence[str]) -> list[tuple[str, type[Task]]]:
     """Returns each target's prefix, such as "price." or "", with each task that it may have.
 
-    A target shows itself by its second column, such as `value_low`, a name no user would choose.
+    A target is recognised by the second of its answer columns, such as `value_low`. The first, such
+    as `value`, is a name that a user might add too. Tasks that share that column give a pair each.
     """
     targets = []
     for task in TASKS.values():
@@ -91,18 +92,20 @@ def _is_known_name(name: str, targets: Sequence[tuple[str, type[Task]]]) -> bool
 def _false_probabilities(prefix: str, columns: Sequence[str], rows: Sequence[_Cells]) -> list[str]:
     """Returns the columns that are named as probabilities of the target at `prefix`, but are not.
 
-    Real ones stand side by side, so those outside the longest such run are false. So is any with a
-    cell that no model could have written.
+    `predict` writes a target's probabilities side by side, so a column outside the longest unbroken
+    stretch of such names is the user's. So is any with a cell that no model could have written.
     """
 
     def is_named_as_probability(name: str) -> bool:
         return name.startswith(prefix + PROBABILITY_PREFIX)
 
-    runs = [list(run) for is_named, run in groupby(columns, is_named_as_probability) if is_named]
-    if not runs:
+    stretches = [
+        list(stretch) for is_named, stretch in groupby(columns, is_named_as_probability) if is_named
+    ]
+    if not stretches:
         return []
-    longest_run = max(runs, key=len)
-    real = set(longest_run)
+    longest_stretch = max(stretches, key=len)
+    real = set(longest_stretch)
     for row in rows:
         real = _possible_probabilities(prefix, real, row)
     return [name for name in filter(is_named_as_probability, columns) if name not in real]

@@ -11,7 +11,7 @@ from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 
-# A batch's outputs hold several numbers and strings for each instance and class.
+# Limits instances times classes, since the outputs hold several numbers and strings for each.
 _MOST_SCORES_IN_A_BATCH = 2**18
 
 
@@ -23,7 +23,7 @@ def answers(
     def answer_batch(batch: Sequence[Bag]) -> Iterator[tuple[Bag, Answer]]:
         return zip(batch, served.answer(batch, detail), strict=True)
 
-    # The model works on one batch while the next is read, and the last is checked and written.
+    # The model works on one batch while this thread reads the next, and yields the previous one.
     with ThreadPoolExecutor(1) as model_thread:
         under_way = deque[Future]()
         for batch in _batches(bags, served.card):

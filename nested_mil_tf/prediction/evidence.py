@@ -51,10 +51,10 @@ def answer_evidence(bag: Bag, answer: Answer, card: ModelCard) -> Iterator[Evide
     views = served_sub_bags(bag, answer, card)
     for target in card.targets:
         outputs = without_prefix(answer, target)
-        for label, estimate in task_of(target).explained(outputs).items():
+        for label, estimate_index in task_of(target).explained(outputs).items():
             found = [
-                *_effects(label, estimate, outputs, bag, views, card),
-                *_winner(label, estimate, outputs, views, card),
+                *_effects(label, estimate_index, outputs, bag, views, card),
+                *_deciding_instance(label, estimate_index, outputs, views, card),
             ]
             yield from (replace(evidence, target=target.name) for evidence in found)
 
@@ -85,36 +85,45 @@ def drawn_regions(bag: Bag, found: Sequence[Evidence], position: int, side: int)
 
 
 def _effects(
-    label: str, estimate: int, outputs: Answer, bag: Bag, views: Sequence[str], card: ModelCard
+    label: str,
+    estimate_index: int,
+    outputs: Answer,
+    bag: Bag,
+    views: Sequence[str],
+    card: ModelCard,
 ) -> Iterator[Evidence]:
     """Yields the effect of each view, photo and filled cell that the case has.
 
-    `estimate` is the label's position among the target's estimates, and `views` has each
+    `estimate_index` is the label's position among the target's estimates, and `views` has each
     instance's view.
     """
     for view, effects in zip(card.sub_bags, outputs["sub_bag_effects"], strict=True):
         if card.reads_sub_bags and view in views:
-            yield Evidence(label, "sub_bag", view, effect=float(effects[estimate]))
+            yield Evidence(label, "sub_bag", view, effect=float(effects[estimate_index]))
     noun = input_for(card).noun
     # The outputs may be padded to the size of a larger case.
     for position, effects in enumerate(outputs.get("photo_effects", ())[: len(views)]):
-        yield Evidence(label, noun, views[position], position, float(effects[estimate]))
+        yield Evidence(label, noun, views[position], position, float(effects[estimate_index]))
     for column, effects in zip(card.columns, outputs.get("column_effects", ()), strict=False):
         if column.name in bag.columns:
-            yield Evidence(label, "column", column.name, effect=float(effects[estimate]))
+            yield Evidence(label, "column", column.name, effect=float(effects[estimate_index]))
 
 
-def _winner(
-    label: str, estimate: int, outputs: Answer, views: Sequence[str], card: ModelCard
+def _deciding_instance(
+    label: str, estimate_index: int, outputs: Answer, views: Sequence[str], card: ModelCard
 ) -> Iterator[Evidence]:
-    """Yields the instance or the region that decided the estimate, if the model names one."""
+    """Yields the instance or the region that decided the estimate, if the model names one.
+
+    A network that max-pools over instances does: its outputs "winning_instance" and
+    "winning_region" say where each maximum was. The arguments are as for `_effects`.
+    """
     if "winning_instance" not in outputs or not views:
         return
-    position = int(outputs["winning_instance"][estimate])
+    position = int(outputs["winning_instance"][estimate_index])
     if "winning_region" not in outputs:
         yield Evidence(label, input_for(card).noun, views[position], position)
         return
-    corners = tuple(outputs["winning_region"][estimate].tolist())
+    corners = tuple(outputs["winning_region"][estimate_index].tolist())
     # Zeros say that this estimate has no region.
     if any(corners):
         yield Evidence(label, "region", views[position], position, corners=corners)

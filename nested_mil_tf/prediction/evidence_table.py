@@ -73,7 +73,10 @@ def is_picture_name(name: str) -> bool:
 
 
 def _picture_name(case_number: int, case_id: str, photo_position: int) -> str:
-    """Returns a safe file name, such as 000012_CLM-7_0.jpg. The number keeps like ids apart."""
+    """Returns a safe file name, such as 000012_CLM-7_0.jpg.
+
+    The case's number keeps two ids apart that are equal once they are cleaned and shortened.
+    """
     plain_id = re.sub(r"[^\w-]", "_", case_id, flags=re.ASCII)[:_MOST_ID_CHARACTERS]
     return f"{case_number:06d}_{plain_id}_{photo_position}.jpg"
 

@@ -46,19 +46,19 @@ class ModelChoice:
     saved_model: str | os.PathLike[str] | None = None
     """An export of either format."""
     policy: ReviewPolicy = field(default_factory=ReviewPolicy)
-    """The flags that replace those of the run's own review policy."""
+    """The options that replace those of the run's own review policy."""
     precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         if bool(self.run) == bool(self.saved_model):
             raise InputError("Give one of --run and --saved_model: the model to predict with.")
         check_choice("precision", self.precision, Precision)
-        changed_flags = sorted(self.policy.given())
+        overrides = sorted(self.policy.given())
         if self.precision != "float32":
-            changed_flags.append("precision")
-        if changed_flags and self.saved_model:
+            overrides.append("precision")
+        if overrides and self.saved_model:
             raise InputError(
-                f"--{changed_flags[0]} is fixed inside an export. Give it to `export`, or predict "
+                f"--{overrides[0]} is fixed inside an export. Give it to `export`, or predict "
                 "with --run."
             )
 
@@ -76,7 +76,10 @@ class ModelChoice:
         return bool(self.saved_model) and is_lite(self._export_folder())
 
     def pinned(self) -> Self:
-        """Returns a choice of the same model from any current folder, and after later exports."""
+        """Returns the same choice with absolute paths, and with an export's version fixed.
+
+        So it names the same model after a change of the current folder, or a later export.
+        """
         if not self.run:
             return replace(self, saved_model=storage.resolve(self._export_folder()))
         policy = self.policy
@@ -96,7 +99,10 @@ class ModelChoice:
         return hashlib.sha256(b"".join(contents)).hexdigest()
 
     def settings(self) -> AbstractContextManager:
-        """Returns the context to open and use the model in."""
+        """Returns the context to open and use the model in, which sets Keras's settings.
+
+        It does nothing if this process won't run TensorFlow: for a light export, or in a fork.
+        """
         if self.is_lite or tensorflow_would_hang():
             return nullcontext()
         return default_keras_settings()
@@ -105,7 +111,8 @@ class ModelChoice:
         """Returns the model, ready to answer. It imports only what that model needs.
 
         `for_requests` says that it will answer beside other threads, as in a server. A run then
-        converts a LiteRT graph only here, since converting hides those threads' error output.
+        converts a LiteRT graph only here, and never during a request, since converting silences
+        the whole process's stderr.
         """
         if self.is_lite:
             from nested_mil_tf.exports.lite_format import open_lite

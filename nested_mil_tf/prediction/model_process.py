@@ -23,12 +23,17 @@ if TYPE_CHECKING:
 
 
 class ModelProcess:
-    """Answers as the chosen model does. The process ends when this object or its owner does."""
+    """A `Served` model that forwards each call to a child process, which holds the real one.
+
+    The child ends when its pipe closes: when this object is freed, or this process ends.
+    """
 
     def __init__(self, choice: "ModelChoice") -> None:
         self._connection, other_end = Pipe()
         self._one_request = threading.Lock()
         with other_end:
+            # The child runs this module, with the same import path. -P keeps the current folder out
+            # of that path.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(other_end.fileno())],
                 stdin=subprocess.DEVNULL,

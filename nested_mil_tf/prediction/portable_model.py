@@ -23,9 +23,10 @@ _last_reopened: dict[int, _Reopened] = {}
 
 
 class PortableModel:
-    """A model that travels as its place on disk. Each process opens it there when it first asks.
+    """A model that is pickled as its path. Each process opens the files when it first needs them.
 
-    It does not open while it is unpickled, since an error there would leave a pool waiting.
+    They are not opened during unpickling, since an error at that moment would leave a
+    multiprocessing pool waiting for ever.
     """
 
     def __init__(self, choice: ModelChoice) -> None:
@@ -34,10 +35,12 @@ class PortableModel:
             served = self.choice.open(for_requests=True)
         self.card = served.card
         self._fingerprint = self.choice.fingerprint()
-        # A parent's model is never used or freed in a fork, which lacks that model's threads.
+        # The opened model, by process id. A forked child inherits its parent's entry, and must
+        # neither use nor free it, since the child lacks that model's threads.
         self._by_process = {os.getpid(): served}
 
     def __getstate__(self) -> dict[str, Any]:
+        """Returns what is pickled: everything but the opened models."""
         return vars(self) | {"_by_process": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -88,7 +88,10 @@ def _check_names_a_table(out: str) -> None:
 
 
 def _check_holds_only_predictions(path: str) -> None:
-    """Raises an InputError unless the file is absent, empty, or any model's by any release."""
+    """Raises an InputError unless the file is absent, empty, or an earlier table of predictions.
+
+    That may be from any model and any release, but must have no column that a user added.
+    """
     if not storage.exists(path):
         return
     header = first_row(path)

@@ -65,7 +65,10 @@ class Prediction(NamedTuple):
 
     @property
     def urgency(self) -> Urgency:
-        """Returns the key to rank by. Suspected fraud, or no answer, comes before any doubt."""
+        """Returns the key to rank by: first a reused photo, then no answer, then any other flag.
+
+        Ties are broken by `priority`. A reused photo comes first because it may be fraud.
+        """
         reasons = reasons_in(self.row)
         return (
             ReusedPhoto.reason in reasons,
@@ -153,10 +156,10 @@ def answer_row(
     used = int(answer["photos_used"])
     rejected = rejected_before + len(bag.instance_sub_bags) - used
     signs = Signs(used=used, rejected=rejected, reused=len(reuses))
-    found_here = [
+    python_reasons = [
         reason for reason, check in CHECKS.items() if check.runs_in_python and check().flags(signs)
     ]
-    reasons = in_order([*review_reasons(answer), *found_here])
+    reasons = in_order([*review_reasons(answer), *python_reasons])
 
     row: Row = dict.fromkeys(header(card), "")
     if is_answered(answer):
@@ -165,7 +168,10 @@ def answer_row(
             row |= {target_prefix(target) + name: cell for name, cell in cells.items()}
     if len(card.targets) > 1:
         every_target = SEPARATOR.join(card.target_names)
-        row["review_targets"] = every_target if found_here else answer["review_targets"].decode()
+        # A reason that Python found is about the photos, so it flags every target.
+        row["review_targets"] = (
+            every_target if python_reasons else answer["review_targets"].decode()
+        )
     lost_every_photo = rejected_before > 0 and used == 0
     return row | {
         "bag_id": bag.id,
@@ -180,9 +186,10 @@ def answer_row(
 
 
 def lot(bag: Bag) -> float:
-    """Returns a number from 0 to 1 that is as if drawn at random, but always the same for a case.
+    """Returns the case's lottery number, from 0 to 1. The lowest are drawn as spot checks.
 
-    It is a hash of the case's id alone; or without an id, of its content.
+    It is a hash of the case's id or, without an id, of its content. So it is as good as random, and
+    yet the same on every call.
     """
     identity = bag.id or ([photo.content for photo in bag.photos], dict(bag.columns))
     digest = hashlib.sha256(f"spot:{identity!a}".encode()).digest()
@@ -195,7 +202,7 @@ def reasons_in(row: Row) -> list[str]:
 
 
 def has_answer(row: Row) -> bool:
-    """Whether the model answered. Columns can, whatever `status` says of the photos."""
+    """Whether the model answered. It may have, from the columns, though `status` is not "ok"."""
     return NoAnswer.reason not in reasons_in(row)
 
 

@@ -155,7 +155,10 @@ def _marked_for_labelling(row: Row, to_label: Mapping[str, bool]) -> Row:
 def _explain_cases_to_label(
     model: Served, source: Source, to_label: Mapping[str, bool]
 ) -> Iterator[Prediction]:
-    """Yields the chosen cases, answered again with evidence, since their photos were not kept."""
+    """Yields the chosen cases, answered again with evidence, since their photos were not kept.
+
+    No reuse is looked for: the active learner chooses no case that has any.
+    """
     bags = [bag for bag in source.bags if bag.id in to_label]
     with EarlierPhotos() as no_photos:
         for prediction in predictions(

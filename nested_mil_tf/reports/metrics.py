@@ -44,7 +44,10 @@ def format_figures(figures: Mapping[str, Any], names: Iterable[str]) -> str:
 
 
 def format_beside_baseline(figures: Figures, baseline: Figures) -> str:
-    """Returns a text with the figures that a constant baseline has, for the model and for it."""
+    """Returns a text that sets the model's figures beside those of always giving one answer.
+
+    It shows only the figures that the `baseline` has.
+    """
     of_model = format_figures(figures, names=baseline)
     of_baseline = format_figures(baseline, names=baseline)
     return f"{of_model}. Always giving the same answer: {of_baseline}."
@@ -93,8 +96,9 @@ def cross_validated_metrics(
 ) -> Metrics:
     """Returns each figure's mean over the folds, and its standard deviation as NAME_std.
 
-    Tables are of all bags together. So are the figures of the unflagged ones, since a fold may
-    have few of those or none.
+    Entries that are not one number, such as the figures by class, are computed on all folds' bags
+    pooled. So are the task's `pooled_figures`, and the figures of the unflagged bags, since a fold
+    may have few of those or none.
     """
     metrics = {"folds": len(folds), **all_metrics(pool_folds(folds), model, eleven_point)}
     by_fold = [all_metrics(fold, model, eleven_point) for fold in folds]
@@ -205,7 +209,7 @@ def _main_figures(results: Results, model: TargetModel, estimates: np.ndarray) -
 
 
 def _with_estimates(results: Results, model: TargetModel, estimates: np.ndarray) -> Results:
-    """Returns the results with other estimates and the answers that follow. The flags stay."""
+    """Returns the results with other estimates and the answers that follow; `review` is kept."""
     decision = model.calibration.decide(estimates).as_arrays()
     return replace(
         results, estimates=estimates, given=decision.given, confidence=decision.confidence

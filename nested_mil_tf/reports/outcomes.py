@@ -26,7 +26,7 @@ class CaseFlags(NamedTuple):
 
 
 Flags = Mapping[int, CaseFlags]
-"""Each case's flags, by its position in the records."""
+"""Each case's review flags, by its position in the records."""
 
 
 class Outcome(NamedTuple):

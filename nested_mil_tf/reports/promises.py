@@ -28,7 +28,8 @@ def check_promise(
     """Returns the verdict on a target's promise and its figures: "promise" in metrics.json.
 
     Args:
-        spot_checks: the figures of `promise_in_use`, whose alarm outweighs these cases.
+        spot_checks: what `promise_in_use` returned. If its alarm rang, the promise is broken,
+            whatever these cases show.
         was_seen: whether the model has learnt from any of the cases. They can then break a
             promise, but can't show that it is kept.
     """

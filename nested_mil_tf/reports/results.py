@@ -24,7 +24,7 @@ def make_results(
     estimates: np.ndarray,
     present: np.ndarray,
 ) -> Results:
-    """Returns the answers and flags that follow from the `estimates`, with the recorded truth.
+    """Returns the answers and review flags that follow from `estimates`, beside the truth.
 
     `bags` are positions in the records. `present` [bags, views] says which of the model's views
     each case has, once its photos are tagged.
@@ -52,7 +52,7 @@ def right_bags(model: TargetModel, results: Results) -> np.ndarray:
 
 
 def measured_bags(model: TargetModel, results: Results) -> np.ndarray:
-    """Returns each case's part in the task's main measure, such as its error."""
+    """Returns a number for each case, such as its error, whose mean is the task's main measure."""
     return model.task.measured(results.given, results.truth)
 
 

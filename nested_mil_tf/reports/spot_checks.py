@@ -49,6 +49,7 @@ def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
     weeks = mondays(days).astype(str)
 
     def figures(is_chosen: np.ndarray) -> Metrics:
+        """Returns the figures of the spot checks that the mask `is_chosen` selects."""
         return {
             "bags": int(is_chosen.sum()),
             "right": float(right[is_chosen].mean()),
@@ -69,7 +70,8 @@ def _alarm_row(
 ) -> int | None:
     """Returns the row of the check that raises the alarm, if any. Each array has a row a check.
 
-    A group is one piece of evidence: the share of its checks that were right, on its first day.
+    The checks of one group are not independent, so they count as one observation: the share of
+    them that were right, dated by the group's first check.
     """
     by_day = np.argsort(days, kind="stable")
     _, first_of_each_group = np.unique(groups[by_day], return_index=True)
@@ -90,7 +92,7 @@ def _unflagged_spot_checks(model: TargetModel, records: Records) -> Iterator[_Sp
             continue
         try:
             was_right = model.task.was_right(cells[prefix + ANSWER], records, bag)
-            # "0.950" may also be read as 950, but a share is the smaller reading.
+            # "0.950" is 950 where the point marks thousands. A share is the smaller reading.
             promised = min(number_readings(cells[prefix + PROMISED]).values())
             day_text = cells[PREDICTED_ON]
         except (KeyError, ValueError):  # The review page did not write this table.
@@ -101,6 +103,7 @@ def _unflagged_spot_checks(model: TargetModel, records: Records) -> Iterator[_Sp
 
 def _spot_checks_answered_by(model: TargetModel, records: Records) -> list[int]:
     """Returns the positions in the records of the decided spot checks that this model answered."""
+    # A model from before review pages named their model also takes the checks that name none.
     model_ids = {model.id, None} if model.claims_unnamed_spot_checks else {model.id}
     bags = []
     for bag, entry in enumerate(records.entries):
@@ -121,7 +124,8 @@ def _spot_checks_answered_by(model: TargetModel, records: Records) -> list[int]:
 def _parse_days(texts: Sequence[str]) -> np.ndarray:
     """Returns the dates as datetime64[D]. A spreadsheet may have rewritten them in its own way."""
     spellings = [spelling_of("date", text) for text in texts]
-    # Where no date shows which of day and month comes first, the day does.
+    # `infer_convention` gives True for day first, False for month first, and None if the dates
+    # don't show which. Then the day is taken to come first.
     day_first = infer_convention(spellings, (), None) is not False
     column = Column("", "date", day_first=day_first)
     return np.array([spelling.meaning(column) for spelling in spellings], "datetime64[D]")

@@ -39,7 +39,10 @@ def check_records(card: ModelCard, records: Records) -> None:
 
 
 def log_if_grown(records: Records, verb: str) -> None:
-    """Says how to `verb` the later cases too, if the records were opened as they once were."""
+    """Logs how to include appended cases, if the records were opened at an earlier revision.
+
+    `verb` is what the command does to cases, such as "score" or "audit".
+    """
     if records.has_later_revisions:
         _log.info(
             "These are the records as the run knew them. To %s what was appended since, give "
@@ -50,17 +53,19 @@ def log_if_grown(records: Records, verb: str) -> None:
 
 
 def has_learnt_classes(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
-    """Marks the cases that have no class but the model's."""
+    """Returns a mask of the `bags` whose labels are all among the model's classes."""
     classes = set(task.classes)
     return np.array([classes.issuperset(records.entries[bag].labels or ()) for bag in bags], bool)
 
 
 def scorable_bags(task: Task, records: Records, bags: np.ndarray) -> np.ndarray:
-    """Returns those of `bags` that have no class but the model's.
+    """Returns those of `bags` whose labels are all among the model's classes.
 
-    Before any work, it refuses a target that the model can't give, or classes that are all new.
+    Raises InputError if their truth is of another kind than the model gives, such as amounts for a
+    model of labels, or if every bag has a class that the model has not learnt.
     """
     learnt = bags[has_learnt_classes(task, records, bags)]
+    # Called only for its refusals. If no bag is left, it gets them all, to name a new class.
     task.truth(records, learnt if len(learnt) else bags)
     return learnt
 

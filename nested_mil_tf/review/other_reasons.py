@@ -21,10 +21,11 @@ def other_reasons(
     present: np.ndarray,
     has_odd_cell: np.ndarray | bool = False,
 ) -> np.ndarray:
-    """Returns each of the `bags`' chances of such a flag, from a model that learnt from `known`.
+    """Returns, for each of the `bags`, the chance of a review flag other than low confidence.
 
-    The chance is 1 for a rare set of views, a strange cell or a repeated photo. `present` is
-    [bags, sub_bags], and marks the views that each bag is answered with.
+    It is 1 for a rare set of views, an unfamiliar cell (`has_odd_cell`) or a repeated photo.
+    `known` are the bags that the model learnt from. `present` is [bags, sub_bags], and marks the
+    views that each of the `bags` is answered with.
     """
     known = np.union1d(known, bags).astype(int)
     has_rare_views = _has_rare_views(records, known, bags, present)
@@ -39,6 +40,7 @@ def _has_rare_views(
     stored_views = records.counts > 0
     bags_by_views = Counter(views.tobytes() for views in stored_views[known])
     bags_alike = np.array([bags_by_views[views.tobytes()] for views in present], int)
+    # A new case would not be among the known ones, so a bag's own count is taken off.
     counts_itself = (present == stored_views[bags]).all(axis=1)
     return bags_alike - counts_itself < FEWEST_CASES
 

@@ -28,9 +28,10 @@ _SHARE_OF_INSTANCES_NAMED = 0.01
 _LEAST_DEVIATIONS = 2.5
 # Times the median absolute deviation, this estimates a normal distribution's standard deviation.
 _MAD_TO_DEVIATION = 1.4826
-# Equal instances must not be parted by the last bits of their scores.
+# Added to a threshold, so that rounding error does not put a score that equals it above it.
 _ROUNDING = 1e-3
-# Whitening in part favours what is particular to a photo over what its kind shares.
+# Fingerprints divide each axis by its standard deviation to this power (1 is full whitening). That
+# weakens the main axes, which similar photos share, in favour of what is particular to one photo.
 _WHITENING_POWER = 0.75
 
 
@@ -48,7 +49,8 @@ class OutOfDistribution:
     usual_axes: np.ndarray
     """[1]: how many of the first axes an instance is reconstructed from."""
     thresholds: np.ndarray
-    """[3]: the thresholds for a case's mean score, for its highest, and for naming an instance."""
+    """[3]: a case is flagged if its mean score is above the first, or its highest score above the
+    second. An instance above the third is named, that is, pointed out to the reviewer."""
 
     @classmethod
     def fit(
@@ -74,6 +76,8 @@ class OutOfDistribution:
         wanted = FINGERPRINT_WIDTH if with_fingerprints else 2 * _MOST_RECONSTRUCTION_AXES
         principal = _principal_axes(scaled - centre, owners, wanted)
         principal_count = principal.shape[1]
+        # Random directions fill up the axes, so that a fingerprint has its full width however few
+        # principal axes there are. QR makes them orthogonal to those.
         at_random = np.random.default_rng(0).normal(
             size=(width, FINGERPRINT_WIDTH - principal_count)
         )
@@ -109,7 +113,10 @@ class OutOfDistribution:
         return tf.math.log(tf.reduce_sum((centred - reconstructed) ** 2, axis=1) + 1e-6)
 
     def excess(self, score: float) -> float:
-        """Returns an instance's error as a multiple of that from which instances are named."""
+        """Returns an instance's reconstruction error as a multiple of the threshold for naming it.
+
+        A score is the logarithm of a squared error, hence the halving and the exponential.
+        """
         return float(np.exp((score - self.thresholds[2]) / 2))
 
     def fingerprints(self, features: tf.Tensor) -> tf.Tensor:
@@ -137,7 +144,8 @@ class OutOfDistribution:
 def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
     """Returns [width, axes]: too few axes to span the cases, and none that points at one case.
 
-    Either would let a training case be read from the model.
+    Either would let a training case be read from the model. `centred` is [instances, width],
+    `owners` has each instance's case, and `wanted` is the most axes to return.
     """
     from sklearn.utils.extmath import randomized_svd  # A light install has no scikit-learn.
 
@@ -146,6 +154,7 @@ def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.
     loadings, _, axes = randomized_svd(centred, max(count, 1), n_iter=2, random_state=0)
     # [axes, cases]: each case's share of each axis's variance.
     shares = np.stack([np.bincount(case_of_instance, column**2) for column in loadings.T])
+    # This is n if n cases share an axis equally, and near 1 if one case dominates it.
     effective_cases = 1 / np.square(shares).sum(axis=1)
     return axes[effective_cases >= FEWEST_CASES].T
 

@@ -82,7 +82,7 @@ class Check(ABC):
 
 
 class LowConfidence(Check):
-    """The answer is too doubtful, by the rule that the review policy was fitted into."""
+    """The answer's confidence is too low for the rule that was fitted to the review policy."""
 
     reason = "low_confidence"
     phrase = "an answer was too unsure"
@@ -93,6 +93,7 @@ class LowConfidence(Check):
 
     @staticmethod
     def explain(facts: Facts) -> str:
+        """Returns the task's own sentence on what the model hesitates between."""
         return facts.doubt
 
 
@@ -114,6 +115,7 @@ class UnfamiliarViews(Check):
         return cls(view_sets[counts >= FEWEST_CASES].tolist())
 
     def flags(self, signs: Signs) -> Any:
+        """Flags each answered case whose set of views equals none of the `familiar` ones."""
         present = tf.cast(signs.present, tf.int32)
         # The last row, which no case matches, keeps the list from being empty.
         familiar = np.array([*self.familiar, [-1] * present.shape[1]], np.int32)
@@ -174,6 +176,7 @@ class PhotosRejected(Check):
     runs_in_python = True
 
     def flags(self, signs: Signs) -> Any:
+        """Flags a case if rejected / (rejected + used) is over a third."""
         return 2 * signs.rejected > signs.used
 
     @staticmethod

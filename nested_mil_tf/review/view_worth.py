@@ -9,7 +9,7 @@ import numpy as np
 
 from nested_mil_tf.lazy_imports import stats, tf
 
-# The ridge penalty: so many cases' worth of belief that a view is equally useful to all.
+# The ridge penalty. With about this many cases or fewer, a view's gain stays near its mean.
 _SHRINKAGE = 20.0
 _LEAST_CASES = 5
 
@@ -28,7 +28,7 @@ class ViewWorth:
         """Returns a ridge regression for each view. One that is not shown to help gets zeros.
 
         Args:
-            classes: [cases, outputs], each case's classes.
+            classes: [cases, outputs], 1 for each case's true classes. For an amount it is all 0.
             present: [cases, sub_bags], the views that each case has.
             gains: [cases, sub_bags], the fall in a case's loss when a view joins its others, and
                 NaN where that was not measured.
@@ -50,7 +50,11 @@ class ViewWorth:
         return cls(weights, offsets)
 
     def best_missing(self, classes: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        """Returns [bags]: the position of the missing view that gains most, or -1 if none gains."""
+        """Returns [bags]: the position of the missing view that gains most, or -1 if none gains.
+
+        `classes` [bags, outputs] has the predicted probabilities, in place of the true classes that
+        `fit` had. `present` [bags, sub_bags] marks the views that each case has.
+        """
         inputs = tf.concat([classes, tf.cast(present, tf.float32)], axis=1)
         gains = tf.where(present, 0.0, inputs @ self.weights + self.offsets)
         best = tf.argmax(gains, axis=1, output_type=tf.int32)

@@ -72,7 +72,7 @@ class RunFolder:
 
     @property
     def model_id(self) -> str:
-        """Returns a name for the model's content: each model.json names its weights by theirs."""
+        """Returns a hash of the targets' model.json files, which name the weights by content."""
         digest = hashlib.sha256()
         for target in self.targets:
             digest.update(storage.read_bytes(target.model_file))
@@ -104,7 +104,10 @@ class RunFolder:
                 )
 
     def check_is_ours(self) -> None:
-        """Refuses a folder that holds someone else's files."""
+        """Refuses a folder that has files but no run.json, so that no user's file is written over.
+
+        Hidden files are allowed, and so are the records that `train --source` writes first.
+        """
         names = [name for name in storage.names_in(self.path) if not name.startswith(".")]
         strange = [name for name in names if name != RECORDS_FOLDER]
         if strange and _SETTINGS_FILE not in names:
@@ -130,7 +133,9 @@ class RunFolder:
     ) -> Iterator[None]:
         """Starts the run, or checks that it was started alike, and keeps other processes out.
 
-        `requests` has an item for each target of the records.
+        `requests` has an item for each target of the records. `policy_flags` are the review
+        policy's options as typed, for run.json. A run that has learnt nothing yet starts again if
+        its settings differ.
         """
         self.check_is_ours()
         message_if_taken = (
@@ -160,6 +165,7 @@ class RunFolder:
             for number, request in enumerate(requests)
         ]
         reference = RecordsReference(records.info.fingerprint, self._paths_to(records))
+        # An earlier start with other settings may have left its plan.
         for settings in targets:
             storage.remove(self._target(settings).file(PLAN_FILE))
         self._write(RunSettings(reference, targets, policy_flags))
@@ -258,7 +264,8 @@ class TargetFolder:
     def backbone_file(self, name: str) -> str:
         """Returns where a backbone is kept, without a suffix.
 
-        Targets share those in the run's own model folder.
+        That is the run's own model folder if it has one of this name, so that targets can share it.
+        Otherwise it is the target's model folder.
         """
         shared = self.run.file(MODEL_FOLDER, name)
         if storage.exists(f"{shared}.json"):
@@ -271,7 +278,7 @@ class TargetFolder:
         storage.write_json(self.file(_TRAINING_FILE), training | {"finished": finished})
 
     def training(self) -> dict[str, Any]:
-        """Returns the leaderboard, the curves and any cross-validation; nothing until the end."""
+        """Returns training.json: leaderboard, curves, any cross-validation. {} if unfinished."""
         if not self.is_finished:
             return {}
         return storage.read_json(self.file(_TRAINING_FILE))

@@ -28,6 +28,7 @@ def seen_by(target: TargetFolder, records: Records) -> np.ndarray:
     if storage.exists(target.file(SEEN_FILE)):
         seen = storage.read_json(target.file(SEEN_FILE))
     else:
+        # A run without that file has only its records to tell.
         trained_on = _records_as_trained_on(target.run, records)
         seen = _training_cases(trained_on) if trained_on else {}
 
@@ -40,9 +41,9 @@ def seen_by(target: TargetFolder, records: Records) -> np.ndarray:
 
 
 def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
-    """Returns the position in `records` of each bag of the run's own records.
+    """Returns a map from each bag's position in the run's own records to that in `records`.
 
-    A bag is left out if it is gone, or if a model would now see anything else of it.
+    A bag is left out if it is gone, or if its photos, vectors, views or cells have changed.
     """
     trained_on = _records_as_trained_on(run, records)
     if trained_on is None:
@@ -83,9 +84,11 @@ def _has_same_inputs(old_records: Records, old_bag: int, records: Records, bag: 
 
 
 def _training_cases(records: Records) -> ContentById:
+    """Returns the content of the cases that a run on these records trains or validates on."""
     entries = (records.entries[bag] for bag in records.labelled("train", "validation"))
     return {entry.id: _content(entry) for entry in entries}
 
 
 def _content(entry: Entry) -> list[str]:
+    """Returns hashes by which to recognise a case: its photos', or else its record's checksum."""
     return list(entry.photo_hashes) or [str(entry.checksum)]

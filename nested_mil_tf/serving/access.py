@@ -63,8 +63,9 @@ def make_token_check(token: str) -> Callable[..., Awaitable[None]]:
 def refuse_web_pages(app: FastAPI, options: ServerOptions) -> None:
     """Makes the app refuse what another site's page sends through the user's browser.
 
-    A page may post a form to any address (cross-site request forgery), which `Origin` shows. Or
-    it may point its site's name at this machine (DNS rebinding), which only `Host` shows.
+    A page may post a form to any address (cross-site request forgery), which the `Origin` header
+    shows. Or it may point its site's name at this machine (DNS rebinding), which only the `Host`
+    header shows.
     """
     app.add_middleware(_SameOriginMiddleware, allowed_hosts=options.allowed_hosts)
     # Beyond loopback the server can't know its names unless it is told, and the token guards it.

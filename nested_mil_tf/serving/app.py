@@ -82,7 +82,7 @@ class _PredictHandler:
         self._batcher = batcher
         self._metrics = metrics
         self._options = options
-        self._queue_places = asyncio.Semaphore(options.max_queue)
+        self._queue_room = asyncio.Semaphore(options.max_queue)
         # A large photo takes much memory to decode, so each core decodes only one at a time.
         self._decoding_threads = ThreadPoolExecutor(joblib.cpu_count())
 
@@ -104,7 +104,7 @@ class _PredictHandler:
     async def _answer(self, request: Request, explain: bool) -> Reply:
         """Receives the request's case, waits for the model's answer, and returns the reply."""
         self._refuse_if_busy()
-        async with self._queue_places:
+        async with self._queue_room:
             with self._metrics.cases_in_progress.track_inprogress():
                 form = await receive_form(request, self._options.max_request_mb)
                 case = await self._read_case(form)
@@ -122,7 +122,7 @@ class _PredictHandler:
         """Raises a 503, before any of the body is read, while the server can't take a case."""
         if not self._batcher.is_ready.is_set():
             message = "The model is warming up. Try again."
-        elif self._queue_places.locked():
+        elif self._queue_room.locked():
             message = f"{self._options.max_queue} cases are in progress already. Try again."
         else:
             return

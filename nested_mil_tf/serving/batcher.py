@@ -107,7 +107,7 @@ class Batcher:
         return [job for job in jobs if job.future.set_running_or_notify_cancel()]
 
     def _finish_jobs(self, jobs: Sequence[_Job], detail: Detail) -> None:
-        """Gives each job's future its prediction, or the error that its case alone causes."""
+        """Gives each job's future its prediction or an error. One bad case fails no other."""
         try:
             self._predict(jobs, detail)
         except Exception as error:

@@ -30,6 +30,7 @@ class Metrics:
     def __init__(self, card: ModelCard) -> None:
         self._targets = card.targets
         self.registry = CollectorRegistry()
+        # Constructing it registers it. It reports the process's memory and CPU time.
         ProcessCollector(registry=self.registry)
         common: dict[str, Any] = {"namespace": "nested_mil", "registry": self.registry}
 

@@ -14,7 +14,7 @@ from nested_mil_tf.settings import check_flags, flag
 from tf_records.errors import InputError
 
 TOKEN_VARIABLE = "NESTED_MIL_TOKEN"
-"""The environment variable that gives the token, where other users can't list it."""
+"""The environment variable for the token. Unlike --token, it does not show in the process list."""
 
 # A name or an IPv4 address, or an IPv6 address in brackets.
 _HOST_NAME = re.compile(r"[\w.-]+|\[[\da-fA-F:]+\]")

@@ -77,8 +77,8 @@ def _serve_until_stopped(app: FastAPI, batcher: Batcher, listener: socket.socket
         server.should_exit = True
 
     batcher.start(on_failed_warm_up=stop_server)
-    # uvicorn handles these while it runs. Once it has finished it raises the signal again, for
-    # the handler that was there before, and that must not look like a failure.
+    # uvicorn handles these signals while it runs. After shutting down, it raises the signal again
+    # for the previous handler. That is set to do nothing, so that a stop is a clean exit.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, lambda *_: None)
     server.run([listener])

@@ -42,6 +42,7 @@ class Weights:
         self.variables = variables
 
     def state(self) -> dict[str, np.ndarray]:
+        """Returns a copy of each variable's value, by name."""
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
     def restore(self, state: Arrays) -> None:

@@ -59,9 +59,9 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     check_may_overwrite_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
     model = load_model(run)
     predictor = run_predictor(model, run)
-    position_today = same_cases(run, records)
+    audited_position = same_cases(run, records)
     estimates_by_target = [
-        _out_of_fold_estimates(folder, target, position_today)
+        _out_of_fold_estimates(folder, target, audited_position)
         for folder, target in zip(run.targets, model.targets, strict=True)
     ]
     check_records(predictor.card, records)
@@ -110,18 +110,19 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
 
 
 def _out_of_fold_estimates(
-    folder: TargetFolder, model: TargetModel, position_today: Mapping[int, int]
+    folder: TargetFolder, model: TargetModel, audited_position: Mapping[int, int]
 ) -> _Estimates:
     """Returns the estimates for the cases that training held out, and that are unchanged since.
 
-    `position_today` maps those cases' positions in the run's records to the audited records.
+    `audited_position` maps an unchanged case's position in the run's records to its position in
+    the audited records.
     """
     held_out = load_held_out(folder, "`audit`").tagged
     estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
     return {
-        position_today[bag]: row
+        audited_position[bag]: row
         for bag, row in zip(held_out.bags, estimates, strict=True)
-        if bag in position_today
+        if bag in audited_position
     }
 
 
@@ -133,10 +134,12 @@ def _check_photos_and_answer(
     estimates_by_target: Sequence[_Estimates],
     to_answer: Container[int],
 ) -> list[Finding]:
-    """Returns the reused and odd photos, and fills the gaps in `estimates_by_target`.
+    """Returns the reused and odd photos, and adds the missing estimates to `estimates_by_target`.
 
-    One pass through the model gives both. It takes the cases `to_answer`, those that no target
-    held out, and those with photos whose fingerprints the run's index lacks.
+    The two jobs are done together so that a case passes through the model at most once. The model
+    answers the cases `to_answer`, those that no target held out, and those with photos whose
+    fingerprints the run's index lacks. Other cases' photos are checked by their stored
+    fingerprints.
     """
     card = predictor.card
     case_count = len(records.entries)
@@ -167,6 +170,7 @@ def _check_photos_and_answer(
             if card.gives_fingerprints and case.photos:
                 descriptors = descriptors_in(answer)
                 findings += checker.check(position, case, descriptors)
+                # Photos that are new to the index join it, so that later cases can match them.
                 if not index.stored_descriptors(case):
                     index.add(case, descriptors)
     return findings
@@ -181,7 +185,7 @@ def _audited_target(
     # The shape is given, since there may be no bags.
     shape = (len(bags), len(model.calibration.prior))
     stacked = np.array([estimates[bag] for bag in bags], np.float32).reshape(shape)
-    # The views that a case has bear only on its flag, which an audit does not use.
+    # `make_results` needs the views only for the review flags, which an audit does not use.
     all_present = np.ones((len(bags), len(model.schema.sub_bags)), bool)
     results = make_results(model, target_records, bags, stacked, all_present)
     return AuditedTarget(model, target_records, results)

@@ -40,13 +40,13 @@ def _conflicts_among(copies: list[int], records: Records, target_name: str) -> I
         first = records.entries[labelled[0]]
         copy = records.entries[bag]
         if recorded_answer(copy) != recorded_answer(first):
-            # Two cases that also agree in their columns are the more surely one.
+            # The more of their columns agree too, the likelier it is that they are the same case.
             score = _share_of_equal_cells(first, copy)
             yield Finding(CONFLICTING_COPIES, bag, score, other_case=first.id, target=target_name)
 
 
 def _share_of_equal_cells(first: Entry, second: Entry) -> float:
-    """Returns the share of their filled columns in which two cases agree, or 1 without any."""
+    """Returns the share of the columns filled in either case that are equal in both; 1 if none."""
     names = {*first.columns, *second.columns}
     equal_count = sum(first.columns.get(name) == second.columns.get(name) for name in names)
     return equal_count / len(names) if names else 1.0
@@ -83,6 +83,7 @@ def _pairs_sharing_photos(records: Records, findings: Sequence[Finding]) -> Iter
 
     for first, second in candidates:
         identical = hashes[first] & hashes[second]
+        # The findings may count the identical photos again, so the two counts are not added.
         shared_count = max(len(identical), reuse_counts[first, second]) - len(identical & stock)
         fewest_photos = min(len(hashes[first] - stock), len(hashes[second] - stock))
         if fewest_photos > 0 and shared_count >= fewest_photos / 2:

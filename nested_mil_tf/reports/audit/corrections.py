@@ -64,7 +64,10 @@ def _answer_column(records: Records) -> str:
 
 
 def _free_path(run: RunFolder, header: Sequence[str]) -> str:
-    """Returns the first of corrections.csv, corrections-2.csv, ... that nobody has typed into."""
+    """Returns the first of corrections.csv, corrections-2.csv, ... that is absent or blank.
+
+    So a second audit replaces no table that someone has typed into.
+    """
     path = run.file("corrections.csv")
     number = 1
     while storage.exists(path) and not _is_blank_table(path, header):

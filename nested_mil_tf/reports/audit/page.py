@@ -94,7 +94,7 @@ def _shown_case(
         chosen = [photo for photo in photos if photo.name == photo_name][:1]
     else:
         chosen = list(photos[:_MOST_PHOTOS])
-    # A Windows path takes both kinds of slash.
+    # PureWindowsPath splits at both kinds of slash, so it finds the file's name from any system.
     shown = [
         _ShownPhoto(jpeg_base64(thumbnail(photo, _PHOTO_SIDE)), PureWindowsPath(photo.name).name)
         for photo in chosen

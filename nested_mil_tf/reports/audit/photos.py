@@ -37,7 +37,8 @@ class PhotoChecker:
         for reuse in self._index.reuses(bag, descriptors, self._copy_threshold):
             name = bag.photos[reuse.position].name
             pair = frozenset([(bag.id, name), (reuse.case, reuse.photo)])
-            # In records of another stored size, a photo is an edited copy of itself.
+            # If the audited records store photos at another size than the run's did, a photo
+            # matches its own entry in the index, as if it were an edited copy.
             is_itself = len(pair) == 1
             if is_itself or pair in self._reported_pairs:
                 continue

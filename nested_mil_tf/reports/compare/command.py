@@ -50,8 +50,8 @@ from tf_records.tables.write import table_rows
 _log = logging.getLogger(__name__)
 
 _HEADER = ("bag_id", "truth", "old", "new", "change", "old_review", "new_review")
-# A file is replaced only if it holds its sign, which shows that `compare` wrote it.
-_SIGN_OF_FILE = {
+# A file is replaced only if it contains these bytes, which show that `compare` wrote it.
+_MARKER_OF_FILE = {
     "comparison.json": b'"verdict"',
     "comparison.csv": ",".join(_HEADER).encode(),
     "comparison.html": b"<title>Comparison",
@@ -80,7 +80,7 @@ class _TargetScores:
 
 def compare_runs(old: RunFolder, new: RunFolder, records: Records, out: str) -> Metrics:
     """Writes comparison.json, .csv and .html into `out`, and returns the content of the first."""
-    summary_path, table_path, page_path = checked_output_paths(out, _SIGN_OF_FILE)
+    summary_path, table_path, page_path = checked_output_paths(out, _MARKER_OF_FILE)
     check_may_overwrite_table(table_path, _HEADER, [*_HEADER, "target"])
     comparison = _compare(old, new, records)
     storage.write_json(summary_path, comparison.summary)
@@ -194,13 +194,13 @@ def _answer_cases(predictor: Predictor, records: Records, cases: np.ndarray) -> 
     answered = progress(answers(predictor, stored), "Scoring", len(cases), "cases")
     rows = {}
     outputs = {}
-    flags = {}
+    review_flags = {}
     for bag, (case, answer) in zip(cases.tolist(), answered, strict=True):
         rows[bag] = answer_row(card, case, answer)
         # The photos' fingerprints are large, and no figure needs them.
         outputs[bag] = {name: output for name, output in answer.items() if name != "photo_prints"}
-        flags[bag] = flags_in(answer, card)
-    return _RunAnswers(rows, outputs, flags)
+        review_flags[bag] = flags_in(answer, card)
+    return _RunAnswers(rows, outputs, review_flags)
 
 
 def _score_target(
@@ -210,16 +210,17 @@ def _score_target(
     answer_column = target_prefix(model.spec) + model.task.answer_columns[0]
     cells = [run_answers.rows[bag][answer_column] for bag in bags]
     estimates = np.stack([estimates_in(run_answers.outputs[bag], model.spec) for bag in bags])
-    # A case without an answer gets the guess that needs no model.
+    # A case without an answer gets the prior, which is the same guess for every case.
     is_unanswered = [cell == "" for cell in cells]
     estimates[is_unanswered] = model.calibration.prior
 
-    # A class that the model has not learnt is missed, by one step where classes have an order.
+    # Cases of a class that the model has not learnt keep this value, which counts as a miss: 0 for
+    # an accuracy, and an error of one step for ordered classes.
     measured = np.full(len(bags), 1.0 if model.task.lower_is_better else 0.0)
     is_learnt = has_learnt_classes(model.task, records, bags)
     results = None
     if is_learnt.any():
-        # The views bear only on the results' flags, and the run's real flags are used instead.
+        # `make_results` needs the views only for review flags, and `run_answers` has the real ones.
         all_present = np.ones((is_learnt.sum(), len(model.schema.sub_bags)), bool)
         results = make_results(model, records, bags[is_learnt], estimates[is_learnt], all_present)
         measured[is_learnt] = measured_bags(model, results)
@@ -274,7 +275,10 @@ def _changed_cases(
 
 
 def _review_figures(old: Outcome, new: Outcome) -> Metrics:
-    """Returns the share that each run flags and how right its rest is, of a target or of cases."""
+    """Returns the share of cases that each run flags, and the accuracy on those that it does not.
+
+    The outcomes are those of one target, or of whole cases.
+    """
     figures: Metrics = {"bags": len(new.bags)}
     for side, outcome in (("old", old), ("new", new)):
         figures[f"{side}_review_share"] = float(outcome.flagged.mean())
@@ -305,7 +309,7 @@ def _summary(
 
 
 def _overall_verdict(verdicts: Iterable[str]) -> str:
-    """Sums up the targets' verdicts, of which those too close to tell count for nothing."""
+    """Returns one verdict for all targets. Those that are too close to tell are ignored."""
     clear_verdicts = set(verdicts) - {TOO_CLOSE}
     if len(clear_verdicts) > 1:
         return "better in some ways, and worse in others"

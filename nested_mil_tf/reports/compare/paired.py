@@ -14,9 +14,10 @@ _UPPER_QUANTILE = 0.975
 def paired_interval(changes: np.ndarray, groups: Sequence[object]) -> tuple[float, float]:
     """Returns the 95% interval for the mean of `changes`, which has a number a case.
 
-    The cases of a group count as one piece of evidence: the standard error is cluster-robust.
-    One group with a typical change is added each way, after Agresti and Min (2005). Without that,
-    a handful of changes that happen to agree, or none at all, would pass for proof.
+    The cases of a group count as one observation: the standard error is cluster-robust. Two
+    made-up groups are added, one with a typical gain and one with as large a loss, after Agresti
+    and Min (2005). Without them, a handful of changes that happen to agree, or none at all, would
+    give an interval of no width.
     """
     number_of = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     group_numbers = np.array([number_of[group] for group in groups])

@@ -93,7 +93,7 @@ def _broken_promises(targets: Mapping[str, Metrics], side: Literal["old", "new"]
 
 
 def _differences_in_targets(cases: Metrics) -> Iterator[_Difference]:
-    """Yields a point for each model that answers targets which the other does not."""
+    """Yields a difference in favour of each model that answers targets which the other lacks."""
     if names := cases.get("old_only_targets"):
         yield _Difference("old", f"Only the old model answers {', '.join(names)}.")
     if names := cases.get("new_only_targets"):
@@ -127,7 +127,8 @@ def _differences_in_reviews(
         return
     if verdict == WORSE:
         yield _Difference("old", "The new model sends more cases for review.")
-    # While one target flags nearly every case, the whole case hides what happens to the others.
+    # If one target flags nearly every case, the share of whole cases hardly moves when another
+    # target flags more. So each is also judged alone.
     for name, figures in targets.items():
         if name and _review_verdict(figures) == WORSE:
             old = percent(figures["old_review_share"])
@@ -137,13 +138,13 @@ def _differences_in_reviews(
 
 
 def _promises_less(figures: Metrics) -> bool:
-    """Whether the new model promises a target a lower accuracy. No promise counts as zero."""
+    """Whether the new model promises a lower accuracy for this target. No promise counts as 0."""
     return (figures["new_promise"]["promised"] or 0) < (figures["old_promise"]["promised"] or 0)
 
 
 def _review_verdict(figures: Metrics) -> str:
     """Returns `BETTER` if the new model clearly flags less, and `WORSE` if clearly more."""
-    # A model that can't show its promise flags everything, and that is no matter of chance.
+    # A model that could not prove its promise flags every case by rule, so no test is needed.
     if figures["new_review_share"] == 1 and figures["old_review_share"] < 1:
         return WORSE
     return verdict_on(figures["review_change_interval"], lower_is_better=True)

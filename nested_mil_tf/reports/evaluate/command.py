@@ -50,7 +50,7 @@ from tf_records.tables.earlier_outputs import checked_output_paths
 _log = logging.getLogger(__name__)
 
 _MOST_MISTAKES = 12
-# A file in --out is replaced only if it holds its sign, which shows that `evaluate` wrote it.
+# A file in --out is replaced only if it contains these bytes, which show that `evaluate` wrote it.
 _SIGN_OF_FILE = {"metrics.json": b'"seen_in_training"', "report.html": b"<title>Model report"}
 
 
@@ -81,6 +81,7 @@ def evaluate_run(
         metrics_path, report_path = checked_output_paths(out, _SIGN_OF_FILE)
     model = model_with_policy(run, policy)
     has_folds = _has_folds_on(records, run, model)
+    # The folds' stored answers used every photo, so they can't stand for the paper's test.
     can_use_folds = has_folds and not paper_protocol
     if split is None:
         split = "folds" if can_use_folds and not records.info.source_names_test else "test"
@@ -93,6 +94,7 @@ def evaluate_run(
             model, run, records, split, paper_protocol, eleven_point, precision
         )
     for folder, target in zip(run.targets, report.targets, strict=True):
+        # In cross-validation, each case was answered by a model that had not seen it.
         seen_count = 0
         if split != "folds":
             seen_count = int(seen_by(folder, target.records)[target.outcome.bags].sum())
@@ -124,28 +126,36 @@ def _has_folds_on(records: Records, run: RunFolder, model: Model) -> bool:
 
 
 def _check_folds_apply(can_use_folds: bool, policy: ReviewPolicy, precision: Precision) -> None:
-    """Refuses --split=folds without folds, or with a flag that can't change their answers."""
+    """Refuses --split=folds if there are no folds, or if a policy or --precision is given.
+
+    The folds' answers were stored in training, so those options could not change them.
+    """
     if not can_use_folds:
         raise InputError(
             "--split=folds needs a finished `train --folds` run, its own records and the "
             "default --protocol. Use --split=test."
         )
     if not policy.is_empty or precision != "float32":
-        flag = min(policy.given(), default="precision")
+        option = min(policy.given(), default="precision")
         raise InputError(
-            f"--{flag} can't change the folds' own models. Remove it, or use --split=test."
+            f"--{option} can't change the folds' own models. Remove it, or use --split=test."
         )
 
 
 def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point: bool) -> Report:
-    """Returns the report on the answers that the run's cross-validation stored."""
+    """Returns the report on the answers that the run's cross-validation stored.
+
+    All figures of accuracy come from those. The predictor only fills in review flags, for runs with
+    several targets: a target has no stored answer for a case that lacks its label, and yet may send
+    that case for review.
+    """
     scored_by_target = []
     for target, folder in zip(model.targets, run.targets, strict=True):
         folds = load_folds(folder, records.of_target(target.spec.name))
         metrics = cross_validated_metrics(folds, target, eleven_point)
         scored_by_target.append(Scored(pool_folds(folds), metrics))
     cases = np.unique(np.concatenate([scored.results.bags for scored in scored_by_target]))
-    flags = complete_flags(scored_by_target, run_predictor(model, run), records, cases)
+    review_flags = complete_flags(scored_by_target, run_predictor(model, run), records, cases)
 
     evaluations = []
     for target, folder, scored in zip(model.targets, run.targets, scored_by_target, strict=True):
@@ -156,7 +166,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
             Mistake(row, target_records.read_case(results.bags[row]), evidence=[])
             for row in _worst_rows(target, results)
         ]
-        outcome = target_outcome(target, records, np.sort(results.bags), results, flags)
+        outcome = target_outcome(target, records, np.sort(results.bags), results, review_flags)
         evaluations.append(
             Evaluation(
                 target,
@@ -168,7 +178,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
                 mistakes,
             )
         )
-    return Report(evaluations, flags)
+    return Report(evaluations, review_flags)
 
 
 def _evaluate_split(
@@ -182,10 +192,11 @@ def _evaluate_split(
 ) -> Report:
     """Answers the labelled cases of a split, and returns the report on those answers."""
     predictor = run_predictor(model, run, precision=precision)
-    # These lists have an item a target. `learnt` lacks the cases of classes new to the model.
+    # Each of these lists has one item for each target. `scorable` is `labelled` without the cases
+    # of classes that the model has not learnt.
     target_records = [records.of_target(target.spec.name) for target in model.targets]
     labelled = _labelled_bags(target_records, split)
-    learnt = [
+    scorable = [
         scorable_bags(target.task, target_records[number], labelled[number])
         for number, target in enumerate(model.targets)
     ]
@@ -193,11 +204,11 @@ def _evaluate_split(
     check_records(predictor.card, records)
     if paper_protocol:
         graph = ScoringGraph(model, precision)
-        scored_by_target = score_by_paper_protocol(graph, target_records, learnt)
-        flags = complete_flags(scored_by_target, predictor, records, cases)
+        scored_by_target = score_by_paper_protocol(graph, target_records, scorable)
+        review_flags = complete_flags(scored_by_target, predictor, records, cases)
     else:
-        scored_by_target, flags = score_with_every_photo(
-            predictor, model, target_records, learnt, cases
+        scored_by_target, review_flags = score_with_every_photo(
+            predictor, model, target_records, scorable, cases
         )
 
     evaluations = []
@@ -209,8 +220,8 @@ def _evaluate_split(
             results = scored.results
             metrics = all_metrics(results, target, eleven_point) | scored.figures
             mistakes = _explain_mistakes(predictor, target, records, results)
-        outcome = target_outcome(target, records, labelled[number], results, flags)
-        if len(learnt[number]) < len(labelled[number]):
+        outcome = target_outcome(target, records, labelled[number], results, review_flags)
+        if len(scorable[number]) < len(labelled[number]):
             metrics |= _figures_with_new_classes(target, metrics, outcome)
         evaluations.append(
             Evaluation(
@@ -223,7 +234,7 @@ def _evaluate_split(
                 mistakes,
             )
         )
-    return Report(evaluations, flags)
+    return Report(evaluations, review_flags)
 
 
 def _labelled_bags(target_records: Sequence[Records], split: str) -> list[np.ndarray]:
@@ -243,7 +254,7 @@ def _labelled_bags(target_records: Sequence[Records], split: str) -> list[np.nda
 def _figures_with_new_classes(model: TargetModel, metrics: Metrics, outcome: Outcome) -> Metrics:
     """Returns the main figures again, with the cases of unlearnt classes counted as wrong.
 
-    `metrics` are of the other cases alone, and `outcome` is of all.
+    `metrics` cover only the cases whose classes the model knows. `outcome` covers all cases.
     """
     right_name = model.task.right_name
     case_count = len(outcome.bags)
@@ -312,6 +323,7 @@ def _log_target(target: Evaluation) -> None:
     metrics = target.metrics
     scope = f"{target.name}, {metrics['split']}" if target.name else metrics["split"]
     _log.info("%s, %d cases: %s", scope, metrics["bags"], format_figures(metrics, task.summary))
+    # "The plain bar" is the cost of flagging by a target accuracy, in place of the costs.
     if costs := metrics.get("cost_a_case"):
         _log.info(
             "A case costs %.3g: %.3g if all were reviewed, %.3g if none, and %.3g by the plain "

@@ -52,6 +52,7 @@ class Report:
 
     targets: Sequence[Evaluation]
     flags: Flags
+    """For each case, which targets send it for review."""
 
     @property
     def tested(self) -> list[Evaluation]:

@@ -59,6 +59,7 @@ class _TargetInOpening(NamedTuple):
     verdict: str | None
     """The worst verdict on its promises."""
     falls_short: bool
+    """Whether a measured share is under the promised one, if only by chance."""
     lacks_cases: bool
     """Whether some cases of the report lack its truth."""
     flagged: Metrics

@@ -31,8 +31,9 @@ def sampled_scores(
 
     Args:
         bags: positions in the records, in ascending order.
-        hidden: the position of a view to hide, for each set of scores. None hides no view.
-        encoded: gives a frozen encoder's features with their slots filled, if those are known.
+        hidden: an item for each set of scores: the position of the view to hide, or None for none.
+        encoded: a feed whose batches hold the frozen encoder's features, in place of photos. If it
+            is None, the photos are read and encoded here.
     """
     config = member.config
     encoder = member.encoder
@@ -46,6 +47,7 @@ def sampled_scores(
             feed = neutral_fill_for(network, encoder).feed(feed)
 
     def score_batch(batch: Batch) -> tf.Tensor:
+        """Returns [hidden, bags, classes]. Hiding a view sets its slots to -1, for empty."""
         features = batch.instances if encoded else encoder(batch.instances, {})
         embeddings = network.embed(features, batch.slots, {})
         scores = []
@@ -69,6 +71,6 @@ def sampled_scores(
 
 
 def surest(probabilities: np.ndarray) -> np.ndarray:
-    """Returns [bags, classes]: of [samples, bags, classes], each bag's with the largest maximum."""
+    """Returns [bags, classes]: each bag's most confident sample of [samples, bags, classes]."""
     surest_samples = probabilities.max(axis=-1).argmax(axis=0)
     return probabilities[surest_samples, np.arange(len(surest_samples))]

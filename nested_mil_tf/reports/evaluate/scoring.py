@@ -49,7 +49,7 @@ class _CaseScores(NamedTuple):
     column_effects: np.ndarray | None
     """[columns, estimates]. None for a model without columns."""
     input_effects: np.ndarray | None
-    """[2, estimates]: the effect of all photos, and of all columns. None likewise."""
+    """[2, estimates]: the effect of all photos, then of all columns. None without columns."""
 
 
 def score_with_every_photo(
@@ -59,7 +59,9 @@ def score_with_every_photo(
     bags: Sequence[np.ndarray],
     cases: np.ndarray,
 ) -> tuple[list[Scored | None], Flags]:
-    """Returns each target's results, or None if it has no `bags`; and the flags of the `cases`.
+    """Answers the `cases` as `predict` would, and judges each target on its `bags`.
+
+    Returns each target's results, or None if it has no `bags`; and the review flags of all `cases`.
 
     Args:
         targets: the records as each target sees them.
@@ -67,14 +69,15 @@ def score_with_every_photo(
         cases: the positions of all the cases to answer, sorted. They include all the `bags`.
     """
     card = predictor.card
+    # The targets' records differ only in the truth, so any of them gives a case's inputs.
     stored = (read_stored_case(targets[0], bag, card) for bag in cases)
     answered = progress(
         answers(predictor, stored, Detail.EFFECTS), "Evaluating", len(cases), "cases"
     )
-    flags = {}
+    review_flags = {}
     scores_by_target: list[dict[int, _CaseScores]] = [{} for _ in targets]
     for bag, (case, answer) in zip(cases.tolist(), answered, strict=True):
-        flags[bag] = flags_in(answer, card)
+        review_flags[bag] = flags_in(answer, card)
         for target, scores in zip(model.targets, scores_by_target, strict=True):
             scores[bag] = _case_scores(target, case, answer)
     scored: list[Scored | None] = []
@@ -85,7 +88,7 @@ def score_with_every_photo(
             scored.append(_judge(target, records, labelled, [scores[bag] for bag in labelled]))
         else:
             scored.append(None)
-    return scored, flags
+    return scored, review_flags
 
 
 def score_by_paper_protocol(
@@ -101,15 +104,19 @@ def score_by_paper_protocol(
 def complete_flags(
     scored: Sequence[Scored | None], predictor: Predictor, records: Records, cases: np.ndarray
 ) -> Flags:
-    """Returns the cases' flags, for results that did not come from one pass through the model.
+    """Returns which targets send each of the `cases` for review, for folds or the paper's test.
 
-    A target that was not scored on a case may still flag it, so the predictor is asked about those.
+    There each target's results cover only the cases that it could be judged on. A target may still
+    flag a case that lacks its label, so the predictor answers the cases that any target's results
+    lack. Where the results have a case, their flag stands.
     """
     card = predictor.card
     is_flagged: dict[str, dict[int, bool]] = {name: {} for name in card.target_names}
-    for name, target in zip(card.target_names, scored, strict=True):
-        if target:
-            is_flagged[name].update(zip(target.results.bags, target.results.review, strict=True))
+    for name, target_scored in zip(card.target_names, scored, strict=True):
+        if target_scored:
+            is_flagged[name].update(
+                zip(target_scored.results.bags, target_scored.results.review, strict=True)
+            )
     unscored = [
         bag for bag in cases.tolist() if any(bag not in by_bag for by_bag in is_flagged.values())
     ]
@@ -127,7 +134,8 @@ def _case_scores(target: TargetModel, case: Bag, answer: Answer) -> _CaseScores:
     """Returns what the target's figures need of an answer, so that the rest can be let go."""
     spec = target.spec
     if is_blank(case):
-        # A case with nothing but unlearnt views gets the guess that needs no model.
+        # All its photos were of views that the model has not learnt, so nothing is left to answer
+        # from. It gets the prior, which is the same guess for every case.
         estimates = np.array(target.calibration.prior, np.float32)
     else:
         estimates = estimates_in(answer, spec)
@@ -145,7 +153,11 @@ def _case_scores(target: TargetModel, case: Bag, answer: Answer) -> _CaseScores:
 def _judge(
     target: TargetModel, records: Records, bags: np.ndarray, cases: Sequence[_CaseScores]
 ) -> Scored:
-    """Sets the scores of these `bags` beside the truth, and finds what each input is worth."""
+    """Returns the results on these `bags`, and how much worse they are with each input hidden.
+
+    `cases` has the scores of each of the `bags`. An effect is what an input adds to the estimates,
+    so subtracting it gives the estimates without that input.
+    """
     estimates = np.stack([case.estimates for case in cases])
     has_view = np.array([case.has_view for case in cases])
     results = make_results(target, records, bags, estimates, has_view)
@@ -154,7 +166,7 @@ def _judge(
     view_effects = np.stack([case.view_effects for case in cases])
     figures = {"hiding_each_sub_bag": hiding_losses(results, target, view_effects)}
     if cases[0].input_effects is not None:
-        # These are [parts, bags, estimates].
+        # These become [2, bags, estimates] and [columns, bags, estimates].
         input_effects = np.array([case.input_effects for case in cases]).swapaxes(0, 1)
         column_effects = np.array([case.column_effects for case in cases]).swapaxes(0, 1)
         columns_alone, photos_alone = estimates - input_effects
@@ -167,7 +179,10 @@ def _judge(
 def _score_samples(
     target: TargetGraph, card: ModelCard, records: Records, bags: np.ndarray
 ) -> Scored:
-    """Returns the results of the surest of each case's samples, as the nested paper tests."""
+    """Returns one target's results by the nested paper's test, if the model allows that test.
+
+    Each case's photos are drawn into the slots several times, and the most confident draw counts.
+    """
     model = target.model
     views = model.schema.sub_bags
     has_untagged = UNTAGGED_SUB_BAG in records.schema.sub_bags
@@ -181,6 +196,7 @@ def _score_samples(
             "--protocol=paper is the nested paper's test. It needs a nested model of classes "
             f"without columns, and records with its views ({', '.join(views)}). Remove the flag."
         )
+    # No predictor reads these cases, so the first is checked here for the kind of its inputs.
     check_fits(records.read(bags[0]), card)
     weighted_scores = [
         stored.weight * sampled_scores(member, records, bags)[0]

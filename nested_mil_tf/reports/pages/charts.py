@@ -71,7 +71,7 @@ def number_axis(title: str, values: Sequence[float], whole_numbers: bool = False
 
 
 def thinned_line(x: ArrayLike, y: ArrayLike, legend: str = "") -> Series:
-    """Returns a line through so few of the points that the page does not grow with the data."""
+    """Returns a line through at most `_MOST_POINTS` of the points, to keep the page small."""
     points = np.column_stack([x, y])
     kept_count = min(len(points), _MOST_POINTS)
     kept_rows = np.linspace(0, len(points) - 1, kept_count).round().astype(int)

@@ -48,6 +48,7 @@ def label_errors(model: TargetModel, results: Results, row: int) -> LabelErrors:
     probabilities = results.estimates[row]
 
     def probabilities_of(is_chosen: np.ndarray) -> dict[str, float]:
+        """Returns the chosen labels' probabilities by name, the furthest from the truth first."""
         labels = np.flatnonzero(is_chosen).tolist()
         labels.sort(key=lambda label: -abs(probabilities[label] - is_true[label]))
         return {model.spec.classes[label]: float(probabilities[label]) for label in labels}
@@ -60,6 +61,9 @@ def label_errors(model: TargetModel, results: Results, row: int) -> LabelErrors:
 
 
 def amount_error(model: TargetModel, results: Results, row: int) -> AmountError:
-    """Returns the error in a row of the results. It takes the arguments of `label_errors`."""
+    """Returns the predicted and the true amount in a row of the results.
+
+    `model` is unused. It is there because templates call this and `label_errors` alike.
+    """
     value, low, high = results.given[row].tolist()
     return AmountError(value, low, high, true=float(results.targets[row, 0]))

@@ -74,7 +74,7 @@ def plain_text(html: str) -> str:
 
 
 def jpeg_base64(image: Image.Image) -> str:
-    """Returns an image as the text of a `data:` address, so that a page needs no other file."""
+    """Returns an image as a JPEG in base64, for a `data:` URL inside a page."""
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=_JPEG_QUALITY)
     return base64.b64encode(encoded.getvalue()).decode()

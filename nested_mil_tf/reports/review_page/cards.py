@@ -62,7 +62,10 @@ def case_card(prediction: Prediction, model: ModelCard) -> _Json:
 
 
 def _strongest_effect(evidence: Sequence[Evidence], target: TargetSpec) -> Evidence | None:
-    """Returns the instance or column that moved the target's answer most, if several moved it."""
+    """Returns the instance or column that moved the target's answer most.
+
+    It is None if fewer than two moved it, since there is then nothing to single out.
+    """
     effects = [
         piece
         for piece in evidence
@@ -81,6 +84,7 @@ def _why(
     reasons = reasons_in(row)
     if row["spot_check"] and ReusedPhoto.reason not in reasons:
         return _WHY_SPOT_CHECK
+    # --label_next chose this case, and nothing but low confidence, if that, is wrong with it.
     if not reasons or (row.get("label_next") and reasons == [LowConfidence.reason]):
         return _WHY_TO_LEARN_FROM
     gravest = max(reasons, key=lambda reason: CHECKS[reason].gravity)
@@ -93,11 +97,12 @@ def _why(
 def _facts(
     prediction: Prediction, evidence: Sequence[Evidence], target: TargetSpec, model: ModelCard
 ) -> Facts:
-    """Returns all that a reason for review may name in its explanation."""
+    """Returns what the `Check.explain` sentences may mention of this case."""
     row = prediction.row
     doubt = ""
     if NoAnswer.reason not in reasons_in(row):
         doubt = task_of(target).doubt(without_prefix(row, target))
+    # To a model without named views, the only thing that a case can lack is photos at all.
     missing_views = ["photos"]
     if model.reads_sub_bags:
         views = served_sub_bags(prediction.bag, prediction.answer, model)
@@ -195,7 +200,7 @@ def _regions(evidence: Sequence[Evidence], row: Row, model: ModelCard) -> list[t
         if not piece.corners:
             continue
         target = target_named[piece.target]
-        if _answers_that_nothing_shows(target, row, model):
+        if _answer_is_an_absence(target, row, model):
             continue
         is_class = piece.label in target.classes
         looked_for = target.name if target.name and not is_class else piece.label
@@ -203,8 +208,8 @@ def _regions(evidence: Sequence[Evidence], row: Row, model: ModelCard) -> list[t
     return regions
 
 
-def _answers_that_nothing_shows(target: TargetSpec, row: Row, model: ModelCard) -> bool:
-    """Whether the answer is no label, or a class such as "undamaged", and so has no place."""
+def _answer_is_an_absence(target: TargetSpec, row: Row, model: ModelCard) -> bool:
+    """Whether the answer is no label, or a class such as "undamaged", which no region can show."""
     answer = without_prefix(row, target).get("label")
     unmarked_class = model.unmarked_classes.get(target.name)
     return answer == NO_LABELS or (unmarked_class is not None and answer == unmarked_class)

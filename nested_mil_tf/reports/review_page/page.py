@@ -24,8 +24,8 @@ from tf_records.writing.shards import photo_hash
 
 _log = logging.getLogger(__name__)
 
-# A file is replaced only if it holds this, which shows that it is an earlier review page.
-_SIGN = b'<meta name="generator" content="nested-mil review">'
+# A file is replaced only if it contains this, which shows that it is an earlier review page.
+_GENERATOR_TAG = b'<meta name="generator" content="nested-mil review">'
 _KEY_LENGTH = 20
 
 
@@ -44,7 +44,7 @@ def check_page(path: str, predictions: str) -> None:
     """Refuses a --page that is no .html, is the `predictions` file, or is someone else's file."""
     if not path.lower().endswith((".html", ".htm")) or path == predictions:
         raise InputError(f"--page={path} would be a web page. Give it a name that ends in .html.")
-    check_may_overwrite(path, _SIGN)
+    check_may_overwrite(path, _GENERATOR_TAG)
 
 
 class ReviewPage:
@@ -68,6 +68,7 @@ class ReviewPage:
 
     def __enter__(self) -> Self:
         # The page's Content-Security-Policy lets only the script with this digest run.
+        """Opens the file and writes the start of the page. The file stays open until `__exit__`."""
         digest = base64.b64encode(hashlib.sha256(self._script.encode()).digest()).decode()
         style = _read_asset("pages/look.css") + _read_asset("review_page/page.css")
         start = _read_asset("review_page/page.html")
@@ -97,6 +98,7 @@ class ReviewPage:
         )
 
     def __exit__(self, error_type: Any, error: Any, traceback: Any) -> None:
+        """Ends the page with the list of cases and the script, or after an error discards it."""
         if error is not None:
             self._open_file.__exit__(error_type, error, traceback)
             return
@@ -150,11 +152,13 @@ def _in_review_order(cases: list[_ListedCase]) -> list[_ListedCase]:
     spot_check_lots = [case.lot for case in cases if case.is_spot_check]
     other_count = len(cases) - len(spot_check_lots)
     highest_lot = max(spot_check_lots, default=1.0)
-    places = [
+    # A spot check's lot is uniformly random, so scaling it to the range of those ranks gives it a
+    # random position among them.
+    sort_keys = [
         other_count * case.lot / highest_lot if case.is_spot_check else rank
         for case, rank in zip(cases, case_ranks, strict=True)
     ]
-    order = sorted(range(len(cases)), key=lambda position: places[position])
+    order = sorted(range(len(cases)), key=lambda position: sort_keys[position])
     return [cases[position] for position in order]
 
 

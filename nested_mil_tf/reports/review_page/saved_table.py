@@ -62,7 +62,8 @@ def saved_rows(prediction: Prediction, card: ModelCard, photo_folder: str) -> li
     today = date.today().isoformat()
     files = _photo_files(prediction, photo_folder)
     checksums = [reviews.photo_checksum(file.path) for file in files]
-    # A case that was drawn to be labelled is like any other: it may train, and it makes figures.
+    # A case that --label_next drew at random is saved as "drawn" and not "true". The records then
+    # treat it as an ordinary labelled case, which may be trained on, and not as a spot check.
     is_drawn_to_label = row["spot_check"] and row.get("label_next")
     shared_cells = [
         *_case_cells(case, card, today),

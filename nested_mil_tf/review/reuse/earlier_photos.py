@@ -36,7 +36,11 @@ class EarlierPhotos:
         threshold: float | None = None,
         memory: str | None = None,
     ) -> None:
-        """Opens a run's index and a memory folder. Without the model's `threshold`, it is idle."""
+        """Opens a run's photo index and a memory folder, either of which may be None.
+
+        `threshold` is the model's similarity from which a photo is a copy. Without one, the model
+        looks for no reuse, and `reuses` and `add` do nothing.
+        """
         self._threshold = threshold
         if memory is not None and not threshold:
             raise InputError(
@@ -65,13 +69,18 @@ class EarlierPhotos:
         self._open_indices.close()
 
     def reuses(self, bag: Bag, answer: Mapping[str, Any]) -> list[Reuse]:
-        """Returns each copied photo's original, the surest first. The memory keeps the case."""
+        """Returns the original of each of the case's photos that is a copy, the most similar first.
+
+        `answer` is the model's outputs for the case. With a memory folder, this also stores the
+        case's photos there.
+        """
         if not self._threshold:
             return []
         matches = list(self.index.matches(bag, descriptors_in(answer), self._threshold))
         if self._other_cases:
             matches += self._other_cases.matches(bag, describe_by_colours(bag), self._threshold)
-        # The records' photos are older than this call's.
+        # A photo's first match is taken as its original, so the records' photos go first: they are
+        # older than this call's.
         matches.sort(key=lambda match: not match.in_records)
         if self.memory:
             return self.memory.check_and_add(bag, self._threshold, matches)
@@ -82,7 +91,11 @@ class EarlierPhotos:
         )
 
     def add(self, bag: Bag, answer: Mapping[str, Any], reuses: Sequence[Reuse]) -> None:
-        """Keeps the case for the rest of this call. Its copies will not accuse their originals."""
+        """Makes the case's photos searchable for the later cases of this call.
+
+        It notes which of them are copies (`reuses`). If the case that they were copied from comes
+        later in the call, it is then not reported as reusing its own photos.
+        """
         if not self._threshold:
             return
         self.index.add(bag, descriptors_in(answer))

@@ -123,7 +123,11 @@ def _without_frame(pixels: np.ndarray) -> np.ndarray:
 
 
 def _inside_frame(is_picture_line: np.ndarray) -> slice:
-    """Returns the rows or columns between a frame's two sides, or all if there is no frame."""
+    """Returns the rows or columns between a frame's two sides, or all if there is no frame.
+
+    `is_picture_line` marks those that differ from the frame's shade. It counts as a frame only if
+    it is on both sides, and leaves more than a third of the lines as picture.
+    """
     count = len(is_picture_line)
     lines = np.flatnonzero(is_picture_line)
     if len(lines) > count / 3 and lines[0] > 0 and lines[-1] < count - 1:

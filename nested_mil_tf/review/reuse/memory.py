@@ -32,6 +32,7 @@ _MOST_WAIT_SECONDS = 300
 _TABLES = (
     "CREATE TABLE IF NOT EXISTS photos (number INTEGER PRIMARY KEY AUTOINCREMENT, bag_id BLOB, "
     "name BLOB, prints BLOB, picture BLOB)",
+    # A row for each call of `forget`. A new row tells other processes to rebuild their index.
     "CREATE TABLE IF NOT EXISTS forgettings (cases INTEGER)",
     # `copy` is a photo's number. Creating this table is all the migration that version 1 needs.
     "CREATE TABLE IF NOT EXISTS originals (copy INTEGER PRIMARY KEY, bag_id BLOB, name BLOB, "
@@ -68,6 +69,7 @@ class Memory(PhotoIndex):
         """How often cases had been forgotten when the index last caught up."""
         with self._transaction():
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            # A new database has version 0.
             storage.check_format_version(self._path, version or 1, _FORMAT_VERSION)
             for statement in (*_TABLES, f"PRAGMA user_version = {_FORMAT_VERSION}"):
                 self._database.execute(statement)
@@ -91,7 +93,8 @@ class Memory(PhotoIndex):
     ) -> list[Reuse]:
         """Keeps the case's photos, and returns the original of each that is a copy.
 
-        `found_elsewhere` are the matches of other indices, which the memory may know to be later.
+        `found_elsewhere` are the matches from other indices. Like the memory's own, one is passed
+        over if the memory shows that the matched photo is the later of the two.
         """
         descriptors = describe_by_colours(bag)
         with self._transaction():
@@ -136,7 +139,11 @@ class Memory(PhotoIndex):
         return number
 
     def _came_first(self, match: Reuse, case: str, number: int) -> bool:
-        """Whether the matched photo may have been there before the photo `number` of `case`."""
+        """Whether the matched photo may be older than the photo `number` of `case`.
+
+        Only then can it be the original. Numbers rise in the order of arrival. A photo that the
+        memory lacks is taken to be older.
+        """
         matched_number = self._number_of(match.case, match.picture)
         if matched_number is None:
             return True
@@ -192,6 +199,7 @@ class Memory(PhotoIndex):
 
     @staticmethod
     def exists(folder: str) -> bool:
+        """Whether the folder holds a memory's database."""
         return os.path.isfile(os.path.join(folder, _FILE))
 
     def _catch_up(self) -> None:
@@ -211,10 +219,12 @@ class Memory(PhotoIndex):
             self._numbers.append(number)
 
     def picture(self, key: int) -> bytes:
+        """Returns the photo's JPEG thumbnail, from the database."""
         query = "SELECT picture FROM photos WHERE number = ?"
         return self._database.execute(query, [self._numbers[key]]).fetchone()[0]
 
     def _is_same_photo(self, key: int, content: bytes) -> bool:
+        """Whether `content` is that very photo. The memory keeps only a thumbnail of each."""
         picture = self.picture(key)
         return content == picture or self._thumbnail(content).is_stored_as(picture)
 

@@ -9,9 +9,10 @@ from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 
 _NEIGHBOURS = 16
 _MOST_CANDIDATES = 3
-# Comparing pixels is dear, so a candidate must be this much nearer than the other neighbours,
+# Comparing pixels is slow, so a neighbour is a candidate only if its distance is at most this share
+# of the other neighbours' mean distance,
 _STANDS_OUT = 0.6
-# or else be very near, as when many cases have the same photo.
+# or at most this. When many cases have the same photo, all neighbours are near and none stands out.
 _VERY_NEAR = 0.02
 
 
@@ -27,6 +28,7 @@ class Neighbours:
             self._graph.load(stored.tobytes())
 
     def to_array(self) -> np.ndarray:
+        """Returns the graph's serialised bytes, as an array that safetensors can store."""
         return np.frombuffer(self._graph.save(), np.uint8)
 
     def add(self, key: int, fingerprint: np.ndarray) -> None:

@@ -30,7 +30,8 @@ from tf_records.records import Records
 
 _INDEX_FILE = "index.safetensors"
 _PICTURES_FILE = "pictures.bin"
-# A stored thumbnail has lost some grain, so from this similarity it may be the very same photo.
+# A stored thumbnail has lost detail to JPEG, so even the identical photo scores under 1 against it.
+# Above this similarity, it is worth testing whether the two are identical.
 _MAY_BE_SAME = 0.8
 _BAGS_A_BATCH = 64
 
@@ -92,9 +93,9 @@ class PhotoIndex:
         for key, case in enumerate(self._listing.cases):
             self._keys_by_case[case].append(key)
         self._added_pictures = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
-        # A photo is looked up, and then added.
+        # Cached, since a photo is decoded to look it up, and again to add it.
         self._thumbnail = lru_cache(maxsize=64)(Thumbnail.decode)
-        # The same few look-alikes come up again and again.
+        # Cached by key, since the same few indexed photos are candidates for many lookups.
         self._indexed_thumbnail = lru_cache(maxsize=512)(
             lambda key: Thumbnail.decode(self.picture(key))
         )
@@ -191,6 +192,7 @@ class PhotoIndex:
             if len(picture) != end - start:
                 raise storage.damaged(path, "it ends too soon")
             return picture
+        # The temporary file holds only the added pictures, while `ends` counts the stored too.
         self._added_pictures.seek(start - self._listing.ends[self._stored_count])
         return self._added_pictures.read(end - start)
 
@@ -205,7 +207,7 @@ class PhotoIndex:
         self._listing.oddness.append(float(photo.ood_score))
 
     def _keys_with_id(self, case: str) -> tuple[list[int], list[int]]:
-        """Returns the keys of the stored case with this id, and those of the added one."""
+        """Returns the keys of the photos under this case id: those stored, and those added."""
         keys = self._keys_by_case.get(case, [])
         stored = [key for key in keys if key < self._stored_count]
         added = [key for key in keys if key >= self._stored_count]
@@ -219,9 +221,10 @@ class PhotoIndex:
         return key < self._stored_count and self._thumbnail(content).is_stored_as(picture)
 
     def _keys_of_same_case(self, bag: Bag, descriptors: PhotoDescriptors) -> set[int]:
-        """Returns the keys of the bag's earlier photos, which it can't be accused of reusing.
+        """Returns the keys of this very case's indexed photos, which don't count as reuse.
 
-        Ids come round again, so an indexed case is this one only if they also share a photo.
+        Different cases may have the same id, so an indexed case is this one only if they also share
+        a photo.
         """
         contents = [photo_bytes(photo) for _, photo in _usable_photos(bag, descriptors)]
         same_case: set[int] = set()
@@ -236,6 +239,9 @@ class PhotoIndex:
         """Yields the key and the similarity of each candidate for the photo's original.
 
         The earliest comes first, since later ones may themselves be copies of it.
+
+        The keys `excluded` are never candidates. `enough` is the similarity at which the search for
+        a better alignment stops.
         """
         thumbnail = self._thumbnail(photo_bytes(photo))
         candidates = {(key, 0) for key in self._by_content.candidates([fingerprint], excluded)}
@@ -265,8 +271,9 @@ def other_cases_folder(index_folder: str) -> str:
 def index_other_cases(index_folder: str, records: Records) -> None:
     """Writes a second index, of the cases that the one in `index_folder` lacks, such as the test's.
 
-    Their photos are described by colours and not by the backbone, so no number of unlabelled cases
-    slows training much. They lie apart from the training cases, so they move no threshold.
+    Their photos are described by colours and not by the backbone, so that many unlabelled cases
+    don't slow training much. They are kept out of the training cases' index, so they have no effect
+    on the copy threshold that is fitted on it.
     """
     with PhotoIndex(index_folder) as training_index:
         indexed = training_index.cases
@@ -298,7 +305,8 @@ def _with_thumbnails(
     remaining = iter(bags)
     with ThreadPoolExecutor(joblib.cpu_count()) as threads:
         while batch := list(islice(remaining, _BAGS_A_BATCH)):
-            # A batch is finished first: beside it, the caller would mostly wait for Python's lock.
+            # `list` finishes the batch before any is yielded. If the caller worked meanwhile, it
+            # would mostly wait for the threads to release the GIL.
             for photos in list(threads.map(of_bag, batch)):
                 yield from photos
 

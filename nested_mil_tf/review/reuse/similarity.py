@@ -1,7 +1,7 @@
 """Whether two photos are one, by aligning them and correlating their fine detail.
 
 Look-alikes share shapes and colours, which is all that a fingerprint can tell. Only a copy shares
-the grain too.
+the fine detail too.
 """
 
 from collections.abc import Iterator
@@ -14,10 +14,13 @@ from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 # Different photos of real things score near 0, and an edited copy seldom less than this.
 _LOWEST_THRESHOLD = 0.45
 _HIGHEST_THRESHOLD = 0.98
-# Renders, and parts on one rig, are look-alikes: they have the similarities between too.
+# Look-alikes are different photos with much the same detail, such as renders, or parts that were
+# photographed on one rig. A similarity in this range is a sign of them.
 _LOOK_ALIKE_FROM = 0.25
 _LOOK_ALIKE_BELOW = 0.7
 _SURELY_A_COPY = 0.97
+# The lowest threshold is used only if at most these shares of the training photos lie in that
+# range, and between its start and `_SURELY_A_COPY`.
 _MOST_LOOK_ALIKE_SHARE = 0.007
 _MOST_UNSURE_SHARE = 0.1
 
@@ -32,15 +35,16 @@ _TILES_A_SIDE = 6
 _LEAST_TILES = 4
 _LEAST_OVERLAP = 0.3
 _EDGE_KERNEL = np.ones((7, 7), np.uint8)
-# In grey levels: less is what compression leaves of a plain surface.
+# In grey levels. A tile with less detail is a plain surface with compression noise, and is skipped.
 _LEAST_DETAIL = 0.4
 
 
 def fit_copy_threshold(similarities: np.ndarray) -> float:
     """Returns the similarity from which a photo counts as a copy.
 
-    `similarities` holds each training photo's highest to a photo of another case. Where many lie
-    between different photos and sure copies, the threshold goes halfway from the highest to 1.
+    `similarities` holds each training photo's highest similarity to a photo of another case. If
+    many are too high for unrelated photos and too low for sure copies, the data has look-alikes.
+    The threshold is then halfway between the highest of those and 1, so that they are not flagged.
     """
     is_unsure = (similarities > _LOOK_ALIKE_FROM) & (similarities < _SURELY_A_COPY)
     unsure = similarities[is_unsure]
@@ -76,6 +80,8 @@ def _alignments(
     """
     turned = photo.turned(quarter_turns)
     scale = earlier.size / turned.size
+    # The map that stretches the whole photo over the whole earlier one. The offset is because
+    # coordinates are those of pixels' centres.
     corner_to_corner = np.column_stack([np.diag(scale), (scale - 1) / 2])
     yield turned, corner_to_corner
     yield turned.mirrored, corner_to_corner
@@ -153,4 +159,5 @@ def _fine_detail(pixels: np.ndarray) -> np.ndarray:
 
 
 def _tile_means(values: np.ndarray) -> np.ndarray:
+    """Returns the mean of each tile, for a grid of `_TILES_A_SIDE` tiles each way."""
     return cv2.resize(values, (_TILES_A_SIDE, _TILES_A_SIDE), interpolation=cv2.INTER_AREA)

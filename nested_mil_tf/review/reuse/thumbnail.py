@@ -69,7 +69,7 @@ class Thumbnail:
         return outline_fingerprints(self.pixels)
 
     def turned(self, quarter_turns: int) -> "Thumbnail":
-        """Returns it turned to the left."""
+        """Returns the thumbnail rotated anticlockwise by this many right angles."""
         if not quarter_turns:
             return self
         return Thumbnail(np.ascontiguousarray(np.rot90(self.pixels, quarter_turns)))
@@ -88,6 +88,7 @@ class Thumbnail:
         points, descriptors = sift.detectAndCompute(small, None)
         # OpenCV finds them in an enlarged photo, which puts them a quarter of a pixel too far on.
         in_small = np.array([point.pt for point in points]).reshape(-1, 2) - 0.25
+        # Scaled from the small copy's pixel centres to the thumbnail's.
         positions = (in_small + 0.5) * self.size / small_size - 0.5
         return KeyPoints(positions.astype(np.float32), descriptors)
 

@@ -30,14 +30,14 @@ def current_calibration(stored: Json) -> Json:
 
 
 def _of_labels(stored: Json) -> Json:
-    """Moves the fields of the rule under "rule"."""
+    """Converts a calibration of labels, by moving the review rule's fields under "rule"."""
     rule = dict(stored)
     calibration = {name: rule.pop(name) for name in _LABEL_CALIBRATION_FIELDS if name in rule}
     rule["recall_thresholds"] = rule.pop("recall_bars", [])
     rule["outlook"] = rule.get("outlook") or None
     if costs := rule.get("costs"):
         rule["costs"] = costs | {"type": "one_class" if "mistakes" in costs else "several_labels"}
-    # Version 2 kept one target that could be had, in place of a ladder of them.
+    # A ladder lists target accuracies, each with the share that passes. Version 2 kept one pair.
     reachable = [rule.pop("reachable_target", None), rule.pop("reachable_share", None)]
     if reachable[0]:
         rule["ladder"] = [reachable]
@@ -45,7 +45,10 @@ def _of_labels(stored: Json) -> Json:
 
 
 def _of_amounts(stored: Json) -> Json:
-    """Gathers the line and the rule, and states the tolerance that version 2 left implied."""
+    """Converts a calibration of amounts: slope and offset become "correction", beside a "rule".
+
+    Version 2 could leave the tolerance implied, and today's rule states it.
+    """
     rule = {
         "interval_share": stored["share"],
         "is_proven": stored["is_proven"],
@@ -78,8 +81,10 @@ def current_held_out(
     """Returns the arrays of held_out.safetensors in today's form, whatever version wrote them.
 
     What they lack is found in the target's records, if `open_records` can still open them, and in
-    its training.json. `other_reasons` is the function of that name.
+    its training.json. `other_reasons` is the function in review/other_reasons.py, which this
+    package may not import.
     """
+    # Only today's form has this array.
     if "is_forward" in stored:
         return stored
     arrays = {name.replace("doubts/", "error_cues/"): array for name, array in stored.items()}

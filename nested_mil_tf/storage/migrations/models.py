@@ -60,6 +60,7 @@ def current_card(stored: Json, version: int) -> Json:
         description = stored | target | {"target_name": target.get("name", "")}
         schema = schema_json(description)
         targets += schema["targets"]
+    # `schema` is the last target's. Apart from "targets", it is the same for all.
     date_column = stored.get("date_column")
     return {
         **stored,
@@ -83,6 +84,7 @@ def current_screening(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]
 
 
 def _by_target(targets: list[Json], field: str) -> Json:
+    """Returns each target's value of the field, by the target's name."""
     return {target.get("name", ""): target.get(field) for target in targets}
 
 

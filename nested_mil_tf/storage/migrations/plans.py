@@ -37,6 +37,7 @@ def current_plan(stored: Json, path: str, label_of: LabelOf) -> Json:
     steps = [
         step("encoder", label_of(old["changes"]), old["changes"]) for old in stored["encoders"]
     ]
+    # The first encoder is always tried, whatever the time.
     steps[0]["has_time"] = True
     steps += _steps_for_the_race(stored, path, label_of)
     steps.append(step("all_folds", "folds", {}))
@@ -63,7 +64,9 @@ def current_plan(stored: Json, path: str, label_of: LabelOf) -> Json:
 def _steps_for_the_race(stored: Json, path: str, label_of: LabelOf) -> list[Json]:
     """Returns a step for each finalist, in the order in which they were tried.
 
-    If the run stopped before the race had any, the entrants stand in, the usual winner first.
+    The race was a quick comparison of backbones, the entrants, of which the finalists went on to
+    all cases. If the run stopped before it had finalists, the entrants take their place, the usual
+    winners first.
     """
     entrants = stored.get("entrants", [])
     verdicts = stored.get("verdicts")
@@ -86,7 +89,7 @@ def _steps_for_the_race(stored: Json, path: str, label_of: LabelOf) -> list[Json
 
     entrants = sorted(entrants, key=_place_among_usual_winners)
     if verdicts is None:
-        affordable = _within(stored.get("final_seconds", 0.0), entrants)
+        affordable = _entrants_that_fit(stored.get("final_seconds", 0.0), entrants)
         return [step(entrant["changes"], has_time=True) for entrant in affordable]
     likeliest, *others = (entrant["changes"] for entrant in entrants)
     return [step(likeliest, None), *(step(changes, None, "spare_encoder") for changes in others)]
@@ -127,8 +130,11 @@ def _entrants_among(configs: list[Json], entrants: list[Json]) -> Iterator[Json]
                 break
 
 
-def _within(seconds: float, entrants: list[Json]) -> Iterator[Json]:
-    """Yields the entrants in turn, as far as version 2's time for finalists goes."""
+def _entrants_that_fit(seconds: float, entrants: list[Json]) -> Iterator[Json]:
+    """Yields each entrant whose time fits in what is left of `seconds`, and deducts that time.
+
+    `seconds` is the time that version 2 set aside for finalists.
+    """
     for entrant in entrants:
         if entrant.get("seconds", 0.0) <= seconds:
             seconds -= entrant.get("seconds", 0.0)
@@ -136,9 +142,11 @@ def _within(seconds: float, entrants: list[Json]) -> Iterator[Json]:
 
 
 def _place_among_usual_winners(entrant: Json) -> int:
+    """Returns a sort key: the backbone's position in `_USUAL_WINNERS`, with any other last."""
     backbone = entrant["changes"].get("backbone")
     return _USUAL_WINNERS.index(backbone) if backbone in _USUAL_WINNERS else len(_USUAL_WINNERS)
 
 
 def _beside(path: str, *names: str) -> str:
+    """Returns the path of `names` in the folder that holds the file `path`."""
     return storage.join(os.path.dirname(path) or os.curdir, *names)

@@ -90,23 +90,26 @@ def _target_settings(stored: Json, run: str, folder: str) -> Json:
 
 
 def _policy_flags(targets: list[Json]) -> Json:
-    """Returns the command's flags for review, put together from each target's part of them."""
-    flags: Json = {}
+    """Returns the review policy as one command would give it, from each target's own options.
+
+    With several targets, each value gets its target's name, as in "price:25%,damage:0.9".
+    """
+    policy: Json = {}
     for target in targets:
         target_name = target["name"]
-        for flag in _POLICY_FLAGS:
-            value = target["options"].get(flag)
+        for option in _POLICY_FLAGS:
+            value = target["options"].get(option)
             if value is None:
                 continue
-            if flag == "costs" or not target_name:
-                flags[flag] = value
-            elif flag == "target_recall":
-                flags.setdefault(flag, []).extend(f"{target_name}:{recall}" for recall in value)
-            elif flag in flags:
-                flags[flag] = f"{flags[flag]},{target_name}:{value}"
+            if option == "costs" or not target_name:
+                policy[option] = value
+            elif option == "target_recall":
+                policy.setdefault(option, []).extend(f"{target_name}:{recall}" for recall in value)
+            elif option in policy:
+                policy[option] = f"{policy[option]},{target_name}:{value}"
             else:
-                flags[flag] = f"{target_name}:{value}"
-    return flags
+                policy[option] = f"{target_name}:{value}"
+    return policy
 
 
 def _target_name(run: str, folder: str) -> str:
@@ -136,10 +139,12 @@ def _convert_trials(
 
 def _had_other_folds(stored: Json, target: Json, records: Records) -> bool:
     """Whether the target's trials were run on other folds than today's code would deal."""
-    if records.dates is not None:  # Folds could see later cases.
+    if records.dates is not None:  # Earlier versions let a fold train on later cases.
         return True
     if any(column.kind == "date" for column in records.schema.columns):
-        return True  # Such a column may send folds forward in time, which it did otherwise then.
+        # A date column may make folds go forward in time, and earlier versions dealt those
+        # differently.
+        return True
     options = target["options"]
     deals_folds = (
         target["setup"]["fixed_folds"] > 1 or options["recipe"] == "auto" or "folds" in options

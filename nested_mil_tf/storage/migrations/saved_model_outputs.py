@@ -18,7 +18,7 @@ def current_outputs(
     current = dict(outputs)
     is_ok = outputs["status"] == b"ok"
     if version < 2:
-        # One flag stood for an unsure answer and for unfamiliar views, and no view was asked for.
+        # Its `review` did not tell an unsure answer from unfamiliar views, and it had no `ask_for`.
         doubt = np.where(outputs["review"], b"low_confidence", b"")
         current["review_reason"] = np.where(is_ok, doubt, b"no_answer").astype(object)
         current["ask_for"] = np.full(len(is_ok), b"", object)

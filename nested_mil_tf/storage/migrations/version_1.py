@@ -109,10 +109,16 @@ def starting_config(config: Json, options: Mapping[str, Any]) -> Json:
 
 
 def blueprint(design: Json, feature_width: int | None, backbone: Any) -> Json:
-    """Returns the JSON of a `MemberSpec`, from a flat design and its `Backbone` or None."""
+    """Returns the JSON of a `MemberSpec`, from a version 1 config and its `Backbone` or None.
+
+    Version 1 called a config a design, and kept both methods' settings in it. `feature_width` is
+    the width of the records' vectors, or None for photos.
+    """
     method = design["model"]
-    foreign = _MIML_SETTINGS if method == "nested" else _NESTED_SETTINGS
-    settings = {name: value for name, value in design.items() if name not in {*foreign, "model"}}
+    of_other_method = _MIML_SETTINGS if method == "nested" else _NESTED_SETTINGS
+    settings = {
+        name: value for name, value in design.items() if name not in {*of_other_method, "model"}
+    }
     settings["backbone"] = backbone_name(design["backbone"])
     if method == "nested":
         follows_paper = design["paper_schedule"] or design["fill"] == "optimization"
@@ -197,5 +203,5 @@ def model(stored: Json, backbone_named: Callable[[str | None], Any]) -> Json:
 
 
 def fold_results(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Returns cross-validation's arrays, in which estimates were called probabilities."""
+    """Returns cross-validation's arrays, with version 1's "probabilities" named "estimates"."""
     return {name.replace("/probabilities", "/estimates"): array for name, array in arrays.items()}

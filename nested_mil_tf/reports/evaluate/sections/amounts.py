@@ -92,6 +92,7 @@ def predicted_against_true(model: TargetModel, results: Results) -> Chart:
     start = ticks[0]
     end = ticks[-1]
     points = points.clip(start, end)
+    # A fixed random sample of at most `MOST_DOTS` cases.
     is_drawn = np.random.default_rng(0).permutation(len(points)) < MOST_DOTS
     is_inside = right_bags(model, results)
     return Chart(
@@ -109,7 +110,8 @@ def predicted_against_true(model: TargetModel, results: Results) -> Chart:
 def _ticks(scale: AmountScale, low: float, high: float) -> list[float]:
     """Returns round amounts, about evenly spaced on the scale, that enclose `low` and `high`.
 
-    A scale with a knee is logarithmic beyond that amount, on both sides of zero.
+    A scale is linear for amounts smaller than its `knee`, and logarithmic for larger ones, on both
+    sides of zero. Without a knee it is linear throughout.
     """
     if not scale.knee or low == high:
         return [float(tick) for tick in MaxNLocator(MOST_AXIS_STEPS).tick_values(low, high)]

@@ -47,6 +47,7 @@ def class_rows(metrics: Metrics, figure: str, in_order: bool) -> list[tuple[str,
     per_class = metrics["per_class"]
 
     def strength(name: str) -> tuple[bool, float]:
+        """Returns a sort key that puts the weakest class first, and those without cases last."""
         has_no_cases = not per_class[name]["bags"]
         return has_no_cases, per_class[name][figure] or 0
 

@@ -13,7 +13,8 @@ from nested_mil_tf.tasks.label_metrics import calibration_bins
 def calibration_chart(pairs: tuple[np.ndarray, ...], x_title: str, y_title: str) -> Chart:
     """Returns a reliability diagram: how often each stated probability came true.
 
-    `pairs` holds three arrays of one length: the probabilities, their outcomes, and their groups.
+    `pairs` is from `Task.forecasts`. It holds three arrays of one length: the stated probabilities,
+    whether each came true, and the group of each one's case.
     """
     stated, came_true, groups = pairs
     dots = []
@@ -32,7 +33,10 @@ def calibration_chart(pairs: tuple[np.ndarray, ...], x_title: str, y_title: str)
 
 
 def ladder_chart(model: TargetModel) -> Chart:
-    """Returns a chart of the share of answers that would go unflagged at each target accuracy."""
+    """Returns a chart of the share of answers that would go unflagged at each target accuracy.
+
+    The points are the rule's `ladder`: a few targets that training tried on the held-out cases.
+    """
     rule = model.calibration.rule
     points = sorted((accuracy, share) for accuracy, share in rule.ladder)
     chosen = [(accuracy, share) for accuracy, share in points if accuracy == rule.target_accuracy]

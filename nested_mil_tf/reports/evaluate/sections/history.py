@@ -71,7 +71,7 @@ def learning_curve(points: Sequence[Sequence[float]], title: str, is_share: bool
     counts, figures = np.array(points).T
     last_two_changes = np.diff(figures)[-2:]
     trend = last_two_changes.mean() * _DIMINISHING_RETURN
-    # More labels are never expected to harm, nor to mend more than half of the mistakes.
+    # More labels are never expected to harm. A share is expected to rise at most halfway to 1.
     if is_share:
         change = min(max(trend, 0), (1 - figures[-1]) / 2)
         y_axis = share_axis(title, figures.min())

@@ -94,7 +94,7 @@ def _pictures(bag: Bag, regions: list[Evidence], effects: list[Evidence]) -> lis
     evidence = [*regions, *effects]
     with_evidence = [piece.instance for piece in evidence if piece.instance is not None]
     by_importance = list(dict.fromkeys([*with_evidence, *range(len(bag.photos))]))
-    # A lone photo is all the evidence, whatever its effect.
+    # An only photo is all that the answer rests on, so its effect is not worth showing.
     is_lone = len(bag.photos) == 1
     effect_of = {} if is_lone else {piece.instance: piece.effect for piece in effects}
     # The model may have tagged a photo that came without a view.

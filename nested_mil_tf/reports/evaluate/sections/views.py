@@ -57,6 +57,7 @@ def configuration_rows(model: TargetModel, results: Results) -> list[Configurati
     ]
     rare = commonest_first[_MOST_ROWS:]
     if len(rare):
+        # The shared row counts a view as present if any of its configurations has it.
         is_rare = np.isin(configuration_of_bag, rare)
         rows.append(row_for(is_rare, configurations[rare].max(axis=0), rare_count=len(rare)))
     return rows
