@@ -26,7 +26,12 @@ from tf_records.tables.table import column_key
 
 
 def read_addition(source: str | MemoryTable, given: SourceOptions, records: Records) -> Source:
-    """Reads a source as the records' own were read. The flags that are `given` win over theirs."""
+    """Reads a source to append, with the options that the records remember from earlier sources.
+
+    The options that the user has `given` win over remembered ones. If the table of --cases matches
+    no case, it tries again without a remembered --cases, and then without a remembered
+    --folder_layout.
+    """
     earlier_flags = _earlier_flags(records)
     remembered = applicable_flags(expand_path(source), given, earlier_flags)
     while True:
@@ -34,15 +39,17 @@ def read_addition(source: str | MemoryTable, given: SourceOptions, records: Reco
             addition = _read_with_flags(source, given, remembered, records)
             break
         except NoCaseMatchesError:
-            # The earlier table may lack these cases, and folders as deep may mean something else.
-            doubtful = [name for name in ("cases", "folder_layout") if name in remembered]
-            if not doubtful:
+            # The remembered table may lack these cases. And the remembered layout may be wrong for
+            # this folder, whose levels can be as many and yet mean something else.
+            suspect_flags = [name for name in ("cases", "folder_layout") if name in remembered]
+            if not suspect_flags:
                 raise
-            del remembered[doubtful[0]]
+            del remembered[suspect_flags[0]]
 
     options = replace(given, **remembered)
     path = Path(expand_path(source))
     targets_came_from_a_table = any("cases" in flags for flags in earlier_flags)
+    # Without any of these, the reader has only guessed that the folders are classes.
     is_described = table_of(path) or options.cases or options.folder_layout or options.class_names
     if targets_came_from_a_table and path.is_dir() and not is_described:
         _check_folders_are_classes(addition, records.schema.targets[ANNOTATED_TARGET])
@@ -52,7 +59,8 @@ def read_addition(source: str | MemoryTable, given: SourceOptions, records: Reco
 def _earlier_flags(records: Records) -> list[Flags]:
     """Returns the flags of each of the records' sources, the latest first."""
     earlier = [dict(revision.info.source_flags) for revision in reversed(records.revisions)]
-    if len(records.schema.targets) > 1:  # Several targets go by their names in the schema.
+    # With several targets, the schema names each one's column, so these options are not needed.
+    if len(records.schema.targets) > 1:
         for flags in earlier:
             flags.pop("label_column", None)
             flags.pop("value_column", None)
@@ -60,7 +68,11 @@ def _earlier_flags(records: Records) -> list[Flags]:
 
 
 def _check_folders_are_classes(addition: Source, target: TargetSpec) -> None:
-    """Refuses folders that were read as classes, if none of them is a class of the records."""
+    """Refuses folders that were read as classes, if none of them is a class of the records.
+
+    The records' targets came from a table, so such folders are more likely cases whose table was
+    forgotten. Their names would be stored as labels.
+    """
     labels = {label for bag in addition.bags for label in labels_in(bag.targets[ANNOTATED_TARGET])}
     if not matching_classes(labels, target.classes):
         raise InputError(
@@ -73,13 +85,18 @@ def _check_folders_are_classes(addition: Source, target: TargetSpec) -> None:
 def _read_with_flags(
     source: str | MemoryTable, given: SourceOptions, remembered: Flags, records: Records
 ) -> Source:
-    """Reads the source with the `remembered` flags too, and names them in a note or an error."""
+    """Reads the source as corrections if it is a table of stored ids, or else as any source.
+
+    The `remembered` options apply beside the `given` ones. The user did not type them this time, so
+    they are listed in a note, or at the end of an error.
+    """
     plan = _plan_append(source, given, replace(given, **remembered), records)
     reminders = [_reminder(remembered)] if remembered else []
     try:
         corrections = read_corrections(expand_path(source), plan, records)
         addition = corrections or read_planned(source, plan)
     except InputError as error:
+        # The error keeps its type, since `read_addition` catches NoCaseMatchesError.
         raise type(error)(" ".join([str(error), *reminders])) from error
     return replace(addition, notes=(*reminders, *addition.notes))
 
@@ -96,7 +113,10 @@ def _reminder(remembered: Flags) -> str:
 def _plan_append(
     source: str | MemoryTable, given: SourceOptions, options: SourceOptions, records: Records
 ) -> ReadPlan:
-    """Returns the plan to read with the records' schema. `options` has remembered flags too."""
+    """Returns the plan to read a source with the records' schema.
+
+    `given` has the user's options alone, and `options` has those and the remembered ones.
+    """
     stored = records.schema
     target_columns = _target_columns(source, given, options, records)
     inputs = _wanted_inputs(stored.columns, given)
@@ -137,7 +157,11 @@ def _wanted_inputs(stored: Sequence[Column], given: SourceOptions) -> tuple[Colu
 
 
 def _stored_values(records: Records, schema: Schema) -> dict[str, dict[str, str]]:
-    """Returns the records' inputs, amounts and dates, by the key in `schema` and by case."""
+    """Returns the stored cases' inputs, amounts and dates, by column key and then by case id.
+
+    The keys are those of the columns' names in `schema`, which may be what the new source calls
+    them. Inferring a column's format takes these values into account.
+    """
     values: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in records.entries:
         for name, cell in entry.columns.items():
@@ -156,13 +180,14 @@ def _target_columns(
 ) -> tuple[TargetColumn, ...]:
     """Returns the columns of the records' targets, in their order, and then of any new targets.
 
-    If the records have one target, one flagged column of its kind is that target, whatever it is
-    called here. Otherwise columns are targets by name, and new ones if the records lack them.
+    If the records have one target, and the options name at most one column, which is of the same
+    kind (labels or amounts), that column is the target whatever it is called. Otherwise columns are
+    matched to targets by name, and one that the records lack is a new target.
     """
     stored = records.schema.targets
     flagged = flagged_targets(source, options)
-    flagged_kinds = [column.is_amount for column in flagged]
-    if len(stored) == 1 and flagged_kinds in ([], [stored[0].amount is not None]):
+    flagged_are_amounts = [column.is_amount for column in flagged]
+    if len(stored) == 1 and flagged_are_amounts in ([], [stored[0].amount is not None]):
         name = flagged[0].name if flagged else stored[0].amount_name
         columns = [_stored_column(stored[0], name)]
     else:
@@ -172,7 +197,8 @@ def _target_columns(
         ]
         columns += _new_targets(flagged, columns)
 
-    # A new case needs its first target, and a flag that names that target must find it.
+    # The first target's column is required if the source has new cases. If the user's own options
+    # speak of it, it is required even if the source has only stored cases.
     first_flag = given.value_column if columns[0].is_amount else given.label_column
     is_asked_for = first_flag == columns[0].name or given.label_columns or given.class_order
     columns[0] = replace(columns[0], required="always" if is_asked_for else "for_new_cases")
@@ -186,7 +212,11 @@ def _target_columns(
 
 
 def _stored_column(stored: TargetSpec, name: str) -> TargetColumn:
-    """Returns the column of a stored target. A blank `name` means the usual one for labels."""
+    """Returns where to read a target that the records have: in the column called `name`.
+
+    A blank `name` means the column `label`. The column is not required, since an append may leave a
+    stored target as it is.
+    """
     if stored.amount:
         target = TargetSpec(name, "amount", amount=replace(stored.amount, name=name))
     else:
@@ -200,7 +230,10 @@ def _stored_column(stored: TargetSpec, name: str) -> TargetColumn:
 def _new_targets(
     flagged: Sequence[TargetColumn], stored: Sequence[TargetColumn]
 ) -> list[TargetColumn]:
-    """Returns the flagged targets that the records lack. The others must be of the stored kind."""
+    """Returns the targets that the options name (`flagged`) and the records lack.
+
+    Refuses one that the records have as labels and the options give as amounts, or the reverse.
+    """
     stored_by_key = {column_key(column.name): column for column in stored}
     new = []
     for column in flagged:
@@ -216,7 +249,11 @@ def _new_targets(
 
 
 def _name_of_only_target(records: Records) -> str:
-    """Returns the name for the records' one target beside new ones: its first column's."""
+    """Returns a name for the records' only target, for when an append adds others beside it.
+
+    A lone target is stored with a blank name. It takes the name of the column that held it, which
+    for labels is the one in the records' first source.
+    """
     flags = records.revisions[0].info.source_flags
     usual = TICKED_LABELS if "label_columns" in flags else USUAL_LABEL_COLUMN
     return records.schema.target.amount_name or flags.get("label_column", usual)

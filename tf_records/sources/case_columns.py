@@ -1,4 +1,9 @@
-"""Reads the cases' inputs, amounts and dates with a schema, and reports the cells that it can't."""
+"""Reads the cases' inputs, amounts and dates with a schema, and reports the cells that it can't.
+
+A column's convention is how it writes cells that could be read in two ways: whether the comma in
+1,200 is the decimal mark, or whether 01/02/2025 has the day first. A placeholder is a value such as
+-999 that stands for a blank.
+"""
 
 import shlex
 from collections import defaultdict
@@ -25,6 +30,7 @@ class CaseColumns:
     """
 
     def __init__(self, collector: BagCollector, schema: Schema, plan: ReadPlan) -> None:
+        """Reads all the collector's cells, in the formats that the `schema` gives."""
         self.inputs: dict[str, dict[str, str]] = defaultdict(dict)
         self.amounts: dict[int, dict[str, float]] = defaultdict(dict)
         self.dates: dict[str, str] = {}
@@ -33,7 +39,7 @@ class CaseColumns:
         self.left_out: list[LeftOut] = []
         self._plan = plan
 
-        # Cases with targets are to be stored, and the others to be answered.
+        # A schema with targets is for writing records. One without is for prediction.
         read_input = self._input_to_store if schema.targets else self._input_to_answer
         cells_by_name = {cells.name: cells for cells in collector.inputs.values()}
         for column in schema.columns:
@@ -43,6 +49,7 @@ class CaseColumns:
             self.notes.append(
                 f"Input {column.name!r}: {_describe_format(column)}; {len(texts):,} filled in."
             )
+        # Only kinds that were inferred just now can be changed. Stored ones can't.
         if schema.columns and not plan.schema.columns:
             self.notes.append("--column_kinds=NAME:KIND changes an input's kind.")
         for position, target in enumerate(schema.targets):
@@ -52,14 +59,18 @@ class CaseColumns:
             self._read_dates(collector.dates, schema.dates)
 
     def _read(self, cells: ColumnCells, column: Column) -> dict[str, ParsedCell]:
-        """Returns each case's parsed cell, less the blanks and placeholders. Reports the latter."""
+        """Returns each case's parsed cell, without blanks. Drops and reports placeholders."""
         parsed = read_column(cells, column)
         remedy = f"If they are real, give `records` --keep_placeholders={shlex.quote(cells.name)}"
         self._report(cells, _cases_with(parsed, "placeholder"), "likely a placeholder", remedy)
         return {case_id: cell for case_id, cell in parsed.items() if cell.status != "placeholder"}
 
     def _input_to_store(self, cells: ColumnCells, column: Column) -> dict[str, str]:
-        """Returns an input's values for the records, by case. An unreadable cell is blank."""
+        """Returns an input's values for the records, by case id.
+
+        A cell that can't be read is reported and counts as blank. Refuses a column that the records
+        don't have yet if none of its cells can be read.
+        """
         parsed = self._read(cells, column)
         texts = {
             case_id: _stored_text(cells.filled[case_id], cell, column)
@@ -81,15 +92,17 @@ class CaseColumns:
         return texts
 
     def _input_to_answer(self, cells: ColumnCells, column: Column) -> dict[str, str]:
-        """Returns an input's cells for a model, by case.
+        """Returns an input's cells for a model to predict from, by case id.
 
-        A cell that can't be read goes to the model as it is, which then flags its case.
+        A cell that can't be read goes to the model as it is, and the model flags its case for
+        review.
         """
         self._restore_nan_word(cells, column.nan_word)
         parsed = self._read(cells, column)
         stated = self._plan.stated_kinds.get(column_key(column.name))
         is_convention_stated = stated is not None and stated.convention is not None
-        # A typed number stays as it is, so that a reviewed case keeps its file's decimal mark.
+        # A number that is text, such as 1,5, is passed on unchanged, so that a case which comes
+        # back from review still has its file's decimal mark. A `Number` was stored as a number.
         keeps_typed_numbers = column.kind == "number" and not is_convention_stated
         texts = {}
         for case_id, cell in parsed.items():
@@ -110,7 +123,11 @@ class CaseColumns:
         return texts
 
     def _restore_nan_word(self, cells: ColumnCells, word: str) -> None:
-        """Undoes what `pandas.read_csv` does to a category called None or NA: it makes a NaN."""
+        """Fills the NaN cells with `word`, the category "None" or "NA" that pandas reads as NaN.
+
+        `word` is blank, and nothing is filled, unless the column had that category and no blank in
+        training. Only then is a NaN sure to be the category.
+        """
         nan_cases = [
             case_id
             for case_id, cell in cells.blanks.items()
@@ -125,16 +142,17 @@ class CaseColumns:
             )
 
     def _warn_of_another_convention(self, cells: ColumnCells, column: Column) -> None:
-        """Warns if a cell is read by training's convention while another cell contradicts that.
+        """Warns if the table seems to write this column by another convention than training's.
 
-        A column's convention is whether its comma is the decimal mark, or its dates have the day
-        first. An ambiguous cell, such as 1,200, has a reading for False and one for True.
+        That is so if one cell is ambiguous, as 1,200 is, and so was read by training's convention,
+        while another cell fits only the opposite convention.
         """
         if column.convention is None:
             return
         ambiguous_case = cells.first_ambiguous(column)
         contradicting_case = cells.first_contradicting(column)
         if ambiguous_case and contradicting_case:
+            # An ambiguous cell has a reading under each convention, False and True.
             reading = cells.spellings(column)[ambiguous_case].readings[column.convention]
             self.warnings.append(
                 f"{cells.describe(ambiguous_case)}, and is read as {reading}, as in training. But "
@@ -143,7 +161,10 @@ class CaseColumns:
             )
 
     def _read_amounts(self, position: int, cells: ColumnCells, column: Column) -> None:
-        """Reads the amounts of the target at this position. Refuses a cell that is none."""
+        """Reads the amounts of the target at this position.
+
+        Refuses a cell that is not a number, and a new target whose cells are all blank.
+        """
         for case_id, cell in self._read(cells, column).items():
             if cell.is_unreadable:
                 raise InputError(
@@ -168,7 +189,10 @@ class CaseColumns:
             self.dates[case_id] = cell.text
 
     def _report(self, cells: ColumnCells, case_ids: Sequence[str], why: str, remedy: str) -> None:
-        """Lists these cases' cells as left out, with one warning for them all, if there are any."""
+        """Lists these cases' cells as left out, with one warning for them all, if there are any.
+
+        `why` completes "it is ...", as "not a number" does. `remedy` ends the warning.
+        """
         if not case_ids:
             return
         reason = f"it is {why}, so it counts as blank"
@@ -188,7 +212,10 @@ def _cases_with(parsed: Mapping[str, ParsedCell], status: CellStatus) -> list[st
 
 
 def _stored_text(typed: str, parsed: ParsedCell, column: Column) -> str:
-    """Returns a number or a date in its canonical form, and any other cell in the user's words."""
+    """Returns a number or a date in its canonical form, and any other cell as it was typed.
+
+    But a category such as 7.0 loses its .0, which pandas adds to whole numbers.
+    """
     return parsed.text if column.kind in PARSED_KINDS else without_point_zero(str(typed))
 
 

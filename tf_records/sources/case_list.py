@@ -37,9 +37,10 @@ def list_collected(
     method: str,
     feature_names: tuple[str, ...] = (),
 ) -> CaseList:
-    """Lists the cases of a reader that has told the collector of each of its `bags`.
+    """Returns the `CaseList` of a reader that gathers its cases in a collector, as its last step.
 
-    It joins the table of --cases, if any, and refuses a source that lacks a wanted column.
+    The reader must have added each of the `bags` to the collector. This joins the table of --cases,
+    if any, and refuses a source that lacks a column that the plan asks for.
     """
     join_cases_table(collector)
     check_wanted_columns(collector, has_annotations=False)
@@ -64,6 +65,7 @@ def list_annotated(source: Source, plan: ReadPlan) -> CaseList:
         is_annotated=True,
         annotated_target=source.schema.target if plan.wants_targets else None,
     )
+    # With no table to join and no input to look for, the bags need no pass, which may be slow.
     if not plan.options.cases and not plan.options.input_columns:
         return case_list
 
@@ -79,7 +81,11 @@ def list_annotated(source: Source, plan: ReadPlan) -> CaseList:
 
 
 def _without_annotated_labels(case_list: CaseList, box_labels: set[str]) -> CaseList:
-    """Drops the format's labels, and its boxes too unless the table has all their classes."""
+    """Drops the format's own labels, because the table of --cases gives the first target.
+
+    Boxes show that target's classes. So they are all dropped too, unless each of the `box_labels`
+    is a class in the table.
+    """
     name = case_list.name
     collector = case_list.collector
     unknown_labels = sorted(box_labels.difference(collector.classes(ANNOTATED_TARGET)))

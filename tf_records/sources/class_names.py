@@ -31,6 +31,7 @@ def read_class_names(items: Sequence[str | MemoryTable], encoding: str | None) -
     else:
         described = [(str(name), "") for name in items]
     classes = {label_spelling(name): str(description or name) for name, description in described}
+    # Blank names, and names that differ only in letter case or spaces, lower this count.
     distinct_count = len(set(filter(None, map(label_key, classes))))
     if distinct_count < max(len(described), 2) or any(LABEL_SEPARATOR in name for name in classes):
         names = listing([name for name, _ in described], 20)
@@ -53,7 +54,10 @@ def _read_class_table(path: Path | MemoryTable, encoding: str | None) -> list[tu
 
 
 def with_class_names(source: Source, plan: ReadPlan) -> Source:
-    """Declares the named classes, and gives the labels their spelling. Refuses any other label."""
+    """Declares the classes of --class_names in the source's schema, and respells labels to match.
+
+    Refuses a label that is none of its target's named classes. A target without any is unchanged.
+    """
     named_classes = [target.class_descriptions for target in plan.schema.targets]
     if not any(named_classes):
         return source
@@ -66,6 +70,7 @@ def with_class_names(source: Source, plan: ReadPlan) -> Source:
     ]
 
     def spell(where: str, label: str, position: int) -> str:
+        """Returns the named class that a label means, for the target at this position."""
         if named_classes[position] and label not in spellings[position]:
             raise InputError(
                 f"{source.name}: {where} has the label {label!r}, which is not in --class_names "
@@ -91,7 +96,11 @@ def with_class_names(source: Source, plan: ReadPlan) -> Source:
 def _with_named_classes(
     target: TargetSpec, named: Mapping[str, str], several_labels: bool
 ) -> TargetSpec:
-    """Returns the target with the `named` classes and their descriptions. An order stays."""
+    """Returns the target with the `named` classes and their descriptions.
+
+    An ordered target keeps the classes of --class_order, in that order, and gains only the
+    descriptions.
+    """
     if not named:
         return target
     if target.task == "ordered":

@@ -37,9 +37,10 @@ def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
 def matching_classes(labels: Collection[str], classes: Collection[str]) -> dict[str, str]:
     """Returns the class that each label names, for those labels that name one.
 
-    A label names the class that is spelt like it, apart from case and spaces, or else one that
-    surely means the same. Failing that, it names the only class with its value, as 01 names 1,
-    unless another label names that class too.
+    A label names the class that is spelt like it, apart from letter case and spaces, or else one
+    that surely means the same, as 1.0 does 1. Failing that, it names the only class that has the
+    same value, as 01 names 1. That last match is not made if another label names the class too,
+    since the two labels may then be different classes.
     """
     meaning_key = partial(_meaning_key, as_truth_value=_are_truth_values(classes))
     class_by_spelling = {label_key(name): name for name in classes}
@@ -51,14 +52,14 @@ def matching_classes(labels: Collection[str], classes: Collection[str]) -> dict[
             matches[label] = name
 
     taken = set(matches.values())
-    claims: dict[str, list[str]] = defaultdict(list)
+    labels_by_class: dict[str, list[str]] = defaultdict(list)
     for label in set(labels) - matches.keys():
         equal_classes = equal_in_value(label, classes)
         if len(equal_classes) == 1 and equal_classes[0] not in taken:
-            claims[equal_classes[0]].append(label)
-    for name, claimants in claims.items():
-        if len(claimants) == 1:
-            matches[claimants[0]] = name
+            labels_by_class[equal_classes[0]].append(label)
+    for name, equal_labels in labels_by_class.items():
+        if len(equal_labels) == 1:
+            matches[equal_labels[0]] = name
     return matches
 
 
@@ -85,6 +86,7 @@ def respell(bag: Bag, spell: Speller) -> Bag:
     """Returns the case with every label respelt: its targets', its unsure ones and its boxes'."""
 
     def respell_value(value: TargetValue, position: int) -> TargetValue:
+        """Respells a tuple of labels. An amount, or None for an unknown target, is unchanged."""
         if not isinstance(value, tuple):
             return value
         return tuple(spell(label, position) for label in value)
@@ -104,7 +106,10 @@ def respell(bag: Bag, spell: Speller) -> Bag:
 
 
 def _meaning_key(label: str, as_truth_value: bool) -> str:
-    """Returns a key that labels share only if they surely mean the same, as 1 and 1.0 do."""
+    """Returns a key that labels share only if they surely mean the same, as 1 and 1.0 do.
+
+    With `as_truth_value`, words such as true and no get the keys "1" and "0".
+    """
     key = _ZERO_DECIMALS.sub(r"\1", label_key(label))
     key = _MIDNIGHT.sub(r"\1", key)
     if (share := percentage_in(key)) is not None:
@@ -113,4 +118,5 @@ def _meaning_key(label: str, as_truth_value: bool) -> str:
 
 
 def _are_truth_values(labels: Collection[str]) -> bool:
+    """Whether the labels are all ways to write true and false, such as TRUE, 1.0 and 0."""
     return are_truth_values({_meaning_key(label, as_truth_value=False) for label in labels})

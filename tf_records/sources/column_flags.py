@@ -12,7 +12,10 @@ from tf_records.tables.table import column_key
 
 
 def with_stored_inputs(options: SourceOptions, columns: Sequence[Column]) -> SourceOptions:
-    """Returns options whose inputs are these stored columns. The flag may only repeat them."""
+    """Returns the options with `input_columns` set to the names of these stored columns.
+
+    Refuses an --input_columns that names any other set of columns.
+    """
     names = tuple(column.name for column in columns)
     given = options.input_columns
     if given and set(map(column_key, given)) != set(map(column_key, names)):
@@ -24,7 +27,11 @@ def with_stored_inputs(options: SourceOptions, columns: Sequence[Column]) -> Sou
 
 
 def with_stated_kinds(plan: ReadPlan) -> ReadPlan:
-    """Returns the plan with what --column_kinds says, once the flags on columns are checked."""
+    """Returns the plan with `stated_kinds` filled in from --column_kinds.
+
+    Refuses a --keep_placeholders or --column_kinds for a column that is not read, a kind other than
+    a stored column's, and a blank or repeated name in --input_columns.
+    """
     options = plan.options
     input_keys = set(filter(None, map(column_key, options.input_columns)))
     fixed_kinds = _kinds_of_amounts_and_dates(plan)
@@ -50,7 +57,7 @@ def with_stated_kinds(plan: ReadPlan) -> ReadPlan:
 
 
 def _kinds_of_amounts_and_dates(plan: ReadPlan) -> dict[str, ColumnKind]:
-    """Returns the kind of each column whose role fixes it, by the column's key."""
+    """Returns "number" for each --value_column and "date" for --date_column, by column key."""
     kinds: dict[str, ColumnKind] = {
         column_key(column.name): "number" for column in plan.target_columns if column.is_amount
     }
@@ -62,7 +69,11 @@ def _kinds_of_amounts_and_dates(plan: ReadPlan) -> dict[str, ColumnKind]:
 def _parse_column_kinds(
     options: SourceOptions, fixed_kinds: Mapping[str, ColumnKind]
 ) -> dict[str, StatedKind]:
-    """Returns what each `COLUMN:KIND` says, by the column's key."""
+    """Returns what each `COLUMN:KIND` of --column_kinds says, by the column's key.
+
+    A column in `fixed_kinds` that is no input can't change its kind. It may still be named, to say
+    how it is written, as in cost:number_comma.
+    """
     input_keys = set(map(column_key, options.input_columns))
     kinds: dict[str, StatedKind] = {}
     for item in options.column_kinds:

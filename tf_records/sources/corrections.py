@@ -32,7 +32,11 @@ from tf_records.tables.table import column_key
 
 
 def read_corrections(source: Path | MemoryTable, plan: ReadPlan, records: Records) -> Source | None:
-    """Returns the corrections under the records' ids, or None if the source is of another kind."""
+    """Reads a table that corrects stored cases, or returns None if the source is not one.
+
+    Such a table has ids, and no photos or features. Its cases come back with their ids spelt as the
+    records spell them.
+    """
     options = plan.options
     path = table_of(source)
     if not path or options.view_columns or options.path_column or options.cases:
@@ -70,6 +74,8 @@ def _open_table_of_ids(
             return open_cases(as_cases, {bag_id: bag_id for bag_id in plan.stored_ids})
         except NoCaseMatchesError:
             return None
+    # For records of vectors, columns of numbers are new instances if any is named like a stored
+    # feature, or if the stored features have no names to tell by.
     if not records.holds_photos and as_feature_table(table, plan):
         feature_keys = set(map(column_key, records.schema.feature_names))
         if not feature_keys or feature_keys.intersection(map(column_key, table.header)):
@@ -86,6 +92,7 @@ def _check_is_usable(bag_table: BagTable, path: Path | MemoryTable, plan: ReadPl
             f"{bag_table.table.name} has no column of paths, so no region can be placed. List the "
             "photos too."
         )
+    # A table with only ids and splits counts as having nothing to correct.
     has_facts = bag_table.found_roles - {"bag_id", "split"}
     if not (has_facts or bag_table.found_targets or bag_table.input_columns):
         raise missing_target(bag_table.table, plan.target_columns[0], plan)

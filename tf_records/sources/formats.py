@@ -92,6 +92,7 @@ def _list_folder(root: Path, plan: ReadPlan) -> CaseList:
         plan = plan.without_targets()
     with suggesting_a_layout(tree, plan):
         case_list = list_folders(tree, plan)
+    # Without any of these, it is only a guess that the folders are classes.
     labels_are_explained = options.cases or options.folder_layout or options.class_names
     if plan.wants_targets and not labels_are_explained:
         warnings += check_classes(tree, case_list, plan)
@@ -100,7 +101,11 @@ def _list_folder(root: Path, plan: ReadPlan) -> CaseList:
 
 
 def _has_only_class_names(tree: FolderTree, plan: ReadPlan) -> bool:
-    """Whether --class_names are all that is known of the classes, so that no folder is one."""
+    """Whether the classes come from --class_names alone, so that the photos have no labels.
+
+    That is so if there is no table of --cases, --folder_layout has no "label" level, and no folder
+    is named like one of the classes.
+    """
     class_names = plan.target_columns[0].spec.class_descriptions
     if not class_names or plan.options.cases or "label" in (plan.options.folder_layout or ""):
         return False
@@ -156,14 +161,18 @@ def _list_table(table: Table, plan: ReadPlan) -> CaseList:
 
 
 def _is_answered_from_columns(table: Table, features: BagTable | None, plan: ReadPlan) -> bool:
-    """Whether a table with no paths has a row a case, for a model that can do with its columns.
+    """Whether a table without paths holds cases to predict from their input columns alone.
 
-    `features` is the table read as features, if its other columns hold numbers.
+    That needs a model with input columns, and a table with one row for each case that is not meant
+    as features. `features` is the table read as features, or None if its other columns don't hold
+    numbers.
     """
     if plan.wants_targets or not plan.schema.columns:
         return False
     feature_keys = set(map(column_key, plan.schema.feature_names))
     has_models_features = not feature_keys.isdisjoint(map(column_key, table.header))
+    # The numbers are features if the inputs are in another table, or if the model knows their
+    # names.
     if features and (plan.options.cases or has_models_features):
         return False
     return LayoutHints(table, plan).has_a_row_a_case_and_no_photos()

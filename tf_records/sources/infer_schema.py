@@ -42,18 +42,23 @@ def infer_schema(case_list: CaseList, plan: ReadPlan) -> Schema:
             targets.append(replace(target, amount=columns.amounts.get(position, target.amount)))
         else:
             targets.append(_infer_label_target(target, collector, position))
-    # MIML looks for the instances that show a class, which an amount has none of.
+    # MIML scores each instance for each class, so it can't predict an amount.
     method = "nested" if targets[0].amount else case_list.method
     return Schema(tuple(targets), method, columns=columns.inputs, dates=columns.dates)
 
 
 def _infer_columns(collector: BagCollector, plan: ReadPlan) -> _InferredColumns:
-    """Infers all the collected columns together, since one may settle how another is written."""
+    """Infers the format of each input, amount and date column that the collector has.
+
+    They are inferred together, since one column may show how another is written, such as with
+    decimal commas.
+    """
     placeholder_keys = set(map(column_key, plan.options.keep_placeholders))
 
     def request(
         cells: ColumnCells, use: Literal["input", "amount", "date"], stored: Column | None
     ) -> table_schema.ColumnToInfer:
+        """Gathers what is known of one column. `stored` is its format in the records, if any."""
         key = column_key(cells.name)
         return table_schema.ColumnToInfer(
             cells,
@@ -88,7 +93,11 @@ def _infer_columns(collector: BagCollector, plan: ReadPlan) -> _InferredColumns:
 
 
 def _infer_label_target(asked: TargetSpec, collector: BagCollector, position: int) -> TargetSpec:
-    """Returns the target with its task, its labels' type, and any order, spelt as they are."""
+    """Returns a target of labels with its task, and the Python type that its labels came as.
+
+    The task is "ordered" if `asked` has an order of classes, "one_label" if every labelled case has
+    exactly one label, and otherwise "several_labels".
+    """
     statements = collector.stated_labels(position)
     has_one_label_each = all(len(statement.value) == 1 for statement in statements)
     label_type = collector.label_type(position) if has_one_label_each else "str"
@@ -100,7 +109,11 @@ def _infer_label_target(asked: TargetSpec, collector: BagCollector, position: in
 
 
 def _ordered_classes(order: Sequence[str], statements: Sequence[Statement]) -> tuple[str, ...]:
-    """Returns the classes of --class_order as the source spells them. Each case must have one."""
+    """Returns the classes of --class_order, in that order and as the source spells them.
+
+    Refuses a labelled case that does not have exactly one of them. `statements` are the cases'
+    labels.
+    """
     classes = [label_spelling(name) for name in order]
     if len(set(filter(None, map(label_key, classes)))) < max(len(order), 2):
         raise InputError(

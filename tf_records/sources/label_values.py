@@ -1,6 +1,8 @@
-"""The value that a spreadsheet or pandas sees in a label, and then writes in its own way.
+"""Reads a label as the number, price, date or time that a spreadsheet or pandas takes it for.
 
-Labels have no column whose convention could be inferred, so only what is safe under any is read.
+Those programs write such a value back in their own way, so 007 returns as 7. Comparing values finds
+the class that such a label came from. Unlike a column of inputs, labels have no inferred decimal
+mark or order of day and month, so nothing here may depend on one.
 """
 
 import re
@@ -12,7 +14,7 @@ from typing import NamedTuple
 from tf_records.sources.names import label_key, label_spelling
 from tf_records.tables.date_grammar import date_readings
 
-# A comma before three digits may mark thousands, and 2e5 may be a code.
+# Not 1,200, whose comma may mark thousands, nor 2e5, which may be a code.
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+|[0-9]*\.[0-9]+(?:e[-+][0-9]{2})?|[0-9]+,[0-9]{1,2})")
 _WITH_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _CURRENCY = re.compile("[$€£¥]")
@@ -55,7 +57,10 @@ def percentage_in(label: str) -> Decimal | None:
 
 
 def have_one_value(first: str, second: str) -> bool:
-    """Whether a program that read one of these labels may have written the other."""
+    """Whether two labels may be one value in two spellings, as 007 and 7, or $10 and 10, are.
+
+    That is, a spreadsheet or pandas that read one of them may have written the other.
+    """
     if not (_has_digits(first) and _has_digits(second)):
         return False
     if not _possible_values(first).isdisjoint(_possible_values(second)):
@@ -90,7 +95,10 @@ def _price_in(key: str) -> _Price | None:
 
 
 def _moments_in(text: str) -> list[_Moment]:
-    """Returns the moments that a lower-case text can be. A date alone is its midnight."""
+    """Returns the moments that a lower-case text can be. A date alone is its midnight.
+
+    There are two where the day can be read both first and second, and none for other text.
+    """
     day_text, seconds = text, 0
     if time := _TIME.search(text):
         hours, minutes, seconds = (int(part or 0) for part in time.groups()[:3])
@@ -102,6 +110,7 @@ def _moments_in(text: str) -> list[_Moment]:
         return []
     if not day_text:
         return [_Moment(seconds)]
+    # A spreadsheet shows the first day of a month as jan-24.
     if _MONTH_AND_YEAR.fullmatch(day_text):
         day_text = f"1 {day_text}"
     return [_Moment(seconds, day, day_first) for day_first, day in date_readings(day_text).items()]
@@ -109,14 +118,18 @@ def _moments_in(text: str) -> list[_Moment]:
 
 @lru_cache(maxsize=2**16)
 def _may_be_saved_as(typed: str, saved: str) -> bool:
-    """Whether a spreadsheet loses so much of a label: $10 becomes 10, and 3-5 a day of the year."""
+    """Whether a spreadsheet may turn the label `typed` into `saved`, which has another value.
+
+    It does so in two ways. A price loses its currency, so $10 becomes 10. And a range is taken for
+    a date, so 3-5 becomes 5 March or 3 May.
+    """
     if price := _price_in(label_key(typed)):
         return price.amount == _amount_in(label_key(saved))
     two_numbers = _TWO_NUMBERS.fullmatch(label_key(typed))
     if not two_numbers or _TWO_NUMBERS.fullmatch(label_key(saved)) or number_in(saved) is not None:
         return False
     text = label_spelling(saved).casefold()
-    # A spreadsheet may show a date without its year.
+    # A spreadsheet may show a date without its year. A leap year has every day.
     days = date_readings(text) or date_readings(f"{text} {_LEAP_YEAR}")
     day_and_month = sorted(map(int, two_numbers.groups()))
     return any(sorted([day.day, day.month]) == day_and_month for day in days.values())

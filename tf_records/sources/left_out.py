@@ -27,6 +27,7 @@ def all_left_out(
 
     `empty_cases` are the ids of the cases that were dropped for having nothing usable.
     """
+    # Reversed, so that each case's first rejection is the one that stays in the dict.
     first_origins = {rejection.bag_id: rejection.origin for rejection in reversed(rejections)}
     cases = []
     for case_id in empty_cases:
@@ -84,6 +85,7 @@ def usage_summary(
 
 def _reason_lines(kind: str, reasons: Sequence[str]) -> list[str]:
     """Returns a line for each of the commonest reasons, and one for all the others."""
+    # Reasons that differ only in a detail, as `not a photo (.pdf)` does, are then counted as one.
     if len(set(reasons)) > _MOST_REASONS_SHOWN:
         reasons = [_DETAILS_IN_BRACKETS.sub("", reason) for reason in reasons]
     commonest = Counter(reasons).most_common(_MOST_REASONS_SHOWN)

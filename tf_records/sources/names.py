@@ -32,7 +32,7 @@ def label_key(text: str) -> str:
 
 
 def parse_split(text: str, where: str) -> Split:
-    """Returns the split that a word such as `val` means. `where` is its place, for the error."""
+    """Returns the split that a word such as `val` means. `where` locates it, for the error."""
     if text.casefold() not in SPLIT_SPELLINGS:
         raise InputError(
             f"{where}: {text!r} is not a split. Write train, validation or test, or leave it blank."
@@ -41,9 +41,10 @@ def parse_split(text: str, where: str) -> Split:
 
 
 def split_off_name(text: str, names: Iterable[str]) -> tuple[str | None, str]:
-    """Splits `NAME:rest` after the longest of the columns' `names`, which may hold colons.
+    """Splits a text such as `damage:light` into a column's name and the rest.
 
-    Returns that name as `names` spells it and the rest, or else None and the whole text.
+    The name must be one of `names`. Those may hold colons themselves, so the longest that fits is
+    taken. Returns that name as `names` spells it and the rest, or else None and the whole text.
     """
     name_by_key = {column_key(name): name for name in names if name}
     colons = [index for index, character in enumerate(text) if character == ":"]
@@ -86,7 +87,8 @@ class LabelNames:
             )
         key = label_key(label)
         first = self._first_uses.setdefault(key, _FirstUse(label, where))
-        is_truth_word = key in TRUTH_DIGITS and len(key) > 1  # Excel writes TRUE, and pandas True
+        # Excel writes TRUE and pandas writes True, so such words may differ in letter case.
+        is_truth_word = key in TRUTH_DIGITS and len(key) > 1
         if first.label != label and not is_truth_word:
             raise InputError(
                 f"{where}: label {label!r} differs from {first.label!r} ({first.where}) only in "

@@ -93,16 +93,21 @@ class SourceOptions:
     )
 
     def __post_init__(self) -> None:
-        """Gives each value the form of its flag, whatever form Python gave it in."""
+        """Converts values that a Python caller gave into the forms that the command line gives."""
         for option in fields(SourceOptions):
             value = getattr(self, option.name)
             if value is not None:
+                # The options that take a list are those whose default is an empty tuple.
                 value = _as_flag_value(option.name, value, takes_list=option.default == ())
                 object.__setattr__(self, option.name, value)
 
 
 def _as_flag_value(name: str, value: Any, *, takes_list: bool) -> Any:
-    """Converts a DataFrame given for a table, a list given for names, or a name for a list."""
+    """Returns the value of the option `name` in the form that the readers expect.
+
+    A DataFrame becomes a `MemoryTable`. A list for `label_column` or `value_column` becomes one
+    string with commas. If the option `takes_list`, a list or a single item becomes a tuple.
+    """
     is_list = isinstance(value, list | tuple)
     if name in TABLE_OPTIONS:
         return as_table_source(value, f"the DataFrame of {name}")

@@ -23,7 +23,7 @@ class TargetColumn:
     is_named: bool = True
     """False for the usual `label` column, which class folders or annotations can stand in for."""
     tick_columns: tuple[str, ...] = ()
-    """The columns of --label_columns, if they hold the target in place of one column."""
+    """The columns of --label_columns, one for each label with 1 or 0, if they hold the target."""
     is_stored: bool = False
     """Whether the records that the source joins have the target already."""
     required: Literal["always", "for_new_cases", "never"] = "always"
@@ -35,7 +35,7 @@ class TargetColumn:
 
     @property
     def flag(self) -> str:
-        """Returns the name of the flag that names such a column."""
+        """Returns the name of the option by which the user names this kind of column."""
         return "value_column" if self.is_amount else "label_column"
 
 
@@ -54,7 +54,8 @@ class ReadPlan:
     views too. Prediction has the model's schema without its targets, and so reads none.
     """
     target_columns: tuple[TargetColumn, ...]
-    """The column of each target, in order. Prediction has them too, so as to pass them over."""
+    """The column of each target, in order. Prediction has them too, so that it does not take
+    those columns for features or metadata."""
     stated_kinds: Mapping[str, StatedKind] = field(default_factory=dict)
     """What --column_kinds says, by the column's key."""
     stored_ids: frozenset[str] = frozenset()

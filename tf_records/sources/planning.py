@@ -16,6 +16,7 @@ from tf_records.tables.table import column_key
 def plan_training(source: str | MemoryTable, given: SourceOptions) -> ReadPlan:
     """Returns the plan for a first source, whose schema is still to be inferred."""
     target_columns = _target_columns(source, given)
+    # The method is a stand-in: `infer_schema` chooses it, once the source's format is known.
     schema = Schema(tuple(column.spec for column in target_columns), method="nested")
     return with_stated_kinds(ReadPlan(given, given, schema, target_columns))
 
@@ -27,13 +28,15 @@ def plan_prediction(source: str | MemoryTable, given: SourceOptions, schema: Sch
     options = with_stored_inputs(options, schema.columns)
     if options.boxes:
         raise InputError("--boxes are for training alone: a model needs none. Leave them out.")
+    # Prediction reads no dates. Listed in `role_columns`, their column is not taken for a feature.
     date_columns = (schema.dates.name,) if schema.dates else ()
     without_targets = replace(
         schema, targets=(), dates=None, role_columns=(*schema.role_columns, *date_columns)
     )
     plan = with_stated_kinds(ReadPlan(options, given, without_targets, target_columns))
 
-    # The user may say that this table is written otherwise than the training table was.
+    # --column_kinds may give this table another decimal mark, or order of day and month, than the
+    # training table had. That is a column's `convention`.
     columns = []
     for column in schema.columns:
         stated = plan.stated_kinds.get(column_key(column.name))
@@ -54,9 +57,13 @@ def _target_columns(source: str | MemoryTable, options: SourceOptions) -> tuple[
 def _with_remembered_flags(
     source: str | MemoryTable, given: SourceOptions, schema: Schema
 ) -> SourceOptions:
-    """Fills the flags that the user left open with the model's, as far as they fit the source."""
+    """Fills the options that the user did not give with those that the model's records had.
+
+    Only those that fit this source are taken.
+    """
     options = replace(given, **applicable_flags(expand_path(source), given, schema.table_formats))
-    # A table of features may hold the targets' columns too, and they are no features.
+    # Name the targets' columns, so that a table of features which has them does not read them as
+    # features.
     labels = [target.name for target in schema.targets if target.name and not target.amount]
     amounts = [target.amount.name for target in schema.targets if target.amount]
     if labels and not (options.label_column or options.label_columns):

@@ -18,10 +18,13 @@ def read(case_list: CaseList, schema: Schema, plan: ReadPlan) -> Source:
     columns = CaseColumns(collector, schema, plan)
 
     def complete(bag: Bag) -> Bag:
+        """Returns the bag with what the tables and the folders' names say of its case."""
         facts = collector.facts.get(bag.id) or CaseFacts(bag.id, case_list.name)
         inputs = columns.inputs.get(bag.id, {})
         photos = bag.photos
-        if inputs:  # With columns to go on, a blank path is a case without photos and no mistake.
+        # A case with inputs can do without photos. So a blank path, which is listed as a photo
+        # without a name, is dropped here and not reported as a mistake.
+        if inputs:
             photos = tuple(photo for photo in photos if photo.name)
         return replace(
             bag,
@@ -55,6 +58,7 @@ def _target_values(
     """Returns a case's value for each of the schema's targets, or None where it is unknown."""
     values: list[TargetValue] = []
     for position, target in enumerate(schema.targets):
+        # Only an annotated format, such as VOC, has given the bag a target already.
         if position == ANNOTATED_TARGET and bag.targets:
             values.append(bag.targets[ANNOTATED_TARGET])
         elif target.amount:

@@ -34,8 +34,13 @@ def read_planned(path: str | MemoryTable, plan: ReadPlan) -> Source:
 
 
 def _with_views_from_names(source: Source, plan: ReadPlan) -> Source:
-    """Tags photos by their file names. Only a first source may bring views that way."""
-    # Arrays are lazy, and features have the method miml. Neither has photos to tag.
+    """Gives untagged photos the views that their file names hold, as front_2.jpg does.
+
+    Only a source for new records may introduce views that way. An append or a prediction looks only
+    for the views that the records or the model have.
+    """
+    # Vectors have no file names. Those of a feature file have the method miml, and those of .npy
+    # files are in `LazyBags`.
     has_photos = source.schema.method == "nested" and not isinstance(source.bags, LazyBags)
     if not has_photos or plan.options.ignore_file_names:
         return source

@@ -57,19 +57,22 @@ def flags_to_remember(options: SourceOptions) -> Flags:
 def applicable_flags(
     source: Path | MemoryTable, given: SourceOptions, earlier: Sequence[Mapping[str, Any]]
 ) -> Flags:
-    """Returns the remembered flags that fit the source, among those that `given` leaves open.
+    """Returns the remembered options that fit the source, and that the user has not `given`.
 
-    `earlier` has the flags of each earlier source, the latest first, which is the one that wins.
+    `earlier` has the options of each earlier source, the latest first. Where they differ, the
+    latest that fits wins.
     """
     taken = _remembered_cases_table(Path(source), given, earlier)
     given = replace(given, **taken)
     for position, flags in enumerate(earlier):
+        # Appends often repeat their options, and checking those again would open the files again.
         if flags in earlier[:position]:
             continue
         in_force = replace(given, **taken)
         column_flags: Flags = {}
         for name, value in flags.items():
-            if name == "cases" or not _is_open(name, in_force):
+            # --cases was settled above.
+            if name == "cases" or not _is_unset(name, in_force):
                 continue
             value = tuple(value) if isinstance(value, list) else value
             if "_column" in name:
@@ -107,8 +110,8 @@ def _remembered_cases_table(
     return {"cases": cases} if lacks_table and cases and table_of(Path(cases)) else {}
 
 
-def _is_open(name: str, options: SourceOptions) -> bool:
-    """Whether neither this flag nor a rival of it has a value."""
+def _is_unset(name: str, options: SourceOptions) -> bool:
+    """Whether neither this option, nor any that says the same thing (`_RIVALS`), has a value."""
     rivals = [rival for group in _RIVALS if name in group for rival in group]
     return not any(getattr(options, flag) for flag in (name, *rivals))
 
@@ -130,7 +133,11 @@ def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
 
 
 def _needs_encoding(paths: Sequence[Path], encoding: str) -> bool:
-    """Whether the encoding reads all the text files among these, and one of them is not Unicode."""
+    """Whether a remembered --encoding should apply to these files.
+
+    It should if some text file among them is not Unicode, and it can decode all the text files.
+    """
+    # Only a text file takes --encoding.
     text_files = [path for path in paths if path.is_file() and "encoding" in file_flags(path)]
     if not any(detect_encoding(path.read_bytes()) in (WESTERN, None) for path in text_files):
         return False
@@ -154,7 +161,11 @@ def _has_sheet(path: Path, sheet: str) -> bool:
 
 
 def _has_layout(source: Path, layout: str) -> bool:
-    """Whether a folder has the annotations, or the depth, that a --folder_layout speaks of."""
+    """Whether a remembered --folder_layout fits a folder that has no manifest.
+
+    `voc` needs an XML file, and `coco` a JSON file. A layout such as `label/bag/photo` needs the
+    deepest photo to lie as deep as it says, or one level less if it has a level of views.
+    """
     if not source.is_dir() or table_of(source):
         return False
     files = FolderTree(source).files
@@ -167,11 +178,16 @@ def _has_layout(source: Path, layout: str) -> bool:
 
 
 def _flags_with_columns(column_flags: Flags, keys: set[str]) -> Flags:
-    """Returns the flags that name a column whose key is among the header's `keys`."""
+    """Returns those of the options whose column, or one of whose columns, is in the header.
+
+    `keys` are the header's column keys.
+    """
     fitting: Flags = {}
     for flag, value in column_flags.items():
         names = (value,) if isinstance(value, str) else value
         if present := tuple(name for name in names if column_key(name) in keys):
-            # A view may be missing, but some tick columns alone would take the other labels away.
+            # --view_columns is cut down to the columns that are there, since a case may lack a
+            # view. --label_columns stays whole: cut down, it would say that no case has the other
+            # labels.
             fitting[flag] = present if flag == "view_columns" else value
     return fitting

@@ -20,7 +20,10 @@ TICKED_LABELS = "labels"
 
 
 def flagged_targets(source: str | MemoryTable, options: SourceOptions) -> list[TargetColumn]:
-    """Returns the targets of --label_column or --label_columns, and then of --value_column."""
+    """Returns the targets that the options name: those of labels first, and then the amounts.
+
+    Labels are named by --label_column or --label_columns, and amounts by --value_column.
+    """
     labels = _column_names(options.label_column, source, options)
     if options.label_columns and not labels:
         labels = [TICKED_LABELS]
@@ -30,6 +33,7 @@ def flagged_targets(source: str | MemoryTable, options: SourceOptions) -> list[T
         raise InputError(
             f"--label_column and --value_column name {listing(names, 20)}. Name each column once."
         )
+    # Whether the task is really one label is inferred later, from the cells.
     specs = [TargetSpec(name, "one_label") for name in labels]
     specs += [TargetSpec(name, "amount", amount=Column(name, "number")) for name in amounts]
     return [TargetColumn(spec.name, spec) for spec in specs]
@@ -63,19 +67,29 @@ def with_class_flags(
     return tuple(completed)
 
 
-def _column_names(flag: str | None, source: str | MemoryTable, options: SourceOptions) -> list[str]:
-    """Splits a flag's value at its commas, unless a table has a column of that whole name."""
-    if not flag:
+def _column_names(
+    value: str | None, source: str | MemoryTable, options: SourceOptions
+) -> list[str]:
+    """Returns the column names in an option's value, such as `damage,size`.
+
+    The value is split at its commas as CSV is, unless a table has a column of that whole name.
+    """
+    if not value:
         return []
-    if "," not in flag or column_key(flag) in header_keys(expand_path(source), options):
-        return [flag]
-    return [name.strip() for name in next(csv.reader([flag], skipinitialspace=True))]
+    if "," not in value or column_key(value) in header_keys(expand_path(source), options):
+        return [value]
+    return [name.strip() for name in next(csv.reader([value], skipinitialspace=True))]
 
 
 def _items_by_target(
     flag: str, items: Sequence[Any], columns: Sequence[TargetColumn]
 ) -> dict[str, list[Any]]:
-    """Sorts `damage:light,heavy,size:small,large` by column name. A name holds until the next."""
+    """Groups the items of --class_order or --class_names by the name of their target's column.
+
+    `damage:light,heavy,size:small,large` gives {"damage": ["light", "heavy"], "size": ["small",
+    "large"]}: an item without a name belongs to the last target named. With one target of labels,
+    no name is needed. `flag` is the option's name, for errors.
+    """
     label_columns = [column.name for column in columns if not column.is_amount]
     if items and not label_columns:
         raise InputError(

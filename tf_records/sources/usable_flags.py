@@ -20,7 +20,8 @@ COLUMN_FLAGS = (
 )
 """The flags that name a column of any table of cases."""
 
-# Where a source has no table, a later error for these says which table to give.
+# These pass for any source. If one needs a table that the source lacks, a later error says which
+# table to give.
 _ALWAYS_ALLOWED = (
     "proposals",
     "boxes",
@@ -39,7 +40,7 @@ def allow_only(plan: ReadPlan, source_name: str, *allowed: str) -> None:
     """
     options = plan.options
     usable = {*allowed, *_ALWAYS_ALLOWED}
-    # --encoding serves these tables too.
+    # --encoding applies to these tables too. The first of --class_names may be a table's path.
     for table in (options.proposals, options.boxes, *options.class_names[:1]):
         if table and "encoding" in file_flags(Path(table)):
             usable.add("encoding")
@@ -55,7 +56,10 @@ def allow_only(plan: ReadPlan, source_name: str, *allowed: str) -> None:
 
 
 def file_flags(path: Path, sheet_flag: str = "sheet") -> tuple[str, ...]:
-    """Returns the flags for a file's format: `sheet_flag` for a workbook, and encoding for text."""
+    """Returns the names of the options that apply to a file of this format.
+
+    That is `sheet_flag` for a workbook, "encoding" for text, and none for a binary file.
+    """
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
         return (sheet_flag,)
@@ -65,7 +69,7 @@ def file_flags(path: Path, sheet_flag: str = "sheet") -> tuple[str, ...]:
 
 
 def cases_flags(options: SourceOptions) -> tuple[str, ...]:
-    """Returns the flags that describe the table of --cases, or none if there is no such table."""
+    """Returns the names of the options that apply to the table of --cases, if there is one."""
     if not options.cases:
         return ()
     return ("cases", "class_order", *COLUMN_FLAGS, *file_flags(Path(options.cases), "cases_sheet"))

@@ -31,7 +31,7 @@ class PixelBox(NamedTuple):
 
 
 def parse_pixels(values: Sequence[Any], names: Sequence[str], where: str) -> list[float]:
-    """Returns the values as numbers. One that is no finite number is refused under its name."""
+    """Returns the values as finite numbers, or refuses one. `names` label them in the error."""
     numbers = []
     for name, value in zip(names, values, strict=True):
         try:
@@ -133,7 +133,13 @@ class BoxMeasurer:
     """
 
     def __init__(self, *, first_pixel: int, checks_stated_sizes: bool = True) -> None:
-        """Opens every photo with boxes if it `checks_stated_sizes`, or else those of no size."""
+        """Prepares to measure the boxes of one source.
+
+        Args:
+            first_pixel: The number of a photo's first pixel: 1 in VOC, and 0 in COCO.
+            checks_stated_sizes: Whether to open every photo that has boxes, to check its size.
+                If not, only a photo whose annotation states no usable size is opened.
+        """
         self._checks_stated_sizes = checks_stated_sizes
         self._scaler = BoxScaler(first_pixel)
         self._examples_by_problem: dict[str, list[str]] = defaultdict(list)
@@ -155,7 +161,11 @@ class BoxMeasurer:
     def measure(
         self, boxes: Sequence[PixelBox], photo_path: str, *, width: Any, height: Any, where: str
     ) -> MeasuredBoxes:
-        """Scales one photo's boxes. `width` and `height` are as the annotation at `where` says."""
+        """Returns one photo's boxes as fractions of its size, without those that have no area.
+
+        `width` and `height` are the size that the annotation at `where` states, which may be wrong
+        or missing. If no size can be found at all, every box is left out.
+        """
         if not boxes:
             return MeasuredBoxes()
         try:
@@ -182,9 +192,10 @@ class BoxMeasurer:
     ) -> Size:
         """Returns the size to measure by, when the stated one is not the photo's, and notes why.
 
-        `real_sizes` has the photo's upright size, and then its sideways one if it is stored so.
-        The photo is taken to have been resized if it has the stated shape, or is too small for
-        its boxes. Otherwise the stated size is taken to be wrong.
+        `real_sizes` has the photo's upright size, and then its sideways one if it is stored so. If
+        the photo has the stated aspect ratio, or is too small for its boxes, it is taken to have
+        been resized since they were drawn, and the stated size is used. Otherwise the stated size
+        is taken to be wrong, and a real one is used.
         """
         stated_text = f"{stated[0]} x {stated[1]}" if stated else "no usable size"
         real_width, real_height = real_sizes[0]
@@ -217,5 +228,6 @@ def _fit_within(boxes: Sequence[PixelBox], size: Size) -> bool:
 def _have_same_shape(one: Size, other: Size) -> bool:
     """Whether the smaller size has the aspect ratio of the larger, to within a pixel."""
     (small_width, small_height), (large_width, large_height) = sorted((one, other))
+    # The two ratios are cross-multiplied, so one pixel counts as a side of the larger size.
     difference = abs(small_width * large_height - small_height * large_width)
     return difference <= max(large_width, large_height)

@@ -43,7 +43,10 @@ class _Annotations(NamedTuple):
 
 
 def list_coco_file(path: Path, plan: ReadPlan) -> CaseList:
-    """Lists the cases of one COCO file. Its photos are sought from above any annotations/."""
+    """Lists the cases of one COCO file.
+
+    Its photos are sought below the file's folder, or below the parent if that is annotations/.
+    """
     allow_only(plan, f"the COCO file {path}", *cases_flags(plan.options))
     path = path.absolute()
     root = path.parent
@@ -54,10 +57,11 @@ def list_coco_file(path: Path, plan: ReadPlan) -> CaseList:
 
 
 def list_annotated_folder(tree: FolderTree, plan: ReadPlan) -> FolderChoice:
-    """Lists a folder's cases by its annotations, if it has some and they are what is meant.
+    """Lists a folder's cases by its VOC or COCO annotations, if those are what the user means.
 
-    They surely are if --folder_layout says so, or they lie in the format's standard layout.
-    Otherwise they give way to class folders, and to a table of --cases that matches none of them.
+    They surely are if --folder_layout says so, or if they lie in the format's standard layout.
+    Otherwise the result has no cases, and a warning, if the photos seem sorted into class or case
+    folders, or if the table of --cases matches none of the annotated cases.
     """
     stated_format = (plan.options.folder_layout or "").casefold()
     if stated_format not in ("", "voc", "coco"):
@@ -113,10 +117,11 @@ def _find_annotations(tree: FolderTree, stated_format: str) -> _Annotations | No
 
 
 def _is_sorted_into_folders(tree: FolderTree, annotations: _Annotations, plan: ReadPlan) -> bool:
-    """Whether folders that could be classes or cases say more than the annotations do.
+    """Whether to read the photos by their folders' names, although there are annotations.
 
-    They do if the annotations can't be read, cover at most half the photos, or have a class that
-    one of the folders is named after.
+    That needs two or more folders that could be classes or cases, unlike `images` or `train`. And
+    the annotations must be unreadable, cover at most half the photos, or have a class that one of
+    those folders is named after.
     """
     folder_names = {name.casefold() for photo in tree.photos for name in photo[:-1]}
     meaningful_names = {

@@ -1,4 +1,7 @@
-"""Reads COCO: a JSON file of images and boxes for each part of the data, and any captions."""
+"""Reads COCO: a JSON file of images and boxes for each part of the data, and any captions.
+
+A part is what one such file holds, such as train2017.
+"""
 
 import json
 import os
@@ -94,7 +97,11 @@ class _JoinedParts(NamedTuple):
 
 
 def _join_parts(parts: list[_Part], *, wants_labels: bool) -> _JoinedParts:
-    """Gives the parts' cases their splits and unique ids. Training skips an unlabelled part."""
+    """Joins the parts' cases into one list, and gives them their splits and unique ids.
+
+    A part without annotations is left out if the caller `wants_labels`. An id is the image's file
+    name, with the part's name before it if any two cases would share one.
+    """
     labelled_splits = {part.file.split for part in parts if part.is_labelled}
     bags: list[Bag] = []
     long_ids = []
@@ -112,6 +119,7 @@ def _join_parts(parts: list[_Part], *, wants_labels: bool) -> _JoinedParts:
 
         split = _choose_split(part.file, labelled_splits)
         new_bags = part.bags
+        # The parts without a split come last, so any that they repeat are in `bags` by now.
         if split is None:
             new_bags, repeats = _drop_repeats(part.bags, earlier_bags=bags)
             left_out += repeats
@@ -137,11 +145,15 @@ def _rename(bag: Bag, name: str) -> Bag:
 
 
 def _choose_split(file: CocoFile, labelled_splits: Collection[Split | None]) -> Split | None:
-    """Returns the split of a file's images: that of its name, unless that is validation."""
+    """Returns the split of a file's images, which is usually the one in its name.
+
+    But validation images become the test split if no test file has labels, as in the benchmark. If
+    one has, they are trained on, though only if the file's name says "val" exactly.
+    """
     if file.split != "validation":
         return file.split
     split = split_for_validation_photos(labelled_splits)
-    # Only the benchmark's own name, val, brings its protocol of training on validation photos.
+    # A user who writes `valid` or `validation` does not expect them to be trained on.
     if split == "train" and not _WORD_VAL.search(file.part_name):
         return "validation"
     return split

@@ -64,7 +64,11 @@ def _base_folder(file: TreePath) -> TreePath:
 
 
 def is_coco(path: Path | str) -> bool:
-    """Whether a file has COCO's keys. It is not parsed, so a damaged one is explained as COCO."""
+    """Whether a file's text holds COCO's keys.
+
+    The file is searched and not parsed. So a damaged COCO file still goes to the COCO reader, whose
+    error says what is wrong with it.
+    """
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
             return all(text.find(key) >= 0 for key in (b'"images"', b'"file_name"'))
@@ -99,9 +103,11 @@ def find_coco_by_content(tree: FolderTree) -> list[CocoFile]:
 
 
 def describe_coco_files(paths: Sequence[TreePath]) -> list[CocoFile]:
-    """Names each file's part, and returns training's first and those with no split last.
+    """Returns a `CocoFile` for each path: those for training first, and those of no split last.
 
-    A file that is alone in its base folder is named by that, unless its own name has a split.
+    A part is named after its file: annotations/instances_val2017.json gives `val2017`. But a file
+    that is alone in its base folder, and has no split in its own name, is named after that folder:
+    valid/_annotations.coco.json gives `valid`.
     """
     file_counts = Counter(map(_base_folder, paths))
     files = []
@@ -126,7 +132,8 @@ def locate_photos(tree: FolderTree, file: CocoFile, file_names: list[str]) -> li
     paths = [absolute_path(folder, name) for name in file_names]
     parents = {os.path.dirname(path) for path in paths}
     if _count_found(folder, file_names):
-        # A photo that is missing from a folder that exists is only missing.
+        # Some names lead to files, so this is the right folder. A photo is sought elsewhere only if
+        # its own subfolder does not exist.
         doubtful_parents = {parent for parent in parents if not os.path.isdir(parent)}
     else:
         doubtful_parents = parents
@@ -143,9 +150,10 @@ def locate_photos(tree: FolderTree, file: CocoFile, file_names: list[str]) -> li
 
 
 def _find_photo_folder(tree: FolderTree, file: CocoFile, file_names: list[str]) -> str:
-    """Returns the absolute path of the folder that holds most of the first photos.
+    """Returns the absolute path of the folder from which the most `file_names` lead to a file.
 
-    It tries the usual places, and every other only if those hold none. The first wins a tie.
+    Only the first few names are tried. It looks in the usual folders, and in the others only if
+    those hold none. The earlier folder wins a tie.
     """
     base = file.base_folder
     part = file.part_name.rpartition("/")[2]
@@ -177,7 +185,10 @@ def _count_found(folder: str, file_names: list[str]) -> int:
 
 
 def _match_bare_names(tree: FolderTree, file: CocoFile, file_names: list[str]) -> dict[str, str]:
-    """Returns the path for each bare name that just one image and just one photo have."""
+    """Returns photos' paths by their bare names, which are their file names without folders.
+
+    A name is included only if exactly one of the `file_names`, and one photo on disk, has it.
+    """
     paths_by_bare_name = defaultdict(list)
     for photo in tree.photos:
         if _may_hold_photos_of(file, photo[:-1]):
@@ -191,9 +202,10 @@ def _match_bare_names(tree: FolderTree, file: CocoFile, file_names: list[str]) -
 
 
 def _may_hold_photos_of(file: CocoFile, folder: TreePath) -> bool:
-    """Whether a folder is in the file's split, or if either has none, is below its base folder.
+    """Whether a folder may be searched for the photos of a COCO file.
 
-    Another split may have another photo of the same name.
+    If both are named after splits, those must be the same, since another split may have another
+    photo of the same name. Otherwise the folder must be in or below the file's base folder.
     """
     folder_split = split_of_folders(folder)
     if folder_split and file.split:

@@ -34,9 +34,11 @@ def with_boxes(source: Source, path: Path | MemoryTable, encoding: str | None) -
     """
     classes = _box_classes(source)
     table = _RegionTable(path, "boxes", encoding)
+    # Keyed by row, since `add_boxes` runs again on every pass over the lazy bags.
     contradicted_by_row: dict[str, LeftOut] = {}
 
     def add_boxes(photo: Photo, bag: Bag) -> Photo:
+        """Returns the photo with those of its boxes whose label its case has."""
         regions = table.match(photo)
         if regions is None:
             return photo
@@ -84,6 +86,7 @@ def with_proposals(source: Source, path: Path | MemoryTable, encoding: str | Non
     table = _RegionTable(path, "proposals", encoding)
 
     def add_proposals(photo: Photo, _: Bag) -> Photo:
+        """Returns the photo with its proposals. `_map_photos` passes the case too, unused here."""
         regions = table.match(photo)
         if regions is None:
             return photo
@@ -103,6 +106,7 @@ def with_proposals(source: Source, path: Path | MemoryTable, encoding: str | Non
             else:
                 matched_count += 1
     unmatched_names = [photo.name for photo in unmatched]
+    # If the table matched no photo, these are the names of all the source's photos.
     table.check_some_photo_matched(unmatched_names)
 
     warnings = list(table.warnings)
@@ -164,6 +168,7 @@ class _PhotoRegions:
 
     size: Size
     first_row: int
+    """The number of the photo's first row, which also identifies the photo in its table."""
     coordinates: array = field(default_factory=lambda: array("f"))
     """All the regions' corners in a flat array, since a table may have millions."""
     labels: list[_LabelCell] = field(default_factory=list)
@@ -228,9 +233,10 @@ class _RegionTable:
             )
 
     def list_unused(self, kind: str) -> list[LeftOut]:
-        """Returns the rows that were left out, and as `kind`, the paths that matched no photo.
+        """Returns a notice for each row that was left out, and each path that matched no photo.
 
-        Call it once every photo has been through `match`.
+        `kind` is what the second sort are called, such as "box list". Call it once every photo has
+        been through `match`.
         """
         unused = list(left_out_of([self._table]))
         for name, regions in self._by_name.items():

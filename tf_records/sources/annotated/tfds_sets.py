@@ -87,6 +87,7 @@ class _DataSet:
     """
 
     def __init__(self, name: str) -> None:
+        """Opens the set, after downloading it if need be. `_class_key` is None if it has boxes."""
         self.title = f"tfds:{name}"
         with self._explaining_errors():
             self._builder = _find_builder(name)
@@ -120,7 +121,10 @@ class _DataSet:
         return any(labels_of(bag) for bag in first_bags)
 
     def split_of(self, part: str, labelled_parts: list[str]) -> Split | None:
-        """Returns the split that a part is named as, but for the validation photos of detection."""
+        """Returns the split for a part's cases: the one that its name means, if any.
+
+        But in a set with boxes, the validation part is trained or tested on, as in the benchmarks.
+        """
         split = _SPLIT_BY_PART.get(part)
         if split == "validation" and not self._class_key:
             labelled_splits = [_SPLIT_BY_PART.get(labelled) for labelled in labelled_parts]
@@ -212,6 +216,10 @@ def _find_feature_keys(info: Any, title: str) -> tuple[str, str | None]:
     features = dict(info.features) if isinstance(info.features, tfds.features.FeaturesDict) else {}
 
     def find_key(feature_type: type, usual_key: str) -> str | None:
+        """Returns the name of a feature of this type, or None if there is no clear choice.
+
+        It prefers one that the set marks for supervised learning, then `usual_key`.
+        """
         keys = [key for key, feature in features.items() if isinstance(feature, feature_type)]
         for preferred_key in (*(info.supervised_keys or ()), usual_key):
             if preferred_key in keys:
@@ -220,6 +228,7 @@ def _find_feature_keys(info: Any, title: str) -> tuple[str, str | None]:
 
     image_key = find_key(tfds.features.Image, "image")
     class_key = find_key(tfds.features.ClassLabel, "label")
+    # `objects` is a Sequence, whose `feature` describes each of its items.
     one_object = getattr(features.get("objects"), "feature", None)
     has_boxes = isinstance(one_object, tfds.features.FeaturesDict) and all(
         key in one_object for key in ("label", "bbox")

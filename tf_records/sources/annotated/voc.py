@@ -1,4 +1,9 @@
-"""Reads PASCAL VOC: an XML file for each photo, with splits from lists or from folders."""
+"""Reads PASCAL VOC: an XML file for each photo, with splits from lists or from folders.
+
+A devkit is VOC's standard layout, with a JPEGImages folder. A list is a text file of image ids,
+such as train.txt. In a class's list, such as dent_train.txt, a mark on each line says whether the
+image shows that class.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -70,6 +75,8 @@ class _VocReader:
         ids = self._choose_ids(images)
         bags = [self._read_image(image, bag_id) for image, bag_id in zip(images, ids, strict=True)]
         unused_marks = []
+        # The classes so far are those of the XML files' objects. Marks give the labels only if
+        # there is no object at all.
         if self._wants_labels and self._label_names.classes:
             unused_marks = self._list_marks_without_objects(bags, images)
         elif self._wants_labels and self._lists.marked_labels:
@@ -106,7 +113,8 @@ class _VocReader:
         orphan_by_key = {image_key(xml): xml for xml in files.orphans}
         images = []
         for key, placement in placements.items():
-            # A listed photo that is missing goes on, to be rejected with its line.
+            # A listed photo that is missing gets the usual path, so that it is later rejected with
+            # the list's line as its origin.
             photo = photo_by_key.get(key, ("JPEGImages", f"{image_id(key)}.jpg"))
             xml = files.xml_by_photo.get(photo) or orphan_by_key.get(key)
             images.append(_Image(key, photo, xml, placement.split, placement.where))
@@ -152,7 +160,10 @@ class _VocReader:
         }
 
     def _drop_test_images(self, images: list[_Image]) -> list[_Image]:
-        """Returns the images outside the test split, and notes that any in it lack labels."""
+        """Returns the images outside the test split, for when that split has too few labels to use.
+
+        Each image that is dropped is recorded as left out.
+        """
         test_images = [image for image in images if image.split == "test"]
         if test_images:
             self._notes.append(
@@ -163,10 +174,11 @@ class _VocReader:
         return [image for image in images if image.split != "test"]
 
     def _move_val_list(self, images: list[_Image], split: Split) -> list[_Image]:
-        """Returns the images with those of the `val` list in `split`, as the benchmark uses them.
+        """Returns the images with those of the list called `val` moved into `split`.
 
-        Only that name brings the benchmark's protocol. And only val.txt itself is trained on,
-        never a class's list such as dent_val.txt.
+        The benchmark trains or tests on that list, so `split` is "train" or "test". A list with
+        another name, such as validation.txt, is not moved. Nor is an image moved into training if
+        only a class's list, such as dent_val.txt, placed it.
         """
         moved_keys = set()
         for key, placement in self._lists.placements.items():
@@ -183,9 +195,10 @@ class _VocReader:
         ]
 
     def _choose_ids(self, images: list[_Image]) -> Sequence[str]:
-        """Returns the cases' ids, which are VOC's image ids.
+        """Returns the cases' ids: VOC's image ids, which are file names without the extension.
 
-        But photos with their XML files beside them keep the ids that any folder of photos gives.
+        But outside a devkit, photos that have their XML files beside them keep the extension, as in
+        any folder of photos. If two cases would share an id, all ids include their folders.
         """
         files = self._files
         has_xml_beside = all(photo[:-1] == xml[:-1] for photo, xml in files.xml_by_photo.items())
@@ -256,7 +269,7 @@ class _VocReader:
         return labelled_bags
 
     def _list_marks_without_objects(self, bags: list[Bag], images: list[_Image]) -> list[LeftOut]:
-        """Returns a notice for each class that a list gives an image, and its XML file doesn't."""
+        """Returns a notice for each class that a list marks on an image whose XML file lacks it."""
         reason = "the image has no object of that class"
         unused = []
         for bag, image in zip(bags, images, strict=True):

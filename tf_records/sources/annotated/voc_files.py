@@ -47,7 +47,7 @@ class VocFiles:
 def image_key(path: TreePath) -> str:
     """Returns the key that a photo, its XML file and its line in a list share.
 
-    It is the path without extensions, or folders that only name a kind of file. So
+    It is the path without extensions, and without the folders that only name a kind of file. So
     JPEGImages/day1/a.jpg and Annotations/day1/a.jpg.xml both give `day1/a`.
     """
     name = stem(path) if suffix(path) == ".xml" else path[-1]
@@ -88,7 +88,10 @@ def find_voc_files(tree: FolderTree) -> VocFiles | None:
 
 
 def _find_devkits(tree: FolderTree) -> list[TreePath]:
-    """Returns the outermost folders that hold a JPEGImages. Several must each be a split."""
+    """Returns the outermost folders that hold a JPEGImages, or [] if none is near the root.
+
+    Refuses several, unless each is a split's, as in train/JPEGImages and test/JPEGImages.
+    """
     parents = [folder[:-1] for folder in tree.folders if folder[-1].casefold() == _PHOTO_FOLDER]
     depth = min(map(len, parents), default=0)
     if depth > _DEEPEST_DEVKIT:
@@ -114,8 +117,9 @@ def _pair_photos_with_xml(
 ) -> dict[TreePath, TreePath]:
     """Returns the XML file of each photo that has one.
 
-    Files are paired by place and name; those that are left by name alone; and the rest by the
-    <filename> inside the XML file. Each round pairs only what is unambiguous.
+    There are three rounds, each for the files that are still unpaired: by folder and name; by split
+    and name; and by split and the <filename> inside the XML file. A round pairs only files whose
+    key no other of their kind has.
     """
     xml_by_photo: dict[TreePath, TreePath] = {}
     for key_of in (image_key, _split_and_name, partial(_split_and_photo_name, tree)):
@@ -128,7 +132,8 @@ def _pair_photos_with_xml(
     if len(xml_by_photo) == len(xml_files):
         return xml_by_photo
 
-    # Of a.jpg and a.png, or of two copies of a.xml, one is still read.
+    # The rounds skip files that share a key, such as a.jpg and a.png, or two copies of a.xml. Pair
+    # one of each, so that the annotation is not lost.
     paired_keys = {image_key(file) for file in (*xml_by_photo, *xml_by_photo.values())}
     last_photo_by_key = {image_key(photo): photo for photo in photos}
     for xml in xml_files:
@@ -144,7 +149,10 @@ def _split_and_name(file: TreePath) -> Hashable:
 
 
 def _split_and_photo_name(tree: FolderTree, file: TreePath) -> Hashable:
-    """Returns a key of the file's split and its name, or for XML, the name of its photo."""
+    """Returns a key of the file's split and a photo's file name.
+
+    For a photo that is its own name, and for a VOC XML file, the name in its <filename>.
+    """
     name = file[-1]
     if suffix(file) == ".xml":
         path = Path(tree.path(file))

@@ -104,8 +104,9 @@ class ImageLists:
     def _place_images(self, image_list: _ImageList, in_whole_lists: Collection[str]) -> None:
         """Puts a list's images in its split, and refuses one that is in another split already.
 
-        Two conflicts are harmless. A trainval list repeats the validation images. And a class's
-        list gives way for the images `in_whole_lists`, and its line is left out.
+        Two conflicts are let pass. A trainval list repeats the validation images, which stay where
+        they are. And if a class's list disagrees about one of the images `in_whole_lists`, the
+        whole list wins, and the line is left out.
         """
         split = image_list.split
         assert split
@@ -131,7 +132,10 @@ class ImageLists:
                 self.marked_labels[line.key].setdefault(image_list.label, image_list.where(line))
 
     def _note_list_without_split(self, image_list: _ImageList, known_keys: Collection[str]) -> None:
-        """Tells the user that a list such as CVAT's default.txt is not used, and checks it."""
+        """Notes that a list such as CVAT's default.txt names no split, and so is not used.
+
+        Its lines that match no image are still reported as left out.
+        """
         self.notes.append(f"{image_list.file[-1]}: names no split, so every image is read.")
         for line in image_list.lines:
             if line.key not in known_keys:
@@ -140,7 +144,10 @@ class ImageLists:
 
 
 def _reading_order(image_list: _ImageList) -> tuple[bool, bool, int]:
-    """Returns a sort key: trainval lists last, whole lists before classes', and then by split."""
+    """Returns a sort key: trainval lists last, whole lists before classes', and then by split.
+
+    The first list to place an image decides its split, so this is their order of precedence.
+    """
     return image_list.is_trainval, bool(image_list.label), SPLITS.index(image_list.split or "train")
 
 
@@ -177,7 +184,11 @@ class _ListReader:
         return other_lists
 
     def _read(self, file: TreePath, devkit: TreePath) -> _ImageList:
-        """Reads a list. It is a class's if every line ends in a mark that is no part of a name."""
+        """Reads a list, and works out whether it is a whole list or a class's.
+
+        It is a class's if every line ends in a mark, unless every line is an image's name as it
+        stands. `devkit` is the folder that its images' names start from.
+        """
         texts: dict[int, str] = {}
         with open_text(Path(self._tree.path(file)), limits.MAX_TABLE_BYTES) as opened:
             for number, text in enumerate(opened, start=1):
@@ -206,7 +217,9 @@ class _ListReader:
     def _key_of(self, text: str, devkit: TreePath) -> str:
         """Returns the key of the image that a line means, even if there is no such image.
 
-        Tools write an image's id, its file name, or its path on another machine.
+        Tools write an image's id, its file name, or its path on another machine. So it tries the
+        text as a path in the `devkit` folder, then ever shorter endings of it, and then its last
+        part as an id that only one image has.
         """
         path = tuple(text.strip('"').replace("\\", "/").split("/"))
         key_in_devkit = image_key((*devkit, *path))

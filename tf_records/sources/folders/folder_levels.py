@@ -1,4 +1,8 @@
-"""Decides what each level of a folder of photos means: a split, a label, a case or a view."""
+"""Decides what each level of a folder of photos means: a split, a label, a case or a view.
+
+What a level means is its role. An unlabelled split is a split's folder, usually test/, that has no
+class folders in it although the training split has.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,7 +38,7 @@ class FolderLevels:
         return "/".join((*self.roles, "photo"))
 
     def roles_along(self, path: TreePath) -> tuple[str, ...]:
-        """Returns the role of each level on this path, whose split may have no class folders."""
+        """Returns the role of each level on this path. In an unlabelled split, none is `label`."""
         if path and path[0] in self.unlabelled_splits:
             return ("split", "bag", "sub_bag")
         return self.roles
@@ -45,7 +49,7 @@ class FolderLevels:
         return name_by_role.get(role, "")
 
     def bag_folder(self, folder: TreePath) -> TreePath:
-        """Returns the case's folder that `folder` is, or lies in. It is empty if there is none."""
+        """Returns the folder of the case that `folder` is or lies in, or () if there is none."""
         roles = self.roles_along(folder)[: len(folder)]
         if "bag" not in roles:
             return ()
@@ -111,7 +115,10 @@ def infer_levels(
 
 
 def _roles_for_depth(depth: int, *, has_classes: bool) -> tuple[str, ...]:
-    """Returns the roles of `depth` levels, none of them splits. Three must start with classes."""
+    """Returns the roles of `depth` levels of folders, none of which is the level of splits.
+
+    Cases and views make only two levels, so a third must be classes, even without `has_classes`.
+    """
     if has_classes or depth >= 3:
         return ("label", "bag", "sub_bag")[:depth]
     return ("bag", "sub_bag")[:depth]
@@ -130,9 +137,11 @@ def _folder_names(photos: Sequence[TreePath], level: int) -> set[str]:
 def _find_unlabelled_splits(
     photos: Sequence[TreePath], splits: dict[str, Split], *, wants_labels: bool
 ) -> frozenset[str]:
-    """Returns the split folders that hold none of training's classes, nor others in their place.
+    """Returns the names of the split folders that have no class folders, though training has.
 
-    Unless labels are wanted, that is only those with no folders at all.
+    A split with no subfolder is one. If labels are wanted, so is a split that has none of
+    training's classes, and either has all its photos less deep than training's, or has a single
+    subfolder with a name such as `unknown`.
     """
     photos_by_split = defaultdict(list)
     for photo in photos:
@@ -155,5 +164,8 @@ def _find_unlabelled_splits(
 
 
 def _is_made_up_class(name: str) -> bool:
-    """Whether a folder, such as test/unknown, is there only as Keras and torchvision need one."""
+    """Whether a folder, such as test/unknown, is a dummy class.
+
+    Keras and torchvision need a class folder even for photos without labels, so people add one.
+    """
     return is_container(name) or split_named(name) is not None or name in ("unknown", "all")

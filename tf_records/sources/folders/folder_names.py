@@ -48,9 +48,10 @@ def split_of_folders(path: Iterable[str]) -> Split | None:
 def splits_among(folder_names: Iterable[str]) -> dict[str, Split]:
     """Returns each folder's split if the folders of one level are splits, and otherwise nothing.
 
-    One such name proves nothing, since `train` and `valid` are also classes. The level is one of
-    splits if every folder is named as a split; or each mentions a different split; or at least
-    half are named as splits, and not all as the same. In that last case the rest get no split.
+    One such name proves nothing, since `train` and `valid` may also be classes. The folders are
+    splits if every one is named as a split; or if each mentions a different split, as seg_train and
+    seg_test do; or if at least half are named as splits, and not all as the same one. In that last
+    case the other folders are missing from the result.
     """
     names = set(folder_names)
     named = {name: split for name in names if (split := split_named(name))}

@@ -24,6 +24,7 @@ from tf_records.tables.cells import compose_accents
 Words = tuple[str, ...]
 """The runs of letters and the runs of digits in a name, in lower case."""
 
+# The sub-bags that a photo is in when its source gave it no view.
 _NO_VIEW = (ONLY_SUB_BAG, UNTAGGED_SUB_BAG)
 # What cameras, apps and people put in any photo's name.
 _STOP_WORD = re.compile(
@@ -34,6 +35,7 @@ _STOP_WORD = re.compile(
 _MOST_VIEWS = 24
 _FEWEST_CASES_OF_A_VIEW = 2
 _LEAST_SHARE_OF_CASES_OF_A_VIEW = 0.05
+# A word names a class if this share of the cases with it in a file name have it in a label.
 _SHARE_IN_LABEL_OF_A_CLASS_WORD = 0.9
 
 
@@ -81,7 +83,7 @@ def with_name_tags(source: Source, views: Sequence[str] | None) -> Source:
 
 
 def _with_tags(bag: Bag, tags: Mapping[_PhotoKey, str]) -> Bag:
-    """Returns the bag with each photo that had no view put in its tag's, or else in `untagged`."""
+    """Returns the bag with each photo that had no view moved to its tag, or else to `untagged`."""
     photos: list[Photo] = []
     for photo in bag.photos:
         if photo.sub_bag in _NO_VIEW:
@@ -102,6 +104,7 @@ def _file_name_words(path: str, bag_id: str) -> Words:
     file_name = re.split(r"[/\\]", path)[-1]
     stem = PHOTO_EXTENSION.sub("", file_name)
     after_id = stem.removeprefix(bag_id)
+    # The id `car` is not removed from carpet.jpg.
     cuts_a_word = after_id[:1].isalnum()
     return _split_into_words(stem if cuts_a_word else after_id)
 
@@ -183,6 +186,7 @@ def _words_that_tell_photos_apart(cases: Iterable[list[Words]], fewest_cases: fl
 
     found = set()
     for word, case_count in cases_with_it_on_some.items():
+        # It must tell photos apart in at least half as many cases as have it on every photo.
         is_common = case_count >= max(fewest_cases, cases_with_it_on_all[word] / 2)
         if is_common and not word.isdecimal() and not _STOP_WORD.fullmatch(word):
             found.add(word)
@@ -190,7 +194,11 @@ def _words_that_tell_photos_apart(cases: Iterable[list[Words]], fewest_cases: fl
 
 
 def _class_words(bags: Sequence[Bag], names_by_case: Mapping[str, list[Words]]) -> set[str]:
-    """Returns the words that are nearly always in their case's label, which a view would leak."""
+    """Returns the words in file names that give away the label, as `dent` in dent_2.jpg does.
+
+    Nearly every case with such a word in a file name has it in its label too. A view named by it
+    would leak the target to the model.
+    """
     cases_with_it = Counter[str]()
     cases_labelled_with_it = Counter[str]()
     for bag in bags:

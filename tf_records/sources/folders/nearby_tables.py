@@ -71,9 +71,10 @@ class CaseTable:
 
 
 def tables_near(tree: FolderTree) -> list[Path]:
-    """Returns the first few tables in the folder or one level down, and then beside it."""
+    """Returns the first few tables in the root folder or one level down, and then beside it."""
     shallow_files = sorted((file for file in tree.files if len(file) <= 2), key=len)
     inside = [Path(tree.path(file)) for file in shallow_files]
+    # The pattern skips hidden files, and the lock files that Office starts with ~.
     beside = sorted(Path(os.path.abspath(tree.root)).parent.glob("[!.~]*"))
     tables = [path for path in inside + beside if suffix((path.name,)) in TABLE_SUFFIXES]
     return tables[:_MOST_TABLES]
@@ -104,9 +105,10 @@ def find_case_tables(tree: FolderTree, paths: list[Path]) -> Iterator[CaseTable]
 
 
 def _index_names(tree: FolderTree) -> _ParentsByName:
-    """Returns the parents of the folders and photos, by name. A photo has its stem as a name too.
+    """Returns, for each name of a folder or photo, the folders that hold something of that name.
 
-    What lies in a split's folder also counts as lying in the folder of all the splits.
+    A photo is listed with and without its extension. What lies in a split's folder, as in
+    data/train/, also counts as lying in data/, since one table may cover all the splits.
     """
     parents_by_name: dict[str, set[TreePath]] = defaultdict(set)
 
@@ -150,7 +152,11 @@ def _read_columns(path: Path, parents_by_name: _ParentsByName) -> dict[str, list
 
 
 def _holds_case_ids(column: str, cells: list[str], parents_by_name: _ParentsByName) -> bool:
-    """Whether a column's cells name things in the tree as cases, and not as classes."""
+    """Whether a column's cells are the names of cases' folders or photos in the tree.
+
+    Class folders are named in a table too. So the column must not be called like a label, and
+    unless it is called `bag_id`, its cells must seldom repeat, and half must be in the tree.
+    """
     known_names = [cell for cell in cells if cell in parents_by_name]
     if _is_named_for_classes(column) or len(set(known_names)) < 2:
         return False
@@ -171,7 +177,10 @@ def _common_parent(ids: list[str], parents_by_name: _ParentsByName, table: Path)
 
 
 def likely_label_columns(columns: Mapping[str, list[str]]) -> list[str]:
-    """Returns the names of the columns that could hold labels, with those that say so first."""
+    """Returns the names of the columns that could hold labels.
+
+    Those with a name such as `class` or `category` come first. `columns` has each one's cells.
+    """
     possible = [name for name, cells in columns.items() if _may_hold_labels(name, cells)]
     return sorted(possible, key=_is_named_for_classes, reverse=True)
 
@@ -181,7 +190,10 @@ def _is_named_for_classes(column: str) -> bool:
 
 
 def _may_hold_labels(column: str, cells: list[str]) -> bool:
-    """Whether a column is called `label`, or has no other role and several values that repeat."""
+    """Whether a column is called `label`, or has several values of which some repeat.
+
+    A column called `split` or `group` never holds labels.
+    """
     if column_key(column) in ("split", "group"):
         return False
     return column_key(column) == "label" or 1 < len(set(cells)) < len(cells)

@@ -1,4 +1,7 @@
-"""Lists the cases in a folder of photos, whose subfolders give splits, labels, cases and views."""
+"""Lists the cases in a folder of photos, whose subfolders give splits, labels, cases and views.
+
+`folder_levels.py` says which of those each level of folders gives, which is the level's role.
+"""
 
 from contextlib import suppress
 
@@ -20,7 +23,8 @@ from tf_records.sources.names import sub_bag_name, unique_ids
 from tf_records.sources.plan import ReadPlan
 
 _UNLABELLED_FOLDERS = ("unlabeled", "unlabelled", "_unlabeled")
-# Among many classes, `train` is a vehicle. Above this share of a level, such names raise a doubt.
+# A folder called `train` among many classes is just a class. A warning is given only if at least
+# this share of a level's folders are named like splits.
 _DOUBTFUL_SHARE_OF_SPLIT_NAMES = 0.25
 
 
@@ -36,7 +40,8 @@ def list_folders(tree: FolderTree, plan: ReadPlan) -> CaseList:
     try:
         return _list_by_levels(tree, photos, levels, plan)
     except NoCaseMatchesError:
-        # The table may give only columns, for cases that lie in class folders.
+        # The table may give only inputs, for cases that lie in class folders. Try that layout, and
+        # raise the first error if it fails too.
         with suppress(InputError):
             levels = infer_levels(photos, wants_labels=True, has_cases_table=False)
             return _list_by_levels(tree, photos, levels, plan)
@@ -104,9 +109,10 @@ def _reason_to_skip(folder: TreePath, levels: FolderLevels, plan: ReadPlan) -> s
 
 
 def _check_depth(tree: FolderTree, file: TreePath, levels: FolderLevels) -> bool:
-    """Returns whether a file lies as deep as the levels say. It may lack a view's folder.
+    """Returns whether a file lies as deep as the levels say, and so is to be read.
 
-    A photo or an array at another depth is refused. Any other file there, such as LICENSE, is not.
+    It may lack a view's folder, and in a split without class folders, a case's too. A photo or a
+    .npy array at any other depth is refused. Any other file there, such as LICENSE, gives False.
     """
     roles = levels.roles_along(file)
     depth = len(file) - 1
@@ -127,8 +133,8 @@ def _group_into_cases(
 ) -> dict[TreePath, list[Photo]]:
     """Returns the photos of each case, by the case's path and in the order of those paths.
 
-    A case's path is that of its folder, which may be empty. A photo in no case's folder is a
-    case by itself, under its own path.
+    A case's path is that of its folder. A case's folder without photos is included, with none. A
+    photo in no case's folder is a case by itself, under its own path.
     """
     photos_by_case: dict[TreePath, list[Photo]] = {}
     for file in files:

@@ -45,6 +45,7 @@ def suggesting_a_folder(path: Path, plan: ReadPlan) -> Iterator[None]:
         options = plan.options
         is_table = suffix(path.parts) in TABLE_SUFFIXES
         flags_state_the_layout = options.path_column or options.view_columns or options.cases
+        # These words come from `LayoutHints`, whose advice the error then has already.
         has_advice = "--label_columns" in str(error) or "table of photos" in str(error)
         if not is_table or flags_state_the_layout or has_advice:
             raise
@@ -86,7 +87,11 @@ def _holds_nearly_all_photos(folder: Path, tree: FolderTree) -> bool:
 
 
 def _suggest_layout(tree: FolderTree, plan: ReadPlan) -> str | None:
-    """Returns advice on a table of the cases, another tool's format or an inner folder, or None."""
+    """Returns advice on how else to read a folder of photos, or None if it has none.
+
+    In this order, it looks for a table whose rows name the folders or photos, for another tool's
+    annotations, and for a subfolder that holds all the data.
+    """
     options = plan.options
     if options.cases:
         given_table = Path(str(options.cases)).expanduser().absolute()
@@ -96,6 +101,7 @@ def _suggest_layout(tree: FolderTree, plan: ReadPlan) -> str | None:
         return None
 
     for table in find_case_tables(tree, tables_near(tree)):
+        # Prediction needs no table, so it gets advice only if the photos' folder is another.
         if table.photo_folder != tree.root or plan.wants_targets:
             return table.suggestion(plan)
     if options.folder_layout:
@@ -122,9 +128,10 @@ def _advise_on_other_format(tree: FolderTree) -> str | None:
 
 
 def _find_inner_folder(photos: list[TreePath]) -> TreePath:
-    """Returns the deepest folder above all the photos, if they all lie in subfolders of it.
+    """Returns the deepest folder that holds all the photos, as a likelier root of the source.
 
-    Unzipping often leaves the data one folder further down. Otherwise the result is empty.
+    Unzipping often leaves the data one folder further down. It returns () if there is no such
+    folder below the root, or if some photo lies directly in it.
     """
     folders = [photo[:-1] for photo in photos]
     common_folder = []

@@ -53,7 +53,8 @@ class FolderTree:
         name: The name of the root folder.
         files: Every file, at any depth.
         folders: Every folder but the root.
-        unopened: Why each folder that could not be listed was not, in words that follow its path.
+        unopened: The reason for each folder that was not listed, worded to follow its path in
+            a message: "lies more than 12 folders deep".
     """
 
     def __init__(self, root: Path, deepest: int = 12) -> None:

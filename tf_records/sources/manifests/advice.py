@@ -20,11 +20,15 @@ from tf_records.tables.number_grammar import number_readings
 from tf_records.tables.parse_values import BLANKS
 
 _SAMPLED_CASES = 5_000
-# The marks that people put between labels: first without spaces alone, and then with them.
+# Patterns for what people put between labels, tried in order. The first does not split at a bare
+# space, so that `broken glass, dent` has two parts. The second does.
 _LABEL_JOINERS = (r"\s*[,;/+&\n]\s*|\s+and\s+", r"[\s,;/+&]+")
+# Labels look like amounts if at least this share of them are numbers, and they make more classes
+# than the limit for whole numbers or for decimals.
 _MIN_SHARE_OF_NUMBERS = 0.9
 _MAX_WHOLE_NUMBER_CLASSES = 20
 _MAX_DECIMAL_CLASSES = 10
+# But whole numbers are classes' numbers if the highest is at most this many times their count.
 _MAX_NUMBERS_PER_CLASS = 1.2
 
 
@@ -36,6 +40,7 @@ def usable_columns_notes(collector: BagCollector) -> list[str]:
     if not collector.plan.wants_targets or collector.plan.options.input_columns:
         return []
     all_metadata = (facts.metadata for facts in collector.facts.values())
+    # Cases saved by the review page are skipped, since their metadata has the page's own columns.
     users_metadata = (metadata for metadata in all_metadata if not is_from_the_page(metadata))
     cells_by_name = defaultdict(list)
     for metadata in islice(users_metadata, _SAMPLED_CASES):
@@ -51,6 +56,7 @@ def usable_columns_notes(collector: BagCollector) -> list[str]:
     if not kinds:
         return []
     described = ", ".join(f"{name!r} ({kind})" for name, kind in kinds.items())
+    # The names are joined as CSV, so that one with a comma is quoted.
     flag_value = io.StringIO()
     csv.writer(flag_value, lineterminator="").writerow(kinds)
     return [
@@ -92,7 +98,7 @@ def _joined_parts(label: str, label_by_key: Mapping[str, str]) -> list[str]:
     for joiner in _LABEL_JOINERS:
         parts = [part for part in re.split(joiner, label.casefold()) if part]
         are_known = [part in label_by_key for part in parts]
-        # A comma or semicolon is sign enough that one known part will do.
+        # Every part must be a label itself. With a comma or a semicolon, one is enough.
         looks_joined = all(are_known) or (any(are_known) and re.search("[,;]", label))
         if len(set(parts)) > 1 and looks_joined:
             return [label_by_key.get(part, part) for part in parts]
@@ -120,7 +126,11 @@ def lookalike_warnings(kind: str, names: Collection[str]) -> list[str]:
 
 
 def _look_like_amounts(classes: Collection[str]) -> bool:
-    """Whether the classes are many numbers, and not merely classes that were numbered."""
+    """Whether the classes are so many different numbers that they are likelier amounts.
+
+    Classes that are numbered 1, 2, 3 and so on don't count, however many they are within the limit
+    on classes.
+    """
     numbers = [name.removesuffix(".0") for name in classes if number_readings(name)]
     if len(numbers) < _MIN_SHARE_OF_NUMBERS * len(classes):
         return False
@@ -133,7 +143,10 @@ def _look_like_amounts(classes: Collection[str]) -> bool:
 
 
 def _amounts_warning(classes: Collection[str], column: str) -> str:
-    """Returns the warning for labels that look like amounts, or raises it if they are too many."""
+    """Returns the warning for labels that look like amounts.
+
+    If they make more classes than are allowed, it raises an InputError with the same advice.
+    """
     problem = (
         f"The labels in {column!r} look like amounts ({listing(classes, 3)}), and make "
         f"{len(classes):,} classes"

@@ -1,4 +1,8 @@
-"""A table whose columns have been given their uses: roles, targets, inputs and metadata."""
+"""A table whose columns have been given their uses: roles, targets, inputs and metadata.
+
+A role is a column that the readers know by name, such as `bag_id`, `path` or `split`: see
+`columns.py`. Tick columns are those of --label_columns, one for each label with 1 or 0.
+"""
 
 from collections.abc import Collection, Iterator
 
@@ -53,15 +57,21 @@ class BagTable:
     ) -> None:
         """Gives each column its use.
 
-        The first three keywords say where the format has its instances: in the columns of these
-        roles, in a column for each view, or as features in every column that has no other use.
-        `id_column` stands in if no column has the name for ids.
+        Args:
+            table: The opened table.
+            plan: What to look for in it.
+            instance_roles: Which of the roles `sub_bag` and `path` to read, if any.
+            view_columns: The indices of the columns of photo paths, if each view has its own.
+            others_are_features: Whether the columns that have no other use are features. They
+                are metadata otherwise.
+            id_column: The index of the column of ids, for when no column is named as that.
         """
         self.table = table
         self._plan = plan
         self._view_columns = view_columns
         self._others_are_features = others_are_features
-        # A model's feature stays one, even if it has the usual name of a role or of the labels.
+        # A column that the model knows as a feature stays one, even if it is called `group` or
+        # `label`.
         feature_names = plan.schema.feature_names if others_are_features else ()
         self._known_features = _columns_named(table, feature_names)
 
@@ -82,7 +92,10 @@ class BagTable:
         self._metadata_with_faults: set[int] = set()
 
     def _find_roles(self, instance_roles: Collection[str]) -> None:
-        """Fills `roles`, and notes the columns of roles that the plan has no use for."""
+        """Fills `roles`. Prediction reads no split or caption, and lists those as unneeded.
+
+        Refuses a table that lacks the column that --sub_bag_column names.
+        """
         options = self._plan.options
         for role, index in find_role_columns(self.table, options).items():
             if role in INSTANCE_ROLES and role not in instance_roles:
@@ -98,10 +111,11 @@ class BagTable:
             raise missing_role(self.table, "sub_bag", options)
 
     def _find_targets(self) -> None:
-        """Finds the columns of the schema's targets, and notes those of other targets."""
+        """Finds each target's column or columns. Prediction lists them as unneeded instead."""
         for position, target in enumerate(self._plan.target_columns):
             found = (find_column(self.table, name) for name in target.tick_columns or [target.name])
             indices = [index for index in found if index is not None]
+            # A feature that happens to be called `label` is no target, unless an option says so.
             if not indices or (indices[0] in self._known_features and not target.is_named):
                 continue
             if not self._plan.wants_targets:
@@ -114,7 +128,11 @@ class BagTable:
                 self.label_columns[position] = indices[0]
 
     def _find_inputs(self) -> dict[str, int]:
-        """Finds the inputs. The review page puts a prefix before one that is named like its own."""
+        """Returns the index of each input column that the table has, by the input's name.
+
+        The review page saves an input under INPUT_PREFIX plus its name if one of the page's own
+        columns has that name. So the prefixed name is tried first.
+        """
         indices = {}
         for name in self._plan.options.input_columns:
             index = find_column(self.table, INPUT_PREFIX + name)
@@ -147,7 +165,11 @@ class BagTable:
         ]
 
     def _separate_features(self) -> None:
-        """Makes features of the metadata, but for the columns that had another use in training."""
+        """Moves the columns that have no other use from the metadata to `feature_columns`.
+
+        Those that were a role or an input in training stay metadata, as does --date_column. If the
+        target is an amount, an unused column called `label` is left out altogether.
+        """
         schema = self._plan.schema
         label = find_column(self.table, USUAL_LABEL_COLUMN)
         is_spare_label = label in self._metadata_columns and label not in self._known_features
@@ -179,7 +201,12 @@ class BagTable:
 
     @property
     def found_roles(self) -> set[str]:
-        """Returns the roles that this table has, under the flag's name if a flag gave one."""
+        """Returns the roles that this table has, except any that is not where its option says.
+
+        With --bag_id_column=claim, the ids may still be found in a column called `bag_id`, or by
+        their values, since a source and its table of --cases may name them differently. "bag_id" is
+        then left out here, so that an option which matches no table can be refused.
+        """
         found = set()
         for role, index in self.roles.items():
             name = flagged_name(role, self._plan.options)
@@ -207,7 +234,11 @@ class BagTable:
         return notes
 
     def rows(self) -> Iterator[Row]:
-        """Yields the rows that speak of a case, with checked ids, roles and labels."""
+        """Yields the rows that describe a case, without totals, and with their main cells checked.
+
+        Repeated rows are left out too, unless the table holds features. Refuses a table with no
+        such row.
+        """
         checked = [*self.roles.values(), *self._view_columns, *self._target_indices]
         is_empty = True
         # Two instances may well have the same features.
@@ -223,7 +254,10 @@ class BagTable:
         return row.cells[self.roles["bag_id"]]
 
     def role_cell(self, row: Row, role: str) -> str:
-        """Returns the row's cell for a role, or "" if that is not read. A group is as shown."""
+        """Returns the row's cell for a role, or "" if that role is not read.
+
+        A group is an id, so it is taken as a spreadsheet shows it: CLM-0008 for a formatted 8.
+        """
         if role not in self.roles:
             return ""
         cell = row.cells[self.roles[role]]
@@ -237,7 +271,11 @@ class BagTable:
             yield position, join_listed_labels(str(row.cells[index]))
 
     def metadata(self, row: Row) -> Iterator[tuple[str, str]]:
-        """Yields the name and text of the row's metadata. Warns of each column's first fault."""
+        """Yields the column name and the text of each filled metadata cell in the row.
+
+        A faulty cell, such as a spreadsheet's #REF!, gets a warning, but only the first in each
+        column.
+        """
         for index in self._metadata_columns:
             cell = row.cells[index]
             if index not in self._metadata_with_faults and (fault := cell_fault(cell)):

@@ -19,6 +19,7 @@ _BLANK_OR_COUNT = re.compile(r"[\W\d]*|\d+ \w+")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+[12]\d")
 _TEXT_AS_FORMULA = re.compile(r'="(.*)"')
 _INVISIBLE = "\0\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
+# A quick test for what `_tidy_row` handles: #REF!, ="007", Err:502 and invisible characters.
 _MAY_NEED_TIDYING = re.compile(f"[#=:{_INVISIBLE}]")
 
 
@@ -55,12 +56,19 @@ def case_rows(
 
 
 def _workbook_identity(cell: str) -> object:
-    """Returns what tells a workbook's cells apart: the text that is shown, and a link's target."""
+    """Returns what to compare a workbook's cell by, when looking for repeated rows.
+
+    That is the text that is shown, and for a link its target too: many links may all read "photo".
+    """
     return (cell, cell.target) if isinstance(cell, Link) else as_shown(cell)
 
 
 def _is_total_row(cells: list[str], id_column: int, checked: Sequence[int]) -> bool:
-    """Whether the row's id, or else its first cell, is a word such as Total, and is no case's."""
+    """Whether the row is a spreadsheet's row of totals, and not a case.
+
+    It is if its id, or else its first filled cell, is a word such as Total, and its other cells in
+    the `checked` columns are blank or numbers.
+    """
     word = cells[id_column] or next(filter(None, cells), "")
     if not is_total(word):
         return False

@@ -22,7 +22,11 @@ class NoCaseMatchesError(InputError):
 
 
 def join_cases_table(collector: BagCollector) -> None:
-    """Gives the collector the rows of --cases, if there is such a table, and settles its labels."""
+    """Adds the rows of --cases, if any, to the collector's cases, and merges labels' spellings.
+
+    Labels such as 1 and 1.0 can be merged only when every row is in, so this is called even without
+    a table.
+    """
     plan = collector.plan
     if plan.options.cases and (plan.wants_targets or plan.options.input_columns):
         _join_rows(collector)
@@ -47,12 +51,17 @@ def open_cases(plan: ReadPlan, id_cells: Mapping[str, str]) -> BagTable:
 
 
 def _find_column_of_ids(table: Table, id_cells: Mapping[str, str]) -> int | None:
-    """Returns the one column that names the most cases, if that is over half and seldom twice."""
+    """Returns the index of the column that holds the source's case ids, or None if in doubt.
+
+    Of the columns whose cells seldom repeat, it is the one that matches the most ids. It must have
+    no tie, and match over half of the source's cases or of the table's rows, whichever are fewer.
+    """
     rows = [row.cells for row in table.rows()]
     match_counts = {}
     for index, name in enumerate(table.header):
         cells = [row[index] for row in rows if row[index]]
         if name and len(set(cells)) >= MIN_DISTINCT_SHARE_OF_IDS * len(cells):
+            # A column with a cell that fits several cases is passed over.
             with suppress(InputError):
                 match_counts[index] = len(match_ids(cells, id_cells, table.name))
     most = max(match_counts.values(), default=0)
@@ -61,7 +70,11 @@ def _find_column_of_ids(table: Table, id_cells: Mapping[str, str]) -> int | None
 
 
 def _join_rows(collector: BagCollector) -> None:
-    """Adds each row to its case. A row of no case is kept as one if it has inputs to go on."""
+    """Adds each row of --cases to the source's case with that id, and reports what is unmatched.
+
+    A row that matches no case becomes a case without instances if the table has input columns.
+    Otherwise it is left out. Raises NoCaseMatchesError if no row matches.
+    """
     plan = collector.plan
     source_ids = collector.id_cells()
     bag_table = open_cases(plan, source_ids)
@@ -75,61 +88,67 @@ def _join_rows(collector: BagCollector) -> None:
             f"{table.name}: none of its case ids ({listing(map(as_shown, id_cells), 3)}) is in the "
             f"source ({listing(source_ids, 3)}). Ids are compared as text, so spell them alike."
         )
-    if plan.given.cases:  # In an append, its other rows may correct stored cases.
+    # The user gave the table this time. In an append, its other rows may correct stored cases.
+    if plan.given.cases:
         other_cells = [cell for cell in id_cells if as_shown(cell) not in matches]
         stored = match_stored_ids(other_cells, plan, "The source")
         matches |= stored
         stored_ids = dict.fromkeys(stored.values())
         collector.without_instances += [case for case in stored_ids if case not in source_ids]
-    else:  # A remembered table may be older than the corrections to the cases in its other rows.
+    else:
+        # The table is a remembered one. Its other rows would undo any later corrections.
         rows = [row for row in rows if as_shown(bag_table.id_cell(row)) in matches]
 
-    spare_ids: dict[str, None] = {}
+    ids_without_case: dict[str, None] = {}  # An ordered set.
     for row in rows:
         typed_id = str(as_shown(bag_table.id_cell(row)))
         if typed_id in matches or not typed_id:  # The collector refuses a blank.
             collector.add_row(matches.get(typed_id, ""), bag_table, row)
             continue
-        spare_ids[typed_id] = None
+        ids_without_case[typed_id] = None
         if bag_table.input_columns:
             collector.add_row(typed_id, bag_table, row)
         else:
             table.leave_out(row, "it matches no case of the source", name=typed_id)
     if bag_table.input_columns:
-        collector.without_instances += spare_ids
+        collector.without_instances += ids_without_case
     matched_ids = set(matches.values())
-    absent_ids = [bag_id for bag_id in source_ids if bag_id not in matched_ids]
-    _report_unmatched(collector, bag_table, absent_ids, list(spare_ids))
+    ids_without_row = [bag_id for bag_id in source_ids if bag_id not in matched_ids]
+    _report_unmatched(collector, bag_table, ids_without_row, list(ids_without_case))
 
 
 def _report_unmatched(
     collector: BagCollector,
     bag_table: BagTable,
-    absent_ids: Sequence[str],
-    spare_ids: Sequence[str],
+    ids_without_row: Sequence[str],
+    ids_without_case: Sequence[str],
 ) -> None:
-    """Warns of the cases that have no row (`absent_ids`), and the rows that have no case."""
+    """Warns of the source's cases that have no row, and of the rows that have no case."""
     name = bag_table.table.name
+    # If the table gives the first target's labels, a label is what those cases lack.
     has_labels = ANNOTATED_TARGET in bag_table.found_targets - bag_table.amount_columns.keys()
     lacking = "label" if has_labels else "row"
     reason = f"its case has no row in {name}"
-    for bag_id in absent_ids:
+    for bag_id in ids_without_row:
         collector.left_out.append(LeftOut(lacking, bag_id, collector.facts[bag_id].origin, reason))
-    if absent_ids:
-        collector.warnings.append(f"Cases with no row in {name}: {listing(absent_ids)}.")
-    if spare_ids and bag_table.input_columns:
+    if ids_without_row:
+        collector.warnings.append(f"Cases with no row in {name}: {listing(ids_without_row)}.")
+    if ids_without_case and bag_table.input_columns:
         collector.warnings.append(
             f"Rows of {name} that match no case of the source, and are kept with their columns "
-            f"alone: {listing(spare_ids)}."
+            f"alone: {listing(ids_without_case)}."
         )
-    elif spare_ids:
-        collector.warnings.append(f"Rows of {name} that match no case: {listing(spare_ids)}.")
+    elif ids_without_case:
+        collector.warnings.append(
+            f"Rows of {name} that match no case: {listing(ids_without_case)}."
+        )
 
 
 def _join_groups_only(collector: BagCollector) -> None:
-    """Checks a table that a model uses no column of, and takes its groups if it has any.
+    """Takes only the groups from --cases, when predicting with a model that has no input columns.
 
-    Its cases need not be the source's: one set of options may serve both training and prediction.
+    The table is checked as training would check it, and a warning says if none of it is used. Its
+    cases need not be the source's: one set of options may serve both training and prediction.
     """
     training_plan = collector.plan.with_targets()
     name = Path(collector.plan.options.cases).name
@@ -143,6 +162,7 @@ def _join_groups_only(collector: BagCollector) -> None:
     except NoCaseMatchesError:
         report_unused("has no column of these cases' ids, and prediction uses none of it")
         return
+    # A collector that is then thrown away checks the rows.
     rows = [row for _, row in BagCollector(training_plan).read_rows(bag_table)]
     if "group" not in bag_table.roles:
         report_unused("was checked, but prediction uses none of it")
@@ -156,7 +176,10 @@ def _join_groups_only(collector: BagCollector) -> None:
 
 
 def match_stored_ids(cells: Collection[str], plan: ReadPlan, table_name: str) -> dict[str, str]:
-    """Returns the records' id for each of these that the records of an append have."""
+    """Maps each of these ids that the records have to the records' spelling of it.
+
+    The result is empty unless the plan is for an append. `table_name` is for errors.
+    """
     return match_ids(cells, {bag_id: bag_id for bag_id in plan.stored_ids}, table_name)
 
 
@@ -185,7 +208,7 @@ def match_ids(
         candidates = _look_up(ids_by_key, keys)
         if not candidates:
             stems = [PHOTO_EXTENSION.sub("", key) for key in keys]
-            # So loose a match never takes a case that another row names exactly.
+            # A match that ignores an extension never takes a case that another row names exactly.
             candidates = (_look_up(ids_by_stem, keys) or _look_up(ids_by_key, stems)) - exact
         if len(candidates) > 1:
             raise InputError(
@@ -198,7 +221,11 @@ def match_ids(
 
 
 def _id_keys(cell: str) -> set[str]:
-    """Returns the cell's value and its shown text, each in a form that loose spellings share."""
+    """Returns the keys that an id is loosely matched by: of its value, and of its shown text.
+
+    In a workbook those may differ, as 8 and CLM-0008 do. A key has composed accents, forward
+    slashes, and no final .0.
+    """
     texts = (cell, as_shown(cell))
     return {without_point_zero(compose_accents(text).replace("\\", "/")) for text in texts}
 

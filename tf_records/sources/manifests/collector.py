@@ -78,10 +78,13 @@ class BagCollector:
     def add(
         self, bag_id: str, where: str, *, label: str = "", split: str = "", group: str = ""
     ) -> CaseFacts:
-        """Notes a case that the source has at `where`. A blank value says nothing.
+        """Adds a case unless it is known, with any label, split or group. Returns its facts.
 
-        `label` is for formats with one place for labels, such as a folder's name. Those are the
-        first target's, and are passed over if that is an amount or no target is wanted.
+        `where` locates the case in the source, for messages. A blank label, split or group is
+        ignored, and one that contradicts an earlier one is refused.
+
+        `label` is for formats that give a case one cell of labels, such as a folder's name. It goes
+        to the first target, and is ignored if that is an amount or no target is wanted.
         """
         if not bag_id:
             raise InputError(
@@ -108,6 +111,7 @@ class BagCollector:
         for row in bag_table.rows():
             cell = bag_table.id_cell(row)
             shown = str(as_shown(cell))
+            # Ids that differ only in how their accents are encoded are one case.
             bag_id = first_spellings.setdefault(compose_accents(shown), shown)
             self.add_row(bag_id, bag_table, row)
             self.facts[bag_id].id_cell = cell
@@ -115,7 +119,11 @@ class BagCollector:
             yield bag_id, row
 
     def begin_table(self, bag_table: BagTable) -> None:
-        """Prepares for a table's rows. A stored column keeps its name, whatever the header's."""
+        """Registers a table and its columns of inputs, amounts and dates, before `add_row`.
+
+        A column that the records or the model have keeps its stored name. A new one is named as the
+        header spells it.
+        """
         table = bag_table.table
         self.tables.append(table)
         self.bag_tables.append(bag_table)
@@ -155,7 +163,11 @@ class BagCollector:
             self.dates.add(bag_id, table, row, bag_table.roles["date"])
 
     def _add_labels(self, bag_id: str, position: int, text: str, where: str) -> None:
-        """Takes a cell such as `dent|crack`. A later row must mean the same as the first."""
+        """Records a cell such as `dent|crack` as the case's labels for the target at `position`.
+
+        Refuses it if an earlier row gave the case other labels. Another order or spelling, such as
+        1.0 for 1, is no conflict.
+        """
         known_labels = self.facts[bag_id].labels
         if position in known_labels and known_labels[position].text == text:
             return
@@ -206,7 +218,10 @@ class BagCollector:
         return bool(self.stated_labels(position))
 
     def label_type(self, position: int) -> str:
-        """Returns the name of the Python type that a target's labels came as: str from a file."""
+        """Returns the name of the Python type of a target's labels in a DataFrame, such as int.
+
+        It is "str" for labels from a file or from folders.
+        """
         for bag_table in self.bag_tables:
             if position in bag_table.label_columns:
                 table = bag_table.table
@@ -219,7 +234,10 @@ class BagCollector:
 
 
 def _agreed(bag_id: str, what: str, first: Statement | None, later: Statement) -> Statement:
-    """Returns the first statement of a case's split or group, or refuses a later one's conflict."""
+    """Returns the statement of a case's split or group to keep: the first, if there is one.
+
+    Refuses a `later` one that differs from it. `what` is "split" or "group", for the error.
+    """
     if first is None:
         return later
     if first.value != later.value:

@@ -48,7 +48,11 @@ def table_of(source: Path | MemoryTable) -> Path | MemoryTable | None:
 def open_source_table(
     path: Path | MemoryTable, options: SourceOptions, targets: Sequence[TargetColumn] = ()
 ) -> Table:
-    """Opens the table of --source. Without a plan's `targets`, it goes by the flags as given."""
+    """Opens the table of --source. In a workbook, it prefers a sheet with ids and paths.
+
+    `targets` are a plan's target columns, whose names help to find the header and the sheet. Before
+    there is a plan, the names in the `options` serve instead.
+    """
     sought = [[options.path_column or "path", *options.view_columns]]
     if not options.cases:  # A sheet of features has no paths, but has the targets.
         sought.append(_first_target_names(options, targets))
@@ -56,11 +60,15 @@ def open_source_table(
 
 
 def open_cases_table(options: SourceOptions, targets: Sequence[TargetColumn] = ()) -> Table:
-    """Opens the table of --cases. Without a plan's `targets`, it goes by the flags as given."""
+    """Opens the table of --cases. In a workbook, it prefers a sheet with ids and targets.
+
+    `targets` is as for `open_source_table`.
+    """
     sought = [_first_target_names(options, targets), list(options.input_columns)]
     path = expand_path(options.cases)
     table = _open(path, options, targets, options.cases_sheet, "--cases_sheet", sought)
-    if table.other_sheets:  # The source may be one of them.
+    # The source may be another sheet of this workbook, so messages must say which is meant.
+    if table.other_sheets:
         table.name += f", sheet {table.sheet!r}"
     return table
 
@@ -73,13 +81,15 @@ def _open(
     sheet_flag: str,
     sought: Sequence[Sequence[str]],
 ) -> Table:
-    """Opens a table in which the columns that the flags name, and the usual ones, are expected.
+    """Opens a table, and finds its header by the usual column names and those in the options.
 
-    Unless a workbook's `sheet` is named, the best is one with a column of ids and a column from
-    the earliest list of names in `sought`.
+    Unless a workbook's `sheet` is named, it opens the one that scores best by `sought`, which holds
+    lists of column names, the most wanted list first. `sheet_flag` is the option that errors name
+    for choosing a sheet.
     """
 
     def sheet_score(keys: frozenset[str]) -> int:
+        """Scores a sheet by its header's `keys`: 0 without ids, 1 with ids, more with `sought`."""
         if keys.isdisjoint(map(column_key, _id_names(options))):
             return 0
         for rank, names in enumerate(sought):
@@ -116,7 +126,7 @@ def _id_names(options: SourceOptions) -> list[str]:
     usual = ["bag_id", "bag"]
     if not options.bag_id_column:
         return usual
-    # Of two joined tables, only one may need the flag.
+    # The source and the table of --cases share the option, and one may use a usual name.
     return [options.bag_id_column, *usual] if options.cases else [options.bag_id_column]
 
 

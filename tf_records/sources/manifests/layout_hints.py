@@ -1,4 +1,8 @@
-"""Guesses how a table that can't be read as given is laid out, and gives the flags to read it."""
+"""Guesses how a table that can't be read as given is laid out, and gives the flags to read it.
+
+A role is a column that the readers know by name: see `columns.py`. A tick is a cell that says yes
+or no, such as 1 or 0, as in the columns of --label_columns.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -42,7 +46,11 @@ class LayoutHints:
         }
 
     def for_source(self) -> str:
-        """Returns a hint for a source that lacks its column of ids or of paths."""
+        """Returns a hint for a source that lacks its column of ids or of paths.
+
+        It suggests options that would read the table as a list of photos, if a column holds paths.
+        Otherwise, if each row is a case, it suggests giving the table as --cases.
+        """
         path_columns = [self._roles["path"]] if "path" in self._roles else self._photo_columns()
         if path_columns:
             label_flags = self._tick_flags() or self._label_flags(path_columns)
@@ -53,7 +61,8 @@ class LayoutHints:
             id_column = next(filter(self._is_distinct, self._filled_cells), None)
         if id_column is None or not self._is_distinct(id_column):
             return ""
-        if self.folder_of_its_cases():  # `suggesting_a_folder` names that folder.
+        # `suggesting_a_folder` adds that folder to the error, so only the labels need a hint.
+        if self.folder_of_its_cases():
             return self.for_labels()
         return self._hint_to_give_it_as_cases(id_column)
 
@@ -109,7 +118,11 @@ class LayoutHints:
         return flags
 
     def _tick_flags(self) -> list[str]:
-        """Returns --label_columns, if several columns hold ticks and no other holds the labels."""
+        """Returns [--label_columns=...] if two or more columns hold ticks, or else [].
+
+        It is also [] if the table has its column of labels, unless the user named one of the tick
+        columns as that.
+        """
         taken = set(self._roles.values())
         has_label_column = self._target_index is not None and not self._target.is_amount
         if self._target.is_amount and self._target_index is not None:
@@ -122,7 +135,10 @@ class LayoutHints:
         return [self._flag("label_columns", *ticks)]
 
     def _label_flags(self, path_columns: list[int]) -> list[str]:
-        """Returns --label_column with the likeliest column, if the labels are still to be found."""
+        """Returns [--label_column=...] with the likeliest column, or else [].
+
+        It is also [] if the target was found, is an amount, or may be in the table of --cases.
+        """
         if self._target_index is not None or self._target.is_amount or self._options.cases:
             return []
         header = self._table.header
@@ -148,6 +164,7 @@ class LayoutHints:
         return bool(cells) and all(parse_tick(cell) is not None for cell in cells)
 
     def _is_distinct(self, index: int) -> bool:
+        """Whether the column's cells seldom repeat, as ids do in a table with a row a case."""
         cells = self._filled_cells[index]
         return bool(cells) and len(set(cells)) >= MIN_DISTINCT_SHARE_OF_IDS * len(cells)
 

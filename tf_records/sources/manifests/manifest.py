@@ -68,7 +68,8 @@ def _photos_in_view_columns(table: Table, collector: BagCollector) -> dict[str, 
     photos_by_id: dict[str, list[Photo]] = defaultdict(list)
     for bag_id, row in collector.read_rows(bag_table):
         where = table.where(row.number)
-        # A blank is a missing view. A row of blanks keeps one, to be rejected in plain sight.
+        # A blank cell is a missing view. If all are blank, the first is kept as a photo with a
+        # blank path, so that the case is reported as rejected and does not silently vanish.
         filled = [index for index in views if row.cells[index] not in ("", "[]")]
         for index in filled or [next(iter(views))]:
             photos_by_id[bag_id] += paths.photos(views[index], row.cells[index], where)

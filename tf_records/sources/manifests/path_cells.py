@@ -34,13 +34,15 @@ class PathCells:
         """The Windows path that each file beside the table was taken for."""
 
     def photos(self, sub_bag: str, cell: str, where: str) -> list[Photo]:
-        """Returns the photos of one view in the cell at `where`.
+        """Returns the photos that a cell names or holds, in the view `sub_bag`.
 
-        There is at least one: a blank cell gives a photo with no path, to be rejected in sight.
+        There is at least one: a blank cell gives a photo with a blank name, so that it can later be
+        reported as rejected. `where` locates the cell, for messages.
         """
         names = [self._link_path(cell, where)] if isinstance(cell, Link) else self._paths_in(cell)
         photos = []
         for name in names:
+            # A DataFrame or a Parquet file may hold the photo itself.
             if upload := self._table.uploads.get(name):
                 content = encode_upload(upload.content, where)
                 photos.append(Photo(sub_bag, content, upload.name, where))
@@ -62,11 +64,16 @@ class PathCells:
         needs_splitting = cell.startswith('"') or _BETWEEN_PATHS.search(cell)
         if not needs_splitting or self._is_file(cell):
             return [cell]
+        # Each separator becomes a NUL, which no path holds. The extension before it stays.
         paths = _BETWEEN_PATHS.sub("\\1\0", cell.strip('"')).split("\0")
         return list(filter(None, paths)) or [""]
 
     def _link_path(self, link: Link, where: str) -> str:
-        """Returns a hyperlink's text if that is a path itself, and otherwise its target."""
+        """Returns the path that a workbook's hyperlink means: its text, or else its target.
+
+        A link has no target if a formula computes it. Its text is then taken if it looks like a
+        path, and the link is refused if not.
+        """
         # The text wins, since a link often goes stale when files are moved.
         if self._is_file(link):
             return str(link)
@@ -80,12 +87,17 @@ class PathCells:
         )
 
     def _locate(self, typed_path: str, where: str) -> str:
-        """Returns the absolute path of a photo. If it is nowhere, that is where it should be."""
+        """Returns the absolute path of a photo, given a path, a file: URL or a bare file name.
+
+        If the file is found nowhere, it returns the path as read from the table's folder, and the
+        photo is rejected later as missing.
+        """
         if typed_path.startswith("file:"):
             typed_path = _FILE_SCHEME.sub("", unquote(typed_path))
         path = absolute_path(self._folder, typed_path)
         is_bare_name = typed_path and not re.search(r"[\\/]", typed_path)
-        # Only a text file or a workbook has a numbered header, and its folder may be searched.
+        # Nearby folders are searched only for a text file or a workbook. Other tables, such as
+        # Parquet and DataFrames, have the `header_number` 0.
         if is_bare_name and self._table.header_number and not os.path.exists(path):
             return self._photos_by_bare_name.get(typed_path, path)
         if _WINDOWS_ROOT.match(typed_path) and not os.path.exists(path):
@@ -94,10 +106,12 @@ class PathCells:
 
     @cached_property
     def _photos_by_bare_name(self) -> dict[str, str]:
-        """Returns the photos of the one folder nearby that most rows name a photo in, if any.
+        """Returns the paths of the photos in the nearby folder that the table's names refer to.
 
-        Public sets list bare names in train.csv, and keep the photos in trainImages/. Each photo
-        is there under its name with and without the extension.
+        Public sets list bare names in train.csv, and keep the photos in trainImages/. The folder is
+        the one whose photos the most rows name. The result is empty unless that is over half of the
+        rows, and a tie is refused. Each photo has two keys: its name with and without the
+        extension.
         """
         tree = FolderTree(Path(self._folder), deepest=_DEPTH_SEARCHED_FOR_NAMES)
         photos_by_folder: dict[str, dict[str, str]] = defaultdict(dict)
@@ -128,9 +142,11 @@ class PathCells:
         return photos_by_folder[best[0]]
 
     def _copied_from_windows(self, typed_path: str, where: str) -> str | None:
-        """Looks beside the table for the longest end of a path on a drive that is not here.
+        """Finds the photo of a Windows path that does not exist here, or returns None.
 
-        The table and its photos may have been copied together. Refuses two paths with one end.
+        The table and its photos may have been copied together. So for C:/claims/7/a.jpg it tries
+        claims/7/a.jpg, 7/a.jpg and a.jpg from the table's folder. Refuses two different paths that
+        lead to one file.
         """
         parts = re.split(r"[\\/]+", typed_path)
         ends = ("/".join(parts[start:]) for start in range(1, len(parts)))

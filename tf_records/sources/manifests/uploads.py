@@ -10,17 +10,20 @@ from tf_records.errors import InputError
 from tf_records.photos.bit_depth import eight_bit_levels
 
 _CHANNEL_COUNTS = (1, 3, 4)
+# The Pillow modes that PNG holds, and those that need TIFF. Any other is converted to RGB.
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _TIFF_MODES = ("I", "F", "I;16B")
-# Pixels from which a mean was subtracted go below the first, and stay below the second.
+# Floats are taken to be normalised, as for a network, if their minimum is below the first of these
+# and their maximum below the second.
 _NORMALISED_MINIMUM = -0.25
 _NORMALISED_MAXIMUM = 16
 
 
 def encode_upload(content: Any, where: str) -> bytes:
-    """Returns the file that bytes, a PIL image or pixels make, without loss.
+    """Returns the bytes of an image file, given such bytes, a PIL image or an array of pixels.
 
-    `where` is the cell's place, for the error if pixels are no photo.
+    Bytes are returned as they are. The others are saved as PNG or TIFF, which compress without
+    loss. `where` locates the cell, for the error if an array is no photo.
     """
     if isinstance(content, bytes | bytearray | memoryview):
         return bytes(content)
@@ -39,7 +42,7 @@ def encode_upload(content: Any, where: str) -> bytes:
 
 
 def _to_image(pixels: np.ndarray, where: str) -> Image.Image:
-    """Makes an 8-bit image of [height, width], with or without channels first or last."""
+    """Makes an 8-bit image of an array: [height, width], or that with channels last or first."""
     shape = pixels.shape
     if pixels.ndim == 3 and shape[2] not in _CHANNEL_COUNTS and shape[0] in _CHANNEL_COUNTS:
         pixels = pixels.transpose(1, 2, 0)  # PyTorch puts the channels first.

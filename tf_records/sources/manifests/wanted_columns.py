@@ -21,13 +21,14 @@ from tf_records.tables.table import column_key, missing_column
 
 
 def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> None:
-    """Raises an InputError for an input, a target or a flagged role that no table has.
+    """Raises an InputError for an input, a target or a --ROLE_column that no table has.
 
     `has_annotations` says that the format brings labels, so that the tables need not have any.
     """
     plan = collector.plan
     has_new_cases = _has_new_cases(collector)
-    # Of stored cases, a source may say as little as it likes.
+    # A source that only corrects stored cases needs just the columns that the user names this time,
+    # and not those that the records remember.
     options = plan.options if has_new_cases else plan.given
     _check_inputs_found(collector.bag_tables, options, plan)
     if not plan.wants_targets:
@@ -46,7 +47,7 @@ def check_wanted_columns(collector: BagCollector, *, has_annotations: bool) -> N
 
 
 def _has_new_cases(collector: BagCollector) -> bool:
-    """Whether the source has a case that no records have. Only an append may have none."""
+    """Whether the source has a case that is not in the records. Always so, except in an append."""
     if not collector.plan.stored_ids:
         return True
     stored = match_stored_ids(collector.facts, collector.plan, "The source")
@@ -56,7 +57,11 @@ def _has_new_cases(collector: BagCollector) -> bool:
 def _has_stand_in(
     collector: BagCollector, position: int, target: TargetColumn, has_annotations: bool
 ) -> bool:
-    """Whether class names, class folders or annotations make a target's column needless."""
+    """Whether a target can do without its column, because its classes come from elsewhere.
+
+    --class_names is enough for a target that has one column of labels. Class folders or annotations
+    replace only the usual `label` column, and annotations can't if the classes are ordered.
+    """
     if target.is_amount or target.tick_columns:
         return False
     if target.spec.class_descriptions:
@@ -80,7 +85,10 @@ def _check_target_found(tables: Sequence[BagTable], position: int, plan: ReadPla
 def _check_roles_found(
     tables: Sequence[BagTable], roles: Sequence[str], options: SourceOptions
 ) -> None:
-    """Refuses tables of which none has the column that a flag names for one of these roles."""
+    """Refuses tables of which none has the column that a flag names for one of these roles.
+
+    A role is a column that the readers know by name, such as `split`, which --split_column names.
+    """
     found = {role for bag_table in tables for role in bag_table.found_roles}
     for role in roles:
         if flagged_name(role, options) and role not in found:
@@ -105,7 +113,8 @@ def _check_inputs_found(tables: Sequence[BagTable], options: SourceOptions, plan
     """Refuses tables that lack one of the inputs in `options`."""
     found = {column_key(name) for bag_table in tables for name in bag_table.input_columns}
     missing = [name for name in options.input_columns if column_key(name) not in found]
-    # The review page saves only the columns that its model used.
+    # The review page saves only the inputs that its model used, so an append of its table may lack
+    # the others.
     has_review = any(is_from_the_page(bag_table.table.header) for bag_table in tables)
     if not missing or (plan.stored_ids and has_review):
         return

@@ -58,7 +58,8 @@ def read_arff(path: Path, plan: ReadPlan) -> Source:
 
     Several label attributes each say by 1 or 0 whether a label applies. A lone one holds the class.
     """
-    # The file's own labels are read whatever the flags say of a table of cases.
+    # The file is read with a plain plan, since options such as --label_column describe the table of
+    # --cases. The caller joins that table afterwards.
     file_plan = ReadPlan.for_usual_columns()
     if not plan.wants_targets:
         file_plan = file_plan.without_targets()
@@ -103,7 +104,11 @@ def _read_lines(path: Path, file: Iterable[str]) -> Iterator[_Line]:
 
 
 def _read_header(path: Path, lines: Iterator[_Line]) -> _Header:
-    """Consumes the lines up to @data. The second attribute, and only that, must be relational."""
+    """Reads the attributes' names from `lines`, and leaves the iterator at the first row of data.
+
+    The second attribute, and only that, must be `relational`: its own attributes, up to @end, are
+    the features.
+    """
     header = _Header()
     is_inside_relational = False
     for line in lines:
@@ -159,7 +164,10 @@ def _read_rows(
     label_positions: dict[str, int],
     collector: VectorCollector,
 ) -> None:
-    """Gives the collector each row's case. `label_positions` says which value is each label's."""
+    """Adds each row's case, with its labels and instances, to the collector.
+
+    `label_positions` has, for each label attribute, its position among a row's values.
+    """
     checker = FeatureChecker(header.features)
     for where, text in lines:
         values = _split_row(_remove_weight(text, where, collector.left_out), where)
@@ -185,7 +193,10 @@ def _read_rows(
 
 
 def _remove_weight(text: str, where: str, left_out: list[LeftOut]) -> str:
-    """Returns a row or instance without a final `{0.5}`. Notes any but 1 in `left_out`."""
+    """Returns a row or an instance without the weight, such as `{0.5}`, that ARFF lets end it.
+
+    Weights are not used, so one other than 1 is appended to `left_out`.
+    """
     if not text.endswith("}"):  # This spares most rows the slow search.
         return text
     match = _WEIGHT.search(text)

@@ -37,14 +37,21 @@ _ROW_COUNTER = re.compile(r"unnamed:\d+(\.\d+)?|index|level0|id|row")
 
 
 def is_headerless_features(table: Table) -> bool:
-    """Whether the row that was taken for a header names no known column, and holds features."""
+    """Whether the table has no header, and its first row is already an instance's features.
+
+    That is so if the row that was taken for the header has no expected column name, and is mostly
+    numbers from its third cell on. Parquet and the like, with `header_number` 0, always have names.
+    """
     if not table.header_number or table.known_keys:
         return False
     return _are_mostly_numbers(table.header[_FIRST_FEATURE_COLUMN:])
 
 
 def as_feature_table(table: Table, plan: ReadPlan) -> BagTable | None:
-    """Returns the table with every column that has no role as a feature, if those hold numbers."""
+    """Returns the table with every column that has no other use as a feature.
+
+    It returns None unless those columns hold mostly numbers in the first few rows.
+    """
     bag_table = BagTable(table, plan, instance_roles=("sub_bag",), others_are_features=True)
     sample = []
     for row in islice(bag_table.rows(), _ROWS_SAMPLED):
@@ -168,7 +175,11 @@ def _headerless_rows(table: Table) -> Iterator[Row]:
 
 
 def _is_row_of_totals(row: Row, table: Table) -> bool:
-    """Whether a row of a headerless table says "Total" where that can't be a label or an id."""
+    """Whether a row of a table without a header is a row of totals, and not an instance.
+
+    "Total" in the label's column might be a class, so it counts only if the row has no id, or the
+    first row's label is a number. In the id's column, it counts only if the row has no label.
+    """
     label = row.cells[_LABEL_COLUMN]
     bag_id = row.cells[_ID_COLUMN] if len(row.cells) > _ID_COLUMN else ""
     if is_total(label):

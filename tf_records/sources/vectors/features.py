@@ -16,9 +16,9 @@ from tf_records.tables.number_grammar import is_float
 
 
 class FeatureChecker:
-    """Holds every instance of a source to one width, and to finite float32 values.
+    """Checks that all of a source's instances have the same width, and finite float32 values.
 
-    Its methods take `where`, the instances' place in the source, for their errors.
+    Its methods take `where`, which locates the instances in the source, for their errors.
     """
 
     def __init__(self, feature_names: Sequence[str] = ()) -> None:
@@ -49,6 +49,7 @@ class FeatureChecker:
         """Returns a float32 copy of [instances, width], or refuses a wrong shape or value."""
         instance_count, width = values.shape
         self._check_shape(instance_count, width, where)
+        # A value too large for float32 becomes infinite, and is refused below.
         with np.errstate(over="ignore"):
             as_float32 = np.array(values, dtype=np.float32)
         is_finite = np.isfinite(as_float32)

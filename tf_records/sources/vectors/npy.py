@@ -40,6 +40,7 @@ def with_arrays_loaded(source: Source) -> Source:
             yield replace(bag, photos=(), vectors=join_by_sub_bag(pieces))
 
     schema = source.schema
+    # MIML is the method for vectors, but it can't predict an amount.
     predicts_amount = schema.targets and schema.targets[0].amount
     if not predicts_amount:
         schema = replace(schema, method="miml")

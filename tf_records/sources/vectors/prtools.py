@@ -49,6 +49,7 @@ def _load_data_set(path: Path) -> np.void:
     for variable in scipy.io.loadmat(path).values():
         fields = variable.dtype.names if isinstance(variable, np.ndarray) else None
         if fields and _DATA_SET_FIELDS.issubset(fields):
+            # SciPy loads a MATLAB struct as a 1 x 1 array.
             data_sets.append(variable[0, 0])
     if len(data_sets) != 1:
         raise InputError(f"{path} holds {len(data_sets)} PRTools data sets. {_REMEDY}")
@@ -56,7 +57,10 @@ def _load_data_set(path: Path) -> np.void:
 
 
 def _read_instances(data_set: np.void) -> list[_Instance]:
-    """Returns the data set's rows. Its `nlab` numbers each one's label in `lablist`, from 1."""
+    """Returns the data set's rows, each with its bag's id and its own label.
+
+    The field `lablist` has the labels' names, and `nlab` has each row's position in it, from 1.
+    """
     matrix = data_set["data"]
     if hasattr(matrix, "toarray"):  # It is sparse.
         matrix = matrix.toarray()
