@@ -28,6 +28,7 @@ class _Command(NamedTuple):
     deadline: float | None = None
     """When the command's time budget ends."""
     expected_end: float | None = None
+    """When a command without a time budget is estimated to end."""
     turns_after: int = 0
     """How many more times work like this is still to come, as for further folds."""
 
@@ -37,7 +38,10 @@ _command = ContextVar("command", default=_Command())  # noqa: B039 (a tuple)
 
 @contextmanager
 def part_of(**known: Any) -> Iterator[None]:
-    """Lets progress inside the block speak of the whole command. Takes fields of `_Command`."""
+    """Makes progress inside the block also show the whole command's step and time left.
+
+    The keyword arguments are fields of `_Command`. Those not given keep an outer block's values.
+    """
     token = _command.set(_command.get()._replace(**known))
     try:
         yield
@@ -86,7 +90,10 @@ def _with_log_lines(items: Iterable[Item], title: str, total: int, unit: str) ->
 
 
 def _note_on_command(seconds_left: float, total_seconds: float) -> str:
-    """Returns the command's step and time left in brackets, given the times of the current work."""
+    """Returns a note such as " (step 2 of 3, training; about 0:03:14 left in all)", or "".
+
+    The arguments are estimates for the current piece of work: what is left of it, and its whole.
+    """
     command = _command.get()
     parts = [command.step] if command.step else []
     if command.deadline is not None:
@@ -106,7 +113,10 @@ def _clock(seconds: float) -> timedelta:
 
 @contextmanager
 def print_messages() -> Iterator[None]:
-    """Prints the product's messages, as in a notebook, unless the program listens to them."""
+    """Prints this package's log messages during the block, so that a notebook shows progress.
+
+    A logger that the calling program has already enabled at INFO is left as it is.
+    """
     handler = logging.StreamHandler(sys.stdout)
     with ExitStack() as restore:
         for name in ("nested_mil_tf", "tf_records"):

@@ -13,6 +13,7 @@ SPOT_CHECK = "spot_check"
 FLAGGED = "review"
 """Whether the model flagged the case for review."""
 PREDICTED_ON = "predicted_on"
+"""The day on which the model answered."""
 MODEL_ID = "answered_by"
 PHOTO_CHECKSUMS = "photo_checksums"
 """Tells the photos that the reviewer saw from others that were put in their place."""
@@ -22,14 +23,18 @@ EXACT_ID_START = "id "
 INPUT_PREFIX = "input."
 """Goes before the name of an input column, if the page has a column of that name itself."""
 
-# Each target has these columns, after its prefix.
+# The columns of one target. Among several targets, its name is a prefix: "cost.model_answer".
 ANSWER = "model_answer"
+"""The model's answer as text. For an amount that is its interval."""
 PROMISED = "promised"
+"""The share of unflagged answers that the model promised would be right."""
 IN_DOUBT = "in_doubt"
+"""Whether the model flagged this target for review."""
 MODEL_VALUE = "model_value"
+"""The model's amount."""
 
 MODEL_DIGITS = 7
-"""The significant digits of a model's amount. Last zeros are dropped, so a tenth show fewer."""
+"""The significant digits of a model's amount. One in ten ends in a zero, and so shows fewer."""
 
 # The SPOT_CHECK cell of a case that had a target before it was drawn.
 _ALREADY_LABELLED = "already labelled"
@@ -79,7 +84,10 @@ def is_from_the_page(column_names: Container[str]) -> bool:
 
 
 def was_in_doubt(metadata: Mapping[str, str], prefix: str) -> bool:
-    """Whether the model flagged the target with this prefix, or the case if no column says that."""
+    """Whether the model flagged for review the target whose columns start with `prefix`.
+
+    If the table has no such column for the target, the whole case's review flag is used.
+    """
     cell = metadata.get(prefix + IN_DOUBT, metadata.get(FLAGGED, ""))
     return bool(parse_tick(cell))
 
@@ -96,8 +104,9 @@ def metadata_for_labelled_case(
 ) -> dict[str, str]:
     """Returns what to keep of a source's metadata for a stored case that has a target already.
 
-    The case was not brought in for being hard or for the test, so its review must not decide its
-    split. Its first spot check still counts for the alarm.
+    The review columns decide a case's split, and this case's split must not change. So they are
+    dropped, except for the case's first spot check, which the alarm needs. That is kept with
+    `_ALREADY_LABELLED` as its SPOT_CHECK cell, which `review_in` does not take for a review.
     """
     review = review_in(given)
     if not review:

@@ -48,7 +48,10 @@ class Column:
     counts_percent: bool = False
     """Whether its bare numbers are on a scale of 0 to 100, so that 50% is 50 and not 0.5."""
     nan_word: str = ""
-    """None or NA, if that is one of its categories and it had no blank. pandas reads it as NaN."""
+    """The word "None" or "NA", if that is one of its categories and it had no blank cell.
+
+    pandas reads those words as NaN, so a NaN from a DataFrame is turned back into this word.
+    """
 
     def __post_init__(self) -> None:
         # As a tuple, so that columns can be hashed and compared however they were made.
@@ -56,7 +59,7 @@ class Column:
 
     @property
     def convention(self) -> bool | None:
-        """Returns `day_first` for a column of dates, and `decimal_comma` for any other."""
+        """Returns how an ambiguous cell is read: `day_first` for dates, else `decimal_comma`."""
         return self.day_first if self.kind == "date" else self.decimal_comma
 
     def with_convention(self, convention: bool | None) -> Self:
@@ -148,7 +151,10 @@ class Schema:
         return replace(self, targets=(target,), method=method)
 
     def remembering(self, source_flags: Mapping[str, Any]) -> Self:
-        """Returns the schema with the table format and column names of one more source."""
+        """Returns the schema with the table format and column names of one more source.
+
+        `source_flags` are the options that the source was read with, by name without the "--".
+        """
         latest = table_formats([source_flags])
         others = [flags for flags in self.table_formats if flags not in latest]
         return replace(
@@ -178,7 +184,11 @@ class RecordsInfo:
 
 
 def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Returns each source's flags that locate its ids and photos, the latest first, once each."""
+    """Returns, for each source, the options that say where it has its ids and photos.
+
+    `source_flags` has each source's options, the oldest first. The result has the latest first, and
+    no repeats.
+    """
     formats: list[dict[str, Any]] = []
     for flags in reversed(source_flags):
         kept = {name: flags[name] for name in _FORMAT_FLAGS if name in flags}
@@ -188,7 +198,7 @@ def table_formats(source_flags: Sequence[Mapping[str, Any]]) -> list[dict[str, A
 
 
 def role_columns(source_flags: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Returns the columns that the sources' flags named as targets, groups, dates and the like."""
+    """Returns the columns that the sources' options named as targets, groups, dates and so on."""
     names: set[str] = set()
     for flags in source_flags:
         for value in filter(None, map(flags.get, _ROLE_FLAGS)):

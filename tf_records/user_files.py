@@ -68,7 +68,10 @@ def read_xml(path: Path) -> ElementTree.Element:
 
 
 def absolute_path(folder: str, typed_path: str) -> str:
-    """Returns where a path points that was typed in a file in `folder`. A blank stays blank."""
+    """Returns the path of a file that a table or list in `folder` names. A blank stays blank.
+
+    A relative `typed_path` starts from `folder`, and may have Windows' backslashes.
+    """
     if not typed_path:
         return ""
     path = os.path.join(folder, typed_path.replace("\\", "/"))

@@ -51,6 +51,7 @@ class _BoxLabel(NamedTuple):
 
 def thumbnail(photo: Photo, side: int, boxes: Iterable[Box] = ()) -> Image.Image:
     """Returns a prepared photo with its longest side scaled to `side`, and `boxes` drawn on it."""
+    # Photos that are read from records hold their bytes, not a path.
     assert isinstance(photo.content, bytes)
     image = Image.open(io.BytesIO(photo.content)).convert("RGB")
     scale = side / max(image.size)
@@ -99,7 +100,11 @@ def contact_sheet(records: Records) -> bytes:
 
 
 def is_contact_sheet(path: str) -> bool:
-    """Whether an existing file is empty, or has a sheet's rows and its blank left edge."""
+    """Whether a file may be overwritten: it is empty, or looks like our contact sheet.
+
+    A sheet is recognised by its height, a header and a whole number of rows, and by a left edge
+    that is all background.
+    """
     if not storage.is_file(path):
         return False
     content = storage.read_bytes(path)
@@ -131,7 +136,10 @@ def _sample_bags(records: Records) -> list[int]:
 
 
 def _widened(start: float, end: float) -> tuple[float, float]:
-    """Widens a short side of a box about its middle, so that the outline covers no small mark."""
+    """Returns the two ends of a box's side, moved apart to at least `_SMALLEST_BOX` pixels.
+
+    The outline would otherwise cover the small mark that it points to.
+    """
     margin = max(_SMALLEST_BOX - (end - start), 0) / 2
     return start - margin, end + margin
 
@@ -168,7 +176,7 @@ def _can_draw(text: str) -> bool:
     """Whether the font has every character, and no right-to-left one would come out backwards."""
     has_glyphs = all(ord(character) in _typeface().code_points for character in text)
     directions = {unicodedata.bidirectional(character) for character in text}
-    return has_glyphs and directions.isdisjoint({"R", "AL"})
+    return has_glyphs and directions.isdisjoint({"R", "AL"})  # Unicode's right-to-left classes
 
 
 def _caption(text: str) -> str:

@@ -38,7 +38,10 @@ WARNINGS_HEADER = _Row._fields
 
 def warnings_of_all_targets(records: Records) -> list[str]:
     """Returns each warning once. One that not all targets share starts with its target's name."""
-    by_target = {view.schema.target.name: data_warnings(view) for view in records.by_target}
+    by_target = {
+        target_records.schema.target.name: data_warnings(target_records)
+        for target_records in records.by_target
+    }
     worded = []
     for name, warnings in by_target.items():
         for warning in warnings:
@@ -66,8 +69,8 @@ def write_warning_lists(records: Records) -> None:
     ]
     for cases in _cases_by_stock_photo(records):
         rows += [_Row("a stock picture", entry.id, entry.split) for entry in cases]
-    for view in records.by_target:
-        rows += _target_rows(view)
+    for target_records in records.by_target:
+        rows += _target_rows(target_records)
     rows += [
         _Row("unused, to keep the test later than training", entry.id, entry.split)
         for entry in records.entries
@@ -119,7 +122,10 @@ def _shared_photo_warnings(records: Records) -> Iterator[str]:
 
 
 def _cases_by_stock_photo(records: Records) -> list[list[Entry]]:
-    """Returns the cases that have each stock photo."""
+    """Returns, for each stock photo, the cases that have it.
+
+    A stock photo, such as a "no photo" picture, is one that too many groups share.
+    """
     return [
         [entry for entry in records.entries if digest in entry.photo_hashes]
         for digest in sorted(stock_photos(records.entries))
@@ -127,7 +133,10 @@ def _cases_by_stock_photo(records: Records) -> list[list[Entry]]:
 
 
 def _pairs_with_a_photo_in_two_splits(records: Records) -> list[tuple[Entry, Entry]]:
-    """Pairs each case with the first case of each other split that has one of its photos."""
+    """Returns pairs of cases that share a photo, other than a stock one, across two splits.
+
+    A case is paired only with the first such case of each other split, not with all of them.
+    """
     entries = records.entries
     stock = stock_photos(entries)
     bags_by_photo: dict[str, list[int]] = defaultdict(list)
@@ -139,6 +148,7 @@ def _pairs_with_a_photo_in_two_splits(records: Records) -> list[tuple[Entry, Ent
     for bags in bags_by_photo.values():
         if len(bags) == 1:
             continue
+        # Reversed, so that each split's first case is written last and stays.
         first_by_split: dict[Split, int] = {entries[bag].split: bag for bag in reversed(bags)}
         for bag in bags:
             others = (
@@ -149,7 +159,10 @@ def _pairs_with_a_photo_in_two_splits(records: Records) -> list[tuple[Entry, Ent
 
 
 def _rejection_warnings(records: Records) -> Iterator[str]:
-    """Yields a warning if any revision rejected photos, with the first of the latest list."""
+    """Yields a warning if any revision had unusable photos.
+
+    Its example is the first row of the latest rejections.csv that has any.
+    """
     running_totals = [0, *(revision.info.rejected_photos for revision in records.revisions)]
     revisions_with_rejections = np.flatnonzero(np.diff(running_totals)).tolist()
     files = [revision_file(number, REJECTIONS_FILE) for number in revisions_with_rejections]
@@ -169,7 +182,7 @@ def _rejection_warnings(records: Records) -> Iterator[str]:
 
 
 def _target_warnings(records: Records) -> Iterator[str]:
-    """Yields warnings about too few labels, and about amounts that may be slips."""
+    """Yields warnings about too few labels, and about amounts that may be typing mistakes."""
     if not _expects_few_labels(records):
         training_count = len(records.labelled("train"))
         if training_count < _FEW_TRAINING_CASES:
@@ -194,7 +207,10 @@ def _target_warnings(records: Records) -> Iterator[str]:
 
 
 def _target_rows(records: Records) -> list[_Row]:
-    """Returns the rows for `_target_warnings`. They start with the target's name, if it has one."""
+    """Returns the rows of warnings.csv that list what `_target_warnings` is about.
+
+    Each row's warning starts with the target's name, if it has one.
+    """
     name = records.schema.target.name
     prefix = f"{name}: " if name else ""
     rows = []
@@ -209,7 +225,7 @@ def _target_rows(records: Records) -> list[_Row]:
 
 
 def _expects_few_labels(records: Records) -> bool:
-    """Whether the user named the classes, so that few labels or none are the plan."""
+    """Whether --class_names described the classes in words, so few labels or none are needed."""
     return bool(records.schema.target.class_descriptions)
 
 
@@ -218,7 +234,7 @@ def _target_noun(records: Records) -> str:
 
 
 def _cases_missing_the_target(records: Records) -> list[Entry]:
-    """Returns the cases whose target is unknown, unless that is the plan."""
+    """Returns the cases whose target is unknown; none where `_expects_few_labels`."""
     if _expects_few_labels(records):
         return []
     return [entry for entry in records.entries if not entry.has_target]
@@ -246,7 +262,7 @@ def _outliers(records: Records) -> list[tuple[Entry, float]]:
 
 
 def _date_warnings(records: Records) -> Iterator[str]:
-    """Yields what it cost to keep the test later than training, and where it is not later."""
+    """Yields warnings about undated cases, unused ones, and a test no later than training."""
     if not records.schema.dates:
         return
     if undated := sum(not entry.date for entry in records.entries):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# More groups than this are enough for the checks that take one case of each.
+# With more groups than this, target_leakage.py's checks on one case of each group are enough.
 _MOST_GROUPS = 100
 _MOST_VALUES = 50
 _NEARLY_ALL = 0.9
@@ -34,10 +34,12 @@ def predicts_classes_of_groups(
             as many classes must be predicted less often than this.
     """
     group_count = len(set(groups))
+    # This check is only for a few groups that have two cases or more on average.
     if group_count > min(_MOST_GROUPS, len(groups) / 2):
         return False
     group_labels = _labels_of_uniform_groups(labels, groups)
     classes = sorted({name for names in group_labels.values() for name in names})
+    # Most groups must be uniform in their labels.
     if 2 * len(group_labels) <= group_count or not classes:
         return False
     has_class = np.array([[name in names for names in group_labels.values()] for name in classes])
@@ -47,7 +49,8 @@ def predicts_classes_of_groups(
         [np.bincount(codes[groups == group], minlength=len(distinct)) for group in group_labels]
     )
     value_shares = counts / counts.sum(axis=1, keepdims=True)
-    # An honest category of the groups often fits one class, so it must fit them all to count.
+    # A harmless category of the groups, such as their region, often matches one class by chance.
+    # So such a column counts as a leak only if it predicts every class.
     needed = len(classes) if _is_a_category_of_groups(value_shares, len(classes)) else 1
     commonest = np.argsort(-value_shares.sum(axis=0), kind="stable")[:_MOST_VALUES]
     value_shares = value_shares[:, commonest]
@@ -78,7 +81,10 @@ def _labels_of_uniform_groups(
 
 
 def _is_a_category_of_groups(value_shares: np.ndarray, class_count: int) -> bool:
-    """Whether each group keeps to one value, of a few. `value_shares` is [groups, values]."""
+    """Whether the column describes whole groups, with one of a few values each, as a region does.
+
+    `value_shares` is [groups, values]: the share of each group's cases that have each value.
+    """
     is_constant_in_groups = value_shares.max(axis=1).mean() >= _NEARLY_ALL
     value_count = len(set(value_shares.argmax(axis=1)))
     return bool(is_constant_in_groups and 2 < value_count <= 2 * class_count)
@@ -87,10 +93,15 @@ def _is_a_category_of_groups(value_shares: np.ndarray, class_count: int) -> bool
 def _count_predicted_classes(
     value_shares: np.ndarray, has_class: np.ndarray, max_error: float
 ) -> int:
-    """Counts the classes that the values predict, leaving out one group at a time.
+    """Counts the classes that the column's values predict, leaving out one group at a time.
 
-    A value predicts a class if the other groups that have it vote for the class, each by the
-    value's share of its cases. `value_shares` is [groups, values], `has_class` [classes, groups].
+    Each group votes on each value: for the class if the group has it, and otherwise against,
+    weighted by the share of its cases with that value. A case is predicted to have the class if the
+    other groups' votes on its value add up to more than zero.
+
+    A class is counted if two or more groups have it and two or more lack it, and its errors, in
+    groups, are at most `max_error` times the smaller of those numbers. `value_shares` is [groups,
+    values], and `has_class` [classes, groups].
     """
     votes = np.where(has_class, 1, -1)[:, :, None] * value_shares  # [classes, groups, values]
     votes_of_others = votes.sum(axis=1, keepdims=True) - votes

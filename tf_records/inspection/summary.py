@@ -46,13 +46,13 @@ def source_summary(records: Records) -> str:
 def summary(records: Records) -> str:
     """Returns the headline, and tables of the targets, configurations, views and columns."""
     tables = {}
-    for view in records.by_target:
-        target = view.schema.target
+    for target_records in records.by_target:
+        target = target_records.schema.target
         if target.amount:
-            tables[f"Amounts of {target.amount_name!r}"] = _amount_table(view)
+            tables[f"Amounts of {target.amount_name!r}"] = _amount_table(target_records)
         else:
             title = f"Cases by class of {target.name!r}" if target.name else "Cases by class"
-            tables[title] = _class_table(view)
+            tables[title] = _class_table(target_records)
     tables["Cases by configuration"] = _configuration_table(records)
     instances = "Photos" if records.holds_photos else "Vectors"
     tables[f"{instances} per view"] = _view_table(records)
@@ -63,6 +63,7 @@ def summary(records: Records) -> str:
 
 
 def _splits_shown(in_use: Collection[str]) -> list[Split]:
+    """Returns the splits that a table has columns for: the usual three, and "unused" if any is."""
     return [*SPLITS, "unused"] if "unused" in in_use else list(SPLITS)
 
 
@@ -92,6 +93,7 @@ def _extras(records: Records) -> Iterator[str]:
     if without_instances := sum(not entry.counts for entry in entries):
         yield f"{without_instances:,} with columns alone"
     groups = zip(records.groups, entries, strict=True)
+    # A case's group has another name than its own only if a shared photo joined the two.
     if regrouped := sum(group.name != (entry.group or entry.id) for group, entry in groups):
         yield f"{regrouped:,} grouped with a case that they share a photo with"
 
@@ -134,7 +136,10 @@ def _configuration_table(records: Records) -> pd.DataFrame:
 
 
 def _view_table(records: Records) -> pd.DataFrame:
-    """Gives each view's number of instances, among the bags that have any."""
+    """Gives, for each view, how many bags have it, and how many instances those bags have in it.
+
+    "slots" is how many of them training takes at a time by default.
+    """
     present = np.ma.masked_equal(records.counts, 0)
     columns = {
         "bags": present.count(axis=0),
@@ -160,7 +165,10 @@ def _column_table(records: Records) -> pd.DataFrame:
 
 
 def _count_by_split(names_and_splits: Sequence[tuple[str, str]]) -> pd.DataFrame:
-    """Counts the pairs, with a row a name and a column a split, the most training cases first."""
+    """Counts (name, split) pairs in a table with a row for each name and a column for each split.
+
+    The names with the most training cases come first.
+    """
     counts = pd.DataFrame(names_and_splits).value_counts().unstack(fill_value=0)
     counts = counts.reindex(columns=_splits_shown(counts.columns), fill_value=0)
     counts = counts.rename_axis(index=None, columns=None)

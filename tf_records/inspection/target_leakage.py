@@ -25,8 +25,9 @@ from tf_records.schema import Column
 from tf_records.tables.column_kinds import is_like_an_id
 from tf_records.tables.table import column_key
 
-_MOST_CASES = 5_000
-_FEWEST_CASES = 20
+_MOST_CASES_CHECKED = 5_000
+# With fewer cases, a column may be constant or predict the target by accident.
+_FEWEST_CASES_TO_JUDGE = 20
 _MOST_CLASSES = 100
 # A column with more distinct values than this can't be predicted from the target.
 _MOST_BINS = 50
@@ -37,16 +38,18 @@ _MOST_WORDINGS = 3
 _MAX_CLASS_ERROR = 0.1
 _MAX_RANK_ERROR = 0.02
 
+# An exact copy of the target shows in fewer cases.
 _FEWEST_FOR_A_COPY = 5
-# How often shuffled cells may match the target as well as a copy does.
+# A match counts only if shuffled cells would match the target as well less often than this.
 _SIGNIFICANCE = 0.01
 # An amount's copy in other units has this rank correlation, and this share of its distinct values.
 _COPY_CORRELATION = 0.995
 _COPY_DISTINCT_SHARE = 0.8
 _FEWEST_DISTINCT_AMOUNTS = 8
 
-# Among a few groups: the share of all cases that may be slips, and the error allowed for a class.
+# The share of all cases that may be slips, which differ from the rest of their group.
 _MOST_SLIPS = 0.03
+# The error that group_leakage.py allows in predicting a class.
 _MAX_ERROR_IN_GROUPS = 0.05
 
 
@@ -63,8 +66,8 @@ class _Sample:
         return len(self.cases)
 
     def of_rows(self, rows: Iterable[int]) -> "_Sample":
-        """Returns these rows in their order, and no more of them than is worth checking."""
-        kept = sorted(rows)[:_MOST_CASES]
+        """Returns these rows as a sample, in this one's order, cut to `_MOST_CASES_CHECKED`."""
+        kept = sorted(rows)[:_MOST_CASES_CHECKED]
         return _Sample([self.cases[row] for row in kept], self.groups[kept], self.is_amount)
 
     @cached_property
@@ -85,7 +88,10 @@ class _Sample:
 
 
 class _Clue(NamedTuple):
-    """Two [cases] bool arrays: which cases have a class, and which show a supposed sign of it."""
+    """A supposed sign of one class in a column, such as one value. Both arrays are [cases] bool.
+
+    `has_class` marks the cases of the class, and `shows_sign` those whose cell has the sign.
+    """
 
     has_class: np.ndarray
     shows_sign: np.ndarray
@@ -99,7 +105,7 @@ def column_warnings(records: Records) -> Iterator[str]:
     leaking = leaking_columns(records)
     for column in records.schema.columns:
         cells = sample.cells(column)
-        remedy = f"give `train` {_flag('ignore_columns', [column.name])}"
+        remedy = f"give `train` {_columns_option('ignore_columns', [column.name])}"
         if column.name in leaking:
             yield leakage_message([column.name])
         elif is_like_an_id(column.kind, [cell for cell in cells if cell]):
@@ -107,7 +113,7 @@ def column_warnings(records: Records) -> Iterator[str]:
                 f"The input column {column.name!r} looks like an id: nearly every case has a value "
                 f"of its own, which says nothing of a new case. If so, {remedy}."
             )
-        elif len(set(cells)) == 1 and len(sample) >= _FEWEST_CASES:
+        elif len(set(cells)) == 1 and len(sample) >= _FEWEST_CASES_TO_JUDGE:
             yield f"The input column {column.name!r} is the same for every case, so {remedy}."
 
 
@@ -117,13 +123,14 @@ def leaking_columns(records: Records) -> list[str]:
         return []
     all_cases = _shuffled(records)
     sample = all_cases.of_rows(range(len(all_cases)))
-    unrelated = _one_of_each_group(all_cases)
+    one_per_group = _one_of_each_group(all_cases)
 
     def leaks(column: Column) -> bool:
-        if _repeats_the_target(column, sample) or _predicts_the_target(column, unrelated):
+        """Whether any check finds a leak. Most guard against counting related cases twice."""
+        if _repeats_the_target(column, sample) or _predicts_the_target(column, one_per_group):
             return True
         distinct = _without_repeats(column, sample)
-        if len(distinct) > len(unrelated) and _predicts_the_target(column, distinct):
+        if len(distinct) > len(one_per_group) and _predicts_the_target(column, distinct):
             return True
         if _is_a_copy(column, distinct) or _is_a_copy_with_slips(column, sample):
             return True
@@ -133,13 +140,14 @@ def leaking_columns(records: Records) -> list[str]:
 
 
 def leakage_message(names: Sequence[str]) -> str:
-    """Returns the message that these columns leak the target, with the flags that settle it."""
+    """Returns the message that these columns leak the target, with the options that settle it."""
     listed = ", ".join(map(repr, names))
     subject = f"column {listed} gives" if len(names) == 1 else f"columns {listed} give"
     return (
         f"The input {subject} the target away, which would "
         "flatter the results, so `train` stops unless it is told what to do. Give it "
-        f"{_flag('ignore_columns', names)} to train without, or {_flag('keep_columns', names)} "
+        f"{_columns_option('ignore_columns', names)} to train without, or "
+        f"{_columns_option('keep_columns', names)} "
         "for what is truly known before the answer is. Neither changes the records."
     )
 
@@ -154,8 +162,8 @@ def with_only_columns(records: Records, columns: Iterable[Column]) -> Records:
     return records.view(narrowed)
 
 
-def _flag(name: str, columns: Sequence[str]) -> str:
-    """Returns a flag that lists these columns, quoted so that it can be pasted into a shell."""
+def _columns_option(name: str, columns: Sequence[str]) -> str:
+    """Returns `--name=a,b` for these columns, quoted so that it can be pasted into a shell."""
     items = (f'"{column}"' if "," in column else column for column in columns)
     return f"--{name}={shlex.quote(','.join(items))}"
 
@@ -172,12 +180,17 @@ def _shuffled(records: Records) -> _Sample:
 
 
 def _one_of_each_group(sample: _Sample) -> _Sample:
+    """Keeps one case of each group, so that the cases are independent of each other."""
     last_rows = {group: row for row, group in enumerate(sample.groups)}
     return sample.of_rows(last_rows.values())
 
 
 def _without_repeats(column: Column, sample: _Sample) -> _Sample:
-    """Keeps each cell once in a group that has one target: the rest may be the same subject."""
+    """Drops the cases that may only repeat another case of their group.
+
+    In a group whose cases all have one target value, those with equal cells may show one subject,
+    so only one of them is kept. A group with several target values keeps all its cases.
+    """
     targets_by_group: dict[int, set] = defaultdict(set)
     for group, target in zip(sample.groups, sample.targets, strict=True):
         targets_by_group[group].add(target)
@@ -189,12 +202,19 @@ def _without_repeats(column: Column, sample: _Sample) -> _Sample:
 
 
 def _all_rows_and_filled_rows(cells: np.ndarray) -> list[np.ndarray]:
-    """Returns both, since a blank may leak, and a copy is one however seldom it is filled in."""
+    """Returns the two sets of rows to check: all of them, and those whose cell is not blank.
+
+    The first finds a column that leaks by being blank. The second finds a copy of the target that
+    is seldom filled in.
+    """
     return [np.arange(len(cells)), np.flatnonzero(cells != "")]
 
 
 def _distinct_rows(groups: np.ndarray, cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Returns one of each set of rows that are alike in group, cell and target, all numbers."""
+    """Returns one row for each distinct (group, cell, target), so that repeats count once.
+
+    All three arrays hold numbers, such as ranks.
+    """
     _, rows = np.unique(np.column_stack([groups, cells, targets]), axis=0, return_index=True)
     return rows
 
@@ -216,7 +236,10 @@ def _plain_words(text: str) -> str:
 
 
 def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether the cells describe cases in many wordings, which is evidence even if they recur."""
+    """Whether a text column has many wordings for each target value, as real descriptions do.
+
+    Such text is a fair input even where a wording recurs and always goes with one target value.
+    """
     return column.kind == "text" and len(set(cells)) > _MOST_WORDINGS * len(set(targets))
 
 
@@ -224,9 +247,10 @@ def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
 
 
 def _repeats_the_target(column: Column, sample: _Sample) -> bool:
-    """Whether the filled cells are, but for a few, the target itself."""
+    """Whether the filled cells are, but for a few, the target's own label or amount."""
 
     def meaning(text: str) -> str | float:
+        """Returns the text in a form in which 7.0 equals 7, and Not_Damaged equals not damaged."""
         try:
             return float(text)
         except ValueError:
@@ -236,7 +260,8 @@ def _repeats_the_target(column: Column, sample: _Sample) -> bool:
     filled = [(meaning(cell), meaning(str(target))) for cell, target in pairs if cell]
     if len(filled) < _FEWEST_FOR_A_COPY:
         return False
-    # A column of zeros also matches a target that is nearly always zero.
+    # A column of zeros also matches a target that is nearly always zero. So mismatches are
+    # measured against the number of cases whose target is not the commonest one.
     unusual_targets = len(filled) - max(Counter(target for _, target in filled).values())
     mismatches = sum(cell != target for cell, target in filled)
     return unusual_targets > 1 and mismatches <= _MAX_CLASS_ERROR * unusual_targets
@@ -260,7 +285,10 @@ def _is_a_copy(column: Column, sample: _Sample) -> bool:
 
 
 def _have_the_same_order(cell_ranks: np.ndarray, amount_ranks: np.ndarray) -> bool:
-    """Whether numbers are nearly as fine as the amounts, and rank the cases almost as those do."""
+    """Whether a column of numbers ranks the cases almost as the amounts do, or in reverse.
+
+    It must also have nearly as many distinct values as the amounts, as a copy in other units has.
+    """
     distinct_amounts = len(set(amount_ranks))
     if distinct_amounts < _FEWEST_DISTINCT_AMOUNTS:
         return False
@@ -270,11 +298,16 @@ def _have_the_same_order(cell_ranks: np.ndarray, amount_ranks: np.ndarray) -> bo
 
 
 def _chance_of_matching(cells: np.ndarray, targets: np.ndarray) -> float:
-    """Returns how often shuffled cells would match the targets one to one, or 1 if these don't."""
+    """Returns the probability that shuffled cells would match the targets one to one.
+
+    One to one means that each cell value goes with a single target value, and the reverse. If the
+    cells as they are don't match so, it returns 1, which is never significant.
+    """
     pair_counts = Counter(zip(cells.tolist(), targets.tolist(), strict=True))
     if not len(pair_counts) == len(set(cells)) == len(set(targets)):
         return 1.0
-    # Rows may swap within a value, and values with equally many rows may swap names.
+    # The shuffles that keep the match: any order of the rows that share a value, and any exchange
+    # of values that have equally many rows. lgamma(n + 1) is the log of n factorial.
     swappable = [*pair_counts.values(), *Counter(pair_counts.values()).values()]
     log_matching_orders = sum(math.lgamma(count + 1) for count in swappable)
     log_all_orders = math.lgamma(len(cells) + 1)
@@ -282,7 +315,10 @@ def _chance_of_matching(cells: np.ndarray, targets: np.ndarray) -> float:
 
 
 def _is_a_copy_with_slips(column: Column, sample: _Sample) -> bool:
-    """Whether it is a copy without the few rows that differ from the rest of their group."""
+    """Whether the column is a copy of the target once a few likely mistakes are left out.
+
+    Those "slips" are the rows whose cell and target are not the commonest pair in their group.
+    """
     pairs = list(zip(sample.cells(column), sample.targets.tolist(), strict=True))
     pair_counts: dict[int, Counter] = defaultdict(Counter)
     for group, pair in zip(sample.groups, pairs, strict=True):
@@ -301,7 +337,7 @@ def _is_a_copy_with_slips(column: Column, sample: _Sample) -> bool:
 def _predicts_groups(column: Column, sample: _Sample) -> bool:
     """Whether the column predicts the classes of a few large groups."""
     cells = sample.cells(column)
-    if len(sample) < _FEWEST_CASES or _is_prose(column, cells, sample.targets):
+    if len(sample) < _FEWEST_CASES_TO_JUDGE or _is_prose(column, cells, sample.targets):
         return False
     return predicts_classes_of_groups(
         _sortable(column, cells), sample.labels, sample.groups, _MAX_ERROR_IN_GROUPS, _SIGNIFICANCE
@@ -309,12 +345,16 @@ def _predicts_groups(column: Column, sample: _Sample) -> bool:
 
 
 def _predicts_the_target(column: Column, sample: _Sample) -> bool:
-    """Whether the column names or marks a class, predicts the target, or is a binning of it."""
-    if len(sample) < _FEWEST_CASES:
+    """Whether the column gives the target away almost without error, in any of four ways.
+
+    Its text names the class; or one of its values goes with just one class; or cases with like
+    cells have like targets; or the target predicts the cell, as a cost does its price band.
+    """
+    if len(sample) < _FEWEST_CASES_TO_JUDGE:
         return False
     cells = sample.cells(column)
-    has_class = _class_marks(sample)
-    if column.kind in ("text", "category") and _reveal_a_class(_mentions(cells, has_class)):
+    has_class = _cases_by_class(sample)
+    if column.kind in ("text", "category") and _reveal_a_class(_class_name_clues(cells, has_class)):
         return True
     is_ordered = column.kind in ("number", "date")
     is_prose = _is_prose(column, cells, sample.targets)
@@ -325,8 +365,8 @@ def _predicts_the_target(column: Column, sample: _Sample) -> bool:
         groups = sample.groups[rows]
         # One class is enough, as with a cost that is zero just for the undamaged.
         distinct = _distinct_rows(groups, cell_ranks, target_ranks)
-        marks = (marked[rows][distinct] for marked in has_class.values())
-        if _reveal_a_class(_usual_values(cell_ranks[distinct], marks)):
+        class_masks = (mask[rows][distinct] for mask in has_class.values())
+        if _reveal_a_class(_commonest_cell_clues(cell_ranks[distinct], class_masks)):
             return True
         if not is_prose and _neighbours_agree(
             cell_ranks, target_ranks, groups, by_nearest=is_ordered, by_distance=sample.is_amount
@@ -340,8 +380,8 @@ def _predicts_the_target(column: Column, sample: _Sample) -> bool:
     return False
 
 
-def _class_marks(sample: _Sample) -> dict[str, np.ndarray]:
-    """Returns [cases] bool for each of the commonest classes: which cases have it."""
+def _cases_by_class(sample: _Sample) -> dict[str, np.ndarray]:
+    """Returns, by name for the commonest classes, [cases] bool: which cases have the class."""
     sizes = Counter(label for labels in sample.labels for label in labels)
     return {
         name: np.array([name in labels for labels in sample.labels])
@@ -367,14 +407,18 @@ def _neighbours_agree(
         are_neighbours &= keys[order[:-1]] == keys[order[1:]]
     first = order[:-1][are_neighbours]
     second = order[1:][are_neighbours]
-    if len(first) < max(_FEWEST_CASES - 1, len(keys) / 2):
+    # There must be enough pairs of neighbours, and at least one for every two cases.
+    if len(first) < max(_FEWEST_CASES_TO_JUDGE - 1, len(keys) / 2):
         return False
     paired = outcomes[np.union1d(first, second)]
     _, counts = np.unique(paired, return_counts=True)
     chance_disagreement = 1 - np.sum((counts / len(paired)) ** 2)
-    if chance_disagreement * len(first) < _FEWEST_CASES / 2:  # Too few cases differ at all.
+    if (
+        chance_disagreement * len(first) < _FEWEST_CASES_TO_JUDGE / 2
+    ):  # Too few cases differ at all.
         return False
     if by_distance:
+        # Between two cases taken at random, the mean squared difference is twice the variance.
         mean_square = np.mean((outcomes[first] - outcomes[second]) ** 2)
         return bool(mean_square < _MAX_RANK_ERROR * 2 * paired.var())
     disagreement = np.mean(outcomes[first] != outcomes[second])
@@ -382,37 +426,44 @@ def _neighbours_agree(
 
 
 def _reveal_a_class(clues: Iterable[_Clue]) -> bool:
-    """Whether, for some class, the cases that show its sign are nearly just those that have it."""
+    """Whether some clue is nearly perfect: the cases with its sign are those with its class.
+
+    Its errors are measured against the smaller side: the cases with the class, or those without.
+    """
     errors = []
     minority_sizes = []
     for has_class, shows_sign in clues:
         errors.append(np.sum(has_class != shows_sign))
         minority_sizes.append(min(has_class.sum(), (~has_class).sum()))
-    # Classes that are each too small to judge by are also judged together.
+    # Classes that are each too small to judge by are also judged together. The sums are halved,
+    # since with two classes each case and each error is counted for both.
     errors.append(sum(errors) / 2)
     minority_sizes.append(sum(minority_sizes) / 2)
     return any(
-        size >= _FEWEST_CASES / 4 and wrong <= _MAX_CLASS_ERROR * size
+        size >= _FEWEST_CASES_TO_JUDGE / 4 and wrong <= _MAX_CLASS_ERROR * size
         for wrong, size in zip(errors, minority_sizes, strict=True)
     )
 
 
-def _usual_values(cell_ranks: np.ndarray, class_marks: Iterable[np.ndarray]) -> Iterator[_Clue]:
-    """Yields each class's commonest cell as its sign. A class of one case has none."""
-    for has_class in class_marks:
+def _commonest_cell_clues(
+    cell_ranks: np.ndarray, class_masks: Iterable[np.ndarray]
+) -> Iterator[_Clue]:
+    """Yields a clue for each class of two cases or more. Its sign is the class's commonest cell."""
+    for has_class in class_masks:
         if has_class.sum() > 1:
             commonest = np.bincount(cell_ranks[has_class]).argmax()
             yield _Clue(has_class, cell_ranks == commonest)
 
 
-def _mentions(texts: np.ndarray, class_marks: Mapping[str, np.ndarray]) -> Iterator[_Clue]:
-    """Yields, for the filled cells, a mention of each class's name as its sign."""
-    words = {name: _plain_words(name) for name in class_marks}
-    # The longest first, so that "not damaged" is not "damaged". Some scripts have no spaces.
+def _class_name_clues(texts: np.ndarray, class_masks: Mapping[str, np.ndarray]) -> Iterator[_Clue]:
+    """Yields a clue for each class, over the filled cells. Its sign is that the text names it."""
+    words = {name: _plain_words(name) for name in class_masks}
+    # The longest first, so that "not damaged" is not "damaged". Only an ASCII letter or a digit
+    # beside a name spoils it, since some scripts have no spaces between words.
     any_name = "|".join(map(re.escape, sorted(words.values(), key=len, reverse=True)))
     pattern = re.compile(rf"(?<![a-z\d])(?:{any_name})(?![a-z\d])")
     is_filled = texts != ""
     mentioned = [pattern.findall(text.replace("_", " ")) for text in texts[is_filled]]
-    for name, has_class in class_marks.items():
+    for name, has_class in class_masks.items():
         mentions_it = np.array([words[name] in names for names in mentioned], bool)
         yield _Clue(has_class[is_filled], mentions_it)

@@ -50,6 +50,7 @@ def schema_json(description: Json) -> Json:
 
 
 def _target_json(target: Json) -> Json:
+    """Returns the JSON of a `TargetSpec`, from the description or one of its further targets."""
     return {"name": target.get("target_name", ""), **_fields_of(target, _TARGET_FIELDS)}
 
 

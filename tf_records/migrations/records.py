@@ -28,7 +28,7 @@ def records_json(stored: Json, path: str, first_index_path: str) -> Json:
     try:
         descriptions = [*stored.get("earlier", ()), stored]
         if version == 2:
-            descriptions = list(map(_with_open_conventions, descriptions))
+            descriptions = list(map(_without_default_conventions, descriptions))
         if version < 3:
             declared = _classes_without_cases(descriptions[0], first_index_path)
             descriptions = [{"declared_classes": declared} | old for old in descriptions]
@@ -58,7 +58,10 @@ def entries_json(path: str, target_names: Sequence[str]) -> list[Json]:
 
 
 def _revision_json(descriptions: Sequence[Json], version: int) -> Json:
-    """Returns the revision of the last description. Its schema remembers the sources of all."""
+    """Returns the JSON of the `Revision` that the last of these descriptions stands for.
+
+    The earlier ones add their sources' table formats and column names to its schema.
+    """
     latest = descriptions[-1]
     flags = [description.get("source_flags", {}) for description in descriptions]
     remembered = {"table_formats": table_formats(flags), "role_columns": role_columns(flags)}
@@ -70,8 +73,12 @@ def _revision_json(descriptions: Sequence[Json], version: int) -> Json:
     }
 
 
-def _with_open_conventions(description: Json) -> Json:
-    """Unsets the decimal point and the day first, which version 2 stored even without evidence."""
+def _without_default_conventions(description: Json) -> Json:
+    """Sets a version 2 column's `decimal_comma` and `day_first` to None where they are defaults.
+
+    Version 2 stored a decimal point and day-first dates even if no cell had shown them. Only the
+    opposite values are sure to have come from the cells.
+    """
     columns = []
     for column in description.get("columns", ()):
         decimal_comma = True if column["decimal_comma"] else None
@@ -81,7 +88,10 @@ def _with_open_conventions(description: Json) -> Json:
 
 
 def _classes_without_cases(first_description: Json, first_index_path: str) -> list[str]:
-    """Returns the classes known to have been declared, which versions 1 and 2 did not list."""
+    """Returns the first source's classes that no case has, which must have been declared.
+
+    Versions 1 and 2 did not list `declared_classes`, and this is as much as can be recovered.
+    """
     used: set[str] = set()
     for line in storage.read_json_lines(first_index_path, _Labels):
         used.update(line.labels or (), line.unsure_labels)

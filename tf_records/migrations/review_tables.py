@@ -35,9 +35,13 @@ class _Suspect(NamedTuple):
 
 
 def accepted_guesses(stated: Iterable[StatedAmount], prefix: str) -> list[str]:
-    """Returns the ids of the cases whose amount is the model's. `prefix` is the target's."""
+    """Returns the ids of the cases whose amount is the model's, which a reviewer only accepted.
+
+    `prefix` starts the names of the target's columns, as in "cost.", and is "" for a lone target.
+    """
     suspects = list(filter(None, (_as_suspect(amount, prefix) for amount in stated)))
     bends = _shared_bends(suspects)
+    # A shared bend proves that some amounts are the model's, so fewer digits are evidence enough.
     fewest_digits = MODEL_DIGITS - 2 if bends else MODEL_DIGITS - 1
 
     def is_guess(suspect: _Suspect) -> bool:
@@ -47,7 +51,8 @@ def accepted_guesses(stated: Iterable[StatedAmount], prefix: str) -> list[str]:
 
     guesses = [suspect for suspect in suspects if is_guess(suspect)]
     if guesses:
-        # This reviewer did press Enter. A model's 0 comes with a lower interval than usual.
+        # This reviewer did accept the model's amounts, so a 0 may be the model's too, though its
+        # digits can't show that. It is taken to be if its interval ends lower than is usual.
         usual_high = statistics.median(guess.high for guess in guesses)
         zeros = [suspect for suspect in suspects if suspect.amount == suspect.low == 0]
         guesses += [zero for zero in zeros if zero.high < usual_high]
@@ -55,7 +60,10 @@ def accepted_guesses(stated: Iterable[StatedAmount], prefix: str) -> list[str]:
 
 
 def _as_suspect(stated: StatedAmount, prefix: str) -> _Suspect | None:
-    """Returns None unless the page offered an amount, and some bend would give the stated one."""
+    """Returns the amount with the model's interval, or None if it can't be the model's.
+
+    It can be only if the page offered an amount, and some bend makes it the interval's centre.
+    """
     review = review_in(stated.metadata)
     if not review or review.is_spot_check:  # A spot check's page offered no amount.
         return None
@@ -85,7 +93,10 @@ def _shared_bends(suspects: Iterable[_Suspect]) -> list[float]:
 
 
 def _bend(suspect: _Suspect) -> float:
-    """Returns the bend at which the amount is the centre of its interval."""
+    """Returns the bend at which the amount is the centre of its interval.
+
+    That solves (1 + bend * amount)**2 = (1 + bend * low) * (1 + bend * high).
+    """
     _, amount, low, high = suspect
     above_geometric_mean = max(amount**2 - low * high, 1e-12 * amount**2)
     return max(low + high - 2 * amount, 0) / above_geometric_mean
@@ -94,6 +105,7 @@ def _bend(suspect: _Suspect) -> float:
 def _is_centre(suspect: _Suspect, bend: float) -> bool:
     """Whether the amount is the centre of its interval on the scale with this bend."""
     _, amount, low, high = suspect
+    # The centre is (root - 1) / bend, written here in a form that also holds for a bend of 0.
     root = math.sqrt((1 + bend * low) * (1 + bend * high))
     centre = (low + high + bend * low * high) / (1 + root)
     return math.isclose(amount, centre, rel_tol=_RELATIVE_TOLERANCE)

@@ -59,6 +59,7 @@ class Records:
     """
 
     _unnarrowed: "Records | None" = None
+    """The records with all targets, if these were narrowed to one of them."""
 
     def __init__(self, folder: str, fingerprint: str | None = None) -> None:
         """Opens the revision that has this `fingerprint`, or else the latest."""
@@ -80,7 +81,7 @@ class Records:
         indexes: Sequence[Sequence[Entry]],
         schema: Schema,
     ) -> None:
-        """Joins the revisions' indexes, in which a later entry replaces one of the same id."""
+        """Sets the attributes from the revisions' indexes. A later entry replaces one of its id."""
         self.folder = folder
         self.revisions = revisions
         self.schema = schema
@@ -103,11 +104,15 @@ class Records:
         self.first_rows = (np.cumsum(sizes) - sizes).reshape(self.counts.shape)
         self.row_count = int(sizes.sum())
 
-    # Other views of the same folder.
+    # Other `Records` of the same folder. "View" here is as in a database, and is no sub-bag.
 
     def view(self, schema: Schema | None = None, entries: list[Entry] | None = None) -> Self:
-        """Returns the same cases and instances under another schema, or with edited entries."""
+        """Returns a shallow copy of the records, under another schema or with edited entries.
+
+        The cases, their order and their instances must be the same, since the counts are shared.
+        """
         view = copy.copy(self)
+        # These cached properties depend on the targets, so the copy must compute its own.
         for cached in ("class_positions", "_target_views"):
             vars(view).pop(cached, None)
         if schema is not None:
@@ -137,7 +142,7 @@ class Records:
 
     @cached_property
     def _target_views(self) -> list["Records"]:
-        """Narrows the records to each target, once, since that copies every entry."""
+        """Returns the records narrowed to each target. Cached, since that copies every entry."""
         views: list[Records] = []
         for position in range(len(self.schema.targets)):
             entries = [entry.of_target(position) for entry in self.entries]
@@ -175,6 +180,7 @@ class Records:
         self, revisions: list[Revision], indexes: Sequence[Sequence[Entry]], schema: Schema
     ) -> "Records":
         """Returns records of this folder that are made from indexes in memory."""
+        # `__init__` is skipped, since it would read the folder.
         records = object.__new__(Records)
         records._open(self.folder, revisions, indexes, schema)
         records.has_later_revisions = False
@@ -203,8 +209,8 @@ class Records:
     def labelled(self, *splits: Split) -> np.ndarray:
         """Returns the positions of the bags in these splits that have a known target.
 
-        A case that was picked for being hard, and that its group took into the test split, may be
-        neither trained nor tested on. It is in no split here.
+        A case that was picked for review for being hard is no fair test. If its group is in the
+        test split it can't be trained on either, so it is never returned.
         """
 
         def is_wanted(entry: Entry) -> bool:
@@ -269,16 +275,22 @@ class Records:
         """Returns the rows of all instances of these bags, bag by bag."""
         sizes = self.counts[bags].sum(axis=1)
         starts_in_result = np.cumsum(sizes) - sizes
+        # A bag's rows are consecutive, so each is its position in the result plus its bag's shift.
         shifts = self.first_rows[bags, 0] - starts_in_result
         return np.arange(sizes.sum()) + np.repeat(shifts, sizes)
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the position of each row's bag, and of its sub-bag."""
+        # An empty sub-bag has the same first row as the next, and "right" passes over it.
         flat_positions = np.searchsorted(self.first_rows.ravel(), rows, side="right") - 1
         return np.divmod(flat_positions, self.counts.shape[1])
 
     def capped_rows(self, rows: np.ndarray, most: int) -> np.ndarray:
-        """Replaces each row past the first `most` of its sub-bag by one of those. 0 keeps all."""
+        """Returns the rows that stand in for these if each sub-bag uses only its first `most`.
+
+        A later row wraps round: with `most` = 2, a sub-bag's five rows become its 0, 1, 0, 1, 0. A
+        `most` of 0 means no limit.
+        """
         if not most:
             return rows
         first_rows = self.first_rows[self.locate(rows)]
@@ -313,7 +325,7 @@ class Records:
         return _with_content(self.entries[bag], self.read(bag))
 
     def read_entry(self, entry: Entry) -> Bag:
-        """Returns what `read_case` does, for any entry of `entry_history`."""
+        """Returns what `read_case` does, for any entry, even an old one of `entry_history`."""
         return _with_content(entry, self._read_example(entry))
 
     def _read_example(self, entry: Entry) -> Bag:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-# Both are shares of all groups. Past them, joining would leave too little to make splits of.
+# A photo in more than the first share of all groups is a stock photo, and no joined group may
+# exceed the second. Past them, joining would leave too few groups to make splits of.
 _STOCK_PHOTO_SHARE = 0.1
 _LARGEST_JOINED_SHARE = 0.25
 # This many groups may be joined, however few there are in all.
@@ -57,10 +58,11 @@ def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[G
     joiner = _GroupJoiner(splits)
     groups_by_photo = _groups_by_shared_photo(bags)
     for digest in sorted(groups_by_photo.keys() - _stock_among(groups_by_photo, len(splits))):
-        unjoined: list[Group] = []
+        # One group for each set that has this photo. There are several if `try_join` refuses.
+        representatives: list[Group] = []
         for group in sorted(groups_by_photo[digest]):
-            if not any(joiner.try_join(other, group) for other in unjoined):
-                unjoined.append(group)
+            if not any(joiner.try_join(other, group) for other in representatives):
+                representatives.append(group)
     return [joiner.leaders[group] for group in stated]
 
 
@@ -81,7 +83,10 @@ class _GroupJoiner:
         self._largest = max(_ALWAYS_JOINED, _LARGEST_JOINED_SHARE * len(splits))
 
     def try_join(self, first: Group, second: Group) -> bool:
-        """Joins two groups' sets, unless that is too large or spans splits. True if now one."""
+        """Joins two groups' sets, and returns whether they are one set afterwards.
+
+        It refuses if the joined set would be too large, or would have cases in two splits.
+        """
         leader, follower = sorted((self.leaders[first], self.leaders[second]))
         if leader == follower:
             return True
@@ -97,6 +102,7 @@ class _GroupJoiner:
 
 
 def _stock_among(groups_by_photo: Mapping[str, set[Group]], group_count: int) -> set[str]:
+    """Returns the hashes of the photos that too many of all `group_count` groups have."""
     most = max(_ALWAYS_JOINED, _STOCK_PHOTO_SHARE * group_count)
     return {digest for digest, groups in groups_by_photo.items() if len(groups) > most}
 

@@ -46,6 +46,7 @@ class Entry:
         targets = (self.targets[position],)
         if position == ANNOTATED_TARGET:
             return replace(self, targets=targets)
+        # Unsure labels and boxes name classes of the annotated target only.
         return replace(self, targets=targets, unsure_labels=(), has_boxes=False)
 
     @property
@@ -72,7 +73,7 @@ class Entry:
 
     @property
     def was_picked(self) -> bool:
-        """Whether it was reviewed for being hard. It is then trained on, and in no metric."""
+        """Whether it was reviewed for being hard, not drawn at random. No metric counts it then."""
         review = self.review
         return review is not None and not review.is_spot_check
 
@@ -93,7 +94,10 @@ class Entry:
 
 @contextmanager
 def _garbage_collection_paused() -> Iterator[None]:
-    """Spares a large index the search for cycles, of which it has none. That takes most time."""
+    """Turns off Python's cyclic garbage collector during the block.
+
+    Its scans would take most of the time of reading a large index, which has no cycles to find.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -28,7 +28,8 @@ class Retagged(Records):
     def __init__(self, stored: Records, tags: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Moves `rows` of `stored`, by default the untagged ones, to the views in `tags`.
 
-        A tag is a position in `named_views(stored)`.
+        A tag is a position in `named_views(stored)`. `Records.__init__` is not called, since all
+        that it would read from the folder comes from `stored`.
         """
         views = named_views(stored)
         if rows is None:
@@ -67,11 +68,14 @@ class Retagged(Records):
         return sorted(_TaggedPhoto(view, position) for position, view in enumerate(views))
 
     def positions_in_record(self, rows: np.ndarray) -> np.ndarray:
+        """Returns each row's position in its tf.train.Example, which keeps the stored order."""
         bags, _ = self.locate(rows)
+        # A bag has as many photos as before, so its first row is the same in the stored records.
         stored_rows = self.first_rows[bags, 0] + self._stored_positions[rows]
         return self._stored.positions_in_record(stored_rows)
 
     def read(self, bag: int) -> Bag:
+        """Returns the stored bag with its photos in their new views, and sorted by those."""
         stored = self._stored.read(bag)
         photos = tuple(
             replace(stored.photos[position], sub_bag=view)

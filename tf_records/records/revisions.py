@@ -71,6 +71,6 @@ def read_revisions(folder: str) -> list[Revision]:
 
 
 def write_revisions(folder: str, revisions: Sequence[Revision]) -> None:
-    """Writes records.json. A revision counts from this moment, so its other files come first."""
+    """Writes records.json, which makes a new revision take effect. Write its other files first."""
     content = _DescriptionFile(FORMAT_VERSION, list(revisions))
     storage.write_json(storage.join(folder, DESCRIPTION_FILE), storage.to_json(content))

@@ -120,7 +120,7 @@ def _read_corners(feature: Any) -> np.ndarray:
 
 
 def _example_class() -> Any:
-    """Imports TensorFlow only here, so that reading an index does not wait for it."""
+    """Returns tf.train.Example. Only this imports TensorFlow, so an index is read without it."""
     import tensorflow as tf
 
     return tf.train.Example

@@ -27,7 +27,10 @@ class _Side(NamedTuple):
 
 
 def have_dates(bags: Sequence[BagOutline]) -> bool:
-    """Whether dates can order the labelled bags. A bag without one counts as the earliest."""
+    """Whether the labelled, unreviewed bags have two dates or more, so that time can split them.
+
+    Having no date counts as a date, the earliest.
+    """
     return len({bag.date or "" for bag in bags if bag.is_ordinary}) > 1
 
 
@@ -59,6 +62,8 @@ def split_by_date(
             if not side.is_training:
                 splits[side.bag.id] = "test" if side.is_held_out else "unused"
     else:
+        # No test is drawn, but a spot check's group joins it, unless a model may have learnt from
+        # that group.
         for members in free.values():
             is_new = learnt.isdisjoint(bag.id for bag in members)
             if is_new and reviewed_split(members) == "test":
@@ -82,6 +87,7 @@ def _cut_in_time(groups: Groups, wanted: int, learnt: Collection[str]) -> list[_
     The `learnt` cases and one of each class are always trained on. So is a reviewed case, whatever
     its date, unless it can be tested on or its group is held out.
     """
+    # Where a date is divided, the last groups are held out: those that a split by hash would take.
     ordered = sorted(groups, key=lambda group: (-hash_position(group), group))
     bags = [bag for group in ordered for bag in groups[group]]
     if not bags:
@@ -89,7 +95,7 @@ def _cut_in_time(groups: Groups, wanted: int, learnt: Collection[str]) -> list[_
     group_numbers = np.repeat(np.arange(len(ordered)), [len(groups[group]) for group in ordered])
 
     def any_in_group(marks: np.ndarray) -> np.ndarray:
-        """Returns, for each case, whether any case of its group is marked."""
+        """Returns, for each case, whether `marks`, [cases] bool, is True for any of its group."""
         return np.bincount(group_numbers, marks)[group_numbers] > 0
 
     is_reviewed = np.array([bool(bag.review) for bag in bags])
@@ -101,7 +107,8 @@ def _cut_in_time(groups: Groups, wanted: int, learnt: Collection[str]) -> list[_
     # A spot check is of a case that came after the model, so it is recent even without a date.
     dates[(dates == "") & is_spot_check] = max(dates)
 
-    # A picked case must not take its group out of the test, or a few weeks would leave no test.
+    # A case that was picked for being hard does not force its group into training, or a few weeks
+    # of reviews would leave no group to test on.
     can_be_tested = any_in_group(is_ordinary | is_spot_check) & ~any_in_group(is_learnt)
     must_train = is_learnt | (is_reviewed & ~can_be_tested)
     cut = best_cut(dates, group_numbers, wanted, is_ordinary, must_train)

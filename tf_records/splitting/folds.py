@@ -1,7 +1,8 @@
 """Folds that keep each group together: stratified, or forward in time.
 
 This file alone says which rows may train a model that scores which: never a row of the same group,
-and with dates never a row of a later period.
+and with dates never a row of a later period. A period is a stretch of time with about its share of
+the bags. A row here is a position in a learner's arrays, and each belongs to one bag.
 """
 
 import warnings
@@ -50,8 +51,9 @@ class FoldAssignment:
     ) -> Self:
         """Deals `bags` into up to `count` stratified folds, or by date into `count` + 1 periods.
 
-        `followers` get a number too, and change that of no other bag. So the cases that a network
-        learns from are spread evenly, however many others have no photo or no label.
+        `followers` are further bags, such as those without photos, that need a fold too. They are
+        dealt afterwards, by their group or date, and move none of `bags`. So the cases that a
+        network learns from are spread evenly, however many others have no photo or no label.
         """
         followers = bags[:0] if followers is None else np.setdiff1d(followers, bags)
         numbers = np.full(len(records.entries), _NOT_DEALT)
@@ -73,10 +75,13 @@ class FoldAssignment:
     def of_rows(
         self, row_bags: np.ndarray, scored: int | None = None, wanted: np.ndarray | None = None
     ) -> list[Fold]:
-        """Returns the folds of a model that learns from rows, of which each belongs to a bag.
+        """Returns folds as positions in `row_bags`, which has the bag of each row to learn from.
 
-        Rows past the first `scored` are altered copies, which are trained on and never held out.
-        Forward in time, not all of a group's bags need be held out, and `wanted` bags come first.
+        `scored` is the number of rows that may be held out, by default all. The rows after them are
+        altered copies, such as with cells blanked, which are only trained on.
+
+        `wanted` matters only forward in time, where just some of a group's bags may be held out: in
+        a group that has any `wanted` bags, those are the ones.
         """
         numbers = self.numbers[row_bags]
         if not self.is_forward:
@@ -87,7 +92,10 @@ class FoldAssignment:
         return [(train, held_out[held_out < limit]) for train, held_out in folds]
 
     def of_held_out(self, row_bags: np.ndarray) -> list[Fold]:
-        """Returns the `held_out_folds` of rows, of which each belongs to one of these bags."""
+        """Returns folds for a fit on out-of-fold scores, as positions in `row_bags`.
+
+        `row_bags` gives each row's bag. `held_out_folds` says how these differ from `of_rows`.
+        """
         return held_out_folds(self.numbers[row_bags], self._groups_of(row_bags), self.is_forward)
 
     def _groups_of(self, bags: np.ndarray) -> np.ndarray:
@@ -111,9 +119,10 @@ def validation_split(records: Records, bags: np.ndarray, count: int, seed: int) 
 
 
 def single_fold(records: Records, split: Fold) -> Fold:
-    """Returns the split itself, or a cut in time if it would train on later bags than it holds out.
+    """Returns the one fold to use where there is no cross-validation: usually `split` itself.
 
-    A split that the source itself states is always kept.
+    If that would train on later bags than it holds out, its bags are divided again by a cut in
+    time. A split that the source itself states is always kept.
     """
     train, validation = split
     if records.dates is None or not len(validation):
@@ -132,7 +141,8 @@ def single_fold(records: Records, split: Fold) -> Fold:
 
 
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
-    """Returns, in order, all that these folds hold out."""
+    """Returns, sorted, the bags or rows that any of these folds holds out."""
+    # The empty array lets `concatenate` work when there are no folds.
     return np.sort(np.concatenate([np.zeros(0, int), *(held_out for _, held_out in folds)]))
 
 
@@ -184,6 +194,7 @@ def _stratified_numbers(records: Records, bags: np.ndarray, count: int, seed: in
     else:
         strata = _rarest_classes(records.label_matrix(bags))
     _, stratum_sizes = np.unique(strata, return_counts=True)
+    # scikit-learn refuses to stratify if every stratum has fewer cases than there are folds.
     if stratum_sizes.max() < count:
         strata[:] = 0
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
@@ -197,7 +208,10 @@ def _stratified_numbers(records: Records, bags: np.ndarray, count: int, seed: in
 
 
 def _rarest_classes(targets: np.ndarray) -> np.ndarray:
-    """Returns each row's rarest class from marks [rows, classes], or -1 if it has none."""
+    """Returns each row's rarest class, or -1 if it has none. `targets` is [rows, classes], 0 or 1.
+
+    Stratifying needs one class a row, and the rarest is the one that most needs to be spread.
+    """
     rarity = targets / (targets.sum(axis=0) + 1)
     return np.where(targets.any(axis=1), rarity.argmax(axis=1), -1)
 
@@ -216,14 +230,19 @@ def _numbers_by_group(records: Records, numbers: np.ndarray, bags: np.ndarray) -
 
 
 def _periods(records: Records, bags: np.ndarray, count: int) -> np.ndarray | None:
-    """Returns each bag's period, of up to `count` of about equal size. None if no fold results."""
+    """Divides the bags by date into up to `count` periods of about equal size.
+
+    Returns each bag's period, or None if the dates allow no fold that goes forward in time.
+    """
     if records.dates is None or len(set(records.dates[bags])) < 2:
         return None
     dates = records.dates[bags]
     periods = (shares_before(dates, dates) * count).astype(int)
-    # The first period is all that the second learns from, so it must not be tiny.
+    # The first period is all that the second learns from, so it takes in the next ones until it
+    # has at least half a period's share of the bags.
     first_period = np.sort(periods)[len(periods) // (2 * count)]
     periods = np.maximum(periods, first_period)
+    # Too many bags share a date for whole dates to do, so the bags of a date are divided by group.
     if np.mean(periods > first_period) < _LEAST_HELD_OUT_SHARE:
         times = time_ranks(dates, _shuffled_groups(records, bags))
         periods = (shares_before(times, times) * count).astype(int)
@@ -238,8 +257,8 @@ def _periods_by_date(records: Records, periods: np.ndarray, bags: np.ndarray) ->
     assert records.dates is not None
     dealt = np.flatnonzero(periods != _NOT_DEALT)
     in_order = dealt[np.lexsort((periods[dealt], records.dates[dealt]))]
-    places = np.searchsorted(records.dates[in_order], records.dates[bags])
-    return periods[in_order[np.minimum(places, len(in_order) - 1)]]
+    positions = np.searchsorted(records.dates[in_order], records.dates[bags])
+    return periods[in_order[np.minimum(positions, len(in_order) - 1)]]
 
 
 def _forward_folds(
@@ -257,7 +276,7 @@ def _forward_folds(
         """Returns the share of the earlier rows that are in a group with a held-out row."""
         return float(np.isin(groups[periods < period], groups[held_out]).mean())
 
-    later_periods = np.unique(periods)[:0:-1]
+    later_periods = np.unique(periods)[:0:-1]  # All but the first, the latest first.
     is_held_out = _held_out_in_one_period(periods, groups)
     for period in later_periods:
         if lost_share(period, periods == period) <= _MOST_LOST_SHARE:
@@ -267,6 +286,7 @@ def _forward_folds(
     folds = []
     for period in later_periods:
         rows = np.flatnonzero(is_held_out & (periods == period))
+        # Several smaller folds each lose fewer earlier rows to shared groups than one large fold.
         part_count = max(int(np.ceil(lost_share(period, rows) / _MOST_LOST_SHARE)), 1)
         for held_out in _divide_by_group(rows, groups, part_count):
             folds.append(_fold_without_shared_groups(periods < period, held_out, groups))
@@ -274,9 +294,10 @@ def _forward_folds(
 
 
 def _held_out_in_one_period(periods: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Marks each group's rows in one of its periods, so that the periods get about equally many.
+    """Returns [rows] bool: each group's rows in just one of its periods, and never in the first.
 
-    Holding a group out of every period would leave nothing to learn from, if groups last long.
+    Holding a group out of every period would leave nothing to learn from, if groups last long. The
+    periods get about equally many groups.
     """
     is_later = periods > periods.min()
     pairs = np.unique(np.column_stack([groups, periods])[is_later], axis=0)
@@ -309,7 +330,11 @@ def _fold_without_shared_groups(
 
 
 def _shuffled_groups(records: Records, bags: np.ndarray) -> np.ndarray:
-    """Numbers the groups in no meaningful order, since ids are often sorted by class."""
+    """Returns each bag's group number, from 0, in a fixed random order of the groups.
+
+    The numbers decide which groups count as later where a date is divided. The order of the ids
+    would be biased, since they are often sorted by class.
+    """
     numbers = np.unique(records.group_numbers[bags], return_inverse=True)[1]
     return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers]
 

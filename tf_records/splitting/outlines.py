@@ -47,7 +47,7 @@ class BagOutline:
 
     @property
     def classes(self) -> list[TargetClass]:
-        """Returns the case's classes, of each of which training must have a case."""
+        """Returns the case's classes in all targets. Splitting keeps a case of each in training."""
         classes = []
         for position, value in enumerate(self.targets):
             if isinstance(value, tuple):
@@ -85,7 +85,10 @@ def classes_of(bags: Iterable[BagOutline]) -> set[TargetClass]:
 
 
 def hash_position(group: Group) -> float:
-    """Returns a number in [0, 1) that is as good as random, and follows from the name alone."""
+    """Returns a group's hash as a number in [0, 1). The lowest are held out.
+
+    It is as good as random, yet depends only on the name, so adding cases moves no group.
+    """
     # Salted, because the source's own test split may come from a plain hash of the same names.
     digest = hashlib.sha256(f"split:{group.name}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
@@ -104,6 +107,9 @@ def stated_split(group: Group, members: Sequence[BagOutline]) -> Split:
 
 
 def reviewed_split(members: Sequence[BagOutline]) -> Split | None:
-    """Returns the split that a group's reviews ask for, if it has any. One spot check wins."""
+    """Returns the split that a group's reviews ask for, or None if none of its cases has one.
+
+    That is "test" if any of them is a spot check, and otherwise "train".
+    """
     splits = [bag.review.split for bag in members if bag.review]
     return max(splits, key=SPLITS.index, default=None)

@@ -27,6 +27,7 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
     moves none, unless they share a photo, a class would be missing from training or a split would
     be empty. Reviewed bags go where their review says. Dated bags go by `split_by_date`.
     """
+    # A validation split is made unless the source has one; a test only if it states no split.
     stated = {bag.split for bag in bags}
     to_make: list[Split] = [] if "validation" in stated else ["validation"]
     if stated == {None}:
@@ -39,7 +40,7 @@ def assign_splits(bags: Sequence[BagOutline]) -> dict[str, Split]:
         return split_by_date(groups, fixed, {}, to_make, HELD_OUT_SHARE)
 
     free = {group: members for group, members in groups.items() if group not in fixed}
-    draw = _Draw(free, to_make)
+    draw = _SplitDraw(free, to_make)
     draw.train_on_every_class()
     reviewed_splits = {bag.review.split for bag in bags if bag.review}
     for split in to_make:
@@ -85,7 +86,8 @@ def added_splits(
         classes = classes_of(members)
         has_new_class = not classes <= trained_classes
         earlier_ids = [bag.id for bag in members if bag.id in before]
-        # The split is free unless a source stated it. One in `to_make` was drawn here before.
+        # The split may be chosen here unless a source stated it. A stored group in one of
+        # `to_make` was put there by an earlier draw, and not by a source.
         is_free = split == "train" or (bool(earlier_ids) and split in to_make)
         if is_free and reviewed and all(case in unlabelled for case in earlier_ids):
             split = "train" if has_new_class else reviewed
@@ -97,8 +99,12 @@ def added_splits(
     return splits
 
 
-class _Draw:
-    """The splits of the groups that a source leaves open: first by hash or review, then mended."""
+class _SplitDraw:
+    """Chooses `splits` for the groups whose split the source does not state.
+
+    Each group starts where its review or its hash sends it. The two public methods then move as few
+    as are needed for training to have every class, and for no split to be empty.
+    """
 
     def __init__(self, groups: Groups, to_make: Sequence[Split]) -> None:
         self.splits: dict[Group, Split] = {}
@@ -106,6 +112,8 @@ class _Draw:
         for group, members in groups.items():
             if reviewed := reviewed_split(members):
                 self.splits[group] = reviewed
+                # In place of a hash: a spot check is the first to be held out, a hard case the
+                # last.
                 positions[group] = 1.0 if reviewed == "train" else 0.0
             else:
                 self.splits[group] = _hashed_split(group, to_make)
@@ -113,11 +121,13 @@ class _Draw:
         # From the first to be held out to the last.
         self._order = sorted(groups, key=lambda group: (positions[group], group))
         self._classes = {group: classes_of(members) for group, members in groups.items()}
+        # The groups that have a class and no review. Only they count towards a split's size.
         self._ordinary = [
             group
             for group in self._order
             if self._classes[group] and not reviewed_split(groups[group])
         ]
+        # How many training groups have each class.
         self._training_groups = Counter(
             target_class
             for group, split in self.splits.items()
@@ -132,9 +142,10 @@ class _Draw:
                 self._move(group, "train")
 
     def fill_if_empty(self, split: Split) -> None:
-        """Moves one labelled group into `split` if that has none, and if another can spare one.
+        """Moves one labelled group into `split` if that has none, and if one can be spared.
 
-        Training gives first; failing that, the other made split gives one of its several.
+        It takes a training group whose classes all stay in training without it. Failing that, it
+        takes one from the other held-out split, if that has several.
         """
         sizes = Counter(self.splits[group] for group in self._ordinary)
         if sizes[split]:
@@ -160,7 +171,10 @@ class _Draw:
 
 
 def _hashed_split(group: Group, to_make: Sequence[Split]) -> Split:
-    """Returns the split that a group's hash falls in: each of `to_make` has a band of hashes."""
+    """Returns the split that a group's hash falls in.
+
+    Each of `to_make` in turn has a range of hashes `HELD_OUT_SHARE` wide. The rest is "train".
+    """
     band = int(hash_position(group) / HELD_OUT_SHARE)
     return to_make[band] if band < len(to_make) else "train"
 

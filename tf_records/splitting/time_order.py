@@ -8,8 +8,8 @@ _CUTS_TRIED = 100
 # A cut is worth its held-out cases times its training cases to this power. So where every group
 # spans all dates, a quarter of the groups are held out, on the latest quarter of the time.
 _TRAINING_POWER = 3
-# What is left of that if a training case is as late as a held-out one. So the latest date is held
-# out whole if it has between about a twentieth and a third of the cases.
+# The factor on a cut's worth if a training case is as late as a held-out one. With it, the latest
+# date is held out whole if it has between about a twentieth and a third of the cases.
 _WORTH_OUT_OF_ORDER = 0.45
 
 
@@ -76,7 +76,11 @@ def best_cut(
 
 
 def _possible_starts(dates: np.ndarray, ranks: np.ndarray, is_counted: np.ndarray) -> list[_Start]:
-    """Returns evenly spaced starts, and those just before and after their dates, latest first."""
+    """Returns the points in time at which to try starting the held-out cases, the latest first.
+
+    They are evenly spaced through the counted cases. Since such a point may divide a date, the
+    start of that date and of the next are tried too.
+    """
     in_time_order = np.flatnonzero(is_counted)[np.argsort(ranks[is_counted])]
     if not len(in_time_order):
         return []
@@ -96,9 +100,11 @@ def _cut_before(
     is_counted: np.ndarray,
     must_train: np.ndarray,
 ) -> Cut:
-    """Holds out the groups that have only late cases, and as many of the others as pays.
+    """Returns the best cut for one start in time, from which on the cases are `is_late`.
 
-    Holding out a group that is on both sides gains its late cases, and costs its early ones.
+    The groups that have only late cases are held out. Holding out a group that is on both sides
+    gains its late cases, and costs training its early ones, so the cheapest of those are added up
+    to the greatest `_worth`. The other arguments are `best_cut`'s.
     """
     late_counts = np.bincount(groups, is_counted & is_late)
     early_counts = np.bincount(groups, is_counted & ~is_late)
@@ -122,5 +128,8 @@ def _cut_before(
 
 
 def _worth(held_out_count: Any, training_count: Any, wanted: int) -> Any:
-    """Scores the sizes of a cut's sides, which may be arrays. Holding out more gains nothing."""
+    """Scores a cut by the sizes of its two sides, which may be arrays. Higher is better.
+
+    Held-out cases beyond `wanted` add nothing.
+    """
     return np.minimum(held_out_count, wanted) * np.float64(training_count) ** _TRAINING_POWER

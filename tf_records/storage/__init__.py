@@ -25,6 +25,7 @@ _LOCK_FILE = ".lock"
 _PARTIAL_SUFFIX = ".partial"
 # The names that `locked` and `scratch` use.
 _UNFINISHED = re.compile(r"\.lock|\..+\.partial(\.lock)?")
+# Litter is what file managers, file servers and office programs leave in folders.
 _LITTER = re.compile(
     r"\.ds_store|\._.*|__macosx|icon\r|\.localized|(eh)?thumbs\.db|desktop\.ini|\.directory|@eadir"
     r"|lost\+found|\.nfs[0-9a-f]+|~\$.*|\.~lock\..*#",
@@ -84,7 +85,10 @@ def names_in(folder: str) -> list[str]:
 
 
 def files_under(folder: str) -> Iterator[str]:
-    """Yields the path of each file that `names_in` finds at any depth, starting with `folder`."""
+    """Yields the path of each file at any depth, without litter or unfinished files.
+
+    Each path starts with `folder`.
+    """
     for name in names_in(folder):
         path = join(folder, name)
         if is_folder(path):
@@ -137,14 +141,14 @@ def locked(folder: str, message_if_taken: str) -> Iterator[None]:
 
 @contextmanager
 def scratch(path: str) -> Iterator[str]:
-    """Gives a hidden name beside `path` that no other writer has, and clears it afterwards."""
+    """Gives a hidden path beside `path` that no other writer has, and removes it afterwards."""
     backend = _backend(path)
     name = os.path.basename(path)
     folder = path.removesuffix(name)  # os.path.split would turn `ram://name` into `ram:`.
     backend.make_folder(folder)
     with backend.unused_name(f"{folder}.{name}", _PARTIAL_SUFFIX) as partial:
         try:
-            remove(partial)
+            remove(partial)  # A writer that was killed may have left it.
             yield partial
         finally:
             with suppress(OSError):
@@ -166,10 +170,11 @@ def atomic_write(path: str) -> Iterator[str]:
 
 @contextmanager
 def explained_failures(path: str) -> Iterator[None]:
-    """Raises the system's and TensorFlow's errors in writing `path` again, with a remedy."""
+    """Turns an OS or TensorFlow error in the block into an OSError on `path`, with a remedy."""
     try:
         yield
     except Exception as error:
+        # Looked up and not imported: if it is not loaded, the error can't be its own.
         tensorflow = sys.modules.get("tensorflow")
         if isinstance(error, OSError) and error.strerror:
             reason = error.strerror
@@ -234,7 +239,8 @@ def write_json_lines(path: str, values: Iterable[Any]) -> None:
 def read_json_lines(path: str, line_type: type[_Value]) -> list[_Value]:
     """Returns each line of a file as `line_type`, or raises that the file is damaged."""
     content = read_bytes(path)
-    # This is several times as fast, but refuses NaN and lone surrogates as it does damage.
+    # msgspec is several times as fast as json, but raises for NaN and lone surrogates too, which
+    # are valid here. So on any error json tries again, and decides whether the file is damaged.
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.Decoder(line_type).decode_lines(content)
     try:
@@ -278,6 +284,7 @@ def _as_builtin(value: Any) -> Any:
     """Converts the types that msgspec does not know."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    # A subclass of str, such as a table's `Number`.
     if isinstance(value, str):
         return str(value)
     raise TypeError(f"A {type(value).__name__} can't be stored as JSON.")

@@ -72,7 +72,8 @@ def lock(path: str) -> Iterator[bool]:
     """Takes the lock at `path` for the block if it is free, and gives whether it was.
 
     A lock ends with its process, even one that is killed.
-    On a file system without `flock` the file itself is the lock, and another machine's stays.
+    But on a file system without `flock` the lock is the file's existence, and one that a process
+    on another machine left behind stays until it is deleted.
     """
     held = filelock.FileLock(path, blocking=False)
     with ExitStack() as release:
@@ -83,14 +84,21 @@ def lock(path: str) -> Iterator[bool]:
 
 
 def _remove_lock_file(path: str) -> None:
-    """Removes the file while it is locked. That is safe: filelock locks no removed file."""
+    """Removes the lock's file just before the lock is released, so that none is left behind.
+
+    That is safe, since filelock does not count a lock on a file that has been removed.
+    """
     with suppress(OSError):
         os.remove(path)
 
 
 @contextmanager
 def unused_name(stem: str, suffix: str) -> Iterator[str]:
-    """Gives the first name that no living writer has, so a killed one's file is written over."""
+    """Gives the first of `stem` + `suffix`, `stem`.1 + `suffix`... that no running writer has.
+
+    The name is locked during the block. A killed writer's name is thus used again, so its leftover
+    files don't pile up.
+    """
     with ExitStack() as locks:
         try:
             for number in itertools.count():

@@ -60,6 +60,7 @@ def move(source: str, target: str) -> None:
 
 
 def resolve(path: str) -> str:
+    """Returns the address without a slash at its end, unless it is a bare root such as ram://."""
     return path if path.endswith("://") else path.rstrip("/")
 
 

@@ -1,4 +1,4 @@
-"""Tables of any format, and what their cells mean. Nothing here knows of cases' roles or photos.
+"""Tables of any format, and what their cells mean. What a column is for is left to `sources/`.
 
     table_files.open_table      a file or a DataFrame -> a Table: numbered rows of text
     read.ColumnCells            one column's cells, gathered in the one pass over the rows
@@ -8,4 +8,7 @@
 
 A column's format is inferred once, and stored. Reading never guesses again, so a cell means the
 same in any table, whatever its neighbours are.
+
+A column's *convention* says how to read a cell that has two readings: whether 1,200 has a decimal
+comma, or 03/04/2025 the day first. It is True or False, or None while nothing has settled it.
 """

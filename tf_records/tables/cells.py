@@ -63,6 +63,7 @@ def as_shown(cell: str) -> str:
 
 def cell_text(value: Any) -> str:
     """Returns a value from a workbook, a DataFrame, Parquet or JSON as a user would type it."""
+    # It is a blank already, and must keep its type.
     if isinstance(value, NotANumber):
         return value
     is_nan = value != value

@@ -31,7 +31,8 @@ _WORDS_OF_VARIED_TEXT = 2
 _MANY_VALUES = 100
 
 _FEW_VALUES = 12
-# Among 1, 2, 3 and a common `4+`, the word is one more answer and no slip.
+# The share of a column of numbers or dates that may be other text. It is lower among few values:
+# beside 1, 2 and 3, a frequent `4+` is one more category and no typing mistake.
 _STRAY_SHARE_AMONG_FEW_VALUES = 0.05
 _STRAY_SHARE = 0.25
 _MAX_MIXED_UNITS = 4
@@ -88,7 +89,7 @@ def infer_kind(name: str, cells: Collection[str]) -> ColumnKind:
 
 
 def holds_truth_values(cells: Iterable[str]) -> bool:
-    """Whether the cells say only true and false, apart from those that say nothing."""
+    """Whether the cells are all spellings of true or false, apart from blanks and error cells."""
     sound_cells = (cell for cell in set(cells) if not cell_fault(cell))
     words = {_ZERO_DECIMALS.sub("", cell.casefold()) for cell in sound_cells}
     answers = words - blanks_among("number")
@@ -101,7 +102,10 @@ def holds_truth_values(cells: Iterable[str]) -> bool:
 
 
 def is_like_an_id(kind: ColumnKind, cells: Sequence[str]) -> bool:
-    """Whether nearly every case has a category to itself, or the next whole number."""
+    """Whether nearly every cell is distinct, and they are categories or a running number.
+
+    A running number is whole numbers that fill more than half of their range.
+    """
     distinct = set(cells)
     if len(cells) < _MIN_CELLS_OF_IDS or len(distinct) < _DISTINCT_SHARE_OF_IDS * len(cells):
         return False
@@ -143,7 +147,10 @@ def _cells_with_numbers(counts: Counter[str]) -> list[str]:
 
 
 def _are_nearly_all(readable: Collection[str], counts: Counter[str]) -> bool:
-    """Whether so few of a column's cells are not `readable` that they can pass for slips."""
+    """Whether nearly all of a column's cells are `readable`, so the rest may be typing mistakes.
+
+    `counts` has how often each distinct cell occurs.
+    """
     strays = counts.total() - sum(counts[cell] for cell in readable)
     if strays <= 1:
         return strays < counts.total() / 2

@@ -67,7 +67,7 @@ DATE_PARTS: Rewrites = (
     (r"^([=?])(69|[7-9]\d) ", r"\119\2 "),
     (r"^([=?])(\d\d) ", r"\120\2 "),
 )
-"""Turns a date into `=YEAR MONTH DAY`, or `?YEAR FIRST SECOND` where the order is open."""
+"""Turns a date into `=YEAR MONTH DAY`, or `?YEAR FIRST SECOND` if either may be the day."""
 
 _KEEP_IF_ORDERED = (r"^(?:=(\d{4} \d\d? \d\d?)|.*)$", r"\1")
 YEAR_MONTH_DAY: dict[bool, Rewrites] = {
@@ -76,7 +76,7 @@ YEAR_MONTH_DAY: dict[bool, Rewrites] = {
 }
 """Turns those parts into `YEAR MONTH DAY`, and any other text into "".
 
-The key says whether an open order has the day first.
+The key says whether FIRST is the day in `?YEAR FIRST SECOND`.
 """
 
 WITH_POINTS = r" *\d\d?\. ?\d\d?\..*"

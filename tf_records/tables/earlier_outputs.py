@@ -10,7 +10,10 @@ _SIGN_WITHIN_BYTES = 4096
 
 
 def check_may_overwrite(path: str, sign: bytes) -> None:
-    """Raises unless `path` can be written, and is absent, empty or has `sign` near its start."""
+    """Raises unless `path` can be written, and is absent, empty or has `sign` near its start.
+
+    `sign` is bytes that the command's own output always has there, and a user's file would not.
+    """
     if storage.exists(path):
         if not storage.is_file(path):
             raise _foreign_file_error(path)
@@ -21,13 +24,19 @@ def check_may_overwrite(path: str, sign: bytes) -> None:
 
 
 def check_may_overwrite_table(path: str, *headers: Sequence[str]) -> None:
-    """Raises if `path` exists with none of these headers. One more column makes it the user's."""
+    """Raises if `path` exists, is not empty, and has none of these headers exactly.
+
+    A table of ours to which the user has added a column is theirs, and is not overwritten.
+    """
     if storage.exists(path) and not any(has_header(path, header) for header in headers):
         raise _foreign_file_error(path)
 
 
 def checked_output_paths(folder: str, signs: Mapping[str, bytes]) -> list[str]:
-    """Returns the path of each file that `signs` names, once it is known that it may be written."""
+    """Returns the paths of a command's output files, after `check_may_overwrite` on each.
+
+    `signs` maps each file's name to the bytes by which an earlier output is recognised.
+    """
     if not folder:
         raise InputError("--out is empty. Give the folder to write to.")
     for name, sign in signs.items():

@@ -12,6 +12,7 @@ from tf_records.tables.parse_values import Spelling, parse_cell, spelling_of
 
 _MAYBE_THOUSANDS = re.compile(r"[.,]\d{3}(?!\d)")
 _NOT_AS_PYTHON_WRITES = re.compile(r",|\.\d{3}\.")
+# A column of numbers whose decimal mark is not known.
 _UNSETTLED_COLUMN = Column("", "number")
 
 
@@ -29,9 +30,10 @@ class FeatureNumbers:
         self._usual_mark = "," if delimiter == ";" else "."
 
     def plain_row(self, cells: Sequence[str]) -> Sequence[str] | None:
-        """Returns the cells as texts for `float`, or None if one may be ambiguous, as 1.200 is.
+        """Returns a row's cells as texts for `float`, or None if one may be ambiguous, as 1.200 is.
 
-        This is a shortcut. Where `float` fails, or there is none, ask `number` for each cell.
+        This is the fast path. If it returns None, or `float` fails on a text, the caller should ask
+        `number` for each cell.
         """
         joined = "\0".join(cells)
         if _MAYBE_THOUSANDS.search(joined):
@@ -82,7 +84,10 @@ class FeatureNumbers:
 
     @cached_property
     def _examples(self) -> dict[int, dict[bool, Spelling]]:
-        """Returns, by feature, one cell for each convention that some cell of it proves."""
+        """Returns, by a feature's position, one cell for each decimal mark that its cells prove.
+
+        The inner key is True for a decimal comma, which 1,5 proves, and False for a point.
+        """
         examples: dict[int, dict[bool, Spelling]] = defaultdict(dict)
         for cells in self._rows():
             for position, cell in enumerate(cells):
@@ -94,7 +99,7 @@ class FeatureNumbers:
 
     @cached_property
     def _examples_in_table(self) -> list[Spelling]:
-        """Returns one cell for each convention that some cell of the table proves."""
+        """Returns at most two cells of any feature: one that proves each decimal mark."""
         by_convention: dict[bool, Spelling] = {}
         for examples in self._examples.values():
             by_convention |= examples

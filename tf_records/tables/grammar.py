@@ -35,7 +35,7 @@ def normalize_character(character: str) -> str:
     return _ASCII_SIGNS.get(unaccented) or unicodedata.normalize("NFC", unaccented)
 
 
-# An export tabulates the function for all of Unicode, which should not fill a cache.
+# The function itself has no cache, since an export calls it for every character of Unicode.
 _cached_normalize_character = cache(normalize_character)
 
 
@@ -56,5 +56,9 @@ def apply_rewrites(text: str, rewrites: Rewrites) -> str:
 
 @cache
 def _compile(pattern: str, replacement: str) -> tuple[re.Pattern[str], str]:
-    """Translates a rewrite for Python. To RE2, \\10 is the first group and then a zero."""
+    """Compiles a rewrite so that Python reads it as RE2 does.
+
+    Classes are ASCII, and each \\1 in the replacement becomes \\g<1>: to RE2, \\10 is the first
+    group and then a zero, where Python would look for a tenth group.
+    """
     return re.compile(pattern, re.ASCII), re.sub(r"\\(\d)", r"\\g<\1>", replacement)

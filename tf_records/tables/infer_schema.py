@@ -102,11 +102,14 @@ def proven_conventions(spellings: Iterable[Spelling]) -> set[bool]:
 
 
 def _guess_by_style(spelling: Spelling, delimiter: str | None) -> bool | None:
-    """Returns the convention that an ambiguous cell's style points to, if any.
+    """Returns the convention that an ambiguous cell's style points to, or None.
 
     Spreadsheets separate by commas just where the point is the decimal mark, and by semicolons
-    mostly where it is not. That counts only if it also makes the number a whole one.
+    mostly where it is not. Such a hint counts only if it also makes the number a whole one. So
+    1,200 is 1200 in a comma-separated file or in $ or £, and so is 1.200 € in a file with
+    semicolons.
     """
+    # The readings' keys say whether the decimal mark is a comma.
     is_whole_with_point = "." not in spelling.readings[False]
     is_whole_with_comma = "." not in spelling.readings[True]
     # A date has no point either way, and neither has 1.000.
@@ -142,7 +145,11 @@ def _column_with_kind(request: ColumnToInfer) -> Column:
 
 
 def _nan_word(cells: ColumnCells) -> str:
-    """Returns the category that a NaN from pandas can only have been, or "" if there is none."""
+    """Returns "None" or "NA" if a NaN in this column would have to be that word; otherwise "".
+
+    pandas reads both words as NaN. That can be undone in later tables if the column has just one of
+    them as a category, and no blank case.
+    """
     words = _WORDS_READ_AS_NAN.intersection(cells.filled.values())
     has_blank_case = bool(cells.blanks.keys() - cells.filled.keys())
     return min(words) if len(words) == 1 and not has_blank_case else ""
@@ -151,7 +158,11 @@ def _nan_word(cells: ColumnCells) -> str:
 def _convention_of(
     request: ColumnToInfer, column: Column, neighbours: Iterable[Spelling]
 ) -> bool | None:
-    """Returns the convention that is stated, or else stored, or else shown by the cells."""
+    """Returns the convention that is stated, or else stored, or else shown by the cells.
+
+    Raises InputError if a cell is ambiguous and nothing settles it, or if other cells contradict
+    the stored convention that would.
+    """
     if request.stated and request.stated.convention is not None:
         return request.stated.convention
     cells = request.cells
@@ -182,13 +193,16 @@ def _convention_of(
 
 
 def _without_padding(canonical: str) -> str:
+    """Removes, for a message, the zero that `canonical_number` adds: 1.2340 becomes 1.234."""
     return canonical.rstrip("0") if "." in canonical else canonical
 
 
 def _counts_percent(request: ColumnToInfer, column: Column) -> bool:
-    """Whether a column's bare numbers are more like 47 than like 0.47, beside a cell such as 16%.
+    """Whether a column's bare numbers are on a scale of 0 to 100, so that 47 means 47%.
 
-    Raises an InputError if they are, and the records have percentages in that column.
+    They are if their median is at most 100, and over ten times that of the column's percentages as
+    fractions (16% is 0.16), or of `_TYPICAL_FRACTION` if it has none. Raises an InputError if they
+    are, and the records already hold that column's percentages as fractions.
     """
     if column.kind != "number" or column.unit not in ("", "%"):
         return False
@@ -222,7 +236,7 @@ def _unit_of(cells: ColumnCells, column: Column) -> str:
     spellings = cells.spellings(column)
     units = {case_id: spelling.unit for case_id, spelling in spellings.items() if spelling.unit}
     if not column.unit and 2 * len(units) < len(spellings):
-        # Among bare numbers, the word in `1.2m` or `40 approx` is a slip, and no unit.
+        # Among bare numbers, the word in `1.2m` or `40 approx` is a typing mistake, and no unit.
         units = {case_id: unit for case_id, unit in units.items() if is_plain_unit(unit)}
     if not units:
         return column.unit

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tf_records.tables.cells import NotANumber
 
-# From the words of pandas' `infer_dtype`.
+# The name of the Python type for each result of pandas' `infer_dtype`.
 _PYTHON_TYPES = {"integer": "int", "floating": "float", "boolean": "bool"}
 
 

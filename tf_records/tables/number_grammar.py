@@ -54,7 +54,11 @@ PLAIN_UNIT = f"(?:{_CURRENCY}|%)?"
 
 
 def _float_rewrites(decimal_mark: str) -> Rewrites:
-    """Returns the rewrites from `DIGITS|UNIT` to a float's text, under this decimal mark."""
+    """Returns the rewrites from `DIGITS|UNIT` to a float's text, under this decimal mark.
+
+    They keep the digits only if any thousands separators are in the right places, then remove those
+    separators, and make the decimal mark a point.
+    """
     mark = f"[{decimal_mark}]"
     separators = [f"[{separator}]" for separator in ".,' " if separator != decimal_mark]
     # Indian grouping has twos before the last three.

@@ -49,7 +49,8 @@ class Spelling(NamedTuple):
     """All that a number or a date says by itself, before its column is known."""
 
     readings: Mapping[bool, str]
-    """Its canonical text under each convention that it fits. Other text has no reading."""
+    """Its canonical text under each convention that it fits: for 1,200 that is {False: "1200",
+    True: "1.2"}. Other text has no reading."""
     unit: str = ""
     usual_convention: bool | None = None
     """The convention of everyone who writes it this way: 03.04.2025 has the day first."""
@@ -64,7 +65,11 @@ class Spelling(NamedTuple):
         return next(iter(self.readings)) if len(self.readings) == 1 else None
 
     def meaning(self, column: Column) -> str:
-        """Returns the canonical text, or "" if the column can't take it or does not settle it."""
+        """Returns the cell's value in this column, as canonical text such as 1200.5 or 2025-03-24.
+
+        It is "" if the cell is no number or date, has a unit that the column lacks, or is ambiguous
+        and no convention settles it.
+        """
         if not _takes_unit(column, self.unit) or not self.readings:
             return ""
         if self.is_ambiguous:
@@ -84,7 +89,7 @@ def parse_cell(cell: str, column: Column, spelling: Spelling | None = None) -> P
 
     A caller that has the cell's `spelling` already may pass it, to save parsing the cell again.
     """
-    if not isinstance(cell, Number):  # Tidying would make plain text of it.
+    if not isinstance(cell, Number):  # `tidy_text` would return a plain str, and lose the type.
         cell = tidy_text(cell)
     if column.is_boolean:
         cell = as_truth_digit(cell)

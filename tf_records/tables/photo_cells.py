@@ -24,14 +24,15 @@ _NUMERIC_DTYPE_KINDS = "buif"
 class CellMaker:
     """Turns the values of one pass over a table into cells.
 
-    Each photo joins `uploads`, and its key there stands in for it. It is encoded only if its column
-    turns out to be one of photos.
+    A cell is text, so each photo is put in `uploads`, and the cell holds its key there, such as
+    <1>. The photo is encoded only if its column turns out to be one of photos.
     """
 
     def __init__(self, uploads: dict[str, Upload], *, bytes_may_be_paths: bool) -> None:
         """Starts a pass, which will fill `uploads`.
 
-        Only a file's bytes may be paths: a program's may be a stranger's upload.
+        `bytes_may_be_paths` lets bytes that decode as text become plain cells, which may then be
+        opened as paths. That is for files only: bytes from a program may be a stranger's upload.
         """
         self._uploads = uploads
         self._bytes_may_be_paths = bytes_may_be_paths
@@ -40,13 +41,15 @@ class CellMaker:
     def cell(self, value: Any) -> str:
         """Returns the value as text, in which each photo is its key in `uploads`."""
         if isinstance(value, bytes) and not self._may_be_a_path(value):
-            # With its text as the key, it reads as that text in any column but one of photos.
+            # The bytes' own text becomes the key. So an id or a label reads as that text, while in
+            # a column of photos the key finds the upload, and is never opened as a path.
             text = tidy_text(_text_in(value) or "")
             if text and not text.startswith("="):
                 return self._add_upload(value, key=text)
         return cell_text(self._without_photos(value))
 
     def _may_be_a_path(self, value: object) -> bool:
+        """Whether these bytes may become a plain cell. NumPy's bytes are strings, so they may."""
         return self._bytes_may_be_paths or isinstance(value, np.bytes_)
 
     def _without_photos(self, value: Any) -> Any:
@@ -71,7 +74,7 @@ class CellMaker:
         return value
 
     def _sequence_without_photos(self, items: Any) -> Any:
-        """Does the same for an array or a list: one photo's pixels, a stack of them, or items."""
+        """Does `_without_photos` for an array or list: one photo's pixels, a stack, or items."""
         pixels = _as_pixels(items)
         if pixels is not None and pixels.ndim == 4:
             return [self._add_upload(photo) for photo in pixels]
@@ -92,7 +95,7 @@ class CellMaker:
 
 
 def _text_in(content: bytes) -> str | None:
-    """Returns the text or the binary id that the bytes are, or None if they may be a photo."""
+    """Returns the bytes as text, a short binary id in hex, or None if they may be a photo."""
     with suppress(UnicodeDecodeError):
         text = content.decode()
         if "\0" not in text:
@@ -101,7 +104,10 @@ def _text_in(content: bytes) -> str | None:
 
 
 def _as_pixels(items: Any) -> np.ndarray | None:
-    """Returns an array, or nested lists as Arrow and Polars give them, if they could be pixels."""
+    """Returns the items as one numeric array if they could be pixels, and otherwise None.
+
+    They may be an array, or nested lists as Arrow and Polars give them.
+    """
     if not isinstance(items, list | tuple):
         items = np.asarray(items)
         if items.dtype != object or items.ndim == 0:

@@ -47,6 +47,7 @@ class ColumnCells:
         if cell.casefold() in BLANKS:
             self.blanks[case_id] = cell
             return
+        # `check_cells` raises the error that names the cell.
         if cell == UNSAVED_FORMULA:
             table.check_cells(row, [index])
         if case_id not in self.filled:
@@ -111,7 +112,7 @@ def read_column(cells: ColumnCells, column: Column) -> dict[str, ParsedCell]:
 
 
 def convention_flag(column: Column, convention: bool) -> str:
-    """Returns the flag that states a convention for the column: `--column_kinds=sold:date_dmy`."""
+    """Returns the option that states a column's convention: `--column_kinds=sold:date_dmy`."""
     wanted = StatedKind(column.kind, convention)
     word = next(word for word, stated in KINDS.items() if stated == wanted)
     return f"--column_kinds={shlex.quote(f'{column.name}:{word}')}"

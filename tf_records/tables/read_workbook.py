@@ -45,7 +45,10 @@ def read_sheets(path: Path) -> list["Sheet"]:
 
 
 def _read_checked_xml(path: Path) -> bytes:
-    """Returns all the XML in a workbook, once it is known that openpyxl can afford to load it."""
+    """Returns all the XML in a workbook. Raises if loading it would take too much memory.
+
+    openpyxl makes an object for every cell of a merged or linked area, even an empty one.
+    """
     with reading(path, limits.MAX_WORKBOOK_BYTES), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".xml")]
         unpacked_size = sum(member.file_size for member in members)
@@ -58,7 +61,10 @@ def _read_checked_xml(path: Path) -> bytes:
 
 
 def _values_of_unsaved_formulas(xml: bytes) -> list[_SavedValue]:
-    """Returns the results that, in this workbook, mean that a formula was never calculated."""
+    """Returns the results that, in this workbook, mean that a formula was never calculated.
+
+    openpyxl's data type "n" is a number or an empty cell, and "str" is a formula's text.
+    """
     unsaved = [_SavedValue("n", None)]
     # openpyxl gives the same for such a formula as for one whose value is empty text.
     if _TEXT_FORMULA_WITHOUT_VALUE.search(xml):
@@ -91,9 +97,8 @@ class Sheet:
             if cell.data_type == "f":
                 if _SavedValue(saved.data_type, saved.value) in unsaved:
                     text = UNSAVED_FORMULA
-                formula = (
-                    getattr(cell.value, "text", cell.value) or ""
-                )  # An array formula has text.
+                # An array formula is an object, with the formula in its `text`.
+                formula = getattr(cell.value, "text", cell.value) or ""
                 if is_link_formula(formula):
                     link_formulas[row, column] = formula
             if text and cell.hyperlink and cell.hyperlink.target:
@@ -125,7 +130,11 @@ class Sheet:
             self._cells[row][column] = _make_link(text, arguments[0] if arguments else None)
 
     def _fill_merged(self, area: CellRange) -> None:
-        """Copies a merged area's value to each of its cells, but for empty rows and headings."""
+        """Copies a merged area's value, which only its first cell holds, to each of its cells.
+
+        An empty row stays empty. A row with nothing but this value is a heading, and stays one
+        cell.
+        """
         value = self._get_cell(area.min_row, area.min_col)
         if not value:
             return

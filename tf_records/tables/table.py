@@ -18,7 +18,7 @@ _SHOWN_ROW_CHARACTERS = 200
 
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
-    """Returns what columns are matched by, which is one for `Bag ID`, `bag-id` and `bag_id`."""
+    """Returns a column's key, by which names are matched: `Bag ID` and `bag_id` give `bagid`."""
     return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFC", name.casefold()))
 
 
@@ -125,7 +125,11 @@ class Table:
             yield row
 
     def _repeats_header(self, cells: list[str], header_keys: set[str]) -> bool:
-        """Whether a row has the header's names, or some expected ones and about half in all."""
+        """Whether a row is another header, as where two tables were pasted together.
+
+        It is if it has just the header's names, or if it has some of the expected names and about
+        half of its cells are names in the header.
+        """
         # Two cells are enough to rule out nearly every row, and the first may be a new column.
         if header_keys.isdisjoint(map(column_key, cells[:2])):
             return False
@@ -135,7 +139,10 @@ class Table:
         return (has_expected_names and shares_many_names) or keys == header_keys
 
     def _column_order_under(self, later_header: Row, keys: list[str]) -> list[int | None] | None:
-        """Returns where a later header has each of the first one's `keys`; None if in one order."""
+        """Returns, for each of the first header's `keys`, its column in a later header, or None.
+
+        The result itself is None if both have the same order. Refuses a column that is new.
+        """
         later_keys = [column_key(name) for name in later_header.cells]
         for name, key in zip(later_header.cells, later_keys, strict=True):
             if key and key not in keys:

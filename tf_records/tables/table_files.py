@@ -121,10 +121,14 @@ def _count_filled(cells: list[str]) -> int:
 
 
 def _find_header(rows: list[Row], expected_keys: frozenset[str]) -> Row:
-    """Returns the first row that has many expected names, or if none has any, the first wide one.
+    """Returns the header among a table's first rows, which may start with a title.
 
-    The row with the most may head a second table. But a row that has no more than the one below
-    it holds the names of groups of columns.
+    It is the first row with two or more expected names, and over half as many as any row has: the
+    row with the very most may head a second table. It must also have more than the row below it, or
+    it only names groups of columns.
+
+    Failing that, it is the row with the most expected names, or if no row has any, the first that
+    is over half as wide as the widest.
     """
     counts = [len(_known_keys(row, expected_keys)) for row in rows]
     counts_below = [*counts[1:], 0]
@@ -141,6 +145,7 @@ def _open_csv(path: Path, codec: str, expected_keys: frozenset[str]) -> Table:
     """Tries each delimiter on the first rows, and opens the file with the best."""
     candidates = []
     for delimiter in _DELIMITERS:
+        # A wrong delimiter makes quotation marks look stray, so only the final reading is strict.
         read_leniently = partial(_csv_rows, path, codec, delimiter, strict=False)
         if next(read_leniently(), None):
             table = _make_table(path, read_leniently, expected_keys)
@@ -199,13 +204,13 @@ def _open_sheet(
     return table
 
 
-def _named_sheet(path: Path, sheets: Sequence[Sheet], name: str, flag: str | None) -> Sheet:
-    """Returns the sheet with this name, in any letter case."""
+def _named_sheet(path: Path, sheets: Sequence[Sheet], name: str, sheet_flag: str | None) -> Sheet:
+    """Returns the sheet with this name, in any letter case. An error names `sheet_flag`."""
     for sheet in sheets:
         if sheet.name.strip().casefold() == name.strip().casefold():
             return sheet
     raise InputError(
-        f"{path} has no sheet {name!r} with anything on it. Give {flag} one of "
+        f"{path} has no sheet {name!r} with anything on it. Give {sheet_flag} one of "
         f"{listing((sheet.name for sheet in sheets), most=30)}."
     )
 
@@ -214,7 +219,7 @@ def _best_sheet(
     path: Path,
     sheets: Sequence[Sheet],
     expected_keys: frozenset[str],
-    flag: str | None,
+    sheet_flag: str | None,
     sheet_score: SheetScore,
 ) -> Sheet:
     """Returns the visible sheet with the best score. Refuses a tie between sheets that fit.
@@ -238,7 +243,11 @@ def _best_sheet(
     best_score, _ = best_rank
     best = [sheet for sheet, rank in ranks.items() if rank == best_rank]
     if best_score and len(best) > 1:
-        choose = f"Choose one with {flag}" if flag else "Save the one that you mean by itself"
+        choose = (
+            f"Choose one with {sheet_flag}"
+            if sheet_flag
+            else "Save the one that you mean by itself"
+        )
         raise InputError(
             f"{path}: sheets {listing((sheet.name for sheet in best[:-1]), most=30)} and "
             f"{best[-1].name!r} each have the expected columns. {choose}, or put all the rows on "

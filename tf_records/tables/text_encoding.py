@@ -36,7 +36,8 @@ def find_encoding(path: Path, stated: str | None) -> Encoding:
     if not name:
         raise InputError(f"{path} does not look like text. Save it again as 'CSV UTF-8' or xlsx.")
     text = _decode(path, content, name)
-    # One --encoding serves all the tables of a command, and this one may be UTF-8.
+    # One --encoding serves all the tables of a command, and this one may be UTF-8. The texts are
+    # compared by `endswith`, since the stated codec may have dropped a byte-order mark.
     is_utf8 = detected in ("utf-8", "utf-8-sig")
     if stated and is_utf8 and not content.decode(errors="replace").endswith(text):
         raise InputError(

@@ -23,7 +23,7 @@ _TICK_DIGITS = TRUTH_DIGITS | {"x": "1", "✓": "1", "✔": "1", "-": "0"}
 
 
 def are_truth_values(words: Collection[str]) -> bool:
-    """Whether there are any of these lower-case words, and each of them says true or false.
+    """Whether `words`, in lower case, is not empty, and each of them says true or false.
 
     A word such as `n` counts only if its opposite is there too.
     """

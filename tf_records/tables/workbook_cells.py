@@ -25,7 +25,8 @@ _JOINING_TOKENS = ("&", "CONCATENATE(", "CONCAT(", "_xlfn.CONCAT(")
 def workbook_cell_text(cell: Any) -> str:
     """Returns the text of an openpyxl cell, as a `Number` or a subclass of it if it holds one."""
     value = cell.value
-    # openpyxl takes the d in a format such as ID-0000 for a day.
+    # openpyxl takes the D in a format such as ID-0000 for a day, and makes a date of the number.
+    # This turns it back.
     if isinstance(value, date | time | timedelta) and _has_digit_places(cell.number_format):
         value = round(to_excel(value, cell.parent.parent.epoch), 6)
     text = cell_text(unescape(value) if isinstance(value, str) else value)
@@ -38,6 +39,7 @@ def workbook_cell_text(cell: Any) -> str:
     shown = shown_digits(text, cell.number_format)
     if shown == text:
         return text
+    # Zero padding, as in 007, becomes the cell's text. With letters, the text stays the number.
     formatted = Formatted(shown if shown.isdecimal() else text)
     formatted.shown = shown
     return formatted
@@ -71,7 +73,10 @@ def _format_tokens(number_format: str) -> list[str]:
 
 
 def _has_digit_places(number_format: str) -> bool:
-    """Whether a format is like CLM-0000. In a date's, zeros only follow the seconds' point."""
+    """Whether a number format pads a number with zeros, as CLM-0000 does, and so is no date's.
+
+    A date's format has zeros only after a point, for fractions of a second.
+    """
     tokens = _format_tokens(number_format)
     return "0" in tokens and "." not in tokens
 
@@ -90,7 +95,7 @@ def link_arguments(formula: str, get_cell: Callable[[int, int], str]) -> list[st
     argument = ""
     depth = 0
     tokens = [token for token in Tokenizer(formula).items if token.type != Token.WSPACE]
-    for token in tokens[1:]:
+    for token in tokens[1:]:  # The first is `HYPERLINK(`.
         is_closing = token.subtype == Token.CLOSE
         if depth == 0 and (is_closing or token.type == Token.SEP):
             arguments.append(argument)

@@ -48,7 +48,8 @@ def csv_rows(path: str, header: Sequence[str]) -> Iterator[RowWriter]:
 def first_row(path: str) -> list[str]:
     """Returns the header of a table that `table_rows` may have written at an existing path.
 
-    It is [] for an empty file, and [""] for a folder or a file that can't be such a table.
+    It is [] for an empty file, which may be overwritten. For a folder, or a file that can't be such
+    a table, it is [""], which equals no real header, so that callers leave the path alone.
     """
     if not storage.is_file(path):
         return [""]

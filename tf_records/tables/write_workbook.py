@@ -63,7 +63,8 @@ def workbook_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequen
 def workbook_header(path: str) -> list[str]:
     """Returns the row that every sheet begins with, or [""] if they differ or it is no workbook.
 
-    So a workbook to which a user added a sheet does not pass for one of ours.
+    [""] equals no real header. So a workbook to which a user added a sheet does not pass for one
+    that we wrote, and is not overwritten.
     """
     try:
         book = openpyxl.load_workbook(io.BytesIO(storage.read_bytes(path)), read_only=True)
@@ -74,7 +75,10 @@ def workbook_header(path: str) -> list[str]:
 
 
 def _make_cell(sheet: Any, value: object, path: str) -> object:
-    """Returns a number that Excel holds exactly as it is, and any other value as a text cell."""
+    """Returns what to give openpyxl for a value: a number, a text cell, or None for a blank.
+
+    A number that Excel can't hold exactly becomes text. `path` is only for the error message.
+    """
     if isinstance(value, Real) and math.isfinite(value) and abs(float(value)) < _MAX_EXACT_NUMBER:
         return value
     text = _escape_for_xml(str(value))
@@ -89,6 +93,7 @@ def _make_cell(sheet: Any, value: object, path: str) -> object:
 
 
 def _escape_for_xml(text: str) -> str:
+    """Returns text that a workbook can hold: control characters become _x0001_ and the like."""
     encodable = text.encode(errors="backslashreplace").decode()
     return _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", encodable)
 

@@ -98,13 +98,20 @@ def _id_spellings(source: Source, records: Records) -> dict[str, str]:
 
 
 def _speller(stored: Collection[str]) -> Callable[[str], str]:
-    """Returns a function that gives 7 for 7.0, or the reverse, if only that one is stored."""
+    """Returns a function that gives the `stored` spelling of an id or a group's name.
+
+    pandas writes 7 as 7.0 in a column with a blank, so either finds the other if only that is
+    stored. Any other name comes back as it is.
+    """
     by_key = {without_point_zero(name): name for name in sorted(stored)}
     return lambda name: name if name in stored else by_key.get(without_point_zero(name), name)
 
 
 def _class_spellings(source: Source, stored: Schema) -> list[Spellings]:
-    """Returns the spellings for each of the source's targets. A new target keeps its own."""
+    """Returns, for each of the source's targets, the stored spelling of its labels.
+
+    A target that the records lack gets an empty mapping, and so keeps the source's spelling.
+    """
     given = source.schema.targets
     labels = labels_by_target(source.bags)
     spellings: list[Spellings] = [{} for _ in given]
@@ -137,6 +144,8 @@ def _label_spellings(
         spellings[label] = matches.get(label, label)
         if label in classes or not (equal_classes := equal_in_value(label, classes)):
             continue
+        # The label equals a stored class in value. Decimals need more care than whole numbers or
+        # dates, since 1.10 may be 1.1 with padding, or the section that follows 1.9.
         if not _is_fraction(label) or number_in(equal_classes[0]) is None:
             is_clear = label in matches
         elif label not in matches or _is_numbered_like_versions(label, matches[label], labels):
@@ -160,7 +169,11 @@ def _is_fraction(label: str) -> bool:
 
 
 def _is_numbered_like_versions(label: str, stored_class: str, labels: Collection[str]) -> bool:
-    """Whether the label's last zero is meant, as that of 1.10 is beside 1.9."""
+    """Whether a label such as 1.10 is a class of its own, and not the stored 1.1 with padding.
+
+    It is if it has more decimals than the stored class, and than another of the source's `labels`
+    that has any, such as 1.9. Padding would have given them all the same number.
+    """
     fewest = min(decimals for decimals in map(_decimals, labels) if decimals)
     return _decimals(label) > max(_decimals(stored_class), fewest)
 
@@ -168,7 +181,11 @@ def _is_numbered_like_versions(label: str, stored_class: str, labels: Collection
 def _differ_only_by_padding(
     label: str, stored_class: str, labels: Collection[str], classes: Collection[str]
 ) -> bool:
-    """Whether 1.50 is surely 1.5. Only a fixed number of decimals on its side shows that."""
+    """Whether a label and a stored class of equal value, such as 1.50 and 1.5, are surely one.
+
+    They are if they have equally many decimals. Otherwise the longer one's list, the source's
+    `labels` or the stored `classes`, must have several names, all with one number of decimals.
+    """
     if _decimals(label) == _decimals(stored_class):
         return True
     padded_side = labels if _decimals(label) > _decimals(stored_class) else classes

@@ -58,8 +58,8 @@ def append_records(
         max_rejected: The share of the source's photos that may be unusable.
         beam: The job that writes the new cases' shards, in place of local processes.
         overwrite: Whether the source wins even over later corrections, and may reuse ids.
-        source_flags: The flags that the source was read with, for the records to remember.
-        table: The path that the source's values are remembered under. A DataFrame has none.
+        source_flags: The options that the source was read with, for the records to remember.
+        table: The path by which later appends know this table again, from `table_path`.
         guesses: The model's amounts that were taken out of the source.
     """
     source = spelt_as_stored(source, earlier)
@@ -99,7 +99,11 @@ def append_records(
 
 
 class _Splitter:
-    """Assigns splits to an append's new cases, beside the stored ones as it has corrected them."""
+    """Assigns splits to an append's new cases, given the stored ones with their corrections.
+
+    It does so twice: once to choose the shards to write, and again when the photos' hashes are
+    known.
+    """
 
     def __init__(self, earlier: Records, corrections: Corrections, survey: Survey) -> None:
         self._new = [case for case in survey.outlines if case.id not in earlier.positions]
@@ -130,7 +134,7 @@ def _bags_with_ids(source: Source, ids: Collection[str]) -> LazyBags:
 
 
 def _check_no_id_is_reused(source: Source, earlier: Records, corrections: Corrections) -> None:
-    """Raises InputError if the source would replace a stored case by another."""
+    """Raises InputError if the source gives a stored case's id to a wholly different case."""
     if corrections.replaced_ids:
         instances = earlier.schema.input
         raise InputError(
@@ -178,7 +182,10 @@ def _next_revision(
     rejected_photos: int,
     source_flags: Mapping[str, Any],
 ) -> Revision:
-    """Returns the revision whose index this is. Raises if its cases can't train a model."""
+    """Returns the new revision, given `index`, the entries that this append adds or changes.
+
+    Raises InputError if the records could then train no model.
+    """
     before = earlier.revisions[-1]
     source_flags = storage.to_json(source_flags)  # So that they compare with the stored ones.
     entries = list({entry.id: entry for entry in (*earlier.entries, *index)}.values())
@@ -215,7 +222,10 @@ def _classes_differ(before: Schema, after: Schema) -> bool:
 
 
 def _commit(earlier: Records, revision: Revision, index: Sequence[Entry], building: str) -> Records:
-    """Moves a revision's files into the records folder, makes it count, and returns the records."""
+    """Moves a revision's files into the records folder, and returns the records with it.
+
+    The revision takes effect when records.json is written, after its files are in place.
+    """
     number = len(earlier.revisions)
     for name in storage.names_in(building):
         final_path = storage.join(earlier.folder, revision_file(number, name))
@@ -276,7 +286,7 @@ def _came_and_went(things: str, before: Sequence[str], after: Sequence[str]) -> 
 def _warnings(
     records: Records, survey: Survey, new_splits: Mapping[str, Split], history: TableHistory
 ) -> Iterator[str]:
-    """Yields what the source said and the append did not take."""
+    """Yields warnings about the source's splits and values that the append did not take."""
 
     def split_of(case_id: str) -> Split:
         return new_splits.get(case_id) or records.entries[records.positions[case_id]].split

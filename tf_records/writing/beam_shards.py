@@ -79,13 +79,14 @@ class BeamJob:
 
 
 def _parsed_options(flags: str) -> Any:
-    """Returns Beam's PipelineOptions for a line of flags. Raises ValueError for a bad one."""
+    """Returns Beam's PipelineOptions for --beam_options. Raises ValueError for a bad one."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     # Beam leaves a bad value to argparse, which prints pages of usage and exits.
     with redirect_stderr(io.StringIO()) as printed:
         try:
             options = PipelineOptions(shlex.split(flags))
+            # Beam parses lazily, and this makes it check every value at once.
             options.get_all_options(retain_unknown_options=True)
         except SystemExit:
             raise ValueError(printed.getvalue().rpartition("error: ")[2].strip()) from None

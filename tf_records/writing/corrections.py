@@ -67,33 +67,39 @@ class Corrections:
         """Merges one case into the stored one of its id, and writes it if that changes it."""
         records = self._records
         entry = records.entries[records.positions[new.bag.id]]
-        # A running table repeats every case, and the index alone can tell that nothing changed.
+        # A table that is appended again and again repeats every case. Where it gives no photos,
+        # vectors or captions, the index alone can tell that nothing changed, and no shard is read.
         stored = records.read_entry(entry) if new.bag.has_content else entry.bag
         if new.bag.has_content and is_another_case(stored, new.bag, records.cases_per_photo):
             self.replaced_ids.append(entry.id)
             self.rewritten.append(shards.write(new, entry.split))
             return
 
-        news = self._history.without_outdated(new.bag, stored)
-        corrected = merged(self._without_guesses(stored), news)
+        up_to_date = self._history.without_outdated(new.bag, stored)
+        corrected = merged(self._without_guesses(stored), up_to_date)
         changes = differences(facts(stored), facts(corrected))
         if not changes:
             return
         for name in self._names_of(changes):
             self.changed_ids[name].append(entry.id)
         if all(fact.kind == "target" and fact.which != ANNOTATED_TARGET for fact in changes):
-            # The shard holds none of these targets.
+            # The shard holds none of these targets, so only the index needs a new entry.
             self.reindexed.append(replace(entry, targets=corrected.targets))
             return
 
+        # The case must be written anew, so its stored instances are needed after all.
         if not new.bag.has_content:
-            corrected = merged(self._without_guesses(records.read_entry(entry)), news)
+            corrected = merged(self._without_guesses(records.read_entry(entry)), up_to_date)
         check_size(corrected)
         photo_side = max(new.photo_side, entry.photo_side)
         self.rewritten.append(shards.write(PreparedBag(corrected, (), photo_side), entry.split))
 
     def _without_guesses(self, stored: Bag) -> Bag:
-        """Takes out any stored amount that the source shows to be only the model's answer."""
+        """Returns the stored case without any amount that is only the model's answer.
+
+        An earlier append may have stored such an amount as the truth. It is known by being equal to
+        one that this source shows to be the model's.
+        """
         known = target_facts(stored)
         guesses = self._guesses.get(stored.id, {})
         stored_guesses = {fact for fact, amount in guesses.items() if known.get(fact) == amount}
@@ -102,6 +108,6 @@ class Corrections:
     def _names_of(self, changes: Sequence[Fact]) -> list[str]:
         """Returns what the user is told has changed in a case, each name once."""
         if any(fact.kind in ("photos", "vectors") for fact in changes):
-            # A new photo has a view, which is no news.
+            # A new photo always brings its view, which is not worth a message of its own.
             changes = [fact for fact in changes if fact.kind != "views"]
         return list(dict.fromkeys(fact_name(fact, self._schema) for fact in changes))

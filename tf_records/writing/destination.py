@@ -32,11 +32,11 @@ _TABLE_HEADERS = {
     WARNINGS_FILE: WARNINGS_HEADER,
 }
 # Keys near the start of these files. Either file with its keys marks a folder as one of records.
-_SIGNS = {
+_IDENTIFYING_KEYS = {
     INDEX_FILE: (b'{"id": ', b'"unsure_labels": '),
     DESCRIPTION_FILE: (b'"format_version": ', b'"source": ', b'"classes": '),
 }
-_SIGNS_WITHIN_BYTES = 2**16
+_KEYS_WITHIN_BYTES = 2**16
 _APPENDED_NAME = re.compile(r"added-[1-9][0-9]*\.(?P<name>.+)")
 
 
@@ -47,7 +47,7 @@ def check_destination(folder: str) -> None:
     _replaceable_files(folder)
     storage.check_writable(folder)
     if storage.exists(folder):
-        with _locked(folder):
+        with _locked(folder):  # Raises if another process is writing there.
             pass
 
 
@@ -68,7 +68,7 @@ def replacing(folder: str) -> Iterator[str]:
         with ExitStack() as undo:
             _move_files(old_files[::-1], folder, set_aside, undo)
             _move_files(new_files, building, folder, undo)
-            undo.pop_all()
+            undo.pop_all()  # Every move succeeded, so none is undone.
 
 
 @contextmanager
@@ -116,7 +116,11 @@ def _locked(folder: str) -> AbstractContextManager[None]:
 
 
 def _in_order_of_arrival(names: Sequence[str]) -> list[str]:
-    """Puts first the index, which marks files as ours, and last the sign that all is whole."""
+    """Returns the names in the order to move them in: the index first, and records.json last.
+
+    The index marks a folder as ours, and records.json marks it as complete. So a folder that a kill
+    leaves half filled can be replaced, and is never read. Files leave in the reverse order.
+    """
     return sorted(names, key=lambda name: (name != INDEX_FILE, name == DESCRIPTION_FILE))
 
 
@@ -130,14 +134,15 @@ def _move_files(names: Sequence[str], source: str, target: str, undo: ExitStack)
 
 
 def _move_back(after: str, before: str) -> None:
+    """Undoes a move from `before` to `after`, unless the file never left."""
     if not storage.exists(before):
         storage.move(after, before)
 
 
 def _replaceable_files(folder: str) -> list[str]:
-    """Returns all that the folder holds. Raises unless `records` and `inspect` wrote it all."""
+    """Returns the names in the folder. Raises if one was not written by `records` or `inspect`."""
     names = storage.names_in(folder)
-    holds_records = any(_has_signs(folder, name) for name in _SIGNS)
+    holds_records = any(_has_identifying_keys(folder, name) for name in _IDENTIFYING_KEYS)
     shards = _first_shards(folder, names) if holds_records else set()
     for name in names:
         is_ours = name in shards or (holds_records and _is_other_file_of_records(folder, name))
@@ -149,13 +154,13 @@ def _replaceable_files(folder: str) -> list[str]:
     return names
 
 
-def _has_signs(folder: str, name: str) -> bool:
+def _has_identifying_keys(folder: str, name: str) -> bool:
     """Whether the folder has this file, with the keys that ours would start with."""
     path = storage.join(folder, name)
     if not storage.is_file(path):
         return False
-    start = storage.read_range(path, 0, _SIGNS_WITHIN_BYTES)
-    return all(sign in start for sign in _SIGNS[name])
+    start = storage.read_range(path, 0, _KEYS_WITHIN_BYTES)
+    return all(key in start for key in _IDENTIFYING_KEYS[name])
 
 
 def _first_shards(folder: str, names: Sequence[str]) -> set[str]:

@@ -33,6 +33,7 @@ class InstanceKey(NamedTuple):
 
     content_hash: str
     copy_number: int
+    """Counts from 1 among the case's instances of equal content, as when a photo is there twice."""
 
 
 Facts = dict[Fact, object]
@@ -135,7 +136,7 @@ def single_vectors(bag: Bag) -> list[Vectors]:
 
 
 def content_hash(instance: Photo | Vectors) -> str:
-    """Returns the hash of an instance's bytes, or the path of a photo that has not been read."""
+    """Returns the hash of an instance's bytes. For a photo that holds a path, it is that path."""
     content = instance.content if isinstance(instance, Photo) else _float32_bytes(instance.values)
     return photo_hash(content) if isinstance(content, bytes) else content
 

@@ -36,7 +36,11 @@ def fingerprint(entries: Iterable[Entry], source_schema: Schema, previous: str =
 
 
 def _hashed_fields(entry: Entry, target_names: Sequence[str]) -> dict[str, Any]:
-    """Returns what is hashed of a case. No key may be renamed, moved or always added."""
+    """Returns what is hashed of a case.
+
+    Stored fingerprints must stay valid. So no key may be renamed or moved, the keys that are left
+    out of the hash keep a constant value, and a new key may appear only in cases that use it.
+    """
     first = entry.targets[0]
     labels, amount = (first, None) if isinstance(first, tuple) else (None, first)
     hashed: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""A stored case and a source's case of the same id: whether they are one, and both as one."""
+"""A stored case and a source's case of the same id: whether they are one, and how to merge them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -28,7 +28,7 @@ def is_another_case(stored: Bag, new: Bag, cases_per_photo: Mapping[str, int]) -
 
 
 def merged(stored: Bag, new: Bag) -> Bag:
-    """Returns what `new` says, and what it is silent about as `stored` has it.
+    """Returns the stored case updated by `new`. What `new` leaves blank stays as it is stored.
 
     Both must hold prepared photos. The case keeps its split.
     """

@@ -13,7 +13,11 @@ from tf_records.writing.merging import is_another_case
 
 
 def records_to_keep(folder: str) -> Records | None:
-    """Returns the folder's records, or None if it has none, or damaged ones of a single source."""
+    """Returns the records in the folder, for new ones to be checked against, or None.
+
+    Damaged records count as none, since their source can make them again. If they had appends,
+    which it can't, this raises InputError.
+    """
     if not storage.exists(storage.join(folder, DESCRIPTION_FILE)):
         return None
     try:
@@ -39,6 +43,7 @@ def check_nothing_is_lost(old: Records, new: Records) -> None:
     by_name = old.schema.stored_size != new.schema.stored_size
 
     def read(records: Records, entry: Entry) -> Bag:
+        """Returns a case. With `by_name`, each photo's name stands in for its bytes."""
         bag = records.read_entry(entry)
         if by_name:
             photos = tuple(replace(photo, content=photo.name) for photo in bag.photos)
@@ -81,7 +86,10 @@ def _with_targets_in_old_order(case: Bag, old: Records, new: Records) -> Bag:
 
 
 def _undoes_a_change(first: Facts, current: Facts, new: Facts) -> bool:
-    """Whether `new` differs from `current` in a fact that has changed since `first`."""
+    """Whether writing `new` would lose something that an append added to a case or corrected.
+
+    The arguments are the case as it was first written, as it is stored, and as it would be.
+    """
     return not set(differences(first, current)).isdisjoint(differences(current, new))
 
 

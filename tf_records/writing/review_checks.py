@@ -29,7 +29,7 @@ Guesses = Mapping[str, Facts]
 _PREDICTION_COLUMN = "photos_used"
 # Each column of answers in that output, by another column that always comes with it.
 _ANSWER_COLUMNS = {"confidence": "label", "value_low": "value"}
-# These have done their work once the source is checked.
+# These columns serve only the checks in this file, and are not stored.
 _CHECKING_COLUMNS = (Fact("metadata", PHOTO_CHECKSUMS), Fact("metadata", EXACT_ID))
 
 
@@ -82,6 +82,7 @@ def guessed_cases(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
         is_round = significant_digits(stated.amount) < MODEL_DIGITS - 2
         if not is_round and stated.amount in number_readings(model_cell).values():
             guessed.append(stated.case_id)
+    # A version 3 page did not save the model's amount, so that has to be worked out.
     return guessed + accepted_guesses(without_model_value, prefix)
 
 
@@ -93,7 +94,11 @@ def _was_answered_by_a_model(bag: Bag) -> bool:
 
 
 def _exact_id(bag: Bag) -> str:
-    """Returns the id that the page wrote, if a spreadsheet has only respelt it as a number."""
+    """Returns the case's id, undoing a spreadsheet's rewriting of it as a number: 007 as 7.
+
+    The review page saves the id again in the column `EXACT_ID`. That is used only if both are the
+    same number, since any other difference is not a spreadsheet's doing.
+    """
     written = bag.metadata.get(EXACT_ID, "").removeprefix(EXACT_ID_START)
     if not (is_float(written) and is_float(bag.id)):
         return bag.id
@@ -105,7 +110,8 @@ def _exact_id(bag: Bag) -> str:
 def _check_targets_are_no_answers(source: Source, bags: Sequence[Bag]) -> None:
     """Raises InputError if a column of the model's answers was read as a target.
 
-    Such a column is missing from the metadata, while the column that comes with it is there.
+    A column that is read as a target is not kept as metadata. So the sign is that one such as
+    `confidence` is in the metadata, and its partner `label` is not.
     """
     for bag in bags:
         if _PREDICTION_COLUMN not in bag.metadata or not bag.has_target:

@@ -44,9 +44,10 @@ def write_shards(bags: Iterable[PreparedBag], splits: Mapping[str, Split], folde
 def move_to_splits(
     entries: Sequence[Entry], splits: Mapping[str, Split], folder: str
 ) -> list[Entry]:
-    """Rewrites each shard that holds a bag of another split than `splits` now gives it.
+    """Moves bags whose split has changed, since a shard holds the bags of one split only.
 
-    Returns the entries, in the same order, with their new places.
+    Each shard with such a bag is copied out and removed. Returns all the entries, in the same
+    order, with their new splits, shards and offsets.
     """
 
     def split_of(entry: Entry) -> Split:

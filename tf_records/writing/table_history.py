@@ -1,7 +1,8 @@
 """What each table last said of a case, so that saying it again undoes no later correction.
 
-Users append the same running table week after week, and correct single cases from other tables in
-between. The records' indexes hold every value that changed a case. Beside each append's index,
+A running table is one that a user keeps adding rows to, and appends whole, week after week. In
+between they correct single cases from other tables, which leaves the running table's old values
+outdated. The records' indexes hold every value that changed a case. Beside each append's index,
 table.json names its table, and lists what that said of corrected cases without changing them.
 """
 
@@ -108,6 +109,7 @@ class TableHistory:
         """
         entries = self._entry_history[bag.id]
         came_by_review = is_from_the_page(entries[min(entries)].metadata)
+        # A case that was never corrected or reviewed has nothing to protect.
         if len(entries) == 1 and not (came_by_review or self._traits.is_review):
             return bag
         facts_by_revision = {
@@ -120,14 +122,15 @@ class TableHistory:
         if_accepted = facts(merged(stored, bag))
         outdated = set()
         for fact in given.keys() & current.keys():
-            is_reviewers = came_by_review and fact.kind == "target"
+            is_reviewed_target = came_by_review and fact.kind == "target"
             is_contested = if_accepted.get(fact) != current[fact] and not self._overwrite
             if is_contested and self._is_outdated(
-                fact, given[fact], statements[fact], is_reviewers
+                fact, given[fact], statements[fact], is_reviewed_target
             ):
                 outdated.add(fact)
             has_no_effect = fact in outdated or given[fact] == current[fact]
-            if has_no_effect and (is_reviewers or len(statements[fact]) > 1):
+            # The index won't show that this table said so, and a later append may need to know.
+            if has_no_effect and (is_reviewed_target or len(statements[fact]) > 1):
                 self._without_effect[bag.id][json.dumps(fact)] = _digest(given[fact])
         for name in sorted({fact_name(fact, self._schema) for fact in outdated}):
             self.outdated[name].append(bag.id)
@@ -159,11 +162,12 @@ class TableHistory:
         return statements
 
     def _is_outdated(
-        self, fact: Fact, value: object, statements: Sequence[_Statement], is_reviewers: bool
+        self, fact: Fact, value: object, statements: Sequence[_Statement], is_reviewed_target: bool
     ) -> bool:
         """Whether the source's `value`, which is not the stored one, is or may be the older.
 
-        `is_reviewers` says that the fact is a target of a case that came by a review.
+        `statements` are what earlier tables said of the fact, the oldest first.
+        `is_reviewed_target` says that the fact is a target of a case that came by a review.
         """
         if self._traits.is_review and fact.kind not in ("target", "metadata"):
             return True  # A reviewer decides targets. The other cells only came along.
@@ -171,22 +175,31 @@ class TableHistory:
         names = {self._table, os.path.basename(self._table)} - {_UNKNOWN_TABLE}
         by_this_table = [statement for statement in statements if statement.table in names]
         if by_this_table:
+            # If the table only repeats what it said last, the stored value came later.
             return by_this_table[-1].value_digest == _digest(value)
+        # The very same content was appended before, under another name.
         if any(log.content == self._traits.content for log in self._earlier_logs):
             return True
+        # A review or a table of corrections is meant to change values.
         if self._traits.is_review or not self._traits.is_running_table:
             return False
         # A running table under a new name may be any of the earlier ones.
         if any(statement.value_digest == _digest(value) for statement in statements):
             return True
-        # The first that it says of a reviewed case may be older than the review.
-        return is_reviewers and all(
+        # If no table but the review page has repeated or contested a reviewed target, this is the
+        # first that the running table says of it, and may have been typed before the review.
+        return is_reviewed_target and all(
             statement.had_effect or statement.table == _REVIEW_PAGE for statement in statements
         )
 
 
 def table_path(source: str | MemoryTable, options: SourceOptions, records: Records) -> str | None:
-    """Returns the file or folder whose values an append gives, or None for a DataFrame."""
+    """Returns the absolute path by which `TableHistory` knows the same table in a later append.
+
+    It is the file that holds the cases' values: the --cases table if one is given, or is remembered
+    from an earlier source of these records and applies to this one. Otherwise it is the source
+    itself, a file or a folder. A DataFrame has no path, and gives None.
+    """
     latest_first = [revision.info.source_flags for revision in reversed(records.revisions)]
     remembered = applicable_flags(expand_path(source), options, latest_first)
     table = expand_path(options.cases or remembered.get("cases") or source)
@@ -194,7 +207,10 @@ def table_path(source: str | MemoryTable, options: SourceOptions, records: Recor
 
 
 def _traits_of(bags: Iterable[Bag], records: Records) -> _TableTraits:
-    """Compares a source with the records' index, without opening a photo."""
+    """Returns whether a source is a review or a running table, and a digest of its content.
+
+    It compares the source with the records' index, and opens no photo.
+    """
     is_review = False
     content = hashlib.sha256()
     fact_count = 0
@@ -213,7 +229,11 @@ def _traits_of(bags: Iterable[Bag], records: Records) -> _TableTraits:
 
 
 def _read_logs(records: Records) -> list[_TableLog]:
-    """Returns each revision's log. One without table.json, like the first, has only a name."""
+    """Returns each revision's table.json.
+
+    The first revision has none, nor may an earlier release's append. Its log then only names the
+    table: its --cases, or else the first source's name, or else `_UNKNOWN_TABLE`.
+    """
     logs = []
     for number, revision in enumerate(records.revisions):
         path = storage.join(records.folder, revision_file(number, TABLE_FILE))
@@ -226,4 +246,5 @@ def _read_logs(records: Records) -> list[_TableLog]:
 
 
 def _digest(value: object) -> str:
+    """Returns a short hash of a fact's value, by which table.json can compare it without a copy."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

@@ -109,4 +109,5 @@ def check_count(subject: str, things: str, column: str, count: int, limit: int) 
 
 
 def _in_target(subject: str, target: TargetSpec) -> str:
+    """Returns a message's subject with the target's name, if it has one: "a.csv, in 'cost',"."""
     return f"{subject}, in {target.name!r}," if target.name else subject

@@ -1,4 +1,4 @@
-"""Writes a source as a new records folder. appending.py shares the steps after `write_records`."""
+"""Writes a source as a new records folder. appending.py uses the steps that are public here."""
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -56,7 +56,7 @@ def write_records(
         max_rejected: The share of the photos that may be unusable.
         beam: The job that writes the shards, in place of local processes.
         overwrite: Whether earlier records may be replaced even if that loses something.
-        source_flags: The flags that the source was read with, for the records to remember.
+        source_flags: The options that the source was read with, for the records to remember.
     """
     check_destination(folder)
     survey = survey_source(source)
@@ -97,7 +97,8 @@ def _first_schema(
     """Returns the source's schema, with all that follows from the cases that were stored."""
     listed_targets = []
     for position, target in enumerate(survey.targets):
-        # A class whose cases were all unusable stays, so that a warning names it.
+        # A class whose cases were all unusable counts as declared, so that it stays, and a warning
+        # names it.
         in_use = labels_in_use(entries, position)
         unstored = [name for name in target.classes if name not in in_use]
         listed_targets.append(replace(target, declared_classes=tuple(unstored)))
