@@ -79,7 +79,10 @@ class AmountScale:
 
 
 def ceil_to_grid(score: float) -> float:
-    """Rounds a limit up, so that it does not reveal the amount of the case that set it."""
+    """Rounds a score up to a multiple of `_GRID`.
+
+    A model stores such limits, and an exact one would reveal the amount of the case that set it.
+    """
     return math.ceil(round(score / _GRID, 6)) * _GRID
 
 
@@ -100,9 +103,10 @@ def _winsorised(amounts: np.ndarray) -> np.ndarray:
 
 
 def _best_knee(amounts: np.ndarray) -> float | None:
-    """Returns the knee that straightens the normal probability plot most.
+    """Returns the knee whose compression makes the amounts most nearly normal, or None.
 
-    It is None if the plot is nearly straight already, or if no knee halves its crookedness.
+    Crookedness is 1 - r^2 of the normal probability plot. It returns None if that is small already,
+    or if no knee halves it.
     """
     if amounts.min() == amounts.max():
         return None

@@ -48,7 +48,10 @@ class AmountCalibration:
     def fit(
         cls, cases: CalibrationSet, scale: AmountScale, correction: ScoreCorrection, share: float
     ) -> tuple[Self, CrossFittedIntervals]:
-        """Sizes intervals to hold `share` of all cases, and flags those wider than half a guess's.
+        """Returns a calibration whose intervals should hold `share` of all cases.
+
+        Its rule has the default tolerance: half the width of the range that holds `share` of the
+        training amounts, which is the interval that one could give without a model.
 
         It also returns the evidence's intervals, on which a review policy is then fitted.
         """
@@ -89,6 +92,7 @@ class AmountCalibration:
 
     @property
     def is_fitted(self) -> bool:
+        """Always true: unlike labels, amounts have no model that goes uncalibrated."""
         return True
 
     @property
@@ -140,9 +144,10 @@ class AmountCalibration:
 
 
 def _unproven_half_width(errors: np.ndarray, training_scores: np.ndarray, share: float) -> float:
-    """Returns a half-width for when the held-out `errors` are too few to prove one.
+    """Returns a cautious half-width, for when the held-out `errors` are too few to prove one.
 
-    It holds all of them, and around the median it would hold `share` of the training amounts.
+    It is the larger of the largest error, and the distance from the median within which `share` of
+    the training amounts lie.
     """
     off_median = np.abs(training_scores - np.median(training_scores))
     conformal_level = min(share * (1 + 1 / len(off_median)), 1)
@@ -150,7 +155,10 @@ def _unproven_half_width(errors: np.ndarray, training_scores: np.ndarray, share:
 
 
 def _usual_range(training_scores: np.ndarray, share: float) -> list[float]:
-    """Returns the ends of the middle `share` of the scores, coarsely if few cases lie beyond."""
+    """Returns the ends of the middle `share` of the scores.
+
+    If few cases lie beyond an end, both are rounded outwards, so as to reveal no case's amount.
+    """
     low, high = np.quantile(training_scores, [(1 - share) / 2, (1 + share) / 2]).tolist()
     if len(training_scores) * (1 - share) / 2 < FEWEST_CASES:
         return [floor_to_grid(low), ceil_to_grid(high)]

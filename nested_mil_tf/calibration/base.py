@@ -58,9 +58,10 @@ class ReviewRule(ABC):
     """The share of held-out cases that are flagged before any of the share is spent on doubts."""
 
     def with_share(self, policy: TargetPolicy, flagged_anyway: np.ndarray) -> Self:
-        """Returns a copy that records the policy's share.
+        """Returns a copy that records the policy's --review_share.
 
-        `flagged_anyway` [cases] is each held-out case's chance of a flag in any event.
+        `flagged_anyway` [cases] is each held-out case's chance of being flagged before any of that
+        share is spent, as for a reused photo.
         """
         rule = replace(self, review_share=policy.review_share, target_share=policy.target_share)
         if policy.review_share is None or not len(flagged_anyway):
@@ -104,7 +105,10 @@ class Calibration(Protocol):
 
     @property
     def is_fitted(self) -> bool:
-        """Whether it may be fitted again on other scores. If not, only its rule may be."""
+        """Whether it was fitted to held-out scores, and so may be fitted again on others.
+
+        If not, it takes scores as they are, and only its rule may be fitted again.
+        """
 
     def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
         """Returns probabilities, or a value and its interval, for scores [cases, outputs]."""

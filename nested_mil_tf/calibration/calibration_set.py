@@ -8,7 +8,7 @@ import numpy as np
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from tf_records.splitting.folds import Fold, held_out_folds
 
-_FEWEST_FOR_A_SHARE = 100
+_FEWEST_LATEST_CASES = 100
 
 
 class Truth(NamedTuple):
@@ -84,14 +84,16 @@ class CalibrationSet(OutOfFoldScores):
         return self.of_rows(self.is_evidence)
 
     def as_served(self) -> Self:
-        """Returns the evidence that is most like new cases, as sure as the served model is.
+        """Returns the evidence, with its scores made as sure as the served model's will be.
 
-        It tells how many cases a rule will flag, and not how right the others will be.
+        If the folds go forward in time, it keeps only the latest periods that together have enough
+        cases. The result tells how many cases a rule will flag. It can't prove how right the others
+        will be, since its scores are not truly held out.
         """
         cases = self.evidence()
-        if cases.is_forward and len(cases.bags) > _FEWEST_FOR_A_SHARE:
+        if cases.is_forward and len(cases.bags) > _FEWEST_LATEST_CASES:
             # The models of early periods learnt from too little to stand in.
-            first_period = np.sort(cases.folds)[-_FEWEST_FOR_A_SHARE]
+            first_period = np.sort(cases.folds)[-_FEWEST_LATEST_CASES]
             cases = cases.of_rows(cases.folds >= first_period)
         if cases.served_moves is None:
             return cases

@@ -124,11 +124,11 @@ class CrossFittedIntervals(NamedTuple):
 
 
 def error_bound(errors: np.ndarray, groups: np.ndarray, share: float) -> float | None:
-    """Returns the least of the errors that, but for the `RISK`, bounds `share` of those to come.
+    """Returns the smallest of the `errors` that should bound `share` of future errors.
 
-    This is Wilks's one-sided tolerance limit. The plain conformal quantile covers `share` only on
-    average over calibration sets, and this does so for the set at hand. It is None if the errors
-    are too few to prove any bound.
+    The chance that it bounds fewer is at most `RISK`. This is Wilks's one-sided tolerance limit.
+    The plain conformal quantile covers `share` only on average over calibration sets, and this does
+    so for the set at hand. It is None if the errors are too few to prove any bound.
     """
     if not len(errors):
         return None
@@ -143,11 +143,11 @@ def clipped_scores(cases: CalibrationSet, scale: AmountScale) -> np.ndarray:
 
 
 def fit_correction(cases: CalibrationSet, scale: AmountScale) -> ScoreCorrection:
-    """Returns a line whose amounts are clearly nearer to the truth than the training median is.
+    """Returns the line that corrects the scores, so that they clearly beat the training median.
 
-    The scores stay as they are, unless they are clearly too timid, too bold or off to one side.
-    Then the line is that of least squares. If that does not beat the median, the line of least
-    absolute error in the amounts is tried, and last the median itself is given to every case.
+    The first choice is to leave the scores as they are, or the line of least squares if that is
+    clearly better. If that choice does not beat the median, the line of least absolute error in the
+    amounts is tried. The last resort is a flat line, which gives every case the median.
     """
     scores = clipped_scores(cases, scale)
     targets = cases.truth.targets[:, 0].astype(np.float64)

@@ -21,7 +21,7 @@ from nested_mil_tf.lazy_imports import tf
 LEAST_PROBABILITY = 1e-12
 """Probabilities are raised to this before their logarithm is taken."""
 SHRINKAGE_STEPS = np.linspace(1, 0, 21).tolist()
-"""How much is kept of a fit that loses to the baseline, in the order tried."""
+"""The shares of a fit to keep, from all to none, in shrinking it towards the baseline."""
 
 _LOSS_ROUNDING = 1e-6
 
@@ -81,7 +81,10 @@ class LabelCalibration(ABC):
 
     @abstractmethod
     def _fit_label_choice(self, probabilities: np.ndarray, truth: Truth) -> Self | None:
-        """Returns a copy that chooses labels no worse than the baseline, or None if none can."""
+        """Fits how labels are chosen from probabilities, such as by thresholds, and returns a copy.
+
+        It returns None if no choice gives answers as good as the baseline's on these cases.
+        """
 
     @staticmethod
     def answer_errors(given: np.ndarray, truth: Truth) -> np.ndarray:
@@ -92,6 +95,7 @@ class LabelCalibration(ABC):
     def best_constant_answer(targets: np.ndarray) -> np.ndarray:
         """Marks the commonest set of labels. Ties go to the earlier class, as with `argmax`."""
         answers, counts = np.unique(targets > 0, axis=0, return_counts=True)
+        # `np.unique` sorts the rows with the earlier classes last, so both are reversed.
         return answers[::-1][counts[::-1].argmax()]
 
     @classmethod
@@ -154,7 +158,7 @@ class LabelCalibration(ABC):
         A fit flatters the confidences of the cases that it saw, and would make a threshold too low.
         """
         answers = self._answers(cases)
-        # A new fit would say nothing of the confidences of a calibration that was made otherwise.
+        # A calibration that was never fitted has seen no case, so its own answers are fair.
         folds = cases.cross_fits() if self.is_fitted else []
         for fit_rows, tried_rows in folds:
             refitted = self._refit(cases.of_rows(fit_rows))

@@ -127,6 +127,7 @@ def best_sigmoid_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -
     mean_scores = (scores * truth.known).sum(axis=0) / np.maximum(truth.known.sum(axis=0), 1)
 
     def fit(centre: np.ndarray, base_logits: np.ndarray, ridge: float) -> _Fit:
+        """Fits Platt scaling to the scores less `centre`, and counts its effective parameters."""
         scales, offsets = platt_scaling(scores - centre, truth, base_logits, ridge)
         scaling = LogitScaling(scales, offsets - scales * centre)
         probabilities = special.expit(scaling.logits(scores))
@@ -166,8 +167,9 @@ def _choose(
 ) -> LogitScaling:
     """Returns the scaling whose loss, plus a charge for its parameters, is least.
 
-    A parameter costs 1, as in Akaike's criterion. The first says that the scores tell anything at
-    all, and costs half the log of the `label_count`, as in Schwarz's stricter criterion (BIC).
+    A parameter costs 1, as in Akaike's criterion. The first costs half the log of `label_count`
+    instead, as in Schwarz's stricter criterion (BIC), since it makes the larger claim that the
+    scores tell anything at all. The baseline has no charge.
     """
     best = baseline
     least_cost = total_loss(baseline)
@@ -203,8 +205,8 @@ def _temperature_with_offsets(
 ) -> _Fit:
     """Fits one temperature and an offset for each class (bias-corrected temperature scaling).
 
-    An offset is so much of the class's log share, so much of its mean score, and a part that is
-    the class's alone, which `ridge` penalises.
+    A class's offset is the sum of a multiple of its log share, a multiple of its mean score, and a
+    part of its own, which `ridge` penalises. All classes have the same two multiples.
     """
     class_count = len(shares)
     log_shares = np.log(shares)

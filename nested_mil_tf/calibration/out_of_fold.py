@@ -43,11 +43,12 @@ class OutOfFoldScores:
 
 
 def move_to_served(held_out: np.ndarray, by_fold: np.ndarray, by_served: np.ndarray) -> np.ndarray:
-    """Returns what to add to a fold's `held_out` scores for them to spread as the served model's.
+    """Returns what to add to a fold's `held_out` scores to give them the served model's spread.
 
-    The served model learnt from more cases than the fold's, and is surer. The other two arguments
-    are both models' scores of the same cases, which both have learnt. So whatever they know by
-    heart flatters them alike. All are [cases, outputs].
+    The served model learnt from more cases than the fold's, and is surer. `by_fold` and `by_served`
+    are the two models' scores of the same cases, on which both trained, so memorising inflates both
+    alike. The move is the shift and scaling that takes the mean and spread of the first to those of
+    the second. All are [cases, outputs].
     """
     if len(by_fold) < 2:
         return np.zeros_like(held_out)

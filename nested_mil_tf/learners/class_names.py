@@ -19,7 +19,7 @@ _DEFAULT_SPREAD = 2.0
 _OTHER_SPREADS = (0.0, 1.0)
 _MARGIN_IN_NATS = 2.0
 _SELF_TRAINING_ROUNDS = 10
-# How much the cases that a class wins count beside its name.
+# The weight of the mean of the cases that are assigned to a class, where its name has weight 1.
 _WEIGHT_OF_WON_CASES = 2
 # A class with this score has next to no probability, and so no gradient.
 _HIDDEN_SCORE = -30.0
@@ -28,11 +28,12 @@ _LEAST_SPREAD = 1e-6
 
 
 def zero_shot_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
-    """Returns a model of the names' `directions` [width, classes], made without any label.
+    """Returns a model that scores cases by the classes' names alone, without any label.
 
-    Its scores have mean 0 and spread 1 over the `pool` [cases, width]: without that mean, one name
-    tends to win every case. Each direction is then drawn towards the cases that it wins, which
-    finds classes that stand apart in the pool.
+    `directions` [width, classes] are the names as directions among the features, and `pool` [cases,
+    width] has the features of a sample of cases. The scores have mean 0 and spread 1 over the pool:
+    without that centring, one name tends to win every case. Each direction is then drawn towards
+    the cases that it wins (self-training), which finds classes that stand apart.
     """
     centred = pool - pool.mean(axis=0)
 
@@ -43,7 +44,7 @@ def zero_shot_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
 
     name_kernel = standardised(directions)
     kernel = name_kernel
-    # A smaller pool would leave its cases' own features in the model.
+    # With a smaller pool, a class's mean would reveal the features of single cases in the model.
     if len(pool) >= 2 * FEWEST_CASES * kernel.shape[1]:
         for _ in range(_SELF_TRAINING_ROUNDS):
             probabilities = special.softmax(_DEFAULT_SPREAD * centred @ kernel, axis=1)
@@ -54,7 +55,7 @@ def zero_shot_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
 
 @dataclass(frozen=True)
 class ClassNameLearner:
-    """Fits a linear model on top of zero-shot scores, as far as the folds reward those."""
+    """Fits a linear model on top of zero-shot scores, whose weight is chosen on the folds."""
 
     zero_shot: Linear
     keeps_unseen_classes: bool
@@ -72,6 +73,7 @@ class ClassNameLearner:
         truth = targets.truth.of_bags(default.out_of_fold.bags)
         held_out = Targets.unweighted(targets.task, truth)
         losses = np.array([held_out.loss(fit.out_of_fold.scores) for fit in fits])
+        # The default wins unless another beats it by the margin.
         losses[0] -= _MARGIN_IN_NATS
         return fits[losses.argmin()]
 
@@ -82,7 +84,8 @@ class ClassNameLearner:
         class_count = self.zero_shot.kernel.shape[1]
         is_unseen = (targets.truth.targets.sum(axis=0) == 0) & self.keeps_unseen_classes
         spreads = np.where(is_unseen, _DEFAULT_SPREAD, spread).astype(np.float32)
-        # Of several labels, most are absent, so each starts at an equal share.
+        # Each class starts at a probability of about 1 / classes. A softmax ignores that, but where
+        # a case has several labels it says that most are absent.
         equal_share = np.full(class_count, -np.log(class_count), np.float32)
         start = Linear(self.zero_shot.kernel * spreads, self.zero_shot.bias * spreads + equal_share)
         if not len(features):
@@ -102,10 +105,11 @@ class ClassNameLearner:
 
 
 def _with_offsets(targets: Targets, offsets: np.ndarray, is_unseen: np.ndarray) -> Targets:
-    """Returns the targets on top of `offsets`, with the unseen classes hidden.
+    """Returns the targets with the zero-shot scores as their `offsets`.
 
-    So nothing is learnt against those. A class stays if the loss gives it a share even so, as it
-    does the neighbours of an ordered class.
+    A class without examples gets a very low offset instead. It then has no gradient, so the fit
+    does not learn that it never occurs. It keeps its real offset if the loss has a gradient for it
+    even so, as soft labels give the neighbours of an ordered class.
     """
     hidden = np.where(is_unseen, _HIDDEN_SCORE, offsets)
     has_no_share = np.abs(targets.gradient(hidden)).sum(axis=0) < _NEGLIGIBLE_GRADIENT

@@ -37,9 +37,10 @@ def combine_scores(
 
 
 def error_cues_from(counts: tf.Tensor, error_factor: tf.Tensor | None = None) -> ErrorCues:
-    """Returns the cues of bags with so many instances [bags, sub_bags]: few, and views absent.
+    """Returns the signs of how far off each bag's score may be, from `counts` [bags, sub_bags].
 
-    `error_factor` [bags] is the stack's, and is 1 without one.
+    The two cues are one over the root of the bag's number of instances, and the share of its views
+    that are absent. `error_factor` [bags] is the stack's, and is 1 without one.
     """
     counts = tf.cast(counts, tf.float32)
     few_instances = tf.math.rsqrt(tf.maximum(tf.reduce_sum(counts, axis=1), 1.0))

@@ -46,8 +46,8 @@ class ForwardInTime(Generic[ScalableModel]):
         for number in range(1, len(folds)):
             rows, earlier_folds = _rows_and_renumbered_folds(folds[number:])
             earlier = self._fit_once(features[rows], targets.of_rows(rows), earlier_folds)
-            places = np.searchsorted(latest.out_of_fold.bags, folds[number][1])
-            scores[places] = earlier.out_of_fold.scores_of(earlier_folds[0][1])
+            positions = np.searchsorted(latest.out_of_fold.bags, folds[number][1])
+            scores[positions] = earlier.out_of_fold.scores_of(earlier_folds[0][1])
             if fold_models:
                 fold_models[number] = earlier.fold_models[0]
         return Fit(latest.model, OutOfFoldScores(latest.out_of_fold.bags, scores), fold_models)
@@ -72,7 +72,11 @@ def _rows_and_renumbered_folds(folds: Sequence[Fold]) -> tuple[np.ndarray, list[
 
 
 def _with_best_temperature(fit: Fit[ScalableModel], targets: Targets) -> Fit[ScalableModel]:
-    """Scales a fit's scores around the prior, which a stack takes each expert to hold just once."""
+    """Returns the fit with its scores scaled by the factor that suits its out-of-fold scores.
+
+    Only their distance from the prior is scaled, since a stack subtracts the unscaled prior from
+    each expert's scores.
+    """
     rows = fit.out_of_fold.bags
     scores = fit.out_of_fold.scores
     best_factor = targets.task.blend_scale(scores, targets.truth.of_bags(rows))

@@ -1,4 +1,7 @@
-"""A Gaussian-kernel model: linear in a row, and in how near it is to some averages of cases."""
+"""A Gaussian-kernel model: linear in a row's features, and in its nearness to some landmarks.
+
+A landmark is the average of a few similar training cases.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +103,8 @@ class KernelLearner:
 def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Returns landmarks [landmarks, width], each the mean of a few neighbouring `cases`.
 
-    A model stores them. No case is in two, so no case's row can be solved for.
+    A model stores them, so they must not reveal a training case. No case is in two landmarks, so no
+    case's row can be solved for.
     """
     cases = cases[random.permutation(len(cases))[: _MOST_LANDMARKS * FEWEST_CASES]]
     distances = euclidean_distances(cases)
@@ -110,6 +114,7 @@ def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.nda
         nearest = np.argsort(distances[unused[0], unused], kind="stable")[:FEWEST_CASES]
         neighbours = cases[unused[nearest]]
         unused = np.delete(unused, nearest)
-        # What a case lacks is zero, and a mean with zeros would show what the others have.
+        # A feature that a case lacks is zero. A mean over such zeros could reveal the value of the
+        # one case that has it, so the feature is kept only if all the neighbours have it.
         landmarks.append(np.where(neighbours.all(axis=0), neighbours.mean(axis=0), 0))
     return np.stack(landmarks)

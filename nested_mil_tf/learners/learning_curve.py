@@ -1,4 +1,7 @@
-"""How a simple model gains from labels, to tell what more of them would bring."""
+"""The learning curve: a simple model's figure at several numbers of labelled cases.
+
+It tells the user what more labels would bring.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -18,11 +18,13 @@ from tf_records.splitting.folds import Fold
 # In units of the loss's curvature times a row's squared length, so that they suit any task.
 _PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64)
 _DEFAULT_PENALTY = 1.0
-# The penalty is chosen on the widest axes: so many, or more while rows x axes x outputs is small.
+# To save time, the penalty is chosen on the principal axes of most variance (the widest) alone: at
+# least this many, and more while rows x axes x outputs stays within `_MOST_PRODUCTS`.
 _FEWEST_AXES = 256
 _MOST_PRODUCTS = 20_000_000
 _ROUGH_TOLERANCE = 1e-4
-# On top of offsets the bias is penalised too: a few chosen cases say little of the classes' shares.
+# Where the targets have offsets (zero-shot scores), the bias is penalised too: a few hand-picked
+# labels say little of the classes' shares.
 _BIAS_PENALTY = 2.0
 # An axis with less than this share of the widest one's variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-5
@@ -150,12 +152,14 @@ def _choose_penalty(
             for (_, held_out), weights in zip(folds, fold_weights, strict=True)
         ]
         loss = held_out_targets.validation_loss(np.concatenate(scores))
+        # Weaker penalties seldom help once the loss rises, but the default is always tried.
         if loss > best_loss and penalty <= _DEFAULT_PENALTY:
             break
         if loss < best_loss:
             best_loss, best_penalty, best_weights = loss, penalty, fold_weights
-    narrow_axes = first_guess[:-width]
-    return best_penalty * unit, [np.vstack([narrow_axes, weights]) for weights in best_weights]
+    # The axes that were left out keep their first guess, which is zero.
+    left_out_axes = first_guess[:-width]
+    return best_penalty * unit, [np.vstack([left_out_axes, weights]) for weights in best_weights]
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:

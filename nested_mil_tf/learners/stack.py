@@ -42,7 +42,8 @@ class Mix:
     weights: np.ndarray
     """[3, experts]."""
     prior: np.ndarray
-    """[outputs]. Each expert's scores hold it, and the sum must hold it only once."""
+    """[outputs]: the best constant scores. Each expert's scores include them, so they are
+    subtracted before the weighting, and added back once."""
     losses: np.ndarray
     """[3]: the out-of-fold loss."""
     blank_losses: np.ndarray
@@ -53,15 +54,17 @@ class Mix:
     def __call__(
         self, expert_scores: Sequence[tf.Tensor], has_instances: tf.Tensor, blank: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the scores [bags, outputs], and each bag's expected error over a whole case's.
+        """Returns the weighted scores [bags, outputs], and each bag's error factor [bags].
 
-        It takes each expert's [bags, outputs], a mark [bags], and marks [bags, columns].
+        That is its expected error over that of a case with photos and no blank cell.
+        `expert_scores` has each expert's [bags, outputs]. `has_instances` [bags] and `blank` [bags,
+        columns] choose the row of weights.
         """
         has_instances = tf.convert_to_tensor(has_instances)
         kind_with_photos = tf.where(tf.reduce_all(blank, axis=1), PHOTOS_ALONE, BOTH)
         kind = tf.where(has_instances, kind_with_photos, COLUMNS_ALONE)
-        evidence = tf.stack(list(expert_scores), axis=1) - self.prior
-        weighted = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * evidence, axis=1)
+        beyond_prior = tf.stack(list(expert_scores), axis=1) - self.prior
+        weighted = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * beyond_prior, axis=1)
         scores = weighted + tf.gather(self.prior + self.offsets, kind)
 
         blank_losses = tf.gather(self.blank_losses, kind) * tf.cast(blank, tf.float32)
@@ -117,7 +120,10 @@ class Stack:
         has_instances: tf.Tensor,
         columns: ColumnScores,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns what the `Mix` does, after running any joint model on `summary` and columns."""
+        """Returns the scores [bags, outputs] and error factors [bags] of all the experts together.
+
+        `summary` has the bags' pooled features, which only a joint model needs.
+        """
         expert_scores = [*member_scores, *columns.scores]
         if self.experts.joint:
             joint_features = tf.concat([columns.features, summary], axis=1)

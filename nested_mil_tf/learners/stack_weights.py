@@ -23,12 +23,13 @@ class ExpertWeights:
     offsets: np.ndarray
     """[outputs]. They make up for an expert that did not learn the prior."""
     prior: np.ndarray
-    """[outputs]. Each expert's scores hold it, and the sum must hold it only once."""
+    """[outputs]: the best constant scores. Each expert's scores include them, so they are
+    subtracted before the weighting, and added back once."""
 
     def __call__(self, expert_scores: np.ndarray) -> np.ndarray:
         """Returns the scores [rows, outputs], from the experts' [rows, experts, outputs]."""
-        evidence = np.einsum("e,reo->ro", self.weights, expert_scores - self.prior)
-        return self.prior + evidence + self.offsets
+        beyond_prior = np.einsum("e,reo->ro", self.weights, expert_scores - self.prior)
+        return self.prior + beyond_prior + self.offsets
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,13 @@ class StackLearner:
         outputs = len(self.prior)
         start = np.append(np.full(count, 1 / count), np.zeros(outputs))
         lower_bounds = np.append(np.zeros(count), np.full(outputs, -np.inf))
-        evidence = features.swapaxes(0, 1)[list(self.used)] - self.prior
+        beyond_prior = features.swapaxes(0, 1)[list(self.used)] - self.prior
 
         def penalised_loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            scores = self.prior + np.tensordot(values[:count], evidence, 1) + values[count:]
+            scores = self.prior + np.tensordot(values[:count], beyond_prior, 1) + values[count:]
             loss, score_gradient = targets.loss_and_gradient(scores)
-            weight_gradient = np.tensordot(evidence, score_gradient, 2)
+            weight_gradient = np.tensordot(beyond_prior, score_gradient, 2)
+            # Without a gradient, the offsets stay at zero.
             offset_gradient = score_gradient.sum(axis=0) if with_offsets else np.zeros(outputs)
             pull = _PULL_TO_EQUAL * (values - start)
             gradient = np.append(weight_gradient, offset_gradient) + pull

@@ -51,6 +51,7 @@ class Trees:
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """Returns the scores [rows, outputs] of features [rows, width]."""
+        # With no features, the trees were fitted on one column of zeros.
         if features.shape[1] == 0:
             features = tf.zeros([tf.shape(features)[0], 1])
         tree_count, node_count = self.features.shape
@@ -62,6 +63,7 @@ class Trees:
         for _ in range(depth):
             tested = tf.gather(features, tf.gather(self.features.ravel(), nodes), batch_dims=1)
             is_above = tested > tf.gather(self.thresholds.ravel(), nodes)
+            # In the flat array, node n has its lower child at 2n, and its upper one at 2n + 1.
             nodes = tf.gather(children, 2 * nodes + tf.cast(is_above, tf.int32))
         leaves = tf.gather(self.values.reshape(tree_count * node_count, -1), nodes)
         return tf.reduce_sum(leaves, axis=1) + self.bias
@@ -92,7 +94,7 @@ def _choose_rounds(
 ) -> tuple[int, OutOfFoldScores]:
     """Returns the number of rounds with the least out-of-fold loss, and the scores after them.
 
-    It gives up after two rounds without a gain.
+    A round adds `_TREES_A_ROUND` trees to each fold. It gives up after two rounds without a gain.
     """
     held_out = held_out_rows(folds)
     scores = np.tile(prior, (len(features), 1))

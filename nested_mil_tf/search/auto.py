@@ -27,10 +27,11 @@ _MOST_MEMBERS = 3
 # A candidate with so low a loss on so many held-out cases leaves nothing to gain.
 _UNBEATABLE_LOSS = 0.03
 _LEAST_CASES_TO_BE_UNBEATABLE = 100
-# What follows the search, counted in candidates' time: the columns and checks, and a later target.
+# Work after the search is estimated in multiples of the slowest candidate's time: so many for this
+# target's column models and review checks, and so many for each later target.
 _CANDIDATES_TO_FINISH = 3
 _CANDIDATES_A_TARGET = 8
-# A variation may be slower than the slowest candidate so far.
+# A variation is allowed this multiple, since it may be slower than any candidate so far.
 _CANDIDATES_A_VARIATION = 2
 
 
@@ -96,6 +97,7 @@ class Auto:
         """
         if step.has_time is None:
             self.plan.candidate_seconds = max(self.plan.candidate_seconds, search.runner.slowest)
+            # These backbones are loaded already, so timing them improves the estimate cheaply.
             for config in [self.first_config, *(tried.config for tried in search.tried)]:
                 self.timings.time(config)
             seconds = estimate()
@@ -107,7 +109,10 @@ class Auto:
         return step.has_time
 
     def seconds_for(self, candidates: float) -> float:
-        """Returns the time of so many candidates beside their features, in every repeat too."""
+        """Returns the seconds to train so many candidates, not counting their features.
+
+        It includes training them again for each fold of a cross-validation.
+        """
         return candidates * self.plan.candidate_seconds * (1 + self.other.repeats)
 
     def _seconds_to_finish(self, served: ModelConfig) -> float:
@@ -155,7 +160,10 @@ class _AutoSearch:
         return self._auto.has_time(step, self._search, served, estimate)
 
     def _choose_folds(self) -> None:
-        """Times one fold of a head that trains by steps, and keeps to it if time is short."""
+        """Restricts the search to its first fold if there is no time for the others.
+
+        It trains one fold to find out. A linear probe solves all folds at once, and needs no test.
+        """
         first = self._plan.first_encoder.applied_to(self._start)
         other_folds = len(self._search.folds) - 1
         if other_folds and not first.is_linear_probe:
@@ -164,7 +172,10 @@ class _AutoSearch:
                 self._search.first_fold_only = not self._has_time(step, first, other_folds)
 
     def _try_encoders(self) -> Candidate:
-        """Returns the best backbone or regions. The first tried becomes a usable model at once."""
+        """Tries each backbone, size or choice of regions that has time, and returns the best.
+
+        The first one is saved at once, as a model to use while the search goes on.
+        """
         for step in self._plan.steps_of("encoder", "spare_encoder"):
             config = step.applied_to(self._start)
             estimate = partial(self._seconds_for_encoder, config)
@@ -184,16 +195,18 @@ class _AutoSearch:
         return best
 
     def _seconds_for_encoder(self, config: ModelConfig) -> float:
-        """Returns the time of the config's features, and of a candidate on them."""
+        """Returns the seconds to compute the config's features and train a candidate on them."""
         candidates = 1.0
         if config.can_use_boxes:
-            # Regions slow a trial too, by no more than they slow the method's usual backbone.
+            # A head on regions also trains more slowly. At most it is slower by the ratio of the
+            # backbone's work to that of the starting config.
             candidates = max(gigaflops_a_photo(config) / gigaflops_a_photo(self._start), 1)
         return self._auto.timings.features(config) + self._auto.seconds_for(candidates)
 
     def _try_variations(self, best: Candidate) -> Candidate:
         """Returns `best` with every variation that clearly improves it, tried one at a time."""
-        # The method listed them for the starting config, so with squares or without.
+        # The method chose the variations for the starting config. They don't suit a winner that
+        # cuts photos into squares if the start does not, or the other way round.
         is_like_the_start = bool(best.config.square_side) == bool(self._start.square_side)
         if _is_unbeatable(best) or not is_like_the_start:
             return best
@@ -212,7 +225,11 @@ class _AutoSearch:
         return best
 
     def _try_slack(self, best: Candidate) -> Candidate:
-        """Returns the best use of privileged data, among the lambdas that there is time for."""
+        """Returns the best use of privileged data, among the lambdas that there is time for.
+
+        If the options ask for privileged data and `best` uses none, the first lambda is tried
+        however late it is.
+        """
         options = self._auto.options
         is_asked_for = (
             options.privileged or options.privileged_method or options.slack_lambda is not None
@@ -220,14 +237,19 @@ class _AutoSearch:
         is_required = is_asked_for and best.config.privileged == "none"
         lambdas = []
         for earlier_count, step in enumerate(self._plan.steps_of("slack")):
-            # All run together, after one trial without privileged data.
+            # Nothing is trained until all are decided. So the time must cover the earlier lambdas,
+            # this one, and one candidate without privileged data.
             candidates = earlier_count + 2
             if (is_required and not earlier_count) or self._has_time(step, best.config, candidates):
                 lambdas.append(step.changes["slack_lambda"])
         return try_slack_stream(self._search, best, self._asked, options, tuple(lambdas))
 
     def _blend(self, best: Candidate) -> Candidate:
-        """Adds the best partner while that pays: clearly, if it would add a backbone to serve."""
+        """Blends other candidates into `best`, the most helpful first, while that improves it.
+
+        Any gain will do if the partner's backbone runs anyway. One that adds a backbone slows every
+        answer, so its gain must exceed a standard error.
+        """
         partners = [
             candidate
             for candidate in self._search.tried
@@ -287,7 +309,11 @@ class _AutoSearch:
             _log.info("A larger --time_budget would also try: %s.", "; ".join(left_out))
 
     def _choose_evaluation_precision(self, best: Candidate) -> None:
-        """Decides on float32, which takes longer than the time that was kept for the evaluation."""
+        """Records in the plan whether there is time to score the test cases in float32.
+
+        The budget keeps time for doing so in training's precision, which is quicker. The evaluation
+        reads the decision back with `evaluates_in_float32`.
+        """
         timings = self._auto.timings
 
         def extra_seconds() -> float:
@@ -299,7 +325,7 @@ class _AutoSearch:
 
 
 def _is_unbeatable(candidate: Candidate) -> bool:
-    """Whether nothing could show itself better: no cases to judge by, or no errors to mend."""
+    """Whether searching on is pointless: no case is held out, or many are, with almost no loss."""
     count = len(candidate.out_of_fold.bags)
     if count < _LEAST_CASES_TO_BE_UNBEATABLE:
         return count == 0
@@ -314,9 +340,11 @@ def _is_servable(candidate: Candidate, plan: Plan) -> bool:
 
 
 def _may_blend(one: ModelConfig, other: ModelConfig) -> bool:
-    """Whether two configs use privileged data alike. A blend of two ways would credit neither.
+    """Whether two configs may be members of one model, given how they use privileged data.
 
-    A config that has no regions can't use boxes at all, and so may join one that does.
+    They must use the same kind of data by the same method. Otherwise one could not say which use of
+    it the model's results are due to. The exception is a config on whole photos: it has no way to
+    use boxes, and so may join one that does.
     """
     either_uses_boxes = "boxes" in (one.privileged, other.privileged)
     if either_uses_boxes and not (one.can_use_boxes and other.can_use_boxes):

@@ -18,10 +18,10 @@ _FLAGS_NOT_REPEATED = ("plan", "time_budget", "max_photo_ms")
 
 
 def with_planned_flags(options: TrainOptions, run: RunFolder) -> TrainOptions:
-    """Returns the options, with the flags of the run that --plan names wherever they give none.
+    """Returns the options, filled in with the flags of the run that --plan names.
 
-    `run` is the new run. If it is going on after a stop, the flags come from its own settings,
-    since the run that it repeats may be gone.
+    A flag that the user gave wins. `run` is the new run. If it is going on after a stop, the flags
+    come from its own settings, since the run that it repeats may be gone.
     """
     if options.plan is None:
         return options
@@ -44,9 +44,14 @@ def with_planned_flags(options: TrainOptions, run: RunFolder) -> TrainOptions:
 
 
 def plan_file(given: str, target_name: str) -> str | None:
-    """Returns the file with a target's steps, for `given` as the value of --plan.
+    """Returns the path of the plan that a target follows. `given` is the value of --plan.
 
-    Returns None if the repeated run made no plan. A target that it lacks follows its first.
+    A file outside any run is the plan of every target. If `given` is a run or a file in one, a
+    target follows that run's target of the same name, or its first if there is none. A file there
+    with another name than plan.json is taken as an edited copy of the first target's plan, and
+    replaces that one alone.
+
+    It returns None if the repeated target has no plan, as after `quick` or `paper`.
     """
     repeated = _run_named_by(given)
     if repeated is None:
@@ -78,7 +83,8 @@ def _flags_to_repeat(repeated: RunFolder, options: TrainOptions) -> dict[str, An
     """Returns the flags of the repeated run's command, by name, that `options` don't override."""
     settings = repeated.settings()
     first_target = settings.targets[0]
-    # A target's options hold only its part of the review policy, so that is taken whole.
+    # A target's options hold only its own part of the review policy. So the policy's flags are
+    # taken from the run's settings instead.
     names = [name for name in first_target.asked if name not in POLICY_FLAGS]
     flags = {name: first_target.options[name] for name in names}
     policy = ReviewPolicy.from_flags(settings.policy_flags)

@@ -1,4 +1,8 @@
-"""The ordered list of steps that `auto` may take for one target, which a run keeps as plan.json."""
+"""The ordered list of steps that `auto` may take for one target, which a run keeps as plan.json.
+
+An encoder step tries one backbone, at one size, on whole photos or on regions. Like any step, it
+holds only changes to a config, and no `Encoder`. `start` is the config that they apply to.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +28,7 @@ from tf_records.records import Records
 
 _DEFAULT_MINUTES = 15.0
 # With so many validation cases, candidates are compared on those alone, and not on folds.
-_ENOUGH_VALIDATION_BAGS = 200
+_VALIDATION_BAGS_TO_COMPARE_ON = 200
 # The first backbone may take this share of the time left. The rest is for heads and columns.
 _SHARE_FOR_THE_BACKBONE = 0.75
 # However late it is, a weaker backbone or fewer photos are not worth a saving smaller than this.
@@ -70,7 +74,7 @@ class Plan:
     folds: int
     """How many folds candidates are compared on. 1 stands for the validation split."""
     evidence_folds: int = 1
-    """How many folds the step of that kind uses."""
+    """How many folds the step "evidence_folds" scores the winner on."""
     refit: bool = True
     """Whether the chosen candidate is trained again, with its held-out cases too."""
     most_gigaflops: float | None = None
@@ -78,7 +82,7 @@ class Plan:
     seconds_spent: float = 0.0
     """How much of the budget was spent at the latest decision."""
     candidate_seconds: float = 0.0
-    """How long the slowest candidate has taken, beside its features."""
+    """How long the slowest candidate has taken, not counting its features."""
 
     def steps_of(self, *kinds: StepKind) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
@@ -103,7 +107,7 @@ def new_plan(
     records = problem.records
     start = first_config(asked, options)
     deadline = Deadline(options.time_budget or _DEFAULT_MINUTES, other.stopwatch)
-    offered = _offered_encoders(problem, start)
+    offered = _offered_encoder_steps(problem, start)
     most_gigaflops = None
     if options.max_photo_ms is not None:
         configs = [step.applied_to(start) for step in offered]
@@ -113,9 +117,9 @@ def new_plan(
         return most_gigaflops is None or gigaflops_a_photo(step.applied_to(start)) <= most_gigaflops
 
     offered = list(filter(is_servable, offered))
-    shared = _shared_encoders(offered, start, other.served)
+    shared = _shared_encoder_steps(offered, start, other.served)
     steps = [
-        *_ordered_encoders(offered, shared, start, records, timings, deadline),
+        *_ordered_encoder_steps(offered, shared, start, records, timings, deadline),
         Step("all_folds", "folds"),
         *_variations(problem, start),
     ]
@@ -129,7 +133,7 @@ def new_plan(
 
     leading = (shared or offered)[0].applied_to(start)
     folds = evidence_folds(records, replace(leading, fine_tune=False))
-    is_validation_enough = len(records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS
+    is_validation_enough = len(records.labelled("validation")) >= _VALIDATION_BAGS_TO_COMPARE_ON
     plan = Plan(
         steps,
         deadline.minutes,
@@ -150,6 +154,7 @@ def read_plan(path: str, start: ModelConfig) -> Plan:
         storage.check_format_version(path, stored["format_version"], FORMAT_VERSION)
         plan = storage.from_json(stored, Plan, path)
         for step in plan.steps:
+            # It raises for a setting that this method's config does not have.
             step.applied_to(start)
     except (AttributeError, LookupError, TypeError) as error:
         raise _not_a_plan(path, start, str(error)) from error
@@ -166,6 +171,8 @@ def evaluates_in_float32(path: str) -> bool:
     """Whether the plan at `path`, if there is one, left time to evaluate in float32."""
     if not storage.exists(path):
         return True
+    # Converting an old plan needs a function that labels its steps. No label is read here, so `str`
+    # will do.
     plan = storage.from_json(current_plan(storage.read_json(path), path, str), Plan, path)
     return all(step.has_time is not False for step in plan.steps_of("float32_evaluation"))
 
@@ -182,8 +189,13 @@ def _encoder_step(start: ModelConfig, changes: Settings) -> Step:
     return Step("encoder", replace(start, **changes).label(), changes)
 
 
-def _offered_encoders(problem: LearningProblem, start: ModelConfig) -> list[Step]:
-    """Returns the backbones, sizes and regions that the method suggests, the cheapest first."""
+def _offered_encoder_steps(problem: LearningProblem, start: ModelConfig) -> list[Step]:
+    """Returns a step for each backbone, size and choice of regions that the method suggests.
+
+    They are in the method's order. That usually begins with the cheapest, but regions come first if
+    there are boxes, and a backbone that knows text if the classes are described. With vectors or
+    fine-tuning there is no choice, and the one step changes nothing.
+    """
     if start.backbone is None or start.fine_tune:
         return [_encoder_step(start, {})]
     suggested = method_named(start.method).encoders_to_try(problem, start)
@@ -191,9 +203,9 @@ def _offered_encoders(problem: LearningProblem, start: ModelConfig) -> list[Step
 
 
 def _gigaflops_within(milliseconds: float, configs: list[ModelConfig], timings: Timings) -> float:
-    """Returns the work that a served backbone does in that time, by timing the lightest config.
+    """Returns how many gigaflops a served backbone does in so many milliseconds on this machine.
 
-    Raises if even that one takes longer for a photo.
+    It times the lightest of the configs, and raises if even that one takes longer for a photo.
     """
     lightest = float32_config(min(configs, key=gigaflops_a_photo))
     timings.time(lightest)
@@ -206,10 +218,14 @@ def _gigaflops_within(milliseconds: float, configs: list[ModelConfig], timings: 
     return gigaflops_a_photo(lightest) * milliseconds / least_milliseconds
 
 
-def _shared_encoders(
+def _shared_encoder_steps(
     offered: list[Step], start: ModelConfig, served: Sequence[ModelConfig]
 ) -> list[Step]:
-    """Returns the steps whose features an earlier target has, on as many photos as it saw."""
+    """Returns the offered steps whose backbone pass an earlier target's model already runs.
+
+    Each gets that model's limit on a view's photos, so that all its features exist already. A step
+    without changes stands for a config that is not to be varied, and is left out.
+    """
     photos_seen = {backbone_pass(config): config.photos_a_view for config in served}
     shared = []
     for step in offered:
@@ -219,7 +235,7 @@ def _shared_encoders(
     return shared
 
 
-def _ordered_encoders(
+def _ordered_encoder_steps(
     offered: list[Step],
     shared: list[Step],
     start: ModelConfig,
@@ -245,9 +261,12 @@ def _ordered_encoders(
         leading = whole_photos
         weaker = []
     else:
-        # The cheapest backbone's timing stands for the others, until one looks like the choice.
+        # The first backbone offered, usually the cheapest, is timed. The others are estimated from
+        # it, until one looks like the choice.
         timings.time(offered[0].applied_to(start))
         choice = _strongest_that_fits(whole_photos, regions, start, records, timings, deadline)
+        # Stronger choices stay in the plan as steps without time, so that the log can name them.
+        # That includes the chosen backbone on all photos, if it is to run on fewer.
         too_slow = [replace(step, has_time=False) for step in whole_photos[: choice.rank]]
         if choice.step.label != whole_photos[choice.rank].label:
             too_slow.append(replace(whole_photos[choice.rank], has_time=False))
@@ -295,7 +314,8 @@ def _strongest_that_fits(
 
     while True:
         allowed = _SHARE_FOR_THE_BACKBONE * timings.agreed(deadline.seconds_left - timings.checks())
-        # Large photos were stored for the sake of small marks, so regions keep their time.
+        # Regions are offered for large photos, which were stored to show small marks. So time is
+        # set aside for them, if they fit at all.
         region_seconds = timings.features(regions[0].applied_to(start)) if regions else 0
         if region_seconds < allowed:
             allowed -= region_seconds
@@ -308,9 +328,11 @@ def _strongest_that_fits(
 
 
 def _photo_caps(records: Records) -> list[int]:
-    """Returns ever lower limits on a view's photos, each of which leaves a typical case two.
+    """Returns limits on the photos of each view, from the highest to the lowest.
 
-    They are three quarters, a half and a quarter of a well-filled view, and the lowest allowed.
+    They are three quarters, a half and a quarter of a well-filled view (the 90th percentile), and
+    the lowest limit that leaves a typical case two photos. For single views of 12 photos, they are
+    9, 6, 3 and 2.
     """
     counts = records.counts
     well_filled = int(np.percentile(counts[counts > 0], 90))
@@ -321,7 +343,10 @@ def _photo_caps(records: Records) -> list[int]:
 
 
 def _variations(problem: LearningProblem, start: ModelConfig) -> list[Step]:
-    """Returns the method's variations that suit the data, change something and no given flag."""
+    """Returns a step for each of the method's variations that is worth trying.
+
+    It must suit the data, change the config, and leave alone every flag that the user gave.
+    """
     steps = []
     for variation in method_named(start.method).variations(problem, start):
         step = Step("variation", variation.label, variation.changes)
@@ -332,7 +357,11 @@ def _variations(problem: LearningProblem, start: ModelConfig) -> list[Step]:
 
 
 def _may_fine_tune(problem: LearningProblem, start: ModelConfig) -> bool:
-    """Whether the backbone is pretrained, sees no squares, and is frozen only by default."""
+    """Whether `auto` may try fine-tuning.
+
+    The backbone must be pretrained and frozen, the user must not have set --fine_tune either way,
+    and the photos must not be cut into squares.
+    """
     if "fine_tune" in problem.given or start.fine_tune or start.square_side:
         return False
     return start.backbone is not None and spec_for(start.backbone).pretrained

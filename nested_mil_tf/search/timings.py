@@ -32,6 +32,8 @@ _SECONDS_TO_TRACE_FINE_TUNING = 60
 # The checks after training, such as the search for reused photos.
 _CHECKS_SECONDS_A_PHOTO = 0.003
 _LEAST_GIGAFLOPS_WORTH_TIMING = 10_000
+# As a limit on the photos of a view, 0 stands for no limit.
+_ALL_PHOTOS = 0
 
 
 class BackbonePass(NamedTuple):
@@ -90,10 +92,10 @@ class Timings:
         self._timings: dict[BackbonePass, _Timing] = {}
 
     def load(self, config: ModelConfig) -> PhotoEncoder | None:
-        """Returns the config's frozen encoder of photos, or None if the cases hold vectors.
+        """Loads and returns the config's frozen encoder of photos. It is None for vectors.
 
-        From now on, the features that the cache has of it cost nothing. The download is not
-        counted against the budget, so that a slow line costs no accuracy.
+        Once it is loaded, `features` can ask the cache, and counts only the photos that it lacks.
+        The download is not counted against the budget, so that a slow connection costs no accuracy.
         """
         frozen = _frozen(config)
         with self._other.stopwatch.paused():
@@ -121,7 +123,8 @@ class Timings:
             self.time(config)
         timing = self._timings.get(backbone_pass(_frozen(config)))
         if timing is None:
-            # Decoding the photos distorts the timing of the heaviest backbone least.
+            # Another backbone's timing stands in, in the same precision if possible. The heaviest
+            # is best, since decoding the photos is the smallest part of its time.
             timing = max(
                 self._timings.values(),
                 key=lambda timed: (
@@ -176,12 +179,13 @@ class Timings:
         return self.evaluation(config) * _FLOAT32_SLOWDOWN[config.precision]
 
     def checks(self) -> float:
+        """Returns the time to fit the checks for review, such as the search for reused photos."""
         return _CHECKS_SECONDS_A_PHOTO * self.photo_count
 
     @property
     def photo_count(self) -> int:
         """Returns the number of photos in the cases that training sees."""
-        return len(self._workspace.seen_rows(0))
+        return len(self._workspace.seen_rows(_ALL_PHOTOS))
 
     def agreed(self, figure: float) -> float:
         """Returns the chief's figure, so that all machines of a cluster take the same steps."""
@@ -191,7 +195,8 @@ class Timings:
         """Returns the seconds that a photo takes, by running the backbone on a few."""
         encoder = self.load(config)
         assert encoder
-        return seconds_a_photo(self._workspace.records, encoder, self._workspace.seen_rows(0))
+        rows = self._workspace.seen_rows(_ALL_PHOTOS)
+        return seconds_a_photo(self._workspace.records, encoder, rows)
 
     def _rows_to_embed(self, config: ModelConfig) -> np.ndarray:
         """Returns the photos that the config trains on, and those that must be given a view."""
@@ -200,7 +205,7 @@ class Timings:
         views = records.schema.sub_bags
         has_views_to_learn = len(set(views) - {UNTAGGED_SUB_BAG}) > 1
         if UNTAGGED_SUB_BAG in views and has_views_to_learn:
-            every_row = self._workspace.seen_rows(0)
+            every_row = self._workspace.seen_rows(_ALL_PHOTOS)
             _, view_numbers = records.locate(every_row)
             rows = np.union1d(rows, every_row[view_numbers == views.index(UNTAGGED_SUB_BAG)])
         return rows
@@ -222,7 +227,10 @@ def expected_seconds(workspace: Workspace, config: ModelConfig, other: OtherWork
 
 
 def _frozen(config: ModelConfig) -> ModelConfig:
-    """Returns the config with its backbone frozen. One that fine-tunes stays out of int8."""
+    """Returns the config with its backbone frozen, for loading and timing.
+
+    Freezing must not turn int8 on for a config that fine-tunes, so `may_quantise` is fixed too.
+    """
     return replace(config, fine_tune=False, may_quantise=in_int8(config))
 
 

@@ -64,6 +64,7 @@ class Amount(Task):
 
     @classmethod
     def of(cls, records: Records) -> Self:
+        """Returns the task with no classes, and a scale that suits the training amounts."""
         return cls((), AmountScale.of(records.amounts(records.labelled("train"))))
 
     @property
@@ -86,6 +87,7 @@ class Amount(Task):
         return Truth(amounts, np.ones(amounts.shape, np.float32))
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+        """Returns the pseudo-Huber loss on the scale, on which a wild amount has a limited pull."""
         return known * _pseudo_huber(scores - targets)
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +96,7 @@ class Amount(Task):
         return (truth.known * _pseudo_huber(errors)).sum(axis=1), truth.known * slopes
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """Returns the plain mean of the present slots' scores."""
         # Imported here, since that module needs Keras.
         from nested_mil_tf.layers.pooling import weighted_mean
 
@@ -121,11 +124,15 @@ class Amount(Task):
         return f"mean error {error}, R2 {figures['r2_scaled']:.3f}{where}"
 
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """Returns nearly the squared error on the scale, where guessing has about 1."""
+        """Returns roughly each bag's squared error on the scale. A constant guess has about 1."""
         errors = self.scale.clipped(np.asarray(scores, np.float64)) - truth.targets
         return 2 * _pseudo_huber(errors)[:, 0]
 
     def read_policy(self, policy: ReviewPolicy, target_name: str = "") -> TargetPolicy:
+        """Reads the interval's share, the tolerance and the share to review.
+
+        `target_name` is unused, since amounts have no table of costs.
+        """
         if policy.tolerance is not None:
             Tolerance.read(policy.tolerance)  # Refuses one that is no width.
         return TargetPolicy(
@@ -135,11 +142,13 @@ class Amount(Task):
         )
 
     def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> AmountCalibration:
+        """Fits the line that corrects the scores, and then the intervals and their rule."""
         return self._with_intervals(fit_correction(cases, self.scale), cases, policy)
 
     def apply_policy(
         self, calibration: AmountCalibration, cases: CalibrationSet, policy: TargetPolicy
     ) -> AmountCalibration:
+        """Keeps the calibration's line, and so its values, and fits the intervals and rule anew."""
         return self._with_intervals(calibration.correction, cases, policy)
 
     def _with_intervals(
@@ -156,6 +165,10 @@ class Amount(Task):
     def served(
         self, calibration: AmountCalibration, estimates: tf.Tensor, decision: Decision
     ) -> dict[str, tf.Tensor]:
+        """Returns the value, the ends of its interval, and the expected amount if that is known.
+
+        `decision` is unused, since the estimates are themselves the answer.
+        """
         outputs = {name: estimates[:, column] for column, name in enumerate(self.answer_columns)}
         if calibration.mean_shift is not None:
             outputs[_MEAN_COLUMN] = calibration.means(estimates)
@@ -180,6 +193,7 @@ class Amount(Task):
         }
 
     def explained(self, answer: Answer) -> Mapping[str, int]:
+        """Returns the value, which is the first of the estimates, whatever the answer is."""
         return {"value": 0}
 
     def doubt(self, cells: Cells) -> str:
@@ -194,6 +208,7 @@ class Amount(Task):
         return f"{cells['value_low']} to {cells['value_high']}"
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
+        """Whether the bag's amount lies in the interval, which `answered` has as "LOW to HIGH"."""
         low, high = map(float, answered.split(" to "))
         (amount,) = records.amounts(np.array([bag]))
         return bool(low <= amount <= high)
@@ -217,7 +232,10 @@ class Amount(Task):
         return np.abs(value - self.scale.scores(results.targets[:, 0]))
 
     def label_error_scores(self, results: Results) -> np.ndarray:
-        """Returns a half at the interval's end, and 0.9 about twice as far from the value."""
+        """Returns how far each recorded amount lies from the model's value, from 0 to 1.
+
+        It is 0.5 at the end of the interval, and about 0.9 at twice that distance.
+        """
         value, low, high = self.scale.scores(results.given.astype(np.float64)).T
         error = self.scale.scores(results.targets[:, 0]) - value
         half_width = np.maximum(np.maximum(high - value, value - low), 1e-9)
@@ -226,7 +244,10 @@ class Amount(Task):
     def metrics(
         self, results: Results, calibration: AmountCalibration, eleven_point: bool
     ) -> Metrics:
-        """Returns the errors and the widths, beside those of always giving the training median."""
+        """Returns the errors and the widths, beside those of always giving the training median.
+
+        `eleven_point` is unused, since amounts have no average precision.
+        """
         passed = ~results.review
         is_inside = self.is_right(results.given, results.truth)
         errors = self.measured(results.given, results.truth)

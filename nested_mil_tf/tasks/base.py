@@ -112,7 +112,7 @@ class Task(ABC):
 
     @property
     def is_either_or(self) -> bool:
-        """Whether it has two classes, of which each is the other's absence."""
+        """Whether it has two classes, and every bag is of exactly one of them."""
         return False
 
     # Learning. Scores and targets are [bags, outputs].
@@ -198,7 +198,10 @@ class Task(ABC):
     def served(
         self, calibration: Any, estimates: tf.Tensor, decision: Decision
     ) -> dict[str, tf.Tensor]:
-        """Returns its outputs as numbers, by name. They are blanked for a bag without an answer."""
+        """Returns the numeric outputs that a model gives for this task, by name.
+
+        The caller blanks them for a bag without an answer.
+        """
 
     def text_outputs(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns the outputs of bytes that replace some of those of `served`.

@@ -158,6 +158,7 @@ def costs_paid(results: Results, calibration: LabelCalibration) -> Metrics:
             "model": mean_cost(results.given, results.review),
             "review_all": mean_cost(results.given, np.ones_like(results.review)),
             "review_none": mean_cost(results.given, np.zeros_like(results.review)),
+            # Flagging by the confidence threshold of the target accuracy alone.
             "plain_bar": mean_cost(by_accuracy.given, by_accuracy.unsure | for_other_reasons),
         }
     }

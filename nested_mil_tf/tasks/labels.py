@@ -101,6 +101,7 @@ class LabelTask(Task):
         )
 
     def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> LabelCalibration:
+        """Fits the probabilities and the choice of labels, and then the review rule."""
         return self.apply_policy(self.calibration_type.fit(cases), cases, policy)
 
     def uncalibrated(self, cases: CalibrationSet, policy: TargetPolicy) -> LabelCalibration:
@@ -129,6 +130,10 @@ class LabelTask(Task):
     def served(
         self, calibration: LabelCalibration, estimates: tf.Tensor, decision: Decision
     ) -> dict[str, tf.Tensor]:
+        """Returns the probabilities, the mask of the labels given, and the confidence.
+
+        `calibration` is unused, since the decision already holds all that is needed of it.
+        """
         return {
             "probabilities": estimates,
             "label": decision.given,
@@ -144,6 +149,7 @@ class LabelTask(Task):
         return {"label": np.array([text.encode() for text in texts], object)}
 
     def text_outputs_in_graph(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Returns the joined labels as `text_outputs` does, and the classes' names for each bag."""
         label = joined(outputs["label"], self.classes, LABEL_SEPARATOR)
         return {
             "label": tf.where(outputs["answered"] & (label == b""), NO_LABELS, label),
@@ -183,7 +189,10 @@ class LabelTask(Task):
         return cells["label"]
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
-        """Whether it names just the bag's labels. A spreadsheet may have respelt 01 as 1."""
+        """Whether the text names exactly the bag's labels.
+
+        Names are matched loosely, since a spreadsheet may have changed a class 01 to 1.
+        """
         given = [name for name in answered.split(LABEL_SEPARATOR) if name != NO_LABELS]
         class_named = matching_classes(given, records.schema.target.classes)
         given_keys = {label_key(class_named.get(name, name)) for name in given}
@@ -193,11 +202,15 @@ class LabelTask(Task):
         return are_all_labels_right(given, truth)
 
     def _baseline_figures(self, estimates: np.ndarray, given: np.ndarray, truth: Truth) -> Figures:
+        """Adds the log loss, since the probabilities must beat the baseline's too."""
         log_loss = float(self.calibration_type.log_losses(estimates, truth).mean())
         return super()._baseline_figures(estimates, given, truth) | {"log_loss": log_loss}
 
     def label_error_scores(self, results: Results) -> np.ndarray:
-        """Returns the model's probability that a bag's least likely known label is wrong."""
+        """Returns the model's probability that a bag's most doubtful recorded label is wrong.
+
+        That is the largest gap between a probability and its target, among the known labels.
+        """
         return (np.abs(results.estimates - results.targets) * results.known).max(axis=1)
 
     @abstractmethod
@@ -207,7 +220,10 @@ class LabelTask(Task):
     def metrics(
         self, results: Results, calibration: LabelCalibration, eleven_point: bool
     ) -> Metrics:
-        """Returns the figures that all tasks with labels have."""
+        """Returns the figures that all tasks with labels have.
+
+        `eleven_point` is for the subclass that gives average precisions.
+        """
         log_losses = calibration.log_losses(results.estimates, results.truth)
         right = self.is_right(results.given, results.truth)
         _, answer_counts = np.unique(results.targets, axis=0, return_counts=True)

@@ -91,16 +91,21 @@ class OneLabel(LabelTask):
         return truth
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-        """Returns the terms of the cross-entropy, whose sum is the nested paper's KL divergence."""
+        """Returns the terms of the cross-entropy, whose sum is the nested paper's KL divergence.
+
+        `known` is unused, since a bag's one class settles all the others.
+        """
         return -targets * tf.nn.log_softmax(scores)
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
         log_probabilities = special.log_softmax(scores, axis=1)
         losses = -(truth.targets * log_probabilities).sum(axis=1)
+        # The gradient of the cross-entropy, for targets that need not add up to 1.
         row_weights = truth.targets.sum(axis=1, keepdims=True)
         return losses, row_weights * np.exp(log_probabilities) - truth.targets
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """Returns the logarithm of the mean of the present slots' probabilities."""
         return tf.nn.log_softmax(log_total(tf.nn.log_softmax(scores), present))
 
     def figures(
@@ -128,6 +133,7 @@ class OneLabel(LabelTask):
         return -(truth.targets * log_probabilities).sum(axis=1)
 
     def blend_scale(self, scores: np.ndarray, truth: Truth) -> float:
+        """Returns the inverse of the temperature at which these scores have the least log loss."""
         return inverse_temperature(scores, truth.targets)
 
     def calibrated_scores(self, scores: np.ndarray, truth: Truth) -> np.ndarray:

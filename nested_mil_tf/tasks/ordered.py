@@ -16,7 +16,8 @@ from nested_mil_tf.tasks.base import Figures, Metrics, Results
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
 from tf_records.records import Records
 
-# In training, each step from the true class keeps this much of the one before's share.
+# In the soft labels for training, each class gets this share of the weight of its neighbour on the
+# side of the true class: 1, 1/4, 1/16 and so on, before they are normalised.
 _SHARE_KEPT = 0.25
 # A cumulative share of exactly a half may be rounded to just under it.
 _HALF = 0.5 - 1e-6
@@ -38,6 +39,7 @@ class OrderedCalibration(SoftmaxCalibration):
 
     @staticmethod
     def answer_errors(given: np.ndarray, truth: Truth) -> np.ndarray:
+        """Returns how many steps each answer is from the true class, so a near miss counts less."""
         return _steps_off(given, truth)
 
     @staticmethod
@@ -68,9 +70,10 @@ class Ordered(OneLabel):
     page = "ordered.html"
 
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
-        """Weighs each wrong class by its distance, for losses that judge every class by itself.
+        """Marks each bag's class, and puts in `known` weights that grow with the distance from it.
 
-        The wrong classes' weights have a mean of 1, and the true class has a weight of 1.
+        Losses that judge every class by itself use those weights. The wrong classes' weights have a
+        mean of 1, and the true class has a weight of 1.
         """
         targets = self.recorded(records, bags).targets
         steps = _steps_from_truth(targets)
@@ -78,6 +81,7 @@ class Ordered(OneLabel):
         return Truth(targets, (targets + weights).astype(np.float32))
 
     def recorded(self, records: Records, bags: np.ndarray) -> Truth:
+        """Marks each bag's class, without the weights by distance that `truth` adds."""
         return super().truth(records, bags)
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
@@ -90,10 +94,12 @@ class Ordered(OneLabel):
         soft_labels = _SHARE_KEPT ** tf.cast(steps, scores.dtype)
         soft_labels /= tf.reduce_sum(soft_labels, axis=-1, keepdims=True)
         loss = tf.reduce_sum(super().losses(scores, soft_labels, known), axis=-1, keepdims=True)
-        # It all goes under the true class, as with one label, so that its weight is the bag's.
+        # The whole loss goes in the true class's column, as with `OneLabel`. So a weight on that
+        # class weighs the whole bag.
         return targets * loss
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the cross-entropy and its gradient, with the same soft labels as `losses`."""
         soft_labels = _SHARE_KEPT ** _steps_from_truth(truth.targets)
         row_weights = truth.targets.sum(axis=1, keepdims=True)
         soft_labels *= row_weights / soft_labels.sum(axis=1, keepdims=True)
@@ -103,6 +109,7 @@ class Ordered(OneLabel):
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
+        """Adds the mean steps off, and scores by `bag_losses`, in which a near miss costs less."""
         return super().figures(scores, truth, subsets) | {
             "score": -float(self.bag_losses(scores, truth).mean()),
             self.measure: float(_steps_off(scores, truth).mean()),
@@ -115,7 +122,11 @@ class Ordered(OneLabel):
         )
 
     def bag_losses(self, scores: np.ndarray, truth: Truth) -> np.ndarray:
-        """Returns the log loss of "above or below?", added over the boundaries between classes."""
+        """Returns each bag's ordered log loss, at the best temperature.
+
+        Each boundary between two neighbouring classes asks on which side the bag lies. The log
+        losses of those questions are added up, so an answer that is further off costs more.
+        """
         logits = np.float64(self.blend_scale(scores, truth)) * scores
         chance_below = special.softmax(logits, axis=1).cumsum(axis=1)[:, :-1]
         is_below = truth.targets.cumsum(axis=1)[:, :-1] > 0

@@ -56,10 +56,10 @@ class SigmoidCalibration(LabelCalibration):
         return -(truth.known * np.log(of_the_truth.clip(min=LEAST_PROBABILITY))).sum(axis=1)
 
     def _fit_label_choice(self, probabilities: np.ndarray, truth: Truth) -> Self:
-        """Returns a copy with the first thresholds that clearly do not lose to the baseline.
+        """Returns a copy with a threshold for each label, whose answers don't lose to the baseline.
 
-        They start as the best for F1, move towards a half, and go on towards those that always
-        give the commonest labels.
+        The thresholds start as the best for F1, move step by step to 0.5, and then on to those that
+        always give the commonest labels. The first that `is_clear_gain` accepts is taken.
         """
         assert self.commonest is not None
         best_for_f1 = _best_f1_thresholds(probabilities, truth)
@@ -94,6 +94,7 @@ class SeveralLabels(LabelTask):
         return losses.sum(axis=1), truth.known * (special.expit(scores) - truth.targets)
 
     def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """Returns the logit of each label's mean probability over the present slots."""
         log_total_for = log_total(tf.math.log_sigmoid(scores), present)
         log_total_against = log_total(tf.math.log_sigmoid(-scores), present)
         return log_total_for - log_total_against
@@ -101,7 +102,10 @@ class SeveralLabels(LabelTask):
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
     ) -> Figures:
-        """Scores by the mean average precision of the labels that any bag has."""
+        """Scores by the mean average precision of the labels that any bag has.
+
+        `subsets` is unused: no subset gets a figure of its own.
+        """
         precisions = label_metrics.average_precisions(truth.targets, truth.known, scores)
         mean_ap = float(np.nanmean(precisions)) if truth.targets.any() else 0.0
         return {"score": mean_ap, "mean_ap": mean_ap}
@@ -126,6 +130,7 @@ class SeveralLabels(LabelTask):
         return f"The model can't settle whether {weakest} applies, so look for that."
 
     def mistake_severity(self, results: Results) -> np.ndarray:
+        """Ranks as the worst the bag with the label that the model got wrong most surely."""
         return self.label_error_scores(results)
 
     def forecasts(self, results: Results) -> Forecasts:

@@ -21,7 +21,7 @@ from nested_mil_tf.training.tagging import Tagging
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.records import Records
 
-_STAND_INS = 1000
+_MOST_STAND_IN_BAGS = 1000
 
 
 def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
@@ -41,7 +41,7 @@ def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet
         recorded=task.recorded(records, bags).targets,
         is_evidence=records.is_fair_sample(bags) & ~np.isin(bags, ensemble.scored_in_int8),
         is_forward=folds.is_forward,
-        other_reasons=_other_reasons(records, ensemble, records.counts[bags] > 0),
+        other_reasons=_chances_of_other_reasons(records, ensemble, records.counts[bags] > 0),
         served_moves=ensemble.served_moves,
     )
     if records.dates is None:
@@ -78,15 +78,20 @@ def untagged_calibration_cases(
     cases = calibration_cases(runner, ensemble)
     retagged = tagging.as_if_untagged(runner, ensemble)
     retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged))
-    # The column models have seen these bags, so only the difference is taken over.
+    # The column models trained on these bags, so these scores are not out of fold. Only the change
+    # that retagging makes is added to the true out-of-fold scores.
     before, _ = ensemble.score(runner, cases.bags, by_folds=True)
     after, _ = ensemble.score(retagged_runner, cases.bags, by_folds=True)
-    reasons = _other_reasons(runner.records, ensemble, retagged.counts[cases.bags] > 0)
-    return replace(cases, scores=cases.scores + after - before, other_reasons=reasons)
+    chances = _chances_of_other_reasons(runner.records, ensemble, retagged.counts[cases.bags] > 0)
+    return replace(cases, scores=cases.scores + after - before, other_reasons=chances)
 
 
 def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy) -> Calibration:
-    """Returns the calibration and its review rule, from the best evidence that there is."""
+    """Returns the calibration and its review rule, fitted on the held-out cases if they allow it.
+
+    A model that starts from the classes' names and has few labels stays uncalibrated. If no case
+    was held out, training cases stand in for the calibration, and every answer is flagged.
+    """
     records = runner.records
     task = runner.task
     cases = calibration_cases(runner, ensemble)
@@ -107,11 +112,11 @@ def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPoli
 def _stand_in_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
     """Returns training bags, repeated, to calibrate on when no bag was held out.
 
-    They show where the scores lie. But a network may only have learnt them by heart, so half of
-    them get another's target.
+    They show the range of the scores. But a network may only have memorised them, so half of the
+    rows get the target of a random bag, which keeps the calibration from being too sure.
     """
     random = np.random.default_rng(0)
-    bags = np.sort(random.permutation(ensemble.seen_bags)[:_STAND_INS])
+    bags = np.sort(random.permutation(ensemble.seen_bags)[:_MOST_STAND_IN_BAGS])
     scores, error_cues = ensemble.score(runner, bags)
     as_if_held_out = replace(
         ensemble,
@@ -120,15 +125,18 @@ def _stand_in_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
         served_moves=None,
     )
     cases = calibration_cases(runner, as_if_held_out)
-    rows = np.tile(np.arange(len(bags)), _STAND_INS // len(bags))
+    rows = np.tile(np.arange(len(bags)), _MOST_STAND_IN_BAGS // len(bags))
     half_shuffled = np.append(rows, random.permutation(rows))
     return replace(cases.of_rows(np.tile(rows, 2)), truth=cases.truth.of_bags(half_shuffled))
 
 
-def _other_reasons(records: Records, ensemble: Ensemble, present: np.ndarray) -> np.ndarray:
-    """Returns each out-of-fold bag's chance of a flag for any reason but doubt.
+def _chances_of_other_reasons(
+    records: Records, ensemble: Ensemble, present: np.ndarray
+) -> np.ndarray:
+    """Returns each out-of-fold bag's chance [bags] of being flagged for any reason but doubt.
 
-    `present` [bags, sub_bags] marks the views that each is answered with.
+    Such reasons are rare views, a strange cell, a reused photo or an unfamiliar one. `present`
+    [bags, sub_bags] marks the views that each bag is answered with.
     """
     bags = ensemble.out_of_fold.bags
     has_odd_cell = np.zeros(len(bags), bool)

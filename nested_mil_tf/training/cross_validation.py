@@ -35,7 +35,10 @@ FoldEnsembles = Iterator[tuple[TrialRunner, Ensemble]]
 
 
 def validated_bags(records: Records) -> np.ndarray:
-    """Returns the bags to cross-validate on: all labelled ones but a test split of the source's."""
+    """Returns the bags to cross-validate on: the labelled ones, less a test split from the source.
+
+    A test split that `records` drew by itself is not protected, and joins the folds.
+    """
     if records.info.source_names_test:
         return records.labelled("train", "validation")
     return records.labelled("train", "validation", "test", "unused")
@@ -51,6 +54,8 @@ def cross_validate(
     """Writes the outer folds' answers and metrics.json, and returns the numbers in that."""
     records = runner.records
     folds = make_folds(records, validated_bags(records), fold_count, plan.seed)
+    # With nothing to choose, no stack and no dates, a fold needs no inner folds: the other outer
+    # folds' scores can calibrate it.
     if plan.sole_config and not records.schema.columns and records.dates is None:
         ensembles = _train_one_network_a_fold(runner, plan.sole_config, folds)
     else:
@@ -95,9 +100,11 @@ def _train_one_network_a_fold(
     candidate = Search(runner, "cv/", folds, announce=False).attempt(config.label(), config)
     no_scores = OutOfFoldScores.from_folds([], runner.task.outputs)
     for trial in candidate.leading.trials:
-        # The bags that it holds out are the outer fold's, and must not count as seen.
+        # As `refit`, this fold's trial is the served network. The bags that it holds out are the
+        # outer fold's, so they are dropped from it, or `Ensemble.seen_bags` would count them.
         member = replace(candidate.leading, refit=replace(trial, out_of_fold=no_scores))
-        yield runner, Ensemble.of_candidate(replace(candidate.on(trial.train), members=[member]))
+        on_other_folds = candidate.on(trial.train)
+        yield runner, Ensemble.of_candidate(replace(on_other_folds, members=[member]))
 
 
 def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:

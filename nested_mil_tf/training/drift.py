@@ -1,4 +1,7 @@
-"""Whether later cases are harder than earlier ones, and what follows from that."""
+"""Whether later cases are harder than earlier ones, and what follows from that.
+
+The cases are cut by date into `FOLDS` equal parts, each of which is called a period.
+"""
 
 import logging
 import shlex
@@ -27,11 +30,12 @@ from tf_records.splitting.time_order import shares_before
 
 _log = logging.getLogger(__name__)
 _STANDARD_ERRORS = 2.0
-# Mistakes among sure answers grow faster than the loss does.
+# The rise in the loss is projected this many periods ahead. That is more than one, since mistakes
+# among sure answers grow faster than the loss does.
 _PERIODS_AHEAD = 3
 _LEAST_CASES = 100
-_MOST_CASES = 2000
-_LEAST_LOSS = 1e-9
+_MOST_CASES_TO_TEST = 2000
+_LEAST_MEAN_LOSS = 1e-9
 
 
 class Drift(NamedTuple):
@@ -43,9 +47,11 @@ class Drift(NamedTuple):
 
 
 def find_drift(workspace: Workspace, config: ModelConfig) -> Drift | None:
-    """Returns the first input column that shows drift, in records without dates of their own.
+    """Returns the first input column of dates by which later cases are clearly harder, or None.
 
-    A linear model scores the latest fifth of the cases from the rest, and all cases out of fold.
+    A linear model scores the latest fifth of the cases from the earlier ones, and all cases in
+    random folds. There is drift if the first loss is clearly the higher. Records with dates of
+    their own are not tested, since their folds go forward in time anyway.
     """
     records = workspace.records
     task = workspace.task
@@ -53,7 +59,7 @@ def find_drift(workspace: Workspace, config: ModelConfig) -> Drift | None:
     bags = workspace.bags[records.is_fair_sample(workspace.bags)]
     if records.dates is not None or not date_columns or len(bags) < _LEAST_CASES:
         return None
-    bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_CASES])
+    bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_CASES_TO_TEST])
     features = _features(workspace, config, bags)
     targets = Targets.of_bags(task, records, bags)
     groups = records.group_numbers[bags]
@@ -65,7 +71,7 @@ def find_drift(workspace: Workspace, config: ModelConfig) -> Drift | None:
         if not (len(latest) and len(earlier) and len(at_random.bags)):
             continue
         forward = LinearLearner().fit(features, targets, [(earlier, latest)]).out_of_fold
-        # In one call, so that both are judged at one calibration.
+        # `bag_losses` calibrates the scores that it is given, so both sets go in one call.
         truth = targets.truth.of_bags(np.append(latest, at_random.bags))
         losses = task.bag_losses(np.vstack([forward.scores, at_random.scores]), truth)
         forward_losses, random_losses = np.split(losses, [len(latest)])
@@ -102,18 +108,19 @@ def extrapolate_drift(task: Task, cases: CalibrationSet, dates: np.ndarray) -> C
     is_evidence = cases.is_evidence
     if is_evidence.sum() < _LEAST_CASES or len(set(dates[is_evidence])) < 2:
         return cases
+    # Time runs from 0 to 1 over the cases, so one period is 1 / FOLDS long.
     times = shares_before(dates[is_evidence], dates[is_evidence])
     losses = task.bag_losses(cases.scores, cases.truth)[is_evidence]
     slope = stats.linregress(times, losses).slope
     if slope <= 0:
         return cases
     is_latest = is_evidence & (dates >= _start_of_latest_period(dates[is_evidence]))
-    growth_a_period = 1 + slope / FOLDS / max(losses.mean(), _LEAST_LOSS)
+    growth_a_period = 1 + slope / FOLDS / max(losses.mean(), _LEAST_MEAN_LOSS)
     return replace(cases, is_evidence=is_latest, growth=float(growth_a_period**_PERIODS_AHEAD))
 
 
 def _start_of_latest_period(dates: np.ndarray) -> np.generic:
-    """Returns the last date from which on there is a whole fold's share of the cases."""
+    """Returns the date on which the latest period, the last fifth of the cases, begins."""
     return np.sort(dates)[len(dates) * (FOLDS - 1) // FOLDS]
 
 

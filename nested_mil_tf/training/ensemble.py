@@ -35,7 +35,8 @@ class Ensemble:
     stack_bags: np.ndarray = field(default_factory=_no_bags)
     """The bags that the stack learnt from, which may have no photos."""
     scored_in_int8: np.ndarray = field(default_factory=_no_bags)
-    """Held-out bags that were not scored again as the model answers, and so prove nothing."""
+    """Held-out bags whose scores come from int8 features. The model answers in float32, so these
+    can't support its promise."""
     served_moves: np.ndarray | None = None
     """Added to the out-of-fold scores, these make them as sure as the served model's."""
 
@@ -65,8 +66,9 @@ class Ensemble:
     ) -> tuple[np.ndarray, ErrorCues]:
         """Returns the scores [bags, outputs] of bags in the runner's records, and their cues.
 
-        The members are the served networks, or `by_folds` those that held each bag out. Their
-        scores are combined by the same function as in prediction.
+        The served networks score them. With `by_folds`, each bag is scored instead by the networks
+        of the fold that held it out, though the column models are still the served ones. The scores
+        are combined by the same function as in prediction.
         """
         member_scores = [_member_scores(runner, member, bags, by_folds) for member in self.members]
         summary = columns = None
@@ -86,9 +88,8 @@ def _member_scores(
 ) -> np.ndarray:
     """Returns a member's weighted scores [bags, outputs], and zeros where no network gives any."""
     scores = np.zeros((len(bags), runner.task.outputs), np.float32)
+    has_instances = runner.records.counts[bags].any(axis=1)
     for trial in member.trials if by_folds else [member.served]:
-        is_scored = runner.records.counts[bags].any(axis=1)
-        if by_folds:
-            is_scored &= np.isin(bags, trial.held_out)
+        is_scored = has_instances & np.isin(bags, trial.held_out) if by_folds else has_instances
         scores[is_scored] = member.weight * runner.scorer(trial)(bags[is_scored])
     return scores

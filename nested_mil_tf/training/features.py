@@ -1,4 +1,8 @@
-"""The bags of the records as arrays for the learners: their cells, and their pooled features."""
+"""The bags of the records as arrays for the learners: their cells, and their pooled features.
+
+To summarise a bag is to pool its instances' features into one row. A `summary` is the fitted
+`FeaturePooling` that does so.
+"""
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +28,7 @@ def can_summarise(encoder: Encoder) -> bool:
 
 
 def fit_feature_pooling(workspace: Workspace, encoder: Encoder, bags: np.ndarray) -> FeaturePooling:
-    """Returns the summary that standardises the encoder's features as they are in these bags."""
+    """Returns a pooling that standardises the encoder's features by their statistics in `bags`."""
     records = workspace.records
     plans = whole_bag_plans(records, with_instances(records, bags), FEATURES_PER_BATCH)
     batches = (batch.instances for batch in workspace.instances(encoder)(plans))

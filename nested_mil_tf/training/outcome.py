@@ -42,6 +42,7 @@ def log_outcome(model: TargetModel, ensemble: Ensemble, cases: CalibrationSet) -
     if count:
         estimates = np.asarray(model.calibration.estimates(evidence.scores, evidence.error_cues))
         answers = np.asarray(model.calibration.decide(estimates).given)
+        # Ordered classes have weights in `known` for training. To measure, each counts as 1.
         truth = Truth(evidence.recorded, np.sign(evidence.truth.known))
         comparison = model.task.compare_with_baseline(model.calibration, estimates, answers, truth)
         _log.info("The model, on %d held-out cases: %s", count, format_beside_baseline(*comparison))

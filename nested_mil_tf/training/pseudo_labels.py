@@ -1,7 +1,7 @@
-"""Fitting the columns to pseudo-labels, the photos' answers for unlabelled cases.
+"""Fitting the columns to pseudo-labels: the answers that the photos give for unlabelled cases.
 
-That is for runs with few labels. The mistakes in those answers come from the photos, so the columns
-can't follow them, and learn the classes.
+That is for runs with few labels. The wrong pseudo-labels are caused by the photos, and the columns
+can't predict those mistakes. So a model of the columns mostly learns the true classes.
 """
 
 from dataclasses import replace
@@ -23,39 +23,51 @@ from nested_mil_tf.training.features import cells_of
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from tf_records.records import Records
 
-_FEWEST_BAGS = 100
-# From about here, a stack that learns from the labels alone does as well.
+_FEWEST_BAGS_TO_LEARN_FROM = 100
+# From about this many labels on, a stack that learns from the labels alone does as well.
 _MOST_LABELS = 250
 _LABEL_WEIGHT = 0.75
 _PSEUDO_LABEL_WEIGHT = 0.25
-# Rows: with both, photos alone and columns alone. Columns: the photos, the linear model, the trees.
+# The stack's fixed weights. A row is for a case with photos and columns, with photos alone, and
+# with columns alone. Its entries weigh the photos' member, the linear model and the trees.
 _MIX_WEIGHTS = np.array([[1, 0.8, 0], [1, 0, 0], [0, 1, 0]], np.float32)
-# The columns are used unless they raise the out-of-fold loss, summed over the cases, by more.
+# The columns are used unless they raise the out-of-fold loss, summed over the cases, by more than
+# this.
 _MARGIN_IN_NATS = 2.0
 
 
 def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
-    """Whether the labels are too few for the columns to learn from them alone."""
-    is_one_probe = len(ensemble.members) == 1 and ensemble.candidate.config.is_linear_probe
+    """Whether the columns should learn from pseudo-labels too, because real labels are too few.
+
+    That is always so if the model must rely on its class descriptions. Otherwise the model must be
+    a single linear probe, with fewer labelled cases than `_MOST_LABELS`, and fewer than there are
+    in the unlabelled pool. That pool is empty unless the classes are described, so without
+    descriptions the answer is no.
+    """
+    is_single_linear_probe = (
+        len(ensemble.members) == 1 and ensemble.candidate.config.is_linear_probe
+    )
     has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), _MOST_LABELS)
-    return needs_class_descriptions(records) or (is_one_probe and has_few_labels)
+    return needs_class_descriptions(records) or (is_single_linear_probe and has_few_labels)
 
 
 def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
-    """Returns an ensemble of one member with a linear model of the columns, at fixed weights.
+    """Stacks the ensemble's one member with a linear model of the columns, at fixed weights.
 
-    It comes back as it is if the cases are too few, or the held-out labels speak against that.
+    The ensemble comes back unchanged if the cases are too few, or if the columns clearly raise the
+    loss on the held-out labels.
     """
     records = runner.records
     bags = runner.workspace.bags
-    if len(bags) < _FEWEST_BAGS:
+    if len(bags) < _FEWEST_BAGS_TO_LEARN_FROM:
         return ensemble
     (member,) = ensemble.members
     cells = cells_of(records, bags)
     encoder = ColumnEncoder.fitted(records.schema.columns, cells)
     features = encoder.features(encoder.read(cells))
 
-    # Each fold has pseudo-labels of its own, lest a held-out label reach its own score by them.
+    # Each fold makes its own pseudo-labels. Otherwise a held-out case's label would leak into its
+    # score, through the pseudo-labels of a network that had trained on it.
     by_fold = []
     for trial in member.trials:
         if len(trial.held_out):
@@ -95,6 +107,7 @@ def _fit_stack(
     weights = np.where(is_labelled, _LABEL_WEIGHT, _PSEUDO_LABEL_WEIGHT)
     targets = Targets(runner.task, truth, weights)
     linear = LinearLearner().fit(features, targets, folds=[]).model
+    # Too few labels to measure the losses, so all are equal, and blank cells add nothing.
     mix = Mix(
         weights=_MIX_WEIGHTS,
         prior=targets.prior().astype(np.float32),

@@ -42,7 +42,8 @@ class TrainingPlan:
     evidence_folds: int = 1
     """How many folds may score the winner of a search on the validation split."""
     sole_config: ModelConfig | None = None
-    """What the recipe trains, if it has nothing to choose: no config, epoch or penalty."""
+    """The recipe's only config, if held-out cases choose nothing for it: no config, best epoch or
+    penalty. Cross-validation may then do without inner folds."""
     deadline: float | None = None
     """When the time budget ends, by `time.monotonic`, if there is one."""
     expected_end: float | None = None
@@ -75,9 +76,10 @@ def plan_training(
 
 
 def fixed_plan(config: ModelConfig, options: TrainOptions, folds: int) -> TrainingPlan:
-    """Returns the plan of `quick` and `paper`: one config, and at most its use of privileged data.
+    """Returns the plan of `quick` and `paper`, which train one config.
 
-    With several `folds`, every bag is held out once, and the model then trains on them all.
+    All that they may search is how to use privileged data. With several `folds`, every bag is held
+    out once, and the model then trains on them all.
     """
     refits = folds > 1 or config.ends_on_all_bags
     first = replace(first_config(config, options), keep_best=not refits)
@@ -88,6 +90,8 @@ def fixed_plan(config: ModelConfig, options: TrainOptions, folds: int) -> Traini
         best = try_slack_stream(search, best, config, options, lambdas)
         return search.refitted(best) if refits else best
 
+    # Held-out cases choose the best epoch of a single fold, a linear probe's penalty, and the slack
+    # stream's lambda.
     has_a_choice = folds == 1 or config.is_linear_probe or len(lambdas) > 0
     sole_config = None if has_a_choice else first
     return TrainingPlan(recipe, config, options.seed, search_folds=folds, sole_config=sole_config)
@@ -128,6 +132,7 @@ def fit_ensemble(
     folds = []
     if plan.search_folds > 1:
         folds = runner.workspace.folds.of_bags(np.sort(np.concatenate(split_with_instances)))
+    # The validation split serves if the plan asks for it, or if the bags can't be dealt into folds.
     folds = folds or [single_fold(records, split_with_instances)]
     search = Search(runner, prefix, folds, announce=False, split=split_with_instances)
     if publish:

@@ -34,7 +34,8 @@ from tf_records.splitting.folds import FoldAssignment, row_folds
 _log = logging.getLogger(__name__)
 _MOST_INSTANCES = 10_000
 _LEAST_BAGS = 20
-# Cases of rare classes are left out of the sample, unless they are more than this share.
+# Cases of rare classes are left out of the sample of what is usual, unless they are more than this
+# share of all cases.
 _MOST_RARE_SHARE = 0.05
 _PHOTOS_FOR_THE_COPY_THRESHOLD = 500
 _MOST_CURVE_CASES = 1000
@@ -43,7 +44,7 @@ _CHANCE_TO_KEEP_A_VIEW = 0.6
 
 
 class _Instances(NamedTuple):
-    """Some whole bags' instances, as a network sees them."""
+    """The features that a network gives for all the instances of some bags."""
 
     bags: np.ndarray
     """[instances]: the bag of each."""
@@ -73,6 +74,7 @@ def fit_review_checks(
 
     What is unfamiliar, and what is a copy, is the same for every target. So the target that is
     trained first fits those checks for all, and writes the run's index of its photos.
+    `stored_records` are the target's records before any photo was given a view.
     """
     _log.info("Fitting the checks for review.")
     records = runner.records
@@ -84,7 +86,7 @@ def fit_review_checks(
         bags=np.concatenate([batch.bags for batch in batches]),
         features=np.concatenate([batch.features for batch in batches]),
     )
-    # A backbone that has learnt these labels would flatter every point.
+    # A fine-tuned backbone has learnt these labels, so every point of a curve would be too high.
     curve = [] if member.config.fine_tune else _learning_curve(runner, sample, seed)
     if folder != folder.run.targets[0]:
         return model, curve
@@ -98,6 +100,7 @@ def fit_review_checks(
         return model, curve
 
     def described_bags() -> Iterator[tuple[Bag, PhotoDescriptors]]:
+        """Yields every bag to index: the sample with its out-of-fold scores, and then the rest."""
         yield from _describe(records, member, detector, sample, sample_scores)
         rest = _embed(runner, member.served, np.setdiff1d(bags, sample.bags))
         for batch in chain(rest, _embed_other_targets_bags(runner, member, stored_records)):
@@ -137,9 +140,10 @@ def fit_out_of_distribution(
 
 
 def _sample_bags(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray:
-    """Returns a sample of the bags, in order, to learn what is usual from.
+    """Returns a sorted sample of the bags, from which the detector learns what is usual.
 
-    It lacks the odd few of a class too rare to have been learnt, whose like should be flagged.
+    It leaves out cases whose classes are all too rare to have been learnt, so that new cases like
+    them are flagged as unfamiliar.
     """
     records = runner.records
     if runner.task.marks_classes:
@@ -166,7 +170,10 @@ def _embed(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Iterato
 def _embed_other_targets_bags(
     runner: TrialRunner, member: CandidateMember, stored_records: Records
 ) -> Iterator[_Instances]:
-    """Yields the instances of the cases that other targets train on, and that lack this one."""
+    """Yields the instances of cases that have no label for this target, but train another.
+
+    The run has one index of photos for all its targets, so it must hold these too.
+    """
     is_labelled = np.array([entry.has_target for entry in stored_records.entries])
     is_in_training = np.array(
         [
@@ -190,7 +197,8 @@ def _describe(
     """Yields each bag with its photos' fingerprints and out-of-distribution `scores`."""
     bags = np.unique(instances.bags)
     rows = records.rows(bags)
-    # A photo that the backbone never saw has another's features, and must not look unfamiliar.
+    # A photo past the limit of `photos_a_view` was not embedded, and has the features of another in
+    # its view. It gets the lowest score, so that it does not look unfamiliar.
     was_seen = records.capped_rows(rows, member.config.photos_a_view) == rows
     scores = np.where(was_seen, scores, scores.min())
     fingerprints = np.asarray(detector.fingerprints(instances.features))
@@ -219,11 +227,19 @@ def _highest_similarities(
 def _share_with_edited_copies(
     records: Records, bags: np.ndarray, similarities: dict[int, list[float]], threshold: float
 ) -> float:
-    """Returns the share of cases whose reuse of a photo the records' hashes do not show."""
-    holders = Counter(digest for bag in bags for digest in set(records.entries[bag].photo_hashes))
+    """Estimates the share of cases that will be flagged for an edited copy of another's photo.
+
+    It counts the sampled cases in `similarities` with a photo that reaches the `threshold`. Cases
+    with an exact copy are left out, since the records' hashes already show those.
+    """
+    cases_by_hash = Counter(
+        digest for bag in bags for digest in set(records.entries[bag].photo_hashes)
+    )
     alike_cases = 0
     for bag, photo_similarities in similarities.items():
-        has_exact_copy = any(holders[digest] > 1 for digest in records.entries[bag].photo_hashes)
+        has_exact_copy = any(
+            cases_by_hash[digest] > 1 for digest in records.entries[bag].photo_hashes
+        )
         if max(photo_similarities, default=0) >= threshold and not has_exact_copy:
             alike_cases += 1
     # A copy and its original are both alike, and only the later one is flagged.
@@ -261,11 +277,13 @@ def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> 
     scores = np.concatenate([batch.scores for batch in batches])
     truth = task.truth(records, bags)
 
-    # In one call, so that all are judged at one calibration.
+    # `bag_losses` calibrates the scores that it is given, so all of them go in one call.
     repeated_truth = truth.of_bags(np.repeat(np.arange(len(bags)), scores.shape[1]))
     losses = task.bag_losses(np.concatenate(scores), repeated_truth).reshape(scores.shape[:2])
     # The root keeps a few hopeless cases from outweighing those that a view would settle.
     root_losses = np.sqrt(np.maximum(losses, 0))
+    # A view's gain is the rise in loss without it. That is unknown (NaN) for a view that the bag
+    # lacks, and for its only one.
     can_hide = is_shown & (is_shown.sum(axis=1, keepdims=True) > 1)
     gains = np.where(can_hide, root_losses[:, 1:] - root_losses[:, :1], np.nan)
     classes = truth.targets if task.marks_classes else np.zeros_like(truth.targets)
@@ -275,7 +293,11 @@ def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> 
 def _score_with_hidden_views(
     runner: TrialRunner, member: CandidateMember, seed: int
 ) -> Iterator[_HiddenViews]:
-    """Yields batches of held-out bags: whole, and again with fewer views, as flagged ones have."""
+    """Yields batches of held-out bags, scored with each of their views hidden in turn.
+
+    Each bag starts with all its views. It may come again starting with a random subset of two or
+    more, since the cases that are flagged often lack views.
+    """
     random = np.random.default_rng(seed)
     view_numbers = np.arange(len(runner.records.schema.sub_bags))
     most_bags = _MOST_VIEW_WORTH_CASES // len(member.trials)
@@ -287,8 +309,10 @@ def _score_with_hidden_views(
             all_views = runner.records.counts[plan.bags] > 0
             fewer_views = all_views & (random.random(all_views.shape) < _CHANCE_TO_KEEP_A_VIEW)
             every_bag = np.ones(len(plan.bags), bool)
-            is_new = (fewer_views != all_views).any(axis=1) & (fewer_views.sum(axis=1) > 1)
-            for is_shown, is_kept in ((all_views, every_bag), (fewer_views, is_new)):
+            has_usable_subset = (fewer_views != all_views).any(axis=1) & (
+                fewer_views.sum(axis=1) > 1
+            )
+            for is_shown, is_kept in ((all_views, every_bag), (fewer_views, has_usable_subset)):
                 if not is_kept.any():
                     continue
                 masks = [is_shown, *(is_shown & (view_numbers != view) for view in view_numbers)]

@@ -27,7 +27,11 @@ _FEWEST_RESCORED_CASES = 500
 
 
 def with_served_moves(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
-    """Returns the ensemble with the members' part of `served_moves` added to that of any stack."""
+    """Returns the ensemble with its `served_moves` complete.
+
+    Those are what to add to the out-of-fold scores to make them as sure as the served model's. A
+    stack has already set the part that is due to the column models. This adds the members' part.
+    """
     moves = np.zeros_like(ensemble.out_of_fold.scores)
     if ensemble.served_moves is not None:
         moves += ensemble.served_moves
@@ -47,7 +51,8 @@ def _member_moves(runner: TrialRunner, member: CandidateMember, bags: np.ndarray
         is_held_out = np.isin(bags, trial.held_out)
         if is_held_out.any() and len(trial.train):
             sample = np.sort(random.permutation(trial.train)[:_CASES_TO_COMPARE_ON])
-            # Trials of one config may share a network, so each scorer is used at once.
+            # Trials of one config may share a network, whose weights the next `scorer` replaces. So
+            # each scorer is used before the next is made.
             by_fold = runner.scorer(trial)(sample)
             by_served = runner.scorer(member.served)(sample)
             scores = trial.out_of_fold.scores_of(bags[is_held_out])
@@ -56,10 +61,11 @@ def _member_moves(runner: TrialRunner, member: CandidateMember, bags: np.ndarray
 
 
 def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFolder) -> Ensemble:
-    """Returns the ensemble with out-of-fold scores in float32, if it was searched for in int8.
+    """Returns the ensemble with out-of-fold scores in float32, if it was trained on int8 features.
 
-    The model's promise must rest on such scores. Cases past a limit keep theirs, and are marked as
-    no evidence. How far the scores moved is written to the folder.
+    The model answers in float32, so its promise must rest on such scores. To save time only so many
+    cases are scored again. The others keep their int8 scores, and are listed in `scored_in_int8`.
+    How far the scores moved is written to the folder.
     """
     if not any(in_int8(member.config) for member in ensemble.members):
         return ensemble
@@ -68,8 +74,8 @@ def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFo
     fair_bags = _shuffled_by_id(records, out_of_fold.bags[records.is_fair_sample(out_of_fold.bags)])
     photos_so_far = np.cumsum(records.counts[fair_bags].sum(axis=1))
     count = max(np.sum(photos_so_far <= MOST_RESCORED_PHOTOS), _FEWEST_RESCORED_CASES)
-    has_photos = records.counts[out_of_fold.bags].any(axis=1)
-    is_rescored = has_photos & np.isin(out_of_fold.bags, fair_bags[:count])
+    has_instances = records.counts[out_of_fold.bags].any(axis=1)
+    is_rescored = has_instances & np.isin(out_of_fold.bags, fair_bags[:count])
     bags = out_of_fold.bags[is_rescored]
     if not len(bags):
         return ensemble
@@ -80,7 +86,8 @@ def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFo
     exact_runner = runner.with_workspace(runner.workspace.with_bags(bags))
     exact_scores, _ = exact.score(exact_runner, bags, by_folds=True)
     int8_scores, _ = ensemble.score(runner, bags, by_folds=True)
-    # The column models have seen these bags, so only the difference is taken over.
+    # The column models trained on these bags, so these scores are not out of fold. Only the change
+    # from int8 to float32 is added to the true out-of-fold scores.
     moves = np.zeros_like(out_of_fold.scores)
     moves[is_rescored] = exact_scores - int8_scores
     save_float32_moves(moves, folder)
@@ -105,7 +112,10 @@ def _in_float32(member: CandidateMember) -> CandidateMember:
 
 
 def _shuffled_by_id(records: Records, bags: np.ndarray) -> np.ndarray:
-    """Orders bags by a hash of their ids, so that after an append the first are mostly cached."""
+    """Returns the bags in a random order that depends only on their ids.
+
+    After an append, the first ones are then mostly the same cases, whose features are cached.
+    """
 
     def hash_of(bag: int) -> bytes:
         return hashlib.sha256(ascii((0, records.entries[bag].id)).encode()).digest()

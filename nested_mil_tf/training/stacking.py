@@ -35,8 +35,10 @@ from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, FoldAssignment
 
 _MOST_BAGS = 20_000
+# The mix divides by a loss, so that is kept above zero.
 _LEAST_LOSS = 1e-6
-# Each bag has a second row, in which this share of the cells is blank, and which counts for less.
+# So that the models cope with blank cells, each bag has a second row, in which this share of the
+# cells is blank. That row has `_BLANKED_WEIGHT` of the bag's weight.
 _BLANK_RATE = 0.2
 _BLANKED_WEIGHT = 0.25
 
@@ -89,7 +91,10 @@ class _Weighing(NamedTuple):
 
 
 class _Weighings(NamedTuple):
-    """The first three are fitted on the bags that have all scores, so their losses compare."""
+    """A weighing for each thing that a case may have: photos, columns, or both.
+
+    The first three are fitted on the bags that have all scores, so their losses can be compared.
+    """
 
     both: _Weighing
     photos_alone: _Weighing
@@ -105,7 +110,8 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     """
     records = runner.records
     folds = runner.workspace.folds
-    # The stack weighs the members anew, and takes each one's scores to hold the prior once.
+    # The stack weighs the members anew. It subtracts the prior from each one's scores, which is
+    # right only for scores that no blend has scaled.
     members = [replace(member, weight=1.0) for member in ensemble.members]
     candidate = replace(ensemble.candidate, members=members)
     bags = _limit_bags(np.concatenate(split), candidate.out_of_fold.bags, seed)
@@ -114,6 +120,7 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     inputs = _stack_inputs(candidate, column_models, bags, targets, folds)
     weighings = _weigh_as_of_each_period(inputs, folds)
 
+    # Each bag gets the out-of-fold score of the weighing that suits what it has.
     scores = np.tile(inputs.prior, (len(bags), 1))
     scores[inputs.has_column_scores] = weighings.without_photos.out_of_fold.scores
     scores[inputs.has_all_scores] = weighings.both.out_of_fold.scores
@@ -125,24 +132,31 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     has_no_cells = inputs.has_all_scores & blank.all(axis=1)
     scores[has_no_cells] = weighings.photos_alone.out_of_fold.scores_of(bags[has_no_cells])
 
-    has_photos = records.counts[bags].any(axis=1)
-    is_evidence = _evidence(inputs, has_photos, is_validation=np.isin(bags, split[1]))
+    has_instances = records.counts[bags].any(axis=1)
+    is_for_calibration = _marks_for_calibration(
+        inputs, has_instances, is_validation=np.isin(bags, split[1])
+    )
     sure_scores = inputs.scores + inputs.served_moves
-    served_scores, error_factor = stack.mix(list(sure_scores.swapaxes(0, 1)), has_photos, blank)
-    evidence = bags[is_evidence]
+    served_scores, error_factor = stack.mix(list(sure_scores.swapaxes(0, 1)), has_instances, blank)
+    calibration_bags = bags[is_for_calibration]
     return Ensemble(
         candidate=candidate,
-        out_of_fold=OutOfFoldScores(evidence, scores[is_evidence]),
-        error_cues=error_cues_from(records.counts[evidence], error_factor.numpy()[is_evidence]),
+        out_of_fold=OutOfFoldScores(calibration_bags, scores[is_for_calibration]),
+        error_cues=error_cues_from(
+            records.counts[calibration_bags], error_factor.numpy()[is_for_calibration]
+        ),
         leaderboard=[*_leaderboard_rows(candidate, weighings), *ensemble.leaderboard],
         stack=stack,
         stack_bags=bags,
-        served_moves=(served_scores.numpy() - scores)[is_evidence],
+        served_moves=(served_scores.numpy() - scores)[is_for_calibration],
     )
 
 
 def _limit_bags(bags: np.ndarray, preferred: np.ndarray, seed: int) -> np.ndarray:
-    """Returns the bags in order, or if too many, a sample that is up to half `preferred` ones."""
+    """Returns the bags sorted, or a sample of `_MOST_BAGS` of them if there are more.
+
+    Up to half of the sample is drawn first from the `preferred` bags, and the rest from any.
+    """
     shuffled = np.random.default_rng(seed).permutation(bags)
     first = shuffled[np.isin(shuffled, preferred)][: _MOST_BAGS // 2]
     others = shuffled[~np.isin(shuffled, first)][: _MOST_BAGS - len(first)]
@@ -183,7 +197,8 @@ def _fit_column_models(
     trees, tree_scores = fit(TreeLearner(seed), column_encoder.tree_features(rows))
     experts = Experts(column_encoder, linear, trees)
 
-    # A backbone that learnt from these bags would flatter the joint model.
+    # Only a frozen encoder will do: a backbone that learnt from these bags would make the joint
+    # model's out-of-fold scores too good.
     encoders = [runner.encoder(member.served) for member in candidate.members]
     usable = [position for position, encoder in enumerate(encoders) if can_summarise(encoder)]
     if not usable or count < FEWEST_CASES:
@@ -199,9 +214,10 @@ def _fit_column_models(
 
 
 def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
-    """Returns a move for each out-of-fold score, or zeros if the folds' models were not kept.
+    """Returns what to add to each out-of-fold score to make it as sure as the served model's.
 
-    `features` has the bags' first rows alone, and the models are compared on those.
+    It is zero if the learner did not keep its folds' models. `features` has each bag's first row,
+    without its blanked copy, and the models are compared on those.
     """
     out_of_fold = fit.out_of_fold
     moves = np.zeros_like(out_of_fold.scores)
@@ -209,9 +225,9 @@ def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.n
         return moves
     for fold_model, (train, held_out) in zip(fit.fold_models, folds, strict=True):
         learnt = features[train[train < len(features)]]
-        places = np.searchsorted(out_of_fold.bags, held_out)
-        moves[places] = move_to_served(
-            out_of_fold.scores[places],
+        positions = np.searchsorted(out_of_fold.bags, held_out)
+        moves[positions] = move_to_served(
+            out_of_fold.scores[positions],
             np.asarray(fold_model(learnt)),
             np.asarray(fit.model(learnt)),
         )
@@ -245,9 +261,10 @@ def _stack_inputs(
 
 
 def _weigh_as_of_each_period(inputs: _StackInputs, folds: FoldAssignment) -> _Weighings:
-    """Returns the weights from all bags, with out-of-fold scores that know of no later period.
+    """Returns the weights from all bags, with out-of-fold scores that use no later period.
 
-    Forward in time, not even the prior or the choice among the weighings may come from one.
+    If the folds go forward in time, not even the prior or the choice of the best weighing may come
+    from a later period. So each period's scores come from a `_weigh` of the bags known by then.
     """
     weighings = _weigh(inputs, folds, is_known=np.ones(len(inputs.bags), bool))
     if not folds.is_forward:
@@ -267,7 +284,7 @@ def _weigh_as_of_each_period(inputs: _StackInputs, folds: FoldAssignment) -> _We
 
 
 def _weigh(inputs: _StackInputs, folds: FoldAssignment, is_known: np.ndarray) -> _Weighings:
-    """Weighs the experts for each thing that a case may have, on the bags marked as known."""
+    """Weighs the experts for photos, for columns and for both, on the `is_known` bags."""
     prior = inputs.targets.of_rows(is_known).prior().astype(np.float32)
 
     def weigh(experts: Sequence[int], has_scores: np.ndarray) -> _Weighing:
@@ -283,16 +300,18 @@ def _weigh(inputs: _StackInputs, folds: FoldAssignment, is_known: np.ndarray) ->
     all_experts = weigh(range(inputs.scores.shape[1]), inputs.has_all_scores)
     photos_alone = weigh(range(inputs.member_count), inputs.has_all_scores)
     columns_alone = weigh(linear_and_trees, inputs.has_all_scores)
-    # Never worse than the better alone: weights that don't carry over to other cases lose here.
+    # A case with both uses the photos or the columns alone if that has the lower out-of-fold loss,
+    # so stacking never does worse than either.
     both = min(all_experts, photos_alone, columns_alone, key=lambda weighing: weighing.loss)
     without_photos = weigh(linear_and_trees, inputs.has_column_scores)
     return _Weighings(both, photos_alone, columns_alone, without_photos)
 
 
 def _mix(weighings: _Weighings, prior: np.ndarray, column_count: int) -> Mix:
-    """Returns the mix of these weighings, as yet with no loss for a blank column."""
+    """Returns the `Mix` of these weighings. Its `blank_losses` are zeros until measured."""
     both, photos_alone, columns_alone, without_photos = weighings
     models = [both.model, photos_alone.model, without_photos.model]
+    # A case that lacks photos or columns is never expected to do better than one with both.
     least_loss = max(both.loss, _LEAST_LOSS)
     losses = np.maximum([both.loss, photos_alone.loss, columns_alone.loss], least_loss)
     return Mix(
@@ -311,15 +330,17 @@ def _measure_blanks(
     scores: np.ndarray,
     targets: Targets,
 ) -> np.ndarray:
-    """Returns the mix's `blank_losses`, from how far blanking a column moves the stack's scores.
+    """Returns the mix's `blank_losses`: how much the loss rises when each column is blank.
 
-    The experts have trained on these bags, so each move is added to the out-of-fold `scores` in
-    both directions: that keeps its size, and drops what it knows of the answer.
+    Blanking a column moves the stack's scores. The experts have trained on these bags, so the
+    direction of that move gives away the answer. The move is therefore added to the out-of-fold
+    `scores` in both directions, and the two losses are averaged, so that only its size counts.
     """
     # The members' scores cancel out of a move, so any will do.
     member_scores = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
 
     def scores_by_kind(cells: ReadCells) -> dict[int, np.ndarray]:
+        """Returns the stack's scores by its weights for BOTH, and by those for COLUMNS_ALONE."""
         columns = stack.experts.score_columns(cells)
         # With no cell marked as blank, the weights of the kind that is asked for are used.
         columns = columns._replace(blank=np.zeros_like(columns.blank))
@@ -341,13 +362,17 @@ def _measure_blanks(
     return blank_losses
 
 
-def _evidence(
-    inputs: _StackInputs, has_photos: np.ndarray, is_validation: np.ndarray
+def _marks_for_calibration(
+    inputs: _StackInputs, has_instances: np.ndarray, is_validation: np.ndarray
 ) -> np.ndarray:
-    """Marks the bags to calibrate on. Those without photos join in the others' proportion."""
-    columns_only = inputs.has_column_scores & ~has_photos
+    """Marks the bags to calibrate on: those with all scores, and some or all without photos.
+
+    If only the validation cases with photos were held out, only the validation cases without photos
+    join them. So both kinds keep the proportion that they have in the data.
+    """
+    columns_only = inputs.has_column_scores & ~has_instances
     every_photo_case_is_held_out = inputs.has_all_scores[
-        inputs.has_column_scores & has_photos
+        inputs.has_column_scores & has_instances
     ].all()
     if not every_photo_case_is_held_out:
         columns_only &= is_validation

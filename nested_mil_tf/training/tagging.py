@@ -1,4 +1,7 @@
-"""Learning the views from the tagged photos, and tagging the others."""
+"""Learning the views from the tagged photos, and tagging the others.
+
+To tag a photo is to say which view it shows. The tagger is the model that guesses that.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -72,7 +75,7 @@ class Tagging:
         return self._fitted(_encoder_for(runner, ensemble)).tagger
 
     def as_if_untagged(self, runner: TrialRunner, ensemble: Ensemble) -> Retagged:
-        """Returns the runner's records with each photo in use in the view that is guessed for it.
+        """Returns the runner's records, with each photo of its bags in the view guessed for it.
 
         The guess is out of fold: it is that of a tagger which never saw the photo's case.
         """
@@ -81,6 +84,7 @@ class Tagging:
         rows = runner.records.rows(runner.workspace.bags)
         row_bags, _ = runner.records.locate(rows)
         row_models = [model_without_bag[bag] for bag in row_bags.tolist()]
+        # A model holds arrays and can't be hashed, so they are told apart by identity.
         distinct_models = {id(model): model for model in row_models}.values()
         tags = np.zeros(len(rows), int)
         for model in distinct_models:
@@ -165,7 +169,8 @@ def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTag
     for (_, held_out), fold_model in zip(folds, fit.fold_models, strict=True):
         model_by_number[fold_numbers[row_bags[held_out[0]]]] = fold_model
         model_without_bag |= dict.fromkeys(row_bags[held_out].tolist(), fold_model)
-    # A bag that no fold holds out taught none, and takes any model of its own fold or period.
+    # A bag that no fold holds out had no photo in the sample, so no model learnt from it. It takes
+    # a model of its own fold or period, or else the one fitted on all rows.
     for bag in workspace.bags.tolist():
         model_without_bag.setdefault(bag, model_by_number.get(fold_numbers[bag], fit.model))
     return _FittedTagger(tagger, model_without_bag)

@@ -30,7 +30,8 @@ from tf_records.records import Records
 from tf_records.splitting.folds import group_count
 from tf_records.tables.table import column_key
 
-# Enough photos to win back the time of converting the backbone, and of scoring some in float32.
+# By the precision that would be used otherwise: from this many photos on, int8 saves more time than
+# it costs to convert the backbone, and to score some photos again in float32.
 _PHOTOS_FOR_INT8 = {"float32": 10_000, "bfloat16": 45_000}
 
 
@@ -54,7 +55,7 @@ def learning_problem(records: Records, options: TrainOptions) -> LearningProblem
 
 
 def stored_task(records: Records, folder: TargetFolder) -> Task:
-    """Returns the task that the target began with, whatever this release would make of it."""
+    """Returns the task as run.json stored it, so that a stopped run goes on with the same one."""
     return storage.from_json(folder.setup.task, TASKS[records.schema.target.task], folder.path)
 
 
@@ -89,6 +90,7 @@ def starting_config(problem: LearningProblem, precision: Precision) -> ModelConf
     settled |= _config_flags(problem, method_name)
     settings = method_named(method_name).defaults(problem, settled) | settled
 
+    # One number in --slots stands for every view.
     slots = list(settings["slots"])
     settings["slots"] = slots * len(records.schema.sub_bags) if len(slots) == 1 else slots
     has_captions = any(entry.has_captions for entry in problem.training_entries)
@@ -143,7 +145,7 @@ def _config_flags(problem: LearningProblem, method_name: str) -> Settings:
 
 
 def without_ignored_columns(records: Records, options: TrainOptions) -> Records:
-    """Returns the records as a model sees them that does without --ignore_columns."""
+    """Returns the records without the input columns that --ignore_columns names."""
     ignored = _columns_named_by("ignore_columns", records, options)
     if not ignored:
         return records
@@ -160,7 +162,10 @@ def without_ignored_columns(records: Records, options: TrainOptions) -> Records:
 
 
 def _check_columns(records: Records, options: TrainOptions) -> None:
-    """Refuses input columns that leak the target, unless they are kept, and any for a paper."""
+    """Refuses columns that leak the target, unless --keep_columns names them.
+
+    With the recipe `paper`, it refuses every input column.
+    """
     kept = _columns_named_by("keep_columns", records, options)
     if leaking := [name for name in leaking_columns(records) if name not in kept]:
         raise InputError(leakage_message(leaking))
@@ -185,6 +190,7 @@ def _columns_named_by(flag: str, records: Records, options: TrainOptions) -> lis
 
 def _check_combination(problem: LearningProblem, config: ModelConfig, policy: ReviewPolicy) -> None:
     """Raises an InputError for the first conflict among the flags, the records and the config."""
+    # Called only for its errors: it raises for a policy that the task can't obey.
     problem.task.read_policy(policy, problem.records.schema.target.name)
     messages = chain(
         _task_conflicts(problem),
@@ -238,7 +244,7 @@ def _label_conflicts(problem: LearningProblem, config: ModelConfig) -> Iterator[
 
 
 def _flag_conflicts(problem: LearningProblem, config: ModelConfig) -> Iterator[str]:
-    """Yields a message for each flag, of those that all methods have, that can't be obeyed."""
+    """Yields a message for each flag that can't be obeyed, among those common to all methods."""
     given = problem.given
     records = problem.records
     if config.backbone == KERAS_VGG16:

@@ -81,6 +81,7 @@ def train_run(
             _log.info("%s is already trained.", run.path)
         else:
             _train_unfinished_targets(records, working_run, requests, placement, other)
+        # Several targets divide a --review_share among them once all are trained.
         if placement.is_chief:  # Even a finished run may have been stopped just before this.
             settle_review_share(run, options.review_policy)
 
@@ -110,11 +111,11 @@ def train_target(
             workspace = tagging.tagged_workspace(plan.first_config, folder)
         runner = TrialRunner(workspace, folder.path)
 
-        # Learners: the networks or linear probes that the recipe chooses, and any of the columns.
+        # Learners: the networks or linear probes that the recipe chooses, and any column models.
         publish = partial(_save_early_model, runner, policy, tagging, folder)
         ensemble = fit_ensemble(runner, plan, split, publish=publish)
 
-        # Out-of-fold scores, made as like the served model's as they can be.
+        # Out-of-fold scores, adjusted for the served model, which is surer and answers in float32.
         ensemble = with_served_moves(runner, ensemble)
         ensemble = rescore_in_float32(runner, ensemble, folder)
 
@@ -198,6 +199,7 @@ def _folder_for_this_worker(run: RunFolder, placement: Placement) -> Iterator[Ru
         return
 
     def wait_for_all_workers() -> None:
+        """Returns once every worker has called it, since agreeing on any value waits for all."""
         placement.agreed(np.ones(1, np.float32))
 
     try:
@@ -217,7 +219,7 @@ def _folder_for_this_worker(run: RunFolder, placement: Placement) -> Iterator[Ru
 
 
 def _copy_state(source: str, destination: str) -> None:
-    """Copies a run folder, without its curves and any records in it."""
+    """Copies a run folder, without its TensorBoard logs and any records in it."""
     for path in storage.files_under(source):
         inside = path.removeprefix(source).lstrip("/" + os.sep)
         if not inside.startswith(("tensorboard", RECORDS_FOLDER)):

@@ -90,7 +90,11 @@ class Candidate:
         return self.task.calibrated_scores(scores, self.truth)
 
     def leaderboard_row(self) -> LeaderboardRow:
-        """Returns its row, without the figures of single configurations."""
+        """Returns its row on the leaderboard.
+
+        Figures with a "/" in their name, which are for the bags with one set of views, are left
+        out.
+        """
         figures = {name: value for name, value in self.figures.items() if "/" not in name}
         return {"candidate": self.label, "held_out_bags": len(self.out_of_fold.bags), **figures}
 
@@ -110,7 +114,10 @@ class Candidate:
         return bool(gains.mean() > standard_errors * standard_error)
 
     def blended_with(self, other: "Candidate") -> "Candidate":
-        """Returns the blend in which every member counts equally, at its own best temperature."""
+        """Returns the blend in which every member counts equally, at its own best temperature.
+
+        Both candidates must have held out the same bags.
+        """
         scores = self.out_of_fold.scores
         other_scores = other.out_of_fold.scores
         share = len(self.members) / (len(self.members) + len(other.members))

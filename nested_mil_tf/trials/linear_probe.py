@@ -28,7 +28,7 @@ from tf_records.splitting.folds import Fold
 
 _AUGMENTED_COPIES = 2
 _BAGS_A_BATCH = 256
-_MOST_POOL_BAGS = 2000
+_MOST_BAGS_TO_CENTRE_ON = 2000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LinearProbe:
     head: Linear
 
     def load_into(self, network: LinearProbeNetwork) -> None:
-        """Gives these weights to the network, and so to each of its configuration graphs."""
+        """Gives these weights to the network. Its graphs for each set of views share them."""
         Weights(network.variables).restore(self.frozen_weights)
         network.set_head(self.head.kernel, self.head.bias)
 
@@ -50,8 +50,9 @@ def fit_linear_probe(
 ) -> Fit[LinearProbe]:
     """Solves for a head on all of `trial.train`, which is sorted, and for one on each fold of it.
 
-    The folds, and the out-of-fold scores that come back, name bags of the records. Each bag is a
-    row as it is, and further rows with photos and views hidden, or mirrored.
+    The folds, and the out-of-fold scores that come back, name bags of the records. The learner gets
+    one row for each bag as it is, and then augmented copies, with photos and views hidden or
+    mirrored. Copies are trained on, and never held out.
     """
     workspace = trial.workspace
     bags = trial.train
@@ -72,6 +73,7 @@ def fit_linear_probe(
     ]
     fit = _learner(network, trial).fit(features, targets, row_folds)
 
+    # On several machines, every worker takes the chief's solution, so that all have the same model.
     agreed = workspace.placement.agreed
     frozen_weights = Weights(network.variables).state()
 
@@ -89,7 +91,8 @@ def _learner(network: LinearProbeNetwork, trial: Trial) -> Learner[Linear]:
         are_names_given = bool(trial.records.schema.target.class_descriptions)
         learner = ClassNameLearner(_zero_shot_head(network, trial), are_names_given)
     if trial.workspace.folds.is_forward:
-        # A few labels must not set the temperature of what the names say.
+        # With class names there may be only a few labels, too few to rescale the zero-shot scores
+        # by.
         return ForwardInTime(learner, rescales=not trial.config.uses_class_names)
     return learner
 
@@ -99,7 +102,7 @@ def _zero_shot_head(network: LinearProbeNetwork, trial: Trial) -> Linear:
     assert trial.config.backbone
     name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.schema.target)
     bags = trial.workspace.bags
-    sample = bags[:: len(bags) // _MOST_POOL_BAGS + 1]
+    sample = bags[:: len(bags) // _MOST_BAGS_TO_CENTRE_ON + 1]
     pool = _pooled_features(network, trial, TrialData(trial).whole_bag_plans(sample))
     return zero_shot_model(network.head_directions(name_vectors), pool)
 

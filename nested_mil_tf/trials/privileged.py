@@ -7,12 +7,16 @@ from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.search import Search
 
-# The likeliest comes first.
+# The weights of the slack loss to try. The one that is likeliest to win comes first.
 _LAMBDAS = (0.01, 0.1, 1.0)
 
 
 def first_config(config: ModelConfig, options: TrainOptions) -> ModelConfig:
-    """Returns the config to search with: boxes as direct targets if allowed, and no slack yet."""
+    """Returns the config that a search starts with, which does not use the slack stream.
+
+    Boxes are used as direct targets, unless the options require the slack stream. Otherwise the
+    config has no privileged data, until `try_slack_stream` adds it.
+    """
     if config.privileged == "boxes" and _required_method(options) != "slack":
         return replace(config, privileged_method="direct")
     return _without_privileged_data(config)
@@ -26,7 +30,7 @@ def slack_lambdas(config: ModelConfig, options: TrainOptions) -> tuple[float, ..
     if options.slack_lambda is not None:
         return (options.slack_lambda,)
     if config.privileged == "boxes" and method is None:
-        # Against direct targets, which usually win by far, the likeliest value is trial enough.
+        # Direct targets usually beat the slack stream by far, so one lambda is enough to check.
         return _LAMBDAS[:1]
     return _LAMBDAS
 
@@ -47,6 +51,8 @@ def try_slack_stream(
         return best
     plain_config = _without_privileged_data(best.config)
     plain = search.attempt(f"{plain_config.label()}, no privileged data", plain_config)
+    # The slack candidates compete with `best` if it uses boxes directly, and with `plain` unless
+    # the options insist on privileged data.
     allowed = []
     if best.config.privileged != "none":
         allowed.append(best)
@@ -67,4 +73,8 @@ def _required_method(options: TrainOptions) -> str | None:
 
 
 def _without_privileged_data(config: ModelConfig) -> ModelConfig:
+    """Returns the config without privileged data, and with fixed values for what then has no use.
+
+    So configs that differed only in those are equal, and a search trains them once.
+    """
     return replace(config, privileged="none", privileged_method="slack", slack_lambda=0.0)

@@ -75,9 +75,10 @@ class OpenedNetwork(NamedTuple):
 
 
 class TrialRunner:
-    """Runs trials, each in a folder of its name: a finished one is read back, a broken one goes on.
+    """Runs trials, each in a folder of its name.
 
-    Either keeps the config and the encoder that it began with, whatever is asked for now.
+    A finished trial is read back, and an interrupted one goes on from its checkpoint. Both keep the
+    config and the encoder that they began with, even if the caller asks for others.
     """
 
     def __init__(self, workspace: Workspace, folder: str) -> None:
@@ -91,7 +92,7 @@ class TrialRunner:
 
     @property
     def slowest(self) -> float:
-        """Returns the most seconds that one config's trials took together, beside its features."""
+        """Returns the total seconds of the slowest config's trials, not counting its features."""
         return max(self._seconds_by_config.values(), default=0.0)
 
     def with_workspace(self, workspace: Workspace) -> "TrialRunner":
@@ -138,9 +139,10 @@ class TrialRunner:
     def stepwise(
         self, name: str, config: ModelConfig, fold: Fold, continues: str | None = None
     ) -> Iterator[tuple[str, Member, Trial]]:
-        """Trains as `run` does, and yields each phase's name when that phase is over.
+        """Trains as `run` does, and after each phase yields its name, the member and the trial.
 
-        On resuming, the phases that were finished pass with the later weights.
+        After a stop, the phases that were already finished are yielded too. The member then has the
+        checkpoint's weights, and not those that it had at the end of that phase.
         """
         member, trial = self._build(name, self._spec(name, config, continues), fold, continues)
         return ((phase, member, trial) for phase in self._fit_phases(name, member, trial))
@@ -163,7 +165,7 @@ class TrialRunner:
         ]
         no_scores = OutOfFoldScores.from_folds([], self.task.outputs)
         on_all_bags = TrialResult(name, spec, bags, no_scores, fitted.model)
-        # A fold that holds nothing out trains on all the bags.
+        # If no fold holds anything out, the probe of all the bags is the only trial.
         return SolvedTrials(by_fold or [on_all_bags], on_all_bags)
 
     def opened(self, result: TrialResult) -> OpenedNetwork:
@@ -201,7 +203,10 @@ class TrialRunner:
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored(_NETWORK_PART)
 
     def _spec(self, name: str, config: ModelConfig, earlier_trial: str | None) -> MemberSpec:
-        """Returns the spec that the trial began with, or else one with a new or shared encoder."""
+        """Returns the trial's stored spec if it has a checkpoint, or else a new spec for `config`.
+
+        A new one has the encoder of `earlier_trial`, if that is given.
+        """
         if storage.exists(self._path(name, CHECKPOINT_FILE)):
             return self._stored_spec(name)
         if earlier_trial:
@@ -256,7 +261,7 @@ class TrialRunner:
 
     @contextmanager
     def _timed(self, trial: Trial) -> Iterator[None]:
-        """Adds the block's seconds to those of the trial's config, but not its features'."""
+        """Adds the block's seconds to the config's total, not counting its features."""
         if trial.encoder.frozen:
             # Loading one row makes the features of all, before the clock starts.
             first_row = row_plan(self.workspace.seen_rows(photos_a_view=1)[:1])

@@ -20,7 +20,9 @@ from tf_records.records import Records
 from tf_records.splitting.folds import FOLDS, Fold
 
 _log = logging.getLogger(__name__)
-_ENOUGH_VALIDATION_BAGS = 2000
+# A validation split of this size is evidence enough for the calibration and its promise.
+_VALIDATION_BAGS_TO_NEED_NO_FOLDS = 2000
+# A network that scores regions trains slowly, so it gets fewer folds.
 _FOLDS_WITH_REGIONS = 3
 
 
@@ -52,7 +54,10 @@ class Search:
         return np.sort(np.concatenate(self.split or self.folds[0]))
 
     def pilot(self, config: ModelConfig) -> None:
-        """Runs the first trial of the first candidate, which shows how long one takes."""
+        """Runs the first trial of the first candidate, which shows how long one takes.
+
+        `attempt` later finds that trial finished, so no work is repeated.
+        """
         self.runner.run(self._trial_name(fold_number=0), config, self.folds[0])
 
     def attempt(
@@ -83,15 +88,18 @@ class Search:
         return candidate
 
     def cross_fitted(self, candidate: Candidate) -> Candidate:
-        """Returns the same configs and weights, trained and scored on the workspace's folds.
+        """Returns the same configs and blend weights, trained and scored on the workspace's folds.
 
-        That gives more evidence than a search on the validation split left. A candidate that
-        fine-tunes comes back as it is.
+        A search on the validation split scores only that split. This scores every bag, which gives
+        the calibration more evidence. A candidate that fine-tunes would take too long, and comes
+        back as it is.
         """
         folds = self.runner.workspace.folds.of_bags(self.bags)
         if len(folds) < 2 or any(member.config.fine_tune for member in candidate.members):
             return candidate
-        wider = Search(self.runner, f"{self.prefix}evidence", folds, False, self.split)
+        wider = Search(
+            self.runner, f"{self.prefix}evidence", folds, announce=False, split=self.split
+        )
         members = [
             replace(wider.attempt(candidate.label, member.config).leading, weight=member.weight)
             for member in candidate.members
@@ -105,13 +113,13 @@ class Search:
 
         A member that fine-tunes is trained anew only if its config asks for that.
         """
-        all_bags = (self.bags, np.zeros(0, int))
+        fold_of_all_bags = (self.bags, np.zeros(0, int))
         members = []
         for number, member in enumerate(candidate.members, 1):
             config = member.config
             if member.refit is None and (config.ends_on_all_bags or not config.fine_tune):
                 name = f"{self.prefix}refit{number}"
-                refit = self.runner.run(name, config, all_bags, like=member.trials[0].name)
+                refit = self.runner.run(name, config, fold_of_all_bags, like=member.trials[0].name)
                 member = replace(member, refit=refit)
             members.append(member)
         return replace(candidate, members=members)
@@ -156,11 +164,13 @@ Recipe = Callable[[Search], Candidate]
 
 
 def evidence_folds(records: Records, config: ModelConfig) -> int:
-    """Returns how many folds a config is worth, so that every training bag is held out once.
+    """Returns how many folds to train a config on, to get held-out scores to calibrate it with.
 
-    It is 1, for the validation split, where folds are too dear or that split is large enough.
+    With several folds, every training bag is held out once. 1 means that only the validation split
+    is held out. That is chosen if the split is large enough by itself, or if training once a fold
+    would take too long, as with fine-tuning or the papers' schedule.
     """
-    has_enough = len(records.labelled("validation")) >= _ENOUGH_VALIDATION_BAGS
-    if config.fine_tune or config.paper_schedule or has_enough:
+    is_validation_enough = len(records.labelled("validation")) >= _VALIDATION_BAGS_TO_NEED_NO_FOLDS
+    if config.fine_tune or config.paper_schedule or is_validation_enough:
         return 1
     return _FOLDS_WITH_REGIONS if config.backbone and config.can_use_boxes else FOLDS

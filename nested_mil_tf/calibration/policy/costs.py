@@ -58,11 +58,14 @@ class CostTable:
             )
         rows = _rows_of_target(table, target_name)
         typed_costs = {number: spelling_of("number", cells[cost_column]) for number, cells in rows}
+        # Whether the costs are written with a decimal comma, as in 0,5.
         decimal_comma = infer_convention(list(typed_costs.values()), (), table.delimiter)
         labels = {cells[column] for _, cells in rows for column in (truth_column, answer_column)}
+        # Each label as typed, with the class that it means. The word for "no labels" counts as `*`.
         meant_class = {NO_LABELS: _ANY, **matching_classes(labels, classes)}
 
         def key_in(number: int, cells: Sequence[str], column: int, *other_words: str) -> str:
+            """Returns the key of the class in a cell, or raises unless it is in `other_words`."""
             key = label_key(meant_class.get(cells[column], cells[column]))
             if key not in class_keys and key not in other_words:
                 raise InputError(
@@ -88,7 +91,10 @@ class CostTable:
         return cls(path, costs)
 
     def first_cost(self, rows: Sequence[tuple[str, str]], what: str) -> float:
-        """Returns the cost in the first of these rows that it has, or says that `what` has none."""
+        """Returns the cost of the first of these (truth, answer) rows that the table has.
+
+        If it has none of them, it raises an InputError that names the missing cost as `what`.
+        """
         for row in rows:
             if row in self.costs:
                 return self.costs[row]
@@ -116,7 +122,10 @@ class ClassCosts(msgspec.Struct, frozen=True, tag="one_class"):
 
     @classmethod
     def from_table(cls, table: CostTable, classes: Sequence[str]) -> Self:
-        """Gives each pair of classes the cost of the most exact row that fits it."""
+        """Gives each pair of classes the cost of the most specific row that fits it.
+
+        A right answer costs nothing, unless a row names that class as both truth and answer.
+        """
 
         def mistake_cost(truth: str, answer: str) -> float:
             true_key = label_key(truth)

@@ -17,10 +17,12 @@ from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.calibration.policy.review_share import priority_threshold
 from nested_mil_tf.calibration.statistics import mean_or_none
 
-# A share's tolerance has float32's digits, and is raised a little so that rounding flags no more.
+# The tolerance that a --review_share leads to is written with all of float32's digits. It is raised
+# by a small margin, so that rounding flags no further cases.
 _SHARE_TOLERANCE_DIGITS = 7
-_ROUNDING = 1e-5
-# In place of a tolerance that can't be had, those that about so many of the cases meet are tried.
+_RELATIVE_MARGIN = 1e-5
+# If too few cases meet the tolerance, wider ones are tried to suggest to the user: the widths that
+# these shares of the cases meet.
 _SHARES_TO_OFFER = (0.25, 0.5, 0.75, 0.95)
 
 
@@ -42,6 +44,7 @@ def fit_interval_policy(
     if rule.is_proven:
         calibration = _proven_on_unflagged(calibration, intervals, evidence.flagged_anyway, share)
 
+    # A share must hold for the served model, so it is counted on scores as sure as that model's.
     counted = evidence if share is None else evidence.as_served()
     estimates = calibration.estimates(counted.scores, counted.error_cues).numpy().astype(np.float64)
     if share is not None and len(estimates):
@@ -58,10 +61,10 @@ def _proven_on_unflagged(
     flagged_anyway: np.ndarray,
     share_to_flag: float | None,
 ) -> AmountCalibration:
-    """Returns the calibration, widened for the unflagged cases' sake.
+    """Returns the calibration, with intervals wide enough for the promise on unflagged cases.
 
     If too few cases would pass to prove anything, it flags every case instead, and looks for a
-    wider tolerance to offer.
+    wider tolerance to suggest.
     """
     widened = _widened(calibration, intervals, flagged_anyway, share_to_flag)
     if widened is not None:
@@ -116,4 +119,5 @@ def _widths(estimates: np.ndarray) -> np.ndarray:
 
 
 def _widest_to_pass(widths: np.ndarray, flagged_anyway: np.ndarray, share_to_flag: float) -> float:
-    return priority_threshold(widths, flagged_anyway, share_to_flag) * (1 + _ROUNDING)
+    """Returns the width above which to flag, so that at most `share_to_flag` are flagged in all."""
+    return priority_threshold(widths, flagged_anyway, share_to_flag) * (1 + _RELATIVE_MARGIN)

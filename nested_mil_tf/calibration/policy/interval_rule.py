@@ -27,9 +27,10 @@ class IntervalRule(ReviewRule):
     tolerance: str | None = None
     """The widest interval that passes, as `--tolerance` would give it."""
     scale_tolerance: float = 0.0
-    """The widest interval that passes, measured on the amount's scale, if `tolerance` is None."""
+    """The widest interval that passes, measured on the amount's scale, if `tolerance` is None.
+    Only models that were converted from an earlier format have it."""
     tolerance_from: Literal["tolerance", "review_share", ""] = "tolerance"
-    """The flag that set the tolerance, or "" for the default."""
+    """The option that set the tolerance, or "" for the default."""
 
     passing_share: float | None = None
     """The share of the held-out cases that pass without review."""
@@ -41,7 +42,10 @@ class IntervalRule(ReviewRule):
     """Whether all whole cases get equally wide intervals, so that no tolerance can part them."""
 
     def with_default_tolerance(self, baseline_width: float) -> Self:
-        """Returns a copy that passes intervals up to half as wide as one that needs no model."""
+        """Returns a copy that passes intervals up to half the `baseline_width`.
+
+        That is the width of the interval that the training amounts give, without any model.
+        """
         return replace(self, tolerance=tolerance_text(baseline_width / 2), tolerance_from="")
 
     def decide(self, estimates: tf.Tensor, scale: AmountScale) -> Decision:

@@ -35,7 +35,7 @@ from nested_mil_tf.calibration.policy.thresholds import (
 from nested_mil_tf.calibration.statistics import mean_or_none
 
 # Fewer held-out cases than this say too little of costs, a share or the commonest answer.
-_FEWEST_CASES = 30
+_FEWEST_CASES_TO_JUDGE_BY = 30
 _HIGHEST_DEFAULT_ACCURACY = 0.999
 _LADDER_TARGETS = (0.99, 0.98, 0.97, 0.95, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6)
 _MOST_PASSABLE_RUNGS = 5
@@ -69,16 +69,21 @@ def fit_label_policy(
 
 
 def default_accuracy(baseline_accuracy: float) -> float:
-    """Returns 0.95, or the target that halves the baseline's mistakes, if that is higher."""
-    # Halfway from the baseline to 1, in thousandths. Rounding first keeps noise from the ceiling.
+    """Returns 0.95, or the target that halves the baseline's mistakes, if that is higher.
+
+    So if the commonest answer is right for 0.96 of the cases, the target is 0.98.
+    """
+    # Halfway from the baseline to 1, rounded up to thousandths. The inner `round` keeps a
+    # floating-point error from adding one.
     thousandths = math.ceil(round(500 * (1 + baseline_accuracy), 4))
     return min(max(DEFAULT_ACCURACY, thousandths / 1000), _HIGHEST_DEFAULT_ACCURACY)
 
 
 def accuracy_ladder(answers: Answers, target: float, baseline_accuracy: float) -> list[Rung]:
-    """Returns the share that passes at the next higher target, this one, and a few lower ones.
+    """Returns a few target accuracies, each with the share of answers that would pass at it.
 
-    It leaves out other targets that the baseline would meet, and stops once everything passes.
+    They are the next higher target, this one, and some lower ones, for the user to choose from. It
+    leaves out other targets that the baseline would meet, and stops once everything passes.
     """
     others = [other for other in _LADDER_TARGETS if other > baseline_accuracy + 1e-6]
     next_higher = [other for other in others if other > target][-1:]
@@ -119,7 +124,7 @@ def _accuracy_rule(
     """Returns the rule that keeps the `target` accuracy, or the default one if that is None."""
     baseline_accuracy = 0.0
     # A model that leans on class names may have too few labels to tell the commonest answer.
-    if calibration.is_fitted or len(evidence.bags) >= _FEWEST_CASES:
+    if calibration.is_fitted or len(evidence.bags) >= _FEWEST_CASES_TO_JUDGE_BY:
         baseline_accuracy = calibration.baseline_accuracy(evidence.trained_on)
     if target is None:
         target = default_accuracy(baseline_accuracy)
@@ -141,7 +146,12 @@ def _recall_thresholds(
     evidence: CalibrationSet,
     classes: Sequence[str],
 ) -> list[float]:
-    """Returns a threshold for every class. One without a target recall gets one out of reach."""
+    """Returns, for each class, the probability from which a case that is not given it is flagged.
+
+    For a class in --target_recall, it is the highest threshold at which the held-out cases prove
+    that enough of the class's cases are either given it or flagged. Any other class gets
+    `UNREACHABLE`, and so never causes a flag. `probabilities` [cases, classes] are the evidence's.
+    """
     given = _decide(calibration, rule, probabilities).given
     thresholds = [UNREACHABLE] * len(classes)
     for name, recall in rule.target_recall.items():
@@ -159,12 +169,17 @@ def _recall_thresholds(
 def _with_priority_threshold(
     calibration: LabelCalibration, rule: LabelRule, evidence: CalibrationSet, policy: TargetPolicy
 ) -> LabelRule:
-    """Returns the rule, set to flag the policy's share, or without one wherever a review pays."""
-    if len(evidence.bags) < _FEWEST_CASES:
+    """Returns the rule with `flag_above` set, for a policy with a share to flag or with costs.
+
+    With a share, the threshold flags that share of the cases. With costs alone it is 0, since a
+    priority is then what a review is expected to save. Too few cases to judge by flag everything.
+    """
+    if len(evidence.bags) < _FEWEST_CASES_TO_JUDGE_BY:
         return replace(rule, flag_above=FLAG_ALL).with_share(policy, flagged_anyway=np.zeros(0))
     if policy.share_to_flag is None:
         return replace(rule, flag_above=0.0)
-    # A share is of the priorities that will be served, and a recall takes its part first.
+    # The share must hold for the served model's scores. Cases that are flagged for a recall, or for
+    # another reason, use up their part of it first.
     served = evidence.as_served()
     probabilities = calibration.estimates(served.scores, served.error_cues)
     for_recall = _decide(calibration, replace(rule, flag_above=FLAG_NONE), probabilities)
@@ -179,9 +194,11 @@ def _unsure_as_served(
     cross_fitted_probabilities: np.ndarray,
     evidence: CalibrationSet,
 ) -> np.ndarray:
-    """Marks as large a share of the cross-fitted answers as the served model will doubt.
+    """Marks as large a share of the cross-fitted answers as the served model will flag as unsure.
 
-    The rule's threshold suits the served model, whose answers may be surer than these.
+    The rule's threshold was set on the served model's scores, which may be surer than these, so
+    here it would flag another share. Instead the answers of highest priority are marked, beside
+    those that are flagged for a recall, until the shares agree.
     """
     served = evidence.as_served()
     served_probabilities = calibration.estimates(served.scores, served.error_cues)

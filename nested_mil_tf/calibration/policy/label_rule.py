@@ -52,7 +52,8 @@ class LabelRule(ReviewRule):
     costs: Costs | None = None
     target_recall: Mapping[str, float] = field(default_factory=dict)
     recall_thresholds: list[float] = field(default_factory=list)
-    """A case that is not given a class is flagged from this probability of it on. May be empty."""
+    """For each class: a case that is not given it is flagged if its probability is at least this.
+    The list is empty without a `target_recall`."""
 
     ladder: list[Rung] = field(default_factory=list)
     """Its target accuracy and a few others, highest first, for the user to choose from."""
@@ -95,6 +96,7 @@ class LabelRule(ReviewRule):
 
     @property
     def promised(self) -> float | None:
+        """Returns the target accuracy, or None if costs or a share decide what is flagged."""
         return self.target_accuracy if self.flag_above is None else None
 
     @property
@@ -127,6 +129,7 @@ class LabelRule(ReviewRule):
                 f"{cases} can't show that any answers are {100 * self.target_accuracy:g}% "
                 f"accurate, so all will be flagged for review. {self.way_out}"
             )
+        # `recall_threshold` gives 0 for a class with too few cases.
         if 0 in self.recall_thresholds:
             return (
                 f"{cases} have too few of a class to show its --target_recall, so every case that "

@@ -21,7 +21,7 @@ RIVALS = (
     ("target_accuracy", "review_share"),
     ("tolerance", "review_share"),
 )
-"""Pairs of flags that both say what to flag, so that one target can't have both."""
+"""Pairs of options that both say what to flag, so that one target can't have both."""
 
 _SHARE_FLAGS = ("target_accuracy", "review_share", "interval_share")
 _MOST_CLASSES_LISTED = 20
@@ -29,7 +29,7 @@ _MOST_CLASSES_LISTED = 20
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewPolicy:
-    """Holds the flags that say which answers need a person. None means that one was not given.
+    """Holds the options that say which answers need a person. None means that one was not given.
 
     `train` takes them, and later commands may change them without training again. Making a policy
     checks it. A value may name targets, and is then checked once it is split among them.
@@ -87,17 +87,21 @@ class ReviewPolicy:
         return cls(**{name: flags.get(name) for name in POLICY_FLAGS})
 
     def given(self) -> dict[str, Any]:
-        """Returns the flags that are set, by name."""
+        """Returns the options that are set, by name."""
         values = {name: getattr(self, name) for name in POLICY_FLAGS}
         return {name: value for name, value in values.items() if value is not None}
 
     @property
     def is_empty(self) -> bool:
-        """Whether no flag is set."""
+        """Whether no option is set."""
         return not self.given()
 
     def overridden_by(self, later: "ReviewPolicy") -> Self:
-        """Returns the flags of `later`, with those of this policy that are no rivals of them."""
+        """Returns this policy with the options of `later` put in.
+
+        An option that is set in `later` also removes its `RIVALS`: a later --costs drops an earlier
+        --target_accuracy.
+        """
         changes = later.given()
         kept = self.given()
         for pair in RIVALS:
@@ -106,7 +110,10 @@ class ReviewPolicy:
         return self.from_flags(kept | changes)
 
     def _is_for_all_targets(self, name: str) -> bool:
-        """Whether this flag is set and names no target. A colon in the path of costs names none."""
+        """Whether this option is set, and names no target as `part:0.9` does.
+
+        --costs is a path, so a colon in it names no target.
+        """
         value = getattr(self, name)
         return value is not None and (name == "costs" or ":" not in str(value))
 
@@ -143,7 +150,11 @@ class Tolerance(NamedTuple):
 
     @classmethod
     def read(cls, typed: str | float) -> Self:
-        """Reads `--tolerance`. It has a decimal point, unless only a comma makes sense of it."""
+        """Reads `--tolerance`: an amount such as 500, or a share of the value such as 25%.
+
+        The decimal mark is a point. It is a comma only if the text can't be read otherwise, as in
+        0,5.
+        """
         text = str(typed).strip()
         by_decimal_mark = number_readings(text)
         size = by_decimal_mark.get(".", by_decimal_mark.get(",", 0.0))
@@ -179,7 +190,7 @@ def read_recalls(items: Sequence[str], classes: Sequence[str]) -> dict[str, floa
 
 
 def _in_declared_type(name: str, value: Any) -> Any:
-    """Converts a flag's value, as a shell or Python may give it, to the type of its field."""
+    """Converts an option's value, as a shell or Python may give it, to the type of its field."""
     if name == "costs":
         return os.fspath(value)
     if name == "target_recall":

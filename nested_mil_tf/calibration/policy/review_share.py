@@ -25,7 +25,7 @@ class Doubts(NamedTuple):
 
     bags: np.ndarray
     ranks: np.ndarray
-    """The quantile of each case's priority. All are 0 for a target that takes no part."""
+    """The quantile of each case's priority. All are 0 if the target spends none of the share."""
     is_unsure: np.ndarray
     """Marks the cases that the target's rule flags already, as for a recall."""
     other_reasons: np.ndarray

@@ -15,14 +15,16 @@ from nested_mil_tf.calibration.statistics import RISK, binomial_tail, effective_
 UNREACHABLE = 2.0
 """A threshold that no confidence or probability reaches."""
 
-# Good answers could carry a few coin tosses past the target, but a toss is for a person.
+# An answer that is little surer than a coin toss needs a person, even if the surer answers would
+# keep the average above the target.
 _LEAST_THRESHOLD = 0.6
-_THRESHOLDS_TRIED = 50
+_THRESHOLD_COUNT = 50
 # The part of the risk that the most promising threshold gets.
 _MAIN_RISK = 0.8 * RISK
-# The rest goes to one that half as many answers reach, in case the confidences flatter.
+# The rest goes to a higher threshold, which about half as many answers reach, in case the
+# confidences are too high.
 _SPARE_RISK = 0.2 * RISK
-# How many times today's number of cases are considered, in saying how many more it would take.
+# The multiples of the present number of cases that `more_cases_needed` tries.
 _SIZE_FACTORS = np.geomspace(1.1, 20, 60)
 
 
@@ -36,7 +38,7 @@ class Answers(NamedTuple):
     """Mistakes are expected to become so many times as common."""
 
 
-class _Candidates(NamedTuple):
+class _ThresholdsToTest(NamedTuple):
     """Holds the thresholds to test, highest first, with figures of the answers that reach each."""
 
     thresholds: np.ndarray
@@ -47,7 +49,10 @@ class _Candidates(NamedTuple):
 
 
 def share_to_prove(promised: float, growth: float) -> float:
-    """Returns the share to prove now, for `promised` to hold with `growth` times the mistakes."""
+    """Returns the share to prove now, for `promised` to hold with `growth` times the mistakes.
+
+    To promise 0.9 when mistakes will double, 0.95 must be proven.
+    """
     return 1 - (1 - promised) / growth
 
 
@@ -57,7 +62,7 @@ def accuracy_threshold(answers: Answers, target: float) -> float:
     It is `UNREACHABLE` if no threshold passes its test.
     """
     needed = share_to_prove(target, answers.growth)
-    candidates = _candidates(answers, needed)
+    candidates = _thresholds_to_test(answers, needed)
     if not len(candidates.thresholds):
         return UNREACHABLE
     p_values = binomial_tail(candidates.accuracies, candidates.sample_sizes, needed)
@@ -86,7 +91,7 @@ def more_cases_needed(answers: Answers, target: float) -> int | None:
     It is None if even twenty times as many would not.
     """
     needed = share_to_prove(target, answers.growth)
-    candidates = _candidates(answers, needed)
+    candidates = _thresholds_to_test(answers, needed)
     if not len(candidates.thresholds):
         return None
     main = np.argmax(_allotted_risks(candidates, needed))
@@ -119,18 +124,18 @@ def recall_threshold(
     return highest
 
 
-def _candidates(answers: Answers, target: float) -> _Candidates:
+def _thresholds_to_test(answers: Answers, target: float) -> _ThresholdsToTest:
     """Returns thresholds at evenly spaced ranks among the answers that are sure enough to pass."""
     order = np.argsort(-answers.confidence, kind="stable")
     order = order[answers.confidence[order] >= min(target, _LEAST_THRESHOLD)]
     confidences = answers.confidence[order]
     groups = answers.groups[order]
-    steps = np.arange(1, _THRESHOLDS_TRIED + 1)
-    ranks = np.ceil(steps * len(order) / _THRESHOLDS_TRIED).astype(int)
+    steps = np.arange(1, _THRESHOLD_COUNT + 1)
+    ranks = np.ceil(steps * len(order) / _THRESHOLD_COUNT).astype(int)
     thresholds = np.unique(confidences[ranks[ranks > 0] - 1])[::-1]
     # How many answers reach each threshold, with all that tie at it.
     counts = np.searchsorted(-confidences, -thresholds, side="right")
-    return _Candidates(
+    return _ThresholdsToTest(
         thresholds=thresholds,
         sample_sizes=np.array([effective_sample_size(groups[:count]) for count in counts]),
         accuracies=np.cumsum(answers.right[order], dtype=float)[counts - 1] / counts,
@@ -138,15 +143,18 @@ def _candidates(answers: Answers, target: float) -> _Candidates:
     )
 
 
-def _allotted_risks(candidates: _Candidates, target: float) -> np.ndarray:
-    """Returns the part of the `RISK` that each candidate's test starts with. Most get none.
+def _allotted_risks(candidates: _ThresholdsToTest, target: float) -> np.ndarray:
+    """Returns the part of the `RISK` that each threshold's test starts with. Most get none.
 
-    It goes by the confidences alone: a look at which answers are right would void the proof.
+    `_MAIN_RISK` goes to the threshold that is likeliest to pass, and `_SPARE_RISK` to the highest
+    that at least half as many answers reach. It goes by the confidences alone: a look at which
+    answers are right would void the proof.
     """
     sizes = candidates.sample_sizes
     p_values_if_all_right = target**sizes
     # If the confidences are true, this is in proportion to the z-score that a test will find.
     expected_margins = (candidates.mean_confidences - target) * np.sqrt(sizes)
+    # A threshold that too few answers reach can't pass, even if all of them are right.
     expected_margins[p_values_if_all_right > _MAIN_RISK] = -np.inf
     can_any_pass = np.isfinite(expected_margins).any()
     main = int(np.argmax(expected_margins)) if can_any_pass else len(sizes) - 1
