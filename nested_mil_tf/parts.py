@@ -43,14 +43,17 @@ class NeutralInstance(keras.layers.Layer):
         self.steps = steps
 
     def build(self, photos_shape: Any) -> None:
+        """Makes a solver for photos of this size and for the tower's width."""
         side = photos_shape[2]
         width = self.tower(keras.Input((side, side, 3))).shape[-1]
+        # Keras may build a layer while it traces a graph, and the solver must outlive that graph.
         with tf.init_scope():
             self._solver = NeutralSolver(
                 lambda photos: self.tower(photos, training=False), side, width
             )
 
     def call(self, photos: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """Solves eagerly even inside a graph, since the solver works on arrays."""
         solved = tf.py_function(self._solve, [tf.stop_gradient(photos), present], tf.float32)
         return tf.stop_gradient(tf.ensure_shape(solved, self.compute_output_shape(photos.shape)))
 
@@ -61,10 +64,11 @@ class NeutralInstance(keras.layers.Layer):
         means = weighted_mean(embeddings, tf.cast(present, tf.float32))
         distances = tf.where(present, tf.norm(embeddings - means[:, None], axis=-1), np.inf)
         nearest_photos = tf.gather(photos, tf.argmin(distances, axis=1), batch_dims=1)
-        tolerances = np.zeros(len(means), np.float32)
+        tolerances = np.zeros(len(means), np.float32)  # So no solve stops early.
         return self._solver.solve(nearest_photos, means, tolerances, self.steps).pixels
 
     def compute_output_shape(self, photos_shape: Any, present_shape: Any = None) -> Any:
+        """Drops the axis of slots. Keras passes a shape for each of `call`'s arguments."""
         return (photos_shape[0], *photos_shape[2:])
 
     def get_config(self) -> dict[str, Any]:
@@ -113,12 +117,14 @@ class MimlStream(keras.layers.Layer):
         return self.stream.score_padded(instances, present).maxima()
 
     def compute_output_shape(self, instances_shape: Any, present_shape: Any = None) -> Any:
+        """Returns [bags, labels]. Keras passes a shape for each of `call`'s arguments."""
         return (instances_shape[0], self.labels)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"labels": self.labels, **self._stream_settings()}
 
     def _stream_settings(self) -> dict[str, Any]:
+        """Returns the arguments that this layer and `MimlConfig` both take, by the same names."""
         return {
             "layer_pairs": self.layer_pairs,
             "filters": self.filters,

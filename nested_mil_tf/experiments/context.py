@@ -1,4 +1,7 @@
-"""What an experiment's cells share: records, a starting config, trials, and finished results."""
+"""What an experiment's cells share: records, a starting config, trials, and finished results.
+
+A cell is one figure in a table: the starting config with some changes, trained once for each seed.
+"""
 
 import hashlib
 import json
@@ -38,6 +41,7 @@ class ExperimentContext:
 
     @cached_property
     def runner(self) -> TrialRunner:
+        """Returns the one runner of all cells' trials, so that they share their features."""
         workspace = Workspace(self.records, self.records.labelled(*SPLITS), self.placement)
         return TrialRunner(workspace, self.folder)
 

@@ -40,7 +40,7 @@ class DeviceReport(NamedTuple):
 
     devices: list[str]
     differences: dict[str, float]
-    """By a check's name, the length of the difference as a share of the CPU's result."""
+    """By a check's name, the relative error: |devices' result - CPU's result| / |CPU's result|."""
 
 
 class _Trained(NamedTuple):
@@ -63,9 +63,9 @@ def device_differences(asked: Sequence[str] | None) -> DeviceReport:
         placed_residuals = _solver_residuals(by_towers.network, photos)
         cpu_residuals = _solver_residuals(on_cpu.network, photos)
     differences = {
-        "Training with --placement=towers": _difference(by_towers.scores, on_cpu.scores),
-        "Training with --placement=replicas": _difference(by_replicas.scores, on_cpu.scores),
-        "The neutral instances' solver": _difference(placed_residuals, cpu_residuals),
+        "Training with --placement=towers": _relative_error(by_towers.scores, on_cpu.scores),
+        "Training with --placement=replicas": _relative_error(by_replicas.scores, on_cpu.scores),
+        "The neutral instances' solver": _relative_error(placed_residuals, cpu_residuals),
     }
     return DeviceReport(devices, differences)
 
@@ -106,6 +106,7 @@ def _train(records: Records, placement: Placement, folder: str) -> _Trained:
 def _first_photos(records: Records) -> np.ndarray:
     """Returns [photos, size, size, 3]: the records' first photos, as the towers take them."""
     workspace = Workspace(records, records.labelled(*SPLITS))
+    # A frozen encoder leaves no margin for crops, so each photo is seen whole.
     encoder = workspace.encoder(replace(_tiny_config(records), fine_tune=False))
     rows = np.arange(_PHOTOS_TO_SOLVE_FOR)
     (batch,) = encoder.raw(records, rows)([row_plan(rows)])
@@ -113,9 +114,10 @@ def _first_photos(records: Records) -> np.ndarray:
 
 
 def _solver_residuals(network: NestedNetwork, photos: np.ndarray) -> np.ndarray:
-    """Returns each tower's residuals, step by step, as it solves for the means of pairs of photos.
+    """Returns [towers, steps + 1, pairs]: the residuals of some solves for neutral instances.
 
-    Each photo of the first half is paired with one of the second, and is its solve's start.
+    Each photo of the first half is paired with one of the second. The solver starts from the
+    first, and moves its pixels until they embed as the mean of the pair's embeddings.
     """
     starts, partners = np.split(photos, 2)
     curves = []
@@ -128,5 +130,5 @@ def _solver_residuals(network: NestedNetwork, photos: np.ndarray) -> np.ndarray:
     return np.array(curves)
 
 
-def _difference(found: np.ndarray, expected: np.ndarray) -> float:
+def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))

@@ -1,4 +1,4 @@
-"""`experiment`: named tables run into one folder, which they resume from and share."""
+"""`experiment`: makes the papers' tables in one folder, where they share trials and can resume."""
 
 import logging
 from dataclasses import replace
@@ -26,6 +26,7 @@ _NESTED_EXPERIMENTS = {
     "solver": nested_tables.solver,
 }
 _MIML_EXPERIMENTS = {"privileged": miml_tables.privileged, "depth": miml_tables.depth}
+# Each table chooses these for the configs that it compares, so the user may not give them.
 _FLAGS_SET_BY_CELLS = (
     "folds",
     "fill",
@@ -44,12 +45,13 @@ def run_experiment(
 ) -> str:
     """Writes the experiment's tables into `out`, and returns them as Markdown.
 
-    Each cell is trained once for each of so many `seeds`, on the records' first target.
+    Each cell of a table is trained `seeds` times, each with another seed, on the first target.
     """
     records = without_ignored_columns(records, options).by_target[0]
     _check_suits(name, records, options, seeds)
     is_miml = name in _MIML_EXPERIMENTS
-    # No table searches, and the nested ones are about the paper's phases.
+    # Never `auto`, since a table compares fixed configs. The nested tables report on the paper's
+    # phases, so they always take its recipe.
     recipe: RecipeName = "quick" if is_miml and options.recipe == "quick" else "paper"
     options = replace(options, recipe=recipe, model="miml" if is_miml else "nested")
     placement = make_placement(options.placement, options.devices)
@@ -59,6 +61,7 @@ def run_experiment(
     texts = []
     with out.claim(records, [TargetRequest(options, partial(resolve, records, options))]):
         (folder,) = out.targets
+        # Boxes and captions are used by default, but here only by the cells that ask for them.
         start = replace(folder.setup.config, privileged="none")
         options = folder.first_options(options)
         context = ExperimentContext(records, out.path, start, options, seeds, placement)

@@ -18,7 +18,7 @@ from nested_mil_tf.trials.search import Search
 
 
 class _Variant(NamedTuple):
-    """A row of Table 2."""
+    """A row of Table 2. In its name, G- is the neighbour graph, +BB boxes, and +CP captions."""
 
     name: str
     changes: dict[str, Any]
@@ -56,7 +56,10 @@ _OTHER_METHODS_NOTE = (
 
 
 def privileged(context: ExperimentContext) -> Iterator[Table]:
-    """Yields Table 2: the whole image, and each variant whose privileged data the records have."""
+    """Yields Table 2: a baseline, and each variant whose privileged data the records have.
+
+    The baseline, "Whole image", is the nested network, which sees whole photos and no regions.
+    """
     paper = {(row.name, _COLUMN): row.paper_mean_ap for row in _VARIANTS if row.paper_mean_ap}
     title = "Table 2: privileged data (the paper's is MS COCO)"
     table = Table("privileged", title, paper, notes=[_OTHER_METHODS_NOTE])
@@ -106,18 +109,18 @@ def _result(context: ExperimentContext, config: ModelConfig) -> _Result:
 def _train_and_test(context: ExperimentContext, config: ModelConfig) -> dict[str, float]:
     """Trains the config, and returns its `_Result` as it is stored.
 
-    A slack stream starts from the trial without privileged data, so its trials lie in that one's
-    folder. Validation chooses among their lambdas.
+    A config with a slack stream is first trained without privileged data. One trial for each
+    lambda goes on from those weights, under the same folder, and validation chooses among them.
     """
     config = replace(config, keep_best=not config.ends_on_all_bags)
-    first = replace(config, privileged="none") if config.uses_slack else config
-    prefix = f"{context.trial_name(first)}/"
+    first_config = replace(config, privileged="none") if config.uses_slack else config
+    prefix = f"{context.trial_name(first_config)}/"
     search = Search(context.runner, prefix, [context.split], announce=False)
-    best = search.attempt("first", first)
+    best = search.attempt("first", first_config)
     if config.uses_slack:
         search.prefix += f"{config.privileged}-"
-        flags: dict[str, Any] = {"privileged": config.privileged, "privileged_method": "slack"}
-        options = replace(context.options, **flags)
+        changes: dict[str, Any] = {"privileged": config.privileged, "privileged_method": "slack"}
+        options = replace(context.options, **changes)
         best = try_slack_stream(search, best, config, options, slack_lambdas(config, options))
     if config.ends_on_all_bags:
         best = search.refitted(best)

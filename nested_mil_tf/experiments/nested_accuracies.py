@@ -1,4 +1,8 @@
-"""One cell of the nested paper's tables: a config's test accuracy after each stage of training."""
+"""One cell of the nested paper's tables: a config's test accuracy after each stage of training.
+
+"Individual nets" are the paper's baseline: a classifier of single photos for each view, whose
+answers are averaged over a bag.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -34,7 +38,7 @@ class Accuracy(NamedTuple):
     of_all: float
     """The percentage of all test bags that it got right."""
     is_right: list[bool]
-    """Whether it was right, for each test bag. It is empty if the folder does not say."""
+    """Whether it was right, for each test bag. It is empty if the stored result lacks that."""
     of_complete: float
     """The percentage among the bags that have every view."""
     with_view_hidden: list[float]
@@ -70,7 +74,10 @@ def individual_nets(context: ExperimentContext, config: NestedConfig) -> Member:
 
 
 def relevance(context: ExperimentContext) -> np.ndarray:
-    """Returns [rows]: the probability that each photo's individual net gives its bag's class."""
+    """Returns [rows]: how clearly each photo alone shows its bag's class.
+
+    That is the probability which the individual net of the photo's view gives the true class.
+    """
     records = context.records
     member = individual_nets(context, context.start)
     plans = single_photo_plans(
@@ -98,12 +105,16 @@ def relevance(context: ExperimentContext) -> np.ndarray:
 def _train_and_test_each_stage(
     context: ExperimentContext, config: NestedConfig, result_names: dict[str, str]
 ) -> None:
-    """Trains on from the pretraining, and stores a test's result at the end of each stage."""
+    """Continues from the pretrained weights, and tests the network at the end of each stage.
+
+    Each result is stored under the stage's name in `result_names`.
+    """
     pretraining = _pretrain(context, config)
     name = context.trial_name(config)
     phases = context.runner.stepwise(name, config, context.split, pretraining.trial_name)
     for phase, member, trial in phases:
         assert isinstance(member.network, NestedNetwork)
+        # The phase that ends each of the `STAGES`. The stage CL has a phase for each block.
         closing_phases = ("phase 1", "FC1", f"CL {member.network.depth}", "FC2")
         if phase not in closing_phases:
             continue
@@ -121,17 +132,21 @@ class _Pretraining(NamedTuple):
 
 
 def _pretrain(context: ExperimentContext, config: NestedConfig) -> _Pretraining:
-    """Runs the config's pretraining, or reads it back.
+    """Trains the config's first phase, on single photos, or reads it back if that is done.
 
-    Single photos know nothing of fills, slots or pooling, so all cells with the same seed and the
-    same number of towers share one.
+    The fill, the slots and the pooling play no part in that phase. So all configs with the same
+    seed go on from one of two trials: "shared", with one tower, or "individual", with one a view.
     """
+    # Separate towers that never learn are all alike, so the network makes only one.
     are_frozen_copies = config.towers == "separate" and not config.fine_tune
     towers = "shared" if config.towers == "shared" or are_frozen_copies else "individual"
-    # Cells take this trial's encoder, and a frozen one leaves room for crops only if a fill asks.
+    # Every trial that goes on from this one inherits its encoder, which must therefore scale
+    # photos with a margin for the fills that crop. A fine-tuned encoder always does. A frozen one
+    # does only if the fill is not "masked", and "reproduction" is named for that effect alone.
     fill = "masked" if config.fine_tune else "reproduction"
     common = replace(context.start, seed=config.seed, towers=towers, fill=fill)
     name = f"pretraining-{towers}-seed{config.seed}"
+    # `stepwise` trains a phase each time that it is advanced, so this stops after the first.
     _, member, _ = next(context.runner.stepwise(name, common, context.split))
     return _Pretraining(name, member)
 
@@ -139,12 +154,12 @@ def _pretrain(context: ExperimentContext, config: NestedConfig) -> _Pretraining:
 def _frozen_feed(network: NestedNetwork, trial: Trial) -> Feed | None:
     """Returns a feed of features and neutral instances, or None if the backbone learns.
 
-    A frozen backbone's are the same for every test, so they need not be computed from pixels.
+    With a frozen backbone both are the same at every stage, so a test can reuse training's and
+    need not compute them from pixels.
     """
     if not trial.encoder.frozen:
         return None
-    _, feed, _ = TowerInputs(network, trial, None).for_phase(0, individual=False)
-    return feed
+    return TowerInputs(network, trial, None).for_phase(lowest_unlocked=0, individual=False).feed
 
 
 def _test(
@@ -153,7 +168,11 @@ def _test(
     hides_views: bool = False,
     frozen_feed: Feed | None = None,
 ) -> dict[str, Any]:
-    """Tests the member by the paper's protocol, and returns what `_parse_accuracy` reads."""
+    """Tests the member by the paper's protocol, and returns what `_parse_accuracy` reads.
+
+    The protocol scores several random draws of a bag's photos, and keeps the surest answer. With
+    `hides_views`, the test is repeated without each view, and stored under the view's position.
+    """
     records = context.records
     bags = records.labelled("test")
     true_classes = records.label_matrix(bags).argmax(axis=1)

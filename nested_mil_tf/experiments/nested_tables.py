@@ -1,4 +1,8 @@
-"""Tables 1 to 5 and Figure 3 of the nested paper. Its "Case 1" and "Case 2" are two data sets."""
+"""Tables 1 to 5 and Figure 3 of the nested paper. Its "Case 1" and "Case 2" are two data sets.
+
+A slot is open if its sub-bag has photos, but too few to reach it. "Whole rounds" copy each photo
+equally often: 2 photos in 5 slots make two rounds, and leave one slot open.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -144,7 +148,7 @@ def pooling(context: ExperimentContext) -> Iterator[Table]:
 
 
 def slots(context: ExperimentContext) -> Iterator[Table]:
-    """Yields Table 5's halves: the accuracy by the number of slots, and each view's worth."""
+    """Yields Table 5's halves: the accuracy by the number of slots, and its fall without a view."""
     views = context.records.schema.sub_bags
     paper = {(f"{count} slots", "Accuracy"): figure for count, figure in _PAPER_SLOTS.items()}
     title = "Table 5a: test accuracy by slots (the paper's is Case 1)"
@@ -212,12 +216,14 @@ def _open_slots_note(context: ExperimentContext) -> str:
 
 
 def _gaps_note(context: ExperimentContext, columns: Columns) -> str | None:
-    """Returns a sentence on the lead of the paper's method over each rival, and over its phase 1.
+    """Returns a sentence on how far "Optimization" leads each other column, and its own phase 1.
 
-    A rival without answers by bag is left out, and None means that all are.
+    A lead is measured bag by bag, so a rival is left out if a stored result does not say which
+    bags were right. Returns None if that leaves no rival.
     """
 
     def right_by_seed(column: str, stage: str) -> list[list[bool]]:
+        """Returns each seed's `Accuracy.is_right`, or an empty list where that is not stored."""
         by_seed = [accuracies(context, config) for config in context.configs(**columns[column])]
         return [by_stage[stage].is_right if stage in by_stage else [] for by_stage in by_seed]
 
@@ -227,7 +233,8 @@ def _gaps_note(context: ExperimentContext, columns: Columns) -> str | None:
     rivals["its own Phase 1"] = right_by_seed("Optimization", FIRST_STAGE)
     gaps = []
     for name, theirs in rivals.items():
-        if all(ours) and all(theirs):
+        every_seed_has_answers = all(ours) and all(theirs)
+        if every_seed_has_answers:
             gap = paired_gap(ours, theirs)
             gaps.append(f"{name} {gap.gain:+.1f} ± {gap.half_width:.1f}")
     if not gaps:
@@ -236,13 +243,14 @@ def _gaps_note(context: ExperimentContext, columns: Columns) -> str | None:
 
 
 def _rows_after_dropping(context: ExperimentContext, dropped: str) -> Iterator[int]:
-    """Yields the photos that stay when each bag loses up to four, and keeps at least one.
+    """Yields the rows of the photos that stay when each bag loses up to four, but never all.
 
     `dropped` says which go first: "random", "most relevant" or "least relevant".
     """
     records = context.records
     random = np.random.default_rng(context.start.seed)
-    # The lowest go first. They are drawn in any case, so that a bag loses as many in each table.
+    # Photos with the lowest scores are dropped first. Random scores are drawn even where they are
+    # then replaced, so that the counts drawn below are the same for every value of `dropped`.
     keep_scores = random.random(records.row_count)
     if dropped == "most relevant":
         keep_scores = -relevance(context)
@@ -268,6 +276,7 @@ def _residual_curves(context: ExperimentContext, config: NestedConfig) -> list[l
     random = np.random.default_rng(config.seed)
     bags = train_bags[:_BAGS_TO_SOLVE_FOR]
     plans = epoch_plans(records, bags, sampling, _BAGS_TO_SOLVE_FOR, random)
+    # The "masked" fill opens no slot, so the third is opened here, in place of any third photo.
     for plan in plans:
         has_second_photo = plan.slots[..., 1] >= 0
         plan.slots[..., 2] = np.where(has_second_photo, OPEN, EMPTY)

@@ -91,10 +91,10 @@ class Table:
         middle = (len(self.columns) - 1) / 2
         for position, column in enumerate(self.columns):
             cells = [self.values.get((row, column), [np.nan]) for row in rows]
-            places = np.arange(len(rows)) + _COLUMN_SPACING * (position - middle)
+            x_positions = np.arange(len(rows)) + _COLUMN_SPACING * (position - middle)
             means = [np.mean(values) for values in cells]
             spreads = [np.std(values, ddof=1) if len(values) > 1 else 0 for values in cells]
-            axes.errorbar(places, means, np.array(spreads), fmt=style, capsize=3, label=column)
+            axes.errorbar(x_positions, means, np.array(spreads), fmt=style, capsize=3, label=column)
         axes.set_xticks(range(len(rows)), rows, rotation=20, ha="right", parse_math=False)
         axes.set_title(self.title, fontsize=10)
         axes.grid(axis="y", alpha=0.3)
@@ -115,8 +115,9 @@ class Gap(NamedTuple):
 def paired_gap(ours: Sequence[Sequence[bool]], theirs: Sequence[Sequence[bool]]) -> Gap:
     """Returns the lead of `ours`. Both are [seeds, test bags]: whether the answer was right.
 
-    The variance between bags and that between seeds are added, as by Welch and Satterthwaite.
-    That counts their common part twice, so the interval errs on the wide side.
+    The lead would differ with other test bags and with other seeds. The two variances are added,
+    with degrees of freedom by the Welch-Satterthwaite equation. Both include the noise of single
+    answers, which is so counted twice, and the interval errs on the wide side.
     """
     gains = 100 * (np.array(ours, float) - np.array(theirs, float))
     gain_by_bag = gains.mean(axis=0)

@@ -29,7 +29,8 @@ class Devices:
     def padded_count(self, count: tf.Tensor) -> tf.Tensor:
         """Returns the size to which a tower pads a batch of `count` instances.
 
-        It is never 0: some kernels fail on the empty batch that a mask gives an absent tower.
+        It is never 0. A graph that holds every tower gives an empty batch to the tower of a view
+        that no bag has, and some kernels fail on that.
         """
         step = _PADDING_STEP if self.few_shapes else 1
         steps_needed = (count + step - 1) // step
@@ -37,12 +38,13 @@ class Devices:
 
     @property
     def head(self) -> str | None:
+        """Returns the head's device, which is the last."""
         return self.names[-1] if self.names else None
 
     def tower(self, position: int, tower_count: int) -> str | None:
         """Returns the device of the tower at `position`. Towers take the devices in turn.
 
-        So the head, on the last, has a device to itself only if that leaves one for each tower.
+        The head is on the last device, and shares it unless there are more devices than towers.
         """
         if not self.names:
             return None
@@ -63,8 +65,8 @@ def run_concurrently(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 def existing_devices(asked: Sequence[str] | None) -> list[str]:
     """Returns the full names of the devices `asked` for; by default every GPU, or else every CPU.
 
-    Raises InputError for one that does not exist, which soft placement would turn into the CPU
-    without a word.
+    Raises InputError for one that does not exist, since TensorFlow would silently use the CPU in
+    its place.
     """
     present = {_short_name(device.name): device.name for device in tf.config.list_logical_devices()}
     if not asked:
@@ -97,6 +99,7 @@ class OnDevice(keras.layers.Layer):
             return self.layer(*inputs, training=training)
 
     def compute_output_spec(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
+        """Gives the wrapped layer's output shape. Keras passes all of `call`'s arguments."""
         return self.layer.compute_output_spec(*inputs)
 
 

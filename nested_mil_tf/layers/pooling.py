@@ -28,6 +28,7 @@ class Pooling(keras.layers.Layer):
     """
 
     def compute_output_shape(self, embeddings_shape: Any, present_shape: Any) -> Any:
+        """Drops the axis of slots. Keras passes a shape for each of `call`'s arguments."""
         return (*embeddings_shape[:-2], embeddings_shape[-1])
 
 

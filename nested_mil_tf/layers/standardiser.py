@@ -22,8 +22,8 @@ class Standardiser(keras.layers.Layer):
         """Sets the mean and the gain, 1 / deviation, in one pass over batches [instances, width].
 
         A feature that does not vary gets a gain of 0. Where features have the `same_units`, as a
-        backbone's do, one that barely varies is noise. A share of the mean deviation is then added
-        to each, so that it is not blown up to the size of the others.
+        backbone's do, one that barely varies is noise. A tenth of the mean deviation is then added
+        to each deviation, so that such a feature is not blown up to the size of the others.
         """
         # Sums are taken about the first instance, lest a large mean swamp a small variance.
         origin = None

@@ -42,11 +42,15 @@ def stripped(texts: tf.Tensor) -> tf.Tensor:
 
 
 def shortened(texts: tf.Tensor, most_characters: int) -> tf.Tensor:
+    """Does what `text[:most_characters]` does: it counts characters, and not bytes."""
     return tf.strings.substr(texts, 0, most_characters, unit="UTF8_CHAR")
 
 
 def joined(marks: tf.Tensor, names: Sequence[str], separator: str) -> tf.Tensor:
-    """Returns, for each row of the booleans `marks` [rows, names], its marked names as one text."""
+    """Returns, for each row of the booleans `marks` [rows, names], its marked names as one text.
+
+    [True, False, True] with the names a, b and c, and the separator ";", gives "a;c".
+    """
     prefixed_names = [separator + name for name in names]
     texts = tf.strings.reduce_join(tf.where(marks, prefixed_names, ""), axis=1)
     return tf.strings.regex_replace(texts, f"^{re.escape(separator)}", "")
@@ -93,6 +97,7 @@ class CharacterTable:
         """Replaces characters in strings of any shape. Bytes that are not UTF-8 become U+FFFD."""
         characters = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
         code_points = tf.constant(self.code_points)
+        # Leaving out the last code point keeps every result of the search in range.
         nearest = tf.searchsorted(code_points[:-1], characters.values)
         is_listed = tf.gather(code_points, nearest) == characters.values
         unchanged = tf.strings.unicode_encode(characters.values[:, None], "UTF-8")
@@ -105,6 +110,7 @@ class CharacterTable:
 
 @cache
 def _folding_table() -> CharacterTable:
+    """Returns the table that folds a character's case, and splits its accents off (NFD)."""
     return CharacterTable.of(lambda character: unicodedata.normalize("NFD", character.casefold()))
 
 
@@ -114,7 +120,8 @@ def _sort_combining_marks(texts: tf.Tensor) -> tf.Tensor:
     range_starts, range_classes = _combining_class_ranges()
     ranges = tf.searchsorted(range_starts, characters.values, side="right") - 1
     classes = tf.gather(range_classes, ranges)
-    # A letter has class 0. It shares its number with the marks that follow it in its string.
+    # A letter has combining class 0. Counting letters gives each the same number as the accents
+    # after it, and adding the string's index keeps a leading accent out of the string before.
     letter_numbers = tf.cumsum(tf.cast(classes == 0, tf.int64)) + characters.value_rowids()
     order = tf.argsort(letter_numbers * _COMBINING_CLASS_COUNT + classes, stable=True)
     ordered = characters.with_values(tf.gather(characters.values, order))

@@ -29,7 +29,7 @@ class LearningProblem:
     task: Task
     input: Input
     given: Mapping[str, Any]
-    """The flags that the user gave, by name."""
+    """The options that have a value, by name: the user's, and any with a fixed default."""
 
     @property
     def training_entries(self) -> list[Entry]:
@@ -75,7 +75,10 @@ class Method(ABC, Generic[AnyConfig]):
         """Returns the phases that train `network`. Fit each before asking for the next."""
 
     def served(self, config: AnyConfig, variables: Arrays) -> tuple[AnyConfig, Arrays]:
-        """Returns a trained network's config and weights without what only training needs."""
+        """Returns the config and weights to serve: a trained network's, less any training aids.
+
+        By default a network has no part that only training needs, and both come back unchanged.
+        """
         return config, variables
 
     @abstractmethod
@@ -84,9 +87,10 @@ class Method(ABC, Generic[AnyConfig]):
 
     @abstractmethod
     def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
-        """Returns the settings that suit this data and what is `settled`.
+        """Returns default settings that suit this data, and go with those in `settled`.
 
-        The recipe and the user have settled those, and they win over any that is returned.
+        `settled` holds what the recipe, the choice of backbone and the user's options have fixed.
+        The caller lays it over the result, so a default never overrides it.
         """
 
     @abstractmethod
@@ -95,11 +99,15 @@ class Method(ABC, Generic[AnyConfig]):
 
     @abstractmethod
     def encoders_to_try(self, problem: LearningProblem, start: AnyConfig) -> list[Settings]:
-        """Returns changes to `start` that each give it a frozen encoder, the cheapest first."""
+        """Returns the frozen encoders that `auto` may try, each as changes to `start`.
+
+        There is at least one, and `auto` goes by the first. If that one has regions, the search
+        begins with regions. Otherwise it is timed, to estimate what the other backbones cost.
+        """
 
     @abstractmethod
     def variations(self, problem: LearningProblem, start: AnyConfig) -> list[Variation]:
-        """Returns the other changes to `start` that `auto` may try, in order of usual worth."""
+        """Returns the other changes to `start` that `auto` may try, the most promising first."""
 
 
 def backbones_to_try(

@@ -15,7 +15,7 @@ from tf_records import storage
 
 @dataclass(frozen=True)
 class _StoredSpec:
-    """A `MemberSpec` by the keys that files have. `method` says which config `design` is."""
+    """A `MemberSpec` as it is stored. `design` holds the fields of the config of `method`."""
 
     method: str
     design: dict[str, Any]
@@ -24,7 +24,7 @@ class _StoredSpec:
 
 @dataclass(frozen=True)
 class MemberSpec:
-    """All that decides a member's answers, but for weights."""
+    """Everything that decides a member's answers, except its weights."""
 
     config: ModelConfig
     encoder_plan: dict[str, Any]
@@ -44,7 +44,7 @@ class MemberSpec:
 
 @dataclass(frozen=True)
 class Member:
-    """A config, built. A model adds up the scores of one or more members."""
+    """A config with its encoder and network. A model adds up the scores of one or more members."""
 
     config: ModelConfig
     encoder: Encoder

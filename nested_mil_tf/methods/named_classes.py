@@ -28,10 +28,11 @@ def needs_class_descriptions(records: Records) -> bool:
 
 
 def unlabelled_pool(records: Records) -> np.ndarray:
-    """Returns unlabelled bags that show what is usual; none unless the classes are described.
+    """Returns a sample of the unlabelled bags, or none unless the classes have descriptions.
 
-    They are those with instances and no target in a sample of all bags. The sample goes by a hash
-    of the ids, so that each round of labelling has the same.
+    With few labels, these show the model what typical cases look like. Up to 1,000 of all bags
+    are chosen by a hash of their ids, so that the choice stays the same as more get labels. Those
+    of them that have instances and no target are returned.
     """
     if not records.schema.target.class_descriptions:
         return np.zeros(0, int)

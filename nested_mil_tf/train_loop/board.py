@@ -33,7 +33,8 @@ class Board:
         self._writer: tf.summary.SummaryWriter | None = None
         self._has_graph = False
         self.solver_log: Callable[[], SolverLog] = SolverLog
-        """Asked after each epoch. A method that solves for neutral instances replaces it."""
+        """Called after each epoch. It gives an empty log, until a method that solves for neutral
+        instances replaces it."""
 
     def log_epoch(
         self,
@@ -41,9 +42,10 @@ class Board:
         phases: Mapping[str, Progress],
         traces: Mapping[Hashable, tf.types.experimental.ConcreteFunction],
     ) -> None:
-        """Logs the epoch of `phase` that has just ended, and once the largest traced graph.
+        """Logs the epoch of `phase` that has just ended, and the first time, the largest graph.
 
-        Epochs are counted on through all `phases`. The solver's figures join the epoch's own.
+        TensorBoard's step is the number of epochs in all `phases` so far. The solver's figures are
+        also added to the epoch's own in `phases`, so the checkpoint keeps them.
         """
         epochs_so_far = sum(len(progress.epochs) for progress in phases.values())
         figures = phases[phase].epochs[-1]
@@ -82,7 +84,10 @@ class Board:
 
 
 def _log_residual_curves(phase: str, curves: Sequence[np.ndarray]) -> None:
-    """Draws the nested paper's Figure 3, if most of the epoch's solves were long ones."""
+    """Logs the residual against the solver's step, as in the nested paper's Figure 3.
+
+    It does so only if most of the epoch's solves started afresh, and not from an earlier solution.
+    """
     points = max(map(len, curves))
     longest = np.stack([curve for curve in curves if len(curve) == points])
     if len(longest) <= len(curves) / 2 or points < _FEWEST_CURVE_POINTS:

@@ -93,7 +93,7 @@ class Checkpoint:
         return self._not_yet_restored[name]
 
     def seconds_since_saved(self) -> float:
-        """Returns infinity if this object has not saved yet."""
+        """Returns the time since the last `save`, or infinity if this object has not saved yet."""
         return time.monotonic() - self._last_save_time
 
     def save(self) -> None:

@@ -68,7 +68,10 @@ def spec_of_any_length(tensor: tf.Tensor) -> tf.TensorSpec:
 
 
 def trace_for_any_size(function: Callable[[Batch], tf.Tensor]) -> Callable[[Batch], np.ndarray]:
-    """Traces `function` on its first batch, for any number of bags, instances and slots."""
+    """Returns `function` as a graph that takes any number of bags, instances and slots.
+
+    It is traced once, at the first call, whose batch gives the types and the other dimensions.
+    """
     traced = None
 
     def call(batch: Batch) -> np.ndarray:

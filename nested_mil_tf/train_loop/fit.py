@@ -72,6 +72,7 @@ class _PhaseRun:
     """A phase under way: its traced steps, its optimiser, its best weights and its progress."""
 
     def __init__(self, phase: Phase, trial: Trial) -> None:
+        """Gets the phase's steps, and restores the optimiser and best weights of a stopped run."""
         self._phase = phase
         self._trial = trial
         self._checkpoint = trial.checkpoint
@@ -97,6 +98,7 @@ class _PhaseRun:
         progress = self._progress
         checkpoint = self._checkpoint
         step_count = len(self._plan_epoch(0)) * (phase.epochs - len(progress.epochs))
+        # Taking an item from `ticks` moves the progress bar on by one step.
         ticks = with_progress_bar(
             range(step_count), f"Training ({phase.name})", step_count, "steps"
         )
@@ -109,6 +111,7 @@ class _PhaseRun:
                 checkpoint.save()
         self._best.go_back()
         progress.finished = True
+        # Only an unfinished phase needs these two, so the file does without them.
         checkpoint.untrack("optimiser")
         checkpoint.untrack("best")
         checkpoint.save()
@@ -126,6 +129,7 @@ class _PhaseRun:
         plans = self._plan_epoch(epoch)
         remaining = plans[progress.step :]
         last_read_time = time.perf_counter()
+        # The steps that have been started, and whose losses have not been fetched from the devices.
         unread: list[tuple[BatchPlan, tf.Tensor]] = []
         for plan, inputs in zip(remaining, self._steps.inputs(remaining), strict=True):
             next(ticks, None)
@@ -216,7 +220,7 @@ def _deferred_signals() -> Iterator[list[int]]:
     received: list[int] = []
 
     def collect(number: int, frame: object) -> None:
-        if received:  # A second one will not wait; the last checkpoint is whole.
+        if received:  # A second signal stops at once. The last checkpoint is still whole.
             raise _exception_for(number)
         received.append(number)
 

@@ -56,7 +56,7 @@ def best_precision() -> Precision:
 
 
 def has_quick_int8() -> bool:
-    """Whether there is no GPU, and the CPU has VNNI. Without that, int8 gains little."""
+    """Whether a backbone is much quicker in int8: there is no GPU, and the CPU has VNNI."""
     if tf.config.get_visible_devices("GPU"):
         return False
     return _processor_has_any("avx512_vnni", "avx_vnni")

@@ -22,7 +22,11 @@ class Network(Protocol):
         """Returns every variable, by the name that it is stored under."""
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """Returns [instances, ..., width]: the costly part, which hiding an instance leaves."""
+        """Returns each instance's embedding, [instances, ..., width].
+
+        This is the costly part. It is apart from `scores` so that a bag can be scored again, with
+        some instances hidden, by changing only `slots`.
+        """
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns [bags, outputs] from what `embed` gave, for any mix of configurations."""

@@ -60,19 +60,25 @@ class Optimiser:
     def apply(
         self, gradients: Sequence[tf.Tensor | None], rate_factor: tf.Tensor, zero_is_absent: bool
     ) -> None:
-        """Takes one step.
+        """Adds one step of AdamW to the graph that is being traced.
+
+        A variable whose gradient is None gets no ops. But whether a gradient is all zeros is known
+        only when the graph runs. So each variable has an "activity", 1 or 0, which is multiplied
+        into its update: at 0 its rate is 0 and its betas are 1, so that neither it, its moments
+        nor its step count change.
 
         Args:
             gradients: one for each of `self.variables`, or None to leave it alone.
             rate_factor: what the groups' learning rates are multiplied by.
-            zero_is_absent: whether a gradient of all zeros counts as None. A graph that masks
-                gives an absent tower zeros.
+            zero_is_absent: whether a gradient of all zeros counts as None. The graph that holds
+                every tower gives zeros to the tower of a view that the batch lacks.
         """
+        # The gradient of a gather is sparse, and the fused kernel takes only dense ones.
         gradients = [
             None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients
         ]
-        # A variable whose activity is 0 gets a rate of 0 and betas of 1, which change nothing.
         activities = [_activity(gradient, zero_is_absent) for gradient in gradients]
+        # Adam divides by 1 - beta**count, which would be 0 for a variable that has had no step.
         step_counts = tf.maximum(self._step_counts.assign_add(activities), 1.0)
         beta_1_powers = tf.unstack(_BETA_1**step_counts)
         beta_2_powers = tf.unstack(_BETA_2**step_counts)
@@ -82,7 +88,8 @@ class Optimiser:
                 continue
             group = self._group_of_variable[index]
             rate = rate_factor * (group.learning_rate * activities[index])
-            # The gradients of its device's other variables may still have to read this one.
+            # The update is in place, and other variables' gradients may need the old value. So it
+            # waits until all the gradients on its device are computed.
             with (
                 tf.control_dependencies([gradients_done[variable.device]]),
                 tf.device(variable.device),

@@ -26,12 +26,15 @@ _FIRST_RATE_FACTOR = 0.05
 
 
 def exponential_decay(share_done: float) -> float:
-    """Falls from 1 to a twentieth. The nested paper decays its learning rate in every phase."""
+    """Returns a factor on the learning rate that falls from 1 to a twentieth over a phase.
+
+    The nested paper decays its learning rate in every phase.
+    """
     return _FINAL_RATE_FACTOR**share_done
 
 
 def warm_cosine(share_done: float) -> float:
-    """Rises in a line over the first twentieth of a phase, and falls to 0 along a cosine."""
+    """Returns a factor on the learning rate: a short linear warm-up, then a cosine down to 0."""
     warm_up = min(1.0, share_done / _WARM_UP_SHARE + _FIRST_RATE_FACTOR)
     return warm_up * 0.5 * (1 + math.cos(math.pi * share_done))
 
@@ -66,7 +69,8 @@ class Phase:
     """The weights to end with: the last epoch's, the best epoch's, or the best counting those
     that the phase began with."""
     graph_of: Callable[[BatchPlan], Hashable] = field(default=lambda plan: "only")
-    """Gives the key of the graph that a batch needs. The step is traced once for each key."""
+    """Gives the key of the graph that a batch needs. The step is traced once for each key.
+    By default all batches have the same key, whose value means nothing."""
     prepare: Callable[[], None] = field(default=no_preparation)
     """Runs before the first step, and not again on resuming."""
 

@@ -33,12 +33,13 @@ class Placement:
         return nullcontext()
 
     def steps(self, phase: Phase) -> Steps:
+        """Returns what runs the phase's training steps on this placement's devices."""
         return Steps(phase)
 
     def agreed(self, values: np.ndarray) -> np.ndarray:
         """Returns the chief's values on every worker, so that all decide alike.
 
-        Every worker must call it, and it waits for them all.
+        Every worker must call it, and it waits for them all. A lone process is its own chief.
         """
         return values
 
@@ -50,6 +51,7 @@ class Replicas(Placement):
     """
 
     def __init__(self, devices: Sequence[str] | None) -> None:
+        """Joins the cluster that TF_CONFIG names, or else uses `devices` of this machine."""
         super().__init__()
         cluster = tf.distribute.cluster_resolver.TFConfigClusterResolver()
         if os.environ.get("TF_CONFIG"):
@@ -72,12 +74,14 @@ class Replicas(Placement):
         )
 
     def scope(self) -> AbstractContextManager:
+        """Returns the context in which a new variable gets a copy on every replica."""
         return self._strategy.scope()
 
     def steps(self, phase: Phase) -> Steps:
         return ReplicaSteps(phase, self._strategy, self._local_replicas)
 
     def agreed(self, values: np.ndarray) -> np.ndarray:
+        """Sends the chief's values to all workers, as a sum to which the others add zeros."""
         if self.workers == 1 or not values.size:
             return values
         return self._sum_over_workers(values if self.is_chief else np.zeros_like(values))

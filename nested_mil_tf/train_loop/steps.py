@@ -37,6 +37,7 @@ class Steps:
         self.traces: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
         """The traced step, by the key that `Phase.graph_of` gives."""
         self._sum_names: list[str] = []
+        """The name of each of a step's sums, such as "loss". Tracing a step fills it in."""
         self._optimisers = self._make_optimisers()
 
     def _make_optimisers(self) -> list[Optimiser]:
@@ -44,7 +45,7 @@ class Steps:
         return [Optimiser(self._phase.groups)]
 
     def restart(self, phase: Phase, names: Sequence[str]) -> Stateful:
-        """Zeroes the optimiser but keeps the traces, to run the same phase on another fold's bags.
+        """Gets ready to run `phase` with a fresh optimiser, keeping any traces of an earlier fold.
 
         Returns the optimiser's state, named after the variables' `names`, for a checkpoint.
         """
@@ -52,7 +53,7 @@ class Steps:
         states = _OptimiserStates(
             [Weights(optimiser.state(names)) for optimiser in self._optimisers]
         )
-        if self.traces:
+        if self.traces:  # Otherwise no step has run, and the state is still all zeros.
             states.restore({name: np.zeros_like(array) for name, array in states.state().items()})
         return states
 
@@ -61,7 +62,11 @@ class Steps:
         return self._phase.feed(plans)
 
     def run(self, inputs: Any, graph: Hashable, rate_factor: float) -> tf.Tensor:
-        """Starts one step, and returns its sums for `read`, without waiting for the devices."""
+        """Starts one step, and returns its sums for `read`, without waiting for the devices.
+
+        The sums are the loss's named values, each added up over the batch. `graph` is the key from
+        `Phase.graph_of`, and the step is traced when a key is first seen.
+        """
         tensors = on_host([np.float32(rate_factor), *tf.nest.flatten(inputs)])
         if graph not in self.traces:
 
@@ -113,12 +118,13 @@ class ReplicaSteps(Steps):
     def __init__(
         self, phase: Phase, strategy: tf.distribute.Strategy, local_replicas: Sequence[int]
     ) -> None:
-        """Takes in `local_replicas` the numbers of those that this process runs."""
+        """`local_replicas` are the numbers, among all replicas, of those that this process runs."""
         self._strategy = strategy
         self._local_replicas = local_replicas
         super().__init__(phase)
 
     def _make_optimisers(self) -> list[Optimiser]:
+        """Returns an optimiser for each local replica, over its own copies of the variables."""
         by_variable = map(self._strategy.experimental_local_results, self.variables)
         by_replica = zip(*by_variable, strict=True)
         return [Optimiser(self._phase.groups, copies) for copies in by_replica]
@@ -148,6 +154,7 @@ class ReplicaSteps(Steps):
         def on_replica(position: int, batch: Batch, weight: tf.Tensor) -> tf.Tensor:
             optimiser = self._optimisers[position]
             sums, gradients = self._differentiate(batch, graph, weight, optimiser.variables)
+            # Only dense tensors are summed over replicas, so the Nones are put back afterwards.
             by_index = {
                 index: tf.convert_to_tensor(gradient)
                 for index, gradient in enumerate(gradients)
@@ -165,4 +172,5 @@ class ReplicaSteps(Steps):
         in_turn = iter([(position, *share) for position, share in enumerate(inputs)])
         arguments = strategy.experimental_distribute_values_from_function(lambda _: next(in_turn))
         unconverted = tf.autograph.experimental.do_not_convert(on_replica)
+        # Every replica has the same sums by now, so the first one's are returned.
         return strategy.experimental_local_results(strategy.run(unconverted, arguments))[0]

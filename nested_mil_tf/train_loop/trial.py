@@ -32,17 +32,19 @@ class Trial(Generic[AnyConfig]):
     across_folds: Memo = field(default_factory=Memo)
     """Keeps what `reused` made for the config's earlier folds."""
     is_watched: bool = True
-    """Whether its curves are kept. Those of a config's later folds would only cost time."""
+    """Whether every epoch is logged to TensorBoard, and so validated even if nothing else needs
+    that. For a config's later folds it would only cost time."""
 
     @property
     def records(self) -> Records:
         return self.workspace.records
 
     def reused(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        """Returns what `make` gave on an earlier fold, or calls it if it can't be shared.
+        """Returns `make()`, which is called once for all of a config's folds if the config allows.
 
         A config's folds share their layers and graphs, since a head is slower to trace than to
-        train. What is made must not depend on the fold, and its variables must be tracked.
+        train. What is made must not depend on the fold, and its variables must be given to
+        `track`, which resets them for each fold.
         """
         if self.config.reuses_graphs_across_folds:
             return self.across_folds.get(key, make)
@@ -54,6 +56,7 @@ class Trial(Generic[AnyConfig]):
         The checkpoint saves them under `name` from then on.
         """
         weights = Weights(variables)
+        # Reused variables still hold what the last fold learnt, so they are reset first.
         weights.restore(self.reused(("first values", name), weights.state))
         self.checkpoint.track(name, weights)
 

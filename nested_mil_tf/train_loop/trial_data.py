@@ -60,6 +60,7 @@ class TrialData:
         traced = self.trial.reused(("scorer", key), lambda: trace_for_any_size(score_batch))
 
         def score(bags: np.ndarray) -> np.ndarray:
+            # The empty array gives the result its shape if there are no bags.
             scores = [np.zeros((0, workspace.task.outputs), np.float32)]
             scores += [traced(batch) for batch in feed(self.whole_bag_plans(bags))]
             return workspace.placement.agreed(np.concatenate(scores))
@@ -87,7 +88,7 @@ class TrialData:
             yield plan, batch._replace(instances=traced(batch))
 
     def head(self, network: Network) -> Callable[[Batch], np.ndarray]:
-        """Returns the function that scores the batches of `embedded`."""
+        """Returns a traced `network.scores`, for the batches that the method `embedded` yields."""
 
         def score_batch(batch: Batch) -> tf.Tensor:
             return network.scores(batch.instances, batch.slots, batch.extras)
@@ -107,7 +108,7 @@ class TrialData:
         return validate
 
     def sample_features(self, network: Network) -> Iterator[np.ndarray]:
-        """Yields batches [instances, width] of evenly spread training bags, for statistics."""
+        """Yields the embeddings [instances, width] of some training bags, to standardise by."""
         encoder = self.trial.encoder
         train = self.trial.train
         is_costly = encoder.has_regions or not encoder.frozen

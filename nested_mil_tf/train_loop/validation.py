@@ -22,7 +22,11 @@ def validation_figures(
 
 
 def _configuration_subsets(records: Records, bags: np.ndarray) -> dict[str, np.ndarray]:
-    """Marks the complete bags and those of each common set of views, by a suffix for figures."""
+    """Returns the subsets of the bags that get figures of their own, each as a mask over `bags`.
+
+    A key is the suffix of those figures' names: "_complete" for the bags with every view, and "/"
+    and a configuration's name for each of the commonest. With a single view there are none.
+    """
     present = records.counts[bags] > 0
     if present.shape[1] < 2:
         return {}

@@ -79,7 +79,7 @@ class Workspace:
         return self._with_new_features(self.records, bags)
 
     def with_records(self, records: Records) -> "Workspace":
-        """Returns the workspace for the same bags, where their photos are in other views."""
+        """Returns a workspace for the same bags, in records that give their photos other views."""
         return self._with_new_features(records, self.all_bags)
 
     def _with_new_features(self, records: Records, bags: np.ndarray) -> "Workspace":
@@ -95,6 +95,7 @@ class Workspace:
         with_dense = config.dense_layers
         if name is None:
             return None
+        # Random weights differ by seed, and pretrained ones are shared by all seeds.
         seed_of_weights = None if spec_for(name).pretrained else config.seed
         key = ("backbone", name, size, seed_of_weights, with_dense)
         return self._models.get(key, lambda: load_backbone(name, size, config.seed, with_dense))
@@ -136,7 +137,7 @@ class Workspace:
         return self.memo.get(("instances", encoder.key, photos_a_view), make_loader)
 
     def seen_rows(self, photos_a_view: int) -> np.ndarray:
-        """Returns the rows that are encoded, if so many of each view's are; 0 stands for all."""
+        """Returns the rows to encode: each view's first `photos_a_view`, or all if that is 0."""
         return np.unique(self.records.capped_rows(self.records.rows(self.bags), photos_a_view))
 
 

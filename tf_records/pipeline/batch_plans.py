@@ -23,10 +23,10 @@ are those of the paper's section "Variable instances within a sub-bag"."""
 EMPTY = -1
 """A slot that counts for nothing."""
 OPEN = -2
-"""A slot that waits for a neutral instance."""
+"""A slot that waits for a neutral instance: a made-up photo that embeds as its sub-bag's mean."""
 
 # A crop is a point on a square grid of offsets, numbered row by row from the top left.
-# Adding MIRRORED flips it left to right.
+# MIRRORED is the number of those points, and adding it to a crop flips that left to right.
 CROP_GRID = 9
 MIRRORED = CROP_GRID**2
 CROP_COUNT = 2 * MIRRORED
@@ -148,6 +148,7 @@ def epoch_plans(
     """
     bags = random.permutation(bags)
     shown_counts = _counts_after_hiding(records.counts[bags], sampling.hide_rate, random)
+    # Without `by_configuration` all rows are equal, which puts all bags in one group.
     has_sub_bag = shown_counts > 0 if by_configuration else np.zeros(shown_counts.shape, bool)
     configurations, configuration_of_bag = np.unique(has_sub_bag, axis=0, return_inverse=True)
     order = random.permutation(len(configurations))
@@ -186,7 +187,7 @@ def whole_bag_plans(
 
 
 def row_plan(rows: np.ndarray, crop: int = CENTRE) -> BatchPlan:
-    """Plans a batch of instances alone, in no bag."""
+    """Plans a batch that only loads these rows, all in one crop. It has no bags and no slots."""
     no_bags = rows[:0]
     return BatchPlan(no_bags, np.zeros((0, 0, 0), np.int32), rows, np.full(len(rows), crop))
 
@@ -290,7 +291,7 @@ def _sample_rows(
     order = np.broadcast_to(positions, (*counts.shape, len(positions)))
     has_too_many = taken_counts < counts
     if has_too_many.any():
-        # Sorting by random keys shuffles. Positions past a sub-bag's end sort last.
+        # Sorting by random keys in [0, 1) shuffles. Positions past a sub-bag's end get 2: last.
         keys = np.where(positions < counts[..., None], random.random(order.shape), 2)
         order = np.where(has_too_many[..., None], keys.argsort(axis=-1), order)
     width = max(slot_counts)

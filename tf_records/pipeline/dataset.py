@@ -60,7 +60,11 @@ class Framing:
     """Photos are scaled to this, and cropped if it is more than `size`."""
 
     def crop(self, scaled: tf.Tensor, crop: tf.Tensor | int = CENTRE) -> tf.Tensor:
-        """Cuts [..., size, size, 3] out of [..., scaled_size, scaled_size, 3], unmirrored."""
+        """Cuts [..., size, size, 3] out of [..., scaled_size, scaled_size, 3].
+
+        `crop` numbers a point on the grid of offsets (see `CROP_GRID`). If it also asks for a
+        mirror image, the flip is left to the caller.
+        """
         grid_row = crop % MIRRORED // CROP_GRID
         grid_column = crop % CROP_GRID
         margin = self.scaled_size - self.size
@@ -82,6 +86,7 @@ def pixel_batches(
     rows = all_rows(plans)
     bag_of_row, _ = records.locate(rows)
     bags, record_of_row = np.unique(bag_of_row, return_inverse=True)
+    # A photo's address is its record's position in `bags`, and its own position in that record.
     addresses = np.stack([record_of_row, records.positions_in_record(rows)], axis=1)
     with tf.device(HOST):
         pipeline = _pipeline_from_records(framing, fill_rule(plans))
@@ -100,6 +105,7 @@ class RepeatedPhotos:
         self._shape = (len(rows), framing.scaled_size, framing.scaled_size, 3)
 
     def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[LoadedBatch]:
+        """Yields what `pixel_batches` would, from memory unless the photos are too many for it."""
         if not plans or np.prod(self._shape) > _MOST_BYTES_IN_MEMORY:
             return pixel_batches(self._records, self._framing, plans)
         addresses = np.searchsorted(self._rows, all_rows(plans))[:, None]

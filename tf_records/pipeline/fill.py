@@ -29,7 +29,8 @@ class PlannedBatch(NamedTuple):
     slots: tf.Tensor
     """[bags, sub_bags, slots] int32: a position in `addresses`, or EMPTY, or OPEN."""
     addresses: tf.Tensor
-    """[instances, ...] int64: where each is to be found, in the terms of the stage that reads."""
+    """[instances, ...] int64: where a later stage finds each, such as a record and a position in
+    it. This stage only carries them along."""
     crops: tf.Tensor
     """[instances] int32."""
 
@@ -174,6 +175,7 @@ def _list_each_crop_once(photos: tf.Tensor, crops: tf.Tensor, addresses: tf.Tens
     EMPTY, or OPEN.
     """
     has_photo = photos >= 0
+    # A photo and a crop are packed into one number, since tf.unique takes no pairs.
     distinct, positions = tf.unique((photos * CROP_COUNT + crops)[has_photo])
     return PlannedBatch(
         slots=tf.tensor_scatter_nd_update(photos, tf.where(has_photo), positions),
@@ -191,6 +193,7 @@ def filled_plans(plans: Sequence[BatchPlan]) -> Iterator[BatchPlan]:
     if rule is None:
         yield from plans
         return
+    # With rows as the addresses, each filled batch comes back naming its rows.
     with tf.device(HOST):
         batches = _filling_pipeline(rule)(pack_plans(plans, addresses=all_rows(plans)[:, None]))
     for plan, batch in zip(plans, batches.as_numpy_iterator(), strict=True):

@@ -15,7 +15,8 @@ from tf_records.records import Records
 
 PHOTOS_FEATURE = "photo/encoded"
 _VECTORS_FEATURE = "vectors/float32"
-# A record's length and that length's checksum come before the offset in the index.
+# The index's offset is that of a record's content. TensorFlow reads from the header before it,
+# which holds the record's length and that length's checksum.
 _HEADER_BYTES = 12
 
 
@@ -35,7 +36,7 @@ LOCATIONS_SPEC = RecordLocations(
 
 
 def record_locations(records: Records, bags: np.ndarray) -> RecordLocations:
-    """Looks the bags up in the index."""
+    """Returns each bag's shard, the offset of its record's header, and its content's length."""
     entries = [records.entries[bag] for bag in bags]
     shards = {entry.shard for entry in entries}
     paths = {shard: os.fsencode(storage.join(records.folder, shard)) for shard in shards}
@@ -83,7 +84,7 @@ def explain_damage(records: Records, bags: np.ndarray) -> Iterator[None]:
         yield
     except tf.errors.OpError:
         for bag in bags:
-            records.read(bag)
+            records.read(bag)  # Raises the better error if this record is the damaged one.
         raise
 
 

@@ -22,7 +22,7 @@ _MATCHING_IOU = 0.5
 
 
 class BoxExtras:
-    """Gives a batch its photos' boxes. A photo outside `bags` counts as not annotated."""
+    """An `ExtrasLoader` of each photo's boxes. A photo outside `bags` counts as not annotated."""
 
     def __init__(self, records: Records, bags: np.ndarray) -> None:
         boxes_by_photo = [photo.boxes for photo in read_annotations(records, bags)]
@@ -30,6 +30,7 @@ class BoxExtras:
         capacity = min(max(box_counts, default=1), _MOST_BOXES)
         self._class_count = len(records.class_positions)
         self._corners = np.zeros((records.row_count, capacity, 4), np.float32)
+        # Padding has the class -1, which matches no class when it is made one-hot.
         self._classes = np.full((records.row_count, capacity), -1, np.int16)
         self._annotated = np.zeros(records.row_count, np.float32)
         for row, boxes in zip(records.rows(bags), boxes_by_photo, strict=True):
@@ -76,9 +77,10 @@ def match_regions(
         corners: [photos, regions, 4].
         extras: what `BoxExtras` gives.
         rows_by_bag: [bags, instances]: a region, counted through all photos, or -1.
-        each_box: whether the best region stands in for every box that has none at IoU 0.5.
-            Otherwise it does so only for a class that has none in the whole bag.
-        share_of_best: regions with this much of the best IoU stand in too.
+        each_box: a region matches a box at an IoU (intersection over union) of 0.5, and where
+            none reaches that, the best region matches instead. True applies this fallback to each
+            box, and False only to a class that has no match in the whole bag.
+        share_of_best: regions with at least this share of the best IoU match too.
     """
     box_classes = extras["box_classes"]
     is_real = tf.cast(has_area(corners), tf.float32)
@@ -108,9 +110,10 @@ def match_regions(
 
 
 def pi_pooling(scores: InstanceScores, on_box: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """Returns F* of equation 9, [bags, classes]: the mean over P_k for a positive label.
+    """Pools the slack stream's scores by the boxes: F* of equation 9, [bags, classes].
 
-    A negative label takes the max, and so does a positive one with no box at all.
+    A label that the bag has takes the mean over the regions on its boxes, the paper's P_k. Any
+    other label takes the max over all regions, and so does one with no box at all.
     """
     has_box = tf.reduce_any(on_box, axis=1) & (targets > 0)
     return tf.where(has_box, _mean_over(scores.values, on_box), scores.maxima())
@@ -119,9 +122,11 @@ def pi_pooling(scores: InstanceScores, on_box: tf.Tensor, targets: tf.Tensor) ->
 def direct_loss(
     scores: InstanceScores, matches: Matches, targets: tf.Tensor, loss: PointwiseLoss = square_loss
 ) -> tf.Tensor:
-    """Pulls the regions on a label's boxes to +1, and its highest region clear of them to -1.
+    """Returns a loss [bags, classes] that uses the boxes as targets for single regions.
 
-    Returns [bags, classes]. Negative labels need nothing: the bag's own loss covers them.
+    For each label that a bag has, regions on its boxes count as positive, and the highest-scoring
+    region that touches none of them as negative. Other labels get 0, since the bag's own loss
+    already pushes all their regions down.
     """
     known = 1.0
     losses_as_positive = loss(scores.values, 1.0, known).values

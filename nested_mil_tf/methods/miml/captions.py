@@ -27,7 +27,7 @@ _PINNED_REVISIONS = {
 
 
 class CaptionExtras:
-    """Gives a batch its bags' captions, as vectors. A bag outside `bags` has none."""
+    """An `ExtrasLoader` of each bag's captions, as vectors. A bag outside `bags` has none."""
 
     def __init__(self, records: Records, bags: np.ndarray, encoder: str) -> None:
         captions_by_bag = [bag.captions[:_MOST_CAPTIONS] for bag in records.read_all(bags)]
@@ -42,6 +42,7 @@ class CaptionExtras:
     def __call__(self, plan: BatchPlan) -> dict[str, np.ndarray]:
         """Returns "captions" [bags, captions, width], and "has_caption", False for padding."""
         rows = self._rows_by_bag[plan.bags]
+        # Padding is row -1, and so gets the last vector, which "has_caption" masks.
         return {"captions": self.vectors[rows], "has_caption": rows >= 0}
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-# Later than any uniform draw.
-_NEVER = 2.0
+# The ranking loss tries labels in the order of uniform draws in [0, 1). This sorts after them all.
+_AFTER_EVERY_DRAW = 2.0
 
 
 class LabelLosses(NamedTuple):
@@ -39,7 +39,8 @@ def square_loss(scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> Labe
 def logistic_loss(scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> LabelLosses:
     """Returns the binary cross-entropy, which is not the paper's.
 
-    Unlike the square loss, it spends nothing on the many negatives that are already clear.
+    The square loss pulls even a very low score back to -1. This one gives almost no gradient for
+    the many absent labels whose scores are already low.
     """
     signs = 2 * targets - 1
     return LabelLosses(known * tf.nn.softplus(-signs * scores), known)
@@ -68,13 +69,14 @@ def ranking_loss(
     label_count = scores.shape[1]
 
     # `picked` and `violator` are one-hot: the paper's y and y-bar. A bag may have no violator.
+    # Adding 1 lifts every relevant label above the others' zeros, even if its draw is 0.
     picked = tf.one_hot(tf.argmax(relevant * (1 + pick_draws), axis=1), label_count)
     is_rival = irrelevant * (1 - picked) > 0
     hinges = 1 + scores - _sum_over_labels(picked * scores)
     violates = is_rival & (hinges > 0)
-    violators_turns = tf.where(violates, order_draws, _NEVER)
+    violators_turns = tf.where(violates, order_draws, _AFTER_EVERY_DRAW)
     violator = tf.one_hot(tf.argmin(violators_turns, axis=1), label_count)
-    violator *= tf.cast(violates, tf.float32)
+    violator *= tf.cast(violates, tf.float32)  # argmin names a label even if none violates.
 
     was_tried = is_rival & (order_draws <= tf.reduce_min(violators_turns, axis=1, keepdims=True))
     rank = tf.floor(tf.math.divide_no_nan(_count_labels(is_rival), _count_labels(was_tried)))
@@ -82,7 +84,7 @@ def ranking_loss(
     harmonic_sum = _sum_over_labels(tf.cast(denominators <= rank, tf.float32) / denominators)
     loss = harmonic_sum * _sum_over_labels(violator * hinges)
 
-    pair = (picked + violator)[:, :-1]
+    pair = (picked + violator)[:, :-1]  # Without the threshold label.
     shares = tf.math.divide_no_nan(pair, _sum_over_labels(pair))
     return LabelLosses(shares * loss, pair)
 

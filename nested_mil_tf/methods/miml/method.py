@@ -43,12 +43,14 @@ class Miml(Method[MimlConfig]):
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> MimlNetwork:
+        """Returns a `MimlNetwork`. It ignores views, and has no towers to place on `devices`."""
         return MimlNetwork(config, encoder, task)
 
     def phases(self, network: MimlNetwork, trial: Trial[MimlConfig]) -> Iterable[Phase]:
         return miml_phases(network, trial)
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
+        """Returns the backbone's size for regions, which is the same in every recipe."""
         return backbone.region_size
 
     def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
@@ -71,7 +73,8 @@ class Miml(Method[MimlConfig]):
         if not is_on_photos:
             defaults |= {"dropout": 0.2, "feature_noise": 0.5, "feature_limit": 3.0}
             if settled.get("layer_pairs") != 0:
-                # Each filter has a winner of its own, so this needs no warm-up.
+                # Each filter takes its max from an instance of its own, so many instances get a
+                # gradient from the start, and no warm-up is needed.
                 return defaults | {"pool_filters": True}
         elif _has_rare_labels(problem.records):
             # With few positives a label, a hidden layer overfits and negatives swamp the square
@@ -94,7 +97,11 @@ class Miml(Method[MimlConfig]):
             yield "--placement=towers is for the nested model. Use --placement=replicas."
 
     def encoders_to_try(self, problem: LearningProblem, start: MimlConfig) -> list[Settings]:
-        """Returns the backbones that suit regions, and the first again without its coarsest map."""
+        """Returns the user's backbone, or else the catalogue's that suit regions.
+
+        A convolutional first one is also offered without `deep_regions`, unless the config has
+        its dense layers.
+        """
         if name := problem.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
         else:
@@ -105,25 +112,33 @@ class Miml(Method[MimlConfig]):
         return encoders
 
     def variations(self, problem: LearningProblem, start: MimlConfig) -> list[Variation]:
-        """Returns other shapes of the stream, and other amounts of regularisation."""
+        """Returns changes to the marked class, the stream's shape, regularisation and epochs.
+
+        Several undo a guess that `defaults` made. `auto` skips any that leaves `start` as it is.
+        """
         task = problem.task
         is_on_photos = bool(start.backbone)
         is_multi_label_vectors = not is_on_photos and not task.is_either_or
         return [
+            # Of two exclusive classes, instances show only one, by default the second. Try the
+            # first, unless filters are pooled: a classifier after the max can learn either sign.
             Variation(
                 suits=task.is_either_or and not start.pool_filters,
                 label=f"instances that show {task.classes[0]!r}",
                 changes={"marked_class": 0},
             ),
+            # Photos with rare labels start without any layer pair.
             Variation(suits=is_on_photos, label="one layer pair", changes={"layer_pairs": 1}),
             Variation(
                 suits=is_on_photos, label="stronger weight decay", changes={"weight_decay": 1.0}
             ),
+            # Feature vectors start with noise added, and with extreme values clipped.
             Variation(
                 suits=not is_on_photos,
                 label="without noise or limit",
                 changes={"feature_noise": 0.0, "feature_limit": None},
             ),
+            # The paper's pooling, in place of the max of each filter. It needs the warm-up.
             Variation(
                 suits=start.pool_filters,
                 label="the max of scores",
@@ -161,7 +176,7 @@ def _photo_defaults(problem: LearningProblem, settled: Settings) -> Settings:
 
 
 def _vector_defaults(records: Records) -> Settings:
-    """Returns the settings for bags of feature vectors, with a slot for each up to the paper's."""
+    """Returns the settings for bags of vectors: a slot for each, up to the paper's 500 a view."""
     slots = records.counts.max(axis=0).clip(max=_PAPER_MOST_INSTANCES).tolist()
     return {"slots": slots, "learning_rate": 3e-3, "epochs": 20}
 
@@ -173,6 +188,7 @@ def _has_rare_labels(records: Records) -> bool:
 
 
 def _warm_up_epochs(epochs: int) -> int:
+    """Returns how many epochs pool by the mean, before `epochs` that pool by the max."""
     return math.ceil(epochs / _EPOCHS_PER_WARM_UP_EPOCH)
 
 

@@ -22,7 +22,7 @@ class MimlNetwork:
     """
 
     share_of_best_iou = 1.0
-    """Where no region fits a box, those with this much of the best IoU stand in."""
+    """Where no region overlaps a box well, those with this share of the best IoU match it."""
 
     def __init__(self, config: MimlConfig, encoder: Encoder, task: Task, width: int = 0) -> None:
         """Makes a stream for instances of `width`, which by default is the encoder's."""
@@ -39,8 +39,10 @@ class MimlNetwork:
 
         classes = np.arange(task.outputs)
         self.deciding_outputs = np.full(2, config.marked_class) if task.is_either_or else classes
-        """The stream's output that decides each class. In classic multi-instance learning no
-        instance shows that a bag is negative, so one output decides both of two classes."""
+        """[classes]: the stream's output that decides each class, which is usually its own.
+
+        With two exclusive classes, such as damaged and intact, an instance can show only the
+        `marked_class`, and the other is its absence. So that one output decides both."""
         self.trained_outputs = (self.deciding_outputs == classes).astype(np.float32)
         """[classes]: 1 for the outputs that decide anything, and 0 for the other."""
 
@@ -53,20 +55,25 @@ class MimlNetwork:
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns [photos, regions, width] or [vectors, width].
 
-        A frozen encoder has given just that. Pixels go through the fine-tuned backbone.
+        A frozen encoder's features have that form already. With fine-tuning, `instances` are
+        pixels, and go through the network's own backbone. All views share it: `slots` is unused.
         """
         if self._region_encoder and self.blocks:
             return self._region_encoder.features(self.blocks, instances, extras)
         return instances
 
     def rows_by_bag(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """Returns each bag's rows of `embedded` as [rows, width]: [bags, instances], -1 padded."""
+        """Returns [bags, instances]: which rows belong to each bag, padded with -1.
+
+        A row is a position in `embedded` once that is flattened to [rows, width]: one vector, or
+        one region of one photo. Regions without area are padding too.
+        """
         bag_count = tf.shape(slots)[0]
         positions = tf.reshape(slots, [bag_count, -1])
         # The sub-bags' padding is moved to the end and cut off.
         largest_bag = tf.reduce_max(tf.reduce_sum(tf.cast(positions >= 0, tf.int32), axis=1))
         positions = tf.sort(positions, direction="DESCENDING")[:, : tf.maximum(largest_bag, 1)]
-        if embedded.shape.rank == 2:
+        if embedded.shape.rank == 2:  # Vectors, which have no regions.
             return positions
 
         regions_a_photo = tf.shape(embedded)[1]
@@ -74,6 +81,7 @@ class MimlNetwork:
         if "regions" in extras:
             is_real = tf.gather(has_area(extras["regions"]), tf.maximum(positions, 0))
             rows = tf.where(is_real, rows, -1)
+        # An empty slot's rows came out negative, and all become -1.
         return tf.reshape(tf.maximum(rows, -1), [bag_count, -1])
 
     def instance_scores(
@@ -95,11 +103,12 @@ class MimlNetwork:
         return tf.gather(maxima, self.deciding_outputs, axis=1) * signs
 
     def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """Returns the mean of each photo's regions, or each vector as it is."""
         return mean_of_regions(embedded, extras)
 
     def corners(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns the corners of each photo's regions, [photos, regions, 4]."""
-        if not self._region_encoder:
+        if not self._region_encoder:  # As in `SquareNetwork`, whose feed supplies the corners.
             return extras["regions"]
         shape = tf.shape(embedded)
         return tf.broadcast_to(self._region_encoder.regions(extras), [shape[0], shape[1], 4])

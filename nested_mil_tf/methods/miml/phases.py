@@ -29,15 +29,16 @@ from nested_mil_tf.train_loop.trial_data import TrialData
 from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
 
 _BACKBONE_SHARE_OF_RATE = 0.03
-# Scoring twice pays once most of a bag's instances win no label.
+# With more instances a bag than this for each label, `winners_only` training is the quicker.
 _INSTANCES_PER_WINNER = 8
 
 
 def miml_phases(
     network: MimlNetwork, trial: Trial[MimlConfig], data: TrialData | None = None
 ) -> list[Phase]:
-    """Returns any warm-up, the loss stream alone, and then any turns with a slack stream.
+    """Returns the phases: an optional warm-up, the loss stream alone, and optional slack turns.
 
+    In those turns, the slack stream and the loss stream each learn while the other is fixed.
     `data` gives the trial's batches, if they are not those of a plain `TrialData`.
     """
     data = data or TrialData(trial)
@@ -58,6 +59,7 @@ def miml_phases(
             epochs=config.warm_up_epochs,
             validate=no_validation,
         )
+        # The warm-up has standardised the stream, which must not be done again after it.
         phases = [warm_up, replace(loss_stream, prepare=no_preparation)]
     if config.uses_slack:
         phases += _slack_phases(network, data, objective, loss_stream)
@@ -118,7 +120,11 @@ def _standardise(stream: Stream, network: MimlNetwork, data: TrialData) -> None:
 
 
 def _few_instances_win(trial: Trial[MimlConfig]) -> bool:
-    """Whether so few instances win a max that scoring all, and then those again, is quicker."""
+    """Whether to train with `winners_only`, which pays if few instances are a label's highest.
+
+    It adds a second forward pass for those few, and saves the backward pass of all others. With
+    `pool_filters` each filter has its own highest instance, so they are not few.
+    """
     if trial.config.pool_filters:
         return False
     if trial.encoder.has_regions:
@@ -128,8 +134,9 @@ def _few_instances_win(trial: Trial[MimlConfig]) -> bool:
 
 
 class MimlObjective:
-    """The losses of a `MimlNetwork` on a batch. MIML has one graph, so they ignore `graph`.
+    """The losses of a `MimlNetwork` on a batch.
 
+    `graph` is the key that every `Loss` is given. MIML has one graph for all bags, and ignores it.
     With `winners_only`, only the instances that a loss depends on get a backward pass. The
     gradient is the same.
     """
@@ -167,7 +174,10 @@ class MimlObjective:
     def streams_with_captions(
         self, captions: CaptionSlack, batch: Batch, graph: Hashable, slack_learns: bool
     ) -> BothStreams:
-        """Runs both streams of Figure 3b."""
+        """Runs the loss stream on the instances and the slack stream on the captions (Figure 3b).
+
+        Only the stream whose turn it is to learn runs in training mode.
+        """
         embedded, rows_by_bag = self._embed(batch)
         scores = self._score(embedded, rows_by_bag, _mark_winners, training=not slack_learns)
         return captions.beside(self._label_losses(scores, batch), batch, slack_learns)
@@ -201,7 +211,10 @@ class MimlObjective:
     def _score(
         self, embedded: tf.Tensor, rows_by_bag: tf.Tensor, mark_needed: MarkNeeded, training: bool
     ) -> InstanceScores:
-        """Runs the loss stream, with the shortcut of `mark_needed` where a gradient follows."""
+        """Runs the loss stream on every instance.
+
+        In training with `winners_only`, only those that `mark_needed` picks get a backward pass.
+        """
         shortcut = mark_needed if training and self._winners_only else None
         return self._network.instance_scores(embedded, rows_by_bag, training, shortcut)
 
@@ -211,6 +224,7 @@ class MimlObjective:
         known = batch.known * self._network.trained_outputs
         if self._config.loss != "ranking":
             return self._pointwise_loss(maxima, batch.targets, known)
+        # Two draws for each label and for the threshold label, as `ranking_loss` takes them.
         shape = (2, tf.shape(maxima)[0], maxima.shape[1] + 1)
         draws = keras.random.uniform(shape, seed=self.draws)
         return ranking_loss(maxima, batch.targets, known, draws)

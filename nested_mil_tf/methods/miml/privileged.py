@@ -26,7 +26,7 @@ from nested_mil_tf.train_loop.trial import Trial
 _ROUNDS = 2
 _SLACK_SEED_OFFSET = 100
 _SLACK_LEARNING_RATE = 1e-3
-# Each turn, beside the loss stream's first phase.
+# A turn's epochs and learning rate, as shares of those of the loss stream's first phase.
 _SLACK_TURN_SHARE_OF_EPOCHS = 1 / 8
 _LOSS_TURN_SHARE_OF_EPOCHS = 1 / 4
 _LOSS_TURN_SHARE_OF_RATE = 0.3
@@ -83,6 +83,7 @@ class CaptionSlack:
         self.stream = make_slack_stream(trial, replace(config, neighbours=0), width)
 
     def standardise(self) -> None:
+        """Gives the stream the mean and deviation of the training captions' vectors."""
         self.stream.standardiser.adapt([self._vectors], same_units=True)
 
     def beside(self, losses: LabelLosses, batch: Batch, slack_learns: bool) -> BothStreams:

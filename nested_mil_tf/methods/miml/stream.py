@@ -65,7 +65,7 @@ class Stream(keras.layers.Layer):
         """Makes the weights, from the config's seed."""
         super().__init__(autocast=False)
         self.neighbours = config.neighbours
-        self._neighbours_overlap = bool(config.backbone)
+        self._neighbours_overlap = bool(config.backbone)  # Regions of a photo do; vectors don't.
         self.standardiser = Standardiser(width)
 
         hidden_widths = [config.filters] * config.layer_pairs
@@ -98,8 +98,9 @@ class Stream(keras.layers.Layer):
     def variable_groups(self, rate: float, weight_decay: float = 0.0) -> list[VariableGroup]:
         """Returns the stream's weights for the optimiser, with the first kernel by itself.
 
-        A region's k neighbours overlap it, so at the full rate the graph's first layer would take
-        k + 1 steps at once. Its rate is divided by that.
+        In the graph form, the first kernel reads a region and its k neighbours. They overlap, so
+        their features are nearly the same, and one step would move the output k + 1 times as far.
+        For regions, that kernel's rate is therefore divided by k + 1.
         """
         first_kernel, *later_kernels = self.kernels
         first_rate = rate / (self.neighbours + 1) if self._neighbours_overlap else rate
@@ -127,19 +128,20 @@ class Stream(keras.layers.Layer):
         """
         if training and self.noise:
             noise = self.noise(tf.zeros_like(features), training=True)
+            # The noise is in standard deviations, and the features are not standardised yet.
             features += tf.math.divide_no_nan(noise, self.standardiser.gain)
         present = rows_by_bag >= 0
-        places = tf.where(present)  # [real instances, 2]: a bag, and a position in it.
-        rows = tf.gather_nd(self._with_neighbours(features, rows_by_bag), places)
+        coordinates = tf.where(present)  # [real instances, 2]: a bag, and a position in it.
+        rows = tf.gather_nd(self._with_neighbours(features, rows_by_bag), coordinates)
         dropout_masks = self._dropout_masks(tf.shape(rows)[0]) if training else []
 
         if mark_needed:
             all_scores = self._classify(self._layer_pairs(tf.gather(features, rows), dropout_masks))
-            all_scores = tf.stop_gradient(_into_bags(all_scores, places, present))
+            all_scores = tf.stop_gradient(_into_bags(all_scores, coordinates, present))
             present &= mark_needed(InstanceScores(all_scores, present))
-            needed = tf.where(tf.gather_nd(present, places))[:, 0]
+            needed = tf.where(tf.gather_nd(present, coordinates))[:, 0]
             rows = tf.gather(rows, needed)
-            places = tf.gather(places, needed)
+            coordinates = tf.gather(coordinates, needed)
             dropout_masks = [tf.gather(mask, needed) for mask in dropout_masks]
 
         inputs = tf.gather(features, rows)
@@ -147,9 +149,9 @@ class Stream(keras.layers.Layer):
             inputs = tf.cast(inputs, tf.float32)
         filters = self._layer_pairs(inputs, dropout_masks)
         if self.pool_filters:
-            filters = _into_bags(filters, places, present)
+            filters = _into_bags(filters, coordinates, present)
             return self._classify_pooled_filters(filters, present, training)
-        return InstanceScores(_into_bags(self._classify(filters), places, present), present)
+        return InstanceScores(_into_bags(self._classify(filters), coordinates, present), present)
 
     def score_padded(
         self, instances: tf.Tensor, present: tf.Tensor, training: bool = False
@@ -208,9 +210,10 @@ class Stream(keras.layers.Layer):
     ) -> InstanceScores:
         """Takes the max of `filters` [bags, instances, filters], then classifies, as in MI-Net.
 
-        That gives one score a bag, which is all that training needs. Otherwise it is shared out,
-        so that `winners` still names an instance. The instance whose winning filters add most to
-        a score gets that score, and the others get less by as much as they add less.
+        That scores the bag and not its instances, so in training it counts as one instance.
+        Outside training, `winners` must still name a real one. An instance's contribution is what
+        the filters in which it has the max add to the bag's score. The largest contributor gets
+        the bag's score, and one that contributes 0.3 less gets 0.3 less, so the max is unchanged.
         """
         # After a ReLU, padding's zeros change no max.
         maxima = tf.reduce_max(filters, axis=1)
@@ -223,11 +226,14 @@ class Stream(keras.layers.Layer):
         return InstanceScores(scores - shortfalls, present)
 
 
-def _into_bags(values: tf.Tensor, places: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-    """Scatters [real instances, width] to their `places` in [*present.shape, width] of zeros."""
+def _into_bags(values: tf.Tensor, coordinates: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    """Lays out `values` [real instances, width] as [bags, instances, width], with zero padding.
+
+    `coordinates` [real instances, 2] are each one's bag and position. `present` gives the shape.
+    """
     width = values.shape[-1]
     shape = tf.concat([tf.shape(present, tf.int64), [width]], axis=0)
-    return tf.ensure_shape(tf.scatter_nd(places, values, shape), [None, None, width])
+    return tf.ensure_shape(tf.scatter_nd(coordinates, values, shape), [None, None, width])
 
 
 def neighbourhoods(features: tf.Tensor, present: tf.Tensor, k: int) -> tf.Tensor:

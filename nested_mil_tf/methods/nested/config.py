@@ -36,7 +36,8 @@ class NestedConfig(ModelConfig):
         "Merge within each view, over the whole case, or give the head both.", "sub_bag"
     )
     sub_bag_weight: float = 0.4
-    """Scales the sub-bags' embeddings beside the whole bag's: fewer bags teach them."""
+    """With `pool_over` "both", the factor on each view's embedding, against 1 for the whole bag's.
+    It is lower because only the bags that have a view train that view's weights."""
     head_width: int = flag("Hidden units of the head; 0 for a linear head.", 0, least=0)
     mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
     hide_rate: float = 0.0
@@ -54,7 +55,8 @@ class NestedConfig(ModelConfig):
     marked_class: int = 1
     """The one of two exclusive classes that a region can show; the other is its absence."""
     whole_weight: float = 0.25
-    """Scales the whole photos' scores beside the regions': they can learn the bags by heart."""
+    """With regions, the factor on the whole photos' scores, against 1 for the regions'. It is low
+    because a head on whole photos can memorise the training bags."""
     keeps_classifiers: bool = True
     """Whether the network still has pretraining's classifiers. The paper cuts them off."""
     phases_alone: bool = False
@@ -63,10 +65,11 @@ class NestedConfig(ModelConfig):
     solves_head: bool = False
     """Whether to fit the head as a linear probe, where it is linear and all before it is fixed."""
     tries_names: bool = False
-    """Whether a solved head starts from the classes' names, if its backbone knows names."""
+    """Whether a linear probe starts from the classes' names, if its backbone can embed texts."""
 
     @property
     def uses_class_names(self) -> bool:
+        """Whether `tries_names` takes effect: in a probe on means, if the backbone embeds texts."""
         if not (
             self.tries_names and self.is_linear_probe and self.pooling == "mean" and self.backbone
         ):
@@ -75,6 +78,7 @@ class NestedConfig(ModelConfig):
 
     @property
     def is_linear_probe(self) -> bool:
+        """Whether `solves_head` takes effect: only a linear head learns, and needs no steps."""
         learns_below_head = self.fine_tune or self.region_side or self.pooling == "attention"
         needs_steps = self.fill != "masked" or self.towers != "shared" or self.balance_classes
         is_linear = self.head_width == 0
@@ -82,6 +86,7 @@ class NestedConfig(ModelConfig):
 
     @property
     def square_side(self) -> int:
+        """Returns `region_side`, since this method's regions are the squares of a grid."""
         return self.region_side
 
     @property
@@ -96,6 +101,7 @@ class NestedConfig(ModelConfig):
 
     @property
     def crops_photos(self) -> bool:
+        """Whether photos need a margin for crops, which fine-tuning and the paper's fills take."""
         return self.fine_tune or self.fill != "masked"
 
     def sampling(self, random_crops: bool = False) -> Sampling:

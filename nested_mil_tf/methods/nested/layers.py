@@ -68,6 +68,7 @@ class Tower(keras.layers.Layer):
         `instances` enter at block `start`. Each goes through once, and only if a slot names it.
         """
         if start < len(self.blocks):
+            # Only this tower's instances go through its blocks, so the slots are renumbered.
             is_filled = slots >= 0
             named, new_positions = tf.unique(slots[is_filled])
             instances = self.run_blocks(self.gather_on_host(instances, named), start)
@@ -76,10 +77,12 @@ class Tower(keras.layers.Layer):
             embeddings = self.standardiser(instances)
             if self.unit_length:
                 embeddings = tf.math.l2_normalize(embeddings, axis=-1) * self.width**0.5
+            # Empty and open slots are negative, and take the row of zeros that is put in front.
             zeros_then_embeddings = tf.pad(embeddings, [[1, 0], [0, 0]])
             return tf.gather(zeros_then_embeddings, tf.maximum(slots, -1) + 1)
 
     def compute_output_spec(self, instances: Any, slots: Any, start: int) -> keras.KerasTensor:
+        """Tells Keras the shape that `call` gives, which depends on the slots alone."""
         return keras.KerasTensor((*slots.shape, self.width))
 
 
@@ -88,7 +91,8 @@ def make_head(
 ) -> keras.Sequential:
     """Returns the paper's H, from [..., inputs] to logits [..., outputs].
 
-    It is linear if `hidden_width` is 0. Heads in one graph each need their own `number`.
+    It is linear if `hidden_width` is 0. `number` goes into the output layer's name, and must
+    differ between the heads of one graph.
     """
     layers: list[keras.Layer] = [keras.Input((inputs,))]
     if hidden_width:
@@ -99,8 +103,8 @@ def make_head(
     if dropout:
         layers.append(keras.layers.Dropout(dropout, seed=seed))
     # A linear head is convex, so it has no symmetry for random weights to break.
-    start = keras.initializers.GlorotUniform(seed + 1) if hidden_width else "zeros"
-    layers.append(keras.layers.Dense(outputs, kernel_initializer=start, name=f"output_{number}"))
+    initial = keras.initializers.GlorotUniform(seed + 1) if hidden_width else "zeros"
+    layers.append(keras.layers.Dense(outputs, kernel_initializer=initial, name=f"output_{number}"))
     return keras.Sequential(layers)
 
 
@@ -136,15 +140,16 @@ class ClassifyPresent(keras.layers.Layer):
     def call(
         self, embeddings: tf.Tensor, present: tf.Tensor, training: bool | None = None
     ) -> tf.Tensor:
-        places = tf.where(present)
-        logits = self.classifier(tf.gather_nd(embeddings, places), training=training)
+        coordinates = tf.where(present)
+        logits = self.classifier(tf.gather_nd(embeddings, coordinates), training=training)
         outputs = logits.shape[-1]
         shape = tf.concat([tf.shape(present, tf.int64), [outputs]], axis=0)
-        return tf.ensure_shape(tf.scatter_nd(places, logits, shape), [*present.shape, outputs])
+        return tf.ensure_shape(tf.scatter_nd(coordinates, logits, shape), [*present.shape, outputs])
 
     def compute_output_spec(
         self, embeddings: Any, present: Any, training: Any = None
     ) -> keras.KerasTensor:
+        """Tells Keras the shape that `call` gives: logits for every slot, present or not."""
         return keras.KerasTensor((*present.shape, self.classifier.output_shape[-1]))
 
 
@@ -162,4 +167,5 @@ class AveragedScores(keras.layers.Layer):
         return self._averaged(logits, present)
 
     def compute_output_shape(self, logits_shape: Any, present_shape: Any) -> Any:
+        """Drops the axis of slots. Keras passes a shape for each of `call`'s arguments."""
         return (logits_shape[0], logits_shape[-1])

@@ -39,7 +39,7 @@ _BATCH_SIZE = 32
 _BATCH_SIZE_FROM_SCRATCH = 16
 # Classes are uneven if the largest has this many times the bags of the smallest.
 _UNEVEN_CLASSES = 5
-# A linear probe takes no steps, so these flags rule it out.
+# A linear probe takes no gradient steps, so giving any of these options rules it out.
 _FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dropout"}
 # Past either of these, steps are quicker than a linear probe.
 _MOST_PROBE_EMBEDDINGS = 8_000
@@ -62,11 +62,13 @@ class Nested(Method[NestedConfig]):
         sub_bags: Sequence[str],
         devices: Devices,
     ) -> NestedNetwork:
+        """Returns the plain network, or the one with regions if the encoder gives squares."""
         if isinstance(encoder, SquareEncoder):
             return RegionNetwork(config, encoder, task, sub_bags, devices)
         return NestedNetwork(config, encoder, task, sub_bags, devices)
 
     def phases(self, network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterable[Phase]:
+        """Returns the plain network's schedule, or the one that trains the regions first."""
         if isinstance(network, RegionNetwork):
             return region_phases(network, trial)
         return nested_phases(network, trial)
@@ -81,6 +83,7 @@ class Nested(Method[NestedConfig]):
         return replace(config, keeps_classifiers=False, dense_layers=False), kept
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
+        """Returns the backbone's size for whole photos, or its size for the paper's recipe."""
         return backbone.paper_size if paper else backbone.photo_size
 
     def defaults(self, problem: LearningProblem, settled: Settings) -> Settings:
@@ -128,7 +131,10 @@ class Nested(Method[NestedConfig]):
             yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
     def encoders_to_try(self, problem: LearningProblem, start: NestedConfig) -> list[Settings]:
-        """Returns the user's backbone at two sizes or else the catalogue's, and any regions."""
+        """Returns the user's backbone at two sizes, or else the catalogue's backbones.
+
+        `with_region_encoders` adds encoders with regions, or puts them in these ones' place.
+        """
         if name := problem.given.get("backbone"):
             listed = [(spec_for(name), size) for size in (start.image_size, _LARGER_SIZE)]
         else:
@@ -137,18 +143,20 @@ class Nested(Method[NestedConfig]):
             # another size.
             listed.sort(key=lambda pair: pair[0].searched_photo_sizes.index(pair[1]))
             if problem.records.schema.target.class_descriptions:
-                # The backbone that knows the names has seen the photos in earlier rounds.
+                # A backbone that embeds texts goes first. Earlier rounds of labelling used it for
+                # the descriptions, so it has embedded these photos before.
                 listed.sort(key=lambda pair: not pair[0].embed_texts)
         return with_region_encoders(problem, start, backbones_to_try(problem, listed))
 
     def variations(self, problem: LearningProblem, start: NestedConfig) -> list[Variation]:
-        """Returns other heads, poolings, class weights and towers."""
+        """Returns other heads, poolings, class weights and towers; with regions, only theirs."""
         if start.region_side:
             return region_variations(problem, start)
         records = problem.records
         has_several_instances = bool(records.counts.max() > 1)
         takes_steps = not start.is_linear_probe
         regresses_by_steps = takes_steps and not problem.task.marks_classes
+        # An amount starts with a low rate and strong decay (`_regression_defaults`).
         closer_fit = {
             "learning_rate": 3 * start.learning_rate,
             "weight_decay": start.weight_decay / 10,
@@ -194,6 +202,7 @@ def _paper_defaults(
     }
     if settled.get("backbone"):
         given = problem.given
+        # `Nested.conflicts` refuses neutral instances with either of these options.
         can_solve = given.get("pooling") != "attention" and given["placement"] != "replicas"
         defaults["fill"] = "optimization" if can_solve else "masked"
         defaults["dense_layers"] = bool(tuned_backbone and tuned_backbone.dense_weights)
@@ -213,7 +222,8 @@ def _our_defaults(
     backbone = settled.get("backbone")
     fill = settled.get("fill", "masked")
     defaults: Settings = {
-        # Only an affine map keeps a neutral instance neutral.
+        # Scaling each embedding to one length is not linear, so a neutral instance would then
+        # differ from its sub-bag's mean.
         "unit_length": bool(backbone) and fill != "optimization",
         "pool_over": "both" if len(schema.sub_bags) > 1 else "sub_bag",
     }
@@ -239,7 +249,11 @@ def _our_defaults(
 
 
 def _suits_linear_probe(problem: LearningProblem, backbone: str | None) -> bool:
-    """Whether to solve for the head: not if a flag or captions need steps, or steps are quicker."""
+    """Whether to fit the head as a linear probe, by a solver and not by gradient steps.
+
+    Steps are needed for an option such as --epochs, and to learn from captions. They are also
+    quicker on large data, which takes a probe only if it must lean on class descriptions.
+    """
     records = problem.records
     given = problem.given
     if _FLAGS_OF_STEPS & given.keys():
@@ -249,7 +263,7 @@ def _suits_linear_probe(problem: LearningProblem, backbone: str | None) -> bool:
         return False
     if backbone and spec_for(backbone).flattened:
         return False  # Its embedding is a whole feature map.
-    embeddings_a_bag = records.counts.shape[1] + 1
+    embeddings_a_bag = records.counts.shape[1] + 1  # Each view's, and the whole bag's.
     embeddings = len(records.labelled("train", "validation")) * embeddings_a_bag
     is_small = embeddings <= _MOST_PROBE_EMBEDDINGS and problem.task.outputs <= _MOST_PROBE_OUTPUTS
     return is_small or needs_class_descriptions(records)
@@ -259,7 +273,8 @@ def _regression_defaults(feature_width: int | None) -> Settings:
     """Returns the learning rate and weight decay for an amount. Photos have no `feature_width`.
 
     A class's loss fades once it is right, but a squared error goes on fitting noise. So a wide
-    input, such as a backbone's, learns gently. A few features need larger weights.
+    input, such as a backbone's, gets a low rate and strong decay. An input of few features needs
+    larger weights, so its rate is raised and its decay lowered, by up to ten times.
     """
     narrowness = _TYPICAL_BACKBONE_WIDTH / (feature_width or _TYPICAL_BACKBONE_WIDTH)
     speed_up = float(np.clip(narrowness**0.5, 1, 10))

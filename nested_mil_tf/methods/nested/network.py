@@ -83,6 +83,7 @@ class NestedNetwork:
         with tf.device(devices.head):
             self._make_pooling_and_head()
         self._graphs: dict[tuple[Configuration, int, bool], keras.Model] = {}
+        """The models that `graph` has built, by its three arguments."""
 
     def _add_tower(self, position: int, devices: Devices) -> None:
         """Makes a tower on its device, and its classifier if the config has those."""
@@ -120,6 +121,7 @@ class NestedNetwork:
             parts[f"tower{suffix}"] = tower.variables
         parts["pooling"] = self.pooling.variables
         parts["head"] = self.head.variables
+        # Not strict, since there may be no classifiers.
         for suffix, classifier in zip(self._name_suffixes, self.classifiers, strict=False):
             parts[f"classifier{suffix}"] = classifier.variables
         return variables_by_name(parts)
@@ -149,6 +151,7 @@ class NestedNetwork:
 
     @property
     def _full_configuration(self) -> Configuration:
+        """Returns the configuration of a bag that has every sub-bag."""
         return (True,) * self.sub_bag_count
 
     def _build_graph(
@@ -167,6 +170,7 @@ class NestedNetwork:
         """Returns the inputs for instances that enter at block `start`, and for their slots."""
         if start < self.depth:
             block_input = self.towers[0].blocks[start].inputs[0]
+            # Pixels are float32, and a later block's input is in the tower's precision.
             dtype = block_input.dtype if start else "float32"
             instances = keras.Input(block_input.shape[1:], dtype=dtype)
         else:
@@ -241,6 +245,7 @@ class NestedNetwork:
         """
         if len(self.towers) == 1:
             return self.towers[0].run_blocks(instances, start, stop, pooled)
+        # Several towers are one for each sub-bag. Each runs on the instances that its slots name.
         slots_by_tower = tf.unstack(slots, self.sub_bag_count, axis=1)
         positions = []
         outputs = []
@@ -251,17 +256,29 @@ class NestedNetwork:
                 tower.run_blocks(tower.gather_on_host(instances, named), start, stop, pooled)
             )
         shape = tf.concat([tf.shape(instances)[:1], tf.shape(outputs[0])[1:]], axis=0)
-        places = tf.concat(positions, axis=0)[:, None]
-        in_order = tf.scatter_nd(places, tf.concat(outputs, axis=0), shape)
+        original_positions = tf.concat(positions, axis=0)[:, None]
+        in_order = tf.scatter_nd(original_positions, tf.concat(outputs, axis=0), shape)
         return tf.ensure_shape(in_order, [None, *outputs[0].shape[1:]])
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """Returns [instances, width]: each photo through all the blocks of its view's tower.
+
+        A frozen encoder's features come back as they are. `extras` is unused, here and below: the
+        `Network` protocol passes it for regions, which this network does not have.
+        """
         return self.run_blocks(instances, slots)
 
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        return self.graph(None, start=self.depth)([embedded, slots], training=False)
+        """Standardises and pools what `embed` gave, and returns the logits [bags, outputs].
+
+        It uses the graph that holds every tower and masks absent views, so the bags may differ in
+        their views. The graph starts after the towers' last block, since `embed` has run them.
+        """
+        masking_graph = self.graph(configuration=None, start=self.depth)
+        return masking_graph([embedded, slots], training=False)
 
     def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """Returns `embedded` itself, which already has one vector for each instance."""
         return embedded
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:
@@ -269,7 +286,10 @@ class NestedNetwork:
         return {}
 
     def last_maps(self, pixels: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """Returns each photo's last feature map, from the towers if they learnt, or the encoder."""
+        """Returns each photo's last feature map, before it is pooled, for HiResCAM.
+
+        It comes from the towers if they were fine-tuned, and otherwise from the frozen encoder.
+        """
         if self.backbone:
             return self.run_blocks(pixels, slots, pooled=False)
         assert self._encoder.backbone
@@ -281,7 +301,7 @@ class NestedNetwork:
             tower.standardiser.adapt(features, self._encoder.same_units)
 
     def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """Returns what the head takes for these bags, [bags, head_input_width]."""
+        """Returns the pooled embeddings, [bags, head_input_width], by a graph without the head."""
         inputs = self._graph_inputs(self.depth)
         tower_outputs = self._run_towers(*inputs, self._full_configuration, self.depth)
         return keras.Model(list(inputs), self._pool(tower_outputs))([embedded, slots])
@@ -293,7 +313,9 @@ class NestedNetwork:
     def head_directions(self, vectors: np.ndarray) -> np.ndarray:
         """Returns a kernel [head_input_width, vectors] that projects a bag onto each vector.
 
-        It reads the whole bag's embedding if the head has that, and else each sub-bag's.
+        The vectors are text embeddings, so a head with this kernel scores how well a bag's photos
+        match each text. It reads the whole bag's embedding if the head has that, and else each
+        sub-bag's.
         """
         gain = self.towers[0].standardiser.gain.numpy()
         # A text matches the embedding's first part, the token for the whole photo.
@@ -305,6 +327,7 @@ class NestedNetwork:
         return np.pad(directions, [(0, self.head_input_width - self.width), (0, 0)])
 
     def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None:
+        """Gives the head a linear probe's weights. The head must have no hidden layer."""
         self.head.set_weights([kernel, bias])
 
 

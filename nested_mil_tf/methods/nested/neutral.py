@@ -1,7 +1,9 @@
 """The paper's "optimization" fill: gives a batch's open slots neutral instances (Figure 2).
 
-A neutral instance embeds as the mean of its sub-bag's photos. It is solved for before the training
-step sees the batch, so it is a constant there.
+A slot is open if the pipeline had no photo for it, and marked it `OPEN`. A neutral instance is a
+made-up photo that embeds as the mean of its sub-bag's photos. It is solved for before the training
+step sees the batch, so it is a constant there. Its residual is the distance of its embedding from
+that mean, as a share of the mean's length.
 """
 
 from collections import defaultdict
@@ -62,7 +64,10 @@ class NeutralFill:
         self._pictures: list[np.ndarray] = []
 
     def feed(self, pixels: Feed) -> Feed:
-        """Returns the feed `pixels`, with open slots solved against the weights of the moment."""
+        """Returns the feed `pixels`, with neutral instances in its open slots.
+
+        Each batch is solved when it is asked for, and so with the towers' current weights.
+        """
 
         def filled(plans: Sequence[BatchPlan]) -> Iterator[Batch]:
             for plan, batch in zip(plans, pixels(plans), strict=True):
@@ -124,6 +129,7 @@ class NeutralFill:
         embeddings = dict(zip(photos, np.split(all_embeddings, ends[:-1]), strict=True))
 
         def solve(starts: Mapping[SubBagKey, np.ndarray], steps: int) -> list[_Solved]:
+            """Solves for the sub-bags that `starts` names, each from its pixels there."""
             if not starts:
                 return []
             means = np.stack([embeddings[key].mean(axis=0) for key in starts])
@@ -143,7 +149,7 @@ class NeutralFill:
         return solve(new_starts, FIRST_STEPS) + solve(kept_starts, _STEPS_FROM_KEPT_SOLUTION)
 
     def _keep(self, solutions: Mapping[SubBagKey, np.ndarray]) -> None:
-        """Keeps the solutions as bytes. Once memory is full, only those kept before are updated."""
+        """Keeps the solutions as uint8. Past `_MOST_KEPT_BYTES`, no new sub-bag is added."""
         for key, pixels in solutions.items():
             if key in self._kept or len(self._kept) * pixels.size < _MOST_KEPT_BYTES:
                 self._kept[key] = pixels.round().astype(np.uint8)
@@ -172,7 +178,7 @@ def neutral_fill_for(
 ) -> NeutralFill:
     """Returns a fill that solves through the network's towers, or through a frozen encoder."""
     side = network.config.image_size
-    if encoder.blocks:
+    if encoder.blocks:  # It is frozen, and the towers have no blocks of their own.
         device = network.towers[0].device
         solvers = [NeutralSolver(lambda pixels: encoder(pixels, {}), side, network.width, device)]
     else:
@@ -180,7 +186,7 @@ def neutral_fill_for(
             NeutralSolver(tower.run_blocks, side, network.width, tower.device)
             for tower in network.towers
         ]
-    if len(solvers) == 1:
+    if len(solvers) == 1:  # All sub-bags share it.
         solvers *= network.sub_bag_count
     return NeutralFill(solvers, stops_early)
 
@@ -193,6 +199,7 @@ def with_neutrals(plan: BatchPlan, batch: Batch, neutrals: Mapping[SubBagKey, np
     all_slots = batch.slots.copy()
     added: list[np.ndarray] = []
     for key, slots in _open_sub_bags(plan, all_slots):
+        # `slots` is a NumPy view, so this writes into `all_slots`.
         slots[slots == OPEN] = len(batch.instances) + len(added)
         added.append(neutrals[key][None])
     instances = np.concatenate([np.asarray(batch.instances, np.float32), *added])
@@ -200,7 +207,7 @@ def with_neutrals(plan: BatchPlan, batch: Batch, neutrals: Mapping[SubBagKey, np
 
 
 def _open_sub_bags(plan: BatchPlan, slots: np.ndarray) -> list[tuple[SubBagKey, np.ndarray]]:
-    """Returns each sub-bag that has an open slot, with a view of its part of `slots`."""
+    """Returns each sub-bag that has an open slot, with its part of `slots`, which is no copy."""
     return [
         (SubBagKey(int(plan.bags[position]), sub_bag), slots[position, sub_bag])
         for position, sub_bag in np.argwhere((slots == OPEN).any(axis=-1)).tolist()
@@ -208,7 +215,10 @@ def _open_sub_bags(plan: BatchPlan, slots: np.ndarray) -> list[tuple[SubBagKey, 
 
 
 def _first_start(photos: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-    """Returns the photo that embeds nearest the mean; grey for a lone photo, which is the mean."""
+    """Returns the pixels that a sub-bag's first solve starts from: the photo nearest the mean.
+
+    A lone photo is the mean itself, and would give a mere copy, so that solve starts from grey.
+    """
     if len(photos) == 1:
         # A little noise, because flat grey can leave every ReLU without a gradient.
         return np.random.default_rng(0).normal(_GREY, _GREY_NOISE, photos[0].shape)
@@ -224,7 +234,7 @@ def _tolerance(embeddings: np.ndarray) -> float:
     """
     mean = embeddings.mean(axis=0)
     nearest_distance = np.linalg.norm(embeddings - mean, axis=1).min()
-    if not nearest_distance:
+    if not nearest_distance:  # A lone photo, or equal ones: nothing could do better than a copy.
         return _TOLERANCE
     copys_residual = float(nearest_distance / np.linalg.norm(mean))
     return min(_TOLERANCE, _SHARE_OF_A_COPYS_RESIDUAL * copys_residual)

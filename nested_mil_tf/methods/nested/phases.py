@@ -2,6 +2,9 @@
 
 The paper's schedule is pretraining, Phase 1, and Phase 2 with its steps FC1, CL and FC2. Ours, for
 far fewer bags, is the head and then the towers' top blocks.
+
+FC1 and FC2 train the fully connected head, and CL the towers' convolutional layers. A block is
+unlocked in a phase that trains it. A bag is the richer the more sub-bags it has.
 """
 
 import math
@@ -191,7 +194,10 @@ class _PhaseBuilder:
     def _phase_2_step(
         self, name: str, groups: Sequence[VariableGroup], lowest_unlocked: int, epochs: int
     ) -> Phase:
-        """Returns a step of Phase 2: all bags, richest first. One that helps nothing is undone."""
+        """Returns a step of Phase 2, on all bags, those with the most sub-bags first.
+
+        With `keep_best`, a step that does not improve the validation score is undone.
+        """
         phase = self._phase(
             name,
             groups,
@@ -257,7 +263,7 @@ class _PhaseBuilder:
         )
 
     def _graph_of_bags(self, plan: BatchPlan) -> Hashable:
-        """Returns the batch's configuration if that has a graph of its own."""
+        """Returns the key of the batch's graph: its configuration if common, or the masking one."""
         is_common = plan.configuration in self._common_configurations
         return plan.configuration if is_common else MASKING_GRAPH
 
@@ -278,6 +284,7 @@ class _PhaseBuilder:
         return LabelLosses(losses, batch.known)
 
     def _head_group(self, variables: Sequence[keras.Variable]) -> VariableGroup:
+        """Returns the variables as a group at the config's full learning rate and weight decay."""
         return VariableGroup(variables, self._config.learning_rate, self._config.weight_decay)
 
     def _classifier_groups(self) -> list[VariableGroup]:
@@ -312,7 +319,11 @@ class _PhaseBuilder:
 
 
 def _graph_of_single_photos(plan: BatchPlan) -> Hashable:
-    """Returns the full configuration, or the masking graph if some tower has no photo."""
+    """Returns the key of the graph for a batch of single photos, from any mix of views.
+
+    Both graphs hold every tower. But if a view has no photo, only the masking graph's step leaves
+    that view's tower unchanged.
+    """
     return plan.configuration if all(plan.configuration) else MASKING_GRAPH
 
 

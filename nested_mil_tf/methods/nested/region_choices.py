@@ -25,9 +25,10 @@ _FLAGS_THAT_NEED_BOXES = ("privileged_method", "slack_lambda", "slack_output")
 
 
 def region_defaults(problem: LearningProblem, settled: Settings) -> Settings:
-    """Returns the class that regions show, and if boxes are used, the size that they need.
+    """Returns the default `marked_class`, and if boxes are used, turns on regions for them.
 
-    Boxes are used by default where they came with --boxes. Those of VOC and COCO suit MIML.
+    Boxes are used by default where they came with --boxes, and nothing rules regions out. Records
+    of VOC and COCO name MIML as their method, and their boxes are used here only on request.
     """
     if not (settled.get("backbone") and problem.task.marks_classes):
         return {}
@@ -59,6 +60,7 @@ def region_conflicts(problem: LearningProblem, config: NestedConfig) -> Iterator
         yield f"--region_side={config.region_side} is too small. Give {_SMALLEST_SIDE} or more."
     # Records keep a long side of up to twice their stored size.
     longest_stored_side = 2 * problem.records.schema.stored_size
+    # One square more is allowed, since the default side is rounded up to whole squares.
     if config.region_side > max(longest_stored_side, _SMALLEST_SIDE) + SQUARE:
         yield (
             f"--region_side={config.region_side} is more than these records keep of a photo. Run "
@@ -69,19 +71,25 @@ def region_conflicts(problem: LearningProblem, config: NestedConfig) -> Iterator
 def with_region_encoders(
     problem: LearningProblem, start: NestedConfig, whole_photos: list[Settings]
 ) -> list[Settings]:
-    """Returns the encoders for `auto` to try: those of `whole_photos`, and any with regions.
+    """Returns the encoders for `auto` to try, with and without regions, as changes to `start`.
 
-    The user's --region_side leaves no choice. With boxes, regions come first. Without, they come
-    last, and only for large photos.
+    `whole_photos` are the backbones to try without regions. Regions use `start`'s backbone.
+
+    - With --region_side, only `start` is tried; with --region_side=0, only `whole_photos`.
+    - If boxes turned regions on, they come first. `whole_photos` follow, with the boxes turned
+      off, unless one of the user's options needs boxes.
+    - Otherwise regions come last, and only if the photos are large and nothing rules regions out.
     """
     given = problem.given
     if "region_side" in given:
-        return [{}] if start.region_side else whole_photos
+        no_changes: Settings = {}
+        return [no_changes] if start.region_side else whole_photos
 
-    if start.region_side:
+    if start.region_side:  # `region_defaults` set it, because there are boxes.
         regions = _sides_to_try(start.region_side)
         if given.get("privileged") == "boxes" or given.keys() & _FLAGS_THAT_NEED_BOXES:
             return regions
+        # "slack" is the default, and does nothing without privileged data.
         without_boxes = {"region_side": 0, "privileged": "none", "privileged_method": "slack"}
         return regions + [encoder | without_boxes for encoder in whole_photos]
 
@@ -137,6 +145,7 @@ def _photos_side(problem: LearningProblem) -> int:
 
 
 def _round_up_to_squares(side: float) -> int:
+    """Rounds a side in pixels up to a whole number of squares, and to at least two."""
     return max(math.ceil(side / SQUARE) * SQUARE, _SMALLEST_SIDE)
 
 

@@ -63,7 +63,7 @@ class Whitener(keras.layers.Layer):
 
 
 class SquareNetwork(MimlNetwork):
-    """MIML-FCN over a photo's squares, each seen by how it differs from the usual."""
+    """MIML-FCN over a photo's squares, which are whitened first, so that unusual ones stand out."""
 
     # A square is far smaller than most boxes, so many fit one equally well.
     share_of_best_iou = 0.5
@@ -75,6 +75,7 @@ class SquareNetwork(MimlNetwork):
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
+        """Returns the stream's variables and the whitener's, by their stored names."""
         return super().variables | variables_by_name({"whitener": self.whitener.variables})
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
@@ -103,6 +104,7 @@ class Marks(keras.layers.Layer):
         return self.gain * bag_marks + tf.reduce_sum(self.by_view * tf.nn.relu(view_marks), axis=1)
 
     def compute_output_spec(self, marks: Any, slots: Any) -> keras.KerasTensor:
+        """Tells Keras the shape that `call` gives, [bags, classes]."""
         return keras.KerasTensor((slots.shape[0], marks.shape[-1]))
 
 
@@ -138,6 +140,7 @@ class RegionNetwork(NestedNetwork):
 
     @property
     def variables(self) -> dict[str, keras.Variable]:
+        """Returns the nested network's variables, with those of the squares and of `Marks`."""
         return (
             super().variables
             | self.squares.variables
@@ -146,6 +149,7 @@ class RegionNetwork(NestedNetwork):
 
     @property
     def head_variables(self) -> list[keras.Variable]:
+        """Returns what the head's phase trains: the head, the pooling, and `Marks`."""
         return [*super().head_variables, *self.marks.trainable_variables]
 
     def _build_graph(
@@ -161,7 +165,10 @@ class RegionNetwork(NestedNetwork):
         return keras.Model([rows, slots], logits)
 
     def embed(self, instances: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """Returns each photo's row, for which the stream takes the photo as a bag of squares."""
+        """Returns a row for each photo: its whole embedding, its marks, and their squares' corners.
+
+        To find the marks, the stream scores each photo as a bag of its own squares.
+        """
         encoder = self.squares.encoder
         corners = encoder.corners(instances)  # [photos, squares, 4]
         square_numbers = tf.reshape(tf.range(tf.size(corners) // 4), tf.shape(corners)[:2])
@@ -170,10 +177,12 @@ class RegionNetwork(NestedNetwork):
         scores = self.squares.instance_scores(whitened, squares_by_photo)
         winning_corners = tf.gather(corners, scores.winners(), batch_dims=1)
         winning_corners = tf.reshape(winning_corners, [-1, 4 * self.task.outputs])
+        # Of two exclusive classes, the one that no square can show gets a mark of 0.
         marks = scores.maxima() * self.squares.trained_outputs
         return tf.concat([encoder.whole(instances), marks, winning_corners], axis=1)
 
     def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """Returns the whole photo's embedding, which is the first part of each row."""
         return embedded[:, : self._marks_start]
 
     def winners(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> Tensors:

@@ -1,5 +1,7 @@
 """How a nested network with regions is trained: the stream over squares, and then the head.
 
+A mark is the small part of a photo that shows a class, and an ordinary bag is one without any.
+
 Of thousands of squares, only the winner of the max gets a gradient, so from random weights a small
 mark is never found. The stream therefore starts from a direction for each class, which is the mean
 of the squares on its boxes. Without boxes it is the mean of its bags' most unusual squares, and
@@ -81,6 +83,7 @@ class _SquareData(TrialData):
     def feed(
         self, instances: InstanceLoader | None = None, extras: Sequence[ExtrasLoader] = ()
     ) -> Feed:
+        """Returns the usual feed, with "regions" [photos, squares, 4] in each batch's extras."""
         plain_feed = super().feed(instances, extras)
         encoder = self.trial.encoder
         assert isinstance(encoder, SquareEncoder)
@@ -99,12 +102,14 @@ def _head_phase(network: RegionNetwork, trial: Trial[NestedConfig]) -> Phase:
     bags = np.concatenate([trial.train, trial.validation])
 
     def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Embeds all the bags' photos. The store asks for every row, and regions take no crops."""
         for plan, batch in TrialData(trial).embedded(network, bags):
             yield plan.rows, batch.instances
 
     embedded = FeatureStore(np.unique(trial.records.rows(bags)), compute)
 
     def standardise() -> None:
+        """Gives the one tower the statistics of the whole photos' part of the embedded rows."""
         rows = trial.records.rows(trial.train)
         stride = math.ceil(len(rows) / _PHOTOS_FOR_STATISTICS)
         whole_embeddings = embedded.fetch(row_plan(rows[::stride]))[:, : network.width]
@@ -127,7 +132,10 @@ class _BagOfSquares(NamedTuple):
 
 
 def _initialise_stream(network: SquareNetwork, data: TrialData) -> None:
-    """Fits the whitener on bags without any mark, and gives each class its starting weights."""
+    """Fits the whitener on ordinary bags, and gives each class its starting weights.
+
+    If hardly any bag is without a mark, all count as ordinary, since most of their squares are.
+    """
     trial = data.trial
     targets = trial.workspace.task.truth(trial.records, trial.train).targets
     has_mark = targets * network.trained_outputs > 0  # [bags, classes]
@@ -166,7 +174,11 @@ def _initialise_stream(network: SquareNetwork, data: TrialData) -> None:
 
 
 def _mi_ace_direction(bags: Sequence[_BagOfSquares]) -> np.ndarray:
-    """Returns the direction [width] that the unusual squares of these bags have in common."""
+    """Returns the direction [width] that the unusual squares of these bags have in common.
+
+    It starts as the mean of each bag's most unusual squares. Each later round averages the squares
+    that lie furthest along the direction so far.
+    """
     scores_by_bag = [bag.lengths for bag in bags]
     for _ in range(_MI_ACE_ROUNDS):
         highest_squares = [

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 CAPACITY = 32
-"""The most instances that are solved at once. A variable's shape is fixed."""
+"""The most instances that are solved at once. Their pixels lie in a variable of fixed shape."""
 
 _WHITE = 255
 _STEP_SIZE = 0.008 * _WHITE
@@ -28,7 +28,10 @@ EmbedPixels = Callable[[tf.Tensor], tf.Tensor]
 
 
 class InputVariable(keras.layers.Layer):
-    """The paper's extra input layer: a free weight for each pixel and channel."""
+    """The paper's extra input layer: a free weight for each pixel and channel.
+
+    It holds `CAPACITY` images, and a call returns those at the given positions.
+    """
 
     def __init__(self, image_size: int) -> None:
         super().__init__(autocast=False)
@@ -54,7 +57,7 @@ class _Descent(NamedTuple):
     steps_done: tf.Tensor
     best_pixels: tf.Tensor
     best_residuals: tf.Tensor
-    """[steps_done + 1, instances], whose first row is infinite."""
+    """[steps_done + 1, instances]. The first row is infinite, so that any residual beats it."""
     first_moment: tf.Tensor
     second_moment: tf.Tensor
 

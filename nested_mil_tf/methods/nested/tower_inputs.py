@@ -2,6 +2,8 @@
 
 A locked block gives the same output in every epoch. So where memory allows, instances go through
 the locked blocks once, and each step starts at the lowest unlocked block.
+
+A slot is open if the fill "optimization" has no photo for it. It then gets a neutral instance.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,7 +51,7 @@ class TowerInputs:
     def __init__(
         self, network: NestedNetwork, trial: Trial[NestedConfig], instances: InstanceLoader | None
     ) -> None:
-        """Takes in `instances` what enters block 0, if that is not what the encoder gives."""
+        """`instances` loads the towers' input, or is None for what the trial's encoder gives."""
         self._network = network
         self._trial = trial
         self._instances = instances
@@ -61,6 +63,7 @@ class TowerInputs:
         solves = self._sampling.fill == "optimization"
         has_open_slots = self._sampling.left_over(trial.records.counts).any()
         self._neutral_fill = self._make_neutral_fill() if solves and has_open_slots else None
+        # A cache is computed anew for each crop, and copies of a photo all take the same one.
         only_copies = solves and not has_open_slots
         self._fill_adds_no_crops = self._sampling.fill == "masked" or only_copies
 
@@ -70,9 +73,9 @@ class TowerInputs:
         An `individual` phase trains on single photos, which need no neutral instances.
         """
         network = self._network
-        start = lowest_unlocked if self._can_cache(lowest_unlocked) else 0
+        start = lowest_unlocked if self._should_cache(lowest_unlocked) else 0
         instances = self._cached_inputs(start) if start else self._instances
-        # What lies above the lowest unlocked block is about to go stale.
+        # This phase changes the unlocked blocks, so the caches of their outputs are dropped.
         self._cached_inputs_of_block = {
             block: cached
             for block, cached in self._cached_inputs_of_block.items()
@@ -93,17 +96,22 @@ class TowerInputs:
         scorer = self._data.scorer((start, individual), scores, self._data.feed(instances))
         return PhaseInputs(start, feed, scorer)
 
-    def _can_cache(self, block: int) -> bool:
-        """Whether to cache what enters `block`. For the head's many epochs it always pays."""
+    def _should_cache(self, block: int) -> bool:
+        """Whether to cache what enters `block`.
+
+        At the towers' depth that is their embeddings, which are always worth caching for the
+        head's many epochs. Nothing comes before block 0, and a frozen encoder has its own cache.
+        """
         if not self._network.backbone or block == 0:
             return False
         return block == self._network.depth or self._caches_every_block
 
     @cached_property
     def _caches_every_block(self) -> bool:
-        """Whether the paper's CL steps get caches: if they fit, and the fill adds no crops.
+        """Whether to cache each block's input, for the paper's steps that unlock block by block.
 
-        Blocks unlock from the top, so one pass gives the inputs of all those steps.
+        The caches must fit `_MOST_CACHED_BYTES`, and the fill must add no crops. Blocks unlock from
+        the top, so those below are still unchanged, and one pass gives the inputs of all steps.
         """
         backbone = self._network.backbone
         trial = self._trial
@@ -129,6 +137,7 @@ class TowerInputs:
         )
 
         def compute(rows: np.ndarray, crop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            """Computes one crop of all the bags' instances, which is what `rows` always lists."""
             # Whole bags, since only an instance's sub-bag says which tower it takes.
             plans = [
                 replace(plan, crops=np.full_like(plan.crops, crop))
@@ -153,17 +162,23 @@ class TowerInputs:
     def _with_neutral_embeddings(self, embeddings: Feed, fill: NeutralFill) -> Feed:
         """Returns the feed `embeddings`, with neutral instances' embeddings in its open slots.
 
-        Locked towers are solved for once a phase, and a frozen backbone once for all trials.
+        It serves phases in which no block learns. A sub-bag's neutral instance then stays the same,
+        so all are solved from pixels when the first batch is asked for, and only their embeddings
+        are kept. With a fine-tuned backbone they hold for this phase alone, and cover the training
+        bags. With a frozen one they cover all bags, and the workspace keeps them for every trial.
         """
         trial = self._trial
         records = trial.records
         encoder = trial.encoder
+        # One solution serves every epoch, so it is made from the photos as they are, unflipped.
         sampling = replace(self._sampling, mirror=False)
         bags = trial.workspace.bags if encoder.frozen else trial.train
-        open_bags = bags[sampling.left_over(records.counts[bags]).any(axis=1)]
+        has_open_slots = sampling.left_over(records.counts[bags]).any(axis=1)
+        open_bags = bags[has_open_slots]
 
         @cache
         def solve() -> dict[SubBagKey, np.ndarray]:
+            """Returns each open sub-bag's neutral embedding. Every epoch asks; the first solves."""
             random = np.random.default_rng(0)
             plans = epoch_plans(records, open_bags, sampling, _BAGS_A_SOLVE, random)
             pixels = self._data.feed(encoder.raw(records, records.rows(open_bags)))
