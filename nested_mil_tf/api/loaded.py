@@ -180,5 +180,5 @@ def _describe_target(target: TargetSpec, promised: float | None) -> str:
     }
     line = f"{target.name or target.amount_name or 'label'}: {answers[task_of(target).entry]}"
     if promised:
-        line += f"; unflagged answers should be {promised:.0%} right"
+        line += f"; unflagged answers should be {100 * promised:g}% right"
     return line

@@ -59,7 +59,8 @@ def run_experiment(
         raise InputError("`experiment` runs on one machine. Unset TF_CONFIG.")
     make_tables = (_NESTED_EXPERIMENTS | _MIML_EXPERIMENTS)[name]
     texts = []
-    with out.claim(records, [TargetRequest(options, partial(resolve, records, options))]):
+    request = TargetRequest(options, partial(resolve, records, options))
+    with out.claim(records, [request], deals_folds=False):
         (folder,) = out.targets
         # Boxes and captions are used by default, but here only by the cells that ask for them.
         start = replace(folder.setup.config, privileged="none")

@@ -130,12 +130,13 @@ class RunFolder:
         records: Records,
         requests: Sequence[TargetRequest],
         policy_flags: Mapping[str, Any] | None = None,
+        deals_folds: bool = True,
     ) -> Iterator[None]:
         """Starts the run, or checks that it was started alike, and keeps other processes out.
 
         `requests` has an item for each target of the records. `policy_flags` are the review
-        policy's options as typed, for run.json. A run that has learnt nothing yet starts again if
-        its settings differ.
+        policy's options as typed, for run.json. A target that has learnt nothing yet takes new
+        settings. `deals_folds` is false for work that trains on the records' own split.
         """
         self.check_is_ours()
         message_if_taken = (
@@ -143,17 +144,36 @@ class RunFolder:
             f"{self.flag}."
         )
         with storage.locked(self.path, message_if_taken):
-            differences = self._differences(records, requests) if self.has_started else []
-            if differences and self.has_progress:
-                raise InputError(
-                    f"{self.path} was started differently: {'; '.join(differences)}. Use the "
-                    f"first settings to go on, or give a new {self.flag} folder."
-                )
-            if differences or not self.has_started:
-                self._start(records, requests, dict(policy_flags or {}))
+            if self._is_same_work(records, requests):
+                self._convert_if_earlier(records, requests, deals_folds)
+                self._restart_changed_targets(requests, dict(policy_flags or {}))
             else:
-                self._convert_if_earlier(records, requests)
+                self._start(records, requests, dict(policy_flags or {}))
             yield
+
+    def _is_same_work(self, records: Records, requests: Sequence[TargetRequest]) -> bool:
+        """Whether the run can go on. Refuses a command that would not fit what it has learnt."""
+        if not self.has_started:
+            return False
+        settings = self.settings()
+        conflicts = []
+        is_changed = False
+        for target, request in zip(self.targets, requests, strict=False):
+            differences = target.stored.differences(request.options)
+            is_changed |= bool(differences)
+            if target.has_progress:
+                conflicts += differences
+        has_same_cases = settings.records.fingerprint == records.info.fingerprint
+        if not has_same_cases or len(settings.targets) != len(requests):
+            conflicts.append(f"--records={records.folder} holds other cases, labels or splits")
+        if not self.has_progress:
+            return not (conflicts or is_changed)
+        if conflicts:
+            raise InputError(
+                f"{self.path} was started differently: {'; '.join(dict.fromkeys(conflicts))}. Use "
+                f"the first settings to go on, or give a new {self.flag} folder."
+            )
+        return True
 
     def _start(
         self, records: Records, requests: Sequence[TargetRequest], policy_flags: dict[str, Any]
@@ -170,24 +190,28 @@ class RunFolder:
             storage.remove(self._target(settings).file(PLAN_FILE))
         self._write(RunSettings(reference, targets, policy_flags))
 
-    def _differences(self, records: Records, requests: Sequence[TargetRequest]) -> list[str]:
-        """Returns a phrase for each way in which this command differs from the first."""
+    def _restart_changed_targets(
+        self, requests: Sequence[TargetRequest], policy_flags: dict[str, Any]
+    ) -> None:
+        """Writes new settings for the targets whose options differ. None has learnt anything."""
         settings = self.settings()
-        phrases = []
-        for target, request in zip(settings.targets, requests, strict=False):
-            phrases += target.differences(request.options)
-        has_same_cases = settings.records.fingerprint == records.info.fingerprint
-        if not has_same_cases or len(settings.targets) != len(requests):
-            phrases.append(f"--records={records.folder} holds other cases, labels or splits")
-        return list(dict.fromkeys(phrases))
+        targets = list(settings.targets)
+        for number, request in enumerate(requests):
+            if targets[number].differences(request.options):
+                targets[number] = TargetSettings.from_request(number, targets[number].name, request)
+                storage.remove(self._target(targets[number]).file(PLAN_FILE))
+        if targets != settings.targets:
+            self._write(RunSettings(settings.records, targets, policy_flags))
 
-    def _convert_if_earlier(self, records: Records, requests: Sequence[TargetRequest]) -> None:
+    def _convert_if_earlier(
+        self, records: Records, requests: Sequence[TargetRequest], deals_folds: bool
+    ) -> None:
         """Readies a stopped run of an earlier version to go on under today's code."""
         stored = self._stored_settings()
         is_finished = all(target.is_finished for target in self.targets)
         if stored["format_version"] < FORMAT_VERSION and not is_finished:
             converted = run_migrations.convert_stopped_run(
-                stored, self.path, records, requests[0].resolve, load_backbone
+                stored, self.path, records, requests[0].resolve, load_backbone, deals_folds
             )
             self._write(self._parsed(converted))
 
@@ -256,6 +280,11 @@ class TargetFolder:
     def has_model(self) -> bool:
         """Whether there is a model to answer with, if only an early one."""
         return storage.exists(self.model_file)
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether this target has a model or a checkpoint, whatever the others have."""
+        return self.has_model or _has_progress(self.file("trials"))
 
     @property
     def is_finished(self) -> bool:

@@ -37,6 +37,7 @@ def records_with(folder, shared_photos=False, dates=False):
         (2, 1, {"shared_photos": True}, True),
         (3, 5, {"shared_photos": True}, True),
         (3, 5, {"dates": True}, False),
+        (3, None, {"dates": True}, True),  # An experiment deals no folds.
     ],
 )
 def test_trials_on_other_folds_are_set_aside(tmp_path, version, fixed_folds, data, keeps_trials):
@@ -54,13 +55,13 @@ def test_trials_on_other_folds_are_set_aside(tmp_path, version, fixed_folds, dat
         "design": {},
         "task": {},
         "tags_photos": False,
-        "fixed_folds": fixed_folds,
+        "fixed_folds": fixed_folds or 1,
     }
     (tmp_path / "run" / "run.json").write_text(json.dumps(stored))
 
     run = RunFolder(str(tmp_path / "run"))
     request = TargetRequest(mil.TrainOptions(recipe="quick"), resolve=None)
-    with run.claim(records, [request]):
+    with run.claim(records, [request], deals_folds=fixed_folds is not None):
         assert trial.exists() == keeps_trials
 
     # It is of today's version now, so trials that start from here on stay.

@@ -47,10 +47,12 @@ def convert_stopped_run(
     records: Records,
     resolve: Callable[[Any], Any],
     load_backbone: Callable[[str, int, int], Any],
+    deals_folds: bool,
 ) -> Json:
     """Readies a stopped run's trials for today's code, and returns its settings in today's form.
 
-    `resolve` gives today's `TargetSetup` for a precision, which version 1 did not store.
+    `resolve` gives today's `TargetSetup` for a precision, which version 1 did not store. An
+    experiment trains on the records' own split, so for it `deals_folds` is false.
     """
     settings = current_settings(stored, run)
     if stored["format_version"] == 1:
@@ -63,7 +65,7 @@ def convert_stopped_run(
         target["name"] = name
         folder = storage.join(run, *target["folder"].split("/"))
         is_finished = storage.exists(storage.join(folder, "training.json"))
-        if not is_finished and _had_other_folds(stored, target, records):
+        if deals_folds and not is_finished and _had_other_folds(stored, target, records):
             _set_trials_aside(folder)
     return settings
 
@@ -146,10 +148,10 @@ def _had_other_folds(stored: Json, target: Json, records: Records) -> bool:
         # differently.
         return True
     options = target["options"]
-    deals_folds = (
+    has_several_folds = (
         target["setup"]["fixed_folds"] > 1 or options["recipe"] == "auto" or "folds" in options
     )
-    if not deals_folds or stored.get("joins_shared_photos"):
+    if not has_several_folds or stored.get("joins_shared_photos"):
         return False
     # Before version 3, cases that share a photo could lie in different folds.
     return records.groups != [stated_group(entry) for entry in records.entries]
