@@ -66,6 +66,7 @@ def test_trials_on_other_folds_are_set_aside(tmp_path, version, fixed_folds, dat
 
     # It is of today's version now, so trials that start from here on stay.
     trial.mkdir(parents=True, exist_ok=True)
+    (trial / "checkpoint.safetensors").touch()
     with run.claim(records, [request]):
         assert trial.exists()
     other = request._replace(options=replace(request.options, epochs=3))
