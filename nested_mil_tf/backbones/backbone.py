@@ -129,10 +129,12 @@ class Backbone:
         return tf.reduce_mean(output, axis=[1, 2])
 
     def shares(self, output: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
-        """Returns how much each position of the last block's `output` adds to an embedding.
+        """Returns what each position of the last block's `output` adds to a score, for HiResCAM.
 
-        It is measured along `directions` [photos, width], and is right but for a common factor. The
-        result is [photos, side, side], so a transformer's first token is left out.
+        `directions` [photos, width] is the score's gradient with respect to the embedding. A
+        position's share is the dot product of its features with their part of that gradient. The
+        pooling's division by the number of positions is left out, since all have it alike. The
+        result is [photos, side, side], so a transformer's first token is left out too.
         """
         shape = self.block_shapes[-1]
         channels = shape[-1]
@@ -190,6 +192,7 @@ def dtype_policy(precision: str) -> str:
 
 
 def _weight_names(backbone_name: str, config: dict[str, Any]) -> list[str]:
+    """Returns the names of a block's weights in order, to convert an earlier release's file."""
     block = _build_block(backbone_name, deepcopy(config))
     return list(block_weights(block).variables)
 

@@ -17,6 +17,7 @@ def fold_batch_norm(model: keras.Model) -> keras.Model:
         return model
     absorbed_names = {norm.name for norm in norms_by_convolution.values()}
 
+    # Keras calls this in place of each operation, to build the new model.
     def call_replacement(operation: keras.Operation, *inputs: Any, **options: Any) -> Any:
         if operation.name in absorbed_names:
             return inputs[0]
@@ -36,7 +37,10 @@ def fold_batch_norm(model: keras.Model) -> keras.Model:
 
 
 def _foldable_norms(model: keras.Model) -> dict[str, keras.layers.BatchNormalization]:
-    """Returns the batch norms that are the only reader of a linear convolution, by its name."""
+    """Returns the batch norms that can be folded, each under the name of the convolution before it.
+
+    That convolution must have no activation, and nothing but the norm may read its output.
+    """
     reader_counts: Counter[int] = Counter()
     convolutions_by_output = {}
     for operation in model.operations:
@@ -73,9 +77,10 @@ def _absorb_norm(
 
 
 def cut_into_blocks(model: keras.Model) -> list[keras.Model]:
-    """Cuts a model wherever one tensor carries everything: at VGG's layers, or a ResNet's blocks.
+    """Cuts a model wherever later layers need only one tensor, so never across a skip connection.
 
-    A stretch without weights, such as a pooling, stays with the block before it.
+    That is after each of VGG's layers, and after each of a ResNet's residual blocks. A stretch
+    without weights, such as a pooling, stays with the block before it.
     """
     operations = [op for op in model.operations if not isinstance(op, keras.layers.InputLayer)]
     reads_left = Counter(tensor for operation in operations for tensor in _input_ids(operation))

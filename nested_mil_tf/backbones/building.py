@@ -47,8 +47,9 @@ def build_backbone(
 def load_or_build(spec: BackboneSpec, image_size: int, build: Callable[[], Backbone]) -> Backbone:
     """Returns the cache's copy of a backbone, or else calls `build` and keeps its result there.
 
-    An empty file that is named for the fingerprint vouches for a copy. One that is missing, damaged
-    or can't be written only costs time.
+    After a copy, an empty file is written whose name ends in the backbone's fingerprint. The copy
+    is used only if its weights still hash to that name. A copy that is missing, damaged or can't be
+    written only costs the time to build again.
     """
     key = hashlib.sha256(repr((spec.weights, spec.pixels, _CACHE_VERSION)).encode()).hexdigest()
     stem = os.path.join(cache_folder(), "backbones", f"{spec.name}-{image_size}-{key[:8]}")

@@ -48,10 +48,10 @@ def _layer_count(weights: Arrays) -> int:
 
 
 def _fit_kernel_to_side(kernel: np.ndarray, side: int) -> np.ndarray:
-    """Returns the first kernel as [side * side * channels, units].
+    """Returns the first kernel as [side * side * channels, units], for a map of this `side`.
 
-    It was trained on maps that adaptive average pooling had brought to its size. That pooling is
-    linear, so the kernel absorbs it.
+    The kernel was trained on maps that adaptive average pooling had brought to one size, 7 x 7 for
+    VGG16. That pooling is linear, so it is multiplied into the kernel and need not run.
     """
     bins = len(kernel)
     units = kernel.shape[-1]

@@ -21,7 +21,10 @@ class Preset:
     """A commit, for a source on the Hugging Face hub."""
 
     def blocks(self, name: str, image_size: int, seed: int) -> "list[keras.Model]":
-        """Loads the preset for this size, folds its batch norms, and cuts it into blocks."""
+        """Loads the preset for this size, folds its batch norms, and cuts it into blocks.
+
+        The weights are pretrained, so the `seed` is not used.
+        """
         import keras_hub
 
         from nested_mil_tf.backbones.blocks import (

@@ -61,7 +61,8 @@ def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> str
     folder = _cached_folder(repository, revision, patterns)
     if folder and _has_file_list(repository, revision):
         return folder
-    # What is left may lack files, or be another revision: the hub knows, if it can be reached.
+    # Without that list a cached folder may lack files, and the main branch's may be of another
+    # revision. Such a folder is used only if the hub can't be reached.
     folder = folder or _cached_folder(repository, None, patterns)
     if folder and not _hub_answers(repository):
         return folder
@@ -109,7 +110,11 @@ def _download(
 
 
 def _cached_folder(repository: str, revision: str | None, patterns: list[str]) -> str | None:
-    """Returns None if the cache has nothing, or its list of the repository's files shows a gap."""
+    """Returns the local cache's folder of these files, without asking the hub.
+
+    It is None if the cache has nothing, or if its list of the repository's files shows that a
+    wanted one is missing.
+    """
     import huggingface_hub as hub
 
     try:
@@ -121,7 +126,10 @@ def _cached_folder(repository: str, revision: str | None, patterns: list[str]) -
 
 
 def _has_file_list(repository: str, revision: str | None) -> bool:
-    """Whether the cache lists the repository's files. One that was filled file by file does not."""
+    """Whether the cache has the list of the repository's files, which shows if any is missing.
+
+    A cache that was filled file by file has no such list.
+    """
     import huggingface_hub as hub
 
     try:

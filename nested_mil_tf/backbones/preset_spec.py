@@ -15,7 +15,7 @@ _FAMILIES_WITH_FIXED_POSITIONS = {"ViTBackbone", "vit"}
 _DINOV2_PATCHES_ACROSS_A_PHOTO = 12
 _DINOV2_PATCHES_ACROSS_FOR_REGIONS = 24
 _USUAL_SIZE = 224
-# Too high for most, so that a plan with a backbone of unknown cost is not late.
+# More than most backbones cost, so that `auto` keeps its deadline with one of unknown cost.
 _UNKNOWN_GIGAFLOPS = 35.0
 
 
@@ -70,6 +70,7 @@ def _as_transformer(spec: BackboneSpec, family: str, settings: Settings) -> Back
 
 
 def _side(size: int | list[int]) -> int:
+    """Returns the side of a square, which a configuration gives as a number or as a shape."""
     return size if isinstance(size, int) else size[0]
 
 
@@ -87,7 +88,10 @@ def _transformer_gigaflops(settings: Settings, patch: int) -> float:
 
 
 def _pixel_scaling(preset: str, family: str, settings: Settings) -> Pixels:
-    """Returns the scaling that the preset declares or its family settles, and never guesses."""
+    """Returns the scaling that the preset declares, or else the one that all its family uses.
+
+    If there is neither, it raises an InputError and does not guess.
+    """
     declared = _declared_scaling(preset, settings)
     # DINOv2 and the first ResNets are published with ImageNet's mean and deviation. ViT, DINOv3
     # and pre-activation ResNets are published with several, so their family settles nothing.

@@ -24,6 +24,7 @@ class Pixels:
 
     @classmethod
     def scaled(cls, scale: Channels, offset: Channels) -> Self:
+        """Returns the scaling that gives `pixel * scale + offset`."""
         return cls(tuple(_by_colour(scale).tolist()), tuple(_by_colour(offset).tolist()))
 
     @classmethod
@@ -55,10 +56,11 @@ class WeightSource(Protocol):
     """
 
     def blocks(self, name: str, image_size: int, seed: int) -> "list[keras.Model]":
-        """Returns blocks that feed one another, from scaled pixels on. `name` is for messages.
+        """Returns blocks that feed one another. The first takes scaled pixels.
 
         The last gives a map [photos, side, side, width], or tokens [photos, 1 + side * side, width]
-        of which the first stands for the whole photo.
+        of which the first stands for the whole photo. `name` is for messages, and `seed` for
+        weights that are not pretrained.
         """
 
 
@@ -112,7 +114,10 @@ class BackboneSpec:
             raise InputError(f"--image_size={size} {problem}")
 
     def _size_problem(self, size: int) -> str | None:
-        """Returns why it can't take this side, and the remedy, in words that follow the flag."""
+        """Returns why it can't take this side, and the remedy, or None if it can.
+
+        The text goes on from "--image_size=100", as in "is too small for ...".
+        """
         if self.only_size not in (None, size):
             return f"does not suit {self.name}, which takes one size. Use {self.only_size}."
         if size < self.smallest_size:

@@ -39,7 +39,10 @@ class TransformerLayer(keras.layers.Layer):
         return tf.convert_to_tensor(self.named_weights[name])
 
     def _dense(self, name: str, rows: tf.Tensor) -> tf.Tensor:
-        """Applies a dense product to [rows, width]. Any scale goes into its weights first."""
+        """Applies the dense layer called `name` to [rows, width].
+
+        DINOv2 scales some layers' outputs. That scale is multiplied into the kernel and the bias.
+        """
         kernel = self._weight(f"{name}_kernel")
         bias = self._weight(f"{name}_bias")
         if f"{name}_scale" in self.named_weights:
@@ -49,7 +52,7 @@ class TransformerLayer(keras.layers.Layer):
         return tf.nn.bias_add(rows @ kernel, bias)
 
     def _add_feed_forward(self, rows: tf.Tensor) -> tf.Tensor:
-        """Returns [rows, width] plus what a norm and a hidden layer make of them."""
+        """Returns `rows + down(gelu(up(norm(rows))))`, the residual step after attention."""
         hidden = tf.nn.gelu(self._dense("up", _normalise(rows)), approximate=self._tanh_gelu)
         return rows + self._dense("down", hidden)
 
@@ -59,6 +62,7 @@ class PatchTokens(TransformerLayer):
     """Turns pixels into a token for each patch, behind the class token if there is one."""
 
     def call(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Takes [photos, size, size, 3] to [photos, tokens, width], with position embeddings."""
         kernel = self._weight("kernel")
         positions = self._weight("positions")
         maps = tf.nn.conv2d(pixels, kernel, strides=kernel.shape[0], padding="VALID")

@@ -40,7 +40,10 @@ class _Transformer(ABC):
     revision: str | None = None
 
     def blocks(self, name: str, image_size: int, seed: int) -> "list[keras.Model]":
-        """Returns a block for each layer. The last also has what follows its attention."""
+        """Returns a block for the patches, and one for each attention layer. `seed` is not used.
+
+        The last block also holds the layers after the last attention, such as the final norm.
+        """
         from nested_mil_tf.backbones.blocks import chain_into_blocks
 
         try:
@@ -78,6 +81,7 @@ class Siglip(_Transformer):
     """Reads SigLIP, whose tower for texts embeds them in the same space as photos."""
 
     def _layers(self, read: ReadWeight, image_size: int) -> "Iterator[keras.Layer]":
+        """Yields the patches' layer, the attention blocks, the last norm and the pooling."""
         stored_positions = read("vision_model.embeddings.position_embedding.weight")
         convolution = "vision_model.embeddings.patch_embedding"
         weights = _patch_weights(read, convolution, stored_positions, image_size)
@@ -108,6 +112,7 @@ class Siglip(_Transformer):
                 block = _siglip_block(read, f"text_model.encoder.layers.{index}")
                 batches = np.split(tokens, range(_TEXTS_A_BATCH, len(tokens), _TEXTS_A_BATCH))
                 tokens = np.concatenate([block(batch) for batch in batches])
+            # SigLIP embeds a text by its last token, even where that is padding.
             last_tokens = np.asarray(_last_norm(read, "text_model.final_layer_norm")(tokens))[:, -1]
             return last_tokens @ read("text_model.head.weight").T + read("text_model.head.bias")
 
@@ -187,7 +192,10 @@ def _patch_weights(
 
 
 def _attention_weights(read: ReadWeight, norm: str, projections: list[str], output: str) -> Arrays:
-    """Returns the products `in`, which gives the scaled queries, keys and values, and `out`."""
+    """Returns the weights of an attention's two dense layers, which are called `in` and `out`.
+
+    `in` gives the queries, keys and values side by side, with the queries already scaled.
+    """
     weights = _dense_weights(read, "in", projections, norm)
     for weight in weights.values():
         query_width = weight.shape[-1] // len(projections)
@@ -196,7 +204,7 @@ def _attention_weights(read: ReadWeight, norm: str, projections: list[str], outp
 
 
 def _feed_forward_weights(read: ReadWeight, norm: str, prefix: str) -> Arrays:
-    """Returns the products `up` and `down`, between which the hidden layer lies."""
+    """Returns the weights of the dense layers `up`, which absorbs the `norm`, and `down`."""
     up = _dense_weights(read, "up", [f"{prefix}.fc1"], norm)
     return up | _dense_weights(read, "down", [f"{prefix}.fc2"])
 
@@ -204,7 +212,7 @@ def _feed_forward_weights(read: ReadWeight, norm: str, prefix: str) -> Arrays:
 def _dense_weights(
     read: ReadWeight, name: str, linear_layers: list[str], norm: str | None = None
 ) -> Arrays:
-    """Returns one product called `name` that gives the outputs of `linear_layers` side by side.
+    """Joins the checkpoint's `linear_layers` side by side, as NAME_kernel and NAME_bias.
 
     It absorbs the gain and the offset of the `norm` before them.
     """

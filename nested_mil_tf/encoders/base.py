@@ -1,4 +1,11 @@
-"""What shared code may ask of an input, and of its encoders."""
+"""The two base classes of this folder: `Input`, a kind of instance, and `Encoder`.
+
+"Extras" are arrays by name that go with a batch's instances. An encoder reads only "regions": the
+region proposals that a user brings.
+
+A request is what a SavedModel is called with. Its tensors are [bags, places, ...], padded to the
+largest bag. A place is an instance's index within its case: a case's third photo is in place 2.
+"""
 
 from __future__ import annotations
 
@@ -38,14 +45,16 @@ ExtrasLoader: TypeAlias = Callable[[BatchPlan], Mapping[str, np.ndarray]]
 class Encoder(ABC):
     """Is the frozen part of a member, which turns an instance into features.
 
-    The fields that a subclass adds are its plan. Models store it, so they keep their names.
+    The fields that a subclass adds, such as which blocks to read, are its "plan", which is no
+    `BatchPlan`. Models store the plan by those fields' names, so the names must not change.
     """
 
     kind: ClassVar[str]
     """Names the subclass in a stored plan."""
     has_regions: ClassVar[bool] = False
+    """Whether it gives features for parts of a photo: regions or squares."""
     same_units: ClassVar[bool]
-    """Whether its features are all measured alike, as a backbone's are."""
+    """Whether its features share one scale, as a backbone's do and a user's vectors may not."""
 
     config: ModelConfig
     backbone: Backbone | None = None
@@ -78,18 +87,18 @@ class Encoder(ABC):
 
     @property
     def takes_proposals(self) -> bool:
-        """Whether its regions are those that the user brings."""
+        """Whether its regions are proposals: boxes that the user gives with each photo."""
         return False
 
     @abstractmethod
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
-        """Encodes inside a graph: from what `raw` loads to what a network takes."""
+        """Encodes inside a graph: from instances as `raw` loads them to a network's input."""
 
     # Training reads instances from the records, by row.
 
     @abstractmethod
     def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
-        """Returns a loader of any of these rows, as they are before encoding."""
+        """Returns a loader of batches of these rows before encoding, such as cropped pixels."""
 
     @abstractmethod
     def feature_store(
@@ -100,11 +109,11 @@ class Encoder(ABC):
     def encoded(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> InstanceLoader:
-        """Returns a loader of any of these rows, as a network takes them."""
+        """Returns a loader of these rows as a network takes them: by default, as features."""
         return self.feature_store(records, rows, workers)
 
     def extras(self, records: Records) -> Sequence[ExtrasLoader]:
-        """Returns the loaders of whatever else it needs of a batch."""
+        """Returns the loaders of a batch's extras. Most encoders need none."""
         return ()
 
     # Prediction embeds the instances of prepared bags.
@@ -112,10 +121,10 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def spec(self) -> EmbedderSpec:
-        """Returns what an embedder must know of it."""
+        """Returns what an embedder needs to know of it: sizes, and the names of its parts."""
 
     def parts(self) -> dict[str, Part]:
-        """Returns the pieces of its backbone's work, under the names in `spec.parts`."""
+        """Returns its backbone's work as functions that LiteRT can run, by the names in `spec`."""
         return {}
 
     @abstractmethod
@@ -125,11 +134,17 @@ class Encoder(ABC):
     def cached_embedder(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> Embedder:
-        """Returns an embedder for the instances of these rows, which uses the cache if it can."""
+        """Returns an embedder for the instances of these rows, which uses the cache if it can.
+
+        This default has no cache to use, so it ignores its arguments.
+        """
         return self.embedder()
 
     def pixel_embedder(self) -> Embedder:
-        """Returns an embedder that stops short of any backbone, and gives what that would take."""
+        """Returns an embedder that gives the backbone's input, cropped pixels, and does not run it.
+
+        Without a backbone, that is the usual embedder.
+        """
         return self.embedder()
 
 
@@ -145,15 +160,21 @@ class Input(ABC):
     """How many instances are worked on at once."""
     needs_backbone: ClassVar[bool]
     explains_instances: ClassVar[bool]
-    """Whether a bag has few enough instances to answer it again without each."""
+    """Whether `--explain` gives each instance an effect, which takes one more answer for each."""
     encoders: ClassVar[Sequence[type[Encoder]]]
 
     @abstractmethod
     def described(self) -> str:
-        """Returns the words for its instances. `describe_instances` has the same for a bag."""
+        """Returns what messages call its instances: "photos", or "vectors of width 128".
+
+        `describe_instances` gives the same words for a bag, and the two are compared.
+        """
 
     def check_features(self, names: Sequence[str], source: str) -> None:
-        """Raises an InputError if `source` names other features than training did."""
+        """Raises an InputError if the vectors' columns in `source` are not those of training.
+
+        The `names` must be in the same order too. If either side has no names, nothing is checked.
+        """
         trained_names = self.schema.feature_names
         if not (trained_names and names):
             return
@@ -192,7 +213,7 @@ class Input(ABC):
         """Returns the instances of prepared bags, one bag after another."""
 
     def extras(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
-        """Returns what a network may need of each instance beside its features."""
+        """Returns the extras [instances, ...] of prepared bags. By default there are none."""
         return {}
 
     def embed(
@@ -216,25 +237,36 @@ class Input(ABC):
     def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
         """Returns an embedder that runs the files that `write_litert_files` wrote at `stem`."""
 
-    # A SavedModel's request, in which each tensor is [bags, instances, ...].
+    # A SavedModel's request, in which each tensor is [bags, places, ...].
 
     @abstractmethod
     def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
-        """Returns a request's values by name, a row an instance, not yet padded by bag."""
+        """Returns the bags' values for a request, by its tensors' names, as [instances, ...].
+
+        The caller pads them to [bags, places, ...].
+        """
 
     @abstractmethod
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
-        """Returns what a request holds for one instance."""
+        """Returns the shape and dtype of one instance's entry in each of a request's tensors.
+
+        `reads_sub_bags` says whether the model needs each instance's view.
+        """
 
     @abstractmethod
     def given(self, request: Tensors) -> tf.Tensor:
-        """Marks the places [bags, instances] of a request that are not padding."""
+        """Returns booleans [bags, places]: True for a request's instances, False for padding."""
 
     @abstractmethod
     def read(
         self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Reads the instances at `places` [n, 2] of a request.
+        """Reads some of a request's instances, inside a graph.
 
-        Returns the usable ones as each of the encoders takes them, and each place's status as text.
+        Args:
+            places: [n, 2], the bag and the place of each instance to read.
+
+        Returns:
+            For each encoder, the usable instances as it takes them. And strings [n]: each
+            instance's status, which is "ok" or says why it is unusable.
         """

@@ -2,8 +2,8 @@
 
 A file holds its keys' digests, and then each value behind a checksum of the digest and the value.
 Its name gives its namespace and its values' size. One process writes it, once, under a name that no
-other has, so nothing depends on locks, which network folders get wrong. Whatever is damaged, half
-written or gone is a miss.
+other has, so nothing depends on locks, which network folders get wrong. A value that is damaged,
+half written or gone counts as not cached.
 """
 
 import hashlib
@@ -33,12 +33,13 @@ class CacheFiles:
         self._folder = folder
         self._namespace = namespace
         self._size_limit = size_limit
+        # The digest of the empty key names the namespace.
         self._file_prefix = self._digest("").hex()
         self._unsaved: dict[bytes, bytes] = {}
         self._last_flush = time.monotonic()
 
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        """Yields each of these keys that has a sound value, once, with that value."""
+        """Yields (key, value) once for each of these keys whose value passes its checksum."""
         wanted = {self._digest(key): key for key in keys}
         for path in self._all_paths():
             if wanted and path.name.startswith(self._file_prefix):
@@ -82,6 +83,7 @@ class CacheFiles:
         self._drop_oldest()
 
     def _digest(self, key: str) -> bytes:
+        """Returns the hash that stands for a key of this namespace in the files."""
         return hashlib.sha256(f"{self._namespace}\n{key}".encode()).digest()[:_DIGEST_BYTES]
 
     def _all_paths(self) -> list[Path]:
@@ -108,9 +110,9 @@ class CacheFiles:
 
 
 def _take_from_file(path: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
-    """Yields the keys of `wanted`, which are by digest, that have a sound value in this file.
+    """Yields (key, value) for each wanted key whose value in this file passes its checksum.
 
-    It removes from `wanted` what it yields.
+    `wanted` maps digests to keys. What is yielded is removed from it, so no later file repeats it.
     """
     value_size = int(path.name.split("-")[1])
     entry_size = _CHECKSUM_BYTES + value_size

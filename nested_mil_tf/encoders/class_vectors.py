@@ -18,7 +18,10 @@ _BETWEEN_WORDS_OF_A_NAME = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
 
 def class_vectors(backbone: BackboneSpec, target: TargetSpec) -> np.ndarray:
-    """Returns [classes, width], each of length 1. The backbone must have a tower for texts."""
+    """Returns an embedding of length 1 for each class, [classes, width].
+
+    A photo of a class embeds near that class's vector. The backbone must have `embed_texts`.
+    """
     captions = [
         _caption(name, target.class_descriptions.get(name, name)) for name in target.classes
     ]
@@ -27,9 +30,10 @@ def class_vectors(backbone: BackboneSpec, target: TargetSpec) -> np.ndarray:
 
 
 def _caption(name: str, description: str) -> str:
-    """Returns the text that stands for a class, such as "a photo of broken glass." for a name.
+    """Returns the text to embed for a class: "a photo of broken glass." for `broken_glass`.
 
-    A description may be in another language, so it stays as it is.
+    If the user described the class, that description is used as it is, since it may be in another
+    language. A class without one has its name as its `description`.
     """
     if description != name:
         return description

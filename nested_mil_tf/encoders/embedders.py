@@ -69,13 +69,13 @@ class EmbedderSpec:
     shape: Sequence[int]
     """The shape of one instance's features, with -1 for the number of region proposals."""
     parts: Sequence[str] = ()
-    """The names of the backbone's parts. There are none if the backbone is not frozen."""
+    """The names of the encoder's `Part`s. There are none if the backbone is not frozen."""
     image_size: int | None = None
     """The side of the square that the backbone takes."""
     scaled_size: int | None = None
     """The side that a photo is scaled to, before that square is cut from its centre."""
     side: int | None = None
-    """For a grid of small squares, the most that a photo has each way."""
+    """For a `SquareEncoder`, the most squares across or down a photo. Otherwise None."""
 
 
 class Embedder(Protocol):
@@ -86,10 +86,14 @@ class Embedder(Protocol):
 
 
 class Runtime(Protocol):
-    """Runs the parts of a backbone."""
+    """Runs an encoder's `Part`s, in Keras or in LiteRT."""
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray) -> np.ndarray:
-        """Takes float32 [photos, height, width, 3] from 0 to 255, and [photos, regions, 4]."""
+        """Returns the features that the part of this name gives.
+
+        `pixels` is float32 [photos, height, width, 3] from 0 to 255, and `proposals` is [photos,
+        regions, 4].
+        """
 
 
 class VectorEmbedder:
@@ -110,7 +114,7 @@ class PhotoEmbedder:
         self._runtime = runtime
 
     def embed(self, instances: PhotoBatch) -> np.ndarray:
-        """Returns [photos, *spec.shape]."""
+        """Returns [photos, *spec.shape]: the features of the centre crops, or those crops."""
         if not len(instances):
             return _no_features(self._spec, instances)
         size = self._spec.image_size
@@ -143,14 +147,17 @@ class CachedEmbedder:
 
 
 def _no_features(spec: EmbedderSpec, no_photos: PhotoBatch) -> np.ndarray:
-    """Returns the result for an empty batch, on which some kernels would fail."""
+    """Returns zeros [0, *spec.shape] for an empty batch, on which a backbone's ops might fail."""
     region_count = no_photos.proposals.shape[1]
     shape = [region_count if size == -1 else size for size in spec.shape]
     return np.zeros((0, *shape), np.float32)
 
 
 class Part(NamedTuple):
-    """Is a piece of a backbone's work that handles numbers alone, so that LiteRT can run it too."""
+    """Is a function from pixels to features that has only numeric ops, so that LiteRT can run it.
+
+    Most encoders have one, for the whole photo. A `SquareEncoder` has a second, for a strip.
+    """
 
     function: Callable[[tf.Tensor, Mapping[str, tf.Tensor]], tf.Tensor]
     """Takes pixels [photos, *photo_shape], and any extras, to features."""
@@ -182,7 +189,10 @@ class LiteRtRuntime:
         self._graphs: dict[str, Graph] = {}
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray | None) -> np.ndarray:
-        """Ignores the proposals: an encoder that takes them is never converted."""
+        """Runs the part on each photo in turn.
+
+        It ignores the `proposals`: an encoder that takes them is never converted to LiteRT.
+        """
         if part not in self._graphs:
             self._graphs[part] = Graph(self._paths_by_part[part], ["features"], is_backbone=True)
         graph = self._graphs[part]

@@ -14,7 +14,7 @@ _VALUES_PER_EXCHANGE = 2**24
 
 @dataclass(frozen=True)
 class EncodingWorkers:
-    """Says who computes features. By default that is this process alone."""
+    """Says which devices and machines (workers) compute features: by default, this one alone."""
 
     devices: Sequence[str | None] = (None,)
     """This machine's devices. None leaves the choice to TensorFlow."""
@@ -24,9 +24,11 @@ class EncodingWorkers:
     """Adds up an array from each worker. Every one of them must call it."""
 
     def store(self, rows: np.ndarray, compute: ComputeFeatures) -> FeatureStore:
-        """Returns a store of these rows. Several workers fill its centre crops together, at once.
+        """Returns a store of these rows' features.
 
-        They can't share another crop, since one worker alone may want it.
+        Several workers divide the centre crops among them, and compute them before this returns,
+        since all must join in the exchange. Each computes any other crop for itself, because the
+        others may never ask for that one.
         """
         if not 1 < self.worker_count <= len(rows):
             return FeatureStore(rows, compute)

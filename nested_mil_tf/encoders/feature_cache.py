@@ -1,6 +1,7 @@
 """Keeps a frozen encoder's features on disk from one command to the next.
 
 They are found by the encoder's key, the crop and the photo's content, so any records share them.
+A crop is a number that picks which square is cut from the scaled photo, such as `CENTRE`.
 """
 
 import hashlib
@@ -38,6 +39,7 @@ def cached_features(
     """Yields the features of one crop of all the rows, and computes those that the cache lacks."""
     files = _cache_files(encoder, crop)
     missing_keys = _keys_by_row(records, encoder, rows)
+    # Rows that hold the same photo have the same key.
     rows_by_key = defaultdict(list)
     for row, key in missing_keys.items():
         rows_by_key[key].append(row)
@@ -67,9 +69,10 @@ def count_uncached(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) 
 
 
 def seconds_a_photo(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> float:
-    """Times what an uncached photo costs, on a few batches of these rows.
+    """Measures the seconds that it takes to encode one photo, on a few batches of these rows.
 
-    The first batch does not count, since it also waits for the graph to be built.
+    It does not use the cache. The first batch does not count, since it also waits for the graph to
+    be built.
     """
     sample = np.resize(rows, _MOST_TIMED_BATCHES * encoder.batch_size)
     end_times = []

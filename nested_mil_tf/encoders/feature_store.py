@@ -55,7 +55,10 @@ class FeatureStore:
         return features
 
     def __call__(self, plans: Sequence[BatchPlan]) -> Iterator[LoadedBatch]:
-        """Fills each plan's slots, and loads its features."""
+        """Yields each planned batch's features and slots. This makes a store an `InstanceLoader`.
+
+        The slots that a view's instances leave open are filled first, by `filled_plans`.
+        """
         # These import TensorFlow, which the methods above do without.
         from tf_records.pipeline.dataset import LoadedBatch
         from tf_records.pipeline.fill import filled_plans
@@ -66,7 +69,8 @@ class FeatureStore:
         """Returns one crop's features of all the rows, mapped from a temporary file."""
         os.makedirs(cache_folder(), exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            # Written, and only then mapped: a full disk is an error here, and a crash in a map.
+            # The file is written first and mapped afterwards. On a full disk `write` raises an
+            # error, whereas writing through a memory map would crash the process.
             for rows, features in self._compute(self._rows, crop):
                 positions = np.searchsorted(self._rows, rows).tolist()
                 for position, row_features in zip(positions, features, strict=True):

@@ -46,6 +46,7 @@ class Photos(Input):
         return "photos"
 
     def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
+        """Chooses squares or regions if the config asks for them, and otherwise whole photos."""
         assert backbone
         if config.square_side:
             return SquareEncoder.planned_for(config, backbone, self.schema.stored_size)
@@ -54,27 +55,39 @@ class Photos(Input):
         return WholePhotoEncoder.planned(config, backbone)
 
     def instances(self, bags: Sequence[Bag]) -> PhotoBatch:
+        """Returns the bags' photos with their proposals. A prepared photo's content is bytes."""
         photos = [photo for bag in bags for photo in bag.photos]
         contents = [cast(bytes, photo.content) for photo in photos]
         return PhotoBatch(contents, padded_proposals(photos))
 
     def extras(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """Returns the photos' padded region proposals [photos, regions, 4]."""
         return {"regions": self.instances(bags).proposals}
 
     def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
+        """Returns an embedder of squares or of whole photos, as the `spec` says.
+
+        A fine-tuned backbone has no parts, since it is in the network. Its embedder gives pixels.
+        """
         if not spec.parts:
             return PhotoEmbedder(spec, runtime=None)
         runtime = LiteRtRuntime({part: part_path(stem, part) for part in spec.parts})
         return SquareEmbedder(spec, runtime) if spec.side else PhotoEmbedder(spec, runtime)
 
     def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """Returns each photo's file as bytes, and its proposals."""
         photos = self.instances(bags)
         return {"photos": np.array(photos.contents, object), "proposals": photos.proposals}
 
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        """Describes a photo's file and its view's name.
+
+        A request of photos always has `sub_bags`, even for a model that does not read them.
+        """
         return {"photos": tf.TensorSpec([], tf.string), "sub_bags": tf.TensorSpec([], tf.string)}
 
     def given(self, request: Tensors) -> tf.Tensor:
+        """Marks the places that hold a file. Padding is the empty string."""
         return request["photos"] != b""
 
     def read(
@@ -113,21 +126,26 @@ class Vectors(Input):
         return f"vectors of width {self.width}"
 
     def plan_encoder(self, config: ModelConfig, backbone: Backbone | None) -> Encoder:
+        """Returns the encoder that passes vectors on. There is no backbone to use."""
         return VectorEncoder(config=config, width=self.width)
 
     def instances(self, bags: Sequence[Bag]) -> np.ndarray:
+        """Returns all the bags' vectors as one array [vectors, width], which may have no rows."""
         by_sub_bag = [vectors.values for bag in bags for vectors in bag.vectors]
         no_vectors = np.zeros((0, self.width), np.float32)
         return np.concatenate([no_vectors, *by_sub_bag])
 
     def litert_embedder(self, spec: EmbedderSpec, stem: str) -> Embedder:
+        """Returns the embedder that passes vectors on, which needs no spec and no file."""
         return VectorEmbedder()
 
     def arrays(self, bags: Sequence[Bag]) -> dict[str, np.ndarray]:
+        """Returns the vectors and a mask of True, which the caller's padding extends with False."""
         vectors = self.instances(bags)
         return {"features": vectors, "mask": np.ones(len(vectors), bool)}
 
     def specs(self, reads_sub_bags: bool) -> dict[str, tf.TensorSpec]:
+        """Describes a vector, the mask that tells it from padding, and its view if that is read."""
         specs = {"features": tf.TensorSpec([self.width]), "mask": tf.TensorSpec([], tf.bool)}
         if reads_sub_bags:
             specs["sub_bags"] = tf.TensorSpec([], tf.string)
@@ -139,7 +157,7 @@ class Vectors(Input):
     def read(
         self, request: Tensors, places: tf.Tensor, encoders: Sequence[Any]
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Takes a vector as usable if all its values are finite."""
+        """Gives every encoder the same vectors: those whose values are all finite."""
         vectors = tf.gather_nd(request["features"], places)
         is_finite = tf.reduce_all(tf.math.is_finite(vectors), axis=1)
         return [vectors[is_finite]] * len(encoders), tf.where(is_finite, "ok", "not_finite")
@@ -149,6 +167,7 @@ INPUTS: dict[str, type[Input]] = {"photos": Photos, "vectors": Vectors}
 
 
 def input_for(schema: Schema) -> Input:
+    """Returns the `Input` for the kind of instance that the schema names."""
     return INPUTS[schema.input](schema)
 
 

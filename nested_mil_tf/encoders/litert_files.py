@@ -12,6 +12,7 @@ _FLOAT_LAYERS_BY_BACKBONE = {spec.name: spec.float_layers for spec in BACKBONES}
 
 
 def part_path(stem: str, part: str) -> str:
+    """Returns the LiteRT file of one of an encoder's parts. All its files begin with `stem`."""
     return f"{stem}_{part}.tflite"
 
 
@@ -24,7 +25,8 @@ def write_litert_files(encoder: Encoder, stem: str, *, quantised: bool) -> None:
 def convert_part(part: Part, config: ModelConfig, quantised: bool) -> bytes:
     """Returns a LiteRT file that takes one photo's `pixels` to its `features`.
 
-    If `quantised`, the weights are int8, but for those of the layers that are too sensitive.
+    If `quantised`, the weights are int8, except in the backbone's first `float_layers`, which would
+    lose too much accuracy.
     """
 
     def features(inputs: Tensors) -> dict[str, "tf.Tensor"]:

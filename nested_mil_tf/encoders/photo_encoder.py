@@ -81,7 +81,10 @@ class PhotoEncoder(Encoder):
 
     @cached_property
     def key(self) -> str:
-        """Returns the name of its features. The feature cache stores them under it."""
+        """Returns a text that names all that its features depend on. The cache uses it too.
+
+        An encoder that is not frozen gives pixels, so its plan does not count.
+        """
         plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"
         precision = "int8" if in_int8(self.config) else self.config.precision
         fingerprint = self.backbone.fingerprint
@@ -101,6 +104,7 @@ class PhotoEncoder(Encoder):
 
     @cached_property
     def blocks(self) -> Sequence[keras.Model]:
+        """Returns the blocks, which are built on first use. A fine-tuned network has its own."""
         return self.copy_blocks() if self.frozen else []
 
     def copy_blocks(self) -> list[keras.Model]:
@@ -108,12 +112,17 @@ class PhotoEncoder(Encoder):
         return self.backbone.copy_blocks(self.config.precision)
 
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
+        """Runs the backbone on cropped pixels. If the network fine-tunes it, passes them on."""
         if not self.frozen:
             return tf.cast(instances, tf.float32)
         return self.features(self.blocks, instances, extras)
 
     def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
-        """Returns what `raw` would load, given a request's photos at `scaled_size` and as files."""
+        """Turns a SavedModel request's photos into what `__call__` takes: their centre crops.
+
+        `scaled` is their pixels at `scaled_size`. `encoded` is their files, for a subclass that
+        decodes them itself.
+        """
         return self.framing.crop(scaled)
 
     # Training reads photos from the records, by row.
@@ -123,6 +132,7 @@ class PhotoEncoder(Encoder):
         return None
 
     def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
+        """Returns a loader of scaled and cropped pixels. It can load any row, so ignores `rows`."""
         from tf_records.pipeline.dataset import pixel_batches
 
         return partial(pixel_batches, records, self.framing)
@@ -130,11 +140,13 @@ class PhotoEncoder(Encoder):
     def feature_store(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> FeatureStore:
+        """Returns a store that reads the feature cache, and computes what the cache lacks."""
         return workers.store(rows, partial(cached_features, records, self, workers.devices))
 
     def encoded(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> InstanceLoader:
+        """Returns a loader of features, or of pixels if the network fine-tunes the backbone."""
         if self.frozen:
             return self.feature_store(records, rows, workers)
         from tf_records.pipeline.dataset import RepeatedPhotos
@@ -164,7 +176,8 @@ class PhotoEncoder(Encoder):
 
         size = self.batch_size
         row_batches = np.split(rows, range(size, len(rows), size))
-        # The last batch is filled with repeats, so that no photo's features depend on its company.
+        # The last batch is filled up with repeats. Rounding may differ with a batch's size, and a
+        # photo's features must not depend on which batch it fell in.
         plans = [row_plan(np.resize(batch_rows, size), crop) for batch_rows in row_batches]
         title = f"Features ({self.backbone.name}, {self.largest_side} px)"
         shown = (
@@ -176,6 +189,7 @@ class PhotoEncoder(Encoder):
 
         while concurrent_batches := list(islice(batches, len(devices))):
             jobs = []
+            # The last round may have fewer batches than devices.
             for encode, (_, plan, loaded) in zip(encoders, concurrent_batches, strict=False):
                 batch_proposals = None if proposals is None else proposals[plan.rows]
                 jobs.append(partial(encode, loaded.instances, batch_proposals))
@@ -186,7 +200,7 @@ class PhotoEncoder(Encoder):
 
     @cached_property
     def batch_encoder(self) -> Callable[[str | None], BatchEncoder]:
-        """Returns `_make_batch_encoder` with a memory, so that a device gets only one graph."""
+        """Returns `_make_batch_encoder` with a cache, so that a device builds only one graph."""
         return cache(self._make_batch_encoder)
 
     def _make_batch_encoder(self, device: str | None) -> BatchEncoder:
@@ -197,6 +211,7 @@ class PhotoEncoder(Encoder):
                 WHOLE_PHOTO_PART, pixels.numpy(), proposals
             )
         with tf.device(device):
+            # A named device gets its own copy of the weights.
             blocks = self.copy_blocks() if device else self.blocks
         # On a CPU, XLA pays only for transformers in float32.
         uses_xla = self.backbone.embedding == "tokens" and self.config.precision == "float32"
@@ -216,6 +231,7 @@ class PhotoEncoder(Encoder):
 
     @property
     def spec(self) -> EmbedderSpec:
+        """Returns the spec of its features, or that of pixels if the backbone is fine-tuned."""
         if not self.frozen:
             return self._pixel_spec
         size = self.backbone.image_size
@@ -223,10 +239,12 @@ class PhotoEncoder(Encoder):
 
     @property
     def _pixel_spec(self) -> EmbedderSpec:
+        """Returns the spec of an embedder that gives cropped pixels, and runs no backbone."""
         size = self.backbone.image_size
         return EmbedderSpec((size, size, 3), image_size=size, scaled_size=self.scaled_size)
 
     def parts(self) -> dict[str, Part]:
+        """Returns `features` as the only part, or nothing if the backbone is fine-tuned."""
         if not self.frozen:
             return {}
         # The blocks are built here: if first made inside a graph, they would never get weights.
@@ -234,6 +252,7 @@ class PhotoEncoder(Encoder):
         return {WHOLE_PHOTO_PART: Part(features, self._pixel_spec.shape)}
 
     def embedder(self) -> Embedder:
+        """Embeds by LiteRT for int8, and otherwise by Keras. Fine-tuning gets pixels."""
         if not self.frozen:
             return self.pixel_embedder()
         runtime = int8_runtime(self) if in_int8(self.config) else KerasRuntime(self.parts())
@@ -242,7 +261,11 @@ class PhotoEncoder(Encoder):
     def cached_embedder(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> Embedder:
-        """Looks up whole photos only: regions may differ between two rows with the same photo."""
+        """Returns an embedder that looks up whole photos' features by each photo's hash.
+
+        Any other encoder gets the usual embedder: pixels are not cached, and two rows with the same
+        photo may have different regions.
+        """
         if not self.frozen or self.has_regions:
             return self.embedder()
         rows_by_hash = {records.photo_hashes[row]: row for row in rows.tolist()}

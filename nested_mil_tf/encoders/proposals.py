@@ -27,7 +27,11 @@ def padded_proposals(photos: Sequence[Photo]) -> np.ndarray:
 
 
 def add_whole_photo_if_none(proposals: "tf.Tensor") -> "tf.Tensor":
-    """Adds a region to a request's [photos, regions, 4]: the whole of a photo that has no other."""
+    """Appends one region to each photo of a request's proposals [photos, regions, 4].
+
+    It is the whole photo where all the others are padding, and otherwise more padding. So every
+    photo has a region, as after `padded_proposals`.
+    """
     has_none = ~tf.reduce_any(proposals != 0, axis=[1, 2], keepdims=True)
     return tf.concat([proposals, tf.cast(has_none, tf.float32) * _WHOLE_PHOTO], axis=1)
 

@@ -16,20 +16,25 @@ _INT8_BACKBONES = {spec.name for spec in BACKBONES if spec.trains_in_int8}
 
 
 def in_int8(config: ModelConfig) -> bool:
-    """Whether the features of this configuration are computed in int8."""
-    sees_whole_photos = not (config.fine_tune or config.can_use_boxes)
-    return config.may_quantise and sees_whole_photos and config.backbone in _INT8_BACKBONES
+    """Whether a member with this config has its features computed in int8.
+
+    That takes a frozen backbone that suits int8 and sees whole photos, and a config that allows it.
+    """
+    has_regions = config.can_use_boxes  # True for regions or squares, with or without boxes.
+    is_frozen_and_whole = not (config.fine_tune or has_regions)
+    return config.may_quantise and is_frozen_and_whole and config.backbone in _INT8_BACKBONES
 
 
 def float32_config(config: ModelConfig) -> ModelConfig:
-    """Returns the configuration as a model serves it by default: in float32."""
+    """Returns the config with float32 features, which is how a model is served by default."""
     return replace(config, precision="float32", may_quantise=False)
 
 
 def int8_runtime(encoder: Encoder) -> LiteRtRuntime:
-    """Returns the encoder's backbone in int8.
+    """Returns a runtime of the encoder's backbone with int8 weights.
 
-    Converting it takes as long as some hundreds of photos, so the file is kept in the cache.
+    Converting it takes as long as encoding some hundreds of photos, so the file is kept in the
+    cache.
     """
     path = os.path.join(cache_folder(), "backbones", f"{encoder.key}.tflite")
     if not os.path.exists(path):

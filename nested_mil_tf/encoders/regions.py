@@ -1,6 +1,7 @@
 """Encodes a photo as regions, whose features all come from one pass of the backbone.
 
 A region is four corners, (top, left, bottom, right), as fractions of the photo. Padding is zeros.
+A tap is a block of the backbone whose output map is used.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ _GRID_STRIDE = 16
 def windows(grid: int) -> list[list[int]]:
     """Returns sliding windows on a map of side `grid`, as corners counted in its positions.
 
-    They are squares of side 2, 4, 8 and so on that overlap by half, and last the whole map.
+    They are squares of side 2, 4, 8 and so on that overlap by half. The last is the whole map.
     """
     corners = []
     size = 2
@@ -98,10 +99,12 @@ class RegionEncoder(PhotoEncoder):
 
     @classmethod
     def planned(cls, config: ModelConfig, backbone: Backbone) -> Self:
-        """Plans the encoder of a new member.
+        """Plans the encoder of a new member: which maps to stack, and on what grid.
 
-        Of a convolutional backbone it stacks the maps from stride 8 on, since the finer ones see
-        small marks that the coarsest has lost.
+        A transformer, or a backbone with dense layers, gives only its last map. For any other, the
+        grid is that of the map nearest to stride 16. It stacks the last map of each size from
+        stride 8 on, since the finer ones show small details that the coarsest has lost. Maps
+        coarser than the grid are used only `with_coarsest_map`.
         """
         choice = config.region_choice
         assert choice
@@ -132,6 +135,7 @@ class RegionEncoder(PhotoEncoder):
 
     @property
     def feature_width(self) -> int:
+        """Returns one region's width: the last dense layer's, or all taps' channels by bin."""
         if self.config.dense_layers:
             return dense_width(self.backbone.dense_weights)
         channels = sum(self.backbone.block_shapes[tap][-1] for tap in self.taps)
@@ -144,10 +148,12 @@ class RegionEncoder(PhotoEncoder):
 
     @property
     def dtype(self) -> np.dtype:
+        """Returns the backbone's precision, so that bfloat16 features take half the space."""
         return np.dtype(self.config.precision)
 
     @property
     def batch_size(self) -> int:
+        """Returns fewer photos for more bins, which multiply the size of each photo's features."""
         return max(super().batch_size // self.bins, 1)
 
     @property
@@ -158,6 +164,7 @@ class RegionEncoder(PhotoEncoder):
         return proposals_by_row(records) if self.takes_proposals else None
 
     def extras(self, records: Records) -> Sequence[ExtrasLoader]:
+        """Returns a loader of each batch's proposals, or none where the regions are windows."""
         proposals = self.proposals(records)
         if proposals is None:
             return []
@@ -176,6 +183,7 @@ class RegionEncoder(PhotoEncoder):
         blocks = super().copy_blocks()[: max(self.taps) + 1]
         if not self.config.dense_layers:
             return blocks
+        # The last block ends in a max pooling, which ROI pooling replaces.
         without_pooling = keras.Model(blocks[-1].inputs[0], blocks[-1].layers[-1].input)
         dense = dense_layers(self.backbone.dense_weights, self.bins, self.config.precision)
         pooled = keras.Input((None, dense[0].kernel.shape[0]), dtype=self.config.precision)

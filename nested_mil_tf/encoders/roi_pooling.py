@@ -20,7 +20,10 @@ _EDGE_TOLERANCE = 1e-3
 
 
 class _Cover(NamedTuple):
-    """Says how two blocks cover each bin along one axis, in int32 [..., regions, bins, bins]."""
+    """Says how two blocks cover each bin along one axis, in int32 [..., regions, bins, bins].
+
+    Both have the side 2 ** level. The first begins where the bin does, and the second ends with it.
+    """
 
     first_start: tf.Tensor
     second_start: tf.Tensor
@@ -58,6 +61,7 @@ def roi_pool(maps: tf.Tensor, regions: tf.Tensor, bins: int) -> tf.Tensor:
     table_width = side + 1 - 2**columns.level
 
     def larger_in_row(top: tf.Tensor) -> tf.Tensor:
+        """Returns the maximum over each bin's left and right blocks that begin in row `top`."""
         row_start = table_start + top * table_width
         batch_dims = 0 if is_constant else 1
         left = tf.gather(all_maxima, row_start + columns.first_start, axis=1, batch_dims=batch_dims)
@@ -79,6 +83,7 @@ def _block_maxima(maps: tf.Tensor, level_pairs: Sequence[tuple[int, int]]) -> li
 
     @cache
     def maxima(row_level: int, column_level: int) -> tf.Tensor:
+        """Returns the maximum of the block at each position, from those of its two halves."""
         if row_level > column_level:
             halves = maxima(row_level - 1, column_level)
             step = 2 ** (row_level - 1)
@@ -98,7 +103,10 @@ def _block_maxima(maps: tf.Tensor, level_pairs: Sequence[tuple[int, int]]) -> li
 
 
 def _cover_bins(regions: tf.Tensor, bins: int, side: int, axis: int) -> _Cover:
-    """Cuts the regions into bins along rows (`axis` 0) or columns (1), and covers each bin."""
+    """Cuts the regions into bins along rows (`axis` 0) or columns (1).
+
+    Returns the two blocks that together cover each bin along that axis of a map of this `side`.
+    """
     low = regions[..., axis, None] * side
     high = regions[..., axis + 2, None] * side
     edges = low + (high - low) * tf.linspace(0.0, 1.0, bins + 1)

@@ -1,10 +1,10 @@
-"""Encodes a photo in its own shape as a grid of small squares, in which marks are looked for.
+"""Encodes a photo as a grid of small squares, to find small things in it, such as a scratch.
 
-A photo's features are one row of float16:
+The photo keeps its aspect ratio, so grids differ in shape. Its features are one row of float16:
 
     the grid's rows and columns | the whole photo's embedding | each square's features | zeros
 
-The zeros stand for the squares that a square photo would have beyond this one's. A large photo goes
+The zeros pad every row to the length for the largest grid, `side` by `side`. A large photo goes
 through the backbone in strips, so that only one strip's maps are in memory at a time.
 `SquareEncoder.features` does this in a graph, and `SquareEmbedder` in Python.
 """
@@ -52,7 +52,7 @@ class SquareEmbedder(PhotoEmbedder):
     """Gives in Python what `SquareEncoder.features` gives in a graph."""
 
     def embed(self, instances: PhotoBatch) -> np.ndarray:
-        """Returns float16 [photos, *spec.shape]."""
+        """Returns float16 [photos, *spec.shape]: the rows that the top of this file describes."""
         embeddings = super().embed(instances)
         features = np.zeros((len(instances), *self._spec.shape), np.float16)
         largest = np.finfo(np.float16).max
@@ -71,7 +71,10 @@ class SquareEmbedder(PhotoEmbedder):
         return np.maximum((size_in_squares * scale).round(), 1).astype(int).tolist()
 
     def _scan(self, photo: np.ndarray, proposals: np.ndarray) -> np.ndarray:
-        """Returns the features of the squares of [height, width, 3], flat, row by row."""
+        """Runs a photo [height, width, 3] in strips, and returns its squares' features, flat.
+
+        The `proposals` are only there because `Runtime.run` takes them.
+        """
         assert self._runtime
         strips = []
         for top in range(0, len(photo) // SQUARE, STRIP_ROWS):
@@ -86,9 +89,14 @@ class SquareEmbedder(PhotoEmbedder):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SquareEncoder(WholePhotoEncoder):
-    """Takes photos as files, since their shapes differ, and decodes one at a time."""
+    """Gives a photo's whole embedding, and features for each of its squares.
 
-    kind = "cells"  # As runs store it.
+    It takes photos as files, since their shapes differ, and decodes one at a time. Its
+    `feature_width` is that of the whole photo's embedding, and `square_width` that of a square.
+    """
+
+    # Stored plans call the squares "cells", so this can't change. They are not a table's cells.
+    kind = "cells"
     has_regions = True
     embedder_type = SquareEmbedder
 
@@ -101,7 +109,10 @@ class SquareEncoder(WholePhotoEncoder):
 
     @classmethod
     def planned_for(cls, config: ModelConfig, backbone: Backbone, stored_size: int) -> Self:
-        """Plans the encoder of a new member, with the last map at each of two strides."""
+        """Plans the encoder of a new member, which reads the last map at strides 8 and 16.
+
+        The inherited `planned` does not serve, since this encoder also needs the `stored_size`.
+        """
         last_block_by_stride = {}
         for block, shape in enumerate(backbone.block_shapes):
             stride = 2 ** round(math.log2(backbone.image_size / shape[0]))
@@ -124,6 +135,7 @@ class SquareEncoder(WholePhotoEncoder):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Returns the length of a photo's row: the grid's size, the embedding, and all squares."""
         return (_GRID_VALUES + self.feature_width + self.side**2 * self.square_width,)
 
     @property
@@ -132,6 +144,7 @@ class SquareEncoder(WholePhotoEncoder):
 
     @property
     def batch_size(self) -> int:
+        """Returns 1, since `features` takes photos one at a time in any case."""
         return 1
 
     @property
@@ -159,6 +172,7 @@ class SquareEncoder(WholePhotoEncoder):
         return tf.where(is_in_photo, corners, 0.0)
 
     def copy_blocks(self) -> list[keras.Model]:
+        """Builds blocks that take any height and width, since strips differ in size."""
         return self.backbone.copy_blocks(self.config.precision, any_size=True)
 
     def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
@@ -168,6 +182,7 @@ class SquareEncoder(WholePhotoEncoder):
         return partial(pixel_batches, records, None)
 
     def from_request(self, scaled: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:
+        """Returns the files, which `features` decodes. The `scaled` pixels are too small."""
         return encoded
 
     @property
@@ -175,6 +190,7 @@ class SquareEncoder(WholePhotoEncoder):
         return replace(super().spec, parts=[WHOLE_PHOTO_PART, _STRIP_PART], side=self.side)
 
     def parts(self) -> dict[str, Part]:
+        """Returns one part for the whole photo's embedding, and one for the squares of a strip."""
         whole_features = partial(super().features, self.blocks)
         strip_features = partial(self._strip_features, self.blocks)
         return {
@@ -205,7 +221,7 @@ class SquareEncoder(WholePhotoEncoder):
         return tf.map_fn(encode_one, pixels, fn_output_signature=row_spec, parallel_iterations=1)
 
     def _scan(self, blocks: Sequence[keras.Model], photo: tf.Tensor) -> tf.Tensor:
-        """Returns the features of the squares of [height, width, 3], flat, row by row."""
+        """Runs a photo [height, width, 3] in strips, and returns its squares' features, flat."""
         row_count = tf.shape(photo)[0] // SQUARE
 
         def add_strip(top: tf.Tensor, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -228,7 +244,11 @@ class SquareEncoder(WholePhotoEncoder):
     def _strip_features(
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
-        """Averages the tapped maps of [1, height, width, 3] to [rows, columns, square_width]."""
+        """Returns [rows, columns, square_width] for one strip [1, height, width, 3].
+
+        A square's features are the mean over it of each map in `taps`. `extras` is unused, but
+        every `Part`'s function takes it.
+        """
         strides_by_block = dict(self.taps)
         activations = pixels
         maps = []

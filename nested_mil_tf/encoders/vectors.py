@@ -34,18 +34,23 @@ class VectorEncoder(Encoder):
 
     @property
     def key(self) -> str:
+        """Returns the same key for every vector encoder, since none changes its vectors."""
         return self.kind
 
     def __call__(self, instances: tf.Tensor, extras: Tensors) -> tf.Tensor:
         return instances
 
     def raw(self, records: Records, rows: np.ndarray) -> InstanceLoader:
+        """Returns a loader of the vectors, which are the same before and after encoding."""
         return self.feature_store(records, rows, EncodingWorkers())
 
     def feature_store(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers
     ) -> FeatureStore:
-        """Holds the vectors of these rows, which must be those of whole bags."""
+        """Returns a store of these rows' vectors. The rows must be those of whole bags.
+
+        There is nothing to compute, so the `workers` are not used.
+        """
         return FeatureStore(rows, partial(_read_vectors, records))
 
     @property

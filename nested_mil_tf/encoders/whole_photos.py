@@ -18,18 +18,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WholePhotoEncoder(PhotoEncoder):
-    """Gives the backbone's embedding, and then the mean map of a middle block, if it has one."""
+    """Gives the backbone's embedding, followed by the mean of any `middle_block`'s map."""
 
     kind = "whole_photos"
 
     middle_block: int | None
+    """An earlier block whose features are added, or None. `_choose_middle_block` says why."""
 
     @classmethod
     def planned(cls, config: ModelConfig, backbone: Backbone) -> Self:
         """Plans the encoder of a new member."""
         scaled_size = backbone.image_size
         if config.crops_photos:
-            # A margin on each side makes it about 8/7 of the crop, as in the paper.
+            # Random crops need a margin: the photo is about 8/7 of the crop, as in the paper.
             scaled_size += 2 * round(backbone.image_size / 14)
         middle_block = None if config.fine_tune else _choose_middle_block(backbone)
         return cls(
@@ -49,6 +50,7 @@ class WholePhotoEncoder(PhotoEncoder):
     def features(
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
+        """Returns [photos, feature_width]. Whole photos need no `extras`."""
         if self.middle_block is None:
             return self.backbone.run(blocks, pixels, start=0, stop=None)
         middle_map = self.backbone.run(blocks, pixels, start=0, stop=self.middle_block + 1)
@@ -58,9 +60,10 @@ class WholePhotoEncoder(PhotoEncoder):
 
 
 def _choose_middle_block(backbone: Backbone) -> int | None:
-    """Returns the last block before the coarsest map, for a backbone that averages that map.
+    """Returns the last block whose map is finer than the final one, or None.
 
-    A frozen backbone's top is tuned to ImageNet's classes, and the stage below adds what it drops.
+    Only a backbone whose embedding is the mean of its final map gets one. A frozen backbone's last
+    stage is tuned to ImageNet's classes, and the stage before it keeps details that the last drops.
     """
     if backbone.embedding != "mean":
         return None

@@ -11,7 +11,7 @@ LITE_FILE = "nested_mil_lite.json"
 
 
 def check_destination(folder: str) -> None:
-    """Refuses what would stop an export into this folder, and makes nothing."""
+    """Raises an InputError if an export can't be written into this folder. Creates nothing."""
     if not folder:
         raise InputError("--out is empty. Give the folder to export to.")
     if _is_export(folder):
@@ -22,7 +22,10 @@ def check_destination(folder: str) -> None:
 
 @contextmanager
 def draft_folder(folder: str) -> Iterator[str]:
-    """Gives a hidden place in `folder` to write an export in, and clears what is left there."""
+    """Gives a hidden folder inside `folder` to write an export in.
+
+    Unless it has been moved away by the end, as a finished export is, it is deleted.
+    """
     with storage.explained_failures(folder), storage.scratch(storage.join(folder, "new")) as draft:
         yield draft
 
@@ -30,8 +33,8 @@ def draft_folder(folder: str) -> Iterator[str]:
 def move_to_next_version(draft: str, folder: str) -> str:
     """Makes the draft the next numbered version in `folder`, and returns its path.
 
-    A folder can't be moved onto a full one, so of two exports only one gets each number, and the
-    other tries the next.
+    Two exports may run at once and pick the same number. A folder can't be moved onto one that has
+    files, so the second move fails, and that export tries the next number.
     """
     while True:
         latest = max(map(int, _versions(folder)), default=0)

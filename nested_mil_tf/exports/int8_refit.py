@@ -1,8 +1,9 @@
 """Fitting a model's calibrations again, for a light export whose backbones are in int8.
 
-Quantising moves the scores a little, so the review policy's promise must be proved anew. Each
-held-out score starts as training gave it. It then moves as far as the model's own score of that
-case does, when the backbones that did not train in int8 are quantised too.
+Quantising changes the scores a little, so the review policy's promise must be proved anew, on
+held-out scores in int8. Those are estimated: each starts as training gave it, and gets a "move"
+added. The move is how much the served model's score of that case changes when the backbones that
+did not train in int8 are quantised too.
 """
 
 import logging
@@ -36,7 +37,7 @@ _SAME_AMOUNT = 0.02
 
 
 def encoders_trained_in_int8(graph: ScoringGraph) -> set[str]:
-    """Returns the keys of the encoders that gave int8 features to every member that they serve."""
+    """Returns the keys of the encoders whose members were all trained on int8 features."""
     stored_members = [member for target in graph.model.targets for member in target.members]
     keys = {member.encoder.key for member in graph.members}
     for member, stored in zip(graph.members, stored_members, strict=True):
@@ -55,9 +56,9 @@ def refit_for_int8(
     """Returns the graph's model with calibrations for int8. Refuses if a promise is then lost.
 
     Args:
-        change: the flags that the model was given in place of the run's own review policy.
+        change: the command's options that override the run's own review policy.
         quantised: embeds as the export will.
-        as_trained: embeds as training did. None if that is the same.
+        as_trained: embeds as training did. None if training used int8 too, so no score moves.
     """
     model = graph.model
     held_out = [load_held_out(folder, "--precision=int8") for folder in run.targets]
@@ -76,7 +77,8 @@ def refit_for_int8(
         is_measured = np.isin(cases.tagged.bags, bags)
         tagged = cases.tagged.of_rows(is_measured)
         untagged = cases.untagged.of_rows(is_measured) if cases.untagged else None
-        # A run that trained in int8 stored its held-out scores in float32, so that is undone.
+        # A run that trained in int8 moved its held-out scores to where float32 would put them,
+        # before storing them. That move is taken back.
         to_float32 = np.broadcast_to(load_float32_moves(folder), cases.tagged.scores.shape)
         move = target_moves[bags.searchsorted(tagged.bags)] - to_float32[is_measured]
         refitted.append(_refit_target(target, tagged, untagged, move, policy))
@@ -90,7 +92,7 @@ def _score_moves(
     records: Records,
     bags: np.ndarray,
 ) -> list[np.ndarray]:
-    """Returns, for each target, [bags, outputs]: how much higher `quantised` makes each score."""
+    """Returns, for each target, [bags, outputs]: the score by `quantised` less `as_trained`'s."""
     card = graph.model.card
 
     def uncalibrated_scores(inputs: GraphInputs) -> Outputs:
@@ -129,7 +131,8 @@ def _refit_target(
     if len(moved.bags) and model.calibration.is_fitted:
         calibration = task.calibrate(moved, policy)
     else:
-        # A model that leans on class names has no fitted calibration to fit again.
+        # Without held-out cases, or with a calibration that was never fitted (as in a model that
+        # answers from class names), the probabilities stay, and only the review policy is applied.
         calibration = task.apply_policy(model.calibration, moved, policy)
     untagged_calibration = None
     if untagged:
@@ -140,6 +143,7 @@ def _refit_target(
     case_count = len(moved.bags)
     prefix = f"{model.spec.name}: " if model.spec.name else ""
     _log_changes(prefix, _decide(model, tagged), _decide(refitted, moved))
+    # A caveat says that the policy can't be met. Only one that int8 brought stops the export.
     caveat = calibration.rule.caveat(case_count)
     if caveat and not model.calibration.rule.caveat(case_count):
         raise InputError(
@@ -150,12 +154,13 @@ def _refit_target(
 
 
 def _decide(model: TargetModel, cases: CalibrationSet) -> Decision:
+    """Returns the answers and the doubts that the model's calibration gives for these scores."""
     calibration = model.calibration
     return calibration.decide(calibration.estimates(cases.scores, cases.error_cues)).as_arrays()
 
 
 def _log_changes(prefix: str, before: Decision, after: Decision) -> None:
-    """Logs how many held-out cases get another answer, and how many another flag."""
+    """Logs how many held-out cases int8 gives another answer, or moves in or out of doubt."""
     is_same_answer = np.isclose(before.given, after.given, rtol=_SAME_AMOUNT).all(axis=1)
     _log.info(
         "%sIn int8, of %d held-out cases, %d change their answer and %d their flag.",

@@ -34,7 +34,8 @@ from tf_records.errors import InputError
 _log = logging.getLogger(__name__)
 
 _CHECKED_CASES = 8
-# Far more than usual. In a tiny photo, pixels that round the other way can move an answer a little.
+# How far a light export's estimates may be from TensorFlow's. They are usually far closer, but in a
+# tiny photo, pixels that round the other way can move an answer a little.
 _TOLERANCE = 1e-2
 
 
@@ -59,6 +60,7 @@ def export_lite_in_int8(model: Model, run: RunFolder, policy: ReviewPolicy, fold
     with draft_folder(folder) as draft, tempfile.TemporaryDirectory() as scratch:
         description = _write_encoders(graph, draft, in_int8=graph.encoders)
         quantised = lite_predictor(draft, model.card, description)
+        # To measure what quantising changes, the backbones are also converted as they were trained.
         as_trained = None
         trained_in_int8 = encoders_trained_in_int8(graph)
         if trained_in_int8 != set(graph.encoders):
@@ -97,7 +99,7 @@ def _write_scoring_graphs(graph: ScoringGraph, folder: str, description: LiteDes
 
 
 def _check_agrees(lite: Predictor, model: Model, run: RunFolder) -> None:
-    """Refuses an export that answers a few of the run's cases otherwise than TensorFlow does."""
+    """Raises an InputError unless the export and TensorFlow agree on a few of the run's cases."""
     try:
         records = run.records()
     except InputError:
@@ -108,6 +110,7 @@ def _check_agrees(lite: Predictor, model: Model, run: RunFolder) -> None:
     in_tensorflow = run_predictor(model)
     for case in cases:
         (model_answer,) = in_tensorflow.answer([case], Detail.ANSWER)
+        # Asking for effects runs the larger of the export's two scoring graphs.
         (lite_answer,) = lite.answer([case], Detail.EFFECTS)
         for target in model.card.targets:
             expected = estimates_in(model_answer, target)

@@ -20,7 +20,7 @@ from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.tabular.reader import CellReader
 from tf_records import storage
 
-_CARD_KEY = "interface"
+_CARD_KEY = "interface"  # The name that exports store the model's card under.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +45,7 @@ class LiteDescription:
 
 
 def write_description(folder: str, card: ModelCard, description: LiteDescription) -> None:
+    """Writes the export's JSON file: the format version, the model's card and the description."""
     stored = {"format_version": FORMAT_VERSION, _CARD_KEY: storage.to_json(card)}
     storage.write_json(storage.join(folder, LITE_FILE), stored | storage.to_json(description))
 
@@ -74,8 +75,8 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
         for vocabularies in description.known_cells
     ]
     scorer = LiteRTScorer(folder, description.outputs)
-    describe_device = f"Running the light export on {joblib.cpu_count()} cores."
-    return Predictor(card, sources, cell_readers, scorer, describe_device)
+    device_line = f"Running the light export on {joblib.cpu_count()} cores."
+    return Predictor(card, sources, cell_readers, scorer, device_line)
 
 
 def encoder_stem(folder: str, position: int) -> str:

@@ -1,6 +1,8 @@
 """A SavedModel's request: its tensors, how Python fills them, and how the graph reads them.
 
-A request has a row a case. A case lists its photos or vectors in places, and is padded.
+A request has one row for each case, so its photos or vectors are [cases, places, ...]. A place is
+an instance's index within its case: a case's third photo is in place 2. A case with fewer instances
+than the largest is padded.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,7 @@ from nested_mil_tf.layers.text import folded
 from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 
 _UNKNOWN_VIEW_STATUS = "unknown_sub_bag"
-# It stands for a view's position, as TO_TAG does.
+# In place of a view's position, for a name that the model lacks. TO_TAG has taken -1.
 _UNKNOWN_VIEW = -2
 
 
@@ -38,7 +40,7 @@ class DecodedRequest(NamedTuple):
 
 
 def request_specs(card: ModelCard) -> dict[str, tf.TensorSpec]:
-    """Describes the tensors that every signature but the bare photo's takes."""
+    """Describes a request's tensors. Every signature takes these, except `photo`."""
     of_one_instance = input_for(card).specs(card.reads_sub_bags)
     if card.takes_proposals:
         of_one_instance["proposals"] = tf.TensorSpec([None, 4])
@@ -69,17 +71,19 @@ def decode_request(
     request: Tensors, card: ModelCard, encoders: Sequence[Encoder]
 ) -> DecodedRequest:
     """Decodes the instances, in the graph. No photo of a case with an unknown view is used."""
-    kind = input_for(card)
-    is_given = kind.given(request)
+    input_kind = input_for(card)
+    is_given = input_kind.given(request)
     views = _view_positions(request, card, is_given)
     is_unknown = is_given & (views == _UNKNOWN_VIEW)
     has_unknown_view = tf.reduce_any(is_unknown, axis=1)
 
     # These are indices [instances, 2] of a case and a place.
     to_read = tf.where(is_given & ~has_unknown_view[:, None])
-    instances, statuses = kind.read(request, to_read, encoders)
+    instances, statuses = input_kind.read(request, to_read, encoders)
     usable = to_read[statuses == OK]
     usable_count = tf.shape(usable)[0]
+    # Numbers the usable instances from 0. Scattering fills the other places with 0, so the numbers
+    # go in one too high, and subtracting leaves -1 there.
     rows = tf.scatter_nd(usable, tf.range(usable_count) + 1, tf.shape(is_given, tf.int64)) - 1
 
     photo_status = tf.where(is_unknown, _UNKNOWN_VIEW_STATUS, "")
@@ -112,13 +116,16 @@ def _view_positions(request: Tensors, card: ModelCard, is_given: tf.Tensor) -> t
 
 
 def _never_empty(batch: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Gives an empty batch one row of zeros, since some kernels fail on none. No place names it."""
+    """Adds one row of zeros to a batch whose `size` is 0, since some ops fail on an empty one.
+
+    No case refers to that row, so it changes no answer.
+    """
     missing_rows = tf.maximum(1 - size, 0)
     return tf.pad(batch, [[0, missing_rows]] + [[0, 0]] * (batch.shape.rank - 1))
 
 
 def _case_status(photo_status: tf.Tensor) -> tf.Tensor:
-    """Returns [cases]: OK if any instance is, and otherwise the first one's trouble."""
+    """Returns [cases]: OK if any instance is, else the first one's status, or else NO_PHOTOS."""
     padded = tf.pad(photo_status, [[0, 0], [0, 1]], constant_values=NO_PHOTOS)
     first_given = tf.argmax(tf.cast(padded != b"", tf.int32), axis=1)
     first_status = tf.gather(padded, first_given, batch_dims=1)

@@ -41,15 +41,18 @@ _PATTERN_CHARACTERS = set("[\\") - {os.sep}
 
 
 def check_shareable(model: Model, run: RunFolder) -> None:
-    """Refuses a model whose export would give training cases away, and says how to train anew."""
+    """Refuses to export a model whose weights hold training data, as an earlier release's may.
+
+    The message gives the `train` command that makes a new run with the same options.
+    """
     if not any(target.holds_training_rows for target in model.targets):
         return
     settings = run.settings()
     first_target = settings.targets[0]
-    flags = {"records": settings.records.paths[-1], "run": f"{run.path.rstrip('/')}-new"}
-    flags |= {name: first_target.options[name] for name in first_target.asked}
+    options = {"records": settings.records.paths[-1], "run": f"{run.path.rstrip('/')}-new"}
+    options |= {name: first_target.options[name] for name in first_target.asked}
     words = []
-    for name, value in flags.items():
+    for name, value in options.items():
         text = ",".join(map(str, value)) if isinstance(value, list) else value
         words.append(f"--{name}={text}")
     raise InputError(
@@ -100,7 +103,11 @@ class LoadedSavedModel:
             raise storage.damaged(folder, first_line) from error
 
     def answer(self, bags: Sequence[Bag], detail: Detail) -> list[Answer]:
-        """Returns an answer for each of a batch of cases. Any explanation has regions too."""
+        """Returns an answer for each of a batch of cases.
+
+        One signature serves both `Detail.EFFECTS` and `Detail.REGIONS`, and gives all of the
+        latter.
+        """
         if detail is not Detail.ANSWER:
             signature = EXPLAIN
         elif self.card.gives_fingerprints:

@@ -26,14 +26,20 @@ DESCRIBE = "describe"
 EXPLAIN = "explain"
 BARE_PHOTO = "photo"
 
-# A server's replies would be mostly these, so only DESCRIBE and EXPLAIN give them.
+# Each photo's fingerprint and out-of-distribution score, for the search for reused photos. They
+# would make up most of a server's reply, so only DESCRIBE and EXPLAIN give them.
 _PHOTO_DESCRIPTIONS = ("photo_prints", "photo_oddness")
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
 def trace_signatures(graph: ScoringGraph) -> dict[str, Signature]:
-    """Returns the signatures by name. Each takes and gives tensors by name."""
+    """Returns the signatures by name. Each takes and gives tensors by name.
+
+    Every model has ANSWER and EXPLAIN. One that gives fingerprints has DESCRIBE, which adds them to
+    the answer. One that needs no views, columns or proposals has BARE_PHOTO, which takes a list of
+    photos, each a case of its own.
+    """
     card = graph.model.card
     specs = request_specs(card)
     describe = _trace(partial(_answer, graph, explains=False), specs)
@@ -82,14 +88,17 @@ def _answer(graph: ScoringGraph, request: Tensors, explains: bool) -> Outputs:
         else:
             features[key] = encoder(instances[key], decoded.layout.extras)
     inputs = GraphInputs(decoded.layout, features, cells, pixels=instances)
-    outputs = _word(graph.outputs(inputs, explains), card, decoded.status)
+    outputs = _word_outputs_in_graph(graph.outputs(inputs, explains), card, decoded.status)
     if explains:
         outputs["photo_status"] = decoded.photo_status
     return outputs
 
 
 def _embed_if_untagged(encoder: Encoder, photos: tf.Tensor, layout: CaseLayout) -> tf.Tensor:
-    """Returns the photos' features if any lacks its view. Otherwise zeros save the work."""
+    """Runs an encoder that only the tagger uses, if any photo lacks its view.
+
+    Otherwise the tagger's choices are not used, so it returns zeros and saves the backbone's work.
+    """
     return tf.cond(
         tf.reduce_any((layout.views == TO_TAG) & layout.is_used),
         lambda: encoder(photos, {}),
@@ -97,8 +106,8 @@ def _embed_if_untagged(encoder: Encoder, photos: tf.Tensor, layout: CaseLayout) 
     )
 
 
-def _word(numeric: Outputs, card: ModelCard, status: tf.Tensor) -> Outputs:
-    """Puts names in place of positions and marks, as `word_outputs` does in Python.
+def _word_outputs_in_graph(numeric: Outputs, card: ModelCard, status: tf.Tensor) -> Outputs:
+    """Turns the outputs' positions and booleans into names, as `word_outputs` does in Python.
 
     `status` [cases] is that of the photos alone.
     """
@@ -116,6 +125,7 @@ def _word(numeric: Outputs, card: ModelCard, status: tf.Tensor) -> Outputs:
     in_doubt = outputs.pop("in_doubt")
     if len(card.targets) > 1:
         outputs["review_targets"] = joined(in_doubt, card.target_names, SEPARATOR)
-    # Columns alone may answer. That is in order only for a case that brought no photo.
+    # A case that brought no photo is OK if its columns answered it. One whose photos were all
+    # unusable keeps their status, even if its columns gave an answer.
     outputs["status"] = tf.where(outputs.pop("answered") & (status == NO_PHOTOS), OK, status)
     return outputs

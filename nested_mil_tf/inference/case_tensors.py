@@ -1,7 +1,13 @@
 """A batch of cases inside the scoring graph, which can be scored with any of its parts hidden.
 
-An instance is a photo or a vector. A case lists its instances in places, and the cases of a batch
-are padded to the same number of places.
+An instance is a photo or a vector, and three kinds of index refer to one:
+
+- Its row is its index among all the batch's instances, as in the features [instances, ...].
+- Its place is its index within its case: a case's third photo is in place 2. Requests and outputs
+  are [cases, places], padded to the largest case.
+- Its slot is its index within its view of its case. Networks take [cases, views, slots].
+
+`CaseLayout.rows` (by place) and `slots` (by slot) both hold rows, with -1 for no instance.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,7 +51,7 @@ class CaseLayout(NamedTuple):
     def slots(self, view_count: int) -> tf.Tensor:
         """Returns [cases, views, slots]: the rows of each view's instances, padded with -1.
 
-        Every instance must have its view by then.
+        An instance whose view is still TO_TAG would be left out, so the tagger must have run.
         """
         is_in_view = self.views[:, None] == tf.range(view_count)[:, None]
         rows_by_view = tf.where(is_in_view, self.rows[:, None], -1)
@@ -59,8 +65,14 @@ class CaseLayout(NamedTuple):
 class CaseTensors:
     """The cases as one target's members and models of columns see them.
 
-    The costly part of each network runs once, here. `score_members` and `score_columns_without`
-    then give what the model would see of the same cases with some part hidden.
+    The costly part of each network, which embeds the instances, runs once, when this is made.
+    `score_members` and `score_columns_without` can then cheaply score the same cases with a photo,
+    a view or a column hidden, which is how an explanation measures that part's effect.
+
+    Attributes:
+        embeddings: for each member, its network's embeddings of all the instances.
+        instances: the members' scores with nothing hidden.
+        columns: the scores from the columns with nothing hidden, or None if the model has none.
     """
 
     def __init__(
@@ -91,27 +103,37 @@ class CaseTensors:
         self.columns = model.stack.experts.score_columns(cells) if model.stack and cells else None
 
     def score_members(self, slots: tf.Tensor) -> MemberScores:
-        """Returns what the members make of the instances in `slots` [cases, views, slots]."""
-        scores = []
+        """Scores the cases by each member, from only those instances that `slots` names.
+
+        `slots` [cases, views, slots] is `self.slots`, or a copy with -1 for the instances to hide.
+        The result is what `combine_scores` takes: each member's scores times its weight in the
+        ensemble, the pooled features for the stack's joint model of instances and columns (or
+        None), and the number of instances in each view.
+        """
+        weighted_scores = []
+        # A stored member has the weight, and the built one has the network.
         for stored, member, embeddings in zip(
             self.model.members, self.members, self.embeddings, strict=True
         ):
             member_scores = member.network.scores(embeddings, slots, self.layout.extras)
-            scores.append(stored.weight * member_scores)
-        summary = None
+            weighted_scores.append(stored.weight * member_scores)
+        pooled_features = None
         if self.model.stack:
-            summary = self.model.stack.experts.summarise(self._features, slots)
-        counts = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
-        return MemberScores(scores, summary, counts)
+            pooled_features = self.model.stack.experts.summarise(self._features, slots)
+        counts_by_view = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
+        return MemberScores(weighted_scores, pooled_features, counts_by_view)
 
     def score_columns_without(self, is_hidden: tf.Tensor) -> ColumnScores:
-        """Returns what the models of columns make of the cells, with the marked columns blank."""
+        """Scores the cases by their columns, with those that `is_hidden` [columns] marks blank."""
         assert self.model.stack and self.cells
         experts = self.model.stack.experts
         return experts.score_columns(experts.encoder.blanked(self.cells, is_hidden))
 
     def estimates(self, instances: MemberScores, columns: ColumnScores | None) -> tf.Tensor:
-        """Returns the calibrated estimates [cases, estimates]. An empty case gets the prior."""
+        """Combines the members' and the columns' scores, and calibrates them: [cases, estimates].
+
+        A case with no instance and no filled cell gets the calibration's prior.
+        """
         scores, error_cues = combine_scores(self.model.stack, instances, columns)
         estimates = self.calibrated(lambda calibration: calibration.estimates(scores, error_cues))
         is_answerable = has_any_input(instances, columns)

@@ -54,7 +54,11 @@ def cells_of(bags: Sequence[Bag], card: ModelCard) -> np.ndarray:
 
 
 def read_stored_case(records: Records, bag: int, card: ModelCard) -> Bag:
-    """Returns a case of the records with the model's spelling of columns, and its views alone."""
+    """Reads a case of the records, and keeps only what the model can take.
+
+    Instances in views that the model lacks are dropped, and so are columns that it does not read.
+    The other columns get the model's spelling of their names.
+    """
     cells_by_key = {column_key(name): cell for name, cell in records.entries[bag].columns.items()}
     cells = {}
     for column in card.columns:

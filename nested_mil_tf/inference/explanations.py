@@ -1,4 +1,9 @@
-"""The part of the scoring graph that says why: each part's effect, and the deciding instances."""
+"""The part of the scoring graph that says why: each part's effect, and the deciding instances.
+
+A part is a view, an instance or a column. A winner is the instance, or the region of it, that
+decides an output. A place is an instance's index within its case: a case's third photo is in place
+2.
+"""
 
 from collections.abc import Callable
 
@@ -19,7 +24,8 @@ def explain(
 
     Args:
         hides_instances: whether each instance gets an effect. Vectors are too many for that.
-        pixels: the photos as the first member's backbone takes them, to find regions in.
+        pixels: the photos as the first member's backbone takes them, for HiResCAM to find regions
+            in if no member has winners of its own. None if that is not wanted.
     """
     outputs = {"sub_bag_effects": _view_effects(cases, estimates)}
     if hides_instances:
@@ -37,7 +43,7 @@ def explain(
 
 
 def _view_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
-    """Returns the effect of each of the model's views."""
+    """Returns [cases, views, estimates]: how much lower each estimate is without each view."""
     view_count = len(cases.model.schema.sub_bags)
 
     def without_view(view: tf.Tensor) -> tf.Tensor:
@@ -47,7 +53,7 @@ def _view_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
 
 
 def _instance_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
-    """Returns the effect of the instance in each place."""
+    """Returns [cases, places, estimates]: how much lower each estimate is without each instance."""
     rows = cases.layout.rows
 
     def without_place(place: tf.Tensor) -> tf.Tensor:
@@ -57,12 +63,16 @@ def _instance_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
 
 
 def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Returns each column's effect, and as `input_effects` that of all photos, then all columns."""
+    """Returns the effects of the columns, by the outputs' names.
+
+    `column_effects` has one for each column. `input_effects` has two: that of all the photos
+    together, and that of all the columns together.
+    """
     assert cases.cells
     column_count = len(cases.cells.numbers)
 
     def without_column(column: tf.Tensor) -> tf.Tensor:
-        # One more turn of the loop blanks them all.
+        # The index `column_count`, one past the last column, stands for all columns at once.
         is_hidden = (tf.range(column_count) == column) | (column == column_count)
         return cases.estimates(cases.instances, cases.score_columns_without(is_hidden))
 
@@ -98,7 +108,10 @@ def _effects(
 
 
 def _members_winners(cases: CaseTensors) -> Tensors:
-    """Returns `Network.winners` of the first member in which one instance decides each output."""
+    """Returns `Network.winners` of the first member that has any, or {} if none has.
+
+    Only a network in which one instance decides each output has winners.
+    """
     for member, embeddings in zip(cases.members, cases.embeddings, strict=True):
         if winners := member.network.winners(embeddings, cases.slots, cases.layout.extras):
             return winners
@@ -106,7 +119,10 @@ def _members_winners(cases: CaseTensors) -> Tensors:
 
 
 def _places_of(wanted_rows: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """Returns where each of `wanted_rows` [cases, outputs] lies in `rows` [cases, places]."""
+    """Turns rows of the batch [cases, outputs] into places within each case.
+
+    `rows` [cases, places] is the layout's. For a case without instances the result means nothing.
+    """
     # One more place, since a batch may have none, and argmax needs one.
     padded_rows = tf.pad(rows, [[0, 0], [0, 1]])
     is_there = padded_rows[:, None] == wanted_rows[..., None]

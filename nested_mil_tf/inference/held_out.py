@@ -59,7 +59,8 @@ def save_held_out(
 def save_edited_copies(share: float, run: RunFolder) -> None:
     """Writes the share of cases that have an edited copy of an earlier one's photo.
 
-    `load_held_out` adds it to every target's other reasons for a flag.
+    Such cases are flagged for review whatever their answers, so `load_held_out` adds this share to
+    every target's chance of being flagged for other reasons than doubt.
     """
     storage.write_json(run.file(_COPIES_FILE), {"share": share})
 
@@ -67,7 +68,7 @@ def save_edited_copies(share: float, run: RunFolder) -> None:
 def load_held_out(folder: TargetFolder, wanted_by: str) -> HeldOutCases:
     """Returns a target's calibration sets, or raises InputError if its run kept none.
 
-    `wanted_by` is the flag or the command that needs them, for that message.
+    `wanted_by` is the option or the command that needs them, for that message.
     """
     arrays = _read_arrays(folder, wanted_by)
     copies_file = folder.run.file(_COPIES_FILE)
@@ -118,11 +119,18 @@ def _read_arrays(folder: TargetFolder, wanted_by: str) -> dict[str, np.ndarray]:
 
 
 def save_float32_moves(moves: np.ndarray, folder: TargetFolder) -> None:
-    """Writes how far the scores [held-out bags, outputs] moved from int8 to float32."""
+    """Writes the held-out scores [bags, outputs] in float32, less those in int8.
+
+    A run that trains on int8 features is served in float32, so it adds these moves to its held-out
+    scores. An export in int8 takes them off again.
+    """
     storage.write_arrays(folder.file(_MOVES_FILE), {"moves": moves})
 
 
 def load_float32_moves(folder: TargetFolder) -> np.ndarray | float:
-    """Returns what to take from the held-out scores, to have them as training's features gave."""
+    """Returns what `save_float32_moves` wrote, or 0 if the run stored no moves.
+
+    Subtracting it from the held-out scores gives them as they were on training's own features.
+    """
     path = folder.file(_MOVES_FILE)
     return storage.read_arrays(path)["moves"] if storage.exists(path) else 0.0

@@ -2,6 +2,8 @@
 
 A position of the backbone's last map adds to a score, to first order, by its part of the embedding
 times the score's gradient there. This is HiResCAM (Draelos and Carin, 2020).
+
+A place is an instance's index within its case: a case's third photo is in place 2.
 """
 
 import tensorflow as tf
@@ -18,7 +20,10 @@ _SHARE_OF_THE_PEAK = 0.6
 
 
 def supports_hirescam(member: Member) -> bool:
-    """Whether the member pools a backbone's last map, and has no regions of its own."""
+    """Whether HiResCAM applies: the member is a nested network that sees each photo whole.
+
+    An encoder of squares is a `WholePhotoEncoder` too, but has regions of its own.
+    """
     if member.encoder.has_regions:
         return False
     sees_whole_photos = isinstance(member.encoder, WholePhotoEncoder)
@@ -50,7 +55,8 @@ def hirescam_regions(
         one_hot_output = tf.one_hot(output, output_count)
         photo = tf.gather(best_photos, output, batch_dims=1)
         (gradient,) = tf.gradients(tf.reduce_sum(scores * one_hot_output), embeddings)
-        # The embedding may go on with the features of an earlier block, which has another map.
+        # A middle block's features may follow the backbone's embedding. They come from another map,
+        # so their part of the gradient is cut off.
         directions = tf.gather(tf.convert_to_tensor(gradient), photo)[:, : encoder.backbone.width]
         contributions = encoder.backbone.shares(tf.gather(maps, photo), directions)
         corners = _in_the_whole_photo(box_around_peak(contributions), encoder)
@@ -77,9 +83,10 @@ def box_around_peak(contributions: tf.Tensor) -> tf.Tensor:
 
 
 def _photos_with_largest_effect(rows: tf.Tensor, effects: tf.Tensor) -> tf.Tensor:
-    """Returns one of `rows` [cases, places] for each output of `effects` [cases, places, outputs].
+    """Returns [cases, outputs]: the row of the photo with the largest effect on each output.
 
-    A case without a photo gets row 0.
+    `rows` is [cases, places], and `effects` [cases, places, outputs]. A case without a photo gets
+    row 0.
     """
     effects = tf.where(rows[..., None] >= 0, effects, tf.float32.min)
     # One more place, since a batch may have none, and argmax needs one.

@@ -25,17 +25,18 @@ _FOLDER = "scoring"
 
 
 class KeptGraphs:
-    """The graphs of one model with one review policy, as this code builds them.
+    """The graphs of one model with one review policy, as this version of the code builds them.
 
-    They lie in scoring/MODEL-CODE/VARIANT, so a graph of anything else is never opened.
+    They lie in scoring/MODEL-CODE/VARIANT: the model's id, a digest of this package's source, and
+    one of the calibrations and the precision. So a graph that is out of date is never opened.
     """
 
     def __init__(self, run: RunFolder, model: "Model", precision: Precision | None) -> None:
-        """Finds the place of the graphs that are built with this `precision`, and makes nothing."""
+        """Works out the folder of the graphs for this `precision`, without creating it."""
         self._run_path = storage.resolve(run.path)
         self._all_versions = storage.join(self._run_path, _FOLDER)
         self._version = f"{model.id}-{_code_version()}"
-        # The calibrations hold the review policy, which a command's flags may have changed.
+        # The calibrations hold the review policy, which a command's options may have changed.
         calibrations = [
             (target.calibration, target.untagged_calibration) for target in model.targets
         ]

@@ -48,7 +48,7 @@ class TargetModel:
     """All that answers one target. A single network is an ensemble of one member."""
 
     schema: Schema
-    """It has this target alone."""
+    """The records' schema, with this target as its only one."""
     task: Task
     members: Sequence[StoredMember]
     calibration: Any
@@ -71,7 +71,8 @@ class TargetModel:
     holds_training_rows: bool = False
     """Whether its weights could give training cases away, so that it must not be exported."""
     claims_unnamed_spot_checks: bool = False
-    """Whether spot checks that name no model may be of its answers."""
+    """Whether spot checks that carry no model's id count as checks of this model. That is so for an
+    older model, whose review pages saved no id."""
 
     @property
     def spec(self) -> TargetSpec:
@@ -80,28 +81,34 @@ class TargetModel:
 
     @property
     def unmarked_class(self) -> str | None:
-        """Returns, of two classes that exclude each other, the one that shows nowhere in a photo.
+        """Returns, of two classes that exclude each other, the one that is the other's absence.
 
-        That is the class without boxes, or else the commoner one. Other tasks have none.
+        Of "damaged" and "intact" it is "intact", which no region of a photo shows. A model with
+        regions looks for its config's `marked_class`, so this is the other one. For a model without
+        regions it is the commoner class. Any other task gives None.
         """
         if not self.task.is_either_or:
             return None
         config = self.members[0].spec.config
-        marked = getattr(config, "marked_class", 1) if config.can_use_boxes else None
+        has_regions = config.can_use_boxes  # True for regions or squares, with or without boxes.
+        # Only the nested network has this setting. Any other looks for the second class.
+        marked = getattr(config, "marked_class", 1) if has_regions else None
         if marked is None:
             return self.task.classes[int(np.argmax(self.calibration.prior))]
         return self.task.classes[1 - marked]
 
     def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
         """Returns a mask [bags] for each reason for review, in the order of `CHECKS`."""
-        # A sign that was left at its default is one value for all bags.
-        none = tf.zeros_like(signs.unsure)
-        signs = signs._replace(answered=signs.answered & ~none)
+        # A sign that was left at its default is one value for all bags. The `&` and `|` with
+        # `all_false` change no value, and only broadcast such a sign or mask to [bags].
+        all_false = tf.zeros_like(signs.unsure)
+        signs = signs._replace(answered=signs.answered & ~all_false)
+        # Only the check of views holds something from training. The others are made here.
         fitted: dict[str, Check] = {self.views.reason: self.views}
         masks = {}
         for reason, check_type in CHECKS.items():
             check = fitted.get(reason) or check_type()
-            masks[reason] = none | check.flags(signs)
+            masks[reason] = all_false | check.flags(signs)
         return masks
 
 
@@ -118,7 +125,7 @@ class Model:
         """Returns what a caller must know of the model."""
         schema = replace(self._input_schema(), targets=tuple(t.spec for t in self.targets))
         members = [member for target in self.targets for member in target.members]
-        # Every target has the same tagger or none, and one has the threshold for all.
+        # All targets share one tagger, or have none. Only one target stores the copy threshold.
         tagger = self.targets[0].tagger
         thresholds = [
             target.copy_threshold for target in self.targets if target.copy_threshold is not None
@@ -137,7 +144,10 @@ class Model:
         )
 
     def _input_schema(self) -> Schema:
-        """Returns the schema that the targets share, without columns if no target reads them."""
+        """Returns the schema that the targets share, without columns if no target reads them.
+
+        A target with `class_descriptions` keeps the columns too, even if it has no stack.
+        """
         schema = self.targets[0].schema
         if any(target.stack or target.spec.class_descriptions for target in self.targets):
             return schema

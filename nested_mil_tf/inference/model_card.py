@@ -49,7 +49,11 @@ def target_prefix(target: TargetSpec) -> str:
 
 
 def without_prefix(named: Mapping[str, Any], target: TargetSpec) -> dict[str, Any]:
-    """Returns outputs or cells by name, and the target's also under their names without prefix."""
+    """Returns all of `named`, and also this target's entries under names without its prefix.
+
+    For the target `price`, "price.low" is there as "low" too. So a task can read its own outputs
+    and those of the whole case without knowing its target's name.
+    """
     prefix = target_prefix(target)
     of_target = {
         name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)

@@ -41,7 +41,8 @@ BackboneLoader = Callable[[str], Backbone]
 
 _AXES = "axes"
 _FILE_KINDS = ("member", "backbone", "stack", "tagger", "screening")
-# These are dataclasses of arrays, and each array is stored as PART/FIELD.
+# The "parts": dataclasses of arrays, by the name of the attribute that holds each in a model, a
+# stack or a tagger. Each array is stored as PART/FIELD.
 _PART_TYPES = {
     "linear": Linear,
     "trees": Trees,
@@ -96,7 +97,7 @@ class _ModelJson:
     tagger: _TaggerEntry | None = None
     stack: _StackEntry | None = None
     screening: str | None = None
-    """The file with the arrays of the out-of-distribution score and of the views' worth."""
+    """The name of the file with the arrays of `out_of_distribution` and of `view_worth`."""
     copy_threshold: float | None = None
     holds_training_rows: bool = False
     claims_unnamed_spot_checks: bool = False
@@ -105,7 +106,8 @@ class _ModelJson:
 def save_model(model: TargetModel, folder: TargetFolder) -> None:
     """Writes a target's model into its folder, in place of any earlier one.
 
-    Arrays are named by their content and model.json comes last, so the change is a single step.
+    Files of arrays are named by their content, so they overwrite none that an earlier model uses.
+    model.json is written last, so a reader finds the old model or the new one, and never a mix.
     """
     files = _ArrayFiles(folder, _axes(model.schema, model.task))
     members = [
@@ -117,7 +119,8 @@ def save_model(model: TargetModel, folder: TargetFolder) -> None:
         )
         for member in model.members
     ]
-    screening = _flattened(vars(model))
+    # Of a model's own attributes, `out_of_distribution` and `view_worth` are parts.
+    screening = _arrays_of_parts(vars(model))
     content = _ModelJson(
         schema=model.schema,
         trained_on=model.trained_on,
@@ -175,7 +178,7 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
     ]
     screening = {}
     if content.screening:
-        screening = _parts(current_screening(files.read(content.screening)))
+        screening = _parts_from_arrays(current_screening(files.read(content.screening)))
     untagged_calibration = None
     if content.untagged_calibration:
         untagged_calibration = storage.from_json(
@@ -212,7 +215,11 @@ def _read_model_json(folder: TargetFolder, load_backbone: BackboneLoader) -> _Mo
 
 
 class _ArrayFiles:
-    """The files beside a model.json, each of which is named for its kind and its content."""
+    """The files beside a model.json, each of which is named for its kind and its content.
+
+    Each but a backbone's also holds the model's "axes": the names of its classes, views, features
+    and columns, as `_axes` gives them.
+    """
 
     def __init__(
         self, folder: TargetFolder, axes: np.ndarray, load_backbone: BackboneLoader = Backbone.load
@@ -267,33 +274,36 @@ class _ArrayFiles:
 def _write_tagger(tagger: Tagger, files: _ArrayFiles) -> _TaggerEntry:
     """Writes the tagger's backbone and arrays, and returns its entry for model.json."""
     backbone = files.write_backbone(tagger.backbone)
-    variables = files.write("tagger", _flattened(vars(tagger)))
+    variables = files.write("tagger", _arrays_of_parts(vars(tagger)))
     return _TaggerEntry(tagger.spec.to_json(), tagger.accuracy, backbone, variables)
 
 
 def _read_tagger(entry: _TaggerEntry, files: _ArrayFiles) -> Tagger:
     """Returns the tagger that an entry of model.json describes."""
     spec = MemberSpec.from_json(entry.spec, files.model_file)
-    parts = _parts(files.read(entry.variables))
+    parts = _parts_from_arrays(files.read(entry.variables))
     return Tagger(spec, files.read_backbone(entry.backbone), accuracy=entry.accuracy, **parts)
 
 
 def _write_stack(stack: Stack, files: _ArrayFiles) -> _StackEntry:
     """Writes the arrays of the stack's experts and weights, and returns its entry."""
-    variables = files.write("stack", _flattened(vars(stack.experts) | vars(stack)))
+    variables = files.write("stack", _arrays_of_parts(vars(stack.experts) | vars(stack)))
     return _StackEntry(stack.experts.joint_member, stack.experts.encoder.to_json(), variables)
 
 
 def _read_stack(entry: _StackEntry, files: _ArrayFiles) -> Stack:
     """Returns the stack that an entry of model.json describes."""
-    parts = _parts(current_stack_arrays(files.read(entry.variables)))
+    parts = _parts_from_arrays(current_stack_arrays(files.read(entry.variables)))
     mix = parts.pop("mix")
     encoder = ColumnEncoder.from_json(entry.encoder)
     return Stack(Experts(encoder, joint_member=entry.joint_member, **parts), mix)
 
 
-def _flattened(attributes: Mapping[str, Any]) -> Arrays:
-    """Returns, as PART/FIELD, the arrays of those attributes that are among `_PART_TYPES`."""
+def _arrays_of_parts(attributes: Mapping[str, Any]) -> Arrays:
+    """Returns the arrays of those `attributes` that `_PART_TYPES` lists, named PART/FIELD.
+
+    Other attributes, and parts that are None, are left out.
+    """
     arrays = {}
     for name in _PART_TYPES:
         if part := attributes.get(name):
@@ -302,8 +312,8 @@ def _flattened(attributes: Mapping[str, Any]) -> Arrays:
     return arrays
 
 
-def _parts(arrays: Arrays) -> dict[str, Any]:
-    """Returns the dataclasses by name, from the arrays that `_flattened` made of them."""
+def _parts_from_arrays(arrays: Arrays) -> dict[str, Any]:
+    """Returns the dataclasses by name, from the arrays that `_arrays_of_parts` made of them."""
     arrays_by_part: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for path, array in arrays.items():
         name, _, field = path.partition("/")

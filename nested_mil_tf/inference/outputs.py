@@ -26,9 +26,10 @@ def task_of(target: TargetSpec) -> Task:
 
 
 def word_outputs(numeric: Mapping[str, np.ndarray], card: ModelCard) -> dict[str, np.ndarray]:
-    """Returns the scoring graph's outputs [cases, ...] with names in place of positions and marks.
+    """Returns the scoring graph's outputs [cases, ...] with names for positions and booleans.
 
-    Its twin in a SavedModel is in exports/serving_graph.py.
+    A class or a view gets its name, and the mask of reasons for review becomes one text. Its twin
+    in a SavedModel is in exports/serving_graph.py.
     """
     outputs = dict(numeric)
     for target in card.targets:
@@ -56,18 +57,22 @@ def split_by_case(outputs: Mapping[str, np.ndarray]) -> Iterator[Answer]:
 
 
 def review_reasons(answer: Answer) -> list[str]:
-    """Returns the reasons for review that the model gave, which are never about reused photos."""
+    """Returns the reasons for review that the model's graph gave.
+
+    Reused photos are never among them, since prediction/rows.py looks for those afterwards.
+    """
     text = answer["review_reason"].decode()
     return text.split(SEPARATOR) if text else []
 
 
 def is_answered(answer: Answer) -> bool:
-    """Whether the model had anything to answer from, if only columns."""
+    """Whether the model had anything to answer from: a usable instance, or a filled cell."""
     return NoAnswer.reason not in review_reasons(answer)
 
 
 def is_in_doubt(answer: Answer, target: TargetSpec) -> bool:
-    """Whether the model has a reason to have this target's answer reviewed."""
+    """Whether the model gave this target any reason for review, and not only low confidence."""
+    # A model's only target has no name, and every reason is its own.
     if not target.name:
         return bool(answer["review"])
     # A name may itself hold the separator, so the text can't be split.

@@ -1,4 +1,11 @@
-"""Fitting another review policy to a run's model, on the calibration sets that the run kept."""
+"""Fitting another review policy to a run's model, on the calibration sets that the run kept.
+
+A `change` holds the review options, such as --review_share, that a later command gives in place of
+those of `train`. A rule is a policy once it is fitted to one target: its thresholds.
+
+A joint share is one --review_share that several targets spend together. Each target's part of it is
+its `target_share`.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -39,7 +46,7 @@ class _Refitted(NamedTuple):
 
 
 def model_with_policy(run: RunFolder, change: ReviewPolicy) -> Model:
-    """Returns the run's model, with these flags in place of those that it was trained with.
+    """Returns the run's model, with the options of `change` in place of those of `train`.
 
     It logs what to expect of each new rule. The run's files stay as they are.
     """
@@ -62,7 +69,7 @@ def settle_review_share(run: RunFolder, policy: ReviewPolicy) -> None:
     if policy.review_share is None:
         return
     stored = load_model(run).targets
-    # A rule that counted no other reasons has no part of the share to correct.
+    # If no rule set part of the share aside for cases that are flagged anyway, none can be off.
     if all(model.calibration.rule.flagged_anyway is None for model in stored):
         return
     targets = _refit(run, stored, ReviewPolicy(review_share=policy.review_share))
@@ -82,7 +89,11 @@ def settle_review_share(run: RunFolder, policy: ReviewPolicy) -> None:
 def policies_in_force(
     run: RunFolder, models: Sequence[TargetModel], change: ReviewPolicy
 ) -> list[TargetPolicy]:
-    """Returns the policy of each target of `model_with_policy(run, change)`, to fit it again."""
+    """Returns the policy that each target follows after the `change`, so it can be fitted again.
+
+    `models` are the targets of `model_with_policy(run, change)`. Each keeps the part of a joint
+    share that it has there.
+    """
     changes = split_policy(change, [model.spec for model in models])
     return [
         _with_part_of_share(_changed_policy(folder, model, target_change), model)
@@ -101,8 +112,13 @@ def log_review_outlook(model: TargetModel, held_out_cases: int) -> None:
 
 
 def _refit(run: RunFolder, models: Sequence[TargetModel], change: ReviewPolicy) -> list[_Refitted]:
-    """Fits each target's changed policy, with its photos' views known and with them guessed."""
+    """Returns each target's model with its changed policy fitted to its held-out cases.
+
+    A model with a tagger has two calibrations, and both are fitted: one for cases whose photos came
+    with their views, and one for cases in which the tagger chose them.
+    """
     policies = _policies_to_fit(run, models, change)
+    # If a run kept no held-out cases, the error names an option that needs them. Any will do.
     held_out = [load_held_out(folder, f"--{min(change.given())}") for folder in run.targets]
     calibrations = _fit_policies(models, [cases.tagged for cases in held_out], policies)
     untagged_calibrations = calibrations
@@ -129,7 +145,8 @@ def _policies_to_fit(
     """Returns each target's policy after the change, or None where its rule can stay.
 
     A target with a part in a joint share is always fitted again, since its part depends on the
-    other targets' rules. Its policy has a `target_share`, which `_fit_policies` replaces.
+    other targets' rules. A `target_share` that is not None marks such a policy. Its value does not
+    matter yet, since `_fit_policies` works out the real one.
     """
     specs = [model.spec for model in models]
     changes = split_policy(change, specs)
@@ -149,11 +166,11 @@ def _policies_to_fit(
 
 
 def _check_task_takes(change: ReviewPolicy, model: TargetModel, folder: TargetFolder) -> None:
-    """Raises InputError for a flag that is for another kind of answer than the model gives."""
+    """Raises InputError for a review option that does not apply to the model's kind of answer."""
     task = model.task
     for name in change.given():
         if name not in task.policy_flags:
-            instead = " or ".join(f"--{flag}" for flag in task.policy_flags)
+            instead = " or ".join(f"--{option}" for option in task.policy_flags)
             raise InputError(
                 f"--{name} does not apply to {folder.path}, whose model gives {task.noun}. Remove "
                 f"it, or use {instead}."
@@ -161,7 +178,10 @@ def _check_task_takes(change: ReviewPolicy, model: TargetModel, folder: TargetFo
 
 
 def _changed_policy(folder: TargetFolder, model: TargetModel, change: ReviewPolicy) -> TargetPolicy:
-    """Returns one target's `change`, with those of its flags from `train` that are no rivals."""
+    """Returns one target's policy: the options that it was trained with, overridden by `change`.
+
+    An option of `train` is also dropped if `change` has one that can't be given together with it.
+    """
     trained = ReviewPolicy.from_flags(folder.stored.options)
     if change.costs is not None:
         # New costs are to decide what is flagged, which an earlier share would prevent.
@@ -169,13 +189,16 @@ def _changed_policy(folder: TargetFolder, model: TargetModel, change: ReviewPoli
     policy = trained.overridden_by(change)
     if policy.costs is None or change.costs is not None:
         return model.task.read_policy(policy, model.spec.name)
-    # The table that `train` read may be gone, but the rule has its costs.
+    # The costs are those of `train`. Their file may be gone, so they come from the stored rule.
     without_costs = model.task.read_policy(replace(policy, costs=None))
     return replace(without_costs, costs=model.calibration.rule.costs)
 
 
 def _with_part_of_share(policy: TargetPolicy, model: TargetModel) -> TargetPolicy:
-    """Returns the policy with the model's part in a joint share, if it still asks for a share."""
+    """Returns the policy with the part of a joint share that the model's rule already has.
+
+    The policy stays as it is if it asks for no share, or if the rule has no such part.
+    """
     rule = model.calibration.rule
     if policy.review_share is None or rule.target_share is None:
         return policy
@@ -187,7 +210,11 @@ def _fit_policies(
     cases: Sequence[CalibrationSet],
     policies: Sequence[TargetPolicy | None],
 ) -> list[Calibration]:
-    """Returns each target's calibration under its policy, with any joint share divided up."""
+    """Returns each target's calibration under its policy, or as it was where that is None.
+
+    Targets with a joint share are fitted twice: with none of the share, to see what is flagged
+    anyway, and then with the part that `divide_share` gives each.
+    """
 
     def fit(position: int, policy: TargetPolicy) -> Any:
         model = models[position]
@@ -210,6 +237,7 @@ def _fit_policies(
         Doubts.of(calibration, cases[position], takes_part=position in sharing)
         for position, calibration in enumerate(calibrations)
     ]
+    # All these policies have the same joint share, so the first one's is taken.
     share = sharing[min(sharing)].review_share
     assert share is not None
     target_shares, flagged_anyway = divide_share(doubts, share)

@@ -41,8 +41,9 @@ class FeatureSource(NamedTuple):
     input_name: str
     embedder: Embedder
     shape: Sequence[int]
-    """The shape of one instance's features."""
+    """The shape of one instance's features. Only a source for tagging needs it, to give zeros."""
     needed_for: Literal["scores", "tagging", "regions"]
+    """When it must run: always, if a photo lacks its view, or if regions are asked for."""
 
 
 class PreparedCases(NamedTuple):
@@ -66,7 +67,10 @@ class Predictor:
         scorer: Scorer,
         describe_device: str,
     ) -> None:
-        """Takes a reader of cells for each target, or None where its model has no columns."""
+        """Takes a reader of cells for each target, or None where its model has no columns.
+
+        `describe_device` is the sentence that the method of that name returns.
+        """
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers
@@ -101,7 +105,7 @@ class Predictor:
         return PreparedCases(bags, views, cells)
 
     def embed(self, cases: PreparedCases, detail: Detail) -> EmbeddedCases:
-        """Turns every instance into features, by those embedders alone that this batch needs."""
+        """Turns every instance into features, and runs only the embedders that this batch needs."""
         views = np.concatenate(cases.views)
         is_needed = {
             "scores": True,
@@ -114,7 +118,8 @@ class Predictor:
             if is_needed[source.needed_for]:
                 embedders[source.input_name] = source.embedder
             elif source.needed_for == "tagging":
-                # The graph always runs the tagger, but then keeps the views that were given.
+                # The graph always runs the tagger, so it needs this input. Zeros will do, since
+                # every photo has its view, and the tagger's choices are not used.
                 by_instance[source.input_name] = np.zeros((len(views), *source.shape), np.float32)
         by_instance |= self._input.embed(cases.bags, embedders)
         if self.card.takes_proposals:
@@ -128,7 +133,8 @@ class Predictor:
             return np.zeros(len(names), np.int32)
         positions = {}
         for name in set(names):
-            # Folded, as the SavedModel matches them.
+            # Names match in any letter case, as in the SavedModel. `check_fits` has refused unknown
+            # views, so a name that does not match is that of untagged photos.
             view = folded_text(served_view(name, self.card))
             is_known = view in self._folded_views
             positions[name] = self._folded_views.index(view) if is_known else TO_TAG

@@ -32,7 +32,8 @@ from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 
-# A conversion redirects the whole process's error output, and then puts back what it found.
+# A conversion redirects the whole process's error output, and then puts back what it found. Two at
+# once could leave it redirected for good.
 _ONE_CONVERSION = threading.Lock()
 
 
@@ -49,8 +50,9 @@ def run_predictor(
         run: the folder that keeps the model's LiteRT graphs. Without it, TensorFlow scores.
         precision: that of the backbones.
         for_requests: whether it will answer beside other threads, as in a server. Converting a
-            graph hides their error output for a second or so. So the graph of plain answers is
-            then converted here, and no other later. Otherwise each is, when it is first needed.
+            graph to LiteRT hides their error output for a second or so. So if this is set, the
+            graph of plain answers is converted before returning, and none is converted later.
+            Otherwise each graph is converted when it is first needed.
     """
     check_precision(model, precision)
     graph = ScoringGraph(model, precision)
@@ -134,7 +136,7 @@ class _RunScorer:
         self._scorers: dict[Detail, Scorer] = {}
 
     def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
-        """Returns the graph's outputs, with the effects alone where it can find no regions."""
+        """Returns the graph's outputs. If it can't find regions, it answers REGIONS as EFFECTS."""
         if detail is Detail.REGIONS and not self._finds_regions:
             detail = Detail.EFFECTS
         return self.scorer_for(detail).score(cases, detail)
@@ -146,7 +148,10 @@ class _RunScorer:
         return self._scorers[detail]
 
     def _litert_scorer(self, detail: Detail) -> Scorer | None:
-        """Returns a scorer of the kept graph, which is converted first if need be; or None."""
+        """Returns a scorer of the run's LiteRT graph, which is converted first if need be.
+
+        It returns None where TensorFlow must score instead.
+        """
         if self._kept is None or detail is Detail.REGIONS:
             return None
         if scorer := self._kept.open(detail):

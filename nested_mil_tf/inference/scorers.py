@@ -1,6 +1,8 @@
 """What the scoring graph takes, and running its LiteRT form. Imports no TensorFlow.
 
 Light exports store the names of the graph's inputs, so those must not change.
+
+A place is an instance's index within its case: a case's third photo is in place 2.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +22,9 @@ NO_VIEW = -1
 """Stands for a view's position in the graph's outputs, where there is none."""
 
 VIEWS_INPUT = "sub_bags"
+"""The input [cases, places] with the position of each instance's view, or TO_TAG."""
 ROWS_INPUT = "numbers"
+"""The input [cases, places] with each instance's row among the features, or -1 for padding."""
 
 
 class Detail(Enum):
@@ -90,7 +94,7 @@ class EmbeddedCases:
         rows[is_used] = np.arange(counts.sum())
         by_instance = self.by_instance
         if not counts.any():
-            # Some kernels fail on an empty batch. No place refers to this stand-in.
+            # Some ops fail on an empty batch, so it gets a row of zeros that no case refers to.
             by_instance = {
                 name: np.zeros((1, *array.shape[1:]), array.dtype)
                 for name, array in by_instance.items()
@@ -118,6 +122,7 @@ class LiteRTScorer:
         self._graphs: dict[Detail, Graph] = {}
 
     def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
+        """Runs the graph on each case alone, and so returns one batch of outputs for each."""
         graph = self.open(Detail.EFFECTS if detail is Detail.REGIONS else detail)
         return [graph(case.graph_inputs()) for case in cases.one_by_one()]
 

@@ -2,6 +2,8 @@
 
 A run traces it or keeps its LiteRT form, a light export holds that form, and a SavedModel wraps it
 in a graph of bytes and strings. Classes, views and reasons are positions here, and not names.
+
+A place is an instance's index within its case: a case's third photo is in place 2.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -36,10 +38,12 @@ Outputs = dict[str, tf.Tensor]
 
 
 def _first(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Joins two targets' values of an output by keeping the first target's."""
     return first
 
 
 def _first_view(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Joins two targets' views to ask for: the first target's, unless it asks for none."""
     return tf.where(first != NO_VIEW, first, second)
 
 
@@ -116,7 +120,11 @@ class ScoringGraph:
         return _join_targets(by_prefix)
 
     def _shared_encoder(self, spec: MemberSpec, backbone: Backbone | None) -> Encoder:
-        """Returns the encoder for `spec`. Those that would give the same features are one."""
+        """Returns the encoder for `spec`, in the graph's precision, and adds it to `self.encoders`.
+
+        If one with the same key is there, that one is returned, so a shared backbone runs only
+        once.
+        """
         config = spec.config
         if self.precision:
             config = replace(config, precision=self.precision, may_quantise=False)
@@ -125,7 +133,10 @@ class ScoringGraph:
 
 
 class _Unfamiliar(NamedTuple):
-    """What is unlike the training cases. A model without a check has no marks from it."""
+    """Booleans that mark what is unlike the training cases.
+
+    Where the model lacks the check, `cases` is False and the others are None.
+    """
 
     cases: tf.Tensor | bool
     """[cases]: by their photos or vectors."""
@@ -141,6 +152,7 @@ class TargetGraph:
     def __init__(
         self, model: TargetModel, encoder_for: Callable[[MemberSpec, Backbone | None], Encoder]
     ) -> None:
+        """Builds each member's network on the encoder from `encoder_for`, and loads its weights."""
         self.model = model
         self.members: list[Member] = []
         for stored in model.members:
@@ -163,7 +175,10 @@ class TargetGraph:
         return CaseTensors(self.model, self.members, layout, features, cells, was_untagged)
 
     def outputs(self, cases: CaseTensors, explains: bool, pixels: tf.Tensor | None) -> Outputs:
-        """Returns this target's outputs. An explanation finds regions in any `pixels`."""
+        """Returns this target's answer and reasons for review, and if `explains`, the explanation.
+
+        Given the photos' `pixels`, the explanation also has the regions that HiResCAM finds.
+        """
         estimates = cases.estimates(cases.instances, cases.columns)
         unfamiliar, photo_descriptions = self._compare_with_training(cases)
         outputs = self._decide(cases, estimates, unfamiliar) | photo_descriptions
@@ -221,7 +236,11 @@ class TargetGraph:
         }
 
     def _most_useful_missing_view(self, estimates: tf.Tensor, has_view: tf.Tensor) -> tf.Tensor:
-        """Returns the position of the view that would help each case most, or NO_VIEW."""
+        """Returns the position of the view that would help each case most, or NO_VIEW.
+
+        That depends on the views that a case has, and on its classes' probabilities. A task without
+        classes, such as an amount, has zeros for those.
+        """
         if not self.model.view_worth:
             return tf.constant(NO_VIEW)
         task = self.model.task
@@ -253,7 +272,7 @@ def _signs(cases: CaseTensors, is_unsure: tf.Tensor, unfamiliar: _Unfamiliar) ->
 def _join_targets(by_prefix: Mapping[str, Outputs]) -> Outputs:
     """Returns each target's answer under its prefix, and the outputs about the whole case once.
 
-    It adds `in_doubt` [cases, targets], which marks the targets that have a reason for review.
+    It adds `in_doubt` [cases, targets], which marks the targets that have any reason for review.
     """
     joined = {}
     for prefix, outputs in by_prefix.items():

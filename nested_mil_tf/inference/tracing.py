@@ -34,6 +34,7 @@ class TracedFunction:
     def __init__(
         self, graph: ScoringGraph, detail: Detail, function: Callable[[GraphInputs], Outputs]
     ) -> None:
+        """Traces `function` once, for batches of any size with the inputs that `detail` needs."""
         self._specs = _input_specs(graph, detail, case_count=None, cell_type=tf.float64)
         traced = tf.function(lambda named: function(_graph_inputs(graph, named)), autograph=False)
         self._function = traced.get_concrete_function(self._specs)
@@ -77,7 +78,10 @@ def convert_to_litert(graph: ScoringGraph, detail: Detail) -> LiteRtFile:
 def _input_specs(
     graph: ScoringGraph, detail: Detail, case_count: int | None, cell_type: tf.DType
 ) -> Specs:
-    """Describes what `EmbeddedCases.graph_inputs` gives. A `case_count` of None allows any."""
+    """Describes what `EmbeddedCases.graph_inputs` gives. A `case_count` of None allows any.
+
+    `cell_type` is the dtype for columns of numbers and dates, which Python reads as float64.
+    """
     specs = {
         VIEWS_INPUT: tf.TensorSpec([case_count, None], tf.int32),
         ROWS_INPUT: tf.TensorSpec([case_count, None], tf.int32),
@@ -129,7 +133,8 @@ def _graph_inputs(graph: ScoringGraph, named: Mapping[str, tf.Tensor]) -> GraphI
         views=named[VIEWS_INPUT],
         rows=named[ROWS_INPUT],
         extras=extras,
-        # Preparation has left out the unusable photos, and refused any unknown view.
+        # Preparation has left out the unusable photos, and refused any unknown view. Each of
+        # these broadcasts to all the cases.
         rejected_count=tf.constant([0]),
         has_unknown_view=tf.constant([False]),
     )

@@ -62,7 +62,8 @@ def converted(
 def with_float_layers(int8_file: bytes, float_file: bytes, count: int) -> bytes:
     """Returns `int8_file` with the float kernels of its first `count` layers put back.
 
-    Both files are of the same graph. The converter has no option to leave some layers in float.
+    Both files are of the same graph. It is for layers that lose too much in int8, which the
+    converter has no option to leave in float.
     """
     mixed_model = file_schema.ModelT.InitFromPackedBuf(int8_file, 0)
     float_model = file_schema.ModelT.InitFromPackedBuf(float_file, 0)

@@ -20,7 +20,10 @@ class Coding(ABC):
 
     A subclass is a dataclass, whose fields a model stores as JSON.
 
-    Reading is in Python. Each of its two steps has a twin that ends in `_in_graph`, which only a
+    A cell's text is parsed to a value, which is a float or a tidied string. `look_up` turns values
+    into "numbers", which hold no text, and `features` turns those into a model's input.
+
+    `parse` and `look_up` are in Python. Each has a twin that ends in `_in_graph`, which only a
     SavedModel uses. The features are written once, for arrays and for tensors.
     """
 
@@ -32,26 +35,33 @@ class Coding(ABC):
     @staticmethod
     @abstractmethod
     def parse(text: str) -> float | str:
-        """Returns the value of a text that tf_records' `parse_cell` gave: NaN or "" for "".
+        """Returns the value of a text that tf_records' `parse_cell` gave.
 
-        That parser has dealt with blanks, and has put a number or a date in its canonical form.
+        That parser has made any blank "", and has put a number or a date in its canonical form. The
+        value of a blank is NaN, or "" where values are strings.
         """
 
     @staticmethod
     @abstractmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        """Parses stripped cells [cases, columns] as typed, for all columns of this kind at once.
+        """Parses strings [cases, columns], for all columns of this kind at once.
 
-        A blank has become "" already, and placeholders are blanked afterwards.
+        Unlike `parse`, it gets the cells as the user typed them, only stripped, and with any blank
+        made "". `columns` gives each one's format. The caller blanks placeholders such as -999
+        afterwards.
         """
 
     @staticmethod
     def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
-        """Turns one column's values [cases] into numbers [cases, ...], which hold no text."""
+        """Turns one column's values [cases] into numbers [cases, ...], which hold no text.
+
+        By default the values are numbers already, and there is no vocabulary.
+        """
         return values
 
     @staticmethod
     def look_up_in_graph(values: tf.Tensor, vocabulary: Sequence[str]) -> tf.Tensor:
+        """Does what `look_up` does, to a tensor."""
         return values
 
     @classmethod
@@ -83,11 +93,14 @@ class Coding(ABC):
         """Returns the few float32 features [cases, few] that suit decision trees."""
 
     def is_unknown(self, numbers: Array) -> Array:
-        """Marks the cases that have nothing from the vocabulary. A blank may be marked or not."""
+        """Marks the cases that have no name or term of the vocabulary. By default none is marked.
+
+        A blank may be marked or not, since callers leave blanks out.
+        """
         return no_marks(numbers)
 
     def is_far_out(self, numbers: Array) -> Array:
-        """Marks the cases whose value is far beyond those of training."""
+        """Marks the cases whose value is far beyond those of training. By default none is."""
         return no_marks(numbers)
 
 

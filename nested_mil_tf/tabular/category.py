@@ -31,7 +31,10 @@ _CODE_REWRITES = (
 
 @dataclass(frozen=True)
 class Category(Coding):
-    """Gives one feature for each common name. Any other name gives zeros, as a blank does."""
+    """Gives one feature for each common name. Any other name gives zeros, as a blank does.
+
+    A cell's number is its name's position in `names`, or -1 for a blank or an unknown name.
+    """
 
     value_type = object
     blank_number = -1
@@ -43,6 +46,7 @@ class Category(Coding):
 
     @staticmethod
     def parse(text: str) -> str:
+        """Returns one spelling for equal names: "Red" and "red", or "007" and "7.0"."""
         name = folded_text(text[:_MOST_NAME_CHARACTERS])
         for pattern, replacement in _CODE_REWRITES:
             name = re.sub(pattern, replacement, name)
@@ -50,6 +54,7 @@ class Category(Coding):
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """Does what `parse` does. Names have no format, so the `columns` are not needed."""
         names = folded(shortened(cells, _MOST_NAME_CHARACTERS))
         for pattern, replacement in _CODE_REWRITES:
             names = tf.strings.regex_replace(names, pattern, replacement)
@@ -57,9 +62,10 @@ class Category(Coding):
 
     @staticmethod
     def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
-        """Returns int32 [cases]: each name's position in the vocabulary, or -1.
+        """Returns int32 [cases]: each name's position in the vocabulary, or -1 if it is not there.
 
-        A converted model of version 2 may list a name twice, as 007 and 7. The first counts.
+        A vocabulary may list a name twice, and then the first counts. A model of format version 2
+        could keep 007 and 7 apart, and converting it spells both as 7.
         """
         positions: dict[str, int] = {}
         for position, name in enumerate(vocabulary):
@@ -72,6 +78,7 @@ class Category(Coding):
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
+        """Keeps the commonest names, but only those that at least `FEWEST_CASES` cases have."""
         # Sorting makes the order of equally common names independent of that of the cases.
         commonest = Counter(sorted(values)).most_common(_MOST_NAMES)
         counts = {name: count for name, count in commonest if count >= FEWEST_CASES}
@@ -87,11 +94,14 @@ class Category(Coding):
         return len(self.names)
 
     def features(self, numbers: Array) -> Array:
+        """Returns each name's one-hot vector less its training mean. A number of -1 gives zeros."""
         centred = one_hot(numbers, self.width) - np.array(self.shares, np.float32)
         return namespace_of(numbers).where(numbers[:, None] >= 0, centred, 0.0)
 
     def tree_features(self, numbers: Array) -> Array:
+        """Returns one-hot features for the few commonest names alone."""
         return one_hot(numbers, min(self.width, _MOST_NAMES_FOR_TREES))
 
     def is_unknown(self, numbers: Array) -> Array:
+        """Marks the names that training did not keep, and blanks."""
         return numbers < 0

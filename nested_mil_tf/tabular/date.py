@@ -32,8 +32,8 @@ _WAVE_RADIANS_A_YEAR = np.array([2 * np.pi, 4 * np.pi], np.float32)
 _WAVE_AMPLITUDES = np.array([0.25, 0.125], np.float32)
 _WEEKDAY_AMPLITUDE = 0.3
 _FAR_DAYS = 10 * _DAYS_A_YEAR
-# An empty date may be saved as a calendar's first day. This is the latest of Excel's and SQL
-# Server's.
+# A program may save an empty date as the first day of its calendar. Of the first days that Excel
+# and SQL Server use, this is the latest.
 _CALENDAR_START = "1904-01-01"
 
 
@@ -48,10 +48,16 @@ class Date(Coding):
 
     @staticmethod
     def parse(text: str) -> float:
+        """Returns the days since 1970 of an ISO date, or NaN for a blank."""
         return _days_since_1970(text) if text else np.nan
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """Returns float64 days since 1970 [cases, columns], with NaN for a blank or no date.
+
+        Each cell is read both day first and month first, and `choose_reading` picks one. A date
+        with points, such as 03.04.2024, suggests that the day is first.
+        """
         texts = normalize_cells(cells)
         parts = rewrite(texts, DATE_PARTS)
         day_first = _days_in_graph(rewrite(parts, YEAR_MONTH_DAY[True]))
@@ -61,6 +67,10 @@ class Date(Coding):
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
+        """Fits the trend as a column of numbers, and finds the means that centre the cycles.
+
+        Dates that never varied get no features, and a span of under about a year gets no seasons.
+        """
         trend = Number.fit(values)
         if not trend.width:
             return cls(trend, has_seasons=False, cycle_means=[])
@@ -72,6 +82,7 @@ class Date(Coding):
         return self.trend.width + len(self.cycle_means)
 
     def features(self, numbers: Array) -> Array:
+        """Returns the trend's features, and then the centred weekday and season."""
         trend = self.trend.features(numbers)
         if not self.cycle_means:
             return trend
@@ -82,12 +93,14 @@ class Date(Coding):
         return xp.concat([trend, xp.where(is_blank[:, None], 0.0, centred)], axis=1)
 
     def tree_features(self, numbers: Array) -> Array:
+        """Returns the date's rank among those of training, without its weekday or season."""
         return self.trend.tree_features(numbers)
 
     def is_far_out(self, numbers: Array) -> Array:
-        """Marks dates that are many years from those of training, or at a calendar's start.
+        """Marks dates that are many years from those of training, or are a stand-in for no date.
 
-        The margin is wide because new cases always come after the training ones.
+        The margin is wide because new cases always come after the training ones. A date up to
+        `_CALENDAR_START`, such as 1900-01-01, is a stand-in unless training had dates near it.
         """
         knots = self.trend.knots
         if not knots:

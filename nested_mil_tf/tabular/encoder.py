@@ -18,7 +18,7 @@ from tf_records.schema import Column
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_BLANK_FLAG_SCALE = 0.5
+_BLANK_INDICATOR_SCALE = 0.5
 _MOST_UNKNOWN_SHARE = 0.005
 
 
@@ -34,8 +34,8 @@ class ColumnEncoder:
     blank_shares: tuple[float, ...]
     """For each column, the share of its training cells that were blank."""
     watched: tuple[bool, ...]
-    """For each column, whether unknown names or words were so rare in training that one counts
-    as strange."""
+    """For each column, whether a cell with no known name or term is a reason for review. That is
+    so only where such cells were rare in training."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
@@ -74,7 +74,7 @@ class ColumnEncoder:
 
     @property
     def vocabularies(self) -> list[Sequence[str]]:
-        """Returns all that a `CellReader` needs of training."""
+        """Returns each column's names or terms, as a `CellReader` takes them."""
         return [coding.vocabulary for coding in self.codings]
 
     @property
@@ -91,7 +91,7 @@ class ColumnEncoder:
         return CellReader(self.columns, self.vocabularies).read_in_graph(cells)
 
     def blanked(self, cells: ReadCells, marks: Array) -> ReadCells:
-        """Returns the cells with those columns left blank that the booleans `marks` mark."""
+        """Returns the cells with those columns made blank where `marks` [columns] is True."""
         xp = namespace_of(cells.blank)
         numbers = []
         for index, coding in enumerate(self.codings):
@@ -100,26 +100,34 @@ class ColumnEncoder:
         return cells._replace(numbers=numbers, blank=cells.blank | marks)
 
     def features(self, cells: ReadCells) -> Array:
-        """Returns float32 [cases, width], centred, for a linear model with one penalty."""
+        """Returns float32 [cases, width] for a linear model.
+
+        The features are centred and of like scale, so that one penalty on the weights suits them
+        all. A column that was sometimes blank in training gets one more, which says whether it is.
+        """
         blocks = []
         for index, coding in enumerate(self.codings):
             blocks.append(coding.features(cells.numbers[index]))
-            if self._has_blank_flag(index):
-                centred_flag = _blank_flag(cells, index) - self.blank_shares[index]
-                blocks.append(centred_flag * _BLANK_FLAG_SCALE)
+            if self._has_blank_indicator(index):
+                centred_indicator = _blank_indicator(cells, index) - self.blank_shares[index]
+                blocks.append(centred_indicator * _BLANK_INDICATOR_SCALE)
         return _side_by_side(blocks, cells)
 
     def tree_features(self, cells: ReadCells) -> Array:
-        """Returns float32 [cases, few]: ranks, the commonest categories and flags for blanks."""
+        """Returns float32 [cases, few]: ranks, the commonest categories, and marks for blanks."""
         blocks = []
         for index, coding in enumerate(self.codings):
             blocks.append(coding.tree_features(cells.numbers[index]))
-            if self._has_blank_flag(index):
-                blocks.append(_blank_flag(cells, index))
+            if self._has_blank_indicator(index):
+                blocks.append(_blank_indicator(cells, index))
         return _side_by_side(blocks, cells)
 
     def strange(self, cells: ReadCells) -> Array:
-        """Marks the cells [cases, columns] that are unreadable, far out, or unknown and watched."""
+        """Marks the cells [cases, columns] that are unlike those of training, for review.
+
+        Such a cell is unreadable, or far beyond training's values, or in a `watched` column has no
+        known name or term.
+        """
         is_unlike_training = []
         for coding, numbers, is_watched in zip(
             self.codings, cells.numbers, self.watched, strict=True
@@ -131,20 +139,24 @@ class ColumnEncoder:
         by_column = namespace_of(cells.blank).stack(is_unlike_training, axis=1)
         return cells.unreadable | (~cells.blank & by_column)
 
-    def _has_blank_flag(self, index: int) -> bool:
-        """Whether training saw both blank and filled cells in this column."""
+    def _has_blank_indicator(self, index: int) -> bool:
+        """Whether the column gets a feature for blanks: if training saw it blank and filled."""
         return 0 < self.blank_shares[index] < 1
 
 
 def _choose_watched(unknown_counts: Sequence[int], case_count: int) -> tuple[bool, ...]:
-    """Marks the columns with the fewest unknown cells, while together these flag few cases."""
+    """Chooses the columns in which an unknown name or term sends a case to review.
+
+    `unknown_counts` has each column's number of such cells in training. Columns are taken from the
+    fewest up, for as long as their total is within `_MOST_UNKNOWN_SHARE` of the cases.
+    """
     order = np.argsort(unknown_counts, kind="stable")
     watched = np.zeros(len(unknown_counts), bool)
     watched[order] = np.cumsum(np.sort(unknown_counts)) <= _MOST_UNKNOWN_SHARE * case_count
     return tuple(watched.tolist())
 
 
-def _blank_flag(cells: ReadCells, index: int) -> Array:
+def _blank_indicator(cells: ReadCells, index: int) -> Array:
     """Returns float32 [cases, 1]: 1 where this column is blank."""
     return namespace_of(cells.blank).astype(cells.blank[:, index, None], np.float32)
 

@@ -1,4 +1,8 @@
-"""Runs the grammars of `tf_records/tables` in a graph. Numbers and dates both need these steps."""
+"""Runs the grammars of `tf_records/tables` in a graph. Numbers and dates both need these steps.
+
+A grammar is a list of regular expressions with their replacements, which rewrite a cell step by
+step into a standard form.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,7 @@ def normalize_cells(cells: tf.Tensor) -> tf.Tensor:
 
 @cache
 def _normal_forms() -> CharacterTable:
+    """Returns the table with which a graph does what `normalize_character` does."""
     return CharacterTable.of(normalize_character)
 
 
@@ -34,7 +39,7 @@ def rewrite(texts: tf.Tensor, rewrites: Rewrites) -> tf.Tensor:
 
 
 def split_numbers(texts: tf.Tensor, count: int, dtype: tf.DType) -> list[tf.Tensor]:
-    """Reads texts that each hold `count` numbers between spaces. An empty text gives zeros."""
+    """Splits texts such as "2024 3 17" into `count` tensors of numbers. "" gives zeros."""
     texts = tf.where(texts == "", " ".join(["0"] * count), texts)
     pattern = " ".join(["(.+)"] * count)
     parts = [tf.strings.regex_replace(texts, pattern, rf"\{group + 1}") for group in range(count)]
@@ -49,9 +54,13 @@ def choose_reading(
 ) -> tf.Tensor:
     """Chooses between two readings [cases, columns] of each cell, either of which may be NaN.
 
-    The convention is a decimal comma, or the day before the month. If a cell has two different
-    readings, its column's convention decides. If the column has none, the cell is unreadable,
-    unless `suggests_convention` marks it as written in the manner of those who use the convention.
+    The convention is a decimal comma for numbers, and the day before the month for dates. So
+    "1,200" is 1.2 with it and 1200 without, and "03/04/2024" is 3 April or 4 March.
+
+    If only one reading is valid, or both agree, that is the value. If they differ,
+    `Column.convention` decides. If that is None too, the cell is unreadable (NaN), unless
+    `suggests_convention` marks it as written the way that users of the convention write, as
+    "03.04.2024" is.
     """
     column_has_it = tf.constant([column.convention is True for column in columns])
     column_lacks_it = tf.constant([column.convention is False for column in columns])

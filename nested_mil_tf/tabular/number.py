@@ -33,22 +33,27 @@ from tf_records.tables.parse_values import LARGEST_NUMBER
 
 _MOST_KNOTS = 65
 _BUMP_CENTRES, _BUMP_SPACING = np.linspace(0, 1, 5, retstep=True)
-# The standard deviation of each of the three parts, beside the length of 1 that a category or a
-# text has. The five bumps are one part, so the penalty prefers a straight line to a curve.
+# The standard deviation that each of a `Number`'s three parts is scaled to. Compare the features of
+# a category or a text, which have a length of 1. The five bumps share one part's deviation, so they
+# need larger weights, and the linear model's penalty prefers a straight line to a curve.
 _PART_DEVIATION = 0.18
 _NOTICEABLE_CHANGE = 1e-4
 
 
 @dataclass(frozen=True)
 class Number(Coding):
-    """Gives three parts: the value with its outliers clipped, its rank, and five bumps along ranks.
+    """Gives features in three parts: the value with its outliers clipped, its rank, and five bumps.
 
-    All are linear between knots, and level beyond them. A knot is the mean of a few neighbouring
-    training values, so that a model holds no single case's value.
+    A bump is a triangle that peaks at one rank (0, 0.25, 0.5, 0.75 or 1). Together they let a
+    linear model learn a curve.
+
+    Every feature is stored at a few values, the knots. It is linear between them, and level beyond
+    them. A knot is the mean of a few neighbouring training values, so that a model holds no single
+    case's value.
     """
 
     knots: list[float]
-    """They rise. There are none if the column never varied."""
+    """In ascending order. There are none if the column never varied."""
     ranks: list[float]
     """The share of the training values that lie below each knot."""
     heights: list[list[float]]
@@ -60,13 +65,18 @@ class Number(Coding):
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
-        """Returns float64 [cases, columns]. A duration, such as 36:00, is a number of days."""
+        """Returns float64 [cases, columns], with NaN for a blank or an unreadable cell.
+
+        Each cell is read both with a decimal comma and with a decimal point, and `choose_reading`
+        picks one. A duration, such as 36:00, is a number of days.
+        """
         texts = normalize_cells(cells)
         digits_and_unit = rewrite(texts, DIGITS_AND_UNIT)
         durations = rewrite(texts, DURATION_PARTS)
         is_duration = durations != ""
         days = _duration_in_days(durations)
         units = tf.where(is_duration, DAY, rewrite(digits_and_unit, UNIT))
+        # "50%" is 50 in a column that counts in percent, and 0.5 in any other.
         percent_divisors = np.array([1.0 if column.counts_percent else 100.0 for column in columns])
 
         def read_with(decimal_mark: str) -> tf.Tensor:
@@ -109,7 +119,10 @@ class Number(Coding):
 
     @property
     def survives_float32(self) -> bool:
-        """Whether rounding moves no feature noticeably. It does for timestamps and long ids."""
+        """Whether rounding a value to float32 moves no feature noticeably.
+
+        That is False for large values that lie close together, such as timestamps and long ids.
+        """
         if not self.knots:
             return True
         rounding_steps = np.spacing(np.abs(np.array(self.knots[1:], np.float32)))
@@ -117,6 +130,7 @@ class Number(Coding):
         return bool(np.max(rounding_steps * slopes) <= _NOTICEABLE_CHANGE)
 
     def features(self, numbers: Array) -> Array:
+        """Returns the three parts, by interpolating between their `heights` at the knots."""
         return self._interpolate(numbers, np.array(self.heights))
 
     def tree_features(self, numbers: Array) -> Array:
@@ -137,7 +151,7 @@ class Number(Coding):
         return (numbers < lowest) | (numbers > self.knots[-1] + spread)
 
     def _interpolate(self, numbers: Array, heights: np.ndarray) -> Array:
-        """Returns float32 [cases, n] from the `heights` [knots, n]. A blank gives zeros."""
+        """Interpolates `heights` [knots, n] at the numbers, to [cases, n]. A blank gives zeros."""
         if not self.knots:
             return no_features(numbers)
         xp = namespace_of(numbers)
@@ -146,6 +160,7 @@ class Number(Coding):
         is_blank = xp.isnan(numbers)
         numbers = xp.clip(xp.where(is_blank, knots[0], numbers), knots[0], knots[-1])
 
+        # The index of the knot that begins each number's segment.
         left = xp.sum(xp.astype(knots[1:] < numbers[:, None], np.int32), axis=1)
         left_knots = xp.take(knots, left, axis=0)
         gaps = xp.take(knots, left + 1, axis=0) - left_knots
@@ -157,7 +172,10 @@ class Number(Coding):
 
 
 def _neighbour_means(sorted_values: np.ndarray) -> np.ndarray:
-    """Returns the means of short stretches that are evenly spread, and don't overlap."""
+    """Returns the candidate knots: each the mean of `FEWEST_CASES` values that are neighbours.
+
+    Those stretches are spread evenly over the sorted values, and don't overlap.
+    """
     count = min(_MOST_KNOTS, len(sorted_values) // FEWEST_CASES)
     starts = np.linspace(0, len(sorted_values) - FEWEST_CASES, count).astype(int)
     stretches = sorted_values[starts[:, None] + np.arange(FEWEST_CASES)]

@@ -78,6 +78,7 @@ class CellReader:
         """Gives what `read` gives, as tensors. It takes any bytes."""
         cells = tf.ensure_shape(cells, [None, len(self.columns)])
         numbers = []
+        # An empty first piece, so that `concat` works for a model without columns too.
         no_columns = tf.zeros([tf.shape(cells)[0], 0], tf.bool)
         blank = [no_columns]
         unreadable = [no_columns]
@@ -92,7 +93,8 @@ class CellReader:
 def parse_column(column: Column, cells: Sequence[str] | np.ndarray) -> ParsedColumn:
     """Parses one column's cells, each distinct text once."""
     coding = CODINGS[column.kind]
-    # As a plain `str`, a cell is read by its characters alone, which is all that a graph gets.
+    # A cell may be a subclass of `str` that knows more than its text. `str` drops that, so the cell
+    # is read by its characters alone, which are all that a graph gets.
     parsed = {cell: parse_cell(str(cell), column) for cell in set(cells)}
     values = {cell: coding.parse(parsed[cell].text) for cell in parsed}
     return ParsedColumn(
@@ -144,7 +146,10 @@ def _mark_blanks_in_graph(column: Column, values: tf.Tensor, is_filled: tf.Tenso
 
 
 def _truth_digits_in_graph(cells: tf.Tensor) -> tf.Tensor:
-    """Does to strings of any shape what `as_truth_digit` does to one."""
+    """Turns words such as yes and no into "1" and "0", as `as_truth_digit` does in Python.
+
+    A word for a blank becomes "", and any other string stays as it is.
+    """
     words_by_digit = {"": sorted(blanks_among("number"))}
     for word, digit in TRUTH_DIGITS.items():
         words_by_digit.setdefault(digit, []).append(word)

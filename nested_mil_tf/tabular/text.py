@@ -53,10 +53,12 @@ class Text(Coding):
 
     @staticmethod
     def parse(text: str) -> str:
+        """Returns the start of the text, folded so that letter case makes no difference."""
         return folded_text(text[:_MOST_CHARACTERS])
 
     @staticmethod
     def parse_in_graph(cells: tf.Tensor, columns: Sequence[Column]) -> tf.Tensor:
+        """Does what `parse` does. Free text has no format, so the `columns` are not needed."""
         return folded(shortened(cells, _MOST_CHARACTERS))
 
     @staticmethod
@@ -70,6 +72,7 @@ class Text(Coding):
 
     @staticmethod
     def look_up_in_graph(values: tf.Tensor, vocabulary: Sequence[str]) -> tf.Tensor:
+        """Does what `look_up` does: counts a text's known terms, and caps each count at 1."""
         terms = _terms_in_graph(values)
         positions = positions_in(vocabulary, terms.strings)
         hits = tf.boolean_mask(tf.stack([terms.rows, positions], axis=1), positions >= 0)
@@ -80,6 +83,7 @@ class Text(Coding):
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
         """Keeps the terms that the most texts have, in a random sample of bounded size."""
+        # Sorting first makes the sample independent of the order of the cases.
         shuffled = np.random.default_rng(0).permutation(np.sort(values))
         total_bytes = np.cumsum([len(text.encode()) for text in shuffled])
         term_sets = [_terms(text) for text in shuffled[total_bytes <= _MOST_BYTES_TO_FIT]]
@@ -88,6 +92,7 @@ class Text(Coding):
         common = [term for term, count in counts.items() if count >= FEWEST_CASES]
         kept = sorted(common, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
 
+        # Each term's total of the scaled marks that `features` gives, for the means that centre it.
         sums = dict.fromkeys(kept, 0.0)
         texts_with_terms = 0
         for terms in term_sets:
@@ -107,20 +112,27 @@ class Text(Coding):
         return len(self.terms)
 
     def features(self, numbers: Array) -> Array:
+        """Scales each text's marks to a length of 1 and centres them. No known term gives zeros."""
         xp = namespace_of(numbers)
         term_counts = xp.sum(numbers, axis=1)[:, None]
         unit_length = numbers / xp.sqrt(xp.maximum(term_counts, 1.0))
         return xp.where(term_counts == 0, 0.0, unit_length - np.array(self.means, np.float32))
 
     def tree_features(self, numbers: Array) -> Array:
+        """Returns no features: the trees do not read free text."""
         return no_features(numbers)
 
     def is_unknown(self, numbers: Array) -> Array:
+        """Marks the texts that have no term of the vocabulary, and blanks."""
         return namespace_of(numbers).sum(numbers, axis=1) == 0
 
 
 def _terms(text: str) -> set[str]:
-    """Returns a folded text's words, each between two spaces, and its n-grams."""
+    """Returns a folded text's terms: its words and its n-grams of characters.
+
+    A word gets a space at each end, so "dent" gives " dent ", " den", "dent" and "ent ". Scripts
+    without spaces, such as Chinese and Thai, give n-grams of each run of their characters.
+    """
     terms = set()
     spaced = regex.sub(_BETWEEN_WORDS, " ", re.sub(_ACCENTS, "", text))
     for word in spaced.split():
@@ -174,6 +186,7 @@ def _ngrams_in_graph(words: _Pieces, lengths: list[int]) -> _Pieces:
     """Finds what `_ngrams` finds in each of the words."""
     # [words, lengths]: how many n-grams of each length a word has.
     counts = tf.strings.length(words.strings, unit="UTF8_CHAR")[:, None] - lengths + 1
+    # A row for each n-gram: its word, the index of its length, and its first character.
     indices = tf.cast(tf.where(tf.sequence_mask(counts)), tf.int32)
     word_indices, length_indices, starts = tf.unstack(indices, 3, axis=1)
     ngrams = tf.strings.substr(

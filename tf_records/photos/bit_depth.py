@@ -1,8 +1,9 @@
 """Brings deep pixels down to 8 bits. Cameras keep 10, 12 or 14 bits in 16, and seldom say so.
 
-The depth is the smallest that holds the bulk of a photo, and what is brighter becomes white. Going
-by the maximum, one glint or mark would make a whole photo four times darker than its neighbours.
-`graph_formats.py` takes the same steps for a PNG inside a graph.
+The depth is the smallest that holds the bulk of a photo: all but one in twenty of its values that
+are not black. What is brighter becomes white. If the depth went by the maximum, one glint could
+make a whole photo four times darker than the others. `graph_formats.py` takes the same steps for a
+PNG inside a graph.
 """
 
 import numpy as np
@@ -56,6 +57,8 @@ def bit_depth(levels: np.ndarray, stated_bits: int = 0) -> int:
     if 8 <= stated_bits < 16:
         # A PNG should spread its significant bits over all 16, but not every camera does.
         return stated_bits if holds_the_bulk(stated_bits) else 16
+    # 8-bit levels that were stretched to 16 bits are multiples of 257, and use all 16 however dark
+    # the photo is.
     was_widened_from_8_bits = np.count_nonzero(sample % WIDENING) <= allowed_outliers
     if was_widened_from_8_bits:
         return 16
@@ -83,7 +86,8 @@ def _scale_unknown_range(levels: np.ndarray) -> np.ndarray:
     elif low >= 0 and _DARKEST_BULK <= high <= 255:
         scaled = levels
     else:
-        # Measurements, such as temperatures. The levels beyond the bulk are left for marks.
+        # Measurements, such as temperatures. The bulk gets the middle levels, so that a spot that
+        # is far hotter or colder still stands out.
         darkest, brightest = _BULK_LEVELS
         spread = high - low
         if spread == 0:

@@ -44,7 +44,10 @@ def _cmyk_to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _reduce_deep_grey(image: Image.Image, file: bytes) -> Image.Image:
-    """Returns a grey photo in 8 bits. Pillow's conversion clips at 255, which turns it white."""
+    """Returns a deeper grey photo in 8 bits.
+
+    Pillow's own conversion clips levels at 255, which would turn most such photos white.
+    """
     levels = np.asarray(image)
     grey = eight_bit_levels(levels, _significant_bits(image, file))
     if "transparency" in image.info:
@@ -66,6 +69,7 @@ def _reduce_deep_colour(image: Image.Image, file: bytes) -> Image.Image:
     has_alpha = image.has_transparency_data and levels.shape[2] == 4
     levels = levels[..., [2, 1, 0, 3] if has_alpha else [2, 1, 0]]  # OpenCV puts blue first.
     stated_bits = _significant_bits(image, file)
+    # With all 16 bits in use, Pillow's high bytes are right already.
     if not has_alpha and bit_depth(levels, stated_bits) == 16:
         return image
     return Image.fromarray(eight_bit_levels(levels, stated_bits))

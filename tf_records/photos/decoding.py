@@ -55,7 +55,7 @@ def decode_photos(
         return position, status, *(resize_photo(pixels, side) for side in sides)
 
     # Only tf.data can survive a failed op, and it drops that photo. It can't return an empty batch,
-    # so a last entry is added that is always refused, and never fails.
+    # so an empty file is added at the end. That gets a bad status without failing, and so is kept.
     padded = tf.concat([files, [b""]], axis=0)
     count = tf.size(padded)
     positions, survivor_statuses, *survivors_by_side = (
@@ -66,6 +66,7 @@ def decode_photos(
         .with_options(_without_tuning())
         .get_single_element()
     )
+    # A photo that was dropped keeps the status of an unreadable one.
     statuses = tf.tensor_scatter_nd_update(
         tf.fill([count], _UNREADABLE), positions[:, tf.newaxis], survivor_statuses
     )
@@ -119,7 +120,7 @@ def _halve(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def _turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Takes the steps of the `Turn` of an EXIF orientation, 1 to 8."""
+    """Transposes and flips the pixels as `TURNS` says for this EXIF orientation, 1 to 8."""
     turn = tf.gather(tf.constant(list(TURNS.values())), orientation - UPRIGHT)
     swaps_axes = turn[0]
     flipped_axes = tf.where(turn[1:])[:, 0]
@@ -128,5 +129,5 @@ def _turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
 
 def _pass_through_jpeg(pixels: tf.Tensor) -> tf.Tensor:
-    """Loses exactly what storing a reduced photo loses."""
+    """Encodes and decodes as JPEG, since training saw reduced photos after they were stored so."""
     return decode_stored(tf.io.encode_jpeg(pixels, quality=JPEG_QUALITY, chroma_downsampling=False))

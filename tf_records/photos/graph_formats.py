@@ -68,8 +68,8 @@ def _decode_deep_png(file: tf.Tensor) -> tf.Tensor:
 def _eight_bit_levels(levels: tf.Tensor, stated_bits: tf.Tensor) -> tf.Tensor:
     """Does what `bit_depth.eight_bit_levels` does to uint16 [height, width, channels].
 
-    It keeps the top 8 of the bits that the bulk of the photo uses. A later rule for that depth
-    overrides an earlier one.
+    It keeps the top 8 of the bits that the bulk of the photo uses. The rules for that depth are
+    those of `bit_depth.bit_depth` in reverse order, since here each `tf.where` overrides the last.
     """
     step = (tf.reduce_max(tf.shape(levels)[:2]) - 1) // SAMPLED_SIDE + 1
     sample = tf.cast(levels[::step, ::step], tf.int32)
@@ -110,6 +110,7 @@ def _decode_palette_bmp(file: tf.Tensor) -> tf.Tensor:
 
 
 def _one_black_pixel(file: tf.Tensor) -> tf.Tensor:
+    """Stands in for a decoder where a file is refused, since every branch must give pixels."""
     return tf.zeros([1, 1, 3], tf.uint8)
 
 
@@ -121,7 +122,8 @@ def _lay_on_white(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(255 - (darkness * opacity + 127) // 255, tf.uint8)
 
 
-# A JPEG's decoder has the number of the halvings that it does.
+# A decoder's number is its index here. The JPEG decoders come first, so that the index of each is
+# the number of times that it halves the photo.
 _DECODERS: tuple[Callable[[tf.Tensor], tf.Tensor], ...] = (
     *(partial(decode_jpeg, ratio=2**halvings) for halvings in range(MAX_JPEG_HALVINGS + 1)),
     _decode_png,
@@ -178,6 +180,7 @@ def _jpeg_header(file: tf.Tensor, stored_size: int) -> Header:
 
 
 def _png_bits(file: tf.Tensor) -> tf.Tensor:
+    """Returns the bits of a sample, as the PNG's header states them."""
     return read_bytes(file, PNG_BITS_OFFSET, 1)[0]
 
 

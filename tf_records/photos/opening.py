@@ -30,7 +30,8 @@ def open_photo(file: IO[bytes]) -> Image.Image:
 def orientation_of(image: Image.Image) -> int:
     """Returns the EXIF orientation, 1 to 8. Call it before the pixels of a TIFF are loaded.
 
-    In the formats that a graph decodes too, an orientation in XMP is ignored, as it is there.
+    In a JPEG, PNG or WebP it ignores an orientation in XMP metadata, because a SavedModel's graph
+    does too, and the two must agree.
     """
     if image.format == "TIFF":
         value = image.getexif().get(ORIENTATION_TAG)

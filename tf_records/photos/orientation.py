@@ -43,7 +43,7 @@ LONG_TYPE = 4
 def read_orientation(exif: bytes) -> int:
     """Returns the orientation, 1 to 8, in an EXIF block. It is 1 if absent or unreadable.
 
-    Pillow can read it too, but what it saves from a damaged block depends on the other entries,
+    Pillow can read it too, but what it recovers from a damaged block depends on the other entries,
     and `graph_exif.py` has to give the same answer.
     """
     # Some programs write the prefix twice.
@@ -69,8 +69,8 @@ def read_orientation(exif: bytes) -> int:
 def with_upright_annotations(photo: Photo, turn: Turn, upright_size: tuple[int, int]) -> Photo:
     """Turns a photo's boxes and proposals, if they were drawn while its pixels lay sideways.
 
-    That is so if one of their frame and `upright_size` (width, height) is wide and the other tall.
-    Shapes are compared, not sizes, since people annotate smaller copies too.
+    They were if `photo.annotated_size` is landscape and `upright_size` (width, height) is portrait,
+    or the reverse. Shapes are compared, not sizes, since people annotate smaller copies too.
     """
     if not turn.swap_axes or photo.annotated_size is None:
         return photo

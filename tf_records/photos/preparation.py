@@ -35,7 +35,7 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_START_OF_SCAN = b"\xff\xda"
 _JPEG_END = b"\xff\xd9"
 _MARKER_THAT_ENDS_A_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
-# A file that is larger than these allow carries much else than pixels, and is not stored as it is.
+# A file that is larger than these allow holds much besides pixels, and is not stored as it is.
 _MOST_BYTES_A_PIXEL = 4
 _MOST_METADATA_BYTES = MEGABYTE // 16
 _TOO_MANY_PIXELS = f"too many pixels (over {MAX_PHOTO_PIXELS // 10**6} megapixels)"
@@ -104,7 +104,7 @@ def _rejection_reason(error: Exception, file: bytes) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_MANY_PIXELS
     if isinstance(error, UnidentifiedImageError):
-        # The AVIF reader disowns a file that ends early, as it does any other damaged one.
+        # The AVIF reader reports a damaged or truncated file as one of an unknown format.
         return "unreadable (AVIF)" if file[4:11] == b"ftypavi" else "not a photo"
     if isinstance(error, MemoryError):
         return "too large for this machine's memory"
@@ -128,6 +128,7 @@ def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
     orientation = orientation_of(image)
 
     pixels = to_rgb(image, file)
+    # `to_rgb` changed nothing, or only repeated grey three times, as a decoder would.
     has_same_colours = pixels is image or image.mode == "L"
     pixels.load()
     while max(pixels.size) >= 2 * stored_size:
@@ -198,6 +199,7 @@ def _ends_cleanly(file_format: str | None, file: bytes) -> bool:
     """
     if file_format == "JPEG":
         last_scan = file[file.rfind(_JPEG_START_OF_SCAN) :]
+        # After the last scan's start, the only marker must be the one that ends the file.
         return _MARKER_THAT_ENDS_A_SCAN.findall(last_scan) == [_JPEG_START_OF_SCAN, _JPEG_END]
     return file_format == "PNG" and file.endswith(_PNG_END)
 

@@ -19,7 +19,8 @@ from tf_records.photos.workers import worker_pool
 # Work is counted in pixels. Less than this would not win back the start of worker processes.
 _WORTH_WORKERS = 40_000_000
 _WORK_TO_OPEN_A_PHOTO = 100_000
-# Workers get one stretch of bags at a time, which bounds memory and the wait for progress.
+# Workers get one "stretch" at a time: consecutive bags with about so many photos. That bounds
+# memory and the wait for progress.
 _STRETCH_PHOTOS = 512
 
 

@@ -38,7 +38,7 @@ def render_collection(meshes: str, out: str, image_size: int, min_class_share: f
         image_size: the pictures' width and height.
         min_class_share: classes with a smaller share of the meshes are left out.
     """
-    _check_flags(meshes, out, image_size, min_class_share)
+    _check_options(meshes, out, image_size, min_class_share)
     root = Path(os.path.abspath(meshes))
     found = find_meshes(root)
     rare_classes = _rare_classes(found, min_class_share)
@@ -75,11 +75,11 @@ def render_collection(meshes: str, out: str, image_size: int, min_class_share: f
     return Rendered(str(folder.manifest), notes, problems)
 
 
-def _check_flags(meshes: str, out: str, image_size: int, min_class_share: float) -> None:
+def _check_options(meshes: str, out: str, image_size: int, min_class_share: float) -> None:
     """Raises InputError for a remote path, or a number out of its range."""
-    for flag, path in (("meshes", meshes), ("out", out)):
+    for option, path in (("meshes", meshes), ("out", out)):
         if "://" in path:
-            raise InputError(f"--{flag}={path} is not local. Give a local or mounted folder.")
+            raise InputError(f"--{option}={path} is not local. Give a local or mounted folder.")
     if not _SMALLEST_SIDE <= image_size <= _LARGEST_SIDE:
         raise InputError(
             f"--image_size={image_size} is out of range. Give {_SMALLEST_SIDE} to "

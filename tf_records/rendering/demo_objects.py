@@ -97,7 +97,10 @@ def _add_grain(picture: Image.Image, random: np.random.Generator) -> Image.Image
 
 
 def _surviving_views(random: np.random.Generator) -> list[View]:
-    """Loses whole sub-bags and single photos at random, and returns the rest: at least one."""
+    """Returns the cameras whose photos a house keeps, of which there is at least one.
+
+    Whole sub-bags and single photos are dropped at random, as they go missing from real cases.
+    """
     while True:
         lost = {name for name, chance in _LOST_VIEW_CHANCE.items() if random.random() < chance}
         of_kept_sub_bags = [view for view in VIEWS if view.sub_bag not in lost]

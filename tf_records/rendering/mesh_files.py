@@ -30,7 +30,7 @@ class MeshFile:
     """One object of a collection, which becomes one bag."""
 
     id: str
-    """Its place in the collection, such as `bed/train/bed_0001`."""
+    """Its path within the collection, such as `bed/train/bed_0001`."""
     label: str
     path: Path
     model_folder: Path
@@ -112,6 +112,7 @@ class _ModelFolderResolver(FilePathResolver):
         self._mesh_folder = mesh.path.parent.relative_to(mesh.model_folder)
 
     def get(self, name: str) -> bytes:
+        """Reads a material or a texture, whose `name` is relative to the mesh's own folder."""
         return super().get(str(self._mesh_folder / name.strip()))
 
 

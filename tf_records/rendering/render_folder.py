@@ -24,7 +24,7 @@ class RenderFolder:
         self._settings = path / "render.json"
 
     def claim(self, settings: Mapping[str, object]) -> None:
-        """Starts a new folder, or checks that this one was started with the same flag values."""
+        """Starts a new folder, or checks that this one was started with the same options."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ class RenderFolder:
         _write_text(self.unreadable, "".join(lines))
 
     def _saved_settings(self) -> dict[str, object]:
-        """Returns what render.json holds, or nothing if it is missing or not one of ours."""
+        """Returns what render.json holds, or {} if it is missing or is not a JSON object."""
         try:
             return dict(json.loads(self._settings.read_bytes()))
         except (FileNotFoundError, TypeError, ValueError):

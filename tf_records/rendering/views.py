@@ -16,7 +16,10 @@ from tf_records.rendering.rasteriser import BACKGROUND, visible_faces
 
 @dataclass(frozen=True)
 class View:
-    """A camera. Objects stand with Y up and their front towards +Z."""
+    """A camera, which takes one photo. Objects stand with Y up and their front towards +Z.
+
+    What the rest of the code calls a view is its `sub_bag`, which two cameras share.
+    """
 
     sub_bag: str
     name: str
@@ -93,7 +96,10 @@ def render_views(
 def _depths(
     projected: np.ndarray, faces: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
-    """Returns the depth [pixels] at which each pixel meets its face, of triangles [faces, 3, 3]."""
+    """Returns the depth [pixels] of the surface at each pixel, from the plane of its triangle.
+
+    `projected` is all the triangles [faces, 3, 3], and `faces` [pixels] the one that each shows.
+    """
     normals = trimesh.triangles.cross(projected)[faces]
     corners = projected[faces, 0]
     rise = normals[:, 0] * (columns - corners[:, 0]) + normals[:, 1] * (rows - corners[:, 1])
@@ -103,7 +109,8 @@ def _depths(
 def _brightness(normals: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """Returns each pixel's light, up to 1, from its face's normal [pixels, 3] in camera axes.
 
-    The side that the camera sees is the one that is lit: collections wind faces either way.
+    Collections list a face's corners in either order, so its normal may point inwards. The side
+    that the camera sees is therefore the one that is lit.
     """
     towards_light = np.sign(normals[:, 2]) * (normals @ _LIGHT)
     lit = _AMBIENT + (1 - _AMBIENT) * np.clip(towards_light, 0, 1)
