@@ -140,7 +140,7 @@ class ModelConfig:
         return 0
 
     @property
-    def can_use_boxes(self) -> bool:
+    def sees_regions(self) -> bool:
         """Whether the network scores parts of a photo, which boxes can then teach."""
         return bool(self.region_choice or self.square_side)
 

@@ -78,7 +78,7 @@ def review_in(metadata: Mapping[str, str]) -> Review | None:
     return None if was_drawn is None else Review(was_drawn)
 
 
-def is_from_the_page(column_names: Container[str]) -> bool:
+def is_from_review_page(column_names: Container[str]) -> bool:
     """Whether a table's header, or a case's metadata, is one that the review page saved."""
     return SPOT_CHECK in column_names and PREDICTED_ON in column_names
 

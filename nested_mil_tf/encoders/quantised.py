@@ -20,7 +20,7 @@ def in_int8(config: ModelConfig) -> bool:
 
     That takes a frozen backbone that suits int8 and sees whole photos, and a config that allows it.
     """
-    has_regions = config.can_use_boxes  # True for regions or squares, with or without boxes.
+    has_regions = config.sees_regions  # True for regions or squares, with or without boxes.
     is_frozen_and_whole = not (config.fine_tune or has_regions)
     return config.may_quantise and is_frozen_and_whole and config.backbone in _INT8_BACKBONES
 

@@ -5,6 +5,7 @@ They are a cache: each is converted when a command first needs it, and any may b
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from nested_mil_tf.inference.model import Model
 
 _FOLDER = "scoring"
+# Anything else in that folder is the user's.
+_VERSION_NAME = re.compile(r"model-[0-9a-f]{12}-[0-9a-f]{12}")
 
 
 class KeptGraphs:
@@ -67,7 +70,7 @@ class KeptGraphs:
             storage.write_bytes(litert_file(self._folder, detail), content)
             storage.write_json(self._names_file(detail), list(output_names))
             for version in storage.names_in(self._all_versions):
-                if version != self._version:
+                if version != self._version and _VERSION_NAME.fullmatch(version):
                     storage.remove(storage.join(self._all_versions, version))
 
     def _names_file(self, detail: Detail) -> str:

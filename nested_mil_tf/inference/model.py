@@ -90,7 +90,7 @@ class TargetModel:
         if not self.task.is_either_or:
             return None
         config = self.members[0].spec.config
-        has_regions = config.can_use_boxes  # True for regions or squares, with or without boxes.
+        has_regions = config.sees_regions  # True for regions or squares, with or without boxes.
         # Only the nested network has this setting. Any other looks for the second class.
         marked = getattr(config, "marked_class", 1) if has_regions else None
         if marked is None:

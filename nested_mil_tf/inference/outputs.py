@@ -70,7 +70,7 @@ def is_answered(answer: Answer) -> bool:
     return NoAnswer.reason not in review_reasons(answer)
 
 
-def is_in_doubt(answer: Answer, target: TargetSpec) -> bool:
+def is_target_flagged(answer: Answer, target: TargetSpec) -> bool:
     """Whether the model gave this target any reason for review, and not only low confidence."""
     # A model's only target has no name, and every reason is its own.
     if not target.name:

@@ -65,17 +65,17 @@ class Predictor:
         sources: Sequence[FeatureSource],
         cell_readers: Sequence[CellReader | None],
         scorer: Scorer,
-        describe_device: str,
+        device_line: str,
     ) -> None:
         """Takes a reader of cells for each target, or None where its model has no columns.
 
-        `describe_device` is the sentence that the method of that name returns.
+        `device_line` is the sentence that `describe_device` returns.
         """
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers
         self._scorer = scorer
-        self._device_line = describe_device
+        self._device_line = device_line
         self._input = input_for(card)
         self._folded_views = [folded_text(view) for view in card.sub_bags]
 

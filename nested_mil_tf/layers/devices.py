@@ -23,7 +23,7 @@ class Devices:
     """Says which device each tower, and the head, lives on. With no names, nothing is placed."""
 
     names: Sequence[str] = ()
-    few_shapes: bool = False
+    pads_batches: bool = False
     """Pad towers' batches to a few sizes: a GPU tunes its convolutions anew for every shape."""
 
     def padded_count(self, count: tf.Tensor) -> tf.Tensor:
@@ -32,7 +32,7 @@ class Devices:
         It is never 0. A graph that holds every tower gives an empty batch to the tower of a view
         that no bag has, and some kernels fail on that.
         """
-        step = _PADDING_STEP if self.few_shapes else 1
+        step = _PADDING_STEP if self.pads_batches else 1
         steps_needed = (count + step - 1) // step
         return tf.maximum(steps_needed, 1) * step
 

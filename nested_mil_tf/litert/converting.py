@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
+import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import flatbuffers
@@ -44,7 +45,7 @@ def converted(
 
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     try:
-        with silenced_errors(), contextlib.redirect_stdout(io.StringIO()):
+        with _quietly():
             converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
             converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantised else []
             content = converter.convert()
@@ -57,6 +58,21 @@ def converted(
             "uses. Export a SavedModel."
         ) from error
     return LiteRtFile(content, sorted(traced.structured_outputs))
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hides the converter's output, and keeps it from configuring the program's logging.
+
+    It logs through absl, which calls `logging.basicConfig` if the root logger has no handler.
+    """
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        with silenced_errors(), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def with_float_layers(int8_file: bytes, float_file: bytes, count: int) -> bytes:

@@ -98,7 +98,7 @@ class Method(ABC, Generic[AnyConfig]):
         """Yields a message for each flag that the method can't obey."""
 
     @abstractmethod
-    def encoders_to_try(self, problem: LearningProblem, start: AnyConfig) -> list[Settings]:
+    def encoder_changes_to_try(self, problem: LearningProblem, start: AnyConfig) -> list[Settings]:
         """Returns the frozen encoders that `auto` may try, each as changes to `start`.
 
         There is at least one, and `auto` goes by the first. If that one has regions, the search

@@ -180,7 +180,7 @@ def input_worth(
     }
 
 
-def hiding_losses(results: Results, model: TargetModel, sub_bag_effects: np.ndarray) -> Metrics:
+def view_ablation(results: Results, model: TargetModel, sub_bag_effects: np.ndarray) -> Metrics:
     """Returns, by view, what complete cases lose when it is hidden: the nested paper's Table 5b.
 
     `sub_bag_effects` [bags, views, estimates] is what each view adds to the estimates. The result

@@ -9,14 +9,14 @@ import numpy as np
 from nested_mil_tf.calibration.statistics import mean_or_none, wilson_interval
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.inference.outputs import is_in_doubt, review_reasons
+from nested_mil_tf.inference.outputs import is_target_flagged, review_reasons
 from nested_mil_tf.reports.results import right_bags
 from nested_mil_tf.review.reasons import in_order
 from nested_mil_tf.tasks.base import Answer, Metrics, Results
 from tf_records.records import Records
 
 
-class CaseFlags(NamedTuple):
+class CaseReviewFlags(NamedTuple):
     """Says why a case needs a person. It needs none if no target is flagged."""
 
     targets: frozenset[str]
@@ -25,7 +25,7 @@ class CaseFlags(NamedTuple):
     """The reasons for review. It is empty where they were not kept, as in cross-validation."""
 
 
-Flags = Mapping[int, CaseFlags]
+Flags = Mapping[int, CaseReviewFlags]
 """Each case's review flags, by its position in the records."""
 
 
@@ -52,10 +52,10 @@ class Outcome(NamedTuple):
         return mean_or_none(self.right[~self.flagged])
 
 
-def flags_in(answer: Answer, card: ModelCard) -> CaseFlags:
+def flags_in(answer: Answer, card: ModelCard) -> CaseReviewFlags:
     """Returns the flagged targets and the reasons for review in one case's outputs."""
-    flagged = frozenset(target.name for target in card.targets if is_in_doubt(answer, target))
-    return CaseFlags(flagged, review_reasons(answer))
+    flagged = frozenset(target.name for target in card.targets if is_target_flagged(answer, target))
+    return CaseReviewFlags(flagged, review_reasons(answer))
 
 
 def target_outcome(

@@ -96,7 +96,9 @@ class Auto:
         afterwards. A step that was decided before keeps its decision, and nothing is timed.
         """
         if step.has_time is None:
-            self.plan.candidate_seconds = max(self.plan.candidate_seconds, search.runner.slowest)
+            self.plan.candidate_seconds = max(
+                self.plan.candidate_seconds, search.runner.slowest_config_seconds
+            )
             # These backbones are loaded already, so timing them improves the estimate cheaply.
             for config in [self.first_config, *(tried.config for tried in search.tried)]:
                 self.timings.time(config)
@@ -104,7 +106,7 @@ class Auto:
             seconds_over = seconds + self._seconds_to_finish(served) - self.deadline.seconds_left
             if step.kind == "spare_encoder":
                 seconds_over = max(seconds_over, seconds - self.deadline.seconds_to_spare)
-            step.has_time = self.timings.agreed(seconds_over) <= 0
+            step.has_time = self.timings.broadcast_from_chief(seconds_over) <= 0
             self._save_plan()
         return step.has_time
 
@@ -197,7 +199,7 @@ class _AutoSearch:
     def _seconds_for_encoder(self, config: ModelConfig) -> float:
         """Returns the seconds to compute the config's features and train a candidate on them."""
         candidates = 1.0
-        if config.can_use_boxes:
+        if config.sees_regions:
             # A head on regions also trains more slowly. At most it is slower by the ratio of the
             # backbone's work to that of the starting config.
             candidates = max(gigaflops_a_photo(config) / gigaflops_a_photo(self._start), 1)
@@ -347,6 +349,6 @@ def _may_blend(one: ModelConfig, other: ModelConfig) -> bool:
     use boxes, and so may join one that does.
     """
     either_uses_boxes = "boxes" in (one.privileged, other.privileged)
-    if either_uses_boxes and not (one.can_use_boxes and other.can_use_boxes):
+    if either_uses_boxes and not (one.sees_regions and other.sees_regions):
         return True
     return (one.privileged, one.privileged_method) == (other.privileged, other.privileged_method)

@@ -198,7 +198,7 @@ def _offered_encoder_steps(problem: LearningProblem, start: ModelConfig) -> list
     """
     if start.backbone is None or start.fine_tune:
         return [_encoder_step(start, {})]
-    suggested = method_named(start.method).encoders_to_try(problem, start)
+    suggested = method_named(start.method).encoder_changes_to_try(problem, start)
     return [_encoder_step(start, changes) for changes in suggested]
 
 
@@ -250,7 +250,7 @@ def _ordered_encoder_steps(
     """
     shared_passes = {backbone_pass(step.applied_to(start)) for step in shared}
     others = [s for s in offered if backbone_pass(s.applied_to(start)) not in shared_passes]
-    regions = [step for step in others if step.applied_to(start).can_use_boxes]
+    regions = [step for step in others if step.applied_to(start).sees_regions]
     whole_photos = [step for step in others if step not in regions]
     whole_photos.sort(key=lambda step: -_strength(step.applied_to(start)))
 
@@ -313,7 +313,9 @@ def _strongest_that_fits(
         return timings.features(config) + timings.rescoring(config) + timings.evaluation(config)
 
     while True:
-        allowed = _SHARE_FOR_THE_BACKBONE * timings.agreed(deadline.seconds_left - timings.checks())
+        allowed = _SHARE_FOR_THE_BACKBONE * timings.broadcast_from_chief(
+            deadline.seconds_left - timings.checks()
+        )
         # Regions are offered for large photos, which were stored to show small marks. So time is
         # set aside for them, if they fit at all.
         region_seconds = timings.features(regions[0].applied_to(start)) if regions else 0

@@ -111,7 +111,7 @@ class Timings:
         """Loads the config's backbone and runs it on a few photos, unless that has been done."""
         if not self.is_timed(config):
             frozen = _frozen(config)
-            seconds = self.agreed(self._measure(frozen)) * _int8_speedup(frozen)
+            seconds = self.broadcast_from_chief(self._measure(frozen)) * _int8_speedup(frozen)
             timing = _Timing(frozen, seconds / gigaflops_a_photo(frozen))
             self._timings[backbone_pass(frozen)] = timing
 
@@ -140,7 +140,9 @@ class Timings:
         encoder = self._encoders.get(backbone_pass(_frozen(config)))
         photos: float = len(rows)
         if encoder:
-            photos = self.agreed(count_uncached(self._workspace.records, encoder, rows))
+            photos = self.broadcast_from_chief(
+                count_uncached(self._workspace.records, encoder, rows)
+            )
         if not photos:
             return 0.0
         if config.sampling().mirror:
@@ -187,9 +189,11 @@ class Timings:
         """Returns the number of photos in the cases that training sees."""
         return len(self._workspace.seen_rows(_ALL_PHOTOS))
 
-    def agreed(self, figure: float) -> float:
+    def broadcast_from_chief(self, figure: float) -> float:
         """Returns the chief's figure, so that all machines of a cluster take the same steps."""
-        return float(self._workspace.placement.agreed(np.array([figure], np.float32))[0])
+        return float(
+            self._workspace.placement.broadcast_from_chief(np.array([figure], np.float32))[0]
+        )
 
     def _measure(self, config: ModelConfig) -> float:
         """Returns the seconds that a photo takes, by running the backbone on a few."""

@@ -129,11 +129,11 @@ class ColumnEncoder:
         known name or term.
         """
         is_unlike_training = []
-        for coding, numbers, is_watched in zip(
+        for coding, numbers, logs_epochs in zip(
             self.codings, cells.numbers, self.watched, strict=True
         ):
             marks = coding.is_far_out(numbers)
-            if is_watched:
+            if logs_epochs:
                 marks = marks | coding.is_unknown(numbers)
             is_unlike_training.append(marks)
         by_column = namespace_of(cells.blank).stack(is_unlike_training, axis=1)

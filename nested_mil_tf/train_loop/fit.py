@@ -162,7 +162,7 @@ class _PhaseRun:
         phase = self._phase
         progress = self._progress
         trial = self._trial
-        needs_validation = is_last or trial.is_watched or phase.keep != "last"
+        needs_validation = is_last or trial.logs_epochs or phase.keep != "last"
         validation = dict(phase.validate()) if needs_validation else {}
         if any(math.isnan(value) for value in validation.values()):
             raise self._divergence_error()
@@ -175,7 +175,7 @@ class _PhaseRun:
         progress.epochs.append(self._epoch_figures(validation))
         progress.step = 0
         progress.sums = {}
-        if trial.is_watched:
+        if trial.logs_epochs:
             trial.board.log_epoch(phase.name, self._checkpoint.phases, self._steps.traces)
 
     def _epoch_figures(self, validation: Mapping[str, float]) -> dict[str, float]:

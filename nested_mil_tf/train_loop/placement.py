@@ -25,7 +25,7 @@ class Placement:
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
         may_use_gpu = bool(devices or tf.config.list_physical_devices("GPU"))
-        self.devices = Devices(devices, few_shapes=may_use_gpu)
+        self.devices = Devices(devices, pads_batches=may_use_gpu)
         self.encoding_workers = EncodingWorkers(devices or (None,))
 
     def scope(self) -> AbstractContextManager:
@@ -36,7 +36,7 @@ class Placement:
         """Returns what runs the phase's training steps on this placement's devices."""
         return Steps(phase)
 
-    def agreed(self, values: np.ndarray) -> np.ndarray:
+    def broadcast_from_chief(self, values: np.ndarray) -> np.ndarray:
         """Returns the chief's values on every worker, so that all decide alike.
 
         Every worker must call it, and it waits for them all. A lone process is its own chief.
@@ -80,7 +80,7 @@ class Replicas(Placement):
     def steps(self, phase: Phase) -> Steps:
         return ReplicaSteps(phase, self._strategy, self._local_replicas)
 
-    def agreed(self, values: np.ndarray) -> np.ndarray:
+    def broadcast_from_chief(self, values: np.ndarray) -> np.ndarray:
         """Sends the chief's values to all workers, as a sum to which the others add zeros."""
         if self.workers == 1 or not values.size:
             return values

@@ -31,7 +31,7 @@ class Trial(Generic[AnyConfig]):
     board: Board
     across_folds: Memo = field(default_factory=Memo)
     """Keeps what `reused` made for the config's earlier folds."""
-    is_watched: bool = True
+    logs_epochs: bool = True
     """Whether every epoch is logged to TensorBoard, and so validated even if nothing else needs
     that. For a config's later folds it would only cost time."""
 

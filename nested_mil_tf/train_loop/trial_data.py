@@ -63,7 +63,7 @@ class TrialData:
             # The empty array gives the result its shape if there are no bags.
             scores = [np.zeros((0, workspace.task.outputs), np.float32)]
             scores += [traced(batch) for batch in feed(self.whole_bag_plans(bags))]
-            return workspace.placement.agreed(np.concatenate(scores))
+            return workspace.placement.broadcast_from_chief(np.concatenate(scores))
 
         return score
 

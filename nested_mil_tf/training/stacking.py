@@ -292,7 +292,7 @@ def _weigh(inputs: _StackInputs, folds: FoldAssignment, is_known: np.ndarray) ->
         bags = inputs.bags[rows]
         targets = inputs.targets.of_rows(rows)
         learner = StackLearner(prior, experts)
-        fit = learner.fit(inputs.scores[rows], targets, folds.of_held_out(bags))
+        fit = learner.fit(inputs.scores[rows], targets, folds.for_out_of_fold_fit(bags))
         loss = targets.validation_loss(fit.out_of_fold.scores) if len(bags) else 1.0
         return _Weighing(fit.model, OutOfFoldScores(bags, fit.out_of_fold.scores), loss)
 

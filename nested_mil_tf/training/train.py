@@ -200,7 +200,7 @@ def _folder_for_this_worker(run: RunFolder, placement: Placement) -> Iterator[Ru
 
     def wait_for_all_workers() -> None:
         """Returns once every worker has called it, since agreeing on any value waits for all."""
-        placement.agreed(np.ones(1, np.float32))
+        placement.broadcast_from_chief(np.ones(1, np.float32))
 
     try:
         with tempfile.TemporaryDirectory() as copy:

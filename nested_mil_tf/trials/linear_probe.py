@@ -74,13 +74,18 @@ def fit_linear_probe(
     fit = _learner(network, trial).fit(features, targets, row_folds)
 
     # On several machines, every worker takes the chief's solution, so that all have the same model.
-    agreed = workspace.placement.agreed
+    broadcast_from_chief = workspace.placement.broadcast_from_chief
     frozen_weights = Weights(network.variables).state()
 
     def as_probe(head: Linear) -> LinearProbe:
-        return LinearProbe(frozen_weights, Linear(agreed(head.kernel), agreed(head.bias)))
+        return LinearProbe(
+            frozen_weights,
+            Linear(broadcast_from_chief(head.kernel), broadcast_from_chief(head.bias)),
+        )
 
-    out_of_fold = OutOfFoldScores(bags[fit.out_of_fold.bags], agreed(fit.out_of_fold.scores))
+    out_of_fold = OutOfFoldScores(
+        bags[fit.out_of_fold.bags], broadcast_from_chief(fit.out_of_fold.scores)
+    )
     return Fit(as_probe(fit.model), out_of_fold, [as_probe(head) for head in fit.fold_models])
 
 

@@ -47,7 +47,7 @@ def try_slack_stream(
     All go on from one trial of `best`'s config without privileged data. `asked` is the config that
     the run started from, which says what kind of privileged data there is.
     """
-    if not lambdas or (asked.privileged == "boxes" and not best.config.can_use_boxes):
+    if not lambdas or (asked.privileged == "boxes" and not best.config.sees_regions):
         return best
     plain_config = _without_privileged_data(best.config)
     plain = search.attempt(f"{plain_config.label()}, no privileged data", plain_config)

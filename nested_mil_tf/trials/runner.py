@@ -91,7 +91,7 @@ class TrialRunner:
         self._seconds_by_config: dict[str, float] = defaultdict(float)
 
     @property
-    def slowest(self) -> float:
+    def slowest_config_seconds(self) -> float:
         """Returns the total seconds of the slowest config's trials, not counting its features."""
         return max(self._seconds_by_config.values(), default=0.0)
 
@@ -126,7 +126,7 @@ class TrialRunner:
         if not storage.exists(scores_path):
             member, trial = self._build(name, spec, fold, continues)
             is_later_fold = like is not None and len(held_out) > 0
-            trial = replace(trial, is_watched=not is_later_fold)
+            trial = replace(trial, logs_epochs=not is_later_fold)
             with self._timed(trial):
                 for phase in self._fit_phases(name, member, trial):
                     if announce:

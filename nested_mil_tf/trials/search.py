@@ -173,4 +173,4 @@ def evidence_folds(records: Records, config: ModelConfig) -> int:
     is_validation_enough = len(records.labelled("validation")) >= _VALIDATION_BAGS_TO_NEED_NO_FOLDS
     if config.fine_tune or config.paper_schedule or is_validation_enough:
         return 1
-    return _FOLDS_WITH_REGIONS if config.backbone and config.can_use_boxes else FOLDS
+    return _FOLDS_WITH_REGIONS if config.backbone and config.sees_regions else FOLDS

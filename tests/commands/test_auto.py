@@ -122,19 +122,19 @@ class ScriptedSearch:
 
     def __init__(self, machine, scores, candidate_seconds):
         self.machine, self.scores, self.candidate_seconds = machine, scores, candidate_seconds
-        self.runner = SimpleNamespace(slowest=0.0)
+        self.runner = SimpleNamespace(slowest_config_seconds=0.0)
         self.folds, self.first_fold_only = range(5), False
         self.tried, self.published = [], []
 
     def pilot(self, config):
-        self.runner.slowest = self.candidate_seconds / len(self.folds)
+        self.runner.slowest_config_seconds = self.candidate_seconds / len(self.folds)
 
     def attempt(self, label, config, first_fold_only=False):
         if backbone_pass(config) not in {backbone_pass(earlier.config) for earlier in self.tried}:
             photos = TRAINING_PHOTOS * (config.photos_a_view or 4) / 4
             self.machine.now += photos * self.machine.seconds_a_photo(config)
         self.machine.now += self.candidate_seconds
-        self.runner.slowest = self.candidate_seconds
+        self.runner.slowest_config_seconds = self.candidate_seconds
         self.tried.append(ScriptedCandidate(label, config, self.scores.get(label, 0)))
         return self.tried[-1]
 

@@ -143,7 +143,7 @@ def test_unlabelled_photos_become_a_promise_by_the_day_one_page(browser, tmp_pat
     monkeypatch.chdir(tmp_path)
     # The real backbone, on small pictures and with a short search.
     monkeypatch.setattr(Nested, "image_size", lambda *_: 64)
-    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: [{"image_size": 64}])
+    monkeypatch.setattr(Nested, "encoder_changes_to_try", lambda *_: [{"image_size": 64}])
     monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 0.5)
     random, truth = np.random.default_rng(0), {}
     for number in range(200):

@@ -174,7 +174,7 @@ def test_audit_and_compare_cover_each_target(mixed, tmp_path):
 @pytest.mark.slow
 def test_auto_starts_a_later_target_from_the_backbone_that_is_served(mixed, tmp_path, monkeypatch):
     sizes = [{"image_size": size} for size in (16, 24, 32)]
-    monkeypatch.setattr(Nested, "encoders_to_try", lambda *_: sizes)
+    monkeypatch.setattr(Nested, "encoder_changes_to_try", lambda *_: sizes)
     flags = samples.FROZEN | {"image_size": None, "time_budget": 10}
     mil.train(mixed / "records", tmp_path, mil.TrainOptions(**flags))
     first, second, *_ = RunFolder(str(tmp_path)).targets

@@ -19,7 +19,7 @@ from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import USUAL_LABEL_COLUMN, ReadPlan, TargetColumn
 from tf_records.sources.reader import read_planned
 from tf_records.sources.remembered_flags import Flags, applicable_flags
-from tf_records.sources.target_flags import TICKED_LABELS, flagged_targets, with_class_flags
+from tf_records.sources.target_flags import TICKED_LABELS, targets_in_options, with_class_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.parse_values import canonical_number
 from tf_records.tables.table import column_key
@@ -185,7 +185,7 @@ def _target_columns(
     matched to targets by name, and one that the records lack is a new target.
     """
     stored = records.schema.targets
-    flagged = flagged_targets(source, options)
+    flagged = targets_in_options(source, options)
     flagged_are_amounts = [column.is_amount for column in flagged]
     if len(stored) == 1 and flagged_are_amounts in ([], [stored[0].amount is not None]):
         name = flagged[0].name if flagged else stored[0].amount_name

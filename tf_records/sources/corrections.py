@@ -93,7 +93,7 @@ def _check_is_usable(bag_table: BagTable, path: Path | MemoryTable, plan: ReadPl
             "photos too."
         )
     # A table with only ids and splits counts as having nothing to correct.
-    has_facts = bag_table.found_roles - {"bag_id", "split"}
+    has_facts = bag_table.roles_matching_options - {"bag_id", "split"}
     if not (has_facts or bag_table.found_targets or bag_table.input_columns):
         raise missing_target(bag_table.table, plan.target_columns[0], plan)
 

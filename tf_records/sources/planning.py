@@ -8,7 +8,7 @@ from tf_records.sources.column_flags import with_stated_kinds, with_stored_input
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import ReadPlan, TargetColumn, usual_label_column
 from tf_records.sources.remembered_flags import applicable_flags
-from tf_records.sources.target_flags import flagged_targets, with_class_flags
+from tf_records.sources.target_flags import targets_in_options, with_class_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.table import column_key
 
@@ -48,7 +48,9 @@ def plan_prediction(source: str | MemoryTable, given: SourceOptions, schema: Sch
 
 def _target_columns(source: str | MemoryTable, options: SourceOptions) -> tuple[TargetColumn, ...]:
     """Returns the targets that the flags name, or else the usual one, with their classes."""
-    columns = with_class_flags(flagged_targets(source, options) or [usual_label_column()], options)
+    columns = with_class_flags(
+        targets_in_options(source, options) or [usual_label_column()], options
+    )
     if options.several_labels and not options.class_names:
         raise InputError("--several_labels is for --class_names. Give them, or leave it out.")
     return columns

@@ -19,7 +19,7 @@ TICKED_LABELS = "labels"
 """The name of the target that --label_columns make, if it is one of several."""
 
 
-def flagged_targets(source: str | MemoryTable, options: SourceOptions) -> list[TargetColumn]:
+def targets_in_options(source: str | MemoryTable, options: SourceOptions) -> list[TargetColumn]:
     """Returns the targets that the options name: those of labels first, and then the amounts.
 
     Labels are named by --label_column or --label_columns, and amounts by --value_column.

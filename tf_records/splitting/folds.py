@@ -91,7 +91,7 @@ class FoldAssignment:
         limit = len(row_bags) if scored is None else scored
         return [(train, held_out[held_out < limit]) for train, held_out in folds]
 
-    def of_held_out(self, row_bags: np.ndarray) -> list[Fold]:
+    def for_out_of_fold_fit(self, row_bags: np.ndarray) -> list[Fold]:
         """Returns folds for a fit on out-of-fold scores, as positions in `row_bags`.
 
         `row_bags` gives each row's bag. `held_out_folds` says how these differ from `of_rows`.

@@ -25,7 +25,7 @@ from tf_records.writing.beam_shards import BeamJob
 from tf_records.writing.corrections import Corrections
 from tf_records.writing.destination import building_revision
 from tf_records.writing.fingerprint import fingerprint
-from tf_records.writing.review_checks import Guesses
+from tf_records.writing.review_checks import ModelAmounts
 from tf_records.writing.shards import move_to_splits
 from tf_records.writing.survey import Survey, check_view_count, survey_source
 from tf_records.writing.table_history import TableHistory
@@ -48,7 +48,7 @@ def append_records(
     overwrite: bool,
     source_flags: Mapping[str, Any],
     table: str | None,
-    guesses: Guesses,
+    guesses: ModelAmounts,
 ) -> Appended:
     """Writes the next revision of the records.
 
@@ -89,7 +89,7 @@ def append_records(
         index = _changed_entries(earlier, new_entries, corrections, splits, building)
         moved = _moved_entries(earlier, splits, index)
         index += moved
-        writer.write_lists(source, survey, index, rejections, building, stored_ids)
+        writer.write_index_and_left_out(source, survey, index, rejections, building, stored_ids)
         history.write(building)
         revision = _next_revision(earlier, source, index, len(rejections), source_flags)
         records = _commit(earlier, revision, index, building)

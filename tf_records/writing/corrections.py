@@ -18,7 +18,7 @@ from tf_records.writing.facts import (
     without_facts,
 )
 from tf_records.writing.merging import is_another_case, merged
-from tf_records.writing.review_checks import Guesses
+from tf_records.writing.review_checks import ModelAmounts
 from tf_records.writing.shards import ShardWriter
 from tf_records.writing.table_history import TableHistory
 
@@ -36,7 +36,7 @@ class Corrections:
     """
 
     def __init__(
-        self, records: Records, source_schema: Schema, history: TableHistory, guesses: Guesses
+        self, records: Records, source_schema: Schema, history: TableHistory, guesses: ModelAmounts
     ) -> None:
         self._records = records
         self._schema = source_schema

@@ -22,7 +22,7 @@ from tf_records.reviews import (
 from tf_records.tables.number_grammar import is_float, number_readings
 from tf_records.writing.facts import Fact, Facts, without_facts
 
-Guesses = Mapping[str, Facts]
+ModelAmounts = Mapping[str, Facts]
 """The amounts in a source that only repeat the model's, by case id."""
 
 # A column that only the output of `predict` has.
@@ -33,7 +33,7 @@ _ANSWER_COLUMNS = {"confidence": "label", "value_low": "value"}
 _CHECKING_COLUMNS = (Fact("metadata", PHOTO_CHECKSUMS), Fact("metadata", EXACT_ID))
 
 
-def without_model_answers(source: Source) -> tuple[Source, Guesses]:
+def without_model_answers(source: Source) -> tuple[Source, ModelAmounts]:
     """Returns the source without the amounts that are a model's answers, and those amounts.
 
     Raises InputError for a model's labels, and for decisions on photos that were since replaced.
@@ -65,7 +65,7 @@ def without_model_answers(source: Source) -> tuple[Source, Guesses]:
     return cleaned, guesses
 
 
-def guessed_cases(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
+def cases_with_model_amounts(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
     """Returns the ids of the cases whose amount only repeats the model's.
 
     `prefix` goes before the name of each column that is about this target.
@@ -150,7 +150,7 @@ def _check_photos_are_those_reviewed(source: Source, bags: Sequence[Bag]) -> Non
         )
 
 
-def _find_guesses(source: Source, bags: Sequence[Bag]) -> Guesses:
+def _find_guesses(source: Source, bags: Sequence[Bag]) -> ModelAmounts:
     """Returns the amounts of any target that only repeat the model's."""
     guesses: dict[str, Facts] = defaultdict(dict)
     for position, target in enumerate(source.schema.targets):
@@ -159,6 +159,6 @@ def _find_guesses(source: Source, bags: Sequence[Bag]) -> Guesses:
             if isinstance(amount := bag.targets[position], float):
                 stated[bag.id] = StatedAmount(bag.id, amount, bag.metadata)
         prefix = f"{target.name}." if target.name else ""
-        for case_id in guessed_cases(stated.values(), prefix):
+        for case_id in cases_with_model_amounts(stated.values(), prefix):
             guesses[case_id][Fact("target", position)] = stated[case_id].amount
     return dict(guesses)

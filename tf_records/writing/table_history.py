@@ -18,7 +18,7 @@ from tf_records import storage
 from tf_records.bag import Bag, Source
 from tf_records.records import Records
 from tf_records.records.revisions import TABLE_FILE, revision_file
-from tf_records.reviews import is_from_the_page
+from tf_records.reviews import is_from_review_page
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.remembered_flags import applicable_flags
 from tf_records.tables.memory_table import MemoryTable, expand_path
@@ -108,7 +108,7 @@ class TableHistory:
         Also notes what the source said of the case, for `outdated` and for `write`.
         """
         entries = self._entry_history[bag.id]
-        came_by_review = is_from_the_page(entries[min(entries)].metadata)
+        came_by_review = is_from_review_page(entries[min(entries)].metadata)
         # A case that was never corrected or reviewed has nothing to protect.
         if len(entries) == 1 and not (came_by_review or self._traits.is_review):
             return bag
@@ -216,7 +216,7 @@ def _traits_of(bags: Iterable[Bag], records: Records) -> _TableTraits:
     fact_count = 0
     changed_count = 0
     for bag in bags:
-        is_review |= is_from_the_page(bag.metadata)
+        is_review |= is_from_review_page(bag.metadata)
         given = facts(replace(bag, photos=(), vectors=()))
         photos = [(photo.sub_bag, photo.name, photo.boxes) for photo in bag.photos]
         content.update(ascii((bag.id, given, photos)).encode())

@@ -73,7 +73,7 @@ def write_records(
         # Cases that share a photo must share a split, and only now is it known which do.
         splits = assign_splits(with_photo_hashes(survey.outlines, entries))
         entries = move_to_splits(entries, splits, building)
-        write_lists(source, survey, entries, rejections, building)
+        write_index_and_left_out(source, survey, entries, rejections, building)
         info = RecordsInfo(
             source=source.name,
             bag_count=len(entries),
@@ -137,7 +137,7 @@ def write_bags(
     return Written(entries, rejections)
 
 
-def write_lists(
+def write_index_and_left_out(
     source: Source,
     survey: Survey,
     entries: Sequence[Entry],

@@ -96,7 +96,7 @@ class Miml(Method[MimlConfig]):
         if problem.given["placement"] == "towers":
             yield "--placement=towers is for the nested model. Use --placement=replicas."
 
-    def encoders_to_try(self, problem: LearningProblem, start: MimlConfig) -> list[Settings]:
+    def encoder_changes_to_try(self, problem: LearningProblem, start: MimlConfig) -> list[Settings]:
         """Returns the user's backbone, or else the catalogue's that suit regions.
 
         A convolutional first one is also offered without `deep_regions`, unless the config has

@@ -130,7 +130,9 @@ class Nested(Method[NestedConfig]):
         if config.privileged != "none" and config.towers == "individual":
             yield "--towers=individual has no case loss for a slack stream. Use --privileged=none."
 
-    def encoders_to_try(self, problem: LearningProblem, start: NestedConfig) -> list[Settings]:
+    def encoder_changes_to_try(
+        self, problem: LearningProblem, start: NestedConfig
+    ) -> list[Settings]:
         """Returns the user's backbone at two sizes, or else the catalogue's backbones.
 
         `with_region_encoders` adds encoders with regions, or puts them in these ones' place.

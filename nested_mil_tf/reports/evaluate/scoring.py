@@ -9,7 +9,7 @@ import numpy as np
 from nested_mil_tf.inference.cases import check_fits, read_stored_case
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import ModelCard, without_prefix
-from nested_mil_tf.inference.outputs import estimates_in, is_in_doubt
+from nested_mil_tf.inference.outputs import estimates_in, is_target_flagged
 from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import ScoringGraph, TargetGraph
@@ -17,8 +17,8 @@ from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
-from nested_mil_tf.reports.metrics import hiding_losses, input_worth
-from nested_mil_tf.reports.outcomes import CaseFlags, Flags, flags_in
+from nested_mil_tf.reports.metrics import input_worth, view_ablation
+from nested_mil_tf.reports.outcomes import CaseReviewFlags, Flags, flags_in
 from nested_mil_tf.reports.results import make_results
 from nested_mil_tf.reports.stored_cases import is_blank
 from nested_mil_tf.tasks.base import Answer, Metrics, Results
@@ -123,9 +123,9 @@ def complete_flags(
     stored = (read_stored_case(records, bag, card) for bag in unscored)
     for bag, (_, answer) in zip(unscored, answers(predictor, stored), strict=True):
         for spec in card.targets:
-            is_flagged[spec.name].setdefault(bag, is_in_doubt(answer, spec))
+            is_flagged[spec.name].setdefault(bag, is_target_flagged(answer, spec))
     return {
-        bag: CaseFlags(frozenset(name for name in is_flagged if is_flagged[name][bag]))
+        bag: CaseReviewFlags(frozenset(name for name in is_flagged if is_flagged[name][bag]))
         for bag in cases.tolist()
     }
 
@@ -142,7 +142,7 @@ def _case_scores(target: TargetModel, case: Bag, answer: Answer) -> _CaseScores:
     outputs = without_prefix(answer, spec)
     return _CaseScores(
         estimates,
-        is_in_doubt(answer, spec),
+        is_target_flagged(answer, spec),
         [view.encode() in answer["photo_sub_bags"] for view in target.schema.sub_bags],
         outputs["sub_bag_effects"],
         outputs.get("column_effects"),
@@ -164,7 +164,7 @@ def _judge(
     # The predictor's flags include reasons that the estimates alone don't show.
     results = replace(results, review=np.array([case.is_flagged for case in cases]))
     view_effects = np.stack([case.view_effects for case in cases])
-    figures = {"hiding_each_sub_bag": hiding_losses(results, target, view_effects)}
+    figures = {"hiding_each_sub_bag": view_ablation(results, target, view_effects)}
     if cases[0].input_effects is not None:
         # These become [2, bags, estimates] and [columns, bags, estimates].
         input_effects = np.array([case.input_effects for case in cases]).swapaxes(0, 1)

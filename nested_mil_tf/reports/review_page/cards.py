@@ -12,7 +12,7 @@ from nested_mil_tf.inference.model_card import ModelCard, without_prefix
 from nested_mil_tf.inference.outputs import task_of
 from nested_mil_tf.prediction.evidence import Evidence, served_sub_bags
 from nested_mil_tf.prediction.rows import Prediction, Row, reasons_in
-from nested_mil_tf.reports.review_page.saved_table import targets_in_doubt
+from nested_mil_tf.reports.review_page.saved_table import flagged_target_names
 from nested_mil_tf.review.reasons import CHECKS, Facts, LowConfidence, NoAnswer, ReusedPhoto
 from tf_records.bag import NO_LABELS, Corners
 from tf_records.schema import TargetSpec
@@ -42,7 +42,7 @@ def case_card(prediction: Prediction, model: ModelCard) -> _Json:
     is_spot_check = row["spot_check"]
     evidence = [] if is_spot_check else prediction.evidence(model)
     # The card explains the first target that is in doubt.
-    doubted = [target for target in model.targets if target.name in targets_in_doubt(row)]
+    doubted = [target for target in model.targets if target.name in flagged_target_names(row)]
     explained = (doubted or model.targets)[0]
     strongest = _strongest_effect(evidence, explained)
     return {
@@ -126,7 +126,7 @@ def _target(target: TargetSpec, row: Row) -> _Json:
     return {
         "answer": [cells[name] for name in task_of(target).answer_columns],
         # A lone target has no name, and needs no mark.
-        "in_doubt": bool(target.name) and target.name in targets_in_doubt(row),
+        "in_doubt": bool(target.name) and target.name in flagged_target_names(row),
     }
 
 

@@ -85,7 +85,7 @@ def saved_rows(prediction: Prediction, card: ModelCard, photo_folder: str) -> li
     return rows
 
 
-def targets_in_doubt(row: Row) -> list[str]:
+def flagged_target_names(row: Row) -> list[str]:
     """Returns the names of the flagged targets in a row of predictions, for a model of several."""
     return row.get("review_targets", "").split(SEPARATOR)
 
@@ -144,7 +144,7 @@ def _answer_cells(target: TargetSpec, row: Row, promised: float | None) -> list[
     """Returns the cells of `_answer_columns`, from a row of predictions."""
     cells = {
         reviews.PROMISED: str(promised or ""),
-        reviews.IN_DOUBT: _true_or_false(target.name in targets_in_doubt(row)),
+        reviews.IN_DOUBT: _true_or_false(target.name in flagged_target_names(row)),
     }
     if has_answer(row):
         answer = without_prefix(row, target)

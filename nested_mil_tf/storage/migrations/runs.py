@@ -135,7 +135,7 @@ def _convert_trials(
         backbone = None
         if name := version_1.backbone_name(flat["backbone"]):
             backbone = load_backbone(name, flat["image_size"], flat["seed"])
-        spec = version_1.blueprint(flat, records.schema.feature_width, backbone)
+        spec = version_1.member_spec(flat, records.schema.feature_width, backbone)
         storage.write_json(path, {"format_version": 2, **spec})
 
 

@@ -108,7 +108,7 @@ def starting_config(config: Json, options: Mapping[str, Any]) -> Json:
     return changes
 
 
-def blueprint(design: Json, feature_width: int | None, backbone: Any) -> Json:
+def member_spec(design: Json, feature_width: int | None, backbone: Any) -> Json:
     """Returns the JSON of a `MemberSpec`, from a version 1 config and its `Backbone` or None.
 
     Version 1 called a config a design, and kept both methods' settings in it. `feature_width` is
@@ -193,7 +193,9 @@ def model(stored: Json, backbone_named: Callable[[str | None], Any]) -> Json:
     members = []
     for member in stored["members"]:
         backbone = backbone_named(member["backbone"])
-        members.append(member | blueprint(member["design"], description["feature_width"], backbone))
+        members.append(
+            member | member_spec(member["design"], description["feature_width"], backbone)
+        )
     calibration = dict(stored["calibration"])
     calibration.pop("multi_label", None)
     calibration["target_accuracy"] = stored["target_accuracy"]

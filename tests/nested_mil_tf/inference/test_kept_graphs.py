@@ -67,6 +67,26 @@ def test_a_graph_is_converted_once_and_again_if_it_is_damaged_or_by_other_code(r
     assert newer != kept
 
 
+def test_a_users_files_beside_the_kept_graphs_stay(run):
+    files = [run / "scoring" / "week1.csv", run / "scoring" / "model-old" / "notes.txt"]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    predict(run)
+    assert kept_files(run) and [file.read_text() for file in files] == ["mine", "mine"]
+
+
+@pytest.mark.slow
+def test_converting_leaves_the_programs_logging_unconfigured(run):
+    script = """
+import logging, sys, nested_mil_tf
+nested_mil_tf.load(sys.argv[1])
+print(logging.root.handlers)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, run], cwd=ROOT, text=True)
+    assert kept_files(run) and printed == "[]\n"
+
+
 def test_another_review_policy_never_gets_the_kept_flags(tmp_path):
     run = copy_run("v2/vectors_one_label", tmp_path)
     source = STORED / "v2" / "sources" / "vectors_one_label" / "cases.csv"

@@ -150,7 +150,7 @@ def test_hiding_losses_are_of_complete_bags():
     results, model = results_and_model(targets, probabilities, False)
     always_wrong = np.roll(targets, 1, axis=1)
     effects = np.stack([0 * probabilities, probabilities - always_wrong], axis=1)
-    found = metrics.hiding_losses(results, model, effects)
+    found = metrics.view_ablation(results, model, effects)
     accuracy = right_bags(model, results)[np.arange(BAGS) % 4 > 0].mean()
     assert_figures(found["view0"], bags=60, accuracy=accuracy, drop=0)
     assert_figures(found["view1"], accuracy=0, drop=accuracy)

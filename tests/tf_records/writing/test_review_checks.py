@@ -13,7 +13,7 @@ from tests.commands.samples import read_rows
 from tests.stored_formats.examples import STORED
 from tests.tf_records.builders import noise_photo
 from tf_records.reviews import StatedAmount, photo_checksum
-from tf_records.writing.review_checks import guessed_cases
+from tf_records.writing.review_checks import cases_with_model_amounts
 
 FLAGGED = {"spot_check": "false", "review": "true", "predicted_on": "2027-01-06"}
 
@@ -41,13 +41,15 @@ def test_an_earlier_pages_guesses_are_told_from_amounts_typed_close_to_them(typi
         if metadata["model_answer"].startswith("0 to"):  # Then only a short amount is surely typed.
             typed = float(f"{typed:.4g}")
         stated.append(StatedAmount(f"typed {index}", typed, metadata))
-    assert sorted(guessed_cases(stated, "")) == sorted(case.case_id for case in stated[:100])
+    assert sorted(cases_with_model_amounts(stated, "")) == sorted(
+        case.case_id for case in stated[:100]
+    )
 
 
 def test_a_lone_guess_and_one_whose_interval_ends_at_zero_are_found():
     cut_off = FLAGGED | {"model_answer": "0 to 19000.12"}
     for amount, expected in ((5344.123, ["a"]), (5344.12, ["a"]), (5344.0, []), (0.0, [])):
-        assert guessed_cases([StatedAmount("a", amount, cut_off)], "") == expected
+        assert cases_with_model_amounts([StatedAmount("a", amount, cut_off)], "") == expected
 
 
 def test_an_earlier_pages_zero_is_the_models_if_its_interval_is_low():
@@ -59,7 +61,7 @@ def test_an_earlier_pages_zero_is_the_models_if_its_interval_is_low():
             ("typed", 0.0, 2e4),
         )
     ]
-    assert guessed_cases(stated, "") == ["guess", "zero"]
+    assert cases_with_model_amounts(stated, "") == ["guess", "zero"]
 
 
 @pytest.mark.parametrize("name", ["review", "label", "promised"])

@@ -12,7 +12,7 @@ from itertools import islice
 from tf_records import limits
 from tf_records.bag import LABEL_SEPARATOR
 from tf_records.errors import InputError, listing
-from tf_records.reviews import is_from_the_page
+from tf_records.reviews import is_from_review_page
 from tf_records.sources.label_values import number_in
 from tf_records.sources.manifests.collector import BagCollector
 from tf_records.tables.column_kinds import infer_kind, is_like_an_id
@@ -41,7 +41,7 @@ def usable_columns_notes(collector: BagCollector) -> list[str]:
         return []
     all_metadata = (facts.metadata for facts in collector.facts.values())
     # Cases saved by the review page are skipped, since their metadata has the page's own columns.
-    users_metadata = (metadata for metadata in all_metadata if not is_from_the_page(metadata))
+    users_metadata = (metadata for metadata in all_metadata if not is_from_review_page(metadata))
     cells_by_name = defaultdict(list)
     for metadata in islice(users_metadata, _SAMPLED_CASES):
         for name, cell in metadata.items():

@@ -12,8 +12,8 @@ from tf_records.sources.manifests.case_rows import case_rows
 from tf_records.sources.manifests.columns import (
     CASE_ROLES,
     INSTANCE_ROLES,
+    column_named_by_option,
     find_role_columns,
-    flagged_name,
     missing_role,
 )
 from tf_records.sources.manifests.label_cells import TickColumns, join_listed_labels
@@ -100,7 +100,7 @@ class BagTable:
         for role, index in find_role_columns(self.table, options).items():
             if role in INSTANCE_ROLES and role not in instance_roles:
                 continue
-            is_feature = index in self._known_features and not flagged_name(role, options)
+            is_feature = index in self._known_features and not column_named_by_option(role, options)
             if role in CASE_ROLES and is_feature:
                 continue
             if self._plan.wants_targets or role in _ROLES_WITHOUT_TARGETS:
@@ -200,7 +200,7 @@ class BagTable:
         return {*self.label_columns, *self.amount_columns, *self._tick_columns}
 
     @property
-    def found_roles(self) -> set[str]:
+    def roles_matching_options(self) -> set[str]:
         """Returns the roles that this table has, except any that is not where its option says.
 
         With --bag_id_column=claim, the ids may still be found in a column called `bag_id`, or by
@@ -209,7 +209,7 @@ class BagTable:
         """
         found = set()
         for role, index in self.roles.items():
-            name = flagged_name(role, self._plan.options)
+            name = column_named_by_option(role, self._plan.options)
             if not name or column_key(name) == column_key(self.table.header[index]):
                 found.add(role)
         return found

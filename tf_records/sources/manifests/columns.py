@@ -98,7 +98,7 @@ def _open(
         return 1
 
     flagged = [options.label_column, options.value_column]
-    flagged += [flagged_name(role, options) for role in ROLES]
+    flagged += [column_named_by_option(role, options) for role in ROLES]
     expected = [*_USUAL_NAMES, *filter(None, flagged), *options.view_columns]
     expected += [*options.label_columns, *options.input_columns]
     expected += [target.name for target in targets if not target.tick_columns]
@@ -130,14 +130,14 @@ def _id_names(options: SourceOptions) -> list[str]:
     return [options.bag_id_column, *usual] if options.cases else [options.bag_id_column]
 
 
-def flagged_name(role: str, options: SourceOptions) -> str | None:
+def column_named_by_option(role: str, options: SourceOptions) -> str | None:
     """Returns the name that --ROLE_column gives the role's column, if any."""
     return getattr(options, f"{role}_column")
 
 
 def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
     """Returns the index of each role's column, for the roles that the table has."""
-    names_by_role = {role: [flagged_name(role, options) or role] for role in ROLES}
+    names_by_role = {role: [column_named_by_option(role, options) or role] for role in ROLES}
     names_by_role["bag_id"] = _id_names(options)
     if not options.date_column:
         del names_by_role["date"]
@@ -152,7 +152,7 @@ def find_role_columns(table: Table, options: SourceOptions) -> dict[str, int]:
 
 def missing_role(table: Table, role: str, options: SourceOptions, hint: str = "") -> InputError:
     """Returns the error for a role that has no column. A `hint` from `LayoutHints` ends it."""
-    if name := flagged_name(role, options):
+    if name := column_named_by_option(role, options):
         return missing_column(table, name, f"Give --{role}_column one of those.{hint}")
     if role == "path" and not hint:
         hint = " If each view has its own column, list them in --view_columns."

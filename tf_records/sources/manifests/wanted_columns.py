@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from tf_records.bag import ANNOTATED_TARGET, NO_LABELS
 from tf_records.errors import InputError, listing
-from tf_records.reviews import is_from_the_page
+from tf_records.reviews import is_from_review_page
 from tf_records.sources.manifests.bag_table import BagTable
 from tf_records.sources.manifests.cases_table import match_stored_ids
 from tf_records.sources.manifests.collector import BagCollector
 from tf_records.sources.manifests.columns import (
     CASE_ROLES,
-    flagged_name,
+    column_named_by_option,
     missing_role,
     missing_target,
 )
@@ -89,9 +89,9 @@ def _check_roles_found(
 
     A role is a column that the readers know by name, such as `split`, which --split_column names.
     """
-    found = {role for bag_table in tables for role in bag_table.found_roles}
+    found = {role for bag_table in tables for role in bag_table.roles_matching_options}
     for role in roles:
-        if flagged_name(role, options) and role not in found:
+        if column_named_by_option(role, options) and role not in found:
             raise missing_role(tables[-1].table, role, options)
 
 
@@ -115,7 +115,7 @@ def _check_inputs_found(tables: Sequence[BagTable], options: SourceOptions, plan
     missing = [name for name in options.input_columns if column_key(name) not in found]
     # The review page saves only the inputs that its model used, so an append of its table may lack
     # the others.
-    has_review = any(is_from_the_page(bag_table.table.header) for bag_table in tables)
+    has_review = any(is_from_review_page(bag_table.table.header) for bag_table in tables)
     if not missing or (plan.stored_ids and has_review):
         return
     if plan.wants_targets:

@@ -2,7 +2,7 @@ import pytest
 
 from nested_mil_tf.reports.evaluate.evaluation import Report
 from nested_mil_tf.reports.evaluate.page import write_report
-from nested_mil_tf.reports.outcomes import CaseFlags
+from nested_mil_tf.reports.outcomes import CaseReviewFlags
 from tests.nested_mil_tf.reports.builders import (
     evaluated,
     photo,
@@ -28,7 +28,7 @@ def records(tmp_path_factory):
 def report(records, tmp_path):
     def write(model, results, training=None, mistakes=(), **changes):
         flags = {
-            bag: CaseFlags(frozenset([""] if is_flagged else []))
+            bag: CaseReviewFlags(frozenset([""] if is_flagged else []))
             for bag, is_flagged in zip(results.bags, results.review, strict=True)
         }
         part = evaluated(records, model, results, flags, training, mistakes, **changes)

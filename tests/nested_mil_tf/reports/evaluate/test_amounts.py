@@ -80,7 +80,7 @@ def test_the_means_add_up_to_the_total_and_the_default_tolerance_is_half_a_guess
 def test_a_view_and_a_column_are_worth_the_error_that_they_save(report):
     model, results = valued(AMOUNTS["temperatures"][0], noise=0)
     effects = np.stack([0 * results.estimates, 0 * results.estimates + 5], axis=1)
-    hiding = metrics.hiding_losses(results, model, effects)
+    hiding = metrics.view_ablation(results, model, effects)
     off = [results.estimates + by for by in (2, 3, 1)]
     inputs = metrics.input_worth(results, model, off[0], off[1], {"beds": off[2]})
     page = report(model, results, {}, hiding_each_sub_bag=hiding, inputs=inputs)

@@ -9,7 +9,7 @@ import pytest
 from nested_mil_tf.reports.evaluate.evaluation import Report
 from nested_mil_tf.reports.evaluate.page import opening_text, write_report
 from nested_mil_tf.reports.metrics import cross_validated_metrics
-from nested_mil_tf.reports.outcomes import CaseFlags
+from nested_mil_tf.reports.outcomes import CaseReviewFlags
 from nested_mil_tf.tasks.base import Results
 from tests.nested_mil_tf.builders import with_rule, with_target
 from tests.nested_mil_tf.reports.builders import (
@@ -74,7 +74,8 @@ def test_only_whole_cases_go_without_a_person(records, tmp_path, seed):
     flagged = random.random((96, 2)) < [0.2, 0.7]
     is_known = random.random((96, 2)) < [1, 0.6]
     flags = {
-        bag: CaseFlags(frozenset(np.array(names)[row].tolist())) for bag, row in enumerate(flagged)
+        bag: CaseReviewFlags(frozenset(np.array(names)[row].tolist()))
+        for bag, row in enumerate(flagged)
     }
     model, results = two_classes(records, (80, 16), (0, 0))
     parts = []
