@@ -33,7 +33,10 @@ class ErrorCues(NamedTuple):
     factor: Any
     """[bags]: its expected error over that of a whole case, measured by hiding what it lacks."""
     cues: Any
-    """[bags, cues]: things that may go with larger errors, for a calibration to weigh."""
+    """[bags, 2]: numbers that may go with larger errors, for a calibration to weigh.
+
+    They are one over the root of the count of instances, and the share of missing views.
+    """
 
 
 @dataclass(frozen=True, eq=False)

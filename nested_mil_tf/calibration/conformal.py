@@ -73,6 +73,7 @@ class WidthModel:
     def fit(cls, cues: np.ndarray, errors: np.ndarray) -> Self:
         """Regresses the absolute errors [cases] on the cues [cases, cues], with a ridge penalty.
 
+        A cue is a number that may go with larger errors, such as the share of missing views.
         It takes the errors to be exponential, with a mean whose logarithm is linear in the cues.
         """
         if not errors.any():

@@ -47,7 +47,10 @@ class KeptGraphs:
         self._folder = storage.join(self._all_versions, self._version, _digest([variant.encode()]))
 
     def open(self, detail: Detail) -> LiteRTScorer | None:
-        """Returns a scorer for this detail, or None if its graph is not kept, or is damaged."""
+        """Returns a scorer, or None if its graph is not kept, or is damaged.
+
+        There is a graph for each `detail`: for plain answers, and for answers with their evidence.
+        """
         try:
             output_names = storage.read_json(self._names_file(detail))
             scorer = LiteRTScorer(self._folder, {detail.value: output_names})

@@ -1,9 +1,6 @@
 """Why a case needs a person: a `Check` for each reason. Imports no TensorFlow.
 
-To add a reason, write a `Check`, and put it last in `CHECKS`. If it looks at something new, add a
-field to `Signs`. Three places fill those in: inference/scoring_graph.py inside the model,
-prediction/rows.py for the checks that run in Python, and reports/results.py for stored out-of-fold
-scores. What its sentence names is a field of `Facts`, from reports/review_page/cards.py.
+docs/architecture.md says how to add one.
 """
 
 from abc import ABC, abstractmethod
@@ -67,7 +64,7 @@ class Check(ABC):
     phrase: ClassVar[str]
     """How the report ends the sentence "In 12 cases ..."."""
     gravity: ClassVar[int]
-    """Of a case's reasons, the review page explains the one for which this is highest."""
+    """The review page explains only the reason of a case for which this is highest."""
     runs_in_python: ClassVar[bool] = False
     """Whether it is also asked of each answered case, with what the model itself can't know."""
 

@@ -321,7 +321,8 @@ class _AutoSearch:
         def extra_seconds() -> float:
             return timings.evaluation_in_float32(best.config) - timings.evaluation(best.config)
 
-        if self._auto.other.evaluates and best.config.precision != "float32":
+        ends_with_evaluation = self._auto.other.evaluates  # As `train --source` does.
+        if ends_with_evaluation and best.config.precision != "float32":
             for step in self._plan.steps_of("float32_evaluation"):
                 self._auto.has_time(step, self._search, best.config, extra_seconds)
 

@@ -77,10 +77,12 @@ class _PhaseRun:
         self._trial = trial
         self._checkpoint = trial.checkpoint
         self._progress = trial.checkpoint.phases[phase.name]
+        # A config's folds share the traced steps.
         self._steps = trial.reused(
             ("steps", phase.name), lambda: trial.workspace.placement.steps(phase)
         )
         names = self._checkpoint.names_of(phase.variables)
+        # `track` restores what the checkpoint has under that name, and saves it from then on.
         self._checkpoint.track("optimiser", self._steps.restart(phase, names))
         self._best = _BestWeights(Weights(dict(zip(names, self._steps.variables, strict=True))))
         self._checkpoint.track("best", self._best)

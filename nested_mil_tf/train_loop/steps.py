@@ -118,7 +118,7 @@ class ReplicaSteps(Steps):
     def __init__(
         self, phase: Phase, strategy: tf.distribute.Strategy, local_replicas: Sequence[int]
     ) -> None:
-        """`local_replicas` are the numbers, among all replicas, of those that this process runs."""
+        """Takes in `local_replicas` the numbers of the replicas that this process runs."""
         self._strategy = strategy
         self._local_replicas = local_replicas
         super().__init__(phase)
@@ -165,6 +165,7 @@ class ReplicaSteps(Steps):
                 context = tf.distribute.get_replica_context()
                 sums, by_index = context.all_reduce(tf.distribute.ReduceOp.SUM, (sums, by_index))
             summed = [by_index.get(index) for index in range(len(gradients))]
+            # The masking graph gives an absent view's tower zeros, which must not count as a step.
             optimiser.apply(summed, rate_factor, zero_is_absent=graph is MASKING_GRAPH)
             return sums
 

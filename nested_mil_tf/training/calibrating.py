@@ -122,7 +122,7 @@ def _stand_in_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
         ensemble,
         out_of_fold=OutOfFoldScores(bags, scores),
         error_cues=error_cues,
-        served_moves=None,
+        served_moves=None,  # These scores are the served model's already, and need no shift.
     )
     cases = calibration_cases(runner, as_if_held_out)
     rows = np.tile(np.arange(len(bags)), _MOST_STAND_IN_BAGS // len(bags))

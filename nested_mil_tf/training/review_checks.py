@@ -286,6 +286,7 @@ def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> 
     # lacks, and for its only one.
     can_hide = is_shown & (is_shown.sum(axis=1, keepdims=True) > 1)
     gains = np.where(can_hide, root_losses[:, 1:] - root_losses[:, :1], np.nan)
+    # A view's worth may depend on the class. An amount has none, so it gets zeros.
     classes = truth.targets if task.marks_classes else np.zeros_like(truth.targets)
     return ViewWorth.fit(classes, is_shown, gains)
 

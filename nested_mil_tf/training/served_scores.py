@@ -22,6 +22,9 @@ from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
+
+# Not the run's seed, so that runs of any seed choose the same cases, and share cached features.
+_SHUFFLE_SEED = 0
 _CASES_TO_COMPARE_ON = 100
 _FEWEST_RESCORED_CASES = 500
 
@@ -118,6 +121,6 @@ def _shuffled_by_id(records: Records, bags: np.ndarray) -> np.ndarray:
     """
 
     def hash_of(bag: int) -> bytes:
-        return hashlib.sha256(ascii((0, records.entries[bag].id)).encode()).digest()
+        return hashlib.sha256(ascii((_SHUFFLE_SEED, records.entries[bag].id)).encode()).digest()
 
     return np.array(sorted(bags, key=hash_of), int)

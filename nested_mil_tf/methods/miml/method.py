@@ -115,6 +115,8 @@ class Miml(Method[MimlConfig]):
         """Returns changes to the marked class, the stream's shape, regularisation and epochs.
 
         Several undo a guess that `defaults` made. `auto` skips any that leaves `start` as it is.
+        A layer pair is the paper's fully connected layer with its ReLU. The neighbour graph lets
+        each instance draw on the nearest ones of its bag.
         """
         task = problem.task
         is_on_photos = bool(start.backbone)

@@ -168,6 +168,7 @@ class MimlObjective:
         embedded, rows_by_bag = self._embed(batch)
         scores = self._network.instance_scores(embedded, rows_by_bag, training=True)
         means = weighted_mean(scores.values, tf.cast(scores.present, tf.float32))
+        # Of two exclusive classes, only the marked one's output is trained.
         known = batch.known * self._network.trained_outputs
         return {"loss": self._pointwise_loss(means, batch.targets, known).by_bag()}
 

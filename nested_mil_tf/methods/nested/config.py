@@ -36,7 +36,7 @@ class NestedConfig(ModelConfig):
         "Merge within each view, over the whole case, or give the head both.", "sub_bag"
     )
     sub_bag_weight: float = 0.4
-    """With `pool_over` "both", the factor on each view's embedding, against 1 for the whole bag's.
+    """The factor on each view's embedding, against 1 for the whole bag's, if both are pooled.
     It is lower because only the bags that have a view train that view's weights."""
     head_width: int = flag("Hidden units of the head; 0 for a linear head.", 0, least=0)
     mirror: bool = flag("Also train on photos flipped left to right.", False, needs="backbone")
@@ -55,7 +55,7 @@ class NestedConfig(ModelConfig):
     marked_class: int = 1
     """The one of two exclusive classes that a region can show; the other is its absence."""
     whole_weight: float = 0.25
-    """With regions, the factor on the whole photos' scores, against 1 for the regions'. It is low
+    """The factor on the whole photos' scores, against 1 for any regions' scores. It is low
     because a head on whole photos can memorise the training bags."""
     keeps_classifiers: bool = True
     """Whether the network still has pretraining's classifiers. The paper cuts them off."""

@@ -29,7 +29,9 @@ def region_defaults(problem: LearningProblem, settled: Settings) -> Settings:
 
     Boxes are used by default where they came with --boxes, and nothing rules regions out. Records
     of VOC and COCO name MIML as their method, and their boxes are used here only on request.
+    `settled` holds the config's fields that the options and the recipe have already fixed.
     """
+    # Regions need photos, and classes to find in them, which an amount has not.
     if not (settled.get("backbone") and problem.task.marks_classes):
         return {}
     if "privileged" in settled:

@@ -51,7 +51,7 @@ class TowerInputs:
     def __init__(
         self, network: NestedNetwork, trial: Trial[NestedConfig], instances: InstanceLoader | None
     ) -> None:
-        """`instances` loads the towers' input, or is None for what the trial's encoder gives."""
+        """Takes `instances`, which loads the towers' input, or None for the encoder's own."""
         self._network = network
         self._trial = trial
         self._instances = instances
@@ -102,6 +102,7 @@ class TowerInputs:
         At the towers' depth that is their embeddings, which are always worth caching for the
         head's many epochs. Nothing comes before block 0, and a frozen encoder has its own cache.
         """
+        # The network has a backbone of its own only if that is fine-tuned.
         if not self._network.backbone or block == 0:
             return False
         return block == self._network.depth or self._caches_every_block

@@ -323,11 +323,10 @@ def _log_target(target: Evaluation) -> None:
     metrics = target.metrics
     scope = f"{target.name}, {metrics['split']}" if target.name else metrics["split"]
     _log.info("%s, %d cases: %s", scope, metrics["bags"], format_figures(metrics, task.summary))
-    # "The plain bar" is the cost of flagging by a target accuracy, in place of the costs.
     if costs := metrics.get("cost_a_case"):
         _log.info(
-            "A case costs %.3g: %.3g if all were reviewed, %.3g if none, and %.3g by the plain "
-            "bar.",
+            "A case costs %.3g: %.3g if all were reviewed, %.3g if none, and %.3g if flags "
+            "followed a target accuracy in place of the costs.",
             costs["model"],
             costs["review_all"],
             costs["review_none"],

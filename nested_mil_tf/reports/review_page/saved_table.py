@@ -133,7 +133,7 @@ def _case_cells(case: Bag, card: ModelCard, today: str) -> list[str]:
 def _answer_columns(target: TargetSpec) -> list[str]:
     """Returns the columns that keep what the model said of a target, without their prefix."""
     names = [reviews.ANSWER, reviews.PROMISED]
-    if target.name:
+    if target.name:  # Only one of several targets has a name, and a flag of its own.
         names.append(reviews.IN_DOUBT)
     if target.amount_name:
         names.append(reviews.MODEL_VALUE)

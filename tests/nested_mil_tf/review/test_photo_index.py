@@ -68,7 +68,7 @@ def case(name, image, random):
 def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
     random = np.random.default_rng(0)
     images = [scene(random) for _ in range(41)]
-    PhotoIndex.write(str(tmp_path), (case(str(at), images[at], random) for at in range(40)))
+    PhotoIndex.write(str(tmp_path), (case(str(n), images[n], random) for n in range(40)))
     with PhotoIndex(str(tmp_path)) as index:
 
         def originals(name, image):
