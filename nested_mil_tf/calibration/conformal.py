@@ -144,12 +144,14 @@ def clipped_scores(cases: CalibrationSet, scale: AmountScale) -> np.ndarray:
 
 
 def fit_correction(cases: CalibrationSet, scale: AmountScale) -> ScoreCorrection:
-    """Returns the line that corrects the scores, so that they clearly beat the training median.
+    """Returns the line from a network's score to the centre of its interval.
 
     The first choice is to leave the scores as they are, or the line of least squares if that is
     clearly better. If that choice does not beat the median, the line of least absolute error in the
     amounts is tried. The last resort is a flat line, which gives every case the median.
+    "Clearly" and "beat" mean by one standard error of the cases' gains.
     """
+    # Scores and targets are both on the scale that networks learn on, such as the logarithm.
     scores = clipped_scores(cases, scale)
     targets = cases.truth.targets[:, 0].astype(np.float64)
     true_amounts = scale.amounts(targets)
@@ -164,6 +166,7 @@ def fit_correction(cases: CalibrationSet, scale: AmountScale) -> ScoreCorrection
     if len(scores) >= _FEWEST_CASES_FOR_A_LINE and has_enough_scores:
         least_squares = _least_squares(scores, targets)
         corrected = _leave_one_out_centres(scores, targets, least_squares)
+        # Each case is left out of its own line, or a fitted line would always seem better.
         if is_clear_gain(np.abs(targets - scores) - np.abs(targets - corrected)):
             candidates = [least_squares]
         # Least squares aims at the mean, which is far from the median if most amounts are zero.
@@ -174,6 +177,7 @@ def fit_correction(cases: CalibrationSet, scale: AmountScale) -> ScoreCorrection
             bounds=[(0, None), (None, None)],
         )
         candidates.append(ScoreCorrection(*least_absolute.x.tolist()))
+    # The median is to be beaten in the amounts themselves, as the report measures it.
     for line in candidates:
         if is_clear_gain(baseline_errors - errors(line)):
             return line

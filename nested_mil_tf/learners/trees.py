@@ -55,7 +55,7 @@ class Trees:
         if features.shape[1] == 0:
             features = tf.zeros([tf.shape(features)[0], 1])
         tree_count, node_count = self.features.shape
-        depth = node_count.bit_length() - 1
+        depth = node_count.bit_length() - 1  # A full tree has 2 ** (depth + 1) - 1 nodes.
         # Nodes are numbered on through all the trees, so that each step is a gather.
         roots = np.arange(tree_count, dtype=np.int32) * node_count
         children = (self.children + roots[:, None, None]).ravel()

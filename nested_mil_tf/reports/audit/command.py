@@ -117,7 +117,8 @@ def _out_of_fold_estimates(
     `audited_position` maps an unchanged case's position in the run's records to its position in
     the audited records.
     """
-    held_out = load_held_out(folder, "`audit`").tagged
+    held_out = load_held_out(folder, "`audit`").tagged  # With the views that they came with.
+    # The cues, such as missing views, only widen an amount's interval.
     estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
     return {
         audited_position[bag]: row
