@@ -118,10 +118,15 @@ def test_an_unfinished_run_goes_on_from_its_stored_weights(example, tmp_path_fac
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["v1/stopped_auto", "v3/stopped_auto"])
-def test_an_unfinished_search_goes_on_from_its_finished_trials(example):
-    """Their held-out scores steer the rest of the search, unless they are trained again."""
+@pytest.mark.parametrize(
+    ("name", "reads_them"), [("v1/stopped_auto", True), ("v3/stopped_auto", False)]
+)
+def test_an_unfinished_search_goes_on_from_its_finished_trials(example, reads_them):
+    """Their held-out scores steer the rest. Version 3's are linear probes, and are solved again."""
     for path in example.run.glob("trials/*/held_out.safetensors"):
         save_file({"scores": -load_file(path)["scores"]}, path)
     example.resume()
-    assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
+    if reads_them:
+        assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
+    else:
+        assert example.change_in_scores() < RESUMED_TOLERANCE
