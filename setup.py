@@ -67,7 +67,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam"],
-        "benchmarks": [*SERVE, "httpx", "torch", "torchmil"],
+        "benchmarks": [*SERVE, "httpx", "psutil", "torch", "torchmil"],
         "dev": [*SERVE, *TOOLS, "apache-beam", "gensim"],
         "serve": SERVE,
         "word2vec": ["gensim"],

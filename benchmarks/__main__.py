@@ -16,22 +16,25 @@ from benchmarks.benchmark import HEADER, Conditions, Row
 class _Needs(NamedTuple):
     """What a benchmark can't run without."""
 
-    data_flag: str | None = None
+    path_flags: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
 
 
 # Each is a module of this package, with a function `run(conditions) -> list[Row]`.
 _BENCHMARKS = {
-    "end_to_end": _Needs("shapes", ("torch",)),
-    "fine_tuning": _Needs("shapes", ("torch",)),
+    "end_to_end": _Needs(("shapes",), ("torch",)),
+    "end_to_end_siglip": _Needs(("listings",), ("torch",)),
+    "week": _Needs(("listings", "earlier")),
+    "demo": _Needs(),
+    "fine_tuning": _Needs(("shapes",), ("torch",)),
     "miml_step": _Needs(packages=("torch",)),
-    "elephant": _Needs("elephant", ("torchmil",)),
-    "predicting": _Needs("shapes", ("torch",)),
-    "lite": _Needs("shapes", ("torch", "ai_edge_litert")),
-    "server": _Needs("shapes", ("httpx",)),
+    "elephant": _Needs(("elephant",), ("torchmil",)),
+    "predicting": _Needs(("shapes",), ("torch",)),
+    "lite": _Needs(("shapes",), ("torch", "ai_edge_litert")),
+    "server": _Needs(("shapes",), ("httpx",)),
     "large_photos": _Needs(),
     "scale": _Needs(),
-    "matmul_share": _Needs("shapes"),
+    "matmul_share": _Needs(("shapes",)),
 }
 
 
@@ -52,7 +55,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="nested-mil-benchmark-") as scratch:
             os.environ["NESTED_MIL_CACHE"] = os.path.join(scratch, "cache")
             conditions = Conditions(
-                arguments.shapes, arguments.elephant, Path(scratch), precision, arguments.smoke
+                shapes=arguments.shapes,
+                listings=arguments.listings,
+                elephant=arguments.elephant,
+                earlier=arguments.earlier,
+                scratch=Path(scratch),
+                precision=precision,
+                smoke=arguments.smoke,
             )
             rows: list[Row] = importlib.import_module(f"benchmarks.{name}").run(conditions)
         for row in rows:
@@ -69,6 +78,8 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {known}")
     parser.add_argument("--shapes", type=Path, help="a manifest with splits and missing photos")
+    parser.add_argument("--listings", type=Path, help="a manifest with cases.csv beside it")
+    parser.add_argument("--earlier", type=Path, help="a checkout of the previous release")
     parser.add_argument("--elephant", type=Path, help="the Elephant feature bags")
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check that all runs")
@@ -78,10 +89,10 @@ def _parse_arguments() -> argparse.Namespace:
         if name not in _BENCHMARKS:
             parser.error(f"{name!r} is not a benchmark. Use any of: {known}.")
         needs = _BENCHMARKS[name]
-        if flag := needs.data_flag:
+        for flag in needs.path_flags:
             path = getattr(arguments, flag)
-            if not path or not path.is_file():
-                parser.error(f"{name} needs --{flag}=FILE, and was given {path or 'none'}.")
+            if not path or not path.exists():
+                parser.error(f"{name} needs --{flag}=PATH, and was given {path or 'none'}.")
         for package in needs.packages:
             if not importlib.util.find_spec(package):
                 parser.error(f"{name} needs {package}. Install it: pip install '.[benchmarks]'")

@@ -20,8 +20,12 @@ class Conditions:
 
     shapes: Path
     """A manifest of photos, with splits."""
+    listings: Path
+    """A manifest of photos, with the table cases.csv beside it."""
     elephant: Path
     """The Elephant feature bags."""
+    earlier: Path
+    """A checkout of the previous release."""
     scratch: Path
     """A folder that is empty at first, as is the feature cache inside it."""
     precision: Precision

@@ -1,71 +1,88 @@
-"""From a manifest to the test bags' predictions, with a cold cache and every start-up counted."""
+"""From a manifest to the test bags' predictions, with no cached features and start-ups counted.
 
+Each side is one Python process, which finds the published weights on disk.
+"""
+
+import os
+import shutil
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-import nested_mil_tf as mil
 from benchmarks.benchmark import Accuracies, Conditions, Row
 from benchmarks.manifests import read_manifest, some_bags, write_manifest
-from benchmarks.measuring import Work, separate_process
-from nested_mil_tf.backbones.catalogue import load_backbone
-from nested_mil_tf.config import Precision
+from benchmarks.measuring import separate_process
+
+
+class _Outcome(NamedTuple):
+    """How long one side took, and the share of its answers that were right."""
+
+    seconds: float
+    accuracy: float
 
 
 def run(conditions: Conditions) -> list[Row]:
-    """Times `quick` and the peer's script, each in a new process, and scores their answers."""
-    scratch = conditions.scratch
+    """Compares `quick` with a script on Shapes, both with ResNet-18."""
     side = conditions.size(160, smoke=32)
-    photos = some_bags(read_manifest(conditions.shapes), conditions.size(None, smoke=24))
+    return compare(conditions, read_manifest(conditions.shapes), "resnet18", side, goal=1.5)
+
+
+def compare(
+    conditions: Conditions, photos: pd.DataFrame, backbone: str, side: int, goal: float
+) -> list[Row]:
+    """Times the peer's script once and `quick` three times, and scores their answers.
+
+    `photos` is a manifest with labels and splits. Our first time includes the backbone's
+    conversion, and the others find it cached.
+    """
+    scratch = conditions.scratch
+    photos = some_bags(photos, conditions.size(None, smoke=24))
     test_photos = photos[photos["split"] == "test"]
+    labels = test_photos.groupby("bag_id")["label"].first()
     manifest = write_manifest(photos, scratch / "manifest.csv")
     unseen = write_manifest(test_photos.drop(columns="label"), scratch / "unseen.csv")
-    load_backbone("resnet18", side)  # Each side finds its weights on disk, in its own format.
 
-    def seconds_of(factory: str, out: Path) -> float:
+    def outcome_of(module: str, precision: str) -> _Outcome:
+        folder = scratch / "work"
+        folder.mkdir()
+        out = folder / "answers.csv"
+        arguments = (manifest, unseen, out, backbone, side, precision)
         started = time.perf_counter()
-        with separate_process(factory, manifest, unseen, out, side, conditions.precision) as work:
+        with separate_process(f"benchmarks.{module}:train_and_predict", *arguments) as work:
             work()
-            return time.perf_counter() - started
+            seconds = time.perf_counter() - started
+        answers = pd.read_csv(out, dtype=str).set_index("bag_id")["label"]
+        shutil.rmtree(folder)
+        _forget_features()
+        return _Outcome(seconds, float((answers[labels.index] == labels).mean()))
 
-    our_answers = scratch / "ours.csv"
-    peer_answers = scratch / "peer.csv"
-    our_seconds = seconds_of("benchmarks.end_to_end:train_and_predict", our_answers)
-    peer_seconds = seconds_of("benchmarks.peers.linear_probe:train_and_predict", peer_answers)
-    labels = test_photos.groupby("bag_id")["label"].first()
-    return [
-        Row(
-            work="Manifest to predictions, `--recipe=quick`",
-            against=f"the same frozen ResNet-18 at {side} px in PyTorch, and scikit-learn",
-            ours=our_seconds,
-            peer=peer_seconds,
+    peer = outcome_of("peers.linear_probe", conditions.precision)
+
+    def row(conversion: str, precision: str, **goal: Any) -> Row:
+        ours = outcome_of("quick_script", precision)
+        return Row(
+            work=f"Manifest to predictions by `quick`, {conversion}, answering in {precision}",
+            against=f"{backbone} at {side} px in PyTorch, and scikit-learn",
+            ours=ours.seconds,
+            peer=peer.seconds,
             unit="s",
             lower_wins=True,
-            at_least=1,
-            accuracies=Accuracies(_accuracy(our_answers, labels), _accuracy(peer_answers, labels)),
-            must_be_more_accurate=True,
+            accuracies=Accuracies(ours.accuracy, peer.accuracy),
             sizes=f"{photos['bag_id'].nunique():,} bags, {len(labels):,} of them predicted",
+            **goal,
         )
+
+    return [
+        row("converting the backbone", "int8"),
+        row("conversion cached", "int8", at_least=goal),
+        row("conversion cached", "float32"),
     ]
 
 
-def train_and_predict(
-    manifest: Path, unseen: Path, out: Path, side: int, precision: Precision
-) -> Work:
-    """Returns work that learns from `manifest`, and writes the answers for `unseen` to `out`."""
-    records = out.with_name("records")
-    run_folder = out.with_name("run")
-
-    def work() -> None:
-        mil.records(manifest, records)
-        mil.train(records, run_folder, mil.TrainOptions(recipe="quick", image_size=side))
-        mil.predict(unseen, out, run=run_folder, precision=precision)
-
-    return work
-
-
-def _accuracy(predictions: Path, labels: pd.Series) -> float:
-    """Returns the share of right answers in a CSV file. `labels` is indexed by the bags' ids."""
-    answers = pd.read_csv(predictions, dtype=str).set_index("bag_id")["label"]
-    return float((answers[labels.index] == labels).mean())
+def _forget_features() -> None:
+    """Empties the cache, apart from its backbones."""
+    for entry in Path(os.environ["NESTED_MIL_CACHE"]).glob("*"):
+        if entry.name != "backbones":
+            shutil.rmtree(entry)

@@ -16,6 +16,11 @@ def read_manifest(path: Path) -> pd.DataFrame:
     return photos.assign(path=[str(path.absolute().parent / name) for name in photos["path"]])
 
 
+def read_cases(manifest: Path) -> pd.DataFrame:
+    """Returns the table with a row a case that lies beside the manifest."""
+    return pd.read_csv(manifest.with_name("cases.csv"), dtype=str)
+
+
 def write_manifest(photos: pd.DataFrame, path: Path) -> Path:
     photos.to_csv(path, index=False)
     return path

@@ -3,15 +3,23 @@
 import multiprocessing
 import pkgutil
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import psutil
+
 Result = TypeVar("Result")
 Work = Callable[[], object]
+
+THIS_CHECKOUT = Path(__file__).parents[1]
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 # In a separate process, the work that it has prepared.
 _prepared_work: Work
@@ -22,6 +30,46 @@ class Timed(NamedTuple, Generic[Result]):
 
     seconds: float
     result: Result
+
+
+class Cost(NamedTuple):
+    """What a whole process took."""
+
+    seconds: float
+    peak_megabytes: float
+    """With its children, and without mapped files, which the system takes back when it must."""
+
+
+def command_cost(*arguments: object, checkout: Path = THIS_CHECKOUT) -> Cost:
+    """Runs `nested-mil` with these arguments, from the code in `checkout`."""
+    return python_cost("-m", "launch.main", *arguments, folder=checkout)
+
+
+def python_cost(*arguments: object, folder: Path = THIS_CHECKOUT) -> Cost:
+    """Runs Python in a folder with these arguments. If it fails, raises with all that it said."""
+    command = [sys.executable, *map(str, arguments)]
+    peak = 0
+    with tempfile.TemporaryFile("w+") as output, ThreadPoolExecutor(1) as waiter:
+        started = time.perf_counter()
+        process = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
+        ended = waiter.submit(process.wait)
+        while wait([ended], _SECONDS_BETWEEN_LOOKS).not_done:
+            peak = max(peak, _own_bytes(process))
+        seconds = time.perf_counter() - started
+        if ended.result():
+            output.seek(0)
+            raise RuntimeError(f"{' '.join(command)} failed:\n{output.read()}")
+    return Cost(seconds, peak / 1e6)
+
+
+def _own_bytes(process: psutil.Process) -> int:
+    """Returns the memory that a process and its children hold, apart from mapped files."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            memory = member.memory_info()
+            total += memory.rss - memory.shared
+    return total
 
 
 def timed(work: Callable[[], Result]) -> Timed[Result]:

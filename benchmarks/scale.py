@@ -1,88 +1,78 @@
-"""Records, an epoch and predictions for ten times the bags, each size in a new process.
+"""Every command at one size and at ten times that size, as whole processes.
 
-Photos and backbone are tiny and imports are not timed, so that what grows with the bags shows.
+Photos and backbone are tiny, so that what grows with the cases shows.
 """
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-from PIL import Image
-
-import nested_mil_tf as mil
+from benchmarks import made_up_claims
 from benchmarks.benchmark import Conditions, Row
-from benchmarks.manifests import made_up_manifest
-from benchmarks.measuring import peak_bytes, separate_process, timed
-from nested_mil_tf.backbones.catalogue import SMALL_CNN
+from benchmarks.measuring import Cost, command_cost
 
-_SIDE = 32
 _FACTOR = 10
-
-
-class _Cost(NamedTuple):
-    """What the three commands took at one size."""
-
-    seconds_by_command: dict[str, float]
-    peak_megabytes: float
+_PAPER_CASES = 500_000
+_MOST_MEGABYTES = 8000
+_TRAIN_FLAGS = (
+    "--recipe=quick",
+    "--backbone=small_cnn",
+    "--nofine_tune",
+    f"--image_size={made_up_claims.SIDE}",
+)
 
 
 def run(conditions: Conditions) -> list[Row]:
-    """Compares the time and the memory at the usual size with those at ten times the size."""
-    bags = conditions.size(1200, smoke=8)
-    usual = _measure(bags, conditions.scratch)
-    large = _measure(_FACTOR * bags, conditions.scratch)
-    by_command = ", ".join(
-        f"{command} {usual.seconds_by_command[command]:.1f} to {seconds:.1f} s"
-        for command, seconds in large.seconds_by_command.items()
-    )
-    return [
-        Row(
-            work=f"{_FACTOR} times the bags: time",
-            against="the usual size",
-            ours=sum(large.seconds_by_command.values()),
-            peer=sum(usual.seconds_by_command.values()),
-            unit="s",
-            at_most=11,
-            sizes=f"{bags:,} and {_FACTOR * bags:,} bags; {by_command}",
-        ),
-        Row(
-            work=f"{_FACTOR} times the bags: the main process's peak memory",
-            against="the usual size",
-            ours=large.peak_megabytes,
-            peer=usual.peak_megabytes,
-            unit="MB",
-            at_most=1.3,
-            sizes=f"2 photos of {_SIDE} px a bag, {SMALL_CNN} frozen",
-        ),
-    ]
+    """Compares each command's time at the two sizes, and carries its memory on to the paper's."""
+    few = conditions.size(10_000, smoke=40)
+    many = _FACTOR * few
+    costs_of_few = _command_costs(few, conditions.scratch / "few")
+    costs_of_many = _command_costs(many, conditions.scratch / "many")
+    rows = []
+    for command, small in costs_of_few.items():
+        large = costs_of_many[command]
+        megabytes_a_case = (large.peak_megabytes - small.peak_megabytes) / (many - few)
+        rows += [
+            Row(
+                work=f"`{command}`: time for {many:,} cases",
+                against=f"{few:,} cases",
+                ours=large.seconds,
+                peer=small.seconds,
+                unit="s",
+                at_most=11,
+                sizes=f"up to 3 photos of {made_up_claims.SIDE} px a case, and 4 columns",
+            ),
+            Row(
+                work=f"`{command}`: memory for {_PAPER_CASES:,} cases, by a straight line",
+                against="the goal",
+                ours=large.peak_megabytes + max(megabytes_a_case, 0) * (_PAPER_CASES - many),
+                peer=_MOST_MEGABYTES,
+                unit="MB",
+                at_most=1,
+                sizes=f"measured {small.peak_megabytes:,.0f} and {large.peak_megabytes:,.0f} MB",
+            ),
+        ]
+    return rows
 
 
-def commands_on(manifest: Path) -> Callable[[], _Cost]:
-    """Returns work that runs `records`, `train` and `predict` beside the manifest."""
-    records = manifest.with_name("records")
-    run_folder = manifest.with_name("run")
-    answers = manifest.with_name("answers.csv")
-    os.environ["NESTED_MIL_CACHE"] = str(manifest.with_name("cache"))
-    options = mil.TrainOptions(
-        recipe="quick", backbone=SMALL_CNN, image_size=_SIDE, fine_tune=False, epochs=1
-    )
-
-    def work() -> _Cost:
-        seconds = {
-            "records": timed(lambda: mil.records(manifest, records)).seconds,
-            "train": timed(lambda: mil.train(records, run_folder, options)).seconds,
-            "predict": timed(lambda: mil.predict(manifest, answers, run=run_folder)).seconds,
-        }
-        return _Cost(seconds, peak_bytes("self") / 1e6)
-
-    return work
-
-
-def _measure(bags: int, scratch: Path) -> _Cost:
-    """Returns the commands' cost in a new process, for so many bags of two photos of noise."""
-    noise = np.random.default_rng(bags).integers(256, size=(2 * bags, _SIDE, _SIDE), dtype=np.uint8)
-    manifest = made_up_manifest(map(Image.fromarray, noise), scratch / str(bags))
-    with separate_process("benchmarks.scale:commands_on", manifest) as commands:
-        return commands()
+def _command_costs(count: int, folder: Path) -> dict[str, Cost]:
+    """Runs the commands in their weekly order, on so many cases and a tenth more that are new."""
+    os.environ["NESTED_MIL_CACHE"] = str(folder / "cache")
+    known = made_up_claims.write_claims(count, folder / "known")
+    new = made_up_claims.write_claims(count // 10, folder / "new", first_id=count)
+    records = folder / "records"
+    run_flag = f"--run={folder}/run"
+    memory = f"--memory={folder}/memory"
+    commands = {
+        "records": [*known, *made_up_claims.SOURCE_FLAGS, f"--out={records}"],
+        "inspect": [f"--records={records}"],
+        "train": [f"--records={records}", run_flag, *_TRAIN_FLAGS],
+        "evaluate": [run_flag],
+        "audit": [run_flag],
+        "export": [run_flag, f"--out={folder}/export"],
+        "predict": [run_flag, *new, memory, f"--out={folder}/answers.csv"],
+        "forget": [memory, f"--bag_ids=c{count}"],
+        "records --append": [*new, f"--out={records}"],
+        "train --seed=1": [f"--records={records}", f"--run={folder}/second", *_TRAIN_FLAGS],
+        "compare": [run_flag, f"--new_run={folder}/second"],
+    }
+    return {name: command_cost(*name.split(), *flags) for name, flags in commands.items()}

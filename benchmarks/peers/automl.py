@@ -21,7 +21,7 @@ from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
 from benchmarks.manifests import read_manifest
-from benchmarks.peers.photos import decoded_batches
+from benchmarks.peers.photos import decoded_batches, scaled
 
 _COLUMNS = [
     "title",
@@ -86,7 +86,7 @@ def main() -> None:
 def _embed(model: torch.nn.Module, paths: list[str], side: int) -> np.ndarray:
     """Returns [photos, 2 * width]: the class token beside the mean of the patches' tokens."""
     batches = []
-    for pixels in decoded_batches(paths, side, _BATCH_SIZE):
+    for pixels in map(scaled, decoded_batches(paths, side, _BATCH_SIZE)):
         tokens = model(pixels.to(model.dtype)).last_hidden_state.float()
         batches.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
     return torch.cat(batches).numpy()

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from benchmarks.measuring import Work
-from benchmarks.peers.photos import decoded_batches
+from benchmarks.peers.photos import decoded_batches, scaled
 
 _WIDTH = 384
 _HEADS = 6
@@ -49,7 +49,7 @@ def embeddings_of(paths: Sequence[str], side: int, precision: str) -> Work:
     @torch.inference_mode()
     def work() -> None:
         for pixels in decoded_batches(paths, side, _BATCH_SIZE):
-            patch_tokens = patches(pixels.to(dtype)).flatten(2).transpose(1, 2)
+            patch_tokens = patches(scaled(pixels).to(dtype)).flatten(2).transpose(1, 2)
             tokens = nn.functional.pad(patch_tokens, (0, 0, 1, 0))  # The class token comes first.
             blocks(tokens + positions).mean(dim=1)
 

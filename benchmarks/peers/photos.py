@@ -22,9 +22,9 @@ def decoded(paths: Iterable[str], side: int) -> torch.Tensor:
 
 
 def decoded_batches(paths: Sequence[str], side: int, batch_size: int) -> Iterator[torch.Tensor]:
-    """Yields the files' pixels as `scaled` gives them, a batch at a time."""
+    """Yields the files' pixels as `decoded` gives them, a batch at a time."""
     for start in range(0, len(paths), batch_size):
-        yield scaled(decoded(paths[start : start + batch_size], side))
+        yield decoded(paths[start : start + batch_size], side)
 
 
 def scaled(pixels: torch.Tensor) -> torch.Tensor:

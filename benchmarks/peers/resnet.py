@@ -4,6 +4,7 @@ It is written out, under the names of timm's weights, because timm needs torchvi
 which does not load beside every build of PyTorch.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -11,6 +12,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from benchmarks.peers.photos import scaled
 
 _WEIGHTS = "timm/resnet18.a1_in1k"
 WIDTH = 512
@@ -64,3 +67,20 @@ def resnet18() -> nn.Sequential:
         if weight.ndim == 4:
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
     return net
+
+
+def resnet18_features(dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Returns a function from uint8 [photos, side, side, 3] to float32 [photos, width].
+
+    The features are the means of the last two stages' maps, side by side.
+    """
+    net = resnet18().to(dtype)
+    lower_stages = net[:-1]
+    last_stage = net[-1]
+
+    def features(pixels: torch.Tensor) -> torch.Tensor:
+        middle = lower_stages(scaled(pixels).to(dtype))
+        means = [maps.float().mean(dim=(2, 3)) for maps in (last_stage(middle), middle)]
+        return torch.cat(means, dim=1)
+
+    return features
