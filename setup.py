@@ -36,6 +36,7 @@ setup(
         "ai-edge-litert",
         "chardet>=7.8",
         "filelock>=4.7",  # it checks that a lock file was not removed meanwhile
+        "google-crc32c",
         "huggingface_hub>=2.8",  # keras-hub needs it and does not say so
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "jinja2",
@@ -51,6 +52,7 @@ setup(
         "pandas",
         "pillow>=12",  # wheels before 11.3 read no AVIF
         "pillow-heif>=1.8",  # its wheels bundle libheif, which is unsafe before 1.23.4
+        "protobuf",
         "pyarrow",
         "regex",
         "safetensors",

@@ -84,13 +84,13 @@ def test_every_part_of_a_library_imports_only_from_those_before_it(library):
     assert backwards == []
 
 
-def test_reading_a_source_an_index_and_a_run_imports_no_tensorflow():
+def test_reading_a_source_records_and_a_run_imports_no_tensorflow():
     script = """
 import sys
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.sources import read_source
 run = RunFolder("tests/stored/v1/nested/run")
-assert run.targets[0].training()["phases"] and run.records().entries
+assert run.targets[0].training()["phases"] and run.records().read(0).photos
 assert read_source("tests/stored/v1/nested/data").bags
 assert read_source("tests/stored/v1/miml/data").bags
 sys.exit("tensorflow" in sys.modules)

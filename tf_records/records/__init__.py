@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -328,13 +330,24 @@ class Records:
         """Returns what `read_case` does, for any entry, even an old one of `entry_history`."""
         return _with_content(entry, self._read_example(entry))
 
+    def read_photos(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Yields each row's encoded photo. Rows of one bag that follow each other share a read."""
+        bags, _ = self.locate(rows)
+        places = zip(bags.tolist(), self.positions_in_record(rows).tolist(), strict=True)
+        for bag, places_in_bag in groupby(places, key=itemgetter(0)):
+            photos = tf_example.parse_photos(self._read_record(self.entries[bag]))
+            yield from (photos[position] for _, position in places_in_bag)
+
     def _read_example(self, entry: Entry) -> Bag:
-        """Reads a case from its shard. Raises InputError if the bytes have changed."""
+        return replace(tf_example.parse(self._read_record(entry)), targets=entry.targets)
+
+    def _read_record(self, entry: Entry) -> bytes:
+        """Returns a case's bytes in its shard. Raises InputError if they have changed."""
         path = storage.join(self.folder, entry.shard)
         record = storage.read_range(path, entry.offset, entry.length)
         if zlib.crc32(record) != entry.checksum:
             raise storage.damaged(path, f"case {entry.id!r} does not match its checksum")
-        return replace(tf_example.parse(record), targets=entry.targets)
+        return record
 
 
 def configuration_name(sub_bags: Sequence[str], present: Sequence[bool]) -> str:

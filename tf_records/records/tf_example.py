@@ -4,12 +4,13 @@ The example holds a case's id, instances and captions, and the labels of the ann
 else is in the index. Its bytes are part of the records' fingerprint, so they must not change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tf_records.bag import ANNOTATED_TARGET, Bag, Box, Photo, Vectors, labels_in
+from tf_records.records.example_message import Example
 
 # A file name that is not UTF-8 reaches Python with lone surrogates in it.
 _KEEP_SURROGATES = "surrogatepass"
@@ -50,13 +51,13 @@ def serialise(bag: Bag) -> bytes:
         "vectors/count": _integers(len(part.values) for part in bag.vectors),
         "vectors/float32": _blobs(part.values.astype("<f4").tobytes() for part in bag.vectors),
     }
-    example = _example_class()(features={"feature": features})
+    example = Example(features={"feature": features})
     return example.SerializeToString(deterministic=True)
 
 
 def parse(record: bytes) -> Bag:
     """Returns the bag that `serialise` stored, whose one target is the annotated one."""
-    features = _example_class().FromString(record).features.feature
+    features = Example.FromString(record).features.feature
     is_labelled = features["labelled"].int64_list.value[0]
     labels = _read_texts(features["labels"]) if is_labelled else None
     return Bag(
@@ -66,6 +67,11 @@ def parse(record: bytes) -> Bag:
         vectors=_read_vectors(features),
         captions=_read_texts(features["captions"]),
     )
+
+
+def parse_photos(record: bytes) -> Sequence[bytes]:
+    """Returns only the encoded photos, which is several times as fast as `parse`."""
+    return Example.FromString(record).features.feature["photo/encoded"].bytes_list.value
 
 
 def _read_photos(features: Any) -> tuple[Photo, ...]:
@@ -117,13 +123,6 @@ def _read_texts(feature: Any) -> tuple[str, ...]:
 
 def _read_corners(feature: Any) -> np.ndarray:
     return np.array(feature.float_list.value, np.float32).reshape(-1, 4)
-
-
-def _example_class() -> Any:
-    """Returns tf.train.Example. Only this imports TensorFlow, so an index is read without it."""
-    import tensorflow as tf
-
-    return tf.train.Example
 
 
 def _blobs(values: Iterable[bytes]) -> _Feature:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.tf_records.builders import alternating_bags, records_of, vector_bag
+from tests.tf_records.builders import alternating_bags, photo_bag, records_of, vector_bag
 from tf_records.errors import InputError
 from tf_records.records import Records, tf_example
 from tf_records.records.revisions import DESCRIPTION_FILE, INDEX_FILE
@@ -47,6 +47,14 @@ def test_rows_number_instances_by_bag_and_then_sub_bag(records):
     assert bags.tolist() == [0, 0, 0, 1, 1, 1, 2, 2]
     assert sub_bags.tolist() == [0, 1, 1, 1, 1, 1, 0, 0]
     assert [part.sub_bag for part in records.read(0).vectors] == ["front", "side"]
+
+
+def test_photos_are_read_by_row_in_any_order(folder):
+    records = records_of(folder, alternating_bags(photo_bag, COUNTS, split=None))
+    stored = [photo.content for bag in records.read_all(np.arange(3)) for photo in bag.photos]
+    rows = np.array([7, 0, 2, 2, 4, 1])
+    assert list(records.read_photos(rows)) == [stored[row] for row in rows]
+    assert list(records.read_photos(rows[:0])) == []
 
 
 def test_unknown_and_unsure_labels_are_left_out(folder):

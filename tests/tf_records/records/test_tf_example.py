@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.tf_records.builders import noise_photo, vector_bag
 from tf_records.bag import Bag, Box
@@ -49,3 +50,11 @@ def test_a_file_name_that_is_not_utf_8_survives():
     name = b"caf\xe9.jpg".decode(errors="surrogateescape")
     read = stored_and_read(Bag(name, ((),), (replace(noise_photo("p"), name=name),)))
     assert (read.id, read.photos[0].name) == (name, name)
+
+
+def test_the_bytes_are_those_of_tensorflows_own_class(monkeypatch):
+    marked = noise_photo("p", "side", boxes=(Box("dent", (0, 0.25, 0.5, 1)),))
+    bags = [Bag("x", (("dent",),), (marked, noise_photo("q"))), vector_bag("y", {"front": 3})]
+    ours = [tf_example.serialise(bag) for bag in bags]
+    monkeypatch.setattr(tf_example, "Example", tf.train.Example)
+    assert ours == [tf_example.serialise(bag) for bag in bags]
