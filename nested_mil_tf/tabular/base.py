@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.layers.arrays import Array, namespace_of, one_hot
 from tf_records.schema import Column
 
 if TYPE_CHECKING:
@@ -116,7 +116,6 @@ def no_features(numbers: Array) -> Array:
     return xp.zeros([xp.shape(numbers)[0], 0], np.float32)
 
 
-def one_hot(positions: Array, width: int) -> Array:
+def indicators(positions: Array, width: int) -> Array:
     """Returns float32 [cases, width] for int32 `positions`. One out of range gives zeros."""
-    is_chosen = positions[:, None] == np.arange(width, dtype=np.int32)
-    return namespace_of(positions).astype(is_chosen, np.float32)
+    return namespace_of(positions).astype(one_hot(positions, width), np.float32)

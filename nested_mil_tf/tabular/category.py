@@ -14,7 +14,7 @@ from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.layers.text import folded, folded_text, positions_in, shortened
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tabular.base import Coding, one_hot
+from nested_mil_tf.tabular.base import Coding, indicators
 from tf_records.schema import Column
 
 _MOST_NAMES = 512
@@ -95,12 +95,12 @@ class Category(Coding):
 
     def features(self, numbers: Array) -> Array:
         """Returns each name's one-hot vector less its training mean. A number of -1 gives zeros."""
-        centred = one_hot(numbers, self.width) - np.array(self.shares, np.float32)
+        centred = indicators(numbers, self.width) - np.array(self.shares, np.float32)
         return namespace_of(numbers).where(numbers[:, None] >= 0, centred, 0.0)
 
     def tree_features(self, numbers: Array) -> Array:
         """Returns one-hot features for the few commonest names alone."""
-        return one_hot(numbers, min(self.width, _MOST_NAMES_FOR_TREES))
+        return indicators(numbers, min(self.width, _MOST_NAMES_FOR_TREES))
 
     def is_unknown(self, numbers: Array) -> Array:
         """Marks the names that training did not keep, and blanks."""

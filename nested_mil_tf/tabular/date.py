@@ -10,7 +10,7 @@ import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import tf
-from nested_mil_tf.tabular.base import Coding, no_marks, one_hot
+from nested_mil_tf.tabular.base import Coding, indicators, no_marks
 from nested_mil_tf.tabular.graph_grammar import (
     UNREADABLE,
     choose_reading,
@@ -120,7 +120,7 @@ def _days_since_1970(iso_date: str) -> float:
 def _cycles(days: Array, has_seasons: bool) -> Array:
     """Returns float32 [cases, 7 or 11]: the one-hot weekday, then any seasons' waves."""
     xp = namespace_of(days)
-    weekdays = _WEEKDAY_AMPLITUDE * one_hot(xp.astype((days + _THURSDAY) % 7, np.int32), 7)
+    weekdays = _WEEKDAY_AMPLITUDE * indicators(xp.astype((days + _THURSDAY) % 7, np.int32), 7)
     if not has_seasons:
         return weekdays
     part_of_year = xp.astype(days / _DAYS_A_YEAR % 1, np.float32)
