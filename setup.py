@@ -46,7 +46,7 @@ setup(
         "matplotlib",
         "msgspec",
         "narwhals",
-        "numpy",
+        "numpy>=2.2",
         "opencv-python-headless",
         "openpyxl>=3.1,<3.2",
         "pandas",

@@ -13,7 +13,7 @@ from nested_mil_tf.methods.member import build_member
 from nested_mil_tf.runs.run_folder import CHECKPOINT_FILE
 from nested_mil_tf.train_loop.board import Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint
-from nested_mil_tf.train_loop.network import Network
+from nested_mil_tf.train_loop.network import KerasNetwork
 from nested_mil_tf.train_loop.phase import Phase
 from nested_mil_tf.train_loop.steps import Steps
 from nested_mil_tf.train_loop.trial import Trial
@@ -29,7 +29,7 @@ def records_of(photos: pd.DataFrame, scratch: Path) -> Records:
     return Records(str(scratch / "records"))
 
 
-def open_trial(records: Records, config: ModelConfig, scratch: Path) -> tuple[Network, Trial]:
+def open_trial(records: Records, config: ModelConfig, scratch: Path) -> tuple[KerasNetwork, Trial]:
     """Returns an untrained network, and a trial that trains on every bag and holds none out."""
     bags = records.labelled(*SPLITS)
     no_bags = bags[:0]

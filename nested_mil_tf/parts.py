@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.layers.pooling import AttentionPooling, MaxPooling, MeanPooling, weighted_mean
+from nested_mil_tf.layers.pooling import weighted_mean
+from nested_mil_tf.layers.pooling_layers import AttentionPooling, MaxPooling, MeanPooling
 from nested_mil_tf.methods.miml import losses
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import Stream

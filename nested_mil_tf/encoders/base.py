@@ -24,6 +24,7 @@ from nested_mil_tf.encoders.feature_store import FeatureStore
 from tf_records.bag import Bag
 from tf_records.errors import InputError, listing
 from tf_records.pipeline.batch_plans import BatchPlan
+from tf_records.pipeline.loaded import LoadedBatch
 from tf_records.records import Records
 from tf_records.schema import Schema
 from tf_records.tables.table import column_key
@@ -32,10 +33,8 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
-    from tf_records.pipeline.dataset import LoadedBatch
-
 Tensors: TypeAlias = Mapping[str, "tf.Tensor"]
-InstanceLoader: TypeAlias = Callable[[Sequence[BatchPlan]], Iterable["LoadedBatch"]]
+InstanceLoader: TypeAlias = Callable[[Sequence[BatchPlan]], Iterable[LoadedBatch]]
 """Loads the instances [instances, ...] of each planned batch, and fills its slots."""
 ExtrasLoader: TypeAlias = Callable[[BatchPlan], Mapping[str, np.ndarray]]
 """Gives, by name, what a planned batch has beside its instances, such as region proposals."""

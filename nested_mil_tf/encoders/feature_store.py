@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.storage import cache_folder
-from tf_records.pipeline.batch_plans import CENTRE, BatchPlan
-
-if TYPE_CHECKING:
-    from tf_records.pipeline.dataset import LoadedBatch
+from tf_records.pipeline.batch_plans import CENTRE, BatchPlan, fill_rule
+from tf_records.pipeline.loaded import LoadedBatch
 
 
 class RowFeatures(NamedTuple):
@@ -59,11 +57,12 @@ class FeatureStore:
 
         The slots that a view's instances leave open are filled first, by `filled_plans`.
         """
-        # These import TensorFlow, which the methods above do without.
-        from tf_records.pipeline.dataset import LoadedBatch
-        from tf_records.pipeline.fill import filled_plans
+        filled: Iterable[BatchPlan] = plans
+        if fill_rule(plans):
+            from tf_records.pipeline.fill import filled_plans  # It imports TensorFlow.
 
-        return (LoadedBatch(self.fetch(plan), plan.slots) for plan in filled_plans(plans))
+            filled = filled_plans(plans)
+        return (LoadedBatch(self.fetch(plan), plan.slots) for plan in filled)
 
     def _compute_all(self, crop: int) -> np.ndarray:
         """Returns one crop's features of all the rows, mapped from a temporary file."""

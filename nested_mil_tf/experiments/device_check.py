@@ -14,12 +14,13 @@ from nested_mil_tf.layers.devices import existing_devices
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import NeutralSolver
-from nested_mil_tf.train_loop.placement import Placement, Replicas
+from nested_mil_tf.train_loop.placement import Placement
+from nested_mil_tf.train_loop.replicas import Replicas
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.bag import SPLITS
 from tf_records.pipeline.batch_plans import row_plan
-from tf_records.pipeline.parallel import HOST
+from tf_records.pipeline.loaded import HOST
 from tf_records.records import Records
 from tf_records.rendering.demo_objects import CASES_FILE, write_demo_manifest
 from tf_records.sources import SourceOptions, read_source

@@ -64,7 +64,7 @@ class _NumPyNamespace:
 
     def l2_normalize(self, values: np.ndarray) -> np.ndarray:
         """Scales each row, along the last axis, to a length of 1. Zeros stay zeros."""
-        squared_lengths = np.square(values).sum(axis=-1, keepdims=True)
+        squared_lengths = np.vecdot(values, values)[..., None]
         return values / np.sqrt(np.maximum(squared_lengths, _LEAST_SQUARED_LENGTH))
 
     def largest(self, values: np.ndarray, count: int) -> np.ndarray:
@@ -183,6 +183,9 @@ class _TensorFlowNamespace:
 
     def unstack(self, values: tf.Tensor, axis: int) -> list[tf.Tensor]:
         return tf.unstack(values, axis=axis)
+
+    def vecmat(self, weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(weights[..., None] * values, axis=-2)
 
     def with_shape(self, values: tf.Tensor, shape: Sequence[int | None]) -> tf.Tensor:
         return tf.ensure_shape(values, shape)

@@ -4,14 +4,14 @@ Each sub-bag's tower, with its pooling, has a device, and the head has another: 
 three sub-bags.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import keras
-import tensorflow as tf
-
+from nested_mil_tf.lazy_imports import tf
 from tf_records.errors import InputError
 
 Result = TypeVar("Result")
@@ -83,28 +83,3 @@ def _short_name(name: str) -> str:
     last_part = name.strip().upper().rpartition("/")[2]
     kind_and_number = last_part.split(":")[-2:]
     return ":".join(kind_and_number)
-
-
-class OnDevice(keras.layers.Layer):
-    """Runs a layer on a device: `tf.device` around a functional graph places only variables."""
-
-    def __init__(self, layer: keras.Layer, device: str) -> None:
-        super().__init__(autocast=False)
-        self.layer = layer
-        self.device = device
-        self.built = True
-
-    def call(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
-        with tf.device(self.device):
-            return self.layer(*inputs, training=training)
-
-    def compute_output_spec(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
-        """Gives the wrapped layer's output shape. Keras passes all of `call`'s arguments."""
-        return self.layer.compute_output_spec(*inputs)
-
-
-def call_on(device: str | None, layer: keras.Layer, *inputs: Any) -> Any:
-    """Calls `layer` in a functional graph so that it computes on `device`, if one is given."""
-    if device:
-        return OnDevice(layer, device)(list(inputs))
-    return layer(*inputs)

@@ -1,4 +1,4 @@
-"""Centring and scaling features by training statistics, inside the model."""
+"""Centring and scaling features by training statistics, as a Keras layer."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-_SHARE_OF_MEAN_DEVIATION = 0.1
+from nested_mil_tf.layers.scaling import Standardising
 
 
 class Standardiser(keras.layers.Layer):
-    """Computes (features - mean) * gain over [..., width]. It changes nothing until adapted."""
+    """Holds a `Standardising` of [..., width] in variables. It changes nothing until adapted."""
 
     def __init__(self, width: int) -> None:
         super().__init__(autocast=False)
@@ -19,29 +19,9 @@ class Standardiser(keras.layers.Layer):
         self.built = True
 
     def adapt(self, batches: Iterable[np.ndarray], same_units: bool) -> None:
-        """Sets the mean and the gain, 1 / deviation, in one pass over batches [instances, width].
-
-        A feature that does not vary gets a gain of 0. Where features have the `same_units`, as a
-        backbone's do, one that barely varies is noise. A tenth of the mean deviation is then added
-        to each deviation, so that such a feature is not blown up to the size of the others.
-        """
-        # Sums are taken about the first instance, lest a large mean swamp a small variance.
-        origin = None
-        count, total, total_of_squares = 0, 0.0, 0.0
-        for batch in batches:
-            values = np.asarray(batch, np.float64)
-            if origin is None:
-                origin = values[0]
-            count += len(values)
-            total += (values - origin).sum(axis=0)
-            total_of_squares += np.square(values - origin).sum(axis=0)
-        mean_offset = np.divide(total, count)
-        deviation = np.sqrt(np.maximum(total_of_squares / count - np.square(mean_offset), 0))
-        if same_units:
-            deviation += _SHARE_OF_MEAN_DEVIATION * deviation.mean()
-        self.mean.assign(origin + mean_offset)
-        self.gain.assign(np.divide(1, deviation, np.zeros_like(deviation), where=deviation > 0))
+        """Sets the mean and the gain to those that `Standardising.fitted` finds."""
+        self.set_weights(Standardising.fitted(batches, same_units))
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         dtype = features.dtype
-        return (features - tf.cast(self.mean, dtype)) * tf.cast(self.gain, dtype)
+        return Standardising(tf.cast(self.mean, dtype), tf.cast(self.gain, dtype))(features)

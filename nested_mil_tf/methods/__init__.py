@@ -1,7 +1,7 @@
-"""The methods, a folder each. Their configs import no TensorFlow, so that `--help` is quick.
+"""The methods, a folder each. Their configs import little, so that `--help` is quick.
 
 A method's folder has a config.py with its settings, and a method.py whose `METHOD` answers all
-that base.py lets shared code ask.
+that base.py lets shared code ask. It imports TensorFlow only when it is asked for a Keras network.
 """
 
 import importlib
@@ -24,7 +24,7 @@ CONFIGS: dict[str, type[ModelConfig]] = {
 
 
 def method_named(name: str) -> "Method":
-    """Returns the method with this key in `CONFIGS`. Importing it imports TensorFlow."""
+    """Returns the method with this key in `CONFIGS`."""
     return importlib.import_module(f"{__name__}.{name}.method").METHOD
 
 

@@ -1,21 +1,26 @@
 """What shared code may ask of a method."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from nested_mil_tf.backbones.catalogue import BackboneSpec
 from nested_mil_tf.config import AnyConfig
 from nested_mil_tf.encoders.base import Encoder, Input
 from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.scaling import Standardising
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.train_loop.network import Network
-from nested_mil_tf.train_loop.phase import Phase
-from nested_mil_tf.train_loop.trial import Trial
+from nested_mil_tf.train_loop.network import KerasNetwork, LinearProbeNetwork, Network
 from tf_records.records import Entry, Records
+
+if TYPE_CHECKING:
+    from nested_mil_tf.train_loop.phase import Phase
+    from nested_mil_tf.train_loop.trial import Trial
 
 Settings = dict[str, Any]
 """Some of a config's fields, by name. The config refuses a name that it does not have."""
@@ -67,8 +72,29 @@ class Method(ABC, Generic[AnyConfig]):
         task: Task,
         sub_bags: Sequence[str],
         devices: Devices,
+    ) -> KerasNetwork:
+        """Returns a new, untrained network on what `encoder` gives. This imports TensorFlow."""
+
+    def has_array_form(self, config: AnyConfig) -> bool:
+        """Whether the config's trained network can run on NumPy arrays, without TensorFlow."""
+        return False
+
+    def array_network(
+        self,
+        config: AnyConfig,
+        encoder: Encoder,
+        task: Task,
+        sub_bags: Sequence[str],
+        weights: Arrays,
     ) -> Network:
-        """Returns a new, untrained network on what `encoder` gives."""
+        """Returns the network of these stored weights, for a config that `has_array_form`."""
+        raise NotImplementedError
+
+    def unsolved_probe(
+        self, config: AnyConfig, sub_bags: Sequence[str], standardising: Standardising
+    ) -> LinearProbeNetwork:
+        """Returns the network without its head, for a config that `is_linear_probe`."""
+        raise NotImplementedError
 
     @abstractmethod
     def phases(self, network: Any, trial: Trial[AnyConfig]) -> Iterable[Phase]:

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.methods import method_named, read_config
+from nested_mil_tf.storage.weights import Arrays, Weights
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.train_loop.network import Network
+from nested_mil_tf.train_loop.network import KerasNetwork, Network
 from tf_records import storage
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,12 @@ class MemberSpec:
 
 
 @dataclass(frozen=True)
-class Member:
+class Member(Generic[AnyNetwork]):
     """A config with its encoder and network. A model adds up the scores of one or more members."""
 
     config: ModelConfig
     encoder: Encoder
-    network: Network
+    network: AnyNetwork
 
 
 def build_member(
@@ -57,8 +60,21 @@ def build_member(
     task: Task,
     sub_bags: Sequence[str],
     devices: Devices | None = None,
-) -> Member:
-    """Returns a member with a new, untrained network of the config's method."""
+) -> Member[KerasNetwork]:
+    """Returns a member with a new, untrained Keras network of the config's method."""
     method = method_named(config.method)
     network = method.network(config, encoder, task, sub_bags, devices or Devices())
     return Member(config, encoder, network)
+
+
+def trained_member(
+    config: ModelConfig, encoder: Encoder, task: Task, sub_bags: Sequence[str], weights: Arrays
+) -> Member[Network]:
+    """Returns a member with these stored weights: on arrays if it can be, and else in Keras."""
+    method = method_named(config.method)
+    if method.has_array_form(config):
+        network = method.array_network(config, encoder, task, sub_bags, weights)
+        return Member(config, encoder, network)
+    member = build_member(config, encoder, task, sub_bags)
+    Weights(member.network.variables).restore(weights)
+    return member

@@ -47,15 +47,20 @@ class Weights:
 
     def restore(self, state: Arrays) -> None:
         """Assigns the arrays to their variables, and refuses any other names or shapes."""
-        state = version_1.with_names(state, list(self.variables))
-        stored = {name: tuple(array.shape) for name, array in state.items()}
-        needed = {name: tuple(variable.shape) for name, variable in self.variables.items()}
-        for name in [*needed, *stored]:
-            if stored.get(name) != needed.get(name):
-                raise InputError(
-                    f"The stored weights do not fit their network: {name!r} is "
-                    f"{stored.get(name, 'absent')} in the file and {needed.get(name, 'absent')} in "
-                    "the network. Restore the run folder from a copy, or train again."
-                )
-        for name, variable in self.variables.items():
-            variable.assign(state[name])
+        shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
+        for name, array in checked_weights(state, shapes).items():
+            self.variables[name].assign(array)
+
+
+def checked_weights(stored: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
+    """Returns stored weights by their names, and refuses any that do not have these `shapes`."""
+    weights = version_1.with_names(stored, list(shapes))
+    found = {name: tuple(array.shape) for name, array in weights.items()}
+    for name in [*shapes, *found]:
+        if found.get(name) != shapes.get(name):
+            raise InputError(
+                f"The stored weights do not fit their network: {name!r} is "
+                f"{found.get(name, 'absent')} in the file and {shapes.get(name, 'absent')} in "
+                "the network. Restore the run folder from a copy, or train again."
+            )
+    return weights

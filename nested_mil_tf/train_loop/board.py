@@ -1,13 +1,14 @@
 """What a trial tells TensorBoard."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from tensorboard.compat.proto.summary_pb2 import Summary
 
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.train_loop.checkpoint import Progress
 
 _log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ class Board:
         TensorBoard's step is the number of epochs in all `phases` so far. The solver's figures are
         also added to the epoch's own in `phases`, so the checkpoint keeps them.
         """
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
         epochs_so_far = sum(len(progress.epochs) for progress in phases.values())
         figures = phases[phase].epochs[-1]
         if self._writer is None:

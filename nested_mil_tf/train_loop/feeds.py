@@ -1,15 +1,17 @@
 """From planned batches to the tensors that a step takes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.encoders.base import ExtrasLoader, InstanceLoader
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks import Task
 from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.parallel import HOST
+from tf_records.pipeline.loaded import HOST
 from tf_records.records import Records
 
 

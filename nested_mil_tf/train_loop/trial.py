@@ -1,10 +1,11 @@
 """One config trained on one fold: its state, and what it shares with the config's other folds."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import TYPE_CHECKING, Generic
 
-import keras
 import numpy as np
 
 from nested_mil_tf.config import AnyConfig
@@ -14,6 +15,9 @@ from nested_mil_tf.train_loop.board import Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint
 from nested_mil_tf.train_loop.workspace import Made, Memo, Workspace
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    import keras
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.train_loop.placement import Placement
 from tf_records.pipeline.batch_plans import BatchPlan
-from tf_records.pipeline.dataset import LoadedBatch
+from tf_records.pipeline.loaded import LoadedBatch
 from tf_records.records import Records
 from tf_records.splitting.folds import FoldAssignment
 

@@ -5,7 +5,6 @@ To summarise a bag is to pool its instances' features into one row. A `summary` 
 """
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
@@ -32,7 +31,7 @@ def fit_feature_pooling(workspace: Workspace, encoder: Encoder, bags: np.ndarray
     records = workspace.records
     plans = whole_bag_plans(records, with_instances(records, bags), FEATURES_PER_BATCH)
     batches = (batch.instances for batch in workspace.instances(encoder)(plans))
-    return FeaturePooling.fitted(batches, encoder.feature_width, encoder.same_units)
+    return FeaturePooling.fitted(batches, encoder.same_units)
 
 
 def summarise_bags(
@@ -45,7 +44,7 @@ def summarise_bags(
     if has_instances.any():
         plans = whole_bag_plans(records, bags[has_instances], FEATURES_PER_BATCH)
         batches = [
-            summary.of_bags(tf.constant(features), tf.constant(slots)).numpy()
+            summary.of_bags(features, slots)
             for features, slots in workspace.instances(encoder)(plans)
         ]
         pooled[has_instances] = np.concatenate(batches)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from nested_mil_tf.inference.held_out import save_edited_copies
 from nested_mil_tf.inference.model import TargetModel
@@ -161,9 +160,8 @@ def _sample_bags(runner: TrialRunner, bags: np.ndarray, seed: int) -> np.ndarray
 def _embed(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Iterator[_Instances]:
     """Yields, in batches, what each instance of these bags looks like to the trial's network."""
     network, data = runner.opened(trial)
-    for plan, batch in data.embedded(network, bags):
+    for plan, features in data.instance_features(network, bags):
         row_bags, _ = runner.records.locate(plan.rows)
-        features = network.instance_features(tf.constant(batch.instances), batch.extras).numpy()
         yield _Instances(row_bags, features)
 
 

@@ -152,9 +152,9 @@ def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTag
     one_hot = (row_views[:, None] == views).astype(np.float32)
     targets = Targets.unweighted(OneLabel(views), Truth(one_hot, np.ones_like(one_hot)))
     features = features_of_rows(records, encoder, rows)
-    summary = FeaturePooling.fitted([features], encoder.feature_width, encoder.same_units)
+    summary = FeaturePooling.fitted([features], encoder.same_units)
     folds = [fold for fold in workspace.folds.for_out_of_fold_fit(row_bags) if len(fold[0])]
-    fit = LinearLearner().fit(summary.of_instances(features).numpy(), targets, folds)
+    fit = LinearLearner().fit(summary.of_instances(features), targets, folds)
 
     accuracy = None
     if folds:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.inference.held_out import save_held_out
 from nested_mil_tf.inference.model_files import save_model, stored_configs
 from nested_mil_tf.inference.policy_changes import settle_review_share
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.methods.named_classes import unlabelled_pool
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.runs.run_folder import RECORDS_FOLDER, RunFolder, TargetFolder

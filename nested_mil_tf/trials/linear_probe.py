@@ -1,25 +1,24 @@
 """The linear probe: a linear head on frozen features, solved for all folds at once.
 
-The network pools the bags into one matrix, a learner solves on that, and the solution goes back
-into the network's head whenever the network is needed. Nothing is written.
+The network pools the bags into one matrix, a learner solves on that, and the solution becomes
+the network's head. It all runs on NumPy arrays, and nothing is written.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.encoders.class_vectors import class_vectors
+from nested_mil_tf.layers.scaling import Standardising
 from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.class_names import ClassNameLearner, zero_shot_model
 from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.targets import Targets
-from nested_mil_tf.storage.weights import Arrays, Weights
-from nested_mil_tf.train_loop.feeds import Batch, trace_for_any_size
+from nested_mil_tf.methods import method_named
+from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.train_loop.network import LinearProbeNetwork
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import TrialData
@@ -31,36 +30,17 @@ _BAGS_A_BATCH = 256
 _MOST_BAGS_TO_CENTRE_ON = 2000
 
 
-@dataclass(frozen=True)
-class LinearProbe:
-    """The weights of a network whose head was solved for."""
-
-    frozen_weights: Arrays
-    """The network's variables before its head is set. They hold the features' statistics."""
-    head: Linear
-
-    def load_into(self, network: LinearProbeNetwork) -> None:
-        """Gives these weights to the network. Its graphs for each set of views share them."""
-        Weights(network.variables).restore(self.frozen_weights)
-        network.set_head(self.head.kernel, self.head.bias)
-
-
-def fit_linear_probe(
-    network: LinearProbeNetwork, trial: Trial, folds: Sequence[Fold]
-) -> Fit[LinearProbe]:
+def fit_linear_probe(trial: Trial, folds: Sequence[Fold]) -> Fit[Arrays]:
     """Solves for a head on all of `trial.train`, which is sorted, and for one on each fold of it.
 
+    Each model that comes back is all the weights of a network, by their stored names.
     The folds, and the out-of-fold scores that come back, name bags of the records. The learner gets
     one row for each bag as it is, and then augmented copies, with photos and views hidden or
     mirrored. Copies are trained on, and never held out.
     """
     workspace = trial.workspace
     bags = trial.train
-    # Zero-shot scores need the statistics of the unlabelled cases too.
-    statistics_bags = workspace.bags if trial.config.uses_class_names else bags
-    statistics_data = TrialData(replace(trial, train=statistics_bags))
-    network.standardise(list(statistics_data.sample_features(network)))
-
+    network = _unsolved_network(trial)
     plans = [*TrialData(trial).whole_bag_plans(bags), *_augmented_plans(trial)]
     features = _pooled_features(network, trial, plans)
     row_bags = np.concatenate([bags[:0], *(plan.bags for plan in plans)])
@@ -75,18 +55,30 @@ def fit_linear_probe(
 
     # On several machines, every worker takes the chief's solution, so that all have the same model.
     broadcast_from_chief = workspace.placement.broadcast_from_chief
-    frozen_weights = Weights(network.variables).state()
 
-    def as_probe(head: Linear) -> LinearProbe:
-        return LinearProbe(
-            frozen_weights,
-            Linear(broadcast_from_chief(head.kernel), broadcast_from_chief(head.bias)),
-        )
+    def weights_with(head: Linear) -> Arrays:
+        kernel, bias = broadcast_from_chief(head.kernel), broadcast_from_chief(head.bias)
+        return network.with_head(kernel, bias).weights
 
     out_of_fold = OutOfFoldScores(
         bags[fit.out_of_fold.bags], broadcast_from_chief(fit.out_of_fold.scores)
     )
-    return Fit(as_probe(fit.model), out_of_fold, [as_probe(head) for head in fit.fold_models])
+    return Fit(
+        weights_with(fit.model), out_of_fold, [weights_with(head) for head in fit.fold_models]
+    )
+
+
+def _unsolved_network(trial: Trial) -> LinearProbeNetwork:
+    """Returns the config's network without a head, standardised for the trial's features."""
+    workspace = trial.workspace
+    config = trial.config
+    # Zero-shot scores need the statistics of the unlabelled cases too.
+    bags = workspace.bags if config.uses_class_names else trial.train
+    batches = workspace.instances(trial.encoder)(TrialData(trial).statistics_plans(bags))
+    features = (batch.instances for batch in batches)
+    standardising = Standardising.fitted(features, trial.encoder.same_units)
+    sub_bags = trial.records.schema.sub_bags
+    return method_named(config.method).unsolved_probe(config, sub_bags, standardising)
 
 
 def _learner(network: LinearProbeNetwork, trial: Trial) -> Learner[Linear]:
@@ -116,13 +108,9 @@ def _pooled_features(
     network: LinearProbeNetwork, trial: Trial, plans: Sequence[BatchPlan]
 ) -> np.ndarray:
     """Returns what the network's head takes, [rows, width], with a row for each planned bag."""
-
-    def pool(batch: Batch) -> tf.Tensor:
-        return network.head_inputs(batch.instances, batch.slots)
-
-    traced = trial.reused("head inputs", lambda: trace_for_any_size(pool))
     rows = [np.zeros((0, network.head_input_width), np.float32)]
-    rows += [traced(batch) for batch in TrialData(trial).feed()(plans)]
+    batches = trial.workspace.instances(trial.encoder)(plans)
+    rows += [network.head_inputs(features, slots) for features, slots in batches]
     return np.concatenate(rows)
 
 

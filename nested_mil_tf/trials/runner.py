@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,18 +16,17 @@ from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.inference.model import StoredMember
 from nested_mil_tf.methods import method_named
-from nested_mil_tf.methods.member import Member, MemberSpec, build_member
+from nested_mil_tf.methods.member import Member, MemberSpec, build_member, trained_member
 from nested_mil_tf.runs.run_folder import CHECKPOINT_FILE
 from nested_mil_tf.storage import FORMAT_VERSION
-from nested_mil_tf.storage.weights import Arrays, Weights
+from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.train_loop.board import Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint, Progress
-from nested_mil_tf.train_loop.fit import fit
-from nested_mil_tf.train_loop.network import LinearProbeNetwork, Network
+from nested_mil_tf.train_loop.network import KerasNetwork, Network
 from nested_mil_tf.train_loop.trial import Trial
 from nested_mil_tf.train_loop.trial_data import Scorer, TrialData
 from nested_mil_tf.train_loop.workspace import Memo, Workspace
-from nested_mil_tf.trials.linear_probe import LinearProbe, fit_linear_probe
+from nested_mil_tf.trials.linear_probe import fit_linear_probe
 from tf_records import storage
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.splitting.folds import Fold, FoldAssignment
@@ -48,7 +47,7 @@ class TrialResult:
     train: np.ndarray
     """The bags that it learnt from."""
     out_of_fold: OutOfFoldScores
-    probe: LinearProbe | None = None
+    probe: Arrays | None = None
     """The weights of a linear probe, which are kept in memory alone."""
 
     @property
@@ -155,10 +154,10 @@ class TrialRunner:
         It writes nothing. A run that goes on solves again, and finds the same weights.
         """
         spec = MemberSpec(config, self.workspace.encoder(config).plan())
-        member, trial = self._build(name, spec, (bags, bags[:0]))
+        trial = self._trial(name, spec, (bags, bags[:0]))
         scored_folds = [(train, held_out) for train, held_out in folds if len(held_out)]
         with self._timed(trial):
-            fitted = fit_linear_probe(cast(LinearProbeNetwork, member.network), trial, scored_folds)
+            fitted = fit_linear_probe(trial, scored_folds)
         by_fold = [
             TrialResult(name, spec, train, fitted.out_of_fold.among(held_out), probe)
             for (train, held_out), probe in zip(scored_folds, fitted.fold_models, strict=True)
@@ -170,9 +169,16 @@ class TrialRunner:
 
     def opened(self, result: TrialResult) -> OpenedNetwork:
         """Returns the trial's network. It is good until the next trial is run or opened."""
-        member, trial = self._build(result.name, result.spec, (result.train, result.held_out))
-        if result.probe:
-            result.probe.load_into(cast(LinearProbeNetwork, member.network))
+        config = result.config
+        fold = (result.train, result.held_out)
+        member: Member[Network]
+        if method_named(config.method).has_array_form(config):
+            trial = self._trial(result.name, result.spec, fold)
+            sub_bags = self.records.schema.sub_bags
+            weights = self._variables(result)
+            member = trained_member(config, trial.encoder, self.task, sub_bags, weights)
+        else:
+            member, trial = self._build(result.name, result.spec, fold)
         return OpenedNetwork(member.network, TrialData(trial))
 
     def scorer(self, result: TrialResult) -> Scorer:
@@ -199,7 +205,7 @@ class TrialRunner:
     def _variables(self, result: TrialResult) -> Arrays:
         """Returns the values of the trained network's variables, by name."""
         if result.probe:
-            return Weights(self.opened(result).network.variables).state()
+            return result.probe
         return Checkpoint(self._path(result.name, CHECKPOINT_FILE)).stored(_NETWORK_PART)
 
     def _spec(self, name: str, config: ModelConfig, earlier_trial: str | None) -> MemberSpec:
@@ -216,35 +222,43 @@ class TrialRunner:
     def _stored_spec(self, name: str) -> MemberSpec:
         return MemberSpec.from_json(storage.read_json(self._path(name, _SPEC_FILE)))
 
-    def _build(
+    def _trial(
         self, name: str, spec: MemberSpec, fold: Fold, continues: str | None = None
-    ) -> tuple[Member, Trial]:
-        """Returns the trial and its member, with the weights of any checkpoint. Writes nothing.
-
-        Trials of the same spec in a row share one network and its traced graphs.
-        """
+    ) -> Trial:
+        """Returns the trial, with any checkpoint read. Writes nothing."""
         workspace = self.workspace
-        config = spec.config
         start_path = self._path(continues, CHECKPOINT_FILE) if continues else None
         checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start_path)
         board = Board(storage.join(self._folder, "tensorboard", name))
+        encoder = workspace.encoder(spec.config, spec.encoder_plan)
+        return Trial(spec.config, encoder, workspace, *fold, checkpoint, board)
+
+    def _build(
+        self, name: str, spec: MemberSpec, fold: Fold, continues: str | None = None
+    ) -> tuple[Member[KerasNetwork], Trial]:
+        """Returns the trial and its member in Keras, with the weights of any checkpoint.
+
+        Trials of the same spec in a row share one network and its traced graphs.
+        """
+        placement = self.workspace.placement
         if spec != self._latest_spec:
             self._latest_spec = spec
             self._across_folds = Memo()
-        encoder = workspace.encoder(config, spec.encoder_plan)
-        trial = Trial(config, encoder, workspace, *fold, checkpoint, board, self._across_folds)
+        trial = replace(self._trial(name, spec, fold, continues), across_folds=self._across_folds)
 
-        def new_member() -> Member:
+        def new_member() -> Member[KerasNetwork]:
             sub_bags = self.records.schema.sub_bags
-            return build_member(config, encoder, self.task, sub_bags, workspace.placement.devices)
+            return build_member(spec.config, trial.encoder, self.task, sub_bags, placement.devices)
 
-        with workspace.placement.scope():
+        with placement.scope():
             member = trial.reused("member", new_member)
         trial.track(_NETWORK_PART, member.network.variables)
         return member, trial
 
     def _fit_phases(self, name: str, member: Member, trial: Trial) -> Iterator[str]:
         """Writes the trial's spec, then fits the method's phases, and yields each one's name."""
+        from nested_mil_tf.train_loop.fit import fit  # It imports TensorFlow.
+
         spec = MemberSpec(member.config, member.encoder.plan())
         stored_spec = {"format_version": FORMAT_VERSION, **spec.to_json()}
         storage.write_json(self._path(name, _SPEC_FILE), stored_spec)

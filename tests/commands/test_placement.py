@@ -20,7 +20,7 @@ from nested_mil_tf.train_loop.placement import Placement
 from tests.commands import placement_probe, samples
 from tests.commands.samples import weights
 from tf_records.pipeline.batch_plans import row_plan
-from tf_records.pipeline.parallel import HOST
+from tf_records.pipeline.loaded import HOST
 
 PAPER = {"recipe": "paper", "backbone": "small_cnn", "image_size": 16, "epochs": 2}
 # Every replica would draw the same dropout mask for other bags, and bfloat16 rounds by batch.

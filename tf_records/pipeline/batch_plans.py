@@ -117,6 +117,17 @@ class Sampling:
         return is_short & has_remainder
 
 
+def all_rows(plans: Sequence[BatchPlan]) -> np.ndarray:
+    """Returns the plans' rows, end to end."""
+    return np.concatenate([plan.rows for plan in plans])
+
+
+def fill_rule(plans: Sequence[BatchPlan]) -> FillRule | None:
+    """Returns the rule that the plans share, or None if their empty slots stay empty."""
+    filling = plans[0].filling if plans else None
+    return filling.rule if filling else None
+
+
 def default_slots(records: Records) -> list[int]:
     """Returns enough slots for each sub-bag in 95% of the training bags that have it, up to 8."""
     slots = []

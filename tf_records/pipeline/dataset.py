@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,18 +14,19 @@ from tf_records.pipeline.batch_plans import (
     MIRRORED,
     BatchPlan,
     FillRule,
+    all_rows,
+    fill_rule,
     row_plan,
 )
 from tf_records.pipeline.fill import (
     PACKED_PLANS_SPEC,
     PackedPlans,
     PlannedBatch,
-    all_rows,
-    fill_rule,
     filled_batches,
     pack_plans,
 )
-from tf_records.pipeline.parallel import HOST, parallel_interleave, parallel_map, read_ahead
+from tf_records.pipeline.loaded import HOST, LoadedBatch
+from tf_records.pipeline.parallel import parallel_interleave, parallel_map, read_ahead
 from tf_records.pipeline.read import (
     LOCATIONS_SPEC,
     PHOTOS_FEATURE,
@@ -40,15 +40,6 @@ from tf_records.records import Records
 
 _MOST_BYTES_IN_MEMORY = 2 * 2**30
 _PHOTOS_PER_READ = 64
-
-
-class LoadedBatch(NamedTuple):
-    """A planned batch with its sub-bags filled and its instances read."""
-
-    instances: Any
-    """[instances, ...]."""
-    slots: Any
-    """[bags, sub_bags, slots] int32: a position in `instances`, or EMPTY, or OPEN."""
 
 
 @dataclass(frozen=True)

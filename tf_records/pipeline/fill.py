@@ -19,8 +19,11 @@ from tf_records.pipeline.batch_plans import (
     OPEN,
     BatchPlan,
     FillRule,
+    all_rows,
+    fill_rule,
 )
-from tf_records.pipeline.parallel import HOST, parallel_map, read_ahead
+from tf_records.pipeline.loaded import HOST
+from tf_records.pipeline.parallel import parallel_map, read_ahead
 
 
 class PlannedBatch(NamedTuple):
@@ -62,17 +65,6 @@ PACKED_PLANS_SPEC = PackedPlans(
     draw_starts=tf.TensorSpec([None], tf.int64),
     draws=tf.TensorSpec([None], tf.float32),
 )
-
-
-def all_rows(plans: Sequence[BatchPlan]) -> np.ndarray:
-    """Returns the plans' rows, end to end."""
-    return np.concatenate([plan.rows for plan in plans])
-
-
-def fill_rule(plans: Sequence[BatchPlan]) -> FillRule | None:
-    """Returns the rule that the plans share, or None if their empty slots stay empty."""
-    filling = plans[0].filling
-    return filling.rule if filling else None
 
 
 def pack_plans(plans: Sequence[BatchPlan], addresses: np.ndarray) -> PackedPlans:
@@ -189,7 +181,7 @@ def filled_plans(plans: Sequence[BatchPlan]) -> Iterator[BatchPlan]:
 
     It serves instances that do not come from the records, such as cached features.
     """
-    rule = fill_rule(plans) if plans else None
+    rule = fill_rule(plans)
     if rule is None:
         yield from plans
         return

@@ -9,9 +9,6 @@ from typing import Any
 import joblib
 import tensorflow as tf
 
-HOST = "/device:CPU:0"
-"""Where data stays until the device that computes on it asks."""
-
 # Each batch under way takes memory, so a machine with many cores does not use them all.
 _PARALLEL_CALLS = min(joblib.cpu_count(), 16)
 

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_records import storage
-from tf_records.pipeline.parallel import HOST, parallel_interleave, parallel_map, read_ahead
+from tf_records.pipeline.loaded import HOST
+from tf_records.pipeline.parallel import parallel_interleave, parallel_map, read_ahead
 from tf_records.records import Records
 
 PHOTOS_FEATURE = "photo/encoded"

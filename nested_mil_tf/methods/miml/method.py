@@ -1,7 +1,10 @@
 """MIML-FCN+ as a method: its defaults, its limits, and what `auto` may try."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.encoders.base import Encoder
@@ -14,13 +17,14 @@ from nested_mil_tf.methods.base import (
     backbones_to_try,
 )
 from nested_mil_tf.methods.miml.config import MimlConfig
-from nested_mil_tf.methods.miml.network import MimlNetwork
-from nested_mil_tf.methods.miml.phases import miml_phases
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.train_loop.phase import Phase
-from nested_mil_tf.train_loop.trial import Trial
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    from nested_mil_tf.methods.miml.network import MimlNetwork
+    from nested_mil_tf.train_loop.phase import Phase
+    from nested_mil_tf.train_loop.trial import Trial
 
 # The paper's choices, from section 5.2.
 _PAPER_MOST_INSTANCES = 500
@@ -44,9 +48,13 @@ class Miml(Method[MimlConfig]):
         devices: Devices,
     ) -> MimlNetwork:
         """Returns a `MimlNetwork`. It ignores views, and has no towers to place on `devices`."""
+        from nested_mil_tf.methods.miml.network import MimlNetwork
+
         return MimlNetwork(config, encoder, task)
 
     def phases(self, network: MimlNetwork, trial: Trial[MimlConfig]) -> Iterable[Phase]:
+        from nested_mil_tf.methods.miml.phases import miml_phases
+
         return miml_phases(network, trial)
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:

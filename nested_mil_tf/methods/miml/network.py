@@ -1,5 +1,7 @@
 """MIML-FCN (section 3.1): the loss stream, which is all that prediction needs."""
 
+from typing import ClassVar
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,11 +18,12 @@ _RARE_LABEL_LOGIT = -3.0
 
 
 class MimlNetwork:
-    """A `Network` that scores each instance, and gives a bag the highest score for each label.
+    """A `KerasNetwork` that scores each instance, and gives a bag each label's highest score.
 
     The paper's instances are a photo's regions, or else plain vectors. Sub-bags mean nothing here.
     """
 
+    runs_on_arrays: ClassVar[bool] = False
     share_of_best_iou = 1.0
     """Where no region overlaps a box well, those with this share of the best IoU match it."""
 

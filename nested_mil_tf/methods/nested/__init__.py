@@ -4,6 +4,7 @@
 | --- | --- |
 | The networks C_j ("towers"), and the fully connected layers H (the "head") | layers.py |
 | "Model overview", and the configurations of "Sub-bag dropout" | network.py |
+| The same network on frozen features, without Keras | array_network.py |
 | The neutral instance of equation 3 | solver.py, neutral.py |
 | "Pretraining" and "Training phases" | phases.py, tower_inputs.py |
 

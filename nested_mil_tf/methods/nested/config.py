@@ -94,6 +94,10 @@ class NestedConfig(ModelConfig):
         """Whether each tower has a classifier of single photos."""
         return self.towers == "individual" or (self.paper_schedule and self.keeps_classifiers)
 
+    def pooled_embeddings(self, sub_bag_count: int) -> int:
+        """Returns how many pooled embeddings the head takes side by side."""
+        return {"sub_bag": sub_bag_count, "bag": 1, "both": sub_bag_count + 1}[self.pool_over]
+
     @property
     def reuses_graphs_across_folds(self) -> bool:
         """Whether all folds can use one traced graph. Class weights differ by fold, so not then."""

@@ -1,5 +1,6 @@
 """The nested network's layers: a sub-bag's tower, the head, and those of the individual nets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,10 +9,11 @@ import tensorflow as tf
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.backbones.dense_layers import dense_layers
 from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.pooling import by_slot
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.tasks import Task
-from tf_records.pipeline.parallel import HOST
+from tf_records.pipeline.loaded import HOST
 
 
 class Tower(keras.layers.Layer):
@@ -77,9 +79,7 @@ class Tower(keras.layers.Layer):
             embeddings = self.standardiser(instances)
             if self.unit_length:
                 embeddings = tf.math.l2_normalize(embeddings, axis=-1) * self.width**0.5
-            # Empty and open slots are negative, and take the row of zeros that is put in front.
-            zeros_then_embeddings = tf.pad(embeddings, [[1, 0], [0, 0]])
-            return tf.gather(zeros_then_embeddings, tf.maximum(slots, -1) + 1)
+            return by_slot(embeddings, slots)
 
     def compute_output_spec(self, instances: Any, slots: Any, start: int) -> keras.KerasTensor:
         """Tells Keras the shape that `call` gives, which depends on the slots alone."""
@@ -169,3 +169,28 @@ class AveragedScores(keras.layers.Layer):
     def compute_output_shape(self, logits_shape: Any, present_shape: Any) -> Any:
         """Drops the axis of slots. Keras passes a shape for each of `call`'s arguments."""
         return (logits_shape[0], logits_shape[-1])
+
+
+class OnDevice(keras.layers.Layer):
+    """Runs a layer on a device: `tf.device` around a functional graph places only variables."""
+
+    def __init__(self, layer: keras.Layer, device: str) -> None:
+        super().__init__(autocast=False)
+        self.layer = layer
+        self.device = device
+        self.built = True
+
+    def call(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
+        with tf.device(self.device):
+            return self.layer(*inputs, training=training)
+
+    def compute_output_spec(self, inputs: Sequence[Any], training: bool | None = None) -> Any:
+        """Gives the wrapped layer's output shape. Keras passes all of `call`'s arguments."""
+        return self.layer.compute_output_spec(*inputs)
+
+
+def call_on(device: str | None, layer: keras.Layer, *inputs: Any) -> Any:
+    """Calls `layer` in a functional graph so that it computes on `device`, if one is given."""
+    if device:
+        return OnDevice(layer, device)(list(inputs))
+    return layer(*inputs)

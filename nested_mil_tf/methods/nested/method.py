@@ -1,7 +1,10 @@
 """The nested network as a method: its defaults, its limits, and what `auto` may try."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec, spec_for
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.squares import SquareEncoder
 from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.scaling import Standardising
 from nested_mil_tf.methods.base import (
     LearningProblem,
     Method,
@@ -17,23 +21,23 @@ from nested_mil_tf.methods.base import (
     backbones_to_try,
 )
 from nested_mil_tf.methods.named_classes import needs_class_descriptions
+from nested_mil_tf.methods.nested.array_network import ArrayNetwork
 from nested_mil_tf.methods.nested.config import NestedConfig
-from nested_mil_tf.methods.nested.network import NestedNetwork
-from nested_mil_tf.methods.nested.phases import nested_phases
 from nested_mil_tf.methods.nested.region_choices import (
     region_conflicts,
     region_defaults,
     region_variations,
     with_region_encoders,
 )
-from nested_mil_tf.methods.nested.region_network import RegionNetwork
-from nested_mil_tf.methods.nested.region_phases import region_phases
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tasks import Task
-from nested_mil_tf.train_loop.phase import Phase
-from nested_mil_tf.train_loop.trial import Trial
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records
+
+if TYPE_CHECKING:
+    from nested_mil_tf.methods.nested.network import NestedNetwork
+    from nested_mil_tf.train_loop.phase import Phase
+    from nested_mil_tf.train_loop.trial import Trial
 
 _BATCH_SIZE = 32
 _BATCH_SIZE_FROM_SCRATCH = 16
@@ -63,12 +67,39 @@ class Nested(Method[NestedConfig]):
         devices: Devices,
     ) -> NestedNetwork:
         """Returns the plain network, or the one with regions if the encoder gives squares."""
+        from nested_mil_tf.methods.nested.network import NestedNetwork
+        from nested_mil_tf.methods.nested.region_network import RegionNetwork
+
         if isinstance(encoder, SquareEncoder):
             return RegionNetwork(config, encoder, task, sub_bags, devices)
         return NestedNetwork(config, encoder, task, sub_bags, devices)
 
+    def has_array_form(self, config: NestedConfig) -> bool:
+        """Whether one head takes the pooled features of whole photos, or vectors, as they come."""
+        return not (config.fine_tune or config.region_side or config.has_classifiers)
+
+    def array_network(
+        self,
+        config: NestedConfig,
+        encoder: Encoder,
+        task: Task,
+        sub_bags: Sequence[str],
+        weights: Arrays,
+    ) -> ArrayNetwork:
+        width = encoder.feature_width
+        return ArrayNetwork.stored(config, width, task.outputs, len(sub_bags), weights)
+
+    def unsolved_probe(
+        self, config: NestedConfig, sub_bags: Sequence[str], standardising: Standardising
+    ) -> ArrayNetwork:
+        return ArrayNetwork.headless(config, len(sub_bags), standardising)
+
     def phases(self, network: NestedNetwork, trial: Trial[NestedConfig]) -> Iterable[Phase]:
         """Returns the plain network's schedule, or the one that trains the regions first."""
+        from nested_mil_tf.methods.nested.phases import nested_phases
+        from nested_mil_tf.methods.nested.region_network import RegionNetwork
+        from nested_mil_tf.methods.nested.region_phases import region_phases
+
         if isinstance(network, RegionNetwork):
             return region_phases(network, trial)
         return nested_phases(network, trial)

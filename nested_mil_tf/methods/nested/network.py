@@ -6,7 +6,7 @@ graph holds only their towers, and gives the head zeros for the others ("Sub-bag
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -14,13 +14,15 @@ import tensorflow as tf
 from keras import ops
 
 from nested_mil_tf.encoders.base import Encoder, Tensors
-from nested_mil_tf.layers.devices import Devices, call_on
-from nested_mil_tf.layers.pooling import make_pooling
+from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.pooling_layers import make_pooling
+from nested_mil_tf.methods.nested.array_network import head_input_parts
 from nested_mil_tf.methods.nested.config import NestedConfig
 from nested_mil_tf.methods.nested.layers import (
     AveragedScores,
     ClassifyPresent,
     Tower,
+    call_on,
     make_classifier,
     make_head,
 )
@@ -42,10 +44,12 @@ class _TowerOutput(NamedTuple):
 
 
 class NestedNetwork:
-    """A `Network` of towers, pooling and a head. With a linear head it is `LinearProbeNetwork` too.
+    """A `KerasNetwork` of towers, pooling and a head.
 
     From a frozen encoder, instances arrive as embeddings and the towers have no blocks.
     """
+
+    runs_on_arrays: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -104,9 +108,8 @@ class NestedNetwork:
         self.pooling = make_pooling(config.pooling, config.attention_units, config.seed)
         # A first call makes the weights of attention pooling.
         self.pooling(tf.zeros([1, 1, self.width]), tf.ones([1, 1], tf.bool))
-        embedding_counts = {"sub_bag": self.sub_bag_count, "bag": 1, "both": self.sub_bag_count + 1}
         self.head = make_head(
-            self.width * embedding_counts[config.pool_over],
+            self.width * config.pooled_embeddings(self.sub_bag_count),
             self.task.outputs,
             hidden_width=config.head_width,
             dropout=config.dropout,
@@ -195,20 +198,19 @@ class NestedNetwork:
         return outputs
 
     def _pool(self, tower_outputs: Sequence[_TowerOutput]) -> keras.KerasTensor:
-        """Returns the head's input, [bags, head_input_width].
-
-        In the paper it is D_c: each sub-bag's pooled embedding, side by side. `pool_over` may put
-        the whole bag's pooled embedding in their place, or in front of them.
-        """
-        parts = []
-        if self.config.pool_over != "bag":
-            parts = self._pool_each_sub_bag(tower_outputs)
-        if self.config.pool_over != "sub_bag":
-            embeddings = _merge_sub_bags([output.embeddings for output in tower_outputs])
-            present = _merge_sub_bags([output.present for output in tower_outputs])
-            whole_bag = self.pooling(embeddings, present)
-            parts = [whole_bag, *(part * self.config.sub_bag_weight for part in parts)]
+        """Returns the head's input: the pooled embeddings, side by side."""
+        parts = head_input_parts(
+            self.config,
+            pool_each_sub_bag=lambda: self._pool_each_sub_bag(tower_outputs),
+            pool_whole_bag=lambda: self._pool_whole_bag(tower_outputs),
+        )
         return ops.concatenate(parts, axis=-1)
+
+    def _pool_whole_bag(self, tower_outputs: Sequence[_TowerOutput]) -> keras.KerasTensor:
+        """Returns [bags, width], pooled over the slots of all sub-bags together."""
+        embeddings = _merge_sub_bags([output.embeddings for output in tower_outputs])
+        present = _merge_sub_bags([output.present for output in tower_outputs])
+        return self.pooling(embeddings, present)
 
     def _pool_each_sub_bag(self, tower_outputs: Sequence[_TowerOutput]) -> list[keras.KerasTensor]:
         """Returns O_j, [bags, width], for every sub-bag in order; zeros for an absent one."""
@@ -299,36 +301,6 @@ class NestedNetwork:
         """Gives every tower the statistics of these batches of [instances, width]."""
         for tower in self.towers:
             tower.standardiser.adapt(features, self._encoder.same_units)
-
-    def head_inputs(self, embedded: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """Returns the pooled embeddings, [bags, head_input_width], by a graph without the head."""
-        inputs = self._graph_inputs(self.depth)
-        tower_outputs = self._run_towers(*inputs, self._full_configuration, self.depth)
-        return keras.Model(list(inputs), self._pool(tower_outputs))([embedded, slots])
-
-    @property
-    def head_input_width(self) -> int:
-        return self.head.input_shape[-1]
-
-    def head_directions(self, vectors: np.ndarray) -> np.ndarray:
-        """Returns a kernel [head_input_width, vectors] that projects a bag onto each vector.
-
-        The vectors are text embeddings, so a head with this kernel scores how well a bag's photos
-        match each text. It reads the whole bag's embedding if the head has that, and else each
-        sub-bag's.
-        """
-        gain = self.towers[0].standardiser.gain.numpy()
-        # A text matches the embedding's first part, the token for the whole photo.
-        vectors = np.pad(vectors, [(0, 0), (0, self.width - vectors.shape[1])])
-        # Standardising stretched each feature by its gain, which this undoes.
-        directions = np.divide(vectors, gain, np.zeros_like(vectors), where=gain > 0).T
-        if self.config.pool_over == "sub_bag":
-            return np.tile(directions, (self.sub_bag_count, 1))
-        return np.pad(directions, [(0, self.head_input_width - self.width), (0, 0)])
-
-    def set_head(self, kernel: np.ndarray, bias: np.ndarray) -> None:
-        """Gives the head a linear probe's weights. The head must have no hidden layer."""
-        self.head.set_weights([kernel, bias])
 
 
 def _merge_sub_bags(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:

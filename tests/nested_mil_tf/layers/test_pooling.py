@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from nested_mil_tf.layers.pooling import make_pooling
+from nested_mil_tf.layers.pooling_layers import make_pooling
 from nested_mil_tf.methods.nested.config import Pooling
 from nested_mil_tf.settings import choices
 from tests.nested_mil_tf.builders import normal, randomise

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.methods.member import build_member
+from nested_mil_tf.storage.weights import Weights
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials import linear_probe
 from nested_mil_tf.trials.runner import TrialRunner
@@ -33,14 +35,19 @@ def test_each_configurations_graph_gives_the_solutions_scores(records, tmp_path,
     runner, solved = solve(records, tmp_path, pooling=pooling, hide_rate=0.3)
     assert len(solved.by_fold) == 3
     for trial in solved.by_fold:
-        network, data = runner.opened(trial)
+        array_network, data = runner.opened(trial)
+        member = build_member(
+            trial.config, data.trial.encoder, runner.task, records.schema.sub_bags
+        )
+        Weights(member.network.variables).restore(trial.probe)
         assert np.ptp(trial.out_of_fold.scores) > 0
         np.testing.assert_allclose(
             runner.scorer(trial)(trial.held_out), trial.out_of_fold.scores, atol=1e-4
         )
         for kind in range(3):
-            ((plan, batch),) = data.embedded(network, trial.held_out[trial.held_out % 3 == kind])
-            found = network.graph(plan.configuration)([batch.instances, batch.slots])
+            bags = trial.held_out[trial.held_out % 3 == kind]
+            ((plan, batch),) = data.embedded(array_network, bags)
+            found = member.network.graph(plan.configuration)([batch.instances, batch.slots])
             np.testing.assert_allclose(found, trial.out_of_fold.scores_of(plan.bags), atol=1e-4)
 
 
@@ -73,5 +80,4 @@ def test_it_writes_nothing_and_solving_again_gives_the_same_member(records, tmp_
         members.append(runner.stored_member(solved.on_all_bags, 1.0).variables)
     assert not list(tmp_path.iterdir())
     np.testing.assert_equal(*members)
-    head = solved.on_all_bags.probe.head
-    assert any(np.array_equal(array, head.kernel) for array in members[0].values())
+    assert members[0]["head/output/kernel"].any()

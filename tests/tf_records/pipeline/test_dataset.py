@@ -16,10 +16,11 @@ from tf_records.pipeline.batch_plans import (
     MIRRORED,
     Sampling,
     epoch_plans,
+    fill_rule,
     row_plan,
 )
 from tf_records.pipeline.dataset import Framing, RepeatedPhotos, pixel_batches
-from tf_records.pipeline.fill import fill_rule, filled_plans
+from tf_records.pipeline.fill import filled_plans
 from tf_records.pipeline.parallel import read_ahead
 from tf_records.records.retagged import Retagged
 
