@@ -67,7 +67,7 @@ def _describe_changes(
     calibration = workspace.task.calibrate(cases, TargetPolicy(target_accuracy=target_accuracy))
 
     def decide(scores: np.ndarray) -> Decision:
-        return calibration.decide(calibration.estimates(scores, cases.error_cues)).as_arrays()
+        return calibration.decide(calibration.estimates(scores, cases.error_cues))
 
     def right_of_unflagged(decision: Decision) -> str:
         is_right = (decision.given == truth.targets).all(axis=1)[~decision.unsure]

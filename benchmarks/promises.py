@@ -271,10 +271,10 @@ class AmountSimulation(NamedTuple):
 
         new = self._draw(random, random.uniform(1, 1.1, _NEW_CASES), group_size=1)
         new_scores = scale.scores(new.estimated)[:, None]
-        estimates = calibration.estimates(new_scores, new.error_cues).numpy()
+        estimates = calibration.estimates(new_scores, new.error_cues)
         _, low, high = estimates.T
         holds = (low <= new.actual) & (new.actual <= high)
-        return _Intervals(holds, ~calibration.decide(estimates).unsure.numpy(), high - low)
+        return _Intervals(holds, ~calibration.decide(estimates).unsure, high - low)
 
     def _draw(self, random: Random, times: np.ndarray, group_size: int) -> _Amounts:
         """Returns a case for each time. A group shares its estimate and most of its error."""
@@ -335,7 +335,7 @@ def _decide(calibration: Calibration, margins: np.ndarray) -> _Decided:
     """Returns the answers and flags for cases with these log-odds of the second class."""
     error_cues = _cues_of_one_photo_each(len(margins))
     estimates = calibration.estimates(_two_class_scores(margins), error_cues)
-    decision = calibration.decide(estimates).as_arrays()
+    decision = calibration.decide(estimates)
     return _Decided(decision.given[:, 1], ~decision.unsure)
 
 

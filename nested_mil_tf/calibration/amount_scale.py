@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import special, stats
 
 _WINSORISED_SHARE = 0.01
@@ -56,21 +57,23 @@ class AmountScale:
             median=float(np.median(amounts)),
         )
 
-    def scores(self, amounts: Any, ops: Any = np) -> Any:
-        """Returns the amounts' scores, unclipped. `ops` is `np`, or `tf.math` for tensors."""
+    def scores(self, amounts: Array) -> Array:
+        """Returns the amounts' scores, unclipped."""
+        xp = namespace_of(amounts)
         if self.knee:
-            amounts = ops.sign(amounts) * ops.log1p(ops.abs(amounts) / self.knee)
+            amounts = xp.sign(amounts) * xp.log1p(xp.abs(amounts) / self.knee)
         return (amounts - self.centre) / self.spread
 
-    def amounts(self, scores: Any, ops: Any = np) -> Any:
+    def amounts(self, scores: Array) -> Array:
         """Returns the scores' amounts. One of a sign that no training amount had becomes zero."""
+        xp = namespace_of(scores)
         amounts = scores * self.spread + self.centre
         if self.knee:
-            amounts = ops.sign(amounts) * ops.expm1(ops.abs(amounts)) * self.knee
+            amounts = xp.sign(amounts) * xp.expm1(xp.abs(amounts)) * self.knee
         if self.sign > 0:
-            return ops.maximum(amounts, 0.0)
+            return xp.maximum(amounts, 0.0)
         if self.sign < 0:
-            return ops.minimum(amounts, 0.0)
+            return xp.minimum(amounts, 0.0)
         return amounts
 
     def clipped(self, scores: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from nested_mil_tf.calibration.conformal import (
     error_bound,
 )
 from nested_mil_tf.calibration.policy.interval_rule import IntervalRule
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.storage import FEWEST_CASES
 from tf_records.tables.parse_values import LARGEST_NUMBER
 
@@ -83,7 +83,7 @@ class AmountCalibration:
 
         Values aim at the median, so with skewed amounts their total falls short.
         """
-        estimates = self.estimates(evidence.scores, evidence.error_cues).numpy()
+        estimates = self.estimates(evidence.scores, evidence.error_cues)
         value, low, high = estimates.astype(np.float64).T
         shortfall = (evidence.recorded[:, 0] - value).sum()
         total_width = (high - low).sum()
@@ -105,25 +105,27 @@ class AmountCalibration:
         estimates = np.tile(self.prior, (count, 1))
         return Baseline(estimates, estimates)
 
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
+    @np.errstate(over="ignore", invalid="ignore")  # What is not finite is replaced.
+    def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
         """Returns the values and intervals [cases, 3] for scores [cases, 1]. All are finite."""
+        xp = namespace_of(scores, *error_cues)
         scale = self.scale
-        scores = tf.cast(scores, tf.float32)
-        cues = tf.concat([scores, tf.cast(error_cues.cues, tf.float32)], axis=1)
-        half_width = self.half_width * tf.cast(error_cues.factor, tf.float32)
-        half_width *= self.width_model.relative_widths_in_graph(cues)
+        scores = xp.astype(scores, np.float32)
+        cues = xp.concat([scores, xp.astype(error_cues.cues, np.float32)], axis=1)
+        half_width = self.half_width * xp.astype(error_cues.factor, np.float32)
+        half_width *= self.width_model.relative_widths(cues)
 
         # A network that overflowed knows nothing: it gets a score of 0, and the widest interval.
         score = scores[:, 0]
         widest = float(scale.highest - scale.lowest)
-        is_finite = tf.math.is_finite(score) & tf.math.is_finite(half_width)
-        half_width = tf.where(is_finite, tf.minimum(half_width, widest), widest)
-        score = tf.where(is_finite, score, tf.zeros_like(score))
+        is_finite = xp.isfinite(score) & xp.isfinite(half_width)
+        half_width = xp.where(is_finite, xp.minimum(half_width, widest), widest)
+        score = xp.where(is_finite, score, 0.0)
 
-        centre = self.correction.centres(tf.clip_by_value(score, scale.lowest, scale.highest))
-        centre = tf.clip_by_value(centre, scale.lowest, scale.highest)
-        on_scale = tf.stack([centre, centre - half_width, centre + half_width], axis=1)
-        return tf.clip_by_value(scale.amounts(on_scale, tf.math), -LARGEST_NUMBER, LARGEST_NUMBER)
+        centre = self.correction.centres(xp.clip(score, scale.lowest, scale.highest))
+        centre = xp.clip(centre, scale.lowest, scale.highest)
+        on_scale = xp.stack([centre, centre - half_width, centre + half_width], axis=1)
+        return xp.clip(scale.amounts(on_scale), -LARGEST_NUMBER, LARGEST_NUMBER)
 
     def cross_fitted_estimates(self, intervals: CrossFittedIntervals) -> np.ndarray:
         """Returns the estimates [cases, 3] that these intervals have at its `half_width`."""
@@ -133,13 +135,13 @@ class AmountCalibration:
         on_scale = np.stack([centres, centres - half_widths, centres + half_widths], axis=1)
         return self.scale.amounts(on_scale)
 
-    def decide(self, estimates: tf.Tensor) -> Decision:
+    def decide(self, estimates: Array) -> Decision:
         """Returns the estimates themselves as the answers, with their flags and priorities."""
-        return self.rule.decide(tf.cast(estimates, tf.float32), self.scale)
+        return self.rule.decide(namespace_of(estimates).astype(estimates, np.float32), self.scale)
 
-    def means(self, estimates: tf.Tensor) -> tf.Tensor:
+    def means(self, estimates: Array) -> Array:
         """Returns the expected amounts [cases], which suit totals. It needs a `mean_shift`."""
-        value, low, high = tf.unstack(estimates, 3, axis=1)
+        value, low, high = namespace_of(estimates).unstack(estimates, axis=1)
         return value + self.mean_shift * (high - low)
 
 

@@ -2,7 +2,8 @@
 
     scores --Calibration.estimates--> estimates --its ReviewRule--> Decision
 
-Both steps are written in TensorFlow, so that fitting, prediction and exports share one copy.
+Both steps take arrays or tensors, and work in float32, so that fitting, prediction and exports
+share one copy.
 """
 
 from __future__ import annotations
@@ -16,24 +17,20 @@ import numpy as np
 
 from nested_mil_tf.calibration.calibration_set import ErrorCues
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array
 
 
 class Decision(NamedTuple):
     """Holds each case's answer, its flag for review, and what ranks it among the flagged."""
 
-    given: tf.Tensor
+    given: Array
     """[cases, ...]: the answer. It marks the labels, or holds a value and its interval."""
-    confidence: tf.Tensor
+    confidence: Array
     """[cases], from 0 to 1. Higher is surer."""
-    unsure: tf.Tensor
+    unsure: Array
     """[cases]: whether the answer is too unsure to go without review."""
-    priority: tf.Tensor
+    priority: Array
     """[cases]: higher where a review is worth more."""
-
-    def as_arrays(self) -> Decision:
-        """Returns the same decision in NumPy arrays."""
-        return Decision(*(tensor.numpy() for tensor in self))
 
 
 class Baseline(NamedTuple):
@@ -110,10 +107,10 @@ class Calibration(Protocol):
         If not, it takes scores as they are, and only its rule may be fitted again.
         """
 
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
+    def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
         """Returns probabilities, or a value and its interval, for scores [cases, outputs]."""
 
-    def decide(self, estimates: tf.Tensor) -> Decision:
+    def decide(self, estimates: Array) -> Decision:
         """Returns the answers, flags and priorities that follow from these estimates."""
 
     def baseline(self, count: int) -> Baseline:

@@ -23,7 +23,8 @@ from nested_mil_tf.calibration.statistics import (
     effective_sample_size,
     is_clear_gain,
 )
-from nested_mil_tf.lazy_imports import optimize, special, tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.lazy_imports import optimize, special
 from tf_records.splitting.folds import Fold
 
 # Cues make an interval at most four times wider, or narrower, than the usual one.
@@ -44,7 +45,7 @@ class ScoreCorrection(NamedTuple):
     slope: float
     offset: float
 
-    def centres(self, scores: np.ndarray) -> np.ndarray:
+    def centres(self, scores: Array) -> Array:
         return scores * self.slope + self.offset
 
 
@@ -102,16 +103,12 @@ class WidthModel:
             offset=float(-means @ weights),
         )
 
-    def relative_widths(self, cues: np.ndarray) -> np.ndarray:
-        """Returns [cases] for cues [cases, cues], in float64, as fitting needs them."""
-        log_widths = cues.clip(self.lows, self.highs) @ self.weights + self.offset
-        return np.exp(log_widths.clip(-_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
-
-    def relative_widths_in_graph(self, cues: tf.Tensor) -> tf.Tensor:
-        """Returns the same as `relative_widths`, for a float32 tensor."""
-        cues = tf.clip_by_value(cues, np.array(self.lows), np.array(self.highs))
-        log_widths = tf.reduce_sum(cues * np.array(self.weights), axis=1) + self.offset
-        return tf.exp(tf.clip_by_value(log_widths, -_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
+    def relative_widths(self, cues: Array) -> Array:
+        """Returns [cases] for cues [cases, cues], in their type."""
+        xp = namespace_of(cues)
+        cues = xp.clip(cues, xp.asarray(self.lows, cues.dtype), xp.asarray(self.highs, cues.dtype))
+        log_widths = xp.sum(cues * xp.asarray(self.weights, cues.dtype), axis=1) + self.offset
+        return xp.exp(xp.clip(log_widths, -_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
 
 
 class CrossFittedIntervals(NamedTuple):

@@ -16,7 +16,7 @@ from nested_mil_tf.calibration.base import Baseline, Decision
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
 from nested_mil_tf.calibration.logit_scaling import LogitScaling
 from nested_mil_tf.calibration.policy.label_rule import LabelRule
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 
 LEAST_PROBABILITY = 1e-12
 """Probabilities are raised to this before their logarithm is taken."""
@@ -53,15 +53,15 @@ class LabelCalibration(ABC):
     rule: LabelRule = field(default_factory=LabelRule)
 
     @abstractmethod
-    def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+    def _probabilities(self, logits: Array) -> Array:
         """Returns the probabilities [cases, classes] of these logits."""
 
     @abstractmethod
-    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
+    def _choose_labels(self, probabilities: Array) -> Array:
         """Marks the labels to give, [cases, classes], where no costs are known."""
 
     @abstractmethod
-    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+    def _confidence(self, probabilities: Array, given: Array) -> Array:
         """Returns how sure each case's `given` labels are, [cases], from 0 to 1."""
 
     @staticmethod
@@ -128,21 +128,23 @@ class LabelCalibration(ABC):
         """Whether `fit` made it. A model that leans on class names takes its scores as they are."""
         return self.commonest is not None
 
-    def estimates(self, scores: tf.Tensor, error_cues: ErrorCues) -> tf.Tensor:
+    @np.errstate(over="ignore", invalid="ignore")  # A network that overflowed gives NaN.
+    def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
         """Returns the probabilities [cases, classes]. The cues are of use only to amounts."""
-        scaled = tf.convert_to_tensor(scores, tf.float32) * tf.constant(self.scales)
-        return self._probabilities(scaled + tf.constant(self.offsets))
+        scores = namespace_of(scores).astype(scores, np.float32)
+        scaled = scores * np.array(self.scales, np.float32)
+        return self._probabilities(scaled + np.array(self.offsets, np.float32))
 
-    def decide(self, estimates: tf.Tensor) -> Decision:
+    def decide(self, estimates: Array) -> Decision:
         """Returns the labels, flags and priorities for probabilities [cases, classes]."""
-        probabilities = tf.convert_to_tensor(estimates, tf.float32)
+        probabilities = namespace_of(estimates).astype(estimates, np.float32)
         return self.rule.decide(probabilities, self._choose_labels(probabilities), self._confidence)
 
     def baseline(self, count: int) -> Baseline:
         """Returns the classes' shares and the best constant answer, for `count` cases."""
         probabilities = np.tile(self.prior, (count, 1))
         if self.commonest is None:
-            return Baseline(probabilities, self.decide(probabilities).given.numpy())
+            return Baseline(probabilities, self.decide(probabilities).given)
         return Baseline(probabilities, np.tile(self.commonest, (count, 1)))
 
     def baseline_accuracy(self, truth: Truth) -> float:
@@ -172,7 +174,7 @@ class LabelCalibration(ABC):
         probabilities = self.estimates(cases.scores, cases.error_cues)
         given = self._choose_labels(probabilities)
         confidence = self._confidence(probabilities, given)
-        return LabelAnswers(probabilities.numpy(), given.numpy(), confidence.numpy())
+        return LabelAnswers(probabilities, given, confidence)
 
     def _refit(self, cases: CalibrationSet) -> Self:
         """Returns a copy whose scaling and choice of labels are fitted to these cases, if any.
@@ -190,7 +192,7 @@ class LabelCalibration(ABC):
         for kept in SHRINKAGE_STEPS:
             offsets = baseline_logits + kept * (best.offsets - baseline_logits)
             shrunk = replace(self, scales=(kept * best.scales).tolist(), offsets=offsets.tolist())
-            probabilities = shrunk.estimates(cases.scores, cases.error_cues).numpy()
+            probabilities = shrunk.estimates(cases.scores, cases.error_cues)
             if self.log_losses(probabilities, truth).mean() <= baseline_loss + _LOSS_ROUNDING:
                 with_choice = shrunk._fit_label_choice(probabilities, truth)
                 if with_choice is not None:
@@ -199,7 +201,7 @@ class LabelCalibration(ABC):
 
     def _gains_over_baseline(self, probabilities: np.ndarray, truth: Truth) -> np.ndarray:
         """Returns how much less wrong than the baseline's each case's labels are, [cases]."""
-        given = self._choose_labels(tf.convert_to_tensor(probabilities, tf.float32)).numpy()
+        given = self._choose_labels(probabilities.astype(np.float32))
         baseline = self.baseline(len(probabilities)).given
         return self.answer_errors(baseline, truth) - self.answer_errors(given, truth)
 

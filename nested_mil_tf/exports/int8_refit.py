@@ -156,7 +156,7 @@ def _refit_target(
 def _decide(model: TargetModel, cases: CalibrationSet) -> Decision:
     """Returns the answers and the doubts that the model's calibration gives for these scores."""
     calibration = model.calibration
-    return calibration.decide(calibration.estimates(cases.scores, cases.error_cues)).as_arrays()
+    return calibration.decide(calibration.estimates(cases.scores, cases.error_cues))
 
 
 def _log_changes(prefix: str, before: Decision, after: Decision) -> None:

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.stack import Stack
 from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.methods.member import MemberSpec
@@ -97,11 +97,11 @@ class TargetModel:
             return self.task.classes[int(np.argmax(self.calibration.prior))]
         return self.task.classes[1 - marked]
 
-    def reasons(self, signs: Signs) -> dict[str, tf.Tensor]:
+    def reasons(self, signs: Signs) -> dict[str, Array]:
         """Returns a mask [bags] for each reason for review, in the order of `CHECKS`."""
         # A sign that was left at its default is one value for all bags. The `&` and `|` with
         # `all_false` change no value, and only broadcast such a sign or mask to [bags].
-        all_false = tf.zeros_like(signs.unsure)
+        all_false = namespace_of(signs.unsure).zeros_like(signs.unsure)
         signs = signs._replace(answered=signs.answered & ~all_false)
         # Only the check of views holds something from training. The others are made here.
         fitted: dict[str, Check] = {self.views.reason: self.views}

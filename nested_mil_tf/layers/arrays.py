@@ -34,7 +34,7 @@ def namespace_of(*arrays: Array) -> Any:
 
 def is_tensor(array: Array) -> bool:
     """Whether it is TensorFlow's, and not an array or a plain value."""
-    return not isinstance(array, np.ndarray | np.generic | list | tuple | int | float)
+    return type(array).__module__.startswith(("tensorflow", "keras"))
 
 
 def one_hot(positions: Array, width: int) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
+from nested_mil_tf.layers.arrays import Array, is_tensor, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, LinearLearner
@@ -48,13 +49,18 @@ class KernelModel:
         with tf.init_scope():
             return tf.constant(self.landmarks)
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    @cached_property
+    def _squared_lengths(self) -> np.ndarray:
+        return np.square(self.landmarks).sum(axis=1)
+
+    def __call__(self, features: Array) -> Array:
         """Returns the scores [rows, outputs] of features [rows, width]."""
-        landmarks = self._landmark_tensor
-        squares = tf.reduce_sum(features**2, axis=1)[:, None] + tf.reduce_sum(landmarks**2, axis=1)
-        squared_distances = squares - 2 * tf.matmul(features, landmarks, transpose_b=True)
-        nearness = tf.exp(-self.sharpness * tf.maximum(squared_distances, 0))
-        return nearness @ self.weights + self.bias + tf.matmul(features, self.slopes)
+        xp = namespace_of(features)
+        landmarks = self._landmark_tensor if is_tensor(features) else self.landmarks
+        squares = xp.sum(features**2, axis=1)[:, None] + self._squared_lengths
+        squared_distances = squares - 2 * xp.inner(features, landmarks)
+        nearness = xp.exp(-self.sharpness * xp.maximum(squared_distances, 0))
+        return nearness @ self.weights + self.bias + features @ self.slopes
 
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> KernelModel:
         """Returns the model whose scores are this one's times `factor`, plus `offsets`."""

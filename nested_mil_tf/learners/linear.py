@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.targets import TIGHT_TOLERANCE, Targets, minimise
 from tf_records.splitting.folds import Fold
@@ -40,12 +40,13 @@ class Linear:
     bias: np.ndarray
     """[outputs]."""
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: Array) -> Array:
         """Returns the scores [rows, outputs] of features [rows, width]."""
         # Columns that never vary give no features, and oneDNN aborts on an empty fused product.
         if not len(self.kernel):
-            return tf.tile(self.bias[None], [tf.shape(features)[0], 1])
-        return tf.matmul(features, self.kernel) + self.bias
+            xp = namespace_of(features)
+            return xp.tile(self.bias[None], [xp.shape(features)[0], 1])
+        return features @ self.kernel + self.bias
 
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> Linear:
         """Returns the model whose scores are this one's times `factor`, plus `offsets`."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.kernel import KernelModel
 from nested_mil_tf.learners.linear import Linear
@@ -27,11 +27,11 @@ BOTH, PHOTOS_ALONE, COLUMNS_ALONE = range(3)
 class ColumnScores(NamedTuple):
     """What the models of the columns make of some bags' cells."""
 
-    features: tf.Tensor
+    features: Array
     """[bags, width]."""
-    scores: Sequence[tf.Tensor]
+    scores: Sequence[Array]
     """The linear model's and the trees', each [bags, outputs]."""
-    blank: tf.Tensor
+    blank: Array
     """[bags, columns]: which cells are blank."""
 
 
@@ -52,24 +52,25 @@ class Mix:
     """[3, outputs]."""
 
     def __call__(
-        self, expert_scores: Sequence[tf.Tensor], has_instances: tf.Tensor, blank: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+        self, expert_scores: Sequence[Array], has_instances: Array, blank: Array
+    ) -> tuple[Array, Array]:
         """Returns the weighted scores [bags, outputs], and each bag's error factor [bags].
 
         That is its expected error over that of a case with photos and no blank cell.
         `expert_scores` has each expert's [bags, outputs]. `has_instances` [bags] and `blank` [bags,
         columns] choose the row of weights.
         """
-        has_instances = tf.convert_to_tensor(has_instances)
-        kind_with_photos = tf.where(tf.reduce_all(blank, axis=1), PHOTOS_ALONE, BOTH)
-        kind = tf.where(has_instances, kind_with_photos, COLUMNS_ALONE)
-        beyond_prior = tf.stack(list(expert_scores), axis=1) - self.prior
-        weighted = tf.reduce_sum(tf.gather(self.weights, kind)[..., None] * beyond_prior, axis=1)
-        scores = weighted + tf.gather(self.prior + self.offsets, kind)
+        xp = namespace_of(has_instances, blank, *expert_scores)
+        kind_with_photos = xp.where(xp.all(blank, axis=1), PHOTOS_ALONE, BOTH)
+        kind = xp.where(has_instances, kind_with_photos, COLUMNS_ALONE)
+        beyond_prior = xp.stack(list(expert_scores), axis=1) - self.prior
+        weights = xp.take(self.weights, kind, axis=0)
+        weighted = xp.sum(weights[..., None] * beyond_prior, axis=1)
+        scores = weighted + xp.take(self.prior + self.offsets, kind, axis=0)
 
-        blank_losses = tf.gather(self.blank_losses, kind) * tf.cast(blank, tf.float32)
-        expected_loss = tf.gather(self.losses, kind) + tf.reduce_sum(blank_losses, axis=1)
-        return scores, tf.sqrt(expected_loss / self.losses[BOTH])
+        blank_losses = xp.take(self.blank_losses, kind, axis=0) * xp.astype(blank, np.float32)
+        expected_loss = xp.take(self.losses, kind, axis=0) + xp.sum(blank_losses, axis=1)
+        return scores, xp.sqrt(expected_loss / self.losses[BOTH])
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Experts:
         scores = [self.linear(features), self.trees(self.encoder.tree_features(cells))]
         return ColumnScores(features, scores, cells.blank)
 
-    def summarise(self, encoded: Sequence[tf.Tensor], slots: tf.Tensor) -> tf.Tensor | None:
+    def summarise(self, encoded: Sequence[Array], slots: Array) -> Array | None:
         """Returns the joint model's pooled features, from each member's [instances, width].
 
         Without a joint model it returns None.
@@ -115,17 +116,18 @@ class Stack:
 
     def __call__(
         self,
-        member_scores: Sequence[tf.Tensor],
-        summary: tf.Tensor | None,
-        has_instances: tf.Tensor,
+        member_scores: Sequence[Array],
+        summary: Array | None,
+        has_instances: Array,
         columns: ColumnScores,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> tuple[Array, Array]:
         """Returns the scores [bags, outputs] and error factors [bags] of all the experts together.
 
         `summary` has the bags' pooled features, which only a joint model needs.
         """
         expert_scores = [*member_scores, *columns.scores]
         if self.experts.joint:
-            joint_features = tf.concat([columns.features, summary], axis=1)
+            xp = namespace_of(columns.features, summary)
+            joint_features = xp.concat([columns.features, summary], axis=1)
             expert_scores.append(self.experts.joint(joint_features))
         return self.mix(expert_scores, has_instances, columns.blank)

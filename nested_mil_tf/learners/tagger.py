@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.methods.member import MemberSpec
@@ -27,14 +27,14 @@ class Tagger:
     accuracy: float | None
     """Out of fold, on tagged photos. None if there was only one group of them."""
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: Array) -> Array:
         """Returns each photo's view by position, int32 [photos], from features [photos, width]."""
         scores = self.linear(self.summary.of_instances(features))
-        return tf.argmax(scores, axis=1, output_type=tf.int32)
+        return namespace_of(scores).argmax(scores, axis=1)
 
     def tags(self, records: Records, encoder: Encoder) -> np.ndarray:
         """Returns the views of the records' untagged photos, as `Retagged` takes them."""
-        return self(features_of_rows(records, encoder, Retagged.untagged_rows(records))).numpy()
+        return self(features_of_rows(records, encoder, Retagged.untagged_rows(records)))
 
 
 def features_of_rows(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.targets import Targets
 from tf_records.splitting.folds import Fold, held_out_rows
@@ -49,24 +49,26 @@ class Trees:
             bias=np.zeros(outputs, np.float32),
         )
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: Array) -> Array:
         """Returns the scores [rows, outputs] of features [rows, width]."""
+        xp = namespace_of(features)
+        row_count = xp.shape(features)[0]
         # With no features, the trees were fitted on one column of zeros.
         if features.shape[1] == 0:
-            features = tf.zeros([tf.shape(features)[0], 1])
+            features = xp.zeros([row_count, 1], np.float32)
         tree_count, node_count = self.features.shape
         depth = node_count.bit_length() - 1  # A full tree has 2 ** (depth + 1) - 1 nodes.
         # Nodes are numbered on through all the trees, so that each step is a gather.
         roots = np.arange(tree_count, dtype=np.int32) * node_count
         children = (self.children + roots[:, None, None]).ravel()
-        nodes = tf.tile(roots[None], [tf.shape(features)[0], 1])
+        nodes = xp.tile(roots[None], [row_count, 1])
         for _ in range(depth):
-            tested = tf.gather(features, tf.gather(self.features.ravel(), nodes), batch_dims=1)
-            is_above = tested > tf.gather(self.thresholds.ravel(), nodes)
+            tested = xp.take_by_row(features, xp.take(self.features.ravel(), nodes, axis=0))
+            is_above = tested > xp.take(self.thresholds.ravel(), nodes, axis=0)
             # In the flat array, node n has its lower child at 2n, and its upper one at 2n + 1.
-            nodes = tf.gather(children, 2 * nodes + tf.cast(is_above, tf.int32))
-        leaves = tf.gather(self.values.reshape(tree_count * node_count, -1), nodes)
-        return tf.reduce_sum(leaves, axis=1) + self.bias
+            nodes = xp.take(children, 2 * nodes + xp.astype(is_above, np.int32), axis=0)
+        leaves = xp.take(self.values.reshape(tree_count * node_count, -1), nodes, axis=0)
+        return xp.sum(leaves, axis=1) + self.bias
 
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> Trees:
         """Returns the model whose scores are this one's times `factor`, plus `offsets`."""

@@ -210,7 +210,7 @@ def _main_figures(results: Results, model: TargetModel, estimates: np.ndarray) -
 
 def _with_estimates(results: Results, model: TargetModel, estimates: np.ndarray) -> Results:
     """Returns the results with other estimates and the answers that follow; `review` is kept."""
-    decision = model.calibration.decide(estimates).as_arrays()
+    decision = model.calibration.decide(estimates)
     return replace(
         results, estimates=estimates, given=decision.given, confidence=decision.confidence
     )

@@ -39,8 +39,8 @@ def make_results(
         known=truth.known,
         present=present,
         estimates=estimates,
-        given=decision.given.numpy(),
-        confidence=decision.confidence.numpy(),
+        given=decision.given,
+        confidence=decision.confidence,
         review=np.any(list(by_reason.values()), axis=0),
         groups=records.group_numbers[bags],
     )

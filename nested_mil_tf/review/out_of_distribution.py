@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 from nested_mil_tf.storage import FEWEST_CASES
 
@@ -70,7 +70,7 @@ class OutOfDistribution:
         if not same_units:
             spread = features.std(axis=0)
             scale = np.where(spread > 0, spread, 1)
-        scaled = _scaled(features, scale).numpy()
+        scaled = _scaled(features, scale)
         centre = scaled.mean(axis=0)
 
         wanted = FINGERPRINT_WIDTH if with_fingerprints else 2 * _MOST_RECONSTRUCTION_AXES
@@ -102,15 +102,16 @@ class OutOfDistribution:
         for_naming = min(_threshold(scores, _SHARE_OF_INSTANCES_NAMED), for_highest)
         return replace(self, thresholds=np.array([for_mean, for_highest, for_naming], np.float32))
 
-    def scores(self, features: tf.Tensor) -> tf.Tensor:
+    def scores(self, features: Array) -> Array:
         """Returns [instances]: the logarithm of each one's squared reconstruction error."""
+        xp = namespace_of(features)
         centred = _scaled(features, self.scale) - self.centre
         count = int(self.usual_axes[0])
         axes = self.axes[:, :count]
         limits = _USUAL_DEVIATIONS * self.deviations[:count]
-        along_axes = tf.clip_by_value(centred @ axes, -limits, limits)
-        reconstructed = tf.matmul(along_axes, axes, transpose_b=True)
-        return tf.math.log(tf.reduce_sum((centred - reconstructed) ** 2, axis=1) + 1e-6)
+        along_axes = xp.clip(centred @ axes, -limits, limits)
+        reconstructed = xp.inner(along_axes, axes)
+        return xp.log(xp.sum((centred - reconstructed) ** 2, axis=1) + 1e-6)
 
     def excess(self, score: float) -> float:
         """Returns an instance's reconstruction error as a multiple of the threshold for naming it.
@@ -119,24 +120,24 @@ class OutOfDistribution:
         """
         return float(np.exp((score - self.thresholds[2]) / 2))
 
-    def fingerprints(self, features: tf.Tensor) -> tf.Tensor:
+    def fingerprints(self, features: Array) -> Array:
         """Returns [instances, FINGERPRINT_WIDTH] of length 1, to look for reused photos by."""
         floor = 1e-2 * self.deviations[0]
         whitened_axes = self.axes / (self.deviations + floor + 1e-12) ** _WHITENING_POWER
         centred = _scaled(features, self.scale) - self.centre
-        return tf.math.l2_normalize(centred @ whitened_axes, axis=1)
+        return namespace_of(features).l2_normalize(centred @ whitened_axes)
 
-    def flag(self, scores: tf.Tensor, is_used: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def flag(self, scores: Array, is_used: Array) -> tuple[Array, Array]:
         """Returns masks of the unfamiliar bags [bags], and of the instances to name to a reviewer.
 
         `scores` and `is_used`, which is false for padding, are [bags, instances].
         """
+        xp = namespace_of(scores, is_used)
         for_mean, for_highest, for_naming = self.thresholds.tolist()
-        total = tf.reduce_sum(tf.where(is_used, scores, 0.0), axis=1)
-        count = tf.reduce_sum(tf.cast(is_used, tf.float32), axis=1)
-        # A bag without instances has NaN, which is above no threshold.
-        has_high_mean = total / count > for_mean
-        has_high_instance = tf.reduce_any(is_used & (scores > for_highest), axis=1)
+        total = xp.sum(xp.where(is_used, scores, 0.0), axis=1)
+        count = xp.sum(xp.astype(is_used, np.float32), axis=1)
+        has_high_mean = (count > 0) & (xp.divide_no_nan(total, count) > for_mean)
+        has_high_instance = xp.any(is_used & (scores > for_highest), axis=1)
         is_named = (scores > for_naming) | (has_high_mean[:, None] & (scores > for_mean))
         return has_high_mean | has_high_instance, is_used & is_named
 
@@ -159,10 +160,11 @@ def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.
     return axes[effective_cases >= FEWEST_CASES].T
 
 
-def _scaled(features: tf.Tensor, scale: np.ndarray) -> tf.Tensor:
+def _scaled(features: Array, scale: np.ndarray) -> Array:
     """Returns the features divided by `scale` or, if that is empty, by their own lengths."""
-    features = tf.convert_to_tensor(features, tf.float32)
-    return features / scale if len(scale) else tf.math.l2_normalize(features, axis=1)
+    xp = namespace_of(features)
+    features = xp.astype(features, np.float32)
+    return features / scale if len(scale) else xp.l2_normalize(features)
 
 
 def _threshold(values: np.ndarray, share_above: float) -> float:

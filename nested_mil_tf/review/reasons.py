@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import namespace_of
 from nested_mil_tf.storage import FEWEST_CASES
 
 SEPARATOR = "|"
@@ -20,7 +20,7 @@ _MOST_NAMES_LISTED = 3
 
 
 class Signs(NamedTuple):
-    """What the checks look at: tensors [bags, ...] in the graph, or one case's plain values.
+    """What the checks look at: arrays or tensors [bags, ...], or one case's plain values.
 
     A field's default flags nothing, so a caller gives only what it knows.
     """
@@ -113,11 +113,12 @@ class UnfamiliarViews(Check):
 
     def flags(self, signs: Signs) -> Any:
         """Flags each answered case whose set of views equals none of the `familiar` ones."""
-        present = tf.cast(signs.present, tf.int32)
+        xp = namespace_of(signs.present)
+        present = xp.astype(signs.present, np.int32)
         # The last row, which no case matches, keeps the list from being empty.
         familiar = np.array([*self.familiar, [-1] * present.shape[1]], np.int32)
-        differing_views = tf.reduce_sum(tf.abs(present[:, None] - familiar), axis=-1)
-        return (tf.reduce_min(differing_views, axis=-1) > 0) & signs.answered
+        differing_views = xp.sum(xp.abs(present[:, None] - familiar), axis=-1)
+        return (xp.min(differing_views, axis=-1) > 0) & signs.answered
 
     @staticmethod
     def explain(facts: Facts) -> str:

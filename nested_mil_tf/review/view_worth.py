@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from nested_mil_tf.lazy_imports import stats, tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.lazy_imports import stats
 
 # The ridge penalty. With about this many cases or fewer, a view's gain stays near its mean.
 _SHRINKAGE = 20.0
@@ -49,13 +50,14 @@ class ViewWorth:
             offsets[view] = ridge.intercept_
         return cls(weights, offsets)
 
-    def best_missing(self, classes: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    def best_missing(self, classes: Array, present: Array) -> Array:
         """Returns [bags]: the position of the missing view that gains most, or -1 if none gains.
 
         `classes` [bags, outputs] has the predicted probabilities, in place of the true classes that
         `fit` had. `present` [bags, sub_bags] marks the views that each case has.
         """
-        inputs = tf.concat([classes, tf.cast(present, tf.float32)], axis=1)
-        gains = tf.where(present, 0.0, inputs @ self.weights + self.offsets)
-        best = tf.argmax(gains, axis=1, output_type=tf.int32)
-        return tf.where(tf.reduce_max(gains, axis=1) > 0, best, -1)
+        xp = namespace_of(classes, present)
+        inputs = xp.concat([classes, xp.astype(present, np.float32)], axis=1)
+        gains = xp.where(present, 0.0, inputs @ self.weights + self.offsets)
+        best = xp.argmax(gains, axis=1)
+        return xp.where(xp.max(gains, axis=1) > 0, best, -1)

@@ -22,6 +22,7 @@ from nested_mil_tf.calibration.policy.review_policy import (
     read_share,
 )
 from nested_mil_tf.calibration.statistics import mean_interval, mean_or_none
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
 from nested_mil_tf.tasks.base import Answer, Cells, Figures, Metrics, Results, Task
@@ -95,12 +96,12 @@ class Amount(Task):
         slopes = errors / np.sqrt(1 + np.square(errors / _HUBER_DELTA))
         return (truth.known * _pseudo_huber(errors)).sum(axis=1), truth.known * slopes
 
-    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the plain mean of the present slots' scores."""
         # Imported here, since that module needs Keras.
         from nested_mil_tf.layers.pooling import weighted_mean
 
-        return weighted_mean(scores, tf.cast(present, scores.dtype))
+        return weighted_mean(scores, namespace_of(scores).astype(present, scores.dtype))
 
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]
@@ -163,8 +164,8 @@ class Amount(Task):
         return calibration.with_mean_shift(evidence)
 
     def served(
-        self, calibration: AmountCalibration, estimates: tf.Tensor, decision: Decision
-    ) -> dict[str, tf.Tensor]:
+        self, calibration: AmountCalibration, estimates: Array, decision: Decision
+    ) -> dict[str, Array]:
         """Returns the value, the ends of its interval, and the expected amount if that is known.
 
         `decision` is unused, since the estimates are themselves the answer.
@@ -280,7 +281,7 @@ def _totals(results: Results, calibration: AmountCalibration) -> Metrics:
     columns = {
         "true": results.targets[:, 0],
         "value": results.given[:, 0],
-        _MEAN_COLUMN: calibration.means(results.estimates).numpy(),
+        _MEAN_COLUMN: calibration.means(results.estimates),
     }
     return {"totals": {name: float(column.sum(dtype=float)) for name, column in columns.items()}}
 

@@ -17,6 +17,7 @@ from nested_mil_tf.calibration.base import Calibration, Decision
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
 from nested_mil_tf.calibration.statistics import wilson_interval
+from nested_mil_tf.layers.arrays import Array
 from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
 
@@ -137,7 +138,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the scores [bags, outputs] of the mean of several slots' estimates.
 
         `scores` is [bags, slots, outputs], and only the slots that `present` marks count.
@@ -195,9 +196,7 @@ class Task(ABC):
     # Wording an answer.
 
     @abstractmethod
-    def served(
-        self, calibration: Any, estimates: tf.Tensor, decision: Decision
-    ) -> dict[str, tf.Tensor]:
+    def served(self, calibration: Any, estimates: Array, decision: Decision) -> dict[str, Array]:
         """Returns the numeric outputs that a model gives for this task, by name.
 
         The caller blanks them for a bag without an answer.

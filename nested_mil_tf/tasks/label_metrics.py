@@ -149,10 +149,10 @@ def costs_paid(results: Results, calibration: LabelCalibration) -> Metrics:
     def mean_cost(given: np.ndarray, is_reviewed: np.ndarray) -> float:
         return float(costs.paid(given, is_reviewed, results.targets).mean())
 
-    is_unsure = calibration.decide(results.estimates).unsure.numpy()
+    is_unsure = calibration.decide(results.estimates).unsure
     for_other_reasons = results.review & ~is_unsure
     without_costs = replace(calibration, rule=calibration.rule.by_accuracy_alone())
-    by_accuracy = without_costs.decide(results.estimates).as_arrays()
+    by_accuracy = without_costs.decide(results.estimates)
     return {
         "cost_a_case": {
             "model": mean_cost(results.given, results.review),

@@ -23,6 +23,7 @@ from nested_mil_tf.calibration.policy.review_policy import (
     read_share,
 )
 from nested_mil_tf.calibration.statistics import mean_or_none
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks import label_metrics
@@ -128,8 +129,8 @@ class LabelTask(Task):
         return fit_label_policy(calibration, cases, policy, self.classes)
 
     def served(
-        self, calibration: LabelCalibration, estimates: tf.Tensor, decision: Decision
-    ) -> dict[str, tf.Tensor]:
+        self, calibration: LabelCalibration, estimates: Array, decision: Decision
+    ) -> dict[str, Array]:
         """Returns the probabilities, the mask of the labels given, and the confidence.
 
         `calibration` is unused, since the decision already holds all that is needed of it.
@@ -239,7 +240,8 @@ class LabelTask(Task):
         }
 
 
-def log_total(log_probabilities: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+def log_total(log_probabilities: Array, present: Array) -> Array:
     """Returns the log of the sum over the `present` slots, from [bags, slots, classes]."""
-    of_present = tf.where(present[..., None], log_probabilities, _LOG_OF_NEVER)
-    return tf.reduce_logsumexp(of_present, axis=1)
+    xp = namespace_of(log_probabilities, present)
+    of_present = xp.where(present[..., None], log_probabilities, _LOG_OF_NEVER)
+    return xp.logsumexp(of_present, axis=1)

@@ -17,6 +17,7 @@ from nested_mil_tf.calibration.logit_scaling import (
 )
 from nested_mil_tf.calibration.policy.costs import ClassCosts
 from nested_mil_tf.calibration.statistics import mean_or_none
+from nested_mil_tf.layers.arrays import Array, namespace_of, one_hot
 from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import Cells, Figures, Metrics, Results
 from nested_mil_tf.tasks.label_metrics import confusion
@@ -31,15 +32,17 @@ _RIVAL_PROBABILITY = 0.15
 class SoftmaxCalibration(LabelCalibration):
     """Calibrates by temperature scaling, and gives the likeliest class."""
 
-    def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(logits)
+    def _probabilities(self, logits: Array) -> Array:
+        return namespace_of(logits).softmax(logits)
 
-    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(tf.argmax(probabilities, axis=-1), len(self.scales)) > 0
+    def _choose_labels(self, probabilities: Array) -> Array:
+        likeliest = namespace_of(probabilities).argmax(probabilities, axis=-1)
+        return one_hot(likeliest, len(self.scales))
 
-    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+    def _confidence(self, probabilities: Array, given: Array) -> Array:
         """Returns the probability of the class that is given."""
-        return tf.reduce_sum(tf.where(given, probabilities, 0.0), axis=-1)
+        xp = namespace_of(probabilities)
+        return xp.sum(xp.where(given, probabilities, 0.0), axis=-1)
 
     @staticmethod
     def fit_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -> LogitScaling:
@@ -104,9 +107,10 @@ class OneLabel(LabelTask):
         row_weights = truth.targets.sum(axis=1, keepdims=True)
         return losses, row_weights * np.exp(log_probabilities) - truth.targets
 
-    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the logarithm of the mean of the present slots' probabilities."""
-        return tf.nn.log_softmax(log_total(tf.nn.log_softmax(scores), present))
+        xp = namespace_of(scores)
+        return xp.log_softmax(log_total(xp.log_softmax(scores), present))
 
     def figures(
         self, scores: np.ndarray, truth: Truth, subsets: Mapping[str, np.ndarray]

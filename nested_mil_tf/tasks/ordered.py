@@ -11,6 +11,7 @@ import numpy as np
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.calibration.labels import LEAST_PROBABILITY, LabelCalibration
 from nested_mil_tf.calibration.statistics import is_clear_gain, mean_interval
+from nested_mil_tf.layers.arrays import Array, namespace_of, one_hot
 from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import Figures, Metrics, Results
 from nested_mil_tf.tasks.one_label import OneLabel, SoftmaxCalibration
@@ -30,12 +31,13 @@ class OrderedCalibration(SoftmaxCalibration):
     gives_median: bool = False
     """Whether it gives the median class, which is expected to be the fewest steps off."""
 
-    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
+    def _choose_labels(self, probabilities: Array) -> Array:
         if not self.gives_median:
             return super()._choose_labels(probabilities)
-        is_below_median = tf.cumsum(probabilities, axis=-1)[..., :-1] < _HALF
-        median = tf.reduce_sum(tf.cast(is_below_median, tf.int32), axis=-1)
-        return tf.one_hot(median, len(self.scales)) > 0
+        xp = namespace_of(probabilities)
+        is_below_median = xp.cumsum(probabilities, axis=-1)[..., :-1] < _HALF
+        median = xp.sum(xp.astype(is_below_median, np.int32), axis=-1)
+        return one_hot(median, len(self.scales))
 
     @staticmethod
     def answer_errors(given: np.ndarray, truth: Truth) -> np.ndarray:

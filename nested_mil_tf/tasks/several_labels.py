@@ -17,6 +17,7 @@ from nested_mil_tf.calibration.logit_scaling import (
 )
 from nested_mil_tf.calibration.policy.costs import LabelCosts
 from nested_mil_tf.calibration.statistics import is_clear_gain, mean_or_none
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Cells, Figures, Metrics, Results
@@ -32,15 +33,16 @@ _NEVER_GIVEN = 1.001
 class SigmoidCalibration(LabelCalibration):
     """Calibrates each label by Platt scaling, and gives those that reach their thresholds."""
 
-    def _probabilities(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(logits)
+    def _probabilities(self, logits: Array) -> Array:
+        return namespace_of(logits).sigmoid(logits)
 
-    def _choose_labels(self, probabilities: tf.Tensor) -> tf.Tensor:
-        return probabilities >= tf.constant(self.thresholds)
+    def _choose_labels(self, probabilities: Array) -> Array:
+        return probabilities >= np.array(self.thresholds, np.float32)
 
-    def _confidence(self, probabilities: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+    def _confidence(self, probabilities: Array, given: Array) -> Array:
         """Returns the probability of the least sure choice, to give a label or to withhold it."""
-        return tf.reduce_min(tf.where(given, probabilities, 1 - probabilities), axis=-1)
+        xp = namespace_of(probabilities)
+        return xp.min(xp.where(given, probabilities, 1 - probabilities), axis=-1)
 
     @staticmethod
     def fit_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -> LogitScaling:
@@ -93,10 +95,11 @@ class SeveralLabels(LabelTask):
         losses = truth.known * (np.logaddexp(0, scores) - truth.targets * scores)
         return losses.sum(axis=1), truth.known * (special.expit(scores) - truth.targets)
 
-    def averaged(self, scores: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the logit of each label's mean probability over the present slots."""
-        log_total_for = log_total(tf.math.log_sigmoid(scores), present)
-        log_total_against = log_total(tf.math.log_sigmoid(-scores), present)
+        xp = namespace_of(scores)
+        log_total_for = log_total(xp.log_sigmoid(scores), present)
+        log_total_against = log_total(xp.log_sigmoid(-scores), present)
         return log_total_for - log_total_against
 
     def figures(

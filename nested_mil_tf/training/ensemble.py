@@ -80,7 +80,7 @@ class Ensemble:
                 summary = summarise_bags(runner.workspace, encoder, experts.summary, bags)
         instances = MemberScores(member_scores, summary, runner.records.counts[bags])
         scores, error_cues = combine_scores(self.stack, instances, columns)
-        return scores.numpy(), error_cues
+        return scores, error_cues
 
 
 def _member_scores(

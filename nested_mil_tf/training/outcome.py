@@ -40,8 +40,8 @@ def log_outcome(model: TargetModel, ensemble: Ensemble, cases: CalibrationSet) -
         )
         return
     if count:
-        estimates = np.asarray(model.calibration.estimates(evidence.scores, evidence.error_cues))
-        answers = np.asarray(model.calibration.decide(estimates).given)
+        estimates = model.calibration.estimates(evidence.scores, evidence.error_cues)
+        answers = model.calibration.decide(estimates).given
         # Ordered classes have weights in `known` for training. To measure, each counts as 1.
         truth = Truth(evidence.recorded, np.sign(evidence.truth.known))
         comparison = model.task.compare_with_baseline(model.calibration, estimates, answers, truth)
@@ -83,6 +83,6 @@ def _figures_by_period(
     fair = cases.of_rows(records.is_fair_sample(cases.bags))
     if records.dates is None or not len(fair.bags):
         return []
-    estimates = np.asarray(model.calibration.estimates(fair.scores, fair.error_cues))
+    estimates = model.calibration.estimates(fair.scores, fair.error_cues)
     results = make_results(model, records, fair.bags, estimates, records.counts[fair.bags] > 0)
     return by_period(model, results, records.dates[fair.bags])

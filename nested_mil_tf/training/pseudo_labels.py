@@ -75,7 +75,7 @@ def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
             columns = stack.experts.score_columns(encoder.read(cells_of(records, trial.held_out)))
             has_instances = np.ones(len(trial.held_out), bool)
             scores, _ = stack([trial.out_of_fold.scores], None, has_instances, columns)
-            by_fold.append(OutOfFoldScores(trial.held_out, scores.numpy()))
+            by_fold.append(OutOfFoldScores(trial.held_out, scores))
     out_of_fold = OutOfFoldScores.from_folds(by_fold, runner.task.outputs)
     held_out = Targets.of_bags(runner.task, records, out_of_fold.bags)
     loss_without_columns = held_out.loss(ensemble.out_of_fold.scores)

@@ -143,12 +143,12 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
         candidate=candidate,
         out_of_fold=OutOfFoldScores(calibration_bags, scores[is_for_calibration]),
         error_cues=error_cues_from(
-            records.counts[calibration_bags], error_factor.numpy()[is_for_calibration]
+            records.counts[calibration_bags], error_factor[is_for_calibration]
         ),
         leaderboard=[*_leaderboard_rows(candidate, weighings), *ensemble.leaderboard],
         stack=stack,
         stack_bags=bags,
-        served_moves=(served_scores.numpy() - scores)[is_for_calibration],
+        served_moves=(served_scores - scores)[is_for_calibration],
     )
 
 
@@ -347,7 +347,7 @@ def _measure_blanks(
         by_kind = {}
         for kind in (BOTH, COLUMNS_ALONE):
             has_instances = np.full(len(scores), kind == BOTH)
-            by_kind[kind] = stack(member_scores, pooled_features, has_instances, columns)[0].numpy()
+            by_kind[kind] = stack(member_scores, pooled_features, has_instances, columns)[0]
         return by_kind
 
     as_given = scores_by_kind(cells)

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of, one_hot
 from tf_records.bag import NO_LABELS
 from tf_records.errors import InputError, listing
 from tf_records.schema import Column
@@ -106,9 +106,9 @@ class CostTable:
 class CheapestAnswers(NamedTuple):
     """Holds the answers of least expected cost."""
 
-    given: tf.Tensor
+    given: Array
     """[cases, classes]: marks the labels to give."""
-    review_saving: tf.Tensor
+    review_saving: Array
     """[cases]: the answer's expected cost less that of a review. Above 0, a review pays."""
 
 
@@ -142,12 +142,13 @@ class ClassCosts(msgspec.Struct, frozen=True, tag="one_class"):
         mistakes = [[mistake_cost(truth, answer) for answer in classes] for truth in classes]
         return cls(mistakes, review)
 
-    def cheapest(self, probabilities: tf.Tensor) -> CheapestAnswers:
+    def cheapest(self, probabilities: Array) -> CheapestAnswers:
         """Chooses each case's class from its probabilities [cases, classes]."""
+        xp = namespace_of(probabilities)
         expected_costs = probabilities @ np.array(self.mistakes, np.float32)
-        given = tf.one_hot(tf.argmin(expected_costs, axis=1), len(self.review)) > 0
-        review_cost = tf.reduce_sum(probabilities * self.review, axis=1)
-        return CheapestAnswers(given, tf.reduce_min(expected_costs, axis=1) - review_cost)
+        given = one_hot(xp.argmin(expected_costs, axis=1), len(self.review))
+        review_cost = xp.sum(probabilities * np.array(self.review, np.float32), axis=1)
+        return CheapestAnswers(given, xp.min(expected_costs, axis=1) - review_cost)
 
     def paid(self, given: np.ndarray, is_reviewed: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Returns what each case really cost, [cases]. A reviewer is taken to be right."""
@@ -183,11 +184,12 @@ class LabelCosts(msgspec.Struct, frozen=True, tag="several_labels"):
         ]
         return cls(missed, added, table.first_cost([(_ANY, _REVIEW)], "a review"))
 
-    def cheapest(self, probabilities: tf.Tensor) -> CheapestAnswers:
+    def cheapest(self, probabilities: Array) -> CheapestAnswers:
         """Chooses each case's labels from its probabilities [cases, classes]."""
-        if_withheld = probabilities * self.missed
-        if_given = (1 - probabilities) * self.added
-        expected_cost = tf.reduce_sum(tf.minimum(if_withheld, if_given), axis=1)
+        xp = namespace_of(probabilities)
+        if_withheld = probabilities * np.array(self.missed, np.float32)
+        if_given = (1 - probabilities) * np.array(self.added, np.float32)
+        expected_cost = xp.sum(xp.minimum(if_withheld, if_given), axis=1)
         return CheapestAnswers(if_given < if_withheld, expected_cost - self.review)
 
     def paid(self, given: np.ndarray, is_reviewed: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -46,12 +46,12 @@ def fit_interval_policy(
 
     # A share must hold for the served model, so it is counted on scores as sure as that model's.
     counted = evidence if share is None else evidence.as_served()
-    estimates = calibration.estimates(counted.scores, counted.error_cues).numpy().astype(np.float64)
+    estimates = calibration.estimates(counted.scores, counted.error_cues).astype(np.float64)
     if share is not None and len(estimates):
         widest = _widest_to_pass(_widths(estimates), counted.flagged_anyway, share)
         tolerance = tolerance_text(widest, _SHARE_TOLERANCE_DIGITS)
         calibration = _with_rule(calibration, tolerance=tolerance, tolerance_from="review_share")
-    passes = ~calibration.decide(estimates).unsure.numpy()
+    passes = ~calibration.decide(estimates).unsure
     return _with_rule(calibration, passing_share=mean_or_none(passes))
 
 
@@ -94,7 +94,7 @@ def _widened(
     while True:
         estimates = calibration.cross_fitted_estimates(intervals)
         if share_to_flag is None:
-            is_narrow = ~calibration.decide(estimates).unsure.numpy()
+            is_narrow = ~calibration.decide(estimates).unsure
         else:
             widths = _widths(estimates)
             is_narrow = widths <= _widest_to_pass(widths, flagged_anyway, share_to_flag)

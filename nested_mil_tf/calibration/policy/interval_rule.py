@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+import numpy as np
+
 from nested_mil_tf.calibration.amount_scale import AmountScale
 from nested_mil_tf.calibration.base import Decision, ReviewRule
 from nested_mil_tf.calibration.policy.review_policy import Tolerance
 from nested_mil_tf.calibration.statistics import fewest_cases_to_prove
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from tf_records.tables.parse_values import canonical_number
 
 _LEAST_TOLERANCE = 1e-12
@@ -48,20 +50,22 @@ class IntervalRule(ReviewRule):
         """
         return replace(self, tolerance=tolerance_text(baseline_width / 2), tolerance_from="")
 
-    def decide(self, estimates: tf.Tensor, scale: AmountScale) -> Decision:
+    @np.errstate(over="ignore", invalid="ignore")  # The widest intervals overflow float32.
+    def decide(self, estimates: Array, scale: AmountScale) -> Decision:
         """Flags the estimates [cases, 3] that are too wide, and ranks them by how much.
 
         The confidence is a half where an interval is just as wide as is allowed.
         """
-        value, low, high = tf.unstack(estimates, 3, axis=1)
+        xp = namespace_of(estimates)
+        value, low, high = xp.unstack(estimates, axis=1)
         if self.tolerance is None:
-            width = scale.scores(high, tf.math) - scale.scores(low, tf.math)
+            width = scale.scores(high) - scale.scores(low)
             allowed = self.scale_tolerance
         else:
             size, is_share = Tolerance.read(self.tolerance)
             width = high - low
-            allowed = size * tf.abs(value) if is_share else size
-        confidence = 1 - tf.math.divide_no_nan(width, width + allowed)
+            allowed = size * xp.abs(value) if is_share else size
+        confidence = 1 - xp.divide_no_nan(width, width + allowed)
         unsure = (width > allowed) | (not self.is_proven)
         return Decision(estimates, confidence, unsure, priority=1 - confidence)
 

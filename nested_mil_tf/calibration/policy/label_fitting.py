@@ -112,7 +112,7 @@ def missed_shares(truth: Truth, given: np.ndarray, is_flagged: np.ndarray) -> li
 
 def _decide(calibration: LabelCalibration, rule: LabelRule, probabilities: np.ndarray) -> Decision:
     """Returns, as arrays, what the calibration would decide under this rule."""
-    return replace(calibration, rule=rule).decide(probabilities).as_arrays()
+    return replace(calibration, rule=rule).decide(probabilities)
 
 
 def _accuracy_rule(

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from nested_mil_tf.calibration.base import Decision, ReviewRule
 from nested_mil_tf.calibration.policy.costs import Costs
 from nested_mil_tf.calibration.policy.thresholds import UNREACHABLE
-from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.layers.arrays import Array, namespace_of
 
 DEFAULT_ACCURACY = 0.95
 FLAG_ALL = -1e30
@@ -63,9 +65,9 @@ class LabelRule(ReviewRule):
 
     def decide(
         self,
-        probabilities: tf.Tensor,
-        usual_labels: tf.Tensor,
-        confidence_in: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+        probabilities: Array,
+        usual_labels: Array,
+        confidence_in: Callable[[Array, Array], Array],
     ) -> Decision:
         """Returns the labels, flags and priorities for probabilities [cases, classes].
 
@@ -82,12 +84,12 @@ class LabelRule(ReviewRule):
             confidence = confidence_in(probabilities, given)
 
         if self.flag_above is None:
-            unsure = confidence < self.review_below
+            unsure = confidence < np.float32(self.review_below)
         else:
-            unsure = priority > self.flag_above
+            unsure = priority > np.float32(self.flag_above)
         if self.recall_thresholds:
-            may_be_missed = ~given & (probabilities >= self.recall_thresholds)
-            unsure |= tf.reduce_any(may_be_missed, axis=1)
+            may_be_missed = ~given & (probabilities >= np.array(self.recall_thresholds, np.float32))
+            unsure |= namespace_of(probabilities).any(may_be_missed, axis=1)
         return Decision(given, confidence, unsure, priority)
 
     def by_accuracy_alone(self) -> LabelRule:

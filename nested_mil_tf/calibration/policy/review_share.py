@@ -36,7 +36,7 @@ class Doubts(NamedTuple):
         """Ranks the cases as the served model would, if the target `takes_part` in the share."""
         served = cases.as_served()
         estimates = calibration.estimates(served.scores, served.error_cues)
-        decision = calibration.decide(estimates).as_arrays()
+        decision = calibration.decide(estimates)
         ranks = np.zeros(len(served.bags))
         if takes_part and len(ranks):
             ranks = stats.rankdata(decision.priority, method="min") / len(ranks)

@@ -119,7 +119,7 @@ def _out_of_fold_estimates(
     """
     held_out = load_held_out(folder, "`audit`").tagged  # With the views that they came with.
     # The cues, such as missing views, only widen an amount's interval.
-    estimates = model.calibration.estimates(held_out.scores, held_out.error_cues).numpy()
+    estimates = model.calibration.estimates(held_out.scores, held_out.error_cues)
     return {
         audited_position[bag]: row
         for bag, row in zip(held_out.bags, estimates, strict=True)

@@ -69,7 +69,7 @@ def test_no_score_gives_an_absurd_value(name):
     task = Amount((), AmountScale.of(amounts))
     calibration = calibrated(simulated(np.random.default_rng(0), 60), task)
     scores = np.array([[np.nan], [np.inf], [-np.inf], [1e30], [-1e30], [0]], np.float32)
-    estimates = calibration.estimates(scores, ErrorCues(np.ones(6), np.zeros((6, 1)))).numpy()
+    estimates = calibration.estimates(scores, ErrorCues(np.ones(6), np.zeros((6, 1))))
     value, low, high = estimates.T
     assert np.isfinite(estimates).all() and (low <= value).all() and (value <= high).all()
     assert np.abs(value).max() < 10 * np.abs(amounts).max()
@@ -103,7 +103,7 @@ def test_intervals_seldom_hold_less_than_their_share(count, unevenness, cues, sh
     for _ in range(40):
         calibration = calibrated(simulated(random, count, unevenness, cues), interval_share=share)
         scores, error_cues, truth = simulated(random, 2000, unevenness, cues)
-        held.append(PLAIN.is_right(calibration.estimates(scores, error_cues).numpy(), truth).mean())
+        held.append(PLAIN.is_right(calibration.estimates(scores, error_cues), truth).mean())
     assert np.sum(np.array(held) < share) <= stats.binom.ppf(0.95, 40, 0.1)
     assert np.mean(held) < share + 0.1
 
@@ -120,8 +120,8 @@ def test_the_promise_is_of_the_unflagged_cases_even_if_they_are_the_worse_ones(f
     random, held = np.random.default_rng(0), []
     for _ in range(10):
         calibration, (scores, cues, truth) = calibrated(drawn(400), **flags), drawn(4000)
-        estimates = calibration.estimates(scores, cues).numpy()
-        passes = ~calibration.decide(estimates).unsure.numpy()
+        estimates = calibration.estimates(scores, cues)
+        passes = ~calibration.decide(estimates).unsure
         assert 0.35 < passes.mean() < 0.6
         held.append(PLAIN.is_right(estimates, truth)[passes].mean())
     assert np.sort(held)[2] >= 0.9
@@ -165,7 +165,7 @@ def test_the_bound_is_the_binomial_one_and_copies_are_no_further_evidence(count,
 def test_intervals_are_wider_only_where_errors_are_larger(unevenness, least, most):
     calibration = calibrated(simulated(np.random.default_rng(0), 600, unevenness))
     error_cues = ErrorCues(np.array([1, 1, 3]), np.array([[-0.9], [0.9], [0.9]]))
-    _, low, high = calibration.estimates(np.zeros((3, 1)), error_cues).numpy().T
+    _, low, high = calibration.estimates(np.zeros((3, 1)), error_cues).T
     sure, unsure, lacking = high - low
     assert least < unsure / sure < most and lacking == pytest.approx(3 * unsure)
 
@@ -181,9 +181,9 @@ def test_too_few_held_out_cases_give_wide_flagged_intervals(count):
 def test_a_tolerance_that_too_few_cases_meet_flags_all_and_offers_one_that_works():
     cases = simulated(np.random.default_rng(0), 300, unevenness=1)
     strict = calibrated(cases, tolerance="0.45")
-    estimates = strict.estimates(*cases[:2]).numpy()
+    estimates = strict.estimates(*cases[:2])
     assert 0 < np.sum(estimates[:, 2] - estimates[:, 1] < 0.45) < 22
-    assert strict.decide(estimates).unsure.numpy().all()
+    assert strict.decide(estimates).unsure.all()
     assert f"--tolerance={strict.rule.wider_tolerance} can be had" in strict.rule.caveat(300)
     assert calibrated(cases, tolerance=strict.rule.wider_tolerance).rule.passing_share > 0.1
     assert "Lower --review_share" in calibrated(cases, review_share=0.95).rule.caveat(300)
@@ -209,8 +209,8 @@ def test_the_tolerance_decides_what_is_flagged(flags, flagged):
     cases = scores[:, None], None, truth_of(scores + NORMAL[30:60] / 10)
     calibration = calibrated(cases, **flags)
     decision = calibration.decide(np.array([[1, 0.5, 1.5], [-10, -11, -9], [30, 28, 32]]))
-    assert decision.unsure.numpy().tolist() == flagged
-    assert (decision.confidence.numpy() < 0.5).tolist() == flagged
+    assert decision.unsure.tolist() == flagged
+    assert (decision.confidence < 0.5).tolist() == flagged
 
 
 def test_tolerances_as_typed():

@@ -40,8 +40,8 @@ def cases(random, kind, shares, count, signal):
 
 
 def beside_baseline(task, calibration, scores, truth, error_cues=None):
-    estimates = calibration.estimates(scores, error_cues).numpy()
-    given = calibration.decide(estimates).given.numpy()
+    estimates = calibration.estimates(scores, error_cues)
+    given = calibration.decide(estimates).given
     return estimates, *task.compare_with_baseline(calibration, estimates, given, truth)
 
 
@@ -113,7 +113,7 @@ def test_offsets_do_not_flatter_the_threshold_and_an_unfitted_model_keeps_its_an
     calibration = task.calibrate(*held_out)
     given, confidence, *_ = calibration.decide(calibration.estimates(scores, None))
     flattered = accuracy_threshold(
-        Answers(confidence.numpy(), task.is_right(given.numpy(), truth), np.arange(360)), 0.9
+        Answers(confidence, task.is_right(given, truth), np.arange(360)), 0.9
     )
     assert flattered < calibration.rule.review_below
     assert task.apply_policy(calibration, *held_out) == calibration

@@ -61,7 +61,7 @@ def test_unsure_labels_do_not_sway_the_fit():
 def test_thresholds_give_the_best_f1_where_that_beats_a_guess():
     scores, targets = several_label_bags([3.0, 1.5], [1.0, -3.0], count=1500)
     calibration = fitted(scores, targets, multi_label=True)
-    probabilities = calibration.estimates(scores, None).numpy()
+    probabilities = calibration.estimates(scores, None)
     for true, stated, chosen in zip(
         targets.T, probabilities.T, calibration.thresholds, strict=True
     ):
@@ -72,7 +72,7 @@ def test_thresholds_give_the_best_f1_where_that_beats_a_guess():
 def test_confidence_is_that_of_the_least_sure_label():
     calibration = SigmoidCalibration([1.0] * 3, [0.0] * 3, [0.5, 0.3, 0.5], [])
     given, confidence, *_ = calibration.decide(np.array([[0.9, 0.2, 0.1], [0.7, 0.4, 0.0]]))
-    assert given.numpy().tolist() == [[True, False, False], [True, True, False]]
+    assert given.tolist() == [[True, False, False], [True, True, False]]
     np.testing.assert_allclose(confidence, [0.8, 0.4], rtol=1e-6)
 
 
@@ -83,9 +83,7 @@ def test_unflagged_answers_reach_the_target_on_fresh_bags():
     accuracies, shares = [], []
     for _ in range(50):
         calibration = fitted(*one_label_bags(random, 500, temperature=2), target=0.9)
-        unflagged = (
-            calibration.estimates(scores, None).numpy().max(1) >= calibration.rule.review_below
-        )
+        unflagged = calibration.estimates(scores, None).max(1) >= calibration.rule.review_below
         accuracies.append(right[unflagged].mean())
         shares.append(unflagged.mean())
     assert right.mean() < 0.85
@@ -99,7 +97,7 @@ def test_few_held_out_bags_flag_everything_even_when_all_are_right(count, multi_
     targets = np.eye(2, dtype=np.float32)[np.arange(count) % 2]
     calibration = fitted(8 * targets - 4, targets, multi_label)
     assert calibration.rule.review_below == UNREACHABLE
-    assert calibration.estimates(np.array([[4.0, -4.0]]), None).numpy().max() < 0.9999
+    assert calibration.estimates(np.array([[4.0, -4.0]]), None).max() < 0.9999
 
 
 def test_the_threshold_never_parts_equally_confident_answers():

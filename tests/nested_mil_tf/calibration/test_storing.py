@@ -56,7 +56,7 @@ def test_a_calibration_is_the_same_once_stored(name, tmp_path):
 def test_version_3_keeps_its_costs_and_recalls(name, costs):
     calibration = loaded(current_calibration(VERSION_3_LABELS | {"costs": costs}), name)
     probabilities = np.array([[0.99, 0.01], [0.89, 0.11], [0.2, 0.8], [0.1, 0.9]])
-    given, _, unsure, _ = calibration.decide(probabilities).as_arrays()
+    given, _, unsure, _ = calibration.decide(probabilities)
     assert given.argmax(axis=1).tolist() == [0, 1, 1, 1]
     # The second is worth a review, and the third might be a missed "a".
     assert unsure.tolist() == [False, True, True, False]

@@ -36,7 +36,7 @@ def results_and_model(targets, probabilities, multi_label, known=None):
     model = model_without_members(
         describe(2, classes, "several_labels" if multi_label else "one_label")
     )
-    given, confidence, *_ = model.calibration.decide(probabilities).as_arrays()
+    given, confidence, *_ = model.calibration.decide(probabilities)
     present = np.stack([np.ones(count, bool), np.arange(count) % 4 > 0], axis=1)
     known = np.ones_like(targets) if known is None else known
     review = confidence < 0.6
@@ -66,7 +66,7 @@ def scored(
     schema = with_target(replace(records.schema, sub_bags=sub_bags), classes=classes, task=task)
     model = replace(model_without_members(schema, 0.9, threshold), trained_on=records.info)
     probabilities, targets = np.array(probabilities), np.array(targets, float)
-    given, confidence, *_ = model.calibration.decide(probabilities).as_arrays()
+    given, confidence, *_ = model.calibration.decide(probabilities)
     known, bags = np.ones_like(targets), np.arange(len(targets))
     results = Results(
         bags,

@@ -30,7 +30,7 @@ def test_oddness_is_the_log_of_what_the_first_axes_leave():
 def test_few_ordinary_cases_are_unfamiliar_and_one_strange_instance_is_named():
     random = np.random.default_rng(0)
     fitted = fitted_to(features(random, 2000), same_units=False)
-    held_out = fitted.scores(features(random, 3000)).numpy()
+    held_out = fitted.scores(features(random, 3000))
     fitted = fitted.with_thresholds(held_out, np.arange(3000) // 3)
     new = features(random, 3000)
     new[1] = random.normal(5, 2, 40)

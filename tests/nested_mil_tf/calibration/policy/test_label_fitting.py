@@ -56,8 +56,8 @@ def calibrated(task, shares=(1, 1, 1), **flags):
     )
     truth = Truth(targets, np.ones_like(targets))
     calibration = calibrate(task, calibration_set(scores, None, truth, truth), **flags)
-    estimates = calibration.estimates(scores, None).numpy()
-    return calibration, estimates, calibration.decide(estimates).as_arrays()
+    estimates = calibration.estimates(scores, None)
+    return calibration, estimates, calibration.decide(estimates)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_the_share_follows_the_served_model_and_the_promise_does_not():
     assert calibrate(TASK, moved) == calibrate(TASK, cases)
     calibration = calibrate(TASK, moved, review_share=0.3)
     decision = calibration.decide(calibration.estimates(2 * new.scores, new.error_cues))
-    assert decision.unsure.numpy().mean() == pytest.approx(0.3, abs=0.04)
+    assert decision.unsure.mean() == pytest.approx(0.3, abs=0.04)
     assert calibration.rule.outlook.share == pytest.approx(0.7, abs=0.01)
 
 

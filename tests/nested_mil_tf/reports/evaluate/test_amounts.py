@@ -41,8 +41,8 @@ def valued(amounts, noise=0.4, later_noise=None, **flags):
         **flags,
     )
     scores = targets.targets + (later_noise or noise) * errors
-    estimates = calibration.estimates(scores, error_cues).numpy()
-    decision, bags = [part.numpy() for part in calibration.decide(estimates)[:3]], np.arange(count)
+    estimates = calibration.estimates(scores, error_cues)
+    decision, bags = calibration.decide(estimates)[:3], np.arange(count)
     present = np.c_[np.ones(count, bool), np.arange(count) % 4 > 0]
     schema = describe(2, 0, "amount", amount=Column("<b>price", "number"))
     results = Results(bags, *truth_of(amounts), present, estimates, *decision, bags)
