@@ -46,7 +46,6 @@ RENDERED_SIZE = 224
 SEEDS = 3
 
 
-@default_keras_settings()
 def records(
     source: SourceLike,
     out: PathLike,
@@ -80,7 +79,6 @@ def records(
     write(as_table_source(source), os.fspath(out), options or SourceOptions(), writing)
 
 
-@default_keras_settings()
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
     """Returns tables of what the records hold, and writes a contact sheet of their photos."""
     from tf_records.inspection.contact_sheet import contact_sheet, is_contact_sheet

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any, BinaryIO, TypeVar
 
@@ -188,10 +188,15 @@ def explained_failures(path: str) -> Iterator[None]:
         ) from error
 
 
+def writer(path: str) -> AbstractContextManager[BinaryIO]:
+    """Gives a file that is open for writing, in a folder that nobody reads until it is whole."""
+    return _backend(path).writer(path)
+
+
 @contextmanager
 def new_file(path: str) -> Iterator[BinaryIO]:
     """Gives a file that is open for writing. It appears at `path` only if the block ends well."""
-    with atomic_write(path) as partial, _backend(path).writer(partial) as file:
+    with atomic_write(path) as partial, writer(partial) as file:
         yield file
 
 

@@ -3,11 +3,15 @@
 import hashlib
 import itertools
 import re
+import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import google_crc32c
 
 from tf_records import storage
 from tf_records.bag import Split
@@ -17,9 +21,8 @@ from tf_records.records import Entry, tf_example
 SHARD_BYTES = 128 * 2**20
 SHARD_NAME = re.compile(r"(train|validation|test|unused)-\d{5,}\.tfrecord")
 
-# A TFRecord has its length and that length's checksum before the data, and a checksum after.
-_BYTES_BEFORE_RECORD = 12
-_BYTES_AFTER_RECORD = 4
+# What the TFRecord format adds to a checksum, after rotating it.
+_MASK_DELTA = 0xA282EAD8
 
 
 class Written(NamedTuple):
@@ -76,13 +79,38 @@ def free_shard_name(split: Split, folder: str) -> str:
     return next(name for name in names if name not in taken)
 
 
-@dataclass
 class _OpenShard:
-    """A shard that is being written, and its size so far in bytes."""
+    """A TFRecord file that is being written.
 
-    name: str
-    writer: Any
-    size: int = 0
+    Attributes:
+        size: The bytes written so far.
+    """
+
+    def __init__(self, folder: str, name: str) -> None:
+        self.name = name
+        self.size = 0
+        self._closing = ExitStack()
+        self._file = self._closing.enter_context(storage.writer(storage.join(folder, name)))
+
+    def append(self, record: bytes) -> int:
+        """Writes a record after its length, each with a checksum. Returns the record's offset."""
+        length = struct.pack("<Q", len(record))
+        header = length + _masked_checksum(length)
+        framed = header + record + _masked_checksum(record)
+        self._file.write(framed)
+        offset = self.size + len(header)
+        self.size += len(framed)
+        return offset
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def _masked_checksum(content: bytes) -> bytes:
+    """Returns the CRC-32C as a TFRecord holds it: rotated right by 15 bits, plus a constant."""
+    checksum = google_crc32c.value(content)
+    rotated = checksum >> 15 | checksum << 17
+    return struct.pack("<I", (rotated + _MASK_DELTA) & 0xFFFFFFFF)
 
 
 class ShardWriter:
@@ -96,9 +124,9 @@ class ShardWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        while self._open:
-            _, shard = self._open.popitem()
-            shard.writer.close()
+        with ExitStack() as closing:  # It closes them all, even if one fails.
+            for shard in self._open.values():
+                closing.callback(shard.close)
 
     def write(self, prepared: PreparedBag, split: Split) -> Entry:
         """Writes a bag, and returns its entry for the index."""
@@ -139,20 +167,9 @@ class ShardWriter:
 
     def _append(self, record: bytes, split: Split) -> tuple[str, int]:
         """Writes a record, and returns the name of its shard and the offset of its data there."""
-        shard = self._shard_for(split)
-        shard.writer.write(record)
-        offset = shard.size + _BYTES_BEFORE_RECORD
-        shard.size = offset + len(record) + _BYTES_AFTER_RECORD
-        return shard.name, offset
-
-    def _shard_for(self, split: Split) -> _OpenShard:
-        """Returns the split's open shard, which is a new one if the last was full."""
-        import tensorflow as tf  # Here, so that checking a destination does not wait for it.
-
         if split in self._open and self._open[split].size >= SHARD_BYTES:
-            self._open.pop(split).writer.close()
+            self._open.pop(split).close()
         if split not in self._open:
-            name = free_shard_name(split, self._folder)
-            writer = tf.io.TFRecordWriter(storage.join(self._folder, name))
-            self._open[split] = _OpenShard(name, writer)
-        return self._open[split]
+            self._open[split] = _OpenShard(self._folder, free_shard_name(split, self._folder))
+        shard = self._open[split]
+        return shard.name, shard.append(record)
