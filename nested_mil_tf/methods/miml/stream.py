@@ -14,6 +14,7 @@ import tensorflow as tf
 from nested_mil_tf.layers.pooling import FAR_BELOW, masked_max
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.miml.config import MimlConfig
+from nested_mil_tf.methods.miml.random_draws import draw, dropout_pool, noise_pool
 from nested_mil_tf.train_loop.optimiser import VariableGroup
 
 # The classifier starts small, so that the max over many instances starts near zero.
@@ -84,12 +85,15 @@ class Stream(keras.layers.Layer):
             for layer, units in enumerate(widths[1:])
         ]
 
-        self.dropout: keras.Layer | None = None
-        if config.dropout:
-            self.dropout = keras.layers.Dropout(config.dropout, seed=config.seed)
-        self.noise: keras.Layer | None = None
-        if config.feature_noise:
-            self.noise = keras.layers.GaussianNoise(config.feature_noise, seed=config.seed)
+        # A generator's state is stored with the weights, so there is one only where it is used.
+        self.dropout = config.dropout
+        if self.dropout:
+            self._dropout_seeds = keras.random.SeedGenerator(config.seed)
+            self._dropout_pool = dropout_pool(self.dropout, config.seed)
+        self.noise = config.feature_noise
+        if self.noise:
+            self._noise_seeds = keras.random.SeedGenerator(config.seed + 1)
+            self._noise_pool = noise_pool(self.noise, config.seed)
         self.feature_limit = config.feature_limit
         self.unit_length = config.unit_length
         self.pool_filters = config.pool_filters
@@ -127,7 +131,8 @@ class Stream(keras.layers.Layer):
                 that this marks are then scored again, with the same dropout, and stay present.
         """
         if training and self.noise:
-            noise = self.noise(tf.zeros_like(features), training=True)
+            row_count = tf.shape(features)[0]
+            noise = draw(self._noise_pool, row_count, features.shape[1], self._noise_seeds)
             # The noise is in standard deviations, and the features are not standardised yet.
             features += tf.math.divide_no_nan(noise, self.standardiser.gain)
         present = rows_by_bag >= 0
@@ -175,7 +180,7 @@ class Stream(keras.layers.Layer):
         if not self.dropout:
             return []
         return [
-            self.dropout(tf.ones([instance_count, kernel.shape[1]]), training=True)
+            draw(self._dropout_pool, instance_count, kernel.shape[1], self._dropout_seeds)
             for kernel in self.kernels[:-1]
         ]
 
