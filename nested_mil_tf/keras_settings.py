@@ -4,12 +4,16 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from tf_records.errors import InputError
 
+_LIBRARIES = ("tensorflow", "keras")
 # Read once, when Keras is imported. They outrank keras.json, and are never written to it.
 _ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "KERAS_NNX_ENABLED": "false"}
 # Each has a getter and a setter in keras.config. An unset policy follows floatx, so it is first.
@@ -43,52 +47,117 @@ if sys.platform != "win32":
 
 @contextmanager
 def default_keras_settings() -> Iterator[None]:
-    """Imports Keras, and runs the block with its defaults. Then the caller's settings return.
+    """Runs the block with Keras's defaults. Then the caller's settings return.
 
-    Importing TensorFlow imports Keras, so the first import of either belongs inside. Only the
-    backend can't be put back: Keras keeps one for the life of a process.
+    It imports nothing itself, since that takes seconds and most commands need no TensorFlow. If the
+    block imports it, the defaults hold from then on. Importing TensorFlow imports Keras, so the
+    first import of either belongs inside. Only the backend can't be put back: Keras keeps one for
+    the life of a process.
+
+    It also turns TensorFlow's out-of-memory error into a MemoryError that says what to do.
     """
     if tensorflow_would_hang():
         raise InputError(
             "TensorFlow can't work in a process that was forked after it started, so start "
             'workers with multiprocessing.get_context("spawn").'
         )
-    with ExitStack() as afterwards:
-        for name, text in _ENVIRONMENT.items():
-            afterwards.callback(_restore_variable, name, os.environ.get(name))
-            os.environ[name] = text
-        config = _keras_on_tensorflow().config
-        for name, value in _SETTINGS.items():
-            get_setting = getattr(config, name)
-            set_setting = getattr(config, f"set_{name}")
-            afterwards.callback(set_setting, get_setting())
-            set_setting(value)
-        afterwards.enter_context(_exact_float32_and_memory_advice())
-        yield
-
-
-@contextmanager
-def _exact_float32_and_memory_advice() -> Iterator[None]:
-    """Runs the block with TF32 off, so that a GPU multiplies as precisely as a CPU.
-
-    It also turns TensorFlow's out-of-memory error into a MemoryError that says what to do.
-    """
-    import tensorflow as tf
-
-    # By default a recent GPU rounds float32 to 10 bits in products, which moves stored answers.
-    had_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        if "OOM" not in error.message and "memory" not in error.message.lower():
+        with _DEFAULTS.held():
+            yield
+    except Exception as error:
+        if not _is_out_of_memory(error):
             raise
         raise MemoryError(
             "The device ran out of memory. Close other programs that use it, or lower "
             "--batch_size, --image_size or --slots and train into a new --run folder."
         ) from error
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(had_tf32)
+
+
+class _Defaults:
+    """Keeps Keras's defaults in force for as long as any block, in any thread, holds them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._holders = 0
+        self._afterwards = ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Runs the block with the defaults. The last block to end puts the caller's back."""
+        try:
+            with self._lock:
+                self._holders += 1
+                if self._holders == 1:
+                    self._begin()
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._afterwards.close()
+
+    def _begin(self) -> None:
+        """Sets the defaults now if TensorFlow or Keras is imported, and otherwise when it is."""
+        if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
+            raise InputError(
+                "This needs TensorFlow, which a light install lacks. Install the whole product, "
+                "in its source folder: pip install . -c constraints.txt"
+            )
+        for name, text in _ENVIRONMENT.items():
+            self._afterwards.callback(_restore_variable, name, os.environ.get(name))
+            os.environ[name] = text
+        if any(name in sys.modules for name in _LIBRARIES):
+            self._import_and_set()
+        else:
+            self._afterwards.enter_context(_BeforeFirstImport(self._import_and_set))
+
+    def _import_and_set(self) -> None:
+        """Imports Keras and TensorFlow, and sets their defaults."""
+        config = _keras_on_tensorflow().config
+        for name, value in _SETTINGS.items():
+            get_setting = getattr(config, name)
+            set_setting = getattr(config, f"set_{name}")
+            self._afterwards.callback(set_setting, get_setting())
+            set_setting(value)
+        # By default a recent GPU rounds float32 to 10 bits in products, which moves stored answers.
+        experimental = importlib.import_module("tensorflow").config.experimental
+        allow_tf32 = experimental.enable_tensor_float_32_execution
+        self._afterwards.callback(allow_tf32, experimental.tensor_float_32_execution_enabled())
+        allow_tf32(False)
+
+
+_DEFAULTS = _Defaults()
+
+
+class _BeforeFirstImport(MetaPathFinder, Loader):
+    """An import hook, which has `import_both` do the first import of TensorFlow or Keras."""
+
+    def __init__(self, import_both: Callable[[], None]) -> None:
+        self._import_both = import_both
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *error: object) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in _LIBRARIES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Puts the real module in place of the empty one. An import gives what it finds there."""
+        self.__exit__()
+        del sys.modules[module.__name__]
+        self._import_both()
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Whether TensorFlow raised this because a device's memory is full."""
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    if errors is None or not isinstance(error, errors.ResourceExhaustedError):
+        return False
+    return "OOM" in error.message or "memory" in error.message.lower()
 
 
 def _restore_variable(name: str, text: str | None) -> None:
@@ -102,11 +171,6 @@ def _restore_variable(name: str, text: str | None) -> None:
 def _keras_on_tensorflow() -> ModuleType:
     """Imports and returns Keras, and explains why if it can't be had with TensorFlow behind it."""
     if "tensorflow" not in sys.modules:
-        if not importlib.util.find_spec("tensorflow"):
-            raise InputError(
-                "This needs TensorFlow, which a light install lacks. Install the whole product, "
-                "in its source folder: pip install . -c constraints.txt"
-            )
         _share_the_machine()
     if "keras" not in sys.modules:
         # If Keras's backend is not installed, `import tensorflow` swallows the error, and leaves

@@ -32,7 +32,7 @@ class _LazyModule:
         if self._module_name == "tensorflow" and "tensorflow" not in sys.modules:
             # This imports it quietly and with the right Keras backend, or says how to install it.
             with default_keras_settings():
-                pass
+                importlib.import_module("tensorflow")
         return getattr(importlib.import_module(self._module_name), attribute)
 
 

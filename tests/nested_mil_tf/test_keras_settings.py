@@ -24,6 +24,8 @@ from nested_mil_tf.backbones import catalogue
 from nested_mil_tf.keras_settings import default_keras_settings
 
 catalogue.spec_for("dinov2_small")
+with default_keras_settings():
+    pass
 assert not {"keras", "tensorflow"} & set(sys.modules)
 exec(sys.argv[1])
 
@@ -33,6 +35,7 @@ def settings():
     return [*found, keras.config.dtype_policy().name, os.environ.get("KERAS_BACKEND")]
 
 with default_keras_settings():
+    import tensorflow
     import keras
     inside, backbone = settings(), catalogue.load_backbone("small_cnn", int(sys.argv[2]))
 print(json.dumps({"inside": inside, "after": settings(), "fingerprint": backbone.fingerprint}))
