@@ -7,16 +7,17 @@ import json
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from nested_mil_tf.backbones.backbone_weights import HeldWeights, StoredWeights
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage.migrations.backbones import upgrade_backbone
-from nested_mil_tf.storage.weights import Arrays, Weights, variables_by_name
+from nested_mil_tf.storage.weights import Weights, variables_by_name
 from tf_records import storage
 from tf_records.errors import InputError
 
@@ -48,9 +49,7 @@ class Backbone:
     """The shape of each block's output for one photo."""
     block_configs: Sequence[dict[str, Any]]
     """Each block as Keras serialises it."""
-    block_weights: Sequence[Arrays]
-    dense_weights: Arrays = field(default_factory=dict)
-    """The weights of its fully connected layers, if the model uses them."""
+    weights: HeldWeights | StoredWeights
 
     @property
     def depth(self) -> int:
@@ -70,9 +69,11 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         """Returns a hash of the weights and the preprocessing, and of nothing else."""
+        if isinstance(self.weights, StoredWeights):
+            return self.weights.stored["fingerprint"]
         preprocessing = [self.image_size, self.pixel_scale, self.pixel_offset, self.embedding]
         digest = hashlib.sha256(json.dumps(preprocessing).encode())
-        for weights in (*self.block_weights, self.dense_weights):
+        for weights in (*self.weights.blocks, self.weights.dense):
             for weight in weights.values():
                 digest.update(np.ascontiguousarray(weight).data)
         return digest.hexdigest()[:16]
@@ -82,13 +83,14 @@ class Backbone:
 
         Only a convolutional backbone can take photos of `any_size`.
         """
-        blocks = []
-        for config, weights in zip(self.block_configs, self.block_weights, strict=True):
-            block = _build_block(self.name, _adapt_config(config, precision, any_size))
+        blocks = [
+            _build_block(self.name, _adapt_config(config, precision, any_size))
+            for config in self.block_configs
+        ]
+        for block, weights in zip(blocks, self.weights.blocks, strict=True):
             block_weights(block).restore(weights)
             if not (any_size or tf.config.list_physical_devices("GPU")):
                 speed_up_small_maps(block)
-            blocks.append(block)
         return blocks
 
     def run(
@@ -148,37 +150,33 @@ class Backbone:
 
     def save(self, stem: str) -> None:
         """Writes the weights to `stem`.safetensors, and the rest to `stem`.json."""
-        arrays: dict[str, np.ndarray] = {}
-        for block, weights in enumerate(self.block_weights):
-            arrays |= {f"{block}/{name}": weight for name, weight in weights.items()}
-        arrays |= {f"dense/{name}": weight for name, weight in self.dense_weights.items()}
-        storage.write_arrays(f"{stem}.safetensors", arrays)
-
-        stored = {field.name: getattr(self, field.name) for field in fields(self)}
-        # In place of the weights, the JSON has their names in order, which the fingerprint follows.
-        stored["block_weights"] = [list(weights) for weights in self.block_weights]
-        stored["dense_weights"] = list(self.dense_weights)
-        storage.write_json(f"{stem}.json", stored)
+        description = {name: getattr(self, name) for name in (*_DESCRIBED_FIELDS, "fingerprint")}
+        storage.write_json(f"{stem}.json", self.weights.write(f"{stem}.safetensors", description))
 
     @classmethod
     def load(cls, stem: str) -> Backbone:
-        """Reads what `save` wrote, and raises an InputError if that is missing or damaged."""
+        """Opens what `save` wrote. The weights are read, and checked, when they are first needed.
+
+        Raises an InputError if a file is missing or damaged.
+        """
         stored = storage.read_json(f"{stem}.json")
-        arrays = storage.read_arrays(f"{stem}.safetensors")
+        path = f"{stem}.safetensors"
+        if not storage.exists(path):
+            raise storage.damaged(path, "there is no such file")
+        weights: HeldWeights | StoredWeights
         try:
-            stored, arrays = upgrade_backbone(
-                stored, arrays, partial(_weight_names, stored["name"])
-            )
-            stored["block_weights"] = [
-                {name: arrays[f"{block}/{name}"] for name in names}
-                for block, names in enumerate(stored["block_weights"])
-            ]
-            stored["dense_weights"] = {
-                name: arrays[f"dense/{name}"] for name in stored["dense_weights"]
-            }
+            if "fingerprint" in stored:
+                weights = StoredWeights(path, stored)
+            else:  # Before format 4 it was not stored, so it must be computed from the weights.
+                weight_names = partial(_weight_names, stored["name"])
+                stored, arrays = upgrade_backbone(stored, storage.read_arrays(path), weight_names)
+                weights = HeldWeights.from_arrays(arrays, stored, path)
+            return cls(**{name: stored[name] for name in _DESCRIBED_FIELDS}, weights=weights)
         except KeyError as name:
-            raise storage.damaged(f"{stem}.safetensors", f"it lacks {name}") from None
-        return cls(**stored)
+            raise storage.damaged(f"{stem}.json", f"{name} is not found") from None
+
+
+_DESCRIBED_FIELDS = [field.name for field in fields(Backbone) if field.name != "weights"]
 
 
 def block_weights(block: keras.Model) -> Weights:

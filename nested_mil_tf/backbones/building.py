@@ -7,10 +7,11 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nested_mil_tf.backbones.backbone import Backbone, Embedding, block_weights
+from nested_mil_tf.backbones.backbone_weights import HeldWeights, StoredWeights
 from nested_mil_tf.backbones.spec import BackboneSpec
 from nested_mil_tf.storage import cache_folder
 from tf_records.errors import InputError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import keras
 
 # Raise it when a copy in the cache must not be used, as when the same weights build differently.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 # keras-hub writes these settings into its layers' configurations, and then refuses to read them.
 _UNREADABLE_SETTINGS = {"ViTPatchingAndEmbedding": ("num_patches", "num_positions")}
 
@@ -30,6 +31,7 @@ def build_backbone(
     """Reads a backbone's weights, and those of its fully connected layers if `with_dense`."""
     spec.check_size(image_size)
     blocks = spec.weights.blocks(spec.name, image_size, seed)
+    dense_weights = spec.dense_weights(spec.name) if with_dense and spec.dense_weights else {}
     return Backbone(
         name=spec.name,
         image_size=image_size,
@@ -39,29 +41,36 @@ def build_backbone(
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
         block_configs=[_serialise_block(spec.name, block) for block in blocks],
-        block_weights=[block_weights(block).state() for block in blocks],
-        dense_weights=spec.dense_weights(spec.name) if with_dense and spec.dense_weights else {},
+        weights=HeldWeights([block_weights(block).state() for block in blocks], dense_weights),
     )
 
 
 def load_or_build(spec: BackboneSpec, image_size: int, build: Callable[[], Backbone]) -> Backbone:
     """Returns the cache's copy of a backbone, or else calls `build` and keeps its result there.
 
-    After a copy, an empty file is written whose name ends in the backbone's fingerprint. The copy
-    is used only if its weights still hash to that name. A copy that is missing, damaged or can't be
-    written only costs the time to build again.
+    A copy that is missing, damaged or can't be written only costs the time to build again.
     """
     key = hashlib.sha256(repr((spec.weights, spec.pixels, _CACHE_VERSION)).encode()).hexdigest()
     stem = os.path.join(cache_folder(), "backbones", f"{spec.name}-{image_size}-{key[:8]}")
+
+    def build_and_keep() -> Backbone:
+        backbone = build()
+        with suppress(InputError, OSError):
+            backbone.save(stem)
+        return backbone
+
+    def rebuild_weights() -> HeldWeights:
+        rebuilt = build_and_keep()
+        # Another processor may round the folded weights otherwise.
+        if rebuilt.fingerprint != kept.fingerprint:
+            raise InputError(f"{stem} was damaged, and has been replaced. Run the command again.")
+        return HeldWeights(rebuilt.weights.blocks, rebuilt.weights.dense)
+
     with suppress(InputError, OSError):
-        backbone = Backbone.load(stem)
-        if os.path.exists(f"{stem}.{backbone.fingerprint}"):
-            return backbone
-    backbone = build()
-    with suppress(InputError, OSError):
-        backbone.save(stem)
-        Path(f"{stem}.{backbone.fingerprint}").touch()
-    return backbone
+        kept = Backbone.load(stem)
+        if isinstance(kept.weights, StoredWeights):
+            return replace(kept, weights=replace(kept.weights, replacement=rebuild_weights))
+    return build_and_keep()
 
 
 def _serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:

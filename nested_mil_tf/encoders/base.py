@@ -128,7 +128,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def embedder(self) -> Embedder:
-        """Returns an embedder that computes features: by Keras, or by LiteRT if they are int8."""
+        """Returns an embedder that computes features: by LiteRT on a CPU, or else by Keras."""
+
+    def convert_ahead(self) -> None:  # noqa: B027 (most encoders have nothing to convert)
+        """Leaves any LiteRT file that `embedder` needs in the cache."""
 
     def cached_embedder(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers

@@ -7,46 +7,60 @@ half written or gone counts as not cached.
 """
 
 import hashlib
-import os
-import re
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-_DIGEST_BYTES = 16
+import numpy as np
+
+from nested_mil_tf.encoders.cache_limit import PACKS_FOLDER, counted_files, drop_oldest
+
+_DIGEST = np.dtype("S16")
 _CHECKSUM_BYTES = 4
 _MOST_FILE_BYTES = 16 * 2**20
 # A full cache has at least so many files, so that dropping one loses little.
 _FEWEST_FILES = 16
 _MOST_UNSAVED_SECONDS = 30
-_FILE_NAME = re.compile(r"[0-9a-f]{32}-[0-9]+-[0-9a-f]{32}\.pack")
 
 
 class CacheFiles:
     """Reads and writes the values of one namespace, such as one crop by one encoder."""
 
-    def __init__(self, folder: Path, namespace: str, size_limit: int) -> None:
-        """Takes a `size_limit` in bytes, for the files of all namespaces together."""
-        self._folder = folder
-        self._namespace = namespace
+    def __init__(self, cache: Path, namespace: str, size_limit: int) -> None:
+        """Takes the cache's folder, and a `size_limit` in bytes for all that it holds."""
+        self._cache = cache
+        self._key_prefix = f"{namespace}\n".encode()
         self._size_limit = size_limit
         # The digest of the empty key names the namespace.
-        self._file_prefix = self._digest("").hex()
+        self._file_prefix = self._digest(b"").hex()
         self._unsaved: dict[bytes, bytes] = {}
         self._last_flush = time.monotonic()
 
-    def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        """Yields (key, value) once for each of these keys whose value passes its checksum."""
-        wanted = {self._digest(key): key for key in keys}
-        for path in self._all_paths():
-            if wanted and path.name.startswith(self._file_prefix):
-                with suppress(OSError):
-                    yield from _take_from_file(path, wanted)
+    def read(self, keys: Sequence[bytes] | np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields, file by file, some positions in `keys` and their values, as uint8 [keys, bytes].
 
-    def add(self, key: str, value: bytes) -> None:
+        The keys must all differ. Each comes at most once, and only if it passes its checksum.
+        """
+        paths = counted_files(self._cache, PACKS_FOLDER, self._file_prefix)
+        if not (paths and len(keys)):
+            return
+        wanted = np.fromiter(map(self._digest, keys), _DIGEST, len(keys))
+        positions = np.argsort(wanted)
+        wanted = wanted[positions]
+        is_missing = np.ones(len(wanted), bool)
+        for path in paths:
+            try:
+                found, values = _read_file(path, wanted, is_missing)
+            except (OSError, ValueError):  # It has gone or shrunk since it was listed.
+                continue
+            is_missing[found] = False
+            if len(found):
+                yield positions[found], values
+
+    def add(self, key: bytes, value: bytes) -> None:
         """Adds a value, and writes a file when enough has gathered or enough time has passed.
 
         Values that are added between two flushes must have one size. Call `flush` after the last.
@@ -66,69 +80,49 @@ class CacheFiles:
         if not values_by_digest:
             return
         (value_size,) = {len(value) for value in values_by_digest.values()}
-        path = self._folder / f"{self._file_prefix}-{value_size}-{uuid.uuid4().hex}.pack"
+        folder = self._cache / PACKS_FOLDER
+        path = folder / f"{self._file_prefix}-{value_size}-{uuid.uuid4().hex}.pack"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
                 file.writelines(values_by_digest.keys())
                 for digest, value in values_by_digest.items():
-                    file.writelines((_checksum(digest, value), value))
+                    checksum = zlib.crc32(value, zlib.crc32(digest))
+                    file.writelines((checksum.to_bytes(_CHECKSUM_BYTES), value))
         except OSError as error:
             with suppress(OSError):
                 path.unlink()
             raise OSError(
-                f"The feature cache in {self._folder} can't be written ({error.strerror}). Free "
+                f"The feature cache in {folder} can't be written ({error.strerror}). Free "
                 "some space there, delete it, or move it with NESTED_MIL_CACHE."
             ) from error
-        self._drop_oldest()
+        drop_oldest(self._cache, self._size_limit)
 
-    def _digest(self, key: str) -> bytes:
+    def _digest(self, key: bytes) -> bytes:
         """Returns the hash that stands for a key of this namespace in the files."""
-        return hashlib.sha256(f"{self._namespace}\n{key}".encode()).digest()[:_DIGEST_BYTES]
-
-    def _all_paths(self) -> list[Path]:
-        """Returns the files of all namespaces, and nothing else that is in the folder."""
-        try:
-            names = os.listdir(self._folder)
-        except OSError:
-            return []
-        return [self._folder / name for name in names if _FILE_NAME.fullmatch(name)]
-
-    def _drop_oldest(self) -> None:
-        """Keeps the newest files that fit in the size limit, and deletes the rest."""
-        files = []
-        for path in self._all_paths():
-            with suppress(OSError):  # Another process may have dropped it.
-                status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
-        total_size = 0
-        for _, size, path in sorted(files, reverse=True):
-            total_size += size
-            if total_size > self._size_limit:
-                with suppress(OSError):
-                    path.unlink()
+        return hashlib.sha256(self._key_prefix + key).digest()[: _DIGEST.itemsize]
 
 
-def _take_from_file(path: Path, wanted: dict[bytes, str]) -> Iterator[tuple[str, bytes]]:
-    """Yields (key, value) for each wanted key whose value in this file passes its checksum.
+def _read_file(
+    path: Path, wanted: np.ndarray, is_missing: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the positions in `wanted` of the missing digests that a file has, and their values.
 
-    `wanted` maps digests to keys. What is yielded is removed from it, so no later file repeats it.
+    `wanted` is sorted. A value that fails its checksum is left out.
     """
-    value_size = int(path.name.split("-")[1])
-    entry_size = _CHECKSUM_BYTES + value_size
-    entry_count = path.stat().st_size // (_DIGEST_BYTES + entry_size)
+    entry_size = _CHECKSUM_BYTES + int(path.name.split("-")[1])
+    entry_count = path.stat().st_size // (_DIGEST.itemsize + entry_size)
     with path.open("rb") as file:
-        digests = file.read(entry_count * _DIGEST_BYTES)
-        for index in range(entry_count):
-            digest = digests[index * _DIGEST_BYTES : (index + 1) * _DIGEST_BYTES]
-            if digest not in wanted:
-                continue
-            file.seek(len(digests) + index * entry_size)
-            checksum = file.read(_CHECKSUM_BYTES)
-            value = file.read(value_size)
-            if checksum == _checksum(digest, value):
-                yield wanted.pop(digest), value
-
-
-def _checksum(digest: bytes, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(digest)).to_bytes(_CHECKSUM_BYTES)
+        digests = np.frombuffer(file.read(entry_count * _DIGEST.itemsize), _DIGEST)
+        nearest = np.searchsorted(wanted, digests).clip(max=len(wanted) - 1)
+        hits = np.flatnonzero((wanted[nearest] == digests) & is_missing[nearest])
+        # One read takes all from the first entry that is wanted to the last.
+        first, end = (hits[0], hits[-1] + 1) if len(hits) else (0, 0)
+        file.seek(digests.nbytes + first * entry_size)
+        content = np.frombuffer(file.read((end - first) * entry_size), np.uint8)
+    entries = content.reshape(end - first, entry_size)[hits - first]
+    values = entries[:, _CHECKSUM_BYTES:]
+    digest_bytes = digests[hits, None].view(np.uint8)
+    checksums = np.fromiter(map(zlib.crc32, values, map(zlib.crc32, digest_bytes)), np.uint32)
+    is_sound = checksums == entries[:, :_CHECKSUM_BYTES].view(">u4")[:, 0]
+    return nearest[hits[is_sound]], values[is_sound]

@@ -1,4 +1,4 @@
-"""Computes an encoder's features of new cases, in Python.
+"""Computes an encoder's features in Python, for training and for new cases alike.
 
 A run, the feature cache and a light export differ only in the `Embedder` that they use:
 
@@ -14,48 +14,72 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from nested_mil_tf.encoders.feature_store import FeatureStore
+from nested_mil_tf.layers.threads import map_on_cores
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.litert.graph import Graph
 from tf_records.photos.resizing import resize_to_square
+from tf_records.pipeline.batch_plans import CENTRE, MIRRORED, crop_corner
 from tf_records.writing.shards import photo_hash
 
 WHOLE_PHOTO_PART = "whole"
 
 
 class PhotoBatch:
-    """Holds prepared photos. Each is decoded, and scaled to a size, when first needed and once."""
+    """Holds prepared photos. Each is decoded, and scaled to a size, when first needed and once.
 
-    def __init__(self, contents: Sequence[bytes], proposals: np.ndarray) -> None:
-        """Takes the JPEG or PNG files, and their padded region proposals [photos, regions, 4]."""
+    That work is shared among the cores.
+    """
+
+    def __init__(
+        self, contents: Sequence[bytes], proposals: np.ndarray, crop: int = CENTRE
+    ) -> None:
+        """Takes the JPEG or PNG files, and their padded region proposals [photos, regions, 4].
+
+        `crop` says which square a backbone sees of each. Only training asks for another.
+        """
         self.contents = contents
         self.proposals = proposals
+        self._crop = crop
         self._scaled_by_side: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.contents)
 
     def __getitem__(self, photos: slice) -> PhotoBatch:
-        return PhotoBatch(self.contents[photos], self.proposals[photos])
+        return PhotoBatch(self.contents[photos], self.proposals[photos], self._crop)
 
     @cached_property
     def decoded(self) -> list[np.ndarray]:
         """Returns each photo as uint8 [height, width, 3]."""
-        images = (Image.open(io.BytesIO(content)) for content in self.contents)
-        return [np.asarray(image.convert("RGB")) for image in images]
+        return map_on_cores(_decode, self.contents)
 
     def scaled(self, side: int) -> np.ndarray:
         """Returns uint8 [photos, side, side, 3]. There must be a photo."""
         if side not in self._scaled_by_side:
-            squares = [resize_to_square(pixels, side) for pixels in self.decoded]
+            squares = map_on_cores(partial(resize_to_square, side=side), self.decoded)
             self._scaled_by_side[side] = np.stack(squares)
         return self._scaled_by_side[side]
+
+    def cropped(self, size: int, scaled_size: int) -> np.ndarray:
+        """Returns float32 [photos, size, size, 3]: the crop of each photo at `scaled_size`."""
+        top, left = crop_corner(self._crop, scaled_size - size)
+        pixels = self.scaled(scaled_size)[:, top : top + size, left : left + size]
+        if self._crop >= MIRRORED:
+            pixels = pixels[:, :, ::-1]
+        return pixels.astype(np.float32)
+
+
+def _decode(content: bytes) -> np.ndarray:
+    image = Image.open(io.BytesIO(content))
+    # `convert` would copy even a photo that is RGB already.
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 InstanceBatch: TypeAlias = PhotoBatch | np.ndarray
@@ -104,7 +128,7 @@ class VectorEmbedder:
 
 
 class PhotoEmbedder:
-    """Scales photos, crops their centres, and runs a backbone on them.
+    """Scales photos, crops them, and runs a backbone on them.
 
     Without a `runtime` it gives the cropped pixels, for a network that has the backbone itself.
     """
@@ -114,15 +138,13 @@ class PhotoEmbedder:
         self._runtime = runtime
 
     def embed(self, instances: PhotoBatch) -> np.ndarray:
-        """Returns [photos, *spec.shape]: the features of the centre crops, or those crops."""
+        """Returns [photos, *spec.shape]: the features of the crops, or those crops."""
         if not len(instances):
             return _no_features(self._spec, instances)
         size = self._spec.image_size
         scaled_size = self._spec.scaled_size
         assert size and scaled_size
-        margin = (scaled_size - size) // 2
-        centre = slice(margin, margin + size)
-        pixels = instances.scaled(scaled_size)[:, centre, centre].astype(np.float32)
+        pixels = instances.cropped(size, scaled_size)
         if self._runtime is None:
             return pixels
         return self._runtime.run(WHOLE_PHOTO_PART, pixels, instances.proposals)
@@ -165,35 +187,20 @@ class Part(NamedTuple):
     """Height, width and 3. None stands for any size."""
 
 
-class KerasRuntime:
-    """Runs parts in TensorFlow. Each is traced once, for any number of photos."""
-
-    def __init__(self, parts: Mapping[str, Part]) -> None:
-        self._functions = {}
-        extras_spec = {"regions": tf.TensorSpec([None, None, 4])}
-        for name, part in parts.items():
-            signature = [tf.TensorSpec([None, *part.photo_shape]), extras_spec]
-            self._functions[name] = tf.function(
-                part.function, input_signature=signature, autograph=False
-            )
-
-    def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray) -> np.ndarray:
-        return self._functions[part](pixels, {"regions": proposals}).numpy()
-
-
 class LiteRtRuntime:
-    """Runs parts from LiteRT files, a photo at a time. A file is opened when first needed."""
+    """Runs parts from LiteRT files, a photo at a time."""
 
     def __init__(self, paths_by_part: Mapping[str, str]) -> None:
-        self._paths_by_part = paths_by_part
-        self._graphs: dict[str, Graph] = {}
+        """Opens the files at once, since the cache may drop one of its own afterwards."""
+        self._graphs = {
+            part: Graph(path, ["features"], is_backbone=True)
+            for part, path in paths_by_part.items()
+        }
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray | None) -> np.ndarray:
         """Runs the part on each photo in turn.
 
         It ignores the `proposals`: an encoder that takes them is never converted to LiteRT.
         """
-        if part not in self._graphs:
-            self._graphs[part] = Graph(self._paths_by_part[part], ["features"], is_backbone=True)
         graph = self._graphs[part]
         return np.concatenate([graph({"pixels": photo[None]})["features"] for photo in pixels])

@@ -5,9 +5,7 @@ A crop is a number that picks which square is cut from the scaled photo, such as
 """
 
 import hashlib
-import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,16 +13,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nested_mil_tf.encoders.cache_files import CacheFiles
+from nested_mil_tf.encoders.cache_limit import size_limit
 from nested_mil_tf.encoders.feature_store import RowFeatures
 from nested_mil_tf.storage import cache_folder
-from tf_records.errors import InputError
 from tf_records.pipeline.batch_plans import CENTRE
 from tf_records.records import Records
 
 if TYPE_CHECKING:
     from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 
-_DEFAULT_GIGABYTES = 20
 _TIMED_SECONDS = 1.0
 _MOST_TIMED_BATCHES = 6
 
@@ -38,34 +35,54 @@ def cached_features(
 ) -> Iterator[RowFeatures]:
     """Yields the features of one crop of all the rows, and computes those that the cache lacks."""
     files = _cache_files(encoder, crop)
-    missing_keys = _keys_by_row(records, encoder, rows)
-    # Rows that hold the same photo have the same key.
-    rows_by_key = defaultdict(list)
-    for row, key in missing_keys.items():
-        rows_by_key[key].append(row)
-
-    for key, content in files.read(rows_by_key):
-        features = np.frombuffer(content, encoder.dtype).reshape(1, *encoder.shape)
-        for row in rows_by_key[key]:
-            del missing_keys[row]
-            yield RowFeatures(np.array([row]), features)
-    if not missing_keys:
+    photos = _DistinctPhotos(rows, _keys(records, encoder, rows))
+    is_missing = np.ones(len(photos.keys), bool)
+    for found, values in files.read(photos.keys):
+        is_missing[found] = False
+        features = values.view(encoder.dtype).reshape(len(found), *encoder.shape)
+        yield from photos.by_row(found, features)
+    if not is_missing.any():
         return
 
+    # The records are read in their own order.
+    missing = np.flatnonzero(is_missing)
+    missing = missing[np.argsort(photos.first_rows[missing])]
+    missing_rows = photos.first_rows[missing]
     try:
-        for batch in encoder.compute_features(records, np.array(list(missing_keys)), crop, devices):
-            for row, row_features in zip(batch.rows.tolist(), batch.features, strict=True):
-                files.add(missing_keys[row], row_features.tobytes())
-            yield batch
+        for batch in encoder.compute_features(records, missing_rows, crop, devices):
+            computed = missing[np.searchsorted(missing_rows, batch.rows)]
+            for key, features in zip(photos.keys[computed], batch.features, strict=True):
+                files.add(key, features.tobytes())
+            yield from photos.by_row(computed, batch.features)
     finally:
         files.flush()
 
 
+class _DistinctPhotos:
+    """Numbers the different photos of some rows, so that each is read or computed once."""
+
+    def __init__(self, rows: np.ndarray, keys_of_rows: np.ndarray) -> None:
+        self.keys, photo_of_row, self._row_counts = np.unique(
+            keys_of_rows, return_inverse=True, return_counts=True
+        )
+        self._rows_by_photo = rows[np.argsort(photo_of_row, kind="stable")]
+        self._starts = np.cumsum(self._row_counts) - self._row_counts
+        self.first_rows = self._rows_by_photo[self._starts]
+
+    def by_row(self, photos: np.ndarray, features: np.ndarray) -> Iterator[RowFeatures]:
+        """Yields the features of these photos for every row that holds one of them."""
+        yield RowFeatures(self.first_rows[photos], features)
+        for position in np.flatnonzero(self._row_counts[photos] > 1):
+            start = self._starts[photos[position]]
+            later_rows = self._rows_by_photo[start + 1 : start + self._row_counts[photos[position]]]
+            repeated = np.broadcast_to(features[position], (len(later_rows), *features.shape[1:]))
+            yield RowFeatures(later_rows, repeated)
+
+
 def count_uncached(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> int:
     """Returns how many different photos of these rows have no centre crop in the cache."""
-    keys = set(_keys_by_row(records, encoder, rows).values())
-    cached_count = sum(1 for _ in _cache_files(encoder, CENTRE).read(keys))
-    return len(keys) - cached_count
+    keys = np.unique(_keys(records, encoder, rows))
+    return len(keys) - sum(len(found) for found, _ in _cache_files(encoder, CENTRE).read(keys))
 
 
 def seconds_a_photo(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> float:
@@ -83,25 +100,15 @@ def seconds_a_photo(records: Records, encoder: "PhotoEncoder", rows: np.ndarray)
     return float(np.median(np.diff(end_times))) / encoder.batch_size
 
 
-def _keys_by_row(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> dict[int, str]:
+def _keys(records: Records, encoder: "PhotoEncoder", rows: np.ndarray) -> np.ndarray:
     """Returns each row's key: its photo's hash, and its proposals' if the encoder takes them."""
+    photo_hashes = records.photo_hashes
     proposals = encoder.proposals(records)
-    keys = {}
-    for row in rows.tolist():
-        keys[row] = records.photo_hashes[row]
-        if proposals is not None:
-            keys[row] += "/" + hashlib.sha256(proposals[row]).hexdigest()
-    return keys
+    if proposals is None:
+        return np.array([photo_hashes[row] for row in rows], bytes)
+    keys = [f"{photo_hashes[row]}/{hashlib.sha256(proposals[row]).hexdigest()}" for row in rows]
+    return np.array(keys, bytes)
 
 
 def _cache_files(encoder: "PhotoEncoder", crop: int) -> CacheFiles:
-    return CacheFiles(Path(cache_folder(), "packs"), f"{encoder.key}/{crop}", _size_limit())
-
-
-def _size_limit() -> int:
-    """Returns the most bytes that the cached features may take."""
-    gigabytes = os.environ.get("NESTED_MIL_CACHE_GB") or _DEFAULT_GIGABYTES
-    try:
-        return int(float(gigabytes) * 2**30)
-    except (OverflowError, ValueError):
-        raise InputError(f"NESTED_MIL_CACHE_GB={gigabytes} is not a number. Try 20.") from None
+    return CacheFiles(Path(cache_folder()), f"{encoder.key}/{crop}", size_limit())

@@ -9,10 +9,10 @@ import json
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -23,16 +23,19 @@ from nested_mil_tf.encoders.embedders import (
     CachedEmbedder,
     Embedder,
     EmbedderSpec,
-    KerasRuntime,
     Part,
+    PhotoBatch,
     PhotoEmbedder,
 )
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.encoders.feature_cache import cached_features
 from nested_mil_tf.encoders.feature_store import FeatureStore, RowFeatures
-from nested_mil_tf.encoders.quantised import in_int8, int8_runtime
+from nested_mil_tf.encoders.keras_runtime import KerasRuntime, Padding
+from nested_mil_tf.encoders.litert_cache import cached_runtime
+from nested_mil_tf.encoders.quantised import in_int8
+from nested_mil_tf.layers.gpus import visible_gpus
+from nested_mil_tf.layers.threads import core_count, map_ahead, run_concurrently
 from nested_mil_tf.lazy_imports import tf
-from tf_records.pipeline.batch_plans import row_plan
 from tf_records.progress import progress
 from tf_records.records import Records
 
@@ -47,9 +50,9 @@ _MOST_PHOTOS_A_BATCH = 64
 _PIXELS_A_BATCH = 2**20
 # A transformer's activations leave the processor's cache at far fewer photos.
 _PIXELS_A_TRANSFORMER_BATCH = 2**19
-
-BatchEncoder: TypeAlias = Callable[["tf.Tensor", np.ndarray | None], np.ndarray]
-"""Takes a batch of photos as `raw` loads them, and any region proposals, to their features."""
+# A GPU needs large batches to keep busy. This is 128 photos of 224 px.
+_MOST_PHOTOS_A_GPU_BATCH = 128
+_PIXELS_A_GPU_BATCH = 2**23
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -155,10 +158,17 @@ class PhotoEncoder(Encoder):
 
     @property
     def batch_size(self) -> int:
-        """Returns how many photos `compute_features` encodes at once."""
+        """Returns how many photos are encoded at once, unless the device runs out of memory."""
+        photo_pixels = self.backbone.image_size**2
+        if visible_gpus():
+            return int(np.clip(_PIXELS_A_GPU_BATCH // photo_pixels, 1, _MOST_PHOTOS_A_GPU_BATCH))
         is_transformer = self.backbone.embedding == "tokens"
         pixels = _PIXELS_A_TRANSFORMER_BATCH if is_transformer else _PIXELS_A_BATCH
-        return int(np.clip(pixels // self.backbone.image_size**2, 1, _MOST_PHOTOS_A_BATCH))
+        size = int(np.clip(pixels // photo_pixels, 1, _MOST_PHOTOS_A_BATCH))
+        if not self._suits_litert:
+            return size
+        # LiteRT may give each core photos of its own.
+        return core_count() * max(size // core_count(), 2)
 
     def compute_features(
         self,
@@ -168,64 +178,73 @@ class PhotoEncoder(Encoder):
         devices: Sequence[str | None],
         show_progress: bool = True,
     ) -> Iterator[RowFeatures]:
-        """Yields the features of one crop of these rows, batch by batch. It uses no cache.
+        """Yields the features of one crop of these rows, batch by batch. It uses no feature cache.
 
-        Each of the `devices` encodes a batch at the same time. There must be a row.
+        Each of the `devices` encodes a batch at the same time, while the next batches are decoded.
+        There must be a row.
         """
-        from nested_mil_tf.layers.devices import run_concurrently
-
+        if in_int8(self.config):
+            devices = [None]  # It is computed on the CPU, whichever are named.
+        embedders = [self._training_embedder(device) for device in devices]
         size = self.batch_size
         row_batches = np.split(rows, range(size, len(rows), size))
-        # The last batch is filled up with repeats. Rounding may differ with a batch's size, and a
-        # photo's features must not depend on which batch it fell in.
-        plans = [row_plan(np.resize(batch_rows, size), crop) for batch_rows in row_batches]
         title = f"Features ({self.backbone.name}, {self.largest_side} px)"
         shown = (
-            progress(row_batches, title, len(plans), "batches") if show_progress else row_batches
+            progress(row_batches, title, len(row_batches), "batches")
+            if show_progress
+            else row_batches
         )
-        batches = zip(shown, plans, self.raw(records, rows)(plans), strict=True)
+        contents = records.read_photos(rows)
         proposals = self.proposals(records)
-        encoders = [self.batch_encoder(device) for device in devices]
+        if proposals is None:
+            proposals = np.zeros((records.row_count, 0, 4), np.float32)
+
+        def read_batch(batch_rows: np.ndarray) -> PhotoBatch:
+            batch_contents = list(islice(contents, len(batch_rows)))
+            photos = PhotoBatch(batch_contents, proposals[batch_rows], crop)
+            photos.scaled(self.scaled_size)  # The batch keeps them.
+            return photos
+
+        batches = zip(shown, map_ahead(read_batch, row_batches, len(devices)), strict=True)
 
         while concurrent_batches := list(islice(batches, len(devices))):
-            jobs = []
             # The last round may have fewer batches than devices.
-            for encode, (_, plan, loaded) in zip(encoders, concurrent_batches, strict=False):
-                batch_proposals = None if proposals is None else proposals[plan.rows]
-                jobs.append(partial(encode, loaded.instances, batch_proposals))
-            for (batch_rows, _, _), features in zip(
+            jobs = [
+                partial(embedder.embed, photos)
+                for embedder, (_, photos) in zip(embedders, concurrent_batches, strict=False)
+            ]
+            for (batch_rows, _), features in zip(
                 concurrent_batches, run_concurrently(jobs), strict=True
             ):
-                yield RowFeatures(batch_rows, features[: len(batch_rows)])
+                yield RowFeatures(batch_rows, features.astype(self.dtype, copy=False))
 
     @cached_property
-    def batch_encoder(self) -> Callable[[str | None], BatchEncoder]:
-        """Returns `_make_batch_encoder` with a cache, so that a device builds only one graph."""
-        return cache(self._make_batch_encoder)
+    def _training_embedder(self) -> Callable[[str | None], Embedder]:
+        """Returns `_embedder_on` with a cache, so that a device builds only one graph."""
+        return cache(partial(self._embedder_on, padding="full_batch"))
 
-    def _make_batch_encoder(self, device: str | None) -> BatchEncoder:
-        """Makes the function that encodes batches of one size on `device`."""
-        if in_int8(self.config):
-            runtime = int8_runtime(self)
-            return lambda pixels, proposals: runtime.run(
-                WHOLE_PHOTO_PART, pixels.numpy(), proposals
-            )
+    def _embedder_on(self, device: str | None, padding: Padding) -> Embedder:
+        """Makes an embedder that runs the backbone by LiteRT if it can, and otherwise by Keras."""
+        if device is None and self._suits_litert and (runtime := cached_runtime(self)):
+            return self.embedder_type(self.spec, runtime)
         with tf.device(device):
             # A named device gets its own copy of the weights.
-            blocks = self.copy_blocks() if device else self.blocks
-        # On a CPU, XLA pays only for transformers in float32.
-        uses_xla = self.backbone.embedding == "tokens" and self.config.precision == "float32"
+            parts = (replace(self) if device else self).parts()
+        # XLA pays only for transformers in float32, and compiles anew for every size of batch.
+        is_float32_transformer = (
+            self.backbone.embedding == "tokens" and self.config.precision == "float32"
+        )
+        uses_xla = is_float32_transformer and padding == "full_batch"
+        keras_runtime = KerasRuntime(parts, self.batch_size, padding, device, uses_xla)
+        return self.embedder_type(self.spec, keras_runtime)
 
-        @tf.function(autograph=False, jit_compile=uses_xla)
-        def encode(pixels: tf.Tensor, proposals: tf.Tensor | None) -> tf.Tensor:
-            extras = {} if proposals is None else {"regions": proposals}
-            return self.features(blocks, pixels, extras)
-
-        def encode_on_device(pixels: tf.Tensor, proposals: np.ndarray | None) -> np.ndarray:
-            with tf.device(device):
-                return encode(pixels, proposals).numpy().astype(self.dtype)
-
-        return encode_on_device
+    @property
+    def _suits_litert(self) -> bool:
+        """Whether LiteRT should run it: on frozen whole photos, in int8 or in float32 on a CPU."""
+        if in_int8(self.config):
+            return True
+        is_frozen_and_whole = self.frozen and not self.has_regions
+        return is_frozen_and_whole and self.config.precision == "float32" and not visible_gpus()
 
     # Prediction embeds prepared photos.
 
@@ -252,11 +271,14 @@ class PhotoEncoder(Encoder):
         return {WHOLE_PHOTO_PART: Part(features, self._pixel_spec.shape)}
 
     def embedder(self) -> Embedder:
-        """Embeds by LiteRT for int8, and otherwise by Keras. Fine-tuning gets pixels."""
+        """Returns an embedder for batches of any size. Fine-tuning gets pixels."""
         if not self.frozen:
             return self.pixel_embedder()
-        runtime = int8_runtime(self) if in_int8(self.config) else KerasRuntime(self.parts())
-        return self.embedder_type(self.spec, runtime)
+        return self._embedder_on(None, padding="power_of_two" if visible_gpus() else "none")
+
+    def convert_ahead(self) -> None:
+        if self._suits_litert:
+            cached_runtime(self)
 
     def cached_embedder(
         self, records: Records, rows: np.ndarray, workers: EncodingWorkers

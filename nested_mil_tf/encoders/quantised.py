@@ -1,15 +1,9 @@
 """Training on int8 features, which LiteRT computes faster than TensorFlow does float32 ones."""
 
-import os
 from dataclasses import replace
 
 from nested_mil_tf.backbones.catalogue import BACKBONES
 from nested_mil_tf.config import ModelConfig
-from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, LiteRtRuntime
-from nested_mil_tf.encoders.litert_files import convert_part
-from nested_mil_tf.storage import cache_folder
-from tf_records import storage
 
 # The backbones on whose int8 features a head was measured to answer as well as on float32 ones.
 _INT8_BACKBONES = {spec.name for spec in BACKBONES if spec.trains_in_int8}
@@ -28,17 +22,3 @@ def in_int8(config: ModelConfig) -> bool:
 def float32_config(config: ModelConfig) -> ModelConfig:
     """Returns the config with float32 features, which is how a model is served by default."""
     return replace(config, precision="float32", may_quantise=False)
-
-
-def int8_runtime(encoder: Encoder) -> LiteRtRuntime:
-    """Returns a runtime of the encoder's backbone with int8 weights.
-
-    Converting it takes as long as encoding some hundreds of photos, so the file is kept in the
-    cache.
-    """
-    path = os.path.join(cache_folder(), "backbones", f"{encoder.key}.tflite")
-    if not os.path.exists(path):
-        in_float32 = replace(encoder, config=replace(encoder.config, precision="float32"))
-        part = in_float32.parts()[WHOLE_PHOTO_PART]
-        storage.write_bytes(path, convert_part(part, encoder.config, quantised=True))
-    return LiteRtRuntime({WHOLE_PHOTO_PART: path})

@@ -137,7 +137,7 @@ class RegionEncoder(PhotoEncoder):
     def feature_width(self) -> int:
         """Returns one region's width: the last dense layer's, or all taps' channels by bin."""
         if self.config.dense_layers:
-            return dense_width(self.backbone.dense_weights)
+            return dense_width(self.backbone.weights.dense)
         channels = sum(self.backbone.block_shapes[tap][-1] for tap in self.taps)
         return channels * self.bins**2
 
@@ -185,7 +185,7 @@ class RegionEncoder(PhotoEncoder):
             return blocks
         # The last block ends in a max pooling, which ROI pooling replaces.
         without_pooling = keras.Model(blocks[-1].inputs[0], blocks[-1].layers[-1].input)
-        dense = dense_layers(self.backbone.dense_weights, self.bins, self.config.precision)
+        dense = dense_layers(self.backbone.weights.dense, self.bins, self.config.precision)
         pooled = keras.Input((None, dense[0].kernel.shape[0]), dtype=self.config.precision)
         return [*blocks[:-1], without_pooling, keras.Sequential([pooled, *dense])]
 

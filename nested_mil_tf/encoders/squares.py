@@ -144,7 +144,7 @@ class SquareEncoder(WholePhotoEncoder):
 
     @property
     def batch_size(self) -> int:
-        """Returns 1, since `features` takes photos one at a time in any case."""
+        """Returns 1, since each photo has a size of its own."""
         return 1
 
     @property

@@ -6,15 +6,12 @@ three sub-bags.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from nested_mil_tf.lazy_imports import tf
 from tf_records.errors import InputError
 
-Result = TypeVar("Result")
 _PADDING_STEP = 16
 
 
@@ -49,17 +46,6 @@ class Devices:
         if not self.names:
             return None
         return self.names[position % min(tower_count, len(self.names))]
-
-
-def run_concurrently(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Runs jobs for different devices at once, and returns their results in order.
-
-    Threads are enough, since a call of a TensorFlow graph lets other threads run.
-    """
-    if len(jobs) < 2:
-        return [job() for job in jobs]
-    with ThreadPoolExecutor(len(jobs)) as threads:
-        return list(threads.map(lambda job: job(), jobs))
 
 
 def existing_devices(asked: Sequence[str] | None) -> list[str]:

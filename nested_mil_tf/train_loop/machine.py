@@ -1,14 +1,15 @@
-"""What this machine can do."""
+"""What this machine can do. Without a GPU, asking imports no TensorFlow."""
 
-import os
-import shutil
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 
 import joblib
-import tensorflow as tf
 
 from nested_mil_tf.config import Precision
+from nested_mil_tf.layers.gpus import are_gpus_hidden, has_nvidia_driver, visible_gpus
+from nested_mil_tf.lazy_imports import tf
 
 # NVIDIA's Ampere is the first to compute in bfloat16.
 _BFLOAT16_COMPUTE_CAPABILITY = 8
@@ -20,10 +21,9 @@ def describe_device(devices: Sequence[str] | None = None, in_int8: bool = False)
     `devices` are those that the user chose. A backbone `in_int8` computes only on the CPU.
     """
     on_cpu = f"Computing on the CPU, with {joblib.cpu_count()} of its cores."
-    gpus = tf.config.get_visible_devices("GPU")
+    gpus = visible_gpus()
     if not gpus:
-        has_gpu_driver = shutil.which("nvidia-smi")
-        return f"{on_cpu} No GPU is used, as {_why_no_gpu()}." if has_gpu_driver else on_cpu
+        return f"{on_cpu} No GPU is used, as {_why_no_gpu()}." if has_nvidia_driver() else on_cpu
     if devices and not any("GPU" in device.upper() for device in devices):
         return f"{on_cpu} No GPU is used, as --devices names none."
     if in_int8:
@@ -37,18 +37,18 @@ def describe_device(devices: Sequence[str] | None = None, in_int8: bool = False)
 
 def _why_no_gpu() -> str:
     """Returns the reason why TensorFlow sees no GPU on a machine that has NVIDIA's driver."""
+    if are_gpus_hidden():
+        return "CUDA_VISIBLE_DEVICES hides it"
     if not tf.test.is_built_with_cuda():
         return "this TensorFlow was built without CUDA"
     if tf.config.list_physical_devices("GPU"):
         return "this program has hidden it from TensorFlow"
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "CUDA_VISIBLE_DEVICES hides it"
     return "TensorFlow can't load CUDA. Run: pip install 'tensorflow[and-cuda]'"
 
 
 def best_precision() -> Precision:
     """Returns bfloat16 where the hardware computes in it; elsewhere it is emulated, and slower."""
-    if gpus := tf.config.get_visible_devices("GPU"):
+    if gpus := visible_gpus():
         is_native = all(_gpu_has_bfloat16(gpu) for gpu in gpus)
     else:
         is_native = _processor_has_any("avx512_bf16", "amx_bf16")
@@ -57,7 +57,7 @@ def best_precision() -> Precision:
 
 def has_quick_int8() -> bool:
     """Whether a backbone is much quicker in int8: there is no GPU, and the CPU has VNNI."""
-    if tf.config.get_visible_devices("GPU"):
+    if visible_gpus():
         return False
     return _processor_has_any("avx512_vnni", "avx_vnni")
 

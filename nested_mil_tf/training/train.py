@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
-from nested_mil_tf.encoders.quantised import in_int8
+from nested_mil_tf.encoders.quantised import float32_config, in_int8
 from nested_mil_tf.inference.held_out import save_held_out
+from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.inference.model_files import save_model, stored_configs
 from nested_mil_tf.inference.policy_changes import settle_review_share
 from nested_mil_tf.lazy_imports import tf
@@ -133,11 +135,21 @@ def train_target(
         # Model.
         save_held_out(cases, untagged_cases, folder)
         save_model(model, folder)
+        _convert_for_prediction(workspace, model)
         log_outcome(model, ensemble, cases)
         record = training_record(model, runner, ensemble, cases, curve, drift)
         if options.folds:
             record["cross_validation"] = cross_validate(runner, plan, options.folds, policy, folder)
         folder.finish(record)
+
+
+def _convert_for_prediction(workspace: Workspace, model: TargetModel) -> None:
+    """Converts the backbones for `predict` now, if that will spare it TensorFlow's import."""
+    if "tensorflow" not in sys.modules:
+        return
+    for stored in filter(None, [*model.members, model.tagger]):
+        config = float32_config(stored.spec.config)
+        workspace.encoder(config, stored.spec.encoder_plan).convert_ahead()
 
 
 def _save_early_model(

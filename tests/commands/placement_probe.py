@@ -74,13 +74,14 @@ def meet(barrier, name, device):
 def train(records, run, options):
     """Trains with an empty feature cache, and returns `places` with each set sorted."""
     # These are imported late, as a module may start TensorFlow.
+    from nested_mil_tf.encoders.keras_runtime import KerasRuntime
     from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
     from nested_mil_tf.methods.nested.solver import NeutralSolver
     from nested_mil_tf.train_loop.steps import Steps
 
     run_step = Steps.run
     solve = NeutralSolver.solve
-    make_encoder = PhotoEncoder._make_batch_encoder
+    run_backbone = KerasRuntime.run
     solvers = threading.Barrier(TOWER_COUNT)
     encoders = threading.Barrier(len(DEVICES))
 
@@ -95,22 +96,18 @@ def train(records, run, options):
         meet(solvers, "solver", self._input.pixels.value.device)
         return solve(self, *arguments)
 
-    def make_watched_encoder(self, device):
-        encode = make_encoder(self, device)
-
-        def watched_encode(*arguments):
-            if device:
-                meet(encoders, "features", device)
-            return encode(*arguments)
-
-        return watched_encode
+    def watched_backbone(self, *arguments):
+        if self._device:
+            meet(encoders, "features", self._device)
+        return run_backbone(self, *arguments)
 
     places.clear()
     with (
         mock.patch.dict(os.environ, NESTED_MIL_CACHE=str(run.parent / "cache")),
         mock.patch.object(Steps, "run", watched_step),
         mock.patch.object(NeutralSolver, "solve", watched_solve),
-        mock.patch.multiple(PhotoEncoder, _make_batch_encoder=make_watched_encoder, batch_size=4),
+        mock.patch.object(KerasRuntime, "run", watched_backbone),
+        mock.patch.object(PhotoEncoder, "batch_size", 4),
     ):
         mil.train(records, run, mil.TrainOptions(**options, devices=DEVICES))
     return {name: sorted(found) for name, found in places.items()}

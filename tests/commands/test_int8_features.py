@@ -1,5 +1,6 @@
 """Training on a backbone's int8 features, where that saves time."""
 
+import io
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,8 +11,10 @@ import tensorflow as tf
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.backbones.backbone_weights import HeldWeights
 from nested_mil_tf.backbones.catalogue import load_backbone
 from nested_mil_tf.encoders import quantised
+from nested_mil_tf.encoders.embedders import PhotoBatch
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.exports import int8_refit
 from nested_mil_tf.inference.held_out import load_float32_moves, load_held_out
@@ -24,6 +27,7 @@ from nested_mil_tf.training import served_scores, target_setup, train
 from nested_mil_tf.trials.runner import TrialRunner
 from tests.commands import samples
 from tests.commands.samples import only_model
+from tests.nested_mil_tf.builders import noise_pixels
 from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.splitting.folds import FoldAssignment
@@ -140,16 +144,19 @@ def test_int8_features_come_from_the_backbones_own_weights(monkeypatch):
     fresh = load_backbone("small_cnn", 16)
     weights = [
         {name: -array if array.ndim > 1 else array for name, array in block.items()}
-        for block in fresh.block_weights
+        for block in fresh.weights.blocks
     ]
     config = NestedConfig(
         slots=[1], epochs=1, seed=0, batch_size=1, learning_rate=1, backbone="small_cnn"
     )
-    pixels = tf.random.stateless_uniform([2, 16, 16, 3], [0, 0], maxval=255)
+    Image.fromarray(np.uint8(noise_pixels(1, 16)[0])).save(file := io.BytesIO(), "png")
+    photos = PhotoBatch([file.getvalue()], np.zeros((1, 0, 4), np.float32))
     rough, exact = (
         WholePhotoEncoder.planned(
-            replace(config, may_quantise=may_quantise), replace(fresh, block_weights=weights)
-        ).batch_encoder(None)(pixels, None)
+            replace(config, may_quantise=may_quantise), replace(fresh, weights=HeldWeights(weights))
+        )
+        .embedder()
+        .embed(photos)
         for may_quantise in (True, False)
     )
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)

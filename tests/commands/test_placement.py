@@ -14,7 +14,8 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.api.commands import check_devices
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
-from nested_mil_tf.layers.devices import Devices, run_concurrently
+from nested_mil_tf.layers.devices import Devices
+from nested_mil_tf.layers.threads import run_concurrently
 from nested_mil_tf.methods.nested.layers import Tower
 from nested_mil_tf.train_loop.placement import Placement
 from tests.commands import placement_probe, samples

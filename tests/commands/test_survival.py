@@ -100,14 +100,14 @@ def test_a_full_disk_destroys_nothing_and_leaves_nothing_half_made(nested, tmp_p
 @pytest.mark.slow
 def test_the_cache_follows_content_weights_and_preprocessing_only(nested, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
-    make_encoder = PhotoEncoder._make_batch_encoder
+    compute_features = PhotoEncoder.compute_features
     calls = []
 
     def counted(*arguments):
         calls.append(None)
-        return make_encoder(*arguments)
+        return compute_features(*arguments)
 
-    monkeypatch.setattr(PhotoEncoder, "_make_batch_encoder", counted)
+    monkeypatch.setattr(PhotoEncoder, "compute_features", counted)
     rows = samples.rows_with_full_paths(nested.source)
     renamed = [row | {"bag_id": f"x{row['bag_id']}"} for row in rows]
     mil.records(samples.write_rows(tmp_path / "renamed.csv", renamed), tmp_path / "renamed")

@@ -10,7 +10,7 @@ These are its slots. A row is an instance's number among all those of the record
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -195,6 +195,16 @@ def whole_bag_plans(
         rows = records.rows(batch)
         plans.append(BatchPlan(batch, _number_slots(is_used), rows, np.full(len(rows), CENTRE)))
     return plans
+
+
+def crop_corner(crop: Any, margin: int) -> tuple[Any, Any]:
+    """Returns the top and the left of a crop, in a photo that is `margin` pixels wider than it.
+
+    `crop` is an integer or a tensor, and numbers a point on the grid of offsets.
+    """
+    grid_row = crop % MIRRORED // CROP_GRID
+    grid_column = crop % CROP_GRID
+    return grid_row * margin // (CROP_GRID - 1), grid_column * margin // (CROP_GRID - 1)
 
 
 def row_plan(rows: np.ndarray, crop: int = CENTRE) -> BatchPlan:

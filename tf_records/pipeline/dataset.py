@@ -10,11 +10,11 @@ import tensorflow as tf
 from tf_records.photos.decoding import decode_stored, resize_photo
 from tf_records.pipeline.batch_plans import (
     CENTRE,
-    CROP_GRID,
     MIRRORED,
     BatchPlan,
     FillRule,
     all_rows,
+    crop_corner,
     fill_rule,
     row_plan,
 )
@@ -56,11 +56,7 @@ class Framing:
         `crop` numbers a point on the grid of offsets (see `CROP_GRID`). If it also asks for a
         mirror image, the flip is left to the caller.
         """
-        grid_row = crop % MIRRORED // CROP_GRID
-        grid_column = crop % CROP_GRID
-        margin = self.scaled_size - self.size
-        top = grid_row * margin // (CROP_GRID - 1)
-        left = grid_column * margin // (CROP_GRID - 1)
+        top, left = crop_corner(crop, self.scaled_size - self.size)
         cut = scaled[..., top : top + self.size, left : left + self.size, :]
         return tf.ensure_shape(cut, [*scaled.shape[:-3], self.size, self.size, 3])
 

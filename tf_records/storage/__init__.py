@@ -297,8 +297,13 @@ def _as_builtin(value: Any) -> Any:
 
 def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes named arrays as a safetensors file."""
+    write_bytes(path, arrays_as_bytes(arrays))
+
+
+def arrays_as_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Returns the content of a safetensors file of named arrays."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, safetensors.numpy.save(contiguous))
+    return safetensors.numpy.save(contiguous)
 
 
 def read_arrays(path: str) -> dict[str, np.ndarray]:

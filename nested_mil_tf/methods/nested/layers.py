@@ -121,7 +121,7 @@ def make_classifier(
             inputs, outputs, hidden_width=0, dropout=0.0, seed=config.seed, number=number
         )
     map_side = backbone.block_shapes[-1][0]
-    pretrained = dense_layers(backbone.dense_weights, map_side, config.precision)
+    pretrained = dense_layers(backbone.weights.dense, map_side, config.precision)
     layers: list[keras.Layer] = [keras.Input((inputs,))]
     for index, layer in enumerate(pretrained):
         layers += [layer, keras.layers.Dropout(config.dropout, seed=config.seed + index)]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nested_mil_tf.encoders.base import Encoder
-from nested_mil_tf.layers.devices import run_concurrently
+from nested_mil_tf.layers.threads import run_concurrently
 from nested_mil_tf.methods.nested.network import NestedNetwork
 from nested_mil_tf.methods.nested.solver import NeutralSolver
 from nested_mil_tf.train_loop.board import SolverLog

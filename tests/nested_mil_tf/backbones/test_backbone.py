@@ -88,7 +88,7 @@ def test_vgg16_from_a_file_equals_keras_and_has_a_block_a_layer(tmp_path):
     model.save_weights(path)
     backbone, pixels = load_backbone(path, 64), noise_pixels(1, 64)
     expected = model(keras.applications.vgg16.preprocess_input(pixels.copy())).numpy()
-    assert [len(weights) for weights in backbone.block_weights] == [2] * 13
+    assert [len(weights) for weights in backbone.weights.blocks] == [2] * 13
     np.testing.assert_allclose(embeddings(backbone, pixels), expected.reshape(1, -1), atol=1e-4)
 
 
@@ -158,17 +158,44 @@ def test_the_text_tower_equals_its_publishers():
     np.testing.assert_allclose(found[:, ::32], list(expected.values()), atol=1e-3)
 
 
-def test_a_converted_backbone_is_kept_and_a_damaged_copy_is_made_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize("use", ["run", "save"])
+def test_a_built_backbone_is_kept_and_a_damaged_copy_is_made_again(use, tmp_path, monkeypatch):
     monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path))
-    spec, made = spec_for("small_cnn"), []
+    spec, made, pixels = spec_for("small_cnn"), [], noise_pixels(2)
 
     def loaded():
-        return load_or_build(spec, 16, lambda: made.append(None) or small_cnn(16)).fingerprint
+        return load_or_build(spec, 16, lambda: made.append(None) or small_cnn(16))
 
-    assert (loaded(), len(made)) == (loaded(), 1) and len(made) == 1
+    assert loaded().fingerprint == loaded().fingerprint and len(made) == 1
     (weights,) = tmp_path.glob("backbones/*.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
-    assert (loaded(), len(made)) == (small_cnn(16).fingerprint, 2)
+    backbone = loaded()
+    if use == "save":
+        backbone.save(str(tmp_path / "run"))
+        backbone = Backbone.load(str(tmp_path / "run"))
+    np.testing.assert_array_equal(embeddings(backbone, pixels), embeddings(small_cnn(16), pixels))
+    assert loaded().weights.blocks and len(made) == 2
+
+
+@pytest.mark.parametrize("suffix", ["json", "safetensors"])
+def test_a_damaged_backbone_is_neither_run_nor_copied(suffix, tmp_path):
+    small_cnn().save(str(tmp_path / "first"))
+    path = tmp_path / f"first.{suffix}"
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b"-1.0", b"-2.0") if suffix == "json" else content[:-1] + b"!")
+    backbone = Backbone.load(str(tmp_path / "first"))
+    with pytest.raises(InputError, match=r"first\.safetensors is missing or damaged"):
+        backbone.copy_blocks("float32")
+    with pytest.raises(InputError, match="damaged"):
+        backbone.save(str(tmp_path / "second"))
+    assert not list(tmp_path.glob("*second*"))
+
+
+def test_a_copy_of_a_backbone_does_not_share_the_originals_damage(tmp_path):
+    small_cnn().save(str(tmp_path / "first"))
+    Backbone.load(str(tmp_path / "first")).save(str(tmp_path / "second"))
+    (tmp_path / "first.safetensors").write_bytes(b"oops")
+    assert Backbone.load(str(tmp_path / "second")).weights.blocks
 
 
 @pytest.mark.parametrize("name", ["PatchTokens", "AttentionBlock", "LastNorm", "AttentionPool"])

@@ -168,7 +168,6 @@ def test_a_copy_converted_before_there_were_checksums_is_not_used(tmp_path, monk
     unchecked, right = (load_backbone("small_cnn", 16, seed) for seed in (0, 1))
     stem = tmp_path / "backbones" / "resnet18-160-e1c2d2ea"
     unchecked.save(str(stem))
-    Path(f"{stem}.{unchecked.fingerprint}").touch()
     assert load_or_build(spec_for("resnet18"), 160, lambda: right) is right
 
 

@@ -47,7 +47,7 @@ def test_dense_layers_take_a_map_of_any_size(side):
 
 
 def test_a_backbone_is_stored_with_its_dense_layers(tmp_path):
-    backbone = replace(small_cnn(), dense_weights=DENSE)
+    backbone = replace(small_cnn(), weights=replace(small_cnn().weights, dense=DENSE))
     backbone.save(str(tmp_path / "b"))
     assert (
         Backbone.load(str(tmp_path / "b")).fingerprint
@@ -106,7 +106,7 @@ def test_vgg16_equals_keras_hubs_conversion_and_its_regions_are_fast_r_cnns():
     np.testing.assert_allclose(flat, maps.reshape(1, -1), atol=1e-3)
 
     expected, settings = (
-        by_hand(maps, backbone.dense_weights),
+        by_hand(maps, backbone.weights.dense),
         {"backbone": "vgg16", "dense_layers": True},
     )
     values = flat
