@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.encoders.base import Encoder, InstanceLoader
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.linear import Linear
 from nested_mil_tf.methods.member import MemberSpec
+from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.records.retagged import Retagged
+
+_PHOTOS_A_BATCH = 2048
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,11 @@ class Tagger:
 
     def tags(self, records: Records, encoder: Encoder) -> np.ndarray:
         """Returns the views of the records' untagged photos, as `Retagged` takes them."""
-        return self(features_of_rows(records, encoder, Retagged.untagged_rows(records)))
+        rows = Retagged.untagged_rows(records)
+        return self.tags_of_rows(rows, encoder.encoded(records, rows, EncodingWorkers()))
 
-
-def features_of_rows(records: Records, encoder: Encoder, rows: np.ndarray) -> np.ndarray:
-    """Returns a frozen encoder's features [rows, width] of these photos of the records."""
-    return encoder.feature_store(records, rows, EncodingWorkers()).features(rows)
+    def tags_of_rows(self, rows: np.ndarray, load: InstanceLoader) -> np.ndarray:
+        """Returns the views of these photos, whose features `load` gives a batch at a time."""
+        starts = range(0, len(rows), _PHOTOS_A_BATCH)
+        plans = [row_plan(rows[start : start + _PHOTOS_A_BATCH]) for start in starts]
+        return np.concatenate([rows[:0], *(self(batch.instances) for batch in load(plans))])

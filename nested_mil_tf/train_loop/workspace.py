@@ -76,14 +76,14 @@ class Workspace:
 
     def with_bags(self, bags: np.ndarray) -> "Workspace":
         """Returns a workspace with the same backbones and folds, and features for other bags."""
-        return self._with_new_features(self.records, bags)
+        return self.with_records(self.records, bags)
 
-    def with_records(self, records: Records) -> "Workspace":
-        """Returns a workspace for the same bags, in records that give their photos other views."""
-        return self._with_new_features(records, self.all_bags)
+    def with_records(self, records: Records, bags: np.ndarray | None = None) -> "Workspace":
+        """Returns a workspace on records that give the same photos other views, or other dates.
 
-    def _with_new_features(self, records: Records, bags: np.ndarray) -> "Workspace":
-        """Returns a workspace that shares this one's backbones, encoders and folds."""
+        It shares this one's backbones, encoders and folds, and by default its `bags`.
+        """
+        bags = self.all_bags if bags is None else bags
         other = Workspace(records, bags, self.placement, self.task, self._models)
         other._folds = self._folds
         return other

@@ -77,7 +77,7 @@ def untagged_calibration_cases(
         return None
     cases = calibration_cases(runner, ensemble)
     retagged = tagging.as_if_untagged(runner, ensemble)
-    retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged))
+    retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged, cases.bags))
     # The column models trained on these bags, so these scores are not out of fold. Only the change
     # that retagging makes is added to the true out-of-fold scores.
     before, _ = ensemble.score(runner, cases.bags, by_folds=True)

@@ -15,6 +15,8 @@ from nested_mil_tf.training.features import cells_of, summarise_bags
 from nested_mil_tf.trials.candidates import Candidate, CandidateMember, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
 
+_BAGS_A_BATCH = 2048
+
 
 def _no_bags() -> np.ndarray:
     return np.zeros(0, int)
@@ -71,6 +73,20 @@ class Ensemble:
         are combined by the same function as in prediction.
         """
         member_scores = [_member_scores(runner, member, bags, by_folds) for member in self.members]
+        # The stack's models make wide arrays, so they take the bags a batch at a time.
+        batches = np.split(np.arange(len(bags)), range(_BAGS_A_BATCH, len(bags), _BAGS_A_BATCH))
+        combined = [
+            self._combine(runner, bags[batch], [scores[batch] for scores in member_scores])
+            for batch in batches
+        ]
+        error_factor = np.concatenate([cues.factor for _, cues in combined])
+        error_cues = error_cues_from(runner.records.counts[bags], error_factor)
+        return np.concatenate([scores for scores, _ in combined]), error_cues
+
+    def _combine(
+        self, runner: TrialRunner, bags: np.ndarray, member_scores: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, ErrorCues]:
+        """Joins the members' weighted scores of the bags with those of any stack's models."""
         summary = columns = None
         if self.stack:
             experts = self.stack.experts
@@ -79,8 +95,7 @@ class Ensemble:
                 encoder = runner.encoder(self.members[experts.joint_member].served)
                 summary = summarise_bags(runner.workspace, encoder, experts.summary, bags)
         instances = MemberScores(member_scores, summary, runner.records.counts[bags])
-        scores, error_cues = combine_scores(self.stack, instances, columns)
-        return scores, error_cues
+        return combine_scores(self.stack, instances, columns)
 
 
 def _member_scores(

@@ -39,13 +39,11 @@ def summarise_bags(
 ) -> np.ndarray:
     """Returns the bags' pooled features [bags, width], with zeros for a bag without instances."""
     records = workspace.records
-    has_instances = records.counts[bags].any(axis=1)
     pooled = np.zeros((len(bags), summary.width(len(records.schema.sub_bags))), np.float32)
-    if has_instances.any():
-        plans = whole_bag_plans(records, bags[has_instances], FEATURES_PER_BATCH)
-        batches = [
-            summary.of_bags(features, slots)
-            for features, slots in workspace.instances(encoder)(plans)
-        ]
-        pooled[has_instances] = np.concatenate(batches)
+    positions = np.flatnonzero(records.counts[bags].any(axis=1))
+    plans = whole_bag_plans(records, bags[positions], FEATURES_PER_BATCH)
+    done = 0
+    for features, slots in workspace.instances(encoder)(plans):
+        pooled[positions[done : done + len(slots)]] = summary.of_bags(features, slots)
+        done += len(slots)
     return pooled

@@ -4,7 +4,7 @@ To tag a photo is to say which view it shows. The tagger is the model that guess
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder
+from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.linear import Linear, LinearLearner
-from nested_mil_tf.learners.tagger import Tagger, features_of_rows
+from nested_mil_tf.learners.tagger import Tagger
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods.member import MemberSpec
 from nested_mil_tf.methods.nested.config import NestedConfig
@@ -29,7 +30,6 @@ from nested_mil_tf.training.features import can_summarise
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.bag import UNTAGGED_SUB_BAG
-from tf_records.pipeline.batch_plans import row_plan
 from tf_records.records import Records
 from tf_records.records.retagged import Retagged, named_views
 
@@ -42,8 +42,9 @@ class _FittedTagger(NamedTuple):
     """A tagger, with the models of its folds."""
 
     tagger: Tagger
-    model_without_bag: Mapping[int, Linear]
-    """For each of the workspace's bags, a model that never saw it."""
+    models: Sequence[Linear]
+    model_without_bag: np.ndarray
+    """For each bag of the records, the position of a model that never saw it."""
 
 
 @dataclass(frozen=True)
@@ -75,22 +76,19 @@ class Tagging:
         return self._fitted(_encoder_for(runner, ensemble)).tagger
 
     def as_if_untagged(self, runner: TrialRunner, ensemble: Ensemble) -> Retagged:
-        """Returns the runner's records, with each photo of its bags in the view guessed for it.
+        """Returns the runner's records, with each held-out photo in the view guessed for it.
 
         The guess is out of fold: it is that of a tagger which never saw the photo's case.
         """
         encoder = _encoder_for(runner, ensemble)
-        tagger, model_without_bag = self._fitted(encoder)
-        rows = runner.records.rows(runner.workspace.bags)
+        tagger, models, model_without_bag = self._fitted(encoder)
+        rows = runner.records.rows(ensemble.out_of_fold.bags)
         row_bags, _ = runner.records.locate(rows)
-        row_models = [model_without_bag[bag] for bag in row_bags.tolist()]
-        # A model holds arrays and can't be hashed, so they are told apart by identity.
-        distinct_models = {id(model): model for model in row_models}.values()
+        load = runner.workspace.instances(encoder)
         tags = np.zeros(len(rows), int)
-        for model in distinct_models:
-            uses_model = np.array([row_model is model for row_model in row_models])
-            (loaded,) = runner.workspace.instances(encoder)([row_plan(rows[uses_model])])
-            tags[uses_model] = replace(tagger, linear=model)(loaded.instances)
+        for position, model in enumerate(models):
+            uses_model = model_without_bag[row_bags] == position
+            tags[uses_model] = replace(tagger, linear=model).tags_of_rows(rows[uses_model], load)
         return Retagged(runner.records, tags, rows)
 
     def _fitted(self, encoder: Encoder) -> _FittedTagger:
@@ -151,7 +149,7 @@ def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTag
     row_views = np.array(records.schema.sub_bags)[row_sub_bags]
     one_hot = (row_views[:, None] == views).astype(np.float32)
     targets = Targets.unweighted(OneLabel(views), Truth(one_hot, np.ones_like(one_hot)))
-    features = features_of_rows(records, encoder, rows)
+    features = encoder.feature_store(records, rows, EncodingWorkers()).features(rows)
     summary = FeaturePooling.fitted([features], encoder.same_units)
     folds = [fold for fold in workspace.folds.for_out_of_fold_fit(row_bags) if len(fold[0])]
     fit = LinearLearner().fit(summary.of_instances(features), targets, folds)
@@ -163,17 +161,16 @@ def _fit_tagger(workspace: Workspace, encoder: Encoder, seed: int) -> _FittedTag
     spec = MemberSpec(encoder.config, encoder.plan())
     tagger = Tagger(spec, encoder.backbone, summary, fit.model, accuracy)
 
-    fold_numbers = workspace.folds.numbers
-    model_by_number: dict[int, Linear] = {}
-    model_without_bag: dict[int, Linear] = {}
-    for (_, held_out), fold_model in zip(folds, fit.fold_models, strict=True):
-        model_by_number[fold_numbers[row_bags[held_out[0]]]] = fold_model
-        model_without_bag |= dict.fromkeys(row_bags[held_out].tolist(), fold_model)
     # A bag that no fold holds out had no photo in the sample, so no model learnt from it. It takes
-    # a model of its own fold or period, or else the one fitted on all rows.
-    for bag in workspace.bags.tolist():
-        model_without_bag.setdefault(bag, model_by_number.get(fold_numbers[bag], fit.model))
-    return _FittedTagger(tagger, model_without_bag)
+    # a model of its own fold or period, or else the last, which was fitted on all rows.
+    fold_numbers = workspace.folds.numbers
+    model_without_bag = np.full(len(fold_numbers), len(folds))
+    held_out_bags = [row_bags[held_out] for _, held_out in folds]
+    for position, bags in enumerate(held_out_bags):
+        model_without_bag[fold_numbers == fold_numbers[bags[0]]] = position
+    for position, bags in enumerate(held_out_bags):
+        model_without_bag[bags] = position
+    return _FittedTagger(tagger, [*fit.fold_models, fit.model], model_without_bag)
 
 
 def _tagged_rows(records: Records, photos_a_view: int, seed: int) -> np.ndarray:

@@ -2,19 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 from tf_records.records import Records
-
-
-class _TaggedPhoto(NamedTuple):
-    """A photo's view, and its position among the photos of its stored bag."""
-
-    view: str
-    position: int
 
 
 def named_views(records: Records) -> list[str]:
@@ -35,8 +27,13 @@ class Retagged(Records):
         if rows is None:
             rows = self.untagged_rows(stored)
         self._stored = stored
-        self._view_of_row = _sub_bag_of_each_row(stored)
-        self._view_of_row[rows] = np.array(views, object)[tags]
+        bag_of_row, stored_views = stored.locate(np.arange(stored.row_count))
+        names = stored.schema.sub_bags
+        new_views = stored_views.copy()
+        new_views[rows] = np.array([names.index(view) for view in views])[tags]
+        self._stored_rows = np.lexsort((new_views, bag_of_row))
+        """[rows]: each one's row in `stored`. A bag's rows are in the order of their new views."""
+        self._view_of_row = np.array(names, object)[new_views[self._stored_rows]]
 
         self.folder = stored.folder
         self.schema = replace(stored.schema, sub_bags=tuple(views))
@@ -47,44 +44,36 @@ class Retagged(Records):
         self.dates = stored.dates
         self._unnarrowed = stored.with_all_targets
 
-        self.entries = []
-        stored_positions = []
-        for bag, entry in enumerate(stored.entries):
-            photos = self._tagged_photos(bag)
-            counts = dict(Counter(photo.view for photo in photos))
-            hashes = [entry.photo_hashes[photo.position] for photo in photos]
-            self.entries.append(replace(entry, counts=counts, photo_hashes=hashes))
-            stored_positions += [photo.position for photo in photos]
-        self._stored_positions = np.array(stored_positions, int)
+        self.entries = list(stored.entries)
+        for bag in np.unique(bag_of_row[new_views != stored_views]).tolist():
+            entry = stored.entries[bag]
+            new_names, positions = self._photos_of(bag)
+            hashes = [entry.photo_hashes[position] for position in positions]
+            self.entries[bag] = replace(entry, counts=dict(Counter(new_names)), photo_hashes=hashes)
         self._count_rows()
 
     @staticmethod
     def untagged_rows(records: Records) -> np.ndarray:
-        return np.flatnonzero(_sub_bag_of_each_row(records) == UNTAGGED_SUB_BAG)
+        is_untagged = np.array(records.schema.sub_bags) == UNTAGGED_SUB_BAG
+        _, sub_bags = records.locate(np.arange(records.row_count))
+        return np.flatnonzero(is_untagged[sub_bags])
 
-    def _tagged_photos(self, bag: int) -> list[_TaggedPhoto]:
-        """Returns a bag's photos in the order of their new views."""
-        views = self._view_of_row[self._stored.rows(np.array([bag]))]
-        return sorted(_TaggedPhoto(view, position) for position, view in enumerate(views))
+    def _photos_of(self, bag: int) -> tuple[list[str], list[int]]:
+        """Returns a bag's photos in their new order: their views, and their stored positions."""
+        # A bag has as many photos as before, so its rows are those that it has in `_stored`.
+        first = self._stored.first_rows[bag, 0]
+        rows = slice(first, first + len(self._stored.entries[bag].photo_hashes))
+        return self._view_of_row[rows].tolist(), (self._stored_rows[rows] - first).tolist()
 
     def positions_in_record(self, rows: np.ndarray) -> np.ndarray:
         """Returns each row's position in its tf.train.Example, which keeps the stored order."""
-        bags, _ = self.locate(rows)
-        # A bag has as many photos as before, so its first row is the same in the stored records.
-        stored_rows = self.first_rows[bags, 0] + self._stored_positions[rows]
-        return self._stored.positions_in_record(stored_rows)
+        return self._stored.positions_in_record(self._stored_rows[rows])
 
     def read(self, bag: int) -> Bag:
         """Returns the stored bag with its photos in their new views, and sorted by those."""
         stored = self._stored.read(bag)
         photos = tuple(
             replace(stored.photos[position], sub_bag=view)
-            for view, position in self._tagged_photos(bag)
+            for view, position in zip(*self._photos_of(bag), strict=True)
         )
         return replace(stored, photos=photos)
-
-
-def _sub_bag_of_each_row(records: Records) -> np.ndarray:
-    """Returns [rows] object: the name of each instance's sub-bag."""
-    _, sub_bags = records.locate(np.arange(records.row_count))
-    return np.array(records.schema.sub_bags, object)[sub_bags]

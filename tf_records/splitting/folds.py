@@ -5,7 +5,6 @@ and with dates never a row of a later period. A period is a stretch of time with
 the bags. A row here is a position in a learner's arrays, and each belongs to one bag.
 """
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 
 from tf_records.records import Records
 from tf_records.splitting.splits import HELD_OUT_SHARE
+from tf_records.splitting.stratified import stratified_folds
 from tf_records.splitting.time_order import best_cut, shares_before, time_ranks
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -182,29 +182,18 @@ def held_out_folds(numbers: np.ndarray, groups: np.ndarray, is_forward: bool) ->
 
 def _stratified_numbers(records: Records, bags: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Returns each bag's fold, so that a fold has its share of every class or quantile."""
-    # Imported here, since a light install imports this module and has no scikit-learn.
-    from sklearn.model_selection import StratifiedGroupKFold
-
-    numbers = np.zeros(len(bags), int)
     count = min(count, group_count(records, bags))
     if count < 2:
-        return numbers
+        return np.zeros(len(bags), int)
     if records.schema.target.amount:
         strata = _quantiles(records.amounts(bags), min(_MOST_QUANTILES, len(bags) // count))
     else:
         strata = _rarest_classes(records.label_matrix(bags))
     _, stratum_sizes = np.unique(strata, return_counts=True)
-    # scikit-learn refuses to stratify if every stratum has fewer cases than there are folds.
+    # Strata that all have fewer cases than there are folds can't be spread, and count as one.
     if stratum_sizes.max() < count:
         strata[:] = 0
-    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        folds = splitter.split(bags, strata, _group_names(records, bags))
-        held_out_by_fold = [held_out for _, held_out in folds if len(held_out)]
-    for number, held_out in enumerate(held_out_by_fold):
-        numbers[held_out] = number
-    return numbers
+    return stratified_folds(strata, _group_names(records, bags), count, seed)
 
 
 def _rarest_classes(targets: np.ndarray) -> np.ndarray:
