@@ -26,6 +26,8 @@ from tf_records.pipeline.batch_plans import BatchPlan, epoch_plans
 from tf_records.splitting.folds import Fold
 
 _AUGMENTED_COPIES = 2
+# Copies teach what to make of missing photos and views, and this many bags are enough for that.
+_MOST_AUGMENTED_BAGS = 6000
 _BAGS_A_BATCH = 256
 _MOST_BAGS_TO_CENTRE_ON = 2000
 
@@ -45,7 +47,7 @@ def fit_linear_probe(trial: Trial, folds: Sequence[Fold]) -> Fit[Arrays]:
     features = _pooled_features(network, trial, plans)
     row_bags = np.concatenate([bags[:0], *(plan.bags for plan in plans)])
     # All the rows of a bag together count as much as one bag.
-    row_weights = np.full(len(row_bags), len(bags) / max(len(row_bags), 1))
+    row_weights = 1 / np.bincount(row_bags)[row_bags]
     targets = Targets(workspace.task, workspace.task.truth(trial.records, row_bags), row_weights)
     row_folds = [
         (np.flatnonzero(np.isin(row_bags, train)), np.searchsorted(bags, held_out))
@@ -123,6 +125,8 @@ def _augmented_plans(trial: Trial) -> list[BatchPlan]:
     if not (can_hide or sampling.mirror):
         return []
     random = np.random.default_rng(trial.config.seed)
+    if len(bags) > _MOST_AUGMENTED_BAGS:
+        bags = random.choice(bags, _MOST_AUGMENTED_BAGS, replace=False)
     plans = []
     for _ in range(_AUGMENTED_COPIES):
         plans += epoch_plans(records, bags, sampling, _BAGS_A_BATCH, random, by_configuration=False)
