@@ -72,7 +72,7 @@ def _speed_rows(
     side = conditions.size(160, smoke=32)
     run_folder = _train(records, side, conditions.scratch)
     loaded = mil.load(run_folder)
-    served = ModelChoice(run_folder).open(for_requests=True)
+    served = ModelChoice(run_folder).open()
     prepared = [prepare_bag(bag, served.card.stored_size).bag for bag in bags]
     forms = [_form_of(bag) for bag in bags]
     with _serving(run_folder) as server:

@@ -30,7 +30,7 @@ def run(scratch: Path, run: str, whole: str) -> Figures:
     The added photos come from the manifest `whole`.
     """
     folder = RunFolder(run)
-    predictor = run_predictor(load_model(folder), folder)
+    predictor = run_predictor(load_model(folder))
     views = list(predictor.card.sub_bags)
     mil.records(whole, scratch / "whole")
     complete = Records(str(scratch / "whole"))

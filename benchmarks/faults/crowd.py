@@ -65,7 +65,7 @@ def _made_up_cases(
 def _search_index(scratch: Path, folder: RunFolder, random: Random) -> Figures:
     """Yields how fast the index in `scratch` opens and answers, and how many copies it finds."""
     records = folder.records()
-    predictor = run_predictor(load_model(folder), folder)
+    predictor = run_predictor(load_model(folder))
     threshold = predictor.card.copy_threshold or 1.0
     ordinary_bags = records.read_all(records.labelled("test")[:_ORDINARY_CASES])
     ordinary = list(answers(predictor, ordinary_bags))

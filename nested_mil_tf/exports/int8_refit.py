@@ -20,9 +20,9 @@ from nested_mil_tf.inference.held_out import load_float32_moves, load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.policy_changes import log_review_outlook, policies_in_force
 from nested_mil_tf.inference.predictor import Predictor
+from nested_mil_tf.inference.run_predictor import runnable
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
-from nested_mil_tf.inference.tracing import TracedFunction
 from nested_mil_tf.learners.combining import combine_scores
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records.errors import InputError
@@ -103,7 +103,7 @@ def _score_moves(
             by_name[target.model.spec.name] = scores
         return by_name
 
-    score = TracedFunction(graph, Detail.ANSWER, uncalibrated_scores)
+    score = runnable(graph, Detail.ANSWER, uncalibrated_scores)
     targets = graph.model.targets
     moves = [np.zeros((len(bags), target.task.outputs), np.float32) for target in targets]
     for row, bag in enumerate(progress(bags, "Checking", len(bags), "cases")):

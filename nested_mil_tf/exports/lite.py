@@ -34,7 +34,7 @@ from tf_records.errors import InputError
 _log = logging.getLogger(__name__)
 
 _CHECKED_CASES = 8
-# How far a light export's estimates may be from TensorFlow's. They are usually far closer, but in a
+# How far a light export's estimates may be from the run's. They are usually far closer, but in a
 # tiny photo, pixels that round the other way can move an answer a little.
 _TOLERANCE = 1e-2
 
@@ -99,7 +99,7 @@ def _write_scoring_graphs(graph: ScoringGraph, folder: str, description: LiteDes
 
 
 def _check_agrees(lite: Predictor, model: Model, run: RunFolder) -> None:
-    """Raises an InputError unless the export and TensorFlow agree on a few of the run's cases."""
+    """Raises an InputError unless the export and the run agree on a few of the run's cases."""
     try:
         records = run.records()
     except InputError:
@@ -107,9 +107,9 @@ def _check_agrees(lite: Predictor, model: Model, run: RunFolder) -> None:
         return
     bags = np.random.default_rng(0).permutation(len(records.entries))[:_CHECKED_CASES]
     cases = [read_stored_case(records, bag, model.card) for bag in bags]
-    in_tensorflow = run_predictor(model)
+    of_the_run = run_predictor(model)
     for case in cases:
-        (model_answer,) = in_tensorflow.answer([case], Detail.ANSWER)
+        (model_answer,) = of_the_run.answer([case], Detail.ANSWER)
         # Asking for effects runs the larger of the export's two scoring graphs.
         (lite_answer,) = lite.answer([case], Detail.EFFECTS)
         for target in model.card.targets:

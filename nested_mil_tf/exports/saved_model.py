@@ -66,7 +66,7 @@ def export_saved_model(model: Model, folder: str, precision: Precision = "float3
     """Adds the next version to `folder`, and returns its path. `precision` is the backbones'."""
     check_destination(folder)
     check_precision(model, precision)
-    graph = ScoringGraph(model, precision)
+    graph = ScoringGraph(model, precision, in_keras=True)
     module = tf.Module()
     # Keras's own tracking can lose variables on the way into a SavedModel. This also builds the
     # frozen backbones, which would never be given their weights if a trace built them.

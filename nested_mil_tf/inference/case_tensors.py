@@ -1,5 +1,7 @@
 """A batch of cases inside the scoring graph, which can be scored with any of its parts hidden.
 
+All of it takes NumPy arrays or tensors.
+
 An instance is a photo or a vector, and three kinds of index refer to one:
 
 - Its row is its index among all the batch's instances, as in the features [instances, ...].
@@ -14,10 +16,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+import numpy as np
 
+from nested_mil_tf.calibration.base import Decision
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.combining import MemberScores, combine_scores
 from nested_mil_tf.learners.stack import ColumnScores
 from nested_mil_tf.methods.member import Member
@@ -27,39 +31,41 @@ from nested_mil_tf.tabular.reader import ReadCells
 class CaseLayout(NamedTuple):
     """Which instances each case has, and in which views."""
 
-    views: tf.Tensor
+    views: Array
     """[cases, places]: the position of each instance's view among the model's, or TO_TAG."""
-    rows: tf.Tensor
+    rows: Array
     """[cases, places]: each instance's row among the features, or -1 if it has none."""
     extras: Tensors
     """What the networks take beside the features, by name: any region proposals."""
-    rejected_count: tf.Tensor
+    rejected_count: Array
     """[cases]: how many instances could not be read."""
-    has_unknown_view: tf.Tensor
+    has_unknown_view: Array
     """[cases]: whether an instance named a view that the model lacks."""
 
     @property
-    def is_used(self) -> tf.Tensor:
+    def is_used(self) -> Array:
         """Marks the places [cases, places] that hold a usable instance."""
         return self.rows >= 0
 
-    def by_place(self, values: tf.Tensor) -> tf.Tensor:
+    def by_place(self, values: Array) -> Array:
         """Spreads [instances, ...] to [cases, places, ...], with zeros in the unused places."""
-        zero_row_first = [[1, 0]] + [[0, 0]] * (values.shape.rank - 1)
-        return tf.gather(tf.pad(values, zero_row_first), self.rows + 1)
+        xp = namespace_of(values)
+        zero_row_first = [[1, 0]] + [[0, 0]] * (len(values.shape) - 1)
+        return xp.take(xp.pad(values, zero_row_first), self.rows + 1, axis=0)
 
-    def slots(self, view_count: int) -> tf.Tensor:
+    def slots(self, view_count: int) -> Array:
         """Returns [cases, views, slots]: the rows of each view's instances, padded with -1.
 
         An instance whose view is still TO_TAG would be left out, so the tagger must have run.
         """
-        is_in_view = self.views[:, None] == tf.range(view_count)[:, None]
-        rows_by_view = tf.where(is_in_view, self.rows[:, None], -1)
-        fullest = tf.reduce_max(tf.reduce_sum(tf.cast(rows_by_view >= 0, tf.int32), axis=-1))
+        xp = namespace_of(self.rows)
+        is_in_view = self.views[:, None] == np.arange(view_count, dtype=np.int32)[:, None]
+        rows_by_view = xp.where(is_in_view, self.rows[:, None], -1)
+        fullest = xp.max(xp.sum(xp.astype(rows_by_view >= 0, np.int32), axis=-1))
         # Sorting brings the instances to the front. A batch without any still gets one slot.
-        padded = tf.pad(rows_by_view, [[0, 0], [0, 0], [0, 1]], constant_values=-1)
-        slots = tf.math.top_k(padded, tf.maximum(fullest, 1)).values
-        return tf.ensure_shape(slots, [None, view_count, None])
+        padded = xp.pad(rows_by_view, [[0, 0], [0, 0], [0, 1]], constant_values=-1)
+        slots = xp.largest(padded, xp.maximum(fullest, 1))
+        return xp.with_shape(slots, [None, view_count, None])
 
 
 class CaseTensors:
@@ -82,7 +88,7 @@ class CaseTensors:
         layout: CaseLayout,
         features: Tensors,
         cells: ReadCells | None,
-        was_untagged: tf.Tensor,
+        was_untagged: Array,
     ) -> None:
         """Takes `features` by encoder key, and a `layout` in which every instance has its view.
 
@@ -102,7 +108,7 @@ class CaseTensors:
         self.instances = self.score_members(self.slots)
         self.columns = model.stack.experts.score_columns(cells) if model.stack and cells else None
 
-    def score_members(self, slots: tf.Tensor) -> MemberScores:
+    def score_members(self, slots: Array) -> MemberScores:
         """Scores the cases by each member, from only those instances that `slots` names.
 
         `slots` [cases, views, slots] is `self.slots`, or a copy with -1 for the instances to hide.
@@ -120,16 +126,17 @@ class CaseTensors:
         pooled_features = None
         if self.model.stack:
             pooled_features = self.model.stack.experts.summarise(self._features, slots)
-        counts_by_view = tf.reduce_sum(tf.cast(slots >= 0, tf.int32), axis=2)
+        xp = namespace_of(slots)
+        counts_by_view = xp.sum(xp.astype(slots >= 0, np.int32), axis=2)
         return MemberScores(weighted_scores, pooled_features, counts_by_view)
 
-    def score_columns_without(self, is_hidden: tf.Tensor) -> ColumnScores:
+    def score_columns_without(self, is_hidden: Array) -> ColumnScores:
         """Scores the cases by their columns, with those that `is_hidden` [columns] marks blank."""
         assert self.model.stack and self.cells
         experts = self.model.stack.experts
         return experts.score_columns(experts.encoder.blanked(self.cells, is_hidden))
 
-    def estimates(self, instances: MemberScores, columns: ColumnScores | None) -> tf.Tensor:
+    def estimates(self, instances: MemberScores, columns: ColumnScores | None) -> Array:
         """Combines the members' and the columns' scores, and calibrates them: [cases, estimates].
 
         A case with no instance and no filled cell gets the calibration's prior.
@@ -137,30 +144,37 @@ class CaseTensors:
         scores, error_cues = combine_scores(self.model.stack, instances, columns)
         estimates = self.calibrated(lambda calibration: calibration.estimates(scores, error_cues))
         is_answerable = has_any_input(instances, columns)
-        return tf.where(is_answerable[:, None], estimates, self.model.calibration.prior)
+        prior = np.array(self.model.calibration.prior, np.float32)
+        return namespace_of(estimates).where(is_answerable[:, None], estimates, prior)
 
     def calibrated(self, compute: Callable[[Any], Any]) -> Any:
         """Returns `compute(calibration)`, with each case's rows from the calibration that suits it.
 
         The tagger makes mistakes, so a model may have a second calibration for untagged cases.
-        `compute` may return any nest of tensors [cases, ...].
+        `compute` may return whatever `where_case` takes.
         """
         usual = compute(self.model.calibration)
         if not self.model.untagged_calibration:
             return usual
         for_untagged = compute(self.model.untagged_calibration)
-        return tf.nest.map_structure(partial(where_case, self._was_untagged), for_untagged, usual)
+        return where_case(self._was_untagged, for_untagged, usual)
 
 
-def has_any_input(instances: MemberScores, columns: ColumnScores | None) -> tf.Tensor:
+def has_any_input(instances: MemberScores, columns: ColumnScores | None) -> Array:
     """Marks the cases that have an instance or a filled cell to answer from."""
-    has_instances = tf.reduce_any(instances.counts > 0, axis=1)
+    xp = namespace_of(instances.counts)
+    has_instances = xp.any(instances.counts > 0, axis=1)
     if columns is None:
         return has_instances
-    return has_instances | ~tf.reduce_all(columns.blank, axis=1)
+    return has_instances | ~xp.all(columns.blank, axis=1)
 
 
-def where_case(marks: tf.Tensor, if_marked: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """Chooses between two tensors [cases, ...] of any rank, by `marks` [cases]."""
-    shape = [-1] + [1] * (if_marked.shape.rank - 1)
-    return tf.where(tf.reshape(marks, shape), if_marked, otherwise)
+def where_case(marks: Array, if_marked: Any, otherwise: Any) -> Any:
+    """Chooses by `marks` [cases] between two arrays [cases, ...], or dicts or decisions of them."""
+    if isinstance(if_marked, dict):
+        return {name: where_case(marks, if_marked[name], otherwise[name]) for name in if_marked}
+    if isinstance(if_marked, Decision):
+        return Decision(*map(partial(where_case, marks), if_marked, otherwise))
+    xp = namespace_of(marks, if_marked)
+    shape = [-1] + [1] * (len(if_marked.shape) - 1)
+    return xp.where(xp.reshape(marks, shape), if_marked, otherwise)

@@ -7,16 +7,17 @@ decides an output. A place is an instance's index within its case: a case's thir
 
 from collections.abc import Callable
 
-import tensorflow as tf
+import numpy as np
 
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.inference.case_tensors import CaseTensors
 from nested_mil_tf.inference.hirescam import hirescam_regions
+from nested_mil_tf.layers.arrays import Array, namespace_of
 
 
 def explain(
-    cases: CaseTensors, estimates: tf.Tensor, hides_instances: bool, pixels: tf.Tensor | None
-) -> dict[str, tf.Tensor]:
+    cases: CaseTensors, estimates: Array, hides_instances: bool, pixels: Array | None
+) -> dict[str, Array]:
     """Returns the outputs that explain the `estimates` [cases, estimates].
 
     An effect is how much lower each estimate is without one part of the case. Each output of
@@ -42,27 +43,27 @@ def explain(
     return outputs
 
 
-def _view_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
+def _view_effects(cases: CaseTensors, estimates: Array) -> Array:
     """Returns [cases, views, estimates]: how much lower each estimate is without each view."""
     view_count = len(cases.model.schema.sub_bags)
 
-    def without_view(view: tf.Tensor) -> tf.Tensor:
-        return _estimates_without(cases, tf.range(view_count)[:, None] == view)
+    def without_view(view: Array) -> Array:
+        return _estimates_without(cases, view == np.arange(view_count, dtype=np.int32)[:, None])
 
     return _effects(estimates, without_view, view_count)
 
 
-def _instance_effects(cases: CaseTensors, estimates: tf.Tensor) -> tf.Tensor:
+def _instance_effects(cases: CaseTensors, estimates: Array) -> Array:
     """Returns [cases, places, estimates]: how much lower each estimate is without each instance."""
     rows = cases.layout.rows
 
-    def without_place(place: tf.Tensor) -> tf.Tensor:
+    def without_place(place: Array) -> Array:
         return _estimates_without(cases, cases.slots == rows[:, place, None, None])
 
-    return _effects(estimates, without_place, tf.shape(rows)[1])
+    return _effects(estimates, without_place, namespace_of(rows).shape(rows)[1])
 
 
-def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Tensor]:
+def _column_effects(cases: CaseTensors, estimates: Array) -> dict[str, Array]:
     """Returns the effects of the columns, by the outputs' names.
 
     `column_effects` has one for each column. `input_effects` has two: that of all the photos
@@ -71,9 +72,9 @@ def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Te
     assert cases.cells
     column_count = len(cases.cells.numbers)
 
-    def without_column(column: tf.Tensor) -> tf.Tensor:
+    def without_column(column: Array) -> Array:
         # The index `column_count`, one past the last column, stands for all columns at once.
-        is_hidden = (tf.range(column_count) == column) | (column == column_count)
+        is_hidden = (column == np.arange(column_count, dtype=np.int32)) | (column == column_count)
         return cases.estimates(cases.instances, cases.score_columns_without(is_hidden))
 
     effects = _effects(estimates, without_column, column_count + 1)
@@ -81,30 +82,25 @@ def _column_effects(cases: CaseTensors, estimates: tf.Tensor) -> dict[str, tf.Te
     of_all_columns = effects[:, column_count]
     return {
         "column_effects": effects[:, :column_count],
-        "input_effects": tf.stack([of_all_photos, of_all_columns], axis=1),
+        "input_effects": namespace_of(estimates).stack([of_all_photos, of_all_columns], axis=1),
     }
 
 
-def _estimates_without(cases: CaseTensors, is_hidden: tf.Tensor) -> tf.Tensor:
+def _estimates_without(cases: CaseTensors, is_hidden: Array) -> Array:
     """Returns the estimates with the slots emptied that `is_hidden` [..., views, slots] marks."""
-    slots = tf.where(is_hidden, -1, cases.slots)
+    slots = namespace_of(cases.slots).where(is_hidden, -1, cases.slots)
     return cases.estimates(cases.score_members(slots), cases.columns)
 
 
 def _effects(
-    estimates: tf.Tensor,
-    estimates_without: Callable[[tf.Tensor], tf.Tensor],
-    part_count: tf.Tensor | int,
-) -> tf.Tensor:
+    estimates: Array,
+    estimates_without: Callable[[Array], Array],
+    part_count: Array | int,
+) -> Array:
     """Returns [cases, parts, estimates]: the estimates, less those without each part in turn."""
-    by_part = tf.map_fn(
-        lambda part: estimates - estimates_without(part),
-        tf.range(part_count),
-        fn_output_signature=tf.TensorSpec(estimates.shape),
-    )
-    # With nothing to hide, the loop can't know its results' shape.
-    shape = tf.concat([[part_count], tf.shape(estimates)], axis=0)
-    return tf.transpose(tf.reshape(by_part, shape), [1, 0, 2])
+    xp = namespace_of(estimates)
+    by_part = xp.stack_each(lambda part: estimates - estimates_without(part), part_count, estimates)
+    return xp.transpose(by_part, [1, 0, 2])
 
 
 def _members_winners(cases: CaseTensors) -> Tensors:
@@ -118,12 +114,13 @@ def _members_winners(cases: CaseTensors) -> Tensors:
     return {}
 
 
-def _places_of(wanted_rows: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+def _places_of(wanted_rows: Array, rows: Array) -> Array:
     """Turns rows of the batch [cases, outputs] into places within each case.
 
     `rows` [cases, places] is the layout's. For a case without instances the result means nothing.
     """
+    xp = namespace_of(rows)
     # One more place, since a batch may have none, and argmax needs one.
-    padded_rows = tf.pad(rows, [[0, 0], [0, 1]])
+    padded_rows = xp.pad(rows, [[0, 0], [0, 1]])
     is_there = padded_rows[:, None] == wanted_rows[..., None]
-    return tf.argmax(tf.cast(is_there, tf.int32), axis=-1, output_type=tf.int32)
+    return xp.argmax(xp.astype(is_there, np.int32), axis=-1)

@@ -6,13 +6,14 @@ times the score's gradient there. This is HiResCAM (Draelos and Carin, 2020).
 A place is an instance's index within its case: a case's third photo is in place 2.
 """
 
-import tensorflow as tf
+from __future__ import annotations
 
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.inference.case_tensors import CaseTensors
+from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.methods.member import Member
-from nested_mil_tf.methods.nested.network import NestedNetwork
+from nested_mil_tf.methods.nested.config import NestedConfig
 
 _MOST_OUTPUTS_WITH_A_REGION = 4
 # A position belongs to the region if it is this far along the way from the map's mean to its peak.
@@ -27,7 +28,7 @@ def supports_hirescam(member: Member) -> bool:
     if member.encoder.has_regions:
         return False
     sees_whole_photos = isinstance(member.encoder, WholePhotoEncoder)
-    return sees_whole_photos and isinstance(member.network, NestedNetwork)
+    return sees_whole_photos and isinstance(member.config, NestedConfig)
 
 
 def hirescam_regions(
@@ -38,7 +39,10 @@ def hirescam_regions(
     "instance" [cases, outputs] is the row of the photo with the largest effect. "region"
     [cases, outputs, 4] has corners in that photo for a case's few highest outputs, and zeros for
     the others. `pixels` is [photos, size, size, 3], and `photo_effects` [cases, places, estimates].
+    It takes gradients, so it needs a traced graph whose networks are in Keras.
     """
+    from nested_mil_tf.methods.nested.network import NestedNetwork  # That imports Keras.
+
     network = cases.members[0].network
     encoder = cases.members[0].encoder
     assert isinstance(network, NestedNetwork) and isinstance(encoder, WholePhotoEncoder)

@@ -1,16 +1,14 @@
-"""The predictor of a run: Keras or the cache embeds, and LiteRT or TensorFlow scores."""
+"""The predictor of a run: its backbones or the cache embed, and NumPy or TensorFlow scores."""
 
 import logging
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from nested_mil_tf.config import Precision
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.embedders import Embedder
-from nested_mil_tf.inference.kept_graphs import KeptGraphs
 from nested_mil_tf.inference.model import Model
 from nested_mil_tf.inference.predictor import FeatureSource, Predictor
 from nested_mil_tf.inference.scorers import (
@@ -20,10 +18,8 @@ from nested_mil_tf.inference.scorers import (
     features_input,
     pixels_input,
 )
-from nested_mil_tf.inference.scoring_graph import ScoringGraph
-from nested_mil_tf.inference.tracing import TensorFlowScorer, convert_to_litert
+from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.litert.graph import Arrays
-from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.tabular.reader import CellReader
 from nested_mil_tf.train_loop.machine import best_precision, describe_device
 from nested_mil_tf.train_loop.placement import Placement
@@ -32,28 +28,9 @@ from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
 
-# A conversion redirects the whole process's error output, and then puts back what it found. Two at
-# once could leave it redirected for good.
-_ONE_CONVERSION = threading.Lock()
 
-
-def run_predictor(
-    model: Model,
-    run: RunFolder | None = None,
-    *,
-    precision: Precision = "float32",
-    for_requests: bool = False,
-) -> Predictor:
-    """Returns a predictor that embeds by Keras.
-
-    Args:
-        run: the folder that keeps the model's LiteRT graphs. Without it, TensorFlow scores.
-        precision: that of the backbones.
-        for_requests: whether it will answer beside other threads, as in a server. Converting a
-            graph to LiteRT hides their error output for a second or so. So if this is set, the
-            graph of plain answers is converted before returning, and none is converted later.
-            Otherwise each graph is converted when it is first needed.
-    """
+def run_predictor(model: Model, *, precision: Precision = "float32") -> Predictor:
+    """Returns a predictor for new cases, whose backbones are in this `precision`."""
     check_precision(model, precision)
     graph = ScoringGraph(model, precision)
     sources = _feature_sources(graph, lambda encoder: encoder.embedder())
@@ -61,25 +38,47 @@ def run_predictor(
         if key in graph.hirescam_encoders:
             pixels = encoder.pixel_embedder()
             sources.append(FeatureSource(pixels_input(position), pixels, (), "regions"))
-    scorer = _RunScorer(graph, run, finds_regions=bool(graph.hirescam_encoders))
-    if for_requests:
-        scorer.scorer_for(Detail.ANSWER)
-        scorer.may_convert = False
+    scorer = _RunScorer(graph, finds_regions=bool(graph.hirescam_encoders))
     return _predictor(model, sources, scorer)
 
 
-def cached_predictor(model: Model, run: RunFolder, records: Records, bags: np.ndarray) -> Predictor:
-    """Returns a predictor for these cases of the records, which embeds from training's cache.
+def cached_predictor(
+    model: Model, records: Records, bags: np.ndarray, precision: Precision | None = None
+) -> Predictor:
+    """Returns a predictor for these cases of the records, which embeds through the feature cache.
 
-    Its backbones have training's precision, and it finds no regions in whole photos.
+    Without a `precision`, each backbone has that of its training. It finds no regions in whole
+    photos.
     """
-    graph = ScoringGraph(model, precision=None)
+    if precision:
+        check_precision(model, precision)
+    graph = ScoringGraph(model, precision)
     rows = records.rows(bags)
     workers = Placement().encoding_workers
     sources = _feature_sources(
         graph, lambda encoder: encoder.cached_embedder(records, rows, workers)
     )
-    return _predictor(model, sources, _RunScorer(graph, run, finds_regions=False))
+    return _predictor(model, sources, _RunScorer(graph, finds_regions=False))
+
+
+def runnable(
+    graph: ScoringGraph, detail: Detail, function: Callable[[GraphInputs], Outputs]
+) -> Callable[[EmbeddedCases], Arrays]:
+    """Returns a function of the graph's inputs as one of a batch of cases.
+
+    It runs in NumPy if the graph can, and is otherwise traced, for the inputs that `detail` needs.
+    """
+    if not graph.runs_on_arrays:
+        from nested_mil_tf.inference.tracing import TracedFunction
+
+        return TracedFunction(graph, detail, function)
+
+    # What overflows is dealt with as in an export, where it gives no warning either.
+    @np.errstate(all="ignore")
+    def in_numpy(cases: EmbeddedCases) -> Arrays:
+        return function(graph.inputs_from(cases.graph_inputs()))
+
+    return in_numpy
 
 
 def check_precision(model: Model, precision: Precision) -> None:
@@ -120,61 +119,26 @@ def _predictor(model: Model, sources: list[FeatureSource], scorer: Scorer) -> Pr
 
 
 class _RunScorer:
-    """Scores by the LiteRT graphs that a run keeps, and in TensorFlow where it can have none.
+    """Scores whole batches: in NumPy, or in TensorFlow for a network that needs Keras.
 
-    TensorFlow scores for a model that LiteRT doesn't suit, in a read-only folder that has no graph
-    yet, and to find regions in whole photos, which takes gradients and the backbone.
+    Finding regions in whole photos takes gradients and the backbone, so it needs Keras too.
     """
 
-    def __init__(self, graph: ScoringGraph, run: RunFolder | None, *, finds_regions: bool) -> None:
+    def __init__(self, graph: ScoringGraph, *, finds_regions: bool) -> None:
         self._graph = graph
         self._finds_regions = finds_regions
-        self.may_convert = True
-        self._kept = None
-        if run and _suits_litert(graph):
-            self._kept = KeptGraphs(run, graph.model, graph.precision)
-        self._scorers: dict[Detail, Scorer] = {}
+        self._functions: dict[Detail, Callable[[EmbeddedCases], Arrays]] = {}
 
     def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
         """Returns the graph's outputs. If it can't find regions, it answers REGIONS as EFFECTS."""
         if detail is Detail.REGIONS and not self._finds_regions:
             detail = Detail.EFFECTS
-        return self.scorer_for(detail).score(cases, detail)
+        if detail not in self._functions:
+            self._functions[detail] = self._function_for(detail)
+        return [self._functions[detail](cases)]
 
-    def scorer_for(self, detail: Detail) -> Scorer:
-        """Returns the runtime for this detail, which is chosen the first time."""
-        if detail not in self._scorers:
-            self._scorers[detail] = self._litert_scorer(detail) or TensorFlowScorer(self._graph)
-        return self._scorers[detail]
-
-    def _litert_scorer(self, detail: Detail) -> Scorer | None:
-        """Returns a scorer of the run's LiteRT graph, which is converted first if need be.
-
-        It returns None where TensorFlow must score instead.
-        """
-        if self._kept is None or detail is Detail.REGIONS:
-            return None
-        if scorer := self._kept.open(detail):
-            return scorer
-        if not (self.may_convert and self._kept.can_keep()):
-            return None
-        # An InputError says that the model uses an op that LiteRT lacks.
-        with _ONE_CONVERSION, suppress(InputError):
-            content, output_names = convert_to_litert(self._graph, detail)
-            self._kept.keep(detail, content, output_names)
-        return self._kept.open(detail)
-
-
-def _suits_litert(graph: ScoringGraph) -> bool:
-    """Whether LiteRT, on one core and in float32, scores as well as TensorFlow, and faster.
-
-    It does for heads on one vector an instance. Towers that were fine-tuned, and networks on
-    hundreds of regions a photo, are slow to convert, and gain from threads, bfloat16 or a GPU.
-    """
-    for member in graph.members:
-        if member.encoder.has_regions or not member.encoder.frozen:
-            return False
-        if member.config.precision != "float32":
-            return False
-    stacks = [target.stack for target in graph.model.targets if target.stack]
-    return all(stack.experts.encoder.survives_float32 for stack in stacks)
+    def _function_for(self, detail: Detail) -> Callable[[EmbeddedCases], Arrays]:
+        graph = self._graph
+        if detail is Detail.REGIONS and any(m.network.runs_on_arrays for m in graph.members):
+            graph = ScoringGraph(graph.model, graph.precision, in_keras=True)
+        return runnable(graph, detail, partial(graph.outputs, explains=detail is not Detail.ANSWER))

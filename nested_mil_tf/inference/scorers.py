@@ -25,6 +25,8 @@ VIEWS_INPUT = "sub_bags"
 """The input [cases, places] with the position of each instance's view, or TO_TAG."""
 ROWS_INPUT = "numbers"
 """The input [cases, places] with each instance's row among the features, or -1 for padding."""
+PROPOSALS_INPUT = "regions"
+"""The input [instances, proposals, 4] of a model that takes the user's own regions."""
 
 
 class Detail(Enum):
@@ -92,7 +94,10 @@ class EmbeddedCases:
         views[is_used] = np.concatenate(self.views)
         rows = np.full(is_used.shape, -1, np.int32)
         rows[is_used] = np.arange(counts.sum())
-        by_instance = self.by_instance
+        # The feature cache may hold float16.
+        by_instance = {
+            name: np.asarray(array, np.float32) for name, array in self.by_instance.items()
+        }
         if not counts.any():
             # Some ops fail on an empty batch, so it gets a row of zeros that no case refers to.
             by_instance = {

@@ -1,19 +1,17 @@
 """The scoring graph as a function of named arrays: traced by TensorFlow, or converted to LiteRT."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.encoders.base import Tensors
-from nested_mil_tf.inference.case_tensors import CaseLayout
 from nested_mil_tf.inference.scorers import (
+    PROPOSALS_INPUT,
     ROWS_INPUT,
     VIEWS_INPUT,
     Detail,
     EmbeddedCases,
-    cells_among,
     features_input,
     named_cells,
     pixels_input,
@@ -21,9 +19,6 @@ from nested_mil_tf.inference.scorers import (
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.litert.converting import LiteRtFile, converted
 from nested_mil_tf.litert.graph import Arrays
-from nested_mil_tf.tabular.reader import ReadCells
-
-_PROPOSALS_INPUT = "regions"
 
 Specs = dict[str, tf.TensorSpec]
 
@@ -35,8 +30,10 @@ class TracedFunction:
         self, graph: ScoringGraph, detail: Detail, function: Callable[[GraphInputs], Outputs]
     ) -> None:
         """Traces `function` once, for batches of any size with the inputs that `detail` needs."""
+        if detail is Detail.REGIONS:
+            graph.build_backbones()
         self._specs = _input_specs(graph, detail, case_count=None, cell_type=tf.float64)
-        traced = tf.function(lambda named: function(_graph_inputs(graph, named)), autograph=False)
+        traced = tf.function(lambda named: function(graph.inputs_from(named)), autograph=False)
         self._function = traced.get_concrete_function(self._specs)
 
     def __call__(self, cases: EmbeddedCases) -> Arrays:
@@ -48,21 +45,6 @@ class TracedFunction:
         return {name: output.numpy() for name, output in self._function(tensors).items()}
 
 
-class TensorFlowScorer:
-    """Runs the scoring graph in TensorFlow, and traces it once for each detail."""
-
-    def __init__(self, graph: ScoringGraph) -> None:
-        self._graph = graph
-        self._traced: dict[Detail, TracedFunction] = {}
-
-    def score(self, cases: EmbeddedCases, detail: Detail) -> list[Arrays]:
-        """Returns the graph's outputs for all the cases in one batch."""
-        if detail not in self._traced:
-            outputs = partial(self._graph.outputs, explains=detail is not Detail.ANSWER)
-            self._traced[detail] = TracedFunction(self._graph, detail, outputs)
-        return [self._traced[detail](cases)]
-
-
 def convert_to_litert(graph: ScoringGraph, detail: Detail) -> LiteRtFile:
     """Returns a LiteRT file that scores one case.
 
@@ -70,7 +52,7 @@ def convert_to_litert(graph: ScoringGraph, detail: Detail) -> LiteRtFile:
     """
 
     def outputs(named: Tensors) -> Outputs:
-        return graph.outputs(_graph_inputs(graph, named), explains=detail is not Detail.ANSWER)
+        return graph.outputs(graph.inputs_from(named), explains=detail is not Detail.ANSWER)
 
     return converted(outputs, _input_specs(graph, detail, case_count=1, cell_type=tf.float32))
 
@@ -94,7 +76,7 @@ def _input_specs(
             side = encoder.spec.image_size
             specs[pixels_input(position)] = tf.TensorSpec([None, side, side, 3])
         if encoder.takes_proposals:
-            specs[_PROPOSALS_INPUT] = tf.TensorSpec([None, None, 4])
+            specs[PROPOSALS_INPUT] = tf.TensorSpec([None, None, 4])
     for name, example in _blank_cells(graph).items():
         dtype = cell_type if example.dtype == np.float64 else example.dtype
         specs[name] = tf.TensorSpec([case_count, *example.shape[1:]], dtype)
@@ -110,32 +92,3 @@ def _blank_cells(graph: ScoringGraph) -> Arrays:
             blank_row = np.full((1, len(encoder.columns)), "", object)
             named |= named_cells(position, encoder.read(blank_row))
     return named
-
-
-def _graph_inputs(graph: ScoringGraph, named: Mapping[str, tf.Tensor]) -> GraphInputs:
-    """Sorts the tensors that `_input_specs` describes into the parts that the graph takes."""
-    features = {}
-    pixels = {}
-    for position, key in enumerate(graph.encoders):
-        features[key] = named[features_input(position)]
-        if pixels_input(position) in named:
-            pixels[key] = named[pixels_input(position)]
-    cells: list[ReadCells | None] = []
-    for position, target in enumerate(graph.model.targets):
-        if target.stack:
-            cells.append(cells_among(named, position, len(target.stack.experts.encoder.columns)))
-        else:
-            cells.append(None)
-    extras = {}
-    if _PROPOSALS_INPUT in named:
-        extras[_PROPOSALS_INPUT] = named[_PROPOSALS_INPUT]
-    layout = CaseLayout(
-        views=named[VIEWS_INPUT],
-        rows=named[ROWS_INPUT],
-        extras=extras,
-        # Preparation has left out the unusable photos, and refused any unknown view. Each of
-        # these broadcasts to all the cases.
-        rejected_count=tf.constant([0]),
-        has_unknown_view=tf.constant([False]),
-    )
-    return GraphInputs(layout, features, cells, pixels)

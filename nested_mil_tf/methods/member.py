@@ -75,6 +75,13 @@ def trained_member(
     if method.has_array_form(config):
         network = method.array_network(config, encoder, task, sub_bags, weights)
         return Member(config, encoder, network)
+    return keras_member(config, encoder, task, sub_bags, weights)
+
+
+def keras_member(
+    config: ModelConfig, encoder: Encoder, task: Task, sub_bags: Sequence[str], weights: Arrays
+) -> Member:
+    """Returns a member whose network is in Keras, with these stored weights."""
     member = build_member(config, encoder, task, sub_bags)
     Weights(member.network.variables).restore(weights)
     return member

@@ -107,13 +107,8 @@ class ModelChoice:
             return nullcontext()
         return default_keras_settings()
 
-    def open(self, *, for_requests: bool = False) -> "Served":
-        """Returns the model, ready to answer. It imports only what that model needs.
-
-        `for_requests` says that it will answer beside other threads, as in a server. A run then
-        converts a LiteRT graph only here, and never during a request, since converting silences
-        the whole process's stderr.
-        """
+    def open(self) -> "Served":
+        """Returns the model, ready to answer. It imports only what that model needs."""
         if self.is_lite:
             from nested_mil_tf.exports.lite_format import open_lite
 
@@ -127,7 +122,7 @@ class ModelChoice:
             from nested_mil_tf.inference.run_predictor import run_predictor
 
             model = model_with_policy(run, self.policy)
-            return run_predictor(model, run, precision=self.precision, for_requests=for_requests)
+            return run_predictor(model, precision=self.precision)
         from nested_mil_tf.exports.saved_model import LoadedSavedModel
 
         return LoadedSavedModel(self._export_folder())
@@ -140,7 +135,7 @@ class ModelChoice:
         from nested_mil_tf.inference.policy_changes import model_with_policy
         from nested_mil_tf.inference.run_predictor import cached_predictor
 
-        return cached_predictor(model_with_policy(run, self.policy), run, records, bags)
+        return cached_predictor(model_with_policy(run, self.policy), records, bags)
 
     def _export_folder(self) -> str:
         """Returns the chosen export's own folder."""

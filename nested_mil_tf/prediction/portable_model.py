@@ -32,7 +32,7 @@ class PortableModel:
     def __init__(self, choice: ModelChoice) -> None:
         self.choice = choice.pinned()
         with self.choice.settings():
-            served = self.choice.open(for_requests=True)
+            served = self.choice.open()
         self.card = served.card
         self._fingerprint = self.choice.fingerprint()
         # The opened model, by process id. A forked child inherits its parent's entry, and must
@@ -70,6 +70,6 @@ class PortableModel:
                 f"This model was loaded from {self.choice.run or self.choice.saved_model}, and its "
                 "files are gone or have changed. Put them back, or call `load` again."
             )
-        served = self.choice.open(for_requests=True)
+        served = self.choice.open()
         _last_reopened[os.getpid()] = _Reopened(self._fingerprint, self.choice, served)
         return served

@@ -28,7 +28,7 @@ def run_server(choice: ModelChoice, options: ServerOptions) -> None:
     options = replace(options, token=checked_token(options))
     # The port is opened before the model loads, so that the user hears at once if it is in use.
     with _open_port(options) as listener:
-        model = choice.open(for_requests=True)
+        model = choice.open()
         card = model.card
         _check_form_can_carry_cases(card)
         with EarlierPhotos(choice.photo_index, card.copy_threshold, options.memory) as earlier:

@@ -79,11 +79,6 @@ class Coding(ABC):
     def width(self) -> int:
         """Returns the number of features."""
 
-    @property
-    def survives_float32(self) -> bool:
-        """Whether its features stay as they are if its numbers are rounded to float32."""
-        return True
-
     @abstractmethod
     def features(self, numbers: Array) -> Array:
         """Returns float32 [cases, width], centred on the training values. A blank gives zeros."""

@@ -77,11 +77,6 @@ class ColumnEncoder:
         """Returns each column's names or terms, as a `CellReader` takes them."""
         return [coding.vocabulary for coding in self.codings]
 
-    @property
-    def survives_float32(self) -> bool:
-        """Whether LiteRT, which has no float64, reads every column's numbers well enough."""
-        return all(coding.survives_float32 for coding in self.codings)
-
     def read(self, cells: np.ndarray) -> ReadCells:
         """Reads strings [cases, columns], in which "" is a blank."""
         return CellReader(self.columns, self.vocabularies).read(cells)

@@ -37,7 +37,6 @@ _BUMP_CENTRES, _BUMP_SPACING = np.linspace(0, 1, 5, retstep=True)
 # a category or a text, which have a length of 1. The five bumps share one part's deviation, so they
 # need larger weights, and the linear model's penalty prefers a straight line to a curve.
 _PART_DEVIATION = 0.18
-_NOTICEABLE_CHANGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -116,18 +115,6 @@ class Number(Coding):
     @property
     def width(self) -> int:
         return len(self.heights[0]) if self.knots else 0
-
-    @property
-    def survives_float32(self) -> bool:
-        """Whether rounding a value to float32 moves no feature noticeably.
-
-        That is False for large values that lie close together, such as timestamps and long ids.
-        """
-        if not self.knots:
-            return True
-        rounding_steps = np.spacing(np.abs(np.array(self.knots[1:], np.float32)))
-        slopes = np.abs(np.diff(self.heights, axis=0)).max(axis=1) / np.diff(self.knots)
-        return bool(np.max(rounding_steps * slopes) <= _NOTICEABLE_CHANGE)
 
     def features(self, numbers: Array) -> Array:
         """Returns the three parts, by interpolating between their `heights` at the knots."""

@@ -114,7 +114,9 @@ def test_two_exports_that_choose_one_number_both_arrive(tmp_path, monkeypatch):
 def test_the_destination_is_checked_before_the_graph_is_made(tmp_path, monkeypatch, out, message):
     monkeypatch.chdir(tmp_path)
     Path("notes.txt").write_text("mine")
-    monkeypatch.setattr(saved_model, "ScoringGraph", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(
+        saved_model, "ScoringGraph", lambda *_, **__: pytest.fail("The work began.")
+    )
     with pytest.raises((mil.InputError, OSError), match=message):
         mil.export(RUN, out)
     assert os.listdir() == ["notes.txt"]

@@ -44,7 +44,9 @@ def model(request, folder):
 
 
 def test_no_constant_or_tensor_of_the_graph_is_square(model):
-    graph = trace_signatures(ScoringGraph(model))[EXPLAIN].graph.as_graph_def(add_shapes=True)
+    graph = trace_signatures(ScoringGraph(model, in_keras=True))[EXPLAIN].graph.as_graph_def(
+        add_shapes=True
+    )
     nodes = [
         *graph.node,
         *(node for function in graph.library.function for node in function.node_def),

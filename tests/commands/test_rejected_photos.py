@@ -52,7 +52,7 @@ def test_the_graph_that_is_exported_names_the_photos_trouble():
     model = load_model(RunFolder(str(MODEL / "run")))
     broken = Bag("broken", photos=(Photo("front", b"no photo", "a.jpg", ""),), columns=COLUMNS)
     request = request_for([broken, Bag("none sent", columns=COLUMNS)], model.card)
-    outputs = trace_signatures(ScoringGraph(model))[ANSWER](**request)
+    outputs = trace_signatures(ScoringGraph(model, in_keras=True))[ANSWER](**request)
     rejected, none_sent = split_by_case({name: outputs[name].numpy() for name in outputs})
     assert (rejected["status"], none_sent["status"]) == (b"unsupported_format", b"ok")
     assert rejected["review"] and rejected["cost.value"] == none_sent["cost.value"]

@@ -57,7 +57,7 @@ def test_other_kinds_of_model_answer_their_warm_up_request(tmp_path, stored):
     model = load_model(RunFolder(str(STORED / "v1" / stored / "run")))
     write_warm_up(model.card, str(tmp_path / "requests"))
     name, inputs = warm_up_request(tmp_path / "requests")
-    answer = trace_signatures(ScoringGraph(model))[name](**inputs)
+    answer = trace_signatures(ScoringGraph(model, in_keras=True))[name](**inputs)
     assert answer["photos_used"].numpy().tolist() == [len(model.card.sub_bags)]
     assert np.isfinite(answer["probabilities"]).all()
 

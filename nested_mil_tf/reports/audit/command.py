@@ -58,7 +58,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     """Writes audit.csv, .html, .json and a table for corrections, and returns the counts."""
     check_may_overwrite_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
     model = load_model(run)
-    predictor = run_predictor(model, run)
+    predictor = run_predictor(model)
     audited_position = same_cases(run, records)
     estimates_by_target = [
         _out_of_fold_estimates(folder, target, audited_position)

@@ -109,8 +109,8 @@ def _compare(old: RunFolder, new: RunFolder, records: Records) -> Comparison:
             f"{records.folder} has no labelled test case that neither run was trained on. Give "
             "other --records."
         )
-    old_answers = _answer_cases(run_predictor(old_model, old), records, cases)
-    new_answers = _answer_cases(run_predictor(new_model, new), records, cases)
+    old_answers = _answer_cases(run_predictor(old_model), records, cases)
+    new_answers = _answer_cases(run_predictor(new_model), records, cases)
 
     targets = []
     old_outcomes = []

@@ -155,7 +155,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
         metrics = cross_validated_metrics(folds, target, eleven_point)
         scored_by_target.append(Scored(pool_folds(folds), metrics))
     cases = np.unique(np.concatenate([scored.results.bags for scored in scored_by_target]))
-    review_flags = complete_flags(scored_by_target, run_predictor(model, run), records, cases)
+    review_flags = complete_flags(scored_by_target, run_predictor(model), records, cases)
 
     evaluations = []
     for target, folder, scored in zip(model.targets, run.targets, scored_by_target, strict=True):
@@ -191,7 +191,7 @@ def _evaluate_split(
     precision: Precision,
 ) -> Report:
     """Answers the labelled cases of a split, and returns the report on those answers."""
-    predictor = run_predictor(model, run, precision=precision)
+    predictor = run_predictor(model, precision=precision)
     # Each of these lists has one item for each target. `scorable` is `labelled` without the cases
     # of classes that the model has not learnt.
     target_records = [records.of_target(target.spec.name) for target in model.targets]
@@ -203,7 +203,7 @@ def _evaluate_split(
     cases = np.unique(np.concatenate(labelled))
     check_records(predictor.card, records)
     if paper_protocol:
-        graph = ScoringGraph(model, precision)
+        graph = ScoringGraph(model, precision, in_keras=True)
         scored_by_target = score_by_paper_protocol(graph, target_records, scorable)
         review_flags = complete_flags(scored_by_target, predictor, records, cases)
     else:

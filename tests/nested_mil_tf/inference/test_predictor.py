@@ -1,11 +1,12 @@
 """Every way of embedding and scoring gives one answer, output by output."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from nested_mil_tf.exports.lite import export_lite
+from nested_mil_tf.exports.lite_format import open_lite
 from nested_mil_tf.exports.saved_model import LoadedSavedModel, export_saved_model
 from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model_files import load_model
@@ -60,18 +61,15 @@ def assert_same_answer(found, expected, instance_count):
         if "photo_" in name or name == "odd_instances":
             value, wanted = value[:instance_count], wanted[:instance_count]
         if np.asarray(value).dtype.kind == "f":
+            assert value.dtype == np.float32, name
             np.testing.assert_allclose(value, wanted, rtol=1e-4, atol=1e-2, err_msg=name)
         else:
             np.testing.assert_array_equal(value, wanted, err_msg=name)
 
 
 @pytest.mark.slow
-def test_tensorflow_litert_the_cache_and_the_saved_model_agree_on_every_output(tmp_path):
-    for folder in ("two_targets/run", "sources/two_targets/records"):
-        shutil.copytree(
-            STORED / folder, tmp_path / folder, ignore=shutil.ignore_patterns("scoring")
-        )
-    run = RunFolder(str(tmp_path / "two_targets" / "run"))
+def test_numpy_tensorflow_the_cache_and_both_exports_agree_on_every_output(tmp_path):
+    run = RunFolder(str(STORED / "two_targets" / "run"))
     model, records, bags = load_model(run), run.records(), np.arange(6)
     cases = [read_stored_case(records, bag, model.card) for bag in bags]
     untagged = tuple(replace(photo, sub_bag=UNTAGGED_SUB_BAG) for photo in cases[0].photos)
@@ -87,9 +85,10 @@ def test_tensorflow_litert_the_cache_and_the_saved_model_agree_on_every_output(t
 
     predictors = [
         (run_predictor(model), Detail.REGIONS),
-        (run_predictor(model, run), Detail.ANSWER),
-        (run_predictor(model, run), Detail.EFFECTS),
-        (cached_predictor(model, run, records, bags), Detail.ANSWER),
+        (run_predictor(model), Detail.ANSWER),
+        (run_predictor(model), Detail.EFFECTS),
+        (cached_predictor(model, records, bags), Detail.ANSWER),
+        (open_lite(export_lite(model, run, str(tmp_path / "lite"))), Detail.EFFECTS),
     ]
     for predictor, detail in predictors:
         for case, found, wanted in zip(
@@ -98,4 +97,3 @@ def test_tensorflow_litert_the_cache_and_the_saved_model_agree_on_every_output(t
             assert_same_answer(found, wanted, len(case.photos))
             if detail is Detail.REGIONS:
                 assert wanted.keys() - found.keys() == {"photo_status", "colour.class_names"}
-    assert len(list((tmp_path / "two_targets" / "run").glob("scoring/**/*.tflite"))) == 3

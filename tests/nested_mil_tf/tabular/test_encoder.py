@@ -121,12 +121,6 @@ def test_any_bytes_give_finite_features_that_ignore_their_neighbours(encoder, ce
     assert np.isfinite(coded(fitted_on_them, as_text)).all()
 
 
-def test_long_numbers_do_not_survive_float32(encoder):
-    timestamps = table(*([str(1_700_000_000 + 60 * minute)] for minute in range(100)))
-    assert not ColumnEncoder.fitted(COLUMNS[:1], timestamps).survives_float32
-    assert encoder.survives_float32
-
-
 def test_blanks_have_a_flag_only_where_training_had_some(encoder, cells):
     holed = cells.copy()
     holed[:20, 0] = "n/a"
