@@ -7,7 +7,7 @@ from nested_mil_tf.api.commands import STORED_SIZE, STORED_SIZE_FOR_MARKS
 from nested_mil_tf.api.source_notes import log_source_notes
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import warnings_of_all_targets
-from tf_records.inspection.summary import headline, source_summary
+from tf_records.inspection.headline import headline, source_summary
 from tf_records.sources import SourceOptions, read_source
 from tf_records.sources.additions import read_addition
 from tf_records.sources.remembered_flags import flags_to_remember

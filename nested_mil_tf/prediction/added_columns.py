@@ -12,8 +12,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby, islice
 
-import openpyxl
-
 from nested_mil_tf.tasks import TASKS, Task
 from nested_mil_tf.tasks.labels import PROBABILITY_PLACES, PROBABILITY_PREFIX
 from tf_records import storage
@@ -148,6 +146,8 @@ def _is_probability(cell: str) -> bool:
 def _read_first_rows(path: str) -> list[list[str]]:
     """Returns the first rows under the header of a CSV file, or of a workbook's first sheet."""
     if path.lower().endswith(".xlsx"):
+        import openpyxl  # It is slow to import.
+
         book = openpyxl.load_workbook(io.BytesIO(storage.read_bytes(path)), read_only=True)
         rows = book.worksheets[0].iter_rows(min_row=2, values_only=True)
         return [list(map(cell_text, row)) for row in islice(rows, _ROWS_TO_READ)]

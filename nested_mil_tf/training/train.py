@@ -51,7 +51,7 @@ from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.inspection.data_warnings import warnings_of_all_targets
-from tf_records.inspection.summary import headline
+from tf_records.inspection.headline import headline
 from tf_records.progress import part_of
 from tf_records.records import Records
 

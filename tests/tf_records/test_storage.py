@@ -177,7 +177,7 @@ def test_json_lines_come_back_as_they_were_written(tmp_path, last):
     path = str(tmp_path / "a.jsonl")
     lines = [Measured("é", (1.5,)), last]
     storage.write_json_lines(path, map(storage.to_json, lines))
-    assert storage.read_json_lines(path, Measured) == lines
+    assert list(storage.read_json_lines(path, Measured)) == lines
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_json_of_another_shape_is_damage(tmp_path, line):
     path = tmp_path / "a.jsonl"
     path.write_bytes(b'{"name": "a"}\n' + line)
     with pytest.raises(InputError, match=r"a\.jsonl is missing or damaged"):
-        storage.read_json_lines(str(path), Measured)
+        list(storage.read_json_lines(str(path), Measured))
 
 
 def test_a_field_that_took_its_default_is_stored_again():

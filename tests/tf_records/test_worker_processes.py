@@ -24,7 +24,12 @@ def bag_of(*contents):
 
 @pytest.mark.parametrize(
     ("size", "bags", "photos", "uses_workers"),
-    [((4000, 3000), 1, 4, True), ((96, 96), 40, 2, False), ((96, 96), 200, 2, True)],
+    [
+        ((4000, 3000), 1, 4, True),
+        ((640, 480), 20, 2, False),
+        ((640, 480), 100, 2, True),
+        ((96, 96), 1, 5000, False),
+    ],
 )
 def test_workers_start_by_the_weight_of_the_work(
     size, bags, photos, uses_workers, tmp_path, monkeypatch
@@ -32,6 +37,7 @@ def test_workers_start_by_the_weight_of_the_work(
     (tmp_path / "photo.jpg").write_bytes(jpeg(size))
     bag = bag_of(*[str(tmp_path / "photo.jpg")] * photos)
     monkeypatch.setattr(preparation, "_prepare_in_workers", lambda *_: ["in workers"])
+    monkeypatch.setattr(preparation, "prepare_bag", lambda *_: "here")
     assert (next(prepare_bags([bag] * bags, 448)) == "in workers") == uses_workers
 
 

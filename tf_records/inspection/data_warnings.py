@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tf_records import storage
 from tf_records.bag import SPLITS, Split, labels_in
 from tf_records.inspection.target_leakage import column_warnings
 from tf_records.records import Entry, Records
-from tf_records.records.groups import stock_photos
+from tf_records.records.groups import bags_by_repeated_photo, stock_photos
 from tf_records.records.revisions import REJECTIONS_FILE, revision_file
 from tf_records.tables.amounts import extreme_outliers, format_amount
 from tf_records.tables.write import csv_rows
@@ -139,15 +139,11 @@ def _pairs_with_a_photo_in_two_splits(records: Records) -> list[tuple[Entry, Ent
     """
     entries = records.entries
     stock = stock_photos(entries)
-    bags_by_photo: dict[str, list[int]] = defaultdict(list)
-    for bag, entry in enumerate(entries):
-        if entry.split != "unused":
-            for digest in set(entry.photo_hashes) - stock:
-                bags_by_photo[digest].append(bag)
     pairs: set[tuple[int, int]] = set()
-    for bags in bags_by_photo.values():
-        if len(bags) == 1:
+    for digest, all_bags in bags_by_repeated_photo(entries).items():
+        if digest in stock:
             continue
+        bags = [bag for bag in all_bags if entries[bag].split != "unused"]
         # Reversed, so that each split's first case is written last and stays.
         first_by_split: dict[Split, int] = {entries[bag].split: bag for bag in reversed(bags)}
         for bag in bags:

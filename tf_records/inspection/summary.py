@@ -1,46 +1,20 @@
-"""What `records` and `inspect` print about a records folder."""
+"""The tables that `inspect` prints about a records folder."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from tf_records import storage
-from tf_records.bag import NO_LABELS, SPLITS, Split, labels_in
+from tf_records.bag import NO_LABELS, labels_in
+from tf_records.inspection.headline import headline, splits_shown
 from tf_records.pipeline.batch_plans import default_slots
 from tf_records.records import Records, configuration_name
-from tf_records.schema import TargetSpec
-from tf_records.sources.left_out import LEFT_OUT_FILE, read_left_out, usage_summary
 from tf_records.tables.amounts import format_amount
 
 _MOST_ROWS = 100
 _LONGEST_CELL = 30
 _PERCENTILES = {"least": 0, "5%": 5, "25%": 25, "median": 50, "75%": 75, "95%": 95, "most": 100}
-
-
-def headline(records: Records) -> str:
-    """Returns one line with the numbers of cases and instances, the targets and the inputs."""
-    schema = records.schema
-    split_sizes = Counter(entry.split for entry in records.entries)
-    by_split = ", ".join(f"{split_sizes[split]:,} {split}" for split in _splits_shown(split_sizes))
-    instances = "photos" if records.holds_photos else f"vectors of width {schema.feature_width}"
-    parts = [
-        f"{len(records.entries):,} cases ({by_split})",
-        f"{records.row_count:,} {instances}",
-        *map(_target_text, schema.targets),
-        f"views: {', '.join(schema.sub_bags)}",
-        *_extras(records),
-    ]
-    return "; ".join(parts)
-
-
-def source_summary(records: Records) -> str:
-    """Returns what the source of newly written records had, against what they hold."""
-    path = storage.join(records.folder, LEFT_OUT_FILE)
-    instance = "photo" if records.holds_photos else "vector"
-    stored = {"case": len(records.entries), instance: records.row_count}
-    return usage_summary(stored, "stored", read_left_out(path), path)
 
 
 def summary(records: Records) -> str:
@@ -62,42 +36,6 @@ def summary(records: Records) -> str:
     return "\n\n".join([headline(records), *texts])
 
 
-def _splits_shown(in_use: Collection[str]) -> list[Split]:
-    """Returns the splits that a table has columns for: the usual three, and "unused" if any is."""
-    return [*SPLITS, "unused"] if "unused" in in_use else list(SPLITS)
-
-
-def _target_text(target: TargetSpec) -> str:
-    """Describes a target in a few words, such as "3 classes, one label a case"."""
-    if target.amount:
-        return f"an amount, {target.amount_name!r}"
-    prefix = f"{target.name!r}: " if target.name else ""
-    if target.task == "ordered":
-        return f"{prefix}classes in the order {' < '.join(target.classes)}"
-    return f"{prefix}{len(target.classes)} classes, {target.task.replace('_', ' ')} a case"
-
-
-def _extras(records: Records) -> Iterator[str]:
-    """Yields the parts of the headline that only some records have."""
-    entries = records.entries
-    annotated = {
-        "boxes": sum(entry.has_boxes for entry in entries),
-        "proposals": sum(entry.has_proposals for entry in entries),
-        "captions": sum(entry.has_captions for entry in entries),
-    }
-    for annotation, count in annotated.items():
-        if count:
-            yield f"{count:,} cases with {annotation}"
-    if records.schema.columns:
-        yield f"input columns: {', '.join(column.name for column in records.schema.columns)}"
-    if without_instances := sum(not entry.counts for entry in entries):
-        yield f"{without_instances:,} with columns alone"
-    groups = zip(records.groups, entries, strict=True)
-    # A case's group has another name than its own only if a shared photo joined the two.
-    if regrouped := sum(group.name != (entry.group or entry.id) for group, entry in groups):
-        yield f"{regrouped:,} grouped with a case that they share a photo with"
-
-
 def _class_table(records: Records) -> pd.DataFrame:
     """Counts the cases of each class in each split, for records of one target."""
     labels_and_splits = []
@@ -117,7 +55,7 @@ def _amount_table(records: Records) -> pd.DataFrame:
     """Gives the percentiles of the amounts in each split, for records of one target."""
     split_sizes = Counter(entry.split for entry in records.entries)
     table = {}
-    for split in _splits_shown(split_sizes):
+    for split in splits_shown(split_sizes):
         amounts = records.amounts(records.labelled(split))
         cells = [f"{len(amounts):,}", f"{split_sizes[split] - len(amounts):,}"]
         for percent in _PERCENTILES.values():
@@ -128,10 +66,12 @@ def _amount_table(records: Records) -> pd.DataFrame:
 
 def _configuration_table(records: Records) -> pd.DataFrame:
     """Counts the cases that have each set of views, in each split."""
-    names_and_splits = []
-    for entry, counts in zip(records.entries, records.counts, strict=True):
-        name = configuration_name(records.schema.sub_bags, counts > 0)
-        names_and_splits.append((name or "(columns alone)", entry.split))
+    configurations, numbers = np.unique(records.counts > 0, axis=0, return_inverse=True)
+    views = records.schema.sub_bags
+    names = [configuration_name(views, present) or "(columns alone)" for present in configurations]
+    names_and_splits = [
+        (names[number], entry.split) for number, entry in zip(numbers, records.entries, strict=True)
+    ]
     return _count_by_split(names_and_splits)
 
 
@@ -170,6 +110,6 @@ def _count_by_split(names_and_splits: Sequence[tuple[str, str]]) -> pd.DataFrame
     The names with the most training cases come first.
     """
     counts = pd.DataFrame(names_and_splits).value_counts().unstack(fill_value=0)
-    counts = counts.reindex(columns=_splits_shown(counts.columns), fill_value=0)
+    counts = counts.reindex(columns=splits_shown(counts.columns), fill_value=0)
     counts = counts.rename_axis(index=None, columns=None)
     return counts.sort_values("train", ascending=False, kind="stable")

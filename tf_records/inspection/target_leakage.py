@@ -12,8 +12,8 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,7 @@ class _Sample:
     groups: np.ndarray
     """[cases], each one's group number."""
     is_amount: bool
+    _cells_by_column: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -68,6 +69,8 @@ class _Sample:
     def of_rows(self, rows: Iterable[int]) -> "_Sample":
         """Returns these rows as a sample, in this one's order, cut to `_MOST_CASES_CHECKED`."""
         kept = sorted(rows)[:_MOST_CASES_CHECKED]
+        if len(kept) == len(self):
+            return self
         return _Sample([self.cases[row] for row in kept], self.groups[kept], self.is_amount)
 
     @cached_property
@@ -81,10 +84,27 @@ class _Sample:
             return np.array([entry.target for entry in self.cases])
         return np.array([LABEL_SEPARATOR.join(labels) for labels in self.labels])
 
+    @cached_property
+    def has_groups(self) -> bool:
+        """Whether any group has several of these cases."""
+        return len(np.unique(self.groups)) < len(self)
+
+    @cached_property
+    def has_class(self) -> dict[str, np.ndarray]:
+        """Returns, by name for the commonest classes, [cases] bool: which cases have the class."""
+        sizes = Counter(label for labels in self.labels for label in labels)
+        return {
+            name: np.array([name in labels for labels in self.labels])
+            for name, _ in sizes.most_common(_MOST_CLASSES)
+        }
+
     def cells(self, column: Column) -> np.ndarray:
         """Returns [cases] object: the cells in lower case with single spaces, and "" if blank."""
-        cells = (entry.columns.get(column.name, "") for entry in self.cases)
-        return np.array([" ".join(cell.casefold().split()) for cell in cells], object)
+        if column.name not in self._cells_by_column:
+            cells = (entry.columns.get(column.name, "") for entry in self.cases)
+            plain_cells = [" ".join(cell.casefold().split()) for cell in cells]
+            self._cells_by_column[column.name] = np.array(plain_cells, object)
+        return self._cells_by_column[column.name]
 
 
 class _Clue(NamedTuple):
@@ -181,7 +201,7 @@ def _shuffled(records: Records) -> _Sample:
 
 def _one_of_each_group(sample: _Sample) -> _Sample:
     """Keeps one case of each group, so that the cases are independent of each other."""
-    last_rows = {group: row for row, group in enumerate(sample.groups)}
+    last_rows = {group: row for row, group in enumerate(sample.groups.tolist())}
     return sample.of_rows(last_rows.values())
 
 
@@ -191,32 +211,38 @@ def _without_repeats(column: Column, sample: _Sample) -> _Sample:
     In a group whose cases all have one target value, those with equal cells may show one subject,
     so only one of them is kept. A group with several target values keeps all its cases.
     """
+    if not sample.has_groups:
+        return sample
+    groups = sample.groups.tolist()
     targets_by_group: dict[int, set] = defaultdict(set)
-    for group, target in zip(sample.groups, sample.targets, strict=True):
+    for group, target in zip(groups, sample.targets.tolist(), strict=True):
         targets_by_group[group].add(target)
     kept_rows: dict[Hashable, int] = {}
-    for row, (group, cell) in enumerate(zip(sample.groups, sample.cells(column), strict=True)):
+    for row, (group, cell) in enumerate(zip(groups, sample.cells(column), strict=True)):
         has_one_target = len(targets_by_group[group]) == 1
         kept_rows[(group, cell) if has_one_target else row] = row
     return sample.of_rows(kept_rows.values())
 
 
 def _all_rows_and_filled_rows(cells: np.ndarray) -> list[np.ndarray]:
-    """Returns the two sets of rows to check: all of them, and those whose cell is not blank.
+    """Returns the sets of rows to check: all of them, and those whose cell is not blank.
 
     The first finds a column that leaks by being blank. The second finds a copy of the target that
     is seldom filled in.
     """
-    return [np.arange(len(cells)), np.flatnonzero(cells != "")]
+    all_rows = np.arange(len(cells))
+    filled_rows = np.flatnonzero(cells != "")
+    return [all_rows] if len(filled_rows) == len(cells) else [all_rows, filled_rows]
 
 
 def _distinct_rows(groups: np.ndarray, cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Returns one row for each distinct (group, cell, target), so that repeats count once.
 
-    All three arrays hold numbers, such as ranks.
+    All three arrays hold numbers from 0, such as ranks.
     """
-    _, rows = np.unique(np.column_stack([groups, cells, targets]), axis=0, return_index=True)
-    return rows
+    order = np.lexsort((targets, cells, groups))
+    in_order = np.column_stack([groups, cells, targets])[order]
+    return order[np.diff(in_order, axis=0, prepend=-1).any(axis=1)]
 
 
 def _sortable(column: Column, cells: np.ndarray) -> np.ndarray:
@@ -249,6 +275,7 @@ def _is_prose(column: Column, cells: np.ndarray, targets: np.ndarray) -> bool:
 def _repeats_the_target(column: Column, sample: _Sample) -> bool:
     """Whether the filled cells are, but for a few, the target's own label or amount."""
 
+    @cache
     def meaning(text: str) -> str | float:
         """Returns the text in a form in which 7.0 equals 7, and Not_Damaged equals not damaged."""
         try:
@@ -319,12 +346,14 @@ def _is_a_copy_with_slips(column: Column, sample: _Sample) -> bool:
 
     Those "slips" are the rows whose cell and target are not the commonest pair in their group.
     """
+    if not sample.has_groups:
+        return False
+    groups = sample.groups.tolist()
     pairs = list(zip(sample.cells(column), sample.targets.tolist(), strict=True))
-    pair_counts: dict[int, Counter] = defaultdict(Counter)
-    for group, pair in zip(sample.groups, pairs, strict=True):
-        pair_counts[group][pair] += 1
-    usual_pairs = {group: counts.most_common(1)[0][0] for group, counts in pair_counts.items()}
-    kept = [row for row, group in enumerate(sample.groups) if pairs[row] == usual_pairs[group]]
+    usual_pairs: dict[int, tuple] = {}
+    for (group, pair), _ in Counter(zip(groups, pairs, strict=True)).most_common():
+        usual_pairs.setdefault(group, pair)
+    kept = [row for row, group in enumerate(groups) if pairs[row] == usual_pairs[group]]
     slips = len(pairs) - len(kept)
     if not 0 < slips <= _MOST_SLIPS * len(pairs):
         return False
@@ -353,7 +382,7 @@ def _predicts_the_target(column: Column, sample: _Sample) -> bool:
     if len(sample) < _FEWEST_CASES_TO_JUDGE:
         return False
     cells = sample.cells(column)
-    has_class = _cases_by_class(sample)
+    has_class = sample.has_class
     if column.kind in ("text", "category") and _reveal_a_class(_class_name_clues(cells, has_class)):
         return True
     is_ordered = column.kind in ("number", "date")
@@ -378,15 +407,6 @@ def _predicts_the_target(column: Column, sample: _Sample) -> bool:
         ):
             return True
     return False
-
-
-def _cases_by_class(sample: _Sample) -> dict[str, np.ndarray]:
-    """Returns, by name for the commonest classes, [cases] bool: which cases have the class."""
-    sizes = Counter(label for labels in sample.labels for label in labels)
-    return {
-        name: np.array([name in labels for labels in sample.labels])
-        for name, _ in sizes.most_common(_MOST_CLASSES)
-    }
 
 
 def _neighbours_agree(

@@ -46,7 +46,7 @@ def entries_json(path: str, target_names: Sequence[str]) -> list[Json]:
 
     A line held the first target as "labels" or "value", and the others by name under "further".
     """
-    lines = storage.read_json_lines(path, dict)
+    lines = list(storage.read_json_lines(path, dict))
     other_names = target_names[1:]
     for line in lines:
         amount = line.pop("value", None)

@@ -123,10 +123,17 @@ def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
     """
     image = _open_and_check(file)
     needs_reducing = max(image.size) >= 2 * stored_size
+    orientation = orientation_of(image)
+    keeps_pixels = not needs_reducing and orientation == UPRIGHT
+    if keeps_pixels and image.format == "JPEG" and _can_store_original(image, file):
+        width, height = image.size
+        # The smallest draft reads every byte, and so finds any damage, in less time.
+        image.draft(None, (1, 1))
+        image.load()
+        return PreparedPhoto(file, width, height, photo.boxes, photo.proposals)
+
     if image.format in JPEG_FORMATS:
         _halve_while_decoding(image, stored_size)
-    orientation = orientation_of(image)
-
     pixels = to_rgb(image, file)
     # `to_rgb` changed nothing, or only repeated grey three times, as a decoder would.
     has_same_colours = pixels is image or image.mode == "L"
@@ -138,7 +145,7 @@ def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
 
     if needs_reducing:
         encoded = _encode(pixels, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
-    elif orientation == UPRIGHT and has_same_colours and _can_store_original(image, file):
+    elif keeps_pixels and has_same_colours and _can_store_original(image, file):
         encoded = file
     else:
         encoded = _encode(pixels, "PNG", compress_level=1)

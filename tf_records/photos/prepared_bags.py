@@ -1,13 +1,13 @@
 """Makes bags ready to store or to answer: reads, checks and reduces their photos, on every core."""
 
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import joblib
 from PIL import Image
 
 from tf_records import limits
@@ -18,7 +18,9 @@ from tf_records.photos.workers import worker_pool
 
 # Work is counted in pixels. Less than this would not win back the start of worker processes.
 _WORTH_WORKERS = 40_000_000
-_WORK_TO_OPEN_A_PHOTO = 100_000
+# Sending a photo to a worker and back costs about as much as decoding so many pixels.
+_WORK_TO_SEND_A_PHOTO = 30_000
+_HEADERS_READ_A_STRETCH = 8
 # Workers get one "stretch" at a time: consecutive bags with about so many photos. That bounds
 # memory and the wait for progress.
 _STRETCH_PHOTOS = 512
@@ -68,12 +70,13 @@ def prepare_bag(bag: Bag, stored_size: int) -> PreparedBag:
 def prepare_bags(bags: Iterable[Bag], stored_size: int) -> Iterator[PreparedBag]:
     """Yields the bags prepared, in order, and reads at most one stretch of them ahead.
 
-    Worker processes start at the first stretch that is worth it, and then do all the rest.
+    Worker processes start once they would have saved enough work, and then do all the rest.
     """
-    uses_workers = False
+    saved_work = 0.0
     for stretch in _split_into_stretches(bags):
-        uses_workers = uses_workers or _is_worth_workers(stretch)
-        if uses_workers:
+        if saved_work < _WORTH_WORKERS:
+            saved_work += _work_that_workers_save(stretch)
+        if saved_work >= _WORTH_WORKERS:
             yield from _prepare_in_workers(stretch, stored_size)
         else:
             yield from (prepare_bag(bag, stored_size) for bag in stretch)
@@ -95,15 +98,14 @@ def _split_into_stretches(bags: Iterable[Bag]) -> Iterator[list[Bag]]:
         yield stretch
 
 
-def _is_worth_workers(bags: Sequence[Bag]) -> bool:
-    """Whether these photos are enough work to start processes for. It reads only their headers."""
-    work = 0
-    for bag in bags:
-        for photo in bag.photos:
-            work += _WORK_TO_OPEN_A_PHOTO + _pixel_count(photo)
-            if work >= _WORTH_WORKERS:
-                return True
-    return False
+def _work_that_workers_save(bags: Sequence[Bag]) -> float:
+    """Estimates it from the headers of a few of the photos. Small photos save none."""
+    photos = [photo for bag in bags for photo in bag.photos]
+    if not photos:
+        return 0
+    sample = photos[:: math.ceil(len(photos) / _HEADERS_READ_A_STRETCH)]
+    mean_pixels = sum(map(_pixel_count, sample)) / len(sample)
+    return len(photos) * max(mean_pixels - _WORK_TO_SEND_A_PHOTO, 0)
 
 
 def _pixel_count(photo: Photo) -> int:
@@ -121,6 +123,8 @@ def _pixel_count(photo: Photo) -> int:
 
 def _prepare_in_workers(bags: Sequence[Bag], stored_size: int) -> list[PreparedBag]:
     """Shares out photos, not bags, so that even one large bag keeps every core busy."""
+    import joblib  # It is slow to import, and small photos never need it.
+
     job = joblib.delayed(_prepare_or_reject)
     # It gives a list, not joblib's generator: closing that early kills busy workers, which can
     # crash the thread that manages them.

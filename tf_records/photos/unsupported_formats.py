@@ -27,6 +27,7 @@ _SIGNATURES = {
     "SVG": rb"(\xef\xbb\xbf)?\s*(<[?!].*)?<svg",
     "Git LFS pointer": rb"version https://git-lfs",
 }
+_PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _SIGNATURES.items()}
 _HEADER_BYTES = 1024
 _SENSOR_MOSAIC = 32803
 
@@ -34,8 +35,8 @@ _SENSOR_MOSAIC = 32803
 def name_unsupported_format(content: bytes) -> str | None:
     """Returns the format that a file's first bytes show, if it is a known one that is not read."""
     header = content[:_HEADER_BYTES]
-    for name, signature in _SIGNATURES.items():
-        if re.match(signature, header, re.DOTALL):
+    for name, pattern in _PATTERNS.items():
+        if pattern.match(header):
             return name
     return _CAMERA_RAW if _is_raw_in_tiff(content) else None
 

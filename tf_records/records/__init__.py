@@ -99,9 +99,8 @@ class Records:
     def _count_rows(self) -> None:
         """Sets `counts`, `first_rows` and `row_count` from the entries."""
         names = self.schema.sub_bags
-        self.counts = np.array(
-            [[entry.counts.get(name, 0) for name in names] for entry in self.entries]
-        )
+        counts = (entry.counts.get(name, 0) for entry in self.entries for name in names)
+        self.counts = np.fromiter(counts, int).reshape(len(self.entries), len(names))
         sizes = self.counts.ravel()
         self.first_rows = (np.cumsum(sizes) - sizes).reshape(self.counts.shape)
         self.row_count = int(sizes.sum())
@@ -229,11 +228,15 @@ class Records:
     @cached_property
     def groups(self) -> list[Group]:
         """Returns each bag's group. Bags that share a photo are in one."""
+        if self._unnarrowed:
+            return self._unnarrowed.groups
         return joined_groups(self.entries, across_splits=True)
 
     @cached_property
     def group_numbers(self) -> np.ndarray:
         """Returns [bags] int: `groups`, numbered from 0 in the order that they first come."""
+        if self._unnarrowed:
+            return self._unnarrowed.group_numbers
         numbers: dict[Group, int] = {}
         return np.array([numbers.setdefault(group, len(numbers)) for group in self.groups])
 

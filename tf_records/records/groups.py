@@ -1,7 +1,8 @@
 """The cases that must stay in one split or fold: those of a group, and those that share a photo."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 # A photo in more than the first share of all groups is a stock photo, and no joined group may
@@ -50,37 +51,58 @@ def joined_groups(bags: Sequence[Member], across_splits: bool = False) -> list[G
     are joined only with `across_splits`.
     """
     stated = [stated_group(bag) for bag in bags]
-    splits: dict[Group, set[str]] = {group: set() for group in stated}
+    groups_by_photo = _groups_by_shared_photo(bags)
+    if not groups_by_photo:
+        return stated
+    splits: dict[Group, set[str]] = {
+        group: set() for groups in groups_by_photo.values() for group in groups
+    }
     if not across_splits:
         for bag, group in zip(bags, stated, strict=True):
-            if bag.split and bag.split != "unused":
+            if group in splits and bag.split and bag.split != "unused":
                 splits[group].add(bag.split)
-    joiner = _GroupJoiner(splits)
-    groups_by_photo = _groups_by_shared_photo(bags)
-    for digest in sorted(groups_by_photo.keys() - _stock_among(groups_by_photo, len(splits))):
+    group_count = len(set(stated))
+    joiner = _GroupJoiner(splits, group_count)
+    for digest in sorted(groups_by_photo.keys() - _stock_among(groups_by_photo, group_count)):
         # One group for each set that has this photo. There are several if `try_join` refuses.
         representatives: list[Group] = []
         for group in sorted(groups_by_photo[digest]):
             if not any(joiner.try_join(other, group) for other in representatives):
                 representatives.append(group)
-    return [joiner.leaders[group] for group in stated]
+    return [joiner.leaders.get(group, group) for group in stated]
 
 
 def stock_photos(bags: Sequence[Member]) -> set[str]:
     """Returns the hashes of photos, like a "no photo" picture, that too many groups have."""
-    group_count = len({stated_group(bag) for bag in bags})
-    return _stock_among(_groups_by_shared_photo(bags), group_count)
+    groups_by_photo = _groups_by_shared_photo(bags)
+    if not groups_by_photo:
+        return set()
+    return _stock_among(groups_by_photo, group_count=len(set(map(stated_group, bags))))
+
+
+def bags_by_repeated_photo(bags: Sequence[Member]) -> dict[str, list[int]]:
+    """Returns, by hash, the positions of the bags with each photo that is there more than once."""
+    counts = Counter(chain.from_iterable(bag.photo_hashes for bag in bags))
+    repeated = {digest for digest, count in counts.items() if count > 1}
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, bag in enumerate(bags):
+        for digest in repeated.intersection(bag.photo_hashes):
+            positions[digest].append(position)
+    return positions
 
 
 class _GroupJoiner:
     """A union-find over groups, in which each set is led by the group that sorts first."""
 
-    def __init__(self, splits: dict[Group, set[str]]) -> None:
-        """Starts with each group alone. `splits` gives the splits that its cases are bound to."""
+    def __init__(self, splits: dict[Group, set[str]], group_count: int) -> None:
+        """Starts with each group of `splits` alone, which gives the splits that it is bound to.
+
+        Those are the groups that may be joined, and `group_count` counts the others too.
+        """
         self.leaders = {group: group for group in splits}
         self._members = {group: [group] for group in splits}
         self._splits = splits
-        self._largest = max(_ALWAYS_JOINED, _LARGEST_JOINED_SHARE * len(splits))
+        self._largest = max(_ALWAYS_JOINED, _LARGEST_JOINED_SHARE * group_count)
 
     def try_join(self, first: Group, second: Group) -> bool:
         """Joins two groups' sets, and returns whether they are one set afterwards.
@@ -109,12 +131,8 @@ def _stock_among(groups_by_photo: Mapping[str, set[Group]], group_count: int) ->
 
 def _groups_by_shared_photo(bags: Sequence[Member]) -> dict[str, set[Group]]:
     """Returns the groups that have each photo, by its hash, for the photos that several have."""
-    first_groups: dict[str, Group] = {}
-    shared: dict[str, set[Group]] = defaultdict(set)
-    for bag in bags:
-        group = stated_group(bag)
-        for digest in bag.photo_hashes:
-            first_group = first_groups.setdefault(digest, group)
-            if first_group != group:
-                shared[digest] |= {first_group, group}
-    return shared
+    groups_by_photo = {
+        digest: {stated_group(bags[position]) for position in positions}
+        for digest, positions in bags_by_repeated_photo(bags).items()
+    }
+    return {digest: groups for digest, groups in groups_by_photo.items() if len(groups) > 1}

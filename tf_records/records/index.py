@@ -3,7 +3,8 @@
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 from tf_records import storage
 from tf_records.bag import ANNOTATED_TARGET, Bag, Split, TargetValue
@@ -113,12 +114,34 @@ def read_index(path: str, revision: Revision) -> list[Entry]:
     if revision.index_version < FORMAT_VERSION:
         converted = entries_json(path, revision.schema.target_names)
         return storage.from_json(converted, list[Entry], path)
-    return storage.read_json_lines(path, Entry)
+    return list(_sharing_equal_values(storage.read_json_lines(path, Entry)))
+
+
+def _sharing_equal_values(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yields the entries, with one object for a value that many have. That halves their memory."""
+    values: dict[Any, Any] = {}
+    all_counts: dict[tuple, Mapping[str, int]] = {}
+    no_labels: Sequence[str] = []
+    no_cells: Mapping[str, str] = {}
+    # The entries are frozen, and nobody else has them yet.
+    set_field = object.__setattr__
+    for entry in entries:
+        for name in ("targets", "group", "shard", "date"):
+            value = getattr(entry, name)
+            set_field(entry, name, values.setdefault(value, value))
+        set_field(entry, "counts", all_counts.setdefault(tuple(entry.counts.items()), entry.counts))
+        set_field(entry, "unsure_labels", entry.unsure_labels or no_labels)
+        set_field(entry, "metadata", entry.metadata or no_cells)
+        cells = {name: values.setdefault(cell, cell) for name, cell in entry.columns.items()}
+        set_field(entry, "columns", cells or no_cells)
+        yield entry
 
 
 def write_index(path: str, entries: Iterable[Entry]) -> None:
     """Writes an index in today's format."""
-    storage.write_json_lines(path, map(storage.to_json, entries))
+    names = [entry_field.name for entry_field in fields(Entry)]
+    lines = ({name: getattr(entry, name) for name in names} for entry in entries)
+    storage.write_json_lines(path, lines)
 
 
 def with_target_count(entries: Sequence[Entry], count: int) -> Sequence[Entry]:

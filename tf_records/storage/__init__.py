@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, on this machine or at an address such as gs://."""
 
 import dataclasses
+import io
 import json
 import os
 import re
@@ -228,28 +229,35 @@ def write_json(path: str, value: Any) -> None:
 
 def read_json(path: str) -> Any:
     """Returns a file's plain JSON values. `from_json` makes dataclasses of those."""
-    try:
-        return json.loads(read_bytes(path))
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise damaged(path, str(error)) from error
+    return _parse_json(read_bytes(path), path)
 
 
 def write_json_lines(path: str, values: Iterable[Any]) -> None:
     """Writes each plain JSON value on a line, in ASCII."""
+    encoder = json.JSONEncoder(default=_as_builtin)
     with new_file(path) as file:
         for value in values:
-            file.write(json.dumps(value).encode() + b"\n")
+            file.write(encoder.encode(value).encode() + b"\n")
 
 
-def read_json_lines(path: str, line_type: type[_Value]) -> list[_Value]:
-    """Returns each line of a file as `line_type`, or raises that the file is damaged."""
-    content = read_bytes(path)
-    # msgspec is several times as fast as json, but raises for NaN and lone surrogates too, which
-    # are valid here. So on any error json tries again, and decides whether the file is damaged.
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.Decoder(line_type).decode_lines(content)
+def read_json_lines(path: str, line_type: type[_Value]) -> Iterator[_Value]:
+    """Yields each line of a file as `line_type`, or raises that the file is damaged."""
+    decoder = msgspec.json.Decoder(line_type)
+    for line in io.BytesIO(read_bytes(path)):
+        if line.isspace():
+            continue
+        # msgspec is several times as fast as json, but raises for NaN and lone surrogates too,
+        # which are valid here. So json tries again, and decides whether the file is damaged.
+        try:
+            value = decoder.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            value = from_json(_parse_json(line, path), line_type, path)
+        yield value
+
+
+def _parse_json(content: bytes, path: str) -> Any:
     try:
-        return [from_json(json.loads(line), line_type, path) for line in content.splitlines()]
+        return json.loads(content)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise damaged(path, str(error)) from error
 

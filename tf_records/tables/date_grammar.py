@@ -89,7 +89,10 @@ def date_readings(cell: str) -> dict[bool, date]:
 
     An order that makes no real date is left out, so the result is empty for other text.
     """
-    parts = apply_rewrites(normalize_cell(cell), DATE_PARTS)
+    text = normalize_cell(cell)
+    if not any(map(str.isdecimal, text)):  # This only saves time, on a column of prose.
+        return {}
+    parts = apply_rewrites(text, DATE_PARTS)
     dates = {}
     for day_first, rewrites in YEAR_MONTH_DAY.items():
         if year_month_day := apply_rewrites(parts, rewrites):

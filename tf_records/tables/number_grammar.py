@@ -22,6 +22,7 @@ _NO_UNIT = (
     "cr|dr|st|nd|rd|th|am|pm"
 )
 _EXPONENT = r"(?:e[-+]?\d+)?"
+_DIGIT_OR_DASH = re.compile("[0-9-]")
 
 DIGITS_AND_UNIT: Rewrites = (
     (r"^[ \t]+|[ \t]+$", ""),
@@ -116,6 +117,8 @@ def parse_quantity(cell: str) -> Quantity:
         unit = "%" if isinstance(cell, Percentage) else ""
         return Quantity(dict.fromkeys(".,", float(cell)), unit)
     text = normalize_cell(cell)
+    if not _DIGIT_OR_DASH.search(text):  # This only saves time, on a column of prose.
+        return Quantity({}, "")
     if duration := apply_rewrites(text, DURATION_PARTS).split():
         parts = zip(duration, PARTS_IN_A_DAY, strict=True)
         days = sum(float(part) / in_a_day for part, in_a_day in parts)

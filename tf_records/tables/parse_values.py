@@ -6,6 +6,7 @@ so that 1.200 is 1200. For dates, True is the day first, so that 03/04/2025 is i
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -110,6 +111,7 @@ def parse_cell(cell: str, column: Column, spelling: Spelling | None = None) -> P
     return ParsedCell(text, "filled")
 
 
+@lru_cache(maxsize=2**16, typed=True)  # A `Number` is read otherwise than the same text.
 def spelling_of(kind: ColumnKind, cell: str) -> Spelling:
     """Parses the cell as a date if `kind` is "date", and otherwise as a number."""
     if kind == "date":

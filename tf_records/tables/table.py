@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from string import ascii_uppercase
 
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError, listing
@@ -229,7 +230,6 @@ def without_trailing_blanks(cells: list[str]) -> list[str]:
 
 
 def _column_letter(index: int) -> str:
-    """Returns a spreadsheet's letter for a column: A for index 0."""
-    from openpyxl.utils import get_column_letter  # slow to import, and `--help` imports this file
-
-    return get_column_letter(index + 1)
+    """Returns a spreadsheet's letter for a column: A for index 0, and AA for 26."""
+    earlier, last = divmod(index, len(ascii_uppercase))
+    return (_column_letter(earlier - 1) if earlier else "") + ascii_uppercase[last]

@@ -1,10 +1,13 @@
 """Opens a file or a DataFrame as a `Table`: finds its delimiter or sheet, and its header."""
 
+from __future__ import annotations
+
 import csv
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tf_records import limits
 from tf_records.bag import LeftOut
@@ -12,11 +15,13 @@ from tf_records.errors import InputError, listing
 from tf_records.tables.cells import Row, tidy_text, unescape_formula
 from tf_records.tables.memory_table import MemoryTable, Upload
 from tf_records.tables.photo_cells import CellMaker
-from tf_records.tables.read_workbook import Sheet, read_sheets
 from tf_records.tables.record_files import json_lines_names, json_lines_rows, parquet_rows
 from tf_records.tables.table import Table, column_key
 from tf_records.tables.text_encoding import find_encoding
 from tf_records.user_files import reading
+
+if TYPE_CHECKING:
+    from tf_records.tables.read_workbook import Sheet
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -52,6 +57,8 @@ def open_table(
     if suffix in _UNREADABLE_SUFFIXES:
         raise InputError(f"{path}: a {suffix} file can't be read. Save it as .xlsx or .csv.")
     if suffix in WORKBOOK_SUFFIXES:
+        from tf_records.tables.read_workbook import read_sheets  # openpyxl is slow to import.
+
         sheets = [found for found in read_sheets(path) if found.rows]
         if sheet:
             chosen = _named_sheet(path, sheets, sheet, sheet_flag)

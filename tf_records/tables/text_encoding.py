@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import chardet
-
 from tf_records import limits
 from tf_records.errors import InputError
 from tf_records.user_files import reading
@@ -13,6 +11,7 @@ WESTERN = "cp1252"
 """Windows' code page for Western Europe, which is assumed for text that is not Unicode."""
 # Any other code page that a detector is offered gets chosen for some Western tables too.
 _DETECTED_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", WESTERN)
+_PLAIN_ASCII = b"\t\n\r" + bytes(range(ord(" "), ord("~") + 1))
 _SHOWN_CHARACTERS = 200
 
 
@@ -57,6 +56,10 @@ def find_encoding(path: Path, stated: str | None) -> Encoding:
 
 def detect_encoding(content: bytes) -> str | None:
     """Returns the name of the codec, or None for bytes that are no text."""
+    if content and not content.translate(None, delete=_PLAIN_ASCII):
+        return "ascii"
+    import chardet  # Most tables are plain, and need not wait for it.
+
     detection = chardet.detect(
         content,
         max_bytes=limits.MAX_TABLE_BYTES,

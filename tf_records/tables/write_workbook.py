@@ -1,4 +1,7 @@
-"""Writes Excel workbooks a row at a time, with text that stays text."""
+"""Writes Excel workbooks a row at a time, with text that stays text.
+
+openpyxl is slow to import, so only the functions import it.
+"""
 
 import io
 import math
@@ -7,9 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
-
-import openpyxl
-from openpyxl.cell import WriteOnlyCell
 
 from tf_records import storage
 from tf_records.errors import InputError
@@ -28,6 +28,8 @@ _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}
 @contextmanager
 def workbook_rows(path: str, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
     """Gives a function that writes one row. Rows past Excel's limit go on in another sheet."""
+    import openpyxl
+
     if len(header) > _MAX_COLUMNS:
         raise _too_large_error(path, f"{len(header):,} columns", _MAX_COLUMNS)
     book = openpyxl.Workbook(write_only=True)
@@ -66,6 +68,8 @@ def workbook_header(path: str) -> list[str]:
     [""] equals no real header. So a workbook to which a user added a sheet does not pass for one
     that we wrote, and is not overwritten.
     """
+    import openpyxl
+
     try:
         book = openpyxl.load_workbook(io.BytesIO(storage.read_bytes(path)), read_only=True)
         (header,) = {next(book[name].values) for name in book.sheetnames}
@@ -79,6 +83,8 @@ def _make_cell(sheet: Any, value: object, path: str) -> object:
 
     A number that Excel can't hold exactly becomes text. `path` is only for the error message.
     """
+    from openpyxl.cell import WriteOnlyCell
+
     if isinstance(value, Real) and math.isfinite(value) and abs(float(value)) < _MAX_EXACT_NUMBER:
         return value
     text = _escape_for_xml(str(value))

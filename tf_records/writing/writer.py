@@ -12,6 +12,7 @@ from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.photos.prepared_bags import Rejection, prepare_bags
 from tf_records.progress import progress
 from tf_records.records import Entry, Records
+from tf_records.records.groups import bags_by_repeated_photo
 from tf_records.records.index import write_index
 from tf_records.records.revisions import INDEX_FILE, REJECTIONS_FILE, Revision, write_revisions
 from tf_records.schema import RecordsInfo, Schema
@@ -71,8 +72,9 @@ def write_records(
         schema = _first_schema(source, survey, entries, stored_size)
 
         # Cases that share a photo must share a split, and only now is it known which do.
-        splits = assign_splits(with_photo_hashes(survey.outlines, entries))
-        entries = move_to_splits(entries, splits, building)
+        if bags_by_repeated_photo(entries):
+            splits = assign_splits(with_photo_hashes(survey.outlines, entries))
+            entries = move_to_splits(entries, splits, building)
         write_index_and_left_out(source, survey, entries, rejections, building)
         info = RecordsInfo(
             source=source.name,

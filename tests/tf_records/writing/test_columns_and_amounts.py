@@ -6,7 +6,8 @@ from tf_records.bag import Source
 from tf_records.errors import InputError
 from tf_records.inspection.contact_sheet import contact_sheet
 from tf_records.inspection.data_warnings import data_warnings
-from tf_records.inspection.summary import source_summary, summary
+from tf_records.inspection.headline import source_summary
+from tf_records.inspection.summary import summary
 from tf_records.inspection.target_leakage import column_warnings
 from tf_records.schema import Column, Schema, TargetSpec
 from tf_records.splitting.folds import make_folds

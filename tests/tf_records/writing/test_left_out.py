@@ -5,7 +5,7 @@ import pytest
 from tests.tf_records.builders import alternating_bags, photo_bag, records_of, source_of, vector_bag
 from tf_records.bag import Bag, LeftOut
 from tf_records.errors import InputError
-from tf_records.inspection.summary import source_summary
+from tf_records.inspection.headline import source_summary
 from tf_records.sources.left_out import read_left_out, usage_summary
 from tf_records.writing.writer import write_records
 

@@ -194,6 +194,9 @@ def match_ids(
     """
     matches = {shown: shown for shown in map(as_shown, cells) if shown in id_cells}
     exact = set(matches)
+    inexact_cells = [cell for cell in cells if as_shown(cell) not in exact]
+    if not inexact_cells:
+        return matches
     ids_by_key: dict[str, set[str]] = defaultdict(set)
     ids_by_stem: dict[str, set[str]] = defaultdict(set)
     for bag_id, cell in id_cells.items():
@@ -201,9 +204,7 @@ def match_ids(
             ids_by_key[key].add(bag_id)
             ids_by_stem[PHOTO_EXTENSION.sub("", key)].add(bag_id)
 
-    for cell in cells:
-        if as_shown(cell) in exact:
-            continue
+    for cell in inexact_cells:
         keys = _id_keys(cell)
         candidates = _look_up(ids_by_key, keys)
         if not candidates:
