@@ -98,6 +98,18 @@ sys.exit("tensorflow" in sys.modules)
     subprocess.check_call([sys.executable, "-c", script], cwd=ROOT)
 
 
+def test_writing_and_inspecting_records_imports_no_tensorflow(tmp_path):
+    script = """
+import sys
+import nested_mil_tf as mil
+mil.records("tests/stored/v1/nested/data", sys.argv[1])
+assert not sys.modules.keys() & {"pandas", "openpyxl"}
+mil.inspect(sys.argv[1])
+sys.exit("tensorflow" in sys.modules)
+"""
+    subprocess.check_call([sys.executable, "-c", script, tmp_path], cwd=ROOT)
+
+
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
     [

@@ -188,8 +188,9 @@ def compare(
     old = RunFolder(os.fspath(run))
     new = RunFolder(os.fspath(new_run))
     old.settings()  # Refuses a folder that is no run, before the records are read.
-    # The new run's records are opened again by their folder, to include later appends.
-    opened = Records(os.fspath(records) if records else new.records().folder)
+    opened = Records(os.fspath(records)) if records else new.records()
+    if opened.has_later_revisions:  # Cases that were appended since count too.
+        opened = Records(opened.folder)
     return compare_runs(old, new, opened, os.fspath(new_run if out is None else out))
 
 

@@ -59,6 +59,8 @@ def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
 def _records_as_trained_on(run: RunFolder, records: Records) -> Records | None:
     """Returns the run's records, as an earlier revision of `records` or from where the run says."""
     fingerprint = run.settings().records.fingerprint
+    if records.info.fingerprint == fingerprint:
+        return records.with_all_targets
     try:
         revision = Records(records.folder, fingerprint)
         if revision.info.fingerprint == fingerprint:

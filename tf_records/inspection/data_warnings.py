@@ -249,7 +249,7 @@ def _outliers(records: Records) -> list[tuple[Entry, float]]:
     """Returns each case whose amount is far beyond all the rest, with that amount."""
     if not records.schema.target.amount:
         return []
-    bags = np.flatnonzero([entry.has_target for entry in records.entries])
+    bags = np.flatnonzero(records.has_target)
     amounts = records.amounts(bags)
     return [(records.entries[bags[row]], float(amounts[row])) for row in extreme_outliers(amounts)]
 

@@ -138,7 +138,18 @@ def column_warnings(records: Records) -> Iterator[str]:
 
 
 def leaking_columns(records: Records) -> list[str]:
-    """Returns the names of the input columns that leak the target."""
+    """Returns the names of the input columns that leak the target, as the records keep them.
+
+    It searches records of an earlier format, which keep none.
+    """
+    stored = records.revisions[-1].leaking_columns.get(records.schema.target.name)
+    if stored is None:
+        return find_leaking_columns(records)
+    return [column.name for column in records.schema.columns if column.name in stored]
+
+
+def find_leaking_columns(records: Records) -> list[str]:
+    """Searches the cases, and returns the names of the input columns that leak the target."""
     if not records.schema.columns:
         return []
     all_cases = _shuffled(records)
@@ -193,7 +204,7 @@ def _columns_option(name: str, columns: Sequence[str]) -> str:
 
 def _shuffled(records: Records) -> _Sample:
     """Returns all cases with a known target, in a random order that is the same each time."""
-    labelled = np.flatnonzero([entry.has_target for entry in records.entries])
+    labelled = np.flatnonzero(records.has_target)
     bags = np.random.default_rng(0).permutation(labelled)
     cases = [records.entries[bag] for bag in bags]
     return _Sample(cases, records.group_numbers[bags], bool(records.schema.target.amount))

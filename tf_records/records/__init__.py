@@ -76,6 +76,16 @@ class Records:
         self._open(folder, revisions, indexes, revisions[-1].schema)
         self.has_later_revisions: bool = self.info.fingerprint != fingerprints[-1]
 
+    @staticmethod
+    def in_memory(
+        folder: str, revisions: list[Revision], indexes: Sequence[Sequence[Entry]], schema: Schema
+    ) -> "Records":
+        """Returns a folder's records from an index for each revision, and reads no file."""
+        records = object.__new__(Records)
+        records._open(folder, revisions, indexes, schema)
+        records.has_later_revisions = False
+        return records
+
     def _open(
         self,
         folder: str,
@@ -113,8 +123,8 @@ class Records:
         The cases, their order and their instances must be the same, since the counts are shared.
         """
         view = copy.copy(self)
-        # These cached properties depend on the targets, so the copy must compute its own.
-        for cached in ("class_positions", "_target_views"):
+        # These cached properties depend on the targets or entries, so the copy computes its own.
+        for cached in ("class_positions", "_target_views", "splits", "has_target", "_was_picked"):
             vars(view).pop(cached, None)
         if schema is not None:
             view.schema = schema
@@ -171,21 +181,12 @@ class Records:
         if not targets:
             return self
         schema = replace(self.schema, targets=(*self.schema.targets, *targets))
-        return self._joined(self.revisions, self._indexes, schema)
+        return Records.in_memory(self.folder, self.revisions, self._indexes, schema)
 
     def with_revision(self, revision: Revision, entries: Sequence[Entry]) -> "Records":
         """Returns the records after an append that wrote these entries, without reading a file."""
-        return self._joined([*self.revisions, revision], [*self._indexes, entries], revision.schema)
-
-    def _joined(
-        self, revisions: list[Revision], indexes: Sequence[Sequence[Entry]], schema: Schema
-    ) -> "Records":
-        """Returns records of this folder that are made from indexes in memory."""
-        # `__init__` is skipped, since it would read the folder.
-        records = object.__new__(Records)
-        records._open(self.folder, revisions, indexes, schema)
-        records.has_later_revisions = False
-        return records
+        revisions = [*self.revisions, revision]
+        return Records.in_memory(self.folder, revisions, [*self._indexes, entries], revision.schema)
 
     def entry_history(self, ids: Collection[str]) -> dict[str, dict[int, Entry]]:
         """Returns every entry that these cases have had, by id and by the revision's number."""
@@ -213,17 +214,26 @@ class Records:
         A case that was picked for review for being hard is no fair test. If its group is in the
         test split it can't be trained on either, so it is never returned.
         """
-
-        def is_wanted(entry: Entry) -> bool:
-            if entry.split not in splits or not entry.has_target:
-                return False
-            return not (entry.split == "test" and entry.was_picked)
-
-        return np.flatnonzero([is_wanted(entry) for entry in self.entries])
+        is_unfair_test = (self.splits == "test") & self._was_picked
+        return np.flatnonzero(np.isin(self.splits, splits) & self.has_target & ~is_unfair_test)
 
     def is_fair_sample(self, bags: np.ndarray) -> np.ndarray:
         """Returns [bags] bool: False for a case that was picked for review for being hard."""
-        return np.array([not self.entries[bag].was_picked for bag in bags], bool)
+        return ~self._was_picked[np.asarray(bags, int)]
+
+    @cached_property
+    def splits(self) -> np.ndarray:
+        """Returns [bags] object: each bag's split."""
+        return np.array([entry.split for entry in self.entries], object)
+
+    @cached_property
+    def has_target(self) -> np.ndarray:
+        """Returns [bags] bool: whether any of a bag's targets is known."""
+        return np.array([entry.has_target for entry in self.entries], bool)
+
+    @cached_property
+    def _was_picked(self) -> np.ndarray:
+        return np.array([entry.was_picked for entry in self.entries], bool)
 
     @cached_property
     def groups(self) -> list[Group]:

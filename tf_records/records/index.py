@@ -65,7 +65,7 @@ class Entry:
     @property
     def has_target(self) -> bool:
         """Whether any of its targets is known."""
-        return any(value is not None for value in self.targets)
+        return self.targets.count(None) < len(self.targets)
 
     @property
     def review(self) -> Review | None:

@@ -4,8 +4,8 @@ The first source makes revision 0, and each append makes one more. An append onl
 every revision can still be opened.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tf_records import storage
 from tf_records.errors import InputError
@@ -30,6 +30,8 @@ class Revision:
     schema: Schema
     index_version: int = FORMAT_VERSION
     """The format of the index that this revision wrote, which no later one rewrites."""
+    leaking_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By a target's name, the input columns that give it away. Earlier formats kept none."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from tf_records import storage
 from tf_records.bag import LazyBags, Source, Split
 from tf_records.errors import InputError, listing
-from tf_records.inspection.data_warnings import write_warning_lists
 from tf_records.records import Entry, Records
-from tf_records.records.revisions import Revision, revision_file, write_revisions
+from tf_records.records.revisions import Revision, revision_file
 from tf_records.schema import Schema
 from tf_records.sources.left_out import LEFT_OUT_FILE, read_left_out, usage_summary
 from tf_records.splitting.outlines import BagOutline, with_photo_hashes
@@ -231,8 +230,7 @@ def _commit(earlier: Records, revision: Revision, index: Sequence[Entry], buildi
         final_path = storage.join(earlier.folder, revision_file(number, name))
         storage.move(storage.join(building, name), final_path)
     records = earlier.with_revision(revision, index)
-    write_revisions(records.folder, records.revisions)
-    write_warning_lists(records)
+    writer.describe(records)
     return records
 
 

@@ -9,6 +9,7 @@ from tf_records import storage
 from tf_records.bag import Bag, Source, Split
 from tf_records.errors import InputError
 from tf_records.inspection.data_warnings import write_warning_lists
+from tf_records.inspection.target_leakage import find_leaking_columns
 from tf_records.photos.prepared_bags import Rejection, prepare_bags
 from tf_records.progress import progress
 from tf_records.records import Entry, Records
@@ -83,14 +84,27 @@ def write_records(
             rejected_photos=len(rejections),
             source_names_test=any(outline.split == "test" for outline in survey.outlines),
             source_names_splits=any(outline.split for outline in survey.outlines),
-            source_flags=source_flags or {},
+            source_flags=storage.to_json(source_flags or {}),  # As they will be read back.
         )
-        write_revisions(building, [Revision(info, schema.remembering(info.source_flags))])
-        new = Records(building)
-        write_warning_lists(new)
+        revision = Revision(info, schema.remembering(info.source_flags))
+        new = Records.in_memory(building, [revision], [entries], revision.schema)
+        describe(new)
         if old:
             check_nothing_is_lost(old, new)
-    return Records(folder)
+    return Records.in_memory(folder, new.revisions, [entries], new.schema)
+
+
+def describe(records: Records) -> None:
+    """Writes records.json, by which the latest revision takes effect, and then warnings.csv.
+
+    The revision keeps which columns leak a target, so that later commands need not search again.
+    """
+    leaking = {
+        target.schema.target.name: find_leaking_columns(target) for target in records.by_target
+    }
+    records.revisions[-1] = replace(records.revisions[-1], leaking_columns=leaking)
+    write_revisions(records.folder, records.revisions)
+    write_warning_lists(records)
 
 
 def _first_schema(

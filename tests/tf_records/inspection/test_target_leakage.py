@@ -7,7 +7,9 @@ import pytest
 
 import nested_mil_tf as mil
 from tests.commands.samples import write_rows
-from tf_records.inspection.target_leakage import leaking_columns
+from tf_records.inspection import target_leakage
+from tf_records.inspection.target_leakage import find_leaking_columns, leaking_columns
+from tf_records.records import Records
 from tf_records.schema import Column, Schema, TargetSpec
 
 NAMES = np.array(["dent", "rust", "hole"])
@@ -19,7 +21,6 @@ def accused(columns, targets, groups):
     is_amount = targets.dtype.kind == "f"
     entries = [
         SimpleNamespace(
-            has_target=True,
             target=target if is_amount else (str(target),),
             columns={name: str(cells[index]) for name, (_, cells) in columns.items()},
         )
@@ -29,8 +30,11 @@ def accused(columns, targets, groups):
         targets=(TargetSpec("", "", amount=Column("price", "number") if is_amount else None),),
         columns=tuple(Column(name, kind) for name, (kind, _) in columns.items()),
     )
-    records = SimpleNamespace(entries=entries, group_numbers=groups, schema=schema)
-    return set(leaking_columns(records))
+    has_target = np.ones(len(entries), bool)
+    records = SimpleNamespace(
+        entries=entries, has_target=has_target, group_numbers=groups, schema=schema
+    )
+    return set(find_leaking_columns(records))
 
 
 def copies_of(kinds):
@@ -181,3 +185,19 @@ def test_honest_columns_of_twelve_groups_are_seldom_accused():
         found = accused(columns, NAMES[kinds], groups)
         stops += [name in found for name in columns]
     assert np.mean(stops) <= 0.01
+
+
+def test_each_revision_keeps_its_leaks_so_that_no_later_command_searches(tmp_path, monkeypatch):
+    def table(name, cases, verdict_of):
+        rows = [f"c{n},{NAMES[n % 2]},{verdict_of(n)},{n % 7}\n" for n in cases]
+        (tmp_path / name).write_text("".join(["bag_id,label,verdict,x\n", *rows]))
+        return tmp_path / name
+
+    folder = str(tmp_path / "records")
+    options = mil.SourceOptions(input_columns=("verdict",))
+    mil.records(table("a.csv", range(40), lambda n: NAMES[n % 2]), folder, options)
+    first = Records(folder).info.fingerprint
+    mil.records(table("b.csv", range(40, 200), lambda n: NAMES[n % 3]), folder, append=True)
+    monkeypatch.setattr(target_leakage, "find_leaking_columns", None)
+    assert leaking_columns(Records(folder, first)) == ["verdict"]
+    assert leaking_columns(Records(folder)) == []
