@@ -16,7 +16,6 @@ from nested_mil_tf.review.reasons import UnfamiliarViews
 from nested_mil_tf.tasks.labels import LabelTask
 from nested_mil_tf.training.drift import extrapolate_drift
 from nested_mil_tf.training.ensemble import Ensemble
-from nested_mil_tf.training.features import cells_of
 from nested_mil_tf.training.tagging import Tagging
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.records import Records
@@ -139,8 +138,4 @@ def _chances_of_other_reasons(
     [bags, sub_bags] marks the views that each bag is answered with.
     """
     bags = ensemble.out_of_fold.bags
-    has_odd_cell = np.zeros(len(bags), bool)
-    if ensemble.stack and len(bags):
-        encoder = ensemble.stack.experts.encoder
-        has_odd_cell = encoder.strange(encoder.read(cells_of(records, bags))).any(axis=1)
-    return other_reasons(records, ensemble.familiar_bags, bags, present, has_odd_cell)
+    return other_reasons(records, ensemble.familiar_bags, bags, present, ensemble.has_odd_cell)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -58,10 +59,19 @@ class Ensemble:
         served = self.candidate.leading.served
         return np.unique(np.concatenate([served.train, served.held_out, self.stack_bags]))
 
-    @property
+    @cached_property
     def familiar_bags(self) -> np.ndarray:
         """Returns the bags that show the model what is usual, with labels or without."""
         return np.union1d(self.seen_bags, unlabelled_pool(self.candidate.records))
+
+    @cached_property
+    def has_odd_cell(self) -> np.ndarray:
+        """Marks the bags of `out_of_fold` that have a cell unlike those of training."""
+        bags = self.out_of_fold.bags
+        if not (self.stack and len(bags)):
+            return np.zeros(len(bags), bool)
+        encoder = self.stack.experts.encoder
+        return encoder.strange(encoder.read(cells_of(self.candidate.records, bags))).any(axis=1)
 
     def score(
         self, runner: TrialRunner, bags: np.ndarray, by_folds: bool = False
