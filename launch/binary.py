@@ -12,7 +12,7 @@ from absl import flags
 
 from nested_mil_tf import InputError
 from nested_mil_tf.calibration.policy.review_policy import POLICY_FLAGS
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.settings import choices
 
@@ -88,19 +88,19 @@ class Binary:
             values[option.name] = value
         return options(**values)
 
-    def define_model_flags(self, precisions: Any = Precision, precision_note: str = "") -> None:
+    def define_model_flags(self, precision_note: str = "") -> None:
         """Adds the flags that change how a run's model answers: its review policy and precision.
 
-        `precisions` is a Literal of the choices, and `precision_note` is added to their help.
+        `precision_note` is added to the help of --precision.
         """
         for option in fields(TrainOptions):
             if option.name in POLICY_FLAGS:
                 self.define(option.name, option.type, None, option.metadata["help"])
         help_text = (
-            "Of the backbone. bfloat16 is faster where the processor has it, and moves answers a "
-            f"little.{precision_note}"
+            "Of the backbone. int8 is fastest on a CPU, and bfloat16 on a recent GPU. Both move "
+            f"answers a little.{precision_note}"
         )
-        self.define("precision", precisions, "float32", help_text)
+        self.define("precision", BackbonePrecision, "float32", help_text)
 
     def model_flags(self) -> dict[str, Any]:
         """Returns the values of the flags that `define_model_flags` added, by keyword."""

@@ -1,7 +1,7 @@
 """Writes a SavedModel, or a light export that needs no TensorFlow."""
 
 import nested_mil_tf
-from nested_mil_tf.api.commands import ExportFormat, ExportPrecision
+from nested_mil_tf.api.commands import ExportFormat
 
 from .binary import Binary
 
@@ -11,7 +11,7 @@ binary.require("out", "Each export adds a numbered folder here: 1, 2, ...")
 binary.define(
     "format", ExportFormat, "saved_model", "lite is for LiteRT: small, and quick to start."
 )
-binary.define_model_flags(ExportPrecision, " int8 is for --format=lite.")
+binary.define_model_flags(" int8 is for --format=lite.")
 FLAGS = binary.flags
 
 

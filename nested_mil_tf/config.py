@@ -8,6 +8,9 @@ from nested_mil_tf.settings import flag
 from tf_records.pipeline.batch_plans import Sampling
 
 Precision = Literal["float32", "bfloat16"]
+"""What Keras can compute in."""
+BackbonePrecision = Literal["float32", "bfloat16", "int8"]
+"""What a user can ask of a backbone. Only LiteRT computes in int8."""
 AnyConfig = TypeVar("AnyConfig", bound="ModelConfig")
 
 

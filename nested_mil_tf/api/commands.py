@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
@@ -36,7 +36,6 @@ Experiment = Literal[
     "fills", "fills_uneven", "dropping", "pooling", "slots", "solver", "privileged", "depth"
 ]
 ExportFormat = Literal["saved_model", "lite"]
-ExportPrecision = Literal["float32", "bfloat16", "int8"]
 AveragePrecision = Literal["area", "voc2007"]
 
 STORED_SIZE = 448
@@ -134,14 +133,14 @@ def evaluate(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
-    precision: Precision = "float32",
+    precision: BackbonePrecision = "float32",
     out: PathLike | None = None,
 ) -> dict[str, Any]:
     """Writes metrics.json and report.html into `out` or the run, and returns the metrics."""
     check_choice("split", split, EvaluatedSplit)
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
-    check_choice("precision", precision, Precision)
+    check_choice("precision", precision, BackbonePrecision)
     policy = ReviewPolicy.from_flags(locals())
     from nested_mil_tf.reports.evaluate.command import evaluate_run
 
@@ -208,7 +207,7 @@ def predict(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
-    precision: Precision = "float32",
+    precision: BackbonePrecision = "float32",
     page: PathLike | None = None,
     spot_share: float = SPOT_SHARE,
     memory: PathLike | None = None,
@@ -262,7 +261,7 @@ def export(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
-    precision: ExportPrecision = "float32",
+    precision: BackbonePrecision = "float32",
     format: ExportFormat = "saved_model",
 ) -> str:
     """Writes the model as the next numbered folder in `out`, and returns that folder."""
@@ -272,7 +271,7 @@ def export(
     from nested_mil_tf.exports.saved_model import check_shareable, export_saved_model
     from nested_mil_tf.inference.policy_changes import model_with_policy
 
-    check_choice("precision", precision, ExportPrecision)
+    check_choice("precision", precision, BackbonePrecision)
     check_choice("format", format, ExportFormat)
     folder = RunFolder(os.fspath(run))
     out = os.fspath(out)

@@ -12,7 +12,7 @@ from nested_mil_tf.api.commands import PathLike, SourceLike, records
 from nested_mil_tf.api.from_source import train_from_source
 from nested_mil_tf.api.source_notes import log_source_notes
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.prediction.portable_model import PortableModel
@@ -45,7 +45,7 @@ def load(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
-    precision: Precision = "float32",
+    precision: BackbonePrecision = "float32",
     spot_share: float = SPOT_SHARE,
     memory: PathLike | None = None,
 ) -> "LoadedModel":

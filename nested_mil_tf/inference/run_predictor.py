@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.embedders import Embedder
+from nested_mil_tf.encoders.quantised import check_suits_int8
 from nested_mil_tf.inference.model import Model
 from nested_mil_tf.inference.predictor import FeatureSource, Predictor
 from nested_mil_tf.inference.scorers import (
@@ -29,7 +30,7 @@ from tf_records.records import Records
 _log = logging.getLogger(__name__)
 
 
-def run_predictor(model: Model, *, precision: Precision = "float32") -> Predictor:
+def run_predictor(model: Model, *, precision: BackbonePrecision = "float32") -> Predictor:
     """Returns a predictor for new cases, whose backbones are in this `precision`."""
     check_precision(model, precision)
     graph = ScoringGraph(model, precision)
@@ -43,7 +44,7 @@ def run_predictor(model: Model, *, precision: Precision = "float32") -> Predicto
 
 
 def cached_predictor(
-    model: Model, records: Records, bags: np.ndarray, precision: Precision | None = None
+    model: Model, records: Records, bags: np.ndarray, precision: BackbonePrecision | None = None
 ) -> Predictor:
     """Returns a predictor for these cases of the records, which embeds through the feature cache.
 
@@ -81,13 +82,17 @@ def runnable(
     return in_numpy
 
 
-def check_precision(model: Model, precision: Precision) -> None:
-    """Refuses a lower precision for a model without a backbone, and warns where it is slower."""
+def check_precision(model: Model, precision: BackbonePrecision) -> None:
+    """Refuses a precision that the model can't compute in, and warns where it is slower."""
     if precision == "float32":
         return
     if not any(member.backbone for member in model.targets[0].members):
         raise InputError(f"--precision={precision} is for a backbone, and this model has none.")
-    if best_precision() != precision:
+    if precision == "int8":
+        for target in model.targets:
+            for member in target.members:
+                check_suits_int8(member.spec.config)
+    elif best_precision() != precision:
         _log.warning("This machine only emulates %s, which is slower than float32.", precision)
 
 

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.encoders.inputs import input_for
+from nested_mil_tf.encoders.quantised import in_precision
 from nested_mil_tf.inference.case_tensors import (
     CaseLayout,
     CaseTensors,
@@ -89,7 +90,11 @@ class ScoringGraph:
     """A model's networks, with their weights. It sees every photo: sampling belongs to training."""
 
     def __init__(
-        self, model: Model, precision: Precision | None = "float32", *, in_keras: bool = False
+        self,
+        model: Model,
+        precision: BackbonePrecision | None = "float32",
+        *,
+        in_keras: bool = False,
     ) -> None:
         """Builds the backbones in this `precision`, or with None each in that of its training.
 
@@ -183,7 +188,7 @@ class ScoringGraph:
         """
         config = spec.config
         if self.precision:
-            config = replace(config, precision=self.precision, may_quantise=False)
+            config = in_precision(config, self.precision)
         encoder = input_for(self.model.card).stored_encoder(spec.encoder_plan, config, backbone)
         return self.encoders.setdefault(encoder.key, encoder)
 

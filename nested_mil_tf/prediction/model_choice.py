@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.exports.folder import LITE_FILE, SAVED_MODEL_FILE, is_lite, newest_export
 from nested_mil_tf.keras_settings import default_keras_settings, tensorflow_would_hang
 from nested_mil_tf.runs.run_folder import RunFolder
@@ -47,12 +47,12 @@ class ModelChoice:
     """An export of either format."""
     policy: ReviewPolicy = field(default_factory=ReviewPolicy)
     """The options that replace those of the run's own review policy."""
-    precision: Precision = "float32"
+    precision: BackbonePrecision = "float32"
 
     def __post_init__(self) -> None:
         if bool(self.run) == bool(self.saved_model):
             raise InputError("Give one of --run and --saved_model: the model to predict with.")
-        check_choice("precision", self.precision, Precision)
+        check_choice("precision", self.precision, BackbonePrecision)
         overrides = sorted(self.policy.given())
         if self.precision != "float32":
             overrides.append("precision")

@@ -7,7 +7,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.calibration.statistics import wilson_interval
-from nested_mil_tf.config import Precision
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.policy_changes import model_with_policy
@@ -62,7 +62,7 @@ def evaluate_run(
     paper_protocol: bool,
     eleven_point: bool,
     policy: ReviewPolicy,
-    precision: Precision,
+    precision: BackbonePrecision,
     out: str | None,
 ) -> Metrics:
     """Writes metrics.json and report.html, logs their gist, and returns the metrics.
@@ -125,7 +125,9 @@ def _has_folds_on(records: Records, run: RunFolder, model: Model) -> bool:
     )
 
 
-def _check_folds_apply(can_use_folds: bool, policy: ReviewPolicy, precision: Precision) -> None:
+def _check_folds_apply(
+    can_use_folds: bool, policy: ReviewPolicy, precision: BackbonePrecision
+) -> None:
     """Refuses --split=folds if there are no folds, or if a policy or --precision is given.
 
     The folds' answers were stored in training, so those options could not change them.
@@ -188,7 +190,7 @@ def _evaluate_split(
     split: str,
     paper_protocol: bool,
     eleven_point: bool,
-    precision: Precision,
+    precision: BackbonePrecision,
 ) -> Report:
     """Answers the labelled cases of a split, and returns the report on those answers."""
     predictor = run_predictor(model, precision=precision)
