@@ -82,7 +82,7 @@ def labels_in(value: TargetValue) -> tuple[str, ...]:
     return value if isinstance(value, tuple) else ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Bag:
     """One case. It holds photos or vectors, never both."""
 

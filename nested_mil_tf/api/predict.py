@@ -65,8 +65,7 @@ def run_prediction(
             active_learner = ActiveLearner(model.card, options.label_next, options.spot_share)
         add_to_page = None
         if options.page:
-            has_evidence = options.explain or active_learner is not None
-            page = opened.enter_context(ReviewPage(options.page, model, cases, has_evidence))
+            page = opened.enter_context(ReviewPage(options.page, model.card, cases))
             add_to_page = page.add
         write_predictions(
             model, cases, files, earlier_photos, options.spot_share, add_to_page, active_learner

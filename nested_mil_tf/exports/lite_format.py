@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import joblib
-
 from nested_mil_tf.encoders.embedders import EmbedderSpec
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.exports.folder import LITE_FILE, newest_export
 from nested_mil_tf.inference.model_card import ModelCard, read_card
 from nested_mil_tf.inference.predictor import FeatureSource, Predictor
 from nested_mil_tf.inference.scorers import LiteRTScorer, features_input
+from nested_mil_tf.layers.threads import core_count
 from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.tabular.reader import CellReader
 from tf_records import storage
@@ -75,7 +74,7 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
         for vocabularies in description.known_cells
     ]
     scorer = LiteRTScorer(folder, description.outputs)
-    device_line = f"Running the light export on {joblib.cpu_count()} cores."
+    device_line = f"Running the light export on {core_count()} cores."
     return Predictor(card, sources, cell_readers, scorer, device_line)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from nested_mil_tf.encoders.embedders import Embedder
 from nested_mil_tf.encoders.inputs import input_for
+from nested_mil_tf.inference.answered_features import AnsweredFeatures
 from nested_mil_tf.inference.cases import cells_of, check_fits, served_view
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.outputs import split_by_case, word_outputs
@@ -77,6 +78,7 @@ class Predictor:
         self._scorer = scorer
         self._device_line = device_line
         self._input = input_for(card)
+        self._answered = AnsweredFeatures()
         self._folded_views = [folded_text(view) for view in card.sub_bags]
 
     def answer(self, bags: Sequence[Bag], detail: Detail) -> list[Answer]:
@@ -113,8 +115,10 @@ class Predictor:
             "regions": detail is Detail.REGIONS,
         }
         embedders = {}
-        by_instance = {}
+        by_instance = {} if detail is Detail.ANSWER else self._answered.find(cases.bags)
         for source in self._sources:
+            if source.input_name in by_instance:
+                continue
             if is_needed[source.needed_for]:
                 embedders[source.input_name] = source.embedder
             elif source.needed_for == "tagging":
@@ -124,6 +128,9 @@ class Predictor:
         by_instance |= self._input.embed(cases.bags, embedders)
         if self.card.takes_proposals:
             by_instance |= self._input.extras(cases.bags)
+        elif detail is Detail.ANSWER:
+            # Those of proposals are padded to suit their batch, and would not fit in another.
+            self._answered.keep(cases.bags, by_instance)
         return EmbeddedCases(cases.views, by_instance, cases.cells)
 
     def _view_positions(self, bag: Bag) -> np.ndarray:

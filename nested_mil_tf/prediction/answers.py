@@ -1,13 +1,12 @@
 """Asking a model, in a run folder or exported, about a stream of prepared cases."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.layers.threads import map_ahead
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 
@@ -24,14 +23,8 @@ def answers(
         return zip(batch, served.answer(batch, detail), strict=True)
 
     # The model works on one batch while this thread reads the next, and yields the previous one.
-    with ThreadPoolExecutor(1) as model_thread:
-        under_way = deque[Future]()
-        for batch in _batches(bags, served.card):
-            under_way.append(model_thread.submit(answer_batch, batch))
-            if len(under_way) > 1:
-                yield from under_way.popleft().result()
-        for last in under_way:
-            yield from last.result()
+    for answered in map_ahead(answer_batch, _batches(bags, served.card), lead=1):
+        yield from answered
 
 
 def _batches(bags: Iterable[Bag], card: ModelCard) -> Iterator[list[Bag]]:

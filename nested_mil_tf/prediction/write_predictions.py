@@ -5,14 +5,16 @@ written, and totals.py sums them up for the user.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.cases import check_fits
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
+from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.active_learning import ActiveLearner
+from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_rows
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.rows import Prediction, RankedRows, Row, header, predictions
@@ -25,6 +27,9 @@ from tf_records.progress import progress
 from tf_records.tables.write import RowWriter, table_rows
 
 _log = logging.getLogger(__name__)
+
+# Explaining a batch of cases takes little longer than explaining one.
+_EXPLAINED_TOGETHER = 16
 
 
 def write_predictions(
@@ -43,8 +48,8 @@ def write_predictions(
     Args:
         earlier_photos: the photos to find reuse in.
         spot_share: the share of all cases that are drawn as spot checks.
-        add_to_page: is called with each case that a person should see. Those are the flagged
-            cases and the spot checks; or with an active learner, the cases that it chooses.
+        add_to_page: is called with each case that a person should see, explained. Those are the
+            flagged cases and the spot checks; or with an active learner, the cases that it chooses.
         active_learner: chooses the cases to mark in `label_next`, and which are spot checks.
     """
     card = model.card
@@ -68,14 +73,20 @@ def write_predictions(
             spot_share=spot_share,
             are_prepared=source.is_prepared,
         )
+        for_page: list[Prediction] = []
         for prediction in progress(stream, "Predicting", case_count, "cases"):
             if active_learner:
                 active_learner.add(prediction)
             elif add_to_page and (prediction.row["review"] or prediction.row["spot_check"]):
-                add_to_page(prediction)
+                for_page.append(prediction)
+            if add_to_page and len(for_page) == _EXPLAINED_TOGETHER:
+                _put_on_page(model, for_page, files.explain, add_to_page)
+                for_page = []
             ranked_rows.add(prediction)
             totals.add(prediction, card)
             write_evidence(prediction)
+        if add_to_page:
+            _put_on_page(model, for_page, files.explain, add_to_page)
 
         # Ranks, and the cases to label, are known only once every case has been seen.
         to_label = active_learner.chosen_cases() if active_learner else None
@@ -127,6 +138,21 @@ def _evidence_writer(
                 write_row(row)
 
         yield write_evidence
+
+
+def _put_on_page(
+    model: Served,
+    cases: Sequence[Prediction],
+    are_explained: bool,
+    add_to_page: Callable[[Prediction], None],
+) -> None:
+    """Adds the cases to the page. If they have no evidence yet, they are answered again for it."""
+    if not are_explained:
+        explained = answers(model, [case.bag for case in cases], Detail.REGIONS)
+        pairs = zip(cases, explained, strict=True)
+        cases = [case._replace(answer=answer) for case, (_, answer) in pairs]
+    for case in cases:
+        add_to_page(case)
 
 
 def _write_rows(

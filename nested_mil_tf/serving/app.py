@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Annotated, Any
 
-import joblib
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
 from nested_mil_tf.inference.model_card import ModelCard
+from nested_mil_tf.layers.threads import core_count
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_cells
 from nested_mil_tf.prediction.rows import Prediction, number_columns
 from nested_mil_tf.serving.access import make_token_check, refuse_web_pages
@@ -84,7 +84,7 @@ class _PredictHandler:
         self._options = options
         self._queue_room = asyncio.Semaphore(options.max_queue)
         # A large photo takes much memory to decode, so each core decodes only one at a time.
-        self._decoding_threads = ThreadPoolExecutor(joblib.cpu_count())
+        self._decoding_threads = ThreadPoolExecutor(core_count())
 
     async def respond(self, request: Request, explain: bool) -> JSONResponse:
         """Returns the response, and counts its status. Only an answered case counts in latency."""

@@ -9,10 +9,8 @@ from contextlib import ExitStack
 from importlib import resources
 from typing import Any, NamedTuple, Self
 
+from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.outputs import task_of
-from nested_mil_tf.inference.predictor import Served
-from nested_mil_tf.inference.scorers import Detail
-from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
 from nested_mil_tf.reports.review_page.cards import case_card
 from nested_mil_tf.reports.review_page.saved_table import saved_header, saved_rows
@@ -50,25 +48,23 @@ def check_page(path: str, predictions: str) -> None:
 class ReviewPage:
     """Writes the page in a `with` block. The file appears only if the block ends well."""
 
-    def __init__(self, path: str, served: Served, source: Source, is_explained: bool) -> None:
-        """Prepares a page. `is_explained` says whether its predictions come with their evidence."""
+    def __init__(self, path: str, card: ModelCard, source: Source) -> None:
         self._path = path
-        self._served = served
+        self._card = card
         self._source_name = source.name
         # Photos that came as bytes are kept beside the page, unless records hold them already.
         self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
-        self._is_explained = is_explained
-        self._header = saved_header(served.card)
+        self._header = saved_header(card)
         self._targets = [
             {"name": target.name, "entry": task_of(target).entry, "classes": target.classes}
-            for target in served.card.targets
+            for target in card.targets
         ]
         self._script = _read_asset("review_page/page.js")
         self._cases: list[_ListedCase] = []
 
     def __enter__(self) -> Self:
-        # The page's Content-Security-Policy lets only the script with this digest run.
         """Opens the file and writes the start of the page. The file stays open until `__exit__`."""
+        # The page's Content-Security-Policy lets only the script with this digest run.
         digest = base64.b64encode(hashlib.sha256(self._script.encode()).digest()).decode()
         style = _read_asset("pages/look.css") + _read_asset("review_page/page.css")
         start = _read_asset("review_page/page.html")
@@ -80,17 +76,14 @@ class ReviewPage:
         return self
 
     def add(self, prediction: Prediction) -> None:
-        """Writes a case's card. A case that has no evidence yet is answered again to get it."""
-        if not self._is_explained:
-            [(_, answer)] = answers(self._served, [prediction.bag], Detail.REGIONS)
-            prediction = prediction._replace(answer=answer)
+        """Writes the card of a case that has been explained."""
         card_number = len(self._cases)
-        self._write_json(f"case-{card_number}", case_card(prediction, self._served.card))
+        self._write_json(f"case-{card_number}", case_card(prediction, self._card))
         for_script = {
             "id": prediction.bag.id,
             "card": card_number,
             "key": self._storage_key(prediction),
-            "rows": saved_rows(prediction, self._served.card, self._photo_folder),
+            "rows": saved_rows(prediction, self._card, self._photo_folder),
         }
         is_spot_check = prediction.row["spot_check"]
         self._cases.append(
@@ -128,7 +121,7 @@ class ReviewPage:
             [photo_hash(view.values.tobytes()) for view in bag.vectors],
             bag.columns,
             bool(prediction.row["spot_check"]),
-            self._served.card.model_id,
+            self._card.model_id,
             self._header,
             self._targets,
         ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nested_mil_tf.encoders.embedders import PhotoEmbedder
 from nested_mil_tf.exports.lite import export_lite
 from nested_mil_tf.exports.lite_format import open_lite
 from nested_mil_tf.exports.saved_model import LoadedSavedModel, export_saved_model
@@ -65,6 +66,25 @@ def assert_same_answer(found, expected, instance_count):
             np.testing.assert_allclose(value, wanted, rtol=1e-4, atol=1e-2, err_msg=name)
         else:
             np.testing.assert_array_equal(value, wanted, err_msg=name)
+
+
+def test_explaining_answered_cases_runs_no_backbone_and_keeps_nothing_afterwards(monkeypatch):
+    run = RunFolder(str(STORED / "two_targets" / "run"))
+    model, records = load_model(run), run.records()
+    first, second, third = (read_stored_case(records, bag, model.card) for bag in range(3))
+    predictor = run_predictor(model)
+    expected = predictor.answer([third, first], Detail.EFFECTS)
+    predictor.answer([first, second], Detail.ANSWER)
+    predictor.answer([third], Detail.ANSWER)
+
+    monkeypatch.setattr(PhotoEmbedder, "embed", lambda *_: 1 / 0)
+    found = predictor.answer([third, first], Detail.EFFECTS)
+    assert_same_answer(found[0], expected[0], len(third.photos))
+    assert_same_answer(found[1], expected[1], len(first.photos))
+    with pytest.raises(ZeroDivisionError):
+        predictor.answer([first, replace(second)], Detail.EFFECTS)
+    del second, third
+    assert list(predictor._answered._by_identity) == [id(first)]
 
 
 @pytest.mark.slow
