@@ -1,10 +1,15 @@
 """Resizes photos in NumPy, to the very pixels that TensorFlow gives.
 
-A model learns from the pixels of the tf.data pipeline, and a SavedModel resizes in its graph too.
+A SavedModel resizes in its graph, and so does the tf.data pipeline that fine-tuning learns from.
 Pillow has the same filter, but adds in float64 and columns first. That rounds a few pixels the
 other way, which in a small photo moves an answer. So the steps here are those of TensorFlow's
 kernels, in their order and in float32.
+
+NumPy is quick only on long rows. So a photo is held as a matrix [height, width * 3], and its width
+is changed by changing the rows of its transpose.
 """
+
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,56 +19,71 @@ _HALF = np.float32(0.5)
 def resize_to_square(pixels: np.ndarray, side: int) -> np.ndarray:
     """Squashes uint8 [height, width, 3] to uint8 [side, side, 3], as `decoding.resize_photo`."""
     if max(pixels.shape[:2]) > side:
-        resized = resize_with_antialiasing(pixels, side, side)
+        resized = resize_with_antialiasing(pixels, side, side).reshape(side, -1)
     else:
-        widened = _transpose(_interpolate_rows(_transpose(pixels), side))
-        resized = _interpolate_rows(widened, side)
-    return resized.round().astype(np.uint8)
+        widened = _interpolate_rows(_columns(pixels.reshape(len(pixels), -1)), side)
+        resized = _interpolate_rows(_rows(widened), side)
+    return np.rint(resized, out=resized).astype(np.uint8, order="C").reshape(side, side, 3)
 
 
 def resize_with_antialiasing(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """Returns float32 [height, width, 3], as `tf.image.resize(..., antialias=True)` does."""
-    right_height = _filter_rows(pixels, height)
-    return _transpose(_filter_rows(_transpose(right_height), width))
+    right_height = _filter_rows(pixels.reshape(len(pixels), -1), height)
+    return _rows(_filter_rows(_columns(right_height), width)).reshape(height, width, 3)
 
 
-def _transpose(pixels: np.ndarray) -> np.ndarray:
-    """Swaps rows and columns. The result is a copy, since whole rows are quicker to gather."""
-    return np.ascontiguousarray(pixels.swapaxes(0, 1))
+def _columns(rows: np.ndarray) -> np.ndarray:
+    """Turns [height, width * 3] into [width, 3 * height]."""
+    return np.ascontiguousarray(rows.T).reshape(-1, 3 * len(rows))
 
 
-def _filter_rows(pixels: np.ndarray, new_height: int) -> np.ndarray:
-    """Makes each new row a mean of the old rows near it, weighted by a triangle.
+def _rows(columns: np.ndarray) -> np.ndarray:
+    """Turns [width, 3 * height] back into [height, width * 3], without a copy."""
+    return columns.reshape(3 * len(columns), -1).T
 
-    When the photo shrinks, the triangle widens to cover all the rows that a new one replaces.
+
+def _filter_rows(rows: np.ndarray, new_height: int) -> np.ndarray:
+    """Makes each new row a weighted mean of the old rows near it."""
+    rows = rows.astype(np.float32, copy=False)
+    resized = np.zeros((new_height, rows.shape[1]), np.float32)
+    for sources, weights in zip(*_triangle_taps(len(rows), new_height), strict=True):
+        tap = rows[sources]
+        tap *= weights[:, None]
+        resized += tap
+    return resized
+
+
+@lru_cache(maxsize=1024)
+def _triangle_taps(height: int, new_height: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the old rows that each new row is made of, and their weights, as [taps, new rows].
+
+    The weights form a triangle, which widens to cover all the rows that a new one replaces.
     """
-    height = len(pixels)
     step = 1 / (np.float32(new_height) / np.float32(height))
     radius = max(step, np.float32(1))
     centres = (np.arange(new_height, dtype=np.float32) + _HALF) * step
     first_rows = np.clip(np.ceil(centres - radius - _HALF), 0, height - 1)
     last_rows = np.clip(np.floor(centres + radius - _HALF), 0, height - 1)
 
-    # Each is [taps, new rows]. A tap past a new row's last source has no weight.
+    # A tap past a new row's last source has no weight.
     tap_count = int((last_rows - first_rows).max()) + 1
     sources = first_rows + np.arange(tap_count, dtype=np.float32)[:, None]
     weights = np.maximum(1 - np.abs((sources + _HALF - centres) * (1 / radius)), 0)
     weights[sources > last_rows] = 0
     # Unlike `sum`, `cumsum` always adds one after another.
     weights *= 1 / weights.cumsum(axis=0)[-1]
-
-    resized = np.zeros((new_height, *pixels.shape[1:]), np.float32)
-    for rows, row_weights in zip(np.minimum(sources, last_rows).astype(int), weights, strict=True):
-        resized += row_weights[:, None, None] * pixels[rows]
-    return resized
+    return np.minimum(sources, last_rows).astype(int), weights
 
 
-def _interpolate_rows(pixels: np.ndarray, new_height: int) -> np.ndarray:
+def _interpolate_rows(rows: np.ndarray, new_height: int) -> np.ndarray:
     """Makes each new row a linear blend of the two old rows around it."""
-    height = len(pixels)
-    step = np.float32(height) / np.float32(new_height)
+    rows = np.ascontiguousarray(rows, np.float32)
+    step = np.float32(len(rows)) / np.float32(new_height)
     positions = (np.arange(new_height, dtype=np.float32) + _HALF) * step - _HALF
-    above = pixels[np.maximum(np.floor(positions), 0).astype(int)].astype(np.float32)
-    below = pixels[np.minimum(np.ceil(positions), height - 1).astype(int)].astype(np.float32)
-    fractions = positions - np.floor(positions)
-    return above + (below - above) * fractions[:, None, None]
+    above = rows[np.maximum(np.floor(positions), 0).astype(int)]
+    blend = rows[np.minimum(np.ceil(positions), len(rows) - 1).astype(int)]
+    # This is `above + (below - above) * fraction`, without its temporary arrays.
+    blend -= above
+    blend *= (positions - np.floor(positions))[:, None]
+    blend += above
+    return blend
