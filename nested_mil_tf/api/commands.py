@@ -341,18 +341,19 @@ def experiment(
 def check_devices(devices: Sequence[str] | None = None) -> bool:
     """Whether these devices give the same results as the CPU, within a tolerance.
 
-    It runs a short training, and the solver of the nested paper's neutral instances, on both.
+    It compares a short training, the solver of the nested paper's neutral instances, a pretrained
+    backbone in float32 and in bfloat16, and the answers of a run and of its export.
     """
-    from nested_mil_tf.experiments.device_check import TOLERANCE, device_differences
+    from nested_mil_tf.experiments.device_check import device_differences
 
     used, differences = device_differences(devices)
     _log.info("Against the CPU, on %s:", ", ".join(used))
     for name, difference in differences.items():
-        verdict = "agrees" if difference <= TOLERANCE else "DIFFERS"
-        _log.info("%s %s: off by %.2g, of an allowed %g.", name, verdict, difference, TOLERANCE)
+        verdict = "agrees" if difference.passes else "DIFFERS"
+        _log.info("%s %s: off by %.2g, of an allowed %g.", name, verdict, *difference)
     if not any("GPU" in name for name in used):
         _log.warning("No GPU was checked. docs/scale.md says how to let TensorFlow see one.")
-    return all(difference <= TOLERANCE for difference in differences.values())
+    return all(difference.passes for difference in differences.values())
 
 
 def _optional_path(path: PathLike | None) -> str | None:

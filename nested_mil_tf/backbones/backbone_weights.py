@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -83,7 +83,7 @@ class StoredWeights:
         """
         try:
             with storage.new_file(path) as copy:
-                copy.writelines(self._checked_pieces())
+                copy.writelines(self._checked(self._pieces()))
         except InputError:
             return self._held.write(path, description)
         return self.stored
@@ -91,20 +91,25 @@ class StoredWeights:
     @cached_property
     def _held(self) -> HeldWeights:
         try:
-            content = b"".join(self._checked_pieces())
+            (content,) = self._checked([storage.read_bytes(self.path)])
         except InputError:
             if self.replacement is None:
                 raise
             return self.replacement()
         return HeldWeights.from_arrays(safetensors.numpy.load(content), self.stored, self.path)
 
-    def _checked_pieces(self) -> Iterator[bytes]:
-        """Yields the file piece by piece, and raises an InputError at the end if it is damaged."""
-        checksum = _checksum_of_description(self.stored)
+    def _pieces(self) -> Iterator[bytes]:
+        """Yields the file in pieces, so that a copy takes little memory."""
         offset = 0
         while piece := storage.read_range(self.path, offset, _BYTES_A_READ):
-            checksum = zlib.crc32(piece, checksum)
             offset += len(piece)
+            yield piece
+
+    def _checked(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields the file's pieces, and raises an InputError after the last if it is damaged."""
+        checksum = _checksum_of_description(self.stored)
+        for piece in pieces:
+            checksum = zlib.crc32(piece, checksum)
             yield piece
         if checksum != self.stored.get("checksum"):
             raise storage.damaged(self.path, "it does not match the checksum in its .json file")

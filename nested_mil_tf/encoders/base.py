@@ -158,12 +158,15 @@ class Input(ABC):
 
     noun: ClassVar[str]
     """What messages call one instance."""
-    instances_per_request: ClassVar[int]
-    """How many instances are worked on at once."""
     needs_backbone: ClassVar[bool]
     explains_instances: ClassVar[bool]
     """Whether `--explain` gives each instance an effect, which takes one more answer for each."""
     encoders: ClassVar[Sequence[type[Encoder]]]
+
+    @property
+    @abstractmethod
+    def instances_per_request(self) -> int:
+        """Returns how many instances are worked on at once."""
 
     @abstractmethod
     def described(self) -> str:

@@ -5,6 +5,7 @@ To add a kind, write its `Input` here and its `Encoder` in a new file, and list 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -22,25 +23,34 @@ from nested_mil_tf.encoders.embedders import (
     VectorEmbedder,
 )
 from nested_mil_tf.encoders.litert_files import part_path
-from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.encoders.photo_encoder import MOST_PHOTOS_A_GPU_BATCH, PhotoEncoder
 from nested_mil_tf.encoders.proposals import padded_proposals
 from nested_mil_tf.encoders.regions import RegionEncoder
 from nested_mil_tf.encoders.squares import SquareEmbedder, SquareEncoder
 from nested_mil_tf.encoders.vectors import VectorEncoder
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
+from nested_mil_tf.layers.gpus import visible_gpus
 from nested_mil_tf.lazy_imports import tf
 from tf_records.bag import Bag
 from tf_records.schema import Schema
+
+_PHOTOS_A_CPU_REQUEST = 32
 
 
 class Photos(Input):
     """Is the input of photos, which a backbone sees whole, as regions, or as small squares."""
 
     noun = "photo"
-    instances_per_request = 32
     needs_backbone = True
     explains_instances = True
     encoders = (WholePhotoEncoder, RegionEncoder, SquareEncoder)
+
+    @property
+    def instances_per_request(self) -> int:
+        """Returns a GPU's batch if one may be computing, and otherwise enough for all cores."""
+        if "tensorflow" in sys.modules and visible_gpus():
+            return MOST_PHOTOS_A_GPU_BATCH
+        return _PHOTOS_A_CPU_REQUEST
 
     def described(self) -> str:
         return "photos"

@@ -50,8 +50,8 @@ _MOST_PHOTOS_A_BATCH = 64
 _PIXELS_A_BATCH = 2**20
 # A transformer's activations leave the processor's cache at far fewer photos.
 _PIXELS_A_TRANSFORMER_BATCH = 2**19
-# A GPU needs large batches to keep busy. This is 128 photos of 224 px.
-_MOST_PHOTOS_A_GPU_BATCH = 128
+# A GPU needs large batches to keep busy. Those of photos above 256 px are smaller.
+MOST_PHOTOS_A_GPU_BATCH = 128
 _PIXELS_A_GPU_BATCH = 2**23
 
 
@@ -160,8 +160,8 @@ class PhotoEncoder(Encoder):
     def batch_size(self) -> int:
         """Returns how many photos are encoded at once, unless the device runs out of memory."""
         photo_pixels = self.backbone.image_size**2
-        if visible_gpus():
-            return int(np.clip(_PIXELS_A_GPU_BATCH // photo_pixels, 1, _MOST_PHOTOS_A_GPU_BATCH))
+        if visible_gpus() and not in_int8(self.config):
+            return int(np.clip(_PIXELS_A_GPU_BATCH // photo_pixels, 1, MOST_PHOTOS_A_GPU_BATCH))
         is_transformer = self.backbone.embedding == "tokens"
         pixels = _PIXELS_A_TRANSFORMER_BATCH if is_transformer else _PIXELS_A_BATCH
         size = int(np.clip(pixels // photo_pixels, 1, _MOST_PHOTOS_A_BATCH))

@@ -13,6 +13,7 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.api.commands import check_devices
+from nested_mil_tf.encoders.embedders import PhotoEmbedder
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.threads import run_concurrently
@@ -82,7 +83,11 @@ def test_the_check_passes_on_sound_devices(on_four_devices):
 
 @pytest.mark.slow
 def test_the_check_fails_on_a_device_that_computes_wrongly(monkeypatch, caplog):
-    run_blocks = Tower.run_blocks
+    run_blocks, embed = Tower.run_blocks, PhotoEmbedder.embed
+
+    def embed_wrongly(self, photos):
+        is_reference = getattr(self._runtime, "_device", None) == "/cpu:0"
+        return embed(self, photos) if is_reference else np.roll(embed(self, photos), 1, axis=0)
 
     def wrongly(self, *arguments):
         return run_blocks(self, *arguments) + (0.05 if self.device == HOST else 0)
@@ -90,9 +95,12 @@ def test_the_check_fails_on_a_device_that_computes_wrongly(monkeypatch, caplog):
     # The reference runs on the same device, under another spelling.
     monkeypatch.setattr("nested_mil_tf.experiments.device_check.HOST", "/cpu:0")
     monkeypatch.setattr(Tower, "run_blocks", wrongly)
+    monkeypatch.setattr(PhotoEmbedder, "embed", embed_wrongly)
+    monkeypatch.setattr("nested_mil_tf.experiments.device_check._PRETRAINED_BACKBONE", "small_cnn")
     with caplog.at_level("INFO"):
         assert not check_devices(["CPU:0"])
-    assert "solver DIFFERS" in caplog.text
+    for check in ("solver", "float32", "bfloat16", "a run"):
+        assert f"{check} DIFFERS" in caplog.text
 
 
 def test_placed_towers_see_few_batch_sizes():

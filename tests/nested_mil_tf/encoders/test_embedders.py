@@ -138,6 +138,24 @@ def test_batches_get_smaller_until_the_device_has_room(padding, sizes, monkeypat
         runtime.run("whole", pixels, proposals)
 
 
+def test_a_gpu_gets_large_batches_of_few_sizes_from_keras(records, bags, monkeypatch):
+    photos = input_for(records.schema)
+    encoder = photos.plan_encoder(CONFIGS["whole photos"], small_cnn())
+    expected = photos.embed(bags * 11, {"": encoder.embedder()})[""]
+    sizes = []
+
+    def features(self, blocks, pixels, extras):
+        tf.py_function(lambda size: sizes.append(int(size)), [tf.shape(pixels)[0]], [])
+        return real_features(self, blocks, pixels, extras)
+
+    real_features = type(encoder).features
+    monkeypatch.setattr(type(encoder), "features", features)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    found = photos.embed(bags * 11, {"": encoder.embedder()})[""]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert (len(found), sizes) == (143, [128, 16])
+
+
 class TestLiteRtCache:
     @pytest.fixture(autouse=True)
     def empty_cache(self, records, bags, tmp_path, monkeypatch):
