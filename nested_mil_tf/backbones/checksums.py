@@ -1,6 +1,7 @@
 """The SHA-256 of each file that is read from a default download, by its pinned revision."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
 CHECKSUMS = {
@@ -52,5 +53,12 @@ def _checksum(path: Path) -> str | None:
     """Returns a file's SHA-256, or None if there is no such file."""
     if not path.exists():
         return None
+    status = path.stat()
+    return _checksum_of_version(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@cache
+def _checksum_of_version(path: Path, version: tuple[int, ...]) -> str:
+    """Reads each `version` of a file once. One of 1.5 GB holds both of SigLIP's towers."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,10 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import filelock
+import numpy as np
 
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.cache_limit import LITERT_FOLDER, counted_files, drop_oldest, size_limit
-from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, LiteRtRuntime
+from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, LiteRtRuntime, Part
 from nested_mil_tf.encoders.litert_files import convert_part
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.storage import cache_folder
@@ -25,6 +26,7 @@ from tf_records import storage
 _CONVERSION_VERSION = 1
 _BYTES_A_READ = 2**20
 _MOST_SECONDS_TO_WAIT = 120
+_TOLERANCE = 1e-3
 # A conversion redirects the whole process's error output, and then puts back what it found. Two at
 # once could leave it redirected for good.
 _ONE_CONVERSION = threading.Lock()
@@ -78,17 +80,29 @@ def _convert(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
     part = in_float32.parts()[WHOLE_PHOTO_PART]
     try:
         content = convert_part(part, encoder.config, quantised)
+        path = str(_path(stem, zlib.crc32(content)))
+        with storage.atomic_write(path) as draft:
+            Path(draft).write_bytes(content)
+            if not quantised:
+                _check_agrees(LiteRtRuntime({WHOLE_PHOTO_PART: draft}), part)
     except Exception as error:  # The converter's type of error is not public.
-        if quantised or isinstance(error, MemoryError):
+        if quantised or isinstance(error, MemoryError | OSError):
             raise
         _log.info("LiteRT can't convert %s, so TensorFlow runs it.", encoder.config.backbone)
         storage.write_bytes(str(failure_note), str(error).encode(errors="replace"))
         return None
-    path = str(_path(stem, zlib.crc32(content)))
-    storage.write_bytes(path, content)
     runtime = LiteRtRuntime({WHOLE_PHOTO_PART: path})
     drop_oldest(cache, limit)
     return runtime
+
+
+def _check_agrees(runtime: LiteRtRuntime, part: Part) -> None:
+    """Raises an error unless the runtime gives the part's own features of a made-up photo."""
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, *part.photo_shape)).astype(np.float32)
+    expected = np.asarray(part.function(pixels, {}))
+    error = np.linalg.norm(runtime.run(WHOLE_PHOTO_PART, pixels, None) - expected)
+    if not error <= _TOLERANCE * np.linalg.norm(expected):
+        raise ValueError(f"Its features are off by {error}.")
 
 
 @contextmanager

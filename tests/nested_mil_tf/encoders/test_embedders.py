@@ -175,10 +175,14 @@ class TestLiteRtCache:
             raise ValueError("'tf.Unique' op is neither a custom op nor a flex op")
         return self.content
 
+    def wrong_content(self):
+        """Returns a file that runs, with some of its weights zero."""
+        return self.content[:5000] + bytes(50_000) + self.content[55_000:]
+
     def test_a_damaged_file_is_made_again(self, tmp_path):
         self.embed()
         (file,) = tmp_path.rglob("*.tflite")
-        file.write_bytes(self.content[:5000] + bytes(50_000) + self.content[55_000:])
+        file.write_bytes(self.wrong_content())
         for _ in range(2):
             np.testing.assert_array_equal(self.embed(), self.expected)
         assert len(self.conversions) == 2
@@ -193,8 +197,9 @@ class TestLiteRtCache:
         np.testing.assert_allclose(self.embed(), self.expected, atol=1e-5)
         assert not self.conversions
 
-    def test_keras_runs_what_litert_cannot_convert_and_that_is_tried_once(self):
-        self.content = None
+    @pytest.mark.parametrize("is_converted_wrongly", [False, True])
+    def test_keras_runs_what_litert_cannot_and_that_is_tried_once(self, is_converted_wrongly):
+        self.content = self.wrong_content() if is_converted_wrongly else None
         for _ in range(2):
             np.testing.assert_allclose(self.embed(), self.expected, atol=1e-5)
         assert len(self.conversions) == 1
