@@ -23,7 +23,7 @@ _COPIES = 3
 _TRAINING: dict[str, Any] = {
     "recipe": "quick",
     "backbone": "small_cnn",
-    "epochs": 20,
+    "epochs": 10,
     "target_accuracy": 0.9,
 }
 
