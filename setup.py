@@ -65,7 +65,6 @@ setup(
         "threadpoolctl",
         "tqdm",
         "trimesh",
-        "usearch",
     ],
     extras_require={
         "beam": ["apache-beam"],

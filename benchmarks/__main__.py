@@ -32,6 +32,7 @@ _BENCHMARKS = {
     "predicting": _Needs(("shapes",), ("torch",)),
     "lite": _Needs(("shapes",), ("torch", "ai_edge_litert")),
     "server": _Needs(("shapes",), ("httpx",)),
+    "memory": _Needs(packages=("httpx",)),
     "large_photos": _Needs(),
     "scale": _Needs(),
     "matmul_share": _Needs(("shapes",)),

@@ -9,6 +9,7 @@ from PIL import Image
 SIDE = 32
 VIEWS = ("front", "side", "back")
 SOURCE_FLAGS = ("--label_column=damage", "--input_columns=age,region,filed,note")
+TRAIN_FLAGS = ("--recipe=quick", "--backbone=small_cnn", "--nofine_tune", f"--image_size={SIDE}")
 
 _CLASSES = np.array(["dent", "scratch", "crack", "none"])
 _WORDS = np.array([f"{start}{end}" for start in "bdfglmprst" for end in ("ent", "oor", "ack")])

@@ -13,12 +13,6 @@ from benchmarks.measuring import Cost, command_cost
 _FACTOR = 10
 _PAPER_CASES = 500_000
 _MOST_MEGABYTES = 8000
-_TRAIN_FLAGS = (
-    "--recipe=quick",
-    "--backbone=small_cnn",
-    "--nofine_tune",
-    f"--image_size={made_up_claims.SIDE}",
-)
 
 
 def run(conditions: Conditions) -> list[Row]:
@@ -65,14 +59,18 @@ def _command_costs(count: int, folder: Path) -> dict[str, Cost]:
     commands = {
         "records": [*known, *made_up_claims.SOURCE_FLAGS, f"--out={records}"],
         "inspect": [f"--records={records}"],
-        "train": [f"--records={records}", run_flag, *_TRAIN_FLAGS],
+        "train": [f"--records={records}", run_flag, *made_up_claims.TRAIN_FLAGS],
         "evaluate": [run_flag],
         "audit": [run_flag],
         "export": [run_flag, f"--out={folder}/export"],
         "predict": [run_flag, *new, memory, f"--out={folder}/answers.csv"],
         "forget": [memory, f"--bag_ids=c{count}"],
         "records --append": [*new, f"--out={records}"],
-        "train --seed=1": [f"--records={records}", f"--run={folder}/second", *_TRAIN_FLAGS],
+        "train --seed=1": [
+            f"--records={records}",
+            f"--run={folder}/second",
+            *made_up_claims.TRAIN_FLAGS,
+        ],
         "compare": [run_flag, f"--new_run={folder}/second"],
     }
     return {name: command_cost(*name.split(), *flags) for name, flags in commands.items()}

@@ -75,7 +75,7 @@ def _speed_rows(
     served = ModelChoice(run_folder).open()
     prepared = [prepare_bag(bag, served.card.stored_size).bag for bag in bags]
     forms = [_form_of(bag) for bag in bags]
-    with _serving(run_folder) as server:
+    with serving(run_folder) as server:
         many_clients, by_predict, one_client, model_alone = median_seconds(
             lambda: _send(server, forms, _CLIENTS),
             lambda: loaded.predict(source),
@@ -111,7 +111,7 @@ def _memory_row(records: Records, bags: Sequence[Bag], conditions: Conditions) -
     count = conditions.size(10_000, smoke=40)
     one_round = [*map(_form_of, bags), *_BAD_FORMS, *_BAD_FORMS]
     forms = list(islice(cycle(one_round), count))
-    with _serving(_train(records, _SIDE_FOR_MEMORY, conditions.scratch)) as server:
+    with serving(_train(records, _SIDE_FOR_MEMORY, conditions.scratch)) as server:
         _send(server, forms[: count // 5], _CLIENTS)
         early_bytes = resident_bytes(server.process_id)
         _send(server, forms[count // 5 :], _CLIENTS)
@@ -150,9 +150,9 @@ def _send(server: _Server, forms: Sequence[Form], clients: int) -> None:
 
 
 @contextmanager
-def _serving(run_folder: Path) -> Iterator[_Server]:
+def serving(run_folder: Path, *more_flags: str) -> Iterator[_Server]:
     """Starts `serve` on a free port of this machine, yields it once it is ready, and stops it."""
-    flags = [f"--run={run_folder}", "--port=0", "--max_request_mb=1"]
+    flags = [f"--run={run_folder}", "--port=0", "--max_request_mb=1", *more_flags]
     command = [sys.executable, "-m", "launch.main", "serve", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -160,7 +160,7 @@ def _serving(run_folder: Path) -> Iterator[_Server]:
             (address,) = re.findall(r"http://[\d.:]+", process.stdout.readline())
             with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
                 while client.get("/health").status_code != httpx.codes.OK:
-                    time.sleep(0.2)
+                    time.sleep(0.02)
                 yield _Server(client, process.pid)
         finally:
             process.terminate()

@@ -8,7 +8,7 @@ from PIL import Image
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.model_card import ModelCard, without_prefix
 from nested_mil_tf.inference.outputs import is_answered, task_of
-from nested_mil_tf.review.reuse.photo_index import Reuse
+from nested_mil_tf.review.reuse.photo_search import Reuse
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag, Box, Corners
 from tf_records.inspection.contact_sheet import thumbnail

@@ -24,7 +24,7 @@ from nested_mil_tf.review.reasons import (
     in_order,
 )
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from nested_mil_tf.review.reuse.photo_index import Reuse
+from nested_mil_tf.review.reuse.photo_search import Reuse
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag, Rejection, prepare_bags
@@ -126,17 +126,16 @@ def predictions(
     prepared, to_answer = tee(prepared_once)
     detail = Detail.REGIONS if explain else Detail.ANSWER
     answered = answers(served, (case.bag for case in to_answer), detail)
-    for (bag, answer), given, case in zip(answered, as_given, prepared, strict=True):
-        prediction = prediction_for(case, answer, served.card, earlier, spot_share)
+    with_reuses = earlier.with_reuses(answered)
+    for (answer, reuses), given, case in zip(with_reuses, as_given, prepared, strict=True):
+        prediction = prediction_for(case, answer, reuses, served.card, spot_share)
         yield prediction._replace(as_given=given)
-        earlier.add(bag, answer, prediction.reuses)
 
 
 def prediction_for(
-    case: PreparedBag, answer: Answer, card: ModelCard, earlier: EarlierPhotos, spot_share: float
+    case: PreparedBag, answer: Answer, reuses: Sequence[Reuse], card: ModelCard, spot_share: float
 ) -> Prediction:
-    """Looks for an answered case's photos among the `earlier` ones, and makes its row."""
-    reuses = earlier.reuses(case.bag, answer)
+    """Makes the row of an answered case, whose reused photos have been looked for."""
     row = answer_row(card, case.bag, answer, len(case.rejections), reuses)
     row["spot_check"] = lot(case.bag) < spot_share
     return Prediction(case.bag, case.rejections, answer, reuses, row, as_given=case.bag)

@@ -16,7 +16,7 @@ from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Prediction, prediction_for
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from nested_mil_tf.review.reuse.fingerprints import photo_bytes
+from nested_mil_tf.review.reuse.sought import photo_bytes
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag
 
@@ -63,7 +63,7 @@ class Batcher:
 
     def submit(self, case: PreparedBag, explain: bool) -> Future[Prediction]:
         """Queues a case, and returns the future of its prediction."""
-        if self._earlier_photos.memory and not case.bag.id:
+        if self._earlier_photos.memory is not None and not case.bag.id:
             # The memory keeps it, and a later case that reuses its photo must be able to name it.
             case = replace(case, bag=replace(case.bag, id=_id_from_content(case.bag)))
         job = _Job(case, Detail.REGIONS if explain else Detail.ANSWER, Future())
@@ -121,10 +121,12 @@ class Batcher:
 
     def _predict(self, jobs: Sequence[_Job], detail: Detail) -> None:
         """Has the model answer the jobs' cases together, and sets each future's result."""
-        answered = answers(self._model, [job.case.bag for job in jobs], detail)
-        for job, (_, answer) in zip(jobs, answered, strict=True):
+        answered = list(answers(self._model, [job.case.bag for job in jobs], detail))
+        sought = [self._earlier_photos.sought_case(bag, answer) for bag, answer in answered]
+        reuses_by_case = self._earlier_photos.reuses(sought, joins_the_call=False)
+        for job, (_, answer), reuses in zip(jobs, answered, reuses_by_case, strict=True):
             prediction = prediction_for(
-                job.case, answer, self._model.card, self._earlier_photos, self._spot_share
+                job.case, answer, reuses, self._model.card, self._spot_share
             )
             job.future.set_result(prediction)
 

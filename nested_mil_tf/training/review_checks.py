@@ -1,7 +1,6 @@
 """Fitting what a review draws on: unfamiliar cases, reused photos, and what a view is worth."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -10,22 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nested_mil_tf.inference.held_out import save_edited_copies
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.learners.learning_curve import CurvePoint, learning_curve
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.review.out_of_distribution import OutOfDistribution
-from nested_mil_tf.review.reuse.fingerprints import PhotoDescriptors
-from nested_mil_tf.review.reuse.photo_index import PhotoIndex, index_other_cases
-from nested_mil_tf.review.reuse.similarity import fit_copy_threshold
 from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.storage import FEWEST_CASES
 from nested_mil_tf.train_loop.workspace import with_instances
 from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.photo_indexing import DescribedRows, index_photos
 from nested_mil_tf.trials.candidates import CandidateMember
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
-from tf_records.bag import Bag
 from tf_records.pipeline.batch_plans import EMPTY
 from tf_records.records import Records
 from tf_records.splitting.folds import FoldAssignment, row_folds
@@ -36,7 +31,6 @@ _LEAST_BAGS = 20
 # Cases of rare classes are left out of the sample of what is usual, unless they are more than this
 # share of all cases.
 _MOST_RARE_SHARE = 0.05
-_PHOTOS_FOR_THE_COPY_THRESHOLD = 500
 _MOST_CURVE_CASES = 1000
 _MOST_VIEW_WORTH_CASES = 2000
 _CHANCE_TO_KEEP_A_VIEW = 0.6
@@ -98,22 +92,15 @@ def fit_review_checks(
     if not records.holds_photos:
         return model, curve
 
-    def described_bags() -> Iterator[tuple[Bag, PhotoDescriptors]]:
-        """Yields every bag to index: the sample with its out-of-fold scores, and then the rest."""
-        yield from _describe(records, member, detector, sample, sample_scores)
+    def described_rows() -> Iterator[DescribedRows]:
+        """Yields the photos to index: the sample with its out-of-fold scores, and then the rest."""
+        yield _describe(records, member, detector, sample, sample_scores)
         rest = _embed(runner, member.served, np.setdiff1d(bags, sample.bags))
         for batch in chain(rest, _embed_other_targets_bags(runner, member, stored_records)):
             scores = np.asarray(detector.scores(batch.features))
-            yield from _describe(records, member, detector, batch, scores)
+            yield _describe(records, member, detector, batch, scores)
 
-    index_folder = folder.run.photo_index
-    PhotoIndex.write(index_folder, described_bags())
-    index_other_cases(index_folder, records)
-    similarities = _highest_similarities(records, bags, index_folder, seed)
-    threshold = fit_copy_threshold(np.array(list(chain(*similarities.values()))))
-    save_edited_copies(
-        _share_with_edited_copies(records, bags, similarities, threshold), folder.run
-    )
+    threshold = index_photos(folder.run, records, described_rows(), bags, seed)
     return replace(model, copy_threshold=threshold), curve
 
 
@@ -191,8 +178,8 @@ def _describe(
     detector: OutOfDistribution,
     instances: _Instances,
     scores: np.ndarray,
-) -> Iterator[tuple[Bag, PhotoDescriptors]]:
-    """Yields each bag with its photos' fingerprints and out-of-distribution `scores`."""
+) -> DescribedRows:
+    """Returns the photos' rows, with their fingerprints and out-of-distribution `scores`."""
     bags = np.unique(instances.bags)
     rows = records.rows(bags)
     # A photo past the limit of `photos_a_view` was not embedded, and has the features of another in
@@ -200,48 +187,7 @@ def _describe(
     was_seen = records.capped_rows(rows, member.config.photos_a_view) == rows
     scores = np.where(was_seen, scores, scores.min())
     fingerprints = np.asarray(detector.fingerprints(instances.features))
-    for bag in bags:
-        is_in_bag = instances.bags == bag
-        yield records.read(bag), PhotoDescriptors(fingerprints[is_in_bag], scores[is_in_bag])
-
-
-def _highest_similarities(
-    records: Records, bags: np.ndarray, index_folder: str, seed: int
-) -> dict[int, list[float]]:
-    """Returns, for a sample of the bags, each photo's highest similarity to another case's."""
-    similarities = {}
-    photo_count = 0
-    with PhotoIndex(index_folder) as index:
-        for position in np.random.default_rng(seed).permutation(bags):
-            bag = records.read(position)
-            if descriptors := index.stored_descriptors(bag):
-                similarities[position] = index.highest_similarities(bag, descriptors)
-                photo_count += len(similarities[position])
-            if photo_count >= _PHOTOS_FOR_THE_COPY_THRESHOLD:
-                break
-    return similarities
-
-
-def _share_with_edited_copies(
-    records: Records, bags: np.ndarray, similarities: dict[int, list[float]], threshold: float
-) -> float:
-    """Estimates the share of cases that will be flagged for an edited copy of another's photo.
-
-    It counts the sampled cases in `similarities` with a photo that reaches the `threshold`. Cases
-    with an exact copy are left out, since the records' hashes already show those.
-    """
-    cases_by_hash = Counter(
-        digest for bag in bags for digest in set(records.entries[bag].photo_hashes)
-    )
-    alike_cases = 0
-    for bag, photo_similarities in similarities.items():
-        has_exact_copy = any(
-            cases_by_hash[digest] > 1 for digest in records.entries[bag].photo_hashes
-        )
-        if max(photo_similarities, default=0) >= threshold and not has_exact_copy:
-            alike_cases += 1
-    # A copy and its original are both alike, and only the later one is flagged.
-    return alike_cases / 2 / max(len(similarities), 1)
+    return DescribedRows(rows, fingerprints, scores)
 
 
 def _learning_curve(runner: TrialRunner, instances: _Instances, seed: int) -> list[CurvePoint]:

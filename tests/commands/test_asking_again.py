@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,12 @@ from fastapi.testclient import TestClient
 from PIL import ImageOps
 
 import nested_mil_tf as mil
+from benchmarks.faults.indexes import write_index
 from nested_mil_tf.exports.lite_format import open_lite
-from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from nested_mil_tf.review.reuse.fingerprints import describe_by_colours
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos, descriptors_in
+from nested_mil_tf.review.reuse.fingerprints import colour_fingerprint
 from nested_mil_tf.review.reuse.memory import Memory
-from nested_mil_tf.review.reuse.photo_index import PhotoIndex
+from nested_mil_tf.review.reuse.sought import SoughtCase
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.serving.app import make_app
 from nested_mil_tf.serving.batcher import Batcher
@@ -105,24 +107,25 @@ def bag_of(case, *photos):
     return Bag(case, photos=tuple(Photo("all", photo, "photo.jpg", "") for photo in photos))
 
 
+def answer_for(bag):
+    """Colours stand in for a model's fingerprints."""
+    fingerprints = np.array([colour_fingerprint(photo.content) for photo in bag.photos])
+    return {"photo_prints": fingerprints, "photo_oddness": np.zeros(len(fingerprints))}
+
+
 def run_with(folder, *bags):
     run = RunFolder(str(folder / "run"))
-    PhotoIndex.write(run.photo_index, ((bag, describe_by_colours(bag)) for bag in bags))
+    cases = (SoughtCase.of(bag, descriptors_in(answer_for(bag))) for bag in bags)
+    write_index(Path(run.photo_index), cases)
     return run
 
 
 def one_call(run, memory, *bags):
-    """Returns each case's origins. Colours stand in for a model's fingerprints."""
-    origins = []
+    """Returns each case's origins."""
     index_folder = run.photo_index if run else None
     with EarlierPhotos(index_folder, COPY_THRESHOLD, str(memory) if memory else None) as earlier:
-        for bag in bags:
-            fingerprints, ood_scores = describe_by_colours(bag)
-            answer = {"photo_prints": fingerprints, "photo_oddness": ood_scores}
-            reuses = earlier.reuses(bag, answer)
-            earlier.add(bag, answer, reuses)
-            origins.append({reuse.position: reuse.case for reuse in reuses})
-    return origins
+        found = earlier.with_reuses((bag, answer_for(bag)) for bag in bags)
+        return [{reuse.position: reuse.case for reuse in reuses} for _, reuses in found]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -179,6 +182,6 @@ def test_a_version_1_memory_keeps_its_photos_and_who_was_first(tmp_path):
     with closing(sqlite3.connect(tmp_path / "memory.sqlite")) as file:
         file.executescript("DROP TABLE originals; PRAGMA user_version = 1")
     with Memory(str(tmp_path)) as memory:
-        assert memory.check_and_add(b, COPY_THRESHOLD) == []
-        assert [reuse.case for reuse in memory.check_and_add(a, COPY_THRESHOLD)] == ["B"]
+        found = memory.check_and_add([SoughtCase.of(b), SoughtCase.of(a)], COPY_THRESHOLD)
+    assert [[reuse.case for reuse in reuses] for reuses in found] == [[], ["B"]]
     assert stored_photos()[:-3] == as_released

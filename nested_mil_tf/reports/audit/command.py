@@ -33,7 +33,8 @@ from nested_mil_tf.reports.audit.photos import PhotoChecker
 from nested_mil_tf.reports.pages.numbers import counted
 from nested_mil_tf.reports.results import make_results, right_bags
 from nested_mil_tf.reports.stored_cases import check_records, is_blank, log_if_grown, scorable_bags
-from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos, descriptors_in
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
+from nested_mil_tf.review.reuse.sought import SoughtCase
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
 from tf_records import storage
@@ -144,21 +145,19 @@ def _check_photos_and_answer(
     """
     card = predictor.card
     case_count = len(records.entries)
-    findings = []
     with EarlierPhotos(run.photo_index, card.copy_threshold) as earlier:
-        index = earlier.index
-        checker = PhotoChecker(model, records, index)
+        checker = PhotoChecker(model, records, earlier.index)
         for_model = []
         for position in progress(range(case_count), "Auditing", case_count, "cases"):
             was_held_out = any(position in estimates for estimates in estimates_by_target)
             if position in to_answer or not was_held_out:
                 for_model.append(position)
-                continue
-            case = records.read(position)
-            if descriptors := index.stored_descriptors(case):
-                findings += checker.check(position, case, descriptors)
-            elif case.photos:
-                for_model.append(position)
+            elif records.entries[position].photo_hashes:
+                sought = SoughtCase.of(records.read(position))
+                if earlier.index.recall(sought):
+                    checker.add(position, sought, is_new=False)
+                else:
+                    for_model.append(position)
 
         cases = (read_stored_case(records, position, card) for position in for_model)
         answered = progress(
@@ -169,12 +168,9 @@ def _check_photos_and_answer(
                 for spec, estimates in zip(card.targets, estimates_by_target, strict=True):
                     estimates.setdefault(position, estimates_in(answer, spec))
             if card.gives_fingerprints and case.photos:
-                descriptors = descriptors_in(answer)
-                findings += checker.check(position, case, descriptors)
-                # Photos that are new to the index join it, so that later cases can match them.
-                if not index.stored_descriptors(case):
-                    index.add(case, descriptors)
-    return findings
+                sought = earlier.sought_case(case, answer)
+                checker.add(position, sought, is_new=not earlier.index.recall(sought))
+        return checker.findings()
 
 
 def _audited_target(

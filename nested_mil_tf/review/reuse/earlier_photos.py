@@ -1,22 +1,20 @@
 """Where a case's photos may have been seen: in the records, in this call, and in `--memory`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
-from nested_mil_tf.review.reuse.fingerprints import PhotoDescriptors, describe_by_colours
 from nested_mil_tf.review.reuse.memory import Memory
-from nested_mil_tf.review.reuse.photo_index import (
-    PhotoIndex,
-    Reuse,
-    one_for_each_photo,
-    other_cases_folder,
-)
+from nested_mil_tf.review.reuse.photo_index import PhotoIndex, other_cases_folder
+from nested_mil_tf.review.reuse.photo_search import Candidates, Reuse, matches, surest_first
+from nested_mil_tf.review.reuse.sought import BatchSize, PhotoDescriptors, SoughtCase, SoughtPhoto
 from tf_records.bag import Bag
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
+
+_Answer = TypeVar("_Answer", bound=Mapping[str, Any])
 
 
 class _Copy(NamedTuple):
@@ -39,7 +37,7 @@ class EarlierPhotos:
         """Opens a run's photo index and a memory folder, either of which may be None.
 
         `threshold` is the model's similarity from which a photo is a copy. Without one, the model
-        looks for no reuse, and `reuses` and `add` do nothing.
+        looks for no reuse, and `reuses` finds none.
         """
         self._threshold = threshold
         if memory is not None and not threshold:
@@ -57,9 +55,11 @@ class EarlierPhotos:
             self.index = opened.enter_context(PhotoIndex(index_folder))
             self._other_cases = None
             if index_folder and PhotoIndex.exists(other_cases_folder(index_folder)):
-                other_cases = PhotoIndex(other_cases_folder(index_folder))
+                other_cases = PhotoIndex(other_cases_folder(index_folder), by_colours=True)
                 self._other_cases = opened.enter_context(other_cases)
             self.memory = None if memory is None else opened.enter_context(Memory(memory))
+            if self.memory is not None:
+                self.memory.catch_up()
             self._open_indices = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -68,39 +68,73 @@ class EarlierPhotos:
     def __exit__(self, *error: object) -> None:
         self._open_indices.close()
 
-    def reuses(self, bag: Bag, answer: Mapping[str, Any]) -> list[Reuse]:
-        """Returns the original of each of the case's photos that is a copy, the most similar first.
+    def __len__(self) -> int:
+        """Returns how many photos there are to search."""
+        searches = (self.index, self._other_cases, self.memory)
+        return sum(len(search) for search in searches if search is not None)
 
-        `answer` is the model's outputs for the case. With a memory folder, this also stores the
-        case's photos there.
-        """
+    def sought_case(self, bag: Bag, answer: Mapping[str, Any]) -> SoughtCase:
+        """Returns a prepared case with all that the model's `answer` and the run know of it."""
         if not self._threshold:
-            return []
-        matches = list(self.index.matches(bag, descriptors_in(answer), self._threshold))
-        if self._other_cases:
-            matches += self._other_cases.matches(bag, describe_by_colours(bag), self._threshold)
-        # A photo's first match is taken as its original, so the records' photos go first: they are
-        # older than this call's.
-        matches.sort(key=lambda match: not match.in_records)
-        if self.memory:
-            return self.memory.check_and_add(bag, self._threshold, matches)
-        return one_for_each_photo(
-            match
-            for match in matches
-            if match.in_records or _Copy(match.case, match.photo, bag.id) not in self._copies
-        )
+            return SoughtCase(bag.id, [])
+        case = SoughtCase.of(bag, descriptors_in(answer))
+        self.index.recall(case)
+        if self._other_cases is not None:
+            self._other_cases.recall(case)
+        return case
 
-    def add(self, bag: Bag, answer: Mapping[str, Any], reuses: Sequence[Reuse]) -> None:
-        """Makes the case's photos searchable for the later cases of this call.
+    def with_reuses(
+        self, answered: Iterable[tuple[Bag, _Answer]]
+    ) -> Iterator[tuple[_Answer, list[Reuse]]]:
+        """Yields the model's answer for each case of a call, with the case's reused photos.
 
-        It notes which of them are copies (`reuses`). If the case that they were copied from comes
-        later in the call, it is then not reported as reusing its own photos.
+        It reads a batch of cases ahead. Each case's photos are found by the later cases too.
         """
-        if not self._threshold:
-            return
-        self.index.add(bag, descriptors_in(answer))
-        for reuse in reuses:
-            self._copies.add(_Copy(bag.id, bag.photos[reuse.position].name, reuse.case))
+        batch_size = BatchSize(self)
+        answers = []
+        cases = []
+        for bag, answer in answered:
+            answers.append(answer)
+            cases.append(self.sought_case(bag, answer))
+            if batch_size.is_reached_by(cases[-1]):
+                yield from zip(answers, self.reuses(cases, joins_the_call=True), strict=True)
+                answers, cases = [], []
+        yield from zip(answers, self.reuses(cases, joins_the_call=True), strict=True)
+
+    def reuses(self, cases: Sequence[SoughtCase], *, joins_the_call: bool) -> list[list[Reuse]]:
+        """Returns, for each case, the original of each photo that is a copy, the surest first.
+
+        With `joins_the_call`, later cases of this batch and of the next find a case's photos. A
+        memory folder stores them either way.
+        """
+        if not (self._threshold and cases):
+            return [[] for _ in cases]
+        search = self.index.search_and_add if joins_the_call else self.index.candidates
+        found = [search(cases)]
+        if self._other_cases is not None:
+            found.append(self._other_cases.candidates(cases))
+        if self.memory is not None:
+            return self.memory.check_and_add(cases, self._threshold, found)
+
+        by_case = []
+        for case in cases:
+            reuses = surest_first(self._original(case.id, photo, found) for photo in case.photos)
+            if joins_the_call:
+                for reuse in reuses:
+                    self._copies.add(_Copy(case.id, case.photos[reuse.position].name, reuse.case))
+            by_case.append(reuses)
+        return by_case
+
+    def _original(self, case: str, photo: SoughtPhoto, found: Sequence[Candidates]) -> Reuse | None:
+        """Returns the photo's first match, unless this call showed that to be a copy of the case's.
+
+        So a case that comes after one that copied from it is not accused of reusing its own photos.
+        """
+        assert self._threshold
+        for match in matches(photo, found, self._threshold):
+            if match.in_records or _Copy(match.case, match.photo, case) not in self._copies:
+                return match
+        return None
 
 
 def descriptors_in(answer: Mapping[str, Any]) -> PhotoDescriptors:

@@ -9,21 +9,23 @@ Each photo is looked up by two, since each survives edits that the other does no
 """
 
 import io
+import math
 from functools import cache
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from tf_records.bag import Bag, Photo
-
 FINGERPRINT_WIDTH = 128
 
 _COLOUR_IMAGE_SIDE = 96
 # A histogram bin's size in brightness, and in the two colour differences, which vary far less.
-_COLOUR_BIN_SIZES = np.array([32, 6, 6])
-_COLOUR_BIN_COUNTS = 256 // _COLOUR_BIN_SIZES + 1
+_COLOUR_BIN_SIZES = (32, 6, 6)
+_COLOUR_BIN_COUNTS = [256 // size + 1 for size in _COLOUR_BIN_SIZES]
+# Each channel's first and last edge. They lie between whole values, where rounding can't matter.
+_COLOUR_RANGES = [
+    edge - 0.5 for size in _COLOUR_BIN_SIZES for edge in (0, size * (256 // size + 1))
+]
 
 _FRAME_SEARCH_SIDE = 56
 # A pixel within so many grey levels of the corner's may be part of a frame.
@@ -38,29 +40,16 @@ _ROWS, _COLUMNS = np.indices((_DCT_SIDE, _DCT_SIDE)).reshape(2, -1)
 _FREQUENCIES = np.hypot(_ROWS, _COLUMNS)
 # The lowest frequencies, after the three that only say how bright the photo is, and on which side.
 _KEPT_COEFFICIENTS = np.argsort(_FREQUENCIES, kind="stable")[3 : 3 + FINGERPRINT_WIDTH]
-# Mirroring a photo negates the coefficients of odd horizontal frequency.
-_MIRROR_SIGNS = np.where(_COLUMNS[_KEPT_COEFFICIENTS] % 2, -1, 1).astype(np.float32)
-
-
-class PhotoDescriptors(NamedTuple):
-    """What is known of each of a bag's photos, in the bag's order."""
-
-    fingerprints: np.ndarray
-    """[photos, FINGERPRINT_WIDTH], of their content. An unusable photo has zeros."""
-    ood_scores: np.ndarray
-    """[photos]: their out-of-distribution scores."""
-
-
-def photo_bytes(photo: Photo) -> bytes:
-    """Returns the encoded content of a photo that has been prepared."""
-    assert isinstance(photo.content, bytes)
-    return photo.content
-
-
-def describe_by_colours(bag: Bag) -> PhotoDescriptors:
-    """Describes a prepared bag's photos without a model, so none of them counts as unfamiliar."""
-    fingerprints = [colour_fingerprint(photo_bytes(photo)) for photo in bag.photos]
-    return PhotoDescriptors(np.array(fingerprints), np.zeros(len(fingerprints)))
+_KEPT_ROWS = _ROWS[_KEPT_COEFFICIENTS]
+_KEPT_COLUMNS = _COLUMNS[_KEPT_COEFFICIENTS]
+_KEPT_FREQUENCIES = _FREQUENCIES[_KEPT_COEFFICIENTS].astype(np.float32)
+# Mirroring a photo negates the coefficients of odd horizontal frequency, and flipping it upside
+# down those of odd vertical frequency. Transposing it swaps each one's row and column.
+_MIRROR_SIGNS = np.where(_KEPT_COLUMNS % 2, -1, 1).astype(np.float32)
+_FLIP_SIGNS = np.where(_KEPT_ROWS % 2, -1, 1).astype(np.float32)
+_TRANSPOSED = np.argmax(
+    (_KEPT_COLUMNS * _DCT_SIDE + _KEPT_ROWS)[:, None] == _KEPT_COEFFICIENTS, axis=1
+)
 
 
 def colour_fingerprint(photo: bytes) -> np.ndarray:
@@ -69,10 +58,9 @@ def colour_fingerprint(photo: bytes) -> np.ndarray:
     image = Image.open(io.BytesIO(photo))
     image.draft("RGB", size)
     pixels = cv2.cvtColor(np.asarray(image.convert("RGB").resize(size)), cv2.COLOR_RGB2YCrCb)
-    bin_by_channel = pixels.reshape(-1, 3) // _COLOUR_BIN_SIZES
-    bins = np.ravel_multi_index(tuple(bin_by_channel.T), _COLOUR_BIN_COUNTS)
-    used_bins, counts = np.unique(bins, return_counts=True)
-    return np.log1p(counts, dtype=np.float32) @ _colour_projection()[used_bins]
+    counts = cv2.calcHist([pixels], [0, 1, 2], None, _COLOUR_BIN_COUNTS, _COLOUR_RANGES).ravel()
+    used_bins = np.flatnonzero(counts > 0)
+    return np.log1p(counts[used_bins]) @ _colour_projection()[used_bins]
 
 
 @cache
@@ -82,11 +70,12 @@ def _colour_projection() -> np.ndarray:
     NumPy promises never to change what `RandomState` draws.
     """
     signs = np.array([-0.01, 0.01], np.float32)
-    return np.random.RandomState(0).choice(signs, (_COLOUR_BIN_COUNTS.prod(), FINGERPRINT_WIDTH))
+    shape = (math.prod(_COLOUR_BIN_COUNTS), FINGERPRINT_WIDTH)
+    return np.random.RandomState(0).choice(signs, shape)
 
 
-def outline_fingerprints(grey: np.ndarray) -> np.ndarray:
-    """Returns [4, FINGERPRINT_WIDTH]: a grey photo's outline after 0 to 3 left quarter turns."""
+def outline_fingerprint(grey: np.ndarray) -> np.ndarray:
+    """Returns [FINGERPRINT_WIDTH]: the outline of a grey photo."""
     scale = 1 / max(min(grey.shape) // _FRAME_SEARCH_SIDE, 1)
     reduced = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     pixels = _without_frame(reduced.astype(np.float32))
@@ -95,12 +84,19 @@ def outline_fingerprints(grey: np.ndarray) -> np.ndarray:
     left = round(_MARGIN * width)
     middle = pixels[top : height - top, left : width - left]
     square = cv2.resize(middle, (_DCT_SIDE, _DCT_SIDE), interpolation=cv2.INTER_AREA)
-    return np.stack([_perceptual_hash(np.rot90(square, turns)) for turns in range(4)])
+    return _perceptual_hash(square)
 
 
-def mirrored_outline(outline: np.ndarray) -> np.ndarray:
-    """Returns the outline that the photo would have if it were mirrored left to right."""
-    return outline * _MIRROR_SIGNS
+def in_every_orientation(outlines: np.ndarray) -> np.ndarray:
+    """Returns [..., 8, FINGERPRINT_WIDTH]: the outlines that the photos would have if turned.
+
+    The first four are after 0 to 3 quarter turns to the left, and the others are those mirrored.
+    """
+    turned = [outlines]
+    for _ in range(3):
+        turned.append(turned[-1][..., _TRANSPOSED] * _FLIP_SIGNS)
+    unmirrored = np.stack(turned, axis=-2)
+    return np.concatenate([unmirrored, unmirrored * _MIRROR_SIGNS], axis=-2)
 
 
 def _perceptual_hash(pixels: np.ndarray) -> np.ndarray:
@@ -108,17 +104,17 @@ def _perceptual_hash(pixels: np.ndarray) -> np.ndarray:
 
     A photo's higher frequencies are weaker, so each is multiplied by its frequency.
     """
-    coefficients = cv2.dct(np.ascontiguousarray(pixels)).ravel()
-    whitened = coefficients[_KEPT_COEFFICIENTS] * _FREQUENCIES[_KEPT_COEFFICIENTS]
+    whitened = cv2.dct(pixels).take(_KEPT_COEFFICIENTS) * _KEPT_FREQUENCIES
     # The offset is for a plain photo: a vector of zeros has no direction to search in.
-    return (whitened / (np.linalg.norm(whitened) + 1e-6) + 1e-4).astype(np.float32)
+    return whitened / (math.sqrt(whitened @ whitened) + 1e-6) + 1e-4
 
 
 def _without_frame(pixels: np.ndarray) -> np.ndarray:
     """Returns the pixels without any border of the corner's shade on two opposite sides."""
     differs = np.abs(pixels - pixels[0, 0]) > _FRAME_TOLERANCE
-    rows = _inside_frame(differs.mean(axis=1) > _PICTURE_LINE_SHARE)
-    columns = _inside_frame(differs.mean(axis=0) > _PICTURE_LINE_SHARE)
+    height, width = pixels.shape
+    rows = _inside_frame(differs.sum(axis=1) > _PICTURE_LINE_SHARE * width)
+    columns = _inside_frame(differs.sum(axis=0) > _PICTURE_LINE_SHARE * height)
     return pixels[rows, columns]
 
 
@@ -129,7 +125,7 @@ def _inside_frame(is_picture_line: np.ndarray) -> slice:
     it is on both sides, and leaves more than a third of the lines as picture.
     """
     count = len(is_picture_line)
-    lines = np.flatnonzero(is_picture_line)
+    (lines,) = is_picture_line.nonzero()
     if len(lines) > count / 3 and lines[0] > 0 and lines[-1] < count - 1:
         return slice(lines[0], lines[-1] + 1)
     return slice(None)

@@ -1,7 +1,9 @@
 """`--memory`: the photos that `predict` and `serve` have seen, whatever model they used.
 
-It is one SQLite file. A case is checked and added in one transaction, so a kill loses at most
-that case, and of two writers with the same photo, the later finds the earlier.
+It is one SQLite file, and nothing else: the search's cells take a fraction of a second to make, so
+no index is kept that could be stale, or hold a trace of a forgotten photo. A batch of cases is
+checked and added in one transaction, so a kill loses at most that batch, and of two writers with
+the same photo, the later finds the earlier.
 
 It keeps the order in which cases brought their photos, and the original of each photo that was
 found to be a copy. So a case that is asked about again gets the same answer.
@@ -9,30 +11,33 @@ found to be a copy. So a case that is asked about again gets the same answer.
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nested_mil_tf.review.reuse.fingerprints import describe_by_colours, photo_bytes
-from nested_mil_tf.review.reuse.photo_index import (
-    IndexedPhoto,
-    PhotoIndex,
+from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
+from nested_mil_tf.review.reuse.photo_search import (
+    Candidates,
+    PhotoSearch,
     Reuse,
-    one_for_each_photo,
+    matches,
+    surest_first,
 )
+from nested_mil_tf.review.reuse.sought import SoughtCase, SoughtPhoto
 from tf_records import storage
-from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError, listing
 
 _FILE = "memory.sqlite"
 _FORMAT_VERSION = 2
 _MOST_WAIT_SECONDS = 300
+_ROWS_AT_ONCE = 4096
 _TABLES = (
     "CREATE TABLE IF NOT EXISTS photos (number INTEGER PRIMARY KEY AUTOINCREMENT, bag_id BLOB, "
     "name BLOB, prints BLOB, picture BLOB)",
-    # A row for each call of `forget`. A new row tells other processes to rebuild their index.
+    # A row for each call of `forget`. A new row tells other processes to read the photos again.
     "CREATE TABLE IF NOT EXISTS forgettings (cases INTEGER)",
     # `copy` is a photo's number. Creating this table is all the migration that version 1 needs.
     "CREATE TABLE IF NOT EXISTS originals (copy INTEGER PRIMARY KEY, bag_id BLOB, name BLOB, "
@@ -51,92 +56,130 @@ class _Original(NamedTuple):
     picture: bytes
 
 
-class Memory(PhotoIndex):
-    """A photo index whose photos are in the database, and which any number of processes share."""
+class Memory(PhotoSearch):
+    """A search whose photos are in the database, which any number of processes share."""
 
     def __init__(self, folder: str) -> None:
-        super().__init__()
+        super().__init__(by_colours=True)
         if not folder or "://" in folder:
             raise InputError(f"--memory={folder} is not a folder on this machine. Give one.")
         os.makedirs(folder, exist_ok=True)
         self._path = os.path.join(folder, _FILE)
-        self._database = sqlite3.connect(
-            self._path, _MOST_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        self._numbers: list[int] = []
+        self._numbers = array("q")
         """By key, each photo's number in the database."""
         self._forgettings = 0
-        """How often cases had been forgotten when the index last caught up."""
+        """How often cases had been forgotten when the search last caught up."""
+        with self._explained_failures():
+            self._database = sqlite3.connect(
+                self._path, _MOST_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            # In every writer, since adding a row can move others, and would leave their bytes.
+            self._database.execute("PRAGMA secure_delete = ON")
+            # Most openings need no write lock, and so wait for no other process's batch.
+            if self._version() != _FORMAT_VERSION:
+                self._create_or_convert()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._database.close()
+
+    def _version(self) -> int:
+        """Returns the database's format version, which is 0 for a new one."""
+        return self._database.execute("PRAGMA user_version").fetchone()[0]
+
+    def _create_or_convert(self) -> None:
         with self._transaction():
-            (version,) = self._database.execute("PRAGMA user_version").fetchone()
-            # A new database has version 0.
-            storage.check_format_version(self._path, version or 1, _FORMAT_VERSION)
+            storage.check_format_version(self._path, self._version(), _FORMAT_VERSION)
             for statement in (*_TABLES, f"PRAGMA user_version = {_FORMAT_VERSION}"):
                 self._database.execute(statement)
 
-    def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
-        self._database.close()
-
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        """Runs the block as one write transaction, once other writers have finished."""
+    def _explained_failures(self) -> Iterator[None]:
         try:
-            self._database.execute("BEGIN IMMEDIATE")
-            with self._database:
-                yield
+            yield
         except sqlite3.Error as error:
             raise InputError(f"--memory: {self._path} can't be used ({error}).") from error
 
+    @contextmanager
+    def _transaction(self, writes: bool = True) -> Iterator[None]:
+        """Runs the block as one transaction. One that `writes` waits for the other writers."""
+        with self._explained_failures():
+            self._database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            try:
+                with self._database:
+                    yield
+            except BaseException:
+                # The search may hold photos that the database has now taken back.
+                self._start_again()
+                raise
+
+    def catch_up(self) -> None:
+        """Readies the search for what any process has added or forgotten, with no write lock."""
+        with self._transaction(writes=False):
+            self._read_changes()
+        self._by_content.prepare()
+        self._by_outline.prepare()
+
     def check_and_add(
-        self, bag: Bag, threshold: float, found_elsewhere: Sequence[Reuse] = ()
-    ) -> list[Reuse]:
-        """Keeps the case's photos, and returns the original of each that is a copy.
+        self,
+        cases: Sequence[SoughtCase],
+        threshold: float,
+        found_elsewhere: Sequence[Candidates] = (),
+    ) -> list[list[Reuse]]:
+        """Keeps the cases' photos, and returns, for each case, the originals of its copies.
 
-        `found_elsewhere` are the matches from other indices. Like the memory's own, one is passed
-        over if the memory shows that the matched photo is the later of the two.
+        `found_elsewhere` are the candidates of other searches. Like the memory's own, one is passed
+        over if the memory shows that it is the later of the two photos.
         """
-        descriptors = describe_by_colours(bag)
+        # What takes long is done first, while other processes may still write.
+        rows = {photo: _row(case.id, photo) for case in cases for photo in case.photos}
+        self.catch_up()
         with self._transaction():
-            self._catch_up()
-            matches = [*self.matches(bag, descriptors, threshold), *found_elsewhere]
-            matches.sort(key=lambda match: not match.in_records)
-            reuses = []
-            for position, photo in enumerate(bag.photos):
-                number = self._number_of(bag.id, photo_bytes(photo))
-                if number is None:
-                    number = self._insert(bag.id, photo, descriptors.fingerprints[position])
-                of_photo = [match for match in matches if match.position == position]
-                if original := self._settle_original(bag.id, number, of_photo):
-                    reuses.append(Reuse(position, *original))
-        return one_for_each_photo(reuses)
+            self._read_changes()
+            ends = []
+            numbers = {}
+            for case in cases:
+                ends.append(len(self))
+                for photo in case.photos:
+                    numbers[photo] = self._number_of(case.id, photo) or self._insert(rows[photo])
+                self._read_new_photos()
+            found = [self.candidates(cases, ends), *found_elsewhere]
+            return [
+                surest_first(
+                    self._settle_original(
+                        case.id, photo, numbers[photo], matches(photo, found, threshold)
+                    )
+                    for photo in case.photos
+                )
+                for case in cases
+            ]
 
-    def _settle_original(self, case: str, number: int, matches: list[Reuse]) -> _Original | None:
+    def _settle_original(
+        self, case: str, photo: SoughtPhoto, number: int, of_photo: Iterable[Reuse]
+    ) -> Reuse | None:
         """Returns the photo's original: one noted before, or else the first match that is older."""
         if not self._original_of(number):
-            for match in matches:
+            for match in of_photo:
                 if self._came_first(match, case, number):
                     self._note_original(number, match)
                     break
-        return self._original_of(number)
+        original = self._original_of(number)
+        return Reuse(photo.position, *original) if original else None
 
-    def _number_of(self, case: str, content: bytes) -> int | None:
+    def _number_of(self, case: str, photo: SoughtPhoto) -> int | None:
         """Returns the number under which this case first brought this very photo, if it has."""
         for key in self._keys_by_case.get(case, ()):
-            if self._is_same_photo(key, content):
+            if self._is_same_photo(key, photo):
                 return self._numbers[key]
         return None
 
-    def _insert(self, case: str, photo: Photo, fingerprint: np.ndarray) -> int:
+    def _insert(self, row: tuple[bytes, ...]) -> int:
         """Adds a photo to the database, and returns its number."""
-        thumbnail = self._thumbnail(photo_bytes(photo))
-        fingerprints = np.array([fingerprint, thumbnail.outlines[0]], np.float16).tobytes()
-        row = (_encoded(case), _encoded(photo.name), fingerprints, thumbnail.jpeg)
-        number = self._database.execute(
-            "INSERT INTO photos VALUES (NULL, ?, ?, ?, ?)", row
-        ).lastrowid
-        assert number
-        return number
+        added = self._database.execute("INSERT INTO photos VALUES (NULL, ?, ?, ?, ?)", row)
+        assert added.lastrowid
+        return added.lastrowid
 
     def _came_first(self, match: Reuse, case: str, number: int) -> bool:
         """Whether the matched photo may be older than the photo `number` of `case`.
@@ -144,7 +187,7 @@ class Memory(PhotoIndex):
         Only then can it be the original. Numbers rise in the order of arrival. A photo that the
         memory lacks is taken to be older.
         """
-        matched_number = self._number_of(match.case, match.picture)
+        matched_number = self._number_of(match.case, SoughtPhoto(match.picture))
         if matched_number is None:
             return True
         arrived_first = matched_number < number
@@ -166,7 +209,7 @@ class Memory(PhotoIndex):
 
     def _note_original(self, number: int, match: Reuse) -> None:
         """Stores the matched photo as the original of the photo `number`, for good."""
-        picture = self._thumbnail(match.picture).jpeg
+        picture = SoughtPhoto(match.picture).jpeg
         row = (number, _encoded(match.case), _encoded(match.photo), match.similarity, picture)
         self._database.execute("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", row)
 
@@ -175,58 +218,68 @@ class Memory(PhotoIndex):
 
         If any case is unknown, none is removed.
         """
-        self._database.execute("PRAGMA secure_delete = ON")
         with self._transaction():
-            photo_count = 0
-            unknown = []
-            for case in cases:
-                named = {"case": _encoded(case)}
-                originals = self._database.execute(
-                    "DELETE FROM originals WHERE bag_id = :case "
-                    "OR copy IN (SELECT number FROM photos WHERE bag_id = :case)",
-                    named,
-                )
-                photos = self._database.execute("DELETE FROM photos WHERE bag_id = :case", named)
-                photo_count += photos.rowcount
-                if not (photos.rowcount or originals.rowcount):
-                    unknown.append(case)
+            # The photos are read once, however many cases there are.
+            wanted = set(map(_encoded, cases))
+            photos = self._database.execute("SELECT number, bag_id FROM photos")
+            numbers = {number: case for number, case in photos if case in wanted}
+            originals = self._database.execute("SELECT copy, bag_id FROM originals").fetchall()
+            known = {*numbers.values(), *(case for _, case in originals)}
+            unknown = [case for case in cases if _encoded(case) not in known]
             if unknown:
                 raise InputError(
                     f"{self._path} has no case {listing(unknown)}, so none is forgotten."
                 )
+            copies = [copy for copy, case in originals if copy in numbers or case in wanted]
+            self._database.executemany("DELETE FROM originals WHERE copy = ?", zip(copies))
+            self._database.executemany("DELETE FROM photos WHERE number = ?", zip(numbers))
             self._database.execute("INSERT INTO forgettings VALUES (?)", [len(cases)])
-        return photo_count
+        return len(numbers)
 
     @staticmethod
     def exists(folder: str) -> bool:
         """Whether the folder holds a memory's database."""
         return os.path.isfile(os.path.join(folder, _FILE))
 
-    def _catch_up(self) -> None:
-        """Brings the searchable index up to date with what any writer has added or forgotten."""
+    def _start_again(self) -> None:
+        """Empties the search, so that the next change is read with all the rest."""
+        self._clear()
+        self._numbers = array("q")
+
+    def _read_changes(self) -> None:
+        """Brings the search up to date with what any writer has added or forgotten."""
         (forgettings,) = self._database.execute("SELECT count(*) FROM forgettings").fetchone()
-        if forgettings != self._forgettings:  # Start again from an empty index.
-            super().__exit__()
-            super().__init__()
-            self._numbers = []
+        if forgettings != self._forgettings:
+            self._start_again()
             self._forgettings = forgettings
-        last_number = self._numbers[-1] if self._numbers else 0
+        self._read_new_photos()
+
+    def _read_new_photos(self) -> None:
+        """Adds to the search the photos that came after its last."""
         query = "SELECT number, bag_id, name, prints FROM photos WHERE number > ? ORDER BY number"
-        for number, case, name, fingerprints in self._database.execute(query, [last_number]):
-            both = np.frombuffer(fingerprints, np.float16).astype(np.float32)
-            fingerprint, outline = both.reshape(2, -1)
-            self._list(IndexedPhoto(_decoded(case), _decoded(name), fingerprint, outline))
-            self._numbers.append(number)
+        new_photos = self._database.execute(query, [self._numbers[-1] if self._numbers else 0])
+        while rows := new_photos.fetchmany(_ROWS_AT_ONCE):
+            numbers, cases, names, prints = zip(*rows, strict=True)
+            try:
+                both = np.frombuffer(b"".join(prints), np.float16)
+                both = both.reshape(len(rows), 2, FINGERPRINT_WIDTH)
+                self._list(list(map(_decoded, cases)), list(map(_decoded, names)))
+            except (AttributeError, TypeError, ValueError) as error:
+                raise storage.damaged(self._path, "a photo's row can't be read") from error
+            self._by_content.add(both[:, 0])
+            self._by_outline.add(both[:, 1])
+            self._numbers.extend(numbers)
 
     def picture(self, key: int) -> bytes:
         """Returns the photo's JPEG thumbnail, from the database."""
         query = "SELECT picture FROM photos WHERE number = ?"
         return self._database.execute(query, [self._numbers[key]]).fetchone()[0]
 
-    def _is_same_photo(self, key: int, content: bytes) -> bool:
-        """Whether `content` is that very photo. The memory keeps only a thumbnail of each."""
-        picture = self.picture(key)
-        return content == picture or self._thumbnail(content).is_stored_as(picture)
+
+def _row(case: str, photo: SoughtPhoto) -> tuple[bytes, ...]:
+    """Returns what the table of photos holds of one, after its number."""
+    fingerprints = np.array([photo.colours, photo.outline], np.float16).tobytes()
+    return _encoded(case), _encoded(photo.name), fingerprints, photo.jpeg
 
 
 def _encoded(text: str) -> bytes:

@@ -4,7 +4,9 @@ Look-alikes share shapes and colours, which is all that a fingerprint can tell. 
 the fine detail too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -13,7 +15,7 @@ from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 
 # Different photos of real things score near 0, and an edited copy seldom less than this.
 _LOWEST_THRESHOLD = 0.45
-_HIGHEST_THRESHOLD = 0.98
+HIGHEST_THRESHOLD = 0.98
 # Look-alikes are different photos with much the same detail, such as renders, or parts that were
 # photographed on one rig. A similarity in this range is a sign of them.
 _LOOK_ALIKE_FROM = 0.25
@@ -38,6 +40,9 @@ _EDGE_KERNEL = np.ones((7, 7), np.uint8)
 # In grey levels. A tile with less detail is a plain surface with compression noise, and is skipped.
 _LEAST_DETAIL = 0.4
 
+_Alignment = tuple[Thumbnail, np.ndarray]
+"""A photo, perhaps turned or mirrored, and an affine map [2, 3] from it onto the earlier one."""
+
 
 def fit_copy_threshold(similarities: np.ndarray) -> float:
     """Returns the similarity from which a photo counts as a copy.
@@ -52,40 +57,46 @@ def fit_copy_threshold(similarities: np.ndarray) -> float:
     count = len(similarities)
     if look_alikes <= _MOST_LOOK_ALIKE_SHARE * count and len(unsure) <= _MOST_UNSURE_SHARE * count:
         return _LOWEST_THRESHOLD
-    return min(float(1 + unsure.max()) / 2, _HIGHEST_THRESHOLD)
+    return min(float(1 + unsure.max()) / 2, HIGHEST_THRESHOLD)
 
 
 def similarity(
-    photo: Thumbnail, earlier: Thumbnail, enough: float, quarter_turns: int = 0
+    photo: Thumbnail,
+    earlier: Thumbnail,
+    enough: float,
+    orientations: Sequence[int],
+    by_key_points: bool = True,
 ) -> float:
     """Returns how alike the photos are, from 0 to 1, at their best alignment.
 
-    It stops at the first alignment that gives `enough`. `quarter_turns` is how often the photo
-    probably has to be turned to the left.
+    It stops at the first alignment that gives `enough`. The whole photo is laid over the whole
+    earlier one in each of the `orientations`. Then key points, which take ten times as long, find
+    a crop, a frame or any angle.
     """
+    alignments = _corner_to_corner(photo, earlier, orientations)
+    if by_key_points:
+        alignments = chain(alignments, _by_key_points(photo, earlier))
     best = 0.0
-    for variant, transform in _alignments(photo, earlier, quarter_turns):
+    for variant, transform in alignments:
         best = max(best, _detail_correlation(variant, earlier, transform))
         if best >= enough:
             break
     return best
 
 
-def _alignments(
-    photo: Thumbnail, earlier: Thumbnail, quarter_turns: int
-) -> Iterator[tuple[Thumbnail, np.ndarray]]:
-    """Yields the photo, perhaps turned or mirrored, with an affine map [2, 3] onto the earlier one.
+def _corner_to_corner(
+    photo: Thumbnail, earlier: Thumbnail, orientations: Sequence[int]
+) -> Iterator[_Alignment]:
+    """Yields the maps that stretch the whole photo over the whole earlier one."""
+    for orientation in orientations:
+        variant = photo.oriented(orientation)
+        across, down = earlier.size / variant.size
+        # The offsets are because coordinates are those of pixels' centres.
+        yield variant, np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
 
-    The cheap guesses come first.
-    """
-    turned = photo.turned(quarter_turns)
-    scale = earlier.size / turned.size
-    # The map that stretches the whole photo over the whole earlier one. The offset is because
-    # coordinates are those of pixels' centres.
-    corner_to_corner = np.column_stack([np.diag(scale), (scale - 1) / 2])
-    yield turned, corner_to_corner
-    yield turned.mirrored, corner_to_corner
-    # Key points match at any angle, so one set of them serves every turn.
+
+def _by_key_points(photo: Thumbnail, earlier: Thumbnail) -> Iterator[_Alignment]:
+    """Yields the maps that key points give. They match at any angle, so no turn is tried."""
     for variant in (photo, photo.mirrored):
         transform = _align_by_key_points(variant, earlier)
         if transform is not None:
@@ -150,7 +161,9 @@ def _detail_correlation(photo: Thumbnail, earlier: Thumbnail, transform: np.ndar
     if is_compared.sum() < _LEAST_TILES:
         return 0.0
     correlations = _tile_means(ours * theirs) / np.sqrt(our_energy * their_energy + 1e-9)
-    return max(float(np.quantile(correlations[is_compared], 1 / 3)), 0.0)
+    ordered = np.sort(correlations[is_compared])
+    # The lower tercile. `np.quantile` would take as long as all the rest.
+    return max(float(np.interp((len(ordered) - 1) / 3, range(len(ordered)), ordered)), 0.0)
 
 
 def _fine_detail(pixels: np.ndarray) -> np.ndarray:
@@ -160,4 +173,12 @@ def _fine_detail(pixels: np.ndarray) -> np.ndarray:
 
 def _tile_means(values: np.ndarray) -> np.ndarray:
     """Returns the mean of each tile, for a grid of `_TILES_A_SIDE` tiles each way."""
-    return cv2.resize(values, (_TILES_A_SIDE, _TILES_A_SIDE), interpolation=cv2.INTER_AREA)
+    height, width = values.shape
+    return _tile_weights(height) @ values @ _tile_weights(width).T
+
+
+@cache
+def _tile_weights(length: int) -> np.ndarray:
+    """Returns [_TILES_A_SIDE, length]: each pixel's share of each tile, along one side."""
+    pixels = np.eye(length, dtype=np.float32)
+    return cv2.resize(pixels, (length, _TILES_A_SIDE), interpolation=cv2.INTER_AREA)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from nested_mil_tf.review.reuse.fingerprints import outline_fingerprints
+from nested_mil_tf.review.reuse.fingerprints import outline_fingerprint
 
 _SIDE = 224
 _JPEG_QUALITY = 85
@@ -30,7 +30,7 @@ class KeyPoints(NamedTuple):
 
 
 class Thumbnail:
-    """A small grey photo. What follows from it is worked out once, when it is asked for."""
+    """A small grey photo. Its key points are found once, when they are first asked for."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self.pixels = pixels
@@ -48,31 +48,29 @@ class Thumbnail:
         grey.thumbnail((_SIDE, _SIDE))
         return cls(np.asarray(grey))
 
-    @cached_property
     def jpeg(self) -> bytes:
         """Returns the thumbnail in the form in which an index keeps it."""
-        file = io.BytesIO()
-        Image.fromarray(self.pixels).save(file, "JPEG", quality=_JPEG_QUALITY)
-        return file.getvalue()
+        _, encoded = cv2.imencode(".jpg", self.pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+        return encoded.tobytes()
 
-    def is_stored_as(self, stored: bytes) -> bool:
-        """Whether `stored` is this thumbnail's `jpeg`, perhaps by another JPEG library."""
-        if self.jpeg == stored:
-            return True
-        ours = Thumbnail.decode(self.jpeg).pixels.astype(int)
-        theirs = Thumbnail.decode(stored).pixels.astype(int)
-        return ours.shape == theirs.shape and bool(np.abs(ours - theirs).mean() <= _JPEG_TOLERANCE)
+    def outline(self) -> np.ndarray:
+        return outline_fingerprint(self.pixels)
 
-    @cached_property
-    def outlines(self) -> np.ndarray:
-        """Returns its outline fingerprint after 0 to 3 quarter turns to the left."""
-        return outline_fingerprints(self.pixels)
+    def has_pixels_of(self, other: "Thumbnail") -> bool:
+        """Whether the two differ no more than two JPEG libraries' copies of one photo do."""
+        if self.pixels.shape != other.pixels.shape:
+            return False
+        return (
+            cv2.norm(self.pixels, other.pixels, cv2.NORM_L1) <= _JPEG_TOLERANCE * self.pixels.size
+        )
 
-    def turned(self, quarter_turns: int) -> "Thumbnail":
-        """Returns the thumbnail rotated anticlockwise by this many right angles."""
-        if not quarter_turns:
-            return self
-        return Thumbnail(np.ascontiguousarray(np.rot90(self.pixels, quarter_turns)))
+    def oriented(self, orientation: int) -> "Thumbnail":
+        """Returns the thumbnail turned and mirrored, as `in_every_orientation` numbers that."""
+        is_mirrored, quarter_turns = divmod(orientation, 4)
+        turned = self
+        if quarter_turns:
+            turned = Thumbnail(np.ascontiguousarray(np.rot90(self.pixels, quarter_turns)))
+        return turned.mirrored if is_mirrored else turned
 
     @cached_property
     def mirrored(self) -> "Thumbnail":

@@ -3,13 +3,12 @@ import pytest
 from PIL import Image
 
 from benchmarks.faults.edits import EDITS, cropped, mirrored, recompressed, resized
-from nested_mil_tf.review.reuse.fingerprints import (
-    FINGERPRINT_WIDTH,
-    PhotoDescriptors,
-    mirrored_outline,
-)
+from benchmarks.faults.indexes import write_index
+from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH, in_every_orientation
 from nested_mil_tf.review.reuse.photo_index import PhotoIndex
+from nested_mil_tf.review.reuse.photo_search import matches
 from nested_mil_tf.review.reuse.similarity import fit_copy_threshold, similarity
+from nested_mil_tf.review.reuse.sought import PhotoDescriptors, SoughtCase, SoughtPhoto
 from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 from tests.nested_mil_tf.review.photos import jpeg, scene
 from tf_records.bag import Bag, Photo
@@ -20,7 +19,7 @@ THRESHOLD = fit_copy_threshold(np.zeros(100))
 
 def compared(photo, earlier):
     return similarity(
-        Thumbnail.decode(jpeg(photo)), Thumbnail.decode(Thumbnail.decode(jpeg(earlier)).jpeg), 1.0
+        Thumbnail.decode(jpeg(photo)), SoughtPhoto(jpeg(earlier)).as_kept, 1.0, [0, 4]
     )
 
 
@@ -37,15 +36,13 @@ def test_an_edited_photo_is_like_its_original_and_no_other(edit):
 def test_plain_photos_of_any_shape_are_nobodys_copy(size):
     plain = Image.new("RGB", size, "grey")
     assert compared(plain, plain) == 0
-    assert np.isfinite(Thumbnail.decode(jpeg(plain)).outlines).all()
+    assert np.isfinite(Thumbnail.decode(jpeg(plain)).outline()).all()
 
 
-def test_mirroring_an_outline_gives_that_of_the_mirrored_photo():
-    photo = scene(np.random.default_rng(0))
-    outline, other = (
-        Thumbnail.decode(jpeg(one)).outlines[0] for one in (photo, mirrored(photo, None))
-    )
-    assert mirrored_outline(outline) @ other > 0.99
+def test_turning_an_outline_gives_that_of_the_turned_photo():
+    photo = Thumbnail.decode(jpeg(scene(np.random.default_rng(0)).crop((0, 0, 160, 110))))
+    of_turned_photos = [photo.oriented(orientation).outline() for orientation in range(8)]
+    np.testing.assert_allclose(in_every_orientation(photo.outline()), of_turned_photos, atol=0.02)
 
 
 def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
@@ -57,86 +54,94 @@ def test_the_bar_rises_above_look_alikes_and_not_for_true_copies():
     assert fit_copy_threshold(np.linspace(0.8, 0.9, 500)) == pytest.approx(0.95)
 
 
-def case(name, image, random):
-    """Uses a fingerprint that tells nothing, so that the outline alone must find it."""
-    bag = Bag(name, photos=(Photo("all", jpeg(image), f"{name}.jpg", ""),))
-    return bag, PhotoDescriptors(
-        random.normal(size=(1, FINGERPRINT_WIDTH)).astype(np.float32), np.zeros(1)
+def case(name, *images):
+    """Uses fingerprints that tell nothing, so that the outline alone must find a photo."""
+    photos = tuple(Photo("all", jpeg(image), f"{name}.jpg", "") for image in images)
+    random = np.random.default_rng([*name.encode(), len(photos[0].content)])
+    fingerprints = random.normal(size=(len(images), FINGERPRINT_WIDTH))
+    return SoughtCase.of(
+        Bag(name, photos=photos), PhotoDescriptors(fingerprints, np.zeros(len(images)))
     )
+
+
+def first_matches(sought, found):
+    firsts = (next(matches(photo, [found], THRESHOLD), None) for photo in sought.photos)
+    return [match.case for match in firsts if match]
+
+
+def originals(index, name, *images):
+    sought = case(name, *images)
+    return first_matches(sought, index.candidates([sought]))
 
 
 def test_an_index_finds_stored_and_added_photos_but_never_a_cases_own(tmp_path):
     random = np.random.default_rng(0)
     images = [scene(random) for _ in range(41)]
-    PhotoIndex.write(str(tmp_path), (case(str(n), images[n], random) for n in range(40)))
+    write_index(tmp_path, (case(str(n), images[n]) for n in range(40)))
     with PhotoIndex(str(tmp_path)) as index:
-
-        def originals(name, image):
-            return [reuse.case for reuse in index.reuses(*case(name, image, random), THRESHOLD)]
-
-        assert originals("new", mirrored(images[7], None)) == ["7"]
-        assert originals("7", images[7]) == originals("new", images[40]) == []
-        index.add(*case("added", images[40], random))
-        assert originals("new", images[40]) == ["added"]
+        assert originals(index, "new", mirrored(images[7], None)) == ["7"]
+        assert originals(index, "7", images[7]) == originals(index, "new", images[40]) == []
+        index.search_and_add([case("added", images[40])])
+        assert originals(index, "new", images[40]) == ["added"]
         (tmp_path / "pictures.bin").write_bytes(b"")
         with pytest.raises(InputError, match="damaged"):
-            originals("new", images[8])
+            originals(index, "new", images[8])
 
 
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
-    random, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("index"))
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("index")
     images = [scene(random).crop((0, 0, 160, 110)) for _ in range(40)]
-    PhotoIndex.write(folder, (case(str(at), image, random) for at, image in enumerate(images)))
-    return folder, images
+    write_index(folder, (case(str(at), image) for at, image in enumerate(images)))
+    return str(folder), images
 
 
 @pytest.mark.parametrize("turn", Image.Transpose)
 def test_a_photo_is_found_however_it_is_turned_or_flipped(crowd, turn):
     (folder, images), random = crowd, np.random.default_rng(1)
     with PhotoIndex(folder) as index:
-        index.add(*case("added", added := scene(random), random))
+        index.search_and_add([case("added", added := scene(random))])
         for image, expected in ((images[3], ["3"]), (added, ["added"]), (scene(random), [])):
-            reuses = index.reuses(*case("new", image.transpose(turn), random), THRESHOLD)
-            assert [reuse.case for reuse in reuses] == expected
+            assert originals(index, "new", image.transpose(turn)) == expected
 
 
-def test_copies_of_copies_are_traced_to_the_first():
-    random = np.random.default_rng(0)
-    image = scene(random)
+@pytest.mark.parametrize("batch_size", [1, 3, 40])
+def test_copies_of_copies_are_traced_to_the_first_in_batches_of_any_size(batch_size):
+    image = scene(np.random.default_rng(0))
+    turned = [case(turn.name, image.transpose(turn)) for turn in Image.Transpose]
+    cases = [case("first", image), *turned, *(case(str(n), image) for n in range(30))]
+    traced = []
     with PhotoIndex() as index:
-        index.add(*case("first", image, random))
-        for turn in Image.Transpose:
-            copy = case(turn.name, image.transpose(turn), random)
-            assert [reuse.case for reuse in index.reuses(*copy, THRESHOLD)] == ["first"]
-            index.add(*copy)
+        for start in range(0, len(cases), batch_size):
+            batch = cases[start : start + batch_size]
+            found = index.search_and_add(batch)
+            traced += [first_matches(sought, found) for sought in batch]
+    assert traced == [[]] + [["first"]] * 37
+
+
+def test_the_same_plain_photo_in_two_cases_is_no_reuse():
+    plain = Image.new("RGB", (64, 64), "grey")
+    with PhotoIndex() as index:
+        index.search_and_add([case("first", plain)])
+        assert originals(index, "second", plain) == []
 
 
 def test_a_known_id_is_the_same_case_only_if_it_has_one_of_its_photos(crowd):
     (folder, images), random = crowd, np.random.default_rng(1)
     with PhotoIndex(folder) as index:
-
-        def originals(*images):
-            bag = Bag("7", photos=tuple(Photo("all", jpeg(image), "7.jpg", "") for image in images))
-            described = PhotoDescriptors(
-                random.normal(size=(len(images), FINGERPRINT_WIDTH)), np.zeros(len(images))
-            )
-            return [reuse.case for reuse in index.reuses(bag, described, THRESHOLD)]
-
         for edit in (mirrored, recompressed, resized):
-            assert originals(edit(images[7], random)) == ["7"]
-            assert originals(edit(images[7], random), images[7]) == []
-        assert originals(images[7], images[8]) == ["8"]
-        assert index.stored_descriptors(case("7", images[7], random)[0])
-        assert not index.stored_descriptors(case("7", images[8], random)[0])
-        index.add(*case("7", stranger := scene(random), random))
-        assert originals(stranger, mirrored(images[7], None)) == ["7"]
+            assert originals(index, "7", edit(images[7], random)) == ["7"]
+            assert originals(index, "7", edit(images[7], random), images[7]) == []
+        assert originals(index, "7", images[7], images[8]) == ["8"]
+        assert index.recall(case("7", images[7]))
+        assert not index.recall(case("7", images[8]))
+        index.search_and_add([case("7", stranger := scene(random))])
+        assert originals(index, "7", stranger, mirrored(images[7], None)) == ["7"]
 
 
-def test_a_photo_that_very_many_cases_have_is_still_found():
-    random = np.random.default_rng(0)
-    image = scene(random)
-    with PhotoIndex() as index:
-        for number in range(30):
-            index.add(*case(str(number), image, random))
-        assert index.reuses(*case("new", image, random), THRESHOLD)
+def test_a_stored_case_is_looked_up_without_decoding_its_photo(crowd, monkeypatch):
+    folder, images = crowd
+    monkeypatch.delattr(Thumbnail, "decode")
+    with PhotoIndex(folder) as index:
+        assert index.recall(sought := case("7", images[7]))
+        assert first_matches(sought, index.candidates([sought])) == []
