@@ -69,8 +69,12 @@ setup(
     extras_require={
         "beam": ["apache-beam"],
         "benchmarks": [*SERVE, "httpx", "psutil", "torch", "torchmil"],
-        "dev": [*SERVE, *TOOLS, "apache-beam", "gensim"],
+        "dev": [*SERVE, *TOOLS, "aiohttp", "apache-beam", "gensim"],
+        "gs": ["gcsfs"],
+        "http": ["aiohttp>=3.13.3", "fsspec"],  # before that, aiohttp unpacks without limit
+        "s3": ["s3fs>=2026.9"],
         "serve": SERVE,
+        "slow-tests": ["gcsfs", "pyspark", "s3fs"],
         "word2vec": ["gensim"],
     },
 )

@@ -8,8 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.hosts import Host
+
 # Set before TensorFlow is imported: it would otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
+# Nor may the libraries for buckets, and no proxy may get what is meant for a test's own server.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "GCSFS_NO_TELEMETRY": "true"}
+os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")]))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Each worker has one core, and on tiny tensors more threads only wait for one another.
 for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
@@ -38,6 +43,13 @@ def separate_feature_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NESTED_MIL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def host():
+    """Gives a web server on this machine, with no files yet."""
+    with Host() as started:
+        yield started
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 # A part imports only from its own row and the rows before it, as docs/architecture.md says.
 IMPORT_ORDER = {
     "tf_records": [
-        ["errors", "limits", "progress", "storage", "user_files"],
+        ["addresses", "errors", "limits", "progress", "storage", "user_files"],
+        ["fetching"],
         ["schema", "bag"],
         ["tables"],
         ["reviews", "migrations"],

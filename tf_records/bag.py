@@ -55,9 +55,9 @@ class Photo:
 
     sub_bag: str
     content: str | bytes
-    """An absolute path, or the encoded photo itself."""
+    """An absolute path, an `Address`, or the encoded photo itself."""
     name: str
-    """The photo as the user would recognise it: its path as typed."""
+    """The photo as the user would recognise it: its path as typed, without any secret."""
     origin: str
     """Where the source lists it, for messages: "claims.csv, row 14"."""
     boxes: tuple[Box, ...] | None = None

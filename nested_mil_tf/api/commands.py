@@ -21,6 +21,7 @@ from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import CONTACT_SHEET_FILE, Records
 from tf_records.sources import SourceOptions
+from tf_records.sources.options import with_addresses
 from tf_records.tables.memory_table import as_table_source
 
 if TYPE_CHECKING:
@@ -75,7 +76,8 @@ def records(
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
     writing = write_records.WriteOptions(stored_size, max_rejected, beam, overwrite)
     write = write_records.append if append else write_records.write_new
-    write(as_table_source(source), os.fspath(out), options or SourceOptions(), writing)
+    source, options = with_addresses(as_table_source(source), options or SourceOptions())
+    write(source, os.fspath(out), options, writing)
 
 
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:

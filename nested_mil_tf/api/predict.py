@@ -1,6 +1,7 @@
 """`predict`: the model, the source and the files, put together."""
 
 from contextlib import ExitStack
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from nested_mil_tf.prediction.write_predictions import write_predictions
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records import storage
+from tf_records.addresses import Address, is_address
 from tf_records.bag import LazyBags, Source
 from tf_records.errors import InputError
 from tf_records.records import DESCRIPTION_FILE, Records
 from tf_records.sources import SourceOptions, read_source
+from tf_records.sources.manifests.columns import SOURCE_TABLE_SUFFIXES
 from tf_records.tables.memory_table import MemoryTable
 
 _MOST_TO_LABEL = 1000
@@ -44,7 +47,7 @@ def run_prediction(
     """Answers every case of the source, and writes the table `out` and any review page."""
     files = PredictionFiles(out, options.explain)
     _check_outputs(files, options)
-    if isinstance(source, str) and storage.exists(storage.join(source, DESCRIPTION_FILE)):
+    if isinstance(source, str) and _holds_records(source):
         if reading != SourceOptions() or options.memory or choice.precision != "float32":
             raise InputError(
                 f"{source} holds records, so --memory, --precision and the flags that read a "
@@ -70,6 +73,17 @@ def run_prediction(
         write_predictions(
             model, cases, files, earlier_photos, options.spot_share, add_to_page, active_learner
         )
+
+
+def _holds_records(source: str) -> bool:
+    """Whether the source is a records folder. The address of a table is not looked into."""
+    if is_address(source):
+        address = Address(source)
+        suffix = PurePosixPath(address.file_name).suffix.lower()
+        is_named_as_table = suffix and suffix in SOURCE_TABLE_SUFFIXES
+        if is_named_as_table or address.scheme in ("http", "https", "s3"):
+            return False
+    return storage.exists(storage.join(source, DESCRIPTION_FILE))
 
 
 def _check_outputs(files: PredictionFiles, options: PredictOptions) -> None:

@@ -27,6 +27,7 @@ from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.photo_search import Reuse
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
+from tf_records.photos.fetched_photos import with_photos_fetched
 from tf_records.photos.prepared_bags import PreparedBag, Rejection, prepare_bags
 from tf_records.tables.write import Rounded
 
@@ -118,7 +119,7 @@ def predictions(
         are_prepared: whether the photos are as records store them, and need no preparation.
     """
     # The model reads a batch ahead, so `tee` keeps a case's earlier forms until it is answered.
-    as_given, to_prepare = tee(bags)
+    as_given, to_prepare = tee(with_photos_fetched(bags))
     if are_prepared:
         prepared_once: Iterator[PreparedBag] = (PreparedBag(bag, (), 0) for bag in to_prepare)
     else:

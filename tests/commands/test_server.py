@@ -100,6 +100,20 @@ def wait_for(client, line):
         time.sleep(0.02)
 
 
+def test_no_address_in_a_request_is_fetched(client, priced, host):
+    photo = form(priced, "001")["files"][0][1][1]
+    host.files = {"/a.png": photo}
+    address = f"{host.url}/a.png"
+    for field in ("front", "photo", "path", "source", "cases", "bag_id", "age"):
+        for text in (address, f"['{address}']"):
+            client.post("/predict", files={field: (None, text)})
+            client.post("/predict", data={field: text}, files={"side": ("a.png", photo)})
+    client.post("/predict", json={"path": address}, params={"source": address})
+    reply = client.post("/predict", files={"front": (address, address.encode())}).json()
+    assert reply["left_out"][0]["reason"] == "not a photo"
+    assert not host.hits
+
+
 def test_concurrent_clients_get_predicts_answers(client, priced):
     assert_predicts_answers(client, priced)
     assert re.search(

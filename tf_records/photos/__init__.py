@@ -9,5 +9,7 @@
 Records and `predict` take the left side. A SavedModel takes files as they come, so it has the right
 side, and the tf.data pipeline uses its last steps on prepared photos.
 
+`fetched_photos.py` comes first, and gives each photo that is named by its address a local file.
+
 Nothing is imported here, so that worker processes can prepare photos without TensorFlow.
 """

@@ -17,6 +17,7 @@ from PIL.Image import Transpose
 from tf_records.bag import Box, Photo
 from tf_records.limits import MAX_PHOTO_BYTES, MAX_PHOTO_PIXELS, MEGABYTE
 from tf_records.photos.colours import to_rgb
+from tf_records.photos.fetched_photos import UnfetchedPhoto
 from tf_records.photos.opening import (
     JPEG_FORMATS,
     TURNED_BY_THEIR_DECODER,
@@ -79,6 +80,8 @@ def _read_file(content: str | bytes) -> bytes:
     if isinstance(content, bytes):
         _check_length(len(content))
         return content
+    if isinstance(content, UnfetchedPhoto):
+        raise RejectedPhoto(content.reason)
     if not content:
         raise RejectedPhoto("blank path")
     if not os.path.isfile(content):

@@ -13,6 +13,7 @@ from PIL import Image
 from tf_records import limits
 from tf_records.bag import Bag, Photo
 from tf_records.errors import InputError
+from tf_records.photos.fetched_photos import with_photos_fetched
 from tf_records.photos.preparation import PreparedPhoto, RejectedPhoto, prepare_photo
 from tf_records.photos.workers import worker_pool
 
@@ -63,7 +64,7 @@ def check_size(bag: Bag) -> None:
 
 
 def prepare_bag(bag: Bag, stored_size: int) -> PreparedBag:
-    """Prepares one bag in this process."""
+    """Prepares one bag in this process. It fetches nothing, which the server relies on."""
     return _assemble(bag, (_prepare_or_reject(photo, stored_size) for photo in bag.photos))
 
 
@@ -73,7 +74,7 @@ def prepare_bags(bags: Iterable[Bag], stored_size: int) -> Iterator[PreparedBag]
     Worker processes start once they would have saved enough work, and then do all the rest.
     """
     saved_work = 0.0
-    for stretch in _split_into_stretches(bags):
+    for stretch in _split_into_stretches(with_photos_fetched(bags)):
         if saved_work < _WORTH_WORKERS:
             saved_work += _work_that_workers_save(stretch)
         if saved_work >= _WORTH_WORKERS:

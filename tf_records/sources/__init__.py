@@ -12,7 +12,7 @@ Each format has its reader in `manifests/`, `folders/`, `annotated/` or `vectors
 
 from tf_records.bag import Source
 from tf_records.schema import Schema
-from tf_records.sources.options import SourceOptions
+from tf_records.sources.options import SourceOptions, with_addresses
 from tf_records.tables.memory_table import MemoryTable
 
 __all__ = ["SourceOptions", "read_source"]
@@ -23,7 +23,7 @@ def read_source(
     options: SourceOptions | None = None,
     schema: Schema | None = None,
 ) -> Source:
-    """Recognises what `source` is, a path, `tfds:NAME` or a table in memory, and reads it.
+    """Recognises what `source` is, a path, an address, `tfds:NAME` or a frame, and reads it.
 
     Without a `schema`, as for training, it infers one from the source and the `options`. With a
     model's, it reads cases to predict: they need no targets, their columns are read as the
@@ -35,7 +35,7 @@ def read_source(
     from tf_records.sources.planning import plan_prediction, plan_training
     from tf_records.sources.reader import read_planned
 
-    options = options or SourceOptions()
+    source, options = with_addresses(source, options or SourceOptions())
     if schema is None:
         return read_planned(source, plan_training(source, options))
     return read_planned(source, plan_prediction(source, options, schema))

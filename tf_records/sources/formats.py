@@ -1,9 +1,9 @@
 """Recognises a source's format, and has that format's reader list its cases."""
 
 import os
-import re
 from pathlib import Path
 
+from tf_records.addresses import Address
 from tf_records.errors import InputError
 from tf_records.sources.annotated.choice import list_annotated_folder, list_coco_file
 from tf_records.sources.annotated.coco_files import is_coco
@@ -23,6 +23,7 @@ from tf_records.sources.manifests.columns import (
     find_role_columns,
     missing_role,
     open_source_table,
+    table_of,
 )
 from tf_records.sources.manifests.layout_hints import LayoutHints
 from tf_records.sources.manifests.manifest import list_cases_without_photos, list_manifest
@@ -32,6 +33,7 @@ from tf_records.sources.vectors import feature_table
 from tf_records.sources.vectors.arff import read_arff
 from tf_records.sources.vectors.musk import list_musk
 from tf_records.sources.vectors.prtools import list_prtools
+from tf_records.tables.fetched_tables import fetched_table
 from tf_records.tables.memory_table import MemoryTable
 from tf_records.tables.table import Table, column_key
 
@@ -43,6 +45,8 @@ def list_cases(source: str | MemoryTable, plan: ReadPlan) -> CaseList:
     """Lists the cases of a table in memory, a TensorFlow data set, a folder or a file."""
     if isinstance(source, MemoryTable):
         return _list_table(open_source_table(source, plan.options, plan.target_columns), plan)
+    if isinstance(source, Address):
+        return _list_fetched_table(source, plan)
     if source.startswith(_TFDS_PREFIX):
         allow_only(plan, source, *cases_flags(plan.options))
         # This is the one reader that needs TensorFlow.
@@ -58,6 +62,17 @@ def list_cases(source: str | MemoryTable, plan: ReadPlan) -> CaseList:
         return _list_file(path, plan)
 
 
+def _list_fetched_table(address: Address, plan: ReadPlan) -> CaseList:
+    """Reads the table at an address. Other sources need a folder, or files beside them."""
+    path = fetched_table(address)
+    if not table_of(path):
+        raise InputError(
+            f"{address} is no table, and other sources are read only from this machine's files. "
+            "Give a manifest's address, or copy or mount the data here."
+        )
+    return _list_table(open_source_table(path, plan.options, plan.target_columns), plan)
+
+
 def _existing_path(source: str) -> Path:
     """Returns the path that the user means, or raises an InputError that says why there is none."""
     # Windows shells turn the end of "C:\photos\" into a quotation mark.
@@ -65,11 +80,6 @@ def _existing_path(source: str) -> Path:
         path = os.path.expanduser(spelling)
         if os.path.exists(path):
             return Path(path)
-    if scheme := re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", source):
-        raise InputError(
-            f"The source {source!r} starts with {scheme[0]}, and sources are read only from this "
-            "machine's files. Copy or mount the data here, and give its path."
-        )
     raise InputError(
         f"The source {source!r} does not exist. Give the path of a table, a feature file or "
         f"a folder, or {_TFDS_PREFIX}NAME."

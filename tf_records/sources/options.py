@@ -1,9 +1,10 @@
 """The flags that say how to read a source. Imports no reader, so that `--help` stays quick."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from tf_records.addresses import as_address
 from tf_records.tables.memory_table import MemoryTable, as_table_source
 
 TABLE_OPTIONS = ("cases", "boxes", "proposals")
@@ -100,6 +101,17 @@ class SourceOptions:
                 # The options that take a list are those whose default is an empty tuple.
                 value = _as_flag_value(option.name, value, takes_list=option.default == ())
                 object.__setattr__(self, option.name, value)
+
+
+def with_addresses(
+    source: str | MemoryTable, options: SourceOptions
+) -> tuple[str | MemoryTable, SourceOptions]:
+    """Returns both with an `Address` for each table that has one.
+
+    An `Address` keeps the table's copy. So each command makes its own, and fetches a table once.
+    """
+    tables = {name: as_address(getattr(options, name)) for name in TABLE_OPTIONS}
+    return as_address(source), replace(options, **tables)
 
 
 def _as_flag_value(name: str, value: Any, *, takes_list: bool) -> Any:

@@ -9,12 +9,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from tf_records.addresses import Address
 from tf_records.errors import InputError
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo
 from tf_records.sources.manifests.columns import open_cases_table, open_source_table, table_of
 from tf_records.sources.options import TABLE_OPTIONS, SourceOptions
 from tf_records.sources.usable_flags import file_flags
-from tf_records.tables.memory_table import MemoryTable
+from tf_records.tables.memory_table import MemoryTable, expand_path
 from tf_records.tables.table import column_key
 from tf_records.tables.table_files import open_table
 from tf_records.tables.text_encoding import WESTERN, detect_encoding, find_encoding
@@ -43,13 +44,18 @@ _ANNOTATION_SUFFIXES = {"voc": ".xml", "coco": ".json"}
 
 
 def flags_to_remember(options: SourceOptions) -> Flags:
-    """Returns the flags to store with records. A table of cases is kept by its absolute path."""
+    """Returns the flags to store with records. A table of cases is kept by its absolute path.
+
+    One at an address is kept without its secrets. It is known again by that, but never fetched.
+    """
     flags = {}
     for option in fields(options):
         if option.name not in _NOT_REMEMBERED and (value := getattr(options, option.name)):
             flags[option.name] = value
     cases = flags.pop("cases", None)
-    if isinstance(cases, str):  # A DataFrame can't be found again.
+    if isinstance(cases, Address):
+        flags["cases"] = str(cases)
+    elif isinstance(cases, str):  # A DataFrame can't be found again.
         flags["cases"] = str(Path(cases).expanduser().absolute())
     return flags
 
@@ -121,12 +127,12 @@ def _fits(name: str, value: Any, source: Path, given: SourceOptions) -> bool:
     source_file = Path(table_of(source) or source)
     if name == "encoding":
         tables = filter(None, (getattr(given, option) for option in TABLE_OPTIONS))
-        other_files = [Path(table).expanduser() for table in tables]
+        other_files = [Path(expand_path(table)) for table in tables]
         return _needs_encoding([source_file, *other_files], value)
     if name == "sheet":
         return _has_sheet(source_file, value)
     if name == "cases_sheet":
-        return bool(given.cases) and _has_sheet(Path(given.cases).expanduser(), value)
+        return bool(given.cases) and _has_sheet(Path(expand_path(given.cases)), value)
     if name == "folder_layout":
         return _has_layout(source, value)
     return True

@@ -6,6 +6,7 @@ from pathlib import Path
 from tf_records.errors import InputError
 from tf_records.sources.options import SourceOptions
 from tf_records.sources.plan import ReadPlan
+from tf_records.tables.memory_table import expand_path
 from tf_records.tables.table_files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 COLUMN_FLAGS = (
@@ -72,4 +73,5 @@ def cases_flags(options: SourceOptions) -> tuple[str, ...]:
     """Returns the names of the options that apply to the table of --cases, if there is one."""
     if not options.cases:
         return ()
-    return ("cases", "class_order", *COLUMN_FLAGS, *file_flags(Path(options.cases), "cases_sheet"))
+    path = Path(expand_path(options.cases))
+    return ("cases", "class_order", *COLUMN_FLAGS, *file_flags(path, "cases_sheet"))

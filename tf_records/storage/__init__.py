@@ -16,12 +16,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tf_records.addresses import SCHEME
 from tf_records.errors import InputError
 from tf_records.storage import local_files
 
 _Value = TypeVar("_Value")
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_SCHEME = re.compile(rf"({SCHEME})://")
 _LOCK_FILE = ".lock"
 _PARTIAL_SUFFIX = ".partial"
 # The names that `locked` and `scratch` use.

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tf_records.addresses import Address
 from tf_records.tables.cells import NotANumber
+from tf_records.tables.fetched_tables import fetched_table
 
 # The name of the Python type for each result of pandas' `infer_dtype`.
 _PYTHON_TYPES = {"integer": "int", "floating": "float", "boolean": "bool"}
@@ -66,7 +68,12 @@ def as_table_source(given: Any, name: str = "the DataFrame") -> str | MemoryTabl
 
 
 def expand_path(source: str | MemoryTable) -> Path | MemoryTable:
-    """Returns a path as a `Path` with any ~ expanded, and a table in memory as it is."""
+    """Returns a path as a `Path` with any ~ expanded, and a table in memory as it is.
+
+    For an `Address` it returns the path of the table's copy.
+    """
+    if isinstance(source, Address):
+        return fetched_table(source)
     return source if isinstance(source, MemoryTable) else Path(source).expanduser()
 
 

@@ -8,9 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 from string import ascii_uppercase
 
+from tf_records.addresses import Address, without_secrets
 from tf_records.bag import LeftOut
 from tf_records.errors import InputError, listing
 from tf_records.tables.cells import Row, cell_fault
+from tf_records.tables.fetched_tables import FetchedTable
 from tf_records.tables.memory_table import Upload
 
 _BETWEEN_WORDS = re.compile(r"[\s_\ufeff\u200b-]")
@@ -53,6 +55,11 @@ class Table:
         """What messages call the table."""
 
     @property
+    def address(self) -> Address | None:
+        """Returns where the table was fetched from, if it was."""
+        return self.path.address if isinstance(self.path, FetchedTable) else None
+
+    @property
     def description(self) -> str:
         """Returns the file's name with its sheet or encoding: `a.csv, read as cp1252`."""
         parts = [self.path.name]
@@ -87,7 +94,8 @@ class Table:
 
     def leave_out(self, row: Row, reason: str, name: str = "") -> None:
         """Notes that a row is not used. It goes by `name`, or else by its first cells."""
-        name = name or ", ".join(filter(None, row.cells))[:_SHOWN_ROW_CHARACTERS]
+        cells = map(without_secrets, filter(None, row.cells))
+        name = name or ", ".join(cells)[:_SHOWN_ROW_CHARACTERS]
         self._left_out_rows[row.number] = LeftOut("row", name, self.where(row.number), reason)
 
     def leave_out_column(self, index: int, reason: str) -> None:

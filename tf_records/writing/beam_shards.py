@@ -18,6 +18,7 @@ from typing import Any
 from tf_records import storage
 from tf_records.bag import Bag, Split
 from tf_records.errors import InputError
+from tf_records.photos.fetched_photos import with_photos_fetched
 from tf_records.photos.prepared_bags import prepare_bag
 from tf_records.progress import progress
 from tf_records.writing.shards import SHARD_BYTES, Written, free_shard_name, write_shards
@@ -98,7 +99,8 @@ def write_batch(batch_folder: str, stored_size: int) -> None:
     bags, splits = pickle.loads(storage.read_bytes(storage.join(batch_folder, _BAGS_FILE)))
     attempt = storage.join(batch_folder, uuid.uuid4().hex)
     storage.make_folder(attempt)
-    written = write_shards((prepare_bag(bag, stored_size) for bag in bags), splits, attempt)
+    prepared = (prepare_bag(bag, stored_size) for bag in with_photos_fetched(bags))
+    written = write_shards(prepared, splits, attempt)
     storage.write_bytes(storage.join(attempt, _REPORT_FILE), pickle.dumps(written))
 
 

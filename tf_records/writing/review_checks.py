@@ -8,6 +8,7 @@ from dataclasses import replace
 from tf_records.bag import Bag, LazyBags, Source
 from tf_records.errors import InputError, listing
 from tf_records.migrations.review_tables import accepted_guesses
+from tf_records.photos.fetched_photos import with_photos_fetched
 from tf_records.reviews import (
     EXACT_ID,
     EXACT_ID_START,
@@ -132,10 +133,8 @@ def _check_targets_are_no_answers(source: Source, bags: Sequence[Bag]) -> None:
 def _check_photos_are_those_reviewed(source: Source, bags: Sequence[Bag]) -> None:
     """Raises InputError if a photo's file has changed since a reviewer saw it."""
     changed_photo_by_id: dict[str, str] = {}
-    for bag in bags:
-        reviewed_checksums = bag.metadata.get(PHOTO_CHECKSUMS, "").split()
-        if not reviewed_checksums:
-            continue
+    for bag in with_photos_fetched(bag for bag in bags if bag.metadata.get(PHOTO_CHECKSUMS)):
+        reviewed_checksums = bag.metadata[PHOTO_CHECKSUMS].split()
         for photo in bag.photos:
             # A photo that is gone is rejected later, as in any source.
             checksum = photo_checksum(photo.content) if isinstance(photo.content, str) else None

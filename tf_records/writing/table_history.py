@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tf_records import storage
+from tf_records.addresses import Address
 from tf_records.bag import Bag, Source
 from tf_records.records import Records
 from tf_records.records.revisions import TABLE_FILE, revision_file
@@ -198,11 +199,15 @@ def table_path(source: str | MemoryTable, options: SourceOptions, records: Recor
 
     It is the file that holds the cases' values: the --cases table if one is given, or is remembered
     from an earlier source of these records and applies to this one. Otherwise it is the source
-    itself, a file or a folder. A DataFrame has no path, and gives None.
+    itself, a file or a folder. An address is given without its signature. A DataFrame has no path,
+    and gives None.
     """
     latest_first = [revision.info.source_flags for revision in reversed(records.revisions)]
     remembered = applicable_flags(expand_path(source), options, latest_first)
-    table = expand_path(options.cases or remembered.get("cases") or source)
+    given = options.cases or remembered.get("cases") or source
+    if isinstance(given, Address):
+        return str(given)
+    table = expand_path(given)
     return None if isinstance(table, MemoryTable) else str(table.absolute())
 
 

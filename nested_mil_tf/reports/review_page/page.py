@@ -52,7 +52,7 @@ class ReviewPage:
         self._path = path
         self._card = card
         self._source_name = source.name
-        # Photos that came as bytes are kept beside the page, unless records hold them already.
+        # Photos that have no file of their own are kept beside the page, unless records hold them.
         self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
         self._header = saved_header(card)
         self._targets = [

@@ -12,6 +12,7 @@ from nested_mil_tf.prediction.rows import Prediction, Row, has_answer
 from nested_mil_tf.review.reasons import SEPARATOR
 from tf_records import reviews, storage
 from tf_records.bag import Bag
+from tf_records.photos.fetched_photos import FetchedPhoto
 from tf_records.schema import TargetSpec
 from tf_records.tables.cells import escape_formula
 from tf_records.tables.table import column_key
@@ -91,21 +92,25 @@ def flagged_target_names(row: Row) -> list[str]:
 
 
 def _photo_files(prediction: Prediction, photo_folder: str) -> list[_PhotoFile]:
-    """Returns the files of the usable photos, and writes those that came as bytes.
+    """Returns the files of the usable photos, and writes those that have none of their own.
 
-    They are written into `photo_folder`. If that is "", records hold them, and they are left out.
+    Those came as bytes, or from an address, which may be secret or expire. They are written into
+    `photo_folder`. If that is "", records hold them, and they are left out.
     """
     rejected = {rejection.path for rejection in prediction.rejections}
     files = []
     for photo in prediction.as_given.photos:
         if photo.name in rejected:
             continue
-        if isinstance(photo.content, str):
-            files.append(_PhotoFile(photo.sub_bag, photo.content))
+        content = photo.content
+        if isinstance(content, FetchedPhoto):
+            content = storage.read_bytes(content)
+        if isinstance(content, str):
+            files.append(_PhotoFile(photo.sub_bag, content))
         elif photo_folder:
             # Named by its content, it replaces no photo of an earlier page.
-            path = storage.join(photo_folder, photo_hash(photo.content))
-            storage.write_bytes(path, photo.content)
+            path = storage.join(photo_folder, photo_hash(content))
+            storage.write_bytes(path, content)
             files.append(_PhotoFile(photo.sub_bag, storage.resolve(path)))
     return files
 

@@ -45,16 +45,13 @@ def test_what_is_not_a_source_is_explained(write, refusal, tmp_path):
     assert "can't be read as a workbook" in refusal(write("m.xlsx", "bag_id,path"))
 
 
-@pytest.mark.parametrize("scheme", ["s3://", "gs://", "https://"])
-def test_an_address_is_not_a_source(scheme, refusal):
-    assert f"starts with {scheme}, and sources are read only from" in refusal(f"{scheme}b/m.csv")
-
-
 def test_only_what_is_needed_is_imported(write):
     script = (
         "import sys; from tf_records.sources import read_source\n"
         "assert not {'scipy', 'openpyxl', 'pandas'} & set(sys.modules)\n"
-        "read_source(sys.argv[1]); assert 'tensorflow' not in sys.modules"
+        "from tf_records.photos.prepared_bags import prepare_bags\n"
+        "list(prepare_bags(read_source(sys.argv[1]).bags, 64))\n"
+        "assert not {'tensorflow', 'fsspec', 'aiohttp'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, write("m.csv", SAMPLES["m.csv"])], check=True)
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tf_records import limits
+from tf_records.addresses import as_address
 from tf_records.bag import ANNOTATED_TARGET, Bag, Box, LazyBags, LeftOut, Photo, Source
 from tf_records.errors import InputError, listing
 from tf_records.sources.annotated.boxes import CORNER_NAMES, BoxScaler, Size, parse_box, parse_size
@@ -285,5 +286,5 @@ class _RegionTable:
 
 
 def _normalise_name(photo_name: str) -> str:
-    """Spells a photo's path the same way, whichever operating system wrote it."""
-    return compose_accents(photo_name).replace("\\", "/")
+    """Spells a photo's path the same way, whichever system wrote it or signed it."""
+    return compose_accents(as_address(photo_name)).replace("\\", "/")

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tf_records.addresses import without_query
 from tf_records.bag import (
     ANNOTATED_TARGET,
     ONLY_SUB_BAG,
@@ -101,7 +102,7 @@ def _split_into_words(text: str) -> Words:
 
 def _file_name_words(path: str, bag_id: str) -> Words:
     """Returns the words of a file's name, without its extension or the case's id at its start."""
-    file_name = re.split(r"[/\\]", path)[-1]
+    file_name = re.split(r"[/\\]", without_query(path))[-1]
     stem = PHOTO_EXTENSION.sub("", file_name)
     after_id = stem.removeprefix(bag_id)
     # The id `car` is not removed from carpet.jpg.

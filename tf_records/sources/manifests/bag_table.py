@@ -6,6 +6,7 @@ A role is a column that the readers know by name, such as `bag_id`, `path` or `s
 
 from collections.abc import Collection, Iterator
 
+from tf_records.addresses import without_secrets, without_signatures
 from tf_records.errors import InputError
 from tf_records.reviews import INPUT_PREFIX
 from tf_records.sources.manifests.case_rows import case_rows
@@ -251,7 +252,10 @@ class BagTable:
             raise InputError(f"{self.table.path} has a header and no rows. Add the cases under it.")
 
     def id_cell(self, row: Row) -> str:
-        return row.cells[self.roles["bag_id"]]
+        """Returns the row's id. If a photo's address serves as that, it has no secrets."""
+        column = self.roles["bag_id"]
+        is_photo = column == self.roles.get("path") or column in self._view_columns
+        return without_secrets(row.cells[column]) if is_photo else row.cells[column]
 
     def role_cell(self, row: Row, role: str) -> str:
         """Returns the row's cell for a role, or "" if that role is not read.
@@ -282,7 +286,7 @@ class BagTable:
                 self._metadata_with_faults.add(index)
                 self.table.warnings.append(f"{self.table.cell_name(row.number, index)} {fault}")
             if cell and cell != UNSAVED_FORMULA:
-                yield self.table.header[index], str(cell)
+                yield self.table.header[index], without_signatures(str(cell))
 
 
 def _columns_named(table: Table, names: Collection[str]) -> set[int]:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import islice
 
+from tf_records.addresses import without_query
 from tf_records.sources.folders.nearby_tables import (
     CaseTable,
     find_case_tables,
@@ -71,7 +72,7 @@ class LayoutHints:
         if flags := self._tick_flags():
             return f" It has one column a label, so in place of --label_column try {flags[0]}."
         if self._table.other_sheets and not self._options.cases:
-            workbook = shlex.quote(str(self._table.path))
+            workbook = shlex.quote(format(self._table.path))
             return f" If the labels are on another sheet, try --cases={workbook}."
         return ""
 
@@ -96,7 +97,7 @@ class LayoutHints:
 
     def _hint_to_give_it_as_cases(self, id_column: int) -> str:
         """Returns the hint for a table with a row a case, whose photos were not found."""
-        flags = ["--source=FOLDER", f"--cases={shlex.quote(str(self._table.path))}"]
+        flags = ["--source=FOLDER", f"--cases={shlex.quote(format(self._table.path))}"]
         if "bag_id" not in self._roles or self._options.bag_id_column:
             flags.append(self._flag("bag_id_column", id_column))
         if self._table.other_sheets:
@@ -174,7 +175,8 @@ class LayoutHints:
 
 def _are_mostly_photos(cells: list[str]) -> bool:
     """Whether over half of the cells are a photo's path, a link to one, or a list of them."""
-    photo_cells = [cell for cell in cells if PHOTO_EXTENSION.search(_first_path(cell))]
+    paths = (without_query(_first_path(cell)) for cell in cells)
+    photo_cells = list(filter(PHOTO_EXTENSION.search, paths))
     return len(photo_cells) > len(cells) / 2
 
 

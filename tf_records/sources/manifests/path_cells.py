@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from tf_records.addresses import SCHEME, Address, is_address
 from tf_records.bag import Photo
 from tf_records.errors import InputError, listing
 from tf_records.sources.folders.tree import FolderTree, is_named_as_photo, stem
@@ -19,19 +20,24 @@ _EXTENSION = r"\.(?:jpe?g|jfif|png|gif|bmp|tiff?|webp|hei[cf]|avif|npy)"
 PHOTO_EXTENSION = re.compile(_EXTENSION + "$", re.IGNORECASE)
 # A separator counts only after an extension, since a file's name may hold any of these.
 _BETWEEN_PATHS = re.compile(rf"""({_EXTENSION})["']?[\s|;,]+["']?""", re.IGNORECASE)
+_BEFORE_AN_ADDRESS = re.compile(rf"""["']?[\s|;,]+["']?(?={SCHEME}://)""")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\|//")
 _FILE_SCHEME = re.compile(r"^file:(?:/*(?=[A-Za-z]:|\\\\)|//(?=/))?")
 _DEPTH_SEARCHED_FOR_NAMES = 3
 
 
 class PathCells:
-    """Turns the path cells of one table into photos. Relative paths start from its folder."""
+    """Turns the path cells of one table into photos. Relative paths start from its folder.
+
+    Every path in a table that was fetched is an address, so it can name no file on this machine.
+    """
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._folder = str(table.path.absolute().parent)
         self._windows_paths: dict[str, str] = {}
         """The Windows path that each file beside the table was taken for."""
+        self._addresses: dict[str, Address] = {}
 
     def photos(self, sub_bag: str, cell: str, where: str) -> list[Photo]:
         """Returns the photos that a cell names or holds, in the view `sub_bag`.
@@ -46,12 +52,27 @@ class PathCells:
             if upload := self._table.uploads.get(name):
                 content = encode_upload(upload.content, where)
                 photos.append(Photo(sub_bag, content, upload.name, where))
+            elif address := self._address(name):
+                photos.append(Photo(sub_bag, address, _shown_name(name, address), where))
             else:
                 photos.append(Photo(sub_bag, self._locate(name, where), name, where))
         return photos
 
+    def _address(self, typed_path: str) -> Address | None:
+        """Returns a photo's address, or None if it has none. Rows that name one share it."""
+        base = self._table.address
+        if is_address(typed_path) and (base or not typed_path.startswith("file:")):
+            address = Address(typed_path)
+        elif base and typed_path:
+            address = base.beside(typed_path)
+        else:
+            return None
+        first = self._addresses.setdefault(address.signed, address)
+        first.is_repeated = first is not address
+        return first
+
     def _is_file(self, typed_path: str) -> bool:
-        return os.path.isfile(absolute_path(self._folder, typed_path))
+        return not self._table.address and os.path.isfile(absolute_path(self._folder, typed_path))
 
     def _paths_in(self, cell: str) -> list[str]:
         """Splits a cell that holds a list, or paths with separators, unless it names one file."""
@@ -60,6 +81,16 @@ class PathCells:
         if (items := list_items(cell)) is not None:
             return items or [""]
         cell = str(as_shown(cell))
+        if "://" not in cell or cell.startswith("file:"):
+            return self._split_after_extensions(cell)
+        # An address need not end in an extension, and may hold one before a comma.
+        paths = []
+        for piece in filter(None, _BEFORE_AN_ADDRESS.split(cell.strip('"'))):
+            paths += [piece] if is_address(piece) else self._split_after_extensions(piece)
+        return paths
+
+    def _split_after_extensions(self, cell: str) -> list[str]:
+        """Splits paths with separators between them, unless the whole names one file."""
         # Explorer's "Copy as path" adds quotes.
         needs_splitting = cell.startswith('"') or _BETWEEN_PATHS.search(cell)
         if not needs_splitting or self._is_file(cell):
@@ -78,7 +109,8 @@ class PathCells:
         if self._is_file(link):
             return str(link)
         if link.target is not None:
-            return link.target if self._is_file(link.target) else unquote(link.target)
+            is_fetched = is_address(link.target) and not link.target.startswith("file:")
+            return link.target if is_fetched or self._is_file(link.target) else unquote(link.target)
         if "/" in link or "\\" in link:
             return str(link)
         raise InputError(
@@ -165,3 +197,10 @@ class PathCells:
                 f"it or {self._windows_paths[end]}. Write the paths from the table's folder."
             )
         return absolute_path(self._folder, end)
+
+
+def _shown_name(typed_path: str, address: Address) -> str:
+    """Returns a fetched photo's name, without secrets. A relative path stays relative."""
+    if is_address(typed_path):
+        return str(address)
+    return typed_path.partition("?")[0] + "".join(address.partition("?")[1:])

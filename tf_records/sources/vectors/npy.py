@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_records import limits
+from tf_records.addresses import Address
 from tf_records.bag import Bag, LazyBags, Photo, Source, Vectors
 from tf_records.errors import InputError
 from tf_records.sources.vectors.features import FeatureChecker, join_by_sub_bag
@@ -31,6 +32,11 @@ def with_arrays_loaded(source: Source) -> Source:
             raise InputError(
                 f"{file.origin}: {file.name!r} is not a .npy file, as {first_array.name!r} "
                 f"({first_array.origin}) is. List only photos or only arrays."
+            )
+        if isinstance(file.content, Address):
+            raise InputError(
+                f"{file.origin}: {file.content} is an array, and only photos and tables are "
+                "fetched. Copy or mount the arrays here, and list their paths."
             )
 
     def load_bags() -> Iterator[Bag]:
