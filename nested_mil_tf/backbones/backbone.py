@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
 
 from nested_mil_tf.backbones.backbone_weights import HeldWeights, StoredWeights
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
@@ -69,14 +65,7 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         """Returns a hash of the weights and the preprocessing, and of nothing else."""
-        if isinstance(self.weights, StoredWeights):
-            return self.weights.stored["fingerprint"]
-        preprocessing = [self.image_size, self.pixel_scale, self.pixel_offset, self.embedding]
-        digest = hashlib.sha256(json.dumps(preprocessing).encode())
-        for weights in (*self.weights.blocks, self.weights.dense):
-            for weight in weights.values():
-                digest.update(np.ascontiguousarray(weight).data)
-        return digest.hexdigest()[:16]
+        return self.weights.fingerprint(vars(self))
 
     def copy_blocks(self, precision: str, any_size: bool = False) -> list[keras.Model]:
         """Builds the blocks with new variables, which are float32 at any precision.

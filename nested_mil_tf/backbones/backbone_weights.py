@@ -1,12 +1,15 @@
 """A backbone's weights: in memory, or in a file that is read only when they are needed."""
 
+import hashlib
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import safetensors.numpy
 
 from nested_mil_tf.storage.weights import Arrays
@@ -16,6 +19,8 @@ from tf_records.errors import InputError
 Json = dict[str, Any]
 
 _BYTES_A_READ = 2**22
+_PREPROCESSING = ("image_size", "pixel_scale", "pixel_offset", "embedding")
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,14 @@ class HeldWeights:
             return cls(blocks, {name: arrays[f"dense/{name}"] for name in names["dense_weights"]})
         except KeyError as name:
             raise storage.damaged(path, f"it lacks {name}") from None
+
+    def fingerprint(self, description: Json) -> str:
+        """Returns a hash of the weights, and of the preprocessing in the backbone's description."""
+        digest = hashlib.sha256(json.dumps([description[name] for name in _PREPROCESSING]).encode())
+        for weights in (*self.blocks, self.dense):
+            for weight in weights.values():
+                digest.update(np.ascontiguousarray(weight).data)
+        return digest.hexdigest()[:16]
 
     def write(self, path: str, description: Json) -> Json:
         """Writes the weights, and returns the backbone's `description` with what is known of them.
@@ -68,6 +81,11 @@ class StoredWeights:
     replacement: Callable[[], HeldWeights] | None = None
     """Gets the same weights from elsewhere. Without it, damage raises an InputError."""
 
+    def __post_init__(self) -> None:
+        # It becomes part of the names of files.
+        if not _FINGERPRINT.fullmatch(str(self.stored["fingerprint"])):
+            raise storage.damaged(self.path, "its .json file has no valid fingerprint")
+
     @property
     def blocks(self) -> Sequence[Arrays]:
         return self._held.blocks
@@ -75,6 +93,10 @@ class StoredWeights:
     @property
     def dense(self) -> Arrays:
         return self._held.dense if self.stored["dense_weights"] else {}
+
+    def fingerprint(self, description: Json) -> str:
+        """Returns the stored fingerprint, without reading the weights."""
+        return self.stored["fingerprint"]
 
     def write(self, path: str, description: Json) -> Json:
         """Copies the file, and returns what `HeldWeights.write` does.
@@ -91,12 +113,19 @@ class StoredWeights:
     @cached_property
     def _held(self) -> HeldWeights:
         try:
-            (content,) = self._checked([storage.read_bytes(self.path)])
+            return self._read()
         except InputError:
             if self.replacement is None:
                 raise
             return self.replacement()
-        return HeldWeights.from_arrays(safetensors.numpy.load(content), self.stored, self.path)
+
+    def _read(self) -> HeldWeights:
+        (content,) = self._checked([storage.read_bytes(self.path)])
+        held = HeldWeights.from_arrays(safetensors.numpy.load(content), self.stored, self.path)
+        # What these weights compute is cached under the fingerprint, for other runs too.
+        if held.fingerprint(self.stored) != self.stored["fingerprint"]:
+            raise storage.damaged(self.path, "it does not have the fingerprint in its .json file")
+        return held
 
     def _pieces(self) -> Iterator[bytes]:
         """Yields the file in pieces, so that a copy takes little memory."""

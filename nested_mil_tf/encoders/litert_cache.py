@@ -98,7 +98,8 @@ def _convert(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
 
 def _check_agrees(runtime: LiteRtRuntime, part: Part) -> None:
     """Raises an error unless the runtime gives the part's own features of a made-up photo."""
-    pixels = np.random.default_rng(0).uniform(0, 255, (1, *part.photo_shape)).astype(np.float32)
+    shape = np.array([1, *part.photo_shape])
+    pixels = np.random.default_rng(0).uniform(0, 255, shape).astype(np.float32)
     expected = np.asarray(part.function(pixels, {}))
     error = np.linalg.norm(runtime.run(WHOLE_PHOTO_PART, pixels, None) - expected)
     if not error <= _TOLERANCE * np.linalg.norm(expected):

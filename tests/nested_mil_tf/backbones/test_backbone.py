@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -189,6 +190,15 @@ def test_a_damaged_backbone_is_neither_run_nor_copied(suffix, tmp_path):
     with pytest.raises(InputError, match="damaged"):
         backbone.save(str(tmp_path / "second"))
     assert not list(tmp_path.glob("*second*"))
+
+
+@pytest.mark.parametrize("claimed", ["0123456789abcdef", "../elsewhere"])
+def test_weights_are_not_run_under_another_fingerprint(claimed, tmp_path):
+    backbone = replace(small_cnn())
+    vars(backbone)["fingerprint"] = claimed
+    backbone.save(str(tmp_path / "backbone"))
+    with pytest.raises(InputError, match="fingerprint"):
+        Backbone.load(str(tmp_path / "backbone")).copy_blocks("float32")
 
 
 def test_a_copy_of_a_backbone_does_not_share_the_originals_damage(tmp_path):
