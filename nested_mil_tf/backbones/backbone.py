@@ -9,6 +9,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from nested_mil_tf.backbones.backbone_weights import HeldWeights, StoredWeights
 from nested_mil_tf.backbones.small_maps import speed_up_small_maps
 from nested_mil_tf.lazy_imports import tf
@@ -98,7 +100,7 @@ class Backbone:
         for position in range(self.depth)[start:stop]:
             activations = self.run_block(blocks, position, activations)
             if pooled and position == self.depth - 1:
-                activations = self._pool(activations)
+                activations = self.pool(activations)
         return activations
 
     def run_block(
@@ -110,7 +112,7 @@ class Backbone:
         # Never in training mode: batch statistics would tie a bag's answer to its neighbours.
         return blocks[position](inputs, training=False)
 
-    def _pool(self, output: tf.Tensor) -> tf.Tensor:
+    def pool(self, output: tf.Tensor) -> tf.Tensor:
         """Turns the last block's output into float32 embeddings [photos, width]."""
         output = tf.cast(output, tf.float32)
         if self.embedding == "flatten":
@@ -136,6 +138,22 @@ class Backbone:
             directions = directions[:, channels:]
         direction_shape = shape if self.embedding == "flatten" else [1, 1, channels]
         return tf.reduce_sum(output * tf.reshape(directions, [-1, *direction_shape]), axis=-1)
+
+    def embedding_by_position(self, output: np.ndarray) -> np.ndarray:
+        """Returns [side, side, width]: what each position of one photo's last map adds to `pool`.
+
+        `shares` is the dot product of this and a gradient, and leaves the same things out.
+        """
+        channels = output.shape[-1]
+        if self.embedding == "tokens":
+            side = math.isqrt(len(output) - 1)
+            patches = output[1:].reshape(side, side, channels)
+            return np.concatenate([np.zeros_like(patches), patches], axis=-1)
+        if self.embedding == "flatten":
+            by_position = output.reshape(-1, channels)
+            each_alone = np.eye(len(by_position), dtype=output.dtype)[..., None] * by_position
+            return each_alone.reshape(*output.shape[:2], self.width)
+        return output
 
     def save(self, stem: str) -> None:
         """Writes the weights to `stem`.safetensors, and the rest to `stem`.json."""

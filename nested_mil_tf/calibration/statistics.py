@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nested_mil_tf.lazy_imports import special, stats
+from nested_mil_tf.lazy_imports import special
 
 RISK = 0.1
 """The significance level of every promise: the chance that a false one passes its test."""
@@ -63,7 +63,7 @@ def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
     if count < _FEWEST_GROUPS_FOR_A_SPREAD:
         return None
     mean = values.mean()
-    margin = stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / np.sqrt(count)
+    margin = special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count)
     return [max(float(end), 0.0) for end in (mean - margin, mean + margin)]
 
 

@@ -29,6 +29,8 @@ from tf_records.pipeline.batch_plans import CENTRE, MIRRORED, crop_corner
 from tf_records.writing.shards import photo_hash
 
 WHOLE_PHOTO_PART = "whole"
+OUTPUTS_WITH_LAST_MAP = ("features", "last_map")
+"""The outputs of a float32 file in the cache. The last map is the last block's, before pooling."""
 
 
 class PhotoBatch:
@@ -185,16 +187,19 @@ class Part(NamedTuple):
     """Takes pixels [photos, *photo_shape], and any extras, to features."""
     photo_shape: Sequence[int | None]
     """Height, width and 3. None stands for any size."""
+    with_last_map: Callable[[tf.Tensor], dict[str, tf.Tensor]] | None = None
+    """For whole photos, takes pixels to both of `OUTPUTS_WITH_LAST_MAP`, by name."""
 
 
 class LiteRtRuntime:
     """Runs parts from LiteRT files, a photo at a time."""
 
-    def __init__(self, paths_by_part: Mapping[str, str]) -> None:
+    def __init__(
+        self, paths_by_part: Mapping[str, str], outputs: Sequence[str] = ("features",)
+    ) -> None:
         """Opens the files at once, since the cache may drop one of its own afterwards."""
         self._graphs = {
-            part: Graph(path, ["features"], is_backbone=True)
-            for part, path in paths_by_part.items()
+            part: Graph(path, outputs, is_backbone=True) for part, path in paths_by_part.items()
         }
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray | None) -> np.ndarray:
@@ -202,5 +207,9 @@ class LiteRtRuntime:
 
         It ignores the `proposals`: an encoder that takes them is never converted to LiteRT.
         """
+        return self.output("features", part, pixels)
+
+    def output(self, name: str, part: str, pixels: np.ndarray) -> np.ndarray:
+        """Returns the part's output of this name for each photo."""
         graph = self._graphs[part]
-        return np.concatenate([graph({"pixels": photo[None]})["features"] for photo in pixels])
+        return np.concatenate([graph({"pixels": photo[None]})[name] for photo in pixels])

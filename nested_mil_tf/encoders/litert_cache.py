@@ -16,14 +16,19 @@ import numpy as np
 
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.cache_limit import LITERT_FOLDER, counted_files, drop_oldest, size_limit
-from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, LiteRtRuntime, Part
+from nested_mil_tf.encoders.embedders import (
+    OUTPUTS_WITH_LAST_MAP,
+    WHOLE_PHOTO_PART,
+    LiteRtRuntime,
+    Part,
+)
 from nested_mil_tf.encoders.litert_files import convert_part
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.storage import cache_folder
 from tf_records import storage
 
 # Raise it when the same encoder would be converted to another file.
-_CONVERSION_VERSION = 1
+_CONVERSION_VERSION = 2
 _BYTES_A_READ = 2**20
 _MOST_SECONDS_TO_WAIT = 120
 _TOLERANCE = 1e-3
@@ -42,20 +47,20 @@ def cached_runtime(encoder: Encoder) -> LiteRtRuntime | None:
     """
     cache = Path(cache_folder())
     stem = cache / LITERT_FOLDER / f"{encoder.key}-{_CONVERSION_VERSION}"
-    if runtime := _open_sound_file(cache, stem):
+    if runtime := _open_sound_file(encoder, cache, stem):
         return runtime
     try:
         storage.check_writable(str(stem))
         with _turn_to_convert(stem):
             # Another process or thread may have converted it while this one waited.
-            return _open_sound_file(cache, stem) or _convert(encoder, cache, stem)
+            return _open_sound_file(encoder, cache, stem) or _convert(encoder, cache, stem)
     except OSError as error:
         if in_int8(encoder.config):
             raise OSError(f"{error} NESTED_MIL_CACHE moves the cache.") from error
         return None
 
 
-def _open_sound_file(cache: Path, stem: Path) -> LiteRtRuntime | None:
+def _open_sound_file(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
     """Opens a file of this stem that has the checksum in its name, and deletes any that has not."""
     for path in counted_files(cache, LITERT_FOLDER, prefix=f"{stem.name}-"):
         with suppress(OSError):
@@ -64,8 +69,14 @@ def _open_sound_file(cache: Path, stem: Path) -> LiteRtRuntime | None:
                 continue
             with suppress(OSError):
                 path.touch()  # The files that were used longest ago are dropped first.
-            return LiteRtRuntime({WHOLE_PHOTO_PART: str(path)})
+            return _open(encoder, str(path))
     return None
+
+
+def _open(encoder: Encoder, path: str) -> LiteRtRuntime:
+    if in_int8(encoder.config):
+        return LiteRtRuntime({WHOLE_PHOTO_PART: path})
+    return LiteRtRuntime({WHOLE_PHOTO_PART: path}, OUTPUTS_WITH_LAST_MAP)
 
 
 def _convert(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
@@ -79,19 +90,19 @@ def _convert(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
     in_float32 = replace(encoder, config=replace(encoder.config, precision="float32"))
     part = in_float32.parts()[WHOLE_PHOTO_PART]
     try:
-        content = convert_part(part, encoder.config, quantised)
+        content = convert_part(part, encoder.config, quantised, with_last_map=not quantised)
         path = str(_path(stem, zlib.crc32(content)))
         with storage.atomic_write(path) as draft:
             Path(draft).write_bytes(content)
             if not quantised:
-                _check_agrees(LiteRtRuntime({WHOLE_PHOTO_PART: draft}), part)
+                _check_agrees(_open(encoder, draft), part)
     except Exception as error:  # The converter's type of error is not public.
         if quantised or isinstance(error, MemoryError | OSError):
             raise
         _log.info("LiteRT can't convert %s, so TensorFlow runs it.", encoder.config.backbone)
         storage.write_bytes(str(failure_note), str(error).encode(errors="replace"))
         return None
-    runtime = LiteRtRuntime({WHOLE_PHOTO_PART: path})
+    runtime = _open(encoder, path)
     drop_oldest(cache, limit)
     return runtime
 

@@ -22,14 +22,19 @@ def write_litert_files(encoder: Encoder, stem: str, *, quantised: bool) -> None:
         storage.write_bytes(part_path(stem, name), convert_part(part, encoder.config, quantised))
 
 
-def convert_part(part: Part, config: ModelConfig, quantised: bool) -> bytes:
+def convert_part(
+    part: Part, config: ModelConfig, quantised: bool, with_last_map: bool = False
+) -> bytes:
     """Returns a LiteRT file that takes one photo's `pixels` to its `features`.
 
     If `quantised`, the weights are int8, except in the backbone's first `float_layers`, which would
-    lose too much accuracy.
+    lose too much accuracy. `with_last_map` adds that output.
     """
 
     def features(inputs: Tensors) -> dict[str, "tf.Tensor"]:
+        if with_last_map:
+            assert part.with_last_map
+            return part.with_last_map(inputs["pixels"])
         return {"features": part.function(inputs["pixels"], {})}
 
     specs = {"pixels": tf.TensorSpec([1, *part.photo_shape], name="pixels")}

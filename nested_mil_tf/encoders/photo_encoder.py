@@ -23,6 +23,7 @@ from nested_mil_tf.encoders.embedders import (
     CachedEmbedder,
     Embedder,
     EmbedderSpec,
+    LiteRtRuntime,
     Part,
     PhotoBatch,
     PhotoEmbedder,
@@ -225,8 +226,8 @@ class PhotoEncoder(Encoder):
 
     def _embedder_on(self, device: str | None, padding: Padding) -> Embedder:
         """Makes an embedder that runs the backbone by LiteRT if it can, and otherwise by Keras."""
-        if device is None and self._suits_litert and (runtime := cached_runtime(self)):
-            return self.embedder_type(self.spec, runtime)
+        if device is None and self._suits_litert and self._litert_runtime:
+            return self.embedder_type(self.spec, self._litert_runtime)
         with tf.device(device):
             # A named device gets its own copy of the weights.
             parts = (replace(self) if device else self).parts()
@@ -237,6 +238,11 @@ class PhotoEncoder(Encoder):
         uses_xla = is_float32_transformer and padding == "full_batch"
         keras_runtime = KerasRuntime(parts, self.batch_size, padding, device, uses_xla)
         return self.embedder_type(self.spec, keras_runtime)
+
+    @cached_property
+    def _litert_runtime(self) -> LiteRtRuntime | None:
+        """Returns the runtime of its file in the cache, or None if it can't have one."""
+        return cached_runtime(self)
 
     @property
     def _suits_litert(self) -> bool:

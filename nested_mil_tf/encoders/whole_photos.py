@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
+
+import numpy as np
 
 from nested_mil_tf.backbones.backbone import Backbone
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Tensors
+from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, Part, PhotoBatch
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
+from nested_mil_tf.encoders.quantised import float32_config, in_int8
 from nested_mil_tf.lazy_imports import tf
 
 if TYPE_CHECKING:
@@ -51,12 +56,43 @@ class WholePhotoEncoder(PhotoEncoder):
         self, blocks: Sequence[keras.Model], pixels: tf.Tensor, extras: Tensors
     ) -> tf.Tensor:
         """Returns [photos, feature_width]. Whole photos need no `extras`."""
-        if self.middle_block is None:
-            return self.backbone.run(blocks, pixels, start=0, stop=None)
-        middle_map = self.backbone.run(blocks, pixels, start=0, stop=self.middle_block + 1)
-        embedding = self.backbone.run(blocks, middle_map, start=self.middle_block + 1, stop=None)
-        middle_mean = tf.reduce_mean(tf.cast(middle_map, tf.float32), axis=[1, 2])
-        return tf.concat([embedding, middle_mean], axis=-1)
+        return self._with_last_map(blocks, pixels)["features"]
+
+    def _with_last_map(
+        self, blocks: Sequence[keras.Model], pixels: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """Returns the features, and the last block's output before it is pooled."""
+        middle_means = []
+        output = pixels
+        for position in range(self.backbone.depth):
+            output = self.backbone.run_block(blocks, position, output)
+            if position == self.middle_block:
+                middle_means.append(tf.reduce_mean(tf.cast(output, tf.float32), axis=[1, 2]))
+        features = tf.concat([self.backbone.pool(output), *middle_means], axis=-1)
+        return {"features": features, "last_map": tf.cast(output, tf.float32)}
+
+    def parts(self) -> dict[str, Part]:
+        """Returns the part of a frozen backbone, which can also give its last map."""
+        return {
+            name: part._replace(with_last_map=partial(self._with_last_map, self.blocks))
+            for name, part in super().parts().items()
+        }
+
+    def last_maps(self, photos: PhotoBatch) -> np.ndarray:
+        """Returns the frozen backbone's last maps [photos, ...], in which HiResCAM finds regions.
+
+        There must be a photo.
+        """
+        if in_int8(self.config):
+            return self._in_float32.last_maps(photos)
+        pixels = photos.cropped(self.backbone.image_size, self.scaled_size)
+        if self._suits_litert and self._litert_runtime:
+            return self._litert_runtime.output("last_map", WHOLE_PHOTO_PART, pixels)
+        return self._with_last_map(self.blocks, tf.constant(pixels))["last_map"].numpy()
+
+    @cached_property
+    def _in_float32(self) -> Self:
+        return replace(self, config=float32_config(self.config))
 
 
 def _choose_middle_block(backbone: Backbone) -> int | None:

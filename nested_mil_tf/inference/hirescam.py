@@ -3,19 +3,24 @@
 A position of the backbone's last map adds to a score, to first order, by its part of the embedding
 times the score's gradient there. This is HiResCAM (Draelos and Carin, 2020).
 
+This file has it inside a traced graph. array_hirescam.py has it for networks that run in NumPy.
+
 A place is an instance's index within its case: a case's third photo is in place 2.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
 from nested_mil_tf.inference.case_tensors import CaseTensors
+from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.methods.member import Member
 from nested_mil_tf.methods.nested.config import NestedConfig
 
-_MOST_OUTPUTS_WITH_A_REGION = 4
+MOST_OUTPUTS_WITH_A_REGION = 4
 # A position belongs to the region if it is this far along the way from the map's mean to its peak.
 _SHARE_OF_THE_PEAK = 0.6
 
@@ -48,7 +53,7 @@ def hirescam_regions(
     assert isinstance(network, NestedNetwork) and isinstance(encoder, WholePhotoEncoder)
     embeddings = cases.embeddings[0]
     output_count = network.task.outputs
-    region_count = min(output_count, _MOST_OUTPUTS_WITH_A_REGION)
+    region_count = min(output_count, MOST_OUTPUTS_WITH_A_REGION)
 
     best_photos = _photos_with_largest_effect(cases.layout.rows, photo_effects[..., :output_count])
     maps = network.last_maps(pixels, cases.slots)
@@ -63,27 +68,33 @@ def hirescam_regions(
         # so their part of the gradient is cut off.
         directions = tf.gather(tf.convert_to_tensor(gradient), photo)[:, : encoder.backbone.width]
         contributions = encoder.backbone.shares(tf.gather(maps, photo), directions)
-        corners = _in_the_whole_photo(box_around_peak(contributions), encoder)
+        corners = region_of(contributions, encoder)
         regions += one_hot_output[..., None] * corners[:, None]
     return {"instance": best_photos, "region": regions}
 
 
-def box_around_peak(contributions: tf.Tensor) -> tf.Tensor:
+def region_of(contributions: Array, encoder: WholePhotoEncoder) -> Array:
+    """Returns `box_around_peak` as fractions of the whole photo, whose centre the backbone saw."""
+    crop_size = encoder.backbone.image_size
+    photo_size = encoder.scaled_size
+    return (box_around_peak(contributions) * crop_size + (photo_size - crop_size) / 2) / photo_size
+
+
+def box_around_peak(contributions: Array) -> Array:
     """Returns the box around the positions that stand out in maps [photos, side, side].
 
     It is [photos, 4]: top, left, bottom and right, as fractions of the side.
     """
-    peak = tf.reduce_max(contributions, [1, 2], keepdims=True)
-    mean = tf.reduce_mean(contributions, [1, 2], keepdims=True)
-    is_high = contributions >= tf.minimum(mean + _SHARE_OF_THE_PEAK * (peak - mean), peak)
-    high_rows = tf.reduce_any(is_high, axis=2)
-    high_columns = tf.reduce_any(is_high, axis=1)
-    high_lines = tf.stack([high_rows, high_columns], axis=1)
+    xp = namespace_of(contributions)
+    peak = xp.max(contributions, (1, 2), keepdims=True)
+    mean = xp.mean(contributions, (1, 2), keepdims=True)
+    is_high = contributions >= xp.minimum(mean + _SHARE_OF_THE_PEAK * (peak - mean), peak)
+    high_lines = xp.stack([xp.any(is_high, axis=2), xp.any(is_high, axis=1)], axis=1)
     side = contributions.shape[1]
-    line_starts = tf.range(side, dtype=tf.float32) / side
-    top_left = tf.reduce_min(tf.where(high_lines, line_starts, 1.0), axis=-1)
-    bottom_right = tf.reduce_max(tf.where(high_lines, line_starts + 1 / side, 0.0), axis=-1)
-    return tf.concat([top_left, bottom_right], axis=1)
+    line_starts = np.arange(side, dtype=np.float32) / side
+    top_left = xp.min(xp.where(high_lines, line_starts, 1.0), axis=-1)
+    bottom_right = xp.max(xp.where(high_lines, line_starts + 1 / side, 0.0), axis=-1)
+    return xp.concat([top_left, bottom_right], axis=1)
 
 
 def _photos_with_largest_effect(rows: tf.Tensor, effects: tf.Tensor) -> tf.Tensor:
@@ -97,10 +108,3 @@ def _photos_with_largest_effect(rows: tf.Tensor, effects: tf.Tensor) -> tf.Tenso
     effects = tf.pad(effects, [[0, 0], [0, 1], [0, 0]], constant_values=tf.float32.min)
     rows = tf.pad(rows, [[0, 0], [0, 1]])
     return tf.maximum(tf.gather(rows, tf.argmax(effects, axis=1), batch_dims=1), 0)
-
-
-def _in_the_whole_photo(corners: tf.Tensor, encoder: WholePhotoEncoder) -> tf.Tensor:
-    """Turns fractions of the central crop that the backbone saw into fractions of the photo."""
-    crop_size = encoder.framing.size
-    photo_size = encoder.framing.scaled_size
-    return (corners * crop_size + (photo_size - crop_size) / 2) / photo_size

@@ -5,7 +5,7 @@ embedders that they give it, and in the runtime of the scoring graph, which both
 prediction/rows.py makes rows of the answers. Imports no TensorFlow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -57,6 +57,10 @@ class PreparedCases(NamedTuple):
     """By the names of the graph's inputs."""
 
 
+RegionFinder = Callable[[Sequence[Bag], EmbeddedCases, Sequence[Answer]], list[Answer]]
+"""Takes a batch of cases and their answers with effects, and adds regions to the answers."""
+
+
 class Predictor:
     """Answers cases with the outputs that the model's SavedModel would give."""
 
@@ -67,16 +71,19 @@ class Predictor:
         cell_readers: Sequence[CellReader | None],
         scorer: Scorer,
         device_line: str,
+        region_finder: RegionFinder | None = None,
     ) -> None:
         """Takes a reader of cells for each target, or None where its model has no columns.
 
-        `device_line` is the sentence that `describe_device` returns.
+        `device_line` is the sentence that `describe_device` returns. A `region_finder` is for a
+        scorer that leaves regions in whole photos to be found afterwards.
         """
         self.card = card
         self._sources = sources
         self._cell_readers = cell_readers
         self._scorer = scorer
         self._device_line = device_line
+        self._region_finder = region_finder
         self._input = input_for(card)
         self._answered = AnsweredFeatures()
         self._folded_views = [folded_text(view) for view in card.sub_bags]
@@ -88,6 +95,8 @@ class Predictor:
         answers: list[Answer] = []
         for outputs in self._scorer.score(embedded, detail):
             answers += split_by_case(word_outputs(outputs, self.card))
+        if detail is Detail.REGIONS and self._region_finder:
+            return self._region_finder(bags, embedded, answers)
         return answers
 
     def describe_device(self) -> str:

@@ -10,12 +10,12 @@ from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.embedders import Embedder
 from nested_mil_tf.encoders.quantised import check_suits_int8
+from nested_mil_tf.inference.array_hirescam import with_regions
 from nested_mil_tf.inference.model import Model
 from nested_mil_tf.inference.predictor import FeatureSource, Predictor
 from nested_mil_tf.inference.scorers import (
     Detail,
     EmbeddedCases,
-    Scorer,
     features_input,
     pixels_input,
 )
@@ -34,13 +34,7 @@ def run_predictor(model: Model, *, precision: BackbonePrecision = "float32") -> 
     """Returns a predictor for new cases, whose backbones are in this `precision`."""
     check_precision(model, precision)
     graph = ScoringGraph(model, precision)
-    sources = _feature_sources(graph, lambda encoder: encoder.embedder())
-    for position, (key, encoder) in enumerate(graph.encoders.items()):
-        if key in graph.hirescam_encoders:
-            pixels = encoder.pixel_embedder()
-            sources.append(FeatureSource(pixels_input(position), pixels, (), "regions"))
-    scorer = _RunScorer(graph, finds_regions=bool(graph.hirescam_encoders))
-    return _predictor(model, sources, scorer)
+    return _predictor(graph, lambda encoder: encoder.embedder(), finds_regions=True)
 
 
 def cached_predictor(
@@ -48,18 +42,18 @@ def cached_predictor(
 ) -> Predictor:
     """Returns a predictor for these cases of the records, which embeds through the feature cache.
 
-    Without a `precision`, each backbone has that of its training. It finds no regions in whole
-    photos.
+    With a `precision` it answers as `run_predictor` does. Without one it is quicker: each backbone
+    has the precision of its training, and it finds no regions in whole photos.
     """
     if precision:
         check_precision(model, precision)
-    graph = ScoringGraph(model, precision)
     rows = records.rows(bags)
     workers = Placement().encoding_workers
-    sources = _feature_sources(
-        graph, lambda encoder: encoder.cached_embedder(records, rows, workers)
+    return _predictor(
+        ScoringGraph(model, precision),
+        lambda encoder: encoder.cached_embedder(records, rows, workers),
+        finds_regions=precision is not None,
     )
-    return _predictor(model, sources, _RunScorer(graph, finds_regions=False))
 
 
 def runnable(
@@ -111,8 +105,22 @@ def _feature_sources(
     ]
 
 
-def _predictor(model: Model, sources: list[FeatureSource], scorer: Scorer) -> Predictor:
-    """Returns the predictor of these parts, with the targets' readers of cells."""
+def _predictor(
+    graph: ScoringGraph, embedder_for: Callable[[Encoder], Embedder], finds_regions: bool
+) -> Predictor:
+    """Returns the predictor of the graph, with these embedders and its targets' readers of cells.
+
+    Regions in whole photos are found after a graph in NumPy, and inside one that is traced.
+    """
+    model = graph.model
+    sources = _feature_sources(graph, embedder_for)
+    finds_regions = finds_regions and bool(graph.hirescam_encoders)
+    region_finder = partial(with_regions, graph) if finds_regions and graph.runs_on_arrays else None
+    traces_regions = finds_regions and not graph.runs_on_arrays
+    for position, (key, encoder) in enumerate(graph.encoders.items()):
+        if traces_regions and key in graph.hirescam_encoders:
+            pixels = encoder.pixel_embedder()
+            sources.append(FeatureSource(pixels_input(position), pixels, (), "regions"))
     cell_readers: list[CellReader | None] = []
     for target in model.targets:
         if target.stack:
@@ -120,13 +128,14 @@ def _predictor(model: Model, sources: list[FeatureSource], scorer: Scorer) -> Pr
             cell_readers.append(CellReader(encoder.columns, encoder.vocabularies))
         else:
             cell_readers.append(None)
-    return Predictor(model.card, sources, cell_readers, scorer, describe_device())
+    scorer = _RunScorer(graph, finds_regions=traces_regions)
+    return Predictor(model.card, sources, cell_readers, scorer, describe_device(), region_finder)
 
 
 class _RunScorer:
     """Scores whole batches: in NumPy, or in TensorFlow for a network that needs Keras.
 
-    Finding regions in whole photos takes gradients and the backbone, so it needs Keras too.
+    If it finds regions in whole photos, it does so by gradients, with every network in Keras.
     """
 
     def __init__(self, graph: ScoringGraph, *, finds_regions: bool) -> None:

@@ -1,20 +1,53 @@
-"""Which of the records' cases a model can be judged on, and what is recorded of them."""
+"""Which of the records' cases a model can be judged on, its answers, and what is recorded."""
 
 import logging
 import shlex
+from collections.abc import Iterator
 
 import numpy as np
 
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.encoders.inputs import input_for
-from nested_mil_tf.inference.cases import check_fits, knows_view
+from nested_mil_tf.inference.cases import check_fits, knows_view, read_stored_case
+from nested_mil_tf.inference.model import Model
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.tasks.base import Task
+from nested_mil_tf.inference.run_predictor import cached_predictor
+from nested_mil_tf.inference.scorers import Detail
+from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.tasks.base import Answer, Task
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
 from tf_records.errors import InputError, listing
+from tf_records.progress import progress
 from tf_records.records import Entry, Records
 from tf_records.tables.table import column_key
 
 _log = logging.getLogger(__name__)
+
+
+class StoredAnswers:
+    """Answers cases of the records as `predict` would, with their features from the cache."""
+
+    def __init__(
+        self,
+        model: Model,
+        records: Records,
+        bags: np.ndarray,
+        precision: BackbonePrecision = "float32",
+    ) -> None:
+        """Takes all the `bags` that may be asked for. Features that the cache lacks join it."""
+        self.card = model.card
+        self._records = records
+        self._predictor = cached_predictor(model, records, bags, precision)
+        configs = [member.spec.config for target in model.targets for member in target.members]
+        self._is_cached = not any(config.fine_tune or config.sees_regions for config in configs)
+
+    def of(
+        self, bags: np.ndarray, title: str, detail: Detail = Detail.ANSWER
+    ) -> Iterator[tuple[Bag, Answer]]:
+        """Yields each case as the model takes it, with its answer. `title` names the progress."""
+        cases = (read_stored_case(self._records, bag, self.card) for bag in bags.tolist())
+        answered = answers(self._predictor, cases, detail, self._is_cached)
+        return progress(answered, title, len(bags), "cases")
 
 
 def check_records(card: ModelCard, records: Records) -> None:

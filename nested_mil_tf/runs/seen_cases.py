@@ -48,6 +48,8 @@ def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
     trained_on = _records_as_trained_on(run, records)
     if trained_on is None:
         return {}
+    if trained_on is records:
+        return {bag: bag for bag in range(len(records.entries))}
     positions = {}
     for old_bag, entry in enumerate(trained_on.entries):
         new_bag = records.positions.get(entry.id)

@@ -74,17 +74,15 @@ def average_precisions(targets: np.ndarray, known: np.ndarray, scores: np.ndarra
 
 def per_class(results: Results, classes: Sequence[str]) -> Metrics:
     """Returns each class's bags, its share missed without a flag, precision, recall and F1."""
-    precision, recall, f1, support = sklearn_metrics.precision_recall_fscore_support(
-        *_truth_and_answers(results), zero_division=np.nan
-    )
+    hits, answered, support = _counts_by_class(results)
     missed = missed_shares(results.truth, results.given, results.review)
     return {
         name: {
             "bags": int(support[column]),
             "missed_unflagged": missed[column],
-            "precision": _none_for_nan(precision[column]),
-            "recall": _none_for_nan(recall[column]),
-            "f1": _none_for_nan(f1[column]),
+            "precision": _share_or_none(hits[column], answered[column]),
+            "recall": _share_or_none(hits[column], support[column]),
+            "f1": _share_or_none(2 * hits[column], answered[column] + support[column]),
         }
         for column, name in enumerate(classes)
     }
@@ -111,8 +109,8 @@ def confusion(results: Results, classes: Sequence[str]) -> Metrics:
 
 
 def micro_f1(results: Results) -> float:
-    truth, answers = _truth_and_answers(results)
-    return float(sklearn_metrics.f1_score(truth, answers, average="micro", zero_division=0))
+    hits, answered, support = (counts.sum() for counts in _counts_by_class(results))
+    return _share_or_none(2 * hits, answered + support) or 0.0
 
 
 def label_ranking(targets: np.ndarray, scores: np.ndarray) -> Metrics:
@@ -164,15 +162,15 @@ def costs_paid(results: Results, calibration: LabelCalibration) -> Metrics:
     }
 
 
-def _truth_and_answers(results: Results) -> tuple[np.ndarray, np.ndarray]:
-    """Returns both as masks for scikit-learn, without the answers for labels that are not known.
+def _counts_by_class(results: Results) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts the bags that were rightly given each label, that were given it, and that have it.
 
-    Each gets an empty last column, since scikit-learn misreads a lone column.
+    An answer for a label that is not known does not count.
     """
-    one_more_column = ((0, 0), (0, 1))
-    answers = results.given & (results.known > 0)
-    return np.pad(results.targets > 0, one_more_column), np.pad(answers, one_more_column)
+    has_label = results.targets > 0
+    is_given = results.given & (results.known > 0)
+    return (has_label & is_given).sum(axis=0), is_given.sum(axis=0), has_label.sum(axis=0)
 
 
-def _none_for_nan(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
+def _share_or_none(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None

@@ -9,14 +9,10 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.outputs import estimates_in
-from nested_mil_tf.inference.predictor import Predictor
-from nested_mil_tf.inference.run_predictor import run_predictor
-from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.reports.audit.copied_cases import conflicting_copies
 from nested_mil_tf.reports.audit.corrections import Corrections, write_corrections
 from nested_mil_tf.reports.audit.findings import (
@@ -32,7 +28,13 @@ from nested_mil_tf.reports.audit.page import COUNTS_FILE, PAGE_FILE, link_audit,
 from nested_mil_tf.reports.audit.photos import PhotoChecker
 from nested_mil_tf.reports.pages.numbers import counted
 from nested_mil_tf.reports.results import make_results, right_bags
-from nested_mil_tf.reports.stored_cases import check_records, is_blank, log_if_grown, scorable_bags
+from nested_mil_tf.reports.stored_cases import (
+    StoredAnswers,
+    check_records,
+    is_blank,
+    log_if_grown,
+    scorable_bags,
+)
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.sought import SoughtCase
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
@@ -59,13 +61,12 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     """Writes audit.csv, .html, .json and a table for corrections, and returns the counts."""
     check_may_overwrite_table(run.file(_TABLE_FILE), _HEADER, [*_HEADER, "target"])
     model = load_model(run)
-    predictor = run_predictor(model)
     audited_position = same_cases(run, records)
     estimates_by_target = [
         _out_of_fold_estimates(folder, target, audited_position)
         for folder, target in zip(run.targets, model.targets, strict=True)
     ]
-    check_records(predictor.card, records)
+    check_records(model.card, records)
 
     # The model must answer each case with a label to check that has no out-of-fold estimate.
     to_answer: set[int] = set()
@@ -84,9 +85,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
         trained_on = np.flatnonzero(seen_by(folder, records)).tolist()
         trained_but_not_held_out |= set(trained_on) - estimates.keys()
 
-    findings = _check_photos_and_answer(
-        run, model, predictor, records, estimates_by_target, to_answer
-    )
+    findings = _check_photos_and_answer(run, model, records, estimates_by_target, to_answer)
     targets = [
         _audited_target(target, records, bags, estimates)
         for target, bags, estimates in zip(
@@ -131,7 +130,6 @@ def _out_of_fold_estimates(
 def _check_photos_and_answer(
     run: RunFolder,
     model: Model,
-    predictor: Predictor,
     records: Records,
     estimates_by_target: Sequence[_Estimates],
     to_answer: Container[int],
@@ -143,7 +141,7 @@ def _check_photos_and_answer(
     fingerprints the run's index lacks. Other cases' photos are checked by their stored
     fingerprints.
     """
-    card = predictor.card
+    card = model.card
     case_count = len(records.entries)
     with EarlierPhotos(run.photo_index, card.copy_threshold) as earlier:
         checker = PhotoChecker(model, records, earlier.index)
@@ -159,10 +157,8 @@ def _check_photos_and_answer(
                 else:
                     for_model.append(position)
 
-        cases = (read_stored_case(records, position, card) for position in for_model)
-        answered = progress(
-            answers(predictor, cases), "Answering the other cases", len(for_model), "cases"
-        )
+        bags = np.array(for_model, int)
+        answered = StoredAnswers(model, records, bags).of(bags, "Answering the other cases")
         for position, (case, answer) in zip(for_model, answered, strict=True):
             if not is_blank(case):
                 for spec, estimates in zip(card.targets, estimates_by_target, strict=True):

@@ -4,12 +4,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from nested_mil_tf.reports.audit.findings import CONFLICTING_COPIES, REUSED_PHOTO, Finding
 from nested_mil_tf.reports.stored_cases import recorded_answer
 from tf_records.records import Entry, Records
-from tf_records.records.groups import stock_photos
+from tf_records.records.groups import bags_by_repeated_photo, stock_photos
 
 _Pair = tuple[int, int]
 """The positions of two cases in the records, the lower first."""
@@ -58,30 +56,30 @@ def _sets_of_copies(records: Records, findings: Sequence[Finding]) -> list[list[
         pairs = _pairs_sharing_photos(records, findings)
     else:
         pairs = _pairs_with_equal_vectors(records)
-    copies = DisjointSet()
-    for first, second in pairs:
-        copies.add(first)
-        copies.add(second)
-        copies.merge(first, second)
-    return sorted(sorted(bags) for bags in copies.subsets())
+    # Cases that are copies of one another share one set object.
+    copies_of: dict[int, set[int]] = {}
+    for pair in pairs:
+        smaller, larger = sorted((copies_of.setdefault(bag, {bag}) for bag in pair), key=len)
+        if smaller is not larger:
+            larger |= smaller
+            copies_of |= dict.fromkeys(smaller, larger)
+    distinct_sets = {id(copies): copies for copies in copies_of.values()}
+    return sorted(sorted(copies) for copies in distinct_sets.values())
 
 
 def _pairs_sharing_photos(records: Records, findings: Sequence[Finding]) -> Iterator[_Pair]:
     """Yields the pairs of cases in which at least half of one's photos are also the other's."""
     # A stock picture, such as "no photo", makes no two cases the same.
     stock = stock_photos(records.entries)
-    hashes = [set(entry.photo_hashes) for entry in records.entries]
     reuse_counts = _count_reused_photos(records, findings)
 
     candidates = set(reuse_counts)
-    first_case_with: dict[str, int] = {}
-    for bag, case_hashes in enumerate(hashes):
-        for photo_hash in case_hashes - stock:
-            earlier = first_case_with.setdefault(photo_hash, bag)
-            if earlier != bag:
-                candidates.add((earlier, bag))
+    for photo_hash, (earliest, *others) in bags_by_repeated_photo(records.entries).items():
+        if photo_hash not in stock:
+            candidates.update((earliest, bag) for bag in others)
 
     for first, second in candidates:
+        hashes = {bag: set(records.entries[bag].photo_hashes) for bag in (first, second)}
         identical = hashes[first] & hashes[second]
         # The findings may count the identical photos again, so the two counts are not added.
         shared_count = max(len(identical), reuse_counts[first, second]) - len(identical & stock)

@@ -1,21 +1,18 @@
 """`compare`: scores two runs on the test cases that neither was trained on."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from nested_mil_tf.calibration.statistics import mean_or_none
-from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.inference.outputs import estimates_in
-from nested_mil_tf.inference.predictor import Predictor
-from nested_mil_tf.inference.run_predictor import run_predictor
-from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.rows import Row, answer_row
+from nested_mil_tf.prediction.rows import answer_row
 from nested_mil_tf.reports.compare.comparison import (
     Change,
     Comparison,
@@ -32,17 +29,27 @@ from nested_mil_tf.reports.compare.paired import (
     verdict_on,
 )
 from nested_mil_tf.reports.compare.recommendation import recommend
-from nested_mil_tf.reports.outcomes import Flags, Outcome, case_outcome, flags_in, target_outcome
+from nested_mil_tf.reports.outcomes import (
+    CaseReviewFlags,
+    Outcome,
+    case_outcome,
+    flags_in,
+    target_outcome,
+)
 from nested_mil_tf.reports.promises import check_promise
 from nested_mil_tf.reports.results import make_results, measured_bags
 from nested_mil_tf.reports.spot_checks import promise_in_use
-from nested_mil_tf.reports.stored_cases import check_records, has_learnt_classes, recorded_answer
+from nested_mil_tf.reports.stored_cases import (
+    StoredAnswers,
+    check_records,
+    has_learnt_classes,
+    recorded_answer,
+)
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
-from nested_mil_tf.tasks.base import Answer, Metrics
+from nested_mil_tf.tasks.base import Metrics
 from tf_records import storage
 from tf_records.errors import InputError
-from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.tables.earlier_outputs import check_may_overwrite_table, checked_output_paths
 from tf_records.tables.write import table_rows
@@ -60,11 +67,13 @@ _MARKER_OF_FILE = {
 
 @dataclass(frozen=True)
 class _RunAnswers:
-    """Holds one run's answers for all its targets, by the case's position in the records."""
+    """Holds one run's answers, by a target's name and a case's position in the records."""
 
-    rows: Mapping[int, Row]
-    outputs: Mapping[int, Answer]
-    flags: Flags
+    cells: dict[tuple[str, int], Any]
+    """The labels or the value, as predictions.csv would give them."""
+    estimates: dict[tuple[str, int], np.ndarray]
+    flags: dict[int, CaseReviewFlags]
+    """By the position alone."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +118,8 @@ def _compare(old: RunFolder, new: RunFolder, records: Records) -> Comparison:
             f"{records.folder} has no labelled test case that neither run was trained on. Give "
             "other --records."
         )
-    old_answers = _answer_cases(run_predictor(old_model), records, cases)
-    new_answers = _answer_cases(run_predictor(new_model), records, cases)
+    old_answers = _answer_cases(old_model, records, cases)
+    new_answers = _answer_cases(new_model, records, cases)
 
     targets = []
     old_outcomes = []
@@ -183,33 +192,32 @@ def _seen_for_any_target(run: RunFolder, records: Records) -> np.ndarray:
     return np.any([seen_by(folder, records) for folder in run.targets], axis=0)
 
 
-def _answer_cases(predictor: Predictor, records: Records, cases: np.ndarray) -> _RunAnswers:
+def _answer_cases(model: Model, records: Records, cases: np.ndarray) -> _RunAnswers:
     """Answers the cases for all of a run's targets, since any may flag a case.
 
     Views that the run has not learnt are left out.
     """
-    card = predictor.card
+    card = model.card
     check_records(card, records)
-    stored = (read_stored_case(records, bag, card) for bag in cases)
-    answered = progress(answers(predictor, stored), "Scoring", len(cases), "cases")
-    rows = {}
-    outputs = {}
-    review_flags = {}
+    answered = StoredAnswers(model, records, cases).of(cases, "Scoring")
+    run_answers = _RunAnswers(cells={}, estimates={}, flags={})
     for bag, (case, answer) in zip(cases.tolist(), answered, strict=True):
-        rows[bag] = answer_row(card, case, answer)
-        # The photos' fingerprints are large, and no figure needs them.
-        outputs[bag] = {name: output for name, output in answer.items() if name != "photo_prints"}
-        review_flags[bag] = flags_in(answer, card)
-    return _RunAnswers(rows, outputs, review_flags)
+        row = answer_row(card, case, answer)
+        for target in model.targets:
+            key = (target.spec.name, bag)
+            run_answers.cells[key] = row[target_prefix(target.spec) + target.task.answer_columns[0]]
+            run_answers.estimates[key] = estimates_in(answer, target.spec)
+        run_answers.flags[bag] = flags_in(answer, card)
+    return run_answers
 
 
 def _score_target(
     model: TargetModel, records: Records, bags: np.ndarray, run_answers: _RunAnswers
 ) -> _TargetScores:
     """Sets one run's answers for one target beside the truth of these `bags`."""
-    answer_column = target_prefix(model.spec) + model.task.answer_columns[0]
-    cells = [run_answers.rows[bag][answer_column] for bag in bags]
-    estimates = np.stack([estimates_in(run_answers.outputs[bag], model.spec) for bag in bags])
+    keys = [(model.spec.name, bag) for bag in bags.tolist()]
+    cells = [run_answers.cells[key] for key in keys]
+    estimates = np.stack([run_answers.estimates[key] for key in keys])
     # A case without an answer gets the prior, which is the same guess for every case.
     is_unanswered = [cell == "" for cell in cells]
     estimates[is_unanswered] = model.calibration.prior

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 BETTER = "better"
 WORSE = "worse"
@@ -32,7 +32,8 @@ def paired_interval(changes: np.ndarray, groups: Sequence[object]) -> tuple[floa
     mean = sums.sum() / sizes.sum()
     squared_residuals = ((sums - mean * sizes) ** 2).sum()
     standard_error = np.sqrt(group_count / (group_count - 1) * squared_residuals) / sizes.sum()
-    margin = stats.t.ppf(_UPPER_QUANTILE, group_count - 1) * standard_error
+    # This is the quantile of Student's t. scipy.stats is slow to import.
+    margin = special.stdtrit(group_count - 1, _UPPER_QUANTILE) * standard_error
     return float(mean - margin), float(mean + margin)
 
 

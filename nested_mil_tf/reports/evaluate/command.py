@@ -8,14 +8,10 @@ import numpy as np
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.calibration.statistics import wilson_interval
 from nested_mil_tf.config import BackbonePrecision
-from nested_mil_tf.inference.cases import read_stored_case
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.policy_changes import model_with_policy
-from nested_mil_tf.inference.predictor import Predictor
-from nested_mil_tf.inference.run_predictor import run_predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
-from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence import answer_evidence
 from nested_mil_tf.reports.audit.page import link_audit
 from nested_mil_tf.reports.evaluate.evaluation import Evaluation, Mistake, Report
@@ -37,7 +33,12 @@ from nested_mil_tf.reports.outcomes import Outcome, target_outcome
 from nested_mil_tf.reports.promises import check_promise
 from nested_mil_tf.reports.results import load_folds, pool_folds, right_bags
 from nested_mil_tf.reports.spot_checks import promise_in_use
-from nested_mil_tf.reports.stored_cases import check_records, log_if_grown, scorable_bags
+from nested_mil_tf.reports.stored_cases import (
+    StoredAnswers,
+    check_records,
+    log_if_grown,
+    scorable_bags,
+)
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.runs.seen_cases import seen_by
 from nested_mil_tf.tasks.base import Metrics, Results
@@ -157,7 +158,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
         metrics = cross_validated_metrics(folds, target, eleven_point)
         scored_by_target.append(Scored(pool_folds(folds), metrics))
     cases = np.unique(np.concatenate([scored.results.bags for scored in scored_by_target]))
-    review_flags = complete_flags(scored_by_target, run_predictor(model), records, cases)
+    review_flags = complete_flags(scored_by_target, model, records, cases)
 
     evaluations = []
     for target, folder, scored in zip(model.targets, run.targets, scored_by_target, strict=True):
@@ -193,7 +194,6 @@ def _evaluate_split(
     precision: BackbonePrecision,
 ) -> Report:
     """Answers the labelled cases of a split, and returns the report on those answers."""
-    predictor = run_predictor(model, precision=precision)
     # Each of these lists has one item for each target. `scorable` is `labelled` without the cases
     # of classes that the model has not learnt.
     target_records = [records.of_target(target.spec.name) for target in model.targets]
@@ -203,14 +203,15 @@ def _evaluate_split(
         for number, target in enumerate(model.targets)
     ]
     cases = np.unique(np.concatenate(labelled))
-    check_records(predictor.card, records)
+    stored = StoredAnswers(model, records, cases, precision)
+    check_records(model.card, records)
     if paper_protocol:
         graph = ScoringGraph(model, precision, in_keras=True)
         scored_by_target = score_by_paper_protocol(graph, target_records, scorable)
-        review_flags = complete_flags(scored_by_target, predictor, records, cases)
+        review_flags = complete_flags(scored_by_target, model, records, cases, precision)
     else:
         scored_by_target, review_flags = score_with_every_photo(
-            predictor, model, target_records, scorable, cases
+            stored, model, target_records, scorable, cases
         )
 
     evaluations = []
@@ -221,7 +222,7 @@ def _evaluate_split(
         if scored := scored_by_target[number]:
             results = scored.results
             metrics = all_metrics(results, target, eleven_point) | scored.figures
-            mistakes = _explain_mistakes(predictor, target, records, results)
+            mistakes = _explain_mistakes(stored, target, results)
         outcome = target_outcome(target, records, labelled[number], results, review_flags)
         if len(scorable[number]) < len(labelled[number]):
             metrics |= _figures_with_new_classes(target, metrics, outcome)
@@ -280,16 +281,13 @@ def _worst_rows(model: TargetModel, results: Results) -> list[int]:
     return wrong_rows[np.argsort(-severity, kind="stable")][:_MOST_MISTAKES].tolist()
 
 
-def _explain_mistakes(
-    predictor: Predictor, model: TargetModel, records: Records, results: Results
-) -> list[Mistake]:
+def _explain_mistakes(stored: StoredAnswers, model: TargetModel, results: Results) -> list[Mistake]:
     """Answers one target's worst mistakes again, and returns them with their evidence."""
-    card = predictor.card
     rows = _worst_rows(model, results)
-    cases = (read_stored_case(records, bag, card) for bag in results.bags[rows])
+    explained = stored.of(results.bags[rows], "Explaining mistakes", Detail.REGIONS)
     mistakes = []
-    for row, (case, answer) in zip(rows, answers(predictor, cases, Detail.REGIONS), strict=True):
-        all_evidence = answer_evidence(case, answer, card)
+    for row, (case, answer) in zip(rows, explained, strict=True):
+        all_evidence = answer_evidence(case, answer, stored.card)
         evidence = [piece for piece in all_evidence if piece.target == model.spec.name]
         mistakes.append(Mistake(row, case, evidence))
     return mistakes

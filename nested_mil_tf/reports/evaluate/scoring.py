@@ -6,25 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.inference.cases import check_fits, read_stored_case
+from nested_mil_tf.config import BackbonePrecision
+from nested_mil_tf.inference.cases import check_fits
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import ModelCard, without_prefix
 from nested_mil_tf.inference.outputs import estimates_in, is_target_flagged
-from nested_mil_tf.inference.predictor import Predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.inference.scoring_graph import ScoringGraph, TargetGraph
 from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.methods import method_named
-from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
 from nested_mil_tf.reports.metrics import input_worth, view_ablation
 from nested_mil_tf.reports.outcomes import CaseReviewFlags, Flags, flags_in
 from nested_mil_tf.reports.results import make_results
-from nested_mil_tf.reports.stored_cases import is_blank
+from nested_mil_tf.reports.stored_cases import StoredAnswers, is_blank
 from nested_mil_tf.tasks.base import Answer, Metrics, Results
 from tf_records.bag import UNTAGGED_SUB_BAG, Bag
 from tf_records.errors import InputError
-from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.records.retagged import Retagged, named_views
 
@@ -53,7 +50,7 @@ class _CaseScores(NamedTuple):
 
 
 def score_with_every_photo(
-    predictor: Predictor,
+    stored: StoredAnswers,
     model: Model,
     targets: Sequence[Records],
     bags: Sequence[np.ndarray],
@@ -68,12 +65,8 @@ def score_with_every_photo(
         bags: for each target, the positions in the records of the cases to judge it on.
         cases: the positions of all the cases to answer, sorted. They include all the `bags`.
     """
-    card = predictor.card
-    # The targets' records differ only in the truth, so any of them gives a case's inputs.
-    stored = (read_stored_case(targets[0], bag, card) for bag in cases)
-    answered = progress(
-        answers(predictor, stored, Detail.EFFECTS), "Evaluating", len(cases), "cases"
-    )
+    card = model.card
+    answered = stored.of(cases, "Evaluating", Detail.EFFECTS)
     review_flags = {}
     scores_by_target: list[dict[int, _CaseScores]] = [{} for _ in targets]
     for bag, (case, answer) in zip(cases.tolist(), answered, strict=True):
@@ -102,7 +95,11 @@ def score_by_paper_protocol(
 
 
 def complete_flags(
-    scored: Sequence[Scored | None], predictor: Predictor, records: Records, cases: np.ndarray
+    scored: Sequence[Scored | None],
+    model: Model,
+    records: Records,
+    cases: np.ndarray,
+    precision: BackbonePrecision = "float32",
 ) -> Flags:
     """Returns which targets send each of the `cases` for review, for folds or the paper's test.
 
@@ -110,7 +107,7 @@ def complete_flags(
     flag a case that lacks its label, so the predictor answers the cases that any target's results
     lack. Where the results have a case, their flag stands.
     """
-    card = predictor.card
+    card = model.card
     is_flagged: dict[str, dict[int, bool]] = {name: {} for name in card.target_names}
     for name, target_scored in zip(card.target_names, scored, strict=True):
         if target_scored:
@@ -120,10 +117,12 @@ def complete_flags(
     unscored = [
         bag for bag in cases.tolist() if any(bag not in by_bag for by_bag in is_flagged.values())
     ]
-    stored = (read_stored_case(records, bag, card) for bag in unscored)
-    for bag, (_, answer) in zip(unscored, answers(predictor, stored), strict=True):
-        for spec in card.targets:
-            is_flagged[spec.name].setdefault(bag, is_target_flagged(answer, spec))
+    if unscored:
+        bags = np.array(unscored)
+        answered = StoredAnswers(model, records, bags, precision).of(bags, "Flagging")
+        for bag, (_, answer) in zip(unscored, answered, strict=True):
+            for spec in card.targets:
+                is_flagged[spec.name].setdefault(bag, is_target_flagged(answer, spec))
     return {
         bag: CaseReviewFlags(frozenset(name for name in is_flagged if is_flagged[name][bag]))
         for bag in cases.tolist()
@@ -183,6 +182,9 @@ def _score_samples(
 
     Each case's photos are drawn into the slots several times, and the most confident draw counts.
     """
+    # It imports TensorFlow.
+    from nested_mil_tf.reports.evaluate.paper_protocol import sampled_scores, surest
+
     model = target.model
     views = model.schema.sub_bags
     has_untagged = UNTAGGED_SUB_BAG in records.schema.sub_bags

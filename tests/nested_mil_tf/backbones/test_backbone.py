@@ -211,3 +211,17 @@ def test_a_copy_of_a_backbone_does_not_share_the_originals_damage(tmp_path):
 @pytest.mark.parametrize("name", ["PatchTokens", "AttentionBlock", "LastNorm", "AttentionPool"])
 def test_a_stored_transformers_layers_are_found_by_name_whatever_their_module(name):
     assert keras.saving.get_registered_object(f"nested_mil>{name}").__name__ == name
+
+
+@pytest.mark.parametrize(
+    ("embedding", "shape"), [("mean", (3, 3, 4)), ("flatten", (3, 3, 4)), ("tokens", (10, 4))]
+)
+def test_each_positions_part_of_the_embedding_gives_its_share_of_a_score(embedding, shape):
+    backbone = Backbone("", 32, (), (), embedding, False, [shape], [{}], weights=None)
+    random = np.random.default_rng(0)
+    last_map = random.normal(size=shape).astype(np.float32)
+    gradient = random.normal(size=backbone.width).astype(np.float32)
+    shares = backbone.shares(last_map[None], gradient[None])[0]
+    np.testing.assert_allclose(
+        backbone.embedding_by_position(last_map) @ gradient, shares, atol=1e-5
+    )

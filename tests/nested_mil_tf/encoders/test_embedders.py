@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -162,14 +163,15 @@ class TestLiteRtCache:
         """Counts conversions, which all give the file that the session's cache has."""
         photos = input_for(records.schema)
         encoder = photos.plan_encoder(CONFIGS["whole photos"], small_cnn())
-        self.embed = lambda: encoder.embedder().embed(photos.instances(bags))
+        # An encoder keeps its file open, so each call takes a new one, as a new command would.
+        self.embed = lambda: replace(encoder).embedder().embed(photos.instances(bags))
         self.expected, self.conversions = self.embed(), []
         (file,) = Path(cache_folder()).glob(f"backbones/{encoder.key}-*.tflite")
         self.content = file.read_bytes()
         monkeypatch.setattr(litert_cache, "convert_part", self.convert)
         monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
 
-    def convert(self, *_):
+    def convert(self, *_, **__):
         self.conversions.append(None)
         if not self.content:
             raise ValueError("'tf.Unique' op is neither a custom op nor a flex op")

@@ -61,6 +61,13 @@ def assert_same_answer(found, expected, instance_count):
         wanted = expected[name]
         if "photo_" in name or name == "odd_instances":
             value, wanted = value[:instance_count], wanted[:instance_count]
+        if name.endswith("winning_instance") and not instance_count:
+            continue
+        if name.endswith("winning_region"):
+            # A run finds only the regions that are explained.
+            is_found = value.any(axis=1)
+            assert is_found.any() or not instance_count, name
+            value, wanted = value[is_found], wanted[is_found]
         if np.asarray(value).dtype.kind == "f":
             assert value.dtype == np.float32, name
             np.testing.assert_allclose(value, wanted, rtol=1e-4, atol=1e-2, err_msg=name)

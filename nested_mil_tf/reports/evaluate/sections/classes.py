@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve
 
 from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.lazy_imports import sklearn_metrics
 from nested_mil_tf.reports.pages.charts import Axis, Chart, Series, thinned_line
 from nested_mil_tf.tasks.base import Metrics, Results
 from nested_mil_tf.tasks.label_metrics import answer_counts
@@ -87,7 +87,7 @@ def precision_recall_curves(model: TargetModel, results: Results, metrics: Metri
     charts = []
     for label in np.argsort(-case_counts, kind="stable")[:chart_count]:
         is_known = results.known[:, label] > 0
-        precision, recall, _ = precision_recall_curve(
+        precision, recall, _ = sklearn_metrics.precision_recall_curve(
             results.targets[is_known, label],
             results.estimates[is_known, label],
             drop_intermediate=True,
