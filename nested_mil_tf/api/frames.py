@@ -6,20 +6,45 @@ from typing import Any
 import pandas as pd
 
 from nested_mil_tf.inference.model_card import ModelCard, target_prefix
+from nested_mil_tf.inference.outputs import task_of
 from nested_mil_tf.prediction.evidence_table import CORNER_COLUMNS, EVIDENCE_HEADER
 from nested_mil_tf.prediction.rows import header, number_columns
+from tf_records.schema import TargetSpec
 
 _EVIDENCE_NUMBERS = ("effect", *CORNER_COLUMNS)
+# The columns of every model that are not text.
+_COMMON_TYPES = {
+    "review": "bool",
+    "review_rank": "int",
+    "spot_check": "bool",
+    "photos_used": "int",
+    "photos_rejected": "int",
+}
+_TYPES_WITH_NULLS = {"bool": "boolean", "int": "Int64", "float": "float"}
+_BOOLEANS = {"TRUE": True, "FALSE": False}
+
+
+def answer_types(card: ModelCard) -> dict[str, str]:
+    """Returns the name of the Python type of each column of predictions.csv, in their order.
+
+    They follow from the model alone, so that the answers of any two calls fit in one table.
+    """
+    types = dict.fromkeys(header(card), "str") | _COMMON_TYPES
+    types |= dict.fromkeys(number_columns(card), "float")
+    for target in card.targets:
+        if task_of(target).entry == "one_class":
+            types[target_prefix(target) + "label"] = _label_type(target)
+    return types
 
 
 def answers_frame(rows: list[list[Any]], card: ModelCard) -> pd.DataFrame:
     """Returns rows of predictions.csv, with numbers as floats and labels typed as they came."""
-    answers = _frame(rows, header(card), number_columns(card))
-    for target in card.targets:
-        if target.label_type != "str":
-            column = target_prefix(target) + "label"
-            answers[column] = _labels_as(answers[column], target.label_type)
-    return answers
+    types = answer_types(card)
+    answers = _frame(rows, list(types), number_columns(card))
+    for name in (target_prefix(target) + "label" for target in card.targets):
+        if types.get(name, "str") != "str":
+            answers[name] = _labels_as(answers[name], types[name])
+    return answers if rows else answers.astype(types)
 
 
 def evidence_frame(rows: list[list[Any]]) -> pd.DataFrame:
@@ -47,23 +72,26 @@ def _frame(rows: list[list[Any]], columns: Sequence[str], numbers: Iterable[str]
     return frame
 
 
-def _labels_as(labels: pd.Series, type_name: str) -> pd.Series:
-    """Converts labels to the type that they had in training: "bool", "int" or "float".
+def _label_type(target: TargetSpec) -> str:
+    """Returns the type that the labels had in training: "bool", "int", "float" or "str".
 
-    They stay text if any does not convert, as when an append has brought a class of another kind.
+    They are text if any class does not convert, as when an append has brought one of another kind.
     """
+    if target.label_type == "str":
+        return "str"
+    if target.label_type == "bool":
+        return "bool" if _BOOLEANS.keys() >= set(target.classes) else "str"
+    numbers = pd.to_numeric(pd.Series(target.classes), errors="coerce")
+    if numbers.hasnans:
+        return "str"
+    return "float" if (numbers % 1).any() else target.label_type
+
+
+def _labels_as(labels: pd.Series, type_name: str) -> pd.Series:
+    """Converts labels to "bool", "int" or "float". With a blank, the type is one that has nulls."""
     given = labels.where(labels != "")
-    if type_name == "bool":
-        typed = given.map({"TRUE": True, "FALSE": False}).astype("boolean")
-    else:
-        typed = pd.to_numeric(given, errors="coerce")
-        if type_name == "int" and not (typed % 1).any():
-            typed = typed.astype("Int64")
-    if typed.isna().sum() > given.isna().sum():
-        return labels
-    if typed.hasnans or type_name == "float":
-        return typed
-    return pd.Series(typed.tolist())  # Without blanks, plain bool or int serves.
+    typed = given.map(_BOOLEANS) if type_name == "bool" else pd.to_numeric(given)
+    return typed.astype(_TYPES_WITH_NULLS[type_name] if typed.hasnans else type_name)
 
 
 def _index_of_first_rows(

@@ -23,10 +23,11 @@ from tf_records.errors import listing
 from tf_records.progress import print_messages
 from tf_records.schema import TargetSpec
 from tf_records.sources import SourceOptions, read_source
-from tf_records.tables.memory_table import as_table_source
+from tf_records.tables.memory_table import MemoryTable, as_table_source
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
     from nested_mil_tf.prediction.rows import Prediction
 
@@ -102,16 +103,31 @@ class LoadedModel:
             lines.append(f"  columns: {', '.join(column.name for column in card.columns)}")
         return "\n".join(lines)
 
+    @property
+    def schema(self) -> "pa.Schema":
+        """Returns the Arrow schema that every frame from `predict` fits, whatever its cases."""
+        import pyarrow as pa
+
+        from nested_mil_tf.api.frames import answer_types
+
+        arrow = {"str": pa.string(), "float": pa.float64(), "int": pa.int64(), "bool": pa.bool_()}
+        types = answer_types(self._model.card)
+        return pa.schema({name: arrow[type_name] for name, type_name in types.items()})
+
     def predict(self, source: SourceLike, options: SourceOptions | None = None) -> "pd.DataFrame":
         """Returns the columns of predictions.csv, with a row a case.
 
-        From a pandas DataFrame, each answer has the index of its case's first row.
+        From a pandas DataFrame, each answer has the index of its case's first row. A frame
+        without rows gives none.
         """
         from nested_mil_tf.api import frames
         from nested_mil_tf.prediction.rows import RankedRows
 
+        table = as_table_source(source)
+        if _is_empty(table):
+            return frames.answers_frame([], self._model.card)
         with self._exclusive_use(), RankedRows() as ranked:
-            cases = self._read(source, options)
+            cases = self._read(table, options)
             for prediction in self._predictions(cases, explain=False):
                 ranked.add(prediction)
             rows = [list(row.values()) for row in ranked]
@@ -125,9 +141,12 @@ class LoadedModel:
         from nested_mil_tf.api import frames
         from nested_mil_tf.prediction.evidence_table import evidence_cells
 
+        table = as_table_source(source)
+        if _is_empty(table):
+            return frames.evidence_frame([])
         rows = []
         with self._exclusive_use():
-            for prediction in self._predictions(self._read(source, options), explain=True):
+            for prediction in self._predictions(self._read(table, options), explain=True):
                 for evidence in prediction.evidence(self._model.card):
                     rows.append(evidence_cells(prediction.bag, evidence))
         return frames.evidence_frame(rows)
@@ -138,12 +157,12 @@ class LoadedModel:
         with _LOCKS.setdefault(os.getpid(), threading.Lock()), self._model.choice.settings():
             yield
 
-    def _read(self, source: SourceLike, options: SourceOptions | None) -> Source:
+    def _read(self, source: str | MemoryTable, options: SourceOptions | None) -> Source:
         """Returns the source's cases, once checked, and warns of all that it left out."""
         from nested_mil_tf.prediction.write_predictions import check_source
 
         card = self._model.card
-        cases = log_source_notes(read_source(as_table_source(source), options, card))
+        cases = log_source_notes(read_source(source, options, card))
         check_source(cases, card)
         for item in cases.left_out:
             _log.warning(
@@ -167,6 +186,11 @@ class LoadedModel:
                         "%s: %r can't be used: %s.", photo.origin, photo.path, photo.reason
                     )
                 yield prediction
+
+
+def _is_empty(table: str | MemoryTable) -> bool:
+    """Whether it is a frame without rows. Unlike an empty file, that is usual in a batch job."""
+    return isinstance(table, MemoryTable) and not table.rows
 
 
 def _describe_target(target: TargetSpec, promised: float | None) -> str:
