@@ -59,7 +59,7 @@ def open_lite(folder: str) -> Predictor:
 
 
 def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -> Predictor:
-    """Returns a predictor that embeds and scores by LiteRT. It opens each file on first use."""
+    """Returns a predictor that embeds and scores by LiteRT."""
     sources = [
         FeatureSource(
             features_input(position),

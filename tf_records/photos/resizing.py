@@ -45,11 +45,15 @@ def _rows(columns: np.ndarray) -> np.ndarray:
 def _filter_rows(rows: np.ndarray, new_height: int) -> np.ndarray:
     """Makes each new row a weighted mean of the old rows near it."""
     rows = rows.astype(np.float32, copy=False)
-    resized = np.zeros((new_height, rows.shape[1]), np.float32)
-    for sources, weights in zip(*_triangle_taps(len(rows), new_height), strict=True):
-        tap = rows[sources]
-        tap *= weights[:, None]
-        resized += tap
+    sources, weights = _triangle_taps(len(rows), new_height)
+    resized = rows[sources[0]]
+    resized *= weights[0, :, None]
+    weighted = np.empty_like(resized)
+    for tap in range(1, len(sources)):
+        # In its default mode, `take` would copy twice.
+        rows.take(sources[tap], axis=0, out=weighted, mode="clip")
+        weighted *= weights[tap, :, None]
+        resized += weighted
     return resized
 
 
