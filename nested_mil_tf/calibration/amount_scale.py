@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
-from nested_mil_tf.lazy_imports import special, stats
+from nested_mil_tf.lazy_imports import special
 
 _WINSORISED_SHARE = 0.01
 _FEWEST_TO_WINSORISE = 5
@@ -113,7 +113,10 @@ def _best_knee(amounts: np.ndarray) -> float | None:
     """
     if amounts.min() == amounts.max():
         return None
-    normal_quantiles = special.ndtri((stats.rankdata(amounts) - 0.5) / len(amounts))
+    ranked = np.sort(amounts)
+    # Equal amounts share the middle of their ranks.
+    ranks = (ranked.searchsorted(amounts) + ranked.searchsorted(amounts, side="right")) / 2
+    normal_quantiles = special.ndtri(ranks / len(amounts))
 
     def crookedness(knee: float | None) -> float:
         return 1 - np.corrcoef(AmountScale(knee).scores(amounts), normal_quantiles)[0, 1] ** 2

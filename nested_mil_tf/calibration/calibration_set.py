@@ -19,7 +19,7 @@ class Truth(NamedTuple):
     known: np.ndarray
     """[bags, outputs]: each target's weight. It is 0 where it counts neither for nor against."""
 
-    def of_bags(self, bags: np.ndarray) -> "Truth":
+    def of_bags(self, bags: np.ndarray | slice) -> "Truth":
         """Returns these rows, which are given as positions or as a mask."""
         return Truth(self.targets[bags], self.known[bags])
 

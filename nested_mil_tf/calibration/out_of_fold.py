@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from tf_records.splitting.folds import Fold
+
 _LEAST_SPREAD = 1e-6
 
 
@@ -29,6 +31,12 @@ class OutOfFoldScores:
         scores = np.concatenate([no_scores, *(fold.scores for fold in folds)])
         order = np.argsort(bags, kind="stable")
         return cls(bags[order], scores[order])
+
+    @classmethod
+    def of_models(cls, scores: np.ndarray, folds: Sequence[Fold]) -> Self:
+        """Returns each held-out row's scores by its own fold, of all [models, rows, outputs]."""
+        by_fold = [cls(rows, scores[fold, rows]) for fold, (_, rows) in enumerate(folds)]
+        return cls.from_folds(by_fold, scores.shape[-1])
 
     def scores_of(self, bags: np.ndarray) -> np.ndarray:
         """Returns [bags, outputs] for these bags, in their order. Raises if one has no scores."""

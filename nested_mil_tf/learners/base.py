@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.learners.rows import Rows
 from nested_mil_tf.learners.targets import Targets
 from tf_records.splitting.folds import Fold
 
@@ -27,9 +26,7 @@ class Fit(NamedTuple, Generic[FittedModel]):
 class Learner(Protocol[FittedModel]):
     """An estimator on arrays. Its fields are its settings, and it holds nothing that it learnt."""
 
-    def fit(
-        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
-    ) -> Fit[FittedModel]:
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[FittedModel]:
         """Fits a model to all the rows of `features` [rows, ...], and one to each fold.
 
         The folds hold row numbers. They also choose whatever the learner has to choose, such as a

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
+from nested_mil_tf.layers.arrays import namespace_of
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.rows import Rows, map_blocks
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.storage import FEWEST_CASES
 from tf_records.splitting.folds import Fold
@@ -47,7 +48,7 @@ def zero_shot_model(directions: np.ndarray, pool: np.ndarray) -> Linear:
     # With a smaller pool, a class's mean would reveal the features of single cases in the model.
     if len(pool) >= 2 * FEWEST_CASES * kernel.shape[1]:
         for _ in range(_SELF_TRAINING_ROUNDS):
-            probabilities = special.softmax(_DEFAULT_SPREAD * centred @ kernel, axis=1)
+            probabilities = namespace_of(centred).softmax(_DEFAULT_SPREAD * (centred @ kernel))
             class_means = centred.T @ probabilities / probabilities.sum(axis=0)
             kernel = standardised(name_kernel + _WEIGHT_OF_WON_CASES * standardised(class_means))
     return Linear(kernel, -pool.mean(axis=0) @ kernel)
@@ -61,7 +62,7 @@ class ClassNameLearner:
     keeps_unseen_classes: bool
     """Whether a class without an example is scored by its name alone."""
 
-    def fit(self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
         """Fits once for each spread of the zero-shot scores, and returns the best fit."""
         default = self._fit_with_spread(_DEFAULT_SPREAD, features, targets, folds)
         if not folds:
@@ -78,7 +79,7 @@ class ClassNameLearner:
         return fits[losses.argmin()]
 
     def _fit_with_spread(
-        self, spread: float, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+        self, spread: float, features: Rows, targets: Targets, folds: Sequence[Fold]
     ) -> Fit[Linear]:
         """Fits a linear model on top of the zero-shot scores times `spread`, and adds the two."""
         class_count = self.zero_shot.kernel.shape[1]
@@ -90,7 +91,7 @@ class ClassNameLearner:
         start = Linear(self.zero_shot.kernel * spreads, self.zero_shot.bias * spreads + equal_share)
         if not len(features):
             return Fit(start, OutOfFoldScores.from_folds([], class_count))
-        offsets = features @ start.kernel + start.bias
+        offsets = map_blocks(start, features)
         fit = LinearLearner().fit(features, _with_offsets(targets, offsets, is_unseen), folds)
 
         def added_to_start(model: Linear) -> Linear:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.base import Fit, Learner
+from nested_mil_tf.learners.rows import Rows, some_rows
 from nested_mil_tf.learners.targets import Targets
 from tf_records.splitting.folds import Fold
 
@@ -36,16 +37,15 @@ class ForwardInTime(Generic[ScalableModel]):
     rescales: bool = True
     """Whether to bring those fits to one temperature, so that one calibration suits them all."""
 
-    def fit(
-        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
-    ) -> Fit[ScalableModel]:
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[ScalableModel]:
         """Fits once to all rows, and once more for each fold but the latest."""
         latest = self._fit_once(features, targets, folds)
         scores = latest.out_of_fold.scores.copy()
         fold_models = list(latest.fold_models)
         for number in range(1, len(folds)):
             rows, earlier_folds = _rows_and_renumbered_folds(folds[number:])
-            earlier = self._fit_once(features[rows], targets.of_rows(rows), earlier_folds)
+            earlier_features = some_rows(features, rows)
+            earlier = self._fit_once(earlier_features, targets.of_rows(rows), earlier_folds)
             positions = np.searchsorted(latest.out_of_fold.bags, folds[number][1])
             scores[positions] = earlier.out_of_fold.scores_of(earlier_folds[0][1])
             if fold_models:
@@ -53,7 +53,7 @@ class ForwardInTime(Generic[ScalableModel]):
         return Fit(latest.model, OutOfFoldScores(latest.out_of_fold.bags, scores), fold_models)
 
     def _fit_once(
-        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
+        self, features: Rows, targets: Targets, folds: Sequence[Fold]
     ) -> Fit[ScalableModel]:
         """Returns the wrapped learner's fit, at its best temperature if that is asked for."""
         fit = self.learner.fit(features, targets, folds)

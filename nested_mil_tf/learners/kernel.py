@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
-from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from nested_mil_tf.layers.arrays import Array, is_tensor, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.learners.base import Fit
 from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.rows import Rows, computed_rows, sample_rows
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.storage import FEWEST_CASES
 from tf_records.splitting.folds import Fold
@@ -24,6 +23,7 @@ from tf_records.splitting.folds import Fold
 # Two rows at the usual distance apart have a kernel value of 1/e.
 _SHARPNESS = 0.5
 _MOST_LANDMARKS = 750
+_MOST_ROWS_FOR_THE_VARIANCE = 4000
 # A direction with less than this share of the largest eigenvalue is rounding error.
 _LEAST_EIGENVALUE_SHARE = 1e-5
 _LEAST_VARIANCE = 1e-9
@@ -55,11 +55,8 @@ class KernelModel:
 
     def __call__(self, features: Array) -> Array:
         """Returns the scores [rows, outputs] of features [rows, width]."""
-        xp = namespace_of(features)
         landmarks = self._landmark_tensor if is_tensor(features) else self.landmarks
-        squares = xp.sum(features**2, axis=1)[:, None] + self._squared_lengths
-        squared_distances = squares - 2 * xp.inner(features, landmarks)
-        nearness = xp.exp(-self.sharpness * xp.maximum(squared_distances, 0))
+        nearness = _nearness(features, landmarks, self._squared_lengths, self.sharpness)
         return nearness @ self.weights + self.bias + features @ self.slopes
 
     def scaled(self, factor: np.float32, offsets: np.ndarray) -> KernelModel:
@@ -79,25 +76,32 @@ class KernelLearner:
     landmarks: np.ndarray
     """[landmarks, width], as from `averaged_landmarks`."""
 
-    def fit(
-        self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]
-    ) -> Fit[KernelModel]:
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[KernelModel]:
         """Fits on the landmarks' whitened kernel values, beside the features themselves.
 
         So few landmarks miss most directions of a wide row. The features make up for that, scaled
         as the linear term of the kernel's own expansion.
         """
-        variance = max(features.var(axis=0).sum(), _LEAST_VARIANCE)
+        sample = sample_rows(features, _MOST_ROWS_FOR_THE_VARIANCE)
+        variance = max(sample.var(axis=0).sum(), _LEAST_VARIANCE)
         sharpness = np.array(_SHARPNESS / variance, np.float32)
-        eigenvalues, vectors = linalg.eigh(rbf_kernel(self.landmarks, gamma=float(sharpness)))
+        squared_lengths = np.square(self.landmarks).sum(axis=1)
+        precise = self.landmarks.astype(np.float64)
+        among_landmarks = _nearness(precise, precise, np.square(precise).sum(axis=1), sharpness)
+        eigenvalues, vectors = np.linalg.eigh(among_landmarks)
         is_kept = eigenvalues > _LEAST_EIGENVALUE_SHARE * eigenvalues.max()
-        whitening = vectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])
-        mapped = rbf_kernel(features, self.landmarks, gamma=float(sharpness)) @ whitening
+        whitening = (vectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])).astype(np.float32)
         linear_gain = np.sqrt(2 * sharpness / np.e)
-        fit = LinearLearner().fit(np.hstack([mapped, linear_gain * features]), targets, folds)
+
+        def mapped(rows: np.ndarray) -> np.ndarray:
+            block = features[rows]
+            nearness = _nearness(block, self.landmarks, squared_lengths, sharpness)
+            return np.hstack([nearness @ whitening, linear_gain * block])
+
+        fit = LinearLearner().fit(computed_rows(len(features), mapped), targets, folds)
 
         def as_kernel_model(linear: Linear) -> KernelModel:
-            weights, slopes = np.split(linear.kernel, [mapped.shape[1]])
+            weights, slopes = np.split(linear.kernel, [whitening.shape[1]])
             return KernelModel(
                 self.landmarks, sharpness, whitening @ weights, linear.bias, linear_gain * slopes
             )
@@ -106,14 +110,15 @@ class KernelLearner:
         return Fit(as_kernel_model(fit.model), fit.out_of_fold, fold_models)
 
 
-def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def averaged_landmarks(cases: Rows, random: np.random.Generator) -> np.ndarray:
     """Returns landmarks [landmarks, width], each the mean of a few neighbouring `cases`.
 
     A model stores them, so they must not reveal a training case. No case is in two landmarks, so no
     case's row can be solved for.
     """
     cases = cases[random.permutation(len(cases))[: _MOST_LANDMARKS * FEWEST_CASES]]
-    distances = euclidean_distances(cases)
+    centred = cases - cases.mean(axis=0)  # So that rounding can't swamp the distances.
+    distances = _squared_distances(centred, centred, np.square(centred).sum(axis=1))
     landmarks = []
     unused = np.arange(len(cases))
     while len(unused) >= FEWEST_CASES:
@@ -124,3 +129,17 @@ def averaged_landmarks(cases: np.ndarray, random: np.random.Generator) -> np.nda
         # one case that has it, so the feature is kept only if all the neighbours have it.
         landmarks.append(np.where(neighbours.all(axis=0), neighbours.mean(axis=0), 0))
     return np.stack(landmarks)
+
+
+def _nearness(
+    rows: Array, landmarks: Array, squared_lengths: np.ndarray, sharpness: np.ndarray
+) -> Array:
+    """Returns the Gaussian kernel [rows, landmarks], given the landmarks' `squared_lengths`."""
+    xp = namespace_of(rows)
+    return xp.exp(-sharpness * xp.maximum(_squared_distances(rows, landmarks, squared_lengths), 0))
+
+
+def _squared_distances(rows: Array, others: Array, squared_lengths: np.ndarray) -> Array:
+    """Returns [rows, others], given the others' `squared_lengths`."""
+    xp = namespace_of(rows)
+    return xp.sum(rows**2, axis=1)[:, None] + squared_lengths - 2 * xp.inner(rows, others)

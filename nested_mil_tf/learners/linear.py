@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.base import Fit
-from nested_mil_tf.learners.targets import TIGHT_TOLERANCE, Targets, minimise
+from nested_mil_tf.learners.linear_problem import LinearProblem
+from nested_mil_tf.learners.rows import Rows
+from nested_mil_tf.learners.targets import Targets
 from tf_records.splitting.folds import Fold
 
-# In units of the loss's curvature times a row's squared length, so that they suit any task.
-_PENALTIES = (64, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64)
-_DEFAULT_PENALTY = 1.0
-# To save time, the penalty is chosen on the principal axes of most variance (the widest) alone: at
-# least this many, and more while rows x axes x outputs stays within `_MOST_PRODUCTS`.
-_FEWEST_AXES = 256
-_MOST_PRODUCTS = 20_000_000
-_ROUGH_TOLERANCE = 1e-4
-# Where the targets have offsets (zero-shot scores), the bias is penalised too: a few hand-picked
-# labels say little of the classes' shares.
-_BIAS_PENALTY = 2.0
-# An axis with less than this share of the widest one's variance is rounding error.
-_LEAST_VARIANCE_SHARE = 1e-5
-_TINY = 1e-9
+# The penalties that may be tried are this number's powers, from 1/64 to 64.
+_PENALTY_STEP = 4.0
+_MOST_POWER = 3
+# The solver's tolerances: for the final models, for choosing the penalty, and for both where there
+# are many outputs. Those take the most steps, of which the later ones gain nothing out of fold.
+_FINAL_TOLERANCE = 1e-5
+_CHOOSING_TOLERANCE = 1e-3
+_MANY_OUTPUTS_TOLERANCE = 3e-3
+# More rows make the Hessian more uneven, so the solver is told of more principal axes.
+_ROWS_AN_AXIS = 50
+_AXES_RANGE = (64, 512)
+# The principal axes on which the penalty is chosen, where all the features would take too long.
+_FEWEST_AXES_TO_CHOOSE_ON = 256
+_ROWS_AN_AXIS_TO_CHOOSE_ON = 10
+# Finding an axis costs about a quarter as much as the search does for one output of one model.
+_AXES_AN_OUTPUT_PAYS_FOR = 4
 
 
 @dataclass(frozen=True)
@@ -56,130 +58,66 @@ class Linear:
 class LinearLearner:
     """Fits logistic or robust linear regression, whichever the task's loss makes it."""
 
-    def fit(self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[Linear]:
         """Chooses the penalty on rough solutions, from which the final ones then start.
 
-        All of them are solved along the features' principal axes, so one decomposition serves
-        every fold and penalty.
+        With many outputs and features, it chooses on the widest principal axes alone, and the
+        final solutions are rough too.
         """
-        centre = features.mean(axis=0)
-        axes = _principal_axes(features - centre)
-        rotated = (features - centre) @ axes
-        prior = targets.prior()
-        curvature = targets.curvature(np.tile(prior, (len(features), 1)))
-        with_ones = np.column_stack([rotated, np.ones(len(rotated), np.float32)])
-        problem = _Problem(with_ones, targets, curvature)
-
-        penalty_unit = curvature * max(float(np.square(rotated).sum(axis=1).mean()), _TINY)
-        first_guess = np.vstack([np.zeros((axes.shape[1], len(prior))), prior])
-        penalty, rough_weights = _choose_penalty(problem, folds, penalty_unit, first_guess)
-        is_small = with_ones.size * len(prior) <= _MOST_PRODUCTS
-        tolerance = TIGHT_TOLERANCE if is_small else _ROUGH_TOLERANCE
-
-        fold_weights = []
-        fold_scores = []
-        for (train, held_out), start in zip(folds, rough_weights, strict=True):
-            weights = _solve(problem.of_rows(train), penalty, start, tolerance)
-            fold_weights.append(weights)
-            scores = (with_ones[held_out] @ weights).astype(np.float32)
-            fold_scores.append(OutOfFoldScores(held_out, scores))
-        start = np.mean(fold_weights, axis=0) if folds else first_guess
-        weights = _solve(problem, penalty, start, tolerance)
-        return Fit(
-            _rotate_back(weights, axes, centre),
-            OutOfFoldScores.from_folds(fold_scores, len(prior)),
-            [_rotate_back(weights, axes, centre) for weights in fold_weights],
-        )
-
-
-class _Problem(NamedTuple):
-    """What the solver is given."""
-
-    features: np.ndarray
-    """[rows, axes + 1]: along principal axes with the widest last, and then a column of ones."""
-    targets: Targets
-    curvature: float
-
-    def of_rows(self, rows: np.ndarray) -> _Problem:
-        return _Problem(self.features[rows], self.targets.of_rows(rows), self.curvature)
-
-
-def _solve(problem: _Problem, penalty: float, start: np.ndarray, tolerance: float) -> np.ndarray:
-    """Returns the weights [axes + 1, outputs] with the least penalised loss. The bias is last."""
-    features, targets, curvature = problem
-    bias_penalty = 0 if targets.offsets is None else _BIAS_PENALTY
-    penalties = np.append(np.full(features.shape[1] - 1, penalty), bias_penalty)[:, None]
-    # Along principal axes the Hessian is nearly diagonal, so dividing that out leaves few steps.
-    squares = targets.weights.astype(np.float32) @ np.square(features)
-    preconditioner = (curvature * squares[:, None] + penalties) ** -0.5
-
-    def penalised_loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(start.shape) * preconditioner
-        loss, score_gradient = targets.loss_and_gradient(features @ weights.astype(np.float32))
-        loss += float((penalties * weights**2).sum()) / 2
-        gradient = features.T @ score_gradient.astype(np.float32) + penalties * weights
-        return loss, (gradient * preconditioner).ravel()
-
-    flat = minimise(penalised_loss, (start / preconditioner).ravel(), tolerance=tolerance)
-    return flat.reshape(start.shape) * preconditioner
+        row_count, width = features.shape
+        narrow_width = max(_FEWEST_AXES_TO_CHOOSE_ON, row_count // _ROWS_AN_AXIS_TO_CHOOSE_ON)
+        all_outputs = (len(folds) + 1) * targets.truth.targets.shape[1]
+        if folds and narrow_width < min(width / 2, _AXES_AN_OUTPUT_PAYS_FOR * all_outputs):
+            problem = LinearProblem.of(features, targets, folds, narrow_width)
+            narrow = problem.along_axes()
+            penalty, start = _choose_penalty(narrow, targets, folds, _MANY_OUTPUTS_TOLERANCE)
+            solution = problem.solve(penalty, problem.from_axes(start), _MANY_OUTPUTS_TOLERANCE)
+        else:
+            axis_count = int(np.clip(row_count // _ROWS_AN_AXIS, *_AXES_RANGE))
+            problem = LinearProblem.of(features, targets, folds, axis_count)
+            penalty, start = _choose_penalty(problem, targets, folds, _CHOOSING_TOLERANCE)
+            solution = problem.solve(penalty, start, _FINAL_TOLERANCE)
+        *fold_models, model = [_uncentred(weights, problem.rows.centre) for weights in solution]
+        return Fit(model, OutOfFoldScores.of_models(problem.scores(solution), folds), fold_models)
 
 
 def _choose_penalty(
-    problem: _Problem, folds: Sequence[Fold], unit: float, first_guess: np.ndarray
-) -> tuple[float, list[np.ndarray]]:
-    """Returns the penalty with the least out-of-fold loss, and each fold's rough weights for it.
+    problem: LinearProblem, targets: Targets, folds: Sequence[Fold], tolerance: float
+) -> tuple[float, np.ndarray]:
+    """Returns the penalty with the least out-of-fold loss, and a rough solution near its own.
 
-    It goes from the strongest penalty to the weakest, and each starts from the solution before.
+    It steps away from a penalty of 1 while the loss falls, and each starts from the best so far.
     """
-    if not folds:
-        return _DEFAULT_PENALTY * unit, []
-    outputs = first_guess.shape[1]
-    width = max(_FEWEST_AXES, _MOST_PRODUCTS // (len(problem.features) * outputs))
-    narrow = problem._replace(features=problem.features[:, -width:])
-    fold_problems = [narrow.of_rows(train) for train, _ in folds]
-    held_out_targets = problem.targets.of_rows(np.concatenate([rows for _, rows in folds]))
-
-    fold_weights = [first_guess[-width:]] * len(folds)
-    best_loss = np.inf
-    best_penalty = _DEFAULT_PENALTY
-    best_weights = fold_weights
-    for penalty in _PENALTIES:
-        fold_weights = [
-            _solve(fold_problem, penalty * unit, start, _ROUGH_TOLERANCE)
-            for fold_problem, start in zip(fold_problems, fold_weights, strict=True)
-        ]
-        scores = [
-            narrow.features[held_out] @ weights
-            for (_, held_out), weights in zip(folds, fold_weights, strict=True)
-        ]
-        loss = held_out_targets.validation_loss(np.concatenate(scores))
-        # Weaker penalties seldom help once the loss rises, but the default is always tried.
-        if loss > best_loss and penalty <= _DEFAULT_PENALTY:
-            break
-        if loss < best_loss:
-            best_loss, best_penalty, best_weights = loss, penalty, fold_weights
-    # The axes that were left out keep their first guess, which is zero.
-    left_out_axes = first_guess[:-width]
-    return best_penalty * unit, [np.vstack([left_out_axes, weights]) for weights in best_weights]
+    best_solution = problem.first_guess()
+    if not any(len(held_out) for _, held_out in folds):
+        return 1.0, best_solution
+    losses: dict[int, float] = {}
+    best = 0
+    while untried := [
+        power
+        for power in (best, best - 1, best + 1)
+        if power not in losses and abs(power) <= _MOST_POWER
+    ]:
+        power = untried[0]
+        solution = problem.solve(_PENALTY_STEP**power, best_solution, tolerance)
+        held_out = OutOfFoldScores.of_models(problem.scores(solution), folds)
+        losses[power] = targets.of_rows(held_out.bags).validation_loss(held_out.scores)
+        if power == best or losses[power] < losses[best]:
+            best, best_solution = power, solution
+    return _PENALTY_STEP ** _lowest_point(losses, best), best_solution
 
 
-def _principal_axes(centred: np.ndarray) -> np.ndarray:
-    """Returns orthonormal axes [width, axes] that span the rows, with the widest last.
-
-    Rotating the rows to them changes no solution.
-    """
-    is_wide = centred.shape[1] > len(centred)
-    # Either product has the same variances, so the smaller one is decomposed.
-    products = centred @ centred.T if is_wide else centred.T @ centred
-    variances, vectors = linalg.eigh(products, driver="evd")
-    is_kept = variances > max(_LEAST_VARIANCE_SHARE * variances.max(initial=0), _TINY)
-    if is_wide:
-        return centred.T @ (vectors[:, is_kept] / np.sqrt(variances[is_kept]))
-    return vectors[:, is_kept]
+def _lowest_point(losses: Mapping[int, float], best: int) -> float:
+    """Returns the lowest point of the parabola through the `best` power's loss and those beside."""
+    if abs(best) == _MOST_POWER:
+        return best
+    rise_below = losses[best - 1] - losses[best]
+    rise_above = losses[best + 1] - losses[best]
+    bend = rise_below + rise_above
+    return best + (rise_below - rise_above) / (2 * bend) if bend > 0 else best
 
 
-def _rotate_back(weights: np.ndarray, axes: np.ndarray, centre: np.ndarray) -> Linear:
-    """Returns the model of the original features, from weights along the centred `axes`."""
-    kernel = axes @ weights[:-1].astype(np.float32)
-    bias = weights[-1] - centre @ kernel
-    return Linear(kernel.astype(np.float32), bias.astype(np.float32))
+def _uncentred(weights: np.ndarray, centre: np.ndarray) -> Linear:
+    """Returns the model of the features as given, from one of a solution's [outputs, width + 1]."""
+    kernel = weights[:, :-1].T.copy()
+    return Linear(kernel, weights[:, -1] - centre @ kernel)

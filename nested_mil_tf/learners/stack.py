@@ -97,6 +97,13 @@ class Experts:
         scores = [self.linear(features), self.trees(self.encoder.tree_features(cells))]
         return ColumnScores(features, scores, cells.blank)
 
+    def scores(self, columns: ColumnScores, summary: Array | None) -> list[Array]:
+        """Returns each one's scores [bags, outputs]. A joint model needs the pooled `summary`."""
+        if not self.joint:
+            return list(columns.scores)
+        xp = namespace_of(columns.features, summary)
+        return [*columns.scores, self.joint(xp.concat([columns.features, summary], axis=1))]
+
     def summarise(self, encoded: Sequence[Array], slots: Array) -> Array | None:
         """Returns the joint model's pooled features, from each member's [instances, width].
 
@@ -125,9 +132,5 @@ class Stack:
 
         `summary` has the bags' pooled features, which only a joint model needs.
         """
-        expert_scores = [*member_scores, *columns.scores]
-        if self.experts.joint:
-            xp = namespace_of(columns.features, summary)
-            joint_features = xp.concat([columns.features, summary], axis=1)
-            expert_scores.append(self.experts.joint(joint_features))
+        expert_scores = [*member_scores, *self.experts.scores(columns, summary)]
         return self.mix(expert_scores, has_instances, columns.blank)

@@ -1,9 +1,9 @@
 """The targets that a learner fits, as a loss on scores, and the optimiser that minimises it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,6 +12,7 @@ from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.lazy_imports import optimize
 from nested_mil_tf.tasks.base import Task
 from tf_records.records import Records
+from tf_records.splitting.folds import Fold
 
 TIGHT_TOLERANCE = 1e-6
 """The optimiser stops when a step lowers the loss by less than this share."""
@@ -30,7 +31,7 @@ class Targets:
     task: Task
     truth: Truth
     weights: np.ndarray
-    """[rows]: how much each row counts."""
+    """[rows]: how much each row counts. After `for_each_model` it is [models, rows]."""
     offsets: np.ndarray | None = None
     """[rows, outputs]: scores that the rows have already, to which a learner's are added."""
 
@@ -44,23 +45,39 @@ class Targets:
         """Returns the targets of these bags of the records, each of which counts once."""
         return cls.unweighted(task, task.truth(records, bags))
 
-    def of_rows(self, rows: np.ndarray) -> Self:
-        """Returns the targets of some rows, given as row numbers or as a mask."""
+    def of_rows(self, rows: np.ndarray | slice) -> Self:
+        """Returns the targets of some rows, given as row numbers, a mask or a slice."""
         offsets = None if self.offsets is None else self.offsets[rows]
         return replace(
-            self, truth=self.truth.of_bags(rows), weights=self.weights[rows], offsets=offsets
+            self, truth=self.truth.of_bags(rows), weights=self.weights[..., rows], offsets=offsets
         )
 
-    def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+    def for_each_model(self, folds: Sequence[Fold]) -> Self:
+        """Returns the targets of each fold's model, and last of the one that learns from all rows.
+
+        A row has no weight for a model that may not learn from it. Scores are then [models, rows,
+        outputs], and losses [models]. They are quickest with the rows next to each other in memory,
+        since NumPy is slow along a short axis.
+        """
+        weights = np.zeros((len(folds) + 1, len(self.weights)), np.float32)
+        weights[-1] = self.weights
+        for fold, (train, _) in enumerate(folds):
+            weights[fold, train] = self.weights[train]
+        truth = Truth(*(np.asfortranarray(part, np.float32) for part in self.truth))
+        offsets = None if self.offsets is None else np.asfortranarray(self.offsets, np.float32)
+        return replace(self, truth=truth, weights=weights, offsets=offsets)
+
+    def loss_and_gradient(self, scores: np.ndarray) -> tuple[Any, np.ndarray]:
         """Returns the weighted sum of the rows' losses, and its gradient [rows, outputs]."""
         if self.offsets is not None:
             scores = scores + self.offsets
         losses, gradient = self.task.loss_and_gradient(np.asarray(scores, np.float32), self.truth)
-        return float(self.weights @ losses), self.weights[:, None] * gradient
+        total = (self.weights * losses).sum(axis=-1, dtype=np.float64)
+        return total, self.weights[..., None] * gradient
 
     def loss(self, scores: np.ndarray) -> float:
         """Returns the weighted sum of the rows' losses."""
-        return self.loss_and_gradient(scores)[0]
+        return float(self.loss_and_gradient(scores)[0])
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
         """Returns the gradient of `loss` in the scores, [rows, outputs]."""
@@ -72,7 +89,7 @@ class Targets:
         Scores that are added to `offsets` are taken as they are.
         """
         if self.offsets is not None:
-            return self.loss(scores) / self.weights.sum()
+            return self.loss(scores) / float(self.weights.sum())
         return float(np.average(self.task.bag_losses(scores, self.truth), weights=self.weights))
 
     def prior(self) -> np.ndarray:

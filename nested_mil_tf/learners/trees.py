@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
-from sklearn.tree import ExtraTreeRegressor
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.base import Fit
+from nested_mil_tf.learners.rows import Rows
 from nested_mil_tf.learners.targets import Targets
-from tf_records.splitting.folds import Fold, held_out_rows
+from nested_mil_tf.learners.tree_growing import DEPTH, GrownTrees, grow_trees
+from tf_records.splitting.folds import Fold
 
-_DEPTH = 5
-_NODES = 2 ** (_DEPTH + 1) - 1
-_LEAST_ROWS_IN_LEAF = 10
-_FEATURE_SHARE = 0.7
 _LEARNING_RATE = 0.1
 _TREES_A_ROUND = 15
 _MOST_ROUNDS = 20
@@ -81,89 +77,77 @@ class TreeLearner:
 
     seed: int = 0
 
-    def fit(self, features: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> Fit[Trees]:
-        """Finds the best number of trees on the folds, and grows as many on all rows."""
+    def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[Trees]:
+        """Grows the folds' trees and the served model's in step, and keeps the best number.
+
+        A round adds `_TREES_A_ROUND` trees. It gives up after two rounds without a gain.
+        """
+        features = features[np.arange(len(features))]
         if features.shape[1] == 0:  # Text gives trees no feature, and a tree needs one.
             features = np.zeros((len(features), 1), np.float32)
         prior = targets.prior()
-        rounds, out_of_fold = _choose_rounds(features, targets, folds, prior, self.seed)
-        trees = islice(_boost(features, targets, prior, self.seed), rounds * _TREES_A_ROUND)
-        return Fit(_as_arrays(list(trees), prior), out_of_fold)
+        booster = _Booster(features, targets, folds, prior, self.seed)
+        booster.add_round()
+        best_rounds, best = 1, booster.out_of_fold()
+        if len(best.bags):
+            held_out = targets.of_rows(best.bags)
+            best_loss = held_out.validation_loss(best.scores)
+            for rounds in range(2, _MOST_ROUNDS + 1):
+                booster.add_round()
+                out_of_fold = booster.out_of_fold()
+                loss = held_out.validation_loss(out_of_fold.scores)
+                if loss < best_loss:
+                    best_loss, best_rounds, best = loss, rounds, out_of_fold
+                elif rounds > best_rounds + 1:
+                    break
+        return Fit(_served_model(booster.trees[: best_rounds * _TREES_A_ROUND], prior), best)
 
 
-def _choose_rounds(
-    features: np.ndarray, targets: Targets, folds: Sequence[Fold], prior: np.ndarray, seed: int
-) -> tuple[int, OutOfFoldScores]:
-    """Returns the number of rounds with the least out-of-fold loss, and the scores after them.
+class _Booster:
+    """Adds trees to each model, each a short step down the loss that those before it left."""
 
-    A round adds `_TREES_A_ROUND` trees to each fold. It gives up after two rounds without a gain.
-    """
-    held_out = held_out_rows(folds)
-    scores = np.tile(prior, (len(features), 1))
-    best_loss = np.inf
-    best_rounds = 1
-    best = OutOfFoldScores(held_out, scores[held_out].astype(np.float32))
-    if not folds:
-        return best_rounds, best
-    boosters = [_boost(features[train], targets.of_rows(train), prior, seed) for train, _ in folds]
-    for rounds in range(1, _MOST_ROUNDS + 1):
-        for booster, (_, rows) in zip(boosters, folds, strict=True):
-            for tree in islice(booster, _TREES_A_ROUND):
-                scores[rows] += _predict(tree, features[rows])
-        loss = targets.of_rows(held_out).validation_loss(scores[held_out])
-        if loss < best_loss:
-            best_loss, best_rounds = loss, rounds
-            best = OutOfFoldScores(held_out, scores[held_out].astype(np.float32))
-        elif rounds > best_rounds + 1:
-            break
-    return best_rounds, best
+    def __init__(
+        self,
+        features: np.ndarray,
+        targets: Targets,
+        folds: Sequence[Fold],
+        prior: np.ndarray,
+        seed: int,
+    ) -> None:
+        self.trees: list[GrownTrees] = []
+        self._columns = np.ascontiguousarray(features.T, np.float32)
+        self._folds = folds
+        self._targets = targets.for_each_model(folds)
+        self._random = np.random.default_rng(seed)
+        self._step_size = _LEARNING_RATE / targets.curvature(np.tile(prior, (len(features), 1)))
+        by_output = np.tile(prior[:, None].astype(np.float32), (len(folds) + 1, 1, len(features)))
+        self._scores = by_output.swapaxes(1, 2)
 
+    def add_round(self) -> None:
+        weights = self._targets.weights
+        unweighted = replace(self._targets, weights=np.ones_like(weights))
+        for _ in range(_TREES_A_ROUND):
+            # A rare class has almost no curvature, and would otherwise take huge steps.
+            steps = np.clip(-self._step_size * unweighted.gradient(self._scores), -1, 1)
+            trees, scores = grow_trees(self._columns, steps, weights, self._random)
+            self.trees.append(trees)
+            self._scores += scores
 
-def _boost(
-    features: np.ndarray, targets: Targets, prior: np.ndarray, seed: int
-) -> Iterator[ExtraTreeRegressor]:
-    """Yields trees without end, each a short step down the loss that those before it left.
-
-    Their thresholds are drawn at random, which keeps the sum smooth.
-    """
-    random = np.random.RandomState(seed)
-    scores = np.tile(prior, (len(features), 1))
-    step_size = _LEARNING_RATE / targets.curvature(scores)
-    while True:
-        steps = -step_size * targets.gradient(scores) / targets.weights[:, None]
-        tree = ExtraTreeRegressor(
-            max_depth=_DEPTH,
-            min_samples_leaf=_LEAST_ROWS_IN_LEAF,
-            max_features=_FEATURE_SHARE,
-            random_state=random,
-        )
-        # A rare class has almost no curvature, and would otherwise take huge steps.
-        tree.fit(features, steps.clip(-1, 1), sample_weight=targets.weights)
-        scores += _predict(tree, features)
-        yield tree
+    def out_of_fold(self) -> OutOfFoldScores:
+        return OutOfFoldScores.of_models(self._scores, self._folds)
 
 
-def _predict(tree: ExtraTreeRegressor, features: np.ndarray) -> np.ndarray:
-    """Returns [rows, outputs], even for one output."""
-    return tree.predict(features).reshape(len(features), -1)
-
-
-def _as_arrays(trees: Sequence[ExtraTreeRegressor], prior: np.ndarray) -> Trees:
-    """Returns scikit-learn's trees as arrays, each padded with zeros to the same count of nodes."""
-    model = Trees(
-        features=np.zeros((len(trees), _NODES), np.int32),
-        thresholds=np.zeros((len(trees), _NODES), np.float32),
-        children=np.zeros((len(trees), _NODES, 2), np.int32),
-        values=np.zeros((len(trees), _NODES, len(prior)), np.float32),
+def _served_model(trees: Sequence[GrownTrees], prior: np.ndarray) -> Trees:
+    """Returns the trees of the last model, which learnt from all rows."""
+    leaf_count = 2**DEPTH
+    inner_nodes = np.arange(leaf_count - 1, dtype=np.int32)[:, None]
+    leaves = np.arange(leaf_count - 1, 2 * leaf_count - 1, dtype=np.int32)[:, None]
+    children = np.vstack([2 * inner_nodes + np.int32([1, 2]), np.tile(leaves, 2)])
+    features, thresholds, values = (np.stack(parts)[:, -1] for parts in zip(*trees, strict=True))
+    return Trees(
+        features=np.pad(features, [(0, 0), (0, leaf_count)]).astype(np.int32),
+        thresholds=np.pad(thresholds, [(0, 0), (0, leaf_count)]),
+        children=np.tile(children, (len(trees), 1, 1)),
+        values=np.pad(values, [(0, 0), (leaf_count - 1, 0), (0, 0)]),
         bias=prior.astype(np.float32),
     )
-    for number, tree in enumerate(trees):
-        nodes = tree.tree_
-        is_leaf = nodes.children_left < 0
-        children = np.column_stack([nodes.children_left, nodes.children_right])
-        children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
-        model.features[number, : nodes.node_count] = np.where(is_leaf, 0, nodes.feature)
-        model.thresholds[number, : nodes.node_count] = nodes.threshold
-        model.children[number, : nodes.node_count] = children
-        model.values[number, : nodes.node_count] = nodes.value[..., 0]
-    return model

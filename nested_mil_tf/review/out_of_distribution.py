@@ -13,12 +13,15 @@ from typing import Self
 import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
+from nested_mil_tf.learners.principal_axes import principal_axes
 from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 from nested_mil_tf.storage import FEWEST_CASES
 
 # With more, the training photos' axes begin to reconstruct junk too.
 _MOST_RECONSTRUCTION_AXES = 20
 _INSTANCES_FOR_AN_AXIS = 10
+# So many more axes are sought than are kept, since the last ones found are rough.
+_SPARE_AXES = 10
 # What lies more than so many standard deviations along an axis counts as error.
 _USUAL_DEVIATIONS = 4.0
 # The shares of held-out cases, and of their instances, that lie above each threshold.
@@ -72,22 +75,21 @@ class OutOfDistribution:
             scale = np.where(spread > 0, spread, 1)
         scaled = _scaled(features, scale)
         centre = scaled.mean(axis=0)
+        centred = scaled - centre
 
         wanted = FINGERPRINT_WIDTH if with_fingerprints else 2 * _MOST_RECONSTRUCTION_AXES
-        principal = _principal_axes(scaled - centre, owners, wanted)
+        principal = _shared_axes(centred, owners, wanted)
         principal_count = principal.shape[1]
         # Random directions fill up the axes, so that a fingerprint has its full width however few
         # principal axes there are. QR makes them orthogonal to those.
-        at_random = np.random.default_rng(0).normal(
-            size=(width, FINGERPRINT_WIDTH - principal_count)
-        )
+        at_random = np.random.default_rng(0).normal(size=(width, wanted - principal_count))
         axes, _ = np.linalg.qr(np.hstack([principal, at_random]))
-        axes = np.pad(axes, [[0, 0], [0, FINGERPRINT_WIDTH - axes.shape[1]]]).astype(np.float32)
+        axes = np.pad(axes, [[0, 0], [0, wanted - axes.shape[1]]]).astype(np.float32)
 
         usual_axes = min(
             _MOST_RECONSTRUCTION_AXES, width // 2, count // _INSTANCES_FOR_AN_AXIS, principal_count
         )
-        deviations = ((scaled - centre) @ axes).std(axis=0)
+        deviations = (centred @ axes).std(axis=0)
         no_thresholds = np.full(3, np.inf, np.float32)
         return cls(scale, centre, axes, deviations, np.array([usual_axes]), no_thresholds)
 
@@ -142,22 +144,23 @@ class OutOfDistribution:
         return has_high_mean | has_high_instance, is_used & is_named
 
 
-def _principal_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
+def _shared_axes(centred: np.ndarray, owners: np.ndarray, wanted: int) -> np.ndarray:
     """Returns [width, axes]: too few axes to span the cases, and none that points at one case.
 
     Either would let a training case be read from the model. `centred` is [instances, width],
     `owners` has each instance's case, and `wanted` is the most axes to return.
     """
-    from sklearn.utils.extmath import randomized_svd  # A light install has no scikit-learn.
-
     cases, case_of_instance = np.unique(owners, return_inverse=True)
-    count = min(wanted, centred.shape[1], len(cases) // FEWEST_CASES)
-    loadings, _, axes = randomized_svd(centred, max(count, 1), n_iter=2, random_state=0)
+    count = min(wanted, len(cases) // FEWEST_CASES)
+    axes = principal_axes(centred, count + _SPARE_AXES, rounds=1).axes[:, :count]
+    squares = np.zeros((axes.shape[1], len(cases)))
+    for axis, positions in enumerate(axes.T @ centred.T):
+        squares[axis] = np.bincount(case_of_instance, positions**2)
     # [axes, cases]: each case's share of each axis's variance.
-    shares = np.stack([np.bincount(case_of_instance, column**2) for column in loadings.T])
+    shares = squares / squares.sum(axis=1, keepdims=True)
     # This is n if n cases share an axis equally, and near 1 if one case dominates it.
     effective_cases = 1 / np.square(shares).sum(axis=1)
-    return axes[effective_cases >= FEWEST_CASES].T
+    return axes[:, effective_cases >= FEWEST_CASES]
 
 
 def _scaled(features: Array, scale: np.ndarray) -> Array:

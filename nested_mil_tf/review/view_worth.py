@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
-from nested_mil_tf.lazy_imports import stats
 
 # The ridge penalty. With about this many cases or fewer, a view's gain stays near its mean.
 _SHRINKAGE = 20.0
@@ -34,20 +33,22 @@ class ViewWorth:
             gains: [cases, sub_bags], the fall in a case's loss when a view joins its others, and
                 NaN where that was not measured.
         """
-        from sklearn.linear_model import Ridge  # A light install has no scikit-learn.
-
         view_count = gains.shape[1]
         weights = np.zeros((classes.shape[1] + view_count, view_count), np.float32)
         offsets = np.zeros(view_count, np.float32)
         for view in range(view_count):
             is_measured = ~np.isnan(gains[:, view])
             measured = gains[is_measured, view]
-            if len(measured) < _LEAST_CASES or measured.mean() <= stats.sem(measured):
+            if len(measured) < _LEAST_CASES:
+                continue
+            if measured.mean() <= measured.std(ddof=1) / np.sqrt(len(measured)):
                 continue
             other_views = present[is_measured] & (np.arange(view_count) != view)
-            ridge = Ridge(_SHRINKAGE).fit(np.hstack([classes[is_measured], other_views]), measured)
-            weights[:, view] = ridge.coef_
-            offsets[view] = ridge.intercept_
+            inputs = np.hstack([classes[is_measured], other_views])
+            centred = inputs - inputs.mean(axis=0)
+            system = centred.T @ centred + _SHRINKAGE * np.eye(len(weights))
+            weights[:, view] = np.linalg.solve(system, centred.T @ measured)
+            offsets[view] = measured.mean() - inputs.mean(axis=0) @ weights[:, view]
         return cls(weights, offsets)
 
     def best_missing(self, classes: Array, present: Array) -> Array:

@@ -44,6 +44,11 @@ class ReadCells(NamedTuple):
     unreadable: Array
     """Booleans [cases, columns]: the cell holds something, which is no value of its column."""
 
+    def of_cases(self, cases: np.ndarray | slice) -> ReadCells:
+        """Returns the cells of the cases at these positions. They must be arrays."""
+        numbers = [column[cases] for column in self.numbers]
+        return ReadCells(numbers, self.blank[cases], self.unreadable[cases])
+
 
 class ParsedColumn(NamedTuple):
     """Holds what one column's cells say. Each field is [cases]."""

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ _UNSPACED_SIGNS = "\\p{Han}\\p{Hiragana}\\p{Katakana}\u3099\u309a\u30fc"
 # These have no spaces either, but letters: a word is several of them.
 _UNSPACED_LETTERS = "\\p{Thai}\\p{Lao}\\p{Khmer}\\p{Myanmar}"
 _BETWEEN_WORDS = rf"[^\pL\pM\pN]|[{_UNSPACED_SIGNS}]"
+_BETWEEN_WORDS_PATTERN = regex.compile(_BETWEEN_WORDS)
 # For each family of scripts without spaces: what separates its runs, and their n-grams' lengths.
 _NGRAM_LENGTHS_BY_SEPARATOR = {f"[^{_UNSPACED_SIGNS}]+": [1, 2], f"[^{_UNSPACED_LETTERS}]+": [3]}
 
@@ -65,9 +67,17 @@ class Text(Coding):
     def look_up(values: np.ndarray, vocabulary: Sequence[str]) -> np.ndarray:
         """Returns float32 [cases, terms]: 1 for each term that a text has."""
         positions = {term: position for position, term in enumerate(vocabulary)}
+
+        @cache  # Most words come again and again.
+        def positions_of(word: str) -> list[int]:
+            return [positions[term] for term in _word_terms(word) if term in positions]
+
         marks = np.zeros((len(values), len(vocabulary)), np.float32)
         for row, text in enumerate(values):
-            marks[row, [positions[term] for term in _terms(text) if term in positions]] = 1
+            found = [positions[term] for term in _unspaced_terms(text) if term in positions]
+            for word in _words(text):
+                found += positions_of(word)
+            marks[row, found] = 1
         return marks
 
     @staticmethod
@@ -86,7 +96,11 @@ class Text(Coding):
         # Sorting first makes the sample independent of the order of the cases.
         shuffled = np.random.default_rng(0).permutation(np.sort(values))
         total_bytes = np.cumsum([len(text.encode()) for text in shuffled])
-        term_sets = [_terms(text) for text in shuffled[total_bytes <= _MOST_BYTES_TO_FIT]]
+        word_terms = cache(_word_terms)
+        term_sets = [
+            set(_unspaced_terms(text)).union(*map(word_terms, _words(text)))
+            for text in shuffled[total_bytes <= _MOST_BYTES_TO_FIT]
+        ]
 
         counts = Counter(term for terms in term_sets for term in terms)
         common = [term for term, count in counts.items() if count >= FEWEST_CASES]
@@ -127,21 +141,27 @@ class Text(Coding):
         return namespace_of(numbers).sum(numbers, axis=1) == 0
 
 
-def _terms(text: str) -> set[str]:
-    """Returns a folded text's terms: its words and its n-grams of characters.
+def _words(text: str) -> list[str]:
+    """Returns a folded text's words, without their accents."""
+    return _BETWEEN_WORDS_PATTERN.sub(" ", re.sub(_ACCENTS, "", text)).split()
 
-    A word gets a space at each end, so "dent" gives " dent ", " den", "dent" and "ent ". Scripts
-    without spaces, such as Chinese and Thai, give n-grams of each run of their characters.
+
+def _word_terms(word: str) -> list[str]:
+    """Returns the word with a space at each end, and the n-grams of that.
+
+    So "dent" gives " dent ", " den", "dent" and "ent ".
     """
-    terms = set()
-    spaced = regex.sub(_BETWEEN_WORDS, " ", re.sub(_ACCENTS, "", text))
-    for word in spaced.split():
-        padded = f" {word[:_MOST_WORD_CHARACTERS]} "
-        terms.add(padded)
-        terms.update(_ngrams(padded, [_WORD_NGRAM_LENGTH]))
-    for separator, lengths in _NGRAM_LENGTHS_BY_SEPARATOR.items():
-        for run in regex.split(separator, text):
-            terms.update(_ngrams(run, lengths))
+    padded = f" {word[:_MOST_WORD_CHARACTERS]} "
+    return [padded, *_ngrams(padded, [_WORD_NGRAM_LENGTH])]
+
+
+def _unspaced_terms(text: str) -> list[str]:
+    """Returns the n-grams of each run of a script without spaces, such as Chinese or Thai."""
+    terms: list[str] = []
+    if not text.isascii():
+        for separator, lengths in _NGRAM_LENGTHS_BY_SEPARATOR.items():
+            for run in regex.split(separator, text):
+                terms += _ngrams(run, lengths)
     return terms
 
 
@@ -162,7 +182,7 @@ class _Pieces(NamedTuple):
 
 
 def _terms_in_graph(texts: tf.Tensor) -> _Pieces:
-    """Finds what `_terms` finds in each of the strings [cases], with repeats."""
+    """Finds the words' terms and the unspaced ones of each string [cases], with repeats."""
     without_accents = tf.strings.regex_replace(texts, _ACCENTS, "")
     words = _split_in_graph(without_accents, _BETWEEN_WORDS)
     padded = words._replace(strings=" " + shortened(words.strings, _MOST_WORD_CHARACTERS) + " ")

@@ -94,7 +94,7 @@ class Amount(Task):
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
         errors = scores - truth.targets
         slopes = errors / np.sqrt(1 + np.square(errors / _HUBER_DELTA))
-        return (truth.known * _pseudo_huber(errors)).sum(axis=1), truth.known * slopes
+        return (truth.known * _pseudo_huber(errors)).sum(axis=-1), truth.known * slopes
 
     def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the plain mean of the present slots' scores."""

@@ -135,6 +135,7 @@ class Task(ABC):
         """Returns each row's training loss [rows], and its gradient in the scores [rows, outputs].
 
         It is the sum of `losses` over the outputs, in NumPy, for solvers that need no graph.
+        `scores` may have a first axis for several models, which the results then have too.
         """
 
     @abstractmethod

@@ -101,8 +101,8 @@ class OneLabel(LabelTask):
         return -targets * tf.nn.log_softmax(scores)
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
-        log_probabilities = special.log_softmax(scores, axis=1)
-        losses = -(truth.targets * log_probabilities).sum(axis=1)
+        log_probabilities = namespace_of(scores).log_softmax(scores)
+        losses = -(truth.targets * log_probabilities).sum(axis=-1)
         # The gradient of the cross-entropy, for targets that need not add up to 1.
         row_weights = truth.targets.sum(axis=1, keepdims=True)
         return losses, row_weights * np.exp(log_probabilities) - truth.targets

@@ -105,7 +105,7 @@ class Ordered(OneLabel):
         soft_labels = _SHARE_KEPT ** _steps_from_truth(truth.targets)
         row_weights = truth.targets.sum(axis=1, keepdims=True)
         soft_labels *= row_weights / soft_labels.sum(axis=1, keepdims=True)
-        soft_truth = Truth(soft_labels.astype(scores.dtype), truth.known)
+        soft_truth = Truth(np.asfortranarray(soft_labels, scores.dtype), truth.known)
         return super().loss_and_gradient(scores, soft_truth)
 
     def figures(

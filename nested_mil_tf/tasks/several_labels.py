@@ -92,8 +92,9 @@ class SeveralLabels(LabelTask):
         return known * tf.nn.sigmoid_cross_entropy_with_logits(targets, scores)
 
     def loss_and_gradient(self, scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
-        losses = truth.known * (np.logaddexp(0, scores) - truth.targets * scores)
-        return losses.sum(axis=1), truth.known * (special.expit(scores) - truth.targets)
+        log_probabilities = namespace_of(scores).log_sigmoid(scores)
+        losses = truth.known * ((1 - truth.targets) * scores - log_probabilities)
+        return losses.sum(axis=-1), truth.known * (np.exp(log_probabilities) - truth.targets)
 
     def averaged(self, scores: Array, present: Array) -> Array:
         """Returns the logit of each label's mean probability over the present slots."""

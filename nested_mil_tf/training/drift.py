@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.statistics import effective_sample_size
@@ -111,7 +110,7 @@ def extrapolate_drift(task: Task, cases: CalibrationSet, dates: np.ndarray) -> C
     # Time runs from 0 to 1 over the cases, so one period is 1 / FOLDS long.
     times = shares_before(dates[is_evidence], dates[is_evidence])
     losses = task.bag_losses(cases.scores, cases.truth)[is_evidence]
-    slope = stats.linregress(times, losses).slope
+    slope = np.cov(times, losses)[0, 1] / times.var(ddof=1)
     if slope <= 0:
         return cases
     is_latest = is_evidence & (dates >= _start_of_latest_period(dates[is_evidence]))

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.learners.learning_curve import CurvePoint, learning_curve
@@ -194,17 +193,19 @@ def _learning_curve(runner: TrialRunner, instances: _Instances, seed: int) -> li
     """Returns the learning curve of the labelled cases' mean features."""
     records = runner.records
     random = np.random.default_rng(seed)
-    means = pd.DataFrame(instances.features).groupby(instances.bags).mean()
-    means = means[[records.entries[bag].has_target for bag in means.index]]
-    means = means.iloc[np.sort(random.permutation(len(means))[:_MOST_CURVE_CASES])]
-    bags = means.index.to_numpy()
+    bags = np.unique(instances.bags)
+    bags = bags[records.has_target[bags]]
+    bags = bags[np.sort(random.permutation(len(bags))[:_MOST_CURVE_CASES])]
+    means = np.zeros((len(bags), instances.features.shape[1]), np.float32)
+    for row, bag in enumerate(bags):
+        means[row] = instances.features[instances.bags == bag].mean(axis=0)
     is_fair = records.is_fair_sample(bags)
     folds = [
         (train, held_out[is_fair[held_out]])
         for train, held_out in runner.workspace.folds.of_rows(bags)
     ]
     targets = Targets.of_bags(runner.task, records, bags)
-    return learning_curve(means.to_numpy(), targets, folds, random)
+    return learning_curve(means, targets, folds, random)
 
 
 def _fit_view_worth(runner: TrialRunner, member: CandidateMember, seed: int) -> ViewWorth | None:

@@ -16,6 +16,7 @@ from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.forward import ForwardInTime, ScalableModel
 from nested_mil_tf.learners.kernel import KernelLearner, averaged_landmarks
 from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.rows import Rows, computed_rows, some_rows
 from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Experts, Mix, Stack
 from nested_mil_tf.learners.stack_weights import ExpertWeights, StackLearner
 from nested_mil_tf.learners.targets import Targets
@@ -35,6 +36,8 @@ from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, FoldAssignment
 
 _MOST_BAGS = 20_000
+# What is only measured, such as the loss from a blank column, is measured on a sample.
+_MOST_BAGS_TO_MEASURE_ON = 2000
 # The mix divides by a loss, so that is kept above zero.
 _LEAST_LOSS = 1e-6
 # So that the models cope with blank cells, each bag has a second row, in which this share of the
@@ -59,6 +62,8 @@ class _ColumnModels:
     experts: Experts
     scores: list[_ExpertScores]
     """In the order of a stack's experts. All hold out the same bags."""
+    cells: ReadCells
+    """The bags' own, with none blanked."""
     pooled_features: np.ndarray | None
     """[bags, width]: what the joint model sees of each bag's instances, if there is one."""
 
@@ -124,7 +129,7 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     scores = np.tile(inputs.prior, (len(bags), 1))
     scores[inputs.has_column_scores] = weighings.without_photos.out_of_fold.scores
     scores[inputs.has_all_scores] = weighings.both.out_of_fold.scores
-    cells = column_models.experts.encoder.read(cells_of(records, bags))
+    cells = column_models.cells
     blank = cells.blank
     stack = Stack(column_models.experts, _mix(weighings, inputs.prior, blank.shape[1]))
     blank_losses = _measure_blanks(stack, cells, column_models.pooled_features, scores, targets)
@@ -177,22 +182,24 @@ def _fit_column_models(
     column_encoder = ColumnEncoder.fitted(runner.records.schema.columns, cells)
     blanked_cells = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
     rows = column_encoder.read(np.concatenate([cells, blanked_cells]))
+    own_cells = rows.of_cases(np.s_[:count])
     row_targets = replace(
         targets.of_rows(np.tile(np.arange(count), 2)),
         weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count),
     )
     folds = workspace.folds.of_rows(np.tile(bags, 2), count, wanted=candidate.out_of_fold.bags)
 
-    def fit(
-        learner: Learner[ScalableModel], features: np.ndarray
-    ) -> tuple[ScalableModel, _ExpertScores]:
+    def fit(learner: Learner[ScalableModel], features: Rows) -> tuple[ScalableModel, _ExpertScores]:
         if workspace.folds.is_forward:
             learner = ForwardInTime(learner)
         fitted = learner.fit(features, row_targets, folds)
-        moves = _served_moves(fitted, features[:count], folds)
+        moves = _served_moves(fitted, features, folds, _sample_to_measure_on(count))
         return fitted.model, _ExpertScores(fitted.out_of_fold, moves)
 
-    column_features = column_encoder.features(rows)
+    def features_of(numbers: np.ndarray) -> np.ndarray:
+        return column_encoder.features(rows.of_cases(numbers))
+
+    column_features = computed_rows(2 * count, features_of)
     linear, linear_scores = fit(LinearLearner(), column_features)
     trees, tree_scores = fit(TreeLearner(seed), column_encoder.tree_features(rows))
     experts = Experts(column_encoder, linear, trees)
@@ -202,34 +209,44 @@ def _fit_column_models(
     encoders = [runner.encoder(member.served) for member in candidate.members]
     usable = [position for position, encoder in enumerate(encoders) if can_summarise(encoder)]
     if not usable or count < FEWEST_CASES:
-        return _ColumnModels(experts, [linear_scores, tree_scores], None)
+        return _ColumnModels(experts, [linear_scores, tree_scores], own_cells, None)
     encoder = encoders[usable[0]]
     summary = fit_feature_pooling(workspace, encoder, bags)
     pooled_features = summarise_bags(workspace, encoder, summary, bags)
-    joint_features = np.hstack([column_features, np.tile(pooled_features, (2, 1))])
-    landmarks = averaged_landmarks(joint_features[:count], random)
+
+    def joint_features_of(numbers: np.ndarray) -> np.ndarray:
+        return np.hstack([column_features[numbers], pooled_features[numbers % count]])
+
+    joint_features = computed_rows(2 * count, joint_features_of)
+    landmarks = averaged_landmarks(some_rows(joint_features, np.arange(count)), random)
     joint, joint_scores = fit(KernelLearner(landmarks), joint_features)
     experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
-    return _ColumnModels(experts, [linear_scores, tree_scores, joint_scores], pooled_features)
+    scores = [linear_scores, tree_scores, joint_scores]
+    return _ColumnModels(experts, scores, own_cells, pooled_features)
 
 
-def _served_moves(fit: Fit, features: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
+def _sample_to_measure_on(count: int) -> np.ndarray:
+    """Returns the positions of some or all of so many bags, in order."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_BAGS_TO_MEASURE_ON])
+
+
+def _served_moves(fit: Fit, features: Rows, folds: Sequence[Fold], rows: np.ndarray) -> np.ndarray:
     """Returns what to add to each out-of-fold score to make it as sure as the served model's.
 
-    It is zero if the learner did not keep its folds' models. `features` has each bag's first row,
-    without its blanked copy, and the models are compared on those.
+    It is zero if the learner did not keep its folds' models. Those are compared with the served
+    one on the `rows` that they learnt from.
     """
     out_of_fold = fit.out_of_fold
     moves = np.zeros_like(out_of_fold.scores)
     if not fit.fold_models:
         return moves
+    sample = features[rows]
+    by_served = fit.model(sample)
     for fold_model, (train, held_out) in zip(fit.fold_models, folds, strict=True):
-        learnt = features[train[train < len(features)]]
+        is_learnt = np.isin(rows, train)
         positions = np.searchsorted(out_of_fold.bags, held_out)
         moves[positions] = move_to_served(
-            out_of_fold.scores[positions],
-            np.asarray(fold_model(learnt)),
-            np.asarray(fit.model(learnt)),
+            out_of_fold.scores[positions], fold_model(sample[is_learnt]), by_served[is_learnt]
         )
     return moves
 
@@ -336,19 +353,22 @@ def _measure_blanks(
     direction of that move gives away the answer. The move is therefore added to the out-of-fold
     `scores` in both directions, and the two losses are averaged, so that only its size counts.
     """
+    rows = _sample_to_measure_on(len(scores))
+    cells, scores, targets = cells.of_cases(rows), scores[rows], targets.of_rows(rows)
+    summary = None if pooled_features is None else pooled_features[rows]
     # The members' scores cancel out of a move, so any will do.
     member_scores = [scores] * (stack.mix.weights.shape[1] - stack.experts.count)
+    # With no cell marked as blank, the weights of the kind that is asked for are used.
+    no_blanks = np.zeros_like(cells.blank)
 
     def scores_by_kind(cells: ReadCells) -> dict[int, np.ndarray]:
         """Returns the stack's scores by its weights for BOTH, and by those for COLUMNS_ALONE."""
         columns = stack.experts.score_columns(cells)
-        # With no cell marked as blank, the weights of the kind that is asked for are used.
-        columns = columns._replace(blank=np.zeros_like(columns.blank))
-        by_kind = {}
-        for kind in (BOTH, COLUMNS_ALONE):
-            has_instances = np.full(len(scores), kind == BOTH)
-            by_kind[kind] = stack(member_scores, pooled_features, has_instances, columns)[0]
-        return by_kind
+        expert_scores = [*member_scores, *stack.experts.scores(columns, summary)]
+        return {
+            kind: stack.mix(expert_scores, np.full(len(rows), kind == BOTH), no_blanks)[0]
+            for kind in (BOTH, COLUMNS_ALONE)
+        }
 
     as_given = scores_by_kind(cells)
     loss = targets.validation_loss(scores)

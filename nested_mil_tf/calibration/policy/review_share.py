@@ -13,7 +13,6 @@ import numpy as np
 from nested_mil_tf.calibration.base import Calibration
 from nested_mil_tf.calibration.calibration_set import CalibrationSet
 from nested_mil_tf.calibration.statistics import chance_of_either
-from nested_mil_tf.lazy_imports import stats
 
 _ROUNDING = 1e-6
 _FEWEST_COMMON_CASES = 100
@@ -39,7 +38,7 @@ class Doubts(NamedTuple):
         decision = calibration.decide(estimates)
         ranks = np.zeros(len(served.bags))
         if takes_part and len(ranks):
-            ranks = stats.rankdata(decision.priority, method="min") / len(ranks)
+            ranks = (np.sort(decision.priority).searchsorted(decision.priority) + 1) / len(ranks)
         return cls(served.bags, ranks, decision.unsure, served.flagged_anyway)
 
 

@@ -16,6 +16,7 @@ from nested_mil_tf.learners.class_names import ClassNameLearner, zero_shot_model
 from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.kernel import KernelLearner
 from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.rows import LazyRows
 from nested_mil_tf.learners.stack_weights import StackLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import TreeLearner
@@ -126,7 +127,16 @@ def test_rows_count_by_their_weights(name):
     assert np.mean(np.asarray(model(features)).argmax(axis=1) == labels) > 0.8
 
 
-def test_fitting_needs_no_tensorflow_and_writes_no_file(tmp_path):
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"StackLearner"}))
+def test_rows_that_are_computed_on_demand_give_the_same_fit(name):
+    targets = learnable_targets("one_label", normal(ROWS, WIDTH))
+    learner, features = every_learner(normal(ROWS, WIDTH), 2)[name]
+    lazy = LazyRows(features.shape, features.__getitem__)
+    expected, found = (learner.fit(rows, targets, halves(ROWS)) for rows in (features, lazy))
+    assert np.array_equal(found.out_of_fold.scores, expected.out_of_fold.scores)
+
+
+def test_fitting_needs_no_tensorflow_or_scikit_learn_and_writes_no_file(tmp_path):
     script = f"""
 import os, sys
 from {__name__} import ROWS, TASKS, WIDTH, every_learner, halves, learnable_targets, normal
@@ -135,7 +145,7 @@ for task_name in TASKS:
     targets = learnable_targets(task_name, normal(ROWS, WIDTH))
     for learner, features in every_learner(normal(ROWS, WIDTH), targets.task.outputs).values():
         learner.fit(features, targets, halves(ROWS))
-sys.exit("tensorflow" in sys.modules)
+sys.exit("tensorflow" in sys.modules or "sklearn" in sys.modules)
 """
     subprocess.check_call([sys.executable, "-c", script, tmp_path])
     assert not list(tmp_path.iterdir())
