@@ -157,6 +157,13 @@ def test_a_gpu_gets_large_batches_of_few_sizes_from_keras(records, bags, monkeyp
     assert (len(found), sizes) == (143, [128, 16])
 
 
+def test_training_in_keras_leaves_the_file_that_predicting_needs(records, tmp_path, monkeypatch):
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
+    options = mil.TrainOptions(recipe="quick", precision="bfloat16", **FROZEN)
+    mil.train(records.folder, tmp_path / "run", options)
+    assert len(list(tmp_path.glob("cache/backbones/*-float32-*.tflite"))) == 1
+
+
 class TestLiteRtCache:
     @pytest.fixture(autouse=True)
     def empty_cache(self, records, bags, tmp_path, monkeypatch):
