@@ -68,7 +68,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam"],
-        "benchmarks": [*SERVE, "httpx", "psutil", "torch", "torchmil"],
+        "benchmarks": [*SERVE, "aiohttp", "httpx", "psutil", "torch", "torchmil"],
         "dev": [*SERVE, *TOOLS, "aiohttp", "apache-beam", "gensim"],
         "gs": ["gcsfs"],
         "http": ["aiohttp>=3.13.3", "fsspec"],  # before that, aiohttp unpacks without limit

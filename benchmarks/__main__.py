@@ -34,6 +34,7 @@ _BENCHMARKS = {
     "server": _Needs(("shapes",), ("httpx",)),
     "memory": _Needs(packages=("httpx",)),
     "large_photos": _Needs(),
+    "fetching": _Needs(packages=("aiohttp",)),
     "scale": _Needs(),
     "matmul_share": _Needs(("shapes",)),
 }
