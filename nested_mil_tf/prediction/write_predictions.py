@@ -126,12 +126,14 @@ def _evidence_writer(
     if not files.explain:
         yield lambda prediction: None
         return
-    files.remove_earlier_evidence()
     case_number = 0
     with table_rows(files.evidence, EVIDENCE_HEADER) as write_row:
 
         def write_evidence(prediction: Prediction) -> None:
             nonlocal case_number
+            # Only now, so that it outlives a call that fails before its first answer.
+            if not case_number:
+                files.remove_earlier_evidence()
             case_number += 1
             found = prediction.evidence(card)
             for row in evidence_rows(prediction.bag, found, files.pictures, case_number):

@@ -67,11 +67,13 @@ def test_a_host_that_is_down_leaves_earlier_predictions(
     nested, signed, host, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("tf_records.fetching.downloads._SECONDS_BEFORE_RETRIES", ())
-    out = tmp_path / "p.csv"
+    out, evidence = tmp_path / "p.csv", tmp_path / "p.evidence.csv"
     shutil.copy(nested.predictions, out)
+    shutil.copy(nested.predictions.with_suffix(".evidence.csv"), evidence)
     host.files = dict.fromkeys(host.files, 503)
     with pytest.raises(ConnectionError, match="seems to be down"):
-        mil.predict(pd.DataFrame(signed), out, run=nested.run)
+        mil.predict(pd.DataFrame(signed), out, run=nested.run, explain=True)
+    assert evidence.exists()
     assert out.read_bytes() == nested.predictions.read_bytes()
 
 
