@@ -6,7 +6,10 @@ from .binary import Binary
 from .record_flags import define_record_flags, record_flags
 
 binary = Binary("records", __doc__)
-binary.require("source", "A manifest; a photo, VOC or COCO folder; a feature file; or tfds:NAME.")
+binary.require(
+    "source",
+    "A manifest or its address; a photo, VOC or COCO folder; a feature file; or tfds:NAME.",
+)
 binary.require("out", "The records folder to write.")
 define_record_flags(binary)
 binary.define("append", bool, False, "Add cases to the records in --out, and correct theirs.")

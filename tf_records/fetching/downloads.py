@@ -82,15 +82,17 @@ class Downloads:
         return (self._failed if self._failed.done() else download).result()
 
     async def _download(self, address: Address, path: str) -> str | None:
+        """Waits its turn and fetches the file, unless an error has ended the pass."""
         try:
             async with self._room:
-                return await self._try_and_retry(address, path)
+                if not self._failed.done():
+                    return await self._try_and_retry(address, path)
         except Exception as error:
             if not self._failed.done():
                 # The libraries' errors behind it may quote the signed address.
                 error.__context__ = None
                 self._failed.set_exception(error)
-            return None
+        return None
 
     async def _try_and_retry(self, address: Address, path: str) -> str | None:
         """Returns the reason for the last attempt's failure, or None if one succeeded."""

@@ -67,7 +67,7 @@ def bucket(scheme, host, monkeypatch, tmp_path):
 
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(name, str(tmp_path / "absent"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     settings = {"endpoint_url": host.url}
@@ -95,6 +95,17 @@ def test_a_bucket_is_fetched_from_as_the_web_is(scheme, bucket, host, closed_por
     bucket["endpoint_url"] = closed_port
     with pytest.raises(ConnectionError, match=f"{scheme}://bucket seems to be down"):
         outcomes([f"{scheme}://bucket/sound"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["s3"])
+def test_a_public_bucket_needs_no_credentials_once_that_is_said(bucket, host):
+    host.files = {"/bucket/a": PHOTO}
+    del bucket["key"], bucket["secret"]
+    with pytest.raises(InputError, match=r"Unable to locate credentials.*FSSPEC_S3_ANON"):
+        outcomes(["s3://bucket/a"])
+    bucket["anon"] = "true"
+    assert outcomes(["s3://bucket/a"]) == [PHOTO]
 
 
 def test_the_limit_holds_after_decompression_and_a_redirect_stays_on_the_web(host, tmp_path):

@@ -84,7 +84,7 @@ class PathCells:
         if "://" not in cell or cell.startswith("file:"):
             return self._split_after_extensions(cell)
         # An address need not end in an extension, and may hold one before a comma.
-        paths = []
+        paths: list[str] = []
         for piece in filter(None, _BEFORE_AN_ADDRESS.split(cell.strip('"'))):
             paths += [piece] if is_address(piece) else self._split_after_extensions(piece)
         return paths
