@@ -65,7 +65,8 @@ def thumbnail(photo: Photo, side: int, boxes: Iterable[Box] = ()) -> Image.Image
         draw.rectangle((left, top, right, bottom), outline=_BOX_COLOUR, width=2)
         if box.label and _can_draw(box.label):
             labels.append(_BoxLabel(box.label, left, top))
-    _draw_labels(draw, labels, image.width)
+    if labels:  # Finding the font takes a while.
+        _draw_labels(draw, labels, image.width)
     return image
 
 
