@@ -7,14 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from nested_mil_tf.config import BackbonePrecision
+from nested_mil_tf.encoders.cache_limit import PACKS_FOLDER
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.cases import check_fits, knows_view, read_stored_case
 from nested_mil_tf.inference.model import Model
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.inference.run_predictor import cached_predictor
+from nested_mil_tf.inference.run_predictor import cached_predictor, run_predictor
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
+from nested_mil_tf.storage import cache_folder
 from nested_mil_tf.tasks.base import Answer, Task
+from tf_records import storage
 from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag
 from tf_records.errors import InputError, listing
 from tf_records.progress import progress
@@ -37,9 +40,13 @@ class StoredAnswers:
         """Takes all the `bags` that may be asked for. Features that the cache lacks join it."""
         self.card = model.card
         self._records = records
-        self._predictor = cached_predictor(model, records, bags, precision)
-        configs = [member.spec.config for target in model.targets for member in target.members]
-        self._is_cached = not any(config.fine_tune or config.sees_regions for config in configs)
+        if _can_write_cache():
+            self._predictor = cached_predictor(model, records, bags, precision)
+            configs = [member.spec.config for target in model.targets for member in target.members]
+            self._is_cached = not any(config.fine_tune or config.sees_regions for config in configs)
+        else:
+            self._predictor = run_predictor(model, precision=precision)
+            self._is_cached = False
 
     def of(
         self, bags: np.ndarray, title: str, detail: Detail = Detail.ANSWER
@@ -50,8 +57,16 @@ class StoredAnswers:
         return progress(answered, title, len(bags), "cases")
 
 
+def _can_write_cache() -> bool:
+    try:
+        storage.check_writable(storage.join(cache_folder(), PACKS_FOLDER))
+    except OSError:
+        return False
+    return True
+
+
 def check_records(card: ModelCard, records: Records) -> None:
-    """Refuses records that lack the model's features or columns, or have none of its views."""
+    """Refuses records that lack the model's kind of input or columns, or have none of its views."""
     schema = records.schema
     input_for(card).check_features(schema.feature_names, records.folder)
     stored_keys = {column_key(column.name) for column in schema.columns}
@@ -62,13 +77,12 @@ def check_records(card: ModelCard, records: Records) -> None:
             "--input_columns, and run `records` again."
         )
     unknown = [view for view in schema.sub_bags if not knows_view(card, view)]
-    if not unknown:
-        return
-    if len(unknown) == len(schema.sub_bags):
-        # This refuses, with a message that names a photo and its view.
+    if schema.input != card.input or len(unknown) == len(schema.sub_bags):
+        # This refuses, with a message that names a case's instances, or a photo and its view.
         first_with_instances = int(records.counts.any(axis=1).argmax())
         check_fits(records.read(first_with_instances), card)
-    _log.warning("The model goes without views that it has not learnt: %s.", listing(unknown))
+    if unknown:
+        _log.warning("The model goes without views that it has not learnt: %s.", listing(unknown))
 
 
 def log_if_grown(records: Records, verb: str) -> None:

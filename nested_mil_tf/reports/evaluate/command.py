@@ -203,8 +203,8 @@ def _evaluate_split(
         for number, target in enumerate(model.targets)
     ]
     cases = np.unique(np.concatenate(labelled))
-    stored = StoredAnswers(model, records, cases, precision)
     check_records(model.card, records)
+    stored = StoredAnswers(model, records, cases, precision)
     if paper_protocol:
         graph = ScoringGraph(model, precision, in_keras=True)
         scored_by_target = score_by_paper_protocol(graph, target_records, scorable)
