@@ -1,6 +1,6 @@
 """The linear probe: a linear head on frozen features, solved for all folds at once.
 
-The network pools the bags into one matrix, a learner solves on that, and the solution becomes
+The network pools the bags into rows, a learner solves on those, and the solution becomes
 the network's head. It all runs on NumPy arrays, and nothing is written.
 """
 
@@ -16,6 +16,7 @@ from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.class_names import ClassNameLearner, zero_shot_model
 from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.linear import Linear, LinearLearner
+from nested_mil_tf.learners.rows import Rows, computed_rows
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.storage.weights import Arrays
@@ -44,7 +45,7 @@ def fit_linear_probe(trial: Trial, folds: Sequence[Fold]) -> Fit[Arrays]:
     bags = trial.train
     network = _unsolved_network(trial)
     plans = [*TrialData(trial).whole_bag_plans(bags), *_augmented_plans(trial)]
-    features = _pooled_features(network, trial, plans)
+    features = _pooled_rows(network, trial, plans)
     row_bags = np.concatenate([bags[:0], *(plan.bags for plan in plans)])
     # All the rows of a bag together count as much as one bag.
     row_weights = 1 / np.bincount(row_bags)[row_bags]
@@ -102,18 +103,29 @@ def _zero_shot_head(network: LinearProbeNetwork, trial: Trial) -> Linear:
     name_vectors = class_vectors(spec_for(trial.config.backbone), trial.records.schema.target)
     bags = trial.workspace.bags
     sample = bags[:: len(bags) // _MOST_BAGS_TO_CENTRE_ON + 1]
-    pool = _pooled_features(network, trial, TrialData(trial).whole_bag_plans(sample))
+    rows = _pooled_rows(network, trial, TrialData(trial).whole_bag_plans(sample))
+    pool = rows[np.arange(len(rows))]
     return zero_shot_model(network.head_directions(name_vectors), pool)
 
 
-def _pooled_features(
-    network: LinearProbeNetwork, trial: Trial, plans: Sequence[BatchPlan]
-) -> np.ndarray:
-    """Returns what the network's head takes, [rows, width], with a row for each planned bag."""
-    rows = [np.zeros((0, network.head_input_width), np.float32)]
-    batches = trial.workspace.instances(trial.encoder)(plans)
-    rows += [network.head_inputs(features, slots) for features, slots in batches]
-    return np.concatenate(rows)
+def _pooled_rows(network: LinearProbeNetwork, trial: Trial, plans: Sequence[BatchPlan]) -> Rows:
+    """Returns what the network's head takes, [rows, width], with a row for each planned bag.
+
+    If the rows are too many to hold, each is pooled when the learner asks for it.
+    """
+    load = trial.workspace.instances(trial.encoder)
+    first_rows = np.cumsum([0, *(len(plan.bags) for plan in plans)])
+
+    def pool(rows: np.ndarray) -> np.ndarray:
+        pooled = np.empty((len(rows), network.head_input_width), np.float32)
+        plan_numbers = np.searchsorted(first_rows, rows, side="right") - 1
+        for number in np.unique(plan_numbers):
+            is_in_plan = plan_numbers == number
+            (batch,) = load([plans[number].of_bags(rows[is_in_plan] - first_rows[number])])
+            pooled[is_in_plan] = network.head_inputs(batch.instances, batch.slots)
+        return pooled
+
+    return computed_rows(int(first_rows[-1]), pool)
 
 
 def _augmented_plans(trial: Trial) -> list[BatchPlan]:

@@ -74,7 +74,7 @@ class BatchPlan:
     filling: Filling | None = None
     """None where empty slots stay empty."""
 
-    def of_bags(self, part: slice) -> "BatchPlan":
+    def of_bags(self, part: slice | np.ndarray) -> "BatchPlan":
         """Returns the plan of some of the bags, which lists only their instances."""
         slots = self.slots[part].copy()
         has_instance = slots >= 0

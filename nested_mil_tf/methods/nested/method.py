@@ -45,8 +45,9 @@ _BATCH_SIZE_FROM_SCRATCH = 16
 _UNEVEN_CLASSES = 5
 # A linear probe takes no gradient steps, so giving any of these options rules it out.
 _FLAGS_OF_STEPS = {"epochs", "batch_size", "learning_rate", "weight_decay", "dropout"}
-# Past either of these, steps are quicker than a linear probe.
-_MOST_PROBE_EMBEDDINGS = 8_000
+# A linear probe's solver keeps a byte for each pooled feature: about 4 GB for a wide backbone.
+_MOST_PROBE_EMBEDDINGS = 2_500_000
+# With more outputs than this, steps are quicker than a linear probe.
 _MOST_PROBE_OUTPUTS = 50
 # The second image size that `auto` tries with the user's own backbone.
 _LARGER_SIZE = 224
@@ -284,8 +285,8 @@ def _our_defaults(
 def _suits_linear_probe(problem: LearningProblem, backbone: str | None) -> bool:
     """Whether to fit the head as a linear probe, by a solver and not by gradient steps.
 
-    Steps are needed for an option such as --epochs, and to learn from captions. They are also
-    quicker on large data, which takes a probe only if it must lean on class descriptions.
+    Steps are needed for an option such as --epochs, and to learn from captions. They also suit
+    huge data or many classes, which take a probe only if they must lean on class descriptions.
     """
     records = problem.records
     given = problem.given

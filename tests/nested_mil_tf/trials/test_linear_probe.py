@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from nested_mil_tf.learners import rows
 from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.methods.member import build_member
 from nested_mil_tf.storage.weights import Weights
@@ -67,9 +68,28 @@ def test_no_augmented_copy_of_a_held_out_bag_is_trained_on(records, tmp_path, mo
     solve(records, tmp_path, hide_rate=0.3)
     row_bags = np.concatenate([BAGS, *(plan.bags for plan in seen["plans"])])
     assert len(row_bags) == 3 * len(BAGS)
-    for (train, held_out), (rows, scored) in zip(FOLDS, seen["folds"], strict=True):
-        assert sorted(row_bags[rows]) == sorted(np.repeat(train, 3))
+    for (train, held_out), (learnt, scored) in zip(FOLDS, seen["folds"], strict=True):
+        assert sorted(row_bags[learnt]) == sorted(np.repeat(train, 3))
         assert scored.tolist() == held_out.tolist()
+
+
+def test_rows_that_are_too_many_to_hold_are_the_same_in_any_order(records, tmp_path, monkeypatch):
+    fit, seen = LinearLearner.fit, []
+
+    def watched_fit(learner, features, targets, folds):
+        seen.append((features, targets.weights))
+        return fit(learner, features, targets, folds)
+
+    monkeypatch.setattr(LinearLearner, "fit", watched_fit)
+    monkeypatch.setattr(linear_probe, "_MOST_AUGMENTED_BAGS", 10)
+    solve(records, tmp_path, hide_rate=0.3)
+    monkeypatch.setattr(rows, "MOST_FLOATS", 0)
+    solve(records, tmp_path, hide_rate=0.3)
+    (held, weights), (lazy, _) = seen
+    assert isinstance(lazy, rows.LazyRows) and len(lazy) == len(BAGS) + 2 * 10
+    assert weights.sum() == pytest.approx(len(BAGS))
+    asked = np.random.default_rng(0).integers(len(held), size=30)
+    np.testing.assert_allclose(lazy[asked], held[asked], atol=1e-6)
 
 
 def test_it_writes_nothing_and_solving_again_gives_the_same_member(records, tmp_path):
