@@ -46,9 +46,9 @@ class _Fit(NamedTuple):
 
 def inverse_temperature(scores: np.ndarray, targets: np.ndarray) -> float:
     """Returns the one factor for all scores whose softmax has the least log loss."""
-    scores = scores.astype(np.float64)
+    log_loss = _smoothed_log_loss(scores, targets)
     found = optimize.minimize_scalar(
-        lambda log_scale: _smoothed_log_loss(scores * np.exp(log_scale), targets),
+        lambda log_scale: log_loss(np.exp(log_scale)),
         bounds=_LOG_TEMPERATURE_BOUNDS,
         options={"xatol": 1e-3},
     )
@@ -57,8 +57,7 @@ def inverse_temperature(scores: np.ndarray, targets: np.ndarray) -> float:
 
 def loss_at_best_temperature(scores: np.ndarray, targets: np.ndarray) -> float:
     """Returns the mean log loss of single-label scores after temperature scaling."""
-    logits = scores.astype(np.float64) * inverse_temperature(scores, targets)
-    return _smoothed_log_loss(logits, targets)
+    return _smoothed_log_loss(scores, targets)(inverse_temperature(scores, targets))
 
 
 def platt_scaling(
@@ -150,13 +149,19 @@ def best_sigmoid_scaling(scores: np.ndarray, truth: Truth, shares: np.ndarray) -
     return _choose(fits, _baseline(scores, baseline_logits), total_loss, truth.known.sum())
 
 
-def _smoothed_log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
-    """Returns the mean cross-entropy of the softmax, with label smoothing."""
+def _smoothed_log_loss(scores: np.ndarray, targets: np.ndarray) -> Callable[[float], float]:
+    """Returns the softmax's mean cross-entropy, with label smoothing, as a function of a scale."""
     # As if one more case were wrong: n right answers are no proof of certainty.
     smoothing = 1 / (len(targets) + 2)
     smoothed = targets * (1 - smoothing) + smoothing / targets.shape[1]
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return float(np.mean(np.log(np.exp(shifted).sum(axis=1)) - (smoothed * shifted).sum(axis=1)))
+    shifted = np.array(scores, np.float64, order="F")  # NumPy is slow along a short axis.
+    shifted -= shifted.max(axis=1, keepdims=True)
+    of_the_truth = (smoothed * shifted).sum(axis=1)
+
+    def log_loss(scale: float) -> float:
+        return float(np.mean(np.log(np.exp(scale * shifted).sum(axis=1)) - scale * of_the_truth))
+
+    return log_loss
 
 
 def _choose(
@@ -212,23 +217,29 @@ def _temperature_with_offsets(
     log_shares = np.log(shares)
     mean_scores = scores.mean(axis=0)
     spread = _spread(scores)
-    standardised = (scores - mean_scores) / spread
+    standardised = np.asfortranarray(scores - mean_scores) / spread
     class_traits = np.stack([log_shares, mean_scores / spread])
     # The parameters are the scale, a weight for each of the two traits, and each class's part.
     ridges = np.array([0, _WEAK_RIDGE, _WEAK_RIDGE, *[ridge] * class_count])
     # As if one more case were only guessed: n right answers are no proof of certainty.
     smoothed = targets + (shares - targets) / (len(targets) + 2)
+    # The loss needs only these two sums of the targets.
+    true_score_total = (smoothed * standardised).sum()
+    class_counts = smoothed.sum(axis=0)
 
     def offsets(parameters: np.ndarray) -> np.ndarray:
         return log_shares + parameters[1:3] @ class_traits + parameters[3:]
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         logits = parameters[0] * standardised + offsets(parameters)
-        log_probabilities = special.log_softmax(logits, axis=1)
-        residuals = np.exp(log_probabilities) - smoothed
-        by_class = residuals.sum(axis=0)
-        gradient = np.hstack([(residuals * standardised).sum(), class_traits @ by_class, by_class])
-        loss = ridges @ parameters**2 - (smoothed * log_probabilities).sum()
+        highest = logits.max(axis=1)
+        powers = np.exp(logits - highest[:, None])
+        totals = powers.sum(axis=1)
+        true_logit_total = parameters[0] * true_score_total + class_counts @ offsets(parameters)
+        loss = ridges @ parameters**2 + (np.log(totals) + highest).sum() - true_logit_total
+        by_class = (1 / totals) @ powers - class_counts
+        by_scale = (1 / totals) @ (powers * standardised).sum(axis=1) - true_score_total
+        gradient = np.hstack([by_scale, class_traits @ by_class, by_class])
         return loss, gradient + 2 * ridges * parameters
 
     scale_is_not_negative = optimize.Bounds([0, *[-np.inf] * (class_count + 2)])

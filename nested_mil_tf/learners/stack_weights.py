@@ -76,12 +76,13 @@ class StackLearner:
         outputs = len(self.prior)
         start = np.append(np.full(count, 1 / count), np.zeros(outputs))
         lower_bounds = np.append(np.zeros(count), np.full(outputs, -np.inf))
-        beyond_prior = features.swapaxes(0, 1)[list(self.used)] - self.prior
+        beyond_prior = (features[:, list(self.used)] - self.prior).swapaxes(1, 2)
+        by_expert = beyond_prior.reshape(-1, count).astype(np.float64)
 
         def penalised_loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            scores = self.prior + np.tensordot(values[:count], beyond_prior, 1) + values[count:]
+            scores = self.prior + (by_expert @ values[:count]).reshape(-1, outputs) + values[count:]
             loss, score_gradient = targets.loss_and_gradient(scores)
-            weight_gradient = np.tensordot(beyond_prior, score_gradient, 2)
+            weight_gradient = score_gradient.ravel() @ by_expert
             # Without a gradient, the offsets stay at zero.
             offset_gradient = score_gradient.sum(axis=0) if with_offsets else np.zeros(outputs)
             pull = _PULL_TO_EQUAL * (values - start)

@@ -10,62 +10,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
-from nested_mil_tf.learners.base import Fit, Learner
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.learners.forward import ForwardInTime, ScalableModel
-from nested_mil_tf.learners.kernel import KernelLearner, averaged_landmarks
-from nested_mil_tf.learners.linear import LinearLearner
-from nested_mil_tf.learners.rows import Rows, computed_rows, some_rows
-from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Experts, Mix, Stack
+from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
 from nested_mil_tf.learners.stack_weights import ExpertWeights, StackLearner
 from nested_mil_tf.learners.targets import Targets
-from nested_mil_tf.learners.trees import TreeLearner
-from nested_mil_tf.storage import FEWEST_CASES
-from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells
-from nested_mil_tf.training.ensemble import Ensemble
-from nested_mil_tf.training.features import (
-    can_summarise,
-    cells_of,
-    fit_feature_pooling,
-    summarise_bags,
+from nested_mil_tf.training.column_models import (
+    ColumnModels,
+    fit_column_models,
+    sample_to_measure_on,
 )
+from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, FoldAssignment
 
+# The trees, the joint model and the weights learn from a sample of this size.
 _MOST_BAGS = 20_000
-# What is only measured, such as the loss from a blank column, is measured on a sample.
-_MOST_BAGS_TO_MEASURE_ON = 2000
 # The mix divides by a loss, so that is kept above zero.
 _LEAST_LOSS = 1e-6
-# So that the models cope with blank cells, each bag has a second row, in which this share of the
-# cells is blank. That row has `_BLANKED_WEIGHT` of the bag's weight.
-_BLANK_RATE = 0.2
-_BLANKED_WEIGHT = 0.25
-
-
-class _ExpertScores(NamedTuple):
-    """One column model's scores of the bags that its folds held out."""
-
-    out_of_fold: OutOfFoldScores
-    """Its `bags` are positions among the bags that were fitted on."""
-    served_moves: np.ndarray
-    """What would make each of those scores as sure as the model that learnt from all the bags."""
-
-
-@dataclass(frozen=True)
-class _ColumnModels:
-    """The fitted models of the columns, and what a stack needs to weigh them."""
-
-    experts: Experts
-    scores: list[_ExpertScores]
-    """In the order of a stack's experts. All hold out the same bags."""
-    cells: ReadCells
-    """The bags' own, with none blanked."""
-    pooled_features: np.ndarray | None
-    """[bags, width]: what the joint model sees of each bag's instances, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +85,8 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     candidate = replace(ensemble.candidate, members=members)
     bags = _limit_bags(np.concatenate(split), candidate.out_of_fold.bags, seed)
     targets = Targets.of_bags(runner.task, records, bags)
-    column_models = _fit_column_models(runner, candidate, bags, targets, seed)
+    further_bags = np.setdiff1d(np.concatenate(split), bags)
+    column_models = fit_column_models(runner, candidate, bags, further_bags, seed)
     inputs = _stack_inputs(candidate, column_models, bags, targets, folds)
     weighings = _weigh_as_of_each_period(inputs, folds)
 
@@ -152,7 +117,7 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
         ),
         leaderboard=[*_leaderboard_rows(candidate, weighings), *ensemble.leaderboard],
         stack=stack,
-        stack_bags=bags,
+        stack_bags=column_models.bags,
         served_moves=(served_scores - scores)[is_for_calibration],
     )
 
@@ -168,92 +133,9 @@ def _limit_bags(bags: np.ndarray, preferred: np.ndarray, seed: int) -> np.ndarra
     return np.sort(np.concatenate([first, others]))
 
 
-def _fit_column_models(
-    runner: TrialRunner, candidate: Candidate, bags: np.ndarray, targets: Targets, seed: int
-) -> _ColumnModels:
-    """Fits the models on these bags, whose `targets` are in the same order.
-
-    The joint model sees the features of the first of the candidate's members that has fixed ones.
-    """
-    workspace = runner.workspace
-    count = len(bags)
-    random = np.random.default_rng(seed)
-    cells = cells_of(runner.records, bags)
-    column_encoder = ColumnEncoder.fitted(runner.records.schema.columns, cells)
-    blanked_cells = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
-    rows = column_encoder.read(np.concatenate([cells, blanked_cells]))
-    own_cells = rows.of_cases(np.s_[:count])
-    row_targets = replace(
-        targets.of_rows(np.tile(np.arange(count), 2)),
-        weights=np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count),
-    )
-    folds = workspace.folds.of_rows(np.tile(bags, 2), count, wanted=candidate.out_of_fold.bags)
-
-    def fit(learner: Learner[ScalableModel], features: Rows) -> tuple[ScalableModel, _ExpertScores]:
-        if workspace.folds.is_forward:
-            learner = ForwardInTime(learner)
-        fitted = learner.fit(features, row_targets, folds)
-        moves = _served_moves(fitted, features, folds, _sample_to_measure_on(count))
-        return fitted.model, _ExpertScores(fitted.out_of_fold, moves)
-
-    def features_of(numbers: np.ndarray) -> np.ndarray:
-        return column_encoder.features(rows.of_cases(numbers))
-
-    column_features = computed_rows(2 * count, features_of)
-    linear, linear_scores = fit(LinearLearner(), column_features)
-    trees, tree_scores = fit(TreeLearner(seed), column_encoder.tree_features(rows))
-    experts = Experts(column_encoder, linear, trees)
-
-    # Only a frozen encoder will do: a backbone that learnt from these bags would make the joint
-    # model's out-of-fold scores too good.
-    encoders = [runner.encoder(member.served) for member in candidate.members]
-    usable = [position for position, encoder in enumerate(encoders) if can_summarise(encoder)]
-    if not usable or count < FEWEST_CASES:
-        return _ColumnModels(experts, [linear_scores, tree_scores], own_cells, None)
-    encoder = encoders[usable[0]]
-    summary = fit_feature_pooling(workspace, encoder, bags)
-    pooled_features = summarise_bags(workspace, encoder, summary, bags)
-
-    def joint_features_of(numbers: np.ndarray) -> np.ndarray:
-        return np.hstack([column_features[numbers], pooled_features[numbers % count]])
-
-    joint_features = computed_rows(2 * count, joint_features_of)
-    landmarks = averaged_landmarks(some_rows(joint_features, np.arange(count)), random)
-    joint, joint_scores = fit(KernelLearner(landmarks), joint_features)
-    experts = replace(experts, joint_member=usable[0], summary=summary, joint=joint)
-    scores = [linear_scores, tree_scores, joint_scores]
-    return _ColumnModels(experts, scores, own_cells, pooled_features)
-
-
-def _sample_to_measure_on(count: int) -> np.ndarray:
-    """Returns the positions of some or all of so many bags, in order."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_BAGS_TO_MEASURE_ON])
-
-
-def _served_moves(fit: Fit, features: Rows, folds: Sequence[Fold], rows: np.ndarray) -> np.ndarray:
-    """Returns what to add to each out-of-fold score to make it as sure as the served model's.
-
-    It is zero if the learner did not keep its folds' models. Those are compared with the served
-    one on the `rows` that they learnt from.
-    """
-    out_of_fold = fit.out_of_fold
-    moves = np.zeros_like(out_of_fold.scores)
-    if not fit.fold_models:
-        return moves
-    sample = features[rows]
-    by_served = fit.model(sample)
-    for fold_model, (train, held_out) in zip(fit.fold_models, folds, strict=True):
-        is_learnt = np.isin(rows, train)
-        positions = np.searchsorted(out_of_fold.bags, held_out)
-        moves[positions] = move_to_served(
-            out_of_fold.scores[positions], fold_model(sample[is_learnt]), by_served[is_learnt]
-        )
-    return moves
-
-
 def _stack_inputs(
     candidate: Candidate,
-    models: _ColumnModels,
+    models: ColumnModels,
     bags: np.ndarray,
     targets: Targets,
     folds: FoldAssignment,
@@ -320,7 +202,9 @@ def _weigh(inputs: _StackInputs, folds: FoldAssignment, is_known: np.ndarray) ->
     # A case with both uses the photos or the columns alone if that has the lower out-of-fold loss,
     # so stacking never does worse than either.
     both = min(all_experts, photos_alone, columns_alone, key=lambda weighing: weighing.loss)
-    without_photos = weigh(linear_and_trees, inputs.has_column_scores)
+    without_photos = columns_alone
+    if not np.array_equal(inputs.has_column_scores, inputs.has_all_scores):
+        without_photos = weigh(linear_and_trees, inputs.has_column_scores)
     return _Weighings(both, photos_alone, columns_alone, without_photos)
 
 
@@ -353,7 +237,7 @@ def _measure_blanks(
     direction of that move gives away the answer. The move is therefore added to the out-of-fold
     `scores` in both directions, and the two losses are averaged, so that only its size counts.
     """
-    rows = _sample_to_measure_on(len(scores))
+    rows = sample_to_measure_on(len(scores))
     cells, scores, targets = cells.of_cases(rows), scores[rows], targets.of_rows(rows)
     summary = None if pooled_features is None else pooled_features[rows]
     # The members' scores cancel out of a move, so any will do.

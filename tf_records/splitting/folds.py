@@ -98,6 +98,19 @@ class FoldAssignment:
         """
         return held_out_folds(self.numbers[row_bags], self._groups_of(row_bags), self.is_forward)
 
+    def may_train(self, bags: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """Marks those of `bags` that a model may learn from, if it is to score the `held_out` bags.
+
+        They are in other folds and groups and, forward in time, in earlier periods.
+        """
+        numbers = self.numbers[bags]
+        held_out_numbers = np.unique(self.numbers[held_out])
+        if self.is_forward:
+            is_allowed = numbers < min(held_out_numbers, default=_NOT_DEALT)
+        else:
+            is_allowed = ~np.isin(numbers, held_out_numbers)
+        return is_allowed & ~np.isin(self._groups_of(bags), self._groups_of(held_out))
+
     def _groups_of(self, bags: np.ndarray) -> np.ndarray:
         return bags if self.groups is None else self.groups[bags]
 

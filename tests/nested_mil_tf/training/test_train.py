@@ -7,8 +7,10 @@ import pytest
 
 import nested_mil_tf as mil
 from nested_mil_tf.inference.held_out import load_held_out
+from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.training import train
+from nested_mil_tf.training import stacking, train
+from nested_mil_tf.training.features import cells_of
 from tests.commands.samples import write_rows
 
 CASES = 60
@@ -55,6 +57,30 @@ def test_the_members_and_the_calibration_have_one_fold_assignment(finished):
     for number, trial in enumerate(ensemble.candidate.leading.trials):
         has_vectors = cases.bags % 4 > 0
         assert trial.held_out.tolist() == cases.bags[has_vectors & (cases.folds == number)].tolist()
+
+
+def test_the_columns_linear_model_learns_from_cases_beyond_the_stacks_sample(
+    records, tmp_path, monkeypatch
+):
+    fit, fits, ensembles = LinearLearner.fit, [], []
+
+    def watched(learner, features, targets, folds):
+        fits.append((features, targets.truth.targets, folds))
+        return fit(learner, features, targets, folds)
+
+    monkeypatch.setattr(LinearLearner, "fit", watched)
+    monkeypatch.setattr(train, "log_outcome", lambda _, ensemble, __: ensembles.append(ensemble))
+    monkeypatch.setattr(stacking, "_MOST_BAGS", 20)
+    mil.train(records, tmp_path, OPTIONS)
+    # The sample has two rows a case, and the other cases follow with one.
+    ((features, labels, folds),) = [each for each in fits if len(each[0]) == CASES + 20]
+    sample, encoder = ensembles[0].out_of_fold.bags, ensembles[0].stack.experts.encoder
+    stored, others = ensembles[0].candidate.records, np.setdiff1d(range(CASES), sample)
+    assert np.array_equal(features[40:], encoder.features(encoder.read(cells_of(stored, others))))
+    assert np.array_equal(labels[40:], stored.label_matrix(others))
+    assert max(held_out.max() for _, held_out in folds) < 20
+    times_trained_on = np.bincount(np.concatenate([rows for rows, _ in folds]))
+    assert times_trained_on.tolist() == [len(folds) - 1] * len(features)
 
 
 def test_a_run_stopped_after_solving_ends_with_the_unbroken_model(

@@ -77,3 +77,9 @@ def test_altered_copies_train_with_their_own_row_and_are_never_scored():
         [1, 2],
     )
     assert row_folds(np.zeros(3, int)) == []
+
+
+@pytest.mark.parametrize(("is_forward", "expected"), [(False, [0, 5]), (True, [0])])
+def test_further_bags_train_only_from_other_folds_and_groups(is_forward, expected):
+    folds = FoldAssignment(np.array([0, 0, 1, 1, 2, 2]), is_forward, np.array([0, 1, 1, 2, 1, 3]))
+    assert np.flatnonzero(folds.may_train(np.arange(6), np.array([2]))).tolist() == expected

@@ -1,0 +1,195 @@
+"""Fitting the models that see a case's columns: a linear one, trees, and the joint model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
+from nested_mil_tf.learners.base import Fit, Learner
+from nested_mil_tf.learners.forward import ForwardInTime, ScalableModel
+from nested_mil_tf.learners.kernel import KernelLearner, averaged_landmarks
+from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.rows import Rows, computed_rows, some_rows
+from nested_mil_tf.learners.stack import Experts
+from nested_mil_tf.learners.targets import Targets
+from nested_mil_tf.learners.trees import TreeLearner
+from nested_mil_tf.storage import FEWEST_CASES
+from nested_mil_tf.tabular.encoder import ColumnEncoder
+from nested_mil_tf.tabular.reader import ReadCells
+from nested_mil_tf.training.features import (
+    can_summarise,
+    cells_of,
+    fit_feature_pooling,
+    summarise_bags,
+)
+from nested_mil_tf.trials.candidates import Candidate
+from nested_mil_tf.trials.runner import TrialRunner
+from tf_records.splitting.folds import Fold
+
+# What is only measured, such as the loss from a blank column, is measured on a sample.
+_MOST_BAGS_TO_MEASURE_ON = 2000
+# So that the models cope with blank cells, each bag has a second row, in which this share of the
+# cells is blank. That row has `_BLANKED_WEIGHT` of the bag's weight.
+_BLANK_RATE = 0.2
+_BLANKED_WEIGHT = 0.25
+# The linear model learns from further bags while their features fill at most this many bytes.
+_MOST_FURTHER_FEATURES = 2**31
+
+
+class ExpertScores(NamedTuple):
+    """One column model's scores of the bags that its folds held out."""
+
+    out_of_fold: OutOfFoldScores
+    """Its `bags` are positions among the bags that were fitted on."""
+    served_moves: np.ndarray
+    """What would make each of those scores as sure as the model that learnt from all the bags."""
+
+
+@dataclass(frozen=True)
+class ColumnModels:
+    """The fitted models of the columns, and what a stack needs to weigh them."""
+
+    experts: Experts
+    scores: list[ExpertScores]
+    """In the order of a stack's experts. All hold out the same bags."""
+    bags: np.ndarray
+    """Those that any of the models learnt from."""
+    cells: ReadCells
+    """Those of the bags that all learnt from, with none blanked."""
+    pooled_features: np.ndarray | None
+    """[bags, width]: what the joint model sees of each bag's instances, if there is one."""
+
+
+class _Rows(NamedTuple):
+    """Holds all that a learner is given."""
+
+    features: Rows
+    targets: Targets
+    folds: Sequence[Fold]
+
+
+def fit_column_models(
+    runner: TrialRunner, candidate: Candidate, bags: np.ndarray, further: np.ndarray, seed: int
+) -> ColumnModels:
+    """Fits the models on these bags. The linear one also learns from the `further` ones.
+
+    The joint model sees the features of the first of the candidate's members that has fixed ones.
+    """
+    workspace = runner.workspace
+    count = len(bags)
+    random = np.random.default_rng(seed)
+    cells = cells_of(runner.records, bags)
+    column_encoder = ColumnEncoder.fitted(runner.records.schema.columns, cells)
+    blanked_cells = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
+    row_cells = column_encoder.read(np.concatenate([cells, blanked_cells]))
+    row_bags = np.tile(bags, 2)
+    weights = np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count)
+    rows = _Rows(
+        computed_rows(2 * count, lambda rows: column_encoder.features(row_cells.of_cases(rows))),
+        Targets(runner.task, runner.task.truth(runner.records, row_bags), weights),
+        workspace.folds.of_rows(row_bags, count, wanted=candidate.out_of_fold.bags),
+    )
+
+    def fit(learner: Learner[ScalableModel], rows: _Rows) -> tuple[ScalableModel, ExpertScores]:
+        if workspace.folds.is_forward:
+            learner = ForwardInTime(learner)
+        fitted = learner.fit(*rows)
+        moves = _served_moves(fitted, rows.features, rows.folds, sample_to_measure_on(count))
+        return fitted.model, ExpertScores(fitted.out_of_fold, moves)
+
+    most_further = _MOST_FURTHER_FEATURES // max(rows.features.shape[1], 1)
+    further = np.sort(random.permutation(further)[:most_further])
+    all_rows = _with_further_bags(rows, row_bags, further, column_encoder, runner)
+    linear, linear_scores = fit(LinearLearner(), all_rows)
+    tree_rows = rows._replace(features=column_encoder.tree_features(row_cells))
+    trees, tree_scores = fit(TreeLearner(seed), tree_rows)
+    models = ColumnModels(
+        experts=Experts(column_encoder, linear, trees),
+        scores=[linear_scores, tree_scores],
+        bags=np.union1d(bags, further),
+        cells=row_cells.of_cases(np.s_[:count]),
+        pooled_features=None,
+    )
+
+    # Only a frozen encoder will do: a backbone that learnt from these bags would make the joint
+    # model's out-of-fold scores too good.
+    encoders = [runner.encoder(member.served) for member in candidate.members]
+    usable = [position for position, encoder in enumerate(encoders) if can_summarise(encoder)]
+    if not usable or count < FEWEST_CASES:
+        return models
+    encoder = encoders[usable[0]]
+    summary = fit_feature_pooling(workspace, encoder, bags)
+    pooled_features = summarise_bags(workspace, encoder, summary, bags)
+
+    def joint_features_of(numbers: np.ndarray) -> np.ndarray:
+        return np.hstack([rows.features[numbers], pooled_features[numbers % count]])
+
+    joint_features = computed_rows(2 * count, joint_features_of)
+    landmarks = averaged_landmarks(some_rows(joint_features, np.arange(count)), random)
+    joint, joint_scores = fit(KernelLearner(landmarks), rows._replace(features=joint_features))
+    return replace(
+        models,
+        experts=replace(models.experts, joint_member=usable[0], summary=summary, joint=joint),
+        scores=[*models.scores, joint_scores],
+        pooled_features=pooled_features,
+    )
+
+
+def _with_further_bags(
+    rows: _Rows,
+    row_bags: np.ndarray,
+    further: np.ndarray,
+    encoder: ColumnEncoder,
+    runner: TrialRunner,
+) -> _Rows:
+    """Returns the rows, and after them one for each further bag, which is never held out."""
+    if not len(further):
+        return rows
+    records = runner.records
+    count = len(row_bags)
+
+    def features_of(numbers: np.ndarray) -> np.ndarray:
+        is_further = numbers >= count
+        cells = cells_of(records, further[numbers[is_further] - count])
+        features = np.empty((len(numbers), rows.features.shape[1]), np.float32)
+        features[~is_further] = rows.features[numbers[~is_further]]
+        features[is_further] = encoder.features(encoder.read(cells))
+        return features
+
+    truth = runner.task.truth(records, np.append(row_bags, further))
+    weights = np.append(rows.targets.weights, np.ones(len(further)))
+    folds = []
+    for train, held_out in rows.folds:
+        may_train = runner.workspace.folds.may_train(further, row_bags[held_out])
+        folds.append((np.append(train, count + np.flatnonzero(may_train)), held_out))
+    return _Rows(
+        computed_rows(len(weights), features_of), Targets(runner.task, truth, weights), folds
+    )
+
+
+def sample_to_measure_on(count: int) -> np.ndarray:
+    """Returns the positions of some or all of so many bags, in order."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_BAGS_TO_MEASURE_ON])
+
+
+def _served_moves(fit: Fit, features: Rows, folds: Sequence[Fold], rows: np.ndarray) -> np.ndarray:
+    """Returns what to add to each out-of-fold score to make it as sure as the served model's.
+
+    It is zero if the learner did not keep its folds' models. Those are compared with the served
+    one on the `rows` that they learnt from.
+    """
+    out_of_fold = fit.out_of_fold
+    moves = np.zeros_like(out_of_fold.scores)
+    if not fit.fold_models:
+        return moves
+    sample = features[rows]
+    by_served = fit.model(sample)
+    for fold_model, (train, held_out) in zip(fit.fold_models, folds, strict=True):
+        is_learnt = np.isin(rows, train)
+        positions = np.searchsorted(out_of_fold.bags, held_out)
+        moves[positions] = move_to_served(
+            out_of_fold.scores[positions], fold_model(sample[is_learnt]), by_served[is_learnt]
+        )
+    return moves
