@@ -73,9 +73,6 @@ BACKBONES = (
         pixels=MINUS_ONE_TO_ONE,
         gigaflops=35.4,
         strength=4,
-        # The patches and the first block. In float, they raise the features' cosine to
-        # those in float32 from 0.963 to 0.995.
-        float_layers=5,
         trains_in_int8=True,
         has_coarse_map=False,
         patch=16,

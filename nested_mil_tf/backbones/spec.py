@@ -87,8 +87,6 @@ class BackboneSpec:
     """Whether an embedding is the whole last map, not its mean."""
     trains_in_int8: bool = False
     """Whether a head on its int8 features was measured to answer as well as on float32 ones."""
-    float_layers: int = 0
-    """How many of its first layers are too sensitive for int8."""
 
     # The default side in pixels: for whole photos, for the paper's recipe, and for regions.
     photo_size: int = 160

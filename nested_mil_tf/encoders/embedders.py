@@ -21,7 +21,7 @@ import numpy as np
 from PIL import Image
 
 from nested_mil_tf.encoders.feature_store import FeatureStore
-from nested_mil_tf.layers.threads import map_on_cores
+from nested_mil_tf.layers.threads import core_count, map_on_cores
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.litert.graph import Graph
 from tf_records.photos.resizing import resize_to_square
@@ -30,7 +30,7 @@ from tf_records.writing.shards import photo_hash
 
 WHOLE_PHOTO_PART = "whole"
 OUTPUTS_WITH_LAST_MAP = ("features", "last_map")
-"""The outputs of a float32 file in the cache. The last map is the last block's, before pooling."""
+"""The outputs of a file in the cache. The last map is the last block's, before pooling."""
 
 
 class PhotoBatch:
@@ -199,7 +199,7 @@ class LiteRtRuntime:
     ) -> None:
         """Opens the files at once, since the cache may drop one of its own afterwards."""
         self._graphs = {
-            part: Graph(path, outputs, is_backbone=True) for part, path in paths_by_part.items()
+            part: Graph(path, outputs, core_count()) for part, path in paths_by_part.items()
         }
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray | None) -> np.ndarray:

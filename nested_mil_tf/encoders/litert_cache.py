@@ -1,6 +1,7 @@
 """Keeps a frozen backbone's LiteRT file in the cache, so that later commands need no TensorFlow.
 
 A file's name holds its encoder's key and its own checksum. One that is damaged is made again.
+The int8 file is made from the float32 one, which takes no TensorFlow either.
 """
 
 import logging
@@ -22,10 +23,11 @@ from nested_mil_tf.encoders.embedders import (
     LiteRtRuntime,
     Part,
 )
-from nested_mil_tf.encoders.litert_files import convert_part
-from nested_mil_tf.encoders.quantised import in_int8
+from nested_mil_tf.encoders.litert_files import convert_part, quantise_part
+from nested_mil_tf.encoders.quantised import float32_config, in_int8
 from nested_mil_tf.storage import cache_folder
 from tf_records import storage
+from tf_records.errors import InputError
 
 # Raise it when the same encoder would be converted to another file.
 _CONVERSION_VERSION = 2
@@ -45,66 +47,91 @@ def cached_runtime(encoder: Encoder) -> LiteRtRuntime | None:
     It returns None if the cache can't be written or LiteRT can't convert the backbone, since Keras
     gives the same features. Only LiteRT gives those in int8, so for them it raises the error.
     """
-    cache = Path(cache_folder())
-    stem = cache / LITERT_FOLDER / f"{encoder.key}-{_CONVERSION_VERSION}"
-    if runtime := _open_sound_file(encoder, cache, stem):
+    if runtime := _open_sound_file(encoder):
         return runtime
+    limit = size_limit()
     try:
-        storage.check_writable(str(stem))
-        with _turn_to_convert(stem):
+        storage.check_writable(str(_stem(encoder)))
+        with _turn_to_convert(_stem(encoder)):
             # Another process or thread may have converted it while this one waited.
-            return _open_sound_file(encoder, cache, stem) or _convert(encoder, cache, stem)
+            if runtime := _open_sound_file(encoder):
+                return runtime
+            path = _quantise(encoder) if in_int8(encoder.config) else _convert(encoder)
+            runtime = _open(path) if path else None
+            drop_oldest(Path(cache_folder()), limit)
+            return runtime
     except OSError as error:
         if in_int8(encoder.config):
             raise OSError(f"{error} NESTED_MIL_CACHE moves the cache.") from error
         return None
 
 
-def _open_sound_file(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
-    """Opens a file of this stem that has the checksum in its name, and deletes any that has not."""
-    for path in counted_files(cache, LITERT_FOLDER, prefix=f"{stem.name}-"):
+def _stem(encoder: Encoder) -> Path:
+    return Path(cache_folder(), LITERT_FOLDER, f"{encoder.key}-{_CONVERSION_VERSION}")
+
+
+def _sound_file(encoder: Encoder) -> Path | None:
+    """Returns a file of the encoder that has the checksum in its name. Deletes any that has not."""
+    stem = _stem(encoder)
+    for path in counted_files(Path(cache_folder()), LITERT_FOLDER, prefix=f"{stem.name}-"):
         with suppress(OSError):
             if path != _path(stem, _checksum_of_file(path)):
                 path.unlink()
                 continue
             with suppress(OSError):
                 path.touch()  # The files that were used longest ago are dropped first.
-            return _open(encoder, str(path))
+            return path
     return None
 
 
-def _open(encoder: Encoder, path: str) -> LiteRtRuntime:
-    if in_int8(encoder.config):
-        return LiteRtRuntime({WHOLE_PHOTO_PART: path})
-    return LiteRtRuntime({WHOLE_PHOTO_PART: path}, OUTPUTS_WITH_LAST_MAP)
+def _open_sound_file(encoder: Encoder) -> LiteRtRuntime | None:
+    with suppress(OSError):  # Another process may drop it at any time.
+        if path := _sound_file(encoder):
+            return _open(path)
+    return None
 
 
-def _convert(encoder: Encoder, cache: Path, stem: Path) -> LiteRtRuntime | None:
-    """Converts the encoder, keeps its file, and opens it. Returns None if Keras must run it."""
-    quantised = in_int8(encoder.config)
+def _open(path: Path | str) -> LiteRtRuntime:
+    return LiteRtRuntime({WHOLE_PHOTO_PART: str(path)}, OUTPUTS_WITH_LAST_MAP)
+
+
+def _convert(encoder: Encoder) -> Path | None:
+    """Converts a float32 encoder, and returns its file's path, or None if Keras must run it."""
+    stem = _stem(encoder)
     failure_note = Path(f"{stem}.unconvertible")
     if failure_note.exists():
         return None
-    limit = size_limit()
     # The copy builds blocks of its own, whose memory is free again after this.
-    in_float32 = replace(encoder, config=replace(encoder.config, precision="float32"))
-    part = in_float32.parts()[WHOLE_PHOTO_PART]
+    part = replace(encoder).parts()[WHOLE_PHOTO_PART]
     try:
-        content = convert_part(part, encoder.config, quantised, with_last_map=not quantised)
-        path = str(_path(stem, zlib.crc32(content)))
-        with storage.atomic_write(path) as draft:
+        content = convert_part(part, with_last_map=True)
+        path = _path(stem, zlib.crc32(content))
+        with storage.atomic_write(str(path)) as draft:
             Path(draft).write_bytes(content)
-            if not quantised:
-                _check_agrees(_open(encoder, draft), part)
+            _check_agrees(_open(draft), part)
     except Exception as error:  # The converter's type of error is not public.
-        if quantised or isinstance(error, MemoryError | OSError):
+        if isinstance(error, MemoryError | OSError):
             raise
         _log.info("LiteRT can't convert %s, so TensorFlow runs it.", encoder.config.backbone)
         storage.write_bytes(str(failure_note), str(error).encode(errors="replace"))
         return None
-    runtime = _open(encoder, path)
-    drop_oldest(cache, limit)
-    return runtime
+    return path
+
+
+def _quantise(encoder: Encoder) -> Path:
+    """Makes an int8 encoder's file from its float32 file, and returns its path."""
+    in_float32 = replace(encoder, config=float32_config(encoder.config))
+    float_file = _sound_file(in_float32) or _convert(in_float32)
+    if float_file is None:
+        raise InputError(
+            f"LiteRT can't convert {encoder.config.backbone} here, so it can't compute in int8. "
+            "Give --precision=float32."
+        )
+    assert encoder.backbone
+    content = quantise_part(float_file.read_bytes(), encoder.backbone.image_size)
+    path = _path(_stem(encoder), zlib.crc32(content))
+    storage.write_bytes(str(path), content)
+    return path
 
 
 def _check_agrees(runtime: LiteRtRuntime, part: Part) -> None:

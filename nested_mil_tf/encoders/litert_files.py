@@ -1,14 +1,14 @@
 """Converts the parts of a frozen backbone to LiteRT files."""
 
-from nested_mil_tf.backbones.catalogue import BACKBONES
-from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Encoder, Tensors
 from nested_mil_tf.encoders.embedders import Part
+from nested_mil_tf.encoders.made_up_photos import made_up_photos
 from nested_mil_tf.lazy_imports import tf
-from nested_mil_tf.litert.converting import converted, with_float_layers
+from nested_mil_tf.litert.converting import converted
 from tf_records import storage
 
-_FLOAT_LAYERS_BY_BACKBONE = {spec.name: spec.float_layers for spec in BACKBONES}
+# More were measured to make int8 no more faithful.
+_SAMPLE_PHOTOS = 8
 
 
 def part_path(stem: str, part: str) -> str:
@@ -19,16 +19,24 @@ def part_path(stem: str, part: str) -> str:
 def write_litert_files(encoder: Encoder, stem: str, *, quantised: bool) -> None:
     """Writes a file for each of the encoder's parts. If `quantised`, their weights are int8."""
     for name, part in encoder.parts().items():
-        storage.write_bytes(part_path(stem, name), convert_part(part, encoder.config, quantised))
+        content = convert_part(part)
+        if quantised:
+            content = quantise_part(content, part.photo_shape[0] or encoder.config.image_size)
+        storage.write_bytes(part_path(stem, name), content)
 
 
-def convert_part(
-    part: Part, config: ModelConfig, quantised: bool, with_last_map: bool = False
-) -> bytes:
-    """Returns a LiteRT file that takes one photo's `pixels` to its `features`.
+def quantise_part(float_file: bytes, side: int) -> bytes:
+    """Returns a part's file with int8 weights. It must take photos of this `side`."""
+    # LiteRT's schema is slow to import, and answering needs none of it.
+    from nested_mil_tf.litert.quantising import quantised
 
-    If `quantised`, the weights are int8, except in the backbone's first `float_layers`, which would
-    lose too much accuracy. `with_last_map` adds that output.
+    return quantised(float_file, made_up_photos(_SAMPLE_PHOTOS, side))
+
+
+def convert_part(part: Part, with_last_map: bool = False) -> bytes:
+    """Returns a LiteRT file that takes one photo's `pixels` to its `features`, in float32.
+
+    `with_last_map` adds that output.
     """
 
     def features(inputs: Tensors) -> dict[str, "tf.Tensor"]:
@@ -38,8 +46,4 @@ def convert_part(
         return {"features": part.function(inputs["pixels"], {})}
 
     specs = {"pixels": tf.TensorSpec([1, *part.photo_shape], name="pixels")}
-    content = converted(features, specs, quantised).content
-    float_layer_count = _FLOAT_LAYERS_BY_BACKBONE.get(config.backbone or "", 0)
-    if quantised and float_layer_count:
-        return with_float_layers(content, converted(features, specs).content, float_layer_count)
-    return content
+    return converted(features, specs).content

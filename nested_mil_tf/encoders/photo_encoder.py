@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 
 # Raise it when the same photo, weights and plan would give other features.
 _FEATURES_VERSION = 1
+# Change it when only the features in int8 would be others.
+_INT8_FEATURES = "int8_2"
 _MOST_PHOTOS_A_BATCH = 64
 _PIXELS_A_BATCH = 2**20
 # A transformer's activations leave the processor's cache at far fewer photos.
@@ -90,7 +92,7 @@ class PhotoEncoder(Encoder):
         An encoder that is not frozen gives pixels, so its plan does not count.
         """
         plan = zlib.crc32(json.dumps(self.plan()).encode()) if self.frozen else "pixels"
-        precision = "int8" if in_int8(self.config) else self.config.precision
+        precision = _INT8_FEATURES if in_int8(self.config) else self.config.precision
         fingerprint = self.backbone.fingerprint
         return f"{fingerprint}-{self.scaled_size}-{precision}-{plan}-{_FEATURES_VERSION}"
 

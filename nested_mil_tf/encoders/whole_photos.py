@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -14,7 +14,6 @@ from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART, Part, PhotoBatch
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
-from nested_mil_tf.encoders.quantised import float32_config, in_int8
 from nested_mil_tf.lazy_imports import tf
 
 if TYPE_CHECKING:
@@ -83,16 +82,10 @@ class WholePhotoEncoder(PhotoEncoder):
 
         There must be a photo.
         """
-        if in_int8(self.config):
-            return self._in_float32.last_maps(photos)
         pixels = photos.cropped(self.backbone.image_size, self.scaled_size)
         if self._suits_litert and self._litert_runtime:
             return self._litert_runtime.output("last_map", WHOLE_PHOTO_PART, pixels)
         return self._with_last_map(self.blocks, tf.constant(pixels))["last_map"].numpy()
-
-    @cached_property
-    def _in_float32(self) -> Self:
-        return replace(self, config=float32_config(self.config))
 
 
 def _choose_middle_block(backbone: Backbone) -> int | None:

@@ -135,7 +135,7 @@ class LiteRTScorer:
         """Returns the graph for this detail, and opens its file the first time."""
         if detail not in self._graphs:
             path = litert_file(self._folder, detail)
-            self._graphs[detail] = Graph(path, self._output_names[detail.value], is_backbone=False)
+            self._graphs[detail] = Graph(path, self._output_names[detail.value], threads=None)
         return self._graphs[detail]
 
 

@@ -1,1 +1,1 @@
-"""Makes and runs LiteRT files. Making one needs TensorFlow; running one does not."""
+"""Makes and runs LiteRT files. Converting needs TensorFlow; quantising and running do not."""

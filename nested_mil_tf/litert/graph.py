@@ -2,48 +2,57 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
-import joblib
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from nested_mil_tf.keras_settings import silenced_errors
 from tf_records import storage
 
 Arrays = dict[str, np.ndarray]
+
+# LiteRT announces XNNPACK on stderr, once in a process. Whoever takes this lock first hides that.
+_FIRST_USE_OF_XNNPACK = threading.Lock()
 
 
 class Graph:
     """Holds an opened LiteRT file. Threads take turns, since it has one set of tensors."""
 
-    def __init__(self, path: str, outputs: Sequence[str], is_backbone: bool) -> None:
-        """Opens the file, whose outputs have the names `outputs`, in order.
+    def __init__(self, file: str | bytes, outputs: Sequence[str], threads: int | None) -> None:
+        """Opens a file, given by its path or its content. `outputs` names its outputs in order.
 
-        A backbone runs on all cores with XNNPACK. That is fast, but can't follow shapes that change
-        inside a graph, so any other file runs on one core with the plain kernels.
+        With `threads`, XNNPACK runs it on so many. That is fast, but can't follow shapes that
+        change inside a graph. With None, the plain kernels run it on one core.
         """
-        if is_backbone:
-            threads = joblib.cpu_count()
-            kernels = OpResolverType.AUTO
-        else:
-            threads = 1
-            kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        # LiteRT maps a file into memory, but on Windows it misreads a name that is not ASCII.
-        if path.isascii() and "://" not in path:
-            file: dict[str, Any] = {"model_path": path}
-        else:
-            file = {"model_content": storage.read_bytes(path)}
+        kernels = (
+            OpResolverType.AUTO if threads else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
+        source: dict[str, Any]
+        if isinstance(file, bytes):
+            source = {"model_content": file}
+        elif file.isascii() and "://" not in file:
+            source = {"model_path": file}
+        else:  # LiteRT maps a file into memory, but on Windows misreads a name that is not ASCII.
+            source = {"model_content": storage.read_bytes(file)}
         try:
             self._interpreter = Interpreter(
-                **file, num_threads=threads, experimental_op_resolver_type=kernels
+                **source, num_threads=threads or 1, experimental_op_resolver_type=kernels
             )
         except ValueError as error:
-            raise storage.damaged(path, str(error).strip()) from error
+            if isinstance(file, bytes):
+                raise
+            raise storage.damaged(file, str(error).strip()) from error
         self._inputs = {tensor["name"]: tensor for tensor in self._interpreter.get_input_details()}
         output_indices = [tensor["index"] for tensor in self._interpreter.get_output_details()]
         self._output_indices = dict(zip(outputs, output_indices, strict=True))
         self._allocated_shapes: dict[str, tuple[int, ...]] | None = None
         self._lock = threading.Lock()
+        self._uses_xnnpack = bool(threads)
+        # A file of fixed shapes gets ready now, so that a server hides nothing during a request.
+        if threads and all(min(tensor["shape_signature"]) > 0 for tensor in self._inputs.values()):
+            self._allocate({name: tuple(tensor["shape"]) for name, tensor in self._inputs.items()})
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Arrays:
         """Runs the file. Each array is cast to its input's dtype, and spare ones are ignored."""
@@ -64,5 +73,7 @@ class Graph:
             return
         for name, shape in shapes.items():
             self._interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
-        self._interpreter.allocate_tensors()
+        is_first_use = self._uses_xnnpack and _FIRST_USE_OF_XNNPACK.acquire(blocking=False)
+        with silenced_errors() if is_first_use else nullcontext():
+            self._interpreter.allocate_tensors()
         self._allocated_shapes = shapes
