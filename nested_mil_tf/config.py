@@ -50,13 +50,13 @@ class ModelConfig:
         "Train the backbone too; --nofine_tune keeps it frozen.", False, needs="backbone"
     )
     precision: Precision = flag(
-        "Of the backbone in training. By default it is bfloat16 where the processor has it, and "
-        "int8 where that saves time.",
+        "Of the backbone in training; by default whichever is quickest. int8 is for a frozen "
+        "backbone on whole photos, and whatever else --recipe=auto tries keeps the default.",
         "float32",
     )
 
     may_quantise: bool = False
-    """Whether training's features of whole photos may come from the backbone in int8."""
+    """Whether a frozen backbone's features of whole photos may come in int8."""
 
     dense_layers: bool = False
     """Use the backbone's pretrained fully connected layers where the method's paper does."""

@@ -5,6 +5,7 @@ from dataclasses import Field, dataclass, field, fields, make_dataclass
 from typing import Any, Literal, cast
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
+from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.methods import CONFIGS
 from nested_mil_tf.settings import check_flags, flag
 
@@ -91,6 +92,9 @@ _PolicyFlags: Any = _optional_flags("_PolicyFlags", fields(ReviewPolicy))
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(_ConfigFlags, _WorkFlags, _PolicyFlags, _RecipeFlags):
     """The flags of `train`, by keyword. What is left as None, the recipe chooses."""
+
+    # It has one more choice than a config's.
+    precision: BackbonePrecision | None = flag(CONFIG_FLAGS["precision"].metadata["help"], None)
 
     def __post_init__(self) -> None:
         # The policy checks its flags, and converts those that came as text or as a path.

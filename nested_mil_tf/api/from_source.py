@@ -40,6 +40,8 @@ def train_from_source(
     scores_test = has_test and not reports_folds
     # The inner `part_of` labels training as step 2. All that follows it is step 3.
     with default_keras_settings(), part_of(step="step 3 of 3, the report"):
+        from nested_mil_tf.encoders.quantised import training_precision
+        from nested_mil_tf.inference.model_files import stored_configs
         from nested_mil_tf.search.deadline import OtherWork, Stopwatch
         from nested_mil_tf.search.plan import evaluates_in_float32
         from nested_mil_tf.training.train import train_run
@@ -47,10 +49,12 @@ def train_from_source(
         with part_of(step="step 2 of 3, training"):
             train_run(records, run, options, OtherWork(Stopwatch(started), scores_test))
         if scores_test and not evaluates_in_float32(run.targets[0].file(PLAN_FILE)):
+            configs = [config for target in run.targets for config in stored_configs(target)]
+            precision = training_precision(*configs)
             _log.info(
-                "Evaluating in bfloat16, to keep to the time budget. `evaluate` uses float32."
+                "Evaluating in %s, to keep to the time budget. `evaluate` uses float32.", precision
             )
-            evaluate(run_path, records=records.folder, precision="bfloat16")
+            evaluate(run_path, records=records.folder, precision=precision)
         elif scores_test or options.folds:
             evaluate(run_path, records=records.folder)
         else:

@@ -20,6 +20,11 @@ def in_int8(config: ModelConfig) -> bool:
     return config.may_quantise and is_frozen_and_whole and config.backbone in _INT8_BACKBONES
 
 
+def training_precision(*configs: ModelConfig) -> BackbonePrecision:
+    """Returns the precision in which a run's members trained. It is int8 only if all did."""
+    return "int8" if all(map(in_int8, configs)) else configs[0].precision
+
+
 def in_precision(config: ModelConfig, precision: BackbonePrecision) -> ModelConfig:
     """Returns the config with its backbone in this precision, or in float32 if int8 won't suit."""
     if precision == "int8":

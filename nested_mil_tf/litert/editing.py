@@ -1,7 +1,7 @@
 """Edits a LiteRT file's one graph, without TensorFlow. A tensor is named by its number."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import flatbuffers
 import numpy as np
@@ -13,14 +13,44 @@ _TYPES = {
     np.dtype("int8"): file_schema.TensorType.INT8,
 }
 _BYTES_BESIDE_WEIGHTS = 2**20
+_SCHEMA_VERSION = 3
 
 
 class EditableFile:
-    """Holds an unpacked file. Its weights are views of the content that it was given."""
+    """Holds an unpacked file."""
 
-    def __init__(self, content: bytes) -> None:
-        self._model = file_schema.ModelT.InitFromPackedBuf(content, 0)
-        self._graph = self._model.subgraphs[0]
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._graph = model.subgraphs[0]
+
+    @classmethod
+    def unpacked(cls, content: bytes) -> Self:
+        """Opens a file's content. The weights stay views of it, so this is quick."""
+        return cls(file_schema.ModelT.InitFromPackedBuf(content, 0))
+
+    @classmethod
+    def of_dense_layer(cls, rows: int, kernel: np.ndarray) -> Self:
+        """Makes a file that multiplies its `inputs` [rows, width] by a kernel [outputs, width]."""
+        layer = file_schema.OperatorT(
+            inputs=[0, -1, -1],
+            outputs=[1],
+            builtinOptionsType=file_schema.BuiltinOptions.FullyConnectedOptions,
+            builtinOptions=file_schema.FullyConnectedOptionsT(),
+        )
+        tensors = [
+            file_schema.TensorT(shape=[rows, kernel.shape[1]], name="inputs"),
+            file_schema.TensorT(shape=[rows, kernel.shape[0]], name="outputs"),
+        ]
+        graph = file_schema.SubGraphT(tensors=tensors, inputs=[0], outputs=[1], operators=[layer])
+        model = file_schema.ModelT(
+            version=_SCHEMA_VERSION,
+            operatorCodes=[file_schema.OperatorCodeT(builtinCode=Operator.FULLY_CONNECTED)],
+            subgraphs=[graph],
+            buffers=[file_schema.BufferT()],
+        )
+        file = cls(model)
+        file.set_constant(layer, 1, kernel)
+        return file
 
     def content(self) -> bytes:
         """Returns the file as it is now, without the weights that no operator reads."""

@@ -40,7 +40,7 @@ def quantised(float_file: bytes, sample_pixels: np.ndarray) -> bytes:
 
     The first layer stays in float32. It is little work, and every later layer inherits its error.
     """
-    file = EditableFile(float_file)
+    file = EditableFile.unpacked(float_file)
     layers = [
         layer
         for layer in file.operators(Operator.CONV_2D, Operator.FULLY_CONNECTED)
@@ -60,7 +60,7 @@ def _measure_channels(
     float_file: bytes, tensors: Sequence[int], sample_pixels: np.ndarray
 ) -> dict[int, _Channels]:
     """Runs the file on the samples, and describes each of these tensors."""
-    file = EditableFile(float_file)
+    file = EditableFile.unpacked(float_file)
     file.set_outputs(tensors)
     graph = Graph(file.content(), [str(tensor) for tensor in tensors], core_count())
     by_photo: dict[int, list[_Channels]] = {tensor: [] for tensor in tensors}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.encoders.quantised import training_precision
 from nested_mil_tf.methods.base import LearningProblem
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.deadline import Deadline, OtherWork
@@ -322,7 +323,7 @@ class _AutoSearch:
             return timings.evaluation_in_float32(best.config) - timings.evaluation(best.config)
 
         ends_with_evaluation = self._auto.other.evaluates  # As `train --source` does.
-        if ends_with_evaluation and best.config.precision != "float32":
+        if ends_with_evaluation and training_precision(best.config) != "float32":
             for step in self._plan.steps_of("float32_evaluation"):
                 self._auto.has_time(step, self._search, best.config, extra_seconds)
 

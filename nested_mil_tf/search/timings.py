@@ -1,29 +1,26 @@
 """How long work would take, from the backbones that have been timed on this machine."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.calibration.float32_moves import sample_size
 from nested_mil_tf.config import ModelConfig, RegionChoice
 from nested_mil_tf.encoders.feature_cache import count_uncached, seconds_a_photo
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.search.deadline import OtherWork
+from nested_mil_tf.train_loop.machine import BFLOAT16_SPEEDUP, int8_speedup
 from nested_mil_tf.train_loop.workspace import Workspace
 from tf_records.bag import UNTAGGED_SUB_BAG
 
-MOST_RESCORED_PHOTOS = 5000
-"""So many held-out photos are scored again in float32 after training in int8."""
-
 # A backbone's gigaflops are listed for a photo of this side.
 _LISTED_SIDE = 224
-# How many times as fast as each precision int8 is, and how many times as slow float32 is.
-_INT8_SPEEDUP = {"float32": 2.5, "bfloat16": 1.5}
-_FLOAT32_SLOWDOWN = {"float32": 1.0, "bfloat16": 2.5}
-# Converting a backbone to int8 takes as long as embedding this many photos.
-_PHOTOS_FOR_CONVERSION = 1600
+# Converting a backbone to LiteRT takes as long as embedding this many photos in float32.
+_PHOTOS_FOR_CONVERSION = 400
 # An epoch of fine-tuning, counted in forward passes over the photos.
 _PASSES_TO_TUNE_THE_TOP = 1
 _PASSES_TO_TRAIN_FROM_SCRATCH = 4
@@ -111,7 +108,7 @@ class Timings:
         """Loads the config's backbone and runs it on a few photos, unless that has been done."""
         if not self.is_timed(config):
             frozen = _frozen(config)
-            seconds = self.broadcast_from_chief(self._measure(frozen)) * _int8_speedup(frozen)
+            seconds = self.broadcast_from_chief(self._measure(frozen)) * self._int8_gain(frozen)
             timing = _Timing(frozen, seconds / gigaflops_a_photo(frozen))
             self._timings[backbone_pass(frozen)] = timing
 
@@ -147,9 +144,10 @@ class Timings:
             return 0.0
         if config.sampling().mirror:
             photos *= 2
+        seconds = photos * self.a_photo(config) / self._int8_gain(config)
         if in_int8(config) and not encoder:
-            photos += _PHOTOS_FOR_CONVERSION
-        return photos * self.a_photo(config) / _int8_speedup(config)
+            seconds += _PHOTOS_FOR_CONVERSION * self._a_photo_in_float32(config)
+        return seconds
 
     def fine_tuning(self, config: ModelConfig) -> float:
         """Returns the time of one trial that trains the backbone too."""
@@ -164,21 +162,23 @@ class Timings:
         return _SECONDS_TO_TRACE_FINE_TUNING + photos * self.a_photo(config)
 
     def rescoring(self, config: ModelConfig) -> float:
-        """Returns the time to score held-out cases again in float32, after training in int8."""
+        """Returns the time to score a sample again in float32, after training in int8."""
         if not in_int8(config):
             return 0.0
-        photos = min(len(self._workspace.seen_rows(config.photos_a_view)), MOST_RESCORED_PHOTOS)
-        return photos * self.a_photo(config) * _FLOAT32_SLOWDOWN[config.precision]
+        cases = max(len(self._workspace.bags), 1)
+        photos = len(self._workspace.seen_rows(config.photos_a_view)) * sample_size(cases) / cases
+        return photos * self._a_photo_in_float32(config)
 
     def evaluation(self, config: ModelConfig) -> float:
         """Returns the time to score the test cases in training's precision, if the command will."""
         if not self._other.evaluates:
             return 0.0
         records = self._workspace.records
-        return int(records.counts[records.labelled("test")].sum()) * self.a_photo(config)
+        photos = int(records.counts[records.labelled("test")].sum())
+        return photos * self.a_photo(config) / self._int8_gain(config)
 
     def evaluation_in_float32(self, config: ModelConfig) -> float:
-        return self.evaluation(config) * _FLOAT32_SLOWDOWN[config.precision]
+        return self.evaluation(config) * self._int8_gain(config) * _keras_speedup(config)
 
     def checks(self) -> float:
         """Returns the time to fit the checks for review, such as the search for reused photos."""
@@ -194,6 +194,17 @@ class Timings:
         return float(
             self._workspace.placement.broadcast_from_chief(np.array([figure], np.float32))[0]
         )
+
+    def _a_photo_in_float32(self, config: ModelConfig) -> float:
+        return self.a_photo(config) * _keras_speedup(config)
+
+    def _int8_gain(self, config: ModelConfig) -> float:
+        """Returns how many times as fast its features are as in its floating-point precision."""
+        return self._int8_speedup / _keras_speedup(config) if in_int8(config) else 1.0
+
+    @cached_property
+    def _int8_speedup(self) -> float:
+        return self.broadcast_from_chief(int8_speedup())
 
     def _measure(self, config: ModelConfig) -> float:
         """Returns the seconds that a photo takes, by running the backbone on a few."""
@@ -238,5 +249,6 @@ def _frozen(config: ModelConfig) -> ModelConfig:
     return replace(config, fine_tune=False, may_quantise=in_int8(config))
 
 
-def _int8_speedup(config: ModelConfig) -> float:
-    return _INT8_SPEEDUP[config.precision] if in_int8(config) else 1.0
+def _keras_speedup(config: ModelConfig) -> float:
+    """Returns how many times as fast as float32 the config's floating-point precision is."""
+    return BFLOAT16_SPEEDUP if config.precision == "bfloat16" else 1.0

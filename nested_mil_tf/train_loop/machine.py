@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import os
+import platform
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import ai_edge_litert
 import joblib
 
 from nested_mil_tf.config import Precision
+from nested_mil_tf.encoders.cache_limit import LITERT_FOLDER
 from nested_mil_tf.layers.gpus import are_gpus_hidden, has_nvidia_driver, visible_gpus
 from nested_mil_tf.lazy_imports import tf
+from nested_mil_tf.storage import cache_folder
+from tf_records import storage
+from tf_records.errors import InputError
+
+BFLOAT16_SPEEDUP = 2.0
+"""How many times as fast as in float32 a backbone runs, on a processor that has bfloat16."""
 
 # NVIDIA's Ampere is the first to compute in bfloat16.
 _BFLOAT16_COMPUTE_CAPABILITY = 8
+# Of a backbone's work in float32: the first layer, attention, norms and sums.
+_SHARE_LEFT_IN_FLOAT32 = 0.1
 
 
 def describe_device(devices: Sequence[str] | None = None, in_int8: bool = False) -> str:
@@ -28,8 +42,8 @@ def describe_device(devices: Sequence[str] | None = None, in_int8: bool = False)
         return f"{on_cpu} No GPU is used, as --devices names none."
     if in_int8:
         return (
-            f"{on_cpu} This run began without a GPU, in int8, so its backbone stays on the "
-            "CPU. Train into a new --run folder to have the GPU compute it."
+            f"{on_cpu} This run is in int8, so its backbone stays on the CPU. To have the GPU "
+            "compute it, train into a new --run folder without --precision=int8."
         )
     details = tf.config.experimental.get_device_details(gpus[0])
     return f"Computing on the GPU, {details.get('device_name', gpus[0].name)}."
@@ -55,11 +69,23 @@ def best_precision() -> Precision:
     return "bfloat16" if is_native else "float32"
 
 
-def has_quick_int8() -> bool:
-    """Whether a backbone is much quicker in int8: there is no GPU, and the CPU has VNNI."""
-    if visible_gpus():
-        return False
-    return _processor_has_any("avx512_vnni", "avx_vnni")
+def int8_speedup() -> float:
+    """Returns about how many times as fast as in float32 this CPU runs a backbone in int8.
+
+    It is timed once and kept in the cache, so that later commands choose by the same figure.
+    """
+    machine = (platform.node(), platform.machine(), ai_edge_litert.__version__)
+    name = f"int8_speedup-{zlib.crc32(ascii(machine).encode()):08x}.json"
+    path = os.path.join(cache_folder(), LITERT_FOLDER, name)
+    with suppress(InputError, OSError, KeyError, TypeError, ValueError):
+        return float(storage.read_json(path)["speedup"])
+    # LiteRT's schema is slow to import.
+    from nested_mil_tf.litert.speed import product_speedup
+
+    speedup = 1 / (_SHARE_LEFT_IN_FLOAT32 + (1 - _SHARE_LEFT_IN_FLOAT32) / product_speedup())
+    with suppress(InputError, OSError):
+        storage.write_json(path, {"speedup": speedup})
+    return speedup
 
 
 def _gpu_has_bfloat16(gpu: tf.config.PhysicalDevice) -> bool:

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from nested_mil_tf.calibration.float32_moves import estimated_moves, moves_matter, sample_size
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
 from nested_mil_tf.encoders.quantised import float32_config, in_int8
 from nested_mil_tf.inference.held_out import save_float32_moves
 from nested_mil_tf.learners.stack import BOTH
 from nested_mil_tf.runs.run_folder import TargetFolder
-from nested_mil_tf.search.timings import MOST_RESCORED_PHOTOS
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.trials.candidates import CandidateMember
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 # Not the run's seed, so that runs of any seed choose the same cases, and share cached features.
 _SHUFFLE_SEED = 0
 _CASES_TO_COMPARE_ON = 100
+# Where float32 moves the scores much, so many photos are scored again, or so many cases if more.
+_MOST_RESCORED_PHOTOS = 5000
 _FEWEST_RESCORED_CASES = 500
 
 
@@ -66,39 +68,57 @@ def _member_moves(runner: TrialRunner, member: CandidateMember, bags: np.ndarray
 def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFolder) -> Ensemble:
     """Returns the ensemble with out-of-fold scores in float32, if it was trained on int8 features.
 
-    The model answers in float32, so its promise must rest on such scores. To save time only so many
-    cases are scored again. The others keep their int8 scores, and are listed in `scored_in_int8`.
-    How far the scores moved is written to the folder.
+    The model answers in float32, so its promise must rest on such scores. A small sample is scored
+    again. If that moves little, the other cases' moves are estimated from it. Otherwise many are
+    scored again, and any that are left are listed in `scored_in_int8`. The moves are written to the
+    folder.
     """
     if not any(in_int8(member.config) for member in ensemble.members):
         return ensemble
     records = runner.records
-    out_of_fold = ensemble.out_of_fold
-    fair_bags = _shuffled_by_id(records, out_of_fold.bags[records.is_fair_sample(out_of_fold.bags)])
-    photos_so_far = np.cumsum(records.counts[fair_bags].sum(axis=1))
-    count = max(np.sum(photos_so_far <= MOST_RESCORED_PHOTOS), _FEWEST_RESCORED_CASES)
-    has_instances = records.counts[out_of_fold.bags].any(axis=1)
-    is_rescored = has_instances & np.isin(out_of_fold.bags, fair_bags[:count])
-    bags = out_of_fold.bags[is_rescored]
-    if not len(bags):
+    bags = ensemble.out_of_fold.bags
+    scores = ensemble.out_of_fold.scores
+    has_instances = records.counts[bags].any(axis=1)
+    fair_bags = _shuffled_by_id(records, bags[has_instances & records.is_fair_sample(bags)])
+    if not len(fair_bags):
         return ensemble
-    _log.info("Scoring %d held-out cases again in float32, in which the model answers.", len(bags))
 
+    moves = np.zeros_like(scores)
+    rows = bags.searchsorted(np.sort(fair_bags[: sample_size(len(fair_bags))]))
+    measured = _float32_moves(runner, ensemble, bags[rows])
+    count = len(fair_bags)
+    truth = runner.task.truth(records, bags[has_instances])
+    if moves_matter(
+        lambda some: runner.task.bag_losses(some, truth), scores[has_instances], measured
+    ):
+        photos_so_far = np.cumsum(records.counts[fair_bags].sum(axis=1))
+        count = max(int(np.sum(photos_so_far <= _MOST_RESCORED_PHOTOS)), _FEWEST_RESCORED_CASES)
+        rows = bags.searchsorted(np.sort(fair_bags[:count]))
+        _log.info("Scoring %d held-out cases again in float32, in which it answers.", len(rows))
+        measured = _float32_moves(runner, ensemble, bags[rows])
+    else:
+        moves[has_instances] = estimated_moves(scores[has_instances], scores[rows], measured)
+    moves[rows] = measured
+    save_float32_moves(moves, folder)
+    return replace(
+        ensemble,
+        out_of_fold=OutOfFoldScores(bags, scores + moves),
+        scored_in_int8=np.sort(fair_bags[count:]),
+    )
+
+
+def _float32_moves(runner: TrialRunner, ensemble: Ensemble, bags: np.ndarray) -> np.ndarray:
+    """Returns how float32 features change the scores of bags by the folds that held them out.
+
+    The column models trained on these bags, so neither score is out of fold. Only their difference
+    may be added to scores that are.
+    """
     exact_members = [_in_float32(member) for member in ensemble.members]
     exact = replace(ensemble, candidate=replace(ensemble.candidate, members=exact_members))
     exact_runner = runner.with_workspace(runner.workspace.with_bags(bags))
     exact_scores, _ = exact.score(exact_runner, bags, by_folds=True)
     int8_scores, _ = ensemble.score(runner, bags, by_folds=True)
-    # The column models trained on these bags, so these scores are not out of fold. Only the change
-    # from int8 to float32 is added to the true out-of-fold scores.
-    moves = np.zeros_like(out_of_fold.scores)
-    moves[is_rescored] = exact_scores - int8_scores
-    save_float32_moves(moves, folder)
-    return replace(
-        ensemble,
-        out_of_fold=OutOfFoldScores(out_of_fold.bags, out_of_fold.scores + moves),
-        scored_in_int8=np.sort(fair_bags[count:]),
-    )
+    return exact_scores - int8_scores
 
 
 def _in_float32(member: CandidateMember) -> CandidateMember:

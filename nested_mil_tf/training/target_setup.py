@@ -19,7 +19,8 @@ from nested_mil_tf.review.policy_by_target import split_policy
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.runs.run_settings import TargetSetup
 from nested_mil_tf.tasks import TASKS, Task
-from nested_mil_tf.train_loop.machine import best_precision, has_quick_int8
+from nested_mil_tf.train_loop.machine import best_precision
+from nested_mil_tf.training.precision_choice import with_quickest_features
 from nested_mil_tf.training.tagging import can_tag
 from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
@@ -30,18 +31,16 @@ from tf_records.records import Records
 from tf_records.splitting.folds import group_count
 from tf_records.tables.table import column_key
 
-# By the precision that would be used otherwise: from this many photos on, int8 saves more time than
-# it costs to convert the backbone, and to score some photos again in float32.
-_PHOTOS_FOR_INT8 = {"float32": 10_000, "bfloat16": 45_000}
-
 
 def resolve(records: Records, options: TrainOptions, precision: Precision | None) -> TargetSetup:
     """Returns the setup of the records' one target, or raises if the options don't suit it.
 
-    A `precision` of None stands for this machine's best.
+    A `precision` of None stands for whichever is quickest on this machine.
     """
     problem = learning_problem(records, options)
     config = starting_config(problem, precision or best_precision())
+    if precision is None:
+        config = with_quickest_features(config, problem)
     _check_combination(problem, config, options.review_policy)
     _check_columns(records, options)
     folds = evidence_folds(records, config)
@@ -113,12 +112,10 @@ def _backbone_settings(
     else:
         usual_backbone = "resnet18"
     backbone = spec_for(given.get("backbone", usual_backbone))
-    has_many_photos = records.row_count >= _PHOTOS_FOR_INT8[precision]
     settings: Settings = {
         "backbone": backbone.name,
         "image_size": method_named(method_name).image_size(backbone, is_paper),
         "precision": precision,
-        "may_quantise": "precision" not in given and has_many_photos and has_quick_int8(),
     }
     if is_paper or not backbone.pretrained:
         settings["fine_tune"] = True
@@ -128,6 +125,8 @@ def _backbone_settings(
 def _config_flags(problem: LearningProblem, method_name: str) -> Settings:
     """Returns the given flags that are settings of a config, or raises for one that is useless."""
     flags = {name: value for name, value in problem.given.items() if name in CONFIG_FLAGS}
+    if flags.get("precision") == "int8":  # A config says that by `may_quantise`.
+        del flags["precision"]
     setting_names = {setting.name for setting in fields(CONFIGS[method_name])}
     for name, value in flags.items():
         if name not in setting_names:
