@@ -161,7 +161,7 @@ def _decide(model: TargetModel, cases: CalibrationSet) -> Decision:
 
 def _log_changes(prefix: str, before: Decision, after: Decision) -> None:
     """Logs how many held-out cases int8 gives another answer, or moves in or out of doubt."""
-    is_same_answer = np.isclose(before.given, after.given, rtol=_SAME_AMOUNT).all(axis=1)
+    is_same_answer = np.all(np.isclose(before.given, after.given, rtol=_SAME_AMOUNT), axis=1)
     _log.info(
         "%sIn int8, of %d held-out cases, %d change their answer and %d their flag.",
         prefix,

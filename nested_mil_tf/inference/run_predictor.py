@@ -124,8 +124,8 @@ def _predictor(
     cell_readers: list[CellReader | None] = []
     for target in model.targets:
         if target.stack:
-            encoder = target.stack.experts.encoder
-            cell_readers.append(CellReader(encoder.columns, encoder.vocabularies))
+            of_columns = target.stack.experts.encoder
+            cell_readers.append(CellReader(of_columns.columns, of_columns.vocabularies))
         else:
             cell_readers.append(None)
     scorer = _RunScorer(graph, finds_regions=traces_regions)

@@ -142,7 +142,7 @@ def _served_model(trees: Sequence[GrownTrees], prior: np.ndarray) -> Trees:
     leaf_count = 2**DEPTH
     inner_nodes = np.arange(leaf_count - 1, dtype=np.int32)[:, None]
     leaves = np.arange(leaf_count - 1, 2 * leaf_count - 1, dtype=np.int32)[:, None]
-    children = np.vstack([2 * inner_nodes + np.int32([1, 2]), np.tile(leaves, 2)])
+    children = np.vstack([2 * inner_nodes + np.array([1, 2], np.int32), np.tile(leaves, 2)])
     features, thresholds, values = (np.stack(parts)[:, -1] for parts in zip(*trees, strict=True))
     return Trees(
         features=np.pad(features, [(0, 0), (0, leaf_count)]).astype(np.int32),

@@ -1,6 +1,7 @@
 """One attempt at copying a file from the web or a bucket, and what its failure means."""
 
 import importlib
+import os
 import re
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
@@ -89,6 +90,8 @@ def _gs_getter() -> Getter:
     gcsfs gives only the URL and the credentials, since its own downloads always retry for half a
     minute.
     """
+    # Its telemetry would ask the cloud's metadata server what kind of machine this is.
+    os.environ.setdefault("GCSFS_NO_TELEMETRY", "true")
     from gcsfs.core import GCSFileSystem
 
     gs = GCSFileSystem()

@@ -146,7 +146,7 @@ def pictures_path(folder: str) -> str:
 def write_listing(folder: str, listing: Listing) -> None:
     """Completes the index in `folder`, whose pictures must have been written."""
     cases_and_names = json.dumps([listing.cases, listing.names]).encode()
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "cases_and_names": np.frombuffer(cases_and_names, np.uint8),
         "hashes": listing.hashes.astype(np.uint64),
         "ood_scores": listing.ood_scores.astype(np.float32),

@@ -12,7 +12,7 @@ def current_index(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     entries = json.loads(arrays["entries"].tobytes())
     cases_and_names = json.dumps([entries["cases"], entries["names"]]).encode()
     ends = np.array(entries["ends"], np.int64)
-    converted = {
+    converted: dict[str, np.ndarray] = {
         "cases_and_names": np.frombuffer(cases_and_names, np.uint8),
         "hashes": np.zeros(len(entries["cases"]), np.uint64),  # Unknown.
         "ood_scores": np.array(entries["oddness"], np.float32),
