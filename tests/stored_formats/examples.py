@@ -127,9 +127,16 @@ def assert_same_table(now, then, tolerance):
     if not any(row.get("kind") == "region" for row in then):
         now = [row for row in now if row.get("kind") != "region"]
     assert len(now) == len(then)
-    for row, stored in zip(now, then, strict=True):
+    for row, stored in zip(_reuse_by_name(now), _reuse_by_name(then), strict=True):
         expected = pytest.approx(_values(stored, stored), abs=tolerance)
         assert _values(row, stored) == expected
+
+
+def _reuse_by_name(rows):
+    """Two copies that are about equally sure may be listed either way round."""
+    return sorted(
+        rows, key=lambda row: row["instance"] if row.get("kind") == "reused_photo" else ""
+    )
 
 
 def _values(row, columns):

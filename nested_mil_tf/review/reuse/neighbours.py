@@ -15,9 +15,11 @@ from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 _NEIGHBOURS = 16
 _MOST_CANDIDATES = 3
 # Comparing pixels is slow, so a neighbour is a candidate only if its distance is at most this share
-# of the other neighbours' mean distance,
+# of the other neighbours' mean distance.
 _STANDS_OUT = 0.6
-# or at most this. When many cases have the same photo, all neighbours are near and none stands out.
+# The nearest is the likeliest if its distance is at most this share.
+_STANDS_FAR_OUT = 0.55
+# A cosine distance that only a copy, or a look-alike, comes within.
 _VERY_NEAR = 0.02
 
 _MOST_WITHOUT_A_CELL = 8192
@@ -50,6 +52,14 @@ class Queries(NamedTuple):
         for row, keys in zip(padded, excluded, strict=True):
             row[: len(keys)] = keys
         return cls(_of_length_one(fingerprints), padded, np.array(ends))
+
+
+class Found(NamedTuple):
+    """A query's candidates."""
+
+    keys: set[int]
+    likeliest: int | None
+    """The nearest of them, if it stands out even further than a candidate must."""
 
 
 class _Nearest(NamedTuple):
@@ -116,8 +126,12 @@ class Neighbours:
         if self._count - len(self._cells) > _MOST_WITHOUT_A_CELL:
             self._sort_into_cells()
 
-    def candidates(self, queries: Queries) -> list[set[int]]:
-        """Returns, for each query, the few keys that are clearly nearer to it than the rest."""
+    def candidates(self, queries: Queries, or_very_near: bool = False) -> list[Found]:
+        """Returns, for each query, the few keys that are clearly nearer to it than the rest.
+
+        When many cases have the same photo, all neighbours are near and none stands out.
+        `or_very_near` is for that, and also adds the earliest of them.
+        """
         self.prepare()
         query_count = len(queries.ends)
         without_a_cell = np.arange(len(self._cells), self._count)
@@ -129,9 +143,16 @@ class Neighbours:
         # With too few neighbours to say what is usual, this is infinite.
         usual = distances[:, _MOST_CANDIDATES:].mean(axis=1, keepdims=True)
         first = distances[:, :_MOST_CANDIDATES]
-        is_candidate = np.isfinite(first) & (first <= np.maximum(_STANDS_OUT * usual, _VERY_NEAR))
-        found = np.column_stack([np.where(is_candidate, nearest.keys, _NO_KEY), nearest.earliest])
-        return [set(keys) - {_NO_KEY} for keys in found.tolist()]
+        limit = np.maximum(_STANDS_OUT * usual, _VERY_NEAR if or_very_near else 0)
+        is_candidate = np.isfinite(first) & (first <= limit)
+        found = np.where(is_candidate, nearest.keys, _NO_KEY)
+        if or_very_near:
+            found = np.column_stack([found, nearest.earliest])
+        stands_far_out = is_candidate[:, 0] & (first[:, 0] <= _STANDS_FAR_OUT * usual[:, 0])
+        return [
+            Found(set(keys) - {_NO_KEY}, keys[0] if has_likeliest else None)
+            for keys, has_likeliest in zip(found.tolist(), stands_far_out.tolist(), strict=True)
+        ]
 
     def _search(self, keys: np.ndarray, queries: Queries) -> _Nearest:
         """Compares every query with each of these keys, which must be sorted."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from nested_mil_tf.review.reuse.fingerprints import in_every_orientation
 from nested_mil_tf.review.reuse.neighbours import Neighbours, Queries
-from nested_mil_tf.review.reuse.similarity import similarity
+from nested_mil_tf.review.reuse.similarity import LOWEST_THRESHOLD, similarity
 from nested_mil_tf.review.reuse.sought import SoughtCase, SoughtPhoto
 from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 
@@ -49,6 +49,8 @@ class Candidate(NamedTuple):
 
     search: "PhotoSearch"
     key: int
+    is_likeliest: bool
+    """Whether it is far nearer than the rest, by one of the two fingerprints."""
 
 
 Candidates = Mapping[SoughtPhoto, Sequence[Candidate]]
@@ -114,9 +116,16 @@ class PhotoSearch(ABC):
         contents = self._content_fingerprints(photos)[:, None]
         outlines = in_every_orientation(np.array([photo.outline for photo in photos]))
         by_content = self._by_content.candidates(Queries.of(contents, excluded, end_of_photo))
-        by_outline = self._by_outline.candidates(Queries.of(outlines, excluded, end_of_photo))
+        # Very near contents say little, since all grey photos have much the same colours.
+        outline_queries = Queries.of(outlines, excluded, end_of_photo)
+        by_outline = self._by_outline.candidates(outline_queries, or_very_near=True)
         return {
-            photo: [Candidate(self, key) for key in sorted(of_content | of_outline)]
+            photo: [
+                Candidate(
+                    self, key, is_likeliest=key in (of_content.likeliest, of_outline.likeliest)
+                )
+                for key in sorted(of_content.keys | of_outline.keys)
+            ]
             for photo, of_content, of_outline in zip(photos, by_content, by_outline, strict=True)
         }
 
@@ -188,11 +197,13 @@ def matches(photo: SoughtPhoto, found: Iterable[Candidates], threshold: float) -
     candidates = [candidate for by_photo in found for candidate in by_photo.get(photo, ())]
     candidates.sort(key=lambda candidate: not candidate.search.is_in_records(candidate.key))
     unlike_hashes = set()
-    for search, key in candidates:
+    for search, key, is_likeliest in candidates:
         # One photo may be in several searches, or in several cases.
         if search.hash(key) in unlike_hashes:
             continue
-        score = search.similarity(photo, key, threshold)
+        # Among look-alikes most photos have candidates, and key points would take too long for all.
+        by_key_points = is_likeliest or threshold <= LOWEST_THRESHOLD
+        score = search.similarity(photo, key, threshold, by_key_points)
         if score >= threshold:
             case, name, picture = search.cases[key], search.names[key], search.picture(key)
             yield Reuse(photo.position, case, name, score, picture, search.is_in_records(key))

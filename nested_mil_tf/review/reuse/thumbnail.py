@@ -14,23 +14,25 @@ _SIDE = 224
 _JPEG_QUALITY = 85
 # In grey levels: how far two releases of the JPEG library may differ, on average.
 _JPEG_TOLERANCE = 0.25
-_MOST_KEY_POINTS = 200
-_KEY_POINT_IMAGE_SIDE = 112
-# Far below OpenCV's default, so that skin and paint have key points too.
-_KEY_POINT_CONTRAST = 0.005
+_KEY_POINT_IMAGE_SIDE = 176
+# For each pixel along the longer side.
+_KEY_POINTS_A_PIXEL = 1.7
+# ORB's settings, for a picture far smaller than its defaults assume. The least contrast is low, so
+# that skin and paint have key points too.
+_ORB_SETTINGS = {"nlevels": 4, "edgeThreshold": 8, "patchSize": 19, "fastThreshold": 7}
 
 
 class KeyPoints(NamedTuple):
-    """A thumbnail's SIFT key points."""
+    """A thumbnail's ORB key points."""
 
     positions: np.ndarray
     """[points, 2]: x and y, in the thumbnail's pixels."""
     descriptors: np.ndarray | None
-    """[points, 128], or None if there are no points."""
+    """[points, 32] bytes, or None if there are no points."""
 
 
 class Thumbnail:
-    """A small grey photo. Its key points are found once, when they are first asked for."""
+    """A small grey photo. What a comparison needs of it is worked out once, when asked for."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self.pixels = pixels
@@ -41,6 +43,11 @@ class Thumbnail:
     def decode(cls, photo: bytes) -> "Thumbnail":
         """Returns the thumbnail of an encoded photo."""
         image = Image.open(io.BytesIO(photo))
+        if image.format == "JPEG" and max(image.size) <= _SIDE:
+            # OpenCV gives the same pixels as Pillow, and starts sooner.
+            flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION
+            if (pixels := cv2.imdecode(np.frombuffer(photo, np.uint8), flags)) is not None:
+                return cls(pixels)
         # A large JPEG is decoded at a fraction of its size, which is much quicker.
         is_large = max(image.size) >= 2 * _SIDE
         image.draft("L", (_SIDE // 2, _SIDE // 2) if is_large else image.size)
@@ -74,44 +81,30 @@ class Thumbnail:
 
     @cached_property
     def mirrored(self) -> "Thumbnail":
-        return _MirroredThumbnail(self)
+        return Thumbnail(cv2.flip(self.pixels, 1))
+
+    @cached_property
+    def detail(self) -> np.ndarray:
+        return fine_detail(self.pixels.astype(np.float32))
 
     @cached_property
     def key_points(self) -> KeyPoints:
-        """Returns its SIFT key points, which are found in a still smaller copy to save time."""
+        """Returns its ORB key points, which are found in a still smaller copy to save time."""
         scale = min(_KEY_POINT_IMAGE_SIDE / self.size.max(), 1)
         small_size = np.maximum(np.round(self.size * scale), 1).astype(int)
+        if small_size.min() <= 2 * _ORB_SETTINGS["edgeThreshold"]:
+            return KeyPoints(np.zeros((0, 2), np.float32), None)
         small = cv2.resize(self.pixels, small_size.tolist(), interpolation=cv2.INTER_AREA)
-        sift = cv2.SIFT.create(_MOST_KEY_POINTS, contrastThreshold=_KEY_POINT_CONTRAST)
-        points, descriptors = sift.detectAndCompute(small, None)
-        # OpenCV finds them in an enlarged photo, which puts them a quarter of a pixel too far on.
-        in_small = np.array([point.pt for point in points]).reshape(-1, 2) - 0.25
+        # At full contrast, so that a paler copy has the same key points.
+        cv2.normalize(small, small, 0, 255, cv2.NORM_MINMAX)
+        orb = cv2.ORB.create(round(_KEY_POINTS_A_PIXEL * small_size.max()), **_ORB_SETTINGS)
+        points, descriptors = orb.detectAndCompute(small, None)
+        in_small = np.reshape(cv2.KeyPoint.convert(points), (-1, 2))
         # Scaled from the small copy's pixel centres to the thumbnail's.
         positions = (in_small + 0.5) * self.size / small_size - 0.5
         return KeyPoints(positions.astype(np.float32), descriptors)
 
 
-class _MirroredThumbnail(Thumbnail):
-    """A thumbnail flipped left to right, whose key points need no second search."""
-
-    def __init__(self, original: Thumbnail) -> None:
-        super().__init__(np.ascontiguousarray(original.pixels[:, ::-1]))
-        self._original = original
-
-    @cached_property
-    def key_points(self) -> KeyPoints:
-        """Returns the original's key points, mirrored.
-
-        A SIFT descriptor is 4 x 4 cells of 8 directions. Mirroring reverses the cells' rows and
-        the directions.
-        """
-        positions, descriptors = self._original.key_points
-        if descriptors is None:
-            return KeyPoints(positions, None)
-        cells = descriptors.reshape(-1, 4, 4, 8)
-        mirrored_cells = cells[:, ::-1, :, -np.arange(8)]
-        mirrored_positions = np.column_stack([self.size[0] - 1 - positions[:, 0], positions[:, 1]])
-        return KeyPoints(
-            mirrored_positions.astype(np.float32),
-            np.ascontiguousarray(mirrored_cells.reshape(-1, 128)),
-        )
+def fine_detail(pixels: np.ndarray) -> np.ndarray:
+    """Returns a difference of Gaussians, which drops both shapes and single pixels' noise."""
+    return cv2.GaussianBlur(pixels, (0, 0), 0.9) - cv2.GaussianBlur(pixels, (0, 0), 2.2)

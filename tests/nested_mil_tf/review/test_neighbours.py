@@ -38,5 +38,15 @@ def test_candidates_are_those_that_brute_force_finds(in_cells, monkeypatch):
     each_query = zip(queries.fingerprints, excluded, ends, strict=True)
     expected = [by_brute_force(fingerprints, *query) for query in each_query]
     assert sum(map(bool, expected)) > 40
-    assert index.candidates(queries) == expected
+    assert [found.keys for found in index.candidates(queries)] == expected
     assert bool(len(index.to_arrays()["centres"])) == in_cells
+
+
+def test_only_a_neighbour_that_is_far_nearer_than_the_rest_is_the_likeliest():
+    axes = np.eye(FINGERPRINT_WIDTH)
+    index = Neighbours()
+    index.add(axes[:20])
+    cosines = np.array([0.9, 0.43, 0.2])[:, None]
+    photos = cosines * axes[7] + np.sqrt(1 - cosines**2) * axes[-1]
+    found = index.candidates(Queries.of(photos[:, None], [[]] * 3, [20] * 3))
+    assert found == [({7}, 7), ({7}, None), (set(), None)]
