@@ -1,5 +1,6 @@
 """Cross-validation on Elephant, on the same folds. Imports and reading the file are not timed."""
 
+import importlib
 from collections.abc import Callable
 
 import numpy as np
@@ -54,6 +55,9 @@ def cross_validation(
     records_folder: str, run_path: str, options: mil.TrainOptions
 ) -> Callable[[], float]:
     """Returns work that trains the run, and gives its mean accuracy over the folds."""
+    # Training imports these, and TensorFlow, when it first needs them.
+    for module in ("nested_mil_tf.methods.miml.phases", "nested_mil_tf.train_loop.fit"):
+        importlib.import_module(module)
     records = Records(records_folder)
     run_folder = RunFolder(run_path)
 

@@ -6,14 +6,20 @@ Each side is one Python process, which finds the published weights on disk.
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.benchmark import Accuracies, Conditions, Row
 from benchmarks.manifests import read_manifest, some_bags, write_manifest
-from benchmarks.measuring import separate_process
+from benchmarks.measuring import median_seconds, separate_process
+from nested_mil_tf.encoders.embedders import WHOLE_PHOTO_PART
+from nested_mil_tf.encoders.litert_cache import open_runtime
+
+_TIMED_PHOTOS = 64
 
 
 class _Outcome(NamedTuple):
@@ -74,11 +80,29 @@ def compare(
             **goal,
         )
 
-    return [
-        row("converting the backbone", "int8"),
-        row("conversion cached", "int8", at_least=goal),
-        row("conversion cached", "float32"),
-    ]
+    converting = row("converting the backbone", "int8")
+    cached = row("conversion cached", "int8", at_least=goal)
+    backbone_seconds = len(photos) * _backbone_seconds_a_photo(side)
+    outside = Row(
+        work="Of that, the time outside the backbone",
+        against="all of it",
+        ours=cached.ours - backbone_seconds,
+        peer=cached.ours,
+        unit="s",
+        at_most=0.15,
+        sizes=f"{len(photos):,} photos",
+    )
+    return [converting, cached, outside, row("conversion cached", "float32")]
+
+
+def _backbone_seconds_a_photo(side: int) -> float:
+    """Times the cache's int8 file alone, on pixels that are ready."""
+    (path,) = Path(os.environ["NESTED_MIL_CACHE"]).glob("backbones/*int8*.tflite")
+    runtime = open_runtime(path)
+    pixels = np.random.default_rng(0).uniform(0, 255, (_TIMED_PHOTOS, side, side, 3))
+    run_backbone = partial(runtime.run, WHOLE_PHOTO_PART, pixels.astype(np.float32), None)
+    (seconds,) = median_seconds(run_backbone, repeats=5)
+    return seconds / _TIMED_PHOTOS
 
 
 def _forget_features() -> None:

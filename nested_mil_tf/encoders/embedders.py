@@ -15,13 +15,14 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from nested_mil_tf.encoders.feature_store import FeatureStore
-from nested_mil_tf.layers.threads import core_count, map_on_cores
+from nested_mil_tf.layers.threads import core_count, map_on_cores, run_concurrently
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.litert.graph import Graph
 from tf_records.photos.resizing import resize_to_square
@@ -195,11 +196,19 @@ class LiteRtRuntime:
     """Runs parts from LiteRT files, a photo at a time."""
 
     def __init__(
-        self, paths_by_part: Mapping[str, str], outputs: Sequence[str] = ("features",)
+        self,
+        paths_by_part: Mapping[str, str],
+        outputs: Sequence[str] = ("features",),
+        copies: int = 1,
     ) -> None:
-        """Opens the files at once, since the cache may drop one of its own afterwards."""
+        """Opens the files at once, since the cache may drop one of its own afterwards.
+
+        Several `copies` of a file share out the cores and the photos. Each holds the weights again.
+        """
+        threads = core_count() // copies
         self._graphs = {
-            part: Graph(path, outputs, core_count()) for part, path in paths_by_part.items()
+            part: [Graph(path, outputs, threads) for _ in range(copies)]
+            for part, path in paths_by_part.items()
         }
 
     def run(self, part: str, pixels: np.ndarray, proposals: np.ndarray | None) -> np.ndarray:
@@ -211,5 +220,11 @@ class LiteRtRuntime:
 
     def output(self, name: str, part: str, pixels: np.ndarray) -> np.ndarray:
         """Returns the part's output of this name for each photo."""
-        graph = self._graphs[part]
-        return np.concatenate([graph({"pixels": photo[None]})[name] for photo in pixels])
+
+        def run_share(graph: Graph, photos: np.ndarray) -> list[np.ndarray]:
+            return [graph({"pixels": photo[None]})[name] for photo in photos]
+
+        graphs = self._graphs[part][: len(pixels)]
+        shares = zip(graphs, np.array_split(pixels, len(graphs)), strict=True)
+        outputs = run_concurrently([partial(run_share, *share) for share in shares])
+        return np.concatenate(list(chain(*outputs)))

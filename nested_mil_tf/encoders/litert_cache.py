@@ -5,6 +5,7 @@ The int8 file is made from the float32 one, which takes no TensorFlow either.
 """
 
 import logging
+import os
 import threading
 import zlib
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from nested_mil_tf.encoders.embedders import (
 )
 from nested_mil_tf.encoders.litert_files import convert_part, quantise_part
 from nested_mil_tf.encoders.quantised import float32_config, in_int8
+from nested_mil_tf.layers.threads import core_count
 from nested_mil_tf.storage import cache_folder
 from tf_records import storage
 from tf_records.errors import InputError
@@ -32,6 +34,7 @@ from tf_records.errors import InputError
 # Raise it when the same encoder would be converted to another file.
 _CONVERSION_VERSION = 2
 _BYTES_A_READ = 2**20
+_MOST_BYTES_IN_COPIES = 2**28
 _MOST_SECONDS_TO_WAIT = 120
 _TOLERANCE = 1e-3
 # A conversion redirects the whole process's error output, and then puts back what it found. Two at
@@ -57,7 +60,7 @@ def cached_runtime(encoder: Encoder) -> LiteRtRuntime | None:
             if runtime := _open_sound_file(encoder):
                 return runtime
             path = _quantise(encoder) if in_int8(encoder.config) else _convert(encoder)
-            runtime = _open(path) if path else None
+            runtime = open_runtime(path) if path else None
             drop_oldest(Path(cache_folder()), limit)
             return runtime
     except OSError as error:
@@ -87,12 +90,20 @@ def _sound_file(encoder: Encoder) -> Path | None:
 def _open_sound_file(encoder: Encoder) -> LiteRtRuntime | None:
     with suppress(OSError):  # Another process may drop it at any time.
         if path := _sound_file(encoder):
-            return _open(path)
+            return open_runtime(path)
     return None
 
 
-def _open(path: Path | str) -> LiteRtRuntime:
-    return LiteRtRuntime({WHOLE_PHOTO_PART: str(path)}, OUTPUTS_WITH_LAST_MAP)
+def open_runtime(path: Path | str) -> LiteRtRuntime:
+    """Opens as many copies of the file as share the cores evenly, and fit in memory.
+
+    Cores that each have photos of their own never wait for one another.
+    """
+    most = max(_MOST_BYTES_IN_COPIES // os.path.getsize(path), 1)
+    copies = max(
+        count for count in range(1, min(most, core_count()) + 1) if core_count() % count == 0
+    )
+    return LiteRtRuntime({WHOLE_PHOTO_PART: str(path)}, OUTPUTS_WITH_LAST_MAP, copies)
 
 
 def _convert(encoder: Encoder) -> Path | None:
@@ -108,7 +119,7 @@ def _convert(encoder: Encoder) -> Path | None:
         path = _path(stem, zlib.crc32(content))
         with storage.atomic_write(str(path)) as draft:
             Path(draft).write_bytes(content)
-            _check_agrees(_open(draft), part)
+            _check_agrees(open_runtime(draft), part)
     except Exception as error:  # The converter's type of error is not public.
         if isinstance(error, MemoryError | OSError):
             raise

@@ -245,7 +245,7 @@ def test_time_is_kept_for_the_records_and_the_evaluation(search, machine):
 @pytest.mark.parametrize(("minutes", "in_float32"), [(1, False), (5, True)])
 def test_the_evaluation_is_in_float32_if_there_is_time(search, machine, minutes, in_float32):
     flags = {"backbone": "resnet18", "image_size": 160, "precision": "bfloat16"}
-    machine.seconds_a_gigaflop = 0.21
+    machine.seconds_a_gigaflop = 0.27
     found = search(time_budget=minutes, other=OtherWork(evaluates=True), **flags)
     assert evaluates_in_float32(found.path) == in_float32
 

@@ -36,9 +36,9 @@ class Doubts(NamedTuple):
         served = cases.as_served()
         estimates = calibration.estimates(served.scores, served.error_cues)
         decision = calibration.decide(estimates)
-        ranks: np.ndarray = np.zeros(len(served.bags))
+        ranks = np.zeros(len(served.bags))
         if takes_part and len(ranks):
-            ranks = (np.sort(decision.priority).searchsorted(decision.priority) + 1) / len(ranks)
+            ranks[:] = (np.sort(decision.priority).searchsorted(decision.priority) + 1) / len(ranks)
         return cls(served.bags, ranks, decision.unsure, served.flagged_anyway)
 
 

@@ -16,13 +16,13 @@ from PIL import Image
 
 import nested_mil_tf as mil
 from nested_mil_tf.encoders import feature_store, litert_cache
-from nested_mil_tf.encoders.embedders import Part, PhotoBatch
+from nested_mil_tf.encoders.embedders import LiteRtRuntime, Part, PhotoBatch
 from nested_mil_tf.encoders.encoding_workers import EncodingWorkers
 from nested_mil_tf.encoders.feature_cache import cached_features
 from nested_mil_tf.encoders.feature_store import FeatureStore, RowFeatures
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.encoders.keras_runtime import KerasRuntime
-from nested_mil_tf.encoders.litert_files import write_litert_files
+from nested_mil_tf.encoders.litert_files import convert_part, write_litert_files
 from nested_mil_tf.layers.threads import run_concurrently
 from nested_mil_tf.storage import cache_folder
 from tests.commands.samples import claims
@@ -269,3 +269,14 @@ sys.exit("tensorflow" in sys.modules)
         np.testing.assert_array_equal(features["cache"], expected)
         for name in ("litert", "run"):
             np.testing.assert_allclose(features[name], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("photo_count", [1, 2, 5])
+def test_copies_of_a_file_give_each_photo_its_own_features(photo_count, tmp_path, monkeypatch):
+    monkeypatch.setattr("nested_mil_tf.encoders.embedders.core_count", lambda: 3)
+    part = Part(lambda pixels, _: tf.reduce_mean(pixels, axis=[1, 2]), (4, 4, 3))
+    path = tmp_path / "mean.tflite"
+    path.write_bytes(convert_part(part))
+    pixels = np.random.default_rng(0).random((photo_count, 4, 4, 3), np.float32)
+    features = LiteRtRuntime({"mean": str(path)}, copies=3).run("mean", pixels, None)
+    np.testing.assert_allclose(features, pixels.mean(axis=(1, 2)), rtol=1e-5)
