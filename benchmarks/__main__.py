@@ -82,7 +82,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shapes", type=Path, help="a manifest with splits and missing photos")
     parser.add_argument("--listings", type=Path, help="a manifest with cases.csv beside it")
     parser.add_argument("--earlier", type=Path, help="a checkout of the previous release")
-    parser.add_argument("--elephant", type=Path, help="the Elephant feature bags")
+    parser.add_argument("--elephant", type=Path, help="a file of the Elephant feature bags")
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check that all runs")
     arguments = parser.parse_intermixed_args()
