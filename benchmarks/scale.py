@@ -73,4 +73,16 @@ def _command_costs(count: int, folder: Path) -> dict[str, Cost]:
         ],
         "compare": [run_flag, f"--new_run={folder}/second"],
     }
-    return {name: command_cost(*name.split(), *flags) for name, flags in commands.items()}
+    photo_folders = {"records": folder / "known", "predict": folder / "new"}
+    costs = {}
+    for name, flags in commands.items():
+        if name in photo_folders:
+            _read_all_photos(photo_folders[name])
+        costs[name] = command_cost(*name.split(), *flags)
+    return costs
+
+
+def _read_all_photos(folder: Path) -> None:
+    """Brings the photos into the system's cache, where only the smaller set would still be."""
+    for path in folder.rglob("*.jpg"):
+        path.read_bytes()
