@@ -3,25 +3,53 @@
 Each function starts its own threads and ends them, so none is left for a forked process to miss.
 """
 
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Between the libraries' calls only one thread runs, so more would only wait for one another.
 _MOST_THREADS = 16
+_BLAS_IS_LIMITED = threading.Lock()
 
 
 @cache
 def core_count() -> int:
     """Returns how many cores this process may use, which a container may limit."""
     return joblib.cpu_count()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Has NumPy and SciPy multiply on one core, in the whole process, until the block ends.
+
+    Between small products their idle threads spin, and so take a core from other work. If another
+    block has set the limit already, it lasts as long as that one does.
+    """
+    if not _BLAS_IS_LIMITED.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _BLAS_IS_LIMITED.release()
+
+
+@cache
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    """Returns the loaded libraries' pools, which are slow to find. SciPy brings one of its own."""
+    return ThreadpoolController()
 
 
 def run_concurrently(jobs: Sequence[Callable[[], Result]]) -> list[Result]:

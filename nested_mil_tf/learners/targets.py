@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.layers.threads import one_blas_thread
 from nested_mil_tf.lazy_imports import optimize
 from nested_mil_tf.tasks.base import Task
 from tf_records.records import Records
@@ -123,15 +122,9 @@ def minimise(
     """Returns the vector at which the loss is least, found from `start` by L-BFGS."""
     bounds = None if lower_bounds is None else optimize.Bounds(lower_bounds)
     options = {"maxiter": _MOST_STEPS, "ftol": tolerance}
-    # Between products as small as these, BLAS's idle threads would only spin.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        result = optimize.minimize(
+    minimize = optimize.minimize  # This loads SciPy, whose threads are to be limited too.
+    with one_blas_thread():
+        result = minimize(
             loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
     return result.x
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Returns one controller for all calls, since making one scans the loaded libraries."""
-    return ThreadpoolController()

@@ -1,17 +1,19 @@
 """Asking a model, in a run folder or exported, about a stream of prepared cases."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 
 from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
-from nested_mil_tf.layers.threads import map_ahead
+from nested_mil_tf.layers.threads import map_ahead, one_blas_thread
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 
 # Limits instances times classes, since the outputs hold several numbers and strings for each.
 _MOST_SCORES_IN_A_BATCH = 2**18
+_BATCHES_AHEAD = 4
 _CACHED_INSTANCES_A_BATCH = 512
 # Each case is padded to its batch's largest. Padding may make a full batch this many times as big.
 _MOST_PADDING = 4
@@ -29,9 +31,11 @@ def answers(
     def answer_batch(batch: Sequence[Bag]) -> Iterator[tuple[Bag, Answer]]:
         return zip(batch, served.answer(batch, detail), strict=True)
 
-    # The model works on one batch while this thread reads the next, and yields the previous one.
-    for answered in map_ahead(answer_batch, _batches(bags, served.card, is_cached), lead=1):
-        yield from answered
+    # The model works ahead, while this thread reads cases and its caller looks for reused photos.
+    batches = _batches(bags, served.card, is_cached)
+    with nullcontext() if is_cached else one_blas_thread():
+        for answered in map_ahead(answer_batch, batches, lead=1 if is_cached else _BATCHES_AHEAD):
+            yield from answered
 
 
 def _batches(bags: Iterable[Bag], card: ModelCard, is_cached: bool) -> Iterator[list[Bag]]:
