@@ -18,6 +18,7 @@ from tf_records.bag import Box, Photo
 from tf_records.limits import MAX_PHOTO_BYTES, MAX_PHOTO_PIXELS, MEGABYTE
 from tf_records.photos.colours import to_rgb
 from tf_records.photos.fetched_photos import UnfetchedPhoto
+from tf_records.photos.metadata import without_metadata
 from tf_records.photos.opening import (
     JPEG_FORMATS,
     TURNED_BY_THEIR_DECODER,
@@ -121,8 +122,8 @@ def _rejection_reason(error: Exception, file: bytes) -> str:
 def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
     """Decodes, reduces and turns a photo, and chooses the form in which it is stored.
 
-    A reduced photo becomes a JPEG. Any other keeps its pixels exactly: as its original file if
-    nothing changed and that is safe, and otherwise as a PNG.
+    A reduced photo becomes a JPEG. Any other keeps its pixels exactly: as its original file
+    without the metadata, if nothing changed and that is safe, and otherwise as a PNG.
     """
     image = _open_and_check(file)
     needs_reducing = max(image.size) >= 2 * stored_size
@@ -133,7 +134,7 @@ def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
         # The smallest draft reads every byte, and so finds any damage, in less time.
         image.draft(None, (1, 1))
         image.load()
-        return PreparedPhoto(file, width, height, photo.boxes, photo.proposals)
+        return PreparedPhoto(without_metadata(file), width, height, photo.boxes, photo.proposals)
 
     if image.format in JPEG_FORMATS:
         _halve_while_decoding(image, stored_size)
@@ -149,7 +150,7 @@ def _prepare_file(photo: Photo, file: bytes, stored_size: int) -> PreparedPhoto:
     if needs_reducing:
         encoded = _encode(pixels, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
     elif keeps_pixels and has_same_colours and _can_store_original(image, file):
-        encoded = file
+        encoded = without_metadata(file)
     else:
         encoded = _encode(pixels, "PNG", compress_level=1)
     upright = with_upright_annotations(photo, TURNS[orientation], pixels.size)

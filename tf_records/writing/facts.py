@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from tf_records.bag import ANNOTATED_TARGET, ONLY_SUB_BAG, UNTAGGED_SUB_BAG, Bag, Photo, Vectors
+from tf_records.photos.metadata import without_metadata
 from tf_records.schema import Schema
 from tf_records.writing.shards import photo_hash
 
@@ -137,8 +138,11 @@ def single_vectors(bag: Bag) -> list[Vectors]:
 
 def content_hash(instance: Photo | Vectors) -> str:
     """Returns the hash of an instance's bytes. For a photo that holds a path, it is that path."""
-    content = instance.content if isinstance(instance, Photo) else _float32_bytes(instance.values)
-    return photo_hash(content) if isinstance(content, bytes) else content
+    if isinstance(instance, Vectors):
+        return photo_hash(_float32_bytes(instance.values))
+    content = instance.content
+    # Records of earlier versions hold small photos with their metadata.
+    return photo_hash(without_metadata(content)) if isinstance(content, bytes) else content
 
 
 def _with_keys(instances: Iterable[_Instance]) -> Iterator[tuple[InstanceKey, _Instance]]:

@@ -70,7 +70,7 @@ def _merged_photos(
         stored, new, content_hash, lambda photo: (photo.sub_bag, photo.name)
     ):
         photo = replace(given, sub_bag=_view(old, given))
-        if old.content == given.content:
+        if content_hash(old) == content_hash(given):
             boxes = old.boxes if given.boxes is None else given.boxes
             proposals = old.proposals if given.proposals is None else given.proposals
             photo = replace(photo, name=old.name, boxes=boxes, proposals=proposals)
