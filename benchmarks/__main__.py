@@ -33,6 +33,7 @@ _BENCHMARKS = {
     "lite": _Needs(("shapes",), ("torch", "ai_edge_litert")),
     "server": _Needs(("shapes",), ("httpx",)),
     "memory": _Needs(packages=("httpx",)),
+    "review_queue": _Needs(packages=("httpx",)),
     "large_photos": _Needs(),
     "fetching": _Needs(packages=("aiohttp",)),
     "scale": _Needs(),

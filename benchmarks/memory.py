@@ -25,14 +25,14 @@ _TRAINING_CASES = 60
 _PHOTOS_A_CASE = 3
 # A thumbnail of noise with this side takes about 10 kB, as a real photo's does.
 _NOISE_SIDE = 112
-_COLUMNS = {"age": "7.1", "region": "region 1", "filed": "2025-08-05", "note": "bent door"}
+COLUMNS = {"age": "7.1", "region": "region 1", "filed": "2025-08-05", "note": "bent door"}
 
 
 def run(conditions: Conditions) -> list[Row]:
     """Times whole processes from their start, and a running server after a `forget`."""
     scratch = conditions.scratch
     photo_count = conditions.size(100_000, smoke=300)
-    run_folder = _train(scratch)
+    run_folder = train_tiny_model(scratch)
     memory = scratch / "memory"
     fill_memory(memory, photo_count)
     new_case = made_up_claims.write_claims(1, scratch / "new", first_id=_TRAINING_CASES)
@@ -56,7 +56,7 @@ def run(conditions: Conditions) -> list[Row]:
     with serving(run_folder, f"--memory={memory}") as server:
 
         def ask() -> None:
-            server.client.post("/predict", files={"front": photo}, data=_COLUMNS).raise_for_status()
+            server.client.post("/predict", files={"front": photo}, data=COLUMNS).raise_for_status()
 
         ask()
         seconds["`serve`, from its start to the first answer"] = time.perf_counter() - started
@@ -95,7 +95,7 @@ def fill_memory(folder: Path, photo_count: int) -> None:
         database.executemany("INSERT INTO photos VALUES (NULL, ?, ?, ?, ?)", rows())
 
 
-def _train(scratch: Path) -> Path:
+def train_tiny_model(scratch: Path) -> Path:
     """Trains a tiny model on made-up claims, and returns the run's folder."""
     claims = made_up_claims.write_claims(_TRAINING_CASES, scratch / "known")
     records = scratch / "records"

@@ -149,15 +149,25 @@ def _send(server: _Server, forms: Sequence[Form], clients: int) -> None:
             assert code == httpx.codes.OK or (form in _BAD_FORMS and code in _REFUSALS), code
 
 
+def start_server(command: str, *flags: str) -> tuple[subprocess.Popen, str]:
+    """Starts `serve` or `review` on a free port of this machine. Returns it, and its address."""
+    words = [sys.executable, "-m", "launch.main", command, "--port=0", *flags]
+    process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
+    assert process.stdout
+    for line in process.stdout:
+        if address := re.search(r"http://[\d.:]+", line):
+            return process, address[0]
+    raise RuntimeError(f"`{command}` did not start.")
+
+
 @contextmanager
 def serving(run_folder: Path, *more_flags: str) -> Iterator[_Server]:
     """Starts `serve` on a free port of this machine, yields it once it is ready, and stops it."""
-    flags = [f"--run={run_folder}", "--port=0", "--max_request_mb=1", *more_flags]
-    command = [sys.executable, "-m", "launch.main", "serve", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    process, address = start_server(
+        "serve", f"--run={run_folder}", "--max_request_mb=1", *more_flags
+    )
+    with process:
         try:
-            assert process.stdout
-            (address,) = re.findall(r"http://[\d.:]+", process.stdout.readline())
             with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
                 while client.get("/health").status_code != httpx.codes.OK:
                     time.sleep(0.02)

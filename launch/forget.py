@@ -1,4 +1,4 @@
-"""Removes cases from the memory of photos that `predict` and `serve` keep."""
+"""Erases cases from records, runs and memories."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,15 @@ import nested_mil_tf
 from .binary import Binary
 
 binary = Binary("forget", __doc__)
-binary.require("memory", "The folder that `predict` or `serve` was given as --memory.")
 binary.require("bag_ids", "The ids of the cases to forget.", Sequence[str])
+binary.define("records", Sequence[str], (), "Records folders, with commas between them.")
+binary.define("run", Sequence[str], (), "Run folders.")
+binary.define("memory", Sequence[str], (), "Folders that other commands were given as --memory.")
 FLAGS = binary.flags
 
 
 def main() -> None:
-    nested_mil_tf.forget(FLAGS.memory, FLAGS.bag_ids)
+    nested_mil_tf.forget(FLAGS.memory, FLAGS.bag_ids, records=FLAGS.records, run=FLAGS.run)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ COMMANDS = (
     "predict",
     "export",
     "serve",
+    "review",
+    "history",
     "compare",
     "forget",
     "render",

@@ -15,7 +15,10 @@ binary.define("page", str, None, "Also write an HTML page on which to review the
 binary.define("spot_share", float, SPOT_SHARE, SPOT_SHARE_HELP)
 binary.define("memory", str, None, MEMORY_HELP)
 binary.define(
-    "label_next", int, None, "Put on the --page so many cases whose labels would teach most."
+    "label_next",
+    int,
+    None,
+    "Put on the --page, or in the queue, so many cases whose labels would teach most.",
 )
 binary.define_all(nested_mil_tf.SourceOptions)
 binary.define_model_flags()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tf_records.bag import Split
 from tf_records.tables.truth_values import parse_tick
@@ -23,6 +23,19 @@ EXACT_ID_START = "id "
 INPUT_PREFIX = "input."
 """Goes before the name of an input column, if the page has a column of that name itself."""
 
+VERDICT = "review_verdict"
+"""What the reviewer made of the whole case: a `Verdict`."""
+NOTE = "review_note"
+DECIDED_BY = "decided_by"
+DECIDED_AT = "decided_at"
+DECISION_ID = "decision_id"
+"""Names a decision of the queue, by which an append knows whether the records have it."""
+DECISION_COLUMNS = (DECIDED_BY, DECIDED_AT, DECISION_ID)
+"""They say where a case's targets came from."""
+
+Verdict = Literal["answered", "cant_judge", "suspected_fraud", "withdrawn"]
+"""Only a case that is "answered" has targets to learn from."""
+
 # The columns of one target. Among several targets, its name is a prefix: "cost.model_answer".
 ANSWER = "model_answer"
 """The model's answer as text. For an amount that is its interval."""
@@ -32,6 +45,8 @@ IN_DOUBT = "in_doubt"
 """Whether the model flagged this target for review."""
 MODEL_VALUE = "model_value"
 """The model's amount."""
+TAKEN_BACK = "taken_back"
+"""An earlier decision's answer, which the records have and the reviewer no longer gives."""
 
 MODEL_DIGITS = 7
 """The significant digits of a model's amount. One in ten ends in a zero, and so shows fewer."""

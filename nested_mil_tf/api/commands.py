@@ -15,7 +15,7 @@ from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.prediction.model_choice import SPOT_SHARE, ModelChoice, checked_spot_share
 from nested_mil_tf.runs.run_folder import RunFolder
-from nested_mil_tf.serving.options import ServerOptions
+from nested_mil_tf.serving.options import ReviewOptions, ServerOptions
 from nested_mil_tf.settings import check_choice
 from tf_records import storage
 from tf_records.errors import InputError
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+OneOrMorePaths = PathLike | Sequence[PathLike]
 SourceLike: TypeAlias = "PathLike | pd.DataFrame"
 EvaluatedSplit = Literal["test", "validation", "train", "all", "folds"]
 Protocol = Literal["every_photo", "paper"]
@@ -57,12 +58,15 @@ def records(
     beam_options: str = "",
     append: bool = False,
     overwrite: bool = False,
+    memory: PathLike | None = None,
 ) -> None:
     """Turns a manifest, a folder, a feature file or `tfds:NAME` into sharded TFRecords.
 
     With `beam_runner` the work runs on Apache Beam, which gets the flags in `beam_options`.
     With `append` the source's cases join the records in `out`, and correct those of the same id.
-    What would lose a stored case is refused, unless `overwrite` allows it.
+    What would lose a stored case is refused, unless `overwrite` allows it. The source of an
+    append may be a memory, for its new decisions. That memory, and `memory`, get the records'
+    photos, so that an export finds their reuse.
     """
     if stored_size is not None and stored_size < 16:
         raise InputError(f"--stored_size={stored_size} is too small. Give 16 pixels or more.")
@@ -75,9 +79,10 @@ def records(
 
     beam = BeamJob(beam_runner, beam_options) if beam_runner else None
     writing = write_records.WriteOptions(stored_size, max_rejected, beam, overwrite)
-    write = write_records.append if append else write_records.write_new
     source, options = with_addresses(as_table_source(source), options or SourceOptions())
-    write(source, os.fspath(out), options, writing)
+    write_records.write_or_append(
+        source, os.fspath(out), options, writing, append, _optional_path(memory)
+    )
 
 
 def inspect(records: PathLike, *, sheet: PathLike | None = None) -> str:
@@ -241,15 +246,34 @@ def predict(
         )
 
 
-def forget(memory: PathLike, bag_ids: Sequence[str]) -> None:
-    """Removes these cases' photos from the folder that `predict` or `serve` took as `memory`."""
-    from nested_mil_tf.review.reuse.memory import Memory
+def history(memory: PathLike, out: PathLike, bag_ids: Sequence[str] = ()) -> None:
+    """Writes a table of every answer and decision in a memory, or of those about `bag_ids`."""
+    from nested_mil_tf.review.memory.database import Database
+    from nested_mil_tf.review.memory.history import write_history
 
-    if not Memory.exists(os.fspath(memory)):
-        raise InputError(f"--memory={memory} holds no memory. Give the folder that `predict` had.")
-    with Memory(os.fspath(memory)) as opened:
-        cases = [bag_ids] if isinstance(bag_ids, str) else list(dict.fromkeys(bag_ids))
-        _log.info("Forgot %d photos of %d cases.", opened.forget(cases), len(cases))
+    with Database.existing(os.fspath(memory)) as database:
+        count = write_history(database, os.fspath(out), _as_list(bag_ids))
+    _log.info("Wrote %s: %d answers and decisions.", os.fspath(out), count)
+
+
+def forget(
+    memory: OneOrMorePaths = (),
+    bag_ids: Sequence[str] = (),
+    *,
+    records: OneOrMorePaths = (),
+    run: OneOrMorePaths = (),
+) -> None:
+    """Erases these cases from memories, records and runs, and their features from the cache."""
+    folders = [
+        [os.path.expanduser(path) for path in _as_list(given)] for given in (records, run, memory)
+    ]
+    if not any(folders):
+        raise InputError("Give --records, --run or --memory: where to forget the cases.")
+    if not bag_ids:
+        raise InputError("--bag_ids is needed: the cases to forget.")
+    from nested_mil_tf.erasure.command import forget_cases
+
+    forget_cases(_as_list(bag_ids), *folders)
 
 
 @default_keras_settings()
@@ -294,13 +318,27 @@ def export(
 
 def serve(choice: ModelChoice, options: ServerOptions) -> None:
     """Answers over HTTP until the process is told to stop."""
-    needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
-    if not all(map(importlib.util.find_spec, needed)):
-        raise InputError("`serve` needs its extra. Install it: pip install 'nested-mil[serve]'")
+    _check_has_server_extra("serve")
     from nested_mil_tf.serving.server import run_server
 
     with choice.settings():
         run_server(choice, options)
+
+
+def review(options: ReviewOptions) -> None:
+    """Serves a memory's queue to reviewers until the process is told to stop."""
+    _check_has_server_extra("review")
+    from nested_mil_tf.serving.review_app import run_review
+
+    run_review(options)
+
+
+def _check_has_server_extra(command: str) -> None:
+    needed = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
+    if not all(map(importlib.util.find_spec, needed)):
+        raise InputError(
+            f"`{command}` needs its extra. Install it: pip install 'nested-mil[serve]'"
+        )
 
 
 def render(
@@ -356,6 +394,12 @@ def check_devices(devices: Sequence[str] | None = None) -> bool:
     if not any("GPU" in name for name in used):
         _log.warning("No GPU was checked. docs/scale.md says how to let TensorFlow see one.")
     return all(difference.passes for difference in differences.values())
+
+
+def _as_list(given: OneOrMorePaths) -> list[str]:
+    """Returns one name or path, or several, as a list of texts without repeats."""
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    return list(dict.fromkeys(os.fspath(item) for item in items))
 
 
 def _optional_path(path: PathLike | None) -> str | None:

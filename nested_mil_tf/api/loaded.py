@@ -4,8 +4,9 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from nested_mil_tf.api.commands import PathLike, SourceLike, records
@@ -172,20 +173,30 @@ class LoadedModel:
 
     def _predictions(self, cases: Source, explain: bool) -> "Iterator[Prediction]":
         """Yields each case's prediction, and warns of each photo that could not be used."""
+        from nested_mil_tf.prediction.for_review import explained_for_review, in_batches
         from nested_mil_tf.prediction.rows import predictions
+        from nested_mil_tf.reports.review_page.recorder import Recorder
         from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 
         model = self._model.served()
         index_folder = self._model.choice.photo_index
-        with EarlierPhotos(index_folder, model.card.copy_threshold, self._memory) as earlier:
-            for prediction in predictions(
+        with (
+            EarlierPhotos(index_folder, model.card.copy_threshold, self._memory) as earlier,
+            nullcontext()
+            if self._memory is None
+            else Recorder(self._memory, model.card) as recorder,
+        ):
+            answered = predictions(
                 model, cases.bags, earlier, explain=explain, spot_share=self._spot_share
-            ):
-                for photo in prediction.rejections:
+            )
+            for batch in in_batches(answered):
+                if recorder:
+                    recorder.add(batch if explain else explained_for_review(model, batch))
+                for photo in chain.from_iterable(prediction.rejections for prediction in batch):
                     _log.warning(
                         "%s: %r can't be used: %s.", photo.origin, photo.path, photo.reason
                     )
-                yield prediction
+                yield from batch
 
 
 def _is_empty(table: str | MemoryTable) -> bool:

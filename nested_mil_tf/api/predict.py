@@ -12,8 +12,9 @@ from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
-from nested_mil_tf.prediction.write_predictions import write_predictions
+from nested_mil_tf.prediction.write_predictions import Keeper, write_predictions
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
+from nested_mil_tf.reports.review_page.recorder import Recorder
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from tf_records import storage
 from tf_records.addresses import Address, is_address
@@ -48,9 +49,9 @@ def run_prediction(
     files = PredictionFiles(out, options.explain)
     _check_outputs(files, options)
     if isinstance(source, str) and _holds_records(source):
-        if reading != SourceOptions() or options.memory or choice.precision != "float32":
+        if reading != SourceOptions() or choice.precision != "float32":
             raise InputError(
-                f"{source} holds records, so --memory, --precision and the flags that read a "
+                f"{source} holds records, so --precision and the flags that read a "
                 "source have no effect. Remove them."
             )
         with default_keras_settings():  # Records are read with TensorFlow, whatever the model.
@@ -66,12 +67,14 @@ def run_prediction(
         active_learner = None
         if options.label_next:
             active_learner = ActiveLearner(model.card, options.label_next, options.spot_share)
-        add_to_page = None
+        earlier_photos.say_if_training_photos_are_lacking(model.card.records_fingerprint)
+        keepers: list[Keeper] = []
+        if options.memory is not None:
+            keepers.append(opened.enter_context(Recorder(options.memory, model.card)).add)
         if options.page:
-            page = opened.enter_context(ReviewPage(options.page, model.card, cases))
-            add_to_page = page.add
+            keepers.append(opened.enter_context(ReviewPage(options.page, model.card, cases)).add)
         write_predictions(
-            model, cases, files, earlier_photos, options.spot_share, add_to_page, active_learner
+            model, cases, files, earlier_photos, options.spot_share, keepers, active_learner
         )
 
 

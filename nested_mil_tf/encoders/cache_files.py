@@ -4,13 +4,16 @@ A file holds its keys' digests, and then each value behind a checksum of the dig
 Its name gives its namespace and its values' size. One process writes it, once, under a name that no
 other has, so nothing depends on locks, which network folders get wrong. A value that is damaged,
 half written or gone counts as not cached.
+
+Every key starts with a photo's hash. The first half of its digest follows from that alone, so all
+that is kept of a photo can be found and removed, whatever the namespace.
 """
 
 import hashlib
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +22,11 @@ import numpy as np
 from nested_mil_tf.encoders.cache_limit import PACKS_FOLDER, counted_files, drop_oldest
 
 _DIGEST = np.dtype("S16")
+_PHOTO_DIGEST_BYTES = 8
+# A run's index of photos keeps so many digits of a hash.
+_PHOTO_HASH_DIGITS = 16
+# In a file's name, it shows that its digests name their photos. Earlier releases' don't.
+_LAYOUT = "2"
 _CHECKSUM_BYTES = 4
 _MOST_FILE_BYTES = 16 * 2**20
 # A full cache has at least so many files, so that dropping one loses little.
@@ -81,7 +89,7 @@ class CacheFiles:
             return
         (value_size,) = {len(value) for value in values_by_digest.values()}
         folder = self._cache / PACKS_FOLDER
-        path = folder / f"{self._file_prefix}-{value_size}-{uuid.uuid4().hex}.pack"
+        path = folder / f"{self._file_prefix}-{value_size}-{_LAYOUT}-{uuid.uuid4().hex}.pack"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
@@ -100,7 +108,42 @@ class CacheFiles:
 
     def _digest(self, key: bytes) -> bytes:
         """Returns the hash that stands for a key of this namespace in the files."""
-        return hashlib.sha256(self._key_prefix + key).digest()[: _DIGEST.itemsize]
+        of_whole_key = hashlib.sha256(self._key_prefix + key).digest()
+        return (_photo_digest(key) + of_whole_key)[: _DIGEST.itemsize]
+
+
+def drop_photos(cache: Path, photo_hashes: Collection[str]) -> None:
+    """Removes every value of these photos, and any file that can't show whether it has one."""
+    if not photo_hashes:
+        return
+    digests = b"".join(_photo_digest(digest.encode()) for digest in photo_hashes)
+    for path in counted_files(cache, PACKS_FOLDER):
+        with suppress(FileNotFoundError):  # Another process may drop it at any time.
+            _drop_from_file(path, np.frombuffer(digests, np.uint64))
+
+
+def _drop_from_file(path: Path, photo_digests: np.ndarray) -> None:
+    """Writes a file again without the values of these photos, if it has any."""
+    _, value_size, layout, *_ = path.name.split("-")
+    entry_size = _CHECKSUM_BYTES + int(value_size)
+    count, bytes_over = divmod(path.stat().st_size, _DIGEST.itemsize + entry_size)
+    if layout != _LAYOUT or bytes_over:
+        path.unlink()
+        return
+    with path.open("rb") as file:
+        digests = np.frombuffer(file.read(count * _DIGEST.itemsize), np.uint64).reshape(count, 2)
+        is_kept = ~np.isin(digests[:, 0], photo_digests)
+        if is_kept.all():
+            return
+        entries = np.frombuffer(file.read(), np.uint8).reshape(count, entry_size)
+    path.unlink()
+    # A process that is reading the file must not find other entries under the same name.
+    new_path = path.with_stem(f"{path.stem.rpartition('-')[0]}-{uuid.uuid4().hex}")
+    new_path.write_bytes(digests[is_kept].tobytes() + entries[is_kept].tobytes())
+
+
+def _photo_digest(key: bytes) -> bytes:
+    return hashlib.sha256(key[:_PHOTO_HASH_DIGITS]).digest()[:_PHOTO_DIGEST_BYTES]
 
 
 def _read_file(

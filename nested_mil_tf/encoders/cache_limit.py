@@ -13,7 +13,7 @@ LITERT_FOLDER = "backbones"
 _DEFAULT_GIGABYTES = 20
 # Only files with such names are counted or dropped, whatever else a user keeps in the folders.
 _NAMES_BY_FOLDER = {
-    PACKS_FOLDER: re.compile(r"[0-9a-f]{32}-[0-9]+-[0-9a-f]{32}\.pack"),
+    PACKS_FOLDER: re.compile(r"[0-9a-f]{32}-[0-9]+-([0-9]-)?[0-9a-f]{32}\.pack"),
     LITERT_FOLDER: re.compile(r"[0-9a-f]{16}-.+\.tflite"),
 }
 

@@ -66,8 +66,10 @@ def refit_for_int8(
     if as_trained is None:
         moves: list[np.ndarray] = [np.zeros((len(bags), 1), np.float32) for _ in model.targets]
     else:
+        records = run.records()
+        bags = bags[records.positions_now(bags) >= 0]
         bags = np.sort(np.random.default_rng(0).permutation(bags)[:_MOST_CASES_TO_EMBED])
-        moves = _score_moves(graph, quantised, as_trained, run.records(), bags)
+        moves = _score_moves(graph, quantised, as_trained, records, records.positions_now(bags))
 
     policies = policies_in_force(run, model.targets, change)
     refitted = []

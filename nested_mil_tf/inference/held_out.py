@@ -56,6 +56,27 @@ def save_held_out(
     storage.write_arrays(folder.file(_HELD_OUT_FILE), arrays)
 
 
+def drop_held_out(folder: TargetFolder, bags: np.ndarray, is_seen_case_dropped: np.ndarray) -> None:
+    """Removes some cases' scores and targets from the stored arrays, in whatever version they are.
+
+    `is_seen_case_dropped` marks the same cases among those that the model learnt from.
+    """
+    path = folder.file(_HELD_OUT_FILE)
+    if not storage.exists(path):
+        return
+    arrays = storage.read_arrays(path)
+    is_kept = ~np.isin(arrays["bags"], bags)
+    moves = load_float32_moves(folder)
+    # After a kill, these rows may be gone already.
+    if isinstance(moves, np.ndarray) and len(moves) == len(is_kept):
+        save_float32_moves(moves[is_kept], folder)
+    for name, array in arrays.items():
+        kept_rows = ~is_seen_case_dropped if name.startswith("trained_on/") else is_kept
+        if name not in ("growth", "is_forward") and len(array) == len(kept_rows):
+            arrays[name] = array[kept_rows]
+    storage.write_arrays(path, arrays)
+
+
 def save_edited_copies(share: float, run: RunFolder) -> None:
     """Writes the share of cases that have an edited copy of an earlier one's photo.
 

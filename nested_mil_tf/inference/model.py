@@ -141,6 +141,7 @@ class Model:
             promises={t.spec.name: t.calibration.rule.promised for t in self.targets},
             unmarked_classes={t.spec.name: t.unmarked_class for t in self.targets},
             model_id=self.id,
+            records_fingerprint=self.targets[0].trained_on.fingerprint,
         )
 
     def _input_schema(self) -> Schema:

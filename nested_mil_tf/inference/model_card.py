@@ -31,6 +31,8 @@ class ModelCard(Schema):
     """By target's name: of two classes, the one that is the other's absence, and shows nowhere."""
     model_id: str = ""
     """The same for a run and its exports. Empty in an export that was made without one."""
+    records_fingerprint: str = ""
+    """That of the records that it was trained on. Empty in an export that was made without it."""
 
     @property
     def reads_sub_bags(self) -> bool:

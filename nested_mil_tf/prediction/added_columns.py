@@ -35,6 +35,7 @@ _CASE_COLUMNS = (
     "status",
     "photos_used",
     "photos_rejected",
+    "model_id",
 )
 # `review` comes after the id, and after at least two columns of an answer.
 _EARLIEST_REVIEW_POSITION = 3

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 SPOT_SHARE = 0.05
 SPOT_SHARE_HELP = "The share of all cases that are drawn as spot checks, by a hash of their ids."
-MEMORY_HELP = "A folder of the photos seen before, to find reuse in. This call adds to it."
+MEMORY_HELP = (
+    "A folder that keeps every answer, the queue for `review`, and the photos to find reuse in."
+)
 
 # The files of an export that change with its weights, thresholds and precision.
 _LITE_FILES_TO_HASH = (LITE_FILE, "answer.tflite")

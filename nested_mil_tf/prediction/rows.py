@@ -25,6 +25,7 @@ from nested_mil_tf.review.reasons import (
 )
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.photo_search import Reuse
+from nested_mil_tf.review.reuse.sought import photo_bytes
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 from tf_records.photos.fetched_photos import with_photos_fetched
@@ -33,6 +34,7 @@ from tf_records.tables.write import Rounded
 
 _ALL_REJECTED_STATUS = "all_photos_rejected"
 _LOT_BYTES = 6
+_DIGEST_DIGITS = 32
 
 Row = dict[str, Any]
 """By column, in the order of `header`. A blank cell is "", as `review_rank` is until the end."""
@@ -58,6 +60,11 @@ class Prediction(NamedTuple):
             *answer_evidence(self.bag, self.answer, card),
             *review_evidence(self.bag, self.answer, card, self.reuses),
         ]
+
+    @property
+    def needs_person(self) -> bool:
+        """Whether it is flagged or a spot check; or with --label_next, whether it was chosen."""
+        return bool(self.row.get("label_next", self.row["review"] or self.row["spot_check"]))
 
     @property
     def priority(self) -> float:
@@ -88,7 +95,7 @@ def header(card: ModelCard) -> list[str]:
     if len(card.targets) > 1:
         columns.append("review_targets")
     columns += ["review_rank", "spot_check", "reused_from", "ask_for"]
-    columns += ["status", "photos_used", "photos_rejected"]
+    columns += ["status", "photos_used", "photos_rejected", "model_id"]
     for target in card.targets:
         columns += [target_prefix(target) + name for name in task_of(target).detail_columns]
     return columns
@@ -179,6 +186,7 @@ def answer_row(
         "status": _ALL_REJECTED_STATUS if lost_every_photo else answer["status"].decode(),
         "photos_used": used,
         "photos_rejected": rejected,
+        "model_id": card.model_id,
         "review_reason": SEPARATOR.join(reasons),
         "reused_from": reuses[0].case if reuses else "",
         "ask_for": "" if reuses else answer["ask_for"].decode(),
@@ -194,6 +202,18 @@ def lot(bag: Bag) -> float:
     identity = bag.id or ([photo.content for photo in bag.photos], dict(bag.columns))
     digest = hashlib.sha256(f"spot:{identity!a}".encode()).digest()
     return int.from_bytes(digest[:_LOT_BYTES]) / 256**_LOT_BYTES
+
+
+def content_digest(bag: Bag) -> str:
+    """Returns a hash of a prepared case's instances and columns, by which a retry is known.
+
+    File names and the order of photos are left out, since clients make those up afresh.
+    """
+    instances = [(photo.sub_bag, photo_bytes(photo)) for photo in bag.photos]
+    instances += [(part.sub_bag, part.values.tobytes()) for part in bag.vectors]
+    digests = [(view, hashlib.sha256(content).digest()) for view, content in instances]
+    described = ascii([sorted(digests), sorted(bag.columns.items())])
+    return hashlib.sha256(described.encode()).hexdigest()[:_DIGEST_DIGITS]
 
 
 def reasons_in(row: Row) -> list[str]:

@@ -12,10 +12,9 @@ from nested_mil_tf.encoders.inputs import input_for
 from nested_mil_tf.inference.cases import check_fits
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
-from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.active_learning import ActiveLearner
-from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_rows
+from nested_mil_tf.prediction.for_review import explained_for_review, in_batches
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.rows import Prediction, RankedRows, Row, header, predictions
 from nested_mil_tf.prediction.totals import Totals, report_totals
@@ -28,8 +27,8 @@ from tf_records.tables.write import RowWriter, table_rows
 
 _log = logging.getLogger(__name__)
 
-# Explaining a batch of cases takes little longer than explaining one.
-_EXPLAINED_TOGETHER = 16
+Keeper = Callable[[Sequence[Prediction]], None]
+"""Keeps a batch of answered cases, on a review page or in a memory."""
 
 
 def write_predictions(
@@ -38,7 +37,7 @@ def write_predictions(
     files: PredictionFiles,
     earlier_photos: EarlierPhotos,
     spot_share: float,
-    add_to_page: Callable[[Prediction], None] | None = None,
+    keepers: Sequence[Keeper] = (),
     active_learner: ActiveLearner | None = None,
 ) -> None:
     """Answers every case of the source, writes the `files`, and logs a summary.
@@ -48,8 +47,8 @@ def write_predictions(
     Args:
         earlier_photos: the photos to find reuse in.
         spot_share: the share of all cases that are drawn as spot checks.
-        add_to_page: is called with each case that a person should see, explained. Those are the
-            flagged cases and the spot checks; or with an active learner, the cases that it chooses.
+        keepers: each is called with every batch of cases, in which those that need a person are
+            explained. With an active learner, the cases that it chooses come again at the end.
         active_learner: chooses the cases to mark in `label_next`, and which are spot checks.
     """
     card = model.card
@@ -73,27 +72,27 @@ def write_predictions(
             spot_share=spot_share,
             are_prepared=source.is_prepared,
         )
-        for_page: list[Prediction] = []
-        for prediction in progress(stream, "Predicting", case_count, "cases"):
+        for batch in in_batches(progress(stream, "Predicting", case_count, "cases")):
+            for prediction in batch:
+                if active_learner:
+                    active_learner.add(prediction)
+                ranked_rows.add(prediction)
+                totals.add(prediction, card)
+                write_evidence(prediction)
             if active_learner:
-                active_learner.add(prediction)
-            elif add_to_page and (prediction.row["review"] or prediction.row["spot_check"]):
-                for_page.append(prediction)
-            if add_to_page and len(for_page) == _EXPLAINED_TOGETHER:
-                _put_on_page(model, for_page, files.explain, add_to_page)
-                for_page = []
-            ranked_rows.add(prediction)
-            totals.add(prediction, card)
-            write_evidence(prediction)
-        if add_to_page:
-            _put_on_page(model, for_page, files.explain, add_to_page)
+                batch = [one._replace(row=_marked_for_labelling(one.row, {})) for one in batch]
+            if keepers and not files.explain:
+                batch = explained_for_review(model, batch)
+            for keep in keepers:
+                keep(batch)
 
         # Ranks, and the cases to label, are known only once every case has been seen.
         to_label = active_learner.chosen_cases() if active_learner else None
         totals.spot_checks = _write_rows(ranked_rows, to_label, write_row)
-        if add_to_page and to_label:
-            for prediction in _explain_cases_to_label(model, source, to_label):
-                add_to_page(prediction)
+        if keepers and to_label:
+            for batch in in_batches(_explain_cases_to_label(model, source, to_label)):
+                for keep in keepers:
+                    keep(batch)
 
     if not files.explain:
         files.remove_earlier_evidence()
@@ -140,21 +139,6 @@ def _evidence_writer(
                 write_row(row)
 
         yield write_evidence
-
-
-def _put_on_page(
-    model: Served,
-    cases: Sequence[Prediction],
-    are_explained: bool,
-    add_to_page: Callable[[Prediction], None],
-) -> None:
-    """Adds the cases to the page. If they have no evidence yet, they are answered again for it."""
-    if not are_explained:
-        explained = answers(model, [case.bag for case in cases], Detail.REGIONS)
-        pairs = zip(cases, explained, strict=True)
-        cases = [case._replace(answer=answer) for case, (_, answer) in pairs]
-    for case in cases:
-        add_to_page(case)
 
 
 def _write_rows(

@@ -72,12 +72,30 @@ def save_folds(folder: TargetFolder, folds: Sequence[Results]) -> None:
     storage.write_arrays(folder.file(_FOLDS_FILE), arrays)
 
 
+def drop_from_folds(folder: TargetFolder, bags: np.ndarray) -> None:
+    """Removes some cases from the stored results of a cross-validation, if there are any."""
+    path = folder.file(_FOLDS_FILE)
+    if storage.exists(path):
+        storage.write_arrays(path, _without_bags(storage.read_arrays(path), bags))
+
+
+def _without_bags(arrays: dict[str, np.ndarray], bags: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the arrays of all folds without these cases' rows."""
+    kept = {}
+    for name, array in arrays.items():
+        fold, _, _ = name.partition("/")
+        kept[name] = array[~np.isin(arrays[f"{fold}/bags"], bags)]
+    return kept
+
+
 def load_folds(folder: TargetFolder, records: Records) -> list[Results]:
     """Returns what `save_folds` wrote, with the groups that the records give those cases."""
     arrays = version_1.fold_results(storage.read_arrays(folder.file(_FOLDS_FILE)))
+    arrays = _without_bags(arrays, np.array(records.revisions[-1].erased_positions))
     fold_count = sum(name.endswith("/bags") for name in arrays)
     folds = []
     for number in range(fold_count):
+        arrays[f"{number}/bags"] = records.positions_now(arrays[f"{number}/bags"])
         arrays[f"{number}/groups"] = records.group_numbers[arrays[f"{number}/bags"]]
         folds.append(Results(**{name: arrays[f"{number}/{name}"] for name in _FIELD_NAMES}))
     return folds

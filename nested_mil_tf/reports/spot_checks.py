@@ -35,10 +35,7 @@ class _SpotCheck(NamedTuple):
 
 
 def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
-    """Returns the figures of one target's spot checks, in all and by week, or None without any.
-
-    "alarm" is the week by which they held more mistakes than chance explains, or None.
-    """
+    """Returns the `spot_check_figures` of one target in the records, or None without any."""
     checks = list(_unflagged_spot_checks(model, records))
     if not checks:
         return None
@@ -46,6 +43,16 @@ def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
     promised = np.array([check.promised for check in checks])
     groups = records.group_numbers[[check.bag for check in checks]]
     days = _parse_days([check.day_text for check in checks])
+    return spot_check_figures(right, promised, groups, days)
+
+
+def spot_check_figures(
+    right: np.ndarray, promised: np.ndarray, groups: np.ndarray, days: np.ndarray
+) -> Metrics:
+    """Returns the figures of some spot checks, in all and by week. Each array has a row a check.
+
+    "alarm" is the week by which they held more mistakes than chance explains, or None.
+    """
     weeks = mondays(days).astype(str)
 
     def figures(is_chosen: np.ndarray) -> Metrics:
@@ -59,7 +66,7 @@ def promise_in_use(model: TargetModel, records: Records) -> Metrics | None:
 
     alarm_row = _alarm_row(right, promised, groups, days)
     return {
-        **figures(np.ones(len(checks), bool)),
+        **figures(np.ones(len(right), bool)),
         "alarm": None if alarm_row is None else str(weeks[alarm_row]),
         "weeks": {str(week): figures(weeks == week) for week in np.unique(weeks)},
     }

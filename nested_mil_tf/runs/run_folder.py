@@ -61,6 +61,11 @@ class RunFolder:
         """Whether anything was learnt yet. Until then, the run may start with other settings."""
         return _has_progress(self.path)
 
+    @property
+    def format_version(self) -> int:
+        """Returns the version in which the run is stored."""
+        return self._stored_settings()["format_version"]
+
     def settings(self) -> RunSettings:
         """Returns the content of run.json, and refuses a folder that has none."""
         return self._parsed(run_migrations.current_settings(self._stored_settings(), self.path))

@@ -8,6 +8,7 @@ from tf_records.errors import InputError
 from tf_records.records import Entry, Records
 
 SEEN_FILE = "seen_cases.json"
+_LAST_VERSION_WITH_METADATA = 3
 
 ContentById = dict[str, list[str]]
 """For each case's id, the hashes of its photos, or the checksum of its vectors."""
@@ -32,29 +33,37 @@ def seen_by(target: TargetFolder, records: Records) -> np.ndarray:
         trained_on = _records_as_trained_on(target.run, records)
         seen = _training_cases(trained_on) if trained_on else {}
 
+    knew_photos_with_metadata = target.run.format_version <= _LAST_VERSION_WITH_METADATA
+
     def was_seen(entry: Entry) -> bool:
         if entry.id not in seen:
             return False
-        return are_run_records or not set(seen[entry.id]).isdisjoint(_content(entry))
+        # Photos that an earlier version stored with their metadata now have other hashes.
+        may_have_lost_metadata = knew_photos_with_metadata and len(seen[entry.id]) == len(
+            entry.photo_hashes
+        )
+        shares_content = not set(seen[entry.id]).isdisjoint(_content(entry))
+        return are_run_records or shares_content or may_have_lost_metadata
 
     return np.array([was_seen(entry) for entry in records.entries], bool)
 
 
 def same_cases(run: RunFolder, records: Records) -> dict[int, int]:
-    """Returns a map from each bag's position in the run's own records to that in `records`.
+    """Returns a map from each bag's position as the run stored it to that in `records`.
 
     A bag is left out if it is gone, or if its photos, vectors, views or cells have changed.
     """
     trained_on = _records_as_trained_on(run, records)
     if trained_on is None:
         return {}
+    stored_positions = trained_on.revisions[-1].stored_positions.tolist()
     if trained_on is records:
-        return {bag: bag for bag in range(len(records.entries))}
+        return {stored: bag for bag, stored in enumerate(stored_positions)}
     positions = {}
     for old_bag, entry in enumerate(trained_on.entries):
         new_bag = records.positions.get(entry.id)
         if new_bag is not None and _has_same_inputs(trained_on, old_bag, records, new_bag):
-            positions[old_bag] = new_bag
+            positions[stored_positions[old_bag]] = new_bag
     return positions
 
 

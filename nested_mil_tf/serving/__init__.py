@@ -1,4 +1,6 @@
-"""`serve`: a model behind HTTP. Only `options` can be imported without the extra.
+"""`serve` and `review`, over HTTP. Only `options` can be imported without the extra.
+
+review_app.py is all of `review`. It shares listening.py, access.py and request_body.py.
 
 server.py opens the port and the model, and app.py has the routes. A request to /predict passes:
 

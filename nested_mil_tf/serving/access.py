@@ -15,14 +15,14 @@ from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nested_mil_tf.serving.options import TOKEN_VARIABLE, ServerOptions
+from nested_mil_tf.serving.options import TOKEN_VARIABLE, AccessOptions
 from tf_records.errors import InputError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _PORT_SUFFIX = re.compile(r":\d+$")
 
 
-def checked_token(options: ServerOptions) -> str | None:
+def checked_token(options: AccessOptions) -> str | None:
     """Returns the token from the flag, or else the environment, or None if neither has one.
 
     Raises an InputError if a header could not carry it, or if there is none and other machines
@@ -60,7 +60,7 @@ def make_token_check(token: str) -> Callable[..., Awaitable[None]]:
     return check_token
 
 
-def refuse_web_pages(app: FastAPI, options: ServerOptions) -> None:
+def refuse_web_pages(app: FastAPI, options: AccessOptions) -> None:
     """Makes the app refuse what another site's page sends through the user's browser.
 
     A page may post a form to any address (cross-site request forgery), which the `Origin` header

@@ -1,6 +1,7 @@
 """The server's routes, and the way from a request for a prediction to its reply."""
 
 import asyncio
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
@@ -15,6 +16,7 @@ from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.layers.threads import core_count
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_cells
 from nested_mil_tf.prediction.rows import Prediction, number_columns
+from nested_mil_tf.review.memory.database import MemoryFailure
 from nested_mil_tf.serving.access import make_token_check, refuse_web_pages
 from nested_mil_tf.serving.batcher import Batcher
 from nested_mil_tf.serving.forms import Form, FormCase, openapi_request_body, read_form
@@ -22,6 +24,8 @@ from nested_mil_tf.serving.metrics import Metrics
 from nested_mil_tf.serving.options import ServerOptions
 from nested_mil_tf.serving.request_body import receive_form
 from tf_records.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 Reply = dict[str, Any]
 """The JSON object that answers one case."""
@@ -32,7 +36,7 @@ _DOCUMENTED_REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "The request is too large."},
     422: {"description": "The case does not fit the model, or the form was cut short."},
-    503: {"description": "The model is warming up, or the queue is full."},
+    503: {"description": "The model is warming up, the queue is full, or the memory failed."},
 }
 
 
@@ -48,7 +52,7 @@ def make_app(card: ModelCard, batcher: Batcher, options: ServerOptions) -> FastA
     async def health() -> JSONResponse:
         """200 once the model has warmed up, and 503 until then."""
         if batcher.is_ready.is_set():
-            return JSONResponse({"status": "ok"})
+            return JSONResponse({"status": "ok", "model_id": card.model_id})
         status = HTTPStatus.SERVICE_UNAVAILABLE
         return JSONResponse({"status": "warming_up"}, status, _RETRY_HEADERS)
 
@@ -108,7 +112,7 @@ class _PredictHandler:
             with self._metrics.cases_in_progress.track_inprogress():
                 form = await receive_form(request, self._options.max_request_mb)
                 case = await self._read_case(form)
-                prediction = await asyncio.wrap_future(self._batcher.submit(case.prepared, explain))
+                prediction = await self._predict(case, explain)
         self._metrics.count_row(prediction.row)
 
         reply = _row_as_json(prediction, self._card)
@@ -117,6 +121,16 @@ class _PredictHandler:
         if explain:
             reply["evidence"] = _evidence_as_json(prediction, self._card)
         return reply
+
+    async def _predict(self, case: FormCase, explain: bool) -> Prediction:
+        """Waits for the model. Raises a 503 if the memory could not keep the answer."""
+        try:
+            future = self._batcher.submit(case.prepared, case.as_given, explain)
+            return await asyncio.wrap_future(future)
+        except MemoryFailure as error:
+            _log.error("%s", error)
+            message = "The memory can't be written just now. Try again."
+            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message, _RETRY_HEADERS) from error
 
     def _refuse_if_busy(self) -> None:
         """Raises a 503, before any of the body is read, while the server can't take a case."""

@@ -1,6 +1,5 @@
 """The one thread that runs the model, on as many waiting cases as a batch holds."""
 
-import hashlib
 import logging
 import queue
 import threading
@@ -14,9 +13,10 @@ from nested_mil_tf.inference.cases import sample_bag
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.rows import Prediction, prediction_for
+from nested_mil_tf.prediction.for_review import explained_for_review
+from nested_mil_tf.prediction.rows import Prediction, content_digest, prediction_for
+from nested_mil_tf.reports.review_page.recorder import Recorder
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from nested_mil_tf.review.reuse.sought import photo_bytes
 from tf_records.bag import Bag
 from tf_records.photos.prepared_bags import PreparedBag
 
@@ -24,13 +24,13 @@ _log = logging.getLogger(__name__)
 
 # What a request without and with `explain` asks of the model.
 _DETAILS = (Detail.ANSWER, Detail.REGIONS)
-_ID_DIGITS = 32
 
 
 class _Job(NamedTuple):
     """A case that waits for the model, and the future through which its request is answered."""
 
     case: PreparedBag
+    as_given: Bag
     detail: Detail
     future: Future[Prediction]
 
@@ -38,15 +38,23 @@ class _Job(NamedTuple):
 class Batcher:
     """Answers the cases that any thread submits, in batches.
 
-    It never waits for a batch to fill: a batch is whatever came while the last one ran. Unless
-    `earlier_photos` has a memory folder, no request changes another's answer.
+    It never waits for a batch to fill: a batch is whatever came while the last one ran. Without a
+    memory, no request changes another's answer. With one, the `recorder` stores each answer before
+    it is given.
 
     Attributes:
         is_ready: set once the model has warmed up.
         warm_up_error: what stopped the model from warming up, if anything did.
     """
 
-    def __init__(self, model: Served, earlier_photos: EarlierPhotos, spot_share: float) -> None:
+    def __init__(
+        self,
+        model: Served,
+        earlier_photos: EarlierPhotos,
+        spot_share: float,
+        recorder: Recorder | None = None,
+    ) -> None:
+        self._recorder = recorder
         self._model = model
         self._earlier_photos = earlier_photos
         self._spot_share = spot_share
@@ -61,12 +69,13 @@ class Batcher:
         )
         thread.start()
 
-    def submit(self, case: PreparedBag, explain: bool) -> Future[Prediction]:
-        """Queues a case, and returns the future of its prediction."""
-        if self._earlier_photos.memory is not None and not case.bag.id:
-            # The memory keeps it, and a later case that reuses its photo must be able to name it.
-            case = replace(case, bag=replace(case.bag, id=_id_from_content(case.bag)))
-        job = _Job(case, Detail.REGIONS if explain else Detail.ANSWER, Future())
+    def submit(self, case: PreparedBag, as_given: Bag, explain: bool) -> Future[Prediction]:
+        """Queues a case, and returns the future of its prediction. `as_given` has its uploads."""
+        if self._recorder and not case.bag.id:
+            # The memory must name it, and a retry must get the same name.
+            case = replace(case, bag=replace(case.bag, id=content_digest(case.bag)))
+        as_given = replace(as_given, id=case.bag.id)
+        job = _Job(case, as_given, Detail.REGIONS if explain else Detail.ANSWER, Future())
         self._waiting.put(job)
         return job.future
 
@@ -124,18 +133,15 @@ class Batcher:
         answered = list(answers(self._model, [job.case.bag for job in jobs], detail))
         sought = [self._earlier_photos.sought_case(bag, answer) for bag, answer in answered]
         reuses_by_case = self._earlier_photos.reuses(sought, joins_the_call=False)
+        predictions = []
         for job, (_, answer), reuses in zip(jobs, answered, reuses_by_case, strict=True):
             prediction = prediction_for(
                 job.case, answer, reuses, self._model.card, self._spot_share
             )
+            predictions.append(prediction._replace(as_given=job.as_given))
+        if self._recorder and detail is Detail.REGIONS:
+            self._recorder.add(predictions)
+        elif self._recorder:
+            self._recorder.add(explained_for_review(self._model, predictions))
+        for job, prediction in zip(jobs, predictions, strict=True):
             job.future.set_result(prediction)
-
-
-def _id_from_content(bag: Bag) -> str:
-    """Returns a hash of the case's photos and columns, so that a retry is known as the same case.
-
-    File names and the order of the fields are left out, since clients make those up afresh.
-    """
-    photos = [(photo.sub_bag, hashlib.sha256(photo_bytes(photo)).digest()) for photo in bag.photos]
-    content = ascii([sorted(photos), sorted(bag.columns.items())])
-    return hashlib.sha256(content.encode()).hexdigest()[:_ID_DIGITS]

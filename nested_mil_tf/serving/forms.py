@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nested_mil_tf.inference.cases import check_fits
 from nested_mil_tf.inference.model_card import ModelCard
-from tf_records.bag import UNTAGGED_SUB_BAG, LeftOut
+from tf_records.bag import UNTAGGED_SUB_BAG, Bag, LeftOut
 from tf_records.errors import InputError, listing
 from tf_records.photos.prepared_bags import PreparedBag, check_size, prepare_bag
 from tf_records.sources import read_source
@@ -51,6 +51,7 @@ class FormCase(NamedTuple):
     """A case that is ready for the model, and the parts of its form that were not used."""
 
     prepared: PreparedBag
+    as_given: Bag
     left_out: Sequence[LeftOut]
 
 
@@ -76,7 +77,7 @@ def read_form(form: Form, card: ModelCard) -> FormCase:
 
     reason = "the model has no such column"
     unknown_fields = [LeftOut("field", name, _SOURCE_NAME, reason) for name in unknown_names]
-    return FormCase(prepare_bag(bag, card.stored_size), [*unknown_fields, *source.left_out])
+    return FormCase(prepare_bag(bag, card.stored_size), bag, [*unknown_fields, *source.left_out])
 
 
 def openapi_request_body(card: ModelCard) -> dict[str, Any]:

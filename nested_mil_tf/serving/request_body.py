@@ -1,6 +1,8 @@
-"""Receives the fields of a request's form. Refuses a body that is too large, slow or cut short."""
+"""Receives a request's body or its form. Refuses one that is too large, slow or cut short."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 from fastapi import HTTPException, Request
@@ -19,11 +21,23 @@ _CUT_SHORT = "The form was cut short. Send the whole case again."
 
 async def receive_form(request: Request, most_megabytes: float) -> Form:
     """Returns the request's whole form, or raises an HTTPException that says what is wrong."""
+    async with _within_limits(request, most_megabytes) as checked, checked.form() as parsed:
+        return await _read_fields(parsed)
+
+
+async def receive_bytes(request: Request, most_megabytes: float) -> bytes:
+    """Returns the request's whole body, or raises an HTTPException that says what is wrong."""
+    async with _within_limits(request, most_megabytes) as checked:
+        return await checked.body()
+
+
+@asynccontextmanager
+async def _within_limits(request: Request, most_megabytes: float) -> AsyncIterator[Request]:
+    """Gives the request with a body that the block can read only within the size and the time."""
     _check_size(int(request.headers.get("content-length", 0)), most_megabytes)
-    checked_request = Request(request.scope, _CheckedBody(request, most_megabytes).receive)
     try:
-        async with asyncio.timeout(_MOST_UPLOAD_SECONDS), checked_request.form() as parsed:
-            return await _read_fields(parsed)
+        async with asyncio.timeout(_MOST_UPLOAD_SECONDS):
+            yield Request(request.scope, _CheckedBody(request, most_megabytes).receive)
     except ClientDisconnect as error:
         raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, _CUT_SHORT) from error
     except TimeoutError as error:

@@ -1,60 +1,47 @@
 """Starts the server, and stops it once the requests in flight have their answers."""
 
 import logging
-import signal
 import socket
+from contextlib import nullcontext
 from dataclasses import replace
 
-import uvicorn
 from fastapi import FastAPI
 
 from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.prediction.model_choice import ModelChoice
+from nested_mil_tf.reports.review_page.recorder import Recorder
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
-from nested_mil_tf.serving.access import checked_token, host_in_url
+from nested_mil_tf.serving.access import checked_token
 from nested_mil_tf.serving.app import make_app
 from nested_mil_tf.serving.batcher import Batcher
+from nested_mil_tf.serving.listening import address_of, http_server, open_port
 from nested_mil_tf.serving.options import ServerOptions
 from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
-
-# Longer than clients keep an idle connection, so that none is closed just as it is used again.
-_KEEP_ALIVE_SECONDS = 75
 
 
 def run_server(choice: ModelChoice, options: ServerOptions) -> None:
     """Serves the model until SIGINT or SIGTERM. Raises an InputError if it can't be served."""
     options = replace(options, token=checked_token(options))
     # The port is opened before the model loads, so that the user hears at once if it is in use.
-    with _open_port(options) as listener:
+    with open_port(options) as listener:
         model = choice.open()
         card = model.card
         _check_form_can_carry_cases(card)
-        with EarlierPhotos(choice.photo_index, card.copy_threshold, options.memory) as earlier:
-            batcher = Batcher(model, earlier, options.spot_share)
+        memory = options.memory
+        with (
+            EarlierPhotos(choice.photo_index, card.copy_threshold, memory) as earlier,
+            nullcontext() if memory is None else Recorder(memory, card) as recorder,
+        ):
+            earlier.say_if_training_photos_are_lacking(card.records_fingerprint)
+            batcher = Batcher(model, earlier, options.spot_share, recorder)
             _serve_until_stopped(make_app(card, batcher, options), batcher, listener)
     if error := batcher.warm_up_error:
         raise InputError(
             f"The model failed to warm up, so the server has stopped ({error!r}). Check that there "
             "is memory enough, and that `predict` works with this model."
         ) from error
-
-
-def _open_port(options: ServerOptions) -> socket.socket:
-    """Returns a socket that listens on the options' host and port."""
-    is_ipv6 = ":" in options.host
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    try:
-        listener = socket.create_server((options.host, options.port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"--host={options.host} --port={options.port} can't be listened on ({error.strerror}). "
-            "Give another."
-        ) from error
-    # Connections inherit this. Without it each reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _check_form_can_carry_cases(card: ModelCard) -> None:
@@ -68,17 +55,11 @@ def _check_form_can_carry_cases(card: ModelCard) -> None:
 
 def _serve_until_stopped(app: FastAPI, batcher: Batcher, listener: socket.socket) -> None:
     """Runs the app while the batcher warms up and works, until a signal or a failed warm-up."""
-    host, port = listener.getsockname()[:2]
-    _log.info("Listening on http://%s:%d; /docs describes the routes.", host_in_url(host), port)
-    config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=_KEEP_ALIVE_SECONDS)
-    server = uvicorn.Server(config)
+    _log.info("Listening on %s; /docs describes the routes.", address_of(listener))
+    server = http_server(app)
 
     def stop_server() -> None:
         server.should_exit = True
 
     batcher.start(on_failed_warm_up=stop_server)
-    # uvicorn handles these signals while it runs. After shutting down, it raises the signal again
-    # for the previous handler. That is set to do nothing, so that a stop is a clean exit.
-    for stop_signal in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop_signal, lambda *_: None)
     server.run([listener])

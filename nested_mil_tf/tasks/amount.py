@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -209,10 +210,19 @@ class Amount(Task):
         return f"{cells['value_low']} to {cells['value_high']}"
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
-        """Whether the bag's amount lies in the interval, which `answered` has as "LOW to HIGH"."""
-        low, high = map(float, answered.split(" to "))
         (amount,) = records.amounts(np.array([bag]))
-        return bool(low <= amount <= high)
+        return self.agrees(answered, str(amount))
+
+    def accepts(self, decided: str) -> bool:
+        return re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]+)?", decided) is not None
+
+    def agrees(self, answered: str, decided: str) -> bool:
+        """Whether the amount lies in the interval, which `answered` has as "LOW to HIGH"."""
+        low, high = map(float, answered.split(" to "))
+        return low <= float(decided) <= high
+
+    def as_cell(self, decided: str) -> float:
+        return float(decided)
 
     def is_right(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         """Marks the bags whose amount lies inside their interval."""

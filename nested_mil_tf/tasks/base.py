@@ -253,6 +253,18 @@ class Task(ABC):
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
         """Whether a text from `answer_text` agrees with the truth that this bag has now."""
 
+    @abstractmethod
+    def accepts(self, decided: str) -> bool:
+        """Whether a text from the review page is an answer that records can take."""
+
+    @abstractmethod
+    def agrees(self, answered: str, decided: str) -> bool:
+        """Whether a text from `answer_text` agrees with one from the review page."""
+
+    def as_cell(self, decided: str) -> str | float:
+        """Returns a text from the review page as a value that a table can't be misread by."""
+        return decided
+
     # Measuring answers. `given` is as in a `Decision`, and the truth is the `recorded` one.
 
     @abstractmethod

@@ -189,6 +189,12 @@ class LabelTask(Task):
     def answer_text(self, cells: Cells) -> str:
         return cells["label"]
 
+    def accepts(self, decided: str) -> bool:
+        return all(name.strip() for name in decided.split(LABEL_SEPARATOR))
+
+    def agrees(self, answered: str, decided: str) -> bool:
+        return set(answered.split(LABEL_SEPARATOR)) == set(decided.split(LABEL_SEPARATOR))
+
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
         """Whether the text names exactly the bag's labels.
 

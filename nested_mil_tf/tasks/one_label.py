@@ -22,6 +22,7 @@ from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import Cells, Figures, Metrics, Results
 from nested_mil_tf.tasks.label_metrics import confusion
 from nested_mil_tf.tasks.labels import PROBABILITY_PREFIX, Forecasts, LabelTask, log_total
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 from tf_records.errors import InputError
 from tf_records.records import Records
 
@@ -144,6 +145,10 @@ class OneLabel(LabelTask):
         """Returns the logits after calibration, whose class offsets can change the answers."""
         scaling = best_softmax_scaling(scores.astype(np.float64), truth, class_shares(truth))
         return scaling.logits(scores)
+
+    def accepts(self, decided: str) -> bool:
+        is_one = LABEL_SEPARATOR not in decided and decided != NO_LABELS
+        return is_one and super().accepts(decided)
 
     def doubt(self, cells: Cells) -> str:
         """Names the class that was given, and the likeliest of the others."""

@@ -141,6 +141,10 @@ class Ordered(OneLabel):
     def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
         return mean_interval(measured, groups)
 
+    def accepts(self, decided: str) -> bool:
+        """Takes no new class, since its place in the order would be unknown."""
+        return decided in self.classes
+
     def mistake_severity(self, results: Results) -> np.ndarray:
         """Ranks the furthest off as the worst, and of those the surest."""
         return _steps_off(results.given, results.truth) + results.confidence / 2

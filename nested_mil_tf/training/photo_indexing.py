@@ -1,15 +1,18 @@
 """Writes a run's index of its photos, and fits the similarity from which a photo is a copy."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
-from operator import itemgetter
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.inference.held_out import save_edited_copies
-from nested_mil_tf.review.reuse.cached_photos import colour_fingerprints, outlines_and_thumbnails
+from nested_mil_tf.review.reuse.cached_photos import (
+    colour_fingerprints,
+    outlines_and_thumbnails,
+    photo_names,
+)
 from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 from nested_mil_tf.review.reuse.neighbours import Neighbours
 from nested_mil_tf.review.reuse.photo_index import (
@@ -96,17 +99,8 @@ def _write_index(
     hashes = np.fromiter(
         (short_hash(records.photo_hashes[row]) for row in rows.tolist()), np.uint64
     )
-    names = list(_photo_names(records, rows))
+    names = list(photo_names(records, rows))
     write_listing(folder, Listing(cases, names, hashes, ood_scores, by_content, by_outline, ranges))
-
-
-def _photo_names(records: Records, rows: np.ndarray) -> Iterator[str]:
-    """Yields the name of each row's photo. Only the shards have them."""
-    bags, _ = records.locate(rows)
-    places = rows - records.first_rows[bags, 0]
-    for bag, in_bag in groupby(zip(bags.tolist(), places.tolist(), strict=True), itemgetter(0)):
-        photos = records.read(bag).photos
-        yield from (photos[place].name for _, place in in_bag)
 
 
 def _fit_threshold(

@@ -241,11 +241,12 @@ def finish(process):
 
 
 @contextmanager
-def serving(**flags):
-    """Runs `serve` on a free port of this machine, and yields its `process` and a `client`."""
-    process = start("serve", {"NESTED_MIL_TOKEN": TOKEN}, port=0, **flags)
+def serving(command="serve", **flags):
+    """Runs a server on a free port of this machine, and yields its `process` and a `client`."""
+    process = start(command, {"NESTED_MIL_TOKEN": TOKEN}, port=0, **flags)
     try:
-        address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
+        addresses = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stdout)
+        address = next(filter(None, addresses), None)
         assert address, process.stderr.read()
         headers = {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(

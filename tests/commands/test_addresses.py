@@ -56,7 +56,7 @@ def test_the_review_page_holds_no_secret_and_is_appended_without_the_host(
 
     host.files.clear()
     review = json.loads(re.search('id="review">(.*?)</script>', (out / "p.html").read_text())[1])
-    cells = [[*row, "red"] for case in review["cases"] for row in case["rows"]]
+    cells = [[*row, "answered", "", "red"] for case in review["cases"] for row in case["rows"]]
     records = shutil.copytree(nested.records, tmp_path / "records")
     mil.records(pd.DataFrame(cells, columns=review["header"]), records, append=True)
     added = [entry for entry in Records(str(records)).entries if entry.id.startswith("new")]

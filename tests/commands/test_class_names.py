@@ -60,7 +60,11 @@ def accuracy(answers):
 def labelled(page):
     """Returns the table that a review page saves, once a person has decided each case."""
     review = json.loads(re.search(r'id="review">(.*?)</script>', page.read_text())[1])
-    rows = [[*row, true_colour(row[0])] for case in review["cases"] for row in case["rows"]]
+    rows = [
+        [*row, "answered", "", true_colour(row[0])]
+        for case in review["cases"]
+        for row in case["rows"]
+    ]
     return pd.DataFrame(rows, columns=review["header"])
 
 

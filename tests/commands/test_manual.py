@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from launch.reference import reference
 from nested_mil_tf.methods.nested.method import Nested
@@ -49,6 +50,25 @@ def decide_on(browser, page_file, truth):
     page.close()
 
 
+def decide_in_queue(browser, command, folder, environment, truth):
+    """Starts the server on a free port, and types the true label of each of its three cases."""
+    with subprocess.Popen(
+        [*command, "--port=0"], cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            page = browser.new_page()
+            page.goto(re.search(r"http://[\d.:]+", server.stdout.readline())[0])
+            page.fill("#reviewer-name", "Ann")
+            page.keyboard.press("Enter")
+            for open_count in (3, 2, 1):
+                expect(page.locator("#progress")).to_have_text(f"{open_count} open")
+                page.wait_for_timeout(500)
+                page.keyboard.type(f"t{truth[page.locator('#name').text_content()]}\n")
+            expect(page.locator("#nothing")).to_be_visible()
+        finally:
+            server.terminate()
+
+
 @pytest.mark.slow
 @needs_chromium
 def test_the_tutorial_runs_as_printed_from_a_wheel(browser, tmp_path):
@@ -74,9 +94,10 @@ def test_the_tutorial_runs_as_printed_from_a_wheel(browser, tmp_path):
     where = [sys.executable, "-c", "import nested_mil_tf; print(nested_mil_tf.__file__)"]
     assert str(installed) in subprocess.check_output(where, cwd=folder, env=environment, text=True)
     for line in commands_of("docs/tutorial.md"):
-        subprocess.check_call(shlex.split(line), cwd=folder, env=environment)
-        if "--page" in line:
-            decide_on(browser, folder / "review.html", truth | {"103": "red"})
+        if line.startswith("nested-mil review"):
+            decide_in_queue(browser, shlex.split(line), folder, environment, truth | {"103": "red"})
+        else:
+            subprocess.check_call(shlex.split(line), cwd=folder, env=environment)
     assert {entry.id for entry in Records(str(folder / "records")).entries} == {*truth, "103"}
     assert json.loads((folder / "run" / "metrics.json").read_text())["accuracy"] == 1
     comparison = json.loads((folder / "run2" / "comparison.json").read_text())

@@ -30,7 +30,7 @@ def test_predictions_have_every_bag_in_source_order_with_its_label(nested):
     assert list(rows[0]) == [
         *("bag_id", "label", "confidence", "review", "review_reason", "review_rank", "spot_check"),
         *("reused_from", "ask_for"),
-        *("status", "photos_used", "photos_rejected", "p_blue", "p_green", "p_red"),
+        *("status", "photos_used", "photos_rejected", "model_id", "p_blue", "p_green", "p_red"),
     ]
     assert [(row["bag_id"], row["label"]) for row in rows] == list(truth.items())
     assert [row["photos_used"] for row in rows[:4]] == ["1", "3", "2", "3"]

@@ -191,7 +191,7 @@ def test_a_container_answers_to_any_name_unless_told_its_own_and_to_no_page(allo
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", "192.0.2.1", "models.example"])
 def test_beyond_loopback_nothing_is_bound_without_a_token(monkeypatch, host):
     monkeypatch.delenv("NESTED_MIL_TOKEN", raising=False)
-    monkeypatch.setattr(server, "_open_port", lambda _: pytest.fail("It would have listened."))
+    monkeypatch.setattr(server, "open_port", lambda _: pytest.fail("It would have listened."))
     with pytest.raises(mil.InputError, match="needs a token"):
         server.run_server(None, ServerOptions(host=host))
     assert checked_token(ServerOptions(host=host, token="sesame")) == "sesame"

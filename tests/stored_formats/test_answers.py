@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import nested_mil_tf as mil
+from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands.samples import read_rows
 from tests.stored_formats.examples import (
     EXPORTED,
@@ -131,3 +132,19 @@ def assert_holds(now, then):
             assert_holds(part, value)
     else:
         assert now == pytest.approx(then, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "v1/ensemble", "v2/photos_amount"))
+def test_a_case_can_be_forgotten_by_a_run_and_its_records(example, name):
+    run = RunFolder(str(example.run))
+    before = run.records()
+    gone = before.entries[before.labelled("train", "validation")[1]]
+    others = [before.read_entry(entry).id for entry in before.entries if entry is not gone]
+    mil.forget(bag_ids=gone.id, records=before.folder, run=example.run)
+    after = run.records()
+    assert [after.read_entry(entry).id for entry in after.entries] == others
+    assert gone.id not in Records(before.folder).positions
+    assert mil.evaluate(example.run)["model_id"] == run.model_id
+    if name >= "v2":
+        assert mil.audit(example.run)["bags"] == len(others)
+        assert f",{gone.id}," not in (example.run / "audit.csv").read_text()

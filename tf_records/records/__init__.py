@@ -57,6 +57,7 @@ class Records:
         first_rows: [bags, sub_bags], the row of the first instance.
         row_count: The number of instances in all.
         revisions: The first source's revision and each append's, up to the one that is open.
+        indexes: For each of those, the entries that it added or changed.
         has_later_revisions: Whether the folder has grown since the one that is open.
     """
 
@@ -98,8 +99,8 @@ class Records:
         self.revisions = revisions
         self.schema = schema
         self.info = revisions[-1].info
-        self._indexes = [with_target_count(index, len(self.schema.targets)) for index in indexes]
-        by_id = {entry.id: entry for index in self._indexes for entry in index}
+        self.indexes = [with_target_count(index, len(self.schema.targets)) for index in indexes]
+        by_id = {entry.id: entry for index in self.indexes for entry in index}
         if len(by_id) != self.info.bag_count:
             problem = f"it lists {len(by_id)} of {self.info.bag_count} cases"
             raise storage.damaged(_index_path(folder, len(revisions) - 1), problem)
@@ -181,21 +182,26 @@ class Records:
         if not targets:
             return self
         schema = replace(self.schema, targets=(*self.schema.targets, *targets))
-        return Records.in_memory(self.folder, self.revisions, self._indexes, schema)
+        return Records.in_memory(self.folder, self.revisions, self.indexes, schema)
 
     def with_revision(self, revision: Revision, entries: Sequence[Entry]) -> "Records":
         """Returns the records after an append that wrote these entries, without reading a file."""
         revisions = [*self.revisions, revision]
-        return Records.in_memory(self.folder, revisions, [*self._indexes, entries], revision.schema)
+        return Records.in_memory(self.folder, revisions, [*self.indexes, entries], revision.schema)
 
     def entry_history(self, ids: Collection[str]) -> dict[str, dict[int, Entry]]:
         """Returns every entry that these cases have had, by id and by the revision's number."""
         history: dict[str, dict[int, Entry]] = defaultdict(dict)
-        for number, index in enumerate(self._indexes):
+        for number, index in enumerate(self.indexes):
             for entry in index:
                 if entry.id in ids:
                     history[entry.id][number] = entry
         return dict(history)
+
+    def photo_hashes_ever(self, ids: Collection[str]) -> set[str]:
+        """Returns the hashes of the photos that these cases have had in any revision."""
+        entries = (entry for index in self.indexes for entry in index if entry.id in ids)
+        return {digest for entry in entries for digest in entry.photo_hashes}
 
     # Cases.
 
@@ -207,6 +213,12 @@ class Records:
     def positions(self) -> dict[str, int]:
         """Returns each bag's position, by its id."""
         return {entry.id: position for position, entry in enumerate(self.entries)}
+
+    def positions_now(self, stored: np.ndarray) -> np.ndarray:
+        """Returns the bags that a run stored by position, with -1 for one that was erased since."""
+        revision = self.revisions[-1]
+        erased = np.array(revision.erased_positions, int)
+        return np.where(np.isin(stored, erased), -1, stored - erased.searchsorted(stored))
 
     def labelled(self, *splits: Split) -> np.ndarray:
         """Returns the positions of the bags in these splits that have a known target.

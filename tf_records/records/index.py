@@ -113,8 +113,11 @@ def read_index(path: str, revision: Revision) -> list[Entry]:
     """Returns the entries in the index that `revision` wrote."""
     if revision.index_version < FORMAT_VERSION:
         converted = entries_json(path, revision.schema.target_names)
-        return storage.from_json(converted, list[Entry], path)
-    return list(_sharing_equal_values(storage.read_json_lines(path, Entry)))
+        entries: Iterable[Entry] = storage.from_json(converted, list[Entry], path)
+    else:
+        entries = _sharing_equal_values(storage.read_json_lines(path, Entry))
+    erased_ids = set(revision.erasing)
+    return [entry for entry in entries if entry.id not in erased_ids]
 
 
 def _sharing_equal_values(entries: Iterable[Entry]) -> Iterator[Entry]:

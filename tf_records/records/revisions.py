@@ -1,11 +1,13 @@
 """The files of a records folder, and records.json, which lists the folder's revisions.
 
 The first source makes revision 0, and each append makes one more. An append only adds files, so
-every revision can still be opened.
+every revision can still be opened. Only erasing a case changes an earlier one.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from tf_records import storage
 from tf_records.errors import InputError
@@ -32,6 +34,16 @@ class Revision:
     """The format of the index that this revision wrote, which no later one rewrites."""
     leaking_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By a target's name, the input columns that give it away. Earlier formats kept none."""
+    erased_positions: Sequence[int] = field(default_factory=list)
+    """Where the cases that have been erased since were, among those that it had when written."""
+    erasing: Sequence[str] = field(default_factory=list)
+    """The ids of erased cases that its files may still hold. They are not read."""
+
+    @property
+    def stored_positions(self) -> np.ndarray:
+        """Returns [bags]: each case's position before any was erased, by which a run knows it."""
+        count = self.info.bag_count + len(self.erased_positions)
+        return np.delete(np.arange(count), list(self.erased_positions))
 
 
 @dataclass(frozen=True)

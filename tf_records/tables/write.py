@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
 from tf_records import storage
-from tf_records.tables.cells import escape_formula
+from tf_records.tables.cells import escape_formula, unescape_formula
 from tf_records.tables.write_workbook import workbook_header, workbook_rows
 
 RowWriter = Callable[[Sequence[object]], object]
@@ -43,6 +43,20 @@ def csv_rows(path: str, header: Sequence[str]) -> Iterator[RowWriter]:
     with storage.new_file(path) as file:
         file.write(_csv_line(header))
         yield lambda row: file.write(_csv_line(row))
+
+
+def drop_rows(path: str, should_go: Callable[[Sequence[str]], bool]) -> None:
+    """Removes rows from a file that `csv_rows` wrote, if it exists. The others keep their cells."""
+    if not storage.exists(path):
+        return
+    # A user may have saved it again, in any encoding.
+    text = storage.read_bytes(path).decode(errors="surrogateescape")
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    kept = [row for row in rows[1:] if not should_go([unescape_formula(cell) for cell in row])]
+    if len(kept) < len(rows[1:]):
+        lines = io.StringIO()
+        csv.writer(lines).writerows([rows[0], *kept])
+        storage.write_bytes(path, lines.getvalue().encode(errors="surrogateescape"))
 
 
 def first_row(path: str) -> list[str]:

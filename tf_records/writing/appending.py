@@ -24,7 +24,7 @@ from tf_records.writing.beam_shards import BeamJob
 from tf_records.writing.corrections import Corrections
 from tf_records.writing.destination import building_revision
 from tf_records.writing.fingerprint import fingerprint
-from tf_records.writing.review_checks import ModelAmounts
+from tf_records.writing.review_checks import FalseTargets
 from tf_records.writing.shards import move_to_splits
 from tf_records.writing.survey import Survey, check_view_count, survey_source
 from tf_records.writing.table_history import TableHistory
@@ -47,7 +47,7 @@ def append_records(
     overwrite: bool,
     source_flags: Mapping[str, Any],
     table: str | None,
-    guesses: ModelAmounts,
+    false_targets: FalseTargets,
 ) -> Appended:
     """Writes the next revision of the records.
 
@@ -59,7 +59,7 @@ def append_records(
         overwrite: Whether the source wins even over later corrections, and may reuse ids.
         source_flags: The options that the source was read with, for the records to remember.
         table: The path by which later appends know this table again, from `table_path`.
-        guesses: The model's amounts that were taken out of the source.
+        false_targets: What `without_model_answers` took out of the source.
     """
     source = spelt_as_stored(source, earlier)
     survey = survey_source(source)
@@ -69,7 +69,7 @@ def append_records(
 
     with building_revision(earlier) as building:
         history = TableHistory(earlier, source, stored_ids, table, overwrite)
-        corrections = Corrections(earlier, source.schema, history, guesses)
+        corrections = Corrections(earlier, source.schema, history, false_targets)
         corrections.write(_bags_with_ids(source, stored_ids), building)
         if not overwrite:
             _check_no_id_is_reused(source, earlier, corrections)

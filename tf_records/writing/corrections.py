@@ -18,7 +18,7 @@ from tf_records.writing.facts import (
     without_facts,
 )
 from tf_records.writing.merging import is_another_case, merged
-from tf_records.writing.review_checks import ModelAmounts
+from tf_records.writing.review_checks import FalseTargets
 from tf_records.writing.shards import ShardWriter
 from tf_records.writing.table_history import TableHistory
 
@@ -36,12 +36,16 @@ class Corrections:
     """
 
     def __init__(
-        self, records: Records, source_schema: Schema, history: TableHistory, guesses: ModelAmounts
+        self,
+        records: Records,
+        source_schema: Schema,
+        history: TableHistory,
+        false_targets: FalseTargets,
     ) -> None:
         self._records = records
         self._schema = source_schema
         self._history = history
-        self._guesses = guesses
+        self._false_targets = false_targets
         self.rewritten: list[Entry] = []
         self.reindexed: list[Entry] = []
         self.replaced_ids: list[str] = []
@@ -76,7 +80,7 @@ class Corrections:
             return
 
         up_to_date = self._history.without_outdated(new.bag, stored)
-        corrected = merged(self._without_guesses(stored), up_to_date)
+        corrected = merged(self._without_false_targets(stored), up_to_date)
         changes = differences(facts(stored), facts(corrected))
         if not changes:
             return
@@ -89,21 +93,20 @@ class Corrections:
 
         # The case must be written anew, so its stored instances are needed after all.
         if not new.bag.has_content:
-            corrected = merged(self._without_guesses(records.read_entry(entry)), up_to_date)
+            corrected = merged(self._without_false_targets(records.read_entry(entry)), up_to_date)
         check_size(corrected)
         photo_side = max(new.photo_side, entry.photo_side)
         self.rewritten.append(shards.write(PreparedBag(corrected, (), photo_side), entry.split))
 
-    def _without_guesses(self, stored: Bag) -> Bag:
-        """Returns the stored case without any amount that is only the model's answer.
+    def _without_false_targets(self, stored: Bag) -> Bag:
+        """Returns the stored case without any target that this source shows to be no truth.
 
-        An earlier append may have stored such an amount as the truth. It is known by being equal to
-        one that this source shows to be the model's.
+        An earlier append may have stored a model's amount, or an answer that was then taken back.
         """
         known = target_facts(stored)
-        guesses = self._guesses.get(stored.id, {})
-        stored_guesses = {fact for fact, amount in guesses.items() if known.get(fact) == amount}
-        return without_facts(stored, stored_guesses)
+        false_targets = self._false_targets.get(stored.id, {})
+        stored_false = {fact for fact, amount in false_targets.items() if known.get(fact) == amount}
+        return without_facts(stored, stored_false)
 
     def _names_of(self, changes: Sequence[Fact]) -> list[str]:
         """Returns what the user is told has changed in a case, each name once."""

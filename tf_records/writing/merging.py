@@ -8,8 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from tf_records.bag import ANNOTATED_TARGET, Bag, Photo, Vectors, labels_in
-from tf_records.reviews import metadata_for_labelled_case, review_in
-from tf_records.writing.facts import NO_VIEW, content_hash, instances_of, single_vectors
+from tf_records.reviews import DECISION_COLUMNS, metadata_for_labelled_case, review_in
+from tf_records.writing.facts import (
+    NO_VIEW,
+    content_hash,
+    instances_of,
+    single_vectors,
+    target_facts,
+)
 
 _Instance = TypeVar("_Instance", Photo, Vectors)
 
@@ -41,6 +47,11 @@ def merged(stored: Bag, new: Bag) -> Bag:
     new_metadata = new.metadata
     if stored.has_target:
         new_metadata = metadata_for_labelled_case(new.metadata, stored.metadata)
+    metadata = {**stored.metadata, **new_metadata}
+    if target_facts(replace(stored, targets=targets)) != target_facts(stored):
+        # Whoever decided the earlier targets did not decide these.
+        for name in set(DECISION_COLUMNS) - set(new_metadata):
+            metadata.pop(name, None)
     # A review does not change when a case happened.
     keeps_date = stored.date and review_in(new.metadata)
     return Bag(
@@ -52,7 +63,7 @@ def merged(stored: Bag, new: Bag) -> Bag:
         captions=new.captions or stored.captions,
         split=stored.split,
         group=new.group or stored.group,
-        metadata={**stored.metadata, **new_metadata},
+        metadata=metadata,
         columns={**stored.columns, **new.columns},
         date=stored.date if keeps_date else new.date or stored.date,
     )

@@ -1,11 +1,12 @@
 """Keeps a model's answers out of the records, when a table from `predict` or a review is stored."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tf_records.bag import Bag, LazyBags, Source
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS, Bag, LazyBags, Source
 from tf_records.errors import InputError, listing
 from tf_records.migrations.review_tables import accepted_guesses
 from tf_records.photos.fetched_photos import with_photos_fetched
@@ -15,16 +16,19 @@ from tf_records.reviews import (
     MODEL_DIGITS,
     MODEL_VALUE,
     PHOTO_CHECKSUMS,
+    TAKEN_BACK,
+    VERDICT,
     StatedAmount,
     photo_checksum,
     review_in,
     significant_digits,
 )
+from tf_records.schema import TargetSpec
 from tf_records.tables.number_grammar import is_float, number_readings
-from tf_records.writing.facts import Fact, Facts, without_facts
+from tf_records.writing.facts import Fact, Facts, target_facts, without_facts
 
-ModelAmounts = Mapping[str, Facts]
-"""The amounts in a source that only repeat the model's, by case id."""
+FalseTargets = Mapping[str, Facts]
+"""By case id, values that a source shows to be no truth. A stored target that equals one goes."""
 
 # A column that only the output of `predict` has.
 _PREDICTION_COLUMN = "photos_used"
@@ -32,10 +36,14 @@ _PREDICTION_COLUMN = "photos_used"
 _ANSWER_COLUMNS = {"confidence": "label", "value_low": "value"}
 # These columns serve only the checks in this file, and are not stored.
 _CHECKING_COLUMNS = (Fact("metadata", PHOTO_CHECKSUMS), Fact("metadata", EXACT_ID))
+_MARKS = {"cant_judge": '"can\'t judge"', "suspected_fraud": '"suspected fraud"'}
 
 
-def without_model_answers(source: Source) -> tuple[Source, ModelAmounts]:
-    """Returns the source without the amounts that are a model's answers, and those amounts.
+def without_model_answers(source: Source) -> tuple[Source, FalseTargets]:
+    """Returns the source without the targets that nobody vouches for, and those targets.
+
+    They are amounts that repeat a model's, and answers that a reviewer has taken back or gave to a
+    case that they marked.
 
     Raises InputError for a model's labels, and for decisions on photos that were since replaced.
     """
@@ -50,11 +58,22 @@ def without_model_answers(source: Source) -> tuple[Source, ModelAmounts]:
     _check_targets_are_no_answers(source, answered)
     _check_photos_are_those_reviewed(source, answered)
     guesses = _find_guesses(source, answered)
+    marked = [bag for bag in answered if bag.metadata.get(VERDICT) in _MARKS]
+    false_targets: dict[str, Facts] = defaultdict(dict, copy.deepcopy(guesses))
+    for bag in marked:
+        false_targets[bag.id] |= target_facts(bag)
+    for bag in answered:
+        false_targets[bag.id] |= _taken_back(source, bag)
+    taken_back_columns = [
+        Fact("metadata", _prefix(target) + TAKEN_BACK) for target in source.schema.targets
+    ]
 
     def cleaned_bags() -> Iterator[Bag]:
         for bag in source.bags:
             case = replace(bag, id=_exact_id(bag))
-            yield without_facts(case, {*_CHECKING_COLUMNS, *guesses.get(case.id, ())})
+            yield without_facts(
+                case, {*_CHECKING_COLUMNS, *taken_back_columns, *false_targets.get(case.id, ())}
+            )
 
     warnings = list(source.warnings)
     if guesses:
@@ -62,8 +81,29 @@ def without_model_answers(source: Source) -> tuple[Source, ModelAmounts]:
             f"{len(guesses):,} amounts only repeat the model's own answer, so they are left "
             f"blank: {listing(guesses)}. If one is true, append a table of its id and amount."
         )
+    for verdict, words in _MARKS.items():
+        if ids := [bag.id for bag in marked if bag.metadata[VERDICT] == verdict]:
+            warnings.append(
+                f"{len(ids):,} cases are marked {words}, so they get no label or amount: "
+                f"{listing(ids)}."
+            )
     cleaned = replace(source, bags=LazyBags(cleaned_bags, case_count), warnings=tuple(warnings))
-    return cleaned, guesses
+    return cleaned, dict(false_targets)
+
+
+def _taken_back(source: Source, bag: Bag) -> Facts:
+    """Returns the answers that an earlier decision gave the case, and this one does not."""
+    answers: Facts = {}
+    for position, target in enumerate(source.schema.targets):
+        if text := bag.metadata.get(_prefix(target) + TAKEN_BACK):
+            labels = sorted(set(text.split(LABEL_SEPARATOR)) - {NO_LABELS})
+            answers[Fact("target", position)] = float(text) if target.amount else labels
+    return answers
+
+
+def _prefix(target: TargetSpec) -> str:
+    """Returns what goes before the name of each column that is about this target."""
+    return f"{target.name}." if target.name else ""
 
 
 def cases_with_model_amounts(amounts: Iterable[StatedAmount], prefix: str) -> list[str]:
@@ -149,7 +189,7 @@ def _check_photos_are_those_reviewed(source: Source, bags: Sequence[Bag]) -> Non
         )
 
 
-def _find_guesses(source: Source, bags: Sequence[Bag]) -> ModelAmounts:
+def _find_guesses(source: Source, bags: Sequence[Bag]) -> FalseTargets:
     """Returns the amounts of any target that only repeat the model's."""
     guesses: dict[str, Facts] = defaultdict(dict)
     for position, target in enumerate(source.schema.targets):
@@ -157,7 +197,6 @@ def _find_guesses(source: Source, bags: Sequence[Bag]) -> ModelAmounts:
         for bag in bags:
             if isinstance(amount := bag.targets[position], float):
                 stated[bag.id] = StatedAmount(bag.id, amount, bag.metadata)
-        prefix = f"{target.name}." if target.name else ""
-        for case_id in cases_with_model_amounts(stated.values(), prefix):
+        for case_id in cases_with_model_amounts(stated.values(), _prefix(target)):
             guesses[case_id][Fact("target", position)] = stated[case_id].amount
     return dict(guesses)

@@ -19,7 +19,7 @@ from tf_records.photos.prepared_bags import PreparedBag, Rejection
 from tf_records.records import Entry, tf_example
 
 SHARD_BYTES = 128 * 2**20
-SHARD_NAME = re.compile(r"(train|validation|test|unused)-\d{5,}\.tfrecord")
+SHARD_NAME = re.compile(r"(?P<split>train|validation|test|unused)-\d{5,}\.tfrecord")
 
 # What the TFRecord format adds to a checksum, after rotating it.
 _MASK_DELTA = 0xA282EAD8
@@ -72,10 +72,10 @@ def photo_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def free_shard_name(split: Split, folder: str) -> str:
+def free_shard_name(split: Split, folder: str, prefix: str = "") -> str:
     """Returns the first name for a shard of this split that the folder does not have."""
     taken = set(storage.names_in(folder))
-    names = (f"{split}-{number:05d}.tfrecord" for number in itertools.count())
+    names = (f"{prefix}{split}-{number:05d}.tfrecord" for number in itertools.count())
     return next(name for name in names if name not in taken)
 
 
@@ -116,8 +116,10 @@ def _masked_checksum(content: bytes) -> bytes:
 class ShardWriter:
     """Keeps one shard of each split open, and starts another when that is full."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, prefix: str = "") -> None:
+        """Each shard's name will start with `prefix`."""
         self._folder = folder
+        self._prefix = prefix
         self._open: dict[Split, _OpenShard] = {}
 
     def __enter__(self) -> Self:
@@ -170,6 +172,7 @@ class ShardWriter:
         if split in self._open and self._open[split].size >= SHARD_BYTES:
             self._open.pop(split).close()
         if split not in self._open:
-            self._open[split] = _OpenShard(self._folder, free_shard_name(split, self._folder))
+            name = free_shard_name(split, self._folder, self._prefix)
+            self._open[split] = _OpenShard(self._folder, name)
         shard = self._open[split]
         return shard.name, shard.append(record)

@@ -211,6 +211,14 @@ def table_path(source: str | MemoryTable, options: SourceOptions, records: Recor
     return None if isinstance(table, MemoryTable) else str(table.absolute())
 
 
+def drop_cases_from_log(path: str, ids: Collection[str]) -> None:
+    """Removes these cases from a table.json, if there is one."""
+    if storage.exists(path):
+        log = storage.from_json(storage.read_json(path), _TableLog, path)
+        kept = {case: said for case, said in log.without_effect.items() if case not in ids}
+        storage.write_json(path, storage.to_json(replace(log, without_effect=kept)))
+
+
 def _traits_of(bags: Iterable[Bag], records: Records) -> _TableTraits:
     """Returns whether a source is a review or a running table, and a digest of its content.
 

@@ -108,13 +108,14 @@ def evaluate_run(
         }
         target.metrics = conditions | target.metrics | _promise_and_periods(target, was_seen)
 
-    storage.write_json(metrics_path, report.metrics)
+    metrics = report.metrics | {"model_id": model.id}
+    storage.write_json(metrics_path, metrics)
     write_report(report_path, run.name, report)
     link_audit(run)
     _log_report(report)
     log_if_grown(records, "score")
     _log.info("Wrote %s and %s", metrics_path, report_path)
-    return report.metrics
+    return metrics
 
 
 def _has_folds_on(records: Records, run: RunFolder, model: Model) -> bool:

@@ -1,4 +1,4 @@
-"""A case's card: what the review page shows of it, as JSON values for page.js."""
+"""A case's card: what the review page shows of it, as JSON values for its script."""
 
 import base64
 import io
@@ -20,7 +20,8 @@ from tf_records.schema import TargetSpec
 _Json = dict[str, Any]
 
 _MOST_PHOTOS = 12
-_PHOTO_SIDE = 400
+PHOTO_SIDE = 400
+"""The longest side of a photo on a card. It is shown larger when it is opened."""
 _CLOSE_UP_SIDE = 192
 # A region gets a close-up if both its sides are under this share of the photo's.
 _SMALL_REGION = 0.08
@@ -176,14 +177,14 @@ def _photo(
         close_up = _data_url(_crop_around(image, small_regions[0]), _CLOSE_UP_SIDE)
     reused = None
     if reuses := [reuse for reuse in prediction.reuses if reuse.position == position]:
-        earlier_picture = _data_url(_decode(reuses[0].picture), _PHOTO_SIDE)
+        earlier_picture = _data_url(_decode(reuses[0].picture), PHOTO_SIDE)
         reused = {"case": reuses[0].case, "picture": earlier_picture}
     views = served_sub_bags(prediction.bag, prediction.answer, model)
     return {
         "number": position + 1,
         "name": _file_name(photo.name),
         "view": views[position] if model.reads_sub_bags else "",
-        "picture": _data_url(image, _PHOTO_SIDE),
+        "picture": _data_url(image, PHOTO_SIDE),
         "regions": regions,
         "close_up": close_up,
         "reused": reused,
@@ -202,8 +203,10 @@ def _regions(evidence: Sequence[Evidence], row: Row, model: ModelCard) -> list[t
         target = target_named[piece.target]
         if _answer_is_an_absence(target, row, model):
             continue
-        is_class = piece.label in target.classes
-        looked_for = target.name if target.name and not is_class else piece.label
+        looked_for = piece.label
+        if target.name:
+            is_class = piece.label in target.classes
+            looked_for = f"{target.name}: {piece.label}" if is_class else target.name
         regions.append((looked_for, piece.corners))
     return regions
 

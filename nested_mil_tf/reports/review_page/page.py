@@ -2,21 +2,29 @@
 
 import base64
 import hashlib
+import io
 import json
 import logging
 import os
+import re
+from collections.abc import Sequence
 from contextlib import ExitStack
-from importlib import resources
 from typing import Any, NamedTuple, Self
+from urllib.parse import quote
+
+from PIL import Image
 
 from nested_mil_tf.inference.model_card import ModelCard
-from nested_mil_tf.inference.outputs import task_of
-from nested_mil_tf.prediction.rows import Prediction, Urgency, lot, ranks
-from nested_mil_tf.reports.review_page.cards import case_card
+from nested_mil_tf.prediction.rows import Prediction, Urgency, content_digest, lot, ranks
+from nested_mil_tf.reports.review_page.cards import PHOTO_SIDE, case_card
+from nested_mil_tf.reports.review_page.frame import page_end, page_start, target_for_script
+from nested_mil_tf.reports.review_page.large_photos import large_photos, longest_side
 from nested_mil_tf.reports.review_page.saved_table import saved_header, saved_rows
+from nested_mil_tf.review.reuse.sought import photo_bytes
 from tf_records import storage
 from tf_records.bag import Source
 from tf_records.errors import InputError
+from tf_records.limits import MEGABYTE
 from tf_records.tables.earlier_outputs import check_may_overwrite
 from tf_records.writing.shards import photo_hash
 
@@ -25,6 +33,8 @@ _log = logging.getLogger(__name__)
 # A file is replaced only if it contains this, which shows that it is an earlier review page.
 _GENERATOR_TAG = b'<meta name="generator" content="nested-mil review">'
 _KEY_LENGTH = 20
+_MOST_EMBEDDED_BYTES = 20 * MEGABYTE
+_PICTURE_NAME = re.compile(r"[0-9a-f]{24}\.(jpeg|png|webp)")
 
 
 class _ListedCase(NamedTuple):
@@ -56,29 +66,32 @@ class ReviewPage:
         self._photo_folder = "" if source.is_prepared else f"{os.path.splitext(path)[0]}.photos"
         self._header = saved_header(card)
         self._targets = [
-            {"name": target.name, "entry": task_of(target).entry, "classes": target.classes}
-            for target in card.targets
+            target_for_script(target.name, target.task, target.classes) for target in card.targets
         ]
-        self._script = _read_asset("review_page/page.js")
+        self._picture_folder = f"{os.path.splitext(path)[0]}.pictures"
+        self._picture_names: set[str] = set()
+        self._embedded_bytes = 0
         self._cases: list[_ListedCase] = []
 
     def __enter__(self) -> Self:
         """Opens the file and writes the start of the page. The file stays open until `__exit__`."""
-        # The page's Content-Security-Policy lets only the script with this digest run.
-        digest = base64.b64encode(hashlib.sha256(self._script.encode()).digest()).decode()
-        style = _read_asset("pages/look.css") + _read_asset("review_page/page.css")
-        start = _read_asset("review_page/page.html")
-        start = start.replace("SCRIPT_DIGEST", digest).replace("/* STYLE */", style)
         with ExitStack() as opened:
             self._file = opened.enter_context(storage.new_file(self._path))
-            self._file.write(start.encode())
+            self._file.write(page_start().encode())
             self._open_file = opened.pop_all()
         return self
 
-    def add(self, prediction: Prediction) -> None:
-        """Writes the card of a case that has been explained."""
+    def add(self, predictions: Sequence[Prediction]) -> None:
+        """Writes the cards of those cases that need a person, which must have been explained."""
+        for prediction in predictions:
+            if prediction.needs_person:
+                self._add_case(prediction)
+
+    def _add_case(self, prediction: Prediction) -> None:
         card_number = len(self._cases)
-        self._write_json(f"case-{card_number}", case_card(prediction, self._card))
+        card = case_card(prediction, self._card)
+        self._put_pictures_beside(card["photos"], prediction)
+        self._write_json(f"case-{card_number}", card)
         for_script = {
             "id": prediction.bag.id,
             "card": card_number,
@@ -89,6 +102,35 @@ class ReviewPage:
         self._cases.append(
             _ListedCase(for_script, is_spot_check, lot(prediction.bag), prediction.urgency)
         )
+
+    def _put_pictures_beside(self, photos: list[dict[str, Any]], prediction: Prediction) -> None:
+        """Gives a card's photos the address of their `large` form, which is loaded when opened.
+
+        Once the page is large, the small forms go into that folder too.
+        """
+        large = large_photos(prediction, self._card.stored_size)
+        for photo in photos:
+            position = photo["number"] - 1
+            content = large[position] or photo_bytes(prediction.bag.photos[position])
+            if longest_side(content) > PHOTO_SIDE:
+                photo["large"] = self._write_picture(content)
+            if self._embedded_bytes > _MOST_EMBEDDED_BYTES:
+                _, _, in_base64 = photo["picture"].partition(",")
+                photo["picture"] = self._write_picture(base64.b64decode(in_base64))
+            self._embedded_bytes += len(photo["picture"])
+
+    def _write_picture(self, content: bytes) -> str:
+        """Writes a picture beside the page, and returns its address relative to that."""
+        name = f"{photo_hash(content)}.{Image.open(io.BytesIO(content)).format}".lower()
+        storage.write_bytes(storage.join(self._picture_folder, name), content)
+        self._picture_names.add(name)
+        return f"{quote(os.fsencode(os.path.basename(self._picture_folder)))}/{name}"
+
+    def _remove_earlier_pictures(self) -> None:
+        """Removes the pictures of the page that this one has replaced."""
+        for name in storage.names_in(self._picture_folder):
+            if _PICTURE_NAME.fullmatch(name) and name not in self._picture_names:
+                storage.remove(storage.join(self._picture_folder, name))
 
     def __exit__(self, error_type: Any, error: Any, traceback: Any) -> None:
         """Ends the page with the list of cases and the script, or after an error discards it."""
@@ -103,8 +145,11 @@ class ReviewPage:
         }
         with self._open_file:
             self._write_json("review", review)
-            self._file.write(f"<script>{self._script}</script>\n</body>\n</html>\n".encode())
+            self._file.write(page_end().encode())
+        self._remove_earlier_pictures()
         _log.info("Wrote %s: %d cases to review.", self._path, len(self._cases))
+        if self._picture_names:
+            _log.info("It loads pictures from %s, so keep the two together.", self._picture_folder)
         if self._photo_folder and storage.exists(self._photo_folder):
             _log.info("Keep %s until the reviews are appended.", self._photo_folder)
 
@@ -117,9 +162,7 @@ class ReviewPage:
         bag = prediction.bag
         identity = [
             bag.id,
-            [photo_hash(photo.content) for photo in bag.photos if isinstance(photo.content, bytes)],
-            [photo_hash(view.values.tobytes()) for view in bag.vectors],
-            bag.columns,
+            content_digest(bag),
             bool(prediction.row["spot_check"]),
             self._card.model_id,
             self._header,
@@ -153,8 +196,3 @@ def _in_review_order(cases: list[_ListedCase]) -> list[_ListedCase]:
     ]
     order = sorted(range(len(cases)), key=lambda position: sort_keys[position])
     return [cases[position] for position in order]
-
-
-def _read_asset(path: str) -> str:
-    """Returns the text of a file that is installed with the package, by its path under reports/."""
-    return resources.files("nested_mil_tf.reports").joinpath(path).read_text(encoding="utf-8")

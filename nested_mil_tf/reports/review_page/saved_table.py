@@ -1,6 +1,7 @@
 """The table that the review page saves, which `records --append` reads as a manifest.
 
-All its cells are made here but the last ones, the decisions, which page.js adds.
+All its cells are made here but the last ones, the decision, which the page's script adds. A memory
+keeps the same cells, so its decisions are read in the same way.
 """
 
 from datetime import date
@@ -18,6 +19,8 @@ from tf_records.tables.cells import escape_formula
 from tf_records.tables.table import column_key
 from tf_records.writing.shards import photo_hash
 
+_PHOTO_COLUMNS = ("bag_id", "sub_bag", "path")
+
 
 class _PhotoFile(NamedTuple):
     """Says where a photo lies, and which view it was given as."""
@@ -27,8 +30,60 @@ class _PhotoFile(NamedTuple):
 
 
 def saved_header(card: ModelCard) -> list[str]:
-    """Returns the columns: the photo's, the case's, the review's, and a decision a target."""
-    photo_columns = ["bag_id", "sub_bag", "path"]
+    """Returns the columns: the photo's, the case's, the review's, and the decision's."""
+    header = [*_PHOTO_COLUMNS, *_shared_columns(card), *_decision_columns(card)]
+    return [escape_formula(name) for name in header]
+
+
+def decision_column(target: TargetSpec) -> str:
+    """Returns the column of a reviewer's answer, which is where `records` looks for the target."""
+    return target.name or target.amount_name or "label"
+
+
+def saved_rows(prediction: Prediction, card: ModelCard, photo_folder: str) -> list[list[str]]:
+    """Returns a row for each usable photo, or one if there is none, up to the decision's columns.
+
+    Paths are absolute, so the table can be anywhere. `photo_folder` is as in `_photo_files`.
+    """
+    files = _photo_files(prediction, photo_folder)
+    checksums = " ".join(filter(None, (reviews.photo_checksum(file.path) for file in files)))
+    shared_cells = saved_cells(prediction, card) | {reviews.PHOTO_CHECKSUMS: checksums}
+    rows = []
+    for file in files or [_PhotoFile("", "")]:
+        cells = [prediction.bag.id, file.view, file.path, *shared_cells.values()]
+        rows.append([escape_formula(cell) for cell in cells])
+    return rows
+
+
+def saved_cells(prediction: Prediction, card: ModelCard) -> dict[str, str]:
+    """Returns the cells that all of a case's rows share, by column. The checksums are blank."""
+    case = prediction.as_given
+    row = prediction.row
+    today = date.today().isoformat()
+    # A case that --label_next drew at random is saved as "drawn" and not "true". The records then
+    # treat it as an ordinary labelled case, which may be trained on, and not as a spot check.
+    is_drawn_to_label = row["spot_check"] and row.get("label_next")
+    cells = [
+        *_case_cells(case, card, today),
+        case.group or "",
+        reviews.EXACT_ID_START + case.id,
+        "",
+        "drawn" if is_drawn_to_label else _true_or_false(row["spot_check"]),
+        _true_or_false(row["review"]),
+        today,
+        card.model_id,
+    ]
+    for target in card.targets:
+        cells += _answer_cells(target, row, card.promises.get(target.name))
+    return dict(zip(_shared_columns(card), cells, strict=True))
+
+
+def _decision_columns(card: ModelCard) -> list[str]:
+    return [reviews.VERDICT, reviews.NOTE, *map(decision_column, card.targets)]
+
+
+def _shared_columns(card: ModelCard) -> list[str]:
+    """Returns the case's own columns, and then those about its review."""
     review_columns = [
         "group",
         reviews.EXACT_ID,
@@ -40,50 +95,16 @@ def saved_header(card: ModelCard) -> list[str]:
     ]
     for target in card.targets:
         review_columns += [target_prefix(target) + name for name in _answer_columns(target)]
-    decision_columns = [target.name or target.amount_name or "label" for target in card.targets]
 
     # A case's column gets a prefix if its name means something else in this table.
-    reserved = [*photo_columns, *review_columns, *decision_columns, "label"]
+    reserved = [*_PHOTO_COLUMNS, *review_columns, *_decision_columns(card), "label"]
+    reserved += [*reviews.DECISION_COLUMNS, reviews.TAKEN_BACK]
     reserved_keys = {column_key(name) for name in reserved}
     case_columns = [
         reviews.INPUT_PREFIX + name if column_key(name) in reserved_keys else name
         for name in _case_columns(card)
     ]
-    header = [*photo_columns, *case_columns, *review_columns, *decision_columns]
-    return [escape_formula(name) for name in header]
-
-
-def saved_rows(prediction: Prediction, card: ModelCard, photo_folder: str) -> list[list[str]]:
-    """Returns a row for each usable photo, or one if there is none, in the order of the header.
-
-    Paths are absolute, so the table can be anywhere. `photo_folder` is as in `_photo_files`.
-    """
-    case = prediction.as_given
-    row = prediction.row
-    today = date.today().isoformat()
-    files = _photo_files(prediction, photo_folder)
-    checksums = [reviews.photo_checksum(file.path) for file in files]
-    # A case that --label_next drew at random is saved as "drawn" and not "true". The records then
-    # treat it as an ordinary labelled case, which may be trained on, and not as a spot check.
-    is_drawn_to_label = row["spot_check"] and row.get("label_next")
-    shared_cells = [
-        *_case_cells(case, card, today),
-        case.group or "",
-        reviews.EXACT_ID_START + case.id,
-        " ".join(filter(None, checksums)),
-        "drawn" if is_drawn_to_label else _true_or_false(row["spot_check"]),
-        _true_or_false(row["review"]),
-        today,
-        card.model_id,
-    ]
-    for target in card.targets:
-        shared_cells += _answer_cells(target, row, card.promises.get(target.name))
-
-    rows = []
-    for file in files or [_PhotoFile("", "")]:
-        cells = [case.id, file.view, file.path, *shared_cells]
-        rows.append([escape_formula(cell) for cell in cells])
-    return rows
+    return [*case_columns, *review_columns]
 
 
 def flagged_target_names(row: Row) -> list[str]:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +51,15 @@ def colour_fingerprints(records: Records, rows: np.ndarray) -> np.ndarray:
     for positions, value in _cached(_COLOURS, make, records, rows):
         fingerprints[positions] = np.frombuffer(value, np.float16)
     return fingerprints
+
+
+def photo_names(records: Records, rows: np.ndarray) -> Iterator[str]:
+    """Yields the name of each row's photo. Only the shards have them."""
+    bags, _ = records.locate(rows)
+    places = rows - records.first_rows[bags, 0]
+    for bag, in_bag in groupby(zip(bags.tolist(), places.tolist(), strict=True), itemgetter(0)):
+        photos = records.read(bag).photos
+        yield from (photos[place].name for _, place in in_bag)
 
 
 def _cached(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 from nested_mil_tf.review.reuse.memory import Memory
 from nested_mil_tf.review.reuse.photo_index import PhotoIndex, other_cases_folder
 from nested_mil_tf.review.reuse.photo_search import Candidates, Reuse, matches, surest_first
+from nested_mil_tf.review.reuse.remembering import has_photos_of
 from nested_mil_tf.review.reuse.sought import BatchSize, PhotoDescriptors, SoughtCase, SoughtPhoto
 from tf_records.bag import Bag
-from tf_records.errors import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -40,12 +40,8 @@ class EarlierPhotos:
         looks for no reuse, and `reuses` finds none.
         """
         self._threshold = threshold
-        if memory is not None and not threshold:
-            raise InputError(
-                "--memory is for finding reused photos, and this model looks for none."
-            )
         if not threshold:
-            index_folder = None
+            index_folder = memory = None
         if index_folder and not PhotoIndex.exists(index_folder):
             _log.warning("%s is missing, so reuse of a training photo is not found.", index_folder)
             index_folder = None
@@ -72,6 +68,18 @@ class EarlierPhotos:
         """Returns how many photos there are to search."""
         searches = (self.index, self._other_cases, self.memory)
         return sum(len(search) for search in searches if search is not None)
+
+    def say_if_training_photos_are_lacking(self, records_fingerprint: str) -> None:
+        """Logs that copies of the records' photos will be missed, if neither index has those."""
+        if not self._threshold or len(self.index):
+            return
+        if self.memory is None:
+            _log.info("An export holds no training photo, so only a --memory can find their reuse.")
+        elif not has_photos_of(self.memory.database, records_fingerprint):
+            _log.warning(
+                "The memory lacks the photos that this model was trained on, so their reuse is not "
+                "found. Add them: nested-mil records --source=MEMORY --out=RECORDS --append"
+            )
 
     def sought_case(self, bag: Bag, answer: Mapping[str, Any]) -> SoughtCase:
         """Returns a prepared case with all that the model's `answer` and the run know of it."""

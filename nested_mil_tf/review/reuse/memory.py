@@ -1,16 +1,13 @@
-"""`--memory`: the photos that `predict` and `serve` have seen, whatever model they used.
+"""The search among a memory's photos: those that have been seen before, whatever the model was.
 
-It is one SQLite file, and nothing else: the search's cells take a fraction of a second to make, so
-no index is kept that could be stale, or hold a trace of a forgotten photo. A batch of cases is
-checked and added in one transaction, so a kill loses at most that batch, and of two writers with
-the same photo, the later finds the earlier.
+The search's cells take a fraction of a second to make, so no index is kept that could be stale, or
+hold a trace of a forgotten photo. A batch of cases is checked and added in one transaction, so of
+two writers with the same photo, the later finds the earlier.
 
 It keeps the order in which cases brought their photos, and the original of each photo that was
 found to be a copy. So a case that is asked about again gets the same answer.
 """
 
-import os
-import sqlite3
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +15,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nested_mil_tf.review.memory.database import Database, decoded, encoded
 from nested_mil_tf.review.reuse.fingerprints import FINGERPRINT_WIDTH
 from nested_mil_tf.review.reuse.photo_search import (
     Candidates,
@@ -28,23 +26,8 @@ from nested_mil_tf.review.reuse.photo_search import (
 )
 from nested_mil_tf.review.reuse.sought import SoughtCase, SoughtPhoto
 from tf_records import storage
-from tf_records.errors import InputError, listing
 
-_FILE = "memory.sqlite"
-_FORMAT_VERSION = 2
-_MOST_WAIT_SECONDS = 300
 _ROWS_AT_ONCE = 4096
-_TABLES = (
-    "CREATE TABLE IF NOT EXISTS photos (number INTEGER PRIMARY KEY AUTOINCREMENT, bag_id BLOB, "
-    "name BLOB, prints BLOB, picture BLOB)",
-    # A row for each call of `forget`. A new row tells other processes to read the photos again.
-    "CREATE TABLE IF NOT EXISTS forgettings (cases INTEGER)",
-    # `copy` is a photo's number. Creating this table is all the migration that version 1 needs.
-    "CREATE TABLE IF NOT EXISTS originals (copy INTEGER PRIMARY KEY, bag_id BLOB, name BLOB, "
-    "likeness REAL, picture BLOB)",
-)
-# A name that is not UTF-8 reaches Python with lone surrogates in it.
-_ANY_TEXT = "surrogatepass"
 
 
 class _Original(NamedTuple):
@@ -61,59 +44,28 @@ class Memory(PhotoSearch):
 
     def __init__(self, folder: str) -> None:
         super().__init__(by_colours=True)
-        if not folder or "://" in folder:
-            raise InputError(f"--memory={folder} is not a folder on this machine. Give one.")
-        os.makedirs(folder, exist_ok=True)
-        self._path = os.path.join(folder, _FILE)
         self._numbers = array("q")
         """By key, each photo's number in the database."""
         self._forgettings = 0
         """How often cases had been forgotten when the search last caught up."""
-        with self._explained_failures():
-            self._database = sqlite3.connect(
-                self._path, _MOST_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            # In every writer, since adding a row can move others, and would leave their bytes.
-            self._database.execute("PRAGMA secure_delete = ON")
-            # Most openings need no write lock, and so wait for no other process's batch.
-            if self._version() != _FORMAT_VERSION:
-                self._create_or_convert()
+        self.database = Database(folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._database.close()
-
-    def _version(self) -> int:
-        """Returns the database's format version, which is 0 for a new one."""
-        return self._database.execute("PRAGMA user_version").fetchone()[0]
-
-    def _create_or_convert(self) -> None:
-        with self._transaction():
-            storage.check_format_version(self._path, self._version(), _FORMAT_VERSION)
-            for statement in (*_TABLES, f"PRAGMA user_version = {_FORMAT_VERSION}"):
-                self._database.execute(statement)
-
-    @contextmanager
-    def _explained_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise InputError(f"--memory: {self._path} can't be used ({error}).") from error
+        self.database.close()
 
     @contextmanager
     def _transaction(self, writes: bool = True) -> Iterator[None]:
-        """Runs the block as one transaction. One that `writes` waits for the other writers."""
-        with self._explained_failures():
-            self._database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            try:
-                with self._database:
-                    yield
-            except BaseException:
-                # The search may hold photos that the database has now taken back.
-                self._start_again()
-                raise
+        """Runs the block as one transaction, and keeps the search true to it if that fails."""
+        try:
+            with self.database.transaction(writes):
+                yield
+        except BaseException:
+            # The search may hold photos that the database has now taken back.
+            self._start_again()
+            raise
 
     def catch_up(self) -> None:
         """Readies the search for what any process has added or forgotten, with no write lock."""
@@ -177,7 +129,7 @@ class Memory(PhotoSearch):
 
     def _insert(self, row: tuple[bytes, ...]) -> int:
         """Adds a photo to the database, and returns its number."""
-        added = self._database.execute("INSERT INTO photos VALUES (NULL, ?, ?, ?, ?)", row)
+        added = self.database.execute("INSERT INTO photos VALUES (NULL, ?, ?, ?, ?)", row)
         assert added.lastrowid
         return added.lastrowid
 
@@ -201,45 +153,17 @@ class Memory(PhotoSearch):
     def _original_of(self, number: int) -> _Original | None:
         """Returns the photo that this one was found to be a copy of, if any."""
         query = "SELECT bag_id, name, likeness, picture FROM originals WHERE copy = ?"
-        row = self._database.execute(query, [number]).fetchone()
+        row = self.database.execute(query, [number]).fetchone()
         if row is None:
             return None
         case, name, similarity, picture = row
-        return _Original(_decoded(case), _decoded(name), similarity, picture)
+        return _Original(decoded(case), decoded(name), similarity, picture)
 
     def _note_original(self, number: int, match: Reuse) -> None:
         """Stores the matched photo as the original of the photo `number`, for good."""
         picture = SoughtPhoto(match.picture).jpeg
-        row = (number, _encoded(match.case), _encoded(match.photo), match.similarity, picture)
-        self._database.execute("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", row)
-
-    def forget(self, cases: Sequence[str]) -> int:
-        """Removes the cases, overwrites their bytes, and returns how many photos they had.
-
-        If any case is unknown, none is removed.
-        """
-        with self._transaction():
-            # The photos are read once, however many cases there are.
-            wanted = set(map(_encoded, cases))
-            photos = self._database.execute("SELECT number, bag_id FROM photos")
-            numbers = {number: case for number, case in photos if case in wanted}
-            originals = self._database.execute("SELECT copy, bag_id FROM originals").fetchall()
-            known = {*numbers.values(), *(case for _, case in originals)}
-            unknown = [case for case in cases if _encoded(case) not in known]
-            if unknown:
-                raise InputError(
-                    f"{self._path} has no case {listing(unknown)}, so none is forgotten."
-                )
-            copies = [copy for copy, case in originals if copy in numbers or case in wanted]
-            self._database.executemany("DELETE FROM originals WHERE copy = ?", zip(copies))
-            self._database.executemany("DELETE FROM photos WHERE number = ?", zip(numbers))
-            self._database.execute("INSERT INTO forgettings VALUES (?)", [len(cases)])
-        return len(numbers)
-
-    @staticmethod
-    def exists(folder: str) -> bool:
-        """Whether the folder holds a memory's database."""
-        return os.path.isfile(os.path.join(folder, _FILE))
+        row = (number, encoded(match.case), encoded(match.photo), match.similarity, picture)
+        self.database.execute("INSERT INTO originals VALUES (?, ?, ?, ?, ?)", row)
 
     def _start_again(self) -> None:
         """Empties the search, so that the next change is read with all the rest."""
@@ -248,7 +172,7 @@ class Memory(PhotoSearch):
 
     def _read_changes(self) -> None:
         """Brings the search up to date with what any writer has added or forgotten."""
-        (forgettings,) = self._database.execute("SELECT count(*) FROM forgettings").fetchone()
+        (forgettings,) = self.database.execute("SELECT count(*) FROM forgettings").fetchone()
         if forgettings != self._forgettings:
             self._start_again()
             self._forgettings = forgettings
@@ -257,15 +181,15 @@ class Memory(PhotoSearch):
     def _read_new_photos(self) -> None:
         """Adds to the search the photos that came after its last."""
         query = "SELECT number, bag_id, name, prints FROM photos WHERE number > ? ORDER BY number"
-        new_photos = self._database.execute(query, [self._numbers[-1] if self._numbers else 0])
+        new_photos = self.database.execute(query, [self._numbers[-1] if self._numbers else 0])
         while rows := new_photos.fetchmany(_ROWS_AT_ONCE):
             numbers, cases, names, prints = zip(*rows, strict=True)
             try:
                 both = np.frombuffer(b"".join(prints), np.float16)
                 both = both.reshape(len(rows), 2, FINGERPRINT_WIDTH)
-                self._list(list(map(_decoded, cases)), list(map(_decoded, names)))
+                self._list(list(map(decoded, cases)), list(map(decoded, names)))
             except (AttributeError, TypeError, ValueError) as error:
-                raise storage.damaged(self._path, "a photo's row can't be read") from error
+                raise storage.damaged(self.database.path, "a photo's row can't be read") from error
             self._by_content.add(both[:, 0])
             self._by_outline.add(both[:, 1])
             self._numbers.extend(numbers)
@@ -273,18 +197,15 @@ class Memory(PhotoSearch):
     def picture(self, key: int) -> bytes:
         """Returns the photo's JPEG thumbnail, from the database."""
         query = "SELECT picture FROM photos WHERE number = ?"
-        return self._database.execute(query, [self._numbers[key]]).fetchone()[0]
+        return self.database.execute(query, [self._numbers[key]]).fetchone()[0]
 
 
 def _row(case: str, photo: SoughtPhoto) -> tuple[bytes, ...]:
     """Returns what the table of photos holds of one, after its number."""
-    fingerprints = np.array([photo.colours, photo.outline], np.float16).tobytes()
-    return _encoded(case), _encoded(photo.name), fingerprints, photo.jpeg
+    fingerprints = joined_fingerprints(photo.colours, photo.outline)
+    return encoded(case), encoded(photo.name), fingerprints, photo.jpeg
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors=_ANY_TEXT)
-
-
-def _decoded(stored: bytes) -> str:
-    return stored.decode(errors=_ANY_TEXT)
+def joined_fingerprints(colours: np.ndarray, outline: np.ndarray) -> bytes:
+    """Returns a photo's two fingerprints as the table of photos holds them."""
+    return np.array([colours, outline], np.float16).tobytes()

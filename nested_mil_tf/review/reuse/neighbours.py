@@ -101,6 +101,17 @@ class Neighbours:
             "cells": self._cells,
         }
 
+    def only(self, keys: np.ndarray) -> "Neighbours":
+        """Returns those with these sorted keys, which are numbered anew and keep their cells."""
+        return Neighbours(
+            {
+                "codes": self._codes[keys],
+                "scales": self._scales[keys],
+                "centres": self._centres,
+                "cells": self._cells[keys[keys < len(self._cells)]],
+            }
+        )
+
     def add(self, fingerprints: np.ndarray) -> None:
         """Gives the next keys to [photos, FINGERPRINT_WIDTH], of which none may be all zeros."""
         start, end = self._count, self._count + len(fingerprints)

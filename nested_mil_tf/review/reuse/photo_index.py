@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from nested_mil_tf.review.reuse.neighbours import Neighbours
 from nested_mil_tf.review.reuse.photo_search import Candidates, PhotoSearch
 from nested_mil_tf.review.reuse.sought import SoughtCase, SoughtPhoto
+from nested_mil_tf.review.reuse.thumbnail import Thumbnail
 from nested_mil_tf.storage.migrations.photo_indexes import current_index
 from tf_records import storage
 
 _INDEX_FILE = "index.safetensors"
 _PICTURES_FILE = "pictures.bin"
+_BLANK_PICTURE = Thumbnail(np.zeros((8, 8), np.uint8)).jpeg()
 
 
 class Listing(NamedTuple):
@@ -80,7 +82,8 @@ class PhotoIndex(PhotoSearch):
             picture = storage.read_range(path, start, length)
             if len(picture) != length:
                 raise storage.damaged(path, "it ends too soon")
-            return picture
+            # Zeros show that its case was forgotten after the index was opened.
+            return picture if picture[0] else _BLANK_PICTURE
         self._added_pictures.seek(start)
         return self._added_pictures.read(length)
 
@@ -155,6 +158,35 @@ def write_listing(folder: str, listing: Listing) -> None:
     for prefix, neighbours in (("content/", listing.by_content), ("outline/", listing.by_outline)):
         arrays |= {prefix + name: values for name, values in neighbours.to_arrays().items()}
     storage.write_arrays(storage.join(folder, _INDEX_FILE), arrays)
+
+
+def erase_photos(folder: str, ids: Collection[str]) -> None:
+    """Removes these cases from a stored index, and puts zeros in place of their thumbnails.
+
+    The other thumbnails stay where they are, so the index is sound between the two writes.
+    """
+    arrays = current_index(storage.read_arrays(storage.join(folder, _INDEX_FILE)))
+    cases, names = json.loads(arrays["cases_and_names"].tobytes())
+    kept = np.flatnonzero([case not in ids for case in cases])
+    listing = Listing(
+        cases=[cases[key] for key in kept],
+        names=[names[key] for key in kept],
+        hashes=arrays["hashes"][kept],
+        ood_scores=arrays["ood_scores"][kept],
+        by_content=Neighbours(_with_prefix("content/", arrays)).only(kept),
+        by_outline=Neighbours(_with_prefix("outline/", arrays)).only(kept),
+        ranges=arrays["ranges"][kept],
+    )
+    write_listing(folder, listing)
+
+    path = pictures_path(folder)
+    with storage.new_file(path) as pictures:
+        end = 0
+        for start, length in np.unique(listing.ranges, axis=0).tolist():
+            pictures.write(bytes(start - end) + storage.read_range(path, start, length))
+            end = start + length
+        # A server that has the index open may still ask for a thumbnail after the last.
+        pictures.write(bytes(int(arrays["ranges"].sum(axis=1).max(initial=0)) - end))
 
 
 def other_cases_folder(index_folder: str) -> str:

@@ -93,6 +93,9 @@ def current_held_out(
         records = open_records()
     except InputError:
         records = None
+    if records is not None:
+        arrays = _without_erased_cases(arrays, records)
+        bags = records.positions_now(arrays["bags"])
 
     has_periods = "folds" in arrays and bool(read_training().get("by_period"))
     arrays["is_forward"] = np.array([has_periods])
@@ -108,6 +111,15 @@ def current_held_out(
     return arrays
 
 
+def _without_erased_cases(arrays: Arrays, records: Records) -> Arrays:
+    """Returns the arrays without the rows of cases that the records no longer have."""
+    is_kept = records.positions_now(arrays["bags"]) >= 0
+    return {
+        name: array if name.startswith(("trained_on/", "growth")) else array[is_kept]
+        for name, array in arrays.items()
+    }
+
+
 def _lacking_in_version_2(arrays: Arrays, records: Records | None) -> Arrays:
     """Returns what version 3 added. Without the records, groups and exact amounts are unknown."""
     bags = arrays["bags"]
@@ -119,7 +131,7 @@ def _lacking_in_version_2(arrays: Arrays, records: Records | None) -> Arrays:
         "recorded": np.full(arrays["scores"].shape, np.nan),
     }
     if records is not None:
-        lacking["groups"] = records.group_numbers[bags]
+        lacking["groups"] = records.group_numbers[records.positions_now(bags)]
     if records is not None and records.schema.target.amount:
-        lacking["recorded"] = records.amounts(bags)[:, None]
+        lacking["recorded"] = records.amounts(records.positions_now(bags))[:, None]
     return lacking

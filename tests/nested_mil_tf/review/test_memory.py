@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import nested_mil_tf as mil
+from nested_mil_tf.review.memory.erasing import erase_cases
 from nested_mil_tf.review.reuse.memory import Memory
 from nested_mil_tf.review.reuse.sought import SoughtCase
 from tests.nested_mil_tf.review.photos import jpeg, scene
@@ -64,7 +65,7 @@ def test_no_file_has_a_trace_of_any_case_among_many_that_are_forgotten(tmp_path)
     with Memory(str(tmp_path)) as memory:
         memory.check_and_add(cases, THRESHOLD)
         for numbers in forgotten:
-            memory.forget([f"<{n}>" for n in numbers])
+            erase_cases(memory.database, [f"<{n}>" for n in numbers])
     left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     named = {int(number) for number in re.findall(rb"<(\d+)>(?:<|\.jpg)", left)}
     assert named == set(range(150)) - set(forgotten.flat)
@@ -76,11 +77,11 @@ def test_no_file_has_a_trace_of_any_case_among_many_that_are_forgotten(tmp_path)
 def test_a_batch_that_fills_the_disk_is_taken_back_whole(tmp_path):
     with Memory(str(tmp_path)) as memory:
         origins(memory, case("kept", drawn(0)))
-        (pages,) = memory._database.execute("PRAGMA page_count").fetchone()
-        memory._database.execute(f"PRAGMA max_page_count = {pages + 6}")
+        (pages,) = memory.database.execute("PRAGMA page_count").fetchone()
+        memory.database.execute(f"PRAGMA max_page_count = {pages + 6}")
         with pytest.raises(mil.InputError, match="full"):
             memory.check_and_add([case(f"lost{n}", drawn(n)) for n in range(1, 9)], THRESHOLD)
-        memory._database.execute("PRAGMA max_page_count = 10000")
+        memory.database.execute("PRAGMA max_page_count = 10000")
         assert origins(memory, case("later", drawn(0), drawn(1))) == ["kept"]
         assert origins(memory, case("last", drawn(1))) == ["later"]
 
@@ -100,8 +101,8 @@ def write(folder, name, dies):
     with Memory(folder) as memory:
         found = sum(len(origins(memory, case(f"{name}{n}", drawn(n)))) for n in range(15))
         if dies:
-            memory._database.execute("BEGIN IMMEDIATE")
-            memory._database.execute("DELETE FROM photos")
+            memory.database.execute("BEGIN IMMEDIATE")
+            memory.database.execute("DELETE FROM photos")
             os.kill(os.getpid(), signal.SIGKILL)
     os._exit(found)
 

@@ -6,7 +6,7 @@ from tf_records.schema import Column, TargetSpec
 CORNERS = (0.1, 0.1, 0.5, 0.5)
 
 
-def test_a_region_is_named_for_its_class_or_else_for_its_target():
+def test_a_region_is_named_for_its_target_and_any_class():
     """An amount's evidence has the label "value", which may also be the name of a class."""
     range_spec = TargetSpec("range", "one_label", ("premium", "standard", "value"))
     price_spec = TargetSpec("price", "amount", amount=Column("price", "number"))
@@ -15,4 +15,4 @@ def test_a_region_is_named_for_its_class_or_else_for_its_target():
         for name in ("range", "price")
     ]
     regions = _regions(evidence, {}, ModelCard(targets=(range_spec, price_spec)))
-    assert regions == [("value", CORNERS), ("price", CORNERS)]
+    assert regions == [("range: value", CORNERS), ("price", CORNERS)]

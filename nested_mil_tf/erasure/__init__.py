@@ -1,0 +1,1 @@
+"""`forget`: removing cases from records, runs, memories and the cache. Start at command.py."""
