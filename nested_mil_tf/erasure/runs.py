@@ -12,6 +12,7 @@ from nested_mil_tf.reports.results import drop_from_folds
 from nested_mil_tf.review.reuse.photo_index import PhotoIndex, erase_photos, other_cases_folder
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from nested_mil_tf.runs.seen_cases import SEEN_FILE, ContentById
+from nested_mil_tf.train_loop.board import BOARD_FOLDER, PHOTOS_TAG
 from tf_records import storage
 from tf_records.errors import InputError
 from tf_records.records import Records
@@ -86,6 +87,8 @@ class RunEraser:
             seen = _seen_cases(target)
             drop_held_out(target, bags, np.array([case in self._ids for case in seen], bool))
             drop_from_folds(target, bags)
+            if self.has_learnt_from_them:
+                _remove_events_with_photos(target)
             if seen:
                 kept = {case: content for case, content in seen.items() if case not in self._ids}
                 storage.write_json(target.file(SEEN_FILE), kept)
@@ -110,6 +113,13 @@ class RunEraser:
             return any(cell in self._ids for cell in cells)
 
         drop_rows(path, names_a_case)
+
+
+def _remove_events_with_photos(target: TargetFolder) -> None:
+    """Removes the TensorBoard files that show training photos, since they don't say whose."""
+    for path in list(storage.files_under(target.file(BOARD_FOLDER))):
+        if PHOTOS_TAG.encode() in storage.read_bytes(path):
+            storage.remove(path)
 
 
 def _seen_cases(target: TargetFolder) -> ContentById:

@@ -12,6 +12,9 @@ from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.train_loop.checkpoint import Progress
 
 _log = logging.getLogger(__name__)
+BOARD_FOLDER = "tensorboard"
+PHOTOS_TAG = "neutral/photos_then_solution"
+"""The start of the tag of each picture that shows training photos."""
 _EXAMPLE_CURVES = 5
 # Solves that start from an earlier solution are shorter than this, and make no curve to look at.
 _FEWEST_CURVE_POINTS = 7
@@ -73,7 +76,7 @@ class Board:
             return {}
         _log_residual_curves(phase, curves)
         for example, picture in enumerate(pictures):
-            tf.summary.image(f"neutral/photos_then_solution_{example}", picture[None])
+            tf.summary.image(f"{PHOTOS_TAG}_{example}", picture[None])
         start = float(np.median([curve[0] for curve in curves]))
         end = float(np.median([curve[-1] for curve in curves]))
         _log.info(

@@ -20,7 +20,7 @@ from nested_mil_tf.methods.member import Member, MemberSpec, build_member, train
 from nested_mil_tf.runs.run_folder import CHECKPOINT_FILE
 from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.storage.weights import Arrays
-from nested_mil_tf.train_loop.board import Board
+from nested_mil_tf.train_loop.board import BOARD_FOLDER, Board
 from nested_mil_tf.train_loop.checkpoint import Checkpoint, Progress
 from nested_mil_tf.train_loop.network import KerasNetwork, Network
 from nested_mil_tf.train_loop.trial import Trial
@@ -229,7 +229,7 @@ class TrialRunner:
         workspace = self.workspace
         start_path = self._path(continues, CHECKPOINT_FILE) if continues else None
         checkpoint = Checkpoint(self._path(name, CHECKPOINT_FILE), start_path)
-        board = Board(storage.join(self._folder, "tensorboard", name))
+        board = Board(storage.join(self._folder, BOARD_FOLDER, name))
         encoder = workspace.encoder(spec.config, spec.encoder_plan)
         return Trial(spec.config, encoder, workspace, *fold, checkpoint, board)
 

@@ -131,6 +131,9 @@ def test_a_frozen_backbone_trains_and_is_tested_with_the_papers_fills(nested, tm
         assert {"neutral_curve/head/median", "neutral/photos_then_solution_0"} <= set(
             logged.Tags()["tensors"]
         )
+        mil.forget(bag_ids="002", run=tmp_path / "run")
+        files = (path for path in (tmp_path / "run").rglob("*") if path.is_file())
+        assert not any(b"photos_then_solution" in path.read_bytes() for path in files)
     else:
         assert mil.evaluate(tmp_path / "run", protocol="paper") == first
 

@@ -29,7 +29,13 @@ from nested_mil_tf.serving.server import Batcher
 
 with EarlierPhotos() as no_photos:
     Batcher(ModelChoice(run).open(), no_photos, spot_share=0)._warm_up()
-assert_not_imported("tensorflow", "keras", "scipy", "sklearn", "matplotlib")
+
+from tests.commands.team import reviewers
+
+with reviewers(f"{folder}/memory", "Ann") as (ann,):
+    assert ann.decide(ann.next(), "", "").is_success
+    assert ann.client.get("/api/weeks").json()["weeks"]
+assert_not_imported("tensorflow", "keras", "scipy", "sklearn", "matplotlib", "jinja2")
 """
 
 

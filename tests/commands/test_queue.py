@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -151,6 +152,34 @@ def test_an_id_that_the_records_give_to_another_case_holds_up_no_other_decision(
         ("dent",),
     )
     assert "wholly other photos under their ids: 'claim001x'" in caplog.text
+
+
+def test_two_cases_with_one_id_are_both_reviewed_and_the_append_says_which_it_takes(week, caplog):
+    for number in (100, 101):
+        week.predict(team.claims(week.tmp_path / "new", [number], bag_id="twice"))
+    with team.reviewers(week.memory, "Ann") as (ann,):
+        for damage in ("dent", "crack"):
+            ann.decide(ann.next(), damage, "5")
+    assert week.append()["twice"].targets[0] == ("crack",)
+    assert "only the latest decision is taken: 'twice'" in caplog.text
+
+
+def test_a_full_disk_loses_no_part_of_what_was_stored(week, monkeypatch):
+    week.predict([100])
+    connect = sqlite3.connect
+
+    def connect_to_full_disk(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA max_page_count = 1")  # No page can be added.
+        return connection
+
+    with monkeypatch.context() as patch, pytest.raises(mil.InputError, match="full"):
+        patch.setattr(sqlite3, "connect", connect_to_full_disk)
+        week.predict(range(101, 110))
+    assert [row["bag_id"] for row in week.history()] == ["claim100x"]
+    week.predict(range(101, 110))
+    with team.reviewers(week.memory, "Ann") as (ann,):
+        assert len(ann.decide_all("dent", "5")) == 10
 
 
 def test_the_browser_gets_no_path_and_nothing_of_a_spot_checks_answer(week):

@@ -5,10 +5,13 @@ any label that it has learnt by heart. The model itself answers only the cases t
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nested_mil_tf.config import BackbonePrecision
+from nested_mil_tf.encoders.quantised import training_precision
 from nested_mil_tf.inference.held_out import load_held_out
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_files import load_model
@@ -39,8 +42,9 @@ from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.sought import SoughtCase
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from nested_mil_tf.runs.seen_cases import same_cases, seen_by
+from nested_mil_tf.tasks.base import Answer
 from tf_records import storage
-from tf_records.bag import SPLITS
+from tf_records.bag import SPLITS, Bag
 from tf_records.progress import progress
 from tf_records.records import Records
 from tf_records.tables.earlier_outputs import check_may_overwrite_table
@@ -85,7 +89,9 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
         trained_on = np.flatnonzero(seen_by(folder, records)).tolist()
         trained_but_not_held_out |= set(trained_on) - estimates.keys()
 
-    findings = _check_photos_and_answer(run, model, records, estimates_by_target, to_answer)
+    findings = _check_photos_and_answer(
+        run, model, records, estimates_by_target, to_answer, trained_but_not_held_out
+    )
     targets = [
         _audited_target(target, records, bags, estimates)
         for target, bags, estimates in zip(
@@ -133,6 +139,7 @@ def _check_photos_and_answer(
     records: Records,
     estimates_by_target: Sequence[_Estimates],
     to_answer: Container[int],
+    trained_on: Container[int],
 ) -> list[Finding]:
     """Returns the reused and odd photos, and adds the missing estimates to `estimates_by_target`.
 
@@ -157,9 +164,7 @@ def _check_photos_and_answer(
                 else:
                     for_model.append(position)
 
-        bags = np.array(for_model, int)
-        answered = StoredAnswers(model, records, bags).of(bags, "Answering the other cases")
-        for position, (case, answer) in zip(for_model, answered, strict=True):
+        for position, (case, answer) in _answers(model, records, for_model, trained_on):
             if not is_blank(case):
                 for spec, estimates in zip(card.targets, estimates_by_target, strict=True):
                     estimates.setdefault(position, estimates_in(answer, spec))
@@ -167,6 +172,24 @@ def _check_photos_and_answer(
                 sought = earlier.sought_case(case, answer)
                 checker.add(position, sought, is_new=not earlier.index.recall(sought))
         return checker.findings()
+
+
+def _answers(
+    model: Model, records: Records, positions: Sequence[int], trained_on: Container[int]
+) -> Iterator[tuple[int, tuple[Bag, Answer]]]:
+    """Yields each position with its case and answer.
+
+    Cases that were `trained_on` are answered in training's precision, whose features are cached.
+    """
+    configs = [member.spec.config for target in model.targets for member in target.members]
+    by_precision: dict[BackbonePrecision, list[int]] = defaultdict(list)
+    in_training = training_precision(*configs)
+    for position in positions:
+        by_precision[in_training if position in trained_on else "float32"].append(position)
+    for precision, alike in by_precision.items():
+        bags = np.array(alike)
+        stored = StoredAnswers(model, records, bags, precision)
+        yield from zip(alike, stored.of(bags, "Answering the other cases"), strict=True)
 
 
 def _audited_target(

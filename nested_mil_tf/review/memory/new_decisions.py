@@ -96,7 +96,27 @@ def _new_decisions(database: Database, records: Records) -> list[_NewDecision]:
         for case_id, row in latest.items()
         if row["id"] not in appended_ids and (row["verdict"] != "withdrawn" or case_id in appended)
     ]
+    _warn_of_superseded(rows, new, appended)
     return sorted(new, key=lambda one: (one.decision["questionnaire"], one.decision["number"]))
+
+
+def _warn_of_superseded(
+    decisions: Sequence[Row], new: Sequence[_NewDecision], appended: Mapping[str, Row]
+) -> None:
+    """Names the ids that were decided with other photos or columns too, since the last append."""
+    answer_by_id = {one.case_id: one.decision["answer"] for one in new}
+    superseded = {}
+    for decision in decisions:
+        case_id = decoded(decision["bag_id"])
+        is_new = case_id not in appended or decision["number"] > appended[case_id]["number"]
+        if is_new and decision["answer"] != answer_by_id.get(case_id, decision["answer"]):
+            superseded[case_id] = True
+    if superseded:
+        _log.warning(
+            "These ids were decided more than once, with different photos or columns, and only the "
+            "latest decision is taken: %s. Give different cases different ids.",
+            listing(superseded),
+        )
 
 
 def _decided_case(database: Database, new: _NewDecision) -> _DecidedCase:

@@ -31,7 +31,8 @@ _CONDITIONS: dict[Listed, str] = {
     "all": "state != 'replaced'",
     "cant_judge": "verdict = 'cant_judge'",
     "suspected_fraud": "verdict = 'suspected_fraud'",
-    "overruled": "overrules",
+    # Of a spot check, this would tell the model's answer.
+    "overruled": "overrules AND NOT is_spot_check",
 }
 _WITH_LATEST_DECISION = "queue LEFT JOIN decisions ON decisions.number = queue.decision"
 
