@@ -150,4 +150,4 @@ def test_workers_of_every_kind_give_the_same_answers(kind, tmp_path):
         timeout=600,
     )
     assert done.returncode == 0, done.stderr
-    assert ('get_context("spawn")' in done.stdout) == (kind != "lite")
+    assert ('get_context("spawn")' in done.stdout) == (kind == "saved_model")

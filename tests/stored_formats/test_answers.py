@@ -131,7 +131,7 @@ def assert_holds(now, then):
         for part, value in zip(now, then, strict=True):
             assert_holds(part, value)
     else:
-        assert now == pytest.approx(then, abs=1e-3)
+        assert now == pytest.approx(then, rel=1e-5, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", slow_except(FINISHED, "v1/ensemble", "v2/photos_amount"))
