@@ -43,6 +43,7 @@ setup(
         "joblib>=1.5",
         "keras>=3.15.1,<3.16",  # keras-hub 0.32 does not import with Keras 3.16
         "keras-hub>=0.32,<0.33",
+        "lightgbm",
         "matplotlib",
         "msgspec",
         "narwhals",

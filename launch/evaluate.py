@@ -1,5 +1,7 @@
 """Writes a run's metrics.json and report.html."""
 
+from collections.abc import Sequence
+
 import nested_mil_tf
 from nested_mil_tf.api.commands import AveragePrecision, EvaluatedSplit, Protocol
 
@@ -21,6 +23,12 @@ binary.define(
     "paper fills and samples the slots as the nested paper does.",
 )
 binary.define("ap", AveragePrecision, "area", "voc2007 is the 11-point average precision.")
+binary.define(
+    "segments",
+    Sequence[str],
+    (),
+    "Also give the figures for each value of these columns, which need not be inputs.",
+)
 binary.define("out", str, None, "The folder to write to; by default the run's.")
 binary.define_model_flags()
 FLAGS = binary.flags
@@ -33,6 +41,7 @@ def main() -> None:
         split=FLAGS.split,
         protocol=FLAGS.protocol,
         ap=FLAGS.ap,
+        segments=FLAGS.segments,
         out=FLAGS.out,
         **binary.model_flags(),
     )

@@ -13,6 +13,7 @@ COMMANDS = (
     "evaluate",
     "audit",
     "predict",
+    "embed",
     "export",
     "serve",
     "review",

@@ -3,6 +3,7 @@
 from nested_mil_tf.api.commands import (
     audit,
     compare,
+    embed,
     evaluate,
     experiment,
     export,
@@ -28,6 +29,7 @@ __all__ = [
     "audit",
     "compare",
     "demo",
+    "embed",
     "evaluate",
     "experiment",
     "export",

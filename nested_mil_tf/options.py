@@ -10,6 +10,7 @@ from nested_mil_tf.methods import CONFIGS
 from nested_mil_tf.settings import check_flags, flag
 
 RecipeName = Literal["auto", "quick", "paper"]
+NO_TEXT_ENCODER = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,11 @@ class _WorkFlags:
     )
     ignore_columns: Sequence[str] | None = flag(
         "Input columns to train without. The records keep them.", None
+    )
+    text_encoder: str | None = flag(
+        "none reads text columns as words alone. A sentence encoder's folder or hf:// name reads "
+        "their meaning too. By default --recipe=auto tries paraphrase-multilingual-MiniLM-L12-v2.",
+        None,
     )
     placement: Literal["single", "towers", "replicas"] = flag(
         "towers gives each tower a device, as in the paper; replicas shares each batch among "

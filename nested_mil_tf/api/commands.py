@@ -134,16 +134,21 @@ def evaluate(
     split: EvaluatedSplit | None = None,
     protocol: Protocol = "every_photo",
     ap: AveragePrecision = "area",
+    segments: Sequence[str] = (),
     target_accuracy: Share | None = None,
     costs: PathLike | None = None,
     target_recall: Sequence[str] | None = None,
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
+    review_above: str | float | None = None,
     precision: BackbonePrecision = "float32",
     out: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Writes metrics.json and report.html into `out` or the run, and returns the metrics."""
+    """Writes metrics.json and report.html into `out` or the run, and returns the metrics.
+
+    `segments` names columns, for each of whose values it gives the figures too.
+    """
     check_choice("split", split, EvaluatedSplit)
     check_choice("protocol", protocol, Protocol)
     check_choice("ap", ap, AveragePrecision)
@@ -161,6 +166,7 @@ def evaluate(
         eleven_point=ap == "voc2007",
         policy=policy,
         precision=precision,
+        segment_columns=_as_list(segments),
         out=_optional_path(out),
     )
 
@@ -214,6 +220,7 @@ def predict(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
+    review_above: str | float | None = None,
     precision: BackbonePrecision = "float32",
     page: PathLike | None = None,
     spot_share: float = SPOT_SHARE,
@@ -244,6 +251,25 @@ def predict(
             os.fspath(out),
             predict_options,
         )
+
+
+@default_keras_settings()
+def embed(
+    source: SourceLike,
+    out: PathLike,
+    options: SourceOptions | None = None,
+    *,
+    run: PathLike,
+    by_photo: bool = False,
+    precision: BackbonePrecision = "float32",
+) -> None:
+    """Writes a Parquet file with the features of each case of `source`, or of each photo."""
+    choice = ModelChoice(run, precision=precision)
+    from nested_mil_tf.api.predict import run_embedding
+
+    run_embedding(
+        choice, as_table_source(source), options or SourceOptions(), os.fspath(out), by_photo
+    )
 
 
 def history(memory: PathLike, out: PathLike, bag_ids: Sequence[str] = ()) -> None:
@@ -287,6 +313,7 @@ def export(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
+    review_above: str | float | None = None,
     precision: BackbonePrecision = "float32",
     format: ExportFormat = "saved_model",
 ) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from nested_mil_tf.api.commands import PathLike, SourceLike, records
 from nested_mil_tf.api.from_source import train_from_source
-from nested_mil_tf.api.source_notes import log_source_notes
+from nested_mil_tf.api.source_notes import log_source_notes, warn_of_left_out
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, Share
 from nested_mil_tf.config import BackbonePrecision
 from nested_mil_tf.options import TrainOptions
@@ -20,7 +20,7 @@ from nested_mil_tf.prediction.portable_model import PortableModel
 from nested_mil_tf.runs.run_folder import RunFolder
 from tf_records import storage
 from tf_records.bag import Source
-from tf_records.errors import listing
+from tf_records.errors import InputError, listing
 from tf_records.progress import print_messages
 from tf_records.schema import TargetSpec
 from tf_records.sources import SourceOptions, read_source
@@ -47,6 +47,7 @@ def load(
     review_share: Share | None = None,
     interval_share: Share | None = None,
     tolerance: str | None = None,
+    review_above: str | float | None = None,
     precision: BackbonePrecision = "float32",
     spot_share: float = SPOT_SHARE,
     memory: PathLike | None = None,
@@ -152,6 +153,32 @@ class LoadedModel:
                     rows.append(evidence_cells(prediction.bag, evidence))
         return frames.evidence_frame(rows)
 
+    def embed(
+        self, source: SourceLike, options: SourceOptions | None = None, *, by_photo: bool = False
+    ) -> "pd.DataFrame":
+        """Returns the features that the model sees, with a row a case, or a row a photo.
+
+        The rows of cases are indexed as those of `predict` are. It needs a run, and not an export.
+        """
+        if not self._model.choice.run:
+            raise InputError(f"{self._path} is an export, which gives no features. Load its run.")
+        import pandas as pd
+        import pyarrow as pa
+
+        from nested_mil_tf.api import frames
+        from nested_mil_tf.prediction.features import feature_tables
+
+        table = as_table_source(source)
+        if _is_empty(table):
+            return pd.DataFrame({"bag_id": []}, dtype=str)
+        with self._exclusive_use():
+            cases = self._read(table, options)
+            tables = list(feature_tables(self._model.served(), cases, cases.bags, by_photo))
+        features = pa.concat_tables(tables).to_pandas()
+        if by_photo or isinstance(source, str | os.PathLike):
+            return features
+        return frames.aligned_with(source, features, cases.first_rows)
+
     @contextmanager
     def _exclusive_use(self) -> Iterator[None]:
         """Runs the block with the model's Keras settings, while other threads wait their turn."""
@@ -165,10 +192,7 @@ class LoadedModel:
         card = self._model.card
         cases = log_source_notes(read_source(source, options, card))
         check_source(cases, card)
-        for item in cases.left_out:
-            _log.warning(
-                "%s: the %s %r is left out: %s.", item.origin, item.kind, item.name, item.reason
-            )
+        warn_of_left_out(cases)
         return cases
 
     def _predictions(self, cases: Source, explain: bool) -> "Iterator[Prediction]":

@@ -1,4 +1,4 @@
-"""`predict`: the model, the source and the files, put together."""
+"""`predict` and `embed`: the model, the source and the files, put together."""
 
 from contextlib import ExitStack
 from pathlib import PurePosixPath
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.api.source_notes import log_source_notes
+from nested_mil_tf.api.source_notes import log_source_notes, warn_of_left_out
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.keras_settings import default_keras_settings
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.model_choice import ModelChoice
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
-from nested_mil_tf.prediction.write_predictions import Keeper, write_predictions
+from nested_mil_tf.prediction.write_predictions import Keeper, check_source, write_predictions
 from nested_mil_tf.reports.review_page.page import ReviewPage, check_page
 from nested_mil_tf.reports.review_page.recorder import Recorder
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -20,6 +20,7 @@ from tf_records import storage
 from tf_records.addresses import Address, is_address
 from tf_records.bag import LazyBags, Source
 from tf_records.errors import InputError
+from tf_records.progress import progress
 from tf_records.records import DESCRIPTION_FILE, Records
 from tf_records.sources import SourceOptions, read_source
 from tf_records.sources.manifests.columns import SOURCE_TABLE_SUFFIXES
@@ -78,6 +79,33 @@ def run_prediction(
         )
 
 
+def run_embedding(
+    choice: ModelChoice, source: str | MemoryTable, reading: SourceOptions, out: str, by_photo: bool
+) -> None:
+    """Writes the features of every case of the source to the Parquet file `out`."""
+    # A light export's environment has no pyarrow.
+    from nested_mil_tf.prediction.features import check_out, feature_tables, write_features
+
+    check_out(out)
+    if isinstance(source, str) and _holds_records(source):
+        if reading != SourceOptions():
+            raise InputError(
+                f"{source} holds records, so the flags that read a source have no effect. Remove "
+                "them."
+            )
+        records = Records(source)
+        bags = np.arange(len(records.entries))
+        model = choice.open_for_stored(records, bags, choice.precision)
+        cases = _stored_source(records, bags)
+    else:
+        model = choice.open()
+        cases = log_source_notes(read_source(source, reading, model.card))
+        warn_of_left_out(cases)
+    case_count = check_source(cases, model.card)
+    counted = progress(cases.bags, "Embedding", case_count, "cases")
+    write_features(feature_tables(model, cases, counted, by_photo), out)
+
+
 def _holds_records(source: str) -> bool:
     """Whether the source is a records folder. The address of a table is not looked into."""
     if is_address(source):
@@ -108,6 +136,9 @@ def _open_for_unlabelled(records: Records, choice: ModelChoice) -> tuple[Served,
             f"Every case in {records.folder} is labelled. Give --source new cases, or score these "
             "with `evaluate`."
         )
+    return choice.open_for_stored(records, bags), _stored_source(records, bags)
+
+
+def _stored_source(records: Records, bags: np.ndarray) -> Source:
     cases = LazyBags(lambda: map(records.read_case, bags.tolist()), len(bags))
-    source = Source(records.info.source, cases, records.schema, is_prepared=True)
-    return choice.open_for_stored(records, bags), source
+    return Source(records.info.source, cases, records.schema, is_prepared=True)

@@ -40,6 +40,14 @@ CHECKSUMS = {
         "modules.json": "84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf",
         "vocab.txt": "07eced375cec144d27c900241f3e339478dec958f92fddbc551f295c992038a3",
     },
+    # sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42": {
+        "config.json": "6300193cb75e01cf80c96decef7187dfb33094d97cc1490b7ead6ff134476e4e",
+        "model.safetensors": "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b",
+        "sentencepiece.bpe.model": (
+            "cfc8146abe2a0488e9e2a0c56de7952f7c11ab059eca145a0a727afce0db2865"
+        ),
+    },
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.amount_scale import AmountScale, ceil_to_grid, floor_to_grid
 from nested_mil_tf.calibration.base import Baseline, Decision
-from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ClassAnswers, ErrorCues
 from nested_mil_tf.calibration.conformal import (
     CrossFittedIntervals,
     ScoreCorrection,
@@ -17,6 +17,7 @@ from nested_mil_tf.calibration.conformal import (
     cross_fit_intervals,
     error_bound,
 )
+from nested_mil_tf.calibration.fixed_amounts import FixedAmounts
 from nested_mil_tf.calibration.policy.interval_rule import IntervalRule
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.storage import FEWEST_CASES
@@ -30,7 +31,8 @@ _LEAST_HALF_WIDTH = 1e-4
 class AmountCalibration:
     """Turns scores into estimates [cases, 3]: the value, the low end and the high end.
 
-    The estimates are in the amount's units. `conformal.py` explains the intervals.
+    The estimates are in the amount's units. `conformal.py` explains the intervals. Where a class
+    settles the amount, they have two more columns, which `FixedAmounts.joined` describes.
     """
 
     scale: AmountScale
@@ -43,10 +45,16 @@ class AmountCalibration:
     rule: IntervalRule
     mean_shift: float | None = None
     """The expected amount is the value plus this many widths of its interval, if that is known."""
+    fixed: FixedAmounts | None = None
 
     @classmethod
     def fit(
-        cls, cases: CalibrationSet, scale: AmountScale, correction: ScoreCorrection, share: float
+        cls,
+        cases: CalibrationSet,
+        scale: AmountScale,
+        correction: ScoreCorrection,
+        share: float,
+        fixed: FixedAmounts | None = None,
     ) -> tuple[Self, CrossFittedIntervals]:
         """Returns a calibration whose intervals should hold `share` of all cases.
 
@@ -57,16 +65,29 @@ class AmountCalibration:
         """
         width_model, intervals = cross_fit_intervals(cases, correction, scale)
         training_scores = cases.trained_on.targets[:, 0]
-        half_width = error_bound(intervals.nonconformity, intervals.groups, share)
+        # Settled amounts are easy to get right, and must not make up for misses among the others.
+        is_learnt = cases.evidence().is_learnt
+        errors = intervals.nonconformity[is_learnt]
+        half_width = error_bound(errors, intervals.groups[is_learnt], share)
+        if fixed and intervals.classes:
+            values = scale.amounts(scale.clipped(intervals.centres))
+            true_amounts = cases.evidence().recorded[:, 0]
+            joined_errors = fixed.nonconformity(
+                intervals.nonconformity, values, true_amounts, intervals.classes, share
+            )
+            intervals = intervals._replace(nonconformity=joined_errors)
+            for_all = error_bound(joined_errors, intervals.groups, share)
+            half_width = None if half_width is None or for_all is None else max(half_width, for_all)
         is_proven = half_width is not None
         if half_width is None:
-            half_width = _unproven_half_width(intervals.nonconformity, training_scores, share)
+            learnt_scores = training_scores[cases.trained_on.known[:, 0] > 0]
+            half_width = _unproven_half_width(errors, learnt_scores, share)
         usual_scores = _usual_range(training_scores, share)
         low, high = scale.amounts(np.array(usual_scores)).tolist()
         rule = IntervalRule(
             interval_share=share,
             is_proven=is_proven,
-            has_equal_widths=not scale.knee and not any(width_model.weights),
+            has_equal_widths=not (scale.knee or any(width_model.weights) or fixed),
         )
         calibration = cls(
             scale=scale,
@@ -75,6 +96,7 @@ class AmountCalibration:
             half_width=max(half_width, _LEAST_HALF_WIDTH),
             usual_scores=usual_scores,
             rule=rule.with_default_tolerance(baseline_width=high - low),
+            fixed=fixed,
         )
         return calibration, intervals
 
@@ -83,9 +105,10 @@ class AmountCalibration:
 
         Values aim at the median, so with skewed amounts their total falls short.
         """
-        estimates = self.estimates(evidence.scores, evidence.error_cues)
+        learnt = evidence.of_rows(evidence.is_learnt)
+        estimates = self._varying_estimates(learnt.scores, learnt.error_cues)
         value, low, high = estimates.astype(np.float64).T
-        shortfall = (evidence.recorded[:, 0] - value).sum()
+        shortfall = (learnt.recorded[:, 0] - value).sum()
         total_width = (high - low).sum()
         shift = float(shortfall / total_width) if total_width else 0.0
         return replace(self, mean_shift=shift if np.isfinite(shift) else None)
@@ -98,17 +121,33 @@ class AmountCalibration:
     @property
     def prior(self) -> list[float]:
         """Returns the training median, and the range that held most of the training amounts."""
-        return [self.scale.median, *self.scale.amounts(np.array(self.usual_scores)).tolist()]
+        usual_range = self.scale.amounts(np.array(self.usual_scores)).tolist()
+        if self.fixed:
+            return [self.fixed.median, *usual_range, self.fixed.median, 0.0]
+        return [self.scale.median, *usual_range]
 
     def baseline(self, count: int) -> Baseline:
         """Returns the `prior` for each of `count` cases."""
         estimates = np.tile(self.prior, (count, 1))
-        return Baseline(estimates, estimates)
+        return Baseline(estimates, estimates[:, :3])
+
+    def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
+        """Returns the values and intervals for scores [cases, 1]. All are finite."""
+        return self._with_classes(self._varying_estimates(scores, error_cues), error_cues.classes)
+
+    def _with_classes(self, varying: Array, classes: ClassAnswers | None) -> Array:
+        """Joins the estimates with the answers for any classes that settle the amount."""
+        if self.fixed is None:
+            return varying
+        assert classes
+        return self.fixed.joined(
+            varying, self._varying_means(varying), classes, self.rule.interval_share
+        )
 
     @np.errstate(over="ignore", invalid="ignore")  # What is not finite is replaced.
-    def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
-        """Returns the values and intervals [cases, 3] for scores [cases, 1]. All are finite."""
-        xp = namespace_of(scores, *error_cues)
+    def _varying_estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
+        """Returns [cases, 3], as the estimates are where no class settles the amount."""
+        xp = namespace_of(scores, error_cues.factor, error_cues.cues)
         scale = self.scale
         scores = xp.astype(scores, np.float32)
         cues = xp.concat([scores, xp.astype(error_cues.cues, np.float32)], axis=1)
@@ -128,21 +167,25 @@ class AmountCalibration:
         return xp.clip(scale.amounts(on_scale), -LARGEST_NUMBER, LARGEST_NUMBER)
 
     def cross_fitted_estimates(self, intervals: CrossFittedIntervals) -> np.ndarray:
-        """Returns the estimates [cases, 3] that these intervals have at its `half_width`."""
+        """Returns the estimates that these intervals have at its `half_width`."""
         widest = self.scale.highest - self.scale.lowest
         half_widths = np.minimum(self.half_width * intervals.relative_widths, widest)
         centres = self.scale.clipped(intervals.centres)
         on_scale = np.stack([centres, centres - half_widths, centres + half_widths], axis=1)
-        return self.scale.amounts(on_scale)
+        return self._with_classes(self.scale.amounts(on_scale), intervals.classes)
 
     def decide(self, estimates: Array) -> Decision:
-        """Returns the estimates themselves as the answers, with their flags and priorities."""
-        return self.rule.decide(namespace_of(estimates).astype(estimates, np.float32), self.scale)
+        """Returns the values and intervals as the answers, with their flags and priorities."""
+        answers = namespace_of(estimates).astype(estimates[:, :3], np.float32)
+        return self.rule.decide(answers, self.scale)
 
     def means(self, estimates: Array) -> Array:
         """Returns the expected amounts [cases], which suit totals. It needs a `mean_shift`."""
-        value, low, high = namespace_of(estimates).unstack(estimates, axis=1)
-        return value + self.mean_shift * (high - low)
+        return estimates[:, 3] if self.fixed else self._varying_means(estimates)
+
+    def _varying_means(self, varying: Array) -> Array:
+        value, low, high = namespace_of(varying).unstack(varying, axis=1)
+        return value + (self.mean_shift or 0.0) * (high - low)
 
 
 def _unproven_half_width(errors: np.ndarray, training_scores: np.ndarray, share: float) -> float:

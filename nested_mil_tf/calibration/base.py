@@ -17,7 +17,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.calibration_set import ErrorCues
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
-from nested_mil_tf.layers.arrays import Array
+from nested_mil_tf.layers.arrays import Array, namespace_of
 
 
 class Decision(NamedTuple):
@@ -74,6 +74,10 @@ class ReviewRule(ABC):
     def promised_recalls(self) -> Mapping[str, float]:
         """Returns, by class, the share of its cases that should be given it or flagged."""
         return {}
+
+    def is_too_large(self, estimates: Array) -> Array:
+        """Marks the cases that need a person for the size of their answer, however sure it is."""
+        return namespace_of(estimates).zeros_like(estimates[:, 0], bool)
 
     @abstractmethod
     def summary(self) -> Iterator[str]:

@@ -24,10 +24,18 @@ class Truth(NamedTuple):
         return Truth(self.targets[bags], self.known[bags])
 
 
+class ClassAnswers(NamedTuple):
+    """Holds what another target says of the classes that settle an amount: [bags, classes]."""
+
+    chances: Any
+    is_given: Any
+    """Marks the class that is a bag's answer, if it is one of these."""
+
+
 class ErrorCues(NamedTuple):
     """Holds what is known, beside its scores, of how far off each bag may be.
 
-    Both are arrays or tensors.
+    All are arrays or tensors.
     """
 
     factor: Any
@@ -37,6 +45,13 @@ class ErrorCues(NamedTuple):
 
     They are one over the root of the count of instances, and the share of missing views.
     """
+    classes: ClassAnswers | None = None
+    """Only for an amount that a class settles."""
+
+    def of_rows(self, rows: np.ndarray) -> "ErrorCues":
+        """Returns these rows, which are given as positions or as a mask."""
+        classes = ClassAnswers(*(part[rows] for part in self.classes)) if self.classes else None
+        return ErrorCues(np.asarray(self.factor)[rows], np.asarray(self.cues)[rows], classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +79,8 @@ class CalibrationSet(OutOfFoldScores):
     """Each bag's chance of a flag for any reason but doubt, if that is known."""
     served_moves: np.ndarray | None = None
     """Added to the scores, these make them as sure as the served model's. They prove nothing."""
+    float32_moves: np.ndarray | None = None
+    """What was added to scores from int8 features, to make them those from float32 ones."""
 
     @property
     def flagged_anyway(self) -> np.ndarray:
@@ -79,8 +96,26 @@ class CalibrationSet(OutOfFoldScores):
         arrays: dict[str, Any] = {
             name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
-        error_cues = ErrorCues(*(np.asarray(part)[rows] for part in self.error_cues))
+        error_cues = self.error_cues.of_rows(rows)
         return replace(self, error_cues=error_cues, truth=self.truth.of_bags(rows), **arrays)
+
+    def together_with(self, other: Self) -> Self:
+        """Returns the rows of both, in the order of their bags. Neither has `ClassAnswers` yet."""
+        arrays: dict[str, Any] = {
+            name: np.concatenate([value, getattr(other, name)])
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        factor = np.concatenate([self.error_cues.factor, other.error_cues.factor])
+        cues = np.concatenate([self.error_cues.cues, other.error_cues.cues])
+        truth = Truth(*map(np.concatenate, zip(self.truth, other.truth, strict=True)))
+        joined = replace(self, error_cues=ErrorCues(factor, cues), truth=truth, **arrays)
+        return joined.of_rows(np.argsort(joined.bags))
+
+    @property
+    def is_learnt(self) -> np.ndarray:
+        """Marks the bags whose truth a model learns. It does not learn what a class settles."""
+        return self.truth.known.sum(axis=1) > 0
 
     def evidence(self) -> Self:
         """Returns the rows that can prove a promise."""

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nested_mil_tf.calibration.amount_scale import AmountScale
-from nested_mil_tf.calibration.calibration_set import CalibrationSet
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ClassAnswers
 from nested_mil_tf.calibration.statistics import (
     RISK,
     binomial_tail,
@@ -119,6 +119,8 @@ class CrossFittedIntervals(NamedTuple):
     nonconformity: np.ndarray
     """The usual half-width from which the case's interval holds the truth."""
     groups: np.ndarray
+    classes: ClassAnswers | None = None
+    """Only for an amount that a class settles."""
 
 
 def error_bound(errors: np.ndarray, groups: np.ndarray, share: float) -> float | None:
@@ -126,13 +128,14 @@ def error_bound(errors: np.ndarray, groups: np.ndarray, share: float) -> float |
 
     The chance that it bounds fewer is at most `RISK`. This is Wilks's one-sided tolerance limit.
     The plain conformal quantile covers `share` only on average over calibration sets, and this does
-    so for the set at hand. It is None if the errors are too few to prove any bound.
+    so for the set at hand. It is None if the errors are too few, or too many are infinite.
     """
     if not len(errors):
         return None
     covered_shares = np.arange(1, len(errors) + 1) / len(errors)
     is_proven = binomial_tail(covered_shares, effective_sample_size(groups), share) <= RISK
-    return float(np.sort(errors)[is_proven.argmax()]) if is_proven.any() else None
+    bound = float(np.sort(errors)[is_proven.argmax()])
+    return bound if is_proven.any() and np.isfinite(bound) else None
 
 
 def clipped_scores(cases: CalibrationSet, scale: AmountScale) -> np.ndarray:
@@ -190,17 +193,19 @@ def cross_fit_intervals(
     """
     scores = clipped_scores(cases, scale)
     targets = cases.truth.targets[:, 0].astype(np.float64)
-    folds = cases.cross_fits()
-    centres = _leave_one_out_centres(scores, targets, correction)
-    if cases.is_forward:
-        for fit_rows, tried_rows in folds:
-            earlier_correction = fit_correction(cases.of_rows(fit_rows), scale)
-            centres[tried_rows] = earlier_correction.centres(scores[tried_rows])
+    is_learnt = cases.is_learnt
+    learnt = cases.of_rows(is_learnt)
+    centres = correction.centres(scores)
+    centres[is_learnt] = _cross_fit_centres(learnt, correction, scale)
 
     cues = np.column_stack([scores, np.asarray(cases.error_cues.cues)])
     factors = np.asarray(cases.error_cues.factor)
     errors = np.abs(targets - centres) / factors
-    width_model, relative_widths = _cross_fit_widths(cues, errors, folds)
+    width_model, of_learnt = _cross_fit_widths(
+        cues[is_learnt], errors[is_learnt], learnt.cross_fits()
+    )
+    relative_widths = width_model.relative_widths(cues)
+    relative_widths[is_learnt] = of_learnt
     relative_widths *= factors
 
     # A wild amount is clipped to be learnt from, but an interval must hold it as it is.
@@ -210,8 +215,26 @@ def cross_fit_intervals(
     nonconformity = np.abs(true_scores - centres) / relative_widths * cases.growth**0.5
     rows = cases.is_evidence
     return width_model, CrossFittedIntervals(
-        centres[rows], relative_widths[rows], nonconformity[rows], cases.groups[rows]
+        centres[rows],
+        relative_widths[rows],
+        nonconformity[rows],
+        cases.groups[rows],
+        cases.error_cues.of_rows(rows).classes,
     )
+
+
+def _cross_fit_centres(
+    cases: CalibrationSet, correction: ScoreCorrection, scale: AmountScale
+) -> np.ndarray:
+    """Returns each case's centre by a line that was fitted without it, or any later period."""
+    scores = clipped_scores(cases, scale)
+    targets = cases.truth.targets[:, 0].astype(np.float64)
+    centres = _leave_one_out_centres(scores, targets, correction)
+    if cases.is_forward:
+        for fit_rows, tried_rows in cases.cross_fits():
+            earlier_correction = fit_correction(cases.of_rows(fit_rows), scale)
+            centres[tried_rows] = earlier_correction.centres(scores[tried_rows])
+    return centres
 
 
 def _least_squares(scores: np.ndarray, targets: np.ndarray) -> ScoreCorrection:

@@ -5,6 +5,7 @@ customer, may be near copies, so they count as less evidence than so many separa
 """
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from nested_mil_tf.lazy_imports import special
 RISK = 0.1
 """The significance level of every promise: the chance that a false one passes its test."""
 
-_Z_95 = 1.96
+TWO_SIDED_RISK = 0.05
+"""The chance that an interval in a report misses the true figure."""
+
 _FEWEST_GROUPS_FOR_A_SPREAD = 1.5
 
 
@@ -45,17 +48,22 @@ def effective_sample_size(groups: np.ndarray) -> float:
     return float(sizes.sum() ** 2 / np.square(sizes).sum()) if len(sizes) else 0.0
 
 
-def wilson_interval(right: np.ndarray, groups: np.ndarray) -> list[float]:
-    """Returns the ends of Wilson's 95% interval for the share of cases that `right` marks."""
+def wilson_interval(
+    right: np.ndarray, groups: np.ndarray, risk: float = TWO_SIDED_RISK
+) -> list[float]:
+    """Returns the ends of Wilson's interval for the share of cases that `right` marks."""
+    z = round(NormalDist().inv_cdf(1 - risk / 2), 2)  # 1.96 for a 95% interval.
     share = right.mean()
     count = effective_sample_size(groups)
-    centre = share * count + _Z_95**2 / 2
-    margin = _Z_95 * np.sqrt(count * share * (1 - share) + _Z_95**2 / 4)
-    return [float(end / (count + _Z_95**2)) for end in (centre - margin, centre + margin)]
+    centre = share * count + z**2 / 2
+    margin = z * np.sqrt(count * share * (1 - share) + z**2 / 4)
+    return [float(end / (count + z**2)) for end in (centre - margin, centre + margin)]
 
 
-def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
-    """Returns the ends of Student's 95% interval for the mean, cut off at zero.
+def mean_interval(
+    values: np.ndarray, groups: np.ndarray, risk: float = TWO_SIDED_RISK
+) -> list[float] | None:
+    """Returns the ends of Student's interval for the mean, cut off at zero.
 
     It is None for a single group.
     """
@@ -63,7 +71,7 @@ def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float] | None:
     if count < _FEWEST_GROUPS_FOR_A_SPREAD:
         return None
     mean = values.mean()
-    margin = special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count)
+    margin = special.stdtrit(count - 1, 1 - risk / 2) * values.std(ddof=1) / np.sqrt(count)
     return [max(float(end), 0.0) for end in (mean - margin, mean + margin)]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from nested_mil_tf.inference.held_out import drop_held_out
 from nested_mil_tf.reports.results import drop_from_folds
 from nested_mil_tf.review.reuse.photo_index import PhotoIndex, erase_photos, other_cases_folder
+from nested_mil_tf.review.similar_cases import erase_labels
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
 from nested_mil_tf.runs.seen_cases import SEEN_FILE, ContentById
 from nested_mil_tf.train_loop.board import BOARD_FOLDER, PHOTOS_TAG
@@ -92,6 +93,7 @@ class RunEraser:
             if seen:
                 kept = {case: content for case, content in seen.items() if case not in self._ids}
                 storage.write_json(target.file(SEEN_FILE), kept)
+        erase_labels(self.run.photo_index, self._ids)
         for folder in self._index_folders:
             erase_photos(folder, self._ids)
 

@@ -99,10 +99,9 @@ def _score_moves(
 
     def uncalibrated_scores(inputs: GraphInputs) -> Outputs:
         by_name = {}
-        for target, cells in zip(graph.targets, inputs.cells, strict=True):
-            cases = target.score(inputs.layout, inputs.features, cells)
-            scores, _ = combine_scores(target.model.stack, cases.instances, cases.columns)
-            by_name[target.model.spec.name] = scores
+        for cases in graph.score(inputs):
+            scores, _ = combine_scores(cases.model.stack, cases.instances, cases.columns)
+            by_name[cases.model.spec.name] = scores
         return by_name
 
     score = runnable(graph, Detail.ANSWER, uncalibrated_scores)

@@ -17,6 +17,7 @@ from nested_mil_tf.exports.lite_format import (
     encoder_stem,
     lite_predictor,
     open_lite,
+    sentences_stem,
     write_description,
 )
 from nested_mil_tf.inference.cases import read_stored_case
@@ -82,11 +83,21 @@ def _write_encoders(graph: ScoringGraph, folder: str, in_int8: Collection[str]) 
     for position, (key, encoder) in enumerate(graph.encoders.items()):
         write_litert_files(encoder, encoder_stem(folder, position), quantised=key in in_int8)
         encoders.append(LiteEncoder(**asdict(encoder.spec), answers=not graph.only_tags(encoder)))
-    known_cells = [
-        target.stack.experts.encoder.vocabularies if target.stack else None
-        for target in graph.model.targets
-    ]
-    return LiteDescription("int8" if in_int8 else "float32", encoders, known_cells, outputs={})
+    readers = graph.model.cell_readers
+    sentences = {
+        position: reader.sentences
+        for position, reader in enumerate(readers)
+        if reader and reader.sentences
+    }
+    if sentences:  # All targets of a run have the same.
+        sentences[min(sentences)].save(sentences_stem(folder))
+    return LiteDescription(
+        precision="int8" if in_int8 else "float32",
+        encoders=encoders,
+        known_cells=[reader.vocabularies if reader else None for reader in readers],
+        outputs={},
+        sentence_targets=list(sentences),
+    )
 
 
 def _write_scoring_graphs(graph: ScoringGraph, folder: str, description: LiteDescription) -> None:

@@ -1,7 +1,7 @@
 """What a light export holds, and the predictor that answers from it. Imports no TensorFlow.
 
 Beside its description, the folder has LiteRT files: those of each frozen backbone, and the scoring
-graph with and without its explanation.
+graph with and without its explanation. Any sentence encoder is there as a run stores it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from nested_mil_tf.inference.scorers import LiteRTScorer, features_input
 from nested_mil_tf.layers.threads import core_count
 from nested_mil_tf.storage import FORMAT_VERSION
 from nested_mil_tf.tabular.reader import CellReader
+from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
 from tf_records import storage
 
 _CARD_KEY = "interface"  # The name that exports store the model's card under.
@@ -41,6 +42,8 @@ class LiteDescription:
     """For each target, each column's categories or terms. None if its model has no columns."""
     outputs: Mapping[str, Sequence[str]]
     """For each file of the scoring graph, the names of its outputs in order."""
+    sentence_targets: Sequence[int] = ()
+    """The positions of the targets that read text with the export's sentence encoder."""
 
 
 def write_description(folder: str, card: ModelCard, description: LiteDescription) -> None:
@@ -69,10 +72,14 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
         )
         for position, encoder in enumerate(description.encoders)
     ]
-    cell_readers = [
-        CellReader(card.columns, vocabularies) if vocabularies else None
-        for vocabularies in description.known_cells
-    ]
+    sentences = None
+    if description.sentence_targets:
+        sentences = SentenceEncoder.load(sentences_stem(folder))
+    cell_readers = []
+    for position, vocabularies in enumerate(description.known_cells):
+        its_sentences = sentences if position in description.sentence_targets else None
+        reader = CellReader(card.columns, vocabularies, its_sentences) if vocabularies else None
+        cell_readers.append(reader)
     scorer = LiteRTScorer(folder, description.outputs)
     device_line = f"Running the light export on {core_count()} cores."
     return Predictor(card, sources, cell_readers, scorer, device_line)
@@ -81,3 +88,8 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
 def encoder_stem(folder: str, position: int) -> str:
     """Returns what the paths of the files of the encoder at this position begin with."""
     return storage.join(folder, f"encoder_{position}")
+
+
+def sentences_stem(folder: str) -> str:
+    """Returns the path of the sentence encoder's files, without their suffix."""
+    return storage.join(folder, "sentence_encoder")

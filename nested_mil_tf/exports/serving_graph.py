@@ -76,9 +76,10 @@ def _answer(graph: ScoringGraph, request: Tensors, explains: bool) -> Outputs:
     """Takes a request through the steps of `Predictor`: prepare, embed, score and decide, word."""
     card = graph.model.card
     decoded = decode_request(request, card, list(graph.encoders.values()))
+    sentence_vectors: dict[int, tf.Tensor] = {}
     cells = [
-        target.stack.experts.encoder.read_in_graph(request["columns"]) if target.stack else None
-        for target in graph.model.targets
+        reader.read_in_graph(request["columns"], sentence_vectors) if reader else None
+        for reader in graph.model.cell_readers
     ]
     instances = dict(zip(graph.encoders, decoded.instances, strict=True))
     features = {}

@@ -19,8 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nested_mil_tf.calibration.base import Decision
+from nested_mil_tf.calibration.calibration_set import ClassAnswers
 from nested_mil_tf.encoders.base import Tensors
 from nested_mil_tf.inference.model import TargetModel
+from nested_mil_tf.inference.scorers import NO_VIEW
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.learners.combining import MemberScores, combine_scores
 from nested_mil_tf.learners.stack import ColumnScores
@@ -47,6 +49,11 @@ class CaseLayout(NamedTuple):
         """Marks the places [cases, places] that hold a usable instance."""
         return self.rows >= 0
 
+    @property
+    def used_views(self) -> Array:
+        """Returns `views`, with NO_VIEW in the places that hold no usable instance."""
+        return namespace_of(self.rows).where(self.is_used, self.views, NO_VIEW)
+
     def by_place(self, values: Array) -> Array:
         """Spreads [instances, ...] to [cases, places, ...], with zeros in the unused places."""
         xp = namespace_of(values)
@@ -68,17 +75,32 @@ class CaseLayout(NamedTuple):
         return xp.with_shape(slots, [None, view_count, None])
 
 
+class Hidden(NamedTuple):
+    """Says which one part to leave out of every case."""
+
+    view: Array | None = None
+    """A view's position."""
+    place: Array | None = None
+    columns: Array | None = None
+    """[columns]: marks those to make blank."""
+    all_instances: bool = False
+
+
+_NOTHING = Hidden()
+
+
 class CaseTensors:
     """The cases as one target's members and models of columns see them.
 
     The costly part of each network, which embeds the instances, runs once, when this is made.
-    `score_members` and `score_columns_without` can then cheaply score the same cases with a photo,
-    a view or a column hidden, which is how an explanation measures that part's effect.
+    `estimates` can then cheaply score the same cases with a photo, a view or a column hidden, which
+    is how an explanation measures that part's effect.
 
     Attributes:
         embeddings: for each member, its network's embeddings of all the instances.
         instances: the members' scores with nothing hidden.
         columns: the scores from the columns with nothing hidden, or None if the model has none.
+        of_classes: the same cases as the target sees them whose classes settle this one's amount.
     """
 
     def __init__(
@@ -89,6 +111,7 @@ class CaseTensors:
         features: Tensors,
         cells: ReadCells | None,
         was_untagged: Array,
+        of_classes: "CaseTensors | None",
     ) -> None:
         """Takes `features` by encoder key, and a `layout` in which every instance has its view.
 
@@ -98,6 +121,7 @@ class CaseTensors:
         self.members = members
         self.layout = layout
         self.cells = cells
+        self.of_classes = of_classes
         self._was_untagged = was_untagged
         self._features = [features[member.encoder.key] for member in members]
         self.slots = layout.slots(len(model.schema.sub_bags))
@@ -105,16 +129,17 @@ class CaseTensors:
             member.network.embed(member_features, self.slots, layout.extras)
             for member, member_features in zip(members, self._features, strict=True)
         ]
-        self.instances = self.score_members(self.slots)
+        self.instances = self._score_members(self.slots)
         self.columns = model.stack.experts.score_columns(cells) if model.stack and cells else None
 
-    def score_members(self, slots: Array) -> MemberScores:
+    def instance_features(self) -> Array:
+        """Returns [instances, width]: what each photo or vector looks like to the first member."""
+        return self.members[0].network.instance_features(self.embeddings[0], self.layout.extras)
+
+    def _score_members(self, slots: Array) -> MemberScores:
         """Scores the cases by each member, from only those instances that `slots` names.
 
         `slots` [cases, views, slots] is `self.slots`, or a copy with -1 for the instances to hide.
-        The result is what `combine_scores` takes: each member's scores times its weight in the
-        ensemble, the pooled features for the stack's joint model of instances and columns (or
-        None), and the number of instances in each view.
         """
         weighted_scores = []
         # A stored member has the weight, and the built one has the network.
@@ -130,22 +155,45 @@ class CaseTensors:
         counts_by_view = xp.sum(xp.astype(slots >= 0, np.int32), axis=2)
         return MemberScores(weighted_scores, pooled_features, counts_by_view)
 
-    def score_columns_without(self, is_hidden: Array) -> ColumnScores:
-        """Scores the cases by their columns, with those that `is_hidden` [columns] marks blank."""
-        assert self.model.stack and self.cells
-        experts = self.model.stack.experts
-        return experts.score_columns(experts.encoder.blanked(self.cells, is_hidden))
-
-    def estimates(self, instances: MemberScores, columns: ColumnScores | None) -> Array:
+    def estimates(self, hidden: Hidden = _NOTHING) -> Array:
         """Combines the members' and the columns' scores, and calibrates them: [cases, estimates].
 
         A case with no instance and no filled cell gets the calibration's prior.
         """
+        instances = self._instances_without(hidden)
+        columns = self._columns_without(hidden)
         scores, error_cues = combine_scores(self.model.stack, instances, columns)
+        if (fixed := self.model.task.fixed) and self.of_classes:
+            classes = self.of_classes.class_answers(list(fixed.by_class), hidden)
+            error_cues = error_cues._replace(classes=classes)
         estimates = self.calibrated(lambda calibration: calibration.estimates(scores, error_cues))
         is_answerable = has_any_input(instances, columns)
         prior = np.array(self.model.calibration.prior, np.float32)
         return namespace_of(estimates).where(is_answerable[:, None], estimates, prior)
+
+    def class_answers(self, names: Sequence[str], hidden: Hidden) -> ClassAnswers:
+        """Returns what this target answers about the classes that settle another's amount."""
+        estimates = self.estimates(hidden)
+        given = self.calibrated(lambda calibration: calibration.decide(estimates).given)
+        return self.model.task.class_answers(names, estimates, given)
+
+    def _instances_without(self, hidden: Hidden) -> MemberScores:
+        if hidden.all_instances:
+            return self.instances.none()
+        if hidden.view is not None:
+            view_count = len(self.model.schema.sub_bags)
+            is_hidden = hidden.view == np.arange(view_count, dtype=np.int32)[:, None]
+        elif hidden.place is not None:
+            is_hidden = self.slots == self.layout.rows[:, hidden.place, None, None]
+        else:
+            return self.instances
+        return self._score_members(namespace_of(self.slots).where(is_hidden, -1, self.slots))
+
+    def _columns_without(self, hidden: Hidden) -> ColumnScores | None:
+        if hidden.columns is None or not (self.model.stack and self.cells):
+            return self.columns
+        experts = self.model.stack.experts
+        return experts.score_columns(experts.encoder.blanked(self.cells, hidden.columns))
 
     def calibrated(self, compute: Callable[[Any], Any]) -> Any:
         """Returns `compute(calibration)`, with each case's rows from the calibration that suits it.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nested_mil_tf.encoders.base import Tensors
-from nested_mil_tf.inference.case_tensors import CaseTensors
+from nested_mil_tf.inference.case_tensors import CaseTensors, Hidden
 from nested_mil_tf.inference.hirescam import hirescam_regions
 from nested_mil_tf.layers.arrays import Array, namespace_of
 
@@ -46,21 +46,14 @@ def explain(
 def _view_effects(cases: CaseTensors, estimates: Array) -> Array:
     """Returns [cases, views, estimates]: how much lower each estimate is without each view."""
     view_count = len(cases.model.schema.sub_bags)
-
-    def without_view(view: Array) -> Array:
-        return _estimates_without(cases, view == np.arange(view_count, dtype=np.int32)[:, None])
-
-    return _effects(estimates, without_view, view_count)
+    return _effects(estimates, lambda view: cases.estimates(Hidden(view=view)), view_count)
 
 
 def _instance_effects(cases: CaseTensors, estimates: Array) -> Array:
     """Returns [cases, places, estimates]: how much lower each estimate is without each instance."""
     rows = cases.layout.rows
-
-    def without_place(place: Array) -> Array:
-        return _estimates_without(cases, cases.slots == rows[:, place, None, None])
-
-    return _effects(estimates, without_place, namespace_of(rows).shape(rows)[1])
+    place_count = namespace_of(rows).shape(rows)[1]
+    return _effects(estimates, lambda place: cases.estimates(Hidden(place=place)), place_count)
 
 
 def _column_effects(cases: CaseTensors, estimates: Array) -> dict[str, Array]:
@@ -75,21 +68,15 @@ def _column_effects(cases: CaseTensors, estimates: Array) -> dict[str, Array]:
     def without_column(column: Array) -> Array:
         # The index `column_count`, one past the last column, stands for all columns at once.
         is_hidden = (column == np.arange(column_count, dtype=np.int32)) | (column == column_count)
-        return cases.estimates(cases.instances, cases.score_columns_without(is_hidden))
+        return cases.estimates(Hidden(columns=is_hidden))
 
     effects = _effects(estimates, without_column, column_count + 1)
-    of_all_photos = estimates - cases.estimates(cases.instances.none(), cases.columns)
+    of_all_photos = estimates - cases.estimates(Hidden(all_instances=True))
     of_all_columns = effects[:, column_count]
     return {
         "column_effects": effects[:, :column_count],
         "input_effects": namespace_of(estimates).stack([of_all_photos, of_all_columns], axis=1),
     }
-
-
-def _estimates_without(cases: CaseTensors, is_hidden: Array) -> Array:
-    """Returns the estimates with the slots emptied that `is_hidden` [..., views, slots] marks."""
-    slots = namespace_of(cases.slots).where(is_hidden, -1, cases.slots)
-    return cases.estimates(cases.score_members(slots), cases.columns)
 
 
 def _effects(

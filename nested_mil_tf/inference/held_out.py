@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nested_mil_tf.calibration.calibration_set import CalibrationSet, ErrorCues, Truth
+from nested_mil_tf.calibration.calibration_set import (
+    CalibrationSet,
+    ClassAnswers,
+    ErrorCues,
+    Truth,
+)
 from nested_mil_tf.calibration.statistics import chance_of_either
 from nested_mil_tf.review.other_reasons import other_reasons
 from nested_mil_tf.runs.run_folder import RunFolder, TargetFolder
@@ -50,6 +55,10 @@ def save_held_out(
     }
     if cases.served_moves is not None:
         arrays["served_moves"] = cases.served_moves
+    if classes := cases.error_cues.classes:
+        arrays["classes/chances"], arrays["classes/is_given"] = classes
+    if cases.float32_moves is not None:
+        _save_float32_moves(cases.float32_moves, folder)
     if untagged is not None:
         arrays["untagged_scores"] = untagged.scores
         arrays["untagged_other_reasons"] = untagged.flagged_anyway
@@ -69,7 +78,7 @@ def drop_held_out(folder: TargetFolder, bags: np.ndarray, is_seen_case_dropped: 
     moves = load_float32_moves(folder)
     # After a kill, these rows may be gone already.
     if isinstance(moves, np.ndarray) and len(moves) == len(is_kept):
-        save_float32_moves(moves[is_kept], folder)
+        _save_float32_moves(moves[is_kept], folder)
     for name, array in arrays.items():
         kept_rows = ~is_seen_case_dropped if name.startswith("trained_on/") else is_kept
         if name not in ("growth", "is_forward") and len(array) == len(kept_rows):
@@ -94,10 +103,13 @@ def load_held_out(folder: TargetFolder, wanted_by: str) -> HeldOutCases:
     arrays = _read_arrays(folder, wanted_by)
     copies_file = folder.run.file(_COPIES_FILE)
     copy_share = storage.read_json(copies_file)["share"] if storage.exists(copies_file) else 0.0
+    classes = None
+    if "classes/chances" in arrays:
+        classes = ClassAnswers(arrays["classes/chances"], arrays["classes/is_given"])
     tagged = CalibrationSet(
         bags=arrays["bags"],
         scores=arrays["scores"],
-        error_cues=ErrorCues(arrays["error_cues/factor"], arrays["error_cues/cues"]),
+        error_cues=ErrorCues(arrays["error_cues/factor"], arrays["error_cues/cues"], classes),
         truth=Truth(arrays["truth/targets"], arrays["truth/known"]),
         trained_on=Truth(arrays["trained_on/targets"], arrays["trained_on/known"]),
         folds=arrays["folds"],
@@ -139,7 +151,7 @@ def _read_arrays(folder: TargetFolder, wanted_by: str) -> dict[str, np.ndarray]:
     )
 
 
-def save_float32_moves(moves: np.ndarray, folder: TargetFolder) -> None:
+def _save_float32_moves(moves: np.ndarray, folder: TargetFolder) -> None:
     """Writes the held-out scores [bags, outputs] in float32, less those in int8.
 
     A run that trains on int8 features is served in float32, so it adds these moves to its held-out
@@ -149,7 +161,7 @@ def save_float32_moves(moves: np.ndarray, folder: TargetFolder) -> None:
 
 
 def load_float32_moves(folder: TargetFolder) -> np.ndarray | float:
-    """Returns what `save_float32_moves` wrote, or 0 if the run stored no moves.
+    """Returns what `_save_float32_moves` wrote, or 0 if the run stored no moves.
 
     Subtracting it from the held-out scores gives them as they were on training's own features.
     """

@@ -22,7 +22,9 @@ from nested_mil_tf.review.reasons import (
 )
 from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.storage.weights import Arrays
+from nested_mil_tf.tabular.reader import CellReader
 from nested_mil_tf.tasks import Task
+from tf_records.records import Records
 from tf_records.schema import RecordsInfo, Schema, TargetSpec
 
 
@@ -97,6 +99,11 @@ class TargetModel:
             return self.task.classes[int(np.argmax(self.calibration.prior))]
         return self.task.classes[1 - marked]
 
+    def target_records(self, records: Records) -> Records:
+        """Returns the records with this target alone, and 0 for blanks that a class settles."""
+        of_target = records.of_target(self.spec.name)
+        return self.task.fixed.completed(of_target) if self.task.fixed else of_target
+
     def reasons(self, signs: Signs) -> dict[str, Array]:
         """Returns a mask [bags] for each reason for review, in the order of `CHECKS`."""
         # A sign that was left at its default is one value for all bags. The `&` and `|` with
@@ -143,6 +150,13 @@ class Model:
             model_id=self.id,
             records_fingerprint=self.targets[0].trained_on.fingerprint,
         )
+
+    @property
+    def cell_readers(self) -> list[CellReader | None]:
+        """Returns each target's reader of cells, or None where its model has no columns."""
+        return [
+            target.stack.experts.encoder.reader if target.stack else None for target in self.targets
+        ]
 
     def _input_schema(self) -> Schema:
         """Returns the schema that the targets share, without columns if no target reads them.

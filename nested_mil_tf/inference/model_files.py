@@ -4,8 +4,8 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,7 @@ from nested_mil_tf.storage.migrations.models import current_model, current_scree
 from nested_mil_tf.storage.migrations.stacks import current_stack_arrays
 from nested_mil_tf.storage.weights import Arrays
 from nested_mil_tf.tabular.encoder import ColumnEncoder
+from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
 from nested_mil_tf.tasks import TASKS, Task
 from tf_records import storage
 from tf_records.schema import RecordsInfo, Schema
@@ -37,10 +38,9 @@ from tf_records.schema import RecordsInfo, Schema
 _log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
-BackboneLoader = Callable[[str], Backbone]
 
 _AXES = "axes"
-_FILE_KINDS = ("member", "backbone", "stack", "tagger", "screening")
+_FILE_KINDS = ("member", "backbone", "stack", "tagger", "screening", "sentences")
 # The "parts": dataclasses of arrays, by the name of the attribute that holds each in a model, a
 # stack or a tagger. Each array is stored as PART/FIELD.
 _PART_TYPES = {
@@ -81,6 +81,8 @@ class _StackEntry:
     joint_member: int | None
     encoder: Json
     variables: str
+    sentences: str | None = None
+    """The name of the sentence encoder's files."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,14 @@ class _ModelJson:
     copy_threshold: float | None = None
     holds_training_rows: bool = False
     claims_unnamed_spot_checks: bool = False
+
+
+class _PretrainedFiles:
+    """Opens each backbone or sentence encoder once, however many targets name it."""
+
+    def __init__(self) -> None:
+        self.backbone = cache(Backbone.load)
+        self.sentences = cache(SentenceEncoder.load)
 
 
 def save_model(model: TargetModel, folder: TargetFolder) -> None:
@@ -144,28 +154,33 @@ def save_model(model: TargetModel, folder: TargetFolder) -> None:
 def load_model(run: RunFolder) -> Model:
     """Returns the run's whole model. Targets that use one backbone share it."""
     run.check_has_model()
-    load_backbone = cache(Backbone.load)
+    pretrained = _PretrainedFiles()
     model_id = run.model_id
-    targets = [_load_target(folder, load_backbone, model_id) for folder in run.targets]
+    targets = [_load_target(folder, pretrained, model_id) for folder in run.targets]
     return Model(targets, model_id)
+
+
+def load_target(folder: TargetFolder) -> TargetModel:
+    """Returns one target's model, without an id, while others may still be training."""
+    return _load_target(folder, _PretrainedFiles(), model_id="")
 
 
 def stored_configs(folder: TargetFolder) -> list[ModelConfig]:
     """Returns the config of each member of a target's model, without reading any weights."""
-    content = _read_model_json(folder, cache(Backbone.load))
+    content = _read_model_json(folder, _PretrainedFiles())
     return [
         MemberSpec.from_json(member.spec, folder.model_file).config for member in content.members
     ]
 
 
-def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: str) -> TargetModel:
+def _load_target(folder: TargetFolder, pretrained: _PretrainedFiles, model_id: str) -> TargetModel:
     """Returns one target's model, and warns if training is still to replace it."""
     if not folder.is_finished:
         _log.warning("Training has not finished: this is an early model from %s.", folder.path)
-    content = _read_model_json(folder, load_backbone)
+    content = _read_model_json(folder, pretrained)
     path = folder.model_file
     task = storage.from_json(content.task, TASKS[content.schema.target.task], path)
-    files = _ArrayFiles(folder, _axes(content.schema, task), load_backbone)
+    files = _ArrayFiles(folder, _axes(content.schema, task), pretrained)
 
     members = [
         StoredMember(
@@ -203,11 +218,11 @@ def _load_target(folder: TargetFolder, load_backbone: BackboneLoader, model_id: 
     )
 
 
-def _read_model_json(folder: TargetFolder, load_backbone: BackboneLoader) -> _ModelJson:
+def _read_model_json(folder: TargetFolder, pretrained: _PretrainedFiles) -> _ModelJson:
     """Returns a target's model.json in today's form, whatever version wrote it."""
 
     def backbone_named(name: str | None) -> Backbone | None:
-        return load_backbone(folder.backbone_file(name)) if name else None
+        return pretrained.backbone(folder.backbone_file(name)) if name else None
 
     path = folder.model_file
     stored = current_model(storage.read_json(path), backbone_named)
@@ -217,16 +232,16 @@ def _read_model_json(folder: TargetFolder, load_backbone: BackboneLoader) -> _Mo
 class _ArrayFiles:
     """The files beside a model.json, each of which is named for its kind and its content.
 
-    Each but a backbone's also holds the model's "axes": the names of its classes, views, features
-    and columns, as `_axes` gives them.
+    Each but a pretrained model's also holds the model's "axes": the names of its classes, views,
+    features and columns, as `_axes` gives them.
     """
 
     def __init__(
-        self, folder: TargetFolder, axes: np.ndarray, load_backbone: BackboneLoader = Backbone.load
+        self, folder: TargetFolder, axes: np.ndarray, pretrained: _PretrainedFiles | None = None
     ) -> None:
         self._folder = folder
         self._axes = axes
-        self._load_backbone = load_backbone
+        self._pretrained = pretrained or _PretrainedFiles()
         self._written: set[str] = set()
         self.model_file = folder.model_file
 
@@ -247,17 +262,23 @@ class _ArrayFiles:
         return arrays
 
     def write_backbone(self, backbone: Backbone | None) -> str | None:
-        """Writes the backbone unless the run has it already, and returns its name."""
-        if backbone is None:
-            return None
-        name = f"backbone-{backbone.fingerprint}"
+        return self._write_once(f"backbone-{backbone.fingerprint}", backbone) if backbone else None
+
+    def write_sentences(self, encoder: SentenceEncoder | None) -> str | None:
+        return self._write_once(f"sentences-{encoder.checksum:08x}", encoder) if encoder else None
+
+    def _write_once(self, name: str, pretrained: Backbone | SentenceEncoder) -> str:
+        """Writes a pretrained model unless the run has it already, and returns its name."""
         if not storage.exists(f"{self._folder.backbone_file(name)}.json"):
-            backbone.save(self._folder.backbone_file(name))
+            pretrained.save(self._folder.backbone_file(name))
         self._written.add(name)
         return name
 
     def read_backbone(self, name: str | None) -> Backbone | None:
-        return self._load_backbone(self._folder.backbone_file(name)) if name else None
+        return self._pretrained.backbone(self._folder.backbone_file(name)) if name else None
+
+    def read_sentences(self, name: str | None) -> SentenceEncoder | None:
+        return self._pretrained.sentences(self._folder.backbone_file(name)) if name else None
 
     def remove_unused(self) -> None:
         """Removes the files of an earlier model that the one just written does not use."""
@@ -288,14 +309,17 @@ def _read_tagger(entry: _TaggerEntry, files: _ArrayFiles) -> Tagger:
 def _write_stack(stack: Stack, files: _ArrayFiles) -> _StackEntry:
     """Writes the arrays of the stack's experts and weights, and returns its entry."""
     variables = files.write("stack", _arrays_of_parts(vars(stack.experts) | vars(stack)))
-    return _StackEntry(stack.experts.joint_member, stack.experts.encoder.to_json(), variables)
+    encoder = stack.experts.encoder
+    sentences = files.write_sentences(encoder.sentences)
+    return _StackEntry(stack.experts.joint_member, encoder.to_json(), variables, sentences)
 
 
 def _read_stack(entry: _StackEntry, files: _ArrayFiles) -> Stack:
     """Returns the stack that an entry of model.json describes."""
     parts = _parts_from_arrays(current_stack_arrays(files.read(entry.variables)))
     mix = parts.pop("mix")
-    encoder = ColumnEncoder.from_json(entry.encoder)
+    sentences = files.read_sentences(entry.sentences)
+    encoder = replace(ColumnEncoder.from_json(entry.encoder), sentences=sentences)
     return Stack(Experts(encoder, joint_member=entry.joint_member, **parts), mix)
 
 

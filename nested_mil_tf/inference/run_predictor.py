@@ -21,7 +21,6 @@ from nested_mil_tf.inference.scorers import (
 )
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.litert.graph import Arrays
-from nested_mil_tf.tabular.reader import CellReader
 from nested_mil_tf.train_loop.machine import best_precision, describe_device
 from nested_mil_tf.train_loop.placement import Placement
 from tf_records.errors import InputError
@@ -121,15 +120,10 @@ def _predictor(
         if traces_regions and key in graph.hirescam_encoders:
             pixels = encoder.pixel_embedder()
             sources.append(FeatureSource(pixels_input(position), pixels, (), "regions"))
-    cell_readers: list[CellReader | None] = []
-    for target in model.targets:
-        if target.stack:
-            of_columns = target.stack.experts.encoder
-            cell_readers.append(CellReader(of_columns.columns, of_columns.vocabularies))
-        else:
-            cell_readers.append(None)
     scorer = _RunScorer(graph, finds_regions=traces_regions)
-    return Predictor(model.card, sources, cell_readers, scorer, describe_device(), region_finder)
+    return Predictor(
+        model.card, sources, model.cell_readers, scorer, describe_device(), region_finder
+    )
 
 
 class _RunScorer:
@@ -153,6 +147,8 @@ class _RunScorer:
 
     def _function_for(self, detail: Detail) -> Callable[[EmbeddedCases], Arrays]:
         graph = self._graph
+        if detail is Detail.FEATURES:
+            return runnable(graph, detail, graph.outputs_with_features)
         if detail is Detail.REGIONS and any(m.network.runs_on_arrays for m in graph.members):
             graph = ScoringGraph(graph.model, graph.precision, in_keras=True)
         return runnable(graph, detail, partial(graph.outputs, explains=detail is not Detail.ANSWER))

@@ -27,6 +27,8 @@ ROWS_INPUT = "numbers"
 """The input [cases, places] with each instance's row among the features, or -1 for padding."""
 PROPOSALS_INPUT = "regions"
 """The input [instances, proposals, 4] of a model that takes the user's own regions."""
+FEATURES_OUTPUT = "instance_features"
+"""The output [cases, places, width] with what the first target's first member sees in each."""
 
 
 class Detail(Enum):
@@ -38,6 +40,8 @@ class Detail(Enum):
     """Also the effect of each view, photo and column, and any instance that decides an output."""
     REGIONS = "regions"
     """Also regions in whole photos, if the model can find them. That runs the backbone again."""
+    FEATURES = "features"
+    """The answer, and FEATURES_OUTPUT. Only a run gives that."""
 
 
 def features_input(encoder: int) -> str:

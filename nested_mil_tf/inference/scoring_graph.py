@@ -31,6 +31,7 @@ from nested_mil_tf.inference.hirescam import supports_hirescam
 from nested_mil_tf.inference.model import Model, TargetModel
 from nested_mil_tf.inference.model_card import target_prefix
 from nested_mil_tf.inference.scorers import (
+    FEATURES_OUTPUT,
     NO_VIEW,
     PROPOSALS_INPUT,
     ROWS_INPUT,
@@ -169,11 +170,36 @@ class ScoringGraph:
         )
         return GraphInputs(layout, features, cells, pixels)
 
+    def score(self, inputs: GraphInputs) -> list[CaseTensors]:
+        """Returns the cases as each target's members and models of columns score them."""
+        by_name: dict[str, CaseTensors] = {}
+        targets = zip(self.targets, inputs.cells, strict=True)
+        # An amount that a class settles comes after the target of that class.
+        for target, cells in sorted(targets, key=lambda pair: bool(pair[0].model.task.fixed)):
+            fixed = target.model.task.fixed
+            of_classes = by_name[fixed.target] if fixed else None
+            cases = target.score(inputs.layout, inputs.features, cells, of_classes)
+            by_name[target.model.spec.name] = cases
+        return [by_name[name] for name in self.model.card.target_names]
+
     def outputs(self, inputs: GraphInputs, explains: bool) -> Outputs:
         """Returns the outputs of all targets."""
+        return self._outputs_of(self.score(inputs), inputs, explains)
+
+    def outputs_with_features(self, inputs: GraphInputs) -> Outputs:
+        """Returns the answers, with each instance's features and view."""
+        scored = self.score(inputs)
+        first = scored[0]
+        return self._outputs_of(scored, inputs, explains=False) | {
+            FEATURES_OUTPUT: first.layout.by_place(first.instance_features()),
+            "photo_sub_bags": first.layout.used_views,
+        }
+
+    def _outputs_of(
+        self, scored: Sequence[CaseTensors], inputs: GraphInputs, explains: bool
+    ) -> Outputs:
         by_prefix = {}
-        for target, cells in zip(self.targets, inputs.cells, strict=True):
-            cases = target.score(inputs.layout, inputs.features, cells)
+        for target, cases in zip(self.targets, scored, strict=True):
             pixels = None
             if supports_hirescam(target.members[0]):
                 pixels = inputs.pixels.get(target.members[0].encoder.key)
@@ -229,7 +255,13 @@ class TargetGraph:
         if model.tagger:
             self.tagger_encoder = encoder_for(model.tagger.spec, model.tagger.backbone)
 
-    def score(self, layout: CaseLayout, features: Tensors, cells: ReadCells | None) -> CaseTensors:
+    def score(
+        self,
+        layout: CaseLayout,
+        features: Tensors,
+        cells: ReadCells | None,
+        of_classes: CaseTensors | None,
+    ) -> CaseTensors:
         """Gives each untagged photo a view, and runs the members and the models of columns."""
         xp = namespace_of(layout.rows)
         is_untagged = (layout.views == TO_TAG) & layout.is_used
@@ -237,14 +269,16 @@ class TargetGraph:
             tags = layout.by_place(self.model.tagger(features[self.tagger_encoder.key]))
             layout = layout._replace(views=xp.where(is_untagged, tags, layout.views))
         was_untagged = xp.any(is_untagged, axis=1)
-        return CaseTensors(self.model, self.members, layout, features, cells, was_untagged)
+        return CaseTensors(
+            self.model, self.members, layout, features, cells, was_untagged, of_classes
+        )
 
     def outputs(self, cases: CaseTensors, explains: bool, pixels: Array | None) -> Outputs:
         """Returns this target's answer and reasons for review, and if `explains`, the explanation.
 
         Given the photos' `pixels`, the explanation also has the regions that HiResCAM finds.
         """
-        estimates = cases.estimates(cases.instances, cases.columns)
+        estimates = cases.estimates()
         unfamiliar, photo_descriptions = self._compare_with_training(cases)
         outputs = self._decide(cases, estimates, unfamiliar) | photo_descriptions
         if not explains:
@@ -253,8 +287,7 @@ class TargetGraph:
             outputs["odd_instances"] = unfamiliar.instances
         if unfamiliar.columns is not None:
             outputs["odd_columns"] = unfamiliar.columns
-        xp = namespace_of(estimates)
-        outputs["photo_sub_bags"] = xp.where(cases.layout.is_used, cases.layout.views, NO_VIEW)
+        outputs["photo_sub_bags"] = cases.layout.used_views
         hides_instances = input_for(self.model.schema).explains_instances
         return outputs | explain(cases, estimates, hides_instances, pixels)
 
@@ -265,16 +298,15 @@ class TargetGraph:
         odd_instances = odd_columns = None
         photo_descriptions = {}
         if detector := self.model.out_of_distribution:
-            instance_features = self.members[0].network.instance_features(
-                cases.embeddings[0], layout.extras
-            )
+            instance_features = cases.instance_features()
             ood_scores = layout.by_place(detector.scores(instance_features))
             odd_cases, odd_instances = detector.flag(ood_scores, layout.is_used)
             if self.model.copy_threshold is not None:
                 fingerprints = layout.by_place(detector.fingerprints(instance_features))
                 photo_descriptions["photo_prints"] = fingerprints
                 photo_descriptions["photo_oddness"] = ood_scores
-        if self.model.stack and cases.cells:
+        # An amount that a class settles has not seen that class's cells. The class's target has.
+        if self.model.stack and cases.cells and not cases.of_classes:
             odd_columns = self.model.stack.experts.encoder.strange(cases.cells)
         return _Unfamiliar(odd_cases, odd_instances, odd_columns), photo_descriptions
 
@@ -284,11 +316,12 @@ class TargetGraph:
         task = self.model.task
         decision = cases.calibrated(lambda calibration: calibration.decide(estimates))
         answer = cases.calibrated(lambda calibration: task.served(calibration, estimates, decision))
-        signs = _signs(cases, decision.unsure, unfamiliar)
+        too_large = self.model.calibration.rule.is_too_large(estimates)
+        signs = _signs(cases, decision.unsure, unfamiliar)._replace(too_large=too_large)
         by_reason = self.model.reasons(signs)
         reasons = xp.stack(list(by_reason.values()), axis=1)
-        # No further photo would make an unfamiliar case familiar.
-        could_be_settled = xp.any(reasons, axis=1) & ~by_reason[UnfamiliarCase.reason]
+        # No further photo would make an unfamiliar case familiar, or a large amount small.
+        could_be_settled = xp.any(reasons, axis=1) & ~by_reason[UnfamiliarCase.reason] & ~too_large
         missing_view = self._most_useful_missing_view(estimates, signs.present)
         outputs = {
             name: where_case(signs.answered, values, xp.zeros_like(values))

@@ -22,6 +22,8 @@ from nested_mil_tf.tabular.reader import ReadCells
 
 # What a case has, of photos and columns. These number the rows of a `Mix`'s arrays.
 BOTH, PHOTOS_ALONE, COLUMNS_ALONE = range(3)
+MOST_STACKED_BAGS = 20_000
+"""The trees, the joint model and the weights learn from a sample of this size."""
 
 
 class ColumnScores(NamedTuple):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -45,6 +47,16 @@ class Trees:
             bias=np.zeros(outputs, np.float32),
         )
 
+    @cached_property
+    def _depth(self) -> int:
+        """Returns the most steps from a root to a leaf. A child comes after its parent."""
+        depths = np.zeros(self.features.shape, int)
+        trees = np.arange(len(depths))[:, None]
+        for node in range(self.features.shape[1]):
+            children = self.children[:, node]
+            depths[trees, children] = depths[:, node, None] + (children != node)
+        return int(depths.max())
+
     def __call__(self, features: Array) -> Array:
         """Returns the scores [rows, outputs] of features [rows, width]."""
         xp = namespace_of(features)
@@ -53,12 +65,11 @@ class Trees:
         if features.shape[1] == 0:
             features = xp.zeros([row_count, 1], np.float32)
         tree_count, node_count = self.features.shape
-        depth = node_count.bit_length() - 1  # A full tree has 2 ** (depth + 1) - 1 nodes.
         # Nodes are numbered on through all the trees, so that each step is a gather.
         roots = np.arange(tree_count, dtype=np.int32) * node_count
         children = (self.children + roots[:, None, None]).ravel()
         nodes = xp.tile(roots[None], [row_count, 1])
-        for _ in range(depth):
+        for _ in range(self._depth):
             tested = xp.take_by_row(features, xp.take(self.features.ravel(), nodes, axis=0))
             is_above = tested > xp.take(self.thresholds.ravel(), nodes, axis=0)
             # In the flat array, node n has its lower child at 2n, and its upper one at 2n + 1.
@@ -78,29 +89,42 @@ class TreeLearner:
     seed: int = 0
 
     def fit(self, features: Rows, targets: Targets, folds: Sequence[Fold]) -> Fit[Trees]:
-        """Grows the folds' trees and the served model's in step, and keeps the best number.
-
-        A round adds `_TREES_A_ROUND` trees. It gives up after two rounds without a gain.
-        """
+        """Grows the folds' trees and the served model's in step, and keeps the best number."""
         features = features[np.arange(len(features))]
         if features.shape[1] == 0:  # Text gives trees no feature, and a tree needs one.
             features = np.zeros((len(features), 1), np.float32)
-        prior = targets.prior()
-        booster = _Booster(features, targets, folds, prior, self.seed)
-        booster.add_round()
-        best_rounds, best = 1, booster.out_of_fold()
-        if len(best.bags):
-            held_out = targets.of_rows(best.bags)
-            best_loss = held_out.validation_loss(best.scores)
-            for rounds in range(2, _MOST_ROUNDS + 1):
-                booster.add_round()
-                out_of_fold = booster.out_of_fold()
-                loss = held_out.validation_loss(out_of_fold.scores)
-                if loss < best_loss:
-                    best_loss, best_rounds, best = loss, rounds, out_of_fold
-                elif rounds > best_rounds + 1:
-                    break
-        return Fit(_served_model(booster.trees[: best_rounds * _TREES_A_ROUND], prior), best)
+        return boost(_Booster(features, targets, folds, self.seed), targets, _MOST_ROUNDS)
+
+
+class Booster(Protocol):
+    """Grows trees for each fold's model and for the served one, some at a time."""
+
+    def add_round(self) -> None:
+        """Adds a few trees to each model."""
+
+    def out_of_fold(self) -> OutOfFoldScores:
+        """Returns the held-out rows' scores by all the trees so far."""
+
+    def served_model(self, rounds: int) -> Trees:
+        """Returns the trees that learnt from all rows in the first so many rounds."""
+
+
+def boost(booster: Booster, targets: Targets, most_rounds: int) -> Fit[Trees]:
+    """Returns the fit at the best round. It gives up after two rounds without a gain."""
+    booster.add_round()
+    best_rounds, best = 1, booster.out_of_fold()
+    if len(best.bags):
+        held_out = targets.of_rows(best.bags)
+        best_loss = held_out.validation_loss(best.scores)
+        for rounds in range(2, most_rounds + 1):
+            booster.add_round()
+            out_of_fold = booster.out_of_fold()
+            loss = held_out.validation_loss(out_of_fold.scores)
+            if loss < best_loss:
+                best_loss, best_rounds, best = loss, rounds, out_of_fold
+            elif rounds > best_rounds + 1:
+                break
+    return Fit(booster.served_model(best_rounds), best)
 
 
 class _Booster:
@@ -111,10 +135,10 @@ class _Booster:
         features: np.ndarray,
         targets: Targets,
         folds: Sequence[Fold],
-        prior: np.ndarray,
         seed: int,
     ) -> None:
-        self.trees: list[GrownTrees] = []
+        self._prior = prior = targets.prior()
+        self._trees: list[GrownTrees] = []
         self._columns = np.ascontiguousarray(features.T, np.float32)
         self._folds = folds
         self._targets = targets.for_each_model(folds)
@@ -130,11 +154,14 @@ class _Booster:
             # A rare class has almost no curvature, and would otherwise take huge steps.
             steps = np.clip(-self._step_size * unweighted.gradient(self._scores), -1, 1)
             trees, scores = grow_trees(self._columns, steps, weights, self._random)
-            self.trees.append(trees)
+            self._trees.append(trees)
             self._scores += scores
 
     def out_of_fold(self) -> OutOfFoldScores:
         return OutOfFoldScores.of_models(self._scores, self._folds)
+
+    def served_model(self, rounds: int) -> Trees:
+        return _served_model(self._trees[: rounds * _TREES_A_ROUND], self._prior)
 
 
 def _served_model(trees: Sequence[GrownTrees], prior: np.ndarray) -> Trees:

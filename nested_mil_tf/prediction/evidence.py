@@ -19,15 +19,16 @@ class Evidence:
     """A part of a case that bears on its answer or its review: a row of the evidence table."""
 
     label: str
-    """The class that it bears on, or "value". For a reused photo, the id of the earlier case."""
+    """The class that it bears on, or "value". For a reused photo or a similar case, that id."""
     kind: str
-    """sub_bag, photo, region, vector, column, odd_photo, odd_vector, odd_column or reused_photo."""
+    """sub_bag, photo, region, vector, column, odd_photo, odd_vector, odd_column, reused_photo or
+    similar_case."""
     sub_bag: str
-    """The view, or the column's name."""
+    """The view, the column's name, or what is recorded of a similar case."""
     instance: int | None = None
     """The position of the photo or vector in the case."""
     effect: float | None = None
-    """How much lower the label's estimate is without this part."""
+    """How much lower the label's estimate is without this part, or how alike a case is."""
     corners: Corners | None = None
     """The region in the photo."""
     target: str = ""

@@ -129,15 +129,20 @@ class ModelChoice:
 
         return LoadedSavedModel(self._export_folder())
 
-    def open_for_stored(self, records: "Records", bags: "np.ndarray") -> "Served":
-        """Returns the model for these stored cases alone. A run uses its cached features."""
+    def open_for_stored(
+        self, records: "Records", bags: "np.ndarray", precision: BackbonePrecision | None = None
+    ) -> "Served":
+        """Returns the model for these stored cases alone. A run uses its cached features.
+
+        Those are in the precision of its training, unless another is given.
+        """
         run = self.run_folder
         if run is None:
             return self.open()
         from nested_mil_tf.inference.policy_changes import model_with_policy
         from nested_mil_tf.inference.run_predictor import cached_predictor
 
-        return cached_predictor(model_with_policy(run, self.policy), records, bags)
+        return cached_predictor(model_with_policy(run, self.policy), records, bags, precision)
 
     def _export_folder(self) -> str:
         """Returns the chosen export's own folder."""

@@ -26,6 +26,7 @@ from nested_mil_tf.review.reasons import (
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 from nested_mil_tf.review.reuse.photo_search import Reuse
 from nested_mil_tf.review.reuse.sought import photo_bytes
+from nested_mil_tf.review.similar_cases import SimilarCase
 from nested_mil_tf.tasks.base import Answer
 from tf_records.bag import Bag
 from tf_records.photos.fetched_photos import with_photos_fetched
@@ -53,12 +54,18 @@ class Prediction(NamedTuple):
     row: Row
     as_given: Bag
     """The case as the source gave it, which may be with paths in place of photos."""
+    similar: Sequence[SimilarCase] = ()
+    """The labelled cases most like it. They are looked for only if someone will be shown them."""
 
     def evidence(self, card: ModelCard) -> list[Evidence]:
         """Returns the evidence for the answer and for its review. It must have been explained."""
         return [
             *answer_evidence(self.bag, self.answer, card),
             *review_evidence(self.bag, self.answer, card, self.reuses),
+            *(
+                Evidence(other.case, "similar_case", other.answers, effect=other.similarity)
+                for other in self.similar
+            ),
         ]
 
     @property
@@ -127,17 +134,24 @@ def predictions(
     """
     # The model reads a batch ahead, so `tee` keeps a case's earlier forms until it is answered.
     as_given, to_prepare = tee(with_photos_fetched(bags))
-    if are_prepared:
-        prepared_once: Iterator[PreparedBag] = (PreparedBag(bag, (), 0) for bag in to_prepare)
-    else:
-        prepared_once = prepare_bags(to_prepare, served.card.stored_size)
-    prepared, to_answer = tee(prepared_once)
+    prepared, to_answer = tee(prepared_cases(to_prepare, served, are_prepared))
     detail = Detail.REGIONS if explain else Detail.ANSWER
     answered = answers(served, (case.bag for case in to_answer), detail)
     with_reuses = earlier.with_reuses(answered)
     for (answer, reuses), given, case in zip(with_reuses, as_given, prepared, strict=True):
         prediction = prediction_for(case, answer, reuses, served.card, spot_share)
+        if explain or prediction.needs_person:
+            prediction = prediction._replace(similar=earlier.similar_cases(case.bag, answer))
         yield prediction._replace(as_given=given)
+
+
+def prepared_cases(
+    bags: Iterable[Bag], served: Served, are_prepared: bool
+) -> Iterator[PreparedBag]:
+    """Yields the cases with their photos checked and reduced, unless records have done that."""
+    if are_prepared:
+        return (PreparedBag(bag, (), 0) for bag in bags)
+    return prepare_bags(bags, served.card.stored_size)
 
 
 def prediction_for(

@@ -118,7 +118,7 @@ def by_period(model: TargetModel, results: Results, dates: np.ndarray) -> list[M
 
     `dates` has one for each row of the results. Cases without a date are left out.
     """
-    periods = _periods_of(dates)
+    periods = periods_of(dates)
     measured = measured_bags(model, results)
     rows = []
     for period in np.unique(periods[~np.isnat(periods)]):
@@ -136,7 +136,7 @@ def by_period(model: TargetModel, results: Results, dates: np.ndarray) -> list[M
     return rows
 
 
-def _periods_of(dates: np.ndarray) -> np.ndarray:
+def periods_of(dates: np.ndarray) -> np.ndarray:
     """Returns each date's day, week, month or year: the shortest that gives few enough periods."""
     days = dates.astype("datetime64[D]")
     for periods in (days, mondays(days), days.astype("datetime64[M]")):

@@ -35,7 +35,7 @@ def check_promise(
     """
     unflagged = ~outcome.flagged
     promised = model.calibration.rule.promised
-    promise = _check_share(outcome.right[unflagged], outcome.groups[unflagged], promised, was_seen)
+    promise = check_share(outcome.right[unflagged], outcome.groups[unflagged], promised, was_seen)
     promise["alarm"] = spot_checks["alarm"] if spot_checks else None
     if promise["alarm"]:
         promise["verdict"] = BROKEN
@@ -79,11 +79,11 @@ def _check_recalls(
         column = model.spec.classes.index(name)
         has_class = results.targets[:, column] > 0
         caught = results.given[has_class, column] | flagged[has_class]
-        recalls[name] = _check_share(caught, results.groups[has_class], promised, was_seen)
+        recalls[name] = check_share(caught, results.groups[has_class], promised, was_seen)
     return recalls
 
 
-def _check_share(
+def check_share(
     right: np.ndarray, groups: np.ndarray, promised: float | None, was_seen: bool
 ) -> Metrics:
     """Returns the share of cases that `right` marks, and whether it reaches the promised one.

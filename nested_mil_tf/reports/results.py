@@ -31,7 +31,9 @@ def make_results(
     """
     decision = model.calibration.decide(estimates)
     used = records.counts[bags].sum(axis=1)
-    by_reason = model.reasons(Signs(unsure=decision.unsure, present=present, used=used))
+    too_large = model.calibration.rule.is_too_large(estimates)
+    signs = Signs(unsure=decision.unsure, present=present, used=used, too_large=too_large)
+    by_reason = model.reasons(signs)
     truth = model.task.recorded(records, bags)
     return Results(
         bags=bags,

@@ -122,10 +122,15 @@ class OutOfDistribution:
         """
         return float(np.exp((score - self.thresholds[2]) / 2))
 
+    @property
+    def whitening_divisors(self) -> np.ndarray:
+        """Returns what a fingerprint's position along each axis is divided by."""
+        floor = 1e-2 * self.deviations[0]
+        return (self.deviations + floor + 1e-12) ** _WHITENING_POWER
+
     def fingerprints(self, features: Array) -> Array:
         """Returns [instances, FINGERPRINT_WIDTH] of length 1, to look for reused photos by."""
-        floor = 1e-2 * self.deviations[0]
-        whitened_axes = self.axes / (self.deviations + floor + 1e-12) ** _WHITENING_POWER
+        whitened_axes = self.axes / self.whitening_divisors
         centred = _scaled(features, self.scale) - self.centre
         return namespace_of(features).l2_normalize(centred @ whitened_axes)
 

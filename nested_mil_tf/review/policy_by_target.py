@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nested_mil_tf.calibration.policy.costs import targets_with_costs
-from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
+from nested_mil_tf.calibration.policy.review_policy import AMOUNT_FLAGS, ReviewPolicy
 from nested_mil_tf.tasks import TASKS
 from tf_records.errors import InputError, listing
 from tf_records.schema import TargetSpec
@@ -13,7 +13,7 @@ from tf_records.sources.class_spellings import matching_classes
 from tf_records.sources.names import split_off_name
 
 # Each of these options is one value, or a list of VALUE and TARGET:VALUE with commas between.
-_ONE_VALUE_OPTIONS = ("target_accuracy", "review_share", "interval_share", "tolerance")
+_ONE_VALUE_OPTIONS = ("target_accuracy", "review_share", "interval_share", *AMOUNT_FLAGS)
 # In price:1,500 the comma may mark thousands, or begin an item for the other targets.
 _NAMED_NUMBER_WITH_A_COMMA = re.compile(r":[^,:]*\d,\d[^,:]*(,|$)")
 
@@ -100,9 +100,9 @@ def _read_values(option: str, policy: ReviewPolicy, targets: Sequence[TargetSpec
     given = getattr(policy, option)
     if not isinstance(given, str) or ":" not in given:
         return _Values(given, {})
-    if option == "tolerance" and _NAMED_NUMBER_WITH_A_COMMA.search(given):
+    if option in AMOUNT_FLAGS and _NAMED_NUMBER_WITH_A_COMMA.search(given):
         raise InputError(
-            f"--tolerance={given} has a comma that could be part of a number. Write numbers such "
+            f"--{option}={given} has a comma that could be part of a number. Write numbers such "
             "as 1500 or 2.5, and put any that names no target first."
         )
     names = [target.name for target in targets]

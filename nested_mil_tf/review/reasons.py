@@ -41,6 +41,8 @@ class Signs(NamedTuple):
     """How many could not be opened."""
     reused: Any = 0
     """How many are copies of another case's."""
+    too_large: Any = False
+    """Whether an amount's interval reaches above `--review_above`."""
 
 
 class Facts(NamedTuple):
@@ -100,7 +102,7 @@ class UnfamiliarViews(Check):
 
     reason = "unfamiliar_views"
     phrase = "the set of views was rare in training"
-    gravity = 2
+    gravity = 3
 
     familiar: Sequence[Sequence[bool]]
     """Each set of views that enough training cases had, as a mask."""
@@ -135,7 +137,7 @@ class UnfamiliarCase(Check):
 
     reason = "unfamiliar_case"
     phrase = "something was unlike the training cases"
-    gravity = 3
+    gravity = 4
 
     def flags(self, signs: Signs) -> Any:
         return (signs.answered & signs.odd_instances) | (signs.answered & signs.odd_columns)
@@ -153,7 +155,7 @@ class ReusedPhoto(Check):
 
     reason = "reused_photo"
     phrase = "a photo had been sent with another case"
-    gravity = 6
+    gravity = 7
     runs_in_python = True
 
     def flags(self, signs: Signs) -> Any:
@@ -170,7 +172,7 @@ class PhotosRejected(Check):
 
     reason = "photos_rejected"
     phrase = "photos could not be used"
-    gravity = 4
+    gravity = 5
     runs_in_python = True
 
     def flags(self, signs: Signs) -> Any:
@@ -190,7 +192,7 @@ class NoAnswer(Check):
 
     reason = "no_answer"
     phrase = "there was nothing to answer from"
-    gravity = 5
+    gravity = 6
 
     def flags(self, signs: Signs) -> Any:
         return ~signs.answered
@@ -198,6 +200,21 @@ class NoAnswer(Check):
     @staticmethod
     def explain(facts: Facts) -> str:
         return "The model had nothing that it could answer from, so ask for photos or decide alone."
+
+
+class LargeAmount(Check):
+    """The interval of an amount reaches above `--review_above`."""
+
+    reason = "large_amount"
+    phrase = "an amount might be too large to pass unchecked"
+    gravity = 2
+
+    def flags(self, signs: Signs) -> Any:
+        return signs.answered & signs.too_large
+
+    @staticmethod
+    def explain(facts: Facts) -> str:
+        return "The amount may be above the limit for passing unchecked, so judge it yourself."
 
 
 CHECKS: dict[str, type[Check]] = {
@@ -209,6 +226,7 @@ CHECKS: dict[str, type[Check]] = {
         ReusedPhoto,
         PhotosRejected,
         NoAnswer,
+        LargeAmount,
     )
 }
 """By reason, in the order in which a case lists them.

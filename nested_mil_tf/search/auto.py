@@ -10,6 +10,7 @@ from functools import partial
 
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.encoders.quantised import training_precision
+from nested_mil_tf.learners import greedy_trees
 from nested_mil_tf.methods.base import LearningProblem
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.deadline import Deadline, OtherWork
@@ -20,6 +21,7 @@ from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.privileged import first_config, try_slack_stream
 from nested_mil_tf.trials.search import Recipe, Search
+from nested_mil_tf.trials.sentences import SentenceReading
 from tf_records import storage
 
 _log = logging.getLogger(__name__)
@@ -47,10 +49,12 @@ class Auto:
         workspace: Workspace,
         plan_path: str,
         other: OtherWork,
+        sentences: SentenceReading | None,
     ) -> None:
         """Goes on with the plan at `plan_path`, or else repeats that of --plan, or makes one."""
         self.options = options
         self.other = other
+        self.sentences = sentences
         self.timings = Timings(workspace, other)
         self._plan_path = plan_path
         start = first_config(config, options)
@@ -122,7 +126,8 @@ class Auto:
         """Returns the time that the command needs after the search, for a model of `served`."""
         candidates = _CANDIDATES_TO_FINISH + _CANDIDATES_A_TARGET * self.other.later_targets
         scoring = self.timings.rescoring(served) + self.timings.evaluation(served)
-        return self.seconds_for(candidates) + scoring
+        trees = self.timings.greedy_trees() if self.plan.takes("greedy_trees") else 0.0
+        return self.seconds_for(candidates) + scoring + trees
 
     def _save_plan(self) -> None:
         self.plan.seconds_spent = self.other.stopwatch.seconds
@@ -187,6 +192,9 @@ class _AutoSearch:
                 self._auto.timings.load(config)
                 candidate = self._search.attempt(config.label(), config)
                 self._search.publish(candidate)
+                if is_first:
+                    self._read_sentences(config)
+                    self._plan_greedy_trees(config)
                 if _is_unbeatable(candidate):
                     break
         tried = self._search.tried
@@ -196,6 +204,24 @@ class _AutoSearch:
         if shared and not best.clearly_beats(best_of(shared), standard_errors=2):
             return best_of(shared)
         return best
+
+    def _read_sentences(self, served: ModelConfig) -> None:
+        """Embeds any free text, if there is time. It is likelier to help than another backbone."""
+        reading = self._auto.sentences
+        if reading is None or reading.is_asked_for:
+            return
+        for step in self._plan.steps_of("sentences"):
+            if self._auto.has_time(step, self._search, served, reading.expected_seconds):
+                with self._auto.other.stopwatch.paused():  # A download is not counted.
+                    reading.load()
+                reading.read_texts()
+
+    def _plan_greedy_trees(self, served: ModelConfig) -> None:
+        """Decides whether the stack, which is fitted after the search, may try LightGBM."""
+        runner = self._search.runner
+        if runner.records.schema.columns and runner.task.outputs <= greedy_trees.MOST_OUTPUTS:
+            for step in self._plan.steps_of("greedy_trees"):
+                self._auto.has_time(step, self._search, served, self._auto.timings.greedy_trees)
 
     def _seconds_for_encoder(self, config: ModelConfig) -> float:
         """Returns the seconds to compute the config's features and train a candidate on them."""

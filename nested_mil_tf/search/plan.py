@@ -38,6 +38,8 @@ _LEAST_PHOTOS_A_CASE = 2
 StepKind = Literal[
     "encoder",  # Fit a head on a backbone's features, of whole photos or of regions.
     "all_folds",  # Judge the candidates on every fold, and not on the first alone.
+    "sentences",  # Read the columns of text with a sentence encoder too.
+    "greedy_trees",  # Try LightGBM on the columns.
     "spare_encoder",  # Another backbone or size, tried only with time to spare.
     "variation",  # Change one setting of the best candidate.
     "slack",  # Learn from privileged data through the slack stream, at one lambda.
@@ -87,6 +89,10 @@ class Plan:
     def steps_of(self, *kinds: StepKind) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
 
+    def takes(self, kind: StepKind) -> bool:
+        """Whether a step of this kind has been given time."""
+        return any(step.has_time for step in self.steps_of(kind))
+
     @property
     def first_encoder(self) -> Step:
         """Returns the step that gives the first model. It is taken however late it is."""
@@ -121,6 +127,8 @@ def new_plan(
     steps = [
         *_ordered_encoder_steps(offered, shared, start, records, timings, deadline),
         Step("all_folds", "folds"),
+        Step("sentences", "a sentence encoder for the text"),
+        Step("greedy_trees", "LightGBM for the columns"),
         *_variations(problem, start),
     ]
     for value in slack_lambdas(asked, options):

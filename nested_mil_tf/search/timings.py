@@ -12,6 +12,7 @@ from nested_mil_tf.config import ModelConfig, RegionChoice
 from nested_mil_tf.encoders.feature_cache import count_uncached, seconds_a_photo
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.quantised import in_int8
+from nested_mil_tf.learners.stack import MOST_STACKED_BAGS
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.train_loop.machine import BFLOAT16_SPEEDUP, int8_speedup
 from nested_mil_tf.train_loop.workspace import Workspace
@@ -28,6 +29,7 @@ _PASSES_OF_THE_PAPERS_PHASES = 6
 _SECONDS_TO_TRACE_FINE_TUNING = 60
 # The checks after training, such as the search for reused photos.
 _CHECKS_SECONDS_A_PHOTO = 0.003
+_TREE_SECONDS_A_CELL = 1e-4
 _LEAST_GIGAFLOPS_WORTH_TIMING = 10_000
 # As a limit on the photos of a view, 0 stands for no limit.
 _ALL_PHOTOS = 0
@@ -179,6 +181,13 @@ class Timings:
 
     def evaluation_in_float32(self, config: ModelConfig) -> float:
         return self.evaluation(config) * self._int8_gain(config) * _keras_speedup(config)
+
+    def greedy_trees(self) -> float:
+        """Returns the time to fit LightGBM to the columns, in any cross-validation too."""
+        workspace = self._workspace
+        cases = min(len(workspace.all_bags), MOST_STACKED_BAGS)
+        cells = cases * len(workspace.records.schema.columns)
+        return _TREE_SECONDS_A_CELL * cells * workspace.task.outputs * (1 + self._other.repeats)
 
     def checks(self) -> float:
         """Returns the time to fit the checks for review, such as the search for reused photos."""

@@ -138,6 +138,9 @@ class Batcher:
             prediction = prediction_for(
                 job.case, answer, reuses, self._model.card, self._spot_share
             )
+            if detail is Detail.REGIONS or (self._recorder and prediction.needs_person):
+                similar = self._earlier_photos.similar_cases(job.case.bag, answer)
+                prediction = prediction._replace(similar=similar)
             predictions.append(prediction._replace(as_given=job.as_given))
         if self._recorder and detail is Detail.REGIONS:
             self._recorder.add(predictions)

@@ -31,6 +31,8 @@ class Coding(ABC):
     """The dtype of an array of parsed values: float64, or `object` for strings."""
     blank_number: ClassVar[float] = np.nan
     """What `look_up` gives for a blank."""
+    takes_sentences: ClassVar[bool] = False
+    """Whether a sentence encoder can read its values. Their vectors then follow its numbers."""
 
     @staticmethod
     @abstractmethod
@@ -68,6 +70,10 @@ class Coding(ABC):
     @abstractmethod
     def fit(cls, values: np.ndarray) -> Self:
         """Learns from one column's training values that are not blank. There may be none."""
+
+    def with_sentences(self, vectors: np.ndarray) -> Self:
+        """Returns a copy that also takes sentence vectors, given those of the training values."""
+        raise NotImplementedError("Only a coding that `takes_sentences` does.")
 
     @property
     def vocabulary(self) -> Sequence[str]:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.storage.migrations.column_encoders import upgrade_column_encoder
 from nested_mil_tf.tabular.base import Coding, no_features
-from nested_mil_tf.tabular.reader import CODINGS, CellReader, ReadCells, parse_column
+from nested_mil_tf.tabular.reader import (
+    CODINGS,
+    CellReader,
+    ReadCells,
+    parse_column,
+    sentence_columns,
+)
+from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
 from tf_records import storage
 from tf_records.schema import Column
-
-if TYPE_CHECKING:
-    import tensorflow as tf
 
 _BLANK_INDICATOR_SCALE = 0.5
 _MOST_UNKNOWN_SHARE = 0.005
@@ -36,6 +40,8 @@ class ColumnEncoder:
     watched: tuple[bool, ...]
     """For each column, whether a cell with no known name or term is a reason for review. That is
     so only where such cells were rare in training."""
+    sentences: SentenceEncoder | None = None
+    """Reads the columns of text, beside their words. A model keeps it in files of its own."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
@@ -55,8 +61,19 @@ class ColumnEncoder:
         watched = _choose_watched(unknown_counts, case_count=len(cells))
         return cls(tuple(columns), tuple(codings), tuple(blank_shares), watched)
 
+    def with_sentences(self, sentences: SentenceEncoder, cells: np.ndarray) -> Self:
+        """Returns a copy that also reads text by this encoder. It takes the training cells."""
+        codings = list(self.codings)
+        for index in sentence_columns(self.columns):
+            parsed = parse_column(self.columns[index], cells[:, index])
+            vectors = sentences.embed(parsed.values[~parsed.blank])
+            codings[index] = codings[index].with_sentences(vectors)
+        return replace(self, codings=tuple(codings), sentences=sentences)
+
     def to_json(self) -> dict[str, Any]:
-        return storage.to_json(self)
+        return storage.to_json(
+            {name: part for name, part in vars(self).items() if name != "sentences"}
+        )
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], path: str = "model.json") -> Self:
@@ -77,13 +94,13 @@ class ColumnEncoder:
         """Returns each column's names or terms, as a `CellReader` takes them."""
         return [coding.vocabulary for coding in self.codings]
 
+    @property
+    def reader(self) -> CellReader:
+        return CellReader(self.columns, self.vocabularies, self.sentences)
+
     def read(self, cells: np.ndarray) -> ReadCells:
         """Reads strings [cases, columns], in which "" is a blank."""
-        return CellReader(self.columns, self.vocabularies).read(cells)
-
-    def read_in_graph(self, cells: tf.Tensor) -> ReadCells:
-        """Gives what `read` gives, inside a SavedModel."""
-        return CellReader(self.columns, self.vocabularies).read_in_graph(cells)
+        return self.reader.read(cells)
 
     def blanked(self, cells: ReadCells, marks: Array) -> ReadCells:
         """Returns the cells with those columns made blank where `marks` [columns] is True."""
@@ -124,11 +141,11 @@ class ColumnEncoder:
         known name or term.
         """
         is_unlike_training = []
-        for coding, numbers, logs_epochs in zip(
+        for coding, numbers, is_watched in zip(
             self.codings, cells.numbers, self.watched, strict=True
         ):
             marks = coding.is_far_out(numbers)
-            if logs_epochs:
+            if is_watched:
                 marks = marks | coding.is_unknown(numbers)
             is_unlike_training.append(marks)
         by_column = namespace_of(cells.blank).stack(is_unlike_training, axis=1)

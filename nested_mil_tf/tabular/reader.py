@@ -20,6 +20,7 @@ from nested_mil_tf.tabular.base import Coding
 from nested_mil_tf.tabular.category import Category
 from nested_mil_tf.tabular.date import Date
 from nested_mil_tf.tabular.number import Number
+from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
 from nested_mil_tf.tabular.text import Text
 from tf_records.schema import Column, ColumnKind
 from tf_records.tables.cells import ESCAPED_RETURN, SPREADSHEET_ERROR
@@ -32,6 +33,11 @@ CODINGS: dict[ColumnKind, type[Coding]] = {
     "date": Date,
     "text": Text,
 }
+
+
+def sentence_columns(columns: Sequence[Column]) -> list[int]:
+    """Returns the positions of the columns that a sentence encoder can read."""
+    return [index for index, column in enumerate(columns) if CODINGS[column.kind].takes_sentences]
 
 
 class ReadCells(NamedTuple):
@@ -66,6 +72,7 @@ class CellReader:
     columns: Sequence[Column]
     vocabularies: Sequence[Sequence[str]]
     """For each column, its coding's `vocabulary`."""
+    sentences: SentenceEncoder | None = None
 
     def read(self, cells: np.ndarray) -> ReadCells:
         """Parses the cells, and looks their names and terms up."""
@@ -74,13 +81,23 @@ class CellReader:
         unreadable = np.zeros(cells.shape, bool)
         for index, (column, texts) in enumerate(zip(self.columns, cells.T, strict=True)):
             parsed = parse_column(column, texts)
-            numbers.append(CODINGS[column.kind].look_up(parsed.values, self.vocabularies[index]))
+            coding = CODINGS[column.kind]
+            looked_up = coding.look_up(parsed.values, self.vocabularies[index])
+            if self.sentences and coding.takes_sentences:
+                looked_up = np.hstack([looked_up, self.sentences.embed(parsed.values)])
+            numbers.append(looked_up)
             blank[:, index] = parsed.blank
             unreadable[:, index] = parsed.unreadable
         return ReadCells(numbers, blank, unreadable)
 
-    def read_in_graph(self, cells: tf.Tensor) -> ReadCells:
-        """Gives what `read` gives, as tensors. It takes any bytes."""
+    def read_in_graph(
+        self, cells: tf.Tensor, sentence_vectors: dict[int, tf.Tensor] | None = None
+    ) -> ReadCells:
+        """Gives what `read` gives, as tensors. It takes any bytes.
+
+        Readers of the same cells may share `sentence_vectors`, which it fills, by column.
+        """
+        sentence_vectors = {} if sentence_vectors is None else sentence_vectors
         cells = tf.ensure_shape(cells, [None, len(self.columns)])
         numbers = []
         # An empty first piece, so that `concat` works for a model without columns too.
@@ -89,7 +106,12 @@ class CellReader:
         unreadable = [no_columns]
         for index, parsed in enumerate(_parse_columns_in_graph(self.columns, cells)):
             coding = CODINGS[self.columns[index].kind]
-            numbers.append(coding.look_up_in_graph(parsed.values, self.vocabularies[index]))
+            looked_up = coding.look_up_in_graph(parsed.values, self.vocabularies[index])
+            if self.sentences and coding.takes_sentences:
+                if index not in sentence_vectors:
+                    sentence_vectors[index] = self.sentences.embed_in_graph(parsed.values)
+                looked_up = tf.concat([looked_up, sentence_vectors[index]], axis=1)
+            numbers.append(looked_up)
             blank.append(parsed.blank[:, None])
             unreadable.append(parsed.unreadable[:, None])
         return ReadCells(numbers, tf.concat(blank, axis=1), tf.concat(unreadable, axis=1))

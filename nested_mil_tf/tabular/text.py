@@ -1,11 +1,11 @@
-"""Columns of free text, as a bag of words and of character n-grams."""
+"""Columns of free text, as a bag of words and of character n-grams, and as sentence vectors."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -24,6 +24,9 @@ _MOST_BYTES_TO_FIT = 500_000
 _MOST_CHARACTERS = 2000
 _MOST_WORD_CHARACTERS = 32
 _WORD_NGRAM_LENGTH = 4
+# How far a typical sentence vector lies from the mean, where the marks have a length of 1.
+_SENTENCE_SPREAD = 0.8
+_LEAST_SPREAD = 1e-3
 
 _ACCENTS = "[\u0300-\u036f]"
 # Chinese and Japanese, with the voicing and length marks that belong to no script.
@@ -43,15 +46,23 @@ class Text(Coding):
     A term is a word or an n-gram of characters. A text with none of them gives zeros, as a blank
     does. Rare terms get no extra weight, since IDF cross-validated worse: the penalty ought to hold
     back what few cases support.
+
+    Terms that fewer than `FEWEST_CASES` texts have are not kept, since they could give a case away.
+    On short and varied texts that costs accuracy, which a sentence encoder wins back.
     """
 
     value_type = object
     blank_number = 0.0
+    takes_sentences = True
 
     terms: list[str]
     """The commonest comes first."""
     means: list[float]
     """Each term's mean scaled mark, over the training texts that have any term."""
+    sentence_mean: list[float] = field(default_factory=list)
+    """The mean of the training texts' sentence vectors. Empty if it takes none."""
+    sentence_gain: float = 0.0
+    """The factor on a vector's distance from that mean."""
 
     @staticmethod
     def parse(text: str) -> str:
@@ -117,19 +128,39 @@ class Text(Coding):
                 sums[term] += len(present) ** -0.5
         return cls(terms=kept, means=[total / texts_with_terms for total in sums.values()])
 
+    def with_sentences(self, vectors: np.ndarray) -> Self:
+        """Finds what centres and scales the vectors. Those of too few texts get no weight."""
+        if len(vectors) < FEWEST_CASES:
+            return replace(self, sentence_mean=[0.0] * vectors.shape[1])
+        spread = float(np.sqrt(vectors.var(axis=0).sum()))
+        gain = _SENTENCE_SPREAD / spread if spread > _LEAST_SPREAD else 0.0
+        return replace(self, sentence_mean=vectors.mean(axis=0).tolist(), sentence_gain=gain)
+
     @property
     def vocabulary(self) -> Sequence[str]:
         return self.terms
 
     @property
     def width(self) -> int:
-        return len(self.terms)
+        return len(self.terms) + len(self.sentence_mean)
 
     def features(self, numbers: Array) -> Array:
-        """Scales each text's marks to a length of 1 and centres them. No known term gives zeros."""
+        """Returns the features of the terms, and after them those of any sentence vector."""
+        if not self.sentence_mean:
+            return self._term_features(numbers)
         xp = namespace_of(numbers)
-        term_counts = xp.sum(numbers, axis=1)[:, None]
-        unit_length = numbers / xp.sqrt(xp.maximum(term_counts, 1.0))
+        vectors = numbers[:, len(self.terms) :]
+        centred = (vectors - np.array(self.sentence_mean, np.float32)) * self.sentence_gain
+        of_sentences = xp.where(xp.any(vectors != 0, axis=1, keepdims=True), centred, 0.0)
+        if not self.terms:
+            return of_sentences
+        return xp.concat([self._term_features(numbers[:, : len(self.terms)]), of_sentences], axis=1)
+
+    def _term_features(self, marks: Array) -> Array:
+        """Scales each text's marks to a length of 1 and centres them. No known term gives zeros."""
+        xp = namespace_of(marks)
+        term_counts = xp.sum(marks, axis=1)[:, None]
+        unit_length = marks / xp.sqrt(xp.maximum(term_counts, 1.0))
         return xp.where(term_counts == 0, 0.0, unit_length - np.array(self.means, np.float32))
 
     def tree_features(self, numbers: Array) -> Array:
@@ -138,7 +169,8 @@ class Text(Coding):
 
     def is_unknown(self, numbers: Array) -> Array:
         """Marks the texts that have no term of the vocabulary, and blanks."""
-        return namespace_of(numbers).sum(numbers, axis=1) == 0
+        marks = numbers[:, : len(self.terms)]
+        return namespace_of(marks).sum(marks, axis=1) == 0
 
 
 def _words(text: str) -> list[str]:

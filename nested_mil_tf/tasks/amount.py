@@ -14,15 +14,17 @@ from nested_mil_tf.calibration.amounts import AmountCalibration
 from nested_mil_tf.calibration.base import Decision
 from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
 from nested_mil_tf.calibration.conformal import ScoreCorrection, fit_correction
+from nested_mil_tf.calibration.fixed_amounts import FixedAmounts
 from nested_mil_tf.calibration.policy.interval_fitting import fit_interval_policy
 from nested_mil_tf.calibration.policy.review_policy import (
     DEFAULT_INTERVAL_SHARE,
     ReviewPolicy,
     TargetPolicy,
     Tolerance,
+    read_review_above,
     read_share,
 )
-from nested_mil_tf.calibration.statistics import mean_interval, mean_or_none
+from nested_mil_tf.calibration.statistics import TWO_SIDED_RISK, mean_interval, mean_or_none
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.tasks.amount_metrics import error_figures, r2, width_figures
@@ -33,6 +35,8 @@ from tf_records.tables.amounts import decimal_places
 from tf_records.tables.write import Rounded
 
 _MEAN_COLUMN = "value_mean"
+# Only an amount that a class settles has this output, which is no column.
+_BLANK_OUTPUT = "value_is_blank"
 # The significant digits in predictions.csv, which are all that float32 has.
 _CELL_DIGITS = 7
 # In standard deviations of the amounts: a larger error pulls hardly any harder.
@@ -44,14 +48,16 @@ class Amount(Task):
     """Gives a value with an interval. It has no classes, and learns on its `scale`.
 
     Its estimates, which are also its answers, are [bags, 3]: the value, the low end, the high end.
+    If a class settles it, the estimates have the two further columns of `FixedAmounts.joined`.
     """
 
     scale: AmountScale = AmountScale()
+    fixed: FixedAmounts | None = None
 
     noun = "amounts"
     marks_classes = False
     calibration_type = AmountCalibration
-    policy_flags = ("interval_share", "tolerance", "review_share")
+    policy_flags = ("interval_share", "tolerance", "review_above", "review_share")
     entry = "number"
     answer_columns = ("value", "value_low", "value_high")
     headline = "mean_absolute_error"
@@ -131,7 +137,7 @@ class Amount(Task):
         return 2 * _pseudo_huber(errors)[:, 0]
 
     def read_policy(self, policy: ReviewPolicy, target_name: str = "") -> TargetPolicy:
-        """Reads the interval's share, the tolerance and the share to review.
+        """Reads the interval's share, the tolerance, the largest amount and the share to review.
 
         `target_name` is unused, since amounts have no table of costs.
         """
@@ -140,12 +146,14 @@ class Amount(Task):
         return TargetPolicy(
             interval_share=read_share(policy.interval_share) or DEFAULT_INTERVAL_SHARE,
             tolerance=policy.tolerance,
+            review_above=read_review_above(policy.review_above),
             review_share=read_share(policy.review_share),
         )
 
     def calibrate(self, cases: CalibrationSet, policy: TargetPolicy) -> AmountCalibration:
         """Fits the line that corrects the scores, and then the intervals and their rule."""
-        return self._with_intervals(fit_correction(cases, self.scale), cases, policy)
+        correction = fit_correction(cases.of_rows(cases.is_learnt), self.scale)
+        return self._with_intervals(correction, cases, policy)
 
     def apply_policy(
         self, calibration: AmountCalibration, cases: CalibrationSet, policy: TargetPolicy
@@ -159,7 +167,7 @@ class Amount(Task):
         """Returns the calibration that has this line for its values, and the policy's intervals."""
         evidence = cases.evidence()
         calibration, intervals = AmountCalibration.fit(
-            cases, self.scale, correction, policy.interval_share
+            cases, self.scale, correction, policy.interval_share, self.fixed
         )
         calibration = fit_interval_policy(calibration, intervals, evidence, policy)
         return calibration.with_mean_shift(evidence)
@@ -172,8 +180,10 @@ class Amount(Task):
         `decision` is unused, since the estimates are themselves the answer.
         """
         outputs = {name: estimates[:, column] for column, name in enumerate(self.answer_columns)}
-        if calibration.mean_shift is not None:
+        if calibration.mean_shift is not None or calibration.fixed:
             outputs[_MEAN_COLUMN] = calibration.means(estimates)
+        if calibration.fixed:
+            outputs[_BLANK_OUTPUT] = estimates[:, 4] > 0
         return outputs
 
     @property
@@ -185,10 +195,18 @@ class Amount(Task):
         return name in (*cls.answer_columns, _MEAN_COLUMN)
 
     def estimates_in(self, answer: Answer) -> np.ndarray:
-        return np.array([answer[name] for name in self.answer_columns], np.float32)
+        names = list(self.answer_columns)
+        if _BLANK_OUTPUT in answer:
+            names += [_MEAN_COLUMN, _BLANK_OUTPUT]
+        return np.array([answer[name] for name in names], np.float32)
 
     def cells(self, answer: Answer) -> Cells:
+        """Returns the amounts. A blank value keeps its interval only if the class is in doubt."""
         names = [name for name in (*self.answer_columns, _MEAN_COLUMN) if name in answer]
+        if answer.get(_BLANK_OUTPUT):
+            is_sure = answer["value_low"] == answer["value_high"]
+            left_blank = self.answer_columns if is_sure else ["value"]
+            names = [name for name in names if name not in left_blank]
         return {
             name: Rounded(answer[name], decimal_places(answer[name], _CELL_DIGITS))
             for name in names
@@ -199,6 +217,8 @@ class Amount(Task):
         return {"value": 0}
 
     def doubt(self, cells: Cells) -> str:
+        if cells["value_low"] == "":
+            return "The model gives no amount for a case of this class, so check the class."
         low = _to_digits(cells["value_low"], 3)
         high = _to_digits(cells["value_high"], 3)
         return (
@@ -207,6 +227,9 @@ class Amount(Task):
         )
 
     def answer_text(self, cells: Cells) -> str:
+        """Returns the interval, or "" for a blank value, which the class's target answers for."""
+        if cells["value"] == "":
+            return ""
         return f"{cells['value_low']} to {cells['value_high']}"
 
     def was_right(self, answered: str, records: Records, bag: int) -> bool:
@@ -234,8 +257,10 @@ class Amount(Task):
         """Returns each value's absolute error."""
         return np.abs(given[:, 0] - truth.targets[:, 0])
 
-    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
-        return mean_interval(measured, groups)
+    def measure_interval(
+        self, measured: np.ndarray, groups: np.ndarray, risk: float = TWO_SIDED_RISK
+    ) -> list[float] | None:
+        return mean_interval(measured, groups, risk)
 
     def mistake_severity(self, results: Results) -> np.ndarray:
         """Returns the error on the scale, so that the largest amounts don't crowd out the rest."""
@@ -267,11 +292,12 @@ class Amount(Task):
             **self._errors_and_widths(results.given, results.truth),
             "interval_share": calibration.rule.interval_share,
             "tolerance": calibration.rule.tolerance,
+            "review_above": calibration.rule.review_above,
             "unflagged_coverage": mean_or_none(is_inside[passed]),
             "unflagged_mean_absolute_error": mean_or_none(errors[passed]),
             **_totals(results, calibration),
             "median_baseline": {
-                **dict(zip(self.answer_columns, calibration.prior, strict=True)),
+                **dict(zip(self.answer_columns, calibration.prior[:3], strict=True)),
                 **self._errors_and_widths(baseline, results.truth),
                 "coverage": mean_or_none(self.is_right(baseline, results.truth)),
             },

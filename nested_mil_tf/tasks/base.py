@@ -14,9 +14,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from nested_mil_tf.calibration.base import Calibration, Decision
-from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ClassAnswers, Truth
+from nested_mil_tf.calibration.fixed_amounts import FixedAmounts
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy, TargetPolicy
-from nested_mil_tf.calibration.statistics import wilson_interval
+from nested_mil_tf.calibration.statistics import TWO_SIDED_RISK, wilson_interval
 from nested_mil_tf.layers.arrays import Array
 from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
@@ -115,6 +116,22 @@ class Task(ABC):
     def is_either_or(self) -> bool:
         """Whether it has two classes, and every bag is of exactly one of them."""
         return False
+
+    # Amounts that a class of another target settles.
+
+    @property
+    def fixed(self) -> FixedAmounts | None:
+        """Returns the classes that settle this task's answer, if any do."""
+        return None
+
+    @property
+    def exclusive_classes(self) -> Sequence[str]:
+        """Returns its answers that could settle an amount. A bag has at most one of them."""
+        return ()
+
+    def class_answers(self, names: Sequence[str], estimates: Array, given: Array) -> ClassAnswers:
+        """Returns what its estimates and answers say of some of its `exclusive_classes`."""
+        raise NotImplementedError(f"{self.noun} have no classes.")
 
     # Learning. Scores and targets are [bags, outputs].
 
@@ -275,9 +292,11 @@ class Task(ABC):
         """Returns each bag's part in the `measure`, [bags]."""
         return self.is_right(given, truth).astype(float)
 
-    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
-        """Returns the 95% interval for the mean of `measured`, if the bags allow one."""
-        return wilson_interval(measured, groups)
+    def measure_interval(
+        self, measured: np.ndarray, groups: np.ndarray, risk: float = TWO_SIDED_RISK
+    ) -> list[float] | None:
+        """Returns the interval for the mean of `measured`, if the bags allow one."""
+        return wilson_interval(measured, groups, risk)
 
     def compare_with_baseline(
         self, calibration: Calibration, estimates: np.ndarray, given: np.ndarray, truth: Truth

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from nested_mil_tf.calibration.base import Decision
-from nested_mil_tf.calibration.calibration_set import CalibrationSet, Truth
+from nested_mil_tf.calibration.calibration_set import CalibrationSet, ClassAnswers, Truth
 from nested_mil_tf.calibration.labels import LabelCalibration, are_all_labels_right
 from nested_mil_tf.calibration.policy.costs import Costs, CostTable
 from nested_mil_tf.calibration.policy.label_fitting import fit_label_policy
@@ -71,6 +71,17 @@ class LabelTask(Task):
     @cached_property
     def _class_positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.classes)}
+
+    @property
+    def exclusive_classes(self) -> Sequence[str]:
+        return self.classes
+
+    def class_answers(self, names: Sequence[str], estimates: Array, given: Array) -> ClassAnswers:
+        xp = namespace_of(estimates)
+        positions = np.array([self._class_positions[name] for name in names], np.int32)
+        # LiteRT gathers no booleans.
+        is_given = xp.take(xp.astype(given, np.float32), positions, axis=1) > 0
+        return ClassAnswers(xp.take(estimates, positions, axis=1), is_given)
 
     def truth(self, records: Records, bags: np.ndarray) -> Truth:
         """Marks each bag's labels. Refuses amounts, and classes that the model does not know."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.calibration.labels import LEAST_PROBABILITY, LabelCalibration
-from nested_mil_tf.calibration.statistics import is_clear_gain, mean_interval
+from nested_mil_tf.calibration.statistics import TWO_SIDED_RISK, is_clear_gain, mean_interval
 from nested_mil_tf.layers.arrays import Array, namespace_of, one_hot
 from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks.base import Figures, Metrics, Results
@@ -138,8 +138,10 @@ class Ordered(OneLabel):
     def measured(self, given: np.ndarray, truth: Truth) -> np.ndarray:
         return _steps_off(given, truth)
 
-    def measure_interval(self, measured: np.ndarray, groups: np.ndarray) -> list[float] | None:
-        return mean_interval(measured, groups)
+    def measure_interval(
+        self, measured: np.ndarray, groups: np.ndarray, risk: float = TWO_SIDED_RISK
+    ) -> list[float] | None:
+        return mean_interval(measured, groups, risk)
 
     def accepts(self, decided: str) -> bool:
         """Takes no new class, since its place in the order would be unknown."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.calibration.calibration_set import ClassAnswers, Truth
 from nested_mil_tf.calibration.labels import LEAST_PROBABILITY, SHRINKAGE_STEPS, LabelCalibration
 from nested_mil_tf.calibration.logit_scaling import (
     LogitScaling,
@@ -22,7 +22,7 @@ from nested_mil_tf.lazy_imports import special, tf
 from nested_mil_tf.tasks import label_metrics
 from nested_mil_tf.tasks.base import Cells, Figures, Metrics, Results
 from nested_mil_tf.tasks.labels import PROBABILITY_PREFIX, Forecasts, LabelTask, log_total
-from tf_records.bag import LABEL_SEPARATOR
+from tf_records.bag import LABEL_SEPARATOR, NO_LABELS
 
 _THRESHOLDS_TRIED = np.linspace(0.05, 0.95, 37)
 _FEWEST_POSITIVES_FOR_A_THRESHOLD = 10
@@ -87,6 +87,17 @@ class SeveralLabels(LabelTask):
     summary = ("mean_ap", "micro_f1", "unflagged_share", "unflagged_accuracy")
     main_figures = ("exact_match", "mean_ap", "micro_f1")
     page = "several_labels.html"
+
+    @property
+    def exclusive_classes(self) -> Sequence[str]:
+        """Returns only the answer that no label applies, since labels may come together."""
+        return [NO_LABELS]
+
+    def class_answers(self, names: Sequence[str], estimates: Array, given: Array) -> ClassAnswers:
+        """Returns the chance that no label applies, if the labels are independent."""
+        xp = namespace_of(estimates)
+        log_chances = xp.sum(xp.log(xp.maximum(1 - estimates, LEAST_PROBABILITY)), axis=1)
+        return ClassAnswers(xp.exp(log_chances)[:, None], ~xp.any(given, axis=1, keepdims=True))
 
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         return known * tf.nn.sigmoid_cross_entropy_with_logits(targets, scores)

@@ -34,6 +34,10 @@ class Memo:
             self._made[key] = make()
         return self._made[key]
 
+    def find(self, key: Hashable) -> Any:
+        """Returns what is kept under `key`, or None."""
+        return self._made.get(key)
+
 
 class Workspace:
     """One target's records and task, with the folds and the features of the bags in use."""
@@ -59,7 +63,8 @@ class Workspace:
         self.input = input_for(records.schema)
         self.memo = Memo()
         """Keeps what is made of these records and bags, such as features."""
-        self._models = models or Memo()
+        self.models = models or Memo()
+        """Keeps the pretrained models, which all targets share."""
         self._folds: FoldAssignment | None = None
 
     @property
@@ -84,7 +89,7 @@ class Workspace:
         It shares this one's backbones, encoders and folds, and by default its `bags`.
         """
         bags = self.all_bags if bags is None else bags
-        other = Workspace(records, bags, self.placement, self.task, self._models)
+        other = Workspace(records, bags, self.placement, self.task, self.models)
         other._folds = self._folds
         return other
 
@@ -98,7 +103,7 @@ class Workspace:
         # Random weights differ by seed, and pretrained ones are shared by all seeds.
         seed_of_weights = None if spec_for(name).pretrained else config.seed
         key = ("backbone", name, size, seed_of_weights, with_dense)
-        return self._models.get(key, lambda: load_backbone(name, size, config.seed, with_dense))
+        return self.models.get(key, lambda: load_backbone(name, size, config.seed, with_dense))
 
     def encoder(self, config: ModelConfig, plan: dict[str, Any] | None = None) -> Encoder:
         """Returns the config's encoder, by a stored plan or else by a new one.
@@ -112,7 +117,7 @@ class Workspace:
             encoder = self.input.plan_encoder(config, backbone)
         if not encoder.frozen:
             return encoder
-        return self._models.get(("encoder", encoder.key, config.photos_a_view), lambda: encoder)
+        return self.models.get(("encoder", encoder.key, config.photos_a_view), lambda: encoder)
 
     def instances(self, encoder: Encoder) -> InstanceLoader:
         """Returns the loader of what the encoder's network takes: features, or else pixels.

@@ -16,6 +16,7 @@ from nested_mil_tf.review.reasons import UnfamiliarViews
 from nested_mil_tf.tasks.labels import LabelTask
 from nested_mil_tf.training.drift import extrapolate_drift
 from nested_mil_tf.training.ensemble import Ensemble
+from nested_mil_tf.training.settled_amounts import SettledCases
 from nested_mil_tf.training.tagging import Tagging
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.records import Records
@@ -23,8 +24,16 @@ from tf_records.records import Records
 _MOST_STAND_IN_BAGS = 1000
 
 
-def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
+def calibration_cases(
+    runner: TrialRunner, ensemble: Ensemble, settled: SettledCases | None = None
+) -> CalibrationSet:
     """Returns the ensemble's out-of-fold scores, with all that a calibration needs beside them."""
+    cases = _held_out_cases(runner, ensemble)
+    return settled.joined(cases, runner, ensemble) if settled else cases
+
+
+def _held_out_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
+    """Returns the calibration set of the cases that the ensemble's folds held out."""
     records = runner.records
     task = runner.task
     folds = runner.workspace.folds
@@ -42,6 +51,7 @@ def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet
         is_forward=folds.is_forward,
         other_reasons=_chances_of_other_reasons(records, ensemble, records.counts[bags] > 0),
         served_moves=ensemble.served_moves,
+        float32_moves=ensemble.float32_moves,
     )
     if records.dates is None:
         return cases
@@ -49,7 +59,11 @@ def calibration_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet
 
 
 def calibrate_model(
-    runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy, tagging: Tagging | None = None
+    runner: TrialRunner,
+    ensemble: Ensemble,
+    policy: TargetPolicy,
+    tagging: Tagging | None = None,
+    settled: SettledCases | None = None,
 ) -> TargetModel:
     """Returns the ensemble as a model that can answer, and flag answers as the policy asks."""
     records = runner.records
@@ -57,7 +71,7 @@ def calibrate_model(
         schema=records.schema,
         task=runner.task,
         members=[runner.stored_member(member.served, member.weight) for member in ensemble.members],
-        calibration=_fit_calibration(runner, ensemble, policy),
+        calibration=_fit_calibration(runner, ensemble, policy, settled),
         views=UnfamiliarViews.fitted(records.counts[ensemble.familiar_bags] > 0),
         stack=ensemble.stack,
         tagger=tagging.tagger_for(runner, ensemble) if tagging else None,
@@ -66,7 +80,7 @@ def calibrate_model(
 
 
 def untagged_calibration_cases(
-    runner: TrialRunner, ensemble: Ensemble, tagging: Tagging | None
+    runner: TrialRunner, ensemble: Ensemble, tagging: Tagging | None, settled: SettledCases | None
 ) -> CalibrationSet | None:
     """Returns the calibration cases as they would be if the tagger had given all their views.
 
@@ -74,7 +88,7 @@ def untagged_calibration_cases(
     """
     if tagging is None or not len(ensemble.out_of_fold.bags):
         return None
-    cases = calibration_cases(runner, ensemble)
+    cases = _held_out_cases(runner, ensemble)
     retagged = tagging.as_if_untagged(runner, ensemble)
     retagged_runner = runner.with_workspace(runner.workspace.with_records(retagged, cases.bags))
     # The column models trained on these bags, so these scores are not out of fold. Only the change
@@ -82,10 +96,13 @@ def untagged_calibration_cases(
     before, _ = ensemble.score(runner, cases.bags, by_folds=True)
     after, _ = ensemble.score(retagged_runner, cases.bags, by_folds=True)
     chances = _chances_of_other_reasons(runner.records, ensemble, retagged.counts[cases.bags] > 0)
-    return replace(cases, scores=cases.scores + after - before, other_reasons=chances)
+    cases = replace(cases, scores=cases.scores + after - before, other_reasons=chances)
+    return settled.joined(cases, runner, ensemble) if settled else cases
 
 
-def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy) -> Calibration:
+def _fit_calibration(
+    runner: TrialRunner, ensemble: Ensemble, policy: TargetPolicy, settled: SettledCases | None
+) -> Calibration:
     """Returns the calibration and its review rule, fitted on the held-out cases if they allow it.
 
     A model that starts from the classes' names and has few labels stays uncalibrated. If no case
@@ -93,7 +110,7 @@ def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPoli
     """
     records = runner.records
     task = runner.task
-    cases = calibration_cases(runner, ensemble)
+    cases = calibration_cases(runner, ensemble, settled)
     leans_on_names = (
         records.schema.target.class_descriptions and ensemble.candidate.config.uses_class_names
     )
@@ -104,7 +121,11 @@ def _fit_calibration(runner: TrialRunner, ensemble: Ensemble, policy: TargetPoli
     if len(cases.bags):
         return task.calibrate(cases, policy)
     # Stand-ins prove no threshold, so the review rule is fitted on no cases.
-    calibration = task.calibrate(_stand_in_cases(runner, ensemble), policy)
+    stand_ins = _stand_in_cases(runner, ensemble)
+    if settled:
+        error_cues = settled.with_answers(stand_ins.error_cues, stand_ins.bags)
+        stand_ins = replace(stand_ins, error_cues=error_cues)
+    calibration = task.calibrate(stand_ins, policy)
     return task.apply_policy(calibration, cases, policy)
 
 
@@ -123,7 +144,7 @@ def _stand_in_cases(runner: TrialRunner, ensemble: Ensemble) -> CalibrationSet:
         error_cues=error_cues,
         served_moves=None,  # These scores are the served model's already, and need no shift.
     )
-    cases = calibration_cases(runner, as_if_held_out)
+    cases = _held_out_cases(runner, as_if_held_out)
     rows = np.tile(np.arange(len(bags)), _MOST_STAND_IN_BAGS // len(bags))
     half_shuffled = np.append(rows, random.permutation(rows))
     return replace(cases.of_rows(np.tile(rows, 2)), truth=cases.truth.of_bags(half_shuffled))

@@ -1,20 +1,24 @@
 """Fitting the models that see a case's columns: a linear one, trees, and the joint model."""
 
-from collections.abc import Sequence
+import importlib
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
+from nested_mil_tf.calibration.statistics import is_clear_gain
 from nested_mil_tf.learners.base import Fit, Learner
 from nested_mil_tf.learners.forward import ForwardInTime, ScalableModel
+from nested_mil_tf.learners.greedy_trees import GreedyTreeLearner
 from nested_mil_tf.learners.kernel import KernelLearner, averaged_landmarks
-from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.rows import Rows, computed_rows, some_rows
 from nested_mil_tf.learners.stack import Experts
 from nested_mil_tf.learners.targets import Targets
-from nested_mil_tf.learners.trees import TreeLearner
+from nested_mil_tf.learners.trees import TreeLearner, Trees
 from nested_mil_tf.storage import FEWEST_CASES
 from nested_mil_tf.tabular.encoder import ColumnEncoder
 from nested_mil_tf.tabular.reader import ReadCells
@@ -26,7 +30,10 @@ from nested_mil_tf.training.features import (
 )
 from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.runner import TrialRunner
+from nested_mil_tf.trials.sentences import SentenceReading
 from tf_records.splitting.folds import Fold
+
+_log = logging.getLogger(__name__)
 
 # What is only measured, such as the loss from a blank column, is measured on a sample.
 _MOST_BAGS_TO_MEASURE_ON = 2000
@@ -70,27 +77,46 @@ class _Rows(NamedTuple):
     folds: Sequence[Fold]
 
 
+class ColumnOptions(NamedTuple):
+    """Says what is tried for the columns beyond the quickest models."""
+
+    sentences: SentenceReading | None = None
+    tries_greedy_trees: bool = False
+
+
+class _LinearFit(NamedTuple):
+    """Holds the linear model of one way to read the cells, and the rows that it was given."""
+
+    encoder: ColumnEncoder
+    cells: ReadCells
+    rows: _Rows
+    model: Linear
+    scores: ExpertScores
+
+
 def fit_column_models(
-    runner: TrialRunner, candidate: Candidate, bags: np.ndarray, further: np.ndarray, seed: int
+    runner: TrialRunner,
+    candidate: Candidate,
+    bags: np.ndarray,
+    further: np.ndarray,
+    seed: int,
+    options: ColumnOptions,
 ) -> ColumnModels:
     """Fits the models on these bags. The linear one also learns from the `further` ones.
 
-    The joint model sees the features of the first of the candidate's members that has fixed ones.
+    A sentence encoder that was not asked for is kept only if it clearly helps the linear model. The
+    joint model sees the features of the first of the candidate's members that has fixed ones.
     """
     workspace = runner.workspace
     count = len(bags)
     random = np.random.default_rng(seed)
     cells = cells_of(runner.records, bags)
-    column_encoder = ColumnEncoder.fitted(runner.records.schema.columns, cells)
     blanked_cells = np.where(random.random(cells.shape) < _BLANK_RATE, "", cells)
-    row_cells = column_encoder.read(np.concatenate([cells, blanked_cells]))
     row_bags = np.tile(bags, 2)
     weights = np.repeat([1 - _BLANKED_WEIGHT, _BLANKED_WEIGHT], count)
-    rows = _Rows(
-        computed_rows(2 * count, lambda rows: column_encoder.features(row_cells.of_cases(rows))),
-        Targets(runner.task, runner.task.truth(runner.records, row_bags), weights),
-        workspace.folds.of_rows(row_bags, count, wanted=candidate.out_of_fold.bags),
-    )
+    targets = Targets(runner.task, runner.task.truth(runner.records, row_bags), weights)
+    folds = workspace.folds.of_rows(row_bags, count, wanted=candidate.out_of_fold.bags)
+    further = random.permutation(further)
 
     def fit(learner: Learner[ScalableModel], rows: _Rows) -> tuple[ScalableModel, ExpertScores]:
         if workspace.folds.is_forward:
@@ -99,16 +125,29 @@ def fit_column_models(
         moves = _served_moves(fitted, rows.features, rows.folds, sample_to_measure_on(count))
         return fitted.model, ExpertScores(fitted.out_of_fold, moves)
 
-    most_further = _MOST_FURTHER_FEATURES // max(rows.features.shape[1], 1)
-    further = np.sort(random.permutation(further)[:most_further])
-    all_rows = _with_further_bags(rows, row_bags, further, column_encoder, runner)
-    linear, linear_scores = fit(LinearLearner(), all_rows)
+    def further_for(features: Rows) -> np.ndarray:
+        return np.sort(further[: _MOST_FURTHER_FEATURES // max(features.shape[1], 1)])
+
+    def fit_linear(encoder: ColumnEncoder) -> _LinearFit:
+        read = encoder.read(np.concatenate([cells, blanked_cells]))
+        features = computed_rows(2 * count, lambda rows: encoder.features(read.of_cases(rows)))
+        rows = _Rows(features, targets, folds)
+        all_rows = _with_further_bags(rows, row_bags, further_for(features), encoder, runner)
+        return _LinearFit(encoder, read, rows, *fit(LinearLearner(), all_rows))
+
+    of_words = ColumnEncoder.fitted(runner.records.schema.columns, cells)
+    chosen = _choose_reading(of_words, options.sentences, cells, fit_linear)
+    column_encoder, row_cells, rows, linear, linear_scores = chosen
     tree_rows = rows._replace(features=column_encoder.tree_features(row_cells))
-    trees, tree_scores = fit(TreeLearner(seed), tree_rows)
+    tree_learners = _tree_learners(tree_rows, options, seed)
+    tree_fits = [fit(learner, tree_rows) for learner in tree_learners]
+    trees, tree_scores = tree_fits[0]
+    if len(tree_fits) > 1:
+        trees, tree_scores = min(tree_fits, key=lambda one: _losses(one[1], targets).sum())
     models = ColumnModels(
         experts=Experts(column_encoder, linear, trees),
         scores=[linear_scores, tree_scores],
-        bags=np.union1d(bags, further),
+        bags=np.union1d(bags, further_for(rows.features)),
         cells=row_cells.of_cases(np.s_[:count]),
         pooled_features=None,
     )
@@ -135,6 +174,46 @@ def fit_column_models(
         scores=[*models.scores, joint_scores],
         pooled_features=pooled_features,
     )
+
+
+def _choose_reading(
+    of_words: ColumnEncoder,
+    sentences: SentenceReading | None,
+    cells: np.ndarray,
+    fit_linear: Callable[[ColumnEncoder], _LinearFit],
+) -> _LinearFit:
+    """Returns the linear model with sentence vectors if they are asked for or help, or without."""
+    if not (sentences and sentences.encoder):
+        return fit_linear(of_words)
+    with_sentences = fit_linear(of_words.with_sentences(sentences.encoder, cells))
+    if sentences.is_asked_for:
+        return with_sentences
+    without = fit_linear(of_words)
+    targets = without.rows.targets
+    gains = _losses(without.scores, targets) - _losses(with_sentences.scores, targets)
+    return with_sentences if gains.any() and is_clear_gain(gains) else without
+
+
+def _tree_learners(rows: _Rows, options: ColumnOptions, seed: int) -> list[Learner[Trees]]:
+    """Returns the kinds of trees to fit, of which the one with the lowest loss is kept."""
+    learners: list[Learner[Trees]] = [TreeLearner(seed)]
+    can_compare = any(len(held_out) for _, held_out in rows.folds)
+    if options.tries_greedy_trees and can_compare and rows.features.shape[1]:
+        try:
+            importlib.import_module("lightgbm")
+        except OSError as error:  # Its wheels need the system's OpenMP library.
+            _log.warning("LightGBM can't be loaded (%s), so simpler trees are used.", error)
+        else:
+            learners.append(GreedyTreeLearner(seed))
+    return learners
+
+
+def _losses(scores: ExpertScores, targets: Targets) -> np.ndarray:
+    """Returns the loss of each bag that a model's folds held out."""
+    bags = scores.out_of_fold.bags
+    if not len(bags):
+        return np.zeros(0)
+    return targets.task.bag_losses(scores.out_of_fold.scores, targets.truth.of_bags(bags))
 
 
 def _with_further_bags(

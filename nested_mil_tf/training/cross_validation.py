@@ -20,6 +20,7 @@ from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.training.calibrating import calibrate_model
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.recipes import TrainingPlan, deal_folds, fit_ensemble
+from nested_mil_tf.training.settled_amounts import SettledCases
 from nested_mil_tf.trials.runner import TrialRunner
 from nested_mil_tf.trials.search import Search
 from tf_records import storage
@@ -53,7 +54,16 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Writes the outer folds' answers and metrics.json, and returns the numbers in that."""
     records = runner.records
-    folds = make_folds(records, validated_bags(records), fold_count, plan.seed)
+    settled = None
+    if runner.task.fixed:
+        settled = SettledCases.of_run(folder.run, records, runner.task.fixed, by_folds=True)
+    # A fold is tested on the cases whose amount a class settles too, and does not learn from them.
+    tested = settled.records if settled else records
+    tested_folds = make_folds(tested, validated_bags(tested), fold_count, plan.seed)
+    folds = [
+        (train[records.has_target[train]], rest[records.has_target[rest]])
+        for train, rest in tested_folds
+    ]
     # With nothing to choose, no stack and no dates, a fold needs no inner folds: the other outer
     # folds' scores can calibrate it.
     if plan.sole_config and not records.schema.columns and records.dates is None:
@@ -61,13 +71,19 @@ def cross_validate(
     else:
         ensembles = _run_recipe_on_each_fold(runner, plan, folds)
     results = []
-    for (fold_runner, ensemble), (_, held_out) in zip(ensembles, folds, strict=True):
-        model = calibrate_model(fold_runner, ensemble, policy)
+    for (fold_runner, ensemble), (train, held_out) in zip(ensembles, tested_folds, strict=True):
         bags = held_out[records.is_fair_sample(held_out)]
+        if settled:
+            settled = replace(settled, bags=train[~records.has_target[train]])
+            ensemble = replace(ensemble, settled_bags=settled.bags)
+            bags = np.intersect1d(bags, settled.answered_bags)
+        model = calibrate_model(fold_runner, ensemble, policy, settled=settled)
         if len(bags):
-            estimates = model.calibration.estimates(*ensemble.score(fold_runner, bags))
-            present = records.counts[bags] > 0
-            results.append(make_results(model, records, bags, np.asarray(estimates), present))
+            scores, error_cues = ensemble.score(fold_runner, bags)
+            if settled:
+                error_cues = settled.with_answers(error_cues, bags)
+            estimates = np.asarray(model.calibration.estimates(scores, error_cues))
+            results.append(make_results(model, tested, bags, estimates, records.counts[bags] > 0))
     save_folds(folder, results)
     metrics = {**measurement_conditions("folds"), **cross_validated_metrics(results, model)}
     storage.write_json(folder.file("metrics.json"), metrics)

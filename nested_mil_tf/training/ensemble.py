@@ -42,6 +42,10 @@ class Ensemble:
     can't support its promise."""
     served_moves: np.ndarray | None = None
     """Added to the out-of-fold scores, these make them as sure as the served model's."""
+    float32_moves: np.ndarray | None = None
+    """What was added to out-of-fold scores from int8 features, to make them float32's."""
+    settled_bags: np.ndarray = field(default_factory=_no_bags)
+    """Training cases that it did not learn from, since a class settles their amounts."""
 
     @classmethod
     def of_candidate(cls, candidate: Candidate, leaderboard: Sequence[LeaderboardRow] = ()) -> Self:
@@ -62,7 +66,8 @@ class Ensemble:
     @cached_property
     def familiar_bags(self) -> np.ndarray:
         """Returns the bags that show the model what is usual, with labels or without."""
-        return np.union1d(self.seen_bags, unlabelled_pool(self.candidate.records))
+        unlabelled = unlabelled_pool(self.candidate.records)
+        return np.unique(np.concatenate([self.seen_bags, unlabelled, self.settled_bags]))
 
     @cached_property
     def has_odd_cell(self) -> np.ndarray:

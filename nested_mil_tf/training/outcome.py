@@ -83,6 +83,8 @@ def _figures_by_period(
     fair = cases.of_rows(records.is_fair_sample(cases.bags))
     if records.dates is None or not len(fair.bags):
         return []
+    # The records that the model learnt from lack any amounts that a class settles.
+    with_truth = model.target_records(records.with_all_targets)
     estimates = model.calibration.estimates(fair.scores, fair.error_cues)
-    results = make_results(model, records, fair.bags, estimates, records.counts[fair.bags] > 0)
+    results = make_results(model, with_truth, fair.bags, estimates, records.counts[fair.bags] > 0)
     return by_period(model, results, records.dates[fair.bags])

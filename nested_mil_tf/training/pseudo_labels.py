@@ -21,6 +21,7 @@ from nested_mil_tf.tasks.labels import LabelTask
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.features import cells_of
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
+from nested_mil_tf.trials.sentences import SentenceReading
 from tf_records.records import Records
 
 _FEWEST_BAGS_TO_LEARN_FROM = 100
@@ -51,7 +52,9 @@ def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
     return needs_class_descriptions(records) or (is_single_linear_probe and has_few_labels)
 
 
-def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
+def stack_by_pseudo_labels(
+    runner: TrialRunner, ensemble: Ensemble, sentences: SentenceReading | None
+) -> Ensemble:
     """Stacks the ensemble's one member with a linear model of the columns, at fixed weights.
 
     The ensemble comes back unchanged if the cases are too few, or if the columns clearly raise the
@@ -64,6 +67,8 @@ def stack_by_pseudo_labels(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
     (member,) = ensemble.members
     cells = cells_of(records, bags)
     encoder = ColumnEncoder.fitted(records.schema.columns, cells)
+    if sentences and sentences.encoder:
+        encoder = encoder.with_sentences(sentences.encoder, cells)
     features = encoder.features(encoder.read(cells))
 
     # Each fold makes its own pseudo-labels. Otherwise a held-out case's label would leak into its

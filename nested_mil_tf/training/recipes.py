@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nested_mil_tf.search.auto import Auto
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.search.timings import expected_seconds
 from nested_mil_tf.train_loop.workspace import Workspace, with_instances
+from nested_mil_tf.training.column_models import ColumnOptions
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.pseudo_labels import should_use_pseudo_labels, stack_by_pseudo_labels
 from nested_mil_tf.training.stacking import stack_with_columns
@@ -24,6 +26,7 @@ from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.privileged import first_config, slack_lambdas, try_slack_stream
 from nested_mil_tf.trials.runner import TrialRunner
 from nested_mil_tf.trials.search import Recipe, Search
+from nested_mil_tf.trials.sentences import SentenceReading
 from tf_records.splitting.folds import FOLDS, Fold, FoldAssignment, single_fold
 
 _log = logging.getLogger(__name__)
@@ -48,6 +51,9 @@ class TrainingPlan:
     """When the time budget ends, by `time.monotonic`, if there is one."""
     expected_end: float | None = None
     """When a long recipe without a budget should be over."""
+    sentences: SentenceReading | None = None
+    tries_greedy_trees: Callable[[], bool] = lambda: False
+    """Says, once the recipe has run, whether there was time for LightGBM."""
 
 
 def plan_training(
@@ -57,10 +63,15 @@ def plan_training(
     records = workspace.records
     config = folder.setup.config
     tagged_config = without_untagged_view(config, records) if folder.setup.tags_photos else config
+    sentences = SentenceReading.offered(workspace, options)
+    if sentences and sentences.is_asked_for:
+        with other.stopwatch.paused():  # A download is not counted.
+            sentences.load()
+        sentences.read_texts()
     # With few labels, held-out cases can't choose among configs.
     if options.recipe == "auto" and not needs_class_descriptions(records):
         problem = replace(learning_problem(records, options), task=workspace.task)
-        auto = Auto(problem, config, options, workspace, folder.file(PLAN_FILE), other)
+        auto = Auto(problem, config, options, workspace, folder.file(PLAN_FILE), other, sentences)
         return TrainingPlan(
             recipe=auto.recipe(tagged_config),
             first_config=auto.first_config,
@@ -68,11 +79,13 @@ def plan_training(
             search_folds=auto.folds,
             evidence_folds=auto.evidence_folds,
             deadline=auto.ends_at,
+            sentences=sentences,
+            tries_greedy_trees=partial(auto.plan.takes, "greedy_trees"),
         )
     plan = fixed_plan(tagged_config, options, folder.setup.fixed_folds)
     seconds = expected_seconds(workspace, config, other)
     expected_end = time.monotonic() + seconds if seconds else None
-    return replace(plan, first_config=config, expected_end=expected_end)
+    return replace(plan, first_config=config, expected_end=expected_end, sentences=sentences)
 
 
 def fixed_plan(config: ModelConfig, options: TrainOptions, folds: int) -> TrainingPlan:
@@ -143,7 +156,8 @@ def fit_ensemble(
     if not records.schema.columns:
         return ensemble
     if should_use_pseudo_labels(records, ensemble):
-        return stack_by_pseudo_labels(runner, ensemble)
+        return stack_by_pseudo_labels(runner, ensemble, plan.sentences)
     if search.announce:
         _log.info("Fitting models of the columns, to stack with that of the photos.")
-    return stack_with_columns(runner, ensemble, split, plan.seed)
+    options = ColumnOptions(plan.sentences, plan.tries_greedy_trees())
+    return stack_with_columns(runner, ensemble, split, plan.seed, options)

@@ -12,6 +12,7 @@ from nested_mil_tf.inference.model import TargetModel
 from nested_mil_tf.learners.learning_curve import CurvePoint, learning_curve
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.review.out_of_distribution import OutOfDistribution
+from nested_mil_tf.review.similar_cases import save_labels
 from nested_mil_tf.review.view_worth import ViewWorth
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.storage import FEWEST_CASES
@@ -100,6 +101,7 @@ def fit_review_checks(
             yield _describe(records, member, detector, batch, scores)
 
     threshold = index_photos(folder.run, records, described_rows(), bags, seed)
+    save_labels(folder.run.photo_index, records.with_all_targets, detector.whitening_divisors)
     return replace(model, copy_threshold=threshold), curve
 
 

@@ -13,9 +13,7 @@ import numpy as np
 from nested_mil_tf.calibration.float32_moves import estimated_moves, moves_matter, sample_size
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores, move_to_served
 from nested_mil_tf.encoders.quantised import float32_config, in_int8
-from nested_mil_tf.inference.held_out import save_float32_moves
 from nested_mil_tf.learners.stack import BOTH
-from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.trials.candidates import CandidateMember
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
@@ -65,13 +63,12 @@ def _member_moves(runner: TrialRunner, member: CandidateMember, bags: np.ndarray
     return moves
 
 
-def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFolder) -> Ensemble:
+def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble) -> Ensemble:
     """Returns the ensemble with out-of-fold scores in float32, if it was trained on int8 features.
 
     The model answers in float32, so its promise must rest on such scores. A small sample is scored
     again. If that moves little, the other cases' moves are estimated from it. Otherwise many are
-    scored again, and any that are left are listed in `scored_in_int8`. The moves are written to the
-    folder.
+    scored again, and any that are left are listed in `scored_in_int8`.
     """
     if not any(in_int8(member.config) for member in ensemble.members):
         return ensemble
@@ -99,10 +96,10 @@ def rescore_in_float32(runner: TrialRunner, ensemble: Ensemble, folder: TargetFo
     else:
         moves[has_instances] = estimated_moves(scores[has_instances], scores[rows], measured)
     moves[rows] = measured
-    save_float32_moves(moves, folder)
     return replace(
         ensemble,
         out_of_fold=OutOfFoldScores(bags, scores + moves),
+        float32_moves=moves,
         scored_in_int8=np.sort(fair_bags[count:]),
     )
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.combining import error_cues_from
-from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, Mix, Stack
+from nested_mil_tf.learners.stack import BOTH, COLUMNS_ALONE, MOST_STACKED_BAGS, Mix, Stack
 from nested_mil_tf.learners.stack_weights import ExpertWeights, StackLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.tabular.reader import ReadCells
 from nested_mil_tf.training.column_models import (
     ColumnModels,
+    ColumnOptions,
     fit_column_models,
     sample_to_measure_on,
 )
@@ -26,8 +27,6 @@ from nested_mil_tf.trials.candidates import Candidate, LeaderboardRow
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records.splitting.folds import Fold, FoldAssignment
 
-# The trees, the joint model and the weights learn from a sample of this size.
-_MOST_BAGS = 20_000
 # The mix divides by a loss, so that is kept above zero.
 _LEAST_LOSS = 1e-6
 
@@ -72,7 +71,13 @@ class _Weighings(NamedTuple):
     """The columns alone again, fitted on all the bags that have their scores."""
 
 
-def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, seed: int) -> Ensemble:
+def stack_with_columns(
+    runner: TrialRunner,
+    ensemble: Ensemble,
+    split: Fold,
+    seed: int,
+    options: ColumnOptions,
+) -> Ensemble:
     """Returns the ensemble with models of the columns, and weights for all its experts.
 
     They learn from the training and validation bags of `split`, with photos or without.
@@ -86,7 +91,7 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     bags = _limit_bags(np.concatenate(split), candidate.out_of_fold.bags, seed)
     targets = Targets.of_bags(runner.task, records, bags)
     further_bags = np.setdiff1d(np.concatenate(split), bags)
-    column_models = fit_column_models(runner, candidate, bags, further_bags, seed)
+    column_models = fit_column_models(runner, candidate, bags, further_bags, seed, options)
     inputs = _stack_inputs(candidate, column_models, bags, targets, folds)
     weighings = _weigh_as_of_each_period(inputs, folds)
 
@@ -109,13 +114,15 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
     sure_scores = inputs.scores + inputs.served_moves
     served_scores, error_factor = stack.mix(list(sure_scores.swapaxes(0, 1)), has_instances, blank)
     calibration_bags = bags[is_for_calibration]
+    reads_sentences = stack.experts.encoder.sentences is not None
+    rows = _leaderboard_rows(candidate, weighings, reads_sentences)
     return Ensemble(
         candidate=candidate,
         out_of_fold=OutOfFoldScores(calibration_bags, scores[is_for_calibration]),
         error_cues=error_cues_from(
             records.counts[calibration_bags], error_factor[is_for_calibration]
         ),
-        leaderboard=[*_leaderboard_rows(candidate, weighings), *ensemble.leaderboard],
+        leaderboard=[*rows, *ensemble.leaderboard],
         stack=stack,
         stack_bags=column_models.bags,
         served_moves=(served_scores - scores)[is_for_calibration],
@@ -123,13 +130,13 @@ def stack_with_columns(runner: TrialRunner, ensemble: Ensemble, split: Fold, see
 
 
 def _limit_bags(bags: np.ndarray, preferred: np.ndarray, seed: int) -> np.ndarray:
-    """Returns the bags sorted, or a sample of `_MOST_BAGS` of them if there are more.
+    """Returns the bags sorted, or a sample of `MOST_STACKED_BAGS` of them if there are more.
 
     Up to half of the sample is drawn first from the `preferred` bags, and the rest from any.
     """
     shuffled = np.random.default_rng(seed).permutation(bags)
-    first = shuffled[np.isin(shuffled, preferred)][: _MOST_BAGS // 2]
-    others = shuffled[~np.isin(shuffled, first)][: _MOST_BAGS - len(first)]
+    first = shuffled[np.isin(shuffled, preferred)][: MOST_STACKED_BAGS // 2]
+    others = shuffled[~np.isin(shuffled, first)][: MOST_STACKED_BAGS - len(first)]
     return np.sort(np.concatenate([first, others]))
 
 
@@ -283,10 +290,13 @@ def _marks_for_calibration(
     return inputs.has_all_scores | columns_only
 
 
-def _leaderboard_rows(candidate: Candidate, weighings: _Weighings) -> list[LeaderboardRow]:
+def _leaderboard_rows(
+    candidate: Candidate, weighings: _Weighings, reads_sentences: bool
+) -> list[LeaderboardRow]:
     """Returns the rows of the whole stack and of the columns alone."""
+    with_encoder = ", with a sentence encoder" if reads_sentences else ""
     by_label = {
-        "photos and columns, stacked": weighings.both,
+        f"photos and columns, stacked{with_encoder}": weighings.both,
         "columns alone": weighings.columns_alone,
     }
     return [

@@ -18,9 +18,12 @@ from nested_mil_tf.options import CONFIG_FLAGS, TrainOptions
 from nested_mil_tf.review.policy_by_target import split_policy
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.runs.run_settings import TargetSetup
+from nested_mil_tf.tabular.reader import sentence_columns
 from nested_mil_tf.tasks import TASKS, Task
+from nested_mil_tf.tasks.amount import Amount
 from nested_mil_tf.train_loop.machine import best_precision
 from nested_mil_tf.training.precision_choice import with_quickest_features
+from nested_mil_tf.training.settled_amounts import find_fixed_amounts
 from nested_mil_tf.training.tagging import can_tag
 from nested_mil_tf.trials.search import evidence_folds
 from tf_records import storage
@@ -38,6 +41,9 @@ def resolve(records: Records, options: TrainOptions, precision: Precision | None
     A `precision` of None stands for whichever is quickest on this machine.
     """
     problem = learning_problem(records, options)
+    if fixed := find_fixed_amounts(records):
+        records = fixed.to_learn_from(records)
+        problem = replace(problem, records=records, task=replace(Amount.of(records), fixed=fixed))
     config = starting_config(problem, precision or best_precision())
     if precision is None:
         config = with_quickest_features(config, problem)
@@ -163,8 +169,13 @@ def without_ignored_columns(records: Records, options: TrainOptions) -> Records:
 def _check_columns(records: Records, options: TrainOptions) -> None:
     """Refuses columns that leak the target, unless --keep_columns names them.
 
-    With the recipe `paper`, it refuses every input column.
+    With the recipe `paper`, it refuses every input column. Without text, it refuses an encoder.
     """
+    if options.text_encoder and not sentence_columns(records.schema.columns):
+        raise InputError(
+            f"--text_encoder is for input columns of text, and {records.folder} has none in use. "
+            "Remove it."
+        )
     kept = _columns_named_by("keep_columns", records, options)
     if leaking := [name for name in leaking_columns(records) if name not in kept]:
         raise InputError(leakage_message(leaking))

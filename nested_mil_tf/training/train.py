@@ -40,6 +40,7 @@ from nested_mil_tf.training.outcome import log_outcome, training_record
 from nested_mil_tf.training.recipes import deal_folds, fit_ensemble, plan_training
 from nested_mil_tf.training.review_checks import fit_review_checks
 from nested_mil_tf.training.served_scores import rescore_in_float32, with_served_moves
+from nested_mil_tf.training.settled_amounts import SettledCases
 from nested_mil_tf.training.tagging import Tagging
 from nested_mil_tf.training.target_setup import (
     options_by_target,
@@ -56,6 +57,11 @@ from tf_records.progress import part_of
 from tf_records.records import Records
 
 _log = logging.getLogger(__name__)
+
+_LEARNT_FOR_OTHER_CLASSES = (
+    "%s is %s. So it is learnt for the other classes, and its value, interval and flag follow from "
+    "both answers."
+)
 
 
 def train_run(
@@ -94,7 +100,10 @@ def train_target(
     """Takes one target from its cases to a stored model. A stopped run starts here again."""
     # Cases.
     records = workspace.records
-    save_seen(folder, records)
+    settled = None
+    if workspace.task.fixed:
+        settled = SettledCases.of_run(folder.run, records, workspace.task.fixed, by_folds=False)
+    save_seen(folder, settled.records if settled else records)
     split = records.labelled("train"), records.labelled("validation")
     policy = workspace.task.read_policy(options.review_policy, records.schema.target.name)
     plan = plan_training(workspace, folder, options, other)
@@ -114,19 +123,21 @@ def train_target(
         runner = TrialRunner(workspace, folder.path)
 
         # Learners: the networks or linear probes that the recipe chooses, and any column models.
-        publish = partial(_save_early_model, runner, policy, tagging, folder)
+        publish = partial(_save_early_model, runner, policy, tagging, settled, folder)
         ensemble = fit_ensemble(runner, plan, split, publish=publish)
+        if settled:
+            ensemble = replace(ensemble, settled_bags=settled.bags)
 
         # Out-of-fold scores, adjusted for the served model, which is surer and answers in float32.
         ensemble = with_served_moves(runner, ensemble)
-        ensemble = rescore_in_float32(runner, ensemble, folder)
+        ensemble = rescore_in_float32(runner, ensemble)
 
         # Calibration, and the thresholds that the review policy asks for.
-        cases = calibration_cases(runner, ensemble)
-        model = calibrate_model(runner, ensemble, policy, tagging)
+        cases = calibration_cases(runner, ensemble, settled)
+        model = calibrate_model(runner, ensemble, policy, tagging, settled)
 
         # The rest of the review policy: thresholds for untagged photos, and the other checks.
-        untagged_cases = untagged_calibration_cases(runner, ensemble, tagging)
+        untagged_cases = untagged_calibration_cases(runner, ensemble, tagging, settled)
         if untagged_cases is not None:
             untagged = runner.task.apply_policy(model.calibration, untagged_cases, policy)
             model = replace(model, untagged_calibration=untagged)
@@ -156,13 +167,14 @@ def _save_early_model(
     runner: TrialRunner,
     policy: TargetPolicy,
     tagging: Tagging | None,
+    settled: SettledCases | None,
     folder: TargetFolder,
     candidate: Candidate,
 ) -> None:
     """Saves a candidate as a model to use while the search goes on, unless there is one already."""
     if not folder.has_model:
         ensemble = Ensemble.of_candidate(candidate)
-        save_model(calibrate_model(runner, ensemble, policy, tagging), folder)
+        save_model(calibrate_model(runner, ensemble, policy, tagging, settled), folder)
 
 
 def _train_unfinished_targets(
@@ -179,18 +191,33 @@ def _train_unfinished_targets(
     for warning in warnings_of_all_targets(records):
         _log.warning("%s", warning)
     models = Memo()
-    for position, target_records in enumerate(records.by_target):
+
+    def must_wait(position: int) -> bool:
+        """Whether it is an amount that a class settles, and so needs that class's answers."""
+        folder = folders[position]
+        return not (
+            folder.is_finished or stored_task(records.by_target[position], folder).fixed is None
+        )
+
+    order = sorted(range(len(folders)), key=must_wait)
+    for turn, position in enumerate(order):
         folder = folders[position]
         if folder.is_finished:
             continue
+        target_records = records.by_target[position]
         if name := target_records.schema.target.name:
-            _log.info("Target %d of %d: %s.", position + 1, len(folders), name)
+            _log.info("Target %d of %d: %s.", turn + 1, len(folders), name)
         options = folder.first_options(requests[position].options)
         task = stored_task(target_records, folder)
-        bags = _bags_in_use(target_records, options)
+        if task.fixed:
+            _log.info(_LEARNT_FOR_OTHER_CLASSES, name, task.fixed.described())
+            bags = _bags_in_use(task.fixed.completed(target_records), options)
+            target_records = task.fixed.to_learn_from(target_records)
+        else:
+            bags = _bags_in_use(target_records, options)
         workspace = Workspace(target_records, bags, placement, task, models)
-        served = [config for done in folders[:position] for config in stored_configs(done)]
-        other_work = replace(other, later_targets=len(folders) - position - 1, served=served)
+        served = [config for done in order[:turn] for config in stored_configs(folders[done])]
+        other_work = replace(other, later_targets=len(folders) - turn - 1, served=served)
         train_target(workspace, folder, options, other_work)
 
 

@@ -120,9 +120,11 @@ class ScriptedSearch:
 
     announce = True
 
-    def __init__(self, machine, scores, candidate_seconds):
+    def __init__(self, machine, workspace, scores, candidate_seconds):
         self.machine, self.scores, self.candidate_seconds = machine, scores, candidate_seconds
-        self.runner = SimpleNamespace(slowest_config_seconds=0.0)
+        self.runner = SimpleNamespace(
+            slowest_config_seconds=0.0, records=workspace.records, task=workspace.task
+        )
         self.folds, self.first_fold_only = range(5), False
         self.tried, self.published = [], []
 
@@ -156,8 +158,8 @@ def search(machine, four_photos, tmp_path, monkeypatch):
         config = starting_config(problem, "float32")
         workspace = Workspace(records, records.labelled("train", "validation"))
         path = str(tmp_path / f"{name}.json")
-        auto = Auto(problem, config, options, workspace, path, other or OtherWork())
-        scripted = ScriptedSearch(machine, scores or {}, candidate_seconds)
+        auto = Auto(problem, config, options, workspace, path, other or OtherWork(), None)
+        scripted = ScriptedSearch(machine, workspace, scores or {}, candidate_seconds)
         best = auto.recipe(config)(scripted)
         labels = [candidate.label for candidate in scripted.tried]
         return SimpleNamespace(best=best, labels=labels, auto=auto, path=path, **vars(scripted))

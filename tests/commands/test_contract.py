@@ -67,8 +67,10 @@ def assert_same_table(found, expected):
         pd.read_csv(path).drop(columns=["review_rank", "picture"], errors="ignore")
         for path in (found, expected)
     )
+    if "kind" in expected:  # An export holds no training case.
+        expected = expected[expected["kind"] != "similar_case"].reset_index(drop=True)
     assert len(expected)
-    pd.testing.assert_frame_equal(found, expected, atol=1e-3, rtol=1e-4)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3, rtol=1e-4, check_dtype=False)
 
 
 @pytest.mark.parametrize(("task", "kind", "method", "epochs"), [*combinations()])

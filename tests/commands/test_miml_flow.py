@@ -76,9 +76,9 @@ def test_with_nothing_to_choose_a_fold_takes_one_network_and_the_others_scores(
     calibrated = []
     calibrate_model = cross_validation.calibrate_model
 
-    def watched(runner, ensemble, policy):
+    def watched(runner, ensemble, policy, settled):
         calibrated.append(ensemble)
-        return calibrate_model(runner, ensemble, policy)
+        return calibrate_model(runner, ensemble, policy, settled=settled)
 
     monkeypatch.setattr(cross_validation, "calibrate_model", watched)
     mil.train(vectors.records, tmp_path, mil.TrainOptions(recipe="quick", epochs=2, folds=3))

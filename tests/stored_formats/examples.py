@@ -20,6 +20,8 @@ EXPORTED_LIGHT = [name for name in _NAMES if (STORED / name / "lite").exists()]
 TOLERANCE = 1e-4
 # Training steps magnify the differences between processors.
 RESUMED_TOLERANCE = 1e-3
+# A stopped run's linear probes are solved again, and today's solver stops at another point.
+SOLVED_AGAIN_TOLERANCE = 1e-2
 _REVIEW_COLUMNS = ("review", "review_reason", "reused_from", "ask_for")
 _ANSWERS_OF = {"run": "predictions", "saved_model": "exported", "lite": "lite"}
 _THOUSAND = 1000  # The stored amounts are about this large.

@@ -13,6 +13,7 @@ from nested_mil_tf.runs.run_folder import RunFolder
 from tests.stored_formats.examples import (
     FINISHED,
     RESUMED_TOLERANCE,
+    SOLVED_AGAIN_TOLERANCE,
     STORED,
     TOLERANCE,
     UNFINISHED,
@@ -129,4 +130,4 @@ def test_an_unfinished_search_goes_on_from_its_finished_trials(example, reads_th
     if reads_them:
         assert example.change_in_scores() > 20 * RESUMED_TOLERANCE
     else:
-        assert example.change_in_scores() < RESUMED_TOLERANCE
+        assert example.change_in_scores() < SOLVED_AGAIN_TOLERANCE

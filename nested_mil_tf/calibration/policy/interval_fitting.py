@@ -15,7 +15,7 @@ from nested_mil_tf.calibration.conformal import CrossFittedIntervals, error_boun
 from nested_mil_tf.calibration.policy.interval_rule import tolerance_text
 from nested_mil_tf.calibration.policy.review_policy import TargetPolicy
 from nested_mil_tf.calibration.policy.review_share import priority_threshold
-from nested_mil_tf.calibration.statistics import mean_or_none
+from nested_mil_tf.calibration.statistics import chance_of_either, mean_or_none
 
 # The tolerance that a --review_share leads to is written with all of float32's digits. It is raised
 # by a small margin, so that rounding flags no further cases.
@@ -37,7 +37,7 @@ def fit_interval_policy(
     The first two arguments are what `AmountCalibration.fit` gives.
     """
     share = policy.share_to_flag
-    rule = calibration.rule.with_share(policy, evidence.flagged_anyway)
+    rule = replace(calibration.rule, review_above=policy.review_above)
     if policy.tolerance is not None:
         rule = replace(rule, tolerance=policy.tolerance, tolerance_from="tolerance")
     calibration = replace(calibration, rule=rule)
@@ -47,11 +47,14 @@ def fit_interval_policy(
     # A share must hold for the served model, so it is counted on scores as sure as that model's.
     counted = evidence if share is None else evidence.as_served()
     estimates = calibration.estimates(counted.scores, counted.error_cues).astype(np.float64)
+    is_too_large = calibration.rule.is_too_large(estimates)
+    flagged_anyway = chance_of_either(is_too_large, counted.flagged_anyway)
+    calibration = replace(calibration, rule=calibration.rule.with_share(policy, flagged_anyway))
     if share is not None and len(estimates):
-        widest = _widest_to_pass(_widths(estimates), counted.flagged_anyway, share)
+        widest = _widest_to_pass(_widths(estimates), flagged_anyway, share)
         tolerance = tolerance_text(widest, _SHARE_TOLERANCE_DIGITS)
         calibration = _with_rule(calibration, tolerance=tolerance, tolerance_from="review_share")
-    passes = ~calibration.decide(estimates).unsure
+    passes = ~calibration.decide(estimates).unsure & ~is_too_large
     return _with_rule(calibration, passing_share=mean_or_none(passes))
 
 
@@ -93,12 +96,13 @@ def _widened(
     """
     while True:
         estimates = calibration.cross_fitted_estimates(intervals)
+        not_for_doubt = chance_of_either(calibration.rule.is_too_large(estimates), flagged_anyway)
         if share_to_flag is None:
             is_narrow = ~calibration.decide(estimates).unsure
         else:
             widths = _widths(estimates)
-            is_narrow = widths <= _widest_to_pass(widths, flagged_anyway, share_to_flag)
-        passes = is_narrow & (flagged_anyway < 1)
+            is_narrow = widths <= _widest_to_pass(widths, not_for_doubt, share_to_flag)
+        passes = is_narrow & (not_for_doubt < 1)
         promised = calibration.rule.interval_share
         needed = error_bound(intervals.nonconformity[passes], intervals.groups[passes], promised)
         if needed is None:
@@ -114,7 +118,7 @@ def _with_rule(calibration: AmountCalibration, **changes: Any) -> AmountCalibrat
 
 
 def _widths(estimates: np.ndarray) -> np.ndarray:
-    _, low, high = estimates.T
+    _, low, high, *_ = estimates.T
     return high - low
 
 

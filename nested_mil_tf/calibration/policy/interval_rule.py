@@ -33,6 +33,8 @@ class IntervalRule(ReviewRule):
     Only models that were converted from an earlier format have it."""
     tolerance_from: Literal["tolerance", "review_share", ""] = "tolerance"
     """The option that set the tolerance, or "" for the default."""
+    review_above: float | None = None
+    """A case whose interval reaches above this amount needs a person."""
 
     passing_share: float | None = None
     """The share of the held-out cases that pass without review."""
@@ -69,6 +71,11 @@ class IntervalRule(ReviewRule):
         unsure = (width > allowed) | (not self.is_proven)
         return Decision(estimates, confidence, unsure, priority=1 - confidence)
 
+    def is_too_large(self, estimates: Array) -> Array:
+        if self.review_above is None:
+            return super().is_too_large(estimates)
+        return estimates[:, 2] > self.review_above
+
     @property
     def promised(self) -> float:
         return self.interval_share
@@ -78,9 +85,13 @@ class IntervalRule(ReviewRule):
         if not self.is_proven or self.passing_share is None:
             return
         why = "" if self.tolerance_from else ", which is half the width that a guess needs"
+        passing = "are narrow enough"
+        if self.review_above is not None:
+            why += f", or if it reaches above {canonical_number(self.review_above)}"
+            passing = "pass"
         yield (
             f"An answer is flagged if its interval is wider than {self.tolerance}{why}. "
-            f"{self.passing_share:.0%} of the held-out intervals are narrow enough, and at least "
+            f"{self.passing_share:.0%} of the held-out intervals {passing}, and at least "
             f"{100 * self.interval_share:g}% of such intervals should hold the truth. --tolerance "
             "or --review_share sets another width."
         )
@@ -112,7 +123,8 @@ class IntervalRule(ReviewRule):
             )
         if self.tolerance_from == "review_share":
             return f"{needs} that are not flagged. Lower --review_share, or add cases."
-        needs += f" whose interval is no wider than {self.tolerance}."
+        needs += f" whose interval is no wider than {self.tolerance}"
+        needs += "." if self.review_above is None else ", and stays within --review_above."
         if self.wider_tolerance is None:
             return f"{needs} Add cases, raise --tolerance, or lower --interval_share."
         return (

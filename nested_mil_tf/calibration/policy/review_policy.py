@@ -1,5 +1,6 @@
 """The review policy as the user gives it, and as one target reads it."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -22,6 +23,9 @@ RIVALS = (
     ("tolerance", "review_share"),
 )
 """Pairs of options that both say what to flag, so that one target can't have both."""
+
+AMOUNT_FLAGS = ("tolerance", "review_above")
+"""The options that take an amount, as a user would type it."""
 
 _SHARE_FLAGS = ("target_accuracy", "review_share", "interval_share")
 _MOST_CLASSES_LISTED = 20
@@ -70,6 +74,11 @@ class ReviewPolicy:
         "With amounts, cases whose interval is wider than this are flagged for review: an amount, "
         "such as 500, or a share of the value, such as 25%. By default half the width "
         "that a guess needs.",
+        None,
+    )
+    review_above: str | None = flag(
+        "With amounts, cases whose interval reaches above this are flagged for review, however "
+        "narrow it is.",
         None,
     )
 
@@ -131,6 +140,7 @@ class TargetPolicy:
     """The share of a class's cases to name or flag, by the class's name."""
     interval_share: float = DEFAULT_INTERVAL_SHARE
     tolerance: str | None = None
+    review_above: float | None = None
     review_share: float | None = None
     target_share: float | None = None
     """What this target is to flag, if several targets spend the `review_share` together."""
@@ -150,20 +160,31 @@ class Tolerance(NamedTuple):
 
     @classmethod
     def read(cls, typed: str | float) -> Self:
-        """Reads `--tolerance`: an amount such as 500, or a share of the value such as 25%.
-
-        The decimal mark is a point. It is a comma only if the text can't be read otherwise, as in
-        0,5.
-        """
+        """Reads `--tolerance`: an amount such as 500, or a share of the value such as 25%."""
         text = str(typed).strip()
-        by_decimal_mark = number_readings(text)
-        size = by_decimal_mark.get(".", by_decimal_mark.get(",", 0.0))
+        size = _read_number(text) or 0.0
         if not 0 < size < float("inf"):
             raise InputError(
                 f"--tolerance={typed} is not a width above zero. Give an amount, such as 500, or "
                 "a share of the value, such as 25%."
             )
         return cls(size, text.endswith("%"))
+
+
+def read_review_above(typed: str | None) -> float | None:
+    """Returns the amount of one target's `--review_above`, if it was given."""
+    if typed is None:
+        return None
+    amount = _read_number(typed.strip())
+    if amount is None or not math.isfinite(amount) or "%" in typed:
+        raise InputError(f"--review_above={typed} is not an amount. Give one such as 5000.")
+    return amount
+
+
+def _read_number(text: str) -> float | None:
+    """Returns the number in a flag. A comma is its decimal mark only if it must be, as in 0,5."""
+    by_decimal_mark = number_readings(text)
+    return by_decimal_mark.get(".", by_decimal_mark.get(","))
 
 
 def read_share(share: Share | None) -> float | None:
@@ -195,7 +216,7 @@ def _in_declared_type(name: str, value: Any) -> Any:
         return os.fspath(value)
     if name == "target_recall":
         return tuple(value.split(",") if isinstance(value, str) else value)
-    if name == "tolerance" and isinstance(value, Real):
+    if name in AMOUNT_FLAGS and isinstance(value, Real):
         return str(value)
     if name in _SHARE_FLAGS and isinstance(value, str) and ":" not in value:
         try:

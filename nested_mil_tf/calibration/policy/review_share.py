@@ -39,7 +39,9 @@ class Doubts(NamedTuple):
         ranks = np.zeros(len(served.bags))
         if takes_part and len(ranks):
             ranks[:] = (np.sort(decision.priority).searchsorted(decision.priority) + 1) / len(ranks)
-        return cls(served.bags, ranks, decision.unsure, served.flagged_anyway)
+        is_too_large = calibration.rule.is_too_large(estimates)
+        other_reasons = chance_of_either(is_too_large, served.flagged_anyway)
+        return cls(served.bags, ranks, decision.unsure, other_reasons)
 
 
 class DividedShare(NamedTuple):

@@ -80,7 +80,7 @@ def audit_run(run: RunFolder, records: Records) -> dict[str, int]:
     for folder, target, estimates in zip(
         run.targets, model.targets, estimates_by_target, strict=True
     ):
-        target_records = records.of_target(target.spec.name)
+        target_records = target.target_records(records)
         labelled = target_records.labelled(*SPLITS)
         checkable = scorable_bags(target.task, target_records, labelled)
         checkable_by_target.append(checkable)
@@ -196,7 +196,7 @@ def _audited_target(
     model: TargetModel, records: Records, bags: np.ndarray, estimates: _Estimates
 ) -> AuditedTarget:
     """Returns the target with its results on those of the `bags` that have estimates."""
-    target_records = records.of_target(model.spec.name)
+    target_records = model.target_records(records)
     bags = bags[np.isin(bags, list(estimates))]
     # The shape is given, since there may be no bags.
     shape = (len(bags), len(model.calibration.prior))

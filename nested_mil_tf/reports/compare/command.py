@@ -110,7 +110,7 @@ def _compare(old: RunFolder, new: RunFolder, records: Records) -> Comparison:
     seen_by_old = _seen_for_any_target(old, records)
     seen_by_new = _seen_for_any_target(new, records)
     is_unseen = ~(seen_by_old | seen_by_new)
-    tests_by_target = [records.of_target(pair.new.spec.name).labelled("test") for pair in pairs]
+    tests_by_target = [pair.new.target_records(records).labelled("test") for pair in pairs]
     test_cases = np.unique(np.concatenate(tests_by_target))
     cases = test_cases[is_unseen[test_cases]]
     if not len(cases):
@@ -130,7 +130,7 @@ def _compare(old: RunFolder, new: RunFolder, records: Records) -> Comparison:
         if not len(bags):
             untested_names.append(pair.name)
             continue
-        target_records = records.of_target(pair.new.spec.name)
+        target_records = pair.new.target_records(records)
         old_scores = _score_target(pair.old, target_records, bags, old_answers)
         new_scores = _score_target(pair.new, target_records, bags, new_answers)
         targets.append(_compare_target(pair, target_records, old_scores, new_scores))

@@ -22,6 +22,7 @@ from nested_mil_tf.reports.evaluate.scoring import (
     score_by_paper_protocol,
     score_with_every_photo,
 )
+from nested_mil_tf.reports.evaluate.segments import find_segments, segment_figures
 from nested_mil_tf.reports.metrics import (
     all_metrics,
     by_period,
@@ -64,6 +65,7 @@ def evaluate_run(
     eleven_point: bool,
     policy: ReviewPolicy,
     precision: BackbonePrecision,
+    segment_columns: Sequence[str],
     out: str | None,
 ) -> Metrics:
     """Writes metrics.json and report.html, logs their gist, and returns the metrics.
@@ -74,12 +76,14 @@ def evaluate_run(
         paper_protocol: whether to test as the nested paper does, and not with every photo.
         eleven_point: whether average precision is VOC 2007's.
         policy: what to change in the run's review policy.
+        segment_columns: the columns for each of whose values to give figures too.
         out: the folder to write to. None means the run's.
     """
     if out is None:
         metrics_path, report_path = (run.file(name) for name in _SIGN_OF_FILE)
     else:
         metrics_path, report_path = checked_output_paths(out, _SIGN_OF_FILE)
+    segments = find_segments(records, segment_columns)
     model = model_with_policy(run, policy)
     has_folds = _has_folds_on(records, run, model)
     # The folds' stored answers used every photo, so they can't stand for the paper's test.
@@ -107,6 +111,8 @@ def evaluate_run(
             "seen_bags": seen_count
         }
         target.metrics = conditions | target.metrics | _promise_and_periods(target, was_seen)
+        if segments and target.results is not None:
+            target.metrics["segments"] = segment_figures(target, segments, was_seen)
 
     metrics = report.metrics | {"model_id": model.id}
     storage.write_json(metrics_path, metrics)
@@ -155,7 +161,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
     """
     scored_by_target = []
     for target, folder in zip(model.targets, run.targets, strict=True):
-        folds = load_folds(folder, records.of_target(target.spec.name))
+        folds = load_folds(folder, target.target_records(records))
         metrics = cross_validated_metrics(folds, target, eleven_point)
         scored_by_target.append(Scored(pool_folds(folds), metrics))
     cases = np.unique(np.concatenate([scored.results.bags for scored in scored_by_target]))
@@ -164,7 +170,7 @@ def _evaluate_folds(model: Model, run: RunFolder, records: Records, eleven_point
     evaluations = []
     for target, folder, scored in zip(model.targets, run.targets, scored_by_target, strict=True):
         results = scored.results
-        target_records = records.of_target(target.spec.name)
+        target_records = target.target_records(records)
         # The folds' models are gone, so their mistakes have no evidence.
         mistakes = [
             Mistake(row, target_records.read_case(results.bags[row]), evidence=[])
@@ -197,7 +203,7 @@ def _evaluate_split(
     """Answers the labelled cases of a split, and returns the report on those answers."""
     # Each of these lists has one item for each target. `scorable` is `labelled` without the cases
     # of classes that the model has not learnt.
-    target_records = [records.of_target(target.spec.name) for target in model.targets]
+    target_records = [target.target_records(records) for target in model.targets]
     labelled = _labelled_bags(target_records, split)
     scorable = [
         scorable_bags(target.task, target_records[number], labelled[number])

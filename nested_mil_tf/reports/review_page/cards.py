@@ -14,6 +14,7 @@ from nested_mil_tf.prediction.evidence import Evidence, served_sub_bags
 from nested_mil_tf.prediction.rows import Prediction, Row, reasons_in
 from nested_mil_tf.reports.review_page.saved_table import flagged_target_names
 from nested_mil_tf.review.reasons import CHECKS, Facts, LowConfidence, NoAnswer, ReusedPhoto
+from nested_mil_tf.review.similar_cases import SimilarCase
 from tf_records.bag import NO_LABELS, Corners
 from tf_records.schema import TargetSpec
 
@@ -23,6 +24,8 @@ _MOST_PHOTOS = 12
 PHOTO_SIDE = 400
 """The longest side of a photo on a card. It is shown larger when it is opened."""
 _CLOSE_UP_SIDE = 192
+_SIMILAR_SIDE = 160
+_PARTS_OF_A_CASE = ("photo", "vector", "column")
 # A region gets a close-up if both its sides are under this share of the photo's.
 _SMALL_REGION = 0.08
 _WHY_SPOT_CHECK = (
@@ -35,8 +38,8 @@ def case_card(prediction: Prediction, model: ModelCard) -> _Json:
     """Returns a case's card. That of a spot check has nothing that would tell the model's answer.
 
     "why" is a sentence for the reviewer, and "ask_for" the view that would help most. "targets",
-    "columns" and "photos" have an item each, and "rejected" a name and a reason for each photo
-    that could not be used.
+    "columns", "photos" and the "similar" cases have an item each, and "rejected" a name and a
+    reason for each photo that could not be used.
     """
     bag = prediction.bag
     row = prediction.row
@@ -55,6 +58,7 @@ def case_card(prediction: Prediction, model: ModelCard) -> _Json:
             _photo(prediction, position, evidence, strongest, model)
             for position in _photos_to_show(prediction, evidence)
         ],
+        "similar": [] if is_spot_check else [_similar(other) for other in prediction.similar],
         "photo_count": len(bag.photos),
         "rejected": [
             [_file_name(rejection.path), rejection.reason] for rejection in prediction.rejections
@@ -70,7 +74,7 @@ def _strongest_effect(evidence: Sequence[Evidence], target: TargetSpec) -> Evide
     effects = [
         piece
         for piece in evidence
-        if piece.target == target.name and piece.effect and piece.kind != "sub_bag"
+        if piece.target == target.name and piece.effect and piece.kind in _PARTS_OF_A_CASE
     ]
     if len(effects) < 2:
         return None
@@ -191,6 +195,11 @@ def _photo(
         "odd": any(piece.kind == "odd_photo" for piece in photo_evidence),
         "weighed_most": strongest is not None and strongest.instance == position,
     }
+
+
+def _similar(other: SimilarCase) -> _Json:
+    picture = _data_url(_decode(other.picture), _SIMILAR_SIDE)
+    return {"case": other.case, "answers": other.answers, "picture": picture}
 
 
 def _regions(evidence: Sequence[Evidence], row: Row, model: ModelCard) -> list[tuple[str, Corners]]:

@@ -58,6 +58,11 @@ function figuresOf(photo) {
   return [shown, figure(framed(photo.close_up, "", []), "The box, close up")];
 }
 
+function figureOfSimilar(other) {
+  const answers = element("div", {}, boldUserText(other.answers));
+  return figure(framed(other.picture, "", []), "Case ", userText(other.case), answers);
+}
+
 function rowOf(column) {
   const name = element("th", { scope: "row" }, userText(column.name));
   const cell = element("td", {}, userText(column.text), ...tagsOf(column));
@@ -77,6 +82,8 @@ function drawEvidence() {
     remarks.push(remark("If you ask for another photo, the view ", userText(card.ask_for), " would help most."));
   }
   byId("remarks").replaceChildren(...remarks);
+  byId("similar").hidden = !card.similar.length;
+  byId("similar-cases").replaceChildren(...card.similar.map(figureOfSimilar));
 }
 
 const formatAmount = (amount) => amount.toLocaleString("en", { maximumSignificantDigits: 4 });

@@ -59,11 +59,15 @@ class Recorder:
 
     def _answered_case(self, prediction: Prediction) -> AnsweredCase:
         row = prediction.row
+        shown_similar = prediction.similar if prediction.needs_person else ()
         return AnsweredCase(
             id=prediction.bag.id,
             content=content_digest(prediction.bag),
             cells={name: cell for name, cell in row.items() if name not in self._unkept_columns},
-            mentioned_ids=[reuse.case for reuse in prediction.reuses],
+            mentioned_ids=[
+                *(reuse.case for reuse in prediction.reuses),
+                *(other.case for other in shown_similar),
+            ],
             for_review=self._for_review(prediction) if prediction.needs_person else None,
         )
 

@@ -71,7 +71,7 @@ class AnsweredCase(NamedTuple):
     cells: Mapping[str, Any]
     """Its cells in the table of predictions."""
     mentioned_ids: Sequence[str]
-    """The earlier cases that had one of its photos."""
+    """The other cases that it names: those with one of its photos, and any similar ones."""
     for_review: ForReview | None
 
 

@@ -58,7 +58,9 @@ def _remove_mentions(database: Database, answer: int, ids: Collection[str]) -> N
     if stored_card is None:
         return
     card = json.loads(stored_card)
-    card["why"] = _WHY_WITHOUT_THE_NAME
+    if cells["reused_from"] and any(case in card["why"] for case in ids):
+        card["why"] = _WHY_WITHOUT_THE_NAME
+    card["similar"] = [other for other in card["similar"] if other["case"] not in ids]
     for photo in card["photos"]:
         if photo["reused"] and photo["reused"]["case"] in ids:
             photo["reused"] = None

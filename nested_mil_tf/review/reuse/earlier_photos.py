@@ -10,6 +10,7 @@ from nested_mil_tf.review.reuse.photo_index import PhotoIndex, other_cases_folde
 from nested_mil_tf.review.reuse.photo_search import Candidates, Reuse, matches, surest_first
 from nested_mil_tf.review.reuse.remembering import has_photos_of
 from nested_mil_tf.review.reuse.sought import BatchSize, PhotoDescriptors, SoughtCase, SoughtPhoto
+from nested_mil_tf.review.similar_cases import SimilarCase, SimilarCases
 from tf_records.bag import Bag
 
 _log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class EarlierPhotos:
         self._copies: set[_Copy] = set()
         with ExitStack() as opened:
             self.index = opened.enter_context(PhotoIndex(index_folder))
+            self._similar = SimilarCases(self.index, index_folder)
             self._other_cases = None
             if index_folder and PhotoIndex.exists(other_cases_folder(index_folder)):
                 other_cases = PhotoIndex(other_cases_folder(index_folder), by_colours=True)
@@ -90,6 +92,13 @@ class EarlierPhotos:
         if self._other_cases is not None:
             self._other_cases.recall(case)
         return case
+
+    def similar_cases(self, bag: Bag, answer: Mapping[str, Any]) -> list[SimilarCase]:
+        """Returns the run's labelled cases that look most like this one. An export has none."""
+        if not self._threshold:
+            return []
+        # The output may be padded to the size of a larger case.
+        return self._similar.of(bag.id, answer["photo_prints"][: len(bag.photos)])
 
     def with_reuses(
         self, answered: Iterable[tuple[Bag, _Answer]]

@@ -93,13 +93,24 @@ class PhotoIndex(PhotoSearch):
     def is_in_records(self, key: int) -> bool:
         return key < self._stored_count
 
+    def is_forgotten(self, key: int) -> bool:
+        """Whether a stored photo's case was forgotten after the index was opened."""
+        return self.picture(key) is _BLANK_PICTURE
+
+    def stored_keys(self, case: str) -> list[int]:
+        """Returns the keys of the photos that the run stored of a case."""
+        return [key for key in self._keys_by_case.get(case, ()) if self.is_in_records(key)]
+
+    def fingerprints(self, keys: np.ndarray | Sequence[int]) -> np.ndarray:
+        """Returns those of these photos' content, [keys, width]."""
+        return self._by_content.get(keys)
+
     def recall(self, case: SoughtCase) -> bool:
         """Gives the case's photos what the run stored of them, which saves working it out again.
 
         Returns whether it stored them all. A model's answer for a photo is not replaced.
         """
-        keys = [key for key in self._keys_by_case.get(case.id, ()) if self.is_in_records(key)]
-        key_by_name = {self.names[key]: key for key in keys}
+        key_by_name = {self.names[key]: key for key in self.stored_keys(case.id)}
         known: dict[SoughtPhoto, int] = {}
         for photo in case.photos:
             key = key_by_name.get(photo.name)

@@ -30,7 +30,7 @@ def test_later_amounts_move_earlier_intervals_only_without_dates(is_forward):
         scale = AmountScale(lowest=-50, highest=50)
         held_out = cases(SIGNAL[:, None], amounts[:, None], is_forward)
         _, intervals = cross_fit_intervals(held_out, fit_correction(held_out, scale), scale)
-        return np.stack(intervals)[:, IS_EARLY]
+        return np.stack([intervals.centres, intervals.relative_widths])[:, IS_EARLY]
 
     assert np.allclose(early_intervals(2), early_intervals(4)) == is_forward
 

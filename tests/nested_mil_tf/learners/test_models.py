@@ -8,7 +8,7 @@ import tensorflow as tf
 from scipy import special
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from nested_mil_tf.learners import centred_rows, kernel, linear, rows, trees
+from nested_mil_tf.learners import centred_rows, greedy_trees, kernel, linear, rows, trees
 from nested_mil_tf.learners.feature_pooling import FeaturePooling
 from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.learning_curve import ridge_scores
@@ -109,6 +109,26 @@ def test_trees_learn_what_no_line_can_on_arrays_and_in_a_graph():
     assert accuracy(out_of_fold, either < 0) > 0.95
     assert np.array_equal(model(features).argmax(axis=1), either < 0)
     np.testing.assert_allclose(model(tf.constant(features)), model(features), atol=1e-4)
+
+
+def test_lightgbms_trees_as_arrays_give_its_own_scores():
+    features = normal(400, 3)
+    targets = drawn_targets(4 * np.sign(features) * np.sign(features[:, :1] - 0.5))
+    booster = greedy_trees._Booster(features, targets, halves(400), seed=0)
+    for _ in range(3):
+        booster.add_round()
+    expected = booster._models[-1].predict(features, num_iteration=40, raw_score=True)
+    model = booster.served_model(rounds=2)
+    np.testing.assert_allclose(model(features), expected + targets.prior(), atol=1e-4)
+    np.testing.assert_allclose(model(tf.constant(features)), model(features), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [12, 200])
+def test_lightgbm_gives_the_prior_where_nothing_can_be_split(rows):
+    features = normal(rows, 2) * (rows < 20)
+    targets = class_targets(np.arange(rows) % 3 // 2)
+    fit = greedy_trees.GreedyTreeLearner().fit(features, targets, halves(rows))
+    np.testing.assert_allclose(fit.model(features) - targets.prior(), 0, atol=0.1)
 
 
 def test_a_leaf_is_the_weighted_mean_of_ten_or_more_rows_that_its_model_may_learn_from():

@@ -66,7 +66,7 @@ def test_a_stored_encoder_in_a_saved_model_gives_the_same(encoder, cells, tmp_pa
     assert stored == encoder
     module = tf.Module()
     module.run = tf.function(
-        lambda cells: all_outputs(stored, stored.read_in_graph(cells)),
+        lambda cells: all_outputs(stored, stored.reader.read_in_graph(cells)),
         input_signature=[tf.TensorSpec([None, 4], tf.string)],
         autograph=False,
     )
@@ -110,7 +110,7 @@ def test_any_bytes_give_finite_features_that_ignore_their_neighbours(encoder, ce
     mixed = np.concatenate([table(*([cell] * 4 for cell in odd)), cells[:2]])
 
     def coded_in_graph(cells):
-        return encoder.features(encoder.read_in_graph(tf.constant(cells))).numpy()
+        return encoder.features(encoder.reader.read_in_graph(tf.constant(cells))).numpy()
 
     together = coded_in_graph(mixed)
     assert np.abs(together).max() < 3

@@ -48,7 +48,7 @@ def test_every_kind_of_column_gives_the_same_numbers_in_python_and_in_a_graph():
     texts = [*WORDS, *spellings.EVERY, *spellings.mistyped(300)]
     cells = np.array([[text] * len(columns) for text in texts], object)
     encoder = ColumnEncoder.fitted(columns, np.tile(cells[:60], (5, 1)))
-    in_python, in_graph = encoder.read(cells), encoder.read_in_graph(tf.constant(cells))
+    in_python, in_graph = encoder.read(cells), encoder.reader.read_in_graph(tf.constant(cells))
     for numbers, graph_numbers in zip(in_python.numbers, in_graph.numbers, strict=True):
         assert graph_numbers.dtype == numbers.dtype and len(np.unique(numbers)) > 1
         np.testing.assert_allclose(graph_numbers, numbers, rtol=1e-12)

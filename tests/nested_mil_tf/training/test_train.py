@@ -70,7 +70,7 @@ def test_the_columns_linear_model_learns_from_cases_beyond_the_stacks_sample(
 
     monkeypatch.setattr(LinearLearner, "fit", watched)
     monkeypatch.setattr(train, "log_outcome", lambda _, ensemble, __: ensembles.append(ensemble))
-    monkeypatch.setattr(stacking, "_MOST_BAGS", 20)
+    monkeypatch.setattr(stacking, "MOST_STACKED_BAGS", 20)
     mil.train(records, tmp_path, OPTIONS)
     # The sample has two rows a case, and the other cases follow with one.
     ((features, labels, folds),) = [each for each in fits if len(each[0]) == CASES + 20]
