@@ -81,7 +81,7 @@ class _Booster:
 
     def add_round(self) -> None:
         # LightGBM fails if no feature varies. Such a model stays at the prior.
-        for number in np.flatnonzero(self._can_split):
+        for number in np.flatnonzero(self._can_split).tolist():
             self._add_round_to(number)
         self._served_trees_by_round.append(self._models[-1].current_iteration())
 
