@@ -57,7 +57,7 @@ class _WorkFlags:
     )
     text_encoder: str | None = flag(
         "none reads text columns as words alone. A sentence encoder's folder or hf:// name reads "
-        "their meaning too. By default --recipe=auto tries paraphrase-multilingual-MiniLM-L12-v2.",
+        "their meaning too. By default --recipe=auto tries SigLIP 2 or a smaller one.",
         None,
     )
     placement: Literal["single", "towers", "replicas"] = flag(

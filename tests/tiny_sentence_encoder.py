@@ -1,4 +1,4 @@
-"""A sentence encoder's checkpoint with random weights, so that tests need no download."""
+"""Sentence encoders' checkpoints with random weights, so that tests need no download."""
 
 import io
 import json
@@ -20,17 +20,7 @@ CORPUS = [
 
 def write_checkpoint(folder):
     """Writes the files of a BERT as Hugging Face names them, and returns its weights."""
-    folder.mkdir(exist_ok=True)
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(CORPUS * 3),
-        model_writer=model,
-        vocab_size=150,
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        minloglevel=2,
-    )
-    (folder / "sentencepiece.bpe.model").write_bytes(model.getvalue())
+    _write_tokeniser(folder / "sentencepiece.bpe.model")
     config = {"model_type": "bert", "num_hidden_layers": DEPTH, "num_attention_heads": HEADS}
     (folder / "config.json").write_text(json.dumps(config))
 
@@ -49,6 +39,49 @@ def write_checkpoint(folder):
         products["output.dense"] = WIDTH, 2 * WIDTH
         for name, shape in products.items():
             shapes |= {f"{prefix}.{name}.weight": shape, f"{prefix}.{name}.bias": shape[:1]}
+    return _write_weights(folder, shapes, norms)
+
+
+def write_siglip_checkpoint(folder):
+    """Writes the files of SigLIP's tower for texts, and returns its weights."""
+    _write_tokeniser(folder / "tokenizer.model", add_dummy_prefix=False)
+    sizes = {"num_hidden_layers": DEPTH, "num_attention_heads": HEADS}
+    (folder / "config.json").write_text(json.dumps({"model_type": "siglip", "text_config": sizes}))
+
+    shapes = {
+        "text_model.embeddings.token_embedding.weight": (152, WIDTH),
+        "text_model.embeddings.position_embedding.weight": (64, WIDTH),
+    }
+    norms = ["text_model.final_layer_norm"]
+    products = {"text_model.head": (WIDTH, WIDTH)}
+    for layer in range(DEPTH):
+        prefix = f"text_model.encoder.layers.{layer}"
+        norms += [f"{prefix}.layer_norm1", f"{prefix}.layer_norm2"]
+        for part in ("q", "k", "v", "out"):
+            products[f"{prefix}.self_attn.{part}_proj"] = WIDTH, WIDTH
+        products[f"{prefix}.mlp.fc1"] = 2 * WIDTH, WIDTH
+        products[f"{prefix}.mlp.fc2"] = WIDTH, 2 * WIDTH
+    for name, shape in products.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return _write_weights(folder, shapes, norms)
+
+
+def _write_tokeniser(path, **settings):
+    path.parent.mkdir(exist_ok=True)
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS * 3),
+        model_writer=model,
+        vocab_size=150,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        minloglevel=2,
+        **settings,
+    )
+    path.write_bytes(model.getvalue())
+
+
+def _write_weights(folder, shapes, norms):
     for norm in norms:
         shapes |= {f"{norm}.weight": (WIDTH,), f"{norm}.bias": (WIDTH,)}
     random = np.random.default_rng(0)

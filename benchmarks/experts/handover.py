@@ -11,7 +11,7 @@ from nested_mil_tf.inference.model_files import load_target
 from nested_mil_tf.reports.results import load_folds, pool_folds
 from nested_mil_tf.runs.run_folder import TargetFolder
 from nested_mil_tf.tabular.reader import parse_column, sentence_columns
-from nested_mil_tf.tabular.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
+from nested_mil_tf.tabular.sentence_encoder import SMALL_ENCODER, SentenceEncoder
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.training.features import (
     can_summarise,
@@ -50,7 +50,11 @@ def scored_cases(records: Records, folder: TargetFolder) -> ScoredCases:
         our_answers = results.given.argmax(axis=1)
     fold_numbers = np.repeat(np.arange(len(folds)), [len(fold.bags) for fold in folds])
     roles = pd.DataFrame({"target": truth, "group": results.groups, "fold": fold_numbers})
-    parts = [roles, _photo_features(records, model, results.bags), _columns(records, results.bags)]
+    parts = [
+        roles,
+        _photo_features(records, model, results.bags),
+        _columns(records, model, results.bags),
+    ]
     return ScoredCases(model.spec.name or "label", is_amount, pd.concat(parts, axis=1), our_answers)
 
 
@@ -66,7 +70,7 @@ def _photo_features(records: Records, model: TargetModel, bags: np.ndarray) -> p
     return pd.DataFrame(np.hstack(list(pooled_by_encoder.values()))).add_prefix("photo_")
 
 
-def _columns(records: Records, bags: np.ndarray) -> pd.DataFrame:
+def _columns(records: Records, model: TargetModel, bags: np.ndarray) -> pd.DataFrame:
     """Returns the cells as our reader parses them, and each text's sentence vector."""
     columns = records.schema.columns
     cells = cells_of(records, bags)
@@ -75,7 +79,8 @@ def _columns(records: Records, bags: np.ndarray) -> pd.DataFrame:
         kind = "number" if column.kind == "date" else column.kind
         table[f"{kind}_{position}"] = parse_column(column, cells[:, position]).values
     if with_text := sentence_columns(columns):
-        encoder = SentenceEncoder.from_checkpoint(DEFAULT_ENCODER)
+        ours = model.stack.experts.encoder.sentences if model.stack else None
+        encoder = ours or SentenceEncoder.from_checkpoint(SMALL_ENCODER)
         vectors = [encoder.embed(table[f"text_{position}"].tolist()) for position in with_text]
         table = table.join(pd.DataFrame(np.hstack(vectors)).add_prefix("sentence_"))
     return table

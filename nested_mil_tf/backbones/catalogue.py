@@ -26,7 +26,7 @@ TEXT_BACKBONE = "siglip2_base"
 KERAS_VGG16 = "vgg16_keras"
 """VGG16 from Keras's download. No new run can choose it, but stored runs name it."""
 
-_SIGLIP = Siglip("hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
+SIGLIP = Siglip("hf://google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 _VGG16_WEIGHTS = TimmVgg16("hf://timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
 _VGG16 = BackboneSpec(
     name="vgg16",
@@ -68,8 +68,8 @@ BACKBONES = (
     _DINOV2_SMALL,
     BackboneSpec(
         name=TEXT_BACKBONE,
-        weights=_SIGLIP,
-        embed_texts=_SIGLIP.embed_texts,
+        weights=SIGLIP,
+        embed_texts=SIGLIP.embed_texts,
         pixels=MINUS_ONE_TO_ONE,
         gigaflops=35.4,
         strength=4,

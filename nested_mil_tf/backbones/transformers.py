@@ -7,7 +7,7 @@ beside it: a norm's gain and offset, the scale of the queries, and the patches' 
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,19 +16,17 @@ import safetensors
 
 from nested_mil_tf.backbones.preset_files import local_preset
 from nested_mil_tf.backbones.spec import unavailable_error
+from nested_mil_tf.backbones.text_networks import ReadWeight, SiglipText
 
 if TYPE_CHECKING:
     import keras
 
 Arrays = dict[str, np.ndarray]
-ReadWeight = Callable[[str], np.ndarray]
-"""Reads one of a checkpoint's arrays by its name."""
 
 _WEIGHTS_FILE = "model.safetensors"
 _DEPTH = 12
 _QUERY_SCALE = 64**-0.5  # A head is 64 wide.
-_TOKENS_A_TEXT = 64
-_TEXTS_A_BATCH = 64
+_TEXTS_A_BATCH = 16
 _BICUBIC_COEFFICIENT = -0.75  # PyTorch's.
 
 
@@ -94,27 +92,24 @@ class Siglip(_Transformer):
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Returns [texts, width], in the space of the photos' embeddings.
 
-        To save memory it holds one layer at a time, and reads only the tokens that the texts have.
+        To save memory it reads only the tokens that the texts have.
         """
         try:
             folder = local_preset(self.source, self.revision)
         except Exception as error:  # Hub clients share no type of error.
             raise unavailable_error("siglip2_base", error) from error
-        token_ids = _tokenise(texts, os.path.join(folder, "tokenizer.model"))
+        network = SiglipText()
+        token_ids = _tokenise(texts, os.path.join(folder, network.tokeniser_file))
+        used_ids, positions = np.unique(token_ids, return_inverse=True)
         with safetensors.safe_open(os.path.join(folder, _WEIGHTS_FILE), "numpy") as file:
-            read = file.get_tensor
-            table = file.get_slice("text_model.embeddings.token_embedding.weight")
-            used_ids, positions = np.unique(token_ids, return_inverse=True)
+            weights = network.read_weights(file.get_tensor)
+            table = file.get_slice(network.table_name)
             used_rows = np.concatenate([table[row : row + 1] for row in used_ids.tolist()])
-            tokens = used_rows[positions.reshape(token_ids.shape)]
-            tokens += read("text_model.embeddings.position_embedding.weight")
-            for index in range(_DEPTH):
-                block = _siglip_block(read, f"text_model.encoder.layers.{index}")
-                batches = np.split(tokens, range(_TEXTS_A_BATCH, len(tokens), _TEXTS_A_BATCH))
-                tokens = np.concatenate([block(batch) for batch in batches])
-            # SigLIP embeds a text by its last token, even where that is padding.
-            last_tokens = np.asarray(_last_norm(read, "text_model.final_layer_norm")(tokens))[:, -1]
-            return last_tokens @ read("text_model.head.weight").T + read("text_model.head.bias")
+        batch_starts = range(_TEXTS_A_BATCH, len(texts), _TEXTS_A_BATCH)
+        vectors = []
+        for batch in np.split(positions.reshape(token_ids.shape), batch_starts):
+            vectors.append(network.vectors(weights, used_rows[batch], np.ones(batch.shape, bool)))
+        return np.concatenate(vectors)
 
 
 def _tokenise(texts: Sequence[str], tokenizer_path: str) -> np.ndarray:
@@ -122,9 +117,9 @@ def _tokenise(texts: Sequence[str], tokenizer_path: str) -> np.ndarray:
     import sentencepiece
 
     tokenizer = sentencepiece.SentencePieceProcessor(tokenizer_path)
-    token_ids = np.full((len(texts), _TOKENS_A_TEXT), tokenizer.pad_id())
+    token_ids = np.full((len(texts), SiglipText.TOKENS), tokenizer.pad_id())
     for row, text in enumerate(texts):
-        ids = [*tokenizer.encode(text.lower())[: _TOKENS_A_TEXT - 1], tokenizer.eos_id()]
+        ids = [*tokenizer.encode(text.lower())[: SiglipText.TOKENS - 1], tokenizer.eos_id()]
         token_ids[row, : len(ids)] = ids
     return token_ids
 

@@ -17,7 +17,6 @@ from nested_mil_tf.exports.lite_format import (
     encoder_stem,
     lite_predictor,
     open_lite,
-    sentences_stem,
     write_description,
 )
 from nested_mil_tf.inference.cases import read_stored_case
@@ -29,6 +28,7 @@ from nested_mil_tf.inference.scorers import Detail, litert_file
 from nested_mil_tf.inference.scoring_graph import ScoringGraph
 from nested_mil_tf.inference.tracing import convert_to_litert
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
 from tf_records import storage
 from tf_records.errors import InputError
 
@@ -84,19 +84,18 @@ def _write_encoders(graph: ScoringGraph, folder: str, in_int8: Collection[str]) 
         write_litert_files(encoder, encoder_stem(folder, position), quantised=key in in_int8)
         encoders.append(LiteEncoder(**asdict(encoder.spec), answers=not graph.only_tags(encoder)))
     readers = graph.model.cell_readers
-    sentences = {
-        position: reader.sentences
-        for position, reader in enumerate(readers)
-        if reader and reader.sentences
-    }
-    if sentences:  # All targets of a run have the same.
-        sentences[min(sentences)].save(sentences_stem(folder))
+    targets_by_encoder: dict[SentenceEncoder, list[int]] = {}
+    for position, reader in enumerate(readers):
+        if reader and reader.sentences:
+            targets_by_encoder.setdefault(reader.sentences, []).append(position)
+    for sentences in targets_by_encoder:
+        sentences.save(storage.join(folder, sentences.name))
     return LiteDescription(
         precision="int8" if in_int8 else "float32",
         encoders=encoders,
         known_cells=[reader.vocabularies if reader else None for reader in readers],
         outputs={},
-        sentence_targets=list(sentences),
+        sentence_encoders={one.name: targets for one, targets in targets_by_encoder.items()},
     )
 
 

@@ -5,7 +5,7 @@ graph with and without its explanation. Any sentence encoder is there as a run s
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from nested_mil_tf.encoders.embedders import EmbedderSpec
@@ -42,8 +42,8 @@ class LiteDescription:
     """For each target, each column's categories or terms. None if its model has no columns."""
     outputs: Mapping[str, Sequence[str]]
     """For each file of the scoring graph, the names of its outputs in order."""
-    sentence_targets: Sequence[int] = ()
-    """The positions of the targets that read text with the export's sentence encoder."""
+    sentence_encoders: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By the name of an encoder's files, the positions of the targets that read text with it."""
 
 
 def write_description(folder: str, card: ModelCard, description: LiteDescription) -> None:
@@ -72,13 +72,14 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
         )
         for position, encoder in enumerate(description.encoders)
     ]
-    sentences = None
-    if description.sentence_targets:
-        sentences = SentenceEncoder.load(sentences_stem(folder))
+    sentences_by_target: dict[int, SentenceEncoder] = {}
+    for name, positions in description.sentence_encoders.items():
+        loaded = SentenceEncoder.load(storage.join(folder, name))
+        sentences_by_target |= dict.fromkeys(positions, loaded)
     cell_readers = []
     for position, vocabularies in enumerate(description.known_cells):
-        its_sentences = sentences if position in description.sentence_targets else None
-        reader = CellReader(card.columns, vocabularies, its_sentences) if vocabularies else None
+        sentences = sentences_by_target.get(position)
+        reader = CellReader(card.columns, vocabularies, sentences) if vocabularies else None
         cell_readers.append(reader)
     scorer = LiteRTScorer(folder, description.outputs)
     device_line = f"Running the light export on {core_count()} cores."
@@ -88,8 +89,3 @@ def lite_predictor(folder: str, card: ModelCard, description: LiteDescription) -
 def encoder_stem(folder: str, position: int) -> str:
     """Returns what the paths of the files of the encoder at this position begin with."""
     return storage.join(folder, f"encoder_{position}")
-
-
-def sentences_stem(folder: str) -> str:
-    """Returns the path of the sentence encoder's files, without their suffix."""
-    return storage.join(folder, "sentence_encoder")

@@ -19,6 +19,7 @@ from nested_mil_tf.inference.scorers import TO_TAG
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.layers.text import joined
 from nested_mil_tf.review.reasons import CHECKS, SEPARATOR
+from nested_mil_tf.tabular.reader import SharedVectors
 
 # The signatures' names.
 ANSWER = "serving_default"
@@ -76,7 +77,7 @@ def _answer(graph: ScoringGraph, request: Tensors, explains: bool) -> Outputs:
     """Takes a request through the steps of `Predictor`: prepare, embed, score and decide, word."""
     card = graph.model.card
     decoded = decode_request(request, card, list(graph.encoders.values()))
-    sentence_vectors: dict[int, tf.Tensor] = {}
+    sentence_vectors: SharedVectors = {}
     cells = [
         reader.read_in_graph(request["columns"], sentence_vectors) if reader else None
         for reader in graph.model.cell_readers

@@ -265,7 +265,7 @@ class _ArrayFiles:
         return self._write_once(f"backbone-{backbone.fingerprint}", backbone) if backbone else None
 
     def write_sentences(self, encoder: SentenceEncoder | None) -> str | None:
-        return self._write_once(f"sentences-{encoder.checksum:08x}", encoder) if encoder else None
+        return self._write_once(encoder.name, encoder) if encoder else None
 
     def _write_once(self, name: str, pretrained: Backbone | SentenceEncoder) -> str:
         """Writes a pretrained model unless the run has it already, and returns its name."""

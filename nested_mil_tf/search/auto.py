@@ -15,8 +15,9 @@ from nested_mil_tf.methods.base import LearningProblem
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.search.deadline import Deadline, OtherWork
 from nested_mil_tf.search.following import plan_file
-from nested_mil_tf.search.plan import Plan, Step, new_plan, read_plan, write_plan
+from nested_mil_tf.search.plan import Plan, Step, StepKind, new_plan, read_plan, write_plan
 from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
+from nested_mil_tf.tabular.sentence_encoder import SIGLIP_ENCODER, SMALL_ENCODER
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.privileged import first_config, try_slack_stream
@@ -126,6 +127,8 @@ class Auto:
         """Returns the time that the command needs after the search, for a model of `served`."""
         candidates = _CANDIDATES_TO_FINISH + _CANDIDATES_A_TARGET * self.other.later_targets
         scoring = self.timings.rescoring(served) + self.timings.evaluation(served)
+        if self.sentences and self.other.evaluates:
+            scoring += self.sentences.evaluation_seconds()
         trees = self.timings.greedy_trees() if self.plan.takes("greedy_trees") else 0.0
         return self.seconds_for(candidates) + scoring + trees
 
@@ -210,11 +213,17 @@ class _AutoSearch:
         reading = self._auto.sentences
         if reading is None or reading.is_asked_for:
             return
-        for step in self._plan.steps_of("sentences"):
-            if self._auto.has_time(step, self._search, served, reading.expected_seconds):
+        sources: dict[StepKind, str] = {"sentences": SMALL_ENCODER}
+        if reading.suits_siglip(served):
+            sources["siglip_sentences"] = SIGLIP_ENCODER
+        for step in self._plan.steps_of(*sources):
+            source = sources[step.kind]
+            estimate = partial(reading.expected_seconds, source, self._auto.other.evaluates)
+            if self._auto.has_time(step, self._search, served, estimate):
                 with self._auto.other.stopwatch.paused():  # A download is not counted.
-                    reading.load()
+                    reading.load(source)
                 reading.read_texts()
+                return
 
     def _plan_greedy_trees(self, served: ModelConfig) -> None:
         """Decides whether the stack, which is fitted after the search, may try LightGBM."""

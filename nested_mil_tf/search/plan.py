@@ -38,7 +38,8 @@ _LEAST_PHOTOS_A_CASE = 2
 StepKind = Literal[
     "encoder",  # Fit a head on a backbone's features, of whole photos or of regions.
     "all_folds",  # Judge the candidates on every fold, and not on the first alone.
-    "sentences",  # Read the columns of text with a sentence encoder too.
+    "siglip_sentences",  # Read the columns of text with SigLIP 2's tower for texts too.
+    "sentences",  # Or else with a small sentence encoder.
     "greedy_trees",  # Try LightGBM on the columns.
     "spare_encoder",  # Another backbone or size, tried only with time to spare.
     "variation",  # Change one setting of the best candidate.
@@ -127,6 +128,7 @@ def new_plan(
     steps = [
         *_ordered_encoder_steps(offered, shared, start, records, timings, deadline),
         Step("all_folds", "folds"),
+        Step("siglip_sentences", "SigLIP 2 for the text"),
         Step("sentences", "a sentence encoder for the text"),
         Step("greedy_trees", "LightGBM for the columns"),
         *_variations(problem, start),

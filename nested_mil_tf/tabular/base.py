@@ -71,8 +71,11 @@ class Coding(ABC):
     def fit(cls, values: np.ndarray) -> Self:
         """Learns from one column's training values that are not blank. There may be none."""
 
-    def with_sentences(self, vectors: np.ndarray) -> Self:
-        """Returns a copy that also takes sentence vectors, given those of the training values."""
+    def with_sentences(self, vectors: np.ndarray, spread: float) -> Self:
+        """Returns a copy that also takes sentence vectors, given those of the training values.
+
+        It scales them so that a typical one lies `spread` from their mean.
+        """
         raise NotImplementedError("Only a coding that `takes_sentences` does.")
 
     @property

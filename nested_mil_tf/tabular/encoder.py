@@ -67,7 +67,7 @@ class ColumnEncoder:
         for index in sentence_columns(self.columns):
             parsed = parse_column(self.columns[index], cells[:, index])
             vectors = sentences.embed(parsed.values[~parsed.blank])
-            codings[index] = codings[index].with_sentences(vectors)
+            codings[index] = codings[index].with_sentences(vectors, sentences.network.spread)
         return replace(self, codings=tuple(codings), sentences=sentences)
 
     def to_json(self) -> dict[str, Any]:

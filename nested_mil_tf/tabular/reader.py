@@ -34,6 +34,9 @@ CODINGS: dict[ColumnKind, type[Coding]] = {
     "text": Text,
 }
 
+SharedVectors = dict[tuple[SentenceEncoder, int], "tf.Tensor"]
+"""The sentence vectors in one graph, by their encoder and their column's position."""
+
 
 def sentence_columns(columns: Sequence[Column]) -> list[int]:
     """Returns the positions of the columns that a sentence encoder can read."""
@@ -91,11 +94,11 @@ class CellReader:
         return ReadCells(numbers, blank, unreadable)
 
     def read_in_graph(
-        self, cells: tf.Tensor, sentence_vectors: dict[int, tf.Tensor] | None = None
+        self, cells: tf.Tensor, sentence_vectors: SharedVectors | None = None
     ) -> ReadCells:
         """Gives what `read` gives, as tensors. It takes any bytes.
 
-        Readers of the same cells may share `sentence_vectors`, which it fills, by column.
+        Readers of the same cells may share `sentence_vectors`, which it fills.
         """
         sentence_vectors = {} if sentence_vectors is None else sentence_vectors
         cells = tf.ensure_shape(cells, [None, len(self.columns)])
@@ -108,9 +111,10 @@ class CellReader:
             coding = CODINGS[self.columns[index].kind]
             looked_up = coding.look_up_in_graph(parsed.values, self.vocabularies[index])
             if self.sentences and coding.takes_sentences:
-                if index not in sentence_vectors:
-                    sentence_vectors[index] = self.sentences.embed_in_graph(parsed.values)
-                looked_up = tf.concat([looked_up, sentence_vectors[index]], axis=1)
+                key = self.sentences, index
+                if key not in sentence_vectors:
+                    sentence_vectors[key] = self.sentences.embed_in_graph(parsed.values)
+                looked_up = tf.concat([looked_up, sentence_vectors[key]], axis=1)
             numbers.append(looked_up)
             blank.append(parsed.blank[:, None])
             unreadable.append(parsed.unreadable[:, None])

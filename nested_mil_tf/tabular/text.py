@@ -24,8 +24,6 @@ _MOST_BYTES_TO_FIT = 500_000
 _MOST_CHARACTERS = 2000
 _MOST_WORD_CHARACTERS = 32
 _WORD_NGRAM_LENGTH = 4
-# How far a typical sentence vector lies from the mean, where the marks have a length of 1.
-_SENTENCE_SPREAD = 0.8
 _LEAST_SPREAD = 1e-3
 
 _ACCENTS = "[\u0300-\u036f]"
@@ -128,12 +126,12 @@ class Text(Coding):
                 sums[term] += len(present) ** -0.5
         return cls(terms=kept, means=[total / texts_with_terms for total in sums.values()])
 
-    def with_sentences(self, vectors: np.ndarray) -> Self:
+    def with_sentences(self, vectors: np.ndarray, spread: float) -> Self:
         """Finds what centres and scales the vectors. Those of too few texts get no weight."""
         if len(vectors) < FEWEST_CASES:
             return replace(self, sentence_mean=[0.0] * vectors.shape[1])
-        spread = float(np.sqrt(vectors.var(axis=0).sum()))
-        gain = _SENTENCE_SPREAD / spread if spread > _LEAST_SPREAD else 0.0
+        found_spread = float(np.sqrt(vectors.var(axis=0).sum()))
+        gain = spread / found_spread if found_spread > _LEAST_SPREAD else 0.0
         return replace(self, sentence_mean=vectors.mean(axis=0).tolist(), sentence_gain=gain)
 
     @property

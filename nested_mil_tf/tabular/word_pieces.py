@@ -16,13 +16,13 @@ from typing import Self
 import numpy as np
 import regex
 
+from nested_mil_tf.backbones.text_networks import NO_PIECE, Piece
 from nested_mil_tf.layers.text import shortened
 from nested_mil_tf.lazy_imports import tf
 
 MOST_PIECES = 126
 """Of a longer text, only so many are read, and only its first `MOST_CHARACTERS`."""
 MOST_CHARACTERS = 640
-NO_PIECE = -1
 
 _WORD_START = "\u2581"  # SentencePiece's sign for a space.
 _SPACES = rf"[\t-\r\pZ{_WORD_START}]+"
@@ -42,30 +42,34 @@ class WordPieces:
     pieces: Sequence[str]
     scores: np.ndarray
     """int32 [pieces]: each one's log probability, in thousandths."""
+    marks_first_word: bool
+    """Whether a text's first word has the sign for a space before it, as the others do."""
 
     @classmethod
-    def folded(cls, scored_pieces: Iterable[tuple[str, float]]) -> tuple[Self, np.ndarray]:
-        """Returns the vocabulary of these pieces, and the position that each had among them.
+    def folded(cls, pieces: Iterable[Piece], marks_first_word: bool) -> tuple[Self, list[int]]:
+        """Returns the vocabulary of these pieces, and the row of each that it keeps.
 
         Of pieces that are equal once folded, such as "Haus" and "haus", the likeliest stays.
         """
-        best: dict[str, tuple[float, int]] = {}
-        for position, (piece, score) in enumerate(scored_pieces):
-            name = unicodedata.normalize("NFD", piece.casefold())
+        best: dict[str, Piece] = {}
+        for piece in pieces:
+            name = unicodedata.normalize("NFD", piece.text.casefold())
             is_usable = len(name) <= _LONGEST_PIECE and _WORD_START not in name[1:]
-            if is_usable and (name not in best or score > best[name][0]):
-                best[name] = score, position
-        scores, positions = np.array(list(best.values())).T
-        return cls(list(best), np.rint(scores * _STEPS_A_NAT).astype(np.int32)), positions.astype(
-            int
-        )
+            if is_usable and (name not in best or piece.score > best[name].score):
+                best[name] = piece
+        scores = np.array([round(piece.score * _STEPS_A_NAT) for piece in best.values()], np.int32)
+        return cls(list(best), scores, marks_first_word), [piece.row for piece in best.values()]
+
+    @property
+    def _text_start(self) -> str:
+        return _WORD_START if self.marks_first_word else ""
 
     def split(self, text: str) -> list[int]:
         """Returns the numbers of the first pieces of a folded text."""
-        marked = _WORD_START + regex.sub(_SPACES, _WORD_START, text[:MOST_CHARACTERS])
-        numbers = []
         # No piece reaches from one word into the next.
-        for word in marked.split(_WORD_START)[1:]:
+        first_word, *later_words = regex.split(_SPACES, text[:MOST_CHARACTERS])
+        numbers = self._split_word(self._text_start + first_word)
+        for word in later_words:
             numbers += self._split_word(_WORD_START + word)
         return [number for number in numbers if number != NO_PIECE][:MOST_PIECES]
 
@@ -101,7 +105,7 @@ class WordPieces:
     def split_in_graph(self, texts: tf.Tensor) -> tf.Tensor:
         """Does what `split` does to strings [texts], and pads the rows with NO_PIECE."""
         spaced = tf.strings.regex_replace(shortened(texts, MOST_CHARACTERS), _SPACES, _WORD_START)
-        numbers, scores = self._pieces_at_each_start(_WORD_START + spaced)
+        numbers, scores = self._pieces_at_each_start(self._text_start + spaced)
         lengths = _best_first_lengths(scores)
         chosen = tf.gather(numbers, lengths - 1, batch_dims=2)
         is_kept = _piece_starts(lengths) & (chosen != NO_PIECE)

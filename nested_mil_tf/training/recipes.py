@@ -64,9 +64,9 @@ def plan_training(
     config = folder.setup.config
     tagged_config = without_untagged_view(config, records) if folder.setup.tags_photos else config
     sentences = SentenceReading.offered(workspace, options)
-    if sentences and sentences.is_asked_for:
+    if sentences and options.text_encoder:
         with other.stopwatch.paused():  # A download is not counted.
-            sentences.load()
+            sentences.load(options.text_encoder)
         sentences.read_texts()
     # With few labels, held-out cases can't choose among configs.
     if options.recipe == "auto" and not needs_class_descriptions(records):

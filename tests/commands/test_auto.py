@@ -15,11 +15,13 @@ from nested_mil_tf.search.auto import Auto
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.search.plan import Plan, Step, evaluates_in_float32, write_plan
 from nested_mil_tf.search.timings import Timings, backbone_pass, gigaflops_a_photo
+from nested_mil_tf.tabular.sentence_encoder import SIGLIP_ENCODER, SMALL_ENCODER
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.train_loop.workspace import Workspace
 from nested_mil_tf.training.target_setup import learning_problem, starting_config
 from nested_mil_tf.trials.candidates import Candidate
 from nested_mil_tf.trials.search import Search
+from nested_mil_tf.trials.sentences import SentenceReading
 from tests.commands import samples
 from tests.commands.samples import interrupt_at, read_rows, weights
 from tf_records.records import Records
@@ -158,7 +160,8 @@ def search(machine, four_photos, tmp_path, monkeypatch):
         config = starting_config(problem, "float32")
         workspace = Workspace(records, records.labelled("train", "validation"))
         path = str(tmp_path / f"{name}.json")
-        auto = Auto(problem, config, options, workspace, path, other or OtherWork(), None)
+        sentences = SentenceReading.offered(workspace, options)
+        auto = Auto(problem, config, options, workspace, path, other or OtherWork(), sentences)
         scripted = ScriptedSearch(machine, workspace, scores or {}, candidate_seconds)
         best = auto.recipe(config)(scripted)
         labels = [candidate.label for candidate in scripted.tried]
@@ -449,3 +452,27 @@ def test_an_ensemble_of_pretrained_backbones_and_a_fine_tuned_one_exports(
         samples.probabilities(tmp_path / "run.csv"),
         atol=1e-4,
     )
+
+
+@pytest.mark.parametrize(
+    ("minutes", "words", "siglip_seconds", "expected"),
+    [
+        (15, 5, 1, SIGLIP_ENCODER),
+        (15, 100, 1, SMALL_ENCODER),
+        (15, 5, 900, SMALL_ENCODER),
+        (3, 5, 1, SMALL_ENCODER),
+    ],
+)
+def test_siglip_reads_short_texts_if_it_reads_the_photos_and_has_time(
+    search, four_photos, tmp_path, monkeypatch, minutes, words, siglip_seconds, expected
+):
+    table = four_photos.with_name("four.csv")
+    rows = [row | {"note": "dent " * words} for row in read_rows(table)]
+    reading = mil.SourceOptions(input_columns=("note",), column_kinds=("note:text",))
+    mil.records(samples.write_rows(table.with_name("notes.csv"), rows), tmp_path / "notes", reading)
+    loaded = []
+    seconds = {SIGLIP_ENCODER: siglip_seconds, SMALL_ENCODER: 1}
+    monkeypatch.setattr(SentenceReading, "load", lambda _, source: loaded.append(source))
+    monkeypatch.setattr(SentenceReading, "expected_seconds", lambda _, source, __: seconds[source])
+    search(records=tmp_path / "notes", time_budget=minutes)
+    assert loaded == [expected]

@@ -10,8 +10,8 @@ import pytest
 import nested_mil_tf as mil
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
+from nested_mil_tf.search import auto
 from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
-from nested_mil_tf.trials import sentences
 from tests.tiny_sentence_encoder import write_checkpoint
 
 COLUMNS = {"input_columns": ("note", "age", "floor"), "column_kinds": ("note:text",)}
@@ -50,7 +50,7 @@ def folder(encoder_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     mil.records(cases(encoder_folder, 500, seed=0), folder / "records", TARGETS)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sentences, "DEFAULT_ENCODER", encoder_folder)
+        patch.setattr(auto, "SMALL_ENCODER", encoder_folder)
         options = mil.TrainOptions(pooling="mean", **LINEAR)
         mil.train(folder / "records", folder / "run", options)
     return folder
@@ -102,7 +102,7 @@ def test_an_encoder_that_is_named_is_used_by_every_target_and_stored_once(
 def test_without_the_default_encoder_the_words_do(
     folder, tmp_path, monkeypatch, caplog, text_encoder
 ):
-    monkeypatch.setattr(sentences, "DEFAULT_ENCODER", str(tmp_path / "nowhere"))
+    monkeypatch.setattr(auto, "SMALL_ENCODER", str(tmp_path / "nowhere"))
     options = mil.TrainOptions(text_encoder=text_encoder, pooling="mean", **LINEAR)
     with caplog.at_level(logging.WARNING):
         mil.train(folder / "records", tmp_path / "run", options)

@@ -8,10 +8,17 @@ import sentencepiece
 import tensorflow as tf
 from scipy import special
 
-from nested_mil_tf.tabular.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
+from nested_mil_tf.backbones.catalogue import spec_for
+from nested_mil_tf.tabular.sentence_encoder import SIGLIP_ENCODER, SMALL_ENCODER, SentenceEncoder
 from nested_mil_tf.tabular.text import Text
 from nested_mil_tf.tabular.word_pieces import MOST_PIECES, NO_PIECE
-from tests.tiny_sentence_encoder import CORPUS, DEPTH, HEADS, write_checkpoint
+from tests.tiny_sentence_encoder import (
+    CORPUS,
+    DEPTH,
+    HEADS,
+    write_checkpoint,
+    write_siglip_checkpoint,
+)
 from tf_records.errors import InputError
 
 
@@ -21,9 +28,11 @@ def checkpoint(tmp_path_factory):
     return folder, write_checkpoint(folder)
 
 
-@pytest.fixture(scope="module")
-def encoder(checkpoint):
-    return SentenceEncoder.from_checkpoint(str(checkpoint[0]))
+@pytest.fixture(scope="module", params=[write_checkpoint, write_siglip_checkpoint])
+def encoder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoder")
+    request.param(folder)
+    return SentenceEncoder.from_checkpoint(str(folder))
 
 
 def odd_texts():
@@ -34,8 +43,9 @@ def odd_texts():
     return [Text.parse(text) for text in texts]
 
 
-def test_a_lower_case_text_gets_the_vector_of_sentencepiece_and_a_plain_bert(checkpoint, encoder):
+def test_a_lower_case_text_gets_the_vector_of_sentencepiece_and_a_plain_bert(checkpoint):
     folder, weights = checkpoint
+    encoder = SentenceEncoder.from_checkpoint(str(folder))
     text = "water came in through the cracked roof"
     ids = sentencepiece.SentencePieceProcessor(str(folder / "sentencepiece.bpe.model")).encode(text)
 
@@ -92,14 +102,22 @@ def test_a_stored_encoder_is_the_same_and_a_damaged_one_is_refused(encoder, tmp_
 
 
 @pytest.mark.slow
-def test_the_default_encoder_puts_translations_together():
+def test_siglips_vectors_are_near_those_of_its_own_tokeniser_and_whole_table():
+    texts = ["a dent in the rear door", "cosy treehouse with hot tub", "das haus am see", "123 m"]
+    exact = spec_for("siglip2_base").embed_texts(texts)
+    found = SentenceEncoder.from_checkpoint(SIGLIP_ENCODER).embed(texts)
+    assert (np.sum(found * exact, axis=1) / np.linalg.norm(exact, axis=1)).min() > 0.95
+
+
+@pytest.mark.slow
+def test_the_small_encoder_puts_translations_together():
     texts = ["The door has a dent", "The house has a pool"]
     translations = [
         ["Die Tür hat eine Beule", "Das Haus hat einen Pool"],
         ["车门有凹痕", "房子有游泳池"],
         ["Cửa xe bị móp", "Ngôi nhà có hồ bơi"],
     ]
-    encoder = SentenceEncoder.from_checkpoint(DEFAULT_ENCODER)
+    encoder = SentenceEncoder.from_checkpoint(SMALL_ENCODER)
     english = encoder.embed(list(map(Text.parse, texts)))
     for pair in translations:
         similarities = encoder.embed(list(map(Text.parse, pair))) @ english.T
