@@ -126,6 +126,7 @@ def test_two_thousand_cases_at_a_phones_width(written, page, tmp_path):
     page.click("#confirm")
     expect(page.locator("#progress")).to_have_text("Case 2 of 2000; 1 decided")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#progress").bounding_box()["height"] < 30
     assert page.locator("img").count() < 10
 
 
