@@ -47,7 +47,7 @@ class _Scores(NamedTuple):
     """One model's amounts [cases, 1], or its logarithms of probabilities [cases, classes]."""
 
     known: np.ndarray
-    """Of the cases that it learnt from, out of fold."""
+    """The out-of-fold scores of the cases that the model learnt from."""
     new: np.ndarray
 
 

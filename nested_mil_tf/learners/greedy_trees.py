@@ -18,7 +18,7 @@ from nested_mil_tf.learners.trees import Trees, boost
 from tf_records.splitting.folds import Fold
 
 MOST_OUTPUTS = 10
-"""Each output has trees of its own, so with more the model would be large and slow."""
+"""The most classes or labels that LightGBM is tried for. Each needs trees of its own."""
 
 _LEAVES = 16
 _TREES_A_ROUND = 20

@@ -41,7 +41,7 @@ class ColumnEncoder:
     """For each column, whether a cell with no known name or term is a reason for review. That is
     so only where such cells were rare in training."""
     sentences: SentenceEncoder | None = None
-    """Reads the columns of text, beside their words. A model keeps it in files of its own."""
+    """The encoder that adds a vector to each text's words. It is stored apart from the rest."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:

@@ -21,7 +21,7 @@ from nested_mil_tf.layers.text import shortened
 from nested_mil_tf.lazy_imports import tf
 
 MOST_PIECES = 126
-"""Of a longer text, only so many are read, and only its first `MOST_CHARACTERS`."""
+"""A text is cut to `MOST_CHARACTERS`, and then to this many pieces."""
 MOST_CHARACTERS = 640
 
 _WORD_START = "\u2581"  # SentencePiece's sign for a space.

@@ -97,7 +97,7 @@ class SettledCases:
     """
 
     records: Records
-    """With the settled amounts, which the records that the model learns from lack."""
+    """The records with every amount. The model learns from a copy without the settled ones."""
     bags: np.ndarray
     """The settled cases that a calibration may use."""
     answered_bags: np.ndarray
