@@ -3,8 +3,10 @@
 import io
 import math
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -25,6 +27,7 @@ _HEADERS_READ_A_STRETCH = 8
 # Workers get one "stretch" at a time: consecutive bags with about so many photos. That bounds
 # memory and the wait for progress.
 _STRETCH_PHOTOS = 512
+_BYTES_READ_AHEAD_A_PHOTO = limits.MEGABYTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,7 @@ def prepare_bags(bags: Iterable[Bag], stored_size: int) -> Iterator[PreparedBag]
         if saved_work >= _WORTH_WORKERS:
             yield from _prepare_in_workers(stretch, stored_size)
         else:
+            _start_reading_files(stretch)
             yield from (prepare_bag(bag, stored_size) for bag in stretch)
 
 
@@ -97,6 +101,23 @@ def _split_into_stretches(bags: Iterable[Bag]) -> Iterator[list[Bag]]:
             photo_count = 0
     if stretch:
         yield stretch
+
+
+def _start_reading_files(bags: Sequence[Bag]) -> None:
+    """Asks Linux to read the photos' files side by side, without waiting for them.
+
+    Waiting for the disk once a file takes as long as all the other work on a small photo.
+    """
+    if sys.platform != "linux":
+        return
+    for bag in bags:
+        for photo in bag.photos:
+            if isinstance(photo.content, str) and os.path.isfile(photo.content):
+                # Preparing the photo will say what is wrong with it.
+                with suppress(OSError), open(photo.content, "rb", buffering=0) as file:
+                    os.posix_fadvise(
+                        file.fileno(), 0, _BYTES_READ_AHEAD_A_PHOTO, os.POSIX_FADV_WILLNEED
+                    )
 
 
 def _work_that_workers_save(bags: Sequence[Bag]) -> float:
