@@ -54,6 +54,8 @@ class TextNetwork(ABC):
     spread: ClassVar[float]
     """How far a typical vector should lie from the mean, beside words' features of length 1. Each
     was chosen by cross-validation on five sets of texts."""
+    gigaflops_a_token: ClassVar[float]
+    """At the size that `auto` tries."""
     _epsilon: ClassVar[float]
 
     @classmethod
@@ -115,6 +117,7 @@ class Bert(TextNetwork):
     table_name = "embeddings.word_embeddings.weight"
     sign_rows = (0, 2)  # A text's start and its end.
     spread = 0.8
+    gigaflops_a_token = 0.043
     _epsilon = 1e-12
 
     @classmethod
@@ -180,6 +183,7 @@ class SiglipText(TextNetwork):
     table_name = "text_model.embeddings.token_embedding.weight"
     sign_rows = (1, 0)  # A text's end, and padding.
     spread = 1.5
+    gigaflops_a_token = 0.17
     _epsilon = 1e-6
 
     @classmethod
@@ -240,8 +244,9 @@ class SiglipText(TextNetwork):
         return _dense(weights, "head", self._normalised(weights, "head", last))
 
 
-TEXT_NETWORKS: dict[str, type[TextNetwork]] = {"bert": Bert, "siglip": SiglipText}
-"""By `model_type`."""
+TEXT_NETWORKS: dict[str, type[TextNetwork]] = {
+    network.model_type: network for network in (Bert, SiglipText)
+}
 
 
 def _placed(weights: Weights, embedded: Array) -> Array:

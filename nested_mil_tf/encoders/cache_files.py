@@ -5,8 +5,8 @@ Its name gives its namespace and its values' size. One process writes it, once, 
 other has, so nothing depends on locks, which network folders get wrong. A value that is damaged,
 half written or gone counts as not cached.
 
-Every key starts with a photo's hash. The first half of its digest follows from that alone, so all
-that is kept of a photo can be found and removed, whatever the namespace.
+Every key starts with the hash of its owner, which is a photo or a case. The first half of its
+digest follows from that alone, so all of an owner's values can be removed, whatever the namespace.
 """
 
 import hashlib
@@ -22,10 +22,10 @@ import numpy as np
 from nested_mil_tf.encoders.cache_limit import PACKS_FOLDER, counted_files, drop_oldest
 
 _DIGEST = np.dtype("S16")
-_PHOTO_DIGEST_BYTES = 8
+_OWNER_DIGEST_BYTES = 8
 # A run's index of photos keeps so many digits of a hash.
-_PHOTO_HASH_DIGITS = 16
-# In a file's name, it shows that its digests name their photos. Earlier releases' don't.
+_OWNER_HASH_DIGITS = 16
+# In a file's name, it shows that its digests name their owners. Earlier releases' don't.
 _LAYOUT = "2"
 _CHECKSUM_BYTES = 4
 _MOST_FILE_BYTES = 16 * 2**20
@@ -109,21 +109,26 @@ class CacheFiles:
     def _digest(self, key: bytes) -> bytes:
         """Returns the hash that stands for a key of this namespace in the files."""
         of_whole_key = hashlib.sha256(self._key_prefix + key).digest()
-        return (_photo_digest(key) + of_whole_key)[: _DIGEST.itemsize]
+        return (_owner_digest(key) + of_whole_key)[: _DIGEST.itemsize]
 
 
-def drop_photos(cache: Path, photo_hashes: Collection[str]) -> None:
-    """Removes every value of these photos, and any file that can't show whether it has one."""
-    if not photo_hashes:
+def case_hash(case_id: str) -> str:
+    """Returns what starts the keys of values that a case owns, such as its texts' vectors."""
+    return hashlib.sha256(case_id.encode()).hexdigest()
+
+
+def drop_values_of(cache: Path, owner_hashes: Collection[str]) -> None:
+    """Removes every value of these owners, and any file that can't show whether it has one."""
+    if not owner_hashes:
         return
-    digests = b"".join(_photo_digest(digest.encode()) for digest in photo_hashes)
+    digests = b"".join(_owner_digest(digest.encode()) for digest in owner_hashes)
     for path in counted_files(cache, PACKS_FOLDER):
         with suppress(FileNotFoundError):  # Another process may drop it at any time.
             _drop_from_file(path, np.frombuffer(digests, np.uint64))
 
 
-def _drop_from_file(path: Path, photo_digests: np.ndarray) -> None:
-    """Writes a file again without the values of these photos, if it has any."""
+def _drop_from_file(path: Path, owner_digests: np.ndarray) -> None:
+    """Writes a file again without the values of these owners, if it has any."""
     _, value_size, layout, *_ = path.name.split("-")
     entry_size = _CHECKSUM_BYTES + int(value_size)
     count, bytes_over = divmod(path.stat().st_size, _DIGEST.itemsize + entry_size)
@@ -132,7 +137,7 @@ def _drop_from_file(path: Path, photo_digests: np.ndarray) -> None:
         return
     with path.open("rb") as file:
         digests = np.frombuffer(file.read(count * _DIGEST.itemsize), np.uint64).reshape(count, 2)
-        is_kept = ~np.isin(digests[:, 0], photo_digests)
+        is_kept = ~np.isin(digests[:, 0], owner_digests)
         if is_kept.all():
             return
         entries = np.frombuffer(file.read(), np.uint8).reshape(count, entry_size)
@@ -142,8 +147,8 @@ def _drop_from_file(path: Path, photo_digests: np.ndarray) -> None:
     new_path.write_bytes(digests[is_kept].tobytes() + entries[is_kept].tobytes())
 
 
-def _photo_digest(key: bytes) -> bytes:
-    return hashlib.sha256(key[:_PHOTO_HASH_DIGITS]).digest()[:_PHOTO_DIGEST_BYTES]
+def _owner_digest(key: bytes) -> bytes:
+    return hashlib.sha256(key[:_OWNER_HASH_DIGITS]).digest()[:_OWNER_DIGEST_BYTES]
 
 
 def _read_file(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from nested_mil_tf.encoders.cache_files import drop_photos
+from nested_mil_tf.encoders.cache_files import case_hash, drop_values_of
 from nested_mil_tf.erasure.runs import RunEraser
 from nested_mil_tf.review.memory import erasing as memory_erasing
 from nested_mil_tf.review.memory.database import Database
@@ -52,7 +52,7 @@ def forget_cases(
         photo_hashes = {digest for eraser in erasers for digest in eraser.photo_hashes}
         for records in all_records:
             photo_hashes |= records.photo_hashes_ever(wanted)
-        drop_photos(Path(cache_folder()), photo_hashes)
+        drop_values_of(Path(cache_folder()), {*photo_hashes, *map(case_hash, wanted)})
         for eraser in erasers:
             eraser.erase()
         for memory in memories:

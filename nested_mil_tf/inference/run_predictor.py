@@ -21,6 +21,7 @@ from nested_mil_tf.inference.scorers import (
 )
 from nested_mil_tf.inference.scoring_graph import GraphInputs, Outputs, ScoringGraph
 from nested_mil_tf.litert.graph import Arrays
+from nested_mil_tf.tabular.stored_texts import StoredTexts
 from nested_mil_tf.train_loop.machine import best_precision, describe_device
 from nested_mil_tf.train_loop.placement import Placement
 from tf_records.errors import InputError
@@ -46,6 +47,9 @@ def cached_predictor(
     """
     if precision:
         check_precision(model, precision)
+    for reader in model.cell_readers:
+        if reader and reader.sentences:
+            StoredTexts(records, bags, reader.columns).give_to(reader.sentences)
     rows = records.rows(bags)
     workers = Placement().encoding_workers
     return _predictor(

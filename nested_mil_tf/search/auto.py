@@ -128,7 +128,7 @@ class Auto:
         candidates = _CANDIDATES_TO_FINISH + _CANDIDATES_A_TARGET * self.other.later_targets
         scoring = self.timings.rescoring(served) + self.timings.evaluation(served)
         if self.sentences and self.other.evaluates:
-            scoring += self.sentences.evaluation_seconds()
+            scoring += self.timings.texts(self.sentences.evaluation_gigaflops())
         trees = self.timings.greedy_trees() if self.plan.takes("greedy_trees") else 0.0
         return self.seconds_for(candidates) + scoring + trees
 
@@ -218,12 +218,16 @@ class _AutoSearch:
             sources["siglip_sentences"] = SIGLIP_ENCODER
         for step in self._plan.steps_of(*sources):
             source = sources[step.kind]
-            estimate = partial(reading.expected_seconds, source, self._auto.other.evaluates)
+            estimate = partial(self._seconds_for_sentences, reading, source)
             if self._auto.has_time(step, self._search, served, estimate):
                 with self._auto.other.stopwatch.paused():  # A download is not counted.
                     reading.load(source)
                 reading.read_texts()
                 return
+
+    def _seconds_for_sentences(self, reading: SentenceReading, source: str) -> float:
+        gigaflops = reading.expected_gigaflops(source, self._auto.other.evaluates)
+        return self._auto.timings.texts(gigaflops)
 
     def _plan_greedy_trees(self, served: ModelConfig) -> None:
         """Decides whether the stack, which is fitted after the search, may try LightGBM."""

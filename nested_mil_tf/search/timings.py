@@ -1,5 +1,6 @@
 """How long work would take, from the backbones that have been timed on this machine."""
 
+import timeit
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,8 @@ _SECONDS_TO_TRACE_FINE_TUNING = 60
 # The checks after training, such as the search for reused photos.
 _CHECKS_SECONDS_A_PHOTO = 0.003
 _TREE_SECONDS_A_CELL = 1e-4
+# A sentence encoder takes so many times as long as its products of matrices.
+_TEXT_WORK_TO_PRODUCTS = 1.6
 _LEAST_GIGAFLOPS_WORTH_TIMING = 10_000
 # As a limit on the photos of a view, 0 stands for no limit.
 _ALL_PHOTOS = 0
@@ -189,6 +192,10 @@ class Timings:
         cells = cases * len(workspace.records.schema.columns)
         return _TREE_SECONDS_A_CELL * cells * workspace.task.outputs * (1 + self._other.repeats)
 
+    def texts(self, gigaflops: float) -> float:
+        """Returns the time that a sentence encoder takes for so much work."""
+        return gigaflops * self._numpy_seconds_a_gigaflop * _TEXT_WORK_TO_PRODUCTS
+
     def checks(self) -> float:
         """Returns the time to fit the checks for review, such as the search for reused photos."""
         return _CHECKS_SECONDS_A_PHOTO * self.photo_count
@@ -214,6 +221,13 @@ class Timings:
     @cached_property
     def _int8_speedup(self) -> float:
         return self.broadcast_from_chief(int8_speedup())
+
+    @cached_property
+    def _numpy_seconds_a_gigaflop(self) -> float:
+        """Times a product of two matrices, which is two gigaflops."""
+        matrix = np.ones((1000, 1000), np.float32)
+        seconds = min(timeit.repeat(lambda: matrix @ matrix, repeat=3, number=1))
+        return self.broadcast_from_chief(seconds / 2)
 
     def _measure(self, config: ModelConfig) -> float:
         """Returns the seconds that a photo takes, by running the backbone on a few."""

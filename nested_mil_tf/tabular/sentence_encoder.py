@@ -7,20 +7,19 @@ weights, and is stored whole, so a run and a light export need neither a downloa
 from __future__ import annotations
 
 import json
-import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors
 
 from nested_mil_tf.backbones.catalogue import SIGLIP
 from nested_mil_tf.backbones.preset_files import local_preset
-from nested_mil_tf.backbones.text_networks import TEXT_NETWORKS, TextNetwork
+from nested_mil_tf.backbones.text_networks import TEXT_NETWORKS, Bert, SiglipText, TextNetwork
 from nested_mil_tf.layers.arrays import Array, namespace_of
 from nested_mil_tf.lazy_imports import tf
 from nested_mil_tf.storage.weights import Arrays
@@ -30,13 +29,25 @@ from tf_records.errors import InputError
 
 SMALL_ENCODER = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SIGLIP_ENCODER = SIGLIP.source
-_PINNED_REVISIONS = {
-    SMALL_ENCODER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
-    SIGLIP_ENCODER: SIGLIP.revision,
-}
 
 _LARGEST_INT8 = 127
 _TOKENS_A_BATCH = 1024
+_MOST_RECENT_TEXTS = 4096
+
+
+class KnownEncoder(NamedTuple):
+    """What is known of an encoder before it is downloaded."""
+
+    revision: str | None
+    network: TextNetwork
+
+
+KNOWN_ENCODERS = {
+    SMALL_ENCODER: KnownEncoder(
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42", Bert(depth=12, heads=12)
+    ),
+    SIGLIP_ENCODER: KnownEncoder(SIGLIP.revision, SiglipText()),
+}
 
 
 @dataclass(frozen=True)
@@ -57,9 +68,9 @@ class SentenceEncoder:
     word_pieces: WordPieces
     network: TextNetwork
     weights: Arrays
-    most_remembered: float = 4096
-    """How many texts' vectors it keeps, since each target of a model asks for the same ones."""
-    _remembered: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    _kept: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    _recent: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    """The latest texts' vectors, since each target of a model asks for the same ones."""
 
     @property
     def width(self) -> int:
@@ -67,11 +78,12 @@ class SentenceEncoder:
 
     @classmethod
     def from_checkpoint(cls, source: str) -> Self:
-        """Reads a folder or an hf:// repository like those above. It remembers every text."""
+        """Reads a folder or an hf:// repository like those above."""
         import sentencepiece
 
+        revision = KNOWN_ENCODERS[source].revision if source in KNOWN_ENCODERS else None
         try:
-            folder = Path(local_preset(source, _PINNED_REVISIONS.get(source)))
+            folder = Path(local_preset(source, revision))
             config = json.loads((folder / "config.json").read_bytes())
             if config["model_type"] not in TEXT_NETWORKS:
                 raise ValueError(f"it is a {config['model_type']}")
@@ -91,7 +103,7 @@ class SentenceEncoder:
                 "connection, give --text_encoder a folder with SigLIP 2 or with a BERT and its "
                 "sentencepiece.bpe.model, or give --text_encoder=none."
             ) from error
-        return cls(word_pieces, network, weights, math.inf)
+        return cls(word_pieces, network, weights)
 
     @cached_property
     def checksum(self) -> int:
@@ -133,20 +145,24 @@ class SentenceEncoder:
             raise storage.damaged(f"{stem}.safetensors", problem)
         return encoder
 
-    def unseen(self, texts: Sequence[str] | np.ndarray) -> list[str]:
-        """Returns the distinct texts whose vectors it would have to compute."""
-        return [text for text in dict.fromkeys(texts) if text and text not in self._remembered]
+    def keep(self, texts: Sequence[str], vectors: np.ndarray) -> None:
+        """Takes these texts' vectors, which it then never computes again."""
+        self._kept.update(zip(texts, vectors, strict=True))
+
+    def unseen(self, texts: Sequence[str]) -> list[str]:
+        """Returns the texts whose vectors it does not keep."""
+        return [text for text in texts if text not in self._kept]
 
     def embed(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
         """Returns vectors of length 1 for folded texts, [texts, width], and zeros for a blank."""
-        vectors = {text: self._remembered.get(text) for text in set(texts)}
+        vectors = {text: self._kept.get(text, self._recent.get(text)) for text in set(texts)}
         vectors[""] = np.zeros(self.width, np.float32)
         new = sorted(text for text, vector in vectors.items() if vector is None)
         for batch, pieces in self._batches(new):
             vectors.update(zip(batch, self._vectors(self.weights, pieces), strict=True))
-        if len(self._remembered) > self.most_remembered:
-            self._remembered.clear()
-        self._remembered.update({text: np.array(vectors[text]) for text in new})
+        if len(self._recent) > _MOST_RECENT_TEXTS:
+            self._recent.clear()
+        self._recent.update({text: np.array(vectors[text]) for text in new})
         return np.array([vectors[text] for text in texts], np.float32).reshape(-1, self.width)
 
     def _batches(self, texts: Sequence[str]) -> Iterator[tuple[list[str], np.ndarray]]:

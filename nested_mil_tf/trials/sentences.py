@@ -1,35 +1,28 @@
 """Reading a target's columns of free text with a sentence encoder, beside their words."""
 
 import logging
-import timeit
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Self
 
-import numpy as np
-
 from nested_mil_tf.backbones.catalogue import TEXT_BACKBONE, spec_for
-from nested_mil_tf.backbones.text_networks import SiglipText
+from nested_mil_tf.backbones.text_networks import SiglipText, TextNetwork
 from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.options import NO_TEXT_ENCODER, TrainOptions
-from nested_mil_tf.tabular.reader import parse_column, sentence_columns
-from nested_mil_tf.tabular.sentence_encoder import SIGLIP_ENCODER, SentenceEncoder
+from nested_mil_tf.tabular.reader import sentence_columns
+from nested_mil_tf.tabular.sentence_encoder import KNOWN_ENCODERS, SentenceEncoder
+from nested_mil_tf.tabular.stored_texts import StoredTexts
 from nested_mil_tf.tabular.word_pieces import MOST_PIECES
 from nested_mil_tf.train_loop.workspace import Workspace
 from tf_records.errors import InputError
-from tf_records.progress import progress
 
 _log = logging.getLogger(__name__)
 
-_TEXTS_A_STEP = 128
 # SigLIP 2 beat the small encoder on titles and job names, and lost on reviews of many sentences.
 _LEAST_SHARE_THAT_SIGLIP_READS_WHOLE = 0.9
-# To estimate the time without a download.
-_SECONDS_TO_LOAD = 5
+# To estimate the work without a download. Loading an encoder counts as so many gigaflops.
+_GIGAFLOPS_TO_LOAD = 500
 _BYTES_A_PIECE = 4
-_SIGLIP_GIGAFLOPS_A_TEXT = 11
-_SMALL_GIGAFLOPS_A_PIECE = 0.043
-_ALL_WORK_TO_PRODUCTS = 1.6
 
 
 class SentenceReading:
@@ -40,7 +33,7 @@ class SentenceReading:
         self.is_asked_for = is_asked_for
         """Whether the user named it. It is then used however long it takes or little it helps."""
         self.encoder: SentenceEncoder | None = None
-        self._source: str | None = None
+        self._has_tried_loading = False
 
     @classmethod
     def offered(cls, workspace: Workspace, options: TrainOptions) -> Self | None:
@@ -58,31 +51,29 @@ class SentenceReading:
         """Whether SigLIP 2 has been downloaded for the photos, and the texts are short."""
         if served.backbone != TEXT_BACKBONE:
             return False
-        texts = self._texts(self._workspace.all_bags)
+        texts = self._training_texts.distinct
         fitting = sum(_piece_count(text) < SiglipText.TOKENS for text in texts)
         return fitting >= _LEAST_SHARE_THAT_SIGLIP_READS_WHOLE * len(texts)
 
-    def expected_seconds(self, source: str, evaluates: bool) -> float:
-        """Returns about how long one of `auto`'s encoders takes, with any evaluation."""
-        texts = self._texts(self._workspace.all_bags)
+    def expected_gigaflops(self, source: str, evaluates: bool) -> float:
+        """Returns about how much work one of `auto`'s encoders is, with any evaluation."""
+        network = KNOWN_ENCODERS[source].network
+        texts = self._training_texts.distinct
         if encoder := self._workspace.models.find(_key(source)):
-            seconds = _seconds_to_embed(source, encoder.unseen(texts))
+            gigaflops = _gigaflops(network, encoder.unseen(texts))
         else:
-            seconds = _SECONDS_TO_LOAD + _seconds_to_embed(source, texts)
-        return seconds + (self._seconds_for_test(source) if evaluates else 0)
+            gigaflops = _GIGAFLOPS_TO_LOAD + _gigaflops(network, texts)
+        return gigaflops + (_gigaflops(network, self._test_texts.distinct) if evaluates else 0)
 
-    def evaluation_seconds(self) -> float:
-        """Returns about how long the encoder that was loaded, if any, takes over the test cases."""
-        return self._seconds_for_test(self._source) if self._source and self.encoder else 0.0
-
-    def _seconds_for_test(self, source: str) -> float:
-        return _seconds_to_embed(source, self._texts(self._workspace.records.labelled("test")))
+    def evaluation_gigaflops(self) -> float:
+        """Returns about how much work the test cases are for the loaded encoder, if any."""
+        return _gigaflops(self.encoder.network, self._test_texts.distinct) if self.encoder else 0.0
 
     def load(self, source: str) -> None:
         """Gets the encoder, once. If it was not asked for and can't be had, the words must do."""
-        if self._source:
+        if self._has_tried_loading:
             return
-        self._source = source
+        self._has_tried_loading = True
         try:
             read = partial(SentenceEncoder.from_checkpoint, source)
             self.encoder = self._workspace.models.get(_key(source), read)
@@ -92,22 +83,21 @@ class SentenceReading:
             _log.warning("%s This model reads text as words alone.", error)
 
     def read_texts(self) -> None:
-        """Has the loaded encoder embed the training texts, whose vectors it keeps."""
-        if self.encoder and (texts := self.encoder.unseen(self._texts(self._workspace.all_bags))):
-            starts = range(0, len(texts), _TEXTS_A_STEP)
-            for start in progress(starts, "Reading text", len(starts), "batches"):
-                self.encoder.embed(texts[start : start + _TEXTS_A_STEP])
+        """Has the loaded encoder keep the vectors of the training texts."""
+        if self.encoder:
+            self._training_texts.give_to(self.encoder)
 
-    def _texts(self, bags: Iterable[int]) -> list[str]:
-        """Returns the distinct texts of these bags, as the encoder takes them."""
+    @cached_property
+    def _training_texts(self) -> StoredTexts:
+        return self._texts_of(self._workspace.all_bags)
+
+    @cached_property
+    def _test_texts(self) -> StoredTexts:
+        return self._texts_of(self._workspace.records.labelled("test"))
+
+    def _texts_of(self, bags: Iterable[int]) -> StoredTexts:
         records = self._workspace.records
-        entries = [records.entries[bag] for bag in bags]
-        texts = set()
-        for position in sentence_columns(records.schema.columns):
-            column = records.schema.columns[position]
-            cells = [entry.columns.get(column.name, "") for entry in entries]
-            texts.update(parse_column(column, cells).values)
-        return sorted(texts - {""}, key=lambda text: (len(text), text))
+        return StoredTexts(records, bags, records.schema.columns)
 
 
 def _key(source: str) -> tuple[str, str]:
@@ -115,21 +105,11 @@ def _key(source: str) -> tuple[str, str]:
     return "sentence encoder", source
 
 
-def _piece_count(text: str) -> float:
+def _piece_count(text: str) -> int:
     """Returns about how many pieces an encoder would read of the text."""
-    return min(len(text.encode()) / _BYTES_A_PIECE, MOST_PIECES)
+    return min(len(text.encode()) // _BYTES_A_PIECE, MOST_PIECES)
 
 
-def _seconds_to_embed(source: str, texts: Sequence[str]) -> float:
-    if source == SIGLIP_ENCODER:
-        gigaflops: float = _SIGLIP_GIGAFLOPS_A_TEXT * len(texts)
-    else:
-        gigaflops = _SMALL_GIGAFLOPS_A_PIECE * sum(_piece_count(text) + 2 for text in texts)
-    return gigaflops * _seconds_a_gigaflop() * _ALL_WORK_TO_PRODUCTS
-
-
-@cache
-def _seconds_a_gigaflop() -> float:
-    """Times a product of two matrices in NumPy, which is two gigaflops."""
-    matrix = np.ones((1000, 1000), np.float32)
-    return min(timeit.repeat(lambda: matrix @ matrix, repeat=3, number=1)) / 2
+def _gigaflops(network: TextNetwork, texts: Sequence[str]) -> float:
+    tokens = sum(network.token_count(_piece_count(text)) for text in texts)
+    return network.gigaflops_a_token * tokens

@@ -473,6 +473,7 @@ def test_siglip_reads_short_texts_if_it_reads_the_photos_and_has_time(
     loaded = []
     seconds = {SIGLIP_ENCODER: siglip_seconds, SMALL_ENCODER: 1}
     monkeypatch.setattr(SentenceReading, "load", lambda _, source: loaded.append(source))
-    monkeypatch.setattr(SentenceReading, "expected_seconds", lambda _, source, __: seconds[source])
+    monkeypatch.setattr(SentenceReading, "expected_gigaflops", lambda _, name, __: seconds[name])
+    monkeypatch.setattr("nested_mil_tf.search.timings.Timings.texts", lambda _, work: work)
     search(records=tmp_path / "notes", time_budget=minutes)
     assert loaded == [expected]

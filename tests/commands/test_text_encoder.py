@@ -11,7 +11,7 @@ import nested_mil_tf as mil
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.search import auto
-from nested_mil_tf.tabular.sentence_encoder import SentenceEncoder
+from nested_mil_tf.tabular.sentence_encoder import KNOWN_ENCODERS, SMALL_ENCODER, SentenceEncoder
 from tests.tiny_sentence_encoder import write_checkpoint
 
 COLUMNS = {"input_columns": ("note", "age", "floor"), "column_kinds": ("note:text",)}
@@ -24,6 +24,11 @@ def encoder_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     write_checkpoint(folder)
     return str(folder)
+
+
+def stand_in_for_the_small_encoder(patch, source):
+    patch.setattr(auto, "SMALL_ENCODER", source)
+    patch.setitem(KNOWN_ENCODERS, source, KNOWN_ENCODERS[SMALL_ENCODER])
 
 
 def cases(encoder_folder, count, seed):
@@ -50,7 +55,7 @@ def folder(encoder_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("text")
     mil.records(cases(encoder_folder, 500, seed=0), folder / "records", TARGETS)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(auto, "SMALL_ENCODER", encoder_folder)
+        stand_in_for_the_small_encoder(patch, encoder_folder)
         options = mil.TrainOptions(pooling="mean", **LINEAR)
         mil.train(folder / "records", folder / "run", options)
     return folder
@@ -98,11 +103,41 @@ def test_an_encoder_that_is_named_is_used_by_every_target_and_stored_once(
     assert len(list(tmp_path.rglob("sentences-*.safetensors"))) == 1
 
 
+def test_a_text_is_read_once_for_all_commands_until_its_case_is_forgotten(
+    encoder_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NESTED_MIL_CACHE", str(tmp_path / "cache"))
+    table = cases(encoder_folder, 60, seed=2).drop(columns="cost")
+    reading = mil.SourceOptions(label_column="kind", **COLUMNS)
+    read = []
+    batches = SentenceEncoder._batches
+    monkeypatch.setattr(
+        SentenceEncoder, "_batches", lambda self, texts: read.extend(texts) or batches(self, texts)
+    )
+    options = mil.TrainOptions(recipe="quick", text_encoder=encoder_folder, **LINEAR)
+
+    def train_and_evaluate(name):
+        read.clear()
+        mil.records(table, tmp_path / f"{name}-records", reading)
+        mil.train(tmp_path / f"{name}-records", tmp_path / name, options)
+        mil.evaluate(tmp_path / name)
+        return mil.load(tmp_path / name)
+
+    first = train_and_evaluate("first")
+    assert sorted(read) == sorted(table["note"])
+    second = train_and_evaluate("second")
+    assert read == []
+    assert np.allclose(first.predict(table)["p_leak"], second.predict(table)["p_leak"], atol=1e-5)
+    mil.forget(bag_ids=[table["bag_id"][7]], records=tmp_path / "first-records")
+    train_and_evaluate("third")
+    assert read == [table["note"][7]]
+
+
 @pytest.mark.parametrize("text_encoder", [None, "none"])
 def test_without_the_default_encoder_the_words_do(
     folder, tmp_path, monkeypatch, caplog, text_encoder
 ):
-    monkeypatch.setattr(auto, "SMALL_ENCODER", str(tmp_path / "nowhere"))
+    stand_in_for_the_small_encoder(monkeypatch, str(tmp_path / "nowhere"))
     options = mil.TrainOptions(text_encoder=text_encoder, pooling="mean", **LINEAR)
     with caplog.at_level(logging.WARNING):
         mil.train(folder / "records", tmp_path / "run", options)
