@@ -197,7 +197,11 @@ class LoadedModel:
 
     def _predictions(self, cases: Source, explain: bool) -> "Iterator[Prediction]":
         """Yields each case's prediction, and warns of each photo that could not be used."""
-        from nested_mil_tf.prediction.for_review import explained_for_review, in_batches
+        from nested_mil_tf.prediction.for_review import (
+            explained_for_review,
+            in_batches,
+            with_similar_cases,
+        )
         from nested_mil_tf.prediction.rows import predictions
         from nested_mil_tf.reports.review_page.recorder import Recorder
         from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -214,6 +218,8 @@ class LoadedModel:
                 model, cases.bags, earlier, explain=explain, spot_share=self._spot_share
             )
             for batch in in_batches(answered):
+                if explain or recorder:
+                    batch = with_similar_cases(batch, earlier, for_all=explain)
                 if recorder:
                     recorder.add(batch if explain else explained_for_review(model, batch))
                 for photo in chain.from_iterable(prediction.rejections for prediction in batch):

@@ -7,6 +7,7 @@ from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
 from nested_mil_tf.prediction.rows import Prediction
+from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
 
 # Explaining several cases, or storing them, takes little longer than doing so for one.
 _CASES_A_BATCH = 32
@@ -28,3 +29,19 @@ def explained_for_review(model: Served, predictions: Sequence[Prediction]) -> li
     for position, (_, answer) in zip(positions, answered, strict=True):
         explained[position] = predictions[position]._replace(answer=answer)
     return explained
+
+
+def with_similar_cases(
+    predictions: Sequence[Prediction], earlier: EarlierPhotos, *, for_all: bool
+) -> list[Prediction]:
+    """Returns the predictions, with similar cases for all or for those that need a person."""
+    completed = list(predictions)
+    positions = [
+        position
+        for position, prediction in enumerate(predictions)
+        if for_all or prediction.needs_person
+    ]
+    answered = [(predictions[position].bag, predictions[position].answer) for position in positions]
+    for position, similar in zip(positions, earlier.similar_cases(answered), strict=True):
+        completed[position] = predictions[position]._replace(similar=similar)
+    return completed

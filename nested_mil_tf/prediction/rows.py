@@ -140,8 +140,6 @@ def predictions(
     with_reuses = earlier.with_reuses(answered)
     for (answer, reuses), given, case in zip(with_reuses, as_given, prepared, strict=True):
         prediction = prediction_for(case, answer, reuses, served.card, spot_share)
-        if explain or prediction.needs_person:
-            prediction = prediction._replace(similar=earlier.similar_cases(case.bag, answer))
         yield prediction._replace(as_given=given)
 
 

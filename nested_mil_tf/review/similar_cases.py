@@ -4,7 +4,7 @@ A case is the mean of its photos' fingerprints, with their whitening undone. Tha
 to find copies, and weakens just the axes along which kinds of case differ.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from tf_records.tables.parse_values import canonical_number
 
 _LABELS_FILE = "labels.json"
 _CASES_SHOWN = 3
+_CASES_A_BLOCK = 4096
 
 
 class SimilarCase(NamedTuple):
@@ -84,17 +85,33 @@ class SimilarCases:
         self._index = index
         self._folder = folder
 
-    def of(self, case: str, fingerprints: np.ndarray) -> list[SimilarCase]:
-        """Returns the few cases most like these photos [photos, width], apart from `case`."""
-        if not (self._labels and len(fingerprints) and len(self._ids)):
-            return []
-        wanted = _of_length_one(self._unwhitened(fingerprints).sum(axis=0))
-        similarities = self._vectors @ wanted
-        # One more than is shown, since one may be the case itself.
-        count = min(_CASES_SHOWN + 1, len(similarities))
-        nearest = np.argpartition(-similarities, count - 1)[:count]
+    def of(
+        self, cases: Sequence[str], fingerprints: Sequence[np.ndarray]
+    ) -> list[list[SimilarCase]]:
+        """Returns the few other cases that are most like each one's photos [photos, width].
+
+        The cases are searched for together, since reading all the vectors is most of the work.
+        """
+        if not (cases and self._labels and self._ids):
+            return [[] for _ in cases]
+        sums = [self._unwhitened(of_case).sum(axis=0) for of_case in fingerprints]
+        wanted = _of_length_one(np.stack(sums))
+        return [
+            self._nearest(case, vector, similarities) if vector.any() else []
+            for case, vector, similarities in zip(
+                cases, wanted, wanted @ self._vectors.T, strict=True
+            )
+        ]
+
+    def _nearest(
+        self, case: str, wanted: np.ndarray, similarities: np.ndarray
+    ) -> list[SimilarCase]:
+        """Returns the cases with the highest `similarities`, which it writes over."""
+        assert self._labels
         similar = []
-        for position in nearest[np.argsort(-similarities[nearest], kind="stable")]:
+        # One more than is shown, since one may be the case itself.
+        for _ in range(min(_CASES_SHOWN + 1, len(similarities))):
+            position = int(similarities.argmax())
             other = self._ids[position]
             keys = self._index.stored_keys(other)
             photo_similarities = self._unwhitened(self._index.fingerprints(keys)) @ wanted
@@ -103,6 +120,7 @@ class SimilarCases:
                 answers = self._labels.answers[other]
                 picture = self._index.picture(key)
                 similar.append(SimilarCase(other, answers, float(similarities[position]), picture))
+            similarities[position] = -np.inf
         return similar[:_CASES_SHOWN]
 
     @cached_property
@@ -117,7 +135,12 @@ class SimilarCases:
     @cached_property
     def _vectors(self) -> np.ndarray:
         """Returns [cases, width], each of length 1, in the order of `_ids`."""
-        keys = [self._index.stored_keys(case) for case in self._ids]
+        starts = range(0, len(self._ids), _CASES_A_BLOCK)
+        blocks = [self._ids[start : start + _CASES_A_BLOCK] for start in starts]
+        return np.vstack([self._vectors_of(block) for block in blocks])
+
+    def _vectors_of(self, cases: Sequence[str]) -> np.ndarray:
+        keys = [self._index.stored_keys(case) for case in cases]
         starts = np.cumsum([0, *map(len, keys[:-1])])
         by_photo = self._unwhitened(self._index.fingerprints(np.concatenate(keys)))
         return _of_length_one(np.add.reduceat(by_photo, starts))

@@ -102,6 +102,16 @@ def test_an_explained_case_names_training_cases_of_its_kind(folder, new):
     assert len(similar) == 18
 
 
+def test_cases_searched_together_get_what_each_gets_alone(folder, new, tmp_path, monkeypatch):
+    model = mil.load(folder / "run")
+    alone = pd.concat([similar_rows(model, rows) for _, rows in new[2:].groupby("bag_id")])
+    monkeypatch.setattr("nested_mil_tf.review.similar_cases._CASES_A_BLOCK", 7)
+    first_has_no_photo = new.assign(path=[str(tmp_path / "gone.png")] * 2 + list(new["path"][2:]))
+    together = similar_rows(model, first_has_no_photo)
+    assert list(together["label"]) == list(alone["label"])
+    assert np.allclose(together["effect"], alone["effect"], atol=1e-3)
+
+
 def test_no_case_is_similar_to_itself(folder):
     similar = similar_rows(mil.load(folder / "run"), write_cases(folder, range(9)))
     assert len(similar) == 27 and (similar["label"] != similar["bag_id"]).all()

@@ -93,12 +93,15 @@ class EarlierPhotos:
             self._other_cases.recall(case)
         return case
 
-    def similar_cases(self, bag: Bag, answer: Mapping[str, Any]) -> list[SimilarCase]:
-        """Returns the run's labelled cases that look most like this one. An export has none."""
+    def similar_cases(
+        self, answered: Sequence[tuple[Bag, Mapping[str, Any]]]
+    ) -> list[list[SimilarCase]]:
+        """Returns the run's labelled cases that look most like each case. An export has none."""
         if not self._threshold:
-            return []
+            return [[] for _ in answered]
         # The output may be padded to the size of a larger case.
-        return self._similar.of(bag.id, answer["photo_prints"][: len(bag.photos)])
+        fingerprints = [answer["photo_prints"][: len(bag.photos)] for bag, answer in answered]
+        return self._similar.of([bag.id for bag, _ in answered], fingerprints)
 
     def with_reuses(
         self, answered: Iterable[tuple[Bag, _Answer]]
