@@ -42,6 +42,8 @@ class ColumnEncoder:
     so only where such cells were rare in training."""
     sentences: SentenceEncoder | None = None
     """The encoder that adds a vector to each text's words. It is stored apart from the rest."""
+    text_gain: float = 1.0
+    """The factor on the features of free text. A lower one has a model lean on them less."""
 
     @classmethod
     def fitted(cls, columns: Sequence[Column], cells: np.ndarray) -> Self:
@@ -87,7 +89,14 @@ class ColumnEncoder:
             storage.from_json(fields, CODINGS[column.kind], path)
             for column, fields in zip(columns, stored["codings"], strict=True)
         )
-        return cls(columns, codings, tuple(stored["blank_shares"]), tuple(stored["watched"]))
+        blank_shares = tuple(stored["blank_shares"])
+        watched = tuple(stored["watched"])
+        return cls(columns, codings, blank_shares, watched, text_gain=stored["text_gain"])
+
+    @property
+    def has_text_and_more(self) -> bool:
+        """Whether both free text and other columns give features."""
+        return len({coding.takes_sentences for coding in self.codings if coding.width}) > 1
 
     @property
     def vocabularies(self) -> list[Sequence[str]]:
@@ -119,7 +128,8 @@ class ColumnEncoder:
         """
         blocks = []
         for index, coding in enumerate(self.codings):
-            blocks.append(coding.features(cells.numbers[index]))
+            features = coding.features(cells.numbers[index])
+            blocks.append(features * self.text_gain if coding.takes_sentences else features)
             if self._has_blank_indicator(index):
                 centred_indicator = _blank_indicator(cells, index) - self.blank_shares[index]
                 blocks.append(centred_indicator * _BLANK_INDICATOR_SCALE)

@@ -43,6 +43,7 @@ _BLANK_RATE = 0.2
 _BLANKED_WEIGHT = 0.25
 # The linear model learns from further bags while their features fill at most this many bytes.
 _MOST_FURTHER_FEATURES = 2**31
+_LOWER_TEXT_GAINS = (0.5, 0.25)
 
 
 class ExpertScores(NamedTuple):
@@ -81,7 +82,8 @@ class ColumnOptions(NamedTuple):
     """Says what is tried for the columns beyond the quickest models."""
 
     sentences: SentenceReading | None = None
-    tries_greedy_trees: bool = False
+    has_time_to_search: bool = False
+    """Whether to try LightGBM, and less weight on free text."""
 
 
 class _LinearFit(NamedTuple):
@@ -92,6 +94,11 @@ class _LinearFit(NamedTuple):
     rows: _Rows
     model: Linear
     scores: ExpertScores
+
+    def clearly_beats(self, other: "_LinearFit") -> bool:
+        targets = self.rows.targets
+        gains = _losses(other.scores, targets) - _losses(self.scores, targets)
+        return bool(gains.any()) and is_clear_gain(gains)
 
 
 def fit_column_models(
@@ -117,6 +124,7 @@ def fit_column_models(
     targets = Targets(runner.task, runner.task.truth(runner.records, row_bags), weights)
     folds = workspace.folds.of_rows(row_bags, count, wanted=candidate.out_of_fold.bags)
     further = random.permutation(further)
+    may_search = options.has_time_to_search and any(len(held_out) for _, held_out in folds)
 
     def fit(learner: Learner[ScalableModel], rows: _Rows) -> tuple[ScalableModel, ExpertScores]:
         if workspace.folds.is_forward:
@@ -128,18 +136,23 @@ def fit_column_models(
     def further_for(features: Rows) -> np.ndarray:
         return np.sort(further[: _MOST_FURTHER_FEATURES // max(features.shape[1], 1)])
 
-    def fit_linear(encoder: ColumnEncoder) -> _LinearFit:
-        read = encoder.read(np.concatenate([cells, blanked_cells]))
+    def fit_linear(encoder: ColumnEncoder, read: ReadCells) -> _LinearFit:
         features = computed_rows(2 * count, lambda rows: encoder.features(read.of_cases(rows)))
         rows = _Rows(features, targets, folds)
         all_rows = _with_further_bags(rows, row_bags, further_for(features), encoder, runner)
         return _LinearFit(encoder, read, rows, *fit(LinearLearner(), all_rows))
 
+    def fit_reading(encoder: ColumnEncoder) -> _LinearFit:
+        fitted = fit_linear(encoder, encoder.read(np.concatenate([cells, blanked_cells])))
+        if may_search and encoder.has_text_and_more:
+            return _with_least_text_gain(fitted, fit_linear)
+        return fitted
+
     of_words = ColumnEncoder.fitted(runner.records.schema.columns, cells)
-    chosen = _choose_reading(of_words, options.sentences, cells, fit_linear)
+    chosen = _choose_reading(of_words, options.sentences, cells, fit_reading)
     column_encoder, row_cells, rows, linear, linear_scores = chosen
     tree_rows = rows._replace(features=column_encoder.tree_features(row_cells))
-    tree_learners = _tree_learners(tree_rows, options, seed)
+    tree_learners = _tree_learners(tree_rows, may_search, seed)
     tree_fits = [fit(learner, tree_rows) for learner in tree_learners]
     trees, tree_scores = tree_fits[0]
     if len(tree_fits) > 1:
@@ -189,16 +202,30 @@ def _choose_reading(
     if sentences.is_asked_for:
         return with_sentences
     without = fit_linear(of_words)
-    targets = without.rows.targets
-    gains = _losses(without.scores, targets) - _losses(with_sentences.scores, targets)
-    return with_sentences if gains.any() and is_clear_gain(gains) else without
+    return with_sentences if with_sentences.clearly_beats(without) else without
 
 
-def _tree_learners(rows: _Rows, options: ColumnOptions, seed: int) -> list[Learner[Trees]]:
+def _with_least_text_gain(
+    first: _LinearFit, fit_linear: Callable[[ColumnEncoder, ReadCells], _LinearFit]
+) -> _LinearFit:
+    """Halves the features of free text until the linear model would clearly lose by it.
+
+    Text has many weak features. Under one penalty they can drown a few strong numbers, and in the
+    joint model the photos too. So a tie goes to the lower gain.
+    """
+    fits = [first]
+    for gain in _LOWER_TEXT_GAINS:
+        lower = fit_linear(replace(first.encoder, text_gain=gain), first.cells)
+        if any(higher.clearly_beats(lower) for higher in fits):
+            break
+        fits.append(lower)
+    return fits[-1]
+
+
+def _tree_learners(rows: _Rows, may_search: bool, seed: int) -> list[Learner[Trees]]:
     """Returns the kinds of trees to fit, of which the one with the lowest loss is kept."""
     learners: list[Learner[Trees]] = [TreeLearner(seed)]
-    can_compare = any(len(held_out) for _, held_out in rows.folds)
-    if options.tries_greedy_trees and can_compare and rows.features.shape[1]:
+    if may_search and rows.features.shape[1]:
         try:
             importlib.import_module("lightgbm")
         except OSError as error:  # Its wheels need the system's OpenMP library.

@@ -52,8 +52,8 @@ class TrainingPlan:
     expected_end: float | None = None
     """When a long recipe without a budget should be over."""
     sentences: SentenceReading | None = None
-    tries_greedy_trees: Callable[[], bool] = lambda: False
-    """Says, once the recipe has run, whether there was time for LightGBM."""
+    searches_columns: Callable[[], bool] = lambda: False
+    """Says, once the recipe has run, whether there is time to try more for the columns."""
 
 
 def plan_training(
@@ -80,7 +80,7 @@ def plan_training(
             evidence_folds=auto.evidence_folds,
             deadline=auto.ends_at,
             sentences=sentences,
-            tries_greedy_trees=partial(auto.plan.takes, "greedy_trees"),
+            searches_columns=partial(auto.plan.takes, "greedy_trees"),
         )
     plan = fixed_plan(tagged_config, options, folder.setup.fixed_folds)
     seconds = expected_seconds(workspace, config, other)
@@ -159,5 +159,5 @@ def fit_ensemble(
         return stack_by_pseudo_labels(runner, ensemble, plan.sentences)
     if search.announce:
         _log.info("Fitting models of the columns, to stack with that of the photos.")
-    options = ColumnOptions(plan.sentences, plan.tries_greedy_trees())
+    options = ColumnOptions(plan.sentences, plan.searches_columns())
     return stack_with_columns(runner, ensemble, split, plan.seed, options)

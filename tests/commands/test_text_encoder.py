@@ -93,6 +93,22 @@ def test_both_exports_answer_and_explain_as_the_run_does(folder, new, tmp_path, 
     )
 
 
+def test_text_loses_weight_only_for_a_target_that_the_numbers_tell(encoder_folder, tmp_path):
+    table = cases(encoder_folder, 200, seed=3)
+    random = np.random.default_rng(0)
+    notes = random.choice(table["note"][:40], size=(len(table), 6))
+    table["note"] = [" ".join(words) for words in notes]
+    table["kind"] = np.where(np.isin(notes, notes[0, :4]).any(axis=1), "leak", "fire")
+    table["cost"] = 100 + table["age"] + random.normal(scale=20, size=len(table))
+    mil.records(table, tmp_path / "records", TARGETS)
+    options = mil.TrainOptions(text_encoder="none", pooling="mean", **LINEAR)
+    mil.train(tmp_path / "records", tmp_path / "run", options)
+    targets = load_model(RunFolder(str(tmp_path / "run"))).targets
+    assert [target.stack.experts.encoder.text_gain for target in targets] == [1, 0.25]
+    answers = mil.load(tmp_path / "run").predict(table)
+    assert (answers["cost.value"] - 100 - table["age"]).abs().median() < 6
+
+
 def test_an_encoder_that_is_named_is_used_by_every_target_and_stored_once(
     folder, encoder_folder, tmp_path
 ):
