@@ -23,6 +23,8 @@ _STANDS_FAR_OUT = 0.55
 _VERY_NEAR = 0.02
 
 _MOST_WITHOUT_A_CELL = 8192
+# Once there are cells, joining them costs little, and every query reads all that have not.
+_MOST_WAITING_FOR_A_CELL = 1024
 _CELL_SIZE = 512
 _CELLS_A_QUERY = 32
 _K_MEANS_SAMPLE_A_CELL = 32
@@ -134,7 +136,8 @@ class Neighbours:
 
     def prepare(self) -> None:
         """Sorts the latest fingerprints into cells, if they have become too many to search all."""
-        if self._count - len(self._cells) > _MOST_WITHOUT_A_CELL:
+        most = _MOST_WAITING_FOR_A_CELL if len(self._cells) else _MOST_WITHOUT_A_CELL
+        if self._count - len(self._cells) > most:
             self._sort_into_cells()
 
     def candidates(self, queries: Queries, or_very_near: bool = False) -> list[Found]:

@@ -18,6 +18,7 @@ def by_brute_force(fingerprints, variants, excluded, end):
 def test_candidates_are_those_that_brute_force_finds(in_cells, monkeypatch):
     if in_cells:
         monkeypatch.setattr(neighbours, "_MOST_WITHOUT_A_CELL", 100)
+        monkeypatch.setattr(neighbours, "_MOST_WAITING_FOR_A_CELL", 100)
         monkeypatch.setattr(neighbours, "_CELL_SIZE", 40)
     random = np.random.default_rng(0)
     fingerprints = random.normal(size=(1000, FINGERPRINT_WIDTH))
