@@ -18,7 +18,7 @@ from nested_mil_tf.learners.trees import Trees, boost
 from tf_records.splitting.folds import Fold
 
 MOST_OUTPUTS = 10
-"""The most classes or labels that LightGBM is tried for. Each needs trees of its own."""
+"""With more classes or labels than this, LightGBM is not tried: it grows trees for each one."""
 
 _LEAVES = 16
 _TREES_A_ROUND = 20

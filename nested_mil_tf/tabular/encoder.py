@@ -96,7 +96,8 @@ class ColumnEncoder:
     @property
     def has_text_and_more(self) -> bool:
         """Whether both free text and other columns give features."""
-        return len({coding.takes_sentences for coding in self.codings if coding.width}) > 1
+        is_text = [coding.takes_sentences for coding in self.codings if coding.width]
+        return any(is_text) and not all(is_text)
 
     @property
     def vocabularies(self) -> list[Sequence[str]]:

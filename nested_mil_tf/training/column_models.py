@@ -193,15 +193,15 @@ def _choose_reading(
     of_words: ColumnEncoder,
     sentences: SentenceReading | None,
     cells: np.ndarray,
-    fit_linear: Callable[[ColumnEncoder], _LinearFit],
+    fit_reading: Callable[[ColumnEncoder], _LinearFit],
 ) -> _LinearFit:
     """Returns the linear model with sentence vectors if they are asked for or help, or without."""
     if not (sentences and sentences.encoder):
-        return fit_linear(of_words)
-    with_sentences = fit_linear(of_words.with_sentences(sentences.encoder, cells))
+        return fit_reading(of_words)
+    with_sentences = fit_reading(of_words.with_sentences(sentences.encoder, cells))
     if sentences.is_asked_for:
         return with_sentences
-    without = fit_linear(of_words)
+    without = fit_reading(of_words)
     return with_sentences if with_sentences.clearly_beats(without) else without
 
 
