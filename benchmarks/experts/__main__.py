@@ -81,7 +81,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--autogluon_python",
         required=True,
-        help="of an environment with autogluon.tabular[lightgbm,catboost,xgboost] and torch",
+        help="of an environment with autogluon.tabular[lightgbm,catboost,xgboost,fastai]",
     )
     parser.add_argument("--minutes", type=float, default=15, help="the budget of each side")
     return parser.parse_args()

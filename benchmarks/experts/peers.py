@@ -15,13 +15,14 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import optimize, special
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
+from threadpoolctl import threadpool_limits
 
 _INNER_FOLDS = 5
 _PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
@@ -108,7 +109,13 @@ class _Fold:
             else LogisticRegression(C=1 / penalty, max_iter=500)
             for penalty in _PENALTIES
         ]
-        return self._best_scores(models, known, new)
+        if known.shape[1] > known.shape[0]:
+            # Turning wide features into the span of the cases changes no model with this penalty,
+            # and saves minutes.
+            span = KernelPCA(kernel="linear", remove_zero_eig=True).fit(known)
+            known, new = span.transform(known), span.transform(new)
+        with threadpool_limits(1):  # NumPy's and SciPy's threads would wait for each other.
+            return self._best_scores(models, known, new)
 
     def _best_scores(
         self, models: list[BaseEstimator], known: np.ndarray, new: np.ndarray
