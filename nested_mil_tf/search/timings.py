@@ -155,7 +155,7 @@ class Timings:
         return seconds
 
     def fine_tuning(self, config: ModelConfig) -> float:
-        """Returns the time of one trial that trains the backbone too."""
+        """Returns the time of one trial that trains the backbone, in any cross-validation too."""
         assert config.backbone
         if not spec_for(config.backbone).pretrained:
             passes_an_epoch = _PASSES_TO_TRAIN_FROM_SCRATCH
@@ -164,7 +164,8 @@ class Timings:
         else:
             passes_an_epoch = _PASSES_TO_TUNE_THE_TOP
         photos = passes_an_epoch * config.epochs * self.photo_count
-        return _SECONDS_TO_TRACE_FINE_TUNING + photos * self.a_photo(config)
+        seconds = _SECONDS_TO_TRACE_FINE_TUNING + photos * self.a_photo(config)
+        return seconds * (1 + self._other.repeats)
 
     def rescoring(self, config: ModelConfig) -> float:
         """Returns the time to score a sample again in float32, after training in int8."""
@@ -256,8 +257,7 @@ def expected_seconds(workspace: Workspace, config: ModelConfig, other: OtherWork
     if passes * timings.photo_count * gigaflops_a_photo(config) < _LEAST_GIGAFLOPS_WORTH_TIMING:
         return 0
     if config.fine_tune:
-        trainings = (1 + other.repeats) * (1 + other.later_targets)
-        training = trainings * timings.fine_tuning(config)
+        training = (1 + other.later_targets) * timings.fine_tuning(config)
     else:
         timings.load(config)
         training = timings.features(config) + timings.rescoring(config)

@@ -238,6 +238,15 @@ def test_time_is_kept_for_folds_and_later_targets(search, other, variations):
     assert sum("pooling" in label for label in found.labels) == variations
 
 
+@pytest.mark.parametrize(("repeats", "fine_tunes"), [(0, True), (5, False)])
+def test_fine_tuning_must_have_time_for_every_fold_of_a_cross_validation(
+    search, machine, repeats, fine_tunes
+):
+    machine.seconds_a_gigaflop = 0.001
+    found = search(time_budget=5, other=OtherWork(repeats=repeats))
+    assert any("fine-tuned" in label for label in found.labels) == fine_tunes
+
+
 def test_time_is_kept_for_the_records_and_the_evaluation(search, machine):
     assert search("alone", time_budget=11).labels[0] == SIGLIP
     found = search("evaluated", time_budget=11, other=OtherWork(evaluates=True))
