@@ -109,7 +109,7 @@ def fit_column_models(
     seed: int,
     options: ColumnOptions,
 ) -> ColumnModels:
-    """Fits the models on these bags. The linear one also learns from the `further` ones.
+    """Fits the models on these bags. The chosen linear one then learns from `further` ones too.
 
     A sentence encoder that was not asked for is kept only if it clearly helps the linear model. The
     joint model sees the features of the first of the candidate's members that has fixed ones.
@@ -133,14 +133,10 @@ def fit_column_models(
         moves = _served_moves(fitted, rows.features, rows.folds, sample_to_measure_on(count))
         return fitted.model, ExpertScores(fitted.out_of_fold, moves)
 
-    def further_for(features: Rows) -> np.ndarray:
-        return np.sort(further[: _MOST_FURTHER_FEATURES // max(features.shape[1], 1)])
-
     def fit_linear(encoder: ColumnEncoder, read: ReadCells) -> _LinearFit:
         features = computed_rows(2 * count, lambda rows: encoder.features(read.of_cases(rows)))
         rows = _Rows(features, targets, folds)
-        all_rows = _with_further_bags(rows, row_bags, further_for(features), encoder, runner)
-        return _LinearFit(encoder, read, rows, *fit(LinearLearner(), all_rows))
+        return _LinearFit(encoder, read, rows, *fit(LinearLearner(), rows))
 
     def fit_reading(encoder: ColumnEncoder) -> _LinearFit:
         fitted = fit_linear(encoder, encoder.read(np.concatenate([cells, blanked_cells])))
@@ -151,6 +147,10 @@ def fit_column_models(
     of_words = ColumnEncoder.fitted(runner.records.schema.columns, cells)
     chosen = _choose_reading(of_words, options.sentences, cells, fit_reading)
     column_encoder, row_cells, rows, linear, linear_scores = chosen
+    further = np.sort(further[: _MOST_FURTHER_FEATURES // max(rows.features.shape[1], 1)])
+    if len(further):
+        all_rows = _with_further_bags(rows, row_bags, further, column_encoder, runner)
+        linear, linear_scores = fit(LinearLearner(), all_rows)
     tree_rows = rows._replace(features=column_encoder.tree_features(row_cells))
     tree_learners = _tree_learners(tree_rows, may_search, seed)
     tree_fits = [fit(learner, tree_rows) for learner in tree_learners]
@@ -160,7 +160,7 @@ def fit_column_models(
     models = ColumnModels(
         experts=Experts(column_encoder, linear, trees),
         scores=[linear_scores, tree_scores],
-        bags=np.union1d(bags, further_for(rows.features)),
+        bags=np.union1d(bags, further),
         cells=row_cells.of_cases(np.s_[:count]),
         pooled_features=None,
     )
@@ -251,8 +251,6 @@ def _with_further_bags(
     runner: TrialRunner,
 ) -> _Rows:
     """Returns the rows, and after them one for each further bag, which is never held out."""
-    if not len(further):
-        return rows
     records = runner.records
     count = len(row_bags)
 
