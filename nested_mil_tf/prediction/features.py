@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, tee
 
 import numpy as np
@@ -36,7 +37,9 @@ def feature_tables(
     A case's are the mean of its photos', and NaN if it has none that can be used.
     """
     prepared, to_answer = tee(prepared_cases(with_photos_fetched(bags), model, source.is_prepared))
-    answered = answers(model, (case.bag for case in to_answer), Detail.FEATURES)
+    # The features owe nothing to the columns, and reading a text takes as long as a photo.
+    without_columns = (replace(case.bag, columns={}) for case in to_answer)
+    answered = answers(model, without_columns, Detail.FEATURES)
     cases = zip(prepared, (answer for _, answer in answered), strict=True)
     rows = (_rows_of(case, answer, model.card, by_photo) for case, answer in cases)
     while batch := list(islice(rows, _CASES_A_TABLE)):
