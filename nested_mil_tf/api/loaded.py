@@ -197,11 +197,7 @@ class LoadedModel:
 
     def _predictions(self, cases: Source, explain: bool) -> "Iterator[Prediction]":
         """Yields each case's prediction, and warns of each photo that could not be used."""
-        from nested_mil_tf.prediction.for_review import (
-            explained_for_review,
-            in_batches,
-            with_similar_cases,
-        )
+        from nested_mil_tf.prediction.for_review import in_batches, with_evidence
         from nested_mil_tf.prediction.rows import predictions
         from nested_mil_tf.reports.review_page.recorder import Recorder
         from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -219,9 +215,9 @@ class LoadedModel:
             )
             for batch in in_batches(answered):
                 if explain or recorder:
-                    batch = with_similar_cases(batch, earlier, for_all=explain)
+                    batch = with_evidence(batch, model, earlier, explain=explain)
                 if recorder:
-                    recorder.add(batch if explain else explained_for_review(model, batch))
+                    recorder.add(batch)
                 for photo in chain.from_iterable(prediction.rejections for prediction in batch):
                     _log.warning(
                         "%s: %r can't be used: %s.", photo.origin, photo.path, photo.reason

@@ -19,29 +19,20 @@ def in_batches(predictions: Iterable[Prediction]) -> Iterator[list[Prediction]]:
         yield batch
 
 
-def explained_for_review(model: Served, predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Returns the predictions, with those that need a person answered again, with evidence."""
-    explained = list(predictions)
-    positions = [
-        position for position, prediction in enumerate(predictions) if prediction.needs_person
-    ]
-    answered = answers(model, [predictions[position].bag for position in positions], Detail.REGIONS)
-    for position, (_, answer) in zip(positions, answered, strict=True):
-        explained[position] = predictions[position]._replace(answer=answer)
-    return explained
-
-
-def with_similar_cases(
-    predictions: Sequence[Prediction], earlier: EarlierPhotos, *, for_all: bool
+def with_evidence(
+    predictions: Sequence[Prediction], model: Served, earlier: EarlierPhotos, *, explain: bool
 ) -> list[Prediction]:
-    """Returns the predictions, with similar cases for all or for those that need a person."""
+    """Returns the predictions, with evidence and similar cases for those that someone will see.
+
+    With `explain` that is all of them, and they were answered with their evidence. Otherwise it is
+    those that need a person, which are now answered again.
+    """
     completed = list(predictions)
-    positions = [
-        position
-        for position, prediction in enumerate(predictions)
-        if for_all or prediction.needs_person
-    ]
-    answered = [(predictions[position].bag, predictions[position].answer) for position in positions]
-    for position, similar in zip(positions, earlier.similar_cases(answered), strict=True):
-        completed[position] = predictions[position]._replace(similar=similar)
+    shown = [position for position, one in enumerate(predictions) if explain or one.needs_person]
+    answered = [(predictions[position].bag, predictions[position].answer) for position in shown]
+    similar_by_case = earlier.similar_cases(answered)
+    if not explain:
+        answered = list(answers(model, [bag for bag, _ in answered], Detail.REGIONS))
+    for position, (_, answer), similar in zip(shown, answered, similar_by_case, strict=True):
+        completed[position] = predictions[position]._replace(answer=answer, similar=similar)
     return completed

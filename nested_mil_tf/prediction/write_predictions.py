@@ -14,7 +14,7 @@ from nested_mil_tf.inference.model_card import ModelCard
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.prediction.active_learning import ActiveLearner
 from nested_mil_tf.prediction.evidence_table import EVIDENCE_HEADER, evidence_rows
-from nested_mil_tf.prediction.for_review import explained_for_review, in_batches, with_similar_cases
+from nested_mil_tf.prediction.for_review import in_batches, with_evidence
 from nested_mil_tf.prediction.prediction_files import PredictionFiles
 from nested_mil_tf.prediction.rows import Prediction, RankedRows, Row, header, predictions
 from nested_mil_tf.prediction.totals import Totals, report_totals
@@ -73,18 +73,16 @@ def write_predictions(
             are_prepared=source.is_prepared,
         )
         for batch in in_batches(progress(stream, "Predicting", case_count, "cases")):
+            if active_learner:  # Until it has chosen, no case needs a person.
+                batch = [one._replace(row=_marked_for_labelling(one.row, {})) for one in batch]
             if files.explain or keepers:
-                batch = with_similar_cases(batch, earlier_photos, for_all=files.explain)
+                batch = with_evidence(batch, model, earlier_photos, explain=files.explain)
             for prediction in batch:
                 if active_learner:
                     active_learner.add(prediction)
                 ranked_rows.add(prediction)
                 totals.add(prediction, card)
                 write_evidence(prediction)
-            if active_learner:
-                batch = [one._replace(row=_marked_for_labelling(one.row, {})) for one in batch]
-            if keepers and not files.explain:
-                batch = explained_for_review(model, batch)
             for keep in keepers:
                 keep(batch)
 

@@ -13,7 +13,7 @@ from nested_mil_tf.inference.cases import sample_bag
 from nested_mil_tf.inference.predictor import Served
 from nested_mil_tf.inference.scorers import Detail
 from nested_mil_tf.prediction.answers import answers
-from nested_mil_tf.prediction.for_review import explained_for_review, with_similar_cases
+from nested_mil_tf.prediction.for_review import with_evidence
 from nested_mil_tf.prediction.rows import Prediction, content_digest, prediction_for
 from nested_mil_tf.reports.review_page.recorder import Recorder
 from nested_mil_tf.review.reuse.earlier_photos import EarlierPhotos
@@ -139,13 +139,11 @@ class Batcher:
                 job.case, answer, reuses, self._model.card, self._spot_share
             )
             predictions.append(prediction._replace(as_given=job.as_given))
-        is_explained = detail is Detail.REGIONS
-        if is_explained or self._recorder:
+        explain = detail is Detail.REGIONS
+        if explain or self._recorder:
             earlier = self._earlier_photos
-            predictions = with_similar_cases(predictions, earlier, for_all=is_explained)
-        if self._recorder and is_explained:
+            predictions = with_evidence(predictions, self._model, earlier, explain=explain)
+        if self._recorder:
             self._recorder.add(predictions)
-        elif self._recorder:
-            self._recorder.add(explained_for_review(self._model, predictions))
         for job, prediction in zip(jobs, predictions, strict=True):
             job.future.set_result(prediction)
