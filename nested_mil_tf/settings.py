@@ -1,6 +1,7 @@
 """Declaring a setting once: its default, its flag's help and the values that it allows."""
 
 import math
+from collections.abc import Container
 from dataclasses import MISSING, field, fields
 from typing import Any, get_args
 
@@ -36,9 +37,11 @@ def check_choice(name: str, value: Any, annotation: Any) -> None:
         raise InputError(f"--{name}={value} is not known. Use one of: {', '.join(allowed)}.")
 
 
-def check_flags(options: Any) -> None:
-    """Holds each field of a dataclass of flags to its choices and its bounds."""
+def check_flags(options: Any, names: Container[str] | None = None) -> None:
+    """Holds the fields of a dataclass of flags, or those named, to their choices and bounds."""
     for option in fields(options):
+        if names is not None and option.name not in names:
+            continue
         value = getattr(options, option.name)
         check_choice(option.name, value, option.type)
         is_number = value is not None and not isinstance(value, str)

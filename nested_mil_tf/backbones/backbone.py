@@ -69,18 +69,26 @@ class Backbone:
         """Returns a hash of the weights and the preprocessing, and of nothing else."""
         return self.weights.fingerprint(vars(self))
 
+    @property
+    def description(self) -> dict[str, Any]:
+        """Returns every field but the weights, as plain values."""
+        return {name: getattr(self, name) for name in _DESCRIBED_FIELDS}
+
     def copy_blocks(self, precision: str, any_size: bool = False) -> list[keras.Model]:
         """Builds the blocks with new variables, which are float32 at any precision.
 
-        Only a convolutional backbone can take photos of `any_size`.
+        Only a convolutional backbone can take photos of `any_size`. If it holds no weights, the
+        caller must load them into the blocks.
         """
         blocks = [
             _build_block(self.name, _adapt_config(config, precision, any_size))
             for config in self.block_configs
         ]
-        for block, weights in zip(blocks, self.weights.blocks, strict=True):
-            block_weights(block).restore(weights)
-            if not (any_size or tf.config.list_physical_devices("GPU")):
+        if self.weights.blocks:
+            for block, weights in zip(blocks, self.weights.blocks, strict=True):
+                block_weights(block).restore(weights)
+        if not (any_size or tf.config.list_physical_devices("GPU")):
+            for block in blocks:
                 speed_up_small_maps(block)
         return blocks
 
@@ -157,7 +165,7 @@ class Backbone:
 
     def save(self, stem: str) -> None:
         """Writes the weights to `stem`.safetensors, and the rest to `stem`.json."""
-        description = {name: getattr(self, name) for name in (*_DESCRIBED_FIELDS, "fingerprint")}
+        description = self.description | {"fingerprint": self.fingerprint}
         storage.write_json(f"{stem}.json", self.weights.write(f"{stem}.safetensors", description))
 
     @classmethod

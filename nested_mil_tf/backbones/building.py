@@ -37,11 +37,36 @@ def build_backbone(
         image_size=image_size,
         pixel_scale=list(spec.pixels.scale),
         pixel_offset=list(spec.pixels.offset),
-        embedding=_choose_embedding(spec, blocks[-1]),
+        embedding=_choose_embedding(blocks[-1], spec.flattened),
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
-        block_configs=[_serialise_block(spec.name, block) for block in blocks],
+        block_configs=[serialise_block(spec.name, block) for block in blocks],
         weights=HeldWeights([block_weights(block).state() for block in blocks], dense_weights),
+    )
+
+
+def backbone_of_model(model: keras.Layer, image_size: int) -> Backbone:
+    """Returns a user's Keras model as a backbone of one block, which takes pixels from 0 to 255."""
+    import keras
+
+    pixels = keras.Input((image_size, image_size, 3))
+    output = model(pixels)
+    if not isinstance(output, keras.KerasTensor) or None in output.shape[1:] or output.ndim > 4:
+        raise InputError(
+            f"The backbone {model.name} gives {output}. It must give one vector, one map or one "
+            "list of tokens for each photo, of a fixed size."
+        )
+    block = keras.Model(pixels, output)
+    return Backbone(
+        name=model.name,
+        image_size=image_size,
+        pixel_scale=[1.0] * 3,
+        pixel_offset=[0.0] * 3,
+        embedding=_choose_embedding(block, flattened=False),
+        pretrained=True,
+        block_shapes=[list(output.shape[1:])],
+        block_configs=[serialise_block(model.name, block)],
+        weights=HeldWeights([block_weights(block).state()]),
     )
 
 
@@ -73,7 +98,7 @@ def load_or_build(spec: BackboneSpec, image_size: int, build: Callable[[], Backb
     return build_and_keep()
 
 
-def _serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:
+def serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:
     """Returns the JSON from which Keras can build the block again, without its weights."""
     import keras
 
@@ -90,8 +115,9 @@ def _serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:
     return config
 
 
-def _choose_embedding(spec: BackboneSpec, last_block: keras.Model) -> Embedding:
-    """Returns how the last block's output, which is tokens or a map, becomes one vector."""
-    if len(last_block.outputs[0].shape) == 3:
+def _choose_embedding(last_block: keras.Model, flattened: bool) -> Embedding:
+    """Returns how the last block's output, which is a vector, tokens or a map, becomes a vector."""
+    rank = len(last_block.outputs[0].shape)
+    if rank == 3:
         return "tokens"
-    return "flatten" if spec.flattened else "mean"
+    return "flatten" if flattened or rank == 2 else "mean"

@@ -67,11 +67,23 @@ def test_a_table_of_bare_names_beside_its_photos(
     assert Image.open(io.BytesIO(first_photo)).getpixel((9, 9))[0] > 100
 
 
+def notebook_outputs(name, folder):
+    """Runs an example notebook, and returns what each cell of code gave."""
+    notebook = nbformat.read(samples.ROOT / "examples" / f"{name}.ipynb", 4)
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    return [str(cell.outputs) for cell in notebook.cells if "outputs" in cell]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["nested_network", "miml_network"])
+def test_a_papers_notebook_learns(tmp_path, name):
+    evaluated = notebook_outputs(name, tmp_path)[-1]
+    assert float(re.search(r"accuracy': ([\d.]+)", evaluated)[1]) > 0.7
+
+
 @pytest.mark.slow
 def test_the_example_notebook(tmp_path):
-    notebook = nbformat.read(samples.ROOT / "examples" / "first_model.ipynb", 4)
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    _, fitted, answered = (str(cell.outputs) for cell in notebook.cells if "outputs" in cell)
+    _, fitted, answered = notebook_outputs("first_model", tmp_path)
     assert "Target 2 of 2: built." in fitted
     assert "A nested-mil model" in fitted
     assert "review_targets" in answered

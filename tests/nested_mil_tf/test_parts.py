@@ -8,7 +8,7 @@ from tests.nested_mil_tf.builders import noise_pixels, normal
 
 def test_the_manuals_model_learns_and_survives_saving(tmp_path):
     made = {}
-    exec(manual_example("docs/api.md", "python", "parts.MimlStream"), made)
+    exec(manual_example("docs/networks.md", "python", "parts.MimlStream"), made)
     inputs, model = [made["bags"], made["mask"]], made["model"]
     scores = model.predict(inputs, verbose=0)
     assert np.mean((scores > 0) == made["labels"]) > 0.9

@@ -4,6 +4,7 @@ The paper uses the matches for the PI pooling of its slack stream. `direct_loss`
 them as targets for the regions themselves.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,13 @@ _MATCHING_IOU = 0.5
 class BoxExtras:
     """An `ExtrasLoader` of each photo's boxes. A photo outside `bags` counts as not annotated."""
 
-    def __init__(self, records: Records, bags: np.ndarray) -> None:
+    def __init__(self, records: Records, bags: np.ndarray, classes: Sequence[str]) -> None:
+        """Takes the classes in the order of the network's outputs."""
+        class_positions = {name: position for position, name in enumerate(classes)}
         boxes_by_photo = [photo.boxes for photo in read_annotations(records, bags)]
         box_counts = [len(boxes) for boxes in boxes_by_photo if boxes]
         capacity = min(max(box_counts, default=1), _MOST_BOXES)
-        self._class_count = len(records.class_positions)
+        self._class_count = len(classes)
         self._corners = np.zeros((records.row_count, capacity, 4), np.float32)
         # Padding has the class -1, which matches no class when it is made one-hot.
         self._classes = np.full((records.row_count, capacity), -1, np.int16)
@@ -39,7 +42,7 @@ class BoxExtras:
             self._annotated[row] = 1
             for position, box in enumerate(boxes[:capacity]):
                 self._corners[row, position] = box.corners
-                self._classes[row, position] = records.class_positions[box.label]
+                self._classes[row, position] = class_positions[box.label]
 
     def __call__(self, plan: BatchPlan) -> dict[str, np.ndarray]:
         """Returns three float32 arrays, padded with zeros.
@@ -53,6 +56,13 @@ class BoxExtras:
             "box_classes": one_hot.astype(np.float32),
             "annotated": self._annotated[plan.rows],
         }
+
+
+def is_annotated(extras: Tensors, slots: tf.Tensor) -> tf.Tensor:
+    """Returns [bags]: 1 if somebody looked for boxes in any of the bag's photos, and else 0."""
+    # An empty slot, -1, takes the zero that is put in front.
+    by_slot = tf.gather(tf.pad(extras["annotated"], [[1, 0]]), slots + 1)
+    return tf.reduce_max(by_slot, axis=[1, 2])
 
 
 class Matches(NamedTuple):

@@ -53,6 +53,13 @@ def sentence_vectors(encoder: str, sentences: Sequence[str]) -> np.ndarray:
     return _embed_with_preset(encoder, sentences)
 
 
+def sentence_width(encoder: str) -> int:
+    """Returns the width of the encoder's `sentence_vectors`."""
+    if os.path.isfile(encoder):
+        return _load_word2vec(encoder).vector_size
+    return _embed_with_preset(encoder, ["photo"]).shape[1]
+
+
 def _average_word_vectors(path: str, sentences: Sequence[str]) -> np.ndarray:
     """Returns each sentence's mean word vector, in which common words weigh less.
 

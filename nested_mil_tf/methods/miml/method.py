@@ -171,18 +171,22 @@ class Miml(Method[MimlConfig]):
 
 
 def _photo_defaults(problem: LearningProblem, settled: Settings) -> Settings:
-    """Returns the settings for regions of photos. VGG16 gets Fast R-CNN's ROI pooling."""
+    """Returns the settings for regions of photos."""
     defaults: Settings = {
         "slots": default_slots(problem.records),
         "learning_rate": 2e-3,
         "epochs": problem.epochs_for(steps=800, batch_size=_BATCH_SIZE, least=4, most=24),
     }
-    if spec_for(settled["backbone"]).dense_weights:
-        defaults |= {"dense_layers": True, "roi_bins": 7}
-        if settled.get("fine_tune"):
-            # A photo's pooled regions take 70 MB, and the backward pass keeps several copies.
-            defaults["batch_size"] = 2
+    defaults |= region_pooling_defaults(settled["backbone"])
+    if defaults.get("dense_layers") and settled.get("fine_tune"):
+        # A photo's pooled regions take 70 MB, and the backward pass keeps several copies.
+        defaults["batch_size"] = 2
     return defaults
+
+
+def region_pooling_defaults(backbone: str) -> Settings:
+    """Returns Fast R-CNN's ROI pooling for a backbone that has dense layers, as VGG16 does."""
+    return {"dense_layers": True, "roi_bins": 7} if spec_for(backbone).dense_weights else {}
 
 
 def _vector_defaults(records: Records) -> Settings:

@@ -101,9 +101,13 @@ class MimlNetwork:
     def scores(self, embedded: tf.Tensor, slots: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns F(X) of equation 4: [bags, classes], positive for the labels that a bag has."""
         maxima = self.instance_scores(embedded, self.rows_by_bag(embedded, slots, extras)).maxima()
+        return self.class_scores(maxima)
+
+    def class_scores(self, maxima: tf.Tensor) -> tf.Tensor:
+        """Returns each class's score from the outputs' maxima, in a functional graph too."""
         # A class that is only the other's absence gets minus the other's score.
         signs = 2 * self.trained_outputs - 1
-        return tf.gather(maxima, self.deciding_outputs, axis=1) * signs
+        return keras.ops.take(maxima, self.deciding_outputs, axis=1) * signs
 
     def instance_features(self, embedded: tf.Tensor, extras: Tensors) -> tf.Tensor:
         """Returns the mean of each photo's regions, or each vector as it is."""

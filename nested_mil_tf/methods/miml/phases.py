@@ -9,7 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from nested_mil_tf.layers.pooling import weighted_mean
-from nested_mil_tf.methods.miml.boxes import Matches, direct_loss, match_regions, pi_pooling
+from nested_mil_tf.methods.miml.boxes import (
+    Matches,
+    direct_loss,
+    is_annotated,
+    match_regions,
+    pi_pooling,
+)
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.losses import LabelLosses, logistic_loss, ranking_loss, square_loss
 from nested_mil_tf.methods.miml.network import MimlNetwork
@@ -199,10 +205,7 @@ class MimlObjective:
         mark_needed = partial(_mark_pi_pooled, matches) if slack_learns else None
         slack_scores = slack_stream.score(features, rows_by_bag, slack_learns, mark_needed)
         slack = pi_pooling(slack_scores, matches.on_box, batch.targets)
-
-        # An empty slot, -1, takes the zero that is put in front.
-        is_annotated = tf.gather(tf.pad(batch.extras["annotated"], [[1, 0]]), batch.slots + 1)
-        return BothStreams(losses, slack, has_privileged=tf.reduce_max(is_annotated, axis=[1, 2]))
+        return BothStreams(losses, slack, is_annotated(batch.extras, batch.slots))
 
     def _embed(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the network's `embed` and `rows_by_bag` for a batch."""

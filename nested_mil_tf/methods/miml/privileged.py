@@ -7,6 +7,7 @@ stream. The loss stream in turn minimises L + lambda |L - F*|^2, which is equati
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -51,7 +52,8 @@ def privileged_extras(trial: Trial) -> list[ExtrasLoader]:
     """Returns what adds the config's privileged data to batches. Only training bags get any."""
     if trial.config.privileged == "boxes":
         key = ("boxes", trial.train.tobytes())
-        return [trial.workspace.memo.get(key, lambda: BoxExtras(trial.records, trial.train))]
+        read_boxes = partial(BoxExtras, trial.records, trial.train, trial.workspace.task.classes)
+        return [trial.workspace.memo.get(key, read_boxes)]
     if trial.config.privileged == "captions":
         return [_training_captions(trial)]
     return []
@@ -64,23 +66,29 @@ def _training_captions(trial: Trial) -> CaptionExtras:
     return trial.workspace.memo.get(key, lambda: CaptionExtras(trial.records, trial.train, encoder))
 
 
+def new_slack_stream(config: MimlConfig, width: int, outputs: int) -> Stream:
+    """Returns a stream of the config's shape but another seed. Captions get no neighbour graph."""
+    neighbours = 0 if config.privileged == "captions" else config.neighbours
+    seed = config.seed + _SLACK_SEED_OFFSET
+    return Stream(replace(config, seed=seed, neighbours=neighbours), width, outputs)
+
+
 def make_slack_stream(trial: Trial, config: MimlConfig, width: int) -> Stream:
-    """Returns a stream of the config's shape but another seed, kept in the trial's checkpoint."""
-    reseeded = replace(config, seed=config.seed + _SLACK_SEED_OFFSET)
+    """Returns a slack stream that is kept in the trial's checkpoint."""
     outputs = trial.workspace.task.outputs
     with trial.workspace.placement.scope():
-        stream = trial.reused("slack", lambda: Stream(reseeded, width, outputs))
+        stream = trial.reused("slack", lambda: new_slack_stream(config, width, outputs))
     trial.track("slack", variables_by_name({"stream": stream.variables}))
     return stream
 
 
 class CaptionSlack:
-    """The slack stream over each bag's captions (Figure 3b). It has no neighbour graph."""
+    """The slack stream over each bag's captions (Figure 3b)."""
 
     def __init__(self, trial: Trial, config: MimlConfig) -> None:
         self._vectors = _training_captions(trial).vectors
         width = self._vectors.shape[1]
-        self.stream = make_slack_stream(trial, replace(config, neighbours=0), width)
+        self.stream = make_slack_stream(trial, config, width)
 
     def standardise(self) -> None:
         """Gives the stream the mean and deviation of the training captions' vectors."""

@@ -6,7 +6,7 @@ its neighbours side by side.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,7 @@ from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.random_draws import draw, dropout_pool, noise_pool
 from nested_mil_tf.train_loop.optimiser import VariableGroup
+from tf_records import storage
 
 # The classifier starts small, so that the max over many instances starts near zero.
 _CLASSIFIER_VARIANCE_SCALE = 0.02
@@ -62,9 +63,13 @@ class Stream(keras.layers.Layer):
     the layer pairs' (equation 6).
     """
 
-    def __init__(self, config: MimlConfig, width: int, outputs: int) -> None:
+    def __init__(self, config: MimlConfig, width: int, outputs: int, **kwargs: Any) -> None:
         """Makes the weights, from the config's seed."""
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, **kwargs)
+        self.supports_jit = False  # How many instances it scores depends on the mask's values.
+        self.config = config
+        self.width = width
+        self.outputs = outputs
         self.neighbours = config.neighbours
         self._neighbours_overlap = bool(config.backbone)  # Regions of a photo do; vectors don't.
         self.standardiser = Standardiser(width)
@@ -165,6 +170,23 @@ class Stream(keras.layers.Layer):
         features = tf.reshape(instances, [-1, instances.shape[-1]])
         rows = tf.reshape(tf.range(tf.size(present)), tf.shape(present))
         return self.score(features, tf.where(present, rows, -1), training)
+
+    def call(self, instances: tf.Tensor, present: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Returns the values of `score_padded`, for a functional graph."""
+        return self.score_padded(instances, present, training).values
+
+    def compute_output_shape(self, instances_shape: Any, present_shape: Any) -> Any:
+        """Returns [bags, instances, outputs]. Keras passes a shape for each of `call`'s arrays."""
+        return (*present_shape, self.outputs)
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = {"width": self.width, "outputs": self.outputs}
+        return super().get_config() | sizes | {"config": storage.to_json(self.config)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        settings = storage.from_json(config["config"], MimlConfig, "A saved stream")
+        return cls(**config | {"config": settings})
 
     def _with_neighbours(self, features: tf.Tensor, rows_by_bag: tf.Tensor) -> tf.Tensor:
         """Returns each instance's row and then its neighbours' rows: [bags, instances, k + 1]."""

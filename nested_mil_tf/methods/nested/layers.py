@@ -1,18 +1,21 @@
 """The nested network's layers: a sub-bag's tower, the head, and those of the individual nets."""
 
+import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from nested_mil_tf.backbones.backbone import Backbone
+from nested_mil_tf.backbones.backbone_weights import HeldWeights
+from nested_mil_tf.backbones.building import serialise_block
 from nested_mil_tf.backbones.dense_layers import dense_layers
 from nested_mil_tf.layers.devices import Devices
 from nested_mil_tf.layers.pooling import by_slot
 from nested_mil_tf.layers.standardiser import Standardiser
 from nested_mil_tf.methods.nested.config import NestedConfig
-from nested_mil_tf.tasks import Task
+from nested_mil_tf.tasks import TASKS, Task
 from tf_records.pipeline.loaded import HOST
 
 
@@ -31,10 +34,13 @@ class Tower(keras.layers.Layer):
         unit_length: bool,
         device: str | None = None,
         devices: Devices | None = None,
+        **kwargs: Any,
     ) -> None:
         """Makes a tower that computes on `device`, and pads its batches as `devices` says."""
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, **kwargs)
+        self.supports_jit = False  # How many photos it gets depends on the slots' values.
         self.backbone = backbone
+        self.precision = precision
         self.blocks = backbone.copy_blocks(precision) if backbone else []
         self.standardiser = Standardiser(width)
         self.width = width
@@ -85,6 +91,23 @@ class Tower(keras.layers.Layer):
         """Tells Keras the shape that `call` gives, which depends on the slots alone."""
         return keras.KerasTensor((*slots.shape, self.width))
 
+    def get_config(self) -> dict[str, Any]:
+        """Describes the blocks as they are now, since a user may have locked some."""
+        backbone = None
+        if self.backbone:
+            blocks = [serialise_block(self.backbone.name, block) for block in self.blocks]
+            # As text, so that Keras leaves it to the backbone to build them.
+            backbone = json.dumps(self.backbone.description | {"block_configs": blocks})
+        settings = {name: getattr(self, name) for name in ("precision", "width", "unit_length")}
+        return super().get_config() | settings | {"backbone": backbone}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        backbone = None
+        if config["backbone"]:
+            backbone = Backbone(**json.loads(config["backbone"]), weights=HeldWeights(blocks=[]))
+        return cls(**config | {"backbone": backbone})
+
 
 def make_head(
     inputs: int, outputs: int, *, hidden_width: int, dropout: float, seed: int, number: int = 0
@@ -132,8 +155,8 @@ def make_classifier(
 class ClassifyPresent(keras.layers.Layer):
     """Classifies the present embeddings [..., width], and gives the others logits of zero."""
 
-    def __init__(self, classifier: keras.Sequential) -> None:
-        super().__init__()
+    def __init__(self, classifier: keras.Sequential, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.classifier = classifier
         self.built = True
 
@@ -152,6 +175,15 @@ class ClassifyPresent(keras.layers.Layer):
         """Tells Keras the shape that `call` gives: logits for every slot, present or not."""
         return keras.KerasTensor((*present.shape, self.classifier.output_shape[-1]))
 
+    def get_config(self) -> dict[str, Any]:
+        classifier = keras.saving.serialize_keras_object(self.classifier)
+        return super().get_config() | {"classifier": classifier}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        classifier = keras.saving.deserialize_keras_object(config["classifier"])
+        return cls(**config | {"classifier": classifier})
+
 
 class AveragedScores(keras.layers.Layer):
     """Averages the estimates of a bag's present photos, as the paper's "individual nets" do.
@@ -159,16 +191,25 @@ class AveragedScores(keras.layers.Layer):
     It takes logits [bags, slots, outputs], and gives the scores [bags, outputs] of that mean.
     """
 
-    def __init__(self, task: Task) -> None:
-        super().__init__()
-        self._averaged = task.averaged
+    def __init__(self, task: Task, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._task = task
 
     def call(self, logits: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        return self._averaged(logits, present)
+        return self._task.averaged(logits, present)
 
     def compute_output_shape(self, logits_shape: Any, present_shape: Any) -> Any:
         """Drops the axis of slots. Keras passes a shape for each of `call`'s arguments."""
         return (logits_shape[0], logits_shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        """Names only the kind of task, which is all that an average depends on."""
+        (kind,) = (name for name, task_type in TASKS.items() if task_type is type(self._task))
+        return super().get_config() | {"task": kind}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config | {"task": TASKS[config["task"]](classes=())})
 
 
 class OnDevice(keras.layers.Layer):

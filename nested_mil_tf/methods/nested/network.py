@@ -134,6 +134,10 @@ class NestedNetwork:
         """Returns all that learns above the towers."""
         return [*self.head.trainable_variables, *self.pooling.trainable_variables]
 
+    def tower_of(self, sub_bag: int) -> Tower:
+        """Returns the tower that embeds the sub-bag at this position."""
+        return self.towers[sub_bag if len(self.towers) > 1 else 0]
+
     def graph(
         self, configuration: Configuration | None, start: int = 0, individual: bool = False
     ) -> keras.Model:
@@ -175,10 +179,10 @@ class NestedNetwork:
             block_input = self.towers[0].blocks[start].inputs[0]
             # Pixels are float32, and a later block's input is in the tower's precision.
             dtype = block_input.dtype if start else "float32"
-            instances = keras.Input(block_input.shape[1:], dtype=dtype)
+            instances = keras.Input(block_input.shape[1:], dtype=dtype, name="instances")
         else:
-            instances = keras.Input((self.width,))
-        return instances, keras.Input((self.sub_bag_count, None), dtype="int32")
+            instances = keras.Input((self.width,), name="instances")
+        return instances, keras.Input((self.sub_bag_count, None), dtype="int32", name="slots")
 
     def _run_towers(
         self,

@@ -1,4 +1,4 @@
-"""The papers' pieces, as Keras layers and losses to build other models from. All are public."""
+"""The papers' pieces, as Keras layers and losses to build other models from."""
 
 from typing import Any
 
@@ -9,24 +9,18 @@ import tensorflow as tf
 from nested_mil_tf.layers.pooling import weighted_mean
 from nested_mil_tf.layers.pooling_layers import AttentionPooling, MaxPooling, MeanPooling
 from nested_mil_tf.methods.miml import losses
+from nested_mil_tf.methods.miml.boxes import pi_pooling
 from nested_mil_tf.methods.miml.config import MimlConfig
-from nested_mil_tf.methods.miml.stream import Stream
+from nested_mil_tf.methods.miml.stream import InstanceScores, Stream
+from nested_mil_tf.methods.nested.layers import AveragedScores, ClassifyPresent, Tower
 from nested_mil_tf.methods.nested.solver import NeutralSolver
-
-__all__ = [
-    "AttentionPooling",
-    "MaxPooling",
-    "MeanPooling",
-    "MimlStream",
-    "NeutralInstance",
-    "privileged_loss",
-    "square_loss",
-]
 
 # So that a saved Keras model that holds one of these can be loaded again.
 _serializable = keras.saving.register_keras_serializable("nested_mil")
 for _pooling in (AttentionPooling, MaxPooling, MeanPooling):
     _serializable(_pooling)
+for _layer in (AveragedScores, ClassifyPresent, Stream, Tower):
+    _serializable(_layer)
 
 
 @_serializable
@@ -135,17 +129,33 @@ class MimlStream(keras.layers.Layer):
 
 
 @_serializable
+class PiPooling(keras.layers.Layer):
+    """Pools scores [bags, instances, labels] by boxes: equation 9 of the MIML-FCN+ paper.
+
+    A label takes the mean of the instances that `on_box` marks for it, or without any the max.
+    """
+
+    def call(self, scores: tf.Tensor, present: tf.Tensor, on_box: tf.Tensor) -> tf.Tensor:
+        return pi_pooling(InstanceScores(scores, present), on_box, targets=tf.ones(()))
+
+    def compute_output_shape(self, scores_shape: Any, present_shape: Any, on_box_shape: Any) -> Any:
+        """Drops the axis of instances. Keras passes a shape for each of `call`'s arguments."""
+        return (scores_shape[0], scores_shape[-1])
+
+
+@_serializable
 def square_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     """Returns each bag's loss, from [bags, labels]. Targets of 1 and 0 pull scores to +1 and -1."""
     return _square_losses(targets, scores).by_bag()
 
 
 def privileged_loss(
-    targets: tf.Tensor, scores: tf.Tensor, slack_scores: tf.Tensor, slack_lambda: float
+    targets: tf.Tensor, scores: tf.Tensor, slack_scores: tf.Tensor, slack_lambda: float | tf.Tensor
 ) -> tf.Tensor:
     """Returns each bag's L + lambda (L - F*)^2: equation 10 of the MIML-FCN+ paper.
 
     L is the square loss, and F* is the sum of the slack stream's scores [bags, labels].
+    `slack_lambda` may differ by bag, so as to be 0 for one without privileged data.
     """
     label_losses = _square_losses(targets, scores)
     gap = losses.slack_gap(label_losses, slack_scores, per_label=False)[:, 0]
