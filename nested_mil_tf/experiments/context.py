@@ -5,25 +5,42 @@ A cell is one figure in a table: the starting config with some changes, trained 
 
 import hashlib
 import json
-import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.experiments.table import Table
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.train_loop.placement import Placement
 from nested_mil_tf.train_loop.workspace import Workspace
+from nested_mil_tf.training.cross_validation import VALIDATION_PARTS
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag, Source
 from tf_records.records import DESCRIPTION_FILE, Records
 from tf_records.schema import Schema
-from tf_records.splitting.folds import Fold
+from tf_records.splitting.folds import Fold, make_folds, validation_split
 from tf_records.writing.writer import write_records
 
-_log = logging.getLogger(__name__)
+
+class Job(NamedTuple):
+    """One training, which stores its results. It is quick if they are there already."""
+
+    title: str
+    run: Callable[[], object]
+
+
+class PlannedTable(NamedTuple):
+    """A table without values, its trainings, and what then fills it in from their results."""
+
+    table: Table
+    jobs: Sequence[Job]
+    fill_in: Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,52 @@ class ExperimentContext:
         """Returns the one runner of all cells' trials, so that they share their features."""
         workspace = Workspace(self.records, self.records.labelled(*SPLITS), self.placement)
         return TrialRunner(workspace, self.folder)
+
+    @cached_property
+    def folds(self) -> list["ExperimentContext"]:
+        """Returns the experiment on each fold of --folds, in a sub-folder; or else just this one.
+
+        All labelled cases are dealt, those of the test split too, since no table chooses anything.
+        """
+        if not self.options.folds:
+            return [self]
+        records = self.records
+        seed = self.start.seed
+        folds = make_folds(records, records.labelled(*SPLITS), self.options.folds, seed)
+        contexts = []
+        for number, (others, test) in enumerate(folds, 1):
+            train, validation = validation_split(records, others, VALIDATION_PARTS, seed)
+            entries = [replace(entry, split="unused") for entry in records.entries]
+            for split, bags in zip(SPLITS, (train, validation, test), strict=True):
+                for bag in bags:
+                    entries[bag] = replace(entries[bag], split=split)
+            contexts.append(
+                replace(
+                    self,
+                    records=records.view(entries=entries),
+                    folder=storage.join(self.folder, f"fold{number}"),
+                    options=replace(self.options, folds=None),
+                )
+            )
+        return contexts
+
+    def jobs(
+        self,
+        title: str,
+        train: Callable[["ExperimentContext", Any], object],
+        configs: Iterable[ModelConfig],
+    ) -> list[Job]:
+        """Returns a job for each fold and config, which calls `train` with those two."""
+        jobs = []
+        for config, (number, fold) in product(configs, enumerate(self.folds, 1)):
+            in_fold = f", fold {number}" if self.options.folds else ""
+            jobs.append(Job(f"{title}, seed {config.seed}{in_fold}", partial(train, fold, config)))
+        return jobs
+
+    @property
+    def test_bags(self) -> np.ndarray:
+        """Returns the cases that any fold is tested on."""
+        return np.concatenate([fold.records.labelled("test") for fold in self.folds])
 
     @property
     def split(self) -> Fold:
@@ -73,7 +136,6 @@ class ExperimentContext:
         """
         if not self.has_result(name):
             storage.write_json(self._result_path(name), compute())
-            _log.info("Finished %s", name)
         return self.read_result(name)
 
     def has_result(self, name: str) -> bool:
@@ -102,6 +164,9 @@ class ExperimentContext:
     def describe(self) -> str:
         """Returns a sentence on the data and the network, for the note under a table."""
         train, validation, test = (len(self.records.labelled(split)) for split in SPLITS)
+        bags = f"{train:,} training, {validation:,} validation and {test:,} test bags"
+        if self.options.folds:
+            bags = f"{len(self.test_bags):,} test bags, in {len(self.folds)} folds"
         settings = []
         if self.start.backbone:
             settings.append(f"{self.start.backbone} at {self.start.image_size} px")
@@ -109,10 +174,7 @@ class ExperimentContext:
                 settings.append("frozen")
         settings.append(f"{self.start.epochs} epochs")
         settings.append("1 seed" if self.seeds == 1 else f"{self.seeds} seeds")
-        return (
-            f"{self.records.info.source}: {train:,} training, {validation:,} validation and "
-            f"{test:,} test bags; {', '.join(settings)}."
-        )
+        return f"{self.records.info.source}: {bags}; {', '.join(settings)}."
 
     def _result_path(self, name: str) -> str:
         return storage.join(self.folder, "results", f"{name}.json")

@@ -4,6 +4,7 @@
 answers are averaged over a bag.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,6 +32,9 @@ LAST_STAGE = STAGES[-1]
 
 _PHOTOS_A_BATCH = 64
 
+_Result = dict[str, Any]
+"""One test of one fold, as it is stored."""
+
 
 class Accuracy(NamedTuple):
     """How a network did on the test bags at one stage. A percentage that is unknown is NaN."""
@@ -43,10 +47,22 @@ class Accuracy(NamedTuple):
     """The percentage among the bags that have every view."""
     with_view_hidden: list[float]
     """For each view, that percentage without its photos. Only the last stage measures these."""
+    complete_is_right: list[list[bool]]
+    """`is_right` for the complete bags as they are, and then without each view in turn."""
 
 
-def accuracies(context: ExperimentContext, config: NestedConfig) -> dict[str, Accuracy]:
-    """Returns the config's accuracy by stage. It is trained unless the folder has its results.
+def accuracies(folds: Sequence[ExperimentContext], config: NestedConfig) -> dict[str, Accuracy]:
+    """Returns the config's accuracy by stage, on the test bags of all these folds together."""
+    by_fold = [results_by_stage(fold, config) for fold in folds]
+    view_count = len(folds[0].records.schema.sub_bags)
+    return {
+        stage: _pooled_accuracy([results[stage] for results in by_fold], view_count)
+        for stage in by_fold[0]
+    }
+
+
+def results_by_stage(context: ExperimentContext, config: NestedConfig) -> dict[str, _Result]:
+    """Returns the config's results on one fold. It is trained unless the folder has them.
 
     Individual nets are the paper's baseline after pretraining, which is then a stage too. They go
     on through the same phases as the nested network, so that neither has had more training.
@@ -60,9 +76,8 @@ def accuracies(context: ExperimentContext, config: NestedConfig) -> dict[str, Ac
     result_names |= {stage: f"{context.trial_name(config)}/{stage}" for stage in STAGES}
     if not context.has_result(result_names[LAST_STAGE]):
         _train_and_test_each_stage(context, config, result_names)
-    view_count = len(context.records.schema.sub_bags)
     return {
-        stage: _parse_accuracy(context.read_result(name), view_count)
+        stage: context.read_result(name)
         for stage, name in result_names.items()
         if context.has_result(name)
     }
@@ -167,11 +182,11 @@ def _test(
     member: Member,
     hides_views: bool = False,
     frozen_feed: Feed | None = None,
-) -> dict[str, Any]:
-    """Tests the member by the paper's protocol, and returns what `_parse_accuracy` reads.
+) -> _Result:
+    """Tests the member by the paper's protocol, and returns which bags it got right.
 
     The protocol scores several random draws of a bag's photos, and keeps the surest answer. With
-    `hides_views`, the test is repeated without each view, and stored under the view's position.
+    `hides_views`, the test is repeated without each view.
     """
     records = context.records
     bags = records.labelled("test")
@@ -182,21 +197,27 @@ def _test(
         return surest(softmax(samples, axis=-1)).argmax(axis=1) == true_classes
 
     scores = sampled_scores(member, records, bags, [None, *hidden_views], frozen_feed)
-    with_all_views, *with_one_hidden = map(is_right, scores)
-    stored = {"all": 100 * float(with_all_views.mean()), "right": with_all_views.tolist()}
+    are_right = np.array([is_right(samples) for samples in scores])
     is_complete = (records.counts[bags] > 0).all(axis=1)
-    if is_complete.any():
-        stored["complete"] = 100 * float(with_all_views[is_complete].mean())
-        for view, without_it in enumerate(with_one_hidden):
-            stored[str(view)] = 100 * float(without_it[is_complete].mean())
-    return stored
+    return {"right": are_right[0].tolist(), "complete_right": are_right[:, is_complete].tolist()}
 
 
-def _parse_accuracy(stored: dict[str, Any], view_count: int) -> Accuracy:
-    """Returns the accuracy in a result that `_test` made."""
+def _pooled_accuracy(by_fold: Sequence[_Result], view_count: int) -> Accuracy:
+    """Returns the accuracy of the folds' results together."""
+    is_right = [right for result in by_fold for right in result.get("right", [])]
+    complete: list[list[bool]] = [[] for _ in range(1 + view_count)]
+    for result in by_fold:
+        for pooled, of_fold in zip(complete, result.get("complete_right", []), strict=False):
+            pooled += of_fold
+
+    def percentage(are_right: list[bool], stored_name: str) -> float:
+        """An earlier release had no folds, and stored some percentages without their bags."""
+        return 100 * float(np.mean(are_right)) if are_right else by_fold[0].get(stored_name, np.nan)
+
     return Accuracy(
-        of_all=stored["all"],
-        is_right=stored.get("right", []),
-        of_complete=stored.get("complete", np.nan),
-        with_view_hidden=[stored.get(str(view), np.nan) for view in range(view_count)],
+        of_all=percentage(is_right, "all"),
+        is_right=is_right,
+        of_complete=percentage(complete[0], "complete"),
+        with_view_hidden=[percentage(complete[1 + view], str(view)) for view in range(view_count)],
+        complete_is_right=complete,
     )

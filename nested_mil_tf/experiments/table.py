@@ -1,20 +1,20 @@
-"""A table of results over seeds, written as Markdown, CSV and a figure, and gaps between cells."""
+"""A table of results over seeds, written as Markdown, CSV and a figure, with its claims."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
 
+from nested_mil_tf.experiments.claims import Claim
 from tf_records import storage
 from tf_records.tables.write import csv_rows
 
 Cell = tuple[str, str]
 """The name of a row and the name of a column."""
 
+_CLAIMS_HEADER = ("Claim", "The paper's gap", "Ours, with its paired 95% interval", "Verdict")
 _MARKUP_CHARACTERS = "\\|<>[]*`"
 # In the figure, a row's points lie this far apart, so that their error bars don't overlap.
 _COLUMN_SPACING = 0.06
@@ -32,6 +32,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     rows_are_ordered: bool = False
     """Whether the figure joins each column's points by a line."""
+    claims: Sequence[Claim] = ()
     values: dict[Cell, list[float]] = field(default_factory=dict)
     """Each cell's value for each seed."""
 
@@ -48,17 +49,18 @@ class Table:
         return list(dict.fromkeys(column for _, column in self.values))
 
     def markdown(self) -> str:
-        """Returns the title, the table and the notes."""
-        header = ["", *self.columns]
-        lines = [header, ["---"] * len(header)]
+        """Returns the title, the table, the notes, and the verdict on each claim."""
+        lines = []
         for row in self.rows:
             lines.append([row, *(self._cell_text((row, column)) for column in self.columns)])
-        grid = "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines)
         key = "Mean ± standard deviation over seeds"
         if self.paper:
             key += "; the paper's figure in brackets"
         notes = " ".join([f"{key}.", *map(_escape, self.notes)])
-        return f"### {self.title}\n\n{grid}\n\n{notes}\n"
+        parts = [f"### {self.title}", _grid(["", *self.columns], lines), notes]
+        if self.claims:
+            parts.append(_grid(_CLAIMS_HEADER, map(_claim_cells, self.claims)))
+        return "\n\n".join(parts) + "\n"
 
     def write(self, folder: str) -> None:
         """Writes NAME.md, NAME.csv and NAME.png into the folder."""
@@ -104,33 +106,18 @@ class Table:
         return encoded.getvalue()
 
 
-class Gap(NamedTuple):
-    """How far one cell's accuracy lies above another's, in points."""
+def _claim_cells(claim: Claim) -> list[str]:
+    """Returns the claim's row: its statement, the paper's gap, ours, and the verdict."""
+    gap, verdict = claim.judged()
+    papers = "" if claim.paper_gain is None else f"{claim.paper_gain:+.1f}"
+    ours = f"{gap.gain:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})" if gap else ""
+    return [claim.statement, papers, ours, verdict]
 
-    gain: float
-    half_width: float
-    """Half the width of the gain's 95% interval."""
 
-
-def paired_gap(ours: Sequence[Sequence[bool]], theirs: Sequence[Sequence[bool]]) -> Gap:
-    """Returns the lead of `ours`. Both are [seeds, test bags]: whether the answer was right.
-
-    The lead would differ with other test bags and with other seeds. The two variances are added,
-    with degrees of freedom by the Welch-Satterthwaite equation. Both include the noise of single
-    answers, which is so counted twice, and the interval errs on the wide side.
-    """
-    gains = 100 * (np.array(ours, float) - np.array(theirs, float))
-    gain_by_bag = gains.mean(axis=0)
-    gain_by_seed = gains.mean(axis=1)
-    samples = [sample for sample in (gain_by_bag, gain_by_seed) if len(sample) > 1]
-    sizes = np.array([len(sample) for sample in samples])
-    variances_of_means = np.array([sample.var(ddof=1) for sample in samples]) / sizes
-    variance = variances_of_means.sum()
-    if not variance:
-        return Gap(float(gains.mean()), 0.0)
-    degrees_of_freedom = variance**2 / (variances_of_means**2 / (sizes - 1)).sum()
-    half_width = stats.t.ppf(0.975, degrees_of_freedom) * variance**0.5
-    return Gap(float(gains.mean()), float(half_width))
+def _grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Returns a Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines)
 
 
 def _escape(text: str) -> str:

@@ -28,8 +28,8 @@ from tf_records.records import Records
 from tf_records.splitting.folds import Fold, group_count, make_folds, validation_split
 
 _log = logging.getLogger(__name__)
-# One in so many of an outer fold's training cases is for validation.
-_VALIDATION_PARTS = 7
+VALIDATION_PARTS = 7
+"""One in so many of an outer fold's training cases is for validation."""
 
 FoldEnsembles = Iterator[tuple[TrialRunner, Ensemble]]
 """For each outer fold, the ensemble that never saw it, and the runner that has its inner folds."""
@@ -125,6 +125,6 @@ def _train_one_network_a_fold(
 
 def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:
     """Returns training and validation bags. With too few groups, all are for training."""
-    if group_count(records, bags) < _VALIDATION_PARTS:
+    if group_count(records, bags) < VALIDATION_PARTS:
         return bags, bags[:0]
-    return validation_split(records, bags, _VALIDATION_PARTS, seed)
+    return validation_split(records, bags, VALIDATION_PARTS, seed)

@@ -1,15 +1,19 @@
 """`experiment` makes the papers' tables, and the papers' full settings train."""
 
 import json
+import re
 from dataclasses import replace
 
 import keras
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score
 
 import nested_mil_tf as mil
-from nested_mil_tf.experiments.nested_accuracies import Accuracy
-from nested_mil_tf.experiments.table import Table, paired_gap
+from nested_mil_tf.calibration.calibration_set import Truth
+from nested_mil_tf.experiments.claims import Claim, paired_gap
+from nested_mil_tf.experiments.miml_tables import mean_ap_pseudo_values
+from nested_mil_tf.experiments.table import Table
 from nested_mil_tf.inference.model_files import load_model
 from nested_mil_tf.runs.run_folder import RunFolder
 from tests.commands import samples
@@ -48,6 +52,57 @@ def test_a_gaps_interval_covers_the_truth_whether_bags_or_seeds_vary():
     )
 
 
+@pytest.mark.parametrize(
+    ("gain", "settings", "verdict"),
+    [
+        (3, {}, "Held"),
+        (-3, {}, "Did not hold"),
+        (0.5, {"paper_gain": 1.0}, "Too close to tell"),
+        (0.5, {"paper_gain": 8.0}, "Too close to tell, and less than the paper's"),
+        (0.5, {"is_tie": True}, "Held"),
+        (1.5, {"is_tie": True}, "Too close to tell"),
+        (-4, {"is_tie": True}, "Did not hold"),
+        (3, {"obstacle": "it rains"}, "Can't be tested: it rains"),
+    ],
+)
+def test_a_claims_verdict_follows_its_interval(gain, settings, verdict):
+    credits = gain / 100 + np.tile([-0.05, 0.05], (1, 50))  # The interval is 1 point either way.
+    assert Claim("", lambda: credits, lambda: 0 * credits, **settings).judged()[1] == verdict
+
+
+def test_pseudo_values_give_the_mean_average_precision_and_its_error():
+    random = np.random.default_rng(0)
+    figures, errors = [], []
+    for _ in range(40):
+        targets = np.float32(random.random((300, 3)) < 0.2)
+        scores = 2 * targets + random.normal(size=targets.shape)
+        values = mean_ap_pseudo_values(Truth(targets, targets**0), scores, np.arange(300))
+        assert values.mean() == pytest.approx(average_precision_score(targets, scores), abs=1e-5)
+        figures.append(values.mean())
+        errors.append(values.std(ddof=1) / len(values) ** 0.5)
+    assert np.mean(errors) == pytest.approx(np.std(figures), rel=0.25)
+
+
+@pytest.mark.slow
+def test_folds_test_every_bag_and_complete_bags_test_no_claim_on_missing_views(
+    nested, tmp_path, caplog
+):
+    rows = [row for row in samples.rows_with_full_paths(nested.source) if int(row["bag_id"]) % 4]
+    mil.records(samples.write_rows(tmp_path / "complete.csv", rows), tmp_path / "records")
+    options = replace(TINY, fine_tune=False, epochs=1, slots=(1,), folds=2)
+    with caplog.at_level("INFO"):
+        text = mil.experiment("fills", tmp_path / "records", tmp_path / "out", options, seeds=1)
+    plan, _, progress = caplog.text.partition("Training 1 of 4: Individual nets, seed 0, fold 1")
+    assert "4. Optimization, seed 0, fold 2" in plan
+    assert "can't be tested: no test bag lacks a view" in plan
+    assert "Training 4 of 4" in progress
+    assert "45 test bags, in 2 folds" in text
+    assert "| Phase 2 beats Phase 1 | +7.1 |  | Can't be tested" in text
+    assert "(75.9)" not in text
+    results = (tmp_path / "out").glob("fold*/results/*.json")
+    assert sum(len(json.loads(path.read_text())["right"]) for path in results) == 45
+
+
 def test_an_experiment_that_does_not_suit_the_records_is_refused(vectors, nested, tmp_path):
     with pytest.raises(mil.InputError, match="needs photos"):
         mil.experiment("fills", vectors.records, tmp_path)
@@ -78,7 +133,7 @@ def test_the_nested_tables_share_their_cells_and_resume(nested, tmp_path, monkey
         mil.experiment("fills", nested.records, tmp_path, TINY, seeds=1)
     text = mil.experiment("fills", nested.records, tmp_path, TINY, seeds=1)
     assert "100% of the training sub-bags are short of photos" in text
-    assert "with 95% intervals, over: Individual nets" in text
+    assert re.search(r"Separate towers beat a shared one \| \+1.8 \| \S+ \(\S+ to \S+\) \|", text)
     fills = means(tmp_path / "fills.csv")
     assert len(fills) == 6 * 4 + 1
     assert min(value for (row, _), value in fills.items() if row == "Phase 2, FC2") > 80
@@ -95,7 +150,8 @@ def test_the_nested_tables_share_their_cells_and_resume(nested, tmp_path, monkey
     assert means(tmp_path / "pooling.csv")["Phase 1", "Average"] == fills["Phase 1", "Optimization"]
     # The table of fills has trained this number of slots already.
     monkeypatch.setattr("nested_mil_tf.experiments.nested_tables._PAPER_SLOTS", {3: 75.9})
-    mil.experiment("slots", nested.records, tmp_path, TINY, seeds=1)
+    text = mil.experiment("slots", nested.records, tmp_path, TINY, seeds=1)
+    assert re.search(r"front adds .* Held", text)
     by_slots = means(tmp_path / "slots.csv")
     assert by_slots == {("3 slots", "Accuracy"): fills["Phase 2, FC2", "Optimization"]}
     drops = means(tmp_path / "hiding.csv")
@@ -104,8 +160,9 @@ def test_the_nested_tables_share_their_cells_and_resume(nested, tmp_path, monkey
 
 @pytest.mark.slow
 def test_dropping_takes_the_photos_that_it_says(nested, tmp_path, monkeypatch):
-    last = {"Phase 2, FC2": Accuracy(0.0, [], np.nan, [])}
-    monkeypatch.setattr("nested_mil_tf.experiments.nested_tables.accuracies", lambda *_: last)
+    last = {"Phase 2, FC2": {"all": 0.0}}  # As the first release stored it.
+    for module in ("nested_tables", "nested_accuracies"):
+        monkeypatch.setattr(f"nested_mil_tf.experiments.{module}.results_by_stage", lambda *_: last)
     mil.experiment("dropping", nested.records, tmp_path, TINY, seeds=1)
     most, least = (
         Records(str(tmp_path / f"{way}_relevant" / "records")).counts for way in ("most", "least")
@@ -126,6 +183,7 @@ def test_the_miml_tables_have_the_papers_rows(miml, vectors, tmp_path):
     assert len(found) == 8
     assert found["Boxes as direct targets (ours)", "Test mAP"] > 90
     assert "quoted, not run" in text
+    assert re.search(r"Boxes gain through the slack loss \| \+2.2 \| \S+ \(", text)
     mil.experiment(
         "depth",
         vectors.records,
