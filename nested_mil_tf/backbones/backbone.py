@@ -52,7 +52,7 @@ class Backbone:
     @property
     def depth(self) -> int:
         """Returns the number of blocks."""
-        return len(self.block_configs)
+        return len(self.block_shapes)
 
     @property
     def width(self) -> int:

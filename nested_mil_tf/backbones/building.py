@@ -37,36 +37,11 @@ def build_backbone(
         image_size=image_size,
         pixel_scale=list(spec.pixels.scale),
         pixel_offset=list(spec.pixels.offset),
-        embedding=_choose_embedding(blocks[-1], spec.flattened),
+        embedding=choose_embedding(blocks[-1], spec.flattened),
         pretrained=spec.pretrained,
         block_shapes=[list(block.outputs[0].shape[1:]) for block in blocks],
         block_configs=[serialise_block(spec.name, block) for block in blocks],
         weights=HeldWeights([block_weights(block).state() for block in blocks], dense_weights),
-    )
-
-
-def backbone_of_model(model: keras.Layer, image_size: int) -> Backbone:
-    """Returns a user's Keras model as a backbone of one block, which takes pixels from 0 to 255."""
-    import keras
-
-    pixels = keras.Input((image_size, image_size, 3))
-    output = model(pixels)
-    if not isinstance(output, keras.KerasTensor) or None in output.shape[1:] or output.ndim > 4:
-        raise InputError(
-            f"The backbone {model.name} gives {output}. It must give one vector, one map or one "
-            "list of tokens for each photo, of a fixed size."
-        )
-    block = keras.Model(pixels, output)
-    return Backbone(
-        name=model.name,
-        image_size=image_size,
-        pixel_scale=[1.0] * 3,
-        pixel_offset=[0.0] * 3,
-        embedding=_choose_embedding(block, flattened=False),
-        pretrained=True,
-        block_shapes=[list(output.shape[1:])],
-        block_configs=[serialise_block(model.name, block)],
-        weights=HeldWeights([block_weights(block).state()]),
     )
 
 
@@ -109,13 +84,20 @@ def serialise_block(backbone_name: str, block: keras.Model) -> dict[str, Any]:
             f"--backbone={backbone_name} can't be stored in a run, because keras-hub fails to "
             f"describe its layers ({error}). Use another, such as resnet18 or dinov2_small."
         ) from error
-    for layer in config["config"]["layers"]:
-        for setting in _UNREADABLE_SETTINGS.get(layer["class_name"], ()):
-            layer["config"].pop(setting, None)
+    drop_unreadable_settings(config["class_name"], config["config"])
     return config
 
 
-def _choose_embedding(last_block: keras.Model, flattened: bool) -> Embedding:
+def drop_unreadable_settings(class_name: str, config: dict[str, Any]) -> None:
+    """Removes what Keras could not read back from a layer's config, and from those inside it."""
+    for setting in _UNREADABLE_SETTINGS.get(class_name, ()):
+        config.pop(setting, None)
+    if class_name in ("Functional", "Sequential"):
+        for layer in config["layers"]:
+            drop_unreadable_settings(layer["class_name"], layer["config"])
+
+
+def choose_embedding(last_block: keras.Model, flattened: bool) -> Embedding:
     """Returns how the last block's output, which is a vector, tokens or a map, becomes a vector."""
     rank = len(last_block.outputs[0].shape)
     if rank == 3:

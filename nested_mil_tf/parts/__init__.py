@@ -1,7 +1,8 @@
 """The papers' networks, layers and losses, for a researcher's own Keras code.
 
 nested.py and miml.py wrap the networks that `train` uses, base.py has what those two share, and
-trained.py opens a run's. datasets.py feeds them from records. layers.py has the single pieces.
+trained.py opens a run's. own_backbone.py takes in a user's Keras model. datasets.py feeds the
+networks from records, and layers.py has the single pieces.
 """
 
 from nested_mil_tf.layers.pooling_layers import AttentionPooling, MaxPooling, MeanPooling

@@ -22,7 +22,7 @@ Elements = Callable[[Sequence[BatchPlan]], Iterator[tuple]]
 """Yields a data set's element for each plan."""
 
 # A config must have settings for training too, which a network's graphs never read.
-_UNREAD_SETTINGS = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": ()}
+_UNREAD_SETTINGS: dict[str, Any] = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": ()}
 BATCHES_TO_ADAPT_ON = 16
 
 

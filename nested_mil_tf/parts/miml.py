@@ -106,11 +106,13 @@ class MimlModels(PaperNetwork):
     def elements(
         self, records: Records, bags: np.ndarray, feed: Feed, sampling: Sampling, privileged: bool
     ) -> Elements:
-        load_privileged = self._privileged_extras(records, bags) if privileged else lambda plan: {}
+        load_privileged = self._privileged_extras(records, bags) if privileged else None
 
         def elements(plans: Sequence[BatchPlan]) -> Iterator[tuple]:
             for plan, batch in zip(plans, feed(plans), strict=True):
-                extras = {**batch.extras, **load_privileged(plan)}
+                extras = dict(batch.extras)
+                if load_privileged:
+                    extras |= load_privileged(plan)
                 yield self._element(on_host(batch._replace(extras=extras)))
 
         return elements

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.backbones.building import backbone_of_model
 from nested_mil_tf.backbones.catalogue import load_backbone, spec_for
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.encoders.whole_photos import WholePhotoEncoder
@@ -23,6 +22,7 @@ from nested_mil_tf.parts.base import (
     checked_names,
     input_specs,
 )
+from nested_mil_tf.parts.own_backbone import own_backbone
 from nested_mil_tf.settings import check_choice
 from nested_mil_tf.tasks.one_label import OneLabel
 from nested_mil_tf.train_loop.feeds import Feed
@@ -66,12 +66,12 @@ class NestedModels(PaperNetwork):
 
     def graph_for(self, slots: tf.Tensor) -> keras.Model:
         """Returns the model with the towers of just those views that a batch has."""
-        has_view = (np.asarray(slots) >= 0).any(axis=(0, 2))
+        has_view = np.asarray(slots).max(axis=(0, 2)) >= 0
         return self._network.graph(tuple(has_view.tolist()))
 
     def adapt(self, dataset: tf.data.Dataset) -> None:
         batches = dataset.take(BATCHES_TO_ADAPT_ON)
-        embeddings = [self._network.embed(*inputs, {}).numpy() for inputs, _ in batches]
+        embeddings = [self._network.run_blocks(*inputs).numpy() for inputs, _ in batches]
         self._network.standardise(embeddings)
 
     def sampling(
@@ -136,7 +136,7 @@ def nested_network(
     if isinstance(backbone, str):
         copied = load_backbone(backbone, image_size or spec_for(backbone).paper_size, seed)
     else:
-        copied = backbone_of_model(backbone, image_size or _input_side(backbone))
+        copied = own_backbone(backbone, image_size)
     config = checked_config(
         NestedConfig,
         backbone=copied.name,
@@ -151,11 +151,3 @@ def nested_network(
     encoder = WholePhotoEncoder.planned(config, copied)
     task = OneLabel(checked_names("classes", classes))
     return NestedModels(NestedNetwork(config, encoder, task, views, Devices()), encoder, views)
-
-
-def _input_side(backbone: keras.Layer) -> int:
-    """Returns the side of the photos that a Keras model was built for."""
-    inputs = getattr(backbone, "inputs", None)
-    if not inputs or not inputs[0].shape[1]:
-        raise InputError(f"The backbone {backbone.name} has no fixed input. Give an image_size.")
-    return inputs[0].shape[1]

@@ -72,15 +72,15 @@ def test_a_claims_verdict_follows_its_interval(gain, settings, verdict):
 
 def test_pseudo_values_give_the_mean_average_precision_and_its_error():
     random = np.random.default_rng(0)
-    figures, errors = [], []
-    for _ in range(40):
-        targets = np.float32(random.random((300, 3)) < 0.2)
-        scores = 2 * targets + random.normal(size=targets.shape)
-        values = mean_ap_pseudo_values(Truth(targets, targets**0), scores, np.arange(300))
-        assert values.mean() == pytest.approx(average_precision_score(targets, scores), abs=1e-5)
-        figures.append(values.mean())
+    targets = np.float32(random.random((300, 300, 3)) < 0.2)
+    test_sets = list(zip(targets, 2 * targets + random.normal(size=targets.shape), strict=True))
+    figures = [average_precision_score(*test_set) for test_set in test_sets]
+    errors = []
+    for (truth, scores), figure in zip(test_sets[:20], figures, strict=False):
+        values = mean_ap_pseudo_values(Truth(truth, np.ones_like(truth)), scores, np.arange(300))
+        assert values.mean() == pytest.approx(figure, abs=1e-5)
         errors.append(values.std(ddof=1) / len(values) ** 0.5)
-    assert np.mean(errors) == pytest.approx(np.std(figures), rel=0.25)
+    assert np.mean(errors) == pytest.approx(np.std(figures), rel=0.15)
 
 
 @pytest.mark.slow

@@ -57,6 +57,23 @@ def test_a_configurations_graph_is_figure_1_with_only_its_towers(tmp_path):
         np.testing.assert_allclose(model((photos, slots))[0], expected, atol=1e-5)
 
 
+class OwnLayer(keras.layers.Dense):
+    """Keras does not know it by name."""
+
+
+def test_a_backbone_may_have_a_lambda_and_a_layer_of_ones_own(tmp_path):
+    pixels = keras.Input((None, None, 3))
+    maps = OwnLayer(4)(keras.layers.Lambda(lambda values: values / 255)(pixels) - 0.5)
+    network = parts.nested_network(keras.Model(pixels, maps), VIEWS, CLASSES, image_size=16)
+    inputs = noise_pixels(2, 16), np.array([[[0], [1]]], np.int32)
+    assert len({id(variable) for variable in network.graph().trainable_variables}) == 8
+    network.graph().save(tmp_path / "own.keras")
+    loaded = keras.saving.load_model(
+        tmp_path / "own.keras", {"OwnLayer": OwnLayer}, safe_mode=False
+    )
+    np.testing.assert_array_equal(loaded(inputs), network.graph()(inputs))
+
+
 def test_a_data_set_draws_anew_for_training_and_keeps_the_order_of_a_test(nested):
     network = tiny_network()
     records = Records(str(nested.records))

@@ -185,8 +185,8 @@ class Stream(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        settings = storage.from_json(config["config"], MimlConfig, "A saved stream")
-        return cls(**config | {"config": settings})
+        others = dict(config)
+        return cls(storage.from_json(others.pop("config"), MimlConfig, "A saved stream"), **others)
 
     def _with_neighbours(self, features: tf.Tensor, rows_by_bag: tf.Tensor) -> tf.Tensor:
         """Returns each instance's row and then its neighbours' rows: [bags, instances, k + 1]."""

@@ -103,10 +103,11 @@ class Tower(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        others = dict(config)
         backbone = None
-        if config["backbone"]:
-            backbone = Backbone(**json.loads(config["backbone"]), weights=HeldWeights(blocks=[]))
-        return cls(**config | {"backbone": backbone})
+        if description := others.pop("backbone"):
+            backbone = Backbone(**json.loads(description), weights=HeldWeights(blocks=[]))
+        return cls(backbone, **others)
 
 
 def make_head(
