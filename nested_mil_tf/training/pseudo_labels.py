@@ -8,27 +8,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
-from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.linear import LinearLearner
+from nested_mil_tf.learners.self_training import (
+    FEWEST_BAGS_TO_LEARN_FROM,
+    LABEL_WEIGHT,
+    MOST_LABELS,
+    PSEUDO_LABEL_WEIGHT,
+    pseudo_labels,
+)
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import Trees
 from nested_mil_tf.methods.named_classes import needs_class_descriptions, unlabelled_pool
 from nested_mil_tf.tabular.encoder import ColumnEncoder
-from nested_mil_tf.tasks.labels import LabelTask
 from nested_mil_tf.training.ensemble import Ensemble
 from nested_mil_tf.training.features import cells_of
 from nested_mil_tf.trials.runner import TrialResult, TrialRunner
 from nested_mil_tf.trials.sentences import SentenceReading
 from tf_records.records import Records
 
-_FEWEST_BAGS_TO_LEARN_FROM = 100
-# From about this many labels on, a stack that learns from the labels alone does as well.
-_MOST_LABELS = 250
-_LABEL_WEIGHT = 0.75
-_PSEUDO_LABEL_WEIGHT = 0.25
 # The stack's fixed weights. A row is for a case with photos and columns, with photos alone, and
 # with columns alone. Its entries weigh the photos' member, the linear model and the trees.
 _MIX_WEIGHTS = np.array([[1, 0.8, 0], [1, 0, 0], [0, 1, 0]], np.float32)
@@ -41,14 +40,14 @@ def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
     """Whether the columns should learn from pseudo-labels too, because real labels are too few.
 
     That is always so if the model must rely on its class descriptions. Otherwise the model must be
-    a single linear probe, with fewer labelled cases than `_MOST_LABELS`, and fewer than there are
+    a single linear probe, with fewer labelled cases than `MOST_LABELS`, and fewer than there are
     in the unlabelled pool. That pool is empty unless the classes are described, so without
     descriptions the answer is no.
     """
     is_single_linear_probe = (
         len(ensemble.members) == 1 and ensemble.candidate.config.is_linear_probe
     )
-    has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), _MOST_LABELS)
+    has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), MOST_LABELS)
     return needs_class_descriptions(records) or (is_single_linear_probe and has_few_labels)
 
 
@@ -62,7 +61,7 @@ def stack_by_pseudo_labels(
     """
     records = runner.records
     bags = runner.workspace.bags
-    if len(bags) < _FEWEST_BAGS_TO_LEARN_FROM:
+    if len(bags) < FEWEST_BAGS_TO_LEARN_FROM:
         return ensemble
     (member,) = ensemble.members
     cells = cells_of(records, bags)
@@ -105,11 +104,11 @@ def _fit_stack(
     """
     bags = runner.workspace.bags
     is_labelled = np.isin(bags, trial.train)
-    truth = _pseudo_labels(runner, trial, bags)
+    truth = pseudo_labels(runner.task, runner.scorer(trial)(bags))
     labels = runner.task.truth(runner.records, bags[is_labelled])
     truth.targets[is_labelled] = labels.targets
     truth.known[is_labelled] = labels.known
-    weights = np.where(is_labelled, _LABEL_WEIGHT, _PSEUDO_LABEL_WEIGHT)
+    weights = np.where(is_labelled, LABEL_WEIGHT, PSEUDO_LABEL_WEIGHT)
     targets = Targets(runner.task, truth, weights)
     linear = LinearLearner().fit(features, targets, folds=[]).model
     # Too few labels to measure the losses, so all are equal, and blank cells add nothing.
@@ -121,13 +120,3 @@ def _fit_stack(
         offsets=np.zeros((len(_MIX_WEIGHTS), runner.task.outputs), np.float32),
     )
     return Stack(Experts(encoder, linear, Trees.none(runner.task.outputs)), mix)
-
-
-def _pseudo_labels(runner: TrialRunner, trial: TrialResult, bags: np.ndarray) -> Truth:
-    """Returns the trial's uncalibrated answers for the bags, as if they were their labels."""
-    assert isinstance(runner.task, LabelTask)
-    calibration = runner.task.identity_calibration()
-    error_cues = error_cues_from(runner.records.counts[bags])
-    estimates = calibration.estimates(runner.scorer(trial)(bags), error_cues)
-    answers = np.array(calibration.decide(estimates).given, np.float32)
-    return Truth(answers, np.ones_like(answers))

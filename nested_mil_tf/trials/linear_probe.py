@@ -17,6 +17,11 @@ from nested_mil_tf.learners.class_names import ClassNameLearner, zero_shot_model
 from nested_mil_tf.learners.forward import ForwardInTime
 from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.rows import Rows, computed_rows
+from nested_mil_tf.learners.self_training import (
+    FEWEST_BAGS_TO_LEARN_FROM,
+    MOST_LABELS,
+    SelfTraining,
+)
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods import method_named
 from nested_mil_tf.storage.weights import Arrays
@@ -90,11 +95,25 @@ def _learner(network: LinearProbeNetwork, trial: Trial) -> Learner[Linear]:
     if trial.config.uses_class_names:
         are_names_given = bool(trial.records.schema.target.class_descriptions)
         learner = ClassNameLearner(_zero_shot_head(network, trial), are_names_given)
+        if are_names_given and len(unlabelled := _bags_to_self_train_on(trial)):
+            rows = _pooled_rows(network, trial, TrialData(trial).whole_bag_plans(unlabelled))
+            learner = SelfTraining(learner, rows[np.arange(len(rows))])
     if trial.workspace.folds.is_forward:
         # With class names there may be only a few labels, too few to rescale the zero-shot scores
         # by.
         return ForwardInTime(learner, rescales=not trial.config.uses_class_names)
     return learner
+
+
+def _bags_to_self_train_on(trial: Trial) -> np.ndarray:
+    """Returns the unlabelled bags, if they are many, labels are few, and a case has one class."""
+    bags = trial.workspace.bags
+    unlabelled = bags[~trial.records.has_target[bags]]
+    has_few_labels = len(trial.train) < min(len(unlabelled), MOST_LABELS)
+    is_one_class = trial.workspace.task.entry == "one_class"
+    if is_one_class and has_few_labels and len(unlabelled) >= FEWEST_BAGS_TO_LEARN_FROM:
+        return unlabelled
+    return bags[:0]
 
 
 def _zero_shot_head(network: LinearProbeNetwork, trial: Trial) -> Linear:

@@ -18,6 +18,7 @@ from nested_mil_tf.learners.greedy_trees import GreedyTreeLearner
 from nested_mil_tf.learners.kernel import KernelLearner
 from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.rows import LazyRows
+from nested_mil_tf.learners.self_training import SelfTraining
 from nested_mil_tf.learners.stack_weights import StackLearner
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.learners.trees import TreeLearner
@@ -45,6 +46,7 @@ def every_learner(features, outputs):
         "KernelLearner": (KernelLearner(normal(10, features.shape[1], seed=2)), features),
         "ClassNameLearner": (ClassNameLearner(zero_shot, keeps_unseen_classes=True), features),
         "ForwardInTime": (ForwardInTime(LinearLearner()), features),
+        "SelfTraining": (SelfTraining(LinearLearner(), normal(*features.shape, seed=3)), features),
         "StackLearner": (StackLearner(np.zeros(outputs), range(experts.shape[1])), experts),
     }
 
@@ -136,6 +138,17 @@ def test_rows_that_are_computed_on_demand_give_the_same_fit(name):
     lazy = LazyRows(features.shape, features.__getitem__)
     expected, found = (learner.fit(rows, targets, halves(ROWS)) for rows in (features, lazy))
     assert np.array_equal(found.out_of_fold.scores, expected.out_of_fold.scores)
+
+
+def test_self_training_finds_what_a_few_labels_only_hint_at():
+    labels = np.arange(1000) % 2
+    features = normal(1000, 100) + np.float32(0.5 * labels[:, None] - 0.25)
+    few = features[:6], class_targets(labels[:6])
+    accuracies = []
+    for learner in (LinearLearner(), SelfTraining(LinearLearner(), features[6:500])):
+        model = learner.fit(*few, []).model
+        accuracies.append(np.mean(model(features[500:]).argmax(axis=1) == labels[500:]))
+    assert accuracies[1] > accuracies[0] + 0.03
 
 
 def test_fitting_needs_no_tensorflow_or_scikit_learn_and_writes_no_file(tmp_path):
