@@ -18,13 +18,13 @@ from nested_mil_tf.experiments.table import Table
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.train_loop.placement import Placement
 from nested_mil_tf.train_loop.workspace import Workspace
-from nested_mil_tf.training.cross_validation import VALIDATION_PARTS
+from nested_mil_tf.training.cross_validation import inner_split
 from nested_mil_tf.trials.runner import TrialRunner
 from tf_records import storage
 from tf_records.bag import SPLITS, Bag, Source
 from tf_records.records import DESCRIPTION_FILE, Records
 from tf_records.schema import Schema
-from tf_records.splitting.folds import Fold, make_folds, validation_split
+from tf_records.splitting.folds import Fold, make_folds
 from tf_records.writing.writer import write_records
 
 
@@ -75,7 +75,7 @@ class ExperimentContext:
         folds = make_folds(records, records.labelled(*SPLITS), self.options.folds, seed)
         contexts = []
         for number, (others, test) in enumerate(folds, 1):
-            train, validation = validation_split(records, others, VALIDATION_PARTS, seed)
+            train, validation = inner_split(records, others, seed)
             entries = [replace(entry, split="unused") for entry in records.entries]
             for split, bags in zip(SPLITS, (train, validation, test), strict=True):
                 for bag in bags:

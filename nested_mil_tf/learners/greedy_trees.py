@@ -18,7 +18,7 @@ from nested_mil_tf.learners.trees import Trees, boost
 from tf_records.splitting.folds import Fold
 
 MOST_OUTPUTS = 10
-"""With more classes or labels than this, LightGBM is not tried: it grows trees for each one."""
+"""The most classes or labels for which `auto` tries LightGBM. Each takes trees of its own."""
 
 _LEAVES = 16
 _TREES_A_ROUND = 20

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from nested_mil_tf.config import ModelConfig
+from nested_mil_tf.config import AnyConfig
 from nested_mil_tf.encoders.base import Encoder
 from nested_mil_tf.settings import check_flags
 from nested_mil_tf.tasks import Task
@@ -17,12 +17,11 @@ from tf_records.errors import InputError
 from tf_records.pipeline.batch_plans import BatchPlan, Fill, Sampling
 from tf_records.records import Records
 
-AnyConfig = TypeVar("AnyConfig", bound=ModelConfig)
 Elements = Callable[[Sequence[BatchPlan]], Iterator[tuple]]
 """Yields a data set's element for each plan."""
 
-# A config must have settings for training too, which a network's graphs never read.
-_UNREAD_SETTINGS: dict[str, Any] = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": ()}
+UNREAD_SETTINGS: dict[str, Any] = {"epochs": 1, "batch_size": 1, "learning_rate": 1.0, "slots": ()}
+"""A config must have settings for training too, which a network's graphs never read."""
 BATCHES_TO_ADAPT_ON = 16
 
 
@@ -73,7 +72,7 @@ def input_specs(model: keras.Model) -> tuple[tf.TensorSpec, ...]:
 
 def checked_config(config_type: type[AnyConfig], **settings: Any) -> AnyConfig:
     """Returns a config with these settings, and refuses one that its flag would not allow."""
-    config = config_type(**_UNREAD_SETTINGS | settings)
+    config = config_type(**UNREAD_SETTINGS | settings)
     check_flags(config, names=settings)
     return config
 

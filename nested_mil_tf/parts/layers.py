@@ -14,6 +14,7 @@ from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.methods.miml.stream import InstanceScores, Stream
 from nested_mil_tf.methods.nested.layers import AveragedScores, ClassifyPresent, Tower
 from nested_mil_tf.methods.nested.solver import NeutralSolver
+from nested_mil_tf.parts.base import UNREAD_SETTINGS
 
 # So that a saved Keras model that holds one of these can be loaded again.
 _serializable = keras.saving.register_keras_serializable("nested_mil")
@@ -102,10 +103,7 @@ class MimlStream(keras.layers.Layer):
         self.seed = seed
 
     def build(self, instances_shape: Any) -> None:
-        # A config must have settings for training too, which a stream never reads.
-        config = MimlConfig(
-            **self._stream_settings(), epochs=1, batch_size=1, learning_rate=1.0, slots=[1]
-        )
+        config = MimlConfig(**self._stream_settings(), **UNREAD_SETTINGS)
         self.stream = Stream(config, instances_shape[-1], self.labels)
 
     def call(self, instances: tf.Tensor, present: tf.Tensor) -> tf.Tensor:

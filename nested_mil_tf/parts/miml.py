@@ -78,10 +78,10 @@ class MimlModels(PaperNetwork):
     def adapt(self, dataset: tf.data.Dataset) -> None:
         """Standardises the loss stream's instances, and with privileged data the slack stream's."""
         batches = list(dataset.take(BATCHES_TO_ADAPT_ON).as_numpy_iterator())
-        instances = [inputs[0][inputs[1]] for inputs, *_ in batches]
+        instances = [padded[present] for (padded, present), *_ in batches]
         self._network.stream.standardiser.adapt(instances, self.encoder.same_units)
         if self._slack and len(batches[0]) > 2:
-            privileged = [inputs[0][inputs[1]] for _, _, inputs, _ in batches]
+            privileged = [padded[present] for _, _, (padded, present, *_), _ in batches]
             self._slack.standardiser.adapt(privileged, same_units=True)
 
     def sampling(

@@ -28,8 +28,8 @@ from tf_records.records import Records
 from tf_records.splitting.folds import Fold, group_count, make_folds, validation_split
 
 _log = logging.getLogger(__name__)
-VALIDATION_PARTS = 7
-"""One in so many of an outer fold's training cases is for validation."""
+# One in so many of an outer fold's training cases is for validation.
+_VALIDATION_PARTS = 7
 
 FoldEnsembles = Iterator[tuple[TrialRunner, Ensemble]]
 """For each outer fold, the ensemble that never saw it, and the runner that has its inner folds."""
@@ -102,7 +102,7 @@ def _run_recipe_on_each_fold(
 ) -> FoldEnsembles:
     """Yields what the whole recipe makes of each fold's training bags, dealt into inner folds."""
     for number, (train, _) in enumerate(folds, 1):
-        split = _inner_split(runner.records, train, plan.seed)
+        split = inner_split(runner.records, train, plan.seed)
         fold_runner = runner.with_folds(deal_folds(runner.workspace, split, plan))
         yield fold_runner, fit_ensemble(fold_runner, plan, split, prefix=f"cv{number}/")
         _log.info("Fold %d of %d is done.", number, len(folds))
@@ -123,8 +123,8 @@ def _train_one_network_a_fold(
         yield runner, Ensemble.of_candidate(replace(on_other_folds, members=[member]))
 
 
-def _inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:
+def inner_split(records: Records, bags: np.ndarray, seed: int) -> Fold:
     """Returns training and validation bags. With too few groups, all are for training."""
-    if group_count(records, bags) < VALIDATION_PARTS:
+    if group_count(records, bags) < _VALIDATION_PARTS:
         return bags, bags[:0]
-    return validation_split(records, bags, VALIDATION_PARTS, seed)
+    return validation_split(records, bags, _VALIDATION_PARTS, seed)
