@@ -130,7 +130,11 @@ class LabelCalibration(ABC):
 
     @np.errstate(over="ignore", invalid="ignore")  # A network that overflowed gives NaN.
     def estimates(self, scores: Array, error_cues: ErrorCues) -> Array:
-        """Returns the probabilities [cases, classes]. The cues are of use only to amounts."""
+        """Returns the probabilities. The cues are of use only to amounts."""
+        return self.probabilities_of(scores)
+
+    def probabilities_of(self, scores: Array) -> Array:
+        """Returns the calibrated probabilities [cases, classes]."""
         scores = namespace_of(scores).astype(scores, np.float32)
         scaled = scores * np.array(self.scales, np.float32)
         return self._probabilities(scaled + np.array(self.offsets, np.float32))

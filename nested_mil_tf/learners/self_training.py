@@ -8,30 +8,22 @@ import numpy as np
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.calibration.out_of_fold import OutOfFoldScores
 from nested_mil_tf.learners.base import Fit, Learner
-from nested_mil_tf.learners.combining import error_cues_from
 from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.rows import Rows
 from nested_mil_tf.learners.targets import Targets
-from nested_mil_tf.tasks import Task
-from nested_mil_tf.tasks.labels import LabelTask
 from tf_records.splitting.folds import Fold
 
 FEWEST_BAGS_TO_LEARN_FROM = 100
-MOST_LABELS = 250
-"""From about this many labels on, pseudo-labels add nothing."""
 LABEL_WEIGHT = 0.75
 PSEUDO_LABEL_WEIGHT = 0.25
 _WEIGHT_OF_THE_FIRST_MODEL = 0.5
+# From about this many labels on, pseudo-labels add nothing.
+_MOST_LABELS = 250
 
 
-def pseudo_labels(task: Task, scores: np.ndarray) -> Truth:
-    """Returns the uncalibrated answers of scores [bags, outputs], as if they were labels."""
-    if not isinstance(task, LabelTask):  # An amount's score is its answer.
-        return Truth(scores, np.ones_like(scores))
-    calibration = task.identity_calibration()
-    estimates = calibration.estimates(scores, error_cues_from(np.ones((len(scores), 1))))
-    answers = np.array(calibration.decide(estimates).given, np.float32)
-    return Truth(answers, np.ones_like(answers))
+def are_labels_few(labelled_count: int, unlabelled_count: int) -> bool:
+    """Whether pseudo-labels for so many unlabelled cases would add to so many labels."""
+    return labelled_count < min(unlabelled_count, _MOST_LABELS)
 
 
 @dataclass(frozen=True)
@@ -59,7 +51,7 @@ class SelfTraining:
         return Fit(self._retrained(first.model, labelled, targets), out_of_fold, fold_models)
 
     def _retrained(self, first: Linear, labelled: np.ndarray, targets: Targets) -> Linear:
-        guessed = pseudo_labels(targets.task, first(self.unlabelled))
+        guessed = targets.task.pseudo_labels(first(self.unlabelled))
         truth = Truth(*map(np.concatenate, zip(targets.truth, guessed, strict=True)))
         pseudo_weights = np.full(len(self.unlabelled), PSEUDO_LABEL_WEIGHT)
         weights = np.concatenate([LABEL_WEIGHT * targets.weights, pseudo_weights])

@@ -143,6 +143,10 @@ class Task(ABC):
         """Returns the truth as the user gave it, for `Results`, `is_right` and `measured`."""
         return self.truth(records, bags)
 
+    def pseudo_labels(self, scores: np.ndarray) -> Truth:
+        """Returns the uncalibrated answers of these scores, as targets to learn from."""
+        return Truth(scores, np.ones_like(scores))
+
     @abstractmethod
     def losses(self, scores: tf.Tensor, targets: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         """Returns the terms [bags, outputs] that add up to each bag's training loss."""

@@ -99,6 +99,12 @@ class LabelTask(Task):
             ) from None
         return Truth(targets, records.label_mask(bags, self._class_positions))
 
+    def pseudo_labels(self, scores: np.ndarray) -> Truth:
+        calibration = self.identity_calibration()
+        decision = calibration.decide(calibration.probabilities_of(scores))
+        answers = np.array(decision.given, np.float32)
+        return Truth(answers, np.ones_like(answers))
+
     def read_policy(self, policy: ReviewPolicy, target_name: str = "") -> TargetPolicy:
         """Reads the table of costs, and finds the classes that the costs and the recalls name."""
         costs = None

@@ -4,6 +4,7 @@ import importlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -86,18 +87,27 @@ class ColumnOptions(NamedTuple):
     """Whether to try LightGBM, and less weight on free text."""
 
 
-class _LinearFit(NamedTuple):
-    """Holds the linear model of one way to read the cells, and the rows that it was given."""
+@dataclass(frozen=True)
+class _Reading:
+    """Holds one way to read the cells, and the rows that it gives a linear model."""
 
     encoder: ColumnEncoder
     cells: ReadCells
     rows: _Rows
-    model: Linear
-    scores: ExpertScores
+    fit_linear: Callable[[_Rows], tuple[Linear, ExpertScores]]
 
-    def clearly_beats(self, other: "_LinearFit") -> bool:
-        targets = self.rows.targets
-        gains = _losses(other.scores, targets) - _losses(self.scores, targets)
+    @cached_property
+    def linear(self) -> tuple[Linear, ExpertScores]:
+        """Returns that model and its scores. It is fitted only if it is compared or kept."""
+        return self.fit_linear(self.rows)
+
+    @property
+    def losses(self) -> np.ndarray:
+        _, scores = self.linear
+        return _losses(scores, self.rows.targets)
+
+    def clearly_beats(self, other: "_Reading") -> bool:
+        gains = other.losses - self.losses
         return bool(gains.any()) and is_clear_gain(gains)
 
 
@@ -133,24 +143,26 @@ def fit_column_models(
         moves = _served_moves(fitted, rows.features, rows.folds, sample_to_measure_on(count))
         return fitted.model, ExpertScores(fitted.out_of_fold, moves)
 
-    def fit_linear(encoder: ColumnEncoder, read: ReadCells) -> _LinearFit:
+    def reading_of(encoder: ColumnEncoder, read: ReadCells) -> _Reading:
         features = computed_rows(2 * count, lambda rows: encoder.features(read.of_cases(rows)))
         rows = _Rows(features, targets, folds)
-        return _LinearFit(encoder, read, rows, *fit(LinearLearner(), rows))
+        return _Reading(encoder, read, rows, partial(fit, LinearLearner()))
 
-    def fit_reading(encoder: ColumnEncoder) -> _LinearFit:
-        fitted = fit_linear(encoder, encoder.read(np.concatenate([cells, blanked_cells])))
+    def best_reading(encoder: ColumnEncoder) -> _Reading:
+        reading = reading_of(encoder, encoder.read(np.concatenate([cells, blanked_cells])))
         if may_search and encoder.has_text_and_more:
-            return _with_least_text_gain(fitted, fit_linear)
-        return fitted
+            return _with_least_text_gain(reading, reading_of)
+        return reading
 
     of_words = ColumnEncoder.fitted(runner.records.schema.columns, cells)
-    chosen = _choose_reading(of_words, options.sentences, cells, fit_reading)
-    column_encoder, row_cells, rows, linear, linear_scores = chosen
+    chosen = _choose_reading(of_words, options.sentences, cells, best_reading)
+    column_encoder, row_cells, rows = chosen.encoder, chosen.cells, chosen.rows
     further = np.sort(further[: _MOST_FURTHER_FEATURES // max(rows.features.shape[1], 1)])
     if len(further):
         all_rows = _with_further_bags(rows, row_bags, further, column_encoder, runner)
         linear, linear_scores = fit(LinearLearner(), all_rows)
+    else:
+        linear, linear_scores = chosen.linear
     tree_rows = rows._replace(features=column_encoder.tree_features(row_cells))
     tree_learners = _tree_learners(tree_rows, may_search, seed)
     tree_fits = [fit(learner, tree_rows) for learner in tree_learners]
@@ -193,33 +205,33 @@ def _choose_reading(
     of_words: ColumnEncoder,
     sentences: SentenceReading | None,
     cells: np.ndarray,
-    fit_reading: Callable[[ColumnEncoder], _LinearFit],
-) -> _LinearFit:
-    """Returns the linear model with sentence vectors if they are asked for or help, or without."""
+    best_reading: Callable[[ColumnEncoder], _Reading],
+) -> _Reading:
+    """Returns the reading with sentence vectors if they are asked for or help, or without."""
     if not (sentences and sentences.encoder):
-        return fit_reading(of_words)
-    with_sentences = fit_reading(of_words.with_sentences(sentences.encoder, cells))
+        return best_reading(of_words)
+    with_sentences = best_reading(of_words.with_sentences(sentences.encoder, cells))
     if sentences.is_asked_for:
         return with_sentences
-    without = fit_reading(of_words)
+    without = best_reading(of_words)
     return with_sentences if with_sentences.clearly_beats(without) else without
 
 
 def _with_least_text_gain(
-    first: _LinearFit, fit_linear: Callable[[ColumnEncoder, ReadCells], _LinearFit]
-) -> _LinearFit:
+    first: _Reading, reading_of: Callable[[ColumnEncoder, ReadCells], _Reading]
+) -> _Reading:
     """Halves the features of free text until the linear model would clearly lose by it.
 
     Text has many weak features. Under one penalty they can drown a few strong numbers, and in the
     joint model the photos too. So a tie goes to the lower gain.
     """
-    fits = [first]
+    readings = [first]
     for gain in _LOWER_TEXT_GAINS:
-        lower = fit_linear(replace(first.encoder, text_gain=gain), first.cells)
-        if any(higher.clearly_beats(lower) for higher in fits):
+        lower = reading_of(replace(first.encoder, text_gain=gain), first.cells)
+        if any(higher.clearly_beats(lower) for higher in readings):
             break
-        fits.append(lower)
-    return fits[-1]
+        readings.append(lower)
+    return readings[-1]
 
 
 def _tree_learners(rows: _Rows, may_search: bool, seed: int) -> list[Learner[Trees]]:

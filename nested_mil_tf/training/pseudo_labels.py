@@ -13,9 +13,8 @@ from nested_mil_tf.learners.linear import LinearLearner
 from nested_mil_tf.learners.self_training import (
     FEWEST_BAGS_TO_LEARN_FROM,
     LABEL_WEIGHT,
-    MOST_LABELS,
     PSEUDO_LABEL_WEIGHT,
-    pseudo_labels,
+    are_labels_few,
 )
 from nested_mil_tf.learners.stack import Experts, Mix, Stack
 from nested_mil_tf.learners.targets import Targets
@@ -40,14 +39,13 @@ def should_use_pseudo_labels(records: Records, ensemble: Ensemble) -> bool:
     """Whether the columns should learn from pseudo-labels too, because real labels are too few.
 
     That is always so if the model must rely on its class descriptions. Otherwise the model must be
-    a single linear probe, with fewer labelled cases than `MOST_LABELS`, and fewer than there are
-    in the unlabelled pool. That pool is empty unless the classes are described, so without
-    descriptions the answer is no.
+    a single linear probe, with few labels beside its unlabelled pool. That pool is empty unless
+    the classes are described, so without descriptions the answer is no.
     """
     is_single_linear_probe = (
         len(ensemble.members) == 1 and ensemble.candidate.config.is_linear_probe
     )
-    has_few_labels = len(ensemble.seen_bags) < min(len(unlabelled_pool(records)), MOST_LABELS)
+    has_few_labels = are_labels_few(len(ensemble.seen_bags), len(unlabelled_pool(records)))
     return needs_class_descriptions(records) or (is_single_linear_probe and has_few_labels)
 
 
@@ -104,7 +102,7 @@ def _fit_stack(
     """
     bags = runner.workspace.bags
     is_labelled = np.isin(bags, trial.train)
-    truth = pseudo_labels(runner.task, runner.scorer(trial)(bags))
+    truth = runner.task.pseudo_labels(runner.scorer(trial)(bags))
     labels = runner.task.truth(runner.records, bags[is_labelled])
     truth.targets[is_labelled] = labels.targets
     truth.known[is_labelled] = labels.known

@@ -19,8 +19,8 @@ from nested_mil_tf.learners.linear import Linear, LinearLearner
 from nested_mil_tf.learners.rows import Rows, computed_rows
 from nested_mil_tf.learners.self_training import (
     FEWEST_BAGS_TO_LEARN_FROM,
-    MOST_LABELS,
     SelfTraining,
+    are_labels_few,
 )
 from nested_mil_tf.learners.targets import Targets
 from nested_mil_tf.methods import method_named
@@ -109,7 +109,7 @@ def _bags_to_self_train_on(trial: Trial) -> np.ndarray:
     """Returns the unlabelled bags, if they are many, labels are few, and a case has one class."""
     bags = trial.workspace.bags
     unlabelled = bags[~trial.records.has_target[bags]]
-    has_few_labels = len(trial.train) < min(len(unlabelled), MOST_LABELS)
+    has_few_labels = are_labels_few(len(trial.train), len(unlabelled))
     is_one_class = trial.workspace.task.entry == "one_class"
     if is_one_class and has_few_labels and len(unlabelled) >= FEWEST_BAGS_TO_LEARN_FROM:
         return unlabelled
