@@ -11,6 +11,8 @@ Precision = Literal["float32", "bfloat16"]
 """What Keras can compute in."""
 BackbonePrecision = Literal["float32", "bfloat16", "int8"]
 """What a user can ask of a backbone. Only LiteRT computes in int8."""
+WindowShapes = Literal["squares", "rectangles", "whole"]
+"""Which sliding windows a photo has. encoders/windows.py makes them."""
 AnyConfig = TypeVar("AnyConfig", bound="ModelConfig")
 
 
@@ -19,6 +21,7 @@ class RegionChoice(NamedTuple):
 
     from_proposals: bool
     """Whether the regions are the user's own, and not sliding windows."""
+    window_shapes: WindowShapes
     bins: int
     """The side of the grid that ROI pooling lays over a region."""
     with_coarsest_map: bool
@@ -103,6 +106,8 @@ class ModelConfig:
         "bag",
         needs="privileged",
     )
+    slack_rounds: int = 2
+    """How many turns the slack stream takes. The loss stream has one after each."""
     caption_encoder: str = flag(
         "A word2vec file, or a keras-hub text embedder preset (default all-MiniLM-L6-v2).",
         "hf://sentence-transformers/all-MiniLM-L6-v2",

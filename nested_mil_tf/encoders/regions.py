@@ -20,6 +20,7 @@ from nested_mil_tf.encoders.base import ExtrasLoader, Tensors
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.proposals import proposals_by_row
 from nested_mil_tf.encoders.roi_pooling import roi_pool
+from nested_mil_tf.encoders.windows import windows
 from nested_mil_tf.lazy_imports import tf
 from tf_records.records import Records
 
@@ -27,20 +28,6 @@ if TYPE_CHECKING:
     import keras
 
 _GRID_STRIDE = 16
-
-
-def windows(grid: int) -> list[list[int]]:
-    """Returns sliding windows on a map of side `grid`, as corners counted in its positions.
-
-    They are squares of side 2, 4, 8 and so on that overlap by half. The last is the whole map.
-    """
-    corners = []
-    size = 2
-    while size < grid:
-        starts = sorted({*range(0, grid - size + 1, size // 2), grid - size})
-        corners += [[top, left, top + size, left + size] for top in starts for left in starts]
-        size *= 2
-    return [*corners, [0, 0, grid, grid]]
 
 
 def has_area(regions: tf.Tensor) -> tf.Tensor:
@@ -130,7 +117,7 @@ class RegionEncoder(PhotoEncoder):
             grid=grid,
             taps=taps,
             bins=choice.bins,
-            windows=None if choice.from_proposals else windows(grid),
+            windows=None if choice.from_proposals else windows(choice.window_shapes, grid),
         )
 
     @property

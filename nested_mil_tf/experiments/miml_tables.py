@@ -9,21 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nested_mil_tf.calibration.calibration_set import Truth
-from nested_mil_tf.config import ModelConfig
 from nested_mil_tf.experiments.claims import Claim, Credits
 from nested_mil_tf.experiments.context import ExperimentContext, Job, PlannedTable
 from nested_mil_tf.experiments.table import Table
-from nested_mil_tf.methods.nested.config import NestedConfig
+from nested_mil_tf.methods.miml.config import MimlConfig
 from nested_mil_tf.tasks.label_metrics import average_precisions
-from nested_mil_tf.trials.privileged import slack_lambdas, try_slack_stream
-from nested_mil_tf.trials.search import Search
+from nested_mil_tf.trials.privileged import SLACK_LAMBDAS
+from nested_mil_tf.trials.runner import TrialResult
+from tf_records.splitting.folds import Fold
 
 _NO_PRIVILEGED_DATA = {"privileged": "none", "privileged_method": "slack", "pool_filters": False}
+_UNUSED_WITHOUT_SLACK: dict[str, Any] = {
+    name: getattr(MimlConfig, name) for name in ("slack_lambda", "slack_output", "slack_rounds")
+}
 _NEIGHBOUR_GRAPH = {"neighbours": 5}
 _WHOLE_IMAGE = "Whole image"
 _DIRECT = "Boxes as direct targets (ours)"
 # The rows of Table 2. In a name, G- is the neighbour graph, +BB boxes, and +CP captions.
 _VARIANTS: dict[str, dict[str, Any]] = {
+    _WHOLE_IMAGE: _NO_PRIVILEGED_DATA | {"regions": "windows", "window_shapes": "whole"},
     "MIML-FCN": _NO_PRIVILEGED_DATA,
     "G-MIML-FCN": _NO_PRIVILEGED_DATA | _NEIGHBOUR_GRAPH,
     "MIML-FCN+BB": {"privileged": "boxes"},
@@ -57,16 +61,16 @@ _COLUMN = "Test mAP"
 _JACKKNIFE_BLOCKS = 100
 
 _Result = dict[str, Any]
-"""One test as it is stored: "mean_ap" in percent, its "pseudo_values", and the "lambda" that
-validation chose for the slack loss, or 0 without one."""
+"""One test as it is stored: "mean_ap" in percent, its "pseudo_values", the "lambda" of any slack
+loss, and the training's figures for its "last_epoch"."""
 
 
-class _Cell(NamedTuple):
+class MimlCell(NamedTuple):
     """One figure of a table: a config, with each of its seeds."""
 
     context: ExperimentContext
     name: str
-    configs: Sequence[ModelConfig]
+    configs: Sequence[MimlConfig]
 
     def jobs(self) -> list[Job]:
         return self.context.jobs(self.name, _result, self.configs)
@@ -89,15 +93,14 @@ class _Cell(NamedTuple):
 def privileged(context: ExperimentContext) -> list[PlannedTable]:
     """Plans Table 2: a baseline, and each variant whose privileged data the records have.
 
-    The baseline, "Whole image", is the nested network, which sees whole photos and no regions.
+    The baseline, "Whole image", is the same network with one region. In every row the loss stream
+    takes the same steps, on the same batches.
     """
-    whole_image = [
-        config.for_method(NestedConfig, unit_length=not config.paper_schedule)
-        for config in context.configs(privileged_method="slack")
-    ]
-    cells = {_WHOLE_IMAGE: _Cell(context, _WHOLE_IMAGE, whole_image)}
+    cells = {}
     for name, changes in _VARIANTS.items():
-        cells[name] = _Cell(context, name, context.configs(**changes))
+        configs = context.configs(**changes)
+        with_equal_turns = [replace(one, takes_turns_alone=not one.uses_slack) for one in configs]
+        cells[name] = MimlCell(context, name, with_equal_turns)
 
     entries = [context.records.entries[bag] for bag in context.records.labelled("train")]
     obstacles = {
@@ -123,8 +126,8 @@ def privileged(context: ExperimentContext) -> list[PlannedTable]:
     def fill_in() -> None:
         for cell in trained:
             cell.add_to(table, cell.name, _COLUMN)
-            lambdas = [result["lambda"] for by_fold in cell.by_seed() for result in by_fold]
-            if any(lambdas):
+            if cell.configs[0].uses_slack and context.options.slack_lambda is None:
+                lambdas = [result["lambda"] for by_fold in cell.by_seed() for result in by_fold]
                 chosen = ", ".join(f"{value:g}" for value in lambdas)
                 table.notes.append(f"Validation chose lambda {chosen} for {cell.name}.")
 
@@ -140,7 +143,7 @@ def depth(context: ExperimentContext) -> list[PlannedTable]:
         # With no layer pair there is nothing to drop, so two columns share their trials.
         changes = {"layer_pairs": pairs, "loss": loss, "dropout": dropout if pairs else 0.0}
         configs = context.configs(**changes, **_NO_PRIVILEGED_DATA)
-        cells[row, column] = _Cell(context, f"{row}, {column.lower()}", configs)
+        cells[row, column] = MimlCell(context, f"{row}, {column.lower()}", configs)
     square = "Square, no dropout"
     rivals = {
         "One pair beats none": ("0 pairs", square),
@@ -161,40 +164,60 @@ def depth(context: ExperimentContext) -> list[PlannedTable]:
     return [PlannedTable(table, [job for cell in cells.values() for job in cell.jobs()], fill_in)]
 
 
-def _result(context: ExperimentContext, config: ModelConfig) -> _Result:
+def _result(context: ExperimentContext, config: MimlConfig) -> _Result:
     """Returns the config's result, which is trained and tested unless the folder has it."""
     compute = partial(_train_and_test, context, config)
     return context.compute_once(context.trial_name(config), compute)
 
 
-def _train_and_test(context: ExperimentContext, config: ModelConfig) -> _Result:
-    """Trains the config, and returns its result on the test bags.
-
-    A config with a slack stream is first trained without privileged data. One trial for each
-    lambda goes on from those weights, under the same folder, and validation chooses among them.
-    """
+def _train_and_test(context: ExperimentContext, config: MimlConfig) -> _Result:
+    """Trains the config, and returns its result on the test bags."""
     config = replace(config, keep_best=not config.ends_on_all_bags)
-    first_config = replace(config, privileged="none") if config.uses_slack else config
-    prefix = f"{context.trial_name(first_config)}/"
-    search = Search(context.runner, prefix, [context.split], announce=False)
-    best = search.attempt("first", first_config)
     if config.uses_slack:
-        search.prefix += f"{config.privileged}-"
-        changes: dict[str, Any] = {"privileged": config.privileged, "privileged_method": "slack"}
-        options = replace(context.options, **changes)
-        best = try_slack_stream(search, best, config, options, slack_lambdas(config, options))
+        config = replace(config, slack_lambda=_chosen_lambda(context, config))
+    fold = context.split
     if config.ends_on_all_bags:
-        best = search.refitted(best)
+        fold = (context.records.labelled("train", "validation"), np.zeros(0, int))
+    trial = _trained(context, config, fold)
 
     test_bags = context.records.labelled("test")
-    scores = context.runner.scorer(best.leading.served)(test_bags)
+    scores = context.runner.scorer(trial)(test_bags)
     truth = context.runner.task.truth(context.records, test_bags)
     pseudo_values = mean_ap_pseudo_values(truth, scores, context.records.group_numbers[test_bags])
+    figures = context.runner.history(trial).values()
     return {
         "mean_ap": 100 * float(pseudo_values.mean()),
         "pseudo_values": pseudo_values.tolist(),
-        "lambda": best.config.slack_lambda,
+        "lambda": config.slack_lambda,
+        "last_epoch": [*figures][-1].epochs[-1],
     }
+
+
+def _chosen_lambda(context: ExperimentContext, config: MimlConfig) -> float:
+    """Returns the config's weight of the slack loss, or without one, the best on validation."""
+    if config.slack_lambda or context.options.slack_lambda is not None:
+        return config.slack_lambda
+    task = context.runner.task
+    truth = task.truth(context.records, context.records.labelled("validation"))
+
+    def validation_score(slack_lambda: float) -> float:
+        trial = _trained(context, replace(config, slack_lambda=slack_lambda), context.split)
+        return task.figures(trial.out_of_fold.scores, truth, subsets={})["score"]
+
+    return max(SLACK_LAMBDAS, key=validation_score)
+
+
+def _trained(context: ExperimentContext, config: MimlConfig, fold: Fold) -> TrialResult:
+    """Returns the config's trial. Configs that differ only in their later turns share the rest."""
+    _, held_out = fold
+    suffix = "" if len(held_out) else "-all"
+    before_turns = replace(config, takes_turns_alone=False, **_UNUSED_WITHOUT_SLACK)
+    if config.uses_slack:
+        before_turns = replace(before_turns, privileged="none")
+    first = context.runner.run(context.trial_name(before_turns) + suffix, before_turns, fold)
+    if not (config.uses_slack or config.takes_turns_alone):
+        return first
+    return context.runner.run(context.trial_name(config) + suffix, config, fold, first.name)
 
 
 def mean_ap_pseudo_values(truth: Truth, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from nested_mil_tf.trials.candidates import Candidate, best_of
 from nested_mil_tf.trials.search import Search
 
 # The weights of the slack loss to try. The one that is likeliest to win comes first.
-_LAMBDAS = (0.01, 0.1, 1.0)
+SLACK_LAMBDAS = (0.01, 0.1, 1.0)
 
 
 def first_config(config: ModelConfig, options: TrainOptions) -> ModelConfig:
@@ -31,8 +31,8 @@ def slack_lambdas(config: ModelConfig, options: TrainOptions) -> tuple[float, ..
         return (options.slack_lambda,)
     if config.privileged == "boxes" and method is None:
         # Direct targets usually beat the slack stream by far, so one lambda is enough to check.
-        return _LAMBDAS[:1]
-    return _LAMBDAS
+        return SLACK_LAMBDAS[:1]
+    return SLACK_LAMBDAS
 
 
 def try_slack_stream(

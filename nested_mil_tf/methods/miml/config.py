@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from nested_mil_tf.config import ModelConfig, RegionChoice
+from nested_mil_tf.config import ModelConfig, RegionChoice, WindowShapes
 from nested_mil_tf.settings import flag
 
 
@@ -28,6 +28,7 @@ class MimlConfig(ModelConfig):
         "windows",
         needs="backbone",
     )
+    window_shapes: WindowShapes = "squares"
     roi_bins: int = flag(
         "ROI pooling's bins a side: 1, or the paper's 7 with vgg16.",
         1,
@@ -40,6 +41,8 @@ class MimlConfig(ModelConfig):
     warm_up_epochs: int = 0
     """First epochs that pool by the mean. Under the max, a key instance that starts low would
     never get a gradient."""
+    takes_turns_alone: bool = False
+    """Take the loss stream's later turns without a slack stream, so as to train as long."""
     feature_noise: float = 0.0
     """Gaussian noise on the features in training, in standard deviations."""
     feature_limit: float | None = None
@@ -49,4 +52,5 @@ class MimlConfig(ModelConfig):
 
     @property
     def region_choice(self) -> RegionChoice:
-        return RegionChoice(self.regions == "proposals", self.roi_bins, self.deep_regions)
+        from_proposals = self.regions == "proposals"
+        return RegionChoice(from_proposals, self.window_shapes, self.roi_bins, self.deep_regions)

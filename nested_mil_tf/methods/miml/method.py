@@ -185,8 +185,13 @@ def _photo_defaults(problem: LearningProblem, settled: Settings) -> Settings:
 
 
 def region_pooling_defaults(backbone: str) -> Settings:
-    """Returns Fast R-CNN's ROI pooling for a backbone that has dense layers, as VGG16 does."""
-    return {"dense_layers": True, "roi_bins": 7} if spec_for(backbone).dense_weights else {}
+    """Returns Fast R-CNN's ROI pooling for a backbone that has dense layers, as VGG16 does.
+
+    Those layers make each region costly, and the smallest squares are too small for 7 x 7 bins.
+    """
+    if not spec_for(backbone).dense_weights:
+        return {}
+    return {"dense_layers": True, "roi_bins": 7, "window_shapes": "rectangles"}
 
 
 def _vector_defaults(records: Records) -> Settings:

@@ -23,6 +23,7 @@ from nested_mil_tf.methods.miml.privileged import (
     BothStreams,
     CaptionSlack,
     alternating_phases,
+    loss_turns,
     make_slack_stream,
     privileged_extras,
 )
@@ -69,6 +70,8 @@ def miml_phases(
         phases = [warm_up, replace(loss_stream, prepare=no_preparation)]
     if config.uses_slack:
         phases += _slack_phases(network, data, objective, loss_stream)
+    elif config.takes_turns_alone:
+        phases += loss_turns(loss_stream, config)
     return phases
 
 

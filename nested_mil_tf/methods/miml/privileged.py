@@ -24,7 +24,6 @@ from nested_mil_tf.train_loop.feeds import Batch
 from nested_mil_tf.train_loop.phase import Loss, Phase, no_preparation, no_validation
 from nested_mil_tf.train_loop.trial import Trial
 
-_ROUNDS = 2
 _SLACK_SEED_OFFSET = 100
 _SLACK_LEARNING_RATE = 1e-3
 # A turn's epochs and learning rate, as shares of those of the loss stream's first phase.
@@ -141,12 +140,8 @@ def alternating_phases(
     They follow `plain`, the phase that trained the loss stream alone, and take its batches.
     `standardise_slack` runs before the first of them.
     """
-    slower_groups = [
-        replace(group, learning_rate=group.learning_rate * _LOSS_TURN_SHARE_OF_RATE)
-        for group in plain.groups
-    ]
     phases = []
-    for round_number in range(1, _ROUNDS + 1):
+    for round_number, loss_turn in enumerate(loss_turns(plain, config), 1):
         slack_turn = replace(
             plain,
             name=f"slack stream {round_number}",
@@ -157,14 +152,25 @@ def alternating_phases(
             keep="last",
             prepare=standardise_slack if round_number == 1 else no_preparation,
         )
-        loss_turn = replace(
+        penalised = privileged_loss(run_streams, config, slack_learns=False)
+        phases += [slack_turn, replace(loss_turn, loss=penalised)]
+    return phases
+
+
+def loss_turns(plain: Phase, config: ModelConfig) -> list[Phase]:
+    """Returns the loss stream's turns after `plain`: shorter and slower, and with its loss."""
+    slower_groups = [
+        replace(group, learning_rate=group.learning_rate * _LOSS_TURN_SHARE_OF_RATE)
+        for group in plain.groups
+    ]
+    return [
+        replace(
             plain,
             name=f"loss stream {round_number}",
             groups=slower_groups,
-            loss=privileged_loss(run_streams, config, slack_learns=False),
             epochs=math.ceil(plain.epochs * _LOSS_TURN_SHARE_OF_EPOCHS),
             keep="best" if config.keep_best else "last",
             prepare=no_preparation,
         )
-        phases += [slack_turn, loss_turn]
-    return phases
+        for round_number in range(1, config.slack_rounds + 1)
+    ]

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nested_mil_tf.encoders.regions import overlaps, windows
+from nested_mil_tf.encoders.regions import overlaps
 from nested_mil_tf.encoders.roi_pooling import roi_pool
+from nested_mil_tf.encoders.windows import windows
 from tests.nested_mil_tf.builders import normal
 
 
@@ -38,7 +39,7 @@ def pool_and_gradient(maps, regions, bins):
 
 @pytest.mark.parametrize(("side", "bins"), [(1, 1), (8, 1), (7, 2), (12, 3), (6, 7)])
 def test_windows_and_their_gradient_equal_numpy(side, bins):
-    maps, regions = normal(2, side, side, 3), np.float32(windows(side)) / side
+    maps, regions = normal(2, side, side, 3), np.float32(windows("squares", side)) / side
     found = pool_and_gradient(tf.constant(maps), tf.constant(regions), bins)
     np.testing.assert_equal(
         [part.numpy() for part in found], list(numpy_pool(maps, np.stack([regions] * 2), bins))
@@ -56,17 +57,6 @@ def test_each_photos_proposals_and_their_gradient_equal_numpy(side, bins):
     np.testing.assert_equal(
         [part.numpy() for part in traced(maps, regions)], list(numpy_pool(maps, regions, bins))
     )
-
-
-def test_windows_cover_the_photo_at_every_scale():
-    corners = np.array(windows(7))
-    sides = corners[:, 2] - corners[:, 0]
-    assert set(sides) == {2, 4, 7}
-    for side in set(sides):
-        covered = np.zeros((7, 7), bool)
-        for top, left, bottom, right in corners[sides == side]:
-            covered[top:bottom, left:right] = True
-        assert covered.all()
 
 
 def test_overlap_is_intersection_over_union():

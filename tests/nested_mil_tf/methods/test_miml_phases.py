@@ -140,6 +140,25 @@ def test_each_stream_is_fixed_in_the_others_turn(boxed_records, tmp_path, privil
     assert penalised["loss"] > penalised["task_loss"]
 
 
+def test_turns_alone_are_the_turns_of_a_slack_loss_without_weight(boxed_records, tmp_path):
+    changes_by_name = {
+        "alone": {"takes_turns_alone": True},
+        "slack": {"privileged": "boxes", "slack_lambda": 0.0},
+        "no turns": {},
+    }
+    kernels = {}
+    for name, changes in changes_by_name.items():
+        config = tiny_config("miml", **ON_PROPOSALS, slack_rounds=1, **changes)
+        network, trial = open_trial(
+            boxed_records, replace(config, fine_tune=False), tmp_path / name
+        )
+        for phase in miml_phases(network, trial):
+            fit(phase, trial)
+        kernels[name] = network.stream.kernels[0].numpy()
+    np.testing.assert_allclose(kernels["alone"], kernels["slack"], atol=1e-6)
+    assert not np.allclose(kernels["alone"], kernels["no turns"], atol=1e-6)
+
+
 def test_a_nested_network_learns_from_captions_too(tmp_path):
     bags = alternating_bags(vector_bag, [{"all": 2}] * 4, captions=("the dent", "crack"))
     words = write_word_vectors(tmp_path / "words.txt")
