@@ -21,7 +21,7 @@ TOOLS = [
 
 setup(
     name="nested-mil",
-    version="0.1.0",
+    version="0.4.0",
     description="Classify groups of photos with missing views: nested MIL and MIML-FCN+.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

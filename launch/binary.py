@@ -30,6 +30,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 class FlagHelp(NamedTuple):
     """A flag's entry in `--help` and in docs/flags.md."""
 
+    name: str
     usage: str
     """How it is written, with its choices and its default."""
     text: str
@@ -64,7 +65,7 @@ class Binary:
             usage += "=" + ("|".join(choices(annotation)) or "VALUE")
         if default:
             usage += f" (default: {default})"
-        self.help.append(FlagHelp(usage, help_text))
+        self.help.append(FlagHelp(name, usage, help_text))
 
     def require(self, name: str, help_text: str, annotation: Any = str) -> None:
         """Adds a flag that must be given."""
@@ -131,7 +132,9 @@ class Binary:
     def _help_page(self) -> str:
         """Returns the text of `--help`, with the flags that every command has last."""
         verbose, *particular = self.help
-        flagfile = FlagHelp("--flagfile=FILE", "More flags, one a line; the command line wins.")
+        flagfile = FlagHelp(
+            "flagfile", "--flagfile=FILE", "More flags, one a line; the command line wins."
+        )
         lines = [f"nested-mil {self._name}: {self._description}", ""]
         for flag in (*particular, verbose, flagfile):
             lines.append(f"  {flag.usage}")

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import re
 import subprocess
 import sys
 from dataclasses import fields
@@ -131,6 +132,14 @@ def test_nothing_that_is_kept_is_pickled():
     ]
     users = [path.name for path in sources if "import pickle" in path.read_text(encoding="utf-8")]
     assert users == ["beam_shards.py"]
+
+
+def test_the_version_heads_the_changelog():
+    (version,) = re.findall(r'version="(.+)"', (ROOT / "setup.py").read_text())
+    headings = re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert headings[0] == version
+    releases = [tuple(map(int, heading.split("."))) for heading in headings]
+    assert releases == sorted(set(releases), reverse=True)
 
 
 def public_surface():
