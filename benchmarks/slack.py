@@ -53,6 +53,7 @@ def main(records_folder: str, folder: str) -> None:
     print(_HEADER)
     context = _context(records, split_bags, os.path.join(folder, "windows"))
     maps = {}
+    changes: dict[str, Any]
     for output, slack_lambda in product(("bag", "label"), _LAMBDAS):
         changes = {"slack_output": output, "slack_lambda": slack_lambda}
         maps[output, slack_lambda] = _print_row(context, "Rectangles", changes)
@@ -94,7 +95,7 @@ def _coverage(bags: list[Bag], shapes: WindowShapes) -> str:
     """Returns a sentence on how many boxes, and how many of the photos' labels, a window fits."""
     corners = _window_corners(shapes)
     boxes_fitted = []
-    labels_fitted = []
+    labels_fitted: list[bool] = []
     for photo in (photo for bag in bags for photo in bag.photos if photo.boxes):
         is_fitted = overlaps(corners, _box_corners(photo)).numpy().max(axis=0) >= _MATCHING_IOU
         labels = np.array([box.label for box in photo.boxes or ()])

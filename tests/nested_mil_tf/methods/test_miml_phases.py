@@ -148,7 +148,7 @@ def test_turns_alone_are_the_turns_of_a_slack_loss_without_weight(boxed_records,
     }
     kernels = {}
     for name, changes in changes_by_name.items():
-        config = tiny_config("miml", **ON_PROPOSALS, slack_rounds=1, **changes)
+        config = replace(tiny_config("miml", **ON_PROPOSALS), slack_rounds=1, **changes)
         network, trial = open_trial(
             boxed_records, replace(config, fine_tune=False), tmp_path / name
         )
