@@ -79,6 +79,7 @@ BACKBONES = (
         photo_size=224,
         region_size=336,
         searched_photo_sizes=(224,),
+        searched_region_sizes=(224,),
     ),
     replace(
         _DINOV2_SMALL,

@@ -339,8 +339,9 @@ def test_regions_keep_their_time_among_large_photos(search, four_photos, monkeyp
 
 def test_miml_tries_its_regions_in_the_methods_order(search):
     found = search(model="miml", time_budget=60, fine_tune=False)
-    sizes = [(one.config.backbone, one.config.image_size) for one in found.tried[:3]]
-    assert sizes == [("resnet18", 384), ("resnet18", 384), ("dinov2_small", 336)]
+    sizes = [(one.config.backbone, one.config.image_size) for one in found.tried[:4]]
+    cheapest = [("resnet18", 384), ("resnet18", 384)]
+    assert sizes == [*cheapest, ("siglip2_base", 224), ("dinov2_small", 336)]
 
 
 @pytest.mark.parametrize(

@@ -107,13 +107,16 @@ class Miml(Method[MimlConfig]):
     def encoder_changes_to_try(self, problem: LearningProblem, start: MimlConfig) -> list[Settings]:
         """Returns the user's backbone, or else the catalogue's that suit regions.
 
-        A convolutional first one is also offered without `deep_regions`, unless the config has
-        its dense layers.
+        The cheapest comes first, since its fine maps also show the smallest marks, and then the
+        strongest. A convolutional first one is also offered without `deep_regions`, unless the
+        config has its dense layers.
         """
         if name := problem.given.get("backbone"):
             listed = [(spec_for(name), start.image_size)]
         else:
-            listed = [(spec, size) for spec in BACKBONES for size in spec.searched_region_sizes]
+            cheapest, *others = BACKBONES
+            specs = [cheapest, *sorted(others, key=lambda spec: -spec.strength)]
+            listed = [(spec, size) for spec in specs for size in spec.searched_region_sizes]
         encoders = backbones_to_try(problem, listed)
         if spec_for(encoders[0]["backbone"]).has_coarse_map and not start.dense_layers:
             encoders.insert(1, encoders[0] | {"deep_regions": False})
