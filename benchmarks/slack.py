@@ -3,13 +3,14 @@
     python -m benchmarks.slack RECORDS FOLDER
 
 The records need boxes. A third of their training cases are held out, and their test cases are not
-read. Each row's gain is over the same training without boxes. The last rows add the true boxes to
-every photo's regions, held-out ones too, which no proposal network could better.
+read. Each row's gain is over the same training without boxes. The slack stream's error is its
+squared error as a share of that of always giving zero. The last rows add the true boxes to every
+photo's regions, held-out ones too, which no proposal network could better.
 """
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -25,19 +26,21 @@ from nested_mil_tf.experiments.miml_tables import MimlCell
 from nested_mil_tf.options import TrainOptions
 from nested_mil_tf.train_loop.placement import make_placement
 from nested_mil_tf.training.target_setup import resolve
-from tf_records.bag import Bag, Photo, Source
+from tf_records.bag import Bag, Box, Photo, Source
 from tf_records.records import DESCRIPTION_FILE, Records
 from tf_records.splitting.folds import validation_split
 from tf_records.writing.writer import write_records
 
-_OPTIONS = TrainOptions(recipe="paper", model="miml", image_size=224, fine_tune=False)
-_GRID = 14  # The side of VGG16's last map at that size.
+_OPTIONS = TrainOptions(
+    recipe="paper", model="miml", image_size=448, fine_tune=False, epochs=4, learning_rate=1e-4
+)
+_GRID = 28  # The side of VGG16's last map at that size.
 _PARTS = 3
-_LAMBDAS = (0.01, 0.1, 1.0)
+_LAMBDAS = (0.01, 0.1, 1.0, 10.0)
 _MORE_ROUNDS = 4
 _MATCHING_IOU = 0.5
 _HEADER = (
-    "| Regions | Boxes teach | Held-out mAP | Gain | Last training loss | Reversed gradients |\n"
+    "| Regions | Boxes teach | Held-out mAP | Gain | Slack stream's error | Reversed gradients |\n"
     "| --- | --- | --- | --- | --- | --- |"
 )
 
@@ -56,19 +59,20 @@ def main(records_folder: str, folder: str) -> None:
     changes: dict[str, Any]
     for output, slack_lambda in product(("bag", "label"), _LAMBDAS):
         changes = {"slack_output": output, "slack_lambda": slack_lambda}
-        maps[output, slack_lambda] = _print_row(context, "Rectangles", changes)
+        maps[output, slack_lambda] = _print_row(context, "Windows", changes)
     output, slack_lambda = max(maps, key=maps.__getitem__)
     best = {"slack_output": output, "slack_lambda": slack_lambda}
-    _print_row(context, "Rectangles", best | {"slack_rounds": _MORE_ROUNDS})
-    _print_row(context, "Rectangles", {"privileged_method": "direct"})
-    _print_row(context, "Squares", best | {"window_shapes": "squares"})
+    _print_row(context, "Windows", best | {"slack_rounds": _MORE_ROUNDS})
+    _print_row(context, "Windows", {"privileged_method": "direct"})
 
-    with_boxes = [
-        replace(bag, photos=tuple(map(_with_boxes_as_proposals, bag.photos))) for bag in split_bags
-    ]
+    without_places = _changed(split_bags, _with_whole_photo_boxes)
+    context = _context(records, without_places, os.path.join(folder, "whole_photo_boxes"))
+    _print_row(context, "Windows, and boxes round the whole photo", best)
+
+    with_boxes = _changed(split_bags, _with_boxes_as_proposals)
     context = _context(records, with_boxes, os.path.join(folder, "true_boxes"))
     for changes in (best, {"privileged_method": "direct"}):
-        _print_row(context, "Rectangles and the true boxes", changes)
+        _print_row(context, "Windows and the true boxes", changes)
 
 
 def _training_bags_split_again(records: Records) -> Iterator[Bag]:
@@ -85,6 +89,17 @@ def _window_corners(shapes: WindowShapes) -> np.ndarray:
 
 def _box_corners(photo: Photo) -> np.ndarray:
     return np.array([box.corners for box in photo.boxes or ()], np.float32).reshape(-1, 4)
+
+
+def _changed(bags: list[Bag], change: Callable[[Photo], Photo]) -> list[Bag]:
+    return [replace(bag, photos=tuple(map(change, bag.photos))) for bag in bags]
+
+
+def _with_whole_photo_boxes(photo: Photo) -> Photo:
+    """Returns the photo with boxes that say nothing of where their objects are."""
+    if not photo.boxes:
+        return photo
+    return replace(photo, boxes=tuple(Box(box.label, (0, 0, 1, 1)) for box in photo.boxes))
 
 
 def _with_boxes_as_proposals(photo: Photo) -> Photo:
@@ -123,28 +138,21 @@ def _print_row(context: ExperimentContext, regions: str, changes: dict[str, Any]
     (config,) = context.configs(**changes)
     config = replace(config, takes_turns_alone=not config.uses_slack)
     without = replace(
-        context.start,
-        privileged="none",
-        takes_turns_alone=True,
-        slack_rounds=config.slack_rounds,
-        window_shapes=config.window_shapes,
+        context.start, privileged="none", takes_turns_alone=True, slack_rounds=config.slack_rounds
     )
     ours, control = (MimlCell(context, regions, [one]) for one in (config, without))
     gap = paired_gap(ours.credits(), control.credits())
     ((result,),) = ours.by_seed()
-    last_epoch = result["last_epoch"]
-    way = "Directly"
+    way, error, reversed_share = "Directly", "", ""
     if config.uses_slack:
-        way = f"By {config.slack_output}, lambda {config.slack_lambda:g}"
-        way += f", {config.slack_rounds} rounds"
-    cells = [
-        regions,
-        way,
-        f"{result['mean_ap']:.1f}",
-        f"{gap.gain:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})",
-        f"{last_epoch['train/task_loss']:.2f}",
-        f"{last_epoch.get('train/reversed_gradient_share', 0):.1%}",
-    ]
+        rounds = config.slack_rounds
+        way = f"By {config.slack_output}, lambda {config.slack_lambda:g}, {rounds} rounds"
+        slack_turn = result["phases"][f"slack stream {rounds}"]
+        error = f"{slack_turn['train/loss'] / slack_turn['train/loss_of_zero']:.0%}"
+        loss_turn = result["phases"][f"loss stream {rounds}"]
+        reversed_share = f"{loss_turn['train/reversed_gradient_share']:.1%}"
+    gain = f"{gap.gain:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})"
+    cells = [regions, way, f"{result['mean_ap']:.1f}", gain, error, reversed_share]
     print("|", " | ".join(cells), "|", flush=True)
     return result["mean_ap"]
 

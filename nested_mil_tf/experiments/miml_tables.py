@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nested_mil_tf.backbones.catalogue import spec_for
 from nested_mil_tf.calibration.calibration_set import Truth
 from nested_mil_tf.experiments.claims import Claim, Credits
 from nested_mil_tf.experiments.context import ExperimentContext, Job, PlannedTable
@@ -29,7 +30,6 @@ _DIRECT = "Boxes as direct targets (ours)"
 _VARIANTS: dict[str, dict[str, Any]] = {
     _WHOLE_IMAGE: _NO_PRIVILEGED_DATA | {"regions": "windows", "window_shapes": "whole"},
     "MIML-FCN": _NO_PRIVILEGED_DATA,
-    "G-MIML-FCN": _NO_PRIVILEGED_DATA | _NEIGHBOUR_GRAPH,
     "MIML-FCN+BB": {"privileged": "boxes"},
     "G-MIML-FCN+BB": {"privileged": "boxes", **_NEIGHBOUR_GRAPH},
     "MIML-FCN+CP": {"privileged": "captions"},
@@ -62,7 +62,7 @@ _JACKKNIFE_BLOCKS = 100
 
 _Result = dict[str, Any]
 """One test as it is stored: "mean_ap" in percent, its "pseudo_values", the "lambda" of any slack
-loss, and the training's figures for its "last_epoch"."""
+loss, and by each phase's name, the figures of its last epoch ("phases")."""
 
 
 class MimlCell(NamedTuple):
@@ -96,8 +96,11 @@ def privileged(context: ExperimentContext) -> list[PlannedTable]:
     The baseline, "Whole image", is the same network with one region. In every row the loss stream
     takes the same steps, on the same batches.
     """
+    # Regions gain from a larger photo, but a whole one is best seen at the backbone's own size.
+    whole_size = min(context.start.image_size, spec_for(context.start.backbone).paper_size)
+    variants = _VARIANTS | {_WHOLE_IMAGE: _VARIANTS[_WHOLE_IMAGE] | {"image_size": whole_size}}
     cells = {}
-    for name, changes in _VARIANTS.items():
+    for name, changes in variants.items():
         configs = context.configs(**changes)
         with_equal_turns = [replace(one, takes_turns_alone=not one.uses_slack) for one in configs]
         cells[name] = MimlCell(context, name, with_equal_turns)
@@ -119,7 +122,11 @@ def privileged(context: ExperimentContext) -> list[PlannedTable]:
 
     paper_cells = {(name, _COLUMN): figure for name, figure in _PAPER_VOC_2007.items()}
     on_coco = ", ".join(f"{name} {figure}" for name, figure in _PAPER_COCO.items())
-    notes = [f"On MS COCO, which has captions, the paper has {on_coco}.", _OTHER_METHODS_NOTE]
+    notes = [
+        f"The whole image is seen at {whole_size} px.",
+        f"On MS COCO, which has captions, the paper has {on_coco}.",
+        _OTHER_METHODS_NOTE,
+    ]
     title = "Table 2: privileged data (the paper's is VOC 2007)"
     table = Table("privileged", title, paper_cells, notes, claims=claims)
 
@@ -184,12 +191,12 @@ def _train_and_test(context: ExperimentContext, config: MimlConfig) -> _Result:
     scores = context.runner.scorer(trial)(test_bags)
     truth = context.runner.task.truth(context.records, test_bags)
     pseudo_values = mean_ap_pseudo_values(truth, scores, context.records.group_numbers[test_bags])
-    figures = context.runner.history(trial).values()
+    history = context.runner.history(trial)
     return {
         "mean_ap": 100 * float(pseudo_values.mean()),
         "pseudo_values": pseudo_values.tolist(),
         "lambda": config.slack_lambda,
-        "last_epoch": [*figures][-1].epochs[-1],
+        "phases": {name: progress.epochs[-1] for name, progress in history.items()},
     }
 
 

@@ -180,7 +180,7 @@ def test_the_miml_tables_have_the_papers_rows(miml, vectors, tmp_path):
     options = mil.TrainOptions(recipe="quick", caption_encoder=encoder, **options)
     text = mil.experiment("privileged", miml.records, tmp_path / "a", options, seeds=1)
     found = means(tmp_path / "a" / "privileged.csv")
-    assert len(found) == 8
+    assert len(found) == 7
     assert found["Boxes as direct targets (ours)", "Test mAP"] > 90
     assert "quoted, not run" in text
     assert re.search(r"Boxes gain through the slack loss \| \+2.2 \| \S+ \(", text)

@@ -25,7 +25,6 @@ from nested_mil_tf.train_loop.phase import Loss, Phase, no_preparation, no_valid
 from nested_mil_tf.train_loop.trial import Trial
 
 _SLACK_SEED_OFFSET = 100
-_SLACK_LEARNING_RATE = 1e-3
 # A turn's epochs and learning rate, as shares of those of the loss stream's first phase.
 _SLACK_TURN_SHARE_OF_EPOCHS = 1 / 8
 _LOSS_TURN_SHARE_OF_EPOCHS = 1 / 4
@@ -111,11 +110,13 @@ def privileged_loss(run_streams: RunBothStreams, config: ModelConfig, slack_lear
         losses, slack, has_privileged = run_streams(batch, graph, slack_learns)
         if not slack_learns:
             slack = tf.stop_gradient(slack)
-        gap = slack_gap(losses, slack, per_label=config.slack_output == "label")
-        gap *= has_privileged[:, None]
+        per_label = config.slack_output == "label"
+        gap = slack_gap(losses, slack, per_label) * has_privileged[:, None]
         penalty = tf.reduce_sum(gap**2, axis=1)
         if slack_learns:
-            return {"loss": penalty}
+            # A slack stream that has learnt anything does better than one that always gives zero.
+            gap_to_zero = slack_gap(losses, 0 * slack, per_label) * has_privileged[:, None]
+            return {"loss": penalty, "loss_of_zero": tf.reduce_sum(gap_to_zero**2, axis=1)}
         task_loss = losses.by_bag()
         # The penalty scales the task's gradient by 1 + 2 lambda gap, which can be negative.
         is_reversed = tf.cast(1 + 2 * config.slack_lambda * gap < 0, tf.float32)
@@ -145,7 +146,7 @@ def alternating_phases(
         slack_turn = replace(
             plain,
             name=f"slack stream {round_number}",
-            groups=slack_stream.variable_groups(_SLACK_LEARNING_RATE),
+            groups=slack_stream.variable_groups(config.learning_rate),
             loss=privileged_loss(run_streams, config, slack_learns=True),
             epochs=math.ceil(plain.epochs * _SLACK_TURN_SHARE_OF_EPOCHS),
             validate=no_validation,
