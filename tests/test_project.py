@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import nested_mil_tf
+from launch.main import main
 
 ROOT = Path(__file__).parents[1]
 
@@ -134,8 +135,10 @@ def test_nothing_that_is_kept_is_pickled():
     assert users == ["beam_shards.py"]
 
 
-def test_the_version_heads_the_changelog():
+def test_the_version_heads_the_changelog(capsys):
     (version,) = re.findall(r'version="(.+)"', (ROOT / "setup.py").read_text())
+    main(["--version"])
+    assert capsys.readouterr().out == f"nested-mil {version}\n"
     headings = re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
     assert headings[0] == version
     releases = [tuple(map(int, heading.split("."))) for heading in headings]

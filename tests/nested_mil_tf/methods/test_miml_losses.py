@@ -98,6 +98,7 @@ def test_the_slack_stream_learns_the_other_streams_loss(loss, reference):
     losses, _, involved = reference()
     gaps = HAS_PRIVILEGED * (losses - (SLACK * involved).sum(axis=1))
     values, _, for_slack = privileged(loss, slack_learns=True)
+    assert_close(values["loss_of_zero"], HAS_PRIVILEGED * losses**2)
     assert_close(values["loss"], gaps**2)
     assert_close(for_slack, -2 * gaps[:, None] * involved)
 

@@ -140,6 +140,13 @@ def test_each_stream_is_fixed_in_the_others_turn(boxed_records, tmp_path, privil
     assert penalised["loss"] > penalised["task_loss"]
 
 
+def test_the_slack_stream_learns_at_the_heads_rate(boxed_records, tmp_path):
+    config = tiny_config("miml", **ON_PROPOSALS, privileged="boxes")
+    config = replace(config, learning_rate=0.0123, neighbours=0, fine_tune=False)
+    *_, slack_turn, _ = miml_phases(*open_trial(boxed_records, config, tmp_path))
+    assert {group.learning_rate for group in slack_turn.groups} == {0.0123}
+
+
 def test_turns_alone_are_the_turns_of_a_slack_loss_without_weight(boxed_records, tmp_path):
     changes_by_name = {
         "alone": {"takes_turns_alone": True},
