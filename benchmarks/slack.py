@@ -4,8 +4,9 @@
 
 The records need boxes. A third of their training cases are held out, and their test cases are not
 read. Each row's gain is over the same training without boxes. The slack stream's error is its
-squared error as a share of that of always giving zero. The last rows add the true boxes to every
-photo's regions, held-out ones too, which no proposal network could better.
+squared error as a share of that of always giving zero. One row has boxes round the whole photo,
+which tell nothing. The last rows add the true boxes to every photo's regions, held-out ones too,
+which no proposal network could better.
 """
 
 import os

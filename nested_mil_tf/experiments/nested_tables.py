@@ -186,12 +186,15 @@ def fills_uneven(context: ExperimentContext) -> list[PlannedTable]:
 def dropping(context: ExperimentContext) -> list[PlannedTable]:
     """Plans Table 3: the accuracy without random, the most or the least relevant photos."""
     # Whole rounds of copies would fill the paper's two slots exactly, and leave nothing to solve.
-    changes: Columns = {
+    changes = {
         "Reproduction": _FILL_COLUMNS["Reproduction"],
         "Optimization": {**_FILL_COLUMNS["Optimization"], "whole_rounds": False},
         "Shared sub-bags": {**_FILL_COLUMNS["Shared sub-bags"], "whole_rounds": False},
         "Individual nets": _FILL_COLUMNS["Individual nets"],
     }
+    if max(context.start.slots) == 1:
+        # A single slot is never open, so one training serves both fills.
+        changes["Reproduction"] = changes["Optimization"]
     paper = {}
     for dropped, figures in _PAPER_DROPPING.items():
         for column, figure in figures.items():
@@ -218,7 +221,7 @@ def _claims_on_dropping(
     context: ExperimentContext, columns: Mapping[tuple[str, str], _Column]
 ) -> list[Claim]:
     """Returns the claims of Table 3. `columns` are by the photos dropped, and then by name."""
-    lone_photos = _with_few_photos_a_view(context, most=1)
+    nothing_to_fill = "a single slot is never open" if max(context.start.slots) == 1 else ""
 
     def beats(statement: str, ours: tuple[str, str], theirs: tuple[str, str]) -> Claim:
         figures = [_PAPER_DROPPING[dropped].get(name, np.nan) for dropped, name in (ours, theirs)]
@@ -232,6 +235,7 @@ def _claims_on_dropping(
         individual, shared = (dropped, "Individual nets"), (dropped, "Shared sub-bags")
         tracks = f"{dropped}: optimization is within {TIE_POINTS} points of reproduction"
         separate = beats(f"{dropped}: separate towers beat a shared one", optimization, shared)
+        tie = beats(tracks, optimization, reproduction)
         claims += [
             beats(f"{dropped}: the nested network beats individual nets", reproduction, individual),
             replace(separate, obstacle=_with_frozen_towers(context)),
@@ -241,7 +245,7 @@ def _claims_on_dropping(
                 columns[reproduction].after(FIRST_STAGE),
                 _PAPER_DROPPING[dropped]["Reproduction"] - _PAPER_DROPPING_PHASE_1[dropped],
             ),
-            replace(beats(tracks, optimization, reproduction), obstacle=lone_photos, is_tie=True),
+            replace(tie, obstacle=nothing_to_fill, is_tie=True),
         ]
     least, most = ("least relevant", "Reproduction"), ("most relevant", "Reproduction")
     return [*claims, beats("Dropping the least relevant photos beats the most", least, most)]

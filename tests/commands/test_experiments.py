@@ -174,6 +174,24 @@ def test_dropping_takes_the_photos_that_it_says(nested, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_dropping_trains_one_fill_for_a_single_slot(nested, tmp_path, monkeypatch):
+    fills = set()
+
+    def results_by_stage(_, config):
+        if config.towers == "separate":
+            fills.add(config.fill)
+        return {"Phase 2, FC2": {"all": 0.0}}
+
+    for module in ("nested_tables", "nested_accuracies"):
+        name = f"nested_mil_tf.experiments.{module}.results_by_stage"
+        monkeypatch.setattr(name, results_by_stage)
+    options = replace(TINY, slots=(1,), epochs=1)
+    text = mil.experiment("dropping", nested.records, tmp_path, options, seeds=1)
+    assert fills == {"optimization"}
+    assert text.count("Can't be tested: a single slot is never open") == 3
+
+
+@pytest.mark.slow
 def test_the_miml_tables_have_the_papers_rows(miml, vectors, tmp_path):
     encoder = samples.word_vectors(tmp_path / "words.txt")
     options = samples.FROZEN | {"image_size": 64, "epochs": 8, "slack_lambda": 0.1}
