@@ -40,6 +40,13 @@ def commands_of(page):
     return [line for block in blocks for line in block.splitlines()]
 
 
+def shorten_auto(monkeypatch):
+    """Keeps the real backbone, but on small pictures and with a short search."""
+    monkeypatch.setattr(Nested, "image_size", lambda *_: 64)
+    monkeypatch.setattr(Nested, "encoder_changes_to_try", lambda *_: [{"image_size": 64}])
+    monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 0.5)
+
+
 def decide_on(browser, page_file, truth):
     """Types each case's true label into a review page, and saves the decisions beside it."""
     page = browser.new_page()
@@ -105,11 +112,19 @@ def test_the_tutorial_runs_as_printed_from_a_wheel(browser, tmp_path):
     assert (folder / "model" / "1" / "saved_model.pb").exists()
 
 
-def test_the_readmes_commands_are_the_tutorials():
-    shown = [line.partition("#")[0].strip() for line in commands_of("README.md")]
-    ours = [line for line in shown if line.startswith("nested-mil")]
-    assert len(ours) > 3
-    assert set(ours) <= set(commands_of("docs/tutorial.md"))
+@pytest.mark.slow
+def test_the_readmes_two_commands_answer_new_cases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shorten_auto(monkeypatch)
+    truth = readme_cases(tmp_path)
+    shutil.copytree("photos/002", "week/101")
+    samples.write_rows(tmp_path / "week.csv", [{"claim": 101, "make": "", "age": 3, "notes": ""}])
+    train, predict = [line for line in commands_of("README.md") if line.startswith("nested-mil")]
+    samples.run_as_printed(train)
+    samples.run_as_printed(predict)
+    assert (tmp_path / "run" / "report.html").exists()
+    (answer,) = read_rows("answers.csv")
+    assert (answer["label"], answer["reused_from"]) == (truth["002"], "002")
 
 
 def test_the_reference_is_that_of_todays_flags():
@@ -162,10 +177,7 @@ def test_links_between_pages_lead_somewhere():
 @needs_chromium
 def test_unlabelled_photos_become_a_promise_by_the_day_one_page(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # The real backbone, on small pictures and with a short search.
-    monkeypatch.setattr(Nested, "image_size", lambda *_: 64)
-    monkeypatch.setattr(Nested, "encoder_changes_to_try", lambda *_: [{"image_size": 64}])
-    monkeypatch.setattr("nested_mil_tf.search.plan._DEFAULT_MINUTES", 0.5)
+    shorten_auto(monkeypatch)
     random, truth = np.random.default_rng(0), {}
     for number in range(200):
         pixels = random.integers(0, 70, (32, 32, 3), np.uint8)
