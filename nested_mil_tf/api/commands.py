@@ -340,6 +340,11 @@ def export(
     else:
         raise InputError(f"--precision={precision} is not for --format={format}. Remove one.")
     _log.info("Wrote %s", path)
+    if any(target.calibration.rule.flags_everything for target in model.targets):
+        _log.warning(
+            "This model sends every case to a person, since its held-out cases could not show "
+            "what was asked of it. Its report says what would help."
+        )
     return path
 
 

@@ -71,6 +71,11 @@ class ReviewRule(ABC):
         """Returns the share of unflagged answers that should be right, if it promises one."""
 
     @property
+    @abstractmethod
+    def flags_everything(self) -> bool:
+        """Whether its policy could not be met, so that it sends every answer to a person."""
+
+    @property
     def promised_recalls(self) -> Mapping[str, float]:
         """Returns, by class, the share of its cases that should be given it or flagged."""
         return {}

@@ -64,6 +64,11 @@ def is_lite(folder: str) -> bool:
     return storage.exists(storage.join(newest_export(folder), LITE_FILE))
 
 
+def holds_export(folder: str) -> bool:
+    """Whether `folder`, or the newest version in it, is an export of either format."""
+    return _is_export(newest_export(folder))
+
+
 def _is_export(folder: str) -> bool:
     names = storage.names_in(folder)
     return SAVED_MODEL_FILE in names or LITE_FILE in names

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Self
 
 from nested_mil_tf.calibration.policy.review_policy import ReviewPolicy
 from nested_mil_tf.config import BackbonePrecision
-from nested_mil_tf.exports.folder import LITE_FILE, SAVED_MODEL_FILE, is_lite, newest_export
+from nested_mil_tf.exports.folder import (
+    LITE_FILE,
+    SAVED_MODEL_FILE,
+    holds_export,
+    is_lite,
+    newest_export,
+)
 from nested_mil_tf.keras_settings import default_keras_settings, tensorflow_would_hang
 from nested_mil_tf.runs.run_folder import RunFolder
 from nested_mil_tf.settings import check_choice
@@ -54,6 +60,8 @@ class ModelChoice:
     def __post_init__(self) -> None:
         if bool(self.run) == bool(self.saved_model):
             raise InputError("Give one of --run and --saved_model: the model to predict with.")
+        if (run := self.run_folder) and not run.has_started and holds_export(run.path):
+            raise InputError(f"--run={run.path} is an export. Give it as --saved_model.")
         check_choice("precision", self.precision, BackbonePrecision)
         overrides = sorted(self.policy.given())
         if self.precision != "float32":

@@ -67,6 +67,21 @@ def test_the_newest_version_is_a_folder_whose_number_may_have_zeros(tmp_path):
     assert_answers_as_stored(tmp_path / "models", tmp_path)
 
 
+def test_an_export_that_is_given_as_a_run_is_named_as_one(tmp_path):
+    source = VERSION_1 / "sources" / "vectors" / "cases.csv"
+    for export in (EXPORT, EXPORT / "1"):
+        with pytest.raises(mil.InputError, match=r"is an export\. Give it as --saved_model"):
+            mil.predict(source, tmp_path / "p.csv", run=export)
+
+
+@pytest.mark.usefixtures("no_graph")
+def test_export_warns_of_a_model_that_flags_every_case(nested, tmp_path, caplog):
+    mil.export(nested.run, tmp_path / "model")
+    assert "sends every case to a person" not in caplog.text
+    mil.export(nested.run, tmp_path / "model", target_accuracy=0.999)
+    assert "sends every case to a person" in caplog.text
+
+
 @pytest.mark.usefixtures("no_graph")
 def test_an_export_keeps_a_link_and_all_that_the_folder_holds(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"

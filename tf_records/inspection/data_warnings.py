@@ -195,9 +195,9 @@ def _target_warnings(records: Records) -> Iterator[str]:
     if small := [f"{name!r} ({count})" for name, count in rare.items() if count]:
         listed = _examples(small, records)
         yield f"Classes with fewer than {_FEW_CASES_OF_A_CLASS} training cases: {listed}."
-    if missing := len(_cases_missing_the_target(records)):
-        kind = _target_noun(records)
-        yield f"Cases without {kind}, left out of training and metrics: {missing:,}."
+    if missing := [repr(entry.id) for entry in _cases_missing_the_target(records)]:
+        listed = _examples(missing, records)
+        yield f"Cases without {_target_noun(records)}, left out of training and metrics: {listed}."
     if wild := [f"{entry.id!r} ({format_amount(amount)})" for entry, amount in _outliers(records)]:
         yield f"Amounts far beyond all the rest, to check for a slip: {_examples(wild, records)}."
 

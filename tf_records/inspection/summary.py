@@ -27,7 +27,7 @@ def summary(records: Records) -> str:
         else:
             title = f"Cases by class of {target.name!r}" if target.name else "Cases by class"
             tables[title] = _class_table(target_records)
-    tables["Cases by configuration"] = _configuration_table(records)
+    tables["Cases by the views that they have"] = _configuration_table(records)
     instances = "Photos" if records.holds_photos else "Vectors"
     tables[f"{instances} per view"] = _view_table(records)
     if records.schema.columns:
@@ -76,13 +76,13 @@ def _configuration_table(records: Records) -> pd.DataFrame:
 
 
 def _view_table(records: Records) -> pd.DataFrame:
-    """Gives, for each view, how many bags have it, and how many instances those bags have in it.
+    """Gives, for each view, how many cases have it, and how many instances those cases have in it.
 
     "slots" is how many of them training takes at a time by default.
     """
     present = np.ma.masked_equal(records.counts, 0)
     columns = {
-        "bags": present.count(axis=0),
+        "cases": present.count(axis=0),
         "least": present.min(axis=0).data,
         "median": np.ma.median(present, axis=0).data,
         "most": present.max(axis=0).data,

@@ -71,6 +71,10 @@ class IntervalRule(ReviewRule):
         unsure = (width > allowed) | (not self.is_proven)
         return Decision(estimates, confidence, unsure, priority=1 - confidence)
 
+    @property
+    def flags_everything(self) -> bool:
+        return not self.is_proven
+
     def is_too_large(self, estimates: Array) -> Array:
         if self.review_above is None:
             return super().is_too_large(estimates)

@@ -102,6 +102,10 @@ class LabelRule(ReviewRule):
         return self.target_accuracy if self.flag_above is None else None
 
     @property
+    def flags_everything(self) -> bool:
+        return self.review_below > 1 if self.promised else self.flag_above == FLAG_ALL
+
+    @property
     def promised_recalls(self) -> Mapping[str, float]:
         return self.target_recall
 

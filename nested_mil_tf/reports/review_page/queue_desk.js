@@ -196,7 +196,8 @@ class QueueDesk {
   #show(reply) {
     this.#take(reply);
     if (!this.#case) {
-      const others = `No case is free. Others have the ${this.#openCount} that are open.`;
+      const others = `No case is free: ${this.#openCount} open, and held in other windows. `
+        + "One whose window has crashed or stands idle comes back within ten minutes.";
       byId("nothing").textContent = this.#openCount ? others : "No case needs a person. New ones will appear here.";
       showView("nothing");
       return;

@@ -33,7 +33,13 @@ def test_few_bags_and_thin_classes_are_reported(tmp_path):
     bags = alternating_bags(vector_bag, [{"all": 1}] * 9)
     bags += [vector_bag("new", {"all": 1}, ("c",), "validation"), vector_bag("?", {"all": 1}, None)]
     warnings = " ".join(data_warnings(records_of(tmp_path / "records", bags)))
-    for expected in ("Only 9 labelled", "in: test", "learnt: 'c'", "cases: 'b' (4)", "metrics: 1"):
+    for expected in (
+        "Only 9 labelled",
+        "in: test",
+        "learnt: 'c'",
+        "cases: 'b' (4)",
+        "metrics: '?'",
+    ):
         assert expected in warnings
 
 

@@ -141,7 +141,7 @@ def test_cases_with_columns_alone_are_stored_and_shown(amounts):
 def test_amounts_are_checked(amounts):
     warnings = "\n".join(data_warnings(amounts))
     assert "slip: '01' (1,000,000,000)." in warnings
-    assert "without an amount, left out of training and metrics: 1." in warnings
+    assert "without an amount, left out of training and metrics: '00'." in warnings
     assert "No labelled cases" not in warnings
 
 
