@@ -17,7 +17,7 @@ from benchmarks.measuring import median_seconds
 from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec
 from nested_mil_tf.config import BackbonePrecision
 
-_PHOTOS = 120
+_PHOTOS = 80
 _HEADER = (
     "| `--backbone` | Pixels | A model's MB | Photos a second | The same in int8 |\n"
     "| --- | --- | --- | --- | --- |"
@@ -25,15 +25,18 @@ _HEADER = (
 
 
 def main(manifest: Path) -> None:
-    """Takes the manifest's first photos, and gives them made-up labels to train on."""
-    photos = read_manifest(manifest).head(_PHOTOS)[["bag_id", "path"]]
-    labels = photos["bag_id"].factorize()[0] % 2
+    """Trains on the manifest's first photos, with made-up labels, and times its last ones."""
+    photos = read_manifest(manifest)[["bag_id", "path"]]
+    training = photos.head(_PHOTOS)
+    labels = training["bag_id"].factorize()[0] % 2
     print(_HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["NESTED_MIL_CACHE"] = str(folder / "cache")
-        source = write_manifest(photos.assign(label=labels), folder / "manifest.csv")
-        mil.records(source, folder / "records")
+        labelled = write_manifest(training.assign(label=labels), folder / "manifest.csv")
+        mil.records(labelled, folder / "records")
+        # Training photos would each be found as reused, which takes longer than a small backbone.
+        source = write_manifest(photos.tail(_PHOTOS), folder / "new.csv")
         for spec in BACKBONES:
             if spec.pretrained:
                 print("|", " | ".join(_cells(spec, source, folder)), "|", flush=True)
