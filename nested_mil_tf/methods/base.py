@@ -100,6 +100,10 @@ class Method(ABC, Generic[AnyConfig]):
     def phases(self, network: Any, trial: Trial[AnyConfig]) -> Iterable[Phase]:
         """Returns the phases that train `network`. Fit each before asking for the next."""
 
+    @abstractmethod
+    def passes_to_fine_tune(self, config: AnyConfig) -> int:
+        """Returns the work of all phases with a backbone that learns, in forward passes a photo."""
+
     def served(self, config: AnyConfig, variables: Arrays) -> tuple[AnyConfig, Arrays]:
         """Returns the config and weights to serve: a trained network's, less any training aids.
 

@@ -14,6 +14,7 @@ from nested_mil_tf.encoders.feature_cache import count_uncached, seconds_a_photo
 from nested_mil_tf.encoders.photo_encoder import PhotoEncoder
 from nested_mil_tf.encoders.quantised import in_int8
 from nested_mil_tf.learners.stack import MOST_STACKED_BAGS
+from nested_mil_tf.methods import method_named
 from nested_mil_tf.search.deadline import OtherWork
 from nested_mil_tf.train_loop.machine import BFLOAT16_SPEEDUP, int8_speedup
 from nested_mil_tf.train_loop.workspace import Workspace
@@ -23,10 +24,6 @@ from tf_records.bag import UNTAGGED_SUB_BAG
 _LISTED_SIDE = 224
 # Converting a backbone to LiteRT takes as long as embedding this many photos in float32.
 _PHOTOS_FOR_CONVERSION = 400
-# An epoch of fine-tuning, counted in forward passes over the photos.
-_PASSES_TO_TUNE_THE_TOP = 1
-_PASSES_TO_TRAIN_FROM_SCRATCH = 4
-_PASSES_OF_THE_PAPERS_PHASES = 6
 _SECONDS_TO_TRACE_FINE_TUNING = 60
 # The checks after training, such as the search for reused photos.
 _CHECKS_SECONDS_A_PHOTO = 0.003
@@ -156,14 +153,7 @@ class Timings:
 
     def fine_tuning(self, config: ModelConfig) -> float:
         """Returns the time of one trial that trains the backbone, in any cross-validation too."""
-        assert config.backbone
-        if not spec_for(config.backbone).pretrained:
-            passes_an_epoch = _PASSES_TO_TRAIN_FROM_SCRATCH
-        elif config.paper_schedule:
-            passes_an_epoch = _PASSES_OF_THE_PAPERS_PHASES
-        else:
-            passes_an_epoch = _PASSES_TO_TUNE_THE_TOP
-        photos = passes_an_epoch * config.epochs * self.photo_count
+        photos = method_named(config.method).passes_to_fine_tune(config) * self.photo_count
         seconds = _SECONDS_TO_TRACE_FINE_TUNING + photos * self.a_photo(config)
         return seconds * (1 + self._other.repeats)
 

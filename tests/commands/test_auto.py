@@ -247,6 +247,13 @@ def test_fine_tuning_must_have_time_for_every_fold_of_a_cross_validation(
     assert any("fine-tuned" in label for label in found.labels) == fine_tunes
 
 
+@pytest.mark.parametrize(("model", "fine_tunes"), [("nested", True), ("miml", False)])
+def test_fine_tuning_needs_more_time_where_every_block_learns(search, machine, model, fine_tunes):
+    machine.seconds_a_gigaflop = 0.03
+    found = search(model=model, backbone="resnet18", image_size=224, epochs=10, time_budget=8)
+    assert any("fine-tuned" in label for label in found.labels) == fine_tunes
+
+
 def test_time_is_kept_for_the_records_and_the_evaluation(search, machine):
     assert search("alone", time_budget=11).labels[0] == SIGLIP
     found = search("evaluated", time_budget=11, other=OtherWork(evaluates=True))

@@ -34,6 +34,8 @@ _PAPER_NEIGHBOURS = 5
 _BATCH_SIZE = 16
 _RARE_LABEL_SHARE = 0.15
 _EPOCHS_PER_WARM_UP_EPOCH = 10
+# An epoch of fine-tuning, counted in forward passes over the photos.
+_PASSES_TO_TUNE_EVERY_BLOCK = 4
 
 
 class Miml(Method[MimlConfig]):
@@ -56,6 +58,10 @@ class Miml(Method[MimlConfig]):
         from nested_mil_tf.methods.miml.phases import miml_phases
 
         return miml_phases(network, trial)
+
+    def passes_to_fine_tune(self, config: MimlConfig) -> int:
+        """Counts the warm-up too, since every block learns from the first step."""
+        return (config.warm_up_epochs + config.epochs) * _PASSES_TO_TUNE_EVERY_BLOCK
 
     def image_size(self, backbone: BackboneSpec, paper: bool) -> int:
         """Returns the backbone's size for regions, which is the same in every recipe."""

@@ -52,6 +52,10 @@ _MOST_PROBE_OUTPUTS = 50
 # The second image size that `auto` tries with the user's own backbone.
 _LARGER_SIZE = 224
 _TYPICAL_BACKBONE_WIDTH = 768
+# An epoch of fine-tuning, counted in forward passes over the photos.
+_PASSES_TO_TUNE_THE_TOP = 1
+_PASSES_TO_TRAIN_FROM_SCRATCH = 4
+_PASSES_OF_THE_PAPERS_PHASES = 6
 
 
 class Nested(Method[NestedConfig]):
@@ -104,6 +108,14 @@ class Nested(Method[NestedConfig]):
         if isinstance(network, RegionNetwork):
             return region_phases(network, trial)
         return nested_phases(network, trial)
+
+    def passes_to_fine_tune(self, config: NestedConfig) -> int:
+        assert config.backbone
+        if not spec_for(config.backbone).pretrained:
+            return config.epochs * _PASSES_TO_TRAIN_FROM_SCRATCH
+        if config.paper_schedule:
+            return config.epochs * _PASSES_OF_THE_PAPERS_PHASES
+        return config.epochs * _PASSES_TO_TUNE_THE_TOP
 
     def served(self, config: NestedConfig, variables: Arrays) -> tuple[NestedConfig, Arrays]:
         """Cuts off pretraining's classifiers, unless they are the model, as in individual nets."""
