@@ -1,8 +1,9 @@
-"""Prints a Markdown table of each pretrained backbone's size, and its speed when a model answers.
+"""Prints a Markdown table of each pretrained backbone's size, and its speed in a finished model.
 
     python -m benchmarks.backbones MANIFEST
 
-Each is timed on the same photos, from their files to the answers, at the size that `quick` uses.
+Each is timed on the same photos, from their files to their features, at the size that `quick`
+uses. That leaves out the checks for review, which can take longer than a small backbone.
 """
 
 import os
@@ -17,7 +18,7 @@ from benchmarks.measuring import median_seconds
 from nested_mil_tf.backbones.catalogue import BACKBONES, BackboneSpec
 from nested_mil_tf.config import BackbonePrecision
 
-_PHOTOS = 80
+_PHOTOS = 64
 _HEADER = (
     "| `--backbone` | Pixels | A model's MB | Photos a second | The same in int8 |\n"
     "| --- | --- | --- | --- | --- |"
@@ -25,18 +26,15 @@ _HEADER = (
 
 
 def main(manifest: Path) -> None:
-    """Trains on the manifest's first photos, with made-up labels, and times its last ones."""
-    photos = read_manifest(manifest)[["bag_id", "path"]]
-    training = photos.head(_PHOTOS)
-    labels = training["bag_id"].factorize()[0] % 2
+    """Takes the manifest's first photos, and gives them made-up labels to train on."""
+    photos = read_manifest(manifest).head(_PHOTOS)[["bag_id", "path"]]
+    labels = photos["bag_id"].factorize()[0] % 2
     print(_HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["NESTED_MIL_CACHE"] = str(folder / "cache")
-        labelled = write_manifest(training.assign(label=labels), folder / "manifest.csv")
-        mil.records(labelled, folder / "records")
-        # Training photos would each be found as reused, which takes longer than a small backbone.
-        source = write_manifest(photos.tail(_PHOTOS), folder / "new.csv")
+        source = write_manifest(photos.assign(label=labels), folder / "manifest.csv")
+        mil.records(source, folder / "records")
         for spec in BACKBONES:
             if spec.pretrained:
                 print("|", " | ".join(_cells(spec, source, folder)), "|", flush=True)
@@ -51,7 +49,7 @@ def _cells(spec: BackboneSpec, source: Path, folder: Path) -> list[str]:
 
     def photos_a_second(precision: BackbonePrecision) -> str:
         model = mil.load(run, precision=precision)
-        (seconds,) = median_seconds(partial(model.predict, source), repeats=3)
+        (seconds,) = median_seconds(partial(model.embed, source), repeats=3)
         return f"{_PHOTOS / seconds:.0f}"
 
     in_int8 = photos_a_second("int8") if spec.trains_in_int8 else ""
