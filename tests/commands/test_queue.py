@@ -357,7 +357,7 @@ def test_a_request_goes_through_two_reviewers_into_the_next_model(browser, week,
         )
         ann.keyboard.press("Escape")
         answer(ann, "dent", "1.250,50")
-        expect(ann.locator("#nothing")).to_contain_text("Others have the 1")
+        expect(ann.locator("#nothing")).to_contain_text("No case is free: 1 open")
 
         bo.get_by_role("button", name="Suspected fraud").click()
         bo.fill("#note", "<script>stock photo</script>")
